@@ -1,0 +1,34 @@
+"""Every failure that mlnb reports on purpose."""
+
+import importlib
+from types import ModuleType
+
+
+class MlnbError(Exception):
+    """The base of all mlnb's errors. The message is complete and fit to show to a user."""
+
+
+class DataError(MlnbError, ValueError):
+    """Documents, labels or predictions that cannot be used."""
+
+
+class ModelError(MlnbError):
+    """A model that is missing, damaged, too new, or unable to do what was asked."""
+
+
+class UsageError(MlnbError, ValueError):
+    """A bad call: an unknown setting, a value out of range, a missing extra."""
+
+
+class OutputError(MlnbError):
+    """A file that could not be written. Whatever was there before is unchanged."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say in one line what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UsageError(
+            f"{purpose} needs the '{extra}' extra: run pip install '.[{extra}]' in mlnb's source folder"
+        ) from None

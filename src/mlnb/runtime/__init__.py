@@ -1,0 +1,1 @@
+"""How work is compiled, spread over threads, reported and written to disk."""

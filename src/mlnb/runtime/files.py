@@ -1,0 +1,76 @@
+"""Writing a file so that the old one stays whole until the new one is."""
+
+import contextlib
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from mlnb.errors import OutputError
+
+FilePath = str | os.PathLike[str]
+
+
+def check_writable(path: FilePath) -> None:
+    """Fail now, not after the work, if `path` could not be written."""
+    with _as_output_error(path):
+        if not _is_stream(path):
+            temporary = _temporary_beside(path)
+            temporary.touch(exist_ok=False)
+            temporary.unlink()
+
+
+@contextlib.contextmanager
+def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
+    """Write beside `path`, sync, then rename. A link is followed, and permissions are kept."""
+    with _as_output_error(path):
+        if _is_stream(path):
+            with open(path, "wb") as file:
+                yield file
+            return
+        target, temporary = Path(os.path.realpath(path)), _temporary_beside(path)
+        try:
+            with open(temporary, "xb") as file:
+                with contextlib.suppress(FileNotFoundError):
+                    temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+        _sync_folder(target.parent)
+
+
+def _is_stream(path: FilePath) -> bool:
+    """A device or a pipe must be written to, never replaced."""
+    if os.path.isdir(path) or os.fspath(path).endswith(os.sep):
+        raise OutputError(f"{path}: cannot write: it is a folder")
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def _temporary_beside(path: FilePath) -> Path:
+    target = Path(os.path.realpath(path))
+    return target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+
+
+def _sync_folder(folder: Path) -> None:
+    # Some systems cannot sync a folder; the file itself is on disk by now.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _as_output_error(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(f"{path}: cannot write: {error.strerror or error}") from error

@@ -1,0 +1,109 @@
+"""The `kernel` decorator: Numba, set up one way for the whole project.
+
+Kernels release the GIL and cannot allocate: without Numba's reference counting they compile sooner and
+pass named tuples of arrays for free. They check no bounds, so their callers validate.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching
+
+from mlnb.runtime.reporting import log
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SOURCE_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(rb"^from (mlnb\.[\w.]+) import", re.MULTILINE)
+# Nothing in these modules is ever compiled into a kernel.
+_PLAIN_PYTHON = {"mlnb.documents", "mlnb.errors", "mlnb.settings"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile, on first use, a function that Python calls; keep the machine code on disk."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    if not numba.config.DISABLE_JIT:
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def subkernel(function: Function) -> Function:
+    """A function that only kernels call. It is compiled into them."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A subkernel small and hot enough to be pasted into its callers' loops."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+@functools.cache
+def _source_digest(module: str) -> str:
+    """A hash of a module and all it imports; Numba alone misses a change to a callee in another file."""
+    path = _SOURCE_ROOT.joinpath(*module.split("."))
+    source = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
+    imported = sorted({name.decode() for name in _IMPORT.findall(source)} - _PLAIN_PYTHON)
+    return hashlib.sha256(source + "".join(map(_source_digest, imported)).encode()).hexdigest()
+
+
+def _cache_root() -> Path:
+    if chosen := os.environ.get("MLNB_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mlnb")
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    log.info("compiling for this machine; later runs skip this")
+
+
+class _Locator(caching._CacheLocator):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._py_file = function.__code__.co_filename
+        self._module = function.__module__
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], _file: str) -> "_Locator":
+        return cls(function)
+
+    def get_cache_path(self) -> str:
+        checked = "-checked" if numba.config.BOUNDSCHECK else ""
+        toolchain = f"{sys.implementation.cache_tag}-numba-{numba.__version__}{checked}"
+        return str(_cache_root() / toolchain / f"{self._module}-{self.get_source_stamp()[:16]}")
+
+    def get_source_stamp(self) -> str:
+        return _source_digest(self._module)
+
+    def get_disambiguator(self) -> str:
+        return "0"
+
+
+class _CacheFiles(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A cache that cannot be read or written costs time, and nothing else."""
+
+    _impl_class = _CacheFiles
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        compiled = None
+        with contextlib.suppress(Exception):
+            compiled = super().load_overload(signature, context)
+        if compiled is None:
+            _announce_compiling()
+        return compiled
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(signature, compiled)

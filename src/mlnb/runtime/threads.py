@@ -1,0 +1,55 @@
+"""Threads for kernels. Pools are short-lived, so a fork never inherits one."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from mlnb.errors import UsageError
+from mlnb.runtime.arrays import Longs
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def thread_count(requested: int | None) -> int:
+    """The number asked for, or every core that this process may use."""
+    if requested is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if isinstance(requested, bool) or not isinstance(requested, int | np.integer) or requested < 1:
+        raise UsageError(f"threads must be a whole number of at least 1, not {requested!r}")
+    return int(requested)
+
+
+def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """`map` on threads: results come in input order, and only a few items are taken ahead."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    running: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def map_row_ranges(work: Callable[[int, int], Result], offsets: Longs, threads: int) -> list[Result]:
+    """Call work(first, last) on ranges of rows with about as many items each.
+
+    The ranges depend on `threads`, so a row's result must not depend on the range it is in.
+    """
+    rows = len(offsets) - 1
+    pieces = 1 if threads == 1 or offsets[-1] < 50_000 else 4 * threads
+    cuts = np.searchsorted(offsets, np.arange(1, pieces) * (offsets[-1] / pieces)).tolist()
+    ranges = list(pairwise(sorted({0, rows, *cuts})))
+    return list(ordered_map(lambda bounds: work(*bounds), ranges, min(threads, pieces)))

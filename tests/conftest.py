@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Seeded, and without deadlines: the first call of a kernel compiles it.
+settings.register_profile(
+    "mlnb", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("mlnb")
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """The real data sets, named by MLNB_DATA. Tests that need them skip without it."""
+    folder = os.environ.get("MLNB_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set MLNB_DATA to the folder of data sets")
+    return Path(folder)
