@@ -1,0 +1,29 @@
+"""Whether scores can be read as probabilities."""
+
+import numpy as np
+
+from mlnb.measures.label_rows import LabelRows, ratio
+from mlnb.runtime.arrays import Array
+
+
+class ScoreBins:
+    """The first `depth` labels of each ranking, by score, in bins of equal width over (0, 1]."""
+
+    def __init__(self, bins: int = 10, depth: int = 5) -> None:
+        self._depth = depth
+        self.labels = np.zeros(bins)
+        self.right = np.zeros(bins)
+        self.score_sums = np.zeros(bins)
+
+    def add(self, truth: LabelRows, ranking: LabelRows, scores: Array) -> None:
+        top = ranking.ranks() < self._depth
+        count = len(self.labels)
+        # In single precision, as models give them, so that a score of 0.1 lies on its bin's edge.
+        edges = (np.arange(1, count) / count).astype(np.float32)
+        bins = np.searchsorted(edges, scores[top].astype(np.float32))
+        self.labels += np.bincount(bins, minlength=count)
+        self.right += np.bincount(bins, ranking.found_in(truth)[top], count)
+        self.score_sums += np.bincount(bins, scores[top], count)
+
+    def scores(self) -> dict[str, float]:
+        return {"calibration_error": ratio(np.abs(self.right - self.score_sums).sum(), self.labels.sum())}

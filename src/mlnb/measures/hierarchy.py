@@ -1,0 +1,46 @@
+"""Hierarchical precision, recall and F1: the micro measures after adding every label's ancestors."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from mlnb.measures.label_rows import LabelRows
+from mlnb.measures.sets import SetMeasures
+from mlnb.runtime.arrays import Ids, offsets_of, select_rows
+
+
+class HierarchyMeasures:
+    """Running totals. `edges` are (parent, child) ids; several parents and cycles are allowed."""
+
+    def __init__(self, edges: Iterable[tuple[int, int]]) -> None:
+        self._parents: defaultdict[int, list[int]] = defaultdict(list)
+        for parent, child in edges:
+            self._parents[child].append(parent)
+        self._lineages: dict[int, Ids] = {}
+        self._sets = SetMeasures()
+
+    def add(self, truth: LabelRows, chosen: LabelRows) -> None:
+        self._sets.add(self._with_ancestors(truth), self._with_ancestors(chosen))
+
+    def scores(self) -> dict[str, float]:
+        scores = self._sets.scores()
+        return {f"hierarchical_{name}": scores[f"micro_{name}"] for name in ("f1", "precision", "recall")}
+
+    def _with_ancestors(self, rows: LabelRows) -> LabelRows:
+        if not len(rows.ids):
+            return rows
+        labels, places = np.unique(rows.ids, return_inverse=True)
+        lineages = [self._lineage(label) for label in labels.tolist()]
+        offsets, items = select_rows(offsets_of(list(map(len, lineages))), places)
+        return LabelRows(offsets[rows.offsets], np.concatenate(lineages)[items]).distinct()
+
+    def _lineage(self, label: int) -> Ids:
+        if label not in self._lineages:
+            seen, waiting = {label}, [label]
+            while waiting:
+                new = set(self._parents.get(waiting.pop(), ())) - seen
+                seen |= new
+                waiting += new
+            self._lineages[label] = np.fromiter(seen, np.int32, len(seen))
+        return self._lineages[label]

@@ -1,0 +1,67 @@
+"""Measures of a ranking: precision, recall, nDCG and propensity-scored precision at k."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlnb.measures.label_rows import LabelRows, ratio, ratios
+from mlnb.runtime.arrays import Array, Doubles, row_numbers
+
+CUTOFFS = (1, 3, 5, 10)
+PROPENSITY = (0.55, 1.5)
+
+
+def inverse_propensities(
+    label_counts: Array, documents: int, a: float = PROPENSITY[0], b: float = PROPENSITY[1]
+) -> Doubles:
+    """1 + C (N_l + B)^-A with C = (ln N - 1)(B + 1)^A, from the counts in N training documents."""
+    # Below three documents the formula's C is negative, and would reward frequent labels.
+    scale = max(math.log(max(documents, 1)) - 1, 0) * (b + 1) ** a
+    weights: Doubles = 1 + scale * (label_counts.astype(np.float64) + b) ** -a
+    return weights
+
+
+class RankMeasures:
+    """Running totals over batches of true sets and rankings.
+
+    `weights` are inverse propensities by label id, and the last one serves every id past the end.
+    Without them there is no psp@k.
+    """
+
+    def __init__(self, weights: Doubles | None = None, cutoffs: Sequence[int] = CUTOFFS) -> None:
+        self._weights = weights
+        self._cutoffs = cutoffs
+        self._documents = 0
+        self._sums = {name: dict.fromkeys(cutoffs, 0.0) for name in ("p", "r", "ndcg", "psp")}
+        self._best_psp = dict.fromkeys(cutoffs, 0.0)
+        self._discounts = 1 / np.log2(np.arange(max(cutoffs)) + 2)
+
+    def add(self, truth: LabelRows, ranking: LabelRows) -> None:
+        self._documents += truth.documents
+        hits, ranks = ranking.found_in(truth), ranking.ranks()
+        rows, ranks, labels = row_numbers(ranking.offsets)[hits], ranks[hits], ranking.ids[hits]
+        sizes, best_gains = truth.sizes[rows], np.cumsum(self._discounts)
+        for k in self._cutoffs:
+            top = ranks < k
+            best_gain = best_gains[np.minimum(sizes[top], k) - 1]
+            self._sums["p"][k] += top.sum() / k
+            self._sums["r"][k] += (1 / sizes[top]).sum()
+            self._sums["ndcg"][k] += ratios(self._discounts[ranks[top]], best_gain).sum()
+        if self._weights is None:
+            return
+        won, on_offer = (self._weights.take(ids, mode="clip") for ids in (labels, truth.ids))
+        on_offer, places = on_offer[np.lexsort((-on_offer, row_numbers(truth.offsets)))], truth.ranks()
+        for k in self._cutoffs:
+            self._sums["psp"][k] += won[ranks < k].sum()
+            self._best_psp[k] += on_offer[places < k].sum()
+
+    def scores(self) -> dict[str, float]:
+        scores = {
+            f"{name}@{k}": ratio(self._sums[name][k], self._documents)
+            for name in ("p", "r", "ndcg")
+            for k in self._cutoffs
+        }
+        if self._weights is not None:
+            scores |= {f"psp@{k}": ratio(self._sums["psp"][k], self._best_psp[k]) for k in self._cutoffs}
+        return scores
