@@ -1,0 +1,66 @@
+"""Between Arrow's arrays and ours. Buffers are wrapped directly: pyarrow's own conversions import pandas."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlnb.documents import Strings
+from mlnb.runtime.arrays import Array, Bools, Bytes, Longs
+
+Column = Any
+TEXT = pa.large_string()
+
+
+def strings_of(column: Column) -> Strings:
+    """A large_string array without nulls, not copied."""
+    if len(column) == 0:
+        return Strings.blank(0)
+    _, offsets, data = column.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+    return Strings(np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0])
+
+
+def longs_of(column: Column) -> Longs:
+    """An integer or boolean array without nulls."""
+    if len(column) == 0:
+        return np.zeros(0, np.int64)
+    column = column.cast(pa.int64())
+    return np.frombuffer(column.buffers()[1], np.int64, len(column), 8 * column.offset)
+
+
+def bools_of(column: Column) -> Bools:
+    return longs_of(column).astype(np.bool_)
+
+
+def column_of(numbers: Array) -> Column:
+    buffer = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, buffer])
+
+
+def text_scalar(text: str) -> Any:
+    return Strings.of([text]).to_arrow()[0]
+
+
+def take(strings: Strings, rows: Array) -> Strings:
+    """As Strings.take, but a copy per string instead of an index per byte."""
+    return strings_of(pc.take(strings.to_arrow(), column_of(rows)))
+
+
+def cut(data: Bytes, starts: Longs, ends: Longs) -> Strings:
+    """The stretches data[start:end], which are in order and do not overlap."""
+    if len(starts) == 0:
+        return Strings.blank(0)
+    bounds = np.empty(2 * len(starts), np.int64)
+    bounds[0::2], bounds[1::2] = starts, ends
+    return take(Strings(data, bounds), np.arange(0, len(bounds), 2))
+
+
+def is_utf8(data: bytes | Bytes) -> bool:
+    whole = Strings(np.frombuffer(data, np.uint8), np.array([0, len(data)], np.int64))
+    try:
+        whole.to_arrow().validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -1,0 +1,149 @@
+"""A text file as blocks of whole UTF-8 lines, in bounded memory."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mlnb.documents import Strings
+from mlnb.errors import DataError
+from mlnb.formats.arrow import cut
+from mlnb.formats.corpus import Corpus
+from mlnb.formats.encodings import Utf8Check, detect_encoding, utf8_chunks
+from mlnb.formats.opening import Source
+from mlnb.runtime.arrays import Bools, Bytes, Longs
+
+BLOCK_BYTES = 1 << 20
+_BLANKS = b" \t\r\n"
+
+
+def too_long(limit: int) -> str:
+    return f"the document is longer than {limit:,} bytes; --max-document-bytes raises the limit"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Lines that each end in a newline. `faults` has the cause for each line (from 0) known to be bad."""
+
+    data: bytes
+    first_line: int
+    faults: dict[int, str]
+
+    @cached_property
+    def array(self) -> Bytes:
+        return np.frombuffer(self.data, np.uint8)
+
+    @cached_property
+    def newlines(self) -> Longs:
+        return self.find("\n")
+
+    @cached_property
+    def starts(self) -> Longs:
+        return np.concatenate(([0], self.newlines + 1))[:-1]
+
+    @cached_property
+    def ends(self) -> Longs:
+        """Where each line's content ends: before its LF or CRLF."""
+        ends: Longs = self.newlines - (self.array[self.newlines - 1] == ord("\r"))
+        return ends
+
+    def __len__(self) -> int:
+        return len(self.newlines)
+
+    def find(self, character: str) -> Longs:
+        return np.flatnonzero(self.array == ord(character))
+
+    def line(self, row: int) -> str:
+        return self.data[self.starts[row] : self.ends[row]].decode()
+
+    def lines(self) -> Strings:
+        return cut(self.array, self.starts, self.ends)
+
+    def line_numbers(self) -> Longs:
+        return np.arange(self.first_line, self.first_line + len(self))
+
+    def blank(self) -> Bools:
+        """Which lines hold nothing but spaces and tabs."""
+        blank: Bools = self.starts == self.ends
+        unsure = ~blank & (self.array[self.starts] <= ord(" ")) & (self.array[self.ends - 1] <= ord(" "))
+        for row in np.flatnonzero(unsure):
+            blank[row] = not self.data[self.starts[row] : self.ends[row]].strip(_BLANKS)
+        return blank
+
+    def part(self, first: int, last: int | None = None) -> Block:
+        last = len(self) if last is None else last
+        start, end = (int(self.newlines[row - 1]) + 1 if row else 0 for row in (first, last))
+        faults = {row - first: cause for row, cause in self.faults.items() if first <= row < last}
+        return Block(self.data[start:end], self.first_line + first, faults)
+
+    def followed_by(self, other: Block) -> Block:
+        faults = self.faults | {row + len(self): cause for row, cause in other.faults.items()}
+        return Block(self.data + other.data, self.first_line, faults)
+
+
+class Text:
+    """A source as UTF-8. `sample` is its beginning, for detection; its last line may be cut short."""
+
+    def __init__(self, source: Source, corpus: Corpus) -> None:
+        self.name = source.name
+        self.encoding = corpus.encoding or detect_encoding(source)
+        self.check = Utf8Check(self.name, known=self.encoding is not None)
+        self._corpus = corpus
+        chunks = utf8_chunks(source, self.encoding, BLOCK_BYTES)
+        first = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+        self.chunks: Iterable[bytes] = itertools.chain([first], chunks)
+        if b"\n" not in first and b"\r" in first[:-1]:
+            first = first.replace(b"\r", b"\n")
+            self.chunks = (chunk.replace(b"\r", b"\n") for chunk in self.chunks)
+        self.sample = first
+
+    def blocks(self) -> Iterator[Block]:
+        line = 1
+        for data in self._runs_of_lines():
+            if data is None:
+                cause = too_long(self._corpus.max_document_bytes)
+                if not self._corpus.skip_bad_rows:
+                    raise DataError(f"{self.name}, line {line}: {cause}")
+                block = Block(b"?\n", line, {0: cause})
+            else:
+                data, faults = self.check(_without_inner_marks(data))
+                block = Block(data, line, faults)
+            line += len(block)
+            yield block
+
+    def _runs_of_lines(self) -> Iterator[bytes | None]:
+        """None stands for a line over the limit. It comes at once; the rest of that line is thrown away."""
+        # Shorter lines are measured exactly once they are parsed.
+        limit = max(self._corpus.max_document_bytes, BLOCK_BYTES) + BLOCK_BYTES
+        pending: list[bytes] = []
+        size = 0
+        for chunk in self.chunks:
+            if size > limit:
+                _, newline, chunk = chunk.partition(b"\n")
+                if not newline:
+                    continue
+                size = 0
+            end = chunk.rfind(b"\n") + 1
+            if end:
+                yield b"".join([*pending, memoryview(chunk)[:end]])
+                pending, size = [], 0
+            pending.append(chunk[end:])
+            size += len(chunk) - end
+            if size > limit:
+                pending = []
+                yield None
+        # DOS programs end a file with Ctrl-Z.
+        if last := b"".join(pending).removesuffix(b"\x1a"):
+            yield last + b"\n"
+
+
+def _without_inner_marks(data: bytes) -> bytes:
+    """Files joined with `cat` keep their byte-order marks."""
+    if b"\xef" not in data:
+        return data
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")

@@ -1,0 +1,115 @@
+"""Files of documents, and how to read them."""
+
+import codecs
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal
+
+from mlnb.errors import UsageError
+from mlnb.runtime.files import FilePath
+
+Purpose = Literal["train", "predict", "evaluate"]
+
+FORMATS = (
+    *("tsv", "csv", "parquet", "xlsx", "jsonl", "lines"),
+    *("fasttext", "libmultilabel", "sparse", "arff", "folder"),
+)
+MAX_DOCUMENT_BYTES = 64 << 20
+MAX_DOCUMENT_LABELS = 100_000
+MAX_JSON_DEPTH = 64
+# Python's own JSON parser recurses, and must not run out of stack.
+_DEEPEST_JSON = 500
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """What `read` returns. Nothing is opened until it is given to train, predict or evaluate."""
+
+    paths: tuple[str, ...]
+    format: str | None = None
+    encoding: str | None = None
+    text_column: tuple[str, ...] = ()
+    label_column: tuple[str, ...] = ()
+    id_column: str | None = None
+    label_separator: str | None = None
+    keep_column: tuple[str, ...] = ()
+    arff_labels: str | None = None
+    skip_bad_rows: bool = False
+    max_document_bytes: int = MAX_DOCUMENT_BYTES
+    max_document_labels: int = MAX_DOCUMENT_LABELS
+    max_json_depth: int = MAX_JSON_DEPTH
+
+
+def read(
+    paths: FilePath | Iterable[FilePath],
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    text_column: str | Iterable[str] = (),
+    label_column: str | Iterable[str] = (),
+    id_column: str | None = None,
+    label_separator: str | None = None,
+    keep_column: str | Iterable[str] = (),
+    arff_labels: FilePath | None = None,
+    skip_bad_rows: bool = False,
+    max_document_bytes: int = MAX_DOCUMENT_BYTES,
+    max_document_labels: int = MAX_DOCUMENT_LABELS,
+    max_json_depth: int = MAX_JSON_DEPTH,
+) -> Corpus:
+    """Name files of documents ("-" is standard input) for `train`, `predict` or `evaluate`.
+
+    The format, encoding, columns and label separator are detected unless given. `label_separator` is
+    the separating text itself, "space", or "none" for one label a cell. With `skip_bad_rows`, rows
+    that cannot be read are counted and reported instead of raising DataError.
+    """
+    if format is not None and format not in FORMATS:
+        raise UsageError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    if label_separator == "":
+        raise UsageError("the label separator is empty; use 'none' for one label a cell")
+    return Corpus(
+        _file_names(paths),
+        format,
+        None if encoding is None else _codec_name(encoding),
+        _column_names(text_column),
+        _column_names(label_column),
+        None if id_column is None else str(id_column),
+        label_separator,
+        _column_names(keep_column),
+        None if arff_labels is None else os.fspath(arff_labels),
+        skip_bad_rows,
+        _limit("max_document_bytes", max_document_bytes, 1 << 30),
+        _limit("max_document_labels", max_document_labels, 1 << 30),
+        _limit("max_json_depth", max_json_depth, _DEEPEST_JSON),
+    )
+
+
+def _file_names(paths: FilePath | Iterable[FilePath]) -> tuple[str, ...]:
+    try:
+        names = tuple(map(os.fsdecode, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    except TypeError:
+        raise UsageError(f"expected a path or several, not {type(paths).__name__}") from None
+    if not names:
+        raise UsageError("no file was given")
+    if names.count("-") > 1:
+        raise UsageError("standard input (-) can be read only once")
+    return names
+
+
+def _column_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (str(names),) if isinstance(names, str | int) else tuple(dict.fromkeys(map(str, names or ())))
+
+
+def _codec_name(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise UsageError(f"unknown text encoding {encoding!r}") from None
+    return codecs.lookup(encoding).name
+
+
+def _limit(name: str, value: int, highest: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= value <= highest:
+        raise UsageError(f"{name} must be a whole number from 1 to {highest:,}, not {value!r}")
+    return int(value)

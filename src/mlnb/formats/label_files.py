@@ -1,0 +1,150 @@
+"""Files about labels: their names, a plain list of them, and their hierarchy."""
+
+import csv
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+from mlnb.errors import DataError, UsageError
+from mlnb.formats.corpus import Corpus
+from mlnb.formats.labels import clean_label
+from mlnb.formats.objects import label_text
+from mlnb.runtime.files import FilePath
+
+_KEY_COLUMNS = {"id", "uri", "label", "label_id", "code"}
+_NAME_COLUMN = re.compile(r"(pref|alt)?_?(labels?|names?|title|notation|synonyms?)(_.*|\d+)?")
+_HEADER_LINES = 20
+
+
+def read_label_names(names: FilePath | Mapping[Any, Any]) -> dict[str, list[str]]:
+    """Each label's names, the one to show first. A label that is listed again gains further names."""
+    if isinstance(names, str | os.PathLike):
+        entries = _named_rows(os.fspath(names))
+    elif hasattr(names, "items"):
+        entries = _named_items(names)
+    else:
+        raise UsageError(f"label names must be a file or a mapping, not {type(names).__name__}")
+    found: dict[str, list[str]] = {}
+    for label, spellings in entries:
+        for spelling in spellings:
+            name = unicodedata.normalize("NFC", spelling).strip()
+            if name and name not in found.setdefault(label, []):
+                found[label].append(name)
+    return found
+
+
+def read_label_list(path: FilePath) -> list[str]:
+    """One label a line. What follows a tab is ignored, so a file of label names serves too."""
+    labels = (clean_label(_tab_cells(line)[0]) for _, line in filled_lines(path))
+    return list(dict.fromkeys(filter(None, labels)))
+
+
+def read_hierarchy(hierarchy: FilePath | Iterable[Any]) -> list[tuple[str, str]]:
+    """Distinct (parent, child) pairs, from lines that each hold a pair or a path from the root."""
+    if isinstance(hierarchy, str | os.PathLike):
+        paths = _hierarchy_rows(os.fspath(hierarchy))
+    elif isinstance(hierarchy, Iterable) and not isinstance(hierarchy, Mapping):
+        paths = map(_hierarchy_pair, hierarchy)
+    else:
+        raise UsageError(f"a hierarchy is a file or (parent, child) pairs, not {type(hierarchy).__name__}")
+    return list(dict.fromkeys(pair for path in paths for pair in pairwise(path)))
+
+
+def numbered_lines(path: FilePath) -> Iterator[tuple[int, str]]:
+    """Every line of a text file in any encoding or compression, with its number."""
+    from mlnb.formats.blocks import Text
+    from mlnb.formats.opening import open_source
+
+    with open_source(os.fspath(path)) as source:
+        for block in Text(source, Corpus(())).blocks():
+            if block.faults:
+                line = block.first_line + min(block.faults)
+                raise DataError(f"{source.name}, line {line}: not valid UTF-8; save the file as UTF-8")
+            yield from enumerate(block.lines(), block.first_line)
+
+
+def filled_lines(path: FilePath) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in numbered_lines(path) if line.strip())
+
+
+def _tab_cells(line: str) -> list[str]:
+    cells = line.split("\t")
+    if '"' not in line:
+        return cells
+    return [cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*+"', cell) else cell for cell in cells]
+
+
+def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
+    for label, value in names.items():
+        spellings = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        texts = [label_text(spelling, f"the names of {label!r}") for spelling in spellings]
+        yield clean_label(label_text(label, "label names")), texts
+
+
+def _named_rows(path: str) -> Iterator[tuple[str, list[str]]]:
+    lines = list(numbered_lines(path))
+    delimiter, start, header = _find_header([line for _, line in lines[:_HEADER_LINES]])
+    # A notation is a shelf mark, not a name.
+    shown = [column for column, name in enumerate(header) if column and name != "notation"]
+    for number, cells in _rows(path, lines[start:], delimiter):
+        label = clean_label(cells[0])
+        if len(cells) < 2 or not label or any(cell.strip() for cell in cells[len(header) or len(cells) :]):
+            shape = f"the {len(header)} columns of the header" if header else "label<TAB>name"
+            raise DataError(f"{path}, line {number}: expected {shape}")
+        yield label, [cells[column] for column in shown if column < len(cells)] if header else cells[1:]
+
+
+def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:
+    """The delimiter, the index of the first line of data, and the column names if there are any."""
+    for index, line in enumerate(lines):
+        for delimiter in "\t,;":
+            names = [cell.strip(' "').casefold() for cell in line.rstrip(delimiter).split(delimiter)]
+            if names[0] in _KEY_COLUMNS and any(map(_NAME_COLUMN.fullmatch, names[1:])):
+                return delimiter, index + 1, names
+        if "\t" in line.strip():
+            break
+    return "\t", 0, []
+
+
+def _rows(path: str, lines: list[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    if delimiter == "\t":
+        yield from ((number, _tab_cells(line)) for number, line in lines if line.strip())
+        return
+    reader = csv.reader(
+        (line + "\n" for _, line in lines), delimiter=delimiter, strict=True, skipinitialspace=True
+    )
+    try:
+        yield from ((lines[reader.line_num - 1][0], cells) for cells in reader if "".join(cells).strip())
+    except csv.Error as error:
+        raise DataError(f"{path}, line {lines[reader.line_num - 1][0]}: broken quoting: {error}") from None
+
+
+def _hierarchy_rows(path: str) -> Iterator[list[str]]:
+    lines = list(filled_lines(path))
+    delimiter = next((mark for mark in "\t;," if all(mark in line for _, line in lines)), None)
+    if delimiter is None:
+        rows = [
+            (number, (_tab_cells(line) if "\t" in line.strip() else line.split())) for number, line in lines
+        ]
+    else:
+        rows = list(_rows(path, lines, delimiter))
+    for index, (number, cells) in enumerate(rows):
+        nodes = list(filter(None, map(clean_label, cells)))
+        heading = [node.casefold() for node in nodes] if index == 0 else []
+        if heading == ["child", "parent"]:
+            raise DataError(f"{path}, line {number}: the parent must come first; swap the columns")
+        if len(nodes) < 2:
+            raise DataError(f"{path}, line {number}: expected a parent and a child, or a path from the root")
+        if heading != ["parent", "child"]:
+            yield nodes
+
+
+def _hierarchy_pair(pair: Any) -> list[str]:
+    members = list(pair) if isinstance(pair, Iterable) and not isinstance(pair, str) else []
+    nodes = [clean_label(label_text(member, "the hierarchy")) for member in members]
+    if len(nodes) != 2 or not all(nodes):
+        raise DataError(f"the hierarchy: expected a (parent, child) pair, found {pair!r:.80}")
+    return nodes

@@ -1,0 +1,44 @@
+"""Labels in the one form that a model knows them by. Small inputs come here, so Arrow is not imported."""
+
+import unicodedata
+
+import numpy as np
+
+from mlnb.documents import Strings
+from mlnb.runtime.arrays import Longs
+
+# Row i has the labels strings[offsets[i]:offsets[i + 1]].
+Labels = tuple[Longs, Strings]
+
+
+def no_labels(rows: int) -> Labels:
+    return np.zeros(rows + 1, np.int64), Strings.blank(0)
+
+
+def clean_label(label: str) -> str:
+    """Composed accents, no space around it, and no <> around a URI. May be empty."""
+    label = unicodedata.normalize("NFC", label).strip()
+    if label.startswith("<") and label.endswith(">") and ":" in label:
+        return label[1:-1].strip()
+    return label
+
+
+def cleaned(offsets: Longs, labels: Strings) -> Labels:
+    """`clean_label` for a batch. Labels that end up empty are dropped."""
+    starts, ends = labels.offsets[:-1], labels.offsets[1:]
+    data = labels.data
+    if len(labels) == 0 or (
+        (starts < ends).all()
+        and data.max() < 0x80
+        and min(data[starts].min(), data[ends - 1].min()) > ord(" ")
+        and not (data[starts] == ord("<")).any()
+    ):
+        return offsets, labels
+
+    from mlnb.formats.arrow import longs_of, strings_of, take
+
+    encoded = labels.to_arrow().dictionary_encode()
+    distinct = Strings.of(map(clean_label, strings_of(encoded.dictionary)))
+    codes = longs_of(encoded.indices)
+    kept = np.flatnonzero(np.diff(distinct.offsets)[codes])
+    return np.searchsorted(kept, offsets), take(distinct, codes[kept])

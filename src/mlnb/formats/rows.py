@@ -1,0 +1,136 @@
+"""What every reader yields, and the one place where limits, bad rows and numbering are dealt with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from mlnb.documents import Documents, Features, Strings
+from mlnb.errors import DataError, UsageError
+from mlnb.formats.arrow import take
+from mlnb.formats.blocks import too_long
+from mlnb.formats.corpus import Corpus, Purpose
+from mlnb.runtime.arrays import Bools, Longs, offsets_of, select_rows
+from mlnb.runtime.reporting import log
+
+_BAD_ROWS_SHOWN = 5
+
+
+def quoted(value: object) -> str:
+    """A user's value, fit for a message: short, and with control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Documents as parsed. A bad row is still there, with any content, and has its cause in `faults`.
+
+    `places` holds the line on which each row starts. A `blank` row is no document at all.
+    """
+
+    documents: Documents
+    places: Longs
+    faults: dict[int, str] = field(default_factory=dict)
+    blank: Bools | None = None
+
+
+@dataclass
+class Reading:
+    """One pass over one input: what was asked for, and what has been found out."""
+
+    name: str
+    corpus: Corpus
+    purpose: Purpose
+    threads: int = 1
+    unit: str = "line"
+    detected: list[str] = field(default_factory=list)
+
+    @property
+    def wants_labels(self) -> bool:
+        return self.purpose != "predict"
+
+    def error(self, place: int, cause: str) -> DataError:
+        return DataError(f"{self.name}, {self.unit} {place}: {cause}")
+
+    def refuse_columns(self, format: str) -> None:
+        corpus = self.corpus
+        if corpus.text_column or corpus.label_column or corpus.id_column or corpus.keep_column:
+            raise UsageError(f"{self.name}: columns were named, but the {format} format has none")
+
+
+def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterator[tuple[Documents, int]]:
+    """Batches fit for use, each with the number of the row after it. A skipped row keeps its number."""
+    skipped = 0
+    for rows in parsed:
+        faults = _over_limits(rows.documents, reading.corpus) | rows.faults
+        for row in sorted(faults)[: max(_BAD_ROWS_SHOWN - skipped, 0)]:
+            error = reading.error(int(rows.places[row]), faults[row])
+            if not reading.corpus.skip_bad_rows:
+                raise error
+            log.warning("skipped %s", error)
+        skipped += len(faults)
+        if reading.detected:
+            log.info("%s: %s", reading.name, "; ".join(reading.detected))
+            reading.detected.clear()
+        documents = replace(rows.documents, first_row=first_row, source=reading.name)
+        bad = np.zeros(len(documents), np.bool_)
+        bad[list(faults)] = True
+        if rows.blank is not None and rows.blank.any():
+            present = np.flatnonzero(bad | ~rows.blank)
+            documents, bad = _select(documents, present), bad[present]
+        first_row += len(documents)
+        if faults and reading.wants_labels:
+            documents = _select(replace(documents, ids=documents.row_ids()), np.flatnonzero(~bad))
+        elif faults:
+            documents = _emptied(documents, bad)
+        yield documents, first_row
+    if skipped:
+        log.warning("%s: skipped %s bad row%s", reading.name, f"{skipped:,}", "" if skipped == 1 else "s")
+
+
+def _over_limits(documents: Documents, corpus: Corpus) -> dict[int, str]:
+    labels = np.diff(documents.label_offsets)
+    crowded = (
+        f"the document has more than {corpus.max_document_labels:,} labels; "
+        "--max-document-labels raises the limit"
+    )
+    faults = dict.fromkeys(np.flatnonzero(labels > corpus.max_document_labels).tolist(), crowded)
+    if isinstance(documents.content, Strings):
+        long = np.flatnonzero(np.diff(documents.content.offsets) > corpus.max_document_bytes)
+        faults |= dict.fromkeys(long.tolist(), too_long(corpus.max_document_bytes))
+    return faults
+
+
+def _select(documents: Documents, rows: Longs) -> Documents:
+    label_offsets, labels = select_rows(documents.label_offsets, rows)
+    return replace(
+        documents,
+        content=_select_content(documents.content, rows),
+        label_offsets=label_offsets,
+        labels=take(documents.labels, labels),
+        ids=None if documents.ids is None else take(documents.ids, rows),
+        kept_columns={name: take(column, rows) for name, column in documents.kept_columns.items()},
+    )
+
+
+def _select_content(content: Strings | Features, rows: Longs) -> Strings | Features:
+    if isinstance(content, Strings):
+        return take(content, rows)
+    offsets, places = select_rows(content.offsets, rows)
+    return Features(offsets, content.keys[places], content.values[places])
+
+
+def _emptied(documents: Documents, bad: Bools) -> Documents:
+    """Bad rows without content. One whose id could not be read goes by its number."""
+    good = _select_content(documents.content, np.flatnonzero(~bad))
+    offsets = offsets_of(np.where(bad, 0, np.diff(documents.content.offsets)))
+    content = Strings(good.data, offsets) if isinstance(good, Strings) else replace(good, offsets=offsets)
+    ids = documents.ids
+    if ids is not None:
+        unknown = bad & (np.diff(ids.offsets) == 0)
+        both = Strings.join([ids, replace(documents, ids=None).row_ids()])
+        ids = take(both, np.arange(len(ids)) + len(ids) * unknown)
+    return replace(documents, content=content, ids=ids)
