@@ -1,0 +1,258 @@
+"""Every setting once: its default, range and meaning. The presets, and TOML in and out."""
+
+import dataclasses
+import difflib
+import json
+import math
+import numbers
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mlnb.errors import UsageError
+
+# What a change costs: `text` and `count` need the documents again, `index` and `fit` only the counts,
+# and `decode` can differ from call to call.
+Stage = Literal["text", "count", "index", "fit", "decode"]
+Scale = Literal["linear", "log", "logit"]
+
+
+@dataclass(frozen=True)
+class Description:
+    """A setting's meaning and allowed values. `scale` is the one on which to search for a good value."""
+
+    stage: Stage
+    meaning: str
+    low: float = 0
+    high: float = math.inf
+    scale: Scale = "linear"
+    choices: tuple[str, ...] = ()
+
+
+def _setting(default: Any, stage: Stage, meaning: str, *limits: Any, choices: tuple[str, ...] = ()) -> Any:
+    description = dataclasses.replace(Description(stage, meaning, *limits), choices=choices)
+    return dataclasses.field(default=default, metadata={"description": description})
+
+
+_MANY = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides how a model is trained and how it answers. The defaults are preset `accurate`."""
+
+    preset: str = _setting(
+        "accurate", "count", "The preset that gave the other values.", choices=("accurate", "fast", "paper")
+    )
+
+    stem: str = _setting("", "text", "The Snowball stemmer to apply, such as `german`; empty for none.")
+    word_pairs: bool = _setting(False, "text", "Count pairs of adjacent words as well as words.")
+    pair_words: int = _setting(32, "text", "Pairs come from this many words at a text's start.", 2, _MANY)
+    lead_words: int = _setting(12, "text", "The first words of a text that form its lead.", 0, _MANY)
+    lead_weight: float = _setting(3.0, "text", "How many times a word in the lead counts.", 0.01, 100, "log")
+
+    weighting: str = _setting(
+        "log",
+        "count",
+        "A word's weight: `log` of its count, `bm25`, the paper's `online_tfidf` (Eq. 8), or `none`.",
+        choices=("log", "bm25", "online_tfidf", "none"),
+    )
+    length_power: float = _setting(
+        0.7, "count", "`log` and `bm25` weights are divided by the distinct words to this power.", 0, 2
+    )
+    idf_smoothing: float = _setting(0.5, "count", "Added to each document frequency.", 1e-6, 1e6, "log")
+    bm25_k1: float = _setting(1.2, "count", "How slowly BM25 saturates.", 0.01, 100, "log")
+    bm25_b: float = _setting(0.3, "count", "How much BM25 corrects for length.", 0, 1)
+    bm25_length: float = _setting(100.0, "count", "BM25's typical length in words.", 1, 1e6, "log")
+    prune_period: int = _setting(
+        0, "count", "Documents between prunings; 0 prunes only when the table is full.", 0, _MANY, "log"
+    )
+    prune_threshold: float = _setting(0.0, "count", "Pruning removes counts below this.", 0, 1e6, "log")
+    prune_discount: float = _setting(1.0, "count", "Each pruning multiplies the counts by this.", 0.01, 1)
+    max_counts: int = _setting(
+        0, "count", "The most word-label counts to keep; 0 leaves it to `max_memory`.", 0, 2**40, "log"
+    )
+    max_memory: int = _setting(4 << 30, "count", "Memory for training, such as `500M` or `8G`.", 1 << 20, 2**50)
+    snippets: int = _setting(200, "count", "Characters of each document kept for explanations.", 0, 100_000)
+    seed: int = _setting(0, "count", "Decides what is held out and sampled, and the ranker's start.", 0, 2**63)
+    ranker: bool = _setting(True, "count", "Keep documents, and let the ranker decide on the labels.")
+
+    mass_smoothing: float = _setting(
+        20.0, "index", "Average documents added to each label's mass.", 0, 1e6, "log"
+    )
+    parent_smoothing: float = _setting(
+        0.0, "index", "Average documents of its parents' words added to each label.", 0, 1e4, "log"
+    )
+    max_postings: int = _setting(1000, "index", "The most labels indexed per word; 0 for all.", 0, _MANY, "log")
+    max_neighbour_postings: int = _setting(
+        2000, "index", "The most documents indexed per word; 0 for all.", 0, _MANY, "log"
+    )
+    head_labels: int = _setting(256, "index", "The most labels that get linear weights.", 0, 4096)
+
+    calibrate: bool = _setting(True, "fit", "Fit the ranker, or the decoder's weights, on held-out documents.")
+    held_out: int = _setting(8000, "fit", "The most training documents to hold out for that.", 0, 10**6)
+    metric: str = _setting(
+        "micro_f1", "fit", "The measure that sets are chosen for.", choices=("micro_f1", "example_f1", "macro_f1")
+    )
+
+    label_weight: float = _setting(
+        0.05, "decode", "The weight of a label's own words (Eq. 7, a4).", 1e-6, 1 - 1e-6, "logit"
+    )
+    background_share: float = _setting(
+        0.1, "decode", "The background's share of the smoothing, a5 / (a5 + a6).", 0, 1 - 1e-6, "logit"
+    )
+    query_power: float = _setting(
+        0.76, "decode", "A text's `log` or `bm25` weights are divided by their sum to this power.", 0, 1.5
+    )
+    size_prior: float = _setting(
+        1e-5, "decode", "The weight of set sizes in the prior (Eq. 6, a2).", 0, 1 - 1e-6, "logit"
+    )
+    uniform_prior: float = _setting(
+        1e-6, "decode", "The uniform share of the rest of the prior, a3 / (a1 + a3).", 1e-12, 1, "logit"
+    )
+    prior_exponent: float = _setting(0.05, "decode", "The power to which the prior is raised.", 0, 100, "log")
+    frequency_weight: float = _setting(
+        0.0, "decode", "The weight of the mean log frequency of a set's labels.", -10, 10
+    )
+    label_bonus: float = _setting(0.0, "decode", "Added to a set's score per unit of log size.", -100, 100)
+    posting_budget: int = _setting(
+        6000, "decode", "Label postings read per text; 0 for all.", 0, _MANY, "log"
+    )
+    neighbour_budget: int = _setting(
+        6000, "decode", "Document postings read per text; 0 for all.", 0, _MANY, "log"
+    )
+    shortlist: int = _setting(30, "decode", "Labels that Naive Bayes proposes; 0 for all.", 0, _MANY, "log")
+    neighbours: int = _setting(40, "decode", "Similar training documents that vote.", 0, 10_000, "log")
+    reverse_index: bool = _setting(True, "decode", "List only labels that have a count for a word of the text.")
+    order: str = _setting(
+        "score",
+        "decode",
+        "The order of the list: single-label `score`, the paper's `matched_weight`, or `none`.",
+        choices=("score", "matched_weight", "none"),
+    )
+    min_matched_weight: float = _setting(
+        0.0, "decode", "Drop labels that have counts for less than this share of a text's weight.", 0, 1
+    )
+    iteration_pruning: bool = _setting(False, "decode", "End an EGIA round early (Tab. 1, line 14).")
+    iteration_threshold: float = _setting(
+        1.0, "decode", "How far a round's mean score may fall below its best.", 0, 1e6, "log"
+    )
+    rejection: bool = _setting(True, "decode", "Never retry a label that did not help (line 12).")
+    rejection_margin: float = _setting(
+        0.0, "decode", "How far it must lower the score to be rejected.", 0, 1e6, "log"
+    )
+    removal: bool = _setting(True, "decode", "Drop a chosen label when that helps (lines 7-9).")
+    caching: bool = _setting(True, "decode", "Keep the current set's word sums (line 6).")
+    min_labels: int = _setting(1, "decode", "The fewest labels in a set; 0 allows abstaining.", 0, _MANY)
+    max_labels: int = _setting(100, "decode", "The most labels in a set.", 1, _MANY)
+
+    def changed(self, values: Mapping[str, object]) -> "Settings":
+        """A copy with new values, checked. They may be spelled as on a command line."""
+        parsed: dict[str, Any] = {name: parse_value(name, value) for name, value in values.items()}
+        settings = dataclasses.replace(self, **parsed)
+        if settings.min_labels > settings.max_labels:
+            raise UsageError(f"min_labels ({settings.min_labels}) exceeds max_labels ({settings.max_labels})")
+        return settings
+
+    def of_stage(self, *stages: Stage) -> dict[str, Any]:
+        return {name: getattr(self, name) for name, each in DESCRIPTIONS.items() if each.stage in stages}
+
+
+DESCRIPTIONS: dict[str, Description] = {
+    field.name: field.metadata["description"] for field in dataclasses.fields(Settings)
+}
+
+PRESETS: dict[str, Settings] = {
+    "accurate": Settings(),
+    "fast": Settings(preset="fast", ranker=False, held_out=2000, max_postings=500, posting_budget=3000),
+    "paper": Settings(
+        preset="paper",
+        lead_weight=1.0,
+        weighting="online_tfidf",
+        prune_period=200_000,
+        prune_threshold=1e-4,
+        prune_discount=0.99,
+        max_counts=8_000_000,
+        ranker=False,
+        mass_smoothing=0.0,
+        max_postings=0,
+        calibrate=False,
+        label_weight=0.05,
+        background_share=0.5,
+        size_prior=0.01,
+        prior_exponent=1.0,
+        posting_budget=0,
+        shortlist=0,
+        order="matched_weight",
+        iteration_pruning=True,
+        iteration_threshold=5.0,
+    ),
+}
+
+_SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*([kmgt])i?b?", re.IGNORECASE)
+
+
+def parse_value(name: str, value: object) -> bool | int | float | str:
+    """`value` as the type of the setting `name`, within its range."""
+    if name not in DESCRIPTIONS:
+        close = difflib.get_close_matches(name, DESCRIPTIONS, 1)
+        raise UsageError(f"unknown setting {name!r}" + (f"; did you mean {close[0]}?" if close else ""))
+    description, kind = DESCRIPTIONS[name], type(getattr(Settings, name))
+    if kind is bool:
+        switch = _SWITCHES.get(str(value).strip().lower())
+        if switch is None:
+            raise UsageError(f"{name} must be true or false, not {value!r}")
+        return switch
+    if kind is str:
+        word = value.strip().lower().replace("-", "_") if isinstance(value, str) else None
+        if word is None or (description.choices and word not in description.choices):
+            allowed = "one of " + ", ".join(description.choices) if description.choices else "a string"
+            raise UsageError(f"{name} must be {allowed}, not {value!r}")
+        return word
+    if name == "max_memory" and isinstance(value, str) and (size := _SIZE.fullmatch(value.strip())):
+        value = int(float(size[1]) * 1024 ** (1 + "kmgt".index(size[2].lower())))
+    number = _number(value)
+    if not description.low <= number <= description.high or (kind is int and number != int(number)):
+        if name == "max_memory":
+            raise UsageError(f"max_memory must be a size such as 500M or 8G, not {value!r}")
+        what = "a whole number" if kind is int else "a number"
+        raise UsageError(f"{name} must be {what} from {description.low} to {description.high}, not {value!r}")
+    return int(number) if kind is int else float(number)
+
+
+def _number(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        return math.nan
+    try:
+        return int(str(value)) if str(value).isdigit() else float(value)
+    except (ValueError, OverflowError):
+        return math.nan
+
+
+def choose_settings(
+    preset: str | None, config: str | os.PathLike[str] | None, values: Mapping[str, object]
+) -> tuple[Settings, frozenset[str]]:
+    """A preset, then a TOML file, then single values. Also the names that were set: calibration keeps them."""
+    chosen = {**({} if config is None else read_toml(config)), **values}
+    named = chosen.pop("preset", "accurate")
+    start = PRESETS[str(parse_value("preset", named if preset is None else preset))]
+    return start.changed(chosen), frozenset(chosen)
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, object]:
+    import tomllib
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return {name: parse_value(name, value) for name, value in tomllib.loads(file.read()).items()}
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def to_toml(values: Mapping[str, object]) -> str:
+    return "".join(f"{name} = {json.dumps(value)}\n" for name, value in values.items())
