@@ -1,7 +1,7 @@
 """Hierarchical precision, recall and F1: the micro measures after adding every label's ancestors."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from mlnb.runtime.arrays import Ids, offsets_of, select_rows
 class HierarchyMeasures:
     """Running totals. `edges` are (parent, child) ids; several parents and cycles are allowed."""
 
-    def __init__(self, edges: Iterable[tuple[int, int]]) -> None:
+    def __init__(self, edges: Iterable[Sequence[int]]) -> None:
         self._parents: defaultdict[int, list[int]] = defaultdict(list)
         for parent, child in edges:
             self._parents[child].append(parent)

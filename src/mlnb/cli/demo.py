@@ -1,0 +1,82 @@
+"""`mlnb demo`."""
+
+import json
+import shlex
+import zlib
+from pathlib import Path
+
+import click
+
+from mlnb.cli import options
+from mlnb.cli.app import invoke
+from mlnb.cli.messages import clear_progress
+from mlnb.cli.targets import make_folder
+from mlnb.cli.terminal import one_line, show
+from mlnb.errors import DataError, UsageError
+from mlnb.runtime.files import atomic_write
+
+_SENTENCES = (
+    "Wait for a coroutine to finish on the event loop, or cancel the task after a timeout",
+    "Send a log record to a file handler that rotates at midnight",
+    "Extract every member of a compressed tar archive",
+    "Parse the headers of a MIME message and decode its payload",
+)
+_ONE_IN = 6
+_FEWEST_DOCUMENTS = 100
+_ID_PREFIX = "docstring-"
+
+
+@click.command()
+@click.option("--dir", "folder", metavar="DIR", default="mlnb-demo", help="Where to write the demo's files.")
+@options.threads
+@options.quiet
+def demo(folder: str, threads: int | None) -> None:
+    """Train and try a model on Python's own docstrings.
+
+    Each docstring of the installed standard library is labelled with its package, module and class. The
+    demo prints every command that it runs, so that you can repeat it on your own files.
+    """
+    train, test, model = (make_folder(folder) / name for name in ("train.jsonl", "test.jsonl", "demo.mlnb"))
+    _write_documents(train, test)
+    flags = [] if threads is None else ["--threads", str(threads)]
+    _run("train", str(train), "-o", str(model), *flags)
+    _run("evaluate", str(model), str(test), *flags)
+    for sentence in _SENTENCES[:-1]:
+        _run("predict", str(model), "--to", "table", "--text", sentence)
+    _run("predict", str(model), "--to", "table", "--explain", "--text", _SENTENCES[-1])
+
+
+def _write_documents(train: Path, test: Path) -> None:
+    from mlnb.cli.docstrings import standard_library_documents
+
+    lines: dict[Path, list[str]] = {train: [], test: []}
+    for path in lines:
+        _refuse_foreign(path)
+    for number, (text, labels) in enumerate(standard_library_documents(), 1):
+        row = {"id": f"{_ID_PREFIX}{number}", "text": text, "labels": labels}
+        lines[train if zlib.crc32(text.encode()) % _ONE_IN else test].append(json.dumps(row) + "\n")
+    if len(lines[train]) < _FEWEST_DOCUMENTS:
+        raise DataError("the demo reads the standard library's source files, and this Python has too few")
+    clear_progress()
+    show(
+        "The documents are docstrings of Python's standard library, labelled by package, module and class.\n"
+    )
+    for path, rows in lines.items():
+        with atomic_write(path) as file:
+            file.write("".join(rows).encode())
+        show(f"  {one_line(str(path))}: {len(rows):,} documents\n")
+    show(f"A row looks like this:\n  {min(lines[train], key=lambda row: abs(len(row) - 130))}")
+
+
+def _refuse_foreign(path: Path) -> None:
+    """The demo's file names are common ones, and it replaces only its own files."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if _ID_PREFIX.encode() not in file.read(30):
+                raise UsageError(f"{path}: the demo would overwrite this file; choose another --dir")
+
+
+def _run(*arguments: str) -> None:
+    clear_progress()
+    show(f"\n$ mlnb {one_line(shlex.join(arguments))}\n")
+    invoke(arguments)

@@ -1,0 +1,115 @@
+"""`mlnb evaluate` and `mlnb score`."""
+
+import os
+from typing import Any
+
+import click
+
+from mlnb.cli import options
+from mlnb.cli.messages import clear_progress
+from mlnb.cli.targets import check_target
+from mlnb.cli.terminal import aligned, printable, show, show_json
+from mlnb.errors import import_extra
+from mlnb.runtime.files import atomic_write
+from mlnb.runtime.reporting import log
+
+_propensity = click.option(
+    "--propensity",
+    type=(float, float),
+    metavar="A B",
+    callback=lambda _context, _flag, value: {} if value is None else {"propensity": value},
+    help="The constants of psp@k; Wikipedia's are 0.5 0.4.  [default: 0.55 1.5]",
+)
+
+
+@click.command()
+@options.model
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@options.as_json
+@click.option(
+    "--report", metavar="HTML", help="Also write a page of charts and errors. Needs the plot extra."
+)
+@_propensity
+@options.choosing
+@options.reader
+@options.threads
+@options.quiet
+def evaluate(
+    model_path: str,
+    files: tuple[str, ...],
+    as_json: bool,
+    report: str | None,
+    propensity: dict[str, Any],
+    **flags: Any,
+) -> None:
+    """Measure a model on labelled documents.
+
+    The F measures and accuracy judge the labels that predict would give; the measures at k judge the ranking.
+    """
+    options.check_one_standard_input(*files)
+    if report is not None:
+        check_target(report, [model_path, *files, flags["only"], flags["exclude"]])
+        import_extra("matplotlib", "plot", "--report")
+    choices = options.prediction_options(**flags) | propensity
+    from mlnb.evaluation import scoring
+    from mlnb.model import load
+
+    model, documents = load(model_path), options.read_documents(*files)
+    if report is None:
+        scores = scoring.evaluate(model, documents, **choices)
+    else:
+        from mlnb.evaluation.report import evaluate_with_report
+
+        title = f"{os.path.basename(model_path)} on {', '.join(map(os.path.basename, files))}"
+        scores, page = evaluate_with_report(printable(title), model, documents, **choices)
+        with atomic_write(report) as file:
+            file.write(page.encode())
+        log.info(f"wrote {report}")
+    _show_scores(scores, as_json)
+
+
+@click.command()
+@click.argument("gold")
+@click.argument("predictions")
+@options.as_json
+@click.option(
+    "--train", metavar="FILE", help="The training documents, for psp@k and the count of unseen labels."
+)
+@options.hierarchy
+@_propensity
+@options.reader
+@options.quiet
+def score(
+    gold: str,
+    predictions: str,
+    as_json: bool,
+    train: str | None,
+    hierarchy: str | None,
+    propensity: dict[str, Any],
+) -> None:
+    """Measure a file of predictions, from any tool.
+
+    GOLD holds the labelled documents. PREDICTIONS has a row for each, in the same order, in any output
+    format of predict but the table. A row's labels serve as both the chosen set and the ranking.
+    """
+    options.check_one_standard_input(gold, predictions, train)
+    from mlnb.evaluation.prediction_files import score_file
+
+    training = None if train is None else options.read_documents(train)
+    _show_scores(
+        score_file(options.read_documents(gold), predictions, training, hierarchy, **propensity), as_json
+    )
+
+
+def _show_scores(scores: dict[str, float], as_json: bool) -> None:
+    clear_progress()
+    if as_json:
+        show_json(scores)
+        return
+    cells = {
+        name: f"{value:,}" if isinstance(value, int) else f"{value:.4f}" for name, value in scores.items()
+    }
+    at_k: dict[str, list[str]] = {}
+    for name in [name for name in cells if "@" in name]:
+        at_k.setdefault(name.partition("@")[0], []).extend([name, cells.pop(name) + "  "])
+    show(aligned(list(cells.items())) + "\n" + aligned(list(at_k.values())))

@@ -1,0 +1,96 @@
+"""`mlnb update`, `merge` and `slim`: new models from old ones."""
+
+import contextlib
+import os
+import time
+
+import click
+
+from mlnb.cli import options
+from mlnb.cli.summary import save_model
+from mlnb.cli.targets import check_target, is_same_file, locked
+from mlnb.errors import ModelError
+
+
+@click.command()
+@options.model
+@click.argument("files", metavar="[FILE]...", nargs=-1)
+@click.option("-o", "--output", metavar="MODEL", help="Where to write the result.  [default: in place]")
+@options.dev
+@options.label_names
+@click.option(
+    "--drop-label", "drop_labels", metavar="LABEL", multiple=True, help="Retire a label. Repeatable."
+)
+@options.reader
+@options.threads
+@options.quiet
+def update(
+    model_path: str,
+    files: tuple[str, ...],
+    output: str | None,
+    dev: str | None,
+    label_names: str | None,
+    drop_labels: tuple[str, ...],
+    threads: int | None,
+) -> None:
+    """Add documents, labels or names to a model.
+
+    The original training files are not needed. In place, the model is replaced only once the new one is
+    whole, and updates that run at once take turns. With --dev, thresholds and calibration are fitted anew.
+    """
+    started = time.monotonic()
+    if not (files or dev or label_names or drop_labels):
+        raise click.UsageError("Nothing to do: give a FILE, --dev, --label-names or --drop-label.")
+    options.check_one_standard_input(*files, dev)
+    if not os.path.exists(model_path):
+        raise ModelError(f"{model_path}: no such file")
+    target = model_path if output is None else output
+    check_target(target, [*files, dev, label_names])
+    from mlnb.model import load
+
+    with locked(target) if output is None or is_same_file(output, model_path) else contextlib.nullcontext():
+        model = load(model_path).update(
+            options.read_documents(*files) if files else None,
+            dev=None if dev is None else options.read_documents(dev),
+            label_names=label_names,
+            drop_labels=drop_labels,
+            threads=threads,
+        )
+        save_model(model, target, started)
+
+
+@click.command()
+@click.argument("model_paths", metavar="MODEL...", nargs=-1, required=True)
+@options.model_output
+@options.dev
+@options.reader
+@options.threads
+@options.quiet
+def merge(model_paths: tuple[str, ...], output: str, dev: str | None, threads: int | None) -> None:
+    """Make one model from several that were trained apart.
+
+    Thresholds and calibration come from the largest model, or are fitted anew with --dev.
+    """
+    started = time.monotonic()
+    check_target(output, [*model_paths, dev])
+    from mlnb.model import load, merge
+
+    models = [load(path) for path in model_paths]
+    merged = merge(models, dev=None if dev is None else options.read_documents(dev), threads=threads)
+    save_model(merged, output, started)
+
+
+@click.command()
+@options.model
+@options.model_output
+@options.quiet
+def slim(model_path: str, output: str) -> None:
+    """Write a smaller copy of a model, for prediction only.
+
+    The copy cannot be updated or merged, so keep the original.
+    """
+    started = time.monotonic()
+    check_target(output, [model_path])
+    from mlnb.model import load
+
+    save_model(load(model_path).slim(), output, started)

@@ -1,0 +1,117 @@
+"""Standard error: the library's notes, warnings and progress, shown to a person."""
+
+import contextlib
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from mlnb.cli.terminal import printable
+from mlnb.runtime.reporting import log, progress_log
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+# Quick work shows no progress at all, and so never imports rich.
+_SECONDS_BEFORE_BAR = 1.5
+_SECONDS_BETWEEN_LINES = 10.0
+
+
+def say(message: str) -> None:
+    # With nowhere to complain to, the work itself should still go on.
+    with contextlib.suppress(OSError):
+        if sys.stderr is not None:
+            print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[None]:
+    handler, level = _Reporter(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    progress_log.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        handler.clear_progress()
+        log.removeHandler(handler)
+        log.setLevel(level)
+        progress_log.setLevel(logging.NOTSET)
+
+
+def be_quiet() -> None:
+    log.setLevel(logging.WARNING)
+    hide_progress()
+
+
+def hide_progress() -> None:
+    progress_log.setLevel(logging.WARNING)
+
+
+def clear_progress() -> None:
+    """Call before printing results, which would otherwise land on the bar's line."""
+    for handler in log.handlers:
+        if isinstance(handler, _Reporter):
+            handler.clear_progress()
+
+
+class _Reporter(logging.Handler):
+    """Progress is a passing bar on a terminal, and an occasional line in a log file."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self._bar: Progress | None = None
+        self._stage = ""
+        self._last_shown = time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "progress"):
+            self._show_progress(*record.progress)
+            return
+        message = ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        if self._bar is None:
+            say(message)
+        else:
+            self._bar.console.out(printable(message), highlight=False)
+
+    def clear_progress(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+        self._bar, self._stage, self._last_shown = None, "", time.monotonic()
+
+    def _show_progress(self, stage: str, done: int | None, total: int | None) -> None:
+        waited = time.monotonic() - self._last_shown
+        amount = "" if done is None else f"{done:,}" if total is None else f"{done:,} of {total:,}"
+        if not self._on_terminal:
+            if waited >= _SECONDS_BETWEEN_LINES:
+                say(f"{stage}: {amount}" if amount else stage)
+                self._last_shown = time.monotonic()
+        elif waited >= _SECONDS_BEFORE_BAR:
+            bar = self._bar = self._bar or _start_bar()
+            if stage != self._stage:
+                for task in bar.task_ids:
+                    bar.remove_task(task)
+                bar.add_task(printable(stage), total=total, amount=amount)
+                self._stage = stage
+            bar.update(bar.task_ids[0], completed=done, total=total, amount=amount)
+
+
+def _start_bar() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[amount]}", markup=False),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        refresh_per_second=4,
+    )
+    bar.start()
+    return bar

@@ -1,0 +1,175 @@
+"""The arguments and flags that several commands share."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from mlnb.cli.messages import be_quiet
+from mlnb.formats.corpus import FORMATS, MAX_DOCUMENT_BYTES, MAX_DOCUMENT_LABELS, MAX_JSON_DEPTH, Corpus, read
+from mlnb.settings import DESCRIPTIONS, Settings, parse_value
+
+Decorator = Callable[[Any], Any]
+
+_READER_FLAGS = "mlnb.reader"
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+class ReaderFlag(click.Option):
+    """A keyword of `mlnb.read`. Commands never see it: `read_documents` applies it."""
+
+    def __init__(self, *declarations: Any, **attributes: Any) -> None:
+        super().__init__(*declarations, expose_value=False, callback=self._keep, **attributes)
+
+    @staticmethod
+    def _keep(context: click.Context, flag: click.Parameter, value: Any) -> None:
+        if value is not None and value is not False and value != ():
+            context.meta.setdefault(_READER_FLAGS, {})[flag.name] = value
+
+
+def _reader_flag(name: str, metavar: str | None, meaning: str, **attributes: Any) -> Decorator:
+    return click.option(name, cls=ReaderFlag, metavar=metavar, help=meaning, **attributes)
+
+
+reader = _together(
+    _reader_flag("--format", "FORMAT", f"Overrule detection: {', '.join(FORMATS)}."),
+    _reader_flag("--encoding", "NAME", "The documents' encoding, such as utf-16 or cp1252."),
+    _reader_flag("--text-column", "NAME", "A column or field of text. Repeatable.", multiple=True),
+    _reader_flag(
+        "--label-column", "NAME", "A column of labels, or one label's 0/1 column. Repeatable.", multiple=True
+    ),
+    _reader_flag("--id-column", "NAME", "The column of document ids."),
+    _reader_flag(
+        "--label-separator", "TEXT", "What separates a cell's labels: the text itself, space or none."
+    ),
+    _reader_flag("--arff-labels", "XML", "Mulan's list of the label attributes of an ARFF file."),
+    _reader_flag("--skip-bad-rows", None, "Count and report bad rows instead of stopping.", is_flag=True),
+    _reader_flag(
+        "--max-document-bytes", "N", f"The longest document.  [default: {MAX_DOCUMENT_BYTES}]", type=int
+    ),
+    _reader_flag(
+        "--max-document-labels",
+        "N",
+        f"The most labels on one document.  [default: {MAX_DOCUMENT_LABELS}]",
+        type=int,
+    ),
+    _reader_flag(
+        "--max-json-depth", "N", f"The deepest nesting in JSON.  [default: {MAX_JSON_DEPTH}]", type=int
+    ),
+)
+keep_column = _reader_flag(
+    "--keep-column", "NAME", "Copy this column to the output. Repeatable.", multiple=True
+)
+
+
+def reader_flags() -> dict[str, Any]:
+    flags: dict[str, Any] = click.get_current_context().meta.get(_READER_FLAGS, {})
+    return flags
+
+
+def read_documents(*paths: str) -> Corpus:
+    """The files, to be read as the running command's flags say."""
+    return read(list(paths), **reader_flags())
+
+
+def check_one_standard_input(*paths: str | None) -> None:
+    if paths.count("-") > 1:
+        raise click.UsageError("Standard input (-) can be read only once.")
+
+
+def settings_from(assignments: Iterable[str], **flags: object) -> dict[str, Any]:
+    """The values of --set, and of the flags that stand for a setting and were given."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise click.UsageError(f"--set takes NAME=VALUE, not {assignment!r}.")
+        values[name.strip().replace("-", "_")] = value.strip()
+    values |= {name: value for name, value in flags.items() if value is not None}
+    return {name: parse_value(name, value) for name, value in values.items()}
+
+
+def prediction_options(
+    assignments: Iterable[str],
+    min_labels: int | None,
+    max_labels: int | None,
+    only: str | None,
+    exclude: str | None,
+    **keywords: object,
+) -> dict[str, Any]:
+    """The `choosing` flags and others, as keywords of `Model.predict`."""
+    values = settings_from(assignments, min_labels=min_labels, max_labels=max_labels) | keywords
+    for name, path in {"only": only, "exclude": exclude}.items():
+        if path is not None:
+            from mlnb.formats.label_files import read_label_list
+
+            values[name] = read_label_list(path)
+    return values
+
+
+def _refuse_nan(_context: click.Context, _flag: click.Parameter, value: float | None) -> float | None:
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("nan is not a number.")
+    return value
+
+
+model = click.argument("model_path", metavar="MODEL")
+model_output = click.option(
+    "-o", "--output", metavar="MODEL", required=True, help="Where to write the model."
+)
+dev = click.option(
+    "--dev",
+    metavar="FILE",
+    help="Labelled documents that fit thresholds and calibration, and are not counted.",
+)
+label_names = click.option("--label-names", metavar="FILE", help="Labels and their names, one label a line.")
+hierarchy = click.option("--hierarchy", metavar="FILE", help="A parent and its child, one pair a line.")
+settings = click.option(
+    "--set", "assignments", metavar="NAME=VALUE", multiple=True, help="Change a setting. Repeatable."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+threads = click.option(
+    "--threads", type=click.IntRange(1), metavar="N", help="Threads to work on.  [default: one per core]"
+)
+quiet = click.option(
+    "-q",
+    "--quiet",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda _context, _flag, value: be_quiet() if value else None,
+    help="Show warnings and errors, but no notes or progress.",
+)
+choosing = _together(
+    click.option(
+        "--threshold",
+        type=click.FloatRange(0, 1),
+        callback=_refuse_nan,
+        metavar="T",
+        help="Give the labels that score at least this.",
+    ),
+    click.option(
+        "--min-labels",
+        type=click.IntRange(0),
+        metavar="N",
+        help="The fewest labels to give; 0 lets the model abstain.",
+    ),
+    click.option("--max-labels", type=click.IntRange(1), metavar="N", help="The most labels to give."),
+    click.option("--only", metavar="FILE", help="Give only these labels, listed one a line."),
+    click.option("--exclude", metavar="FILE", help="Never give these labels, listed one a line."),
+    settings,
+)
+
+
+def setting_choice(name: str, meaning: str) -> Decorator:
+    """A flag for a setting with a few named values. Left out, it leaves the choice to --config or --set."""
+    choices = click.Choice(DESCRIPTIONS[name].choices)
+    return click.option(f"--{name}", type=choices, help=f"{meaning}  [default: {getattr(Settings, name)}]")

@@ -1,0 +1,49 @@
+"""Predictions as a table for people: a line per label."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from mlnb.cli.terminal import aligned, shortened
+from mlnb.documents import Documents, Explanation, Predictions, Strings
+
+_TEXT_LENGTH = 40
+_WORDS_SHOWN = 5
+_NEIGHBOURS_SHOWN = 3
+
+
+def write_table(
+    file: BinaryIO,
+    documents: Documents,
+    predictions: Predictions,
+    explanations: list[list[Explanation]] | None,
+    with_text: bool,
+) -> None:
+    """One batch, under its own header."""
+    given = {"id": documents.row_ids(), **documents.kept_columns} if with_text else {}
+    if with_text and isinstance(documents.content, Strings):
+        given.setdefault("text", documents.content)
+    header = [*given, "score", "label"]
+    header += ["name"] * (predictions.name_table is not None) + ["why"] * (explanations is not None)
+    rows = [header]
+    for row, prediction in enumerate(predictions):
+        start = [shortened(column[row], _TEXT_LENGTH) for column in given.values()]
+        if not prediction.labels:
+            rows.append([*start, "", "(no label)"])
+        reasons = {} if explanations is None else {each.label: each for each in explanations[row]}
+        for place, label in enumerate(prediction.labels):
+            line = [*start, f"{prediction.scores[place]:.2f}", label]
+            if prediction.names is not None:
+                line.append(prediction.names[place])
+            why = list(_reasons(reasons[label])) if label in reasons else []
+            rows += [line + why[:1], *([""] * len(line) + [reason] for reason in why[1:])]
+            start = [""] * len(start)
+    file.write(aligned([row + [""] * (len(header) - len(row)) for row in rows]).encode())
+
+
+def _reasons(explanation: Explanation) -> Iterator[str]:
+    if explanation.words:
+        yield "words: " + ", ".join(evidence.word for evidence in explanation.words[:_WORDS_SHOWN])
+    if explanation.matched_name:
+        yield f"named in the text: {explanation.matched_name}"
+    for neighbour in explanation.neighbours[:_NEIGHBOURS_SHOWN]:
+        yield f"like {neighbour.id} ({neighbour.similarity:.2f}) {shortened(neighbour.snippet, _TEXT_LENGTH)}"

@@ -1,0 +1,57 @@
+"""`mlnb train`."""
+
+import time
+
+import click
+
+from mlnb.cli import options
+from mlnb.cli.summary import save_model
+from mlnb.cli.targets import check_target
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@options.model_output
+@options.setting_choice("preset", "The kind of model.")
+@options.dev
+@options.label_names
+@options.hierarchy
+@options.setting_choice("metric", "The measure that sets are chosen for.")
+@click.option("--config", metavar="TOML", help="A file of settings. Flags overrule it.")
+@options.settings
+@click.option("--max-memory", metavar="SIZE", help="The memory budget, such as 4G.")
+@click.option("--seed", type=int, metavar="N", help="The seed of every random choice.")
+@options.reader
+@options.threads
+@options.quiet
+def train(
+    files: tuple[str, ...],
+    output: str,
+    dev: str | None,
+    label_names: str | None,
+    hierarchy: str | None,
+    config: str | None,
+    assignments: tuple[str, ...],
+    threads: int | None,
+    **setting_flags: object,
+) -> None:
+    """Learn a model from labelled documents.
+
+    A FILE of - is standard input.
+    """
+    started = time.monotonic()
+    settings = options.settings_from(assignments, **setting_flags)
+    options.check_one_standard_input(*files, dev)
+    check_target(output, [*files, dev, label_names, hierarchy, config])
+    from mlnb.model import train
+
+    model = train(
+        options.read_documents(*files),
+        dev=None if dev is None else options.read_documents(dev),
+        label_names=label_names,
+        hierarchy=hierarchy,
+        config=config,
+        threads=threads,
+        **settings,
+    )
+    save_model(model, output, started)

@@ -1,0 +1,137 @@
+"""Which rows of a file are held out: one pass, in memory that does not grow with the file.
+
+Rows are ordered by a seeded hash of their content, and the first ones are drawn. So duplicates stay
+together, and the order of the file makes no difference.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow.compute as pc
+
+from mlnb.documents import Features, Strings
+from mlnb.errors import DataError
+from mlnb.formats.arrow import strings_of
+from mlnb.formats.rows import Rows
+from mlnb.runtime.arrays import Array, Keys, row_numbers
+from mlnb.runtime.reporting import log, progress
+
+TRAIN, DEV, EVAL, NOWHERE, EVERYWHERE = range(5)
+# The sizes of the dry run in Puurula (2011), and on small data one in this many documents.
+_DEV_SIZE, _EVAL_SIZE = 1000, 2000
+_DEV_ONE_IN, _EVAL_ONE_IN = 10, 5
+
+# A record takes up the places (lines, or rows of a table) from `start` to just before `end`.
+_RECORD = np.dtype([("start", "i8"), ("end", "i8"), ("hash", "u8"), ("labelled", "?"), ("bad", "?")])
+
+
+@dataclass(frozen=True)
+class Draw:
+    """`records` are those that do not go to TRAIN, in the file's order, and `sides` say where they go."""
+
+    first_place: int
+    records: Array
+    sides: Array
+    sizes: list[int]
+
+    def sides_of(self, places: Array) -> Array:
+        """What comes before the first record is the header, which goes EVERYWHERE."""
+        record = np.searchsorted(self.records["end"], places, side="right")
+        inside = np.append(self.records["start"], np.iinfo(np.int64).max)[record] <= places
+        sides = np.where(inside, np.append(self.sides, TRAIN)[record], TRAIN)
+        return np.where(places < self.first_place, EVERYWHERE, sides)
+
+
+def draw(parsed: Iterable[Rows], name: str, dev: int | None, evaluation: int | None, seed: int) -> Draw:
+    most = (_DEV_SIZE if dev is None else dev) + (_EVAL_SIZE if evaluation is None else evaluation)
+    candidates = np.zeros(0, _RECORD)
+    dropped: list[Array] = []
+    first_place = documents = labelled = 0
+    for records in _records(parsed, seed):
+        first_place = first_place if dropped else int(records["start"][0])
+        dropped.append(records[records["bad"]])
+        records = records[~records["bad"]]
+        documents += len(records)
+        labelled += int(records["labelled"].sum())
+        # Spares stand in for groups of duplicates that are too large to fit.
+        candidates = _first_groups(np.concatenate([candidates, records]), 2 * most + 1)
+        progress("drawing", documents)
+    if not labelled:
+        raise DataError(f"{name}: no document has a label")
+    wanted = {
+        DEV: min(_DEV_SIZE, labelled // _DEV_ONE_IN) if dev is None else dev,
+        EVAL: min(_EVAL_SIZE, labelled // _EVAL_ONE_IN) if evaluation is None else evaluation,
+    }
+    if sum(wanted.values()) >= labelled:
+        raise DataError(
+            f"{name}: holding out {sum(wanted.values()):,} of its {labelled:,} labelled documents "
+            "leaves none for training; lower --dev or --eval"
+        )
+    bad = np.concatenate(dropped)
+    sides = np.append(_fill(candidates, wanted), np.full(len(bad), NOWHERE))
+    records = np.concatenate([candidates, bad])
+    sizes = [int((sides == side).sum()) for side in (DEV, EVAL)]
+    if sum(sizes) < sum(wanted.values()):
+        log.warning(f"{name}: it has so many duplicates that only {sum(sizes):,} documents were held out")
+    order = np.argsort(records["start"])
+    return Draw(first_place, records[order], sides[order], [documents - sum(sizes), *sizes])
+
+
+def _first_groups(records: Array, count: int) -> Array:
+    hashes = np.unique(records["hash"][records["labelled"]])
+    first: Array = records if len(hashes) <= count else records[records["hash"] < hashes[count]]
+    return first
+
+
+def _fill(candidates: Array, wanted: dict[int, int]) -> Array:
+    """Each group of duplicates goes whole to the first side that has room for it."""
+    _, group_of, sizes = np.unique(candidates["hash"], return_inverse=True, return_counts=True)
+    sides, room = np.full(len(sizes), TRAIN), dict(wanted)
+    for group in np.unique(group_of[candidates["labelled"]]).tolist():
+        side = next((side for side in room if room[side] >= sizes[group]), None)
+        if side is not None:
+            sides[group] = side
+            room[side] -= sizes[group]
+    return sides[group_of]
+
+
+def _records(parsed: Iterable[Rows], seed: int) -> Iterator[Array]:
+    """Each batch waits for the next, whose first row tells where its last one ends."""
+    waiting = None
+    for rows in parsed:
+        records = np.zeros(len(rows.places), _RECORD)
+        records["start"] = rows.places
+        records["hash"] = _hashes(rows.documents.content, seed)
+        records["labelled"] = np.diff(rows.documents.label_offsets) > 0
+        records["bad"][list(rows.faults)] = True
+        if rows.blank is not None:
+            records = records[records["bad"] | ~rows.blank]
+        if not len(records):
+            continue
+        records["end"] = np.append(records["start"][1:], np.iinfo(np.int64).max)
+        if waiting is not None:
+            waiting["end"][-1] = records["start"][0]
+            yield waiting
+        waiting = records
+    if waiting is not None:
+        yield waiting
+
+
+def _hashes(content: Strings | Features, seed: int) -> Keys:
+    if isinstance(content, Strings):
+        plain = pc.binary_join(pc.utf8_split_whitespace(pc.utf8_trim_whitespace(content.to_arrow())), " ")
+        folded = strings_of(pc.utf8_lower(pc.utf8_normalize(plain, "NFKD")))
+        data, offsets = folded.data.tobytes(), folded.offsets
+    else:
+        order = np.lexsort((content.values, content.keys, row_numbers(content.offsets)))
+        pairs = np.rec.fromarrays([content.keys[order], content.values[order]], formats="<u8,<f4")
+        data, offsets = pairs.tobytes(), content.offsets * pairs.itemsize
+    salt = seed.to_bytes(8, "little")
+    digests = (
+        hashlib.blake2b(data[start:end], digest_size=8, salt=salt).digest()
+        for start, end in pairwise(offsets.tolist())
+    )
+    return np.frombuffer(b"".join(digests), "<u8")

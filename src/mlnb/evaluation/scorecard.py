@@ -1,0 +1,111 @@
+"""Every measure at once, over labels given by name."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from mlnb.documents import Documents
+from mlnb.errors import DataError, UsageError
+from mlnb.measures.calibration import ScoreBins
+from mlnb.measures.hierarchy import HierarchyMeasures
+from mlnb.measures.label_rows import LabelRows
+from mlnb.measures.ranks import PROPENSITY, RankMeasures, inverse_propensities
+from mlnb.measures.sets import SetMeasures
+from mlnb.runtime.arrays import Array, Ids, Longs
+from mlnb.runtime.reporting import log
+
+
+class Scorecard:
+    """Running totals for one evaluation.
+
+    The training labels keep their places as ids, so a model's predictions need no translating.
+    Other labels are numbered as they are met.
+    """
+
+    def __init__(
+        self,
+        training_labels: Sequence[str] = (),
+        training_counts: Longs | None = None,
+        training_documents: int = 0,
+        hierarchy: Sequence[tuple[str, str]] = (),
+        propensity: tuple[float, float] = PROPENSITY,
+    ) -> None:
+        if not all(0 < value < 100 for value in propensity):
+            raise UsageError(f"the propensity's A and B must lie between 0 and 100, not {propensity}")
+        self._ids = {label: place for place, label in enumerate(training_labels)}
+        self._trained = len(training_labels)
+        self._counts = None if training_counts is None else np.append(training_counts, 0)
+        self._source = "the documents"
+        self._unlabelled = 0
+        self.sets = SetMeasures()
+        self.bins = ScoreBins()
+        self._ranks = RankMeasures(
+            None
+            if self._counts is None
+            else inverse_propensities(self._counts, training_documents, *propensity)
+        )
+        edges = self.ids_of(label for edge in hierarchy for label in edge).reshape(-1, 2)
+        self._hierarchy = HierarchyMeasures(edges.tolist()) if hierarchy else None
+
+    def ids_of(self, labels: Iterable[str]) -> Ids:
+        ids = self._ids
+        return np.array([ids.setdefault(label, len(ids)) for label in labels], np.int32)
+
+    def labels(self) -> list[str]:
+        """By id."""
+        return list(self._ids)
+
+    def training_counts(self) -> Longs:
+        """Training documents for each label of `sets`."""
+        counts = np.zeros(1, np.int64) if self._counts is None else self._counts
+        return counts.take(np.arange(len(self.sets.true)), mode="clip")
+
+    def truth_of(self, documents: Documents) -> LabelRows:
+        self._source = documents.source
+        return LabelRows(documents.label_offsets, self.ids_of(documents.labels)).distinct()
+
+    def add(self, truth: LabelRows, chosen: LabelRows, ranking: LabelRows, scores: Array | None) -> None:
+        self._unlabelled += int((truth.sizes == 0).sum())
+        self.sets.add(truth, chosen)
+        self._ranks.add(truth, ranking)
+        if scores is not None:
+            self.bins.add(truth, ranking, scores)
+        if self._hierarchy is not None:
+            self._hierarchy.add(truth, chosen)
+
+    def scores(self) -> dict[str, float]:
+        """One flat dictionary of measures, then counts. Warns where they could mislead."""
+        documents = self.sets.documents
+        if self._unlabelled == documents:
+            raise DataError(f"{self._source}: no document has a label, so there is nothing to score against")
+        if self._unlabelled:
+            log.warning(
+                f"{self._unlabelled:,} of {documents:,} documents have no label; "
+                "any label given to them counts as wrong"
+            )
+        scores = self.sets.scores() | self._ranks.scores()
+        if self._hierarchy is not None:
+            scores |= self._hierarchy.scores()
+        if self.bins.labels.any():
+            scores |= self.bins.scores()
+        scores |= {
+            "true_labels_per_document": int(self.sets.true.sum()) / documents,
+            "chosen_labels_per_document": int(self.sets.chosen.sum()) / documents,
+            "documents": documents,
+            "unlabelled_documents": self._unlabelled,
+            "labels": int(np.count_nonzero(self.sets.true)),
+        }
+        if self._counts is not None:
+            scores["unseen_labels"] = self._count_unseen()
+        return scores
+
+    def _count_unseen(self) -> int:
+        unseen = self.sets.true[self._trained :]
+        share = unseen.sum() / self.sets.true.sum()
+        if share > 0.5:
+            example = self.labels()[self._trained + int(unseen.argmax())]
+            log.warning(
+                f"{share:.0%} of the true labels, such as {example!r}, are unknown from training: "
+                "check that the documents use the same labels, columns and label separator"
+            )
+        return int(np.count_nonzero(unseen))

@@ -1,0 +1,53 @@
+"""A model against labelled documents."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mlnb.documents import Documents, Predictions
+from mlnb.errors import UsageError
+from mlnb.evaluation.scorecard import Scorecard
+from mlnb.measures.label_rows import LabelRows
+from mlnb.measures.ranks import CUTOFFS, PROPENSITY
+from mlnb.model import Model, decode_batches, hierarchy_of, label_counts
+from mlnb.runtime.reporting import progress
+
+
+def evaluate(
+    model: Model,
+    documents: Any,
+    labels: Any = None,
+    *,
+    propensity: tuple[float, float] = PROPENSITY,
+    **options: Any,
+) -> dict[str, float]:
+    """Score `model` on labelled documents: a path or several, or texts and their `labels`.
+
+    `options` are those of `Model.predict`. The F measures and accuracy judge the labels that `predict`
+    would give; the measures at k judge the ranking. `propensity` holds A and B for psp@k.
+    """
+    card = scorecard_for(model, propensity)
+    for batch, chosen, ranking in decoded(model, documents, labels, **options):
+        card.add(card.truth_of(batch), rows_of(chosen), rows_of(ranking), ranking.scores)
+    return card.scores()
+
+
+def scorecard_for(model: Model, propensity: tuple[float, float] = PROPENSITY) -> Scorecard:
+    documents = model.describe()["documents"]
+    return Scorecard(model.labels, label_counts(model), documents, hierarchy_of(model), propensity)
+
+
+def decoded(
+    model: Model, documents: Any, labels: Any = None, **options: Any
+) -> Iterator[tuple[Documents, Predictions, Predictions]]:
+    """Each batch with its chosen sets, and rankings as deep as the measures look."""
+    if options.pop("top_k", None) is not None:
+        raise UsageError("evaluate takes no top_k: it reports p@k and r@k for k = 1, 3, 5 and 10")
+    done = 0
+    for batch, chosen, ranking in decode_batches(model, documents, labels, top_k=max(CUTOFFS), **options):
+        yield batch, chosen, ranking
+        done += len(batch)
+        progress("evaluating", done)
+
+
+def rows_of(predictions: Predictions) -> LabelRows:
+    return LabelRows(predictions.offsets, predictions.label_ids)

@@ -1,0 +1,114 @@
+"""What holds for every command: help, bad calls, the manual, and text on a terminal."""
+
+import json
+import logging
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mlnb import __version__
+from mlnb.cli import messages
+from mlnb.cli.app import COMMANDS
+from mlnb.cli.manual import pages
+from mlnb.cli.terminal import aligned, printable
+from mlnb.runtime.reporting import log, progress
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(mlnb, command):
+    outcome = mlnb(command, "--help")
+    assert (outcome.status, outcome.err) == (0, "")
+    assert outcome.out.startswith(f"Usage: mlnb {command} ")
+
+
+def test_help_imports_nothing_heavy():
+    call = [sys.executable, "-X", "importtime", "-m", "mlnb", "--help"]
+    done = subprocess.run(call, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "click" in imported
+    assert not imported & {"numba", "pyarrow", "rich"}
+
+
+def test_version(mlnb):
+    assert mlnb("--version") == (0, f"mlnb {__version__}\n", "")
+
+
+def test_no_arguments_show_the_commands(mlnb):
+    outcome = mlnb()
+    assert outcome.status == 2
+    assert all(command in outcome.err for command in COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("trian", "trian"),
+        ("train a.tsv", "--output"),
+        ("train a.tsv -o m --preset best", "accurate"),
+        ("train a.tsv -o m --set shortlist", "NAME=VALUE"),
+        ("train a.tsv -o m --set shortlst=3", "did you mean shortlist"),
+        ("train a.tsv -o m --set threads=3", "unknown setting"),
+        ("train a.tsv -o m --max-memory lots", "max_memory"),
+        ("train a.tsv -o m --threads 0", "--threads"),
+        ("train a.tsv -o m --format doc", "unknown format"),
+        ("train a.tsv -o -", "file name"),
+        ("train - --dev - -o m", "only once"),
+        ("predict m a.txt --text oak", "--text"),
+        ("predict m --text oak --top-k 0", "--top-k"),
+        ("predict m --text oak --threshold nan", "--threshold"),
+        ("score - -", "only once"),
+        ("update m", "Nothing to do"),
+    ],
+)
+def test_a_bad_call_exits_with_2_and_writes_nothing(mlnb, tmp_path, call, cause):
+    outcome = mlnb(*call.split())
+    assert outcome.failed(2, cause), outcome
+    assert (outcome.out, list(tmp_path.iterdir())) == ("", [])
+
+
+@pytest.mark.parametrize("name", pages())
+def test_the_generated_pages_are_current(name):
+    page = Path(__file__).parents[2] / "docs" / name
+    assert page.read_text(encoding="utf-8") == pages()[name], "run `make docs`"
+
+
+def test_control_codes_are_spelled_out_and_json_stays_valid():
+    text = "a\x1b[31m\x9b\r\u202e[bold]é\n"
+    assert printable(text) == "a\\u001b[31m\\u009b\\u000d\\u202e[bold]é\n"
+    assert json.loads(printable(json.dumps(text, ensure_ascii=False))) == text
+
+
+def test_columns_line_up_around_wide_characters_and_line_breaks():
+    assert aligned([("日本", "1"), ("a\nb", "2"), ("c", "")]) == "日本  1\na\\nb  2\nc\n"
+
+
+def test_an_error_does_not_pass_on_escape_codes(mlnb):
+    outcome = mlnb("score", "gold", "\x1b[2J.jsonl")
+    assert outcome.failed(1, "\\u001b[2J.jsonl")
+
+
+def test_progress_reaches_a_log_file_and_quiet_keeps_only_warnings(capfd, monkeypatch):
+    monkeypatch.setattr(messages, "_SECONDS_BETWEEN_LINES", 0)
+    with messages.reporting():
+        progress("counting", 1000, 2000)
+        log.info("a note")
+        messages.be_quiet()
+        progress("counting", 2000, 2000)
+        log.info("another")
+        log.warning("mind %s", "this")
+    assert capfd.readouterr() == ("", "counting: 1,000 of 2,000\na note\nwarning: mind this\n")
+    assert log.level == logging.NOTSET
+
+
+def test_the_bar_shows_markup_as_typed(capfd, monkeypatch):
+    monkeypatch.setattr(messages, "_SECONDS_BEFORE_BAR", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with messages.reporting():
+        progress("reading [/red]", 5)
+        log.warning("label [bold]x")
+    shown = capfd.readouterr().err
+    assert "reading [/red]" in shown
+    assert "warning: label [bold]x" in shown

@@ -1,0 +1,64 @@
+import pytest
+from mlnb.model import train
+
+from mlnb.errors import DataError, UsageError
+from mlnb.evaluation.report import evaluate_with_report
+from mlnb.evaluation.scoring import evaluate
+
+
+@pytest.fixture(scope="module")
+def model():
+    return train(
+        ["oak bark", "oak acorn", "cod fin"],
+        [["a"], ["a"], ["<c>&"]],
+        preset="fast",
+        hierarchy=[("plants", "a"), ("plants", "b")],
+        label_names={"a": "<script>Oak"},
+    )
+
+
+def test_a_label_unseen_in_training_is_missed_and_counted(model, caplog):
+    scores = evaluate(model, ["oak"], [["a", "b", "a"]])
+    assert (scores["micro_recall"], scores["micro_precision"]) == (0.5, 1)
+    assert (scores["labels"], scores["unseen_labels"]) == (2, 1)
+    assert scores["hierarchical_recall"] == pytest.approx(2 / 3)
+    assert "unknown" not in caplog.text
+
+
+def test_mostly_unknown_labels_warn(model, caplog):
+    evaluate(model, ["oak", "cod"], [["a", "A"], ["A"]])
+    assert "67% of the true labels, such as 'A', are unknown" in caplog.text
+
+
+def test_the_set_and_the_ranking_are_judged_apart(model):
+    scores = evaluate(model, ["oak cod"], [["a", "<c>&"]], max_labels=1)
+    assert (scores["micro_recall"], scores["r@3"]) == (0.5, 1)
+
+
+def test_unlabelled_documents_are_scored_with_a_warning(model, caplog):
+    scores = evaluate(model, ["oak", "cod"], [["a"], []])
+    assert (scores["micro_precision"], scores["unlabelled_documents"]) == (0.5, 1)
+    assert "1 of 2 documents have no label" in caplog.text
+    with pytest.raises(DataError, match="no document has a label"):
+        evaluate(model, ["oak"], [[]])
+
+
+@pytest.mark.parametrize("options", [{"top_k": 3}, {"propensity": (0.5, 0)}, {"shortlst": 3}])
+def test_bad_options_are_refused(model, options):
+    with pytest.raises(UsageError):
+        evaluate(model, ["oak"], [["a"]], **options)
+
+
+def test_the_report_stands_alone_and_escapes_labels(model):
+    documents = (["oak", "oak", "cod"], [["a"], ["<c>&"], ["<c>&"]])
+    scores, page = evaluate_with_report("<b>", model, documents)
+    assert scores == evaluate(model, documents)
+    assert '&lt;c&gt;&amp;</td><td class="text">&lt;script&gt;Oak (a)</td><td>1</td>' in page
+    assert page.count("src=") == page.count('src="data:image/svg+xml;base64,') == 3
+    assert not any(text in page for text in ("<script", "<b>", "href", "http"))
+
+
+def test_a_report_on_no_answers_at_all(model):
+    scores, page = evaluate_with_report("empty", model, (["zzqx"], [["a"]]))
+    assert scores["micro_f1"] == 0
+    assert "<p>None.</p>" in page
