@@ -1,0 +1,1 @@
+"""Benchmarks, run from the project root as `python -m benchmarks.NAME`."""

@@ -1,0 +1,122 @@
+"""The comparison's tables and plot."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.processes import Figures
+from benchmarks.tables import TARGET_HEADER, at_least, figure, megabytes, table
+
+TITLES = {
+    "accurate": "mlnb accurate",
+    "fast": "mlnb fast",
+    "paper": "mlnb paper",
+    "pecos": "PECOS XR-Linear",
+    "omikuji": "Omikuji",
+    "napkinxc": "napkinXC",
+    "fasttext": "fastText",
+}
+# fastText is shown but sets no target: at these label counts it is far less accurate than the rest.
+_RIVALS = ("pecos", "omikuji", "napkinxc")
+_SETS_WITH_TARGETS = ("tib-sid", "yso-finna-en")
+
+
+class Cost(NamedTuple):
+    claim: str
+    of: Callable[[Figures], float]
+    targets: dict[str, float]
+
+
+COSTS = (
+    Cost("trains faster", lambda row: row["train"]["seconds"], {"accurate": 10, "fast": 25}),
+    Cost("predicts a batch faster", lambda row: row["predict"]["seconds"], {"accurate": 1.5, "fast": 5}),
+    Cost(
+        "predicts one text faster", lambda row: row["predict"]["latency_median"], {"accurate": 1, "fast": 3}
+    ),
+    Cost("is smaller", lambda row: row["train"]["model_bytes"], {"accurate": 1, "fast": 2}),
+)
+
+_COLUMNS: dict[str, Callable[[Figures], str]] = {
+    "micro-F1": lambda row: f"{row['scores']['micro_f1']:.3f}",
+    "macro-F1": lambda row: f"{row['scores']['macro_f1']:.3f}",
+    "P@1": lambda row: f"{row['scores']['p@1']:.3f}",
+    "nDCG@5": lambda row: f"{row['scores']['ndcg@5']:.3f}",
+    "training, s": lambda row: figure(row["train"]["seconds"]),
+    "texts a second": lambda row: figure(row["predict"]["documents_per_second"]),
+    "median, µs": lambda row: figure(1e6 * row["predict"]["latency_median"]),
+    "p99, µs": lambda row: figure(1e6 * row["predict"]["latency_p99"]),
+    "training peak, MB": lambda row: megabytes(row["train"]["peak_bytes"]),
+    "prediction peak, MB": lambda row: megabytes(row["predict"]["peak_bytes"]),
+    "model, MB": lambda row: megabytes(row["train"]["model_bytes"]),
+}
+
+
+def by_set(rows: dict[str, Figures]) -> dict[str, dict[str, Figures]]:
+    sets: dict[str, dict[str, Figures]] = {row["set"]: {} for row in rows.values()}
+    for row in sorted(rows.values(), key=lambda row: list(TITLES).index(row["system"])):
+        sets[row["set"]][row["system"]] = row
+    return sets
+
+
+def ratio_rows(systems: dict[str, Figures]) -> list[list[str]]:
+    """Each preset against whichever rival is best at that cost; under 1x, the rival wins."""
+    rivals = [systems[rival] for rival in _RIVALS if rival in systems]
+    if not rivals:
+        return []
+    rows = []
+    for preset in [preset for preset in ("accurate", "fast") if preset in systems]:
+        for cost in COSTS:
+            best = min(rivals, key=cost.of)
+            claim = f"`{preset}` {cost.claim} than {TITLES[best['system']]}"
+            rows.append(at_least(claim, cost.of(best) / cost.of(systems[preset]), cost.targets[preset]))
+    return rows
+
+
+def render(rows: dict[str, Figures]) -> str:
+    parts = []
+    for name, systems in by_set(rows).items():
+        lines = [[_title(row), *(cell(row) for cell in _COLUMNS.values())] for row in systems.values()]
+        parts += [f"### {name}", table(["", *_COLUMNS], lines)]
+        if ratios := ratio_rows(systems):
+            shown = len(TARGET_HEADER) if name in _SETS_WITH_TARGETS else 2
+            parts.append(table(TARGET_HEADER[:shown], [row[:shown] for row in ratios]))
+    return "\n\n".join(parts)
+
+
+def _title(row: Figures) -> str:
+    return TITLES[row["system"]] + (", with label names" if row["label_names"] else "")
+
+
+def plot(rows: dict[str, Figures], path: Path) -> None:
+    """A row of panels per set: micro-F1 against training speed and against prediction speed."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    colours = ("#0b4f9e", "#2f8fdd", "#8fbfe8", "#d55e00", "#009e73", "#a4559b", "#777777")
+    styles = dict(zip(TITLES, zip(colours, "oooDs^v", strict=True), strict=True))
+    speeds: dict[str, Callable[[Figures], float]] = {
+        "training, seconds (faster to the right)": lambda row: row["train"]["seconds"],
+        "prediction, texts a second": lambda row: row["predict"]["documents_per_second"],
+    }
+    sets = by_set(rows)
+    canvas = Figure(figsize=(10, 0.6 + 3 * len(sets)), layout="constrained")
+    grid = canvas.subplots(len(sets), 2, sharey="row", squeeze=False)
+    handles = {}
+    for panels, (name, systems) in zip(grid, sets.items(), strict=True):
+        for panel, (label, speed_of) in zip(panels, speeds.items(), strict=True):
+            for system, row in systems.items():
+                colour, marker = styles[system]
+                point = (speed_of(row), row["scores"]["micro_f1"])
+                handles[TITLES[system]] = panel.scatter(*point, s=70, c=colour, marker=marker, zorder=3)
+            panel.set(xscale="log", xlabel=label)
+            panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            panel.xaxis.set_major_formatter("{x:,g}")
+            panel.xaxis.set_minor_formatter(NullFormatter())
+            panel.margins(0.12)
+            panel.grid(color="#e6e6e6")
+            panel.spines[["top", "right"]].set_visible(False)
+        panels[0].invert_xaxis()
+        panels[0].set_ylabel("micro-F1")
+        panels[0].set_title(name, loc="left", fontweight="bold")
+    canvas.legend(handles.values(), handles, loc="outside upper center", ncols=7, frameon=False, fontsize=9)
+    canvas.savefig(path, dpi=110)

@@ -1,0 +1,42 @@
+"""The data folder: a folder per set, with train, dev and test as `text<TAB>label label`, gzipped."""
+
+import gzip
+import shutil
+from pathlib import Path
+
+PARTS = ("train", "dev", "test")
+
+
+def available_sets(data: Path) -> list[str]:
+    """Smallest first, so that a long run gives figures early."""
+    complete = [
+        folder for folder in data.iterdir() if all((folder / f"{part}.tsv.gz").is_file() for part in PARTS)
+    ]
+    return [folder.name for folder in sorted(complete, key=lambda f: (f / "train.tsv.gz").stat().st_size)]
+
+
+def unpack(source: Path, work: Path) -> Path:
+    """A folder of plain .tsv files, so that no system is timed on decompression."""
+    folder = work / "data" / source.name
+    folder.mkdir(parents=True, exist_ok=True)
+    for part in PARTS:
+        partial = folder / f"{part}.partial"
+        with gzip.open(source / f"{part}.tsv.gz") as packed, open(partial, "wb") as plain:
+            shutil.copyfileobj(packed, plain)
+        partial.replace(folder / f"{part}.tsv")
+    return folder
+
+
+def label_names_of(source: Path) -> Path | None:
+    names = source / "labels.tsv"
+    return names if names.is_file() else None
+
+
+def read_rows(path: Path | str) -> tuple[list[str], list[list[str]]]:
+    with open(path, encoding="utf-8", newline="\n") as file:
+        rows = [line.split("\t") for line in file]
+    return [text for text, _ in rows], [labels.split() for _, labels in rows]
+
+
+def size_of(path: Path) -> int:
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())

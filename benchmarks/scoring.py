@@ -1,0 +1,25 @@
+"""The one scorer: every system's label strings go through mlnb's measures."""
+
+import numpy as np
+
+from mlnb.measures.label_rows import LabelRows
+from mlnb.measures.ranks import RankMeasures
+from mlnb.measures.sets import SetMeasures
+
+Rows = list[list[str]]
+
+
+def score(truth: Rows, chosen: Rows, ranked: Rows) -> dict[str, float]:
+    numbers: dict[str, int] = {}
+
+    def numbered(rows: Rows) -> LabelRows:
+        if len(rows) != len(truth):
+            raise ValueError(f"{len(rows)} answers for {len(truth)} documents")
+        ids = [numbers.setdefault(label, len(numbers)) for row in rows for label in row]
+        return LabelRows(np.cumsum([0, *map(len, rows)]), np.array(ids, np.int64)).distinct()
+
+    true_ids, sets, ranks = numbered(truth), SetMeasures(), RankMeasures()
+    sets.add(true_ids, numbered(chosen))
+    ranks.add(true_ids, numbered(ranked))
+    scores = sets.scores() | ranks.scores()
+    return {name: scores[name] for name in ("micro_f1", "macro_f1", "p@1", "ndcg@5")}

@@ -1,0 +1,36 @@
+"""The prediction measurement that every system goes through."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.datasets import read_rows
+from benchmarks.processes import Figures, timed
+
+RANKING_DEPTH = 5
+LATENCY_DOCUMENTS = 1000
+
+Labeller = Callable[[list[str]], list[list[str]]]
+
+
+def measure_prediction(choose: Labeller, rank: Labeller, test: str, output: str, repeats: int) -> Figures:
+    """Time `choose`, from Python strings to lists of label strings, and save its answers for the scorer."""
+    texts, _ = read_rows(test)
+    Path(output).write_text(json.dumps({"chosen": choose(texts), "ranked": rank(texts)}))
+    batch = timed(lambda: choose(texts), repeats)
+    latencies = []
+    for text in texts[:LATENCY_DOCUMENTS]:
+        start = time.perf_counter()
+        choose([text])
+        latencies.append(time.perf_counter() - start)
+    median, p99 = np.percentile(latencies, [50, 99]).tolist()
+    return {
+        **batch,
+        "documents": len(texts),
+        "documents_per_second": len(texts) / batch["seconds"],
+        "latency_median": median,
+        "latency_p99": p99,
+    }

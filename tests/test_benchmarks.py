@@ -1,0 +1,201 @@
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks import comparison_report, scale, speed, synthetic
+from benchmarks.processes import BenchmarkError, isolated
+from benchmarks.runs import Results
+from benchmarks.scoring import score
+from benchmarks.systems.peer import chosen, fit_threshold
+from benchmarks.tables import figure
+
+FRACTION = 0.002
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("synthetic")
+    synthetic.generate(folder, FRACTION, held_out=200)
+    return folder
+
+
+def rows_of(path):
+    rows = [line.split() for line in path.read_text().splitlines()]
+    return [(row[0].split(","), [int(pair.split(":")[0]) for pair in row[1:]]) for row in rows]
+
+
+def test_the_seed_decides_the_corpus(corpus, tmp_path):
+    for seed, same in [(0, True), (1, False)]:
+        synthetic.generate(tmp_path, FRACTION, seed, held_out=200)
+        for part in ("train.txt", "test.txt"):
+            assert ((tmp_path / part).read_bytes() == (corpus / part).read_bytes()) == same
+
+
+def test_the_corpus_has_the_scaled_shape(corpus):
+    rows = rows_of(corpus / "train.txt")
+    labels = Counter(label for row, _ in rows for label in row)
+    words = Counter(word for _, row in rows for word in row)
+    assert (len(rows), len(labels), len(words)) == (4731, 650, 3236)
+    assert labels.total() / len(rows) == pytest.approx(3.26, abs=0.1)
+    assert 38 < words.total() / len(rows) < 48
+    assert max(labels.values()) > 20 * np.median(list(labels.values()))
+    assert all(len(set(row)) == len(row) and ids == sorted(set(ids)) for row, ids in rows)
+    assert len(rows_of(corpus / "test.txt")) == 200
+
+
+def test_held_out_labels_follow_from_the_words(corpus):
+    rows, held_out = rows_of(corpus / "train.txt"), rows_of(corpus / "test.txt")
+    counts = np.zeros((3237, 651))
+    for labels, words in rows:
+        counts[np.ix_(words, list(map(int, labels)))] += 1
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    learnt = sum(str((shares[words] ** 3).sum(axis=0).argmax()) in labels for labels, words in held_out)
+    commonest = sum(str(counts.sum(axis=0).argmax()) in labels for labels, _ in held_out)
+    assert learnt > 2 * commonest
+
+
+def test_too_small_a_fraction_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="fewer than 64 labels"):
+        synthetic.generate(tmp_path, 0.0001)
+
+
+def test_the_scorer_counts_unseen_labels_and_empty_answers():
+    scores = score([["a", "b"], ["c"]], chosen=[["a", "x"], []], ranked=[["x", "a"], ["c"]])
+    second = 1 / np.log2(3)
+    expected = {"micro_f1": 0.4, "macro_f1": 1 / 3, "p@1": 0.5, "ndcg@5": (second / (1 + second) + 1) / 2}
+    assert scores == pytest.approx(expected)
+    with pytest.raises(ValueError, match="1 answers for 2 documents"):
+        score([["a"], ["b"]], [["a"]], [["a"]])
+
+
+SCORES = (0.1, 0.5, 0.9)
+
+
+@given(
+    st.lists(
+        st.tuples(st.lists(st.sampled_from(SCORES), max_size=4), st.sets(st.integers(0, 4), min_size=1)),
+        min_size=1,
+    )
+)
+def test_a_peer_gets_its_best_threshold(documents):
+    rankings = [list(enumerate(sorted(scores, reverse=True))) for scores, _ in documents]
+    truths = [truth for _, truth in documents]
+    true_count = sum(map(len, truths))
+
+    def micro_f1(threshold):
+        sets = [set(chosen(ranking, threshold)) for ranking in rankings]
+        return 2 * sum(map(len, map(set.intersection, sets, truths))) / (true_count + sum(map(len, sets)))
+
+    assert micro_f1(fit_threshold(rankings, truths, true_count)) == max(map(micro_f1, (*SCORES, 1.0)))
+
+
+def compared(system, training, batch, latency, size):
+    return {
+        "set": "tib-sid",
+        "system": system,
+        "label_names": False,
+        "scores": dict.fromkeys(("micro_f1", "macro_f1", "p@1", "ndcg@5"), 0.5),
+        "train": {"seconds": training, "model_bytes": size, "peak_bytes": 1},
+        "predict": {
+            "seconds": batch,
+            "documents_per_second": 1 / batch,
+            "latency_median": latency,
+            "latency_p99": latency,
+            "peak_bytes": 1,
+        },
+    }
+
+
+def test_each_ratio_is_against_the_best_rival_and_losses_stay(tmp_path):
+    rows = {
+        "pecos": compared("pecos", 100, 2, 6, 80),
+        "omikuji": compared("omikuji", 60, 9, 8, 500),
+        "fasttext": compared("fasttext", 1, 0.1, 0.1, 1),
+        "fast": compared("fast", 2, 4, 2, 50),
+    }
+    assert comparison_report.ratio_rows(rows) == [
+        ["`fast` trains faster than Omikuji", "30.0x", "at least 25x", "yes"],
+        ["`fast` predicts a batch faster than PECOS XR-Linear", "0.500x", "at least 5x", "no"],
+        ["`fast` predicts one text faster than PECOS XR-Linear", "3.00x", "at least 3x", "yes"],
+        ["`fast` is smaller than PECOS XR-Linear", "1.60x", "at least 2x", "no"],
+    ]
+    assert "| fastText | 0.500 |" in comparison_report.render(rows)
+    pytest.importorskip("matplotlib")
+    comparison_report.plot(rows, tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_scale_ratios():
+    def run(seconds, prediction, micro_f1):
+        return {
+            "budget": scale.budget("fast", 1.0),
+            "train": {"seconds": seconds, "peak_bytes": 5 * 2**30},
+            "predict": {"seconds": prediction, "documents": 10},
+            "micro_f1": micro_f1,
+        }
+
+    rows = {
+        "reading": {"seconds": 80},
+        "fast/tenth": run(10, 2, 0.38),
+        "fast/unpruned": run(99, 99, 0.4),
+        "fast/whole": run(140, 3, 0.3),
+    }
+    assert [(row[1], row[3]) for row in scale.target_rows(rows, "fast")] == [
+        ("1.75x", "yes"),
+        ("1.25x", "no"),
+        ("14.0x", "no"),
+        ("1.50x", "yes"),
+        ("0.950x", "yes"),
+    ]
+    assert scale.budget("paper", 0.1) == {"max_memory": 214_748_365, "max_counts": 800_000}
+
+
+def test_speed_ratios_need_both_their_timings():
+    seconds = {
+        "fast: training, 1 thread": 6,
+        "fast: training, 2 threads": 4,
+        "fast: predicting, 1 thread": 1,
+        "fast: predict --text": 2,
+        "Python with Numba": 1,
+    }
+    rows = speed.ratio_rows({name: {"seconds": value} for name, value in seconds.items()}, "fast")
+    assert [row[1:] for row in rows] == [["1.50x", "at least 1.4x", "yes"], ["2.00x", "at most 1.7x", "no"]]
+
+
+def test_figures_keep_three_digits():
+    assert list(map(figure, (0.01234, 2.0, 99.96, 12345.6))) == ["0.0123", "2.00", "100", "12,346"]
+
+
+def test_a_task_runs_apart_from_its_parent():
+    ballast = np.ones(200_000_000, np.uint8)
+    figures = isolated("builtins:dict", threads=3, word="oak")
+    assert 1e6 < figures.pop("peak_bytes") < ballast.nbytes
+    assert figures == {"threads": 3, "word": "oak"}
+    with pytest.raises(BenchmarkError, match="no attribute 'missing'"):
+        isolated("builtins:missing", threads=1)
+
+
+def test_a_failure_replaces_its_earlier_row_and_fails_the_run(tmp_path):
+    def fail():
+        raise BenchmarkError("out of memory")
+
+    first = Results(tmp_path / "run", ", ".join, keep=False)
+    for name in ("kept", "broken"):
+        first.measure(name, lambda: {"seconds": 1})
+    second = Results(tmp_path / "run", ", ".join, keep=True)
+    second.measure("broken", fail)
+    second.measure("later", lambda: {"seconds": 2})
+    saved = json.loads((tmp_path / "run.json").read_text())
+    assert list(saved["rows"]) == ["kept", "later"]
+    assert saved["failures"] == {"broken": "out of memory"}
+    assert "Failed: broken" in (tmp_path / "run.md").read_text()
+    with pytest.raises(SystemExit, match="1"):
+        second.finish()
