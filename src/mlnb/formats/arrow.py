@@ -48,6 +48,16 @@ def take(strings: Strings, rows: Array) -> Strings:
     return strings_of(pc.take(strings.to_arrow(), column_of(rows)))
 
 
+def replaced(strings: Strings, rows: Longs, others: Strings) -> Strings:
+    chosen = np.arange(len(strings))
+    chosen[rows] = len(strings) + np.arange(len(rows))
+    return take(Strings.join([strings, others]), chosen)
+
+
+def blanked(strings: Strings, rows: Longs) -> Strings:
+    return replaced(strings, rows, Strings.blank(len(rows)))
+
+
 def cut(data: Bytes, starts: Longs, ends: Longs) -> Strings:
     """The stretches data[start:end], which are in order and do not overlap."""
     if len(starts) == 0:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import codecs
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,12 +19,28 @@ from mlnb.formats.encodings import Utf8Check, detect_encoding, utf8_chunks
 from mlnb.formats.opening import Source
 from mlnb.runtime.arrays import Bools, Bytes, Longs
 
+Item = TypeVar("Item")
+
 BLOCK_BYTES = 1 << 20
 _BLANKS = b" \t\r\n"
 
 
 def too_long(limit: int) -> str:
     return f"the document is longer than {limit:,} bytes; --max-document-bytes raises the limit"
+
+
+def in_groups(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Consecutive items, about a block's worth at a time."""
+    group: list[Item] = []
+    size = 0
+    for item in items:
+        group.append(item)
+        size += size_of(item) + 1
+        if size >= BLOCK_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,92 @@
-"""From a Corpus to batches: open each file, tell its format, and run that format's reader."""
+"""From a Corpus to batches: open each file, tell its format, and run that format's reader.
 
+A reader is imported when it is needed: some bring in Numba, or large parts of pyarrow.
+"""
+
+import importlib
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from mlnb.documents import Documents
-from mlnb.formats import tabbed
+from mlnb.documents import Documents, Strings
+from mlnb.errors import DataError
+from mlnb.formats import detection
 from mlnb.formats.blocks import Text
+from mlnb.formats.columns import named_columns
 from mlnb.formats.corpus import Corpus, Purpose
-from mlnb.formats.opening import display_name, open_source
-from mlnb.formats.rows import Reading, Rows, checked
+from mlnb.formats.delimited import read_delimited
+from mlnb.formats.opening import check_exists, display_name, open_source
+from mlnb.formats.rows import Reading, Rows, checked, quoted
+from mlnb.runtime.reporting import log
+
+_MODULES = {"tsv": "tabbed", "lines": "tabbed", "libmultilabel": "tabbed"}
 
 
 def file_batches(corpora: list[Corpus], purpose: Purpose, threads: int) -> Iterator[Documents]:
+    inputs = [(corpus, path) for corpus in corpora for path in corpus.paths]
+    # A mistyped name should not wait for the files before it.
+    for _, path in inputs:
+        check_exists(path)
     next_row = 1
-    for corpus, path in [(corpus, path) for corpus in corpora for path in corpus.paths]:
+    first: Documents | None = None
+    for corpus, path in inputs:
         reading = Reading(display_name(path), corpus, purpose, threads)
         for documents, after in checked(reading, parse_file(path, reading), next_row):
             next_row = after
-            if len(documents):
-                yield documents
+            if len(documents) == 0:
+                continue
+            first = first or documents.slice(0, 1)
+            if type(documents.content) is not type(first.content):
+                raise DataError(
+                    f"{first.source} and {reading.name} cannot be mixed: one has text, one counts"
+                )
+            yield documents
 
 
 def parse_file(path: str, reading: Reading) -> Iterator[Rows]:
+    corpus = reading.corpus
+    if corpus.format == "folder" or os.path.isdir(path):
+        if corpus.format not in (None, "folder"):
+            raise DataError(f"{path}: this is a folder, not a {corpus.format} file")
+        reading.detected.append("folder")
+        yield from _without_columns(_reader("folder")(path, reading), reading)
+        return
     with open_source(path) as source:
-        text = Text(source, reading.corpus)
-        format = reading.corpus.format
-        if format == "sparse" or re.search(rb"^[\d, ]* \d+:\d", text.sample[:9999], re.M):
-            from mlnb.formats.sparse import read_sparse
-
-            yield from read_sparse(text, reading)
-        elif format == "tsv" or b"\t" in text.sample:
-            yield from tabbed.read_tsv(text.blocks(), reading)
+        format = corpus.format or detection.binary_format(source)
+        if format in ("parquet", "xlsx"):
+            reading.detected.append(format)
+            yield from _reader(format)(source, reading)
+            return
+        text = Text(source, corpus)
+        format = format or detection.text_format(text.sample, reading)
+        reading.detected.append(", ".join(filter(None, [format, source.compression, text.encoding])))
+        if format == "csv":
+            yield from read_delimited(text, reading, ",;\t|")
+        elif format == "tsv" and detection.has_header(detection.sample_lines(text.sample), corpus):
+            yield from read_delimited(text, reading, "\t")
+        elif format == "jsonl":
+            yield from _reader(format)(text, reading)
         else:
-            yield from tabbed.read_lines(text, reading)
+            yield from _without_columns(_reader(format)(text, reading), reading)
+
+
+def _reader(format: str) -> Callable[..., Iterator[Rows]]:
+    module = importlib.import_module(f"mlnb.formats.{_MODULES.get(format, format)}")
+    reader: Callable[..., Iterator[Rows]] = getattr(module, f"read_{format}")
+    return reader
+
+
+def _without_columns(parsed: Iterator[Rows], reading: Reading) -> Iterator[Rows]:
+    """In a format without named columns, only the text itself can be kept."""
+    corpus = reading.corpus
+    if corpus.text_column or corpus.label_column:
+        log.warning(
+            "%s: this format has no columns, so %s is ignored", reading.name, named_columns(corpus)[0]
+        )
+    for rows in parsed:
+        content, kept = rows.documents.content, {}
+        for name in corpus.keep_column:
+            if name.lower() != "text" or not isinstance(content, Strings):
+                raise DataError(f"{reading.name}: there is no column {quoted(name)} to keep")
+            kept[name] = content
+        yield replace(rows, documents=replace(rows.documents, kept_columns=kept))

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mlnb.documents import Strings
-from mlnb.formats.arrow import bools_of, longs_of, strings_of, take
+from mlnb.formats.arrow import blanked, bools_of, longs_of, strings_of, take
+from mlnb.formats.corpus import Corpus
 from mlnb.formats.labels import Labels, cleaned
 from mlnb.formats.rows import Reading, quoted
 from mlnb.runtime.arrays import Longs, offsets_of, select_rows
@@ -26,6 +27,11 @@ _LISTED = r"""^\s*(\[(?s:.*)\]|\(\s*['"](?s:.*)\)|\{\s*['"](?s:.*)\}|set\(\)|\(\
 _SAMPLE_CELLS = 5000
 
 
+def separator_of(corpus: Corpus) -> str | None:
+    given = corpus.label_separator
+    return given and _SEPARATOR_WORDS.get(given, given)
+
+
 class CellSplitter:
     """Splits one column, batch by batch. The first cells that show a separator decide it for the file.
 
@@ -35,18 +41,17 @@ class CellSplitter:
     def __init__(self, reading: Reading, spaces_expected: bool = True) -> None:
         self._reading = reading
         self._spaces_expected = spaces_expected
-        given = reading.corpus.label_separator
-        self._separator = given and _SEPARATOR_WORDS.get(given, given)
+        self._separator = separator_of(reading.corpus)
 
     def __call__(self, cells: Strings, places: Longs, faults: dict[int, str]) -> Labels:
         """Adds to `faults` the rows whose cell is a broken list."""
         if faults:
-            cells = _blanked(cells, np.fromiter(faults, np.int64))
+            cells = blanked(cells, np.fromiter(faults, np.int64))
         listed = self._listed_rows(cells)
         if len(listed) == 0:
             return cleaned(*self._split(cells, places))
         spelled = _parse_lists(cells, listed, faults)
-        return cleaned(*merged([self._split(_blanked(cells, listed), places), spelled]))
+        return cleaned(*merged([self._split(blanked(cells, listed), places), spelled]))
 
     def _listed_rows(self, cells: Strings) -> Longs:
         data = cells.data.tobytes()
@@ -103,7 +108,7 @@ class CellSplitter:
         doubt = f"{quoted(cells[row])} may be one label or several; give --label-separator 'none' or 'space'"
         if not recombine and not self._spaces_expected:
             raise self._reading.error(int(places[row]), doubt)
-        if not recombine and len(sample) >= 10 * len(phrases):
+        if not recombine and len(sample) >= 10 * len(phrases) and all(map(str.isalpha, several[0])):
             log.warning("%s (read as several)", self._reading.error(int(places[row]), doubt))
         self._decide(" ", "spaces")
 
@@ -136,12 +141,6 @@ def merged(parts: list[Labels]) -> Labels:
     rows = np.concatenate([np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)) for offsets, _ in parts])
     labels = take(Strings.join([strings for _, strings in parts]), np.argsort(rows, kind="stable"))
     return np.sum([offsets for offsets, _ in parts], axis=0), labels
-
-
-def _blanked(cells: Strings, rows: Longs) -> Strings:
-    chosen = np.arange(len(cells))
-    chosen[rows] = len(cells)
-    return take(Strings(cells.data, np.append(cells.offsets, len(cells.data))), chosen)
 
 
 def _parse_lists(cells: Strings, rows: Longs, faults: dict[int, str]) -> Labels:

@@ -1,11 +1,13 @@
 """Labels in the one form that a model knows them by. Small inputs come here, so Arrow is not imported."""
 
+import re
 import unicodedata
 
 import numpy as np
 
 from mlnb.documents import Strings
 from mlnb.runtime.arrays import Longs
+from mlnb.runtime.reporting import log
 
 # Row i has the labels strings[offsets[i]:offsets[i + 1]].
 Labels = tuple[Longs, Strings]
@@ -21,6 +23,13 @@ def clean_label(label: str) -> str:
     if label.startswith("<") and label.endswith(">") and ":" in label:
         return label[1:-1].strip()
     return label
+
+
+def warn_if_several(label: str, where: str, remedy: str) -> bool:
+    """Where a list could stand, one string is one label, even if it looks like several."""
+    if several := bool(re.search(r"[|;,]|^\[|> <", label)):
+        log.warning("%s: %.80r is read as one label; if it is several, %s", where, label, remedy)
+    return several
 
 
 def cleaned(offsets: Longs, labels: Strings) -> Labels:

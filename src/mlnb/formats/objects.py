@@ -4,18 +4,23 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_LABELS, Purpose
-from mlnb.formats.labels import Labels, clean_label
+from mlnb.formats.labels import Labels, clean_label, warn_if_several
 from mlnb.runtime.arrays import offsets_of
 
 BATCH_BYTES = 1 << 20
 BATCH_ROWS = 1 << 15
+
+
+class LabelSupply(Protocol):
+    def take(self, count: int) -> Labels:
+        """The labels of the next `count` documents, or of as many as are left."""
 
 
 def is_tabular(value: Any) -> bool:
@@ -112,7 +117,7 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
         raise DataError(f"there are more rows of labels than the {done:,} documents")
 
 
-def _label_supply(labels: Any) -> Any:
+def _label_supply(labels: Any) -> LabelSupply:
     if is_tabular(labels):
         from mlnb.formats.frames import label_supply
 
@@ -138,10 +143,11 @@ def _is_flag_row(row: Any, first: Any) -> bool:
 
 
 class ListedLabels:
-    """Hands out, some rows at a time, labels given as a collection or a single label for each document."""
+    """A LabelSupply over a collection of labels, or a single label, for each document."""
 
     def __init__(self, rows: Iterable[Any]) -> None:
         self._rows = enumerate(rows, 1)
+        self._warned = False
 
     def take(self, count: int) -> Labels:
         encoded: list[bytes] = []
@@ -149,6 +155,8 @@ class ListedLabels:
         known: dict[str, bytes] = {}
         for number, row in itertools.islice(self._rows, count):
             before = len(encoded)
+            if isinstance(row, str) and row not in known and not self._warned:
+                self._warned = warn_if_several(row, f"document {number}", "give a list for each document")
             for label in row if type(row) is list else _members(row, number):
                 if type(label) is not str:
                     label = label_text(label, f"document {number}")
@@ -175,7 +183,9 @@ def label_text(label: Any, where: str) -> str:
         return str.__str__(label)
     if _is_missing(label):
         return ""
-    if isinstance(label, bool | np.bool_ | Integral):
+    if isinstance(label, bool | np.bool_):
+        return str(label).lower()
+    if isinstance(label, Integral):
         return str(label)
     if isinstance(label, float | np.floating):
         # pandas turns a column of whole numbers into floats as soon as one is missing.

@@ -6,6 +6,7 @@ import errno
 import gzip
 import io
 import lzma
+import os
 import re
 import sys
 import zlib
@@ -95,13 +96,26 @@ def open_source(path: str) -> Iterator[Source]:
         yield source
 
 
+def check_exists(path: str) -> None:
+    """Without opening it, which would use up a pipe."""
+    if path != "-":
+        with _naming(path):
+            os.stat(path)
+
+
 def _open_file(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
     if path == "-":
         if sys.stdin is None:
             raise DataError("standard input is closed")
         return contextlib.nullcontext(sys.stdin.buffer)
-    try:
+    with _naming(path):
         return open(path, "rb")
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         cause = "no such file" if error.errno == errno.ENOENT else f"cannot read: {error.strerror}"
         raise DataError(f"{path[:300]}: {cause}") from None

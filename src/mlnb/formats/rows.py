@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mlnb.documents import Documents, Features, Strings
-from mlnb.errors import DataError, UsageError
-from mlnb.formats.arrow import take
+from mlnb.errors import DataError
+from mlnb.formats.arrow import replaced, take
 from mlnb.formats.blocks import too_long
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.runtime.arrays import Bools, Longs, offsets_of, select_rows
@@ -55,16 +55,13 @@ class Reading:
     def error(self, place: int, cause: str) -> DataError:
         return DataError(f"{self.name}, {self.unit} {place}: {cause}")
 
-    def refuse_columns(self, format: str) -> None:
-        corpus = self.corpus
-        if corpus.text_column or corpus.label_column or corpus.id_column or corpus.keep_column:
-            raise UsageError(f"{self.name}: columns were named, but the {format} format has none")
-
 
 def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterator[tuple[Documents, int]]:
     """Batches fit for use, each with the number of the row after it. A skipped row keeps its number."""
     skipped = 0
     for rows in parsed:
+        if len(rows.places) == 0:
+            continue
         faults = _over_limits(rows.documents, reading.corpus) | rows.faults
         for row in sorted(faults)[: max(_BAD_ROWS_SHOWN - skipped, 0)]:
             error = reading.error(int(rows.places[row]), faults[row])
@@ -81,6 +78,7 @@ def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterato
         if rows.blank is not None and rows.blank.any():
             present = np.flatnonzero(bad | ~rows.blank)
             documents, bad = _select(documents, present), bad[present]
+        documents = _with_every_id(documents)
         first_row += len(documents)
         if faults and reading.wants_labels:
             documents = _select(replace(documents, ids=documents.row_ids()), np.flatnonzero(~bad))
@@ -124,13 +122,18 @@ def _select_content(content: Strings | Features, rows: Longs) -> Strings | Featu
 
 
 def _emptied(documents: Documents, bad: Bools) -> Documents:
-    """Bad rows without content. One whose id could not be read goes by its number."""
     good = _select_content(documents.content, np.flatnonzero(~bad))
     offsets = offsets_of(np.where(bad, 0, np.diff(documents.content.offsets)))
     content = Strings(good.data, offsets) if isinstance(good, Strings) else replace(good, offsets=offsets)
-    ids = documents.ids
-    if ids is not None:
-        unknown = bad & (np.diff(ids.offsets) == 0)
-        both = Strings.join([ids, replace(documents, ids=None).row_ids()])
-        ids = take(both, np.arange(len(ids)) + len(ids) * unknown)
-    return replace(documents, content=content, ids=ids)
+    return replace(documents, content=content)
+
+
+def _with_every_id(documents: Documents) -> Documents:
+    """A row whose id is empty goes by its number."""
+    if documents.ids is None or len(documents.ids.data) == 0:
+        return replace(documents, ids=None)
+    missing = np.flatnonzero(np.diff(documents.ids.offsets) == 0)
+    if len(missing) == 0:
+        return documents
+    numbers = Strings.of_numbers(documents.first_row + missing)
+    return replace(documents, ids=replaced(documents.ids, missing, numbers))

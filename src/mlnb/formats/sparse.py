@@ -28,7 +28,6 @@ _CAUSES = {
 
 
 def read_sparse(text: Text, reading: Reading) -> Iterator[Rows]:
-    reading.refuse_columns("sparse")
     blocks = text.blocks()
     if (first := next(blocks, None)) is None:
         return

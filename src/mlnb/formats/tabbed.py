@@ -1,13 +1,13 @@
 """Formats without a header or quoting: `lines`, `tsv` and `libmultilabel`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow.compute as pc
 
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
-from mlnb.formats.arrow import bools_of, cut, strings_of, take
+from mlnb.formats.arrow import bools_of, cut, replaced, strings_of, take
 from mlnb.formats.blocks import Block, Text
 from mlnb.formats.label_cells import CellSplitter
 from mlnb.formats.labels import no_labels
@@ -16,16 +16,15 @@ from mlnb.runtime.arrays import Longs
 
 
 def read_lines(text: Text, reading: Reading) -> Iterator[Rows]:
-    reading.refuse_columns("lines")
     for block in text.blocks():
         if reading.wants_labels:
             raise DataError(f"{reading.name}: the lines format has no labels; it serves only for prediction")
         yield Rows(Documents.unlabelled(block.lines()), block.line_numbers(), block.faults)
 
 
-def read_tsv(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
+def read_tsv(text: Text, reading: Reading) -> Iterator[Rows]:
     split = CellSplitter(reading)
-    for block in blocks:
+    for block in text.blocks():
         (texts, cells), tabs = _cells(block, 2)
         blank = block.blank()
         faults = dict.fromkeys(
@@ -41,7 +40,6 @@ def read_tsv(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
 
 
 def read_libmultilabel(text: Text, reading: Reading) -> Iterator[Rows]:
-    reading.refuse_columns("libmultilabel")
     split = CellSplitter(reading)
     widths = [line.count(b"\t") + 1 for line in text.sample.split(b"\n", 100)[:100] if line.strip()]
     width = 3 if 2 * sum(count >= 3 for count in widths) > len(widths) else 2
@@ -80,6 +78,4 @@ def _unquoted(block: Block, starts: Longs, ends: Longs) -> Strings:
         return cells
     rows = rows[bools_of(pc.match_substring_regex(take(cells, rows).to_arrow(), r'^"([^"]|"")*"$'))]
     inner = cut(block.array, starts[rows] + 1, ends[rows] - 1)
-    chosen = np.arange(len(cells))
-    chosen[rows] = len(cells) + np.arange(len(rows))
-    return take(Strings.join([cells, strings_of(pc.replace_substring(inner.to_arrow(), '""', '"'))]), chosen)
+    return replaced(cells, rows, strings_of(pc.replace_substring(inner.to_arrow(), '""', '"')))

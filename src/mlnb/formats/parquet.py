@@ -1,0 +1,62 @@
+"""Parquet files, a row group at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mlnb.errors import DataError, MlnbError
+from mlnb.formats.blocks import BLOCK_BYTES, too_long
+from mlnb.formats.columns import choose_columns
+from mlnb.formats.opening import Source
+from mlnb.formats.rows import Reading, Rows
+from mlnb.formats.tables import TableReader
+
+# Stored sizes say little about values that repeat, so a batch is never very long.
+_MOST_ROWS = 8192
+
+
+def read_parquet(source: Source, reading: Reading) -> Iterator[Rows]:
+    reading.unit = "row"
+    try:
+        file = pq.ParquetFile(
+            source.seekable_file(), buffer_size=BLOCK_BYTES, page_checksum_verification=True
+        )
+        columns = choose_columns(file.schema_arrow.names, reading)
+        reading.detected.append(columns.describe())
+        reader = TableReader(columns, reading)
+        first_row = 1
+        for group in range(file.num_row_groups):
+            yield from read_row_group(file, group, first_row, reader, reading)
+            first_row += file.metadata.row_group(group).num_rows
+    except MlnbError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        raise DataError(f"{source.name}: not a Parquet file, or truncated or damaged: {error}") from None
+
+
+def read_row_group(
+    file: Any, group: int, first_row: int, reader: TableReader, reading: Reading
+) -> Iterator[Rows]:
+    names = {column: reader.columns.names[column] for column in reader.columns.needed}
+    stored = file.metadata.row_group(group)
+    chunks = [stored.column(index) for index in range(stored.num_columns)]
+    used = [
+        chunk
+        for chunk in chunks
+        if {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]} & {*names.values()}
+    ]
+    row_bytes = sum(chunk.total_uncompressed_size for chunk in used) // max(stored.num_rows, 1)
+    # A page is unpacked whole, so this is the only refusal that can come before the memory is spent.
+    if row_bytes > reading.corpus.max_document_bytes + BLOCK_BYTES:
+        raise reading.error(first_row, too_long(reading.corpus.max_document_bytes))
+    size = max(1, min(BLOCK_BYTES // max(row_bytes, 1), _MOST_ROWS))
+    expected_end = first_row + stored.num_rows
+    for batch in file.iter_batches(size, [group], list(names.values()), use_threads=False):
+        table = {column: batch.column(name) for column, name in names.items()}
+        yield reader.rows(table, np.arange(first_row, first_row + len(batch)), {})
+        first_row += len(batch)
+    if first_row != expected_end:
+        raise reading.error(first_row, "the Parquet file is damaged: rows are missing")
