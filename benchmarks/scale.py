@@ -32,6 +32,8 @@ def _model_path(work: Path, preset: str, run: str) -> Path:
 
 def measure_preset(preset: str, run: str, data: Path, share: float, arguments: argparse.Namespace) -> Figures:
     model, limits = _model_path(arguments.work, preset, run), budget(preset, share)
+    if run == "unpruned":
+        limits |= {"prune_period": 0, "prune_threshold": 0}
     answers, test = model.with_suffix(".predictions.json"), data / "test.txt"
     trained = train_preset(data / "train.txt", model, arguments.threads, preset=preset, **limits)
     # Only the slim model is used from here on, and the other may take gigabytes.
