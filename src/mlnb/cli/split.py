@@ -1,10 +1,13 @@
 """`mlnb split`."""
 
+import os
+
 import click
 
 from mlnb.cli import options
 from mlnb.cli.targets import check_target, make_folder
 from mlnb.cli.terminal import counted
+from mlnb.errors import UsageError
 from mlnb.runtime.reporting import log
 
 
@@ -44,6 +47,8 @@ def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed:
     paths = part_paths(file, folder)
     make_folder(folder)
     for path in paths:
+        if os.path.isdir(file) and os.path.lexists(path):
+            raise UsageError(f"{path}: this exists already, and split never replaces a folder")
         check_target(path, [file])
     for path, size in zip(paths, split_file(corpus, paths, dev, evaluation, seed), strict=True):
         log.info(f"wrote {path}: {counted(size, 'document')}")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from mlnb.documents import Features, Strings
 from mlnb.errors import DataError
-from mlnb.formats.arrow import strings_of
+from mlnb.formats.arrow import strings_of, text_scalar
 from mlnb.formats.rows import Rows
 from mlnb.runtime.arrays import Array, Keys, row_numbers
 from mlnb.runtime.reporting import log, progress
@@ -122,7 +122,8 @@ def _records(parsed: Iterable[Rows], seed: int) -> Iterator[Array]:
 
 def _hashes(content: Strings | Features, seed: int) -> Keys:
     if isinstance(content, Strings):
-        plain = pc.binary_join(pc.utf8_split_whitespace(pc.utf8_trim_whitespace(content.to_arrow())), " ")
+        words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(content.to_arrow()))
+        plain = pc.binary_join(words, text_scalar(" "))
         folded = strings_of(pc.utf8_lower(pc.utf8_normalize(plain, "NFKD")))
         data, offsets = folded.data.tobytes(), folded.offsets
     else:

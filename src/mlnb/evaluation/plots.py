@@ -54,5 +54,5 @@ def _plot_falling(panel: Any, sizes: Array, owner: str, member: str) -> None:
         # On a log axis a few thousand points draw the same line as millions.
         ranks = np.unique(np.geomspace(1, len(sizes), 3000).round().astype(np.int64))
         panel.loglog(ranks, sizes[ranks - 1], color=BLUE, marker="." if len(sizes) < 50 else "")
-        summary = f"{len(sizes):,} {owner}s, median {np.median(sizes):,.0f}, mean {sizes.mean():,.1f}"
+        summary = f"{len(sizes):,} {owner}s, median {np.median(sizes):,.0f}, most {sizes[0]:,}"
         panel.set_title(summary, loc="right", fontsize=9, color="#555555")

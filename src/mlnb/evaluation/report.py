@@ -90,7 +90,7 @@ def _measure_sections(scores: dict[str, float]) -> list[str]:
     return [
         _section(
             "The chosen labels",
-            f"Accuracy, the mean overlap of the true and chosen sets, is {scores['accuracy']:.3f}.",
+            f"Accuracy (mean overlap with the truth) is {scores['accuracy']:.3f}.",
             _table(["Average", "Precision", "Recall", "F1"], averages),
         ),
         _section(
@@ -124,9 +124,7 @@ def _calibration_section(bins: ScoreBins) -> str:
     panel.scatter(*points, areas, color=BLUE, clip_on=False, label="larger dots hold more labels")
     panel.set(xlabel="mean score", ylabel="share that is right", xlim=(0, 1), ylim=(0, 1.02))
     panel.legend(frameon=False, markerscale=0.6)
-    note = (
-        f"Each document's best 5 labels, by score. The mean gap is {bins.scores()['calibration_error']:.3f}."
-    )
+    note = f"Each document's best 5 labels. The mean gap is {bins.scores()['calibration_error']:.3f}."
     return _section("Calibration", note, _image(figure, "Share of right labels against their score"))
 
 

@@ -1,0 +1,150 @@
+"""Copying a file's records, as they are, to the sides that a Draw gives them."""
+
+import bz2
+import contextlib
+import gzip
+import itertools
+import json
+import lzma
+import os
+import re
+import shutil
+import tempfile
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from mlnb.errors import import_extra
+from mlnb.evaluation.drawing import EVERYWHERE, NOWHERE, Draw
+from mlnb.formats import xlsx
+from mlnb.formats.blocks import Text
+from mlnb.formats.opening import Source
+from mlnb.formats.rows import Reading, Rows
+from mlnb.runtime.files import atomic_write
+
+_DOCUMENT_COUNT = re.compile(rb"\A\s*\d+(?=[ \t]+\d+[ \t]+\d+\s*$)", re.MULTILINE)
+_BETWEEN_OBJECTS = re.compile(r"[][,\s]*")
+_PARQUET_ROWS = 16_384
+
+
+@contextlib.contextmanager
+def compressed(file: BinaryIO, compression: str | None) -> Iterator[Any]:
+    """Leaves `file` open. The same data always gives the same bytes."""
+    if compression is None:
+        yield file
+    elif compression == "zst":
+        yield _Zstandard(file)
+    elif compression == "gz":
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+            yield packed
+    else:
+        with (bz2.BZ2File if compression == "bz2" else lzma.LZMAFile)(file, "wb") as stream:
+            yield stream
+
+
+class _Zstandard:
+    """A frame for each write. Arrow's own stream would close the file under it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def write(self, data: bytes) -> None:
+        self._file.write(pa.compress(data, "zstd", asbytes=True))
+
+
+def copy_lines(text: Text, drawn: Draw, files: list[BinaryIO], recount: bool) -> None:
+    """With `recount`, a first line of `documents features labels` gets each part's own number."""
+    for block in text.blocks():
+        sides = drawn.sides_of(block.line_numbers())
+        firsts = np.flatnonzero(np.diff(sides, prepend=-1))
+        bounds = itertools.pairwise([*block.starts[firsts].tolist(), len(block.data)])
+        runs = [
+            (side, block.data[start:end]) for side, (start, end) in zip(sides[firsts], bounds, strict=True)
+        ]
+        for side, file in enumerate(files):
+            header = b"".join(data for owner, data in runs if owner == EVERYWHERE)
+            if recount:
+                header = _DOCUMENT_COUNT.sub(b"%d" % drawn.sizes[side], header)
+            file.write(header + b"".join(data for owner, data in runs if owner == side))
+
+
+def copy_json(text: Text, drawn: Draw, files: list[BinaryIO]) -> None:
+    """Each part is a JSON array. Unlike the other formats, this one is held in memory."""
+    source = text.check(b"".join(text.chunks))[0].decode()
+    decoder, objects, at = json.JSONDecoder(strict=False, parse_int=str), [], 0
+    while (gap := _BETWEEN_OBJECTS.match(source, at)) and gap.end() < len(source):
+        at = decoder.raw_decode(source, gap.end())[1]
+        objects.append(source[gap.end() : at])
+    sides = drawn.sides_of(np.arange(1, len(objects) + 1))
+    for side, file in enumerate(files):
+        file.write(("[\n" + ",\n".join(itertools.compress(objects, sides == side)) + "\n]\n").encode())
+
+
+def copy_parquet(source: Source, drawn: Draw, files: list[BinaryIO]) -> None:
+    import pyarrow.parquet as pq
+
+    table = pq.ParquetFile(source.seekable_file())
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(pq.ParquetWriter(file, table.schema_arrow)) for file in files]
+        first = 1
+        for batch in table.iter_batches(_PARQUET_ROWS):
+            sides = drawn.sides_of(np.arange(first, first + len(batch)))
+            first += len(batch)
+            for side, writer in enumerate(writers):
+                if (sides == side).any():
+                    writer.write_batch(batch.filter(sides == side))
+
+
+def copy_xlsx(source: Source, reading: Reading, drawn: Draw, files: list[BinaryIO]) -> None:
+    """The sheet that was read, with its values and number formats."""
+    openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
+    with warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(source.seekable_file(), read_only=True, data_only=True)
+    sheet = xlsx._choose_sheet(book, reading)
+    parts = [openpyxl.Workbook(write_only=True).create_sheet(sheet.title) for _ in files]
+
+    def copied(cell: Any, part: Any) -> Any:
+        copy = openpyxl.cell.WriteOnlyCell(part, cell.value)
+        copy.number_format = cell.number_format or "General"
+        if isinstance(cell.value, str):
+            # Text that starts with "=" would become a formula.
+            copy.data_type = "s"
+        return copy
+
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        owner = drawn.sides_of(np.array([number]))[0]
+        for side, part in enumerate(parts):
+            if owner in (side, EVERYWHERE):
+                part.append([copied(cell, part) for cell in row])
+    for part, file in zip(parts, files, strict=True):
+        part.parent.save(file)
+
+
+def copy_folder(folder: str, parsed: Iterable[Rows], drawn: Draw, paths: list[str]) -> None:
+    """A document's files are those that share its name. `paths` must not exist yet."""
+    files_of = defaultdict(list)
+    for path in filter(Path.is_file, Path(folder).iterdir()):
+        files_of[os.fsencode(path.stem).decode(errors="replace")].append(path)
+    with tempfile.TemporaryDirectory(dir=Path(paths[0]).parent, prefix=".") as scratch:
+        parts = [Path(scratch, Path(path).name) for path in paths]
+        for part in parts:
+            part.mkdir()
+        for rows in parsed:
+            for name, side in zip(rows.documents.row_ids(), drawn.sides_of(rows.places), strict=True):
+                for path in files_of[name] if side != NOWHERE else ():
+                    shutil.copyfile(path, parts[side] / path.name)
+        for part, target in zip(parts, paths, strict=True):
+            part.rename(target)
+
+
+def copy_arff_labels(path: str, paths: list[str]) -> None:
+    """Mulan names the labels of x.arff in x.xml."""
+    source, *targets = (Path(re.sub(r"(?i)(\.arff(\.\w+)?)?$", "", each) + ".xml") for each in (path, *paths))
+    for target in targets if source.is_file() else ():
+        with atomic_write(target) as file:
+            file.write(source.read_bytes())

@@ -1,0 +1,97 @@
+"""One file of documents into train, dev and eval: read it once to draw, and once more to copy."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mlnb.errors import UsageError
+from mlnb.evaluation import copying
+from mlnb.evaluation.drawing import draw
+from mlnb.formats import detection, jsonl
+from mlnb.formats.blocks import Text
+from mlnb.formats.corpus import Corpus
+from mlnb.formats.files import parse_file
+from mlnb.formats.opening import COMPRESSIONS, check_exists, open_source
+from mlnb.formats.rows import Reading, Rows, checked
+from mlnb.runtime.files import atomic_write
+from mlnb.runtime.reporting import progress
+
+_PARTS = ("train", "dev", "eval")
+_ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", re.IGNORECASE)
+
+
+def part_paths(path: str, folder: str) -> list[str]:
+    """Where the parts of `path` go. They end as it does, so they are read the same way."""
+    check_exists(path)
+    if path == "-" or not (os.path.isfile(path) or os.path.isdir(path)):
+        raise UsageError("split reads its input twice, so it needs a file, not a pipe")
+    ending = None if os.path.isdir(path) else _ENDING.search(os.path.basename(path))
+    return [os.path.join(folder, part + (ending[0] if ending else "")) for part in _PARTS]
+
+
+def split_file(
+    corpus: Corpus, paths: list[str], dev: int | None, evaluation: int | None, seed: int
+) -> list[int]:
+    """Write the parts of the corpus's one file to `paths`, and return their numbers of documents."""
+    (path,) = corpus.paths
+    reading = Reading(path, corpus, "evaluate")
+    layout = _layout(path, reading)
+    parsed = _vetted(reading, parse_file(path, reading))
+    drawn = draw(_numbered(parsed) if layout == "json" else parsed, path, dev, evaluation, seed)
+    progress("writing")
+    if layout == "folder":
+        copying.copy_folder(path, parse_file(path, reading), drawn, paths)
+        return drawn.sizes
+    with open_source(path) as source, contextlib.ExitStack() as stack:
+        files = [stack.enter_context(atomic_write(part)) for part in paths]
+        files = [stack.enter_context(copying.compressed(file, source.compression)) for file in files]
+        if layout == "parquet":
+            copying.copy_parquet(source, drawn, files)
+        elif layout == "xlsx":
+            copying.copy_xlsx(source, reading, drawn, files)
+        elif layout == "json":
+            copying.copy_json(Text(source, corpus), drawn, files)
+        else:
+            copying.copy_lines(Text(source, corpus), drawn, files, recount=layout == "sparse")
+    if layout == "arff":
+        copying.copy_arff_labels(path, paths)
+    return drawn.sizes
+
+
+def _layout(path: str, reading: Reading) -> str:
+    """The file's format, or "json" for JSON that is not one object a line."""
+    if os.path.isdir(path):
+        return "folder"
+    with open_source(path) as source:
+        format = reading.corpus.format or detection.binary_format(source)
+        if format in ("parquet", "xlsx"):
+            return format
+        sample = Text(source, reading.corpus).sample
+        format = format or detection.text_format(sample, reading)
+        return "json" if format == "jsonl" and jsonl._NOT_ONE_A_LINE.match(sample) else format
+
+
+def _vetted(reading: Reading, parsed: Iterable[Rows]) -> Iterator[Rows]:
+    """The rows with their places, once the reader's checks have refused or reported the bad ones."""
+    waiting: list[Rows] = []
+
+    def passing() -> Iterator[Rows]:
+        for rows in parsed:
+            waiting.append(rows)
+            yield rows
+
+    for _ in checked(reading, passing(), 1):
+        yield from waiting
+        waiting.clear()
+
+
+def _numbered(parsed: Iterable[Rows]) -> Iterator[Rows]:
+    """Where records can share a line, their place is their number."""
+    first = 1
+    for rows in parsed:
+        yield replace(rows, places=np.arange(first, first + len(rows.places)))
+        first += len(rows.places)
