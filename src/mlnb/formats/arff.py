@@ -52,7 +52,7 @@ class _Parser:
         if self._is_text.any() and self._is_feature.any():
             raise DataError(
                 f"{reading.name}: it has both counts and the string attribute "
-                f"{quoted(self._names[int(self._is_text.argmax())])}; if that is an id, name it with --id-column"
+                f"{quoted(self._names[int(self._is_text.argmax())])}; if that is an id, give --id-column"
             )
 
     def parse(self, block: Block) -> Rows:

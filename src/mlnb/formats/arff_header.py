@@ -33,7 +33,8 @@ def unquote(token: str) -> str:
 
 def read_header(blocks: Iterator[Block], reading: Reading) -> tuple[str, list[Attribute], Block]:
     """The relation's name, the attributes, and the rest of the block that holds `@data`."""
-    relation, attributes = "", []
+    relation = ""
+    attributes: list[Attribute] = []
     for block in blocks:
         for row, line in enumerate(map(str.strip, block.lines())):
             if not line or line.startswith("%"):
@@ -59,7 +60,7 @@ def read_header(blocks: Iterator[Block], reading: Reading) -> tuple[str, list[At
 
 
 def label_attributes(relation: str, attributes: list[Attribute], reading: Reading) -> list[int]:
-    """From Mulan's XML file if one is named, else from MEKA's `-C n`, else from an XML file of the same name."""
+    """By the XML file that was named, else by MEKA's `-C n`, else by an XML file beside this one."""
     meka = re.search(r"(?<![\w-])-[Cc]\s+(-?\d{1,9})\b", relation)
     xml = reading.corpus.arff_labels
     if xml is None and meka:

@@ -120,6 +120,9 @@ class Text:
         self.sample = first
 
     def blocks(self) -> Iterator[Block]:
+        # glibc keeps freed memory only up to twice the largest piece freed so far. Without this, each
+        # block's buffers would go back to the system and be paged in anew.
+        np.empty(16 * BLOCK_BYTES, np.uint8)
         line = 1
         for data in self._runs_of_lines():
             if data is None:
@@ -128,8 +131,8 @@ class Text:
                     raise DataError(f"{self.name}, line {line}: {cause}")
                 block = Block(b"?\n", line, {0: cause})
             else:
-                data, faults = self.check(_without_inner_marks(data))
-                block = Block(data, line, faults)
+                data, faults = self.check(data)
+                block = _without_inner_marks(Block(data, line, faults))
             line += len(block)
             yield block
 
@@ -139,7 +142,12 @@ class Text:
         limit = max(self._corpus.max_document_bytes, BLOCK_BYTES) + BLOCK_BYTES
         pending: list[bytes] = []
         size = 0
-        for chunk in self.chunks:
+        for chunk, following in itertools.pairwise(itertools.chain(filter(None, self.chunks), [b""])):
+            if not following:
+                # DOS programs end a file with Ctrl-Z.
+                chunk = chunk.removesuffix(b"\x1a")
+                if not chunk.endswith(b"\n") and (chunk or size):
+                    chunk += b"\n"
             if size > limit:
                 _, newline, chunk = chunk.partition(b"\n")
                 if not newline:
@@ -154,13 +162,11 @@ class Text:
             if size > limit:
                 pending = []
                 yield None
-        # DOS programs end a file with Ctrl-Z.
-        if last := b"".join(pending).removesuffix(b"\x1a"):
-            yield last + b"\n"
 
 
-def _without_inner_marks(data: bytes) -> bytes:
+def _without_inner_marks(block: Block) -> Block:
     """Files joined with `cat` keep their byte-order marks."""
-    if b"\xef" not in data:
-        return data
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    if not (block.array[block.starts] == codecs.BOM_UTF8[0]).any():
+        return block
+    data = block.data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    return Block(data, block.first_line, block.faults)

@@ -16,6 +16,7 @@ PLURAL_LABEL_NAMES = ("labels", "tags", "subject_uris", "subjects", "categories"
 LABEL_NAMES = (*PLURAL_LABEL_NAMES, "label", "tag", "category")
 ID_NAMES = ("id", "document_id")
 HEADER_ROWS = 30
+_LONGEST_NAME = 300
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def by_number(corpus: Corpus) -> bool:
 
 def known_names(cells: Sequence[str], corpus: Corpus) -> int:
     """How many of a row's cells are usual or given column names. A given one counts double."""
-    names = set(map(plain, cells))
+    names = {plain(cell) for cell in cells if len(cell) < _LONGEST_NAME}
     given = set(map(plain, named_columns(corpus)))
     return (
         len(names & {*TEXT_NAMES, *LABEL_NAMES} - given) + len(names & {*ID_NAMES}) + 2 * len(names & given)

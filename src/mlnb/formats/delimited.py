@@ -18,7 +18,7 @@ import pyarrow.csv
 from mlnb.documents import Strings
 from mlnb.errors import DataError
 from mlnb.formats.arrow import TEXT, Column, blanked, bools_of, strings_of, text_scalar
-from mlnb.formats.blocks import Block, Text
+from mlnb.formats.blocks import Block, Text, too_long
 from mlnb.formats.columns import HEADER_ROWS, by_number, choose_columns, find_header, known_names
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.rows import Reading, Rows
@@ -124,9 +124,9 @@ class _Parser:
 
     def _rows(self, block: Block, records: _Records) -> Rows:
         starts, faults = records.starts, records.faults
-        for line, cause in block.faults.items():
-            if line < records.used:
-                faults[int(np.searchsorted(starts, line, "right")) - 1] = cause
+        for index, cause in block.faults.items():
+            if index < records.used:
+                faults[int(np.searchsorted(starts, index, "right")) - 1] = cause
         # Empty rows, and the header again where files were joined, are told by their first text cell.
         position = self._reader.columns.text[0]
         cells = records.table[position]
@@ -150,6 +150,12 @@ class _Parser:
         if not np.isin(beside, list(b'"\r\n' + self._delimiter.encode())).all() or block.faults:
             return None
         last_lines = np.flatnonzero(np.searchsorted(quotes, block.newlines) % 2 == 0)
+        if len(last_lines) == 0 and not final:
+            limit = self._reading.corpus.max_document_bytes
+            if len(block.data) <= limit:
+                return _Records({}, last_lines, 0, {})
+            if not self._reading.corpus.skip_bad_rows:
+                raise self._reading.error(block.first_line, f"{_UNCLOSED}, or {too_long(limit)}")
         if len(last_lines) == 0 or (final and len(quotes) % 2):
             return None
         starts = np.concatenate(([0], last_lines[:-1] + 1))
@@ -181,11 +187,12 @@ class _Parser:
     def _irregular(self, block: Block, final: bool) -> _Records:
         lines = [line + "\n" for line in block.data.decode().split("\n")[:-1]]
         spaced = f'{self._delimiter} "'.encode() in block.data
-        records, starts, faults = [], [], {}
+        records: list[list[str]] = []
+        starts, faults = [], {}
         used = reread = 0
         cells: list[str] | None
         allow_long_cells()
-        while used < len(lines):
+        while used < len(lines) and (self._reading.corpus.skip_bad_rows or not faults):
             following = map(lines.__getitem__, range(used, len(lines)))
             reader = csv.reader(following, delimiter=self._delimiter, strict=True, skipinitialspace=spaced)
             try:

@@ -28,7 +28,7 @@ _REFUSED = {
 _SPARSE_LINE = re.compile(r"(?:[\d,.+ \t-]*[ \t])?\d+:\S+(?:[ \t]+[^\s:]+:\S*)*+\s*(?:#.*)?", re.ASCII)
 _SPARSE_FILLER = re.compile(r"#.*|[\d, ]*|(?i:(id,\s*)?data)\s*", re.ASCII)
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
-_PROSE = re.compile(r"\b(the|of|and|an?|in|to|is|for|with|der|die|und|de|la|et)\s|[.?!]$|^[A-Z]\w* [a-z]")
+_PROSE = re.compile(r" (the|of|and|an|in|to|is|for|with|der|die|und|de|la|et) |[.?!]$|^[A-Z][a-z]* [a-z]{2}")
 _SAMPLE_BYTES = 1 << 16
 _SAMPLE_LINES = 200
 
@@ -83,14 +83,14 @@ def text_format(sample: bytes, reading: Reading) -> str:
         return "jsonl"
     if named in ("jsonl", "sparse"):
         return named
+    if _is_sparse(filled) and not (named == "tsv" and tabbed) and not named_columns(corpus):
+        return "sparse"
     delimiter, header = find_layout(lines, "".join(DELIMITERS), corpus, 1 if named in ("csv", "tsv") else 2)
     if header is not None or (by_number(corpus) and filled):
         single = not any(delimiter in line for line in lines[header or 0 :][:1])
         return named if single and named in ("csv", "tsv") else "tsv" if delimiter == "\t" else "csv"
-    if filled and 2 * sum(bool(re.search(r"(^|\s)__label__", line)) for line in filled) >= len(filled):
+    if filled and 2 * sum(" __label__" in " " + line.replace("\t", " ") for line in filled) >= len(filled):
         return "fasttext"
-    if _is_sparse(filled) and not (named == "tsv" and tabbed):
-        return "sparse"
     if named == "csv" and 2 * tabbed <= len(filled):
         return "csv"
     if named == "tsv" or not filled or (tabbed and (reading.wants_labels or 2 * tabbed > len(filled))):
@@ -103,34 +103,34 @@ def text_format(sample: bytes, reading: Reading) -> str:
         return "fasttext"
     if reading.wants_labels:
         raise DataError(
-            f"{reading.name}, line {lines.index(filled[0]) + 1}: no labels were found: expected text<TAB>labels, "
-            "or a header with columns such as text and labels; --format and --text-column overrule"
+            f"{reading.name}, line {lines.index(filled[0]) + 1}: no labels were found: expected "
+            "text<TAB>labels, or a header with columns such as text and labels; --format overrules"
         )
     return "lines"
 
 
 def _is_sparse(lines: list[str]) -> bool:
-    rows = [line for line in lines if not _SPARSE_FILLER.fullmatch(line)]
-    return bool(rows) and 2 * sum(bool(_SPARSE_LINE.fullmatch(line)) for line in rows) >= len(rows)
+    matches = [bool(_SPARSE_LINE.fullmatch(line)) for line in lines if not _SPARSE_FILLER.fullmatch(line)]
+    return bool(matches) and 2 * sum(matches) >= len(matches) + (not matches[0])
 
 
 def _refuse_other_orders(lines: list[str], reading: Reading) -> None:
     rows = [line.rstrip("\t").split("\t") for line in lines]
     if 2 * sum(len(cells) > 2 for cells in rows) > len(rows):
         raise DataError(
-            f"{reading.name}, line 1: more than two columns, and no header with a usual name. Give --format "
-            "libmultilabel for id<TAB>labels<TAB>text, or --text-column and --label-column (by number if there "
-            "is no header)"
+            f"{reading.name}, line 1: more than two columns, and no header with a usual name. Give "
+            "--format libmultilabel for id<TAB>labels<TAB>text, or --text-column and --label-column (by "
+            "number if there is no header)"
         )
     pairs = [cells for cells in rows if len(cells) == 2]
     first, second = ([cells[column].strip() for cells in pairs] for column in (0, 1))
     words_first, words_second = (sum(len(cell.split()) for cell in cells) for cells in (first, second))
     prose_first, prose_second = (
-        sum(bool(_PROSE.search(cell)) for cell in cells) for cells in (first, second)
+        sum(bool(_PROSE.search(cell[:200])) for cell in cells) for cells in (first, second)
     )
     repeats = len(set(first)) < 0.7 * len(set(second)) and not second[0].startswith("<")
     if words_second > 1.3 * words_first and (repeats or prose_second > max(2 * prose_first, len(pairs) / 5)):
         raise DataError(
-            f"{reading.name}: the text seems to be in the second column. Give --format libmultilabel if labels "
-            "come first, --id-column 1 --text-column 2 if ids do, or --format tsv if it is text<TAB>labels"
+            f"{reading.name}: the text seems to be in the second column. Give --format libmultilabel if "
+            "labels come first, --id-column 1 --text-column 2 if ids do, or --format tsv if the text does"
         )

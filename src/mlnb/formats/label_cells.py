@@ -24,7 +24,7 @@ _SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t"}
 _QUOTED_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = re.compile(rf"np\.str_\(({_QUOTED_ITEM})\)|({_QUOTED_ITEM})|(-?[\d.]++)", re.DOTALL)
 _LISTED = r"""^\s*(\[(?s:.*)\]|\(\s*['"](?s:.*)\)|\{\s*['"](?s:.*)\}|set\(\)|\(\)|\[\s*['"](?s:.*))\s*$"""
-_SAMPLE_CELLS = 5000
+_SAMPLE_CELLS = 2000
 
 
 def separator_of(corpus: Corpus) -> str | None:

@@ -43,10 +43,10 @@ def object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Do
         contents = frames.content_batches(documents)
     else:
         contents = text_batches(documents)
-    numbered = _numbered(contents)
-    if labels is None and purpose != "predict" and next(numbered, None) is not None:
+    unlabelled = numbered(contents)
+    if labels is None and purpose != "predict" and next(unlabelled, None) is not None:
         raise UsageError(f"to {purpose}, give files, or texts and their labels")
-    yield from _with_labels(numbered, labels)
+    yield from _with_labels(unlabelled, labels)
 
 
 def text_batches(texts: Iterable[Any]) -> Iterator[Strings]:
@@ -85,13 +85,13 @@ def _is_missing(value: Any) -> bool:
     return value is None or is_nan or type(value).__name__ == "NAType"
 
 
-def _numbered(contents: Iterable[Strings | Features]) -> Iterator[Documents]:
+def numbered(contents: Iterable[Strings | Features]) -> Iterator[Documents]:
     first_row = 1
     for content in contents:
         if isinstance(content, Strings) and len(content.data) > MAX_DOCUMENT_BYTES:
             _check_limit(content.offsets, MAX_DOCUMENT_BYTES, "bytes", first_row)
         yield Documents.unlabelled(content, first_row)
-        first_row += len(content)
+        first_row += len(content.offsets) - 1
 
 
 def _check_limit(offsets: Any, limit: int, unit: str, first_row: int) -> None:

@@ -3,15 +3,15 @@
 import bz2
 import contextlib
 import errno
-import gzip
 import io
 import lzma
 import os
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, cast
+
+from zlib_ng import gzip_ng, zlib_ng
 
 from mlnb.errors import DataError
 
@@ -24,6 +24,11 @@ _MAGIC = re.compile(
 )
 
 
+def _open_gzip(file: BinaryIO) -> Any:
+    # Over twice as fast as the zlib in Python or in pyarrow.
+    return gzip_ng.open(file)
+
+
 def _open_zstandard(file: BinaryIO) -> Any:
     import pyarrow as pa
 
@@ -31,13 +36,13 @@ def _open_zstandard(file: BinaryIO) -> Any:
 
 
 _DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
-    "gz": gzip.open,
+    "gz": _open_gzip,
     "bz2": bz2.open,
     "xz": lzma.open,
     "zst": _open_zstandard,
 }
 COMPRESSIONS = tuple(_DECOMPRESSORS)
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_DAMAGE = (OSError, EOFError, zlib_ng.error, lzma.LZMAError)
 
 
 def display_name(path: str) -> str:

@@ -2,13 +2,14 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mlnb.documents import Documents
-from mlnb.errors import UsageError
+from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus, Purpose, read
-from mlnb.formats.objects import is_tabular, object_batches
+from mlnb.formats.objects import is_tabular, numbered, object_batches, text_batches
 
 
 def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: int = 1) -> Iterator[Documents]:
@@ -17,6 +18,10 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
     Labels are read only for "train" and "evaluate"; rows without any are passed on. Rows are numbered
     from 1 across all files. `threads` speeds up the parsing of `sparse` files and changes nothing else.
     """
+    plain_texts = type(documents) is list and documents and type(documents[0]) is str
+    if plain_texts and labels is None and purpose == "predict":
+        # The commonest call is spared the slower tests below.
+        return numbered(text_batches(documents))
     if isinstance(documents, str) and (purpose == "predict" or labels is not None):
         raise UsageError("expected a collection of texts, not one string: use [text], or a Path for a file")
     if isinstance(documents, Corpus | Documents | str | os.PathLike):
@@ -28,10 +33,8 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
 
     needs_labels = labels is None and purpose != "predict"
     if isinstance(first, Corpus | Documents | os.PathLike) or (needs_labels and isinstance(first, str)):
-        if labels is not None and not isinstance(first, Documents):
-            raise UsageError("labels cannot be given beside files: they are read from the files")
         if labels is not None:
-            raise UsageError("labels cannot be given beside Documents, which hold their own")
+            raise UsageError("labels cannot be given beside files: they are read from the files")
         return _stored(documents, purpose, threads)
     if needs_labels and isinstance(documents, tuple | list) and len(documents) == 2:
         documents, labels = documents
@@ -65,7 +68,7 @@ def _stored(items: Iterable[Any], purpose: Purpose, threads: int) -> Iterator[Do
 
 
 def _corpus(item: Any) -> Corpus:
-    if isinstance(item, str) and " " in item and not os.path.splitext(item)[1][1:].isalnum():
-        if not os.path.exists(item) and os.sep not in item:
-            raise UsageError(f"{item[:60]!r} is no file; if it is a text, give the labels too")
+    prose = isinstance(item, str) and " " in item and not re.search(r"[/\\]|\.\w+$", item)
+    if prose and not os.path.exists(item):
+        raise DataError(f"{item[:60]!r}: no such file; if this is a text, give the labels too")
     return item if isinstance(item, Corpus) else read([item])

@@ -1,5 +1,6 @@
 """Building output text a batch at a time, in NumPy: `predict --text` must not wait for pyarrow."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ _SMALLEST_FIXED = 1e-3
 def side_by_side(parts: Sequence[Strings | bytes], rows: int) -> Strings:
     """Row by row, the parts end to end. Bytes stand for the same text in every row."""
     lengths = [len(part) if isinstance(part, bytes) else np.diff(part.offsets) for part in parts]
-    offsets = offsets_of(sum(lengths, np.zeros(rows, np.int64)))
+    offsets = offsets_of(functools.reduce(np.add, lengths, np.zeros(rows, np.int64)))
     data = np.empty(offsets[-1], np.uint8)
     places = offsets[:-1].copy()
     for part, length in zip(parts, lengths, strict=True):
@@ -60,7 +61,7 @@ def rewritten(strings: Strings, rows: Longs, rewrite: Callable[[str], str]) -> S
 
 
 def spelled_scores(scores: Floats) -> Strings:
-    """Scores from 0 to 1 with six decimals, less trailing zeros. Small ones as 1.234e-05, so none becomes 0."""
+    """Six decimals, less trailing zeros. Small scores as 1.234e-05, so that none becomes 0."""
     values = scores.astype(np.float64)
     millionths = np.rint(values * 1e6).astype(np.int32)
     text = np.zeros((len(values), 9), np.uint8)

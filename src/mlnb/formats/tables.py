@@ -1,5 +1,6 @@
 """Arrow columns to Rows, for every format that has named columns."""
 
+import functools
 import json
 from collections.abc import Mapping
 
@@ -92,6 +93,14 @@ def as_prose(column: Column) -> Column:
     return as_text(column)
 
 
+def _on_two_lines(first: Strings, second: Strings) -> Strings:
+    if len(first.data) == 0 or len(second.data) == 0:
+        return first if len(first.data) else second
+    both = (np.diff(first.offsets) > 0) & (np.diff(second.offsets) > 0)
+    breaks = Strings(np.full(both.sum(), ord("\n"), np.uint8), offsets_of(both))
+    return strings_of(pc.binary_join_element_wise(first.to_arrow(), second.to_arrow(), breaks.to_arrow()))
+
+
 class TableReader:
     """Turns one input's batches of columns into Rows. The first batch shows which columns are 0/1 flags."""
 
@@ -110,14 +119,10 @@ class TableReader:
     ) -> Rows:
         columns = self.columns
         try:
-            texts = [
-                as_prose(table[column]) for column in columns.text if table[column].null_count < len(places)
-            ]
-            if len(texts) > 1:
-                texts = [pc.utf8_trim(pc.binary_join_element_wise(*texts, text_scalar("\n")), "\n")]
+            texts = [strings_of(as_prose(table[column])) for column in columns.text]
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
             documents = Documents(
-                strings_of(texts[0]) if texts else Strings.blank(len(places)),
+                functools.reduce(_on_two_lines, texts),
                 *self._labels(table, places, faults),
                 None if ids is None else strings_of(ids),
                 kept_columns={

@@ -1,0 +1,59 @@
+import gzip
+
+import pytest
+
+from mlnb.errors import DataError
+from mlnb.formats.label_files import read_hierarchy, read_label_list, read_label_names
+
+NAMES = {"urn:1": ["Trees, old", "Bäume"], "007": ["Spies"]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "<urn:1>\tTrees, old\tBäume\n007\tSpies\n",
+        "007\tSpies\t\r\n\r\nurn:1\tTrees, old\r\nurn:1\tBa\u0308ume".encode("utf-16"),
+        gzip.compress('ID\tName\tsynonyms\nurn:1\t"Trees, old"\tBäume\n007\tSpies\n'.encode("cp1252")),
+        'uri,notation,label_en,label_de\nurn:1,58.2,"Trees, old",Bäume\n007,,Spies,\n',
+        "My subjects\n\nURI;label_en;label_de\nurn:1;Trees, old;Bäume\n007;;Spies\n",
+    ],
+)
+def test_label_names(content, write):
+    assert read_label_names(write("names", content)) == NAMES
+
+
+def test_label_names_from_a_mapping():
+    assert read_label_names({"<urn:1>": ("Trees, old", "Bäume"), "007": "Spies", 3: None}) == NAMES
+
+
+@pytest.mark.parametrize("content", ["a\tOak\nb Elm\n", "uri,label_en\na,Trees, old\n", 'id,name\na,"Oak\n'])
+def test_a_bad_row_of_names(content, write):
+    with pytest.raises(DataError, match="names, line 2"):
+        read_label_names(write("names", content))
+
+
+def test_label_list(write):
+    assert read_label_list(write("list", "\ufeffold trees\r\n\r\n<urn:1>\tOak\nold trees")) == [
+        "old trees",
+        "urn:1",
+    ]
+
+
+@pytest.mark.parametrize(
+    "content", ["1 2\n2 3\n2 4\n4 1", "1 2 3\n1 2 4 1\n", "Parent,Child\n1,2\n2,3\n2,4\n4,1"]
+)
+def test_pairs_paths_and_cycles(content, write):
+    assert read_hierarchy(write("tree", content)) == [("1", "2"), ("2", "3"), ("2", "4"), ("4", "1")]
+
+
+def test_tabs_let_a_node_hold_spaces(write):
+    assert read_hierarchy(write("tree", "old trees\toak\n")) == read_hierarchy([("old trees", "oak")])
+
+
+def test_bad_hierarchies(write):
+    with pytest.raises(DataError, match="line 2: expected a parent"):
+        read_hierarchy(write("tree", "1 2\n3\n"))
+    with pytest.raises(DataError, match="parent must come first"):
+        read_hierarchy(write("tree", "child parent\n1 2\n"))
+    with pytest.raises(DataError, match="pair"):
+        read_hierarchy(["ab"])
