@@ -30,7 +30,7 @@ def train(texts: list[str], label_ids: list[list[int]], label_count: int, folder
 def load(folder: Path, threads: int, variant: str) -> Ranker:
     transform = load_tfidf(folder)
     model = omikuji.Model.load(str(folder / "omikuji"))
-    model.init_prediction_thread_pool(1)
+    model.init_prediction_thread_pool(threads)
     if variant == "densified":
         model.densify_weights(0.05, threads)
     # Omikuji takes one document a call, and releases the GIL.
