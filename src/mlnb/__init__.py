@@ -1,3 +1,55 @@
-"""Fast multi-label text classification for up to millions of labels."""
+"""Multi-label text classification for up to millions of labels: see `train`, `load` and `Model`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
+
+if TYPE_CHECKING:
+    from mlnb.documents import Explanation, Neighbour, Prediction, Predictions, WordEvidence
+    from mlnb.evaluation.scoring import evaluate
+    from mlnb.formats.corpus import read
+    from mlnb.model import Model, load, merge, train
+    from mlnb.settings import Settings
 
 __version__ = "0.1.0"
+__all__ = [
+    "DataError",
+    "Explanation",
+    "MlnbError",
+    "Model",
+    "ModelError",
+    "Neighbour",
+    "OutputError",
+    "Prediction",
+    "Predictions",
+    "Settings",
+    "UsageError",
+    "WordEvidence",
+    "evaluate",
+    "load",
+    "merge",
+    "read",
+    "train",
+]
+
+# Imported on first use, since Numba alone takes half a second.
+_HOMES = {
+    **dict.fromkeys(["Explanation", "Neighbour", "Prediction", "Predictions", "WordEvidence"], "documents"),
+    **dict.fromkeys(["Model", "load", "merge", "train"], "model"),
+    "Settings": "settings",
+    "evaluate": "evaluation.scoring",
+    "read": "formats.corpus",
+}
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'mlnb' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"mlnb.{_HOMES[name]}"), name)

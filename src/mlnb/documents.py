@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from mlnb.errors import import_extra
-from mlnb.runtime.arrays import Array, Bytes, Floats, Ids, Keys, Longs, join_offsets, offsets_of, select_rows
+from mlnb.runtime.arrays import Array, Bytes, Floats, Ids, Keys, Longs, join_offsets, offsets_of, take_rows
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -68,8 +68,8 @@ class Strings:
         return Strings(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, rows: Array) -> Strings:
-        offsets, places = select_rows(self.offsets, rows)
-        return Strings(self.data[places], offsets)
+        offsets, data = take_rows(self.offsets, rows, self.data)
+        return Strings(data, offsets)
 
     def to_arrow(self) -> pa.LargeStringArray:
         import pyarrow as pa
@@ -97,6 +97,11 @@ class Features:
         offsets = self.offsets[first : last + 1]
         start, end = offsets[0], offsets[-1]
         return Features(offsets - start, self.keys[start:end], self.values[start:end])
+
+    def take(self, rows: Array) -> Features:
+        return Features(
+            *take_rows(self.offsets, rows, self.keys), take_rows(self.offsets, rows, self.values)[1]
+        )
 
 
 @dataclass(frozen=True)

@@ -74,9 +74,13 @@ class Settings:
     max_counts: int = _setting(
         0, "count", "The most word-label counts to keep; 0 leaves it to `max_memory`.", 0, 2**40, "log"
     )
-    max_memory: int = _setting(4 << 30, "count", "Memory for training, such as `500M` or `8G`.", 1 << 20, 2**50)
+    max_memory: int = _setting(
+        4 << 30, "count", "Memory for training, such as `500M` or `8G`.", 1 << 20, 2**50
+    )
     snippets: int = _setting(200, "count", "Characters of each document kept for explanations.", 0, 100_000)
-    seed: int = _setting(0, "count", "Decides what is held out and sampled, and the ranker's start.", 0, 2**63)
+    seed: int = _setting(
+        0, "count", "Decides what is held out and sampled, and the ranker's start.", 0, 2**63
+    )
     ranker: bool = _setting(True, "count", "Keep documents, and let the ranker decide on the labels.")
 
     mass_smoothing: float = _setting(
@@ -85,16 +89,23 @@ class Settings:
     parent_smoothing: float = _setting(
         0.0, "index", "Average documents of its parents' words added to each label.", 0, 1e4, "log"
     )
-    max_postings: int = _setting(1000, "index", "The most labels indexed per word; 0 for all.", 0, _MANY, "log")
+    max_postings: int = _setting(
+        1000, "index", "The most labels indexed per word; 0 for all.", 0, _MANY, "log"
+    )
     max_neighbour_postings: int = _setting(
         2000, "index", "The most documents indexed per word; 0 for all.", 0, _MANY, "log"
     )
     head_labels: int = _setting(256, "index", "The most labels that get linear weights.", 0, 4096)
 
-    calibrate: bool = _setting(True, "fit", "Fit the ranker, or the decoder's weights, on held-out documents.")
+    calibrate: bool = _setting(
+        True, "fit", "Fit the ranker, or the decoder's weights, on held-out documents."
+    )
     held_out: int = _setting(8000, "fit", "The most training documents to hold out for that.", 0, 10**6)
     metric: str = _setting(
-        "micro_f1", "fit", "The measure that sets are chosen for.", choices=("micro_f1", "example_f1", "macro_f1")
+        "micro_f1",
+        "fit",
+        "The measure that sets are chosen for.",
+        choices=("micro_f1", "example_f1", "macro_f1"),
     )
 
     label_weight: float = _setting(
@@ -125,7 +136,9 @@ class Settings:
     )
     shortlist: int = _setting(30, "decode", "Labels that Naive Bayes proposes; 0 for all.", 0, _MANY, "log")
     neighbours: int = _setting(40, "decode", "Similar training documents that vote.", 0, 10_000, "log")
-    reverse_index: bool = _setting(True, "decode", "List only labels that have a count for a word of the text.")
+    reverse_index: bool = _setting(
+        True, "decode", "List only labels that have a count for a word of the text."
+    )
     order: str = _setting(
         "score",
         "decode",
@@ -191,7 +204,9 @@ PRESETS: dict[str, Settings] = {
     ),
 }
 
-_SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+_SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(
+    ["false", "no", "off", "0"], False
+)
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*([kmgt])i?b?", re.IGNORECASE)
 
 

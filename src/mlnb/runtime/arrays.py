@@ -4,6 +4,7 @@ Such rows are stored as one flat array and `offsets`: row i is flat[offsets[i]:o
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -42,3 +43,31 @@ def select_rows(offsets: Longs, rows: Array) -> tuple[Longs, Longs]:
     lengths = offsets[rows + 1] - starts
     chosen = offsets_of(lengths)
     return chosen, np.repeat(starts - chosen[:-1], lengths) + np.arange(chosen[-1])
+
+
+def take_spans(starts: Array, lengths: Array, flat: Array) -> tuple[Longs, Array]:
+    """Stretches of `flat` as new rows. It works in pieces, since an index per item can dwarf the items."""
+    offsets = offsets_of(lengths)
+    taken = np.empty(offsets[-1], flat.dtype)
+    cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], 1 << 16)).tolist()
+    for first, last in pairwise([*cuts, len(lengths)]):
+        places = np.repeat(starts[first:last] - offsets[first:last], lengths[first:last])
+        taken[offsets[first] : offsets[last]] = flat[places + np.arange(offsets[first], offsets[last])]
+    return offsets, taken
+
+
+def take_rows(offsets: Longs, rows: Array, flat: Array) -> tuple[Longs, Array]:
+    return take_spans(offsets[rows], offsets[rows + 1] - offsets[rows], flat)
+
+
+def sum_rows(offsets: Longs, flat: Array) -> Array:
+    """Each row's sum, for integers. Unsigned ones wrap around."""
+    running = np.concatenate([np.zeros(1, flat.dtype), np.cumsum(flat, dtype=flat.dtype)])
+    return np.diff(running[offsets])
+
+
+def sorted_distinct_rows(rows: Array, items: Array, row_count: int) -> tuple[Longs, Ids]:
+    """Rows made of (row, item) pairs, each ascending and without repeats. Negative items are left out."""
+    pairs = np.sort((rows.astype(np.int64) << 32 | items)[items >= 0])
+    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+    return offsets_of(np.bincount(pairs >> 32, minlength=row_count)), pairs.astype(np.int32)

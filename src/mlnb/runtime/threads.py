@@ -4,8 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
-from typing import TypeVar
+from itertools import chain, islice, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,9 +27,13 @@ def thread_count(requested: int | None) -> int:
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """`map` on threads: results come in input order, and only a few items are taken ahead."""
-    if threads == 1:
+    items = iter(items)
+    first = list(islice(items, 2 if threads > 1 else 0))
+    items = chain(first, items)
+    if len(first) < 2:
         yield from map(work, items)
         return
+    del first
     pool = ThreadPoolExecutor(threads)
     running: deque[Future[Result]] = deque()
     try:
@@ -53,3 +57,8 @@ def map_row_ranges(work: Callable[[int, int], Result], offsets: Longs, threads: 
     cuts = np.searchsorted(offsets, np.arange(1, pieces) * (offsets[-1] / pieces)).tolist()
     ranges = list(pairwise(sorted({0, rows, *cuts})))
     return list(ordered_map(lambda bounds: work(*bounds), ranges, min(threads, pieces)))
+
+
+def run_together(jobs: Iterable[Callable[[], Any]], threads: int) -> list[Any]:
+    """The results of independent jobs, in order."""
+    return list(ordered_map(lambda job: job(), jobs, threads))

@@ -1,0 +1,1 @@
+"""One pass over the documents gives Counts, which add up."""

@@ -1,0 +1,86 @@
+"""Labelled documents, tokenised and ready to count. Making a block needs no shared state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.counting.sampling import content_lots
+from mlnb.documents import Documents, Strings
+from mlnb.runtime.arrays import Array, Bytes, Keys, Longs, join_offsets, select_rows
+from mlnb.runtime.kernels import kernel
+from mlnb.settings import Settings
+from mlnb.text.terms import Spans, Terms, terms_of
+
+
+class Labelled(NamedTuple):
+    """Documents that belong to no vocabulary yet: their words are keys, and their labels strings."""
+
+    terms: Terms
+    label_offsets: Longs
+    labels: Strings
+    lots: Keys
+
+    def take(self, rows: Array) -> "Labelled":
+        offsets, places = select_rows(self.label_offsets, rows)
+        return Labelled(self.terms.take(rows), offsets, self.labels.take(places), self.lots[rows])
+
+    @classmethod
+    def join(cls, parts: Sequence["Labelled"]) -> "Labelled":
+        return Labelled(
+            Terms.join([part.terms for part in parts]),
+            join_offsets([part.label_offsets for part in parts]),
+            Strings.join([part.labels for part in parts]),
+            np.concatenate([part.lots for part in parts]),
+        )
+
+
+class Block(NamedTuple):
+    """`spans` is there for text; `ids` and `snippets` where documents are to be stored."""
+
+    documents: Labelled
+    spans: Spans | None = None
+    ids: Strings | None = None
+    snippets: Strings | None = None
+    unlabelled: int = 0
+
+
+def block_of(batch: Documents, settings: Settings) -> Block:
+    """Tokenise a batch, leaving out its rows without labels."""
+    content, label_offsets = batch.content, batch.label_offsets
+    ids = batch.row_ids() if settings.ranker else None
+    rows = np.flatnonzero(np.diff(label_offsets))
+    if len(rows) < len(batch):
+        content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
+        ids = None if ids is None else ids.take(rows)
+    terms, spans = terms_of(content, settings)
+    snippets = None
+    if settings.ranker:
+        snippets = (
+            _openings(content, settings.snippets)
+            if isinstance(content, Strings)
+            else Strings.blank(len(rows))
+        )
+    documents = Labelled(terms, label_offsets, batch.labels, content_lots(terms, settings.seed))
+    return Block(documents, spans, ids, snippets, len(batch) - len(rows))
+
+
+def _openings(texts: Strings, characters: int) -> Strings:
+    data = np.empty(min(len(texts.data), 4 * characters * len(texts)), np.uint8)
+    offsets = np.zeros(len(texts.offsets), np.int64)
+    _copy_openings(texts.data, texts.offsets, characters, data, offsets)
+    return Strings(data[: offsets[-1]].copy(), offsets)
+
+
+@kernel
+def _copy_openings(data: Bytes, offsets: Longs, characters: int, openings: Bytes, ends: Longs) -> None:
+    size = 0
+    for row in range(len(offsets) - 1):
+        started = 0
+        for byte in data[offsets[row] : min(offsets[row + 1], offsets[row] + 4 * characters)]:
+            started += byte & 0xC0 != 0x80
+            if started > characters:
+                break
+            openings[size] = byte
+            size += 1
+        ends[row + 1] = size

@@ -1,0 +1,191 @@
+"""The one streaming pass. It knows neither words nor labels in advance.
+
+Documents wait in a chunk. A full chunk is turned word by word and added to the table, which is far kinder
+to the cache than a hash table of pairs. Chunks end at fixed documents, however the input was cut into blocks.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.counting.blocks import Block
+from mlnb.counting.budget import Budget
+from mlnb.counting.counts import Counts, check_label_count, count_unit, inverse_of, word_weights
+from mlnb.counting.examples import Examples, example_reservoir
+from mlnb.counting.label_sets import LabelSets
+from mlnb.counting.pruning import prune
+from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, join_pieces, transpose
+from mlnb.documents import Strings
+from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, row_numbers, sorted_distinct_rows
+from mlnb.settings import Settings
+from mlnb.text.vocabulary import Vocabulary
+from mlnb.text.weighting import Weighting, weigh_documents
+from mlnb.text.words import spell, string_keys
+
+
+class _Waiting(NamedTuple):
+    offsets: Longs
+    words: Ids
+    shares: Floats
+    label_offsets: Longs
+    labels: Ids
+
+
+_NOTHING = _Waiting(
+    np.zeros(1, np.int64),
+    np.zeros(0, np.int32),
+    np.zeros(0, np.float32),
+    np.zeros(1, np.int64),
+    np.zeros(0, np.int32),
+)
+
+
+class Counter:
+    def __init__(self, settings: Settings, threads: int, named_labels: Collection[str] = ()) -> None:
+        """`named_labels` become labels even if no document has them."""
+        self.documents = 0
+        self._settings, self._threads = settings, threads
+        self._budget, self._weighting = Budget.of(settings), Weighting.of(settings)
+        self._words, self._spellings = Vocabulary(), list[Strings]()
+        self._labels, self._label_strings = Vocabulary(), list[Strings]()
+        self._frequencies = np.zeros(0, np.int64)
+        self._table, self._pruned = Table.empty(), 0
+        self._label_sets: list[LabelSets] = []
+        self._chunk, self._chunk_load, self._chunk_documents = [_NOTHING], 0, 0
+        self._examples = example_reservoir(self._budget.example_bytes)
+        self._examples.add(Examples(*_NOTHING, np.zeros(0, np.uint64), Strings.blank(0), Strings.blank(0)))
+        self._enter_labels(Strings.of(named_labels))
+
+    def add(self, block: Block) -> None:
+        terms, label_offsets, label_strings, lots = block.documents
+        words, firsts = self._words.enter(terms.keys)
+        if block.spans is None or terms.folded is None:
+            self._spellings.append(Strings.blank(len(firsts)))
+        else:
+            self._spellings.append(spell(terms.folded, block.spans.of(firsts)))
+        if self._words.size > len(self._frequencies):
+            self._frequencies = np.append(self._frequencies, np.zeros(self._words.size, np.int64))
+        label_offsets, labels = sorted_distinct_rows(
+            row_numbers(label_offsets), self._enter_labels(label_strings), terms.rows
+        )
+        rows = _Waiting(terms.offsets, words, terms.counts, label_offsets, labels)
+        self._count(rows)
+        if block.ids is not None and block.snippets is not None:
+            self._examples.add(
+                Examples(*rows._replace(shares=terms.counts.copy()), lots, block.ids, block.snippets)
+            )
+
+    def finish(self) -> Counts:
+        word_order, labels = np.argsort(self._words.keys), list(Strings.join(self._label_strings))
+        label_order = np.array(sorted(range(len(labels)), key=labels.__getitem__), np.int64)
+        new_labels = inverse_of(label_order, len(labels))
+        self._add_chunk(word_order.astype(np.int32), new_labels)
+        self._frequencies = self._frequencies[word_order]
+        self._prune(self._settings.prune_threshold, self._budget.counts_kept, 1.0)
+        examples = self._examples.finish().renamed(inverse_of(word_order, len(word_order)), new_labels)
+        return Counts(
+            self._words.keys[word_order],
+            Strings.join(self._spellings).take(word_order),
+            self._frequencies,
+            Strings.join(self._label_strings).take(label_order),
+            self._table,
+            LabelSets.total([part.renamed(new_labels) for part in self._label_sets]),
+            examples if self._settings.ranker else None,
+            self._pruned,
+        )
+
+    def _enter_labels(self, strings: Strings) -> Ids:
+        labels, firsts = self._labels.enter(string_keys(strings))
+        self._label_strings.append(strings.take(firsts))
+        check_label_count(self._labels.size)
+        return labels
+
+    def _count(self, rows: _Waiting) -> None:
+        """Put rows (with raw counts for shares) in the chunk, adding and pruning wherever that is due."""
+        loads = np.cumsum(np.diff(rows.offsets) * (np.diff(rows.label_offsets) + 2) + 8)
+        period, first = self._settings.prune_period, 0
+        while first < len(loads):
+            before = int(loads[first - 1]) if first else 0
+            fills = int(np.searchsorted(loads, before + self._budget.chunk_load - self._chunk_load)) + 1
+            due = min(fills, first + MAX_COLUMNS - self._chunk_documents)
+            if period:
+                due = min(due, first + period - self.documents % period)
+            last = min(due, len(loads))
+            self._weigh(rows, first, last)
+            self._chunk_load += int(loads[last - 1]) - before
+            first = last
+            if last == due:
+                self._add_chunk(
+                    *(np.arange(each.size, dtype=np.int32) for each in (self._words, self._labels))
+                )
+                if period and self.documents % period == 0:
+                    self._prune(
+                        self._settings.prune_threshold,
+                        self._budget.counts_kept,
+                        self._settings.prune_discount,
+                    )
+                else:
+                    self._prune(
+                        0.0, self._budget.counts_in_memory if period else self._budget.counts_kept, 1.0
+                    )
+
+    def _weigh(self, rows: _Waiting, first: int, last: int) -> None:
+        offsets, label_offsets = rows.offsets[first : last + 1], rows.label_offsets[first : last + 1]
+        terms, labels = slice(offsets[0], offsets[-1]), rows.labels[label_offsets[0] : label_offsets[-1]]
+        shares = np.empty(offsets[-1] - offsets[0], np.float32)
+        part = _Waiting(
+            offsets - offsets[0], rows.words[terms], shares, label_offsets - label_offsets[0], labels
+        )
+        weigh_documents(
+            part.offsets,
+            part.words,
+            rows.shares[terms],
+            part.label_offsets,
+            self._weighting,
+            self.documents,
+            self._frequencies,
+            shares,
+        )
+        self._chunk.append(part)
+        self._chunk_documents += last - first
+        self.documents += last - first
+
+    def _add_chunk(self, word_order: Ids, new_labels: Ids) -> None:
+        offsets, words, shares, label_offsets, labels = zip(*self._chunk, strict=True)
+        self._chunk, self._chunk_load, self._chunk_documents = [_NOTHING], 0, 0
+        by_word = transpose(
+            join_offsets(offsets),
+            np.concatenate(words),
+            np.concatenate(shares),
+            count_unit(self._settings),
+            len(word_order),
+        )
+        del words, shares
+        sets = LabelSets(
+            join_offsets(label_offsets),
+            np.concatenate(labels),
+            np.ones(sum(map(len, offsets)) - len(offsets), np.int64),
+        )
+        old_rows = np.where(word_order < len(self._table.offsets) - 1, word_order, -1)
+        pieces = add_tables(
+            Renamed(self._table, old_rows, new_labels),
+            Spread(by_word, word_order, sets.offsets, new_labels[sets.labels]),
+            len(new_labels),
+            self._threads,
+        )
+        del by_word, self._table
+        self._table = join_pieces(pieces)
+        self._label_sets.append(sets)
+        if (
+            sum(len(part.documents) for part in self._label_sets)
+            > 2 * len(self._label_sets[0].documents) + 10**6
+        ):
+            self._label_sets = [LabelSets.total(self._label_sets)]
+
+    def _prune(self, threshold: float, most: int, discount: float) -> None:
+        size = len(self._table.cells)
+        if threshold or size > most or discount < 1:
+            weights = word_weights(self._frequencies[: self._words.size], self.documents, self._settings)
+            self._table = prune(self._table, weights, threshold * count_unit(self._settings), most, discount)
+            self._pruned += size - len(self._table.cells)

@@ -1,0 +1,127 @@
+"""Counts: all that the data said, in a form that adds up. Weights are derived from it elsewhere."""
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlnb.counting.budget import Budget
+from mlnb.counting.examples import Examples, example_reservoir
+from mlnb.counting.label_sets import LabelSets
+from mlnb.counting.pruning import prune
+from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, join_pieces
+from mlnb.documents import Strings
+from mlnb.errors import DataError
+from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs
+from mlnb.settings import Settings
+from mlnb.text.weighting import Weighting, idf_of
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Words are in order of their keys and labels in order of their strings, whatever order they came in."""
+
+    words: Keys
+    # Blank for ready-made features.
+    spellings: Strings
+    frequencies: Longs
+    labels: Strings
+    table: Table
+    label_sets: LabelSets
+    examples: Examples | None
+    pruned: int
+
+    @property
+    def documents(self) -> int:
+        return int(self.label_sets.documents.sum())
+
+
+def count_unit(settings: Settings) -> float:
+    """The amount that stands for a count of 1. Raw counts are larger than weights, so need fewer fractions."""
+    return 2.0**14 if settings.weighting == "none" else 2.0**20
+
+
+def word_weights(frequencies: Longs, documents: int, settings: Settings) -> Floats:
+    """What each word's stored counts have yet to be multiplied by."""
+    if Weighting.of(settings).idf_at_index:
+        return idf_of(frequencies, documents, settings.idf_smoothing)
+    return (frequencies > 0).astype(np.float32)
+
+
+def check_label_count(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise DataError(f"{count:,} labels are more than the {MAX_COLUMNS:,} that a model can hold")
+
+
+def inverse_of(places: Array, size: int) -> Ids:
+    """For each of `size` places, which item went there, or -1."""
+    inverse = np.full(size, -1, np.int32)
+    inverse[places] = np.arange(len(places))
+    return inverse
+
+
+def label_ids(wanted: Collection[str] | Strings, labels: Collection[str] | Strings) -> Ids:
+    """Where each wanted label is among `labels`, or -1."""
+    places = {label: place for place, label in enumerate(labels)}
+    return np.fromiter((places.get(label, -1) for label in wanted), np.int32, len(wanted))
+
+
+def add_counts(
+    first: Counts, second: Counts, settings: Settings, threads: int, retired: Collection[str] = ()
+) -> Counts:
+    """The counts of both sets of documents, within the memory budget, without `first`'s retired labels."""
+    kept = [None if label in retired else label for label in first.labels]
+    labels = sorted({label for label in kept if label is not None} | set(second.labels))
+    check_label_count(len(labels))
+    new_labels = label_ids(kept, labels), label_ids(second.labels, labels)  # type: ignore[arg-type]
+
+    both = np.concatenate([first.words, second.words])
+    order = np.argsort(both, kind="stable")
+    is_first = np.append(True, np.diff(both[order]) != 0)[: len(both)]
+    places = np.empty(len(both), np.int32)
+    places[order] = np.cumsum(is_first) - 1
+    words, new_words = both[order[is_first]], np.split(places, [len(first.words)])
+    frequencies = np.zeros(len(words), np.int64)
+    frequencies[new_words[0]] = first.frequencies
+    frequencies[new_words[1]] += second.frequencies
+
+    sides = list(zip((first, second), new_words, new_labels, strict=True))
+    own, other = (Renamed(side.table, inverse_of(rows, len(words)), columns) for side, rows, columns in sides)
+    table = join_pieces(add_tables(own, Spread.of(other), len(labels), threads))
+    budget, size = Budget.of(settings), len(table.cells)
+    if size > budget.counts_kept:
+        weights = word_weights(frequencies, first.documents + second.documents, settings)
+        table = prune(table, weights, 0.0, budget.counts_kept, 1.0)
+    examples = example_reservoir(budget.example_bytes)
+    for side, rows, columns in sides:
+        if side.examples is not None:
+            examples.add(side.examples.renamed(rows, columns))
+    return Counts(
+        words,
+        Strings.join([first.spellings, second.spellings]).take(order[is_first]),
+        frequencies,
+        Strings.of(labels),
+        table,
+        LabelSets.total([side.label_sets.renamed(columns) for side, _, columns in sides]),
+        None if first.examples is None else examples.finish(),
+        first.pruned + second.pruned + size - len(table.cells),
+    )
+
+
+def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
+    """`whole` without a part of its documents. All ids and the stored documents stay as they are."""
+    rows, columns = np.searchsorted(whole.words, part.words), label_ids(part.labels, whole.labels)
+    frequencies = whole.frequencies.copy()
+    frequencies[rows] -= part.frequencies
+    same = Renamed(
+        whole.table, *(np.arange(len(each), dtype=np.int32) for each in (whole.words, whole.labels))
+    )
+    removed = Spread.of(Renamed(part.table, inverse_of(rows, len(whole.words)), columns))
+    removed_sets = part.label_sets.renamed(columns)._replace(documents=-part.label_sets.documents)
+    return dataclasses.replace(
+        whole,
+        frequencies=frequencies,
+        table=join_pieces(add_tables(same, removed, len(whole.labels), threads, sign=-1)),
+        label_sets=LabelSets.total([whole.label_sets, removed_sets]),
+    )

@@ -1,0 +1,61 @@
+"""The training documents that `accurate` keeps, as neighbours and to fit linear weights on."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.counting.label_sets import rename_labels
+from mlnb.counting.sampling import Reservoir
+from mlnb.counting.table import MAX_COLUMNS
+from mlnb.documents import Strings
+from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, join_offsets, take_rows
+
+
+class Examples(NamedTuple):
+    offsets: Longs
+    words: Ids
+    counts: Floats
+    label_offsets: Longs
+    labels: Ids
+    lots: Keys
+    ids: Strings
+    snippets: Strings
+
+    def take(self, rows: Array) -> "Examples":
+        return Examples(
+            *take_rows(self.offsets, rows, self.words),
+            take_rows(self.offsets, rows, self.counts)[1],
+            *take_rows(self.label_offsets, rows, self.labels),
+            self.lots[rows],
+            self.ids.take(rows),
+            self.snippets.take(rows),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+        offsets, words, counts, label_offsets, labels, lots, ids, snippets = zip(*parts, strict=True)
+        return Examples(
+            join_offsets(offsets),
+            np.concatenate(words),
+            np.concatenate(counts),
+            join_offsets(label_offsets),
+            np.concatenate(labels),
+            np.concatenate(lots),
+            Strings.join(ids),
+            Strings.join(snippets),
+        )
+
+    def renamed(self, new_words: Ids, new_labels: Ids) -> "Examples":
+        label_offsets, labels = rename_labels(self.label_offsets, self.labels, new_labels)
+        return self._replace(words=new_words[self.words], label_offsets=label_offsets, labels=labels)
+
+    def sizes(self) -> Longs:
+        """Bytes per document."""
+        strings = np.diff(self.ids.offsets) + np.diff(self.snippets.offsets)
+        return 8 * np.diff(self.offsets) + 4 * np.diff(self.label_offsets) + strings + 40
+
+
+def example_reservoir(budget: int) -> Reservoir[Examples]:
+    # The least cost keeps the number of documents within what a column can name.
+    return Reservoir(budget, lambda part: np.maximum(part.sizes(), budget // MAX_COLUMNS + 1))

@@ -1,0 +1,83 @@
+"""Samples of documents, chosen by content so that order and sharding do not matter."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, Protocol, Self, TypeVar
+
+import numpy as np
+
+from mlnb.runtime.arrays import Array, Keys, Longs
+from mlnb.runtime.kernels import kernel
+from mlnb.runtime.numerics import mix
+from mlnb.text.terms import Terms
+
+
+def content_lots(terms: Terms, seed: int) -> Keys:
+    """A random-looking number per document. Duplicates always share it, and near-duplicates often.
+
+    It hashes the document's three smallest word keys: texts that share 90% of their words agree on those
+    three times in four.
+    """
+    lots = np.empty(terms.rows, np.uint64)
+    _draw_lots(terms.offsets, terms.keys, np.uint64(seed), lots)
+    return lots
+
+
+@kernel
+def _draw_lots(offsets: Longs, keys: Keys, seed: np.uint64, lots: Keys) -> None:
+    for row in range(len(lots)):
+        first = second = third = np.uint64(2**64 - 1)
+        for key in keys[offsets[row] : offsets[row + 1]]:
+            third = min(third, max(second, key))
+            second = min(second, max(first, key))
+            first = min(first, key)
+        lots[row] = mix(mix(mix(first + seed) + second) + third)
+
+
+class Rows(Protocol):
+    @property
+    def lots(self) -> Keys: ...
+    def take(self, rows: Array) -> Self: ...
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self: ...
+
+
+Part = TypeVar("Part", bound=Rows)
+
+
+class Reservoir(Generic[Part]):
+    """Keeps the documents with the lowest lots that fit a budget, never splitting those with equal lots."""
+
+    def __init__(self, budget: int, costs_of: Callable[[Part], Longs]) -> None:
+        self._budget, self._costs_of = budget, costs_of
+        self._parts: list[Part] = []
+        self._cost = 0
+        self._limit = np.uint64(2**64 - 1)
+
+    def add(self, part: Part) -> None:
+        self._parts.append(self._below_limit(part))
+        self._cost += int(self._costs_of(self._parts[-1]).sum())
+        if self._cost > 1.25 * self._budget:
+            self._shrink()
+
+    def finish(self) -> Part:
+        """The sample, in the order in which it came. At least one part must have been added."""
+        self._shrink()
+        parts, self._parts = self._parts, []
+        return parts[0] if len(parts) == 1 else parts[0].join(parts)
+
+    def _below_limit(self, part: Part) -> Part:
+        rows = np.flatnonzero(part.lots < self._limit)
+        return part if len(rows) == len(part.lots) else part.take(rows)
+
+    def _shrink(self) -> None:
+        if self._cost <= self._budget:
+            return
+        lots = np.concatenate([part.lots for part in self._parts])
+        order = np.argsort(lots)
+        costs = np.concatenate([self._costs_of(part) for part in self._parts])[order]
+        self._limit = lots[order[np.searchsorted(np.cumsum(costs), self._budget, "right")]]
+        self._cost = int(costs[lots[order] < self._limit].sum())
+        for place, part in enumerate(self._parts):
+            self._parts[place] = self._below_limit(part)
+        if len(self._parts) > 8 and len(lots) < 100 * len(self._parts):
+            self._parts = [self._parts[0].join(self._parts)]

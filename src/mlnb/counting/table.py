@@ -1,0 +1,188 @@
+"""The sparse table of counts: a row per word, and in it a cell per label (or per document).
+
+A cell is 24 bits of column and 40 bits of fixed-point amount, never 0. Whole numbers add up the same in any
+order, so threads, shards and updates cannot change a sum.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.runtime.arrays import Doubles, Floats, Ids, Keys, Longs, offsets_of
+from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.numerics import prefetch
+from mlnb.runtime.threads import map_row_ranges
+
+MAX_COLUMNS = 1 << 24
+COLUMN_SHIFT = np.uint64(40)
+MAX_AMOUNT = (1 << 40) - 1
+# Large enough that the allocator hands a piece back to the system when it is freed.
+_PIECE_CELLS = 5 << 20
+
+
+class Table(NamedTuple):
+    offsets: Longs
+    cells: Keys
+
+    @staticmethod
+    def empty(rows: int = 0) -> "Table":
+        return Table(np.zeros(rows + 1, np.int64), np.zeros(0, np.uint64))
+
+    def columns(self) -> Ids:
+        return (self.cells >> COLUMN_SHIFT).astype(np.int32)
+
+    def amounts(self) -> Longs:
+        return (self.cells & np.uint64(MAX_AMOUNT)).view(np.int64)
+
+
+class Renamed(NamedTuple):
+    """A table under other ids: word w is its row rows[w], and its column c is labels[c]. -1 is none."""
+
+    table: Table
+    rows: Ids
+    labels: Ids
+
+
+class Spread(NamedTuple):
+    """Like Renamed, but column c goes to each of labels[label_offsets[c]:label_offsets[c + 1]]."""
+
+    table: Table
+    rows: Ids
+    label_offsets: Longs
+    labels: Ids
+
+    @staticmethod
+    def of(renamed: Renamed) -> "Spread":
+        kept = renamed.labels >= 0
+        return Spread(renamed.table, renamed.rows, offsets_of(kept), renamed.labels[kept])
+
+
+@inlined
+def column_of(cell: np.uint64) -> np.uint64:
+    return cell >> COLUMN_SHIFT
+
+
+@inlined
+def amount_of(cell: np.uint64) -> np.int64:
+    return np.int64(cell & np.uint64(MAX_AMOUNT))
+
+
+@inlined
+def cell_of(column: int, amount: float) -> np.uint64:
+    return np.uint64(column) << COLUMN_SHIFT | np.uint64(min(amount, MAX_AMOUNT))
+
+
+def transpose(offsets: Longs, words: Ids, values: Floats, unit: float, word_count: int) -> Table:
+    """Rows of words to a table whose columns are those rows. A value of 1 becomes the amount `unit`."""
+    table = Table(np.zeros(word_count + 1, np.int64), np.empty(len(words), np.uint64))
+    _transpose(offsets, words, values, float(unit), table)
+    return table
+
+
+@kernel
+def _transpose(offsets: Longs, words: Ids, values: Floats, unit: float, table: Table) -> None:
+    # While filling, a word's next free cell is kept where its end will be.
+    free = table.offsets[1:]
+    for word in words:
+        free[np.uint32(word)] += 1
+    total = 0
+    for word in range(len(free)):
+        free[word], total = total, total + free[word]
+    for row in range(len(offsets) - 1):
+        for place in range(offsets[row], offsets[row + 1]):
+            if place + 24 < len(words):
+                prefetch(free, words[place + 24])
+                prefetch(table.cells, free[np.uint32(words[place + 12])])
+            word = np.uint32(words[place])
+            table.cells[free[word]] = cell_of(row, max(values[place] * unit + 0.5, 1))
+            free[word] += 1
+
+
+def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, sign: int = 1) -> list[Table]:
+    """first + sign * second, without cells of 0 or less, as pieces for `join_pieces`.
+
+    Between the two calls a caller can free its inputs.
+    """
+    lengths = [np.append(np.diff(part.table.offsets), 0)[part.rows] for part in (first, second)]
+    room = label_count + int(lengths[0].max(initial=0))
+
+    def add_range(word: int, last: int) -> list[Table]:
+        totals, touched = np.zeros(label_count, np.int64), np.empty(label_count + 1, np.uint32)
+        pieces = []
+        while word < last:
+            offsets, cells = np.zeros(last - word + 1, np.int64), np.empty(_PIECE_CELLS + room, np.uint64)
+            done = _add_rows(first, second, sign, word, totals, touched, room, Table(offsets, cells))
+            pieces.append(Table(offsets[: done + 1], cells[: offsets[done]]))
+            word += done
+        return pieces
+
+    ranges = map_row_ranges(add_range, offsets_of(lengths[0] + 2 * lengths[1] + 1), threads)
+    return [piece for pieces in ranges for piece in pieces]
+
+
+def join_pieces(pieces: list[Table]) -> Table:
+    """Empties `pieces` as it goes, so that memory holds the cells only once."""
+    offsets = offsets_of(
+        np.concatenate([np.zeros(0, np.int64), *(np.diff(piece.offsets) for piece in pieces)])
+    )
+    cells, end = np.empty(offsets[-1], np.uint64), int(offsets[-1])
+    while pieces:
+        piece = pieces.pop().cells
+        cells[end - len(piece) : end] = piece
+        end -= len(piece)
+    return Table(offsets, cells)
+
+
+@kernel
+def _add_rows(
+    first: Renamed, second: Spread, sign: int, start: int, totals: Longs, touched: Ids, room: int, sums: Table
+) -> int:
+    """Fill `sums` with the rows from word `start` on, while a row is sure to fit. Returns how many."""
+    size = 0
+    for done in range(len(sums.offsets) - 1):
+        if size + room > len(sums.cells):
+            return done
+        own, other = first.rows[start + done], second.rows[start + done]
+        alone = other < 0 or second.table.offsets[other] == second.table.offsets[other + 1]
+        count = 0
+        if own >= 0:
+            for cell in first.table.cells[first.table.offsets[own] : first.table.offsets[own + 1]]:
+                label = first.labels[column_of(cell)]
+                if label >= 0 and alone:
+                    sums.cells[size] = cell_of(label, amount_of(cell))
+                    size += 1
+                elif label >= 0:
+                    touched[count] = label
+                    count += totals[np.uint32(label)] == 0
+                    totals[np.uint32(label)] += amount_of(cell)
+        if not alone:
+            cells = second.table.cells
+            for place in range(second.table.offsets[other], second.table.offsets[other + 1]):
+                column, amount = np.int64(column_of(cells[place])), sign * amount_of(cells[place])
+                if place + 16 < len(cells):
+                    prefetch(second.label_offsets, column_of(cells[place + 16]))
+                    prefetch(second.labels, second.label_offsets[column_of(cells[place + 8])])
+                for label in second.labels[second.label_offsets[column] : second.label_offsets[column + 1]]:
+                    touched[count] = label
+                    count += totals[np.uint32(label)] == 0 and count < len(totals)
+                    totals[np.uint32(label)] += amount
+            for label in touched[:count]:
+                sums.cells[size] = cell_of(label, totals[label])
+                size += totals[label] > 0
+                totals[label] = 0
+        sums.offsets[done + 1] = size
+    return len(sums.offsets) - 1
+
+
+def column_sums(table: Table, row_weights: Floats, column_count: int) -> Doubles:
+    sums = np.zeros(column_count)
+    _sum_columns(table, row_weights, sums)
+    return sums
+
+
+@kernel
+def _sum_columns(table: Table, row_weights: Floats, sums: Doubles) -> None:
+    for row in range(len(row_weights)):
+        weight = np.float64(row_weights[row])
+        for cell in table.cells[table.offsets[row] : table.offsets[row + 1]]:
+            sums[column_of(cell)] += amount_of(cell) * weight

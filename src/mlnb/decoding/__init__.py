@@ -1,0 +1,1 @@
+"""From terms to labels with Naive Bayes: the shortlist, EGIA, and the answer."""

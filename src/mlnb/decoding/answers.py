@@ -1,0 +1,64 @@
+"""From scored candidates to what the caller asked for: the chosen set, a ranking, or all above a threshold."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.decoding.selection import item_of, key_of, select_best
+from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
+from mlnb.runtime.kernels import kernel
+
+
+class Decision(NamedTuple):
+    """A row of candidates per document. `scores` order them even where `probabilities` round to 0 or 1."""
+
+    offsets: Longs
+    labels: Ids
+    scores: Floats
+    probabilities: Floats
+    chosen: Bools
+
+
+class Wish(NamedTuple):
+    """The chosen (or all) candidates of at least `threshold`, made up to `fewest` and cut to `most`."""
+
+    only_chosen: bool
+    threshold: float
+    fewest: int
+    most: int
+
+
+def answer(decision: Decision, wish: Wish, allowed: Bools) -> tuple[Longs, Longs]:
+    """A row per document of places in the decision, best first. An empty `allowed` allows every label."""
+    offsets, places = np.empty(len(decision.offsets), np.int64), np.empty(len(decision.labels), np.int64)
+    return offsets, places[: _answer(decision, wish, allowed, workspace(len(places)), offsets, places)]
+
+
+@kernel
+def _answer(
+    decision: Decision, wish: Wish, allowed: Bools, space: Workspace, offsets: Longs, places: Longs
+) -> int:
+    keys = space.keys
+    size = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        count = np.int64(0)
+        # First the wished-for candidates, then others if those are too few.
+        for wished in (True, False):
+            start = count
+            for place in range(decision.offsets[row], decision.offsets[row + 1]):
+                fits = decision.probabilities[place] >= wish.threshold
+                fits &= decision.chosen[place] or not wish.only_chosen
+                keys[count] = key_of(decision.scores[place], place)
+                count += fits == wished and (len(allowed) == 0 or allowed[decision.labels[place]])
+            wanted = wish.most if wished else wish.fewest - start
+            count = start + select_best(keys[start:], count - start, wanted, space.spare)
+            if count >= wish.fewest:
+                break
+        if start:
+            select_best(keys, count, count, space.spare)
+        for key in keys[:count]:
+            places[size] = item_of(key)
+            size += 1
+        offsets[row + 1] = size
+    return size

@@ -1,0 +1,83 @@
+"""A text's known words, with their weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.index.labels import Index
+from mlnb.runtime.arrays import Floats, Ids, Keys, Longs
+from mlnb.runtime.kernels import kernel
+from mlnb.runtime.numerics import prefetch
+from mlnb.text.terms import Terms
+from mlnb.text.vocabulary import SortedKeys, find_key
+from mlnb.text.weighting import NONE, Weighting, damp
+
+
+class Queries(NamedTuple):
+    """A row of weighted words per document. A place in `words` is called a term."""
+
+    offsets: Longs
+    words: Ids
+    weights: Floats
+
+
+def queries_of(terms: Terms, index: Index, weighting: Weighting) -> tuple[Queries, Floats]:
+    """Also each term's count."""
+    room = len(terms.keys)
+    offsets, words = np.empty(len(terms.offsets), np.int64), np.empty(room, np.int32)
+    weights, counts = np.empty(room, np.float32), np.empty(room, np.float32)
+    size = _weigh(
+        terms.offsets,
+        terms.keys,
+        terms.counts,
+        index.vocabulary,
+        index.idf,
+        weighting,
+        offsets,
+        words,
+        weights,
+        counts,
+    )
+    return Queries(offsets, words[:size], weights[:size]), counts[:size]
+
+
+@kernel
+def _weigh(
+    term_offsets: Longs,
+    keys: Keys,
+    term_counts: Floats,
+    vocabulary: SortedKeys,
+    idf: Floats,
+    weighting: Weighting,
+    offsets: Longs,
+    words: Ids,
+    weights: Floats,
+    counts: Floats,
+) -> int:
+    size = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        start, end = term_offsets[row], term_offsets[row + 1]
+        # A look-up is three dependent cache misses; each loop overlaps one of them for all the words.
+        length = 0.0
+        for term in range(start, end):
+            prefetch(vocabulary.starts, keys[term] >> vocabulary.shift)
+            length += term_counts[term]
+        for key in keys[start:end]:
+            near = vocabulary.starts[key >> vocabulary.shift]
+            prefetch(vocabulary.keys, near)
+            prefetch(idf, near)
+        total = 0.0
+        for term in range(start, end):
+            word = find_key(vocabulary, keys[term])
+            if word >= 0 and idf[word] > 0:
+                weight = damp(term_counts[term], length, weighting) * (
+                    1 if weighting.scheme == NONE else idf[word]
+                )
+                words[size], weights[size], counts[size] = word, weight, term_counts[term]
+                total += weight
+                size += 1
+        scale = np.float32(max(total, 1e-20) ** -weighting.query_power)
+        for term in range(offsets[row], size):
+            weights[term] *= scale
+        offsets[row + 1] = size
+    return size

@@ -1,0 +1,88 @@
+"""The best few of many scores, with few unpredictable branches."""
+
+from typing import Any
+
+import numpy as np
+
+from mlnb.runtime.arrays import Longs
+from mlnb.runtime.kernels import inlined, subkernel
+from mlnb.runtime.numerics import bits_of, float_of
+
+_FEW = 256
+
+
+@inlined
+def key_of(score: Any, item: int) -> Any:
+    """A number that orders items by float32 score, and equal scores by the lower item."""
+    bits = np.int64(bits_of(score))
+    return (bits ^ bits >> 63 & 0x7FFFFFFF) << 32 | 0xFFFFFFFF - np.int64(item)
+
+
+@inlined
+def item_of(key: int) -> int:
+    return 0xFFFFFFFF - (key & 0xFFFFFFFF)
+
+
+@inlined
+def score_of(key: int) -> Any:
+    return float_of(key >> 32 ^ key >> 63 & 0x7FFFFFFF)
+
+
+@subkernel
+def _sort_few(keys: Longs, ordered: Longs) -> None:
+    """Counting the larger keys is quadratic, but vectorises and never branches. Keys are distinct."""
+    for key in keys:
+        rank = 0
+        for other in range(len(keys)):
+            rank += keys[other] > key
+        ordered[rank] = key
+
+
+@subkernel
+def _sort_many(keys: Longs, wanted: int) -> None:
+    size = len(keys)
+    for step in range(size // 2 + wanted):
+        parent = max(len(keys) // 2 - 1 - step, 0)
+        if step >= len(keys) // 2:
+            size -= 1
+            keys[0], keys[size] = keys[size], keys[0]
+        sinking = keys[parent]
+        while 2 * parent + 1 < size:
+            child = 2 * parent + 1
+            child += child + 1 < size and keys[child + 1] > keys[child]
+            if keys[child] < sinking:
+                break
+            keys[parent], parent = keys[child], child
+        keys[parent] = sinking
+    for place in range(len(keys) // 2):
+        keys[place], keys[-1 - place] = keys[-1 - place], keys[place]
+
+
+@subkernel
+def select_best(keys: Longs, count: int, wanted: int, spare: Longs) -> int:
+    """Put the `wanted` largest of keys[:count] first, in order. Returns how many there are."""
+    wanted = min(wanted, count)
+    groups = max(2 * wanted, 16)
+    if wanted and groups <= _FEW and count >= 2 * groups:
+        # If `wanted` groups have a key above some floor, nothing below the floor is needed.
+        largest, ordered = spare[:groups], spare[groups:]
+        for group in range(groups):
+            largest[group] = keys[group]
+        for start in range(groups, count - groups + 1, groups):
+            stretch = keys[start:]
+            for group in range(groups):
+                largest[group] = max(largest[group], stretch[group])
+        _sort_few(largest, ordered)
+        floor, survivors = ordered[wanted - 1], 0
+        for key in keys[:count]:
+            if key >= floor:
+                keys[survivors] = key
+                survivors += 1
+        count = survivors
+    if count > _FEW:
+        _sort_many(keys[:count], wanted)
+    else:
+        _sort_few(keys[:count], spare)
+        for place in range(wanted):
+            keys[place] = spare[place]
+    return wanted

@@ -1,0 +1,1 @@
+"""Counts and Settings give the read-only arrays that prediction walks."""

@@ -1,0 +1,105 @@
+"""The Naive Bayes index: each label's word probabilities, the background, and the label-set prior."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.counting.counts import Counts, word_weights
+from mlnb.counting.table import Table, amount_of, column_of, column_sums
+from mlnb.index.hierarchy import Hierarchy, smooth_towards_parents
+from mlnb.index.postings import Postings, build_postings, value_of
+from mlnb.runtime.arrays import Doubles, Floats, Longs
+from mlnb.runtime.kernels import kernel
+from mlnb.runtime.threads import map_row_ranges
+from mlnb.settings import Settings
+from mlnb.text.vocabulary import SortedKeys
+from mlnb.text.weighting import idf_of
+
+
+class Index(NamedTuple):
+    """Masses are weighted counts, in units of an average document."""
+
+    vocabulary: SortedKeys
+    # 0 for a word that no counted document has.
+    idf: Floats
+    background: Floats
+    word_mass: Floats
+    # p_m(n) of Eq. 7, but divided by the mass after smoothing.
+    postings: Postings
+    label_mass: Floats
+    # The Euclidean length of each label's postings.
+    label_norms: Floats
+    label_counts: Longs
+    set_keys: SortedKeys
+    set_shares: Floats
+    size_shares: Floats
+    known_words: int
+
+
+def build_index(counts: Counts, settings: Settings, hierarchy: Hierarchy, threads: int) -> Index:
+    label_count, documents = len(counts.labels), counts.documents
+    table, weights = counts.table, word_weights(counts.frequencies, documents, settings)
+    mass = column_sums(table, weights, label_count)
+    per_document = max(mass.sum(), 1.0) / max(documents, 1)
+    if settings.parent_smoothing and len(hierarchy.parents):
+        borrowed = settings.parent_smoothing * per_document
+        table = smooth_towards_parents(
+            table, weights, mass, hierarchy.of_labels(counts.labels), borrowed, threads
+        )
+        mass = column_sums(table, weights, label_count)
+    background, word_mass = np.empty((2, len(weights)), np.float32)
+    inverse_mass = np.divide(1, mass, out=np.zeros(label_count), where=mass > 0)
+    map_row_ranges(
+        lambda first, last: _sum_rows(table, first, last, weights, inverse_mass, background, word_mass),
+        table.offsets,
+        threads,
+    )
+    smoothed = np.maximum(mass + settings.mass_smoothing * per_document, 1e-20)
+    postings = build_postings(
+        table, weights, (1 / smoothed).astype(np.float32), settings.max_postings, threads
+    )
+    squares = np.zeros(label_count)
+    _sum_squares(postings, squares)
+    sets = counts.label_sets
+    shares = sets.documents / max(documents, 1)
+    return Index(
+        SortedKeys.of(counts.words),
+        idf_of(counts.frequencies, documents, settings.idf_smoothing),
+        background / np.float32(max(np.count_nonzero(mass), 1)),
+        word_mass / np.float32(per_document),
+        postings,
+        (smoothed / per_document).astype(np.float32),
+        np.sqrt(squares).astype(np.float32),
+        sets.label_counts(label_count),
+        SortedKeys.of(sets.keys()),
+        shares.astype(np.float32),
+        np.bincount(np.diff(sets.offsets), shares, 2).astype(np.float32),
+        max(int(np.count_nonzero(counts.frequencies)), 1),
+    )
+
+
+@kernel
+def _sum_rows(
+    table: Table,
+    first: int,
+    last: int,
+    weights: Floats,
+    inverse_mass: Doubles,
+    probabilities: Floats,
+    mass: Floats,
+) -> None:
+    """Both sums are made in whole numbers, since the order of a row's cells depends on its history."""
+    for row in range(first, last):
+        weight = weights[row] * 2.0**38
+        probability = amount = 0
+        for cell in table.cells[table.offsets[row] : table.offsets[row + 1]]:
+            probability += np.int64(amount_of(cell) * inverse_mass[column_of(cell)] * weight)
+            amount += amount_of(cell)
+        probabilities[row], mass[row] = probability * 2.0**-38, amount * weights[row]
+
+
+@kernel
+def _sum_squares(postings: Postings, squares: Doubles) -> None:
+    for posting in postings.entries:
+        value = np.float64(value_of(posting, postings.column_mask))
+        squares[posting & postings.column_mask] += value * value

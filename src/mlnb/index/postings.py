@@ -1,0 +1,115 @@
+"""Postings: for each word, the labels (or documents, or names) that have it, strongest first.
+
+A posting is 32 bits. The low bits, as few as will do, are the column. The high bits are a value below 1,
+as a float with 5 bits of exponent, so postings sort by value as whole numbers.
+"""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlnb.counting.table import Table, amount_of, column_of
+from mlnb.runtime.arrays import Floats, Ids, Keys, Longs, Packed, offsets_of
+from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.numerics import bits_of, float_of
+from mlnb.runtime.threads import ordered_map
+
+_LOWEST_EXPONENT = 95 << 23
+_PIECE_CELLS = 1 << 18
+_GRADE_SHIFT = 22
+
+
+class Postings(NamedTuple):
+    offsets: Longs
+    entries: Packed
+    columns: int
+    column_mask: np.uint32
+
+    @staticmethod
+    def of(offsets: Longs, entries: Packed, columns: int) -> "Postings":
+        return Postings(offsets, entries, columns, np.uint32((1 << max(columns - 1, 1).bit_length()) - 1))
+
+    @staticmethod
+    def of_lists(offsets: Longs, items: Ids, columns: int) -> "Postings":
+        """Plain lists, each item with a value of (nearly) 1."""
+        lists = Postings.of(offsets, items.view(np.uint32), columns)
+        return lists._replace(entries=lists.entries | ~lists.column_mask)
+
+
+@inlined
+def value_of(posting: np.uint32, column_mask: np.uint32) -> Any:
+    return float_of(
+        np.uint32(np.uint32(posting & ~column_mask) >> np.uint32(4)) + np.uint32(_LOWEST_EXPONENT)
+    )
+
+
+def build_postings(
+    table: Table, row_weights: Floats, column_scales: Floats, most: int, threads: int
+) -> Postings:
+    """Values are amount * row weight * column scale. Each word keeps its `most` strongest (0: all)."""
+    lengths = np.diff(table.offsets)
+    kept = np.minimum(lengths, most) if most else lengths
+    postings = Postings.of(offsets_of(kept), np.empty(kept.sum(), np.uint32), len(column_scales))
+
+    def fill(rows: tuple[int, int]) -> None:
+        first, last = rows
+        keys = np.empty(table.offsets[last] - table.offsets[first], np.uint64)
+        histogram = np.empty(1 << 32 - _GRADE_SHIFT, np.int64)
+        keys = keys[: _pack(table, first, last, row_weights, column_scales, postings, histogram, keys)]
+        keys.sort()
+        _copy_strongest(keys, first, postings)
+
+    cuts = np.searchsorted(table.offsets, np.arange(0, table.offsets[-1], _PIECE_CELLS)).tolist()
+    list(ordered_map(fill, pairwise(sorted({*cuts, len(lengths)})), threads))
+    return postings
+
+
+@kernel
+def _pack(
+    table: Table,
+    first: int,
+    last: int,
+    row_weights: Floats,
+    column_scales: Floats,
+    postings: Postings,
+    histogram: Longs,
+    keys: Keys,
+) -> int:
+    """Write keys that sort by row, then strongest first. Those far below a long row's cut are left out."""
+    mask, size = np.int64(postings.column_mask), 0
+    for row in range(first, last):
+        start = size
+        for cell in table.cells[table.offsets[row] : table.offsets[row + 1]]:
+            value = np.float32(amount_of(cell)) * row_weights[row] * column_scales[column_of(cell)]
+            rounded = (np.int64(bits_of(value)) - _LOWEST_EXPONENT << 4) + (mask >> 1)
+            posting = min(max(rounded, 0), 0xFFFFFFFF) & ~mask | np.int64(column_of(cell))
+            keys[size] = (row - first) << 32 | 0xFFFFFFFF - posting
+            size += 1
+        room = postings.offsets[row + 1] - postings.offsets[row]
+        if size - start > room:
+            for grade in range(len(histogram)):
+                histogram[grade] = 0
+            for key in keys[start:size]:
+                histogram[np.uint32(key) >> _GRADE_SHIFT] += 1
+            cut = 0
+            while room > histogram[cut]:
+                room -= histogram[cut]
+                cut += 1
+            end, size = size, start
+            for key in keys[start:end]:
+                keys[size] = key
+                size += np.uint32(key) >> _GRADE_SHIFT <= cut
+    return size
+
+
+@kernel
+def _copy_strongest(keys: Keys, first: int, postings: Postings) -> None:
+    row = place = end = -1
+    for key in keys:
+        if first + np.int64(key >> np.uint64(32)) != row:
+            row = first + np.int64(key >> np.uint64(32))
+            place, end = postings.offsets[row], postings.offsets[row + 1]
+        if place < end:
+            postings.entries[place] = ~np.uint32(key)
+            place += 1

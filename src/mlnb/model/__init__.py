@@ -1,0 +1,17 @@
+"""The Model, and the ways to get one. Only what `mlnb` itself exports is public."""
+
+from mlnb.model.inspection import hierarchy_of, label_counts, strongest_words, table_shape
+from mlnb.model.model import Model, decode_batches, load, merge, predict_batches, train
+
+__all__ = [
+    "Model",
+    "decode_batches",
+    "hierarchy_of",
+    "label_counts",
+    "load",
+    "merge",
+    "predict_batches",
+    "strongest_words",
+    "table_shape",
+    "train",
+]

@@ -1,0 +1,52 @@
+"""Looking inside a model, for reports and plots."""
+
+import numpy as np
+
+from mlnb.counting.counts import word_weights
+from mlnb.errors import ModelError, UsageError
+from mlnb.model.model import Model
+from mlnb.runtime.arrays import Longs
+from mlnb.runtime.numerics import unmix_all
+from mlnb.text.words import readable
+
+
+def label_counts(model: Model) -> Longs:
+    """Training documents per entry of `Model.labels`."""
+    return model._parts.index.label_counts.copy()
+
+
+def hierarchy_of(model: Model) -> list[tuple[str, str]]:
+    return model._parts.hierarchy.edges()
+
+
+def table_shape(model: Model) -> tuple[Longs, Longs]:
+    """Words per label and labels per word: of the counts, or in a slim model of the postings."""
+    counts, postings = model._parts.counts, model._parts.index.postings
+    if counts is None:
+        offsets, labels = postings.offsets, (postings.entries & postings.column_mask).view(np.int32)
+    else:
+        offsets, labels = counts.table.offsets, counts.table.columns()
+    return np.bincount(labels, minlength=postings.columns), np.diff(offsets)
+
+
+def strongest_words(model: Model, label: str, count: int) -> list[tuple[str, float]]:
+    """The label's likeliest words, each with its share of the label's weighted counts."""
+    parts = model._parts
+    if parts.counts is None:
+        raise ModelError(
+            "a slim model does not hold its words' spellings; use the model that it was made from"
+        )
+    if label not in model._predictor.label_ids:
+        raise UsageError(f"the model has no label {label!r}")
+    counts = parts.counts
+    cells = np.flatnonzero(counts.table.columns() == model._predictor.label_ids[label])
+    words = np.searchsorted(counts.table.offsets, cells, "right") - 1
+    amounts = counts.table._replace(cells=counts.table.cells[cells]).amounts()
+    weights = amounts * word_weights(counts.frequencies, counts.documents, parts.settings)[words]
+    best = np.argsort(-weights, kind="stable")[:count]
+    spellings = (
+        map(readable, counts.spellings.take(words[best]))
+        if parts.is_text
+        else map(str, unmix_all(counts.words[words[best]]))
+    )
+    return list(zip(spellings, (weights[best] / weights.sum()).tolist(), strict=True))

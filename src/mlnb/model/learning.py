@@ -1,0 +1,169 @@
+"""Training, updating and merging, from a caller's arguments to a model's parts."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from mlnb.counting.blocks import Labelled
+from mlnb.counting.counts import Counts, add_counts
+from mlnb.errors import DataError, ModelError, UsageError
+from mlnb.formats.sources import batches
+from mlnb.index.hierarchy import Hierarchy
+from mlnb.model.predictor import label_collection
+from mlnb.runtime.files import FilePath
+from mlnb.runtime.reporting import log
+from mlnb.settings import Settings, choose_settings
+from mlnb.text.words import check_language
+from mlnb.training.assembly import assemble
+from mlnb.training.parts import Parts, Recipe
+from mlnb.training.tally import Tally, count_documents, read_dev
+
+# Models that differ in these counting settings still have counts that mean the same.
+_FREE_TO_DIFFER = {
+    "preset",
+    "prune_period",
+    "prune_threshold",
+    "prune_discount",
+    "max_counts",
+    "max_memory",
+    "snippets",
+    "seed",
+}
+
+
+def _names(label_names: Any) -> dict[str, list[str]]:
+    if label_names is None:
+        return {}
+    from mlnb.formats.label_files import read_label_names
+
+    return read_label_names(label_names)
+
+
+def recipe_of(
+    preset: str | None, label_names: Any, hierarchy: Any, config: FilePath | None, values: Mapping[str, Any]
+) -> Recipe:
+    from mlnb.formats.label_files import read_hierarchy
+
+    settings, pinned = choose_settings(
+        preset, config, {name: value for name, value in values.items() if value is not None}
+    )
+    if settings.stem:
+        check_language(settings.stem)
+    return Recipe(
+        settings,
+        pinned,
+        _names(label_names),
+        Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy)),
+    )
+
+
+def dev_of(dev: Any, settings: Settings, threads: int, is_text: bool | None = None) -> Labelled | None:
+    return None if dev is None else read_dev(batches(dev, purpose="evaluate"), settings, threads, is_text)
+
+
+def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: int) -> Parts:
+    # The small file first: its faults should not wait for the large one.
+    development = dev_of(dev, recipe.settings, threads)
+    stream = batches(documents, labels, purpose="train", threads=threads)
+    return finish_training(
+        count_documents(stream, recipe.settings, threads, recipe.names), recipe, development, threads
+    )
+
+
+def finish_training(tally: Tally, recipe: Recipe, dev: Labelled | None, threads: int) -> Parts:
+    tally.report()
+    if dev is not None and (dev.terms.folded is not None) != tally.is_text:
+        raise DataError(
+            "of the training and the development documents, one is text and the other numbered features"
+        )
+    parts = assemble(tally.counts, recipe, bool(tally.is_text), threads, tally.sample, dev)
+    _report(parts, recipe)
+    return parts
+
+
+def _report(parts: Parts, recipe: Recipe) -> None:
+    if parts.document_ids is not None and len(parts.document_ids) < parts.sizes.documents:
+        log.info(
+            f"max_memory allowed a sample of {len(parts.document_ids):,} of the {parts.sizes.documents:,} documents as neighbours"
+        )
+    if recipe.names:
+        used = (label for label, count in zip(parts.labels, parts.index.label_counts, strict=True) if count)
+        if not any(label in recipe.names for label in used):
+            log.warning(
+                f"no label of the documents has a name; the names are for labels such as {next(iter(recipe.names))!r}"
+            )
+    if len(recipe.hierarchy.parents) and {*recipe.hierarchy.parents, *recipe.hierarchy.children}.isdisjoint(
+        parts.labels
+    ):
+        log.warning(f"no label is in the hierarchy, whose nodes are such as {recipe.hierarchy.children[0]!r}")
+
+
+def _counts_of(parts: Parts, action: str) -> Counts:
+    if parts.counts is None:
+        raise ModelError(
+            f"a slim model cannot be {action}: it has no counts. Use the model that it was made from"
+        )
+    return parts.counts
+
+
+def update_parts(
+    parts: Parts,
+    documents: Any,
+    labels: Any,
+    dev: Any,
+    label_names: Any,
+    drop_labels: Iterable[Any],
+    threads: int,
+) -> Parts:
+    counts, recipe, new_names = _counts_of(parts, "updated"), parts.recipe(), _names(label_names)
+    retired, settings = set(label_collection("drop_labels", drop_labels)), parts.settings
+    if unknown := retired and sorted(retired - set(parts.labels)):
+        raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
+    if documents is None and labels is not None:
+        raise UsageError("labels were given without documents")
+    development = dev_of(dev, settings, threads, parts.is_text)
+    stream = () if documents is None else batches(documents, labels, purpose="train", threads=threads)
+    # What was fitted stays. A ranker that never was gets its chance with the new documents.
+    unfitted = parts.ranker is not None and not parts.ranker.documents and not retired
+    tally = count_documents(
+        stream,
+        settings if unfitted else settings.changed({"held_out": 0}),
+        threads,
+        new_names.keys() - retired,
+        parts.is_text,
+    )
+    if documents is not None:
+        tally.report()
+    counts = add_counts(counts, tally.counts, settings, threads, retired)
+    if not len(counts.labels):
+        raise UsageError("a model must keep at least one label")
+    names = {label: own for label, own in recipe.names.items() if label not in retired} | new_names
+    sample = tally.sample if unfitted else None
+    return assemble(
+        counts, recipe._replace(names=names), parts.is_text, threads, sample, development, parts.ranker
+    )
+
+
+def merge_parts(models: Sequence[Parts], dev: Any, threads: int) -> Parts:
+    if not models:
+        raise UsageError("there is no model to merge")
+    largest = max(models, key=lambda parts: parts.sizes.documents)
+    settings, names = largest.settings, dict[str, Sequence[str]]()
+    for parts in models:
+        _check_mergeable(largest, parts)
+        names = dict(parts.recipe().names) | names
+    development = dev_of(dev, settings, threads, largest.is_text)
+    each = [_counts_of(parts, "merged") for parts in models]
+    counts = functools.reduce(lambda first, second: add_counts(first, second, settings, threads), each)
+    hierarchy = Hierarchy.of(edge for parts in models for edge in parts.hierarchy.edges())
+    recipe = Recipe(settings, largest.pinned, names | dict(largest.recipe().names), hierarchy)
+    return assemble(counts, recipe, largest.is_text, threads, None, development, largest.ranker)
+
+
+def _check_mergeable(first: Parts, second: Parts) -> None:
+    if first.is_text != second.is_text:
+        raise ModelError("cannot merge a model of text with one of numbered features")
+    own, other = (parts.settings.of_stage("text", "count") for parts in (first, second))
+    if differing := [name for name in own if own[name] != other[name] and name not in _FREE_TO_DIFFER]:
+        differences = ", ".join(f"{name} ({own[name]!r} and {other[name]!r})" for name in differing)
+        raise ModelError(f"cannot merge models that differ in {differences}")

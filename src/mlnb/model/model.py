@@ -1,0 +1,233 @@
+"""The public face of a model."""
+
+import dataclasses
+import functools
+import io
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mlnb.decoding.answers import Wish
+from mlnb.documents import Documents, Explanation, Predictions
+from mlnb.errors import UsageError
+from mlnb.formats.sources import batches
+from mlnb.model.explaining import explanations_of
+from mlnb.model.learning import merge_parts, recipe_of, train_parts, update_parts
+from mlnb.model.predictor import Predictor
+from mlnb.runtime.files import FilePath, atomic_write
+from mlnb.runtime.threads import thread_count
+from mlnb.settings import Settings
+from mlnb.storage.container import FORMAT_VERSION, map_file, write_container
+from mlnb.storage.reading import parts_from
+from mlnb.storage.writing import arrays_of, facts_of
+from mlnb.training.parts import Parts
+
+
+class Model:
+    """A trained model, from `train`, `load` or `merge`. It never changes, so threads can share it."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._predictor = parts, Predictor(parts)
+
+    @functools.cached_property
+    def labels(self) -> tuple[str, ...]:
+        """Every label that can be predicted, sorted."""
+        return tuple(self._parts.labels)
+
+    @property
+    def settings(self) -> Settings:
+        """The settings, with the values that calibration found."""
+        return self._parts.settings
+
+    def predict(
+        self,
+        documents: Any,
+        *,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        only: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
+        **settings: Any,
+    ) -> Predictions:
+        """Each document's labels, best first.
+
+        `documents` is a collection of texts, a sparse matrix, a Path or the result of `mlnb.read`. The answer
+        is the model's chosen set; `top_k` and `threshold` give the best few, or all that score so much,
+        instead. `only` and `exclude` are collections of labels, each standing for its subtree too.
+        `settings` are those of the decoder, such as `min_labels` and `max_labels`.
+        """
+        options = {
+            "top_k": top_k,
+            "threshold": threshold,
+            "only": only,
+            "exclude": exclude,
+            "threads": threads,
+        }
+        pieces = [
+            predictions for _, predictions, _ in predict_batches(self, documents, **options, **settings)
+        ]
+        if pieces:
+            return Predictions.join(pieces)
+        nothing = np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
+        return Predictions(*nothing, self._parts.labels, self._predictor.shown_names)
+
+    def explain(self, text: Any, **options: Any) -> list[Explanation]:
+        """Why `predict`, with the same options, gives each of its labels to one text (or one sparse row)."""
+        documents = [text] if isinstance(text, str) else text
+        rows = [
+            row
+            for *_, piece in predict_batches(self, documents, explain=True, **options)
+            for row in piece or ()
+        ]
+        if len(rows) != 1:
+            raise UsageError(f"explain takes one text, not {len(rows):,}")
+        return rows[0]
+
+    def update(
+        self,
+        documents: Any = None,
+        labels: Any = None,
+        *,
+        dev: Any = None,
+        label_names: Any = None,
+        drop_labels: Iterable[str] = (),
+        threads: int | None = None,
+    ) -> "Model":
+        """A new model that has also learnt these documents and names, and forgotten `drop_labels`.
+
+        What was fitted stays, unless `dev` gives documents to fit it anew on.
+        """
+        return Model(
+            update_parts(self._parts, documents, labels, dev, label_names, drop_labels, thread_count(threads))
+        )
+
+    def slim(self) -> "Model":
+        """A smaller model with the same answers. It cannot be updated or merged, and shows no snippets."""
+        return Model(dataclasses.replace(self._parts, counts=None))
+
+    def save(self, path: FilePath) -> None:
+        """Whatever happens, `path` holds either the old file or the whole new one."""
+        with atomic_write(path) as file:
+            write_container(file, arrays_of(self._parts), facts_of(self._parts))
+
+    def describe(self) -> dict[str, Any]:
+        """Sizes and settings, ready for JSON."""
+        parts = self._parts
+        return {
+            "preset": parts.settings.preset,
+            "input": "text" if parts.is_text else "features",
+            "documents": parts.sizes.documents,
+            "labels": len(parts.labels),
+            "words": len(parts.index.idf),
+            "counts": parts.sizes.counts,
+            "pruned_counts": parts.sizes.pruned_counts,
+            "postings": len(parts.index.postings.entries),
+            "bytes": sum(array.nbytes for array in arrays_of(parts).values()),
+            "slim": parts.counts is None,
+            "format_version": FORMAT_VERSION,
+            "settings": dataclasses.asdict(parts.settings),
+        }
+
+    def __repr__(self) -> str:
+        parts = self._parts
+        return f"<mlnb.Model {parts.settings.preset}: {len(parts.labels):,} labels from {parts.sizes.documents:,} documents>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As the model file, so that a pickle outlives changes to the classes inside.
+        file = io.BytesIO()
+        write_container(file, arrays_of(self._parts), facts_of(self._parts))
+        return _unpickle, (file.getvalue(),)
+
+    def __copy__(self) -> "Model":
+        return Model(self._parts)
+
+    def __deepcopy__(self, _memo: Any) -> "Model":
+        return Model(self._parts)
+
+
+def _unpickle(content: bytes) -> Model:
+    """Saved pickles name this function: it must stay here."""
+    return Model(parts_from(memoryview(bytearray(content)), "the pickled model"))
+
+
+def train(
+    documents: Any,
+    labels: Any = None,
+    *,
+    preset: str | None = None,
+    dev: Any = None,
+    label_names: Any = None,
+    hierarchy: Any = None,
+    config: FilePath | None = None,
+    threads: int | None = None,
+    **settings: Any,
+) -> Model:
+    """Learn from a file or several, or from texts (or a sparse matrix) and their labels.
+
+    `dev` is a file or a (texts, labels) pair; it fits thresholds and calibration, and is not counted.
+    `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. Settings come from
+    `preset` (by default "accurate"), then the TOML file `config`, then `settings`.
+    """
+    recipe = recipe_of(preset, label_names, hierarchy, config, settings)
+    return Model(train_parts(documents, labels, recipe, dev, thread_count(threads)))
+
+
+def load(path: FilePath) -> Model:
+    """Open a model file, after checking all of it."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"expected the path of a model, not {type(path).__name__}")
+    return Model(parts_from(map_file(path), os.fspath(path)))
+
+
+def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int | None = None) -> Model:
+    """One model from several, or from their files. What was fitted comes from the largest, or from `dev`."""
+    if isinstance(models, Model | str | os.PathLike):
+        raise UsageError("merge takes a collection of models")
+    parts = [(model if isinstance(model, Model) else load(model))._parts for model in models]
+    return Model(merge_parts(parts, dev, thread_count(threads)))
+
+
+def predict_batches(
+    model: Model,
+    documents: Any,
+    labels: Any = None,
+    *,
+    purpose: Any = "predict",
+    explain: bool = False,
+    **options: Any,
+) -> Iterator[tuple[Documents, Predictions, list[list[Explanation]] | None]]:
+    """`Model.predict` as a stream, in constant memory."""
+    predictor = model._predictor
+    request = predictor.request(**options)
+
+    def work(piece: Documents) -> tuple[Documents, Predictions, list[list[Explanation]] | None]:
+        outcome = predictor.decide(piece, request, request.wish.only_chosen)
+        predictions, places = predictor.predictions(piece, outcome.decision, request.wish, request.allowed)
+        return (
+            piece,
+            predictions,
+            explanations_of(model._parts, piece, outcome, predictions, places) if explain else None,
+        )
+
+    return predictor.in_pieces(work, batches(documents, labels, purpose=purpose), request)
+
+
+def decode_batches(
+    model: Model, documents: Any, labels: Any = None, *, top_k: int, **options: Any
+) -> Iterator[tuple[Documents, Predictions, Predictions]]:
+    """Labelled documents, each batch with its chosen sets and its rankings."""
+    predictor = model._predictor
+    request = predictor.request(**options)._replace(top_k=top_k)
+
+    def work(piece: Documents) -> tuple[Documents, Predictions, Predictions]:
+        decision = predictor.decide(piece, request, request.wish.only_chosen).decision
+        sets, rankings = (
+            predictor.predictions(piece, decision, wish, request.allowed)[0]
+            for wish in (request.wish, Wish(False, 0.0, 0, top_k))
+        )
+        return piece, sets, rankings
+
+    return predictor.in_pieces(work, batches(documents, labels, purpose="evaluate"), request)

@@ -1,0 +1,1 @@
+"""The candidates, evidence and ranker of preset `accurate`."""

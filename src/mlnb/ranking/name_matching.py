@@ -1,0 +1,185 @@
+"""Looking for label names in a text: by stems to propose labels, then by runs of four bytes to judge them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.decoding.queries import Queries
+from mlnb.decoding.search import ALL_ALLOWED, Hits, Scoring, plan_walk, search
+from mlnb.decoding.workspace import workspace
+from mlnb.documents import Strings
+from mlnb.ranking import columns as at
+from mlnb.ranking.names import FILTER_SHIFT, NameIndex
+from mlnb.runtime.arrays import Bools, Bytes, Floats, Ids, Longs
+from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.numerics import log32, mix, prefetch
+from mlnb.text.folding import SPACE
+from mlnb.text.vocabulary import SortedKeys, find_key
+from mlnb.text.words import HASH_START, hash_byte
+
+# Only this many bytes of a text are searched; more would fill the table of runs.
+_OPENING = 6000
+_RUN_BITS = 16
+_BUDGET = 2000
+_EARLINESS = (1 + 254 / np.sqrt(1 + np.arange(_OPENING) / 40)).astype(np.uint8)
+
+
+class Texts(NamedTuple):
+    data: Bytes
+    offsets: Longs
+
+
+def find_names(names: NameIndex, folded: Strings, allowed: Bools, wanted: int) -> Hits:
+    """The names with the largest share of their stems in each text. `allowed` is by label."""
+    room = min(len(folded.data), len(folded) * min(_OPENING, len(names.stems.keys))) + 1
+    offsets, stems, weights = (
+        np.empty(len(folded.offsets), np.int64),
+        np.empty(room, np.int32),
+        np.empty(room, np.float32),
+    )
+    slots = workspace(len(names.stems.keys)).slots
+    texts = Texts(folded.data, folded.offsets)
+    size = _find_stems(texts, names.stems, names.stem_filter, slots, offsets, stems, weights)
+    walk = plan_walk(names.postings, Queries(offsets, stems[:size], weights[:size]), _BUDGET)
+    allowed = allowed[names.owners] if len(allowed) else ALL_ALLOWED
+    hits = search(walk, Scoring(bias=names.bias, allowed=allowed), wanted)
+    return hits._replace(scores=hits.scores - names.bias[hits.columns])
+
+
+@kernel
+def _find_stems(
+    texts: Texts,
+    known: SortedKeys,
+    stem_filter: Bytes,
+    slots: Ids,
+    offsets: Longs,
+    stems: Ids,
+    weights: Floats,
+) -> int:
+    size = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        text = texts.data[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + _OPENING)]
+        state = HASH_START
+        for place in range(len(text)):
+            state = hash_byte(state, max(text[place], SPACE))
+            bit = state >> FILTER_SHIFT
+            if stem_filter[bit >> np.uint64(3)] >> (bit & np.uint64(7)) & 1:
+                stem = find_key(known, mix(state))
+                if stem >= 0:
+                    end = place
+                    while end < len(text) and text[end] > SPACE:
+                        end += 1
+                    # What is left of the word is an ending, or else the rest of a longer word.
+                    weight = (0.9 + _EARLINESS[place] / 2550) * (1.0 if end - place <= 5 else 0.75)
+                    if slots[stem] == 0:
+                        stems[size], weights[size] = stem, 0
+                        size += 1
+                        slots[stem] = size
+                    weights[slots[stem] - 1] = max(weights[slots[stem] - 1], weight)
+            state = state if text[place] > SPACE else HASH_START
+        for stem in stems[offsets[row] : size]:
+            slots[stem] = 0
+        offsets[row + 1] = size
+    return size
+
+
+def fill_name_evidence(
+    names: NameIndex, folded: Strings, found: Hits, offsets: Longs, labels: Ids, evidence: Floats
+) -> Ids:
+    """Returns, per candidate, the name that the evidence is about, or -1."""
+    judged = np.empty(len(labels), np.int32)
+    _judge_names(
+        Texts(folded.data, folded.offsets),
+        Texts(names.folded.data, names.folded.offsets),
+        names.offsets,
+        names.reliability,
+        found,
+        offsets,
+        labels,
+        workspace(len(names.owners)).totals,
+        np.zeros((2, 1 << _RUN_BITS), np.uint8),
+        judged,
+        evidence,
+    )
+    return judged
+
+
+@inlined
+def _next_run(run: np.uint32, byte: int) -> tuple[np.uint32, np.uint32]:
+    """The last four bytes, and their place in the table."""
+    run = np.uint32(run << np.uint32(8) | np.uint32(max(byte, SPACE)))
+    return run, np.uint32(run * np.uint32(0x9E3779B1)) >> np.uint32(32 - _RUN_BITS)
+
+
+@kernel
+def _judge_names(
+    texts: Texts,
+    names: Texts,
+    name_offsets: Longs,
+    reliability: Floats,
+    found: Hits,
+    offsets: Longs,
+    labels: Ids,
+    shares: Floats,
+    tables: Bytes,
+    judged: Ids,
+    evidence: Floats,
+) -> None:
+    # Per run of four bytes: how early the text has it, and the longest whole name that has it.
+    earliness, longest = tables[0], tables[1]
+    for row in range(len(offsets) - 1):
+        text = texts.data[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + _OPENING)]
+        first, last = offsets[row], offsets[row + 1]
+        for label in labels[first:last]:
+            prefetch(names.data, names.offsets[name_offsets[label]])
+        run = np.uint32(0x20202020)
+        for place in range(len(text)):
+            run, slot = _next_run(run, text[place])
+            earliness[slot] = max(earliness[slot], _EARLINESS[place])
+        for hit in range(found.offsets[row], found.offsets[row + 1]):
+            shares[found.columns[hit]] = found.scores[hit]
+
+        for hit in range(first, last):
+            facts, best, judged[hit] = evidence[hit], -1.0, -1
+            for name in range(name_offsets[labels[hit]], name_offsets[labels[hit] + 1]):
+                letters = names.data[names.offsets[name] : names.offsets[name + 1]]
+                runs, present, total, latest = max(len(letters) - 3, 1), 0, 0, 255
+                run = np.uint32(0x20202020)
+                for place in range(len(letters)):
+                    run, slot = _next_run(run, letters[place])
+                    if place >= 3:
+                        present += earliness[slot] > 0
+                        total += earliness[slot]
+                        latest = min(latest, earliness[slot])
+                if present / runs + shares[name] > best:
+                    best, judged[hit] = present / runs + shares[name], name
+                    facts[at.NAME_WORDS], facts[at.NAME_LETTERS] = shares[name], present / runs
+                    facts[at.NAME_EARLINESS], facts[at.WHOLE_NAME] = (
+                        total / (255 * runs),
+                        (present > 0) * latest / 255,
+                    )
+                    facts[at.NAME_LENGTH], facts[at.NAME_RELIABILITY] = (
+                        log32(np.float32(runs + 1)),
+                        reliability[name],
+                    )
+
+        # "Fish" says less where "Fish farming" stands too. Mark the runs of found names, read, then clear.
+        for step in range(3):
+            for hit in range(first, last):
+                if evidence[hit, at.NAME_LETTERS] < 0.8:
+                    continue
+                letters = names.data[names.offsets[judged[hit]] : names.offsets[judged[hit] + 1]]
+                length, inside, run = min(len(letters), 255), 0, np.uint32(0x20202020)
+                for place in range(len(letters)):
+                    run, slot = _next_run(run, letters[place])
+                    inside += place >= 3 and longest[slot] > length
+                    longest[slot] = 0 if step == 2 else max(longest[slot], length)
+                if step == 1:
+                    evidence[hit, at.NAME_INSIDE_ANOTHER] = inside / (len(letters) - 3)
+
+        run = np.uint32(0x20202020)
+        for byte in text:
+            run, slot = _next_run(run, byte)
+            earliness[slot] = 0
+        for name in found.columns[found.offsets[row] : found.offsets[row + 1]]:
+            shares[name] = 0

@@ -1,0 +1,100 @@
+"""The ranker: a network with one hidden layer, from a candidate's evidence to the log odds that it is right."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.ranking import columns as at
+from mlnb.runtime.arrays import Floats, Ids
+from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.numerics import LANES, ZERO, add_rows
+
+HIDDEN = 32
+EVERY_COLUMN = np.arange(at.COLUMN_COUNT, dtype=np.int32)
+
+
+class Network(NamedTuple):
+    """Evidence is held between `lowest` and `highest`, the range seen in training, so odd texts stay sane."""
+
+    hidden_weights: Floats
+    output_weights: Floats
+    output_bias: float
+    lowest: Floats
+    highest: Floats
+
+    def log_odds(self, evidence: Floats) -> Floats:
+        scores = np.empty(len(evidence), np.float32)
+        _forward(
+            self,
+            evidence,
+            EVERY_COLUMN,
+            np.empty(at.COLUMN_COUNT + len(self.output_weights), np.float32),
+            scores,
+        )
+        return scores
+
+    def rescaled(self, slope: float, shift: float) -> "Network":
+        return self._replace(
+            output_weights=self.output_weights * np.float32(slope),
+            output_bias=self.output_bias * slope + shift,
+        )
+
+
+def fixed_network() -> Network:
+    """A weighted sum of the plainest evidence, for data too small to fit a ranker on."""
+    hidden, output = np.zeros((at.COLUMN_COUNT, HIDDEN), np.float32), np.zeros(HIDDEN, np.float32)
+    weights = {
+        at.COSINE: 2,
+        at.RELATIVE_COSINE: 1.5,
+        at.VOTE_SHARE: 2.5,
+        at.NAME_WORDS: 2,
+        at.NAME_LETTERS: 1.5,
+    }
+    hidden[list(weights), 0], output[0] = list(weights.values()), 1
+    return Network(hidden, output, -5.0, *np.full((2, at.COLUMN_COUNT), [[-1e6], [1e6]], np.float32))
+
+
+@inlined
+def activate(
+    facts: Floats, weights: Floats, every_column: Ids, output_weights: Floats, hidden: Floats
+) -> float:
+    """Returns the output without its bias, and leaves the hidden units' values in `hidden`."""
+    for unit in range(len(hidden)):
+        hidden[unit] = 0
+    for unit in range(0, len(hidden), LANES):
+        add_rows(hidden, facts, weights, every_column, unit)
+    for unit in range(len(hidden)):
+        hidden[unit] = max(hidden[unit], ZERO)
+    first = second = third = fourth = ZERO
+    for unit in range(0, len(hidden), 4):
+        place = np.uint64(unit)
+        first += hidden[place] * output_weights[place]
+        second += hidden[place + np.uint64(1)] * output_weights[place + np.uint64(1)]
+        third += hidden[place + np.uint64(2)] * output_weights[place + np.uint64(2)]
+        fourth += hidden[place + np.uint64(3)] * output_weights[place + np.uint64(3)]
+    return float((first + second) + (third + fourth))
+
+
+@kernel
+def _forward(network: Network, evidence: Floats, every_column: Ids, scratch: Floats, scores: Floats) -> None:
+    facts, hidden = scratch[: at.COLUMN_COUNT], scratch[at.COLUMN_COUNT :]
+    for row in range(len(scores)):
+        raw = evidence[row]
+        for column in range(len(facts)):
+            facts[column] = min(max(raw[column], network.lowest[column]), network.highest[column])
+        scores[row] = network.output_bias + activate(
+            facts, network.hidden_weights, every_column, network.output_weights, hidden
+        )
+
+
+def probabilities_of(log_odds: Floats) -> Floats:
+    probabilities = np.empty(len(log_odds), np.float32)
+    _squash(log_odds, probabilities)
+    return probabilities
+
+
+@kernel
+def _squash(log_odds: Floats, probabilities: Floats) -> None:
+    for row in range(len(log_odds)):
+        probabilities[row] = 1 / (1 + math.exp(-np.float64(log_odds[row]) if log_odds[row] > -60 else 60.0))

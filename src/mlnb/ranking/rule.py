@@ -1,0 +1,40 @@
+"""Which of a text's candidates form its set, given their probabilities."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
+from mlnb.runtime.kernels import kernel
+from mlnb.runtime.numerics import log32
+
+
+class Rule(NamedTuple):
+    """Choose a label if p >= exp(cut) * (the text's best p)^best_power * (its frequency)^frequency_power."""
+
+    cut: float = -1.0
+    best_power: float = 0.0
+    frequency_power: float = 0.0
+
+    def margins(self, offsets: Longs, labels: Ids, probabilities: Floats, log_frequencies: Floats) -> Floats:
+        """What `cut` is compared with."""
+        margins = np.empty(len(labels), np.float32)
+        _fill_margins(self, offsets, labels, probabilities, log_frequencies, margins)
+        return margins
+
+    def choose(self, offsets: Longs, labels: Ids, probabilities: Floats, log_frequencies: Floats) -> Bools:
+        return self.margins(offsets, labels, probabilities, log_frequencies) >= self.cut
+
+
+@kernel
+def _fill_margins(
+    rule: Rule, offsets: Longs, labels: Ids, probabilities: Floats, log_frequencies: Floats, margins: Floats
+) -> None:
+    for hit in range(len(margins)):
+        margins[hit] = log32(probabilities[hit])
+    for row in range(len(offsets) - 1):
+        best = np.float32(-100)
+        for margin in margins[offsets[row] : offsets[row + 1]]:
+            best = max(best, margin)
+        for hit in range(offsets[row], offsets[row + 1]):
+            margins[hit] -= rule.best_power * best + rule.frequency_power * log_frequencies[labels[hit]]

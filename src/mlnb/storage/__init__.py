@@ -1,0 +1,1 @@
+"""A model's parts to and from the model file."""

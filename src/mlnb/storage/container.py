@@ -1,0 +1,123 @@
+"""Named arrays and JSON in one file, in the safetensors layout, under a checksum.
+
+The checksum is the CRC-32 of the whole file with its own eight hexadecimal digits set to zeros.
+"""
+
+import json
+import math
+import mmap
+import os
+import stat
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+from zlib import crc32
+
+import numpy as np
+
+from mlnb.errors import ModelError
+from mlnb.runtime.arrays import Array
+from mlnb.runtime.files import FilePath
+
+FORMAT_VERSION = 1
+
+_TYPES = {"U64": "<u8", "I64": "<i8", "U32": "<u4", "I32": "<i4", "F32": "<f4", "U8": "|u1", "I8": "|i1"}
+_TYPE_NAMES = {code: name for name, code in _TYPES.items()}
+_OPENING = b'{"__metadata__":{"checksum":"'
+_CHECKSUM = slice(8 + len(_OPENING), 16 + len(_OPENING))
+_LARGEST_HEADER = 1 << 24
+
+
+class DamageError(Exception):
+    """What is wrong with a model's contents. The loader adds the file's name."""
+
+
+def write_container(file: BinaryIO, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> None:
+    metadata = {
+        "checksum": "0" * 8,
+        "format": "mlnb",
+        "format_version": str(FORMAT_VERSION),
+        "model": json.dumps(facts),
+    }
+    directory: dict[str, Any] = {"__metadata__": metadata}
+    contents, end = [], 0
+    # The layout allows no padding, so the widest items go first to keep all aligned.
+    for name, array in sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])):
+        directory[name] = {
+            "dtype": _TYPE_NAMES[array.dtype.str],
+            "shape": array.shape,
+            "data_offsets": (end, end + array.nbytes),
+        }
+        contents.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        end += array.nbytes
+    text = json.dumps(directory, separators=(",", ":")).encode()
+    text += b" " * (-(8 + len(text)) % 64)
+    header = bytearray(len(text).to_bytes(8, "little") + text)
+    checksum = crc32(header)
+    for content in contents:
+        checksum = crc32(content, checksum)
+    header[_CHECKSUM] = b"%08x" % checksum
+    for content in (header, *contents):
+        file.write(content)
+
+
+def map_file(path: FilePath) -> memoryview:
+    """A private mapping: writable, as kernels' types require, but never written. A pipe is read instead."""
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISREG(status.st_mode) and status.st_size:
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+            opening = file.read(_CHECKSUM.start)
+            return memoryview(bytearray(opening + file.read() if opening[8:] == _OPENING else opening))
+    except OSError as error:
+        raise ModelError(f"{path}: cannot read the model: {error.strerror or error}") from None
+
+
+def read_container(content: memoryview, source: str) -> tuple[dict[str, Array], Any]:
+    """The arrays, as views of `content`, and the facts."""
+    directory, start = _read_header(content, source)
+    metadata = directory.pop("__metadata__")
+    try:
+        end = max((entry["data_offsets"][1] for entry in directory.values()), default=0)
+        if start + end > len(content):
+            raise DamageError(f"it is cut short, at {len(content):,} of {start + end:,} bytes")
+        blanked = bytearray(content[:start])
+        blanked[_CHECKSUM] = b"0" * 8
+        if b"%08x" % crc32(content[start:], crc32(blanked)) != content[_CHECKSUM]:
+            raise DamageError("its checksum does not match")
+        arrays, end = {}, 0
+        for name, entry in sorted(directory.items(), key=lambda item: item[1]["data_offsets"]):
+            kind, shape = np.dtype(_TYPES[entry["dtype"]]), entry["shape"]
+            size = math.prod(shape) * kind.itemsize
+            if entry["data_offsets"] != [end, end + size] or (start + end) % kind.itemsize or min(shape) < 0:
+                raise DamageError(f"the place of {name!r} is wrong")
+            arrays[name] = np.frombuffer(content, kind, math.prod(shape), start + end).reshape(shape)
+            end += size
+        return arrays, json.loads(metadata["model"])
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        raise DamageError("its header is malformed") from None
+
+
+def _read_header(content: memoryview, source: str) -> tuple[dict[str, Any], int]:
+    start = 8 + int.from_bytes(content[:8], "little")
+    try:
+        directory = json.loads(bytes(content[8:start])) if start < _LARGEST_HEADER else {}
+        is_ours, version = (
+            directory["__metadata__"]["format"] == "mlnb",
+            int(directory["__metadata__"]["format_version"]),
+        )
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        is_ours, version = False, 0
+        if content[8 : _CHECKSUM.start] == _OPENING:
+            raise DamageError(
+                "it is cut short" if len(content) < start < _LARGEST_HEADER else "its header is malformed"
+            ) from None
+    if not is_ours:
+        raise ModelError(f"{source}: not an mlnb model" + ("" if len(content) else ": the file is empty"))
+    if version > FORMAT_VERSION:
+        raise ModelError(
+            f"{source}: has format version {version}, newer than this mlnb's {FORMAT_VERSION}: upgrade mlnb"
+        )
+    if version < 1:
+        raise DamageError("its format version is not valid")
+    return directory, start

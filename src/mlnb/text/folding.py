@@ -1,0 +1,169 @@
+"""Text to folded text: words in one normal form, with one space around each.
+
+Folding is compatibility decomposition and case folding, so that every way of typing a word gives the same
+bytes. In scripts without spaces, a marker byte stands before each character instead of a space.
+"""
+
+import functools
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from mlnb.documents import Strings
+from mlnb.runtime.arrays import Bytes, Longs, Packed
+from mlnb.runtime.kernels import inlined, kernel
+
+SPACE, BEFORE_UNSPACED, BEFORE_IDEOGRAPH = 0x20, 0x1F, 0x1E
+
+# The kinds of character, and the table's layout, are those of tools/make_unicode_table.py.
+_SEPARATOR, _LETTER, _MARK, _UNSPACED, _IDEOGRAPH, _SYMBOL, _IGNORED, _EXPANDS = range(8)
+_POOL_START = 0x1100
+_MOST_MARKS = 32
+_ROOM_FOR_A_CHARACTER = 4 * _MOST_MARKS + 128
+_ASCII = np.array([ord(c.lower()) if c.isalnum() else SPACE for c in map(chr, range(128))], np.uint8)
+_NO_ORIGINS = np.zeros(0, np.int64)
+
+
+@functools.cache
+def _unicode_table() -> Packed:
+    packed = Path(__file__).with_name("unicode.bin").read_bytes()
+    return np.frombuffer(zlib.decompress(packed), "<u4").astype(np.uint32)
+
+
+def fold(texts: Strings) -> Strings:
+    return _fold(texts, False)[0]
+
+
+def fold_with_origins(texts: Strings) -> tuple[Strings, Longs]:
+    """Also, for each folded byte, where the character that it came from starts in `texts.data`."""
+    return _fold(texts, True)
+
+
+def _fold(texts: Strings, trace: bool) -> tuple[Strings, Longs]:
+    offsets = np.empty(len(texts.offsets), np.int64)
+    room = len(texts.data) * 3 // 2 + 2 * len(offsets) + 2 * _ROOM_FOR_A_CHARACTER
+    marks = np.empty(_MOST_MARKS, np.int64)
+    while True:
+        folded = np.empty(room, np.uint8)
+        origins = np.empty(room, np.int64) if trace else _NO_ORIGINS
+        size = _fold_texts(texts.data, texts.offsets, _unicode_table(), marks, folded, offsets, origins)
+        if size >= 0:
+            return Strings(folded[:size], offsets), origins
+        room *= 2
+
+
+@inlined
+def _encode(code: int, folded: Bytes, size: int) -> int:
+    more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+    folded[size] = code if more == 0 else (0xFF80 >> more) | (code >> 6 * more)
+    for place in range(more):
+        folded[size + more - place] = 0x80 | (code >> 6 * place) & 0x3F
+    return size + more + 1
+
+
+@inlined
+def _decode(data: Bytes, place: int, end: int) -> tuple[int, int]:
+    """The code point at `place`, and the place after it. It stays in range even for invalid UTF-8."""
+    code = np.int64(data[place])
+    more = (code >= 0xC0) + (code >= 0xE0) + (code >= 0xF0)
+    if more:
+        code &= 0x3F >> more
+    after = min(place + 1 + more, end)
+    for each in range(place + 1, after):
+        code = code << 6 | data[each] & 0x3F
+    return min(code, 0x10FFFF), after  # type: ignore[return-value]
+
+
+@inlined
+def _add_mark(piece: int, marks: Longs, count: int, folded: Bytes, size: int) -> int:
+    """Put a mark among the `count` just written, in canonical order, and write them again."""
+    for mark in marks[:count]:
+        code = mark & 0x1FFFFF
+        size -= 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+    place = count
+    while place and marks[place - 1] >> 21 > piece >> 21:
+        marks[place] = marks[place - 1]
+        place -= 1
+    marks[place] = piece
+    for mark in marks[: count + 1]:
+        size = _encode(mark & 0x1FFFFF, folded, size)
+    return size
+
+
+@kernel
+def _fold_texts(
+    data: Bytes, offsets: Longs, table: Packed, marks: Longs, folded: Bytes, ends: Longs, origins: Longs
+) -> int:
+    """Returns the folded size, or -1 if `folded` is too short."""
+    size = ends[0] = 0
+    for row in range(len(offsets) - 1):
+        place, end = offsets[row], offsets[row + 1]
+        previous, mark_count = _SEPARATOR, 0
+        if size + end - place + _ROOM_FOR_A_CHARACTER > len(folded):
+            return -1
+        folded[size] = SPACE
+        size += 1
+        while place < end:
+            if previous <= _LETTER and len(origins) == 0:
+                start, in_word = place, previous == _LETTER
+                while place < end:
+                    byte = data[np.uint64(place)]
+                    if byte >= 0x80 or byte == 0x2B or byte == 0x23:
+                        break
+                    letter = _ASCII[byte]
+                    folded[np.uint64(size)] = letter
+                    size += in_word | (letter != SPACE)
+                    in_word = letter != SPACE
+                    place += 1
+                if place > start:
+                    previous, mark_count = _LETTER if in_word else _SEPARATOR, 0
+                if place == end:
+                    break
+            if size + end - place + _ROOM_FOR_A_CHARACTER > len(folded):
+                return -1
+            origin, before = place, size
+            code, place = _decode(data, place, end)
+            entry = np.int64(table[table[code >> 8] + (code & 0xFF)])
+            expands = entry >> 29 == _EXPANDS
+            for part in range(entry & 31 if expands else 1):
+                piece = (
+                    table[table[_POOL_START] + (entry >> 5 & 0xFFFFFF) + part] if expands else entry | code
+                )
+                kind, point = piece >> 29, piece & 0x1FFFFF
+                if kind == _IGNORED:
+                    continue
+                if kind == _MARK:
+                    if previous != _SEPARATOR:
+                        ordered = piece >> 21 & 0xFF != 0
+                        mark_count = mark_count % _MOST_MARKS if ordered else 0
+                        size = _add_mark(piece, marks, mark_count, folded, size)
+                        mark_count += ordered
+                    continue
+                mark_count = 0
+                # C++ and C# are words of their own; a+b is two.
+                if (point == 0x2B or point == 0x23) and previous == _LETTER:
+                    ends_word = place == end or data[place] >= 0x80 or _ASCII[data[place]] == SPACE
+                    if ends_word and (0x61 <= folded[size - 1] <= 0x7A or folded[size - 1] == 0x2B):
+                        kind = _LETTER
+                if kind == _UNSPACED or kind == _IDEOGRAPH:
+                    if previous == _LETTER:
+                        size = _encode(SPACE, folded, size)
+                    size = _encode(BEFORE_UNSPACED if kind == _UNSPACED else BEFORE_IDEOGRAPH, folded, size)
+                elif previous != _SEPARATOR and not kind == previous == _LETTER:
+                    size = _encode(SPACE, folded, size)
+                if kind != _SEPARATOR:
+                    size = _encode(point, folded, size)
+                if kind == _SYMBOL:
+                    size = _encode(SPACE, folded, size)
+                previous = _SEPARATOR if kind == _SYMBOL else kind
+            if len(origins):
+                for each in range(before, size):
+                    origins[each] = origin
+        if previous != _SEPARATOR:
+            folded[size] = SPACE
+            if len(origins):
+                origins[size] = end
+            size += 1
+        ends[row + 1] = size
+    return size

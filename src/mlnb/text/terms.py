@@ -1,0 +1,159 @@
+"""Documents to Terms: each one's distinct words (and word pairs), with how often they occur."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.documents import Features, Strings
+from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, join_offsets, take_rows
+from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.numerics import ONE, mix, mix_all
+from mlnb.settings import Settings
+from mlnb.text.folding import fold
+from mlnb.text.words import Words, split_words, stem_words
+
+# Raise it with any change to the keys that a text gives: saved models depend on them.
+TOKENISER_VERSION = 1
+
+_NO_VALUES = np.zeros(0, np.float32)
+_LARGEST_COUNT = np.float32(1e30)
+
+
+class Terms(NamedTuple):
+    """A row of distinct keys per document, and its folded text (None for ready-made features)."""
+
+    offsets: Longs
+    keys: Keys
+    counts: Floats
+    folded: Strings | None
+
+    @property
+    def rows(self) -> int:
+        return len(self.offsets) - 1
+
+    def slice(self, first: int, last: int) -> "Terms":
+        offsets = self.offsets[first : last + 1]
+        own, folded = (
+            slice(offsets[0], offsets[-1]),
+            None if self.folded is None else self.folded.slice(first, last),
+        )
+        return Terms(offsets - offsets[0], self.keys[own], self.counts[own], folded)
+
+    def take(self, rows: Array) -> "Terms":
+        offsets, keys = take_rows(self.offsets, rows, self.keys)
+        folded = None if self.folded is None else self.folded.take(rows)
+        return Terms(offsets, keys, take_rows(self.offsets, rows, self.counts)[1], folded)
+
+    @staticmethod
+    def join(parts: Sequence["Terms"]) -> "Terms":
+        texts = [part.folded for part in parts if part.folded is not None]
+        return Terms(
+            join_offsets([part.offsets for part in parts]),
+            np.concatenate([part.keys for part in parts]),
+            np.concatenate([part.counts for part in parts]),
+            Strings.join(texts) if texts else None,
+        )
+
+
+class Spans(NamedTuple):
+    """Where terms first stand in the folded text."""
+
+    words: Longs
+    # Per term, twice the number of its first word, plus 1 for a pair.
+    sources: Longs
+
+    def of(self, terms: Array) -> Longs:
+        first = self.sources[terms] >> 1
+        return np.stack([self.words[first, 0], self.words[first + (self.sources[terms] & 1), 1]], axis=1)
+
+
+def words_of(folded: Strings, settings: Settings) -> Words:
+    words = split_words(folded)
+    return stem_words(words, folded, settings.stem) if settings.stem else words
+
+
+def pair_keys_of(keys: Keys) -> Keys:
+    """The key of each word with the next, as `_count` makes it."""
+    return mix_all(keys[:-1] * np.uint64(3) + keys[1:])
+
+
+def terms_of(content: Strings | Features, settings: Settings) -> tuple[Terms, Spans | None]:
+    if isinstance(content, Features):
+        return Terms(
+            *_distinct(content.offsets, mix_all(content.keys), content.values, 0, 0, 1)[:3], None
+        ), None
+    folded = fold(content)
+    words = words_of(folded, settings)
+    pair_words = settings.pair_words if settings.word_pairs else 0
+    offsets, keys, counts, sources = _distinct(
+        words.offsets, words.keys, _NO_VALUES, pair_words, settings.lead_words, settings.lead_weight
+    )
+    return Terms(offsets, keys, counts, folded), Spans(words.spans, sources)
+
+
+def _distinct(
+    offsets: Longs, keys: Keys, values: Floats, pair_words: int, lead_words: int, lead_weight: float
+) -> tuple[Longs, Keys, Floats, Longs]:
+    room = len(keys) * (2 if pair_words else 1) + 1
+    found = np.empty(len(offsets), np.int64), np.empty(room, np.uint64), np.empty(room, np.float32)
+    sources = np.empty(room, np.int64)
+    slots = np.empty(4 << room.bit_length(), np.int32)
+    size = _count(offsets, keys, values, pair_words, lead_words, float(lead_weight), slots, *found, sources)
+    return found[0], found[1][:size], found[2][:size], sources
+
+
+@inlined
+def _slot_of(key: np.uint64, slots: Ids, mask: np.uint64, row_keys: Keys) -> np.uint64:
+    slot = key & mask
+    while slots[slot] >= 0 and row_keys[np.uint32(slots[slot])] != key:
+        slot = (slot + np.uint64(1)) & mask
+    return slot
+
+
+@kernel
+def _count(
+    word_offsets: Longs,
+    words: Keys,
+    values: Floats,
+    pair_words: int,
+    lead_words: int,
+    lead_weight: float,
+    slots: Ids,
+    offsets: Longs,
+    keys: Keys,
+    counts: Floats,
+    sources: Longs,
+) -> int:
+    """Sum each row's equal keys, in order of first occurrence. Without `values`, a word counts once."""
+    total = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        first, length = word_offsets[row], word_offsets[row + 1] - word_offsets[row]
+        pairs = max(min(pair_words, length) - 1, 0)
+        room = 4
+        while room < 4 * (length + pairs):
+            room *= 2
+        for slot in range(room):
+            slots[slot] = -1
+        row_keys, row_counts, size = keys[total:], counts[total:], 0
+        for step in range(length + pairs):
+            is_pair = step >= length
+            position = step - length if is_pair else step
+            key = words[np.uint64(first + position)]
+            if is_pair:
+                key = mix(key * np.uint64(3) + words[first + position + 1])
+            amount = np.float32(lead_weight) if position < lead_words and not is_pair else ONE
+            if len(values):
+                amount = values[first + position]
+                if amount == 0:
+                    continue
+            place = _slot_of(key, slots, np.uint64(room - 1), row_keys)
+            if slots[place] < 0:
+                slots[place], row_keys[size], row_counts[size] = size, key, 0
+                sources[total + size] = 2 * (first + position) + is_pair
+                size += 1
+            term = np.uint32(slots[place])
+            row_counts[term] = min(row_counts[term] + amount, _LARGEST_COUNT)
+        total += size
+        offsets[row + 1] = total
+    return total

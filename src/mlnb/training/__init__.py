@@ -1,0 +1,1 @@
+"""From documents to a model's parts: count, hold out, fit."""

@@ -1,0 +1,152 @@
+"""Counts to a model's parts: build the indexes, and fit what needs fitting."""
+
+import numpy as np
+
+from mlnb.counting.blocks import Labelled
+from mlnb.counting.counts import Counts
+from mlnb.counting.examples import Examples
+from mlnb.decoding.decoder import Decoder
+from mlnb.decoding.search import ALL_ALLOWED
+from mlnb.index.labels import Index, build_index
+from mlnb.ranking.evidence import Sources
+from mlnb.ranking.head import fit_head
+from mlnb.ranking.names import index_names, names_of, with_reliability
+from mlnb.ranking.neighbours import Neighbours
+from mlnb.ranking.ranker import Ranker
+from mlnb.runtime.arrays import Bools
+from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.threads import run_together
+from mlnb.settings import Settings
+from mlnb.text.weighting import idf_of, unit_vectors
+from mlnb.training.calibration import Exercise, calibrate
+from mlnb.training.holding_out import FEWEST_TO_FIT_ON, folds_of, pieces_of
+from mlnb.training.parts import Parts, Recipe, Sizes, joined_names
+from mlnb.training.ranker_fitting import FALLBACK, fit_ranker, lessons_of
+
+# So many development documents are enough to calibrate on without held-out ones.
+_ENOUGH_DEV = 500
+# The step scales of each round of calibration. Between rounds the shortlists are searched anew.
+_ROUNDS = ((1.0,), (1.0, 0.5))
+
+
+def assemble(
+    counts: Counts,
+    recipe: Recipe,
+    is_text: bool,
+    threads: int,
+    sample: Labelled | None = None,
+    dev: Labelled | None = None,
+    ranker: Ranker | None = None,
+) -> Parts:
+    """Fits on `sample` (counted documents to hold out) and `dev`. Without both, `ranker` and settings stay."""
+    settings, sources = recipe.settings, None
+    if not settings.calibrate:
+        if dev is not None:
+            log.warning(
+                "the development documents are not used, since calibrate is false; `mlnb tune` uses them"
+            )
+        sample = dev = None
+    if counts.examples is None:
+        settings = _calibrated(counts, recipe, sample, dev, threads)
+        progress("indexing")
+        index = build_index(counts, settings, recipe.hierarchy, threads)
+    else:
+        index, sources, ranker = _with_ranker(
+            counts, counts.examples, recipe, is_text, sample, dev, ranker, threads
+        )
+    return Parts(
+        settings,
+        recipe.pinned,
+        is_text,
+        Sizes(counts.documents, len(counts.table.cells), counts.pruned),
+        counts.labels,
+        joined_names(counts.labels, recipe.names),
+        recipe.hierarchy,
+        index,
+        counts,
+        sources,
+        ranker,
+        None if counts.examples is None else counts.examples.ids,
+    )
+
+
+def _calibrated(
+    counts: Counts, recipe: Recipe, sample: Labelled | None, dev: Labelled | None, threads: int
+) -> Settings:
+    settings = recipe.settings
+    material = [] if dev is None else [(dev, counts)]
+    if dev is None or dev.terms.rows < _ENOUGH_DEV:
+        material += folds_of(counts, sample, settings, threads)
+    if sum(documents.terms.rows for documents, _ in material) < FEWEST_TO_FIT_ON:
+        if sample is not None or dev is not None:
+            log.warning(
+                f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} documents): no weight is changed"
+            )
+        return settings
+    pieces = [pieces_of(documents, counts.labels) for documents, _ in material]
+    for done, scales in enumerate(_ROUNDS):
+        progress("calibrating", done, len(_ROUNDS))
+        indexes = (build_index(rest, settings, recipe.hierarchy, threads) for _, rest in material)
+        settings = calibrate(list(map(Exercise, indexes, pieces)), settings, recipe.pinned, scales, threads)
+    return settings
+
+
+def _with_ranker(
+    counts: Counts,
+    examples: Examples,
+    recipe: Recipe,
+    is_text: bool,
+    sample: Labelled | None,
+    dev: Labelled | None,
+    ranker: Ranker | None,
+    threads: int,
+) -> tuple[Index, Sources, Ranker]:
+    progress("indexing")
+    settings, sizes = recipe.settings, (len(counts.words), len(counts.labels))
+    idf = idf_of(counts.frequencies, counts.documents, settings.idf_smoothing)
+    vectors = unit_vectors(examples.offsets, examples.words, examples.counts, idf)
+    neighbours, names = run_together(
+        [
+            lambda: Neighbours.of(examples, vectors, *sizes, settings, threads),
+            lambda: index_names(
+                [names_of(label, recipe.names) if is_text else () for label in counts.labels], 1
+            ),
+        ],
+        threads,
+    )
+    parents = (
+        recipe.hierarchy.of_labels(counts.labels).first_parents()
+        if len(recipe.hierarchy.parents)
+        else np.zeros(0, np.int32)
+    )
+
+    def view(own: Counts, visible: Bools) -> tuple[Decoder, Sources]:
+        """The model as it would be with only these counts and stored documents."""
+        head, index = run_together(
+            [
+                lambda: fit_head(examples, vectors, visible, *sizes, settings),
+                lambda: build_index(own, settings, recipe.hierarchy, threads),
+            ],
+            threads,
+        )
+        return Decoder(index, settings), Sources(
+            neighbours, with_reliability(names, index, own.frequencies, settings), head, parents
+        )
+
+    held_out = []
+    for documents, rest in folds_of(counts, sample, settings, threads):
+        progress("holding out")
+        visible = ~np.isin(examples.lots, documents.lots)
+        held_out += lessons_of(*view(rest, visible), pieces_of(documents, counts.labels), visible, threads)
+        del rest
+    progress("indexing")
+    decoder, sources = view(counts, np.ones(len(examples.lots), np.bool_))
+    if sample is not None or dev is not None:
+        progress("fitting the ranker")
+        lessons = (
+            []
+            if dev is None
+            else lessons_of(decoder, sources, pieces_of(dev, counts.labels), ALL_ALLOWED, threads)
+        )
+        ranker = fit_ranker(held_out, lessons, ranker or FALLBACK, decoder.prior.log_frequencies, settings)
+    return decoder.index, sources, ranker or FALLBACK

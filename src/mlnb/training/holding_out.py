@@ -1,0 +1,76 @@
+"""Documents to fit on, each with counts that it and its duplicates have no part in."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.counting.blocks import Block, Labelled
+from mlnb.counting.counter import Counter
+from mlnb.counting.counts import Counts, subtract_counts
+from mlnb.documents import Strings
+from mlnb.runtime.arrays import Bools, Ids, Longs, row_numbers, sorted_distinct_rows
+from mlnb.settings import Settings
+from mlnb.text.terms import Terms
+from mlnb.text.words import string_keys
+
+FEWEST_TO_FIT_ON = 100
+_FOLDS = 6
+_MOST_COPIES = 20
+_PIECE_ROWS = 128
+
+
+class Fold(NamedTuple):
+    documents: Labelled
+    # Everything else.
+    counts: Counts
+
+
+def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, threads: int) -> Iterator[Fold]:
+    """The sample in folds of about a sixth of all documents at most, so that the rest is like the whole."""
+    if sample is None or sample.terms.rows < FEWEST_TO_FIT_ON:
+        return
+    fold_count = max(round(_FOLDS * sample.terms.rows / counts.documents), 1)
+    plain = settings.changed({"ranker": False, "prune_period": 0, "prune_threshold": 0, "max_counts": 0})
+    for fold in range(fold_count):
+        documents = sample.take(np.flatnonzero(sample.lots % np.uint64(fold_count) == fold))
+        if 0 < documents.terms.rows < counts.documents:
+            counter = Counter(plain, threads)
+            counter.add(Block(documents))
+            yield Fold(_without_crowds(documents), subtract_counts(counts, counter.finish(), threads))
+
+
+def _without_crowds(documents: Labelled) -> Labelled:
+    """Thousands of copies of one text must not drown the rest."""
+    order = np.argsort(documents.lots, kind="stable")
+    lots = documents.lots[order]
+    return documents.take(order[np.arange(len(lots)) - np.searchsorted(lots, lots) < _MOST_COPIES])
+
+
+class Truth(NamedTuple):
+    """Each document's labels by id. Those that the model does not know get ids beyond its own."""
+
+    offsets: Longs
+    labels: Ids
+
+    def holds(self, offsets: Longs, labels: Ids) -> Bools:
+        """Whether each candidate, given in a row per document, is right."""
+        true = row_numbers(self.offsets).astype(np.int64) << 32 | self.labels
+        asked = row_numbers(offsets).astype(np.int64) << 32 | labels
+        return np.append(true, -1)[np.searchsorted(true, asked)] == asked  # type: ignore[no-any-return]
+
+
+def pieces_of(documents: Labelled, labels: Strings) -> list[tuple[Terms, Truth]]:
+    """Small enough to decode at once."""
+    known, keys = string_keys(labels), string_keys(documents.labels)
+    order = np.argsort(known)
+    ids = order[np.minimum(np.searchsorted(known[order], keys), len(known) - 1)]
+    unknown = known[ids] != keys
+    ids[unknown] = len(known) + np.unique(keys[unknown], return_inverse=True)[1]
+    offsets, ids = sorted_distinct_rows(row_numbers(documents.label_offsets), ids, documents.terms.rows)
+    pieces = []
+    for first in range(0, documents.terms.rows, _PIECE_ROWS):
+        own = offsets[first : first + _PIECE_ROWS + 1]
+        terms = documents.terms.slice(first, first + len(own) - 1)
+        pieces.append((terms, Truth(own - own[0], ids[own[0] : own[-1]])))
+    return pieces

@@ -1,0 +1,66 @@
+"""The measure being fitted for, over fixed candidates of which different ones are chosen."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.decoding.search import Hits
+from mlnb.runtime.arrays import Array, Bools, Doubles, Ids, Longs, join_offsets, row_numbers
+from mlnb.training.holding_out import Truth
+
+
+class Judge(NamedTuple):
+    """Each measure is a mean of F1 over groups: one for all, one per document, or one per label."""
+
+    offsets: Longs
+    labels: Ids
+    right: Bools
+    groups: Ids
+    true_per_group: Longs
+
+    @staticmethod
+    def of(candidates: Sequence[Hits], truths: Sequence[Truth], metric: str) -> "Judge":
+        offsets = join_offsets([hits.offsets for hits in candidates])
+        labels = np.concatenate([hits.columns for hits in candidates])
+        right = np.concatenate(
+            [truth.holds(*hits[:2]) for hits, truth in zip(candidates, truths, strict=True)]
+        )
+        true = np.concatenate([truth.labels for truth in truths])
+        if metric == "macro_f1":
+            return Judge(
+                offsets, labels, right, labels, np.bincount(true, minlength=labels.max(initial=0) + 1)
+            )
+        if metric == "example_f1":
+            return Judge(
+                offsets,
+                labels,
+                right,
+                row_numbers(offsets),
+                np.concatenate([np.diff(truth.offsets) for truth in truths]),
+            )
+        return Judge(offsets, labels, right, np.zeros_like(labels), np.array([len(true)]))
+
+    def score(self, chosen: Bools) -> float:
+        groups, true = self.groups[chosen], self.true_per_group
+        right, given = (
+            np.bincount(groups, self.right[chosen], len(true)),
+            np.bincount(groups, minlength=len(true)),
+        )
+        return float(np.sum(2 * right / np.maximum(true + given, 1)) / np.count_nonzero(true))
+
+    def running_scores(self, order: Array) -> Doubles:
+        """The score after choosing the first 1, 2, ... of these candidates."""
+        by_group = np.argsort(self.groups[order], kind="stable")
+        groups, right = self.groups[order][by_group], self.right[order][by_group]
+        starts = np.searchsorted(groups, groups)
+        before = np.cumsum(right) - right
+        right_before, size_before = (
+            before - before[starts],
+            self.true_per_group[groups] + np.arange(len(groups)) - starts,
+        )
+        gains = np.empty(len(order))
+        gains[by_group] = 2 * (right_before + right) / (size_before + 1) - 2 * right_before / np.maximum(
+            size_before, 1
+        )
+        return np.cumsum(gains) / np.count_nonzero(self.true_per_group)

@@ -1,0 +1,134 @@
+"""Fitting the ranker: its network on held-out documents, its calibration and rule on development ones."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.decoding.decoder import Decoder
+from mlnb.decoding.search import ALL_ALLOWED, Hits
+from mlnb.ranking.evidence import Sources, gather_candidates
+from mlnb.ranking.network import Network, fixed_network, probabilities_of
+from mlnb.ranking.ranker import Ranker
+from mlnb.ranking.rule import Rule
+from mlnb.runtime.arrays import Bools, Floats
+from mlnb.runtime.reporting import log
+from mlnb.runtime.threads import ordered_map
+from mlnb.settings import Settings
+from mlnb.text.terms import Terms
+from mlnb.training.holding_out import FEWEST_TO_FIT_ON, Truth
+from mlnb.training.judging import Judge
+from mlnb.training.network_fitting import fit_network
+
+FALLBACK = Ranker(fixed_network(), Rule(-0.6, 1.0, 0.0), 0)
+
+_FEWEST_OF_EACH = 50
+# With fewer development documents, held-out ones help to fit the rule.
+_ENOUGH_DEV = 500
+_DEV_WEIGHT = 2
+_BEST_POWERS = (0.0, 0.25, 0.5)
+_FREQUENCY_POWERS = {"micro_f1": (0.0,), "example_f1": (0.0,), "macro_f1": (0.0, 0.1, 0.2, 0.3, 0.45)}
+# Candidates less likely than this share of the best are not worth judging a rule on.
+_NEGLIGIBLE = 0.01
+
+
+class Lesson(NamedTuple):
+    """A piece of documents: their candidates, the evidence about those, and the truth."""
+
+    candidates: Hits
+    evidence: Floats
+    truth: Truth
+
+
+def lessons_of(
+    decoder: Decoder, sources: Sources, pieces: Sequence[tuple[Terms, Truth]], visible: Bools, threads: int
+) -> list[Lesson]:
+    def lesson(piece: tuple[Terms, Truth]) -> Lesson:
+        candidates = gather_candidates(decoder, sources, piece[0], ALL_ALLOWED, visible=visible)
+        return Lesson(candidates.shortlist.listed, candidates.evidence, piece[1])
+
+    return list(ordered_map(lesson, pieces, threads))
+
+
+def _documents(lessons: Sequence[Lesson]) -> int:
+    return sum(len(lesson.truth.offsets) - 1 for lesson in lessons)
+
+
+def _judge(lessons: Sequence[Lesson], metric: str) -> Judge:
+    return Judge.of([lesson.candidates for lesson in lessons], [lesson.truth for lesson in lessons], metric)
+
+
+def fit_ranker(
+    held_out: list[Lesson], dev: list[Lesson], earlier: Ranker, log_frequencies: Floats, settings: Settings
+) -> Ranker:
+    """The earlier network stays unless these documents are more than it was fitted on."""
+    lessons, network, documents = held_out + dev, earlier.network, earlier.documents
+    if _documents(lessons) >= max(FEWEST_TO_FIT_ON, documents + 1):
+        right = _judge(lessons, settings.metric).right
+        if _FEWEST_OF_EACH <= right.sum() <= len(right) - _FEWEST_OF_EACH:
+            weights = np.ones(len(right), np.float32)
+            weights[sum(len(lesson.evidence) for lesson in held_out) :] = _DEV_WEIGHT
+            evidence = np.concatenate([lesson.evidence for lesson in lessons])
+            network, documents = fit_network(evidence, right, weights, settings.seed), _documents(lessons)
+    if not documents:
+        log.warning(
+            f"too little data to fit a ranker (it takes {FEWEST_TO_FIT_ON} documents, and right and wrong labels"
+            " to tell apart): falling back to fixed weights, whose scores are not calibrated"
+        )
+    if dev:
+        network = _recalibrated(network, dev)
+    guides = dev if _documents(dev) >= _ENOUGH_DEV else lessons
+    if _documents(guides) < FEWEST_TO_FIT_ON:
+        return Ranker(network, earlier.rule, documents)
+    return Ranker(network, _fit_rule(network, guides, log_frequencies, settings), documents)
+
+
+def _log_odds(network: Network, lessons: Sequence[Lesson]) -> Floats:
+    return np.concatenate([network.log_odds(lesson.evidence) for lesson in lessons])
+
+
+def _recalibrated(network: Network, lessons: Sequence[Lesson]) -> Network:
+    """Platt's scaling by damped Newton steps, drawn towards no change so that a few documents do no harm."""
+    log_odds, right = _log_odds(network, lessons), _judge(lessons, "micro_f1").right
+    inputs, start, pull = np.stack([log_odds, np.ones(len(right))]), np.array([1.0, 0.0]), 20.0
+    line = start.copy()
+    for _ in range(12):
+        chances = probabilities_of((line[0] * log_odds + line[1]).astype(np.float32))
+        slope = (inputs * (chances - right)).sum(axis=1) + pull * (line - start)
+        curvature = (inputs[:, None] * inputs * (chances * (1 - chances))).sum(axis=2) + pull * np.eye(2)
+        step = np.linalg.solve(curvature, slope)
+        line -= step / max(1.0, 3 * np.abs(step).max())
+    return network.rescaled(max(round(float(line[0]), 4), 0.1), round(float(line[1]), 4))
+
+
+def _fit_rule(
+    network: Network, lessons: Sequence[Lesson], log_frequencies: Floats, settings: Settings
+) -> Rule:
+    judge, probabilities = _judge(lessons, settings.metric), probabilities_of(_log_odds(network, lessons))
+    candidates = judge.offsets, judge.labels, probabilities, log_frequencies
+    below_best = Rule(0.0, 1.0, 0.0).margins(*candidates)
+    always = np.flatnonzero((below_best == 0) & (settings.min_labels > 0))
+    open_to_choice = np.setdiff1d(
+        np.flatnonzero(below_best > np.log(_NEGLIGIBLE)), always, assume_unique=True
+    )
+    best_score, best = -1.0, FALLBACK.rule
+    for powers in itertools.product(_BEST_POWERS, _FREQUENCY_POWERS[settings.metric]):
+        margins = Rule(0.0, *powers).margins(*candidates)[open_to_choice]
+        order = np.argsort(-margins, kind="stable")
+        scores = np.append(0.0, judge.running_scores(np.concatenate([always, open_to_choice[order]])))[
+            len(always) :
+        ]
+        # A cut is judged with those around it, so that it lands on a broad peak and not on a lucky spike.
+        cuts = np.arange(-80, 1) / 16
+        at_cuts = scores[np.searchsorted(-margins[order], -cuts, "right")]
+        smoothed = np.convolve(
+            np.pad(at_cuts, 3, "edge"), np.array([1, 2, 3, 4, 3, 2, 1]) / 16, "valid"
+        ).round(6)
+        peak = np.flatnonzero(smoothed == smoothed.max())
+        if smoothed.max() > best_score:
+            best_score, best = (
+                smoothed.max(),
+                Rule(float(cuts[peak[np.abs(cuts[peak] + 0.75).argmin()]]), *powers),
+            )
+    return best

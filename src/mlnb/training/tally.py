@@ -1,0 +1,139 @@
+"""Reading the input, once: its counts, and a sample of it to hold out later."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.counting.blocks import Block, Labelled, block_of
+from mlnb.counting.budget import Budget
+from mlnb.counting.counter import Counter
+from mlnb.counting.counts import Counts, add_counts
+from mlnb.counting.sampling import Reservoir
+from mlnb.documents import Documents, Strings
+from mlnb.errors import DataError
+from mlnb.runtime.arrays import Longs
+from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.threads import ordered_map
+from mlnb.settings import Settings
+
+_DEV_DOCUMENTS = 4000
+
+
+class Tally(NamedTuple):
+    """`sample` is among the counted documents. It and `is_text` are None if there was no row at all."""
+
+    counts: Counts
+    sample: Labelled | None
+    is_text: bool | None
+    unlabelled: int
+    sources: tuple[str, ...]
+
+    def report(self) -> None:
+        """Refuse an input without any labelled row, and say how many rows had none."""
+        if self.counts.documents == 0:
+            raise DataError(f"{_listed(self.sources)}: no row has a label, so there is nothing to learn from")
+        if self.unlabelled:
+            log.warning(
+                f"{_listed(self.sources)}: left out {self.unlabelled:,} of the rows for having no labels"
+            )
+
+
+def _listed(sources: tuple[str, ...]) -> str:
+    return ", ".join(sources[:3]) + (", ..." if len(sources) > 3 else "") or "the documents"
+
+
+def check_kind(batch: Documents, is_text: bool | None) -> bool:
+    """Whether the batch is text, which must agree with `is_text` where that is known."""
+    if is_text is not None and isinstance(batch.content, Strings) != is_text:
+        kinds = "numbered features", "text"
+        raise DataError(
+            f"{batch.source}: holds {kinds[not is_text]}, but the model learns from {kinds[is_text]}"
+        )
+    return isinstance(batch.content, Strings)
+
+
+class _Reading:
+    """Tokenises batches on threads, and notes what they were."""
+
+    def __init__(self, is_text: bool | None) -> None:
+        self.is_text, self.unlabelled, self.sources = is_text, 0, dict[str, None]()
+
+    def blocks(self, batches: Iterable[Documents], settings: Settings, threads: int) -> Iterator[Block]:
+        for block in ordered_map(
+            lambda batch: block_of(batch, settings), map(self._checked, batches), threads
+        ):
+            self.unlabelled += block.unlabelled
+            yield block
+
+    def _checked(self, batch: Documents) -> Documents:
+        self.is_text = check_kind(batch, self.is_text)
+        self.sources[batch.source] = None
+        return batch
+
+
+def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
+    """For at most so many documents, and fewer if they are long."""
+    typical = Budget.of(settings).held_out_bytes // max(documents, 1) + 1
+
+    def costs_of(part: Labelled) -> Longs:
+        text = 0 if part.terms.folded is None else np.diff(part.terms.folded.offsets)
+        return np.maximum(12 * np.diff(part.terms.offsets) + text, typical)
+
+    return Reservoir(documents * typical, costs_of)
+
+
+def _sample_size(settings: Settings) -> int:
+    """Holding out subtracts counts, which is exact only if they do not depend on their place in the stream."""
+    exact = settings.weighting != "online_tfidf" and settings.prune_discount == 1
+    return settings.held_out if settings.calibrate and exact else 0
+
+
+def count_documents(
+    batches: Iterable[Documents],
+    settings: Settings,
+    threads: int,
+    named_labels: Collection[str] = (),
+    is_text: bool | None = None,
+) -> Tally:
+    counter, reading = Counter(settings, threads, named_labels), _Reading(is_text)
+    sample = _reservoir(_sample_size(settings), settings)
+    for block in reading.blocks(batches, settings, threads):
+        counter.add(block)
+        sample.add(block.documents)
+        progress("counting", counter.documents)
+    progress("adding up")
+    held = sample.finish() if reading.sources else None
+    return Tally(counter.finish(), held, reading.is_text, reading.unlabelled, tuple(reading.sources))
+
+
+def add_tallies(first: Tally, second: Tally, settings: Settings, threads: int) -> Tally:
+    if None not in (first.is_text, second.is_text) and first.is_text != second.is_text:
+        raise DataError(
+            f"{_listed(first.sources + second.sources)}: text and numbered features cannot be mixed"
+        )
+    sample, samples = (
+        _reservoir(_sample_size(settings), settings),
+        [each.sample for each in (first, second) if each.sample],
+    )
+    for each in samples:
+        sample.add(each)
+    return Tally(
+        add_counts(first.counts, second.counts, settings, threads),
+        sample.finish() if samples else None,
+        second.is_text if first.is_text is None else first.is_text,
+        first.unlabelled + second.unlabelled,
+        tuple(dict.fromkeys(first.sources + second.sources)),
+    )
+
+
+def read_dev(
+    batches: Iterable[Documents], settings: Settings, threads: int, is_text: bool | None
+) -> Labelled:
+    """The labelled development documents, or a sample of them if they are many."""
+    reading, sample = _Reading(is_text), _reservoir(max(settings.held_out, _DEV_DOCUMENTS), settings)
+    for block in reading.blocks(batches, settings.changed({"ranker": False}), threads):
+        sample.add(block.documents)
+    if not reading.sources or not (documents := sample.finish()).terms.rows:
+        raise DataError(f"{_listed(tuple(reading.sources))}: no development row has a label")
+    return documents
