@@ -22,6 +22,7 @@ from mlnb.formats.sources import batches
             [([(1, 0.5), (2, 0.25)], ["-1"]), ([], ["4"])],
         ),
         ("2 9 9\n1 1:1\n \n", [([(1, 1)], ["1"]), ([], [])]),
+        ("1 1:1\n\n  \n", [([(1, 1)], ["1"])]),
         ("Data\n545, 32 8:1\n", [([(8, 1)], ["545", "32"])]),
         ("Id,Data\n1,0 139:1\n2,5,0 7:1\n", [([(139, 1)], []), ([(7, 1)], ["5", "0"])]),
     ],
@@ -70,6 +71,11 @@ def test_threads_change_no_batch(write):
     assert sizes[0] == sizes[1]
     assert len(sizes[0]) > 10
     assert rows(path, threads=3) == [([(row, 1), (5, row + 1)], [str(row % 7)]) for row in range(500)]
+
+
+def test_the_size_limit_holds_for_a_line_of_counts(corpus):
+    with pytest.raises(DataError, match=r"line 2: .*--max-document-bytes"):
+        rows(corpus("a.txt", "1 1:1\n1 1:1 2:1\n", max_document_bytes=8))
 
 
 def test_text_and_counts_cannot_be_mixed(write):

@@ -15,11 +15,20 @@ NAMES = {"urn:1": ["Trees, old", "Bäume"], "007": ["Spies"]}
         "007\tSpies\t\r\n\r\nurn:1\tTrees, old\r\nurn:1\tBa\u0308ume".encode("utf-16"),
         gzip.compress('ID\tName\tsynonyms\nurn:1\t"Trees, old"\tBäume\n007\tSpies\n'.encode("cp1252")),
         'uri,notation,label_en,label_de\nurn:1,58.2,"Trees, old",Bäume\n007,,Spies,\n',
+        'label_en,label_de,Remarks,uri\n"Trees, old",Bäume,checked,urn:1\nSpies,,,007',
         "My subjects\n\nURI;label_en;label_de\nurn:1;Trees, old;Bäume\n007;;Spies\n",
     ],
 )
 def test_label_names(content, write):
     assert read_label_names(write("names", content)) == NAMES
+
+
+def test_quotes_in_names(write):
+    assert read_label_names(write("names", 'a\t"Old\ntrees"\n')) == {"a": ["Old\ntrees"]}
+    assert read_label_names(write("names", 'a\t"Oak" books\nb\t"Elm')) == {
+        "a": ['"Oak" books'],
+        "b": ['"Elm'],
+    }
 
 
 def test_label_names_from_a_mapping():

@@ -12,7 +12,7 @@ import pytest
 from formats.reading import ids, rows, texts
 from scipy import sparse
 
-from mlnb.errors import DataError, UsageError
+from mlnb.errors import DataError, MlnbError, UsageError
 from mlnb.formats.sources import batches
 
 Kind = enum.StrEnum("Kind", ["a", "b"])
@@ -92,6 +92,9 @@ def test_batches_pass_through():
         (["oak"], [[["a"]]], DataError, "document 1: a label must be"),
         (["oak"], [range(100_001)], DataError, "more than 100,000 labels"),
         (["oak", "elm"], [[0, 1], [1, 0]], DataError, "indicator matrix"),
+        (["oak"], pd.Series([[0, 1, 0]]), DataError, "lists of 0 and 1"),
+        ((("oak", "a"), ("elm", "b")), None, UsageError, "rows or columns"),
+        ([("oak", "a"), ("elm", "b")], None, MlnbError, "text"),
         (["oak"], np.array([[0, 2]]), DataError, "only 0 and 1"),
         (pl.Series([1]), ["a"], DataError, "a column of texts"),
         (sparse.csr_array([[1], [-1]]), ["a", "b"], DataError, "document 2: .*negative"),

@@ -115,6 +115,7 @@ def test_what_is_written_is_read_back(write, format, answers):
 
 def test_predictions_of_other_tools(write):
     assert read_predictions(write("out", "\n__label__a __label__b\n"))[1].labels == ["a", "b"]
+    assert read_predictions(write("out", "Run 3\n\nLabels;ID\na|b;8\n"))[0].labels == ["a", "b"]
     assert read_predictions(write("out", "7, 21,7\r\n"))[0].labels == ["7", "21"]
     assert read_predictions(write("out", '{"id": 8, "labels": [3]}'))[0].id == "8"
 
@@ -128,6 +129,7 @@ def test_predictions_of_other_tools(write):
         "Id,Predicted\n1,2,3",
         'id,labels\n1,"a',
         "a\noak\ta",
+        "A title\nid,scores\n1,0.5",
     ],
 )
 def test_bad_predictions(content, write):

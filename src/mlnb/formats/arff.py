@@ -27,7 +27,7 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 
 
 def read_arff(text: Text, reading: Reading) -> Iterator[Rows]:
-    blocks = text.blocks()
+    blocks = text.blocks(measure_lines=True)
     relation, attributes, rest = read_header(blocks, reading)
     parser = _Parser(attributes, label_attributes(relation, attributes, reading), reading)
     yield from map(parser.parse, filter(len, itertools.chain([rest], blocks)))

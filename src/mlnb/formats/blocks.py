@@ -119,20 +119,25 @@ class Text:
             self.chunks = (chunk.replace(b"\r", b"\n") for chunk in self.chunks)
         self.sample = first
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, measure_lines: bool = False) -> Iterator[Block]:
+        """`measure_lines` holds each line to the size limit, for formats that have no text to measure."""
+        limit = self._corpus.max_document_bytes
         # glibc keeps freed memory only up to twice the largest piece freed so far. Without this, each
         # block's buffers would go back to the system and be paged in anew.
         np.empty(16 * BLOCK_BYTES, np.uint8)
         line = 1
         for data in self._runs_of_lines():
             if data is None:
-                cause = too_long(self._corpus.max_document_bytes)
+                cause = too_long(limit)
                 if not self._corpus.skip_bad_rows:
                     raise DataError(f"{self.name}, line {line}: {cause}")
                 block = Block(b"?\n", line, {0: cause})
             else:
                 data, faults = self.check(data)
                 block = _without_inner_marks(Block(data, line, faults))
+            if measure_lines and len(block.data) > limit:
+                long = np.flatnonzero(block.ends - block.starts > limit)
+                block.faults.update(dict.fromkeys(long.tolist(), too_long(limit)))
             line += len(block)
             yield block
 

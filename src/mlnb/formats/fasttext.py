@@ -14,7 +14,7 @@ from mlnb.runtime.arrays import Longs, offsets_of
 from mlnb.runtime.reporting import log
 
 PREFIX = b"__label__"
-_RUN_TOGETHER = r"[,;]$|__label__"
+_RUN_TOGETHER = r"[,;]$|__label__|\pZ"
 
 
 def read_fasttext(text: Text, reading: Reading) -> Iterator[Rows]:

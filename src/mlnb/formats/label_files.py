@@ -14,8 +14,8 @@ from mlnb.formats.labels import clean_label
 from mlnb.formats.objects import label_text
 from mlnb.runtime.files import FilePath
 
-_KEY_COLUMNS = {"id", "uri", "label", "label_id", "code"}
-_NAME_COLUMN = re.compile(r"(pref|alt)?_?(labels?|names?|title|notation|synonyms?)(_.*|\d+)?")
+_KEY_COLUMNS = ("uri", "id", "label_id", "code", "label")
+_NAME_COLUMN = re.compile(r"(pref|alt|other)?[_ ]?(labels?|names?|title|synonyms?|alias(es)?)([_ ].*|\d+)?")
 _HEADER_LINES = 20
 
 
@@ -38,7 +38,7 @@ def read_label_names(names: FilePath | Mapping[Any, Any]) -> dict[str, list[str]
 
 def read_label_list(path: FilePath) -> list[str]:
     """One label a line. What follows a tab is ignored, so a file of label names serves too."""
-    labels = (clean_label(_tab_cells(line)[0]) for _, line in filled_lines(path))
+    labels = (clean_label(line.partition("\t")[0]) for _, line in filled_lines(path))
     return list(dict.fromkeys(filter(None, labels)))
 
 
@@ -70,13 +70,6 @@ def filled_lines(path: FilePath) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in numbered_lines(path) if line.strip())
 
 
-def _tab_cells(line: str) -> list[str]:
-    cells = line.split("\t")
-    if '"' not in line:
-        return cells
-    return [cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*+"', cell) else cell for cell in cells]
-
-
 def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
     for label, value in names.items():
         spellings = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
@@ -87,14 +80,21 @@ def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
 def _named_rows(path: str) -> Iterator[tuple[str, list[str]]]:
     lines = list(numbered_lines(path))
     delimiter, start, header = _find_header([line for _, line in lines[:_HEADER_LINES]])
-    # A notation is a shelf mark, not a name.
-    shown = [column for column, name in enumerate(header) if column and name != "notation"]
+    key, shown = _name_columns(header)
     for number, cells in _rows(path, lines[start:], delimiter):
-        label = clean_label(cells[0])
+        label = clean_label(cells[key]) if key < len(cells) else ""
         if len(cells) < 2 or not label or any(cell.strip() for cell in cells[len(header) or len(cells) :]):
             shape = f"the {len(header)} columns of the header" if header else "label<TAB>name"
             raise DataError(f"{path}, line {number}: expected {shape}")
         yield label, [cells[column] for column in shown if column < len(cells)] if header else cells[1:]
+
+
+def _name_columns(header: list[str]) -> tuple[int, list[int]]:
+    """The column of the labels, and those of their names. There are none of the latter in a row of data."""
+    keys = [header.index(name) for name in _KEY_COLUMNS if name in header]
+    if not keys:
+        return 0, []
+    return keys[0], [at for at, name in enumerate(header) if at != keys[0] and _NAME_COLUMN.fullmatch(name)]
 
 
 def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:
@@ -102,23 +102,22 @@ def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:
     for index, line in enumerate(lines):
         for delimiter in "\t,;":
             names = [cell.strip(' "').casefold() for cell in line.rstrip(delimiter).split(delimiter)]
-            if names[0] in _KEY_COLUMNS and any(map(_NAME_COLUMN.fullmatch, names[1:])):
+            if _name_columns(names)[1]:
                 return delimiter, index + 1, names
         if "\t" in line.strip():
             break
     return "\t", 0, []
 
 
-def _rows(path: str, lines: list[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    if delimiter == "\t":
-        yield from ((number, _tab_cells(line)) for number, line in lines if line.strip())
-        return
-    reader = csv.reader(
-        (line + "\n" for _, line in lines), delimiter=delimiter, strict=True, skipinitialspace=True
-    )
+def _rows(path: str, lines: list[tuple[int, str]], delimiter: str) -> list[tuple[int, list[str]]]:
+    texts = (line + "\n" for _, line in lines)
+    reader = csv.reader(texts, delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
-        yield from ((lines[reader.line_num - 1][0], cells) for cells in reader if "".join(cells).strip())
+        return [(lines[reader.line_num - 1][0], cells) for cells in reader if "".join(cells).strip()]
     except csv.Error as error:
+        if delimiter == "\t":
+            # Most tab-separated files know no quoting: their quotes are text.
+            return [(number, line.split("\t")) for number, line in lines if line.strip()]
         raise DataError(f"{path}, line {lines[reader.line_num - 1][0]}: broken quoting: {error}") from None
 
 
@@ -126,11 +125,9 @@ def _hierarchy_rows(path: str) -> Iterator[list[str]]:
     lines = list(filled_lines(path))
     delimiter = next((mark for mark in "\t;," if all(mark in line for _, line in lines)), None)
     if delimiter is None:
-        rows = [
-            (number, (_tab_cells(line) if "\t" in line.strip() else line.split())) for number, line in lines
-        ]
+        rows = [(number, line.split("\t" if "\t" in line.strip() else None)) for number, line in lines]
     else:
-        rows = list(_rows(path, lines, delimiter))
+        rows = _rows(path, lines, delimiter)
     for index, (number, cells) in enumerate(rows):
         nodes = list(filter(None, map(clean_label, cells)))
         heading = [node.casefold() for node in nodes] if index == 0 else []

@@ -5,12 +5,15 @@ import unicodedata
 
 import numpy as np
 
-from mlnb.documents import Strings
+from mlnb.documents import Documents, Strings
+from mlnb.errors import DataError
 from mlnb.runtime.arrays import Longs
 from mlnb.runtime.reporting import log
 
 # Row i has the labels strings[offsets[i]:offsets[i + 1]].
 Labels = tuple[Longs, Strings]
+
+_ROWS_SAMPLED = 200
 
 
 def no_labels(rows: int) -> Labels:
@@ -30,6 +33,18 @@ def warn_if_several(label: str, where: str, remedy: str) -> bool:
     if several := bool(re.search(r"[|;,]|^\[|> <", label)):
         log.warning("%s: %.80r is read as one label; if it is several, %s", where, label, remedy)
     return several
+
+
+def refuse_flag_lists(documents: Documents) -> None:
+    """Rows such as [0, 1, 0] mark labels by position. Read as labels, they would all be "0" and "1"."""
+    widths = np.diff(documents.label_offsets[:_ROWS_SAMPLED])
+    if len(widths) and widths.min() == widths.max() > 2:
+        sample = documents.labels.slice(0, int(widths.sum()))
+        if set(sample) <= {"0", "1", "0.0", "1.0", "true", "false"}:
+            raise DataError(
+                f"{documents.source}: the labels are equally long lists of 0 and 1. List the labels "
+                "themselves, give each a 0/1 column, or in Python pass a 2-D array"
+            )
 
 
 def cleaned(offsets: Longs, labels: Strings) -> Labels:

@@ -11,7 +11,7 @@ import numpy as np
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_LABELS, Purpose
-from mlnb.formats.labels import Labels, clean_label, warn_if_several
+from mlnb.formats.labels import Labels, clean_label, refuse_flag_lists, warn_if_several
 from mlnb.runtime.arrays import offsets_of
 
 BATCH_BYTES = 1 << 20
@@ -111,7 +111,10 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
         if len(offsets) - 1 < len(batch):
             raise DataError(f"there are more documents than the {done + len(offsets) - 1:,} rows of labels")
         _check_limit(offsets, MAX_DOCUMENT_LABELS, "labels", batch.first_row)
-        yield Documents(batch.content, offsets, strings, batch.ids, batch.first_row)
+        labelled = Documents(batch.content, offsets, strings, batch.ids, batch.first_row)
+        if done == 0:
+            refuse_flag_lists(labelled)
+        yield labelled
         done += len(batch)
     if len(supply.take(1)[0]) > 1:
         raise DataError(f"there are more rows of labels than the {done:,} documents")

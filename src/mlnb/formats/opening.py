@@ -63,12 +63,17 @@ class Source:
                 self._file = _DECOMPRESSORS[self.compression](_rewound(self.head, file))
                 self.head = self._file.read(HEAD_BYTES)
         self._unread = self.head
+        self._ended = len(self.head) < HEAD_BYTES and not self.compression
 
     def read(self, size: int) -> bytes:
         """Exactly `size` bytes until the end, so that batches do not depend on how a pipe delivers them."""
         data, self._unread = self._unread[:size], self._unread[size:]
-        with self._as_data_error():
-            return data + self._file.read(size - len(data))
+        if not self._ended:
+            with self._as_data_error():
+                data += self._file.read(size - len(data))
+            # A terminal would wait for a second Ctrl-D.
+            self._ended = len(data) < size
+        return data
 
     def seekable_file(self) -> BinaryIO:
         """For formats that keep their index at the end. A pipe has to be held in memory."""

@@ -9,7 +9,16 @@ from typing import BinaryIO
 
 from mlnb.documents import Documents, Explanation, Predictions, Strings
 from mlnb.errors import OutputError, UsageError
-from mlnb.formats.spelling import holding, joined, rewritten, side_by_side, spelled_scores, starting_with
+from mlnb.formats.spelling import (
+    Part,
+    holding,
+    joined,
+    picked,
+    rewritten,
+    side_by_side,
+    spelled_scores,
+    starting_with,
+)
 
 OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
 # What stands between the labels in a cell, and between the cells.
@@ -66,7 +75,7 @@ class Writer:
         """Takes what `predict_batches` yields. Raises OutputError for a label that the format cannot hold."""
         if len(predictions) == 0:
             return
-        labels = predictions.label_table.take(predictions.label_ids)
+        labels = picked(predictions.label_table, predictions.label_ids)
         extras = {shown: documents.kept_columns[name] for name, shown in self._kept.items()}
         reasons = (
             Strings.of(map(_as_json, explanations or [[]] * len(predictions))) if self._explain else None
@@ -101,7 +110,7 @@ class Writer:
 
     def _text_parts(
         self, documents: Documents, labels: Strings, predictions: Predictions, extras: dict[str, Strings]
-    ) -> list[Strings | bytes]:
+    ) -> list[Part]:
         offsets = predictions.offsets
         if self._format == "lshtc":
             return [joined(labels, offsets, b" ")]
@@ -115,7 +124,7 @@ class Writer:
         if self._format != "kaggle":
             columns["scores"] = joined(spelled_scores(predictions.scores), offsets, separator)
             if predictions.name_table is not None:
-                names = predictions.name_table.take(predictions.label_ids)
+                names = picked(predictions.name_table, predictions.label_ids)
                 names = rewritten(names, holding(names, b"|"), lambda name: name.replace("|", "\\|"))
                 columns["names"] = joined(names, offsets, b"|")
         columns |= extras
@@ -162,13 +171,13 @@ def _escaped(strings: Strings) -> Strings:
 
 def _json_parts(
     ids: Strings, labels: Strings, predictions: Predictions, kept: dict[str, Strings], reasons: Strings | None
-) -> list[Strings | bytes]:
+) -> list[Part]:
     offsets = predictions.offsets
-    parts: list[Strings | bytes] = [b'{"id": "', _escaped(ids)]
+    parts: list[Part] = [b'{"id": "', _escaped(ids)]
     parts += [b'", "labels": [', joined(_escaped(labels), offsets, b", ", b'"')]
     parts += [b'], "scores": [', joined(spelled_scores(predictions.scores), offsets, b", "), b"]"]
     if predictions.name_table is not None:
-        names = _escaped(predictions.name_table.take(predictions.label_ids))
+        names = _escaped(picked(predictions.name_table, predictions.label_ids))
         parts += [b', "names": [', joined(names, offsets, b", ", b'"'), b"]"]
     for name, column in kept.items():
         parts += [f', {json.dumps(name)}: "'.encode(), _escaped(column), b'"']

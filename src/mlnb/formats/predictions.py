@@ -18,19 +18,21 @@ from mlnb.formats.json_records import parse_line
 from mlnb.formats.label_files import numbered_lines
 from mlnb.formats.labels import clean_label
 from mlnb.formats.opening import display_name
-from mlnb.formats.output import FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
+from mlnb.formats.output import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
 from mlnb.formats.rows import quoted
 from mlnb.runtime.files import FilePath
 
 Lines = Iterable[tuple[int, str]]
 
-_FIRST_LINES = {
-    "jsonl": r"\s*\{",
-    "kaggle": r'\s*"?id"?\s*[,;]\s*"?predicted\b',
-    "csv": r'\s*"?id"?\s*[,;]\s*"?labels\b',
-    "tsv": r'\s*"?id"? *\t *"?labels\b',
-    "fasttext": r"\s*__label__",
+# Any line is a row of lshtc, so it is what remains when none of the first lines shows another format.
+_SIGNS = {
+    "jsonl": re.compile(r'\s*[\[{]\s*["{]|.*"labels"\s*:'),
+    "kaggle": re.compile(r'\s*"?id"?\s*[,;]\s*"?predicted\b', re.IGNORECASE),
+    "csv": re.compile(r'(.*[,;])? *"?id"? *[,;]|.*labels"? *[,;] *"?id"?\s*$', re.IGNORECASE),
+    "tsv": re.compile(r'(.*\t)? *"?id"? *(\t|(?<=\tid)$)', re.IGNORECASE),
+    "fasttext": re.compile(r"\s*__label__"),
 }
+_TOP_LINES = 30
 _LARGEST_SCORE = float(np.finfo(np.float32).max)
 
 
@@ -53,17 +55,25 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
     """
     if format is not None and format not in OUTPUT_FORMATS:
         raise UsageError(f"unknown format {format!r} of predictions; choose from {', '.join(OUTPUT_FORMATS)}")
-    lines: Lines = numbered_lines(path)
-    if format is None:
-        lines, ahead = itertools.tee(lines)
-        first = next((line for _, line in ahead if line.strip()), "")
-        del ahead
-        format = next((name for name, start in _FIRST_LINES.items() if re.match(start, first, re.I)), "lshtc")
+    rest = numbered_lines(path)
+    top = _top(rest)
+    lines = itertools.chain(top, rest)
+    seen = (name for _, line in top for name, sign in _SIGNS.items() if sign.match(line[:1000]))
+    format = format or next(seen, "lshtc")
     readers = {"jsonl": _json_rows, "lshtc": _lshtc_rows, "fasttext": _fasttext_rows}
     try:
-        return _collect(readers[format](lines) if format in readers else _table_rows(lines, format))
+        return _collect(readers[format](lines) if format in readers else _table_rows(lines, top, format))
     except _BadRowError as error:
         raise DataError(f"{display_name(os.fspath(path))}, line {error.args[0]}: {error.args[1]}") from None
+
+
+def _top(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+    """The first lines. Empty ones, which are empty answers, do not count towards the number."""
+    top, filled = [], 0
+    while filled < _TOP_LINES and (line := next(lines, None)):
+        top.append(line)
+        filled += bool(line[1].strip())
+    return top
 
 
 def _collect(rows: Iterable[_Row]) -> Predictions:
@@ -143,29 +153,29 @@ def _fasttext_rows(lines: Lines) -> Iterator[_Row]:
         )
 
 
-def _table_rows(lines: Lines, format: str) -> Iterator[_Row]:
-    texts = (line + "\n" for _, line in lines)
-    top = [*itertools.islice(texts, 50)]
-    delimiter = re.search(r"[\t,;]", "".join(top).lstrip() + ",")
-    assert delimiter is not None
+def _table_rows(lines: Lines, top: Lines, format: str) -> Iterator[_Row]:
+    start, heading = next(
+        ((number, line) for number, line in top if _SIGNS[format].match(line[:1000])), (1, "")
+    )
+    delimiter = ";" if ";" in heading and "," not in heading else DELIMITERS[format]
     allow_long_cells()
-    reader = csv.reader(itertools.chain(top, texts), delimiter=delimiter[0], strict=True)
+    # Lines above the header are emptied, so that the reader still counts them.
+    texts = (line + "\n" if number >= start else "\n" for number, line in lines)
+    reader = csv.reader(texts, delimiter=delimiter, strict=True)
     rows = (cells for cells in reader if "".join(cells).strip())
+    answer = "predicted" if format == "kaggle" else "labels"
     try:
-        header = [name.strip().lower() for name in next(rows, ["id", "labels"])]
-        if header[:2] not in (["id", "labels"], ["id", "predicted"]):
-            raise _BadRowError(
-                reader.line_num, "expected a header that starts with id and labels, or Predicted"
-            )
+        header = [name.strip().lower() for name in next(rows, ["id", answer])]
+        if "id" not in header or answer not in header:
+            raise _BadRowError(reader.line_num, f"expected a header with the columns id and {answer}")
         for cells in rows:
             if len(cells) != len(header):
                 raise _BadRowError(reader.line_num, f"expected {len(header)} columns, found {len(cells)}")
             if format == "csv":
-                cells = [
-                    cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell for cell in cells[:3]
-                ]
-            scores = _items(cells[2], format) if header[2:3] == ["scores"] else None
-            yield _Row(reader.line_num, cells[0], _items(cells[1], format), scores)
+                cells = [cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell for cell in cells]
+            row = dict(zip(header, cells, strict=True))
+            scores = _items(row["scores"], format) if "scores" in row else None
+            yield _Row(reader.line_num, row["id"].strip(), _items(row[answer], format), scores)
     except csv.Error as error:
         raise _BadRowError(reader.line_num, f"broken quoting: {error}") from None
 

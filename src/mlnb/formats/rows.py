@@ -12,6 +12,7 @@ from mlnb.errors import DataError
 from mlnb.formats.arrow import replaced, take
 from mlnb.formats.blocks import too_long
 from mlnb.formats.corpus import Corpus, Purpose
+from mlnb.formats.labels import refuse_flag_lists
 from mlnb.runtime.arrays import Bools, Longs, offsets_of, select_rows
 from mlnb.runtime.reporting import log
 
@@ -58,7 +59,7 @@ class Reading:
 
 def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterator[tuple[Documents, int]]:
     """Batches fit for use, each with the number of the row after it. A skipped row keeps its number."""
-    skipped = 0
+    skipped, start = 0, first_row
     for rows in parsed:
         if len(rows.places) == 0:
             continue
@@ -79,12 +80,16 @@ def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterato
             present = np.flatnonzero(bad | ~rows.blank)
             documents, bad = _select(documents, present), bad[present]
         documents = _with_every_id(documents)
+        if first_row == start:
+            refuse_flag_lists(documents)
         first_row += len(documents)
         if faults and reading.wants_labels:
             documents = _select(replace(documents, ids=documents.row_ids()), np.flatnonzero(~bad))
         elif faults:
             documents = _emptied(documents, bad)
         yield documents, first_row
+    if first_row == start and reading.wants_labels:
+        log.warning("%s: it holds no documents", reading.name)
     if skipped:
         log.warning("%s: skipped %s bad row%s", reading.name, f"{skipped:,}", "" if skipped == 1 else "s")
 

@@ -36,7 +36,9 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
         if labels is not None:
             raise UsageError("labels cannot be given beside files: they are read from the files")
         return _stored(documents, purpose, threads)
-    if needs_labels and isinstance(documents, tuple | list) and len(documents) == 2:
+    if needs_labels and isinstance(documents, tuple) and len(documents) == 2:
+        if all(isinstance(part, tuple) and len(part) == 2 for part in documents):
+            raise UsageError("two pairs may be rows or columns: give the texts and the labels as two lists")
         documents, labels = documents
         if labels is None:
             raise UsageError("the (texts, labels) pair has no labels")

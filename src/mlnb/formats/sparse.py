@@ -28,7 +28,7 @@ _CAUSES = {
 
 
 def read_sparse(text: Text, reading: Reading) -> Iterator[Rows]:
-    blocks = text.blocks()
+    blocks = text.blocks(measure_lines=True)
     if (first := next(blocks, None)) is None:
         return
     top = int(first.blank().argmin())
@@ -75,8 +75,9 @@ def _parse(block: Block) -> Rows:
         out.label_offsets,
         Strings(out.label_bytes[: bounds[-1]].copy(), bounds),
     )
-    # A line of one space is a document with neither labels nor features.
-    blank = (block.starts == block.ends) | (block.array[block.starts] == ord("#"))
+    # scikit-learn writes one space for a document with neither labels nor features.
+    empty_document = (block.ends - block.starts == 1) & (block.array[block.starts] == ord(" "))
+    blank = (block.blank() & ~empty_document) | (block.array[block.starts] == ord("#"))
     return Rows(documents, block.line_numbers(), faults | block.faults, blank)
 
 

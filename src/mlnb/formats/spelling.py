@@ -1,4 +1,4 @@
-"""Building output text a batch at a time, in NumPy: `predict --text` must not wait for pyarrow."""
+"""Building output text a batch at a time, without Arrow: `predict --text` must not wait for pyarrow."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,37 +6,48 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import Floats, Longs, offsets_of
+from mlnb.runtime.arrays import Array, Bytes, Floats, Longs, offsets_of
 
 _THREE_DIGITS = np.frombuffer(b"".join(b"%03d" % number for number in range(1000)), np.uint8).reshape(-1, 3)
 _SMALLEST_FIXED = 1e-3
 
 
-def side_by_side(parts: Sequence[Strings | bytes], rows: int) -> Strings:
-    """Row by row, the parts end to end. Bytes stand for the same text in every row."""
-    lengths = [len(part) if isinstance(part, bytes) else np.diff(part.offsets) for part in parts]
-    offsets = offsets_of(functools.reduce(np.add, lengths, np.zeros(rows, np.int64)))
-    data = np.empty(offsets[-1], np.uint8)
-    places = offsets[:-1].copy()
-    for part, length in zip(parts, lengths, strict=True):
-        if isinstance(part, bytes):
-            for shift, byte in enumerate(part):
-                data[shift:][places] = byte
-        else:
-            data[np.repeat(places - part.offsets[:-1], length) + np.arange(len(part.data))] = part.data
-        places += length
+Part = Strings | bytes
+
+
+def _stretches(part: Part, rows: int) -> tuple[Bytes, Longs, Longs]:
+    if isinstance(part, bytes):
+        return np.frombuffer(part, np.uint8), np.zeros(rows, np.int64), np.full(rows, len(part), np.int64)
+    return part.data, part.offsets[:-1], part.offsets[1:]
+
+
+def _assembled(pieces: list[tuple[Bytes, Longs, Longs]]) -> Strings:
+    # Imported here so that `mlnb --help`, which lists the output formats, does not load Numba.
+    from mlnb.formats.spelling_kernel import append_to_rows
+
+    offsets = offsets_of(functools.reduce(np.add, (ends - starts for _, starts, ends in pieces)))
+    data, places = np.empty(offsets[-1], np.uint8), offsets[:-1].copy()
+    for piece in pieces:
+        append_to_rows(*piece, data, places)
     return Strings(data, offsets)
+
+
+def side_by_side(parts: Sequence[Part], rows: int) -> Strings:
+    """Row by row, the parts end to end. Bytes stand for the same text in every row."""
+    return _assembled([_stretches(part, rows) for part in parts])
+
+
+def picked(strings: Strings, rows: Array) -> Strings:
+    """Strings.take, compiled."""
+    return _assembled([(strings.data, strings.offsets[rows], strings.offsets[rows + 1])])
 
 
 def joined(items: Strings, offsets: Longs, separator: bytes, around: bytes = b"") -> Strings:
     """Each row's items, each with `around` on both sides, and `separator` between them."""
-    spread = side_by_side([around, items, around + separator], len(items))
-    ends = spread.offsets[offsets]
-    filled = np.diff(offsets) > 0
-    kept = np.ones(len(spread.data), np.bool_)
-    for back in range(1, len(separator) + 1):
-        kept[ends[1:][filled] - back] = False
-    return Strings(spread.data[kept], ends - len(separator) * offsets_of(filled))
+    pieces = [_stretches(part, len(items)) for part in (around, items, around + separator)]
+    pieces[-1][2][offsets[1:][np.diff(offsets) > 0] - 1] = len(around)
+    spread = _assembled(pieces)
+    return Strings(spread.data, spread.offsets[offsets])
 
 
 def holding(strings: Strings, characters: bytes, controls: bool = False) -> Longs:
@@ -57,7 +68,7 @@ def rewritten(strings: Strings, rows: Longs, rewrite: Callable[[str], str]) -> S
         return strings
     chosen = np.arange(len(strings))
     chosen[rows] = len(strings) + np.arange(len(rows))
-    return Strings.join([strings, Strings.of(map(rewrite, strings.take(rows)))]).take(chosen)
+    return picked(Strings.join([strings, Strings.of(map(rewrite, picked(strings, rows)))]), chosen)
 
 
 def spelled_scores(scores: Floats) -> Strings:

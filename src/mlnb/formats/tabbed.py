@@ -32,11 +32,16 @@ def read_tsv(text: Text, reading: Reading) -> Iterator[Rows]:
         )
         if reading.wants_labels:
             untabbed = np.flatnonzero((tabs == 0) & ~blank).tolist()
-            faults |= dict.fromkeys(untabbed, "no tab; expected text<TAB>labels")
+            faults |= {row: _no_tab(block.line(row)) for row in untabbed}
         faults |= block.faults
         places = block.line_numbers()
         labels = split(cells, places, faults) if reading.wants_labels else no_labels(len(block))
         yield Rows(Documents(texts, *labels), places, faults, blank)
+
+
+def _no_tab(line: str) -> str:
+    hint = "; for quoted line breaks give --text-column 1 --label-column 2" if line.startswith('"') else ""
+    return f"no tab; expected text<TAB>labels{hint}"
 
 
 def read_libmultilabel(text: Text, reading: Reading) -> Iterator[Rows]:

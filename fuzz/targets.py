@@ -1,0 +1,144 @@
+"""What is fuzzed. To add a target, add a row to TARGETS."""
+
+import bz2
+import gzip
+import io
+import lzma
+from collections.abc import Callable
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mlnb.documents import Strings
+from mlnb.formats import label_files
+from mlnb.formats.corpus import read
+from mlnb.formats.predictions import read_predictions
+from mlnb.formats.sources import batches
+
+
+class Target(NamedTuple):
+    """`seeds` makes valid inputs. `run` gets a file of damaged ones, and may draw its options by chance."""
+
+    seeds: Callable[[], list[bytes]]
+    run: Callable[[Path, Random], object]
+    suffix: str = ""
+
+
+TEXTS = {
+    "tsv": ['Café oak\ta b\n"elm"\t<urn:c>\n\nfern\t\n', "oak\ta, b\r\nelm\t['c', \"d\"]\t\r\n"],
+    "csv": [
+        'Title\n\nid,text,labels,\n1,"oak,\n""é""",a|b,\n2,elm,"[""c"", 1]",\n',
+        'text;tags\noak;a b\n"elm";a\n;\n',
+    ],
+    "jsonl": [
+        '{"id": 1, "text": "é\\n", "labels": ["a", "b"]}\n{"id": 2, "text": "elm", "labels": []}\n',
+        '{"text": "oak", "subjects": [{"uri": "a"}]}\n{"title": ["x"], "subjects": [{"uri": "b"}]}\n',
+        '{"text": "oak", "labels": "a"}\n{"text": null, "labels": 1.5}\n',
+        '[{"text": "é", "labels": [1]},\n {"text": "elm", "labels": "a", "n": {"m": [true]}}]',
+    ],
+    "lines": ["oak\n\né elm\r\n"],
+    "fasttext": ["__label__a __label__é oak _ elm\nbark __label__b,\n"],
+    "libmultilabel": ["1\ta b\toak\n2\t\télm\n", "a\toak\n"],
+    "sparse": ["3 9 9\n7, 21,4 3:2 9:1.5e-2\n 2:3 # note\n5\n", "Id,Data\n1,0 139:1\r\n2,3,4 0:.5\r\n"],
+    "arff": [
+        "@relation '-C 1'\n@attribute é {0,1}\n@attribute x real\n@data\n1,2.5\n{0 1,1 3}\n{}\n%\n0,?\n",
+        "@relation '-C -1'\n@attribute id string\n@attribute t string\n@attribute a {0,1}\n@data\nd,'o,\\'k',1",
+    ],
+}
+NAMES = ["<urn:a>\tOak\tTrée\nb\tElm\n", 'uri,notation,label_en\na,1,"Oak, old"\n', "1 2 3\n1 4\n"]
+PREDICTIONS = [
+    '{"id": "1", "labels": ["a", "é"], "scores": [0.9, 0.1]}\n',
+    "id,labels,scores\n1,'=a|b,0.9|0.1\n",
+    "id\tlabels\tscores\n1\ta b\t0.9 0.1\n",
+    "Id,Predicted\n1,12 345\n",
+    "__label__a 0.9 __label__b 0.1\n\n",
+    "1 2\n\n3\n",
+]
+
+
+def encoded(texts):
+    return lambda: [text.encode() for text in texts]
+
+
+def every_text():
+    texts = [text for group in TEXTS.values() for text in group]
+    return [text.encode(codec) for text in texts for codec in ("utf-8", "utf-8", "utf-16", "cp1252")]
+
+
+def compressed():
+    data = TEXTS["tsv"][0].encode() * 5
+    return [
+        gzip.compress(data, mtime=0),
+        bz2.compress(data),
+        lzma.compress(data),
+        pa.compress(data, "zstd", True),
+    ]
+
+
+def workbooks():
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for cells in (["id", "text", "labels"], [1, "oak", "a, b"], [2.5, "élm", None]):
+        book.active.append(cells)
+    book.save(file := io.BytesIO())
+    return [file.getvalue()]
+
+
+def parquet_files():
+    import pyarrow.parquet as pq
+
+    table = pa.table({"id": [1, 2], "text": ["oak", "élm"], "labels": [["a", "b"], None]})
+    pq.write_table(table, file := io.BytesIO(), compression="none")
+    return [file.getvalue()]
+
+
+def documents(format):
+    def run(path, chance):
+        limit = chance.choice([8, 1 << 20, 1 << 20])
+        corpus = read(path, format=format, skip_bad_rows=chance.random() < 0.5, max_document_bytes=limit)
+        for batch in batches(corpus, purpose=chance.choice(["train", "predict"])):
+            check_batch(batch)
+
+    return run
+
+
+def check_batch(batch):
+    """The promises that kernels rely on."""
+    check_offsets(batch.label_offsets, len(batch), len(batch.labels))
+    assert all(batch.labels)
+    assert len(list(batch.row_ids())) == len(batch) > 0
+    content = batch.content
+    if isinstance(content, Strings):
+        check_offsets(content.offsets, len(list(content)), len(content.data))
+    else:
+        check_offsets(content.offsets, len(batch), len(content.keys))
+        assert len(content.values) == len(content.keys)
+        assert (np.isfinite(content.values) & (content.values >= 0)).all()
+
+
+def check_offsets(offsets, rows, items):
+    assert (offsets.dtype, len(offsets), offsets[0], offsets[-1]) == (np.int64, rows + 1, 0, items)
+    assert (np.diff(offsets) >= 0).all()
+    assert offsets.flags.writeable
+    assert offsets.flags.c_contiguous
+
+
+def label_file(path, chance):
+    chance.choice([label_files.read_label_names, label_files.read_label_list, label_files.read_hierarchy])(
+        path
+    )
+
+
+TARGETS = {
+    **{format: Target(encoded(texts), documents(format)) for format, texts in TEXTS.items()},
+    "detection": Target(every_text, documents(None)),
+    "compression": Target(compressed, documents(None), ".tsv.gz"),
+    "parquet": Target(parquet_files, documents("parquet")),
+    "xlsx": Target(workbooks, documents("xlsx")),
+    "label-files": Target(encoded(NAMES), label_file),
+    "predictions": Target(encoded(PREDICTIONS), lambda path, _: list(read_predictions(path))),
+}
