@@ -45,7 +45,8 @@ TEXTS = {
     "sparse": ["3 9 9\n7, 21,4 3:2 9:1.5e-2\n 2:3 # note\n5\n", "Id,Data\n1,0 139:1\r\n2,3,4 0:.5\r\n"],
     "arff": [
         "@relation '-C 1'\n@attribute é {0,1}\n@attribute x real\n@data\n1,2.5\n{0 1,1 3}\n{}\n%\n0,?\n",
-        "@relation '-C -1'\n@attribute id string\n@attribute t string\n@attribute a {0,1}\n@data\nd,'o,\\'k',1",
+        "@relation '-C -1'\n@attribute id string\n@attribute t string\n@attribute a {0,1}\n"
+        "@data\nd,'o,\\'k',1",
     ],
 }
 NAMES = ["<urn:a>\tOak\tTrée\nb\tElm\n", 'uri,notation,label_en\na,1,"Oak, old"\n', "1 2 3\n1 4\n"]

@@ -88,7 +88,7 @@ LABELS_FIRST = "plants\ta tall fern in the shade\ntrees\tthe bark of an oak\n"
 AMBIGUOUS = [
     ("a.tsv", LABELS_FIRST, "--format libmultilabel", {"format": "libmultilabel"}, ["plants"]),
     ("a.tsv", "1\tx\toak\n", "--format libmultilabel", {"format": "libmultilabel"}, ["x"]),
-    ("a.csv", "text,category\noak,Old trees", "--label-separator", {"label_separator": "none"}, ["Old trees"]),
+    ("a.csv", "text,label\noak,Old trees", "--label-separator", {"label_separator": "none"}, ["Old trees"]),
     ("a.tsv", "oak\ta b\n" * 20 + "elm\tc,d", "--label-separator", {"label_separator": "space"}, ["a", "b"]),
     ("a.tsv", "oak\ta;b\nelm\tc,d", "--label-separator", {"label_separator": ";"}, ["a", "b"]),
     ("a.csv", "text,tags,labels\noak,a,b", "--label-column", {"label_column": "labels"}, ["b"]),

@@ -188,7 +188,8 @@ class _Parser:
         lines = [line + "\n" for line in block.data.decode().split("\n")[:-1]]
         spaced = f'{self._delimiter} "'.encode() in block.data
         records: list[list[str]] = []
-        starts, faults = [], {}
+        starts: list[int] = []
+        faults: dict[int, str] = {}
         used = reread = 0
         cells: list[str] | None
         allow_long_cells()

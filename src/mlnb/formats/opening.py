@@ -26,7 +26,7 @@ _MAGIC = re.compile(
 
 def _open_gzip(file: BinaryIO) -> Any:
     # Over twice as fast as the zlib in Python or in pyarrow.
-    return gzip_ng.open(file)
+    return gzip_ng.open(file)  # type: ignore[no-untyped-call]
 
 
 def _open_zstandard(file: BinaryIO) -> Any:
@@ -42,7 +42,7 @@ _DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     "zst": _open_zstandard,
 }
 COMPRESSIONS = tuple(_DECOMPRESSORS)
-_DAMAGE = (OSError, EOFError, zlib_ng.error, lzma.LZMAError)
+_DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib_ng.error, lzma.LZMAError)
 
 
 def display_name(path: str) -> str:

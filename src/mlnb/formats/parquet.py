@@ -42,13 +42,8 @@ def read_row_group(
 ) -> Iterator[Rows]:
     names = {column: reader.columns.names[column] for column in reader.columns.needed}
     stored = file.metadata.row_group(group)
-    chunks = [stored.column(index) for index in range(stored.num_columns)]
-    used = [
-        chunk
-        for chunk in chunks
-        if {chunk.path_in_schema, chunk.path_in_schema.split(".")[0]} & {*names.values()}
-    ]
-    row_bytes = sum(chunk.total_uncompressed_size for chunk in used) // max(stored.num_rows, 1)
+    # Not the sizes of single columns: asking pyarrow for a damaged one aborts the process.
+    row_bytes = stored.total_byte_size // max(stored.num_rows, 1)
     # A page is unpacked whole, so this is the only refusal that can come before the memory is spent.
     if row_bytes > reading.corpus.max_document_bytes + BLOCK_BYTES:
         raise reading.error(first_row, too_long(reading.corpus.max_document_bytes))
