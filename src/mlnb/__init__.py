@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mlnb.formats.corpus import read
     from mlnb.model import Model, load, merge, train
     from mlnb.settings import Settings
+    from mlnb.tuning.tuner import Tuning, tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Prediction",
     "Predictions",
     "Settings",
+    "Tuning",
     "UsageError",
     "WordEvidence",
     "evaluate",
@@ -31,12 +33,14 @@ __all__ = [
     "merge",
     "read",
     "train",
+    "tune",
 ]
 
 # Imported on first use, since Numba alone takes half a second.
 _HOMES = {
     **dict.fromkeys(["Explanation", "Neighbour", "Prediction", "Predictions", "WordEvidence"], "documents"),
     **dict.fromkeys(["Model", "load", "merge", "train"], "model"),
+    **dict.fromkeys(["Tuning", "tune"], "tuning.tuner"),
     "Settings": "settings",
     "evaluate": "evaluation.scoring",
     "read": "formats.corpus",

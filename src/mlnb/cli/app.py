@@ -17,6 +17,7 @@ COMMANDS = {
     "evaluate": "evaluate",
     "score": "evaluate",
     "split": "split",
+    "tune": "tune",
     "update": "maintain",
     "merge": "maintain",
     "slim": "maintain",

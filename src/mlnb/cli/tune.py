@@ -1,0 +1,69 @@
+"""`mlnb tune`."""
+
+from typing import Any
+
+import click
+
+from mlnb.cli import options
+from mlnb.cli.targets import check_target
+from mlnb.cli.terminal import counted
+from mlnb.runtime.reporting import log
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="TOML", required=True, help="Where to write the settings.")
+@options.setting_choice("preset", "The kind of model.")
+@click.option("--dev", metavar="FILE", help="Labelled documents to judge on.  [default: some of FILE]")
+@click.option(
+    "--method", type=click.Choice(["random", "spsa"]), default="random", help="Random Optimization or SPSA."
+)
+@options.setting_choice("metric", "The measure to raise.")
+@click.option("--time", type=float, metavar="SECONDS", help="When to stop.  [default: 60, without --trials]")
+@click.option("--trials", type=int, metavar="N", help="Stop after this many trials.")
+@click.option("--search", metavar="NAME", multiple=True, help="Search only this setting. Repeatable.")
+@click.option("--max-size", metavar="SIZE", help="The largest model allowed, such as 20M.")
+@click.option("--max-latency", type=float, metavar="MS", help="The most CPU milliseconds a document.")
+@options.label_names
+@options.hierarchy
+@click.option("--config", metavar="TOML", help="A file of settings. Flags overrule it.")
+@options.settings
+@click.option("--seed", type=int, metavar="N", help="The seed of every random choice.")
+@options.reader
+@options.threads
+@options.quiet
+def tune(
+    files: tuple[str, ...],
+    output: str,
+    dev: str | None,
+    search: tuple[str, ...],
+    assignments: tuple[str, ...],
+    preset: str | None,
+    metric: str | None,
+    seed: int | None,
+    **keywords: Any,
+) -> None:
+    """Search for good settings, and write them for `train --config`.
+
+    A setting that is given a value keeps it, unless --search names it. Ctrl-C ends the search and writes the
+    best so far.
+    """
+    settings = options.settings_from(assignments, preset=preset, metric=metric, seed=seed)
+    options.check_one_standard_input(*files, dev)
+    check_target(output, [*files, dev, *(keywords[name] for name in ("label_names", "hierarchy", "config"))])
+    from mlnb.tuning.tuner import tune
+
+    tuning = tune(
+        options.read_documents(*files),
+        dev=None if dev is None else options.read_documents(dev),
+        search=search or None,
+        **keywords,
+        **settings,
+    )
+    tuning.save(output)
+    log.info(
+        f"wrote {output}: {tuning.settings.metric} {tuning.score:.4f}, from {tuning.start_score:.4f}, "
+        f"in {counted(tuning.trials, 'trial')}"
+    )
+    if tuning.interrupted:
+        raise KeyboardInterrupt

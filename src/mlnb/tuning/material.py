@@ -1,0 +1,87 @@
+"""What all trials share: training documents, tokenised beforehand, and development documents."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlnb.counting.blocks import Block, Labelled, block_of
+from mlnb.counting.counter import Counter
+from mlnb.counting.counts import Counts
+from mlnb.documents import Documents
+from mlnb.errors import DataError
+from mlnb.formats.sources import batches
+from mlnb.runtime.arrays import Array, select_rows
+from mlnb.runtime.reporting import log
+from mlnb.runtime.threads import ordered_map
+from mlnb.settings import Settings
+from mlnb.training.parts import Recipe
+from mlnb.training.tally import check_kind, count_documents
+
+_MOST_HELD_OUT, _HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 2000, 6, 10
+
+
+class Material(NamedTuple):
+    recipe: Recipe
+    blocks: Sequence[Block]
+    # The counted documents that training holds out to fit on.
+    sample: Labelled | None
+    is_text: bool
+    dev: Sequence[Documents]
+
+    def count(self, settings: Settings, threads: int) -> Counts:
+        counter = Counter(settings, threads, self.recipe.names)
+        for block in self.blocks:
+            counter.add(block)
+        return counter.finish()
+
+
+def gather_material(
+    documents: Any, labels: Any, dev: Any, recipe: Recipe, threads: int
+) -> tuple[Material, Counts]:
+    """Also the counts under the recipe's settings. Each input is read once, so it may be a pipe."""
+    settings = recipe.settings
+    development = [] if dev is None else list(batches(dev, purpose="evaluate"))
+    if dev is not None and not any(len(batch.labels) for batch in development):
+        source = development[0].source if development else "the development documents"
+        raise DataError(f"{source}: no development row has a label")
+    training = list(batches(documents, labels, purpose="train", threads=threads))
+    if dev is None:
+        training, development = _hold_out(training, settings, threads)
+    tally = count_documents(training, settings, threads, recipe.names)
+    tally.report()
+    for batch in development:
+        check_kind(batch, tally.is_text)
+    blocks = list(ordered_map(lambda batch: block_of(batch, settings), training, threads))
+    return Material(recipe, blocks, tally.sample, bool(tally.is_text), development), tally.counts
+
+
+def _hold_out(
+    whole: list[Documents], settings: Settings, threads: int
+) -> tuple[list[Documents], list[Documents]]:
+    """By content, so that duplicates stay on one side."""
+    lots = list(ordered_map(lambda batch: block_of(batch, settings).documents.lots, whole, threads))
+    if not sum(map(len, lots)):
+        return whole, []
+    # The highest lots, since training takes the lowest for its own fitting.
+    ordered = np.sort(np.concatenate(lots))[::-1]
+    limit = ordered[min(_MOST_HELD_OUT, len(ordered) // _HELD_OUT_ONE_IN)]
+    if (size := int(np.count_nonzero(ordered > limit))) < _FEWEST_HELD_OUT:
+        raise DataError(
+            f"{whole[0].source}: too few different documents to hold some out for tuning; "
+            "give development documents"
+        )
+    log.info(f"holding out {size:,} of the {len(ordered):,} documents to judge settings on")
+    training, development = [], []
+    for batch, own in zip(whole, lots, strict=True):
+        held = np.zeros(len(batch), np.bool_)
+        held[np.diff(batch.label_offsets) > 0] = own > limit
+        training.append(_take(batch, np.flatnonzero(~held)))
+        development.append(_take(batch, np.flatnonzero(held)))
+    return list(filter(len, training)), list(filter(len, development))
+
+
+def _take(batch: Documents, rows: Array) -> Documents:
+    offsets, places = select_rows(batch.label_offsets, rows)
+    ids = batch.row_ids().take(rows)
+    return Documents(batch.content.take(rows), offsets, batch.labels.take(places), ids, source=batch.source)

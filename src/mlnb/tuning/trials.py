@@ -1,0 +1,114 @@
+"""One trial: the model that `train` would give with some settings, judged on the development documents."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from mlnb.counting.counts import Counts
+from mlnb.documents import Documents
+from mlnb.evaluation.scorecard import Scorecard
+from mlnb.evaluation.scoring import rows_of
+from mlnb.measures.sets import SetMeasures
+from mlnb.model import Model, predict_batches
+from mlnb.runtime.reporting import log, progress_log
+from mlnb.settings import DESCRIPTIONS, Settings, Stage
+from mlnb.training.assembly import assemble
+from mlnb.training.parts import Parts
+from mlnb.tuning.material import Material
+
+Kept = TypeVar("Kept")
+
+
+class Outcome(NamedTuple):
+    score: float
+    bytes: int
+    # CPU seconds a document, where it was asked for.
+    latency: float
+
+
+class _Recent(Generic[Kept]):
+    """The two last used: mostly those of the best trial and of the latest."""
+
+    def __init__(self, *stages: Stage) -> None:
+        self._stages, self._kept = stages, dict[Hashable, Kept]()
+
+    def get(self, settings: Settings, make: Callable[[], Kept]) -> Kept:
+        key = tuple(settings.of_stage(*self._stages).values())
+        if key not in self._kept and len(self._kept) == 2:
+            del self._kept[next(iter(self._kept))]
+        self._kept[key] = self._kept.pop(key) if key in self._kept else make()
+        return self._kept[key]
+
+
+class Workbench:
+    """Material, with the counts and indexes of recent trials. A pickle holds only the material."""
+
+    def __init__(self, material: Material, timed: bool = False, counts: Counts | None = None) -> None:
+        """`counts` are those under the settings of the material's recipe."""
+        self.material, self.timed = material, timed
+        self._lock = threading.Lock()
+        self._counts, self._indexed = _Recent[Counts]("count"), _Recent[Parts]("count", "index")
+        if counts is not None:
+            self._counts.get(material.recipe.settings, lambda: counts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workbench, (self.material, self.timed)
+
+    def parts(self, settings: Settings, threads: int) -> Parts:
+        material = self.material
+        recipe = material.recipe._replace(settings=settings, pinned=frozenset(DESCRIPTIONS))
+        with self._lock:
+            counts = self._counts.get(settings, lambda: material.count(settings, threads))
+            if not settings.ranker:
+                parts = self._indexed.get(
+                    settings, lambda: assemble(counts, recipe, material.is_text, threads)
+                )
+                return dataclasses.replace(parts, settings=settings)
+        # A ranker learns from the decoder's evidence, so every setting changes it.
+        return assemble(counts, recipe, material.is_text, threads, material.sample)
+
+
+def run_trial(bench: Workbench, settings: Settings, threads: int = 1) -> Outcome:
+    """Any process may run it: the outcome depends on the arguments alone, apart from the latency."""
+    model = Model(bench.parts(settings, threads))
+    # On one thread, the thread's clock leaves out whatever else the process is doing.
+    scores, latency = set_scores(model, bench.material.dev, threads=1 if bench.timed else threads)
+    return Outcome(scores[settings.metric], model.describe()["bytes"], latency if bench.timed else 0.0)
+
+
+def set_scores(
+    model: Model, documents: Sequence[Documents], **options: Any
+) -> tuple[dict[str, float], float]:
+    """The measures of the chosen sets, and this thread's CPU seconds a document."""
+    stream = predict_batches(model, documents, purpose="evaluate", **options)
+    started = time.thread_time()
+    answers = list(stream)
+    seconds = time.thread_time() - started
+    card, sets = Scorecard(model.labels), SetMeasures()
+    for batch, predictions, _ in answers:
+        sets.add(card.truth_of(batch), rows_of(predictions))
+    return sets.scores(), seconds / sets.documents
+
+
+# Given the workbench once, it returns what runs each batch: like `map`, that gives outcomes in order.
+Runner = Callable[[Workbench], Callable[[Sequence[Settings]], Iterable[Outcome]]]
+
+
+def run_here(bench: Workbench, batch: Sequence[Settings], threads: int) -> Iterator[Outcome]:
+    """One trial after another, each on all threads, and without the notes that training repeats."""
+    caller = threading.get_ident()
+
+    def from_others(record: Any) -> bool:
+        return bool(record.thread != caller)
+
+    for settings in batch:
+        for logger in (log, progress_log):
+            logger.addFilter(from_others)
+        try:
+            outcome = run_trial(bench, settings, threads)
+        finally:
+            for logger in (log, progress_log):
+                logger.removeFilter(from_others)
+        yield outcome

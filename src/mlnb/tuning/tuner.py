@@ -1,0 +1,132 @@
+"""`mlnb.tune`."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import time as clock
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from mlnb.errors import UsageError
+from mlnb.model.learning import dev_of, recipe_of
+from mlnb.runtime.files import FilePath, atomic_write
+from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.threads import thread_count
+from mlnb.settings import Settings, to_toml
+from mlnb.training.assembly import assemble
+from mlnb.tuning.climbing import Budget, Caps, Climb
+from mlnb.tuning.material import gather_material
+from mlnb.tuning.searches import SEARCHES
+from mlnb.tuning.space import Space, names_to_search
+from mlnb.tuning.trials import Runner, Workbench, run_here, run_trial
+
+DEFAULT_SECONDS = 60
+# A batch is twice this many trials, wherever it runs, so that a cluster finds what one machine would.
+_PAIRS = 2
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The best settings found, and the development documents' score with them and at the start."""
+
+    settings: Settings
+    score: float
+    start_score: float
+    trials: int
+    # Whether Ctrl-C ended the search before its budget did.
+    interrupted: bool
+
+    def save(self, path: FilePath) -> None:
+        """Write every setting as TOML, for `config` of `train`."""
+        heading = (
+            f"# mlnb tune: {self.settings.metric} {self.score:.4f} on the development documents, "
+            f"from {self.start_score:.4f}, in {self.trials} trials\n"
+        )
+        with atomic_write(path) as file:
+            file.write((heading + to_toml(dataclasses.asdict(self.settings))).encode())
+
+
+def tune(
+    documents: Any,
+    labels: Any = None,
+    *,
+    preset: str | None = None,
+    dev: Any = None,
+    method: str = "random",
+    time: float | None = None,
+    trials: int | None = None,
+    search: Collection[str] | None = None,
+    max_size: int | str | None = None,
+    max_latency: float | None = None,
+    label_names: Any = None,
+    hierarchy: Any = None,
+    config: FilePath | None = None,
+    threads: int | None = None,
+    _runner: Runner | None = None,
+    **settings: Any,
+) -> Tuning:
+    """Search for the settings that score best on `dev`, or on documents held out for that.
+
+    The arguments are those of `train`; the setting `metric` is the measure. `method` is "random" or "spsa".
+    The search ends after `time` seconds or so many `trials` (by default 60 seconds), or at Ctrl-C. Settings
+    that are given a value keep it, unless `search` names them: it replaces the usual list of what to search.
+    `max_size` caps the model's bytes, and `max_latency` its CPU milliseconds a document.
+    """
+    if method not in SEARCHES:
+        raise UsageError(f"method must be one of {', '.join(SEARCHES)}, not {method!r}")
+    seconds = _limit("time", DEFAULT_SECONDS if time is None and trials is None else time)
+    budget = Budget(seconds, _limit("trials", trials, numbers.Integral), clock.monotonic())
+    caps = Caps(_bytes(max_size), _limit("max_latency", max_latency) / 1000)
+    recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
+    names = names_to_search(recipe, search, max_size is not None, max_latency is not None)
+
+    material, counts = gather_material(documents, labels, dev, recipe, threads)
+    bench, start = Workbench(material, max_latency is not None, counts), recipe.settings
+    if start.calibrate and not start.ranker:
+        development = dev_of(material.dev, start, threads)
+        start = assemble(counts, recipe, material.is_text, threads, material.sample, development).settings
+    del counts
+    space = Space(names, bench.parts(start, threads))
+    progress("judging the start")
+    if bench.timed:
+        # The first call loads the kernels.
+        run_trial(bench, start, threads)
+    first = run_trial(bench, start, threads)
+
+    climb, interrupted = Climb(start, first, caps, budget), False
+    try:
+        run_batch = _runner(bench) if _runner else functools.partial(run_here, bench, threads=threads)
+        climb.run(
+            SEARCHES[method](space.low, space.high, caps.value(first), start.seed), space, run_batch, _PAIRS
+        )
+    except KeyboardInterrupt:
+        interrupted = True
+    best, outcome = climb.best
+    if not climb.trials and not interrupted:
+        log.warning("the time ran out before the first trial: these are the starting settings")
+    if caps.excess(outcome):
+        speed = f" and {1000 * outcome.latency:.3g} ms a document" if bench.timed else ""
+        log.warning(f"no trial was within the caps; the nearest takes {outcome.bytes:,} bytes{speed}")
+    return Tuning(best, outcome.score, first.score, climb.trials, interrupted)
+
+
+def _limit(name: str, value: Any, kind: type = numbers.Real) -> float:
+    if value is None:
+        return math.inf
+    if isinstance(value, bool) or not isinstance(value, kind) or not 0 < value < math.inf:  # type: ignore[operator]
+        what = "a number" if kind is numbers.Real else "a whole number"
+        raise UsageError(f"{name} must be {what} above 0, not {value!r}")
+    return float(value)  # type: ignore[arg-type]
+
+
+def _bytes(size: int | str | None) -> float:
+    if not isinstance(size, str):
+        return _limit("max_size", size)
+    digits = size.strip().upper().removesuffix("B").removesuffix("I")
+    power = "KMGT".find(digits[-1:] or " ") + 1
+    try:
+        return _limit("max_size", float(digits[:-1] if power else digits) * 1024**power)
+    except ValueError:
+        raise UsageError(f"max_size must be a size such as 500K or 20M, not {size!r}") from None
