@@ -22,6 +22,7 @@ COMMANDS = {
     "merge": "maintain",
     "slim": "maintain",
     "inspect": "inspect",
+    "serve": "serve",
 }
 # What a shell reports for a program ended by SIGINT and by SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141

@@ -1,0 +1,1 @@
+"""The HTTP server behind `mlnb serve`. Its routes are public; its Python names are not."""

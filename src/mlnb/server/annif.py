@@ -1,0 +1,150 @@
+"""The part of Annif's REST API that lists projects and suggests subjects. A project is a model."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl
+
+from fastapi import FastAPI, HTTPException, Query, Request
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from mlnb import __version__
+from mlnb.server import limits
+from mlnb.server.batching import Batcher
+from mlnb.server.problems import documented, invalid
+from mlnb.server.schemas import Options, request_body
+from mlnb.server.shelf import Served, Shelf
+
+_FORM = "application/x-www-form-urlencoded"
+_MOST_FORM_FIELDS = 100
+
+
+class Information(BaseModel):
+    title: str
+    version: str
+
+
+class Backend(BaseModel):
+    backend_id: Literal["mlnb"]
+
+
+class Project(BaseModel):
+    project_id: str
+    name: str
+    language: str = Field(description="Always `und`, for undetermined: a model does not know its language.")
+    backend: Backend
+    is_trained: bool
+    modification_time: str
+
+
+class ProjectList(BaseModel):
+    projects: list[Project]
+
+
+class Cut(BaseModel):
+    limit: int = Field(10, ge=1, description=f"The most subjects to give; never over {limits.LABELS:,}.")
+    threshold: float = Field(0, ge=0, le=1, description="The lowest score to give.")
+
+
+class SuggestForm(Cut):
+    text: str
+
+
+class Document(BaseModel):
+    # With a constraint, pydantic also refuses a lone surrogate, which no reply could hold.
+    model_config = ConfigDict(str_max_length=limits.BODY_BYTES)
+
+    text: str
+    document_id: str | None = None
+
+
+class DocumentList(BaseModel):
+    documents: list[Document] = Field(max_length=limits.TEXTS, fail_fast=True)
+
+
+class Suggestion(BaseModel):
+    uri: str = Field(description="The label.")
+    label: str = Field(description="Its name, or else the label.")
+    notation: str | None
+    score: float
+
+
+class Suggestions(BaseModel):
+    results: list[Suggestion]
+
+
+class DocumentSuggestions(Suggestions):
+    document_id: str | None
+
+
+def _project(served: Served) -> Project:
+    return Project(
+        project_id=served.summary.name,
+        name=served.summary.name,
+        language="und",
+        backend=Backend(backend_id="mlnb"),
+        is_trained=True,
+        modification_time=served.summary.modified,
+    )
+
+
+async def _form_of(request: Request) -> SuggestForm:
+    """Starlette's own parser would garble, without a word, text that is raw UTF-8 or not UTF-8 at all."""
+    if request.headers.get("content-type", _FORM).partition(";")[0].strip().lower() != _FORM:
+        raise HTTPException(422, f"the body must be a form, of type {_FORM}")
+    body = await request.body()
+    try:
+        fields = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MOST_FORM_FIELDS)
+        return SuggestForm.model_validate(dict(fields))
+    except ValidationError as error:
+        raise invalid(error) from None
+    except ValueError:
+        raise HTTPException(422, f"the form must be UTF-8, with at most {_MOST_FORM_FIELDS} fields") from None
+
+
+def add_annif_routes(app: FastAPI, shelf: Shelf, batcher: Batcher) -> None:
+    async def suggestions(project_id: str, texts: list[str], cut: Cut) -> list[list[dict[str, Any]]]:
+        options = Options(top_k=min(cut.limit, limits.LABELS), threshold=cut.threshold)
+        return [
+            [
+                {"uri": label, "label": name, "notation": None, "score": score}
+                for label, name, score in zip(
+                    row["labels"], row.get("names", row["labels"]), row["scores"], strict=True
+                )
+            ]
+            for row in (await batcher.predict(project_id, texts, options)).rows
+        ]
+
+    @app.get("/v1/", tags=["Annif"], responses=documented(401))
+    async def information() -> Information:
+        return Information(title="mlnb", version=__version__)
+
+    @app.get("/v1/projects", tags=["Annif"], responses=documented(401))
+    async def list_projects() -> ProjectList:
+        return ProjectList(projects=list(map(_project, shelf.models.values())))
+
+    @app.get("/v1/projects/{project_id}", tags=["Annif"], responses=documented(401, 404, 422))
+    async def show_project(project_id: str) -> Project:
+        return _project(shelf.find(project_id))
+
+    @app.post(
+        "/v1/projects/{project_id}/suggest",
+        tags=["Annif"],
+        response_model=Suggestions,
+        responses=documented(401, 404, 408, 413, 422, 503),
+        openapi_extra=request_body(SuggestForm, _FORM),
+    )
+    async def suggest(project_id: str, request: Request) -> Any:
+        form = await _form_of(request)
+        return {"results": (await suggestions(project_id, [form.text], form))[0]}
+
+    @app.post(
+        "/v1/projects/{project_id}/suggest-batch",
+        tags=["Annif"],
+        response_model=list[DocumentSuggestions],
+        responses=documented(401, 404, 408, 413, 422, 503),
+    )
+    async def suggest_batch(project_id: str, batch: DocumentList, cut: Annotated[Cut, Query()]) -> Any:
+        found = await suggestions(project_id, [document.text for document in batch.documents], cut)
+        return [
+            {"results": results, "document_id": document.document_id}
+            for document, results in zip(batch.documents, found, strict=True)
+        ]

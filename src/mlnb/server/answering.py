@@ -1,0 +1,76 @@
+"""One call of a model, on a worker thread: texts in, rows ready for JSON out."""
+
+import dataclasses
+import logging
+import threading
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from mlnb.documents import Explanation, Predictions
+from mlnb.model import predict_batches
+from mlnb.runtime.reporting import log
+from mlnb.server import limits
+from mlnb.server.problems import shortened
+from mlnb.server.schemas import Options
+from mlnb.server.shelf import Served
+
+# Shaped as schemas.Prediction.
+Row = dict[str, list[Any]]
+
+_call = threading.local()
+
+
+class Answer(NamedTuple):
+    rows: list[Row]
+    warnings: list[str]
+
+
+def answer(served: Served, options: Options, texts: list[str]) -> Answer:
+    given = {name: value for name, value in options._asdict().items() if value is not None}
+    result = Answer([], [])
+    _call.warnings = result.warnings
+    try:
+        for _, predictions, reasons in predict_batches(
+            served.model, texts, threads=1, **{**served.settings, **given}
+        ):
+            result.rows.extend(_rows_of(predictions, reasons))
+    finally:
+        _call.warnings = None
+    return result
+
+
+def _divert_warning(record: logging.LogRecord) -> bool:
+    """A warning about a request goes to its sender, not to the operator's log."""
+    warnings = getattr(_call, "warnings", None)
+    if warnings is None or record.levelno != logging.WARNING:
+        return True
+    warnings.append(shortened(record.getMessage()))
+    return False
+
+
+log.addFilter(_divert_warning)
+
+
+def _rounded(score: float) -> float:
+    """To significant digits, so that no score becomes 0."""
+    return float(f"{score:.6g}")
+
+
+def _rows_of(predictions: Predictions, reasons: list[list[Explanation]] | None) -> list[Row]:
+    ids = predictions.label_ids.tolist()
+    columns: Row = {
+        "labels": [predictions.label_table[label] for label in ids],
+        "scores": list(map(_rounded, predictions.scores.tolist())),
+    }
+    if predictions.name_table is not None:
+        columns["names"] = [predictions.name_table[label] for label in ids]
+    if reasons is not None:
+        columns["explanations"] = [
+            dataclasses.replace(each, score=_rounded(each.score), words=each.words[: limits.EXPLAINED_WORDS])
+            for row in reasons
+            for each in row
+        ]
+    return [
+        {name: column[start:end] for name, column in columns.items()}
+        for start, end in pairwise(predictions.offsets.tolist())
+    ]

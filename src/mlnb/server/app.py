@@ -1,0 +1,85 @@
+"""The application: mlnb's own routes, Annif's, and the pages."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from mlnb import __version__
+from mlnb.server.annif import add_annif_routes
+from mlnb.server.batching import Batcher
+from mlnb.server.gate import Gate
+from mlnb.server.metrics import Metrics
+from mlnb.server.pages import add_pages
+from mlnb.server.problems import answer_errors_with_problems, documented, invalid
+from mlnb.server.schemas import Health, ModelList, PredictReply, PredictRequest, request_body
+from mlnb.server.shelf import Shelf
+
+_JSON = "application/json"
+
+
+def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, token: str | None) -> FastAPI:
+    app = FastAPI(
+        title="mlnb",
+        version=__version__,
+        summary="Give a text its set of labels.",
+        # FastAPI's own pages load their scripts from elsewhere.
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.add_middleware(Gate, token=token, metrics=metrics)
+    answer_errors_with_problems(app)
+    _add_own_routes(app, shelf, batcher, metrics)
+    add_annif_routes(app, shelf, batcher)
+    add_pages(app)
+    if token is not None:
+        _document_token(app.openapi())
+    return app
+
+
+def _add_own_routes(app: FastAPI, shelf: Shelf, batcher: Batcher, metrics: Metrics) -> None:
+    @app.get("/healthz", tags=["operations"], responses=documented(503))
+    async def health() -> Health:
+        """Succeeds once every model is loaded and its kernels are warm."""
+        shelf.require_ready()
+        return Health(status="ready")
+
+    @app.post(
+        "/predict",
+        tags=["labelling"],
+        response_model=PredictReply,
+        responses=documented(401, 404, 408, 413, 422, 503),
+        openapi_extra=request_body(PredictRequest, _JSON),
+    )
+    async def predict(request: Request) -> Response:
+        """Give one text, or each of several, its labels."""
+        # Straight from bytes and back: FastAPI's own conversions take several times as long.
+        try:
+            asked = PredictRequest.model_validate_json(await request.body())
+        except ValidationError as error:
+            raise invalid(error) from None
+        rows, warnings = await batcher.predict(asked.model, asked.all_texts(), asked.options())
+        reply = {"predictions": rows, "warnings": warnings} if warnings else {"predictions": rows}
+        return Response(to_json(reply), media_type=_JSON)
+
+    @app.get("/models", tags=["labelling"], responses=documented(401))
+    async def list_models() -> ModelList:
+        """The models in service."""
+        return ModelList(models=[served.summary for served in shelf.models.values()])
+
+    @app.get("/metrics", tags=["operations"], response_class=PlainTextResponse, responses=documented(401))
+    async def show_metrics() -> Response:
+        """Figures for Prometheus."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _document_token(schema: dict[str, Any]) -> None:
+    schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for operations in schema["paths"].values():
+        for operation in operations.values():
+            if "401" in operation["responses"]:
+                operation["security"] = [{"token": []}]

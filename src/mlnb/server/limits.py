@@ -1,0 +1,19 @@
+"""How much one request may ask for, and how much may wait. docs/server.md states each of these."""
+
+BODY_BYTES = 4 << 20
+TEXTS = 1000
+# Of top_k and max_labels.
+LABELS = 1000
+# Lower, because each label forced into a set costs EGIA another round.
+MIN_LABELS = 20
+# Of only and exclude.
+LISTED_LABELS = 100_000
+# Texts times the most labels that each could get.
+ANSWERED_LABELS = 100_000
+EXPLAINED_LABELS = 1000
+EXPLAINED_CHARACTERS = 100_000
+EXPLAINED_WORDS = 50
+
+QUEUED_TEXTS = 10_000
+QUEUED_BYTES = 128 << 20
+BODY_SECONDS = 60

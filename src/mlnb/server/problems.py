@@ -1,0 +1,70 @@
+"""Every refusal, in one form: RFC 9457's application/problem+json."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
+from starlette.exceptions import HTTPException as RoutingError
+
+from mlnb.errors import MlnbError
+
+_MEDIA_TYPE = "application/problem+json"
+# A message may quote the request, which may be long.
+_DETAIL_CHARACTERS = 400
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_MEANINGS = {
+    401: "The server has a token, and the request lacks it.",
+    404: "There is no such model.",
+    408: "The body came too slowly.",
+    413: "The body is too large.",
+    422: "The request is malformed, or asks for too much.",
+    503: "The server is warming up, or its queue is full.",
+}
+
+
+class Problem(BaseModel):
+    status: int
+    title: str
+    detail: str = Field(description="What went wrong, for a person to read.")
+
+
+def shortened(message: str) -> str:
+    return message[:_DETAIL_CHARACTERS].encode(errors="replace").decode()
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    body = Problem(status=status, title=HTTPStatus(status).phrase, detail=shortened(detail))
+    return Response(body.model_dump_json(), status, headers or _HEADERS.get(status), _MEDIA_TYPE)
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """A route's refusals, for OpenAPI."""
+    content = {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
+    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
+
+
+def invalid(error: ValidationError) -> HTTPException:
+    return HTTPException(422, _first_fault(error.errors(include_url=False, include_input=False)))
+
+
+def _first_fault(faults: Sequence[Mapping[str, Any]]) -> str:
+    place, message = ".".join(map(str, faults[0]["loc"])), faults[0]["msg"].removeprefix("Value error, ")
+    return f"{place}: {message}" if place else message
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    @app.exception_handler(RoutingError)
+    async def refused(_request: Request, error: RoutingError) -> Response:
+        # FastAPI has 400 for some unreadable bodies and 422 for others.
+        return problem(422 if error.status_code == 400 else error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_request: Request, error: RequestValidationError) -> Response:
+        return problem(422, _first_fault(error.errors()))
+
+    @app.exception_handler(MlnbError)
+    async def unusable(_request: Request, error: MlnbError) -> Response:
+        return problem(422, str(error))

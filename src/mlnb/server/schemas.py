@@ -1,0 +1,99 @@
+"""The bodies of mlnb's own routes."""
+
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from mlnb.documents import Explanation
+from mlnb.server import limits
+
+# To JSON, 5.0 is the integer 5. Strings and booleans stay refused.
+_WHOLE = BeforeValidator(lambda value: int(value) if type(value) is float and value.is_integer() else value)
+_LabelCount = Annotated[int, Field(ge=1, le=limits.LABELS), _WHOLE]
+_Labels = Annotated[tuple[str, ...], Field(max_length=limits.LISTED_LABELS, fail_fast=True, strict=False)]
+
+
+class Options(NamedTuple):
+    """Keywords of `predict_batches`. Requests that agree on them can share a call."""
+
+    top_k: int | None = None
+    threshold: float | None = None
+    min_labels: int | None = None
+    max_labels: int | None = None
+    only: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] | None = None
+    explain: bool = False
+
+
+class PredictRequest(BaseModel):
+    """Either `text` or `texts`, and the options of `mlnb predict`."""
+
+    model_config = ConfigDict(
+        strict=True,
+        extra="forbid",
+        json_schema_extra={"examples": [{"text": "How long should dough rise?", "top_k": 3}]},
+    )
+
+    text: str | None = Field(None, description="One text.")
+    texts: Annotated[list[str], Field(max_length=limits.TEXTS, fail_fast=True)] | None = Field(
+        None, description="Several texts."
+    )
+    model: str | None = Field(None, description="The model's name. Needed when there are several.")
+    top_k: _LabelCount | None = Field(None, description="Give the best labels, not the chosen set.")
+    threshold: float | None = Field(None, ge=0, le=1, description="Give the labels that score at least this.")
+    min_labels: Annotated[int, Field(ge=0, le=limits.MIN_LABELS), _WHOLE] | None = Field(
+        None, description="The fewest labels to give; 0 lets the model abstain."
+    )
+    max_labels: _LabelCount | None = Field(None, description="The most labels to give.")
+    only: _Labels | None = Field(None, description="Give only these labels and their subtrees.")
+    exclude: _Labels | None = Field(None, description="Never give these labels or their subtrees.")
+    explain: bool = Field(False, description="Say which words and training documents speak for each label.")
+
+    @model_validator(mode="after")
+    def _has_texts(self) -> Self:
+        if (self.text is None) == (self.texts is None):
+            raise ValueError("give either text or texts")
+        return self
+
+    def all_texts(self) -> list[str]:
+        return [self.text] if self.text is not None else self.texts or []
+
+    def options(self) -> Options:
+        return Options._make(getattr(self, name) for name in Options._fields)
+
+
+class Prediction(BaseModel):
+    labels: list[str] = Field(description="Best first.")
+    scores: list[float] = Field(description="Above 0, and at most 1.")
+    names: list[str] = Field(default_factory=list, description="Present if the model has label names.")
+    explanations: list[Explanation] = Field(default_factory=list, description="Present with `explain`.")
+
+
+class PredictReply(BaseModel):
+    predictions: list[Prediction] = Field(description="One for each text, in order.")
+    warnings: list[str] = Field(
+        default_factory=list, description="Present if the model lacks some labels of `only` or `exclude`."
+    )
+
+
+class ModelSummary(BaseModel):
+    name: str = Field(description="The file's name without its extension.")
+    preset: str
+    labels: int
+    documents: int = Field(description="How many it was trained on.")
+    modified: str = Field(description="When the file in service was written, in ISO 8601.")
+
+
+class ModelList(BaseModel):
+    models: list[ModelSummary]
+
+
+class Health(BaseModel):
+    status: Literal["ready"]
+
+
+def request_body(schema: type[BaseModel], media_type: str) -> dict[str, Any]:
+    """OpenAPI for a route that reads its body itself."""
+    return {
+        "requestBody": {"required": True, "content": {media_type: {"schema": schema.model_json_schema()}}}
+    }

@@ -1,0 +1,286 @@
+"""mlnb as a scikit-learn classifier."""
+
+# X is scikit-learn's name, and its imports must wait for the check that it is installed.
+# ruff: noqa: E402, N803
+
+from collections.abc import Iterable, Mapping
+from itertools import chain, pairwise
+from numbers import Real
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from mlnb.errors import DataError, UsageError, import_extra
+from mlnb.formats.label_files import read_label_names
+from mlnb.model import label_counts, train
+from mlnb.model.predictor import label_collection
+from mlnb.runtime.arrays import Array, Longs, offsets_of
+
+import_extra("sklearn.base", "sklearn", "mlnb.sklearn")
+
+from joblib import effective_n_jobs
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import multiclass, validation
+
+__all__ = ["MLNBClassifier"]
+
+_SETTING = "settings__"
+_EVERY_CANDIDATE = {"threshold": 0.0, "max_labels": 2**31 - 1}
+
+
+class _Form(NamedTuple):
+    """How y was given, which is how `predict` answers."""
+
+    kind: Literal["single labels", "label lists", "an indicator matrix"]
+    dtype: Any = None
+    sparse_type: Any = None
+
+
+class _Target(NamedTuple):
+    """Row i has the classes classes[members[offsets[i]:offsets[i + 1]]]."""
+
+    form: _Form
+    classes: Array
+    offsets: Longs
+    members: Array
+
+
+class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Learns from texts or a matrix of counts, and from label lists, an indicator matrix or single labels.
+
+    `preset`, `label_names` and `hierarchy` are those of `mlnb.train`. `settings` is a dict of its other
+    keywords; a search can name one as `settings__NAME`. With `threshold`, a multi-label `predict` gives all
+    labels that score so much, instead of the model's chosen set. `n_jobs` counts threads.
+
+    Fitted, it has `classes_`, and the `mlnb.Model` as `model_`.
+    """
+
+    def __init__(
+        self,
+        preset: str = "accurate",
+        *,
+        settings: Mapping[str, Any] | None = None,
+        threshold: float | None = None,
+        label_names: Any = None,
+        hierarchy: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.preset = preset
+        self.settings = settings
+        self.threshold = threshold
+        self.label_names = label_names
+        self.hierarchy = hierarchy
+        self.n_jobs = n_jobs
+
+    def set_params(self, **params: Any) -> Self:
+        nested = [name for name in params if name.startswith(_SETTING)]
+        changes = {name.removeprefix(_SETTING): params.pop(name) for name in nested}
+        super().set_params(**params)
+        if changes:
+            self.settings = {**(self.settings or {}), **changes}
+        return self
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn afresh."""
+        return self._learn(X, y, None, afresh=True)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learn more. New classes are welcome at any time, so `classes` is never needed."""
+        return self._learn(X, y, classes, afresh=not self.__sklearn_is_fitted__())
+
+    def predict(self, X: Any) -> Any:
+        """Labels in the form that y had. Lists are best first."""
+        offsets, members = self._choose(X)
+        kind, dtype, sparse_type = self._form
+        if kind == "single labels":
+            return self.classes_[members]
+        if kind == "label lists":
+            return _split(offsets, self.classes_[members].tolist())
+        matrix = _indicator(offsets, members, len(self.classes_)).astype(dtype)
+        return matrix.toarray() if sparse_type is None else sparse_type(matrix)
+
+    def predict_proba(self, X: Any) -> Array:
+        """A dense row per document and a column per class; 0 for a class that was no candidate.
+
+        With single labels each row sums to 1, and a text without a known word gets the classes' frequencies.
+        """
+        offsets, members, scores = self._answer(X, _EVERY_CANDIDATE)
+        shape = (len(offsets) - 1, len(self.classes_))
+        table: Array = sparse.csr_array((scores.astype(np.float64), members, offsets), shape).toarray()
+        if self._form.kind == "single labels":
+            table[~table.any(axis=1)] = self._frequencies()
+            table /= table.sum(axis=1, keepdims=True)
+        return table
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Micro-F1, which for single labels is accuracy. A label never seen in training counts as missed."""
+        offsets, members = self._choose(X)
+        truth = self._of_same_form(_target_of(y))
+        validation.check_consistent_length(offsets[1:], truth.offsets[1:], sample_weight)
+        classes = multiclass.unique_labels(self.classes_, truth.classes)
+        given = _indicator(offsets, np.searchsorted(classes, self.classes_)[members], len(classes))
+        true = _indicator(truth.offsets, np.searchsorted(classes, truth.classes)[truth.members], len(classes))
+        weights = np.ones(len(offsets) - 1) if sample_weight is None else np.asarray(sample_weight, float)
+        total = weights @ (given.sum(axis=1) + true.sum(axis=1))
+        return float(2 * weights @ given.multiply(true).sum(axis=1) / total) if total else 0.0
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.positive_only = True
+        tags.classifier_tags.multi_label = True
+        # As for MultinomialNB: the checks' data are points in a plane, not counts of words.
+        tags.classifier_tags.poor_score = True
+        return tags
+
+    def _learn(self, X: Any, y: Any, announced: Any, afresh: bool) -> Self:
+        if afresh:
+            # A failed fit must not leave the old model beside the new number of features.
+            for name in ("model_", "n_features_in_", "feature_names_in_"):
+                vars(self).pop(name, None)
+        documents = self._documents_of(X, reset=afresh)
+        target = _target_of(y) if afresh else self._of_same_form(_target_of(y))
+        validation.check_consistent_length(documents, target.offsets[1:])
+        known = [target.classes, *([] if afresh else [self.classes_])]
+        if announced is not None and target.form.kind != "an indicator matrix":
+            known.append(np.asarray(announced))
+        classes: Array = multiclass.unique_labels(*known) if len(known) > 1 else target.classes
+        columns = _columns_by_label(classes)
+        spelled = np.array(list(columns), object)[np.searchsorted(classes, target.classes)]
+        labels, threads = _split(target.offsets, spelled[target.members].tolist()), self._threads()
+        # The model would also predict a label that has only a name, and `classes_` has no place for that.
+        names = {} if self.label_names is None else read_label_names(self.label_names)
+        names = {label: own for label, own in names.items() if label in columns}
+        if self.label_names is not None and not names:
+            raise DataError(f"label_names names none of the classes, such as {next(iter(columns))!r}")
+        shared: dict[str, Any] = {"label_names": names or None, "threads": threads}
+        if afresh:
+            settings = self.settings or {}
+            model = train(
+                documents, labels, preset=self.preset, hierarchy=self.hierarchy, **shared, **settings
+            )
+            self._form = target.form
+        else:
+            model = self.model_.update(documents, labels, **shared)
+        self.model_: Any = model
+        self.classes_: Array = classes
+        self._columns = np.array([columns[label] for label in model.labels])
+        return self
+
+    def _documents_of(self, X: Any, reset: bool) -> Any:
+        if isinstance(X, str):
+            raise UsageError("X must be a collection of texts, not one string: use [text]")
+        if not sparse.issparse(X) and len(getattr(X, "shape", [None])) == 1:
+            column = X if isinstance(X, list) else np.asarray(X, object).tolist()
+            if isinstance(column, list) and any(isinstance(item, str) for item in column):
+                return column
+        return validation.validate_data(self, X, reset=reset, accept_sparse="csr", ensure_non_negative=True)
+
+    def _of_same_form(self, target: _Target) -> _Target:
+        if target.form.kind != self._form.kind:
+            raise DataError(f"y is {target.form.kind}, but it was {self._form.kind} in training")
+        if target.form.kind == "an indicator matrix" and len(target.classes) != len(self.classes_):
+            raise DataError(
+                f"y has {len(target.classes):,} columns, but had {len(self.classes_):,} in training"
+            )
+        return target
+
+    def _threads(self) -> int:
+        return int(effective_n_jobs(self.n_jobs))
+
+    def _answer(self, X: Any, options: Mapping[str, Any]) -> tuple[Longs, Array, Array]:
+        validation.check_is_fitted(self)
+        found = self.model_.predict(self._documents_of(X, reset=False), threads=self._threads(), **options)
+        return found.offsets, self._columns[found.label_ids], found.scores
+
+    def _choose(self, X: Any) -> tuple[Longs, Array]:
+        validation.check_is_fitted(self)
+        if self._form.kind != "single labels":
+            return self._answer(X, {"threshold": self.threshold})[:2]
+        offsets, members, _ = self._answer(X, {"top_k": 1})
+        best = np.full(len(offsets) - 1, self._frequencies().argmax())
+        best[np.diff(offsets) > 0] = members
+        return np.arange(len(offsets)), best
+
+    def _frequencies(self) -> Array:
+        return np.bincount(self._columns, label_counts(self.model_), len(self.classes_))
+
+
+def _target_of(y: Any) -> _Target:
+    if y is None:
+        raise UsageError("MLNBClassifier requires y to be passed, but the target y is None")
+    if not sparse.issparse(y):
+        # Python's own rows are kept apart: NumPy would make a matrix of label lists that are equally long.
+        rows = y if isinstance(y, list | tuple) else np.asarray(y)
+        if isinstance(rows, list | tuple) or (rows.ndim == 1 and rows.dtype == object):
+            is_list = [isinstance(row, Iterable) and not isinstance(row, str | bytes) for row in rows]
+            if any(is_list) and not all(is_list):
+                raise DataError(f"y mixes lists with single values, as in row {is_list.index(False)}")
+            if any(is_list) and not _are_flags(rows):
+                return _listed([list(row) for row in rows])
+            rows = list(rows) if any(is_list) else rows
+        y = np.asarray(rows)
+        if y.ndim != 2 or y.shape[1] == 1:
+            y = validation.column_or_1d(y, warn=True)
+            classes, members = _classes_in(y)
+            return _Target(_Form("single labels"), classes, np.arange(len(y) + 1), members)
+    matrix = sparse.csr_array(validation.check_array(y, accept_sparse="csr", input_name="y"), copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    if (matrix.data != 1).any():
+        raise DataError("Unknown label type: a two-dimensional y must hold only 0 and 1")
+    form = _Form("an indicator matrix", y.dtype, type(y) if sparse.issparse(y) else None)
+    return _Target(form, np.arange(y.shape[1]), matrix.indptr, matrix.indices)
+
+
+def _are_flags(rows: Any) -> bool:
+    """To scikit-learn, equally long rows of 0 and 1 are an indicator matrix."""
+    return all(
+        isinstance(row, list | tuple | np.ndarray)
+        and len(row) == len(rows[0]) > 1
+        and all(isinstance(value, Real | np.bool_) and value in (0, 1) for value in row)
+        for row in rows
+    )
+
+
+def _listed(rows: list[list[Any]]) -> _Target:
+    labels = list(chain.from_iterable(rows))
+    are_strings = {isinstance(label, str) for label in labels}
+    if len(are_strings) > 1:
+        raise DataError("the labels in y must be all strings or all numbers")
+    classes, members = _classes_in(np.array(labels, object if True in are_strings else None))
+    return _Target(_Form("label lists"), classes, offsets_of(list(map(len, rows))), members)
+
+
+def _classes_in(labels: Array) -> tuple[Array, Array]:
+    validation.assert_all_finite(labels, input_name="y")
+    kind = multiclass.type_of_target(labels, input_name="y", raise_unknown=True)
+    if kind not in ("binary", "multiclass"):
+        raise DataError(f"Unknown label type: y must hold strings or whole numbers, but it is {kind}")
+    return np.unique(labels, return_inverse=True)
+
+
+def _columns_by_label(classes: Array) -> dict[str, int]:
+    """Classes as the model spells them."""
+    columns: dict[str, int] = {}
+    for column, label in enumerate(label_collection("y", classes.tolist())):
+        if not label:
+            raise DataError(f"a class cannot be blank, as {classes[column]!r} is")
+        if columns.setdefault(label, column) != column:
+            raise DataError(
+                f"the classes {classes[columns[label]]!r} and {classes[column]!r} are the same label"
+            )
+    return columns
+
+
+def _split(offsets: Longs, items: list[Any]) -> list[list[Any]]:
+    return [items[start:end] for start, end in pairwise(offsets.tolist())]
+
+
+def _indicator(offsets: Longs, members: Array, width: int) -> Any:
+    matrix = sparse.csr_array((np.ones(len(members), bool), members, offsets), (len(offsets) - 1, width))
+    matrix.sum_duplicates()
+    return matrix
