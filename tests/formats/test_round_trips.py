@@ -44,7 +44,7 @@ def test_fasttext(corpus, expected, ending):
 def test_csv(corpus, expected, delimiter, spell):
     writer = csv.writer(file := io.StringIO(), delimiter=delimiter)
     writer.writerows([("text", "labels"), *((text, spell(labels)) for text, labels in expected)])
-    assert rows(corpus("a.csv", file.getvalue())) == expected
+    assert rows(corpus("a.csv", file.getvalue(), format="csv")) == expected
 
 
 @quickly

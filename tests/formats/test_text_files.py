@@ -33,6 +33,8 @@ READINGS = [
     ("a.tsv", "oak\t<urn:a,b> <urn:c> <3", [("oak", ["urn:a,b", "urn:c", "<3"])]),
     ("a.tsv", "oak\ta\u00a0b\u3000é", [("oak", ["a", "b", "é"])]),
     ("a.tsv", '"Hamlet\tdrama\n12" vinyl"\tmusic', [('"Hamlet', ["drama"]), ('12" vinyl"', ["music"])]),
+    ("a.tsv", 'text\ttags\n"Hamlet\ta\nvinyl 12"\tb', [('"Hamlet', ["a"]), ('vinyl 12"', ["b"])]),
+    ("a.tsv", 'text\ttags\n"tall\nfern"\ta', [("tall\nfern", ["a"])]),
     ("a.tsv", "oak\ttree plant wood\nfern\tplant", [("oak", ["tree", "plant", "wood"]), ("fern", ["plant"])]),
     ("a.tsv", "__label__ use\tnlp\nb\tx\nc\tx", [("__label__ use", ["nlp"]), ("b", ["x"]), ("c", ["x"])]),
     ("a.tsv", "a\tx\ntitle\tbooks\nb\ty", [("a", ["x"]), ("title", ["books"]), ("b", ["y"])]),
@@ -219,6 +221,17 @@ def test_an_endless_document_is_refused_in_bounded_memory(name, start, filler, c
         assert tracemalloc.get_traced_memory()[1] < 60_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("separator", [" ", ", "])
+def test_a_cell_of_a_million_labels(separator, corpus):
+    with pytest.raises(DataError, match=r"line 1: .*--max-document-labels"):
+        rows(corpus("a.tsv", "oak\t" + f"a{separator}" * 1_000_000, format="tsv"))
+
+
+def test_a_json_list_is_refused_before_its_end_is_parsed(write):
+    with pytest.raises(DataError, match=r"line 1: .*--max-document-labels"):
+        rows(write("a.jsonl", '{"text": "oak", "labels": [' + '"a", ' * 1_000_000))
 
 
 @pytest.mark.usefixtures("small_blocks")

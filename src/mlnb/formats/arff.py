@@ -22,7 +22,8 @@ from mlnb.formats.labels import cleaned, no_labels
 from mlnb.formats.rows import Reading, Rows, quoted
 from mlnb.runtime.arrays import Array, Bools, Longs, offsets_of, row_numbers
 
-_CELL = re.compile(rf"""((?:{QUOTED}|[^,'"]++|['"])*+),""")
+# A quote that is never closed takes the rest of the line, so that no part is scanned twice.
+_CELL = re.compile(rf"""((?:{QUOTED}|[^,'"]++|['"].*(?=,))*+),""")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 
 

@@ -82,7 +82,7 @@ def read_delimited(text: Text, reading: Reading, delimiters: str) -> Iterator[Ro
         hint = "" if by_number(reading.corpus) else " (without a header: --text-column 1 --label-column 2)"
         raise DataError(f"{error}{hint}") from None
     reading.detected += [f"columns separated by {DELIMITERS[delimiter]}", columns.describe()]
-    parser = _Parser(reading, TableReader(columns, reading), delimiter)
+    parser = _Parser(reading, TableReader(columns, reading), delimiter, lines_first=delimiters == "\t")
     yield from parser.parse(itertools.chain([first.part(top)], blocks))
 
 
@@ -97,7 +97,10 @@ class _Records:
 
 
 class _Parser:
-    def __init__(self, reading: Reading, reader: TableReader, delimiter: str) -> None:
+    """With `lines_first`, a stray quote never joins two whole rows: most TSV has no quoting."""
+
+    def __init__(self, reading: Reading, reader: TableReader, delimiter: str, lines_first: bool) -> None:
+        self._lines_first = lines_first
         self._reading = reading
         self._reader = reader
         self._delimiter = delimiter
@@ -150,6 +153,8 @@ class _Parser:
         if not np.isin(beside, list(b'"\r\n' + self._delimiter.encode())).all() or block.faults:
             return None
         last_lines = np.flatnonzero(np.searchsorted(quotes, block.newlines) % 2 == 0)
+        if self._lines_first and len(last_lines) < len(block):
+            return None
         if len(last_lines) == 0 and not final:
             limit = self._reading.corpus.max_document_bytes
             if len(block.data) <= limit:
@@ -197,7 +202,10 @@ class _Parser:
             following = map(lines.__getitem__, range(used, len(lines)))
             reader = csv.reader(following, delimiter=self._delimiter, strict=True, skipinitialspace=spaced)
             try:
-                cells, span = next(reader), reader.line_num
+                if self._has_stray_quote(lines[used : used + 2]):
+                    cells, span = self._literal(lines[used]), 1
+                else:
+                    cells, span = next(reader), reader.line_num
             except csv.Error as error:
                 size = len(block.data) - block.starts[used]
                 if (
@@ -219,6 +227,11 @@ class _Parser:
         needed = self._reader.columns.needed
         table = {column: Strings.of(cells[column] for cells in records).to_arrow() for column in needed}
         return _Records(table, np.array(starts, np.int64), used, faults)
+
+    def _has_stray_quote(self, two_lines: list[str]) -> bool:
+        if not self._lines_first or two_lines[0].count('"') % 2 == 0 or len(two_lines) < 2:
+            return False
+        return all("\t" in line and self._literal(line) for line in two_lines)
 
     def _literal(self, line: str) -> list[str] | None:
         """A typed line such as `"Hamlet" reviewed,drama`, if it fits the header with its quotes as text."""

@@ -17,12 +17,12 @@ import pyarrow.json
 
 from mlnb.documents import Documents, Strings
 from mlnb.formats.arrow import TEXT, Column, column_of
-from mlnb.formats.blocks import Block, Text, in_groups
+from mlnb.formats.blocks import BLOCK_BYTES, Block, Text, in_groups
 from mlnb.formats.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, listing, plain
 from mlnb.formats.json_records import Record, RecordStream, parse_line
 from mlnb.formats.label_cells import separator_of
 from mlnb.formats.labels import warn_if_several
-from mlnb.formats.rows import Reading, Rows, quoted
+from mlnb.formats.rows import Reading, Rows, quoted, too_many_labels
 from mlnb.formats.tables import TableReader, whole
 from mlnb.runtime.arrays import Longs, offsets_of
 
@@ -40,8 +40,21 @@ def read_jsonl(text: Text, reading: Reading) -> Iterator[Rows]:
             yield reader.from_records(records)
         return
     for block in text.blocks():
+        block.faults.update(_crowded_lines(block, reading))
         reader.learn_keys(reader.records(block))
         yield reader.from_arrow(block) or reader.from_records(list(reader.records(block)))
+
+
+def _crowded_lines(block: Block, reading: Reading) -> dict[int, str]:
+    """Long lines with too many labels, found without building the list."""
+    long = np.flatnonzero(block.ends - block.starts > BLOCK_BYTES).tolist()
+    if not long or not reading.wants_labels:
+        return {}
+    limit = reading.corpus.max_document_labels
+    keys = "|".join(map(re.escape, reading.corpus.label_column or LABEL_NAMES))
+    item = r'\s*+(?:"[^"\\]++"|\d++|\{[^{}]*+\})\s*+,'
+    crowded = re.compile(rf'\s*\{{[^[{{]*?"(?i:{keys})"\s*:\s*\[(?:{item}){{{limit}}}+')
+    return {row: too_many_labels(limit) for row in long if crowded.match(block.line(row))}
 
 
 class _Reader:

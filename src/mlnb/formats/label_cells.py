@@ -14,7 +14,7 @@ from mlnb.documents import Strings
 from mlnb.formats.arrow import blanked, bools_of, longs_of, strings_of, take
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.labels import Labels, cleaned
-from mlnb.formats.rows import Reading, quoted
+from mlnb.formats.rows import Reading, quoted, too_many_labels
 from mlnb.runtime.arrays import Longs, offsets_of, select_rows
 from mlnb.runtime.reporting import log
 
@@ -23,8 +23,10 @@ MARKS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
 _SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t"}
 _QUOTED_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = re.compile(rf"np\.str_\(({_QUOTED_ITEM})\)|({_QUOTED_ITEM})|(-?[\d.]++)", re.DOTALL)
+_ITEMS = re.compile(rf"(?:np\.str_\((?:{_QUOTED_ITEM})\)|{_QUOTED_ITEM}|-?[\d.]++|[, \r\n\t])*+", re.DOTALL)
 _LISTED = r"""^\s*(\[(?s:.*)\]|\(\s*['"](?s:.*)\)|\{\s*['"](?s:.*)\}|set\(\)|\(\)|\[\s*['"](?s:.*))\s*$"""
 _SAMPLE_CELLS = 2000
+_LONG_CELL = 1 << 20
 
 
 def separator_of(corpus: Corpus) -> str | None:
@@ -44,7 +46,10 @@ class CellSplitter:
         self._separator = separator_of(reading.corpus)
 
     def __call__(self, cells: Strings, places: Longs, faults: dict[int, str]) -> Labels:
-        """Adds to `faults` the rows whose cell is a broken list."""
+        """Adds to `faults` the rows whose cell is a broken list, or far over the limit."""
+        for row in np.flatnonzero(np.diff(cells.offsets) > _LONG_CELL).tolist():
+            if self._is_crowded(cells[row]):
+                faults.setdefault(row, too_many_labels(self._reading.corpus.max_document_labels))
         if faults:
             cells = blanked(cells, np.fromiter(faults, np.int64))
         listed = self._listed_rows(cells)
@@ -52,6 +57,13 @@ class CellSplitter:
             return cleaned(*self._split(cells, places))
         spelled = _parse_lists(cells, listed, faults)
         return cleaned(*merged([self._split(blanked(cells, listed), places), spelled]))
+
+    def _is_crowded(self, cell: str) -> bool:
+        """Counts no further than the limit: splitting the whole cell could take many times its size."""
+        limit = self._reading.corpus.max_document_labels
+        separator = self._separator or next((mark for mark in MARKS if mark in cell), " ")
+        pieces = cell.split(None if separator == " " else separator, 2 * limit)
+        return separator != "none" and len(pieces) > 2 * limit
 
     def _listed_rows(self, cells: Strings) -> Longs:
         data = cells.data.tobytes()
@@ -166,7 +178,7 @@ def _parse_list(cell: str) -> list[str] | None:
     inner = cell[1:-1]
     if cell[0] + cell[-1] not in ("[]", "()", "{}"):
         return None
-    if not _ITEM.sub("", inner).strip(", \r\n\t"):
+    if _ITEMS.fullmatch(inner):
         with contextlib.suppress(ValueError, SyntaxError):
             items = [number or _unquote(wrapped or text) for wrapped, text, number in _ITEM.findall(inner)]
             "".join(items).encode()

@@ -25,6 +25,10 @@ def quoted(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def too_many_labels(limit: int) -> str:
+    return f"the document has more than {limit:,} labels; --max-document-labels raises the limit"
+
+
 @dataclass(frozen=True)
 class Rows:
     """Documents as parsed. A bad row is still there, with any content, and has its cause in `faults`.
@@ -96,10 +100,7 @@ def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterato
 
 def _over_limits(documents: Documents, corpus: Corpus) -> dict[int, str]:
     labels = np.diff(documents.label_offsets)
-    crowded = (
-        f"the document has more than {corpus.max_document_labels:,} labels; "
-        "--max-document-labels raises the limit"
-    )
+    crowded = too_many_labels(corpus.max_document_labels)
     faults = dict.fromkeys(np.flatnonzero(labels > corpus.max_document_labels).tolist(), crowded)
     if isinstance(documents.content, Strings):
         long = np.flatnonzero(np.diff(documents.content.offsets) > corpus.max_document_bytes)
