@@ -18,6 +18,9 @@ SPACE, BEFORE_UNSPACED, BEFORE_IDEOGRAPH = 0x20, 0x1F, 0x1E
 
 # The kinds of character, and the table's layout, are those of tools/make_unicode_table.py.
 _SEPARATOR, _LETTER, _MARK, _UNSPACED, _IDEOGRAPH, _SYMBOL, _IGNORED, _EXPANDS = range(8)
+# Not in the table: a + or # that so far ends a word.
+_SIGN = 8
+_PLUS, _HASH = b"+#"
 _POOL_START = 0x1100
 _MOST_MARKS = 32
 _ROOM_FOR_A_CHARACTER = 4 * _MOST_MARKS + 128
@@ -109,7 +112,7 @@ def _fold_texts(
                 start, in_word = place, previous == _LETTER
                 while place < end:
                     byte = data[np.uint64(place)]
-                    if byte >= 0x80 or byte == 0x2B or byte == 0x23:
+                    if byte >= 0x80 or byte == _PLUS or byte == _HASH:
                         break
                     letter = _ASCII[byte]
                     folded[np.uint64(size)] = letter
@@ -134,18 +137,21 @@ def _fold_texts(
                 if kind == _IGNORED:
                     continue
                 if kind == _MARK:
-                    if previous != _SEPARATOR:
+                    if previous != _SEPARATOR and previous != _SIGN:
                         ordered = piece >> 21 & 0xFF != 0
                         mark_count = mark_count % _MOST_MARKS if ordered else 0
                         size = _add_mark(piece, marks, mark_count, folded, size)
                         mark_count += ordered
                     continue
                 mark_count = 0
-                # C++ and C# are words of their own; a+b is two.
-                if (point == 0x2B or point == 0x23) and previous == _LETTER:
-                    ends_word = place == end or data[place] >= 0x80 or _ASCII[data[place]] == SPACE
-                    if ends_word and (0x61 <= folded[size - 1] <= 0x7A or folded[size - 1] == 0x2B):
-                        kind = _LETTER
+                # C++ and C# are words of their own, also in C++11; a+b is two words without the sign.
+                last = folded[size - 1]
+                if (point == _PLUS or point == _HASH) and (0x61 <= last <= 0x7A or last == point == _PLUS):
+                    size, previous = _encode(point, folded, size), _SIGN
+                    continue
+                if previous == _SIGN:
+                    size -= kind == _LETTER and folded[size - 2] != _PLUS
+                    size, previous = _encode(SPACE, folded, size), _SEPARATOR
                 if kind == _UNSPACED or kind == _IDEOGRAPH:
                     if previous == _LETTER:
                         size = _encode(SPACE, folded, size)
