@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-import mlnb.model  # Imported before any clock starts, as the peers' libraries are.
-
 import mlnb
+import mlnb.model  # Imported before any clock starts, as the peers' libraries are.
 from benchmarks.processes import Figures, timed
 from benchmarks.systems.prediction import RANKING_DEPTH, measure_prediction
 

@@ -5,9 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-import mlnb.model  # Imported before any clock starts.
-
 import mlnb
+import mlnb.model  # Imported before any clock starts.
 from benchmarks.datasets import read_rows
 from benchmarks.processes import Figures, timed
 
