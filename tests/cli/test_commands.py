@@ -5,7 +5,9 @@ import shlex
 import sysconfig
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+
 from mlnb.model import load
 
 
@@ -83,6 +85,10 @@ def test_the_table_explains(mlnb, model):
 def test_the_name_of_the_output_picks_its_format(mlnb, model):
     assert mlnb("predict", model, "test.tsv", "-o", "out.csv").out == ""
     assert Path("out.csv").read_text(encoding="utf-8-sig").startswith("id,labels")
+    for packing in ("gz", "zst"):
+        assert mlnb("predict", model, "test.tsv", "-o", f"out.csv.{packing}").status == 0
+        assert pa.input_stream(f"out.csv.{packing}").read() == Path("out.csv").read_bytes()
+    assert mlnb("predict", model, "test.tsv", "-o", "out.xlsx").failed(2, ".csv")
 
 
 @pytest.mark.parametrize("to", ["jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext"])

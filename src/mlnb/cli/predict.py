@@ -1,5 +1,7 @@
 """`mlnb predict`."""
 
+import contextlib
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
@@ -12,6 +14,7 @@ from mlnb.cli.table import write_table
 from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import counted, standard_output
 from mlnb.documents import Documents, Explanation, Predictions
+from mlnb.formats.opening import COMPRESSIONS
 from mlnb.formats.output import OUTPUT_FORMATS, Writer, format_for
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import log, progress
@@ -25,7 +28,12 @@ _Batch = tuple[Documents, Predictions, list[list[Explanation]] | None]
 @click.option(
     "--text", "texts", metavar="TEXT", multiple=True, help="Label this text, not a file. Repeatable."
 )
-@click.option("-o", "--output", metavar="FILE", help="Where to write.  [default: standard output]")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Where to write; compressed if it ends in .gz, .bz2, .xz or .zst.  [default: standard output]",
+)
 @click.option(
     "--to",
     type=click.Choice([*OUTPUT_FORMATS, "table"]),
@@ -73,13 +81,13 @@ def predict(
             to = to or "table"
     else:
         check_target(output, inputs)
-        to = to or format_for(output)
+        to = to or _format_named_by(output)
     choices = options.prediction_options(**flags)
     documents = list(texts) or options.read_documents(*files)
     from mlnb.model import load, predict_batches
 
     batches = predict_batches(load(model_path), documents, explain=explain, **choices)
-    with standard_output() if output is None else atomic_write(output) as file:
+    with standard_output() if output is None else _output_file(output) as file:
         if to == "table":
             for batch in _counting(batches):
                 write_table(file, *batch, with_text=len(texts) != 1)
@@ -87,6 +95,31 @@ def predict(
             _write_rows(file, to or "jsonl", _counting(batches), explain, allow_formulas)
     if output is not None:
         log.info(f"wrote {output}")
+
+
+def _without_compression(path: str) -> tuple[str, str | None]:
+    stem, suffix = os.path.splitext(path.lower())
+    return (stem, suffix[1:]) if suffix[1:] in COMPRESSIONS else (path.lower(), None)
+
+
+def _format_named_by(path: str) -> str | None:
+    name = _without_compression(path)[0]
+    if name.endswith((".parquet", ".xlsx", ".xls")):
+        raise click.UsageError(f"{path}: predictions are written as text; use a name such as .csv or .jsonl.")
+    return format_for(name)
+
+
+@contextlib.contextmanager
+def _output_file(path: str) -> Iterator[BinaryIO]:
+    compression = _without_compression(path)[1]
+    with atomic_write(path) as file:
+        if compression is None:
+            yield file
+            return
+        from mlnb.evaluation.copying import compressed
+
+        with compressed(file, compression) as packed:
+            yield packed
 
 
 def _write_rows(

@@ -56,6 +56,9 @@ class _Zstandard:
     def write(self, data: bytes) -> None:
         self._file.write(pa.compress(data, "zstd", asbytes=True))
 
+    def flush(self) -> None:
+        self._file.flush()
+
 
 def copy_lines(text: Text, drawn: Draw, files: list[BinaryIO], recount: bool) -> None:
     """With `recount`, a first line of `documents features labels` gets each part's own number."""

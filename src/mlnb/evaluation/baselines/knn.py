@@ -1,0 +1,57 @@
+"""k nearest neighbours by exact TF-IDF cosine. Each votes for its labels with its similarity cubed."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlnb.counting.counts import Counts
+from mlnb.decoding.queries import queries_of
+from mlnb.decoding.search import ALL_ALLOWED, Hits, Scoring, search
+from mlnb.documents import Documents
+from mlnb.evaluation.baselines.systems import System, examples_of
+from mlnb.index.hierarchy import Hierarchy
+from mlnb.index.labels import build_index
+from mlnb.measures.label_rows import LabelRows
+from mlnb.ranking.neighbours import Neighbours
+from mlnb.runtime.arrays import offsets_of, row_numbers
+from mlnb.settings import Settings
+from mlnb.text.terms import terms_of
+from mlnb.text.weighting import Weighting, unit_vectors
+
+_NEIGHBOURS = (1, 3, 5, 10, 20, 50)
+_SHARES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
+_MOST_LABELS = 100
+
+
+def knn_system(counts: Counts, settings: Settings, dev: Sequence[Documents]) -> System:
+    """A set is the labels with at least a share of the best one's votes. That and k are fitted on `dev`."""
+    examples = examples_of(counts)
+    uncut = {"max_neighbour_postings": 0, "neighbour_budget": 0, "neighbours": max(_NEIGHBOURS)}
+    settings = settings.changed({**uncut, "max_postings": 1})
+    index = build_index(counts, settings, Hierarchy.of(()), 1)
+    vectors = unit_vectors(examples.offsets, examples.words, examples.counts, index.idf)
+    neighbours = Neighbours.of(examples, vectors, len(counts.words), len(counts.labels), settings, 1)
+
+    def nearest_to(batch: Documents) -> Hits:
+        queries, frequencies = queries_of(terms_of(batch.content, settings)[0], index, Weighting.of(settings))
+        weights = unit_vectors(queries.offsets, queries.words, frequencies, index.idf)
+        return neighbours.nearest(queries._replace(weights=weights), ALL_ALLOWED, settings)
+
+    def vote(nearest: Hits, k: int, share: float) -> LabelRows:
+        near = np.arange(len(nearest.columns)) - nearest.offsets[row_numbers(nearest.offsets)] < k
+        voters = Hits(
+            offsets_of(np.minimum(np.diff(nearest.offsets), k)), nearest.columns[near], nearest.scores[near]
+        )
+        offsets, labels, votes = search(neighbours.ballot(voters), Scoring(), _MOST_LABELS)
+        rows = row_numbers(offsets)
+        chosen = votes >= share * votes[offsets[rows]]
+        return LabelRows(offsets_of(np.bincount(rows[chosen], minlength=len(offsets) - 1)), labels[chosen])
+
+    found, labels = {id(batch): nearest_to(batch) for batch in dev}, list(counts.labels)
+
+    def score(choice: tuple[int, float]) -> float:
+        return System(labels, lambda batch: vote(found[id(batch)], *choice)).judge(dev)[0]["micro_f1"]
+
+    k, share = max(itertools.product(_NEIGHBOURS, _SHARES), key=score)
+    return System(labels, lambda batch: vote(nearest_to(batch), k, share))

@@ -1,0 +1,92 @@
+"""MLNB with counts from EM. Each component becomes a label of its own, for the usual index and decoder."""
+
+import dataclasses
+
+import numpy as np
+
+from mlnb.counting.budget import Budget
+from mlnb.counting.counts import Counts, check_label_count, count_unit, word_weights
+from mlnb.counting.label_sets import LabelSets
+from mlnb.counting.pruning import prune
+from mlnb.counting.table import Table, transpose
+from mlnb.documents import Documents, Strings
+from mlnb.evaluation.baselines.em import Fitted, Mixture, fit_mixture
+from mlnb.evaluation.baselines.systems import System, examples_of
+from mlnb.index.hierarchy import Hierarchy
+from mlnb.measures.label_rows import LabelRows
+from mlnb.model import Model
+from mlnb.runtime.arrays import Floats, offsets_of, row_numbers, sorted_distinct_rows
+from mlnb.settings import Settings
+from mlnb.text.weighting import Weighting, weigh_documents
+from mlnb.training.assembly import assemble
+from mlnb.training.parts import Parts, Recipe
+
+
+def mixture_parts(counts: Counts, settings: Settings, mixture: Mixture, smoothing: float = 10.0) -> Parts:
+    """`counts` must hold the documents. EM adds to each multinomial the mass of `smoothing` average ones.
+
+    Component k of label m is the label m * components + k. The prior is over the sets of components that
+    the training documents most likely chose, so it holds Eq. 2's weights too.
+    """
+    examples, components = examples_of(counts), mixture.components
+    columns, word_count = len(counts.labels) * components, len(counts.words)
+    check_label_count(columns)
+    later = word_weights(counts.frequencies, counts.documents, settings)
+    weights = _document_weights(counts, settings) * later[examples.words]
+    pseudo_count = smoothing * max(weights.sum(dtype=np.float64), 1) / counts.documents / max(word_count, 1)
+    fitted = fit_mixture(examples, weights, (word_count, len(counts.labels)), mixture, pseudo_count)
+    unit = count_unit(settings)
+    table = table_of(fitted, len(counts.labels), later, unit)
+    size = len(table.cells)
+    table = prune(table, later, settings.prune_threshold * unit, Budget.of(settings).counts_kept, 1.0)
+    chosen = (examples.labels * components + fitted.choices.argmax(axis=1)).astype(np.int32)
+    refitted = dataclasses.replace(
+        counts,
+        labels=Strings.of(f"{column:08}" for column in range(columns)),
+        table=table,
+        label_sets=LabelSets.total(
+            [LabelSets(examples.label_offsets, chosen, np.ones(counts.documents, np.int64))]
+        ),
+        examples=None,
+        pruned=size - len(table.cells),
+    )
+    recipe = Recipe(settings.changed({"ranker": False}), frozenset(), {}, Hierarchy.of(()))
+    return assemble(refitted, recipe, len(counts.spellings.data) > 0, 1)
+
+
+def mixture_system(parts: Parts, labels: Strings) -> System:
+    """The labels whose components the decoder chooses."""
+    inner, components = System.of(Model(parts), threads=1), len(parts.labels) // len(labels)
+
+    def choose(batch: Documents) -> LabelRows:
+        rows = inner.choose(batch)
+        return LabelRows(*sorted_distinct_rows(row_numbers(rows.offsets), rows.ids // components, len(batch)))
+
+    return System(labels, choose)
+
+
+def _document_weights(counts: Counts, settings: Settings) -> Floats:
+    """Each word's whole weight, as counting finds it before sharing it among the labels."""
+    examples = examples_of(counts)
+    weights, one_label_each = np.empty_like(examples.counts), np.arange(len(examples.offsets))
+    frequencies, weighting = np.zeros_like(counts.frequencies), Weighting.of(settings)
+    weigh_documents(
+        examples.offsets, examples.words, examples.counts, one_label_each, weighting, 0, frequencies, weights
+    )
+    return weights
+
+
+def table_of(fitted: Fitted, label_count: int, later: Floats, unit: float) -> Table:
+    """The expected counts without the word weights `later`, which the index applies."""
+    components = fitted.counts.shape[1]
+    values = fitted.counts / later[fitted.cell_words, None]
+    cells, component = np.nonzero(values * unit >= 0.5)
+    columns = fitted.cell_labels[cells] * components + component
+    order = np.argsort(columns, kind="stable")
+    return transpose(
+        offsets_of(np.bincount(columns, minlength=label_count * components)),
+        fitted.cell_words[cells[order]],
+        values[cells, component][order].astype(np.float32),
+        unit,
+        len(later),
+    )
