@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 # Extra arguments for the target's command: make test ARGS="-k measures"
 ARGS ?=
 
-.PHONY: demo test lint docs bench fuzz
+.PHONY: demo test test-annif lint docs bench fuzz
 
 demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
 
 test: $(VENV)/has-tools
 	$(BIN)/python -m pytest $(ARGS)
+
+test-annif: $(VENV)/has-tools $(VENV)-annif/has-annif
+	MLNB_ANNIF=$(abspath $(VENV)-annif/bin/annif) $(BIN)/python -m pytest tests/server/test_annif.py $(ARGS)
 
 lint: $(VENV)/has-tools
 	$(BIN)/ruff check .
@@ -35,4 +38,10 @@ $(VENV)/has-mlnb: pyproject.toml requirements-dev.txt
 
 $(VENV)/has-tools: $(VENV)/has-mlnb
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements-dev.txt
+	@touch $@
+
+# Apart, because Annif pins other versions of NumPy and scikit-learn.
+$(VENV)-annif/has-annif:
+	$(PYTHON) -m venv $(VENV)-annif
+	$(VENV)-annif/bin/python -m pip install --quiet --disable-pip-version-check annif==1.4.3
 	@touch $@
