@@ -53,8 +53,9 @@ class _Zstandard:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> int:
         self._file.write(pa.compress(data, "zstd", asbytes=True))
+        return len(data)
 
     def flush(self) -> None:
         self._file.flush()
