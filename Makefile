@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Extra arguments for the target's command: make test ARGS="-k measures"
 ARGS ?=
 
-.PHONY: demo test test-annif lint docs bench fuzz
+.PHONY: paper demo test test-annif lint docs bench fuzz
 
 demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
@@ -26,6 +26,10 @@ docs: $(VENV)/has-tools
 
 bench: $(VENV)/has-tools
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+paper: $(VENV)/has-mlnb
+	$(if $(DATA),,$(error name a labelled file or a folder: make paper DATA=train.txt))
+	$(BIN)/python -m benchmarks.paper $(DATA) $(ARGS)
 
 fuzz: $(VENV)/has-tools
 	$(BIN)/python -m fuzz.run $(ARGS)
