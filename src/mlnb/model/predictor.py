@@ -185,7 +185,8 @@ class Predictor:
 def label_collection(option: str, labels: Any) -> list[str]:
     """Labels as the readers spell them, from a collection or a file."""
     from mlnb.formats.label_files import read_label_list
-    from mlnb.formats.labels import clean_label, label_text
+    from mlnb.formats.labels import clean_label
+    from mlnb.formats.objects import label_text
 
     if isinstance(labels, os.PathLike):
         return read_label_list(labels)
