@@ -140,7 +140,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if afresh:
             # A failed fit must not leave the old model beside the new number of features.
             for name in ("model_", "n_features_in_", "feature_names_in_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
         documents = self._documents_of(X, reset=afresh)
         target = _target_of(y) if afresh else self._of_same_form(_target_of(y))
         validation.check_consistent_length(documents, target.offsets[1:])
@@ -221,7 +221,7 @@ def _target_of(y: Any) -> _Target:
                 raise DataError(f"y mixes lists with single values, as in row {is_list.index(False)}")
             if any(is_list) and not _are_flags(rows):
                 return _listed([list(row) for row in rows])
-            rows = list(rows) if any(is_list) else rows
+            rows = list(rows) if any(is_list) else _array_of(list(rows))
         y = np.asarray(rows)
         if y.ndim != 2 or y.shape[1] == 1:
             y = validation.column_or_1d(y, warn=True)
@@ -247,12 +247,16 @@ def _are_flags(rows: Any) -> bool:
 
 
 def _listed(rows: list[list[Any]]) -> _Target:
-    labels = list(chain.from_iterable(rows))
+    classes, members = _classes_in(_array_of(list(chain.from_iterable(rows))))
+    return _Target(_Form("label lists"), classes, offsets_of(list(map(len, rows))), members)
+
+
+def _array_of(labels: list[Any]) -> Array:
+    """Among strings, NumPy would turn 1 into "1" and a missing label into "nan"."""
     are_strings = {isinstance(label, str) for label in labels}
     if len(are_strings) > 1:
-        raise DataError("the labels in y must be all strings or all numbers")
-    classes, members = _classes_in(np.array(labels, object if True in are_strings else None))
-    return _Target(_Form("label lists"), classes, offsets_of(list(map(len, rows))), members)
+        raise DataError("the labels in y must be all strings or all numbers, with none missing")
+    return np.array(labels, object if True in are_strings else None)
 
 
 def _classes_in(labels: Array) -> tuple[Array, Array]:

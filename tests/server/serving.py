@@ -1,0 +1,69 @@
+"""A small model, and a real `mlnb serve` on a free loopback port."""
+
+import contextlib
+import os
+import random
+import re
+import subprocess
+import sys
+import time
+
+import httpx
+
+import mlnb
+
+MARKUP = "<img src=x onerror=document.title='run'>"
+TOPICS = {
+    "http://example.org/bread": ("Bread", "dough yeast flour loaf crust knead"),
+    "http://example.org/fish": ("Fish", "salmon trout fillet scales brine cod"),
+    "http://example.org/tea": ("Tee & Kräuter", "kettle leaves steep oolong grüntee cup"),
+    "http://example.org/<b>soup</b>s": (MARKUP, "broth ladle simmer stock leek bowl"),
+}
+BREAD, FISH, TEA, SOUP = TOPICS
+
+
+def kitchen_model():
+    draw, texts, labels = random.Random(1), [], []
+    for _ in range(300):
+        own = draw.sample(list(TOPICS), draw.choice([1, 1, 2]))
+        words = [word for label in own for word in draw.sample(TOPICS[label][1].split(), 4)]
+        texts.append(f"{' '.join(words)} dish{draw.randrange(500)} {MARKUP}")
+        labels.append(own)
+    return mlnb.train(texts, labels, label_names={label: name for label, (name, _) in TOPICS.items()})
+
+
+def tiny_model(label):
+    return mlnb.train(["oak bark", "pike fin"], [[label], ["fish"]], preset="fast")
+
+
+@contextlib.contextmanager
+def running(*arguments, token=None):
+    """Yields a client, with the server's process as `process`."""
+    environment = {name: value for name, value in os.environ.items() if name != "MLNB_TOKEN"}
+    environment |= {"MLNB_TOKEN": token} if token else {}
+    command = [sys.executable, "-m", "mlnb", "serve", *map(str, arguments), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            said = []
+            while not (ready := re.match(r"serving .* at (\S+)", line := process.stderr.readline())):
+                assert line, said
+                said.append(line)
+            with httpx.Client(base_url=ready[1], trust_env=False, timeout=60) as client:
+                client.process = process
+                yield client
+        finally:
+            process.terminate()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def refusal(response, status):
+    """The detail of a well-formed problem with this status."""
+    assert response.status_code == response.json()["status"] == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    return response.json()["detail"]
