@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from mlnb.model import load
 
 from mlnb.cli.targets import locked
+from mlnb.model import load
 
 
 def start(*arguments, python=(), **streams):
@@ -135,7 +135,7 @@ def test_updates_at_once_keep_each_others_work(mlnb, model):
     assert sorted(load(model).labels) == ["bread", "cake", "fish", "jam", "soup", "tea"]
 
 
-@pytest.mark.parametrize("flags", [[], ["--to", "tsv"]])
+@pytest.mark.parametrize("flags", [[], ["--to", "csv"]])
 def test_a_terminal_gets_labels_as_text(mlnb, flags):
     Path("odd.jsonl").write_text('{"text": "oak", "labels": ["[red]a\\u001b[2Jb"]}\n')
     assert mlnb("train", "odd.jsonl", "-o", "m", "--preset", "fast").status == 0
@@ -147,7 +147,7 @@ def test_a_terminal_gets_labels_as_text(mlnb, flags):
         shown += os.read(screen, 4096)
     os.close(screen)
     os.close(terminal)
-    assert shown.startswith(b"id\t" if flags else b"score  label")
+    assert shown.startswith(b"id," if flags else b"score  label")
     assert b"[red]a\\u001b[2Jb" in shown
 
 
