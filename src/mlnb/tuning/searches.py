@@ -36,12 +36,13 @@ class RandomOptimization:
 
     def propose(self, pairs: int, spent: float, moving: Bools) -> Doubles:
         # A step's length must not grow with the number of coordinates.
-        deviation = math.sqrt((1 - spent) * min(2 / np.count_nonzero(moving), 1))
+        deviation = math.sqrt((1 - spent) * min(4 / np.count_nonzero(moving), 1))
         steps = self._random.normal(0, deviation, (pairs, len(moving))) * moving
         return _mirrored(self._best, steps, self._low, self._high)
 
     def learn(self, points: Doubles, values: Doubles) -> None:
-        if values.max() > self._best_value:
+        # Equal values count, so that the search can wander off a plateau.
+        if values.max() >= self._best_value:
             self._best, self._best_value = points[values.argmax()], values.max()
 
 

@@ -24,7 +24,7 @@ STEPS = {
     "parent_smoothing": 1.2,
     "max_postings": 0.7,
     "max_neighbour_postings": 0.7,
-    "label_weight": 1.2,
+    "label_weight": 1.6,
     "background_share": 1.5,
     "query_power": 0.1,
     "size_prior": 2.0,

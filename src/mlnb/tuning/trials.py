@@ -2,16 +2,12 @@
 
 import dataclasses
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from mlnb.counting.counts import Counts
-from mlnb.documents import Documents
-from mlnb.evaluation.scorecard import Scorecard
-from mlnb.evaluation.scoring import rows_of
-from mlnb.measures.sets import SetMeasures
-from mlnb.model import Model, predict_batches
+from mlnb.evaluation.baselines.systems import System
+from mlnb.model import Model
 from mlnb.runtime.reporting import log, progress_log
 from mlnb.settings import DESCRIPTIONS, Settings, Stage
 from mlnb.training.assembly import assemble
@@ -74,22 +70,8 @@ def run_trial(bench: Workbench, settings: Settings, threads: int = 1) -> Outcome
     """Any process may run it: the outcome depends on the arguments alone, apart from the latency."""
     model = Model(bench.parts(settings, threads))
     # On one thread, the thread's clock leaves out whatever else the process is doing.
-    scores, latency = set_scores(model, bench.material.dev, threads=1 if bench.timed else threads)
+    scores, latency = System.of(model, threads=1 if bench.timed else threads).judge(bench.material.dev)
     return Outcome(scores[settings.metric], model.describe()["bytes"], latency if bench.timed else 0.0)
-
-
-def set_scores(
-    model: Model, documents: Sequence[Documents], **options: Any
-) -> tuple[dict[str, float], float]:
-    """The measures of the chosen sets, and this thread's CPU seconds a document."""
-    stream = predict_batches(model, documents, purpose="evaluate", **options)
-    started = time.thread_time()
-    answers = list(stream)
-    seconds = time.thread_time() - started
-    card, sets = Scorecard(model.labels), SetMeasures()
-    for batch, predictions, _ in answers:
-        sets.add(card.truth_of(batch), rows_of(predictions))
-    return sets.scores(), seconds / sets.documents
 
 
 # Given the workbench once, it returns what runs each batch: like `map`, that gives outcomes in order.

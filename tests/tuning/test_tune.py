@@ -1,0 +1,206 @@
+import logging
+import pickle
+import random
+
+import pytest
+
+import mlnb
+from mlnb.cli.app import run
+from mlnb.counting.counter import Counter
+from mlnb.settings import DESCRIPTIONS, PRESETS, read_toml
+from mlnb.tuning import material, trials
+from mlnb.tuning.space import STEPS
+
+
+def corpus(count, seed):
+    """Noisy enough that settings matter."""
+    draw, texts, labels = random.Random(seed), [], []
+    for _ in range(count):
+        own = sorted({int(12 * draw.random() ** 2) for _ in range(draw.choice([1, 2, 3]))})
+        words = [f"w{label * 8 + draw.randrange(20)}" for label in own for _ in range(3)]
+        texts.append(" ".join(words + [f"w{draw.randrange(300)}" for _ in range(5)]))
+        labels.append([f"l{label}" for label in own])
+    return texts, labels
+
+
+TRAIN, DEV = corpus(500, 1), corpus(150, 2)
+POOR = {"preset": "paper", "label_weight": 0.002, "size_prior": 0.5, "iteration_threshold": 5}
+
+
+def tune(**options):
+    return mlnb.tune(*TRAIN, **{"dev": DEV, "trials": 12, "threads": 1, **options})
+
+
+def spy(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *all, **named: calls.append(all) or original(*all, **named))
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("preset", "method", "metric"),
+    [("paper", "random", "micro_f1"), ("fast", "spsa", "macro_f1"), ("accurate", "random", "example_f1")],
+)
+def test_training_with_the_file_gives_the_tuned_score(tmp_path, preset, method, metric):
+    tuning = tune(preset=preset, method=method, metric=metric)
+    tuning.save(tmp_path / "tuned.toml")
+    model = mlnb.train(*TRAIN, config=tmp_path / "tuned.toml")
+    assert model.settings == tuning.settings
+    assert mlnb.evaluate(model, *DEV)[metric] == pytest.approx(tuning.score)
+    assert tuning.score >= tuning.start_score
+    untuned = mlnb.train(*TRAIN, preset=preset, metric=metric, dev=DEV if preset == "fast" else None)
+    assert mlnb.evaluate(untuned, *DEV)[metric] == pytest.approx(tuning.start_score)
+    assert tuning.trials == 12
+
+
+@pytest.mark.parametrize("method", ["random", "spsa"])
+def test_a_poor_start_is_improved(method):
+    tuning = tune(
+        **POOR | {"label_weight": 0.05},
+        search=["label_weight", "background_share"],
+        method=method,
+        trials=100,
+    )
+    assert tuning.score > tuning.start_score + 0.1
+
+
+def test_given_values_and_the_papers_model_stay():
+    settings = tune(preset="paper", background_share=0.3, trials=24).settings
+    assert (settings.background_share, settings.mass_smoothing, settings.prior_exponent) == (0.3, 0, 1)
+    assert settings != PRESETS["paper"].changed({"background_share": 0.3})
+
+
+@pytest.mark.parametrize(
+    ("name", "recounts", "indexes"),
+    [("label_weight", 0, 1), ("mass_smoothing", 0, 5), ("idf_smoothing", 4, 5)],
+)
+def test_only_what_a_setting_changes_is_made_again(monkeypatch, name, recounts, indexes):
+    counted, indexed = spy(monkeypatch, Counter, "finish"), spy(monkeypatch, trials, "assemble")
+    tokenised = spy(monkeypatch, material, "block_of")
+    tune(preset="paper", mass_smoothing=1, search=[name], trials=4)
+    assert (len(tokenised), len(counted), len(indexed)) == (1, 1 + recounts, indexes)
+
+
+def test_every_searchable_setting_can_move():
+    assert {DESCRIPTIONS[name].stage for name in STEPS} == {"count", "index", "decode"}
+    tried = []
+
+    def runner(bench):
+        return lambda batch: tried.extend(batch) or [trials.Outcome(0, 1, 0)] * len(batch)
+
+    start = tune(preset="paper", search=list(STEPS), _runner=runner).settings
+    assert [
+        name for name in STEPS if all(getattr(each, name) == getattr(start, name) for each in tried)
+    ] == []
+
+
+def test_trials_give_the_same_from_a_pickle_and_on_other_threads():
+    def runner(bench):
+        copy = pickle.loads(pickle.dumps(bench))
+        return lambda batch: [trials.run_trial(copy, settings, 2) for settings in batch]
+
+    assert tune(preset="paper", _runner=runner) == tune(preset="paper") != tune(preset="paper", seed=1)
+
+
+@pytest.mark.parametrize("method", ["random", "spsa"])
+def test_a_cap_on_size_is_met(method):
+    cap = int(0.8 * mlnb.train(*TRAIN, preset="paper").describe()["bytes"])
+    tuning = tune(preset="paper", max_size=cap, method=method, trials=48)
+    assert mlnb.train(*TRAIN, **vars(tuning.settings)).describe()["bytes"] <= cap
+
+
+def test_a_cap_on_latency_outranks_the_score():
+    def runner(bench):
+        assert bench.timed
+        return lambda batch: [
+            trials.Outcome(0.99 + each.label_weight, 1, 2e3 * each.label_weight) for each in batch
+        ]
+
+    tuning = tune(**POOR, search=["label_weight"], max_latency=10_000, trials=60, _runner=runner)
+    assert 0.004 < tuning.settings.label_weight <= 0.005
+
+
+@pytest.mark.parametrize("cap", [{"max_size": "1K"}, {"max_latency": 1e-9}])
+def test_a_cap_that_cannot_be_met_is_reported(caplog, cap):
+    tune(preset="fast", trials=2, **cap)
+    assert "no trial was within the caps" in caplog.text
+
+
+def test_time_ends_the_search(caplog):
+    tuning = tune(preset="paper", trials=None, time=1e-6)
+    assert (tuning.trials, tuning.settings) == (0, PRESETS["paper"])
+    assert "the time ran out" in caplog.text
+
+
+def test_held_out_documents_and_their_copies_are_not_trained_on(caplog):
+    # Each text has a label of its own, so only a leak could get one right.
+    texts, labels = (
+        [f"a{row} b{row} c{row}" for row in range(120)] * 2,
+        [[f"l{row}"] for row in range(120)] * 2,
+    )
+    with caplog.at_level(logging.INFO, "mlnb"):
+        assert mlnb.tune([*texts, "no label"], [*labels, []], preset="paper", trials=2).score == 0
+    assert "holding out 40 of the 240" in caplog.text
+    assert mlnb.tune(texts, labels, dev=(texts, labels), preset="paper", trials=2).score == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        ({"method": "grid"}, "method must be"),
+        ({"time": float("nan")}, "time must be"),
+        ({"trials": 1.5}, "trials must be a whole"),
+        ({"max_size": "big"}, "max_size must be"),
+        ({"max_latency": 0}, "max_latency must be"),
+        ({"search": ["stem"]}, "'stem' cannot be searched"),
+        ({"search": []}, "no setting to search"),
+        ({"dev": (["a"], [[]])}, "no development row has a label"),
+    ],
+)
+def test_bad_calls_are_refused(options, phrase):
+    with pytest.raises(mlnb.MlnbError, match=phrase):
+        tune(**options)
+
+
+def test_too_few_documents_to_hold_out_are_refused():
+    with pytest.raises(mlnb.DataError, match="too few"):
+        mlnb.tune(*corpus(20, 0))
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = zip(*TRAIN, strict=True)
+    (tmp_path / "train.tsv").write_text("".join(f"{text}\t{' '.join(own)}\n" for text, own in rows))
+    return [
+        "tune",
+        "train.tsv",
+        "--preset",
+        "paper",
+        "--set",
+        "label_weight=0.1",
+        "--search",
+        "label_weight",
+    ]
+
+
+def test_the_command_writes_what_train_reads(command):
+    assert run([*command, "--trials", "8", "-o", "tuned.toml"]) == 0
+    assert run(["train", "train.tsv", "--config", "tuned.toml", "-o", "model.mlnb"]) == 0
+    assert vars(mlnb.load("model.mlnb").settings) == read_toml("tuned.toml")
+    assert run([*command, "-o", "train.tsv"]) == 2
+
+
+def test_ctrl_c_keeps_the_best_so_far(command, monkeypatch):
+    scores, original = {}, trials.run_trial
+
+    def interrupted(bench, settings, threads):
+        if len(scores) == 18:
+            raise KeyboardInterrupt
+        outcome = original(bench, settings, threads)
+        scores[settings.label_weight] = outcome.score
+        return outcome
+
+    monkeypatch.setattr(trials, "run_trial", interrupted)
+    assert run([*command, "--trials", "100", "-o", "tuned.toml"]) == 130
+    assert scores[read_toml("tuned.toml")["label_weight"]] == max(scores.values())
