@@ -12,6 +12,8 @@ from mlnb.errors import OutputError
 
 FilePath = str | os.PathLike[str]
 
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+
 
 def check_writable(path: FilePath) -> None:
     """Fail now, not after the work, if `path` could not be written."""
@@ -27,7 +29,7 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     """Write beside `path`, sync, then rename. A link is followed, and permissions are kept."""
     with _as_output_error(path):
         if _is_stream(path):
-            with open(path, "wb") as file:
+            with open(path, "ab") as file:
                 yield file
             return
         target, temporary = Path(os.path.realpath(path)), _temporary_beside(path)
@@ -45,10 +47,13 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
 
 
 def _is_stream(path: FilePath) -> bool:
-    """A device or a pipe must be written to, never replaced."""
-    if os.path.isdir(path) or os.fspath(path).endswith(os.sep):
-        raise OutputError(f"{path}: cannot write: it is a folder")
-    return os.path.exists(path) and not os.path.isfile(path)
+    """A device, a pipe or an open descriptor must be written to, never replaced."""
+    name = os.fspath(path)
+    if not name or "\0" in name:
+        raise OutputError(f"{name!r}: cannot write: it is not a file name")
+    if os.path.isdir(name) or name.endswith(os.sep):
+        raise OutputError(f"{name}: cannot write: it is a folder")
+    return name.startswith(_DESCRIPTORS) or (os.path.exists(name) and not os.path.isfile(name))
 
 
 def _temporary_beside(path: FilePath) -> Path:
