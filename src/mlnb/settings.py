@@ -207,7 +207,7 @@ PRESETS: dict[str, Settings] = {
 _SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(
     ["false", "no", "off", "0"], False
 )
-_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*([kmgt])i?b?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,16}(?:\.\d*)?|\.\d+)\s*([kmgt])i?b?", re.IGNORECASE)
 
 
 def parse_value(name: str, value: object) -> bool | int | float | str:
@@ -242,7 +242,7 @@ def _number(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         return math.nan
     try:
-        return int(str(value)) if str(value).isdigit() else float(value)
+        return int(str(value)) if str(value).strip().isdigit() else float(value)
     except (ValueError, OverflowError):
         return math.nan
 
