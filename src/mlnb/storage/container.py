@@ -88,11 +88,15 @@ def read_container(content: memoryview, source: str) -> tuple[dict[str, Array], 
         arrays, end = {}, 0
         for name, entry in sorted(directory.items(), key=lambda item: item[1]["data_offsets"]):
             kind, shape = np.dtype(_TYPES[entry["dtype"]]), entry["shape"]
+            if not 0 < len(shape) <= 2 or any(type(length) is not int or length < 0 for length in shape):
+                raise DamageError(f"the shape of {name!r} is wrong")
             size = math.prod(shape) * kind.itemsize
-            if entry["data_offsets"] != [end, end + size] or (start + end) % kind.itemsize or min(shape) < 0:
+            if entry["data_offsets"] != [end, end + size] or (start + end) % kind.itemsize:
                 raise DamageError(f"the place of {name!r} is wrong")
             arrays[name] = np.frombuffer(content, kind, math.prod(shape), start + end).reshape(shape)
             end += size
+        if start + end != len(content):
+            raise DamageError("it has bytes after its last array")
         return arrays, json.loads(metadata["model"])
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
         raise DamageError("its header is malformed") from None

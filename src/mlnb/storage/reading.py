@@ -74,6 +74,7 @@ def _parts(arrays: CheckedArrays, facts: Any, source: str) -> Parts:
         _fact(facts, "pinned", list),
     )
     require(0 < len(labels) <= MAX_COLUMNS, "the number of labels")
+    require(np.diff(labels.offsets).min() > 0, "labels", "has an empty one")
     require(all(isinstance(name, str) for name in pinned), "pinned")
     require(facts.get("input") in ("text", "features"), "input")
     sizes = Sizes(*(_fact(_fact(facts, "sizes", dict), name, int) for name in Sizes._fields))
