@@ -36,7 +36,8 @@ def _names(label_names: Any) -> dict[str, list[str]]:
         return {}
     from mlnb.formats.label_files import read_label_names
 
-    return read_label_names(label_names)
+    # Labels are numbered as they come, so their order would show in the model's bytes.
+    return dict(sorted(read_label_names(label_names).items()))
 
 
 def recipe_of(
@@ -82,6 +83,9 @@ def finish_training(tally: Tally, recipe: Recipe, dev: Labelled | None, threads:
 
 
 def _report(parts: Parts, recipe: Recipe) -> None:
+    if not parts.sizes.counts:
+        cause = "pruning left no counts" if parts.sizes.pruned_counts else "no document has any word"
+        log.warning(f"{cause}, so Naive Bayes has learnt nothing")
     if parts.document_ids is not None and len(parts.document_ids) < parts.sizes.documents:
         log.info(
             f"max_memory allowed a sample of {len(parts.document_ids):,} of the {parts.sizes.documents:,} documents as neighbours"

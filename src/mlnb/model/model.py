@@ -59,6 +59,7 @@ class Model:
         instead. `only` and `exclude` are collections of labels, each standing for its subtree too.
         `settings` are those of the decoder, such as `min_labels` and `max_labels`.
         """
+        _refuse_internal_options(settings)
         options = {
             "top_k": top_k,
             "threshold": threshold,
@@ -76,6 +77,7 @@ class Model:
 
     def explain(self, text: Any, **options: Any) -> list[Explanation]:
         """Why `predict`, with the same options, gives each of its labels to one text (or one sparse row)."""
+        _refuse_internal_options(options)
         documents = [text] if isinstance(text, str) else text
         rows = [
             row
@@ -146,6 +148,13 @@ class Model:
 
     def __deepcopy__(self, _memo: Any) -> "Model":
         return Model(self._parts)
+
+
+def _refuse_internal_options(options: dict[str, Any]) -> None:
+    """`predict_batches` would take these as its own arguments."""
+    for name in ("labels", "purpose", "explain"):
+        if name in options:
+            raise UsageError(f"unknown setting {name!r}")
 
 
 def _unpickle(content: bytes) -> Model:
