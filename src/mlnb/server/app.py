@@ -1,9 +1,11 @@
 """The application: mlnb's own routes, Annif's, and the pages."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -21,6 +23,13 @@ from mlnb.server.shelf import Shelf
 _JSON = "application/json"
 
 
+class _BareRoute(APIRoute):
+    """For a function from Request to Response: documented by FastAPI, but spared its slow conversions."""
+
+    def get_route_handler(self) -> Callable[..., Any]:
+        return self.endpoint
+
+
 def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, token: str | None) -> FastAPI:
     app = FastAPI(
         title="mlnb",
@@ -29,6 +38,8 @@ def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, token: str | None
         # FastAPI's own pages load their scripts from elsewhere.
         docs_url=None,
         redoc_url=None,
+        # /metrics has the figures. These would cost time on every request, and could send texts elsewhere.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(Gate, token=token, metrics=metrics)
@@ -48,16 +59,8 @@ def _add_own_routes(app: FastAPI, shelf: Shelf, batcher: Batcher, metrics: Metri
         shelf.require_ready()
         return Health(status="ready")
 
-    @app.post(
-        "/predict",
-        tags=["labelling"],
-        response_model=PredictReply,
-        responses=documented(401, 404, 408, 413, 422, 503),
-        openapi_extra=request_body(PredictRequest, _JSON),
-    )
     async def predict(request: Request) -> Response:
         """Give one text, or each of several, its labels."""
-        # Straight from bytes and back: FastAPI's own conversions take several times as long.
         try:
             asked = PredictRequest.model_validate_json(await request.body())
         except ValidationError as error:
@@ -65,6 +68,17 @@ def _add_own_routes(app: FastAPI, shelf: Shelf, batcher: Batcher, metrics: Metri
         rows, warnings = await batcher.predict(asked.model, asked.all_texts(), asked.options())
         reply = {"predictions": rows, "warnings": warnings} if warnings else {"predictions": rows}
         return Response(to_json(reply), media_type=_JSON)
+
+    app.router.add_api_route(
+        "/predict",
+        predict,
+        methods=["POST"],
+        route_class_override=_BareRoute,
+        tags=["labelling"],
+        response_model=PredictReply,
+        responses=documented(401, 404, 408, 413, 422, 503),
+        openapi_extra=request_body(PredictRequest, _JSON),
+    )
 
     @app.get("/models", tags=["labelling"], responses=documented(401))
     async def list_models() -> ModelList:

@@ -19,6 +19,8 @@ from mlnb.server.shelf import Served, Shelf
 
 # A long request queues again after so many texts, so that short ones get their turn.
 _TEXTS_A_CALL = 64
+# More would save little, and would leave the event loop and the other workers idle meanwhile.
+_REQUESTS_A_CALL = 16
 
 
 class _Job(NamedTuple):
@@ -69,8 +71,10 @@ class Batcher:
             key = next(iter(self._waiting))
             jobs = self._waiting.pop(key)
             texts, taken = list[str](), 0
-            while taken < len(jobs) and len(texts) + len(jobs[taken].texts) <= _TEXTS_A_CALL:
-                texts += jobs[taken].texts
+            for job in jobs[:_REQUESTS_A_CALL]:
+                if len(texts) + len(job.texts) > _TEXTS_A_CALL:
+                    break
+                texts += job.texts
                 taken += 1
             if taken < len(jobs):
                 # Behind the other kinds of request.

@@ -8,6 +8,8 @@ LABELS = 1000
 MIN_LABELS = 20
 # Of only and exclude.
 LISTED_LABELS = 100_000
+# Normalising a label's accents can take quadratic time.
+LABEL_CHARACTERS = 1000
 # Texts times the most labels that each could get.
 ANSWERED_LABELS = 100_000
 EXPLAINED_LABELS = 1000

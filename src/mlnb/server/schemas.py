@@ -1,5 +1,6 @@
 """The bodies of mlnb's own routes."""
 
+from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -10,7 +11,8 @@ from mlnb.server import limits
 # To JSON, 5.0 is the integer 5. Strings and booleans stay refused.
 _WHOLE = BeforeValidator(lambda value: int(value) if type(value) is float and value.is_integer() else value)
 _LabelCount = Annotated[int, Field(ge=1, le=limits.LABELS), _WHOLE]
-_Labels = Annotated[tuple[str, ...], Field(max_length=limits.LISTED_LABELS, fail_fast=True, strict=False)]
+_Label = Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)]
+_Labels = Annotated[tuple[_Label, ...], Field(max_length=limits.LISTED_LABELS, fail_fast=True, strict=False)]
 
 
 class Options(NamedTuple):
@@ -23,6 +25,9 @@ class Options(NamedTuple):
     only: tuple[str, ...] | None = None
     exclude: tuple[str, ...] | None = None
     explain: bool = False
+
+
+_options_in = attrgetter(*Options._fields)
 
 
 class PredictRequest(BaseModel):
@@ -49,6 +54,15 @@ class PredictRequest(BaseModel):
     exclude: _Labels | None = Field(None, description="Never give these labels or their subtrees.")
     explain: bool = Field(False, description="Say which words and training documents speak for each label.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_fields(cls, body: Any) -> Any:
+        """Stops at the first. pydantic would describe each of a huge number, and stall the server."""
+        for name in body if isinstance(body, dict) else ():
+            if name not in _FIELDS:
+                raise ValueError(f"unknown field {name[:80]!r}; the fields are {', '.join(_FIELDS)}")
+        return body
+
     @model_validator(mode="after")
     def _has_texts(self) -> Self:
         if (self.text is None) == (self.texts is None):
@@ -59,7 +73,10 @@ class PredictRequest(BaseModel):
         return [self.text] if self.text is not None else self.texts or []
 
     def options(self) -> Options:
-        return Options._make(getattr(self, name) for name in Options._fields)
+        return Options._make(_options_in(self))
+
+
+_FIELDS = tuple(PredictRequest.model_fields)
 
 
 class Prediction(BaseModel):

@@ -2,6 +2,8 @@
 
 const RANKED = 10;
 const MOST_EXPLAINED = 100;
+// Words with less than this share of the strongest word's weight stay unmarked.
+const FAINTEST = 0.15;
 
 const byId = (id) => document.getElementById(id);
 const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
@@ -139,7 +141,7 @@ function marked(text, words) {
     do end++;
     while (end < characters.length && strengths[end] === strengths[start]);
     const piece = characters.slice(start, end).join("");
-    if (strengths[start] > 0) {
+    if (strengths[start] >= FAINTEST) {
       const mark = pieces.appendChild(document.createElement("mark"));
       mark.textContent = piece;
       mark.style.setProperty("--strength", strengths[start]);
