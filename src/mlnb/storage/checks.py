@@ -33,7 +33,8 @@ class CheckedArrays:
         self._arrays = arrays
 
     def __contains__(self, name: str) -> bool:
-        return name in self._arrays
+        """Half of a pair counts, so that the other is then missed."""
+        return name in self._arrays or f"{name}.offsets" in self._arrays
 
     def plain(self, name: str, kind: type, *shape: int | None) -> Array:
         """None in `shape` allows any length."""
