@@ -1,0 +1,86 @@
+import errno
+import os
+import subprocess
+import sys
+
+import pytest
+
+from mlnb.errors import OutputError
+from mlnb.runtime.files import atomic_write, check_writable
+
+
+@pytest.fixture
+def old(tmp_path):
+    (path := tmp_path / "file").write_bytes(b"old")
+    return path
+
+
+def write(path, then=lambda: None):
+    with atomic_write(path) as file:
+        file.write(b"new")
+        then()
+
+
+def failing(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+def test_ctrl_c_leaves_the_old_file_and_nothing_else(old):
+    with pytest.raises(KeyboardInterrupt):
+        write(old, failing(KeyboardInterrupt()))
+    assert (old.read_bytes(), list(old.parent.iterdir())) == (b"old", [old])
+
+
+def test_a_full_disk_leaves_the_old_file_and_nothing_else(old, monkeypatch):
+    monkeypatch.setattr(os, "fsync", failing(OSError(errno.ENOSPC, "No space left on device")))
+    with pytest.raises(OutputError, match="file: cannot write: No space left"):
+        write(old)
+    assert (old.read_bytes(), list(old.parent.iterdir())) == (b"old", [old])
+
+
+def run_writer(path, last_step, **options):
+    script = f"""
+import os, sys
+from mlnb.runtime.files import atomic_write
+with atomic_write(sys.argv[1]) as file:
+    file.write(b"new"); file.flush(); {last_step}
+"""
+    return subprocess.run([sys.executable, "-c", script, path], **options).returncode
+
+
+def test_sudden_death_leaves_the_old_file(old):
+    assert run_writer(old, "os._exit(9)") == 9
+    assert old.read_bytes() == b"old"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/stdout"), reason="needs /dev/stdout")
+def test_redirected_standard_output_is_added_to_and_not_replaced(old):
+    with old.open("ab") as log:
+        assert run_writer("/dev/stdout", "pass", stdout=log) == 0
+    assert old.read_bytes() == b"oldnew"
+
+
+def test_links_and_permissions_are_kept(old):
+    old.chmod(0o600)
+    (link := old.with_name("link")).symlink_to(old)
+    write(link)
+    assert link.is_symlink()
+    assert (old.read_bytes(), old.stat().st_mode & 0o777) == (b"new", 0o600)
+
+
+def test_the_longest_names_work(tmp_path):
+    for name in ("a" * 255, "🌳" * 63):
+        write(tmp_path / name)
+        assert (tmp_path / name).read_bytes() == b"new"
+
+
+@pytest.mark.parametrize("path", ["", ".", "new/", "missing/file", "file/file", "a\0b"])
+@pytest.mark.parametrize("attempt", [check_writable, write])
+def test_unwritable_targets(attempt, path, old, monkeypatch):
+    monkeypatch.chdir(old.parent)
+    with pytest.raises(OutputError, match="cannot write"):
+        attempt(path)
+    assert list(old.parent.iterdir()) == [old]

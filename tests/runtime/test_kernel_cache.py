@@ -1,0 +1,55 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mlnb
+
+SCRIPT = """
+import logging
+logging.basicConfig()
+logging.getLogger("mlnb").setLevel("INFO")
+from mlnb.caller import answer
+print(answer())
+"""
+HEAD = "from mlnb.runtime.kernels import kernel, subkernel\n"
+
+
+@pytest.fixture
+def package(tmp_path):
+    """A copy of mlnb with a kernel that compiles at once, and calls one in another file."""
+    copy = shutil.copytree(Path(mlnb.__file__).parent, tmp_path / "mlnb", ignore=lambda *_: ["__pycache__"])
+    (copy / "callee.py").write_text(HEAD + "@subkernel\ndef inner(): return 1")
+    (copy / "caller.py").write_text(
+        HEAD + "from mlnb.callee import inner\n@kernel\ndef answer(): return inner()"
+    )
+    return copy
+
+
+def run(package, cache):
+    """The kernel's answer, and whether it was compiled."""
+    environment = os.environ | {"MLNB_CACHE_DIR": str(cache)}
+    command = [sys.executable, "-B", "-c", SCRIPT]
+    done = subprocess.run(
+        command, cwd=package.parent, env=environment, capture_output=True, text=True, check=True
+    )
+    return int(done.stdout), "compiling" in done.stderr
+
+
+def test_the_cache_is_used_until_a_callee_changes_and_survives_damage(package, tmp_path):
+    cache, installed = tmp_path / "cache", set(package.rglob("*"))
+    assert [run(package, cache), run(package, cache)] == [(1, True), (1, False)]
+    for file in cache.rglob("*.nb?"):
+        file.write_bytes(b"damaged")
+    assert run(package, cache) == (1, True)
+    (package / "callee.py").write_text(HEAD + "@subkernel\ndef inner(): return 2")
+    assert run(package, cache) == (2, True)
+    # So the installation may be read-only.
+    assert set(package.rglob("*")) == installed
+
+
+def test_a_cache_folder_that_cannot_be_made_only_costs_time(package):
+    assert run(package, package / "caller.py" / "cache") == (1, True)

@@ -1,0 +1,257 @@
+import dataclasses
+import errno
+import functools
+import io
+import json
+import os
+import random
+import re
+import zlib
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+from corpora import corpus, file_bytes, shared_model
+
+import mlnb
+from mlnb import ModelError
+from mlnb.storage.container import read_container, write_container
+from mlnb.storage.reading import parts_from
+
+TEXTS = corpus(100, seed=2)[0]
+PRESETS = pytest.mark.parametrize("preset", ["paper", "fast", "accurate"])
+
+
+def saved(model, path):
+    model.save(path)
+    return path
+
+
+@functools.cache
+def whole_file():
+    """Of a model in which no array is empty."""
+    model = mlnb.train(
+        *corpus(120, labels=5), label_names={"L001": "Érable rouge du Canada"}, hierarchy=[("tree", "L001")]
+    )
+    return model.__reduce__()[1][0]
+
+
+def opened(content):
+    return mlnb.Model(parts_from(memoryview(bytearray(content)), "m.mlnb"))
+
+
+def contents():
+    return read_container(memoryview(bytearray(whole_file())), "m.mlnb")
+
+
+def rewritten(arrays, facts):
+    write_container(file := io.BytesIO(), arrays, facts)
+    return file.getvalue()
+
+
+def with_header(change):
+    """The file with another header, under a right checksum, made as docs/model-file.md says."""
+    start = 8 + int.from_bytes(whole_file()[:8], "little")
+    header = json.loads(whole_file()[8:start])
+    header["__metadata__"]["checksum"] = "00000000"
+    change(header)
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-(8 + len(text)) % 64)
+    content = len(text).to_bytes(8, "little") + text + whole_file()[start:]
+    return content.replace(b"00000000", b"%08x" % zlib.crc32(content), 1)
+
+
+def assert_refused(content, message="m.mlnb: "):
+    with pytest.raises(ModelError, match=message):
+        opened(content)
+
+
+@PRESETS
+def test_saving_and_loading_changes_nothing(preset, tmp_path):
+    model = shared_model(preset)
+    loaded = mlnb.load(saved(model, tmp_path / "model"))
+    assert file_bytes(loaded) == file_bytes(model)
+    assert loaded.predict(TEXTS) == model.predict(TEXTS)
+    assert loaded.explain(TEXTS[0]) == model.explain(TEXTS[0])
+    assert (loaded.describe(), loaded.labels) == (model.describe(), model.labels)
+
+
+@PRESETS
+def test_a_slim_model_is_smaller_and_gives_the_same_answers(preset, tmp_path):
+    model = shared_model(preset)
+    whole, slim = saved(model, tmp_path / "whole"), saved(model.slim(), tmp_path / "slim")
+    assert slim.stat().st_size < 0.8 * whole.stat().st_size
+    for options in ({}, {"top_k": 5}):
+        assert mlnb.load(slim).predict(TEXTS, **options) == model.predict(TEXTS, **options)
+
+
+@pytest.mark.parametrize(
+    ("settings", "slim", "has_text", "has_words", "has_ids"),
+    [
+        ({}, False, True, True, True),
+        ({"snippets": 0}, False, False, True, True),
+        ({}, True, False, False, True),
+        ({"preset": "fast"}, False, False, True, False),
+        ({"preset": "fast"}, True, False, False, False),
+    ],
+)
+def test_what_a_file_holds_of_its_documents(settings, slim, has_text, has_words, has_ids, tmp_path):
+    (path := tmp_path / "train.csv").write_text("id,text,labels\nrecord-77,Private Diagnosis,a\n")
+    model = mlnb.train(path, **settings)
+    content = file_bytes(model.slim() if slim else model)
+    found = [part in content for part in (b"Private Diagnosis", b"diagnosis", b"record-77")]
+    assert found == [has_text, has_words, has_ids]
+
+
+@PRESETS
+def test_safetensors_opens_the_file(preset, tmp_path):
+    path = saved(shared_model(preset), tmp_path / "model")
+    theirs, (ours, _) = safetensors.numpy.load_file(path), read_container(memoryview(path.read_bytes()), "")
+    assert {name: array.tolist() for name, array in theirs.items()} == {
+        name: array.tolist() for name, array in ours.items()
+    }
+    with safetensors.safe_open(path, "numpy") as file:
+        assert json.loads(file.metadata()["model"])["settings"] == dataclasses.asdict(
+            shared_model(preset).settings
+        )
+
+
+def test_a_loaded_model_outlives_the_replacing_of_its_file(tmp_path):
+    loaded = mlnb.load(path := saved(shared_model("accurate"), tmp_path / "model"))
+    loaded.save(path)
+    shared_model("paper").save(path)
+    assert loaded.predict(TEXTS) == shared_model("accurate").predict(TEXTS)
+
+
+def test_a_failed_save_leaves_the_old_model(tmp_path, monkeypatch):
+    def half_written(file, *_):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    path = saved(shared_model("fast"), tmp_path / "model")
+    monkeypatch.setattr("mlnb.model.model.write_container", half_written)
+    with pytest.raises(mlnb.OutputError, match="No space left"):
+        shared_model("paper").save(path)
+    assert mlnb.load(path).settings.preset == "fast"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"oak\ttree\n",
+        b"\x80\x04\x95" + bytes(99),
+        b"\x02\0\0\0\0\0\0\0[]",
+        (10**5).to_bytes(8, "little") + b"[" * 10**5,
+        safetensors.numpy.save({"weights": np.ones(3)}),
+        safetensors.numpy.save({"weights": np.ones(3)}, {"format": "pt"}),
+    ],
+    ids=len,
+)
+def test_foreign_files(content, tmp_path):
+    (path := tmp_path / "other").write_bytes(content)
+    with pytest.raises(ModelError, match="other: not an mlnb model"):
+        mlnb.load(path)
+
+
+def test_missing_files_and_folders(tmp_path):
+    for path in (tmp_path / "missing", tmp_path):
+        with pytest.raises(ModelError, match=re.escape(f"{path}: cannot read the model")):
+            mlnb.load(path)
+
+
+def test_truncated_and_lengthened_files():
+    for size in [*range(40, len(whole_file()), 499), len(whole_file()) - 1]:
+        assert_refused(whole_file()[:size], "cut short")
+    assert_refused(whole_file() + b"\0", "damaged")
+
+
+def test_any_flipped_bit():
+    chance = random.Random(0)
+    for bit in [*range(8 * 100), *(chance.randrange(8 * len(whole_file())) for _ in range(1000))]:
+        content = bytearray(whole_file())
+        content[bit // 8] ^= 1 << bit % 8
+        assert_refused(content)
+
+
+def test_newer_files_ask_for_an_upgrade():
+    assert with_header(lambda _: None) == whole_file()
+    assert_refused(
+        with_header(lambda header: header["__metadata__"].update(format_version="99")), "upgrade mlnb"
+    )
+    arrays, facts = contents()
+    for change in ({"tokeniser_version": 99}, {"settings": facts["settings"] | {"from_the_future": 1}}):
+        assert_refused(rewritten(arrays, facts | change), "upgrade mlnb")
+
+
+@pytest.mark.parametrize("key", ["dtype", "shape", "data_offsets"])
+@pytest.mark.parametrize(
+    "value", [None, "F64", [], [-1], [-1, -1], [10**18, "a"], [10**30], [0, 10**30], {}], ids=str
+)
+def test_bad_directories_under_a_right_checksum(key, value):
+    assert_refused(with_header(lambda header: header["postings"].update({key: value})), "damaged")
+
+
+def test_bad_facts_under_a_right_checksum():
+    arrays, facts = contents()
+    for name in facts:
+        for bad in (None, -1, "x", [1], float("nan")):
+            assert_refused(rewritten(arrays, facts | {name: bad}), "damaged")
+    for group in ("ranker", "sizes", "settings"):
+        for name in facts[group]:
+            for bad in (None, float("nan"), float("inf"), -(10**30)):
+                assert_refused(rewritten(arrays, facts | {group: facts[group] | {name: bad}}), "damaged")
+
+
+def test_missing_or_misshapen_arrays_under_a_right_checksum():
+    arrays, facts = contents()
+    for name, array in arrays.items():
+        assert array.size, name
+        rest = {other: each for other, each in arrays.items() if other != name}
+        assert_refused(rewritten(rest, facts), "damaged")
+        assert_refused(
+            rewritten(rest | {name: array.astype("i1" if array.itemsize > 1 else "f4")}, facts), "damaged"
+        )
+        # Nothing else fixes the lengths of these two.
+        if name not in ("sets.size_shares", "head.labels"):
+            assert_refused(rewritten(rest | {name: array[:-1]}, facts), "damaged")
+
+
+def bad_values(name, array):
+    if array.dtype == np.float32:
+        return [np.nan, np.inf, -np.inf]
+    if array.dtype in (np.int32, np.int64):
+        return [-2, np.iinfo(array.dtype).max]
+    # Any bits make a weight or a lot. All ones are no UTF-8, no column in range and no first key.
+    return [] if name in ("head.weights", "documents.lots") else [np.iinfo(array.dtype).max]
+
+
+def test_bad_offsets_ids_and_floats_under_a_right_checksum():
+    arrays, facts = contents()
+    for name, array in arrays.items():
+        for value in bad_values(name, array):
+            for place in {0, max(array.size - 2, 0)}:
+                damaged = array.copy()
+                damaged.flat[place] = value
+                assert_refused(rewritten(arrays | {name: damaged}, facts), "damaged")
+
+
+def test_offsets_that_step_back_or_split_a_character():
+    arrays, facts = contents()
+    for name, offsets in arrays.items():
+        if name.endswith(".offsets") and len(offsets) > 3:
+            assert_refused(
+                rewritten(arrays | {name: np.r_[0, offsets[-1], 0, offsets[3:]]}, facts), "damaged"
+            )
+    inside = arrays["labels.names.offsets"].copy()
+    inside[1] = 1
+    assert_refused(rewritten(arrays | {"labels.names.offsets": inside}, facts), "not UTF-8")
+
+
+def test_repeated_words_cannot_make_an_update_overrun():
+    arrays, facts = contents()
+    repeated = arrays | {"documents.words": np.zeros_like(arrays["documents.words"])}
+    postings = opened(rewritten(repeated, facts)).update()._parts.sources.neighbours.by_word
+    # The search has room for one posting per document.
+    assert np.diff(postings.offsets).max() <= postings.columns
