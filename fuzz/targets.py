@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fuzz import core
 from mlnb.documents import Strings
 from mlnb.formats import label_files
 from mlnb.formats.corpus import read
@@ -142,4 +143,6 @@ TARGETS = {
     "xlsx": Target(workbooks, documents("xlsx")),
     "label-files": Target(encoded(NAMES), label_file),
     "predictions": Target(encoded(PREDICTIONS), lambda path, _: list(read_predictions(path))),
+    "tokeniser": Target(encoded(core.SAMPLES), core.tokeniser),
+    "model": Target(core.model_files, core.model_file),
 }
