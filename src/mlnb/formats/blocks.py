@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -103,14 +103,25 @@ class Block:
         return Block(self.data + other.data, self.first_line, faults)
 
 
-class Text:
-    """A source as UTF-8. `sample` is its beginning, for detection; its last line may be cut short."""
+class Span(NamedTuple):
+    """Whole lines by their bytes, or a Parquet file's row groups."""
 
-    def __init__(self, source: Source, corpus: Corpus) -> None:
+    start: int
+    end: int
+    first_line: int
+
+
+class Text:
+    """A source as UTF-8. `sample` is its beginning, for detection; its last line may be cut short.
+
+    With a `span`, it is the first block and then that span. `lines` counts the span's lines so far.
+    """
+
+    def __init__(self, source: Source, corpus: Corpus, span: Span | None = None) -> None:
         self.name = source.name
         self.encoding = corpus.encoding or detect_encoding(source)
         self.check = Utf8Check(self.name, known=self.encoding is not None)
-        self._corpus = corpus
+        self._corpus, self._span, self.lines = corpus, span, 0
         chunks = utf8_chunks(source, self.encoding, BLOCK_BYTES)
         first = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
         self.chunks: Iterable[bytes] = itertools.chain([first], chunks)
@@ -118,6 +129,8 @@ class Text:
             first = first.replace(b"\r", b"\n")
             self.chunks = (chunk.replace(b"\r", b"\n") for chunk in self.chunks)
         self.sample = first
+        if span is not None:
+            self.chunks = itertools.chain([first[: first.rfind(b"\n") + 1]], _chunks_of(source, span))
 
     def blocks(self, measure_lines: bool = False) -> Iterator[Block]:
         """`measure_lines` holds each line to the size limit, for formats that have no text to measure."""
@@ -138,7 +151,11 @@ class Text:
             if measure_lines and len(block.data) > limit:
                 long = np.flatnonzero(block.ends - block.starts > limit)
                 block.faults.update(dict.fromkeys(long.tolist(), too_long(limit)))
-            line += len(block)
+            if line == 1 and self._span is not None and self._span.start:
+                line = self._span.first_line
+            else:
+                line += len(block)
+                self.lines += len(block)
             yield block
 
     def _runs_of_lines(self) -> Iterator[bytes | None]:
@@ -167,6 +184,20 @@ class Text:
             if size > limit:
                 pending = []
                 yield None
+
+
+def _chunks_of(source: Source, span: Span) -> Iterator[bytes]:
+    """What follows the first block. The chunks end where those of a whole reading do."""
+    file = source.seekable_file()
+    start = file.seek(span.start or file.read(BLOCK_BYTES).rfind(b"\n") + 1)
+    while start < span.end:
+        size = min(BLOCK_BYTES - start % BLOCK_BYTES, span.end - start)
+        with source.as_data_error():
+            chunk = file.read(size)
+        if len(chunk) < size:
+            raise DataError(f"{source.name}: the file got shorter while it was read")
+        start += size
+        yield chunk
 
 
 def _without_inner_marks(block: Block) -> Block:

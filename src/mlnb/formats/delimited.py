@@ -122,6 +122,7 @@ class _Parser:
             if len(records.starts):
                 yield self._rows(pending, records)
             pending = pending.part(records.used) if records.used < len(pending) else None
+            self._reading.divisible &= pending is None
             limit = self._reading.corpus.max_document_bytes
             wanted = 0 if pending is None else min(2 * len(pending.data), limit + 1)
 

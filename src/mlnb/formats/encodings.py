@@ -2,13 +2,14 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mlnb.errors import DataError
 from mlnb.formats.arrow import is_utf8
 from mlnb.formats.opening import Source
 from mlnb.runtime.reporting import log
 
+UTF8_OR_UNKNOWN = (None, "utf-8", "utf-8-sig")
 # UTF-32's marks come first: the little-endian one begins as UTF-16's does.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -35,7 +36,7 @@ def detect_encoding(source: Source) -> str | None:
 
 def utf8_chunks(source: Source, encoding: str | None, size: int) -> Iterator[bytes]:
     """What is UTF-8 already, or may be, passes unchecked: its faults are found line by line."""
-    if encoding in (None, "utf-8", "utf-8-sig"):
+    if encoding in UTF8_OR_UNKNOWN:
         yield from iter(lambda: source.read(size), b"")
         return
     decoder = codecs.getincrementaldecoder(encoding)()
@@ -63,6 +64,7 @@ class Utf8Check:
     def __init__(self, name: str, known: bool) -> None:
         self._name = name
         self._encoding = "utf-8" if known else None
+        self.on_other_encoding: Callable[[], None] = lambda: None
 
     def __call__(self, data: bytes) -> tuple[bytes, dict[int, str]]:
         """Valid UTF-8, and the cause for each line (from 0) that had to be patched."""
@@ -72,6 +74,7 @@ class Utf8Check:
         if self._encoding is None:
             self._encoding = "utf-8" if valid or not _looks_western(data) else "cp1252"
             if self._encoding == "cp1252":
+                self.on_other_encoding()
                 log.warning("%s: not UTF-8, so read as Windows-1252; --encoding overrules", self._name)
         if valid and self._encoding == "utf-8":
             return data, {}

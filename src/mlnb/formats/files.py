@@ -15,11 +15,14 @@ from mlnb.formats.blocks import Text
 from mlnb.formats.columns import named_columns
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.delimited import read_delimited
+from mlnb.formats.encodings import UTF8_OR_UNKNOWN
 from mlnb.formats.opening import check_exists, display_name, open_source
 from mlnb.formats.rows import Reading, Rows, checked, quoted
+from mlnb.formats.urls import local_path
 from mlnb.runtime.reporting import log
 
 _MODULES = {"tsv": "tabbed", "lines": "tabbed", "libmultilabel": "tabbed"}
+_DIVISIBLE = ("tsv", "csv", "jsonl", "lines", "fasttext", "libmultilabel", "sparse")
 
 
 def file_batches(corpora: list[Corpus], purpose: Purpose, threads: int) -> Iterator[Documents]:
@@ -45,11 +48,11 @@ def file_batches(corpora: list[Corpus], purpose: Purpose, threads: int) -> Itera
 
 def parse_file(path: str, reading: Reading) -> Iterator[Rows]:
     corpus = reading.corpus
-    if corpus.format == "folder" or os.path.isdir(path):
+    if corpus.format == "folder" or os.path.isdir(local_path(path)):
         if corpus.format not in (None, "folder"):
             raise DataError(f"{path}: this is a folder, not a {corpus.format} file")
         reading.detected.append("folder")
-        yield from _without_columns(_reader("folder")(path, reading), reading)
+        yield from _without_columns(_reader("folder")(local_path(path), reading), reading)
         return
     with open_source(path) as source:
         format = corpus.format or detection.binary_format(source)
@@ -57,17 +60,23 @@ def parse_file(path: str, reading: Reading) -> Iterator[Rows]:
             reading.detected.append(format)
             yield from _reader(format)(source, reading)
             return
-        text = Text(source, corpus)
+        text = Text(source, corpus, reading.span)
         format = format or detection.text_format(text.sample, reading)
         reading.detected.append(", ".join(filter(None, [format, source.compression, text.encoding])))
-        if format == "csv":
-            yield from read_delimited(text, reading, ",;\t|")
-        elif format == "tsv" and detection.has_header(detection.sample_lines(text.sample), corpus):
-            yield from read_delimited(text, reading, "\t")
-        elif format == "jsonl":
-            yield from _reader(format)(text, reading)
-        else:
-            yield from _without_columns(_reader(format)(text, reading), reading)
+        reading.divisible = format in _DIVISIBLE and text.encoding in UTF8_OR_UNKNOWN
+        text.check.on_other_encoding = reading.note_choice
+        yield from _parse_text(text, format, reading)
+        reading.lines = text.lines
+
+
+def _parse_text(text: Text, format: str, reading: Reading) -> Iterator[Rows]:
+    if format == "csv":
+        return read_delimited(text, reading, ",;\t|")
+    if format == "tsv" and detection.has_header(detection.sample_lines(text.sample), reading.corpus):
+        return read_delimited(text, reading, "\t")
+    if format == "jsonl":
+        return _reader(format)(text, reading)
+    return _without_columns(_reader(format)(text, reading), reading)
 
 
 def _reader(format: str) -> Callable[..., Iterator[Rows]]:

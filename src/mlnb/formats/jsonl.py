@@ -35,6 +35,7 @@ _plain_key = functools.lru_cache(1024)(plain)
 def read_jsonl(text: Text, reading: Reading) -> Iterator[Rows]:
     reader = _Reader(reading)
     if _NOT_ONE_A_LINE.match(text.sample):
+        reading.divisible = False
         for records in in_groups(RecordStream(text, reading), lambda record: record.size):
             reader.learn_keys(records)
             yield reader.from_records(records)
@@ -85,6 +86,7 @@ class _Reader:
             if count >= _SAMPLE_RECORDS and not (self._reading.wants_labels and label_keys.isdisjoint(keys)):
                 break
         if keys:
+            self._reading.note_choice()
             self._reading.detected.append(choose_columns(list(keys.values()), self._reading).describe())
             later = [*TEXT_NAMES, *(ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ())]
             names = [*keys.values(), *(name for name in later if name not in keys)]

@@ -126,6 +126,7 @@ class CellSplitter:
 
     def _decide(self, separator: str, name: str) -> None:
         self._separator = separator
+        self._reading.note_choice()
         self._reading.detected.append(f"labels separated by {name}")
 
 

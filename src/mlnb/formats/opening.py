@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, cast
 from zlib_ng import gzip_ng, zlib_ng
 
 from mlnb.errors import DataError
+from mlnb.formats.urls import check_url, is_url, local_path, open_url
 
 # Enough to tell the format and the encoding.
 HEAD_BYTES = 1 << 16
@@ -55,8 +56,8 @@ class Source:
     def __init__(self, name: str, file: BinaryIO) -> None:
         self.name = name
         self.compression: str | None = None
-        self._file = file
-        with self._as_data_error():
+        self._file = self._stored = file
+        with self.as_data_error():
             self.head = file.read(HEAD_BYTES)
             if magic := _MAGIC.match(self.head):
                 self.compression = cast(str, magic.lastgroup)
@@ -69,11 +70,16 @@ class Source:
         """Exactly `size` bytes until the end, so that batches do not depend on how a pipe delivers them."""
         data, self._unread = self._unread[:size], self._unread[size:]
         if not self._ended:
-            with self._as_data_error():
+            with self.as_data_error():
                 data += self._file.read(size - len(data))
             # A terminal would wait for a second Ctrl-D.
             self._ended = len(data) < size
         return data
+
+    def size(self) -> int:
+        """The stored bytes of a file that can seek. It loses the place of reading."""
+        with self.as_data_error():
+            return self._stored.seek(0, os.SEEK_END)
 
     def seekable_file(self) -> BinaryIO:
         """For formats that keep their index at the end. A pipe has to be held in memory."""
@@ -87,7 +93,7 @@ class Source:
         return self._file
 
     @contextlib.contextmanager
-    def _as_data_error(self) -> Iterator[None]:
+    def as_data_error(self) -> Iterator[None]:
         try:
             yield
         except _DAMAGE as error:
@@ -108,9 +114,11 @@ def open_source(path: str) -> Iterator[Source]:
 
 def check_exists(path: str) -> None:
     """Without opening it, which would use up a pipe."""
-    if path != "-":
+    if is_url(path):
+        check_url(path)
+    elif path != "-":
         with _naming(path):
-            os.stat(path)
+            os.stat(local_path(path))
 
 
 def _open_file(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
@@ -118,8 +126,10 @@ def _open_file(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
         if sys.stdin is None:
             raise DataError("standard input is closed")
         return contextlib.nullcontext(sys.stdin.buffer)
+    if is_url(path):
+        return open_url(path)
     with _naming(path):
-        return open(path, "rb")
+        return open(local_path(path), "rb")
 
 
 @contextlib.contextmanager

@@ -1,14 +1,14 @@
 """Parquet files, a row group at a time."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlnb.errors import DataError, MlnbError
-from mlnb.formats.blocks import BLOCK_BYTES, too_long
+from mlnb.formats.blocks import BLOCK_BYTES, Span, too_long
 from mlnb.formats.columns import choose_columns
 from mlnb.formats.opening import Source
 from mlnb.formats.rows import Reading, Rows
@@ -19,7 +19,7 @@ _MOST_ROWS = 8192
 
 
 def read_parquet(source: Source, reading: Reading) -> Iterator[Rows]:
-    reading.unit = "row"
+    reading.unit, reading.divisible = "row", True
     try:
         file = pq.ParquetFile(
             source.seekable_file(), buffer_size=BLOCK_BYTES, page_checksum_verification=True
@@ -27,14 +27,26 @@ def read_parquet(source: Source, reading: Reading) -> Iterator[Rows]:
         columns = choose_columns(file.schema_arrow.names, reading)
         reading.detected.append(columns.describe())
         reader = TableReader(columns, reading)
-        first_row = 1
-        for group in range(file.num_row_groups):
-            yield from read_row_group(file, group, first_row, reader, reading)
-            first_row += file.metadata.row_group(group).num_rows
+        start, end, first_row = reading.span or Span(0, file.num_row_groups, 1)
+        if start:
+            # For the choices that the first rows lead to.
+            next(read_row_group(file, 0, 1, reader, reading), None)
+        for group in range(start, end):
+            yield from read_row_group(file, group, first_row + reading.lines, reader, reading)
+            reading.lines += file.metadata.row_group(group).num_rows
     except MlnbError:
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise DataError(f"{source.name}: not a Parquet file, or truncated or damaged: {error}") from None
+
+
+def group_sizes(file: BinaryIO) -> list[int]:
+    """Each row group's bytes when unpacked. Empty for a damaged file: reading it will say why."""
+    try:
+        metadata = pq.ParquetFile(file).metadata
+        return [metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups)]
+    except (pa.ArrowException, OSError, ValueError):
+        return []
 
 
 def read_row_group(

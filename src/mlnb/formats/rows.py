@@ -10,7 +10,7 @@ import numpy as np
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError
 from mlnb.formats.arrow import replaced, take
-from mlnb.formats.blocks import too_long
+from mlnb.formats.blocks import Span, too_long
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.labels import refuse_flag_lists
 from mlnb.runtime.arrays import Bools, Longs, offsets_of, select_rows
@@ -52,10 +52,22 @@ class Reading:
     threads: int = 1
     unit: str = "line"
     detected: list[str] = field(default_factory=list)
+    rows: int = 0
+    skipped: int = 0
+    promised_rows: int | None = None
+    # The rest serves formats/pieces.py. A reader must count each choice that later rows depend on, and
+    # must clear `divisible` if a record goes on into the next block.
+    span: Span | None = None
+    lines: int = 0
+    choices: int = 0
+    divisible: bool = False
 
     @property
     def wants_labels(self) -> bool:
         return self.purpose != "predict"
+
+    def note_choice(self) -> None:
+        self.choices += 1
 
     def error(self, place: int, cause: str) -> DataError:
         return DataError(f"{self.name}, {self.unit} {place}: {cause}")
@@ -63,17 +75,16 @@ class Reading:
 
 def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterator[tuple[Documents, int]]:
     """Batches fit for use, each with the number of the row after it. A skipped row keeps its number."""
-    skipped, start = 0, first_row
     for rows in parsed:
         if len(rows.places) == 0:
             continue
         faults = _over_limits(rows.documents, reading.corpus) | rows.faults
-        for row in sorted(faults)[: max(_BAD_ROWS_SHOWN - skipped, 0)]:
+        for row in sorted(faults)[: max(_BAD_ROWS_SHOWN - reading.skipped, 0)]:
             error = reading.error(int(rows.places[row]), faults[row])
             if not reading.corpus.skip_bad_rows:
                 raise error
             log.warning("skipped %s", error)
-        skipped += len(faults)
+        reading.skipped += len(faults)
         if reading.detected:
             log.info("%s: %s", reading.name, "; ".join(reading.detected))
             reading.detected.clear()
@@ -84,15 +95,27 @@ def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterato
             present = np.flatnonzero(bad | ~rows.blank)
             documents, bad = _select(documents, present), bad[present]
         documents = _with_every_id(documents)
-        if first_row == start:
+        if not reading.rows and not (reading.span and reading.span.start):
             refuse_flag_lists(documents)
         first_row += len(documents)
+        reading.rows += len(documents)
         if faults and reading.wants_labels:
             documents = _select(replace(documents, ids=documents.row_ids()), np.flatnonzero(~bad))
         elif faults:
             documents = _emptied(documents, bad)
         yield documents, first_row
-    if first_row == start and reading.wants_labels:
+    if reading.span is None:
+        sum_up(reading)
+
+
+def sum_up(reading: Reading) -> None:
+    """The warnings that are due at the end of a file."""
+    promised, skipped = reading.promised_rows, reading.skipped
+    if promised not in (None, reading.rows):
+        log.warning(
+            "%s: the first line promises %s documents, but there are %s", reading.name, promised, reading.rows
+        )
+    if not reading.rows and reading.wants_labels:
         log.warning("%s: it holds no documents", reading.name)
     if skipped:
         log.warning("%s: skipped %s bad row%s", reading.name, f"{skipped:,}", "" if skipped == 1 else "s")

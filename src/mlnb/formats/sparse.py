@@ -14,7 +14,6 @@ from mlnb.formats.blocks import Block, Text
 from mlnb.formats.labels import no_labels
 from mlnb.formats.rows import Reading, Rows, quoted
 from mlnb.runtime.arrays import offsets_of
-from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
 
 _HEADER = re.compile(r"\s*(?:(?P<rows>\d{1,18})\s+\d+\s+\d+|(?P<id>id\s*,\s*)?data)\s*", re.I | re.ASCII)
@@ -34,19 +33,15 @@ def read_sparse(text: Text, reading: Reading) -> Iterator[Rows]:
     top = int(first.blank().argmin())
     header = _HEADER.fullmatch(first.line(top))
     blocks = itertools.chain([first.part(top + 1) if header else first], blocks)
-    count = 0
+    if header and header["rows"]:
+        reading.promised_rows = int(header["rows"])
     for rows in ordered_map(_parse, blocks, reading.threads):
         if header and header["id"]:
             rows = _with_ids(rows)
         if not reading.wants_labels:
             offsets, labels = no_labels(len(rows.documents))
             rows = replace(rows, documents=replace(rows.documents, label_offsets=offsets, labels=labels))
-        count += len(rows.documents) - (0 if rows.blank is None else int(rows.blank.sum()))
         yield rows
-    if header and header["rows"] and int(header["rows"]) != count:
-        log.warning(
-            "%s: the first line promises %s documents, but there are %s", text.name, header["rows"], count
-        )
 
 
 def _parse(block: Block) -> Rows:

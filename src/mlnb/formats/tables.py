@@ -145,6 +145,7 @@ class TableReader:
                 yes, odd = as_flags(column)
                 if position not in self._is_flag and (filled := _count_filled(column)):
                     self._is_flag[position] = 2 * odd.sum() <= filled
+                    self._reading.note_choice()
                 if self._is_flag.get(position, True):
                     flags.append(yes)
                     flag_names.append(name)
