@@ -140,6 +140,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 threads = click.option(
     "--threads", type=click.IntRange(1), metavar="N", help="Threads to work on.  [default: one per core]"
 )
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Work on this Dask cluster, such as tcp://HOST:8786."
+)
 quiet = click.option(
     "-q",
     "--quiet",

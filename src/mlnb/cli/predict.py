@@ -49,6 +49,7 @@ _Batch = tuple[Documents, Predictions, list[list[Explanation]] | None]
     "--allow-formulas", is_flag=True, help="In csv, leave cells that a spreadsheet would run as they are."
 )
 @options.reader
+@options.scheduler
 @options.threads
 @options.quiet
 def predict(
@@ -59,6 +60,7 @@ def predict(
     to: str | None,
     explain: bool,
     allow_formulas: bool,
+    scheduler: str | None,
     **flags: Any,
 ) -> None:
     """Give documents their labels.
@@ -86,7 +88,13 @@ def predict(
     documents = list(texts) or options.read_documents(*files)
     from mlnb.model import load, predict_batches
 
-    batches = predict_batches(load(model_path), documents, explain=explain, **choices)
+    if scheduler is None:
+        batches = predict_batches(load(model_path), documents, explain=explain, **choices)
+    else:
+        from mlnb.dask import predicting
+
+        choices |= {"scheduler": scheduler, "with_text": to == "table"}
+        batches = predicting.predict_batches(load(model_path), documents, explain=explain, **choices)
     with standard_output() if output is None else _output_file(output) as file:
         if to == "table":
             for batch in _counting(batches):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mlnb.errors import OutputError, UsageError
+from mlnb.formats.urls import is_url, local_path
 from mlnb.runtime.files import check_writable
 from mlnb.runtime.reporting import log
 
@@ -17,7 +18,9 @@ def check_target(target: str, inputs: Iterable[str | None]) -> None:
     """Fail before any work if `target` cannot be written or is one of `inputs`, under whatever name."""
     if target in ("", "-"):
         raise UsageError(f"the output needs a file name, not {target!r}")
-    for source in filter(None, inputs):
+    if is_url(target) or local_path(target) != target:
+        raise UsageError(f"{target}: the output needs a file name; only inputs may be URLs")
+    for source in map(local_path, filter(None, inputs)):
         if is_same_file(target, _STANDARD_INPUT if source == "-" else source):
             shown = "on standard input" if source == "-" else source
             raise UsageError(f"{target}: the output would overwrite the input {shown}; choose another name")
@@ -28,7 +31,7 @@ def check_target(target: str, inputs: Iterable[str | None]) -> None:
 
 def check_standard_output(inputs: Iterable[str | None]) -> None:
     """`mlnb predict MODEL FILE >> FILE` would read its own output for ever."""
-    for source in filter(None, inputs):
+    for source in map(local_path, filter(None, inputs)):
         if is_same_file(_STANDARD_OUTPUT, _STANDARD_INPUT if source == "-" else source):
             raise UsageError(f"{source}: standard output goes to this input file")
 

@@ -1,6 +1,8 @@
 """`mlnb train`."""
 
+import functools
 import time
+from collections.abc import Callable
 
 import click
 
@@ -22,6 +24,7 @@ from mlnb.cli.targets import check_target
 @click.option("--max-memory", metavar="SIZE", help="The memory budget, such as 4G.")
 @click.option("--seed", type=int, metavar="N", help="The seed of every random choice.")
 @options.reader
+@options.scheduler
 @options.threads
 @options.quiet
 def train(
@@ -32,6 +35,7 @@ def train(
     hierarchy: str | None,
     config: str | None,
     assignments: tuple[str, ...],
+    scheduler: str | None,
     threads: int | None,
     **setting_flags: object,
 ) -> None:
@@ -43,9 +47,14 @@ def train(
     settings = options.settings_from(assignments, **setting_flags)
     options.check_one_standard_input(*files, dev)
     check_target(output, [*files, dev, label_names, hierarchy, config])
-    from mlnb.model import train
+    from mlnb.model import Model, train
 
-    model = train(
+    learn: Callable[..., Model] = train
+    if scheduler is not None:
+        from mlnb import dask
+
+        learn = functools.partial(dask.train, scheduler=scheduler)
+    model = learn(
         options.read_documents(*files),
         dev=None if dev is None else options.read_documents(dev),
         label_names=label_names,

@@ -1,5 +1,7 @@
 """`mlnb tune`."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -30,6 +32,7 @@ from mlnb.runtime.reporting import log
 @options.settings
 @click.option("--seed", type=int, metavar="N", help="The seed of every random choice.")
 @options.reader
+@options.scheduler
 @options.threads
 @options.quiet
 def tune(
@@ -41,6 +44,7 @@ def tune(
     preset: str | None,
     metric: str | None,
     seed: int | None,
+    scheduler: str | None,
     **keywords: Any,
 ) -> None:
     """Search for good settings, and write them for `train --config`.
@@ -51,9 +55,14 @@ def tune(
     settings = options.settings_from(assignments, preset=preset, metric=metric, seed=seed)
     options.check_one_standard_input(*files, dev)
     check_target(output, [*files, dev, *(keywords[name] for name in ("label_names", "hierarchy", "config"))])
-    from mlnb.tuning.tuner import tune
+    from mlnb.tuning.tuner import Tuning, tune
 
-    tuning = tune(
+    run_search: Callable[..., Tuning] = tune
+    if scheduler is not None:
+        from mlnb import dask
+
+        run_search = functools.partial(dask.tune, scheduler=scheduler)
+    tuning = run_search(
         options.read_documents(*files),
         dev=None if dev is None else options.read_documents(dev),
         search=search or None,

@@ -1,0 +1,143 @@
+"""One job's use of a Dask cluster: connecting, running tasks, and turning Dask's failures into ours."""
+
+import contextlib
+import functools
+import uuid
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+from mlnb import __version__
+from mlnb.errors import MlnbError, UsageError, import_extra
+from mlnb.runtime.reporting import log
+
+distributed: Any = import_extra("distributed", "dask", "a cluster")
+
+Future = Any
+
+_CONNECT_SECONDS = 5
+_TASKS_AHEAD_PER_THREAD = 2
+
+
+class _Common(distributed.WorkerPlugin):  # type: ignore[misc]
+    """The scheduler hands a plugin to each worker once, late ones included, and no worker ever drops it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _with_common(job: str, work: Callable[..., Any], *arguments: Any) -> Any:
+    return work(distributed.get_worker().plugins[job].value, *arguments)
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client, self._job = client, f"mlnb-{uuid.uuid4().hex}"
+        self._futures = weakref.WeakSet[Future]()
+        self._has_common = False
+
+    def provide(self, common: Any) -> None:
+        """Send every worker the first argument of the tasks of `start_with_common`."""
+        self._has_common = True
+        self._client.register_plugin(_Common(common), name=self._job)
+
+    def start(self, work: Callable[..., Any], *arguments: Any, priority: int = 0) -> Future:
+        return self._submit(work.__name__, work, arguments, priority)
+
+    def start_with_common(self, work: Callable[..., Any], *arguments: Any, priority: int = 0) -> Future:
+        return self._submit(
+            work.__name__, functools.partial(_with_common, self._job, work), arguments, priority
+        )
+
+    def _submit(
+        self, name: str, work: Callable[..., Any], arguments: tuple[Any, ...], priority: int
+    ) -> Future:
+        """The arguments are all futures or all values. Dask would take values apart to look for futures."""
+        if not isinstance(arguments[0], distributed.Future):
+            work, arguments = functools.partial(work, *arguments), ()
+        key = f"{name.strip('_')}-{uuid.uuid4().hex}"
+        future = self._client.submit(work, *arguments, key=key, priority=priority)
+        self._futures.add(future)
+        return future
+
+    def results(self, futures: Iterable[Future]) -> Iterator[Any]:
+        """In order. `futures` is drawn from only as fast as the workers and the caller keep up."""
+        running, most = deque[Future](), 0
+        for future in futures:
+            running.append(future)
+            if len(running) > most:
+                most = _TASKS_AHEAD_PER_THREAD * max(sum(self._client.nthreads().values()), 1)
+            while len(running) > most:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    def release(self) -> None:
+        # A lost scheduler must not hide the error that led here.
+        with contextlib.suppress(Exception):
+            if self._client.status == "running":
+                self._client.cancel(list(self._futures))
+                if self._has_common:
+                    self._client.unregister_worker_plugin(self._job)
+
+
+@contextlib.contextmanager
+def connected(scheduler: Any) -> Iterator[Cluster]:
+    """`scheduler` is an address, or a Client, which stays open."""
+    with contextlib.ExitStack() as stack:
+        client = (
+            scheduler
+            if isinstance(scheduler, distributed.Client)
+            else stack.enter_context(_client(scheduler))
+        )
+        if client.status != "running" or client.asynchronous:
+            raise UsageError("the Dask client must be open, and not asynchronous")
+        address, cluster = client.scheduler.address, Cluster(client)
+        stack.callback(cluster.release)
+        try:
+            _check_members(client, address)
+            yield cluster
+        except distributed.KilledWorker as error:
+            raise MlnbError(
+                f"{address}: one task ended {error.allowed_failures + 1} workers in a row; if they ran out "
+                "of memory, give them more or lower max_memory"
+            ) from error
+        except (
+            CancelledError,
+            distributed.comm.CommClosedError,
+            distributed.client.ClosedClientError,
+        ) as error:
+            raise MlnbError(f"{address}: the scheduler was lost, or cancelled the work") from error
+
+
+@contextlib.contextmanager
+def _client(address: Any) -> Iterator[Any]:
+    # Without an address, Client would start a cluster of its own.
+    if not isinstance(address, str) or not address.strip():
+        raise UsageError(
+            f"scheduler must be an address such as tcp://HOST:8786, or a Client, not {address!r}"
+        )
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{address!r} is not a usable scheduler address: {error}") from None
+    except OSError as error:
+        raise MlnbError(f"{address}: no Dask scheduler answered within {_CONNECT_SECONDS} seconds") from error
+    try:
+        yield client
+    finally:
+        client.close()
+
+
+def _check_members(client: Any, address: str) -> None:
+    """Another version might tokenise in another way, and nothing later would show it."""
+    versions = client.get_versions(packages=["mlnb"])
+    members = {f"the worker {name}": each for name, each in versions["workers"].items()}
+    for name, member in ({"the scheduler": versions["scheduler"]} | members).items():
+        if (version := member["packages"].get("mlnb")) != __version__:
+            found = f"mlnb {version}" if version else "no mlnb"
+            raise UsageError(f"{address}: {name} has {found}, but needs mlnb {__version__}")
+    if not members:
+        log.warning(f"{address}: the scheduler has no workers yet; waiting for one")

@@ -1,0 +1,83 @@
+"""Prediction on the workers, as a stream in the input's order."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from mlnb import model as local
+from mlnb.dask.cluster import connected
+from mlnb.dask.notes import Echo, Note, taking_notes
+from mlnb.dask.shares import Share, shares_of
+from mlnb.documents import Documents, Explanation, Predictions, Strings
+from mlnb.model import Model
+from mlnb.model.predictor import label_collection
+from mlnb.runtime.files import FilePath
+
+_Batch = tuple[Documents, Predictions, list[list[Explanation]] | None]
+
+
+def predict(
+    model: Model | FilePath, documents: Any, *, scheduler: Any, **options: Any
+) -> Iterator[Predictions]:
+    """`Model.predict` on the workers of `scheduler`, an address or a Client, as a stream of batches in order.
+
+    The work begins when the first batch is asked for, and keeps only a little ahead of the caller.
+    """
+    model = model if isinstance(model, Model) else local.load(model)
+    return (batch[1] for batch in predict_batches(model, documents, scheduler=scheduler, **options))
+
+
+class _Common(NamedTuple):
+    model: Model
+    options: dict[str, Any]
+    with_text: bool
+
+
+def predict_batches(
+    model: Model,
+    documents: Any,
+    *,
+    scheduler: Any,
+    explain: bool = False,
+    with_text: bool = False,
+    **options: Any,
+) -> Iterator[_Batch]:
+    """Like the local one. Unless `with_text`, documents come back with only their ids and kept columns."""
+    for name in ("only", "exclude"):
+        if options.get(name) is not None:
+            options[name] = label_collection(name, options[name])
+    # This checks the options, and has the tables of labels and names, which need not travel.
+    tables = model.predict([], **options)
+    common = _Common(
+        model if explain else model.slim(), options | {"explain": explain, "threads": 1}, with_text
+    )
+    return _stream(common, tables, documents, scheduler)
+
+
+def _stream(common: _Common, tables: Predictions, documents: Any, scheduler: Any) -> Iterator[_Batch]:
+    with connected(scheduler) as cluster:
+        shares, echo = shares_of(cluster, documents, None, "predict", numbered=True), Echo()
+        cluster.provide(common)
+        # Ahead of the surveys of later files, so that answers soon begin to flow.
+        tasks = (cluster.start_with_common(_predict, share, priority=1) for share in shares)
+        for batches, notes in cluster.results(tasks):
+            echo(notes)
+            for batch, predictions, reasons in batches:
+                whole = replace(predictions, label_table=tables.label_table, name_table=tables.name_table)
+                yield batch, whole, reasons
+
+
+def _predict(common: _Common, share: Share) -> tuple[list[_Batch], list[Note]]:
+    batches, nothing = [], Strings.blank(0)
+    with taking_notes() as notes:
+        stream = local.predict_batches(common.model, _after_clearing(notes, share), **common.options)
+        for batch, predictions, reasons in stream:
+            shown = batch if common.with_text else replace(batch, content=Strings.blank(len(batch)))
+            batches.append((shown, replace(predictions, label_table=nothing, name_table=None), reasons))
+    return batches, notes
+
+
+def _after_clearing(notes: list[Note], share: Share) -> Iterator[Documents]:
+    """The notes so far are about the options, and the caller has had them."""
+    notes.clear()
+    yield from share.batches()

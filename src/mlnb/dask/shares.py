@@ -1,0 +1,164 @@
+"""Dividing the input among tasks. The shares depend on the input alone, never on the workers."""
+
+import os
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from mlnb.dask.cluster import Cluster, Future
+from mlnb.dask.notes import taking_notes
+from mlnb.documents import Documents
+from mlnb.errors import DataError
+from mlnb.formats.corpus import Corpus, Purpose, read
+from mlnb.formats.opening import check_exists
+from mlnb.formats.pieces import Cuts, Piece, Survey, cut, placed, survey
+from mlnb.formats.rows import sum_up
+from mlnb.formats.sources import batches
+from mlnb.formats.urls import is_url, local_path
+from mlnb.runtime.reporting import log, progress
+
+# Counting wants few tables to add up; prediction wants answers that are soon done and small.
+PIECE_BYTES = {"train": 128 << 20, "predict": 8 << 20}
+# Batches of about a megabyte that travel in one task. Dask frowns on tasks of over 10 MB.
+DEALT_BATCHES = {"train": 4, "predict": 1}
+_OF_THIS_PROCESS = ("memory://", "/dev/std", "/dev/fd/", "/proc/")
+
+
+class Dealt(NamedTuple):
+    """Documents that were read here, and travel with their task."""
+
+    documents: list[Documents]
+
+    def batches(self) -> Iterator[Documents]:
+        return iter(self.documents)
+
+
+Share = Piece | Dealt
+
+
+def shares_of(
+    cluster: Cluster, documents: Any, labels: Any, purpose: Purpose, numbered: bool
+) -> Iterator[Share]:
+    """In the input's order. Unless `numbered`, rows may get other numbers than in a local run."""
+    kinds = (Corpus, os.PathLike, *([str] if purpose == "train" else []))
+    items = documents if isinstance(documents, list | tuple) else [documents]
+    if labels is not None or not items or not all(isinstance(item, kinds) for item in items):
+        return _dealt(batches(documents, labels, purpose=purpose), purpose)
+    corpora = [item if isinstance(item, Corpus) else read([item]) for item in items]
+    wholes = [_whole(corpus, path, purpose) for corpus in corpora for path in corpus.paths]
+    return _file_shares(cluster, wholes, numbered)
+
+
+def _dealt(stream: Iterable[Documents], purpose: Purpose) -> Iterator[Dealt]:
+    group: list[Documents] = []
+    for batch in stream:
+        group.append(batch)
+        if len(group) == DEALT_BATCHES[purpose]:
+            yield Dealt(group)
+            group = []
+    if group:
+        yield Dealt(group)
+
+
+def _whole(corpus: Corpus, path: str, purpose: Purpose) -> Piece:
+    """Workers have other working folders. The corpus loses its paths, of which it may have thousands."""
+    arff_labels = corpus.arff_labels and _absolute(corpus.arff_labels)
+    return Piece(replace(corpus, paths=(), arff_labels=arff_labels), _absolute(path), purpose)
+
+
+def _absolute(path: str) -> str:
+    return path if path == "-" or is_url(path) else os.path.join(os.getcwd(), local_path(path))
+
+
+def _only_here(path: str) -> bool:
+    is_pipe = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return path == "-" or path.startswith(_OF_THIS_PROCESS) or is_pipe
+
+
+class _File(NamedTuple):
+    whole: Piece
+    # None for a file that is read here.
+    cuts: Cuts | None
+    # Of each piece; or else of the whole, if its number of rows matters.
+    surveys: list[Future]
+
+
+def _file_shares(cluster: Cluster, wholes: list[Piece], numbered: bool) -> Iterator[Share]:
+    # A mistyped name should not wait for the files before it, so all are cut first.
+    files, plans = [], [_start_cutting(cluster, whole) for whole in wholes]
+    for whole, plan in zip(wholes, plans, strict=True):
+        cuts = None if plan is None else plan.result()
+        to_survey = [] if cuts is None else cuts.pieces
+        if cuts is not None and not to_survey and _for_a_worker(whole, cuts):
+            to_survey = [whole] if numbered and whole is not wholes[-1] else []
+        files.append(_File(whole, cuts, [cluster.start(_survey, piece) for piece in to_survey]))
+    first_row = 1
+    for file in files:
+        in_place = file._replace(whole=replace(file.whole, first_row=first_row))
+        first_row += yield from _shares(cluster, in_place, numbered and file is not files[-1])
+
+
+def _start_cutting(cluster: Cluster, whole: Piece) -> Future | None:
+    if _only_here(whole.path):
+        check_exists(whole.path)
+        return None
+    return cluster.start(_cut, whole, PIECE_BYTES[whole.purpose])
+
+
+def _for_a_worker(whole: Piece, cuts: Cuts) -> bool:
+    """A task's predictions come back all at once, so a large file in one task would not stream."""
+    return whole.purpose == "train" or cuts.size <= PIECE_BYTES[whole.purpose]
+
+
+def _shares(cluster: Cluster, file: _File, count_rows: bool) -> Generator[Share, None, int]:
+    """Returns the file's number of rows, at least with `count_rows`."""
+    whole, cuts, surveys = file
+    if cuts is not None and cuts.pieces:
+        findings = _up_to_an_error(surveys)
+        if cuts.hold(findings):
+            pieces, total = placed(whole, cuts.pieces, findings)
+            if findings[-1].error:
+                # Once more, now that the line's number is known.
+                raise cluster.start(_survey, pieces[-1]).result().error or findings[-1].error
+            yield from pieces
+            sum_up(total)
+            return total.rows
+        surveys = []
+    if cuts is not None and cuts.size > PIECE_BYTES[whole.purpose]:
+        log.info(f"{whole.path}: this file cannot be split, so one process reads all of it")
+    if cuts is None or not _for_a_worker(whole, cuts):
+        reading = whole.reading()
+        yield from _dealt(whole.batches(reading), whole.purpose)
+        return reading.rows
+    yield whole
+    if not count_rows:
+        return 0
+    found: Survey = (surveys[0] if surveys else cluster.start(_survey, whole)).result()
+    if found.error:
+        raise found.error
+    return found.reading.rows
+
+
+def _up_to_an_error(surveys: list[Future]) -> list[Survey]:
+    findings: list[Survey] = []
+    for future in surveys:
+        progress("checking the input", len(findings), len(surveys))
+        findings.append(future.result())
+        if findings[-1].error:
+            break
+    return findings
+
+
+def _cut(whole: Piece, piece_bytes: int) -> Cuts:
+    try:
+        check_exists(whole.path)
+    except DataError as error:
+        raise DataError(f"{error} (on a worker: each must find the input under this name)") from None
+    with taking_notes():
+        return cut(whole, piece_bytes)
+
+
+def _survey(piece: Piece) -> Survey:
+    # The real reading will make the same notes, with the right line numbers.
+    with taking_notes():
+        return survey(piece)

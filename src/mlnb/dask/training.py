@@ -1,0 +1,115 @@
+"""Counting on the workers, and adding up in a tree. The caller's process does the rest."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mlnb.dask.cluster import Cluster, Future, connected
+from mlnb.dask.notes import Echo, Note, taking_notes
+from mlnb.dask.shares import Share, shares_of
+from mlnb.model import Model
+from mlnb.model.learning import dev_of, finish_training, recipe_of
+from mlnb.runtime.files import FilePath
+from mlnb.runtime.reporting import progress
+from mlnb.runtime.threads import thread_count
+from mlnb.settings import Settings
+from mlnb.training.parts import Recipe
+from mlnb.training.tally import Tally, add_tallies, count_documents
+
+_Common = tuple[Settings, list[str]]
+
+
+def train(
+    documents: Any,
+    labels: Any = None,
+    *,
+    scheduler: Any,
+    preset: str | None = None,
+    dev: Any = None,
+    label_names: Any = None,
+    hierarchy: Any = None,
+    config: FilePath | None = None,
+    threads: int | None = None,
+    **settings: Any,
+) -> Model:
+    """`mlnb.train`, with the counting done by the workers of `scheduler`: an address or a Client.
+
+    Workers open the files themselves. This process then indexes and calibrates, on `threads`.
+    """
+    recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
+    development = dev_of(dev, recipe.settings, threads)
+    with connected(scheduler) as cluster:
+        shares = shares_of(cluster, documents, labels, "train", numbered=recipe.settings.ranker)
+        tally = _count_shares(cluster, shares, recipe)
+    return Model(finish_training(tally, recipe, development, threads))
+
+
+@dataclass(frozen=True)
+class _Counted:
+    tally: Tally
+    notes: list[Note]
+
+    def __sizeof__(self) -> int:
+        """Dask places and spills results by their size."""
+        buffers: list[pickle.PickleBuffer] = []
+        return len(pickle.dumps(self, 5, buffer_callback=buffers.append)) + sum(
+            memoryview(buffer).nbytes for buffer in buffers
+        )
+
+
+class _Tree:
+    """Adds neighbours of equal height. Pruning depends on its shape, which the number of leaves fixes."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._tops = cluster, list[tuple[int, Future]]()
+
+    def add(self, leaf: Future) -> None:
+        self._tops.append((0, leaf))
+        while len(self._tops) > 1 and self._tops[-1][0] == self._tops[-2][0]:
+            self._join()
+
+    def root(self) -> Future | None:
+        while len(self._tops) > 1:
+            self._join()
+        return self._tops[0][1] if self._tops else None
+
+    def _join(self) -> None:
+        (_, second), (height, first) = self._tops.pop(), self._tops.pop()
+        # Adding frees memory, so it goes before more counting.
+        self._tops.append((height + 1, self._cluster.start_with_common(_add, first, second, priority=1)))
+
+
+def _count_shares(cluster: Cluster, shares: Iterable[Share], recipe: Recipe) -> Tally:
+    cluster.provide((recipe.settings, list(recipe.names)))
+    tree, echo, done = _Tree(cluster), Echo(), 0
+
+    def reports() -> Iterator[Future]:
+        for place, share in enumerate(shares):
+            leaf = cluster.start_with_common(_count, share, place == 0)
+            report = cluster.start(_report, leaf, priority=2)
+            tree.add(leaf)
+            yield report
+
+    for documents, notes in cluster.results(reports()):
+        echo(notes)
+        done += documents
+        progress("counting", done)
+    progress("adding up")
+    root = tree.root()
+    return count_documents((), recipe.settings, 1) if root is None else root.result().tally
+
+
+def _count(common: _Common, share: Share, with_named_labels: bool) -> _Counted:
+    settings, named_labels = common
+    with taking_notes() as notes:
+        tally = count_documents(share.batches(), settings, 1, named_labels if with_named_labels else ())
+    return _Counted(tally, notes)
+
+
+def _report(counted: _Counted) -> tuple[int, list[Note]]:
+    return counted.tally.counts.documents, counted.notes
+
+
+def _add(common: _Common, first: _Counted, second: _Counted) -> _Counted:
+    return _Counted(add_tallies(first.tally, second.tally, common[0], 1), [])

@@ -1,0 +1,41 @@
+"""A search whose trials run on the workers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mlnb.dask.cluster import connected
+from mlnb.dask.notes import taking_notes
+from mlnb.settings import Settings
+from mlnb.tuning import tuner
+from mlnb.tuning.trials import Outcome, Workbench, run_trial
+
+
+def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) -> tuner.Tuning:
+    """`mlnb.tune`, with each batch of trials spread over the workers of `scheduler`: an address or a Client.
+
+    This process reads the documents, and each worker gets all of them once.
+    """
+    with connected(scheduler) as cluster:
+
+        def runner(bench: Workbench) -> Callable[[Sequence[Settings]], Iterator[Outcome]]:
+            cluster.provide(_Common(bench))
+            return lambda batch: cluster.results(cluster.start_with_common(_trial, each) for each in batch)
+
+        return tuner.tune(documents, labels, _runner=runner, **options)
+
+
+@dataclass
+class _Common:
+    bench: Workbench
+    warm: bool = False
+
+
+def _trial(common: _Common, settings: Settings) -> Outcome:
+    # Every trial would repeat the notes of training.
+    with taking_notes():
+        if common.bench.timed and not common.warm:
+            # Loading the kernels is no part of the latency.
+            run_trial(common.bench, settings)
+            common.warm = True
+        return run_trial(common.bench, settings)

@@ -1,0 +1,304 @@
+"""On a real scheduler, with two worker processes on the loopback address."""
+
+import gzip
+import json
+import logging
+import os
+import signal
+import socket
+import threading
+from pathlib import Path
+
+import fsspec
+import pytest
+from distributed import Client, LocalCluster, SchedulerPlugin
+from hypothesis import given, settings
+from model.same_counts import (
+    NOISY,
+    PRESETS,
+    TOPICS,
+    answers,
+    best_label,
+    columns,
+    counts_of,
+    recipes,
+    sharded_rows,
+    trained,
+    write_tsv,
+)
+
+import mlnb
+import mlnb.dask
+from mlnb.cli.app import run
+from mlnb.dask import shares
+from mlnb.formats.blocks import BLOCK_BYTES
+
+ROWS = recipes(400)
+TEXTS = [text for text, _ in recipes(40, seed=2)]
+# Three and a half blocks, in few enough rows to be quick.
+LONG_ROWS = [(f"{text} {'.' * 1000}", labels) for text, labels in recipes(3400, seed=1)]
+
+
+def local_cluster(workers):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch, tmp_path):
+    monkeypatch.setattr(shares, "PIECE_BYTES", {"train": BLOCK_BYTES, "predict": BLOCK_BYTES})
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return trained(ROWS, "accurate", label_names={"tea": "Infusions"})
+
+
+@pytest.fixture
+def long_file(tmp_path):
+    """With blank lines, so that a row's number is not its line's."""
+    path = write_tsv(tmp_path / "long.tsv", LONG_ROWS)
+    path.write_text(path.read_text().replace("\tfish\n", "\tfish\n\n"))
+    return path
+
+
+def predicted(client, model, documents, **options):
+    return [
+        row for batch in mlnb.dask.predict(model, documents, scheduler=client, **options) for row in batch
+    ]
+
+
+def tasks_of(client):
+    """How many tasks of each kind have been done so far."""
+    return client.run_on_scheduler(
+        lambda dask_scheduler: {
+            name: prefix.state_counts["memory"] for name, prefix in dask_scheduler.task_prefixes.items()
+        }
+    )
+
+
+@settings(max_examples=10)
+@given(sharded_rows)
+def test_at_once_updated_merged_and_on_dask_are_the_same(client, tmp_path, shards):
+    paths = [tmp_path / f"{place}.jsonl" for place in range(len(shards))]
+    for path, shard in zip(paths, shards, strict=True):
+        path.write_text(
+            "".join(json.dumps({"text": text, "labels": labels}) + "\n" for text, labels in shard)
+        )
+    whole = mlnb.train(paths, preset="fast")
+    for other in (
+        mlnb.train(paths[0], preset="fast").update(paths[1:]),
+        mlnb.merge([mlnb.train(path, preset="fast") for path in paths]),
+        mlnb.dask.train(paths, scheduler=client, preset="fast"),
+    ):
+        assert counts_of(other) == counts_of(whole)
+        assert answers(other) == answers(whole)
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_split_compressed_and_remote_files_give_the_local_model(client, long_file, tmp_path, preset):
+    small = write_tsv(tmp_path / "small.tsv", ROWS)
+    Path("packed.tsv.gz").write_bytes(gzip.compress(small.read_bytes()))
+    Path("empty.tsv").touch()
+    fsspec.filesystem("memory").pipe("/held.tsv", small.read_bytes())
+    paths = ["packed.tsv.gz", long_file.as_uri(), "empty.tsv", "memory://held.tsv", "small.tsv"]
+    options = {"preset": preset, "label_names": {"cake": "Gateaux"}, "dev": columns(NOISY), "held_out": 300}
+    before = tasks_of(client).get("count", 0)
+    remote, local = mlnb.dask.train(paths, scheduler=client, **options), mlnb.train(paths, **options)
+    assert tasks_of(client)["count"] - before == 4 + 4
+    assert counts_of(remote) == counts_of(local)
+    assert remote.settings == local.settings
+    assert answers(remote, TEXTS) == answers(local, TEXTS)
+    assert list(remote._parts.document_ids or ()) == list(local._parts.document_ids or ())
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_texts_in_memory_are_dealt_out(client, monkeypatch, preset):
+    monkeypatch.setitem(shares.DEALT_BATCHES, "train", 1)
+    model = mlnb.dask.train(*columns(LONG_ROWS), scheduler=client, preset=preset, held_out=200)
+    assert model.describe()["documents"] == len(LONG_ROWS)
+    assert [best_label(model, words) for words in TOPICS.values()] == list(TOPICS)
+
+
+def test_the_tree_keeps_to_the_budget_and_prunes_alike_every_time(client, long_file):
+    first, second = (
+        mlnb.dask.train(long_file, scheduler=client, preset="fast", max_counts=500, calibrate=False)
+        for _ in range(2)
+    )
+    assert first.describe()["counts"] == 500
+    assert counts_of(first) == counts_of(second)
+
+
+def test_predictions_are_the_local_ones_in_order(client, model, long_file, tmp_path):
+    Path("ids.csv").write_text("id,text\nx,cod fillet\n,oolong\n")
+    # Too large for one task, and it cannot be split.
+    Path("packed.tsv.gz").write_bytes(gzip.compress(long_file.read_bytes(), 0))
+    documents = mlnb.read(["ids.csv", "long.tsv", "packed.tsv.gz", "ids.csv"])
+    options = {"top_k": 2, "exclude": ["soup"]}
+    rows = predicted(client, model, documents, **options)
+    assert rows == list(model.predict(documents, **options))
+    assert rows[-1].id == str(2 * len(LONG_ROWS) + 4)
+    model.save("model.mlnb")
+    assert predicted(client, "model.mlnb", iter(TEXTS)) == list(model.predict(TEXTS))
+    assert predicted(client, model, []) == []
+
+
+def test_predictions_stream_and_the_model_is_there_only_meanwhile(client, model):
+    def endless():
+        while True:
+            yield from (text for text, _ in LONG_ROWS)
+
+    def models():
+        held = client.run(lambda dask_worker: [id(p) for n, p in dask_worker.plugins.items() if "mlnb" in n])
+        return list(held.values())
+
+    stream = mlnb.dask.predict(model, endless(), scheduler=client)
+    assert next(stream)[0] == model.predict([LONG_ROWS[0][0]])[0]
+    first = models()
+    assert list(map(len, first)) == [1, 1]
+    next(batch for batch in stream if batch.first_row > len(LONG_ROWS))
+    assert models() == first
+    stream.close()
+    assert models() == [[], []]
+
+
+def test_the_commands_write_what_they_write_locally(client, long_file, capfd):
+    def outputs(*flags):
+        write_tsv(Path("small.tsv"), NOISY)
+        training = ["train", "small.tsv", "long.tsv", "-o", "model.mlnb", "--set", "held_out=200", *flags]
+        assert run(training) == 0
+        for more in (["--explain"], ["--to=table"], ["--to=csv", "--keep-column=text"]):
+            assert run(["predict", "model.mlnb", "small.tsv", *more, *flags]) == 0
+        assert run(["tune", "small.tsv", "-o", "best.toml", "--preset=fast", "--trials=8", *flags]) == 0
+        return capfd.readouterr().out, Path("best.toml").read_text()
+
+    before = tasks_of(client)
+    assert outputs("--scheduler", client.scheduler.address) == outputs()
+    done = {name: count - before.get(name, 0) for name, count in tasks_of(client).items()}
+    assert (done["count"], done["predict"], done["trial"]) == (5, 3, 8)
+
+
+def test_a_bad_row_is_named_by_file_and_line(client, model, long_file):
+    lines = long_file.read_text().splitlines(keepends=True)
+    lines[2999] = lines[3799] = "one\ttab\ttoo many\n"
+    long_file.write_text("".join(lines))
+    message = f"^{long_file}, line 3000: more than one tab"
+    with pytest.raises(mlnb.DataError, match=message):
+        mlnb.dask.train("long.tsv", scheduler=client)
+    with pytest.raises(mlnb.DataError, match=message):
+        predicted(client, model, long_file)
+
+
+def test_warnings_reach_the_caller_once(client, long_file, caplog):
+    long_file.write_text(long_file.read_text().replace("dish7 ", "\t") + "no labels\t\n")
+    corpus = mlnb.read(long_file, skip_bad_rows=True)
+    with caplog.at_level(logging.INFO, "mlnb"):
+        mlnb.train(corpus, preset="fast", calibrate=False)
+        local = [message for message in caplog.messages if str(long_file) in message]
+        caplog.clear()
+        mlnb.dask.train(corpus, scheduler=client, preset="fast", calibrate=False)
+    assert any("bad rows" in message for message in local)
+    assert sorted(message for message in caplog.messages if str(long_file) in message) == sorted(local)
+
+
+def test_a_file_with_a_late_choice_is_read_whole(client, tmp_path, caplog):
+    rows = [(text, labels[:1]) for text, labels in LONG_ROWS]
+    rows[1500], rows[3000] = ("cod broth", ["fish;soup"]), ("rye", ["dark bread"])
+    with caplog.at_level(logging.INFO, "mlnb"):
+        model = mlnb.dask.train(write_tsv(tmp_path / "late.tsv", rows), scheduler=client, preset="fast")
+    assert "late.tsv: this file cannot be split" in caplog.text
+    assert set(model.labels) == {*TOPICS, "dark bread"}
+
+
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [
+        (["text.tsv", "absent.tsv"], "absent.tsv: no such file .on a worker"),
+        (["memory://absent.tsv"], "memory://absent.tsv: no such file"),
+        (["text.tsv", "counts.svm"], "text and numbered features cannot be mixed"),
+        (["empty.tsv"], "no row has a label"),
+        ([], "no row has a label"),
+    ],
+)
+def test_unusable_input_is_refused(client, paths, cause):
+    for name, content in {"text.tsv": "cod\tfish\n", "counts.svm": "1 5:2\n", "empty.tsv": ""}.items():
+        Path(name).write_text(content)
+    with pytest.raises(mlnb.DataError, match=cause):
+        mlnb.dask.train(paths, scheduler=client, preset="fast")
+
+
+def test_another_version_on_the_cluster_is_refused(client, monkeypatch):
+    monkeypatch.setattr("mlnb.dask.cluster.__version__", "0.0.0")
+    with pytest.raises(mlnb.UsageError, match=f"has mlnb {mlnb.__version__}, but needs mlnb 0.0.0"):
+        mlnb.dask.train(*columns(ROWS), scheduler=client)
+
+
+class KillsAWorker(SchedulerPlugin):
+    """The one that finishes the second task of a kind, so that its result is lost too."""
+
+    def __init__(self, kind, processes):
+        self.kind, self.processes, self.finished = kind, processes, 0
+
+    def transition(self, key, start, finish, *_, worker=None, **__):
+        if key.startswith(self.kind) and (start, finish) == ("processing", "memory"):
+            self.finished += 1
+            if self.finished == 2:
+                os.kill(self.processes[worker], signal.SIGKILL)
+
+
+def test_killing_a_worker_changes_nothing(client, long_file):
+    options = {"scheduler": client, "preset": "fast", "max_counts": 1500, "held_out": 200}
+    calm, before = mlnb.dask.train([long_file] * 2, **options), client.run(os.getpid)
+    client.register_plugin(KillsAWorker("count", before), name="kills")
+    disturbed = mlnb.dask.train([long_file] * 2, **options)
+    client.unregister_scheduler_plugin("kills")
+    client.wait_for_workers(2)
+    assert len(set(client.run(os.getpid).values()) - set(before.values())) == 1
+    assert counts_of(disturbed) == counts_of(calm)
+    assert answers(disturbed, TEXTS) == answers(calm, TEXTS)
+
+
+def test_a_scheduler_that_goes_away_is_an_error(monkeypatch, caplog):
+    monkeypatch.setattr("mlnb.dask.cluster._CONNECT_SECONDS", 2)
+    with local_cluster(0) as cluster:
+        closing = threading.Thread(target=cluster.close)
+
+        def texts():
+            closing.start()
+            yield "cod"
+
+        with pytest.raises(mlnb.MlnbError, match="the scheduler was lost"):
+            mlnb.dask.train(texts(), [["fish"]], scheduler=cluster.scheduler_address)
+        closing.join()
+    assert "has no workers yet" in caplog.text
+
+
+def test_an_unreachable_scheduler_is_one_line_of_error(monkeypatch, capfd):
+    monkeypatch.setattr("mlnb.dask.cluster._CONNECT_SECONDS", 1)
+    write_tsv(Path("small.tsv"), ROWS)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        assert run(["train", "small.tsv", "-o", "model.mlnb", "--scheduler", address]) == 1
+    assert capfd.readouterr().err == f"mlnb: error: {address}: no Dask scheduler answered within 1 seconds\n"
+    assert os.listdir() == ["small.tsv"]
+
+
+@pytest.mark.parametrize("scheduler", [None, "", 8786, "tcp://127.0.0.1:port", "nonsense://127.0.0.1"])
+def test_what_is_no_address_is_refused(scheduler):
+    with pytest.raises(mlnb.UsageError, match="address"):
+        mlnb.dask.train(*columns(ROWS), scheduler=scheduler)
