@@ -7,8 +7,9 @@ import pytest
 import mlnb
 from mlnb.cli.app import run
 from mlnb.counting.counter import Counter
+from mlnb.model.learning import dev_of
 from mlnb.settings import DESCRIPTIONS, PRESETS, read_toml
-from mlnb.tuning import material, trials
+from mlnb.tuning import material, rehearsal, trials
 from mlnb.tuning.space import STEPS
 
 
@@ -64,10 +65,21 @@ def test_a_poor_start_is_improved(method):
     assert tuning.score > tuning.start_score + 0.1
 
 
-def test_given_values_and_the_papers_model_stay():
-    settings = tune(preset="paper", background_share=0.3, trials=24).settings
-    assert (settings.background_share, settings.mass_smoothing, settings.prior_exponent) == (0.3, 0, 1)
-    assert settings != PRESETS["paper"].changed({"background_share": 0.3})
+def settings_moved(**options):
+    tried = []
+
+    def runner(bench):
+        return lambda batch: tried.extend(batch) or [trials.Outcome(0, 1, 0)] * len(batch)
+
+    tune(_runner=runner, **options)
+    return {name for name in DESCRIPTIONS if len({getattr(each, name) for each in tried}) > 1}
+
+
+def test_the_paper_preset_searches_what_the_paper_did_but_no_given_value():
+    assert settings_moved(preset="paper", background_share=0.3) == {
+        *("prune_period", "prune_threshold", "max_counts", "idf_smoothing"),
+        *("label_weight", "size_prior", "uniform_prior", "iteration_threshold"),
+    }
 
 
 @pytest.mark.parametrize(
@@ -83,15 +95,24 @@ def test_only_what_a_setting_changes_is_made_again(monkeypatch, name, recounts, 
 
 def test_every_searchable_setting_can_move():
     assert {DESCRIPTIONS[name].stage for name in STEPS} == {"count", "index", "decode"}
-    tried = []
+    assert settings_moved(preset="paper", search=list(STEPS)) == set(STEPS)
 
-    def runner(bench):
-        return lambda batch: tried.extend(batch) or [trials.Outcome(0, 1, 0)] * len(batch)
 
-    start = tune(preset="paper", search=list(STEPS), _runner=runner).settings
-    assert [
-        name for name in STEPS if all(getattr(each, name) == getattr(start, name) for each in tried)
-    ] == []
+def test_a_rehearsal_that_cuts_nothing_scores_as_a_trial_does():
+    model = mlnb.train(*TRAIN, preset="paper")
+    stage = rehearsal.Rehearsal(model._parts, dev_of(DEV, model.settings, 1), 1)
+    changes = [{"label_weight": weight, "size_prior": 0.5} for weight in (0.1, 0.5, 0.9)]
+    scores = [outcome.score for outcome in stage.run_batch(list(map(model.settings.changed, changes)))]
+    assert scores == pytest.approx([mlnb.evaluate(model, *DEV, **each)["micro_f1"] for each in changes])
+    assert len(set(scores)) == 3
+
+
+def test_what_a_rehearsal_finds_is_judged_by_a_true_trial(monkeypatch):
+    monkeypatch.setattr(rehearsal, "_HEAD", 1)
+    monkeypatch.setattr(rehearsal, "_BEST_FITTING", 1)
+    tuning = tune(preset="paper", trials=1)
+    assert tuning.score > tuning.start_score + 0.05
+    assert mlnb.evaluate(mlnb.train(*TRAIN, **vars(tuning.settings)), *DEV)["micro_f1"] == tuning.score
 
 
 def test_trials_give_the_same_from_a_pickle_and_on_other_threads():

@@ -1,5 +1,6 @@
 """The loop of a search: propose a batch, run it, keep the best, until the budget is spent."""
 
+import dataclasses
 import itertools
 import math
 import time
@@ -10,6 +11,7 @@ import numpy as np
 
 from mlnb.runtime.reporting import progress
 from mlnb.settings import Settings
+from mlnb.training.parts import Parts
 from mlnb.tuning.searches import Search
 from mlnb.tuning.space import Space
 from mlnb.tuning.trials import Outcome
@@ -21,6 +23,9 @@ class Budget(NamedTuple):
     seconds: float
     trials: float
     started: float
+
+    def spent(self, trials: int) -> float:
+        return max((time.monotonic() - self.started) / self.seconds, trials / self.trials)
 
 
 class Caps(NamedTuple):
@@ -39,44 +44,51 @@ class Caps(NamedTuple):
         return -self.excess(outcome), outcome.score
 
 
+RunBatch = Callable[[Sequence[Settings]], Iterable[Outcome]]
+_NO_CAPS = Caps()
+
+
 class Climb:
-    """`best` is valid whenever `run` ends, even by an exception."""
+    """`best` is valid whenever a method ends, even by an exception."""
 
-    def __init__(self, start: Settings, outcome: Outcome, caps: Caps, budget: Budget) -> None:
-        self.best, self.trials = (start, outcome), 0
-        self._caps, self._budget, self._began = caps, budget, time.monotonic()
-
-    def run(
+    def __init__(
         self,
-        search: Search,
-        space: Space,
-        run_batch: Callable[[Sequence[Settings]], Iterable[Outcome]],
-        pairs: int,
+        start: Settings,
+        run_batch: RunBatch,
+        budget: Budget,
+        caps: Caps = _NO_CAPS,
+        stage: str = "tuning",
     ) -> None:
+        """Judges the start, which is not counted as a trial."""
+        self._run_batch, self._budget, self._caps, self._stage = run_batch, budget, caps, stage
+        (self.first,) = run_batch([start])
+        self.best, self.trials = (start, self.first), 0
+
+    def run(self, kind: type[Search], names: Sequence[str], parts: Parts, pairs: int) -> None:
+        """Search from the best so far, in batches of twice `pairs` trials. `parts` give the data's sizes."""
+        (start, outcome), began = self.best, self._budget.spent(self.trials)
+        space = Space(names, dataclasses.replace(parts, settings=start))
+        search = kind(space.low, space.high, self._caps.value(outcome), start.seed)
         for moving in itertools.cycle(space.turns()):
-            if (spent := self._spent()) >= 1:
+            if (spent := self._budget.spent(self.trials)) >= 1:
                 return
-            points = search.propose(pairs, spent, moving)
+            points = search.propose(pairs, (spent - began) / (1 - began), moving)
             batch = [space.settings_at(point) for point in points]
-            batch = batch[: int(min(len(batch), self._budget.trials - self.trials))]
-            values = []
-            for settings, outcome in zip(batch, run_batch(batch), strict=True):
-                self._note(settings, outcome)
-                values.append(self._caps.value(outcome))
-                if self._spent() >= 1:
-                    return
-            search.learn(points, np.array(values))
+            values = self.attempt(batch[: int(min(len(batch), self._budget.trials - self.trials))])
+            if len(values) == len(points):
+                search.learn(points, np.array(values))
 
-    def _spent(self) -> float:
-        """The share of what was left of the budget when the search began."""
-        seconds = self._budget.seconds - (self._began - self._budget.started)
-        if seconds <= 0:
-            return 1.0
-        return max((time.monotonic() - self._began) / seconds, self.trials / self._budget.trials)
-
-    def _note(self, settings: Settings, outcome: Outcome) -> None:
-        self.trials += 1
-        if self._caps.rank(outcome) > self._caps.rank(self.best[1]):
-            self.best = settings, outcome
-        stage = f"tuning, best {settings.metric} {self.best[1].score:.4f}"
-        progress(stage, min(int(100 * self._spent()), 100), 100)
+    def attempt(self, batch: Sequence[Settings]) -> list[float]:
+        """The trials' values; fewer if the budget ends first."""
+        values = []
+        for settings, outcome in zip(batch, self._run_batch(batch), strict=True):
+            self.trials += 1
+            values.append(self._caps.value(outcome))
+            if self._caps.rank(outcome) > self._caps.rank(self.best[1]):
+                self.best = settings, outcome
+            spent = self._budget.spent(self.trials)
+            stage = f"{self._stage}, best {settings.metric} {self.best[1].score:.4f}"
+            progress(stage, min(int(100 * spent), 100), 100)
+            if spent >= 1:
+                break
+        return values

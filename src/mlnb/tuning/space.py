@@ -27,7 +27,7 @@ STEPS = {
     "label_weight": 1.6,
     "background_share": 1.5,
     "query_power": 0.1,
-    "size_prior": 2.0,
+    "size_prior": 2.5,
     "uniform_prior": 3.0,
     "prior_exponent": 0.6,
     "frequency_weight": 0.1,
@@ -142,4 +142,4 @@ class Space:
         """Which settings move in successive batches. Those that cost a recount move least often."""
         stages = np.array([DESCRIPTIONS[axis.name].stage for axis in self._axes])
         decoding = stages == "decode"
-        return [turn for turn in (decoding, stages != "count", ~decoding) if turn.any()]
+        return [turn for turn in (~decoding, decoding, stages != "count") if turn.any()]

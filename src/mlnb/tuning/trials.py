@@ -70,7 +70,11 @@ def run_trial(bench: Workbench, settings: Settings, threads: int = 1) -> Outcome
     """Any process may run it: the outcome depends on the arguments alone, apart from the latency."""
     model = Model(bench.parts(settings, threads))
     # On one thread, the thread's clock leaves out whatever else the process is doing.
-    scores, latency = System.of(model, threads=1 if bench.timed else threads).judge(bench.material.dev)
+    system, dev = System.of(model, threads=1 if bench.timed else threads), bench.material.dev
+    if bench.timed:
+        # A process's first call loads the kernels.
+        system.choose(dev[0].slice(0, 1))
+    scores, latency = system.judge(dev)
     return Outcome(scores[settings.metric], model.describe()["bytes"], latency if bench.timed else 0.0)
 
 

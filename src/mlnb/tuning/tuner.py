@@ -18,9 +18,10 @@ from mlnb.settings import Settings, to_toml
 from mlnb.training.assembly import assemble
 from mlnb.tuning.climbing import Budget, Caps, Climb
 from mlnb.tuning.material import gather_material
+from mlnb.tuning.rehearsal import rehearsable, rehearse
 from mlnb.tuning.searches import SEARCHES
-from mlnb.tuning.space import Space, names_to_search
-from mlnb.tuning.trials import Runner, Workbench, run_here, run_trial
+from mlnb.tuning.space import names_to_search
+from mlnb.tuning.trials import Runner, Workbench, run_here
 
 DEFAULT_SECONDS = 60
 # A batch is twice this many trials, wherever it runs, so that a cluster finds what one machine would.
@@ -88,19 +89,14 @@ def tune(
         development = dev_of(material.dev, start, threads)
         start = assemble(counts, recipe, material.is_text, threads, material.sample, development).settings
     del counts
-    space = Space(names, bench.parts(start, threads))
+    parts, interrupted = bench.parts(start, threads), False
     progress("judging the start")
-    if bench.timed:
-        # The first call loads the kernels.
-        run_trial(bench, start, threads)
-    first = run_trial(bench, start, threads)
-
-    climb, interrupted = Climb(start, first, caps, budget), False
+    run_batch = _runner(bench) if _runner else functools.partial(run_here, bench, threads=threads)
+    climb = Climb(start, run_batch, budget, caps)
     try:
-        run_batch = _runner(bench) if _runner else functools.partial(run_here, bench, threads=threads)
-        climb.run(
-            SEARCHES[method](space.low, space.high, caps.value(first), start.seed), space, run_batch, _PAIRS
-        )
+        if (rehearsed := rehearsable(parts, names)) and budget.spent(0) < 1:
+            climb.attempt([rehearse(parts, material.dev, SEARCHES[method], rehearsed, budget, threads)])
+        climb.run(SEARCHES[method], names, parts, _PAIRS)
     except KeyboardInterrupt:
         interrupted = True
     best, outcome = climb.best
@@ -109,7 +105,7 @@ def tune(
     if caps.excess(outcome):
         speed = f" and {1000 * outcome.latency:.3g} ms a document" if bench.timed else ""
         log.warning(f"no trial was within the caps; the nearest takes {outcome.bytes:,} bytes{speed}")
-    return Tuning(best, outcome.score, first.score, climb.trials, interrupted)
+    return Tuning(best, outcome.score, climb.first.score, climb.trials, interrupted)
 
 
 def _limit(name: str, value: Any, kind: type = numbers.Real) -> float:

@@ -1,0 +1,106 @@
+"""The paper's tables for one data set. Each function gives a header, then rows as they are measured."""
+
+import functools
+
+import mlnb
+from benchmarks.paper.fitting import DECODING, SMOOTHING, fitted
+from benchmarks.paper.sets import DataSet, first_documents
+from benchmarks.tables import figure
+from mlnb.evaluation.baselines.em import Mixture
+from mlnb.evaluation.baselines.knn import knn_system
+from mlnb.evaluation.baselines.mixtures import mixture_parts, mixture_system
+from mlnb.evaluation.baselines.pmm import pmm_system
+from mlnb.evaluation.baselines.systems import GIA, MULTINOMIAL_NB, System
+from mlnb.formats.sources import batches
+from mlnb.training.tally import count_documents
+
+MIXTURES = {
+    "even": ("MLNB, refitted like those below", Mixture(passes=0)),
+    "eq2": ("2 multinomials a label (Eq. 2), batch EM", Mixture(components=2)),
+    "eq3": ("competing labels (Eq. 3), batch EM", Mixture(compete=True)),
+    "stepwise": ("competing labels, stepwise EM", Mixture(compete=True, stepwise=True)),
+    "both": ("both layers, stepwise EM", Mixture(components=2, compete=True, stepwise=True)),
+}
+SYSTEMS = ("mlnb", "nb", "knn", "pmm", *MIXTURES)
+# EGIA's devices, in the order in which they are added to GIA.
+_DEVICES = {
+    "+ caching": {"caching": True},
+    "+ reverse index": {"reverse_index": True},
+    "+ rejection": {"rejection": True},
+    "+ ordered list, iteration pruning": {"order": "matched_weight", "iteration_pruning": True},
+    "+ removal: EGIA": {"removal": True},
+}
+
+
+def statistics(data: DataSet):
+    """Tab. 2."""
+    yield "", "labels", "words", "training documents", "labels a document"
+    # Only the label sets and the vocabulary are needed, so nearly all counts may go.
+    settings = mlnb.Settings(ranker=False, calibrate=False, max_counts=1)
+    counts = count_documents(batches(data.whole, purpose="train"), settings, 1).counts
+    sizes = len(counts.labels), len(counts.words), counts.documents
+    mean = counts.label_sets.label_counts(len(counts.labels)).sum() / counts.documents
+    yield data.name, *(f"{size:,}" for size in sizes), f"{mean:.3f}"
+
+
+def train(data: DataSet, settings) -> mlnb.Model:
+    return mlnb.train(data.train, threads=1, **vars(settings))
+
+
+def results(data: DataSet, settings, names, trials):
+    """Tab. 3, with the other systems."""
+    yield "micro-F1", *data.judged, "ms a document"
+
+    @functools.cache
+    def counts():
+        # The other systems need the documents themselves, and none of the counts.
+        keeping = settings.changed({"ranker": True, "snippets": 0, "max_memory": "64G", "max_counts": 1})
+        return count_documents(batches(data.train, purpose="train"), keeping, 1).counts
+
+    def of_parts(parts):
+        return System.of(mlnb.Model(parts), threads=1)
+
+    def build(name):
+        if name == "mlnb":
+            return "MLNB", System.of(train(data, settings), threads=1)
+        if name == "nb":
+            parts = train(data, settings.changed({**MULTINOMIAL_NB, "order": "score", "shortlist": 1}))._parts
+            return "multinomial NB", fitted(of_parts, parts, SMOOTHING, data.dev, trials)
+        if name == "knn":
+            return "kNN", knn_system(counts(), settings.changed({"idf_smoothing": 0.5}), data.dev)
+        if name == "pmm":
+            return "PMM", pmm_system(counts(), settings)
+        title, mixture = MIXTURES[name]
+        system_of = functools.partial(mixture_system, labels=counts().labels)
+        return title, fitted(
+            system_of, mixture_parts(counts(), settings, mixture), DECODING, data.dev, trials
+        )
+
+    for name in names:
+        title, system = build(name)
+        measured = [system.judge(documents) for documents in data.judged.values()]
+        yield title, *(f"{scores['micro_f1']:.4f}" for scores, _ in measured), figure(1000 * measured[-1][1])
+
+
+def ablation(data: DataSet, settings, most_documents):
+    """GIA over all labels, and EGIA's devices added one by one."""
+    column, documents = list(data.judged.items())[-1]
+    model, documents = train(data, settings), first_documents(documents, most_documents)
+    yield f"{sum(map(len, documents)):,} of {column}", "micro-F1", "ms a document", "times faster"
+    # The first call loads the kernels.
+    System.of(model, threads=1).judge(first_documents(documents, 1))
+    options, slowest = {}, None
+    for title, device in {"GIA": GIA, **_DEVICES}.items():
+        options |= device
+        scores, seconds = System.of(model, threads=1, **options).judge(documents)
+        slowest = slowest or seconds
+        yield title, f"{scores['micro_f1']:.4f}", figure(1000 * seconds), figure(slowest / seconds)
+
+
+def searches(data: DataSet, settings, trials, seeds=3):
+    """Both searches from the same start, with as many trials."""
+    yield f"micro-F1 on dev after {trials} trials", "start", *(f"seed {seed}" for seed in range(seeds))
+    for title, method in {"Random Optimization": "random", "SPSA": "spsa"}.items():
+        options = {"preset": settings.preset, "method": method, "trials": trials, "threads": 1}
+        runs = [mlnb.tune(data.train, dev=data.dev, seed=seed, **options) for seed in range(seeds)]
+        yield title, f"{runs[0].start_score:.4f}", *(f"{run.score:.4f}" for run in runs)

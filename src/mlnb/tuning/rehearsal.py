@@ -1,0 +1,101 @@
+"""Cheap, approximate trials for a decoder whose list of labels is uncut, as the paper's is.
+
+With many labels a true trial reads hundreds of thousands of postings a document, so minutes buy only a few.
+A rehearsal searches each text once, and keeps the head of its list and the labels that fit its words best.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mlnb.counting.blocks import Labelled
+from mlnb.decoding.decoder import Decoder, Shortlist
+from mlnb.decoding.queries import queries_of
+from mlnb.decoding.search import ALL_ALLOWED, match, plan_walk
+from mlnb.documents import Documents
+from mlnb.measures.label_rows import LabelRows
+from mlnb.runtime.arrays import Bools
+from mlnb.runtime.reporting import progress
+from mlnb.runtime.threads import ordered_map
+from mlnb.settings import DESCRIPTIONS, Settings
+from mlnb.text.terms import Terms
+from mlnb.training.holding_out import pieces_of
+from mlnb.training.judging import Judge
+from mlnb.training.parts import Parts
+from mlnb.training.tally import read_dev
+from mlnb.tuning.climbing import Budget, Climb
+from mlnb.tuning.searches import Search
+from mlnb.tuning.trials import Outcome
+
+_HEAD, _BEST_FITTING, _TRIALS = 200, 100, 100
+# Documents are taken until their postings, at 8 bytes each, are this many.
+_MOST_POSTINGS = 30_000_000
+# These change which postings are read.
+_FIXED = {"query_power", "posting_budget", "shortlist"}
+
+
+def rehearsable(parts: Parts, names: Sequence[str]) -> list[str]:
+    """The settings that a rehearsal can search; none where true trials are about as cheap."""
+    settings = parts.settings
+    if settings.ranker or settings.shortlist or len(parts.labels) <= 4 * (_HEAD + _BEST_FITTING):
+        return []
+    return [name for name in names if DESCRIPTIONS[name].stage == "decode" and name not in _FIXED]
+
+
+def rehearse(
+    parts: Parts,
+    dev: Sequence[Documents],
+    kind: type[Search],
+    names: Sequence[str],
+    whole: Budget,
+    threads: int,
+) -> Settings:
+    """The best settings of a search that takes at most half of the time that is left."""
+    now = time.monotonic()
+    seconds = max(whole.started + whole.seconds - now, 1e-3) / 2
+    progress("rehearsing")
+    rehearsal = Rehearsal(parts, read_dev(dev, parts.settings, threads, parts.is_text), threads)
+    climb = Climb(parts.settings, rehearsal.run_batch, Budget(seconds, _TRIALS, now), stage="rehearsing")
+    climb.run(kind, names, parts, 1)
+    return climb.best[0]
+
+
+class Rehearsal:
+    def __init__(self, parts: Parts, dev: Labelled, threads: int) -> None:
+        self._index, self._threads = parts.index, threads
+        whole = Decoder(parts.index, parts.settings)
+        by_words = {"order": "score", "shortlist": _BEST_FITTING, "prior_exponent": 0, "frequency_weight": 0}
+        fitting = Decoder(parts.index, parts.settings.changed(by_words))
+        # In order of their lots, so that the first documents are a fair sample.
+        pieces = pieces_of(dev.take(np.argsort(dev.lots, kind="stable")), parts.labels)
+        self._shortlists: list[Shortlist] = []
+        for shortlist in ordered_map(lambda piece: _cut_list(piece[0], whole, fitting), pieces, threads):
+            self._shortlists.append(shortlist)
+            if sum(len(each.matches.values) for each in self._shortlists) > _MOST_POSTINGS:
+                break
+        truths = [truth for _, truth in pieces[: len(self._shortlists)]]
+        self._judge = Judge.of([each.listed for each in self._shortlists], truths, parts.settings.metric)
+
+    def run_batch(self, batch: Sequence[Settings]) -> Iterator[Outcome]:
+        return (Outcome(self._score(Decoder(self._index, settings)), 0, 0.0) for settings in batch)
+
+    def _score(self, decoder: Decoder) -> float:
+        def choose(shortlist: Shortlist) -> Bools:
+            queries, listed = shortlist.queries, shortlist.listed
+            scales = decoder.ratio_scales(queries.words)
+            return decoder.choose(decoder.score(queries, *listed[:2], shortlist.matches, scales))
+
+        return self._judge.score(np.concatenate(list(ordered_map(choose, self._shortlists, self._threads))))
+
+
+def _cut_list(terms: Terms, whole: Decoder, fitting: Decoder) -> Shortlist:
+    queries, _ = queries_of(terms, whole.index, whole.weighting)
+    walk = plan_walk(whole.index.postings, queries, whole.settings.posting_budget)
+    scales = whole.ratio_scales(queries.words)
+    listed, best = (LabelRows(*each.propose(walk, scales, ALL_ALLOWED, 0)[:2]) for each in (whole, fitting))
+    kept = listed.where((listed.ranks() < _HEAD) | listed.found_in(best))
+    matches = match(walk, *kept)
+    # Copies let go of the room that was made for every posting. Each trial has ratios of its own.
+    matches = matches._replace(terms=matches.terms.copy(), values=matches.values.copy())
+    return whole.score(queries, *kept, matches, scales)._replace(ratios=matches)
