@@ -60,7 +60,7 @@ def run(path, options):
         "statistics": experiment.statistics(data),
         "results": experiment.results(data, settings, options.systems, options.trials),
         "ablation": experiment.ablation(data, settings, options.gia_documents),
-        "additions": additions(data, settings),
+        "additions": additions(data, settings, options.trials),
         "searches": experiment.searches(data, settings, options.trials),
     }
     for name in options.tables:

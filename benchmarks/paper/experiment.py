@@ -3,7 +3,7 @@
 import functools
 
 import mlnb
-from benchmarks.paper.fitting import DECODING, SMOOTHING, fitted
+from benchmarks.paper.fitting import DECODING, SMOOTHING, fitted, system_of
 from benchmarks.paper.sets import DataSet, first_documents
 from benchmarks.tables import figure
 from mlnb.evaluation.baselines.em import Mixture
@@ -57,23 +57,20 @@ def results(data: DataSet, settings, names, trials):
         keeping = settings.changed({"ranker": True, "snippets": 0, "max_memory": "64G", "max_counts": 1})
         return count_documents(batches(data.train, purpose="train"), keeping, 1).counts
 
-    def of_parts(parts):
-        return System.of(mlnb.Model(parts), threads=1)
-
     def build(name):
         if name == "mlnb":
             return "MLNB", System.of(train(data, settings), threads=1)
         if name == "nb":
             parts = train(data, settings.changed({**MULTINOMIAL_NB, "order": "score", "shortlist": 1}))._parts
-            return "multinomial NB", fitted(of_parts, parts, SMOOTHING, data.dev, trials)
+            return "multinomial NB", fitted(system_of, parts, SMOOTHING, data.dev, trials)
         if name == "knn":
             return "kNN", knn_system(counts(), settings.changed({"idf_smoothing": 0.5}), data.dev)
         if name == "pmm":
             return "PMM", pmm_system(counts(), settings)
         title, mixture = MIXTURES[name]
-        system_of = functools.partial(mixture_system, labels=counts().labels)
+        make_system = functools.partial(mixture_system, labels=counts().labels)
         return title, fitted(
-            system_of, mixture_parts(counts(), settings, mixture), DECODING, data.dev, trials
+            make_system, mixture_parts(counts(), settings, mixture), DECODING, data.dev, trials
         )
 
     for name in names:

@@ -29,7 +29,7 @@ class Material(NamedTuple):
     is_text: bool
     dev: Sequence[Documents]
 
-    def count(self, settings: Settings, threads: int) -> Counts:
+    def recount(self, settings: Settings, threads: int) -> Counts:
         counter = Counter(settings, threads, self.recipe.names)
         for block in self.blocks:
             counter.add(block)

@@ -21,7 +21,8 @@ class Search(Protocol):
 
 def _mirrored(centre: Doubles, steps: Doubles, low: Doubles, high: Doubles) -> Doubles:
     """Rows 2i and 2i + 1 lie on opposite sides of the centre."""
-    return np.clip(centre + np.stack([steps, -steps], axis=1).reshape(-1, len(centre)), low, high)
+    points: Doubles = centre + np.stack([steps, -steps], axis=1).reshape(-1, len(centre))
+    return points.clip(low, high)
 
 
 class RandomOptimization:

@@ -56,7 +56,7 @@ class Workbench:
         material = self.material
         recipe = material.recipe._replace(settings=settings, pinned=frozenset(DESCRIPTIONS))
         with self._lock:
-            counts = self._counts.get(settings, lambda: material.count(settings, threads))
+            counts = self._counts.get(settings, lambda: material.recount(settings, threads))
             if not settings.ranker:
                 parts = self._indexed.get(
                     settings, lambda: assemble(counts, recipe, material.is_text, threads)
