@@ -249,6 +249,7 @@ def test_offsets_that_step_back_or_split_a_character():
     assert_refused(rewritten(arrays | {"labels.names.offsets": inside}, facts), "not UTF-8")
 
 
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
 def test_repeated_words_cannot_make_an_update_overrun():
     arrays, facts = contents()
     repeated = arrays | {"documents.words": np.zeros_like(arrays["documents.words"])}

@@ -85,7 +85,8 @@ def is_comparable(character):
     return old and not set("+#\u0345") & set(unicodedata.normalize("NFKD", character))
 
 
-TRICKY = "aZ9 .\n\0é\u0301\u0323\u0308ßİΣςﬁ½Ａ\u00a0\u00ad\u200b\u200d\ufe0f語東かがｶﾞーก\u0e31\u0e48한क\u093f\u094d☃ﷺ"
+TRICKY = "aZ9 .\n\0é\u0301\u0323\u0308ßİΣςﬁ½Ａ\u00a0\u00ad\u200b\u200d\ufe0f"
+TRICKY += "語東かがｶﾞーก\u0e31\u0e48한क\u093f\u094d☃ﷺ"
 TEXTS = st.text(
     st.sampled_from(TRICKY) | st.characters(max_codepoint=0xFFFF).filter(is_comparable), max_size=30
 )
