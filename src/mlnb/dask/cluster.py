@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import uuid
 import weakref
 from collections import deque
@@ -87,11 +88,12 @@ class Cluster:
 def connected(scheduler: Any) -> Iterator[Cluster]:
     """`scheduler` is an address, or a Client, which stays open."""
     with contextlib.ExitStack() as stack:
-        client = (
-            scheduler
-            if isinstance(scheduler, distributed.Client)
-            else stack.enter_context(_client(scheduler))
-        )
+        client = scheduler
+        if not isinstance(scheduler, distributed.Client):
+            # Only the first answer must be quick: at work, a busy scheduler gets Dask's usual patience.
+            _open(scheduler, timeout=_CONNECT_SECONDS).close()
+            client = _open(scheduler)
+            stack.callback(_close_quietly, client)
         if client.status != "running" or client.asynchronous:
             raise UsageError("the Dask client must be open, and not asynchronous")
         address, cluster = client.scheduler.address, Cluster(client)
@@ -104,31 +106,42 @@ def connected(scheduler: Any) -> Iterator[Cluster]:
                 f"{address}: one task ended {error.allowed_failures + 1} workers in a row; if they ran out "
                 "of memory, give them more or lower max_memory"
             ) from error
-        except (
-            CancelledError,
-            distributed.comm.CommClosedError,
-            distributed.client.ClosedClientError,
-        ) as error:
+        except Exception as error:
+            # Losing the scheduler raises one of many errors, depending on what Dask was doing.
+            if isinstance(error, MlnbError) or (not isinstance(error, CancelledError) and _answers(client)):
+                raise
             raise MlnbError(f"{address}: the scheduler was lost, or cancelled the work") from error
 
 
-@contextlib.contextmanager
-def _client(address: Any) -> Iterator[Any]:
+def _open(address: Any, **options: Any) -> Any:
     # Without an address, Client would start a cluster of its own.
     if not isinstance(address, str) or not address.strip():
         raise UsageError(
             f"scheduler must be an address such as tcp://HOST:8786, or a Client, not {address!r}"
         )
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return distributed.Client(address, set_as_default=False, **options)
     except (ValueError, TypeError) as error:
         raise UsageError(f"{address!r} is not a usable scheduler address: {error}") from None
     except OSError as error:
         raise MlnbError(f"{address}: no Dask scheduler answered within {_CONNECT_SECONDS} seconds") from error
+
+
+def _close_quietly(client: Any) -> None:
+    """A client that is trying to reconnect logs a long traceback when it is closed."""
+    logger = logging.getLogger("distributed.client")
+    was_disabled, logger.disabled = logger.disabled, True
     try:
-        yield client
-    finally:
         client.close()
+    finally:
+        logger.disabled = was_disabled
+
+
+def _answers(client: Any) -> bool:
+    with contextlib.suppress(Exception):
+        client.sync(client.scheduler.ncores, callback_timeout=_CONNECT_SECONDS)
+        return True
+    return False
 
 
 def _check_members(client: Any, address: str) -> None:
