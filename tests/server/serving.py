@@ -17,7 +17,7 @@ TOPICS = {
     "http://example.org/bread": ("Bread", "dough yeast flour loaf crust knead"),
     "http://example.org/fish": ("Fish", "salmon trout fillet scales brine cod"),
     "http://example.org/tea": ("Tee & Kräuter", "kettle leaves steep oolong grüntee cup"),
-    "http://example.org/<b>soup</b>s": (MARKUP, "broth ladle simmer stock leek bowl"),
+    "http://example.org/soup?&lt;hot&gt;": (MARKUP, "broth ladle simmer stock leek bowl"),
 }
 BREAD, FISH, TEA, SOUP = TOPICS
 

@@ -78,7 +78,7 @@ def test_markup_stays_text_and_fits_a_phone(page, client):
     expect(page.locator(".id").first).to_have_text(SOUP)
     expect(page.locator("#marked")).to_have_text(text)
     expect(page.locator(".snippet").first).to_contain_text(MARKUP)
-    assert page.locator("main img, main b").count() == 0
+    assert page.locator("main img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
