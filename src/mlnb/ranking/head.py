@@ -24,7 +24,7 @@ _MOST_WORDS = 30_000
 _FEWEST_POSITIVES = 15
 _SMALLEST_SHARE = 0.002
 _PASSES = 4
-_COST = 0.5
+_COST = 0.35
 # Every label starts from "no", so that most documents never move most labels' weights.
 _START = np.float32(-1)
 _BIAS_VALUE = np.float32(0.3)
@@ -87,9 +87,12 @@ def fit_head(
     head = Head.of(head_words, head_labels, weights, np.ones(width, np.float32), word_count, label_count)
     documents = Queries(offsets, words, take_rows(examples.offsets, rows, vectors)[1])
     duals, room = np.zeros((len(rows), width), np.float32), int(np.diff(offsets).max(initial=0)) + 1
+    # Copies of a text say less than as many different texts.
+    _, groups, copies = np.unique(examples.lots[rows], return_inverse=True, return_counts=True)
+    softness = (np.sqrt(copies[groups]) / (2 * _COST)).astype(np.float32)
     for _ in range(_PASSES if len(rows) else 0):
         scratch = np.empty(room, np.int32), np.empty(room, np.float32), np.empty((2, width), np.float32)
-        _descend(head, documents, label_offsets, labels, duals, *scratch)
+        _descend(head, documents, label_offsets, labels, softness, duals, *scratch)
     scales = np.maximum(np.abs(weights).max(axis=0), 1e-9) / np.float32(127)
     return head._replace(weights=np.rint(weights / scales).astype(np.int8), scales=scales)
 
@@ -134,13 +137,14 @@ def _descend(
     vectors: Queries,
     label_offsets: Longs,
     labels: Ids,
+    softnesses: Floats,
     duals: Floats,
     rows: Ids,
     values: Floats,
     scratch: Floats,
 ) -> None:
-    steps, signs, softness = scratch[0], scratch[1], np.float32(0.5 / _COST)
-    for document in range(len(duals)):
+    steps, signs = scratch[0], scratch[1]
+    for document, softness in enumerate(softnesses):
         for column in range(len(steps)):
             steps[column], signs[column] = 0, -1
         for label in labels[label_offsets[document] : label_offsets[document + 1]]:
