@@ -47,6 +47,9 @@ def kind_of(character):
 
 def folded(character):
     """What a character becomes, each piece as kind << 29 | combining class << 21 | code point."""
+    if character in "™℠":
+        # Their letters would join the word before them.
+        return [SEPARATOR << 29 | ord(character)]
     pieces = []
     for part in unicodedata.normalize("NFKD", character):
         # The iota subscript folds to a letter, but must still be ordered as the mark it was.

@@ -60,8 +60,10 @@ class Strings:
         return str(self.data.data[self.offsets[row] : self.offsets[row + 1]], "utf-8")
 
     def __iter__(self) -> Iterator[str]:
-        data = self.data.tobytes()
-        return (data[start:end].decode() for start, end in pairwise(self.offsets.tolist()))
+        text, offsets = str(self.data.data, "utf-8"), self.offsets
+        if len(text) < len(self.data):
+            offsets = offsets - np.searchsorted(np.flatnonzero(self.data & 0xC0 == 0x80), offsets)
+        return iter([text[start:end] for start, end in pairwise(offsets.tolist())])
 
     def slice(self, first: int, last: int) -> Strings:
         offsets = self.offsets[first : last + 1]
@@ -147,6 +149,7 @@ class Documents:
 
 
 _NO_STRINGS = Strings.blank(0)
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -209,6 +212,18 @@ class Predictions(Sequence[Prediction]):
             self.scores[start:end].tolist(),
             None if self.name_table is None else [self.name_table[label] for label in labels],
         )
+
+    def __iter__(self) -> Iterator[Prediction]:
+        # Many rows at a time: one by one, NumPy's overhead would rival the prediction itself.
+        for first in range(0, len(self), _ROWS_AT_ONCE):
+            offsets = self.offsets[first : first + _ROWS_AT_ONCE + 1]
+            own, last = slice(offsets[0], offsets[-1]), first + len(offsets) - 1
+            labels, scores = list(self.label_table.take(self.label_ids[own])), self.scores[own].tolist()
+            names = None if self.name_table is None else list(self.name_table.take(self.label_ids[own]))
+            numbers = range(self.first_row + first, self.first_row + last)
+            ids = map(str, numbers) if self.ids is None else self.ids.slice(first, last)
+            for row_id, (start, end) in zip(ids, pairwise((offsets - offsets[0]).tolist()), strict=True):
+                yield Prediction(row_id, labels[start:end], scores[start:end], None if names is None else names[start:end])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Predictions) and list(self) == list(other)

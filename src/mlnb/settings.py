@@ -48,10 +48,10 @@ class Settings:
     )
 
     stem: str = _setting("", "text", "The Snowball stemmer to apply, such as `german`; empty for none.")
-    word_pairs: bool = _setting(False, "text", "Count pairs of adjacent words as well as words.")
-    pair_words: int = _setting(32, "text", "Pairs come from this many words at a text's start.", 2, _MANY)
+    word_pairs: bool = _setting(True, "text", "Count pairs of adjacent words as well as words.")
+    pair_words: int = _setting(16, "text", "Pairs come from this many words at a text's start.", 2, _MANY)
     lead_words: int = _setting(12, "text", "The first words of a text that form its lead.", 0, _MANY)
-    lead_weight: float = _setting(3.0, "text", "How many times a word in the lead counts.", 0.01, 100, "log")
+    lead_weight: float = _setting(4.0, "text", "How many times a word in the lead counts.", 0.01, 100, "log")
 
     weighting: str = _setting(
         "log",
@@ -90,10 +90,10 @@ class Settings:
         0.0, "index", "Average documents of its parents' words added to each label.", 0, 1e4, "log"
     )
     max_postings: int = _setting(
-        1000, "index", "The most labels indexed per word; 0 for all.", 0, _MANY, "log"
+        300, "index", "The most labels indexed per word; 0 for all.", 0, _MANY, "log"
     )
     max_neighbour_postings: int = _setting(
-        2000, "index", "The most documents indexed per word; 0 for all.", 0, _MANY, "log"
+        600, "index", "The most documents indexed per word; 0 for all.", 0, _MANY, "log"
     )
     head_labels: int = _setting(256, "index", "The most labels that get linear weights.", 0, 4096)
 
@@ -109,7 +109,7 @@ class Settings:
     )
 
     label_weight: float = _setting(
-        0.05, "decode", "The weight of a label's own words (Eq. 7, a4).", 1e-6, 1 - 1e-6, "logit"
+        0.15, "decode", "The weight of a label's own words (Eq. 7, a4).", 1e-6, 1 - 1e-6, "logit"
     )
     background_share: float = _setting(
         0.1, "decode", "The background's share of the smoothing, a5 / (a5 + a6).", 0, 1 - 1e-6, "logit"
@@ -129,20 +129,20 @@ class Settings:
     )
     label_bonus: float = _setting(0.0, "decode", "Added to a set's score per unit of log size.", -100, 100)
     posting_budget: int = _setting(
-        6000, "decode", "Label postings read per text; 0 for all.", 0, _MANY, "log"
+        2500, "decode", "Label postings read per text; 0 for all.", 0, _MANY, "log"
     )
     neighbour_budget: int = _setting(
-        6000, "decode", "Document postings read per text; 0 for all.", 0, _MANY, "log"
+        2500, "decode", "Document postings read per text; 0 for all.", 0, _MANY, "log"
     )
-    shortlist: int = _setting(30, "decode", "Labels that Naive Bayes proposes; 0 for all.", 0, _MANY, "log")
-    neighbours: int = _setting(40, "decode", "Similar training documents that vote.", 0, 10_000, "log")
+    shortlist: int = _setting(20, "decode", "Labels that Naive Bayes proposes; 0 for all.", 0, _MANY, "log")
+    neighbours: int = _setting(25, "decode", "Similar training documents that vote.", 0, 10_000, "log")
     reverse_index: bool = _setting(
         True, "decode", "List only labels that have a count for a word of the text."
     )
     order: str = _setting(
         "score",
         "decode",
-        "The order of the list: single-label `score`, the paper's `matched_weight`, or `none`.",
+        "The order of the list: single-label `score`, the paper's `matched_weight`, or `none` of the weights.",
         choices=("score", "matched_weight", "none"),
     )
     min_matched_weight: float = _setting(
@@ -179,9 +179,10 @@ DESCRIPTIONS: dict[str, Description] = {
 
 PRESETS: dict[str, Settings] = {
     "accurate": Settings(),
-    "fast": Settings(preset="fast", ranker=False, held_out=2000, max_postings=500, posting_budget=3000),
+    "fast": Settings(preset="fast", word_pairs=False, ranker=False, held_out=2000, label_weight=0.02, size_prior=1e-4, posting_budget=1500, shortlist=16),
     "paper": Settings(
         preset="paper",
+        word_pairs=False,
         lead_weight=1.0,
         weighting="online_tfidf",
         prune_period=200_000,

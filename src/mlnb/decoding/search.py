@@ -73,7 +73,7 @@ def plan_walk(postings: Postings, queries: Queries, budget: int) -> Walk:
 
 @kernel
 def _plan(
-    posting_offsets: Longs,
+    posting_offsets: Packed,
     offsets: Longs,
     words: Ids,
     weights: Floats,

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb.counting.table import Table, amount_of, column_of
-from mlnb.runtime.arrays import Floats, Ids, Keys, Longs, Packed, offsets_of
+from mlnb.errors import DataError
+from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, Packed, offsets_of
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import bits_of, float_of
 from mlnb.runtime.threads import ordered_map
@@ -21,14 +22,18 @@ _GRADE_SHIFT = 22
 
 
 class Postings(NamedTuple):
-    offsets: Longs
+    # 32 bits, since most words are rare and their offsets would outweigh their postings.
+    offsets: Packed
     entries: Packed
     columns: int
     column_mask: np.uint32
 
     @staticmethod
-    def of(offsets: Longs, entries: Packed, columns: int) -> "Postings":
-        return Postings(offsets, entries, columns, np.uint32((1 << max(columns - 1, 1).bit_length()) - 1))
+    def of(offsets: Array, entries: Packed, columns: int) -> "Postings":
+        if len(entries) >= 2**32:
+            raise DataError(f"{len(entries):,} postings are more than a model can hold: lower max_postings")
+        mask = np.uint32((1 << max(columns - 1, 1).bit_length()) - 1)
+        return Postings(offsets.astype(np.uint32, copy=False), entries, columns, mask)
 
     @staticmethod
     def of_lists(offsets: Longs, items: Ids, columns: int) -> "Postings":
@@ -49,7 +54,7 @@ def build_postings(
 ) -> Postings:
     """Values are amount * row weight * column scale. Each word keeps its `most` strongest (0: all)."""
     lengths = np.diff(table.offsets)
-    kept = np.minimum(lengths, most) if most else lengths
+    kept = np.minimum(lengths, min(most or len(column_scales), len(column_scales)))
     postings = Postings.of(offsets_of(kept), np.empty(kept.sum(), np.uint32), len(column_scales))
 
     def fill(rows: tuple[int, int]) -> None:
@@ -80,13 +85,14 @@ def _pack(
     mask, size = np.int64(postings.column_mask), 0
     for row in range(first, last):
         start = size
+        weight = row_weights[row]
         for cell in table.cells[table.offsets[row] : table.offsets[row + 1]]:
-            value = np.float32(amount_of(cell)) * row_weights[row] * column_scales[column_of(cell)]
+            value = np.float32(amount_of(cell)) * weight * column_scales[column_of(cell)]
             rounded = (np.int64(bits_of(value)) - _LOWEST_EXPONENT << 4) + (mask >> 1)
             posting = min(max(rounded, 0), 0xFFFFFFFF) & ~mask | np.int64(column_of(cell))
-            keys[size] = (row - first) << 32 | 0xFFFFFFFF - posting
+            keys[np.uint64(size)] = (row - first) << 32 | 0xFFFFFFFF - posting
             size += 1
-        room = postings.offsets[row + 1] - postings.offsets[row]
+        room = np.int64(postings.offsets[row + 1]) - postings.offsets[row]
         if size - start > room:
             for grade in range(len(histogram)):
                 histogram[grade] = 0
@@ -109,7 +115,7 @@ def _copy_strongest(keys: Keys, first: int, postings: Postings) -> None:
     for key in keys:
         if first + np.int64(key >> np.uint64(32)) != row:
             row = first + np.int64(key >> np.uint64(32))
-            place, end = postings.offsets[row], postings.offsets[row + 1]
+            place, end = np.int64(postings.offsets[row]), np.int64(postings.offsets[row + 1])
         if place < end:
             postings.entries[place] = ~np.uint32(key)
             place += 1

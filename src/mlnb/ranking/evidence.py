@@ -20,7 +20,7 @@ from mlnb.runtime.kernels import kernel
 from mlnb.text.terms import Terms
 from mlnb.text.weighting import unit_vectors
 
-_FROM_VOTES, _FROM_NAMES, _FROM_HEAD = 30, 15, 10
+_FROM_VOTES, _FROM_NAMES, _FROM_HEAD = 20, 10, 10
 
 
 class Sources(NamedTuple):

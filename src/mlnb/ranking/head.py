@@ -23,7 +23,9 @@ _MOST_DOCUMENTS = 30_000
 _MOST_WORDS = 30_000
 _FEWEST_POSITIVES = 15
 _SMALLEST_SHARE = 0.002
-_PASSES = 4
+# The weights cost much of the training time, and earn it only where the frequent labels are much of the answer.
+_LEAST_COVERAGE = 0.3
+_PASSES = 3
 _COST = 0.35
 # Every label starts from "no", so that most documents never move most labels' weights.
 _START = np.float32(-1)
@@ -78,6 +80,8 @@ def fit_head(
     label_offsets, labels = take_rows(examples.label_offsets, rows, examples.labels)
     least = max(_FEWEST_POSITIVES, _SMALLEST_SHARE * len(rows))
     head_labels = _most_frequent(labels, label_count, least, settings.head_labels)
+    if _share_of_most_frequent(examples.labels, settings.head_labels) < _LEAST_COVERAGE:
+        head_labels = head_labels[:0]
     if not len(head_labels):
         rows, label_offsets = rows[:0], label_offsets[:1]
     offsets, words = take_rows(examples.offsets, rows, examples.words)
@@ -95,6 +99,10 @@ def fit_head(
         _descend(head, documents, label_offsets, labels, softness, duals, *scratch)
     scales = np.maximum(np.abs(weights).max(axis=0), 1e-9) / np.float32(127)
     return head._replace(weights=np.rint(weights / scales).astype(np.int8), scales=scales)
+
+
+def _share_of_most_frequent(labels: Ids, most: int) -> float:
+    return float(np.sort(np.bincount(labels))[::-1][:most].sum() / max(len(labels), 1))
 
 
 def _most_frequent(items: Ids, size: int, least: float, most: int) -> Longs:

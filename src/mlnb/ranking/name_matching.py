@@ -18,9 +18,9 @@ from mlnb.text.vocabulary import SortedKeys, find_key
 from mlnb.text.words import HASH_START, hash_byte
 
 # Only this many bytes of a text are searched; more would fill the table of runs.
-_OPENING = 6000
-_RUN_BITS = 16
-_BUDGET = 2000
+_OPENING = 2000
+_RUN_BITS = 15
+_BUDGET = 1000
 _EARLINESS = (1 + 254 / np.sqrt(1 + np.arange(_OPENING) / 40)).astype(np.uint8)
 
 
@@ -177,9 +177,7 @@ def _judge_names(
                 if step == 1:
                     evidence[hit, at.NAME_INSIDE_ANOTHER] = inside / (len(letters) - 3)
 
-        run = np.uint32(0x20202020)
-        for byte in text:
-            run, slot = _next_run(run, byte)
+        for slot in range(len(earliness)):
             earliness[slot] = 0
         for name in found.columns[found.offsets[row] : found.offsets[row + 1]]:
             shares[name] = 0

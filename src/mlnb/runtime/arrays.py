@@ -4,7 +4,6 @@ Such rows are stored as one flat array and `offsets`: row i is flat[offsets[i]:o
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -46,13 +45,16 @@ def select_rows(offsets: Longs, rows: Array) -> tuple[Longs, Longs]:
 
 
 def take_spans(starts: Array, lengths: Array, flat: Array) -> tuple[Longs, Array]:
-    """Stretches of `flat` as new rows. It works in pieces, since an index per item can dwarf the items."""
+    """Stretches of `flat` as new rows."""
     offsets = offsets_of(lengths)
-    taken = np.empty(offsets[-1], flat.dtype)
-    cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], 1 << 16)).tolist()
-    for first, last in pairwise([*cuts, len(lengths)]):
-        places = np.repeat(starts[first:last] - offsets[first:last], lengths[first:last])
-        taken[offsets[first] : offsets[last]] = flat[places + np.arange(offsets[first], offsets[last])]
+    if offsets[-1] < 1 << 18:
+        return offsets, flat[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])]
+    # An index per item would dwarf the items; here it pays to load a kernel.
+    from mlnb.runtime.copying import copy_spans
+
+    taken, source = np.empty(offsets[-1], flat.dtype), np.ascontiguousarray(flat).view(np.uint8)
+    source.flags.writeable = False
+    copy_spans(source, starts.astype(np.int64), offsets, flat.itemsize, taken.view(np.uint8))
     return offsets, taken
 
 

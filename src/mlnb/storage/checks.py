@@ -61,9 +61,9 @@ class CheckedArrays:
         require(np.all(keys[1:] > keys[:-1]), name, "is out of order")
         return keys
 
-    def offsets(self, name: str, rows: int | None, total: int, longest: int | None = None) -> Longs:
+    def offsets(self, name: str, rows: int | None, total: int, longest: int | None = None, kind: type = np.int64) -> Array:
         name += ".offsets"
-        offsets = self.numbers(name, np.int64, None if rows is None else rows + 1, 0, total + 1)
+        offsets = self.numbers(name, kind, None if rows is None else rows + 1, 0, total + 1)
         require(len(offsets) and offsets[0] == 0 and offsets[-1] == total, name)
         lengths = np.diff(offsets)
         require(
@@ -89,7 +89,7 @@ class CheckedArrays:
 
     def postings(self, name: str, rows: int | None, columns: int) -> Postings:
         entries = self.plain(name, np.uint32)
-        postings = Postings.of(self.offsets(name, rows, len(entries), columns), entries, columns)
+        postings = Postings.of(self.offsets(name, rows, len(entries), columns, np.uint32), entries, columns)
         require(
             columns <= MAX_COLUMNS and _masked_range(entries, postings.column_mask)[1] < max(columns, 1), name
         )

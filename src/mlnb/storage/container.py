@@ -10,9 +10,9 @@ import os
 import stat
 from collections.abc import Mapping
 from typing import Any, BinaryIO
-from zlib import crc32
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from mlnb.errors import ModelError
 from mlnb.runtime.arrays import Array

@@ -31,7 +31,7 @@ def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, thread
     if sample is None or sample.terms.rows < FEWEST_TO_FIT_ON:
         return
     fold_count = max(round(_FOLDS * sample.terms.rows / counts.documents), 1)
-    plain = settings.changed({"ranker": False, "prune_period": 0, "prune_threshold": 0, "max_counts": 0})
+    plain = settings.changed({"ranker": False, "prune_period": 0, "prune_threshold": 0, "max_counts": 0, "max_memory": 2**50})
     for fold in range(fold_count):
         documents = sample.take(np.flatnonzero(sample.lots % np.uint64(fold_count) == fold))
         if 0 < documents.terms.rows < counts.documents:
