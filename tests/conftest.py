@@ -4,11 +4,15 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from mlnb.runtime import kernels
+
 # Seeded, and without deadlines: the first call of a kernel compiles it.
 settings.register_profile(
     "mlnb", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("mlnb")
+
+kernels.CHECK_TYPES = True
 
 
 @pytest.fixture(scope="session")

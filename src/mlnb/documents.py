@@ -223,7 +223,9 @@ class Predictions(Sequence[Prediction]):
             numbers = range(self.first_row + first, self.first_row + last)
             ids = map(str, numbers) if self.ids is None else self.ids.slice(first, last)
             for row_id, (start, end) in zip(ids, pairwise((offsets - offsets[0]).tolist()), strict=True):
-                yield Prediction(row_id, labels[start:end], scores[start:end], None if names is None else names[start:end])
+                yield Prediction(
+                    row_id, labels[start:end], scores[start:end], None if names is None else names[start:end]
+                )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Predictions) and list(self) == list(other)

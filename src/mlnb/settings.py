@@ -132,7 +132,7 @@ class Settings:
         2500, "decode", "Label postings read per text; 0 for all.", 0, _MANY, "log"
     )
     neighbour_budget: int = _setting(
-        2500, "decode", "Document postings read per text; 0 for all.", 0, _MANY, "log"
+        2000, "decode", "Document postings read per text; 0 for all.", 0, _MANY, "log"
     )
     shortlist: int = _setting(20, "decode", "Labels that Naive Bayes proposes; 0 for all.", 0, _MANY, "log")
     neighbours: int = _setting(25, "decode", "Similar training documents that vote.", 0, 10_000, "log")
@@ -179,7 +179,16 @@ DESCRIPTIONS: dict[str, Description] = {
 
 PRESETS: dict[str, Settings] = {
     "accurate": Settings(),
-    "fast": Settings(preset="fast", word_pairs=False, ranker=False, held_out=2000, label_weight=0.02, size_prior=1e-4, posting_budget=1500, shortlist=16),
+    "fast": Settings(
+        preset="fast",
+        word_pairs=False,
+        ranker=False,
+        held_out=2000,
+        label_weight=0.02,
+        size_prior=1e-4,
+        posting_budget=1500,
+        shortlist=16,
+    ),
     "paper": Settings(
         preset="paper",
         word_pairs=False,

@@ -111,13 +111,15 @@ def add_counts(
 
 def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
     """`whole` without a part of its documents. All ids and the stored documents stay as they are."""
-    rows, columns = np.searchsorted(whole.words, part.words), label_ids(part.labels, whole.labels)
-    frequencies = whole.frequencies.copy()
-    frequencies[rows] -= part.frequencies
+    _, rows, part_rows = np.intersect1d(whole.words, part.words, assume_unique=True, return_indices=True)
+    columns, frequencies = label_ids(part.labels, whole.labels), whole.frequencies.copy()
+    frequencies[rows] -= part.frequencies[part_rows]
+    shared = np.full(len(whole.words), -1, np.int32)
+    shared[rows] = part_rows
     same = Renamed(
         whole.table, *(np.arange(len(each), dtype=np.int32) for each in (whole.words, whole.labels))
     )
-    removed = Spread.of(Renamed(part.table, inverse_of(rows, len(whole.words)), columns))
+    removed = Spread.of(Renamed(part.table, shared, columns))
     removed_sets = part.label_sets.renamed(columns)._replace(documents=-part.label_sets.documents)
     return dataclasses.replace(
         whole,

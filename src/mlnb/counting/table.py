@@ -138,38 +138,38 @@ def _add_rows(
     first: Renamed, second: Spread, sign: int, start: int, totals: Longs, touched: Ids, room: int, sums: Table
 ) -> int:
     """Fill `sums` with the rows from word `start` on, while a row is sure to fit. Returns how many."""
-    size = 0
+    cells, ends, labels, out = second.table.cells, second.label_offsets, second.labels, sums.cells
+    size = np.uint64(0)
     for done in range(len(sums.offsets) - 1):
-        if size + room > len(sums.cells):
+        if np.int64(size) + room > len(out):
             return done
         own, other = first.rows[start + done], second.rows[start + done]
-        alone = other < 0 or second.table.offsets[other] == second.table.offsets[other + 1]
-        count = 0
-        if own >= 0:
-            for cell in first.table.cells[first.table.offsets[own] : first.table.offsets[own + 1]]:
-                label = first.labels[column_of(cell)]
-                if label >= 0 and alone:
-                    sums.cells[size] = cell_of(label, amount_of(cell))
-                    size += 1
-                elif label >= 0:
-                    touched[count] = label
-                    count += totals[np.uint32(label)] == 0
-                    totals[np.uint32(label)] += amount_of(cell)
-        if not alone:
-            cells = second.table.cells
-            for place in range(second.table.offsets[other], second.table.offsets[other + 1]):
-                column, amount = np.int64(column_of(cells[place])), sign * amount_of(cells[place])
-                if place + 16 < len(cells):
-                    prefetch(second.label_offsets, column_of(cells[place + 16]))
-                    prefetch(second.labels, second.label_offsets[column_of(cells[place + 8])])
-                for label in second.labels[second.label_offsets[column] : second.label_offsets[column + 1]]:
-                    touched[count] = label
-                    count += totals[np.uint32(label)] == 0 and count < len(totals)
-                    totals[np.uint32(label)] += amount
-            for label in touched[:count]:
-                sums.cells[size] = cell_of(label, totals[label])
-                size += totals[label] > 0
-                totals[label] = 0
+        # For row -1, both ranges are empty.
+        count = np.uint64(0)
+        for place in range(second.table.offsets[max(other, 0)], second.table.offsets[other + 1]):
+            cell = cells[np.uint64(place)]
+            if place + 16 < len(cells):
+                prefetch(ends, column_of(cells[np.uint64(place + 16)]))
+                prefetch(labels, ends[column_of(cells[np.uint64(place + 8)])])
+            column, amount = column_of(cell), sign * amount_of(cell)
+            for each in range(np.uint64(ends[column]), np.uint64(ends[column + np.uint64(1)])):
+                label = np.uint32(labels[each])
+                touched[count] = label
+                count += np.uint64(totals[label] == 0)
+                totals[label] += amount
+        for cell in first.table.cells[first.table.offsets[max(own, 0)] : first.table.offsets[own + 1]]:
+            label = first.labels[column_of(cell)]
+            if label >= 0:
+                amount = amount_of(cell)
+                if count:
+                    amount += totals[np.uint32(label)]
+                    totals[np.uint32(label)] = 0
+                out[size] = cell_of(label, amount)
+                size += np.uint64(amount > 0)
+        for label in touched[:count]:
+            out[size] = cell_of(label, totals[label])
+            size += np.uint64(totals[label] > 0)
+            totals[label] = 0
         sums.offsets[done + 1] = size
     return len(sums.offsets) - 1
 

@@ -7,7 +7,7 @@ import numpy as np
 from mlnb.decoding.selection import item_of, key_of, select_best
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
-from mlnb.runtime.kernels import kernel
+from mlnb.runtime.kernels import quick_kernel
 
 
 class Decision(NamedTuple):
@@ -35,7 +35,7 @@ def answer(decision: Decision, wish: Wish, allowed: Bools) -> tuple[Longs, Longs
     return offsets, places[: _answer(decision, wish, allowed, workspace(len(places)), offsets, places)]
 
 
-@kernel
+@quick_kernel
 def _answer(
     decision: Decision, wish: Wish, allowed: Bools, space: Workspace, offsets: Longs, places: Longs
 ) -> int:

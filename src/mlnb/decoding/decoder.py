@@ -23,7 +23,7 @@ from mlnb.decoding.search import (
 )
 from mlnb.index.labels import Index
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
-from mlnb.runtime.kernels import kernel
+from mlnb.runtime.kernels import quick_kernel
 from mlnb.runtime.numerics import ONE, log32
 from mlnb.settings import Settings
 from mlnb.text.terms import Terms
@@ -96,7 +96,7 @@ class Decoder:
         return Decision(*listed, probabilities, chosen)
 
 
-@kernel
+@quick_kernel
 def _score(
     weights: Floats,
     scales: Floats,
@@ -119,7 +119,7 @@ def _score(
         scores[hit] = score
 
 
-@kernel
+@quick_kernel
 def _softmax(offsets: Longs, scores: Floats, probabilities: Floats) -> None:
     for row in range(len(offsets) - 1):
         best, total = -np.inf, 0.0

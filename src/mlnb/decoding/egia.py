@@ -12,7 +12,7 @@ from mlnb.decoding.prior import Prior, log_prior
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits, Matches
 from mlnb.runtime.arrays import Bools, Floats, Ids
-from mlnb.runtime.kernels import kernel, subkernel
+from mlnb.runtime.kernels import quick_kernel, subkernel
 from mlnb.runtime.numerics import ONE, log32
 from mlnb.settings import Settings
 
@@ -96,7 +96,7 @@ def _list_hits(
     return count
 
 
-@kernel
+@quick_kernel
 def _choose(
     queries: Queries,
     listed: Hits,

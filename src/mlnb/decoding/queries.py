@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnb.index.labels import Index
 from mlnb.runtime.arrays import Floats, Ids, Keys, Longs
-from mlnb.runtime.kernels import kernel
+from mlnb.runtime.kernels import quick_kernel
 from mlnb.runtime.numerics import prefetch
 from mlnb.text.terms import Terms
 from mlnb.text.vocabulary import SortedKeys, find_key
@@ -41,7 +41,7 @@ def queries_of(terms: Terms, index: Index, weighting: Weighting) -> tuple[Querie
     return Queries(offsets, words[:size], weights[:size]), counts[:size]
 
 
-@kernel
+@quick_kernel
 def _weigh(
     term_offsets: Longs,
     keys: Keys,

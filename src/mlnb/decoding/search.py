@@ -13,7 +13,7 @@ from mlnb.decoding.selection import item_of, key_of, score_of, select_best
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.index.postings import Postings, value_of
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs, Packed
-from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.kernels import inlined, quick_kernel
 from mlnb.runtime.numerics import ONE, ZERO, bits_of, log32, prefetch
 
 # What a posting adds: weight * value, weight * log(1 + scale * value), or the weight alone.
@@ -71,7 +71,7 @@ def plan_walk(postings: Postings, queries: Queries, budget: int) -> Walk:
     return Walk(queries.offsets, queries.weights, starts, depths, *postings[1:], total)
 
 
-@kernel
+@quick_kernel
 def _plan(
     posting_offsets: Packed,
     offsets: Longs,
@@ -137,7 +137,7 @@ def search(walk: Walk, scoring: Scoring, wanted: int) -> Hits:
     return Hits(offsets, columns[:size], scores[:size])
 
 
-@kernel
+@quick_kernel
 def _search(
     walk: Walk, scoring: Scoring, wanted: int, space: Workspace, offsets: Longs, columns: Ids, scores: Floats
 ) -> int:
@@ -200,7 +200,7 @@ def match(walk: Walk, offsets: Longs, columns: Ids) -> Matches:
     return Matches(found[0], found[1][:size], found[2][:size])
 
 
-@kernel
+@quick_kernel
 def _match(
     walk: Walk,
     offsets: Longs,

@@ -16,7 +16,7 @@ from mlnb.ranking.names import NameIndex
 from mlnb.ranking.neighbours import Neighbours, fill_sibling_evidence, fill_vote_evidence
 from mlnb.ranking.word_evidence import fill_word_evidence
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
-from mlnb.runtime.kernels import kernel
+from mlnb.runtime.kernels import quick_kernel
 from mlnb.text.terms import Terms
 from mlnb.text.weighting import unit_vectors
 
@@ -111,7 +111,7 @@ def _unite(lists: tuple[Hits, Hits, Hits, Hits], column_count: int) -> Hits:
     return Hits(offsets, columns[:size], scores[:size])
 
 
-@kernel
+@quick_kernel
 def _fill_union(lists: tuple[Hits, ...], slots: Ids, offsets: Longs, columns: Ids, scores: Floats) -> int:
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):

@@ -15,7 +15,7 @@ from mlnb.decoding.selection import item_of, key_of, score_of, select_best
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.ranking import columns as at
 from mlnb.runtime.arrays import Array, Bools, Floats, Ids, Longs, take_rows
-from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.kernels import inlined, kernel, quick_kernel
 from mlnb.runtime.numerics import LANES, ONE, ZERO, add_rows, prefetch
 from mlnb.settings import Settings
 
@@ -129,7 +129,7 @@ def _add_scores(
     return size + 1
 
 
-@kernel
+@quick_kernel
 def _score(head: Head, vectors: Queries, rows: Ids, values: Floats, scores: Floats) -> None:
     for document in range(len(scores)):
         _add_scores(head, vectors, document, rows, values, scores[document])
@@ -175,7 +175,7 @@ def _descend(
                 weights[column] += value * steps[column]
 
 
-@kernel
+@quick_kernel
 def _best(scores: Floats, labels: Ids, allowed: Bools, wanted: int, space: Workspace, hits: Hits) -> None:
     size = 0
     for row in range(len(scores)):
@@ -189,7 +189,7 @@ def _best(scores: Floats, labels: Ids, allowed: Bools, wanted: int, space: Works
         hits.offsets[row + 1] = size
 
 
-@kernel
+@quick_kernel
 def fill_head_evidence(
     offsets: Longs, labels: Ids, columns: Ids, scores: Floats, best: Hits, evidence: Floats
 ) -> None:

@@ -11,7 +11,7 @@ from mlnb.documents import Strings
 from mlnb.ranking import columns as at
 from mlnb.ranking.names import FILTER_SHIFT, NameIndex
 from mlnb.runtime.arrays import Bools, Bytes, Floats, Ids, Longs
-from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.kernels import inlined, quick_kernel
 from mlnb.runtime.numerics import log32, mix, prefetch
 from mlnb.text.folding import SPACE
 from mlnb.text.vocabulary import SortedKeys, find_key
@@ -46,7 +46,7 @@ def find_names(names: NameIndex, folded: Strings, allowed: Bools, wanted: int) -
     return hits._replace(scores=hits.scores - names.bias[hits.columns])
 
 
-@kernel
+@quick_kernel
 def _find_stems(
     texts: Texts,
     known: SortedKeys,
@@ -111,7 +111,7 @@ def _next_run(run: np.uint32, byte: int) -> tuple[np.uint32, np.uint32]:
     return run, np.uint32(run * np.uint32(0x9E3779B1)) >> np.uint32(32 - _RUN_BITS)
 
 
-@kernel
+@quick_kernel
 def _judge_names(
     texts: Texts,
     names: Texts,

@@ -11,7 +11,7 @@ from mlnb.decoding.search import Hits, Matches, Scoring, Walk, plan_walk, search
 from mlnb.index.postings import Postings, build_postings
 from mlnb.ranking import columns as at
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
-from mlnb.runtime.kernels import kernel
+from mlnb.runtime.kernels import quick_kernel
 from mlnb.runtime.numerics import ONE, ZERO, log32
 from mlnb.settings import Settings
 
@@ -52,7 +52,7 @@ class Neighbours(NamedTuple):
         return plan_walk(self.labels, Queries(nearest.offsets, nearest.columns, votes), 0)
 
 
-@kernel
+@quick_kernel
 def fill_vote_evidence(
     offsets: Longs, ballot: Walk, similarities: Floats, voters: Matches, company: Floats, evidence: Floats
 ) -> None:
@@ -99,7 +99,7 @@ def fill_vote_evidence(
             facts[at.COMPANY] = log32(ONE + best)
 
 
-@kernel
+@quick_kernel
 def fill_sibling_evidence(
     offsets: Longs, labels: Ids, parents: Ids, totals: Floats, evidence: Floats
 ) -> None:

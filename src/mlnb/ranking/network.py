@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnb.ranking import columns as at
 from mlnb.runtime.arrays import Floats, Ids
-from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.kernels import inlined, quick_kernel
 from mlnb.runtime.numerics import LANES, ZERO, add_rows
 
 HIDDEN = 32
@@ -76,7 +76,7 @@ def activate(
     return float((first + second) + (third + fourth))
 
 
-@kernel
+@quick_kernel
 def _forward(network: Network, evidence: Floats, every_column: Ids, scratch: Floats, scores: Floats) -> None:
     facts, hidden = scratch[: at.COLUMN_COUNT], scratch[at.COLUMN_COUNT :]
     for row in range(len(scores)):
@@ -94,7 +94,7 @@ def probabilities_of(log_odds: Floats) -> Floats:
     return probabilities
 
 
-@kernel
+@quick_kernel
 def _squash(log_odds: Floats, probabilities: Floats) -> None:
     for row in range(len(log_odds)):
         probabilities[row] = 1 / (1 + math.exp(-np.float64(log_odds[row]) if log_odds[row] > -60 else 60.0))

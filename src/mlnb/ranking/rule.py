@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
-from mlnb.runtime.kernels import kernel
+from mlnb.runtime.kernels import quick_kernel
 from mlnb.runtime.numerics import log32
 
 
@@ -26,7 +26,7 @@ class Rule(NamedTuple):
         return self.margins(offsets, labels, probabilities, log_frequencies) >= self.cut
 
 
-@kernel
+@quick_kernel
 def _fill_margins(
     rule: Rule, offsets: Longs, labels: Ids, probabilities: Floats, log_frequencies: Floats, margins: Floats
 ) -> None:

@@ -9,7 +9,7 @@ from mlnb.decoding.search import Hits
 from mlnb.index.labels import Index
 from mlnb.ranking import columns as at
 from mlnb.runtime.arrays import Floats, Longs
-from mlnb.runtime.kernels import kernel, subkernel
+from mlnb.runtime.kernels import quick_kernel, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32
 
 _EM_STEPS = 3
@@ -58,7 +58,7 @@ def _fit_mixture(shortlist: Shortlist, row: int, shares: Floats, evidence: Float
             evidence[hit, at.MIXTURE_WEIGHT] *= claimed
 
 
-@kernel
+@quick_kernel
 def _fill(
     shortlist: Shortlist,
     vectors: Floats,

@@ -21,6 +21,8 @@ from mlnb.runtime.reporting import log
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+CHECK_TYPES = False
+
 _SOURCE_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from (mlnb\.[\w.]+) import", re.MULTILINE)
 # Nothing in these modules is ever compiled into a kernel.
@@ -34,6 +36,30 @@ def kernel(function: Function) -> Function:
     if not numba.config.DISABLE_JIT:
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
+
+
+def quick_kernel(function: Function) -> Function:
+    """A kernel that is always given the same types, all made by mlnb.
+
+    Later calls go straight to the machine code: for one short text, working out the types of a kernel's
+    arguments takes longer than running it. The tests set CHECK_TYPES, under which other types are an error.
+    """
+    dispatcher: Any = kernel(function)
+    compiled = None
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        if compiled is not None and not CHECK_TYPES:
+            return compiled(*arguments)
+        result = dispatcher(*arguments)
+        if not numba.config.DISABLE_JIT:
+            if len(dispatcher.overloads) != 1:
+                raise TypeError(f"{function.__name__} was called with several types: {dispatcher.signatures}")
+            compiled = next(iter(dispatcher.overloads.values())).entry_point
+        return result
+
+    return cast(Function, call)
 
 
 def subkernel(function: Function) -> Function:

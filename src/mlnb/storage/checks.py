@@ -61,7 +61,9 @@ class CheckedArrays:
         require(np.all(keys[1:] > keys[:-1]), name, "is out of order")
         return keys
 
-    def offsets(self, name: str, rows: int | None, total: int, longest: int | None = None, kind: type = np.int64) -> Array:
+    def offsets(
+        self, name: str, rows: int | None, total: int, longest: int | None = None, kind: type = np.int64
+    ) -> Array:
         name += ".offsets"
         offsets = self.numbers(name, kind, None if rows is None else rows + 1, 0, total + 1)
         require(len(offsets) and offsets[0] == 0 and offsets[-1] == total, name)

@@ -89,7 +89,7 @@ def _parts(arrays: CheckedArrays, facts: Any, source: str) -> Parts:
         arrays.strings("labels.names", len(labels)) if "labels.names" in arrays else None,
         Hierarchy(parents, arrays.strings("hierarchy.children", len(parents))),
         index,
-        None if _fact(facts, "slim", bool) else _counts(arrays, index, labels, ids, sizes),
+        None if _fact(facts, "slim", bool) else _counts(arrays, labels, ids, sizes),
         None if ids is None else _sources(arrays, len(index.idf), len(labels), len(ids)),
         None if ids is None else _ranker(arrays, _fact(facts, "ranker", dict)),
         ids,
@@ -159,10 +159,9 @@ def _ranker(arrays: CheckedArrays, facts: Any) -> Ranker:
     )
 
 
-def _counts(
-    arrays: CheckedArrays, index: Index, labels: Strings, ids: Strings | None, sizes: Sizes
-) -> Counts:
-    word_count, examples = len(index.idf), None
+def _counts(arrays: CheckedArrays, labels: Strings, ids: Strings | None, sizes: Sizes) -> Counts:
+    keys = arrays.keys("counts.words")
+    word_count, examples = len(keys), None
     if ids is not None:
         offsets, words = arrays.lists("documents.words", len(ids), word_count)
         examples = Examples(
@@ -177,7 +176,7 @@ def _counts(
     set_documents = arrays.numbers("counts.set_documents", np.int64, None, 1, sizes.documents + 1)
     require(set_documents.sum() == sizes.documents < _MOST_DOCUMENTS, "counts.set_documents")
     return Counts(
-        index.vocabulary.keys,
+        keys,
         arrays.strings("counts.spellings", word_count),
         arrays.numbers("counts.frequencies", np.int64, word_count, 0, sizes.documents + 1),
         labels,

@@ -88,6 +88,7 @@ def _ranking_entries(sources: Sources, ranker: Ranker) -> dict[str, Any]:
 
 def _count_entries(counts: Counts) -> dict[str, Any]:
     entries = {
+        "counts.words": counts.words,
         "counts.spellings": counts.spellings,
         "counts.frequencies": counts.frequencies,
         "counts.table": counts.table,

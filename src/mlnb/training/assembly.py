@@ -8,6 +8,7 @@ from mlnb.counting.examples import Examples
 from mlnb.decoding.decoder import Decoder
 from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.index.labels import Index, build_index
+from mlnb.index.terms import without_lone_pairs
 from mlnb.ranking.evidence import Sources
 from mlnb.ranking.head import fit_head
 from mlnb.ranking.names import index_names, names_of, with_reliability
@@ -46,13 +47,14 @@ def assemble(
                 "the development documents are not used, since calibrate is false; `mlnb tune` uses them"
             )
         sample = dev = None
-    if counts.examples is None:
-        settings = _calibrated(counts, recipe, sample, dev, threads)
+    indexed = without_lone_pairs(counts)
+    if indexed.examples is None:
+        settings = _calibrated(indexed, recipe, sample, dev, threads)
         progress("indexing")
-        index = build_index(counts, settings, recipe.hierarchy, threads)
+        index = build_index(indexed, settings, recipe.hierarchy, threads)
     else:
         index, sources, ranker = _with_ranker(
-            counts, counts.examples, recipe, is_text, sample, dev, ranker, threads
+            indexed, indexed.examples, recipe, is_text, sample, dev, ranker, threads
         )
     return Parts(
         settings,
