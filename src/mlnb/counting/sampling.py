@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnb.runtime.arrays import Array, Keys, Longs
 from mlnb.runtime.kernels import kernel
-from mlnb.runtime.numerics import mix
+from mlnb.runtime.numerics import mix, mix_all
 from mlnb.text.terms import Terms
 
 
@@ -18,7 +18,9 @@ def content_lots(terms: Terms, seed: int) -> Keys:
     three times in four.
     """
     lots = np.empty(terms.rows, np.uint64)
-    _draw_lots(terms.offsets, terms.keys, np.uint64(seed), lots)
+    # Rows of ready-made features may all have the same keys, and differ in their values.
+    keys = terms.keys if terms.folded is not None else mix_all(terms.keys + terms.counts.view(np.uint32))
+    _draw_lots(terms.offsets, keys, np.uint64(seed), lots)
     return lots
 
 

@@ -104,12 +104,12 @@ def _plan(
                     left -= whole * row_depths[term]
                     squares += (not whole) * square
                 level = left / squares
-            available = 0
+            available, owed = 0, 0.5
             for term in range(len(row_depths)):
-                share = max(
-                    1.0 if budget > len(row_depths) else 0.0, level * np.float64(row_weights[term]) ** 2 + 0.5
-                )
-                row_depths[term] = share if share < row_depths[term] else row_depths[term]
+                # Fractions are carried on, or a long text of even weights would read nothing.
+                share = level * np.float64(row_weights[term]) ** 2 + owed
+                if share < row_depths[term]:
+                    row_depths[term], owed = max(share, budget > len(row_depths)), share % 1
                 available += row_depths[term]
         total += available
     return total

@@ -25,7 +25,7 @@ from mlnb.training.parts import Parts, Recipe, Sizes, joined_names
 from mlnb.training.ranker_fitting import FALLBACK, fit_ranker, lessons_of
 
 # So many development documents are enough to calibrate on without held-out ones.
-_ENOUGH_DEV = 500
+_ENOUGH_DEV = 1500
 # The step scales of each round of calibration. Between rounds the shortlists are searched anew.
 _ROUNDS = ((1.0,), (1.0, 0.5))
 
@@ -49,9 +49,7 @@ def assemble(
         sample = dev = None
     indexed = without_lone_pairs(counts)
     if indexed.examples is None:
-        settings = _calibrated(indexed, recipe, sample, dev, threads)
-        progress("indexing")
-        index = build_index(indexed, settings, recipe.hierarchy, threads)
+        settings, index = _calibrated(indexed, recipe, sample, dev, threads)
     else:
         index, sources, ranker = _with_ranker(
             indexed, indexed.examples, recipe, is_text, sample, dev, ranker, threads
@@ -74,23 +72,37 @@ def assemble(
 
 def _calibrated(
     counts: Counts, recipe: Recipe, sample: Labelled | None, dev: Labelled | None, threads: int
-) -> Settings:
+) -> tuple[Settings, Index]:
     settings = recipe.settings
     material = [] if dev is None else [(dev, counts)]
     if dev is None or dev.terms.rows < _ENOUGH_DEV:
         material += folds_of(counts, sample, settings, threads)
-    if sum(documents.terms.rows for documents, _ in material) < FEWEST_TO_FIT_ON:
-        if sample is not None or dev is not None:
-            log.warning(
-                f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} documents): no weight is changed"
-            )
-        return settings
-    pieces = [pieces_of(documents, counts.labels) for documents, _ in material]
+    if sum(documents.terms.rows for documents, _ in material) >= FEWEST_TO_FIT_ON:
+        settings, index = _search_weights(material, recipe, threads)
+        if dev is not None and index is not None:
+            return settings, index
+    elif sample is not None or dev is not None:
+        log.warning(f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} distinct documents)")
+    del material
+    progress("indexing")
+    return settings, build_index(counts, settings, recipe.hierarchy, threads)
+
+
+def _search_weights(
+    material: list[tuple[Labelled, Counts]], recipe: Recipe, threads: int
+) -> tuple[Settings, Index | None]:
+    """Also the index of the first counts, if it is still right for the settings found."""
+    settings, exercises = recipe.settings, list[Exercise]()
+    pieces = [pieces_of(documents, counts.labels) for documents, counts in material]
     for done, scales in enumerate(_ROUNDS):
         progress("calibrating", done, len(_ROUNDS))
-        indexes = (build_index(rest, settings, recipe.hierarchy, threads) for _, rest in material)
-        settings = calibrate(list(map(Exercise, indexes, pieces)), settings, recipe.pinned, scales, threads)
-    return settings
+        if not exercises:
+            indexes = (build_index(counts, settings, recipe.hierarchy, threads) for _, counts in material)
+            exercises = list(map(Exercise, indexes, pieces))
+        before, settings = settings, calibrate(exercises, settings, recipe.pinned, scales, threads)
+        if settings.mass_smoothing != before.mass_smoothing:
+            exercises = []
+    return settings, exercises[0].index if exercises else None
 
 
 def _with_ranker(

@@ -12,7 +12,7 @@ from mlnb.ranking.evidence import Sources, gather_candidates
 from mlnb.ranking.network import Network, fixed_network, probabilities_of
 from mlnb.ranking.ranker import Ranker
 from mlnb.ranking.rule import Rule
-from mlnb.runtime.arrays import Bools, Floats
+from mlnb.runtime.arrays import Bools, Floats, row_numbers
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
 from mlnb.settings import Settings
@@ -108,7 +108,8 @@ def _fit_rule(
     judge, probabilities = _judge(lessons, settings.metric), probabilities_of(_log_odds(network, lessons))
     candidates = judge.offsets, judge.labels, probabilities, log_frequencies
     below_best = Rule(0.0, 1.0, 0.0).margins(*candidates)
-    always = np.flatnonzero((below_best == 0) & (settings.min_labels > 0))
+    tied = np.flatnonzero((below_best == 0) & (settings.min_labels > 0))
+    always = tied[np.unique(row_numbers(judge.offsets)[tied], return_index=True)[1]]
     open_to_choice = np.setdiff1d(
         np.flatnonzero(below_best > np.log(_NEGLIGIBLE)), always, assume_unique=True
     )
