@@ -188,6 +188,10 @@ PRESETS: dict[str, Settings] = {
         size_prior=1e-4,
         posting_budget=1500,
         shortlist=16,
+        background_share=0.03,
+        frequency_weight=0.1,
+        label_bonus=0.2,
+        query_power=0.68,
     ),
     "paper": Settings(
         preset="paper",

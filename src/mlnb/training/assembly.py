@@ -27,7 +27,7 @@ from mlnb.training.ranker_fitting import FALLBACK, fit_ranker, lessons_of
 # So many development documents are enough to calibrate on without held-out ones.
 _ENOUGH_DEV = 1500
 # The step scales of each round of calibration. Between rounds the shortlists are searched anew.
-_ROUNDS = ((1.0,), (1.0, 0.5))
+_ROUNDS = ((1.0,), (0.6,))
 
 
 def assemble(

@@ -3,8 +3,10 @@
 Each text is searched once. Trials then only score its shortlist anew and run EGIA on it.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,23 +23,30 @@ from mlnb.training.judging import Judge
 
 # The first step of each weight, on its own scale.
 _STEPS = {
-    "label_bonus": 0.6,
+    "label_bonus": 0.3,
     "mass_smoothing": 1.4,
     "prior_exponent": 1.0,
     "label_weight": 1.4,
     "frequency_weight": 0.2,
     "size_prior": 3.0,
-    "background_share": 2.0,
 }
 # Smaller gains than this are noise.
-_LEAST_GAIN = 0.0005
-_LONGEST_WALK = 4
+_LEAST_GAIN = 0.001
+_LONGEST_WALK = 5
+_LAST_STEP = 0.08
+_SAME_SIZE = 0.03
 _WIDEST_LIST = 100
 
 
 class Exercise(NamedTuple):
     index: Index
     pieces: Sequence[tuple[Terms, Truth]]
+
+
+class _Trial(NamedTuple):
+    settings: Settings
+    score: float
+    log_size: float
 
 
 def moved(name: str, value: float, step: float) -> float:
@@ -75,29 +84,58 @@ def calibrate(
     truths = [truth for exercise in exercises for _, truth in exercise.pieces]
     judge = Judge.of([each.listed for own in shortlists for each in own], truths, settings.metric)
 
-    def score(trial: Settings) -> float:
+    def try_out(trial: Settings) -> _Trial:
         chosen: list[Bools] = []
         for (index, _), own in zip(exercises, shortlists, strict=True):
-            chosen += _choose(
-                Decoder(index, trial), own, trial.mass_smoothing - settings.mass_smoothing, threads
-            )
-        return judge.score(np.concatenate(chosen))
+            more_mass = trial.mass_smoothing - settings.mass_smoothing
+            chosen += _choose(Decoder(index, trial), own, more_mass, threads)
+        flags = np.concatenate(chosen)
+        return _Trial(trial, judge.score(flags), math.log1p(np.count_nonzero(flags)))
 
-    best, best_score = settings, score(settings)
-    for scale in scales:
-        for name in (name for name in _STEPS if name not in pinned):
-            for direction in (1, -1):
-                start = best
-                for _ in range(_LONGEST_WALK):
-                    trial = best.changed(
-                        {name: moved(name, getattr(best, name), direction * scale * _STEPS[name])}
-                    )
-                    if (trial_score := score(trial)) < best_score + _LEAST_GAIN:
-                        break
-                    best, best_score = trial, trial_score
-                if best is not start:
-                    break
-    return best
+    return _Compass(try_out, settings, pinned).search(scales)
+
+
+class _Compass:
+    """Steps along one weight at a time.
+
+    Most weights also change how many labels are chosen, which would hide what else they do. So each step
+    is tried again with the `label_bonus` that brings that number back.
+    """
+
+    def __init__(
+        self, try_out: Callable[[Settings], _Trial], start: Settings, pinned: frozenset[str]
+    ) -> None:
+        self._try_out, self._pinned = functools.cache(try_out), pinned
+        self._best = self._try_out(start)
+        # How the log of the labels chosen grows with the bonus; 0 until it is known.
+        self._growth = 0.0
+
+    def search(self, scales: Sequence[float]) -> Settings:
+        for scale, name in itertools.product(scales, _STEPS):
+            if name not in self._pinned and not self._walk(name, scale * _STEPS[name]):
+                self._walk(name, -scale * _STEPS[name])
+        if "label_bonus" not in self._pinned and not self._walk("label_bonus", _LAST_STEP):
+            self._walk("label_bonus", -_LAST_STEP)
+        return self._best.settings
+
+    def _walk(self, name: str, step: float) -> bool:
+        """Take steps while they help; returns whether any did."""
+        start = self._best
+        for _ in range(_LONGEST_WALK):
+            trial = self._step(self._best, name, step)
+            surplus = trial.log_size - self._best.log_size
+            if name == "label_bonus":
+                self._growth = max(surplus / step, 0.0) or self._growth
+            elif self._growth and abs(surplus) > _SAME_SIZE:
+                balanced = self._step(trial, "label_bonus", min(max(-surplus / self._growth, -2), 2))
+                trial = max(trial, balanced, key=lambda each: each.score)
+            if trial.score < self._best.score + _LEAST_GAIN:
+                break
+            self._best = trial
+        return self._best is not start
+
+    def _step(self, start: _Trial, name: str, step: float) -> _Trial:
+        return self._try_out(start.settings.changed({name: moved(name, getattr(start.settings, name), step)}))
 
 
 def _choose(decoder: Decoder, shortlists: Sequence[Shortlist], more_mass: float, threads: int) -> list[Bools]:
