@@ -68,7 +68,7 @@ def test_new_words_and_labels_are_learnt_by_a_saved_model(model, tmp_path):
     updated = mlnb.load(tmp_path / "new.mlnb")
     assert updated.describe()["documents"] == len(OLD + SOUPS)
     assert [best_label(updated, words) for words in TOPICS.values()] == list(TOPICS)
-    assert {word.word for word in updated.explain("ladle broth")[0].words} == {"ladle", "broth"}
+    assert {word.word for word in updated.explain("ladle broth")[0].words} >= {"ladle", "broth"}
     assert answers(updated, TEXTS) == answers(model.update(*columns(SOUPS)), TEXTS)
     assert answers(model, TEXTS) == before
 

@@ -14,7 +14,7 @@ import numpy as np
 from mlnb.decoding.decoder import Decoder, Shortlist
 from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.index.labels import Index
-from mlnb.runtime.arrays import Bools
+from mlnb.runtime.arrays import Bools, Floats
 from mlnb.runtime.threads import ordered_map
 from mlnb.settings import DESCRIPTIONS, Settings
 from mlnb.text.terms import Terms
@@ -32,6 +32,8 @@ _STEPS = {
 }
 # Smaller gains than this are noise.
 _LEAST_GAIN = 0.001
+# The same weights rank the labels, and the best weights for sets alone can spoil that.
+_RANKING_WEIGHT = 0.3
 _LONGEST_WALK = 5
 _LAST_STEP = 0.08
 _SAME_SIZE = 0.03
@@ -85,12 +87,13 @@ def calibrate(
     judge = Judge.of([each.listed for own in shortlists for each in own], truths, settings.metric)
 
     def try_out(trial: Settings) -> _Trial:
-        chosen: list[Bools] = []
+        decoded: list[tuple[Floats, Bools]] = []
         for (index, _), own in zip(exercises, shortlists, strict=True):
             more_mass = trial.mass_smoothing - settings.mass_smoothing
-            chosen += _choose(Decoder(index, trial), own, more_mass, threads)
-        flags = np.concatenate(chosen)
-        return _Trial(trial, judge.score(flags), math.log1p(np.count_nonzero(flags)))
+            decoded += _decode(Decoder(index, trial), own, more_mass, threads)
+        scores, chosen = map(np.concatenate, zip(*decoded, strict=True))
+        score = judge.score(chosen) + _RANKING_WEIGHT * judge.precision_at_1(scores)
+        return _Trial(trial, score, math.log1p(np.count_nonzero(chosen)))
 
     return _Compass(try_out, settings, pinned).search(scales)
 
@@ -138,16 +141,18 @@ class _Compass:
         return self._try_out(start.settings.changed({name: moved(name, getattr(start.settings, name), step)}))
 
 
-def _choose(decoder: Decoder, shortlists: Sequence[Shortlist], more_mass: float, threads: int) -> list[Bools]:
+def _decode(decoder: Decoder, shortlists: Sequence[Shortlist], more_mass: float, threads: int) -> list[tuple[Floats, Bools]]:
+    """Each shortlist's single-label scores and chosen labels."""
     mass = decoder.index.label_mass
     shrinkage = mass / np.maximum(mass + np.float32(more_mass), 1e-6)
 
-    def choose(shortlist: Shortlist) -> Bools:
+    def decode(shortlist: Shortlist) -> tuple[Floats, Bools]:
         (offsets, labels, _), matches = shortlist.listed, shortlist.matches
         matches = matches._replace(
             values=matches.values * np.repeat(shrinkage[labels], np.diff(matches.offsets))
         )
         scales = decoder.ratio_scales(shortlist.queries.words)
-        return decoder.choose(decoder.score(shortlist.queries, offsets, labels, matches, scales))
+        scored = decoder.score(shortlist.queries, offsets, labels, matches, scales)
+        return scored.listed.scores, decoder.choose(scored)
 
-    return list(ordered_map(choose, shortlists, threads))
+    return list(ordered_map(decode, shortlists, threads))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.decoding.search import Hits
-from mlnb.runtime.arrays import Array, Bools, Doubles, Ids, Longs, join_offsets, row_numbers
+from mlnb.runtime.arrays import Array, Bools, Doubles, Floats, Ids, Longs, join_offsets, row_numbers
 from mlnb.training.holding_out import Truth
 
 
@@ -48,6 +48,14 @@ class Judge(NamedTuple):
             np.bincount(groups, minlength=len(true)),
         )
         return float(np.sum(2 * right / np.maximum(true + given, 1)) / np.count_nonzero(true))
+
+    def precision_at_1(self, scores: Floats) -> float:
+        sizes = np.diff(self.offsets)
+        if not len(scores):
+            return 0.0
+        starts = self.offsets[:-1][sizes > 0]
+        best = scores == np.repeat(np.maximum.reduceat(scores, starts), sizes[sizes > 0])
+        return float(np.sum(np.add.reduceat(best & self.right, starts) / np.add.reduceat(best, starts)) / len(sizes))
 
     def running_scores(self, order: Array) -> Doubles:
         """The score after choosing the first 1, 2, ... of these candidates."""
