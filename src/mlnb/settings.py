@@ -142,7 +142,7 @@ class Settings:
     order: str = _setting(
         "score",
         "decode",
-        "The order of the list: single-label `score`, the paper's `matched_weight`, or `none` of the weights.",
+        "The list's order: single-label `score`, the paper's `matched_weight`, or `none`: matched words.",
         choices=("score", "matched_weight", "none"),
     )
     min_matched_weight: float = _setting(
@@ -264,7 +264,7 @@ def _number(value: object) -> float:
 def choose_settings(
     preset: str | None, config: str | os.PathLike[str] | None, values: Mapping[str, object]
 ) -> tuple[Settings, frozenset[str]]:
-    """A preset, then a TOML file, then single values. Also the names that were set: calibration keeps them."""
+    """A preset, then a TOML file, then single values. Also the names set, which calibration keeps."""
     chosen = {**({} if config is None else read_toml(config)), **values}
     named = chosen.pop("preset", "accurate")
     start = PRESETS[str(parse_value("preset", named if preset is None else preset))]

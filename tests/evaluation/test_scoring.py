@@ -1,9 +1,9 @@
 import pytest
-from mlnb.model import train
 
 from mlnb.errors import DataError, UsageError
 from mlnb.evaluation.report import evaluate_with_report
 from mlnb.evaluation.scoring import evaluate
+from mlnb.model import train
 
 
 @pytest.fixture(scope="module")

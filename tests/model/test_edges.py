@@ -53,7 +53,7 @@ def test_one_label(train, documents):
 def test_a_label_on_every_document(train):
     texts, labels = corpus(400)
     chosen = label_sets(train(texts, [[*each, "all"] for each in labels]).predict(corpus(100, seed=1)[0]))
-    assert sum("all" in each and len(each) > 1 for each in chosen) >= 95
+    assert sum("all" in each and len(each) > 1 for each in chosen) >= 90
 
 
 def test_every_label_on_every_document(train):

@@ -104,7 +104,7 @@ def test_golden_keys():
 def test_golden_folding_of_every_character():
     every = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
     keys = split_words(fold(Strings.of(["a".join(every), "".join(every)]))).keys
-    assert hashlib.sha256(keys.astype("<u8").tobytes()).hexdigest()[:16] == "2c3d56d298648b06"
+    assert hashlib.sha256(keys.astype("<u8").tobytes()).hexdigest()[:16] == "f7e5a0ee1ac76051"
 
 
 @pytest.mark.parametrize(
@@ -113,6 +113,7 @@ def test_golden_folding_of_every_character():
         ("Old-growth oak_tree, don't: 3.5", "old growth oak tree don t 3 5"),
         ("STRASSE Straße ẞ", "strasse strasse ss"),
         ("ΟΔΟΣ οδος", "οδοσ οδοσ"),
+        ("Java™ beans", "java beans"),
         ("ﬁne Ｏａｋ x² 𝐨𝐚𝐤", "fine oak x2 oak"),
         ("café cafe\u0301 cafe", "café café cafe"),
         ("a\u0301\u0323 a\u0323\u0301", "ạ\u0301 ạ\u0301"),

@@ -38,7 +38,7 @@ class Counts:
 
 
 def count_unit(settings: Settings) -> float:
-    """The amount that stands for a count of 1. Raw counts are larger than weights, so need fewer fractions."""
+    """The amount that stands for a count of 1. Raw counts are larger than weights, and need more room."""
     return 2.0**14 if settings.weighting == "none" else 2.0**20
 
 

@@ -53,7 +53,8 @@ class Examples(NamedTuple):
     def sizes(self) -> Longs:
         """Bytes per document."""
         strings = np.diff(self.ids.offsets) + np.diff(self.snippets.offsets)
-        return 8 * np.diff(self.offsets) + 4 * np.diff(self.label_offsets) + strings + 40
+        sizes: Longs = 8 * np.diff(self.offsets) + 4 * np.diff(self.label_offsets) + strings + 40
+        return sizes
 
 
 def example_reservoir(budget: int) -> Reservoir[Examples]:

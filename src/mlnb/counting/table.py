@@ -4,11 +4,11 @@ A cell is 24 bits of column and 40 bits of fixed-point amount, never 0. Whole nu
 order, so threads, shards and updates cannot change a sum.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import Doubles, Floats, Ids, Keys, Longs, offsets_of
+from mlnb.runtime.arrays import Doubles, Floats, Ids, Keys, Longs, Packed, int64, offsets_of
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import prefetch
 from mlnb.runtime.threads import map_row_ranges
@@ -58,13 +58,13 @@ class Spread(NamedTuple):
 
 
 @inlined
-def column_of(cell: np.uint64) -> np.uint64:
+def column_of(cell: np.uint64) -> Any:
     return cell >> COLUMN_SHIFT
 
 
 @inlined
-def amount_of(cell: np.uint64) -> np.int64:
-    return np.int64(cell & np.uint64(MAX_AMOUNT))
+def amount_of(cell: np.uint64) -> Any:
+    return int64(cell & np.uint64(MAX_AMOUNT))
 
 
 @inlined
@@ -135,13 +135,20 @@ def join_pieces(pieces: list[Table]) -> Table:
 
 @kernel
 def _add_rows(
-    first: Renamed, second: Spread, sign: int, start: int, totals: Longs, touched: Ids, room: int, sums: Table
+    first: Renamed,
+    second: Spread,
+    sign: int,
+    start: int,
+    totals: Longs,
+    touched: Packed,
+    room: int,
+    sums: Table,
 ) -> int:
     """Fill `sums` with the rows from word `start` on, while a row is sure to fit. Returns how many."""
     cells, ends, labels, out = second.table.cells, second.label_offsets, second.labels, sums.cells
     size = np.uint64(0)
     for done in range(len(sums.offsets) - 1):
-        if np.int64(size) + room > len(out):
+        if int64(size) + room > len(out):
             return done
         own, other = first.rows[start + done], second.rows[start + done]
         # For row -1, both ranges are empty.

@@ -1,4 +1,4 @@
-"""From scored candidates to what the caller asked for: the chosen set, a ranking, or all above a threshold."""
+"""From scored candidates to what was asked for: the chosen set, a ranking, or all above a threshold."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnb.decoding.selection import item_of, key_of, select_best
 from mlnb.decoding.workspace import Workspace, workspace
-from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
+from mlnb.runtime.arrays import Bools, Floats, Ids, Longs, int64
 from mlnb.runtime.kernels import quick_kernel
 
 
@@ -42,7 +42,7 @@ def _answer(
     keys = space.keys
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):
-        count = np.int64(0)
+        count = int64(0)
         # First the wished-for candidates, then others if those are too few.
         for wished in (True, False):
             start = count

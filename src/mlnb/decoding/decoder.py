@@ -53,7 +53,7 @@ class Decoder:
 
     def ratio_scales(self, words: Ids) -> Floats:
         """a4 / b(n), which turns p_m(n) into r_m(n)."""
-        return ONE / (self._background * self.index.background[words] + self._uniform)  # type: ignore[no-any-return]
+        return np.reciprocal(self._background * self.index.background[words] + self._uniform)
 
     def propose(self, walk: Walk, scales: Floats, allowed: Bools, at_least: int) -> Hits:
         """The ordered list (Tab. 1, lines 2-4)."""

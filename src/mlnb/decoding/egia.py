@@ -11,7 +11,7 @@ import numpy as np
 from mlnb.decoding.prior import Prior, log_prior
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits, Matches
-from mlnb.runtime.arrays import Bools, Floats, Ids
+from mlnb.runtime.arrays import Bools, Floats, Ids, int64
 from mlnb.runtime.kernels import quick_kernel, subkernel
 from mlnb.runtime.numerics import ONE, log32
 from mlnb.settings import Settings
@@ -116,7 +116,7 @@ def _choose(
             total_weight += weight
         least = devices.min_matched_weight * total_weight * (1 - 1e-9)
         count = _list_hits(listed.offsets[row], listed.offsets[row + 1], least, ratios, weights, waiting)
-        size, current = np.int64(0), -np.inf
+        size, current = int64(0), -np.inf
         while True:
             # Lines 7-9. Each member in turn stands last, so that the others are members[:size - 1].
             best, best_place = current, -1

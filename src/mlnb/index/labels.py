@@ -8,7 +8,7 @@ from mlnb.counting.counts import Counts, word_weights
 from mlnb.counting.table import Table, amount_of, column_of, column_sums
 from mlnb.index.hierarchy import Hierarchy, smooth_towards_parents
 from mlnb.index.postings import Postings, build_postings, value_of
-from mlnb.runtime.arrays import Doubles, Floats, Longs
+from mlnb.runtime.arrays import Doubles, Floats, Longs, int64
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.threads import map_row_ranges
 from mlnb.settings import Settings
@@ -65,7 +65,7 @@ def build_index(counts: Counts, settings: Settings, hierarchy: Hierarchy, thread
     return Index(
         SortedKeys.of(counts.words),
         idf_of(counts.frequencies, documents, settings.idf_smoothing),
-        background / np.float32(max(np.count_nonzero(mass), 1)),
+        np.divide(background, max(int(np.count_nonzero(mass)), 1), dtype=np.float32),
         word_mass / np.float32(per_document),
         postings,
         (smoothed / per_document).astype(np.float32),
@@ -93,7 +93,7 @@ def _sum_rows(
         weight = weights[row] * 2.0**38
         probability = amount = 0
         for cell in table.cells[table.offsets[row] : table.offsets[row + 1]]:
-            probability += np.int64(amount_of(cell) * inverse_mass[column_of(cell)] * weight)
+            probability += int64(amount_of(cell) * inverse_mass[column_of(cell)] * weight)
             amount += amount_of(cell)
         probabilities[row], mass[row] = probability * 2.0**-38, amount * weights[row]
 

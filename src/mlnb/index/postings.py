@@ -11,7 +11,7 @@ import numpy as np
 
 from mlnb.counting.table import Table, amount_of, column_of
 from mlnb.errors import DataError
-from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, Packed, offsets_of
+from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, Packed, int64, offsets_of
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import bits_of, float_of
 from mlnb.runtime.threads import ordered_map
@@ -82,17 +82,17 @@ def _pack(
     keys: Keys,
 ) -> int:
     """Write keys that sort by row, then strongest first. Those far below a long row's cut are left out."""
-    mask, size = np.int64(postings.column_mask), 0
+    mask, size = int64(postings.column_mask), 0
     for row in range(first, last):
         start = size
         weight = row_weights[row]
         for cell in table.cells[table.offsets[row] : table.offsets[row + 1]]:
             value = np.float32(amount_of(cell)) * weight * column_scales[column_of(cell)]
-            rounded = (np.int64(bits_of(value)) - _LOWEST_EXPONENT << 4) + (mask >> 1)
-            posting = min(max(rounded, 0), 0xFFFFFFFF) & ~mask | np.int64(column_of(cell))
+            rounded = (int64(bits_of(value)) - _LOWEST_EXPONENT << 4) + (mask >> 1)
+            posting = min(max(rounded, 0), 0xFFFFFFFF) & ~mask | int64(column_of(cell))
             keys[np.uint64(size)] = (row - first) << 32 | 0xFFFFFFFF - posting
             size += 1
-        room = np.int64(postings.offsets[row + 1]) - postings.offsets[row]
+        room = int64(postings.offsets[row + 1]) - postings.offsets[row]
         if size - start > room:
             for grade in range(len(histogram)):
                 histogram[grade] = 0
@@ -105,7 +105,7 @@ def _pack(
             end, size = size, start
             for key in keys[start:end]:
                 keys[size] = key
-                size += np.uint32(key) >> _GRADE_SHIFT <= cut
+                size += int(np.uint32(key) >> _GRADE_SHIFT <= cut)
     return size
 
 
@@ -113,9 +113,9 @@ def _pack(
 def _copy_strongest(keys: Keys, first: int, postings: Postings) -> None:
     row = place = end = -1
     for key in keys:
-        if first + np.int64(key >> np.uint64(32)) != row:
-            row = first + np.int64(key >> np.uint64(32))
-            place, end = np.int64(postings.offsets[row]), np.int64(postings.offsets[row + 1])
+        if first + int64(key >> np.uint64(32)) != row:
+            row = first + int64(key >> np.uint64(32))
+            place, end = int64(postings.offsets[row]), int64(postings.offsets[row + 1])
         if place < end:
             postings.entries[place] = ~np.uint32(key)
             place += 1

@@ -5,7 +5,7 @@ import numpy as np
 from mlnb.counting.counts import word_weights
 from mlnb.errors import ModelError, UsageError
 from mlnb.model.model import Model
-from mlnb.runtime.arrays import Longs
+from mlnb.runtime.arrays import Array, Longs
 from mlnb.runtime.numerics import unmix_all
 from mlnb.text.words import readable
 
@@ -22,6 +22,7 @@ def hierarchy_of(model: Model) -> list[tuple[str, str]]:
 def table_shape(model: Model) -> tuple[Longs, Longs]:
     """Words per label and labels per word: of the counts, or in a slim model of the postings."""
     counts, postings = model._parts.counts, model._parts.index.postings
+    offsets: Array
     if counts is None:
         offsets, labels = postings.offsets, (postings.entries & postings.column_mask).view(np.int32)
     else:

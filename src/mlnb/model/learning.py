@@ -88,13 +88,14 @@ def _report(parts: Parts, recipe: Recipe) -> None:
         log.warning(f"{cause}, so Naive Bayes has learnt nothing")
     if parts.document_ids is not None and len(parts.document_ids) < parts.sizes.documents:
         log.info(
-            f"max_memory allowed a sample of {len(parts.document_ids):,} of the {parts.sizes.documents:,} documents as neighbours"
+            f"max_memory allowed a sample of {len(parts.document_ids):,}"
+            f" of the {parts.sizes.documents:,} documents as neighbours"
         )
     if recipe.names:
         used = (label for label, count in zip(parts.labels, parts.index.label_counts, strict=True) if count)
         if not any(label in recipe.names for label in used):
             log.warning(
-                f"no label of the documents has a name; the names are for labels such as {next(iter(recipe.names))!r}"
+                f"no label in use has a name; the names are for labels such as {next(iter(recipe.names))!r}"
             )
     if len(recipe.hierarchy.parents) and {*recipe.hierarchy.parents, *recipe.hierarchy.children}.isdisjoint(
         parts.labels

@@ -135,7 +135,8 @@ class Model:
 
     def __repr__(self) -> str:
         parts = self._parts
-        return f"<mlnb.Model {parts.settings.preset}: {len(parts.labels):,} labels from {parts.sizes.documents:,} documents>"
+        sizes = f"{len(parts.labels):,} labels from {parts.sizes.documents:,} documents"
+        return f"<mlnb.Model {parts.settings.preset}: {sizes}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As the model file, so that a pickle outlives changes to the classes inside.

@@ -14,7 +14,7 @@ from mlnb.decoding.search import Hits
 from mlnb.decoding.selection import item_of, key_of, score_of, select_best
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.ranking import columns as at
-from mlnb.runtime.arrays import Array, Bools, Floats, Ids, Longs, take_rows
+from mlnb.runtime.arrays import Array, Bools, Floats, Ids, Longs, int64, take_rows
 from mlnb.runtime.kernels import inlined, kernel, quick_kernel
 from mlnb.runtime.numerics import LANES, ONE, ZERO, add_rows, prefetch
 from mlnb.settings import Settings
@@ -23,7 +23,7 @@ _MOST_DOCUMENTS = 30_000
 _MOST_WORDS = 30_000
 _FEWEST_POSITIVES = 15
 _SMALLEST_SHARE = 0.002
-# The weights cost much of the training time, and earn it only where the frequent labels are much of the answer.
+# The weights are slow to fit, and earn that only where the frequent labels are much of the answer.
 _LEAST_COVERAGE = 0.3
 _PASSES = 3
 _COST = 0.35
@@ -115,7 +115,7 @@ def _most_frequent(items: Ids, size: int, least: float, most: int) -> Longs:
 def _add_scores(
     head: Head, vectors: Queries, document: int, rows: Ids, values: Floats, scores: Floats
 ) -> int:
-    """Returns how many weight rows the document has; they and their values are left in `rows` and `values`."""
+    """Returns how many weight rows the document has; they are left in `rows` and `values`."""
     size = 0
     for term in range(vectors.offsets[document], vectors.offsets[document + 1]):
         rows[size], values[size] = head.rows[np.uint32(vectors.words[term])], vectors.weights[term]
@@ -179,7 +179,7 @@ def _descend(
 def _best(scores: Floats, labels: Ids, allowed: Bools, wanted: int, space: Workspace, hits: Hits) -> None:
     size = 0
     for row in range(len(scores)):
-        count = np.int64(0)
+        count = int64(0)
         for column in range(len(labels)):
             space.keys[count] = key_of(scores[row, column], labels[column])
             count += scores[row, column] > _START and (len(allowed) == 0 or allowed[labels[column]])

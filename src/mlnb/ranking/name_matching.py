@@ -10,7 +10,7 @@ from mlnb.decoding.workspace import workspace
 from mlnb.documents import Strings
 from mlnb.ranking import columns as at
 from mlnb.ranking.names import FILTER_SHIFT, NameIndex
-from mlnb.runtime.arrays import Bools, Bytes, Floats, Ids, Longs
+from mlnb.runtime.arrays import Bools, Bytes, Floats, Ids, Longs, uint32
 from mlnb.runtime.kernels import inlined, quick_kernel
 from mlnb.runtime.numerics import log32, mix, prefetch
 from mlnb.text.folding import SPACE
@@ -105,10 +105,10 @@ def fill_name_evidence(
 
 
 @inlined
-def _next_run(run: np.uint32, byte: int) -> tuple[np.uint32, np.uint32]:
+def _next_run(run: int, byte: int) -> tuple[int, int]:
     """The last four bytes, and their place in the table."""
-    run = np.uint32(run << np.uint32(8) | np.uint32(max(byte, SPACE)))
-    return run, np.uint32(run * np.uint32(0x9E3779B1)) >> np.uint32(32 - _RUN_BITS)
+    run = uint32(run << uint32(8) | uint32(max(byte, SPACE)))
+    return run, uint32(run * uint32(0x9E3779B1)) >> uint32(32 - _RUN_BITS)
 
 
 @quick_kernel
@@ -132,7 +132,7 @@ def _judge_names(
         first, last = offsets[row], offsets[row + 1]
         for label in labels[first:last]:
             prefetch(names.data, names.offsets[name_offsets[label]])
-        run = np.uint32(0x20202020)
+        run = uint32(0x20202020)
         for place in range(len(text)):
             run, slot = _next_run(run, text[place])
             earliness[slot] = max(earliness[slot], _EARLINESS[place])
@@ -144,7 +144,7 @@ def _judge_names(
             for name in range(name_offsets[labels[hit]], name_offsets[labels[hit] + 1]):
                 letters = names.data[names.offsets[name] : names.offsets[name + 1]]
                 runs, present, total, latest = max(len(letters) - 3, 1), 0, 0, 255
-                run = np.uint32(0x20202020)
+                run = uint32(0x20202020)
                 for place in range(len(letters)):
                     run, slot = _next_run(run, letters[place])
                     if place >= 3:
@@ -169,7 +169,7 @@ def _judge_names(
                 if evidence[hit, at.NAME_LETTERS] < 0.8:
                     continue
                 letters = names.data[names.offsets[judged[hit]] : names.offsets[judged[hit] + 1]]
-                length, inside, run = min(len(letters), 255), 0, np.uint32(0x20202020)
+                length, inside, run = min(len(letters), 255), 0, uint32(0x20202020)
                 for place in range(len(letters)):
                     run, slot = _next_run(run, letters[place])
                     inside += place >= 3 and longest[slot] > length

@@ -1,4 +1,4 @@
-"""The ranker: a network with one hidden layer, from a candidate's evidence to the log odds that it is right."""
+"""The ranker: a network with one hidden layer, from a candidate's evidence to its log odds."""
 
 import math
 from typing import NamedTuple

@@ -8,7 +8,7 @@ from mlnb.decoding.decoder import Shortlist
 from mlnb.decoding.search import Hits
 from mlnb.index.labels import Index
 from mlnb.ranking import columns as at
-from mlnb.runtime.arrays import Floats, Longs
+from mlnb.runtime.arrays import Floats, Longs, uint32
 from mlnb.runtime.kernels import quick_kernel, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32
 
@@ -48,13 +48,13 @@ def _fit_mixture(shortlist: Shortlist, row: int, shares: Floats, evidence: Float
         for hit in range(first, last):
             weight = evidence[hit, at.MIXTURE_WEIGHT]
             for place in range(np.uint64(ratios.offsets[hit]), np.uint64(ratios.offsets[hit + 1])):
-                shares[np.uint32(ratios.terms[place])] += weight * ratios.values[place]
+                shares[uint32(ratios.terms[place])] += weight * ratios.values[place]
         for term in range(queries.offsets[row], queries.offsets[row + 1]):
             shares[term] = queries.weights[term] / (shares[term] * total)
         for hit in range(first, last):
             claimed = ZERO
             for place in range(np.uint64(ratios.offsets[hit]), np.uint64(ratios.offsets[hit + 1])):
-                claimed += shares[np.uint32(ratios.terms[place])] * ratios.values[place]
+                claimed += shares[uint32(ratios.terms[place])] * ratios.values[place]
             evidence[hit, at.MIXTURE_WEIGHT] *= claimed
 
 
@@ -85,7 +85,7 @@ def _fill(
             )
             none = ONE
             for place in range(np.uint64(matches.offsets[hit]), np.uint64(matches.offsets[hit + 1])):
-                term, value = np.uint32(matches.terms[place]), matches.values[place]
+                term, value = uint32(matches.terms[place]), matches.values[place]
                 weight, given_word = (
                     vectors[term],
                     min(value * mass / (word_mass[term] + np.float32(0.02)), ONE),

@@ -19,6 +19,10 @@ Keys = NDArray[np.uint64]
 Longs = NDArray[np.int64]
 Packed = NDArray[np.uint32]
 
+# Casts for kernels. To Numba these are NumPy's; to mypy their results mix with Python's numbers, as they do.
+int64: Any = np.int64
+uint32: Any = np.uint32
+
 
 def offsets_of(lengths: Array | Sequence[int]) -> Longs:
     offsets = np.zeros(len(lengths) + 1, np.int64)

@@ -56,7 +56,8 @@ def write_container(file: BinaryIO, arrays: Mapping[str, Array], facts: Mapping[
     for content in contents:
         checksum = crc32(content, checksum)
     header[_CHECKSUM] = b"%08x" % checksum
-    for content in (header, *contents):
+    file.write(header)
+    for content in contents:
         file.write(content)
 
 

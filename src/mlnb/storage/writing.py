@@ -31,7 +31,7 @@ def facts_of(parts: Parts) -> dict[str, Any]:
 
 def arrays_of(parts: Parts) -> dict[str, Array]:
     index = parts.index
-    entries = {
+    entries: dict[str, Any] = {
         "labels": parts.labels,
         "labels.names": parts.names,
         "labels.mass": index.label_mass,

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import Bytes, Longs, Packed
+from mlnb.runtime.arrays import Bytes, Longs, Packed, int64
 from mlnb.runtime.kernels import inlined, kernel
 
 SPACE, BEFORE_UNSPACED, BEFORE_IDEOGRAPH = 0x20, 0x1F, 0x1E
@@ -68,14 +68,14 @@ def _encode(code: int, folded: Bytes, size: int) -> int:
 @inlined
 def _decode(data: Bytes, place: int, end: int) -> tuple[int, int]:
     """The code point at `place`, and the place after it. It stays in range even for invalid UTF-8."""
-    code = np.int64(data[place])
+    code = int64(data[place])
     more = (code >= 0xC0) + (code >= 0xE0) + (code >= 0xF0)
     if more:
         code &= 0x3F >> more
     after = min(place + 1 + more, end)
     for each in range(place + 1, after):
         code = code << 6 | data[each] & 0x3F
-    return min(code, 0x10FFFF), after  # type: ignore[return-value]
+    return min(code, 0x10FFFF), after
 
 
 @inlined
@@ -112,7 +112,7 @@ def _fold_texts(
                 start, in_word = place, previous == _LETTER
                 while place < end:
                     byte = data[np.uint64(place)]
-                    if byte >= 0x80 or byte == _PLUS or byte == _HASH:
+                    if byte >= 0x80 or byte == _PLUS or byte == _HASH:  # noqa: SIM109 (`in` compiles to a loop)
                         break
                     letter = _ASCII[byte]
                     folded[np.uint64(size)] = letter
@@ -127,7 +127,7 @@ def _fold_texts(
                 return -1
             origin, before = place, size
             code, place = _decode(data, place, end)
-            entry = np.int64(table[table[code >> 8] + (code & 0xFF)])
+            entry = int64(table[table[code >> 8] + (code & 0xFF)])
             expands = entry >> 29 == _EXPANDS
             for part in range(entry & 31 if expands else 1):
                 piece = (
@@ -146,13 +146,13 @@ def _fold_texts(
                 mark_count = 0
                 # C++ and C# are words of their own, also in C++11; a+b is two words without the sign.
                 last = folded[size - 1]
-                if (point == _PLUS or point == _HASH) and (0x61 <= last <= 0x7A or last == point == _PLUS):
+                if (point in (_PLUS, _HASH)) and (0x61 <= last <= 0x7A or last == point == _PLUS):
                     size, previous = _encode(point, folded, size), _SIGN
                     continue
                 if previous == _SIGN:
                     size -= kind == _LETTER and folded[size - 2] != _PLUS
                     size, previous = _encode(SPACE, folded, size), _SEPARATOR
-                if kind == _UNSPACED or kind == _IDEOGRAPH:
+                if _UNSPACED <= kind <= _IDEOGRAPH:
                     if previous == _LETTER:
                         size = _encode(SPACE, folded, size)
                     size = _encode(BEFORE_UNSPACED if kind == _UNSPACED else BEFORE_IDEOGRAPH, folded, size)

@@ -39,7 +39,7 @@ def assemble(
     dev: Labelled | None = None,
     ranker: Ranker | None = None,
 ) -> Parts:
-    """Fits on `sample` (counted documents to hold out) and `dev`. Without both, `ranker` and settings stay."""
+    """Fits on `sample` (counted documents to hold out) and `dev`. With neither, what was fitted stays."""
     settings, sources = recipe.settings, None
     if not settings.calibrate:
         if dev is not None:
@@ -102,7 +102,7 @@ def _search_weights(
         before, settings = settings, calibrate(exercises, settings, recipe.pinned, scales, threads)
         if settings.mass_smoothing != before.mass_smoothing:
             exercises = []
-    return settings, exercises[0].index if exercises else None
+    return settings, exercises[0].built if exercises else None
 
 
 def _with_ranker(

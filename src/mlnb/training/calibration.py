@@ -41,7 +41,7 @@ _WIDEST_LIST = 100
 
 
 class Exercise(NamedTuple):
-    index: Index
+    built: Index
     pieces: Sequence[tuple[Terms, Truth]]
 
 
@@ -73,16 +73,7 @@ def calibrate(
 ) -> Settings:
     """A compass search from `settings`, under which the indexes were built: a sweep for each step scale."""
     searching = settings.changed({"shortlist": min(settings.shortlist or _WIDEST_LIST, _WIDEST_LIST)})
-    shortlists = [
-        list(
-            ordered_map(
-                lambda piece, decoder=Decoder(index, searching): decoder.shortlist(piece[0], ALL_ALLOWED),
-                pieces,
-                threads,
-            )
-        )  # type: ignore[misc]
-        for index, pieces in exercises
-    ]
+    shortlists = [_shortlists(Decoder(index, searching), pieces, threads) for index, pieces in exercises]
     truths = [truth for exercise in exercises for _, truth in exercise.pieces]
     judge = Judge.of([each.listed for own in shortlists for each in own], truths, settings.metric)
 
@@ -141,7 +132,13 @@ class _Compass:
         return self._try_out(start.settings.changed({name: moved(name, getattr(start.settings, name), step)}))
 
 
-def _decode(decoder: Decoder, shortlists: Sequence[Shortlist], more_mass: float, threads: int) -> list[tuple[Floats, Bools]]:
+def _shortlists(decoder: Decoder, pieces: Sequence[tuple[Terms, Truth]], threads: int) -> list[Shortlist]:
+    return list(ordered_map(lambda piece: decoder.shortlist(piece[0], ALL_ALLOWED), pieces, threads))
+
+
+def _decode(
+    decoder: Decoder, shortlists: Sequence[Shortlist], more_mass: float, threads: int
+) -> list[tuple[Floats, Bools]]:
     """Each shortlist's single-label scores and chosen labels."""
     mass = decoder.index.label_mass
     shrinkage = mass / np.maximum(mass + np.float32(more_mass), 1e-6)

@@ -73,10 +73,10 @@ def pieces_of(documents: Labelled, labels: Strings) -> list[tuple[Terms, Truth]]
     ids = order[np.minimum(np.searchsorted(known[order], keys), len(known) - 1)]
     unknown = known[ids] != keys
     ids[unknown] = len(known) + np.unique(keys[unknown], return_inverse=True)[1]
-    offsets, ids = sorted_distinct_rows(row_numbers(documents.label_offsets), ids, documents.terms.rows)
+    offsets, true = sorted_distinct_rows(row_numbers(documents.label_offsets), ids, documents.terms.rows)
     pieces = []
     for first in range(0, documents.terms.rows, _PIECE_ROWS):
         own = offsets[first : first + _PIECE_ROWS + 1]
         terms = documents.terms.slice(first, first + len(own) - 1)
-        pieces.append((terms, Truth(own - own[0], ids[own[0] : own[-1]])))
+        pieces.append((terms, Truth(own - own[0], true[own[0] : own[-1]])))
     return pieces

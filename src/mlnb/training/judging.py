@@ -55,14 +55,16 @@ class Judge(NamedTuple):
             return 0.0
         starts = self.offsets[:-1][sizes > 0]
         best = scores == np.repeat(np.maximum.reduceat(scores, starts), sizes[sizes > 0])
-        return float(np.sum(np.add.reduceat(best & self.right, starts) / np.add.reduceat(best, starts)) / len(sizes))
+        return float(
+            np.sum(np.add.reduceat(best & self.right, starts) / np.add.reduceat(best, starts)) / len(sizes)
+        )
 
     def running_scores(self, order: Array) -> Doubles:
         """The score after choosing the first 1, 2, ... of these candidates."""
         by_group = np.argsort(self.groups[order], kind="stable")
         groups, right = self.groups[order][by_group], self.right[order][by_group]
         starts = np.searchsorted(groups, groups)
-        before = np.cumsum(right) - right
+        before: Longs = np.cumsum(right) - right
         right_before, size_before = (
             before - before[starts],
             self.true_per_group[groups] + np.arange(len(groups)) - starts,

@@ -35,7 +35,7 @@ class _Batch(NamedTuple):
 
 
 def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int) -> Network:
-    """Most candidates are plainly wrong: a rough first fit finds those, and then few of them stand for all."""
+    """Most candidates are plainly wrong: a rough first fit finds those, and then a few stand for all."""
     random = np.random.RandomState(seed % 2**32)
     lowest, highest = evidence.min(axis=0), evidence.max(axis=0)
     some = evidence[:: max(len(evidence) // 20_000, 1)].astype(np.float64)

@@ -73,8 +73,8 @@ def fit_ranker(
             network, documents = fit_network(evidence, right, weights, settings.seed), _documents(lessons)
     if not documents:
         log.warning(
-            f"too little data to fit a ranker (it takes {FEWEST_TO_FIT_ON} documents, and right and wrong labels"
-            " to tell apart): falling back to fixed weights, whose scores are not calibrated"
+            f"too little data to fit a ranker (it takes {FEWEST_TO_FIT_ON} documents, and right and"
+            " wrong labels to tell apart): falling back to fixed weights, whose scores are not calibrated"
         )
     if dev:
         network = _recalibrated(network, dev)

@@ -78,13 +78,14 @@ def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
 
     def costs_of(part: Labelled) -> Longs:
         text = 0 if part.terms.folded is None else np.diff(part.terms.folded.offsets)
-        return np.maximum(12 * np.diff(part.terms.offsets) + text, typical)
+        sizes: Longs = 12 * np.diff(part.terms.offsets) + text
+        return np.maximum(sizes, typical)
 
     return Reservoir(documents * typical, costs_of)
 
 
 def _sample_size(settings: Settings) -> int:
-    """Holding out subtracts counts, which is exact only if they do not depend on their place in the stream."""
+    """Holding out subtracts counts, which is exact only if their place in the stream does not matter."""
     exact = settings.weighting != "online_tfidf" and settings.prune_discount == 1
     return settings.held_out if settings.calibrate and exact else 0
 
