@@ -42,10 +42,15 @@ def anyio_backend():
 
 
 @pytest.fixture
-async def inside(shelf):
-    """A client of an application in this process, with one worker."""
+def workers():
+    return 1
+
+
+@pytest.fixture
+async def inside(shelf, workers):
+    """A client of an application in this process."""
     metrics = Metrics()
-    with contextlib.closing(batching.Batcher(shelf, 1, metrics)) as batcher:
+    with contextlib.closing(batching.Batcher(shelf, workers, metrics)) as batcher:
         transport = httpx.ASGITransport(make_app(shelf, batcher, metrics, None))
         async with httpx.AsyncClient(transport=transport, base_url="http://mlnb") as client:
             yield client
@@ -121,6 +126,24 @@ async def test_waiting_requests_share_a_call_and_a_long_one_takes_turns(inside, 
     rows = [reply.json()["predictions"] for reply in await asyncio.gather(*tasks)]
     assert [[row["labels"] for row in own] for own in rows] == [[["tree"]] * 130, *[[["fish"]]] * 3]
     assert sizes == [64, 3, 64, 2]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("workers", [3])
+async def test_only_small_calls_of_one_kind_wait_for_each_other(inside, held_worker):
+    release, sizes = held_worker
+    bodies = [
+        {"text": "oak"},
+        {"texts": ["oak"] * 64},
+        *[{"text": "oak"}] * 2,
+        {"texts": ["oak"] * 5, "top_k": 1},
+    ]
+    tasks = [await queued(inside, *each) for each in zip(bodies, (1, 65, 66, 67, 72), strict=True)]
+    await asyncio.to_thread(eventually, lambda: len(sizes) == 3)
+    assert sorted(sizes) == [1, 5, 64]
+    release.set()
+    assert [reply.status_code for reply in await asyncio.gather(*tasks)] == [200] * 5
+    assert sizes[3:] == [2]
 
 
 @pytest.mark.anyio

@@ -1,7 +1,8 @@
 """The queue between requests and worker threads.
 
 Much of a call's time is the same for one text as for many, so requests that wait together share a call.
-None is ever held back to fill a batch.
+Only one small call of a kind runs at a time, since two would spend longer handing the GIL back and forth
+than the second thread saves. An idle server never holds a request back.
 """
 
 import asyncio
@@ -19,8 +20,11 @@ from mlnb.server.shelf import Served, Shelf
 
 # A long request queues again after so many texts, so that short ones get their turn.
 _TEXTS_A_CALL = 64
-# More would save little, and would leave the event loop and the other workers idle meanwhile.
-_REQUESTS_A_CALL = 16
+# A call with fewer texts, and fewer characters than this, is small: much of it holds the GIL.
+_SMALL_CHARACTERS = 100_000
+
+# What requests must agree on to share a call.
+_Kind = tuple[Served, Options]
 
 
 class _Job(NamedTuple):
@@ -34,7 +38,9 @@ class Batcher:
     def __init__(self, shelf: Shelf, threads: int, metrics: Metrics) -> None:
         self._shelf, self._metrics = shelf, metrics
         self._pool, self._idle_threads = ThreadPoolExecutor(threads, "mlnb-worker"), threads
-        self._waiting: dict[tuple[Served, Options], list[_Job]] = {}
+        self._waiting: dict[_Kind, list[_Job]] = {}
+        self._in_small_call: set[_Kind] = set()
+        self._dispatch_is_due = False
         self._queued_texts = 0
         metrics.queued.set_function(lambda: self._queued_texts)
 
@@ -59,32 +65,45 @@ class Batcher:
 
     def _queue(self, served: Served, options: Options, texts: list[str]) -> asyncio.Future[Answer]:
         loop = asyncio.get_running_loop()
-        if self._idle_threads and not self._waiting:
+        if self._idle_threads and not self._dispatch_is_due:
             # Not at once: requests that arrived with this one run first, and join it.
             loop.call_soon(self._dispatch)
+            self._dispatch_is_due = True
         job = _Job(texts, loop.create_future())
         self._waiting.setdefault((served, options), []).append(job)
         return job.done
 
     def _dispatch(self) -> None:
-        while self._idle_threads and self._waiting:
-            key = next(iter(self._waiting))
-            jobs = self._waiting.pop(key)
-            texts, taken = list[str](), 0
-            for job in jobs[:_REQUESTS_A_CALL]:
-                if len(texts) + len(job.texts) > _TEXTS_A_CALL:
-                    break
-                texts += job.texts
-                taken += 1
-            if taken < len(jobs):
-                # Behind the other kinds of request.
-                self._waiting[key] = jobs[taken:]
-            self._idle_threads -= 1
-            call = asyncio.get_running_loop().run_in_executor(self._pool, answer, *key, texts)
-            call.add_done_callback(functools.partial(self._deliver, key[0].summary.name, jobs[:taken]))
+        self._dispatch_is_due = False
+        started = True
+        while started and self._idle_threads:
+            started = any(map(self._start_call, list(self._waiting)))
 
-    def _deliver(self, model: str, jobs: list[_Job], call: asyncio.Future[Answer]) -> None:
+    def _start_call(self, kind: _Kind) -> bool:
+        """False if these requests had better wait for the small call under way."""
+        jobs, texts, taken = self._waiting[kind], list[str](), 0
+        while taken < len(jobs) and len(texts) + len(jobs[taken].texts) <= _TEXTS_A_CALL:
+            texts += jobs[taken].texts
+            taken += 1
+        is_full = taken < len(jobs) or len(texts) == _TEXTS_A_CALL
+        is_small = not is_full and sum(map(len, texts)) < _SMALL_CHARACTERS
+        if is_small:
+            if kind in self._in_small_call:
+                return False
+            self._in_small_call.add(kind)
+        del self._waiting[kind]
+        if taken < len(jobs):
+            # Behind the other kinds.
+            self._waiting[kind] = jobs[taken:]
+        self._idle_threads -= 1
+        call = asyncio.get_running_loop().run_in_executor(self._pool, answer, *kind, texts)
+        call.add_done_callback(functools.partial(self._deliver, kind, jobs[:taken], is_small))
+        return True
+
+    def _deliver(self, kind: _Kind, jobs: list[_Job], was_small: bool, call: asyncio.Future[Answer]) -> None:
         self._idle_threads += 1
+        if was_small:
+            self._in_small_call.remove(kind)
         if call.cancelled():
             return
         self._dispatch()
@@ -100,7 +119,7 @@ class Batcher:
             else:
                 job.done.set_exception(error)
         if error is None:
-            self._metrics.texts.labels(model).inc(end)
+            self._metrics.texts.labels(kind[0].summary.name).inc(end)
 
 
 def _check_size(served: Served, texts: list[str], options: Options) -> None:
