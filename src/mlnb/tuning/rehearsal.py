@@ -38,7 +38,7 @@ _FIXED = {"query_power", "posting_budget", "shortlist"}
 def rehearsable(parts: Parts, names: Sequence[str]) -> list[str]:
     """The settings that a rehearsal can search; none where true trials are about as cheap."""
     settings = parts.settings
-    if settings.ranker or settings.shortlist or len(parts.labels) <= 4 * (_HEAD + _BEST_FITTING):
+    if settings.ranker or settings.shortlist or len(parts.labels) <= _HEAD + _BEST_FITTING:
         return []
     return [name for name in names if DESCRIPTIONS[name].stage == "decode" and name not in _FIXED]
 
