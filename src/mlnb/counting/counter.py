@@ -154,9 +154,10 @@ class Counter:
     def _add_chunk(self, word_order: Ids, new_labels: Ids) -> None:
         offsets, words, shares, label_offsets, labels = zip(*self._chunk, strict=True)
         self._chunk, self._chunk_load, self._chunk_documents = [_NOTHING], 0, 0
+        new_words = inverse_of(word_order, len(word_order))
         by_word = transpose(
             join_offsets(offsets),
-            np.concatenate(words),
+            np.concatenate([new_words.take(part) for part in words]),
             np.concatenate(shares),
             count_unit(self._settings),
             len(word_order),
@@ -170,7 +171,9 @@ class Counter:
         old_rows = np.where(word_order < len(self._table.offsets) - 1, word_order, -1)
         pieces = add_tables(
             Renamed(self._table, old_rows, new_labels),
-            Spread(by_word, word_order, sets.offsets, new_labels[sets.labels]),
+            Spread(
+                by_word, np.arange(len(word_order), dtype=np.int32), sets.offsets, new_labels[sets.labels]
+            ),
             len(new_labels),
             self._threads,
         )

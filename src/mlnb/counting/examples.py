@@ -48,7 +48,7 @@ class Examples(NamedTuple):
 
     def renamed(self, new_words: Ids, new_labels: Ids) -> "Examples":
         label_offsets, labels = rename_labels(self.label_offsets, self.labels, new_labels)
-        return self._replace(words=new_words[self.words], label_offsets=label_offsets, labels=labels)
+        return self._replace(words=new_words.take(self.words), label_offsets=label_offsets, labels=labels)
 
     def sizes(self) -> Longs:
         """Bytes per document."""

@@ -18,6 +18,7 @@ COLUMN_SHIFT = np.uint64(40)
 MAX_AMOUNT = (1 << 40) - 1
 # Large enough that the allocator hands a piece back to the system when it is freed.
 _PIECE_CELLS = 5 << 20
+_LISTED_AT_ONCE = 128
 
 
 class Table(NamedTuple):
@@ -55,6 +56,12 @@ class Spread(NamedTuple):
     def of(renamed: Renamed) -> "Spread":
         kept = renamed.labels >= 0
         return Spread(renamed.table, renamed.rows, offsets_of(kept), renamed.labels[kept])
+
+
+class _Scratch(NamedTuple):
+    totals: Longs
+    touched: Packed
+    listed: Keys
 
 
 @inlined
@@ -106,12 +113,18 @@ def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, s
     lengths = [np.append(np.diff(part.table.offsets), 0)[part.rows] for part in (first, second)]
     room = label_count + int(lengths[0].max(initial=0))
 
+    widest = int(np.diff(second.label_offsets).max(initial=0))
+
     def add_range(word: int, last: int) -> list[Table]:
-        totals, touched = np.zeros(label_count, np.int64), np.empty(label_count + 1, np.uint32)
+        scratch = _Scratch(
+            np.zeros(label_count, np.int64),
+            np.empty(label_count + 1, np.uint32),
+            np.empty(_LISTED_AT_ONCE + widest + 4, np.uint64),
+        )
         pieces = []
         while word < last:
             offsets, cells = np.zeros(last - word + 1, np.int64), np.empty(_PIECE_CELLS + room, np.uint64)
-            done = _add_rows(first, second, sign, word, totals, touched, room, Table(offsets, cells))
+            done = _add_rows(first, second, sign, word, scratch, room, Table(offsets, cells))
             pieces.append(Table(offsets[: done + 1], cells[: offsets[done]]))
             word += done
         return pieces
@@ -133,37 +146,56 @@ def join_pieces(pieces: list[Table]) -> Table:
     return Table(offsets, cells)
 
 
+@inlined
+def _spread_row(second: Spread, row: int, sign: int, scratch: _Scratch) -> Any:
+    """Add a row to the totals; returns how many labels that touched. Row -1 is empty.
+
+    Cells are first listed a label at a time, so that the adding is one plain loop whose misses overlap.
+    """
+    cells, ends, labels = second.table.cells, second.label_offsets, second.labels
+    totals, touched, listed = scratch
+    place, end = second.table.offsets[max(row, 0)], second.table.offsets[row + 1]
+    count = np.uint64(0)
+    while place < end:
+        size = 0
+        while place < end and size < _LISTED_AT_ONCE:
+            if place + 16 < len(cells):
+                prefetch(ends, column_of(cells[np.uint64(place + 16)]))
+                prefetch(labels, ends[column_of(cells[np.uint64(place + 8)])])
+            cell = cells[np.uint64(place)]
+            first, last = ends[column_of(cell)], ends[column_of(cell) + np.uint64(1)]
+            amount = np.uint64(amount_of(cell))
+            # Four at a time, needed or not: a loop as long as the list would be mispredicted for most cells.
+            for start in range(first, last, 4):
+                for each in range(start, start + 4):
+                    label = np.uint64(labels[np.uint64(min(each, last - 1))])
+                    listed[np.uint64(size + each - first)] = label << COLUMN_SHIFT | amount
+            size += last - first
+            place += 1
+        for cell in listed[:size]:
+            prefetch(totals, column_of(cell))
+        for cell in listed[:size]:
+            label = column_of(cell)
+            touched[count] = label
+            count += np.uint64(totals[label] == 0)
+            totals[label] += sign * amount_of(cell)
+    return count
+
+
 @kernel
 def _add_rows(
-    first: Renamed,
-    second: Spread,
-    sign: int,
-    start: int,
-    totals: Longs,
-    touched: Packed,
-    room: int,
-    sums: Table,
+    first: Renamed, second: Spread, sign: int, start: int, scratch: _Scratch, room: int, sums: Table
 ) -> int:
     """Fill `sums` with the rows from word `start` on, while a row is sure to fit. Returns how many."""
-    cells, ends, labels, out = second.table.cells, second.label_offsets, second.labels, sums.cells
+    totals, touched, out = scratch.totals, scratch.touched, sums.cells
     size = np.uint64(0)
     for done in range(len(sums.offsets) - 1):
         if int64(size) + room > len(out):
             return done
-        own, other = first.rows[start + done], second.rows[start + done]
-        # For row -1, both ranges are empty.
-        count = np.uint64(0)
-        for place in range(second.table.offsets[max(other, 0)], second.table.offsets[other + 1]):
-            cell = cells[np.uint64(place)]
-            if place + 16 < len(cells):
-                prefetch(ends, column_of(cells[np.uint64(place + 16)]))
-                prefetch(labels, ends[column_of(cells[np.uint64(place + 8)])])
-            column, amount = column_of(cell), sign * amount_of(cell)
-            for each in range(np.uint64(ends[column]), np.uint64(ends[column + np.uint64(1)])):
-                label = np.uint32(labels[each])
-                touched[count] = label
-                count += np.uint64(totals[label] == 0)
-                totals[label] += amount
+        if start + done + 8 < len(first.rows):
+            prefetch(first.table.offsets, first.rows[start + done + 8])
+            prefetch(first.table.cells, first.table.offsets[max(first.rows[start + done + 4], 0)])
+        own, count = first.rows[start + done], _spread_row(second, second.rows[start + done], sign, scratch)
         for cell in first.table.cells[first.table.offsets[max(own, 0)] : first.table.offsets[own + 1]]:
             label = first.labels[column_of(cell)]
             if label >= 0:

@@ -17,7 +17,7 @@ from mlnb.runtime.numerics import bits_of, float_of
 from mlnb.runtime.threads import ordered_map
 
 _LOWEST_EXPONENT = 95 << 23
-_PIECE_CELLS = 1 << 18
+_PIECE_CELLS = 1 << 16
 _GRADE_SHIFT = 22
 
 
@@ -63,7 +63,7 @@ def build_postings(
         histogram = np.empty(1 << 32 - _GRADE_SHIFT, np.int64)
         keys = keys[: _pack(table, first, last, row_weights, column_scales, postings, histogram, keys)]
         keys.sort()
-        _copy_strongest(keys, first, postings)
+        _copy_strongest(keys, first, last, postings)
 
     cuts = np.searchsorted(table.offsets, np.arange(0, table.offsets[-1], _PIECE_CELLS)).tolist()
     list(ordered_map(fill, pairwise(sorted({*cuts, len(lengths)})), threads))
@@ -104,18 +104,18 @@ def _pack(
                 cut += 1
             end, size = size, start
             for key in keys[start:end]:
-                keys[size] = key
+                keys[np.uint64(size)] = key
                 size += int(np.uint32(key) >> _GRADE_SHIFT <= cut)
     return size
 
 
 @kernel
-def _copy_strongest(keys: Keys, first: int, postings: Postings) -> None:
-    row = place = end = -1
-    for key in keys:
-        if first + int64(key >> np.uint64(32)) != row:
-            row = first + int64(key >> np.uint64(32))
-            place, end = int64(postings.offsets[row]), int64(postings.offsets[row + 1])
-        if place < end:
-            postings.entries[place] = ~np.uint32(key)
+def _copy_strongest(keys: Keys, first: int, last: int, postings: Postings) -> None:
+    place = 0
+    for row in range(first, last):
+        entries, own = postings.entries[postings.offsets[row] : postings.offsets[row + 1]], keys[place:]
+        for rank in range(len(entries)):
+            entries[rank] = ~np.uint32(own[rank])
+        place += len(entries)
+        while place < len(keys) and int64(keys[place] >> np.uint64(32)) == row - first:
             place += 1

@@ -10,7 +10,8 @@ import numpy as np
 
 from mlnb.counting.counts import Counts, inverse_of
 from mlnb.counting.table import Table
-from mlnb.runtime.arrays import Bools, take_rows
+from mlnb.runtime.arrays import Bools, Floats, Ids, Longs, take_rows
+from mlnb.runtime.kernels import kernel
 from mlnb.text.folding import SPACE
 
 # Smaller collections can afford every pair.
@@ -31,10 +32,11 @@ def without_lone_pairs(counts: Counts) -> Counts:
         return counts
     examples = counts.examples
     if examples is not None:
-        words = inverse_of(kept, len(counts.words))[examples.words]
-        dropped = np.flatnonzero(words < 0)
-        stays, offsets = words >= 0, examples.offsets - np.searchsorted(dropped, examples.offsets)
-        examples = examples._replace(offsets=offsets, words=words[stays], counts=examples.counts[stays])
+        offsets, words, values = map(np.empty_like, examples[:3])
+        _keep_terms(*examples[:3], inverse_of(kept, len(counts.words)), offsets, words, values)
+        examples = examples._replace(
+            offsets=offsets, words=words[: offsets[-1]], counts=values[: offsets[-1]]
+        )
     return dataclasses.replace(
         counts,
         words=counts.words[kept],
@@ -43,3 +45,22 @@ def without_lone_pairs(counts: Counts) -> Counts:
         table=Table(*take_rows(counts.table.offsets, kept, counts.table.cells)),
         examples=examples,
     )
+
+
+@kernel
+def _keep_terms(
+    old_offsets: Longs,
+    old_words: Ids,
+    old_counts: Floats,
+    new_ids: Ids,
+    offsets: Longs,
+    words: Ids,
+    counts: Floats,
+) -> None:
+    size = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        for place in range(np.uint64(old_offsets[row]), np.uint64(old_offsets[row + 1])):
+            word = new_ids[np.uint32(old_words[place])]
+            words[np.uint64(size)], counts[np.uint64(size)] = word, old_counts[place]
+            size += word >= 0
+        offsets[row + 1] = size

@@ -58,7 +58,15 @@ def take_spans(starts: Array, lengths: Array, flat: Array) -> tuple[Longs, Array
 
     taken, source = np.empty(offsets[-1], flat.dtype), np.ascontiguousarray(flat).view(np.uint8)
     source.flags.writeable = False
-    copy_spans(source, starts.astype(np.int64), offsets, flat.itemsize, taken.view(np.uint8))
+    # Stretches that follow one another are copied as one.
+    breaks = np.flatnonzero(np.append(True, starts[1:] != starts[:-1] + lengths[:-1]))
+    copy_spans(
+        source,
+        starts[breaks].astype(np.int64),
+        offsets[np.append(breaks, -1)],
+        flat.itemsize,
+        taken.view(np.uint8),
+    )
     return offsets, taken
 
 

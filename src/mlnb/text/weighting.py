@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnb.runtime.arrays import Floats, Ids, Longs
 from mlnb.runtime.kernels import inlined, kernel
-from mlnb.runtime.numerics import ONE, log32
+from mlnb.runtime.numerics import ONE, log32, prefetch
 from mlnb.settings import Settings
 
 LOG, BM25, ONLINE_TFIDF, NONE = range(4)
@@ -51,7 +51,10 @@ def damp(count: Any, length: float, weighting: Weighting) -> float:
         stretch = 1 - weighting.b + weighting.b * length / weighting.typical_length
         return float(count * (weighting.k1 + 1) / (count + weighting.k1 * stretch))
     if weighting.scheme == ONLINE_TFIDF:
-        return math.log1p(count / length)
+        share = count / length
+        # The second factor gives back what rounding 1 + share loses.
+        rounded = np.float32(1 + share)
+        return float(log32(rounded) * (share / (rounded - 1)) if rounded > 1 else share)
     return float(count)
 
 
@@ -93,6 +96,7 @@ def weigh_documents(
         labels = label_offsets[row + 1] - label_offsets[row]
         scale = float(end - start) ** -weighting.length_power / labels
         for place in range(start, end):
+            prefetch(frequencies, words[min(place + 16, len(words) - 1)])
             word = np.uint32(words[place])
             frequencies[word] += 1
             weight = damp(counts[place], length, weighting)
