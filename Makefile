@@ -11,7 +11,7 @@ demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
 
 test: $(VENV)/has-tools
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-annif: $(VENV)/has-tools $(VENV)-annif/has-annif
 	MLNB_ANNIF=$(abspath $(VENV)-annif/bin/annif) $(BIN)/python -m pytest tests/server/test_annif.py $(ARGS)

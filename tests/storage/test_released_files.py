@@ -4,6 +4,7 @@ Run this file as a script to write those of the current version. Never rewrite a
 """
 
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -25,13 +26,21 @@ def answers(model):
 def test_released_files(version, preset):
     path = FOLDER / f"{version}-{preset}.mlnb"
     model, expected = mlnb.load(path), json.loads(path.with_suffix(".json").read_text())
-    assert answers(model) == [pytest.approx(each, rel=1e-3) for each in expected]
-    assert model.update(["wing"], [["bird"]]).predict(["wing"])[0].labels == ["bird"]
+    assert [list(each) for each in answers(model)] == [list(each) for each in expected]
+    assert answers(model) == [pytest.approx(each, abs=1e-5) for each in expected]
+    assert model.update(["wing"], [["bird"]]).predict(["wing"], top_k=1)[0].labels == ["bird"]
 
 
 if __name__ == "__main__":
     texts = ["oak écorce bark", "old elm bark", "猫 cat fur", "old dog fur", "trout fin"]
     labels = [["tree"], ["tree", "old"], ["pet"], ["pet", "old"], ["7"]]
+    # Enough of them to fit a ranker and linear weights, so that every part of a model is pinned.
+    chance, words = random.Random(0), [text.split() for text in texts]
+    for _ in range(200):
+        first, second = chance.randrange(5), chance.randrange(5)
+        noise = [f"w{chance.randrange(30)}" for _ in range(3)]
+        texts.append(" ".join([chance.choice(words[first]), *noise, chance.choice(words[second])]))
+        labels.append(labels[first])
     FOLDER.mkdir(exist_ok=True)
     for preset in PRESETS:
         model = mlnb.train(
