@@ -129,10 +129,15 @@ class Settings:
     )
     label_bonus: float = _setting(0.0, "decode", "Added to a set's score per unit of log size.", -100, 100)
     posting_budget: int = _setting(
-        2500, "decode", "Label postings read per text; 0 for all.", 0, _MANY, "log"
+        2500,
+        "decode",
+        "Label postings read per text (up to 8 times as many for a long one); 0 for all.",
+        0,
+        _MANY,
+        "log",
     )
     neighbour_budget: int = _setting(
-        2000, "decode", "Document postings read per text; 0 for all.", 0, _MANY, "log"
+        2000, "decode", "Document postings read per text, likewise; 0 for all.", 0, _MANY, "log"
     )
     shortlist: int = _setting(20, "decode", "Labels that Naive Bayes proposes; 0 for all.", 0, _MANY, "log")
     neighbours: int = _setting(25, "decode", "Similar training documents that vote.", 0, 10_000, "log")

@@ -23,6 +23,8 @@ NO_FLOATS = np.zeros(0, np.float32)
 ALL_ALLOWED = np.zeros(0, np.bool_)
 # Keeps every total above 0, which is how a touched column is told from an untouched one.
 _TRACE = np.float32(1e-30)
+# A long text gets several budgets, or each of its words would read too few postings to matter.
+_TERMS_A_BUDGET, _MOST_BUDGETS = 160, 8.0
 
 
 class Walk(NamedTuple):
@@ -93,11 +95,12 @@ def _plan(
         available = 0
         for depth in row_depths:
             available += depth
-        if 0 < budget < available:
+        allowance = budget * min(max(len(row_depths) / _TERMS_A_BUDGET, 1.0), _MOST_BUDGETS)
+        if 0 < allowance < available:
             # Short lists do not use their share; what they leave goes to the others.
             level = 0.0
             for _ in range(4):
-                left, squares = float(budget), 1e-60
+                left, squares = allowance, 1e-60
                 for term in range(len(row_depths)):
                     square = np.float64(row_weights[term]) ** 2
                     whole = row_depths[term] <= level * square
@@ -109,7 +112,7 @@ def _plan(
                 # Fractions are carried on, or a long text of even weights would read nothing.
                 share = level * np.float64(row_weights[term]) ** 2 + owed
                 if share < row_depths[term]:
-                    row_depths[term], owed = max(share, budget > len(row_depths)), share % 1
+                    row_depths[term], owed = max(share, allowance > len(row_depths)), share % 1
                 available += row_depths[term]
         total += available
     return total

@@ -19,7 +19,7 @@ from mlnb.runtime.kernels import inlined, kernel, quick_kernel
 from mlnb.runtime.numerics import LANES, ONE, ZERO, add_rows, prefetch
 from mlnb.settings import Settings
 
-_MOST_DOCUMENTS = 30_000
+_MOST_DOCUMENTS = 60_000
 _MOST_WORDS = 30_000
 _FEWEST_POSITIVES = 15
 _SMALLEST_SHARE = 0.002
