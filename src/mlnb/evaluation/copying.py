@@ -109,7 +109,7 @@ def copy_xlsx(source: Source, reading: Reading, drawn: Draw, files: list[BinaryI
     openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
     with warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(source.seekable_file(), read_only=True, data_only=True)
-    sheet = xlsx._choose_sheet(book, reading)
+    sheet = xlsx.choose_sheet(book, reading)
     parts = [openpyxl.Workbook(write_only=True).create_sheet(sheet.title) for _ in files]
 
     def copied(cell: Any, part: Any) -> Any:

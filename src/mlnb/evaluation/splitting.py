@@ -72,7 +72,7 @@ def _layout(path: str, reading: Reading) -> str:
             return format
         sample = Text(source, reading.corpus).sample
         format = format or detection.text_format(sample, reading)
-        return "json" if format == "jsonl" and jsonl._NOT_ONE_A_LINE.match(sample) else format
+        return "json" if format == "jsonl" and jsonl.NOT_ONE_A_LINE.match(sample) else format
 
 
 def _vetted(reading: Reading, parsed: Iterable[Rows]) -> Iterator[Rows]:

@@ -26,7 +26,7 @@ from mlnb.formats.rows import Reading, Rows, quoted, too_many_labels
 from mlnb.formats.tables import TableReader, whole
 from mlnb.runtime.arrays import Longs, offsets_of
 
-_NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
+NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SAMPLE_RECORDS = 200
 _plain_key = functools.lru_cache(1024)(plain)
@@ -34,7 +34,7 @@ _plain_key = functools.lru_cache(1024)(plain)
 
 def read_jsonl(text: Text, reading: Reading) -> Iterator[Rows]:
     reader = _Reader(reading)
-    if _NOT_ONE_A_LINE.match(text.sample):
+    if NOT_ONE_A_LINE.match(text.sample):
         reading.divisible = False
         for records in in_groups(RecordStream(text, reading), lambda record: record.size):
             reader.learn_keys(records)

@@ -33,7 +33,7 @@ def read_xlsx(source: Source, reading: Reading) -> Iterator[Rows]:
         _refuse_bomb(file, reading)
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        yield from _read_sheet(_choose_sheet(book, reading), reading)
+        yield from _read_sheet(choose_sheet(book, reading), reading)
     except (MlnbError, MemoryError):
         raise
     # openpyxl has no error class of its own: damage surfaces as almost anything.
@@ -51,7 +51,7 @@ def _refuse_bomb(file: BinaryIO, reading: Reading) -> None:
             )
 
 
-def _choose_sheet(book: Any, reading: Reading) -> Any:
+def choose_sheet(book: Any, reading: Reading) -> Any:
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     tops = {sheet: list(itertools.islice(_cells(sheet), HEADER_ROWS)) for sheet in sheets}
     headed = [sheet for sheet in sheets if find_header(tops[sheet], reading.corpus) is not None]
