@@ -66,3 +66,8 @@ def test_bad_hierarchies(write):
         read_hierarchy(write("tree", "child parent\n1 2\n"))
     with pytest.raises(DataError, match="pair"):
         read_hierarchy(["ab"])
+
+
+def test_an_absurd_run_of_combining_marks_is_not_composed():
+    absurd, long = "a" + "\u0301\u0316" * 101, "e\u0301" * 300
+    assert read_label_names({absurd: absurd, long: long}) == {absurd: [absurd], "é" * 300: ["é" * 300]}

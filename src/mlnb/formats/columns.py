@@ -1,12 +1,12 @@
 """Which of a table's named columns hold the text, the labels and the id."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlnb.errors import DataError
 from mlnb.formats.corpus import Corpus
+from mlnb.formats.labels import composed
 from mlnb.formats.rows import Reading, quoted
 
 # Every one of these that a table has is part of the text, in this order.
@@ -46,7 +46,7 @@ class Columns:
 
 def plain(name: str) -> str:
     """A column's name without what people vary: letter case, spacing, the form of accents."""
-    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+    return re.sub(r"[\s_-]+", "_", composed(name).strip().casefold())
 
 
 def listing(names: Sequence[str]) -> str:

@@ -3,14 +3,13 @@
 import csv
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus
-from mlnb.formats.labels import clean_label
+from mlnb.formats.labels import clean_label, composed
 from mlnb.formats.objects import label_text
 from mlnb.runtime.files import FilePath
 
@@ -30,7 +29,7 @@ def read_label_names(names: FilePath | Mapping[Any, Any]) -> dict[str, list[str]
     found: dict[str, list[str]] = {}
     for label, spellings in entries:
         for spelling in spellings:
-            name = unicodedata.normalize("NFC", spelling).strip()
+            name = composed(spelling).strip()
             if name and name not in found.setdefault(label, []):
                 found[label].append(name)
     return found

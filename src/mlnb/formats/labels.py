@@ -14,15 +14,27 @@ from mlnb.runtime.reporting import log
 Labels = tuple[Longs, Strings]
 
 _ROWS_SAMPLED = 200
+_MOST_MARKS = 200
 
 
 def no_labels(rows: int) -> Labels:
     return np.zeros(rows + 1, np.int64), Strings.blank(0)
 
 
+def composed(text: str) -> str:
+    """NFC. It takes quadratic time on a run of combining marks, so text with an absurd run is kept."""
+    if len(text) > _MOST_MARKS and not text.isascii():
+        run = 0
+        for character in text:
+            run = run + 1 if unicodedata.category(character)[0] == "M" else 0
+            if run > _MOST_MARKS:
+                return text
+    return unicodedata.normalize("NFC", text)
+
+
 def clean_label(label: str) -> str:
     """Composed accents, no space around it, and no <> around a URI. May be empty."""
-    label = unicodedata.normalize("NFC", label).strip()
+    label = composed(label).strip()
     if label.startswith("<") and label.endswith(">") and ":" in label:
         return label[1:-1].strip()
     return label
