@@ -1,0 +1,137 @@
+"""All that users may rely on is listed in public_surface.txt, a fact a line.
+
+Run this file as a script to add new entries to the listing.
+"""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import click
+
+import mlnb
+import mlnb.dask
+import mlnb.sklearn
+from mlnb.cli.app import app
+from mlnb.server.app import make_app
+from mlnb.server.metrics import Metrics
+
+LISTING = Path(__file__).with_name("public_surface.txt")
+# Members that the package's own modules share, and that docs/python.md leaves out.
+INTERNAL = {
+    "Model": {"__init__"},
+    "Predictions": {"join", "row_ids", *(field.name for field in dataclasses.fields(mlnb.Predictions))},
+    "Settings": {"changed", "of_stage"},
+}
+PROTOCOLS = {"__init__", "__len__", "__getitem__", "__iter__"}
+
+
+def function_entries(name, function):
+    """A line for each parameter, so that a new one only adds a line."""
+    yield f"{name}()"
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    for place, parameter in enumerate(parameters, 1):
+        if not parameter.name.startswith("_"):
+            kind = "keyword" if parameter.kind >= parameter.KEYWORD_ONLY else f"argument {place}"
+            yield f"{name}() {kind} {parameter.replace(annotation=parameter.empty)}"
+
+
+def class_entries(name, cls):
+    yield name
+    if issubclass(cls, Exception):
+        bases = [base for base in cls.__mro__[1:] if base not in Exception.__mro__]
+        yield from (f"{name} is a {base.__name__}" for base in bases)
+    members, internal = dict(vars(cls)), INTERNAL.get(cls.__name__, ())
+    if dataclasses.is_dataclass(cls):
+        members |= {field.name: field for field in dataclasses.fields(cls)}
+        del members["__init__"]
+    for member, value in members.items():
+        if member in internal or (member.startswith("_") and member not in PROTOCOLS):
+            continue
+        if inspect.isfunction(value):
+            yield from function_entries(f"{name}.{member}", value)
+        elif not type(value).__module__.startswith("sklearn"):
+            yield f"{name}.{member}"
+
+
+def python_entries():
+    for module in (mlnb, mlnb.sklearn, mlnb.dask):
+        for name in module.__all__:
+            value = getattr(module, name)
+            entries = class_entries if inspect.isclass(value) else function_entries
+            yield from entries(f"{module.__name__}.{name}", value)
+
+
+def command_entries(name, command):
+    yield name
+    arguments = [each for each in command.params if isinstance(each, click.Argument)]
+    for place, argument in enumerate(arguments, 1):
+        yield f"{name} argument {place}{' repeatable' * (argument.nargs < 0)}"
+    for option in command.params:
+        if isinstance(option, click.Option):
+            yield from (f"{name} {flag}" for flag in option.opts + option.secondary_opts)
+            yield from (f"{name} {option.opts[-1]} {each}" for each in getattr(option.type, "choices", ()))
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for child in command.list_commands(context):
+            yield from command_entries(f"{name} {child}", command.get_command(context, child))
+
+
+def fields_in(node, document, path=""):
+    """The dotted name of every property below a node of the OpenAPI document."""
+    if isinstance(node, list):
+        for child in node:
+            yield from fields_in(child, document, path)
+    elif isinstance(node, dict):
+        if "$ref" in node:
+            node = document["components"]["schemas"][node["$ref"].rpartition("/")[2]]
+        for name, child in node.get("properties", {}).items():
+            yield path + name
+            yield from fields_in(child, document, f"{path}{name}.")
+        yield from fields_in([child for key, child in node.items() if key != "properties"], document, path)
+
+
+def server_entries():
+    server = make_app(None, None, Metrics(), None)
+    for route in server.routes:
+        if not route.path.startswith("/static/"):
+            yield from (f"{method} {route.path}" for method in route.methods)
+    document = server.openapi()
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            route = f"{method.upper()} {path}"
+            yield from (f"{route} {each['in']} {each['name']}" for each in operation.get("parameters", ()))
+            yield from (
+                f"{route} request {name}" for name in fields_in(operation.get("requestBody"), document)
+            )
+            yield from (
+                f"{route} reply {name}" for name in fields_in(operation["responses"]["200"], document)
+            )
+
+
+def surface():
+    return {*python_entries(), *command_entries("$ mlnb", app), *server_entries()}
+
+
+def listed():
+    return set(LISTING.read_text(encoding="utf-8").splitlines())
+
+
+def test_nothing_public_is_lost():
+    lost = sorted(listed() - surface())
+    assert not lost, (
+        f"Entries of {LISTING.name} may be added but never removed or changed, since users rely on them. "
+        "Restore these in the product:\n" + "\n".join(lost)
+    )
+
+
+def test_everything_public_is_listed():
+    new = sorted(surface() - listed())
+    assert not new, (
+        f"Entries of {LISTING.name} may be added but never removed. If these are meant to last, "
+        "add them with `python tests/test_public_surface.py`:\n" + "\n".join(new)
+    )
+
+
+if __name__ == "__main__":
+    LISTING.write_text("".join(f"{entry}\n" for entry in sorted(listed() | surface())), encoding="utf-8")
