@@ -187,3 +187,15 @@ def test_two_updates_in_place_at_once_both_count(tmp_path):
     errors = [update.communicate()[1] for update in updates]
     assert [update.returncode for update in updates] == [0, 0], errors
     assert counts_of(mlnb.load(path)) == counts_of(trained(OLD + SOUPS + cakes))
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_development_documents_with_foreign_labels_spoil_nothing(preset, caplog):
+    model, texts = trained(OLD, preset), columns(NOISY)[0]
+    foreign = texts, [["Bread"]] * len(texts)
+    for refitted in (model.update(dev=foreign), mlnb.merge([model], dev=foreign)):
+        assert answers(refitted, TEXTS) == answers(model, TEXTS)
+    assert answers(trained(OLD, preset, dev=foreign), TEXTS) == answers(model, TEXTS)
+    assert caplog.text.count("100% of the development documents' labels, such as 'Bread'") == 3
+    model.update(dev=(texts, [["Bread", "Fish", "tea"]] * len(texts)))
+    assert "67% of the development documents' labels" in caplog.text

@@ -62,6 +62,22 @@ def dev_of(dev: Any, settings: Settings, threads: int, is_text: bool | None = No
     return None if dev is None else read_dev(batches(dev, purpose="evaluate"), settings, threads, is_text)
 
 
+def _usable(dev: Labelled | None, counts: Counts) -> Labelled | None:
+    """Labels that the model lacks make its every answer look wrong, and would spoil what is fitted."""
+    if dev is None:
+        return None
+    strangers = set(dev.labels).difference(counts.labels)
+    unknown = [label for label in dev.labels if label in strangers]
+    share = len(unknown) / len(dev.labels)
+    if share > 0.5:
+        effect = "they are not used" if share == 1 else "the fit may be poor"
+        log.warning(
+            f"{share:.0%} of the development documents' labels, such as {unknown[0]!r}, are unknown from"
+            f" training, so {effect}: check their labels, columns and label separator"
+        )
+    return None if share == 1 else dev
+
+
 def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: int) -> Parts:
     # The small file first: its faults should not wait for the large one.
     development = dev_of(dev, recipe.settings, threads)
@@ -77,6 +93,7 @@ def finish_training(tally: Tally, recipe: Recipe, dev: Labelled | None, threads:
         raise DataError(
             "of the training and the development documents, one is text and the other numbered features"
         )
+    dev = _usable(dev, tally.counts)
     parts = assemble(tally.counts, recipe, bool(tally.is_text), threads, tally.sample, dev)
     _report(parts, recipe)
     return parts
@@ -143,7 +160,7 @@ def update_parts(
     if not len(counts.labels):
         raise UsageError("a model must keep at least one label")
     names = {label: own for label, own in recipe.names.items() if label not in retired} | new_names
-    sample = tally.sample if unfitted else None
+    sample, development = tally.sample if unfitted else None, _usable(development, counts)
     return assemble(
         counts, recipe._replace(names=names), parts.is_text, threads, sample, development, parts.ranker
     )
@@ -162,7 +179,9 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int) -> Parts:
     counts = functools.reduce(lambda first, second: add_counts(first, second, settings, threads), each)
     hierarchy = Hierarchy.of(edge for parts in models for edge in parts.hierarchy.edges())
     recipe = Recipe(settings, largest.pinned, names | dict(largest.recipe().names), hierarchy)
-    return assemble(counts, recipe, largest.is_text, threads, None, development, largest.ranker)
+    return assemble(
+        counts, recipe, largest.is_text, threads, None, _usable(development, counts), largest.ranker
+    )
 
 
 def _check_mergeable(first: Parts, second: Parts) -> None:
