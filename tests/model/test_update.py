@@ -199,3 +199,10 @@ def test_development_documents_with_foreign_labels_spoil_nothing(preset, caplog)
     assert caplog.text.count("100% of the development documents' labels, such as 'Bread'") == 3
     model.update(dev=(texts, [["Bread", "Fish", "tea"]] * len(texts)))
     assert "67% of the development documents' labels" in caplog.text
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_name_that_cannot_be_predicted_alone_is_reported(preset, caplog):
+    names = {"soup": "Soups", "tea": "Teas", "Q1": "quince jelly"}
+    trained(OLD, preset).update(*columns(SOUPS), label_names=names)
+    assert ("1 of the named labels, such as 'Q1'" in caplog.text) == (preset != "accurate")

@@ -1,6 +1,7 @@
 """Training, updating and merging, from a caller's arguments to a model's parts."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -128,6 +129,10 @@ def _counts_of(parts: Parts, action: str) -> Counts:
     return parts.counts
 
 
+def _in_use(counts: Counts) -> Iterable[str]:
+    return itertools.compress(counts.labels, counts.label_sets.label_counts(len(counts.labels)))
+
+
 def update_parts(
     parts: Parts,
     documents: Any,
@@ -159,6 +164,13 @@ def update_parts(
     counts = add_counts(counts, tally.counts, settings, threads, retired)
     if not len(counts.labels):
         raise UsageError("a model must keep at least one label")
+    if parts.ranker is None and (
+        unlearnt := sorted(set(new_names).difference(retired, parts.labels, _in_use(tally.counts)))
+    ):
+        log.warning(
+            f"{len(unlearnt):,} of the named labels, such as {unlearnt[0]!r}, are new and have no document;"
+            " only the accurate preset predicts a label from its name alone"
+        )
     names = {label: own for label, own in recipe.names.items() if label not in retired} | new_names
     sample, development = tally.sample if unfitted else None, _usable(development, counts)
     return assemble(
