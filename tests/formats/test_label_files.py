@@ -71,3 +71,8 @@ def test_bad_hierarchies(write):
 def test_an_absurd_run_of_combining_marks_is_not_composed():
     absurd, long = "a" + "\u0301\u0316" * 101, "e\u0301" * 300
     assert read_label_names({absurd: absurd, long: long}) == {absurd: [absurd], "é" * 300: ["é" * 300]}
+
+
+def test_other_columns_of_a_hierarchy_are_not_nodes(write):
+    content = "Row,Parent,Child,Remarks\n1,plants,trees,checked\n2,trees,oak,\n"
+    assert read_hierarchy(write("tree.csv", content)) == [("plants", "trees"), ("trees", "oak")]

@@ -127,15 +127,18 @@ def _hierarchy_rows(path: str) -> Iterator[list[str]]:
         rows = [(number, line.split("\t" if "\t" in line.strip() else None)) for number, line in lines]
     else:
         rows = _rows(path, lines, delimiter)
-    for index, (number, cells) in enumerate(rows):
+    heading = [cell.strip().casefold() for cell in rows[0][1]] if rows else []
+    if "parent" in heading and "child" in heading:
+        # Under a header, further columns are no steps of a path.
+        columns = heading.index("parent"), heading.index("child")
+        if columns[0] > columns[1]:
+            raise DataError(f"{path}, line {rows[0][0]}: the parent must come first; swap the columns")
+        rows = [(number, [cells[at] for at in columns if at < len(cells)]) for number, cells in rows[1:]]
+    for number, cells in rows:
         nodes = list(filter(None, map(clean_label, cells)))
-        heading = [node.casefold() for node in nodes] if index == 0 else []
-        if heading == ["child", "parent"]:
-            raise DataError(f"{path}, line {number}: the parent must come first; swap the columns")
         if len(nodes) < 2:
             raise DataError(f"{path}, line {number}: expected a parent and a child, or a path from the root")
-        if heading != ["parent", "child"]:
-            yield nodes
+        yield nodes
 
 
 def _hierarchy_pair(pair: Any) -> list[str]:
