@@ -135,3 +135,8 @@ def test_predictions_of_other_tools(write):
 def test_bad_predictions(content, write):
     with pytest.raises(DataError, match="out, line 2"):
         read_predictions(write("out", content))
+
+
+def test_kaggle_columns_in_the_other_order(write):
+    (row,) = read_predictions(write("out", "Predicted,Id\n12 345,7\n"))
+    assert (row.id, row.labels) == ("7", ["12", "345"])

@@ -27,7 +27,7 @@ Lines = Iterable[tuple[int, str]]
 # Any line is a row of lshtc, so it is what remains when none of the first lines shows another format.
 _SIGNS = {
     "jsonl": re.compile(r'\s*[\[{]\s*["{]|.*"labels"\s*:'),
-    "kaggle": re.compile(r'\s*"?id"?\s*[,;]\s*"?predicted\b', re.IGNORECASE),
+    "kaggle": re.compile(r'\s*"?(id"?\s*[,;]\s*"?predicted|predicted"?\s*[,;]\s*"?id)\b', re.IGNORECASE),
     "csv": re.compile(r'(.*[,;])? *"?id"? *[,;]|.*labels"? *[,;] *"?id"?\s*$', re.IGNORECASE),
     "tsv": re.compile(r'(.*\t)? *"?id"? *(\t|(?<=\tid)$)', re.IGNORECASE),
     "fasttext": re.compile(r"\s*__label__"),
