@@ -94,6 +94,11 @@ def test_unknown_labels_in_only(preset, caplog):
     assert "'typo'" in caplog.text
 
 
+def test_a_list_that_allows_nothing_warns(preset, caplog):
+    assert shared_model(preset).predict(["w1"], only=[])[0].labels == []
+    assert "leave no label" in caplog.text
+
+
 def test_bad_calls(preset):
     model = shared_model(preset)
     for options, message in [

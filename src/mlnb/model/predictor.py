@@ -124,6 +124,8 @@ class Predictor:
         for option, labels, value in (("only", only, True), ("exclude", exclude, False)):
             if labels is not None:
                 allowed[self._subtrees(option, label_collection(option, labels))] = value
+        if not allowed.any():
+            log.warning("only and exclude leave no label, so every answer is empty")
         return allowed
 
     def _subtrees(self, option: str, nodes: list[str]) -> Longs:
