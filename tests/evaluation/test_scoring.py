@@ -62,3 +62,10 @@ def test_a_report_on_no_answers_at_all(model):
     scores, page = evaluate_with_report("empty", model, (["zzqx"], [["a"]]))
     assert scores["micro_f1"] == 0
     assert "<p>None.</p>" in page
+
+
+def test_arguments_of_the_wrong_kind():
+    with pytest.raises(UsageError, match="expected a model"):
+        evaluate("tags.mlnb", ["oak"], ["a"])
+    with pytest.raises(UsageError, match="path of a TOML file, not dict"):
+        train(["oak"], ["a"], config={"seed": 1})

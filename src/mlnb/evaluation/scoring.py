@@ -32,6 +32,8 @@ def evaluate(
 
 
 def scorecard_for(model: Model, propensity: tuple[float, float] = PROPENSITY) -> Scorecard:
+    if not isinstance(model, Model):
+        raise UsageError(f"expected a model, from train or load, not {type(model).__name__}")
     documents = model.describe()["documents"]
     return Scorecard(model.labels, label_counts(model), documents, hierarchy_of(model), propensity)
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -46,6 +47,8 @@ def recipe_of(
 ) -> Recipe:
     from mlnb.formats.label_files import read_hierarchy
 
+    if not isinstance(config, str | os.PathLike | None):
+        raise UsageError(f"config is the path of a TOML file, not {type(config).__name__}")
     settings, pinned = choose_settings(
         preset, config, {name: value for name, value in values.items() if value is not None}
     )
