@@ -37,9 +37,8 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "no word pairs": {"word_pairs": False},
     "no extra weight for the lead": {"lead_weight": 1},
     "no single-word evidence": _between(columns.BEST_WORD, columns.MATCHED_WORDS),
-    "no EM weight": _between(columns.MIXTURE_WEIGHT, columns.MIXTURE_WEIGHT),
     "English stems": {"stem": "english"},
-    "three times the postings": {"posting_budget": 7500, "neighbour_budget": 6000, "max_postings": 900},
+    "three times the postings": {"posting_budget": 9600, "neighbour_budget": 6000, "max_postings": 1200},
 }
 
 

@@ -73,3 +73,9 @@ def test_a_bad_file_is_named(content, tmp_path):
         path.write_bytes(content)
     with pytest.raises(UsageError, match=r"bad\.toml: "):
         choose_settings(None, path, {})
+
+
+def test_a_file_for_another_preset_is_refused(tmp_path):
+    (tmp_path / "tuned.toml").write_text('preset = "fast"\n')
+    with pytest.raises(UsageError, match="for the preset fast, not accurate"):
+        choose_settings("accurate", tmp_path / "tuned.toml", {})

@@ -90,7 +90,7 @@ class Settings:
         0.0, "index", "Average documents of its parents' words added to each label.", 0, 1e4, "log"
     )
     max_postings: int = _setting(
-        300, "index", "The most labels indexed per word; 0 for all.", 0, _MANY, "log"
+        400, "index", "The most labels indexed per word; 0 for all.", 0, _MANY, "log"
     )
     max_neighbour_postings: int = _setting(
         600, "index", "The most documents indexed per word; 0 for all.", 0, _MANY, "log"
@@ -129,7 +129,7 @@ class Settings:
     )
     label_bonus: float = _setting(0.0, "decode", "Added to a set's score per unit of log size.", -100, 100)
     posting_budget: int = _setting(
-        2500,
+        3200,
         "decode",
         "Label postings read per text (up to 8 times as many for a long one); 0 for all.",
         0,
@@ -191,6 +191,7 @@ PRESETS: dict[str, Settings] = {
         held_out=2000,
         label_weight=0.02,
         size_prior=1e-4,
+        max_postings=300,
         posting_budget=1500,
         shortlist=16,
         background_share=0.03,
@@ -211,15 +212,15 @@ PRESETS: dict[str, Settings] = {
         mass_smoothing=0.0,
         max_postings=0,
         calibrate=False,
-        label_weight=0.1,
+        label_weight=0.06,
         background_share=0.05,
-        size_prior=0.003,
+        size_prior=0.001,
         prior_exponent=1.0,
         posting_budget=0,
         shortlist=0,
         order="matched_weight",
         iteration_pruning=True,
-        iteration_threshold=1.5,
+        iteration_threshold=12.0,
     ),
 }
 
@@ -271,8 +272,10 @@ def choose_settings(
 ) -> tuple[Settings, frozenset[str]]:
     """A preset, then a TOML file, then single values. Also the names set, which calibration keeps."""
     chosen = {**({} if config is None else read_toml(config)), **values}
-    named = chosen.pop("preset", "accurate")
-    start = PRESETS[str(parse_value("preset", named if preset is None else preset))]
+    named = chosen.pop("preset", "accurate" if preset is None else preset)
+    start = PRESETS[str(parse_value("preset", named))]
+    if preset is not None and parse_value("preset", preset) != start.preset:
+        raise UsageError(f"{config} holds settings for the preset {start.preset}, not {preset}")
     return start.changed(chosen), frozenset(chosen)
 
 

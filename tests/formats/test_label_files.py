@@ -76,3 +76,8 @@ def test_an_absurd_run_of_combining_marks_is_not_composed():
 def test_other_columns_of_a_hierarchy_are_not_nodes(write):
     content = "Row,Parent,Child,Remarks\n1,plants,trees,checked\n2,trees,oak,\n"
     assert read_hierarchy(write("tree.csv", content)) == [("plants", "trees"), ("trees", "oak")]
+
+
+def test_a_notation_without_letters_is_no_name(tmp_path):
+    (tmp_path / "names.tsv").write_text("a\tTrees\t58.2\tWoods\nb\t1984\n")
+    assert read_label_names(tmp_path / "names.tsv") == {"a": ["Trees", "Woods"], "b": ["1984"]}

@@ -206,3 +206,8 @@ def test_a_name_that_cannot_be_predicted_alone_is_reported(preset, caplog):
     names = {"soup": "Soups", "tea": "Teas", "Q1": "quince jelly"}
     trained(OLD, preset).update(*columns(SOUPS), label_names=names)
     assert ("1 of the named labels, such as 'Q1'" in caplog.text) == (preset != "accurate")
+
+
+def test_a_label_from_one_document_wins_on_that_text(data_folder):
+    model = mlnb.train(data_folder / "cooking" / "dev.tsv.gz").update(["elm bark beetle"], [["Q7"]])
+    assert model.predict(["elm bark beetle"])[0].labels == ["Q7"]

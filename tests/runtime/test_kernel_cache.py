@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import mlnb
+from mlnb.runtime import kernels
 
 SCRIPT = """
 import logging
@@ -53,3 +54,8 @@ def test_the_cache_is_used_until_a_callee_changes_and_survives_damage(package, t
 
 def test_a_cache_folder_that_cannot_be_made_only_costs_time(package):
     assert run(package, package / "caller.py" / "cache") == (1, True)
+
+
+def test_a_module_imported_from_its_package_is_part_of_the_cache_key():
+    source = b"from mlnb.ranking import columns as at\nfrom mlnb.text import (\n    words,\n)\n"
+    assert {"mlnb.ranking.columns", "mlnb.text.words"} <= kernels._imports_of(source)

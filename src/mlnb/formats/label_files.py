@@ -85,7 +85,11 @@ def _named_rows(path: str) -> Iterator[tuple[str, list[str]]]:
         if len(cells) < 2 or not label or any(cell.strip() for cell in cells[len(header) or len(cells) :]):
             shape = f"the {len(header)} columns of the header" if header else "label<TAB>name"
             raise DataError(f"{path}, line {number}: expected {shape}")
-        yield label, [cells[column] for column in shown if column < len(cells)] if header else cells[1:]
+        if header:
+            yield label, [cells[column] for column in shown if column < len(cells)]
+        else:
+            # A further column without a letter is a shelf mark, such as Annif's notation.
+            yield label, [cells[1], *(cell for cell in cells[2:] if any(map(str.isalpha, cell)))]
 
 
 def _name_columns(header: list[str]) -> tuple[int, list[int]]:

@@ -11,7 +11,7 @@ CONSTANT = _next()
 
 # Naive Bayes.
 LIKELIHOOD, LIKELIHOOD_GAP, LIKELIHOOD_RANK, BEST_LIKELIHOOD = _next(), _next(), _next(), _next()
-COSINE, RELATIVE_COSINE, CENTROID_COVERED, MIXTURE_WEIGHT = _next(), _next(), _next(), _next()
+COSINE, RELATIVE_COSINE, CENTROID_COVERED = _next(), _next(), _next()
 
 # Single words: P(label | word) and P(word | label).
 BEST_WORD, SECOND_WORD, ANY_WORD, WORD_VOTES, BEST_WEIGHTED_WORD = _next(), _next(), _next(), _next(), _next()

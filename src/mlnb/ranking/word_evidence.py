@@ -9,10 +9,9 @@ from mlnb.decoding.search import Hits
 from mlnb.index.labels import Index
 from mlnb.ranking import columns as at
 from mlnb.runtime.arrays import Floats, Longs, uint32
-from mlnb.runtime.kernels import quick_kernel, subkernel
+from mlnb.runtime.kernels import quick_kernel
 from mlnb.runtime.numerics import ONE, ZERO, log32
 
-_EM_STEPS = 3
 _TINY = np.float32(1e-20)
 
 
@@ -29,33 +28,7 @@ def fill_word_evidence(
     """`vectors` has the text's unit-length weight per term."""
     labels = _LabelFacts(index.label_mass, index.label_norms, index.label_counts, label_bias)
     word_mass = index.word_mass[shortlist.queries.words]
-    _fill(shortlist, vectors, word_mass, labels, proposed, np.empty(len(vectors), np.float32), evidence)
-
-
-@subkernel
-def _fit_mixture(shortlist: Shortlist, row: int, shares: Floats, evidence: Floats) -> None:
-    """Let the candidates compete for the words: EM for the weights of Eq. 3."""
-    ratios, queries = shortlist.ratios, shortlist.queries
-    first, last = shortlist.listed.offsets[row], shortlist.listed.offsets[row + 1]
-    total = _TINY
-    for term in range(queries.offsets[row], queries.offsets[row + 1]):
-        total += queries.weights[term]
-    for hit in range(first, last):
-        evidence[hit, at.MIXTURE_WEIGHT] = 1 / 32
-    for _ in range(_EM_STEPS):
-        for term in range(queries.offsets[row], queries.offsets[row + 1]):
-            shares[term] = 1
-        for hit in range(first, last):
-            weight = evidence[hit, at.MIXTURE_WEIGHT]
-            for place in range(np.uint64(ratios.offsets[hit]), np.uint64(ratios.offsets[hit + 1])):
-                shares[uint32(ratios.terms[place])] += weight * ratios.values[place]
-        for term in range(queries.offsets[row], queries.offsets[row + 1]):
-            shares[term] = queries.weights[term] / (shares[term] * total)
-        for hit in range(first, last):
-            claimed = ZERO
-            for place in range(np.uint64(ratios.offsets[hit]), np.uint64(ratios.offsets[hit + 1])):
-                claimed += shares[uint32(ratios.terms[place])] * ratios.values[place]
-            evidence[hit, at.MIXTURE_WEIGHT] *= claimed
+    _fill(shortlist, vectors, word_mass, labels, proposed, evidence)
 
 
 @quick_kernel
@@ -65,13 +38,11 @@ def _fill(
     word_mass: Floats,
     labels: _LabelFacts,
     proposed: Hits,
-    scratch: Floats,
     evidence: Floats,
 ) -> None:
     listed, matches, queries = shortlist.listed, shortlist.matches, shortlist.queries
     for row in range(len(listed.offsets) - 1):
         first, last = listed.offsets[row], listed.offsets[row + 1]
-        _fit_mixture(shortlist, row, scratch, evidence)
         total = _TINY
         for term in range(queries.offsets[row], queries.offsets[row + 1]):
             total += queries.weights[term]
@@ -102,7 +73,6 @@ def _fill(
             best_likelihood, best_cosine = max(best_likelihood, likelihood), max(best_cosine, product / norm)
             facts[at.CONSTANT], facts[at.LIKELIHOOD], facts[at.COSINE] = 1, likelihood, product / norm
             facts[at.CENTROID_COVERED] = np.sqrt(squares) / norm
-            facts[at.MIXTURE_WEIGHT] = log32(ONE + np.float32(1000) * facts[at.MIXTURE_WEIGHT])
             facts[at.BEST_WORD], facts[at.SECOND_WORD] = np.sqrt(best), np.sqrt(second)
             facts[at.ANY_WORD], facts[at.WORD_VOTES] = (
                 np.sqrt(ONE - none),

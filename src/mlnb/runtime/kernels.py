@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 CHECK_TYPES = False
 
 _SOURCE_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(rb"^from (mlnb\.[\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(r"^from (mlnb\.[\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 # Nothing in these modules is ever compiled into a kernel.
 _PLAIN_PYTHON = {"mlnb.documents", "mlnb.errors", "mlnb.settings"}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -72,12 +72,27 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
+def _source_file(module: str) -> Path:
+    path = _SOURCE_ROOT.joinpath(*module.split("."))
+    return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+
+
+def _imports_of(source: bytes) -> set[str]:
+    """What is imported from a package may itself be a module."""
+    modules = set()
+    for origin, names in _IMPORT.findall(source.decode()):
+        modules.add(origin)
+        if _source_file(origin).name == "__init__.py":
+            inside = (f"{origin}.{name}" for name in re.findall(r"\w+", names))
+            modules.update(module for module in inside if _source_file(module).is_file())
+    return modules
+
+
 @functools.cache
 def _source_digest(module: str) -> str:
     """A hash of a module and all it imports; Numba alone misses a change to a callee in another file."""
-    path = _SOURCE_ROOT.joinpath(*module.split("."))
-    source = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_bytes()
-    imported = sorted({name.decode() for name in _IMPORT.findall(source)} - _PLAIN_PYTHON)
+    source = _source_file(module).read_bytes()
+    imported = sorted(_imports_of(source) - _PLAIN_PYTHON)
     return hashlib.sha256(source + "".join(map(_source_digest, imported)).encode()).hexdigest()
 
 
