@@ -104,7 +104,7 @@ def ratio_rows(rows: dict[str, Figures], preset: str) -> list[list[str]]:
         ("predicting, two threads faster", predicting, f"{preset}: predicting, 2 threads", at_least, 1.7),
         ("predicting, faster than only vectorising", "TfidfVectorizer.transform", predicting, None, None),
         ("start-up / Python with Numba", f"{preset}: predict --text", "Python with Numba", at_most, 1.7),
-        ("adding 1%, faster than training", training, f"{preset}: adding 1%", None, None),
+        ("adding 1%, faster than training", training, f"{preset}: adding 1%", at_least, 4),
     ]
     lines = []
     for claim, over, under, judge, target in ratios:

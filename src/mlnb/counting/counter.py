@@ -18,6 +18,7 @@ from mlnb.counting.pruning import prune
 from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, join_pieces, transpose
 from mlnb.documents import Strings
 from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, row_numbers, sorted_distinct_rows
+from mlnb.runtime.threads import run_both
 from mlnb.settings import Settings
 from mlnb.text.vocabulary import Vocabulary
 from mlnb.text.weighting import Weighting, weigh_documents
@@ -80,17 +81,26 @@ class Counter:
         word_order, labels = np.argsort(self._words.keys), list(Strings.join(self._label_strings))
         label_order = np.array(sorted(range(len(labels)), key=labels.__getitem__), np.int64)
         new_labels = inverse_of(label_order, len(labels))
-        self._add_chunk(word_order.astype(np.int32), new_labels)
-        self._frequencies = self._frequencies[word_order]
-        self._prune(self._settings.prune_threshold, self._budget.counts_kept, 1.0)
-        examples = self._examples.finish().renamed(inverse_of(word_order, len(word_order)), new_labels)
+
+        def add_up() -> LabelSets:
+            self._add_chunk(word_order.astype(np.int32), new_labels)
+            self._frequencies = self._frequencies[word_order]
+            self._prune(self._settings.prune_threshold, self._budget.counts_kept, 1.0)
+            return LabelSets.total([part.renamed(new_labels) for part in self._label_sets])
+
+        def rename() -> tuple[Strings, Examples]:
+            examples = self._examples.finish().renamed(inverse_of(word_order, len(word_order)), new_labels)
+            return Strings.join(self._spellings).take(word_order), examples
+
+        label_sets, renamed = run_both(add_up, rename, self._threads)
+        spellings, examples = renamed
         return Counts(
             self._words.keys[word_order],
-            Strings.join(self._spellings).take(word_order),
+            spellings,
             self._frequencies,
             Strings.join(self._label_strings).take(label_order),
             self._table,
-            LabelSets.total([part.renamed(new_labels) for part in self._label_sets]),
+            label_sets,
             examples if self._settings.ranker else None,
             self._pruned,
         )

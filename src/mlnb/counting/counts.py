@@ -14,6 +14,7 @@ from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables,
 from mlnb.documents import Strings
 from mlnb.errors import DataError
 from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs
+from mlnb.runtime.threads import run_both
 from mlnb.settings import Settings
 from mlnb.text.weighting import Weighting, idf_of
 
@@ -88,25 +89,29 @@ def add_counts(
 
     sides = list(zip((first, second), new_words, new_labels, strict=True))
     own, other = (Renamed(side.table, inverse_of(rows, len(words)), columns) for side, rows, columns in sides)
-    table = join_pieces(add_tables(own, Spread.of(other), len(labels), threads))
-    budget, size = Budget.of(settings), len(table.cells)
+    budget = Budget.of(settings)
+
+    def add_the_rest() -> tuple[Strings, LabelSets, Examples | None]:
+        examples = example_reservoir(budget.example_bytes)
+        for side, rows, columns in sides:
+            if side.examples is not None:
+                examples.add(side.examples.renamed(rows, columns))
+        return (
+            Strings.join([first.spellings, second.spellings]).take(order[is_first]),
+            LabelSets.total([side.label_sets.renamed(columns) for side, _, columns in sides]),
+            None if first.examples is None else examples.finish(),
+        )
+
+    table, rest = run_both(
+        lambda: join_pieces(add_tables(own, Spread.of(other), len(labels), threads)), add_the_rest, threads
+    )
+    size = len(table.cells)
     if size > budget.counts_kept:
         weights = word_weights(frequencies, first.documents + second.documents, settings)
         table = prune(table, weights, 0.0, budget.counts_kept, 1.0)
-    examples = example_reservoir(budget.example_bytes)
-    for side, rows, columns in sides:
-        if side.examples is not None:
-            examples.add(side.examples.renamed(rows, columns))
-    return Counts(
-        words,
-        Strings.join([first.spellings, second.spellings]).take(order[is_first]),
-        frequencies,
-        Strings.of(labels),
-        table,
-        LabelSets.total([side.label_sets.renamed(columns) for side, _, columns in sides]),
-        None if first.examples is None else examples.finish(),
-        first.pruned + second.pruned + size - len(table.cells),
-    )
+    spellings, label_sets, examples = rest
+    pruned = first.pruned + second.pruned + size - len(table.cells)
+    return Counts(words, spellings, frequencies, Strings.of(labels), table, label_sets, examples, pruned)
 
 
 def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:

@@ -9,9 +9,11 @@ import dataclasses
 import numpy as np
 
 from mlnb.counting.counts import Counts, inverse_of
+from mlnb.counting.examples import Examples
 from mlnb.counting.table import Table
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs, take_rows
 from mlnb.runtime.kernels import kernel
+from mlnb.runtime.threads import run_both
 from mlnb.text.folding import SPACE
 
 # Smaller collections can afford every pair.
@@ -25,26 +27,31 @@ def lone_pairs(counts: Counts) -> Bools:
     return pairs & (counts.frequencies < 2)
 
 
-def without_lone_pairs(counts: Counts) -> Counts:
+def without_lone_pairs(counts: Counts, threads: int) -> Counts:
     """The other words get new ids."""
     kept = np.flatnonzero(~lone_pairs(counts))
     if len(kept) == len(counts.words):
         return counts
-    examples = counts.examples
-    if examples is not None:
-        offsets, words, values = map(np.empty_like, examples[:3])
-        _keep_terms(*examples[:3], inverse_of(kept, len(counts.words)), offsets, words, values)
-        examples = examples._replace(
-            offsets=offsets, words=words[: offsets[-1]], counts=values[: offsets[-1]]
-        )
+    new_ids = inverse_of(kept, len(counts.words))
+    table, examples = run_both(
+        lambda: Table(*take_rows(counts.table.offsets, kept, counts.table.cells)),
+        lambda: None if counts.examples is None else _with_new_ids(counts.examples, new_ids),
+        threads,
+    )
     return dataclasses.replace(
         counts,
         words=counts.words[kept],
         spellings=counts.spellings.take(kept),
         frequencies=counts.frequencies[kept],
-        table=Table(*take_rows(counts.table.offsets, kept, counts.table.cells)),
+        table=table,
         examples=examples,
     )
+
+
+def _with_new_ids(examples: Examples, new_ids: Ids) -> Examples:
+    offsets, words, counts = map(np.empty_like, examples[:3])
+    _keep_terms(*examples[:3], new_ids, offsets, words, counts)
+    return examples._replace(offsets=offsets, words=words[: offsets[-1]], counts=counts[: offsets[-1]])
 
 
 @kernel

@@ -59,6 +59,8 @@ def map_row_ranges(work: Callable[[int, int], Result], offsets: Longs, threads: 
     return list(ordered_map(lambda bounds: work(*bounds), ranges, min(threads, pieces)))
 
 
-def run_together(jobs: Iterable[Callable[[], Any]], threads: int) -> list[Any]:
-    """The results of independent jobs, in order."""
-    return list(ordered_map(lambda job: job(), jobs, threads))
+def run_both(first: Callable[[], Item], second: Callable[[], Result], threads: int) -> tuple[Item, Result]:
+    """The results of two independent jobs."""
+    jobs: list[Callable[[], Any]] = [first, second]
+    one, other = ordered_map(lambda job: job(), jobs, threads)
+    return one, other

@@ -1,5 +1,7 @@
 """Counts to a model's parts: build the indexes, and fit what needs fitting."""
 
+from itertools import chain
+
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
@@ -10,19 +12,19 @@ from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.index.labels import Index, build_index
 from mlnb.index.terms import without_lone_pairs
 from mlnb.ranking.evidence import Sources
-from mlnb.ranking.head import fit_head
-from mlnb.ranking.names import index_names, names_of, with_reliability
+from mlnb.ranking.head import Head, fit_head
+from mlnb.ranking.names import NameIndex, index_names, names_of, with_reliability
 from mlnb.ranking.neighbours import Neighbours
 from mlnb.ranking.ranker import Ranker
 from mlnb.runtime.arrays import Bools
 from mlnb.runtime.reporting import log, progress
-from mlnb.runtime.threads import run_together
+from mlnb.runtime.threads import run_both
 from mlnb.settings import Settings
 from mlnb.text.weighting import idf_of, unit_vectors
 from mlnb.training.calibration import Exercise, calibrate
-from mlnb.training.holding_out import FEWEST_TO_FIT_ON, folds_of, pieces_of
+from mlnb.training.holding_out import FEWEST_TO_FIT_ON, Fold, folds_of, pieces_of
 from mlnb.training.parts import Parts, Recipe, Sizes, joined_names
-from mlnb.training.ranker_fitting import FALLBACK, fit_ranker, lessons_of
+from mlnb.training.ranker_fitting import FALLBACK, Lesson, fit_ranker, lessons_of
 
 # So many development documents are enough to calibrate on without held-out ones.
 _ENOUGH_DEV = 1500
@@ -47,7 +49,7 @@ def assemble(
                 "the development documents are not used, since calibrate is false; `mlnb tune` uses them"
             )
         sample = dev = None
-    indexed = without_lone_pairs(counts)
+    indexed = without_lone_pairs(counts, threads)
     if indexed.examples is None:
         settings, index = _calibrated(indexed, recipe, sample, dev, threads)
     else:
@@ -119,42 +121,46 @@ def _with_ranker(
     settings, sizes = recipe.settings, (len(counts.words), len(counts.labels))
     idf = idf_of(counts.frequencies, counts.documents, settings.idf_smoothing)
     vectors = unit_vectors(examples.offsets, examples.words, examples.counts, idf)
-    neighbours, names = run_together(
-        [
-            lambda: Neighbours.of(examples, vectors, *sizes, settings, threads),
-            lambda: index_names(
-                [names_of(label, recipe.names) if is_text else () for label in counts.labels], 1
-            ),
-        ],
-        threads,
-    )
-    parents = (
-        recipe.hierarchy.of_labels(counts.labels).first_parents()
-        if len(recipe.hierarchy.parents)
-        else np.zeros(0, np.int32)
-    )
+    parents = np.zeros(0, np.int32)
+    if len(recipe.hierarchy.parents):
+        parents = recipe.hierarchy.of_labels(counts.labels).first_parents()
 
-    def view(own: Counts, visible: Bools) -> tuple[Decoder, Sources]:
-        """The model as it would be with only these counts and stored documents."""
-        head, index = run_together(
-            [
-                lambda: fit_head(examples, vectors, visible, *sizes, settings),
-                lambda: build_index(own, settings, recipe.hierarchy, threads),
-            ],
+    def index_words_and_names() -> tuple[Index, NameIndex]:
+        index = build_index(counts, settings, recipe.hierarchy, threads)
+        return index, index_names(
+            [names_of(label, recipe.names) if is_text else () for label in counts.labels], 1
+        )
+
+    def head_of(visible: Bools) -> Head:
+        return fit_head(examples, vectors, visible, *sizes, settings)
+
+    def view(index: Index, head: Head, own: Counts) -> tuple[Decoder, Sources]:
+        reliable = with_reliability(names, index, own.frequencies, settings)
+        return Decoder(index, settings), Sources(neighbours, reliable, head, parents)
+
+    def lessons_of_fold(fold: Fold) -> list[Lesson]:
+        """From the model as it would be without the fold's documents."""
+        progress("holding out")
+        visible = ~np.isin(examples.lots, fold.documents.lots)
+        index, head = run_both(
+            lambda: build_index(fold.counts, settings, recipe.hierarchy, threads),
+            lambda: head_of(visible),
             threads,
         )
-        return Decoder(index, settings), Sources(
-            neighbours, with_reliability(names, index, own.frequencies, settings), head, parents
+        return lessons_of(
+            *view(index, head, fold.counts), pieces_of(fold.documents, counts.labels), visible, threads
         )
 
-    held_out = []
-    for documents, rest in folds_of(counts, sample, settings, threads):
-        progress("holding out")
-        visible = ~np.isin(examples.lots, documents.lots)
-        held_out += lessons_of(*view(rest, visible), pieces_of(documents, counts.labels), visible, threads)
-        del rest
-    progress("indexing")
-    decoder, sources = view(counts, np.ones(len(examples.lots), np.bool_))
+    (index, names), (neighbours, head) = run_both(
+        index_words_and_names,
+        lambda: (
+            Neighbours.of(examples, vectors, *sizes, settings, threads),
+            head_of(np.ones(len(examples.lots), np.bool_)),
+        ),
+        threads,
+    )
+    held_out = list(chain.from_iterable(map(lessons_of_fold, folds_of(counts, sample, settings, threads))))
+    decoder, sources = view(index, head, counts)
     if sample is not None or dev is not None:
         progress("fitting the ranker")
         lessons = (
