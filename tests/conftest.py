@@ -22,3 +22,8 @@ def data_folder():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set MLNB_DATA to the folder of data sets")
     return Path(folder)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time they were made, and parallel workers must agree on every test's name."""
+    return argname if isinstance(val, bytes) else None
