@@ -84,7 +84,7 @@ def test_more_names_give_the_same_labels_under_the_same_names(preset):
 
 def test_names_that_fit_no_label_are_reported(caplog):
     mlnb.train(["acorn"], [["oak"]], label_names={"urn:oak": "Oak"})
-    assert "no label of the documents has a name" in caplog.text
+    assert "no label in use has a name" in caplog.text
 
 
 def test_names_without_letters_and_very_long_ones():
