@@ -63,7 +63,7 @@ def test_values_overrule_the_file_which_overrules_the_preset(tmp_path):
     settings, pinned = choose_settings(None, path, {"seed": "3"})
     assert settings == dataclasses.replace(PRESETS["paper"], seed=3, shortlist=2)
     assert pinned == {"seed", "shortlist"}
-    assert choose_settings("fast", path, {})[0] == dataclasses.replace(PRESETS["fast"], seed=1, shortlist=2)
+    assert choose_settings("paper", path, {})[0] == dataclasses.replace(PRESETS["paper"], seed=1, shortlist=2)
 
 
 @pytest.mark.parametrize("content", [None, b"seed = ", b"seed = -1", b"[table]\nseed = 1", b"\xff"])
