@@ -1,8 +1,11 @@
 import random
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from benchmarks.paper.experiment import statistics
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -69,3 +72,8 @@ def test_additions_and_searches_are_compared(tables, config):
 def test_a_folder_without_training_documents_is_refused(tmp_path):
     with pytest.raises(SystemExit, match="there is no train"):
         main([str(tmp_path)])
+
+
+def test_the_statistics_count_words_and_not_their_pairs():
+    data = SimpleNamespace(name="trees", whole=(["old oak bark", "elm bark"], [["a", "b"], ["a"]]))
+    assert list(statistics(data))[1] == ("trees", "2", "4", "2", "1.500")

@@ -36,7 +36,7 @@ def statistics(data: DataSet):
     """Tab. 2."""
     yield "", "labels", "words", "training documents", "labels a document"
     # Only the label sets and the vocabulary are needed, so nearly all counts may go.
-    settings = mlnb.Settings(ranker=False, calibrate=False, max_counts=1)
+    settings = mlnb.Settings(word_pairs=False, ranker=False, calibrate=False, max_counts=1)
     counts = count_documents(batches(data.whole, purpose="train"), settings, 1).counts
     sizes = len(counts.labels), len(counts.words), counts.documents
     mean = counts.label_sets.label_counts(len(counts.labels)).sum() / counts.documents
