@@ -35,7 +35,9 @@ def tokeniser(path, chance):
     assert list(fold_with_origins(Strings.of(lines))[0]) == list(terms.folded)
     # Beyond 32 marks in a row, their order is no longer made canonical.
     if sum(unicodedata.combining(each) > 0 for each in unicodedata.normalize("NFKD", "".join(lines))) <= 32:
-        decomposed = Strings.of(unicodedata.normalize("NFKD", line) for line in lines)
+        # The trade and service marks are separators on purpose, though they decompose into letters.
+        plain = (line.replace("™", " ").replace("℠", " ") for line in lines)
+        decomposed = Strings.of(unicodedata.normalize("NFKD", line) for line in plain)
         assert list(terms_of(decomposed, settings)[0].folded) == list(terms.folded)
 
 
