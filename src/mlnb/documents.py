@@ -65,6 +65,13 @@ class Strings:
             offsets = offsets - np.searchsorted(np.flatnonzero(self.data & 0xC0 == 0x80), offsets)
         return iter([text[start:end] for start, end in pairwise(offsets.tolist())])
 
+    def listed(self, rows: Array) -> list[str]:
+        data, spans = (
+            self.data.data,
+            zip(self.offsets[rows].tolist(), self.offsets[1:][rows].tolist(), strict=True),
+        )
+        return [str(data[start:end], "utf-8") for start, end in spans]
+
     def slice(self, first: int, last: int) -> Strings:
         offsets = self.offsets[first : last + 1]
         return Strings(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
@@ -204,28 +211,26 @@ class Predictions(Sequence[Prediction]):
         if isinstance(row, slice):
             return [self[each] for each in range(len(self))[row]]
         row = range(len(self))[row]
-        start, end = self.offsets[row], self.offsets[row + 1]
-        labels = self.label_ids[start:end].tolist()
-        return Prediction(
-            str(self.first_row + row) if self.ids is None else self.ids[row],
-            [self.label_table[label] for label in labels],
-            self.scores[start:end].tolist(),
-            None if self.name_table is None else [self.name_table[label] for label in labels],
-        )
+        return self._rows(row, row + 1)[0]
 
     def __iter__(self) -> Iterator[Prediction]:
         # Many rows at a time: one by one, NumPy's overhead would rival the prediction itself.
-        for first in range(0, len(self), _ROWS_AT_ONCE):
-            offsets = self.offsets[first : first + _ROWS_AT_ONCE + 1]
-            own, last = slice(offsets[0], offsets[-1]), first + len(offsets) - 1
-            labels, scores = list(self.label_table.take(self.label_ids[own])), self.scores[own].tolist()
-            names = None if self.name_table is None else list(self.name_table.take(self.label_ids[own]))
-            numbers = range(self.first_row + first, self.first_row + last)
-            ids = map(str, numbers) if self.ids is None else self.ids.slice(first, last)
-            for row_id, (start, end) in zip(ids, pairwise((offsets - offsets[0]).tolist()), strict=True):
-                yield Prediction(
-                    row_id, labels[start:end], scores[start:end], None if names is None else names[start:end]
-                )
+        count = len(self)
+        for first in range(0, count, _ROWS_AT_ONCE):
+            yield from self._rows(first, min(first + _ROWS_AT_ONCE, count))
+
+    def _rows(self, first: int, last: int) -> list[Prediction]:
+        offsets = self.offsets[first : last + 1].tolist()
+        own = slice(offsets[0], offsets[-1])
+        labels, scores = self.label_table.listed(self.label_ids[own]), self.scores[own].tolist()
+        names = None if self.name_table is None else self.name_table.listed(self.label_ids[own])
+        numbers = range(self.first_row + first, self.first_row + last)
+        ids = map(str, numbers) if self.ids is None else self.ids.listed(np.arange(first, last))
+        spans = (slice(start - offsets[0], end - offsets[0]) for start, end in pairwise(offsets))
+        return [
+            Prediction(row_id, labels[span], scores[span], None if names is None else names[span])
+            for row_id, span in zip(ids, spans, strict=True)
+        ]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Predictions) and list(self) == list(other)

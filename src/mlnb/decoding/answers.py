@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.decoding.selection import item_of, key_of, select_best
-from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.decoding.workspace import Workspace
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs, int64
-from mlnb.runtime.kernels import quick_kernel
+from mlnb.runtime.kernels import routine, subkernel
 
 
 class Decision(NamedTuple):
@@ -29,13 +29,14 @@ class Wish(NamedTuple):
     most: int
 
 
-def answer(decision: Decision, wish: Wish, allowed: Bools) -> tuple[Longs, Longs]:
+@routine
+def answer(decision: Decision, wish: Wish, allowed: Bools, space: Workspace) -> tuple[Longs, Longs]:
     """A row per document of places in the decision, best first. An empty `allowed` allows every label."""
     offsets, places = np.empty(len(decision.offsets), np.int64), np.empty(len(decision.labels), np.int64)
-    return offsets, places[: _answer(decision, wish, allowed, workspace(len(places)), offsets, places)]
+    return offsets, places[: _answer(decision, wish, allowed, space, offsets, places)]
 
 
-@quick_kernel
+@subkernel
 def _answer(
     decision: Decision, wish: Wish, allowed: Bools, space: Workspace, offsets: Longs, places: Longs
 ) -> int:

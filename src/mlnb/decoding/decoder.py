@@ -11,7 +11,7 @@ from mlnb.decoding.prior import Prior
 from mlnb.decoding.queries import Queries, queries_of
 from mlnb.decoding.search import (
     LOG_RATIO,
-    NO_FLOATS,
+    NOTHING,
     WEIGHT,
     Hits,
     Matches,
@@ -21,12 +21,13 @@ from mlnb.decoding.search import (
     plan_walk,
     search,
 )
+from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.index.labels import Index
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
-from mlnb.runtime.kernels import quick_kernel
+from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, log32
 from mlnb.settings import Settings
-from mlnb.text.terms import Terms
+from mlnb.text.terms import TermRows, Terms
 from mlnb.text.weighting import Weighting
 
 
@@ -39,64 +40,119 @@ class Shortlist(NamedTuple):
     ratios: Matches
 
 
+class Scorer(NamedTuple):
+    """The settings by which single labels are listed and scored, as routines take them."""
+
+    weighting: Weighting
+    posting_budget: int
+    gain: int
+    every_label: bool
+    shortlist: int
+    # Each label's log prior as a set of its own.
+    label_bias: Floats
+    # b(n) / a4 is background_weight * background(n) + uniform.
+    background_weight: np.float32
+    uniform: np.float32
+
+
 class Decoder:
     """Making one takes time in proportion to the labels. Using it does not, and changes nothing in it."""
 
     def __init__(self, index: Index, settings: Settings) -> None:
         self.index, self.settings = index, settings
-        self.weighting, self.devices = Weighting.of(settings), Devices.of(settings)
-        self.prior = Prior.of(index, settings)
-        self.label_bias = self.prior.of_single_labels()
+        self.devices, self.prior = Devices.of(settings), Prior.of(index, settings)
         odds = (1 - settings.label_weight) / settings.label_weight
-        self._background = np.float32(odds * settings.background_share)
-        self._uniform = np.float32(odds * (1 - settings.background_share) / index.known_words)
-
-    def ratio_scales(self, words: Ids) -> Floats:
-        """a4 / b(n), which turns p_m(n) into r_m(n)."""
-        return np.reciprocal(self._background * self.index.background[words] + self._uniform)
-
-    def propose(self, walk: Walk, scales: Floats, allowed: Bools, at_least: int) -> Hits:
-        """The ordered list (Tab. 1, lines 2-4)."""
-        settings = self.settings
-        wanted = max(settings.shortlist, at_least) if settings.shortlist else walk.columns
-        if settings.order == "score":
-            return search(
-                walk, Scoring(LOG_RATIO, scales, self.label_bias, allowed, not settings.reverse_index), wanted
-            )
-        if settings.order == "none":
-            walk = walk._replace(weights=np.zeros_like(walk.weights))
-        return search(
-            walk, Scoring(WEIGHT, NO_FLOATS, NO_FLOATS, allowed, not settings.reverse_index), wanted
+        self.scorer = Scorer(
+            Weighting.of(settings),
+            settings.posting_budget,
+            {"score": LOG_RATIO, "none": NOTHING}.get(settings.order, WEIGHT),
+            not settings.reverse_index,
+            settings.shortlist or index.postings.columns,
+            self.prior.of_single_labels(),
+            np.float32(odds * settings.background_share),
+            np.float32(odds * (1 - settings.background_share) / index.known_words),
         )
-
-    def score(
-        self, queries: Queries, offsets: Longs, labels: Ids, matches: Matches, scales: Floats
-    ) -> Shortlist:
-        ratios, scores = np.empty((2, len(matches.values)), np.float32), np.empty(len(labels), np.float32)
-        _score(queries.weights, scales, labels, self.label_bias, matches, ratios, scores)
-        return Shortlist(queries, Hits(offsets, labels, scores), matches, Matches(*matches[:2], ratios[0]))
 
     def shortlist(self, terms: Terms, allowed: Bools, at_least: int = 0) -> Shortlist:
-        queries, _ = queries_of(terms, self.index, self.weighting)
-        walk, scales = (
-            plan_walk(self.index.postings, queries, self.settings.posting_budget),
-            self.ratio_scales(queries.words),
-        )
-        offsets, labels, _ = self.propose(walk, scales, allowed, max(at_least, self.settings.min_labels))
-        return self.score(queries, offsets, labels, match(walk, offsets, labels), scales)
+        at_least, space = max(at_least, self.settings.min_labels), workspace(self.index.postings.columns)
+        return _shortlist(terms.bare(), self.index, self.scorer, allowed, at_least, space)
 
-    def choose(self, shortlist: Shortlist) -> Bools:
-        return choose_sets(shortlist.queries, shortlist.listed, shortlist.ratios, self.prior, self.devices)
+    def rescored(self, shortlist: Shortlist, label_factors: Floats | None = None) -> Shortlist:
+        """Another decoder's shortlist under this one's weights, with each label's p_m(n) times its factor."""
+        if label_factors is None:
+            label_factors = self.scorer.label_bias[:0]
+        return _rescored(shortlist, self.index.background, self.scorer, label_factors)
 
     def decide(self, shortlist: Shortlist, with_sets: bool) -> Decision:
-        listed = shortlist.listed
-        probabilities = np.empty(len(listed.scores), np.float32)
-        _softmax(listed.offsets, listed.scores, probabilities)
-        chosen = self.choose(shortlist) if with_sets else np.zeros(len(probabilities), np.bool_)
-        return Decision(*listed, probabilities, chosen)
+        return Decision(*shortlist.listed, *_decide(shortlist, self.prior, self.devices, with_sets))
 
 
-@quick_kernel
+@routine
+def ratio_scales(words: Ids, background: Floats, scorer: Scorer) -> Floats:
+    """a4 / b(n), which turns p_m(n) into r_m(n)."""
+    scales = np.empty(len(words), np.float32)
+    for term in range(len(words)):
+        scales[term] = ONE / (scorer.background_weight * background[np.uint32(words[term])] + scorer.uniform)
+    return scales
+
+
+@routine
+def propose(
+    walk: Walk, scales: Floats, scorer: Scorer, allowed: Bools, at_least: int, space: Workspace
+) -> Hits:
+    """The ordered list (Tab. 1, lines 2-4)."""
+    bias = scorer.label_bias if scorer.gain == LOG_RATIO else scorer.label_bias[:0]
+    scoring = Scoring(scorer.gain, scales, bias, allowed, scorer.every_label)
+    return search(walk, scoring, max(scorer.shortlist, at_least), space)
+
+
+@routine
+def scored(
+    queries: Queries, offsets: Longs, labels: Ids, matches: Matches, scales: Floats, label_bias: Floats
+) -> Shortlist:
+    ratios, logs = np.empty(len(matches.values), np.float32), np.empty(len(matches.values), np.float32)
+    scores = np.empty(len(labels), np.float32)
+    _score(queries.weights, scales, labels, label_bias, matches, ratios, logs, scores)
+    return Shortlist(
+        queries, Hits(offsets, labels, scores), matches, Matches(matches.offsets, matches.terms, ratios)
+    )
+
+
+@routine
+def _shortlist(
+    terms: TermRows, index: Index, scorer: Scorer, allowed: Bools, at_least: int, space: Workspace
+) -> Shortlist:
+    queries, _ = queries_of(terms, index, scorer.weighting)
+    walk = plan_walk(index.postings, queries, scorer.posting_budget)
+    scales = ratio_scales(queries.words, index.background, scorer)
+    offsets, labels, _ = propose(walk, scales, scorer, allowed, at_least, space)
+    return scored(queries, offsets, labels, match(walk, offsets, labels, space), scales, scorer.label_bias)
+
+
+@routine
+def _rescored(shortlist: Shortlist, background: Floats, scorer: Scorer, label_factors: Floats) -> Shortlist:
+    queries, (offsets, labels, _), matches = shortlist.queries, shortlist.listed, shortlist.matches
+    if len(label_factors):
+        values = np.empty(len(matches.values), np.float32)
+        for hit in range(len(labels)):
+            for place in range(matches.offsets[hit], matches.offsets[hit + 1]):
+                values[place] = matches.values[place] * label_factors[labels[hit]]
+        matches = Matches(matches.offsets, matches.terms, values)
+    scales = ratio_scales(queries.words, background, scorer)
+    return scored(queries, offsets, labels, matches, scales, scorer.label_bias)
+
+
+@routine
+def _decide(shortlist: Shortlist, prior: Prior, devices: Devices, with_sets: bool) -> tuple[Floats, Bools]:
+    listed = shortlist.listed
+    probabilities = np.empty(len(listed.scores), np.float32)
+    _softmax(listed.offsets, listed.scores, probabilities)
+    if with_sets:
+        return probabilities, choose_sets(shortlist.queries, listed, shortlist.ratios, prior, devices)
+    return probabilities, np.zeros(len(probabilities), np.bool_)
+
+
+@subkernel
 def _score(
     weights: Floats,
     scales: Floats,
@@ -104,14 +160,14 @@ def _score(
     label_bias: Floats,
     matches: Matches,
     ratios: Floats,
+    logs: Floats,
     scores: Floats,
 ) -> None:
-    """Fills ratios[0] with r_m(n); ratios[1] is scratch."""
-    terms, values, logs = matches.terms, ratios[0], ratios[1]
-    for place in range(len(values)):
-        values[place] = scales[np.uint32(terms[place])] * matches.values[place]
-    for place in range(len(values)):
-        logs[place] = log32(ONE + values[place])
+    terms = matches.terms
+    for place in range(len(ratios)):
+        ratios[place] = scales[np.uint32(terms[place])] * matches.values[place]
+    for place in range(len(ratios)):
+        logs[place] = log32(ONE + ratios[place])
     for hit in range(len(labels)):
         score = np.float64(label_bias[labels[hit]])
         for place in range(np.uint64(matches.offsets[hit]), np.uint64(matches.offsets[hit + 1])):
@@ -119,7 +175,7 @@ def _score(
         scores[hit] = score
 
 
-@quick_kernel
+@subkernel
 def _softmax(offsets: Longs, scores: Floats, probabilities: Floats) -> None:
     for row in range(len(offsets) - 1):
         best, total = -np.inf, 0.0

@@ -12,7 +12,7 @@ from mlnb.decoding.prior import Prior, log_prior
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits, Matches
 from mlnb.runtime.arrays import Bools, Floats, Ids, int64
-from mlnb.runtime.kernels import quick_kernel, subkernel
+from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, log32
 from mlnb.settings import Settings
 
@@ -44,6 +44,7 @@ class Devices(NamedTuple):
         )
 
 
+@routine
 def choose_sets(queries: Queries, listed: Hits, ratios: Matches, prior: Prior, devices: Devices) -> Bools:
     """Which listed labels are chosen. `listed` has single-label scores; `ratios` has r_m(n) for values."""
     chosen = np.zeros(len(listed.columns), np.bool_)
@@ -96,7 +97,7 @@ def _list_hits(
     return count
 
 
-@quick_kernel
+@subkernel
 def _choose(
     queries: Queries,
     listed: Hits,

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.index.labels import Index
-from mlnb.runtime.arrays import Floats, Ids, Keys, Longs
-from mlnb.runtime.kernels import quick_kernel
+from mlnb.runtime.arrays import Floats, Ids, Longs
+from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import prefetch
-from mlnb.text.terms import Terms
+from mlnb.text.terms import TermRows
 from mlnb.text.vocabulary import SortedKeys, find_key
 from mlnb.text.weighting import NONE, Weighting, damp
 
@@ -21,31 +21,19 @@ class Queries(NamedTuple):
     weights: Floats
 
 
-def queries_of(terms: Terms, index: Index, weighting: Weighting) -> tuple[Queries, Floats]:
+@routine
+def queries_of(terms: TermRows, index: Index, weighting: Weighting) -> tuple[Queries, Floats]:
     """Also each term's count."""
     room = len(terms.keys)
     offsets, words = np.empty(len(terms.offsets), np.int64), np.empty(room, np.int32)
     weights, counts = np.empty(room, np.float32), np.empty(room, np.float32)
-    size = _weigh(
-        terms.offsets,
-        terms.keys,
-        terms.counts,
-        index.vocabulary,
-        index.idf,
-        weighting,
-        offsets,
-        words,
-        weights,
-        counts,
-    )
+    size = _weigh(terms, index.vocabulary, index.idf, weighting, offsets, words, weights, counts)
     return Queries(offsets, words[:size], weights[:size]), counts[:size]
 
 
-@quick_kernel
+@subkernel
 def _weigh(
-    term_offsets: Longs,
-    keys: Keys,
-    term_counts: Floats,
+    terms: TermRows,
     vocabulary: SortedKeys,
     idf: Floats,
     weighting: Weighting,
@@ -54,6 +42,7 @@ def _weigh(
     weights: Floats,
     counts: Floats,
 ) -> int:
+    term_offsets, keys, term_counts = terms
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):
         start, end = term_offsets[row], term_offsets[row + 1]

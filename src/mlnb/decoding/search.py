@@ -9,22 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.decoding.queries import Queries
-from mlnb.decoding.selection import item_of, key_of, score_of, select_best
-from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.decoding.selection import NO_SCORE, item_of, score_of, select_scored
+from mlnb.decoding.workspace import Workspace
 from mlnb.index.postings import Postings, value_of
-from mlnb.runtime.arrays import Bools, Floats, Ids, Longs, Packed
-from mlnb.runtime.kernels import inlined, quick_kernel
+from mlnb.runtime.arrays import Bools, Floats, Ids, Longs, Packed, int64
+from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, bits_of, log32, prefetch
 
-# What a posting adds: weight * value, weight * log(1 + scale * value), or the weight alone.
-PRODUCT, LOG_RATIO, WEIGHT = range(3)
+# What a posting adds: weight * value, weight * log(1 + scale * value), the weight alone, or nothing.
+PRODUCT, LOG_RATIO, WEIGHT, NOTHING = range(4)
 
-NO_FLOATS = np.zeros(0, np.float32)
 ALL_ALLOWED = np.zeros(0, np.bool_)
 # Keeps every total above 0, which is how a touched column is told from an untouched one.
 _TRACE = np.float32(1e-30)
 # A long text gets several budgets, or each of its words would read too few postings to matter.
 _TERMS_A_BUDGET, _MOST_BUDGETS = 160, 8.0
+# The totals of more columns than this do not stay in the nearest caches.
+_CACHED_COLUMNS = 60_000
 
 
 class Walk(NamedTuple):
@@ -43,11 +44,11 @@ class Walk(NamedTuple):
 class Scoring(NamedTuple):
     """`scales` has a value per term, `bias` and `allowed` one per column; all but the first may be empty."""
 
-    gain: int = PRODUCT
-    scales: Floats = NO_FLOATS
-    bias: Floats = NO_FLOATS
-    allowed: Bools = ALL_ALLOWED
-    every_column: bool = False
+    gain: int
+    scales: Floats
+    bias: Floats
+    allowed: Bools
+    every_column: bool
 
 
 class Hits(NamedTuple):
@@ -66,23 +67,18 @@ class Matches(NamedTuple):
     values: Floats
 
 
+@routine
 def plan_walk(postings: Postings, queries: Queries, budget: int) -> Walk:
     """Share `budget` postings (0: all) among each document's words, by the square of their weights."""
     starts, depths = np.empty(len(queries.words), np.int64), np.empty(len(queries.words), np.int32)
-    total = _plan(postings.offsets, *queries, budget, starts, depths)
-    return Walk(queries.offsets, queries.weights, starts, depths, *postings[1:], total)
+    total = _plan(postings.offsets, queries, budget, starts, depths)
+    _, entries, columns, mask = postings
+    return Walk(queries.offsets, queries.weights, starts, depths, entries, columns, mask, total)
 
 
-@quick_kernel
-def _plan(
-    posting_offsets: Packed,
-    offsets: Longs,
-    words: Ids,
-    weights: Floats,
-    budget: int,
-    starts: Longs,
-    depths: Ids,
-) -> int:
+@subkernel
+def _plan(posting_offsets: Packed, queries: Queries, budget: int, starts: Longs, depths: Ids) -> int:
+    offsets, words, weights = queries
     total = 0
     for term in range(len(words)):
         starts[term] = posting_offsets[np.uint32(words[term])]
@@ -125,8 +121,10 @@ def _prefetch_list(walk: Walk, term: int) -> None:
             prefetch(walk.entries, walk.starts[term] + line)
 
 
-def search(walk: Walk, scoring: Scoring, wanted: int) -> Hits:
+@routine
+def search(walk: Walk, scoring: Scoring, wanted: int, space: Workspace) -> Hits:
     """Each document's `wanted` best columns, best first. Equal scores go to the lower column."""
+    assert walk.columns < len(space.totals)
     wanted = min(wanted, walk.columns)
     room = (len(walk.offsets) - 1) * wanted
     if not scoring.every_column:
@@ -136,74 +134,106 @@ def search(walk: Walk, scoring: Scoring, wanted: int) -> Hits:
         np.empty(room, np.int32),
         np.empty(room, np.float32),
     )
-    size = _search(walk, scoring, wanted, workspace(walk.columns), offsets, columns, scores)
+    size = _search(walk, scoring, wanted, space, offsets, columns, scores)
     return Hits(offsets, columns[:size], scores[:size])
 
 
-@quick_kernel
+@routine
+def search_products(walk: Walk, bias: Floats, allowed: Bools, wanted: int, space: Workspace) -> Hits:
+    return search(walk, Scoring(PRODUCT, bias[:0], bias, allowed, False), wanted, space)
+
+
+@subkernel
 def _search(
     walk: Walk, scoring: Scoring, wanted: int, space: Workspace, offsets: Longs, columns: Ids, scores: Floats
 ) -> int:
-    totals, touched, gains, keys, mask = (
-        space.totals,
-        space.touched,
-        space.gains,
-        space.keys,
-        walk.column_mask,
-    )
+    """Short loops, none of whose addresses waits for a total: that is twice as fast as one loop for all."""
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):
-        count = np.uint64(0)
-        for term in range(walk.offsets[row], walk.offsets[row + 1]):
-            _prefetch_list(walk, term + 4)
-            entries, weight = (
-                walk.entries[walk.starts[term] : walk.starts[term] + walk.depths[term]],
-                walk.weights[term],
-            )
-            if scoring.gain == LOG_RATIO:
-                scale = scoring.scales[term]
-                for place in range(len(entries)):
-                    gains[place] = weight * log32(ONE + scale * value_of(entries[place], mask)) + _TRACE
-            else:
-                slope, level = (weight, _TRACE) if scoring.gain == PRODUCT else (ZERO, weight + _TRACE)
-                for place in range(len(entries)):
-                    gains[place] = slope * value_of(entries[place], mask) + level
-            for place in range(len(entries)):
-                column = entries[place] & mask
-                before = totals[column]
-                touched[count] = column
-                count += np.uint64(bits_of(before) == 0)
-                totals[column] = before + gains[place]
-        if scoring.every_column and walk.offsets[row + 1] > walk.offsets[row]:
-            count = np.uint64(walk.columns)
-            for column in range(walk.columns):
-                touched[column] = column
-        listed = 0
-        for column in touched[:count]:
-            score = totals[column] + (scoring.bias[column] if len(scoring.bias) else ZERO)
-            totals[column] = 0
-            keys[np.uint64(listed)] = key_of(score, column)
-            listed += scoring.allowed[column] if len(scoring.allowed) else True
-        for key in keys[: select_best(keys, listed, wanted, space.spare)]:
+        count = _add_up(walk, scoring, row, space)
+        _collect(scoring, count, space)
+        for key in space.keys[
+            : select_scored(space.touched, space.gains[:count], wanted, space.keys, space.spare)
+        ]:
             columns[size], scores[size] = item_of(key), score_of(key)
             size += 1
         offsets[row + 1] = size
     return size
 
 
-def match(walk: Walk, offsets: Longs, columns: Ids) -> Matches:
-    found = (
-        np.empty(len(columns) + 1, np.int64),
-        np.empty(walk.total, np.int32),
-        np.empty(walk.total, np.float32),
-    )
-    size = _match(
-        walk, offsets, columns, workspace(walk.columns).slots, np.empty(walk.total + 1, np.int64), *found
-    )
-    return Matches(found[0], found[1][:size], found[2][:size])
+@subkernel
+def _add_up(walk: Walk, scoring: Scoring, row: int, space: Workspace) -> int:
+    """Add a document's gains to the totals. Returns how many columns, some repeated, `touched` then lists."""
+    first, last, mask = walk.offsets[row], walk.offsets[row + 1], walk.column_mask
+    count, is_dense = int64(0), scoring.every_column and last > first
+    for term in range(first, last):
+        _prefetch_list(walk, term + 4)
+        start, weight = walk.starts[term], walk.weights[term]
+        entries = walk.entries[start : start + walk.depths[term]]
+        if count + len(entries) > walk.columns:
+            _spread(space, count, walk.columns)
+            count, is_dense = 0, True
+        touched, gains = space.touched[count:], space.gains[count:]
+        if scoring.gain == LOG_RATIO:
+            scale = scoring.scales[term]
+            for place in range(len(entries)):
+                gains[place] = weight * log32(ONE + scale * value_of(entries[place], mask)) + _TRACE
+        else:
+            slope = weight if scoring.gain == PRODUCT else ZERO
+            level = weight + _TRACE if scoring.gain == WEIGHT else _TRACE
+            for place in range(len(entries)):
+                gains[place] = slope * value_of(entries[place], mask) + level
+        for place in range(len(entries)):
+            touched[place] = entries[place] & mask
+        count += len(entries)
+    _spread(space, count, walk.columns)
+    if not is_dense:
+        return count
+    for column in range(walk.columns):
+        space.touched[column] = column
+    return walk.columns
 
 
-@quick_kernel
+@subkernel
+def _spread(space: Workspace, count: int, columns: int) -> None:
+    totals, touched, gains = space.totals, space.touched, space.gains
+    ahead = max(count - 16, 0) if columns > _CACHED_COLUMNS else 0
+    for place in range(ahead):
+        prefetch(totals, touched[place + 16])
+        totals[touched[place]] += gains[place]
+    touched, gains = touched[ahead:count], gains[ahead:count]
+    for place in range(len(touched)):
+        totals[touched[place]] += gains[place]
+
+
+@subkernel
+def _collect(scoring: Scoring, count: int, space: Workspace) -> None:
+    """Move the totals to `gains`. A column that is repeated, untouched or not allowed gets no score."""
+    totals, touched, gains = space.totals, space.touched, space.gains
+    for place in range(count):
+        column = touched[place]
+        gains[place], totals[column] = totals[column], 0
+    if not scoring.every_column:
+        for place in range(count):
+            gains[place] = gains[place] if bits_of(gains[place]) else NO_SCORE
+    if len(scoring.bias):
+        for place in range(count):
+            gains[place] += scoring.bias[touched[place]]
+    if len(scoring.allowed):
+        for place in range(count):
+            gains[place] = gains[place] if scoring.allowed[touched[place]] else NO_SCORE
+
+
+@routine
+def match(walk: Walk, offsets: Longs, columns: Ids, space: Workspace) -> Matches:
+    assert walk.columns < len(space.slots)
+    ends, found = np.empty(len(columns) + 1, np.int64), np.empty(walk.total + 1, np.int64)
+    terms, values = np.empty(walk.total, np.int32), np.empty(walk.total, np.float32)
+    size = _match(walk, offsets, columns, space.slots, found, ends, terms, values)
+    return Matches(ends, terms[:size], values[:size])
+
+
+@subkernel
 def _match(
     walk: Walk,
     offsets: Longs,

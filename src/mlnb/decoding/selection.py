@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.runtime.arrays import Longs
+from mlnb.runtime.arrays import Floats, Longs, Packed, int64
 from mlnb.runtime.kernels import inlined, subkernel
 from mlnb.runtime.numerics import bits_of, float_of
 
+NO_SCORE = np.float32(-np.inf)
+_LOWEST_SCORE = np.finfo(np.float32).min
 _FEW = 256
+_GROUPS = 64
 
 
 @inlined
@@ -86,3 +89,29 @@ def select_best(keys: Longs, count: int, wanted: int, spare: Longs) -> int:
         for place in range(wanted):
             keys[place] = spare[place]
     return wanted
+
+
+@subkernel
+def select_scored(items: Packed, scores: Floats, wanted: int, keys: Longs, spare: Longs) -> int:
+    """`select_best` for the items that have a score. A first floor spares most of them the making of a key."""
+    floor = _LOWEST_SCORE
+    if wanted < _GROUPS and len(scores) >= 2 * _GROUPS:
+        largest = spare.view(np.float32)[:_GROUPS]
+        for group in range(_GROUPS):
+            largest[group] = scores[group]
+        for start in range(_GROUPS, len(scores) - _GROUPS + 1, _GROUPS):
+            stretch = scores[start:]
+            for group in range(_GROUPS):
+                largest[group] = stretch[group] if stretch[group] > largest[group] else largest[group]
+        for score in largest:
+            rank = np.int32(0)
+            for group in range(_GROUPS):
+                rank = np.int32(rank + np.int32(largest[group] >= score))
+            if rank >= wanted:
+                floor = max(floor, score)
+    count = int64(0)
+    for place in range(len(scores)):
+        if scores[place] >= floor:
+            keys[count] = key_of(scores[place], items[place])
+            count += 1
+    return select_best(keys, count, wanted, spare)

@@ -11,6 +11,7 @@ import numpy as np
 from mlnb.decoding.answers import Decision, Wish, answer
 from mlnb.decoding.decoder import Decoder, Shortlist
 from mlnb.decoding.search import ALL_ALLOWED
+from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents, Predictions, Strings
 from mlnb.errors import UsageError
 from mlnb.index.hierarchy import with_descendants
@@ -157,7 +158,7 @@ class Predictor:
         self, documents: Documents, decision: Decision, wish: Wish, allowed: Bools
     ) -> tuple[Predictions, Longs]:
         """Also where each predicted label is in the decision."""
-        offsets, places = answer(decision, wish, allowed)
+        offsets, places = answer(decision, wish, allowed, workspace(len(self.parts.labels)))
         labels, scores = decision.labels[places], decision.probabilities[places]
         return Predictions(
             offsets, labels, scores, self.parts.labels, self.shown_names, documents.ids, documents.first_row

@@ -12,10 +12,10 @@ from mlnb.counting.examples import Examples
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits
 from mlnb.decoding.selection import item_of, key_of, score_of, select_best
-from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.decoding.workspace import Workspace
 from mlnb.ranking import columns as at
 from mlnb.runtime.arrays import Array, Bools, Floats, Ids, Longs, int64, take_rows
-from mlnb.runtime.kernels import inlined, kernel, quick_kernel
+from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
 from mlnb.runtime.numerics import LANES, ONE, ZERO, add_rows, prefetch
 from mlnb.settings import Settings
 
@@ -53,20 +53,22 @@ class Head(NamedTuple):
             scales,
         )
 
-    def score(self, vectors: Queries) -> Floats:
-        """A row per document, a column per head label."""
-        scores = np.zeros((len(vectors.offsets) - 1, len(self.scales)), np.float32)
-        if len(self.labels):
-            room = len(vectors.words) + 1
-            _score(self, vectors, np.empty(room, np.int32), np.empty(room, np.float32), scores)
-        return scores
 
-    def best(self, scores: Floats, allowed: Bools, wanted: int) -> Hits:
-        room = len(scores) * min(wanted, len(self.labels))
-        hits = Hits(np.zeros(len(scores) + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
-        if room:
-            _best(scores, self.labels, allowed, wanted, workspace(len(self.labels)), hits)
-        return hits
+@routine
+def linear_scores(head: Head, vectors: Queries) -> Floats:
+    """A row per document, a column per head label."""
+    scores, room = np.zeros((len(vectors.offsets) - 1, len(head.scales)), np.float32), len(vectors.words) + 1
+    if len(head.labels):
+        _score(head, vectors, np.empty(room, np.int32), np.empty(room, np.float32), scores)
+    return scores
+
+
+@routine
+def best_linear(head: Head, scores: Floats, allowed: Bools, wanted: int, space: Workspace) -> Hits:
+    room = len(scores) * min(wanted, len(head.labels))
+    hits = Hits(np.empty(len(scores) + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
+    _best(scores, head.labels, allowed, wanted, space, hits)
+    return hits
 
 
 def fit_head(
@@ -129,7 +131,7 @@ def _add_scores(
     return size + 1
 
 
-@quick_kernel
+@subkernel
 def _score(head: Head, vectors: Queries, rows: Ids, values: Floats, scores: Floats) -> None:
     for document in range(len(scores)):
         _add_scores(head, vectors, document, rows, values, scores[document])
@@ -175,9 +177,9 @@ def _descend(
                 weights[column] += value * steps[column]
 
 
-@quick_kernel
+@subkernel
 def _best(scores: Floats, labels: Ids, allowed: Bools, wanted: int, space: Workspace, hits: Hits) -> None:
-    size = 0
+    size = hits.offsets[0] = 0
     for row in range(len(scores)):
         count = int64(0)
         for column in range(len(labels)):
@@ -189,7 +191,7 @@ def _best(scores: Floats, labels: Ids, allowed: Bools, wanted: int, space: Works
         hits.offsets[row + 1] = size
 
 
-@quick_kernel
+@subkernel
 def fill_head_evidence(
     offsets: Longs, labels: Ids, columns: Ids, scores: Floats, best: Hits, evidence: Floats
 ) -> None:

@@ -1,17 +1,14 @@
 """Looking for label names in a text: by stems to propose labels, then by runs of four bytes to judge them."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import ALL_ALLOWED, Hits, Scoring, plan_walk, search
-from mlnb.decoding.workspace import workspace
-from mlnb.documents import Strings
+from mlnb.decoding.search import Hits, plan_walk, search_products
+from mlnb.decoding.workspace import Workspace
 from mlnb.ranking import columns as at
-from mlnb.ranking.names import FILTER_SHIFT, NameIndex
+from mlnb.ranking.names import FILTER_SHIFT, NameIndex, Texts
 from mlnb.runtime.arrays import Bools, Bytes, Floats, Ids, Longs, uint32
-from mlnb.runtime.kernels import inlined, quick_kernel
+from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import log32, mix, prefetch
 from mlnb.text.folding import SPACE
 from mlnb.text.vocabulary import SortedKeys, find_key
@@ -24,29 +21,22 @@ _BUDGET = 1000
 _EARLINESS = (1 + 254 / np.sqrt(1 + np.arange(_OPENING) / 40)).astype(np.uint8)
 
 
-class Texts(NamedTuple):
-    data: Bytes
-    offsets: Longs
-
-
-def find_names(names: NameIndex, folded: Strings, allowed: Bools, wanted: int) -> Hits:
-    """The names with the largest share of their stems in each text. `allowed` is by label."""
-    room = min(len(folded.data), len(folded) * min(_OPENING, len(names.stems.keys))) + 1
-    offsets, stems, weights = (
-        np.empty(len(folded.offsets), np.int64),
-        np.empty(room, np.int32),
-        np.empty(room, np.float32),
-    )
-    slots = workspace(len(names.stems.keys)).slots
-    texts = Texts(folded.data, folded.offsets)
-    size = _find_stems(texts, names.stems, names.stem_filter, slots, offsets, stems, weights)
+@routine
+def find_names(names: NameIndex, texts: Texts, allowed: Bools, wanted: int, space: Workspace) -> Hits:
+    """The names with the largest share of their stems in each text. `allowed` is by name."""
+    assert len(names.stems.keys) < len(space.slots)
+    room = min(len(texts.data), (len(texts.offsets) - 1) * min(_OPENING, len(names.stems.keys))) + 1
+    offsets = np.empty(len(texts.offsets), np.int64)
+    stems, weights = np.empty(room, np.int32), np.empty(room, np.float32)
+    size = _find_stems(texts, names.stems, names.stem_filter, space.slots, offsets, stems, weights)
     walk = plan_walk(names.postings, Queries(offsets, stems[:size], weights[:size]), _BUDGET)
-    allowed = allowed[names.owners] if len(allowed) else ALL_ALLOWED
-    hits = search(walk, Scoring(bias=names.bias, allowed=allowed), wanted)
-    return hits._replace(scores=hits.scores - names.bias[hits.columns])
+    hits = search_products(walk, names.bias, allowed, wanted, space)
+    for hit, name in enumerate(hits.columns):
+        hits.scores[hit] -= names.bias[name]
+    return hits
 
 
-@quick_kernel
+@subkernel
 def _find_stems(
     texts: Texts,
     known: SortedKeys,
@@ -83,24 +73,13 @@ def _find_stems(
     return size
 
 
+@routine
 def fill_name_evidence(
-    names: NameIndex, folded: Strings, found: Hits, offsets: Longs, labels: Ids, evidence: Floats
+    names: NameIndex, texts: Texts, found: Hits, listed: Hits, evidence: Floats, space: Workspace
 ) -> Ids:
     """Returns, per candidate, the name that the evidence is about, or -1."""
-    judged = np.empty(len(labels), np.int32)
-    _judge_names(
-        Texts(folded.data, folded.offsets),
-        Texts(names.folded.data, names.folded.offsets),
-        names.offsets,
-        names.reliability,
-        found,
-        offsets,
-        labels,
-        workspace(len(names.owners)).totals,
-        np.zeros((2, 1 << _RUN_BITS), np.uint8),
-        judged,
-        evidence,
-    )
+    judged, tables = np.empty(len(listed.columns), np.int32), np.zeros((2, 1 << _RUN_BITS), np.uint8)
+    _judge_names(texts, names, found, listed, space.totals, tables, judged, evidence)
     return judged
 
 
@@ -111,20 +90,19 @@ def _next_run(run: int, byte: int) -> tuple[int, int]:
     return run, uint32(run * uint32(0x9E3779B1)) >> uint32(32 - _RUN_BITS)
 
 
-@quick_kernel
+@subkernel
 def _judge_names(
     texts: Texts,
-    names: Texts,
-    name_offsets: Longs,
-    reliability: Floats,
+    index: NameIndex,
     found: Hits,
-    offsets: Longs,
-    labels: Ids,
+    listed: Hits,
     shares: Floats,
     tables: Bytes,
     judged: Ids,
     evidence: Floats,
 ) -> None:
+    names, name_offsets, reliability = index.folded, index.offsets, index.reliability
+    offsets, labels, _ = listed
     # Per run of four bytes: how early the text has it, and the longest whole name that has it.
     earliness, longest = tables[0], tables[1]
     for row in range(len(offsets) - 1):

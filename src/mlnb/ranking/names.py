@@ -28,11 +28,25 @@ _MOST_NAMES_PER_STEM = 1000
 FILTER_SHIFT = np.uint64(44)
 
 
+class Texts(NamedTuple):
+    """Strings as routines take them."""
+
+    offsets: Longs
+    data: Bytes
+
+    @staticmethod
+    def of(strings: Strings) -> "Texts":
+        return Texts(strings.offsets, strings.data)
+
+    def strings(self) -> Strings:
+        return Strings(self.data, self.offsets)
+
+
 class NameIndex(NamedTuple):
     # Label i has the names from offsets[i] to offsets[i + 1].
     offsets: Longs
     owners: Ids
-    folded: Strings
+    folded: Texts
     stems: SortedKeys
     # A bit per top 20 bits of a stem's hash state, so that most prefixes of a text cost no look-up.
     stem_filter: Bytes
@@ -52,7 +66,7 @@ class NameIndex(NamedTuple):
         stem_filter = np.packbits(marked, bitorder="little")
         bias = np.float32(0.04) * np.minimum(reliability, 0)
         return NameIndex(
-            offsets, row_numbers(offsets), folded, stems, stem_filter, postings, reliability, bias
+            offsets, row_numbers(offsets), Texts.of(folded), stems, stem_filter, postings, reliability, bias
         )
 
 
@@ -88,11 +102,12 @@ def index_names(names: Sequence[Sequence[str]], threads: int) -> NameIndex:
 
 
 def with_reliability(names: NameIndex, index: Index, frequencies: Longs, settings: Settings) -> NameIndex:
-    words, known = words_of(names.folded, settings), index.vocabulary.keys
+    folded, known = names.folded.strings(), index.vocabulary.keys
+    words = words_of(folded, settings)
     places = np.searchsorted(known, words.keys)
     found = np.append(known, np.uint64(0))[places] == words.keys
     rarest = np.full(len(names.owners), frequencies.max(initial=0))
     np.minimum.at(rarest, row_numbers(words.offsets), np.append(frequencies, 0)[places] * found)
     ratios = (index.label_counts[names.owners] + 0.5) / (rarest + 1)
     reliability = np.round(np.log(ratios), 3).astype(np.float32)
-    return NameIndex.of(names.offsets, names.folded, names.stems, names.postings, reliability)
+    return NameIndex.of(names.offsets, folded, names.stems, names.postings, reliability)

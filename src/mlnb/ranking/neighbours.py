@@ -7,11 +7,12 @@ import numpy as np
 from mlnb.counting.examples import Examples
 from mlnb.counting.table import transpose
 from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import Hits, Matches, Scoring, Walk, plan_walk, search
+from mlnb.decoding.search import Hits, Matches, Walk, plan_walk, search_products
+from mlnb.decoding.workspace import Workspace
 from mlnb.index.postings import Postings, build_postings
 from mlnb.ranking import columns as at
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
-from mlnb.runtime.kernels import quick_kernel
+from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32
 from mlnb.settings import Settings
 
@@ -41,18 +42,26 @@ class Neighbours(NamedTuple):
             Postings.of_lists(examples.label_offsets, examples.labels, label_count),
         )
 
-    def nearest(self, vectors: Queries, visible: Bools, settings: Settings) -> Hits:
-        """By cosine, as far as the postings within the budget show it."""
-        walk = plan_walk(self.by_word, vectors, settings.neighbour_budget)
-        return search(walk, Scoring(allowed=visible), settings.neighbours)
 
-    def ballot(self, nearest: Hits) -> Walk:
-        """A walk over the neighbours' labels, in which each neighbour's vote is its similarity cubed."""
-        votes = nearest.scores * nearest.scores * nearest.scores
-        return plan_walk(self.labels, Queries(nearest.offsets, nearest.columns, votes), 0)
+@routine
+def nearest_of(
+    neighbours: Neighbours, vectors: Queries, visible: Bools, count: int, budget: int, space: Workspace
+) -> Hits:
+    """By cosine, as far as the postings within the budget show it."""
+    walk = plan_walk(neighbours.by_word, vectors, budget)
+    return search_products(walk, vectors.weights[:0], visible, count, space)
 
 
-@quick_kernel
+@routine
+def ballot_of(neighbours: Neighbours, nearest: Hits) -> Walk:
+    """A walk over the neighbours' labels, in which each neighbour's vote is its similarity cubed."""
+    votes = np.empty(len(nearest.scores), np.float32)
+    for voter, similarity in enumerate(nearest.scores):
+        votes[voter] = similarity * similarity * similarity
+    return plan_walk(neighbours.labels, Queries(nearest.offsets, nearest.columns, votes), 0)
+
+
+@subkernel
 def fill_vote_evidence(
     offsets: Longs, ballot: Walk, similarities: Floats, voters: Matches, company: Floats, evidence: Floats
 ) -> None:
@@ -99,7 +108,7 @@ def fill_vote_evidence(
             facts[at.COMPANY] = log32(ONE + best)
 
 
-@quick_kernel
+@subkernel
 def fill_sibling_evidence(
     offsets: Longs, labels: Ids, parents: Ids, totals: Floats, evidence: Floats
 ) -> None:

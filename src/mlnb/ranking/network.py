@@ -7,11 +7,10 @@ import numpy as np
 
 from mlnb.ranking import columns as at
 from mlnb.runtime.arrays import Floats, Ids
-from mlnb.runtime.kernels import inlined, quick_kernel
+from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import LANES, ZERO, add_rows
 
 HIDDEN = 32
-EVERY_COLUMN = np.arange(at.COLUMN_COUNT, dtype=np.int32)
 
 
 class Network(NamedTuple):
@@ -22,17 +21,6 @@ class Network(NamedTuple):
     output_bias: float
     lowest: Floats
     highest: Floats
-
-    def log_odds(self, evidence: Floats) -> Floats:
-        scores = np.empty(len(evidence), np.float32)
-        _forward(
-            self,
-            evidence,
-            EVERY_COLUMN,
-            np.empty(at.COLUMN_COUNT + len(self.output_weights), np.float32),
-            scores,
-        )
-        return scores
 
     def rescaled(self, slope: float, shift: float) -> "Network":
         return self._replace(
@@ -76,7 +64,20 @@ def activate(
     return float((first + second) + (third + fourth))
 
 
-@quick_kernel
+@routine
+def log_odds_of(network: Network, evidence: Floats) -> Floats:
+    scores, scratch = (
+        np.empty(len(evidence), np.float32),
+        np.empty(at.COLUMN_COUNT + len(network.output_weights), np.float32),
+    )
+    every_column = np.empty(at.COLUMN_COUNT, np.int32)
+    for column in range(at.COLUMN_COUNT):
+        every_column[column] = column
+    _forward(network, evidence, every_column, scratch, scores)
+    return scores
+
+
+@subkernel
 def _forward(network: Network, evidence: Floats, every_column: Ids, scratch: Floats, scores: Floats) -> None:
     facts, hidden = scratch[: at.COLUMN_COUNT], scratch[at.COLUMN_COUNT :]
     for row in range(len(scores)):
@@ -88,13 +89,9 @@ def _forward(network: Network, evidence: Floats, every_column: Ids, scratch: Flo
         )
 
 
+@routine
 def probabilities_of(log_odds: Floats) -> Floats:
     probabilities = np.empty(len(log_odds), np.float32)
-    _squash(log_odds, probabilities)
-    return probabilities
-
-
-@quick_kernel
-def _squash(log_odds: Floats, probabilities: Floats) -> None:
     for row in range(len(log_odds)):
         probabilities[row] = 1 / (1 + math.exp(-np.float64(log_odds[row]) if log_odds[row] > -60 else 60.0))
+    return probabilities

@@ -7,10 +7,10 @@ import numpy as np
 from mlnb.decoding.answers import Decision
 from mlnb.ranking import columns as at
 from mlnb.ranking.evidence import Candidates
-from mlnb.ranking.network import Network, probabilities_of
-from mlnb.ranking.rule import Rule
-from mlnb.runtime.arrays import Floats
-from mlnb.runtime.kernels import quick_kernel
+from mlnb.ranking.network import Network, log_odds_of, probabilities_of
+from mlnb.ranking.rule import Rule, margins_of
+from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
+from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, log32
 
 _COPY_TRUST = np.float32(0.35)
@@ -24,14 +24,23 @@ class Ranker(NamedTuple):
 
     def decide(self, candidates: Candidates, log_frequencies: Floats) -> Decision:
         offsets, labels, _ = candidates.shortlist.listed
-        log_odds = self.network.log_odds(candidates.evidence)
-        _trust_copies(candidates.evidence, _COPY_TRUST, log_odds)
-        probabilities = probabilities_of(log_odds)
-        chosen = self.rule.choose(offsets, labels, probabilities, log_frequencies)
-        return Decision(offsets, labels, log_odds, probabilities, chosen)
+        decided = _decide(self, offsets, labels, candidates.evidence, log_frequencies)
+        return Decision(offsets, labels, *decided)
 
 
-@quick_kernel
+@routine
+def _decide(
+    ranker: Ranker, offsets: Longs, labels: Ids, evidence: Floats, log_frequencies: Floats
+) -> tuple[Floats, Floats, Bools]:
+    log_odds = log_odds_of(ranker.network, evidence)
+    _trust_copies(evidence, _COPY_TRUST, log_odds)
+    probabilities, chosen = probabilities_of(log_odds), np.empty(len(labels), np.bool_)
+    for hit, margin in enumerate(margins_of(ranker.rule, offsets, labels, probabilities, log_frequencies)):
+        chosen[hit] = margin >= np.float32(ranker.rule.cut)
+    return log_odds, probabilities, chosen
+
+
+@subkernel
 def _trust_copies(evidence: Floats, trust: np.float32, log_odds: Floats) -> None:
     """Give the labels of a text's near-copy a least probability.
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
-from mlnb.runtime.kernels import quick_kernel
+from mlnb.runtime.arrays import Floats, Ids, Longs
+from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import log32
 
 
@@ -16,17 +16,18 @@ class Rule(NamedTuple):
     best_power: float = 0.0
     frequency_power: float = 0.0
 
-    def margins(self, offsets: Longs, labels: Ids, probabilities: Floats, log_frequencies: Floats) -> Floats:
-        """What `cut` is compared with."""
-        margins = np.empty(len(labels), np.float32)
-        _fill_margins(self, offsets, labels, probabilities, log_frequencies, margins)
-        return margins
 
-    def choose(self, offsets: Longs, labels: Ids, probabilities: Floats, log_frequencies: Floats) -> Bools:
-        return self.margins(offsets, labels, probabilities, log_frequencies) >= self.cut
+@routine
+def margins_of(
+    rule: Rule, offsets: Longs, labels: Ids, probabilities: Floats, log_frequencies: Floats
+) -> Floats:
+    """What the rule's `cut` is compared with."""
+    margins = np.empty(len(labels), np.float32)
+    _fill_margins(rule, offsets, labels, probabilities, log_frequencies, margins)
+    return margins
 
 
-@quick_kernel
+@subkernel
 def _fill_margins(
     rule: Rule, offsets: Longs, labels: Ids, probabilities: Floats, log_frequencies: Floats, margins: Floats
 ) -> None:

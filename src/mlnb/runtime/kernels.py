@@ -1,7 +1,8 @@
-"""The `kernel` decorator: Numba, set up one way for the whole project.
+"""Numba, set up one way for the whole project.
 
 Kernels release the GIL and cannot allocate: without Numba's reference counting they compile sooner and
 pass named tuples of arrays for free. They check no bounds, so their callers validate.
+Routines make arrays and call kernels in turn, also without the GIL.
 """
 
 import contextlib
@@ -15,7 +16,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching
+from numba.core import caching, codegen, compiler
+from numba.core.runtime import rtsys
+from numba.extending import overload
 
 from mlnb.runtime.reporting import log
 
@@ -28,24 +31,45 @@ _IMPORT = re.compile(r"^from (mlnb\.[\w.]+) import (\([^)]*\)|.*)", re.MULTILINE
 # Nothing in these modules is ever compiled into a kernel.
 _PLAIN_PYTHON = {"mlnb.documents", "mlnb.errors", "mlnb.settings"}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_ALLOCATING = _OPTIONS | {"_nrt": True}
+
+
+class _LinkedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Code that only runs inside its callers. Numba would optimise it anew at every level."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+class _InnerCompiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+_INNER = {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    dispatcher = numba.njit(**options)(function)
+    if not numba.config.DISABLE_JIT:
+        dispatcher._cache = _Cache(function)
+    return dispatcher
 
 
 def kernel(function: Function) -> Function:
     """Compile, on first use, a function that Python calls; keep the machine code on disk."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
-    if not numba.config.DISABLE_JIT:
-        dispatcher._cache = _Cache(function)
-    return cast(Function, dispatcher)
+    return cast(Function, _cached(function, _OPTIONS))
 
 
-def quick_kernel(function: Function) -> Function:
-    """A kernel that is always given the same types, all made by mlnb.
+def routine(function: Function) -> Function:
+    """A function that may allocate, for Python or other routines to call. Its loops belong in subkernels.
 
-    Later calls go straight to the machine code: for one short text, working out the types of a kernel's
-    arguments takes longer than running it. The tests set CHECK_TYPES, under which other types are an error.
+    For one short text, Python between the kernels would take longer than they do. So would working out the
+    arguments' types: they must always be the same, and later calls go straight to the machine code.
+    The tests set CHECK_TYPES, under which other types are an error.
     """
-    dispatcher: Any = kernel(function)
-    compiled = None
+    dispatcher, compiled = _cached(function, _ALLOCATING), None
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
@@ -59,17 +83,18 @@ def quick_kernel(function: Function) -> Function:
             compiled = next(iter(dispatcher.overloads.values())).entry_point
         return result
 
+    overload(call, jit_options=_ALLOCATING | _INNER, strict=False)(lambda *_types: function)
     return cast(Function, call)
 
 
 def subkernel(function: Function) -> Function:
     """A function that only kernels call. It is compiled into them."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_INNER, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """A subkernel small and hot enough to be pasted into its callers' loops."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(forceinline=True, **_INNER, **_OPTIONS)(function))
 
 
 def _source_file(module: str) -> Path:
@@ -140,7 +165,9 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         compiled = None
         with contextlib.suppress(Exception):
-            compiled = super().load_overload(signature, context)
+            # Numba's own method first imports all that compiling needs, which takes most of a second.
+            rtsys.initialize(context)
+            compiled = self._load_overload(signature, context)
         if compiled is None:
             _announce_compiling()
         return compiled

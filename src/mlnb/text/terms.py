@@ -20,6 +20,14 @@ _NO_VALUES = np.zeros(0, np.float32)
 _LARGEST_COUNT = np.float32(1e30)
 
 
+class TermRows(NamedTuple):
+    """Terms as routines take them."""
+
+    offsets: Longs
+    keys: Keys
+    counts: Floats
+
+
 class Terms(NamedTuple):
     """A row of distinct keys per document, and its folded text (None for ready-made features)."""
 
@@ -31,6 +39,9 @@ class Terms(NamedTuple):
     @property
     def rows(self) -> int:
         return len(self.offsets) - 1
+
+    def bare(self) -> TermRows:
+        return TermRows(self.offsets, self.keys, self.counts)
 
     def slice(self, first: int, last: int) -> "Terms":
         offsets = self.offsets[first : last + 1]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb.runtime.arrays import Floats, Ids, Longs
-from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
 from mlnb.runtime.numerics import ONE, log32, prefetch
 from mlnb.settings import Settings
 
@@ -105,6 +105,7 @@ def weigh_documents(
             shares[place] = weight * scale
 
 
+@routine
 def unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats) -> Floats:
     """log(1 + count) IDF, scaled to length 1: the form in which documents are compared."""
     values = np.empty(len(words), np.float32)
@@ -112,7 +113,7 @@ def unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats) -> Flo
     return values
 
 
-@kernel
+@subkernel
 def _fill_unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats, values: Floats) -> None:
     for place in range(len(values)):
         values[place] = log32(ONE + counts[place])

@@ -144,12 +144,7 @@ def _decode(
     shrinkage = mass / np.maximum(mass + np.float32(more_mass), 1e-6)
 
     def decode(shortlist: Shortlist) -> tuple[Floats, Bools]:
-        (offsets, labels, _), matches = shortlist.listed, shortlist.matches
-        matches = matches._replace(
-            values=matches.values * np.repeat(shrinkage[labels], np.diff(matches.offsets))
-        )
-        scales = decoder.ratio_scales(shortlist.queries.words)
-        scored = decoder.score(shortlist.queries, offsets, labels, matches, scales)
-        return scored.listed.scores, decoder.choose(scored)
+        decision = decoder.decide(decoder.rescored(shortlist, shrinkage), True)
+        return decision.scores, decision.chosen
 
     return list(ordered_map(decode, shortlists, threads))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.ranking import columns as at
-from mlnb.ranking.network import EVERY_COLUMN, HIDDEN, Network, activate, probabilities_of
+from mlnb.ranking.network import HIDDEN, Network, activate, log_odds_of, probabilities_of
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
 from mlnb.runtime.kernels import kernel, subkernel
 from mlnb.runtime.numerics import LANES, ZERO, add_rows, prefetch
@@ -50,7 +50,7 @@ def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int) -> N
         np.empty((_BATCH, at.COLUMN_COUNT), np.float32),
         np.empty((_BATCH, HIDDEN), np.float32),
         np.arange(_BATCH, dtype=np.int32),
-        EVERY_COLUMN,
+        np.arange(at.COLUMN_COUNT, dtype=np.int32),
     )
 
     def network() -> Network:
@@ -75,7 +75,7 @@ def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int) -> N
             _run_epoch(evidence, *standard, right, importance, order, *rates, state, batch)
 
     train(np.full(len(right), 0.1, np.float32), 2)
-    train(np.clip(10 * probabilities_of(network().log_odds(evidence)), 0.03, 1), 10)
+    train(np.clip(10 * probabilities_of(log_odds_of(network(), evidence)), 0.03, 1), 10)
     return network()
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from mlnb.decoding.decoder import Decoder
 from mlnb.decoding.search import ALL_ALLOWED, Hits
 from mlnb.ranking.evidence import Sources, gather_candidates
-from mlnb.ranking.network import Network, fixed_network, probabilities_of
+from mlnb.ranking.network import Network, fixed_network, log_odds_of, probabilities_of
 from mlnb.ranking.ranker import Ranker
-from mlnb.ranking.rule import Rule
+from mlnb.ranking.rule import Rule, margins_of
 from mlnb.runtime.arrays import Bools, Floats, row_numbers
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
@@ -85,7 +85,7 @@ def fit_ranker(
 
 
 def _log_odds(network: Network, lessons: Sequence[Lesson]) -> Floats:
-    return np.concatenate([network.log_odds(lesson.evidence) for lesson in lessons])
+    return np.concatenate([log_odds_of(network, lesson.evidence) for lesson in lessons])
 
 
 def _recalibrated(network: Network, lessons: Sequence[Lesson]) -> Network:
@@ -107,7 +107,7 @@ def _fit_rule(
 ) -> Rule:
     judge, probabilities = _judge(lessons, settings.metric), probabilities_of(_log_odds(network, lessons))
     candidates = judge.offsets, judge.labels, probabilities, log_frequencies
-    below_best = Rule(0.0, 1.0, 0.0).margins(*candidates)
+    below_best = margins_of(Rule(0.0, 1.0, 0.0), *candidates)
     tied = np.flatnonzero((below_best == 0) & (settings.min_labels > 0))
     always = tied[np.unique(row_numbers(judge.offsets)[tied], return_index=True)[1]]
     open_to_choice = np.setdiff1d(
@@ -115,7 +115,7 @@ def _fit_rule(
     )
     best_score, best = -1.0, FALLBACK.rule
     for powers in itertools.product(_BEST_POWERS, _FREQUENCY_POWERS[settings.metric]):
-        margins = Rule(0.0, *powers).margins(*candidates)[open_to_choice]
+        margins = margins_of(Rule(0.0, *powers), *candidates)[open_to_choice]
         order = np.argsort(-margins, kind="stable")
         scores = np.append(0.0, judge.running_scores(np.concatenate([always, open_to_choice[order]])))[
             len(always) :

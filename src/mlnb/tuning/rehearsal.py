@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
-from mlnb.decoding.decoder import Decoder, Shortlist
+from mlnb.decoding.decoder import Decoder, Shortlist, propose, ratio_scales, scored
 from mlnb.decoding.queries import queries_of
 from mlnb.decoding.search import ALL_ALLOWED, match, plan_walk
+from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents
 from mlnb.measures.label_rows import LabelRows
 from mlnb.runtime.arrays import Bools
@@ -82,20 +83,21 @@ class Rehearsal:
 
     def _score(self, decoder: Decoder) -> float:
         def choose(shortlist: Shortlist) -> Bools:
-            queries, listed = shortlist.queries, shortlist.listed
-            scales = decoder.ratio_scales(queries.words)
-            return decoder.choose(decoder.score(queries, *listed[:2], shortlist.matches, scales))
+            return decoder.decide(decoder.rescored(shortlist), True).chosen
 
         return self._judge.score(np.concatenate(list(ordered_map(choose, self._shortlists, self._threads))))
 
 
 def _cut_list(terms: Terms, whole: Decoder, fitting: Decoder) -> Shortlist:
-    queries, _ = queries_of(terms, whole.index, whole.weighting)
-    walk = plan_walk(whole.index.postings, queries, whole.settings.posting_budget)
-    scales = whole.ratio_scales(queries.words)
-    listed, best = (LabelRows(*each.propose(walk, scales, ALL_ALLOWED, 0)[:2]) for each in (whole, fitting))
+    index, scorer, space = whole.index, whole.scorer, workspace(whole.index.postings.columns)
+    queries, _ = queries_of(terms.bare(), index, scorer.weighting)
+    walk = plan_walk(index.postings, queries, scorer.posting_budget)
+    scales = ratio_scales(queries.words, index.background, scorer)
+    listed, best = (
+        LabelRows(*propose(walk, scales, each.scorer, ALL_ALLOWED, 0, space)[:2]) for each in (whole, fitting)
+    )
     kept = listed.where((listed.ranks() < _HEAD) | listed.found_in(best))
-    matches = match(walk, *kept)
+    matches = match(walk, *kept, space)
     # Copies let go of the room that was made for every posting. Each trial has ratios of its own.
     matches = matches._replace(terms=matches.terms.copy(), values=matches.values.copy())
-    return whole.score(queries, *kept, matches, scales)._replace(ratios=matches)
+    return scored(queries, *kept, matches, scales, scorer.label_bias)._replace(ratios=matches)

@@ -7,13 +7,14 @@ import numpy as np
 
 from mlnb.counting.counts import Counts
 from mlnb.decoding.queries import queries_of
-from mlnb.decoding.search import ALL_ALLOWED, Hits, Scoring, search
+from mlnb.decoding.search import ALL_ALLOWED, Hits, search_products
+from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents
 from mlnb.evaluation.baselines.systems import System, examples_of
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import build_index
 from mlnb.measures.label_rows import LabelRows
-from mlnb.ranking.neighbours import Neighbours
+from mlnb.ranking.neighbours import Neighbours, ballot_of, nearest_of
 from mlnb.runtime.arrays import offsets_of, row_numbers
 from mlnb.settings import Settings
 from mlnb.text.terms import terms_of
@@ -27,23 +28,29 @@ _MOST_LABELS = 100
 def knn_system(counts: Counts, settings: Settings, dev: Sequence[Documents]) -> System:
     """A set is the labels with at least a share of the best one's votes. That and k are fitted on `dev`."""
     examples = examples_of(counts)
-    uncut = {"max_neighbour_postings": 0, "neighbour_budget": 0, "neighbours": max(_NEIGHBOURS)}
-    settings = settings.changed({**uncut, "max_postings": 1})
+    settings = settings.changed({"max_neighbour_postings": 0, "max_postings": 1})
+    widest, no_bias = max(counts.documents, len(counts.labels)), np.zeros(0, np.float32)
     index = build_index(counts, settings, Hierarchy.of(()), 1)
     vectors = unit_vectors(examples.offsets, examples.words, examples.counts, index.idf)
     neighbours = Neighbours.of(examples, vectors, len(counts.words), len(counts.labels), settings, 1)
 
     def nearest_to(batch: Documents) -> Hits:
-        queries, frequencies = queries_of(terms_of(batch.content, settings)[0], index, Weighting.of(settings))
+        terms, _ = terms_of(batch.content, settings)
+        queries, frequencies = queries_of(terms.bare(), index, Weighting.of(settings))
         weights = unit_vectors(queries.offsets, queries.words, frequencies, index.idf)
-        return neighbours.nearest(queries._replace(weights=weights), ALL_ALLOWED, settings)
+        return nearest_of(
+            neighbours, queries._replace(weights=weights), ALL_ALLOWED, max(_NEIGHBOURS), 0, workspace(widest)
+        )
 
     def vote(nearest: Hits, k: int, share: float) -> LabelRows:
         near = np.arange(len(nearest.columns)) - nearest.offsets[row_numbers(nearest.offsets)] < k
         voters = Hits(
             offsets_of(np.minimum(np.diff(nearest.offsets), k)), nearest.columns[near], nearest.scores[near]
         )
-        offsets, labels, votes = search(neighbours.ballot(voters), Scoring(), _MOST_LABELS)
+        ballot = ballot_of(neighbours, voters)
+        offsets, labels, votes = search_products(
+            ballot, no_bias, ALL_ALLOWED, _MOST_LABELS, workspace(widest)
+        )
         rows = row_numbers(offsets)
         chosen = votes >= share * votes[offsets[rows]]
         return LabelRows(offsets_of(np.bincount(rows[chosen], minlength=len(offsets) - 1)), labels[chosen])

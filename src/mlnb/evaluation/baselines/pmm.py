@@ -9,7 +9,8 @@ import numpy as np
 from mlnb.counting.counts import Counts, count_unit
 from mlnb.counting.table import column_sums
 from mlnb.decoding.queries import Queries, queries_of
-from mlnb.decoding.search import LOG_RATIO, Scoring, match, plan_walk, search
+from mlnb.decoding.search import ALL_ALLOWED, LOG_RATIO, Scoring, match, plan_walk, search
+from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents
 from mlnb.evaluation.baselines.em import Mixture, fit_mixture
 from mlnb.evaluation.baselines.mixtures import table_of
@@ -41,15 +42,15 @@ def pmm_system(counts: Counts, settings: Settings, passes: int = 5) -> System:
     def choose_one(words: Ids, weights: Floats) -> Ids:
         walk = plan_walk(postings, Queries(np.array([0, len(words)]), words, weights), 0)
         scales = np.full(len(words), largest, np.float32)
-        listed = search(
-            walk, Scoring(LOG_RATIO, scales, weights.sum() * log_floors, every_column=True), _CANDIDATES
-        )
-        matches, smoothed = match(walk, *listed[:2]), np.ones((len(listed.columns), len(words)))
+        scoring = Scoring(LOG_RATIO, scales, weights.sum() * log_floors, ALL_ALLOWED, every_column=True)
+        space = workspace(label_count)
+        listed = search(walk, scoring, _CANDIDATES, space)
+        matches, smoothed = match(walk, *listed[:2], space), np.ones((len(listed.columns), len(words)))
         smoothed[row_numbers(matches.offsets), matches.terms] += largest * matches.values
         return listed.columns[_add_greedily(smoothed * floors[listed.columns, None], weights)]
 
     def choose(batch: Documents) -> LabelRows:
-        queries, _ = queries_of(terms_of(batch.content, raw)[0], index, Weighting.of(raw))
+        queries, _ = queries_of(terms_of(batch.content, raw)[0].bare(), index, Weighting.of(raw))
         cuts = queries.offsets[1:-1]
         sets = list(map(choose_one, np.split(queries.words, cuts), np.split(queries.weights, cuts)))
         return LabelRows(offsets_of(list(map(len, sets))), np.concatenate(sets))
