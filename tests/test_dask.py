@@ -171,7 +171,7 @@ def test_predictions_stream_and_the_model_is_there_only_meanwhile(client, model)
     assert next(stream)[0] == model.predict([LONG_ROWS[0][0]])[0]
     first = models()
     assert list(map(len, first)) == [1, 1]
-    next(batch for batch in stream if batch.first_row > len(LONG_ROWS))
+    next(batch for batch in stream if int(batch[0].id) > len(LONG_ROWS))
     assert models() == first
     stream.close()
     assert models() == [[], []]

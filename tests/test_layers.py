@@ -7,8 +7,8 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "mlnb"
 LAYERS = [
-    *("errors", "runtime", "settings", "documents", "measures", "formats", "text", "counting", "index"),
-    *("decoding", "ranking", "training", "storage", "model", "evaluation", "tuning"),
+    *("errors", "runtime", "settings", "documents", "predictions", "measures", "formats", "text", "counting"),
+    *("index", "decoding", "ranking", "training", "storage", "model", "evaluation", "tuning"),
     # The faces. The command line starts the others, so it comes last.
     *("sklearn", "dask", "server", "cli", "__main__"),
 ]

@@ -17,12 +17,8 @@ from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
 
 LISTING = Path(__file__).with_name("public_surface.txt")
-# Members that the package's own modules share, and that docs/python.md leaves out.
-INTERNAL = {
-    "Model": {"__init__"},
-    "Predictions": {"join", "row_ids", *(field.name for field in dataclasses.fields(mlnb.Predictions))},
-    "Settings": {"changed", "of_stage"},
-}
+# Users get these from functions, and never make them.
+NOT_CALLED = {"Model", "Predictions"}
 PROTOCOLS = {"__init__", "__len__", "__getitem__", "__iter__"}
 
 
@@ -41,12 +37,13 @@ def class_entries(name, cls):
     if issubclass(cls, Exception):
         bases = [base for base in cls.__mro__[1:] if base not in Exception.__mro__]
         yield from (f"{name} is a {base.__name__}" for base in bases)
-    members, internal = dict(vars(cls)), INTERNAL.get(cls.__name__, ())
+    members = dict(vars(cls))
     if dataclasses.is_dataclass(cls):
         members |= {field.name: field for field in dataclasses.fields(cls)}
+    if dataclasses.is_dataclass(cls) or cls.__name__ in NOT_CALLED:
         del members["__init__"]
     for member, value in members.items():
-        if member in internal or (member.startswith("_") and member not in PROTOCOLS):
+        if member.startswith("_") and member not in PROTOCOLS:
             continue
         if inspect.isfunction(value):
             yield from function_entries(f"{name}.{member}", value)

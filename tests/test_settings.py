@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mlnb.errors import UsageError
-from mlnb.settings import PRESETS, Settings, choose_settings, parse_value, to_toml
+from mlnb.settings import PRESETS, Settings, changed, choose_settings, parse_value, to_toml
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -55,7 +55,7 @@ def test_bad_values(name, value, message):
 
 def test_min_labels_cannot_exceed_max_labels():
     with pytest.raises(UsageError, match="exceeds"):
-        Settings().changed({"min_labels": 3, "max_labels": 2})
+        changed(Settings(), {"min_labels": 3, "max_labels": 2})
 
 
 def test_values_overrule_the_file_which_overrules_the_preset(tmp_path):

@@ -12,6 +12,7 @@ from mlnb.evaluation.baselines.mixtures import mixture_parts, mixture_system
 from mlnb.evaluation.baselines.pmm import pmm_system
 from mlnb.evaluation.baselines.systems import GIA, MULTINOMIAL_NB, System
 from mlnb.formats.sources import batches
+from mlnb.settings import changed
 from mlnb.training.tally import count_documents
 
 MIXTURES = {
@@ -54,17 +55,19 @@ def results(data: DataSet, settings, names, trials):
     @functools.cache
     def counts():
         # The other systems need the documents themselves, and none of the counts.
-        keeping = settings.changed({"ranker": True, "snippets": 0, "max_memory": "64G", "max_counts": 1})
+        keeping = changed(settings, {"ranker": True, "snippets": 0, "max_memory": "64G", "max_counts": 1})
         return count_documents(batches(data.train, purpose="train"), keeping, 1).counts
 
     def build(name):
         if name == "mlnb":
             return "MLNB", System.of(train(data, settings), threads=1)
         if name == "nb":
-            parts = train(data, settings.changed({**MULTINOMIAL_NB, "order": "score", "shortlist": 1}))._parts
+            parts = train(
+                data, changed(settings, {**MULTINOMIAL_NB, "order": "score", "shortlist": 1})
+            )._parts
             return "multinomial NB", fitted(system_of, parts, SMOOTHING, data.dev, trials)
         if name == "knn":
-            return "kNN", knn_system(counts(), settings.changed({"idf_smoothing": 0.5}), data.dev)
+            return "kNN", knn_system(counts(), changed(settings, {"idf_smoothing": 0.5}), data.dev)
         if name == "pmm":
             return "PMM", pmm_system(counts(), settings)
         title, mixture = MIXTURES[name]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
 
 if TYPE_CHECKING:
-    from mlnb.documents import Explanation, Neighbour, Prediction, Predictions, WordEvidence
     from mlnb.evaluation.scoring import evaluate
     from mlnb.formats.corpus import read
     from mlnb.model import Model, load, merge, train
+    from mlnb.predictions import Explanation, Neighbour, Prediction, Predictions, WordEvidence
     from mlnb.settings import Settings
     from mlnb.tuning.tuner import Tuning, tune
 
@@ -38,7 +38,7 @@ __all__ = [
 
 # Imported on first use, since Numba alone takes half a second.
 _HOMES = {
-    **dict.fromkeys(["Explanation", "Neighbour", "Prediction", "Predictions", "WordEvidence"], "documents"),
+    **dict.fromkeys(["Explanation", "Neighbour", "Prediction", "Predictions", "WordEvidence"], "predictions"),
     **dict.fromkeys(["Model", "load", "merge", "train"], "model"),
     **dict.fromkeys(["Tuning", "tune"], "tuning.tuner"),
     "Settings": "settings",

@@ -166,16 +166,18 @@ class Settings:
     min_labels: int = _setting(1, "decode", "The fewest labels in a set; 0 allows abstaining.", 0, _MANY)
     max_labels: int = _setting(100, "decode", "The most labels in a set.", 1, _MANY)
 
-    def changed(self, values: Mapping[str, object]) -> "Settings":
-        """A copy with new values, checked. They may be spelled as on a command line."""
-        parsed: dict[str, Any] = {name: parse_value(name, value) for name, value in values.items()}
-        settings = dataclasses.replace(self, **parsed)
-        if settings.min_labels > settings.max_labels:
-            raise UsageError(f"min_labels ({settings.min_labels}) exceeds max_labels ({settings.max_labels})")
-        return settings
 
-    def of_stage(self, *stages: Stage) -> dict[str, Any]:
-        return {name: getattr(self, name) for name, each in DESCRIPTIONS.items() if each.stage in stages}
+def changed(settings: Settings, values: Mapping[str, object]) -> Settings:
+    """A copy with new values, checked. They may be spelled as on a command line."""
+    parsed: dict[str, Any] = {name: parse_value(name, value) for name, value in values.items()}
+    settings = dataclasses.replace(settings, **parsed)
+    if settings.min_labels > settings.max_labels:
+        raise UsageError(f"min_labels ({settings.min_labels}) exceeds max_labels ({settings.max_labels})")
+    return settings
+
+
+def of_stage(settings: Settings, *stages: Stage) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name, each in DESCRIPTIONS.items() if each.stage in stages}
 
 
 DESCRIPTIONS: dict[str, Description] = {
@@ -276,7 +278,7 @@ def choose_settings(
     start = PRESETS[str(parse_value("preset", named))]
     if preset is not None and parse_value("preset", preset) != start.preset:
         raise UsageError(f"{config} holds settings for the preset {start.preset}, not {preset}")
-    return start.changed(chosen), frozenset(chosen)
+    return changed(start, chosen), frozenset(chosen)
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, object]:

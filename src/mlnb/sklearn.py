@@ -193,7 +193,8 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _answer(self, X: Any, options: Mapping[str, Any]) -> tuple[Longs, Array, Array]:
         validation.check_is_fitted(self)
-        found = self.model_.predict(self._documents_of(X, reset=False), threads=self._threads(), **options)
+        documents = self._documents_of(X, reset=False)
+        found = self.model_.predict(documents, threads=self._threads(), **options)._batch
         return found.offsets, self._columns[found.label_ids], found.scores
 
     def _choose(self, X: Any) -> tuple[Longs, Array]:

@@ -152,6 +152,12 @@ def test_unlabelled_rows_stay_in_training_and_bad_rows_go_nowhere(mlnb):
     assert all(labels for _, labels in pieces[1] + pieces[2])
 
 
+def test_no_part_of_a_tiny_file_is_empty(mlnb):
+    Path("a.tsv").write_bytes(b"".join(TSV.splitlines(keepends=True)[:4]))
+    assert mlnb("split", "a.tsv", "-o", "out").status == 0
+    assert [len(documents_in(part)) for part in parts()] == [2, 1, 1]
+
+
 def test_what_cannot_be_split_is_refused(mlnb):
     Path("a.tsv").write_bytes(TSV)
     assert mlnb("split", "a.tsv", "-o", "out", "--dev", 80).failed(1, "none for training")

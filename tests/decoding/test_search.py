@@ -3,22 +3,20 @@ import numpy as np
 import pytest
 from corpora import corpus, plain_model
 
-from mlnb.decoding.selection import item_of, key_of, score_of, select_best
+from mlnb.decoding.selection import item_of, score_of, select_scored
 from mlnb.decoding.workspace import workspace
 
 
 @numba.njit
 def best_of(scores, wanted, keys, spare, items, found):
-    for item in range(len(scores)):
-        keys[item] = key_of(scores[item], item)
-    count = select_best(keys, len(scores), wanted, spare)
+    count = select_scored(np.arange(len(scores)).astype(np.uint32), scores, wanted, keys, spare)
     for place in range(count):
         items[place], found[place] = item_of(keys[place]), score_of(keys[place])
     return count
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 31, 32, 33, 255, 256, 257, 513, 5000])
-def test_select_best_agrees_with_sorting(count):
+def test_selection_agrees_with_sorting(count):
     chance = np.random.default_rng(count)
     spread = chance.normal(size=count)
     for values in (
@@ -28,12 +26,13 @@ def test_select_best_agrees_with_sorting(count):
         -np.sort(spread),
         np.ones(count),
         spread * 1e30,
+        np.where(spread > 2, spread, -np.inf),
     ):
         scores = values.astype(np.float32)
-        for wanted in (0, 1, 7, 8, 30, 128, 129, 300, count, count + 5):
+        for wanted in (0, 1, 7, 8, 30, 63, 64, 128, 129, 300, count, count + 5):
             space, items, found = workspace(count), np.empty(count, np.int64), np.empty(count, np.float32)
             size = best_of(scores, wanted, space.keys, space.spare, items, found)
-            expected = np.argsort(-scores, kind="stable")[:wanted]
+            expected = np.argsort(-scores, kind="stable")[: min(wanted, np.isfinite(scores).sum())]
             assert items[:size].tolist() == expected.tolist()
             assert found[:size].tolist() == scores[expected].tolist()
 

@@ -15,11 +15,11 @@ from mlnb.evaluation.baselines.pmm import pmm_system
 from mlnb.evaluation.baselines.systems import GIA, MULTINOMIAL_NB, System
 from mlnb.formats.sources import batches
 from mlnb.runtime.arrays import offsets_of
-from mlnb.settings import PRESETS
+from mlnb.settings import PRESETS, changed
 from mlnb.training.tally import count_documents
 
 WORDS, LABELS = 30, 4
-SETTINGS = PRESETS["paper"].changed({"prune_threshold": 0, "iteration_pruning": False})
+SETTINGS = changed(PRESETS["paper"], {"prune_threshold": 0, "iteration_pruning": False})
 
 
 def planted(components, most_labels, documents=3000, length=60, seed=0):
@@ -109,11 +109,11 @@ class Task:
         *_, counts, sets = planted(components, 2, documents=700, length=25)
         self.train, self.test = (counts[:600], sets[:600]), (counts[600:], sets[600:])
         stream = batches(*written(*self.train), purpose="train")
-        self.counts = count_documents(stream, SETTINGS.changed({"ranker": True}), 1).counts
+        self.counts = count_documents(stream, changed(SETTINGS, {"ranker": True}), 1).counts
         self.dev = list(batches(*written(*self.test), purpose="evaluate"))
 
     def model(self, **changes):
-        return mlnb.train(*written(*self.train), **vars(SETTINGS.changed(changes)))
+        return mlnb.train(*written(*self.train), **vars(changed(SETTINGS, changes)))
 
     def sets(self, system):
         rows = system.choose(self.dev[0])
@@ -161,15 +161,15 @@ def test_gia_is_egia_without_the_devices_that_change_answers(task):
 
 @pytest.mark.parametrize("weighting", ["online_tfidf", "log"])
 def test_a_mixture_without_either_layer_is_mlnb(task, weighting):
-    settings = SETTINGS.changed({"weighting": weighting})
+    settings = changed(SETTINGS, {"weighting": weighting})
     texts = written(*task.test)[0]
     found = mlnb.Model(mixture_parts(task.counts, settings, Mixture())).predict(texts, top_k=LABELS)
     expected = task.model(weighting=weighting).predict(texts, top_k=LABELS)
-    assert found.scores == pytest.approx(expected.scores, abs=1e-4)
+    assert found.to_sparse().toarray() == pytest.approx(expected.to_sparse().toarray(), abs=1e-4)
 
 
 def test_components_help_where_a_label_has_several_senses():
-    task, settings = Task(2), SETTINGS.changed({"weighting": "none", "label_weight": 0.9})
+    task, settings = Task(2), changed(SETTINGS, {"weighting": "none", "label_weight": 0.9})
     systems = (
         mixture_system(mixture_parts(task.counts, settings, mixture, 0.1), task.counts.labels)
         for mixture in (Mixture(1, True), Mixture(2, True, True, 15))
@@ -200,7 +200,7 @@ def test_knn_scores_as_the_best_of_the_plain_votes(task):
         for k in (1, 3, 5, 10, 20, 50)
         for share in (0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1)
     )
-    system = knn_system(task.counts, SETTINGS.changed({"idf_smoothing": 0.5}), task.dev)
+    system = knn_system(task.counts, changed(SETTINGS, {"idf_smoothing": 0.5}), task.dev)
     assert math.isclose(system.judge(task.dev)[0]["micro_f1"], best)
 
 

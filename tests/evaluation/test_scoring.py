@@ -3,7 +3,7 @@ import pytest
 from mlnb.errors import DataError, UsageError
 from mlnb.evaluation.report import evaluate_with_report
 from mlnb.evaluation.scoring import evaluate
-from mlnb.model import train
+from mlnb.model import merge, train
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,11 @@ def test_a_report_on_no_answers_at_all(model):
     assert "<p>None.</p>" in page
 
 
-def test_arguments_of_the_wrong_kind():
+def test_arguments_of_the_wrong_kind(model):
+    with pytest.raises(UsageError, match="path of a file to write, not NoneType"):
+        model.save(None)
+    with pytest.raises(UsageError, match="collection of models"):
+        merge(None)
     with pytest.raises(UsageError, match="expected a model"):
         evaluate("tags.mlnb", ["oak"], ["a"])
     with pytest.raises(UsageError, match="path of a TOML file, not dict"):

@@ -10,18 +10,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlnb.documents import Documents, Explanation, Predictions, Strings, WordEvidence
+from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError, OutputError, UsageError
 from mlnb.formats.labels import clean_label
 from mlnb.formats.output import OUTPUT_FORMATS, Writer
 from mlnb.formats.predictions import read_predictions
+from mlnb.predictions import Explanation, PredictionBatch, WordEvidence
 from mlnb.runtime.arrays import offsets_of
 
 
 def written(format, answers, names=None, kept=None, explanations=None, **options):
     """`answers` has a {label: score} for each document."""
     labels = [label for answer in answers for label in answer]
-    predictions = Predictions(
+    predictions = PredictionBatch(
         offsets_of(list(map(len, answers))),
         np.arange(len(labels), dtype=np.int32),
         np.array([score for answer in answers for score in answer.values()], np.float32),
@@ -114,7 +115,7 @@ def test_what_is_written_is_read_back(write, format, answers):
 
 
 def test_predictions_of_other_tools(write):
-    assert read_predictions(write("out", "\n__label__a __label__b\n"))[1].labels == ["a", "b"]
+    assert read_predictions(write("out", "\n__label__a __label__b\n")).rows(1, 2)[0].labels == ["a", "b"]
     assert read_predictions(write("out", "Run 3\n\nLabels;ID\na|b;8\n"))[0].labels == ["a", "b"]
     assert read_predictions(write("out", "7, 21,7\r\n"))[0].labels == ["7", "21"]
     assert read_predictions(write("out", '{"id": 8, "labels": [3]}'))[0].id == "8"

@@ -178,5 +178,6 @@ def test_every_setting_at_its_limits(train, preset):
         for limit in numeric_limits(("text", "count", "index", "fit"))
     ] + [(limit, shared_model(preset).predict(texts, **limit)) for limit in numeric_limits(("decode",))]
     for limit, predictions in outcomes:
-        assert ((predictions.scores > 0) & (predictions.scores <= 1)).all(), limit
-        assert len(predictions.scores) or limit.keys() & {"prune_threshold", "min_matched_weight"}, limit
+        scores = [score for row in predictions for score in row.scores]
+        assert all(0 < score <= 1 for score in scores), limit
+        assert scores or limit.keys() & {"prune_threshold", "min_matched_weight"}, limit

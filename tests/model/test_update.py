@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse
+from corpora import corpus
 from hypothesis import given, settings
 from model.same_counts import (
     NOISY,
@@ -84,6 +85,55 @@ def test_neighbours_include_the_new_documents(tmp_path):
 def test_stored_documents_and_linear_weights_are_those_of_training_at_once():
     updated = trained(OLD, "accurate", calibrate=False).update(*columns(SOUPS))
     assert answers(updated, TEXTS) == answers(trained(OLD + SOUPS, "accurate", calibrate=False), TEXTS)
+
+
+def test_a_few_documents_join_the_kept_postings_of_the_others():
+    texts, labels = corpus(700, seed=3)
+    first = mlnb.train(texts[:680], labels[:680], calibrate=False, max_neighbour_postings=50)
+    new = [f"{text} fresh{row % 3}" for row, text in enumerate(texts[680:])]
+    updated = first.update(new, labels[680:])
+    whole = mlnb.train(texts[:680] + new, labels, calibrate=False, max_neighbour_postings=50)
+    before, after, anew = map(document_postings, (first, updated, whole))
+    assert after != anew
+    assert after.keys() == anew.keys()
+    for word, postings in after.items():
+        kept, added = ([each for each in postings if (each[1] >= 680) == side] for side in (False, True))
+        assert len(postings) == len(anew[word])
+        assert postings == sorted(postings, reverse=True)
+        assert kept == before.get(word, [])[: len(kept)]
+        if len(postings) < 50:
+            assert added == [each for each in anew[word] if each[1] >= 680]
+
+
+def test_documents_pushed_out_by_the_budget_leave_the_index():
+    texts, labels = corpus(1230, seed=3)
+    options = {"calibrate": False, "max_memory": "4M"}
+    first = mlnb.train(texts[:1200], labels[:1200], **options)
+    updated = first.update(texts[1200:], labels[1200:])
+    assert len(updated._parts.document_ids) < 1200
+    assert document_postings(updated) == document_postings(mlnb.train(texts, labels, **options))
+
+
+def document_postings(model):
+    """Per word's key, its (value, document) pairs."""
+    offsets, entries, _, mask = model._parts.sources.neighbours.by_word
+    rows = np.split(entries, offsets[1:-1])
+    return {
+        key: list(zip((row & ~mask).tolist(), (row & mask).tolist(), strict=True))
+        for key, row in zip(model._parts.index.vocabulary.keys.tolist(), rows, strict=True)
+    }
+
+
+def test_a_pair_of_words_is_indexed_once_two_documents_have_it(monkeypatch, tmp_path):
+    monkeypatch.setattr("mlnb.training.lone_pairs._MANY_DOCUMENTS", 100)
+
+    def words(model):
+        return {word.word for word in model.explain("okra gumbo", top_k=1)[0].words}
+
+    once = trained([*OLD, ("okra gumbo", ["soup"])], "accurate")
+    once.save(tmp_path / "once.mlnb")
+    assert words(once) == words(mlnb.load(tmp_path / "once.mlnb")) == {"okra", "gumbo"}
+    assert words(once.update(["okra gumbo again"], [["soup"]])) == {"okra", "gumbo", "okra gumbo"}
 
 
 def test_names_are_added_and_replaced_and_others_stay(model):

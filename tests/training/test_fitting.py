@@ -10,6 +10,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 import mlnb
 from mlnb.decoding.search import Hits
 from mlnb.formats.sources import batches
+from mlnb.settings import changed
 from mlnb.training.holding_out import Truth, folds_of
 from mlnb.training.judging import Judge
 from mlnb.training.tally import count_documents
@@ -38,7 +39,7 @@ def test_a_folds_counts_are_those_of_the_other_documents():
     texts, labels = corpus(200)
     texts, labels = [f"{text} id{row}" for row, text in enumerate(texts)] * 2, labels * 2
     model = plain_model(texts, labels)
-    settings = model.settings.changed({"calibrate": True, "held_out": 150})
+    settings = changed(model.settings, {"calibrate": True, "held_out": 150})
     tally = count_documents(batches(texts, labels, purpose="train"), settings, 1)
     folds = list(folds_of(tally.counts, tally.sample, settings, 1))
     assert 100 < sum(fold.documents.terms.rows for fold in folds) <= 150
@@ -71,8 +72,8 @@ def test_calibration_keeps_what_the_user_set():
     chosen = {"label_bonus": -3.0, "mass_smoothing": 7.0}
     settings = mlnb.train(*corpus(300), preset="fast", **chosen).settings
     assert {name: getattr(settings, name) for name in chosen} == chosen
-    assert settings != mlnb.train(*corpus(300), preset="fast", calibrate=False, **chosen).settings.changed(
-        {"calibrate": True}
+    assert settings != changed(
+        mlnb.train(*corpus(300), preset="fast", calibrate=False, **chosen).settings, {"calibrate": True}
     )
 
 
@@ -81,8 +82,9 @@ def test_scores_are_calibrated_probabilities():
     right = np.array(
         [label in true for each, true in zip(ranked, NEW_LABELS, strict=True) for label in each.labels]
     )
-    bins = np.minimum(ranked.scores * 10, 9).astype(int)
-    assert np.abs(np.bincount(bins, ranked.scores - right)).sum() / len(right) < 0.04
+    scores = np.concatenate([each.scores for each in ranked])
+    bins = np.minimum(scores * 10, 9).astype(int)
+    assert np.abs(np.bincount(bins, scores - right)).sum() / len(right) < 0.04
 
 
 def test_each_metric_is_served_by_the_rule_fitted_for_it():

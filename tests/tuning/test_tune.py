@@ -8,7 +8,7 @@ import mlnb
 from mlnb.cli.app import run
 from mlnb.counting.counter import Counter
 from mlnb.model.learning import dev_of
-from mlnb.settings import DESCRIPTIONS, PRESETS, read_toml
+from mlnb.settings import DESCRIPTIONS, PRESETS, changed, read_toml
 from mlnb.tuning import material, rehearsal, trials
 from mlnb.tuning.space import STEPS
 
@@ -102,7 +102,9 @@ def test_a_rehearsal_that_cuts_nothing_scores_as_a_trial_does():
     model = mlnb.train(*TRAIN, preset="paper")
     stage = rehearsal.Rehearsal(model._parts, dev_of(DEV, model.settings, 1), 1)
     changes = [{"label_weight": weight, "size_prior": 0.5} for weight in (0.1, 0.5, 0.9)]
-    scores = [outcome.score for outcome in stage.run_batch(list(map(model.settings.changed, changes)))]
+    scores = [
+        outcome.score for outcome in stage.run_batch([changed(model.settings, each) for each in changes])
+    ]
     assert scores == pytest.approx([mlnb.evaluate(model, *DEV, **each)["micro_f1"] for each in changes])
     assert len(set(scores)) == 3
 

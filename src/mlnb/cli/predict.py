@@ -13,13 +13,14 @@ from mlnb.cli.messages import hide_progress
 from mlnb.cli.table import write_table
 from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import counted, standard_output
-from mlnb.documents import Documents, Explanation, Predictions
+from mlnb.documents import Documents
 from mlnb.formats.opening import COMPRESSIONS
 from mlnb.formats.output import OUTPUT_FORMATS, Writer, format_for
+from mlnb.predictions import Explanation, PredictionBatch
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import log, progress
 
-_Batch = tuple[Documents, Predictions, list[list[Explanation]] | None]
+_Batch = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]
 
 
 @click.command()

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from mlnb.cli.terminal import aligned, shortened
-from mlnb.documents import Documents, Explanation, Predictions, Strings
+from mlnb.documents import Documents, Strings
+from mlnb.predictions import Explanation, PredictionBatch
 
 _TEXT_LENGTH = 40
 _WORDS_SHOWN = 5
@@ -14,7 +15,7 @@ _NEIGHBOURS_SHOWN = 3
 def write_table(
     file: BinaryIO,
     documents: Documents,
-    predictions: Predictions,
+    predictions: PredictionBatch,
     explanations: list[list[Explanation]] | None,
     with_text: bool,
 ) -> None:

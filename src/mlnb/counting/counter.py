@@ -15,10 +15,11 @@ from mlnb.counting.counts import Counts, check_label_count, count_unit, inverse_
 from mlnb.counting.examples import Examples, example_reservoir
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
-from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, join_pieces, transpose
+from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, join_pieces
+from mlnb.counting.transposing import transpose
 from mlnb.documents import Strings
 from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, row_numbers, sorted_distinct_rows
-from mlnb.runtime.threads import run_both
+from mlnb.runtime.threads import looked_up, run_both
 from mlnb.settings import Settings
 from mlnb.text.vocabulary import Vocabulary
 from mlnb.text.weighting import Weighting, weigh_documents
@@ -167,10 +168,11 @@ class Counter:
         new_words = inverse_of(word_order, len(word_order))
         by_word = transpose(
             join_offsets(offsets),
-            np.concatenate([new_words.take(part) for part in words]),
+            looked_up(new_words, words, self._threads),
             np.concatenate(shares),
             count_unit(self._settings),
             len(word_order),
+            self._threads,
         )
         del words, shares
         sets = LabelSets(

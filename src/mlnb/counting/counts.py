@@ -77,12 +77,13 @@ def add_counts(
     check_label_count(len(labels))
     new_labels = label_ids(kept, labels), label_ids(second.labels, labels)  # type: ignore[arg-type]
 
-    both = np.concatenate([first.words, second.words])
-    order = np.argsort(both, kind="stable")
-    is_first = np.append(True, np.diff(both[order]) != 0)[: len(both)]
-    places = np.empty(len(both), np.int32)
-    places[order] = np.cumsum(is_first) - 1
-    words, new_words = both[order[is_first]], np.split(places, [len(first.words)])
+    places = np.searchsorted(first.words, second.words)
+    fresh = np.flatnonzero(np.searchsorted(first.words, second.words, "right") == places)
+    # Each word's place among both sides' words, laid end to end.
+    order = np.insert(np.arange(len(first.words)), places[fresh], len(first.words) + fresh)
+    words = np.insert(first.words, places[fresh], second.words[fresh])
+    own_places = np.flatnonzero(order < len(first.words))
+    new_words = own_places.astype(np.int32), np.searchsorted(words, second.words).astype(np.int32)
     frequencies = np.zeros(len(words), np.int64)
     frequencies[new_words[0]] = first.frequencies
     frequencies[new_words[1]] += second.frequencies
@@ -97,7 +98,7 @@ def add_counts(
             if side.examples is not None:
                 examples.add(side.examples.renamed(rows, columns))
         return (
-            Strings.join([first.spellings, second.spellings]).take(order[is_first]),
+            Strings.join([first.spellings, second.spellings]).take(order),
             LabelSets.total([side.label_sets.renamed(columns) for side, _, columns in sides]),
             None if first.examples is None else examples.finish(),
         )

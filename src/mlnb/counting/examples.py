@@ -10,6 +10,7 @@ from mlnb.counting.sampling import Reservoir
 from mlnb.counting.table import MAX_COLUMNS
 from mlnb.documents import Strings
 from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, join_offsets, take_rows
+from mlnb.runtime.threads import looked_up
 
 
 class Examples(NamedTuple):
@@ -48,7 +49,9 @@ class Examples(NamedTuple):
 
     def renamed(self, new_words: Ids, new_labels: Ids) -> "Examples":
         label_offsets, labels = rename_labels(self.label_offsets, self.labels, new_labels)
-        return self._replace(words=new_words.take(self.words), label_offsets=label_offsets, labels=labels)
+        return self._replace(
+            words=looked_up(new_words, [self.words], 1), label_offsets=label_offsets, labels=labels
+        )
 
     def sizes(self) -> Longs:
         """Bytes per document."""

@@ -79,32 +79,6 @@ def cell_of(column: int, amount: float) -> np.uint64:
     return np.uint64(column) << COLUMN_SHIFT | np.uint64(min(amount, MAX_AMOUNT))
 
 
-def transpose(offsets: Longs, words: Ids, values: Floats, unit: float, word_count: int) -> Table:
-    """Rows of words to a table whose columns are those rows. A value of 1 becomes the amount `unit`."""
-    table = Table(np.zeros(word_count + 1, np.int64), np.empty(len(words), np.uint64))
-    _transpose(offsets, words, values, float(unit), table)
-    return table
-
-
-@kernel
-def _transpose(offsets: Longs, words: Ids, values: Floats, unit: float, table: Table) -> None:
-    # While filling, a word's next free cell is kept where its end will be.
-    free = table.offsets[1:]
-    for word in words:
-        free[np.uint32(word)] += 1
-    total = 0
-    for word in range(len(free)):
-        free[word], total = total, total + free[word]
-    for row in range(len(offsets) - 1):
-        for place in range(offsets[row], offsets[row + 1]):
-            if place + 24 < len(words):
-                prefetch(free, words[place + 24])
-                prefetch(table.cells, free[np.uint32(words[place + 12])])
-            word = np.uint32(words[place])
-            table.cells[free[word]] = cell_of(row, max(values[place] * unit + 0.5, 1))
-            free[word] += 1
-
-
 def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, sign: int = 1) -> list[Table]:
     """first + sign * second, without cells of 0 or less, as pieces for `join_pieces`.
 
@@ -121,9 +95,10 @@ def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, s
             np.empty(label_count + 1, np.uint32),
             np.empty(_LISTED_AT_ONCE + widest + 4, np.uint64),
         )
-        pieces = []
+        # Unless cells are spread, one piece is enough. Room that stays empty takes no memory.
+        pieces, size = [], max(_PIECE_CELLS, sum(int(each[word:last].sum()) for each in lengths)) + room
         while word < last:
-            offsets, cells = np.zeros(last - word + 1, np.int64), np.empty(_PIECE_CELLS + room, np.uint64)
+            offsets, cells = np.zeros(last - word + 1, np.int64), np.empty(size, np.uint64)
             done = _add_rows(first, second, sign, word, scratch, room, Table(offsets, cells))
             pieces.append(Table(offsets[: done + 1], cells[: offsets[done]]))
             word += done
@@ -135,6 +110,8 @@ def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, s
 
 def join_pieces(pieces: list[Table]) -> Table:
     """Empties `pieces` as it goes, so that memory holds the cells only once."""
+    if len(pieces) == 1:
+        return pieces.pop()
     offsets = offsets_of(
         np.concatenate([np.zeros(0, np.int64), *(np.diff(piece.offsets) for piece in pieces)])
     )
@@ -148,13 +125,13 @@ def join_pieces(pieces: list[Table]) -> Table:
 
 @inlined
 def _spread_row(second: Spread, row: int, sign: int, scratch: _Scratch) -> Any:
-    """Add a row to the totals; returns how many labels that touched. Row -1 is empty.
+    """Add a row to the totals; returns how many labels that touched.
 
     Cells are first listed a label at a time, so that the adding is one plain loop whose misses overlap.
     """
     cells, ends, labels = second.table.cells, second.label_offsets, second.labels
     totals, touched, listed = scratch
-    place, end = second.table.offsets[max(row, 0)], second.table.offsets[row + 1]
+    place, end = second.table.offsets[row], second.table.offsets[row + 1]
     count = np.uint64(0)
     while place < end:
         size = 0
@@ -195,19 +172,23 @@ def _add_rows(
         if start + done + 8 < len(first.rows):
             prefetch(first.table.offsets, first.rows[start + done + 8])
             prefetch(first.table.cells, first.table.offsets[max(first.rows[start + done + 4], 0)])
-        own, count = first.rows[start + done], _spread_row(second, second.rows[start + done], sign, scratch)
-        for cell in first.table.cells[first.table.offsets[max(own, 0)] : first.table.offsets[own + 1]]:
-            label = first.labels[column_of(cell)]
+        own, other = first.rows[start + done], second.rows[start + done]
+        count = _spread_row(second, other, sign, scratch) if other >= 0 else np.uint64(0)
+        cells = first.table.cells[first.table.offsets[max(own, 0)] : first.table.offsets[own + 1]]
+        # Cells are kept by branches, not sums: they nearly always are, and then no store waits for a load.
+        for cell in cells:
+            label, amount = first.labels[column_of(cell)], amount_of(cell)
             if label >= 0:
-                amount = amount_of(cell)
                 if count:
                     amount += totals[np.uint32(label)]
                     totals[np.uint32(label)] = 0
-                out[size] = cell_of(label, amount)
-                size += np.uint64(amount > 0)
+                if amount > 0:
+                    out[size] = cell_of(label, amount)
+                    size += np.uint64(1)
         for label in touched[:count]:
-            out[size] = cell_of(label, totals[label])
-            size += np.uint64(totals[label] > 0)
+            if totals[label] > 0:
+                out[size] = cell_of(label, totals[label])
+                size += np.uint64(1)
             totals[label] = 0
         sums.offsets[done + 1] = size
     return len(sums.offsets) - 1

@@ -8,12 +8,13 @@ from mlnb import model as local
 from mlnb.dask.cluster import connected
 from mlnb.dask.notes import Echo, Note, taking_notes
 from mlnb.dask.shares import Share, shares_of
-from mlnb.documents import Documents, Explanation, Predictions, Strings
+from mlnb.documents import Documents, Strings
 from mlnb.model import Model
 from mlnb.model.predictor import label_collection
+from mlnb.predictions import Explanation, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath
 
-_Batch = tuple[Documents, Predictions, list[list[Explanation]] | None]
+_Batch = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]
 
 
 def predict(
@@ -24,7 +25,9 @@ def predict(
     The work begins when the first batch is asked for, and keeps only a little ahead of the caller.
     """
     model = model if isinstance(model, Model) else local.load(model)
-    return (batch[1] for batch in predict_batches(model, documents, scheduler=scheduler, **options))
+    return (
+        Predictions(batch[1]) for batch in predict_batches(model, documents, scheduler=scheduler, **options)
+    )
 
 
 class _Common(NamedTuple):
@@ -47,14 +50,14 @@ def predict_batches(
         if options.get(name) is not None:
             options[name] = label_collection(name, options[name])
     # This checks the options, and has the tables of labels and names, which need not travel.
-    tables = model.predict([], **options)
+    tables = local.predict_at_once(model, [], **options)
     common = _Common(
         model if explain else model.slim(), options | {"explain": explain, "threads": 1}, with_text
     )
     return _stream(common, tables, documents, scheduler)
 
 
-def _stream(common: _Common, tables: Predictions, documents: Any, scheduler: Any) -> Iterator[_Batch]:
+def _stream(common: _Common, tables: PredictionBatch, documents: Any, scheduler: Any) -> Iterator[_Batch]:
     with connected(scheduler) as cluster:
         shares, echo = shares_of(cluster, documents, None, "predict", numbered=True), Echo()
         cluster.provide(common)

@@ -187,11 +187,9 @@ def _add_up(walk: Walk, scoring: Scoring, row: int, space: Workspace) -> int:
             touched[place] = entries[place] & mask
         count += len(entries)
     _spread(space, count, walk.columns)
-    if not is_dense:
-        return count
-    for column in range(walk.columns):
+    for column in range(walk.columns if is_dense else 0):
         space.touched[column] = column
-    return walk.columns
+    return walk.columns if is_dense else count
 
 
 @subkernel

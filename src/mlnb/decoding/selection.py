@@ -93,7 +93,7 @@ def select_best(keys: Longs, count: int, wanted: int, spare: Longs) -> int:
 
 @subkernel
 def select_scored(items: Packed, scores: Floats, wanted: int, keys: Longs, spare: Longs) -> int:
-    """`select_best` for the items that have a score. A first floor spares most of them the making of a key."""
+    """`select_best` for the items that have a score. A first floor spares making most of their keys."""
     floor = _LOWEST_SCORE
     if wanted < _GROUPS and len(scores) >= 2 * _GROUPS:
         largest = spare.view(np.float32)[:_GROUPS]

@@ -62,8 +62,8 @@ def draw(parsed: Iterable[Rows], name: str, dev: int | None, evaluation: int | N
     if not labelled:
         raise DataError(f"{name}: no document has a label")
     wanted = {
-        DEV: min(_DEV_SIZE, labelled // _DEV_ONE_IN) if dev is None else dev,
-        EVAL: min(_EVAL_SIZE, labelled // _EVAL_ONE_IN) if evaluation is None else evaluation,
+        DEV: min(_DEV_SIZE, labelled // _DEV_ONE_IN or 1) if dev is None else dev,
+        EVAL: min(_EVAL_SIZE, labelled // _EVAL_ONE_IN or 1) if evaluation is None else evaluation,
     }
     if sum(wanted.values()) >= labelled:
         raise DataError(

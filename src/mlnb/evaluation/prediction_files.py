@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mlnb.documents import Documents, Predictions
+from mlnb.documents import Documents
 from mlnb.errors import DataError
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.formats.corpus import Corpus
@@ -15,6 +15,7 @@ from mlnb.formats.predictions import read_predictions
 from mlnb.formats.sources import batches
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import PROPENSITY
+from mlnb.predictions import PredictionBatch
 from mlnb.runtime.arrays import Longs, select_rows
 from mlnb.runtime.reporting import log, progress
 
@@ -60,7 +61,7 @@ def _count_labels(train: Corpus) -> tuple[list[str], Longs, int]:
     return numbering.labels(), np.array([counts[label] for label in range(len(counts))], np.int64), labelled
 
 
-def _paired(gold: Corpus, predictions: Predictions, name: str) -> Iterator[tuple[Documents, Longs]]:
+def _paired(gold: Corpus, predictions: PredictionBatch, name: str) -> Iterator[tuple[Documents, Longs]]:
     """Each batch with its rows in `predictions`. Rows pair up in order, and ids confirm it where they can."""
     ids = list(predictions.row_ids())
     numbers = list(map(str, range(1, len(ids) + 1)))

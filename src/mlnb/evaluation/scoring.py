@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mlnb.documents import Documents, Predictions
+from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import CUTOFFS, PROPENSITY
 from mlnb.model import Model, decode_batches, hierarchy_of, label_counts
+from mlnb.predictions import PredictionBatch
 from mlnb.runtime.reporting import progress
 
 
@@ -40,7 +41,7 @@ def scorecard_for(model: Model, propensity: tuple[float, float] = PROPENSITY) ->
 
 def decoded(
     model: Model, documents: Any, labels: Any = None, **options: Any
-) -> Iterator[tuple[Documents, Predictions, Predictions]]:
+) -> Iterator[tuple[Documents, PredictionBatch, PredictionBatch]]:
     """Each batch with its chosen sets, and rankings as deep as the measures look."""
     if options.pop("top_k", None) is not None:
         raise UsageError("evaluate takes no top_k: it reports p@k and r@k for k = 1, 3, 5 and 10")
@@ -51,5 +52,5 @@ def decoded(
         progress("evaluating", done)
 
 
-def rows_of(predictions: Predictions) -> LabelRows:
+def rows_of(predictions: PredictionBatch) -> LabelRows:
     return LabelRows(predictions.offsets, predictions.label_ids)

@@ -82,11 +82,13 @@ def _named_rows(path: str) -> Iterator[tuple[str, list[str]]]:
     key, shown = _name_columns(header)
     for number, cells in _rows(path, lines[start:], delimiter):
         label = clean_label(cells[key]) if key < len(cells) else ""
-        if len(cells) < 2 or not label or any(cell.strip() for cell in cells[len(header) or len(cells) :]):
+        if len(cells) < 2 or not label or (header and "".join(cells[len(header) :]).strip()):
             shape = f"the {len(header)} columns of the header" if header else "label<TAB>name"
             raise DataError(f"{path}, line {number}: expected {shape}")
         if header:
             yield label, [cells[column] for column in shown if column < len(cells)]
+        elif len(cells) == 2:
+            yield label, cells[1:]
         else:
             # A further column without a letter is a shelf mark, such as Annif's notation.
             yield label, [cells[1], *(cell for cell in cells[2:] if any(map(str.isalpha, cell)))]

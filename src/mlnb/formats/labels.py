@@ -23,7 +23,9 @@ def no_labels(rows: int) -> Labels:
 
 def composed(text: str) -> str:
     """NFC. It takes quadratic time on a run of combining marks, so text with an absurd run is kept."""
-    if len(text) > _MOST_MARKS and not text.isascii():
+    if text.isascii():
+        return text
+    if len(text) > _MOST_MARKS:
         run = 0
         for character in text:
             run = run + 1 if unicodedata.category(character)[0] == "M" else 0

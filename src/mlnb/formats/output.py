@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from mlnb.documents import Documents, Explanation, Predictions, Strings
+from mlnb.documents import Documents, Strings
 from mlnb.errors import OutputError, UsageError
 from mlnb.formats.spelling import (
     Part,
@@ -19,6 +19,7 @@ from mlnb.formats.spelling import (
     spelled_scores,
     starting_with,
 )
+from mlnb.predictions import Explanation, PredictionBatch
 
 OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
 # What stands between the labels in a cell, and between the cells.
@@ -69,7 +70,7 @@ class Writer:
     def write(
         self,
         documents: Documents,
-        predictions: Predictions,
+        predictions: PredictionBatch,
         explanations: list[list[Explanation]] | None = None,
     ) -> None:
         """Takes what `predict_batches` yields. Raises OutputError for a label that the format cannot hold."""
@@ -109,7 +110,7 @@ class Writer:
             )
 
     def _text_parts(
-        self, documents: Documents, labels: Strings, predictions: Predictions, extras: dict[str, Strings]
+        self, documents: Documents, labels: Strings, predictions: PredictionBatch, extras: dict[str, Strings]
     ) -> list[Part]:
         offsets = predictions.offsets
         if self._format == "lshtc":
@@ -170,7 +171,11 @@ def _escaped(strings: Strings) -> Strings:
 
 
 def _json_parts(
-    ids: Strings, labels: Strings, predictions: Predictions, kept: dict[str, Strings], reasons: Strings | None
+    ids: Strings,
+    labels: Strings,
+    predictions: PredictionBatch,
+    kept: dict[str, Strings],
+    reasons: Strings | None,
 ) -> list[Part]:
     offsets = predictions.offsets
     parts: list[Part] = [b'{"id": "', _escaped(ids)]

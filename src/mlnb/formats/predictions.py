@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.documents import Predictions, Strings
+from mlnb.documents import Strings
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import MAX_JSON_DEPTH
 from mlnb.formats.delimited import allow_long_cells
@@ -20,6 +20,7 @@ from mlnb.formats.labels import clean_label
 from mlnb.formats.opening import display_name
 from mlnb.formats.output import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
 from mlnb.formats.rows import quoted
+from mlnb.predictions import PredictionBatch
 from mlnb.runtime.files import FilePath
 
 Lines = Iterable[tuple[int, str]]
@@ -47,7 +48,7 @@ class _BadRowError(Exception):
     """Its arguments are the line and the cause."""
 
 
-def read_predictions(path: FilePath, *, format: str | None = None) -> Predictions:
+def read_predictions(path: FilePath, *, format: str | None = None) -> PredictionBatch:
     """A whole file, in any of OUTPUT_FORMATS (detected unless given). Labels keep their order.
 
     `label_table` holds the file's distinct labels. `ids` is None for lshtc and fasttext, which have none.
@@ -76,7 +77,7 @@ def _top(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
     return top
 
 
-def _collect(rows: Iterable[_Row]) -> Predictions:
+def _collect(rows: Iterable[_Row]) -> PredictionBatch:
     numbers: dict[str, int] = {}
     offsets, label_ids, scores = array("q", [0]), array("i"), array("f")
     ids: list[str | None] = []
@@ -94,7 +95,7 @@ def _collect(rows: Iterable[_Row]) -> Predictions:
         offsets.append(len(label_ids))
         ids.append(row.id)
     named = (str(number) if id is None else id for number, id in enumerate(ids, 1))
-    return Predictions(
+    return PredictionBatch(
         np.array(offsets, np.int64),
         np.array(label_ids, np.int32),
         np.array(scores, np.float32),

@@ -42,6 +42,13 @@ class Postings(NamedTuple):
         return lists._replace(entries=lists.entries | ~lists.column_mask)
 
 
+class Renumbered(NamedTuple):
+    """Postings under other word ids: word w has their row rows[w], or none for -1."""
+
+    postings: Postings
+    rows: Ids
+
+
 @inlined
 def value_of(posting: np.uint32, column_mask: np.uint32) -> Any:
     return float_of(
@@ -52,10 +59,12 @@ def value_of(posting: np.uint32, column_mask: np.uint32) -> Any:
 def build_postings(
     table: Table, row_weights: Floats, column_scales: Floats, most: int, threads: int
 ) -> Postings:
-    """Values are amount * row weight * column scale. Each word keeps its `most` strongest (0: all)."""
-    lengths = np.diff(table.offsets)
-    kept = np.minimum(lengths, min(most or len(column_scales), len(column_scales)))
-    postings = Postings.of(offsets_of(kept), np.empty(kept.sum(), np.uint32), len(column_scales))
+    """Values are amount * row weight * column scale. Each word keeps its `most` strongest (0: all).
+
+    A row whose weight is 0 keeps none.
+    """
+    lengths = np.diff(table.offsets) * (row_weights > 0)
+    postings = _unfilled(lengths, len(column_scales), most)
 
     def fill(rows: tuple[int, int]) -> None:
         first, last = rows
@@ -68,6 +77,34 @@ def build_postings(
     cuts = np.searchsorted(table.offsets, np.arange(0, table.offsets[-1], _PIECE_CELLS)).tolist()
     list(ordered_map(fill, pairwise(sorted({*cuts, len(lengths)})), threads))
     return postings
+
+
+def merge_postings(first: Renumbered, second: Postings, most: int) -> Postings:
+    """Each word's strongest of both. They must have the same mask, and no column in common."""
+    lengths = np.append(np.diff(first.postings.offsets), 0)[first.rows] + np.diff(second.offsets)
+    merged = _unfilled(lengths, second.columns, most)
+    _merge(first, second, merged)
+    return merged
+
+
+def _unfilled(lengths: Array, columns: int, most: int) -> Postings:
+    offsets = offsets_of(np.minimum(lengths, min(most or columns, columns)))
+    return Postings.of(offsets, np.empty(offsets[-1], np.uint32), columns)
+
+
+@kernel
+def _merge(first: Renumbered, second: Postings, merged: Postings) -> None:
+    ones, others = first.postings.entries, second.entries
+    for word, row in enumerate(first.rows):
+        one, ones_end = int64(first.postings.offsets[max(row, 0)]), first.postings.offsets[row + 1]
+        other, others_end = int64(second.offsets[word]), second.offsets[word + 1]
+        for place in range(merged.offsets[word], merged.offsets[word + 1]):
+            if other == others_end or (one < ones_end and ones[one] > others[other]):
+                merged.entries[place] = ones[one]
+                one += 1
+            else:
+                merged.entries[place] = others[other]
+                other += 1
 
 
 @kernel
@@ -84,15 +121,16 @@ def _pack(
     """Write keys that sort by row, then strongest first. Those far below a long row's cut are left out."""
     mask, size = int64(postings.column_mask), 0
     for row in range(first, last):
-        start = size
-        weight = row_weights[row]
+        start, weight = size, row_weights[row]
+        room = int64(postings.offsets[row + 1]) - postings.offsets[row]
+        if room == 0:
+            continue
         for cell in table.cells[table.offsets[row] : table.offsets[row + 1]]:
             value = np.float32(amount_of(cell)) * weight * column_scales[column_of(cell)]
             rounded = (int64(bits_of(value)) - _LOWEST_EXPONENT << 4) + (mask >> 1)
             posting = min(max(rounded, 0), 0xFFFFFFFF) & ~mask | int64(column_of(cell))
             keys[np.uint64(size)] = (row - first) << 32 | 0xFFFFFFFF - posting
             size += 1
-        room = int64(postings.offsets[row + 1]) - postings.offsets[row]
         if size - start > room:
             for grade in range(len(histogram)):
                 histogram[grade] = 0

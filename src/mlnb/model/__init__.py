@@ -1,7 +1,7 @@
 """The Model, and the ways to get one. Only what `mlnb` itself exports is public."""
 
 from mlnb.model.inspection import hierarchy_of, label_counts, strongest_words, table_shape
-from mlnb.model.model import Model, decode_batches, load, merge, predict_batches, train
+from mlnb.model.model import Model, decode_batches, load, merge, predict_at_once, predict_batches, train
 
 __all__ = [
     "Model",
@@ -10,6 +10,7 @@ __all__ = [
     "label_counts",
     "load",
     "merge",
+    "predict_at_once",
     "predict_batches",
     "strongest_words",
     "table_shape",

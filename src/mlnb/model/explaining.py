@@ -4,8 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from mlnb.documents import Documents, Explanation, Neighbour, Predictions, Strings, WordEvidence
+from mlnb.documents import Documents, Strings
 from mlnb.model.predictor import Outcome
+from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking import columns as at
 from mlnb.ranking.evidence import Candidates
 from mlnb.runtime.arrays import Keys, Longs
@@ -24,7 +25,7 @@ Spans = dict[int, list[tuple[int, int]]]
 
 
 def explanations_of(
-    parts: Parts, documents: Documents, outcome: Outcome, predictions: Predictions, places: Longs
+    parts: Parts, documents: Documents, outcome: Outcome, predictions: PredictionBatch, places: Longs
 ) -> list[list[Explanation]]:
     queries, ratios = outcome.shortlist.queries, outcome.shortlist.ratios
     keys, rows = parts.index.vocabulary.keys[queries.words], []

@@ -6,15 +6,18 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from mlnb.counting.blocks import Labelled
-from mlnb.counting.counts import Counts, add_counts
+from mlnb.counting.counts import Counts, add_counts, inverse_of
 from mlnb.errors import DataError, ModelError, UsageError
 from mlnb.formats.sources import batches
 from mlnb.index.hierarchy import Hierarchy
+from mlnb.index.postings import Renumbered
 from mlnb.model.predictor import label_collection
 from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import log
-from mlnb.settings import Settings, choose_settings
+from mlnb.settings import Settings, changed, choose_settings, of_stage
 from mlnb.text.words import check_language
 from mlnb.training.assembly import assemble
 from mlnb.training.parts import Parts, Recipe
@@ -157,7 +160,7 @@ def update_parts(
     unfitted = parts.ranker is not None and not parts.ranker.documents and not retired
     tally = count_documents(
         stream,
-        settings if unfitted else settings.changed({"held_out": 0}),
+        settings if unfitted else changed(settings, {"held_out": 0}),
         threads,
         new_names.keys() - retired,
         parts.is_text,
@@ -176,9 +179,17 @@ def update_parts(
         )
     names = {label: own for label, own in recipe.names.items() if label not in retired} | new_names
     sample, development = tally.sample if unfitted else None, _usable(development, counts)
-    return assemble(
-        counts, recipe._replace(names=names), parts.is_text, threads, sample, development, parts.ranker
-    )
+    recipe, earlier = recipe._replace(names=names), _kept_postings(parts, counts)
+    return assemble(counts, recipe, parts.is_text, threads, sample, development, parts.ranker, earlier)
+
+
+def _kept_postings(parts: Parts, updated: Counts) -> Renumbered | None:
+    """The postings of the stored documents, unless the memory budget has pushed some of those out."""
+    before, now = parts.counts and parts.counts.examples, updated.examples
+    if not (parts.sources and before and now and np.array_equal(now.lots[: len(before.lots)], before.lots)):
+        return None
+    places = np.searchsorted(updated.words, parts.index.vocabulary.keys)
+    return Renumbered(parts.sources.neighbours.by_word, inverse_of(places, len(updated.words)))
 
 
 def merge_parts(models: Sequence[Parts], dev: Any, threads: int) -> Parts:
@@ -202,7 +213,7 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int) -> Parts:
 def _check_mergeable(first: Parts, second: Parts) -> None:
     if first.is_text != second.is_text:
         raise ModelError("cannot merge a model of text with one of numbered features")
-    own, other = (parts.settings.of_stage("text", "count") for parts in (first, second))
+    own, other = (of_stage(parts.settings, "text", "count") for parts in (first, second))
     if differing := [name for name in own if own[name] != other[name] and name not in _FREE_TO_DIFFER]:
         differences = ", ".join(f"{name} ({own[name]!r} and {other[name]!r})" for name in differing)
         raise ModelError(f"cannot merge models that differ in {differences}")

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from mlnb.decoding.answers import Wish
-from mlnb.documents import Documents, Explanation, Predictions
+from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.formats.sources import batches
 from mlnb.model.explaining import explanations_of
 from mlnb.model.learning import merge_parts, recipe_of, train_parts, update_parts
 from mlnb.model.predictor import Predictor
+from mlnb.predictions import Explanation, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings
@@ -60,20 +61,8 @@ class Model:
         `settings` are those of the decoder, such as `min_labels` and `max_labels`.
         """
         _refuse_internal_options(settings)
-        options = {
-            "top_k": top_k,
-            "threshold": threshold,
-            "only": only,
-            "exclude": exclude,
-            "threads": threads,
-        }
-        pieces = [
-            predictions for _, predictions, _ in predict_batches(self, documents, **options, **settings)
-        ]
-        if pieces:
-            return Predictions.join(pieces)
-        nothing = np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
-        return Predictions(*nothing, self._parts.labels, self._predictor.shown_names)
+        options = {"top_k": top_k, "threshold": threshold, "only": only, "exclude": exclude}
+        return Predictions(predict_at_once(self, documents, threads=threads, **options, **settings))
 
     def explain(self, text: Any, **options: Any) -> list[Explanation]:
         """Why `predict`, with the same options, gives each of its labels to one text (or one sparse row)."""
@@ -194,7 +183,7 @@ def load(path: FilePath) -> Model:
 
 def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int | None = None) -> Model:
     """One model from several, or from their files. What was fitted comes from the largest, or from `dev`."""
-    if isinstance(models, Model | str | os.PathLike):
+    if isinstance(models, Model | str | bytes | os.PathLike) or not isinstance(models, Iterable):
         raise UsageError("merge takes a collection of models")
     parts = [(model if isinstance(model, Model) else load(model))._parts for model in models]
     return Model(merge_parts(parts, dev, thread_count(threads)))
@@ -208,12 +197,12 @@ def predict_batches(
     purpose: Any = "predict",
     explain: bool = False,
     **options: Any,
-) -> Iterator[tuple[Documents, Predictions, list[list[Explanation]] | None]]:
+) -> Iterator[tuple[Documents, PredictionBatch, list[list[Explanation]] | None]]:
     """`Model.predict` as a stream, in constant memory."""
     predictor = model._predictor
     request = predictor.request(**options)
 
-    def work(piece: Documents) -> tuple[Documents, Predictions, list[list[Explanation]] | None]:
+    def work(piece: Documents) -> tuple[Documents, PredictionBatch, list[list[Explanation]] | None]:
         outcome = predictor.decide(piece, request, request.wish.only_chosen)
         predictions, places = predictor.predictions(piece, outcome.decision, request.wish, request.allowed)
         return (
@@ -225,14 +214,21 @@ def predict_batches(
     return predictor.in_pieces(work, batches(documents, labels, purpose=purpose), request)
 
 
+def predict_at_once(model: Model, documents: Any, **options: Any) -> PredictionBatch:
+    if pieces := [predictions for _, predictions, _ in predict_batches(model, documents, **options)]:
+        return PredictionBatch.join(pieces)
+    nothing = np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
+    return PredictionBatch(*nothing, model._parts.labels, model._predictor.shown_names)
+
+
 def decode_batches(
     model: Model, documents: Any, labels: Any = None, *, top_k: int, **options: Any
-) -> Iterator[tuple[Documents, Predictions, Predictions]]:
+) -> Iterator[tuple[Documents, PredictionBatch, PredictionBatch]]:
     """Labelled documents, each batch with its chosen sets and its rankings."""
     predictor = model._predictor
     request = predictor.request(**options)._replace(top_k=top_k)
 
-    def work(piece: Documents) -> tuple[Documents, Predictions, Predictions]:
+    def work(piece: Documents) -> tuple[Documents, PredictionBatch, PredictionBatch]:
         decision = predictor.decide(piece, request, request.wish.only_chosen).decision
         sets, rankings = (
             predictor.predictions(piece, decision, wish, request.allowed)[0]

@@ -12,14 +12,15 @@ from mlnb.decoding.answers import Decision, Wish, answer
 from mlnb.decoding.decoder import Decoder, Shortlist
 from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.decoding.workspace import workspace
-from mlnb.documents import Documents, Predictions, Strings
+from mlnb.documents import Documents, Strings
 from mlnb.errors import UsageError
 from mlnb.index.hierarchy import with_descendants
+from mlnb.predictions import PredictionBatch
 from mlnb.ranking.evidence import Candidates, gather_candidates
 from mlnb.runtime.arrays import Bools, Longs
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map, thread_count
-from mlnb.settings import DESCRIPTIONS, parse_value
+from mlnb.settings import DESCRIPTIONS, changed, parse_value
 from mlnb.text.terms import terms_of
 from mlnb.training.parts import Parts
 from mlnb.training.tally import check_kind
@@ -115,7 +116,7 @@ class Predictor:
                 )
             if len(self._decoders) >= _MOST_DECODERS:
                 self._decoders = {}
-            decoder = self._decoders[key] = Decoder(self.parts.index, self.parts.settings.changed(changes))
+            decoder = self._decoders[key] = Decoder(self.parts.index, changed(self.parts.settings, changes))
         return decoder
 
     def _allowed(self, only: Any, exclude: Any) -> Bools:
@@ -150,17 +151,18 @@ class Predictor:
         candidates = gather_candidates(
             decoder, parts.sources, terms, request.allowed, max(request.top_k, request.wish.fewest)
         )
-        return Outcome(
-            parts.ranker.decide(candidates, decoder.prior.log_frequencies), candidates.shortlist, candidates
+        decision = parts.ranker.decide(
+            candidates.shortlist.listed, candidates.evidence, decoder.prior.log_frequencies
         )
+        return Outcome(decision, candidates.shortlist, candidates)
 
     def predictions(
         self, documents: Documents, decision: Decision, wish: Wish, allowed: Bools
-    ) -> tuple[Predictions, Longs]:
+    ) -> tuple[PredictionBatch, Longs]:
         """Also where each predicted label is in the decision."""
         offsets, places = answer(decision, wish, allowed, workspace(len(self.parts.labels)))
         labels, scores = decision.labels[places], decision.probabilities[places]
-        return Predictions(
+        return PredictionBatch(
             offsets, labels, scores, self.parts.labels, self.shown_names, documents.ids, documents.first_row
         ), places
 

@@ -25,7 +25,7 @@ from mlnb.ranking.word_evidence import fill_word_evidence
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.text.terms import TermRows, Terms
-from mlnb.text.weighting import unit_vectors
+from mlnb.text.weighting import fill_unit_vectors
 
 _FROM_VOTES, _FROM_NAMES, _FROM_HEAD = 20, 10, 10
 
@@ -93,9 +93,8 @@ def _gather(
 ) -> Candidates:
     neighbours, names, head, parents = sources
     queries, counts = queries_of(terms, index, scorer.weighting)
-    vectors = Queries(
-        queries.offsets, queries.words, unit_vectors(queries.offsets, queries.words, counts, index.idf)
-    )
+    vectors = Queries(queries.offsets, queries.words, np.empty(len(counts), np.float32))
+    fill_unit_vectors(queries.offsets, queries.words, counts, index.idf, vectors.weights)
     walk = plan_walk(index.postings, queries, scorer.posting_budget)
     scales = ratio_scales(queries.words, index.background, scorer)
     nearest = nearest_of(

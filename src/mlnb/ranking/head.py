@@ -18,6 +18,7 @@ from mlnb.runtime.arrays import Array, Bools, Floats, Ids, Longs, int64, take_ro
 from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
 from mlnb.runtime.numerics import LANES, ONE, ZERO, add_rows, prefetch
 from mlnb.settings import Settings
+from mlnb.text.weighting import unit_vectors
 
 _MOST_DOCUMENTS = 60_000
 _MOST_WORDS = 30_000
@@ -71,27 +72,24 @@ def best_linear(head: Head, scores: Floats, allowed: Bools, wanted: int, space: 
     return hits
 
 
-def fit_head(
-    examples: Examples, vectors: Floats, usable: Bools, word_count: int, label_count: int, settings: Settings
-) -> Head:
-    """Fit on the usable examples, or on a sample of them. `vectors` has a value per example's word."""
-    rows = np.flatnonzero(usable)
-    rows = rows[
-        np.argsort(np.random.RandomState(settings.seed % 2**32).random_sample(len(rows)))[:_MOST_DOCUMENTS]
-    ]
+def fit_head(examples: Examples, idf: Floats, usable: Bools, label_count: int, settings: Settings) -> Head:
+    """Fit on the usable examples, or on a sample of them."""
+    is_worthwhile = _share_of_most_frequent(examples.labels, settings.head_labels) >= _LEAST_COVERAGE
+    rows = np.flatnonzero(usable & is_worthwhile)
+    lots = np.random.RandomState(settings.seed % 2**32).random_sample(len(rows))
+    rows = rows[np.argsort(lots)[:_MOST_DOCUMENTS]]
     label_offsets, labels = take_rows(examples.label_offsets, rows, examples.labels)
     least = max(_FEWEST_POSITIVES, _SMALLEST_SHARE * len(rows))
     head_labels = _most_frequent(labels, label_count, least, settings.head_labels)
-    if _share_of_most_frequent(examples.labels, settings.head_labels) < _LEAST_COVERAGE:
-        head_labels = head_labels[:0]
     if not len(head_labels):
         rows, label_offsets = rows[:0], label_offsets[:1]
     offsets, words = take_rows(examples.offsets, rows, examples.words)
-    head_words = _most_frequent(words, word_count, 2, _MOST_WORDS)
+    head_words = _most_frequent(words, len(idf), 2, _MOST_WORDS)
     width = -(-len(head_labels) // LANES) * LANES
     weights = np.zeros((len(head_words) + 1, width), np.float32)
-    head = Head.of(head_words, head_labels, weights, np.ones(width, np.float32), word_count, label_count)
-    documents = Queries(offsets, words, take_rows(examples.offsets, rows, vectors)[1])
+    head = Head.of(head_words, head_labels, weights, np.ones(width, np.float32), len(idf), label_count)
+    counts = take_rows(examples.offsets, rows, examples.counts)[1]
+    documents = Queries(offsets, words, unit_vectors(offsets, words, counts, idf))
     duals, room = np.zeros((len(rows), width), np.float32), int(np.diff(offsets).max(initial=0)) + 1
     # Copies of a text say less than as many different texts.
     _, groups, copies = np.unique(examples.lots[rows], return_inverse=True, return_counts=True)

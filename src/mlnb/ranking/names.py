@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.counting.table import transpose
+from mlnb.counting.transposing import transpose
 from mlnb.documents import Strings
 from mlnb.index.labels import Index
 from mlnb.index.postings import Postings, build_postings

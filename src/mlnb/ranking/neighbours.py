@@ -1,22 +1,25 @@
 """The nearest training documents, and their votes for labels."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.counting.examples import Examples
-from mlnb.counting.table import transpose
+from mlnb.counting.transposing import transpose
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits, Matches, Walk, plan_walk, search_products
 from mlnb.decoding.workspace import Workspace
-from mlnb.index.postings import Postings, build_postings
+from mlnb.index.postings import Postings, Renumbered, build_postings, merge_postings
 from mlnb.ranking import columns as at
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32
 from mlnb.settings import Settings
+from mlnb.text.weighting import unit_vectors
 
 _UNIT = 2.0**30
+_GROWTH = 1.1
 
 
 class Neighbours(NamedTuple):
@@ -27,20 +30,34 @@ class Neighbours(NamedTuple):
     @staticmethod
     def of(
         examples: Examples,
-        vectors: Floats,
-        word_count: int,
+        idf: Floats,
         label_count: int,
         settings: Settings,
         threads: int,
+        earlier: Renumbered | None = None,
     ) -> "Neighbours":
-        table = transpose(examples.offsets, examples.words, vectors, _UNIT, word_count)
-        scales = np.full(len(examples.lots), 1 / _UNIT, np.float32)
-        return Neighbours(
-            build_postings(
-                table, np.ones(word_count, np.float32), scales, settings.max_neighbour_postings, threads
-            ),
-            Postings.of_lists(examples.label_offsets, examples.labels, label_count),
-        )
+        """`earlier` has the postings of the first examples. They are kept while their weights are recent."""
+        count, most = len(examples.lots), settings.max_neighbour_postings
+        if earlier is not None and _age(earlier.postings.columns) != _age(count):
+            earlier = None
+        first = 0 if earlier is None else earlier.postings.columns
+        start = examples.offsets[first]
+        offsets, words = np.maximum(examples.offsets - start, 0), examples.words[start:]
+        vectors = unit_vectors(offsets, words, examples.counts[start:], idf)
+        table = transpose(offsets, words, vectors, _UNIT, len(idf), threads)
+        del vectors
+        is_indexed, scales = idf > 0, np.full(count, 1 / _UNIT, np.float32)
+        by_word = build_postings(table, is_indexed.astype(np.float32), scales, most, threads)
+        if earlier is not None:
+            by_word = merge_postings(
+                earlier._replace(rows=np.where(is_indexed, earlier.rows, -1)), by_word, most
+            )
+        return Neighbours(by_word, Postings.of_lists(examples.label_offsets, examples.labels, label_count))
+
+
+def _age(documents: int) -> tuple[int, int]:
+    """Changes whenever the documents have grown by about a tenth, or their numbers need another bit."""
+    return int(math.log(max(documents, 1), _GROWTH)), max(documents - 1, 1).bit_length()
 
 
 @routine

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.decoding.answers import Decision
+from mlnb.decoding.search import Hits
 from mlnb.ranking import columns as at
-from mlnb.ranking.evidence import Candidates
 from mlnb.ranking.network import Network, log_odds_of, probabilities_of
 from mlnb.ranking.rule import Rule, margins_of
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
@@ -22,10 +22,9 @@ class Ranker(NamedTuple):
     # The documents that it was fitted on; 0 for the fixed fallback.
     documents: int
 
-    def decide(self, candidates: Candidates, log_frequencies: Floats) -> Decision:
-        offsets, labels, _ = candidates.shortlist.listed
-        decided = _decide(self, offsets, labels, candidates.evidence, log_frequencies)
-        return Decision(offsets, labels, *decided)
+    def decide(self, candidates: Hits, evidence: Floats, log_frequencies: Floats) -> Decision:
+        offsets, labels, _ = candidates
+        return Decision(offsets, labels, *_decide(self, offsets, labels, evidence, log_frequencies))
 
 
 @routine

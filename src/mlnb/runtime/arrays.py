@@ -51,7 +51,7 @@ def select_rows(offsets: Longs, rows: Array) -> tuple[Longs, Longs]:
 def take_spans(starts: Array, lengths: Array, flat: Array) -> tuple[Longs, Array]:
     """Stretches of `flat` as new rows."""
     offsets = offsets_of(lengths)
-    if offsets[-1] < 1 << 18:
+    if offsets[-1] < 1 << 13:
         return offsets, flat[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])]
     # An index per item would dwarf the items; here it pays to load a kernel.
     from mlnb.runtime.copying import copy_spans

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from mlnb.errors import OutputError
+from mlnb.errors import OutputError, UsageError
 
 FilePath = str | os.PathLike[str]
 
@@ -48,6 +48,8 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
 
 def _is_stream(path: FilePath) -> bool:
     """A device, a pipe or an open descriptor must be written to, never replaced."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"expected the path of a file to write, not {type(path).__name__}")
     name = os.fspath(path)
     if not name or "\0" in name:
         raise OutputError(f"{name!r}: cannot write: it is not a file name")

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice, pairwise
 from typing import Any, TypeVar
@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mlnb.errors import UsageError
-from mlnb.runtime.arrays import Longs
+from mlnb.runtime.arrays import Array, Longs, offsets_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_STRETCH = 1 << 17
 
 
 def thread_count(requested: int | None) -> int:
@@ -64,3 +66,16 @@ def run_both(first: Callable[[], Item], second: Callable[[], Result], threads: i
     jobs: list[Callable[[], Any]] = [first, second]
     one, other = ordered_map(lambda job: job(), jobs, threads)
     return one, other
+
+
+def looked_up(table: Array, parts: Sequence[Array], threads: int) -> Array:
+    """table[concatenate(parts)] for places known to be in range, without NumPy's 64-bit copy of them all."""
+    stretches = [part[start : start + _STRETCH] for part in parts for start in range(0, len(part), _STRETCH)]
+    ends = offsets_of(list(map(len, stretches)))
+    found = np.empty(ends[-1], table.dtype)
+
+    def look_up(number: int) -> None:
+        table.take(stretches[number], out=found[ends[number] : ends[number + 1]], mode="wrap")
+
+    list(ordered_map(look_up, range(len(stretches)), threads if len(found) > _STRETCH else 1))
+    return found

@@ -6,8 +6,8 @@ import threading
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from mlnb.documents import Explanation, Predictions
 from mlnb.model import predict_batches
+from mlnb.predictions import Explanation, PredictionBatch
 from mlnb.runtime.reporting import log
 from mlnb.server import limits
 from mlnb.server.problems import shortened
@@ -56,14 +56,14 @@ def _rounded(score: float) -> float:
     return float(f"{score:.6g}")
 
 
-def _rows_of(predictions: Predictions, reasons: list[list[Explanation]] | None) -> list[Row]:
-    ids = predictions.label_ids.tolist()
+def _rows_of(predictions: PredictionBatch, reasons: list[list[Explanation]] | None) -> list[Row]:
+    ids = predictions.label_ids
     columns: Row = {
-        "labels": [predictions.label_table[label] for label in ids],
+        "labels": predictions.label_table.listed(ids),
         "scores": list(map(_rounded, predictions.scores.tolist())),
     }
     if predictions.name_table is not None:
-        columns["names"] = [predictions.name_table[label] for label in ids]
+        columns["names"] = predictions.name_table.listed(ids)
     if reasons is not None:
         columns["explanations"] = [
             dataclasses.replace(each, score=_rounded(each.score), words=each.words[: limits.EXPLAINED_WORDS])

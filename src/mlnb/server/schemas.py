@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from mlnb.documents import Explanation
+from mlnb.predictions import Explanation
 from mlnb.server import limits
 
 # To JSON, 5.0 is the integer 5. Strings and booleans stay refused.

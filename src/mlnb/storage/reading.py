@@ -22,7 +22,7 @@ from mlnb.ranking.network import Network
 from mlnb.ranking.ranker import Ranker
 from mlnb.ranking.rule import Rule
 from mlnb.runtime.numerics import LANES
-from mlnb.settings import DESCRIPTIONS, Settings
+from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.storage.checks import CheckedArrays, require
 from mlnb.storage.container import DamageError, read_container
 from mlnb.text.terms import TOKENISER_VERSION
@@ -62,7 +62,7 @@ def _settings(facts: Any, source: str) -> Settings:
         )
     try:
         # A setting added later must default to what models without it did.
-        return Settings().changed(values)
+        return changed(Settings(), values)
     except UsageError as error:
         raise DamageError(str(error)) from None
 

@@ -105,12 +105,17 @@ def weigh_documents(
             shares[place] = weight * scale
 
 
-@routine
 def unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats) -> Floats:
-    """log(1 + count) IDF, scaled to length 1: the form in which documents are compared."""
+    # NumPy asks for huge pages, which routines do not.
     values = np.empty(len(words), np.float32)
-    _fill_unit_vectors(offsets, words, counts, idf, values)
+    fill_unit_vectors(offsets, words, counts, idf, values)
     return values
+
+
+@routine
+def fill_unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats, values: Floats) -> None:
+    """log(1 + count) IDF, scaled to length 1: the form in which documents are compared."""
+    _fill_unit_vectors(offsets, words, counts, idf, values)
 
 
 @subkernel

@@ -1,5 +1,6 @@
 """Counts to a model's parts: build the indexes, and fit what needs fitting."""
 
+from collections.abc import Iterable
 from itertools import chain
 
 import numpy as np
@@ -10,7 +11,7 @@ from mlnb.counting.examples import Examples
 from mlnb.decoding.decoder import Decoder
 from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.index.labels import Index, build_index
-from mlnb.index.terms import without_lone_pairs
+from mlnb.index.postings import Renumbered
 from mlnb.ranking.evidence import Sources
 from mlnb.ranking.head import Head, fit_head
 from mlnb.ranking.names import NameIndex, index_names, names_of, with_reliability
@@ -20,14 +21,15 @@ from mlnb.runtime.arrays import Bools
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import run_both
 from mlnb.settings import Settings
-from mlnb.text.weighting import idf_of, unit_vectors
+from mlnb.text.weighting import idf_of
 from mlnb.training.calibration import Exercise, calibrate
 from mlnb.training.holding_out import FEWEST_TO_FIT_ON, Fold, folds_of, pieces_of
+from mlnb.training.lone_pairs import hide_lone_pairs, without_hidden_words
 from mlnb.training.parts import Parts, Recipe, Sizes, joined_names
 from mlnb.training.ranker_fitting import FALLBACK, Lesson, fit_ranker, lessons_of
 
 # So many development documents are enough to calibrate on without held-out ones.
-_ENOUGH_DEV = 1500
+_DEV_TO_CALIBRATE_ON = 1500
 # The step scales of each round of calibration. Between rounds the shortlists are searched anew.
 _ROUNDS = ((1.0,), (0.6,))
 
@@ -40,8 +42,12 @@ def assemble(
     sample: Labelled | None = None,
     dev: Labelled | None = None,
     ranker: Ranker | None = None,
+    earlier: Renumbered | None = None,
 ) -> Parts:
-    """Fits on `sample` (counted documents to hold out) and `dev`. With neither, what was fitted stays."""
+    """Fits on `sample` (counted documents to hold out) and `dev`. With neither, what was fitted stays.
+
+    `earlier` has the postings of the first stored documents, if they have been indexed before.
+    """
     settings, sources = recipe.settings, None
     if not settings.calibrate:
         if dev is not None:
@@ -49,13 +55,15 @@ def assemble(
                 "the development documents are not used, since calibrate is false; `mlnb tune` uses them"
             )
         sample = dev = None
-    indexed = without_lone_pairs(counts, threads)
-    if indexed.examples is None:
-        settings, index = _calibrated(indexed, recipe, sample, dev, threads)
+    folds = None if sample is None and dev is None else folds_of(counts, sample, settings, threads)
+    shown = hide_lone_pairs(counts)
+    if counts.examples is None:
+        settings, index = _calibrated(shown, recipe, folds, dev, threads)
     else:
         index, sources, ranker = _with_ranker(
-            indexed, indexed.examples, recipe, is_text, sample, dev, ranker, threads
+            shown, counts.examples, recipe, is_text, folds, dev, ranker or FALLBACK, earlier, threads
         )
+    index, sources = without_hidden_words(index, sources)
     return Parts(
         settings,
         recipe.pinned,
@@ -73,17 +81,17 @@ def assemble(
 
 
 def _calibrated(
-    counts: Counts, recipe: Recipe, sample: Labelled | None, dev: Labelled | None, threads: int
+    counts: Counts, recipe: Recipe, folds: Iterable[Fold] | None, dev: Labelled | None, threads: int
 ) -> tuple[Settings, Index]:
     settings = recipe.settings
     material = [] if dev is None else [(dev, counts)]
-    if dev is None or dev.terms.rows < _ENOUGH_DEV:
-        material += folds_of(counts, sample, settings, threads)
+    if dev is None or dev.terms.rows < _DEV_TO_CALIBRATE_ON:
+        material += folds or ()
     if sum(documents.terms.rows for documents, _ in material) >= FEWEST_TO_FIT_ON:
         settings, index = _search_weights(material, recipe, threads)
         if dev is not None and index is not None:
             return settings, index
-    elif sample is not None or dev is not None:
+    elif folds is not None:
         log.warning(f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} distinct documents)")
     del material
     progress("indexing")
@@ -112,15 +120,15 @@ def _with_ranker(
     examples: Examples,
     recipe: Recipe,
     is_text: bool,
-    sample: Labelled | None,
+    folds: Iterable[Fold] | None,
     dev: Labelled | None,
-    ranker: Ranker | None,
+    ranker: Ranker,
+    earlier: Renumbered | None,
     threads: int,
 ) -> tuple[Index, Sources, Ranker]:
     progress("indexing")
-    settings, sizes = recipe.settings, (len(counts.words), len(counts.labels))
+    settings, label_count = recipe.settings, len(counts.labels)
     idf = idf_of(counts.frequencies, counts.documents, settings.idf_smoothing)
-    vectors = unit_vectors(examples.offsets, examples.words, examples.counts, idf)
     parents = np.zeros(0, np.int32)
     if len(recipe.hierarchy.parents):
         parents = recipe.hierarchy.of_labels(counts.labels).first_parents()
@@ -132,7 +140,7 @@ def _with_ranker(
         )
 
     def head_of(visible: Bools) -> Head:
-        return fit_head(examples, vectors, visible, *sizes, settings)
+        return fit_head(examples, idf, visible, label_count, settings)
 
     def view(index: Index, head: Head, own: Counts) -> tuple[Decoder, Sources]:
         reliable = with_reliability(names, index, own.frequencies, settings)
@@ -154,19 +162,19 @@ def _with_ranker(
     (index, names), (neighbours, head) = run_both(
         index_words_and_names,
         lambda: (
-            Neighbours.of(examples, vectors, *sizes, settings, threads),
+            Neighbours.of(examples, idf, label_count, settings, threads, earlier),
             head_of(np.ones(len(examples.lots), np.bool_)),
         ),
         threads,
     )
-    held_out = list(chain.from_iterable(map(lessons_of_fold, folds_of(counts, sample, settings, threads))))
+    held_out = list(chain.from_iterable(map(lessons_of_fold, folds or ())))
     decoder, sources = view(index, head, counts)
-    if sample is not None or dev is not None:
+    if folds is not None:
         progress("fitting the ranker")
         lessons = (
             []
             if dev is None
             else lessons_of(decoder, sources, pieces_of(dev, counts.labels), ALL_ALLOWED, threads)
         )
-        ranker = fit_ranker(held_out, lessons, ranker or FALLBACK, decoder.prior.log_frequencies, settings)
-    return decoder.index, sources, ranker or FALLBACK
+        ranker = fit_ranker(held_out, lessons, ranker, decoder.prior.log_frequencies, settings)
+    return decoder.index, sources, ranker

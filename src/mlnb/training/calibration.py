@@ -16,7 +16,7 @@ from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.index.labels import Index
 from mlnb.runtime.arrays import Bools, Floats
 from mlnb.runtime.threads import ordered_map
-from mlnb.settings import DESCRIPTIONS, Settings
+from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.text.terms import Terms
 from mlnb.training.holding_out import Truth
 from mlnb.training.judging import Judge
@@ -72,7 +72,7 @@ def calibrate(
     threads: int,
 ) -> Settings:
     """A compass search from `settings`, under which the indexes were built: a sweep for each step scale."""
-    searching = settings.changed({"shortlist": min(settings.shortlist or _WIDEST_LIST, _WIDEST_LIST)})
+    searching = changed(settings, {"shortlist": min(settings.shortlist or _WIDEST_LIST, _WIDEST_LIST)})
     shortlists = [_shortlists(Decoder(index, searching), pieces, threads) for index, pieces in exercises]
     truths = [truth for exercise in exercises for _, truth in exercise.pieces]
     judge = Judge.of([each.listed for own in shortlists for each in own], truths, settings.metric)
@@ -129,7 +129,9 @@ class _Compass:
         return self._best is not start
 
     def _step(self, start: _Trial, name: str, step: float) -> _Trial:
-        return self._try_out(start.settings.changed({name: moved(name, getattr(start.settings, name), step)}))
+        return self._try_out(
+            changed(start.settings, {name: moved(name, getattr(start.settings, name), step)})
+        )
 
 
 def _shortlists(decoder: Decoder, pieces: Sequence[tuple[Terms, Truth]], threads: int) -> list[Shortlist]:

@@ -9,11 +9,11 @@ from mlnb.counting.blocks import Block, Labelled
 from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts, subtract_counts
 from mlnb.documents import Strings
-from mlnb.index.terms import lone_pairs
 from mlnb.runtime.arrays import Bools, Ids, Longs, row_numbers, sorted_distinct_rows
-from mlnb.settings import Settings
+from mlnb.settings import Settings, changed
 from mlnb.text.terms import Terms
 from mlnb.text.words import string_keys
+from mlnb.training.lone_pairs import hide_lone_pairs
 
 FEWEST_TO_FIT_ON = 100
 _FOLDS = 6
@@ -32,16 +32,16 @@ def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, thread
     if sample is None or sample.terms.rows < FEWEST_TO_FIT_ON:
         return
     fold_count = max(round(_FOLDS * sample.terms.rows / counts.documents), 1)
-    plain = settings.changed(
-        {"ranker": False, "prune_period": 0, "prune_threshold": 0, "max_counts": 0, "max_memory": 2**50}
+    plain = changed(
+        settings,
+        {"ranker": False, "prune_period": 0, "prune_threshold": 0, "max_counts": 0, "max_memory": 2**50},
     )
     for fold in range(fold_count):
         documents = sample.take(np.flatnonzero(sample.lots % np.uint64(fold_count) == fold))
         if 0 < documents.terms.rows < counts.documents:
             counter = Counter(plain, threads)
             counter.add(Block(documents))
-            rest = subtract_counts(counts, counter.finish(), threads)
-            rest.frequencies[lone_pairs(rest)] = 0
+            rest = hide_lone_pairs(subtract_counts(counts, counter.finish(), threads))
             yield Fold(_without_crowds(documents), rest)
             del rest
 

@@ -58,4 +58,14 @@ class Parts:
 def joined_names(labels: Strings, names: Mapping[str, Sequence[str]]) -> Strings | None:
     if not names:
         return None
-    return Strings.of("\t".join(name.replace("\t", " ") for name in names.get(label, ())) for label in labels)
+    return Strings.of(map(_joined, map(names.get, labels)))
+
+
+def _joined(names: Sequence[str] | None) -> str:
+    if not names:
+        return ""
+    return (
+        names[0].replace("\t", " ")
+        if len(names) == 1
+        else "\t".join(name.replace("\t", " ") for name in names)
+    )

@@ -25,7 +25,7 @@ FALLBACK = Ranker(fixed_network(), Rule(-0.6, 1.0, 0.0), 0)
 
 _FEWEST_OF_EACH = 50
 # With fewer development documents, held-out ones help to fit the rule.
-_ENOUGH_DEV = 500
+_DEV_TO_FIT_THE_RULE_ON = 500
 _DEV_WEIGHT = 2
 _BEST_POWERS = (0.0, 0.25, 0.5)
 _FREQUENCY_POWERS = {"micro_f1": (0.0,), "example_f1": (0.0,), "macro_f1": (0.0, 0.1, 0.2, 0.3, 0.45)}
@@ -78,19 +78,16 @@ def fit_ranker(
         )
     if dev:
         network = _recalibrated(network, dev)
-    guides = dev if _documents(dev) >= _ENOUGH_DEV else lessons
+    guides = dev if _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else lessons
     if _documents(guides) < FEWEST_TO_FIT_ON:
         return Ranker(network, earlier.rule, documents)
     return Ranker(network, _fit_rule(network, guides, log_frequencies, settings), documents)
 
 
-def _log_odds(network: Network, lessons: Sequence[Lesson]) -> Floats:
-    return np.concatenate([log_odds_of(network, lesson.evidence) for lesson in lessons])
-
-
 def _recalibrated(network: Network, lessons: Sequence[Lesson]) -> Network:
     """Platt's scaling by damped Newton steps, drawn towards no change so that a few documents do no harm."""
-    log_odds, right = _log_odds(network, lessons), _judge(lessons, "micro_f1").right
+    log_odds = np.concatenate([log_odds_of(network, lesson.evidence) for lesson in lessons])
+    right = _judge(lessons, "micro_f1").right
     inputs, start, pull = np.stack([log_odds, np.ones(len(right))]), np.array([1.0, 0.0]), 20.0
     line = start.copy()
     for _ in range(12):
@@ -105,7 +102,10 @@ def _recalibrated(network: Network, lessons: Sequence[Lesson]) -> Network:
 def _fit_rule(
     network: Network, lessons: Sequence[Lesson], log_frequencies: Floats, settings: Settings
 ) -> Rule:
-    judge, probabilities = _judge(lessons, settings.metric), probabilities_of(_log_odds(network, lessons))
+    judge, ranker = _judge(lessons, settings.metric), FALLBACK._replace(network=network)
+    probabilities = np.concatenate(
+        [ranker.decide(each.candidates, each.evidence, log_frequencies).probabilities for each in lessons]
+    )
     candidates = judge.offsets, judge.labels, probabilities, log_frequencies
     below_best = margins_of(Rule(0.0, 1.0, 0.0), *candidates)
     tied = np.flatnonzero((below_best == 0) & (settings.min_labels > 0))

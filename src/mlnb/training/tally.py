@@ -15,7 +15,7 @@ from mlnb.errors import DataError
 from mlnb.runtime.arrays import Longs
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import ordered_map
-from mlnb.settings import Settings
+from mlnb.settings import Settings, changed
 
 _DEV_DOCUMENTS = 4000
 
@@ -133,7 +133,7 @@ def read_dev(
 ) -> Labelled:
     """The labelled development documents, or a sample of them if they are many."""
     reading, sample = _Reading(is_text), _reservoir(max(settings.held_out, _DEV_DOCUMENTS), settings)
-    for block in reading.blocks(batches, settings.changed({"ranker": False}), threads):
+    for block in reading.blocks(batches, changed(settings, {"ranker": False}), threads):
         sample.add(block.documents)
     if not reading.sources or not (documents := sample.finish()).terms.rows:
         raise DataError(f"{_listed(tuple(reading.sources))}: no development row has a label")

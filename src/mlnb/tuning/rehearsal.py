@@ -19,7 +19,7 @@ from mlnb.measures.label_rows import LabelRows
 from mlnb.runtime.arrays import Bools
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map
-from mlnb.settings import DESCRIPTIONS, Settings
+from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.text.terms import Terms
 from mlnb.training.holding_out import pieces_of
 from mlnb.training.judging import Judge
@@ -67,7 +67,7 @@ class Rehearsal:
         self._index, self._threads = parts.index, threads
         whole = Decoder(parts.index, parts.settings)
         by_words = {"order": "score", "shortlist": _BEST_FITTING, "prior_exponent": 0, "frequency_weight": 0}
-        fitting = Decoder(parts.index, parts.settings.changed(by_words))
+        fitting = Decoder(parts.index, changed(parts.settings, by_words))
         # In order of their lots, so that the first documents are a fair sample.
         pieces = pieces_of(dev.take(np.argsort(dev.lots, kind="stable")), parts.labels)
         self._shortlists: list[Shortlist] = []

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnb.errors import UsageError
 from mlnb.runtime.arrays import Bools, Doubles
-from mlnb.settings import DESCRIPTIONS, Settings
+from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.training.calibration import moved
 from mlnb.training.parts import Parts, Recipe
 
@@ -136,7 +136,7 @@ class Space:
 
     def settings_at(self, point: Doubles) -> Settings:
         places = zip(self._axes, point.tolist(), strict=True)
-        return self._start.changed({axis.name: axis.value(place) for axis, place in places})
+        return changed(self._start, {axis.name: axis.value(place) for axis, place in places})
 
     def turns(self) -> list[Bools]:
         """Which settings move in successive batches. Those that cost a recount move least often."""

@@ -9,7 +9,7 @@ from mlnb.counting.counts import Counts
 from mlnb.evaluation.baselines.systems import System
 from mlnb.model import Model
 from mlnb.runtime.reporting import log, progress_log
-from mlnb.settings import DESCRIPTIONS, Settings, Stage
+from mlnb.settings import DESCRIPTIONS, Settings, Stage, of_stage
 from mlnb.training.assembly import assemble
 from mlnb.training.parts import Parts
 from mlnb.tuning.material import Material
@@ -31,7 +31,7 @@ class _Recent(Generic[Kept]):
         self._stages, self._kept = stages, dict[Hashable, Kept]()
 
     def get(self, settings: Settings, make: Callable[[], Kept]) -> Kept:
-        key = tuple(settings.of_stage(*self._stages).values())
+        key = tuple(of_stage(settings, *self._stages).values())
         if key not in self._kept and len(self._kept) == 2:
             del self._kept[next(iter(self._kept))]
         self._kept[key] = self._kept.pop(key) if key in self._kept else make()

@@ -16,7 +16,7 @@ from mlnb.index.labels import build_index
 from mlnb.measures.label_rows import LabelRows
 from mlnb.ranking.neighbours import Neighbours, ballot_of, nearest_of
 from mlnb.runtime.arrays import offsets_of, row_numbers
-from mlnb.settings import Settings
+from mlnb.settings import Settings, changed
 from mlnb.text.terms import terms_of
 from mlnb.text.weighting import Weighting, unit_vectors
 
@@ -28,11 +28,10 @@ _MOST_LABELS = 100
 def knn_system(counts: Counts, settings: Settings, dev: Sequence[Documents]) -> System:
     """A set is the labels with at least a share of the best one's votes. That and k are fitted on `dev`."""
     examples = examples_of(counts)
-    settings = settings.changed({"max_neighbour_postings": 0, "max_postings": 1})
+    settings = changed(settings, {"max_neighbour_postings": 0, "max_postings": 1})
     widest, no_bias = max(counts.documents, len(counts.labels)), np.zeros(0, np.float32)
     index = build_index(counts, settings, Hierarchy.of(()), 1)
-    vectors = unit_vectors(examples.offsets, examples.words, examples.counts, index.idf)
-    neighbours = Neighbours.of(examples, vectors, len(counts.words), len(counts.labels), settings, 1)
+    neighbours = Neighbours.of(examples, index.idf, len(counts.labels), settings, 1)
 
     def nearest_to(batch: Documents) -> Hits:
         terms, _ = terms_of(batch.content, settings)

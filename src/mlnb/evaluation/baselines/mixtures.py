@@ -8,7 +8,8 @@ from mlnb.counting.budget import Budget
 from mlnb.counting.counts import Counts, check_label_count, count_unit, word_weights
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
-from mlnb.counting.table import Table, transpose
+from mlnb.counting.table import Table
+from mlnb.counting.transposing import transpose
 from mlnb.documents import Documents, Strings
 from mlnb.evaluation.baselines.em import Fitted, Mixture, fit_mixture
 from mlnb.evaluation.baselines.systems import System, examples_of
@@ -16,7 +17,7 @@ from mlnb.index.hierarchy import Hierarchy
 from mlnb.measures.label_rows import LabelRows
 from mlnb.model import Model
 from mlnb.runtime.arrays import Floats, offsets_of, row_numbers, sorted_distinct_rows
-from mlnb.settings import Settings
+from mlnb.settings import Settings, changed
 from mlnb.text.weighting import Weighting, weigh_documents
 from mlnb.training.assembly import assemble
 from mlnb.training.parts import Parts, Recipe
@@ -50,7 +51,7 @@ def mixture_parts(counts: Counts, settings: Settings, mixture: Mixture, smoothin
         examples=None,
         pruned=size - len(table.cells),
     )
-    recipe = Recipe(settings.changed({"ranker": False}), frozenset(), {}, Hierarchy.of(()))
+    recipe = Recipe(changed(settings, {"ranker": False}), frozenset(), {}, Hierarchy.of(()))
     return assemble(refitted, recipe, len(counts.spellings.data) > 0, 1)
 
 

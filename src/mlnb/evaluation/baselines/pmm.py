@@ -20,7 +20,7 @@ from mlnb.index.labels import build_index
 from mlnb.index.postings import build_postings
 from mlnb.measures.label_rows import LabelRows
 from mlnb.runtime.arrays import Doubles, Floats, Ids, offsets_of, row_numbers
-from mlnb.settings import Settings
+from mlnb.settings import Settings, changed
 from mlnb.text.terms import terms_of
 from mlnb.text.weighting import Weighting
 
@@ -29,7 +29,7 @@ _CANDIDATES = 100
 
 def pmm_system(counts: Counts, settings: Settings, passes: int = 5) -> System:
     """`counts` must hold the documents; `settings` say how they were tokenised."""
-    raw, examples = settings.changed({"weighting": "none", "max_postings": 1}), examples_of(counts)
+    raw, examples = changed(settings, {"weighting": "none", "max_postings": 1}), examples_of(counts)
     word_count, label_count, unit = len(counts.words), len(counts.labels), count_unit(raw)
     mixture = Mixture(compete=True, passes=passes)
     fitted = fit_mixture(examples, examples.counts, (word_count, label_count), mixture, 1.0)

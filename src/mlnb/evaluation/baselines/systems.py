@@ -12,7 +12,7 @@ from mlnb.evaluation.scorecard import Scorecard
 from mlnb.evaluation.scoring import rows_of
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.sets import SetMeasures
-from mlnb.model import Model
+from mlnb.model import Model, predict_at_once
 
 # Eq. 1: the one label that is best by its own frequency and its words.
 MULTINOMIAL_NB = {"max_labels": 1, "prior_exponent": 0.0, "frequency_weight": 1.0, "iteration_pruning": False}
@@ -37,7 +37,7 @@ class System(NamedTuple):
 
     @staticmethod
     def of(model: Model, **options: Any) -> "System":
-        return System(model.labels, lambda batch: rows_of(model.predict(batch, **options)))
+        return System(model.labels, lambda batch: rows_of(predict_at_once(model, batch, **options)))
 
     def judge(self, documents: Sequence[Documents]) -> tuple[dict[str, float], float]:
         """The measures of its sets, and the CPU seconds a document that this thread took to choose them."""

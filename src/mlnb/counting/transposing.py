@@ -1,0 +1,66 @@
+"""Turning documents word by word: a counting sort, which threads share by rows."""
+
+import numpy as np
+
+from mlnb.counting.table import Table, cell_of
+from mlnb.runtime.arrays import Floats, Ids, Keys, Longs
+from mlnb.runtime.kernels import kernel
+from mlnb.runtime.numerics import prefetch
+from mlnb.runtime.threads import ordered_map
+
+_CELLS_A_THREAD = 1 << 16
+
+
+def transpose(
+    offsets: Longs, words: Ids, values: Floats, unit: float, word_count: int, threads: int = 1
+) -> Table:
+    """Rows of words to a table whose columns are those rows. A value of 1 becomes the amount `unit`."""
+    # A share of the rows needs a place per word, which should weigh less than its cells.
+    shares = max(min(threads, len(words) // (2 * word_count + _CELLS_A_THREAD)), 1)
+    cuts = [*np.searchsorted(offsets, np.arange(shares) * (len(words) / shares)).tolist(), len(offsets) - 1]
+    free = np.zeros((shares, word_count), np.int64)
+    table = Table(np.zeros(word_count + 1, np.int64), np.empty(len(words), np.uint64))
+
+    def count(share: int) -> None:
+        _count_words(words[offsets[cuts[share]] : offsets[cuts[share + 1]]], free[share])
+
+    def fill(share: int) -> None:
+        _fill_columns(
+            offsets, cuts[share], cuts[share + 1], words, values, float(unit), free[share], table.cells
+        )
+
+    list(ordered_map(count, range(shares), shares))
+    _share_out(free, table.offsets)
+    list(ordered_map(fill, range(shares), shares))
+    return table
+
+
+@kernel
+def _count_words(words: Ids, counts: Longs) -> None:
+    for place in range(len(words)):
+        prefetch(counts, words[min(place + 24, len(words) - 1)])
+        counts[np.uint32(words[place])] += 1
+
+
+@kernel
+def _share_out(free: Longs, offsets: Longs) -> None:
+    """Turn each share's count of a word into the place of its first cell."""
+    total = 0
+    for word in range(free.shape[1]):
+        for share in range(len(free)):
+            free[share, word], total = total, total + free[share, word]
+        offsets[word + 1] = total
+
+
+@kernel
+def _fill_columns(
+    offsets: Longs, first: int, last: int, words: Ids, values: Floats, unit: float, free: Longs, cells: Keys
+) -> None:
+    for row in range(first, last):
+        for place in range(offsets[row], offsets[row + 1]):
+            if place + 24 < len(words):
+                prefetch(free, words[place + 24])
+                prefetch(cells, free[np.uint32(words[place + 12])])
+            word = np.uint32(words[place])
+            cells[free[word]] = cell_of(row, max(values[place] * unit + 0.5, 1))
+            free[word] += 1

@@ -1,0 +1,168 @@
+"""What a model gives back: predictions, and the reasons for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from mlnb.documents import Strings
+from mlnb.errors import import_extra
+from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One document's labels, best first. `names` is None unless the model was given label names."""
+
+    id: str
+    labels: list[str]
+    scores: list[float]
+    names: list[str] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionBatch:
+    """The predictions for consecutive rows, as the arrays that every layer passes."""
+
+    offsets: Longs
+    label_ids: Ids
+    scores: Floats
+    label_table: Strings
+    name_table: Strings | None = None
+    ids: Strings | None = None
+    first_row: int = 1
+
+    @staticmethod
+    def join(parts: Sequence[PredictionBatch]) -> PredictionBatch:
+        """One model's predictions for consecutive batches, as one."""
+        if len(parts) == 1:
+            return parts[0]
+        numbered = all(part.ids is None for part in parts)
+        return PredictionBatch(
+            join_offsets([part.offsets for part in parts]),
+            np.concatenate([part.label_ids for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            parts[0].label_table,
+            parts[0].name_table,
+            None if numbered else Strings.join([part.row_ids() for part in parts]),
+            parts[0].first_row,
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Prediction]:
+        # Many rows at a time: one by one, NumPy's overhead would rival the prediction itself.
+        count = len(self)
+        for first in range(0, count, _ROWS_AT_ONCE):
+            yield from self.rows(first, min(first + _ROWS_AT_ONCE, count))
+
+    def rows(self, first: int, last: int) -> list[Prediction]:
+        offsets = self.offsets[first : last + 1].tolist()
+        own = slice(offsets[0], offsets[-1])
+        labels, scores = self.label_table.listed(self.label_ids[own]), self.scores[own].tolist()
+        names = None if self.name_table is None else self.name_table.listed(self.label_ids[own])
+        numbers = range(self.first_row + first, self.first_row + last)
+        ids = map(str, numbers) if self.ids is None else self.ids.listed(np.arange(first, last))
+        spans = (slice(start - offsets[0], end - offsets[0]) for start, end in pairwise(offsets))
+        return [
+            Prediction(row_id, labels[span], scores[span], None if names is None else names[span])
+            for row_id, span in zip(ids, spans, strict=True)
+        ]
+
+    def row_ids(self) -> Strings:
+        if self.ids is not None:
+            return self.ids
+        return Strings.of_numbers(np.arange(self.first_row, self.first_row + len(self)))
+
+
+class Predictions(Sequence[Prediction]):
+    """A Prediction per document, in input order, backed by arrays."""
+
+    def __init__(self, batch: PredictionBatch) -> None:
+        self._batch = batch
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+    def __iter__(self) -> Iterator[Prediction]:
+        return iter(self._batch)
+
+    @overload
+    def __getitem__(self, row: int) -> Prediction: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[Prediction]: ...
+    def __getitem__(self, row: int | slice) -> Prediction | list[Prediction]:
+        if isinstance(row, slice):
+            return [self[each] for each in range(len(self))[row]]
+        row = range(len(self))[row]
+        return self._batch.rows(row, row + 1)[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Predictions) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        shown = [repr(prediction) for prediction in self[:3]]
+        if len(self) > 3:
+            shown.append(f"... {len(self) - 3:,} more")
+        return f"Predictions([{', '.join(shown)}])"
+
+    def to_sparse(self) -> Any:
+        """Scores as a SciPy CSR array: a row per document, a column per entry of `Model.labels`."""
+        batch = self._batch
+        sparse = import_extra("scipy.sparse", "sklearn", "to_sparse()")
+        shape = (len(self), len(batch.label_table))
+        return sparse.csr_array((batch.scores, batch.label_ids, batch.offsets), shape=shape).sorted_indices()
+
+    def to_arrow(self) -> pa.Table:
+        """A table with the columns id, labels, scores and, where the model has them, names."""
+        import pyarrow as pa
+
+        batch = self._batch
+        flat = {
+            "labels": batch.label_table.take(batch.label_ids).to_arrow(),
+            "scores": pa.array(batch.scores),
+        }
+        if batch.name_table is not None:
+            flat["names"] = batch.name_table.take(batch.label_ids).to_arrow()
+        lists = {name: pa.LargeListArray.from_arrays(batch.offsets, values) for name, values in flat.items()}
+        return pa.table({"id": batch.row_ids().to_arrow(), **lists})
+
+
+@dataclass(frozen=True)
+class WordEvidence:
+    """A word's part of a label's Naive Bayes score, and each (start, end) where it stands in the text."""
+
+    word: str
+    weight: float
+    spans: list[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """A similar training document that has the label."""
+
+    id: str
+    similarity: float
+    snippet: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a label was given. Words and neighbours come strongest first."""
+
+    label: str
+    score: float
+    name: str | None
+    words: list[WordEvidence]
+    neighbours: list[Neighbour]
+    matched_name: str | None
