@@ -10,7 +10,7 @@ from typing import Any
 import mlnb
 from benchmarks.processes import Figures
 from benchmarks.runs import PRESETS, Results, absolute, parser_for
-from benchmarks.tables import figure, table
+from benchmarks.tables import side_by_side
 from mlnb.formats.blocks import BLOCK_BYTES
 from mlnb.formats.pieces import Piece, cut, placed, survey
 from mlnb.model.learning import finish_training, recipe_of
@@ -51,20 +51,13 @@ def stages(folder: Path, preset: str, piece_count: int) -> Figures:
     return figures | {name: described[name] for name in ("documents", "labels", "counts", "pruned_counts")}
 
 
-def render(rows: dict[str, Figures]) -> str:
-    names = dict.fromkeys(name for row in rows.values() for name in row if name != "measured")
-    return table(
-        ["", *rows], ([name, *(figure(row.get(name, 0)) for row in rows.values())] for name in names)
-    )
-
-
 def main() -> None:
     parser = parser_for(__doc__, repeats=1, needs_data=False)
     parser.add_argument("corpus", type=absolute, help="a folder that benchmarks.synthetic wrote")
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=["fast", "accurate"])
     parser.add_argument("--pieces", type=int, default=4, help="at least 2, and at most one a megabyte [4]")
     arguments = parser.parse_args()
-    results = Results(arguments.work / "results" / "cluster", render, keep=arguments.keep)
+    results = Results(arguments.work / "results" / "cluster", side_by_side, keep=arguments.keep)
     for preset in arguments.presets:
         results.measure(preset, partial(stages, arguments.corpus, preset, arguments.pieces))
     results.finish()

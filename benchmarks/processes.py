@@ -64,6 +64,18 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> Figures:
     return {"seconds": min(run[0] for run in runs), "cpu_seconds": min(run[1] for run in runs)}
 
 
+def timed_to_file(learn: Callable[[], Any], path: str) -> Figures:
+    """The time to make a model and save it, and as `learning_seconds` the time before the saving."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).unlink(missing_ok=True)
+    models = []
+    learning = timed(lambda: models.append(learn()))
+    saving = timed(lambda: models[0].save(path))
+    return {name: learning[name] + saving[name] for name in learning} | {
+        "learning_seconds": learning["seconds"]
+    }
+
+
 def peak_bytes() -> int:
     # On Linux, getrusage also counts what the parent held when it forked.
     status = Path("/proc/self/status")

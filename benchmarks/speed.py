@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -38,8 +39,7 @@ class Bench(NamedTuple):
 
     def train(self, preset: str, threads: int) -> Figures:
         options = {"preset": preset, "dev": self.data / "dev.tsv", "label_names": self.label_names}
-        train = partial(train_preset, self.data / "train.tsv", self.model(preset), threads, **options)
-        return min((train() for _ in range(self.repeats)), key=lambda figures: figures["seconds"])
+        return train_preset(self.data / "train.tsv", self.model(preset), threads, **options)
 
     def predict(self, preset: str, threads: int) -> Figures:
         model = slim_path(self.model(preset))
@@ -81,15 +81,27 @@ class Bench(NamedTuple):
         with open(self.data / "test.tsv", "rb") as rows:
             source.write_bytes(b"".join(islice(cycle(rows), count)))
         paths = {"model": self.model(preset), "source": source, "output": output}
-        runs = [isolated(f"{_PROBES}:update", threads=1, **paths) for _ in range(self.repeats)]
+        figures = isolated(f"{_PROBES}:update", threads=1, **paths)
         output.unlink()
-        return min(runs, key=lambda figures: figures["seconds"])
+        return figures
 
     def _probe(self, task: str, **arguments: object) -> Figures:
         return isolated(f"{_PROBES}:{task}", test=self.data / "test.tsv", repeats=self.repeats, **arguments)
 
     def _predict_command(self, model: Path) -> list[object]:
         return [_MLNB, "predict", model, f"--text={read_rows(self.data / 'dev.tsv')[0][0]}"]
+
+
+def _keeping_best(measure: Callable[[], Figures]) -> Callable[[], Figures]:
+    runs = []
+
+    def again() -> Figures:
+        runs.append(measure())
+        return runs[-1] | {
+            name: min(run[name] for run in runs) for name in runs[0] if name.endswith("seconds")
+        }
+
+    return again
 
 
 def _warm_start(command: list[object]) -> Figures:
@@ -111,11 +123,20 @@ def ratio_rows(rows: dict[str, Figures], preset: str) -> list[list[str]]:
         if over in rows and under in rows:
             name, ratio = f"`{preset}` {claim}", rows[over]["seconds"] / rows[under]["seconds"]
             lines.append(judge(name, ratio, target) if judge else untargeted(name, ratio))
+    if (update := rows.get(f"{preset}: adding 1%")) and training in rows:
+        ratio = rows[training]["learning_seconds"] / update["learning_seconds"]
+        lines.append(at_least(f"`{preset}` the same, without loading and saving", ratio, 4))
     return lines
 
 
 def render(rows: dict[str, Figures]) -> str:
-    times = table(["", "seconds"], [[name, figure(row["seconds"])] for name, row in rows.items()])
+    times = table(
+        ["", "seconds", "without loading and saving"],
+        [
+            [name, *(figure(row[key]) if key in row else "" for key in ("seconds", "learning_seconds"))]
+            for name, row in rows.items()
+        ],
+    )
     ratios = table(TARGET_HEADER, [line for preset in PRESETS for line in ratio_rows(rows, preset)])
     return f"{times}\n\n{ratios}"
 
@@ -133,11 +154,15 @@ def main() -> None:
     results = Results(work / "results" / f"speed-{name}", render, keep=arguments.keep)
     thread_counts = {"1 thread": 1} | ({"2 threads": 2} if "threads" in steps else {})
     for preset in arguments.presets:
+        rivals = {}
         for title, threads in thread_counts.items():
-            results.measure(f"{preset}: training, {title}", partial(bench.train, preset, threads))
-            results.measure(f"{preset}: predicting, {title}", partial(bench.predict, preset, threads))
+            rivals[f"{preset}: training, {title}"] = _keeping_best(partial(bench.train, preset, threads))
+            rivals[f"{preset}: predicting, {title}"] = _keeping_best(partial(bench.predict, preset, threads))
         if "update" in steps:
-            results.measure(f"{preset}: adding 1%", partial(bench.update, preset))
+            rivals[f"{preset}: adding 1%"] = _keeping_best(partial(bench.update, preset))
+        # In turns, so that a slow minute of the machine's does not fall on one side of a ratio.
+        for name, measure in [*rivals.items()] * arguments.repeats:
+            results.measure(name, measure)
         if "startup" in steps:
             results.measure(f"{preset}: predict --text", partial(bench.start, preset))
         if "compile" in steps:

@@ -30,3 +30,12 @@ def at_most(name: str, ratio: float, target: float) -> list[str]:
 
 def untargeted(name: str, ratio: float) -> list[str]:
     return [name, f"{figure(ratio)}x", "", ""]
+
+
+def side_by_side(columns: dict[str, dict[str, float]]) -> str:
+    """A column for each measurement, and a row for each of its figures."""
+    names = dict.fromkeys(name for column in columns.values() for name in column if name != "measured")
+    rows = (
+        [name, *(figure(each[name]) if name in each else "" for each in columns.values())] for name in names
+    )
+    return table(["", *columns], rows)

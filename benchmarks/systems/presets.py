@@ -5,13 +5,12 @@ from typing import Any
 
 import mlnb
 import mlnb.model  # Imported before any clock starts, as the peers' libraries are.
-from benchmarks.processes import Figures, timed
+from benchmarks.processes import Figures, timed, timed_to_file
 from benchmarks.systems.prediction import RANKING_DEPTH, measure_prediction
 
 
 def train(source: str, model: str, **options: Any) -> Figures:
-    Path(model).parent.mkdir(parents=True, exist_ok=True)
-    figures = timed(lambda: mlnb.train(source, **options).save(model))
+    figures = timed_to_file(lambda: mlnb.train(source, **options), model)
     return {**figures, "unslimmed_bytes": Path(model).stat().st_size}
 
 

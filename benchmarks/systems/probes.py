@@ -8,7 +8,7 @@ from pathlib import Path
 import mlnb
 import mlnb.model  # Imported before any clock starts.
 from benchmarks.datasets import read_rows
-from benchmarks.processes import Figures, timed
+from benchmarks.processes import Figures, timed, timed_to_file
 
 
 def read_with_sklearn(source: str, threads: int) -> Figures:
@@ -56,4 +56,7 @@ def predict_command(model: str, source: str, threads: int) -> Figures:
 
 def update(model: str, source: str, output: str, threads: int) -> Figures:
     """From saved model to saved model, as training is timed from file to saved model."""
-    return timed(lambda: mlnb.load(model).update(source, threads=threads).save(output))
+    loaded = []
+    loading = timed(lambda: loaded.append(mlnb.load(model)))
+    figures = timed_to_file(lambda: loaded[0].update(source, threads=threads), output)
+    return figures | {name: figures[name] + loading[name] for name in loading}

@@ -116,9 +116,9 @@ def test_what_is_written_is_read_back(write, format, answers):
 
 def test_predictions_of_other_tools(write):
     assert read_predictions(write("out", "\n__label__a __label__b\n")).rows(1, 2)[0].labels == ["a", "b"]
-    assert read_predictions(write("out", "Run 3\n\nLabels;ID\na|b;8\n"))[0].labels == ["a", "b"]
-    assert read_predictions(write("out", "7, 21,7\r\n"))[0].labels == ["7", "21"]
-    assert read_predictions(write("out", '{"id": 8, "labels": [3]}'))[0].id == "8"
+    assert read_predictions(write("out", "Run 3\n\nLabels;ID\na|b;8\n")).rows(0, 1)[0].labels == ["a", "b"]
+    assert read_predictions(write("out", "7, 21,7\r\n")).rows(0, 1)[0].labels == ["7", "21"]
+    assert read_predictions(write("out", '{"id": 8, "labels": [3]}')).rows(0, 1)[0].id == "8"
 
 
 @pytest.mark.parametrize(
