@@ -15,7 +15,7 @@ from mlnb.counting.counts import Counts, check_label_count, count_unit, inverse_
 from mlnb.counting.examples import Examples, example_reservoir
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
-from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, join_pieces
+from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables
 from mlnb.counting.transposing import transpose
 from mlnb.documents import Strings
 from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, row_numbers, sorted_distinct_rows
@@ -181,7 +181,7 @@ class Counter:
             np.ones(sum(map(len, offsets)) - len(offsets), np.int64),
         )
         old_rows = np.where(word_order < len(self._table.offsets) - 1, word_order, -1)
-        pieces = add_tables(
+        self._table = add_tables(
             Renamed(self._table, old_rows, new_labels),
             Spread(
                 by_word, np.arange(len(word_order), dtype=np.int32), sets.offsets, new_labels[sets.labels]
@@ -189,8 +189,7 @@ class Counter:
             len(new_labels),
             self._threads,
         )
-        del by_word, self._table
-        self._table = join_pieces(pieces)
+        del by_word
         self._label_sets.append(sets)
         if (
             sum(len(part.documents) for part in self._label_sets)

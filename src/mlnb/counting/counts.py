@@ -10,7 +10,7 @@ from mlnb.counting.budget import Budget
 from mlnb.counting.examples import Examples, example_reservoir
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
-from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, join_pieces
+from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables
 from mlnb.documents import Strings
 from mlnb.errors import DataError
 from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs
@@ -104,7 +104,7 @@ def add_counts(
         )
 
     table, rest = run_both(
-        lambda: join_pieces(add_tables(own, Spread.of(other), len(labels), threads)), add_the_rest, threads
+        lambda: add_tables(own, Spread.of(other), len(labels), threads), add_the_rest, threads
     )
     size = len(table.cells)
     if size > budget.counts_kept:
@@ -117,7 +117,9 @@ def add_counts(
 
 def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
     """`whole` without a part of its documents. All ids and the stored documents stay as they are."""
-    _, rows, part_rows = np.intersect1d(whole.words, part.words, assume_unique=True, return_indices=True)
+    places = np.searchsorted(whole.words, part.words)
+    part_rows = np.flatnonzero(np.searchsorted(whole.words, part.words, "right") > places)
+    rows = places[part_rows]
     columns, frequencies = label_ids(part.labels, whole.labels), whole.frequencies.copy()
     frequencies[rows] -= part.frequencies[part_rows]
     shared = np.full(len(whole.words), -1, np.int32)
@@ -130,6 +132,6 @@ def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
     return dataclasses.replace(
         whole,
         frequencies=frequencies,
-        table=join_pieces(add_tables(same, removed, len(whole.labels), threads, sign=-1)),
+        table=add_tables(same, removed, len(whole.labels), threads, sign=-1),
         label_sets=LabelSets.total([whole.label_sets, removed_sets]),
     )

@@ -11,13 +11,12 @@ import numpy as np
 from mlnb.runtime.arrays import Doubles, Floats, Ids, Keys, Longs, Packed, int64, offsets_of
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import prefetch
-from mlnb.runtime.threads import map_row_ranges
+from mlnb.runtime.threads import ordered_map, row_ranges
 
 MAX_COLUMNS = 1 << 24
 COLUMN_SHIFT = np.uint64(40)
 MAX_AMOUNT = (1 << 40) - 1
-# Large enough that the allocator hands a piece back to the system when it is freed.
-_PIECE_CELLS = 5 << 20
+_PIECE_LOAD = 1 << 19
 _LISTED_AT_ONCE = 128
 
 
@@ -79,48 +78,49 @@ def cell_of(column: int, amount: float) -> np.uint64:
     return np.uint64(column) << COLUMN_SHIFT | np.uint64(min(amount, MAX_AMOUNT))
 
 
-def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, sign: int = 1) -> list[Table]:
-    """first + sign * second, without cells of 0 or less, as pieces for `join_pieces`.
-
-    Between the two calls a caller can free its inputs.
-    """
-    lengths = [np.append(np.diff(part.table.offsets), 0)[part.rows] for part in (first, second)]
-    room = label_count + int(lengths[0].max(initial=0))
-
+def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, sign: int = 1) -> Table:
+    """first + sign * second, without cells of 0 or less."""
+    lengths = np.append(np.diff(first.table.offsets), 0)[first.rows]
     widest = int(np.diff(second.label_offsets).max(initial=0))
 
-    def add_range(word: int, last: int) -> list[Table]:
+    def most_cells(start: int, end: int) -> int:
+        return int(lengths[start:end].sum()) + _most_spread(second, start, end, label_count)
+
+    def add_rows(bounds: tuple[int, int]) -> Table:
+        start, end = bounds
         scratch = _Scratch(
             np.zeros(label_count, np.int64),
             np.empty(label_count + 1, np.uint32),
             np.empty(_LISTED_AT_ONCE + widest + 4, np.uint64),
         )
-        # Unless cells are spread, one piece is enough. Room that stays empty takes no memory.
-        pieces, size = [], max(_PIECE_CELLS, sum(int(each[word:last].sum()) for each in lengths)) + room
-        while word < last:
-            offsets, cells = np.zeros(last - word + 1, np.int64), np.empty(size, np.uint64)
-            done = _add_rows(first, second, sign, word, scratch, room, Table(offsets, cells))
-            pieces.append(Table(offsets[: done + 1], cells[: offsets[done]]))
-            word += done
-        return pieces
+        sums = Table(np.zeros(end - start + 1, np.int64), np.empty(most_cells(start, end), np.uint64))
+        _add_rows(first, second, sign, start, scratch, sums)
+        return Table(sums.offsets, sums.cells[: sums.offsets[-1]])
 
-    ranges = map_row_ranges(add_range, offsets_of(lengths[0] + 2 * lengths[1] + 1), threads)
-    return [piece for pieces in ranges for piece in pieces]
+    loads = offsets_of(lengths + 2 * np.append(np.diff(second.table.offsets), 0)[second.rows] + 1)
+    ranges = row_ranges(loads, 1 if threads == 1 else int(loads[-1]) // max(_PIECE_LOAD, 4 * label_count) + 1)
+    if len(ranges) < 2:
+        return add_rows((0, len(lengths)))
+    # Each piece is copied as it comes, so that the next can have its memory. Room left empty takes none.
+    offsets, cells = np.zeros(len(loads), np.int64), np.empty(most_cells(0, len(lengths)), np.uint64)
+    for (start, end), piece in zip(ranges, ordered_map(add_rows, ranges, threads), strict=True):
+        offsets[start + 1 : end + 1] = offsets[start] + piece.offsets[1:]
+        cells[offsets[start] : offsets[end]] = piece.cells
+    return Table(offsets, cells[: offsets[-1]])
 
 
-def join_pieces(pieces: list[Table]) -> Table:
-    """Empties `pieces` as it goes, so that memory holds the cells only once."""
-    if len(pieces) == 1:
-        return pieces.pop()
-    offsets = offsets_of(
-        np.concatenate([np.zeros(0, np.int64), *(np.diff(piece.offsets) for piece in pieces)])
-    )
-    cells, end = np.empty(offsets[-1], np.uint64), int(offsets[-1])
-    while pieces:
-        piece = pieces.pop().cells
-        cells[end - len(piece) : end] = piece
-        end -= len(piece)
-    return Table(offsets, cells)
+@kernel
+def _most_spread(second: Spread, start: int, end: int, label_count: int) -> int:
+    """At least as many cells as these words' rows spread to."""
+    total, ends = 0, second.label_offsets
+    for row in second.rows[start:end]:
+        size = 0
+        for cell in second.table.cells[second.table.offsets[max(row, 0)] : second.table.offsets[row + 1]]:
+            size += ends[column_of(cell) + np.uint64(1)] - ends[column_of(cell)]
+            if size >= label_count:
+                break
+        total += size
+    return total
 
 
 @inlined
@@ -160,15 +160,11 @@ def _spread_row(second: Spread, row: int, sign: int, scratch: _Scratch) -> Any:
 
 
 @kernel
-def _add_rows(
-    first: Renamed, second: Spread, sign: int, start: int, scratch: _Scratch, room: int, sums: Table
-) -> int:
-    """Fill `sums` with the rows from word `start` on, while a row is sure to fit. Returns how many."""
+def _add_rows(first: Renamed, second: Spread, sign: int, start: int, scratch: _Scratch, sums: Table) -> None:
+    """Fill `sums` with the rows from word `start` on."""
     totals, touched, out = scratch.totals, scratch.touched, sums.cells
     size = np.uint64(0)
     for done in range(len(sums.offsets) - 1):
-        if int64(size) + room > len(out):
-            return done
         if start + done + 8 < len(first.rows):
             prefetch(first.table.offsets, first.rows[start + done + 8])
             prefetch(first.table.cells, first.table.offsets[max(first.rows[start + done + 4], 0)])
@@ -191,7 +187,6 @@ def _add_rows(
                 size += np.uint64(1)
             totals[label] = 0
         sums.offsets[done + 1] = size
-    return len(sums.offsets) - 1
 
 
 def column_sums(table: Table, row_weights: Floats, column_count: int) -> Doubles:

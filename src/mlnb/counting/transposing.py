@@ -6,7 +6,7 @@ from mlnb.counting.table import Table, cell_of
 from mlnb.runtime.arrays import Floats, Ids, Keys, Longs
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import prefetch
-from mlnb.runtime.threads import ordered_map
+from mlnb.runtime.threads import ordered_map, row_ranges
 
 _CELLS_A_THREAD = 1 << 16
 
@@ -16,22 +16,20 @@ def transpose(
 ) -> Table:
     """Rows of words to a table whose columns are those rows. A value of 1 becomes the amount `unit`."""
     # A share of the rows needs a place per word, which should weigh less than its cells.
-    shares = max(min(threads, len(words) // (2 * word_count + _CELLS_A_THREAD)), 1)
-    cuts = [*np.searchsorted(offsets, np.arange(shares) * (len(words) / shares)).tolist(), len(offsets) - 1]
-    free = np.zeros((shares, word_count), np.int64)
+    shares = row_ranges(offsets, min(threads, len(words) // (2 * word_count + _CELLS_A_THREAD)))
+    free = np.zeros((len(shares), word_count), np.int64)
     table = Table(np.zeros(word_count + 1, np.int64), np.empty(len(words), np.uint64))
 
     def count(share: int) -> None:
-        _count_words(words[offsets[cuts[share]] : offsets[cuts[share + 1]]], free[share])
+        first, last = shares[share]
+        _count_words(words[offsets[first] : offsets[last]], free[share])
 
     def fill(share: int) -> None:
-        _fill_columns(
-            offsets, cuts[share], cuts[share + 1], words, values, float(unit), free[share], table.cells
-        )
+        _fill_columns(offsets, *shares[share], words, values, float(unit), free[share], table.cells)
 
-    list(ordered_map(count, range(shares), shares))
+    list(ordered_map(count, range(len(shares)), threads))
     _share_out(free, table.offsets)
-    list(ordered_map(fill, range(shares), shares))
+    list(ordered_map(fill, range(len(shares)), threads))
     return table
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mlnb.counting.counts import label_ids
 from mlnb.counting.pruning import prune
-from mlnb.counting.table import COLUMN_SHIFT, Renamed, Spread, Table, add_tables, column_sums, join_pieces
+from mlnb.counting.table import COLUMN_SHIFT, Renamed, Spread, Table, add_tables, column_sums
 from mlnb.documents import Strings
 from mlnb.runtime.arrays import Doubles, Floats, Ids, Longs, row_numbers, sorted_distinct_rows
 
@@ -77,7 +77,7 @@ def smooth_towards_parents(
         int(families.parents.max(initial=0)) + 1,
     )
     nothing = Renamed(Table.empty(len(words)), words, np.zeros(0, np.int32))
-    pooled = join_pieces(add_tables(nothing, Spread(table, words, *families), parent_count, threads))
+    pooled = add_tables(nothing, Spread(table, words, *families), parent_count, threads)
     children = sorted_distinct_rows(families.parents, row_numbers(families.offsets), parent_count)
     columns = pooled.columns()
     scales = borrowed / np.maximum(column_sums(pooled, row_weights, parent_count), 1e-20)
@@ -88,4 +88,4 @@ def smooth_towards_parents(
     if growth > 2 * len(table.cells) + 10**6:
         pooled = prune(pooled, row_weights, 0.0, len(columns) * (2 * len(table.cells) + 10**6) // growth, 1.0)
     own = Renamed(table, words, np.arange(len(mass), dtype=np.int32))
-    return join_pieces(add_tables(own, Spread(pooled, words, *children), len(mass), threads))
+    return add_tables(own, Spread(pooled, words, *children), len(mass), threads)

@@ -4,7 +4,6 @@ A posting is 32 bits. The low bits, as few as will do, are the column. The high 
 as a float with 5 bits of exponent, so postings sort by value as whole numbers.
 """
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from mlnb.errors import DataError
 from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, Packed, int64, offsets_of
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import bits_of, float_of
-from mlnb.runtime.threads import ordered_map
+from mlnb.runtime.threads import ordered_map, row_ranges
 
 _LOWEST_EXPONENT = 95 << 23
 _PIECE_CELLS = 1 << 16
@@ -74,8 +73,7 @@ def build_postings(
         keys.sort()
         _copy_strongest(keys, first, last, postings)
 
-    cuts = np.searchsorted(table.offsets, np.arange(0, table.offsets[-1], _PIECE_CELLS)).tolist()
-    list(ordered_map(fill, pairwise(sorted({*cuts, len(lengths)})), threads))
+    list(ordered_map(fill, row_ranges(table.offsets, len(table.cells) // _PIECE_CELLS), threads))
     return postings
 
 

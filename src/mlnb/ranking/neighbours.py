@@ -43,7 +43,7 @@ class Neighbours(NamedTuple):
         first = 0 if earlier is None else earlier.postings.columns
         start = examples.offsets[first]
         offsets, words = np.maximum(examples.offsets - start, 0), examples.words[start:]
-        vectors = unit_vectors(offsets, words, examples.counts[start:], idf)
+        vectors = unit_vectors(offsets, words, examples.counts[start:], idf, threads)
         table = transpose(offsets, words, vectors, _UNIT, len(idf), threads)
         del vectors
         is_indexed, scales = idf > 0, np.full(count, 1 / _UNIT, np.float32)

@@ -27,8 +27,13 @@ def thread_count(requested: int | None) -> int:
     return int(requested)
 
 
-def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """`map` on threads: results come in input order, and only a few items are taken ahead."""
+def ordered_map(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, in_turn: bool = False
+) -> Iterator[Result]:
+    """`map` on threads: results come in input order, and only a few items are taken ahead.
+
+    With `in_turn`, one thread does all the work in order, while the caller's makes the items.
+    """
     items = iter(items)
     first = list(islice(items, 2 if threads > 1 else 0))
     items = chain(first, items)
@@ -36,7 +41,7 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
         yield from map(work, items)
         return
     del first
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(1 if in_turn else threads)
     running: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -49,16 +54,19 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
         pool.shutdown(cancel_futures=True)
 
 
+def row_ranges(offsets: Longs, most: int) -> list[tuple[int, int]]:
+    """All rows, in ranges with about as many items each."""
+    cuts = np.searchsorted(offsets, np.arange(1, most) * int(offsets[-1]) // most).tolist()
+    return list(pairwise(sorted({0, len(offsets) - 1, *cuts})))
+
+
 def map_row_ranges(work: Callable[[int, int], Result], offsets: Longs, threads: int) -> list[Result]:
     """Call work(first, last) on ranges of rows with about as many items each.
 
     The ranges depend on `threads`, so a row's result must not depend on the range it is in.
     """
-    rows = len(offsets) - 1
-    pieces = 1 if threads == 1 or offsets[-1] < 50_000 else 4 * threads
-    cuts = np.searchsorted(offsets, np.arange(1, pieces) * (offsets[-1] / pieces)).tolist()
-    ranges = list(pairwise(sorted({0, rows, *cuts})))
-    return list(ordered_map(lambda bounds: work(*bounds), ranges, min(threads, pieces)))
+    ranges = row_ranges(offsets, 1 if threads == 1 or offsets[-1] < 50_000 else 4 * threads)
+    return list(ordered_map(lambda bounds: work(*bounds), ranges, threads))
 
 
 def run_both(first: Callable[[], Item], second: Callable[[], Result], threads: int) -> tuple[Item, Result]:

@@ -8,6 +8,7 @@ import numpy as np
 from mlnb.runtime.arrays import Floats, Ids, Longs
 from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
 from mlnb.runtime.numerics import ONE, log32, prefetch
+from mlnb.runtime.threads import map_row_ranges
 from mlnb.settings import Settings
 
 LOG, BM25, ONLINE_TFIDF, NONE = range(4)
@@ -105,10 +106,16 @@ def weigh_documents(
             shares[place] = weight * scale
 
 
-def unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats) -> Floats:
-    # NumPy asks for huge pages, which routines do not.
+def unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats, threads: int = 1) -> Floats:
     values = np.empty(len(words), np.float32)
-    fill_unit_vectors(offsets, words, counts, idf, values)
+
+    def fill(first: int, last: int) -> None:
+        own = slice(offsets[first], offsets[last])
+        fill_unit_vectors(
+            offsets[first : last + 1] - offsets[first], words[own], counts[own], idf, values[own]
+        )
+
+    map_row_ranges(fill, offsets, threads)
     return values
 
 

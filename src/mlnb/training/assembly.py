@@ -1,7 +1,7 @@
 """Counts to a model's parts: build the indexes, and fit what needs fitting."""
 
 from collections.abc import Iterable
-from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from mlnb.ranking.head import Head, fit_head
 from mlnb.ranking.names import NameIndex, index_names, names_of, with_reliability
 from mlnb.ranking.neighbours import Neighbours
 from mlnb.ranking.ranker import Ranker
-from mlnb.runtime.arrays import Bools
+from mlnb.runtime.arrays import Bools, Longs
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import run_both
 from mlnb.settings import Settings
+from mlnb.text.terms import Terms
 from mlnb.text.weighting import idf_of
 from mlnb.training.calibration import Exercise, calibrate
-from mlnb.training.holding_out import FEWEST_TO_FIT_ON, Fold, folds_of, pieces_of
+from mlnb.training.holding_out import FEWEST_TO_FIT_ON, Fold, Truth, folds_of, pieces_of
 from mlnb.training.lone_pairs import hide_lone_pairs, without_hidden_words
 from mlnb.training.parts import Parts, Recipe, Sizes, joined_names
 from mlnb.training.ranker_fitting import FALLBACK, Lesson, fit_ranker, lessons_of
@@ -32,6 +33,16 @@ from mlnb.training.ranker_fitting import FALLBACK, Lesson, fit_ranker, lessons_o
 _DEV_TO_CALIBRATE_ON = 1500
 # The step scales of each round of calibration. Between rounds the shortlists are searched anew.
 _ROUNDS = ((1.0,), (0.6,))
+
+
+class _StandIn(NamedTuple):
+    """The model as it would be without a fold's documents, and those documents."""
+
+    words: Index
+    head: Head
+    frequencies: Longs
+    visible: Bools
+    pieces: list[tuple[Terms, Truth]]
 
 
 def assemble(
@@ -133,42 +144,34 @@ def _with_ranker(
     if len(recipe.hierarchy.parents):
         parents = recipe.hierarchy.of_labels(counts.labels).first_parents()
 
-    def index_words_and_names() -> tuple[Index, NameIndex]:
-        index = build_index(counts, settings, recipe.hierarchy, threads)
-        return index, index_names(
-            [names_of(label, recipe.names) if is_text else () for label in counts.labels], 1
-        )
-
-    def head_of(visible: Bools) -> Head:
-        return fit_head(examples, idf, visible, label_count, settings)
-
-    def view(index: Index, head: Head, own: Counts) -> tuple[Decoder, Sources]:
-        reliable = with_reliability(names, index, own.frequencies, settings)
-        return Decoder(index, settings), Sources(neighbours, reliable, head, parents)
-
-    def lessons_of_fold(fold: Fold) -> list[Lesson]:
-        """From the model as it would be without the fold's documents."""
-        progress("holding out")
-        visible = ~np.isin(examples.lots, fold.documents.lots)
-        index, head = run_both(
-            lambda: build_index(fold.counts, settings, recipe.hierarchy, threads),
-            lambda: head_of(visible),
+    def index_and_head(own: Counts, visible: Bools) -> tuple[Index, Head]:
+        return run_both(
+            lambda: build_index(own, settings, recipe.hierarchy, threads),
+            lambda: fit_head(examples, idf, visible, label_count, settings),
             threads,
         )
-        return lessons_of(
-            *view(index, head, fold.counts), pieces_of(fold.documents, counts.labels), visible, threads
-        )
 
-    (index, names), (neighbours, head) = run_both(
-        index_words_and_names,
-        lambda: (
-            Neighbours.of(examples, idf, label_count, settings, threads, earlier),
-            head_of(np.ones(len(examples.lots), np.bool_)),
-        ),
-        threads,
-    )
-    held_out = list(chain.from_iterable(map(lessons_of_fold, folds or ())))
-    decoder, sources = view(index, head, counts)
+    def index_whole() -> tuple[Index, Head, NameIndex]:
+        named = [names_of(label, recipe.names) if is_text else () for label in counts.labels]
+        return *index_and_head(counts, np.ones(len(examples.lots), np.bool_)), index_names(named, 1)
+
+    def stand_in(fold: Fold) -> _StandIn:
+        visible = ~np.isin(examples.lots, fold.documents.lots)
+        pieces = pieces_of(fold.documents, counts.labels)
+        return _StandIn(*index_and_head(fold.counts, visible), fold.counts.frequencies, visible, pieces)
+
+    def view(index: Index, head: Head, frequencies: Longs) -> tuple[Decoder, Sources]:
+        reliable = with_reliability(names, index, frequencies, settings)
+        return Decoder(index, settings), Sources(neighbours, reliable, head, parents)
+
+    neighbours = Neighbours.of(examples, idf, label_count, settings, threads, earlier)
+    stand_ins, held_out = map(stand_in, folds or ()), list[Lesson]()
+    (index, head, names), other = run_both(index_whole, lambda: next(stand_ins, None), threads)
+    while other is not None:
+        progress("holding out")
+        held_out += lessons_of(*view(*other[:3]), other.pieces, other.visible, threads)
+        other = next(stand_ins, None)
+    decoder, sources = view(index, head, counts.frequencies)
     if folds is not None:
         progress("fitting the ranker")
         lessons = (
@@ -176,5 +179,5 @@ def _with_ranker(
             if dev is None
             else lessons_of(decoder, sources, pieces_of(dev, counts.labels), ALL_ALLOWED, threads)
         )
-        ranker = fit_ranker(held_out, lessons, ranker, decoder.prior.log_frequencies, settings)
+        ranker = fit_ranker(held_out, lessons, ranker, decoder.prior.log_frequencies, settings, threads)
     return decoder.index, sources, ranker

@@ -1,6 +1,7 @@
 """Fitting the ranker's network by Adam on the log loss, in one fixed order of sums."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from mlnb.ranking.network import HIDDEN, Network, activate, log_odds_of, probabi
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
 from mlnb.runtime.kernels import kernel, subkernel
 from mlnb.runtime.numerics import LANES, ZERO, add_rows, prefetch
+from mlnb.runtime.threads import ordered_map, run_both
 
 _BATCH = 128
 _RATE = 0.01
@@ -34,10 +36,10 @@ class _Batch(NamedTuple):
     every_column: Ids
 
 
-def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int) -> Network:
+def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int, threads: int) -> Network:
     """Most candidates are plainly wrong: a rough first fit finds those, and then a few stand for all."""
     random = np.random.RandomState(seed % 2**32)
-    lowest, highest = evidence.min(axis=0), evidence.max(axis=0)
+    lowest, highest = run_both(lambda: evidence.min(axis=0), lambda: evidence.max(axis=0), threads)
     some = evidence[:: max(len(evidence) // 20_000, 1)].astype(np.float64)
     centre, spread = some.mean(axis=0), np.maximum(some.std(axis=0), (highest - lowest) / 10)
     scale = np.divide(1, spread, out=np.zeros(at.COLUMN_COUNT), where=highest > lowest)
@@ -67,15 +69,20 @@ def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int) -> N
     def train(chances: Floats, epochs: int) -> None:
         chances = np.where(right, np.float32(1), chances)
         importance = weights / chances
-        for epoch in range(epochs):
+
+        def draw(_epoch: int) -> Longs:
             order = np.flatnonzero(random.random_sample(len(chances)) < chances)
             random.shuffle(order)
+            return order
+
+        standard = centre.astype(np.float32), scale.astype(np.float32)
+        for epoch, order in enumerate(ordered_map(draw, range(epochs), threads, in_turn=True)):
             rates = _RATE * (1 - epoch / epochs), _RATE * (1 - (epoch + 1) / epochs)
-            standard = centre.astype(np.float32), scale.astype(np.float32)
             _run_epoch(evidence, *standard, right, importance, order, *rates, state, batch)
 
     train(np.full(len(right), 0.1, np.float32), 2)
-    train(np.clip(10 * probabilities_of(log_odds_of(network(), evidence)), 0.03, 1), 10)
+    rough = ordered_map(partial(log_odds_of, network()), np.array_split(evidence, threads), threads)
+    train(np.clip(10 * probabilities_of(np.concatenate(list(rough))), 0.03, 1), 10)
     return network()
 
 

@@ -60,7 +60,12 @@ def _judge(lessons: Sequence[Lesson], metric: str) -> Judge:
 
 
 def fit_ranker(
-    held_out: list[Lesson], dev: list[Lesson], earlier: Ranker, log_frequencies: Floats, settings: Settings
+    held_out: list[Lesson],
+    dev: list[Lesson],
+    earlier: Ranker,
+    log_frequencies: Floats,
+    settings: Settings,
+    threads: int,
 ) -> Ranker:
     """The earlier network stays unless these documents are more than it was fitted on."""
     lessons, network, documents = held_out + dev, earlier.network, earlier.documents
@@ -70,7 +75,10 @@ def fit_ranker(
             weights = np.ones(len(right), np.float32)
             weights[sum(len(lesson.evidence) for lesson in held_out) :] = _DEV_WEIGHT
             evidence = np.concatenate([lesson.evidence for lesson in lessons])
-            network, documents = fit_network(evidence, right, weights, settings.seed), _documents(lessons)
+            network, documents = (
+                fit_network(evidence, right, weights, settings.seed, threads),
+                _documents(lessons),
+            )
     if not documents:
         log.warning(
             f"too little data to fit a ranker (it takes {FEWEST_TO_FIT_ON} documents, and right and"
