@@ -1,4 +1,4 @@
-"""`mlnb serve` under load on loopback: the empty route, then single texts with a model swap."""
+"""`mlnb serve` under load on loopback: single texts with a model swap, between two runs of the empty route."""
 
 import argparse
 import asyncio
@@ -129,7 +129,9 @@ async def measure(model: Path, texts: list[str], clients: int, seconds: int, thr
             figures["alone"] = await load(server, port, requests, 1, max(seconds // 10, 1))
             asyncio.get_running_loop().call_later(seconds / 3, successor.replace, served)
             figures["predict"] = await load(server, port, requests, clients, seconds)
-            share = figures["predict"]["requests_a_second"] / figures["empty"]["requests_a_second"]
+            figures["empty again"] = await load(server, port, [_EMPTY], clients, max(seconds // 3, 1))
+            empty = np.mean([figures[phase]["requests_a_second"] for phase in ("empty", "empty again")])
+            share = float(figures["predict"]["requests_a_second"] / empty)
             return {**figures, "swaps": swaps_done(port), "share_of_empty": round(share, 2)}
 
 
@@ -155,7 +157,7 @@ def main() -> int:
     figures = uvloop.run(measure(model, texts, options.clients, options.seconds, options.threads))
     for name, value in figures.items():
         print(f"{name}: {json.dumps(value)}")
-    errors = sum(figures[phase]["errors"] for phase in ("empty", "alone", "predict"))
+    errors = sum(figures[phase]["errors"] for phase in ("empty", "alone", "predict", "empty again"))
     return int(errors > 0 or figures["swaps"] != 1)
 
 

@@ -1,7 +1,6 @@
 """The application: mlnb's own routes, Annif's, and the pages."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -9,6 +8,7 @@ from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from pydantic_core import to_json
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mlnb import __version__
 from mlnb.server.annif import add_annif_routes
@@ -16,18 +16,29 @@ from mlnb.server.batching import Batcher
 from mlnb.server.gate import Gate
 from mlnb.server.metrics import Metrics
 from mlnb.server.pages import add_pages
-from mlnb.server.problems import answer_errors_with_problems, documented, invalid
+from mlnb.server.problems import REFUSALS, answer_errors_with_problems, documented, invalid, problem_of
 from mlnb.server.schemas import Health, ModelList, PredictReply, PredictRequest, request_body
 from mlnb.server.shelf import Shelf
 
 _JSON = "application/json"
 
 
-class _BareRoute(APIRoute):
-    """For a function from Request to Response: documented by FastAPI, but spared its slow conversions."""
+class _Shortcut:
+    """Takes a POST straight to its route's function, past layers that cost half as much as a prediction."""
 
-    def get_route_handler(self) -> Callable[..., Any]:
-        return self.endpoint
+    def __init__(self, app: ASGIApp, route: APIRoute) -> None:
+        self._app, self._route = app, route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or scope["path"] != self._route.path:
+            await self._app(scope, receive, send)
+            return
+        scope["route"] = self._route
+        try:
+            response = await self._route.endpoint(Request(scope, receive))
+        except REFUSALS as error:
+            response = problem_of(error)
+        await response(scope, receive, send)
 
 
 def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, token: str | None) -> FastAPI:
@@ -42,11 +53,11 @@ def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, token: str | None
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Gate, token=token, metrics=metrics)
     answer_errors_with_problems(app)
     _add_own_routes(app, shelf, batcher, metrics)
     add_annif_routes(app, shelf, batcher)
     add_pages(app)
+    app.add_middleware(Gate, token=token, metrics=metrics)
     if token is not None:
         _document_token(app.openapi())
     return app
@@ -69,16 +80,16 @@ def _add_own_routes(app: FastAPI, shelf: Shelf, batcher: Batcher, metrics: Metri
         reply = {"predictions": rows, "warnings": warnings} if warnings else {"predictions": rows}
         return Response(to_json(reply), media_type=_JSON)
 
-    app.router.add_api_route(
+    app.add_api_route(
         "/predict",
         predict,
         methods=["POST"],
-        route_class_override=_BareRoute,
         tags=["labelling"],
         response_model=PredictReply,
         responses=documented(401, 404, 408, 413, 422, 503),
         openapi_extra=request_body(PredictRequest, _JSON),
     )
+    app.add_middleware(_Shortcut, route=cast(APIRoute, app.routes[-1]))
 
     @app.get("/models", tags=["labelling"], responses=documented(401))
     async def list_models() -> ModelList:

@@ -20,6 +20,7 @@ from mlnb.server.shelf import Served, Shelf
 
 # A long request queues again after so many texts, so that short ones get their turn.
 _TEXTS_A_CALL = 64
+_FEWEST_TO_SPLIT = 8
 # A call with fewer texts, and fewer characters than this, is small: much of it holds the GIL.
 _SMALL_CHARACTERS = 100_000
 
@@ -82,10 +83,14 @@ class Batcher:
     def _start_call(self, kind: _Kind) -> bool:
         """False if these requests had better wait for the small call under way."""
         jobs, texts, taken = self._waiting[kind], list[str](), 0
-        while taken < len(jobs) and len(texts) + len(jobs[taken].texts) <= _TEXTS_A_CALL:
+        # Half of what is under way: the event loop then answers one half while the model has the other.
+        enough = max(self._queued_texts // 2, _FEWEST_TO_SPLIT)
+        while (
+            taken < len(jobs) and len(texts) < enough and len(texts) + len(jobs[taken].texts) <= _TEXTS_A_CALL
+        ):
             texts += jobs[taken].texts
             taken += 1
-        is_full = taken < len(jobs) or len(texts) == _TEXTS_A_CALL
+        is_full = len(texts) + (len(jobs[taken].texts) if taken < len(jobs) else 1) > _TEXTS_A_CALL
         is_small = not is_full and sum(map(len, texts)) < _SMALL_CHARACTERS
         if is_small:
             if kind in self._in_small_call:

@@ -11,6 +11,8 @@ from starlette.exceptions import HTTPException as RoutingError
 
 from mlnb.errors import MlnbError
 
+REFUSALS = (RoutingError, RequestValidationError, MlnbError)
+
 _MEDIA_TYPE = "application/problem+json"
 # A message may quote the request, which may be long.
 _DETAIL_CHARACTERS = 400
@@ -55,16 +57,19 @@ def _first_fault(faults: Sequence[Mapping[str, Any]]) -> str:
     return f"{place}: {message}" if place else message
 
 
-def answer_errors_with_problems(app: FastAPI) -> None:
-    @app.exception_handler(RoutingError)
-    async def refused(_request: Request, error: RoutingError) -> Response:
+def problem_of(error: Exception) -> Response:
+    """For one of the REFUSALS."""
+    if isinstance(error, RoutingError):
         # FastAPI has 400 for some unreadable bodies and 422 for others.
         return problem(422 if error.status_code == 400 else error.status_code, error.detail, error.headers)
+    return problem(
+        422, _first_fault(error.errors()) if isinstance(error, RequestValidationError) else str(error)
+    )
 
-    @app.exception_handler(RequestValidationError)
-    async def malformed(_request: Request, error: RequestValidationError) -> Response:
-        return problem(422, _first_fault(error.errors()))
 
-    @app.exception_handler(MlnbError)
-    async def unusable(_request: Request, error: MlnbError) -> Response:
-        return problem(422, str(error))
+def answer_errors_with_problems(app: FastAPI) -> None:
+    async def refuse(_request: Request, error: Exception) -> Response:
+        return problem_of(error)
+
+    for kind in REFUSALS:
+        app.add_exception_handler(kind, refuse)

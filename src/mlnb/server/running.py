@@ -4,6 +4,7 @@ import gc
 import ipaddress
 import os
 import socket
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +21,10 @@ from mlnb.server.shelf import Shelf
 
 _TOKEN_VARIABLE = "MLNB_TOKEN"
 _SECONDS_TO_FINISH = 20
+# Waiting requests hold more than Python's usual 700, and would be searched for cycles again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+# A worker needs the GIL between kernels. After the usual 5 ms, the event loop would have run out of work.
+_SECONDS_WAITING_FOR_THE_GIL = 50e-6
 
 
 def run(paths: Sequence[str], host: str, port: int, settings: Mapping[str, Any], threads: int | None) -> None:
@@ -48,6 +53,8 @@ def run(paths: Sequence[str], host: str, port: int, settings: Mapping[str, Any],
                 shelf.warm_up()
                 # Numba's many objects stay for good: going through them would stall requests.
                 gc.freeze()
+                gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+                sys.setswitchinterval(_SECONDS_WAITING_FOR_THE_GIL)
                 log.info(f"serving {', '.join(shelf.models)} at {url}")
                 shelf.follow_files(stop)
             except Exception as error:
