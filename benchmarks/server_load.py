@@ -1,4 +1,4 @@
-"""`mlnb serve` under load on loopback: single texts with a model swap, between two runs of the empty route."""
+"""`mlnb serve` under load on loopback: single texts with a model swap, against the empty route."""
 
 import argparse
 import asyncio

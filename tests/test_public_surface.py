@@ -5,6 +5,7 @@ Run this file as a script to add new entries to the listing.
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 
 import click
@@ -13,6 +14,7 @@ import mlnb
 import mlnb.dask
 import mlnb.sklearn
 from mlnb.cli.app import app
+from mlnb.formats.corpus import FORMATS
 from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
 
@@ -106,8 +108,23 @@ def server_entries():
             )
 
 
+def value_entries():
+    """Names that scripts read or write as strings."""
+    texts, labels = ["oak", "cod"], [["tree"], ["fish"]]
+    fitted = mlnb.sklearn.MLNBClassifier(hierarchy=[("life", "tree")]).fit(texts, labels)
+    yield from (f"MLNBClassifier.{name}" for name in vars(fitted) if name[0] != "_" and name[-1] == "_")
+    yield from (f"describe() key {key}" for key in fitted.model_.describe())
+    yield from (f"evaluate() key {key}" for key in mlnb.evaluate(fitted.model_, texts, labels))
+    yield from (f"format {name}" for name in FORMATS)
+    yield from (
+        f"metric {each.name}" for each in Metrics().registry.collect() if each.name.startswith("mlnb")
+    )
+    for path in Path(mlnb.__file__).parent.rglob("*.py"):
+        yield from (f"variable {name}" for name in re.findall(r'"(MLNB_\w+)"', path.read_text("utf-8")))
+
+
 def surface():
-    return {*python_entries(), *command_entries("$ mlnb", app), *server_entries()}
+    return {*python_entries(), *command_entries("$ mlnb", app), *server_entries(), *value_entries()}
 
 
 def listed():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, overload
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from mlnb.documents import Strings
 from mlnb.errors import import_extra
-from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets
+from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, select_rows
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -79,6 +79,13 @@ class PredictionBatch:
             for row_id, span in zip(ids, spans, strict=True)
         ]
 
+    def take(self, rows: Longs) -> PredictionBatch:
+        offsets, places = select_rows(self.offsets, rows)
+        ids = Strings.of_numbers(self.first_row + rows) if self.ids is None else self.ids.take(rows)
+        return replace(
+            self, offsets=offsets, label_ids=self.label_ids[places], scores=self.scores[places], ids=ids
+        )
+
     def row_ids(self) -> Strings:
         if self.ids is not None:
             return self.ids
@@ -100,10 +107,10 @@ class Predictions(Sequence[Prediction]):
     @overload
     def __getitem__(self, row: int) -> Prediction: ...
     @overload
-    def __getitem__(self, row: slice) -> list[Prediction]: ...
-    def __getitem__(self, row: int | slice) -> Prediction | list[Prediction]:
+    def __getitem__(self, row: slice) -> Predictions: ...
+    def __getitem__(self, row: int | slice) -> Prediction | Predictions:
         if isinstance(row, slice):
-            return [self[each] for each in range(len(self))[row]]
+            return Predictions(self._batch.take(np.arange(*row.indices(len(self)))))
         row = range(len(self))[row]
         return self._batch.rows(row, row + 1)[0]
 

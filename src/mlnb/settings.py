@@ -39,7 +39,7 @@ def _setting(default: Any, stage: Stage, meaning: str, *limits: Any, choices: tu
 _MANY = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """All that decides how a model is trained and how it answers. The defaults are preset `accurate`."""
 

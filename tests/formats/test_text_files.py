@@ -5,6 +5,7 @@ import io
 import json
 import tracemalloc
 import zipfile
+from dataclasses import replace
 
 import openpyxl
 import pyarrow as pa
@@ -270,20 +271,20 @@ def test_ids_and_kept_columns(corpus, tmp_path):
     records = [{"id": "007", "text": "oak", "Year": 1999}, {"id": None, "text": "elm", "Year": None}]
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
     for source in (
-        corpus("a.csv", "id,text,Year\n007,oak,1999\n,elm,\n", keep_column="year"),
-        corpus("a.jsonl", "\n".join(map(json.dumps, records)), keep_column="year"),
-        read(tmp_path / "a.parquet", keep_column="year"),
+        corpus("a.csv", "id,text,Year\n007,oak,1999\n,elm,\n"),
+        corpus("a.jsonl", "\n".join(map(json.dumps, records))),
+        read(tmp_path / "a.parquet"),
     ):
-        (batch,) = batches(source, purpose="predict")
+        (batch,) = batches(replace(source, keep_column=("year",)), purpose="predict")
         assert list(batch.row_ids()) == ["007", "2"]
         assert list(batch.kept_columns["year"]) == ["1999", ""]
 
 
 def test_only_the_text_can_be_kept_where_there_are_no_columns(corpus):
-    (batch,) = batches(corpus("a.txt", "oak\n", keep_column="text"), purpose="predict")
+    (batch,) = batches(replace(corpus("a.txt", "oak\n"), keep_column=("text",)), purpose="predict")
     assert list(batch.kept_columns["text"]) == ["oak"]
     with pytest.raises(DataError, match="no column 'year'"):
-        texts(corpus("a.txt", "oak\n", keep_column="year"))
+        texts(replace(corpus("a.txt", "oak\n"), keep_column=("year",)))
 
 
 @pytest.mark.parametrize(

@@ -135,4 +135,6 @@ def test_predictions_as_a_sequence_a_matrix_and_a_table(preset):
         assert table[row] == {"id": str(row + 1), "labels": each.labels, "scores": each.scores}
         assert [matrix[row, model.labels.index(label)] for label in each.labels] == each.scores
     assert predictions[-1] == predictions[599:][0]
+    assert list(predictions[::-7]) == list(predictions)[::-7]
+    assert predictions[5:2].to_arrow().num_rows == 0
     assert list(model.predict([])) == []

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from mlnb.errors import UsageError
 from mlnb.runtime.arrays import offsets_of, sorted_distinct_rows, sum_rows, take_rows
+from mlnb.runtime.kernels import subkernel
 from mlnb.runtime.numerics import log32, mix_all, unmix_all
 from mlnb.runtime.threads import map_row_ranges, ordered_map, thread_count
 
@@ -89,3 +90,12 @@ def test_row_ranges_cover_each_row_once(lengths):
 def test_bad_thread_counts(threads):
     with pytest.raises(UsageError, match="threads must be"):
         thread_count(threads)
+
+
+@pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+def test_a_subkernel_has_no_unoptimised_machine_code_for_callers_to_be_linked_to():
+    successor = subkernel(lambda number: number + 1)
+    successor.compile((numba.int64,))
+    (compiled,) = successor.overloads.values()
+    assert compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name) == 0
+    assert numba.njit(lambda number: successor(number))(1) == 2

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -78,7 +79,12 @@ def reader_flags() -> dict[str, Any]:
 
 def read_documents(*paths: str) -> Corpus:
     """The files, to be read as the running command's flags say."""
-    return read(list(paths), **reader_flags())
+    flags = {name: value for name, value in reader_flags().items() if name != "keep_column"}
+    return replace(read(list(paths), **flags), keep_column=kept_columns())
+
+
+def kept_columns() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(reader_flags().get("keep_column", ())))
 
 
 def check_one_standard_input(*paths: str | None) -> None:

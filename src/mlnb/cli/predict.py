@@ -134,7 +134,7 @@ def _output_file(path: str) -> Iterator[BinaryIO]:
 def _write_rows(
     file: BinaryIO, to: str, batches: Iterable[_Batch], explain: bool, allow_formulas: bool
 ) -> None:
-    kept = tuple(dict.fromkeys(options.reader_flags().get("keep_column", ())))
+    kept = options.kept_columns()
     writer = Writer(file, to, keep_column=kept, explain=explain, neutralise_formulas=not allow_formulas)
     for batch in batches:
         writer.write(*batch)

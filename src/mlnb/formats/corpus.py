@@ -34,12 +34,13 @@ class Corpus:
     label_column: tuple[str, ...] = ()
     id_column: str | None = None
     label_separator: str | None = None
-    keep_column: tuple[str, ...] = ()
     arff_labels: str | None = None
     skip_bad_rows: bool = False
     max_document_bytes: int = MAX_DOCUMENT_BYTES
     max_document_labels: int = MAX_DOCUMENT_LABELS
     max_json_depth: int = MAX_JSON_DEPTH
+    # Only the command line has an output to copy columns to.
+    keep_column: tuple[str, ...] = ()
 
 
 def read(
@@ -51,7 +52,6 @@ def read(
     label_column: str | Iterable[str] = (),
     id_column: str | None = None,
     label_separator: str | None = None,
-    keep_column: str | Iterable[str] = (),
     arff_labels: FilePath | None = None,
     skip_bad_rows: bool = False,
     max_document_bytes: int = MAX_DOCUMENT_BYTES,
@@ -76,7 +76,6 @@ def read(
         _column_names(label_column),
         None if id_column is None else str(id_column),
         label_separator,
-        _column_names(keep_column),
         None if arff_labels is None else os.fspath(arff_labels),
         skip_bad_rows,
         _limit("max_document_bytes", max_document_bytes, 1 << 30),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
+from mlnb.counting.budget import LEAST_HONOURED
 from mlnb.counting.counts import Counts, add_counts, inverse_of
 from mlnb.errors import DataError, ModelError, UsageError
 from mlnb.formats.sources import batches
@@ -55,6 +56,8 @@ def recipe_of(
     settings, pinned = choose_settings(
         preset, config, {name: value for name, value in values.items() if value is not None}
     )
+    if settings.max_memory < LEAST_HONOURED:
+        log.info(f"training takes up to {LEAST_HONOURED >> 20}M whatever max_memory is, mostly for libraries")
     if settings.stem:
         check_language(settings.stem)
     return Recipe(

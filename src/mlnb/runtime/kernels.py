@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding as llvm
 from numba.core import caching, codegen, compiler
 from numba.core.runtime import rtsys
 from numba.extending import overload
@@ -39,6 +40,14 @@ class _LinkedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
 
     def _optimize_final_module(self) -> None:
         pass
+
+    def _finalize_final_module(self) -> None:
+        # Were the unoptimised code assembled, callers would be linked to it. Numba needs only a variable.
+        code = self._final_module
+        variables = (str(each) for each in code.global_variables if "NumbaEnv" in each.name)
+        self._final_module = llvm.parse_assembly("\n".join(variables))
+        super()._finalize_final_module()
+        self._final_module = code
 
 
 class _InnerCompiler(compiler.Compiler):  # type: ignore[misc]
