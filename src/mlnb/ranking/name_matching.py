@@ -7,11 +7,11 @@ from mlnb.decoding.search import Hits, plan_walk, search_products
 from mlnb.decoding.workspace import Workspace
 from mlnb.ranking import columns as at
 from mlnb.ranking.names import FILTER_SHIFT, NameIndex, Texts
-from mlnb.runtime.arrays import Bools, Bytes, Floats, Ids, Longs, uint32
+from mlnb.runtime.arrays import Bools, Bytes, Floats, Ids, Keys, Packed, int64, uint32
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import log32, mix, prefetch
 from mlnb.text.folding import SPACE
-from mlnb.text.vocabulary import SortedKeys, find_key
+from mlnb.text.vocabulary import find_key
 from mlnb.text.words import HASH_START, hash_byte
 
 # Only this many bytes of a text are searched; more would fill the table of runs.
@@ -28,7 +28,8 @@ def find_names(names: NameIndex, texts: Texts, allowed: Bools, wanted: int, spac
     room = min(len(texts.data), (len(texts.offsets) - 1) * min(_OPENING, len(names.stems.keys))) + 1
     offsets = np.empty(len(texts.offsets), np.int64)
     stems, weights = np.empty(room, np.int32), np.empty(room, np.float32)
-    size = _find_stems(texts, names.stems, names.stem_filter, space.slots, offsets, stems, weights)
+    states, ends = np.empty(_OPENING, np.uint64), np.empty(_OPENING, np.uint32)
+    size = _find_stems(texts, names, space.slots, states, ends, Queries(offsets, stems, weights))
     walk = plan_walk(names.postings, Queries(offsets, stems[:size], weights[:size]), _BUDGET)
     hits = search_products(walk, names.bias, allowed, wanted, space)
     for hit, name in enumerate(hits.columns):
@@ -38,39 +39,53 @@ def find_names(names: NameIndex, texts: Texts, allowed: Bools, wanted: int, spac
 
 @subkernel
 def _find_stems(
-    texts: Texts,
-    known: SortedKeys,
-    stem_filter: Bytes,
-    slots: Ids,
-    offsets: Longs,
-    stems: Ids,
-    weights: Floats,
+    texts: Texts, names: NameIndex, slots: Ids, states: Keys, ends: Packed, found: Queries
 ) -> int:
+    offsets, stems, weights = found
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):
         text = texts.data[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + _OPENING)]
-        state = HASH_START
-        for place in range(len(text)):
-            state = hash_byte(state, max(text[place], SPACE))
-            bit = state >> FILTER_SHIFT
-            if stem_filter[bit >> np.uint64(3)] >> (bit & np.uint64(7)) & 1:
-                stem = find_key(known, mix(state))
-                if stem >= 0:
-                    end = place
-                    while end < len(text) and text[end] > SPACE:
-                        end += 1
-                    # What is left of the word is an ending, or else the rest of a longer word.
-                    weight = (0.9 + _EARLINESS[place] / 2550) * (1.0 if end - place <= 5 else 0.75)
-                    if slots[stem] == 0:
-                        stems[size], weights[size] = stem, 0
-                        size += 1
-                        slots[stem] = size
-                    weights[slots[stem] - 1] = max(weights[slots[stem] - 1], weight)
-            state = state if text[place] > SPACE else HASH_START
+        for place in ends[: _likely_stems(text, names, states, ends)]:
+            stem = find_key(names.stems, states[place])
+            if stem >= 0:
+                end = int64(place)
+                while end < len(text) and text[end] > SPACE:
+                    end += 1
+                # What is left of the word is an ending, or else the rest of a longer word.
+                weight = (0.9 + _EARLINESS[place] / 2550) * (1.0 if end - place <= 5 else 0.75)
+                if slots[stem] == 0:
+                    stems[size], weights[size] = stem, 0
+                    size += 1
+                    slots[stem] = size
+                weights[slots[stem] - 1] = max(weights[slots[stem] - 1], weight)
         for stem in stems[offsets[row] : size]:
             slots[stem] = 0
         offsets[row + 1] = size
     return size
+
+
+@subkernel
+def _likely_stems(text: Bytes, names: NameIndex, states: Keys, ends: Packed) -> int:
+    """List in `ends` where a word's start passes the filter, and leave its key there in `states`."""
+    state = HASH_START
+    for place in range(len(text)):
+        state = states[place] = hash_byte(state, max(text[place], SPACE))
+        # A mask, since a branch would be mispredicted at every word's end.
+        in_word = np.uint64(-int64(text[place] > SPACE))
+        state = state & in_word | HASH_START & ~in_word
+    for place in range(len(text)):
+        bit = states[place] >> FILTER_SHIFT
+        ends[place] = names.stem_filter[bit >> np.uint64(3)] >> (bit & np.uint64(7)) & np.uint64(1)
+    count = np.uint64(0)
+    for place in range(len(text)):
+        passes, ends[count] = ends[place], place
+        count += passes
+    for place in ends[:count]:
+        states[place] = mix(states[place])
+        prefetch(names.stems.starts, states[place] >> names.stems.shift)
+    for place in ends[:count]:
+        prefetch(names.stems.keys, names.stems.starts[states[place] >> names.stems.shift])
+    return int64(count)  # type: ignore[no-any-return]
 
 
 @routine
