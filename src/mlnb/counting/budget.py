@@ -6,7 +6,7 @@ from mlnb.settings import Settings
 
 # Python, NumPy, Numba, the readers and the batches in flight.
 _BASELINE = 350 << 20
-LEAST_HONOURED = 450 << 20
+LEAST_HONOURED = 500 << 20
 # At the peak a count is held in two tables (8 bytes each) beside a chunk of documents or an index.
 _BYTES_PER_COUNT = 29
 # A stored document is held twice while its words are renamed, and again while it is indexed.

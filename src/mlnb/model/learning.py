@@ -57,7 +57,7 @@ def recipe_of(
         preset, config, {name: value for name, value in values.items() if value is not None}
     )
     if settings.max_memory < LEAST_HONOURED:
-        log.info(f"training takes up to {LEAST_HONOURED >> 20}M whatever max_memory is, mostly for libraries")
+        log.info(f"a max_memory below {LEAST_HONOURED >> 20}M is exceeded: the libraries take most of that")
     if settings.stem:
         check_language(settings.stem)
     return Recipe(
@@ -191,7 +191,10 @@ def _kept_postings(parts: Parts, updated: Counts) -> Renumbered | None:
     before, now = parts.counts and parts.counts.examples, updated.examples
     if not (parts.sources and before and now and np.array_equal(now.lots[: len(before.lots)], before.lots)):
         return None
+    # In a sound model every indexed word is a counted one, and so not beyond the last.
     places = np.searchsorted(updated.words, parts.index.vocabulary.keys)
+    if places.max(initial=-1) == len(updated.words):
+        return None
     return Renumbered(parts.sources.neighbours.by_word, inverse_of(places, len(updated.words)))
 
 

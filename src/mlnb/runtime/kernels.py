@@ -38,6 +38,8 @@ _ALLOCATING = _OPTIONS | {"_nrt": True}
 class _LinkedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Code that only runs inside its callers. Numba would optimise it anew at every level."""
 
+    _final_module: Any
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -38,7 +38,7 @@ _ROUNDS = ((1.0,), (0.6,))
 class _StandIn(NamedTuple):
     """The model as it would be without a fold's documents, and those documents."""
 
-    words: Index
+    labels: Index
     head: Head
     frequencies: Longs
     visible: Bools
@@ -166,10 +166,13 @@ def _with_ranker(
 
     neighbours = Neighbours.of(examples, idf, label_count, settings, threads, earlier)
     stand_ins, held_out = map(stand_in, folds or ()), list[Lesson]()
-    (index, head, names), other = run_both(index_whole, lambda: next(stand_ins, None), threads)
+    whole, other = run_both(index_whole, lambda: next(stand_ins, None), threads)
+    index, head, names = whole
     while other is not None:
         progress("holding out")
-        held_out += lessons_of(*view(*other[:3]), other.pieces, other.visible, threads)
+        held_out += lessons_of(
+            *view(other.labels, other.head, other.frequencies), other.pieces, other.visible, threads
+        )
         other = next(stand_ins, None)
     decoder, sources = view(index, head, counts.frequencies)
     if folds is not None:
