@@ -62,6 +62,12 @@ def inverse_of(places: Array, size: int) -> Ids:
     return inverse
 
 
+def word_ids(wanted: Keys, words: Keys) -> Longs:
+    """Where each wanted key is among the sorted `words`, or -1."""
+    places = np.searchsorted(words, wanted)
+    return np.where(np.searchsorted(words, wanted, "right") > places, places, -1)
+
+
 def label_ids(wanted: Collection[str] | Strings, labels: Collection[str] | Strings) -> Ids:
     """Where each wanted label is among `labels`, or -1."""
     places = {label: place for place, label in enumerate(labels)}
@@ -77,11 +83,11 @@ def add_counts(
     check_label_count(len(labels))
     new_labels = label_ids(kept, labels), label_ids(second.labels, labels)  # type: ignore[arg-type]
 
-    places = np.searchsorted(first.words, second.words)
-    fresh = np.flatnonzero(np.searchsorted(first.words, second.words, "right") == places)
+    fresh = np.flatnonzero(word_ids(second.words, first.words) < 0)
+    gaps = np.searchsorted(first.words, second.words[fresh])
     # Each word's place among both sides' words, laid end to end.
-    order = np.insert(np.arange(len(first.words)), places[fresh], len(first.words) + fresh)
-    words = np.insert(first.words, places[fresh], second.words[fresh])
+    order = np.insert(np.arange(len(first.words)), gaps, len(first.words) + fresh)
+    words = np.insert(first.words, gaps, second.words[fresh])
     own_places = np.flatnonzero(order < len(first.words))
     new_words = own_places.astype(np.int32), np.searchsorted(words, second.words).astype(np.int32)
     frequencies = np.zeros(len(words), np.int64)
@@ -117,8 +123,8 @@ def add_counts(
 
 def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
     """`whole` without a part of its documents. All ids and the stored documents stay as they are."""
-    places = np.searchsorted(whole.words, part.words)
-    part_rows = np.flatnonzero(np.searchsorted(whole.words, part.words, "right") > places)
+    places = word_ids(part.words, whole.words)
+    part_rows = np.flatnonzero(places >= 0)
     rows = places[part_rows]
     columns, frequencies = label_ids(part.labels, whole.labels), whole.frequencies.copy()
     frequencies[rows] -= part.frequencies[part_rows]

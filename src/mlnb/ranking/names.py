@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.counting.counts import word_ids
 from mlnb.counting.transposing import transpose
 from mlnb.documents import Strings
 from mlnb.index.labels import Index
@@ -102,12 +103,11 @@ def index_names(names: Sequence[Sequence[str]], threads: int) -> NameIndex:
 
 
 def with_reliability(names: NameIndex, index: Index, frequencies: Longs, settings: Settings) -> NameIndex:
-    folded, known = names.folded.strings(), index.vocabulary.keys
+    folded = names.folded.strings()
     words = words_of(folded, settings)
-    places = np.searchsorted(known, words.keys)
-    found = np.append(known, np.uint64(0))[places] == words.keys
+    places = word_ids(words.keys, index.vocabulary.keys)
     rarest = np.full(len(names.owners), frequencies.max(initial=0))
-    np.minimum.at(rarest, row_numbers(words.offsets), np.append(frequencies, 0)[places] * found)
+    np.minimum.at(rarest, row_numbers(words.offsets), np.append(frequencies, 0)[places])
     ratios = (index.label_counts[names.owners] + 0.5) / (rarest + 1)
     reliability = np.round(np.log(ratios), 3).astype(np.float32)
     return NameIndex.of(names.offsets, folded, names.stems, names.postings, reliability)
