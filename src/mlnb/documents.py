@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -14,11 +15,13 @@ from mlnb.runtime.arrays import Array, Bytes, Floats, Keys, Longs, join_offsets,
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_RECALLED = 1 << 15
+
 
 class Strings:
     """Valid UTF-8 strings end to end in one buffer, in Arrow's layout. `offsets` runs from 0 to len(data)."""
 
-    __slots__ = ("data", "offsets")
+    __slots__ = ("_recall", "data", "offsets")
 
     def __init__(self, data: Bytes, offsets: Longs) -> None:
         # Numba compiles anew for a read-only array, so `data` always is one and `offsets` never.
@@ -27,6 +30,7 @@ class Strings:
             data.flags.writeable = False
         self.data = data
         self.offsets = offsets if offsets.flags.writeable else offsets.copy()
+        self._recall: Callable[[int], str] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Strings, (self.data, self.offsets)
@@ -70,6 +74,13 @@ class Strings:
             zip(self.offsets[rows].tolist(), self.offsets[1:][rows].tolist(), strict=True),
         )
         return [str(data[start:end], "utf-8") for start, end in spans]
+
+    def recalled(self, rows: list[int]) -> list[str]:
+        """`listed`, for a table whose rows are asked for again and again: the latest stay decoded."""
+        if self._recall is None:
+            # A twin decodes them. A method of this object would make a cycle, and keep a model's file mapped.
+            self._recall = functools.lru_cache(_RECALLED)(Strings(self.data, self.offsets).__getitem__)
+        return list(map(self._recall, rows))
 
     def slice(self, first: int, last: int) -> Strings:
         offsets = self.offsets[first : last + 1]

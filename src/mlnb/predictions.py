@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -29,7 +29,7 @@ class Prediction:
     names: list[str] | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class PredictionBatch:
     """The predictions for consecutive rows, as the arrays that every layer passes."""
 
@@ -62,22 +62,27 @@ class PredictionBatch:
 
     def __iter__(self) -> Iterator[Prediction]:
         # Many rows at a time: one by one, NumPy's overhead would rival the prediction itself.
-        count = len(self)
-        for first in range(0, count, _ROWS_AT_ONCE):
-            yield from self.rows(first, min(first + _ROWS_AT_ONCE, count))
+        count = len(self.offsets) - 1
+        if count <= _ROWS_AT_ONCE:
+            return iter(self.rows(0, count))
+        firsts = range(0, count, _ROWS_AT_ONCE)
+        return chain.from_iterable(self.rows(first, min(first + _ROWS_AT_ONCE, count)) for first in firsts)
 
     def rows(self, first: int, last: int) -> list[Prediction]:
         offsets = self.offsets[first : last + 1].tolist()
         own = slice(offsets[0], offsets[-1])
-        labels, scores = self.label_table.listed(self.label_ids[own]), self.scores[own].tolist()
-        names = None if self.name_table is None else self.name_table.listed(self.label_ids[own])
-        numbers = range(self.first_row + first, self.first_row + last)
-        ids = map(str, numbers) if self.ids is None else self.ids.listed(np.arange(first, last))
-        spans = (slice(start - offsets[0], end - offsets[0]) for start, end in pairwise(offsets))
-        return [
-            Prediction(row_id, labels[span], scores[span], None if names is None else names[span])
-            for row_id, span in zip(ids, spans, strict=True)
-        ]
+        label_ids, scores = self.label_ids[own].tolist(), self.scores[own].tolist()
+        labels = self.label_table.recalled(label_ids)
+        names = None if self.name_table is None else self.name_table.recalled(label_ids)
+        ids = None if self.ids is None else self.ids.listed(np.arange(first, last))
+        rows = []
+        for row in range(last - first):
+            span = slice(offsets[row] - offsets[0], offsets[row + 1] - offsets[0])
+            row_id = str(self.first_row + first + row) if ids is None else ids[row]
+            rows.append(
+                Prediction(row_id, labels[span], scores[span], None if names is None else names[span])
+            )
+        return rows
 
     def take(self, rows: Longs) -> PredictionBatch:
         offsets, places = select_rows(self.offsets, rows)

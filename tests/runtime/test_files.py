@@ -1,4 +1,5 @@
 import errno
+import io
 import os
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import sys
 import pytest
 
 from mlnb.errors import OutputError
-from mlnb.runtime.files import atomic_write, check_writable
+from mlnb.runtime.files import atomic_write, check_writable, write_through
 
 
 @pytest.fixture
@@ -61,6 +62,15 @@ def test_redirected_standard_output_is_added_to_and_not_replaced(old):
     with old.open("ab") as log:
         assert run_writer("/dev/stdout", "pass", stdout=log) == 0
     assert old.read_bytes() == b"oldnew"
+
+
+def test_content_of_several_stretches_is_written_whole_to_a_file_and_to_memory(old):
+    content, memory = os.urandom(17_000_001), io.BytesIO()
+    with atomic_write(old) as file:
+        for target in (file, memory):
+            target.write(b"head")
+            write_through(target, memoryview(content))
+    assert old.read_bytes() == memory.getvalue() == b"head" + content
 
 
 def test_links_and_permissions_are_kept(old):

@@ -155,7 +155,7 @@ def test_normal_forms_give_the_same_words(text):
         assert counts(unicodedata.normalize(form, text)) == counts(text)
 
 
-@given(st.lists(ANY_TEXTS, max_size=5))
+@given(st.lists(ANY_TEXTS | st.text("aZ0 ,+#\0é\u0301語"), max_size=5))
 def test_a_text_folds_alike_alone_in_a_batch_and_when_traced(texts):
     alone = [fold(Strings.of([text]))[0] for text in texts]
     assert list(fold(Strings.of(texts))) == list(fold_with_origins(Strings.of(texts))[0]) == alone

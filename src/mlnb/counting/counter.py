@@ -79,9 +79,8 @@ class Counter:
             )
 
     def finish(self) -> Counts:
-        word_order, labels = np.argsort(self._words.keys), list(Strings.join(self._label_strings))
-        label_order = np.array(sorted(range(len(labels)), key=labels.__getitem__), np.int64)
-        new_labels = inverse_of(label_order, len(labels))
+        word_order, label_order = run_both(self._words.keys.argsort, self._label_order, self._threads)
+        new_labels = inverse_of(label_order, len(label_order))
 
         def add_up() -> LabelSets:
             self._add_chunk(word_order.astype(np.int32), new_labels)
@@ -105,6 +104,10 @@ class Counter:
             examples if self._settings.ranker else None,
             self._pruned,
         )
+
+    def _label_order(self) -> Longs:
+        labels = list(Strings.join(self._label_strings))
+        return np.array(sorted(range(len(labels)), key=labels.__getitem__), np.int64)
 
     def _enter_labels(self, strings: Strings) -> Ids:
         labels, firsts = self._labels.enter(string_keys(strings))

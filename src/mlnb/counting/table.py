@@ -83,8 +83,8 @@ def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, s
     lengths = np.append(np.diff(first.table.offsets), 0)[first.rows]
     widest = int(np.diff(second.label_offsets).max(initial=0))
 
-    def most_cells(start: int, end: int) -> int:
-        return int(lengths[start:end].sum()) + _most_spread(second, start, end, label_count)
+    def most_cells(bounds: tuple[int, int]) -> int:
+        return int(lengths[slice(*bounds)].sum()) + _most_spread(second, *bounds, label_count)
 
     def add_rows(bounds: tuple[int, int]) -> Table:
         start, end = bounds
@@ -93,16 +93,18 @@ def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, s
             np.empty(label_count + 1, np.uint32),
             np.empty(_LISTED_AT_ONCE + widest + 4, np.uint64),
         )
-        sums = Table(np.zeros(end - start + 1, np.int64), np.empty(most_cells(start, end), np.uint64))
+        sums = Table(np.zeros(end - start + 1, np.int64), np.empty(rooms[bounds], np.uint64))
         _add_rows(first, second, sign, start, scratch, sums)
         return Table(sums.offsets, sums.cells[: sums.offsets[-1]])
 
     loads = offsets_of(lengths + 2 * np.append(np.diff(second.table.offsets), 0)[second.rows] + 1)
-    ranges = row_ranges(loads, 1 if threads == 1 else int(loads[-1]) // max(_PIECE_LOAD, 4 * label_count) + 1)
-    if len(ranges) < 2:
-        return add_rows((0, len(lengths)))
+    pieces = 1 if threads == 1 else int(loads[-1]) // max(_PIECE_LOAD, 4 * label_count) + 1
+    ranges = row_ranges(loads, pieces) or [(0, 0)]
+    rooms = dict(zip(ranges, ordered_map(most_cells, ranges, threads), strict=True))
+    if len(ranges) == 1:
+        return add_rows(ranges[0])
     # Each piece is copied as it comes, so that the next can have its memory. Room left empty takes none.
-    offsets, cells = np.zeros(len(loads), np.int64), np.empty(most_cells(0, len(lengths)), np.uint64)
+    offsets, cells = np.zeros(len(loads), np.int64), np.empty(sum(rooms.values()), np.uint64)
     for (start, end), piece in zip(ranges, ordered_map(add_rows, ranges, threads), strict=True):
         offsets[start + 1 : end + 1] = offsets[start] + piece.offsets[1:]
         cells[offsets[start] : offsets[end]] = piece.cells

@@ -29,11 +29,22 @@ class Wish(NamedTuple):
     most: int
 
 
+# Offsets, labels and their probabilities: a row per document, best first. Python takes a bare tuple sooner.
+Answers = tuple[Longs, Ids, Floats]
+
+
 @routine
-def answer(decision: Decision, wish: Wish, allowed: Bools, space: Workspace) -> tuple[Longs, Longs]:
-    """A row per document of places in the decision, best first. An empty `allowed` allows every label."""
+def answer(decision: Decision, wish: Wish, allowed: Bools, space: Workspace) -> tuple[Answers, Longs]:
+    """Also each answer's place in the decision. An empty `allowed` allows every label."""
     offsets, places = np.empty(len(decision.offsets), np.int64), np.empty(len(decision.labels), np.int64)
-    return offsets, places[: _answer(decision, wish, allowed, space, offsets, places)]
+    size = _answer(decision, wish, allowed, space, offsets, places)
+    labels, probabilities = np.empty(size, np.int32), np.empty(size, np.float32)
+    for rank in range(size):
+        labels[rank], probabilities[rank] = (
+            decision.labels[places[rank]],
+            decision.probabilities[places[rank]],
+        )
+    return (offsets, labels, probabilities), places[:size]
 
 
 @subkernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.answers import Decision
+from mlnb.decoding.answers import Answers, Decision, Wish, answer
 from mlnb.decoding.egia import Devices, choose_sets
 from mlnb.decoding.prior import Prior
 from mlnb.decoding.queries import Queries, queries_of
@@ -76,6 +76,13 @@ class Decoder:
     def shortlist(self, terms: Terms, allowed: Bools, at_least: int = 0) -> Shortlist:
         at_least, space = max(at_least, self.settings.min_labels), workspace(self.index.postings.columns)
         return _shortlist(terms.bare(), self.index, self.scorer, allowed, at_least, space)
+
+    def answers(self, terms: Terms, allowed: Bools, at_least: int, wish: Wish) -> Answers:
+        """`shortlist`, `decide` and `answer` at once, without the cost of handing their results to Python."""
+        at_least, space = max(at_least, self.settings.min_labels), workspace(self.index.postings.columns)
+        return _answers(
+            terms.bare(), self.index, self.scorer, self.prior, self.devices, allowed, at_least, wish, space
+        )
 
     def rescored(self, shortlist: Shortlist, label_factors: Floats | None = None) -> Shortlist:
         """Another decoder's shortlist under this one's weights, with each label's p_m(n) times its factor."""
@@ -150,6 +157,24 @@ def _decide(shortlist: Shortlist, prior: Prior, devices: Devices, with_sets: boo
     if with_sets:
         return probabilities, choose_sets(shortlist.queries, listed, shortlist.ratios, prior, devices)
     return probabilities, np.zeros(len(probabilities), np.bool_)
+
+
+@routine
+def _answers(
+    terms: TermRows,
+    index: Index,
+    scorer: Scorer,
+    prior: Prior,
+    devices: Devices,
+    allowed: Bools,
+    at_least: int,
+    wish: Wish,
+    space: Workspace,
+) -> Answers:
+    shortlist = _shortlist(terms, index, scorer, allowed, at_least, space)
+    probabilities, chosen = _decide(shortlist, prior, devices, wish.only_chosen)
+    offsets, labels, scores = shortlist.listed
+    return answer(Decision(offsets, labels, scores, probabilities, chosen), wish, allowed, space)[0]
 
 
 @subkernel

@@ -12,6 +12,7 @@ import numpy as np
 from mlnb.decoding.answers import Wish
 from mlnb.documents import Documents
 from mlnb.errors import UsageError
+from mlnb.formats.objects import lone_text
 from mlnb.formats.sources import batches
 from mlnb.model.explaining import explanations_of
 from mlnb.model.learning import merge_parts, recipe_of, train_parts, update_parts
@@ -61,6 +62,10 @@ class Model:
         `settings` are those of the decoder, such as `min_labels` and `max_labels`.
         """
         _refuse_internal_options(settings)
+        if self._parts.is_text and (text := lone_text(documents)) is not None:
+            # Setting up a stream of batches would take as long as answering.
+            request = self._predictor.request(top_k, threshold, only, exclude, threads, **settings)
+            return Predictions(self._predictor.predict(text, request))
         options = {"top_k": top_k, "threshold": threshold, "only": only, "exclude": exclude}
         return Predictions(predict_at_once(self, documents, threads=threads, **options, **settings))
 
@@ -203,13 +208,11 @@ def predict_batches(
     request = predictor.request(**options)
 
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, list[list[Explanation]] | None]:
-        outcome = predictor.decide(piece, request, request.wish.only_chosen)
+        if not explain:
+            return piece, predictor.predict(piece.content, request, piece.ids, piece.first_row), None
+        outcome = predictor.decide(piece.content, request)
         predictions, places = predictor.predictions(piece, outcome.decision, request.wish, request.allowed)
-        return (
-            piece,
-            predictions,
-            explanations_of(model._parts, piece, outcome, predictions, places) if explain else None,
-        )
+        return piece, predictions, explanations_of(model._parts, piece, outcome, predictions, places)
 
     return predictor.in_pieces(work, batches(documents, labels, purpose=purpose), request)
 
@@ -229,7 +232,7 @@ def decode_batches(
     request = predictor.request(**options)._replace(top_k=top_k)
 
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, PredictionBatch]:
-        decision = predictor.decide(piece, request, request.wish.only_chosen).decision
+        decision = predictor.decide(piece.content, request).decision
         sets, rankings = (
             predictor.predictions(piece, decision, wish, request.allowed)[0]
             for wish in (request.wish, Wish(False, 0.0, 0, top_k))

@@ -12,7 +12,7 @@ from mlnb.decoding.answers import Decision, Wish, answer
 from mlnb.decoding.decoder import Decoder, Shortlist
 from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.decoding.workspace import workspace
-from mlnb.documents import Documents, Strings
+from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import UsageError
 from mlnb.index.hierarchy import with_descendants
 from mlnb.predictions import PredictionBatch
@@ -73,6 +73,16 @@ class Predictor:
     def _children(self) -> dict[str, list[str]]:
         return self.parts.hierarchy.children_by_parent()
 
+    @functools.cached_property
+    def _usual(self) -> tuple[Decoder, Wish]:
+        decoder = self._decoder({})
+        return decoder, self._chosen_set(decoder)
+
+    def _chosen_set(self, decoder: Decoder) -> Wish:
+        # EGIA itself sees to the fewest labels.
+        fewest = decoder.settings.min_labels if self.parts.ranker else 0
+        return Wish(True, 0.0, fewest, decoder.settings.max_labels)
+
     def request(
         self,
         top_k: int | None = None,
@@ -82,6 +92,8 @@ class Predictor:
         threads: int | None = None,
         **settings: Any,
     ) -> Request:
+        if top_k is None and threshold is None and only is None and exclude is None and not settings:
+            return Request(*self._usual, ALL_ALLOWED, 0, thread_count(threads))
         if top_k is not None and (
             isinstance(top_k, bool) or not isinstance(top_k, numbers.Integral) or top_k < 1
         ):
@@ -93,11 +105,10 @@ class Predictor:
             # A narrow list's labels may stand far down the postings.
             changes.setdefault("posting_budget", 0)
         decoder = self._decoder(changes)
-        fewest, most = decoder.settings.min_labels, decoder.settings.max_labels
         if top_k is None and threshold is None:
-            # EGIA itself sees to the fewest labels.
-            wish = Wish(True, 0.0, fewest if self.parts.ranker else 0, most)
+            wish = self._chosen_set(decoder)
         else:
+            fewest, most = decoder.settings.min_labels, decoder.settings.max_labels
             most = most if top_k is None or "max_labels" in changes else 2**31
             most = min(most, int(top_k or most))
             wish = Wish(
@@ -142,12 +153,12 @@ class Predictor:
             [known[node] for node in with_descendants(nodes, self._children) if node in known], np.int64
         )
 
-    def decide(self, documents: Documents, request: Request, with_sets: bool) -> Outcome:
+    def decide(self, content: Strings | Features, request: Request) -> Outcome:
         parts, decoder = self.parts, request.decoder
-        terms, _ = terms_of(documents.content, parts.settings)
+        terms, _ = terms_of(content, parts.settings)
         if parts.sources is None or parts.ranker is None:
             shortlist = decoder.shortlist(terms, request.allowed, request.top_k)
-            return Outcome(decoder.decide(shortlist, with_sets), shortlist, None)
+            return Outcome(decoder.decide(shortlist, request.wish.only_chosen), shortlist, None)
         candidates = gather_candidates(
             decoder, parts.sources, terms, request.allowed, max(request.top_k, request.wish.fewest)
         )
@@ -160,11 +171,21 @@ class Predictor:
         self, documents: Documents, decision: Decision, wish: Wish, allowed: Bools
     ) -> tuple[PredictionBatch, Longs]:
         """Also where each predicted label is in the decision."""
-        offsets, places = answer(decision, wish, allowed, workspace(len(self.parts.labels)))
-        labels, scores = decision.labels[places], decision.probabilities[places]
-        return PredictionBatch(
-            offsets, labels, scores, self.parts.labels, self.shown_names, documents.ids, documents.first_row
-        ), places
+        answers, places = answer(decision, wish, allowed, workspace(len(self.parts.labels)))
+        tables = self.parts.labels, self.shown_names
+        return PredictionBatch(*answers, *tables, documents.ids, documents.first_row), places
+
+    def predict(
+        self, content: Strings | Features, request: Request, ids: Strings | None = None, first_row: int = 1
+    ) -> PredictionBatch:
+        """`decide` and `predictions`, for a caller that needs no reasons."""
+        parts, (decoder, wish, allowed, top_k, _) = self.parts, request
+        if parts.ranker is None:
+            answers = decoder.answers(terms_of(content, parts.settings)[0], allowed, top_k, wish)
+        else:
+            decision = self.decide(content, request).decision
+            answers, _ = answer(decision, wish, allowed, workspace(len(parts.labels)))
+        return PredictionBatch(*answers, parts.labels, self.shown_names, ids, first_row)
 
     def in_pieces(
         self, work: Callable[[Documents], Result], batches: Iterable[Documents], request: Request

@@ -13,6 +13,7 @@ from mlnb.errors import OutputError, UsageError
 FilePath = str | os.PathLike[str]
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+_STRETCH = 1 << 23
 
 
 def check_writable(path: FilePath) -> None:
@@ -44,6 +45,15 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         finally:
             temporary.unlink(missing_ok=True)
         _sync_folder(target.parent)
+
+
+def write_through(file: BinaryIO, content: memoryview) -> None:
+    """Write bytes, and have the disk start on them at once, so that the final sync has little to wait for."""
+    for start in range(0, len(content), _STRETCH):
+        written = file.write(content[start : start + _STRETCH])
+        # Linux starts writing these pages and, since they are dirty, keeps them cached.
+        with contextlib.suppress(OSError, AttributeError):
+            os.posix_fadvise(file.fileno(), file.tell() - written, written, os.POSIX_FADV_DONTNEED)
 
 
 def _is_stream(path: FilePath) -> bool:

@@ -57,13 +57,13 @@ def _rounded(score: float) -> float:
 
 
 def _rows_of(predictions: PredictionBatch, reasons: list[list[Explanation]] | None) -> list[Row]:
-    ids = predictions.label_ids
+    ids = predictions.label_ids.tolist()
     columns: Row = {
-        "labels": predictions.label_table.listed(ids),
+        "labels": predictions.label_table.recalled(ids),
         "scores": list(map(_rounded, predictions.scores.tolist())),
     }
     if predictions.name_table is not None:
-        columns["names"] = predictions.name_table.listed(ids)
+        columns["names"] = predictions.name_table.recalled(ids)
     if reasons is not None:
         columns["explanations"] = [
             dataclasses.replace(each, score=_rounded(each.score), words=each.words[: limits.EXPLAINED_WORDS])

@@ -16,7 +16,7 @@ from zlib_ng.zlib_ng import crc32
 
 from mlnb.errors import ModelError
 from mlnb.runtime.arrays import Array
-from mlnb.runtime.files import FilePath
+from mlnb.runtime.files import FilePath, write_through
 
 FORMAT_VERSION = 1
 
@@ -58,7 +58,7 @@ def write_container(file: BinaryIO, arrays: Mapping[str, Array], facts: Mapping[
     header[_CHECKSUM] = b"%08x" % checksum
     file.write(header)
     for content in contents:
-        file.write(content)
+        write_through(file, content)
 
 
 def map_file(path: FilePath) -> memoryview:

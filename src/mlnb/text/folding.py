@@ -24,7 +24,9 @@ _PLUS, _HASH = b"+#"
 _POOL_START = 0x1100
 _MOST_MARKS = 32
 _ROOM_FOR_A_CHARACTER = 4 * _MOST_MARKS + 128
-_ASCII = np.array([ord(c.lower()) if c.isalnum() else SPACE for c in map(chr, range(128))], np.uint8)
+# What a byte folds to on its own; 0 if that depends on its neighbours.
+_ASCII = np.zeros(256, np.uint8)
+_ASCII[:128] = [ord(c.lower()) if c.isalnum() else SPACE * (c not in "+#") for c in map(chr, range(128))]
 _NO_ORIGINS = np.zeros(0, np.int64)
 
 
@@ -94,6 +96,28 @@ def _add_mark(piece: int, marks: Longs, count: int, folded: Bytes, size: int) ->
     return size
 
 
+@inlined
+def _fold_ascii(
+    data: Bytes, place: int, end: int, in_word: bool, folded: Bytes, size: int
+) -> tuple[int, int, bool]:
+    """Fold up to the first byte that is not plain. Returns `place`, `size` and `in_word` as they then are."""
+    last = int64(SPACE + in_word)
+    while place < end:
+        # Only a second space ends this loop, so that no store's address has to wait for a load.
+        letter, shift = int64(0), size - place
+        while place < end:
+            letter = _ASCII[data[np.uint64(place)]]
+            if letter == 0 or letter + last == 2 * SPACE:
+                break
+            folded[np.uint64(place + shift)] = last = letter
+            place += 1
+        size = place + shift
+        if letter == 0 or place == end:
+            break
+        place += 1
+    return place, size, last != SPACE
+
+
 @kernel
 def _fold_texts(
     data: Bytes, offsets: Longs, table: Packed, marks: Longs, folded: Bytes, ends: Longs, origins: Longs
@@ -109,16 +133,8 @@ def _fold_texts(
         size += 1
         while place < end:
             if previous <= _LETTER and len(origins) == 0:
-                start, in_word = place, previous == _LETTER
-                while place < end:
-                    byte = data[np.uint64(place)]
-                    if byte >= 0x80 or byte == _PLUS or byte == _HASH:  # noqa: SIM109 (`in` compiles to a loop)
-                        break
-                    letter = _ASCII[byte]
-                    folded[np.uint64(size)] = letter
-                    size += in_word | (letter != SPACE)
-                    in_word = letter != SPACE
-                    place += 1
+                start = place
+                place, size, in_word = _fold_ascii(data, place, end, previous == _LETTER, folded, size)
                 if place > start:
                     previous, mark_count = _LETTER if in_word else _SEPARATOR, 0
                 if place == end:

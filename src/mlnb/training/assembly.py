@@ -74,14 +74,18 @@ def assemble(
         index, sources, ranker = _with_ranker(
             shown, counts.examples, recipe, is_text, folds, dev, ranker or FALLBACK, earlier, threads
         )
-    index, sources = without_hidden_words(index, sources)
+    (index, sources), names = run_both(
+        lambda: without_hidden_words(index, sources),
+        lambda: joined_names(counts.labels, recipe.names),
+        threads,
+    )
     return Parts(
         settings,
         recipe.pinned,
         is_text,
         Sizes(counts.documents, len(counts.table.cells), counts.pruned),
         counts.labels,
-        joined_names(counts.labels, recipe.names),
+        names,
         recipe.hierarchy,
         index,
         counts,
@@ -151,9 +155,11 @@ def _with_ranker(
             threads,
         )
 
-    def index_whole() -> tuple[Index, Head, NameIndex]:
+    def index_whole() -> tuple[Neighbours, Index, Head, NameIndex]:
+        neighbours = Neighbours.of(examples, idf, label_count, settings, threads, earlier)
         named = [names_of(label, recipe.names) if is_text else () for label in counts.labels]
-        return *index_and_head(counts, np.ones(len(examples.lots), np.bool_)), index_names(named, 1)
+        everything = np.ones(len(examples.lots), np.bool_)
+        return neighbours, *index_and_head(counts, everything), index_names(named, 1)
 
     def stand_in(fold: Fold) -> _StandIn:
         visible = ~np.isin(examples.lots, fold.documents.lots)
@@ -164,23 +170,28 @@ def _with_ranker(
         reliable = with_reliability(names, index, frequencies, settings)
         return Decoder(index, settings), Sources(neighbours, reliable, head, parents)
 
-    neighbours = Neighbours.of(examples, idf, label_count, settings, threads, earlier)
-    stand_ins, held_out = map(stand_in, folds or ()), list[Lesson]()
+    def hold_out() -> list[Lesson]:
+        nonlocal other
+        lessons = []
+        while other is not None:
+            progress("holding out")
+            lessons += lessons_of(
+                *view(other.labels, other.head, other.frequencies), other.pieces, other.visible, threads
+            )
+            other = next(stand_ins, None)
+        return lessons
+
+    def try_whole() -> tuple[Decoder, Sources, list[Lesson]]:
+        seen = view(index, head, counts.frequencies)
+        pieces = [] if dev is None else pieces_of(dev, counts.labels)
+        return *seen, lessons_of(*seen, pieces, ALL_ALLOWED, threads)
+
+    stand_ins = map(stand_in, folds or ())
     whole, other = run_both(index_whole, lambda: next(stand_ins, None), threads)
-    index, head, names = whole
-    while other is not None:
-        progress("holding out")
-        held_out += lessons_of(
-            *view(other.labels, other.head, other.frequencies), other.pieces, other.visible, threads
-        )
-        other = next(stand_ins, None)
-    decoder, sources = view(index, head, counts.frequencies)
+    neighbours, index, head, names = whole
+    held_out, tried = run_both(hold_out, try_whole, threads)
+    decoder, sources, on_dev = tried
     if folds is not None:
         progress("fitting the ranker")
-        lessons = (
-            []
-            if dev is None
-            else lessons_of(decoder, sources, pieces_of(dev, counts.labels), ALL_ALLOWED, threads)
-        )
-        ranker = fit_ranker(held_out, lessons, ranker, decoder.prior.log_frequencies, settings, threads)
+        ranker = fit_ranker(held_out, on_dev, ranker, decoder.prior.log_frequencies, settings, threads)
     return decoder.index, sources, ranker

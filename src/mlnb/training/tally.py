@@ -14,7 +14,7 @@ from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
 from mlnb.runtime.arrays import Longs
 from mlnb.runtime.reporting import log, progress
-from mlnb.runtime.threads import ordered_map
+from mlnb.runtime.threads import ordered_map, run_both
 from mlnb.settings import Settings, changed
 
 _DEV_DOCUMENTS = 4000
@@ -104,8 +104,8 @@ def count_documents(
         sample.add(block.documents)
         progress("counting", counter.documents)
     progress("adding up")
-    held = sample.finish() if reading.sources else None
-    return Tally(counter.finish(), held, reading.is_text, reading.unlabelled, tuple(reading.sources))
+    counts, held = run_both(counter.finish, lambda: sample.finish() if reading.sources else None, threads)
+    return Tally(counts, held, reading.is_text, reading.unlabelled, tuple(reading.sources))
 
 
 def add_tallies(first: Tally, second: Tally, settings: Settings, threads: int) -> Tally:
