@@ -2,48 +2,62 @@
 
 import argparse
 import json
-from functools import partial
+import statistics
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from benchmarks.comparison_report import plot, render
 from benchmarks.datasets import label_names_of, read_rows, unpack
 from benchmarks.environments import PEERS, python_of
 from benchmarks.processes import Figures, isolated
-from benchmarks.runs import PRESETS, Results, checked_sets, parser_for, slim_path, train_preset
+from benchmarks.runs import PRESETS, Repeated, Results, checked_sets, parser_for, slim_path, train_preset
 from benchmarks.scoring import score
 
+# A timing this long evens out the machine's noise by itself, and the peers' take hours as it is.
+_ENOUGH_SECONDS = 90
 
-def measure(name: str, system: str, data: Path, arguments: argparse.Namespace) -> Figures:
+
+def measurement(name: str, system: str, data: Path, arguments: argparse.Namespace) -> Callable[[], Figures]:
+    """Each call of the result trains and predicts once more, and gives the system's row so far."""
     models, threads = arguments.work / "models" / name, arguments.threads
     answers = models / f"{system}.predictions.json"
-    measuring = {"test": data / "test.tsv", "output": answers, "repeats": arguments.repeats}
-    names = None
-    if system in PEERS:
+    measuring = {"test": data / "test.tsv", "output": answers}
+    names = None if system in PEERS or arguments.no_label_names else label_names_of(arguments.data / name)
+    model = models / (system if system in PEERS else f"{system}.mlnb")
+
+    def run_peer(task: str, **options: Any) -> Figures:
         python = python_of(system, arguments.work)
-        run = partial(isolated, threads=threads, python=python, system=system, model=models / system)
-        trained = run("benchmarks.systems.peer:train", data=data)
-        trained["options"] = run("benchmarks.systems.peer:calibrate", data=data)["options"]
-        predicted = run("benchmarks.systems.peer:predict", options=trained["options"], **measuring)
-    else:
-        model = models / f"{system}.mlnb"
-        if not arguments.no_label_names:
-            names = label_names_of(arguments.data / name)
+        task = f"benchmarks.systems.peer:{task}"
+        return isolated(task, threads=threads, python=python, system=system, model=model, **options)
+
+    def train() -> Figures:
+        if system in PEERS:
+            return run_peer("train", data=data) | {"options": run_peer("calibrate", data=data)["options"]}
         options = {"preset": system, "dev": data / "dev.tsv", "label_names": names}
-        trained = train_preset(data / "train.tsv", model, threads, **options)
-        task = "benchmarks.systems.presets:predict"
-        predicted = isolated(task, threads=threads, model=slim_path(model), **measuring)
-    return {
-        "set": name,
-        "system": system,
-        "label_names": names is not None,
-        "scores": score(read_rows(data / "test.tsv")[1], **json.loads(answers.read_text())),
-        "train": trained,
-        "predict": predicted,
-    }
+        return train_preset(data / "train.tsv", model, threads, **options)
+
+    def predict() -> Figures:
+        if system in PEERS:
+            return run_peer("predict", options=row["train"]["options"], **measuring)
+        return isolated(
+            "benchmarks.systems.presets:predict", threads=threads, model=slim_path(model), **measuring
+        )
+
+    row: Figures = {"set": name, "system": system, "label_names": names is not None}
+    # Not the best: that would favour whoever is quick enough to get several tries.
+    training, predicting = (Repeated(work, statistics.median, _ENOUGH_SECONDS) for work in (train, predict))
+
+    def again() -> Figures:
+        row["train"] = training()
+        row["predict"] = predicting()
+        return row | {"scores": score(read_rows(data / "test.tsv")[1], **json.loads(answers.read_text()))}
+
+    return again
 
 
 def main() -> None:
-    parser = parser_for(__doc__, repeats=3, needs_data=True)
+    parser = parser_for(__doc__, repeats=5, needs_data=True)
     systems = [*PRESETS, *PEERS]
     parser.add_argument("--sets", nargs="+", help="folders of the data folder [all]")
     parser.add_argument("--systems", nargs="+", choices=systems, default=systems)
@@ -56,10 +70,10 @@ def main() -> None:
     results = Results(path, render, keep=arguments.keep)
     for name in sets:
         data = unpack(arguments.data / name, arguments.work)
-        for system in arguments.systems:
-            results.measure(f"{name}/{system}", partial(measure, name, system, data, arguments))
-            if results.rows:
-                plot(results.rows, path.with_suffix(".png"))
+        rivals = {f"{name}/{each}": measurement(name, each, data, arguments) for each in arguments.systems}
+        results.measure_in_turns(rivals, arguments.repeats)
+        if results.rows:
+            plot(results.rows, path.with_suffix(".png"))
     results.finish()
 
 

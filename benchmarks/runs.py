@@ -2,17 +2,18 @@
 
 import argparse
 import json
+import math
 import os
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from benchmarks.datasets import available_sets
-from benchmarks.processes import ROOT, BenchmarkError, Figures, isolated
+from benchmarks.processes import ROOT, BenchmarkError, Figures, isolated, timed
 
 PRESETS = ("accurate", "fast", "paper")
 
@@ -35,7 +36,7 @@ def parser_for(description: str | None, repeats: int, *, needs_data: bool) -> ar
         default=os.environ.get("MLNB_BENCH_DIR") or ROOT / "build" / "bench",
         help="for environments, models and results [MLNB_BENCH_DIR, else build/bench]",
     )
-    parser.add_argument("--repeats", type=int, default=repeats, help="a repeated timing keeps its best")
+    parser.add_argument("--repeats", type=int, default=repeats, help=f"runs of a timing [{repeats}]")
     parser.add_argument(
         "--keep", action="store_true", help="keep earlier rows that this run does not measure"
     )
@@ -62,6 +63,26 @@ def machine() -> str:
     )
 
 
+class Repeated:
+    """A measurement that is made anew at each call, until it has taken `enough` seconds in all.
+
+    A call gives the latest figures, with `summary` of each timing over the runs so far.
+    """
+
+    def __init__(
+        self, work: Callable[[], Figures], summary: Callable[[list[float]], float], enough: float = math.inf
+    ) -> None:
+        self._work, self._summary, self._seconds_left = work, summary, enough
+        self._runs: list[Figures] = []
+
+    def __call__(self) -> Figures:
+        if not self._runs or self._seconds_left > 0:
+            self._seconds_left -= timed(lambda: self._runs.append(self._work()))["seconds"]
+        timings = [name for name, value in self._runs[0].items() if isinstance(value, float)]
+        summaries = {name: self._summary([run[name] for run in self._runs]) for name in timings}
+        return self._runs[-1] | summaries | {"runs": len(self._runs)}
+
+
 class Results:
     """Rows of figures by name, rewritten as JSON and Markdown after every measurement."""
 
@@ -85,6 +106,12 @@ class Results:
         record = {"machine": machine(), "commands": self._commands, "failures": self._failures}
         self.path.write_text(json.dumps({**record, "rows": self.rows}, indent=1))
         self.path.with_suffix(".md").write_text(self._markdown())
+
+    def measure_in_turns(self, rivals: Mapping[str, Callable[[], Figures]], rounds: int) -> None:
+        """So that a slow minute of the machine's does not fall on one side of a ratio."""
+        for name, work in [*rivals.items()] * rounds:
+            if name not in self._failures:
+                self.measure(name, work)
 
     def finish(self) -> None:
         print(self._markdown())

@@ -2,11 +2,12 @@
 
 import argparse
 import json
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 from benchmarks.processes import Figures, isolated
-from benchmarks.runs import PRESETS, Results, absolute, parser_for, slim_path, train_preset
+from benchmarks.runs import PRESETS, Repeated, Results, absolute, parser_for, slim_path, train_preset
 from benchmarks.scoring import score
 from benchmarks.synthetic import corpus
 from benchmarks.tables import TARGET_HEADER, at_least, at_most, figure, megabytes, table, untargeted
@@ -19,6 +20,7 @@ _PAPER_COUNTS = 8_000_000
 _AMPLE = 10.0
 _RUNS = ("tenth", "unpruned", "whole")
 _COPIES = {"short input": 4, "long input": 40}
+_ENOUGH_SECONDS = 30
 
 
 def budget(preset: str, share: float) -> dict[str, int]:
@@ -30,20 +32,33 @@ def _model_path(work: Path, preset: str, run: str) -> Path:
     return work / "models" / "synthetic" / f"{preset}-{run}.mlnb"
 
 
-def measure_preset(preset: str, run: str, data: Path, share: float, arguments: argparse.Namespace) -> Figures:
+def measurement(
+    preset: str, run: str, data: Path, share: float, arguments: argparse.Namespace
+) -> Callable[[], Figures]:
+    """The first call of the result trains, and each call predicts once more."""
     model, limits = _model_path(arguments.work, preset, run), budget(preset, share)
     if run == "unpruned":
         limits |= {"prune_period": 0, "prune_threshold": 0}
     answers, test = model.with_suffix(".predictions.json"), data / "test.txt"
-    trained = train_preset(data / "train.txt", model, arguments.threads, preset=preset, **limits)
-    # Only the slim model is used from here on, and the other may take gigabytes.
-    model.unlink()
-    predicting = {"model": slim_path(model), "test": test, "output": answers, "repeats": arguments.repeats}
-    predicted = isolated(f"{_PROBES}:predict_file", threads=arguments.threads, **predicting)
-    truth = [line.partition(" ")[0].split(",") for line in test.read_text().splitlines()]
-    chosen = json.loads(answers.read_text())
-    micro_f1 = score(truth, chosen, chosen)["micro_f1"]
-    return {"budget": limits, "train": trained, "predict": predicted, "micro_f1": micro_f1}
+
+    @cache
+    def train() -> Figures:
+        trained = train_preset(data / "train.txt", model, arguments.threads, preset=preset, **limits)
+        # Only the slim model is used from here on, and the other may take gigabytes.
+        model.unlink()
+        return trained
+
+    paths = {"model": slim_path(model), "test": test, "output": answers}
+    predict = partial(isolated, f"{_PROBES}:predict_file", threads=arguments.threads, **paths)
+    predicting = Repeated(predict, min, _ENOUGH_SECONDS)
+
+    def again() -> Figures:
+        row = {"budget": limits, "train": train(), "predict": predicting()}
+        truth = [line.partition(" ")[0].split(",") for line in test.read_text().splitlines()]
+        chosen = json.loads(answers.read_text())
+        return row | {"micro_f1": score(truth, chosen, chosen)["micro_f1"]}
+
+    return again
 
 
 def measure_streaming(model: Path, test: Path, copies: int, threads: int) -> Figures:
@@ -108,7 +123,7 @@ def render(rows: dict[str, Figures]) -> str:
 
 
 def main() -> None:
-    parser = parser_for(__doc__, repeats=1, needs_data=False)
+    parser = parser_for(__doc__, repeats=5, needs_data=False)
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
     steps = [*_RUNS, "reading", "streaming"]
     parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
@@ -128,10 +143,11 @@ def main() -> None:
             "reading", partial(isolated, f"{_PROBES}:read_with_sklearn", threads=1, source=source)
         )
     for preset in arguments.presets:
+        rivals = {}
         for run in [run for run in _RUNS if run in arguments.steps]:
             fraction, share = plans[run]
-            work = partial(measure_preset, preset, run, data_at(fraction), share, arguments)
-            results.measure(f"{preset}/{run}", work)
+            rivals[f"{preset}/{run}"] = measurement(preset, run, data_at(fraction), share, arguments)
+        results.measure_in_turns(rivals, arguments.repeats)
     if "streaming" in arguments.steps:
         preset = "fast" if "fast" in arguments.presets else arguments.presets[0]
         model, test = slim_path(_model_path(arguments.work, preset, "unpruned")), data_at(tenth) / "test.txt"

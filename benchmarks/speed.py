@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.datasets import label_names_of, read_rows, unpack
 from benchmarks.processes import Figures, isolated, run_command, timed
-from benchmarks.runs import PRESETS, Results, checked_sets, parser_for, slim_path, train_preset
+from benchmarks.runs import PRESETS, Repeated, Results, checked_sets, parser_for, slim_path, train_preset
 from benchmarks.tables import TARGET_HEADER, at_least, at_most, figure, table, untargeted
 
 _PROBES = "benchmarks.systems.probes"
@@ -92,18 +91,6 @@ class Bench(NamedTuple):
         return [_MLNB, "predict", model, f"--text={read_rows(self.data / 'dev.tsv')[0][0]}"]
 
 
-def _keeping_best(measure: Callable[[], Figures]) -> Callable[[], Figures]:
-    runs = []
-
-    def again() -> Figures:
-        runs.append(measure())
-        return runs[-1] | {
-            name: min(run[name] for run in runs) for name in runs[0] if name.endswith("seconds")
-        }
-
-    return again
-
-
 def _warm_start(command: list[object]) -> Figures:
     run_command(command)
     return {"seconds": timed(partial(run_command, command), _STARTS)["seconds"]}
@@ -156,13 +143,11 @@ def main() -> None:
     for preset in arguments.presets:
         rivals = {}
         for title, threads in thread_counts.items():
-            rivals[f"{preset}: training, {title}"] = _keeping_best(partial(bench.train, preset, threads))
-            rivals[f"{preset}: predicting, {title}"] = _keeping_best(partial(bench.predict, preset, threads))
+            rivals[f"{preset}: training, {title}"] = Repeated(partial(bench.train, preset, threads), min)
+            rivals[f"{preset}: predicting, {title}"] = Repeated(partial(bench.predict, preset, threads), min)
         if "update" in steps:
-            rivals[f"{preset}: adding 1%"] = _keeping_best(partial(bench.update, preset))
-        # In turns, so that a slow minute of the machine's does not fall on one side of a ratio.
-        for name, measure in [*rivals.items()] * arguments.repeats:
-            results.measure(name, measure)
+            rivals[f"{preset}: adding 1%"] = Repeated(partial(bench.update, preset), min)
+        results.measure_in_turns(rivals, arguments.repeats)
         if "startup" in steps:
             results.measure(f"{preset}: predict --text", partial(bench.start, preset))
         if "compile" in steps:

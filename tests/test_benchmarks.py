@@ -1,6 +1,7 @@
 import json
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import comparison_report, scale, speed, synthetic
 from benchmarks.processes import BenchmarkError, isolated
-from benchmarks.runs import Results
+from benchmarks.runs import Repeated, Results
 from benchmarks.scoring import score
 from benchmarks.systems.peer import chosen, fit_threshold
 from benchmarks.tables import figure
@@ -181,6 +182,30 @@ def test_a_task_runs_apart_from_its_parent():
     assert figures == {"threads": 3, "word": "oak"}
     with pytest.raises(BenchmarkError, match="no attribute 'missing'"):
         isolated("builtins:missing", threads=1)
+
+
+def test_a_repeated_measurement_sums_up_its_timings_until_it_has_taken_long_enough():
+    def runs():
+        return iter([{"seconds": seconds, "size": size} for size, seconds in enumerate((5.0, 1.0, 2.0))])
+
+    again, once = Repeated(runs().__next__, np.median), Repeated(runs().__next__, np.median, enough=0)
+    assert [again()["seconds"], again()["seconds"]] == [5, 3]
+    assert again() == {"seconds": 2, "size": 2, "runs": 3}
+    assert once() == once() == {"seconds": 5, "size": 0, "runs": 1}
+
+
+def test_rivals_take_turns_and_one_that_fails_drops_out(tmp_path):
+    order = []
+
+    def work(name):
+        order.append(name)
+        if name == "broken":
+            raise BenchmarkError("out of memory")
+        return {}
+
+    results = Results(tmp_path / "run", ", ".join, keep=False)
+    results.measure_in_turns({name: partial(work, name) for name in ("one", "broken", "two")}, 2)
+    assert order == ["one", "broken", "two", "one", "two"]
 
 
 def test_a_failure_replaces_its_earlier_row_and_fails_the_run(tmp_path):

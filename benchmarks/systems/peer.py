@@ -73,15 +73,15 @@ def calibrate(system: str, data: str, model: str, threads: int) -> Figures:
     seconds = {}
     for variant in peer.VARIANTS:
         rank = peer.load(Path(model), threads, variant)
-        rankings = rank(texts, _DEEPEST, 0.0)
-        seconds[variant] = timed(partial(rank, texts[:500], RANKING_DEPTH, 0.0), 3)["cpu_seconds"]
+        seconds[variant] = timed(partial(rank, texts[:250], RANKING_DEPTH, 0.0), 3)["cpu_seconds"]
+    rankings = rank(texts, _DEEPEST, 0.0)
     truths = [{numbers[label] for label in row if label in numbers} for row in labels]
     threshold = fit_threshold(rankings, truths, sum(len(set(row)) for row in labels))
     depth = max(len(chosen(ranking, threshold)) for ranking in rankings)
     return {"options": {"variant": min(seconds, key=seconds.get), "threshold": threshold, "depth": depth}}
 
 
-def predict(system: str, model: str, threads: int, options: Figures, **measuring: str | int) -> Figures:
+def predict(system: str, model: str, threads: int, options: Figures, **measuring: str) -> Figures:
     rank = _module(system).load(Path(model), threads, options["variant"])
     labels = _labels(model)
 

@@ -16,11 +16,14 @@ LATENCY_DOCUMENTS = 1000
 Labeller = Callable[[list[str]], list[list[str]]]
 
 
-def measure_prediction(choose: Labeller, rank: Labeller, test: str, output: str, repeats: int) -> Figures:
+def measure_prediction(choose: Labeller, rank: Labeller, test: str, output: str) -> Figures:
     """Time `choose`, from Python strings to lists of label strings, and save its answers for the scorer."""
     texts, _ = read_rows(test)
-    Path(output).write_text(json.dumps({"chosen": choose(texts), "ranked": rank(texts)}))
-    batch = timed(lambda: choose(texts), repeats)
+    # The rankings are not timed, and warm the caches.
+    answers = {"ranked": rank(texts)}
+    choose(texts[:1])
+    batch = timed(lambda: answers.update(chosen=choose(texts)))
+    Path(output).write_text(json.dumps(answers))
     latencies = []
     for text in texts[:LATENCY_DOCUMENTS]:
         start = time.perf_counter()

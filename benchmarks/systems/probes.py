@@ -32,11 +32,11 @@ def predict_texts(model: str, test: str, threads: int, repeats: int) -> Figures:
     return timed(lambda: loaded.predict(texts, threads=threads), repeats)
 
 
-def predict_file(model: str, test: str, output: str, threads: int, repeats: int) -> Figures:
+def predict_file(model: str, test: str, output: str, threads: int) -> Figures:
     loaded = mlnb.load(model)
     chosen = [row.labels for row in loaded.predict(Path(test), threads=threads)]
     Path(output).write_text(json.dumps(chosen))
-    figures = timed(lambda: loaded.predict(Path(test), threads=threads), repeats)
+    figures = timed(lambda: loaded.predict(Path(test), threads=threads))
     return {**figures, "documents": len(chosen)}
 
 
