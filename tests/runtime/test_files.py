@@ -69,8 +69,22 @@ def test_content_of_several_stretches_is_written_whole_to_a_file_and_to_memory(o
     with atomic_write(old) as file:
         for target in (file, memory):
             target.write(b"head")
-            write_through(target, memoryview(content))
-    assert old.read_bytes() == memory.getvalue() == b"head" + content
+            write_through(target, [memoryview(content), memoryview(b"tail")])
+    assert old.read_bytes() == memory.getvalue() == b"head" + content + b"tail"
+
+
+def test_a_failure_of_an_early_sync_is_not_lost(old, monkeypatch):
+    failures = [OSError(errno.EIO, "Input/output error")]
+
+    def fail_once(_descriptor):
+        if failures:
+            raise failures.pop()
+
+    before = old.read_bytes()
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with pytest.raises(OutputError, match="Input/output error"), atomic_write(old) as file:
+        write_through(file, [memoryview(bytes(40_000_000))])
+    assert old.read_bytes() == before
 
 
 def test_links_and_permissions_are_kept(old):

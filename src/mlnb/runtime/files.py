@@ -1,10 +1,12 @@
 """Writing a file so that the old one stays whole until the new one is."""
 
 import contextlib
+import io
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +15,7 @@ from mlnb.errors import OutputError, UsageError
 FilePath = str | os.PathLike[str]
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
-_STRETCH = 1 << 23
+_STRETCH = 1 << 24
 
 
 def check_writable(path: FilePath) -> None:
@@ -47,13 +49,30 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         _sync_folder(target.parent)
 
 
-def write_through(file: BinaryIO, content: memoryview) -> None:
-    """Write bytes, and have the disk start on them at once, so that the final sync has little to wait for."""
-    for start in range(0, len(content), _STRETCH):
-        written = file.write(content[start : start + _STRETCH])
-        # Linux starts writing these pages and, since they are dirty, keeps them cached.
-        with contextlib.suppress(OSError, AttributeError):
-            os.posix_fadvise(file.fileno(), file.tell() - written, written, os.POSIX_FADV_DONTNEED)
+def write_through(file: BinaryIO, contents: Iterable[memoryview]) -> None:
+    """Write bytes, and sync the early ones meanwhile, so that the last sync has little to wait for."""
+    on_disk, unsynced, syncing = _is_on_disk(file), 0, None
+    with ThreadPoolExecutor(1) as pool:
+        for content in contents:
+            for start in range(0, len(content), _STRETCH):
+                unsynced += file.write(content[start : start + _STRETCH])
+                if on_disk and unsynced >= _STRETCH and (syncing is None or syncing.done()):
+                    _finish(syncing)
+                    unsynced, syncing = 0, pool.submit(os.fsync, file.fileno())
+        _finish(syncing)
+
+
+def _finish(syncing: Future[None] | None) -> None:
+    """The system reports a failed write to one sync only, so none may go unasked."""
+    if syncing is not None:
+        syncing.result()
+
+
+def _is_on_disk(file: BinaryIO) -> bool:
+    try:
+        return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    except io.UnsupportedOperation:
+        return False
 
 
 def _is_stream(path: FilePath) -> bool:

@@ -28,11 +28,11 @@ def thread_count(requested: int | None) -> int:
 
 
 def ordered_map(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int, in_turn: bool = False
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, workers: int | None = None
 ) -> Iterator[Result]:
     """`map` on threads: results come in input order, and only a few items are taken ahead.
 
-    With `in_turn`, one thread does all the work in order, while the caller's makes the items.
+    `workers` is for a caller whose own thread has much to do. A single one does all the work in order.
     """
     items = iter(items)
     first = list(islice(items, 2 if threads > 1 else 0))
@@ -41,7 +41,7 @@ def ordered_map(
         yield from map(work, items)
         return
     del first
-    pool = ThreadPoolExecutor(1 if in_turn else threads)
+    pool = ThreadPoolExecutor(workers or threads)
     running: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -57,8 +57,7 @@ def write_container(file: BinaryIO, arrays: Mapping[str, Array], facts: Mapping[
         checksum = crc32(content, checksum)
     header[_CHECKSUM] = b"%08x" % checksum
     file.write(header)
-    for content in contents:
-        write_through(file, content)
+    write_through(file, contents)
 
 
 def map_file(path: FilePath) -> memoryview:

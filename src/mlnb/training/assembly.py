@@ -1,6 +1,7 @@
 """Counts to a model's parts: build the indexes, and fit what needs fitting."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -171,14 +172,12 @@ def _with_ranker(
         return Decoder(index, settings), Sources(neighbours, reliable, head, parents)
 
     def hold_out() -> list[Lesson]:
-        nonlocal other
         lessons = []
-        while other is not None:
+        while (other := waiting.pop() if waiting else next(stand_ins, None)) is not None:
             progress("holding out")
             lessons += lessons_of(
                 *view(other.labels, other.head, other.frequencies), other.pieces, other.visible, threads
             )
-            other = next(stand_ins, None)
         return lessons
 
     def try_whole() -> tuple[Decoder, Sources, list[Lesson]]:
@@ -187,7 +186,7 @@ def _with_ranker(
         return *seen, lessons_of(*seen, pieces, ALL_ALLOWED, threads)
 
     stand_ins = map(stand_in, folds or ())
-    whole, other = run_both(index_whole, lambda: next(stand_ins, None), threads)
+    whole, waiting = run_both(index_whole, lambda: list(islice(stand_ins, 1)), threads)
     neighbours, index, head, names = whole
     held_out, tried = run_both(hold_out, try_whole, threads)
     decoder, sources, on_dev = tried

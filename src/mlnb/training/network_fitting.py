@@ -76,7 +76,7 @@ def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int, thre
             return order
 
         standard = centre.astype(np.float32), scale.astype(np.float32)
-        for epoch, order in enumerate(ordered_map(draw, range(epochs), threads, in_turn=True)):
+        for epoch, order in enumerate(ordered_map(draw, range(epochs), threads, workers=1)):
             rates = _RATE * (1 - epoch / epochs), _RATE * (1 - (epoch + 1) / epochs)
             _run_epoch(evidence, *standard, right, importance, order, *rates, state, batch)
 
@@ -125,9 +125,11 @@ def _run_epoch(
         size = min(_BATCH, len(order) - start)
         for place in range(size):
             row, facts, hidden = order[start + place], batch.facts[place], batch.hidden_slopes[place]
-            coming = order[min(start + place + 4, len(order) - 1)] * len(facts)
+            coming = order[min(start + place + 4, len(order) - 1)]
+            prefetch(right, coming)
+            prefetch(importance, coming)
             for column in range(0, len(facts) + 15, 16):
-                prefetch(evidence, coming + column)
+                prefetch(evidence, coming * len(facts) + column)
             raw = evidence[row]
             for column in range(len(facts)):
                 facts[column] = (raw[column] - centre[column]) * scale[column]

@@ -1,6 +1,7 @@
 """Reading the input, once: its counts, and a sample of it to hold out later."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -60,9 +61,9 @@ class _Reading:
         self.is_text, self.unlabelled, self.sources = is_text, 0, dict[str, None]()
 
     def blocks(self, batches: Iterable[Documents], settings: Settings, threads: int) -> Iterator[Block]:
-        for block in ordered_map(
-            lambda batch: block_of(batch, settings), map(self._checked, batches), threads
-        ):
+        checked = map(self._checked, batches)
+        # This thread reads and counts, which is as much work as tokenising: it needs a core of its own.
+        for block in ordered_map(partial(block_of, settings=settings), checked, threads, threads - 1):
             self.unlabelled += block.unlabelled
             yield block
 
