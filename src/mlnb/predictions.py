@@ -29,7 +29,8 @@ class Prediction:
     names: list[str] | None = None
 
 
-@dataclass(eq=False, slots=True)
+# Never changed, but not frozen: that would triple the time to make one.
+@dataclass(eq=False)
 class PredictionBatch:
     """The predictions for consecutive rows, as the arrays that every layer passes."""
 

@@ -87,6 +87,12 @@ def test_names_that_fit_no_label_are_reported(caplog):
     assert "no label in use has a name" in caplog.text
 
 
+def test_a_file_without_names_is_reported(tmp_path, caplog):
+    (tmp_path / "names.csv").write_text("uri,label\n")
+    mlnb.train(["acorn"], [["oak"]], label_names=tmp_path / "names.csv")
+    assert "names.csv: gives no label a name" in caplog.text
+
+
 def test_names_without_letters_and_very_long_ones():
     names = {"a": "???", "b": "x", "c": "long " * 5000, "d": "\u0301"}
     model = mlnb.train(["acorn", "cone"], [["a"], ["b"]], label_names=names)

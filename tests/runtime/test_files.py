@@ -87,6 +87,20 @@ def test_a_failure_of_an_early_sync_is_not_lost(old, monkeypatch):
     assert old.read_bytes() == before
 
 
+def test_a_large_file_can_be_written_while_python_exits(old):
+    script = f"""
+import atexit
+from mlnb.runtime.files import atomic_write, write_through
+
+@atexit.register
+def save():
+    with atomic_write({str(old)!r}) as file:
+        write_through(file, [memoryview(bytes(40_000_000))])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert old.stat().st_size == 40_000_000
+
+
 def test_links_and_permissions_are_kept(old):
     old.chmod(0o600)
     (link := old.with_name("link")).symlink_to(old)

@@ -11,7 +11,7 @@ from mlnb.errors import UsageError
 from mlnb.runtime.arrays import offsets_of, sorted_distinct_rows, sum_rows, take_rows
 from mlnb.runtime.kernels import subkernel
 from mlnb.runtime.numerics import log32, mix_all, unmix_all
-from mlnb.runtime.threads import map_row_ranges, ordered_map, thread_count
+from mlnb.runtime.threads import map_row_ranges, ordered_map, run_both, thread_count
 
 ROWS = st.lists(st.lists(st.integers(-1, 9), max_size=5), min_size=1)
 
@@ -99,3 +99,8 @@ def test_a_subkernel_has_no_unoptimised_machine_code_for_callers_to_be_linked_to
     (compiled,) = successor.overloads.values()
     assert compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name) == 0
     assert numba.njit(lambda number: successor(number))(1) == 2
+
+
+def test_the_first_of_two_jobs_runs_where_ctrl_c_reaches_it():
+    first, second = run_both(threading.current_thread, threading.current_thread, 2)
+    assert first is threading.current_thread() is not second

@@ -30,14 +30,14 @@ def package(tmp_path):
     return copy
 
 
-def run(package, cache):
-    """The kernel's answer, and whether it was compiled."""
+def run(package, cache, message="compiling"):
+    """The kernel's answer, and whether the message was given."""
     environment = os.environ | {"MLNB_CACHE_DIR": str(cache)}
     command = [sys.executable, "-B", "-c", SCRIPT]
     done = subprocess.run(
         command, cwd=package.parent, env=environment, capture_output=True, text=True, check=True
     )
-    return int(done.stdout), "compiling" in done.stderr
+    return int(done.stdout), message in done.stderr
 
 
 def test_the_cache_is_used_until_a_callee_changes_and_survives_damage(package, tmp_path):
@@ -52,8 +52,8 @@ def test_the_cache_is_used_until_a_callee_changes_and_survives_damage(package, t
     assert set(package.rglob("*")) == installed
 
 
-def test_a_cache_folder_that_cannot_be_made_only_costs_time(package):
-    assert run(package, package / "caller.py" / "cache") == (1, True)
+def test_a_cache_folder_that_cannot_be_made_only_costs_time_and_is_reported(package):
+    assert run(package, package / "caller.py" / "cache", "set MLNB_CACHE_DIR") == (1, True)
 
 
 def test_a_module_imported_from_its_package_is_part_of_the_cache_key():

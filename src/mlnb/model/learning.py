@@ -42,8 +42,11 @@ def _names(label_names: Any) -> dict[str, list[str]]:
         return {}
     from mlnb.formats.label_files import read_label_names
 
+    names = read_label_names(label_names)
+    if not names and isinstance(label_names, str | os.PathLike):
+        log.warning(f"{os.fspath(label_names)}: gives no label a name")
     # Labels are numbered as they come, so their order would show in the model's bytes.
-    return dict(sorted(read_label_names(label_names).items()))
+    return dict(sorted(names.items()))
 
 
 def recipe_of(

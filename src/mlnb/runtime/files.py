@@ -58,7 +58,9 @@ def write_through(file: BinaryIO, contents: Iterable[memoryview]) -> None:
                 unsynced += file.write(content[start : start + _STRETCH])
                 if on_disk and unsynced >= _STRETCH and (syncing is None or syncing.done()):
                     _finish(syncing)
-                    unsynced, syncing = 0, pool.submit(os.fsync, file.fileno())
+                    # A Python that is exiting starts no thread; then the last sync does it all.
+                    with contextlib.suppress(RuntimeError):
+                        unsynced, syncing = 0, pool.submit(os.fsync, file.fileno())
         _finish(syncing)
 
 

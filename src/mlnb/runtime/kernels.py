@@ -143,6 +143,11 @@ def _announce_compiling() -> None:
     log.info("compiling for this machine; later runs skip this")
 
 
+@functools.cache
+def _warn_of_unwritable_cache() -> None:
+    log.warning(f"cannot keep compiled code in {_cache_root()}, so every run compiles: set MLNB_CACHE_DIR")
+
+
 class _Locator(caching._CacheLocator):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         self._py_file = function.__code__.co_filename
@@ -184,5 +189,7 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(Exception):
+        try:
             super().save_overload(signature, compiled)
+        except Exception:
+            _warn_of_unwritable_cache()

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice, pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -70,10 +70,12 @@ def map_row_ranges(work: Callable[[int, int], Result], offsets: Longs, threads: 
 
 
 def run_both(first: Callable[[], Item], second: Callable[[], Result], threads: int) -> tuple[Item, Result]:
-    """The results of two independent jobs."""
-    jobs: list[Callable[[], Any]] = [first, second]
-    one, other = ordered_map(lambda job: job(), jobs, threads)
-    return one, other
+    """The results of two independent jobs. Ctrl-C stops the first, and waits for the second."""
+    if threads == 1:
+        return first(), second()
+    with ThreadPoolExecutor(1) as pool:
+        aside = pool.submit(second)
+        return first(), aside.result()
 
 
 def looked_up(table: Array, parts: Sequence[Array], threads: int) -> Array:
