@@ -39,7 +39,13 @@ def measurement(name: str, system: str, data: Path, arguments: argparse.Namespac
 
     def predict() -> Figures:
         if system in PEERS:
-            return run_peer("predict", options=row["train"]["options"], **measuring)
+            options = row["train"]["options"]
+            figures = run_peer("predict", options=options, **measuring)
+            if options["single_variant"] != options["variant"]:
+                other = run_peer("latency", options=options, test=measuring["test"])
+                if other["latency_median"] < figures["latency_median"]:
+                    figures |= {key: other[key] for key in ("latency_median", "latency_p99")}
+            return figures
         return isolated(
             "benchmarks.systems.presets:predict", threads=threads, model=slim_path(model), **measuring
         )

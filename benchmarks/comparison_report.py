@@ -48,6 +48,7 @@ _COLUMNS: dict[str, Callable[[Figures], str]] = {
     "training peak, MB": lambda row: megabytes(row["train"]["peak_bytes"]),
     "prediction peak, MB": lambda row: megabytes(row["predict"]["peak_bytes"]),
     "model, MB": lambda row: megabytes(row["train"]["model_bytes"]),
+    "runs: training, prediction": lambda row: f"{row['train']['runs']}, {row['predict']['runs']}",
 }
 
 
@@ -117,6 +118,7 @@ def plot(rows: dict[str, Figures], path: Path) -> None:
             panel.spines[["top", "right"]].set_visible(False)
         panels[0].invert_xaxis()
         panels[0].set_ylabel("micro-F1")
-        panels[0].set_title(name, loc="left", fontweight="bold")
+        named = any(row["label_names"] for row in systems.values())
+        panels[0].set_title(name + named * " (only mlnb uses label names)", loc="left", fontweight="bold")
     canvas.legend(handles.values(), handles, loc="outside upper center", ncols=7, frameon=False, fontsize=9)
     canvas.savefig(path, dpi=110)

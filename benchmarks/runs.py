@@ -66,7 +66,7 @@ def machine() -> str:
 class Repeated:
     """A measurement that is made anew at each call, until it has taken `enough` seconds in all.
 
-    A call gives the latest figures, with `summary` of each timing over the runs so far.
+    A call gives the latest figures, with `summary` of each timing so far, and the highest peak of memory.
     """
 
     def __init__(
@@ -80,6 +80,8 @@ class Repeated:
             self._seconds_left -= timed(lambda: self._runs.append(self._work()))["seconds"]
         timings = [name for name, value in self._runs[0].items() if isinstance(value, float)]
         summaries = {name: self._summary([run[name] for run in self._runs]) for name in timings}
+        if "peak_bytes" in self._runs[0]:
+            summaries["peak_bytes"] = max(run["peak_bytes"] for run in self._runs)
         return self._runs[-1] | summaries | {"runs": len(self._runs)}
 
 

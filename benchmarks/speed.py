@@ -15,7 +15,6 @@ from benchmarks.tables import TARGET_HEADER, at_least, at_most, figure, table, u
 _PROBES = "benchmarks.systems.probes"
 _STEPS = ("threads", "vectoriser", "startup", "compile", "update")
 _MLNB = Path(sys.executable).with_name("mlnb")
-_STARTS = 7
 _NUMBA_SCRIPT = """
 import numba
 
@@ -93,7 +92,7 @@ class Bench(NamedTuple):
 
 def _warm_start(command: list[object]) -> Figures:
     run_command(command)
-    return {"seconds": timed(partial(run_command, command), _STARTS)["seconds"]}
+    return {"seconds": timed(partial(run_command, command))["seconds"]}
 
 
 def ratio_rows(rows: dict[str, Figures], preset: str) -> list[list[str]]:
@@ -148,13 +147,15 @@ def main() -> None:
         if "update" in steps:
             rivals[f"{preset}: adding 1%"] = Repeated(partial(bench.update, preset), min)
         results.measure_in_turns(rivals, arguments.repeats)
-        if "startup" in steps:
-            results.measure(f"{preset}: predict --text", partial(bench.start, preset))
         if "compile" in steps:
             for command in ("train", "predict"):
                 results.measure(f"{preset}: compiling for {command}", partial(bench.compile, preset, command))
     if "startup" in steps:
-        results.measure("Python with Numba", bench.start_numba)
+        starts = {f"{preset}: predict --text": partial(bench.start, preset) for preset in arguments.presets}
+        starts["Python with Numba"] = bench.start_numba
+        results.measure_in_turns(
+            {name: Repeated(work, min) for name, work in starts.items()}, arguments.repeats
+        )
     if "vectoriser" in steps:
         results.measure("TfidfVectorizer.transform", bench.vectorise)
     results.finish()

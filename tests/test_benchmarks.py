@@ -104,13 +104,14 @@ def compared(system, training, batch, latency, size):
         "system": system,
         "label_names": False,
         "scores": dict.fromkeys(("micro_f1", "macro_f1", "p@1", "ndcg@5"), 0.5),
-        "train": {"seconds": training, "model_bytes": size, "peak_bytes": 1},
+        "train": {"seconds": training, "model_bytes": size, "peak_bytes": 1, "runs": 1},
         "predict": {
             "seconds": batch,
             "documents_per_second": 1 / batch,
             "latency_median": latency,
             "latency_p99": latency,
             "peak_bytes": 1,
+            "runs": 5,
         },
     }
 
@@ -186,12 +187,14 @@ def test_a_task_runs_apart_from_its_parent():
 
 def test_a_repeated_measurement_sums_up_its_timings_until_it_has_taken_long_enough():
     def runs():
-        return iter([{"seconds": seconds, "size": size} for size, seconds in enumerate((5.0, 1.0, 2.0))])
+        return iter(
+            [{"seconds": seconds, "peak_bytes": 9 - run} for run, seconds in enumerate((5.0, 1.0, 2.0))]
+        )
 
     again, once = Repeated(runs().__next__, np.median), Repeated(runs().__next__, np.median, enough=0)
     assert [again()["seconds"], again()["seconds"]] == [5, 3]
-    assert again() == {"seconds": 2, "size": 2, "runs": 3}
-    assert once() == once() == {"seconds": 5, "size": 0, "runs": 1}
+    assert again() == {"seconds": 2, "peak_bytes": 9, "runs": 3}
+    assert once() == once() == {"seconds": 5, "peak_bytes": 9, "runs": 1}
 
 
 def test_rivals_take_turns_and_one_that_fails_drops_out(tmp_path):

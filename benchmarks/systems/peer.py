@@ -1,4 +1,4 @@
-"""What the peers share: numbered labels, a threshold fitted on dev, and the three tasks.
+"""What the peers share: numbered labels, a threshold fitted on dev, and the tasks.
 
 A peer's module has `train(texts, label_ids, label_count, folder, threads)`, a tuple `VARIANTS` of its
 documented ways to load a model, and `load(folder, threads, variant) -> Ranker`.
@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.datasets import read_rows, size_of
 from benchmarks.processes import Figures, timed
-from benchmarks.systems.prediction import RANKING_DEPTH, measure_prediction
+from benchmarks.systems.prediction import RANKING_DEPTH, measure_latency, measure_prediction
 
 Ranking = list[tuple[int, float]]
 # (texts, depth, floor) -> rankings, best first. After the first, labels under the floor may be left out.
@@ -66,33 +66,51 @@ def train(system: str, data: str, model: str, threads: int) -> Figures:
 
 
 def calibrate(system: str, data: str, model: str, threads: int) -> Figures:
-    """Choose on dev the threshold, the depth that it needs and the fastest variant. This is not timed."""
+    """Choose on dev the threshold, the depth that it needs and the fastest variants. This is not timed."""
     peer = _module(system)
     texts, labels = read_rows(Path(data, "dev.tsv"))
     numbers = {label: number for number, label in enumerate(_labels(model))}
-    seconds = {}
+    batch, single = {}, {}
     for variant in peer.VARIANTS:
         rank = peer.load(Path(model), threads, variant)
-        seconds[variant] = timed(partial(rank, texts[:250], RANKING_DEPTH, 0.0), 3)["cpu_seconds"]
+        trial = partial(_ranked, rank)
+        batch[variant] = timed(partial(trial, texts[:250]), 3)["cpu_seconds"]
+        single[variant] = measure_latency(trial, texts[:250])["latency_median"]
     rankings = rank(texts, _DEEPEST, 0.0)
     truths = [{numbers[label] for label in row if label in numbers} for row in labels]
     threshold = fit_threshold(rankings, truths, sum(len(set(row)) for row in labels))
     depth = max(len(chosen(ranking, threshold)) for ranking in rankings)
-    return {"options": {"variant": min(seconds, key=seconds.get), "threshold": threshold, "depth": depth}}
+    variants = {"variant": min(batch, key=batch.get), "single_variant": min(single, key=single.get)}
+    return {"options": {**variants, "threshold": threshold, "depth": depth}}
 
 
 def predict(system: str, model: str, threads: int, options: Figures, **measuring: str) -> Figures:
-    rank = _module(system).load(Path(model), threads, options["variant"])
-    labels = _labels(model)
-
-    def labelled(texts: list[str], depth: int, threshold: float) -> list[list[str]]:
-        return [[labels[label] for label in chosen(row, threshold)] for row in rank(texts, depth, threshold)]
-
+    labelled = _labeller(system, model, threads, options["variant"])
     return measure_prediction(
         partial(labelled, depth=options["depth"], threshold=options["threshold"]),
         partial(labelled, depth=RANKING_DEPTH, threshold=0.0),
         **measuring,
     )
+
+
+def latency(system: str, model: str, threads: int, options: Figures, test: str) -> Figures:
+    """For a peer whose fastest variant for one text is not its fastest for a batch."""
+    labelled = _labeller(system, model, threads, options["single_variant"])
+    choose = partial(labelled, depth=options["depth"], threshold=options["threshold"])
+    return measure_latency(choose, read_rows(test)[0])
+
+
+def _ranked(rank: Ranker, texts: list[str]) -> list[Ranking]:
+    return rank(texts, RANKING_DEPTH, 0.0)
+
+
+def _labeller(system: str, model: str, threads: int, variant: str) -> Callable[..., list[list[str]]]:
+    rank, labels = _module(system).load(Path(model), threads, variant), _labels(model)
+
+    def labelled(texts: list[str], depth: int, threshold: float) -> list[list[str]]:
+        return [[labels[label] for label in chosen(row, threshold)] for row in rank(texts, depth, threshold)]
+
+    return labelled
 
 
 def _module(system: str) -> ModuleType:

@@ -24,16 +24,15 @@ def measure_prediction(choose: Labeller, rank: Labeller, test: str, output: str)
     choose(texts[:1])
     batch = timed(lambda: answers.update(chosen=choose(texts)))
     Path(output).write_text(json.dumps(answers))
+    figures = {**batch, "documents": len(texts), "documents_per_second": len(texts) / batch["seconds"]}
+    return figures | measure_latency(choose, texts)
+
+
+def measure_latency(choose: Callable[[list[str]], object], texts: list[str]) -> Figures:
     latencies = []
     for text in texts[:LATENCY_DOCUMENTS]:
         start = time.perf_counter()
         choose([text])
         latencies.append(time.perf_counter() - start)
     median, p99 = np.percentile(latencies, [50, 99]).tolist()
-    return {
-        **batch,
-        "documents": len(texts),
-        "documents_per_second": len(texts) / batch["seconds"],
-        "latency_median": median,
-        "latency_p99": p99,
-    }
+    return {"latency_median": median, "latency_p99": p99}
