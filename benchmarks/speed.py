@@ -1,4 +1,4 @@
-"""mlnb against itself and simple yardsticks: threads, vectorising, start-up, compilation and updating."""
+"""mlnb against itself and yardsticks: threads, vectorising, start-up, compiling, updating and memory."""
 
 import sys
 import tempfile
@@ -13,8 +13,10 @@ from benchmarks.runs import PRESETS, Repeated, Results, checked_sets, parser_for
 from benchmarks.tables import TARGET_HEADER, at_least, at_most, figure, table, untargeted
 
 _PROBES = "benchmarks.systems.probes"
-_STEPS = ("threads", "vectoriser", "startup", "compile", "update")
+_STEPS = ("threads", "vectoriser", "startup", "compile", "update", "memory")
 _MLNB = Path(sys.executable).with_name("mlnb")
+# Far less than real text wants, on more threads than help.
+_TIGHT = {"max_memory": 700 << 20, "threads": 8}
 _NUMBA_SCRIPT = """
 import numba
 
@@ -38,6 +40,11 @@ class Bench(NamedTuple):
     def train(self, preset: str, threads: int) -> Figures:
         options = {"preset": preset, "dev": self.data / "dev.tsv", "label_names": self.label_names}
         return train_preset(self.data / "train.tsv", self.model(preset), threads, **options)
+
+    def train_tightly(self, preset: str) -> Figures:
+        paths = {"source": self.data / "train.tsv", "model": self.models / "tight.mlnb"}
+        options = {"preset": preset, "dev": self.data / "dev.tsv", "label_names": self.label_names}
+        return isolated("benchmarks.systems.presets:train", **paths, **options, **_TIGHT)
 
     def predict(self, preset: str, threads: int) -> Figures:
         model = slim_path(self.model(preset))
@@ -112,6 +119,10 @@ def ratio_rows(rows: dict[str, Figures], preset: str) -> list[list[str]]:
     if (update := rows.get(f"{preset}: adding 1%")) and training in rows:
         ratio = rows[training]["learning_seconds"] / update["learning_seconds"]
         lines.append(at_least(f"`{preset}` the same, without loading and saving", ratio, 4))
+    if tight := rows.get(f"{preset}: training in 700M"):
+        lines.append(
+            at_most(f"`{preset}` peak / max_memory", tight["peak_bytes"] / _TIGHT["max_memory"], 1.15)
+        )
     return lines
 
 
@@ -147,6 +158,8 @@ def main() -> None:
         if "update" in steps:
             rivals[f"{preset}: adding 1%"] = Repeated(partial(bench.update, preset), min)
         results.measure_in_turns(rivals, arguments.repeats)
+        if "memory" in steps:
+            results.measure(f"{preset}: training in 700M", partial(bench.train_tightly, preset))
         if "compile" in steps:
             for command in ("train", "predict"):
                 results.measure(f"{preset}: compiling for {command}", partial(bench.compile, preset, command))

@@ -11,6 +11,10 @@ LEAST_HONOURED = 500 << 20
 _BYTES_PER_COUNT = 29
 # A stored document is held twice while its words are renamed, and again while it is indexed.
 _COPIES_OF_AN_EXAMPLE = 3
+# A word has a key, a spelling, a frequency and a place in two tables and two indexes. It is never pruned.
+_BYTES_PER_WORD = 120
+# The batches and scratch arrays of a thread take about a tenth of this.
+_BYTES_FOR_A_THREAD = 256 << 20
 
 
 class Budget(NamedTuple):
@@ -21,11 +25,22 @@ class Budget(NamedTuple):
     chunk_load: int
     example_bytes: int
     held_out_bytes: int
+    most_threads: int
+    # Words get up to half the room of the counts. More than these may exceed the budget by over 15%.
+    most_words: int
 
     @staticmethod
-    def of(settings: Settings) -> "Budget":
+    def of(settings: Settings, words: int = 0) -> "Budget":
         usable = max(settings.max_memory - _BASELINE, settings.max_memory // 4)
         for_examples = usable // 2 if settings.ranker else 0
-        counts = (usable - for_examples) // _BYTES_PER_COUNT
-        kept = min(counts, settings.max_counts or counts)
-        return Budget(counts, kept, counts // 2, for_examples // _COPIES_OF_AN_EXAMPLE, usable // 20)
+        for_counts = usable - for_examples
+        counts = max(for_counts - words * _BYTES_PER_WORD, for_counts // 2) // _BYTES_PER_COUNT
+        return Budget(
+            counts,
+            min(counts, settings.max_counts or counts),
+            for_counts // _BYTES_PER_COUNT // 2,
+            for_examples // _COPIES_OF_AN_EXAMPLE,
+            usable // 20,
+            max(settings.max_memory // _BYTES_FOR_A_THREAD, 2),
+            (for_counts // 2 + settings.max_memory * 15 // 100) // _BYTES_PER_WORD,
+        )

@@ -19,6 +19,7 @@ from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables
 from mlnb.counting.transposing import transpose
 from mlnb.documents import Strings
 from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, row_numbers, sorted_distinct_rows
+from mlnb.runtime.memory import release_freed
 from mlnb.runtime.threads import looked_up, run_both
 from mlnb.settings import Settings
 from mlnb.text.vocabulary import Vocabulary
@@ -82,6 +83,8 @@ class Counter:
         word_order, label_order = run_both(self._words.keys.argsort, self._label_order, self._threads)
         new_labels = inverse_of(label_order, len(label_order))
 
+        self._budget = Budget.of(self._settings, self._words.size)
+
         def add_up() -> LabelSets:
             self._add_chunk(word_order.astype(np.int32), new_labels)
             self._frequencies = self._frequencies[word_order]
@@ -133,6 +136,8 @@ class Counter:
                 self._add_chunk(
                     *(np.arange(each.size, dtype=np.int32) for each in (self._words, self._labels))
                 )
+                # The words so far have a frequency; later ones in this block must not matter.
+                self._budget = Budget.of(self._settings, int(np.count_nonzero(self._frequencies)))
                 if period and self.documents % period == 0:
                     self._prune(
                         self._settings.prune_threshold,
@@ -193,6 +198,7 @@ class Counter:
             self._threads,
         )
         del by_word
+        release_freed(self._settings.max_memory)
         self._label_sets.append(sets)
         if (
             sum(len(part.documents) for part in self._label_sets)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
-from mlnb.counting.budget import LEAST_HONOURED
+from mlnb.counting.budget import LEAST_HONOURED, Budget
 from mlnb.counting.counts import Counts, add_counts, inverse_of
 from mlnb.errors import DataError, ModelError, UsageError
 from mlnb.formats.sources import batches
@@ -116,6 +116,12 @@ def _report(parts: Parts, recipe: Recipe) -> None:
     if not parts.sizes.counts:
         cause = "pruning left no counts" if parts.sizes.pruned_counts else "no document has any word"
         log.warning(f"{cause}, so Naive Bayes has learnt nothing")
+    words = 0 if parts.counts is None else len(parts.counts.words)
+    if words > Budget.of(parts.settings).most_words and parts.settings.max_memory >= LEAST_HONOURED:
+        log.warning(
+            f"max_memory may have been exceeded: it has no room for {words:,} distinct words, which are never"
+            " pruned" + "; word_pairs=false gives fewer" * (parts.is_text and parts.settings.word_pairs)
+        )
     if parts.document_ids is not None and len(parts.document_ids) < parts.sizes.documents:
         log.info(
             f"max_memory allowed a sample of {len(parts.document_ids):,}"

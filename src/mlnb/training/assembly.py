@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
+from mlnb.counting.budget import Budget
 from mlnb.counting.counts import Counts
 from mlnb.counting.examples import Examples
 from mlnb.decoding.decoder import Decoder
@@ -19,6 +20,7 @@ from mlnb.ranking.names import NameIndex, index_names, names_of, with_reliabilit
 from mlnb.ranking.neighbours import Neighbours
 from mlnb.ranking.ranker import Ranker
 from mlnb.runtime.arrays import Bools, Longs
+from mlnb.runtime.memory import is_tight, release_freed
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import run_both
 from mlnb.settings import Settings
@@ -61,6 +63,8 @@ def assemble(
     `earlier` has the postings of the first stored documents, if they have been indexed before.
     """
     settings, sources = recipe.settings, None
+    threads = min(threads, Budget.of(settings).most_threads)
+    release_freed(settings.max_memory)
     if not settings.calibrate:
         if dev is not None:
             log.warning(
@@ -150,6 +154,7 @@ def _with_ranker(
         parents = recipe.hierarchy.of_labels(counts.labels).first_parents()
 
     def index_and_head(own: Counts, visible: Bools) -> tuple[Index, Head]:
+        release_freed(settings.max_memory)
         return run_both(
             lambda: build_index(own, settings, recipe.hierarchy, threads),
             lambda: fit_head(examples, idf, visible, label_count, settings),
@@ -168,6 +173,7 @@ def _with_ranker(
         return _StandIn(*index_and_head(fold.counts, visible), fold.counts.frequencies, visible, pieces)
 
     def view(index: Index, head: Head, frequencies: Longs) -> tuple[Decoder, Sources]:
+        release_freed(settings.max_memory)
         reliable = with_reliability(names, index, frequencies, settings)
         return Decoder(index, settings), Sources(neighbours, reliable, head, parents)
 
@@ -186,11 +192,13 @@ def _with_ranker(
         return *seen, lessons_of(*seen, pieces, ALL_ALLOWED, threads)
 
     stand_ins = map(stand_in, folds or ())
-    whole, waiting = run_both(index_whole, lambda: list(islice(stand_ins, 1)), threads)
+    at_once = 1 if is_tight(settings.max_memory) else threads
+    whole, waiting = run_both(index_whole, lambda: list(islice(stand_ins, 1)), at_once)
     neighbours, index, head, names = whole
     held_out, tried = run_both(hold_out, try_whole, threads)
     decoder, sources, on_dev = tried
     if folds is not None:
         progress("fitting the ranker")
+        release_freed(settings.max_memory)
         ranker = fit_ranker(held_out, on_dev, ranker, decoder.prior.log_frequencies, settings, threads)
     return decoder.index, sources, ranker

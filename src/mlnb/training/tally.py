@@ -98,6 +98,7 @@ def count_documents(
     named_labels: Collection[str] = (),
     is_text: bool | None = None,
 ) -> Tally:
+    threads = min(threads, Budget.of(settings).most_threads)
     counter, reading = Counter(settings, threads, named_labels), _Reading(is_text)
     sample = _reservoir(_sample_size(settings), settings)
     for block in reading.blocks(batches, settings, threads):
