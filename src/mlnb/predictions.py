@@ -29,7 +29,7 @@ class Prediction:
     names: list[str] | None = None
 
 
-# Never changed, but not frozen: that would triple the time to make one.
+# Never changed, but not frozen: a frozen one is slower to make.
 @dataclass(eq=False)
 class PredictionBatch:
     """The predictions for consecutive rows, as the arrays that every layer passes."""

@@ -53,7 +53,9 @@ def test_the_cache_is_used_until_a_callee_changes_and_survives_damage(package, t
 
 
 def test_a_cache_folder_that_cannot_be_made_only_costs_time_and_is_reported(package):
-    assert run(package, package / "caller.py" / "cache", "set MLNB_CACHE_DIR") == (1, True)
+    cache = package / "caller.py" / "cache"
+    assert run(package, cache) == (1, True)
+    assert run(package, cache, "set MLNB_CACHE_DIR") == (1, True)
 
 
 def test_a_module_imported_from_its_package_is_part_of_the_cache_key():
