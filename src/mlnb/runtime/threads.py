@@ -1,6 +1,5 @@
 """Threads for kernels. Pools are short-lived, so a fork never inherits one."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +10,7 @@ import numpy as np
 
 from mlnb.errors import UsageError
 from mlnb.runtime.arrays import Array, Longs, offsets_of
+from mlnb.runtime.cpus import usable_cpus
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,7 +21,7 @@ _STRETCH = 1 << 17
 def thread_count(requested: int | None) -> int:
     """The number asked for, or every core that this process may use."""
     if requested is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return usable_cpus()
     if isinstance(requested, bool) or not isinstance(requested, int | np.integer) or requested < 1:
         raise UsageError(f"threads must be a whole number of at least 1, not {requested!r}")
     return int(requested)
