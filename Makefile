@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 # Extra arguments for the target's command: make test ARGS="-k measures"
 ARGS ?=
 
-.PHONY: paper demo test test-annif lint docs bench fuzz
+.PHONY: paper demo test test-lowest test-annif lint docs bench fuzz
 
 demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
 
 test: $(VENV)/has-tools
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-lowest: $(VENV)-lowest/has-tools
+	$(VENV)-lowest/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-annif: $(VENV)/has-tools $(VENV)-annif/has-annif
 	MLNB_ANNIF=$(abspath $(VENV)-annif/bin/annif) $(BIN)/python -m pytest tests/server/test_annif.py $(ARGS)
@@ -42,6 +45,15 @@ $(VENV)/has-mlnb: pyproject.toml requirements-dev.txt
 
 $(VENV)/has-tools: $(VENV)/has-mlnb
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements-dev.txt
+	@touch $@
+
+# Every dependency at the lowest version that pyproject.toml allows. Schemathesis needs later ones.
+$(VENV)-lowest/has-tools: pyproject.toml
+	$(PYTHON) -m venv --clear $(VENV)-lowest
+	$(PYTHON) tools/lowest_versions.py > $(VENV)-lowest/constraints.txt
+	$(VENV)-lowest/bin/python -m pip install --quiet --disable-pip-version-check \
+		--constraint $(VENV)-lowest/constraints.txt --editable '.[all]' \
+		httpx hypothesis pandas playwright polars pytest pytest-xdist safetensors
 	@touch $@
 
 # Apart, because Annif pins other versions of NumPy and scikit-learn.

@@ -103,12 +103,12 @@ def _plan(posting_offsets: Packed, queries: Queries, budget: int, starts: Longs,
                     left -= whole * row_depths[term]
                     squares += (not whole) * square
                 level = left / squares
-            available, owed = 0, 0.5
+            available, owed, fewest = 0, 0.5, 1.0 if allowance > len(row_depths) else 0.0
             for term in range(len(row_depths)):
                 # Fractions are carried on, or a long text of even weights would read nothing.
                 share = level * np.float64(row_weights[term]) ** 2 + owed
                 if share < row_depths[term]:
-                    row_depths[term], owed = max(share, allowance > len(row_depths)), share % 1
+                    row_depths[term], owed = max(share, fewest), share % 1
                 available += row_depths[term]
         total += available
     return total
