@@ -1,10 +1,9 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-
-from mlnb.runtime import kernels
 
 # Seeded, and without deadlines: the first call of a kernel compiles it.
 settings.register_profile(
@@ -12,7 +11,17 @@ settings.register_profile(
 )
 settings.load_profile("mlnb")
 
-kernels.CHECK_TYPES = True
+
+@pytest.fixture(scope="session", autouse=True)
+def each_routine_of_prediction_compiles_once():
+    """Other argument types would cost users a second compile, of up to 20 s."""
+    yield
+    modules = [
+        each for name, each in sys.modules.items() if name.startswith(("mlnb.decoding", "mlnb.ranking"))
+    ]
+    for module in modules:
+        for function in vars(module).values():
+            assert len(getattr(function, "versions", ())) <= 1, list(function.versions)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mlnb
-from mlnb.runtime import kernels
+from mlnb.runtime import kernel_cache
 
 SCRIPT = """
 import logging
@@ -40,16 +40,33 @@ def run(package, cache, message="compiling"):
     return int(done.stdout), message in done.stderr
 
 
-def test_the_cache_is_used_until_a_callee_changes_and_survives_damage(package, tmp_path):
+def test_the_cache_is_used_until_a_callee_changes(package, tmp_path):
     cache, installed = tmp_path / "cache", set(package.rglob("*"))
     assert [run(package, cache), run(package, cache)] == [(1, True), (1, False)]
-    for file in cache.rglob("*.nb?"):
-        file.write_bytes(b"damaged")
-    assert run(package, cache) == (1, True)
     (package / "callee.py").write_text(HEAD + "@subkernel\ndef inner(): return 2")
     assert run(package, cache) == (2, True)
     # So the installation may be read-only.
     assert set(package.rglob("*")) == installed
+
+
+def test_a_damaged_file_is_never_run_and_is_replaced_without_a_warning(package, tmp_path):
+    cache = tmp_path / "cache"
+    run(package, cache)
+    (file,) = cache.rglob("*.nbc")
+    whole = file.read_bytes()
+    code = whole.index(b"ELF") + 64 if b"ELF" in whole else len(whole) // 2
+    for damaged in (whole[:code] + bytes(1024) + whole[code + 1024 :], whole[:-1], b""):
+        file.write_bytes(damaged)
+        assert run(package, cache, "cannot keep") == (1, False)
+        assert file.read_bytes() != damaged
+    assert run(package, cache) == (1, False)
+
+
+def test_modules_that_import_each_other_have_a_cache_key(package, tmp_path):
+    with open(package / "callee.py", "a") as callee:
+        callee.write("\nfrom mlnb.circle import sys")
+    (package / "circle.py").write_text("import sys\nfrom mlnb.callee import inner")
+    assert run(package, tmp_path / "cache") == (1, True)
 
 
 def test_a_cache_folder_that_cannot_be_made_only_costs_time_and_is_reported(package):
@@ -60,4 +77,4 @@ def test_a_cache_folder_that_cannot_be_made_only_costs_time_and_is_reported(pack
 
 def test_a_module_imported_from_its_package_is_part_of_the_cache_key():
     source = b"from mlnb.ranking import columns as at\nfrom mlnb.text import (\n    words,\n)\n"
-    assert {"mlnb.ranking.columns", "mlnb.text.words"} <= kernels._imports_of(source)
+    assert {"mlnb.ranking.columns", "mlnb.text.words"} <= kernel_cache._imports_of(source)

@@ -7,23 +7,33 @@ stays quick and no command pays for another's imports.
 import contextlib
 import gc
 import os
-import signal
 import sys
 from typing import NoReturn
 
-from mlnb.cli.app import run
+from mlnb.runtime.signals import StopSignals, has_shielded_work
 
 
 def main() -> NoReturn:
     # Importing Numba makes many objects and no garbage; collecting every 700 of them slows the start.
     gc.set_threshold(200_000)
-    # Unwinding, rather than dying at once, removes half-written temporary files.
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    signals = StopSignals()
     try:
-        sys.exit(run(sys.argv[1:]))
+        from mlnb.cli.app import run
+
+        status = run(sys.argv[1:])
+    except BaseException:
+        # An interrupted import, for one, may raise something else in the interrupt's place.
+        if signals.status is None:
+            raise
+        status = signals.status
     finally:
+        signals.release()
         _drop_unwritable_output()
         gc.freeze()
+    if signals.status is not None and has_shielded_work():
+        # Python would wait for the compiler.
+        os._exit(status)
+    sys.exit(status)
 
 
 def _drop_unwritable_output() -> None:

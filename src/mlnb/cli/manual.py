@@ -23,7 +23,7 @@ control characters in labels and texts are spelled out, as in `\\u001b`.
 | 0 | Done |
 | 1 | Bad data, a bad model, or a file that could not be written |
 | 2 | A bad call |
-| 130, 143 | Stopped by Ctrl-C or by SIGTERM |
+| 129, 130, 143 | Stopped by SIGHUP, Ctrl-C or SIGTERM |
 | 141 | The reader of the output left early, as `head` does |
 
 `--set` takes the names in [Settings](settings.md).

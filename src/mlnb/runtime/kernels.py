@@ -5,32 +5,26 @@ pass named tuples of arrays for free. They check no bounds, so their callers val
 Routines make arrays and call kernels in turn, also without the GIL.
 """
 
-import contextlib
 import functools
-import hashlib
-import os
-import re
-import sys
+import pickle
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding as llvm
-from numba.core import caching, codegen, compiler
+from numba.core import codegen, compiler, serialize
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.extending import overload
 
+from mlnb.runtime.boxing import Checked, OtherTypesError, checked
+from mlnb.runtime.kernel_cache import CacheEntry
 from mlnb.runtime.reporting import log
+from mlnb.runtime.signals import run_shielded
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-CHECK_TYPES = False
-
-_SOURCE_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (mlnb\.[\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
-# Nothing in these modules is ever compiled into a kernel.
-_PLAIN_PYTHON = {"mlnb.documents", "mlnb.errors", "mlnb.settings"}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _ALLOCATING = _OPTIONS | {"_nrt": True}
 
@@ -61,41 +55,14 @@ class _InnerCompiler(compiler.Compiler):  # type: ignore[misc]
 _INNER = {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
 
 
-def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    dispatcher = numba.njit(**options)(function)
-    if not numba.config.DISABLE_JIT:
-        dispatcher._cache = _Cache(function)
-    return dispatcher
-
-
 def kernel(function: Function) -> Function:
     """Compile, on first use, a function that Python calls; keep the machine code on disk."""
-    return cast(Function, _cached(function, _OPTIONS))
+    return cast(Function, _callable_from_python(function, _OPTIONS))
 
 
 def routine(function: Function) -> Function:
-    """A function that may allocate, for Python or other routines to call. Its loops belong in subkernels.
-
-    For one short text, Python between the kernels would take longer than they do. So would working out the
-    arguments' types: they must always be the same, and later calls go straight to the machine code.
-    The tests set CHECK_TYPES, under which other types are an error.
-    """
-    dispatcher, compiled = _cached(function, _ALLOCATING), None
-
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        nonlocal compiled
-        if compiled is not None and not CHECK_TYPES:
-            return compiled(*arguments)
-        result = dispatcher(*arguments)
-        if not numba.config.DISABLE_JIT:
-            if len(dispatcher.overloads) != 1:
-                raise TypeError(f"{function.__name__} was called with several types: {dispatcher.signatures}")
-            compiled = next(iter(dispatcher.overloads.values())).entry_point
-        return result
-
-    overload(call, jit_options=_ALLOCATING | _INNER, strict=False)(lambda *_types: function)
-    return cast(Function, call)
+    """A function that may allocate, for Python or other routines to call. Its loops belong in subkernels."""
+    return cast(Function, _callable_from_python(function, _ALLOCATING))
 
 
 def subkernel(function: Function) -> Function:
@@ -108,88 +75,51 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **_INNER, **_OPTIONS)(function))
 
 
-def _source_file(module: str) -> Path:
-    path = _SOURCE_ROOT.joinpath(*module.split("."))
-    return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+def _callable_from_python(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    if numba.config.DISABLE_JIT:
+        return function
+    # An entry point for each set of argument types so far. Nearly always there is one.
+    versions: dict[Checked, Callable[..., Any]] = {}
+
+    def version_for(types: Checked) -> Callable[..., Any]:
+        with global_compiler_lock:
+            if types not in versions:
+                versions[types] = _entry_point(call, types, options)
+            return versions[types]
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        for entry_point in tuple(versions.values()):
+            try:
+                return entry_point(arguments)
+            except OtherTypesError:
+                continue
+        # LLVM calls back into Python, where an interrupt would be lost or leave it without its code.
+        return run_shielded(lambda: version_for(Checked(numba.typeof(arguments))))(arguments)
+
+    call.versions = versions  # type: ignore[attr-defined]
+    overload(call, jit_options=options | _INNER, strict=False)(lambda *_types: function)
+    return call
 
 
-def _imports_of(source: bytes) -> set[str]:
-    """What is imported from a package may itself be a module."""
-    modules = set()
-    for origin, names in _IMPORT.findall(source.decode()):
-        modules.add(origin)
-        if _source_file(origin).name == "__init__.py":
-            inside = (f"{origin}.{name}" for name in re.findall(r"\w+", names))
-            modules.update(module for module in inside if _source_file(module).is_file())
-    return modules
+def _entry_point(function: Callable[..., Any], types: Checked, options: dict[str, Any]) -> Any:
+    cached, context = CacheEntry(function, types), cpu_target.target_context
+    if (code := cached.read()) is not None:
+        # Numba's own cache first imports all that compiling needs, which takes most of a second.
+        rtsys.initialize(context)
+        return compiler.CompileResult._rebuild(context, *pickle.loads(code)).entry_point
+    _announce_compiling()
 
+    def enter(arguments: Any) -> Any:
+        return checked(function(*arguments.value))
 
-@functools.cache
-def _source_digest(module: str) -> str:
-    """A hash of a module and all it imports; Numba alone misses a change to a callee in another file."""
-    source = _source_file(module).read_bytes()
-    imported = sorted(_imports_of(source) - _PLAIN_PYTHON)
-    return hashlib.sha256(source + "".join(map(_source_digest, imported)).encode()).hexdigest()
-
-
-def _cache_root() -> Path:
-    if chosen := os.environ.get("MLNB_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mlnb")
+    # The machine code's symbols are made from these names, and must differ between functions.
+    enter.__module__, enter.__qualname__ = function.__module__, f"{function.__qualname__}.enter"
+    (compiled,) = numba.njit((types,), **options)(enter).overloads.values()
+    cached.write(serialize.dumps(compiled._reduce()))
+    return compiled.entry_point
 
 
 @functools.cache
 def _announce_compiling() -> None:
     log.info("compiling for this machine; later runs skip this")
-
-
-@functools.cache
-def _warn_of_unwritable_cache() -> None:
-    log.warning(f"cannot keep compiled code in {_cache_root()}, so every run compiles: set MLNB_CACHE_DIR")
-
-
-class _Locator(caching._CacheLocator):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._py_file = function.__code__.co_filename
-        self._module = function.__module__
-
-    @classmethod
-    def from_function(cls, function: Callable[..., Any], _file: str) -> "_Locator":
-        return cls(function)
-
-    def get_cache_path(self) -> str:
-        checked = "-checked" if numba.config.BOUNDSCHECK else ""
-        toolchain = f"{sys.implementation.cache_tag}-numba-{numba.__version__}{checked}"
-        return str(_cache_root() / toolchain / f"{self._module}-{self.get_source_stamp()[:16]}")
-
-    def get_source_stamp(self) -> str:
-        return _source_digest(self._module)
-
-    def get_disambiguator(self) -> str:
-        return "0"
-
-
-class _CacheFiles(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (_Locator,)
-
-
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    """A cache that cannot be read or written costs time, and nothing else."""
-
-    _impl_class = _CacheFiles
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        compiled = None
-        with contextlib.suppress(Exception):
-            # Numba's own method first imports all that compiling needs, which takes most of a second.
-            rtsys.initialize(context)
-            compiled = self._load_overload(signature, context)
-        if compiled is None:
-            _announce_compiling()
-        return compiled
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            super().save_overload(signature, compiled)
-        except Exception:
-            _warn_of_unwritable_cache()

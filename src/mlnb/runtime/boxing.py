@@ -1,0 +1,172 @@
+"""Arguments into compiled code, and results out of it, without running any Python.
+
+Numba's own conversions have two faults here. Its dispatcher needs about 25 µs to type the named tuples of one
+prediction, while its entry points check almost nothing. And it builds arrays and named tuples by calling
+Python without looking for an error, so a signal handler that raises at that moment crashes the process.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import typeof, types
+from numba.core import cgutils
+from numba.extending import NativeValue, box, intrinsic, make_attribute_wrapper, models, register_model, unbox
+from numba.np.numpy_support import as_dtype
+
+
+class OtherTypesError(TypeError):
+    """The arguments are not of the types that this machine code was compiled for. It has not run."""
+
+
+_NUMPY_SCALARS: list[type[Any]] = [np.dtype(code).type for code in "?bBhHiIlLqQfd"]
+_SCALARS: list[type[Any]] = [bool, int, float, *_NUMPY_SCALARS]
+# Cached code cannot hold addresses, so it finds these classes by name.
+_CLASSES: list[type[Any]] = [*_SCALARS, tuple, np.ndarray, OtherTypesError]
+_SYMBOLS = {kind: f"mlnb.{kind.__module__}.{kind.__name__}" for kind in _CLASSES}
+for _kind, _symbol in _SYMBOLS.items():
+    binding.add_symbol(_symbol, id(_kind))
+
+_POINTER, _INT, _CHAR = cgutils.voidptr_t, cgutils.int32_t, cgutils.int8_t
+_HEADER = ir.ArrayType(_CHAR, object.__basicsize__)
+# The first fields of PyArray_Descr and PyArrayObject, which NumPy's binary interface fixes.
+_DTYPE_FIELDS = {"header": _HEADER, "typeobj": _POINTER, "kind": _CHAR, "type": _CHAR, "byteorder": _CHAR}
+_ARRAY_FIELDS = {
+    "header": _HEADER,
+    "data": _POINTER,
+    "nd": _INT,
+    "dimensions": _POINTER,
+    "strides": _POINTER,
+    "base": _POINTER,
+    "descr": _POINTER,
+    "flags": _INT,
+}
+_LAYOUT_FLAGS, _WRITEABLE = {"C": 0x1, "F": 0x2, "A": 0}, 0x400
+_SWAPPED = ord(">" if np.little_endian else "<")
+
+
+class Checked(types.Type):  # type: ignore[misc]
+    """A tuple of arguments, or a result, that this module converts. Compiled code reads it as `.value`."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        super().__init__(f"Checked({value})")
+
+    @property
+    def key(self) -> Any:
+        return self.value
+
+
+register_model(Checked)(lambda manager, kind: models.StructModel(manager, kind, [("value", kind.value)]))
+make_attribute_wrapper(Checked, "value", "value")
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def checked(_typing: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if context.enable_nrt:
+            context.nrt.incref(builder, value, arguments[0])
+        return builder.insert_value(context.get_constant_undef(signature.return_type), arguments[0], 0)
+
+    return Checked(value)(value), build
+
+
+@unbox(Checked)  # type: ignore[untyped-decorator]
+def _unbox(kind: Checked, item: Any, c: Any) -> Any:
+    _TypeCheck(c).require(kind.value, item)
+    native = c.unbox(kind.value, item)
+    value = c.builder.insert_value(c.context.get_constant_undef(kind), native.value, 0)
+    return NativeValue(value, native.is_error, native.cleanup)
+
+
+class _TypeCheck:
+    """Emits tests that leave the entry point with OtherTypesError, before it has acquired anything."""
+
+    def __init__(self, c: Any) -> None:
+        self._builder, self._api = c.builder, c.pyapi
+        self._refusal = c.builder.append_basic_block("other_types")
+        with c.builder.goto_block(self._refusal):
+            c.pyapi.err_set_none(_SYMBOLS[OtherTypesError])
+            c.builder.ret(c.pyapi.get_null_object())
+
+    def require(self, kind: Any, item: Any) -> None:
+        if isinstance(kind, types.BaseTuple):
+            self._require_instance(item, tuple)
+            self._require("==", self._api.tuple_size(item), len(kind))
+            for place, member in enumerate(kind):
+                self.require(member, self._api.tuple_getitem(item, place))
+        elif isinstance(kind, types.Array):
+            self._require_array(kind, item)
+        else:
+            self._require_instance(item, *(scalar for scalar in _SCALARS if typeof(scalar(0)) == kind))
+
+    def _require_array(self, kind: Any, item: Any) -> None:
+        self._require_instance(item, np.ndarray)
+        dtype, flags = self._field(item, _ARRAY_FIELDS, "descr"), self._field(item, _ARRAY_FIELDS, "flags")
+        needed = _LAYOUT_FLAGS[kind.layout] | _WRITEABLE * kind.mutable
+        self._require("==", self._field(item, _ARRAY_FIELDS, "nd"), kind.ndim)
+        self._require("==", self._builder.and_(flags, _INT(needed)), needed)
+        self._require("!=", self._field(dtype, _DTYPE_FIELDS, "byteorder"), _SWAPPED)
+        scalars = (scalar for scalar in _NUMPY_SCALARS if np.dtype(scalar) == as_dtype(kind.dtype))
+        self._require_subclass(self._field(dtype, _DTYPE_FIELDS, "typeobj"), *scalars)
+
+    def _field(self, item: Any, fields: dict[str, Any], name: str) -> Any:
+        struct = self._builder.bitcast(item, ir.LiteralStructType(list(fields.values())).as_pointer())
+        return self._builder.load(cgutils.gep_inbounds(self._builder, struct, 0, list(fields).index(name)))
+
+    def _require_instance(self, item: Any, *classes: type) -> None:
+        self._require_subclass(self._api.get_type(item), *classes)
+
+    def _require_subclass(self, actual: Any, *classes: type) -> None:
+        found = _INT(0)
+        for wanted in classes:
+            pair = [actual, self._api.get_c_object(_SYMBOLS[wanted])]
+            found = self._builder.or_(found, _call(self._builder, "PyType_IsSubtype", _INT, pair))
+        self._require("!=", found, 0)
+
+    def _require(self, comparison: str, value: Any, number: int) -> None:
+        onward = self._builder.append_basic_block()
+        holds = self._builder.icmp_signed(comparison, value, value.type(number))
+        self._builder.cbranch(holds, onward, self._refusal)
+        self._builder.position_at_end(onward)
+
+
+@box(Checked)  # type: ignore[untyped-decorator]
+def _box(kind: Checked, value: Any, c: Any) -> Any:
+    return _object_of(kind.value, c.builder.extract_value(value, 0), c)
+
+
+def _object_of(kind: Any, value: Any, c: Any) -> Any:
+    """A new reference, which takes over that of `value`."""
+    builder, api, environment = c.builder, c.pyapi, c.env_manager
+
+    def constant(item: Any) -> Any:
+        return environment.read_const(environment.add_const(item))
+
+    if isinstance(kind, types.Array) and c.context.enable_nrt:
+        struct = builder.bitcast(cgutils.alloca_once_value(builder, value), _POINTER)
+        form = [
+            constant(np.ndarray),
+            _INT(kind.ndim),
+            _INT(int(kind.mutable)),
+            constant(as_dtype(kind.dtype)),
+        ]
+        array = _call(builder, "NRT_adapt_ndarray_to_python_acqref", api.pyobj, [struct, *form])
+        c.context.nrt.decref(builder, kind, value)
+        return array
+    if not isinstance(kind, types.BaseTuple):
+        return c.box(kind, value)
+    plain = api.tuple_new(len(kind))
+    for place, member in enumerate(kind):
+        api.tuple_setitem(plain, place, _object_of(member, builder.extract_value(value, place), c))
+    if not isinstance(kind, types.BaseNamedTuple):
+        return plain
+    # A named tuple's own constructor is Python.
+    named = api.call_function_objargs(constant(tuple.__new__), [constant(kind.instance_class), plain])
+    api.decref(plain)
+    return named
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
