@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from mlnb.cli.targets import locked
 from mlnb.model import load
+from mlnb.storage.replacing import update_lock
 
 
 def start(*arguments, python=(), **streams):
@@ -124,7 +124,7 @@ def _obey_ctrl_c():
 
 def test_updates_at_once_keep_each_others_work(mlnb, model):
     updates = []
-    with locked(str(model)):
+    with update_lock(model):
         for label in ("cake", "jam"):
             Path(f"{label}.tsv").write_text(f"a sweet {label}\t{label}\n")
             updates.append(start("update", model, f"{label}.tsv"))

@@ -23,7 +23,7 @@ from model.same_counts import (
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.cli.targets import locked
+from mlnb.storage.replacing import update_lock
 
 OLD = recipes(300, topics=("bread", "fish", "tea"))
 SOUPS = recipes(30, seed=1, topics=("soup",))
@@ -230,7 +230,7 @@ def test_two_updates_in_place_at_once_both_count(tmp_path):
     trained(OLD).save(path)
     files = [write_tsv(tmp_path / name, rows) for name, rows in (("a.tsv", SOUPS), ("b.tsv", cakes))]
     # Holding the lock until both wait for it makes sure that both have opened the old file.
-    with locked(str(path)):
+    with update_lock(path):
         command = [sys.executable, "-m", "mlnb", "update", path, "--threads=1"]
         updates = [subprocess.Popen([*command, file], stderr=subprocess.PIPE, text=True) for file in files]
         assert all("waiting for another update" in update.stderr.readline() for update in updates)

@@ -7,7 +7,7 @@ import click
 
 from mlnb.cli import options
 from mlnb.cli.messages import clear_progress
-from mlnb.cli.targets import check_target
+from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, printable, show, show_json
 from mlnb.errors import import_extra
 from mlnb.runtime.files import atomic_write
@@ -47,8 +47,10 @@ def evaluate(
     The F measures and accuracy judge the labels that predict would give; the measures at k judge the ranking.
     """
     options.check_one_standard_input(*files)
+    inputs = [model_path, *files, flags["only"], flags["exclude"]]
+    check_standard_output(inputs)
     if report is not None:
-        check_target(report, [model_path, *files, flags["only"], flags["exclude"]])
+        check_target(report, inputs)
         import_extra("matplotlib", "plot", "--report")
     choices = options.prediction_options(**flags) | propensity
     from mlnb.evaluation import scoring
@@ -93,6 +95,7 @@ def score(
     format of predict but the table. A row's labels serve as both the chosen set and the ranking.
     """
     options.check_one_standard_input(gold, predictions, train)
+    check_standard_output([gold, predictions, train, hierarchy])
     from mlnb.evaluation.prediction_files import score_file
 
     training = None if train is None else options.read_documents(train)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from mlnb.cli import options
-from mlnb.cli.targets import check_target
+from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, file_size, show, show_json
 from mlnb.runtime.reporting import log
 
@@ -25,6 +25,7 @@ _WORDS_SHOWN = 20
 @options.quiet
 def inspect(model_path: str, as_json: bool, label: str | None, plot: str | None) -> None:
     """Show a model's size and settings, or a label's words."""
+    check_standard_output([model_path])
     if plot is not None:
         check_target(plot, [model_path])
     from mlnb.model import load, strongest_words, table_shape

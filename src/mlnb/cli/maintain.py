@@ -8,8 +8,11 @@ import click
 
 from mlnb.cli import options
 from mlnb.cli.summary import save_model
-from mlnb.cli.targets import check_target, is_same_file, locked
-from mlnb.errors import ModelError
+from mlnb.cli.targets import check_model_target, is_same_file
+from mlnb.errors import ModelError, UsageError
+from mlnb.runtime.files import is_stream
+from mlnb.storage.replacing import update_lock
+from mlnb.storage.signature import is_model_file
 
 
 @click.command()
@@ -45,10 +48,15 @@ def update(
     if not os.path.exists(model_path):
         raise ModelError(f"{model_path}: no such file")
     target = model_path if output is None else output
-    check_target(target, [*files, dev, label_names])
+    in_place = output is None or is_same_file(output, model_path)
+    if in_place and is_stream(target):
+        raise UsageError(f"{target}: only a file can be updated in place; name a new file with -o")
+    if in_place and not is_model_file(model_path):
+        raise ModelError(f"{model_path}: not an mlnb model")
+    check_model_target(target, [*files, dev, label_names])
     from mlnb.model import load
 
-    with locked(target) if output is None or is_same_file(output, model_path) else contextlib.nullcontext():
+    with update_lock(target) if in_place else contextlib.nullcontext() as guard:
         model = load(model_path).update(
             options.read_documents(*files) if files else None,
             dev=None if dev is None else options.read_documents(dev),
@@ -56,7 +64,7 @@ def update(
             drop_labels=drop_labels,
             threads=threads,
         )
-        save_model(model, target, started)
+        save_model(model, target, started, guard)
 
 
 @click.command()
@@ -72,7 +80,7 @@ def merge(model_paths: tuple[str, ...], output: str, dev: str | None, threads: i
     Thresholds and calibration come from the largest model, or are fitted anew with --dev.
     """
     started = time.monotonic()
-    check_target(output, [*model_paths, dev])
+    check_model_target(output, [*model_paths, dev])
     from mlnb.model import load, merge
 
     models = [load(path) for path in model_paths]
@@ -90,7 +98,7 @@ def slim(model_path: str, output: str) -> None:
     The copy cannot be updated or merged, so keep the original.
     """
     started = time.monotonic()
-    check_target(output, [model_path])
+    check_model_target(output, [model_path])
     from mlnb.model import load
 
     save_model(load(model_path).slim(), output, started)

@@ -5,7 +5,7 @@ import os
 import click
 
 from mlnb.cli import options
-from mlnb.cli.targets import check_target, make_folder
+from mlnb.cli.targets import arff_label_file, check_target, make_folder
 from mlnb.cli.terminal import counted
 from mlnb.errors import UsageError
 from mlnb.runtime.reporting import log
@@ -50,5 +50,7 @@ def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed:
         if os.path.isdir(file) and os.path.lexists(path):
             raise UsageError(f"{path}: this exists already, and split never replaces a folder")
         check_target(path, [file])
+        if os.path.isfile(arff_label_file(file)):
+            check_target(arff_label_file(path), [file])
     for path, size in zip(paths, split_file(corpus, paths, dev, evaluation, seed), strict=True):
         log.info(f"wrote {path}: {counted(size, 'document')}")

@@ -1,39 +1,88 @@
 """Checks that keep a command from destroying a file."""
 
-import contextlib
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mlnb.cli.options import reader_flags
 from mlnb.errors import OutputError, UsageError
 from mlnb.formats.urls import is_url, local_path
-from mlnb.runtime.files import check_writable
-from mlnb.runtime.reporting import log
+from mlnb.runtime.files import as_output_error, check_writable, is_stream
+from mlnb.storage.replacing import check_replaceable
+from mlnb.storage.signature import is_model_file
 
 _STANDARD_INPUT, _STANDARD_OUTPUT = 0, 1
+_DOCUMENT_SUFFIXES = (".txt", ".tsv", ".key")
 
 
 def check_target(target: str, inputs: Iterable[str | None]) -> None:
-    """Fail before any work if `target` cannot be written or is one of `inputs`, under whatever name."""
+    """Fail before any work if `target` cannot be written, is one of `inputs`, or is a model."""
+    _check_output(target, inputs)
+    with as_output_error(target):
+        if not is_stream(target) and os.access(target, os.R_OK) and is_model_file(target):
+            raise OutputError(f"{target}: this file is a model, and the output is not; choose another name")
+
+
+def check_model_target(target: str, inputs: Iterable[str | None]) -> None:
+    """Fail before any work if `target` cannot be written, is one of `inputs`, or is no model."""
+    _check_output(target, inputs)
+    check_replaceable(target)
+
+
+def _check_output(target: str, inputs: Iterable[str | None]) -> None:
     if target in ("", "-"):
         raise UsageError(f"the output needs a file name, not {target!r}")
     if is_url(target) or local_path(target) != target:
         raise UsageError(f"{target}: the output needs a file name; only inputs may be URLs")
-    for source in map(local_path, filter(None, inputs)):
-        if is_same_file(target, _STANDARD_INPUT if source == "-" else source):
-            shown = "on standard input" if source == "-" else source
-            raise UsageError(f"{target}: the output would overwrite the input {shown}; choose another name")
-        if _is_document_in(target, source):
+    sources = _local_inputs(inputs)
+    if (source := _input_that_is(target, sources)) is not None:
+        shown = "on standard input" if source == "-" else source
+        raise UsageError(f"{target}: the output would overwrite the input {shown}; choose another name")
+    path = Path(os.path.realpath(target))
+    for source in sources if path.suffix.lower() in _DOCUMENT_SUFFIXES else ():
+        if path.parent == Path(os.path.realpath(source)):
             raise UsageError(f"{target}: the output would be a document of the input folder {source}")
     check_writable(target)
 
 
 def check_standard_output(inputs: Iterable[str | None]) -> None:
-    """`mlnb predict MODEL FILE >> FILE` would read its own output for ever."""
-    for source in map(local_path, filter(None, inputs)):
-        if is_same_file(_STANDARD_OUTPUT, _STANDARD_INPUT if source == "-" else source):
-            raise UsageError(f"{source}: standard output goes to this input file")
+    """`>> FILE` would spoil an input, and `mlnb predict` would read its own output for ever."""
+    if (source := _input_that_is(_STANDARD_OUTPUT, _local_inputs(inputs))) is not None:
+        raise UsageError(f"{source}: standard output goes to this input file")
+
+
+def _local_inputs(inputs: Iterable[str | None]) -> list[str]:
+    """The paths of the inputs, of --arff-labels, and of the archive in `zip://a.tsv::archive.zip`."""
+    names = filter(None, [*inputs, reader_flags().get("arff_labels")])
+    return [local_path(name.rpartition("::")[2] if is_url(name) else name) for name in names]
+
+
+def _input_that_is(output: str | int, sources: Iterable[str]) -> str | None:
+    """The first file that is read for `sources` and is `output`, under whatever name."""
+    if os.path.isfile(output):
+        for source in sources:
+            for path in _files_read_for(source):
+                if is_same_file(output, _STANDARD_INPUT if path == "-" else path):
+                    return path
+    return None
+
+
+def _files_read_for(source: str) -> Iterator[str]:
+    if not os.path.isdir(source):
+        yield from (source, arff_label_file(source))
+    elif os.access(source, os.R_OK):
+        names = [os.path.splitext(name) for name in os.listdir(source) if not name.startswith(".")]
+        documents = {stem for stem, suffix in names if suffix.lower() == ".txt"}
+        for stem, suffix in names:
+            if stem in documents and suffix.lower() in _DOCUMENT_SUFFIXES:
+                yield os.path.join(source, stem + suffix)
+
+
+def arff_label_file(path: str) -> str:
+    """Mulan names the labels of x.arff in x.xml."""
+    return re.sub(r"(?i)\.arff(\.\w+)?$", "", path) + ".xml"
 
 
 def is_same_file(first: str | int, second: str | int) -> bool:
@@ -44,42 +93,9 @@ def is_same_file(first: str | int, second: str | int) -> bool:
     return stat.S_ISREG(one.st_mode) and os.path.samestat(one, other)
 
 
-def _is_document_in(target: str, folder: str) -> bool:
-    path = Path(os.path.realpath(target))
-    return path.suffix in (".txt", ".tsv", ".key") and path.parent == Path(os.path.realpath(folder))
-
-
 def make_folder(path: str) -> Path:
     try:
         os.makedirs(path, exist_ok=True)
     except OSError as error:
         raise OutputError(f"{path}: cannot make this folder: {error.strerror}") from error
     return Path(path)
-
-
-@contextlib.contextmanager
-def locked(path: str) -> Iterator[None]:
-    """Take turns with other processes that replace `path`.
-
-    The lock is on the file itself, so none is left behind, whatever ends its holder. A holder renames a new
-    file over the locked one, so whoever waited must check that it has locked the current file.
-    """
-    try:
-        import fcntl
-    except ImportError:
-        raise UsageError("this system cannot update a model in place: name a new file with -o") from None
-    while True:
-        # Network file systems give exclusive locks only to writers.
-        with open(path, "r+b" if os.access(path, os.W_OK) else "rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                log.info(f"{path}: waiting for another update to finish")
-                fcntl.flock(file, fcntl.LOCK_EX)
-            except OSError as error:
-                raise OutputError(
-                    f"{path}: cannot lock: {error.strerror}; name a new file with -o"
-                ) from error
-            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-                yield
-                return

@@ -8,7 +8,7 @@ import click
 
 from mlnb.cli import options
 from mlnb.cli.summary import save_model
-from mlnb.cli.targets import check_target
+from mlnb.cli.targets import check_model_target
 
 
 @click.command()
@@ -46,7 +46,7 @@ def train(
     started = time.monotonic()
     settings = options.settings_from(assignments, **setting_flags)
     options.check_one_standard_input(*files, dev)
-    check_target(output, [*files, dev, label_names, hierarchy, config])
+    check_model_target(output, [*files, dev, label_names, hierarchy, config])
     from mlnb.model import Model, train
 
     learn: Callable[..., Model] = train

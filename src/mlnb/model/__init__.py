@@ -1,7 +1,16 @@
 """The Model, and the ways to get one. Only what `mlnb` itself exports is public."""
 
 from mlnb.model.inspection import hierarchy_of, label_counts, strongest_words, table_shape
-from mlnb.model.model import Model, decode_batches, load, merge, predict_at_once, predict_batches, train
+from mlnb.model.model import (
+    Model,
+    decode_batches,
+    load,
+    merge,
+    predict_at_once,
+    predict_batches,
+    train,
+    write_model,
+)
 
 __all__ = [
     "Model",
@@ -15,4 +24,5 @@ __all__ = [
     "strongest_words",
     "table_shape",
     "train",
+    "write_model",
 ]

@@ -12,7 +12,8 @@ from mlnb.text.words import readable
 
 def label_counts(model: Model) -> Longs:
     """Training documents per entry of `Model.labels`."""
-    return model._parts.index.label_counts.copy()
+    with model._files.checked():
+        return model._parts.index.label_counts.copy()
 
 
 def hierarchy_of(model: Model) -> list[tuple[str, str]]:
@@ -23,11 +24,12 @@ def table_shape(model: Model) -> tuple[Longs, Longs]:
     """Words per label and labels per word: of the counts, or in a slim model of the postings."""
     counts, postings = model._parts.counts, model._parts.index.postings
     offsets: Array
-    if counts is None:
-        offsets, labels = postings.offsets, (postings.entries & postings.column_mask).view(np.int32)
-    else:
-        offsets, labels = counts.table.offsets, counts.table.columns()
-    return np.bincount(labels, minlength=postings.columns), np.diff(offsets)
+    with model._files.checked():
+        if counts is None:
+            offsets, labels = postings.offsets, (postings.entries & postings.column_mask).view(np.int32)
+        else:
+            offsets, labels = counts.table.offsets, counts.table.columns()
+        return np.bincount(labels, minlength=postings.columns), np.diff(offsets)
 
 
 def strongest_words(model: Model, label: str, count: int) -> list[tuple[str, float]]:
@@ -40,14 +42,15 @@ def strongest_words(model: Model, label: str, count: int) -> list[tuple[str, flo
     if label not in model._predictor.label_ids:
         raise UsageError(f"the model has no label {label!r}")
     counts = parts.counts
-    cells = np.flatnonzero(counts.table.columns() == model._predictor.label_ids[label])
-    words = np.searchsorted(counts.table.offsets, cells, "right") - 1
-    amounts = counts.table._replace(cells=counts.table.cells[cells]).amounts()
-    weights = amounts * word_weights(counts.frequencies, counts.documents, parts.settings)[words]
-    best = np.argsort(-weights, kind="stable")[:count]
-    spellings = (
-        map(readable, counts.spellings.take(words[best]))
-        if parts.is_text
-        else map(str, unmix_all(counts.words[words[best]]))
-    )
-    return list(zip(spellings, (weights[best] / weights.sum()).tolist(), strict=True))
+    with model._files.checked():
+        cells = np.flatnonzero(counts.table.columns() == model._predictor.label_ids[label])
+        words = np.searchsorted(counts.table.offsets, cells, "right") - 1
+        amounts = counts.table._replace(cells=counts.table.cells[cells]).amounts()
+        weights = amounts * word_weights(counts.frequencies, counts.documents, parts.settings)[words]
+        best = np.argsort(-weights, kind="stable")[:count]
+        spellings = (
+            map(readable, counts.spellings.take(words[best]))
+            if parts.is_text
+            else map(str, unmix_all(counts.words[words[best]]))
+        )
+        return list(zip(spellings, (weights[best] / weights.sum()).tolist(), strict=True))

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -159,7 +159,9 @@ def update_parts(
     label_names: Any,
     drop_labels: Iterable[Any],
     threads: int,
+    check_files: Callable[[], None],
 ) -> Parts:
+    """`check_files` raises if the file that `parts` map was overwritten while the documents were read."""
     counts, recipe, new_names = _counts_of(parts, "updated"), parts.recipe(), _names(label_names)
     retired, settings = set(label_collection("drop_labels", drop_labels)), parts.settings
     if unknown := retired and sorted(retired - set(parts.labels)):
@@ -179,6 +181,7 @@ def update_parts(
     )
     if documents is not None:
         tally.report()
+    check_files()
     counts = add_counts(counts, tally.counts, settings, threads, retired)
     if not len(counts.labels):
         raise UsageError("a model must keep at least one label")
@@ -207,7 +210,8 @@ def _kept_postings(parts: Parts, updated: Counts) -> Renumbered | None:
     return Renumbered(parts.sources.neighbours.by_word, inverse_of(places, len(updated.words)))
 
 
-def merge_parts(models: Sequence[Parts], dev: Any, threads: int) -> Parts:
+def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Callable[[], None]) -> Parts:
+    """`check_files` raises if a file that `models` map was overwritten while `dev` was read."""
     if not models:
         raise UsageError("there is no model to merge")
     largest = max(models, key=lambda parts: parts.sizes.documents)
@@ -216,6 +220,7 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int) -> Parts:
         _check_mergeable(largest, parts)
         names = dict(parts.recipe().names) | names
     development = dev_of(dev, settings, threads, largest.is_text)
+    check_files()
     each = [_counts_of(parts, "merged") for parts in models]
     counts = functools.reduce(lambda first, second: add_counts(first, second, settings, threads), each)
     hierarchy = Hierarchy.of(edge for parts in models for edge in parts.hierarchy.edges())

@@ -5,6 +5,7 @@ import functools
 import io
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,10 @@ from mlnb.predictions import Explanation, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings
-from mlnb.storage.container import FORMAT_VERSION, map_file, write_container
+from mlnb.storage.container import FORMAT_VERSION, write_container
+from mlnb.storage.mapping import MappedFiles, open_model_file
 from mlnb.storage.reading import parts_from
+from mlnb.storage.replacing import check_replaceable, save_guard
 from mlnb.storage.writing import arrays_of, facts_of
 from mlnb.training.parts import Parts
 
@@ -30,8 +33,10 @@ from mlnb.training.parts import Parts
 class Model:
     """A trained model, from `train`, `load` or `merge`. It never changes, so threads can share it."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, files: MappedFiles | None = None) -> None:
         self._parts, self._predictor = parts, Predictor(parts)
+        # Whatever reads the arrays of `_parts` must check these first.
+        self._files = files or MappedFiles()
 
     @functools.cached_property
     def labels(self) -> tuple[str, ...]:
@@ -64,6 +69,7 @@ class Model:
         _refuse_internal_options(settings)
         if self._parts.is_text and (text := lone_text(documents)) is not None:
             # Setting up a stream of batches would take as long as answering.
+            self._files.check()
             request = self._predictor.request(top_k, threshold, only, exclude, threads, **settings)
             return Predictions(self._predictor.predict(text, request))
         options = {"top_k": top_k, "threshold": threshold, "only": only, "exclude": exclude}
@@ -96,21 +102,29 @@ class Model:
 
         What was fitted stays, unless `dev` gives documents to fit it anew on.
         """
-        return Model(
-            update_parts(self._parts, documents, labels, dev, label_names, drop_labels, thread_count(threads))
-        )
+        files, threads = self._files, thread_count(threads)
+        with files.checked():
+            parts = update_parts(
+                self._parts, documents, labels, dev, label_names, drop_labels, threads, files.check
+            )
+        return _derived(parts, files)
 
     def slim(self) -> "Model":
         """A smaller model with the same answers. It cannot be updated or merged, and shows no snippets."""
-        return Model(dataclasses.replace(self._parts, counts=None))
+        self._files.check()
+        return Model(dataclasses.replace(self._parts, counts=None), self._files)
 
     def save(self, path: FilePath) -> None:
-        """Whatever happens, `path` holds either the old file or the whole new one."""
-        with atomic_write(path) as file:
-            write_container(file, arrays_of(self._parts), facts_of(self._parts))
+        """Whatever happens, `path` holds either the old file or the whole new one.
+
+        Only a model or an empty file is replaced. If `mlnb update` is at work on it, this waits for its end.
+        """
+        check_replaceable(path)
+        write_model(self, path, save_guard(path))
 
     def describe(self) -> dict[str, Any]:
         """Sizes and settings, ready for JSON."""
+        self._files.check()
         parts = self._parts
         return {
             "preset": parts.settings.preset,
@@ -135,14 +149,26 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         # As the model file, so that a pickle outlives changes to the classes inside.
         file = io.BytesIO()
-        write_container(file, arrays_of(self._parts), facts_of(self._parts))
+        with self._files.checked():
+            write_container(file, arrays_of(self._parts), facts_of(self._parts))
         return _unpickle, (file.getvalue(),)
 
     def __copy__(self) -> "Model":
-        return Model(self._parts)
+        return Model(self._parts, self._files)
 
     def __deepcopy__(self, _memo: Any) -> "Model":
-        return Model(self._parts)
+        return Model(self._parts, self._files)
+
+
+def _derived(parts: Parts, sources: MappedFiles) -> Model:
+    """A model made from others. It depends on their files only if it has taken over one of their arrays."""
+    return Model(parts, sources.viewed_by(arrays_of(parts).values()))
+
+
+def write_model(model: Model, path: FilePath, guard: AbstractContextManager[None]) -> None:
+    """`Model.save` under one of the guards of `storage.replacing`."""
+    with atomic_write(path, guard) as file, model._files.checked():
+        write_container(file, arrays_of(model._parts), facts_of(model._parts))
 
 
 def _refuse_internal_options(options: dict[str, Any]) -> None:
@@ -183,15 +209,19 @@ def load(path: FilePath) -> Model:
     """Open a model file, after checking all of it."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a model, not {type(path).__name__}")
-    return Model(parts_from(map_file(path), os.fspath(path)))
+    content, files = open_model_file(os.fspath(path))
+    return Model(parts_from(content, os.fspath(path)), files)
 
 
 def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int | None = None) -> Model:
     """One model from several, or from their files. What was fitted comes from the largest, or from `dev`."""
     if isinstance(models, Model | str | bytes | os.PathLike) or not isinstance(models, Iterable):
         raise UsageError("merge takes a collection of models")
-    parts = [(model if isinstance(model, Model) else load(model))._parts for model in models]
-    return Model(merge_parts(parts, dev, thread_count(threads)))
+    loaded = [model if isinstance(model, Model) else load(model) for model in models]
+    files = MappedFiles(file for model in loaded for file in model._files)
+    with files.checked():
+        parts = merge_parts([model._parts for model in loaded], dev, thread_count(threads), files.check)
+    return _derived(parts, files)
 
 
 def predict_batches(
@@ -204,9 +234,11 @@ def predict_batches(
     **options: Any,
 ) -> Iterator[tuple[Documents, PredictionBatch, list[list[Explanation]] | None]]:
     """`Model.predict` as a stream, in constant memory."""
+    model._files.check()
     predictor = model._predictor
     request = predictor.request(**options)
 
+    @model._files.checked()
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, list[list[Explanation]] | None]:
         if not explain:
             return piece, predictor.predict(piece.content, request, piece.ids, piece.first_row), None
@@ -228,9 +260,11 @@ def decode_batches(
     model: Model, documents: Any, labels: Any = None, *, top_k: int, **options: Any
 ) -> Iterator[tuple[Documents, PredictionBatch, PredictionBatch]]:
     """Labelled documents, each batch with its chosen sets and its rankings."""
+    model._files.check()
     predictor = model._predictor
     request = predictor.request(**options)._replace(top_k=top_k)
 
+    @model._files.checked()
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, PredictionBatch]:
         decision = predictor.decide(piece.content, request).decision
         sets, rankings = (

@@ -7,6 +7,7 @@ import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,18 +21,21 @@ _STRETCH = 1 << 24
 
 def check_writable(path: FilePath) -> None:
     """Fail now, not after the work, if `path` could not be written."""
-    with _as_output_error(path):
-        if not _is_stream(path):
+    with as_output_error(path):
+        if not is_stream(path):
             temporary = _temporary_beside(path)
             temporary.touch(exist_ok=False)
             temporary.unlink()
 
 
 @contextlib.contextmanager
-def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
-    """Write beside `path`, sync, then rename. A link is followed, and permissions are kept."""
-    with _as_output_error(path):
-        if _is_stream(path):
+def atomic_write(path: FilePath, guard: AbstractContextManager[None] | None = None) -> Iterator[BinaryIO]:
+    """Write beside `path`, sync, then rename. A link is followed; owner, group and permissions are kept.
+
+    `guard` is entered around the renaming, which it can delay or refuse.
+    """
+    with as_output_error(path):
+        if is_stream(path):
             with open(path, "ab") as file:
                 yield file
             return
@@ -39,14 +43,25 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         try:
             with open(temporary, "xb") as file:
                 with contextlib.suppress(FileNotFoundError):
-                    temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+                    _copy_access(target.stat(), file.fileno())
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            temporary.replace(target)
+            with guard or contextlib.nullcontext():
+                temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
         _sync_folder(target.parent)
+
+
+def _copy_access(old: os.stat_result, descriptor: int) -> None:
+    if os.name != "posix":
+        return
+    os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+    # Only root may give a file away, but any member of the group may set that.
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, group)
 
 
 def write_through(file: BinaryIO, contents: Iterable[memoryview]) -> None:
@@ -77,7 +92,7 @@ def _is_on_disk(file: BinaryIO) -> bool:
         return False
 
 
-def _is_stream(path: FilePath) -> bool:
+def is_stream(path: FilePath) -> bool:
     """A device, a pipe or an open descriptor must be written to, never replaced."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a file to write, not {type(path).__name__}")
@@ -105,7 +120,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _as_output_error(path: FilePath) -> Iterator[None]:
+def as_output_error(path: FilePath) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

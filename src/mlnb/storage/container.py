@@ -5,9 +5,6 @@ The checksum is the CRC-32 of the whole file with its own eight hexadecimal digi
 
 import json
 import math
-import mmap
-import os
-import stat
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -16,14 +13,14 @@ from zlib_ng.zlib_ng import crc32
 
 from mlnb.errors import ModelError
 from mlnb.runtime.arrays import Array
-from mlnb.runtime.files import FilePath, write_through
+from mlnb.runtime.files import write_through
+from mlnb.storage.signature import OPENING
 
 FORMAT_VERSION = 1
 
 _TYPES = {"U64": "<u8", "I64": "<i8", "U32": "<u4", "I32": "<i4", "F32": "<f4", "U8": "|u1", "I8": "|i1"}
 _TYPE_NAMES = {code: name for name, code in _TYPES.items()}
-_OPENING = b'{"__metadata__":{"checksum":"'
-_CHECKSUM = slice(8 + len(_OPENING), 16 + len(_OPENING))
+CHECKSUM = slice(8 + len(OPENING), 16 + len(OPENING))
 _LARGEST_HEADER = 1 << 24
 
 
@@ -55,22 +52,14 @@ def write_container(file: BinaryIO, arrays: Mapping[str, Array], facts: Mapping[
     checksum = crc32(header)
     for content in contents:
         checksum = crc32(content, checksum)
-    header[_CHECKSUM] = b"%08x" % checksum
+    header[CHECKSUM] = b"%08x" % checksum
     file.write(header)
     write_through(file, contents)
 
 
-def map_file(path: FilePath) -> memoryview:
-    """A private mapping: writable, as kernels' types require, but never written. A pipe is read instead."""
-    try:
-        with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
-            if stat.S_ISREG(status.st_mode) and status.st_size:
-                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-            opening = file.read(_CHECKSUM.start)
-            return memoryview(bytearray(opening + file.read() if opening[8:] == _OPENING else opening))
-    except OSError as error:
-        raise ModelError(f"{path}: cannot read the model: {error.strerror or error}") from None
+def checksum_of(content: memoryview) -> bytes:
+    """The digits that a sound file has at CHECKSUM."""
+    return b"%08x" % crc32(content[CHECKSUM.stop :], crc32(b"0" * 8, crc32(content[: CHECKSUM.start])))
 
 
 def read_container(content: memoryview, source: str) -> tuple[dict[str, Array], Any]:
@@ -81,9 +70,7 @@ def read_container(content: memoryview, source: str) -> tuple[dict[str, Array], 
         end = max((entry["data_offsets"][1] for entry in directory.values()), default=0)
         if start + end > len(content):
             raise DamageError(f"it is cut short, at {len(content):,} of {start + end:,} bytes")
-        blanked = bytearray(content[:start])
-        blanked[_CHECKSUM] = b"0" * 8
-        if b"%08x" % crc32(content[start:], crc32(blanked)) != content[_CHECKSUM]:
+        if checksum_of(content) != content[CHECKSUM]:
             raise DamageError("its checksum does not match")
         arrays, end = {}, 0
         for name, entry in sorted(directory.items(), key=lambda item: item[1]["data_offsets"]):
@@ -112,7 +99,7 @@ def _read_header(content: memoryview, source: str) -> tuple[dict[str, Any], int]
         )
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
         is_ours, version = False, 0
-        if content[8 : _CHECKSUM.start] == _OPENING:
+        if content[8 : CHECKSUM.start] == OPENING:
             raise DamageError(
                 "it is cut short" if len(content) < start < _LARGEST_HEADER else "its header is malformed"
             ) from None

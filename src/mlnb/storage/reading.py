@@ -1,6 +1,7 @@
 """A model file's contents back to parts, every one checked."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ from mlnb.training.parts import Parts, Sizes
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
+# Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
+_COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker)\..*")
 
 
 def parts_from(content: memoryview, source: str) -> Parts:
@@ -40,6 +43,7 @@ def parts_from(content: memoryview, source: str) -> Parts:
             raise ModelError(
                 f"{source}: was made with a tokeniser that this mlnb does not have: upgrade mlnb"
             )
+        arrays |= {name: array.copy() for name, array in arrays.items() if _COPIED.fullmatch(name)}
         return _parts(CheckedArrays(arrays), facts, source)
     except DamageError as damage:
         raise ModelError(f"{source}: the model is damaged: {damage}") from None

@@ -1,0 +1,184 @@
+"""A loaded model refuses to work once its file is overwritten in place, and outlives all else."""
+
+import copy
+import gc
+import os
+import pickle
+import subprocess
+import sys
+
+import pytest
+from corpora import corpus, file_bytes, shared_model
+
+import mlnb
+from mlnb import ModelError
+from mlnb.model import label_counts, predict_batches, strongest_words, table_shape
+from mlnb.storage.container import read_container, write_container
+
+TEXTS, LABELS = corpus(30, seed=2)
+OVERWRITTEN = "model.mlnb: the file was overwritten while the model was in use"
+USES = {
+    "one text": lambda model: model.predict(TEXTS[:1]),
+    "batch": lambda model: model.predict(TEXTS, top_k=2),
+    "explain": lambda model: model.explain(TEXTS[0]),
+    "evaluate": lambda model: mlnb.evaluate(model, TEXTS, LABELS),
+    "update": lambda model: model.update(TEXTS, LABELS),
+    "merge": lambda model: mlnb.merge([shared_model("accurate"), model]),
+    "slim": lambda model: model.slim(),
+    "save": lambda model: model.save("saved.mlnb"),
+    "pickle": pickle.dumps,
+    "describe": lambda model: model.describe(),
+    "words": lambda model: strongest_words(model, "L001", 3),
+    "shape": table_shape,
+    "label counts": label_counts,
+}
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shared_model("accurate").save(path := tmp_path / "model.mlnb")
+    # Long ago, so that a clock with coarse ticks sees every write.
+    os.utime(path, (1e9, 1e9))
+    return path
+
+
+def empty(path):
+    """What `cp` does first. Reading the mapping now raises SIGBUS."""
+    path.write_bytes(b"")
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def copy_with_same_size_and_time(path):
+    arrays, facts = read_container(memoryview(path.read_bytes()), "")
+    with path.open("r+b") as file:
+        write_container(file, arrays | {"words.idf": 2 * arrays["words.idf"]}, facts)
+    os.utime(path, (1e9, 1e9))
+
+
+def empty_under_another_name(path):
+    empty(path.rename("moved"))
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_every_use_notices(path, use):
+    model = mlnb.load(path)
+    empty(path)
+    with pytest.raises(ModelError, match=OVERWRITTEN):
+        use(model)
+    assert os.listdir() == ["model.mlnb"]
+
+
+@pytest.mark.parametrize("change", [flip_a_bit, copy_with_same_size_and_time, empty_under_another_name])
+def test_every_change_is_noticed_by_the_model_and_its_copies(path, change):
+    model = mlnb.load(path)
+    models = [model, model.slim(), copy.copy(model), copy.deepcopy(model)]
+    change(path)
+    for each in models:
+        with pytest.raises(ModelError, match=OVERWRITTEN):
+            each.predict(TEXTS[:1])
+
+
+def test_a_model_that_has_seen_a_change_stays_refused(path):
+    model, content = mlnb.load(path), path.read_bytes()
+    for written in (b"", content):
+        path.write_bytes(written)
+        with pytest.raises(ModelError, match=OVERWRITTEN):
+            model.predict(TEXTS[:1])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: shared_model("fast").save(path),
+        lambda path: path.unlink(),
+        lambda path: path.rename("moved"),
+        lambda path: path.chmod(0o400),
+        lambda path: os.link(path, "link"),
+        lambda path: path.touch(),
+        lambda path: path.write_bytes(path.read_bytes()),
+    ],
+    ids=["replace", "delete", "move", "chmod", "link", "touch", "same bytes"],
+)
+def test_a_model_whose_bytes_stay_keeps_working(path, change):
+    model = mlnb.load(path)
+    change(path)
+    for use in USES.values():
+        use(model)
+    assert model.predict(TEXTS) == shared_model("accurate").predict(TEXTS)
+
+
+def test_a_stream_stops_at_the_next_batch(path):
+    batches = predict_batches(mlnb.load(path), TEXTS * 30, threads=1)
+    next(batches)
+    empty(path)
+    with pytest.raises(ModelError, match=OVERWRITTEN):
+        next(batches)
+
+
+def test_a_change_during_a_save_is_not_saved(path, monkeypatch):
+    model = mlnb.load(path)
+    monkeypatch.setattr("mlnb.storage.container.write_through", lambda *_: flip_a_bit(path))
+    with pytest.raises(ModelError, match=OVERWRITTEN):
+        model.save("saved.mlnb")
+    assert os.listdir() == ["model.mlnb"]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda model, texts: model.update(texts, LABELS),
+        lambda model, texts: mlnb.merge([model, model], dev=(texts, LABELS)),
+    ],
+    ids=["update", "merge"],
+)
+def test_a_change_while_documents_are_read_is_noticed(path, use):
+    def texts():
+        empty(path)
+        yield from TEXTS
+
+    with pytest.raises(ModelError, match=OVERWRITTEN):
+        use(mlnb.load(path), texts())
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_answers_and_new_models_outlive_the_file(path, preset):
+    names, edges = {"L001": "Maple"}, [("tree", "L001")]
+    trained = mlnb.train(*corpus(120, labels=5), preset=preset, label_names=names, hierarchy=edges)
+    trained.save(path)
+
+    def results(model):
+        new_models = model.update(TEXTS, LABELS), model.update(), mlnb.merge([model, model])
+        return model.predict(TEXTS), new_models
+
+    (answers, models), (expected, expected_models) = results(loaded := mlnb.load(path)), results(trained)
+    empty(path)
+    assert (answers, loaded.labels) == (expected, trained.labels)
+    assert list(map(file_bytes, models)) == list(map(file_bytes, expected_models))
+
+
+def test_a_new_model_that_shares_arrays_with_the_file_notices(path):
+    merged = mlnb.merge([path])
+    empty(path)
+    with pytest.raises(ModelError, match=OVERWRITTEN):
+        merged.save("saved.mlnb")
+
+
+def test_a_dropped_model_leaves_no_file_open(path):
+    gc.collect()
+    before = len(os.listdir("/dev/fd"))
+    mlnb.load(path).predict(TEXTS[:1])
+    assert len(os.listdir("/dev/fd")) == before
+
+
+def test_an_exit_handler_can_save_a_loaded_model(path):
+    script = (
+        "import atexit; atexit.register(lambda: m.save('saved')); import mlnb; m = mlnb.load('model.mlnb')"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert path.with_name("saved").read_bytes() == path.read_bytes()
