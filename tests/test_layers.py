@@ -7,6 +7,7 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "mlnb"
 LAYERS = [
+    "escaping",
     *("errors", "runtime", "settings", "documents", "predictions", "measures", "formats", "text", "counting"),
     *("index", "decoding", "ranking", "training", "storage", "model", "evaluation", "tuning"),
     # The faces. The command line starts the others, so it comes last.

@@ -3,9 +3,15 @@
 import importlib
 from types import ModuleType
 
+from mlnb.escaping import short_line
+
 
 class MlnbError(Exception):
     """The base of all mlnb's errors. The message is complete and fit to show to a user."""
+
+    def __init__(self, *args: object) -> None:
+        # A message may quote a file's name or a value, of any length and with any characters.
+        super().__init__(*(short_line(each) if isinstance(each, str) else each for each in args))
 
 
 class DataError(MlnbError, ValueError):

@@ -37,11 +37,11 @@ def tiny_model(label):
 
 
 @contextlib.contextmanager
-def running(*arguments, token=None):
-    """Yields a client, with the server's process as `process`."""
+def running(*arguments, token=None, prefix=()):
+    """Yields a client, with the server's process as `process`. `prefix` is a command that starts it."""
     environment = {name: value for name, value in os.environ.items() if name != "MLNB_TOKEN"}
     environment |= {"MLNB_TOKEN": token} if token else {}
-    command = [sys.executable, "-m", "mlnb", "serve", *map(str, arguments), "--port", "0"]
+    command = [*prefix, sys.executable, "-m", "mlnb", "serve", *map(str, arguments), "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         try:
             said = []

@@ -19,9 +19,9 @@ from server.serving import eventually, refusal, running, tiny_model
 import mlnb
 from mlnb.cli.app import run
 from mlnb.server import batching, limits
+from mlnb.server.access import access_for
 from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
-from mlnb.server.running import warn_if_exposed
 from mlnb.server.shelf import Shelf
 
 
@@ -288,5 +288,5 @@ def test_a_missing_extra_is_named(path, monkeypatch, capfd):
     ],
 )
 def test_only_an_open_address_without_a_token_warns(caplog, address, token, warns):
-    warn_if_exposed(address, token)
+    access_for(address, address, (), {"MLNB_TOKEN": token} if token else {})
     assert ("without a token" in caplog.text) == warns

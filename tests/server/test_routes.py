@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from urllib.parse import urljoin
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -152,6 +153,29 @@ def test_a_large_body_is_refused_with_or_without_a_stated_length(client, route):
 def test_other_paths_and_methods_are_refused(client):
     assert refusal(client.get("/static/..%2Fapp.py"), 404)
     assert refusal(client.get("/predict"), 405)
+
+
+def test_head_gives_the_headers_of_get(client, guarded):
+    for path in ("/healthz", "/models", "/v1/projects/kitchen", "/", "/openapi.json"):
+        head, whole = client.head(path), client.get(path)
+        assert (head.status_code, head.content) == (200, b"")
+        assert head.headers["content-length"] == str(len(whole.content))
+    assert [guarded.head(path).status_code for path in ("/healthz", "/models")] == [200, 401]
+
+
+@pytest.mark.parametrize(
+    ("asked", "target"),
+    [("/v1", "/v1/"), ("/models/", "/models"), ("/v1/projects/a%20b/?x=%2F", "/v1/projects/a%20b?x=%2F")],
+)
+def test_a_redirect_keeps_a_proxys_scheme_host_and_prefix(client, asked, target):
+    response, proxy = client.get(asked), "https://tags.example/api"
+    assert response.status_code == 307
+    assert urljoin(proxy + asked, response.headers["location"]) == proxy + target
+
+
+def test_a_redirected_post_is_answered(client):
+    body = {"model": "kitchen", "text": "dough"}
+    assert client.post("/predict/", json=body, follow_redirects=True).json() == predict(client, **body).json()
 
 
 def test_metrics_count_requests_and_texts(client):

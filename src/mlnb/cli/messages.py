@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from mlnb.cli.terminal import printable
+from mlnb.escaping import short_line
 from mlnb.runtime.reporting import log, progress_log
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def say(message: str) -> None:
     # With nowhere to complain to, the work itself should still go on.
     with contextlib.suppress(OSError):
         if sys.stderr is not None:
-            print(printable(message), file=sys.stderr, flush=True)
+            print(short_line(message), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -74,7 +74,7 @@ class _Reporter(logging.Handler):
         if self._bar is None:
             say(message)
         else:
-            self._bar.console.out(printable(message), highlight=False)
+            self._bar.console.out(short_line(message), highlight=False)
 
     def clear_progress(self) -> None:
         if self._bar is not None:
@@ -93,7 +93,7 @@ class _Reporter(logging.Handler):
             if stage != self._stage:
                 for task in bar.task_ids:
                     bar.remove_task(task)
-                bar.add_task(printable(stage), total=total, amount=amount)
+                bar.add_task(short_line(stage), total=total, amount=amount)
                 self._stage = stage
             bar.update(bar.task_ids[0], completed=done, total=total, amount=amount)
 

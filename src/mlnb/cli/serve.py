@@ -6,7 +6,7 @@ from mlnb.cli import options
 from mlnb.cli.messages import hide_progress
 from mlnb.errors import import_extra
 
-_EXTRA_MODULES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
+_EXTRA_MODULES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client", "uvicorn")
 
 
 @click.command()
@@ -15,11 +15,23 @@ _EXTRA_MODULES = ("fastapi", "fastapi_offline", "prometheus_client", "uvicorn")
 @click.option(
     "--port", type=click.IntRange(0, 65535), metavar="N", default=8000, help="The port; 0 takes a free one."
 )
+@click.option(
+    "--allowed-host",
+    "allowed_hosts",
+    metavar="NAME",
+    multiple=True,
+    help="A name by which browsers may call a server that has no token, beside localhost. Repeatable.",
+)
 @options.settings
 @options.threads
 @options.quiet
 def serve(
-    model_paths: tuple[str, ...], host: str, port: int, assignments: tuple[str, ...], threads: int | None
+    model_paths: tuple[str, ...],
+    host: str,
+    port: int,
+    allowed_hosts: tuple[str, ...],
+    assignments: tuple[str, ...],
+    threads: int | None,
 ) -> None:
     """Answer over HTTP, and show a page for trying the models.
 
@@ -32,4 +44,4 @@ def serve(
     from mlnb.server.running import run
 
     hide_progress()
-    run(model_paths, host, port, settings, threads)
+    run(model_paths, host, port, allowed_hosts, settings, threads)

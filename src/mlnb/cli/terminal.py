@@ -3,24 +3,13 @@
 import contextlib
 import io
 import json
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, cast
 
 from mlnb.errors import OutputError
-
-# Control characters but tab and line feed, direction overrides, and the undecodable bytes of a file name.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey. The spelling is JSON's, so JSON stays valid."""
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+from mlnb.escaping import one_line as one_line
+from mlnb.escaping import printable as printable
 
 
 def shortened(text: str, length: int) -> str:

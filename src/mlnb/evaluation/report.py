@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mlnb.escaping import short_line
 from mlnb.evaluation.diagnosis import Band, Diagnosis
 from mlnb.evaluation.plots import BLUE, GREY, ORANGE, as_svg, new_figure
 from mlnb.evaluation.scoring import decoded, rows_of, scorecard_for
@@ -15,6 +16,7 @@ from mlnb.measures.ranks import CUTOFFS, PROPENSITY
 from mlnb.model import Model
 
 _LISTED = 20
+_TEXT_CHARACTERS = 400
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 62rem;
        margin: 2rem auto; padding: 0 1rem }
@@ -63,9 +65,9 @@ def _page(title: str, scores: dict[str, float], diagnosis: Diagnosis, names: Ite
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{escape(title)}</title>
+<title>{_cell(title)}</title>
 <style>{_STYLE}</style>
-<h1>{escape(title)}</h1>
+<h1>{_cell(title)}</h1>
 <p>{scores["documents"]:,} documents with {scores["labels"]:,} different labels,
 {scores["unseen_labels"]:,} of them unseen in training. A document has
 {scores["true_labels_per_document"]:.2f} labels on average and was given
@@ -189,5 +191,5 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        return escape(value)
+        return escape(short_line(value, _TEXT_CHARACTERS))
     return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"

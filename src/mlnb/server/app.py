@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mlnb import __version__
+from mlnb.server.access import Access
 from mlnb.server.annif import add_annif_routes
 from mlnb.server.batching import Batcher
 from mlnb.server.gate import Gate
@@ -41,7 +42,7 @@ class _Shortcut:
         await response(scope, receive, send)
 
 
-def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, token: str | None) -> FastAPI:
+def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, access: Access | None) -> FastAPI:
     app = FastAPI(
         title="mlnb",
         version=__version__,
@@ -57,8 +58,8 @@ def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, token: str | None
     _add_own_routes(app, shelf, batcher, metrics)
     add_annif_routes(app, shelf, batcher)
     add_pages(app)
-    app.add_middleware(Gate, token=token, metrics=metrics)
-    if token is not None:
+    app.add_middleware(Gate, access=access or Access(), metrics=metrics)
+    if access is not None and access.token is not None:
         _document_token(app.openapi())
     return app
 

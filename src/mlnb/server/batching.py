@@ -8,7 +8,7 @@ than the second thread saves. An idle server never holds a request back.
 import asyncio
 import functools
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fastapi import HTTPException
 
@@ -28,7 +28,8 @@ _SMALL_CHARACTERS = 100_000
 _Kind = tuple[Served, Options]
 
 
-class _Job(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _Job:
     texts: list[str]
     done: asyncio.Future[Answer]
 
@@ -64,15 +65,23 @@ class Batcher:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def _queue(self, served: Served, options: Options, texts: list[str]) -> asyncio.Future[Answer]:
+    async def _queue(self, served: Served, options: Options, texts: list[str]) -> Answer:
         loop = asyncio.get_running_loop()
         if self._idle_threads and not self._dispatch_is_due:
             # Not at once: requests that arrived with this one run first, and join it.
             loop.call_soon(self._dispatch)
             self._dispatch_is_due = True
-        job = _Job(texts, loop.create_future())
-        self._waiting.setdefault((served, options), []).append(job)
-        return job.done
+        kind, job = (served, options), _Job(texts, loop.create_future())
+        self._waiting.setdefault(kind, []).append(job)
+        try:
+            return await job.done
+        except asyncio.CancelledError:
+            # Nobody wants the answer any more.
+            if job in (jobs := self._waiting.get(kind, [])):
+                jobs.remove(job)
+                if not jobs:
+                    del self._waiting[kind]
+            raise
 
     def _dispatch(self) -> None:
         self._dispatch_is_due = False

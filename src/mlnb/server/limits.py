@@ -1,5 +1,6 @@
 """How much one request may ask for, and how much may wait. docs/server.md states each of these."""
 
+HEADER_BYTES = 64 << 10
 BODY_BYTES = 4 << 20
 TEXTS = 1000
 # Of top_k and max_labels.
@@ -18,4 +19,11 @@ EXPLAINED_WORDS = 50
 
 QUEUED_TEXTS = 10_000
 QUEUED_BYTES = 128 << 20
+CONNECTIONS = 10_000
+
+# From the opening of a connection, or its last reply, to the end of a request's headers.
+HEADER_SECONDS = 10
 BODY_SECONDS = 60
+# During which a client takes nothing of its reply.
+REPLY_SECONDS = 60
+SHUTDOWN_SECONDS = 20

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.exceptions import HTTPException as RoutingError
 
 from mlnb.errors import MlnbError
+from mlnb.escaping import short_line
 
 REFUSALS = (RoutingError, RequestValidationError, MlnbError)
 
@@ -23,7 +24,7 @@ _MEANINGS = {
     408: "The body came too slowly.",
     413: "The body is too large.",
     422: "The request is malformed, or asks for too much.",
-    503: "The server is warming up, or its queue is full.",
+    503: "The server is warming up or shutting down, or its queue is full.",
 }
 
 
@@ -34,7 +35,7 @@ class Problem(BaseModel):
 
 
 def shortened(message: str) -> str:
-    return message[:_DETAIL_CHARACTERS].encode(errors="replace").decode()
+    return short_line(message, _DETAIL_CHARACTERS)
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -1,0 +1,156 @@
+"""uvicorn's HTTP/1.1 protocol, with limits on slow clients and without its handling of `Upgrade`.
+
+Its other protocol, h11, reads a body after an upgrade offer, but takes much more processor time a request.
+"""
+
+import asyncio
+import sys
+from collections import deque
+from http import HTTPStatus
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+
+from mlnb.server import limits
+from mlnb.server.problems import problem
+
+# The message with which a request's task is cancelled when its connection closes.
+CLIENT_LEFT = "the client left"
+
+_SECONDS_BETWEEN_CHECKS = 1
+# For models, compiled kernels, and connections that are accepted but not yet counted.
+_SPARE_FILES = 64
+
+
+def allow_connections() -> int:
+    """Raise the limit on open files as far as is needed and allowed. Return how many connections fit."""
+    if sys.platform == "win32":
+        return limits.CONNECTIONS
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = limits.CONNECTIONS + _SPARE_FILES
+    if hard != resource.RLIM_INFINITY:
+        files = min(files, hard)
+    if soft != resource.RLIM_INFINITY and soft < files:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+    return max(files - _SPARE_FILES, files // 2)
+
+
+class Connection(HttpToolsProtocol):
+    """One client's connection.
+
+    `waiting` is shared by a server's connections, and holds those that wait for their clients, oldest first.
+    """
+
+    def __init__(self, *, capacity: int, waiting: dict["Connection", None], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._capacity, self._waiting = capacity, waiting
+        self._application, self.app = self.app, self._answer
+        # More than one only if the client pipelines. The first is being answered, by `_task`.
+        self._unanswered: deque[RequestResponseCycle] = deque()
+        self._task: asyncio.Task[Any] | None = None
+        self._header_bytes = self._unsent_bytes = 0
+        self._headers_to_replay = b""
+
+    async def _answer(self, *arguments: Any) -> None:
+        self._task = asyncio.current_task()
+        await self._application(*arguments)
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._wait_for_client()
+        self._timer = self.loop.call_later(_SECONDS_BETWEEN_CHECKS, self._close_if_stalled)
+        if len(self.connections) > self._capacity:
+            oldest = next(iter(self._waiting))
+            del self._waiting[oldest]
+            oldest.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._timer.cancel()
+        self._waiting.pop(self, None)
+        # uvicorn tells only the last request, and lets a request go on until it next reads or writes.
+        for cycle in self._unanswered:
+            cycle.disconnected = True
+        if self._unanswered and self._task is not None:
+            self._task.cancel(CLIENT_LEFT)
+
+    def data_received(self, data: bytes) -> None:
+        unread = memoryview(data)
+        while unread and not self.transport.is_closing():
+            piece = unread[: limits.HEADER_BYTES - self._header_bytes]
+            # The parser's callbacks zero this as soon as the headers end.
+            self._header_bytes += len(piece)
+            try:
+                self.parser.feed_data(piece)
+                unread = unread[len(piece) :]
+            except httptools.HttpParserUpgrade as offer:
+                # The parser takes all that follows an offer's headers, even the body, for the new protocol.
+                unread = memoryview(self._headers_to_replay + unread[offer.args[0] :])
+                self.parser, self._headers_to_replay = httptools.HttpRequestParser(self), b""
+            except httptools.HttpParserError:
+                self._refuse(400, "the request is not valid HTTP/1.1")
+                return
+            if self._header_bytes >= limits.HEADER_BYTES:
+                self._refuse(431, f"the headers have more than {limits.HEADER_BYTES:,} bytes")
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = 0
+        if self.parser.should_upgrade() and b"upgrade" in dict(self.headers):
+            version = self.parser.get_http_version().encode()
+            lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
+            lines += [b"%s:%s" % header for header in self.headers if header[0] != b"upgrade"]
+            self._headers_to_replay = b"\r\n".join(lines) + b"\r\n\r\n"
+        else:
+            super().on_headers_complete()
+            self._unanswered.append(self.cycle)
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        if self._unanswered and not self._headers_to_replay:
+            super().on_message_complete()
+            self._waiting.pop(self, None)
+            if len(self._unanswered) == 1:
+                # A large body pauses reading, and only a read shows that the client has left.
+                self.flow.resume_reading()
+
+    def on_response_complete(self) -> None:
+        self._unanswered.popleft()
+        self._wait_for_client()
+        if self._unanswered or self.transport.get_write_buffer_size():
+            # Closing it to make room would lose a reply.
+            del self._waiting[self]
+        super().on_response_complete()  # type: ignore[no-untyped-call,unused-ignore]
+
+    def timeout_keep_alive_handler(self) -> None:
+        """Do nothing: `_close_if_stalled` closes idle connections too."""
+
+    def _wait_for_client(self) -> None:
+        self._last_progress = self.loop.time()
+        self._waiting.pop(self, None)
+        self._waiting[self] = None
+
+    def _close_if_stalled(self) -> None:
+        """Close if the client sends no whole headers, or reads no reply. `Uploads` times the bodies."""
+        unsent = self.transport.get_write_buffer_size()
+        if unsent != self._unsent_bytes or (self._unanswered and not unsent):
+            self._last_progress, self._unsent_bytes = self.loop.time(), unsent
+        if self.loop.time() - self._last_progress >= (
+            limits.REPLY_SECONDS if unsent else limits.HEADER_SECONDS
+        ):
+            self.transport.abort()
+        else:
+            self._timer = self.loop.call_later(_SECONDS_BETWEEN_CHECKS, self._close_if_stalled)
+
+    def _refuse(self, status: int, detail: str) -> None:
+        response = problem(status, detail, {"Connection": "close"})
+        lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode()]
+        lines += [b"%s: %s" % header for header in response.raw_headers]
+        self.transport.write(b"\r\n".join([*lines, b"", response.body]))
+        self.transport.close()
