@@ -1,6 +1,5 @@
 """Clients that are slow, gone or unusual, over real sockets."""
 
-import asyncio
 import contextlib
 import functools
 import http.client
@@ -82,7 +81,9 @@ def local(model_files, monkeypatch, caplog):
         protocol = functools.partial(connections.Connection, capacity=8, waiting={})
         app = make_app(shelf, batcher, metrics, None)
         server = Server(uvicorn.Config(app, http=protocol, lifespan="off", ws="none", log_config=None))
-        thread = threading.Thread(target=asyncio.run, args=[server.serve([listener])])
+        # Only the main thread can handle signals.
+        server.capture_signals = contextlib.nullcontext
+        thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         client.server, client.open = server, server.server_state.connections
         client.queued = lambda: metrics.registry.get_sample_value("mlnb_queued_texts")
