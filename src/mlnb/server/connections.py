@@ -63,7 +63,8 @@ class Connection(HttpToolsProtocol):
         self._wait_for_client()
         self._timer = self.loop.call_later(_SECONDS_BETWEEN_CHECKS, self._close_if_stalled)
         if len(self.connections) > self._capacity:
-            oldest = next(iter(self._waiting))
+            # Never one with a reply still to send. At worst it is this one.
+            oldest = next(each for each in self._waiting if not each.transport.get_write_buffer_size())
             del self._waiting[oldest]
             oldest.transport.abort()
 
@@ -122,10 +123,8 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._unanswered.popleft()
-        self._wait_for_client()
-        if self._unanswered or self.transport.get_write_buffer_size():
-            # Closing it to make room would lose a reply.
-            del self._waiting[self]
+        if not self._unanswered:
+            self._wait_for_client()
         super().on_response_complete()  # type: ignore[no-untyped-call,unused-ignore]
 
     def timeout_keep_alive_handler(self) -> None:

@@ -31,4 +31,4 @@ def add_pages(app: FastAPI) -> None:
         return Response(content, headers=_HEADERS, media_type=media_type)
 
     for path in contents:
-        app.add_api_route(path, show, include_in_schema=False)
+        app.add_api_route(path, show, methods=["GET", "HEAD"], include_in_schema=False)
