@@ -138,6 +138,10 @@ class Documents:
     first_row: int = 1
     kept_columns: Mapping[str, Strings] = field(default_factory=dict)
     source: str = "the documents"
+    # From a pipe whose writer may wait for these rows' answers before it sends more.
+    live: bool = False
+    # The file could not show whether feature 0 numbers its rows. It does if the model has no such feature.
+    may_have_row_numbers: bool = False
 
     @staticmethod
     def unlabelled(content: Strings | Features, first_row: int = 1) -> Documents:

@@ -8,7 +8,15 @@ from typing import Any
 import click
 
 from mlnb.cli.messages import be_quiet
-from mlnb.formats.corpus import FORMATS, MAX_DOCUMENT_BYTES, MAX_DOCUMENT_LABELS, MAX_JSON_DEPTH, Corpus, read
+from mlnb.formats.corpus import (
+    FEATURE_ZERO,
+    FORMATS,
+    MAX_DOCUMENT_BYTES,
+    MAX_DOCUMENT_LABELS,
+    MAX_JSON_DEPTH,
+    Corpus,
+    read,
+)
 from mlnb.settings import DESCRIPTIONS, Settings, parse_value
 
 Decorator = Callable[[Any], Any]
@@ -53,6 +61,12 @@ reader = _together(
         "--label-separator", "TEXT", "What separates a cell's labels: the text itself, space or none."
     ),
     _reader_flag("--arff-labels", "XML", "Mulan's list of the label attributes of an ARFF file."),
+    _reader_flag(
+        "--feature-zero",
+        None,
+        "Feature 0 of a sparse file.  [default: ignore it where it is a row number]",
+        type=click.Choice(FEATURE_ZERO),
+    ),
     _reader_flag("--skip-bad-rows", None, "Count and report bad rows instead of stopping.", is_flag=True),
     _reader_flag(
         "--max-document-bytes", "N", f"The longest document.  [default: {MAX_DOCUMENT_BYTES}]", type=int
@@ -77,10 +91,10 @@ def reader_flags() -> dict[str, Any]:
     return flags
 
 
-def read_documents(*paths: str) -> Corpus:
+def read_documents(*paths: str, live: bool = False) -> Corpus:
     """The files, to be read as the running command's flags say."""
     flags = {name: value for name, value in reader_flags().items() if name != "keep_column"}
-    return replace(read(list(paths), **flags), keep_column=kept_columns())
+    return replace(read(list(paths), **flags), keep_column=kept_columns(), live=live)
 
 
 def kept_columns() -> tuple[str, ...]:

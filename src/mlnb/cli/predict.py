@@ -67,7 +67,7 @@ def predict(
     """Give documents their labels.
 
     Writes one row for each input row, in order. Without FILE or --text, or with a FILE of -, it reads
-    standard input.
+    standard input. Lines from a pipe are answered as they arrive.
     """
     if texts and (files or options.reader_flags()):
         raise click.UsageError("--text cannot go with a FILE, or with flags for reading one.")
@@ -86,7 +86,9 @@ def predict(
         check_target(output, inputs)
         to = to or _format_named_by(output)
     choices = options.prediction_options(**flags)
-    documents = list(texts) or options.read_documents(*files)
+    # A file appears only when it is complete, and a cluster takes its rows in large pieces.
+    to_stream = output is None or (os.path.exists(output) and not os.path.isfile(output))
+    documents = list(texts) or options.read_documents(*files, live=to_stream and scheduler is None)
     from mlnb.model import load, predict_batches
 
     if scheduler is None:

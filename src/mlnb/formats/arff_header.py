@@ -10,6 +10,7 @@ from mlnb.errors import DataError
 from mlnb.formats.blocks import Block
 from mlnb.formats.opening import COMPRESSIONS, open_source
 from mlnb.formats.rows import Reading, quoted
+from mlnb.formats.urls import local_path, redacted
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
@@ -69,7 +70,10 @@ def label_attributes(relation: str, attributes: list[Attribute], reading: Readin
             raise DataError(f"{reading.name}: -C {count} does not fit the {total} attributes")
         return list(range(count) if count > 0 else range(total + count, total))
     if xml is None:
-        xml = re.sub(rf"\.arff(\.({'|'.join(COMPRESSIONS)}))?$", "", reading.name, flags=re.I) + ".xml"
+        xml = (
+            re.sub(rf"\.arff(\.({'|'.join(COMPRESSIONS)}))?$", "", local_path(reading.name), flags=re.I)
+            + ".xml"
+        )
         if not os.path.isfile(xml):
             raise DataError(
                 f"{reading.name}: nothing says which attributes are labels: name Mulan's XML file with "
@@ -79,7 +83,9 @@ def label_attributes(relation: str, attributes: list[Attribute], reading: Readin
     positions = {attribute.name: position for position, attribute in enumerate(attributes)}
     names = _mulan_names(xml)
     for name in names - positions.keys():
-        raise DataError(f"{reading.name}: it has no attribute {quoted(name)}, which {xml} calls a label")
+        raise DataError(
+            f"{reading.name}: it has no attribute {quoted(name)}, which {redacted(xml)} calls a label"
+        )
     return sorted(positions[name] for name in names)
 
 
@@ -90,12 +96,12 @@ def _mulan_names(path: str) -> set[str]:
         try:
             while chunk := source.read(1 << 20):
                 if (limit := limit - len(chunk)) < 0:
-                    raise DataError(f"{path}: too large for a list of labels")
+                    raise DataError(f"{source.name}: too large for a list of labels")
                 parser.feed(chunk)
             root = parser.close()
         except (ElementTree.ParseError, LookupError, UnicodeError) as error:
-            raise DataError(f"{path}: not valid XML: {error}") from None
+            raise DataError(f"{source.name}: not valid XML: {error}") from None
     names = {node.get("name", "") for node in root.iter() if node.tag.rpartition("}")[2] == "label"}
     if not names:
-        raise DataError(f'{path}: it has no <label name="..."> element')
+        raise DataError(f'{source.name}: it has no <label name="..."> element')
     return names

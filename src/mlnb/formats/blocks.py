@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,11 +19,14 @@ from mlnb.formats.corpus import Corpus
 from mlnb.formats.encodings import Utf8Check, detect_encoding, utf8_chunks
 from mlnb.formats.opening import Source
 from mlnb.runtime.arrays import Bools, Bytes, Longs
+from mlnb.runtime.reporting import log
 
 Item = TypeVar("Item")
 
 BLOCK_BYTES = 1 << 20
 _BLANKS = b" \t\r\n"
+# What files have before their first row: comments, the header of a file of counts, JSON's first bracket.
+_PREAMBLE = re.compile(rb"(?:\s*+(?:%.*|#(?: .*)?|\d+ \d+ \d+|(?:Id,)?Data|[\[{])[ \r]*\n)*+\s*")
 
 
 def too_long(limit: int) -> str:
@@ -121,16 +125,30 @@ class Text:
         self.name = source.name
         self.encoding = corpus.encoding or detect_encoding(source)
         self.check = Utf8Check(self.name, known=self.encoding is not None)
-        self._corpus, self._span, self.lines = corpus, span, 0
+        self._source, self._corpus, self._span, self.lines = source, corpus, span, 0
         chunks = utf8_chunks(source, self.encoding, BLOCK_BYTES)
-        first = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+        first = self._first_chunk(chunks)
         self.chunks: Iterable[bytes] = itertools.chain([first], chunks)
         if b"\n" not in first and b"\r" in first[:-1]:
             first = first.replace(b"\r", b"\n")
             self.chunks = (chunk.replace(b"\r", b"\n") for chunk in self.chunks)
-        self.sample = first
+        self.sample = first[: first.rfind(b"\n") + 1 or None] if source.live else first
         if span is not None:
             self.chunks = itertools.chain([first[: first.rfind(b"\n") + 1]], _chunks_of(source, span))
+
+    def _first_chunk(self, chunks: Iterator[bytes]) -> bytes:
+        """From a live source, it goes on until it has a whole line that can show the format."""
+        first = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+        noted = False
+        while self._source.live and len(first) < BLOCK_BYTES:
+            lines = first[: first.rfind(b"\n") + 1]
+            if lines and (self._corpus.format == "lines" or not _PREAMBLE.fullmatch(lines)):
+                break
+            if lines and not noted:
+                log.info("%s: waiting for a line that shows the format; --format lines does not", self.name)
+                noted = True
+            first += next(chunks, b"")
+        return first
 
     def blocks(self, measure_lines: bool = False) -> Iterator[Block]:
         """`measure_lines` holds each line to the size limit, for formats that have no text to measure."""
@@ -164,8 +182,8 @@ class Text:
         limit = max(self._corpus.max_document_bytes, BLOCK_BYTES) + BLOCK_BYTES
         pending: list[bytes] = []
         size = 0
-        for chunk, following in itertools.pairwise(itertools.chain(filter(None, self.chunks), [b""])):
-            if not following:
+        for chunk, is_last in self._chunks_to_the_end():
+            if is_last:
                 # DOS programs end a file with Ctrl-Z.
                 chunk = chunk.removesuffix(b"\x1a")
                 if not chunk.endswith(b"\n") and (chunk or size):
@@ -184,6 +202,19 @@ class Text:
             if size > limit:
                 pending = []
                 yield None
+
+    def _chunks_to_the_end(self) -> Iterator[tuple[bytes, bool]]:
+        """Each chunk, and whether it is the last. A live source is not read ahead."""
+        held = b""
+        for chunk in filter(None, self.chunks):
+            if held:
+                yield held, False
+            held = chunk
+            if self._source.live:
+                whole = chunk.rfind(b"\n") + 1
+                yield chunk[:whole], False
+                held = chunk[whole:]
+        yield held, True
 
 
 def _chunks_of(source: Source, span: Span) -> Iterator[bytes]:

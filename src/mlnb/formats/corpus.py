@@ -16,6 +16,7 @@ FORMATS = (
     *("tsv", "csv", "parquet", "xlsx", "jsonl", "lines"),
     *("fasttext", "libmultilabel", "sparse", "arff", "folder"),
 )
+FEATURE_ZERO = ("keep", "ignore")
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_DOCUMENT_LABELS = 100_000
 MAX_JSON_DEPTH = 64
@@ -41,6 +42,9 @@ class Corpus:
     max_json_depth: int = MAX_JSON_DEPTH
     # Only the command line has an output to copy columns to.
     keep_column: tuple[str, ...] = ()
+    feature_zero: str | None = None
+    # Set by `mlnb predict`: a pipe's rows are passed on as they arrive.
+    live: bool = False
 
 
 def read(
@@ -57,15 +61,19 @@ def read(
     max_document_bytes: int = MAX_DOCUMENT_BYTES,
     max_document_labels: int = MAX_DOCUMENT_LABELS,
     max_json_depth: int = MAX_JSON_DEPTH,
+    feature_zero: str | None = None,
 ) -> Corpus:
     """Name files of documents ("-" is standard input) for `train`, `predict` or `evaluate`.
 
     The format, encoding, columns and label separator are detected unless given. `label_separator` is
     the separating text itself, "space", or "none" for one label a cell. With `skip_bad_rows`, rows
-    that cannot be read are counted and reported instead of raising DataError.
+    that cannot be read are counted and reported instead of raising DataError. `feature_zero` is "keep"
+    or "ignore", for `sparse` files; by default feature 0 is ignored where it is a row number.
     """
     if format is not None and format not in FORMATS:
         raise UsageError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    if feature_zero not in (None, *FEATURE_ZERO):
+        raise UsageError(f"feature_zero must be 'keep' or 'ignore', not {feature_zero!r}")
     if label_separator == "":
         raise UsageError("the label separator is empty; use 'none' for one label a cell")
     return Corpus(
@@ -81,6 +89,7 @@ def read(
         _limit("max_document_bytes", max_document_bytes, 1 << 30),
         _limit("max_document_labels", max_document_labels, 1 << 30),
         _limit("max_json_depth", max_json_depth, _DEEPEST_JSON),
+        feature_zero=feature_zero,
     )
 
 

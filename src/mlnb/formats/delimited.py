@@ -27,6 +27,8 @@ from mlnb.runtime.arrays import Longs
 
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _UNCLOSED = "a quote opens here and is not closed properly"
+# An unfinished record below this size is tried again with every block: a live pipe may send no more.
+_SHORT_RECORD_BYTES = 1 << 16
 
 
 def allow_long_cells() -> None:
@@ -124,7 +126,8 @@ class _Parser:
             pending = pending.part(records.used) if records.used < len(pending) else None
             self._reading.divisible &= pending is None
             limit = self._reading.corpus.max_document_bytes
-            wanted = 0 if pending is None else min(2 * len(pending.data), limit + 1)
+            held = 0 if pending is None else len(pending.data)
+            wanted = 0 if held < _SHORT_RECORD_BYTES else min(2 * held, limit + 1)
 
     def _rows(self, block: Block, records: _Records) -> Rows:
         starts, faults = records.starts, records.faults

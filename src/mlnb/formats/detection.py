@@ -9,6 +9,7 @@ from mlnb.formats.corpus import Corpus
 from mlnb.formats.delimited import DELIMITERS, find_layout
 from mlnb.formats.opening import COMPRESSIONS, Source
 from mlnb.formats.rows import Reading
+from mlnb.formats.urls import file_name
 
 _SUFFIXES = {
     **{name: name for name in ("tsv", "csv", "parquet", "xlsx", "jsonl", "arff")},
@@ -34,7 +35,7 @@ _SAMPLE_LINES = 200
 
 
 def format_by_name(path: str) -> str | None:
-    stem, suffix = os.path.splitext(path.lower())
+    stem, suffix = os.path.splitext(file_name(path).lower())
     if suffix[1:] in COMPRESSIONS:
         suffix = os.path.splitext(stem)[1]
     return _SUFFIXES.get(suffix[1:])

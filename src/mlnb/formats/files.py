@@ -16,20 +16,30 @@ from mlnb.formats.columns import named_columns
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.delimited import read_delimited
 from mlnb.formats.encodings import UTF8_OR_UNKNOWN
-from mlnb.formats.opening import check_exists, display_name, open_source
+from mlnb.formats.joining import joined
+from mlnb.formats.opening import HEAD_BYTES, check_exists, display_name, open_source
 from mlnb.formats.rows import Reading, Rows, checked, quoted
-from mlnb.formats.urls import local_path
+from mlnb.formats.urls import is_url, local_path
 from mlnb.runtime.reporting import log
 
 _MODULES = {"tsv": "tabbed", "lines": "tabbed", "libmultilabel": "tabbed"}
 _DIVISIBLE = ("tsv", "csv", "jsonl", "lines", "fasttext", "libmultilabel", "sparse")
+# Up to so many files keep batches of their own, so that later messages can name the very file.
+_FEW_FILES = 16
 
 
 def file_batches(corpora: list[Corpus], purpose: Purpose, threads: int) -> Iterator[Documents]:
     inputs = [(corpus, path) for corpus in corpora for path in corpus.paths]
+    if len(inputs) == 1:
+        return _batches(inputs, purpose, threads)
     # A mistyped name should not wait for the files before it.
     for _, path in inputs:
         check_exists(path)
+    batches = _batches(inputs, purpose, threads)
+    return joined(batches) if len(inputs) > _FEW_FILES else batches
+
+
+def _batches(inputs: list[tuple[Corpus, str]], purpose: Purpose, threads: int) -> Iterator[Documents]:
     next_row = 1
     first: Documents | None = None
     for corpus, path in inputs:
@@ -51,10 +61,12 @@ def parse_file(path: str, reading: Reading) -> Iterator[Rows]:
     if corpus.format == "folder" or os.path.isdir(local_path(path)):
         if corpus.format not in (None, "folder"):
             raise DataError(f"{path}: this is a folder, not a {corpus.format} file")
+        if is_url(path):
+            raise DataError(f"{reading.name}: a folder cannot be read from a URL; name its files")
         reading.detected.append("folder")
         yield from _without_columns(_reader("folder")(local_path(path), reading), reading)
         return
-    with open_source(path) as source:
+    with open_source(path, corpus.live) as source:
         format = corpus.format or detection.binary_format(source)
         if format in ("parquet", "xlsx"):
             reading.detected.append(format)
@@ -63,6 +75,9 @@ def parse_file(path: str, reading: Reading) -> Iterator[Rows]:
         text = Text(source, corpus, reading.span)
         format = format or detection.text_format(text.sample, reading)
         reading.detected.append(", ".join(filter(None, [format, source.compression, text.encoding])))
+        reading.live = source.live
+        if source.live and not corpus.format and len(text.sample) < HEAD_BYTES:
+            reading.detected.append("told from the lines that came first (--format overrules)")
         reading.divisible = format in _DIVISIBLE and text.encoding in UTF8_OR_UNKNOWN
         text.check.on_other_encoding = reading.note_choice
         yield from _parse_text(text, format, reading)

@@ -1,83 +1,87 @@
 """The one place that opens an input and undoes its compression."""
 
-import bz2
 import contextlib
 import errno
 import io
-import lzma
 import os
-import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
-from zlib_ng import gzip_ng, zlib_ng
-
 from mlnb.errors import DataError
-from mlnb.formats.urls import check_url, is_url, local_path, open_url
+from mlnb.formats.compression import COMPRESSIONS as COMPRESSIONS
+from mlnb.formats.compression import DAMAGE, compression_of, decompressed
+from mlnb.formats.pipes import Pipe, is_pipe
+from mlnb.formats.urls import file_name, is_url, local_path, redacted
 
 # Enough to tell the format and the encoding.
 HEAD_BYTES = 1 << 16
-
-_MAGIC = re.compile(
-    rb"(?P<gz>\x1f\x8b)|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\x00)"
-    rb"|(?P<zst>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
-)
-
-
-def _open_gzip(file: BinaryIO) -> Any:
-    # Over twice as fast as the zlib in Python or in pyarrow.
-    return gzip_ng.open(file)  # type: ignore[no-untyped-call]
-
-
-def _open_zstandard(file: BinaryIO) -> Any:
-    import pyarrow as pa
-
-    return pa.CompressedInputStream(file, "zstd")
-
-
-_DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
-    "gz": _open_gzip,
-    "bz2": bz2.open,
-    "xz": lzma.open,
-    "zst": _open_zstandard,
-}
-COMPRESSIONS = tuple(_DECOMPRESSORS)
-_DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib_ng.error, lzma.LZMAError)
+# How long a live pipe may take to add to its first bytes, from which the format is told.
+_FIRST_PATIENCE_SECONDS = 0.25
+# A writer that sent this much at once is copying a file, and is given time to fill a block.
+_BULK_BYTES = 1 << 15
+_BULK_PATIENCE_SECONDS = 0.05
 
 
 def display_name(path: str) -> str:
-    return "standard input" if path == "-" else path
+    return "standard input" if path == "-" else redacted(path)
 
 
 class Source:
-    """An input's bytes, decompressed. `head` shows the first of them without using them up."""
+    """An input's bytes, decompressed. `head` shows the first of them without using them up.
 
-    def __init__(self, name: str, file: BinaryIO) -> None:
+    `live` asks for bytes as soon as they arrive. It stays true only for a pipe that is not compressed.
+    """
+
+    def __init__(self, name: str, file: BinaryIO, live: bool = False) -> None:
         self.name = name
         self.compression: str | None = None
-        self._file = self._stored = file
-        with self.as_data_error():
-            self.head = file.read(HEAD_BYTES)
-            if magic := _MAGIC.match(self.head):
-                self.compression = cast(str, magic.lastgroup)
-                self._file = _DECOMPRESSORS[self.compression](_rewound(self.head, file))
-                self.head = self._file.read(HEAD_BYTES)
+        pipe = Pipe(file) if is_pipe(file) else None
+        self._file = self._stored = file if pipe is None else io.BufferedReader(pipe)
+        self._live_pipe = pipe if live else None
+        self._patience = _FIRST_PATIENCE_SECONDS
+        self._ended = False
+        self.head = self._unread = b""
+        while len(self.head) < HEAD_BYTES and b"\n" not in self.head and not self._ended:
+            self.head += self._read(HEAD_BYTES - len(self.head))
+        if compression := compression_of(self.head):
+            self.compression, self._live_pipe = compression, None
+            self._file = decompressed(_rewound(self.head, self._file), compression)
+            self.head = self._read(HEAD_BYTES)
         self._unread = self.head
-        self._ended = len(self.head) < HEAD_BYTES and not self.compression
+
+    @property
+    def live(self) -> bool:
+        """Whether the next `read` may have to wait for a writer that is waiting for an answer."""
+        return self._live_pipe is not None and not self._ended
 
     def read(self, size: int) -> bytes:
-        """Exactly `size` bytes until the end, so that batches do not depend on how a pipe delivers them."""
+        """Exactly `size` bytes until the end, so that batches do not depend on how a pipe delivers them.
+
+        A live source gives fewer when no more are ready, but none only at the end.
+        """
         data, self._unread = self._unread[:size], self._unread[size:]
-        if not self._ended:
-            with self.as_data_error():
-                data += self._file.read(size - len(data))
-            # A terminal would wait for a second Ctrl-D.
-            self._ended = len(data) < size
+        if self._ended or len(data) == size:
+            return data
+        if data and self._live_pipe is not None and not self._live_pipe.is_ready(self._patience):
+            return data
+        return data + self._read(size - len(data))
+
+    def _read(self, size: int) -> bytes:
+        # The end is remembered because a terminal would wait for a second Ctrl-D.
+        with self.as_data_error():
+            if self._live_pipe is None:
+                data = self._file.read(size)
+                self._ended = len(data) < size
+            else:
+                data, self._ended = self._live_pipe.read_ready(size, self._patience)
+                self._patience = _BULK_PATIENCE_SECONDS if len(data) >= _BULK_BYTES else 0
         return data
 
-    def size(self) -> int:
-        """The stored bytes of a file that can seek. It loses the place of reading."""
+    def size(self) -> int | None:
+        """The stored bytes, or None for an input that cannot seek. It loses the place of reading."""
+        if not self._stored.seekable():
+            return None
         with self.as_data_error():
             return self._stored.seek(0, os.SEEK_END)
 
@@ -96,7 +100,7 @@ class Source:
     def as_data_error(self) -> Iterator[None]:
         try:
             yield
-        except _DAMAGE as error:
+        except DAMAGE as error:
             what = (
                 f"the {self.compression} data is truncated or damaged" if self.compression else "cannot read"
             )
@@ -104,17 +108,20 @@ class Source:
 
 
 @contextlib.contextmanager
-def open_source(path: str) -> Iterator[Source]:
+def open_source(path: str, live: bool = False) -> Iterator[Source]:
     with _open_file(path) as file:
-        source = Source(display_name(path), file)
-        if not source.head and not source.compression and path.rpartition(".")[2] in COMPRESSIONS:
-            raise DataError(f"{path}: the compressed file is truncated: it has no bytes at all")
+        source = Source(display_name(path), file, live)
+        suffix = file_name(source.name).rpartition(".")[2]
+        if not source.head and not source.compression and suffix in COMPRESSIONS:
+            raise DataError(f"{source.name}: the compressed file is truncated: it has no bytes at all")
         yield source
 
 
 def check_exists(path: str) -> None:
     """Without opening it, which would use up a pipe."""
     if is_url(path):
+        from mlnb.formats.remote import check_url
+
         check_url(path)
     elif path != "-":
         with _naming(path):
@@ -127,6 +134,8 @@ def _open_file(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
             raise DataError("standard input is closed")
         return contextlib.nullcontext(sys.stdin.buffer)
     if is_url(path):
+        from mlnb.formats.remote import open_url
+
         return open_url(path)
     with _naming(path):
         return open(local_path(path), "rb")

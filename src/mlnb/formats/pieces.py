@@ -7,6 +7,7 @@ before, and whether they led to a choice, such as the label separator. So every 
 
 import itertools
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
@@ -76,9 +77,11 @@ def cut(whole: Piece, piece_bytes: int) -> Cuts:
     if os.path.isdir(local_path(whole.path)):
         return Cuts(0)
     with open_source(whole.path) as source:
-        if source.compression:
-            return Cuts(source.size())
-        size, file = source.size(), source.seekable_file()
+        size = source.size()
+        if size is None or source.compression:
+            # A download that cannot seek may be of any size.
+            return Cuts(sys.maxsize if size is None else size)
+        file = source.seekable_file()
         if (whole.corpus.format or detection.binary_format(source)) == "parquet":
             from mlnb.formats.parquet import group_sizes
 

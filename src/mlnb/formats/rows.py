@@ -55,6 +55,7 @@ class Reading:
     rows: int = 0
     skipped: int = 0
     promised_rows: int | None = None
+    live: bool = False
     # The rest serves formats/pieces.py. A reader must count each choice that later rows depend on, and
     # must clear `divisible` if a record goes on into the next block.
     span: Span | None = None
@@ -88,7 +89,7 @@ def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterato
         if reading.detected:
             log.info("%s: %s", reading.name, "; ".join(reading.detected))
             reading.detected.clear()
-        documents = replace(rows.documents, first_row=first_row, source=reading.name)
+        documents = replace(rows.documents, first_row=first_row, source=reading.name, live=reading.live)
         bad = np.zeros(len(documents), np.bool_)
         bad[list(faults)] = True
         if rows.blank is not None and rows.blank.any():

@@ -10,6 +10,7 @@ from mlnb.documents import Documents
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus, Purpose, read
 from mlnb.formats.objects import is_tabular, numbered, object_batches, text_batches
+from mlnb.formats.urls import is_url
 
 
 def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: int = 1) -> Iterator[Documents]:
@@ -71,6 +72,6 @@ def _stored(items: Iterable[Any], purpose: Purpose, threads: int) -> Iterator[Do
 
 def _corpus(item: Any) -> Corpus:
     prose = isinstance(item, str) and " " in item and not re.search(r"[/\\]|\.\w+$", item)
-    if prose and not os.path.exists(item):
+    if prose and not is_url(item) and not os.path.exists(item):
         raise DataError(f"{item[:60]!r}: no such file; if this is a text, give the labels too")
     return item if isinstance(item, Corpus) else read([item])

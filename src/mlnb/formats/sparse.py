@@ -12,6 +12,7 @@ from mlnb.formats import sparse_kernel
 from mlnb.formats.arrow import take
 from mlnb.formats.blocks import Block, Text
 from mlnb.formats.labels import no_labels
+from mlnb.formats.row_numbers import FeatureZero
 from mlnb.formats.rows import Reading, Rows, quoted
 from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.threads import ordered_map
@@ -35,7 +36,11 @@ def read_sparse(text: Text, reading: Reading) -> Iterator[Rows]:
     blocks = itertools.chain([first.part(top + 1) if header else first], blocks)
     if header and header["rows"]:
         reading.promised_rows = int(header["rows"])
-    for rows in ordered_map(_parse, blocks, reading.threads):
+    feature_zero = None
+    for rows in ordered_map(_parse, filter(len, blocks), 1 if reading.live else reading.threads):
+        if feature_zero is None:
+            feature_zero = FeatureZero(rows, reading, has_size_header=reading.promised_rows is not None)
+        rows = replace(rows, documents=feature_zero.applied(rows.documents))
         if header and header["id"]:
             rows = _with_ids(rows)
         if not reading.wants_labels:

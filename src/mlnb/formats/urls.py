@@ -1,46 +1,64 @@
-"""Inputs that are named by a URL. fsspec reads them, and is imported only then."""
+"""What kind of URL names an input, and how to show it without its secrets."""
 
-import contextlib
+import os
 import re
-from collections.abc import Iterator
-from typing import Any, BinaryIO, cast
-
-from mlnb.errors import DataError, MlnbError, import_extra
+from urllib.parse import unquote
 
 _URL = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://")
-_LOCAL_URL = re.compile(r"^(?:file|local)://")
+_HTTP_URL = re.compile(r"https?://", re.IGNORECASE)
+_LOCAL_URL = re.compile(r"(?:file|local):(?://localhost(?=/)|//|(?=/))", re.IGNORECASE)
+# The second form is a password with a bare / ? or # in it: what follows the colon is no port.
+_USER = re.compile(r"(?<=://)([^/?#]*|[^/?#:\[]*:(?!\d*[/?#]|:)[^@]*)@")
+_QUERY_IN_TEXT = re.compile(r"\?[^\s'\"]+")
 
 
 def local_path(path: str) -> str:
-    """A file:// URL as a plain path, taken literally as fsspec takes it. Anything else is unchanged."""
-    return path if "::" in path else _LOCAL_URL.sub("", path)
+    """A file: URL as a plain path. Anything else is unchanged.
+
+    Escapes such as %20 are decoded, unless a file has that very name.
+    """
+    scheme = _LOCAL_URL.match(path)
+    if scheme is None or "::" in path:
+        return path
+    literal = path[scheme.end() :]
+    return literal if os.path.lexists(literal) else unquote(literal, errors="surrogateescape")
 
 
 def is_url(path: str) -> bool:
-    """Whether it takes fsspec to read `path`."""
+    """Whether `path` is a URL of anything but a local file."""
     return bool(_URL.match(local_path(path)))
 
 
-def check_url(url: str) -> None:
-    with _file_system(url) as (system, path):
-        if system.info(path)["type"] == "directory":
-            raise DataError(f"{url}: a folder cannot be read from a URL; name its files")
+def is_http(path: str) -> bool:
+    return bool(_HTTP_URL.match(path))
 
 
-def open_url(url: str) -> BinaryIO:
-    with _file_system(url) as (system, path):
-        return cast(BinaryIO, system.open(path, "rb"))
+def redacted(path: str) -> str:
+    """The name to show in a message: a URL without user, password and query; any other path as it is.
+
+    >>> redacted("https://ann:secret@example.org/a.csv?token=secret")
+    'https://example.org/a.csv'
+    """
+    if not is_url(path):
+        return path
+    name = _USER.sub("", path).partition("?")[0]
+    return name.partition("#")[0] if is_http(name) else name
 
 
-@contextlib.contextmanager
-def _file_system(url: str) -> Iterator[tuple[Any, str]]:
-    fsspec = import_extra("fsspec", "dask", f"reading {url}")
-    try:
-        yield fsspec.url_to_fs(url)
-    except MlnbError:
-        raise
-    except FileNotFoundError:
-        raise DataError(f"{url}: no such file") from None
-    except Exception as error:
-        # Each file system has errors of its own, and names the package that it lacks in one of them.
-        raise DataError(f"{url}: cannot read: {error}") from error
+def redacted_error(error: BaseException, url: str) -> str:
+    """A library's message about `url`. It may quote the URL whole, in parts, or with other escapes."""
+    text = str(error) or type(error).__name__
+    passwords = [user.partition(":")[2] or user for user in _USER.findall(url)]
+    query = _USER.sub("", url).partition("?")[2]
+    parts = [part for password in passwords for part in re.split("[/?#]", password)]
+    secrets = {*passwords, *parts, query, *query.split("&")}
+    for secret in sorted(filter(None, {*secrets, *map(unquote, secrets)}), key=len, reverse=True):
+        text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text)
+    return _QUERY_IN_TEXT.sub("", re.sub(r"(?<=://)[^/\s]*@", "", text))
+
+
+def file_name(name: str) -> str:
+    """The part of a redacted name that has the file's suffix: `a.tsv` in `zip://a.tsv::all.zip`."""
+    if not is_url(name) or is_http(name):
+        return name
+    return next(link for link in name.split("::") if "://" in link)

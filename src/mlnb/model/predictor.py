@@ -1,6 +1,7 @@
 """Answering one call: its options checked, then documents through the decoder or the ranker."""
 
 import functools
+import itertools
 import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -72,6 +73,11 @@ class Predictor:
     @functools.cached_property
     def _children(self) -> dict[str, list[str]]:
         return self.parts.hierarchy.children_by_parent()
+
+    @property
+    def _has_feature_zero(self) -> bool:
+        # Mixing leaves the key 0 as it is, so it sorts first.
+        return 0 in self.parts.index.vocabulary.keys[:1]
 
     @functools.cached_property
     def _usual(self) -> tuple[Decoder, Wish]:
@@ -197,15 +203,26 @@ class Predictor:
             256,
         )
 
-        def pieces() -> Iterator[Documents]:
-            for batch in batches:
+        def pieces(run: Iterable[Documents]) -> Iterator[Documents]:
+            for batch in run:
                 check_kind(batch, self.parts.is_text)
+                if batch.may_have_row_numbers and not self._has_feature_zero:
+                    from mlnb.formats.row_numbers import without_feature_zero
+
+                    batch = without_feature_zero(batch)
                 if len(batch) <= rows:
                     yield batch
                 else:
                     yield from (batch.slice(first, first + rows) for first in range(0, len(batch), rows))
 
-        return ordered_map(work, pieces(), request.threads)
+        for run in _runs(batches):
+            yield from ordered_map(work, pieces(run), request.threads)
+
+
+def _runs(batches: Iterable[Documents]) -> Iterator[Iterable[Documents]]:
+    """Threads read ahead within a run. A live batch is a run of its own: the next may await its answers."""
+    for live, group in itertools.groupby(batches, lambda batch: batch.live):
+        yield from ([batch] for batch in group) if live else [group]  # noqa: B031
 
 
 def label_collection(option: str, labels: Any) -> list[str]:
