@@ -8,6 +8,7 @@ import numpy as np
 from mlnb.counting.blocks import Block, Labelled
 from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts, subtract_counts
+from mlnb.counting.row_limit import counts_per_row, most_counts_at_once
 from mlnb.documents import Strings
 from mlnb.runtime.arrays import Bools, Ids, Longs, row_numbers, sorted_distinct_rows
 from mlnb.settings import Settings, changed
@@ -32,18 +33,26 @@ def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, thread
     if sample is None or sample.terms.rows < FEWEST_TO_FIT_ON:
         return
     fold_count = max(round(_FOLDS * sample.terms.rows / counts.documents), 1)
+    for fold in range(fold_count):
+        documents = sample.take(np.flatnonzero(sample.lots % np.uint64(fold_count) == fold))
+        if 0 < documents.terms.rows < counts.documents:
+            rest = hide_lone_pairs(_without(counts, documents, settings, threads))
+            yield Fold(_without_crowds(documents), rest)
+            del rest
+
+
+def _without(counts: Counts, documents: Labelled, settings: Settings, threads: int) -> Counts:
+    """Subtract the documents' counts. They must not be pruned, so they are made a part at a time."""
     plain = changed(
         settings,
         {"ranker": False, "prune_period": 0, "prune_threshold": 0, "max_counts": 0, "max_memory": 2**50},
     )
-    for fold in range(fold_count):
-        documents = sample.take(np.flatnonzero(sample.lots % np.uint64(fold_count) == fold))
-        if 0 < documents.terms.rows < counts.documents:
-            counter = Counter(plain, threads)
-            counter.add(Block(documents))
-            rest = hide_lone_pairs(subtract_counts(counts, counter.finish(), threads))
-            yield Fold(_without_crowds(documents), rest)
-            del rest
+    parts = np.cumsum(counts_per_row(documents)) // most_counts_at_once(settings)
+    for rows in np.split(np.arange(len(parts)), np.flatnonzero(np.diff(parts)) + 1):
+        counter = Counter(plain, threads)
+        counter.add(Block(documents.take(rows)))
+        counts = subtract_counts(counts, counter.finish(), threads)
+    return counts
 
 
 def _without_crowds(documents: Labelled) -> Labelled:

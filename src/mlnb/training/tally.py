@@ -1,7 +1,6 @@
 """Reading the input, once: its counts, and a sample of it to hold out later."""
 
 from collections.abc import Collection, Iterable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from mlnb.counting.blocks import Block, Labelled, block_of
 from mlnb.counting.budget import Budget
 from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts, add_counts
+from mlnb.counting.row_limit import check_rows
 from mlnb.counting.sampling import Reservoir
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
@@ -57,20 +57,32 @@ def check_kind(batch: Documents, is_text: bool | None) -> bool:
 class _Reading:
     """Tokenises batches on threads, and notes what they were."""
 
-    def __init__(self, is_text: bool | None) -> None:
+    def __init__(self, is_text: bool | None, for_counting: bool) -> None:
         self.is_text, self.unlabelled, self.sources = is_text, 0, dict[str, None]()
+        self._for_counting = for_counting
 
     def blocks(self, batches: Iterable[Documents], settings: Settings, threads: int) -> Iterator[Block]:
-        checked = map(self._checked, batches)
+        def tokenise(item: tuple[Documents, int]) -> Block:
+            batch, rows_before = item
+            block = block_of(batch, settings)
+            if self._for_counting:
+                check_rows(batch, block.documents, settings, rows_before)
+            return block
+
         # This thread reads and counts, which is as much work as tokenising: it needs a core of its own.
-        for block in ordered_map(partial(block_of, settings=settings), checked, threads, threads - 1):
+        for block in ordered_map(tokenise, self._checked(batches), threads, threads - 1):
             self.unlabelled += block.unlabelled
             yield block
 
-    def _checked(self, batch: Documents) -> Documents:
-        self.is_text = check_kind(batch, self.is_text)
-        self.sources[batch.source] = None
-        return batch
+    def _checked(self, batches: Iterable[Documents]) -> Iterator[tuple[Documents, int]]:
+        """Each batch, and the number of rows in the files before its own."""
+        rows_before = 0
+        for batch in batches:
+            self.is_text = check_kind(batch, self.is_text)
+            if self.sources and batch.source not in self.sources:
+                rows_before = batch.first_row - 1
+            self.sources[batch.source] = None
+            yield batch, rows_before
 
 
 def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
@@ -99,7 +111,7 @@ def count_documents(
     is_text: bool | None = None,
 ) -> Tally:
     threads = min(threads, Budget.of(settings).most_threads)
-    counter, reading = Counter(settings, threads, named_labels), _Reading(is_text)
+    counter, reading = Counter(settings, threads, named_labels), _Reading(is_text, for_counting=True)
     sample = _reservoir(_sample_size(settings), settings)
     for block in reading.blocks(batches, settings, threads):
         counter.add(block)
@@ -134,7 +146,8 @@ def read_dev(
     batches: Iterable[Documents], settings: Settings, threads: int, is_text: bool | None
 ) -> Labelled:
     """The labelled development documents, or a sample of them if they are many."""
-    reading, sample = _Reading(is_text), _reservoir(max(settings.held_out, _DEV_DOCUMENTS), settings)
+    reading = _Reading(is_text, for_counting=False)
+    sample = _reservoir(max(settings.held_out, _DEV_DOCUMENTS), settings)
     for block in reading.blocks(batches, changed(settings, {"ranker": False}), threads):
         sample.add(block.documents)
     if not reading.sources or not (documents := sample.finish()).terms.rows:
