@@ -1,4 +1,4 @@
-"""Which rows of a file are held out: one pass, in memory that does not grow with the file.
+"""Which rows of a file are held out: one pass, which keeps only the rows that may yet be drawn.
 
 Rows are ordered by a seeded hash of their content, and the first ones are drawn. So duplicates stay
 together, and the order of the file makes no difference.
@@ -18,6 +18,7 @@ from mlnb.formats.arrow import strings_of, text_scalar
 from mlnb.formats.rows import Rows
 from mlnb.runtime.arrays import Array, Keys, row_numbers
 from mlnb.runtime.reporting import log, progress
+from mlnb.text.marks import LONG_RUN, presort_marks
 
 TRAIN, DEV, EVAL, NOWHERE, EVERYWHERE = range(5)
 # The sizes of the dry run in Puurula (2011), and on small data one in this many documents.
@@ -30,24 +31,27 @@ _RECORD = np.dtype([("start", "i8"), ("end", "i8"), ("hash", "u8"), ("labelled",
 
 @dataclass(frozen=True)
 class Draw:
-    """`records` are those that do not go to TRAIN, in the file's order, and `sides` say where they go."""
+    """The records that do not go to TRAIN, in the file's order: their places, and where they go."""
 
     first_place: int
-    records: Array
+    starts: Array
+    ends: Array
     sides: Array
     sizes: list[int]
 
     def sides_of(self, places: Array) -> Array:
         """What comes before the first record is the header, which goes EVERYWHERE."""
-        record = np.searchsorted(self.records["end"], places, side="right")
-        inside = np.append(self.records["start"], np.iinfo(np.int64).max)[record] <= places
-        sides = np.where(inside, np.append(self.sides, TRAIN)[record], TRAIN)
+        started, ended = (np.searchsorted(each, places, side="right") for each in (self.starts, self.ends))
+        sides, inside = np.full(len(places), TRAIN), started > ended
+        sides[inside] = self.sides[ended[inside]]
         return np.where(places < self.first_place, EVERYWHERE, sides)
 
 
 def draw(parsed: Iterable[Rows], name: str, dev: int | None, evaluation: int | None, seed: int) -> Draw:
     most = (_DEV_SIZE if dev is None else dev) + (_EVAL_SIZE if evaluation is None else evaluation)
-    candidates = np.zeros(0, _RECORD)
+    # Spares stand in for groups of duplicates that are too large to fit.
+    groups = 2 * most + 1
+    kept, waiting = [np.zeros(0, _RECORD)], 0
     dropped: list[Array] = []
     first_place = documents = labelled = 0
     for records in _records(parsed, seed):
@@ -56,8 +60,11 @@ def draw(parsed: Iterable[Rows], name: str, dev: int | None, evaluation: int | N
         records = records[~records["bad"]]
         documents += len(records)
         labelled += int(records["labelled"].sum())
-        # Spares stand in for groups of duplicates that are too large to fit.
-        candidates = _first_groups(np.concatenate([candidates, records]), 2 * most + 1)
+        kept.append(records)
+        waiting += len(records)
+        # Duplicates can keep most rows in the running. Waiting for as many again keeps the time linear.
+        if waiting > len(kept[0]):
+            kept, waiting = [_first_groups(np.concatenate(kept), groups)], 0
         progress("drawing", documents)
     if not labelled:
         raise DataError(f"{name}: no document has a label")
@@ -70,14 +77,16 @@ def draw(parsed: Iterable[Rows], name: str, dev: int | None, evaluation: int | N
             f"{name}: holding out {sum(wanted.values()):,} of its {labelled:,} labelled documents "
             "leaves none for training; lower --dev or --eval"
         )
-    bad = np.concatenate(dropped)
+    candidates, bad = _first_groups(np.concatenate(kept), groups), np.concatenate(dropped)
     sides = np.append(_fill(candidates, wanted), np.full(len(bad), NOWHERE))
     records = np.concatenate([candidates, bad])
     sizes = [int((sides == side).sum()) for side in (DEV, EVAL)]
     if sum(sizes) < sum(wanted.values()):
         log.warning(f"{name}: it has so many duplicates that only {sum(sizes):,} documents were held out")
-    order = np.argsort(records["start"])
-    return Draw(first_place, records[order], sides[order], [documents - sum(sizes), *sizes])
+    held = np.flatnonzero(sides != TRAIN)
+    order = held[np.argsort(records["start"][held])]
+    starts, ends = records["start"][order], records["end"][order]
+    return Draw(first_place, starts, ends, sides[order], [documents - sum(sizes), *sizes])
 
 
 def _first_groups(records: Array, count: int) -> Array:
@@ -120,11 +129,19 @@ def _records(parsed: Iterable[Rows], seed: int) -> Iterator[Array]:
         yield waiting
 
 
+def _with_sorted_marks(texts: Strings) -> Strings:
+    # A mark takes two bytes or more, so a long run fills one of these stretches with bytes beyond ASCII.
+    stretches = texts.data[: len(texts.data) // LONG_RUN * LONG_RUN].reshape(-1, LONG_RUN)
+    if not (stretches.min(axis=1) >= 0x80).any():
+        return texts
+    return Strings.of(presort_marks(text, "NFKD") for text in texts)
+
+
 def _hashes(content: Strings | Features, seed: int) -> Keys:
     if isinstance(content, Strings):
         words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(content.to_arrow()))
-        plain = pc.binary_join(words, text_scalar(" "))
-        folded = strings_of(pc.utf8_lower(pc.utf8_normalize(plain, "NFKD")))
+        plain = _with_sorted_marks(strings_of(pc.binary_join(words, text_scalar(" "))))
+        folded = strings_of(pc.utf8_lower(pc.utf8_normalize(plain.to_arrow(), "NFKD")))
         data, offsets = folded.data.tobytes(), folded.offsets
     else:
         order = np.lexsort((content.values, content.keys, row_numbers(content.offsets)))

@@ -12,6 +12,7 @@ from mlnb.runtime.arrays import Array, Bytes, Keys, Longs, take_spans
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import mix
 from mlnb.text.folding import BEFORE_IDEOGRAPH, SPACE
+from mlnb.text.marks import presort_marks
 
 HASH_START = np.uint64(0xCBF29CE484222325)
 
@@ -91,7 +92,8 @@ def spell(folded: Strings, spans: Array) -> Strings:
 
 def readable(spelling: str) -> str:
     """A folded word as people write it: composed, and without markers."""
-    return unicodedata.normalize("NFC", spelling.replace("\x1f", "").replace("\x1e", ""))
+    word = spelling.replace("\x1f", "").replace("\x1e", "")
+    return unicodedata.normalize("NFC", presort_marks(word, "NFD"))
 
 
 @functools.cache
