@@ -1,6 +1,8 @@
 """Reasons for an answer, read off the numbers that gave it."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from mlnb.model.predictor import Outcome
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking import columns as at
 from mlnb.ranking.evidence import Candidates
-from mlnb.runtime.arrays import Keys, Longs
+from mlnb.runtime.arrays import Keys, Longs, offsets_of
 from mlnb.runtime.numerics import unmix_all
 from mlnb.settings import Settings
 from mlnb.text.folding import fold_with_origins
@@ -20,6 +22,10 @@ _MOST_NEIGHBOURS = 5
 _MOST_SPANS = 100
 # A name counts as matched when this share of its stems, or of its runs of letters, is in the text.
 _MATCHED = 0.7
+# A long text is searched a section at a time, since tracing a character takes some 60 bytes.
+_SECTION = 1 << 18
+# A section ends before a character that no word holds: ASCII but for + and #, or an ideographic stop.
+_SEPARATOR = re.compile(r"[^0-9A-Za-z+#\x80-\U0010ffff]|[\u3000-\u3002\uff0c]")
 
 Spans = dict[int, list[tuple[int, int]]]
 
@@ -31,14 +37,13 @@ def explanations_of(
     keys, rows = parts.index.vocabulary.keys[queries.words], []
     for row, prediction in enumerate(predictions):
         text = documents.content[row] if isinstance(documents.content, Strings) else None
-        spans = (
-            {}
-            if text is None
-            else _locate(text, keys[queries.offsets[row] : queries.offsets[row + 1]], parts.settings)
-        )
+        hits = places[predictions.offsets[row] : predictions.offsets[row + 1]].tolist()
+        owns = [slice(ratios.offsets[hit], ratios.offsets[hit + 1]) for hit in hits]
+        spans: Spans = {}
+        if text is not None and hits:
+            spans = _locate(text, keys[np.concatenate([ratios.terms[own] for own in owns])], parts.settings)
         explanations = []
-        for rank, hit in enumerate(places[predictions.offsets[row] : predictions.offsets[row + 1]].tolist()):
-            own = slice(ratios.offsets[hit], ratios.offsets[hit + 1])
+        for rank, (hit, own) in enumerate(zip(hits, owns, strict=True)):
             terms = ratios.terms[own]
             words = _words(
                 text, spans, keys[terms], (queries.weights[terms] * np.log1p(ratios.values[own])).tolist()
@@ -70,26 +75,52 @@ def _words(text: str | None, spans: Spans, keys: Keys, weights: list[float]) -> 
 
 
 def _locate(text: str, wanted: Keys, settings: Settings) -> Spans:
-    """Where each wanted word or pair stands, in characters."""
+    """The first places of each wanted word or pair, in characters."""
+    found: Spans = defaultdict(list)
+    for keys, starts, ends in _occurrences(text, settings):
+        used = np.isin(keys, wanted)
+        for key, start, end in zip(
+            keys[used].tolist(), starts[used].tolist(), ends[used].tolist(), strict=True
+        ):
+            if len(found[key]) < _MOST_SPANS:
+                found[key].append((start, end))
+        if len(text) > _SECTION:
+            full = [key for key, spans in found.items() if len(spans) == _MOST_SPANS]
+            wanted = np.setdiff1d(wanted, np.array(full, np.uint64))
+    return found
+
+
+def _occurrences(text: str, settings: Settings) -> Iterator[tuple[Keys, Longs, Longs]]:
+    """The keys, starts and ends of each section's words, and at last those of the word pairs."""
+    leading, missing = [], settings.pair_words if settings.word_pairs else 0
+    first = 0
+    while first < len(text):
+        cut = _SEPARATOR.search(text, first + _SECTION)
+        last = cut.start() if cut else len(text)
+        keys, starts, ends = _trace_words(text[first:last], settings)
+        words = keys, starts + first, ends + first
+        if missing > 0:
+            leading.append([each[:missing] for each in words])
+            missing -= len(keys)
+        yield words
+        first = last
+    if leading:
+        keys, starts, ends = map(np.concatenate, zip(*leading, strict=True))
+        yield pair_keys_of(keys), starts[:-1], ends[1:]
+
+
+def _trace_words(text: str, settings: Settings) -> tuple[Keys, Longs, Longs]:
+    """Each word's key, and its start and end in characters."""
     source = Strings.of([text])
     folded, origins = fold_with_origins(source)
     _, keys, spans = words_of(folded, settings)
-    if settings.word_pairs:
-        leading = spans[: settings.pair_words]
-        spans = np.concatenate([spans, np.stack([leading[:-1, 0], leading[1:, 1]], axis=1)])
-        keys = np.concatenate([keys, pair_keys_of(keys[: settings.pair_words])])
-    used = np.isin(keys, wanted)
-    character_starts = np.flatnonzero(source.data & 0xC0 != 0x80)
-    starts, lasts = (
-        np.searchsorted(character_starts, origins[places]) for places in (spans[used, 0], spans[used, 1] - 1)
+    # Per byte, and for the end, the characters that start before it.
+    characters = offsets_of(source.data & 0xC0 != 0x80)
+    starts, lasts, afters = (
+        characters[origins[byte]] for byte in (spans[:, 0], spans[:, 1] - 1, spans[:, 1])
     )
     # Marks are reordered, so the last byte may not come from the last character; the one after it is sure.
-    ends = np.maximum(lasts + 1, np.searchsorted(character_starts, origins[spans[used, 1]]))
-    found: Spans = defaultdict(list)
-    for key, start, end in zip(keys[used].tolist(), starts.tolist(), ends.tolist(), strict=True):
-        if len(found[key]) < _MOST_SPANS:
-            found[key].append((start, end))
-    return found
+    return keys, starts, np.maximum(lasts + 1, afters)
 
 
 def _neighbours(parts: Parts, candidates: Candidates, hit: int) -> list[Neighbour]:
