@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import count
+from operator import eq
 
 import numpy as np
 
@@ -39,9 +41,7 @@ def score_file(
     for documents, rows in _paired(gold, predictions, display_name(path)):
         offsets, places = select_rows(predictions.offsets, rows)
         given = LabelRows(offsets, ids[predictions.label_ids[places]])
-        first = given.first_mentions()
-        given = given.where(first)
-        card.add(card.truth_of(documents), given, given, scores[places[first]] if has_probabilities else None)
+        card.add(card.truth_of(documents), given, given, scores[places] if has_probabilities else None)
     result = card.scores()
     if len(ids) and not card.sets.true[card.sets.chosen > 0].any():
         log.warning(f"{display_name(path)}: no predicted label occurs anywhere in the true labels")
@@ -64,8 +64,8 @@ def _count_labels(train: Corpus) -> tuple[list[str], Longs, int]:
 def _paired(gold: Corpus, predictions: PredictionBatch, name: str) -> Iterator[tuple[Documents, Longs]]:
     """Each batch with its rows in `predictions`. Rows pair up in order, and ids confirm it where they can."""
     ids = list(predictions.row_ids())
-    numbers = list(map(str, range(1, len(ids) + 1)))
-    in_order, all_numbers = ids == numbers, set(ids) == set(numbers)
+    in_order = predictions.ids is None or all(map(eq, ids, map(str, count(1))))
+    all_numbers = in_order or set(ids) == set(map(str, range(1, len(ids) + 1)))
     end = 0
     for documents in batches(gold, purpose="evaluate"):
         start = documents.first_row - 1

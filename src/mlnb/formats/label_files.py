@@ -29,10 +29,9 @@ def read_label_names(names: FilePath | Mapping[Any, Any]) -> dict[str, list[str]
     found: dict[str, list[str]] = {}
     for label, spellings in entries:
         for spelling in spellings:
-            name = composed(spelling).strip()
-            if name and name not in found.setdefault(label, []):
-                found[label].append(name)
-    return found
+            if name := composed(spelling).strip():
+                found.setdefault(label, []).append(name)
+    return {label: own if len(own) == 1 else list(dict.fromkeys(own)) for label, own in found.items()}
 
 
 def read_label_list(path: FilePath) -> list[str]:

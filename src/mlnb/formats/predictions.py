@@ -1,12 +1,13 @@
 """Reads back what `output` writes, for scoring."""
 
+import contextlib
 import csv
+import functools
 import itertools
 import os
 import re
-from array import array
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from mlnb.formats.labels import clean_label
 from mlnb.formats.opening import display_name
 from mlnb.formats.output import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
 from mlnb.formats.rows import quoted
+from mlnb.measures.label_rows import LabelRows
 from mlnb.predictions import PredictionBatch
+from mlnb.runtime.arrays import Doubles, Floats, Ids, Longs, join_offsets, offsets_of, row_numbers
 from mlnb.runtime.files import FilePath
 
 Lines = Iterable[tuple[int, str]]
@@ -35,13 +38,10 @@ _SIGNS = {
 }
 _TOP_LINES = 30
 _LARGEST_SCORE = float(np.finfo(np.float32).max)
+_ROWS_AT_ONCE = 4096
 
-
-class _Row(NamedTuple):
-    line: int
-    id: str | None
-    labels: list[str]
-    scores: list[Any] | None = None
+# The line, the id, the labels and the scores. A named tuple takes longer to make than a row to parse.
+_Row = tuple[int, str | None, list[str], list[Any] | None]
 
 
 class _BadRowError(Exception):
@@ -77,31 +77,52 @@ def _top(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
     return top
 
 
-def _collect(rows: Iterable[_Row]) -> PredictionBatch:
+def _collect(rows: Iterator[_Row]) -> PredictionBatch:
     numbers: dict[str, int] = {}
-    offsets, label_ids, scores = array("q", [0]), array("i"), array("f")
     ids: list[str | None] = []
-    for row in rows:
-        if row.scores is not None and len(row.scores) != len(row.labels):
-            raise _BadRowError(row.line, f"{len(row.labels)} labels but {len(row.scores)} scores")
-        seen = {""}
-        for label, score in zip(
-            map(clean_label, row.labels), row.scores or itertools.repeat(1), strict=False
-        ):
-            if label not in seen:
-                seen.add(label)
-                label_ids.append(numbers.setdefault(label, len(numbers)))
-                scores.append(_score(score, row.line))
-        offsets.append(len(label_ids))
-        ids.append(row.id)
+
+    @functools.cache
+    def number_of(spelling: str) -> int:
+        label = clean_label(spelling)
+        return numbers.setdefault(label, len(numbers)) if label else -1
+
+    def next_batch() -> tuple[Longs, Ids, Floats]:
+        lines, sizes, labels, scores = [], [], [], []
+        for line, id, own_labels, own_scores in itertools.islice(rows, _ROWS_AT_ONCE):
+            if own_scores is not None and len(own_scores) != len(own_labels):
+                raise _BadRowError(line, f"{len(own_labels)} labels but {len(own_scores)} scores")
+            lines.append(line)
+            ids.append(id)
+            sizes.append(len(own_labels))
+            labels += own_labels
+            scores += own_scores or [1] * len(own_labels)
+        given = LabelRows(offsets_of(sizes), np.fromiter(map(number_of, labels), np.int32, len(labels)))
+        kept = given.first_mentions() & (given.ids >= 0)
+        given, scores = given.where(kept), list(itertools.compress(scores, kept.tolist()))
+        values = _scores(scores, np.array(lines, np.int64)[row_numbers(given.offsets)])
+        return given.offsets, given.ids, values.astype(np.float32)
+
+    batches = [next_batch()]
+    while len(ids) == len(batches) * _ROWS_AT_ONCE:
+        batches.append(next_batch())
+    offsets, label_ids, scores = zip(*batches, strict=True)
     named = (str(number) if id is None else id for number, id in enumerate(ids, 1))
     return PredictionBatch(
-        np.array(offsets, np.int64),
-        np.array(label_ids, np.int32),
-        np.array(scores, np.float32),
+        join_offsets(offsets),
+        np.concatenate(label_ids),
+        np.concatenate(scores),
         Strings.of(numbers),
         ids=Strings.of(named) if any(id is not None for id in ids) else None,
     )
+
+
+def _scores(values: list[Any], lines: Longs) -> Doubles:
+    with contextlib.suppress(TypeError, ValueError):
+        scores = np.fromiter(map(float, values), np.float64, len(values))
+        if (np.abs(scores) <= _LARGEST_SCORE).all():
+            return scores
+    # One at a time, to name the bad one.
+    return np.array(list(map(_score, values, lines.tolist())))
 
 
 def _score(value: Any, line: int) -> float:
@@ -122,24 +143,29 @@ def _json_rows(lines: Lines) -> Iterator[_Row]:
             raise _BadRowError(number, record.fault)
         id, labels, scores = map(record.fields.get, ("id", "labels", "scores"))
         labels = [labels] if isinstance(labels, str) else labels
-        texts = [id or "", *labels] if isinstance(labels, list) else [None]
-        if not all(isinstance(text, str) for text in texts) or not isinstance(scores, list | None):
-            raise _BadRowError(number, 'expected {"id": ..., "labels": [...], "scores": [...]}')
-        if re.search("[\ud800-\udfff]", "".join(map(str, texts))):
-            raise _BadRowError(number, "a string holds half of a surrogate pair, which is not valid Unicode")
-        yield _Row(number, id or None, list(labels or ()), scores)
+        try:
+            if not isinstance(labels, list) or not isinstance(scores, list | None):
+                raise TypeError
+            # Joining checks that all are strings, and encoding that they are valid.
+            "".join([id or "", *labels]).encode()
+        except TypeError:
+            raise _BadRowError(number, 'expected {"id": ..., "labels": [...], "scores": [...]}') from None
+        except UnicodeEncodeError:
+            cause = "a string holds half of a surrogate pair, which is not valid Unicode"
+            raise _BadRowError(number, cause) from None
+        yield number, id or None, labels, scores
 
 
 def _words(text: str) -> list[str]:
     # Not str.split: a label may hold a no-break space.
-    return re.findall(r"[^ \t]+", text)
+    return _items(text.replace("\t", " "), " ")
 
 
 def _lshtc_rows(lines: Lines) -> Iterator[_Row]:
     for number, line in lines:
         if "\t" in line.strip():
             raise _BadRowError(number, "expected labels with spaces between them, or a header id<TAB>labels")
-        yield _Row(number, None, _words(line.replace(",", " ")))
+        yield number, None, _words(line.replace(",", " "))
 
 
 def _fasttext_rows(lines: Lines) -> Iterator[_Row]:
@@ -147,11 +173,10 @@ def _fasttext_rows(lines: Lines) -> Iterator[_Row]:
         words = _words(line)
         scored = len(words) > 1 and not words[1].startswith("__label__")
         labels = words[::2] if scored else words
-        if not all(label.startswith("__label__") for label in labels):
+        names = [label[len("__label__") :] for label in labels if label.startswith("__label__")]
+        if len(names) < len(labels):
             raise _BadRowError(number, "expected __label__a 0.9 __label__b 0.1, with or without the scores")
-        yield _Row(
-            number, None, [label[len("__label__") :] for label in labels], words[1::2] if scored else None
-        )
+        yield number, None, names, words[1::2] if scored else None
 
 
 def _table_rows(lines: Lines, top: Lines, format: str) -> Iterator[_Row]:
@@ -169,17 +194,19 @@ def _table_rows(lines: Lines, top: Lines, format: str) -> Iterator[_Row]:
         header = [name.strip().lower() for name in next(rows, ["id", answer])]
         if "id" not in header or answer not in header:
             raise _BadRowError(reader.line_num, f"expected a header with the columns id and {answer}")
+        columns, separator = {name: at for at, name in enumerate(header)}, LIST_SEPARATORS[format]
+        id_at, labels_at, scores_at = columns["id"], columns[answer], columns.get("scores")
         for cells in rows:
             if len(cells) != len(header):
                 raise _BadRowError(reader.line_num, f"expected {len(header)} columns, found {len(cells)}")
-            if format == "csv":
+            if format == "csv" and "'" in "".join(cells):
                 cells = [cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell for cell in cells]
-            row = dict(zip(header, cells, strict=True))
-            scores = _items(row["scores"], format) if "scores" in row else None
-            yield _Row(reader.line_num, row["id"].strip(), _items(row[answer], format), scores)
+            scores = None if scores_at is None else _items(cells[scores_at], separator)
+            yield reader.line_num, cells[id_at].strip(), _items(cells[labels_at], separator), scores
     except csv.Error as error:
         raise _BadRowError(reader.line_num, f"broken quoting: {error}") from None
 
 
-def _items(cell: str, format: str) -> list[str]:
-    return list(filter(None, cell.split(LIST_SEPARATORS[format])))
+def _items(cell: str, separator: str) -> list[str]:
+    items = cell.split(separator)
+    return list(filter(None, items)) if "" in items else items

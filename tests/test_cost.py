@@ -1,0 +1,173 @@
+"""Small inputs that could cost time or memory out of proportion. A quadratic method would not finish them."""
+
+import json
+import random
+import tracemalloc
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from corpora import corpus, file_bytes
+
+import mlnb
+from mlnb.documents import Documents, Strings
+from mlnb.errors import DataError
+from mlnb.evaluation import drawing
+from mlnb.formats import predictions
+from mlnb.formats.label_files import read_label_names
+from mlnb.formats.rows import Rows
+from mlnb.model import explaining
+from mlnb.settings import PRESETS, Settings
+from mlnb.text.marks import presort_marks
+from mlnb.text.terms import terms_of
+from mlnb.text.words import readable
+from mlnb.training import holding_out
+
+TEXTS, LABELS = corpus(600, labels=30, length=30)
+ABOVE, BELOW = "\u0301", "\u0316"
+
+
+def peak_bytes(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def wide_row(words, labels):
+    return " ".join(f"w{n}" for n in range(words)), [f"l{n}" for n in range(labels)]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_row_with_too_many_counts_is_refused_by_file_and_number(preset, tmp_path):
+    text, labels = wide_row(20_000, 20_000)
+    paths = [tmp_path / "first.jsonl", tmp_path / "second.jsonl"]
+    files = [[("oak", ["a"])] * 5, [("elm", ["b"]), ("no label", []), (text, labels)]]
+    for path, rows in zip(paths, files, strict=True):
+        path.write_text("".join(json.dumps({"text": text, "labels": own}) + "\n" for text, own in rows))
+    with pytest.raises(DataError, match=r"second.jsonl, document 3: its 20,0.* 20,000 labels .*--max-memory"):
+        mlnb.train(paths, preset=preset)
+
+
+def test_the_limit_is_exact_follows_the_budget_and_holds_for_updates():
+    options = {"preset": "fast", "calibrate": False, "max_postings": 1}
+    text, labels = wide_row(2000, 1000)
+    model = mlnb.train([text], [labels * 2], max_memory="400M", **options)
+    with pytest.raises(DataError, match="more than the 2,000,000 counts"):
+        model.update([text + " more"], [labels])
+    assert model.describe()["documents"] == 1
+    assert len(mlnb.train([text + " more"], [labels], max_memory="1G", **options).labels) == 1000
+
+
+@pytest.mark.parametrize("preset", ["fast", "accurate"])
+def test_held_out_documents_are_counted_in_parts_to_the_same_model(preset, monkeypatch):
+    whole = file_bytes(mlnb.train(TEXTS, LABELS, preset=preset))
+    sizes, subtract = [], holding_out.subtract_counts
+
+    def noting(counts, part, threads):
+        sizes.append(len(part.table.cells))
+        return subtract(counts, part, threads)
+
+    monkeypatch.setattr(holding_out, "subtract_counts", noting)
+    monkeypatch.setattr(holding_out, "most_counts_at_once", lambda _settings: 500)
+    assert file_bytes(mlnb.train(TEXTS, LABELS, preset=preset)) == whole
+    assert 0 < max(sizes) < 1000
+
+
+def batches_of(texts, size):
+    for first in range(0, len(texts), size):
+        own = texts[first : first + size]
+        documents = Documents(Strings.of(own), np.arange(len(own) + 1), Strings.of(["a"] * len(own)))
+        yield Rows(documents, np.arange(first, first + len(own)) + 1)
+
+
+def test_split_looks_at_a_repeated_text_a_few_times_only(monkeypatch):
+    texts = [f"text {n % 250}" for n in range(20_000)]
+    at_once = drawing.draw(batches_of(texts, len(texts)), "file", 100, 200, 0)
+    sizes, first_groups = [], drawing._first_groups
+    monkeypatch.setattr(
+        drawing, "_first_groups", lambda rows, count: sizes.append(len(rows)) or first_groups(rows, count)
+    )
+    drawn = drawing.draw(batches_of(texts, 100), "file", 100, 200, 0)
+    assert sum(sizes) < 4 * len(texts)
+    assert (drawn.sizes, len(drawn.starts)) == ([19_760, 80, 160], 240)
+    places = np.arange(len(texts)) + 1
+    assert np.array_equal(drawn.sides_of(places), at_once.sides_of(places))
+
+
+@pytest.mark.parametrize("pair", [(ABOVE, BELOW), (ABOVE, "\uff9e")])
+def test_split_knows_a_long_run_of_marks_in_any_order(pair):
+    first, second = pair
+    texts = [
+        "a" + (first + second) * 300_000,
+        "a" + second * 300_000 + first * 300_000,
+        "a" + first * 600_000,
+    ]
+    mixed, in_order, other = drawing._hashes(Strings.of(texts), 0)
+    assert mixed == in_order != other
+
+
+def test_a_word_with_a_long_run_of_marks_is_composed():
+    assert readable("a" + (ABOVE + BELOW) * 500_000) == "á" + BELOW * 500_000 + ABOVE * 499_999
+
+
+def test_sorting_marks_first_changes_no_normal_form():
+    chance = random.Random(0)
+    signs = ABOVE + BELOW + "\u0300\u0344\u0345\u0f73\u034f\uff9e\u3099\U0001d165\u00a8\u2260 -"
+    for _ in range(50):
+        text = "".join(letter + "".join(chance.choices(signs, k=300)) for letter in "éか")
+        assert presort_marks(text, "NFD") != text
+        assert readable(text) == unicodedata.normalize("NFC", text)
+        plain, presorted = pc.utf8_normalize(pa.array([text, presort_marks(text, "NFKD")]), "NFKD")
+        assert plain == presorted
+
+
+def test_one_label_may_have_very_many_names():
+    names = [f"name {n}" for n in range(300_000)]
+    assert read_label_names({"a": names + names[:5]}) == {"a": names}
+
+
+def keys_of(text, settings):
+    return terms_of(Strings.of([text]), settings)[0].keys
+
+
+@pytest.mark.parametrize("section", [1, 7, 100])
+def test_words_are_located_alike_whatever_the_sections(section, monkeypatch):
+    chance, settings = random.Random(section), Settings(pair_words=40)
+    pieces = ["oak", "C++", "c#", "é", ABOVE, BELOW, "日本", "ไทย", "ﬁ", "\u00ad", "😀", "\u3000", *"。、，"]
+    text = (
+        "".join(chance.choices(pieces * 8 + [" "] * 30 + list(map(chr, range(128))), k=1500)) + " oak" * 120
+    )
+    keys = keys_of(text, settings)
+    whole = explaining._locate(text, keys, settings)
+    assert set(whole) == set(keys.tolist())
+    monkeypatch.setattr(explaining, "_SECTION", section)
+    assert explaining._locate(text, keys, settings) == whole
+
+
+@pytest.mark.parametrize("sentence", ["oak bark and elm leaf ", "日本の森。"])
+def test_locating_words_takes_no_more_memory_in_a_longer_text(sentence, monkeypatch):
+    monkeypatch.setattr(explaining, "_SECTION", 10_000)
+    keys = keys_of(sentence, Settings())
+    explaining._locate(sentence, keys, Settings())
+    short, long = (peak_bytes(explaining._locate, sentence * n, keys, Settings()) for n in (10_000, 50_000))
+    assert long < 1.2 * short
+
+
+@pytest.mark.parametrize("rows", [3, 4, 5, 8])
+def test_predictions_are_read_in_batches_and_each_label_is_cleaned_once(rows, tmp_path, monkeypatch):
+    path, spellings, clean = tmp_path / "answers.tsv", [], predictions.clean_label
+    monkeypatch.setattr(predictions, "_ROWS_AT_ONCE", 4)
+    monkeypatch.setattr(predictions, "clean_label", lambda label: spellings.append(label) or clean(label))
+    table = "id\tlabels\tscores\n" + "".join(f"r{n}\té b e{ABOVE}\t0.5 {n} 1\n" for n in range(rows))
+    path.write_text(table, "utf-8")
+    found = [(row.id, list(row.labels), list(row.scores)) for row in predictions.read_predictions(path)]
+    assert found == [(f"r{n}", ["é", "b"], [0.5, n]) for n in range(rows)]
+    assert len(spellings) == 3
+    path.write_text(table + "last\ta b\t1 nan\n", "utf-8")
+    with pytest.raises(DataError, match=f"line {rows + 2}: the score 'nan'"):
+        predictions.read_predictions(path)
