@@ -4,6 +4,8 @@ import json
 import random
 import tracemalloc
 import unicodedata
+import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -76,6 +78,24 @@ def test_held_out_documents_are_counted_in_parts_to_the_same_model(preset, monke
     monkeypatch.setattr(holding_out, "most_counts_at_once", lambda _settings: 500)
     assert file_bytes(mlnb.train(TEXTS, LABELS, preset=preset)) == whole
     assert 0 < max(sizes) < 1000
+
+
+def test_folds_that_do_not_fit_are_not_kept_and_give_the_same_model(monkeypatch):
+    whole = file_bytes(mlnb.train(TEXTS, LABELS, preset="fast"))
+    tables, alive, subtract = [], [], holding_out.subtract_counts
+
+    def noting(*arguments):
+        alive.append(sum(table() is not None for table in tables))
+        rest = subtract(*arguments)
+        tables.append(weakref.ref(rest.table.cells))
+        return rest
+
+    no_room = SimpleNamespace(of=lambda _settings: SimpleNamespace(counts_in_memory=0))
+    monkeypatch.setattr(holding_out, "subtract_counts", noting)
+    monkeypatch.setattr(holding_out, "Budget", no_room)
+    assert file_bytes(mlnb.train(TEXTS, LABELS, preset="fast")) == whole
+    assert len(alive) >= 6
+    assert max(alive) == 0
 
 
 def batches_of(texts, size):

@@ -46,7 +46,7 @@ def test_a_folds_counts_are_those_of_the_other_documents():
     for fold in folds:
         held = {text.strip() for text in fold.documents.terms.folded}
         rest = [row for row in zip(texts, labels, strict=True) if row[0] not in held]
-        without = mlnb.Model(dataclasses.replace(model._parts, counts=fold.counts))
+        without = mlnb.Model(dataclasses.replace(model._parts, counts=fold.counts()))
         assert stored_counts(without) == stored_counts(plain_model(*map(list, zip(*rest, strict=True))))
 
 

@@ -12,6 +12,7 @@ from mlnb.counting.counts import Counts
 from mlnb.counting.examples import Examples
 from mlnb.decoding.decoder import Decoder
 from mlnb.decoding.search import ALL_ALLOWED
+from mlnb.documents import Strings
 from mlnb.index.labels import Index, build_index
 from mlnb.index.postings import Renumbered
 from mlnb.ranking.evidence import Sources
@@ -104,11 +105,11 @@ def _calibrated(
     counts: Counts, recipe: Recipe, folds: Iterable[Fold] | None, dev: Labelled | None, threads: int
 ) -> tuple[Settings, Index]:
     settings = recipe.settings
-    material = [] if dev is None else [(dev, counts)]
+    material = [] if dev is None else [Fold(dev, lambda: counts)]
     if dev is None or dev.terms.rows < _DEV_TO_CALIBRATE_ON:
         material += folds or ()
     if sum(documents.terms.rows for documents, _ in material) >= FEWEST_TO_FIT_ON:
-        settings, index = _search_weights(material, recipe, threads)
+        settings, index = _search_weights(material, counts.labels, recipe, threads)
         if dev is not None and index is not None:
             return settings, index
     elif folds is not None:
@@ -119,15 +120,15 @@ def _calibrated(
 
 
 def _search_weights(
-    material: list[tuple[Labelled, Counts]], recipe: Recipe, threads: int
+    material: list[Fold], labels: Strings, recipe: Recipe, threads: int
 ) -> tuple[Settings, Index | None]:
     """Also the index of the first counts, if it is still right for the settings found."""
     settings, exercises = recipe.settings, list[Exercise]()
-    pieces = [pieces_of(documents, counts.labels) for documents, counts in material]
+    pieces = [pieces_of(fold.documents, labels) for fold in material]
     for done, scales in enumerate(_ROUNDS):
         progress("calibrating", done, len(_ROUNDS))
         if not exercises:
-            indexes = (build_index(counts, settings, recipe.hierarchy, threads) for _, counts in material)
+            indexes = (build_index(fold.counts(), settings, recipe.hierarchy, threads) for fold in material)
             exercises = list(map(Exercise, indexes, pieces))
         before, settings = settings, calibrate(exercises, settings, recipe.pinned, scales, threads)
         if settings.mass_smoothing != before.mass_smoothing:
@@ -170,7 +171,8 @@ def _with_ranker(
     def stand_in(fold: Fold) -> _StandIn:
         visible = ~np.isin(examples.lots, fold.documents.lots)
         pieces = pieces_of(fold.documents, counts.labels)
-        return _StandIn(*index_and_head(fold.counts, visible), fold.counts.frequencies, visible, pieces)
+        rest = fold.counts()
+        return _StandIn(*index_and_head(rest, visible), rest.frequencies, visible, pieces)
 
     def view(index: Index, head: Head, frequencies: Longs) -> tuple[Decoder, Sources]:
         release_freed(settings.max_memory)

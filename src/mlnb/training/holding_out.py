@@ -1,11 +1,13 @@
 """Documents to fit on, each with counts that it and its duplicates have no part in."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.counting.blocks import Block, Labelled
+from mlnb.counting.budget import Budget
 from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts, subtract_counts
 from mlnb.counting.row_limit import counts_per_row, most_counts_at_once
@@ -24,8 +26,8 @@ _PIECE_ROWS = 128
 
 class Fold(NamedTuple):
     documents: Labelled
-    # Everything else.
-    counts: Counts
+    # Gives the counts of all other documents.
+    counts: Callable[[], Counts]
 
 
 def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, threads: int) -> Iterator[Fold]:
@@ -33,12 +35,13 @@ def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, thread
     if sample is None or sample.terms.rows < FEWEST_TO_FIT_ON:
         return
     fold_count = max(round(_FOLDS * sample.terms.rows / counts.documents), 1)
+    # Each fold has a table of its own. Where there is no room for them all, they are made anew for each use.
+    have_room = fold_count * len(counts.table.cells) <= 2 * Budget.of(settings).counts_in_memory
     for fold in range(fold_count):
         documents = sample.take(np.flatnonzero(sample.lots % np.uint64(fold_count) == fold))
         if 0 < documents.terms.rows < counts.documents:
-            rest = hide_lone_pairs(_without(counts, documents, settings, threads))
-            yield Fold(_without_crowds(documents), rest)
-            del rest
+            rest = functools.partial(_without, counts, documents, settings, threads)
+            yield Fold(_without_crowds(documents), functools.cache(rest) if have_room else rest)
 
 
 def _without(counts: Counts, documents: Labelled, settings: Settings, threads: int) -> Counts:
@@ -52,7 +55,7 @@ def _without(counts: Counts, documents: Labelled, settings: Settings, threads: i
         counter = Counter(plain, threads)
         counter.add(Block(documents.take(rows)))
         counts = subtract_counts(counts, counter.finish(), threads)
-    return counts
+    return hide_lone_pairs(counts)
 
 
 def _without_crowds(documents: Labelled) -> Labelled:
