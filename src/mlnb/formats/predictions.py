@@ -165,7 +165,7 @@ def _lshtc_rows(lines: Lines) -> Iterator[_Row]:
     for number, line in lines:
         if "\t" in line.strip():
             raise _BadRowError(number, "expected labels with spaces between them, or a header id<TAB>labels")
-        yield number, None, _words(line.replace(",", " "))
+        yield number, None, _words(line.replace(",", " ")), None
 
 
 def _fasttext_rows(lines: Lines) -> Iterator[_Row]:
