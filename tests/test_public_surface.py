@@ -42,8 +42,8 @@ def class_entries(name, cls):
     members = dict(vars(cls))
     if dataclasses.is_dataclass(cls):
         members |= {field.name: field for field in dataclasses.fields(cls)}
-    if dataclasses.is_dataclass(cls) or cls.__name__ in NOT_CALLED:
-        del members["__init__"]
+    if dataclasses.is_dataclass(cls) or cls.__name__ in NOT_CALLED or issubclass(cls, Exception):
+        members.pop("__init__", None)
     for member, value in members.items():
         if member.startswith("_") and member not in PROTOCOLS:
             continue

@@ -257,6 +257,7 @@ def test_a_bad_form_is_refused(client, form):
 
 
 def test_schemathesis_finds_no_failure(client, tmp_path):
+    pytest.importorskip("schemathesis")
     # Without real names, nearly every request would end at a 404.
     (tmp_path / "schemathesis.toml").write_text('[parameters]\nproject_id = "kitchen"\n')
     schema = client.get("/openapi.json").json()
