@@ -55,7 +55,7 @@ def tune(
     settings = options.settings_from(assignments, preset=preset, metric=metric, seed=seed)
     options.check_one_standard_input(*files, dev)
     check_target(output, [*files, dev, *(keywords[name] for name in ("label_names", "hierarchy", "config"))])
-    from mlnb.tuning.tuner import Tuning, tune
+    from mlnb.tuning.tuner import Tuning, describe_changes, tune
 
     run_search: Callable[..., Tuning] = tune
     if scheduler is not None:
@@ -70,6 +70,8 @@ def tune(
         **settings,
     )
     tuning.save(output)
+    for line in describe_changes(tuning):
+        log.info(line)
     log.info(
         f"wrote {output}: {tuning.settings.metric} {tuning.score:.4f}, from {tuning.start_score:.4f}, "
         f"in {counted(tuning.trials, 'trial')}"

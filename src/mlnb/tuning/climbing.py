@@ -46,6 +46,7 @@ class Caps(NamedTuple):
 
 RunBatch = Callable[[Sequence[Settings]], Iterable[Outcome]]
 _NO_CAPS = Caps()
+_LONG_STEP = 2.5
 
 
 class Climb:
@@ -60,35 +61,46 @@ class Climb:
         stage: str = "tuning",
     ) -> None:
         """Judges the start, which is not counted as a trial."""
-        self._run_batch, self._budget, self._caps, self._stage = run_batch, budget, caps, stage
+        self._run_batch, self.budget, self._caps, self._stage = run_batch, budget, caps, stage
         (self.first,) = run_batch([start])
         self.best, self.trials = (start, self.first), 0
 
+    def spent(self) -> float:
+        """The share of the budget that has gone."""
+        return self.budget.spent(self.trials)
+
+    def probe(self, names: Sequence[str], parts: Parts) -> None:
+        """Try a long step each way for each setting in turn. Short ones cannot leave a plateau."""
+        for name in names:
+            if self.spent() >= 1:
+                return
+            space = Space([name], dataclasses.replace(parts, settings=self.best[0]))
+            self.attempt([space.settings_at(np.array([step])) for step in (-_LONG_STEP, _LONG_STEP)])
+
     def run(self, kind: type[Search], names: Sequence[str], parts: Parts, pairs: int) -> None:
         """Search from the best so far, in batches of twice `pairs` trials. `parts` give the data's sizes."""
-        (start, outcome), began = self.best, self._budget.spent(self.trials)
+        (start, outcome), began = self.best, self.spent()
         space = Space(names, dataclasses.replace(parts, settings=start))
         search = kind(space.low, space.high, self._caps.value(outcome), start.seed)
         for moving in itertools.cycle(space.turns()):
-            if (spent := self._budget.spent(self.trials)) >= 1:
+            if (spent := self.spent()) >= 1:
                 return
             points = search.propose(pairs, (spent - began) / (1 - began), moving)
             batch = [space.settings_at(point) for point in points]
-            values = self.attempt(batch[: int(min(len(batch), self._budget.trials - self.trials))])
-            if len(values) == len(points):
-                search.learn(points, np.array(values))
+            if len(outcomes := self.attempt(batch)) == len(points):
+                search.learn(points, np.array([self._caps.value(each) for each in outcomes]))
 
-    def attempt(self, batch: Sequence[Settings]) -> list[float]:
-        """The trials' values; fewer if the budget ends first."""
-        values = []
+    def attempt(self, batch: Sequence[Settings]) -> list[Outcome]:
+        """The trials' outcomes; fewer if the budget ends first."""
+        batch, outcomes = batch[: int(min(len(batch), self.budget.trials - self.trials))], []
         for settings, outcome in zip(batch, self._run_batch(batch), strict=True):
             self.trials += 1
-            values.append(self._caps.value(outcome))
+            outcomes.append(outcome)
             if self._caps.rank(outcome) > self._caps.rank(self.best[1]):
                 self.best = settings, outcome
-            spent = self._budget.spent(self.trials)
+            spent = self.spent()
             stage = f"{self._stage}, best {settings.metric} {self.best[1].score:.4f}"
             progress(stage, min(int(100 * spent), 100), 100)
             if spent >= 1:
                 break
-        return values
+        return outcomes

@@ -37,9 +37,10 @@ _FIXED = {"query_power", "posting_budget", "shortlist"}
 
 
 def rehearsable(parts: Parts, names: Sequence[str]) -> list[str]:
-    """The settings that a rehearsal can search; none where true trials are about as cheap."""
+    """The settings that a rehearsal can search; none if it would neither save time nor serve a sweep."""
     settings = parts.settings
-    if settings.ranker or settings.shortlist or len(parts.labels) <= _HEAD + _BEST_FITTING:
+    is_useful = len(parts.labels) > _HEAD + _BEST_FITTING or "max_counts" in names
+    if settings.ranker or settings.shortlist or not is_useful:
         return []
     return [name for name in names if DESCRIPTIONS[name].stage == "decode" and name not in _FIXED]
 
@@ -58,6 +59,7 @@ def rehearse(
     progress("rehearsing")
     rehearsal = Rehearsal(parts, read_dev(dev, parts.settings, threads, parts.is_text), threads)
     climb = Climb(parts.settings, rehearsal.run_batch, Budget(seconds, _TRIALS, now), stage="rehearsing")
+    climb.probe(names, parts)
     climb.run(kind, names, parts, 1)
     return climb.best[0]
 

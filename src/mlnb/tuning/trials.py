@@ -1,5 +1,6 @@
 """One trial: the model that `train` would give with some settings, judged on the development documents."""
 
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -83,18 +84,25 @@ Runner = Callable[[Workbench], Callable[[Sequence[Settings]], Iterable[Outcome]]
 
 
 def run_here(bench: Workbench, batch: Sequence[Settings], threads: int) -> Iterator[Outcome]:
-    """One trial after another, each on all threads, and without the notes that training repeats."""
+    """One trial after another, each on all threads."""
+    for settings in batch:
+        with muted():
+            outcome = run_trial(bench, settings, threads)
+        yield outcome
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Drop this thread's messages: every trial would repeat those of training."""
     caller = threading.get_ident()
 
     def from_others(record: Any) -> bool:
         return bool(record.thread != caller)
 
-    for settings in batch:
+    for logger in (log, progress_log):
+        logger.addFilter(from_others)
+    try:
+        yield
+    finally:
         for logger in (log, progress_log):
-            logger.addFilter(from_others)
-        try:
-            outcome = run_trial(bench, settings, threads)
-        finally:
-            for logger in (log, progress_log):
-                logger.removeFilter(from_others)
-        yield outcome
+            logger.removeFilter(from_others)

@@ -5,8 +5,8 @@ import functools
 import math
 import numbers
 import time as clock
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from mlnb.errors import UsageError
@@ -18,9 +18,9 @@ from mlnb.settings import Settings, to_toml
 from mlnb.training.assembly import assemble
 from mlnb.tuning.climbing import Budget, Caps, Climb
 from mlnb.tuning.material import gather_material
-from mlnb.tuning.rehearsal import rehearsable, rehearse
 from mlnb.tuning.searches import SEARCHES
 from mlnb.tuning.space import names_to_search
+from mlnb.tuning.sweep import sweep_pruning
 from mlnb.tuning.trials import Runner, Workbench, run_here
 
 DEFAULT_SECONDS = 60
@@ -38,6 +38,8 @@ class Tuning:
     trials: int
     # Whether Ctrl-C ended the search before its budget did.
     interrupted: bool
+    # Each setting that the search changed, with its value at the start and now.
+    changes: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
 
     def save(self, path: FilePath) -> None:
         """Write every setting as TOML, for `config` of `train`."""
@@ -45,8 +47,15 @@ class Tuning:
             f"# mlnb tune: {self.settings.metric} {self.score:.4f} on the development documents, "
             f"from {self.start_score:.4f}, in {self.trials} trials\n"
         )
+        heading += "".join(f"# {line}\n" for line in describe_changes(self))
         with atomic_write(path) as file:
             file.write((heading + to_toml(dataclasses.asdict(self.settings))).encode())
+
+
+def describe_changes(tuning: Tuning) -> list[str]:
+    """A line for each changed setting."""
+    lines = [f"{name}: from {old} to {new}" for name, (old, new) in tuning.changes.items()]
+    return lines or ["no setting changed"]
 
 
 def tune(
@@ -94,8 +103,7 @@ def tune(
     run_batch = _runner(bench) if _runner else functools.partial(run_here, bench, threads=threads)
     climb = Climb(start, run_batch, budget, caps)
     try:
-        if (rehearsed := rehearsable(parts, names)) and budget.spent(0) < 1:
-            climb.attempt([rehearse(parts, material.dev, SEARCHES[method], rehearsed, budget, threads)])
+        sweep_pruning(climb, bench, parts, SEARCHES[method], names, threads)
         climb.run(SEARCHES[method], names, parts, _PAIRS)
     except KeyboardInterrupt:
         interrupted = True
@@ -105,7 +113,9 @@ def tune(
     if caps.excess(outcome):
         speed = f" and {1000 * outcome.latency:.3g} ms a document" if bench.timed else ""
         log.warning(f"no trial was within the caps; the nearest takes {outcome.bytes:,} bytes{speed}")
-    return Tuning(best, outcome.score, climb.first.score, climb.trials, interrupted)
+    values = {name: (getattr(start, name), getattr(best, name)) for name in names}
+    changes = {name: (old, new) for name, (old, new) in values.items() if old != new}
+    return Tuning(best, outcome.score, climb.first.score, climb.trials, interrupted, changes)
 
 
 def _limit(name: str, value: Any, kind: type = numbers.Real) -> float:
