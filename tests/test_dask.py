@@ -6,13 +6,18 @@ import logging
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
+import time
+import traceback
+from itertools import chain
 from pathlib import Path
 
 import dask
 import fsspec
 import pytest
-from distributed import Client, LocalCluster, SchedulerPlugin
+from distributed import Client, LocalCluster, SchedulerPlugin, WorkerPlugin
 from hypothesis import given, settings
 from model.same_counts import (
     NOISY,
@@ -40,7 +45,7 @@ TEXTS = [text for text, _ in recipes(40, seed=2)]
 LONG_ROWS = [(f"{text} {'.' * 1000}", labels) for text, labels in recipes(3400, seed=1)]
 
 
-def local_cluster(workers):
+def local_cluster(workers, **options):
     return LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
@@ -49,6 +54,7 @@ def local_cluster(workers):
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,
+        **options,
     )
 
 
@@ -249,6 +255,90 @@ def test_another_version_on_the_cluster_is_refused(client, monkeypatch):
         mlnb.dask.train(*columns(ROWS), scheduler=client)
 
 
+def test_a_worker_that_joins_late_with_another_version_is_refused(tmp_path):
+    Path("other.py").write_text("import mlnb\nmlnb.__version__ = '0.0.0'\n")
+    with local_cluster(0, preload=[str(tmp_path / "other.py")]) as cluster:
+
+        def texts():
+            cluster.scale(1)
+            yield "cod"
+
+        with pytest.raises(
+            mlnb.UsageError, match=f"worker .* has mlnb 0.0.0, but needs mlnb {mlnb.__version__}"
+        ):
+            mlnb.dask.train(texts(), [["fish"]], scheduler=cluster.scheduler_address)
+
+
+def leftovers(client):
+    """The plugins and tasks of jobs, on the scheduler and the workers, once these have had time to go."""
+
+    def on_scheduler(dask_scheduler):
+        plugins = [*dask_scheduler.plugins, *dask_scheduler.worker_plugins]
+        return [name for name in plugins if "mlnb" in name] + list(dask_scheduler.tasks)
+
+    def on_worker(dask_worker):
+        return [name for name in dask_worker.plugins if "mlnb" in name] + list(dask_worker.data)
+
+    for _ in range(300):
+        found = list(chain(client.run_on_scheduler(on_scheduler), *client.run(on_worker).values()))
+        if not found:
+            break
+        time.sleep(0.1)
+    return found
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit])
+@pytest.mark.parametrize("command", ["train", "predict", "tune"])
+@pytest.mark.parametrize("moment", ["sending", "working"])
+def test_an_interrupt_leaves_nothing_on_the_cluster(client, model, monkeypatch, moment, command, stop):
+    """With the caller's own client, which stays connected."""
+    register, submit, stopped = client.register_plugin, client.submit, threading.Event()
+
+    def stop_now(*_):
+        stopped.set()
+        raise stop
+
+    def register_late(plugin, **options):
+        if isinstance(plugin, WorkerPlugin):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            stopped.wait()
+        register(plugin, **options)
+
+    def submit_and_stop(*arguments, **options):
+        submit(*arguments, **options).result()
+        stop_now()
+
+    if moment == "sending":
+        monkeypatch.setattr(client, "register_plugin", register_late)
+    else:
+        monkeypatch.setattr(client, "submit", submit_and_stop)
+    calls = {
+        "train": lambda: mlnb.dask.train(*columns(ROWS), scheduler=client),
+        "predict": lambda: predicted(client, model, TEXTS),
+        "tune": lambda: mlnb.dask.tune(*columns(ROWS), scheduler=client, preset="paper"),
+    }
+    previous = signal.signal(signal.SIGUSR1, stop_now)
+    try:
+        with pytest.raises(stop):
+            calls[command]()
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert leftovers(client) == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_command_that_is_ended_while_it_writes_leaves_no_model(client, model, long_file, number):
+    model.save("model.mlnb")
+    arguments = ["predict", "model.mlnb", "long.tsv", "--scheduler", client.scheduler.address]
+    with subprocess.Popen([sys.executable, "-m", "mlnb", *arguments], stdout=subprocess.PIPE) as process:
+        # The rest of the output fills the pipe, so the command cannot finish.
+        assert process.stdout.readline()
+        process.send_signal(number)
+        process.communicate()
+    assert process.returncode in (128 + number, -number)
+    assert leftovers(client) == []
+
+
 class KillsAWorker(SchedulerPlugin):
     """The one that finishes the second task of a kind, so that its result is lost too."""
 
@@ -303,3 +393,23 @@ def test_an_unreachable_scheduler_is_one_line_of_error(monkeypatch, capfd):
 def test_what_is_no_address_is_refused(scheduler):
     with pytest.raises(mlnb.UsageError, match="address"):
         mlnb.dask.train(*columns(ROWS), scheduler=scheduler)
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("tcp://ann:sesame@127.0.0.1:port", "tcp://***@127.0.0.1:port"),
+        ("tcp://ann:se@sesame/x@127.0.0.1:port", "tcp://***@127.0.0.1:port"),
+        ("ann:sesame@127.0.0.1:port", "***@127.0.0.1:port"),
+        ("tcp://127.0.0.1:1?token=sesame", "tcp://127.0.0.1:1?***"),
+        ("127.0.0.1:1?next=x://y&token=sesame", "127.0.0.1:1?***"),
+        ("tcp://127.0.0.1:1?user=a@b&token=sesame", "tcp://***@?***"),
+    ],
+)
+def test_messages_hide_the_secrets_of_an_address(address, shown, caplog, capfd):
+    with pytest.raises(mlnb.UsageError) as caught:
+        mlnb.dask.train(*columns(ROWS), scheduler=address)
+    assert shown in str(caught.value)
+    assert "sesame" not in "".join(
+        [*traceback.format_exception(caught.value), caplog.text, *capfd.readouterr()]
+    )

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import logging
+import pickle
+import re
 import uuid
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 from mlnb import __version__
@@ -29,6 +31,41 @@ class _Common(distributed.WorkerPlugin):  # type: ignore[misc]
         self.value = value
 
 
+class _Cleanup(distributed.SchedulerPlugin):  # type: ignore[misc]
+    """Removes a job's worker plugin if its client leaves without doing so, as a killed process does."""
+
+    def __init__(self, client: str, job: str) -> None:
+        self._client, self._job = client, job
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            scheduler.remove_plugin(self._job)
+            if self._job in scheduler.worker_plugins:
+                scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self._job)
+
+
+def _version_checked(work: Callable[..., Any], address: str) -> Callable[..., Any]:
+    """`work`, refused by a worker with another version of mlnb, however late that worker joined.
+
+    A nested function is pickled by value, and `work` is unpickled after the check: so any worker can run it.
+    """
+    pickled, needed = pickle.dumps(work, 5), __version__
+
+    def run(*arguments: Any) -> Any:
+        import distributed
+
+        import mlnb
+
+        if mlnb.__version__ != needed:
+            worker = distributed.get_worker().address
+            raise mlnb.UsageError(
+                f"{address}: the worker {worker} has mlnb {mlnb.__version__}, but needs mlnb {needed}"
+            )
+        return pickle.loads(pickled)(*arguments)
+
+    return run
+
+
 def _with_common(job: str, work: Callable[..., Any], *arguments: Any) -> Any:
     return work(distributed.get_worker().plugins[job].value, *arguments)
 
@@ -38,11 +75,19 @@ class Cluster:
         self._client, self._job = client, f"mlnb-{uuid.uuid4().hex}"
         self._futures = weakref.WeakSet[Future]()
         self._has_common = False
+        self.address = _without_secrets(client.scheduler.address)
 
     def provide(self, common: Any) -> None:
         """Send every worker the first argument of the tasks of `start_with_common`."""
-        self._has_common = True
-        self._client.register_plugin(_Common(common), name=self._job)
+
+        def register() -> None:
+            self._has_common = True
+            self._client.register_plugin(_Cleanup(self._client.id, self._job), name=self._job)
+            self._client.register_plugin(_Common(common), name=self._job)
+
+        # An interrupt waits for the thread. Otherwise the plugin could arrive after the request to remove it.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(register).result()
 
     def start(self, work: Callable[..., Any], *arguments: Any, priority: int = 0) -> Future:
         return self._submit(work.__name__, work, arguments, priority)
@@ -59,7 +104,9 @@ class Cluster:
         if not isinstance(arguments[0], distributed.Future):
             work, arguments = functools.partial(work, *arguments), ()
         key = f"{name.strip('_')}-{uuid.uuid4().hex}"
-        future = self._client.submit(work, *arguments, key=key, priority=priority)
+        future = self._client.submit(
+            _version_checked(work, self.address), *arguments, key=key, priority=priority
+        )
         self._futures.add(future)
         return future
 
@@ -82,6 +129,7 @@ class Cluster:
                 self._client.cancel(list(self._futures))
                 if self._has_common:
                     self._client.unregister_worker_plugin(self._job)
+                    self._client.unregister_scheduler_plugin(self._job)
 
 
 @contextlib.contextmanager
@@ -96,7 +144,8 @@ def connected(scheduler: Any) -> Iterator[Cluster]:
             stack.callback(_close_quietly, client)
         if client.status != "running" or client.asynchronous:
             raise UsageError("the Dask client must be open, and not asynchronous")
-        address, cluster = client.scheduler.address, Cluster(client)
+        cluster = Cluster(client)
+        address = cluster.address
         stack.callback(cluster.release)
         try:
             _check_members(client, address)
@@ -108,23 +157,40 @@ def connected(scheduler: Any) -> Iterator[Cluster]:
             ) from error
         except Exception as error:
             # Losing the scheduler raises one of many errors, depending on what Dask was doing.
-            if isinstance(error, MlnbError) or (not isinstance(error, CancelledError) and _answers(client)):
+            if isinstance(error, MlnbError):
                 raise
-            raise MlnbError(f"{address}: the scheduler was lost, or cancelled the work") from error
+            if isinstance(error, CancelledError) or not _answers(client):
+                raise MlnbError(f"{address}: the scheduler was lost, or cancelled the work") from error
+            if isinstance(error, ImportError):
+                # A worker that joined late may have no mlnb at all.
+                _check_members(client, address)
+            raise
 
 
 def _open(address: Any, **options: Any) -> Any:
     # Without an address, Client would start a cluster of its own.
     if not isinstance(address, str) or not address.strip():
-        raise UsageError(
-            f"scheduler must be an address such as tcp://HOST:8786, or a Client, not {address!r}"
-        )
+        given = _without_secrets(repr(address))
+        raise UsageError(f"scheduler must be an address such as tcp://HOST:8786, or a Client, not {given}")
+    shown = _without_secrets(address)
+    # Dask's errors quote parts of the address, so they are passed on only if it has no secret.
     try:
         return distributed.Client(address, set_as_default=False, **options)
     except (ValueError, TypeError) as error:
-        raise UsageError(f"{address!r} is not a usable scheduler address: {error}") from None
+        cause = error if shown == address else "expected one such as tcp://HOST:8786"
+        raise UsageError(f"{shown!r} is not a usable scheduler address: {cause}") from None
     except OSError as error:
-        raise MlnbError(f"{address}: no Dask scheduler answered within {_CONNECT_SECONDS} seconds") from error
+        message = f"{shown}: no Dask scheduler answered within {_CONNECT_SECONDS} seconds"
+        raise MlnbError(message) from (error if shown == address else None)
+
+
+def _without_secrets(address: str) -> str:
+    """The address with *** for its user, password and query string. Either may hold the other's delimiter."""
+    rest = re.sub(r"^\w+://", "", address)
+    scheme = address.removesuffix(rest)
+    public, query, _ = rest.partition("?")
+    host = public[rest.rfind("@") + 1 :]
+    return scheme + "***@" * ("@" in rest) + host + "?***" * bool(query)
 
 
 def _close_quietly(client: Any) -> None:
