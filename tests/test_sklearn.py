@@ -7,7 +7,7 @@ from corpora import corpus
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.metrics import accuracy_score, f1_score
+from sklearn.metrics import accuracy_score, average_precision_score, f1_score, get_scorer, roc_auc_score
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer
@@ -61,6 +61,54 @@ def test_an_indicator_matrix_keeps_its_columns(form):
     assert type(given) is (type(y) if sparse.issparse(y) else np.ndarray)
     expected = matrix(plain().fit(TEXTS, LABELS).predict(NEW_TEXTS))
     np.testing.assert_array_equal(sparse.csr_array(given).toarray(), expected)
+
+
+@pytest.mark.parametrize("width", [2, 3])
+@pytest.mark.parametrize(
+    ("scoring", "measure"), [("roc_auc", roc_auc_score), ("average_precision", average_precision_score)]
+)
+def test_scorers_see_every_label_column(scoring, measure, width):
+    y, truth = (BINARIZER.transform(labels)[:, :width] for labels in (LABELS, NEW_LABELS))
+    for estimator in (plain(), make_pipeline(CountVectorizer(), plain())):
+        expected = measure(truth, estimator.fit(TEXTS, y).predict_proba(NEW_TEXTS))
+        assert get_scorer(scoring)(estimator, NEW_TEXTS, truth) == pytest.approx(expected)
+
+
+def test_roc_auc_of_two_single_labels():
+    classifier = plain().fit(["oak bark", "pike fin"], ["tree", "fish"])
+    assert get_scorer("roc_auc")(classifier, ["oak", "fin"], ["tree", "fish"]) == 1
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda texts: pd.DataFrame({"title": texts}),
+        lambda texts: pl.DataFrame({"title": texts}),
+        lambda texts: np.array(texts)[:, None],
+        lambda texts: [[text] for text in texts],
+    ],
+)
+def test_a_table_with_one_column_of_texts(table):
+    expected, classifier = plain().fit(TEXTS, LABELS).predict(NEW_TEXTS), plain().fit(table(TEXTS), LABELS)
+    assert classifier.predict(table(NEW_TEXTS)) == classifier.predict(NEW_TEXTS) == expected
+
+
+@pytest.mark.parametrize(
+    "missing",
+    [
+        [None],
+        [float("nan"), None],
+        pd.Series([None], dtype="string"),
+        pd.DataFrame({"title": [np.nan]}),
+        pl.Series([None]),
+        [],
+    ],
+)
+def test_a_batch_of_only_missing_texts(missing):
+    assert plain().fit(["oak", "pike"], [["tree"], ["fish"]]).predict(missing) == [[]] * len(missing)
+    classifier = plain().fit(["oak", "elm", "pike"], ["tree", "tree", "fish"])
+    assert classifier.predict(missing).tolist() == ["tree"] * len(missing)
+    assert classifier.predict_proba(missing).shape == (len(missing), 2)
 
 
 def test_single_labels_always_get_one_class():

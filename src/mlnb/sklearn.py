@@ -3,6 +3,7 @@
 # X is scikit-learn's name, and its imports must wait for the check that it is installed.
 # ruff: noqa: E402, N803
 
+import math
 from collections.abc import Iterable, Mapping
 from itertools import chain, pairwise
 from numbers import Real
@@ -22,6 +23,7 @@ from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import multiclass, validation
+from sklearn.utils.metaestimators import available_if
 
 __all__ = ["MLNBClassifier"]
 
@@ -113,6 +115,18 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             table /= table.sum(axis=1, keepdims=True)
         return table
 
+    def _learnt_a_matrix(self) -> bool:
+        return self.__sklearn_is_fitted__() and self._form.kind == "an indicator matrix"
+
+    @available_if(_learnt_a_matrix)  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> Array:
+        """The scores of `predict_proba` less 0.5, where y was an indicator matrix.
+
+        Scorers such as `roc_auc` take two columns of `predict_proba` for a binary problem, and drop one.
+        They prefer this method, and leave its columns alone.
+        """
+        return self.predict_proba(X) - 0.5
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Micro-F1, which for single labels is accuracy. A label never seen in training counts as missed."""
         offsets, members = self._choose(X)
@@ -173,9 +187,11 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _documents_of(self, X: Any, reset: bool) -> Any:
         if isinstance(X, str):
             raise UsageError("X must be a collection of texts, not one string: use [text]")
-        if not sparse.issparse(X) and len(getattr(X, "shape", [None])) == 1:
-            column = X if isinstance(X, list) else np.asarray(X, object).tolist()
-            if isinstance(column, list) and any(isinstance(item, str) for item in column):
+        if (column := _single_column(X)) is not None:
+            if any(isinstance(item, str) for item in column):
+                return column
+            # Texts that are all missing, or none at all, look like no other input.
+            if not reset and self.model_._parts.is_text and not any(map(_is_number_or_row, column)):
                 return column
         return validation.validate_data(self, X, reset=reset, accept_sparse="csr", ensure_non_negative=True)
 
@@ -208,6 +224,22 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _frequencies(self) -> Array:
         return np.bincount(self._columns, label_counts(self.model_), len(self.classes_))
+
+
+def _single_column(X: Any) -> list[Any] | None:
+    """The items of a sequence or the cells of a table with one column; None for a wider or sparse table."""
+    if sparse.issparse(X) or tuple(getattr(X, "shape", [None]))[1:] not in ((), (1,)):
+        return None
+    items = X if isinstance(X, list) else np.asarray(X, object).tolist()
+    if not isinstance(items, list):
+        return None
+    if all(isinstance(item, list | tuple) and len(item) == 1 for item in items):
+        return [cell for (cell,) in items]
+    return items
+
+
+def _is_number_or_row(item: Any) -> bool:
+    return isinstance(item, Iterable) or (isinstance(item, Real) and not math.isnan(item))
 
 
 def _target_of(y: Any) -> _Target:
