@@ -25,6 +25,17 @@ def test_a_label_unseen_in_training_is_missed_and_counted(model, caplog):
     assert "unknown" not in caplog.text
 
 
+def test_a_label_that_has_only_a_name_is_unseen(caplog):
+    named = train(["oak", "cod"], [["b"], ["c"]], preset="fast", label_names={"a": "Ash", "d": "Dace"})
+    assert evaluate(named, ["oak"], [["a", "b", "e"]])["unseen_labels"] == 2
+    assert "67% of the true labels, such as 'a'" in caplog.text
+
+
+def test_a_missing_calibration_error_is_explained(model, caplog):
+    assert "calibration_error" not in evaluate(model, ["zzqx"], [["a"]])
+    assert "no document was given a label, so calibration_error is left out" in caplog.text
+
+
 def test_mostly_unknown_labels_warn(model, caplog):
     evaluate(model, ["oak", "cod"], [["a", "A"], ["A"]])
     assert "67% of the true labels, such as 'A', are unknown" in caplog.text

@@ -14,6 +14,24 @@ from mlnb.measures.sets import SetMeasures
 from mlnb.runtime.arrays import Array, Ids, Longs
 from mlnb.runtime.reporting import log
 
+# fastText adds 0.00001 to each probability, and other tools round.
+_ROUNDING = 1e-3
+
+
+def as_probabilities(scores: Array, source: str) -> Array | None:
+    """A file's scores, within 0 to 1. None, with a message, if they cannot give a calibration error."""
+    if (scores == 1).all():
+        log.info(f"{source}: there are no scores, or all are 1, so calibration_error is left out")
+        return None
+    outside = scores[(scores < -_ROUNDING) | (scores > 1 + _ROUNDING)]
+    if len(outside):
+        log.warning(
+            f"{source}: calibration_error is left out, since not all scores lie between 0 and 1 "
+            f"({len(outside):,} of {len(scores):,} do not, such as {outside[0]:g})"
+        )
+        return None
+    return scores.clip(0, 1)
+
 
 class Scorecard:
     """Running totals for one evaluation.
@@ -33,10 +51,9 @@ class Scorecard:
         if not all(0 < value < 100 for value in propensity):
             raise UsageError(f"the propensity's A and B must lie between 0 and 100, not {propensity}")
         self._ids = {label: place for place, label in enumerate(training_labels)}
-        self._trained = len(training_labels)
         self._counts = None if training_counts is None else np.append(training_counts, 0)
         self._source = "the documents"
-        self._unlabelled = 0
+        self._unlabelled, self._has_scores = 0, False
         self.sets = SetMeasures()
         self.bins = ScoreBins()
         self._ranks = RankMeasures(
@@ -69,6 +86,7 @@ class Scorecard:
         self.sets.add(truth, chosen)
         self._ranks.add(truth, ranking)
         if scores is not None:
+            self._has_scores = True
             self.bins.add(truth, ranking, scores)
         if self._hierarchy is not None:
             self._hierarchy.add(truth, chosen)
@@ -88,6 +106,8 @@ class Scorecard:
             scores |= self._hierarchy.scores()
         if self.bins.labels.any():
             scores |= self.bins.scores()
+        elif self._has_scores:
+            log.warning("no document was given a label, so calibration_error is left out")
         scores |= {
             "true_labels_per_document": int(self.sets.true.sum()) / documents,
             "chosen_labels_per_document": int(self.sets.chosen.sum()) / documents,
@@ -100,10 +120,11 @@ class Scorecard:
         return scores
 
     def _count_unseen(self) -> int:
-        unseen = self.sets.true[self._trained :]
+        # A model also has the labels that were only given a name.
+        unseen = np.where(self.training_counts() == 0, self.sets.true, 0)
         share = unseen.sum() / self.sets.true.sum()
         if share > 0.5:
-            example = self.labels()[self._trained + int(unseen.argmax())]
+            example = self.labels()[int(unseen.argmax())]
             log.warning(
                 f"{share:.0%} of the true labels, such as {example!r}, are unknown from training: "
                 "check that the documents use the same labels, columns and label separator"
