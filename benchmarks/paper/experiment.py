@@ -12,7 +12,7 @@ from mlnb.evaluation.baselines.mixtures import mixture_parts, mixture_system
 from mlnb.evaluation.baselines.pmm import pmm_system
 from mlnb.evaluation.baselines.systems import GIA, MULTINOMIAL_NB, System
 from mlnb.formats.sources import batches
-from mlnb.settings import changed
+from mlnb.settings import PRESETS, changed
 from mlnb.training.tally import count_documents
 
 MIXTURES = {
@@ -48,6 +48,11 @@ def train(data: DataSet, settings) -> mlnb.Model:
     return mlnb.train(data.train, threads=1, **vars(settings))
 
 
+def naive_bayes(data: DataSet, settings, trials) -> System:
+    model = train(data, changed(settings, {**MULTINOMIAL_NB, "order": "score", "shortlist": 1}))
+    return fitted(system_of, model._parts, SMOOTHING, data.dev, trials)
+
+
 def results(data: DataSet, settings, names, trials):
     """Tab. 3, with the other systems."""
     yield "micro-F1", *data.judged, "ms a document"
@@ -62,10 +67,9 @@ def results(data: DataSet, settings, names, trials):
         if name == "mlnb":
             return "MLNB", System.of(train(data, settings), threads=1)
         if name == "nb":
-            parts = train(
-                data, changed(settings, {**MULTINOMIAL_NB, "order": "score", "shortlist": 1})
-            )._parts
-            return "multinomial NB", fitted(system_of, parts, SMOOTHING, data.dev, trials)
+            # The pruning that suits MLNB's sets can harm a single label, so the preset's is tried too.
+            systems = [naive_bayes(data, start, trials) for start in (settings, PRESETS["paper"])]
+            return "multinomial NB", max(systems, key=lambda system: system.judge(data.dev)[0]["micro_f1"])
         if name == "knn":
             return "kNN", knn_system(counts(), changed(settings, {"idf_smoothing": 0.5}), data.dev)
         if name == "pmm":

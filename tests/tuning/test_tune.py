@@ -1,6 +1,8 @@
 import logging
+import os
 import pickle
 import random
+from pathlib import Path
 
 import pytest
 
@@ -115,6 +117,44 @@ def test_what_a_rehearsal_finds_is_judged_by_a_true_trial(monkeypatch):
     tuning = tune(preset="paper", trials=1)
     assert tuning.score > tuning.start_score + 0.05
     assert mlnb.evaluate(mlnb.train(*TRAIN, **vars(tuning.settings)), *DEV)["micro_f1"] == tuning.score
+
+
+@pytest.mark.parametrize("method", ["random", "spsa"])
+def test_the_sweep_fits_the_decoder_at_each_level_of_pruning(monkeypatch, method):
+    tried = spy(monkeypatch, trials, "run_trial")
+    tune(preset="paper", method=method, trials=3)
+    counts = mlnb.train(*TRAIN, preset="paper").describe()["counts"]
+    levels = [settings for _, settings, _ in tried[1:]]
+    assert [each.max_counts for each in levels] == [PRESETS["paper"].max_counts, counts // 4, counts // 16]
+    assert len({each.label_weight for each in levels}) == 3
+
+
+def test_a_given_limit_is_not_swept(monkeypatch):
+    tried = spy(monkeypatch, trials, "run_trial")
+    tune(preset="paper", max_counts=1000)
+    assert {settings.max_counts for _, settings, _ in tried} == {1000}
+
+
+def test_spsa_leaves_a_plateau():
+    tuning = tune(**POOR, search=["label_weight", "max_counts"], method="spsa", trials=1)
+    assert tuning.score > tuning.start_score + 0.1
+
+
+@pytest.mark.skipif("MLNB_DATA" not in os.environ, reason="needs MLNB_DATA")
+@pytest.mark.parametrize("method", ["random", "spsa"])
+def test_tuning_finds_the_heavy_pruning_that_suits_cooking(method):
+    train, dev = (f"{os.environ['MLNB_DATA']}/cooking/{part}.tsv.gz" for part in ("train", "dev"))
+    assert mlnb.tune(train, dev=dev, preset="paper", method=method, trials=4, threads=1).score > 0.42
+
+
+def test_the_result_says_what_changed(command, capfd):
+    assert run([*command, "--search", "max_counts", "--trials", "2", "-o", "tuned.toml"]) == 0
+    change = f"label_weight: from 0.1 to {read_toml('tuned.toml')['label_weight']}\n"
+    assert change in capfd.readouterr().err
+    assert f"# {change}" in Path("tuned.toml").read_text()
+    tuning = tune(preset="paper")
+    start, best = vars(PRESETS["paper"]), vars(tuning.settings)
+    assert tuning.changes == {name: (start[name], best[name]) for name in best if start[name] != best[name]}
 
 
 def test_trials_give_the_same_from_a_pickle_and_on_other_threads():
