@@ -30,6 +30,8 @@ from mlnb.tuning.searches import Search
 from mlnb.tuning.trials import Outcome
 
 _HEAD, _BEST_FITTING, _TRIALS = 200, 100, 100
+# A search has stalled if it ends within this factor of its start's score.
+_STALLED = 1.1
 # Documents are taken until their postings, at 8 bytes each, are this many.
 _MOST_POSTINGS = 30_000_000
 # These change which postings are read.
@@ -59,8 +61,13 @@ def rehearse(
     progress("rehearsing")
     rehearsal = Rehearsal(parts, read_dev(dev, parts.settings, threads, parts.is_text), threads)
     climb = Climb(parts.settings, rehearsal.run_batch, Budget(seconds, _TRIALS, now), stage="rehearsing")
-    climb.probe(names, parts)
     climb.run(kind, names, parts, 1)
+    # Long steps come only after a stalled search: taken first, they can lead to a poorer optimum.
+    if (reached := climb.best[1].score) <= _STALLED * climb.first.score:
+        climb.budget = climb.budget._replace(trials=2 * _TRIALS)
+        climb.probe(names, parts)
+        if climb.best[1].score > reached:
+            climb.run(kind, names, parts, 1)
     return climb.best[0]
 
 
