@@ -112,3 +112,19 @@ def test_the_bar_shows_markup_as_typed(capfd, monkeypatch):
     shown = capfd.readouterr().err
     assert "reading [/red]" in shown
     assert "warning: label [bold]x" in shown
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict URL --text tea",
+        "update URL train.tsv",
+        "serve URL",
+        "train train.tsv -o URL",
+        "train train.tsv -o new.mlnb --config URL",
+    ],
+)
+def test_a_url_where_only_a_path_will_do_is_named_without_its_secrets(mlnb, corpus, command):
+    outcome = mlnb(*command.replace("URL", "https://ann:hush@127.0.0.1/a?key=hush").split())
+    assert outcome.failed(outcome.status, "https://127.0.0.1/a: ")
+    assert "hush" not in outcome.err

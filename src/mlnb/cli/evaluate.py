@@ -10,6 +10,7 @@ from mlnb.cli.messages import clear_progress
 from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, printable, show, show_json
 from mlnb.errors import import_extra
+from mlnb.formats.urls import redacted
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import log
 
@@ -62,7 +63,8 @@ def evaluate(
     else:
         from mlnb.evaluation.report import evaluate_with_report
 
-        title = f"{os.path.basename(model_path)} on {', '.join(map(os.path.basename, files))}"
+        names = ", ".join(os.path.basename(redacted(file)) for file in files)
+        title = f"{os.path.basename(model_path)} on {names}"
         scores, page = evaluate_with_report(printable(title), model, documents, **choices)
         with atomic_write(report) as file:
             file.write(page.encode())

@@ -10,6 +10,7 @@ from mlnb.cli import options
 from mlnb.cli.summary import save_model
 from mlnb.cli.targets import check_model_target, is_same_file
 from mlnb.errors import ModelError, UsageError
+from mlnb.formats.urls import redacted
 from mlnb.runtime.files import is_stream
 from mlnb.storage.replacing import update_lock
 from mlnb.storage.signature import is_model_file
@@ -46,7 +47,7 @@ def update(
         raise click.UsageError("Nothing to do: give a FILE, --dev, --label-names or --drop-label.")
     options.check_one_standard_input(*files, dev)
     if not os.path.exists(model_path):
-        raise ModelError(f"{model_path}: no such file")
+        raise ModelError(f"{redacted(model_path)}: no such file")
     target = model_path if output is None else output
     in_place = output is None or is_same_file(output, model_path)
     if in_place and is_stream(target):

@@ -1,14 +1,13 @@
 """Checks that keep a command from destroying a file."""
 
 import os
-import re
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mlnb.cli.options import reader_flags
 from mlnb.errors import OutputError, UsageError
-from mlnb.formats.urls import is_url, local_path
+from mlnb.formats.urls import arff_label_file, is_url, local_path, redacted
 from mlnb.runtime.files import as_output_error, check_writable, is_stream
 from mlnb.storage.replacing import check_replaceable
 from mlnb.storage.signature import is_model_file
@@ -35,7 +34,7 @@ def _check_output(target: str, inputs: Iterable[str | None]) -> None:
     if target in ("", "-"):
         raise UsageError(f"the output needs a file name, not {target!r}")
     if is_url(target) or local_path(target) != target:
-        raise UsageError(f"{target}: the output needs a file name; only inputs may be URLs")
+        raise UsageError(f"{redacted(target)}: the output needs a file name; only inputs may be URLs")
     sources = _local_inputs(inputs)
     if (source := _input_that_is(target, sources)) is not None:
         shown = "on standard input" if source == "-" else source
@@ -78,11 +77,6 @@ def _files_read_for(source: str) -> Iterator[str]:
         for stem, suffix in names:
             if stem in documents and suffix.lower() in _DOCUMENT_SUFFIXES:
                 yield os.path.join(source, stem + suffix)
-
-
-def arff_label_file(path: str) -> str:
-    """Mulan names the labels of x.arff in x.xml."""
-    return re.sub(r"(?i)\.arff(\.\w+)?$", "", path) + ".xml"
 
 
 def is_same_file(first: str | int, second: str | int) -> bool:

@@ -14,7 +14,7 @@ from mlnb.formats.opening import check_exists
 from mlnb.formats.pieces import Cuts, Piece, Survey, cut, placed, survey
 from mlnb.formats.rows import sum_up
 from mlnb.formats.sources import batches
-from mlnb.formats.urls import is_url, local_path
+from mlnb.formats.urls import is_url, local_path, redacted
 from mlnb.runtime.reporting import log, progress
 
 # Counting wants few tables to add up; prediction wants answers that are soon done and small.
@@ -125,7 +125,7 @@ def _shares(cluster: Cluster, file: _File, count_rows: bool) -> Generator[Share,
             return total.rows
         surveys = []
     if cuts is not None and cuts.size > PIECE_BYTES[whole.purpose]:
-        log.info(f"{whole.path}: this file cannot be split, so one process reads all of it")
+        log.info(f"{redacted(whole.path)}: this file cannot be split, so one process reads all of it")
     if cuts is None or not _for_a_worker(whole, cuts):
         reading = whole.reading()
         yield from _dealt(whole.batches(reading), whole.purpose)

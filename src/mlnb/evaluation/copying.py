@@ -25,6 +25,7 @@ from mlnb.formats import xlsx
 from mlnb.formats.blocks import Text
 from mlnb.formats.opening import Source
 from mlnb.formats.rows import Reading, Rows
+from mlnb.formats.urls import arff_label_file
 from mlnb.runtime.files import atomic_write
 
 _DOCUMENT_COUNT = re.compile(rb"\A\s*\d+(?=[ \t]+\d+[ \t]+\d+\s*$)", re.MULTILINE)
@@ -147,8 +148,7 @@ def copy_folder(folder: str, parsed: Iterable[Rows], drawn: Draw, paths: list[st
 
 
 def copy_arff_labels(path: str, paths: list[str]) -> None:
-    """Mulan names the labels of x.arff in x.xml."""
-    source, *targets = (Path(re.sub(r"(?i)(\.arff(\.\w+)?)?$", "", each) + ".xml") for each in (path, *paths))
+    source, *targets = (Path(arff_label_file(each)) for each in (path, *paths))
     for target in targets if source.is_file() else ():
         with atomic_write(target) as file:
             file.write(source.read_bytes())

@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 
 from mlnb.errors import DataError
 from mlnb.formats.blocks import Block
-from mlnb.formats.opening import COMPRESSIONS, open_source
+from mlnb.formats.opening import open_source
 from mlnb.formats.rows import Reading, quoted
-from mlnb.formats.urls import local_path, redacted
+from mlnb.formats.urls import arff_label_file, local_path, redacted
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
@@ -70,10 +70,7 @@ def label_attributes(relation: str, attributes: list[Attribute], reading: Readin
             raise DataError(f"{reading.name}: -C {count} does not fit the {total} attributes")
         return list(range(count) if count > 0 else range(total + count, total))
     if xml is None:
-        xml = (
-            re.sub(rf"\.arff(\.({'|'.join(COMPRESSIONS)}))?$", "", local_path(reading.name), flags=re.I)
-            + ".xml"
-        )
+        xml = arff_label_file(local_path(reading.name))
         if not os.path.isfile(xml):
             raise DataError(
                 f"{reading.name}: nothing says which attributes are labels: name Mulan's XML file with "

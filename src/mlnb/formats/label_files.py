@@ -11,6 +11,7 @@ from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.labels import clean_label, composed
 from mlnb.formats.objects import label_text
+from mlnb.formats.urls import redacted
 from mlnb.runtime.files import FilePath
 
 _KEY_COLUMNS = ("uri", "id", "label_id", "code", "label")
@@ -76,14 +77,14 @@ def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
 
 
 def _named_rows(path: str) -> Iterator[tuple[str, list[str]]]:
-    lines = list(numbered_lines(path))
+    name, lines = redacted(path), list(numbered_lines(path))
     delimiter, start, header = _find_header([line for _, line in lines[:_HEADER_LINES]])
     key, shown = _name_columns(header)
-    for number, cells in _rows(path, lines[start:], delimiter):
+    for number, cells in _rows(name, lines[start:], delimiter):
         label = clean_label(cells[key]) if key < len(cells) else ""
         if len(cells) < 2 or not label or (header and "".join(cells[len(header) :]).strip()):
             shape = f"the {len(header)} columns of the header" if header else "label<TAB>name"
-            raise DataError(f"{path}, line {number}: expected {shape}")
+            raise DataError(f"{name}, line {number}: expected {shape}")
         if header:
             yield label, [cells[column] for column in shown if column < len(cells)]
         elif len(cells) == 2:
@@ -113,7 +114,7 @@ def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:
     return "\t", 0, []
 
 
-def _rows(path: str, lines: list[tuple[int, str]], delimiter: str) -> list[tuple[int, list[str]]]:
+def _rows(name: str, lines: list[tuple[int, str]], delimiter: str) -> list[tuple[int, list[str]]]:
     texts = (line + "\n" for _, line in lines)
     reader = csv.reader(texts, delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
@@ -122,27 +123,27 @@ def _rows(path: str, lines: list[tuple[int, str]], delimiter: str) -> list[tuple
         if delimiter == "\t":
             # Most tab-separated files know no quoting: their quotes are text.
             return [(number, line.split("\t")) for number, line in lines if line.strip()]
-        raise DataError(f"{path}, line {lines[reader.line_num - 1][0]}: broken quoting: {error}") from None
+        raise DataError(f"{name}, line {lines[reader.line_num - 1][0]}: broken quoting: {error}") from None
 
 
 def _hierarchy_rows(path: str) -> Iterator[list[str]]:
-    lines = list(filled_lines(path))
+    name, lines = redacted(path), list(filled_lines(path))
     delimiter = next((mark for mark in "\t;," if all(mark in line for _, line in lines)), None)
     if delimiter is None:
         rows = [(number, line.split("\t" if "\t" in line.strip() else None)) for number, line in lines]
     else:
-        rows = _rows(path, lines, delimiter)
+        rows = _rows(name, lines, delimiter)
     heading = [cell.strip().casefold() for cell in rows[0][1]] if rows else []
     if "parent" in heading and "child" in heading:
         # Under a header, further columns are no steps of a path.
         columns = heading.index("parent"), heading.index("child")
         if columns[0] > columns[1]:
-            raise DataError(f"{path}, line {rows[0][0]}: the parent must come first; swap the columns")
+            raise DataError(f"{name}, line {rows[0][0]}: the parent must come first; swap the columns")
         rows = [(number, [cells[at] for at in columns if at < len(cells)]) for number, cells in rows[1:]]
     for number, cells in rows:
         nodes = list(filter(None, map(clean_label, cells)))
         if len(nodes) < 2:
-            raise DataError(f"{path}, line {number}: expected a parent and a child, or a path from the root")
+            raise DataError(f"{name}, line {number}: expected a parent and a child, or a path from the root")
         yield nodes
 
 

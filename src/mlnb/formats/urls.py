@@ -62,3 +62,8 @@ def file_name(name: str) -> str:
     if not is_url(name) or is_http(name):
         return name
     return next(link for link in name.split("::") if "://" in link)
+
+
+def arff_label_file(path: str) -> str:
+    """Mulan names the labels of x.arff, compressed or not, in x.xml."""
+    return re.sub(r"(?i)\.arff(\.\w+)?$", "", path) + ".xml"

@@ -13,6 +13,7 @@ from mlnb.counting.budget import LEAST_HONOURED, Budget
 from mlnb.counting.counts import Counts, add_counts, inverse_of
 from mlnb.errors import DataError, ModelError, UsageError
 from mlnb.formats.sources import batches
+from mlnb.formats.urls import is_url, redacted
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.postings import Renumbered
 from mlnb.model.predictor import label_collection
@@ -44,7 +45,7 @@ def _names(label_names: Any) -> dict[str, list[str]]:
 
     names = read_label_names(label_names)
     if not names and isinstance(label_names, str | os.PathLike):
-        log.warning(f"{os.fspath(label_names)}: gives no label a name")
+        log.warning(f"{redacted(os.fspath(label_names))}: gives no label a name")
     # Labels are numbered as they come, so their order would show in the model's bytes.
     return dict(sorted(names.items()))
 
@@ -56,6 +57,8 @@ def recipe_of(
 
     if not isinstance(config, str | os.PathLike | None):
         raise UsageError(f"config is the path of a TOML file, not {type(config).__name__}")
+    if config is not None and is_url(os.fspath(config)):
+        raise UsageError(f"{redacted(os.fspath(config))}: config is the path of a TOML file, not a URL")
     settings, pinned = choose_settings(
         preset, config, {name: value for name, value in values.items() if value is not None}
     )

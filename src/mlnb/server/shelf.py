@@ -13,6 +13,7 @@ import numpy as np
 from fastapi import HTTPException
 
 from mlnb.errors import MlnbError, ModelError, UsageError
+from mlnb.formats.urls import redacted
 from mlnb.model import Model, predict_batches
 from mlnb.runtime.reporting import log
 from mlnb.server.metrics import Metrics
@@ -136,4 +137,4 @@ def _private_copy(path: str) -> tuple[memoryview, datetime]:
             content = np.empty(status.st_size, np.uint8).data
             return content[: file.readinto(content)], datetime.fromtimestamp(status.st_mtime, UTC)
     except OSError as error:
-        raise ModelError(f"{path}: cannot read the model: {error.strerror or error}") from None
+        raise ModelError(f"{redacted(path)}: cannot read the model: {error.strerror or error}") from None

@@ -11,6 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mlnb.errors import ModelError
+from mlnb.formats.urls import redacted
 from mlnb.runtime.arrays import Array
 from mlnb.storage.container import CHECKSUM, checksum_of
 from mlnb.storage.signature import OPENING
@@ -100,4 +101,4 @@ def open_model_file(path: str) -> tuple[memoryview, MappedFiles]:
             content = opening + file.read() if opening[8:] == OPENING else opening
             return memoryview(bytearray(content)), MappedFiles()
     except OSError as error:
-        raise ModelError(f"{path}: cannot read the model: {error.strerror or error}") from None
+        raise ModelError(f"{redacted(path)}: cannot read the model: {error.strerror or error}") from None
