@@ -122,3 +122,14 @@ def test_unwritable_targets(attempt, path, old, monkeypatch):
     with pytest.raises(OutputError, match="cannot write"):
         attempt(path)
     assert list(old.parent.iterdir()) == [old]
+
+
+def test_an_interrupt_of_the_check_for_writing_leaves_no_file(tmp_path, monkeypatch):
+    def interrupted_touch(path, exist_ok):
+        path.write_bytes(b"")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pathlib.Path.touch", interrupted_touch)
+    with pytest.raises(KeyboardInterrupt):
+        check_writable(tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []

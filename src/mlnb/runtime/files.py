@@ -24,8 +24,10 @@ def check_writable(path: FilePath) -> None:
     with as_output_error(path):
         if not is_stream(path):
             temporary = _temporary_beside(path)
-            temporary.touch(exist_ok=False)
-            temporary.unlink()
+            try:
+                temporary.touch(exist_ok=False)
+            finally:
+                temporary.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
