@@ -51,6 +51,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 self.answer(int(manner), {"Content-Length": 0}, b"")
             elif manner == "moved":
                 self.answer(302, {"Location": self.server.moved_to, "Content-Length": 0}, b"")
+            elif manner == "cookie" and self.headers["Cookie"] != "visit=1":
+                self.answer(302, {"Location": self.path, "Set-Cookie": "visit=1", "Content-Length": 0}, b"")
             elif manner == "silent":
                 self.rfile.read()
             elif manner.startswith("chunked"):
@@ -117,6 +119,10 @@ def failure(url, **options):
 def test_a_download_gives_every_row_without_an_extra(server, manner, name, monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
     assert rows(f"http://{server.host}/{manner}/{name}") == ROWS
+
+
+def test_a_redirect_gets_the_cookie_that_it_set(server):
+    assert rows(f"http://{server.host}/cookie/a.tsv") == ROWS
 
 
 @pytest.mark.parametrize("name", ["a.tsv", "a.parquet"])

@@ -24,7 +24,10 @@ class HttpFile:
         user, _, host = parts.netloc.rpartition("@")
         path, query = (quote(part, string.punctuation) for part in (parts.path, parts.query))
         self._url = parts._replace(netloc=host, path=path, query=query, fragment="").geturl()
-        self._opener = request.build_opener(_BasicAuthentication(self._url, user))
+        # Download links often set a cookie and then redirect.
+        self._opener = request.build_opener(
+            _BasicAuthentication(self._url, user), request.HTTPCookieProcessor()
+        )
         self._response = self._get({})
         self._size = self._response.length
         self._version = _version_of(self._response)
