@@ -99,6 +99,7 @@ def test_each_row_is_answered_before_the_next_is_sent(name, split, threads, feed
         b"oak\ncod",
         b"oak\r\ncod\r\n\x1a",
         b"oak\rcod\r",
+        b"sep=;\r\nid;text\r\n1;oak\r\n2;cod\r\n",
         b'[\n{"text": "oak"},\n{"text": "cod"}]',
         "oak\ncod\n".encode("utf-16"),
         gzip.compress(b"oak\n", mtime=10) + gzip.compress(b"cod\n", mtime=10),

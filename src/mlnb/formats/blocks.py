@@ -25,8 +25,8 @@ Item = TypeVar("Item")
 
 BLOCK_BYTES = 1 << 20
 _BLANKS = b" \t\r\n"
-# What files have before their first row: comments, the header of a file of counts, JSON's first bracket.
-_PREAMBLE = re.compile(rb"(?:\s*+(?:%.*|#(?: .*)?|\d+ \d+ \d+|(?:Id,)?Data|[\[{])[ \r]*\n)*+\s*")
+# What files have before their first row: comments, a count file's header, Excel's `sep=`, JSON's bracket.
+_PREAMBLE = re.compile(rb"(?:\s*+(?:%.*|#(?: .*)?|\d+ \d+ \d+|(?:Id,)?Data|sep=.|[\[{])[ \r]*\n)*+\s*")
 
 
 def too_long(limit: int) -> str:
