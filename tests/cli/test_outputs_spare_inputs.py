@@ -48,6 +48,7 @@ def appending_standard_output(path):
         ("merge model.mlnb other.mlnb -o test.tsv", 1, "test.tsv: this file is not an mlnb model"),
         ("slim model.mlnb -o test.tsv", 1, "test.tsv: this file is not an mlnb model"),
         ("update train.tsv model.mlnb", 1, "train.tsv: not an mlnb model"),
+        ("tune -o test.tsv train.tsv", 1, "test.tsv: this file is not TOML"),
         ("tune train.tsv -o model.mlnb", 1, "model.mlnb: this file is a model"),
         ("predict model.mlnb test.tsv -o other.mlnb", 1, "other.mlnb: this file is a model"),
         ("train a.arff -o a.xml", 2, "overwrite the input a.xml"),

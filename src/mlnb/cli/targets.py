@@ -2,6 +2,7 @@
 
 import os
 import stat
+import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from mlnb.storage.signature import is_model_file
 
 _STANDARD_INPUT, _STANDARD_OUTPUT = 0, 1
 _DOCUMENT_SUFFIXES = (".txt", ".tsv", ".key")
+_SETTINGS_BYTES = 1 << 20
 
 
 def check_target(target: str, inputs: Iterable[str | None]) -> None:
@@ -28,6 +30,21 @@ def check_model_target(target: str, inputs: Iterable[str | None]) -> None:
     """Fail before any work if `target` cannot be written, is one of `inputs`, or is no model."""
     _check_output(target, inputs)
     check_replaceable(target)
+
+
+def check_settings_target(target: str, inputs: Iterable[str | None]) -> None:
+    """As `check_target`, and `mlnb tune -o *.tsv` must not replace the first file of documents."""
+    check_target(target, inputs)
+    if is_stream(target) or not os.path.isfile(target) or target.lower().endswith(".toml"):
+        return
+    with as_output_error(target), open(target, "rb") as file:
+        try:
+            tomllib.loads(file.read(_SETTINGS_BYTES).decode("utf-8-sig"))
+        except (ValueError, RecursionError):
+            raise OutputError(
+                f"{target}: this file is not TOML, so no settings may replace it;"
+                " choose another name, or delete it first"
+            ) from None
 
 
 def _check_output(target: str, inputs: Iterable[str | None]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from mlnb.cli import options
-from mlnb.cli.targets import check_target
+from mlnb.cli.targets import check_settings_target
 from mlnb.cli.terminal import counted
 from mlnb.runtime.reporting import log
 
@@ -54,7 +54,8 @@ def tune(
     """
     settings = options.settings_from(assignments, preset=preset, metric=metric, seed=seed)
     options.check_one_standard_input(*files, dev)
-    check_target(output, [*files, dev, *(keywords[name] for name in ("label_names", "hierarchy", "config"))])
+    inputs = [*files, dev, *(keywords[name] for name in ("label_names", "hierarchy", "config"))]
+    check_settings_target(output, inputs)
     from mlnb.tuning.tuner import Tuning, describe_changes, tune
 
     run_search: Callable[..., Tuning] = tune
