@@ -5,6 +5,7 @@ prediction, while its entry points check almost nothing. And it builds arrays an
 Python without looking for an error, so a signal handler that raises at that moment crashes the process.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,8 @@ class _TypeCheck:
         elif isinstance(kind, types.Array):
             self._require_array(kind, item)
         else:
-            self._require_instance(item, *(scalar for scalar in _SCALARS if typeof(scalar(0)) == kind))
+            scalars = (scalar for scalar in _SCALARS if typeof(scalar(0)) == kind)
+            self._require_among(self._api.get_type(item), scalars)
 
     def _require_array(self, kind: Any, item: Any) -> None:
         self._require_instance(item, np.ndarray)
@@ -108,20 +110,21 @@ class _TypeCheck:
         self._require("==", self._builder.and_(flags, _INT(needed)), needed)
         self._require("!=", self._field(dtype, _DTYPE_FIELDS, "byteorder"), _SWAPPED)
         scalars = (scalar for scalar in _NUMPY_SCALARS if np.dtype(scalar) == as_dtype(kind.dtype))
-        self._require_subclass(self._field(dtype, _DTYPE_FIELDS, "typeobj"), *scalars)
+        self._require_among(self._field(dtype, _DTYPE_FIELDS, "typeobj"), scalars)
 
     def _field(self, item: Any, fields: dict[str, Any], name: str) -> Any:
         struct = self._builder.bitcast(item, ir.LiteralStructType(list(fields.values())).as_pointer())
         return self._builder.load(cgutils.gep_inbounds(self._builder, struct, 0, list(fields).index(name)))
 
-    def _require_instance(self, item: Any, *classes: type) -> None:
-        self._require_subclass(self._api.get_type(item), *classes)
+    def _require_instance(self, item: Any, base: type) -> None:
+        pair = [self._api.get_type(item), self._api.get_c_object(_SYMBOLS[base])]
+        self._require("!=", _call(self._builder, "PyType_IsSubtype", _INT, pair), 0)
 
-    def _require_subclass(self, actual: Any, *classes: type) -> None:
-        found = _INT(0)
+    def _require_among(self, actual: Any, classes: Iterable[type]) -> None:
+        found = cgutils.false_bit
         for wanted in classes:
-            pair = [actual, self._api.get_c_object(_SYMBOLS[wanted])]
-            found = self._builder.or_(found, _call(self._builder, "PyType_IsSubtype", _INT, pair))
+            is_same = self._builder.icmp_unsigned("==", actual, self._api.get_c_object(_SYMBOLS[wanted]))
+            found = self._builder.or_(found, is_same)
         self._require("!=", found, 0)
 
     def _require(self, comparison: str, value: Any, number: int) -> None:

@@ -80,16 +80,18 @@ def _callable_from_python(function: Callable[..., Any], options: dict[str, Any])
         return function
     # An entry point for each set of argument types so far. Nearly always there is one.
     versions: dict[Checked, Callable[..., Any]] = {}
+    entry_points: list[Callable[..., Any]] = []
 
     def version_for(types: Checked) -> Callable[..., Any]:
         with global_compiler_lock:
             if types not in versions:
                 versions[types] = _entry_point(call, types, options)
+                entry_points.append(versions[types])
             return versions[types]
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        for entry_point in tuple(versions.values()):
+        for entry_point in entry_points:
             try:
                 return entry_point(arguments)
             except OtherTypesError:
