@@ -9,7 +9,7 @@ import numpy as np
 
 from mlnb.documents import Documents
 from mlnb.errors import DataError
-from mlnb.evaluation.scorecard import Scorecard
+from mlnb.evaluation.scorecard import Scorecard, as_probabilities
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.label_files import read_hierarchy
 from mlnb.formats.opening import display_name
@@ -36,12 +36,12 @@ def score_file(
     else:
         card = Scorecard(*_count_labels(train), edges, propensity)
     predictions = read_predictions(path)
-    ids, scores = card.ids_of(predictions.label_table), predictions.scores
-    has_probabilities = bool(((scores >= 0) & (scores <= 1)).all() and (scores < 1).any())
+    ids = card.ids_of(predictions.label_table)
+    scores = as_probabilities(predictions.scores, display_name(path))
     for documents, rows in _paired(gold, predictions, display_name(path)):
         offsets, places = select_rows(predictions.offsets, rows)
         given = LabelRows(offsets, ids[predictions.label_ids[places]])
-        card.add(card.truth_of(documents), given, given, scores[places] if has_probabilities else None)
+        card.add(card.truth_of(documents), given, given, None if scores is None else scores[places])
     result = card.scores()
     if len(ids) and not card.sets.true[card.sets.chosen > 0].any():
         log.warning(f"{display_name(path)}: no predicted label occurs anywhere in the true labels")
