@@ -20,6 +20,12 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def quoted(value: object) -> str:
+    """A user's value, fit for a message: short, and with control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
 def short_line(text: str, length: int = _MESSAGE_CHARACTERS) -> str:
     """Return one escaped line of at most `length` characters. A second call changes nothing.
 

@@ -95,13 +95,13 @@ async def test_nothing_is_ready_before_the_warm_up(shelf, inside):
 
 def test_no_request_loads_a_kernel_after_the_warm_up(model_files):
     script = """if True:
-        import gc, sys
-        from numba.core.dispatcher import Dispatcher
+        import gc, sys, types
         from mlnb.server.answering import Options, answer
         from mlnb.server.shelf import Metrics, Shelf
 
         def loaded():
-            return sum(len(each.overloads) for each in gc.get_objects() if isinstance(each, Dispatcher))
+            functions = (each for each in gc.get_objects() if isinstance(each, types.FunctionType))
+            return sum(len(getattr(each, "versions", ())) for each in functions)
 
         shelf = Shelf(sys.argv[1:], {}, Metrics())
         counts = [loaded()]

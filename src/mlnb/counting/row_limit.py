@@ -6,7 +6,7 @@ from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import Budget
 from mlnb.documents import Documents
 from mlnb.errors import DataError
-from mlnb.formats.rows import quoted
+from mlnb.escaping import quoted
 from mlnb.runtime.arrays import Longs
 from mlnb.settings import Settings
 

@@ -172,16 +172,18 @@ def _open(address: Any, **options: Any) -> Any:
     if not isinstance(address, str) or not address.strip():
         given = _without_secrets(repr(address))
         raise UsageError(f"scheduler must be an address such as tcp://HOST:8786, or a Client, not {given}")
-    shown = _without_secrets(address)
-    # Dask's errors quote parts of the address, so they are passed on only if it has no secret.
+    if (shown := _without_secrets(address)) != address:
+        raise UsageError(f"{shown!r} is not a usable scheduler address: it can hold no password or query")
     try:
+        # A Client that fails on its address is left half made, and can deadlock a later one when collected.
+        scheme, location = distributed.comm.parse_address(address)
+        with contextlib.suppress(NotImplementedError):
+            distributed.comm.registry.get_backend(scheme).get_address_host_port(location)
         return distributed.Client(address, set_as_default=False, **options)
     except (ValueError, TypeError) as error:
-        cause = error if shown == address else "expected one such as tcp://HOST:8786"
-        raise UsageError(f"{shown!r} is not a usable scheduler address: {cause}") from None
+        raise UsageError(f"{address!r} is not a usable scheduler address: {error}") from None
     except OSError as error:
-        message = f"{shown}: no Dask scheduler answered within {_CONNECT_SECONDS} seconds"
-        raise MlnbError(message) from (error if shown == address else None)
+        raise MlnbError(f"{address}: no Dask scheduler answered within {_CONNECT_SECONDS} seconds") from error
 
 
 def _without_secrets(address: str) -> str:

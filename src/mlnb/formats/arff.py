@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError
+from mlnb.escaping import quoted
 from mlnb.formats.arff_header import QUOTED, Attribute, label_attributes, read_header, unquote
 from mlnb.formats.arrow import Column, bools_of, longs_of, replaced, strings_of, take, text_scalar
 from mlnb.formats.blocks import Block, Text
 from mlnb.formats.columns import ID_NAMES, plain
 from mlnb.formats.labels import cleaned, no_labels
-from mlnb.formats.rows import Reading, Rows, quoted
+from mlnb.formats.rows import Reading, Rows
 from mlnb.runtime.arrays import Array, Bools, Longs, offsets_of, row_numbers
 
 # A quote that is never closed takes the rest of the line, so that no part is scanned twice.

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from mlnb.errors import DataError
+from mlnb.escaping import quoted
 from mlnb.formats.blocks import Block
 from mlnb.formats.opening import open_source
-from mlnb.formats.rows import Reading, quoted
+from mlnb.formats.rows import Reading
 from mlnb.formats.urls import arff_label_file, local_path, redacted
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""

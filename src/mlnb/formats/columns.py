@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlnb.errors import DataError
+from mlnb.escaping import quoted
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.labels import composed
-from mlnb.formats.rows import Reading, quoted
+from mlnb.formats.rows import Reading
 
 # Every one of these that a table has is part of the text, in this order.
 TEXT_NAMES = ("title", "abstract", "description", "body", "content", "text")

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mlnb.documents import Documents, Strings
+from mlnb.escaping import quoted
 from mlnb.formats.arrow import bools_of, cut, strings_of
 from mlnb.formats.blocks import Block, Text
 from mlnb.formats.labels import cleaned, no_labels
-from mlnb.formats.rows import Reading, Rows, quoted
+from mlnb.formats.rows import Reading, Rows
 from mlnb.runtime.arrays import Longs, offsets_of
 from mlnb.runtime.reporting import log
 

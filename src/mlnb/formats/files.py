@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
+from mlnb.escaping import quoted
 from mlnb.formats import detection
 from mlnb.formats.blocks import Text
 from mlnb.formats.columns import named_columns
@@ -18,7 +19,7 @@ from mlnb.formats.delimited import read_delimited
 from mlnb.formats.encodings import UTF8_OR_UNKNOWN
 from mlnb.formats.joining import joined
 from mlnb.formats.opening import HEAD_BYTES, check_exists, display_name, open_source
-from mlnb.formats.rows import Reading, Rows, checked, quoted
+from mlnb.formats.rows import Reading, Rows, checked
 from mlnb.formats.urls import is_url, local_path
 from mlnb.runtime.reporting import log
 

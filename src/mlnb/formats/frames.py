@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError, UsageError
+from mlnb.escaping import quoted
 from mlnb.formats.arrow import Column, column_of, strings_of
 from mlnb.formats.columns import choose_columns
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.labels import Labels, warn_if_several
 from mlnb.formats.objects import BATCH_BYTES, BATCH_ROWS, LabelSupply, ListedLabels, label_text, text_batches
-from mlnb.formats.rows import Reading, checked, quoted
+from mlnb.formats.rows import Reading, checked
 from mlnb.formats.tables import TableReader, as_flags, as_labels, as_text, flag_labels, is_list, whole
 from mlnb.runtime.arrays import Array, Longs
 

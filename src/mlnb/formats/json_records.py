@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlnb.escaping import quoted
 from mlnb.formats.blocks import Text, too_long
-from mlnb.formats.rows import Reading, quoted
+from mlnb.formats.rows import Reading
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _SPACE = re.compile(r"[ \t\r\n]*")

@@ -16,13 +16,14 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from mlnb.documents import Documents, Strings
+from mlnb.escaping import quoted
 from mlnb.formats.arrow import TEXT, Column, column_of
 from mlnb.formats.blocks import BLOCK_BYTES, Block, Text, in_groups
 from mlnb.formats.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, listing, plain
 from mlnb.formats.json_records import Record, RecordStream, parse_line
 from mlnb.formats.label_cells import separator_of
 from mlnb.formats.labels import warn_if_several
-from mlnb.formats.rows import Reading, Rows, quoted, too_many_labels
+from mlnb.formats.rows import Reading, Rows, too_many_labels
 from mlnb.formats.tables import TableReader, whole
 from mlnb.runtime.arrays import Longs, offsets_of
 

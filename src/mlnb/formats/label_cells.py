@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mlnb.documents import Strings
+from mlnb.escaping import quoted
 from mlnb.formats.arrow import blanked, bools_of, longs_of, strings_of, take
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.labels import Labels, cleaned
-from mlnb.formats.rows import Reading, quoted, too_many_labels
+from mlnb.formats.rows import Reading, too_many_labels
 from mlnb.runtime.arrays import Longs, offsets_of, select_rows
 from mlnb.runtime.reporting import log
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from mlnb.documents import Strings
 from mlnb.errors import DataError, UsageError
+from mlnb.escaping import quoted
 from mlnb.formats.corpus import MAX_JSON_DEPTH
 from mlnb.formats.delimited import allow_long_cells
 from mlnb.formats.json_records import parse_line
@@ -20,7 +21,6 @@ from mlnb.formats.label_files import numbered_lines
 from mlnb.formats.labels import clean_label
 from mlnb.formats.opening import display_name
 from mlnb.formats.output import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
-from mlnb.formats.rows import quoted
 from mlnb.measures.label_rows import LabelRows
 from mlnb.predictions import PredictionBatch
 from mlnb.runtime.arrays import Doubles, Floats, Ids, Longs, join_offsets, offsets_of, row_numbers

@@ -32,7 +32,7 @@ def check_url(url: str) -> None:
 
 
 def _file_system(url: str) -> tuple[Any, str]:
-    system, path = import_extra("fsspec", "dask", f"reading {redacted(url)}").url_to_fs(url)
+    system, path = import_extra("fsspec.core", "dask", f"reading {redacted(url)}").url_to_fs(url)
     if system.info(path)["type"] == "directory":
         raise DataError(f"{redacted(url)}: a folder cannot be read from a URL; name its files")
     return system, path

@@ -19,12 +19,6 @@ from mlnb.runtime.reporting import log
 _BAD_ROWS_SHOWN = 5
 
 
-def quoted(value: object) -> str:
-    """A user's value, fit for a message: short, and with control characters escaped."""
-    text = str(value)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
 def too_many_labels(limit: int) -> str:
     return f"the document has more than {limit:,} labels; --max-document-labels raises the limit"
 

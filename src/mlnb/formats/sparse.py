@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from mlnb.documents import Documents, Features, Strings
+from mlnb.escaping import quoted
 from mlnb.formats import sparse_kernel
 from mlnb.formats.arrow import take
 from mlnb.formats.blocks import Block, Text
 from mlnb.formats.labels import no_labels
 from mlnb.formats.row_numbers import FeatureZero
-from mlnb.formats.rows import Reading, Rows, quoted
+from mlnb.formats.rows import Reading, Rows
 from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.threads import ordered_map
 

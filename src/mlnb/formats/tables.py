@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
+from mlnb.escaping import quoted
 from mlnb.formats.arrow import TEXT, Column, bools_of, column_of, longs_of, strings_of, take, text_scalar
 from mlnb.formats.columns import PLURAL_LABEL_NAMES, Columns, plain
 from mlnb.formats.label_cells import CellSplitter, merged
 from mlnb.formats.labels import Labels, cleaned, no_labels
-from mlnb.formats.rows import Reading, Rows, quoted
+from mlnb.formats.rows import Reading, Rows
 from mlnb.runtime.arrays import Bools, Longs, offsets_of
 
 _YES = Strings.of(["1", "1.0", "1,0", "1.00", "true", "yes", "x"]).to_arrow()

@@ -12,10 +12,11 @@ import numpy as np
 
 from mlnb.documents import Strings
 from mlnb.errors import DataError, MlnbError, import_extra
+from mlnb.escaping import quoted
 from mlnb.formats.blocks import in_groups
 from mlnb.formats.columns import HEADER_ROWS, by_number, choose_columns, find_header
 from mlnb.formats.opening import Source
-from mlnb.formats.rows import Reading, Rows, quoted
+from mlnb.formats.rows import Reading, Rows
 from mlnb.formats.tables import TableReader
 from mlnb.runtime.reporting import log
 
