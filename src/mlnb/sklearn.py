@@ -111,6 +111,9 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         shape = (len(offsets) - 1, len(self.classes_))
         table: Array = sparse.csr_array((scores.astype(np.float64), members, offsets), shape).toarray()
         if self._form.kind == "single labels":
+            # Rounding can tie the best class with the next, and argmax must still agree with `predict`.
+            answered = np.flatnonzero(np.diff(offsets))
+            table[answered, members[offsets[answered]]] *= 1 + 1e-9
             table[~table.any(axis=1)] = self._frequencies()
             table /= table.sum(axis=1, keepdims=True)
         return table

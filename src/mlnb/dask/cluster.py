@@ -54,13 +54,12 @@ def _version_checked(work: Callable[..., Any], address: str) -> Callable[..., An
     def run(*arguments: Any) -> Any:
         import distributed
 
-        import mlnb
+        from mlnb import __version__ as found
+        from mlnb.errors import UsageError
 
-        if mlnb.__version__ != needed:
+        if found != needed:
             worker = distributed.get_worker().address
-            raise mlnb.UsageError(
-                f"{address}: the worker {worker} has mlnb {mlnb.__version__}, but needs mlnb {needed}"
-            )
+            raise UsageError(f"{address}: the worker {worker} has mlnb {found}, but needs mlnb {needed}")
         return pickle.loads(pickled)(*arguments)
 
     return run
