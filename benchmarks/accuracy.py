@@ -12,7 +12,8 @@ from benchmarks.datasets import label_names_of, read_rows, unpack
 from benchmarks.processes import Figures
 from benchmarks.runs import PRESETS, Results, checked_sets, parser_for
 from benchmarks.tables import figure, table
-from mlnb.ranking import columns
+from mlnb.ranking.sources import current_sources
+from mlnb.ranking.sources.names import Names
 from mlnb.training import ranker_fitting
 
 _MEASURES = {
@@ -24,30 +25,29 @@ _MEASURES = {
 }
 
 
-def _between(first: int, last: int) -> dict[str, range]:
-    return {"hidden": range(first, last + 1)}
-
-
+_FEATURES = ["constant", *(name for kind in current_sources() for name in kind.features())]
 _VARIANTS: dict[str, dict[str, Any]] = {
     "as it is": {},
     "another seed": {"seed": 1},
     "no neighbours": {"neighbours": 0},
-    "no names": {"label_names": None, **_between(columns.NAME_WORDS, columns.NAME_INSIDE_ANOTHER)},
+    "no names": {"label_names": None, "hidden": Names.features()},
     "no linear weights": {"head_labels": 0},
     "no word pairs": {"word_pairs": False},
     "no extra weight for the lead": {"lead_weight": 1},
-    "no single-word evidence": _between(columns.BEST_WORD, columns.MATCHED_WORDS),
+    "no single-word evidence": {
+        "hidden": _FEATURES[_FEATURES.index("best_word") : _FEATURES.index("matched_words") + 1]
+    },
     "English stems": {"stem": "english"},
     "three times the postings": {"posting_budget": 9600, "neighbour_budget": 6000, "max_postings": 1200},
 }
 
 
-def measure(source: Path, work: Path, part: str, hidden: Sequence[int] = (), **options: Any) -> Figures:
-    """`hidden` evidence columns are 0 while the ranker is fitted, so that it never uses them."""
+def measure(source: Path, work: Path, part: str, hidden: Sequence[str] = (), **options: Any) -> Figures:
+    """`hidden` features are 0 while the ranker is fitted, so that it never uses them."""
     folder, fit = unpack(source, work), ranker_fitting.fit_network
 
     def fit_without(evidence: Any, *rest: Any) -> Any:
-        evidence[:, list(hidden)] = 0
+        evidence[:, list(map(_FEATURES.index, hidden))] = 0
         return fit(evidence, *rest)
 
     dev = folder / "dev.tsv" if part == "test" and options.get("preset") != "paper" else None

@@ -11,16 +11,15 @@ from benchmarks.runs import Results, checked_sets, parser_for
 from benchmarks.tables import side_by_side
 from mlnb.counting.blocks import block_of
 from mlnb.counting.counter import Counter
-from mlnb.decoding.decoder import Decoder, propose, ratio_scales
-from mlnb.decoding.queries import queries_of
-from mlnb.decoding.search import ALL_ALLOWED, match, plan_walk
+from mlnb.decoding.decoder import Decoder, plan_search, propose
+from mlnb.decoding.search import ALL_ALLOWED, NO_BIAS, match, plan_walk, search_products
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Strings
 from mlnb.formats.sources import batches
 from mlnb.index.labels import build_index
 from mlnb.model import Model, train
-from mlnb.ranking.evidence import gather_candidates
-from mlnb.ranking.neighbours import nearest_of
+from mlnb.ranking.ranker import rank
+from mlnb.ranking.sources.neighbours import Neighbours
 from mlnb.text.terms import terms_of
 from mlnb.text.weighting import unit_vectors
 
@@ -76,11 +75,10 @@ def time_prediction(clock: Clock, model: Model, texts: list[str]) -> None:
 
     per_text("Predicting, in all", partial(model.predict, threads=1), [texts])
     terms = per_text("Tokenising", lambda piece: terms_of(piece, settings)[0], pieces)
-    weighed = per_text("Looking words up", lambda own: queries_of(own.bare(), index, scorer.weighting), terms)
-    walks = [plan_walk(index.postings, queries, settings.posting_budget) for queries, _ in weighed]
-    scales = [ratio_scales(queries.words, index.background, scorer) for queries, _ in weighed]
+    planned = per_text("Looking words up", lambda own: plan_search(own.bare(), index, scorer), terms)
+    searches, walks = [search for search, _ in planned], [search.walk for search, _ in planned]
     listed = per_posting(
-        "Searching labels", walks, lambda *own: propose(*own, scorer, ALL_ALLOWED, 0, space), walks, scales
+        "Searching labels", walks, lambda own: propose(own, scorer, ALL_ALLOWED, 0, space), searches
     )
     per_posting(
         "Collecting their postings", walks, lambda walk, hits: match(walk, *hits[:2], space), walks, listed
@@ -89,20 +87,19 @@ def time_prediction(clock: Clock, model: Model, texts: list[str]) -> None:
         shortlists = [decoder.shortlist(own, ALL_ALLOWED) for own in terms]
         per_text("EGIA", partial(decoder.decide, with_sets=True), shortlists)
         return
-    neighbours, limits = parts.sources.neighbours, (settings.neighbours, settings.neighbour_budget)
-    vectors = [own._replace(weights=unit_vectors(*own[:2], counts, index.idf)) for own, counts in weighed]
-    walks = [plan_walk(neighbours.by_word, own, settings.neighbour_budget) for own in vectors]
+    (by_word,) = (each.by_word for each in parts.sources.members if isinstance(each, Neighbours))
+    vectors = [
+        own._replace(weights=unit_vectors(*own[:2], counts, index.idf)) for (own, *_), counts in planned
+    ]
+    walks = [plan_walk(by_word, own, settings.neighbour_budget) for own in vectors]
     per_posting(
         "Searching documents",
         walks,
-        lambda own: nearest_of(neighbours, own, ALL_ALLOWED, *limits, space),
-        vectors,
+        lambda walk: search_products(walk, NO_BIAS, ALL_ALLOWED, settings.neighbours, space),
+        walks,
     )
-    found = [gather_candidates(decoder, parts.sources, own, ALL_ALLOWED) for own in terms]
-    frequencies = decoder.prior.log_frequencies
-    per_text(
-        "The ranker", lambda own: parts.ranker.decide(own.shortlist.listed, own.evidence, frequencies), found
-    )
+    found = [parts.sources.gather(decoder, own)[0] for own in terms]
+    per_text("The ranker", lambda own: rank(parts.ranker, own, decoder.prior.log_frequencies), found)
 
 
 def measure(source: Path, work: Path, preset: str, repeats: int) -> Figures:

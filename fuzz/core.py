@@ -59,11 +59,12 @@ def with_right_checksum(content):
 
 def with_bad_values(content, chance):
     """Damage that keeps the layout, and so reaches the checks behind it."""
-    arrays, facts = read_container(memoryview(bytearray(content)), "a seed")
+    arrays, facts, _ = read_container(memoryview(bytearray(content)), "a seed")
+    groups = [facts, *facts.values(), *facts["sources"], *(each["parameters"] for each in facts["sources"])]
     for _ in range(chance.choice([1, 1, 2, 4])):
         array = arrays[chance.choice(list(arrays))].reshape(-1)
         if chance.random() < 0.15 or not len(array):
-            group = chance.choice([facts, *(each for each in facts.values() if each and type(each) is dict)])
+            group = chance.choice([each for each in groups if each and type(each) is dict])
             group[chance.choice(list(group))] = chance.choice(ODD_FACTS)
             continue
         place = chance.randrange(len(array))

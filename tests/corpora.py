@@ -71,6 +71,10 @@ def file_bytes(model):
     return pickle.dumps(model)
 
 
+def source_of(model, name):
+    return next(source for source in model._parts.sources.members if source.name == name)
+
+
 def stored_counts(model):
     """The table of counts, by (word, label)."""
     counts, unit = model._parts.counts, count_unit(model.settings)

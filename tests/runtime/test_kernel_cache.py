@@ -76,5 +76,5 @@ def test_a_cache_folder_that_cannot_be_made_only_costs_time_and_is_reported(pack
 
 
 def test_a_module_imported_from_its_package_is_part_of_the_cache_key():
-    source = b"from mlnb.ranking import columns as at\nfrom mlnb.text import (\n    words,\n)\n"
-    assert {"mlnb.ranking.columns", "mlnb.text.words"} <= kernel_cache._imports_of(source)
+    source = b"from mlnb.ranking import network as net\nfrom mlnb.text import (\n    words,\n)\n"
+    assert {"mlnb.ranking.network", "mlnb.text.words"} <= kernel_cache._imports_of(source)

@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from corpora import corpus, file_bytes, shared_model
+from corpora import corpus, file_bytes, shared_model, source_of
 
 import mlnb
 from mlnb import ModelError
+from mlnb.settings import DESCRIPTIONS
+from mlnb.storage import format_1
 from mlnb.storage.container import read_container, write_container
 from mlnb.storage.reading import parts_from
 
@@ -42,7 +44,7 @@ def opened(content):
 
 
 def contents():
-    return read_container(memoryview(bytearray(whole_file())), "m.mlnb")
+    return read_container(memoryview(bytearray(whole_file())), "m.mlnb")[:2]
 
 
 def rewritten(arrays, facts):
@@ -107,7 +109,7 @@ def test_what_a_file_holds_of_its_documents(settings, slim, has_text, has_words,
 @PRESETS
 def test_safetensors_opens_the_file(preset, tmp_path):
     path = saved(shared_model(preset), tmp_path / "model")
-    theirs, (ours, _) = safetensors.numpy.load_file(path), read_container(memoryview(path.read_bytes()), "")
+    theirs, (ours, *_) = safetensors.numpy.load_file(path), read_container(memoryview(path.read_bytes()), "")
     assert {name: array.tolist() for name, array in theirs.items()} == {
         name: array.tolist() for name, array in ours.items()
     }
@@ -181,13 +183,52 @@ def test_newer_files_ask_for_an_upgrade():
         with_header(lambda header: header["__metadata__"].update(format_version="99")), "upgrade mlnb"
     )
     arrays, facts = contents()
-    for change in ({"tokeniser_version": 99}, {"settings": facts["settings"] | {"from_the_future": 1}}):
-        assert_refused(rewritten(arrays, facts | change), "upgrade mlnb")
+    *others, last = facts["sources"]
+    for change, named in [
+        ({"tokeniser_version": 99}, "version 99 of the tokeniser"),
+        ({"settings": facts["settings"] | {"from_the_future": 1}}, "the setting 'from_the_future'"),
+        ({"settings": facts["settings"] | {"preset": "later"}}, "the preset 'later'"),
+        ({"extensions": {"overlay": {"version": 1}}}, "the extension 'overlay'"),
+        (
+            {"sources": [*others, last, last | {"name": "magic"}]},
+            "version 1 of the source of evidence 'magic'",
+        ),
+        ({"sources": [*others, last | {"version": 99}]}, "version 99 of the source of evidence 'priors'"),
+        (
+            {"sources": [*others, last | {"parameters": {"new": 1}}]},
+            "the parameter 'new' of the source 'priors'",
+        ),
+    ]:
+        content = rewritten(arrays | {"later.vectors": np.ones((2, 2), np.float16)}, facts | change)
+        assert_refused(content, f"^m.mlnb: has {named}, which this mlnb does not know: upgrade mlnb$")
+
+
+def test_a_setting_that_a_file_lacks_has_its_frozen_value_and_not_the_default(monkeypatch):
+    assert set(format_1.FROZEN_SETTINGS) == set(DESCRIPTIONS)
+    arrays, facts = contents()
+    del facts["settings"]["shortlist"]
+    monkeypatch.setattr("mlnb.storage.reading.Settings", functools.partial(mlnb.Settings, shortlist=77))
+    assert opened(rewritten(arrays, facts)).settings.shortlist == 20
+
+
+def test_a_bad_list_of_sources_under_a_right_checksum():
+    arrays, facts = contents()
+    sources = facts["sources"]
+    lists = [[], sources[1:], sources[:-1], sources[::-1], [*sources, sources[-1]]]
+    for place, source in enumerate(sources):
+        changes = [{"features": source["features"][1:]}, *({key: None} for key in source)]
+        for name in source["parameters"]:
+            changes += [
+                {"parameters": source["parameters"] | {name: bad}} for bad in (None, -1, float("nan"))
+            ]
+        lists += [[*sources[:place], source | change, *sources[place + 1 :]] for change in changes]
+    for bad in lists:
+        assert_refused(rewritten(arrays, facts | {"sources": bad}), "damaged")
 
 
 @pytest.mark.parametrize("key", ["dtype", "shape", "data_offsets"])
 @pytest.mark.parametrize(
-    "value", [None, "F64", [], [-1], [-1, -1], [10**18, "a"], [10**30], [0, 10**30], {}], ids=str
+    "value", [None, "C64", [], [-1], [-1, -1], [10**18, "a"], [10**30], [0, 10**30], {}], ids=str
 )
 def test_bad_directories_under_a_right_checksum(key, value):
     assert_refused(with_header(lambda header: header["postings"].update({key: value})), "damaged")
@@ -196,7 +237,8 @@ def test_bad_directories_under_a_right_checksum(key, value):
 def test_bad_facts_under_a_right_checksum():
     arrays, facts = contents()
     for name in facts:
-        for bad in (None, -1, "x", [1], float("nan")):
+        # Any string could be a fingerprint.
+        for bad in (None, -1, [1], float("nan"), *["x"] * (name != "stemmer")):
             assert_refused(rewritten(arrays, facts | {name: bad}), "damaged")
     for group in ("ranker", "sizes", "settings"):
         for name in facts[group]:
@@ -214,7 +256,7 @@ def test_missing_or_misshapen_arrays_under_a_right_checksum():
             rewritten(rest | {name: array.astype("i1" if array.itemsize > 1 else "f4")}, facts), "damaged"
         )
         # Nothing else fixes the lengths of these two.
-        if name not in ("sets.size_shares", "head.labels"):
+        if name not in ("sets.size_shares", "sources.linear.labels"):
             assert_refused(rewritten(rest | {name: array[:-1]}, facts), "damaged")
 
 
@@ -223,8 +265,8 @@ def bad_values(name, array):
         return [np.nan, np.inf, -np.inf]
     if array.dtype in (np.int32, np.int64):
         return [-2, np.iinfo(array.dtype).max]
-    # Any bits make a weight or a lot. All ones are no UTF-8, no column in range and no first key.
-    return [] if name in ("head.weights", "documents.lots") else [np.iinfo(array.dtype).max]
+    # Any bits make a weight or a hash. All ones are no UTF-8, no column in range and no first key.
+    return [] if name in ("sources.linear.weights", "documents.hashes") else [np.iinfo(array.dtype).max]
 
 
 def test_bad_offsets_ids_and_floats_under_a_right_checksum():
@@ -253,6 +295,6 @@ def test_offsets_that_step_back_or_split_a_character():
 def test_repeated_words_cannot_make_an_update_overrun():
     arrays, facts = contents()
     repeated = arrays | {"documents.words": np.zeros_like(arrays["documents.words"])}
-    postings = opened(rewritten(repeated, facts)).update()._parts.sources.neighbours.by_word
+    postings = source_of(opened(rewritten(repeated, facts)).update(), "neighbours").by_word
     # The search has room for one posting per document.
     assert np.diff(postings.offsets).max() <= postings.columns

@@ -55,7 +55,7 @@ def flip_a_bit(path):
 
 
 def copy_with_same_size_and_time(path):
-    arrays, facts = read_container(memoryview(path.read_bytes()), "")
+    arrays, facts, _ = read_container(memoryview(path.read_bytes()), "")
     with path.open("r+b") as file:
         write_container(file, arrays | {"words.idf": 2 * arrays["words.idf"]}, facts)
     os.utime(path, (1e9, 1e9))

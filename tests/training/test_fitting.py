@@ -11,7 +11,7 @@ import mlnb
 from mlnb.decoding.search import Hits
 from mlnb.formats.sources import batches
 from mlnb.settings import changed
-from mlnb.training.holding_out import Truth, folds_of
+from mlnb.training.cross_fitting import Truth, folds_of
 from mlnb.training.judging import Judge
 from mlnb.training.tally import count_documents
 

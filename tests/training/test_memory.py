@@ -33,7 +33,7 @@ def test_memory_is_tight_by_what_the_process_holds():
 def test_tight_memory_changes_no_result(monkeypatch):
     models = []
     for tight in (False, True):
-        for module in ("mlnb.runtime.memory", "mlnb.training.assembly"):
+        for module in ("mlnb.runtime.memory", "mlnb.training.source_fitting"):
             monkeypatch.setattr(f"{module}.is_tight", lambda _limit, tight=tight: tight)
         models.append(file_bytes(mlnb.train(TEXTS, LABELS, threads=2)))
     assert models[0] == models[1]

@@ -10,7 +10,7 @@ from mlnb.dask.notes import Echo, Note, taking_notes
 from mlnb.dask.shares import Share, shares_of
 from mlnb.documents import Documents, Strings
 from mlnb.model import Model
-from mlnb.model.predictor import label_collection
+from mlnb.model.requests import label_collection
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath
 

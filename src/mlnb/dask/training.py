@@ -10,11 +10,11 @@ from mlnb.dask.notes import Echo, Note, taking_notes
 from mlnb.dask.shares import Share, shares_of
 from mlnb.model import Model
 from mlnb.model.learning import dev_of, finish_training, recipe_of
+from mlnb.parts import Recipe
 from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings
-from mlnb.training.parts import Recipe
 from mlnb.training.tally import Tally, add_tallies, count_documents
 
 _Common = tuple[Settings, list[str]]

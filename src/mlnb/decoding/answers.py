@@ -35,7 +35,7 @@ Answers = tuple[Longs, Ids, Floats]
 
 @routine
 def answer(decision: Decision, wish: Wish, allowed: Bools, space: Workspace) -> tuple[Answers, Longs]:
-    """Also each answer's place in the decision. An empty `allowed` allows every label."""
+    """The selected labels, and their indexes in the decision. An empty `allowed` allows every label."""
     offsets, places = np.empty(len(decision.offsets), np.int64), np.empty(len(decision.labels), np.int64)
     size = _answer(decision, wish, allowed, space, offsets, places)
     labels, probabilities = np.empty(size, np.int32), np.empty(size, np.float32)

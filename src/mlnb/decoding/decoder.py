@@ -1,11 +1,11 @@
-"""An index made ready for one choice of settings."""
+"""The decoder: an index and one choice of settings, from a text's terms to its scored labels."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.answers import Answers, Decision, Wish, answer
+from mlnb.decoding.answers import Decision
 from mlnb.decoding.egia import Devices, choose_sets
 from mlnb.decoding.prior import Prior
 from mlnb.decoding.queries import Queries, queries_of
@@ -38,6 +38,14 @@ class Shortlist(NamedTuple):
     listed: Hits
     matches: Matches
     ratios: Matches
+
+
+class LabelSearch(NamedTuple):
+    """Texts' weighted words, the label postings to read for them, and each term's a4 / b(n)."""
+
+    queries: Queries
+    walk: Walk
+    scales: Floats
 
 
 class Scorer(NamedTuple):
@@ -77,13 +85,6 @@ class Decoder:
         at_least, space = max(at_least, self.settings.min_labels), workspace(self.index.postings.columns)
         return _shortlist(terms.bare(), self.index, self.scorer, allowed, at_least, space)
 
-    def answers(self, terms: Terms, allowed: Bools, at_least: int, wish: Wish) -> Answers:
-        """`shortlist`, `decide` and `answer` at once, without the cost of handing their results to Python."""
-        at_least, space = max(at_least, self.settings.min_labels), workspace(self.index.postings.columns)
-        return _answers(
-            terms.bare(), self.index, self.scorer, self.prior, self.devices, allowed, at_least, wish, space
-        )
-
     def rescored(self, shortlist: Shortlist, label_factors: Floats | None = None) -> Shortlist:
         """Another decoder's shortlist under this one's weights, with each label's p_m(n) times its factor."""
         if label_factors is None:
@@ -95,7 +96,7 @@ class Decoder:
 
 
 @routine
-def ratio_scales(words: Ids, background: Floats, scorer: Scorer) -> Floats:
+def _ratio_scales(words: Ids, background: Floats, scorer: Scorer) -> Floats:
     """a4 / b(n), which turns p_m(n) into r_m(n)."""
     scales = np.empty(len(words), np.float32)
     for term in range(len(words)):
@@ -104,17 +105,32 @@ def ratio_scales(words: Ids, background: Floats, scorer: Scorer) -> Floats:
 
 
 @routine
-def propose(
-    walk: Walk, scales: Floats, scorer: Scorer, allowed: Bools, at_least: int, space: Workspace
-) -> Hits:
-    """The ordered list (Tab. 1, lines 2-4)."""
-    bias = scorer.label_bias if scorer.gain == LOG_RATIO else scorer.label_bias[:0]
-    scoring = Scoring(scorer.gain, scales, bias, allowed, scorer.every_label)
-    return search(walk, scoring, max(scorer.shortlist, at_least), space)
+def plan_search(terms: TermRows, index: Index, scorer: Scorer) -> tuple[LabelSearch, Floats]:
+    """The search for these texts' labels, and the count of each of its terms."""
+    queries, counts = queries_of(terms, index, scorer.weighting)
+    walk = plan_walk(index.postings, queries, scorer.posting_budget)
+    return LabelSearch(queries, walk, _ratio_scales(queries.words, index.background, scorer)), counts
 
 
 @routine
-def scored(
+def propose(planned: LabelSearch, scorer: Scorer, allowed: Bools, at_least: int, space: Workspace) -> Hits:
+    """The ordered list (Tab. 1, lines 2-4)."""
+    bias = scorer.label_bias if scorer.gain == LOG_RATIO else scorer.label_bias[:0]
+    scoring = Scoring(scorer.gain, planned.scales, bias, allowed, scorer.every_label)
+    return search(planned.walk, scoring, max(scorer.shortlist, at_least), space)
+
+
+@routine
+def shortlist_of(
+    planned: LabelSearch, offsets: Longs, labels: Ids, scorer: Scorer, space: Workspace
+) -> Shortlist:
+    """These labels, a row per text, with their scores and postings."""
+    matches = match(planned.walk, offsets, labels, space)
+    return _scored(planned.queries, offsets, labels, matches, planned.scales, scorer.label_bias)
+
+
+@routine
+def _scored(
     queries: Queries, offsets: Longs, labels: Ids, matches: Matches, scales: Floats, label_bias: Floats
 ) -> Shortlist:
     ratios, logs = np.empty(len(matches.values), np.float32), np.empty(len(matches.values), np.float32)
@@ -129,11 +145,9 @@ def scored(
 def _shortlist(
     terms: TermRows, index: Index, scorer: Scorer, allowed: Bools, at_least: int, space: Workspace
 ) -> Shortlist:
-    queries, _ = queries_of(terms, index, scorer.weighting)
-    walk = plan_walk(index.postings, queries, scorer.posting_budget)
-    scales = ratio_scales(queries.words, index.background, scorer)
-    offsets, labels, _ = propose(walk, scales, scorer, allowed, at_least, space)
-    return scored(queries, offsets, labels, match(walk, offsets, labels, space), scales, scorer.label_bias)
+    planned, _ = plan_search(terms, index, scorer)
+    offsets, labels, _ = propose(planned, scorer, allowed, at_least, space)
+    return shortlist_of(planned, offsets, labels, scorer, space)
 
 
 @routine
@@ -145,8 +159,8 @@ def _rescored(shortlist: Shortlist, background: Floats, scorer: Scorer, label_fa
             for place in range(matches.offsets[hit], matches.offsets[hit + 1]):
                 values[place] = matches.values[place] * label_factors[labels[hit]]
         matches = Matches(matches.offsets, matches.terms, values)
-    scales = ratio_scales(queries.words, background, scorer)
-    return scored(queries, offsets, labels, matches, scales, scorer.label_bias)
+    scales = _ratio_scales(queries.words, background, scorer)
+    return _scored(queries, offsets, labels, matches, scales, scorer.label_bias)
 
 
 @routine
@@ -157,24 +171,6 @@ def _decide(shortlist: Shortlist, prior: Prior, devices: Devices, with_sets: boo
     if with_sets:
         return probabilities, choose_sets(shortlist.queries, listed, shortlist.ratios, prior, devices)
     return probabilities, np.zeros(len(probabilities), np.bool_)
-
-
-@routine
-def _answers(
-    terms: TermRows,
-    index: Index,
-    scorer: Scorer,
-    prior: Prior,
-    devices: Devices,
-    allowed: Bools,
-    at_least: int,
-    wish: Wish,
-    space: Workspace,
-) -> Answers:
-    shortlist = _shortlist(terms, index, scorer, allowed, at_least, space)
-    probabilities, chosen = _decide(shortlist, prior, devices, wish.only_chosen)
-    offsets, labels, scores = shortlist.listed
-    return answer(Decision(offsets, labels, scores, probabilities, chosen), wish, allowed, space)[0]
 
 
 @subkernel

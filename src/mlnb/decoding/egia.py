@@ -12,7 +12,7 @@ from mlnb.decoding.prior import Prior, log_prior
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits, Matches
 from mlnb.runtime.arrays import Bools, Floats, Ids, int64
-from mlnb.runtime.kernels import routine, subkernel
+from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import ONE, log32
 from mlnb.settings import Settings
 
@@ -44,152 +44,177 @@ class Devices(NamedTuple):
         )
 
 
+class _State(NamedTuple):
+    """The arguments of `choose_sets`, and its scratch arrays."""
+
+    queries: Queries
+    listed: Hits
+    ratios: Matches
+    prior: Prior
+    devices: Devices
+    # Hits: those that may still be added, in the list's order, and those in the set.
+    waiting: Ids
+    members: Ids
+    # Per term.
+    sums: Floats
+    logs: Floats
+
+
 @routine
 def choose_sets(queries: Queries, listed: Hits, ratios: Matches, prior: Prior, devices: Devices) -> Bools:
     """Which listed labels are chosen. `listed` has single-label scores; `ratios` has r_m(n) for values."""
     chosen = np.zeros(len(listed.columns), np.bool_)
     hits, terms = np.empty((2, len(chosen) + 1), np.int32), np.empty((2, len(queries.words)), np.float32)
-    _choose(queries, listed, ratios, prior, devices, hits, terms, chosen)
+    state = _State(queries, listed, ratios, prior, devices, hits[0], hits[1], terms[0], terms[1])
+    _choose(state, chosen)
     return chosen
 
 
 @subkernel
-def _likelihood(
-    members: Ids, size: int, ratios: Matches, weights: Floats, start: int, end: int, terms: Floats
-) -> float:
-    """Of a set of `size` labels that has the members' ratios. Leaves their sum per term in terms[0]."""
-    sums, logs, row_weights = terms[0][start:end], terms[1][start:end], weights[start:end]
-    for term in range(len(sums)):
-        sums[term] = 0
-    for hit in members:
-        for place in range(ratios.offsets[hit], ratios.offsets[hit + 1]):
-            sums[ratios.terms[place] - start] += ratios.values[place]
-    share = ONE / np.float32(size)
-    for term in range(len(sums)):
-        logs[term] = row_weights[term] * log32(ONE + sums[term] * share)
-    total = 0.0
-    for value in logs:
-        total += value
-    return total
+def _choose(state: _State, chosen: Bools) -> None:
+    queries, devices = state.queries, state.devices
+    fewest = max(devices.min_labels, 1)
+    for row in range(len(queries.offsets) - 1):
+        total_weight = 0.0
+        for weight in queries.weights[queries.offsets[row] : queries.offsets[row + 1]]:
+            total_weight += weight
+        count = _list_hits(state, row, devices.min_matched_weight * total_weight * (1 - 1e-9))
+        size, current = int64(0), -np.inf
+        while True:
+            if devices.removal and size > fewest:
+                place, score = _best_removal(state, row, size, current)
+                if place >= 0:
+                    size -= 1
+                    state.members[place], current = state.members[size], score
+                    continue
+            if size == devices.max_labels or count == 0:
+                break
+            place, score, count = _best_addition(state, row, size, count, current)
+            # Lines 16-18.
+            if place < 0 or (size >= fewest and score <= current):
+                break
+            hit = state.waiting[place]
+            if size == 0 and devices.min_labels == 0:
+                likelihood = score - _prior_with(state, np.uint64(0), 0.0, 0, hit)
+                if likelihood < devices.background_gain * total_weight:
+                    break
+            state.members[size], current = hit, score
+            size += 1
+            count = _delete(state.waiting, place, place + 1, count)
+        for hit in state.members[:size]:
+            chosen[hit] = True
 
 
-@subkernel
-def _identify(members: Ids, labels: Ids, prior: Prior) -> tuple[np.uint64, float]:
-    key, log_frequencies = np.uint64(0), 0.0
-    for hit in members:
-        key += prior.member_keys[labels[hit]]
-        log_frequencies += prior.log_frequencies[labels[hit]]
-    return key, log_frequencies
-
-
-@subkernel
-def _list_hits(
-    first: int, last: int, least_weight: float, ratios: Matches, weights: Floats, hits: Ids
-) -> int:
-    count = 0
-    for hit in range(first, last):
+@inlined
+def _list_hits(state: _State, row: int, least_weight: float) -> int:
+    """Let the row's hits wait whose matched words weigh enough. Returns their number."""
+    ratios, count = state.ratios, 0
+    for hit in range(state.listed.offsets[row], state.listed.offsets[row + 1]):
         matched = 0.0
         if least_weight > 0:
             for term in ratios.terms[ratios.offsets[hit] : ratios.offsets[hit + 1]]:
-                matched += weights[term]
-        hits[count] = hit
+                matched += state.queries.weights[term]
+        state.waiting[count] = hit
         count += matched >= least_weight
     return count
 
 
-@subkernel
-def _choose(
-    queries: Queries,
-    listed: Hits,
-    ratios: Matches,
-    prior: Prior,
-    devices: Devices,
-    hits: Ids,
-    terms: Floats,
-    chosen: Bools,
-) -> None:
-    waiting, members, sums, weights, labels = hits[0], hits[1], terms[0], queries.weights, listed.columns
-    fewest = max(devices.min_labels, 1)
-    for row in range(len(queries.offsets) - 1):
-        start, end = queries.offsets[row], queries.offsets[row + 1]
-        total_weight = 0.0
-        for weight in weights[start:end]:
-            total_weight += weight
-        least = devices.min_matched_weight * total_weight * (1 - 1e-9)
-        count = _list_hits(listed.offsets[row], listed.offsets[row + 1], least, ratios, weights, waiting)
-        size, current = int64(0), -np.inf
-        while True:
-            # Lines 7-9. Each member in turn stands last, so that the others are members[:size - 1].
-            best, best_place = current, -1
-            for place in range(size if devices.removal and size > fewest else 0):
-                members[place], members[size - 1] = members[size - 1], members[place]
-                key, frequencies = _identify(members[: size - 1], labels, prior)
-                score = _likelihood(members[: size - 1], size - 1, ratios, weights, start, end, terms)
-                score += log_prior(prior, key, size - 1, frequencies)
-                members[place], members[size - 1] = members[size - 1], members[place]
-                if score > best:
-                    best, best_place = score, place
-            if best_place >= 0:
-                size -= 1
-                members[best_place], current = members[size], best
-                continue
-            if size == devices.max_labels or count == 0:
-                break
+@inlined
+def _best_removal(state: _State, row: int, size: int, current: float) -> tuple[int, float]:
+    """Lines 7-9. The place of the member whose removal raises the score most, or -1, and that score."""
+    members, best, best_place = state.members, current, -1
+    for place in range(size):
+        # Each member in turn stands last, so that the others come first.
+        members[place], members[size - 1] = members[size - 1], members[place]
+        key, frequencies = _identify(state, size - 1)
+        score = _likelihood(state, row, size - 1, size - 1) + log_prior(
+            state.prior, key, size - 1, frequencies
+        )
+        members[place], members[size - 1] = members[size - 1], members[place]
+        if score > best:
+            best, best_place = score, place
+    return best_place, best
 
-            # Line 6.
-            cached = (
-                _likelihood(members[:size], size + 1, ratios, weights, start, end, terms) if size else 0.0
+
+@inlined
+def _best_addition(state: _State, row: int, size: int, count: int, current: float) -> tuple[int, float, int]:
+    """Lines 6 and 10-15: try the `count` waiting hits, and stop rejected ones from waiting.
+
+    Returns the best one's place among those left (or -1), the score with it, and how many are left.
+    """
+    waiting, ratios, devices = state.waiting, state.ratios, state.devices
+    cached = _likelihood(state, row, size, size + 1) if size else 0.0
+    key, frequencies = _identify(state, size)
+    best, best_place, tried, kept, score_sum = -np.inf, -1, 0, 0, 0.0
+    while tried < count:
+        hit = state.members[size] = waiting[tried]
+        if size == 0:
+            score: float = np.float64(state.listed.scores[hit])
+        elif devices.caching:
+            score = _prior_with(state, key, frequencies, size, hit) + cached
+            for place in range(ratios.offsets[hit], ratios.offsets[hit + 1]):
+                term = np.uint32(ratios.terms[place])
+                ratio = ratios.values[place] / (np.float32(size + 1) + state.sums[term])
+                score += state.queries.weights[term] * log32(ONE + ratio)
+        else:
+            score = _prior_with(state, key, frequencies, size, hit) + _likelihood(
+                state, row, size + 1, size + 1
             )
-            key, frequencies = _identify(members[:size], labels, prior)
-            # Lines 10-15.
-            best, tried, kept, score_sum = -np.inf, 0, 0, 0.0
-            while tried < count:
-                hit = members[size] = waiting[tried]
-                label = labels[hit]
-                if size == 0:
-                    score = np.float64(listed.scores[hit])
-                else:
-                    score = log_prior(
-                        prior,
-                        key + prior.member_keys[label],
-                        size + 1,
-                        frequencies + prior.log_frequencies[label],
-                    )
-                    if devices.caching:
-                        score += cached
-                        for place in range(ratios.offsets[hit], ratios.offsets[hit + 1]):
-                            term = np.uint32(ratios.terms[place])
-                            ratio = ratios.values[place] / (np.float32(size + 1) + sums[term])
-                            score += weights[term] * log32(ONE + ratio)
-                    else:
-                        score += _likelihood(
-                            members[: size + 1], size + 1, ratios, weights, start, end, terms
-                        )
-                tried += 1
-                score_sum += score
-                if size < fewest or score > current - devices.rejection_margin:
-                    if score > best:
-                        best, best_place = score, kept
-                    waiting[kept] = hit
-                    kept += 1
-                elif best_place < 0:
-                    best = max(best, score)
-                if score_sum / tried < best - devices.iteration_threshold:
-                    break
-            # Lines 16-18.
-            if best_place < 0 or (size >= fewest and best <= current):
-                break
-            if size == 0 and devices.min_labels == 0:
-                hit = waiting[best_place]
-                likelihood = best - log_prior(
-                    prior, prior.member_keys[labels[hit]], 1, float(prior.log_frequencies[labels[hit]])
-                )
-                if likelihood < devices.background_gain * total_weight:
-                    break
-            members[size], current = waiting[best_place], best
-            size += 1
-            for place in range(best_place, count - 1 - (tried - kept)):
-                waiting[place] = waiting[place + 1 + (tried - kept if place + 1 >= kept else 0)]
-            count -= 1 + tried - kept
-        for hit in members[:size]:
-            chosen[hit] = True
+        tried += 1
+        score_sum += score
+        if size < max(devices.min_labels, 1) or score > current - devices.rejection_margin:
+            if score > best:
+                best, best_place = score, kept
+            waiting[kept] = hit
+            kept += 1
+        elif best_place < 0:
+            best = max(best, score)
+        if score_sum / tried < best - devices.iteration_threshold:
+            break
+    return best_place, best, _delete(waiting, kept, tried, count)
+
+
+@inlined
+def _delete(items: Ids, start: int, end: int, count: int) -> int:
+    """Close the gap items[start:end] among the first `count`. Returns how many are left."""
+    for place in range(end, count if end > start else end):
+        items[place - (end - start)] = items[place]
+    return count - (end - start)
+
+
+@inlined
+def _identify(state: _State, members: int) -> tuple[np.uint64, float]:
+    """The set key of the first members, and the sum of their log frequencies."""
+    key, log_frequencies = np.uint64(0), 0.0
+    for hit in state.members[:members]:
+        key += state.prior.member_keys[state.listed.columns[hit]]
+        log_frequencies += state.prior.log_frequencies[state.listed.columns[hit]]
+    return key, log_frequencies
+
+
+@inlined
+def _prior_with(state: _State, key: np.uint64, log_frequencies: float, size: int, hit: int) -> float:
+    """The log prior of the set that `_identify` described, with one more hit."""
+    prior, label = state.prior, state.listed.columns[hit]
+    return log_prior(
+        prior, key + prior.member_keys[label], size + 1, log_frequencies + prior.log_frequencies[label]
+    )
+
+
+@subkernel
+def _likelihood(state: _State, row: int, members: int, size: int) -> float:
+    """The log likelihood of `size` labels with only the first members' ratios. Leaves those in `sums`."""
+    start, end, ratios = state.queries.offsets[row], state.queries.offsets[row + 1], state.ratios
+    sums, logs, weights = state.sums[start:end], state.logs[start:end], state.queries.weights[start:end]
+    for term in range(len(sums)):
+        sums[term] = 0
+    for hit in state.members[:members]:
+        for place in range(ratios.offsets[hit], ratios.offsets[hit + 1]):
+            sums[ratios.terms[place] - start] += ratios.values[place]
+    share = ONE / np.float32(size)
+    for term in range(len(sums)):
+        logs[term] = weights[term] * log32(ONE + sums[term] * share)
+    total = 0.0
+    for value in logs:
+        total += value
+    return total

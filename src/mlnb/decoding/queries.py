@@ -23,7 +23,7 @@ class Queries(NamedTuple):
 
 @routine
 def queries_of(terms: TermRows, index: Index, weighting: Weighting) -> tuple[Queries, Floats]:
-    """Also each term's count."""
+    """The weighted words that the index knows, and the count of each in its document."""
     room = len(terms.keys)
     offsets, words = np.empty(len(terms.offsets), np.int64), np.empty(room, np.int32)
     weights, counts = np.empty(room, np.float32), np.empty(room, np.float32)

@@ -4,6 +4,7 @@
 that made their scores. Both cost time in proportion to the postings read, never to the number of columns.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from mlnb.runtime.numerics import ONE, ZERO, bits_of, log32, prefetch
 PRODUCT, LOG_RATIO, WEIGHT, NOTHING = range(4)
 
 ALL_ALLOWED = np.zeros(0, np.bool_)
+NO_BIAS = np.zeros(0, np.float32)
 # Keeps every total above 0, which is how a touched column is told from an untouched one.
 _TRACE = np.float32(1e-30)
 # A long text gets several budgets, or each of its words would read too few postings to matter.
@@ -268,4 +270,41 @@ def _match(
             free[hit] += 1
         for column in row_columns:
             slots[column] = 0
+    return size
+
+
+def unite(lists: Sequence[Hits], space: Workspace) -> Hits:
+    """Each row's distinct columns, in order of first mention. There must be at least one list."""
+    # A tuple's length is part of its type, so lists go four at a time and the routine compiles once.
+    four = (*lists[:4], lists[0], lists[0], lists[0])[:4]
+    united = _unite(four, min(len(lists), 4), space.slots)
+    return united if len(lists) <= 4 else unite([united, *lists[4:]], space)
+
+
+@routine
+def _unite(lists: tuple[Hits, ...], count: int, slots: Ids) -> Hits:
+    room = 0
+    for number in range(count):
+        room += len(lists[number].columns)
+    offsets = np.empty(len(lists[0].offsets), np.int64)
+    columns, scores = np.empty(room, np.int32), np.empty(room, np.float32)
+    size = _fill_union(lists, count, slots, Hits(offsets, columns, scores))
+    return Hits(offsets, columns[:size], scores[:size])
+
+
+@subkernel
+def _fill_union(lists: tuple[Hits, ...], count: int, slots: Ids, united: Hits) -> int:
+    offsets, columns, scores = united
+    size = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        for number in range(count):
+            hits = lists[number]
+            for hit in range(hits.offsets[row], hits.offsets[row + 1]):
+                column = hits.columns[hit]
+                columns[size], scores[size] = column, hits.scores[hit]
+                size += slots[column] == 0
+                slots[column] = 1
+        for column in columns[offsets[row] : size]:
+            slots[column] = 0
+        offsets[row + 1] = size
     return size

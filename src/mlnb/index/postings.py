@@ -40,6 +40,10 @@ class Postings(NamedTuple):
         lists = Postings.of(offsets, items.view(np.uint32), columns)
         return lists._replace(entries=lists.entries | ~lists.column_mask)
 
+    def with_rows(self, kept: Longs) -> "Postings":
+        """Only these rows, renumbered. The others must be empty."""
+        return self._replace(offsets=self.offsets[np.append(kept, -1)])
+
 
 class Renumbered(NamedTuple):
     """Postings under other word ids: word w has their row rows[w], or none for -1."""

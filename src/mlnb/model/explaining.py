@@ -7,21 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from mlnb.documents import Documents, Strings
-from mlnb.model.predictor import Outcome
+from mlnb.model.predictor import Traces
+from mlnb.parts import Parts
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
-from mlnb.ranking import columns as at
-from mlnb.ranking.evidence import Candidates
+from mlnb.ranking.source import Reasons
 from mlnb.runtime.arrays import Keys, Longs, offsets_of
 from mlnb.runtime.numerics import unmix_all
 from mlnb.settings import Settings
 from mlnb.text.folding import fold_with_origins
 from mlnb.text.terms import pair_keys_of, words_of
-from mlnb.training.parts import Parts
 
-_MOST_NEIGHBOURS = 5
 _MOST_SPANS = 100
-# A name counts as matched when this share of its stems, or of its runs of letters, is in the text.
-_MATCHED = 0.7
 # A long text is searched a section at a time, since tracing a character takes some 60 bytes.
 _SECTION = 1 << 18
 # A section ends before a character that no word holds: ASCII but for + and #, or an ideographic stop.
@@ -31,46 +27,47 @@ Spans = dict[int, list[tuple[int, int]]]
 
 
 def explanations_of(
-    parts: Parts, documents: Documents, outcome: Outcome, predictions: PredictionBatch, places: Longs
+    parts: Parts, documents: Documents, traces: Traces, predictions: PredictionBatch, places: Longs
 ) -> list[list[Explanation]]:
-    queries, ratios = outcome.shortlist.queries, outcome.shortlist.ratios
-    keys, rows = parts.index.vocabulary.keys[queries.words], []
+    """A list for each document. `places` gives each predicted label's index among the candidates."""
+    found = [Reasons() for _ in places]
+    for source, trace in traces:
+        for candidate, reasons in zip(places.tolist(), found, strict=True):
+            source.explain(trace, candidate, reasons)
+    rows = []
     for row, prediction in enumerate(predictions):
         text = documents.content[row] if isinstance(documents.content, Strings) else None
-        hits = places[predictions.offsets[row] : predictions.offsets[row + 1]].tolist()
-        owns = [slice(ratios.offsets[hit], ratios.offsets[hit + 1]) for hit in hits]
-        spans: Spans = {}
-        if text is not None and hits:
-            spans = _locate(text, keys[np.concatenate([ratios.terms[own] for own in owns])], parts.settings)
-        explanations = []
-        for rank, (hit, own) in enumerate(zip(hits, owns, strict=True)):
-            terms = ratios.terms[own]
-            words = _words(
-                text, spans, keys[terms], (queries.weights[terms] * np.log1p(ratios.values[own])).tolist()
+        own = slice(predictions.offsets[row], predictions.offsets[row + 1])
+        labels, words = predictions.label_ids[own].tolist(), _words(parts, text, found[own])
+        explanations = [
+            Explanation(
+                prediction.labels[rank],
+                prediction.scores[rank],
+                None if prediction.names is None else prediction.names[rank],
+                words[rank],
+                _neighbours(parts, reasons),
+                _matched_name(parts, labels[rank], reasons),
             )
-            explanations.append(
-                Explanation(
-                    prediction.labels[rank],
-                    prediction.scores[rank],
-                    None if prediction.names is None else prediction.names[rank],
-                    sorted(words, key=lambda word: -word.weight),
-                    [] if outcome.candidates is None else _neighbours(parts, outcome.candidates, hit),
-                    None if outcome.candidates is None else _matched_name(parts, outcome.candidates, hit),
-                )
-            )
+            for rank, reasons in enumerate(found[own])
+        ]
         rows.append(explanations)
     return rows
 
 
-def _words(text: str | None, spans: Spans, keys: Keys, weights: list[float]) -> list[WordEvidence]:
+def _words(parts: Parts, text: str | None, found: list[Reasons]) -> list[list[WordEvidence]]:
+    """For each of a text's labels, its words as they stand in the text, strongest first."""
+    words = sorted({word for reasons in found for word, _ in reasons.words})
+    keys = parts.index.vocabulary.keys[words]
     if text is None:
-        return [
-            WordEvidence(str(feature), weight, [])
-            for feature, weight in zip(unmix_all(keys).tolist(), weights, strict=True)
-        ]
+        shown = [(str(feature), list[tuple[int, int]]()) for feature in unmix_all(keys).tolist()]
+    else:
+        spans = _locate(text, keys, parts.settings) if words else {}
+        shown = [(text[slice(*spans[key][0])], spans[key]) for key in keys.tolist()]
+    by_id = dict(zip(words, shown, strict=True))
+    strongest_first = (sorted(reasons.words, key=lambda pair: -pair[1]) for reasons in found)
     return [
-        WordEvidence(text[slice(*spans[key][0])], weight, spans[key])
-        for key, weight in zip(keys.tolist(), weights, strict=True)
+        [WordEvidence(by_id[word][0], weight, by_id[word][1]) for word, weight in own]
+        for own in strongest_first
     ]
 
 
@@ -123,22 +120,17 @@ def _trace_words(text: str, settings: Settings) -> tuple[Keys, Longs, Longs]:
     return keys, starts, np.maximum(lasts + 1, afters)
 
 
-def _neighbours(parts: Parts, candidates: Candidates, hit: int) -> list[Neighbour]:
-    voters, nearest, ids = candidates.voters, candidates.nearest, parts.document_ids
-    assert ids is not None
-    snippets = parts.counts.examples.snippets if parts.counts and parts.counts.examples else None
-    own = voters.terms[voters.offsets[hit] : voters.offsets[hit + 1]][:_MOST_NEIGHBOURS]
+def _neighbours(parts: Parts, reasons: Reasons) -> list[Neighbour]:
+    ids, examples = parts.document_ids, parts.counts and parts.counts.examples
     return [
-        Neighbour(ids[document], min(similarity, 1.0), "" if snippets is None else snippets[document])
-        for document, similarity in zip(
-            nearest.columns[own].tolist(), nearest.scores[own].tolist(), strict=True
-        )
+        Neighbour(ids[document], similarity, examples.snippets[document] if examples else "")
+        for document, similarity in reasons.neighbours
+        if ids is not None
     ]
 
 
-def _matched_name(parts: Parts, candidates: Candidates, hit: int) -> str | None:
-    facts, label = candidates.evidence[hit], int(candidates.shortlist.listed.columns[hit])
-    if parts.sources is None or max(facts[at.NAME_WORDS], facts[at.NAME_LETTERS]) < _MATCHED:
+def _matched_name(parts: Parts, label: int, reasons: Reasons) -> str | None:
+    if reasons.name is None:
         return None
     names = ((parts.names[label] if parts.names else "") or parts.labels[label]).split("\t")
-    return names[min(int(candidates.names[hit] - parts.sources.names.offsets[label]), len(names) - 1)]
+    return names[min(reasons.name, len(names) - 1)]

@@ -39,11 +39,11 @@ def strongest_words(model: Model, label: str, count: int) -> list[tuple[str, flo
         raise ModelError(
             "a slim model does not hold its words' spellings; use the model that it was made from"
         )
-    if label not in model._predictor.label_ids:
+    if label not in model._requests.label_ids:
         raise UsageError(f"the model has no label {label!r}")
     counts = parts.counts
     with model._files.checked():
-        cells = np.flatnonzero(counts.table.columns() == model._predictor.label_ids[label])
+        cells = np.flatnonzero(counts.table.columns() == model._requests.label_ids[label])
         words = np.searchsorted(counts.table.offsets, cells, "right") - 1
         amounts = counts.table._replace(cells=counts.table.cells[cells]).amounts()
         weights = amounts * word_weights(counts.frequencies, counts.documents, parts.settings)[words]

@@ -1,41 +1,26 @@
 """Training, updating and merging, from a caller's arguments to a model's parts."""
 
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import LEAST_HONOURED, Budget
-from mlnb.counting.counts import Counts, add_counts, inverse_of
-from mlnb.errors import DataError, ModelError, UsageError
+from mlnb.counting.counts import Counts, add_counts
+from mlnb.errors import DataError, UsageError
 from mlnb.formats.sources import batches
 from mlnb.formats.urls import is_url, redacted
 from mlnb.index.hierarchy import Hierarchy
-from mlnb.index.postings import Renumbered
-from mlnb.model.predictor import label_collection
+from mlnb.model.requests import label_collection
+from mlnb.parts import Parts, Recipe
 from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import log
-from mlnb.settings import Settings, changed, choose_settings, of_stage
+from mlnb.settings import Settings, changed, choose_settings
 from mlnb.text.words import check_language
-from mlnb.training.assembly import assemble
-from mlnb.training.parts import Parts, Recipe
+from mlnb.training.pipeline import assemble
 from mlnb.training.tally import Tally, count_documents, read_dev
-
-# Models that differ in these counting settings still have counts that mean the same.
-_FREE_TO_DIFFER = {
-    "preset",
-    "prune_period",
-    "prune_threshold",
-    "prune_discount",
-    "max_counts",
-    "max_memory",
-    "snippets",
-    "seed",
-}
+from mlnb.training.updating import check_mergeable, counts_of, merged, old_word_ids
 
 
 def _names(label_names: Any) -> dict[str, list[str]]:
@@ -142,14 +127,6 @@ def _report(parts: Parts, recipe: Recipe) -> None:
         log.warning(f"no label is in the hierarchy, whose nodes are such as {recipe.hierarchy.children[0]!r}")
 
 
-def _counts_of(parts: Parts, action: str) -> Counts:
-    if parts.counts is None:
-        raise ModelError(
-            f"a slim model cannot be {action}: it has no counts. Use the model that it was made from"
-        )
-    return parts.counts
-
-
 def _in_use(counts: Counts) -> Iterable[str]:
     return itertools.compress(counts.labels, counts.label_sets.label_counts(len(counts.labels)))
 
@@ -165,7 +142,7 @@ def update_parts(
     check_files: Callable[[], None],
 ) -> Parts:
     """`check_files` raises if the file that `parts` map was overwritten while the documents were read."""
-    counts, recipe, new_names = _counts_of(parts, "updated"), parts.recipe(), _names(label_names)
+    counts, recipe, new_names = counts_of(parts, "updated"), parts.recipe(), _names(label_names)
     retired, settings = set(label_collection("drop_labels", drop_labels)), parts.settings
     if unknown := retired and sorted(retired - set(parts.labels)):
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
@@ -197,20 +174,8 @@ def update_parts(
         )
     names = {label: own for label, own in recipe.names.items() if label not in retired} | new_names
     sample, development = tally.sample if unfitted else None, _usable(development, counts)
-    recipe, earlier = recipe._replace(names=names), _kept_postings(parts, counts)
-    return assemble(counts, recipe, parts.is_text, threads, sample, development, parts.ranker, earlier)
-
-
-def _kept_postings(parts: Parts, updated: Counts) -> Renumbered | None:
-    """The postings of the stored documents, unless the memory budget has pushed some of those out."""
-    before, now = parts.counts and parts.counts.examples, updated.examples
-    if not (parts.sources and before and now and np.array_equal(now.lots[: len(before.lots)], before.lots)):
-        return None
-    # In a sound model every indexed word is a counted one, and so not beyond the last.
-    places = np.searchsorted(updated.words, parts.index.vocabulary.keys)
-    if places.max(initial=-1) == len(updated.words):
-        return None
-    return Renumbered(parts.sources.neighbours.by_word, inverse_of(places, len(updated.words)))
+    recipe, old_words = recipe._replace(names=names), old_word_ids(parts, counts)
+    return assemble(counts, recipe, parts.is_text, threads, sample, development, parts, old_words)
 
 
 def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Callable[[], None]) -> Parts:
@@ -218,25 +183,9 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Ca
     if not models:
         raise UsageError("there is no model to merge")
     largest = max(models, key=lambda parts: parts.sizes.documents)
-    settings, names = largest.settings, dict[str, Sequence[str]]()
     for parts in models:
-        _check_mergeable(largest, parts)
-        names = dict(parts.recipe().names) | names
-    development = dev_of(dev, settings, threads, largest.is_text)
+        check_mergeable(largest, parts)
+    development = dev_of(dev, largest.settings, threads, largest.is_text)
     check_files()
-    each = [_counts_of(parts, "merged") for parts in models]
-    counts = functools.reduce(lambda first, second: add_counts(first, second, settings, threads), each)
-    hierarchy = Hierarchy.of(edge for parts in models for edge in parts.hierarchy.edges())
-    recipe = Recipe(settings, largest.pinned, names | dict(largest.recipe().names), hierarchy)
-    return assemble(
-        counts, recipe, largest.is_text, threads, None, _usable(development, counts), largest.ranker
-    )
-
-
-def _check_mergeable(first: Parts, second: Parts) -> None:
-    if first.is_text != second.is_text:
-        raise ModelError("cannot merge a model of text with one of numbered features")
-    own, other = (of_stage(parts.settings, "text", "count") for parts in (first, second))
-    if differing := [name for name in own if own[name] != other[name] and name not in _FREE_TO_DIFFER]:
-        differences = ", ".join(f"{name} ({own[name]!r} and {other[name]!r})" for name in differing)
-        raise ModelError(f"cannot merge models that differ in {differences}")
+    counts, recipe = merged(models, largest, threads)
+    return assemble(counts, recipe, largest.is_text, threads, None, _usable(development, counts), largest)

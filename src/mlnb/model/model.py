@@ -13,11 +13,12 @@ import numpy as np
 from mlnb.decoding.answers import Wish
 from mlnb.documents import Documents
 from mlnb.errors import UsageError
-from mlnb.formats.objects import lone_text
 from mlnb.formats.sources import batches
 from mlnb.model.explaining import explanations_of
 from mlnb.model.learning import merge_parts, recipe_of, train_parts, update_parts
 from mlnb.model.predictor import Predictor
+from mlnb.model.requests import RequestParser
+from mlnb.parts import Parts
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.threads import thread_count
@@ -26,15 +27,14 @@ from mlnb.storage.container import FORMAT_VERSION, write_container
 from mlnb.storage.mapping import MappedFiles, open_model_file
 from mlnb.storage.reading import parts_from
 from mlnb.storage.replacing import check_replaceable, save_guard
-from mlnb.storage.writing import arrays_of, facts_of
-from mlnb.training.parts import Parts
+from mlnb.storage.writing import arrays_of, metadata_of
 
 
 class Model:
     """A trained model, from `train`, `load` or `merge`. It never changes, so threads can share it."""
 
     def __init__(self, parts: Parts, files: MappedFiles | None = None) -> None:
-        self._parts, self._predictor = parts, Predictor(parts)
+        self._parts, self._predictor, self._requests = parts, Predictor(parts), RequestParser(parts)
         # Whatever reads the arrays of `_parts` must check these first.
         self._files = files or MappedFiles()
 
@@ -67,11 +67,6 @@ class Model:
         `settings` are those of the decoder, such as `min_labels` and `max_labels`.
         """
         _refuse_internal_options(settings)
-        if self._parts.is_text and (text := lone_text(documents)) is not None:
-            # Setting up a stream of batches would take as long as answering.
-            self._files.check()
-            request = self._predictor.request(top_k, threshold, only, exclude, threads, **settings)
-            return Predictions(self._predictor.predict(text, request))
         options = {"top_k": top_k, "threshold": threshold, "only": only, "exclude": exclude}
         return Predictions(predict_at_once(self, documents, threads=threads, **options, **settings))
 
@@ -112,7 +107,7 @@ class Model:
     def slim(self) -> "Model":
         """A smaller model with the same answers. It cannot be updated or merged, and shows no snippets."""
         self._files.check()
-        return Model(dataclasses.replace(self._parts, counts=None), self._files)
+        return Model(self._parts.slim(), self._files)
 
     def save(self, path: FilePath) -> None:
         """Whatever happens, `path` holds either the old file or the whole new one.
@@ -137,7 +132,7 @@ class Model:
             "postings": len(parts.index.postings.entries),
             "bytes": sum(array.nbytes for array in arrays_of(parts).values()),
             "slim": parts.counts is None,
-            "format_version": FORMAT_VERSION,
+            "format_version": parts.format_version or FORMAT_VERSION,
             "settings": dataclasses.asdict(parts.settings),
         }
 
@@ -150,7 +145,7 @@ class Model:
         # As the model file, so that a pickle outlives changes to the classes inside.
         file = io.BytesIO()
         with self._files.checked():
-            write_container(file, arrays_of(self._parts), facts_of(self._parts))
+            write_container(file, arrays_of(self._parts), metadata_of(self._parts))
         return _unpickle, (file.getvalue(),)
 
     def __copy__(self) -> "Model":
@@ -168,7 +163,7 @@ def _derived(parts: Parts, sources: MappedFiles) -> Model:
 def write_model(model: Model, path: FilePath, guard: AbstractContextManager[None]) -> None:
     """`Model.save` under one of the guards of `storage.replacing`."""
     with atomic_write(path, guard) as file, model._files.checked():
-        write_container(file, arrays_of(model._parts), facts_of(model._parts))
+        write_container(file, arrays_of(model._parts), metadata_of(model._parts))
 
 
 def _refuse_internal_options(options: dict[str, Any]) -> None:
@@ -236,15 +231,14 @@ def predict_batches(
     """`Model.predict` as a stream, in constant memory."""
     model._files.check()
     predictor = model._predictor
-    request = predictor.request(**options)
+    request = model._requests.parse(**options)
 
     @model._files.checked()
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, list[list[Explanation]] | None]:
-        if not explain:
-            return piece, predictor.predict(piece.content, request, piece.ids, piece.first_row), None
-        outcome = predictor.decide(piece.content, request)
-        predictions, places = predictor.predictions(piece, outcome.decision, request.wish, request.allowed)
-        return piece, predictions, explanations_of(model._parts, piece, outcome, predictions, places)
+        decision, traces = predictor.decide(piece, request)
+        predictions, places = predictor.select(piece, decision, request.wish, request.allowed)
+        reasons = explanations_of(model._parts, piece, traces, predictions, places) if explain else None
+        return piece, predictions, reasons
 
     return predictor.in_pieces(work, batches(documents, labels, purpose=purpose), request)
 
@@ -262,13 +256,13 @@ def decode_batches(
     """Labelled documents, each batch with its chosen sets and its rankings."""
     model._files.check()
     predictor = model._predictor
-    request = predictor.request(**options)._replace(top_k=top_k)
+    request = model._requests.parse(**options)._replace(top_k=top_k)
 
     @model._files.checked()
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, PredictionBatch]:
-        decision = predictor.decide(piece.content, request).decision
+        decision, _ = predictor.decide(piece, request)
         sets, rankings = (
-            predictor.predictions(piece, decision, wish, request.allowed)[0]
+            predictor.select(piece, decision, wish, request.allowed)[0]
             for wish in (request.wish, Wish(False, 0.0, 0, top_k))
         )
         return piece, sets, rankings

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.ranking import columns as at
+from mlnb.ranking.candidates import Sources
 from mlnb.runtime.arrays import Floats, Ids
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import LANES, ZERO, add_rows
@@ -29,29 +29,26 @@ class Network(NamedTuple):
         )
 
 
-def fixed_network() -> Network:
+def fixed_network(sources: Sources) -> Network:
     """A weighted sum of the plainest evidence, for data too small to fit a ranker on."""
-    hidden, output = np.zeros((at.COLUMN_COUNT, HIDDEN), np.float32), np.zeros(HIDDEN, np.float32)
-    weights = {
-        at.COSINE: 2,
-        at.RELATIVE_COSINE: 1.5,
-        at.VOTE_SHARE: 2.5,
-        at.NAME_WORDS: 2,
-        at.NAME_LETTERS: 1.5,
-    }
-    hidden[list(weights), 0], output[0] = list(weights.values()), 1
-    return Network(hidden, output, -5.0, *np.full((2, at.COLUMN_COUNT), [[-1e6], [1e6]], np.float32))
+    width = len(sources.features)
+    hidden, output = np.zeros((width, HIDDEN), np.float32), np.zeros(HIDDEN, np.float32)
+    output[0] = 1
+    for source in sources.members:
+        for feature, weight in source.fixed_weights.items():
+            hidden[sources.features.index(feature), 0] = weight
+    return Network(hidden, output, -5.0, *np.full((2, width), [[-1e6], [1e6]], np.float32))
 
 
 @inlined
 def activate(
-    facts: Floats, weights: Floats, every_column: Ids, output_weights: Floats, hidden: Floats
+    features: Floats, weights: Floats, every_column: Ids, output_weights: Floats, hidden: Floats
 ) -> float:
     """Returns the output without its bias, and leaves the hidden units' values in `hidden`."""
     for unit in range(len(hidden)):
         hidden[unit] = 0
     for unit in range(0, len(hidden), LANES):
-        add_rows(hidden, facts, weights, every_column, unit)
+        add_rows(hidden, features, weights, every_column, unit)
     for unit in range(len(hidden)):
         hidden[unit] = max(hidden[unit], ZERO)
     first = second = third = fourth = ZERO
@@ -66,26 +63,25 @@ def activate(
 
 @routine
 def log_odds_of(network: Network, evidence: Floats) -> Floats:
-    scores, scratch = (
-        np.empty(len(evidence), np.float32),
-        np.empty(at.COLUMN_COUNT + len(network.output_weights), np.float32),
-    )
-    every_column = np.empty(at.COLUMN_COUNT, np.int32)
-    for column in range(at.COLUMN_COUNT):
+    width = len(network.hidden_weights)
+    assert evidence.shape[1] == width
+    scores, every_column = np.empty(len(evidence), np.float32), np.empty(width, np.int32)
+    for column in range(width):
         every_column[column] = column
+    scratch = np.empty(width + len(network.output_weights), np.float32)
     _forward(network, evidence, every_column, scratch, scores)
     return scores
 
 
 @subkernel
 def _forward(network: Network, evidence: Floats, every_column: Ids, scratch: Floats, scores: Floats) -> None:
-    facts, hidden = scratch[: at.COLUMN_COUNT], scratch[at.COLUMN_COUNT :]
+    features, hidden = scratch[: len(every_column)], scratch[len(every_column) :]
     for row in range(len(scores)):
         raw = evidence[row]
-        for column in range(len(facts)):
-            facts[column] = min(max(raw[column], network.lowest[column]), network.highest[column])
+        for column in range(len(features)):
+            features[column] = min(max(raw[column], network.lowest[column]), network.highest[column])
         scores[row] = network.output_bias + activate(
-            facts, network.hidden_weights, every_column, network.output_weights, hidden
+            features, network.hidden_weights, every_column, network.output_weights, hidden
         )
 
 

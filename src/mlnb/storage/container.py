@@ -11,29 +11,30 @@ from typing import Any, BinaryIO
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
+from mlnb.checked_arrays import DamageError
 from mlnb.errors import ModelError
 from mlnb.runtime.arrays import Array
 from mlnb.runtime.files import write_through
 from mlnb.storage.signature import OPENING
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_TYPES = {"U64": "<u8", "I64": "<i8", "U32": "<u4", "I32": "<i4", "F32": "<f4", "U8": "|u1", "I8": "|i1"}
+_TYPES = {
+    f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}").str
+    for kind, sizes in (("u", (1, 2, 4, 8)), ("i", (1, 2, 4, 8)), ("f", (2, 4, 8)))
+    for size in sizes
+}
 _TYPE_NAMES = {code: name for name, code in _TYPES.items()}
 CHECKSUM = slice(8 + len(OPENING), 16 + len(OPENING))
 _LARGEST_HEADER = 1 << 24
 
 
-class DamageError(Exception):
-    """What is wrong with a model's contents. The loader adds the file's name."""
-
-
-def write_container(file: BinaryIO, arrays: Mapping[str, Array], facts: Mapping[str, Any]) -> None:
+def write_container(file: BinaryIO, arrays: Mapping[str, Array], model: Mapping[str, Any]) -> None:
     metadata = {
         "checksum": "0" * 8,
         "format": "mlnb",
         "format_version": str(FORMAT_VERSION),
-        "model": json.dumps(facts),
+        "model": json.dumps(model),
     }
     directory: dict[str, Any] = {"__metadata__": metadata}
     contents, end = [], 0
@@ -62,8 +63,8 @@ def checksum_of(content: memoryview) -> bytes:
     return b"%08x" % crc32(content[CHECKSUM.stop :], crc32(b"0" * 8, crc32(content[: CHECKSUM.start])))
 
 
-def read_container(content: memoryview, source: str) -> tuple[dict[str, Array], Any]:
-    """The arrays, as views of `content`, and the facts."""
+def read_container(content: memoryview, source: str) -> tuple[dict[str, Array], dict[str, Any], int]:
+    """The arrays, as views of `content`, the model's metadata, and the version of the format."""
     directory, start = _read_header(content, source)
     metadata = directory.pop("__metadata__")
     try:
@@ -84,7 +85,7 @@ def read_container(content: memoryview, source: str) -> tuple[dict[str, Array], 
             end += size
         if start + end != len(content):
             raise DamageError("it has bytes after its last array")
-        return arrays, json.loads(metadata["model"])
+        return arrays, {**json.loads(metadata["model"])}, int(metadata["format_version"])
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
         raise DamageError("its header is malformed") from None
 

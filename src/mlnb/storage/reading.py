@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mlnb.checked_arrays import CheckedArrays, DamageError, require
 from mlnb.counting.counts import Counts
 from mlnb.counting.examples import Examples
 from mlnb.counting.label_sets import LabelSets
@@ -14,21 +15,19 @@ from mlnb.documents import Strings
 from mlnb.errors import ModelError, UsageError
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
-from mlnb.ranking.columns import COLUMN_COUNT
-from mlnb.ranking.evidence import Sources
-from mlnb.ranking.head import Head
-from mlnb.ranking.names import NameIndex
-from mlnb.ranking.neighbours import Neighbours
+from mlnb.parts import Parts, Sizes
+from mlnb.ranking.candidates import Sources
 from mlnb.ranking.network import Network
 from mlnb.ranking.ranker import Ranker
-from mlnb.ranking.rule import Rule
+from mlnb.ranking.source import Dimensions, Source
+from mlnb.ranking.sources import find_source
+from mlnb.ranking.thresholds import Rule
 from mlnb.runtime.numerics import LANES
 from mlnb.settings import DESCRIPTIONS, Settings, changed
-from mlnb.storage.checks import CheckedArrays, require
-from mlnb.storage.container import DamageError, read_container
+from mlnb.storage import format_1
+from mlnb.storage.container import read_container
 from mlnb.text.terms import TOKENISER_VERSION
 from mlnb.text.vocabulary import SortedKeys
-from mlnb.training.parts import Parts, Sizes
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
@@ -36,67 +35,85 @@ _MOST_DOCUMENTS = 2**50
 _COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker)\..*")
 
 
-def parts_from(content: memoryview, source: str) -> Parts:
+class _TooNewError(Exception):
+    """What a sound file has that this version does not know."""
+
+
+def parts_from(content: memoryview, path: str) -> Parts:
     try:
-        arrays, facts = read_container(content, source)
-        if _fact(facts, "tokeniser_version", int) != TOKENISER_VERSION:
-            raise ModelError(
-                f"{source}: was made with a tokeniser that this mlnb does not have: upgrade mlnb"
-            )
+        arrays, metadata, version = read_container(content, path)
+        if version == 1:
+            arrays, metadata = format_1.upgraded(arrays, metadata)
+        if (tokeniser := _field(metadata, "tokeniser_version", int)) != TOKENISER_VERSION:
+            raise _TooNewError(f"version {tokeniser} of the tokeniser")
+        if extensions := _field(metadata, "extensions", dict):
+            raise _TooNewError(f"the extension {min(extensions)!r}")
         arrays |= {name: array.copy() for name, array in arrays.items() if _COPIED.fullmatch(name)}
-        return _parts(CheckedArrays(arrays), facts, source)
+        return _parts(CheckedArrays(arrays), metadata, version)
+    except _TooNewError as unknown:
+        raise ModelError(f"{path}: has {unknown}, which this mlnb does not know: upgrade mlnb") from None
     except DamageError as damage:
-        raise ModelError(f"{source}: the model is damaged: {damage}") from None
+        raise ModelError(f"{path}: the model is damaged: {damage}") from None
 
 
-def _fact(facts: Any, name: str, kind: type) -> Any:
+def _field(metadata: Any, name: str, kind: type) -> Any:
     require(
-        isinstance(facts, dict) and type(facts.get(name)) is kind, name, "is missing or of the wrong type"
+        isinstance(metadata, dict) and type(metadata.get(name)) is kind,
+        name,
+        "is missing or of the wrong type",
     )
-    require(kind is not float or abs(facts[name]) < 1e18, name)
-    require(kind is not int or 0 <= facts[name] < 2**63, name)
-    return facts[name]
+    require(kind is not float or abs(metadata[name]) < 1e18, name)
+    require(kind is not int or 0 <= metadata[name] < 2**63, name)
+    return metadata[name]
 
 
-def _settings(facts: Any, source: str) -> Settings:
-    values = _fact(facts, "settings", dict)
-    if unknown := sorted(set(values) - set(DESCRIPTIONS)):
-        raise ModelError(
-            f"{source}: has the setting {unknown[0]!r}, which this mlnb does not know: upgrade mlnb"
-        )
+def _settings(values: dict[str, Any]) -> Settings:
+    for name, value in values.items():
+        if name not in DESCRIPTIONS:
+            raise _TooNewError(f"the setting {name!r}")
+        if (choices := DESCRIPTIONS[name].choices) and isinstance(value, str) and value not in choices:
+            raise _TooNewError(f"the {name} {value!r}")
     try:
-        # A setting added later must default to what models without it did.
-        return changed(Settings(), values)
+        return changed(Settings(), format_1.FROZEN_SETTINGS | values)
     except UsageError as error:
         raise DamageError(str(error)) from None
 
 
-def _parts(arrays: CheckedArrays, facts: Any, source: str) -> Parts:
-    settings, labels, pinned = (
-        _settings(facts, source),
-        arrays.strings("labels"),
-        _fact(facts, "pinned", list),
-    )
+def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
+    # What a later version may have added comes first, since it may change the meaning of the rest.
+    settings, entries = _settings(_field(metadata, "settings", dict)), _field(metadata, "sources", list)
+    kinds = list(map(_source_kind, entries))
+    require(bool(kinds) == settings.ranker, "the list of sources", "does not fit the settings")
+    labels, pinned = arrays.strings("labels"), _field(metadata, "pinned", list)
     require(0 < len(labels) <= MAX_COLUMNS, "the number of labels")
     require(np.diff(labels.offsets).min() > 0, "labels", "has an empty one")
     require(all(isinstance(name, str) for name in pinned), "pinned")
-    require(facts.get("input") in ("text", "features"), "input")
-    sizes = Sizes(*(_fact(_fact(facts, "sizes", dict), name, int) for name in Sizes._fields))
+    require(metadata.get("input") in ("text", "features"), "input")
+    sizes = Sizes(*(_field(_field(metadata, "sizes", dict), name, int) for name in Sizes._fields))
     index, parents = _index(arrays, len(labels)), arrays.strings("hierarchy.parents")
     ids = arrays.strings("documents.ids") if settings.ranker else None
+    dimensions = Dimensions(len(index.idf), len(labels), len(ids or ()))
+    try:
+        sources = Sources(
+            _source(kind, entry, arrays, dimensions) for kind, entry in zip(kinds, entries, strict=True)
+        )
+    except ValueError as error:
+        raise DamageError(str(error)) from None
     return Parts(
         settings,
         frozenset(pinned),
-        facts["input"] == "text",
+        metadata["input"] == "text",
         sizes,
         labels,
         arrays.strings("labels.names", len(labels)) if "labels.names" in arrays else None,
         Hierarchy(parents, arrays.strings("hierarchy.children", len(parents))),
         index,
-        None if _fact(facts, "slim", bool) else _counts(arrays, labels, ids, sizes),
-        None if ids is None else _sources(arrays, len(index.idf), len(labels), len(ids)),
-        None if ids is None else _ranker(arrays, _fact(facts, "ranker", dict)),
+        None if _field(metadata, "slim", bool) else _counts(arrays, labels, ids, sizes),
+        sources,
+        None if ids is None else _ranker(arrays, _field(metadata, "ranker", dict), len(sources.features)),
         ids,
+        _field(metadata, "stemmer", str),
+        version,
     )
 
 
@@ -119,47 +136,40 @@ def _index(arrays: CheckedArrays, label_count: int) -> Index:
     )
 
 
-def _sources(arrays: CheckedArrays, word_count: int, label_count: int, document_count: int) -> Sources:
-    folded, stems = arrays.strings("names.folded"), arrays.keys("names.stems")
-    names = NameIndex.of(
-        arrays.offsets("names.by_label", label_count, len(folded)),
-        folded,
-        SortedKeys.of(stems),
-        arrays.postings("names.postings", len(stems), len(folded)),
-        arrays.floats("names.reliability", len(folded), low=_ANY),
-    )
-    head_words = arrays.numbers("head.words", np.int32, None, 0, word_count)
-    head_labels = arrays.numbers("head.labels", np.int32, None, 0, label_count)
-    require(np.all(np.diff(head_words) > 0) and np.all(np.diff(head_labels) > 0), "head", "is out of order")
-    width = -(-len(head_labels) // LANES) * LANES
-    weights = arrays.plain("head.weights", np.int8, len(head_words) + 1, width)
-    parents = arrays.numbers("labels.parents", np.int32, None, -1, label_count)
-    require(len(parents) in (0, label_count), "labels.parents")
-    return Sources(
-        Neighbours(
-            arrays.postings("neighbours.postings", word_count, document_count),
-            arrays.postings("neighbours.labels", document_count, label_count),
-        ),
-        names,
-        Head.of(
-            head_words, head_labels, weights, arrays.floats("head.scales", width), word_count, label_count
-        ),
-        parents,
-    )
+def _source_kind(entry: Any) -> type[Source]:
+    name, version = _field(entry, "name", str), _field(entry, "version", int)
+    if (kind := find_source(name, version)) is None:
+        raise _TooNewError(f"version {version} of the source of evidence {name!r}")
+    if unknown := _field(entry, "parameters", dict).keys() - kind.defaults.keys():
+        raise _TooNewError(f"the parameter {min(unknown)!r} of the source {name!r}")
+    require(_field(entry, "features", list) == kind.features(), f"the source {name}", "has other features")
+    return kind
 
 
-def _ranker(arrays: CheckedArrays, facts: Any) -> Ranker:
+def _source(kind: type[Source], entry: Any, arrays: CheckedArrays, dimensions: Dimensions) -> Source:
+    parameters = {
+        name: _field(entry["parameters"], name, type(value)) for name, value in kind.defaults.items()
+    }
+    try:
+        return kind.from_arrays(arrays.within(f"sources.{kind.name}."), dimensions, parameters)
+    except DamageError as damage:
+        raise DamageError(f"in the source {kind.name}, {damage}") from None
+
+
+def _ranker(arrays: CheckedArrays, metadata: Any, width: int) -> Ranker:
     output = arrays.floats("ranker.output_weights", low=_ANY)
     require(len(output) % LANES == 0, "ranker.output_weights")
     network = Network(
-        arrays.floats("ranker.hidden_weights", COLUMN_COUNT, len(output), low=_ANY),
+        arrays.floats("ranker.hidden_weights", width, len(output), low=_ANY),
         output,
-        _fact(facts, "output_bias", float),
-        arrays.floats("ranker.lowest", COLUMN_COUNT, low=_ANY),
-        arrays.floats("ranker.highest", COLUMN_COUNT, low=_ANY),
+        _field(metadata, "output_bias", float),
+        arrays.floats("ranker.lowest", width, low=_ANY),
+        arrays.floats("ranker.highest", width, low=_ANY),
     )
     return Ranker(
-        network, Rule(*(_fact(facts, name, float) for name in Rule._fields)), _fact(facts, "documents", int)
+        network,
+        Rule(*(_field(metadata, name, float) for name in Rule._fields)),
+        _field(metadata, "documents", int),
     )
 
 
@@ -173,7 +183,7 @@ def _counts(arrays: CheckedArrays, labels: Strings, ids: Strings | None, sizes: 
             words,
             arrays.numbers("documents.counts", np.float32, len(words), 0, math.inf),
             *arrays.lists("documents.labels", len(ids), len(labels)),
-            arrays.plain("documents.lots", np.uint64, len(ids)),
+            arrays.plain("documents.hashes", np.uint64, len(ids)),
             ids,
             arrays.strings("documents.snippets", len(ids)),
         )

@@ -1,32 +1,39 @@
-"""A model's parts as named arrays and facts. `reading` is the way back, and docs/model-file.md the layout."""
+"""A model's parts as named arrays and metadata. docs/model-file.md gives the layout."""
 
 import dataclasses
 from typing import Any
 
-import numpy as np
-
+from mlnb.checked_arrays import flattened
 from mlnb.counting.counts import Counts
-from mlnb.documents import Strings
-from mlnb.ranking.evidence import Sources
-from mlnb.ranking.ranker import Ranker
+from mlnb.parts import Parts
 from mlnb.runtime.arrays import Array
 from mlnb.text.terms import TOKENISER_VERSION
-from mlnb.training.parts import Parts
 
 
-def facts_of(parts: Parts) -> dict[str, Any]:
-    facts = {
+def metadata_of(parts: Parts) -> dict[str, Any]:
+    metadata = {
         "tokeniser_version": TOKENISER_VERSION,
+        "stemmer": parts.stemmer,
         "input": "text" if parts.is_text else "features",
         "settings": dataclasses.asdict(parts.settings),
         "pinned": sorted(parts.pinned),
         "sizes": parts.sizes._asdict(),
         "slim": parts.counts is None,
+        "sources": [
+            {
+                "name": each.name,
+                "version": each.version,
+                "features": each.features(),
+                "parameters": each.parameters,
+            }
+            for each in parts.sources.members
+        ],
+        "extensions": {},
     }
     if parts.ranker is not None:
         network, rule, documents = parts.ranker
-        facts["ranker"] = {"output_bias": network.output_bias, **rule._asdict(), "documents": documents}
-    return facts
+        metadata["ranker"] = {"output_bias": network.output_bias, **rule._asdict(), "documents": documents}
+    return metadata
 
 
 def arrays_of(parts: Parts) -> dict[str, Array]:
@@ -49,41 +56,14 @@ def arrays_of(parts: Parts) -> dict[str, Array]:
         "sets.size_shares": index.size_shares,
         "documents.ids": parts.document_ids,
     }
-    if parts.sources is not None and parts.ranker is not None:
-        entries |= _ranking_entries(parts.sources, parts.ranker)
+    for source in parts.sources.members:
+        entries |= {f"sources.{source.name}.{name}": entry for name, entry in source.to_arrays().items()}
+    if parts.ranker is not None:
+        network = parts.ranker.network._asdict()
+        entries |= {f"ranker.{name}": entry for name, entry in network.items() if name != "output_bias"}
     if parts.counts is not None:
         entries |= _count_entries(parts.counts)
-    arrays = {}
-    for name, entry in entries.items():
-        if isinstance(entry, Strings):
-            entry = entry.offsets, entry.data
-        if isinstance(entry, tuple):
-            arrays[f"{name}.offsets"], arrays[name] = entry
-        elif isinstance(entry, np.ndarray):
-            arrays[name] = entry
-    return arrays
-
-
-def _ranking_entries(sources: Sources, ranker: Ranker) -> dict[str, Any]:
-    neighbours, names, head, parents = sources
-    return {
-        "neighbours.postings": neighbours.by_word[:2],
-        "neighbours.labels": neighbours.labels[:2],
-        "names.by_label.offsets": names.offsets,
-        "names.folded": names.folded,
-        "names.stems": names.stems.keys,
-        "names.postings": names.postings[:2],
-        "names.reliability": names.reliability,
-        "head.words": np.flatnonzero(head.rows >= 0).astype(np.int32),
-        "head.labels": head.labels,
-        "head.weights": head.weights,
-        "head.scales": head.scales,
-        "labels.parents": parents,
-        "ranker.hidden_weights": ranker.network.hidden_weights,
-        "ranker.output_weights": ranker.network.output_weights,
-        "ranker.lowest": ranker.network.lowest,
-        "ranker.highest": ranker.network.highest,
-    }
+    return flattened(entries)
 
 
 def _count_entries(counts: Counts) -> dict[str, Any]:
@@ -101,6 +81,6 @@ def _count_entries(counts: Counts) -> dict[str, Any]:
         "documents.words": (examples.offsets, examples.words),
         "documents.counts": examples.counts,
         "documents.labels": (examples.label_offsets, examples.labels),
-        "documents.lots": examples.lots,
+        "documents.hashes": examples.lots,
         "documents.snippets": examples.snippets,
     }

@@ -6,19 +6,24 @@ Each text is searched once. Trials then only score its shortlist anew and run EG
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.counting.blocks import Labelled
+from mlnb.counting.counts import Counts
 from mlnb.decoding.decoder import Decoder, Shortlist
 from mlnb.decoding.search import ALL_ALLOWED
-from mlnb.index.labels import Index
+from mlnb.documents import Strings
+from mlnb.index.labels import Index, build_index
+from mlnb.parts import Recipe
 from mlnb.runtime.arrays import Bools, Floats
+from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import ordered_map
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.text.terms import Terms
-from mlnb.training.holding_out import Truth
+from mlnb.training.cross_fitting import FEWEST_TO_FIT_ON, Fold, Truth, pieces_of
 from mlnb.training.judging import Judge
 
 # The first step of each weight, on its own scale.
@@ -38,6 +43,10 @@ _LONGEST_WALK = 5
 _LAST_STEP = 0.08
 _SAME_SIZE = 0.03
 _WIDEST_LIST = 100
+# So many development documents are enough to calibrate on without held-out ones.
+_DEV_TO_CALIBRATE_ON = 1500
+# The step scales of each round of calibration. Between rounds the shortlists are searched anew.
+_ROUNDS = ((1.0,), (0.6,))
 
 
 class Exercise(NamedTuple):
@@ -62,6 +71,42 @@ def moved(name: str, value: float, step: float) -> float:
         value = min(max(value, 1e-12), 1 - 1e-9)
         value = 1 / (1 + (1 - value) / value * math.exp(-step))
     return min(max(float(f"{value:.6g}"), description.low), description.high)
+
+
+def calibrated(
+    counts: Counts, recipe: Recipe, folds: Iterable[Fold] | None, dev: Labelled | None, threads: int
+) -> tuple[Settings, Index]:
+    """The recipe's settings with the weights fitted on `dev` and the folds, and the index under those."""
+    settings = recipe.settings
+    held_out = [] if dev is None else [Fold(dev, lambda: counts)]
+    if dev is None or dev.terms.rows < _DEV_TO_CALIBRATE_ON:
+        held_out += folds or ()
+    if sum(documents.terms.rows for documents, _ in held_out) >= FEWEST_TO_FIT_ON:
+        settings, index = _search_weights(held_out, counts.labels, recipe, threads)
+        if dev is not None and index is not None:
+            return settings, index
+    elif folds is not None:
+        log.warning(f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} distinct documents)")
+    del held_out
+    progress("indexing")
+    return settings, build_index(counts, settings, recipe.hierarchy, threads)
+
+
+def _search_weights(
+    held_out: list[Fold], labels: Strings, recipe: Recipe, threads: int
+) -> tuple[Settings, Index | None]:
+    """The best settings, and the index of the first counts if it is still right for them."""
+    settings, exercises = recipe.settings, list[Exercise]()
+    pieces = [pieces_of(fold.documents, labels) for fold in held_out]
+    for done, scales in enumerate(_ROUNDS):
+        progress("calibrating", done, len(_ROUNDS))
+        if not exercises:
+            indexes = (build_index(fold.counts(), settings, recipe.hierarchy, threads) for fold in held_out)
+            exercises = list(map(Exercise, indexes, pieces))
+        before, settings = settings, calibrate(exercises, settings, recipe.pinned, scales, threads)
+        if settings.mass_smoothing != before.mass_smoothing:
+            exercises = []
+    return settings, exercises[0].built if exercises else None
 
 
 def calibrate(

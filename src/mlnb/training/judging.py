@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.decoding.search import Hits
+from mlnb.ranking.source import Candidates
 from mlnb.runtime.arrays import Array, Bools, Doubles, Floats, Ids, Longs, join_offsets, row_numbers
-from mlnb.training.holding_out import Truth
+from mlnb.training.cross_fitting import Truth
 
 
 class Judge(NamedTuple):
@@ -20,9 +21,9 @@ class Judge(NamedTuple):
     true_per_group: Longs
 
     @staticmethod
-    def of(candidates: Sequence[Hits], truths: Sequence[Truth], metric: str) -> "Judge":
+    def of(candidates: Sequence[Hits | Candidates], truths: Sequence[Truth], metric: str) -> "Judge":
         offsets = join_offsets([hits.offsets for hits in candidates])
-        labels = np.concatenate([hits.columns for hits in candidates])
+        labels = np.concatenate([labels for _, labels, *_ in candidates])
         right = np.concatenate(
             [truth.holds(*hits[:2]) for hits, truth in zip(candidates, truths, strict=True)]
         )

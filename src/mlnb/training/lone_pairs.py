@@ -10,9 +10,7 @@ import numpy as np
 
 from mlnb.counting.counts import Counts
 from mlnb.index.labels import Index
-from mlnb.index.postings import Postings
-from mlnb.ranking.evidence import Sources
-from mlnb.runtime.arrays import Longs
+from mlnb.ranking.candidates import Sources
 from mlnb.text.folding import SPACE
 from mlnb.text.vocabulary import SortedKeys
 
@@ -21,7 +19,7 @@ _MANY_DOCUMENTS = 30_000
 
 
 def hide_lone_pairs(counts: Counts) -> Counts:
-    """A word whose frequency is 0 gets no postings."""
+    """The counts with those pairs' frequencies set to 0, so that they get no postings."""
     if counts.documents < _MANY_DOCUMENTS:
         return counts
     spellings, frequencies = counts.spellings, counts.frequencies.copy()
@@ -30,25 +28,15 @@ def hide_lone_pairs(counts: Counts) -> Counts:
     return dataclasses.replace(counts, frequencies=frequencies)
 
 
-def without_hidden_words(index: Index, sources: Sources | None) -> tuple[Index, Sources | None]:
-    """The other words get new ids."""
+def without_hidden_words(index: Index, sources: Sources) -> tuple[Index, Sources]:
+    """The index and the sources with only the other words, renumbered."""
     kept = np.flatnonzero(index.idf)
     if len(kept) == len(index.idf):
         return index, sources
-    if sources is not None:
-        sources = sources._replace(
-            neighbours=sources.neighbours._replace(by_word=_rows_of(sources.neighbours.by_word, kept)),
-            head=sources.head._replace(rows=sources.head.rows[kept]),
-        )
     return index._replace(
         vocabulary=SortedKeys.of(index.vocabulary.keys[kept]),
         idf=index.idf[kept],
         background=index.background[kept],
         word_mass=index.word_mass[kept],
-        postings=_rows_of(index.postings, kept),
-    ), sources
-
-
-def _rows_of(postings: Postings, kept: Longs) -> Postings:
-    """The rows left out must be empty."""
-    return postings._replace(offsets=postings.offsets[np.append(kept, -1)])
+        postings=index.postings.with_rows(kept),
+    ), sources.map(lambda source: source.with_words(kept))

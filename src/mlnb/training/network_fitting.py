@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.ranking import columns as at
+from mlnb.ranking.candidates import CONSTANT
 from mlnb.ranking.network import HIDDEN, Network, activate, log_odds_of, probabilities_of
 from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
 from mlnb.runtime.kernels import kernel, subkernel
@@ -17,47 +17,48 @@ _BATCH = 128
 _RATE = 0.01
 # Weight decay per epoch: the less data, the more it weighs against each step.
 _DECAY = 1.0
-_OUTPUT, _BIAS = at.COLUMN_COUNT, at.COLUMN_COUNT + 1
+# The last two rows of the state.
+_OUTPUT, _BIAS = -2, -1
 
 
 class _State(NamedTuple):
     """Each has the hidden weights, then a row of output weights, then a row that starts with the bias."""
 
     values: Floats
-    slopes: Floats
+    gradients: Floats
     momenta: Floats
     squares: Floats
 
 
 class _Batch(NamedTuple):
-    facts: Floats
-    hidden_slopes: Floats
+    features: Floats
+    hidden_gradients: Floats
     rows: Ids
     every_column: Ids
 
 
-def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int, threads: int) -> Network:
+def fit_network(evidence: Floats, y_true: Bools, weights: Floats, seed: int, threads: int) -> Network:
     """Most candidates are plainly wrong: a rough first fit finds those, and then a few stand for all."""
-    random = np.random.RandomState(seed % 2**32)
+    width, random = evidence.shape[1], np.random.RandomState(seed % 2**32)
     lowest, highest = run_both(lambda: evidence.min(axis=0), lambda: evidence.max(axis=0), threads)
     some = evidence[:: max(len(evidence) // 20_000, 1)].astype(np.float64)
     centre, spread = some.mean(axis=0), np.maximum(some.std(axis=0), (highest - lowest) / 10)
-    scale = np.divide(1, spread, out=np.zeros(at.COLUMN_COUNT), where=highest > lowest)
-    centre[at.CONSTANT], scale[at.CONSTANT] = 0, 1
+    scale = np.divide(1, spread, out=np.zeros(width), where=highest > lowest)
+    centre[CONSTANT], scale[CONSTANT] = 0, 1
 
-    state = _State(*np.zeros((4, _BIAS + 1, HIDDEN), np.float32))
-    state.values[:_BIAS] = random.uniform(-0.2, 0.2, (_BIAS, HIDDEN))
+    state = _State(*np.zeros((4, width + 2, HIDDEN), np.float32))
+    state.values[:_BIAS] = random.uniform(-0.2, 0.2, (width + 1, HIDDEN))
     state.values[_BIAS, 0] = -3
     batch = _Batch(
-        np.empty((_BATCH, at.COLUMN_COUNT), np.float32),
+        np.empty((_BATCH, width), np.float32),
         np.empty((_BATCH, HIDDEN), np.float32),
         np.arange(_BATCH, dtype=np.int32),
-        np.arange(at.COLUMN_COUNT, dtype=np.int32),
+        np.arange(width, dtype=np.int32),
     )
 
     def network() -> Network:
         hidden = state.values[:_OUTPUT] * scale[:, None]
-        hidden[at.CONSTANT] -= (hidden * centre[:, None]).sum(axis=0)
+        hidden[CONSTANT] -= (hidden * centre[:, None]).sum(axis=0)
         return Network(
             hidden.astype(np.float32),
             state.values[_OUTPUT].copy(),
@@ -66,21 +67,21 @@ def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int, thre
             highest,
         )
 
-    def train(chances: Floats, epochs: int) -> None:
-        chances = np.where(right, np.float32(1), chances)
-        importance = weights / chances
+    def train(probabilities: Floats, epochs: int) -> None:
+        probabilities = np.where(y_true, np.float32(1), probabilities)
+        importance = weights / probabilities
 
         def draw(_epoch: int) -> Longs:
-            order = np.flatnonzero(random.random_sample(len(chances)) < chances)
+            order = np.flatnonzero(random.random_sample(len(probabilities)) < probabilities)
             random.shuffle(order)
             return order
 
         standard = centre.astype(np.float32), scale.astype(np.float32)
         for epoch, order in enumerate(ordered_map(draw, range(epochs), threads, workers=1)):
             rates = _RATE * (1 - epoch / epochs), _RATE * (1 - (epoch + 1) / epochs)
-            _run_epoch(evidence, *standard, right, importance, order, *rates, state, batch)
+            _run_epoch(evidence, *standard, y_true, importance, order, *rates, state, batch)
 
-    train(np.full(len(right), 0.1, np.float32), 2)
+    train(np.full(len(y_true), 0.1, np.float32), 2)
     rough = ordered_map(partial(log_odds_of, network()), np.array_split(evidence, threads), threads)
     train(np.clip(10 * probabilities_of(np.concatenate(list(rough))), 0.03, 1), 10)
     return network()
@@ -89,22 +90,22 @@ def fit_network(evidence: Floats, right: Bools, weights: Floats, seed: int, thre
 @subkernel
 def _step(state: _State, rate: float, decay: float) -> None:
     for row in range(len(state.values)):
-        values, slopes, momenta, squares = (
+        values, gradients, momenta, squares = (
             state.values[row],
-            state.slopes[row],
+            state.gradients[row],
             state.momenta[row],
             state.squares[row],
         )
-        keep = np.float32(1 - rate * decay if row < _BIAS else 1)
+        keep = np.float32(1 - rate * decay if row < len(state.values) - 1 else 1)
         for unit in range(len(values)):
-            slope = slopes[unit]
+            gradient = gradients[unit]
             # The small constants keep both averages out of the slow subnormal range.
-            momenta[unit] = np.float32(0.9) * momenta[unit] + np.float32(0.1) * slope + np.float32(1e-20)
+            momenta[unit] = np.float32(0.9) * momenta[unit] + np.float32(0.1) * gradient + np.float32(1e-20)
             squares[unit] = (
-                np.float32(0.99) * squares[unit] + np.float32(0.01) * slope * slope + np.float32(1e-6)
+                np.float32(0.99) * squares[unit] + np.float32(0.01) * gradient * gradient + np.float32(1e-6)
             )
             values[unit] = keep * values[unit] - np.float32(rate) * momenta[unit] / np.sqrt(squares[unit])
-            slopes[unit] = 0
+            gradients[unit] = 0
 
 
 @kernel
@@ -112,7 +113,7 @@ def _run_epoch(
     evidence: Floats,
     centre: Floats,
     scale: Floats,
-    right: Bools,
+    y_true: Bools,
     importance: Floats,
     order: Longs,
     first_rate: float,
@@ -120,31 +121,35 @@ def _run_epoch(
     state: _State,
     batch: _Batch,
 ) -> None:
-    output, output_slopes = state.values[_OUTPUT], state.slopes[_OUTPUT]
+    output, output_gradients = state.values[_OUTPUT], state.gradients[_OUTPUT]
     for start in range(0, len(order), _BATCH):
         size = min(_BATCH, len(order) - start)
         for place in range(size):
-            row, facts, hidden = order[start + place], batch.facts[place], batch.hidden_slopes[place]
+            row, features, hidden = order[start + place], batch.features[place], batch.hidden_gradients[place]
             coming = order[min(start + place + 4, len(order) - 1)]
-            prefetch(right, coming)
+            prefetch(y_true, coming)
             prefetch(importance, coming)
-            for column in range(0, len(facts) + 15, 16):
-                prefetch(evidence, coming * len(facts) + column)
+            for column in range(0, len(features) + 15, 16):
+                prefetch(evidence, coming * len(features) + column)
             raw = evidence[row]
-            for column in range(len(facts)):
-                facts[column] = (raw[column] - centre[column]) * scale[column]
+            for column in range(len(features)):
+                features[column] = (raw[column] - centre[column]) * scale[column]
             log_odds = state.values[_BIAS, 0] + activate(
-                facts, state.values, batch.every_column, output, hidden
+                features, state.values, batch.every_column, output, hidden
             )
-            error = np.float32((1 / (1 + math.exp(min(-log_odds, 30.0))) - right[row]) * importance[row])
-            state.slopes[_BIAS, 0] += error
+            error = np.float32((1 / (1 + math.exp(min(-log_odds, 30.0))) - y_true[row]) * importance[row])
+            state.gradients[_BIAS, 0] += error
             for unit in range(len(hidden)):
-                output_slopes[unit] += error * hidden[unit]
+                output_gradients[unit] += error * hidden[unit]
                 hidden[unit] = error * output[unit] if hidden[unit] > 0 else ZERO
-        for column in range(_OUTPUT):
+        for column in range(len(batch.every_column)):
             for unit in range(0, len(output), LANES):
                 add_rows(
-                    state.slopes[column], batch.facts[:, column], batch.hidden_slopes, batch.rows[:size], unit
+                    state.gradients[column],
+                    batch.features[:, column],
+                    batch.hidden_gradients,
+                    batch.rows[:size],
+                    unit,
                 )
         rate = first_rate + (last_rate - first_rate) * start / len(order)
         _step(state, rate, min(_DECAY * 30 * _BATCH / len(order), 1.0))

@@ -6,23 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.decoder import Decoder
-from mlnb.decoding.search import ALL_ALLOWED, Hits
-from mlnb.ranking.evidence import Sources, gather_candidates
+from mlnb.ranking.candidates import Sources
 from mlnb.ranking.network import Network, fixed_network, log_odds_of, probabilities_of
-from mlnb.ranking.ranker import Ranker
-from mlnb.ranking.rule import Rule, margins_of
-from mlnb.runtime.arrays import Bools, Floats, row_numbers
+from mlnb.ranking.ranker import Ranker, rank
+from mlnb.ranking.source import Candidates
+from mlnb.ranking.thresholds import Rule, margins_of
+from mlnb.runtime.arrays import Floats, row_numbers
 from mlnb.runtime.reporting import log
-from mlnb.runtime.threads import ordered_map
 from mlnb.settings import Settings
-from mlnb.text.terms import Terms
-from mlnb.training.holding_out import FEWEST_TO_FIT_ON, Truth
+from mlnb.training.cross_fitting import FEWEST_TO_FIT_ON, Truth
 from mlnb.training.judging import Judge
 from mlnb.training.network_fitting import fit_network
 
-FALLBACK = Ranker(fixed_network(), Rule(-0.6, 1.0, 0.0), 0)
-
+_FALLBACK_RULE = Rule(-0.6, 1.0, 0.0)
 _FEWEST_OF_EACH = 50
 # With fewer development documents, held-out ones help to fit the rule.
 _DEV_TO_FIT_THE_RULE_ON = 500
@@ -33,51 +29,44 @@ _FREQUENCY_POWERS = {"micro_f1": (0.0,), "example_f1": (0.0,), "macro_f1": (0.0,
 _NEGLIGIBLE = 0.01
 
 
-class Lesson(NamedTuple):
-    """A piece of documents: their candidates, the evidence about those, and the truth."""
+class TrainingBatch(NamedTuple):
+    """Some documents' candidates, with their features, and the documents' true labels."""
 
-    candidates: Hits
-    evidence: Floats
+    candidates: Candidates
     truth: Truth
 
 
-def lessons_of(
-    decoder: Decoder, sources: Sources, pieces: Sequence[tuple[Terms, Truth]], visible: Bools, threads: int
-) -> list[Lesson]:
-    def lesson(piece: tuple[Terms, Truth]) -> Lesson:
-        candidates = gather_candidates(decoder, sources, piece[0], ALL_ALLOWED, visible=visible)
-        return Lesson(candidates.shortlist.listed, candidates.evidence, piece[1])
-
-    return list(ordered_map(lesson, pieces, threads))
+def fallback_ranker(sources: Sources) -> Ranker:
+    return Ranker(fixed_network(sources), _FALLBACK_RULE, 0)
 
 
-def _documents(lessons: Sequence[Lesson]) -> int:
-    return sum(len(lesson.truth.offsets) - 1 for lesson in lessons)
+def _documents(batches: Sequence[TrainingBatch]) -> int:
+    return sum(len(batch.truth.offsets) - 1 for batch in batches)
 
 
-def _judge(lessons: Sequence[Lesson], metric: str) -> Judge:
-    return Judge.of([lesson.candidates for lesson in lessons], [lesson.truth for lesson in lessons], metric)
+def _judge(batches: Sequence[TrainingBatch], metric: str) -> Judge:
+    return Judge.of([batch.candidates for batch in batches], [batch.truth for batch in batches], metric)
 
 
 def fit_ranker(
-    held_out: list[Lesson],
-    dev: list[Lesson],
+    held_out: list[TrainingBatch],
+    dev: list[TrainingBatch],
     earlier: Ranker,
     log_frequencies: Floats,
     settings: Settings,
     threads: int,
 ) -> Ranker:
     """The earlier network stays unless these documents are more than it was fitted on."""
-    lessons, network, documents = held_out + dev, earlier.network, earlier.documents
-    if _documents(lessons) >= max(FEWEST_TO_FIT_ON, documents + 1):
-        right = _judge(lessons, settings.metric).right
+    batches, network, documents = held_out + dev, earlier.network, earlier.documents
+    if _documents(batches) >= max(FEWEST_TO_FIT_ON, documents + 1):
+        right = _judge(batches, settings.metric).right
         if _FEWEST_OF_EACH <= right.sum() <= len(right) - _FEWEST_OF_EACH:
             weights = np.ones(len(right), np.float32)
-            weights[sum(len(lesson.evidence) for lesson in held_out) :] = _DEV_WEIGHT
-            evidence = np.concatenate([lesson.evidence for lesson in lessons])
+            weights[sum(len(batch.candidates.evidence) for batch in held_out) :] = _DEV_WEIGHT
+            evidence = np.concatenate([batch.candidates.evidence for batch in batches])
             network, documents = (
                 fit_network(evidence, right, weights, settings.seed, threads),
-                _documents(lessons),
+                _documents(batches),
             )
     if not documents:
         log.warning(
@@ -86,33 +75,35 @@ def fit_ranker(
         )
     if dev:
         network = _recalibrated(network, dev)
-    guides = dev if _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else lessons
+    guides = dev if _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else batches
     if _documents(guides) < FEWEST_TO_FIT_ON:
         return Ranker(network, earlier.rule, documents)
     return Ranker(network, _fit_rule(network, guides, log_frequencies, settings), documents)
 
 
-def _recalibrated(network: Network, lessons: Sequence[Lesson]) -> Network:
+def _recalibrated(network: Network, batches: Sequence[TrainingBatch]) -> Network:
     """Platt's scaling by damped Newton steps, drawn towards no change so that a few documents do no harm."""
-    log_odds = np.concatenate([log_odds_of(network, lesson.evidence) for lesson in lessons])
-    right = _judge(lessons, "micro_f1").right
+    log_odds = np.concatenate([log_odds_of(network, batch.candidates.evidence) for batch in batches])
+    right = _judge(batches, "micro_f1").right
     inputs, start, pull = np.stack([log_odds, np.ones(len(right))]), np.array([1.0, 0.0]), 20.0
     line = start.copy()
     for _ in range(12):
-        chances = probabilities_of((line[0] * log_odds + line[1]).astype(np.float32))
-        slope = (inputs * (chances - right)).sum(axis=1) + pull * (line - start)
-        curvature = (inputs[:, None] * inputs * (chances * (1 - chances))).sum(axis=2) + pull * np.eye(2)
-        step = np.linalg.solve(curvature, slope)
+        probabilities = probabilities_of((line[0] * log_odds + line[1]).astype(np.float32))
+        gradient = (inputs * (probabilities - right)).sum(axis=1) + pull * (line - start)
+        curvature = (inputs[:, None] * inputs * (probabilities * (1 - probabilities))).sum(
+            axis=2
+        ) + pull * np.eye(2)
+        step = np.linalg.solve(curvature, gradient)
         line -= step / max(1.0, 3 * np.abs(step).max())
     return network.rescaled(max(round(float(line[0]), 4), 0.1), round(float(line[1]), 4))
 
 
 def _fit_rule(
-    network: Network, lessons: Sequence[Lesson], log_frequencies: Floats, settings: Settings
+    network: Network, batches: Sequence[TrainingBatch], log_frequencies: Floats, settings: Settings
 ) -> Rule:
-    judge, ranker = _judge(lessons, settings.metric), FALLBACK._replace(network=network)
+    judge, ranker = _judge(batches, settings.metric), Ranker(network, _FALLBACK_RULE, 0)
     probabilities = np.concatenate(
-        [ranker.decide(each.candidates, each.evidence, log_frequencies).probabilities for each in lessons]
+        [rank(ranker, each.candidates, log_frequencies).probabilities for each in batches]
     )
     candidates = judge.offsets, judge.labels, probabilities, log_frequencies
     below_best = margins_of(Rule(0.0, 1.0, 0.0), *candidates)
@@ -121,7 +112,7 @@ def _fit_rule(
     open_to_choice = np.setdiff1d(
         np.flatnonzero(below_best > np.log(_NEGLIGIBLE)), always, assume_unique=True
     )
-    best_score, best = -1.0, FALLBACK.rule
+    best_score, best = -1.0, _FALLBACK_RULE
     for powers in itertools.product(_BEST_POWERS, _FREQUENCY_POWERS[settings.metric]):
         margins = margins_of(Rule(0.0, *powers), *candidates)[open_to_choice]
         order = np.argsort(-margins, kind="stable")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.parts import Parts
 from mlnb.runtime.reporting import progress
 from mlnb.settings import Settings
-from mlnb.training.parts import Parts
 from mlnb.tuning.searches import Search
 from mlnb.tuning.space import Space
 from mlnb.tuning.trials import Outcome

@@ -11,11 +11,11 @@ from mlnb.counting.counts import Counts
 from mlnb.documents import Documents
 from mlnb.errors import DataError
 from mlnb.formats.sources import batches
+from mlnb.parts import Recipe
 from mlnb.runtime.arrays import Array, select_rows
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
 from mlnb.settings import Settings
-from mlnb.training.parts import Recipe
 from mlnb.training.tally import check_kind, count_documents
 
 _MOST_HELD_OUT, _HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 2000, 6, 10

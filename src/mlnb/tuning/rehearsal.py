@@ -10,20 +10,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
-from mlnb.decoding.decoder import Decoder, Shortlist, propose, ratio_scales, scored
-from mlnb.decoding.queries import queries_of
-from mlnb.decoding.search import ALL_ALLOWED, match, plan_walk
+from mlnb.decoding.decoder import Decoder, Shortlist, plan_search, propose, shortlist_of
+from mlnb.decoding.search import ALL_ALLOWED, Matches
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents
 from mlnb.measures.label_rows import LabelRows
+from mlnb.parts import Parts
 from mlnb.runtime.arrays import Bools
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.text.terms import Terms
-from mlnb.training.holding_out import pieces_of
+from mlnb.training.cross_fitting import pieces_of
 from mlnb.training.judging import Judge
-from mlnb.training.parts import Parts
 from mlnb.training.tally import read_dev
 from mlnb.tuning.climbing import Budget, Climb
 from mlnb.tuning.searches import Search
@@ -99,14 +98,12 @@ class Rehearsal:
 
 def _cut_list(terms: Terms, whole: Decoder, fitting: Decoder) -> Shortlist:
     index, scorer, space = whole.index, whole.scorer, workspace(whole.index.postings.columns)
-    queries, _ = queries_of(terms.bare(), index, scorer.weighting)
-    walk = plan_walk(index.postings, queries, scorer.posting_budget)
-    scales = ratio_scales(queries.words, index.background, scorer)
+    search, _ = plan_search(terms.bare(), index, scorer)
     listed, best = (
-        LabelRows(*propose(walk, scales, each.scorer, ALL_ALLOWED, 0, space)[:2]) for each in (whole, fitting)
+        LabelRows(*propose(search, each.scorer, ALL_ALLOWED, 0, space)[:2]) for each in (whole, fitting)
     )
     kept = listed.where((listed.ranks() < _HEAD) | listed.found_in(best))
-    matches = match(walk, *kept, space)
+    shortlist = shortlist_of(search, *kept, scorer, space)
     # Copies let go of the room that was made for every posting. Each trial has ratios of its own.
-    matches = matches._replace(terms=matches.terms.copy(), values=matches.values.copy())
-    return scored(queries, *kept, matches, scales, scorer.label_bias)._replace(ratios=matches)
+    matches = Matches._make(each.copy() for each in shortlist.matches)
+    return shortlist._replace(matches=matches, ratios=matches)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.errors import UsageError
+from mlnb.parts import Parts, Recipe
 from mlnb.runtime.arrays import Bools, Doubles
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.training.calibration import moved
-from mlnb.training.parts import Parts, Recipe
 
 # Every setting that can be searched, with a sizeable step on its own scale.
 STEPS = {

@@ -6,8 +6,8 @@ a local search does not find the pair.
 
 from collections.abc import Sequence
 
+from mlnb.parts import Parts
 from mlnb.settings import changed
-from mlnb.training.parts import Parts
 from mlnb.tuning.climbing import Climb
 from mlnb.tuning.rehearsal import rehearsable, rehearse
 from mlnb.tuning.searches import Search

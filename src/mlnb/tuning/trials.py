@@ -9,10 +9,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from mlnb.counting.counts import Counts
 from mlnb.evaluation.baselines.systems import System
 from mlnb.model import Model
+from mlnb.parts import Parts
 from mlnb.runtime.reporting import log, progress_log
 from mlnb.settings import DESCRIPTIONS, Settings, Stage, of_stage
-from mlnb.training.assembly import assemble
-from mlnb.training.parts import Parts
+from mlnb.training.pipeline import assemble
 from mlnb.tuning.material import Material
 
 Kept = TypeVar("Kept")

@@ -15,7 +15,7 @@ from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings, to_toml
-from mlnb.training.assembly import assemble
+from mlnb.training.pipeline import assemble
 from mlnb.tuning.climbing import Budget, Caps, Climb
 from mlnb.tuning.material import gather_material
 from mlnb.tuning.searches import SEARCHES

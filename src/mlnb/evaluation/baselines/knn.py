@@ -7,14 +7,15 @@ import numpy as np
 
 from mlnb.counting.counts import Counts
 from mlnb.decoding.queries import queries_of
-from mlnb.decoding.search import ALL_ALLOWED, Hits, search_products
+from mlnb.decoding.search import ALL_ALLOWED, NO_BIAS, Hits, plan_walk, search_products
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents
 from mlnb.evaluation.baselines.systems import System, examples_of
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import build_index
+from mlnb.index.postings import Postings
 from mlnb.measures.label_rows import LabelRows
-from mlnb.ranking.neighbours import Neighbours, ballot_of, nearest_of
+from mlnb.ranking.sources.neighbours import index_documents, plan_votes
 from mlnb.runtime.arrays import offsets_of, row_numbers
 from mlnb.settings import Settings, changed
 from mlnb.text.terms import terms_of
@@ -28,28 +29,26 @@ _MOST_LABELS = 100
 def knn_system(counts: Counts, settings: Settings, dev: Sequence[Documents]) -> System:
     """A set is the labels with at least a share of the best one's votes. That and k are fitted on `dev`."""
     examples = examples_of(counts)
-    settings = changed(settings, {"max_neighbour_postings": 0, "max_postings": 1})
-    widest, no_bias = max(counts.documents, len(counts.labels)), np.zeros(0, np.float32)
+    settings = changed(settings, {"max_postings": 1})
+    widest = max(counts.documents, len(counts.labels))
     index = build_index(counts, settings, Hierarchy.of(()), 1)
-    neighbours = Neighbours.of(examples, index.idf, len(counts.labels), settings, 1)
+    by_word = index_documents(examples, index.idf, 0, 1)
+    label_lists = Postings.of_lists(examples.label_offsets, examples.labels, len(counts.labels))
 
     def nearest_to(batch: Documents) -> Hits:
         terms, _ = terms_of(batch.content, settings)
         queries, frequencies = queries_of(terms.bare(), index, Weighting.of(settings))
         weights = unit_vectors(queries.offsets, queries.words, frequencies, index.idf)
-        return nearest_of(
-            neighbours, queries._replace(weights=weights), ALL_ALLOWED, max(_NEIGHBOURS), 0, workspace(widest)
-        )
+        walk = plan_walk(by_word, queries._replace(weights=weights), 0)
+        return search_products(walk, NO_BIAS, ALL_ALLOWED, max(_NEIGHBOURS), workspace(widest))
 
     def vote(nearest: Hits, k: int, share: float) -> LabelRows:
         near = np.arange(len(nearest.columns)) - nearest.offsets[row_numbers(nearest.offsets)] < k
         voters = Hits(
             offsets_of(np.minimum(np.diff(nearest.offsets), k)), nearest.columns[near], nearest.scores[near]
         )
-        ballot = ballot_of(neighbours, voters)
-        offsets, labels, votes = search_products(
-            ballot, no_bias, ALL_ALLOWED, _MOST_LABELS, workspace(widest)
-        )
+        walk = plan_votes(label_lists, voters)
+        offsets, labels, votes = search_products(walk, NO_BIAS, ALL_ALLOWED, _MOST_LABELS, workspace(widest))
         rows = row_numbers(offsets)
         chosen = votes >= share * votes[offsets[rows]]
         return LabelRows(offsets_of(np.bincount(rows[chosen], minlength=len(offsets) - 1)), labels[chosen])

@@ -16,11 +16,11 @@ from mlnb.evaluation.baselines.systems import System, examples_of
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.measures.label_rows import LabelRows
 from mlnb.model import Model
+from mlnb.parts import Parts, Recipe
 from mlnb.runtime.arrays import Floats, offsets_of, row_numbers, sorted_distinct_rows
 from mlnb.settings import Settings, changed
 from mlnb.text.weighting import Weighting, weigh_documents
-from mlnb.training.assembly import assemble
-from mlnb.training.parts import Parts, Recipe
+from mlnb.training.pipeline import assemble
 
 
 def mixture_parts(counts: Counts, settings: Settings, mixture: Mixture, smoothing: float = 10.0) -> Parts:

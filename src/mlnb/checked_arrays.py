@@ -1,4 +1,4 @@
-"""Taking arrays out of a model file. Kernels check no bounds, so every offset and id is checked here."""
+"""Arrays into and out of a model file. Kernels check no bounds, so every offset and id is checked here."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,10 +9,26 @@ from mlnb.counting.table import COLUMN_SHIFT, MAX_AMOUNT, MAX_COLUMNS, Table
 from mlnb.documents import Strings
 from mlnb.index.postings import Postings
 from mlnb.runtime.arrays import Array, Floats, Keys, Longs
-from mlnb.storage.container import DamageError
 
 _PIECE = 1 << 16
 _LARGEST = 1e18
+
+
+class DamageError(Exception):
+    """What is wrong with a model's contents. The loader adds the file's name."""
+
+
+def flattened(entries: Mapping[str, Any]) -> dict[str, Array]:
+    """Plain arrays for these entries. Strings and (offsets, items) pairs become NAME.offsets and NAME."""
+    arrays = {}
+    for name, entry in entries.items():
+        if isinstance(entry, Strings):
+            entry = entry.offsets, entry.data
+        if isinstance(entry, tuple):
+            arrays[f"{name}.offsets"], arrays[name] = entry
+        elif entry is not None:
+            arrays[name] = entry
+    return arrays
 
 
 def require(condition: Any, name: str, fault: str = "is out of range") -> None:
@@ -35,6 +51,11 @@ class CheckedArrays:
     def __contains__(self, name: str) -> bool:
         """Half of a pair counts, so that the other is then missed."""
         return name in self._arrays or f"{name}.offsets" in self._arrays
+
+    def within(self, prefix: str) -> "CheckedArrays":
+        """Those whose names start so, under the rest of their names."""
+        own = (name for name in self._arrays if name.startswith(prefix))
+        return CheckedArrays({name.removeprefix(prefix): self._arrays[name] for name in own})
 
     def plain(self, name: str, kind: type, *shape: int | None) -> Array:
         """None in `shape` allows any length."""

@@ -1,14 +1,14 @@
 """All that a model consists of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mlnb.counting.counts import Counts
 from mlnb.documents import Strings
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
-from mlnb.ranking.evidence import Sources
+from mlnb.ranking.candidates import Sources
 from mlnb.ranking.ranker import Ranker
 from mlnb.settings import Settings
 
@@ -44,10 +44,18 @@ class Parts:
     index: Index
     # None in a slim model.
     counts: Counts | None
-    # These three are there if `settings.ranker`.
-    sources: Sources | None
+    # Without `settings.ranker` there are no sources, and the next two are None.
+    sources: Sources
     ranker: Ranker | None
     document_ids: Strings | None
+    # The fingerprint of the stemmer that it was trained with; empty if there was none, or it is not known.
+    stemmer: str
+    # That of the file that it was loaded from, if any.
+    format_version: int | None = None
+
+    def slim(self) -> "Parts":
+        sources = self.sources.map(lambda source: source.slim())
+        return replace(self, counts=None, sources=sources, format_version=None)
 
     def recipe(self) -> Recipe:
         named = zip(self.labels, self.names or (), strict=False)

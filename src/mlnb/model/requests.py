@@ -1,0 +1,143 @@
+"""The options of one call, checked and turned into what the decoder takes."""
+
+import functools
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlnb.decoding.answers import Wish
+from mlnb.decoding.decoder import Decoder
+from mlnb.decoding.search import ALL_ALLOWED
+from mlnb.errors import UsageError
+from mlnb.index.hierarchy import with_descendants
+from mlnb.parts import Parts
+from mlnb.runtime.arrays import Bools
+from mlnb.runtime.reporting import log
+from mlnb.runtime.threads import thread_count
+from mlnb.settings import DESCRIPTIONS, Settings, changed, parse_value
+
+_MOST_DECODERS = 16
+_NO_LIMIT = 2**31
+
+
+class Request(NamedTuple):
+    decoder: Decoder
+    wish: Wish
+    allowed: Bools
+    # How long a ranking is wanted; 0 for none.
+    top_k: int
+    threads: int
+
+
+class RequestParser:
+    """Holds only caches, which threads may fill twice without harm."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._decoders: dict[tuple[tuple[str, Any], ...], Decoder] = {}
+
+    @functools.cached_property
+    def label_ids(self) -> dict[str, int]:
+        return {label: place for place, label in enumerate(self._parts.labels)}
+
+    @functools.cached_property
+    def _children(self) -> dict[str, list[str]]:
+        return self._parts.hierarchy.children_by_parent()
+
+    def parse(
+        self,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        only: Any = None,
+        exclude: Any = None,
+        threads: int | None = None,
+        **settings: Any,
+    ) -> Request:
+        changes = {name: parse_value(name, value) for name, value in settings.items() if value is not None}
+        if only is not None:
+            # A narrow list's labels may stand far down the postings.
+            changes.setdefault("posting_budget", 0)
+        decoder = self._decoder(changes)
+        if top_k is None and threshold is None:
+            wish, top_k = _chosen_set(decoder.settings), 0
+        else:
+            top_k = _checked_top_k(top_k)
+            wish = _ranking(top_k, _checked_threshold(threshold), decoder.settings, changes)
+        return Request(decoder, wish, self._allowed(only, exclude), top_k, thread_count(threads))
+
+    def _decoder(self, changes: Mapping[str, Any]) -> Decoder:
+        key = tuple(sorted(changes.items()))
+        if (decoder := self._decoders.get(key)) is None:
+            if fixed := [name for name in changes if DESCRIPTIONS[name].stage != "decode"]:
+                raise UsageError(
+                    f"{fixed[0]} is fixed when a model is trained; it cannot be set for prediction"
+                )
+            if len(self._decoders) >= _MOST_DECODERS:
+                self._decoders = {}
+            decoder = self._decoders[key] = Decoder(self._parts.index, changed(self._parts.settings, changes))
+        return decoder
+
+    def _allowed(self, only: Any, exclude: Any) -> Bools:
+        if only is None and exclude is None:
+            return ALL_ALLOWED
+        allowed = np.full(len(self._parts.labels), only is None)
+        for option, labels, value in (("only", only, True), ("exclude", exclude, False)):
+            if labels is not None:
+                allowed[self._subtrees(option, label_collection(option, labels))] = value
+        if not allowed.any():
+            log.warning("only and exclude leave no label, so every answer is empty")
+        return allowed
+
+    def _subtrees(self, option: str, nodes: list[str]) -> list[int]:
+        known = self.label_ids
+        if unknown := [node for node in nodes if node not in known and node not in self._children]:
+            if option == "only" and len(unknown) == len(nodes):
+                raise UsageError(f"only: the model has none of these labels, such as {unknown[0]!r}")
+            log.warning(
+                f"{option}: the model does not have {len(unknown):,} of these labels, such as {unknown[0]!r}"
+            )
+        return [known[node] for node in with_descendants(nodes, self._children) if node in known]
+
+
+def _checked_top_k(top_k: Any) -> int:
+    """0 for None."""
+    if top_k is not None and (
+        isinstance(top_k, bool) or not isinstance(top_k, numbers.Integral) or top_k < 1
+    ):
+        raise UsageError(f"top_k must be a whole number of at least 1, not {top_k!r}")
+    return min(int(top_k or 0), _NO_LIMIT)
+
+
+def _checked_threshold(threshold: Any) -> float:
+    if threshold is not None and not (isinstance(threshold, numbers.Real) and 0 <= float(threshold) <= 1):
+        raise UsageError(f"threshold must be a number from 0 to 1, not {threshold!r}")
+    return float(threshold or 0)
+
+
+def _chosen_set(settings: Settings) -> Wish:
+    # EGIA itself sees to the fewest labels.
+    return Wish(True, 0.0, settings.min_labels if settings.ranker else 0, settings.max_labels)
+
+
+def _ranking(top_k: int, threshold: float, settings: Settings, given: Mapping[str, Any]) -> Wish:
+    """A ranking heeds min_labels only if the call gives it, and with `top_k` so too max_labels."""
+    most = top_k or settings.max_labels
+    if "max_labels" in given:
+        most = min(most, settings.max_labels)
+    return Wish(False, threshold, min(settings.min_labels, most) if "min_labels" in given else 0, most)
+
+
+def label_collection(option: str, labels: Any) -> list[str]:
+    """Labels as the readers spell them, from a collection or a file."""
+    from mlnb.formats.label_files import read_label_list
+    from mlnb.formats.labels import clean_label
+    from mlnb.formats.objects import label_text
+
+    if isinstance(labels, os.PathLike):
+        return read_label_list(labels)
+    if isinstance(labels, str | bytes) or not isinstance(labels, Iterable):
+        raise UsageError(f"{option} takes a collection of labels or a Path, not {labels!r}")
+    return [clean_label(label_text(label, option)) for label in labels]

@@ -1,0 +1,79 @@
+"""A model's sources together: the union of their proposals, and one table of their features."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from mlnb.decoding.decoder import Decoder, LabelSearch, Scorer, plan_search
+from mlnb.decoding.queries import Queries
+from mlnb.decoding.search import ALL_ALLOWED, Hits, unite
+from mlnb.decoding.workspace import workspace
+from mlnb.index.labels import Index
+from mlnb.ranking.source import Batch, Candidates, Source
+from mlnb.runtime.arrays import Bools, Ids, Longs
+from mlnb.runtime.kernels import routine
+from mlnb.text.terms import TermRows, Terms
+from mlnb.text.weighting import fill_unit_vectors
+
+# The column that is always 1, and gives the network's hidden units their bias.
+CONSTANT = 0
+
+
+class Sources:
+    """Raises ValueError if a feature is filled twice, or read before it is filled."""
+
+    def __init__(self, members: Iterable[Source] = ()) -> None:
+        self.members = tuple(members)
+        # The name of each column of the evidence.
+        self.features, self._columns = ["constant"], []
+        for source in self.members:
+            if repeated := set(source.features()).intersection(self.features):
+                raise ValueError(f"the source {source.name} repeats the feature {min(repeated)}")
+            if missing := set(source.needs).difference(self.features):
+                raise ValueError(f"the source {source.name} needs the feature {min(missing)} before it")
+            self.features += source.features()
+            self._columns.append(source.Columns._make(map(self.features.index, source.Columns._fields)))
+
+    def map(self, change: Callable[[Source], Source]) -> "Sources":
+        return Sources(map(change, self.members))
+
+    def gather(
+        self, decoder: Decoder, terms: Terms, allowed: Bools = ALL_ALLOWED, at_least: int = 0
+    ) -> tuple[Candidates, list[tuple[Source, Any]]]:
+        """The candidates with their features, and each source with the trace that it explains them from.
+
+        `allowed` adds each source's best allowed labels to the usual ones, beside which they are judged.
+        """
+        masks = (ALL_ALLOWED, allowed) if len(allowed) else (ALL_ALLOWED,)
+        batch = Batch(terms, decoder, *_weigh(terms.bare(), decoder.index, decoder.scorer), masks, at_least)
+        proposals = [source.propose(batch) for source in self.members]
+        lists = [each.lists[mask] for mask in range(len(masks)) for each in proposals if each.lists]
+        united = unite(lists or [_nothing(terms.rows)], workspace(decoder.index.postings.columns))
+        candidates = _blank_candidates(united.offsets, united.columns, len(self.features))
+        traces = [
+            (source, source.fill(batch, proposal, candidates, columns))
+            for source, proposal, columns in zip(self.members, proposals, self._columns, strict=True)
+        ]
+        return candidates, traces
+
+
+def _nothing(rows: int) -> Hits:
+    return Hits(np.zeros(rows + 1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
+
+
+@routine
+def _weigh(terms: TermRows, index: Index, scorer: Scorer) -> tuple[LabelSearch, Queries]:
+    search, counts = plan_search(terms, index, scorer)
+    offsets, words, _ = search.queries
+    vectors = Queries(offsets, words, np.empty(len(counts), np.float32))
+    fill_unit_vectors(offsets, words, counts, index.idf, vectors.weights)
+    return search, vectors
+
+
+@routine
+def _blank_candidates(offsets: Longs, labels: Ids, width: int) -> Candidates:
+    evidence, floors = np.zeros((len(labels), width), np.float32), np.empty(len(labels), np.float32)
+    for candidate in range(len(labels)):
+        evidence[candidate, CONSTANT], floors[candidate] = 1, -np.inf
+    return Candidates(offsets, labels, evidence, floors)

@@ -1,0 +1,153 @@
+"""The interface of a source of evidence, and what passes through it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+from mlnb.checked_arrays import CheckedArrays
+from mlnb.counting.counts import Counts
+from mlnb.counting.examples import Examples
+from mlnb.decoding.decoder import Decoder, LabelSearch
+from mlnb.decoding.queries import Queries
+from mlnb.decoding.search import Hits
+from mlnb.index.hierarchy import Hierarchy
+from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
+from mlnb.settings import Settings
+from mlnb.text.terms import Terms
+
+Parameters = Mapping[str, Any]
+
+
+class TrainingData(NamedTuple):
+    """What sources are fitted on. In a fold, `counts` and `visible` leave the held-out documents out."""
+
+    counts: Counts
+    # All stored documents, and which of them may be learnt from.
+    examples: Examples
+    visible: Bools
+    # Over all documents, by word id. A word whose IDF is 0 is not to be indexed.
+    idf: Floats
+    settings: Settings
+    label_names: Mapping[str, Sequence[str]]
+    hierarchy: Hierarchy
+    is_text: bool
+    threads: int
+
+
+class Dimensions(NamedTuple):
+    """How many words, labels and stored documents a saved model has."""
+
+    words: int
+    labels: int
+    documents: int
+
+
+class Batch(NamedTuple):
+    """Texts to label, with what all sources share."""
+
+    terms: Terms
+    # Has the model's index, and the settings of this call.
+    decoder: Decoder
+    search: LabelSearch
+    # The same terms as `search.queries`, as TF-IDF vectors of length 1.
+    vectors: Queries
+    # A list of candidates is wanted for each of these label masks. The first is empty, which allows all.
+    masks: tuple[Bools, ...]
+    # The caller wants so many labels, if there are that many.
+    at_least: int
+
+
+class Proposal(NamedTuple):
+    """Labels for each of the batch's masks (or no lists at all), and whatever `fill` needs of the search."""
+
+    lists: Sequence[Hits] = ()
+    state: Any = None
+
+
+class Candidates(NamedTuple):
+    """A row of distinct labels per text. Each has a row of features, and a floor under its log odds."""
+
+    offsets: Longs
+    labels: Ids
+    evidence: Floats
+    floors: Floats
+
+
+@dataclass
+class Reasons:
+    """What speaks for one candidate."""
+
+    # Pairs of a word id and its weight, and of a stored document and its similarity.
+    words: list[tuple[int, float]] = field(default_factory=list)
+    neighbours: list[tuple[int, float]] = field(default_factory=list)
+    # Which of the label's names the text holds.
+    name: int | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """Proposes labels for a text, and gives the ranker features of every candidate.
+
+    A source never changes, and is called from many threads. The defaults suit one that learns nothing.
+    """
+
+    name: ClassVar[str]
+    # A saved ranker's weights fit the features as they were. So to change a formula, register a copy of the
+    # class with a higher version, and keep the old one for old models.
+    version: ClassVar[int] = 1
+    # A named tuple with an integer field for each feature that it fills or reads: that feature's column.
+    Columns: ClassVar[Any]
+    # Those of the fields that it only reads. A source before it in the registry must fill them.
+    needs: ClassVar[tuple[str, ...]] = ()
+    # Its features' weights while there are too few documents to fit a ranker on.
+    fixed_weights: ClassVar[Mapping[str, float]] = {}
+    # The `parameters` of a new model. They are saved, so these may change without a new version.
+    defaults: ClassVar[Parameters] = {}
+
+    parameters: Parameters
+
+    @classmethod
+    def features(cls) -> list[str]:
+        return [name for name in cls.Columns._fields if name not in cls.needs]
+
+    @classmethod
+    def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
+        return cls(parameters)
+
+    def without(self, fold: TrainingData) -> Self:
+        """This source as if it had never seen the documents that the fold holds out."""
+        return self.fit(fold, self.parameters)
+
+    def updated(self, data: TrainingData, old_words: Ids | None) -> Self:
+        """This source after documents, labels or names were added or removed.
+
+        If its stored documents are still the first ones, `old_words` gives each word's former id, or -1.
+        """
+        return self.fit(data, self.parameters)
+
+    def with_words(self, kept: Longs) -> Self:
+        """This source for a vocabulary of only these word ids, renumbered. The others have an IDF of 0."""
+        return self
+
+    def slim(self) -> Self:
+        """This source without what only updating and merging need."""
+        return self
+
+    def propose(self, batch: Batch) -> Proposal:
+        return Proposal()
+
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: Any) -> Any:
+        """Write its features, which start as 0, for all candidates. Returns a trace for `explain`."""
+        raise NotImplementedError
+
+    def explain(self, trace: Any, candidate: int, reasons: Reasons) -> None:
+        """Add to the reasons for the candidate with this index."""
+
+    def to_arrays(self) -> dict[str, Any]:
+        """What to save, by name: arrays, Strings, or pairs of offsets and an array."""
+        return {}
+
+    @classmethod
+    def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
+        """The way back. Kernels check no bounds, so every id and offset must be checked here."""
+        return cls(parameters)

@@ -1,0 +1,367 @@
+"""Label names in the text: found by their stems to propose labels, and judged by runs of four bytes.
+
+A name's word is found wherever a word of the text starts with its stem: the word without its last few
+bytes. That needs no language, and finds plurals, cognates and the first parts of compounds.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from mlnb.checked_arrays import CheckedArrays
+from mlnb.counting.counts import word_ids
+from mlnb.counting.transposing import transpose
+from mlnb.decoding.queries import Queries
+from mlnb.decoding.search import Hits, plan_walk, search_products, unite
+from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.documents import Strings
+from mlnb.index.postings import Postings, build_postings
+from mlnb.ranking.source import (
+    Batch,
+    Candidates,
+    Dimensions,
+    Parameters,
+    Proposal,
+    Reasons,
+    Source,
+    TrainingData,
+)
+from mlnb.runtime.arrays import (
+    Bools,
+    Bytes,
+    Floats,
+    Ids,
+    Keys,
+    Longs,
+    Packed,
+    int64,
+    offsets_of,
+    row_numbers,
+    sorted_distinct_rows,
+    uint32,
+)
+from mlnb.runtime.kernels import inlined, routine, subkernel
+from mlnb.runtime.numerics import log32, mix, prefetch, unmix_all
+from mlnb.text.folding import SPACE, fold
+from mlnb.text.terms import words_of
+from mlnb.text.vocabulary import SortedKeys, find_key
+from mlnb.text.words import HASH_START, hash_byte, spell, string_keys
+
+_WORDLIKE = re.compile(r"(?!.*://)(?!.*\d{3}).*[^\W\d_]", re.DOTALL)
+_UNIT = 2.0**30
+_MOST_NAMES_PER_STEM = 1000
+_FILTER_SHIFT = np.uint64(44)
+# Only this many bytes of a text are searched; more would fill the table of runs.
+_OPENING = 2000
+_RUN_BITS = 15
+_BUDGET = 1000
+_EARLINESS = (1 + 254 / np.sqrt(1 + np.arange(_OPENING) / 40)).astype(np.uint8)
+# A name explains a label when this share of its stems, or of its runs of letters, is in the text.
+_MATCHED = 0.7
+
+
+class _Columns(NamedTuple):
+    # All are about the candidate's best-matching name.
+    name_words: int
+    name_letters: int
+    name_earliness: int
+    whole_name: int
+    name_length: int
+    name_reliability: int
+    name_inside_another: int
+
+
+class Texts(NamedTuple):
+    """Strings as routines take them."""
+
+    offsets: Longs
+    data: Bytes
+
+    @staticmethod
+    def of(strings: Strings) -> "Texts":
+        return Texts(strings.offsets, strings.data)
+
+
+class NameIndex(NamedTuple):
+    # Label i has the names from offsets[i] to offsets[i + 1].
+    offsets: Longs
+    owners: Ids
+    folded: Texts
+    stems: SortedKeys
+    # A bit per top 20 bits of a stem's hash state, so that most prefixes of a text cost no look-up.
+    stem_filter: Bytes
+    # Per stem, the names that have it and its share of each.
+    postings: Postings
+    # The log of how often the label is given, per document that has the name's rarest word.
+    reliability: Floats
+    # What that adds to a name's score when names are searched for.
+    bias: Floats
+
+    @staticmethod
+    def of(
+        offsets: Longs, folded: Strings, stems: SortedKeys, postings: Postings, reliability: Floats
+    ) -> "NameIndex":
+        marked = np.zeros(1 << 64 - int(_FILTER_SHIFT), np.bool_)
+        marked[unmix_all(stems.keys) >> _FILTER_SHIFT] = True
+        stem_filter = np.packbits(marked, bitorder="little")
+        bias = np.float32(0.04) * np.minimum(reliability, 0)
+        return NameIndex(
+            offsets, row_numbers(offsets), Texts.of(folded), stems, stem_filter, postings, reliability, bias
+        )
+
+
+@dataclass(frozen=True)
+class Names(Source):
+    name = "names"
+    Columns = _Columns
+    fixed_weights: ClassVar = {"name_words": 2, "name_letters": 1.5}
+    defaults: ClassVar = {"candidates": 10}
+
+    index: NameIndex
+
+    @classmethod
+    def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
+        names = [_names_of(label, data.label_names) if data.is_text else () for label in data.counts.labels]
+        return cls(parameters, _with_reliability(_index_names(names), data))
+
+    def without(self, fold: TrainingData) -> Self:
+        return replace(self, index=_with_reliability(self.index, fold))
+
+    def propose(self, batch: Batch) -> Proposal:
+        index, wanted = self.index, self.parameters["candidates"]
+        if batch.terms.folded is None or not len(index.owners):
+            return Proposal()
+        texts, space = Texts.of(batch.terms.folded), workspace(max(len(index.owners), len(index.stems.keys)))
+        masks = (mask[index.owners] if len(mask) else mask for mask in batch.masks)
+        names, labels = zip(*(_find_names(index, texts, mask, wanted, space) for mask in masks), strict=True)
+        return Proposal(labels, (texts, names[0] if len(names) == 1 else unite(names, space)))
+
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
+        if not proposal.lists:
+            return None
+        (texts, found), shares = proposal.state, workspace(len(self.index.owners)).totals
+        return _fill(self.index, texts, found, candidates, columns, shares), candidates, columns
+
+    def explain(self, trace: Any, candidate: int, reasons: Reasons) -> None:
+        if trace is not None:
+            judged, candidates, at = trace
+            features = candidates.evidence[candidate]
+            if max(features[at.name_words], features[at.name_letters]) >= _MATCHED:
+                reasons.name = int(judged[candidate] - self.index.offsets[candidates.labels[candidate]])
+
+    def to_arrays(self) -> dict[str, Any]:
+        return {
+            "by_label.offsets": self.index.offsets,
+            "folded": self.index.folded,
+            "stems": self.index.stems.keys,
+            "postings": self.index.postings[:2],
+            "reliability": self.index.reliability,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
+        folded, stems = arrays.strings("folded"), arrays.keys("stems")
+        offsets = arrays.offsets("by_label", dimensions.labels, len(folded))
+        postings = arrays.postings("postings", len(stems), len(folded))
+        reliability = arrays.floats("reliability", len(folded), low=-np.inf)
+        return cls(parameters, NameIndex.of(offsets, folded, SortedKeys.of(stems), postings, reliability))
+
+
+def _names_of(label: str, given: Mapping[str, Sequence[str]]) -> Sequence[str]:
+    """A label without a given name is its own, unless it looks like a URI or a code."""
+    return given.get(label) or ([label] if _WORDLIKE.match(label) else [])
+
+
+def _index_names(names: Sequence[Sequence[str]]) -> NameIndex:
+    """`names` has a list per label. The reliabilities are still to be set."""
+    folded = fold(Strings.of(name for own in names for name in own))
+    spaced = Strings(np.maximum(folded.data, SPACE), folded.offsets)
+    spans = np.flatnonzero(np.diff(spaced.data > SPACE)).reshape(-1, 2) + 1
+    lengths = spans[:, 1] - spans[:, 0]
+    # A short word must stand whole: its stem ends with the space after it.
+    spans[:, 1] -= np.where(lengths <= 3, -1, np.minimum(lengths // 3, 3))
+    keys, stem_ids = np.unique(string_keys(spell(spaced, spans)), return_inverse=True)
+    offsets, stems = sorted_distinct_rows(
+        np.searchsorted(folded.offsets, spans[:, 0], "right") - 1, stem_ids, len(folded)
+    )
+    weights = 1 / np.sqrt(np.sqrt(np.bincount(stems, minlength=len(keys))))[stems]
+    rows = row_numbers(offsets)
+    shares = (weights / np.bincount(rows, weights, len(folded))[rows]).astype(np.float32)
+    postings = build_postings(
+        transpose(offsets, stems, shares, _UNIT, len(keys)),
+        np.ones(len(keys), np.float32),
+        np.full(len(folded), 1 / _UNIT, np.float32),
+        _MOST_NAMES_PER_STEM,
+        1,
+    )
+    counts = offsets_of([len(own) for own in names])
+    return NameIndex.of(counts, folded, SortedKeys.of(keys), postings, np.zeros(len(folded), np.float32))
+
+
+def _with_reliability(names: NameIndex, data: TrainingData) -> NameIndex:
+    folded, counts = Strings(names.folded.data, names.folded.offsets), data.counts
+    words, frequencies = words_of(folded, data.settings), counts.frequencies
+    places = word_ids(words.keys, counts.words)
+    rarest = np.full(len(names.owners), frequencies.max(initial=0))
+    np.minimum.at(rarest, row_numbers(words.offsets), np.append(frequencies, 0)[places])
+    ratios = (counts.label_sets.label_counts(len(counts.labels))[names.owners] + 0.5) / (rarest + 1)
+    reliability = np.round(np.log(ratios), 3).astype(np.float32)
+    return NameIndex.of(names.offsets, folded, names.stems, names.postings, reliability)
+
+
+@routine
+def _find_names(
+    names: NameIndex, texts: Texts, allowed: Bools, wanted: int, space: Workspace
+) -> tuple[Hits, Hits]:
+    """The names with the largest share of their stems in a text, and their labels. `allowed` is by name."""
+    assert len(names.stems.keys) < len(space.slots)
+    room = min(len(texts.data), (len(texts.offsets) - 1) * min(_OPENING, len(names.stems.keys))) + 1
+    offsets = np.empty(len(texts.offsets), np.int64)
+    stems, weights = np.empty(room, np.int32), np.empty(room, np.float32)
+    states, ends = np.empty(_OPENING, np.uint64), np.empty(_OPENING, np.uint32)
+    size = _find_stems(texts, names, space.slots, states, ends, Queries(offsets, stems, weights))
+    walk = plan_walk(names.postings, Queries(offsets, stems[:size], weights[:size]), _BUDGET)
+    hits = search_products(walk, names.bias, allowed, wanted, space)
+    labels = np.empty(len(hits.columns), np.int32)
+    for hit, name in enumerate(hits.columns):
+        hits.scores[hit] -= names.bias[name]
+        labels[hit] = names.owners[name]
+    return hits, Hits(hits.offsets, labels, hits.scores)
+
+
+@subkernel
+def _find_stems(
+    texts: Texts, names: NameIndex, slots: Ids, states: Keys, ends: Packed, found: Queries
+) -> int:
+    offsets, stems, weights = found
+    size = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        text = texts.data[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + _OPENING)]
+        for place in ends[: _likely_stems(text, names, states, ends)]:
+            stem = find_key(names.stems, states[place])
+            if stem >= 0:
+                end = int64(place)
+                while end < len(text) and text[end] > SPACE:
+                    end += 1
+                # What is left of the word is an ending, or else the rest of a longer word.
+                weight = (0.9 + _EARLINESS[place] / 2550) * (1.0 if end - place <= 5 else 0.75)
+                if slots[stem] == 0:
+                    stems[size], weights[size] = stem, 0
+                    size += 1
+                    slots[stem] = size
+                weights[slots[stem] - 1] = max(weights[slots[stem] - 1], weight)
+        for stem in stems[offsets[row] : size]:
+            slots[stem] = 0
+        offsets[row + 1] = size
+    return size
+
+
+@subkernel
+def _likely_stems(text: Bytes, names: NameIndex, states: Keys, ends: Packed) -> int:
+    """List in `ends` where a word's start passes the filter, and leave its key there in `states`."""
+    state = HASH_START
+    for place in range(len(text)):
+        state = states[place] = hash_byte(state, max(text[place], SPACE))
+        # A mask, since a branch would be mispredicted at every word's end.
+        in_word = np.uint64(-int64(text[place] > SPACE))
+        state = state & in_word | HASH_START & ~in_word
+    for place in range(len(text)):
+        bit = states[place] >> _FILTER_SHIFT
+        ends[place] = names.stem_filter[bit >> np.uint64(3)] >> (bit & np.uint64(7)) & np.uint64(1)
+    count = np.uint64(0)
+    for place in range(len(text)):
+        passes, ends[count] = ends[place], place
+        count += passes
+    for place in ends[:count]:
+        states[place] = mix(states[place])
+        prefetch(names.stems.starts, states[place] >> names.stems.shift)
+    for place in ends[:count]:
+        prefetch(names.stems.keys, names.stems.starts[states[place] >> names.stems.shift])
+    return int64(count)  # type: ignore[no-any-return]
+
+
+@routine
+def _fill(
+    names: NameIndex, texts: Texts, found: Hits, candidates: Candidates, at: _Columns, shares: Floats
+) -> Ids:
+    """Returns, per candidate, the name that the evidence is about, or -1."""
+    judged, tables = np.empty(len(candidates.labels), np.int32), np.zeros((2, 1 << _RUN_BITS), np.uint8)
+    _judge_names(texts, names, found, candidates, at, shares, tables, judged)
+    return judged
+
+
+@inlined
+def _next_run(run: int, byte: int) -> tuple[int, int]:
+    """The last four bytes, and their place in the table."""
+    run = uint32(run << uint32(8) | uint32(max(byte, SPACE)))
+    return run, uint32(run * uint32(0x9E3779B1)) >> uint32(32 - _RUN_BITS)
+
+
+@subkernel
+def _judge_names(
+    texts: Texts,
+    index: NameIndex,
+    found: Hits,
+    candidates: Candidates,
+    at: _Columns,
+    shares: Floats,
+    tables: Bytes,
+    judged: Ids,
+) -> None:
+    names, name_offsets, reliability = index.folded, index.offsets, index.reliability
+    offsets, labels, evidence, _ = candidates
+    # Per run of four bytes: how early the text has it, and the longest whole name that has it.
+    earliness, longest = tables[0], tables[1]
+    for row in range(len(offsets) - 1):
+        text = texts.data[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + _OPENING)]
+        first, last = offsets[row], offsets[row + 1]
+        for label in labels[first:last]:
+            prefetch(names.data, names.offsets[name_offsets[label]])
+        run = uint32(0x20202020)
+        for place in range(len(text)):
+            run, slot = _next_run(run, text[place])
+            earliness[slot] = max(earliness[slot], _EARLINESS[place])
+        for hit in range(found.offsets[row], found.offsets[row + 1]):
+            shares[found.columns[hit]] = found.scores[hit]
+
+        for hit in range(first, last):
+            features, best, judged[hit] = evidence[hit], -1.0, -1
+            for name in range(name_offsets[labels[hit]], name_offsets[labels[hit] + 1]):
+                letters = names.data[names.offsets[name] : names.offsets[name + 1]]
+                runs, present, total, latest = max(len(letters) - 3, 1), 0, 0, 255
+                run = uint32(0x20202020)
+                for place in range(len(letters)):
+                    run, slot = _next_run(run, letters[place])
+                    if place >= 3:
+                        present += earliness[slot] > 0
+                        total += earliness[slot]
+                        latest = min(latest, earliness[slot])
+                if present / runs + shares[name] > best:
+                    best, judged[hit] = present / runs + shares[name], name
+                    features[at.name_words], features[at.name_letters] = shares[name], present / runs
+                    features[at.name_earliness] = total / (255 * runs)
+                    features[at.whole_name] = (present > 0) * latest / 255
+                    features[at.name_length] = log32(np.float32(runs + 1))
+                    features[at.name_reliability] = reliability[name]
+
+        # "Fish" says less where "Fish farming" stands too. Mark the runs of found names, read, then clear.
+        for step in range(3):
+            for hit in range(first, last):
+                if evidence[hit, at.name_letters] < 0.8:
+                    continue
+                letters = names.data[names.offsets[judged[hit]] : names.offsets[judged[hit] + 1]]
+                length, inside, run = min(len(letters), 255), 0, uint32(0x20202020)
+                for place in range(len(letters)):
+                    run, slot = _next_run(run, letters[place])
+                    inside += place >= 3 and longest[slot] > length
+                    longest[slot] = 0 if step == 2 else max(longest[slot], length)
+                if step == 1:
+                    evidence[hit, at.name_inside_another] = inside / (len(letters) - 3)
+
+        for slot in range(len(earliness)):
+            earliness[slot] = 0
+        for name in found.columns[found.offsets[row] : found.offsets[row + 1]]:
+            shares[name] = 0

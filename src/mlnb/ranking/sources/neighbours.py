@@ -1,0 +1,214 @@
+"""The nearest training documents, and their votes for labels."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from mlnb.checked_arrays import CheckedArrays
+from mlnb.counting.examples import Examples
+from mlnb.counting.transposing import transpose
+from mlnb.decoding.queries import Queries
+from mlnb.decoding.search import ALL_ALLOWED, NO_BIAS, Hits, Matches, Walk, match, plan_walk, search_products
+from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.index.postings import Postings, Renumbered, build_postings, merge_postings
+from mlnb.ranking.source import (
+    Batch,
+    Candidates,
+    Dimensions,
+    Parameters,
+    Proposal,
+    Reasons,
+    Source,
+    TrainingData,
+)
+from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
+from mlnb.runtime.kernels import routine, subkernel
+from mlnb.runtime.numerics import ONE, ZERO, log32
+from mlnb.text.weighting import unit_vectors
+
+_UNIT = 2.0**30
+_GROWTH = 1.1
+_MOST_EXPLAINED = 5
+_TINY = np.float32(1e-20)
+
+
+class _Columns(NamedTuple):
+    # A voter is a neighbour that has the label. Sharp votes favour the very nearest.
+    votes: int
+    vote_share: int
+    relative_votes: int
+    voters: int
+    sharp_votes: int
+    nearest_voter: int
+    relative_nearest_voter: int
+    nearest_neighbour: int
+    labels_per_neighbour: int
+    voter_specificity: int
+    # How well the voters' other labels fit the text.
+    co_occurrence: int
+    relative_cosine: int
+
+
+@dataclass(frozen=True)
+class Neighbours(Source):
+    name = "neighbours"
+    Columns = _Columns
+    needs = ("relative_cosine",)
+    fixed_weights: ClassVar = {"vote_share": 2.5}
+    defaults: ClassVar = {"candidates": 20, "copy_trust": 0.35}
+
+    # Per word, the documents that have it; per document, its labels.
+    by_word: Postings
+    labels: Postings
+    visible: Bools = field(default_factory=lambda: ALL_ALLOWED)
+
+    @classmethod
+    def fit(cls, data: TrainingData, parameters: Parameters, earlier: Renumbered | None = None) -> Self:
+        examples, most = data.examples, data.settings.max_neighbour_postings
+        labels = Postings.of_lists(examples.label_offsets, examples.labels, len(data.counts.labels))
+        return cls(parameters, index_documents(examples, data.idf, most, data.threads, earlier), labels)
+
+    def without(self, fold: TrainingData) -> Self:
+        return replace(self, visible=fold.visible)
+
+    def updated(self, data: TrainingData, old_words: Ids | None) -> Self:
+        """The old documents' postings are kept while their weights are recent."""
+        if old_words is None or _age(self.by_word.columns) != _age(len(data.visible)):
+            return self.fit(data, self.parameters)
+        return self.fit(
+            data, self.parameters, Renumbered(self.by_word, np.where(data.idf > 0, old_words, -1))
+        )
+
+    def with_words(self, kept: Longs) -> Self:
+        return replace(self, by_word=self.by_word.with_rows(kept))
+
+    def propose(self, batch: Batch) -> Proposal:
+        settings, space = batch.decoder.settings, workspace(max(self.by_word.columns, self.labels.columns))
+        walk = plan_walk(self.by_word, batch.vectors, settings.neighbour_budget)
+        nearest = search_products(walk, NO_BIAS, self.visible, settings.neighbours, space)
+        votes, wanted = plan_votes(self.labels, nearest), self.parameters["candidates"]
+        lists = [search_products(votes, NO_BIAS, mask, wanted, space) for mask in batch.masks]
+        return Proposal(lists, (nearest, votes))
+
+    def fill(
+        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns
+    ) -> tuple[Hits, Matches]:
+        (nearest, votes), trust = proposal.state, self.parameters["copy_trust"]
+        return nearest, _fill(votes, nearest.scores, trust, candidates, columns, workspace(votes.columns))
+
+    def explain(self, trace: tuple[Hits, Matches], candidate: int, reasons: Reasons) -> None:
+        nearest, voters = trace
+        own = voters.terms[voters.offsets[candidate] : voters.offsets[candidate + 1]][:_MOST_EXPLAINED]
+        similarities = np.minimum(nearest.scores[own], 1)
+        reasons.neighbours += zip(nearest.columns[own].tolist(), similarities.tolist(), strict=True)
+
+    def to_arrays(self) -> dict[str, Any]:
+        return {"postings": self.by_word[:2], "labels": self.labels[:2]}
+
+    @classmethod
+    def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
+        words, labels, documents = dimensions
+        by_word = arrays.postings("postings", words, documents)
+        return cls(parameters, by_word, arrays.postings("labels", documents, labels))
+
+
+def index_documents(
+    examples: Examples, idf: Floats, most: int, threads: int, earlier: Renumbered | None = None
+) -> Postings:
+    """Each word's `most` strongest documents. `earlier` has the postings of the first ones."""
+    start = examples.offsets[0 if earlier is None else earlier.postings.columns]
+    offsets, words = np.maximum(examples.offsets - start, 0), examples.words[start:]
+    vectors = unit_vectors(offsets, words, examples.counts[start:], idf, threads)
+    table = transpose(offsets, words, vectors, _UNIT, len(idf), threads)
+    del vectors
+    scales = np.full(len(offsets) - 1, 1 / _UNIT, np.float32)
+    postings = build_postings(table, (idf > 0).astype(np.float32), scales, most, threads)
+    return postings if earlier is None else merge_postings(earlier, postings, most)
+
+
+def _age(documents: int) -> tuple[int, int]:
+    """Changes whenever the documents have grown by about a tenth, or their numbers need another bit."""
+    return int(math.log(max(documents, 1), _GROWTH)), max(documents - 1, 1).bit_length()
+
+
+@routine
+def plan_votes(labels: Postings, nearest: Hits) -> Walk:
+    """A walk over the neighbours' labels, in which each neighbour's vote is its similarity cubed."""
+    votes = np.empty(len(nearest.scores), np.float32)
+    for voter, similarity in enumerate(nearest.scores):
+        votes[voter] = similarity * similarity * similarity
+    return plan_walk(labels, Queries(nearest.offsets, nearest.columns, votes), 0)
+
+
+@routine
+def _fill(
+    votes: Walk, similarities: Floats, trust: float, candidates: Candidates, at: _Columns, space: Workspace
+) -> Matches:
+    """Returns each candidate's voters."""
+    voters = match(votes, candidates.offsets, candidates.labels, space)
+    _fill_votes(votes, similarities, voters, candidates, at, np.zeros(len(similarities), np.float32))
+    _trust_copies(np.float32(trust), candidates, at)
+    return voters
+
+
+@subkernel
+def _fill_votes(
+    votes: Walk, similarities: Floats, voters: Matches, candidates: Candidates, at: _Columns, fits: Floats
+) -> None:
+    """`fits` is all zero, and sums for each neighbour how well its labels fit the text."""
+    offsets, _, evidence, _ = candidates
+    for row in range(len(offsets) - 1):
+        first, last = votes.offsets[row], votes.offsets[row + 1]
+        if first == last:
+            continue
+        nearest, strongest = similarities[first], votes.weights[first] + _TINY
+        total, sharp_total, sizes = _TINY, _TINY, ZERO
+        for voter in range(first, last):
+            total += votes.weights[voter]
+            sharp_total += (votes.weights[voter] / strongest) ** 3
+            sizes += votes.weights[voter] * np.float32(votes.depths[voter])
+        most_votes = _TINY
+        for hit in range(offsets[row], offsets[row + 1]):
+            own, features = voters.terms[voters.offsets[hit] : voters.offsets[hit + 1]], evidence[hit]
+            features[at.nearest_neighbour] = nearest
+            features[at.labels_per_neighbour] = log32(ONE + sizes / total)
+            if len(own) == 0:
+                continue
+            own_votes = sharp = specificity = ZERO
+            for voter in own:
+                own_votes += votes.weights[voter]
+                sharp += (votes.weights[voter] / strongest) ** 3
+                specificity += votes.weights[voter] / np.float32(votes.depths[voter])
+            for voter in own:
+                fits[voter] += features[at.relative_cosine] ** 3
+            most_votes = max(most_votes, own_votes)
+            features[at.votes] = log32(ONE + own_votes * np.float32(1000))
+            features[at.vote_share], features[at.relative_votes] = np.sqrt(own_votes / total), own_votes
+            features[at.sharp_votes] = np.sqrt(sharp / sharp_total)
+            features[at.voters] = log32(np.float32(1 + len(own)))
+            features[at.voter_specificity] = specificity / (own_votes + _TINY)
+            features[at.nearest_voter] = similarities[own[0]]
+            features[at.relative_nearest_voter] = similarities[own[0]] / nearest
+        for hit in range(offsets[row], offsets[row + 1]):
+            features, best = evidence[hit], ZERO
+            features[at.relative_votes] /= most_votes
+            for voter in voters.terms[voters.offsets[hit] : voters.offsets[hit + 1]]:
+                others = fits[voter] - features[at.relative_cosine] ** 3
+                best = max(best, others * similarities[voter] / nearest)
+            features[at.co_occurrence] = log32(ONE + best)
+
+
+@subkernel
+def _trust_copies(trust: np.float32, candidates: Candidates, at: _Columns) -> None:
+    """Put a floor under the probability of the labels of a text's near-duplicate.
+
+    Duplicates are held out together, so the ranker has seen few texts with so close a neighbour.
+    """
+    _, _, evidence, floors = candidates
+    for hit in range(len(floors)):
+        similarity = min(evidence[hit, at.nearest_voter], ONE)
+        if similarity > 0.5:
+            least = trust * (2 * similarity - 1) * evidence[hit, at.sharp_votes] ** 2 + np.float32(1e-9)
+            floors[hit] = max(floors[hit], log32(np.float32(least / (1 - least))))

@@ -1,0 +1,83 @@
+"""Counts to a model's parts: build the index and the sources, and fit what needs fitting."""
+
+import numpy as np
+
+from mlnb.counting.blocks import Labelled
+from mlnb.counting.budget import Budget
+from mlnb.counting.counts import Counts
+from mlnb.parts import Parts, Recipe, Sizes, joined_names
+from mlnb.ranking.candidates import Sources
+from mlnb.ranking.source import TrainingData
+from mlnb.ranking.sources import current_sources
+from mlnb.runtime.arrays import Ids
+from mlnb.runtime.memory import release_freed
+from mlnb.runtime.reporting import log
+from mlnb.runtime.threads import run_both
+from mlnb.text.weighting import idf_of
+from mlnb.training.calibration import calibrated
+from mlnb.training.cross_fitting import folds_of
+from mlnb.training.lone_pairs import hide_lone_pairs, without_hidden_words
+from mlnb.training.source_fitting import fit_with_ranker
+
+
+def assemble(
+    counts: Counts,
+    recipe: Recipe,
+    is_text: bool,
+    threads: int,
+    sample: Labelled | None = None,
+    dev: Labelled | None = None,
+    earlier: Parts | None = None,
+    old_words: Ids | None = None,
+) -> Parts:
+    """The model of these counts, fitted on `sample` (counted documents to hold out) and on `dev`.
+
+    It has the sources of the `earlier` model, and without such documents also what that had fitted.
+    `old_words` is as `Source.updated` takes it.
+    """
+
+    def fit_sources(data: TrainingData) -> Sources:
+        if earlier is not None:
+            return earlier.sources.map(lambda source: source.updated(data, old_words))
+        return Sources(kind.fit(data, dict(kind.defaults)) for kind in current_sources())
+
+    settings, sources, ranker = recipe.settings, Sources(), earlier.ranker if earlier else None
+    threads = min(threads, Budget.of(settings).most_threads)
+    release_freed(settings.max_memory)
+    if not settings.calibrate:
+        if dev is not None:
+            log.warning(
+                "the development documents are not used, since calibrate is false; `mlnb tune` uses them"
+            )
+        sample = dev = None
+    folds = None if sample is None and dev is None else folds_of(counts, sample, settings, threads)
+    shown = hide_lone_pairs(counts)
+    if (examples := counts.examples) is None:
+        settings, index = calibrated(shown, recipe, folds, dev, threads)
+    else:
+        idf = idf_of(shown.frequencies, shown.documents, settings.idf_smoothing)
+        visible = np.ones(len(examples.lots), np.bool_)
+        data = TrainingData(
+            shown, examples, visible, idf, settings, recipe.names, recipe.hierarchy, is_text, threads
+        )
+        index, sources, ranker = fit_with_ranker(data, fit_sources, ranker, folds, dev)
+    (index, sources), names = run_both(
+        lambda: without_hidden_words(index, sources),
+        lambda: joined_names(counts.labels, recipe.names),
+        threads,
+    )
+    return Parts(
+        settings,
+        recipe.pinned,
+        is_text,
+        Sizes(counts.documents, len(counts.table.cells), counts.pruned),
+        counts.labels,
+        names,
+        recipe.hierarchy,
+        index,
+        counts,
+        sources,
+        ranker,
+        None if examples is None else examples.ids,
+        earlier.stemmer if earlier else "",
+    )

@@ -1,0 +1,101 @@
+"""Fitting a model's sources, and gathering their evidence on documents that they have not seen."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.counting.blocks import Labelled
+from mlnb.decoding.decoder import Decoder
+from mlnb.index.labels import Index, build_index
+from mlnb.ranking.candidates import Sources
+from mlnb.ranking.ranker import Ranker
+from mlnb.ranking.source import TrainingData
+from mlnb.runtime.memory import is_tight, release_freed
+from mlnb.runtime.reporting import progress
+from mlnb.runtime.threads import ordered_map, run_both
+from mlnb.text.terms import Terms
+from mlnb.training.cross_fitting import Fold, Truth, pieces_of
+from mlnb.training.ranker_fitting import TrainingBatch, fallback_ranker, fit_ranker
+
+
+class _FoldModel(NamedTuple):
+    """A fold's documents, and the training data and index without them."""
+
+    documents: Labelled
+    data: TrainingData
+    built: Index
+
+
+def fit_with_ranker(
+    data: TrainingData,
+    fit_sources: Callable[[TrainingData], Sources],
+    ranker: Ranker | None,
+    folds: Iterable[Fold] | None,
+    dev: Labelled | None,
+) -> tuple[Index, Sources, Ranker]:
+    """The ranker is fitted on the folds and on `dev`. Without folds, the earlier `ranker` stays."""
+    progress("indexing")
+    settings, threads = data.settings, data.threads
+    fold_models = (_fold_model(data, fold) for fold in folds or ())
+    # The first fold's index is built beside the whole model, where there is room for both.
+    whole, ready = run_both(
+        lambda: (fit_sources(data), _index_of(data)),
+        lambda: list(islice(fold_models, 1)),
+        1 if is_tight(settings.max_memory) else threads,
+    )
+    sources, index = whole
+    ranker = ranker or fallback_ranker(sources)
+    if folds is None:
+        return index, sources, ranker
+    decoder = Decoder(index, settings)
+    held_out, on_dev = run_both(
+        lambda: _held_out_batches(sources, ready, fold_models),
+        lambda: [] if dev is None else _batches(sources, decoder, dev, data),
+        threads,
+    )
+    progress("fitting the ranker")
+    release_freed(settings.max_memory)
+    return (
+        index,
+        sources,
+        fit_ranker(held_out, on_dev, ranker, decoder.prior.log_frequencies, settings, threads),
+    )
+
+
+def _index_of(data: TrainingData) -> Index:
+    release_freed(data.settings.max_memory)
+    return build_index(data.counts, data.settings, data.hierarchy, data.threads)
+
+
+def _fold_model(whole: TrainingData, fold: Fold) -> _FoldModel:
+    data = whole._replace(counts=fold.counts(), visible=~np.isin(whole.examples.lots, fold.documents.lots))
+    return _FoldModel(fold.documents, data, _index_of(data))
+
+
+def _held_out_batches(
+    sources: Sources, ready: list[_FoldModel], rest: Iterator[_FoldModel]
+) -> list[TrainingBatch]:
+    batches = []
+    while (fold := ready.pop() if ready else next(rest, None)) is not None:
+        progress("holding out")
+        blind, decoder = (
+            sources.map(lambda source: source.without(fold.data)),
+            Decoder(fold.built, fold.data.settings),
+        )
+        batches += _batches(blind, decoder, fold.documents, fold.data)
+        # Each fold has a table and an index of its own, which must go before the next are made.
+        del fold, blind, decoder
+    return batches
+
+
+def _batches(
+    sources: Sources, decoder: Decoder, documents: Labelled, data: TrainingData
+) -> list[TrainingBatch]:
+    def batch_of(piece: tuple[Terms, Truth]) -> TrainingBatch:
+        terms, truth = piece
+        return TrainingBatch(sources.gather(decoder, terms)[0], truth)
+
+    release_freed(data.settings.max_memory)
+    return list(ordered_map(batch_of, pieces_of(documents, data.counts.labels), data.threads))

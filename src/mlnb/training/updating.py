@@ -1,0 +1,58 @@
+"""New parts from a model's old ones: after its counts have changed, or with those of other models added."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlnb.counting.counts import Counts, add_counts, inverse_of
+from mlnb.errors import ModelError
+from mlnb.index.hierarchy import Hierarchy
+from mlnb.parts import Parts, Recipe
+from mlnb.runtime.arrays import Ids
+from mlnb.settings import of_stage
+
+# With the text settings, these decide what a count means, and whether documents are stored.
+_MUST_AGREE = ("weighting", "length_power", "idf_smoothing", "bm25_k1", "bm25_b", "bm25_length", "ranker")
+
+
+def counts_of(parts: Parts, action: str) -> Counts:
+    if parts.counts is None:
+        raise ModelError(
+            f"a slim model cannot be {action}: it has no counts. Use the model that it was made from"
+        )
+    return parts.counts
+
+
+def old_word_ids(parts: Parts, updated: Counts) -> Ids | None:
+    """Each updated word's id in the model, or -1. None if the memory budget pushed stored documents out."""
+    before, now = parts.counts and parts.counts.examples, updated.examples
+    if not (before and now and np.array_equal(now.lots[: len(before.lots)], before.lots)):
+        return None
+    # In a sound model every indexed word is a counted one, and so not beyond the last.
+    places = np.searchsorted(updated.words, parts.index.vocabulary.keys)
+    return None if places.max(initial=-1) == len(updated.words) else inverse_of(places, len(updated.words))
+
+
+def check_mergeable(first: Parts, second: Parts) -> None:
+    if first.is_text != second.is_text:
+        raise ModelError("cannot merge a model of text with one of numbered features")
+    pairs = {
+        name: (getattr(first.settings, name), getattr(second.settings, name))
+        for name in (*of_stage(first.settings, "text"), *_MUST_AGREE)
+    }
+    if differences := [
+        f"{name} ({own!r} and {other!r})" for name, (own, other) in pairs.items() if own != other
+    ]:
+        raise ModelError(f"cannot merge models that differ in {', '.join(differences)}")
+
+
+def merged(models: Sequence[Parts], largest: Parts, threads: int) -> tuple[Counts, Recipe]:
+    """All the models' counts, names and hierarchies. The largest one's settings and names prevail."""
+    settings, names = largest.settings, dict[str, Sequence[str]]()
+    for parts in (largest, *models):
+        names = dict(parts.recipe().names) | names
+    each = [counts_of(parts, "merged") for parts in models]
+    counts = functools.reduce(lambda first, second: add_counts(first, second, settings, threads), each)
+    hierarchy = Hierarchy.of(edge for parts in models for edge in parts.hierarchy.edges())
+    return counts, Recipe(settings, largest.pinned, names, hierarchy)
