@@ -25,7 +25,7 @@ from mlnb.settings import PRESETS, Settings
 from mlnb.text.marks import presort_marks
 from mlnb.text.terms import terms_of
 from mlnb.text.words import readable
-from mlnb.training import holding_out
+from mlnb.training import cross_fitting
 
 TEXTS, LABELS = corpus(600, labels=30, length=30)
 ABOVE, BELOW = "\u0301", "\u0316"
@@ -68,21 +68,21 @@ def test_the_limit_is_exact_follows_the_budget_and_holds_for_updates():
 @pytest.mark.parametrize("preset", ["fast", "accurate"])
 def test_held_out_documents_are_counted_in_parts_to_the_same_model(preset, monkeypatch):
     whole = file_bytes(mlnb.train(TEXTS, LABELS, preset=preset))
-    sizes, subtract = [], holding_out.subtract_counts
+    sizes, subtract = [], cross_fitting.subtract_counts
 
     def noting(counts, part, threads):
         sizes.append(len(part.table.cells))
         return subtract(counts, part, threads)
 
-    monkeypatch.setattr(holding_out, "subtract_counts", noting)
-    monkeypatch.setattr(holding_out, "most_counts_at_once", lambda _settings: 500)
+    monkeypatch.setattr(cross_fitting, "subtract_counts", noting)
+    monkeypatch.setattr(cross_fitting, "most_counts_at_once", lambda _settings: 500)
     assert file_bytes(mlnb.train(TEXTS, LABELS, preset=preset)) == whole
     assert 0 < max(sizes) < 1000
 
 
 def test_folds_that_do_not_fit_are_not_kept_and_give_the_same_model(monkeypatch):
     whole = file_bytes(mlnb.train(TEXTS, LABELS, preset="fast"))
-    tables, alive, subtract = [], [], holding_out.subtract_counts
+    tables, alive, subtract = [], [], cross_fitting.subtract_counts
 
     def noting(*arguments):
         alive.append(sum(table() is not None for table in tables))
@@ -91,8 +91,8 @@ def test_folds_that_do_not_fit_are_not_kept_and_give_the_same_model(monkeypatch)
         return rest
 
     no_room = SimpleNamespace(of=lambda _settings: SimpleNamespace(counts_in_memory=0))
-    monkeypatch.setattr(holding_out, "subtract_counts", noting)
-    monkeypatch.setattr(holding_out, "Budget", no_room)
+    monkeypatch.setattr(cross_fitting, "subtract_counts", noting)
+    monkeypatch.setattr(cross_fitting, "Budget", no_room)
     assert file_bytes(mlnb.train(TEXTS, LABELS, preset="fast")) == whole
     assert len(alive) >= 6
     assert max(alive) == 0

@@ -86,7 +86,7 @@ def test_a_model_replaces_no_other_kind_of_file(path, content):
         lambda content: content[:20],
         lambda content: content[:-9],
         lambda content: content[:100] + bytes(5000) + content[5100:],
-        lambda content: content.replace(b'"format_version":"1"', b'"format_version":"9"'),
+        lambda content: content.replace(b'"format_version":"2"', b'"format_version":"9"'),
     ],
     ids=["empty", "20 bytes", "cut short", "zeroed", "later format"],
 )
