@@ -11,8 +11,8 @@ import mlnb
 from benchmarks.processes import Figures
 from benchmarks.runs import PRESETS, Results, absolute, parser_for
 from benchmarks.tables import side_by_side
-from mlnb.formats.blocks import BLOCK_BYTES
-from mlnb.formats.pieces import Piece, cut, placed, survey
+from mlnb.formats.files.fragments import Piece, cut, placed, survey
+from mlnb.formats.opening.blocks import BLOCK_BYTES
 from mlnb.model.learning import finish_training, recipe_of
 from mlnb.training.tally import add_tallies, count_documents
 

@@ -16,7 +16,7 @@ from mlnb.decoding.queries import queries_of
 from mlnb.decoding.search import ALL_ALLOWED, match, plan_walk
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Strings
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
 from mlnb.index.labels import build_index
 from mlnb.model import Model, train
 from mlnb.ranking.evidence import gather_candidates

@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from fuzz import core
 from mlnb.documents import Strings
-from mlnb.formats import label_files
+from mlnb.formats.batching import batches
 from mlnb.formats.corpus import read
-from mlnb.formats.predictions import read_predictions
-from mlnb.formats.sources import batches
+from mlnb.formats.readers import label_files
+from mlnb.formats.readers.predictions import read_predictions
 
 
 class Target(NamedTuple):

@@ -17,9 +17,9 @@ import mlnb
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
 from mlnb.evaluation import drawing
-from mlnb.formats import predictions
-from mlnb.formats.label_files import read_label_names
-from mlnb.formats.rows import Rows
+from mlnb.formats.readers import predictions
+from mlnb.formats.readers.label_files import read_label_names
+from mlnb.formats.tables.rows import Rows
 from mlnb.model import explaining
 from mlnb.settings import PRESETS, Settings
 from mlnb.text.marks import presort_marks

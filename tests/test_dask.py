@@ -37,7 +37,7 @@ import mlnb
 import mlnb.dask
 from mlnb.cli.app import run
 from mlnb.dask import shares
-from mlnb.formats.blocks import BLOCK_BYTES
+from mlnb.formats.opening.blocks import BLOCK_BYTES
 
 ROWS = recipes(400)
 TEXTS = [text for text, _ in recipes(40, seed=2)]

@@ -11,7 +11,7 @@ from mlnb.evaluation.baselines.knn import knn_system
 from mlnb.evaluation.baselines.mixtures import mixture_parts, mixture_system
 from mlnb.evaluation.baselines.pmm import pmm_system
 from mlnb.evaluation.baselines.systems import GIA, MULTINOMIAL_NB, System
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
 from mlnb.settings import PRESETS, changed
 from mlnb.training.tally import count_documents
 

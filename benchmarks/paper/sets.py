@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import mlnb
 from mlnb.evaluation.splitting import part_paths, split_file
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
 
 
 class DataSet(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from mlnb.errors import DataError, UsageError, import_extra
-from mlnb.formats.label_files import read_label_names
+from mlnb.formats.readers.label_files import read_label_names
 from mlnb.model import label_counts, train
 from mlnb.model.predictor import label_collection
 from mlnb.runtime.arrays import Array, Longs, offsets_of

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mlnb.formats import blocks
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
+from mlnb.formats.opening import blocks
 
 ROWS = [(f"café text {number}", f"l{number % 7}") for number in range(100)]
 TSV = "".join(f"{text}\t{label}\n" for text, label in ROWS).encode()

@@ -2,8 +2,8 @@ import logging
 
 import pytest
 
-from mlnb.formats import blocks
 from mlnb.formats.corpus import read
+from mlnb.formats.opening import blocks
 
 
 @pytest.fixture(scope="module")

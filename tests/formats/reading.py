@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from mlnb.documents import Strings
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
 
 
 def rows(documents, labels=None, purpose="train", **options):

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from mlnb.errors import DataError
-from mlnb.formats.label_files import read_hierarchy, read_label_list, read_label_names
+from mlnb.formats.readers.label_files import read_hierarchy, read_label_list, read_label_names
 
 NAMES = {"urn:1": ["Trees, old", "Bäume"], "007": ["Spies"]}
 

@@ -6,8 +6,8 @@ import pytest
 from formats.reading import ids, rows
 
 import mlnb
-from mlnb.formats import files
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
+from mlnb.formats.files import dispatch as files
 
 CONTENTS = {
     "tsv": lambda number: f"oak {number}\ta{number % 3} b\n",

@@ -13,7 +13,7 @@ from formats.reading import ids, rows, texts
 from scipy import sparse
 
 from mlnb.errors import DataError, MlnbError, UsageError
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
 
 Kind = enum.StrEnum("Kind", ["a", "b"])
 INDICATORS = np.array([[0, 1, 1], [0, 0, 0]])
@@ -114,7 +114,9 @@ def test_prediction_refuses_a_bare_string():
 def test_imports_stay_light(write):
     code = """
 import sys
-from mlnb.formats import label_files, output, sources
+from mlnb.formats.readers import label_files
+from mlnb.formats.writers import output
+from mlnb.formats import batching as sources
 list(sources.batches(["café"], [["é"]], purpose="train"))
 assert not {"pyarrow", "numba"} & set(sys.modules)
 list(sources.batches(sys.argv[1:], purpose="train"))

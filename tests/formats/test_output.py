@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError, OutputError, UsageError
-from mlnb.formats.labels import clean_label
-from mlnb.formats.output import OUTPUT_FORMATS, Writer
-from mlnb.formats.predictions import read_predictions
+from mlnb.formats.readers.predictions import read_predictions
+from mlnb.formats.tables.labels import clean_label
+from mlnb.formats.writers.output import OUTPUT_FORMATS, Writer
 from mlnb.predictions import Explanation, PredictionBatch, WordEvidence
 from mlnb.runtime.arrays import offsets_of
 

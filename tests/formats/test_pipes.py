@@ -12,7 +12,8 @@ import pytest
 from formats.reading import rows
 
 import mlnb
-from mlnb.formats import opening, pipes
+from mlnb.formats.opening import pipes
+from mlnb.formats.opening import streams as opening
 from mlnb.model import predict_batches
 
 # Only a failing test waits so long.

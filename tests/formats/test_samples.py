@@ -7,7 +7,7 @@ from formats.reading import rows
 
 from mlnb.errors import DataError
 from mlnb.formats.corpus import read
-from mlnb.formats.label_files import read_hierarchy, read_label_names
+from mlnb.formats.readers.label_files import read_hierarchy, read_label_names
 
 
 @pytest.fixture

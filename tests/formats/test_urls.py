@@ -20,8 +20,8 @@ from formats.test_pieces import assert_pieces_make_the_whole, pieces_of
 
 import mlnb
 from mlnb.errors import DataError, MlnbError
-from mlnb.formats import http_file
-from mlnb.formats.urls import redacted, redacted_error
+from mlnb.formats.opening import http_file
+from mlnb.formats.opening.urls import redacted, redacted_error
 
 ROWS = [(f"text {row} {'.' * 1000}", [f"label{row % 7}"]) for row in range(3300)]
 TSV = "".join(f"{text}\t{label}\n" for text, (label,) in ROWS).encode()

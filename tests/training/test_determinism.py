@@ -5,7 +5,7 @@ from corpora import corpus, file_bytes, micro_f1, plain_model, stored_counts
 
 import mlnb
 from mlnb.counting.budget import Budget
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
 
 TEXTS, LABELS = corpus(3000, labels=200, length=40)
 NEW_TEXTS, NEW_LABELS = corpus(500, labels=200, seed=1, length=40)

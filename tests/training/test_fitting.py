@@ -9,7 +9,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 import mlnb
 from mlnb.decoding.search import Hits
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
 from mlnb.settings import changed
 from mlnb.training.holding_out import Truth, folds_of
 from mlnb.training.judging import Judge

@@ -10,7 +10,7 @@ from mlnb.cli.messages import clear_progress
 from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, printable, show, show_json
 from mlnb.errors import import_extra
-from mlnb.formats.urls import redacted
+from mlnb.formats.opening.urls import redacted
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import log
 

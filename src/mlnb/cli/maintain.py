@@ -10,7 +10,7 @@ from mlnb.cli import options
 from mlnb.cli.summary import save_model
 from mlnb.cli.targets import check_model_target, is_same_file
 from mlnb.errors import ModelError, UsageError
-from mlnb.formats.urls import redacted
+from mlnb.formats.opening.urls import redacted
 from mlnb.runtime.files import is_stream
 from mlnb.storage.replacing import update_lock
 from mlnb.storage.signature import is_model_file

@@ -130,7 +130,7 @@ def prediction_options(
     values = settings_from(assignments, min_labels=min_labels, max_labels=max_labels) | keywords
     for name, path in {"only": only, "exclude": exclude}.items():
         if path is not None:
-            from mlnb.formats.label_files import read_label_list
+            from mlnb.formats.readers.label_files import read_label_list
 
             values[name] = read_label_list(path)
     return values

@@ -14,8 +14,8 @@ from mlnb.cli.table import write_table
 from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import counted, standard_output
 from mlnb.documents import Documents
-from mlnb.formats.opening import COMPRESSIONS
-from mlnb.formats.output import OUTPUT_FORMATS, Writer, format_for
+from mlnb.formats.opening.streams import COMPRESSIONS
+from mlnb.formats.writers.output import OUTPUT_FORMATS, Writer, format_for
 from mlnb.predictions import Explanation, PredictionBatch
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import log, progress

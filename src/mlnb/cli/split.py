@@ -8,7 +8,7 @@ from mlnb.cli import options
 from mlnb.cli.targets import check_target, make_folder
 from mlnb.cli.terminal import counted
 from mlnb.errors import UsageError
-from mlnb.formats.urls import arff_label_file
+from mlnb.formats.opening.urls import arff_label_file
 from mlnb.runtime.reporting import log
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mlnb.cli.options import reader_flags
 from mlnb.errors import OutputError, UsageError
-from mlnb.formats.urls import arff_label_file, is_url, local_path, redacted
+from mlnb.formats.opening.urls import arff_label_file, is_url, local_path, redacted
 from mlnb.runtime.files import as_output_error, check_writable, is_stream
 from mlnb.storage.replacing import check_replaceable
 from mlnb.storage.signature import is_model_file

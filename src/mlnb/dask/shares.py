@@ -9,12 +9,12 @@ from mlnb.dask.cluster import Cluster, Future
 from mlnb.dask.notes import taking_notes
 from mlnb.documents import Documents
 from mlnb.errors import DataError
+from mlnb.formats.batching import batches
 from mlnb.formats.corpus import Corpus, Purpose, read
-from mlnb.formats.opening import check_exists
-from mlnb.formats.pieces import Cuts, Piece, Survey, cut, placed, survey
-from mlnb.formats.rows import sum_up
-from mlnb.formats.sources import batches
-from mlnb.formats.urls import is_url, local_path, redacted
+from mlnb.formats.files.fragments import Cuts, Piece, Survey, cut, placed, survey
+from mlnb.formats.opening.streams import check_exists
+from mlnb.formats.opening.urls import is_url, local_path, redacted
+from mlnb.formats.tables.rows import sum_up
 from mlnb.runtime.reporting import log, progress
 
 # Counting wants few tables to add up; prediction wants answers that are soon done and small.

@@ -21,11 +21,11 @@ import pyarrow as pa
 
 from mlnb.errors import import_extra
 from mlnb.evaluation.drawing import EVERYWHERE, NOWHERE, Draw
-from mlnb.formats import xlsx
-from mlnb.formats.blocks import Text
-from mlnb.formats.opening import Source
-from mlnb.formats.rows import Reading, Rows
-from mlnb.formats.urls import arff_label_file
+from mlnb.formats.opening.blocks import Text
+from mlnb.formats.opening.streams import Source
+from mlnb.formats.opening.urls import arff_label_file
+from mlnb.formats.readers import xlsx
+from mlnb.formats.tables.rows import Reading, Rows
 from mlnb.runtime.files import atomic_write
 
 _DOCUMENT_COUNT = re.compile(rb"\A\s*\d+(?=[ \t]+\d+[ \t]+\d+\s*$)", re.MULTILINE)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from mlnb.documents import Features, Strings
 from mlnb.errors import DataError
 from mlnb.formats.arrow import strings_of, text_scalar
-from mlnb.formats.rows import Rows
+from mlnb.formats.tables.rows import Rows
 from mlnb.runtime.arrays import Array, Keys, row_numbers
 from mlnb.runtime.reporting import log, progress
 from mlnb.text.marks import LONG_RUN, presort_marks

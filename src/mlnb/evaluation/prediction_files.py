@@ -10,11 +10,11 @@ import numpy as np
 from mlnb.documents import Documents
 from mlnb.errors import DataError
 from mlnb.evaluation.scorecard import Scorecard, as_probabilities
+from mlnb.formats.batching import batches
 from mlnb.formats.corpus import Corpus
-from mlnb.formats.label_files import read_hierarchy
-from mlnb.formats.opening import display_name
-from mlnb.formats.predictions import read_predictions
-from mlnb.formats.sources import batches
+from mlnb.formats.opening.streams import display_name
+from mlnb.formats.readers.label_files import read_hierarchy
+from mlnb.formats.readers.predictions import read_predictions
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import PROPENSITY
 from mlnb.predictions import PredictionBatch

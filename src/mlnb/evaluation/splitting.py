@@ -11,12 +11,13 @@ import numpy as np
 from mlnb.errors import UsageError
 from mlnb.evaluation import copying
 from mlnb.evaluation.drawing import draw
-from mlnb.formats import detection, jsonl
-from mlnb.formats.blocks import Text
 from mlnb.formats.corpus import Corpus
-from mlnb.formats.files import parse_file
-from mlnb.formats.opening import COMPRESSIONS, check_exists, open_source
-from mlnb.formats.rows import Reading, Rows, checked
+from mlnb.formats.files import detection
+from mlnb.formats.files.dispatch import parse_file
+from mlnb.formats.opening.blocks import Text
+from mlnb.formats.opening.streams import COMPRESSIONS, check_exists, open_source
+from mlnb.formats.readers import jsonl
+from mlnb.formats.tables.rows import Reading, Rows, checked
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import progress
 

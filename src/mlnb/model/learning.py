@@ -12,8 +12,8 @@ from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import LEAST_HONOURED, Budget
 from mlnb.counting.counts import Counts, add_counts, inverse_of
 from mlnb.errors import DataError, ModelError, UsageError
-from mlnb.formats.sources import batches
-from mlnb.formats.urls import is_url, redacted
+from mlnb.formats.batching import batches
+from mlnb.formats.opening.urls import is_url, redacted
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.postings import Renumbered
 from mlnb.model.predictor import label_collection
@@ -41,7 +41,7 @@ _FREE_TO_DIFFER = {
 def _names(label_names: Any) -> dict[str, list[str]]:
     if label_names is None:
         return {}
-    from mlnb.formats.label_files import read_label_names
+    from mlnb.formats.readers.label_files import read_label_names
 
     names = read_label_names(label_names)
     if not names and isinstance(label_names, str | os.PathLike):
@@ -53,7 +53,7 @@ def _names(label_names: Any) -> dict[str, list[str]]:
 def recipe_of(
     preset: str | None, label_names: Any, hierarchy: Any, config: FilePath | None, values: Mapping[str, Any]
 ) -> Recipe:
-    from mlnb.formats.label_files import read_hierarchy
+    from mlnb.formats.readers.label_files import read_hierarchy
 
     if not isinstance(config, str | os.PathLike | None):
         raise UsageError(f"config is the path of a TOML file, not {type(config).__name__}")

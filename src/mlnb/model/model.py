@@ -13,8 +13,8 @@ import numpy as np
 from mlnb.decoding.answers import Wish
 from mlnb.documents import Documents
 from mlnb.errors import UsageError
-from mlnb.formats.objects import lone_text
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
+from mlnb.formats.objects.lists import lone_text
 from mlnb.model.explaining import explanations_of
 from mlnb.model.learning import merge_parts, recipe_of, train_parts, update_parts
 from mlnb.model.predictor import Predictor

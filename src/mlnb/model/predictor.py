@@ -207,7 +207,7 @@ class Predictor:
             for batch in run:
                 check_kind(batch, self.parts.is_text)
                 if batch.may_have_row_numbers and not self._has_feature_zero:
-                    from mlnb.formats.row_numbers import without_feature_zero
+                    from mlnb.formats.readers.row_numbers import without_feature_zero
 
                     batch = without_feature_zero(batch)
                 if len(batch) <= rows:
@@ -227,9 +227,9 @@ def _runs(batches: Iterable[Documents]) -> Iterator[Iterable[Documents]]:
 
 def label_collection(option: str, labels: Any) -> list[str]:
     """Labels as the readers spell them, from a collection or a file."""
-    from mlnb.formats.label_files import read_label_list
-    from mlnb.formats.labels import clean_label
-    from mlnb.formats.objects import label_text
+    from mlnb.formats.objects.lists import label_text
+    from mlnb.formats.readers.label_files import read_label_list
+    from mlnb.formats.tables.labels import clean_label
 
     if isinstance(labels, os.PathLike):
         return read_label_list(labels)

@@ -13,7 +13,7 @@ import numpy as np
 from fastapi import HTTPException
 
 from mlnb.errors import MlnbError, ModelError, UsageError
-from mlnb.formats.urls import redacted
+from mlnb.formats.opening.urls import redacted
 from mlnb.model import Model, predict_batches
 from mlnb.runtime.reporting import log
 from mlnb.server.metrics import Metrics

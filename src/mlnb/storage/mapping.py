@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mlnb.errors import ModelError
-from mlnb.formats.urls import redacted
+from mlnb.formats.opening.urls import redacted
 from mlnb.runtime.arrays import Array
 from mlnb.storage.container import CHECKSUM, checksum_of
 from mlnb.storage.signature import OPENING

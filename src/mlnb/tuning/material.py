@@ -10,7 +10,7 @@ from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts
 from mlnb.documents import Documents
 from mlnb.errors import DataError
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
 from mlnb.runtime.arrays import Array, select_rows
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map

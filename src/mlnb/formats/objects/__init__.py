@@ -1,0 +1,1 @@
+"""From lists, arrays, matrices and data frames to batches."""

@@ -1,0 +1,222 @@
+"""Columns, tables and matrices of NumPy, SciPy, pandas, Polars and Arrow, told apart by their interfaces."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlnb.documents import Documents, Features, Strings
+from mlnb.errors import DataError, UsageError
+from mlnb.escaping import quoted
+from mlnb.formats.arrow import Column, column_of, strings_of
+from mlnb.formats.corpus import Corpus, Purpose
+from mlnb.formats.objects.lists import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    LabelSupply,
+    ListedLabels,
+    label_text,
+    text_batches,
+)
+from mlnb.formats.tables.columns import choose_columns
+from mlnb.formats.tables.labels import Labels, warn_if_several
+from mlnb.formats.tables.rows import Reading, checked
+from mlnb.formats.tables.table_reader import (
+    TableReader,
+    as_flags,
+    as_labels,
+    as_text,
+    flag_labels,
+    is_list,
+    whole,
+)
+from mlnb.runtime.arrays import Array, Longs
+
+_ROW_COST = BATCH_BYTES // BATCH_ROWS
+_FEATURE_BYTES = 8
+_TABLE_ROWS = 2048
+
+
+def is_table(value: Any) -> bool:
+    return hasattr(value, "columns") or isinstance(value, pa.RecordBatchReader)
+
+
+def table_batches(table: Any, purpose: Purpose) -> Iterator[Documents]:
+    """Columns are found by their usual names, as in a file."""
+    reading = Reading("the table", Corpus(()), purpose, unit="row")
+    names, column = _columns(table)
+    try:
+        columns = choose_columns(names, reading)
+    except DataError as error:
+        raise DataError(f"{error}. In Python, pass the column of texts and the labels themselves") from None
+    reader = TableReader(columns, reading)
+    cells = {position: column(position) for position in columns.needed}
+    count = len(cells[columns.text[0]])
+
+    def parse(first: int) -> Any:
+        places = np.arange(first, min(first + _TABLE_ROWS, count)) + 1
+        return reader.rows({key: cell.slice(first, _TABLE_ROWS) for key, cell in cells.items()}, places, {})
+
+    for documents, _ in checked(reading, map(parse, range(0, count, _TABLE_ROWS)), 1):
+        yield documents
+
+
+def _columns(table: Any) -> tuple[list[str], Callable[[int], Column]]:
+    if hasattr(table, "iloc"):
+        # Column by column: one that Arrow cannot hold does no harm unless it is used.
+        return list(map(str, table.columns)), lambda position: _any_column(table.iloc[:, position])
+    try:
+        converted = pa.table(table)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise UsageError(f"a {type(table).__name__} cannot be read as a table: {error}") from None
+    return converted.column_names, converted.column
+
+
+def _arrow_column(values: Any) -> Column | None:
+    """None for what only Python can walk, such as objects of several types."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if hasattr(values, "__arrow_c_stream__") and str(getattr(values, "dtype", "")).lower() != "object":
+        try:
+            return pa.chunked_array(values)
+        except (pa.ArrowException, TypeError, ValueError):
+            return None
+    return pa.array(values) if hasattr(values, "__arrow_c_array__") else None
+
+
+def _any_column(values: Any) -> Column:
+    if (column := _arrow_column(values)) is not None:
+        return column
+    items = list(values)
+    if any(isinstance(item, list | tuple | set | frozenset | np.ndarray) for item in items):
+        offsets, labels = ListedLabels(items).take(len(items))
+        return pa.LargeListArray.from_arrays(column_of(offsets), labels.to_arrow())
+    return Strings.of(
+        label_text(item, f"the table, row {row}") for row, item in enumerate(items, 1)
+    ).to_arrow()
+
+
+def _ranges(sizes: Longs) -> Iterator[tuple[int, int]]:
+    """Cuts where `text_batches` would, given each row's size in bytes."""
+    totals = np.concatenate(([0], np.cumsum(sizes + _ROW_COST)))
+    first = 0
+    while first < len(sizes):
+        last = min(int(np.searchsorted(totals, totals[first] + BATCH_BYTES)), len(sizes))
+        yield first, last
+        first = last
+
+
+def content_batches(documents: Any) -> Iterator[Strings | Features]:
+    dimensions = len(getattr(documents, "shape", [None]))
+    if hasattr(documents, "tocsr") or (dimensions == 2 and np.asarray(documents).dtype.kind in "biuf"):
+        return _feature_batches(documents)
+    if dimensions != 1:
+        raise UsageError(f"expected one text for each document, not an array of shape {documents.shape}")
+    column = _arrow_column(documents)
+    return text_batches(documents) if column is None else _arrow_texts(column)
+
+
+def _arrow_texts(column: Column) -> Iterator[Strings]:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if "string" not in str(kind).partition("<")[0] and column.null_count < len(column):
+        raise DataError(f"expected a column of texts, found {kind}")
+    for start in range(0, len(column), 8 * BATCH_ROWS):
+        try:
+            texts = strings_of(as_text(column.slice(start, 8 * BATCH_ROWS)))
+        except pa.ArrowException as error:
+            raise DataError(f"the column of texts cannot be used: {error}") from None
+        yield from (texts.slice(first, last) for first, last in _ranges(np.diff(texts.offsets)))
+
+
+def _compressed_rows(matrix: Any) -> tuple[Longs, Array, Array]:
+    """Offsets, columns and values of the entries that are not zero."""
+    if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
+        raise UsageError(f"expected a matrix of numbers, not {matrix.dtype} of shape {matrix.shape}")
+    if not hasattr(matrix, "tocsr"):
+        rows, columns = np.nonzero(matrix := np.asarray(matrix))
+        return np.searchsorted(rows, np.arange(len(matrix) + 1)), columns, matrix[rows, columns]
+    matrix = matrix.tocsr()
+    if not matrix.has_canonical_format or not matrix.data.all():
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    return matrix.indptr.astype(np.int64), matrix.indices, matrix.data
+
+
+def _feature_batches(matrix: Any) -> Iterator[Features]:
+    offsets, keys, values = _compressed_rows(matrix)
+    for first, last in _ranges(np.diff(offsets) * _FEATURE_BYTES):
+        start, end = offsets[first], offsets[last]
+        with np.errstate(over="ignore"):
+            counts = values[start:end].astype(np.float32)
+        for place in start + np.flatnonzero(~np.isfinite(counts) | (counts < 0))[:1]:
+            raise DataError(
+                f"document {np.searchsorted(offsets, place, 'right')}: the value {values[place]} in column "
+                f"{keys[place]} is negative or not finite, so it is not a count"
+            )
+        yield Features(offsets[first : last + 1] - start, keys[start:end].astype(np.uint64), counts)
+
+
+class _ReadyLabels:
+    def __init__(self, labels: Labels) -> None:
+        self._offsets, self._strings = labels
+
+    def take(self, count: int) -> Labels:
+        offsets, self._offsets = (
+            self._offsets[: count + 1],
+            self._offsets[min(count, len(self._offsets) - 1) :],
+        )
+        return offsets - offsets[0], self._strings.slice(offsets[0], offsets[-1])
+
+
+def label_supply(labels: Any) -> LabelSupply:
+    """An indicator matrix names its labels by column number, and a table of flags by column name."""
+    try:
+        if is_table(labels):
+            return _ReadyLabels(_table_labels(labels))
+        dimensions = len(getattr(labels, "shape", [None]))
+        if hasattr(labels, "tocsr") or (dimensions == 2 and np.asarray(labels).dtype.kind in "biuf"):
+            return _ReadyLabels(_indicated(labels))
+        if dimensions == 0:
+            raise UsageError("labels must be a collection with an entry per document")
+        column = _arrow_column(labels)
+        return ListedLabels(labels) if column is None else _ReadyLabels(_column_labels(column))
+    except pa.ArrowException as error:
+        raise DataError(f"the labels cannot be used: {error}") from None
+
+
+def _column_labels(column: Column) -> Labels:
+    column = whole(column)
+    if not is_list(column):
+        distinct = strings_of(pc.unique(as_text(column.slice(0, 1000))))
+        any(warn_if_several(label, "the labels", "give a list for each document") for label in distinct)
+    return as_labels(column)
+
+
+def _indicated(matrix: Any) -> Labels:
+    offsets, columns, values = _compressed_rows(matrix)
+    if matrix.shape[1] == 1 and not hasattr(matrix, "tocsr"):
+        raise UsageError(
+            "labels of shape (n, 1) are ambiguous: flatten them, or give a list for each document"
+        )
+    for place in np.flatnonzero(values != 1)[:1]:
+        row = np.searchsorted(offsets, place, "right")
+        raise DataError(f"document {row}: an indicator matrix holds only 0 and 1, not {values[place]}")
+    return offsets, Strings.of_numbers(columns)
+
+
+def _table_labels(table: Any) -> Labels:
+    names, column = _columns(table)
+    if not names:
+        raise DataError("the table of labels has no columns")
+    if len(names) == 1:
+        return _column_labels(column(0))
+    flags = []
+    for position, name in enumerate(names):
+        yes, odd = as_flags(column(position))
+        if odd.any():
+            raise DataError(f"document {odd.argmax() + 1}: the label column {quoted(name)} is not 0 or 1")
+        flags.append(yes)
+    return flag_labels(flags, Strings.of(names))

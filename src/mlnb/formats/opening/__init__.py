@@ -1,0 +1,1 @@
+"""From a path, pipe or URL to blocks of UTF-8 lines."""

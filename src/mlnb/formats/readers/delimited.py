@@ -1,0 +1,253 @@
+"""CSV, and TSV with a header.
+
+Arrow reads a block whose quoting is regular and whose rows are all as wide as the header. Any other
+block goes to Python's reader, which can say which row is bad.
+"""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from mlnb.documents import Strings
+from mlnb.errors import DataError
+from mlnb.formats.arrow import TEXT, Column, blanked, bools_of, strings_of, text_scalar
+from mlnb.formats.corpus import Corpus
+from mlnb.formats.opening.blocks import Block, Text, too_long
+from mlnb.formats.tables.columns import HEADER_ROWS, by_number, choose_columns, find_header, known_names
+from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.table_reader import TableReader, whole
+from mlnb.runtime.arrays import Longs
+
+DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
+_UNCLOSED = "a quote opens here and is not closed properly"
+# An unfinished record below this size is tried again with every block: a live pipe may send no more.
+_SHORT_RECORD_BYTES = 1 << 16
+
+
+def allow_long_cells() -> None:
+    # The csv module's limit is global, so it is only ever raised. Ours is --max-document-bytes.
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+
+
+def loose_cells(line: str, delimiter: str) -> list[str]:
+    """One line's cells, whatever its quoting. For headers and detection."""
+    allow_long_cells()
+    return next(csv.reader([line.replace("\r", " ")], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def find_layout(
+    lines: list[str], delimiters: str, corpus: Corpus, certainty: int = 1
+) -> tuple[str, int | None]:
+    """The delimiter, and the index of the header's line if there is one."""
+
+    def merit(delimiter: str) -> tuple[int, int, int | None]:
+        rows = [loose_cells(line, delimiter) for line in lines[:HEADER_ROWS]]
+        header = None if by_number(corpus) else find_header(rows, corpus, certainty)
+        if header is not None:
+            return known_names(rows[header], corpus), len(rows[header]), header
+        widths = [len(cells) for cells in rows if len(cells) > 1]
+        return 0, max(map(widths.count, widths), default=0), None
+
+    merits = {delimiter: merit(delimiter) for delimiter in delimiters}
+    best = max(merits, key=lambda delimiter: merits[delimiter][:2])
+    return best, merits[best][2]
+
+
+def read_delimited(text: Text, reading: Reading, delimiters: str) -> Iterator[Rows]:
+    blocks = text.blocks()
+    first = next(blocks, None)
+    if first is None or first.blank().all():
+        return
+    lines = [first.line(row) for row in range(min(len(first), HEADER_ROWS))]
+    delimiter, header = find_layout(lines, delimiters, reading.corpus)
+    top = int(first.blank().argmin()) if header is None else header
+    names = [name.strip() for name in loose_cells(first.line(top), delimiter)]
+    if by_number(reading.corpus):
+        names = [str(number) for number in range(1, len(names) + 1)]
+        reading.detected.append("no header")
+    else:
+        if top in first.faults:
+            raise reading.error(top + 1, first.faults[top])
+        if top:
+            reading.detected.append(f"header on line {top + 1}")
+        top += 1
+    try:
+        columns = choose_columns(names, reading)
+    except DataError as error:
+        hint = "" if by_number(reading.corpus) else " (without a header: --text-column 1 --label-column 2)"
+        raise DataError(f"{error}{hint}") from None
+    reading.detected += [f"columns separated by {DELIMITERS[delimiter]}", columns.describe()]
+    parser = _Parser(reading, TableReader(columns, reading), delimiter, lines_first=delimiters == "\t")
+    yield from parser.parse(itertools.chain([first.part(top)], blocks))
+
+
+@dataclass(frozen=True)
+class _Records:
+    """The complete records at the start of a block. `starts` are their lines, from 0; `used` counts lines."""
+
+    table: dict[int, Column]
+    starts: Longs
+    used: int
+    faults: dict[int, str]
+
+
+class _Parser:
+    """With `lines_first`, a stray quote never joins two whole rows: most TSV has no quoting."""
+
+    def __init__(self, reading: Reading, reader: TableReader, delimiter: str, lines_first: bool) -> None:
+        self._lines_first = lines_first
+        self._reading = reading
+        self._reader = reader
+        self._delimiter = delimiter
+        self._names = reader.columns.names
+        # Spreadsheets pad the header too.
+        self._width = max([*reader.columns.needed, *(i for i, name in enumerate(self._names) if name)]) + 1
+        self._padding = b" \t\r" + delimiter.encode() + (b'"' if self._width > 1 else b"")
+
+    def parse(self, blocks: Iterator[Block]) -> Iterator[Rows]:
+        pending = None
+        # Waiting until an unfinished record has doubled keeps the time linear.
+        wanted = 0
+        for block in itertools.chain(blocks, [None]):
+            if block is not None:
+                pending = block if pending is None else pending.followed_by(block)
+            if pending is None or not pending.data or (block is not None and len(pending.data) < wanted):
+                continue
+            records = self._regular(pending, block is None) or self._irregular(pending, block is None)
+            if len(records.starts):
+                yield self._rows(pending, records)
+            pending = pending.part(records.used) if records.used < len(pending) else None
+            self._reading.divisible &= pending is None
+            limit = self._reading.corpus.max_document_bytes
+            held = 0 if pending is None else len(pending.data)
+            wanted = 0 if held < _SHORT_RECORD_BYTES else min(2 * held, limit + 1)
+
+    def _rows(self, block: Block, records: _Records) -> Rows:
+        starts, faults = records.starts, records.faults
+        for index, cause in block.faults.items():
+            if index < records.used:
+                faults[int(np.searchsorted(starts, index, "right")) - 1] = cause
+        # Empty rows, and the header again where files were joined, are told by their first text cell.
+        position = self._reader.columns.text[0]
+        cells = records.table[position]
+        blank = np.zeros(len(starts), np.bool_)
+        suspects = pc.or_(pc.equal(cells, text_scalar(self._names[position])), pc.ascii_is_space(cells))
+        for row in np.flatnonzero(bools_of(suspects) | (np.diff(strings_of(cells).offsets) == 0)):
+            line = block.line(starts[row])
+            names = [name.strip() for name in loose_cells(line, self._delimiter)]
+            repeated = self._width > 1 and names == self._names and not by_number(self._reading.corpus)
+            alone = (starts[row + 1] if row + 1 < len(starts) else records.used) == starts[row] + 1
+            blank[row] = repeated or (not line.encode().strip(self._padding) and (alone or '"' not in line))
+        table = records.table
+        if blank.any():
+            rows = np.flatnonzero(blank)
+            table = {key: blanked(strings_of(column), rows).to_arrow() for key, column in table.items()}
+        return self._reader.rows(table, starts + block.first_line, faults, blank)
+
+    def _regular(self, block: Block, final: bool) -> _Records | None:
+        quotes = block.find('"')
+        beside = np.concatenate((block.array[quotes[0::2] - 1], block.array[quotes[1::2] + 1]))
+        if not np.isin(beside, list(b'"\r\n' + self._delimiter.encode())).all() or block.faults:
+            return None
+        last_lines = np.flatnonzero(np.searchsorted(quotes, block.newlines) % 2 == 0)
+        if self._lines_first and len(last_lines) < len(block):
+            return None
+        if len(last_lines) == 0 and not final:
+            limit = self._reading.corpus.max_document_bytes
+            if len(block.data) <= limit:
+                return _Records({}, last_lines, 0, {})
+            if not self._reading.corpus.skip_bad_rows:
+                raise self._reading.error(block.first_line, f"{_UNCLOSED}, or {too_long(limit)}")
+        if len(last_lines) == 0 or (final and len(quotes) % 2):
+            return None
+        starts = np.concatenate(([0], last_lines[:-1] + 1))
+        starts = starts[block.starts[starts] < block.ends[starts]]
+        end = int(block.newlines[last_lines[-1]]) + 1
+        names = [str(column) for column in range(len(self._names))]
+        wanted = [*self._reader.columns.needed, *range(self._width, len(names))]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(pa.py_buffer(block.data).slice(0, end)),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=min(end + 1, 2**31 - 1), column_names=names
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(names, TEXT),
+                    include_columns=[names[column] for column in wanted],
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = {column: whole(table[names[column]]) for column in wanted}
+        overflow = any(len(strings_of(columns.pop(column)).data) for column in range(self._width, len(names)))
+        if overflow or len(table) != len(starts):
+            return None
+        return _Records(columns, starts, int(last_lines[-1]) + 1, {})
+
+    def _irregular(self, block: Block, final: bool) -> _Records:
+        lines = [line + "\n" for line in block.data.decode().split("\n")[:-1]]
+        spaced = f'{self._delimiter} "'.encode() in block.data
+        records: list[list[str]] = []
+        starts: list[int] = []
+        faults: dict[int, str] = {}
+        used = reread = 0
+        cells: list[str] | None
+        allow_long_cells()
+        while used < len(lines) and (self._reading.corpus.skip_bad_rows or not faults):
+            following = map(lines.__getitem__, range(used, len(lines)))
+            reader = csv.reader(following, delimiter=self._delimiter, strict=True, skipinitialspace=spaced)
+            try:
+                if self._has_stray_quote(lines[used : used + 2]):
+                    cells, span = self._literal(lines[used]), 1
+                else:
+                    cells, span = next(reader), reader.line_num
+            except csv.Error as error:
+                size = len(block.data) - block.starts[used]
+                if (
+                    "end of data" in str(error)
+                    and not final
+                    and size <= self._reading.corpus.max_document_bytes
+                ):
+                    break
+                cells, span = self._literal(lines[used]), 1
+                reread += reader.line_num - 1
+                if reread > 20 * len(lines):
+                    raise self._reading.error(block.first_line + used, _UNCLOSED) from None
+            if cells is None or self._misfit(cells):
+                faults[len(records)] = _UNCLOSED if cells is None else self._misfit(cells)
+                cells = []
+            records.append(cells + [""] * (self._width - len(cells)))
+            starts.append(used)
+            used += span
+        needed = self._reader.columns.needed
+        table = {column: Strings.of(cells[column] for cells in records).to_arrow() for column in needed}
+        return _Records(table, np.array(starts, np.int64), used, faults)
+
+    def _has_stray_quote(self, two_lines: list[str]) -> bool:
+        if not self._lines_first or two_lines[0].count('"') % 2 == 0 or len(two_lines) < 2:
+            return False
+        return all("\t" in line and self._literal(line) for line in two_lines)
+
+    def _literal(self, line: str) -> list[str] | None:
+        """A typed line such as `"Hamlet" reviewed,drama`, if it fits the header with its quotes as text."""
+        cells = line.rstrip("\r\n").split(self._delimiter)
+        balanced = self._delimiter == "\t" or not any(cell.count('"') % 2 for cell in cells)
+        if not balanced or self._misfit(cells):
+            return None
+        return [re.sub(r'^\s*"([^"]*)"\s*$', r"\1", cell) for cell in cells]
+
+    def _misfit(self, cells: list[str]) -> str:
+        overflow = "".join(cells[self._width :]).strip()
+        if not overflow and (len(cells) >= self._width or not "".join(cells).strip()):
+            return ""
+        hint = f"; a cell with {DELIMITERS[self._delimiter]} in it needs quotes" if overflow else ""
+        return f"expected {self._width} columns, found {len(cells)}{hint}"

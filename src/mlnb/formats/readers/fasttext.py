@@ -1,0 +1,58 @@
+"""fastText's format: every token that starts with `__label__` is a label, and the rest is text."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from mlnb.documents import Documents, Strings
+from mlnb.escaping import quoted
+from mlnb.formats.arrow import bools_of, cut, strings_of
+from mlnb.formats.opening.blocks import Block, Text
+from mlnb.formats.tables.labels import cleaned, no_labels
+from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.runtime.arrays import Longs, offsets_of
+from mlnb.runtime.reporting import log
+
+PREFIX = b"__label__"
+_RUN_TOGETHER = r"[,;]$|__label__|\pZ"
+
+
+def read_fasttext(text: Text, reading: Reading) -> Iterator[Rows]:
+    warned = False
+    for block in text.blocks():
+        starts, ends = _label_tokens(block)
+        offsets = np.searchsorted(starts, np.append(block.starts, len(block.data)))
+        labels = cut(block.array, starts + len(PREFIX), ends)
+        places = block.line_numbers()
+        if reading.wants_labels and not warned:
+            odd = pc.match_substring_regex(labels.to_arrow(), _RUN_TOGETHER)
+            if warned := bool(odd.true_count):
+                label = int(bools_of(odd).argmax())
+                cause = (
+                    f"the label {quoted(labels[label])} is kept whole: only spaces end a label in fastText"
+                )
+                log.warning("%s", reading.error(places[np.searchsorted(offsets, label, "right") - 1], cause))
+        kept = cleaned(offsets, labels) if reading.wants_labels else no_labels(len(block))
+        yield Rows(
+            Documents(_without(block, starts, ends, offsets), *kept), places, block.faults, block.blank()
+        )
+
+
+def _label_tokens(block: Block) -> tuple[Longs, Longs]:
+    data = block.array
+    starts = block.find("_")
+    # Index -1 is the block's last newline, which serves as the space before its first byte.
+    starts = starts[data[starts - 1] <= ord(" ")]
+    for place, byte in enumerate(PREFIX):
+        starts = starts[data[starts + place] == byte]
+    spaces = np.flatnonzero(data <= ord(" "))
+    return starts, spaces[np.searchsorted(spaces, starts)]
+
+
+def _without(block: Block, starts: Longs, ends: Longs, offsets: Longs) -> Strings:
+    """Each line without its labels. Line i has the labels from offsets[i] to offsets[i + 1]."""
+    ends = ends + (block.array[ends] == ord(" "))
+    rest = cut(block.array, np.append(0, ends), np.append(starts, len(block.data)))
+    bounds = np.append(block.starts, len(block.data)) - offsets_of(ends - starts)[offsets]
+    return strings_of(pc.ascii_trim_whitespace(Strings(rest.data, bounds).to_arrow()))

@@ -1,0 +1,150 @@
+"""JSON text to Python objects, one record at a time, within the limits."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlnb.escaping import quoted
+from mlnb.formats.opening.blocks import Text, too_long
+from mlnb.formats.tables.rows import Reading
+
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+class Record(NamedTuple):
+    """`fields` is empty if there is a fault."""
+
+    line: int
+    size: int
+    fields: dict[str, Any]
+    fault: str = ""
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {quoted(key)} occurs twice")
+            seen.add(key)
+    return fields
+
+
+# Numbers stay as they were typed: the label 1.0 is not the label 1.
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_unique, parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+)
+
+
+def _too_deep(limit: int) -> str:
+    return f"the JSON is nested more than {limit} deep; --max-json-depth raises the limit"
+
+
+def _record(line: int, source: str, value: Any, limit: int) -> Record:
+    if source.count("[") + source.count("{") > limit:
+        marks = np.frombuffer(re.sub(r"[^][{}]+", "", _STRING.sub("", source)).encode(), np.uint8)
+        if np.cumsum(np.where(np.isin(marks, list(b"[{")), 1, -1)).max(initial=0) > limit:
+            return Record(line, len(source), {}, _too_deep(limit))
+    if not isinstance(value, dict):
+        return Record(line, len(source), {}, 'expected an object such as {"text": ..., "labels": [...]}')
+    return Record(line, len(source), value)
+
+
+def _cause(error: Exception, limit: int) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+    return _too_deep(limit) if isinstance(error, RecursionError) else str(error)
+
+
+def parse_line(number: int, line: str, max_depth: int) -> Record:
+    try:
+        return _record(number, line, _DECODER.decode(line), max_depth)
+    except (ValueError, RecursionError) as error:
+        return Record(number, len(line), {}, _cause(error, max_depth))
+
+
+class RecordStream:
+    """The objects of a JSON array, or indented objects one after another.
+
+    Such a file may be one line, so it is read by the chunk. Broken syntax cannot be skipped.
+    """
+
+    def __init__(self, text: Text, reading: Reading) -> None:
+        self._text = text
+        self._reading = reading
+        self._chunks = iter(text.chunks)
+        self._unfinished = b""
+        self._buffer = ""
+        self._at = 0
+        self._line = 1
+
+    def __iter__(self) -> Iterator[Record]:
+        while mark := self._next_mark():
+            if mark != "[":
+                yield self._value()
+                continue
+            self._advance(self._at + 1)
+            while self._next_mark() not in ("]", ""):
+                yield self._value()
+                if self._next_mark() == ",":
+                    self._advance(self._at + 1)
+                elif self._next_mark() not in ("]", ""):
+                    raise self._reading.error(self._line, "not valid JSON: expected ',' or ']'")
+            if not self._next_mark():
+                raise self._reading.error(self._line, "the JSON array is not closed; the file is truncated")
+            self._advance(self._at + 1)
+
+    def _advance(self, to: int) -> None:
+        self._line += self._buffer.count("\n", self._at, to)
+        self._at = to
+
+    def _next_mark(self) -> str:
+        while True:
+            spaces = _SPACE.match(self._buffer, self._at)
+            self._advance(spaces.end() if spaces else self._at)
+            if self._at < len(self._buffer) or not self._fill(1):
+                return self._buffer[self._at : self._at + 1]
+
+    def _value(self) -> Record:
+        corpus = self._reading.corpus
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._buffer, self._at)
+                break
+            except json.JSONDecodeError as error:
+                held = len(self._buffer) - self._at
+                unfinished = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 16
+                if unfinished and held > corpus.max_document_bytes:
+                    raise self._reading.error(self._line, too_long(corpus.max_document_bytes)) from None
+                if not unfinished or not self._fill(min(held, corpus.max_document_bytes + 1 - held)):
+                    self._advance(error.pos)
+                    raise self._reading.error(self._line, f"not valid JSON: {error.msg}") from None
+            except (ValueError, RecursionError) as error:
+                raise self._reading.error(self._line, _cause(error, corpus.max_json_depth)) from None
+        record = _record(self._line, self._buffer[self._at : end], value, corpus.max_json_depth)
+        self._advance(end)
+        return record
+
+    def _fill(self, wanted: int) -> bool:
+        """Add at least `wanted` bytes, if there are that many. False at the end of the file."""
+        parts, size = [self._unfinished], 0
+        while size < wanted and (chunk := next(self._chunks, None)) is not None:
+            parts.append(chunk)
+            size += len(chunk)
+        data = b"".join(parts)
+        if not data:
+            return False
+        # Keep back the last character beyond ASCII: its other bytes may be yet to come.
+        tail = re.search(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z", data[-3:]) if size >= wanted else None
+        self._unfinished = tail.group() if tail else b""
+        data, faults = self._text.check(data[: len(data) - len(self._unfinished)])
+        if faults:
+            line = self._line + self._buffer.count("\n", self._at) + min(faults)
+            raise self._reading.error(line, faults[min(faults)])
+        self._buffer, self._at = self._buffer[self._at :] + data.decode(), 0
+        return True

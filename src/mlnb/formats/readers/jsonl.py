@@ -1,0 +1,243 @@
+"""JSON Lines and JSON arrays.
+
+Arrow reads a block whose lines all have the shape of its first. Any other block goes to Python's parser.
+"""
+
+import functools
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from mlnb.documents import Documents, Strings
+from mlnb.escaping import quoted
+from mlnb.formats.arrow import TEXT, Column, column_of
+from mlnb.formats.opening.blocks import BLOCK_BYTES, Block, Text, in_groups
+from mlnb.formats.readers.json_records import Record, RecordStream, parse_line
+from mlnb.formats.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, listing, plain
+from mlnb.formats.tables.label_cells import separator_of
+from mlnb.formats.tables.labels import warn_if_several
+from mlnb.formats.tables.rows import Reading, Rows, too_many_labels
+from mlnb.formats.tables.table_reader import TableReader, whole
+from mlnb.runtime.arrays import Longs, offsets_of
+
+NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SAMPLE_RECORDS = 200
+_plain_key = functools.lru_cache(1024)(plain)
+
+
+def read_jsonl(text: Text, reading: Reading) -> Iterator[Rows]:
+    reader = _Reader(reading)
+    if NOT_ONE_A_LINE.match(text.sample):
+        reading.divisible = False
+        for records in in_groups(RecordStream(text, reading), lambda record: record.size):
+            reader.learn_keys(records)
+            yield reader.from_records(records)
+        return
+    for block in text.blocks():
+        block.faults.update(_crowded_lines(block, reading))
+        reader.learn_keys(reader.records(block))
+        yield reader.from_arrow(block) or reader.from_records(list(reader.records(block)))
+
+
+def _crowded_lines(block: Block, reading: Reading) -> dict[int, str]:
+    """Long lines with too many labels, found without building the list."""
+    long = np.flatnonzero(block.ends - block.starts > BLOCK_BYTES).tolist()
+    if not long or not reading.wants_labels:
+        return {}
+    limit = reading.corpus.max_document_labels
+    keys = "|".join(map(re.escape, reading.corpus.label_column or LABEL_NAMES))
+    item = r'\s*+(?:"[^"\\]++"|\d++|\{[^{}]*+\})\s*+,'
+    crowded = re.compile(rf'\s*\{{[^[{{]*?"(?i:{keys})"\s*:\s*\[(?:{item}){{{limit}}}+')
+    return {row: too_many_labels(limit) for row in long if crowded.match(block.line(row))}
+
+
+class _Reader:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._table: TableReader | None = None
+        self._warned = False
+
+    def records(self, block: Block) -> Iterator[Record]:
+        for row in np.flatnonzero(~block.blank()).tolist():
+            if row in block.faults:
+                yield Record(block.first_line + row, 0, {}, block.faults[row])
+            else:
+                yield parse_line(block.first_line + row, block.line(row), self._reading.corpus.max_json_depth)
+
+    def learn_keys(self, records: Iterable[Record]) -> None:
+        """Choose the columns from the first records. A usual key counts even if only later ones have it."""
+        if self._table is not None:
+            return
+        corpus = self._reading.corpus
+        keys: dict[str, str] = {}
+        label_keys = set(map(plain, corpus.label_column or LABEL_NAMES))
+        for count, record in enumerate(records):
+            if record.fault and not corpus.skip_bad_rows:
+                raise self._reading.error(record.line, record.fault)
+            for key in record.fields:
+                keys.setdefault(plain(key), key)
+            if count >= _SAMPLE_RECORDS and not (self._reading.wants_labels and label_keys.isdisjoint(keys)):
+                break
+        if keys:
+            self._reading.note_choice()
+            self._reading.detected.append(choose_columns(list(keys.values()), self._reading).describe())
+            later = [*TEXT_NAMES, *(ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ())]
+            names = [*keys.values(), *(name for name in later if name not in keys)]
+            self._table = TableReader(choose_columns(names, self._reading), self._reading)
+
+    def from_arrow(self, block: Block) -> Rows | None:
+        filled = np.flatnonzero(block.starts < block.ends)
+        if self._table is None or block.faults or len(filled) == 0 or not self._is_shallow(block):
+            return None
+        if (block.array[block.starts[filled]] != ord("{")).any():
+            return None
+        if (block.array[block.ends[filled] - 1] != ord("}")).any():
+            return None
+        columns = self._table.columns
+        try:
+            first = json.loads(block.line(filled[0]))
+            names = {column: columns.names[column] for column in columns.needed}
+            types = {name: _arrow_type(first.get(name)) for name in names.values()}
+            types |= {names[c]: pa.list_(TEXT) for c in columns.labels if first.get(names[c]) is None}
+            table = pyarrow.json.read_json(
+                pa.BufferReader(block.data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
+                pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
+            )
+            table.validate(full=True)
+        except (ValueError, pa.ArrowException):
+            return None
+        cells = {column: whole(table[name]) for column, name in names.items()}
+        # A missing value may be a key spelled another way, which only the slow path can see.
+        usual = [column for column in cells if names[column] in first or column in columns.labels]
+        if len(table) != len(filled) or not set(usual) & set(columns.text):
+            return None
+        nested = any(pa.types.is_nested(cells[column].type) for column in cells.keys() - set(columns.labels))
+        if nested or any(_has_gaps(cells[column]) for column in usual):
+            return None
+        for column in columns.labels:
+            if cells[column].type == TEXT and not self._splits():
+                for label in pc.unique(cells[column]).to_pylist():
+                    self._warn(label)
+                cells[column] = _lists(np.ones(len(table), np.int64), cells[column])
+        return self._table.rows(cells, block.first_line + filled, {})
+
+    def _is_shallow(self, block: Block) -> bool:
+        # "[" and "{" differ in one bit.
+        openers = np.flatnonzero((block.array | 0x20) == ord("{"))
+        most = np.diff(np.searchsorted(openers, block.newlines), prepend=0).max()
+        return bool(most <= self._reading.corpus.max_json_depth)
+
+    def _splits(self) -> bool:
+        """Whether a string in place of the list is a cell to split, or a 0/1 flag, and not one label."""
+        assert self._table is not None
+        return self._reading.corpus.label_separator is not None or len(self._table.columns.labels) > 1
+
+    def _warn(self, label: str) -> None:
+        if not self._warned:
+            self._warned = warn_if_several(label, self._reading.name, "give --label-separator")
+
+    def from_records(self, records: list[Record]) -> Rows:
+        places = np.array([record.line for record in records], np.int64)
+        faults = {row: record.fault for row, record in enumerate(records) if record.fault}
+        if self._table is None:
+            causes = dict.fromkeys(range(len(records)), "the object is empty") | faults
+            return Rows(Documents.unlabelled(Strings.blank(len(records))), places, causes)
+        columns = self._table.columns
+        values: dict[int, list[Any]] = {column: [] for column in columns.needed}
+        for row, record in enumerate(records):
+            try:
+                cells = {} if record.fault else self._cells(record)
+            except ValueError as error:
+                faults[row], cells = str(error), {}
+            for column, found in values.items():
+                found.append(cells.get(column, ""))
+        table = {column: self._column(column, found) for column, found in values.items()}
+        return self._table.rows(table, places, faults)
+
+    def _cells(self, record: Record) -> dict[int, Any]:
+        assert self._table is not None
+        columns = self._table.columns
+        fields = {_plain_key(key): value for key, value in record.fields.items()}
+        keys = {column: _plain_key(columns.names[column]) for column in columns.needed}
+        cells = {column: fields[key] for column, key in keys.items() if key in fields}
+        if cells.keys().isdisjoint(columns.text):
+            raise ValueError(f"the object has no text; its keys are {listing(list(record.fields))}")
+        if (
+            columns.labels
+            and cells.keys().isdisjoint(columns.labels)
+            and not self._reading.corpus.label_column
+        ):
+            for key in fields.keys() & set(LABEL_NAMES):
+                raise ValueError(f"the labels are under {quoted(key)}, unlike those of earlier rows")
+        for column, value in cells.items():
+            if column in columns.labels:
+                cells[column] = _labels(value)
+            elif column in columns.text and isinstance(value, list):
+                cells[column] = " ".join(_scalar(part, "text") for part in value)
+            elif column in columns.text or not isinstance(value, list | dict):
+                cells[column] = _scalar(value, "text")
+            else:
+                cells[column] = _scalar(json.dumps(value, ensure_ascii=False), "text")
+        return cells
+
+    def _column(self, column: int, values: list[Any]) -> Column:
+        assert self._table is not None
+        has_lists = any(isinstance(value, list) for value in values)
+        if column not in self._table.columns.labels or (self._splits() and not has_lists):
+            return Strings.of(values).to_arrow()
+        separator = separator_of(self._reading.corpus)
+        for row, value in enumerate(values):
+            if isinstance(value, str) and separator in (None, "none"):
+                values[row] = [value]
+                if separator is None:
+                    self._warn(value)
+            elif isinstance(value, str):
+                values[row] = value.split(None if separator == " " else separator)
+        items = Strings.of(itertools.chain.from_iterable(values)).to_arrow()
+        return _lists(np.array(list(map(len, values)), np.int64), items)
+
+
+def _lists(lengths: Longs, items: Column) -> Column:
+    return pa.LargeListArray.from_arrays(column_of(offsets_of(lengths)), items)
+
+
+def _arrow_type(value: Any) -> pa.DataType:
+    """Numbers other than whole ones fail as TEXT, and so keep their spelling in the slow path."""
+    if isinstance(value, list):
+        return pa.list_(_arrow_type(value[0]) if value and not isinstance(value[0], list) else TEXT)
+    if isinstance(value, dict):
+        return pa.struct({"uri": TEXT})
+    return pa.bool_() if isinstance(value, bool) else pa.int64() if isinstance(value, int) else TEXT
+
+
+def _has_gaps(column: Column) -> bool:
+    if pa.types.is_list(column.type) and pa.types.is_struct(column.type.value_type):
+        return bool(column.null_count or pc.struct_field(column.values, "uri").null_count)
+    return bool(column.null_count) or pa.types.is_struct(column.type)
+
+
+def _scalar(value: Any, role: str) -> str:
+    if isinstance(value, list | dict):
+        raise ValueError(f"expected {role}, found {quoted(json.dumps(value))}")
+    if not isinstance(value, str):
+        return "" if value is None else json.dumps(value)
+    if not value.isascii() and _SURROGATE.search(value):
+        raise ValueError("a string holds half of a surrogate pair, which is not valid Unicode")
+    return value
+
+
+def _labels(value: Any) -> str | list[str]:
+    if not isinstance(value, list):
+        return _scalar(value, "labels")
+    return [
+        _scalar((item.get("uri") or item) if isinstance(item, dict) else item, "a label") for item in value
+    ]

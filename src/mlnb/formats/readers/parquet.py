@@ -1,0 +1,69 @@
+"""Parquet files, a row group at a time."""
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mlnb.errors import DataError, MlnbError
+from mlnb.formats.opening.blocks import BLOCK_BYTES, Span, too_long
+from mlnb.formats.opening.streams import Source
+from mlnb.formats.tables.columns import choose_columns
+from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.table_reader import TableReader
+
+# Stored sizes say little about values that repeat, so a batch is never very long.
+_MOST_ROWS = 8192
+
+
+def read_parquet(source: Source, reading: Reading) -> Iterator[Rows]:
+    reading.unit, reading.divisible = "row", True
+    try:
+        file = pq.ParquetFile(
+            source.seekable_file(), buffer_size=BLOCK_BYTES, page_checksum_verification=True
+        )
+        columns = choose_columns(file.schema_arrow.names, reading)
+        reading.detected.append(columns.describe())
+        reader = TableReader(columns, reading)
+        start, end, first_row = reading.span or Span(0, file.num_row_groups, 1)
+        if start:
+            # For the choices that the first rows lead to.
+            next(read_row_group(file, 0, 1, reader, reading), None)
+        for group in range(start, end):
+            yield from read_row_group(file, group, first_row + reading.lines, reader, reading)
+            reading.lines += file.metadata.row_group(group).num_rows
+    except MlnbError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        raise DataError(f"{source.name}: not a Parquet file, or truncated or damaged: {error}") from None
+
+
+def group_sizes(file: BinaryIO) -> list[int]:
+    """Each row group's bytes when unpacked. Empty for a damaged file: reading it will say why."""
+    try:
+        metadata = pq.ParquetFile(file).metadata
+        return [metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups)]
+    except (pa.ArrowException, OSError, ValueError):
+        return []
+
+
+def read_row_group(
+    file: Any, group: int, first_row: int, reader: TableReader, reading: Reading
+) -> Iterator[Rows]:
+    names = {column: reader.columns.names[column] for column in reader.columns.needed}
+    stored = file.metadata.row_group(group)
+    # Not the sizes of single columns: asking pyarrow for a damaged one aborts the process.
+    row_bytes = stored.total_byte_size // max(stored.num_rows, 1)
+    # A page is unpacked whole, so this is the only refusal that can come before the memory is spent.
+    if row_bytes > reading.corpus.max_document_bytes + BLOCK_BYTES:
+        raise reading.error(first_row, too_long(reading.corpus.max_document_bytes))
+    size = max(1, min(BLOCK_BYTES // max(row_bytes, 1), _MOST_ROWS))
+    expected_end = first_row + stored.num_rows
+    for batch in file.iter_batches(size, [group], list(names.values()), use_threads=False):
+        table = {column: batch.column(name) for column, name in names.items()}
+        yield reader.rows(table, np.arange(first_row, first_row + len(batch)), {})
+        first_row += len(batch)
+    if first_row != expected_end:
+        raise reading.error(first_row, "the Parquet file is damaged: rows are missing")

@@ -1,0 +1,116 @@
+"""Excel workbooks: the first visible sheet that has a header."""
+
+import datetime
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from mlnb.documents import Strings
+from mlnb.errors import DataError, MlnbError, import_extra
+from mlnb.escaping import quoted
+from mlnb.formats.opening.blocks import in_groups
+from mlnb.formats.opening.streams import Source
+from mlnb.formats.tables.columns import HEADER_ROWS, by_number, choose_columns, find_header
+from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.table_reader import TableReader
+from mlnb.runtime.reporting import log
+
+# Real sheets shrink about tenfold.
+_MOST_COMPRESSION = 200
+_LAST_ROW = 1 << 20
+_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
+
+
+def read_xlsx(source: Source, reading: Reading) -> Iterator[Rows]:
+    openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
+    reading.unit = "row"
+    file = source.seekable_file()
+    try:
+        _refuse_bomb(file, reading)
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        yield from _read_sheet(choose_sheet(book, reading), reading)
+    except (MlnbError, MemoryError):
+        raise
+    # openpyxl has no error class of its own: damage surfaces as almost anything.
+    except Exception as error:
+        raise DataError(f"{source.name}: not an xlsx workbook, or truncated or damaged: {error}") from None
+
+
+def _refuse_bomb(file: BinaryIO, reading: Reading) -> None:
+    """openpyxl holds all of a workbook's strings in memory."""
+    for part in zipfile.ZipFile(file).infolist():
+        if part.file_size > max(reading.corpus.max_document_bytes, _MOST_COMPRESSION * part.compress_size):
+            raise DataError(
+                f"{reading.name}: a part of the workbook unpacks to {part.file_size:,} bytes, far more than "
+                "text would; --max-document-bytes raises the limit"
+            )
+
+
+def choose_sheet(book: Any, reading: Reading) -> Any:
+    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    tops = {sheet: list(itertools.islice(_cells(sheet), HEADER_ROWS)) for sheet in sheets}
+    headed = [sheet for sheet in sheets if find_header(tops[sheet], reading.corpus) is not None]
+    chosen = headed or [sheet for sheet in sheets if any(map(any, tops[sheet]))] or sheets
+    if len(chosen) > 1:
+        log.warning(
+            "%s: only the sheet %s is read, of %d", reading.name, quoted(chosen[0].title), len(chosen)
+        )
+    reading.detected.append(f"sheet {quoted(chosen[0].title)}")
+    return chosen[0]
+
+
+def _cells(sheet: Any) -> Iterator[list[str]]:
+    # Some programs record a wrong size for the sheet, and rows beyond it would be lost.
+    sheet.reset_dimensions()
+    for number, row in enumerate(sheet.iter_rows()):
+        if number > _LAST_ROW:
+            raise ValueError("it has more rows than Excel allows")
+        yield list(map(_shown, row))
+
+
+def _shown(cell: Any) -> str:
+    """What the user sees in a cell."""
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float) and (
+        digits := re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format or "")
+    ):
+        padded = f"{value:0{len(digits[0])}.{len(digits[2] or '')}f}"
+        if float(padded) == value:
+            return padded
+    return str(value).removesuffix(".0")
+
+
+def _read_sheet(sheet: Any, reading: Reading) -> Iterator[Rows]:
+    rows = _cells(sheet)
+    top = list(itertools.islice(rows, HEADER_ROWS))
+    filled = [index for index, cells in enumerate(top) if any(cells)]
+    if by_number(reading.corpus):
+        start, names = 0, [str(number + 1) for number in range(max(map(len, top), default=0))]
+    elif filled:
+        header = find_header(top, reading.corpus)
+        start = 1 + (filled[0] if header is None else header)
+        names = [name.strip() for name in top[start - 1]]
+    else:
+        start, names = len(top), []
+    reader = TableReader(choose_columns(names, reading), reading)
+    reading.detected.append(reader.columns.describe())
+    numbered = enumerate(itertools.chain(top[start:], rows), start + 1)
+    records = ((number, cells + [""] * len(names)) for number, cells in numbered if "".join(cells).strip())
+    for group in in_groups(records, lambda record: sum(map(len, record[1])) + len(record[1])):
+        needed = reader.columns.needed
+        table = {column: Strings.of(cells[column] for _, cells in group).to_arrow() for column in needed}
+        yield reader.rows(table, np.array([number for number, _ in group], np.int64), {})

@@ -1,0 +1,163 @@
+"""What every reader yields, and the one place where limits, bad rows and numbering are dealt with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from mlnb.documents import Documents, Features, Strings
+from mlnb.errors import DataError
+from mlnb.formats.arrow import replaced, take
+from mlnb.formats.corpus import Corpus, Purpose
+from mlnb.formats.opening.blocks import Span, too_long
+from mlnb.formats.tables.labels import refuse_flag_lists
+from mlnb.runtime.arrays import Bools, Longs, offsets_of, select_rows
+from mlnb.runtime.reporting import log
+
+_BAD_ROWS_SHOWN = 5
+
+
+def too_many_labels(limit: int) -> str:
+    return f"the document has more than {limit:,} labels; --max-document-labels raises the limit"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Documents as parsed. A bad row is still there, with any content, and has its cause in `faults`.
+
+    `places` holds the line on which each row starts. A `blank` row is no document at all.
+    """
+
+    documents: Documents
+    places: Longs
+    faults: dict[int, str] = field(default_factory=dict)
+    blank: Bools | None = None
+
+
+@dataclass
+class Reading:
+    """One pass over one input: what was asked for, and what has been found out."""
+
+    name: str
+    corpus: Corpus
+    purpose: Purpose
+    threads: int = 1
+    unit: str = "line"
+    detected: list[str] = field(default_factory=list)
+    rows: int = 0
+    skipped: int = 0
+    promised_rows: int | None = None
+    live: bool = False
+    # The rest serves formats/pieces.py. A reader must count each choice that later rows depend on, and
+    # must clear `divisible` if a record goes on into the next block.
+    span: Span | None = None
+    lines: int = 0
+    choices: int = 0
+    divisible: bool = False
+
+    @property
+    def wants_labels(self) -> bool:
+        return self.purpose != "predict"
+
+    def note_choice(self) -> None:
+        self.choices += 1
+
+    def error(self, place: int, cause: str) -> DataError:
+        return DataError(f"{self.name}, {self.unit} {place}: {cause}")
+
+
+def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterator[tuple[Documents, int]]:
+    """Batches fit for use, each with the number of the row after it. A skipped row keeps its number."""
+    for rows in parsed:
+        if len(rows.places) == 0:
+            continue
+        faults = _over_limits(rows.documents, reading.corpus) | rows.faults
+        for row in sorted(faults)[: max(_BAD_ROWS_SHOWN - reading.skipped, 0)]:
+            error = reading.error(int(rows.places[row]), faults[row])
+            if not reading.corpus.skip_bad_rows:
+                raise error
+            log.warning("skipped %s", error)
+        reading.skipped += len(faults)
+        if reading.detected:
+            log.info("%s: %s", reading.name, "; ".join(reading.detected))
+            reading.detected.clear()
+        documents = replace(rows.documents, first_row=first_row, source=reading.name, live=reading.live)
+        bad = np.zeros(len(documents), np.bool_)
+        bad[list(faults)] = True
+        if rows.blank is not None and rows.blank.any():
+            present = np.flatnonzero(bad | ~rows.blank)
+            documents, bad = _select(documents, present), bad[present]
+        documents = _with_every_id(documents)
+        if not reading.rows and not (reading.span and reading.span.start):
+            refuse_flag_lists(documents)
+        first_row += len(documents)
+        reading.rows += len(documents)
+        if faults and reading.wants_labels:
+            documents = _select(replace(documents, ids=documents.row_ids()), np.flatnonzero(~bad))
+        elif faults:
+            documents = _emptied(documents, bad)
+        yield documents, first_row
+    if reading.span is None:
+        sum_up(reading)
+
+
+def sum_up(reading: Reading) -> None:
+    """The warnings that are due at the end of a file."""
+    promised, skipped = reading.promised_rows, reading.skipped
+    if promised not in (None, reading.rows):
+        log.warning(
+            "%s: the first line promises %s documents, but there are %s", reading.name, promised, reading.rows
+        )
+    if not reading.rows and reading.wants_labels:
+        log.warning("%s: it holds no documents", reading.name)
+    if skipped:
+        log.warning("%s: skipped %s bad row%s", reading.name, f"{skipped:,}", "" if skipped == 1 else "s")
+
+
+def _over_limits(documents: Documents, corpus: Corpus) -> dict[int, str]:
+    labels = np.diff(documents.label_offsets)
+    crowded = too_many_labels(corpus.max_document_labels)
+    faults = dict.fromkeys(np.flatnonzero(labels > corpus.max_document_labels).tolist(), crowded)
+    if isinstance(documents.content, Strings):
+        long = np.flatnonzero(np.diff(documents.content.offsets) > corpus.max_document_bytes)
+        faults |= dict.fromkeys(long.tolist(), too_long(corpus.max_document_bytes))
+    return faults
+
+
+def _select(documents: Documents, rows: Longs) -> Documents:
+    label_offsets, labels = select_rows(documents.label_offsets, rows)
+    return replace(
+        documents,
+        content=_select_content(documents.content, rows),
+        label_offsets=label_offsets,
+        labels=take(documents.labels, labels),
+        ids=None if documents.ids is None else take(documents.ids, rows),
+        kept_columns={name: take(column, rows) for name, column in documents.kept_columns.items()},
+    )
+
+
+def _select_content(content: Strings | Features, rows: Longs) -> Strings | Features:
+    if isinstance(content, Strings):
+        return take(content, rows)
+    offsets, places = select_rows(content.offsets, rows)
+    return Features(offsets, content.keys[places], content.values[places])
+
+
+def _emptied(documents: Documents, bad: Bools) -> Documents:
+    good = _select_content(documents.content, np.flatnonzero(~bad))
+    offsets = offsets_of(np.where(bad, 0, np.diff(documents.content.offsets)))
+    content = Strings(good.data, offsets) if isinstance(good, Strings) else replace(good, offsets=offsets)
+    return replace(documents, content=content)
+
+
+def _with_every_id(documents: Documents) -> Documents:
+    """A row whose id is empty goes by its number."""
+    if documents.ids is None or len(documents.ids.data) == 0:
+        return replace(documents, ids=None)
+    missing = np.flatnonzero(np.diff(documents.ids.offsets) == 0)
+    if len(missing) == 0:
+        return documents
+    numbers = Strings.of_numbers(documents.first_row + missing)
+    return replace(documents, ids=replaced(documents.ids, missing, numbers))

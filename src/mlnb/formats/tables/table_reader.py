@@ -1,0 +1,170 @@
+"""Arrow columns to Rows, for every format that has named columns."""
+
+import functools
+import json
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlnb.documents import Documents, Strings
+from mlnb.errors import DataError
+from mlnb.escaping import quoted
+from mlnb.formats.arrow import TEXT, Column, bools_of, column_of, longs_of, strings_of, take, text_scalar
+from mlnb.formats.tables.columns import PLURAL_LABEL_NAMES, Columns, plain
+from mlnb.formats.tables.label_cells import CellSplitter, merged
+from mlnb.formats.tables.labels import Labels, cleaned, no_labels
+from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.runtime.arrays import Bools, Longs, offsets_of
+
+_YES = Strings.of(["1", "1.0", "1,0", "1.00", "true", "yes", "x"]).to_arrow()
+_NO = Strings.of(["0", "0.0", "0,0", "0.00", "false", "no", ""]).to_arrow()
+
+
+def is_list(column: Column) -> bool:
+    return pa.types.is_nested(column.type) and column.type.num_fields == 1 and hasattr(column, "values")
+
+
+def whole(column: Column) -> Column:
+    """One array, not in chunks and not dictionary-encoded."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        return as_text(column.dictionary).take(column.indices)
+    return column
+
+
+def as_text(column: Column) -> Column:
+    """Any column as valid large_string, with "" for what is missing. Raises ArrowException."""
+    column = whole(column)
+    if pa.types.is_nested(column.type):
+        spelled = (json.dumps(value, ensure_ascii=False, default=str) for value in column.to_pylist())
+        return Strings.of("" if text == "null" else text for text in spelled).to_arrow()
+    text = column.cast(TEXT)
+    text.validate(full=True)
+    if pa.types.is_floating(column.type):
+        text = pc.if_else(pc.is_nan(column), text_scalar(""), text)
+    return pc.coalesce(text, text_scalar("")) if text.null_count else text
+
+
+def list_items(column: Column) -> Labels:
+    """A column of lists, item by item. Annif's subjects stand for their URIs."""
+    lengths = np.zeros(len(column), np.int64)
+    lengths[bools_of(column.is_valid())] = longs_of(pc.list_value_length(column).drop_null())
+    items = pc.list_flatten(column)
+    if pa.types.is_struct(items.type) and items.type.get_field_index("uri") >= 0:
+        items = pc.struct_field(items, "uri")
+    if pa.types.is_nested(items.type):
+        raise pa.ArrowInvalid(f"expected strings or numbers, found {items.type}")
+    return offsets_of(lengths), strings_of(as_text(items))
+
+
+def as_labels(column: Column) -> Labels:
+    """Lists of labels, or one label a row."""
+    column = whole(column)
+    if is_list(column):
+        return cleaned(*list_items(column))
+    if pa.types.is_nested(column.type):
+        raise pa.ArrowInvalid(f"expected labels, found {column.type}")
+    return cleaned(np.arange(len(column) + 1), strings_of(as_text(column)))
+
+
+def as_flags(column: Column) -> tuple[Bools, Bools]:
+    """Which cells say yes, and which say neither yes nor no."""
+    text = pc.ascii_lower(pc.utf8_trim_whitespace(as_text(column)))
+    yes = bools_of(pc.is_in(text, _YES))
+    return yes, ~yes & ~bools_of(pc.is_in(text, _NO))
+
+
+def flag_labels(flags: list[Bools], names: Strings) -> Labels:
+    """The labels of a 0/1 column for each of `names`."""
+    rows, columns = np.nonzero(np.stack(flags, axis=1))
+    return cleaned(np.searchsorted(rows, np.arange(len(flags[0]) + 1)), take(names, columns))
+
+
+def as_prose(column: Column) -> Column:
+    column = whole(column)
+    if is_list(column):
+        offsets, words = list_items(column)
+        lists = pa.LargeListArray.from_arrays(column_of(offsets), words.to_arrow())
+        return pc.binary_join(lists, text_scalar(" "))
+    if pa.types.is_nested(column.type):
+        raise pa.ArrowInvalid(f"expected text, found {column.type}")
+    return as_text(column)
+
+
+def _on_two_lines(first: Strings, second: Strings) -> Strings:
+    if len(first.data) == 0 or len(second.data) == 0:
+        return first if len(first.data) else second
+    both = (np.diff(first.offsets) > 0) & (np.diff(second.offsets) > 0)
+    breaks = Strings(np.full(both.sum(), ord("\n"), np.uint8), offsets_of(both))
+    return strings_of(pc.binary_join_element_wise(first.to_arrow(), second.to_arrow(), breaks.to_arrow()))
+
+
+class TableReader:
+    """Turns one input's batches of columns into Rows. The first batch shows which columns are 0/1 flags."""
+
+    def __init__(self, columns: Columns, reading: Reading) -> None:
+        self.columns = columns
+        self._reading = reading
+        self._splitters = {
+            column: CellSplitter(reading, plain(columns.names[column]) in PLURAL_LABEL_NAMES)
+            for column in columns.labels
+        }
+        may_be_flags = len(columns.labels) > 1 and reading.corpus.label_separator is None
+        self._is_flag: dict[int, bool] = {} if may_be_flags else dict.fromkeys(columns.labels, False)
+
+    def rows(
+        self, table: Mapping[int, Column], places: Longs, faults: dict[int, str], blank: Bools | None = None
+    ) -> Rows:
+        columns = self.columns
+        try:
+            texts = [strings_of(as_prose(table[column])) for column in columns.text]
+            ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
+            documents = Documents(
+                functools.reduce(_on_two_lines, texts),
+                *self._labels(table, places, faults),
+                None if ids is None else strings_of(ids),
+                kept_columns={
+                    name: strings_of(as_text(table[place])) for name, place in columns.kept.items()
+                },
+            )
+        except pa.ArrowException as error:
+            where = f"{self._reading.unit}s {places[0]} to {places[-1]}"
+            raise DataError(f"{self._reading.name}, {where}: a column cannot be used: {error}") from None
+        return Rows(documents, places, faults, blank)
+
+    def _labels(self, table: Mapping[int, Column], places: Longs, faults: dict[int, str]) -> Labels:
+        parts, flags, flag_names = [], [], []
+        for position in self.columns.labels:
+            column, name = whole(table[position]), self.columns.names[position]
+            if pa.types.is_nested(column.type):
+                parts.append(as_labels(column))
+                continue
+            if self._is_flag.get(position, True):
+                yes, odd = as_flags(column)
+                if position not in self._is_flag and (filled := _count_filled(column)):
+                    self._is_flag[position] = 2 * odd.sum() <= filled
+                    self._reading.note_choice()
+                if self._is_flag.get(position, True):
+                    flags.append(yes)
+                    flag_names.append(name)
+                    for row in np.flatnonzero(odd).tolist():
+                        faults.setdefault(row, _not_a_flag(name, column[row].as_py()))
+                    continue
+            parts.append(self._splitters[position](strings_of(as_text(column)), places, faults))
+        if flags:
+            parts.append(flag_labels(flags, Strings.of(flag_names)))
+        return merged(parts) if parts else no_labels(len(places))
+
+
+def _count_filled(column: Column) -> int:
+    return int(np.count_nonzero(np.diff(strings_of(as_text(column)).offsets)))
+
+
+def _not_a_flag(name: str, value: object) -> str:
+    return (
+        f"the 0/1 column {quoted(name)} holds {quoted(value)}; if its cells are labels themselves, "
+        "give --label-separator"
+    )

@@ -1,0 +1,1 @@
+"""From predictions to the output formats."""

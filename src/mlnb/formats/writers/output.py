@@ -1,0 +1,191 @@
+"""Predictions to text, a batch at a time."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from mlnb.documents import Documents, Strings
+from mlnb.errors import OutputError, UsageError
+from mlnb.formats.writers.serialising import (
+    Part,
+    holding,
+    joined,
+    picked,
+    rewritten,
+    side_by_side,
+    spelled_scores,
+    starting_with,
+)
+from mlnb.predictions import Explanation, PredictionBatch
+
+OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
+# What stands between the labels in a cell, and between the cells.
+LIST_SEPARATORS = {"tsv": " ", "csv": "|", "kaggle": " "}
+DELIMITERS = {"tsv": "\t", "csv": ",", "kaggle": ","}
+# A spreadsheet runs a cell that starts so. Quotes before it count, so that the guard can be taken off again.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+_PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+_OWN_COLUMNS = ("id", "labels", "scores", "names", "explanations")
+_WITH_COLUMNS = ("jsonl", "tsv", "csv")
+_NOT_IN_A_LABEL = {"tsv": b" ", "csv": b"|", "lshtc": b" ,", "kaggle": b' ,"', "fasttext": b" "}
+_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv", ".csv": "csv"}
+
+
+def format_for(path: str) -> str | None:
+    """The output format that a file's name suggests, if any."""
+    return _SUFFIXES.get(os.path.splitext(path)[1].lower())
+
+
+class Writer:
+    """Writes a row for each document. Call `write` for each batch, then `finish`; `file` stays open.
+
+    Raises UsageError at once if the format cannot hold the kept columns or explanations.
+    """
+
+    def __init__(
+        self,
+        file: BinaryIO,
+        format: str,
+        *,
+        keep_column: Sequence[str] = (),
+        explain: bool = False,
+        neutralise_formulas: bool = True,
+    ) -> None:
+        if format not in OUTPUT_FORMATS:
+            raise UsageError(f"unknown output format {format!r}; choose from {', '.join(OUTPUT_FORMATS)}")
+        if (keep_column or explain) and format not in _WITH_COLUMNS:
+            what = "explanations" if explain else "kept columns"
+            raise UsageError(f"the {format} format cannot hold {what}; use --to jsonl, csv or tsv")
+        self._file = file
+        self._format = format
+        self._kept = _kept_names(keep_column)
+        self._explain = explain
+        self._neutralise = neutralise_formulas and format == "csv"
+        self._header_due = format in DELIMITERS
+
+    def write(
+        self,
+        documents: Documents,
+        predictions: PredictionBatch,
+        explanations: list[list[Explanation]] | None = None,
+    ) -> None:
+        """Takes what `predict_batches` yields. Raises OutputError for a label that the format cannot hold."""
+        if len(predictions) == 0:
+            return
+        labels = picked(predictions.label_table, predictions.label_ids)
+        extras = {shown: documents.kept_columns[name] for name, shown in self._kept.items()}
+        reasons = (
+            Strings.of(map(_as_json, explanations or [[]] * len(predictions))) if self._explain else None
+        )
+        if self._format == "jsonl":
+            parts = _json_parts(documents.row_ids(), labels, predictions, extras, reasons)
+        else:
+            self._check(labels)
+            if reasons is not None:
+                extras["explanations"] = reasons
+            parts = self._text_parts(documents, labels, predictions, extras)
+        self._send(side_by_side([*parts, b"\n"], len(predictions)).data.data)
+
+    def finish(self) -> None:
+        """Writes the header if no batch came, and flushes."""
+        self._write_header(
+            ["id", "labels", "scores", *self._kept.values(), *["explanations"] * self._explain]
+        )
+        self._file.flush()
+
+    def _send(self, data: memoryview) -> None:
+        # An unbuffered file may take only a part.
+        while data:
+            data = data[self._file.write(data) :]
+
+    def _check(self, labels: Strings) -> None:
+        for row in holding(labels, _NOT_IN_A_LABEL[self._format], controls=self._format != "csv")[:1]:
+            others = "jsonl" if self._format == "csv" or "|" in labels[row] else "jsonl or --to csv"
+            raise OutputError(
+                f"the {self._format} format cannot hold the label {labels[row]!r}; use --to {others}"
+            )
+
+    def _text_parts(
+        self, documents: Documents, labels: Strings, predictions: PredictionBatch, extras: dict[str, Strings]
+    ) -> list[Part]:
+        offsets = predictions.offsets
+        if self._format == "lshtc":
+            return [joined(labels, offsets, b" ")]
+        if self._format == "fasttext":
+            pairs = side_by_side(
+                [b"__label__", labels, b" ", spelled_scores(predictions.scores)], len(labels)
+            )
+            return [joined(pairs, offsets, b" ")]
+        separator = LIST_SEPARATORS[self._format].encode()
+        columns = {"id": documents.row_ids(), "labels": joined(labels, offsets, separator)}
+        if self._format != "kaggle":
+            columns["scores"] = joined(spelled_scores(predictions.scores), offsets, separator)
+            if predictions.name_table is not None:
+                names = picked(predictions.name_table, predictions.label_ids)
+                names = rewritten(names, holding(names, b"|"), lambda name: name.replace("|", "\\|"))
+                columns["names"] = joined(names, offsets, b"|")
+        columns |= extras
+        self._write_header(list(columns))
+        delimiter = DELIMITERS[self._format].encode()
+        return [part for column in columns.values() for part in (delimiter, self._cells(column))][1:]
+
+    def _write_header(self, names: list[str]) -> None:
+        if self._header_due:
+            cells = ["Id", "Predicted"] if self._format == "kaggle" else self._cells(Strings.of(names))
+            self._send(memoryview((DELIMITERS[self._format].join(cells) + "\n").encode()))
+            self._header_due = False
+
+    def _cells(self, cells: Strings) -> Strings:
+        if self._neutralise:
+            cells = rewritten(cells, starting_with(cells, b"'=+-@\t\r"), _neutralised)
+        # Where the comma is the decimal mark, spreadsheets split at semicolons.
+        risky = holding(cells, b'"' if self._format == "tsv" else b'",;', controls=True)
+        return rewritten(cells, risky, lambda cell: '"' + cell.replace('"', '""') + '"')
+
+
+def _kept_names(names: Sequence[str]) -> dict[str, str]:
+    """A kept column never takes the place of one of ours."""
+    shown = {}
+    for name in names:
+        shown[name] = name
+        while shown[name].lower() in _OWN_COLUMNS or (shown[name] != name and shown[name] in names):
+            shown[name] = f"input_{shown[name]}"
+    return shown
+
+
+def _neutralised(cell: str) -> str:
+    return "'" + cell if FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell
+
+
+def _as_json(explanations: list[Explanation]) -> str:
+    return json.dumps(list(map(dataclasses.asdict, explanations)), ensure_ascii=False)
+
+
+def _escaped(strings: Strings) -> Strings:
+    risky = holding(strings, b'"\\', controls=True)
+    return rewritten(strings, risky, lambda text: json.dumps(text, ensure_ascii=False)[1:-1])
+
+
+def _json_parts(
+    ids: Strings,
+    labels: Strings,
+    predictions: PredictionBatch,
+    kept: dict[str, Strings],
+    reasons: Strings | None,
+) -> list[Part]:
+    offsets = predictions.offsets
+    parts: list[Part] = [b'{"id": "', _escaped(ids)]
+    parts += [b'", "labels": [', joined(_escaped(labels), offsets, b", ", b'"')]
+    parts += [b'], "scores": [', joined(spelled_scores(predictions.scores), offsets, b", "), b"]"]
+    if predictions.name_table is not None:
+        names = _escaped(picked(predictions.name_table, predictions.label_ids))
+        parts += [b', "names": [', joined(names, offsets, b", ", b'"'), b"]"]
+    for name, column in kept.items():
+        parts += [f', {json.dumps(name)}: "'.encode(), _escaped(column), b'"']
+    if reasons is not None:
+        parts += [b', "explanations": ', reasons]
+    return [*parts, b"}"]

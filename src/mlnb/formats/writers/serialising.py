@@ -1,0 +1,92 @@
+"""Building output text a batch at a time, without Arrow: `predict --text` must not wait for pyarrow."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mlnb.documents import Strings
+from mlnb.runtime.arrays import Array, Bytes, Floats, Longs, offsets_of
+
+_THREE_DIGITS = np.frombuffer(b"".join(b"%03d" % number for number in range(1000)), np.uint8).reshape(-1, 3)
+_SMALLEST_FIXED = 1e-3
+
+
+Part = Strings | bytes
+
+
+def _stretches(part: Part, rows: int) -> tuple[Bytes, Longs, Longs]:
+    if isinstance(part, bytes):
+        return np.frombuffer(part, np.uint8), np.zeros(rows, np.int64), np.full(rows, len(part), np.int64)
+    return part.data, part.offsets[:-1], part.offsets[1:]
+
+
+def _assembled(pieces: list[tuple[Bytes, Longs, Longs]]) -> Strings:
+    # Imported here so that `mlnb --help`, which lists the output formats, does not load Numba.
+    from mlnb.formats.writers.serialising_kernel import append_to_rows
+
+    offsets = offsets_of(functools.reduce(np.add, (ends - starts for _, starts, ends in pieces)))
+    data, places = np.empty(offsets[-1], np.uint8), offsets[:-1].copy()
+    for piece in pieces:
+        append_to_rows(*piece, data, places)
+    return Strings(data, offsets)
+
+
+def side_by_side(parts: Sequence[Part], rows: int) -> Strings:
+    """Row by row, the parts end to end. Bytes stand for the same text in every row."""
+    return _assembled([_stretches(part, rows) for part in parts])
+
+
+def picked(strings: Strings, rows: Array) -> Strings:
+    """Strings.take, compiled."""
+    return _assembled([(strings.data, strings.offsets[rows], strings.offsets[rows + 1])])
+
+
+def joined(items: Strings, offsets: Longs, separator: bytes, around: bytes = b"") -> Strings:
+    """Each row's items, each with `around` on both sides, and `separator` between them."""
+    pieces = [_stretches(part, len(items)) for part in (around, items, around + separator)]
+    pieces[-1][2][offsets[1:][np.diff(offsets) > 0] - 1] = len(around)
+    spread = _assembled(pieces)
+    return Strings(spread.data, spread.offsets[offsets])
+
+
+def holding(strings: Strings, characters: bytes, controls: bool = False) -> Longs:
+    """The strings that hold any of the ASCII `characters`, or optionally any control character."""
+    found = strings.data < (ord(" ") if controls else 0)
+    for character in characters:
+        found |= strings.data == character
+    return np.unique(np.searchsorted(strings.offsets, np.flatnonzero(found), "right") - 1)
+
+
+def starting_with(strings: Strings, characters: bytes) -> Longs:
+    rows = np.flatnonzero(np.diff(strings.offsets))
+    return rows[np.isin(strings.data[strings.offsets[rows]], list(characters))]
+
+
+def rewritten(strings: Strings, rows: Longs, rewrite: Callable[[str], str]) -> Strings:
+    if len(rows) == 0:
+        return strings
+    chosen = np.arange(len(strings))
+    chosen[rows] = len(strings) + np.arange(len(rows))
+    return picked(Strings.join([strings, Strings.of(map(rewrite, picked(strings, rows)))]), chosen)
+
+
+def spelled_scores(scores: Floats) -> Strings:
+    """Six decimals, less trailing zeros. Small scores as 1.234e-05, so that none becomes 0."""
+    values = scores.astype(np.float64)
+    millionths = np.rint(values * 1e6).astype(np.int32)
+    text = np.zeros((len(values), 9), np.uint8)
+    text[:, 0], text[:, 1] = ord("0") + millionths // 1_000_000, ord(".")
+    text[:, 2:5] = _THREE_DIGITS.take(millionths // 1000 % 1000, axis=0)
+    text[:, 5:8] = _THREE_DIGITS.take(millionths % 1000, axis=0)
+    lengths = np.full(len(values), 8)
+    for place in range(7, 2, -1):
+        needless = np.flatnonzero((lengths == place + 1) & (text[:, place] == ord("0")))
+        text[needless, place], lengths[needless] = 0, place
+
+    small = np.flatnonzero((values > 0) & (values < _SMALLEST_FIXED))
+    exponents = -np.floor(np.log10(values[small])).astype(np.int64)
+    digits = np.minimum(np.rint(values[small] * 10.0 ** (exponents + 3)), 9999).astype(np.int64)
+    text[small, 0], text[small, 2:5] = ord("0") + digits // 1000, _THREE_DIGITS[digits % 1000]
+    text[small, 5:7], text[small, 7:9], lengths[small] = list(b"e-"), _THREE_DIGITS[exponents, 1:], 9
+    return Strings(text[text != 0], offsets_of(lengths))
