@@ -11,7 +11,7 @@ import mlnb
 from benchmarks.processes import Figures
 from benchmarks.runs import PRESETS, Results, absolute, parser_for
 from benchmarks.tables import side_by_side
-from mlnb.formats.files.fragments import Piece, cut, placed, survey
+from mlnb.formats.files.fragments import Fragment, number_fragments, plan_fragments, scan
 from mlnb.formats.opening.blocks import BLOCK_BYTES
 from mlnb.model.learning import finish_training, recipe_of
 from mlnb.training.tally import add_tallies, count_documents
@@ -27,12 +27,12 @@ def stages(folder: Path, preset: str, piece_count: int) -> Figures:
         return result
 
     source, test = folder / "train.txt", folder / "test.txt"
-    recipe, whole = recipe_of(preset, None, None, None, {}), Piece(mlnb.read(source), str(source), "train")
+    recipe, whole = recipe_of(preset, None, None, None, {}), Fragment(mlnb.read(source), str(source), "train")
     # Loads the kernels.
     mlnb.train(test, preset=preset, held_out=200, threads=1).update(test, threads=1).predict(test, threads=1)
     piece_bytes = -(-source.stat().st_size // (piece_count * BLOCK_BYTES)) * BLOCK_BYTES
-    pieces = timed("cut and check", cut, whole, piece_bytes).pieces
-    pieces, _ = placed(whole, pieces, [timed("cut and check", survey, piece) for piece in pieces])
+    pieces = timed("cut and check", plan_fragments, whole, piece_bytes).fragments
+    pieces, _ = number_fragments(whole, pieces, [timed("cut and check", scan, piece) for piece in pieces])
     level = [timed("read and count", count_documents, each.batches(), recipe.settings, 1) for each in pieces]
     figures["pieces"], height = len(level), 0
     while len(level) > 1:

@@ -19,7 +19,7 @@ from mlnb.errors import DataError
 from mlnb.evaluation import drawing
 from mlnb.formats.readers import predictions
 from mlnb.formats.readers.label_files import read_label_names
-from mlnb.formats.tables.rows import Rows
+from mlnb.formats.tables.rows import ParsedRows
 from mlnb.model import explaining
 from mlnb.settings import PRESETS, Settings
 from mlnb.text.marks import presort_marks
@@ -102,7 +102,7 @@ def batches_of(texts, size):
     for first in range(0, len(texts), size):
         own = texts[first : first + size]
         documents = Documents(Strings.of(own), np.arange(len(own) + 1), Strings.of(["a"] * len(own)))
-        yield Rows(documents, np.arange(first, first + len(own)) + 1)
+        yield ParsedRows(documents, np.arange(first, first + len(own)) + 1)
 
 
 def test_split_looks_at_a_repeated_text_a_few_times_only(monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 import mlnb
 from mlnb.cli.app import run
 from mlnb.formats.batching import batches
-from mlnb.formats.files.fragments import Piece, cut, placed, survey
+from mlnb.formats.files.fragments import Fragment, number_fragments, plan_fragments, scan
 from mlnb.formats.opening.blocks import BLOCK_BYTES
 
 COUNT, LATE = 3500, 2500
@@ -53,10 +53,10 @@ def contents(stream):
 
 def pieces_of(corpus, purpose="train"):
     """Empty if the file has to stay whole."""
-    whole = Piece(corpus, corpus.paths[0], purpose)
-    cuts = cut(whole, BLOCK_BYTES)
-    surveys = [survey(piece) for piece in cuts.pieces]
-    return placed(whole, cuts.pieces, surveys)[0] if cuts.hold(surveys) else []
+    whole = Fragment(corpus, corpus.paths[0], purpose)
+    cuts = plan_fragments(whole, BLOCK_BYTES)
+    surveys = [scan(piece) for piece in cuts.fragments]
+    return number_fragments(whole, cuts.fragments, surveys)[0] if cuts.is_confirmed_by(surveys) else []
 
 
 def assert_pieces_make_the_whole(corpus, purpose="train"):
@@ -77,7 +77,7 @@ def test_a_bad_row_has_the_line_that_it_has_in_the_whole(tmp_path, name):
     path = written(tmp_path / name, {LATE: b"\xff\xfe\xfd\xfc\xfb\n"})
     with pytest.raises(mlnb.DataError, match=r"line 2\d\d\d") as whole:
         list(batches(path, purpose="train"))
-    errors = [str(error) for piece in pieces_of(mlnb.read(path)) if (error := survey(piece).error)]
+    errors = [str(error) for piece in pieces_of(mlnb.read(path)) if (error := scan(piece).error)]
     assert errors == [str(whole.value)]
     assert_pieces_make_the_whole(mlnb.read(path, skip_bad_rows=True))
 

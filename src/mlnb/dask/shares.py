@@ -11,10 +11,17 @@ from mlnb.documents import Documents
 from mlnb.errors import DataError
 from mlnb.formats.batching import batches
 from mlnb.formats.corpus import Corpus, Purpose, read
-from mlnb.formats.files.fragments import Cuts, Piece, Survey, cut, placed, survey
+from mlnb.formats.files.fragments import (
+    Fragment,
+    FragmentPlan,
+    ScanResult,
+    number_fragments,
+    plan_fragments,
+    scan,
+)
 from mlnb.formats.opening.streams import check_exists
 from mlnb.formats.opening.urls import is_url, local_path, redacted
-from mlnb.formats.tables.rows import sum_up
+from mlnb.formats.tables.rows import log_summary
 from mlnb.runtime.reporting import log, progress
 
 # Counting wants few tables to add up; prediction wants answers that are soon done and small.
@@ -33,7 +40,7 @@ class Dealt(NamedTuple):
         return iter(self.documents)
 
 
-Share = Piece | Dealt
+Share = Fragment | Dealt
 
 
 def shares_of(
@@ -60,10 +67,10 @@ def _dealt(stream: Iterable[Documents], purpose: Purpose) -> Iterator[Dealt]:
         yield Dealt(group)
 
 
-def _whole(corpus: Corpus, path: str, purpose: Purpose) -> Piece:
+def _whole(corpus: Corpus, path: str, purpose: Purpose) -> Fragment:
     """Workers have other working folders. The corpus loses its paths, of which it may have thousands."""
     arff_labels = corpus.arff_labels and _absolute(corpus.arff_labels)
-    return Piece(replace(corpus, paths=(), arff_labels=arff_labels), _absolute(path), purpose)
+    return Fragment(replace(corpus, paths=(), arff_labels=arff_labels), _absolute(path), purpose)
 
 
 def _absolute(path: str) -> str:
@@ -76,19 +83,19 @@ def _only_here(path: str) -> bool:
 
 
 class _File(NamedTuple):
-    whole: Piece
+    whole: Fragment
     # None for a file that is read here.
-    cuts: Cuts | None
+    cuts: FragmentPlan | None
     # Of each piece; or else of the whole, if its number of rows matters.
     surveys: list[Future]
 
 
-def _file_shares(cluster: Cluster, wholes: list[Piece], numbered: bool) -> Iterator[Share]:
+def _file_shares(cluster: Cluster, wholes: list[Fragment], numbered: bool) -> Iterator[Share]:
     # A mistyped name should not wait for the files before it, so all are cut first.
     files, plans = [], [_start_cutting(cluster, whole) for whole in wholes]
     for whole, plan in zip(wholes, plans, strict=True):
         cuts = None if plan is None else plan.result()
-        to_survey = [] if cuts is None else cuts.pieces
+        to_survey = [] if cuts is None else cuts.fragments
         if cuts is not None and not to_survey and _for_a_worker(whole, cuts):
             to_survey = [whole] if numbered and whole is not wholes[-1] else []
         files.append(_File(whole, cuts, [cluster.start(_survey, piece) for piece in to_survey]))
@@ -98,14 +105,14 @@ def _file_shares(cluster: Cluster, wholes: list[Piece], numbered: bool) -> Itera
         first_row += yield from _shares(cluster, in_place, numbered and file is not files[-1])
 
 
-def _start_cutting(cluster: Cluster, whole: Piece) -> Future | None:
+def _start_cutting(cluster: Cluster, whole: Fragment) -> Future | None:
     if _only_here(whole.path):
         check_exists(whole.path)
         return None
     return cluster.start(_cut, whole, PIECE_BYTES[whole.purpose])
 
 
-def _for_a_worker(whole: Piece, cuts: Cuts) -> bool:
+def _for_a_worker(whole: Fragment, cuts: FragmentPlan) -> bool:
     """A task's predictions come back all at once, so a large file in one task would not stream."""
     return whole.purpose == "train" or cuts.size <= PIECE_BYTES[whole.purpose]
 
@@ -113,34 +120,34 @@ def _for_a_worker(whole: Piece, cuts: Cuts) -> bool:
 def _shares(cluster: Cluster, file: _File, count_rows: bool) -> Generator[Share, None, int]:
     """Returns the file's number of rows, at least with `count_rows`."""
     whole, cuts, surveys = file
-    if cuts is not None and cuts.pieces:
+    if cuts is not None and cuts.fragments:
         findings = _up_to_an_error(surveys)
-        if cuts.hold(findings):
-            pieces, total = placed(whole, cuts.pieces, findings)
+        if cuts.is_confirmed_by(findings):
+            pieces, total = number_fragments(whole, cuts.fragments, findings)
             if findings[-1].error:
                 # Once more, now that the line's number is known.
                 raise cluster.start(_survey, pieces[-1]).result().error or findings[-1].error
             yield from pieces
-            sum_up(total)
+            log_summary(total)
             return total.rows
         surveys = []
     if cuts is not None and cuts.size > PIECE_BYTES[whole.purpose]:
         log.info(f"{redacted(whole.path)}: this file cannot be split, so one process reads all of it")
     if cuts is None or not _for_a_worker(whole, cuts):
-        reading = whole.reading()
+        reading = whole.context()
         yield from _dealt(whole.batches(reading), whole.purpose)
         return reading.rows
     yield whole
     if not count_rows:
         return 0
-    found: Survey = (surveys[0] if surveys else cluster.start(_survey, whole)).result()
+    found: ScanResult = (surveys[0] if surveys else cluster.start(_survey, whole)).result()
     if found.error:
         raise found.error
-    return found.reading.rows
+    return found.context.rows
 
 
-def _up_to_an_error(surveys: list[Future]) -> list[Survey]:
-    findings: list[Survey] = []
+def _up_to_an_error(surveys: list[Future]) -> list[ScanResult]:
+    findings: list[ScanResult] = []
     for future in surveys:
         progress("checking the input", len(findings), len(surveys))
         findings.append(future.result())
@@ -149,16 +156,16 @@ def _up_to_an_error(surveys: list[Future]) -> list[Survey]:
     return findings
 
 
-def _cut(whole: Piece, piece_bytes: int) -> Cuts:
+def _cut(whole: Fragment, piece_bytes: int) -> FragmentPlan:
     try:
         check_exists(whole.path)
     except DataError as error:
         raise DataError(f"{error} (on a worker: each must find the input under this name)") from None
     with taking_notes():
-        return cut(whole, piece_bytes)
+        return plan_fragments(whole, piece_bytes)
 
 
-def _survey(piece: Piece) -> Survey:
+def _survey(piece: Fragment) -> ScanResult:
     # The real reading will make the same notes, with the right line numbers.
     with taking_notes():
-        return survey(piece)
+        return scan(piece)

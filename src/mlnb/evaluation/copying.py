@@ -21,11 +21,11 @@ import pyarrow as pa
 
 from mlnb.errors import import_extra
 from mlnb.evaluation.drawing import EVERYWHERE, NOWHERE, Draw
-from mlnb.formats.opening.blocks import Text
-from mlnb.formats.opening.streams import Source
+from mlnb.formats.opening.blocks import TextStream
+from mlnb.formats.opening.streams import InputStream
 from mlnb.formats.opening.urls import arff_label_file
 from mlnb.formats.readers import xlsx
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.files import atomic_write
 
 _DOCUMENT_COUNT = re.compile(rb"\A\s*\d+(?=[ \t]+\d+[ \t]+\d+\s*$)", re.MULTILINE)
@@ -62,7 +62,7 @@ class _Zstandard:
         self._file.flush()
 
 
-def copy_lines(text: Text, drawn: Draw, files: list[BinaryIO], recount: bool) -> None:
+def copy_lines(text: TextStream, drawn: Draw, files: list[BinaryIO], recount: bool) -> None:
     """With `recount`, a first line of `documents features labels` gets each part's own number."""
     for block in text.blocks():
         sides = drawn.sides_of(block.line_numbers())
@@ -78,7 +78,7 @@ def copy_lines(text: Text, drawn: Draw, files: list[BinaryIO], recount: bool) ->
             file.write(header + b"".join(data for owner, data in runs if owner == side))
 
 
-def copy_json(text: Text, drawn: Draw, files: list[BinaryIO]) -> None:
+def copy_json(text: TextStream, drawn: Draw, files: list[BinaryIO]) -> None:
     """Each part is a JSON array. Unlike the other formats, this one is held in memory."""
     source = text.check(b"".join(text.chunks))[0].decode()
     decoder, objects, at = json.JSONDecoder(strict=False, parse_int=str), [], 0
@@ -90,7 +90,7 @@ def copy_json(text: Text, drawn: Draw, files: list[BinaryIO]) -> None:
         file.write(("[\n" + ",\n".join(itertools.compress(objects, sides == side)) + "\n]\n").encode())
 
 
-def copy_parquet(source: Source, drawn: Draw, files: list[BinaryIO]) -> None:
+def copy_parquet(source: InputStream, drawn: Draw, files: list[BinaryIO]) -> None:
     import pyarrow.parquet as pq
 
     table = pq.ParquetFile(source.seekable_file())
@@ -105,7 +105,7 @@ def copy_parquet(source: Source, drawn: Draw, files: list[BinaryIO]) -> None:
                     writer.write_batch(batch.filter(sides == side))
 
 
-def copy_xlsx(source: Source, reading: Reading, drawn: Draw, files: list[BinaryIO]) -> None:
+def copy_xlsx(source: InputStream, reading: ReadContext, drawn: Draw, files: list[BinaryIO]) -> None:
     """The sheet that was read, with its values and number formats."""
     openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
     with warnings.catch_warnings(action="ignore"):
@@ -130,7 +130,7 @@ def copy_xlsx(source: Source, reading: Reading, drawn: Draw, files: list[BinaryI
         part.parent.save(file)
 
 
-def copy_folder(folder: str, parsed: Iterable[Rows], drawn: Draw, paths: list[str]) -> None:
+def copy_folder(folder: str, parsed: Iterable[ParsedRows], drawn: Draw, paths: list[str]) -> None:
     """A document's files are those that share its name. `paths` must not exist yet."""
     files_of = defaultdict(list)
     for path in filter(Path.is_file, Path(folder).iterdir()):

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from mlnb.documents import Features, Strings
 from mlnb.errors import DataError
 from mlnb.formats.arrow import strings_of, text_scalar
-from mlnb.formats.tables.rows import Rows
+from mlnb.formats.tables.rows import ParsedRows
 from mlnb.runtime.arrays import Array, Keys, row_numbers
 from mlnb.runtime.reporting import log, progress
 from mlnb.text.marks import LONG_RUN, presort_marks
@@ -47,7 +47,7 @@ class Draw:
         return np.where(places < self.first_place, EVERYWHERE, sides)
 
 
-def draw(parsed: Iterable[Rows], name: str, dev: int | None, evaluation: int | None, seed: int) -> Draw:
+def draw(parsed: Iterable[ParsedRows], name: str, dev: int | None, evaluation: int | None, seed: int) -> Draw:
     most = (_DEV_SIZE if dev is None else dev) + (_EVAL_SIZE if evaluation is None else evaluation)
     # Spares stand in for groups of duplicates that are too large to fit.
     groups = 2 * most + 1
@@ -107,7 +107,7 @@ def _fill(candidates: Array, wanted: dict[int, int]) -> Array:
     return sides[group_of]
 
 
-def _records(parsed: Iterable[Rows], seed: int) -> Iterator[Array]:
+def _records(parsed: Iterable[ParsedRows], seed: int) -> Iterator[Array]:
     """Each batch waits for the next, whose first row tells where its last one ends."""
     waiting = None
     for rows in parsed:

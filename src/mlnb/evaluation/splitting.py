@@ -14,10 +14,10 @@ from mlnb.evaluation.drawing import draw
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.files import detection
 from mlnb.formats.files.dispatch import parse_file
-from mlnb.formats.opening.blocks import Text
-from mlnb.formats.opening.streams import COMPRESSIONS, check_exists, open_source
+from mlnb.formats.opening.blocks import TextStream
+from mlnb.formats.opening.streams import COMPRESSIONS, check_exists, open_input
 from mlnb.formats.readers import jsonl
-from mlnb.formats.tables.rows import Reading, Rows, checked
+from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import progress
 
@@ -39,7 +39,7 @@ def split_file(
 ) -> list[int]:
     """Write the parts of the corpus's one file to `paths`, and return their numbers of documents."""
     (path,) = corpus.paths
-    reading = Reading(path, corpus, "evaluate")
+    reading = ReadContext(path, corpus, "evaluate")
     layout = _layout(path, reading)
     parsed = _vetted(reading, parse_file(path, reading))
     drawn = draw(_numbered(parsed) if layout == "json" else parsed, path, dev, evaluation, seed)
@@ -47,7 +47,7 @@ def split_file(
     if layout == "folder":
         copying.copy_folder(path, parse_file(path, reading), drawn, paths)
         return drawn.sizes
-    with open_source(path) as source, contextlib.ExitStack() as stack:
+    with open_input(path) as source, contextlib.ExitStack() as stack:
         files = [stack.enter_context(atomic_write(part)) for part in paths]
         files = [stack.enter_context(copying.compressed(file, source.compression)) for file in files]
         if layout == "parquet":
@@ -55,42 +55,42 @@ def split_file(
         elif layout == "xlsx":
             copying.copy_xlsx(source, reading, drawn, files)
         elif layout == "json":
-            copying.copy_json(Text(source, corpus), drawn, files)
+            copying.copy_json(TextStream(source, corpus), drawn, files)
         else:
-            copying.copy_lines(Text(source, corpus), drawn, files, recount=layout == "sparse")
+            copying.copy_lines(TextStream(source, corpus), drawn, files, recount=layout == "sparse")
     if layout == "arff":
         copying.copy_arff_labels(path, paths)
     return drawn.sizes
 
 
-def _layout(path: str, reading: Reading) -> str:
+def _layout(path: str, reading: ReadContext) -> str:
     """The file's format, or "json" for JSON that is not one object a line."""
     if os.path.isdir(path):
         return "folder"
-    with open_source(path) as source:
+    with open_input(path) as source:
         format = reading.corpus.format or detection.binary_format(source)
         if format in ("parquet", "xlsx"):
             return format
-        sample = Text(source, reading.corpus).sample
+        sample = TextStream(source, reading.corpus).sample
         format = format or detection.text_format(sample, reading)
         return "json" if format == "jsonl" and jsonl.NOT_ONE_A_LINE.match(sample) else format
 
 
-def _vetted(reading: Reading, parsed: Iterable[Rows]) -> Iterator[Rows]:
+def _vetted(reading: ReadContext, parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:
     """The rows with their places, once the reader's checks have refused or reported the bad ones."""
-    waiting: list[Rows] = []
+    waiting: list[ParsedRows] = []
 
-    def passing() -> Iterator[Rows]:
+    def passing() -> Iterator[ParsedRows]:
         for rows in parsed:
             waiting.append(rows)
             yield rows
 
-    for _ in checked(reading, passing(), 1):
+    for _ in validate_rows(reading, passing(), 1):
         yield from waiting
         waiting.clear()
 
 
-def _numbered(parsed: Iterable[Rows]) -> Iterator[Rows]:
+def _numbered(parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:
     """Where records can share a line, their place is their number."""
     first = 1
     for rows in parsed:

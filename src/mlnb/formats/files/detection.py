@@ -5,11 +5,11 @@ import re
 
 from mlnb.errors import DataError
 from mlnb.formats.corpus import Corpus
-from mlnb.formats.opening.streams import COMPRESSIONS, Source
+from mlnb.formats.opening.streams import COMPRESSIONS, InputStream
 from mlnb.formats.opening.urls import file_name
 from mlnb.formats.readers.delimited import DELIMITERS, find_layout
 from mlnb.formats.tables.columns import by_number, named_columns
-from mlnb.formats.tables.rows import Reading
+from mlnb.formats.tables.rows import ReadContext
 
 _SUFFIXES = {
     **{name: name for name in ("tsv", "csv", "parquet", "xlsx", "jsonl", "arff")},
@@ -41,20 +41,20 @@ def format_by_name(path: str) -> str | None:
     return _SUFFIXES.get(suffix[1:])
 
 
-def binary_format(source: Source) -> str | None:
+def binary_format(stream: InputStream) -> str | None:
     """None for what may be text."""
-    head, named = source.head, format_by_name(source.name)
+    head, named = stream.head, format_by_name(stream.name)
     if head.startswith(b"PAR1\x15") or (named == "parquet" and b"PAR1".startswith(head[:4])):
         return "parquet"
     if head.startswith(b"PK\x03\x04"):
         if named == "xlsx" or b"xl/" in head or b"[Content_Types]" in head:
             return "xlsx"
-        raise DataError(f"{source.name}: this is a zip archive or an ods file; unpack it, or save it as xlsx")
+        raise DataError(f"{stream.name}: this is a zip archive or an ods file; unpack it, or save it as xlsx")
     if head[257:262] == b"ustar" and b"\0" in head[:100]:
-        raise DataError(f"{source.name}: this is a tar archive; unpack it first")
+        raise DataError(f"{stream.name}: this is a tar archive; unpack it first")
     for magic, what in _REFUSED.items():
         if head.startswith(magic):
-            raise DataError(f"{source.name}: this is {what}")
+            raise DataError(f"{stream.name}: this is {what}")
     return None
 
 
@@ -70,11 +70,11 @@ def has_header(lines: list[str], corpus: Corpus) -> bool:
     return bool(named_columns(corpus)) or find_layout(lines, "\t", corpus)[1] is not None
 
 
-def text_format(sample: bytes, reading: Reading) -> str:
+def text_format(sample: bytes, context: ReadContext) -> str:
     head = sample[:_SAMPLE_BYTES]
     if len(_CONTROL.findall(head)) > max(len(head) // 50, 3) or head[4:9] == b"\0\0\0\0{":
-        raise DataError(f"{reading.name}: this is not a text file; if it is, give --format and --encoding")
-    corpus, named = reading.corpus, format_by_name(reading.name)
+        raise DataError(f"{context.name}: this is not a text file; if it is, give --format and --encoding")
+    corpus, named = context.corpus, format_by_name(context.name)
     lines = sample_lines(sample)
     filled = [line for line in lines if line.strip()]
     tabbed = sum("\t" in line for line in filled)
@@ -94,17 +94,17 @@ def text_format(sample: bytes, reading: Reading) -> str:
         return "fasttext"
     if named == "csv" and 2 * tabbed <= len(filled):
         return "csv"
-    if named == "tsv" or not filled or (tabbed and (reading.wants_labels or 2 * tabbed > len(filled))):
+    if named == "tsv" or not filled or (tabbed and (context.wants_labels or 2 * tabbed > len(filled))):
         if not has_header(lines, corpus):
-            _refuse_other_orders(filled, reading)
+            _refuse_other_orders(filled, context)
         return "tsv"
     if named_columns(corpus):
         return "csv"
     if b"__label__" in sample:
         return "fasttext"
-    if reading.wants_labels:
+    if context.wants_labels:
         raise DataError(
-            f"{reading.name}, line {lines.index(filled[0]) + 1}: no labels were found: expected "
+            f"{context.name}, line {lines.index(filled[0]) + 1}: no labels were found: expected "
             "text<TAB>labels, or a header with columns such as text and labels; --format overrules"
         )
     return "lines"
@@ -115,11 +115,11 @@ def _is_sparse(lines: list[str]) -> bool:
     return bool(matches) and 2 * sum(matches) >= len(matches) + (not matches[0])
 
 
-def _refuse_other_orders(lines: list[str], reading: Reading) -> None:
+def _refuse_other_orders(lines: list[str], context: ReadContext) -> None:
     rows = [line.rstrip("\t").split("\t") for line in lines]
     if 2 * sum(len(cells) > 2 for cells in rows) > len(rows):
         raise DataError(
-            f"{reading.name}, line 1: more than two columns, and no header with a usual name. Give "
+            f"{context.name}, line 1: more than two columns, and no header with a usual name. Give "
             "--format libmultilabel for id<TAB>labels<TAB>text, or --text-column and --label-column (by "
             "number if there is no header)"
         )
@@ -132,6 +132,6 @@ def _refuse_other_orders(lines: list[str], reading: Reading) -> None:
     repeats = len(set(first)) < 0.7 * len(set(second)) and not second[0].startswith("<")
     if words_second > 1.3 * words_first and (repeats or prose_second > max(2 * prose_first, len(pairs) / 5)):
         raise DataError(
-            f"{reading.name}: the text seems to be in the second column. Give --format libmultilabel if "
+            f"{context.name}: the text seems to be in the second column. Give --format libmultilabel if "
             "labels come first, --id-column 1 --text-column 2 if ids do, or --format tsv if the text does"
         )

@@ -14,13 +14,13 @@ from mlnb.escaping import quoted
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.files import detection
 from mlnb.formats.files.joining import joined
-from mlnb.formats.opening.blocks import Text
+from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.encodings import UTF8_OR_UNKNOWN
-from mlnb.formats.opening.streams import HEAD_BYTES, check_exists, display_name, open_source
+from mlnb.formats.opening.streams import HEAD_BYTES, check_exists, display_name, open_input
 from mlnb.formats.opening.urls import is_url, local_path
 from mlnb.formats.readers.delimited import read_delimited
 from mlnb.formats.tables.columns import named_columns
-from mlnb.formats.tables.rows import Reading, Rows, checked
+from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.runtime.reporting import log
 
 _MODULES = {"tsv": "tabbed", "lines": "tabbed", "libmultilabel": "tabbed"}
@@ -44,74 +44,74 @@ def _batches(inputs: list[tuple[Corpus, str]], purpose: Purpose, threads: int) -
     next_row = 1
     first: Documents | None = None
     for corpus, path in inputs:
-        reading = Reading(display_name(path), corpus, purpose, threads)
-        for documents, after in checked(reading, parse_file(path, reading), next_row):
+        context = ReadContext(display_name(path), corpus, purpose, threads)
+        for documents, after in validate_rows(context, parse_file(path, context), next_row):
             next_row = after
             if len(documents) == 0:
                 continue
             first = first or documents.slice(0, 1)
             if type(documents.content) is not type(first.content):
                 raise DataError(
-                    f"{first.source} and {reading.name} cannot be mixed: one has text, one counts"
+                    f"{first.source} and {context.name} cannot be mixed: one has text, one counts"
                 )
             yield documents
 
 
-def parse_file(path: str, reading: Reading) -> Iterator[Rows]:
-    corpus = reading.corpus
+def parse_file(path: str, context: ReadContext) -> Iterator[ParsedRows]:
+    corpus = context.corpus
     if corpus.format == "folder" or os.path.isdir(local_path(path)):
         if corpus.format not in (None, "folder"):
             raise DataError(f"{path}: this is a folder, not a {corpus.format} file")
         if is_url(path):
-            raise DataError(f"{reading.name}: a folder cannot be read from a URL; name its files")
-        reading.detected.append("folder")
-        yield from _without_columns(_reader("folder")(local_path(path), reading), reading)
+            raise DataError(f"{context.name}: a folder cannot be read from a URL; name its files")
+        context.detected.append("folder")
+        yield from _without_columns(_reader("folder")(local_path(path), context), context)
         return
-    with open_source(path, corpus.live) as source:
+    with open_input(path, corpus.live) as source:
         format = corpus.format or detection.binary_format(source)
         if format in ("parquet", "xlsx"):
-            reading.detected.append(format)
-            yield from _reader(format)(source, reading)
+            context.detected.append(format)
+            yield from _reader(format)(source, context)
             return
-        text = Text(source, corpus, reading.span)
-        format = format or detection.text_format(text.sample, reading)
-        reading.detected.append(", ".join(filter(None, [format, source.compression, text.encoding])))
-        reading.live = source.live
+        text = TextStream(source, corpus, context.span)
+        format = format or detection.text_format(text.sample, context)
+        context.detected.append(", ".join(filter(None, [format, source.compression, text.encoding])))
+        context.live = source.live
         if source.live and not corpus.format and len(text.sample) < HEAD_BYTES:
-            reading.detected.append("told from the lines that came first (--format overrules)")
-        reading.divisible = format in _DIVISIBLE and text.encoding in UTF8_OR_UNKNOWN
-        text.check.on_other_encoding = reading.note_choice
-        yield from _parse_text(text, format, reading)
-        reading.lines = text.lines
+            context.detected.append("told from the lines that came first (--format overrules)")
+        context.splittable = format in _DIVISIBLE and text.encoding in UTF8_OR_UNKNOWN
+        text.check.on_other_encoding = context.note_choice
+        yield from _parse_text(text, format, context)
+        context.lines = text.lines
 
 
-def _parse_text(text: Text, format: str, reading: Reading) -> Iterator[Rows]:
+def _parse_text(text: TextStream, format: str, context: ReadContext) -> Iterator[ParsedRows]:
     if format == "csv":
-        return read_delimited(text, reading, ",;\t|")
-    if format == "tsv" and detection.has_header(detection.sample_lines(text.sample), reading.corpus):
-        return read_delimited(text, reading, "\t")
+        return read_delimited(text, context, ",;\t|")
+    if format == "tsv" and detection.has_header(detection.sample_lines(text.sample), context.corpus):
+        return read_delimited(text, context, "\t")
     if format == "jsonl":
-        return _reader(format)(text, reading)
-    return _without_columns(_reader(format)(text, reading), reading)
+        return _reader(format)(text, context)
+    return _without_columns(_reader(format)(text, context), context)
 
 
-def _reader(format: str) -> Callable[..., Iterator[Rows]]:
+def _reader(format: str) -> Callable[..., Iterator[ParsedRows]]:
     module = importlib.import_module(f"mlnb.formats.readers.{_MODULES.get(format, format)}")
-    reader: Callable[..., Iterator[Rows]] = getattr(module, f"read_{format}")
+    reader: Callable[..., Iterator[ParsedRows]] = getattr(module, f"read_{format}")
     return reader
 
 
-def _without_columns(parsed: Iterator[Rows], reading: Reading) -> Iterator[Rows]:
+def _without_columns(parsed: Iterator[ParsedRows], context: ReadContext) -> Iterator[ParsedRows]:
     """In a format without named columns, only the text itself can be kept."""
-    corpus = reading.corpus
+    corpus = context.corpus
     if corpus.text_column or corpus.label_column:
         log.warning(
-            "%s: this format has no columns, so %s is ignored", reading.name, named_columns(corpus)[0]
+            "%s: this format has no columns, so %s is ignored", context.name, named_columns(corpus)[0]
         )
     for rows in parsed:
         content, kept = rows.documents.content, {}
         for name in corpus.keep_column:
             if name.lower() != "text" or not isinstance(content, Strings):
-                raise DataError(f"{reading.name}: there is no column {quoted(name)} to keep")
+                raise DataError(f"{context.name}: there is no column {quoted(name)} to keep")
             kept[name] = content
         yield replace(rows, documents=replace(rows.documents, kept_columns=kept))

@@ -22,7 +22,7 @@ from mlnb.formats.objects.lists import (
 )
 from mlnb.formats.tables.columns import choose_columns
 from mlnb.formats.tables.labels import Labels, warn_if_several
-from mlnb.formats.tables.rows import Reading, checked
+from mlnb.formats.tables.rows import ReadContext, validate_rows
 from mlnb.formats.tables.table_reader import (
     TableReader,
     as_flags,
@@ -45,13 +45,13 @@ def is_table(value: Any) -> bool:
 
 def table_batches(table: Any, purpose: Purpose) -> Iterator[Documents]:
     """Columns are found by their usual names, as in a file."""
-    reading = Reading("the table", Corpus(()), purpose, unit="row")
+    context = ReadContext("the table", Corpus(()), purpose, unit="row")
     names, column = _columns(table)
     try:
-        columns = choose_columns(names, reading)
+        columns = choose_columns(names, context)
     except DataError as error:
         raise DataError(f"{error}. In Python, pass the column of texts and the labels themselves") from None
-    reader = TableReader(columns, reading)
+    reader = TableReader(columns, context)
     cells = {position: column(position) for position in columns.needed}
     count = len(cells[columns.text[0]])
 
@@ -59,7 +59,7 @@ def table_batches(table: Any, purpose: Purpose) -> Iterator[Documents]:
         places = np.arange(first, min(first + _TABLE_ROWS, count)) + 1
         return reader.rows({key: cell.slice(first, _TABLE_ROWS) for key, cell in cells.items()}, places, {})
 
-    for documents, _ in checked(reading, map(parse, range(0, count, _TABLE_ROWS)), 1):
+    for documents, _ in validate_rows(context, map(parse, range(0, count, _TABLE_ROWS)), 1):
         yield documents
 
 

@@ -17,7 +17,7 @@ from mlnb.errors import DataError
 from mlnb.formats.arrow import cut
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.opening.encodings import Utf8Check, detect_encoding, utf8_chunks
-from mlnb.formats.opening.streams import Source
+from mlnb.formats.opening.streams import InputStream
 from mlnb.runtime.arrays import Bools, Bytes, Longs
 from mlnb.runtime.reporting import log
 
@@ -48,7 +48,7 @@ def in_groups(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator
 
 
 @dataclass(frozen=True)
-class Block:
+class LineBlock:
     """Lines that each end in a newline. `faults` has the cause for each line (from 0) known to be bad."""
 
     data: bytes
@@ -96,15 +96,15 @@ class Block:
             blank[row] = not self.data[self.starts[row] : self.ends[row]].strip(_BLANKS)
         return blank
 
-    def part(self, first: int, last: int | None = None) -> Block:
+    def part(self, first: int, last: int | None = None) -> LineBlock:
         last = len(self) if last is None else last
         start, end = (int(self.newlines[row - 1]) + 1 if row else 0 for row in (first, last))
         faults = {row - first: cause for row, cause in self.faults.items() if first <= row < last}
-        return Block(self.data[start:end], self.first_line + first, faults)
+        return LineBlock(self.data[start:end], self.first_line + first, faults)
 
-    def followed_by(self, other: Block) -> Block:
+    def followed_by(self, other: LineBlock) -> LineBlock:
         faults = self.faults | {row + len(self): cause for row, cause in other.faults.items()}
-        return Block(self.data + other.data, self.first_line, faults)
+        return LineBlock(self.data + other.data, self.first_line, faults)
 
 
 class Span(NamedTuple):
@@ -115,32 +115,32 @@ class Span(NamedTuple):
     first_line: int
 
 
-class Text:
+class TextStream:
     """A source as UTF-8. `sample` is its beginning, for detection; its last line may be cut short.
 
     With a `span`, it is the first block and then that span. `lines` counts the span's lines so far.
     """
 
-    def __init__(self, source: Source, corpus: Corpus, span: Span | None = None) -> None:
-        self.name = source.name
-        self.encoding = corpus.encoding or detect_encoding(source)
+    def __init__(self, stream: InputStream, corpus: Corpus, span: Span | None = None) -> None:
+        self.name = stream.name
+        self.encoding = corpus.encoding or detect_encoding(stream)
         self.check = Utf8Check(self.name, known=self.encoding is not None)
-        self._source, self._corpus, self._span, self.lines = source, corpus, span, 0
-        chunks = utf8_chunks(source, self.encoding, BLOCK_BYTES)
+        self._stream, self._corpus, self._span, self.lines = stream, corpus, span, 0
+        chunks = utf8_chunks(stream, self.encoding, BLOCK_BYTES)
         first = self._first_chunk(chunks)
         self.chunks: Iterable[bytes] = itertools.chain([first], chunks)
         if b"\n" not in first and b"\r" in first[:-1]:
             first = first.replace(b"\r", b"\n")
             self.chunks = (chunk.replace(b"\r", b"\n") for chunk in self.chunks)
-        self.sample = first[: first.rfind(b"\n") + 1 or None] if source.live else first
+        self.sample = first[: first.rfind(b"\n") + 1 or None] if stream.live else first
         if span is not None:
-            self.chunks = itertools.chain([first[: first.rfind(b"\n") + 1]], _chunks_of(source, span))
+            self.chunks = itertools.chain([first[: first.rfind(b"\n") + 1]], _chunks_of(stream, span))
 
     def _first_chunk(self, chunks: Iterator[bytes]) -> bytes:
         """From a live source, it goes on until it has a whole line that can show the format."""
         first = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
         noted = False
-        while self._source.live and len(first) < BLOCK_BYTES:
+        while self._stream.live and len(first) < BLOCK_BYTES:
             lines = first[: first.rfind(b"\n") + 1]
             if lines and (self._corpus.format == "lines" or not _PREAMBLE.fullmatch(lines)):
                 break
@@ -150,7 +150,7 @@ class Text:
             first += next(chunks, b"")
         return first
 
-    def blocks(self, measure_lines: bool = False) -> Iterator[Block]:
+    def blocks(self, measure_lines: bool = False) -> Iterator[LineBlock]:
         """`measure_lines` holds each line to the size limit, for formats that have no text to measure."""
         limit = self._corpus.max_document_bytes
         # glibc keeps freed memory only up to twice the largest piece freed so far. Without this, each
@@ -162,10 +162,10 @@ class Text:
                 cause = too_long(limit)
                 if not self._corpus.skip_bad_rows:
                     raise DataError(f"{self.name}, line {line}: {cause}")
-                block = Block(b"?\n", line, {0: cause})
+                block = LineBlock(b"?\n", line, {0: cause})
             else:
                 data, faults = self.check(data)
-                block = _without_inner_marks(Block(data, line, faults))
+                block = _without_inner_marks(LineBlock(data, line, faults))
             if measure_lines and len(block.data) > limit:
                 long = np.flatnonzero(block.ends - block.starts > limit)
                 block.faults.update(dict.fromkeys(long.tolist(), too_long(limit)))
@@ -210,30 +210,30 @@ class Text:
             if held:
                 yield held, False
             held = chunk
-            if self._source.live:
+            if self._stream.live:
                 whole = chunk.rfind(b"\n") + 1
                 yield chunk[:whole], False
                 held = chunk[whole:]
         yield held, True
 
 
-def _chunks_of(source: Source, span: Span) -> Iterator[bytes]:
+def _chunks_of(stream: InputStream, span: Span) -> Iterator[bytes]:
     """What follows the first block. The chunks end where those of a whole reading do."""
-    file = source.seekable_file()
+    file = stream.seekable_file()
     start = file.seek(span.start or file.read(BLOCK_BYTES).rfind(b"\n") + 1)
     while start < span.end:
         size = min(BLOCK_BYTES - start % BLOCK_BYTES, span.end - start)
-        with source.as_data_error():
+        with stream.as_data_error():
             chunk = file.read(size)
         if len(chunk) < size:
-            raise DataError(f"{source.name}: the file got shorter while it was read")
+            raise DataError(f"{stream.name}: the file got shorter while it was read")
         start += size
         yield chunk
 
 
-def _without_inner_marks(block: Block) -> Block:
+def _without_inner_marks(block: LineBlock) -> LineBlock:
     """Files joined with `cat` keep their byte-order marks."""
     if not (block.array[block.starts] == codecs.BOM_UTF8[0]).any():
         return block
     data = block.data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    return Block(data, block.first_line, block.faults)
+    return LineBlock(data, block.first_line, block.faults)

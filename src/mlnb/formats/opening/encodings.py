@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from mlnb.errors import DataError
 from mlnb.formats.arrow import is_utf8
-from mlnb.formats.opening.streams import Source
+from mlnb.formats.opening.streams import InputStream
 from mlnb.runtime.reporting import log
 
 UTF8_OR_UNKNOWN = (None, "utf-8", "utf-8-sig")
@@ -22,7 +22,7 @@ _UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}
 _HIGH_RUN = re.compile(rb"[\x80-\xff]+")
 
 
-def detect_encoding(source: Source) -> str | None:
+def detect_encoding(source: InputStream) -> str | None:
     """The encoding that the first bytes prove, if they prove one."""
     for mark, encoding in _MARKS.items():
         if source.head.startswith(mark):
@@ -34,7 +34,7 @@ def detect_encoding(source: Source) -> str | None:
     return None
 
 
-def utf8_chunks(source: Source, encoding: str | None, size: int) -> Iterator[bytes]:
+def utf8_chunks(source: InputStream, encoding: str | None, size: int) -> Iterator[bytes]:
     """What is UTF-8 already, or may be, passes unchecked: its faults are found line by line."""
     if encoding in UTF8_OR_UNKNOWN:
         yield from iter(lambda: source.read(size), b"")

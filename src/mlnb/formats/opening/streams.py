@@ -27,7 +27,7 @@ def display_name(path: str) -> str:
     return "standard input" if path == "-" else redacted(path)
 
 
-class Source:
+class InputStream:
     """An input's bytes, decompressed. `head` shows the first of them without using them up.
 
     `live` asks for bytes as soon as they arrive. It stays true only for a pipe that is not compressed.
@@ -108,13 +108,13 @@ class Source:
 
 
 @contextlib.contextmanager
-def open_source(path: str, live: bool = False) -> Iterator[Source]:
+def open_input(path: str, live: bool = False) -> Iterator[InputStream]:
     with _open_file(path) as file:
-        source = Source(display_name(path), file, live)
-        suffix = file_name(source.name).rpartition(".")[2]
-        if not source.head and not source.compression and suffix in COMPRESSIONS:
-            raise DataError(f"{source.name}: the compressed file is truncated: it has no bytes at all")
-        yield source
+        stream = InputStream(display_name(path), file, live)
+        suffix = file_name(stream.name).rpartition(".")[2]
+        if not stream.head and not stream.compression and suffix in COMPRESSIONS:
+            raise DataError(f"{stream.name}: the compressed file is truncated: it has no bytes at all")
+        yield stream
 
 
 def check_exists(path: str) -> None:

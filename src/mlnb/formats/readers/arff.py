@@ -16,11 +16,11 @@ from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
 from mlnb.formats.arrow import Column, bools_of, longs_of, replaced, strings_of, take, text_scalar
-from mlnb.formats.opening.blocks import Block, Text
+from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.readers.arff_header import QUOTED, Attribute, label_attributes, read_header, unquote
 from mlnb.formats.tables.columns import ID_NAMES, plain
 from mlnb.formats.tables.labels import cleaned, no_labels
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import Array, Bools, Longs, offsets_of, row_numbers
 
 # A quote that is never closed takes the rest of the line, so that no part is scanned twice.
@@ -28,36 +28,36 @@ _CELL = re.compile(rf"""((?:{QUOTED}|[^,'"]++|['"].*(?=,))*+),""")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 
 
-def read_arff(text: Text, reading: Reading) -> Iterator[Rows]:
+def read_arff(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     blocks = text.blocks(measure_lines=True)
-    relation, attributes, rest = read_header(blocks, reading)
-    parser = _Parser(attributes, label_attributes(relation, attributes, reading), reading)
+    relation, attributes, rest = read_header(blocks, context)
+    parser = _Parser(attributes, label_attributes(relation, attributes, context), context)
     yield from map(parser.parse, filter(len, itertools.chain([rest], blocks)))
 
 
 class _Parser:
-    def __init__(self, attributes: list[Attribute], labels: list[int], reading: Reading) -> None:
-        self._reading = reading
+    def __init__(self, attributes: list[Attribute], labels: list[int], context: ReadContext) -> None:
+        self._context = context
         self._names = Strings.of(attribute.name for attribute in attributes)
         self._is_label = np.isin(np.arange(len(attributes)), labels)
         self._omitted_is_zero = np.array([attribute.omitted_is_zero for attribute in attributes])
         is_string = np.array([attribute.is_string for attribute in attributes]) & ~self._is_label
         named = [plain(attribute.name) for attribute in attributes]
-        wanted = [plain(reading.corpus.id_column)] if reading.corpus.id_column else ID_NAMES
+        wanted = [plain(context.corpus.id_column)] if context.corpus.id_column else ID_NAMES
         # In a bag of words, "id" is just another word.
-        self._is_id = np.isin(named, wanted) & (is_string | bool(reading.corpus.id_column))
+        self._is_id = np.isin(named, wanted) & (is_string | bool(context.corpus.id_column))
         self._is_text = is_string & ~self._is_id
         self._is_feature = ~(self._is_label | self._is_id | self._is_text)
         self._keys = (np.cumsum(self._is_feature) - 1).astype(np.uint64)
-        if reading.corpus.id_column and not self._is_id.any():
-            raise DataError(f"{reading.name}: no attribute is named {quoted(reading.corpus.id_column)}")
+        if context.corpus.id_column and not self._is_id.any():
+            raise DataError(f"{context.name}: no attribute is named {quoted(context.corpus.id_column)}")
         if self._is_text.any() and self._is_feature.any():
             raise DataError(
-                f"{reading.name}: it has both counts and the string attribute "
+                f"{context.name}: it has both counts and the string attribute "
                 f"{quoted(self._names[int(self._is_text.argmax())])}; if that is an id, give --id-column"
             )
 
-    def parse(self, block: Block) -> Rows:
+    def parse(self, block: LineBlock) -> ParsedRows:
         lines = pc.ascii_trim_whitespace(block.lines().to_arrow())
         blank = block.blank() | bools_of(pc.starts_with(lines, "%"))
         sparse = bools_of(pc.starts_with(lines, "{"))
@@ -102,9 +102,9 @@ class _Parser:
         labels = cleaned(bounds, take(self._names, positions[places]))
         ids = _joined(cells, *chosen(self._is_id[positions])) if self._is_id.any() else None
         documents = Documents(
-            content, *(labels if self._reading.wants_labels else no_labels(len(block))), ids
+            content, *(labels if self._context.wants_labels else no_labels(len(block))), ids
         )
-        return Rows(documents, block.line_numbers(), faults | block.faults, blank)
+        return ParsedRows(documents, block.line_numbers(), faults | block.faults, blank)
 
 
 def _cells(lines: Column) -> tuple[Longs, Column]:

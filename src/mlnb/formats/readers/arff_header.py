@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
-from mlnb.formats.opening.blocks import Block
-from mlnb.formats.opening.streams import open_source
+from mlnb.formats.opening.blocks import LineBlock
+from mlnb.formats.opening.streams import open_input
 from mlnb.formats.opening.urls import arff_label_file, local_path, redacted
-from mlnb.formats.tables.rows import Reading
+from mlnb.formats.tables.rows import ReadContext
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
@@ -33,7 +33,7 @@ def unquote(token: str) -> str:
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), token[1:-1])
 
 
-def read_header(blocks: Iterator[Block], reading: Reading) -> tuple[str, list[Attribute], Block]:
+def read_header(blocks: Iterator[LineBlock], context: ReadContext) -> tuple[str, list[Attribute], LineBlock]:
     """The relation's name, the attributes, and the rest of the block that holds `@data`."""
     relation = ""
     attributes: list[Attribute] = []
@@ -43,7 +43,7 @@ def read_header(blocks: Iterator[Block], reading: Reading) -> tuple[str, list[At
                 continue
             keyword = line.split()[0].lower()
             if row in block.faults:
-                raise reading.error(block.first_line + row, block.faults[row])
+                raise context.error(block.first_line + row, block.faults[row])
             if keyword == "@data":
                 return relation, attributes, block.part(row + 1)
             if keyword == "@relation":
@@ -55,51 +55,51 @@ def read_header(blocks: Iterator[Block], reading: Reading) -> tuple[str, list[At
                 zero_first = re.match(r"""\{\s*['"]?0(\.0*)?['"]?\s*[,}]|[^{]""", kind) is not None
                 attributes.append(Attribute(unquote(declared[1]), kind.startswith("string"), zero_first))
             else:
-                raise reading.error(
+                raise context.error(
                     block.first_line + row, f"expected @attribute or @data, found {quoted(line)}"
                 )
-    raise DataError(f"{reading.name}: the ARFF file has no @data line")
+    raise DataError(f"{context.name}: the ARFF file has no @data line")
 
 
-def label_attributes(relation: str, attributes: list[Attribute], reading: Reading) -> list[int]:
+def label_attributes(relation: str, attributes: list[Attribute], context: ReadContext) -> list[int]:
     """By the XML file that was named, else by MEKA's `-C n`, else by an XML file beside this one."""
     meka = re.search(r"(?<![\w-])-[Cc]\s+(-?\d{1,9})\b", relation)
-    xml = reading.corpus.arff_labels
+    xml = context.corpus.arff_labels
     if xml is None and meka:
         count, total = int(meka[1]), len(attributes)
         if not 0 < abs(count) < total:
-            raise DataError(f"{reading.name}: -C {count} does not fit the {total} attributes")
+            raise DataError(f"{context.name}: -C {count} does not fit the {total} attributes")
         return list(range(count) if count > 0 else range(total + count, total))
     if xml is None:
-        xml = arff_label_file(local_path(reading.name))
+        xml = arff_label_file(local_path(context.name))
         if not os.path.isfile(xml):
             raise DataError(
-                f"{reading.name}: nothing says which attributes are labels: name Mulan's XML file with "
+                f"{context.name}: nothing says which attributes are labels: name Mulan's XML file with "
                 "--arff-labels, or put MEKA's -C n in the relation's name"
             )
-        reading.detected.append(f"labels named by {xml}")
+        context.detected.append(f"labels named by {xml}")
     positions = {attribute.name: position for position, attribute in enumerate(attributes)}
     names = _mulan_names(xml)
     for name in names - positions.keys():
         raise DataError(
-            f"{reading.name}: it has no attribute {quoted(name)}, which {redacted(xml)} calls a label"
+            f"{context.name}: it has no attribute {quoted(name)}, which {redacted(xml)} calls a label"
         )
     return sorted(positions[name] for name in names)
 
 
 def _mulan_names(path: str) -> set[str]:
     limit = 1 << 28
-    with open_source(path) as source:
+    with open_input(path) as stream:
         parser = ElementTree.XMLParser()
         try:
-            while chunk := source.read(1 << 20):
+            while chunk := stream.read(1 << 20):
                 if (limit := limit - len(chunk)) < 0:
-                    raise DataError(f"{source.name}: too large for a list of labels")
+                    raise DataError(f"{stream.name}: too large for a list of labels")
                 parser.feed(chunk)
             root = parser.close()
         except (ElementTree.ParseError, LookupError, UnicodeError) as error:
-            raise DataError(f"{source.name}: not valid XML: {error}") from None
+            raise DataError(f"{stream.name}: not valid XML: {error}") from None
     names = {node.get("name", "") for node in root.iter() if node.tag.rpartition("}")[2] == "label"}
     if not names:
-        raise DataError(f'{source.name}: it has no <label name="..."> element')
+        raise DataError(f'{stream.name}: it has no <label name="..."> element')
     return names

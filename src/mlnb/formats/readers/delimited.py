@@ -19,9 +19,9 @@ from mlnb.documents import Strings
 from mlnb.errors import DataError
 from mlnb.formats.arrow import TEXT, Column, blanked, bools_of, strings_of, text_scalar
 from mlnb.formats.corpus import Corpus
-from mlnb.formats.opening.blocks import Block, Text, too_long
+from mlnb.formats.opening.blocks import LineBlock, TextStream, too_long
 from mlnb.formats.tables.columns import HEADER_ROWS, by_number, choose_columns, find_header, known_names
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader, whole
 from mlnb.runtime.arrays import Longs
 
@@ -60,31 +60,31 @@ def find_layout(
     return best, merits[best][2]
 
 
-def read_delimited(text: Text, reading: Reading, delimiters: str) -> Iterator[Rows]:
+def read_delimited(text: TextStream, context: ReadContext, delimiters: str) -> Iterator[ParsedRows]:
     blocks = text.blocks()
     first = next(blocks, None)
     if first is None or first.blank().all():
         return
     lines = [first.line(row) for row in range(min(len(first), HEADER_ROWS))]
-    delimiter, header = find_layout(lines, delimiters, reading.corpus)
+    delimiter, header = find_layout(lines, delimiters, context.corpus)
     top = int(first.blank().argmin()) if header is None else header
     names = [name.strip() for name in loose_cells(first.line(top), delimiter)]
-    if by_number(reading.corpus):
+    if by_number(context.corpus):
         names = [str(number) for number in range(1, len(names) + 1)]
-        reading.detected.append("no header")
+        context.detected.append("no header")
     else:
         if top in first.faults:
-            raise reading.error(top + 1, first.faults[top])
+            raise context.error(top + 1, first.faults[top])
         if top:
-            reading.detected.append(f"header on line {top + 1}")
+            context.detected.append(f"header on line {top + 1}")
         top += 1
     try:
-        columns = choose_columns(names, reading)
+        columns = choose_columns(names, context)
     except DataError as error:
-        hint = "" if by_number(reading.corpus) else " (without a header: --text-column 1 --label-column 2)"
+        hint = "" if by_number(context.corpus) else " (without a header: --text-column 1 --label-column 2)"
         raise DataError(f"{error}{hint}") from None
-    reading.detected += [f"columns separated by {DELIMITERS[delimiter]}", columns.describe()]
-    parser = _Parser(reading, TableReader(columns, reading), delimiter, lines_first=delimiters == "\t")
+    context.detected += [f"columns separated by {DELIMITERS[delimiter]}", columns.describe()]
+    parser = _Parser(context, TableReader(columns, context), delimiter, lines_first=delimiters == "\t")
     yield from parser.parse(itertools.chain([first.part(top)], blocks))
 
 
@@ -101,9 +101,9 @@ class _Records:
 class _Parser:
     """With `lines_first`, a stray quote never joins two whole rows: most TSV has no quoting."""
 
-    def __init__(self, reading: Reading, reader: TableReader, delimiter: str, lines_first: bool) -> None:
+    def __init__(self, context: ReadContext, reader: TableReader, delimiter: str, lines_first: bool) -> None:
         self._lines_first = lines_first
-        self._reading = reading
+        self._context = context
         self._reader = reader
         self._delimiter = delimiter
         self._names = reader.columns.names
@@ -111,7 +111,7 @@ class _Parser:
         self._width = max([*reader.columns.needed, *(i for i, name in enumerate(self._names) if name)]) + 1
         self._padding = b" \t\r" + delimiter.encode() + (b'"' if self._width > 1 else b"")
 
-    def parse(self, blocks: Iterator[Block]) -> Iterator[Rows]:
+    def parse(self, blocks: Iterator[LineBlock]) -> Iterator[ParsedRows]:
         pending = None
         # Waiting until an unfinished record has doubled keeps the time linear.
         wanted = 0
@@ -124,12 +124,12 @@ class _Parser:
             if len(records.starts):
                 yield self._rows(pending, records)
             pending = pending.part(records.used) if records.used < len(pending) else None
-            self._reading.divisible &= pending is None
-            limit = self._reading.corpus.max_document_bytes
+            self._context.splittable &= pending is None
+            limit = self._context.corpus.max_document_bytes
             held = 0 if pending is None else len(pending.data)
             wanted = 0 if held < _SHORT_RECORD_BYTES else min(2 * held, limit + 1)
 
-    def _rows(self, block: Block, records: _Records) -> Rows:
+    def _rows(self, block: LineBlock, records: _Records) -> ParsedRows:
         starts, faults = records.starts, records.faults
         for index, cause in block.faults.items():
             if index < records.used:
@@ -142,7 +142,7 @@ class _Parser:
         for row in np.flatnonzero(bools_of(suspects) | (np.diff(strings_of(cells).offsets) == 0)):
             line = block.line(starts[row])
             names = [name.strip() for name in loose_cells(line, self._delimiter)]
-            repeated = self._width > 1 and names == self._names and not by_number(self._reading.corpus)
+            repeated = self._width > 1 and names == self._names and not by_number(self._context.corpus)
             alone = (starts[row + 1] if row + 1 < len(starts) else records.used) == starts[row] + 1
             blank[row] = repeated or (not line.encode().strip(self._padding) and (alone or '"' not in line))
         table = records.table
@@ -151,7 +151,7 @@ class _Parser:
             table = {key: blanked(strings_of(column), rows).to_arrow() for key, column in table.items()}
         return self._reader.rows(table, starts + block.first_line, faults, blank)
 
-    def _regular(self, block: Block, final: bool) -> _Records | None:
+    def _regular(self, block: LineBlock, final: bool) -> _Records | None:
         quotes = block.find('"')
         beside = np.concatenate((block.array[quotes[0::2] - 1], block.array[quotes[1::2] + 1]))
         if not np.isin(beside, list(b'"\r\n' + self._delimiter.encode())).all() or block.faults:
@@ -160,11 +160,11 @@ class _Parser:
         if self._lines_first and len(last_lines) < len(block):
             return None
         if len(last_lines) == 0 and not final:
-            limit = self._reading.corpus.max_document_bytes
+            limit = self._context.corpus.max_document_bytes
             if len(block.data) <= limit:
                 return _Records({}, last_lines, 0, {})
-            if not self._reading.corpus.skip_bad_rows:
-                raise self._reading.error(block.first_line, f"{_UNCLOSED}, or {too_long(limit)}")
+            if not self._context.corpus.skip_bad_rows:
+                raise self._context.error(block.first_line, f"{_UNCLOSED}, or {too_long(limit)}")
         if len(last_lines) == 0 or (final and len(quotes) % 2):
             return None
         starts = np.concatenate(([0], last_lines[:-1] + 1))
@@ -193,7 +193,7 @@ class _Parser:
             return None
         return _Records(columns, starts, int(last_lines[-1]) + 1, {})
 
-    def _irregular(self, block: Block, final: bool) -> _Records:
+    def _irregular(self, block: LineBlock, final: bool) -> _Records:
         lines = [line + "\n" for line in block.data.decode().split("\n")[:-1]]
         spaced = f'{self._delimiter} "'.encode() in block.data
         records: list[list[str]] = []
@@ -202,7 +202,7 @@ class _Parser:
         used = reread = 0
         cells: list[str] | None
         allow_long_cells()
-        while used < len(lines) and (self._reading.corpus.skip_bad_rows or not faults):
+        while used < len(lines) and (self._context.corpus.skip_bad_rows or not faults):
             following = map(lines.__getitem__, range(used, len(lines)))
             reader = csv.reader(following, delimiter=self._delimiter, strict=True, skipinitialspace=spaced)
             try:
@@ -215,13 +215,13 @@ class _Parser:
                 if (
                     "end of data" in str(error)
                     and not final
-                    and size <= self._reading.corpus.max_document_bytes
+                    and size <= self._context.corpus.max_document_bytes
                 ):
                     break
                 cells, span = self._literal(lines[used]), 1
                 reread += reader.line_num - 1
                 if reread > 20 * len(lines):
-                    raise self._reading.error(block.first_line + used, _UNCLOSED) from None
+                    raise self._context.error(block.first_line + used, _UNCLOSED) from None
             if cells is None or self._misfit(cells):
                 faults[len(records)] = _UNCLOSED if cells is None else self._misfit(cells)
                 cells = []

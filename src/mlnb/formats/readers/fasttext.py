@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 from mlnb.documents import Documents, Strings
 from mlnb.escaping import quoted
 from mlnb.formats.arrow import bools_of, cut, strings_of
-from mlnb.formats.opening.blocks import Block, Text
+from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.tables.labels import cleaned, no_labels
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import Longs, offsets_of
 from mlnb.runtime.reporting import log
 
@@ -18,28 +18,28 @@ PREFIX = b"__label__"
 _RUN_TOGETHER = r"[,;]$|__label__|\pZ"
 
 
-def read_fasttext(text: Text, reading: Reading) -> Iterator[Rows]:
+def read_fasttext(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     warned = False
     for block in text.blocks():
         starts, ends = _label_tokens(block)
         offsets = np.searchsorted(starts, np.append(block.starts, len(block.data)))
         labels = cut(block.array, starts + len(PREFIX), ends)
         places = block.line_numbers()
-        if reading.wants_labels and not warned:
+        if context.wants_labels and not warned:
             odd = pc.match_substring_regex(labels.to_arrow(), _RUN_TOGETHER)
             if warned := bool(odd.true_count):
                 label = int(bools_of(odd).argmax())
                 cause = (
                     f"the label {quoted(labels[label])} is kept whole: only spaces end a label in fastText"
                 )
-                log.warning("%s", reading.error(places[np.searchsorted(offsets, label, "right") - 1], cause))
-        kept = cleaned(offsets, labels) if reading.wants_labels else no_labels(len(block))
-        yield Rows(
+                log.warning("%s", context.error(places[np.searchsorted(offsets, label, "right") - 1], cause))
+        kept = cleaned(offsets, labels) if context.wants_labels else no_labels(len(block))
+        yield ParsedRows(
             Documents(_without(block, starts, ends, offsets), *kept), places, block.faults, block.blank()
         )
 
 
-def _label_tokens(block: Block) -> tuple[Longs, Longs]:
+def _label_tokens(block: LineBlock) -> tuple[Longs, Longs]:
     data = block.array
     starts = block.find("_")
     # Index -1 is the block's last newline, which serves as the space before its first byte.
@@ -50,7 +50,7 @@ def _label_tokens(block: Block) -> tuple[Longs, Longs]:
     return starts, spaces[np.searchsorted(spaces, starts)]
 
 
-def _without(block: Block, starts: Longs, ends: Longs, offsets: Longs) -> Strings:
+def _without(block: LineBlock, starts: Longs, ends: Longs, offsets: Longs) -> Strings:
     """Each line without its labels. Line i has the labels from offsets[i] to offsets[i + 1]."""
     ends = ends + (block.array[ends] == ord(" "))
     rest = cut(block.array, np.append(0, ends), np.append(starts, len(block.data)))

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb.escaping import quoted
-from mlnb.formats.opening.blocks import Text, too_long
-from mlnb.formats.tables.rows import Reading
+from mlnb.formats.opening.blocks import TextStream, too_long
+from mlnb.formats.tables.rows import ReadContext
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -74,7 +74,7 @@ class RecordStream:
     Such a file may be one line, so it is read by the chunk. Broken syntax cannot be skipped.
     """
 
-    def __init__(self, text: Text, reading: Reading) -> None:
+    def __init__(self, text: TextStream, reading: ReadContext) -> None:
         self._text = text
         self._reading = reading
         self._chunks = iter(text.chunks)

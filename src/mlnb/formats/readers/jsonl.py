@@ -18,12 +18,12 @@ import pyarrow.json
 from mlnb.documents import Documents, Strings
 from mlnb.escaping import quoted
 from mlnb.formats.arrow import TEXT, Column, column_of
-from mlnb.formats.opening.blocks import BLOCK_BYTES, Block, Text, in_groups
+from mlnb.formats.opening.blocks import BLOCK_BYTES, LineBlock, TextStream, in_groups
 from mlnb.formats.readers.json_records import Record, RecordStream, parse_line
 from mlnb.formats.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, listing, plain
 from mlnb.formats.tables.label_cells import separator_of
 from mlnb.formats.tables.labels import warn_if_several
-from mlnb.formats.tables.rows import Reading, Rows, too_many_labels
+from mlnb.formats.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.formats.tables.table_reader import TableReader, whole
 from mlnb.runtime.arrays import Longs, offsets_of
 
@@ -33,10 +33,10 @@ _SAMPLE_RECORDS = 200
 _plain_key = functools.lru_cache(1024)(plain)
 
 
-def read_jsonl(text: Text, reading: Reading) -> Iterator[Rows]:
+def read_jsonl(text: TextStream, reading: ReadContext) -> Iterator[ParsedRows]:
     reader = _Reader(reading)
     if NOT_ONE_A_LINE.match(text.sample):
-        reading.divisible = False
+        reading.splittable = False
         for records in in_groups(RecordStream(text, reading), lambda record: record.size):
             reader.learn_keys(records)
             yield reader.from_records(records)
@@ -47,7 +47,7 @@ def read_jsonl(text: Text, reading: Reading) -> Iterator[Rows]:
         yield reader.from_arrow(block) or reader.from_records(list(reader.records(block)))
 
 
-def _crowded_lines(block: Block, reading: Reading) -> dict[int, str]:
+def _crowded_lines(block: LineBlock, reading: ReadContext) -> dict[int, str]:
     """Long lines with too many labels, found without building the list."""
     long = np.flatnonzero(block.ends - block.starts > BLOCK_BYTES).tolist()
     if not long or not reading.wants_labels:
@@ -60,12 +60,12 @@ def _crowded_lines(block: Block, reading: Reading) -> dict[int, str]:
 
 
 class _Reader:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadContext) -> None:
         self._reading = reading
         self._table: TableReader | None = None
         self._warned = False
 
-    def records(self, block: Block) -> Iterator[Record]:
+    def records(self, block: LineBlock) -> Iterator[Record]:
         for row in np.flatnonzero(~block.blank()).tolist():
             if row in block.faults:
                 yield Record(block.first_line + row, 0, {}, block.faults[row])
@@ -93,7 +93,7 @@ class _Reader:
             names = [*keys.values(), *(name for name in later if name not in keys)]
             self._table = TableReader(choose_columns(names, self._reading), self._reading)
 
-    def from_arrow(self, block: Block) -> Rows | None:
+    def from_arrow(self, block: LineBlock) -> ParsedRows | None:
         filled = np.flatnonzero(block.starts < block.ends)
         if self._table is None or block.faults or len(filled) == 0 or not self._is_shallow(block):
             return None
@@ -130,7 +130,7 @@ class _Reader:
                 cells[column] = _lists(np.ones(len(table), np.int64), cells[column])
         return self._table.rows(cells, block.first_line + filled, {})
 
-    def _is_shallow(self, block: Block) -> bool:
+    def _is_shallow(self, block: LineBlock) -> bool:
         # "[" and "{" differ in one bit.
         openers = np.flatnonzero((block.array | 0x20) == ord("{"))
         most = np.diff(np.searchsorted(openers, block.newlines), prepend=0).max()
@@ -145,12 +145,12 @@ class _Reader:
         if not self._warned:
             self._warned = warn_if_several(label, self._reading.name, "give --label-separator")
 
-    def from_records(self, records: list[Record]) -> Rows:
+    def from_records(self, records: list[Record]) -> ParsedRows:
         places = np.array([record.line for record in records], np.int64)
         faults = {row: record.fault for row, record in enumerate(records) if record.fault}
         if self._table is None:
             causes = dict.fromkeys(range(len(records)), "the object is empty") | faults
-            return Rows(Documents.unlabelled(Strings.blank(len(records))), places, causes)
+            return ParsedRows(Documents.unlabelled(Strings.blank(len(records))), places, causes)
         columns = self._table.columns
         values: dict[int, list[Any]] = {column: [] for column in columns.needed}
         for row, record in enumerate(records):

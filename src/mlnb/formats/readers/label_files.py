@@ -54,14 +54,14 @@ def read_hierarchy(hierarchy: FilePath | Iterable[Any]) -> list[tuple[str, str]]
 
 def numbered_lines(path: FilePath) -> Iterator[tuple[int, str]]:
     """Every line of a text file in any encoding or compression, with its number."""
-    from mlnb.formats.opening.blocks import Text
-    from mlnb.formats.opening.streams import open_source
+    from mlnb.formats.opening.blocks import TextStream
+    from mlnb.formats.opening.streams import open_input
 
-    with open_source(os.fspath(path)) as source:
-        for block in Text(source, Corpus(())).blocks():
+    with open_input(os.fspath(path)) as stream:
+        for block in TextStream(stream, Corpus(())).blocks():
             if block.faults:
                 line = block.first_line + min(block.faults)
-                raise DataError(f"{source.name}, line {line}: not valid UTF-8; save the file as UTF-8")
+                raise DataError(f"{stream.name}, line {line}: not valid UTF-8; save the file as UTF-8")
             yield from enumerate(block.lines(), block.first_line)
 
 

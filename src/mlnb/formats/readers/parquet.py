@@ -9,35 +9,35 @@ import pyarrow.parquet as pq
 
 from mlnb.errors import DataError, MlnbError
 from mlnb.formats.opening.blocks import BLOCK_BYTES, Span, too_long
-from mlnb.formats.opening.streams import Source
+from mlnb.formats.opening.streams import InputStream
 from mlnb.formats.tables.columns import choose_columns
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader
 
 # Stored sizes say little about values that repeat, so a batch is never very long.
 _MOST_ROWS = 8192
 
 
-def read_parquet(source: Source, reading: Reading) -> Iterator[Rows]:
-    reading.unit, reading.divisible = "row", True
+def read_parquet(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]:
+    context.unit, context.splittable = "row", True
     try:
         file = pq.ParquetFile(
-            source.seekable_file(), buffer_size=BLOCK_BYTES, page_checksum_verification=True
+            stream.seekable_file(), buffer_size=BLOCK_BYTES, page_checksum_verification=True
         )
-        columns = choose_columns(file.schema_arrow.names, reading)
-        reading.detected.append(columns.describe())
-        reader = TableReader(columns, reading)
-        start, end, first_row = reading.span or Span(0, file.num_row_groups, 1)
+        columns = choose_columns(file.schema_arrow.names, context)
+        context.detected.append(columns.describe())
+        reader = TableReader(columns, context)
+        start, end, first_row = context.span or Span(0, file.num_row_groups, 1)
         if start:
             # For the choices that the first rows lead to.
-            next(read_row_group(file, 0, 1, reader, reading), None)
+            next(read_row_group(file, 0, 1, reader, context), None)
         for group in range(start, end):
-            yield from read_row_group(file, group, first_row + reading.lines, reader, reading)
-            reading.lines += file.metadata.row_group(group).num_rows
+            yield from read_row_group(file, group, first_row + context.lines, reader, context)
+            context.lines += file.metadata.row_group(group).num_rows
     except MlnbError:
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-        raise DataError(f"{source.name}: not a Parquet file, or truncated or damaged: {error}") from None
+        raise DataError(f"{stream.name}: not a Parquet file, or truncated or damaged: {error}") from None
 
 
 def group_sizes(file: BinaryIO) -> list[int]:
@@ -50,15 +50,15 @@ def group_sizes(file: BinaryIO) -> list[int]:
 
 
 def read_row_group(
-    file: Any, group: int, first_row: int, reader: TableReader, reading: Reading
-) -> Iterator[Rows]:
+    file: Any, group: int, first_row: int, reader: TableReader, context: ReadContext
+) -> Iterator[ParsedRows]:
     names = {column: reader.columns.names[column] for column in reader.columns.needed}
     stored = file.metadata.row_group(group)
     # Not the sizes of single columns: asking pyarrow for a damaged one aborts the process.
     row_bytes = stored.total_byte_size // max(stored.num_rows, 1)
     # A page is unpacked whole, so this is the only refusal that can come before the memory is spent.
-    if row_bytes > reading.corpus.max_document_bytes + BLOCK_BYTES:
-        raise reading.error(first_row, too_long(reading.corpus.max_document_bytes))
+    if row_bytes > context.corpus.max_document_bytes + BLOCK_BYTES:
+        raise context.error(first_row, too_long(context.corpus.max_document_bytes))
     size = max(1, min(BLOCK_BYTES // max(row_bytes, 1), _MOST_ROWS))
     expected_end = first_row + stored.num_rows
     for batch in file.iter_batches(size, [group], list(names.values()), use_threads=False):
@@ -66,4 +66,4 @@ def read_row_group(
         yield reader.rows(table, np.arange(first_row, first_row + len(batch)), {})
         first_row += len(batch)
     if first_row != expected_end:
-        raise reading.error(first_row, "the Parquet file is damaged: rows are missing")
+        raise context.error(first_row, "the Parquet file is damaged: rows are missing")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlnb.documents import Documents, Features
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import Array, Floats
 
 # A row number is typically this many times the row's largest count. The commonest word is not.
@@ -20,17 +20,17 @@ _ENOUGH_ROWS = 20
 class FeatureZero:
     """Decides once for a file, from its first block, which every piece of the file is shown too."""
 
-    def __init__(self, first: Rows, reading: Reading, has_size_header: bool) -> None:
-        choice = reading.corpus.feature_zero
+    def __init__(self, first: ParsedRows, context: ReadContext, has_size_header: bool) -> None:
+        choice = context.corpus.feature_zero
         self._ignored, self._doubtful = choice == "ignore", False
         # Only the Extreme Classification Repository writes that header, and its feature 0 is real.
         if choice is None and not has_size_header and (leading := _leading_values(first)) is not None:
             values, largest_others = leading
-            model_decides = len(values) < _ENOUGH_ROWS and reading.purpose != "train"
+            model_decides = len(values) < _ENOUGH_ROWS and context.purpose != "train"
             self._ignored = not model_decides and _are_row_numbers(values, largest_others)
             self._doubtful = not self._ignored
             if self._ignored:
-                reading.detected.append("feature 0 ignored as a row number (--feature-zero keep overrules)")
+                context.detected.append("feature 0 ignored as a row number (--feature-zero keep overrules)")
 
     def applied(self, documents: Documents) -> Documents:
         if self._ignored:
@@ -46,7 +46,7 @@ def without_feature_zero(documents: Documents) -> Documents:
     return replace(documents, content=Features(offsets, features.keys[kept], features.values[kept]))
 
 
-def _leading_values(rows: Rows) -> tuple[Floats, Array] | None:
+def _leading_values(rows: ParsedRows) -> tuple[Floats, Array] | None:
     """Each row's feature 0 and its largest other value, if feature 0 leads the rows."""
     features = rows.documents.content
     assert isinstance(features, Features)

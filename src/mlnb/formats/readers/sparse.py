@@ -10,11 +10,11 @@ import numpy as np
 from mlnb.documents import Documents, Features, Strings
 from mlnb.escaping import quoted
 from mlnb.formats.arrow import take
-from mlnb.formats.opening.blocks import Block, Text
+from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.readers import sparse_kernel
 from mlnb.formats.readers.row_numbers import FeatureZero
 from mlnb.formats.tables.labels import no_labels
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.threads import ordered_map
 
@@ -28,7 +28,7 @@ _CAUSES = {
 }
 
 
-def read_sparse(text: Text, reading: Reading) -> Iterator[Rows]:
+def read_sparse(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     blocks = text.blocks(measure_lines=True)
     if (first := next(blocks, None)) is None:
         return
@@ -36,21 +36,21 @@ def read_sparse(text: Text, reading: Reading) -> Iterator[Rows]:
     header = _HEADER.fullmatch(first.line(top))
     blocks = itertools.chain([first.part(top + 1) if header else first], blocks)
     if header and header["rows"]:
-        reading.promised_rows = int(header["rows"])
+        context.promised_rows = int(header["rows"])
     feature_zero = None
-    for rows in ordered_map(_parse, filter(len, blocks), 1 if reading.live else reading.threads):
+    for rows in ordered_map(_parse, filter(len, blocks), 1 if context.live else context.threads):
         if feature_zero is None:
-            feature_zero = FeatureZero(rows, reading, has_size_header=reading.promised_rows is not None)
+            feature_zero = FeatureZero(rows, context, has_size_header=context.promised_rows is not None)
         rows = replace(rows, documents=feature_zero.applied(rows.documents))
         if header and header["id"]:
             rows = _with_ids(rows)
-        if not reading.wants_labels:
+        if not context.wants_labels:
             offsets, labels = no_labels(len(rows.documents))
             rows = replace(rows, documents=replace(rows.documents, label_offsets=offsets, labels=labels))
         yield rows
 
 
-def _parse(block: Block) -> Rows:
+def _parse(block: LineBlock) -> ParsedRows:
     lines = len(block)
     colons, commas = (np.count_nonzero(block.array == mark) for mark in b":,")
     out = sparse_kernel.Parsed(
@@ -79,10 +79,10 @@ def _parse(block: Block) -> Rows:
     # scikit-learn writes one space for a document with neither labels nor features.
     empty_document = (block.ends - block.starts == 1) & (block.array[block.starts] == ord(" "))
     blank = (block.blank() & ~empty_document) | (block.array[block.starts] == ord("#"))
-    return Rows(documents, block.line_numbers(), faults | block.faults, blank)
+    return ParsedRows(documents, block.line_numbers(), faults | block.faults, blank)
 
 
-def _with_ids(rows: Rows) -> Rows:
+def _with_ids(rows: ParsedRows) -> ParsedRows:
     """Under Kaggle's `Id,Data` a row's first number is its id, and a lone 0 after it is no label."""
     documents = rows.documents
     first, counts = documents.label_offsets[:-1], np.diff(documents.label_offsets)

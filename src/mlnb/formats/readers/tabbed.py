@@ -8,35 +8,35 @@ import pyarrow.compute as pc
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
 from mlnb.formats.arrow import bools_of, cut, replaced, strings_of, take
-from mlnb.formats.opening.blocks import Block, Text
+from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.tables.label_cells import CellSplitter
 from mlnb.formats.tables.labels import no_labels
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import Longs
 
 
-def read_lines(text: Text, reading: Reading) -> Iterator[Rows]:
+def read_lines(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     for block in text.blocks():
-        if reading.wants_labels:
-            raise DataError(f"{reading.name}: the lines format has no labels; it serves only for prediction")
-        yield Rows(Documents.unlabelled(block.lines()), block.line_numbers(), block.faults)
+        if context.wants_labels:
+            raise DataError(f"{context.name}: the lines format has no labels; it serves only for prediction")
+        yield ParsedRows(Documents.unlabelled(block.lines()), block.line_numbers(), block.faults)
 
 
-def read_tsv(text: Text, reading: Reading) -> Iterator[Rows]:
-    split = CellSplitter(reading)
+def read_tsv(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
+    split = CellSplitter(context)
     for block in text.blocks():
         (texts, cells), tabs = _cells(block, 2)
         blank = block.blank()
         faults = dict.fromkeys(
             np.flatnonzero(tabs > 1).tolist(), "more than one tab; expected text<TAB>labels"
         )
-        if reading.wants_labels:
+        if context.wants_labels:
             untabbed = np.flatnonzero((tabs == 0) & ~blank).tolist()
             faults |= {row: _no_tab(block.line(row)) for row in untabbed}
         faults |= block.faults
         places = block.line_numbers()
-        labels = split(cells, places, faults) if reading.wants_labels else no_labels(len(block))
-        yield Rows(Documents(texts, *labels), places, faults, blank)
+        labels = split(cells, places, faults) if context.wants_labels else no_labels(len(block))
+        yield ParsedRows(Documents(texts, *labels), places, faults, blank)
 
 
 def _no_tab(line: str) -> str:
@@ -44,8 +44,8 @@ def _no_tab(line: str) -> str:
     return f"no tab; expected text<TAB>labels{hint}"
 
 
-def read_libmultilabel(text: Text, reading: Reading) -> Iterator[Rows]:
-    split = CellSplitter(reading)
+def read_libmultilabel(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
+    split = CellSplitter(context)
     widths = [line.count(b"\t") + 1 for line in text.sample.split(b"\n", 100)[:100] if line.strip()]
     width = 3 if 2 * sum(count >= 3 for count in widths) > len(widths) else 2
     shape = "expected " + "id<TAB>labels<TAB>text"[0 if width == 3 else 7 :]
@@ -54,11 +54,13 @@ def read_libmultilabel(text: Text, reading: Reading) -> Iterator[Rows]:
         blank = block.blank()
         faults = dict.fromkeys(np.flatnonzero((tabs != width - 1) & ~blank).tolist(), shape) | block.faults
         places = block.line_numbers()
-        labels = split(columns[-2], places, faults) if reading.wants_labels else no_labels(len(block))
-        yield Rows(Documents(columns[-1], *labels, columns[0] if width == 3 else None), places, faults, blank)
+        labels = split(columns[-2], places, faults) if context.wants_labels else no_labels(len(block))
+        yield ParsedRows(
+            Documents(columns[-1], *labels, columns[0] if width == 3 else None), places, faults, blank
+        )
 
 
-def _cells(block: Block, width: int) -> tuple[list[Strings], Longs]:
+def _cells(block: LineBlock, width: int) -> tuple[list[Strings], Longs]:
     """The first `width` columns, and each line's number of tabs, less those of empty cells beyond them."""
     tabs = np.append(block.find("\t"), len(block.data))
     first = np.searchsorted(tabs, np.append(block.starts, len(block.data)))
@@ -74,7 +76,7 @@ def _cells(block: Block, width: int) -> tuple[list[Strings], Longs]:
     return columns, counts
 
 
-def _unquoted(block: Block, starts: Longs, ends: Longs) -> Strings:
+def _unquoted(block: LineBlock, starts: Longs, ends: Longs) -> Strings:
     """Spreadsheets and pandas wrap some cells in quotes, and double the quotes inside."""
     cells = cut(block.array, starts, ends)
     quote = ord('"')

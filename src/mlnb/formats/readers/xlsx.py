@@ -14,9 +14,9 @@ from mlnb.documents import Strings
 from mlnb.errors import DataError, MlnbError, import_extra
 from mlnb.escaping import quoted
 from mlnb.formats.opening.blocks import in_groups
-from mlnb.formats.opening.streams import Source
+from mlnb.formats.opening.streams import InputStream
 from mlnb.formats.tables.columns import HEADER_ROWS, by_number, choose_columns, find_header
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader
 from mlnb.runtime.reporting import log
 
@@ -26,42 +26,42 @@ _LAST_ROW = 1 << 20
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
 
-def read_xlsx(source: Source, reading: Reading) -> Iterator[Rows]:
-    openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
-    reading.unit = "row"
-    file = source.seekable_file()
+def read_xlsx(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]:
+    openpyxl = import_extra("openpyxl", "excel", f"reading {stream.name}")
+    context.unit = "row"
+    file = stream.seekable_file()
     try:
-        _refuse_bomb(file, reading)
+        _refuse_bomb(file, context)
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        yield from _read_sheet(choose_sheet(book, reading), reading)
+        yield from _read_sheet(choose_sheet(book, context), context)
     except (MlnbError, MemoryError):
         raise
     # openpyxl has no error class of its own: damage surfaces as almost anything.
     except Exception as error:
-        raise DataError(f"{source.name}: not an xlsx workbook, or truncated or damaged: {error}") from None
+        raise DataError(f"{stream.name}: not an xlsx workbook, or truncated or damaged: {error}") from None
 
 
-def _refuse_bomb(file: BinaryIO, reading: Reading) -> None:
+def _refuse_bomb(file: BinaryIO, context: ReadContext) -> None:
     """openpyxl holds all of a workbook's strings in memory."""
     for part in zipfile.ZipFile(file).infolist():
-        if part.file_size > max(reading.corpus.max_document_bytes, _MOST_COMPRESSION * part.compress_size):
+        if part.file_size > max(context.corpus.max_document_bytes, _MOST_COMPRESSION * part.compress_size):
             raise DataError(
-                f"{reading.name}: a part of the workbook unpacks to {part.file_size:,} bytes, far more than "
+                f"{context.name}: a part of the workbook unpacks to {part.file_size:,} bytes, far more than "
                 "text would; --max-document-bytes raises the limit"
             )
 
 
-def choose_sheet(book: Any, reading: Reading) -> Any:
+def choose_sheet(book: Any, context: ReadContext) -> Any:
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     tops = {sheet: list(itertools.islice(_cells(sheet), HEADER_ROWS)) for sheet in sheets}
-    headed = [sheet for sheet in sheets if find_header(tops[sheet], reading.corpus) is not None]
+    headed = [sheet for sheet in sheets if find_header(tops[sheet], context.corpus) is not None]
     chosen = headed or [sheet for sheet in sheets if any(map(any, tops[sheet]))] or sheets
     if len(chosen) > 1:
         log.warning(
-            "%s: only the sheet %s is read, of %d", reading.name, quoted(chosen[0].title), len(chosen)
+            "%s: only the sheet %s is read, of %d", context.name, quoted(chosen[0].title), len(chosen)
         )
-    reading.detected.append(f"sheet {quoted(chosen[0].title)}")
+    context.detected.append(f"sheet {quoted(chosen[0].title)}")
     return chosen[0]
 
 
@@ -94,20 +94,20 @@ def _shown(cell: Any) -> str:
     return str(value).removesuffix(".0")
 
 
-def _read_sheet(sheet: Any, reading: Reading) -> Iterator[Rows]:
+def _read_sheet(sheet: Any, context: ReadContext) -> Iterator[ParsedRows]:
     rows = _cells(sheet)
     top = list(itertools.islice(rows, HEADER_ROWS))
     filled = [index for index, cells in enumerate(top) if any(cells)]
-    if by_number(reading.corpus):
+    if by_number(context.corpus):
         start, names = 0, [str(number + 1) for number in range(max(map(len, top), default=0))]
     elif filled:
-        header = find_header(top, reading.corpus)
+        header = find_header(top, context.corpus)
         start = 1 + (filled[0] if header is None else header)
         names = [name.strip() for name in top[start - 1]]
     else:
         start, names = len(top), []
-    reader = TableReader(choose_columns(names, reading), reading)
-    reading.detected.append(reader.columns.describe())
+    reader = TableReader(choose_columns(names, context), context)
+    context.detected.append(reader.columns.describe())
     numbered = enumerate(itertools.chain(top[start:], rows), start + 1)
     records = ((number, cells + [""] * len(names)) for number, cells in numbered if "".join(cells).strip())
     for group in in_groups(records, lambda record: sum(map(len, record[1])) + len(record[1])):

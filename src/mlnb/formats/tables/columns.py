@@ -8,7 +8,7 @@ from mlnb.errors import DataError
 from mlnb.escaping import quoted
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.tables.labels import composed
-from mlnb.formats.tables.rows import Reading
+from mlnb.formats.tables.rows import ReadContext
 
 # Every one of these that a table has is part of the text, in this order.
 TEXT_NAMES = ("title", "abstract", "description", "body", "content", "text")
@@ -92,14 +92,14 @@ def find_header(rows: Sequence[Sequence[str]], corpus: Corpus, certainty: int = 
     return best
 
 
-def choose_columns(names: Sequence[str], reading: Reading) -> Columns:
-    corpus = reading.corpus
+def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
+    corpus = context.corpus
     places: dict[str, list[int]] = {}
     for column, name in enumerate(names):
         places.setdefault(plain(name), []).append(column)
 
     def failure(cause: str) -> DataError:
-        return DataError(f"{reading.name}: {cause}; the columns are {listing(names)}")
+        return DataError(f"{context.name}: {cause}; the columns are {listing(names)}")
 
     def find(name: str) -> int:
         found = places.get(plain(name), [])
@@ -118,7 +118,7 @@ def choose_columns(names: Sequence[str], reading: Reading) -> Columns:
     if not text:
         raise failure("no text column was found: name it with --text-column")
     labels = []
-    if reading.wants_labels:
+    if context.wants_labels:
         labels = list(map(find, corpus.label_column))
         labels = labels or usual([name for name in LABEL_NAMES if name not in claimed])
         if not labels:

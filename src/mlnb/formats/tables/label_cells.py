@@ -15,7 +15,7 @@ from mlnb.escaping import quoted
 from mlnb.formats.arrow import blanked, bools_of, longs_of, strings_of, take
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.tables.labels import Labels, cleaned
-from mlnb.formats.tables.rows import Reading, too_many_labels
+from mlnb.formats.tables.rows import ReadContext, too_many_labels
 from mlnb.runtime.arrays import Longs, offsets_of, select_rows
 from mlnb.runtime.reporting import log
 
@@ -41,16 +41,16 @@ class CellSplitter:
     `spaces_expected` is false where a cell with spaces may as well be one label of several words.
     """
 
-    def __init__(self, reading: Reading, spaces_expected: bool = True) -> None:
-        self._reading = reading
+    def __init__(self, context: ReadContext, spaces_expected: bool = True) -> None:
+        self._context = context
         self._spaces_expected = spaces_expected
-        self._separator = separator_of(reading.corpus)
+        self._separator = separator_of(context.corpus)
 
     def __call__(self, cells: Strings, places: Longs, faults: dict[int, str]) -> Labels:
         """Adds to `faults` the rows whose cell is a broken list, or far over the limit."""
         for row in np.flatnonzero(np.diff(cells.offsets) > _LONG_CELL).tolist():
             if self._is_crowded(cells[row]):
-                faults.setdefault(row, too_many_labels(self._reading.corpus.max_document_labels))
+                faults.setdefault(row, too_many_labels(self._context.corpus.max_document_labels))
         if faults:
             cells = blanked(cells, np.fromiter(faults, np.int64))
         listed = self._listed_rows(cells)
@@ -61,7 +61,7 @@ class CellSplitter:
 
     def _is_crowded(self, cell: str) -> bool:
         """Counts no further than the limit: splitting the whole cell could take many times its size."""
-        limit = self._reading.corpus.max_document_labels
+        limit = self._context.corpus.max_document_labels
         separator = self._separator or next((mark for mark in MARKS if mark in cell), " ")
         pieces = cell.split(None if separator == " " else separator, 2 * limit)
         return separator != "none" and len(pieces) > 2 * limit
@@ -73,7 +73,7 @@ class CellSplitter:
         return np.flatnonzero(bools_of(pc.match_substring_regex(cells.to_arrow(), _LISTED)))
 
     def _split(self, cells: Strings, places: Longs) -> Labels:
-        if self._reading.corpus.label_separator is None and self._separator not in MARKS:
+        if self._context.corpus.label_separator is None and self._separator not in MARKS:
             self._detect(cells, places)
         if self._separator == "none":
             return np.arange(len(cells) + 1), cells
@@ -97,7 +97,7 @@ class CellSplitter:
                 )
                 if self._separator == " " or mixed or rivals.sum() > 10 * marked.sum():
                     row = int(marked.argmax())
-                    raise self._reading.error(
+                    raise self._context.error(
                         int(places[row]),
                         f"cannot tell whether {MARKS[mark]} separate the labels in {quoted(cells[row])}, as "
                         f"other rows differ; give --label-separator {mark!r}, 'space', 'none' or another",
@@ -120,15 +120,15 @@ class CellSplitter:
         recombine = 2 * sum(not alone.isdisjoint(words) for words in several) >= len(several)
         doubt = f"{quoted(cells[row])} may be one label or several; give --label-separator 'none' or 'space'"
         if not recombine and not self._spaces_expected:
-            raise self._reading.error(int(places[row]), doubt)
+            raise self._context.error(int(places[row]), doubt)
         if not recombine and len(sample) >= 10 * len(phrases) and all(map(str.isalpha, several[0])):
-            log.warning("%s (read as several)", self._reading.error(int(places[row]), doubt))
+            log.warning("%s (read as several)", self._context.error(int(places[row]), doubt))
         self._decide(" ", "spaces")
 
     def _decide(self, separator: str, name: str) -> None:
         self._separator = separator
-        self._reading.note_choice()
-        self._reading.detected.append(f"labels separated by {name}")
+        self._context.note_choice()
+        self._context.detected.append(f"labels separated by {name}")
 
 
 def split_at_spaces(cells: Strings) -> Labels:

@@ -24,7 +24,7 @@ def too_many_labels(limit: int) -> str:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ParsedRows:
     """Documents as parsed. A bad row is still there, with any content, and has its cause in `faults`.
 
     `places` holds the line on which each row starts. A `blank` row is no document at all.
@@ -37,7 +37,7 @@ class Rows:
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """One pass over one input: what was asked for, and what has been found out."""
 
     name: str
@@ -55,7 +55,7 @@ class Reading:
     span: Span | None = None
     lines: int = 0
     choices: int = 0
-    divisible: bool = False
+    splittable: bool = False
 
     @property
     def wants_labels(self) -> bool:
@@ -68,52 +68,54 @@ class Reading:
         return DataError(f"{self.name}, {self.unit} {place}: {cause}")
 
 
-def checked(reading: Reading, parsed: Iterable[Rows], first_row: int) -> Iterator[tuple[Documents, int]]:
+def validate_rows(
+    context: ReadContext, parsed: Iterable[ParsedRows], first_row: int
+) -> Iterator[tuple[Documents, int]]:
     """Batches fit for use, each with the number of the row after it. A skipped row keeps its number."""
     for rows in parsed:
         if len(rows.places) == 0:
             continue
-        faults = _over_limits(rows.documents, reading.corpus) | rows.faults
-        for row in sorted(faults)[: max(_BAD_ROWS_SHOWN - reading.skipped, 0)]:
-            error = reading.error(int(rows.places[row]), faults[row])
-            if not reading.corpus.skip_bad_rows:
+        faults = _over_limits(rows.documents, context.corpus) | rows.faults
+        for row in sorted(faults)[: max(_BAD_ROWS_SHOWN - context.skipped, 0)]:
+            error = context.error(int(rows.places[row]), faults[row])
+            if not context.corpus.skip_bad_rows:
                 raise error
             log.warning("skipped %s", error)
-        reading.skipped += len(faults)
-        if reading.detected:
-            log.info("%s: %s", reading.name, "; ".join(reading.detected))
-            reading.detected.clear()
-        documents = replace(rows.documents, first_row=first_row, source=reading.name, live=reading.live)
+        context.skipped += len(faults)
+        if context.detected:
+            log.info("%s: %s", context.name, "; ".join(context.detected))
+            context.detected.clear()
+        documents = replace(rows.documents, first_row=first_row, source=context.name, live=context.live)
         bad = np.zeros(len(documents), np.bool_)
         bad[list(faults)] = True
         if rows.blank is not None and rows.blank.any():
             present = np.flatnonzero(bad | ~rows.blank)
             documents, bad = _select(documents, present), bad[present]
         documents = _with_every_id(documents)
-        if not reading.rows and not (reading.span and reading.span.start):
+        if not context.rows and not (context.span and context.span.start):
             refuse_flag_lists(documents)
         first_row += len(documents)
-        reading.rows += len(documents)
-        if faults and reading.wants_labels:
+        context.rows += len(documents)
+        if faults and context.wants_labels:
             documents = _select(replace(documents, ids=documents.row_ids()), np.flatnonzero(~bad))
         elif faults:
             documents = _emptied(documents, bad)
         yield documents, first_row
-    if reading.span is None:
-        sum_up(reading)
+    if context.span is None:
+        log_summary(context)
 
 
-def sum_up(reading: Reading) -> None:
+def log_summary(context: ReadContext) -> None:
     """The warnings that are due at the end of a file."""
-    promised, skipped = reading.promised_rows, reading.skipped
-    if promised not in (None, reading.rows):
+    promised, skipped = context.promised_rows, context.skipped
+    if promised not in (None, context.rows):
         log.warning(
-            "%s: the first line promises %s documents, but there are %s", reading.name, promised, reading.rows
+            "%s: the first line promises %s documents, but there are %s", context.name, promised, context.rows
         )
-    if not reading.rows and reading.wants_labels:
-        log.warning("%s: it holds no documents", reading.name)
+    if not context.rows and context.wants_labels:
+        log.warning("%s: it holds no documents", context.name)
     if skipped:
-        log.warning("%s: skipped %s bad row%s", reading.name, f"{skipped:,}", "" if skipped == 1 else "s")
+        log.warning("%s: skipped %s bad row%s", context.name, f"{skipped:,}", "" if skipped == 1 else "s")
 
 
 def _over_limits(documents: Documents, corpus: Corpus) -> dict[int, str]:

@@ -15,7 +15,7 @@ from mlnb.formats.arrow import TEXT, Column, bools_of, column_of, longs_of, stri
 from mlnb.formats.tables.columns import PLURAL_LABEL_NAMES, Columns, plain
 from mlnb.formats.tables.label_cells import CellSplitter, merged
 from mlnb.formats.tables.labels import Labels, cleaned, no_labels
-from mlnb.formats.tables.rows import Reading, Rows
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import Bools, Longs, offsets_of
 
 _YES = Strings.of(["1", "1.0", "1,0", "1.00", "true", "yes", "x"]).to_arrow()
@@ -105,19 +105,19 @@ def _on_two_lines(first: Strings, second: Strings) -> Strings:
 class TableReader:
     """Turns one input's batches of columns into Rows. The first batch shows which columns are 0/1 flags."""
 
-    def __init__(self, columns: Columns, reading: Reading) -> None:
+    def __init__(self, columns: Columns, context: ReadContext) -> None:
         self.columns = columns
-        self._reading = reading
+        self._context = context
         self._splitters = {
-            column: CellSplitter(reading, plain(columns.names[column]) in PLURAL_LABEL_NAMES)
+            column: CellSplitter(context, plain(columns.names[column]) in PLURAL_LABEL_NAMES)
             for column in columns.labels
         }
-        may_be_flags = len(columns.labels) > 1 and reading.corpus.label_separator is None
+        may_be_flags = len(columns.labels) > 1 and context.corpus.label_separator is None
         self._is_flag: dict[int, bool] = {} if may_be_flags else dict.fromkeys(columns.labels, False)
 
     def rows(
         self, table: Mapping[int, Column], places: Longs, faults: dict[int, str], blank: Bools | None = None
-    ) -> Rows:
+    ) -> ParsedRows:
         columns = self.columns
         try:
             texts = [strings_of(as_prose(table[column])) for column in columns.text]
@@ -131,9 +131,9 @@ class TableReader:
                 },
             )
         except pa.ArrowException as error:
-            where = f"{self._reading.unit}s {places[0]} to {places[-1]}"
-            raise DataError(f"{self._reading.name}, {where}: a column cannot be used: {error}") from None
-        return Rows(documents, places, faults, blank)
+            where = f"{self._context.unit}s {places[0]} to {places[-1]}"
+            raise DataError(f"{self._context.name}, {where}: a column cannot be used: {error}") from None
+        return ParsedRows(documents, places, faults, blank)
 
     def _labels(self, table: Mapping[int, Column], places: Longs, faults: dict[int, str]) -> Labels:
         parts, flags, flag_names = [], [], []
@@ -146,7 +146,7 @@ class TableReader:
                 yes, odd = as_flags(column)
                 if position not in self._is_flag and (filled := _count_filled(column)):
                     self._is_flag[position] = 2 * odd.sum() <= filled
-                    self._reading.note_choice()
+                    self._context.note_choice()
                 if self._is_flag.get(position, True):
                     flags.append(yes)
                     flag_names.append(name)
