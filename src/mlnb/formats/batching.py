@@ -9,7 +9,8 @@ from typing import Any
 from mlnb.documents import Documents
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus, Purpose, read
-from mlnb.formats.objects.lists import is_tabular, numbered, object_batches, text_batches
+from mlnb.formats.objects.dispatch import is_tabular, numbered, object_batches
+from mlnb.formats.objects.lists import text_batches
 from mlnb.formats.opening.urls import is_url
 
 

@@ -227,9 +227,8 @@ def _runs(batches: Iterable[Documents]) -> Iterator[Iterable[Documents]]:
 
 def label_collection(option: str, labels: Any) -> list[str]:
     """Labels as the readers spell them, from a collection or a file."""
-    from mlnb.formats.objects.lists import label_text
     from mlnb.formats.readers.label_files import read_label_list
-    from mlnb.formats.tables.labels import clean_label
+    from mlnb.formats.tables.labels import clean_label, label_text
 
     if isinstance(labels, os.PathLike):
         return read_label_list(labels)

@@ -4,10 +4,9 @@ import os
 import re
 
 from mlnb.errors import DataError
-from mlnb.formats.corpus import Corpus
-from mlnb.formats.opening.streams import COMPRESSIONS, InputStream
+from mlnb.formats.opening.streams import COMPRESSIONS, HEAD_BYTES, InputStream
 from mlnb.formats.opening.urls import file_name
-from mlnb.formats.readers.delimited import DELIMITERS, find_layout
+from mlnb.formats.readers.delimited import DELIMITERS, find_layout, has_header, sample_lines
 from mlnb.formats.tables.columns import by_number, named_columns
 from mlnb.formats.tables.rows import ReadContext
 
@@ -30,8 +29,6 @@ _SPARSE_LINE = re.compile(r"(?:[\d,.+ \t-]*[ \t])?\d+:\S+(?:[ \t]+[^\s:]+:\S*)*+
 _SPARSE_FILLER = re.compile(r"#.*|[\d, ]*|(?i:(id,\s*)?data)\s*", re.ASCII)
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _PROSE = re.compile(r" (the|of|and|an|in|to|is|for|with|der|die|und|de|la|et) |[.?!]$|^[A-Z][a-z]* [a-z]{2}")
-_SAMPLE_BYTES = 1 << 16
-_SAMPLE_LINES = 200
 
 
 def format_by_name(path: str) -> str | None:
@@ -58,20 +55,8 @@ def binary_format(stream: InputStream) -> str | None:
     return None
 
 
-def sample_lines(sample: bytes) -> list[str]:
-    """The first lines. A very long one is cut short, at a space if there is one."""
-    lines = sample.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    short = (line if len(line) < _SAMPLE_BYTES else line[:_SAMPLE_BYTES].rsplit(b" ", 1)[0] for line in lines)
-    return [line.decode(errors="replace").removesuffix("\r") for line in short]
-
-
-def has_header(lines: list[str], corpus: Corpus) -> bool:
-    """For tab-separated lines. Naming a column says that there is one."""
-    return bool(named_columns(corpus)) or find_layout(lines, "\t", corpus)[1] is not None
-
-
 def text_format(sample: bytes, context: ReadContext) -> str:
-    head = sample[:_SAMPLE_BYTES]
+    head = sample[:HEAD_BYTES]
     if len(_CONTROL.findall(head)) > max(len(head) // 50, 3) or head[4:9] == b"\0\0\0\0{":
         raise DataError(f"{context.name}: this is not a text file; if it is, give --format and --encoding")
     corpus, named = context.corpus, format_by_name(context.name)

@@ -18,7 +18,7 @@ from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.encodings import UTF8_OR_UNKNOWN
 from mlnb.formats.opening.streams import HEAD_BYTES, check_exists, display_name, open_input
 from mlnb.formats.opening.urls import is_url, local_path
-from mlnb.formats.readers.delimited import read_delimited
+from mlnb.formats.readers.delimited import has_header, read_delimited, sample_lines
 from mlnb.formats.tables.columns import named_columns
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.runtime.reporting import log
@@ -88,7 +88,7 @@ def parse_file(path: str, context: ReadContext) -> Iterator[ParsedRows]:
 def _parse_text(text: TextStream, format: str, context: ReadContext) -> Iterator[ParsedRows]:
     if format == "csv":
         return read_delimited(text, context, ",;\t|")
-    if format == "tsv" and detection.has_header(detection.sample_lines(text.sample), context.corpus):
+    if format == "tsv" and has_header(sample_lines(text.sample), context.corpus):
         return read_delimited(text, context, "\t")
     if format == "jsonl":
         return _reader(format)(text, context)

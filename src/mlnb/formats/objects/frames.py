@@ -17,11 +17,10 @@ from mlnb.formats.objects.lists import (
     BATCH_ROWS,
     LabelSupply,
     ListedLabels,
-    label_text,
     text_batches,
 )
 from mlnb.formats.tables.columns import choose_columns
-from mlnb.formats.tables.labels import Labels, warn_if_several
+from mlnb.formats.tables.labels import Labels, label_text, warn_if_several
 from mlnb.formats.tables.rows import ReadContext, validate_rows
 from mlnb.formats.tables.table_reader import (
     TableReader,

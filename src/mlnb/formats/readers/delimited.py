@@ -20,7 +20,16 @@ from mlnb.errors import DataError
 from mlnb.formats.arrow import TEXT, Column, blanked, bools_of, strings_of, text_scalar
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.opening.blocks import LineBlock, TextStream, too_long
-from mlnb.formats.tables.columns import HEADER_ROWS, by_number, choose_columns, find_header, known_names
+from mlnb.formats.opening.streams import HEAD_BYTES
+from mlnb.formats.readers.csv_records import allow_long_cells, loose_cells
+from mlnb.formats.tables.columns import (
+    HEADER_ROWS,
+    by_number,
+    choose_columns,
+    find_header,
+    known_names,
+    named_columns,
+)
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader, whole
 from mlnb.runtime.arrays import Longs
@@ -29,17 +38,7 @@ DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _UNCLOSED = "a quote opens here and is not closed properly"
 # An unfinished record below this size is tried again with every block: a live pipe may send no more.
 _SHORT_RECORD_BYTES = 1 << 16
-
-
-def allow_long_cells() -> None:
-    # The csv module's limit is global, so it is only ever raised. Ours is --max-document-bytes.
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-
-
-def loose_cells(line: str, delimiter: str) -> list[str]:
-    """One line's cells, whatever its quoting. For headers and detection."""
-    allow_long_cells()
-    return next(csv.reader([line.replace("\r", " ")], delimiter=delimiter, skipinitialspace=True), [])
+_SAMPLE_LINES = 200
 
 
 def find_layout(
@@ -58,6 +57,18 @@ def find_layout(
     merits = {delimiter: merit(delimiter) for delimiter in delimiters}
     best = max(merits, key=lambda delimiter: merits[delimiter][:2])
     return best, merits[best][2]
+
+
+def sample_lines(sample: bytes) -> list[str]:
+    """The first lines. A very long one is cut short, at a space if there is one."""
+    lines = sample.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    short = (line if len(line) < HEAD_BYTES else line[:HEAD_BYTES].rsplit(b" ", 1)[0] for line in lines)
+    return [line.decode(errors="replace").removesuffix("\r") for line in short]
+
+
+def has_header(lines: list[str], corpus: Corpus) -> bool:
+    """For tab-separated lines. Naming a column says that there is one."""
+    return bool(named_columns(corpus)) or find_layout(lines, "\t", corpus)[1] is not None
 
 
 def read_delimited(text: TextStream, context: ReadContext, delimiters: str) -> Iterator[ParsedRows]:

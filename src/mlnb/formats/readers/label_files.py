@@ -9,9 +9,8 @@ from typing import Any
 
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus
-from mlnb.formats.objects.lists import label_text
 from mlnb.formats.opening.urls import redacted
-from mlnb.formats.tables.labels import clean_label, composed
+from mlnb.formats.tables.labels import clean_label, composed, label_text
 from mlnb.runtime.files import FilePath
 
 _KEY_COLUMNS = ("uri", "id", "label_id", "code", "label")

@@ -16,7 +16,7 @@ from mlnb.errors import DataError, UsageError
 from mlnb.escaping import quoted
 from mlnb.formats.corpus import MAX_JSON_DEPTH
 from mlnb.formats.opening.streams import display_name
-from mlnb.formats.readers.delimited import allow_long_cells
+from mlnb.formats.readers.csv_records import allow_long_cells
 from mlnb.formats.readers.json_records import parse_line
 from mlnb.formats.readers.label_files import numbered_lines
 from mlnb.formats.tables.labels import clean_label

@@ -1,7 +1,10 @@
 """Labels in the one form that a model knows them by. Small inputs come here, so Arrow is not imported."""
 
+import math
 import re
 import unicodedata
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -80,3 +83,26 @@ def cleaned(offsets: Longs, labels: Strings) -> Labels:
     codes = longs_of(encoded.indices)
     kept = np.flatnonzero(np.diff(distinct.offsets)[codes])
     return np.searchsorted(kept, offsets), take(distinct, codes[kept])
+
+
+def is_missing(value: Any) -> bool:
+    is_nan = isinstance(value, float | np.floating) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ == "NAType"
+
+
+def label_text(label: Any, where: str) -> str:
+    """A label given as a string or a number; a missing one is empty."""
+    if isinstance(label, str):
+        if any("\ud800" <= character <= "\udfff" for character in ("" if label.isascii() else label)):
+            raise DataError(f"{where}: a label holds a lone surrogate, which is not valid Unicode")
+        return str.__str__(label)
+    if is_missing(label):
+        return ""
+    if isinstance(label, bool | np.bool_):
+        return str(label).lower()
+    if isinstance(label, Integral):
+        return str(label)
+    if isinstance(label, float | np.floating):
+        # pandas turns a column of whole numbers into floats as soon as one is missing.
+        return str(label).removesuffix(".0")
+    raise DataError(f"{where}: a label must be a string or a number, not {type(label).__name__}")

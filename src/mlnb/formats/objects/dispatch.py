@@ -1,0 +1,93 @@
+"""Python objects to batches: choose `lists` or `frames`, then pair the documents with their labels."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from mlnb.documents import Documents, Features, Strings
+from mlnb.errors import DataError, UsageError
+from mlnb.formats.corpus import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_LABELS, Purpose
+from mlnb.formats.objects.lists import LabelSupply, ListedLabels, check_limit, text_batches
+from mlnb.formats.tables.labels import refuse_flag_lists
+
+
+def is_tabular(value: Any) -> bool:
+    """An array, column, table or matrix of NumPy, SciPy, pandas, Polars or Arrow."""
+    return not isinstance(value, list | tuple) and any(
+        hasattr(value, name) for name in ("shape", "__arrow_c_stream__", "__arrow_c_array__")
+    )
+
+
+def object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Documents]:
+    contents: Iterable[Strings | Features]
+    if is_tabular(documents):
+        from mlnb.formats.objects import frames
+
+        if frames.is_table(documents):
+            yield from _with_labels(
+                frames.table_batches(documents, purpose if labels is None else "predict"), labels
+            )
+            return
+        contents = frames.content_batches(documents)
+    else:
+        contents = text_batches(documents)
+    unlabelled = numbered(contents)
+    if labels is None and purpose != "predict" and next(unlabelled, None) is not None:
+        raise UsageError(f"to {purpose}, give files, or texts and their labels")
+    yield from _with_labels(unlabelled, labels)
+
+
+def numbered(contents: Iterable[Strings | Features]) -> Iterator[Documents]:
+    first_row = 1
+    for content in contents:
+        if isinstance(content, Strings) and len(content.data) > MAX_DOCUMENT_BYTES:
+            check_limit(content.offsets, MAX_DOCUMENT_BYTES, "bytes", first_row)
+        yield Documents.unlabelled(content, first_row)
+        first_row += len(content.offsets) - 1
+
+
+def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Documents]:
+    if labels is None:
+        yield from unlabelled
+        return
+    supply = _label_supply(labels)
+    done = 0
+    for batch in unlabelled:
+        offsets, strings = supply.take(len(batch))
+        if len(offsets) - 1 < len(batch):
+            raise DataError(f"there are more documents than the {done + len(offsets) - 1:,} rows of labels")
+        check_limit(offsets, MAX_DOCUMENT_LABELS, "labels", batch.first_row)
+        labelled = Documents(batch.content, offsets, strings, batch.ids, batch.first_row)
+        if done == 0:
+            refuse_flag_lists(labelled)
+        yield labelled
+        done += len(batch)
+    if len(supply.take(1)[0]) > 1:
+        raise DataError(f"there are more rows of labels than the {done:,} documents")
+
+
+def _label_supply(labels: Any) -> LabelSupply:
+    if is_tabular(labels):
+        from mlnb.formats.objects.frames import label_supply
+
+        return label_supply(labels)
+    if isinstance(labels, str | bytes | Mapping | set | frozenset) or not isinstance(labels, Iterable):
+        raise UsageError(
+            f"labels must be a collection with an entry per document, not {type(labels).__name__}"
+        )
+    if isinstance(labels, list | tuple) and labels and all(_is_flag_row(row, labels[0]) for row in labels):
+        raise DataError(
+            "the labels are equally long lists of 0 and 1: pass numpy.array(labels) if that is an indicator "
+            "matrix, or strings if 0 and 1 are the labels"
+        )
+    return ListedLabels(labels)
+
+
+def _is_flag_row(row: Any, first: Any) -> bool:
+    return (
+        isinstance(row, list | tuple | np.ndarray)
+        and len(row) == len(first) > 1
+        and all(isinstance(value, Real | np.bool_) and value in (0, 1) for value in row)
+    )
