@@ -8,7 +8,7 @@ import numpy as np
 
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError, UsageError
-from mlnb.formats.corpus import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_LABELS, Purpose
+from mlnb.formats.corpus import MAX_DOCUMENT_LABELS, Purpose
 from mlnb.formats.objects.lists import LabelSupply, ListedLabels, check_limit, text_batches
 from mlnb.formats.tables.labels import refuse_flag_lists
 
@@ -33,19 +33,17 @@ def object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Do
         contents = frames.content_batches(documents)
     else:
         contents = text_batches(documents)
-    unlabelled = numbered(contents)
+    unlabelled = _numbered(contents)
     if labels is None and purpose != "predict" and next(unlabelled, None) is not None:
         raise UsageError(f"to {purpose}, give files, or texts and their labels")
     yield from _with_labels(unlabelled, labels)
 
 
-def numbered(contents: Iterable[Strings | Features]) -> Iterator[Documents]:
+def _numbered(contents: Iterable[Strings | Features]) -> Iterator[Documents]:
     first_row = 1
     for content in contents:
-        if isinstance(content, Strings) and len(content.data) > MAX_DOCUMENT_BYTES:
-            check_limit(content.offsets, MAX_DOCUMENT_BYTES, "bytes", first_row)
         yield Documents.unlabelled(content, first_row)
-        first_row += len(content.offsets) - 1
+        first_row += len(content)
 
 
 def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Documents]:

@@ -11,12 +11,13 @@ from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError, UsageError
 from mlnb.escaping import quoted
 from mlnb.formats.arrow import Column, column_of, strings_of
-from mlnb.formats.corpus import Corpus, Purpose
+from mlnb.formats.corpus import MAX_DOCUMENT_BYTES, Corpus, Purpose
 from mlnb.formats.objects.lists import (
     BATCH_BYTES,
-    BATCH_ROWS,
+    ROW_BYTES,
     LabelSupply,
     ListedLabels,
+    check_limit,
     text_batches,
 )
 from mlnb.formats.tables.columns import choose_columns
@@ -33,7 +34,7 @@ from mlnb.formats.tables.table_reader import (
 )
 from mlnb.runtime.arrays import Array, Longs
 
-_ROW_COST = BATCH_BYTES // BATCH_ROWS
+_ROWS_CONVERTED_AT_ONCE = 1 << 18
 _FEATURE_BYTES = 8
 _TABLE_ROWS = 2048
 
@@ -99,7 +100,7 @@ def _any_column(values: Any) -> Column:
 
 def _ranges(sizes: Longs) -> Iterator[tuple[int, int]]:
     """Cuts where `text_batches` would, given each row's size in bytes."""
-    totals = np.concatenate(([0], np.cumsum(sizes + _ROW_COST)))
+    totals = np.concatenate(([0], np.cumsum(sizes + ROW_BYTES)))
     first = 0
     while first < len(sizes):
         last = min(int(np.searchsorted(totals, totals[first] + BATCH_BYTES)), len(sizes))
@@ -121,12 +122,15 @@ def _arrow_texts(column: Column) -> Iterator[Strings]:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if "string" not in str(kind).partition("<")[0] and column.null_count < len(column):
         raise DataError(f"expected a column of texts, found {kind}")
-    for start in range(0, len(column), 8 * BATCH_ROWS):
+    for start in range(0, len(column), _ROWS_CONVERTED_AT_ONCE):
         try:
-            texts = strings_of(as_text(column.slice(start, 8 * BATCH_ROWS)))
+            texts = strings_of(as_text(column.slice(start, _ROWS_CONVERTED_AT_ONCE)))
         except pa.ArrowException as error:
             raise DataError(f"the column of texts cannot be used: {error}") from None
-        yield from (texts.slice(first, last) for first, last in _ranges(np.diff(texts.offsets)))
+        for first, last in _ranges(np.diff(texts.offsets)):
+            batch = texts.slice(first, last)
+            check_limit(batch.offsets, MAX_DOCUMENT_BYTES, "bytes", start + first + 1)
+            yield batch
 
 
 def _compressed_rows(matrix: Any) -> tuple[Longs, Array, Array]:

@@ -19,7 +19,8 @@ from mlnb.formats.tables.labels import (
 from mlnb.runtime.arrays import offsets_of
 
 BATCH_BYTES = 1 << 20
-BATCH_ROWS = 1 << 15
+# What each row adds to a batch's size, so that a batch of empty texts ends too.
+ROW_BYTES = 32
 
 
 class LabelSupply(Protocol):
@@ -28,21 +29,28 @@ class LabelSupply(Protocol):
 
 
 def text_batches(texts: Iterable[Any]) -> Iterator[Strings]:
+    """Encodes and checks texts, in batches of about BATCH_BYTES. A missing value is an empty text."""
     encoded: list[bytes] = []
-    size = 0
-    for number, text in enumerate(texts, 1):
+    offsets, done = [0], 0
+    size, room = 0, BATCH_BYTES
+    for text in texts:
         try:
             data = str.encode(text)
         except (TypeError, UnicodeEncodeError):
-            data = _odd_text(text, number)
+            data = _missing_text(text, done + len(offsets))
+        if (length := len(data)) > MAX_DOCUMENT_BYTES:
+            raise DataError(f"document {done + len(offsets)}: it has more than {MAX_DOCUMENT_BYTES:,} bytes")
         encoded.append(data)
-        # Each row counts for something, so that a batch of empty texts ends too.
-        size += len(data) + BATCH_BYTES // BATCH_ROWS
-        if size >= BATCH_BYTES:
-            yield _joined(encoded)
-            encoded, size = [], 0
+        size += length
+        offsets.append(size)
+        room -= ROW_BYTES
+        if size >= room:
+            yield _strings(encoded, offsets)
+            done += len(encoded)
+            encoded, offsets = [], [0]
+            size, room = 0, BATCH_BYTES
     if encoded:
-        yield _joined(encoded)
+        yield _strings(encoded, offsets)
 
 
 def lone_text(documents: Any) -> Strings | None:
@@ -58,12 +66,11 @@ def lone_text(documents: Any) -> Strings | None:
     return Strings(np.frombuffer(data, np.uint8), np.array((0, len(data)), np.int64))
 
 
-def _joined(encoded: list[bytes]) -> Strings:
-    offsets = np.array([0, *itertools.accumulate(map(len, encoded))], np.int64)
-    return Strings(np.frombuffer(b"".join(encoded), np.uint8), offsets)
+def _strings(encoded: list[bytes], offsets: list[int]) -> Strings:
+    return Strings(np.frombuffer(b"".join(encoded), np.uint8), np.array(offsets, np.int64))
 
 
-def _odd_text(text: Any, number: int) -> bytes:
+def _missing_text(text: Any, number: int) -> bytes:
     if is_missing(text):
         return b""
     if isinstance(text, str):
@@ -100,7 +107,7 @@ class ListedLabels:
                 if data:
                     encoded.append(data)
             lengths.append(len(encoded) - before)
-        return offsets_of(lengths), _joined(encoded)
+        return offsets_of(lengths), _strings(encoded, [0, *itertools.accumulate(map(len, encoded))])
 
 
 def _members(row: Any, number: int) -> Iterable[Any]:
