@@ -4,7 +4,6 @@ Arrow reads a block whose quoting is regular and whose rows are all as wide as t
 block goes to Python's reader, which can say which row is bad.
 """
 
-import csv
 import itertools
 import re
 from collections.abc import Iterator
@@ -15,13 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from mlnb.documents import Strings
 from mlnb.errors import DataError
 from mlnb.formats.arrow import TEXT, Column, blanked, bools_of, strings_of, text_scalar
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.opening.blocks import LineBlock, TextStream, too_long
 from mlnb.formats.opening.streams import HEAD_BYTES
-from mlnb.formats.readers.csv_records import allow_long_cells, loose_cells
+from mlnb.formats.readers.csv_records import QuotingError, csv_records, loose_cells
 from mlnb.formats.tables.columns import (
     HEADER_ROWS,
     by_number,
@@ -205,32 +203,31 @@ class _Parser:
         return _Records(columns, starts, int(last_lines[-1]) + 1, {})
 
     def _irregular(self, block: LineBlock, final: bool) -> _Records:
-        lines = [line + "\n" for line in block.data.decode().split("\n")[:-1]]
+        corpus = self._context.corpus
+        lines = block.data.decode().split("\n")[:-1]
         spaced = f'{self._delimiter} "'.encode() in block.data
         records: list[list[str]] = []
         starts: list[int] = []
         faults: dict[int, str] = {}
         used = reread = 0
         cells: list[str] | None
-        allow_long_cells()
-        while used < len(lines) and (self._context.corpus.skip_bad_rows or not faults):
-            following = map(lines.__getitem__, range(used, len(lines)))
-            reader = csv.reader(following, delimiter=self._delimiter, strict=True, skipinitialspace=spaced)
+        # Starts anew after each line that is taken literally.
+        parser = None
+        while used < len(lines) and (corpus.skip_bad_rows or not faults):
+            if parser is None:
+                following = ((row, lines[row]) for row in range(used, len(lines)))
+                parser = csv_records(following, self._delimiter, spaced)
             try:
                 if self._has_stray_quote(lines[used : used + 2]):
-                    cells, span = self._literal(lines[used]), 1
+                    last, cells, parser = used, self._literal(lines[used]), None
                 else:
-                    cells, span = next(reader), reader.line_num
-            except csv.Error as error:
+                    last, cells = next(parser)
+            except QuotingError as error:
                 size = len(block.data) - block.starts[used]
-                if (
-                    "end of data" in str(error)
-                    and not final
-                    and size <= self._context.corpus.max_document_bytes
-                ):
+                if error.needs_more_lines and not final and size <= corpus.max_document_bytes:
                     break
-                cells, span = self._literal(lines[used]), 1
-                reread += reader.line_num - 1
+                last, cells, parser = used, self._literal(lines[used]), None
+                reread += error.line - used
                 if reread > 20 * len(lines):
                     raise self._context.error(block.first_line + used, _UNCLOSED) from None
             if cells is None or self._misfit(cells):
@@ -238,10 +235,8 @@ class _Parser:
                 cells = []
             records.append(cells + [""] * (self._width - len(cells)))
             starts.append(used)
-            used += span
-        needed = self._reader.columns.needed
-        table = {column: Strings.of(cells[column] for cells in records).to_arrow() for column in needed}
-        return _Records(table, np.array(starts, np.int64), used, faults)
+            used = last + 1
+        return _Records(self._reader.table_of(records), np.array(starts, np.int64), used, faults)
 
     def _has_stray_quote(self, two_lines: list[str]) -> bool:
         if not self._lines_first or two_lines[0].count('"') % 2 == 0 or len(two_lines) < 2:

@@ -1,6 +1,5 @@
 """Files about labels: their names, a plain list of them, and their hierarchy."""
 
-import csv
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,6 +9,7 @@ from typing import Any
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.opening.urls import redacted
+from mlnb.formats.readers.csv_records import QuotingError, csv_records
 from mlnb.formats.tables.labels import clean_label, composed, label_text
 from mlnb.runtime.files import FilePath
 
@@ -114,15 +114,14 @@ def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:
 
 
 def _rows(name: str, lines: list[tuple[int, str]], delimiter: str) -> list[tuple[int, list[str]]]:
-    texts = (line + "\n" for _, line in lines)
-    reader = csv.reader(texts, delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
-        return [(lines[reader.line_num - 1][0], cells) for cells in reader if "".join(cells).strip()]
-    except csv.Error as error:
+        records = csv_records(lines, delimiter, skip_spaces=True)
+        return [(number, cells) for number, cells in records if "".join(cells).strip()]
+    except QuotingError as error:
         if delimiter == "\t":
             # Most tab-separated files know no quoting: their quotes are text.
             return [(number, line.split("\t")) for number, line in lines if line.strip()]
-        raise DataError(f"{name}, line {lines[reader.line_num - 1][0]}: broken quoting: {error}") from None
+        raise DataError(f"{name}, line {error.line}: {error}") from None
 
 
 def _hierarchy_rows(path: str) -> Iterator[list[str]]:

@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from mlnb.documents import Strings
 from mlnb.errors import DataError, MlnbError, import_extra
 from mlnb.escaping import quoted
 from mlnb.formats.opening.blocks import in_groups
@@ -111,6 +110,5 @@ def _read_sheet(sheet: Any, context: ReadContext) -> Iterator[ParsedRows]:
     numbered = enumerate(itertools.chain(top[start:], rows), start + 1)
     records = ((number, cells + [""] * len(names)) for number, cells in numbered if "".join(cells).strip())
     for group in in_groups(records, lambda record: sum(map(len, record[1])) + len(record[1])):
-        needed = reader.columns.needed
-        table = {column: Strings.of(cells[column] for _, cells in group).to_arrow() for column in needed}
+        table = reader.table_of([cells for _, cells in group])
         yield reader.rows(table, np.array([number for number, _ in group], np.int64), {})

@@ -115,6 +115,10 @@ class TableReader:
         may_be_flags = len(columns.labels) > 1 and context.corpus.label_separator is None
         self._is_flag: dict[int, bool] = {} if may_be_flags else dict.fromkeys(columns.labels, False)
 
+    def table_of(self, records: list[list[str]]) -> dict[int, Column]:
+        """The needed columns of rows of cells."""
+        return {at: Strings.of(cells[at] for cells in records).to_arrow() for at in self.columns.needed}
+
     def rows(
         self, table: Mapping[int, Column], places: Longs, faults: dict[int, str], blank: Bools | None = None
     ) -> ParsedRows:
