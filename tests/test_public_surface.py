@@ -14,7 +14,7 @@ import mlnb
 import mlnb.dask
 import mlnb.sklearn
 from mlnb.cli.app import app
-from mlnb.formats.corpus import FORMATS
+from mlnb.formats.registry import FORMATS
 from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
 

@@ -8,14 +8,11 @@ from numbers import Integral
 from typing import Literal
 
 from mlnb.errors import UsageError
+from mlnb.formats.registry import FORMATS
 from mlnb.runtime.files import FilePath
 
 Purpose = Literal["train", "predict", "evaluate"]
 
-FORMATS = (
-    *("tsv", "csv", "parquet", "xlsx", "jsonl", "lines"),
-    *("fasttext", "libmultilabel", "sparse", "arff", "folder"),
-)
 FEATURE_ZERO = ("keep", "ignore")
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_DOCUMENT_LABELS = 100_000

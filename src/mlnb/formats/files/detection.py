@@ -4,27 +4,24 @@ import os
 import re
 
 from mlnb.errors import DataError
+from mlnb.formats.corpus import Corpus
 from mlnb.formats.opening.streams import COMPRESSIONS, HEAD_BYTES, InputStream
 from mlnb.formats.opening.urls import file_name
 from mlnb.formats.readers.delimited import DELIMITERS, find_layout, has_header, sample_lines
+from mlnb.formats.registry import FORMATS
 from mlnb.formats.tables.columns import by_number, named_columns
 from mlnb.formats.tables.rows import ReadContext
 
-_SUFFIXES = {
-    **{name: name for name in ("tsv", "csv", "parquet", "xlsx", "jsonl", "arff")},
-    "tab": "tsv",
-    "json": "jsonl",
-    "ndjson": "jsonl",
-    "xlsm": "xlsx",
-    "svm": "sparse",
-    "libsvm": "sparse",
-}
+# Files with these formats' suffixes often hold another format, so their content is looked at first.
+_UNRELIABLE_SUFFIXES = ("tsv", "csv", "jsonl", "sparse")
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Office file; save it as xlsx or csv",
     b"%PDF-": "a PDF; extract its text first",
     b"7z\xbc\xaf": "a 7z archive; unpack it first",
     b"ARROW1": "an Arrow file; save it as Parquet",
 }
+_ARFF_START = re.compile(rb"(?:\s++|%.*+)*+@relation\s", re.IGNORECASE)
+_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 _SPARSE_LINE = re.compile(r"(?:[\d,.+ \t-]*[ \t])?\d+:\S+(?:[ \t]+[^\s:]+:\S*)*+\s*(?:#.*)?", re.ASCII)
 _SPARSE_FILLER = re.compile(r"#.*|[\d, ]*|(?i:(id,\s*)?data)\s*", re.ASCII)
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
@@ -35,18 +32,21 @@ def format_by_name(path: str) -> str | None:
     stem, suffix = os.path.splitext(file_name(path).lower())
     if suffix[1:] in COMPRESSIONS:
         suffix = os.path.splitext(stem)[1]
-    return _SUFFIXES.get(suffix[1:])
+    return next((name for name, format in FORMATS.items() if suffix[1:] in format.suffixes), None)
 
 
 def binary_format(stream: InputStream) -> str | None:
-    """None for what may be text."""
+    """The format that the first bytes prove, or None for what may be text. Refuses archives and the like."""
     head, named = stream.head, format_by_name(stream.name)
-    if head.startswith(b"PAR1\x15") or (named == "parquet" and b"PAR1".startswith(head[:4])):
-        return "parquet"
-    if head.startswith(b"PK\x03\x04"):
-        if named == "xlsx" or b"xl/" in head or b"[Content_Types]" in head:
-            return "xlsx"
+    is_workbook = named == "xlsx" or b"xl/" in head or b"[Content_Types]" in head
+    if head.startswith(FORMATS["xlsx"].magic) and not is_workbook:
         raise DataError(f"{stream.name}: this is a zip archive or an ods file; unpack it, or save it as xlsx")
+    for name, format in FORMATS.items():
+        if format.magic and head.startswith(format.magic):
+            return name
+    if named == "parquet" and b"PAR1".startswith(head[:4]):
+        # Truncated, which its reader will say.
+        return named
     if head[257:262] == b"ustar" and b"\0" in head[:100]:
         raise DataError(f"{stream.name}: this is a tar archive; unpack it first")
     for magic, what in _REFUSED.items():
@@ -56,34 +56,58 @@ def binary_format(stream: InputStream) -> str | None:
 
 
 def text_format(sample: bytes, context: ReadContext) -> str:
+    """The format of a text file that begins with `sample`. The surest evidence is tried first."""
     head = sample[:HEAD_BYTES]
     if len(_CONTROL.findall(head)) > max(len(head) // 50, 3) or head[4:9] == b"\0\0\0\0{":
         raise DataError(f"{context.name}: this is not a text file; if it is, give --format and --encoding")
-    corpus, named = context.corpus, format_by_name(context.name)
-    lines = sample_lines(sample)
-    filled = [line for line in lines if line.strip()]
-    tabbed = sum("\t" in line for line in filled)
-    if named == "arff" or re.match(rb"(?:\s++|%.*+)*+@relation\s", sample, re.IGNORECASE):
+    named, lines = format_by_name(context.name), sample_lines(sample)
+    if named and named not in _UNRELIABLE_SUFFIXES and not FORMATS[named].magic:
+        return named
+    return (
+        _format_by_syntax(sample, lines, named, context.corpus)
+        or _format_by_header(lines, named, context.corpus)
+        or _format_without_header(sample, lines, named, context)
+    )
+
+
+def _format_by_syntax(sample: bytes, lines: list[str], named: str | None, corpus: Corpus) -> str | None:
+    if _ARFF_START.match(sample):
         return "arff"
-    if re.match(rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:', head) and not (named == "tsv" and tabbed):
+    # The first cell of a TSV file may itself look like JSON or counts.
+    if named == "tsv" and any("\t" in line and line.strip() for line in lines):
+        return None
+    if _JSON_START.match(sample[:HEAD_BYTES]):
         return "jsonl"
     if named in ("jsonl", "sparse"):
         return named
-    if _is_sparse(filled) and not (named == "tsv" and tabbed) and not named_columns(corpus):
-        return "sparse"
-    delimiter, header = find_layout(lines, "".join(DELIMITERS), corpus, 1 if named in ("csv", "tsv") else 2)
-    if header is not None or (by_number(corpus) and filled):
-        single = not any(delimiter in line for line in lines[header or 0 :][:1])
-        return named if single and named in ("csv", "tsv") else "tsv" if delimiter == "\t" else "csv"
+    return "sparse" if _is_sparse(lines) and not named_columns(corpus) else None
+
+
+def _format_by_header(lines: list[str], named: str | None, corpus: Corpus) -> str | None:
+    """CSV or TSV, if a line has column names or the columns were given by number."""
+    named_table = named in ("csv", "tsv")
+    delimiter, header = find_layout(lines, "".join(DELIMITERS), corpus, certainty=1 if named_table else 2)
+    if header is None and not (by_number(corpus) and any(map(str.strip, lines))):
+        return None
+    if named_table and delimiter not in lines[header or 0]:
+        # A single column shows no delimiter.
+        return named
+    return "tsv" if delimiter == "\t" else "csv"
+
+
+def _format_without_header(sample: bytes, lines: list[str], named: str | None, context: ReadContext) -> str:
+    filled = [line for line in lines if line.strip()]
     if filled and 2 * sum(" __label__" in " " + line.replace("\t", " ") for line in filled) >= len(filled):
         return "fasttext"
-    if named == "csv" and 2 * tabbed <= len(filled):
+    tabbed = sum("\t" in line for line in filled)
+    mostly_tabbed = 2 * tabbed > len(filled)
+    if named == "csv" and not mostly_tabbed:
         return "csv"
-    if named == "tsv" or not filled or (tabbed and (context.wants_labels or 2 * tabbed > len(filled))):
-        if not has_header(lines, corpus):
+    if named == "tsv" or not filled or mostly_tabbed or (tabbed and context.wants_labels):
+        if not has_header(lines, context.corpus):
             _refuse_other_orders(filled, context)
         return "tsv"
-    if named_columns(corpus):
+    if named_columns(context.corpus):
         return "csv"
     if b"__label__" in sample:
         return "fasttext"
@@ -96,11 +120,13 @@ def text_format(sample: bytes, context: ReadContext) -> str:
 
 
 def _is_sparse(lines: list[str]) -> bool:
-    matches = [bool(_SPARSE_LINE.fullmatch(line)) for line in lines if not _SPARSE_FILLER.fullmatch(line)]
+    rows = [line for line in lines if line.strip() and not _SPARSE_FILLER.fullmatch(line)]
+    matches = [bool(_SPARSE_LINE.fullmatch(line)) for line in rows]
     return bool(matches) and 2 * sum(matches) >= len(matches) + (not matches[0])
 
 
 def _refuse_other_orders(lines: list[str], context: ReadContext) -> None:
+    """Raises if tab-separated lines seem to be anything but text<TAB>labels."""
     rows = [line.rstrip("\t").split("\t") for line in lines]
     if 2 * sum(len(cells) > 2 for cells in rows) > len(rows):
         raise DataError(

@@ -1,16 +1,12 @@
-"""From a Corpus to batches: open each file, tell its format, and run that format's reader.
-
-A reader is imported when it is needed: some bring in Numba, or large parts of pyarrow.
-"""
+"""From a Corpus to batches: open each file, detect its format, and run that format's reader."""
 
 import importlib
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from typing import Any
 
-from mlnb.documents import Documents, Strings
+from mlnb.documents import Documents
 from mlnb.errors import DataError
-from mlnb.escaping import quoted
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.files import detection
 from mlnb.formats.files.joining import joined
@@ -18,13 +14,10 @@ from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.encodings import UTF8_OR_UNKNOWN
 from mlnb.formats.opening.streams import HEAD_BYTES, check_exists, display_name, open_input
 from mlnb.formats.opening.urls import is_url, local_path
-from mlnb.formats.readers.delimited import has_header, read_delimited, sample_lines
-from mlnb.formats.tables.columns import named_columns
+from mlnb.formats.registry import FORMATS, Format
+from mlnb.formats.tables.columns import without_columns
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
-from mlnb.runtime.reporting import log
 
-_MODULES = {"tsv": "tabbed", "lines": "tabbed", "libmultilabel": "tabbed"}
-_DIVISIBLE = ("tsv", "csv", "jsonl", "lines", "fasttext", "libmultilabel", "sparse")
 # Up to so many files keep batches of their own, so that later messages can name the very file.
 _FEW_FILES = 16
 
@@ -65,53 +58,28 @@ def parse_file(path: str, context: ReadContext) -> Iterator[ParsedRows]:
         if is_url(path):
             raise DataError(f"{context.name}: a folder cannot be read from a URL; name its files")
         context.detected.append("folder")
-        yield from _without_columns(_reader("folder")(local_path(path), context), context)
+        yield from _run_reader(FORMATS["folder"], local_path(path), context)
         return
-    with open_input(path, corpus.live) as source:
-        format = corpus.format or detection.binary_format(source)
-        if format in ("parquet", "xlsx"):
+    with open_input(path, corpus.live) as stream:
+        format = corpus.format or detection.binary_format(stream)
+        if format and FORMATS[format].magic:
             context.detected.append(format)
-            yield from _reader(format)(source, context)
+            yield from _run_reader(FORMATS[format], stream, context)
             return
-        text = TextStream(source, corpus, context.span)
+        text = TextStream(stream, corpus, context.span)
         format = format or detection.text_format(text.sample, context)
-        context.detected.append(", ".join(filter(None, [format, source.compression, text.encoding])))
-        context.live = source.live
-        if source.live and not corpus.format and len(text.sample) < HEAD_BYTES:
+        context.detected.append(", ".join(filter(None, [format, stream.compression, text.encoding])))
+        context.live = stream.live
+        if stream.live and not corpus.format and len(text.sample) < HEAD_BYTES:
             context.detected.append("told from the lines that came first (--format overrules)")
-        context.splittable = format in _DIVISIBLE and text.encoding in UTF8_OR_UNKNOWN
+        context.splittable = FORMATS[format].splittable and text.encoding in UTF8_OR_UNKNOWN
         text.check.on_other_encoding = context.note_choice
-        yield from _parse_text(text, format, context)
+        yield from _run_reader(FORMATS[format], text, context)
         context.lines = text.lines
 
 
-def _parse_text(text: TextStream, format: str, context: ReadContext) -> Iterator[ParsedRows]:
-    if format == "csv":
-        return read_delimited(text, context, ",;\t|")
-    if format == "tsv" and has_header(sample_lines(text.sample), context.corpus):
-        return read_delimited(text, context, "\t")
-    if format == "jsonl":
-        return _reader(format)(text, context)
-    return _without_columns(_reader(format)(text, context), context)
-
-
-def _reader(format: str) -> Callable[..., Iterator[ParsedRows]]:
-    module = importlib.import_module(f"mlnb.formats.readers.{_MODULES.get(format, format)}")
-    reader: Callable[..., Iterator[ParsedRows]] = getattr(module, f"read_{format}")
-    return reader
-
-
-def _without_columns(parsed: Iterator[ParsedRows], context: ReadContext) -> Iterator[ParsedRows]:
-    """In a format without named columns, only the text itself can be kept."""
-    corpus = context.corpus
-    if corpus.text_column or corpus.label_column:
-        log.warning(
-            "%s: this format has no columns, so %s is ignored", context.name, named_columns(corpus)[0]
-        )
-    for rows in parsed:
-        content, kept = rows.documents.content, {}
-        for name in corpus.keep_column:
-            if name.lower() != "text" or not isinstance(content, Strings):
-                raise DataError(f"{context.name}: there is no column {quoted(name)} to keep")
-            kept[name] = content
-        yield replace(rows, documents=replace(rows.documents, kept_columns=kept))
+def _run_reader(format: Format, input: Any, context: ReadContext) -> Iterator[ParsedRows]:
+    module, function = format.reader.split(".")
+    reader = getattr(importlib.import_module(f"mlnb.formats.readers.{module}"), function)
+    parsed: Iterator[ParsedRows] = reader(input, context)
+    return parsed if format.has_columns else without_columns(parsed, context)

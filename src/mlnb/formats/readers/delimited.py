@@ -69,7 +69,7 @@ def has_header(lines: list[str], corpus: Corpus) -> bool:
     return bool(named_columns(corpus)) or find_layout(lines, "\t", corpus)[1] is not None
 
 
-def read_delimited(text: TextStream, context: ReadContext, delimiters: str) -> Iterator[ParsedRows]:
+def read_delimited(text: TextStream, context: ReadContext, delimiters: str = ",;\t|") -> Iterator[ParsedRows]:
     blocks = text.blocks()
     first = next(blocks, None)
     if first is None or first.blank().all():

@@ -9,6 +9,8 @@ from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
 from mlnb.formats.arrow import bools_of, cut, replaced, strings_of, take
 from mlnb.formats.opening.blocks import LineBlock, TextStream
+from mlnb.formats.readers.delimited import has_header, read_delimited, sample_lines
+from mlnb.formats.tables.columns import without_columns
 from mlnb.formats.tables.label_cells import CellSplitter
 from mlnb.formats.tables.labels import no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
@@ -23,6 +25,12 @@ def read_lines(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
 
 
 def read_tsv(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
+    if has_header(sample_lines(text.sample), context.corpus):
+        return read_delimited(text, context, "\t")
+    return without_columns(_read_text_and_labels(text, context), context)
+
+
+def _read_text_and_labels(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     split = CellSplitter(context)
     for block in text.blocks():
         (texts, cells), tabs = _cells(block, 2)

@@ -1,14 +1,16 @@
 """Which of a table's named columns hold the text, the labels and the id."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from mlnb.documents import Strings
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.tables.labels import composed
-from mlnb.formats.tables.rows import ReadContext
+from mlnb.formats.tables.rows import ParsedRows, ReadContext
+from mlnb.runtime.reporting import log
 
 # Every one of these that a table has is part of the text, in this order.
 TEXT_NAMES = ("title", "abstract", "description", "body", "content", "text")
@@ -130,3 +132,18 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     return Columns(
         names, text, labels, ids[0] if ids else None, {name: find(name) for name in corpus.keep_column}
     )
+
+
+def without_columns(parsed: Iterator[ParsedRows], context: ReadContext) -> Iterator[ParsedRows]:
+    """Applies the column options to a format that has no named columns: only the text can be kept."""
+    corpus = context.corpus
+    if corpus.text_column or corpus.label_column:
+        ignored = named_columns(corpus)[0]
+        log.warning("%s: this format has no columns, so %s is ignored", context.name, ignored)
+    for rows in parsed:
+        content, kept = rows.documents.content, {}
+        for name in corpus.keep_column:
+            if name.lower() != "text" or not isinstance(content, Strings):
+                raise DataError(f"{context.name}: there is no column {quoted(name)} to keep")
+            kept[name] = content
+        yield replace(rows, documents=replace(rows.documents, kept_columns=kept))
