@@ -24,11 +24,10 @@ _FEW_FILES = 16
 
 def file_batches(corpora: list[Corpus], purpose: Purpose, threads: int) -> Iterator[Documents]:
     inputs = [(corpus, path) for corpus in corpora for path in corpus.paths]
-    if len(inputs) == 1:
-        return _batches(inputs, purpose, threads)
-    # A mistyped name should not wait for the files before it.
-    for _, path in inputs:
-        check_exists(path)
+    if len(inputs) > 1:
+        # A mistyped name should not wait for the files before it.
+        for _, path in inputs:
+            check_exists(path)
     batches = _batches(inputs, purpose, threads)
     return joined(batches) if len(inputs) > _FEW_FILES else batches
 
@@ -38,16 +37,14 @@ def _batches(inputs: list[tuple[Corpus, str]], purpose: Purpose, threads: int) -
     first: Documents | None = None
     for corpus, path in inputs:
         context = ReadContext(display_name(path), corpus, purpose, threads)
-        for documents, after in validate_rows(context, parse_file(path, context), next_row):
-            next_row = after
-            if len(documents) == 0:
-                continue
+        for documents in filter(len, validate_rows(context, parse_file(path, context), next_row)):
             first = first or documents.slice(0, 1)
             if type(documents.content) is not type(first.content):
                 raise DataError(
                     f"{first.source} and {context.name} cannot be mixed: one has text, one counts"
                 )
             yield documents
+        next_row += context.rows
 
 
 def parse_file(path: str, context: ReadContext) -> Iterator[ParsedRows]:

@@ -17,7 +17,7 @@ from mlnb.errors import DataError
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.files import detection
 from mlnb.formats.files.dispatch import parse_file
-from mlnb.formats.opening.blocks import BLOCK_BYTES, Span
+from mlnb.formats.opening.blocks import BLOCK_BYTES, Span, in_groups
 from mlnb.formats.opening.streams import check_exists, display_name, open_input
 from mlnb.formats.opening.urls import local_path
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
@@ -46,7 +46,7 @@ class Fragment:
         context = context or self.context()
         first_line = self.span.first_line if self.span else 0
         own = (rows for rows in self.parsed(context) if rows.places[0] >= first_line)
-        return (documents for documents, _ in validate_rows(context, own, self.first_row) if len(documents))
+        return filter(len, validate_rows(context, own, self.first_row))
 
     def parsed(self, context: ReadContext) -> Iterator[ParsedRows]:
         return (rows for rows in parse_file(self.path, context) if len(rows.places))
@@ -86,7 +86,8 @@ def plan_fragments(whole: Fragment, fragment_bytes: int) -> FragmentPlan:
             from mlnb.formats.readers.parquet import group_sizes
 
             sizes = group_sizes(file)
-            size, beginning, bounds = sum(sizes), 1, _group_bounds(sizes, fragment_bytes)
+            counts = map(len, in_groups(sizes, int, fragment_bytes))
+            size, beginning, bounds = sum(sizes), 1, [0, *itertools.accumulate(counts)]
         else:
             beginning, bounds = _line_end(file, BLOCK_BYTES), _line_bounds(file, size, fragment_bytes)
     if not beginning or len(bounds) < 3:
@@ -112,16 +113,6 @@ def _line_end(file: BinaryIO, block_end: int) -> int:
 
 def _line_bounds(file: BinaryIO, size: int, fragment_bytes: int) -> list[int]:
     return sorted({0, size, *(_line_end(file, end) for end in range(fragment_bytes, size, fragment_bytes))})
-
-
-def _group_bounds(sizes: list[int], fragment_bytes: int) -> list[int]:
-    bounds, gathered = [0], 0
-    for end, size in enumerate(sizes, 1):
-        gathered += size
-        if gathered >= fragment_bytes or end == len(sizes):
-            bounds.append(end)
-            gathered = 0
-    return bounds
 
 
 def scan(fragment: Fragment) -> ScanResult:

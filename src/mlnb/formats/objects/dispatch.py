@@ -1,6 +1,7 @@
 """Python objects to batches: choose `lists` or `frames`, then pair the documents with their labels."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import MAX_DOCUMENT_LABELS, Purpose
-from mlnb.formats.objects.lists import LabelSupply, ListedLabels, check_limit, text_batches
-from mlnb.formats.tables.labels import refuse_flag_lists
+from mlnb.formats.objects.lists import ListedLabels, check_limit, text_batches
+from mlnb.formats.tables.labels import Labels, refuse_flag_lists
+from mlnb.runtime.arrays import Longs
 
 
 def is_tabular(value: Any) -> bool:
@@ -26,9 +28,8 @@ def object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Do
         from mlnb.formats.objects import frames
 
         if frames.is_table(documents):
-            yield from _with_labels(
-                frames.table_batches(documents, purpose if labels is None else "predict"), labels
-            )
+            rows = frames.table_batches(documents, purpose if labels is None else "predict")
+            yield from _with_labels(rows, labels)
             return
         contents = frames.content_batches(documents)
     else:
@@ -50,10 +51,10 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
     if labels is None:
         yield from unlabelled
         return
-    supply = _label_supply(labels)
+    take_labels = _label_reader(labels)
     done = 0
     for batch in unlabelled:
-        offsets, strings = supply.take(len(batch))
+        offsets, strings = take_labels(len(batch))
         if len(offsets) - 1 < len(batch):
             raise DataError(f"there are more documents than the {done + len(offsets) - 1:,} rows of labels")
         check_limit(offsets, MAX_DOCUMENT_LABELS, "labels", batch.first_row)
@@ -62,15 +63,17 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
             refuse_flag_lists(labelled)
         yield labelled
         done += len(batch)
-    if len(supply.take(1)[0]) > 1:
+    if len(take_labels(1)[0]) > 1:
         raise DataError(f"there are more rows of labels than the {done:,} documents")
 
 
-def _label_supply(labels: Any) -> LabelSupply:
+def _label_reader(labels: Any) -> Callable[[int], Labels]:
+    """A function that gives the labels of the next so many documents, or of as many as are left."""
     if is_tabular(labels):
-        from mlnb.formats.objects.frames import label_supply
+        from mlnb.formats.objects.frames import frame_labels
 
-        return label_supply(labels)
+        converted = frame_labels(labels)
+        return ListedLabels(labels).take if converted is None else _ConvertedLabels(*converted).take
     if isinstance(labels, str | bytes | Mapping | set | frozenset) or not isinstance(labels, Iterable):
         raise UsageError(
             f"labels must be a collection with an entry per document, not {type(labels).__name__}"
@@ -80,7 +83,18 @@ def _label_supply(labels: Any) -> LabelSupply:
             "the labels are equally long lists of 0 and 1: pass numpy.array(labels) if that is an indicator "
             "matrix, or strings if 0 and 1 are the labels"
         )
-    return ListedLabels(labels)
+    return ListedLabels(labels).take
+
+
+@dataclass
+class _ConvertedLabels:
+    offsets: Longs
+    strings: Strings
+
+    def take(self, count: int) -> Labels:
+        offsets = self.offsets[: count + 1]
+        self.offsets = self.offsets[len(offsets) - 1 :]
+        return offsets - offsets[0], self.strings.slice(offsets[0], offsets[-1])
 
 
 def _is_flag_row(row: Any, first: Any) -> bool:

@@ -15,7 +15,6 @@ from mlnb.formats.corpus import MAX_DOCUMENT_BYTES, Corpus, Purpose
 from mlnb.formats.objects.lists import (
     BATCH_BYTES,
     ROW_BYTES,
-    LabelSupply,
     ListedLabels,
     check_limit,
     text_batches,
@@ -59,8 +58,7 @@ def table_batches(table: Any, purpose: Purpose) -> Iterator[Documents]:
         places = np.arange(first, min(first + _TABLE_ROWS, count)) + 1
         return reader.rows({key: cell.slice(first, _TABLE_ROWS) for key, cell in cells.items()}, places, {})
 
-    for documents, _ in validate_rows(context, map(parse, range(0, count, _TABLE_ROWS)), 1):
-        yield documents
+    yield from validate_rows(context, map(parse, range(0, count, _TABLE_ROWS)), 1)
 
 
 def _columns(table: Any) -> tuple[list[str], Callable[[int], Column]]:
@@ -108,11 +106,15 @@ def _ranges(sizes: Longs) -> Iterator[tuple[int, int]]:
         first = last
 
 
+def _is_matrix(value: Any) -> bool:
+    two_dimensional = len(getattr(value, "shape", ())) == 2
+    return hasattr(value, "tocsr") or (two_dimensional and np.asarray(value).dtype.kind in "biuf")
+
+
 def content_batches(documents: Any) -> Iterator[Strings | Features]:
-    dimensions = len(getattr(documents, "shape", [None]))
-    if hasattr(documents, "tocsr") or (dimensions == 2 and np.asarray(documents).dtype.kind in "biuf"):
+    if _is_matrix(documents):
         return _feature_batches(documents)
-    if dimensions != 1:
+    if hasattr(documents, "shape") and len(documents.shape) != 1:
         raise UsageError(f"expected one text for each document, not an array of shape {documents.shape}")
     column = _arrow_column(documents)
     return text_batches(documents) if column is None else _arrow_texts(column)
@@ -162,30 +164,20 @@ def _feature_batches(matrix: Any) -> Iterator[Features]:
         yield Features(offsets[first : last + 1] - start, keys[start:end].astype(np.uint64), counts)
 
 
-class _ReadyLabels:
-    def __init__(self, labels: Labels) -> None:
-        self._offsets, self._strings = labels
+def frame_labels(labels: Any) -> Labels | None:
+    """All rows' labels, or None if Arrow cannot hold them.
 
-    def take(self, count: int) -> Labels:
-        offsets, self._offsets = (
-            self._offsets[: count + 1],
-            self._offsets[min(count, len(self._offsets) - 1) :],
-        )
-        return offsets - offsets[0], self._strings.slice(offsets[0], offsets[-1])
-
-
-def label_supply(labels: Any) -> LabelSupply:
-    """An indicator matrix names its labels by column number, and a table of flags by column name."""
+    An indicator matrix names its labels by column number, and a table of flags by column name.
+    """
     try:
         if is_table(labels):
-            return _ReadyLabels(_table_labels(labels))
-        dimensions = len(getattr(labels, "shape", [None]))
-        if hasattr(labels, "tocsr") or (dimensions == 2 and np.asarray(labels).dtype.kind in "biuf"):
-            return _ReadyLabels(_indicated(labels))
-        if dimensions == 0:
+            return _table_labels(labels)
+        if _is_matrix(labels):
+            return _indicated(labels)
+        if getattr(labels, "shape", None) == ():
             raise UsageError("labels must be a collection with an entry per document")
         column = _arrow_column(labels)
-        return ListedLabels(labels) if column is None else _ReadyLabels(_column_labels(column))
+        return None if column is None else _column_labels(column)
     except pa.ArrowException as error:
         raise DataError(f"the labels cannot be used: {error}") from None
 

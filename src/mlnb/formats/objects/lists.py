@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +21,6 @@ from mlnb.runtime.arrays import offsets_of
 BATCH_BYTES = 1 << 20
 # What each row adds to a batch's size, so that a batch of empty texts ends too.
 ROW_BYTES = 32
-
-
-class LabelSupply(Protocol):
-    def take(self, count: int) -> Labels:
-        """The labels of the next `count` documents, or of as many as are left."""
 
 
 def text_batches(texts: Iterable[Any]) -> Iterator[Strings]:
@@ -85,7 +80,7 @@ def check_limit(offsets: Any, limit: int, unit: str, first_row: int) -> None:
 
 
 class ListedLabels:
-    """A LabelSupply over a collection of labels, or a single label, for each document."""
+    """Encodes labels a batch at a time. Each document has a collection of labels, or a single one."""
 
     def __init__(self, rows: Iterable[Any]) -> None:
         self._rows = enumerate(rows, 1)

@@ -33,14 +33,14 @@ def too_long(limit: int) -> str:
     return f"the document is longer than {limit:,} bytes; --max-document-bytes raises the limit"
 
 
-def in_groups(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
-    """Consecutive items, about a block's worth at a time."""
+def in_groups(items: Iterable[Item], size_of: Callable[[Item], int], limit: int = 0) -> Iterator[list[Item]]:
+    """Groups of consecutive items, each ending once it has `limit` bytes: by default a block's."""
     group: list[Item] = []
     size = 0
     for item in items:
         group.append(item)
         size += size_of(item) + 1
-        if size >= BLOCK_BYTES:
+        if size >= (limit or BLOCK_BYTES):
             yield group
             group, size = [], 0
     if group:

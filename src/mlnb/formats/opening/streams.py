@@ -1,7 +1,6 @@
 """The one place that opens an input and undoes its compression."""
 
 import contextlib
-import errno
 import io
 import os
 import sys
@@ -46,7 +45,7 @@ class InputStream:
             self.head += self._read(HEAD_BYTES - len(self.head))
         if compression := compression_of(self.head):
             self.compression, self._live_pipe = compression, None
-            self._file = decompressed(_rewound(self.head, self._file), compression)
+            self._file = decompressed(io.BufferedReader(_Prefixed(self.head, self._file)), compression)
             self.head = self._read(HEAD_BYTES)
         self._unread = self.head
 
@@ -146,13 +145,15 @@ def _naming(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = "no such file" if error.errno == errno.ENOENT else f"cannot read: {error.strerror}"
+        cause = "no such file" if isinstance(error, FileNotFoundError) else f"cannot read: {error.strerror}"
         raise DataError(f"{path[:300]}: {cause}") from None
     except ValueError:
         raise DataError(f"{path[:300]!r} is not a file name") from None
 
 
 class _Prefixed(io.RawIOBase):
+    """A file with the bytes already read put back in front, since a pipe cannot seek."""
+
     def __init__(self, head: bytes, rest: BinaryIO) -> None:
         self._head = io.BytesIO(head)
         self._rest = cast(io.BufferedIOBase, rest)
@@ -162,8 +163,3 @@ class _Prefixed(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         return self._head.readinto(buffer) or self._rest.readinto(buffer)
-
-
-def _rewound(head: bytes, file: BinaryIO) -> BinaryIO:
-    """`file` as it was before `head` was read. Pipes cannot seek."""
-    return io.BufferedReader(_Prefixed(head, file))

@@ -17,8 +17,9 @@ from mlnb.errors import DataError
 from mlnb.escaping import quoted
 from mlnb.formats.arrow import Column, bools_of, longs_of, replaced, strings_of, take, text_scalar
 from mlnb.formats.opening.blocks import LineBlock, TextStream
-from mlnb.formats.readers.arff_header import QUOTED, Attribute, label_attributes, read_header, unquote
+from mlnb.formats.readers.arff_header import Attribute, label_attributes, read_header, unquote
 from mlnb.formats.tables.columns import ID_NAMES, plain
+from mlnb.formats.tables.label_cells import QUOTED
 from mlnb.formats.tables.labels import cleaned, no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import Array, Bools, Longs, offsets_of, row_numbers

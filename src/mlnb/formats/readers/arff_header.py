@@ -11,9 +11,9 @@ from mlnb.escaping import quoted
 from mlnb.formats.opening.blocks import LineBlock
 from mlnb.formats.opening.streams import open_input
 from mlnb.formats.opening.urls import arff_label_file, local_path, redacted
+from mlnb.formats.tables.label_cells import QUOTED
 from mlnb.formats.tables.rows import ReadContext
 
-QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 

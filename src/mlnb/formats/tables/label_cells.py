@@ -16,15 +16,15 @@ from mlnb.formats.arrow import blanked, bools_of, longs_of, strings_of, take
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.tables.labels import Labels, cleaned
 from mlnb.formats.tables.rows import ReadContext, too_many_labels
-from mlnb.runtime.arrays import Longs, offsets_of, select_rows
+from mlnb.runtime.arrays import Longs, offsets_of, row_numbers, select_rows
 from mlnb.runtime.reporting import log
 
 # A label may well hold a comma, and hardly a bar: the earlier mark wins.
 MARKS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
 _SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t"}
-_QUOTED_ITEM = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_ITEM = re.compile(rf"np\.str_\(({_QUOTED_ITEM})\)|({_QUOTED_ITEM})|(-?[\d.]++)", re.DOTALL)
-_ITEMS = re.compile(rf"(?:np\.str_\((?:{_QUOTED_ITEM})\)|{_QUOTED_ITEM}|-?[\d.]++|[, \r\n\t])*+", re.DOTALL)
+QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_ITEM = re.compile(rf"np\.str_\(({QUOTED})\)|({QUOTED})|(-?[\d.]++)", re.DOTALL)
+_ITEMS = re.compile(rf"(?:np\.str_\((?:{QUOTED})\)|{QUOTED}|-?[\d.]++|[, \r\n\t])*+", re.DOTALL)
 _LISTED = r"""^\s*(\[(?s:.*)\]|\(\s*['"](?s:.*)\)|\{\s*['"](?s:.*)\}|set\(\)|\(\)|\[\s*['"](?s:.*))\s*$"""
 _SAMPLE_CELLS = 2000
 _LONG_CELL = 1 << 20
@@ -104,7 +104,7 @@ class CellSplitter:
                     )
                 self._decide(mark, MARKS[mark])
                 return
-        if self._separator is None and len(split_at_spaces(cells)[1]) > 0:
+        if self._separator is None:
             self._detect_spaces(cells, places)
 
     def _detect_spaces(self, cells: Strings, places: Longs) -> None:
@@ -152,7 +152,7 @@ def merged(parts: list[Labels]) -> Labels:
     """Each row's labels from all the parts."""
     if len(parts) == 1:
         return parts[0]
-    rows = np.concatenate([np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)) for offsets, _ in parts])
+    rows = np.concatenate([row_numbers(offsets) for offsets, _ in parts])
     labels = take(Strings.join([strings for _, strings in parts]), np.argsort(rows, kind="stable"))
     return np.sum([offsets for offsets, _ in parts], axis=0), labels
 
@@ -164,9 +164,8 @@ def _parse_lists(cells: Strings, rows: Longs, faults: dict[int, str]) -> Labels:
     codes = longs_of(encoded.indices)
     broken = np.array([items is None for items in lists])
     for row in rows[broken[codes]].tolist():
-        faults[row] = f"{quoted(cells[row])} is a broken or shortened list; if it is one label, give " + (
-            "--label-separator none"
-        )
+        remedy = "if it is one label, give --label-separator none"
+        faults[row] = f"{quoted(cells[row])} is a broken or shortened list; {remedy}"
     offsets, places = select_rows(offsets_of([len(items or ()) for items in lists]), codes)
     counts = np.zeros(len(cells), np.int64)
     counts[rows] = np.diff(offsets)

@@ -68,10 +68,11 @@ class ReadContext:
         return DataError(f"{self.name}, {self.unit} {place}: {cause}")
 
 
-def validate_rows(
-    context: ReadContext, parsed: Iterable[ParsedRows], first_row: int
-) -> Iterator[tuple[Documents, int]]:
-    """Batches fit for use, each with the number of the row after it. A skipped row keeps its number."""
+def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row: int) -> Iterator[Documents]:
+    """Applies the limits, raises or skips bad rows, and numbers the rows. A batch may end up empty.
+
+    A skipped row keeps its number. For prediction it stays as an empty document, so that output lines up.
+    """
     for rows in parsed:
         if len(rows.places) == 0:
             continue
@@ -100,7 +101,7 @@ def validate_rows(
             documents = _select(replace(documents, ids=documents.row_ids()), np.flatnonzero(~bad))
         elif faults:
             documents = _emptied(documents, bad)
-        yield documents, first_row
+        yield documents
     if context.span is None:
         log_summary(context)
 
