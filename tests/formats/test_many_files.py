@@ -7,7 +7,7 @@ from formats.reading import ids, rows
 
 import mlnb
 from mlnb.formats.batching import batches
-from mlnb.formats.files import dispatch as files
+from mlnb.formats.files import dispatch
 
 CONTENTS = {
     "tsv": lambda number: f"oak {number}\ta{number % 3} b\n",
@@ -23,7 +23,7 @@ def test_joined_batches_have_the_same_rows(suffix, purpose, write, monkeypatch):
     corpus = mlnb.read(paths, skip_bad_rows=True)
     assert len(list(batches(corpus, purpose=purpose))) <= 4
     joined = rows(corpus, purpose=purpose), ids(corpus, purpose)
-    monkeypatch.setattr(files, "_FEW_FILES", 40)
+    monkeypatch.setattr(dispatch, "_FEW_FILES", 40)
     assert len(list(batches(corpus, purpose=purpose))) == 40
     assert joined == (rows(corpus, purpose=purpose), ids(corpus, purpose))
 

@@ -116,10 +116,10 @@ def test_imports_stay_light(write):
 import sys
 from mlnb.formats.readers import label_files
 from mlnb.formats.writers import output
-from mlnb.formats import batching as sources
-list(sources.batches(["café"], [["é"]], purpose="train"))
+from mlnb.formats import batching
+list(batching.batches(["café"], [["é"]], purpose="train"))
 assert not {"pyarrow", "numba"} & set(sys.modules)
-list(sources.batches(sys.argv[1:], purpose="train"))
+list(batching.batches(sys.argv[1:], purpose="train"))
 assert not {"pandas", "numba"} & set(sys.modules)
 """
     paths = [write("a.tsv", "oak\ta,b"), write("a.csv", "text,tags\noak,a")]

@@ -12,8 +12,7 @@ import pytest
 from formats.reading import rows
 
 import mlnb
-from mlnb.formats.opening import pipes
-from mlnb.formats.opening import streams as opening
+from mlnb.formats.opening import pipes, streams
 from mlnb.model import predict_batches
 
 # Only a failing test waits so long.
@@ -47,7 +46,7 @@ def models(write):
 def feed(monkeypatch):
     """feed(parts) makes standard input a pipe that gets its next part only when the reader waits for it."""
     read_end, write_end = os.pipe()
-    monkeypatch.setattr(opening, "_FIRST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(streams, "_FIRST_TIMEOUT_SECONDS", 0)
     next_bytes = pipes.Pipe._next_bytes
 
     with open(read_end) as stdin, open(write_end, "wb", buffering=0) as writer:

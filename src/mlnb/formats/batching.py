@@ -32,7 +32,7 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
     if isinstance(first, Corpus | Documents | os.PathLike) or (needs_labels and isinstance(first, str)):
         if labels is not None:
             raise UsageError("labels cannot be given beside files: they are read from the files")
-        return _stored(documents, purpose, threads)
+        return _from_files_or_batches(documents, purpose, threads)
     if needs_labels and isinstance(documents, tuple) and len(documents) == 2:
         if all(isinstance(part, tuple) and len(part) == 2 for part in documents):
             raise UsageError("two pairs may be rows or columns: give the texts and the labels as two lists")
@@ -56,7 +56,7 @@ def _peek(documents: Any) -> tuple[Any, Any]:
     return head[0] if head else None, itertools.chain(head, items)
 
 
-def _stored(items: Iterable[Any], purpose: Purpose, threads: int) -> Iterator[Documents]:
+def _from_files_or_batches(items: Iterable[Any], purpose: Purpose, threads: int) -> Iterator[Documents]:
     for ready, group in itertools.groupby(items, lambda item: isinstance(item, Documents)):
         if ready:
             yield from filter(len, group)

@@ -86,7 +86,7 @@ def _format_by_syntax(sample: bytes, lines: list[str], named: str | None, corpus
 def _format_by_header(lines: list[str], named: str | None, corpus: Corpus) -> str | None:
     """CSV or TSV, if a line has column names or the columns were given by number."""
     named_table = named in ("csv", "tsv")
-    delimiter, header = find_layout(lines, "".join(DELIMITERS), corpus, certainty=1 if named_table else 2)
+    delimiter, header = find_layout(lines, "".join(DELIMITERS), corpus, min_names=1 if named_table else 2)
     if header is None and not (by_number(corpus) and any(map(str.strip, lines))):
         return None
     if named_table and delimiter not in lines[header or 0]:
@@ -105,7 +105,7 @@ def _format_without_header(sample: bytes, lines: list[str], named: str | None, c
         return "csv"
     if named == "tsv" or not filled or mostly_tabbed or (tabbed and context.wants_labels):
         if not has_header(lines, context.corpus):
-            _refuse_other_orders(filled, context)
+            _check_column_order(filled, context)
         return "tsv"
     if named_columns(context.corpus):
         return "csv"
@@ -125,7 +125,7 @@ def _is_sparse(lines: list[str]) -> bool:
     return bool(matches) and 2 * sum(matches) >= len(matches) + (not matches[0])
 
 
-def _refuse_other_orders(lines: list[str], context: ReadContext) -> None:
+def _check_column_order(lines: list[str], context: ReadContext) -> None:
     """Raises if tab-separated lines seem to be anything but text<TAB>labels."""
     rows = [line.rstrip("\t").split("\t") for line in lines]
     if 2 * sum(len(cells) > 2 for cells in rows) > len(rows):

@@ -23,7 +23,7 @@ from mlnb.formats.opening.urls import local_path
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
 
 # Stands in for a piece's first line until that is known. It only has to lie beyond the file's first block.
-_FAR_LINE = 1 << 40
+_PLACEHOLDER_LINE = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def plan_fragments(whole: Fragment, fragment_bytes: int) -> FragmentPlan:
         return FragmentPlan(size)
     if first is None or not context.splittable:
         return FragmentPlan(size)
-    spans = (Span(start, end, _FAR_LINE if start else 1) for start, end in itertools.pairwise(bounds))
+    spans = (Span(start, end, _PLACEHOLDER_LINE if start else 1) for start, end in itertools.pairwise(bounds))
     return FragmentPlan(size, [replace(whole, span=span) for span in spans], context.choices)
 
 
@@ -139,5 +139,5 @@ def number_fragments(
         total.lines += own.lines
         total.rows += own.rows
         total.skipped += own.skipped
-        total.promised_rows = own.promised_rows
+        total.declared_rows = own.declared_rows
     return result, total

@@ -18,7 +18,7 @@ def joined(batches: Iterable[Documents]) -> Iterator[Documents]:
     group: list[Documents] = []
     size = 0
     for batch in batches:
-        if group and not _continues(group[-1], batch):
+        if group and not _can_join(group[-1], batch):
             yield _join(group)
             group, size = [], 0
         group.append(batch)
@@ -36,7 +36,7 @@ def _size(batch: Documents) -> int:
     return content.nbytes + len(batch.labels.data) + kept + 8 * len(batch) + _BATCH_OVERHEAD_BYTES
 
 
-def _continues(last: Documents, batch: Documents) -> bool:
+def _can_join(last: Documents, batch: Documents) -> bool:
     numbered = last.ids is None and batch.ids is None and batch.first_row == last.first_row + len(last)
     named = last.ids is not None and batch.ids is not None
     alike = last.kept_columns.keys() == batch.kept_columns.keys()

@@ -24,12 +24,12 @@ from mlnb.formats.tables.labels import Labels, label_text, warn_if_several
 from mlnb.formats.tables.rows import ReadContext, validate_rows
 from mlnb.formats.tables.table_reader import (
     TableReader,
+    as_array,
     as_flags,
     as_labels,
     as_text,
     flag_labels,
     is_list,
-    whole,
 )
 from mlnb.runtime.arrays import Array, Longs
 
@@ -96,7 +96,7 @@ def _any_column(values: Any) -> Column:
     ).to_arrow()
 
 
-def _ranges(sizes: Longs) -> Iterator[tuple[int, int]]:
+def _batch_ranges(sizes: Longs) -> Iterator[tuple[int, int]]:
     """Cuts where `text_batches` would, given each row's size in bytes."""
     totals = np.concatenate(([0], np.cumsum(sizes + ROW_BYTES)))
     first = 0
@@ -129,13 +129,13 @@ def _arrow_texts(column: Column) -> Iterator[Strings]:
             texts = strings_of(as_text(column.slice(start, _ROWS_CONVERTED_AT_ONCE)))
         except pa.ArrowException as error:
             raise DataError(f"the column of texts cannot be used: {error}") from None
-        for first, last in _ranges(np.diff(texts.offsets)):
+        for first, last in _batch_ranges(np.diff(texts.offsets)):
             batch = texts.slice(first, last)
             check_limit(batch.offsets, MAX_DOCUMENT_BYTES, "bytes", start + first + 1)
             yield batch
 
 
-def _compressed_rows(matrix: Any) -> tuple[Longs, Array, Array]:
+def _as_csr(matrix: Any) -> tuple[Longs, Array, Array]:
     """Offsets, columns and values of the entries that are not zero."""
     if len(matrix.shape) != 2 or matrix.dtype.kind not in "biuf":
         raise UsageError(f"expected a matrix of numbers, not {matrix.dtype} of shape {matrix.shape}")
@@ -151,8 +151,8 @@ def _compressed_rows(matrix: Any) -> tuple[Longs, Array, Array]:
 
 
 def _feature_batches(matrix: Any) -> Iterator[Features]:
-    offsets, keys, values = _compressed_rows(matrix)
-    for first, last in _ranges(np.diff(offsets) * _FEATURE_BYTES):
+    offsets, keys, values = _as_csr(matrix)
+    for first, last in _batch_ranges(np.diff(offsets) * _FEATURE_BYTES):
         start, end = offsets[first], offsets[last]
         with np.errstate(over="ignore"):
             counts = values[start:end].astype(np.float32)
@@ -173,7 +173,7 @@ def frame_labels(labels: Any) -> Labels | None:
         if is_table(labels):
             return _table_labels(labels)
         if _is_matrix(labels):
-            return _indicated(labels)
+            return _indicator_labels(labels)
         if getattr(labels, "shape", None) == ():
             raise UsageError("labels must be a collection with an entry per document")
         column = _arrow_column(labels)
@@ -183,15 +183,15 @@ def frame_labels(labels: Any) -> Labels | None:
 
 
 def _column_labels(column: Column) -> Labels:
-    column = whole(column)
+    column = as_array(column)
     if not is_list(column):
         distinct = strings_of(pc.unique(as_text(column.slice(0, 1000))))
         any(warn_if_several(label, "the labels", "give a list for each document") for label in distinct)
     return as_labels(column)
 
 
-def _indicated(matrix: Any) -> Labels:
-    offsets, columns, values = _compressed_rows(matrix)
+def _indicator_labels(matrix: Any) -> Labels:
+    offsets, columns, values = _as_csr(matrix)
     if matrix.shape[1] == 1 and not hasattr(matrix, "tocsr"):
         raise UsageError(
             "labels of shape (n, 1) are ambiguous: flatten them, or give a list for each document"

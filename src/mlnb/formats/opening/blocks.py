@@ -165,7 +165,7 @@ class TextStream:
                 block = LineBlock(b"?\n", line, {0: cause})
             else:
                 data, faults = self.check(data)
-                block = _without_inner_marks(LineBlock(data, line, faults))
+                block = _without_inner_boms(LineBlock(data, line, faults))
             if measure_lines and len(block.data) > limit:
                 long = np.flatnonzero(block.ends - block.starts > limit)
                 block.faults.update(dict.fromkeys(long.tolist(), too_long(limit)))
@@ -231,7 +231,7 @@ def _chunks_of(stream: InputStream, span: Span) -> Iterator[bytes]:
         yield chunk
 
 
-def _without_inner_marks(block: LineBlock) -> LineBlock:
+def _without_inner_boms(block: LineBlock) -> LineBlock:
     """Files joined with `cat` keep their byte-order marks."""
     if not (block.array[block.starts] == codecs.BOM_UTF8[0]).any():
         return block

@@ -30,14 +30,14 @@ class Pipe(io.RawIOBase):
         buffer[: len(data)] = data
         return len(data)
 
-    def is_ready(self, patience: float) -> bool:
-        """Whether bytes, or the end, come within `patience` seconds."""
-        return bool(self._poll.poll(max(patience, 0) * 1000))
+    def is_ready(self, timeout: float) -> bool:
+        """Whether bytes, or the end, come within `timeout` seconds."""
+        return bool(self._poll.poll(max(timeout, 0) * 1000))
 
-    def read_ready(self, size: int, patience: float) -> tuple[bytes, bool]:
-        """Up to `size` bytes that come within `patience` seconds of the first, and whether the pipe ended."""
+    def read_ready(self, size: int, timeout: float) -> tuple[bytes, bool]:
+        """Up to `size` bytes that come within `timeout` seconds of the first, and whether the pipe ended."""
         data = bytearray(part := self._next_bytes(size))
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while part and len(data) < size and self.is_ready(deadline - time.monotonic()):
             data += (part := self._next_bytes(size - len(data)))
         return bytes(data), not part

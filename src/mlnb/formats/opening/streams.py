@@ -16,10 +16,10 @@ from mlnb.formats.opening.urls import file_name, is_url, local_path, redacted
 # Enough to tell the format and the encoding.
 HEAD_BYTES = 1 << 16
 # How long a live pipe may take to add to its first bytes, from which the format is told.
-_FIRST_PATIENCE_SECONDS = 0.25
+_FIRST_TIMEOUT_SECONDS = 0.25
 # A writer that sent this much at once is copying a file, and is given time to fill a block.
 _BULK_BYTES = 1 << 15
-_BULK_PATIENCE_SECONDS = 0.05
+_BULK_TIMEOUT_SECONDS = 0.05
 
 
 def display_name(path: str) -> str:
@@ -36,9 +36,9 @@ class InputStream:
         self.name = name
         self.compression: str | None = None
         pipe = Pipe(file) if is_pipe(file) else None
-        self._file = self._stored = file if pipe is None else io.BufferedReader(pipe)
+        self._file = self._raw_file = file if pipe is None else io.BufferedReader(pipe)
         self._live_pipe = pipe if live else None
-        self._patience = _FIRST_PATIENCE_SECONDS
+        self._timeout = _FIRST_TIMEOUT_SECONDS
         self._ended = False
         self.head = self._unread = b""
         while len(self.head) < HEAD_BYTES and b"\n" not in self.head and not self._ended:
@@ -62,7 +62,7 @@ class InputStream:
         data, self._unread = self._unread[:size], self._unread[size:]
         if self._ended or len(data) == size:
             return data
-        if data and self._live_pipe is not None and not self._live_pipe.is_ready(self._patience):
+        if data and self._live_pipe is not None and not self._live_pipe.is_ready(self._timeout):
             return data
         return data + self._read(size - len(data))
 
@@ -73,16 +73,16 @@ class InputStream:
                 data = self._file.read(size)
                 self._ended = len(data) < size
             else:
-                data, self._ended = self._live_pipe.read_ready(size, self._patience)
-                self._patience = _BULK_PATIENCE_SECONDS if len(data) >= _BULK_BYTES else 0
+                data, self._ended = self._live_pipe.read_ready(size, self._timeout)
+                self._timeout = _BULK_TIMEOUT_SECONDS if len(data) >= _BULK_BYTES else 0
         return data
 
     def size(self) -> int | None:
         """The stored bytes, or None for an input that cannot seek. It loses the place of reading."""
-        if not self._stored.seekable():
+        if not self._raw_file.seekable():
             return None
         with self.as_data_error():
-            return self._stored.seek(0, os.SEEK_END)
+            return self._raw_file.seek(0, os.SEEK_END)
 
     def seekable_file(self) -> BinaryIO:
         """For formats that keep their index at the end. A pipe has to be held in memory."""
@@ -123,7 +123,7 @@ def check_exists(path: str) -> None:
 
         check_url(path)
     elif path != "-":
-        with _naming(path):
+        with _path_errors(path):
             os.stat(local_path(path))
 
 
@@ -136,12 +136,12 @@ def _open_file(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
         from mlnb.formats.opening.remote import open_url
 
         return open_url(path)
-    with _naming(path):
+    with _path_errors(path):
         return open(local_path(path), "rb")
 
 
 @contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
+def _path_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

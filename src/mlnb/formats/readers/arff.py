@@ -18,7 +18,7 @@ from mlnb.escaping import quoted
 from mlnb.formats.arrow import Column, bools_of, longs_of, replaced, strings_of, take, text_scalar
 from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.readers.arff_header import Attribute, label_attributes, read_header, unquote
-from mlnb.formats.tables.columns import ID_NAMES, plain
+from mlnb.formats.tables.columns import ID_NAMES, column_key
 from mlnb.formats.tables.label_cells import QUOTED
 from mlnb.formats.tables.labels import cleaned, no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
@@ -43,8 +43,8 @@ class _Parser:
         self._is_label = np.isin(np.arange(len(attributes)), labels)
         self._omitted_is_zero = np.array([attribute.omitted_is_zero for attribute in attributes])
         is_string = np.array([attribute.is_string for attribute in attributes]) & ~self._is_label
-        named = [plain(attribute.name) for attribute in attributes]
-        wanted = [plain(context.corpus.id_column)] if context.corpus.id_column else ID_NAMES
+        named = [column_key(attribute.name) for attribute in attributes]
+        wanted = [column_key(context.corpus.id_column)] if context.corpus.id_column else ID_NAMES
         # In a bag of words, "id" is just another word.
         self._is_id = np.isin(named, wanted) & (is_string | bool(context.corpus.id_column))
         self._is_text = is_string & ~self._is_id

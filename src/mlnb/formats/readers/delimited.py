@@ -29,7 +29,7 @@ from mlnb.formats.tables.columns import (
     named_columns,
 )
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
-from mlnb.formats.tables.table_reader import TableReader, whole
+from mlnb.formats.tables.table_reader import TableReader, as_array
 from mlnb.runtime.arrays import Longs
 
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
@@ -40,21 +40,21 @@ _SAMPLE_LINES = 200
 
 
 def find_layout(
-    lines: list[str], delimiters: str, corpus: Corpus, certainty: int = 1
+    lines: list[str], delimiters: str, corpus: Corpus, min_names: int = 1
 ) -> tuple[str, int | None]:
     """The delimiter, and the index of the header's line if there is one."""
 
-    def merit(delimiter: str) -> tuple[int, int, int | None]:
+    def score(delimiter: str) -> tuple[int, int, int | None]:
         rows = [loose_cells(line, delimiter) for line in lines[:HEADER_ROWS]]
-        header = None if by_number(corpus) else find_header(rows, corpus, certainty)
+        header = None if by_number(corpus) else find_header(rows, corpus, min_names)
         if header is not None:
             return known_names(rows[header], corpus), len(rows[header]), header
         widths = [len(cells) for cells in rows if len(cells) > 1]
         return 0, max(map(widths.count, widths), default=0), None
 
-    merits = {delimiter: merit(delimiter) for delimiter in delimiters}
-    best = max(merits, key=lambda delimiter: merits[delimiter][:2])
-    return best, merits[best][2]
+    scores = {delimiter: score(delimiter) for delimiter in delimiters}
+    best = max(scores, key=lambda delimiter: scores[delimiter][:2])
+    return best, scores[best][2]
 
 
 def sample_lines(sample: bytes) -> list[str]:
@@ -93,7 +93,7 @@ def read_delimited(text: TextStream, context: ReadContext, delimiters: str = ",;
         hint = "" if by_number(context.corpus) else " (without a header: --text-column 1 --label-column 2)"
         raise DataError(f"{error}{hint}") from None
     context.detected += [f"columns separated by {DELIMITERS[delimiter]}", columns.describe()]
-    parser = _Parser(context, TableReader(columns, context), delimiter, lines_first=delimiters == "\t")
+    parser = _Parser(context, TableReader(columns, context), delimiter, prefer_lines=delimiters == "\t")
     yield from parser.parse(itertools.chain([first.part(top)], blocks))
 
 
@@ -108,10 +108,10 @@ class _Records:
 
 
 class _Parser:
-    """With `lines_first`, a stray quote never joins two whole rows: most TSV has no quoting."""
+    """With `prefer_lines`, a stray quote never joins two whole rows: most TSV has no quoting."""
 
-    def __init__(self, context: ReadContext, reader: TableReader, delimiter: str, lines_first: bool) -> None:
-        self._lines_first = lines_first
+    def __init__(self, context: ReadContext, reader: TableReader, delimiter: str, prefer_lines: bool) -> None:
+        self._prefer_lines = prefer_lines
         self._context = context
         self._reader = reader
         self._delimiter = delimiter
@@ -129,7 +129,9 @@ class _Parser:
                 pending = block if pending is None else pending.followed_by(block)
             if pending is None or not pending.data or (block is not None and len(pending.data) < wanted):
                 continue
-            records = self._regular(pending, block is None) or self._irregular(pending, block is None)
+            records = self._parse_with_arrow(pending, block is None) or self._parse_with_python(
+                pending, block is None
+            )
             if len(records.starts):
                 yield self._rows(pending, records)
             pending = pending.part(records.used) if records.used < len(pending) else None
@@ -160,13 +162,13 @@ class _Parser:
             table = {key: blanked(strings_of(column), rows).to_arrow() for key, column in table.items()}
         return self._reader.rows(table, starts + block.first_line, faults, blank)
 
-    def _regular(self, block: LineBlock, final: bool) -> _Records | None:
+    def _parse_with_arrow(self, block: LineBlock, final: bool) -> _Records | None:
         quotes = block.find('"')
         beside = np.concatenate((block.array[quotes[0::2] - 1], block.array[quotes[1::2] + 1]))
         if not np.isin(beside, list(b'"\r\n' + self._delimiter.encode())).all() or block.faults:
             return None
         last_lines = np.flatnonzero(np.searchsorted(quotes, block.newlines) % 2 == 0)
-        if self._lines_first and len(last_lines) < len(block):
+        if self._prefer_lines and len(last_lines) < len(block):
             return None
         if len(last_lines) == 0 and not final:
             limit = self._context.corpus.max_document_bytes
@@ -196,13 +198,13 @@ class _Parser:
             )
         except pa.ArrowInvalid:
             return None
-        columns = {column: whole(table[names[column]]) for column in wanted}
+        columns = {column: as_array(table[names[column]]) for column in wanted}
         overflow = any(len(strings_of(columns.pop(column)).data) for column in range(self._width, len(names)))
         if overflow or len(table) != len(starts):
             return None
         return _Records(columns, starts, int(last_lines[-1]) + 1, {})
 
-    def _irregular(self, block: LineBlock, final: bool) -> _Records:
+    def _parse_with_python(self, block: LineBlock, final: bool) -> _Records:
         corpus = self._context.corpus
         lines = block.data.decode().split("\n")[:-1]
         spaced = f'{self._delimiter} "'.encode() in block.data
@@ -219,19 +221,19 @@ class _Parser:
                 parser = csv_records(following, self._delimiter, spaced)
             try:
                 if self._has_stray_quote(lines[used : used + 2]):
-                    last, cells, parser = used, self._literal(lines[used]), None
+                    last, cells, parser = used, self._literal_cells(lines[used]), None
                 else:
                     last, cells = next(parser)
             except QuotingError as error:
                 size = len(block.data) - block.starts[used]
                 if error.needs_more_lines and not final and size <= corpus.max_document_bytes:
                     break
-                last, cells, parser = used, self._literal(lines[used]), None
+                last, cells, parser = used, self._literal_cells(lines[used]), None
                 reread += error.line - used
                 if reread > 20 * len(lines):
                     raise self._context.error(block.first_line + used, _UNCLOSED) from None
-            if cells is None or self._misfit(cells):
-                faults[len(records)] = _UNCLOSED if cells is None else self._misfit(cells)
+            if cells is None or self._width_fault(cells):
+                faults[len(records)] = _UNCLOSED if cells is None else self._width_fault(cells)
                 cells = []
             records.append(cells + [""] * (self._width - len(cells)))
             starts.append(used)
@@ -239,19 +241,19 @@ class _Parser:
         return _Records(self._reader.table_of(records), np.array(starts, np.int64), used, faults)
 
     def _has_stray_quote(self, two_lines: list[str]) -> bool:
-        if not self._lines_first or two_lines[0].count('"') % 2 == 0 or len(two_lines) < 2:
+        if not self._prefer_lines or two_lines[0].count('"') % 2 == 0 or len(two_lines) < 2:
             return False
-        return all("\t" in line and self._literal(line) for line in two_lines)
+        return all("\t" in line and self._literal_cells(line) for line in two_lines)
 
-    def _literal(self, line: str) -> list[str] | None:
+    def _literal_cells(self, line: str) -> list[str] | None:
         """A typed line such as `"Hamlet" reviewed,drama`, if it fits the header with its quotes as text."""
         cells = line.rstrip("\r\n").split(self._delimiter)
         balanced = self._delimiter == "\t" or not any(cell.count('"') % 2 for cell in cells)
-        if not balanced or self._misfit(cells):
+        if not balanced or self._width_fault(cells):
             return None
         return [re.sub(r'^\s*"([^"]*)"\s*$', r"\1", cell) for cell in cells]
 
-    def _misfit(self, cells: list[str]) -> str:
+    def _width_fault(self, cells: list[str]) -> str:
         overflow = "".join(cells[self._width :]).strip()
         if not overflow and (len(cells) >= self._width or not "".join(cells).strip()):
             return ""

@@ -20,17 +20,17 @@ from mlnb.escaping import quoted
 from mlnb.formats.arrow import TEXT, Column, column_of
 from mlnb.formats.opening.blocks import BLOCK_BYTES, LineBlock, TextStream, in_groups
 from mlnb.formats.readers.json_records import Record, RecordStream, parse_line
-from mlnb.formats.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, listing, plain
+from mlnb.formats.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, column_key, listing
 from mlnb.formats.tables.label_cells import separator_of
 from mlnb.formats.tables.labels import warn_if_several
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, too_many_labels
-from mlnb.formats.tables.table_reader import TableReader, whole
+from mlnb.formats.tables.table_reader import TableReader, as_array
 from mlnb.runtime.arrays import Longs, offsets_of
 
 NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SAMPLE_RECORDS = 200
-_plain_key = functools.lru_cache(1024)(plain)
+_plain_key = functools.lru_cache(1024)(column_key)
 
 
 def read_jsonl(text: TextStream, reading: ReadContext) -> Iterator[ParsedRows]:
@@ -78,12 +78,12 @@ class _Reader:
             return
         corpus = self._reading.corpus
         keys: dict[str, str] = {}
-        label_keys = set(map(plain, corpus.label_column or LABEL_NAMES))
+        label_keys = set(map(column_key, corpus.label_column or LABEL_NAMES))
         for count, record in enumerate(records):
             if record.fault and not corpus.skip_bad_rows:
                 raise self._reading.error(record.line, record.fault)
             for key in record.fields:
-                keys.setdefault(plain(key), key)
+                keys.setdefault(column_key(key), key)
             if count >= _SAMPLE_RECORDS and not (self._reading.wants_labels and label_keys.isdisjoint(keys)):
                 break
         if keys:
@@ -115,7 +115,7 @@ class _Reader:
             table.validate(full=True)
         except (ValueError, pa.ArrowException):
             return None
-        cells = {column: whole(table[name]) for column, name in names.items()}
+        cells = {column: as_array(table[name]) for column, name in names.items()}
         # A missing value may be a key spelled another way, which only the slow path can see.
         usual = [column for column in cells if names[column] in first or column in columns.labels]
         if len(table) != len(filled) or not set(usual) & set(columns.text):

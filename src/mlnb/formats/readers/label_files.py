@@ -27,9 +27,9 @@ def read_label_names(names: FilePath | Mapping[Any, Any]) -> dict[str, list[str]
     else:
         raise UsageError(f"label names must be a file or a mapping, not {type(names).__name__}")
     found: dict[str, list[str]] = {}
-    for label, spellings in entries:
-        for spelling in spellings:
-            if name := composed(spelling).strip():
+    for label, aliases in entries:
+        for alias in aliases:
+            if name := composed(alias).strip():
                 found.setdefault(label, []).append(name)
     return {label: own if len(own) == 1 else list(dict.fromkeys(own)) for label, own in found.items()}
 
@@ -70,8 +70,8 @@ def filled_lines(path: FilePath) -> Iterator[tuple[int, str]]:
 
 def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
     for label, value in names.items():
-        spellings = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        texts = [label_text(spelling, f"the names of {label!r}") for spelling in spellings]
+        aliases = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        texts = [label_text(alias, f"the names of {label!r}") for alias in aliases]
         yield clean_label(label_text(label, "label names")), texts
 
 

@@ -15,7 +15,7 @@ from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader
 
 # Stored sizes say little about values that repeat, so a batch is never very long.
-_MOST_ROWS = 8192
+_MAX_BATCH_ROWS = 8192
 
 
 def read_parquet(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]:
@@ -59,7 +59,7 @@ def read_row_group(
     # A page is unpacked whole, so this is the only refusal that can come before the memory is spent.
     if row_bytes > context.corpus.max_document_bytes + BLOCK_BYTES:
         raise context.error(first_row, too_long(context.corpus.max_document_bytes))
-    size = max(1, min(BLOCK_BYTES // max(row_bytes, 1), _MOST_ROWS))
+    size = max(1, min(BLOCK_BYTES // max(row_bytes, 1), _MAX_BATCH_ROWS))
     expected_end = first_row + stored.num_rows
     for batch in file.iter_batches(size, [group], list(names.values()), use_threads=False):
         table = {column: batch.column(name) for column, name in names.items()}

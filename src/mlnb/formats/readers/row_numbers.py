@@ -9,12 +9,12 @@ from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import Array, Floats
 
 # A row number is typically this many times the row's largest count. The commonest word is not.
-_LEAST_RATIO = 10
-_LEAST_DISTINCT_SHARE = 0.9
+_MIN_RATIO = 10
+_MIN_DISTINCT_SHARE = 0.9
 # Not quite all: a row numbered 0 has no such feature.
-_LEAST_LEADING_SHARE = 0.98
+_MIN_LEADING_SHARE = 0.98
 # With fewer rows than this, a model is a better judge than the file.
-_ENOUGH_ROWS = 20
+_MIN_ROWS = 20
 
 
 class FeatureZero:
@@ -26,7 +26,7 @@ class FeatureZero:
         # Only the Extreme Classification Repository writes that header, and its feature 0 is real.
         if choice is None and not has_size_header and (leading := _leading_values(first)) is not None:
             values, largest_others = leading
-            model_decides = len(values) < _ENOUGH_ROWS and context.purpose != "train"
+            model_decides = len(values) < _MIN_ROWS and context.purpose != "train"
             self._ignored = not model_decides and _are_row_numbers(values, largest_others)
             self._doubtful = not self._ignored
             if self._ignored:
@@ -52,7 +52,7 @@ def _leading_values(rows: ParsedRows) -> tuple[Floats, Array] | None:
     assert isinstance(features, Features)
     starts = features.offsets[:-1][np.diff(features.offsets) > 0]
     leads = features.keys[starts] == 0
-    if len(starts) == 0 or leads.mean() < _LEAST_LEADING_SHARE:
+    if len(starts) == 0 or leads.mean() < _MIN_LEADING_SHARE:
         return None
     largest_others = np.maximum.reduceat(np.where(features.keys == 0, 1, features.values), starts)
     return features.values[starts[leads]], largest_others[leads]
@@ -61,6 +61,6 @@ def _leading_values(rows: ParsedRows) -> tuple[Floats, Array] | None:
 def _are_row_numbers(values: Floats, largest_others: Array) -> bool:
     return bool(
         (values == np.floor(values)).all()
-        and len(np.unique(values)) >= _LEAST_DISTINCT_SHARE * len(values)
-        and np.median(values / largest_others) >= _LEAST_RATIO
+        and len(np.unique(values)) >= _MIN_DISTINCT_SHARE * len(values)
+        and np.median(values / largest_others) >= _MIN_RATIO
     )

@@ -36,11 +36,11 @@ def read_sparse(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     header = _HEADER.fullmatch(first.line(top))
     blocks = itertools.chain([first.part(top + 1) if header else first], blocks)
     if header and header["rows"]:
-        context.promised_rows = int(header["rows"])
+        context.declared_rows = int(header["rows"])
     feature_zero = None
     for rows in ordered_map(_parse, filter(len, blocks), 1 if context.live else context.threads):
         if feature_zero is None:
-            feature_zero = FeatureZero(rows, context, has_size_header=context.promised_rows is not None)
+            feature_zero = FeatureZero(rows, context, has_size_header=context.declared_rows is not None)
         rows = replace(rows, documents=feature_zero.applied(rows.documents))
         if header and header["id"]:
             rows = _with_ids(rows)

@@ -20,7 +20,7 @@ from mlnb.formats.tables.table_reader import TableReader
 from mlnb.runtime.reporting import log
 
 # Real sheets shrink about tenfold.
-_MOST_COMPRESSION = 200
+_MAX_COMPRESSION_RATIO = 200
 _LAST_ROW = 1 << 20
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
@@ -30,7 +30,7 @@ def read_xlsx(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]
     context.unit = "row"
     file = stream.seekable_file()
     try:
-        _refuse_bomb(file, context)
+        _refuse_zip_bomb(file, context)
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         yield from _read_sheet(choose_sheet(book, context), context)
@@ -41,10 +41,12 @@ def read_xlsx(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]
         raise DataError(f"{stream.name}: not an xlsx workbook, or truncated or damaged: {error}") from None
 
 
-def _refuse_bomb(file: BinaryIO, context: ReadContext) -> None:
+def _refuse_zip_bomb(file: BinaryIO, context: ReadContext) -> None:
     """openpyxl holds all of a workbook's strings in memory."""
     for part in zipfile.ZipFile(file).infolist():
-        if part.file_size > max(context.corpus.max_document_bytes, _MOST_COMPRESSION * part.compress_size):
+        if part.file_size > max(
+            context.corpus.max_document_bytes, _MAX_COMPRESSION_RATIO * part.compress_size
+        ):
             raise DataError(
                 f"{context.name}: a part of the workbook unpacks to {part.file_size:,} bytes, far more than "
                 "text would; --max-document-bytes raises the limit"
@@ -70,10 +72,10 @@ def _cells(sheet: Any) -> Iterator[list[str]]:
     for number, row in enumerate(sheet.iter_rows()):
         if number > _LAST_ROW:
             raise ValueError("it has more rows than Excel allows")
-        yield list(map(_shown, row))
+        yield list(map(_displayed_text, row))
 
 
-def _shown(cell: Any) -> str:
+def _displayed_text(cell: Any) -> str:
     """What the user sees in a cell."""
     value = cell.value
     if value is None:

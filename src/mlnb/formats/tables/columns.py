@@ -47,7 +47,7 @@ class Columns:
         )
 
 
-def plain(name: str) -> str:
+def column_key(name: str) -> str:
     """A column's name without what people vary: letter case, spacing, the form of accents."""
     return re.sub(r"[\s_-]+", "_", composed(name).strip().casefold())
 
@@ -69,18 +69,18 @@ def by_number(corpus: Corpus) -> bool:
 
 def known_names(cells: Sequence[str], corpus: Corpus) -> int:
     """How many of a row's cells are usual or given column names. A given one counts double."""
-    names = {plain(cell) for cell in cells if len(cell) < _LONGEST_NAME}
-    given = set(map(plain, named_columns(corpus)))
+    names = {column_key(cell) for cell in cells if len(cell) < _LONGEST_NAME}
+    given = set(map(column_key, named_columns(corpus)))
     return (
         len(names & {*TEXT_NAMES, *LABEL_NAMES} - given) + len(names & {*ID_NAMES}) + 2 * len(names & given)
     )
 
 
-def find_header(rows: Sequence[Sequence[str]], corpus: Corpus, certainty: int = 1) -> int | None:
-    """The row with at least `certainty` known names, if what stands above it can only be a title."""
+def find_header(rows: Sequence[Sequence[str]], corpus: Corpus, min_names: int = 1) -> int | None:
+    """The row with at least `min_names` known names, if what stands above it can only be a title."""
     widest = 0
     set_apart = True
-    best, best_known = None, certainty - 1
+    best, best_known = None, min_names - 1
     for index, cells in enumerate(rows[:HEADER_ROWS]):
         width = sum(bool(cell.strip()) for cell in cells)
         known = known_names(cells, corpus)
@@ -98,13 +98,13 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     corpus = context.corpus
     places: dict[str, list[int]] = {}
     for column, name in enumerate(names):
-        places.setdefault(plain(name), []).append(column)
+        places.setdefault(column_key(name), []).append(column)
 
     def failure(cause: str) -> DataError:
         return DataError(f"{context.name}: {cause}; the columns are {listing(names)}")
 
     def find(name: str) -> int:
-        found = places.get(plain(name), [])
+        found = places.get(column_key(name), [])
         found = [column for column in found if names[column] == name] or found
         if len(found) != 1:
             raise failure(f"{'more than one column' if found else 'no column'} is named {quoted(name)}")
@@ -115,7 +115,7 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
             raise failure(f"more than one column is named {quoted(repeated[0])}")
         return [places[name][0] for name in choices if name in places]
 
-    claimed = set(map(plain, named_columns(corpus)))
+    claimed = set(map(column_key, named_columns(corpus)))
     text = list(map(find, corpus.text_column)) or usual([name for name in TEXT_NAMES if name not in claimed])
     if not text:
         raise failure("no text column was found: name it with --text-column")
@@ -126,8 +126,8 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
         if not labels:
             raise failure("no label column was found: name it with --label-column")
         if len(labels) > 1 and not corpus.label_column:
-            rivals = listing([names[column] for column in labels])
-            raise failure(f"any of {rivals} may hold the labels: choose with --label-column")
+            candidates = listing([names[column] for column in labels])
+            raise failure(f"any of {candidates} may hold the labels: choose with --label-column")
     ids = [find(corpus.id_column)] if corpus.id_column else usual(ID_NAMES)
     return Columns(
         names, text, labels, ids[0] if ids else None, {name: find(name) for name in corpus.keep_column}

@@ -20,7 +20,7 @@ from mlnb.runtime.arrays import Longs, offsets_of, row_numbers, select_rows
 from mlnb.runtime.reporting import log
 
 # A label may well hold a comma, and hardly a bar: the earlier mark wins.
-MARKS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
+SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
 _SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t"}
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = re.compile(rf"np\.str_\(({QUOTED})\)|({QUOTED})|(-?[\d.]++)", re.DOTALL)
@@ -49,31 +49,31 @@ class CellSplitter:
     def __call__(self, cells: Strings, places: Longs, faults: dict[int, str]) -> Labels:
         """Adds to `faults` the rows whose cell is a broken list, or far over the limit."""
         for row in np.flatnonzero(np.diff(cells.offsets) > _LONG_CELL).tolist():
-            if self._is_crowded(cells[row]):
+            if self._has_too_many(cells[row]):
                 faults.setdefault(row, too_many_labels(self._context.corpus.max_document_labels))
         if faults:
             cells = blanked(cells, np.fromiter(faults, np.int64))
-        listed = self._listed_rows(cells)
+        listed = self._rows_with_lists(cells)
         if len(listed) == 0:
             return cleaned(*self._split(cells, places))
-        spelled = _parse_lists(cells, listed, faults)
-        return cleaned(*merged([self._split(blanked(cells, listed), places), spelled]))
+        from_lists = _parse_lists(cells, listed, faults)
+        return cleaned(*merged([self._split(blanked(cells, listed), places), from_lists]))
 
-    def _is_crowded(self, cell: str) -> bool:
+    def _has_too_many(self, cell: str) -> bool:
         """Counts no further than the limit: splitting the whole cell could take many times its size."""
         limit = self._context.corpus.max_document_labels
-        separator = self._separator or next((mark for mark in MARKS if mark in cell), " ")
+        separator = self._separator or next((mark for mark in SEPARATORS if mark in cell), " ")
         pieces = cell.split(None if separator == " " else separator, 2 * limit)
         return separator != "none" and len(pieces) > 2 * limit
 
-    def _listed_rows(self, cells: Strings) -> Longs:
+    def _rows_with_lists(self, cells: Strings) -> Longs:
         data = cells.data.tobytes()
         if self._separator == "none" or not any(bracket in data for bracket in b"[({"):
             return np.zeros(0, np.int64)
         return np.flatnonzero(bools_of(pc.match_substring_regex(cells.to_arrow(), _LISTED)))
 
     def _split(self, cells: Strings, places: Longs) -> Labels:
-        if self._context.corpus.label_separator is None and self._separator not in MARKS:
+        if self._context.corpus.label_separator is None and self._separator not in SEPARATORS:
             self._detect(cells, places)
         if self._separator == "none":
             return np.arange(len(cells) + 1), cells
@@ -84,25 +84,25 @@ class CellSplitter:
 
     def _detect(self, cells: Strings, places: Longs) -> None:
         data = cells.data.tobytes()
-        if any(mark.encode() in data for mark in MARKS):
+        if any(mark.encode() in data for mark in SEPARATORS):
             # A URI in <> may hold any mark.
             bare = pc.replace_substring_regex(cells.to_arrow(), r"<[^<>\s]*:[^<>\s]*>", "u")
             bare = pc.utf8_trim_whitespace(bare)
-            holders = {mark: bools_of(pc.match_substring(bare, mark)) for mark in MARKS}
-            if found := [mark for mark in MARKS if holders[mark].any()]:
+            holders = {mark: bools_of(pc.match_substring(bare, mark)) for mark in SEPARATORS}
+            if found := [mark for mark in SEPARATORS if holders[mark].any()]:
                 mark, marked = found[0], holders[found[0]]
-                rivals = bools_of(pc.match_substring(bare, " ")) & ~marked
+                only_spaced = bools_of(pc.match_substring(bare, " ")) & ~marked
                 mixed = any(
                     bools_of(pc.match_substring_regex(bare, rf"\S{m}[^\s\d]")).any() for m in found[1:]
                 )
-                if self._separator == " " or mixed or rivals.sum() > 10 * marked.sum():
+                if self._separator == " " or mixed or only_spaced.sum() > 10 * marked.sum():
                     row = int(marked.argmax())
                     raise self._context.error(
                         int(places[row]),
-                        f"cannot tell whether {MARKS[mark]} separate the labels in {quoted(cells[row])}, as "
+                        f"cannot tell whether {SEPARATORS[mark]} separate the labels in {quoted(cells[row])}, as "
                         f"other rows differ; give --label-separator {mark!r}, 'space', 'none' or another",
                     )
-                self._decide(mark, MARKS[mark])
+                self._decide(mark, SEPARATORS[mark])
                 return
         if self._separator is None:
             self._detect_spaces(cells, places)

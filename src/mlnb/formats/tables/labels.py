@@ -17,7 +17,7 @@ from mlnb.runtime.reporting import log
 Labels = tuple[Longs, Strings]
 
 _ROWS_SAMPLED = 200
-_MOST_MARKS = 200
+_MAX_COMBINING_MARKS = 200
 
 
 def no_labels(rows: int) -> Labels:
@@ -28,11 +28,11 @@ def composed(text: str) -> str:
     """NFC. It takes quadratic time on a run of combining marks, so text with an absurd run is kept."""
     if text.isascii():
         return text
-    if len(text) > _MOST_MARKS:
+    if len(text) > _MAX_COMBINING_MARKS:
         run = 0
         for character in text:
             run = run + 1 if unicodedata.category(character)[0] == "M" else 0
-            if run > _MOST_MARKS:
+            if run > _MAX_COMBINING_MARKS:
                 return text
     return unicodedata.normalize("NFC", text)
 

@@ -48,7 +48,7 @@ class ReadContext:
     detected: list[str] = field(default_factory=list)
     rows: int = 0
     skipped: int = 0
-    promised_rows: int | None = None
+    declared_rows: int | None = None
     live: bool = False
     # The rest serves formats/pieces.py. A reader must count each choice that later rows depend on, and
     # must clear `divisible` if a record goes on into the next block.
@@ -92,7 +92,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
         if rows.blank is not None and rows.blank.any():
             present = np.flatnonzero(bad | ~rows.blank)
             documents, bad = _select(documents, present), bad[present]
-        documents = _with_every_id(documents)
+        documents = _fill_missing_ids(documents)
         if not context.rows and not (context.span and context.span.start):
             refuse_flag_lists(documents)
         first_row += len(documents)
@@ -100,7 +100,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
         if faults and context.wants_labels:
             documents = _select(replace(documents, ids=documents.row_ids()), np.flatnonzero(~bad))
         elif faults:
-            documents = _emptied(documents, bad)
+            documents = _without_content_of(documents, bad)
         yield documents
     if context.span is None:
         log_summary(context)
@@ -108,10 +108,10 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
 
 def log_summary(context: ReadContext) -> None:
     """The warnings that are due at the end of a file."""
-    promised, skipped = context.promised_rows, context.skipped
-    if promised not in (None, context.rows):
+    declared, skipped = context.declared_rows, context.skipped
+    if declared not in (None, context.rows):
         log.warning(
-            "%s: the first line promises %s documents, but there are %s", context.name, promised, context.rows
+            "%s: the first line promises %s documents, but there are %s", context.name, declared, context.rows
         )
     if not context.rows and context.wants_labels:
         log.warning("%s: it holds no documents", context.name)
@@ -121,8 +121,8 @@ def log_summary(context: ReadContext) -> None:
 
 def _over_limits(documents: Documents, corpus: Corpus) -> dict[int, str]:
     labels = np.diff(documents.label_offsets)
-    crowded = too_many_labels(corpus.max_document_labels)
-    faults = dict.fromkeys(np.flatnonzero(labels > corpus.max_document_labels).tolist(), crowded)
+    too_many = too_many_labels(corpus.max_document_labels)
+    faults = dict.fromkeys(np.flatnonzero(labels > corpus.max_document_labels).tolist(), too_many)
     if isinstance(documents.content, Strings):
         long = np.flatnonzero(np.diff(documents.content.offsets) > corpus.max_document_bytes)
         faults |= dict.fromkeys(long.tolist(), too_long(corpus.max_document_bytes))
@@ -148,14 +148,14 @@ def _select_content(content: Strings | Features, rows: Longs) -> Strings | Featu
     return Features(offsets, content.keys[places], content.values[places])
 
 
-def _emptied(documents: Documents, bad: Bools) -> Documents:
+def _without_content_of(documents: Documents, bad: Bools) -> Documents:
     good = _select_content(documents.content, np.flatnonzero(~bad))
     offsets = offsets_of(np.where(bad, 0, np.diff(documents.content.offsets)))
     content = Strings(good.data, offsets) if isinstance(good, Strings) else replace(good, offsets=offsets)
     return replace(documents, content=content)
 
 
-def _with_every_id(documents: Documents) -> Documents:
+def _fill_missing_ids(documents: Documents) -> Documents:
     """A row whose id is empty goes by its number."""
     if documents.ids is None or len(documents.ids.data) == 0:
         return replace(documents, ids=None)

@@ -12,7 +12,7 @@ from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
 from mlnb.formats.arrow import TEXT, Column, bools_of, column_of, longs_of, strings_of, take, text_scalar
-from mlnb.formats.tables.columns import PLURAL_LABEL_NAMES, Columns, plain
+from mlnb.formats.tables.columns import PLURAL_LABEL_NAMES, Columns, column_key
 from mlnb.formats.tables.label_cells import CellSplitter, merged
 from mlnb.formats.tables.labels import Labels, cleaned, no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
@@ -26,7 +26,7 @@ def is_list(column: Column) -> bool:
     return pa.types.is_nested(column.type) and column.type.num_fields == 1 and hasattr(column, "values")
 
 
-def whole(column: Column) -> Column:
+def as_array(column: Column) -> Column:
     """One array, not in chunks and not dictionary-encoded."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -37,10 +37,10 @@ def whole(column: Column) -> Column:
 
 def as_text(column: Column) -> Column:
     """Any column as valid large_string, with "" for what is missing. Raises ArrowException."""
-    column = whole(column)
+    column = as_array(column)
     if pa.types.is_nested(column.type):
-        spelled = (json.dumps(value, ensure_ascii=False, default=str) for value in column.to_pylist())
-        return Strings.of("" if text == "null" else text for text in spelled).to_arrow()
+        serialised = (json.dumps(value, ensure_ascii=False, default=str) for value in column.to_pylist())
+        return Strings.of("" if text == "null" else text for text in serialised).to_arrow()
     text = column.cast(TEXT)
     text.validate(full=True)
     if pa.types.is_floating(column.type):
@@ -62,7 +62,7 @@ def list_items(column: Column) -> Labels:
 
 def as_labels(column: Column) -> Labels:
     """Lists of labels, or one label a row."""
-    column = whole(column)
+    column = as_array(column)
     if is_list(column):
         return cleaned(*list_items(column))
     if pa.types.is_nested(column.type):
@@ -83,8 +83,8 @@ def flag_labels(flags: list[Bools], names: Strings) -> Labels:
     return cleaned(np.searchsorted(rows, np.arange(len(flags[0]) + 1)), take(names, columns))
 
 
-def as_prose(column: Column) -> Column:
-    column = whole(column)
+def as_document_text(column: Column) -> Column:
+    column = as_array(column)
     if is_list(column):
         offsets, words = list_items(column)
         lists = pa.LargeListArray.from_arrays(column_of(offsets), words.to_arrow())
@@ -94,7 +94,7 @@ def as_prose(column: Column) -> Column:
     return as_text(column)
 
 
-def _on_two_lines(first: Strings, second: Strings) -> Strings:
+def _join_with_newline(first: Strings, second: Strings) -> Strings:
     if len(first.data) == 0 or len(second.data) == 0:
         return first if len(first.data) else second
     both = (np.diff(first.offsets) > 0) & (np.diff(second.offsets) > 0)
@@ -109,7 +109,7 @@ class TableReader:
         self.columns = columns
         self._context = context
         self._splitters = {
-            column: CellSplitter(context, plain(columns.names[column]) in PLURAL_LABEL_NAMES)
+            column: CellSplitter(context, column_key(columns.names[column]) in PLURAL_LABEL_NAMES)
             for column in columns.labels
         }
         may_be_flags = len(columns.labels) > 1 and context.corpus.label_separator is None
@@ -124,10 +124,10 @@ class TableReader:
     ) -> ParsedRows:
         columns = self.columns
         try:
-            texts = [strings_of(as_prose(table[column])) for column in columns.text]
+            texts = [strings_of(as_document_text(table[column])) for column in columns.text]
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
             documents = Documents(
-                functools.reduce(_on_two_lines, texts),
+                functools.reduce(_join_with_newline, texts),
                 *self._labels(table, places, faults),
                 None if ids is None else strings_of(ids),
                 kept_columns={
@@ -142,7 +142,7 @@ class TableReader:
     def _labels(self, table: Mapping[int, Column], places: Longs, faults: dict[int, str]) -> Labels:
         parts, flags, flag_names = [], [], []
         for position in self.columns.labels:
-            column, name = whole(table[position]), self.columns.names[position]
+            column, name = as_array(table[position]), self.columns.names[position]
             if pa.types.is_nested(column.type):
                 parts.append(as_labels(column))
                 continue

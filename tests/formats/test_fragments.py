@@ -1,4 +1,4 @@
-"""A file's pieces give the rows, ids and errors of the whole file, or the file is left whole."""
+"""A file's fragments give the rows, ids and errors of the whole file, or the file is left whole."""
 
 import json
 
@@ -51,25 +51,25 @@ def contents(stream):
     ]
 
 
-def pieces_of(corpus, purpose="train"):
+def fragments_of(corpus, purpose="train"):
     """Empty if the file has to stay whole."""
     whole = Fragment(corpus, corpus.paths[0], purpose)
     cuts = plan_fragments(whole, BLOCK_BYTES)
-    surveys = [scan(piece) for piece in cuts.fragments]
+    surveys = [scan(fragment) for fragment in cuts.fragments]
     return number_fragments(whole, cuts.fragments, surveys)[0] if cuts.is_confirmed_by(surveys) else []
 
 
-def assert_pieces_make_the_whole(corpus, purpose="train"):
-    pieces = pieces_of(corpus, purpose)
-    assert len(pieces) > 2
-    parts = (batch for piece in pieces for batch in piece.batches())
+def assert_fragments_make_the_whole(corpus, purpose="train"):
+    fragments = fragments_of(corpus, purpose)
+    assert len(fragments) > 2
+    parts = (batch for fragment in fragments for batch in fragment.batches())
     assert contents(parts) == contents(batches(corpus, purpose=purpose))
 
 
 @pytest.mark.parametrize("purpose", ["train", "predict"])
 @pytest.mark.parametrize("name", FORMS)
-def test_pieces_make_the_whole(tmp_path, name, purpose):
-    assert_pieces_make_the_whole(mlnb.read(written(tmp_path / name)), purpose)
+def test_fragments_make_the_whole(tmp_path, name, purpose):
+    assert_fragments_make_the_whole(mlnb.read(written(tmp_path / name)), purpose)
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -77,13 +77,13 @@ def test_a_bad_row_has_the_line_that_it_has_in_the_whole(tmp_path, name):
     path = written(tmp_path / name, {LATE: b"\xff\xfe\xfd\xfc\xfb\n"})
     with pytest.raises(mlnb.DataError, match=r"line 2\d\d\d") as whole:
         list(batches(path, purpose="train"))
-    errors = [str(error) for piece in pieces_of(mlnb.read(path)) if (error := scan(piece).error)]
+    errors = [str(error) for fragment in fragments_of(mlnb.read(path)) if (error := scan(fragment).error)]
     assert errors == [str(whole.value)]
-    assert_pieces_make_the_whole(mlnb.read(path, skip_bad_rows=True))
+    assert_fragments_make_the_whole(mlnb.read(path, skip_bad_rows=True))
 
 
-def test_a_line_longer_than_a_piece_is_not_cut(tmp_path):
-    assert_pieces_make_the_whole(
+def test_a_line_longer_than_a_fragment_is_not_cut(tmp_path):
+    assert_fragments_make_the_whole(
         mlnb.read(written(tmp_path / "plain.tsv", {1500: b"long " * 600_000 + b"\t1\n"}))
     )
 
@@ -92,7 +92,7 @@ def test_parquet_is_cut_by_row_groups(tmp_path):
     # Only the first rows show that bars, not spaces, separate the labels.
     labels = ["a b|c" if row < 400 else "a b" for row in range(COUNT)]
     pq.write_table(pa.table({"text": TEXTS, "labels": labels}), tmp_path / "rows.parquet", row_group_size=400)
-    assert_pieces_make_the_whole(mlnb.read(tmp_path / "rows.parquet"))
+    assert_fragments_make_the_whole(mlnb.read(tmp_path / "rows.parquet"))
 
 
 WHOLE = {
@@ -105,23 +105,23 @@ WHOLE = {
 
 
 @pytest.mark.parametrize("name", WHOLE)
-def test_a_file_whose_pieces_might_be_misread_stays_whole(tmp_path, name):
+def test_a_file_whose_fragments_might_be_misread_stays_whole(tmp_path, name):
     (tmp_path / name).write_bytes(WHOLE[name]().encode())
     corpus = mlnb.read(tmp_path / name, label_column=["a", "b"] if name == "flags.csv" else ())
     assert sum(map(len, batches(corpus, purpose="train"))) in (80, COUNT)
-    assert pieces_of(corpus) == []
+    assert fragments_of(corpus) == []
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_a_file_in_another_encoding_stays_whole(tmp_path, encoding):
     path = written(tmp_path / "plain.tsv")
     path.write_bytes(path.read_bytes().decode().encode(encoding))
-    assert pieces_of(mlnb.read(path)) == []
+    assert fragments_of(mlnb.read(path)) == []
 
 
 def test_a_file_that_shrinks_is_an_error(tmp_path):
     path = written(tmp_path / "plain.tsv")
-    last = pieces_of(mlnb.read(path))[-1]
+    last = fragments_of(mlnb.read(path))[-1]
     path.write_bytes(path.read_bytes()[:-5000])
     with pytest.raises(mlnb.DataError, match="got shorter"):
         list(last.batches())
@@ -132,7 +132,7 @@ def test_urls_are_read_and_cut_like_files(tmp_path):
     fsspec.filesystem("memory").pipe("/ids.csv", path.read_bytes())
     for url in (f"file://{path}", "memory://ids.csv"):
         assert contents(batches(url, purpose="train")) == contents(batches(path, purpose="train"))
-        assert_pieces_make_the_whole(mlnb.read(url))
+        assert_fragments_make_the_whole(mlnb.read(url))
 
 
 @pytest.mark.parametrize(
