@@ -1,4 +1,5 @@
 """Files and Python objects to Documents, and Predictions to files.
 
-A file travels: opening (bytes) -> blocks (UTF-8 lines) -> a format's reader (Rows) -> rows (Documents).
+`batching` is the entry point. A file goes through `opening` (bytes, then UTF-8 lines), one of the `readers`
+(ParsedRows) and `tables` (checked Documents); `files` runs those steps. Python values go through `objects`.
 """

@@ -1,4 +1,4 @@
-"""Between Arrow's arrays and ours. Buffers are wrapped directly: pyarrow's own conversions import pandas."""
+"""Converts between Arrow and NumPy by wrapping buffers, since pyarrow's own conversions import pandas."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ TEXT = pa.large_string()
 
 
 def strings_of(column: Column) -> Strings:
-    """A large_string array without nulls, not copied."""
+    """Wraps a large_string array that has no nulls, without copying it."""
     if len(column) == 0:
         return Strings.blank(0)
     _, offsets, data = column.buffers()
@@ -23,7 +23,7 @@ def strings_of(column: Column) -> Strings:
 
 
 def longs_of(column: Column) -> Longs:
-    """An integer or boolean array without nulls."""
+    """Converts an integer or boolean array that has no nulls to int64."""
     if len(column) == 0:
         return np.zeros(0, np.int64)
     column = column.cast(pa.int64())
@@ -44,7 +44,7 @@ def text_scalar(text: str) -> Any:
 
 
 def take(strings: Strings, rows: Array) -> Strings:
-    """As Strings.take, but a copy per string instead of an index per byte."""
+    """Like Strings.take, but done by Arrow, so that reading a file needs no compiled kernel."""
     return strings_of(pc.take(strings.to_arrow(), column_of(rows)))
 
 
@@ -59,7 +59,7 @@ def blanked(strings: Strings, rows: Longs) -> Strings:
 
 
 def cut(data: Bytes, starts: Longs, ends: Longs) -> Strings:
-    """The stretches data[start:end], which are in order and do not overlap."""
+    """The strings data[start:end]. The ranges must be in order and must not overlap."""
     if len(starts) == 0:
         return Strings.blank(0)
     bounds = np.empty(2 * len(starts), np.int64)

@@ -1,4 +1,4 @@
-"""The one way in: whatever a caller calls documents, as batches."""
+"""The entry point: files, texts, tables or matrices to batches of Documents."""
 
 import itertools
 import os
@@ -14,7 +14,7 @@ from mlnb.formats.opening.urls import is_url
 
 
 def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: int = 1) -> Iterator[Documents]:
-    """Non-empty batches of about a megabyte. Where they are cut depends on the content alone.
+    """Yields non-empty batches of about a megabyte, whose boundaries depend only on the content.
 
     Labels are read only for "train" and "evaluate"; rows without any are passed on. Rows are numbered
     from 1 across all files. `threads` speeds up the parsing of `sparse` files and changes nothing else.

@@ -66,6 +66,14 @@ def read(
     the separating text itself, "space", or "none" for one label a cell. With `skip_bad_rows`, rows
     that cannot be read are counted and reported instead of raising DataError. `feature_zero` is "keep"
     or "ignore", for `sparse` files; by default feature 0 is ignored where it is a row number.
+
+    >>> import pathlib, tempfile, mlnb
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "notes.csv")
+    ...     _ = path.write_text("Note,Topics\\nGrilled cod,fish\\nRye bread,baking\\n")
+    ...     model = mlnb.train(mlnb.read(path, text_column="Note", label_column="Topics"), preset="fast")
+    >>> model.predict(["cod"], top_k=1)[0].labels
+    ['fish']
     """
     if format is not None and format not in FORMATS:
         raise UsageError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")

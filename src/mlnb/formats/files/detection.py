@@ -1,4 +1,4 @@
-"""Telling a file's format from its name and its first bytes."""
+"""Detects a file's format from its name and its first bytes."""
 
 import os
 import re

@@ -18,7 +18,7 @@ from mlnb.formats.registry import FORMATS, Format
 from mlnb.formats.tables.columns import without_columns
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
 
-# Up to so many files keep batches of their own, so that later messages can name the very file.
+# Up to this many files are not joined into shared batches, so that later messages can name the exact file.
 _FEW_FILES = 16
 
 

@@ -1,8 +1,8 @@
-"""Cutting a file into pieces that different processes read, with the rows and messages of one whole reading.
+"""Splits a file into fragments that separate processes read, with the results of a sequential read.
 
-A piece's reader is first shown the beginning of the file, so it finds the format that a whole reading would,
-and then gets the very blocks that a whole reading would. What it cannot know is how many lines and rows come
-before, and whether they led to a choice, such as the label separator. So every piece is first surveyed.
+A fragment's reader first parses the file's first block, so it detects the same format, and then gets the
+same blocks as in a sequential read. It cannot know how many lines and rows come before it, or whether they
+settled a choice such as the label separator. So every fragment is scanned once before it is used.
 """
 
 import itertools
@@ -22,7 +22,7 @@ from mlnb.formats.opening.streams import check_exists, display_name, open_input
 from mlnb.formats.opening.urls import local_path
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
 
-# Stands in for a piece's first line until that is known. It only has to lie beyond the file's first block.
+# A fragment's first line number until the true one is known. It only has to lie beyond the first block.
 _PLACEHOLDER_LINE = 1 << 40
 
 
@@ -53,26 +53,26 @@ class Fragment:
 
 
 class ScanResult(NamedTuple):
-    """The state of a reading at its end, or at its error."""
+    """A fragment's counts and choices after reading it to its end, or to its first error."""
 
     context: ReadContext
     error: DataError | None
 
 
 class FragmentPlan(NamedTuple):
-    """`pieces` is empty for a file that must stay whole. `choices` are those that its beginning leads to."""
+    """`fragments` is empty if the file cannot be split. `choices` counts those made in its first block."""
 
     size: int
     fragments: Sequence[Fragment] = ()
     choices: int = 0
 
     def is_confirmed_by(self, scans: Sequence[ScanResult]) -> bool:
-        """Whether these pieces were read as in a whole reading."""
+        """Whether every fragment ended between records and made no choice of its own."""
         return all(each.context.splittable and each.context.choices == self.choices for each in scans)
 
 
 def plan_fragments(whole: Fragment, fragment_bytes: int) -> FragmentPlan:
-    """Pieces of about `piece_bytes`, a multiple of the block size. They depend on the file alone."""
+    """Plans fragments of about `fragment_bytes`, which must be a multiple of the block size."""
     check_exists(whole.path)
     if os.path.isdir(local_path(whole.path)):
         return FragmentPlan(0)
@@ -96,7 +96,7 @@ def plan_fragments(whole: Fragment, fragment_bytes: int) -> FragmentPlan:
     try:
         first = next(whole.parsed(context), None)
     except DataError:
-        # The cut may be its cause. If not, the whole reading will meet it too.
+        # Splitting may have caused the error. If not, a sequential read will raise it too.
         return FragmentPlan(size)
     if first is None or not context.splittable:
         return FragmentPlan(size)
@@ -105,7 +105,7 @@ def plan_fragments(whole: Fragment, fragment_bytes: int) -> FragmentPlan:
 
 
 def _line_end(file: BinaryIO, block_end: int) -> int:
-    """Just after a block's last newline, or 0 if it has none."""
+    """The offset after a block's last newline, or 0 if it has none."""
     file.seek(block_end - BLOCK_BYTES)
     end = file.read(BLOCK_BYTES).rfind(b"\n") + 1
     return end and block_end - BLOCK_BYTES + end
@@ -128,7 +128,7 @@ def scan(fragment: Fragment) -> ScanResult:
 def number_fragments(
     whole: Fragment, fragments: Sequence[Fragment], scans: Sequence[ScanResult]
 ) -> tuple[list[Fragment], ReadContext]:
-    """Surveyed pieces, each with its true first line and row; and the totals of them all."""
+    """Gives each scanned fragment its true first line and row. Also returns the file's totals."""
     total, result = whole.context(), []
     for fragment, (own, _) in zip(fragments, scans, strict=False):
         assert fragment.span is not None

@@ -43,7 +43,7 @@ def is_table(value: Any) -> bool:
 
 
 def table_batches(table: Any, purpose: Purpose) -> Iterator[Documents]:
-    """Columns are found by their usual names, as in a file."""
+    """Batches from a table, whose columns are found by their usual names, as in a file."""
     context = ReadContext("the table", Corpus(()), purpose, unit="row")
     names, column = _columns(table)
     try:
@@ -73,7 +73,7 @@ def _columns(table: Any) -> tuple[list[str], Callable[[int], Column]]:
 
 
 def _arrow_column(values: Any) -> Column | None:
-    """None for what only Python can walk, such as objects of several types."""
+    """The values as an Arrow column, or None if Arrow cannot hold them, as with mixed types."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if hasattr(values, "__arrow_c_stream__") and str(getattr(values, "dtype", "")).lower() != "object":
@@ -97,7 +97,7 @@ def _any_column(values: Any) -> Column:
 
 
 def _batch_ranges(sizes: Longs) -> Iterator[tuple[int, int]]:
-    """Cuts where `text_batches` would, given each row's size in bytes."""
+    """The ranges of rows that `text_batches` would make, given each row's size in bytes."""
     totals = np.concatenate(([0], np.cumsum(sizes + ROW_BYTES)))
     first = 0
     while first < len(sizes):

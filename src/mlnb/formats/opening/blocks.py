@@ -49,7 +49,7 @@ def in_groups(items: Iterable[Item], size_of: Callable[[Item], int], limit: int 
 
 @dataclass(frozen=True)
 class LineBlock:
-    """Lines that each end in a newline. `faults` has the cause for each line (from 0) known to be bad."""
+    """Whole lines, each ending in a newline. `faults` maps a bad line's index to its error message."""
 
     data: bytes
     first_line: int
@@ -108,7 +108,7 @@ class LineBlock:
 
 
 class Span(NamedTuple):
-    """Whole lines by their bytes, or a Parquet file's row groups."""
+    """A part of a file: a range of bytes that holds whole lines, or a range of Parquet row groups."""
 
     start: int
     end: int
@@ -116,9 +116,9 @@ class Span(NamedTuple):
 
 
 class TextStream:
-    """A source as UTF-8. `sample` is its beginning, for detection; its last line may be cut short.
+    """An input decoded to UTF-8. `sample` is its beginning, for detection; its last line may be cut short.
 
-    With a `span`, it is the first block and then that span. `lines` counts the span's lines so far.
+    With a `span`, only the first block and that span are read. `lines` counts the span's lines so far.
     """
 
     def __init__(self, stream: InputStream, corpus: Corpus, span: Span | None = None) -> None:
@@ -137,7 +137,7 @@ class TextStream:
             self.chunks = itertools.chain([first[: first.rfind(b"\n") + 1]], _chunks_of(stream, span))
 
     def _first_chunk(self, chunks: Iterator[bytes]) -> bytes:
-        """From a live source, it goes on until it has a whole line that can show the format."""
+        """The first chunk. On a live pipe, waits for a whole line from which the format can be detected."""
         first = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
         noted = False
         while self._stream.live and len(first) < BLOCK_BYTES:
@@ -151,7 +151,7 @@ class TextStream:
         return first
 
     def blocks(self, measure_lines: bool = False) -> Iterator[LineBlock]:
-        """`measure_lines` holds each line to the size limit, for formats that have no text to measure."""
+        """Yields the lines in blocks. `measure_lines` applies the size limit to each line, for counts."""
         limit = self._corpus.max_document_bytes
         # glibc keeps freed memory only up to twice the largest piece freed so far. Without this, each
         # block's buffers would go back to the system and be paged in anew.
@@ -177,7 +177,7 @@ class TextStream:
             yield block
 
     def _runs_of_lines(self) -> Iterator[bytes | None]:
-        """None stands for a line over the limit. It comes at once; the rest of that line is thrown away."""
+        """Yields whole lines, or None as soon as a line passes the limit; its rest is discarded."""
         # Shorter lines are measured exactly once they are parsed.
         limit = max(self._corpus.max_document_bytes, BLOCK_BYTES) + BLOCK_BYTES
         pending: list[bytes] = []
@@ -204,7 +204,7 @@ class TextStream:
                 yield None
 
     def _chunks_to_the_end(self) -> Iterator[tuple[bytes, bool]]:
-        """Each chunk, and whether it is the last. A live source is not read ahead."""
+        """Each chunk, and whether it is the last. A live pipe is not read ahead."""
         held = b""
         for chunk in filter(None, self.chunks):
             if held:
@@ -218,7 +218,7 @@ class TextStream:
 
 
 def _chunks_of(stream: InputStream, span: Span) -> Iterator[bytes]:
-    """What follows the first block. The chunks end where those of a whole reading do."""
+    """The span's bytes after the first block, in the same chunks as in a sequential read."""
     file = stream.seekable_file()
     start = file.seek(span.start or file.read(BLOCK_BYTES).rfind(b"\n") + 1)
     while start < span.end:
@@ -232,7 +232,7 @@ def _chunks_of(stream: InputStream, span: Span) -> Iterator[bytes]:
 
 
 def _without_inner_boms(block: LineBlock) -> LineBlock:
-    """Files joined with `cat` keep their byte-order marks."""
+    """Removes byte-order marks at the start of lines, which files joined with `cat` have."""
     if not (block.array[block.starts] == codecs.BOM_UTF8[0]).any():
         return block
     data = block.data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")

@@ -1,4 +1,4 @@
-"""Pipes, sockets and terminals, whose bytes arrive when the writer pleases."""
+"""Reading from pipes, sockets and terminals, with a timeout where an answer is awaited."""
 
 import io
 import select

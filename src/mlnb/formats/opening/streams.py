@@ -55,9 +55,9 @@ class InputStream:
         return self._live_pipe is not None and not self._ended
 
     def read(self, size: int) -> bytes:
-        """Exactly `size` bytes until the end, so that batches do not depend on how a pipe delivers them.
+        """Reads exactly `size` bytes until the end, so that batches do not depend on how a pipe delivers them.
 
-        A live source gives fewer when no more are ready, but none only at the end.
+        A live pipe gives fewer when no more are ready, but none only at the end.
         """
         data, self._unread = self._unread[:size], self._unread[size:]
         if self._ended or len(data) == size:
@@ -78,14 +78,14 @@ class InputStream:
         return data
 
     def size(self) -> int | None:
-        """The stored bytes, or None for an input that cannot seek. It loses the place of reading."""
+        """The size before decompression, or None if the input cannot seek. Moves the file position."""
         if not self._raw_file.seekable():
             return None
         with self.as_data_error():
             return self._raw_file.seek(0, os.SEEK_END)
 
     def seekable_file(self) -> BinaryIO:
-        """For formats that keep their index at the end. A pipe has to be held in memory."""
+        """The input from its start, for formats with an index at the end. A pipe is read into memory."""
         if self.compression:
             raise DataError(
                 f"{self.name}: this format compresses itself; unpack the {self.compression} first"
@@ -117,7 +117,7 @@ def open_input(path: str, live: bool = False) -> Iterator[InputStream]:
 
 
 def check_exists(path: str) -> None:
-    """Without opening it, which would use up a pipe."""
+    """Raises DataError for a missing input, without opening it: that would use up a pipe."""
     if is_url(path):
         from mlnb.formats.opening.remote import check_url
 

@@ -133,7 +133,7 @@ def _take_indexes(cells: Column, sparse: Bools, positions: Longs) -> Column:
 
 
 def _numbers(cells: Column) -> Array:
-    """NaN for what is no number. A missing value, `?`, counts as 0."""
+    """Parses the cells as float32. A missing value, `?`, is 0, and any other text is NaN."""
     encoded = cells.dictionary_encode()
     distinct = pc.ascii_trim(encoded.dictionary, "'\"")
     distinct = pc.if_else(pc.equal(distinct, text_scalar("?")), text_scalar("0"), distinct)

@@ -20,7 +20,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 @dataclass(frozen=True)
 class Attribute:
-    """`omitted_is_zero` is false for `{1,0}`: what a sparse row leaves out has the first declared value."""
+    """A column. A sparse row omits its first declared value, so `omitted_is_zero` is false for `{1,0}`."""
 
     name: str
     is_string: bool
@@ -62,7 +62,7 @@ def read_header(blocks: Iterator[LineBlock], context: ReadContext) -> tuple[str,
 
 
 def label_attributes(relation: str, attributes: list[Attribute], context: ReadContext) -> list[int]:
-    """By the XML file that was named, else by MEKA's `-C n`, else by an XML file beside this one."""
+    """The labels' positions: from --arff-labels, else MEKA's `-C n`, else an XML file beside this one."""
     meka = re.search(r"(?<![\w-])-[Cc]\s+(-?\d{1,9})\b", relation)
     xml = context.corpus.arff_labels
     if xml is None and meka:

@@ -65,7 +65,7 @@ def sample_lines(sample: bytes) -> list[str]:
 
 
 def has_header(lines: list[str], corpus: Corpus) -> bool:
-    """For tab-separated lines. Naming a column says that there is one."""
+    """Whether tab-separated lines have a header. Naming a column implies one."""
     return bool(named_columns(corpus)) or find_layout(lines, "\t", corpus)[1] is not None
 
 
@@ -246,7 +246,7 @@ class _Parser:
         return all("\t" in line and self._literal_cells(line) for line in two_lines)
 
     def _literal_cells(self, line: str) -> list[str] | None:
-        """A typed line such as `"Hamlet" reviewed,drama`, if it fits the header with its quotes as text."""
+        """Splits a line such as `"Hamlet" reviewed,drama` with quotes as text. None if it does not fit."""
         cells = line.rstrip("\r\n").split(self._delimiter)
         balanced = self._delimiter == "\t" or not any(cell.count('"') % 2 for cell in cells)
         if not balanced or self._width_fault(cells):

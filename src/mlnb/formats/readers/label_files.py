@@ -94,7 +94,7 @@ def _named_rows(path: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def _name_columns(header: list[str]) -> tuple[int, list[int]]:
-    """The column of the labels, and those of their names. There are none of the latter in a row of data."""
+    """The label's column and the names' columns. The list is empty if this row is no header."""
     keys = [header.index(name) for name in _KEY_COLUMNS if name in header]
     if not keys:
         return 0, []

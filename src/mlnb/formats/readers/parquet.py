@@ -29,7 +29,7 @@ def read_parquet(stream: InputStream, context: ReadContext) -> Iterator[ParsedRo
         reader = TableReader(columns, context)
         start, end, first_row = context.span or Span(0, file.num_row_groups, 1)
         if start:
-            # For the choices that the first rows lead to.
+            # The file's first rows settle choices such as the label separator.
             next(read_row_group(file, 0, 1, reader, context), None)
         for group in range(start, end):
             yield from read_row_group(file, group, first_row + context.lines, reader, context)

@@ -13,12 +13,12 @@ _MIN_RATIO = 10
 _MIN_DISTINCT_SHARE = 0.9
 # Not quite all: a row numbered 0 has no such feature.
 _MIN_LEADING_SHARE = 0.98
-# With fewer rows than this, a model is a better judge than the file.
+# With fewer rows, prediction ignores feature 0 only if the model has no such feature.
 _MIN_ROWS = 20
 
 
 class FeatureZero:
-    """Decides once for a file, from its first block, which every piece of the file is shown too."""
+    """Decides whether to ignore feature 0. It uses only the first block, which every fragment reads."""
 
     def __init__(self, first: ParsedRows, context: ReadContext, has_size_header: bool) -> None:
         choice = context.corpus.feature_zero

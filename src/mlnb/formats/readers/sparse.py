@@ -83,7 +83,7 @@ def _parse(block: LineBlock) -> ParsedRows:
 
 
 def _with_ids(rows: ParsedRows) -> ParsedRows:
-    """Under Kaggle's `Id,Data` a row's first number is its id, and a lone 0 after it is no label."""
+    """Takes each row's first number as its id, as under Kaggle's `Id,Data`. A lone 0 after it is dropped."""
     documents = rows.documents
     first, counts = documents.label_offsets[:-1], np.diff(documents.label_offsets)
     numbers = Strings.join([documents.labels, Strings.of(["", "-"])])

@@ -85,7 +85,7 @@ def _cells(block: LineBlock, width: int) -> tuple[list[Strings], Longs]:
 
 
 def _unquoted(block: LineBlock, starts: Longs, ends: Longs) -> Strings:
-    """Spreadsheets and pandas wrap some cells in quotes, and double the quotes inside."""
+    """The cells without the quoting that spreadsheets and pandas add to some."""
     cells = cut(block.array, starts, ends)
     quote = ord('"')
     rows = np.flatnonzero((block.array[starts] == quote) & (block.array[ends - 1] == quote))

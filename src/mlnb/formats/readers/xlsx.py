@@ -42,7 +42,7 @@ def read_xlsx(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]
 
 
 def _refuse_zip_bomb(file: BinaryIO, context: ReadContext) -> None:
-    """openpyxl holds all of a workbook's strings in memory."""
+    """Raises for a part that unpacks far beyond its size: openpyxl holds all strings in memory."""
     for part in zipfile.ZipFile(file).infolist():
         if part.file_size > max(
             context.corpus.max_document_bytes, _MAX_COMPRESSION_RATIO * part.compress_size

@@ -48,7 +48,7 @@ class Columns:
 
 
 def column_key(name: str) -> str:
-    """A column's name without what people vary: letter case, spacing, the form of accents."""
+    """A column's name for comparing: letter case, spacing and the form of accents are normalised."""
     return re.sub(r"[\s_-]+", "_", composed(name).strip().casefold())
 
 
@@ -61,7 +61,7 @@ def named_columns(corpus: Corpus) -> list[str]:
 
 
 def by_number(corpus: Corpus) -> bool:
-    """Columns given only as numbers mean that the file has no header."""
+    """Whether all columns were given as numbers, which means that the file has no header."""
     return bool(corpus.text_column) and all(
         name.isascii() and name.isdigit() for name in named_columns(corpus)
     )
@@ -77,7 +77,7 @@ def known_names(cells: Sequence[str], corpus: Corpus) -> int:
 
 
 def find_header(rows: Sequence[Sequence[str]], corpus: Corpus, min_names: int = 1) -> int | None:
-    """The row with at least `min_names` known names, if what stands above it can only be a title."""
+    """The index of the header: a row with at least `min_names` known names and only a title above it."""
     widest = 0
     set_apart = True
     best, best_known = None, min_names - 1

@@ -19,7 +19,7 @@ from mlnb.formats.tables.rows import ReadContext, too_many_labels
 from mlnb.runtime.arrays import Longs, offsets_of, row_numbers, select_rows
 from mlnb.runtime.reporting import log
 
-# A label may well hold a comma, and hardly a bar: the earlier mark wins.
+# In order of precedence: a label often holds a comma, and rarely a bar.
 SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
 _SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t"}
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -47,7 +47,7 @@ class CellSplitter:
         self._separator = separator_of(context.corpus)
 
     def __call__(self, cells: Strings, places: Longs, faults: dict[int, str]) -> Labels:
-        """Adds to `faults` the rows whose cell is a broken list, or far over the limit."""
+        """Splits the cells. Adds to `faults` those that are a broken list, or far over the label limit."""
         for row in np.flatnonzero(np.diff(cells.offsets) > _LONG_CELL).tolist():
             if self._has_too_many(cells[row]):
                 faults.setdefault(row, too_many_labels(self._context.corpus.max_document_labels))
@@ -60,7 +60,7 @@ class CellSplitter:
         return cleaned(*merged([self._split(blanked(cells, listed), places), from_lists]))
 
     def _has_too_many(self, cell: str) -> bool:
-        """Counts no further than the limit: splitting the whole cell could take many times its size."""
+        """Whether a cell is far over the label limit. Stops early, as a full split needs much memory."""
         limit = self._context.corpus.max_document_labels
         separator = self._separator or next((mark for mark in SEPARATORS if mark in cell), " ")
         pieces = cell.split(None if separator == " " else separator, 2 * limit)
@@ -173,7 +173,7 @@ def _parse_lists(cells: Strings, rows: Longs, faults: dict[int, str]) -> Labels:
 
 
 def _parse_list(cell: str) -> list[str] | None:
-    """A list as JSON, Python, NumPy (no commas) or pandas (no quotes) prints it."""
+    """Parses a list as JSON, Python, NumPy (no commas) or pandas (no quotes) prints it. None if broken."""
     if cell == "set()":
         return []
     inner = cell[1:-1]

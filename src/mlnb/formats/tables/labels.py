@@ -1,4 +1,4 @@
-"""Labels in the one form that a model knows them by. Small inputs come here, so Arrow is not imported."""
+"""Normalises labels. Arrow is imported only for a batch, so that predicting one text does without it."""
 
 import math
 import re
@@ -25,7 +25,7 @@ def no_labels(rows: int) -> Labels:
 
 
 def composed(text: str) -> str:
-    """NFC. It takes quadratic time on a run of combining marks, so text with an absurd run is kept."""
+    """The text in NFC, unless it has a huge run of combining marks, which would take quadratic time."""
     if text.isascii():
         return text
     if len(text) > _MAX_COMBINING_MARKS:
@@ -38,7 +38,7 @@ def composed(text: str) -> str:
 
 
 def clean_label(label: str) -> str:
-    """Composed accents, no space around it, and no <> around a URI. May be empty."""
+    """The label in NFC, without spaces around it or <> around a URI. May be empty."""
     label = composed(label).strip()
     if label.startswith("<") and label.endswith(">") and ":" in label:
         return label[1:-1].strip()
@@ -46,14 +46,14 @@ def clean_label(label: str) -> str:
 
 
 def warn_if_several(label: str, where: str, remedy: str) -> bool:
-    """Where a list could stand, one string is one label, even if it looks like several."""
+    """Warns and returns True if a string that is read as one label looks like several."""
     if several := bool(re.search(r"[|;,]|^\[|> <", label)):
         log.warning("%s: %.80r is read as one label; if it is several, %s", where, label, remedy)
     return several
 
 
 def refuse_flag_lists(documents: Documents) -> None:
-    """Rows such as [0, 1, 0] mark labels by position. Read as labels, they would all be "0" and "1"."""
+    """Raises for indicator rows such as [0, 1, 0], which would be read as the labels "0" and "1"."""
     widths = np.diff(documents.label_offsets[:_ROWS_SAMPLED])
     if len(widths) and widths.min() == widths.max() > 2:
         sample = documents.labels.slice(0, int(widths.sum()))
@@ -91,7 +91,7 @@ def is_missing(value: Any) -> bool:
 
 
 def label_text(label: Any, where: str) -> str:
-    """A label given as a string or a number; a missing one is empty."""
+    """Converts a label that is a string or a number to text. A missing one is empty."""
     if isinstance(label, str):
         if any("\ud800" <= character <= "\udfff" for character in ("" if label.isascii() else label)):
             raise DataError(f"{where}: a label holds a lone surrogate, which is not valid Unicode")

@@ -25,7 +25,7 @@ def too_many_labels(limit: int) -> str:
 
 @dataclass(frozen=True)
 class ParsedRows:
-    """Documents as parsed. A bad row is still there, with any content, and has its cause in `faults`.
+    """A reader's output. Bad rows are included, with any content; `faults` maps them to their messages.
 
     `places` holds the line on which each row starts. A `blank` row is no document at all.
     """
@@ -38,7 +38,7 @@ class ParsedRows:
 
 @dataclass
 class ReadContext:
-    """One pass over one input: what was asked for, and what has been found out."""
+    """The options and state of one pass over one input. `detected` holds notes that are yet to be logged."""
 
     name: str
     corpus: Corpus
@@ -50,8 +50,8 @@ class ReadContext:
     skipped: int = 0
     declared_rows: int | None = None
     live: bool = False
-    # The rest serves formats/pieces.py. A reader must count each choice that later rows depend on, and
-    # must clear `divisible` if a record goes on into the next block.
+    # For files/fragments.py. A reader must call `note_choice` for each choice that later rows depend on, and
+    # must clear `splittable` if a record goes on into the next block.
     span: Span | None = None
     lines: int = 0
     choices: int = 0
@@ -107,7 +107,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
 
 
 def log_summary(context: ReadContext) -> None:
-    """The warnings that are due at the end of a file."""
+    """Logs the warnings that are due at the end of a file."""
     declared, skipped = context.declared_rows, context.skipped
     if declared not in (None, context.rows):
         log.warning(
@@ -156,7 +156,7 @@ def _without_content_of(documents: Documents, bad: Bools) -> Documents:
 
 
 def _fill_missing_ids(documents: Documents) -> Documents:
-    """A row whose id is empty goes by its number."""
+    """Replaces each empty id with the row's number."""
     if documents.ids is None or len(documents.ids.data) == 0:
         return replace(documents, ids=None)
     missing = np.flatnonzero(np.diff(documents.ids.offsets) == 0)

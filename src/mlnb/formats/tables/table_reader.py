@@ -1,4 +1,4 @@
-"""Arrow columns to Rows, for every format that has named columns."""
+"""Arrow columns to ParsedRows, for every format that has named columns."""
 
 import functools
 import json
@@ -27,7 +27,7 @@ def is_list(column: Column) -> bool:
 
 
 def as_array(column: Column) -> Column:
-    """One array, not in chunks and not dictionary-encoded."""
+    """The column as one array, neither chunked nor dictionary-encoded."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if pa.types.is_dictionary(column.type):
@@ -49,7 +49,7 @@ def as_text(column: Column) -> Column:
 
 
 def list_items(column: Column) -> Labels:
-    """A column of lists, item by item. Annif's subjects stand for their URIs."""
+    """Flattens a column of lists. An item such as Annif's {uri: ...} becomes its URI."""
     lengths = np.zeros(len(column), np.int64)
     lengths[bools_of(column.is_valid())] = longs_of(pc.list_value_length(column).drop_null())
     items = pc.list_flatten(column)
@@ -61,7 +61,7 @@ def list_items(column: Column) -> Labels:
 
 
 def as_labels(column: Column) -> Labels:
-    """Lists of labels, or one label a row."""
+    """The labels of a column that has a list, or a single label, in each row."""
     column = as_array(column)
     if is_list(column):
         return cleaned(*list_items(column))
@@ -103,7 +103,7 @@ def _join_with_newline(first: Strings, second: Strings) -> Strings:
 
 
 class TableReader:
-    """Turns one input's batches of columns into Rows. The first batch shows which columns are 0/1 flags."""
+    """Turns batches of columns into ParsedRows. The first batch decides which columns are 0/1 flags."""
 
     def __init__(self, columns: Columns, context: ReadContext) -> None:
         self.columns = columns
