@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from formats.reading import rows
-from formats.test_pieces import assert_pieces_make_the_whole
+from formats.test_fragments import assert_fragments_make_the_whole
 
 import mlnb
 from mlnb.cli.app import run
@@ -45,7 +45,7 @@ def test_a_real_feature_stays(name, corpus):
 def test_every_piece_follows_the_beginning_of_the_file(corpus):
     content = (lines(count=1500) + lines(lambda row: 1, 2000)).replace("\n", " 12345:1" * 130 + "\n")
     assert not has_feature_zero(corpus("a.txt", content))
-    assert_pieces_make_the_whole(corpus("a.txt", content))
+    assert_fragments_make_the_whole(corpus("a.txt", content))
 
 
 @pytest.mark.parametrize(("trained", "meant"), [(None, "ignore"), ("keep", "keep")])

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from formats.reading import rows
-from formats.test_pieces import assert_pieces_make_the_whole, pieces_of
+from formats.test_fragments import assert_fragments_make_the_whole, fragments_of
 
 import mlnb
 from mlnb.errors import DataError, MlnbError
@@ -128,12 +128,12 @@ def test_a_redirect_gets_the_cookie_that_it_set(server):
 @pytest.mark.parametrize("name", ["a.tsv", "a.parquet"])
 @pytest.mark.parametrize("manner", ["ranges", "ranges-ignored"])
 def test_a_file_with_ranges_is_cut_into_pieces(server, manner, name):
-    assert_pieces_make_the_whole(mlnb.read(f"http://{server.host}/{manner}/{name}"))
+    assert_fragments_make_the_whole(mlnb.read(f"http://{server.host}/{manner}/{name}"))
 
 
 @pytest.mark.parametrize("manner", ["plain", "chunked"])
 def test_a_file_without_ranges_stays_whole(server, manner):
-    assert pieces_of(mlnb.read(f"http://{server.host}/{manner}/a.tsv")) == []
+    assert fragments_of(mlnb.read(f"http://{server.host}/{manner}/a.tsv")) == []
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ class InputStream:
         return self._live_pipe is not None and not self._ended
 
     def read(self, size: int) -> bytes:
-        """Reads exactly `size` bytes until the end, so that batches do not depend on how a pipe delivers them.
+        """Reads exactly `size` bytes until the end, so that batches do not depend on a pipe's timing.
 
         A live pipe gives fewer when no more are ready, but none only at the end.
         """

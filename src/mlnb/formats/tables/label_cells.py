@@ -99,8 +99,9 @@ class CellSplitter:
                     row = int(marked.argmax())
                     raise self._context.error(
                         int(places[row]),
-                        f"cannot tell whether {SEPARATORS[mark]} separate the labels in {quoted(cells[row])}, as "
-                        f"other rows differ; give --label-separator {mark!r}, 'space', 'none' or another",
+                        f"cannot tell whether {SEPARATORS[mark]} separate the labels in "
+                        f"{quoted(cells[row])}, as other rows differ; give --label-separator {mark!r}, "
+                        "'space', 'none' or another",
                     )
                 self._decide(mark, SEPARATORS[mark])
                 return
