@@ -124,3 +124,15 @@ assert not {"pandas", "numba"} & set(sys.modules)
 """
     paths = [write("a.tsv", "oak\ta,b"), write("a.csv", "text,tags\noak,a")]
     subprocess.run([sys.executable, "-c", code, *paths], check=True)
+
+
+@pytest.mark.parametrize("collection", [list, pa.array])
+def test_texts_are_cut_and_held_to_the_limit_alike_in_a_list_and_in_arrow(collection, monkeypatch):
+    texts = [*[""] * 40_000, *["é" * 300_000] * 3, None, "oak"]
+    found = list(batches(collection(texts), purpose="predict"))
+    assert [(batch.first_row, len(batch)) for batch in found] == [(1, 32_768), (32_769, 7234), (40_003, 3)]
+    assert [text for batch in found for text in batch.content] == [text or "" for text in texts]
+    for module in ("lists", "frames"):
+        monkeypatch.setattr(f"mlnb.formats.objects.{module}.MAX_DOCUMENT_BYTES", 599_999)
+    with pytest.raises(DataError, match="document 40001: it has more than 599,999 bytes"):
+        list(batches(collection(texts), purpose="predict"))
