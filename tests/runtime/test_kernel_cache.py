@@ -49,6 +49,18 @@ def test_the_cache_is_used_until_a_callee_changes(package, tmp_path):
     assert set(package.rglob("*")) == installed
 
 
+def test_a_kernel_of_another_package_is_cached_until_its_callee_changes(package, tmp_path):
+    (outside := tmp_path / "elsewhere" / "outside").mkdir(parents=True)
+    (package / "caller.py").rename(outside / "caller.py")
+    (package / "caller.py").write_text(
+        "import sys\nsys.path.append('elsewhere')\nfrom outside.caller import answer"
+    )
+    cache = tmp_path / "cache"
+    assert [run(package, cache), run(package, cache)] == [(1, True), (1, False)]
+    (package / "callee.py").write_text(HEAD + "@subkernel\ndef inner(): return 2")
+    assert run(package, cache) == (2, True)
+
+
 def test_a_damaged_file_is_never_run_and_is_replaced_without_a_warning(package, tmp_path):
     cache = tmp_path / "cache"
     run(package, cache)

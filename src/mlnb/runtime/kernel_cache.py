@@ -18,7 +18,6 @@ from numba.core.registry import cpu_target
 
 from mlnb.runtime.reporting import log
 
-_SOURCE_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (mlnb\.[\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 # Nothing in these modules is ever compiled into a kernel.
 _PLAIN_PYTHON = {
@@ -95,7 +94,9 @@ def _source(module: str) -> bytes:
 
 
 def _source_file(module: str) -> Path:
-    path = _SOURCE_ROOT.joinpath(*module.split("."))
+    # The benchmarks have kernels too, so the package need not be mlnb.
+    package, *inside = module.split(".")
+    path = Path(sys.modules[package].__path__[0], *inside)
     return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
 
 
