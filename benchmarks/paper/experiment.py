@@ -3,14 +3,15 @@
 import functools
 
 import mlnb
+from benchmarks.paper.baselines.common import GIA, MULTINOMIAL_NB
+from benchmarks.paper.baselines.em import Mixture
+from benchmarks.paper.baselines.knn import knn_system
+from benchmarks.paper.baselines.mixtures import mixture_parts, mixture_system
+from benchmarks.paper.baselines.pmm import pmm_system
 from benchmarks.paper.fitting import DECODING, SMOOTHING, fitted, system_of
 from benchmarks.paper.sets import DataSet, first_documents
 from benchmarks.tables import figure
-from mlnb.evaluation.baselines.em import Mixture
-from mlnb.evaluation.baselines.knn import knn_system
-from mlnb.evaluation.baselines.mixtures import mixture_parts, mixture_system
-from mlnb.evaluation.baselines.pmm import pmm_system
-from mlnb.evaluation.baselines.systems import GIA, MULTINOMIAL_NB, System
+from mlnb.evaluation.system import System
 from mlnb.formats.batching import batches
 from mlnb.settings import PRESETS, changed
 from mlnb.training.tally import count_documents

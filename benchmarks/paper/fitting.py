@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 import mlnb
-from mlnb.evaluation.baselines.systems import System
+from mlnb.evaluation.system import System
 from mlnb.tuning.climbing import Budget, Climb
 from mlnb.tuning.searches import RandomOptimization
 from mlnb.tuning.trials import Outcome

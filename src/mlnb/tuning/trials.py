@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from mlnb.counting.counts import Counts
-from mlnb.evaluation.baselines.systems import System
+from mlnb.evaluation.system import System
 from mlnb.model import Model
 from mlnb.runtime.reporting import log, progress_log
 from mlnb.settings import DESCRIPTIONS, Settings, Stage, of_stage

@@ -6,15 +6,16 @@ lists the best single labels, and a plain GIA chooses among them.
 
 import numpy as np
 
+from benchmarks.paper.baselines.common import examples_of
+from benchmarks.paper.baselines.em import Mixture, fit_mixture
+from benchmarks.paper.baselines.mixtures import table_of
 from mlnb.counting.counts import Counts, count_unit
 from mlnb.counting.table import column_sums
 from mlnb.decoding.queries import Queries, queries_of
 from mlnb.decoding.search import ALL_ALLOWED, LOG_RATIO, Scoring, match, plan_walk, search
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents
-from mlnb.evaluation.baselines.em import Mixture, fit_mixture
-from mlnb.evaluation.baselines.mixtures import table_of
-from mlnb.evaluation.baselines.systems import System, examples_of
+from mlnb.evaluation.system import System
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import build_index
 from mlnb.index.postings import build_postings

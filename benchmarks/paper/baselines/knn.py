@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from benchmarks.paper.baselines.common import examples_of
 from mlnb.counting.counts import Counts
 from mlnb.decoding.queries import queries_of
 from mlnb.decoding.search import ALL_ALLOWED, Hits, search_products
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents
-from mlnb.evaluation.baselines.systems import System, examples_of
+from mlnb.evaluation.system import System
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import build_index
 from mlnb.measures.label_rows import LabelRows

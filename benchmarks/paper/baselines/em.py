@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.paper.baselines.em_kernels import Observed, Pass, Statistics, number_cells, sweep
 from mlnb.counting.examples import Examples
 from mlnb.errors import DataError
-from mlnb.evaluation.baselines.em_kernels import Observed, Pass, Statistics, number_cells, sweep
 from mlnb.runtime.arrays import Doubles, Floats, Ids, offsets_of, row_numbers
 from mlnb.runtime.reporting import progress
 

@@ -4,6 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from benchmarks.paper.baselines.common import examples_of
+from benchmarks.paper.baselines.em import Fitted, Mixture, fit_mixture
 from mlnb.counting.budget import Budget
 from mlnb.counting.counts import Counts, check_label_count, count_unit, word_weights
 from mlnb.counting.label_sets import LabelSets
@@ -11,8 +13,7 @@ from mlnb.counting.pruning import prune
 from mlnb.counting.table import Table
 from mlnb.counting.transposing import transpose
 from mlnb.documents import Documents, Strings
-from mlnb.evaluation.baselines.em import Fitted, Mixture, fit_mixture
-from mlnb.evaluation.baselines.systems import System, examples_of
+from mlnb.evaluation.system import System
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.measures.label_rows import LabelRows
 from mlnb.model import Model

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import mlnb
+from benchmarks.paper.baselines.common import GIA, MULTINOMIAL_NB
+from benchmarks.paper.baselines.em import Mixture, fit_mixture
+from benchmarks.paper.baselines.knn import knn_system
+from benchmarks.paper.baselines.mixtures import mixture_parts, mixture_system
+from benchmarks.paper.baselines.pmm import pmm_system
 from mlnb.counting.examples import Examples
 from mlnb.documents import Strings
-from mlnb.evaluation.baselines.em import Mixture, fit_mixture
-from mlnb.evaluation.baselines.knn import knn_system
-from mlnb.evaluation.baselines.mixtures import mixture_parts, mixture_system
-from mlnb.evaluation.baselines.pmm import pmm_system
-from mlnb.evaluation.baselines.systems import GIA, MULTINOMIAL_NB, System
+from mlnb.evaluation.system import System
 from mlnb.formats.batching import batches
 from mlnb.runtime.arrays import offsets_of
 from mlnb.settings import PRESETS, changed
