@@ -16,12 +16,12 @@ from corpora import corpus, file_bytes
 import mlnb
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
-from mlnb.evaluation import drawing
 from mlnb.formats.readers import predictions
 from mlnb.formats.readers.label_files import read_label_names
 from mlnb.formats.tables.rows import ParsedRows
 from mlnb.model import explaining
 from mlnb.settings import PRESETS, Settings
+from mlnb.splitting import sampling
 from mlnb.text.marks import presort_marks
 from mlnb.text.terms import terms_of
 from mlnb.text.words import readable
@@ -107,12 +107,12 @@ def batches_of(texts, size):
 
 def test_split_looks_at_a_repeated_text_a_few_times_only(monkeypatch):
     texts = [f"text {n % 250}" for n in range(20_000)]
-    at_once = drawing.draw(batches_of(texts, len(texts)), "file", 100, 200, 0)
-    sizes, first_groups = [], drawing._first_groups
+    at_once = sampling.draw(batches_of(texts, len(texts)), "file", 100, 200, 0)
+    sizes, first_groups = [], sampling._first_groups
     monkeypatch.setattr(
-        drawing, "_first_groups", lambda rows, count: sizes.append(len(rows)) or first_groups(rows, count)
+        sampling, "_first_groups", lambda rows, count: sizes.append(len(rows)) or first_groups(rows, count)
     )
-    drawn = drawing.draw(batches_of(texts, 100), "file", 100, 200, 0)
+    drawn = sampling.draw(batches_of(texts, 100), "file", 100, 200, 0)
     assert sum(sizes) < 4 * len(texts)
     assert (drawn.sizes, len(drawn.starts)) == ([19_760, 80, 160], 240)
     places = np.arange(len(texts)) + 1
@@ -127,7 +127,7 @@ def test_split_knows_a_long_run_of_marks_in_any_order(pair):
         "a" + second * 300_000 + first * 300_000,
         "a" + first * 600_000,
     ]
-    mixed, in_order, other = drawing._hashes(Strings.of(texts), 0)
+    mixed, in_order, other = sampling._hashes(Strings.of(texts), 0)
     assert mixed == in_order != other
 
 

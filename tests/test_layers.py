@@ -9,7 +9,7 @@ SOURCE = Path(__file__).parents[1] / "src" / "mlnb"
 LAYERS = [
     "escaping",
     *("errors", "runtime", "settings", "documents", "predictions", "measures", "formats", "text", "counting"),
-    *("index", "decoding", "ranking", "training", "storage", "model", "evaluation", "tuning"),
+    *("index", "decoding", "ranking", "training", "storage", "model", "evaluation", "splitting", "tuning"),
     # The faces. The command line starts the others, so it comes last.
     *("sklearn", "dask", "server", "cli", "__main__"),
 ]

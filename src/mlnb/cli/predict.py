@@ -127,7 +127,7 @@ def _output_file(path: str) -> Iterator[BinaryIO]:
         if compression is None:
             yield file
             return
-        from mlnb.evaluation.copying import compressed
+        from mlnb.splitting.copying import compressed
 
         with compressed(file, compression) as packed:
             yield packed

@@ -42,7 +42,7 @@ def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed:
     labelled documents are drawn for dev and eval. Documents with the same text, apart from letter case and
     spacing, or with the same counts, stay together. FILE is read twice, so it cannot be a pipe.
     """
-    from mlnb.evaluation.splitting import part_paths, split_file
+    from mlnb.splitting.splitter import part_paths, split_file
 
     corpus = options.read_documents(file)
     paths = part_paths(file, folder)

@@ -1,1 +1,1 @@
-"""How does a model fare on data? Scores, reports, plots and splits."""
+"""How does a model fare on data? Scores, reports and plots."""

@@ -20,13 +20,13 @@ import numpy as np
 import pyarrow as pa
 
 from mlnb.errors import import_extra
-from mlnb.evaluation.drawing import EVERYWHERE, NOWHERE, Draw
 from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.streams import InputStream
 from mlnb.formats.opening.urls import arff_label_file
 from mlnb.formats.readers import xlsx
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.files import atomic_write
+from mlnb.splitting.sampling import EVERYWHERE, NOWHERE, Draw
 
 _DOCUMENT_COUNT = re.compile(rb"\A\s*\d+(?=[ \t]+\d+[ \t]+\d+\s*$)", re.MULTILINE)
 _BETWEEN_OBJECTS = re.compile(r"[][,\s]*")

@@ -9,8 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from mlnb.errors import UsageError
-from mlnb.evaluation import copying
-from mlnb.evaluation.drawing import draw
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.files import detection
 from mlnb.formats.files.dispatch import parse_file
@@ -20,6 +18,8 @@ from mlnb.formats.readers import jsonl
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import progress
+from mlnb.splitting import copying
+from mlnb.splitting.sampling import draw
 
 _PARTS = ("train", "dev", "eval")
 _ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", re.IGNORECASE)

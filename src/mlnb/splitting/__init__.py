@@ -1,0 +1,1 @@
+"""How is one file of documents divided into train, dev and eval?"""
