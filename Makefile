@@ -25,7 +25,7 @@ lint: $(VENV)/has-tools
 	$(BIN)/mypy
 
 docs: $(VENV)/has-tools
-	$(BIN)/python -m mlnb.cli.manual docs
+	$(BIN)/python -m tools.manual docs
 
 bench: $(VENV)/has-tools
 	$(BIN)/python -m benchmarks.compare $(ARGS)

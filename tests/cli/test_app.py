@@ -11,9 +11,9 @@ import pytest
 from mlnb import __version__
 from mlnb.cli import messages
 from mlnb.cli.app import COMMANDS
-from mlnb.cli.manual import pages
 from mlnb.cli.terminal import aligned, printable
 from mlnb.runtime.reporting import log, progress
+from tools.manual import pages
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -1,4 +1,4 @@
-"""Writes the two reference pages that come from the code: `python -m mlnb.cli.manual docs`."""
+"""Writes the two reference pages that come from the code: `python -m tools.manual docs`."""
 
 import json
 import sys
