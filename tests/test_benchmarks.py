@@ -1,15 +1,11 @@
 import json
-import sys
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import comparison_report, scale, speed, synthetic
 from benchmarks.processes import BenchmarkError, isolated

@@ -1,16 +1,10 @@
 import random
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.paper.experiment import statistics
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 from benchmarks.paper.__main__ import main
-from benchmarks.paper.experiment import SYSTEMS
+from benchmarks.paper.experiment import SYSTEMS, statistics
 
 
 def lshtc_rows(count, seed, labelled=True):
