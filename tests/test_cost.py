@@ -107,16 +107,16 @@ def batches_of(texts, size):
 
 def test_split_looks_at_a_repeated_text_a_few_times_only(monkeypatch):
     texts = [f"text {n % 250}" for n in range(20_000)]
-    at_once = sampling.draw(batches_of(texts, len(texts)), "file", 100, 200, 0)
+    at_once = sampling.assign_splits(batches_of(texts, len(texts)), "file", 100, 200, 0)
     sizes, first_groups = [], sampling._first_groups
     monkeypatch.setattr(
         sampling, "_first_groups", lambda rows, count: sizes.append(len(rows)) or first_groups(rows, count)
     )
-    drawn = sampling.draw(batches_of(texts, 100), "file", 100, 200, 0)
+    batched = sampling.assign_splits(batches_of(texts, 100), "file", 100, 200, 0)
     assert sum(sizes) < 4 * len(texts)
-    assert (drawn.sizes, len(drawn.starts)) == ([19_760, 80, 160], 240)
+    assert (batched.sizes, len(batched.starts)) == ([19_760, 80, 160], 240)
     places = np.arange(len(texts)) + 1
-    assert np.array_equal(drawn.sides_of(places), at_once.sides_of(places))
+    assert np.array_equal(batched.splits_of(places), at_once.splits_of(places))
 
 
 @pytest.mark.parametrize("pair", [(ABOVE, BELOW), (ABOVE, "\uff9e")])

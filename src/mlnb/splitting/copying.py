@@ -1,4 +1,4 @@
-"""Copying a file's records, as they are, to the sides that a Draw gives them."""
+"""Copying a file's records, as they are, to the splits that an Assignment gives them."""
 
 import bz2
 import contextlib
@@ -26,7 +26,7 @@ from mlnb.formats.opening.urls import arff_label_file
 from mlnb.formats.readers import xlsx
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.files import atomic_write
-from mlnb.splitting.sampling import EVERYWHERE, NOWHERE, Draw
+from mlnb.splitting.sampling import DROPPED, HEADER, Assignment
 
 _DOCUMENT_COUNT = re.compile(rb"\A\s*\d+(?=[ \t]+\d+[ \t]+\d+\s*$)", re.MULTILINE)
 _BETWEEN_OBJECTS = re.compile(r"[][,\s]*")
@@ -62,35 +62,35 @@ class _Zstandard:
         self._file.flush()
 
 
-def copy_lines(text: TextStream, drawn: Draw, files: list[BinaryIO], recount: bool) -> None:
-    """With `recount`, a first line of `documents features labels` gets each part's own number."""
+def copy_lines(text: TextStream, assignment: Assignment, files: list[BinaryIO], recount: bool) -> None:
+    """Copy by lines. With `recount`, a first line of `documents features labels` gets its split's size."""
     for block in text.blocks():
-        sides = drawn.sides_of(block.line_numbers())
-        firsts = np.flatnonzero(np.diff(sides, prepend=-1))
+        splits = assignment.splits_of(block.line_numbers())
+        firsts = np.flatnonzero(np.diff(splits, prepend=-1))
         bounds = itertools.pairwise([*block.starts[firsts].tolist(), len(block.data)])
         runs = [
-            (side, block.data[start:end]) for side, (start, end) in zip(sides[firsts], bounds, strict=True)
+            (split, block.data[start:end]) for split, (start, end) in zip(splits[firsts], bounds, strict=True)
         ]
-        for side, file in enumerate(files):
-            header = b"".join(data for owner, data in runs if owner == EVERYWHERE)
+        for split, file in enumerate(files):
+            header = b"".join(data for owner, data in runs if owner == HEADER)
             if recount:
-                header = _DOCUMENT_COUNT.sub(b"%d" % drawn.sizes[side], header)
-            file.write(header + b"".join(data for owner, data in runs if owner == side))
+                header = _DOCUMENT_COUNT.sub(b"%d" % assignment.sizes[split], header)
+            file.write(header + b"".join(data for owner, data in runs if owner == split))
 
 
-def copy_json(text: TextStream, drawn: Draw, files: list[BinaryIO]) -> None:
-    """Each part is a JSON array. Unlike the other formats, this one is held in memory."""
+def copy_json(text: TextStream, assignment: Assignment, files: list[BinaryIO]) -> None:
+    """Write each split as a JSON array. Unlike the other formats, this one is held in memory."""
     source = text.check(b"".join(text.chunks))[0].decode()
     decoder, objects, at = json.JSONDecoder(strict=False, parse_int=str), [], 0
     while (gap := _BETWEEN_OBJECTS.match(source, at)) and gap.end() < len(source):
         at = decoder.raw_decode(source, gap.end())[1]
         objects.append(source[gap.end() : at])
-    sides = drawn.sides_of(np.arange(1, len(objects) + 1))
-    for side, file in enumerate(files):
-        file.write(("[\n" + ",\n".join(itertools.compress(objects, sides == side)) + "\n]\n").encode())
+    splits = assignment.splits_of(np.arange(1, len(objects) + 1))
+    for split, file in enumerate(files):
+        file.write(("[\n" + ",\n".join(itertools.compress(objects, splits == split)) + "\n]\n").encode())
 
 
-def copy_parquet(source: InputStream, drawn: Draw, files: list[BinaryIO]) -> None:
+def copy_parquet(source: InputStream, assignment: Assignment, files: list[BinaryIO]) -> None:
     import pyarrow.parquet as pq
 
     table = pq.ParquetFile(source.seekable_file())
@@ -98,15 +98,17 @@ def copy_parquet(source: InputStream, drawn: Draw, files: list[BinaryIO]) -> Non
         writers = [stack.enter_context(pq.ParquetWriter(file, table.schema_arrow)) for file in files]
         first = 1
         for batch in table.iter_batches(_PARQUET_ROWS):
-            sides = drawn.sides_of(np.arange(first, first + len(batch)))
+            splits = assignment.splits_of(np.arange(first, first + len(batch)))
             first += len(batch)
-            for side, writer in enumerate(writers):
-                if (sides == side).any():
-                    writer.write_batch(batch.filter(sides == side))
+            for split, writer in enumerate(writers):
+                if (splits == split).any():
+                    writer.write_batch(batch.filter(splits == split))
 
 
-def copy_xlsx(source: InputStream, reading: ReadContext, drawn: Draw, files: list[BinaryIO]) -> None:
-    """The sheet that was read, with its values and number formats."""
+def copy_xlsx(
+    source: InputStream, reading: ReadContext, assignment: Assignment, files: list[BinaryIO]
+) -> None:
+    """Copy the sheet that was read, with its values and number formats."""
     openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
     with warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(source.seekable_file(), read_only=True, data_only=True)
@@ -122,16 +124,16 @@ def copy_xlsx(source: InputStream, reading: ReadContext, drawn: Draw, files: lis
         return copy
 
     for number, row in enumerate(sheet.iter_rows(), 1):
-        owner = drawn.sides_of(np.array([number]))[0]
-        for side, part in enumerate(parts):
-            if owner in (side, EVERYWHERE):
+        owner = assignment.splits_of(np.array([number]))[0]
+        for split, part in enumerate(parts):
+            if owner in (split, HEADER):
                 part.append([copied(cell, part) for cell in row])
     for part, file in zip(parts, files, strict=True):
         part.parent.save(file)
 
 
-def copy_folder(folder: str, parsed: Iterable[ParsedRows], drawn: Draw, paths: list[str]) -> None:
-    """A document's files are those that share its name. `paths` must not exist yet."""
+def copy_folder(folder: str, parsed: Iterable[ParsedRows], assignment: Assignment, paths: list[str]) -> None:
+    """Copy each document's files: those that share its name. `paths` must not exist yet."""
     files_of = defaultdict(list)
     for path in filter(Path.is_file, Path(folder).iterdir()):
         files_of[os.fsencode(path.stem).decode(errors="replace")].append(path)
@@ -140,9 +142,9 @@ def copy_folder(folder: str, parsed: Iterable[ParsedRows], drawn: Draw, paths: l
         for part in parts:
             part.mkdir()
         for rows in parsed:
-            for name, side in zip(rows.documents.row_ids(), drawn.sides_of(rows.places), strict=True):
-                for path in files_of[name] if side != NOWHERE else ():
-                    shutil.copyfile(path, parts[side] / path.name)
+            for name, split in zip(rows.documents.row_ids(), assignment.splits_of(rows.places), strict=True):
+                for path in files_of[name] if split != DROPPED else ():
+                    shutil.copyfile(path, parts[split] / path.name)
         for part, target in zip(parts, paths, strict=True):
             part.rename(target)
 

@@ -1,7 +1,7 @@
-"""Which rows of a file are held out: one pass, which keeps only the rows that may yet be drawn.
+"""Sampling the rows to hold out, in one pass that keeps only the rows that may still be sampled.
 
-Rows are ordered by a seeded hash of their content, and the first ones are drawn. So duplicates stay
-together, and the order of the file makes no difference.
+Rows are ordered by a seeded hash of their content, and the first ones are taken (bottom-k sampling). So
+duplicates stay together, and the order of the file makes no difference.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from mlnb.runtime.arrays import Array, Keys, row_numbers
 from mlnb.runtime.reporting import log, progress
 from mlnb.text.marks import LONG_RUN, presort_marks
 
-TRAIN, DEV, EVAL, NOWHERE, EVERYWHERE = range(5)
+TRAIN, DEV, EVAL, DROPPED, HEADER = range(5)
 # The sizes of the dry run in Puurula (2011), and on small data one in this many documents.
 _DEV_SIZE, _EVAL_SIZE = 1000, 2000
 _DEV_ONE_IN, _EVAL_ONE_IN = 10, 5
@@ -30,26 +30,28 @@ _RECORD = np.dtype([("start", "i8"), ("end", "i8"), ("hash", "u8"), ("labelled",
 
 
 @dataclass(frozen=True)
-class Draw:
-    """The records that do not go to TRAIN, in the file's order: their places, and where they go."""
+class Assignment:
+    """The records that do not go to TRAIN, in the file's order: their line or row ranges, and splits."""
 
     first_place: int
     starts: Array
     ends: Array
-    sides: Array
+    splits: Array
     sizes: list[int]
 
-    def sides_of(self, places: Array) -> Array:
-        """What comes before the first record is the header, which goes EVERYWHERE."""
+    def splits_of(self, places: Array) -> Array:
+        """The split of each line or table row. What precedes the first record is HEADER, for every split."""
         started, ended = (np.searchsorted(each, places, side="right") for each in (self.starts, self.ends))
-        sides, inside = np.full(len(places), TRAIN), started > ended
-        sides[inside] = self.sides[ended[inside]]
-        return np.where(places < self.first_place, EVERYWHERE, sides)
+        splits, inside = np.full(len(places), TRAIN), started > ended
+        splits[inside] = self.splits[ended[inside]]
+        return np.where(places < self.first_place, HEADER, splits)
 
 
-def draw(parsed: Iterable[ParsedRows], name: str, dev: int | None, evaluation: int | None, seed: int) -> Draw:
+def assign_splits(
+    parsed: Iterable[ParsedRows], name: str, dev: int | None, evaluation: int | None, seed: int
+) -> Assignment:
     most = (_DEV_SIZE if dev is None else dev) + (_EVAL_SIZE if evaluation is None else evaluation)
-    # Spares stand in for groups of duplicates that are too large to fit.
+    # Twice as many as needed, since some groups of duplicates will be too large to fit.
     groups = 2 * most + 1
     kept, waiting = [np.zeros(0, _RECORD)], 0
     dropped: list[Array] = []
@@ -62,10 +64,10 @@ def draw(parsed: Iterable[ParsedRows], name: str, dev: int | None, evaluation: i
         labelled += int(records["labelled"].sum())
         kept.append(records)
         waiting += len(records)
-        # Duplicates can keep most rows in the running. Waiting for as many again keeps the time linear.
+        # With many duplicates most rows stay. Pruning only once they have doubled keeps the time linear.
         if waiting > len(kept[0]):
             kept, waiting = [_first_groups(np.concatenate(kept), groups)], 0
-        progress("drawing", documents)
+        progress("sampling", documents)
     if not labelled:
         raise DataError(f"{name}: no document has a label")
     wanted = {
@@ -78,15 +80,15 @@ def draw(parsed: Iterable[ParsedRows], name: str, dev: int | None, evaluation: i
             "leaves none for training; lower --dev or --eval"
         )
     candidates, bad = _first_groups(np.concatenate(kept), groups), np.concatenate(dropped)
-    sides = np.append(_fill(candidates, wanted), np.full(len(bad), NOWHERE))
+    splits = np.append(_splits_of_candidates(candidates, wanted), np.full(len(bad), DROPPED))
     records = np.concatenate([candidates, bad])
-    sizes = [int((sides == side).sum()) for side in (DEV, EVAL)]
+    sizes = [int((splits == split).sum()) for split in (DEV, EVAL)]
     if sum(sizes) < sum(wanted.values()):
         log.warning(f"{name}: it has so many duplicates that only {sum(sizes):,} documents were held out")
-    held = np.flatnonzero(sides != TRAIN)
+    held = np.flatnonzero(splits != TRAIN)
     order = held[np.argsort(records["start"][held])]
     starts, ends = records["start"][order], records["end"][order]
-    return Draw(first_place, starts, ends, sides[order], [documents - sum(sizes), *sizes])
+    return Assignment(first_place, starts, ends, splits[order], [documents - sum(sizes), *sizes])
 
 
 def _first_groups(records: Array, count: int) -> Array:
@@ -95,20 +97,20 @@ def _first_groups(records: Array, count: int) -> Array:
     return first
 
 
-def _fill(candidates: Array, wanted: dict[int, int]) -> Array:
-    """Each group of duplicates goes whole to the first side that has room for it."""
+def _splits_of_candidates(candidates: Array, wanted: dict[int, int]) -> Array:
+    """Each group of duplicates goes whole to the first split that has room for it."""
     _, group_of, sizes = np.unique(candidates["hash"], return_inverse=True, return_counts=True)
-    sides, room = np.full(len(sizes), TRAIN), dict(wanted)
+    splits, room = np.full(len(sizes), TRAIN), dict(wanted)
     for group in np.unique(group_of[candidates["labelled"]]).tolist():
-        side = next((side for side in room if room[side] >= sizes[group]), None)
-        if side is not None:
-            sides[group] = side
-            room[side] -= sizes[group]
-    return sides[group_of]
+        split = next((split for split in room if room[split] >= sizes[group]), None)
+        if split is not None:
+            splits[group] = split
+            room[split] -= sizes[group]
+    return splits[group_of]
 
 
 def _records(parsed: Iterable[ParsedRows], seed: int) -> Iterator[Array]:
-    """Each batch waits for the next, whose first row tells where its last one ends."""
+    """Yield each batch as `_RECORD`s, one batch late: the next one's first row ends its last record."""
     waiting = None
     for rows in parsed:
         records = np.zeros(len(rows.places), _RECORD)

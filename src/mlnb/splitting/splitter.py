@@ -1,4 +1,4 @@
-"""One file of documents into train, dev and eval: read it once to draw, and once more to copy."""
+"""One file of documents into train, dev and eval: read it once to sample, and once more to copy."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import progress
 from mlnb.splitting import copying
-from mlnb.splitting.sampling import draw
+from mlnb.splitting.sampling import assign_splits
 
 _PARTS = ("train", "dev", "eval")
 _ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", re.IGNORECASE)
@@ -41,26 +41,26 @@ def split_file(
     (path,) = corpus.paths
     reading = ReadContext(path, corpus, "evaluate")
     layout = _layout(path, reading)
-    parsed = _vetted(reading, parse_file(path, reading))
-    drawn = draw(_numbered(parsed) if layout == "json" else parsed, path, dev, evaluation, seed)
+    parsed = _checked_rows(reading, parse_file(path, reading))
+    assignment = assign_splits(_numbered(parsed) if layout == "json" else parsed, path, dev, evaluation, seed)
     progress("writing")
     if layout == "folder":
-        copying.copy_folder(path, parse_file(path, reading), drawn, paths)
-        return drawn.sizes
+        copying.copy_folder(path, parse_file(path, reading), assignment, paths)
+        return assignment.sizes
     with open_input(path) as source, contextlib.ExitStack() as stack:
         files = [stack.enter_context(atomic_write(part)) for part in paths]
         files = [stack.enter_context(copying.compressed(file, source.compression)) for file in files]
         if layout == "parquet":
-            copying.copy_parquet(source, drawn, files)
+            copying.copy_parquet(source, assignment, files)
         elif layout == "xlsx":
-            copying.copy_xlsx(source, reading, drawn, files)
+            copying.copy_xlsx(source, reading, assignment, files)
         elif layout == "json":
-            copying.copy_json(TextStream(source, corpus), drawn, files)
+            copying.copy_json(TextStream(source, corpus), assignment, files)
         else:
-            copying.copy_lines(TextStream(source, corpus), drawn, files, recount=layout == "sparse")
+            copying.copy_lines(TextStream(source, corpus), assignment, files, recount=layout == "sparse")
     if layout == "arff":
         copying.copy_arff_labels(path, paths)
-    return drawn.sizes
+    return assignment.sizes
 
 
 def _layout(path: str, reading: ReadContext) -> str:
@@ -76,7 +76,7 @@ def _layout(path: str, reading: ReadContext) -> str:
         return "json" if format == "jsonl" and jsonl.NOT_ONE_A_LINE.match(sample) else format
 
 
-def _vetted(reading: ReadContext, parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:
+def _checked_rows(reading: ReadContext, parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:
     """The rows with their places, once the reader's checks have refused or reported the bad ones."""
     waiting: list[ParsedRows] = []
 
