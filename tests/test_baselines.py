@@ -175,7 +175,7 @@ def test_components_help_where_a_label_has_several_senses():
         mixture_system(mixture_parts(task.counts, settings, mixture, 0.1), task.counts.labels)
         for mixture in (Mixture(1, True), Mixture(2, True, True, 15))
     )
-    one, two = (system.judge(task.dev)[0]["micro_f1"] for system in systems)
+    one, two = (system.evaluate(task.dev)[0]["micro_f1"] for system in systems)
     assert two > one + 0.03
 
 
@@ -202,7 +202,7 @@ def test_knn_scores_as_the_best_of_the_plain_votes(task):
         for share in (0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1)
     )
     system = knn_system(task.counts, changed(SETTINGS, {"idf_smoothing": 0.5}), task.dev)
-    assert math.isclose(system.judge(task.dev)[0]["micro_f1"], best)
+    assert math.isclose(system.evaluate(task.dev)[0]["micro_f1"], best)
 
 
 def test_systems_that_need_the_documents_say_so(task):

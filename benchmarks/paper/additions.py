@@ -22,7 +22,7 @@ def additions(data: DataSet, settings, trials):
         return mlnb.train(data.train, dev=dev, threads=1, **values)._parts
 
     def score(system, documents):
-        return system.judge(documents)[0]["micro_f1"]
+        return system.evaluate(documents)[0]["micro_f1"]
 
     def row(title, system):
         return title, *(f"{score(system, documents):.4f}" for documents in data.judged.values())

@@ -70,7 +70,7 @@ def results(data: DataSet, settings, names, trials):
         if name == "nb":
             # The pruning that suits MLNB's sets can harm a single label, so the preset's is tried too.
             systems = [naive_bayes(data, start, trials) for start in (settings, PRESETS["paper"])]
-            return "multinomial NB", max(systems, key=lambda system: system.judge(data.dev)[0]["micro_f1"])
+            return "multinomial NB", max(systems, key=lambda system: system.evaluate(data.dev)[0]["micro_f1"])
         if name == "knn":
             return "kNN", knn_system(counts(), changed(settings, {"idf_smoothing": 0.5}), data.dev)
         if name == "pmm":
@@ -83,7 +83,7 @@ def results(data: DataSet, settings, names, trials):
 
     for name in names:
         title, system = build(name)
-        measured = [system.judge(documents) for documents in data.judged.values()]
+        measured = [system.evaluate(documents) for documents in data.judged.values()]
         yield title, *(f"{scores['micro_f1']:.4f}" for scores, _ in measured), figure(1000 * measured[-1][1])
 
 
@@ -93,11 +93,11 @@ def ablation(data: DataSet, settings, most_documents):
     model, documents = train(data, settings), first_documents(documents, most_documents)
     yield f"{sum(map(len, documents)):,} of {column}", "micro-F1", "ms a document", "times faster"
     # The first call loads the kernels.
-    System.of(model, threads=1).judge(first_documents(documents, 1))
+    System.of(model, threads=1).evaluate(first_documents(documents, 1))
     options, slowest = {}, None
     for title, device in {"GIA": GIA, **_DEVICES}.items():
         options |= device
-        scores, seconds = System.of(model, threads=1, **options).judge(documents)
+        scores, seconds = System.of(model, threads=1, **options).evaluate(documents)
         slowest = slowest or seconds
         yield title, f"{scores['micro_f1']:.4f}", figure(1000 * seconds), figure(slowest / seconds)
 

@@ -5,9 +5,9 @@ import math
 
 import mlnb
 from mlnb.evaluation.system import System
-from mlnb.tuning.climbing import Budget, Climb
-from mlnb.tuning.searches import RandomOptimization
-from mlnb.tuning.trials import Outcome
+from mlnb.tuning.optimizers import RandomOptimization
+from mlnb.tuning.study import SearchBudget, Study
+from mlnb.tuning.trials import TrialResult
 
 SMOOTHING = ("label_weight", "background_share")
 DECODING = (*SMOOTHING, "size_prior", "iteration_threshold")
@@ -23,11 +23,11 @@ def fitted(make_system, parts, names, dev, trials):
     def system_with(settings):
         return make_system(dataclasses.replace(parts, settings=settings))
 
-    def outcome(settings):
-        return Outcome(system_with(settings).judge(dev)[0]["micro_f1"], 0, 0.0)
+    def result(settings):
+        return TrialResult(system_with(settings).evaluate(dev)[0]["micro_f1"], 0, 0.0)
 
     if not trials:
         return make_system(parts)
-    climb = Climb(parts.settings, lambda batch: map(outcome, batch), Budget(math.inf, trials, 0.0))
-    climb.run(RandomOptimization, names, parts, 1)
-    return system_with(climb.best[0])
+    study = Study(parts.settings, lambda batch: map(result, batch), SearchBudget(math.inf, trials, 0.0))
+    study.run(RandomOptimization, names, parts, 1)
+    return system_with(study.best[0])

@@ -11,7 +11,7 @@ from mlnb.cli.app import run
 from mlnb.counting.counter import Counter
 from mlnb.model.learning import dev_of
 from mlnb.settings import DESCRIPTIONS, PRESETS, changed, read_toml
-from mlnb.tuning import material, rehearsal, trials
+from mlnb.tuning import data, proxy, trials
 from mlnb.tuning.space import STEPS
 
 
@@ -70,8 +70,8 @@ def test_a_poor_start_is_improved(method):
 def settings_moved(**options):
     tried = []
 
-    def runner(bench):
-        return lambda batch: tried.extend(batch) or [trials.Outcome(0, 1, 0)] * len(batch)
+    def runner(builder):
+        return lambda batch: tried.extend(batch) or [trials.TrialResult(0, 1, 0)] * len(batch)
 
     tune(_runner=runner, **options)
     return {name for name in DESCRIPTIONS if len({getattr(each, name) for each in tried}) > 1}
@@ -90,7 +90,7 @@ def test_the_paper_preset_searches_what_the_paper_did_but_no_given_value():
 )
 def test_only_what_a_setting_changes_is_made_again(monkeypatch, name, recounts, indexes):
     counted, indexed = spy(monkeypatch, Counter, "finish"), spy(monkeypatch, trials, "assemble")
-    tokenised = spy(monkeypatch, material, "block_of")
+    tokenised = spy(monkeypatch, data, "block_of")
     tune(preset="paper", mass_smoothing=1, search=[name], trials=4)
     assert (len(tokenised), len(counted), len(indexed)) == (1, 1 + recounts, indexes)
 
@@ -100,20 +100,18 @@ def test_every_searchable_setting_can_move():
     assert settings_moved(preset="paper", search=list(STEPS)) == set(STEPS)
 
 
-def test_a_rehearsal_that_cuts_nothing_scores_as_a_trial_does():
+def test_a_proxy_evaluation_that_cuts_nothing_scores_as_a_trial_does():
     model = mlnb.train(*TRAIN, preset="paper")
-    stage = rehearsal.Rehearsal(model._parts, dev_of(DEV, model.settings, 1), 1)
+    stage = proxy.ProxyEvaluation(model._parts, dev_of(DEV, model.settings, 1), 1)
     changes = [{"label_weight": weight, "size_prior": 0.5} for weight in (0.1, 0.5, 0.9)]
-    scores = [
-        outcome.score for outcome in stage.run_batch([changed(model.settings, each) for each in changes])
-    ]
+    scores = [result.score for result in stage.run_batch([changed(model.settings, each) for each in changes])]
     assert scores == pytest.approx([mlnb.evaluate(model, *DEV, **each)["micro_f1"] for each in changes])
     assert len(set(scores)) == 3
 
 
-def test_what_a_rehearsal_finds_is_judged_by_a_true_trial(monkeypatch):
-    monkeypatch.setattr(rehearsal, "_HEAD", 1)
-    monkeypatch.setattr(rehearsal, "_BEST_FITTING", 1)
+def test_what_a_proxy_evaluation_finds_is_judged_by_a_true_trial(monkeypatch):
+    monkeypatch.setattr(proxy, "_TOP_RANKED", 1)
+    monkeypatch.setattr(proxy, "_BEST_FITTING", 1)
     tuning = tune(preset="paper", trials=1)
     assert tuning.score > tuning.start_score + 0.05
     assert mlnb.evaluate(mlnb.train(*TRAIN, **vars(tuning.settings)), *DEV)["micro_f1"] == tuning.score
@@ -158,8 +156,8 @@ def test_the_result_says_what_changed(command, capfd):
 
 
 def test_trials_give_the_same_from_a_pickle_and_on_other_threads():
-    def runner(bench):
-        copy = pickle.loads(pickle.dumps(bench))
+    def runner(builder):
+        copy = pickle.loads(pickle.dumps(builder))
         return lambda batch: [trials.run_trial(copy, settings, 2) for settings in batch]
 
     assert tune(preset="paper", _runner=runner) == tune(preset="paper") != tune(preset="paper", seed=1)
@@ -173,10 +171,10 @@ def test_a_cap_on_size_is_met(method):
 
 
 def test_a_cap_on_latency_outranks_the_score():
-    def runner(bench):
-        assert bench.timed
+    def runner(builder):
+        assert builder.timed
         return lambda batch: [
-            trials.Outcome(0.99 + each.label_weight, 1, 2e3 * each.label_weight) for each in batch
+            trials.TrialResult(0.99 + each.label_weight, 1, 2e3 * each.label_weight) for each in batch
         ]
 
     tuning = tune(**POOR, search=["label_weight"], max_latency=10_000, trials=60, _runner=runner)
@@ -257,12 +255,12 @@ def test_the_command_writes_what_train_reads(command):
 def test_ctrl_c_keeps_the_best_so_far(command, monkeypatch):
     scores, original = {}, trials.run_trial
 
-    def interrupted(bench, settings, threads):
+    def interrupted(builder, settings, threads):
         if len(scores) == 18:
             raise KeyboardInterrupt
-        outcome = original(bench, settings, threads)
-        scores[settings.label_weight] = outcome.score
-        return outcome
+        result = original(builder, settings, threads)
+        scores[settings.label_weight] = result.score
+        return result
 
     monkeypatch.setattr(trials, "run_trial", interrupted)
     assert run([*command, "--trials", "100", "-o", "tuned.toml"]) == 130

@@ -58,7 +58,7 @@ def knn_system(counts: Counts, settings: Settings, dev: Sequence[Documents]) -> 
     found, labels = {id(batch): nearest_to(batch) for batch in dev}, list(counts.labels)
 
     def score(choice: tuple[int, float]) -> float:
-        return System(labels, lambda batch: vote(found[id(batch)], *choice)).judge(dev)[0]["micro_f1"]
+        return System(labels, lambda batch: vote(found[id(batch)], *choice)).evaluate(dev)[0]["micro_f1"]
 
     k, share = max(itertools.product(_NEIGHBOURS, _SHARES), key=score)
     return System(labels, lambda batch: vote(nearest_to(batch), k, share))

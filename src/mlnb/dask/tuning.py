@@ -8,7 +8,7 @@ from mlnb.dask.cluster import connected
 from mlnb.dask.notes import taking_notes
 from mlnb.settings import Settings
 from mlnb.tuning import tuner
-from mlnb.tuning.trials import Outcome, Workbench, run_trial
+from mlnb.tuning.trials import ModelBuilder, TrialResult, run_trial
 
 
 def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) -> tuner.Tuning:
@@ -18,8 +18,8 @@ def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) 
     """
     with connected(scheduler) as cluster:
 
-        def runner(bench: Workbench) -> Callable[[Sequence[Settings]], Iterator[Outcome]]:
-            cluster.provide(_Common(bench))
+        def runner(builder: ModelBuilder) -> Callable[[Sequence[Settings]], Iterator[TrialResult]]:
+            cluster.provide(_Common(builder))
             return lambda batch: cluster.results(cluster.start_with_common(_trial, each) for each in batch)
 
         return tuner.tune(documents, labels, _runner=runner, **options)
@@ -27,15 +27,15 @@ def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) 
 
 @dataclass
 class _Common:
-    bench: Workbench
+    builder: ModelBuilder
     warm: bool = False
 
 
-def _trial(common: _Common, settings: Settings) -> Outcome:
+def _trial(common: _Common, settings: Settings) -> TrialResult:
     # Every trial would repeat the notes of training.
     with taking_notes():
-        if common.bench.timed and not common.warm:
+        if common.builder.timed and not common.warm:
             # Loading the kernels is no part of the latency.
-            run_trial(common.bench, settings)
+            run_trial(common.builder, settings)
             common.warm = True
-        return run_trial(common.bench, settings)
+        return run_trial(common.builder, settings)

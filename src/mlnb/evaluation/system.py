@@ -22,7 +22,7 @@ class System(NamedTuple):
     def of(model: Model, **options: Any) -> "System":
         return System(model.labels, lambda batch: rows_of(predict_at_once(model, batch, **options)))
 
-    def judge(self, documents: Sequence[Documents]) -> tuple[dict[str, float], float]:
+    def evaluate(self, documents: Sequence[Documents]) -> tuple[dict[str, float], float]:
         """The measures of its sets, and the CPU seconds a document that this thread took to choose them."""
         started = time.thread_time()
         chosen = list(map(self.choose, documents))

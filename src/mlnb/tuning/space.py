@@ -54,7 +54,7 @@ _FARTHEST = 12
 def names_to_search(
     recipe: Recipe, wanted: Collection[str] | None, caps_size: bool, caps_latency: bool
 ) -> list[str]:
-    """Those wanted, or else the usual ones for this kind of model that the user has not set."""
+    """The settings wanted, or else the usual ones for this kind of model that the user has not set."""
     if wanted is not None:
         names = [name.replace("-", "_") for name in ([wanted] if isinstance(wanted, str) else wanted)]
         if unknown := [name for name in names if name not in STEPS]:
@@ -67,7 +67,7 @@ def names_to_search(
 
 
 def _usual(recipe: Recipe, caps_size: bool, caps_latency: bool) -> list[str]:
-    """Settings that trade cost for accuracy are searched only under a cap: else they would only grow."""
+    """The default search space. Settings that buy accuracy with size or time are in it only under a cap."""
     settings = recipe.settings
     groups = [
         (settings.preset == "paper", _OF_THE_PAPER),
@@ -87,7 +87,7 @@ def _usual(recipe: Recipe, caps_size: bool, caps_latency: bool) -> list[str]:
 
 
 class _Axis(NamedTuple):
-    """Steps are taken from `origin`. On the side `idle` (1, -1, or 0 for neither) the value stays `start`."""
+    """One setting. Steps count from `origin`; in the direction `idle` (1 or -1) the value stays `start`."""
 
     name: str
     start: float
@@ -127,7 +127,7 @@ def _axis(name: str, parts: Parts) -> _Axis:
 
 
 class Space:
-    """The point 0 stands for the settings of `start`."""
+    """The search space, whose point 0 stands for the settings of `start`."""
 
     def __init__(self, names: Sequence[str], start: Parts) -> None:
         self._start, self._axes = start.settings, [_axis(name, start) for name in names]
@@ -138,7 +138,7 @@ class Space:
         places = zip(self._axes, point.tolist(), strict=True)
         return changed(self._start, {axis.name: axis.value(place) for axis, place in places})
 
-    def turns(self) -> list[Bools]:
+    def coordinate_blocks(self) -> list[Bools]:
         """Which settings move in successive batches. Those that cost a recount move least often."""
         stages = np.array([DESCRIPTIONS[axis.name].stage for axis in self._axes])
         decoding = stages == "decode"

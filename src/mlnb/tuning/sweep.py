@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from mlnb.settings import changed
 from mlnb.training.parts import Parts
-from mlnb.tuning.climbing import Climb
-from mlnb.tuning.rehearsal import rehearsable, rehearse
-from mlnb.tuning.searches import Search
-from mlnb.tuning.trials import Workbench, muted
+from mlnb.tuning.optimizers import Optimizer
+from mlnb.tuning.proxy import proxy_settings, search_by_proxy
+from mlnb.tuning.study import Study
+from mlnb.tuning.trials import ModelBuilder, muted
 
 # Each level keeps a quarter of the counts of the one before.
 _DIVISOR = 4
@@ -20,17 +20,22 @@ _LEAST_SHARE = 0.9
 
 
 def sweep_pruning(
-    climb: Climb, bench: Workbench, parts: Parts, kind: type[Search], names: Sequence[str], threads: int
+    study: Study,
+    builder: ModelBuilder,
+    parts: Parts,
+    optimizer_type: type[Optimizer],
+    names: Sequence[str],
+    threads: int,
 ) -> None:
-    """Give `climb` one trial for each level, from that of `parts` down to about one count a label."""
-    rehearsed, best_score = rehearsable(parts, names), 0.0
-    while rehearsed and climb.spent() < 1:
-        fitted = rehearse(parts, bench.material.dev, kind, rehearsed, climb.budget, threads)
-        (outcome,) = climb.attempt([fitted])
-        best_score, kept = max(best_score, outcome.score), parts.sizes.counts // _DIVISOR
-        if "max_counts" not in names or kept < len(parts.labels) or climb.spent() >= 1:
+    """Give `study` one trial for each level, from that of `parts` down to about one count a label."""
+    by_proxy, best_score = proxy_settings(parts, names), 0.0
+    while by_proxy and study.spent() < 1:
+        fitted = search_by_proxy(parts, builder.data.dev, optimizer_type, by_proxy, study.budget, threads)
+        (result,) = study.run_trials([fitted])
+        best_score, kept = max(best_score, result.score), parts.sizes.counts // _DIVISOR
+        if "max_counts" not in names or kept < len(parts.labels) or study.spent() >= 1:
             return
-        if outcome.score < _LEAST_SHARE * best_score:
+        if result.score < _LEAST_SHARE * best_score:
             return
         with muted():
-            parts = bench.parts(changed(fitted, {"max_counts": kept}), threads)
+            parts = builder.parts(changed(fitted, {"max_counts": kept}), threads)

@@ -1,4 +1,4 @@
-"""One trial: the model that `train` would give with some settings, judged on the development documents."""
+"""One trial: the model that `train` would give with some settings, scored on the development documents."""
 
 import contextlib
 import dataclasses
@@ -13,20 +13,20 @@ from mlnb.runtime.reporting import log, progress_log
 from mlnb.settings import DESCRIPTIONS, Settings, Stage, of_stage
 from mlnb.training.assembly import assemble
 from mlnb.training.parts import Parts
-from mlnb.tuning.material import Material
+from mlnb.tuning.data import TuningData
 
 Kept = TypeVar("Kept")
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     score: float
     bytes: int
     # CPU seconds a document, where it was asked for.
     latency: float
 
 
-class _Recent(Generic[Kept]):
-    """The two last used: mostly those of the best trial and of the latest."""
+class _StageCache(Generic[Kept]):
+    """An LRU cache of two, keyed on some stages' settings: mostly the best trial's and the latest's."""
 
     def __init__(self, *stages: Stage) -> None:
         self._stages, self._kept = stages, dict[Hashable, Kept]()
@@ -39,56 +39,54 @@ class _Recent(Generic[Kept]):
         return self._kept[key]
 
 
-class Workbench:
-    """Material, with the counts and indexes of recent trials. A pickle holds only the material."""
+class ModelBuilder:
+    """Builds each trial's model, reusing recent counts and indexes. A pickle holds only the data."""
 
-    def __init__(self, material: Material, timed: bool = False, counts: Counts | None = None) -> None:
-        """`counts` are those under the settings of the material's recipe."""
-        self.material, self.timed = material, timed
+    def __init__(self, data: TuningData, timed: bool = False, counts: Counts | None = None) -> None:
+        """`counts` are those under the settings of the data's recipe."""
+        self.data, self.timed = data, timed
         self._lock = threading.Lock()
-        self._counts, self._indexed = _Recent[Counts]("count"), _Recent[Parts]("count", "index")
+        self._counts, self._indexed = _StageCache[Counts]("count"), _StageCache[Parts]("count", "index")
         if counts is not None:
-            self._counts.get(material.recipe.settings, lambda: counts)
+            self._counts.get(data.recipe.settings, lambda: counts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Workbench, (self.material, self.timed)
+        return ModelBuilder, (self.data, self.timed)
 
     def parts(self, settings: Settings, threads: int) -> Parts:
-        material = self.material
-        recipe = material.recipe._replace(settings=settings, pinned=frozenset(DESCRIPTIONS))
+        data = self.data
+        recipe = data.recipe._replace(settings=settings, pinned=frozenset(DESCRIPTIONS))
         with self._lock:
-            counts = self._counts.get(settings, lambda: material.recount(settings, threads))
+            counts = self._counts.get(settings, lambda: data.recount(settings, threads))
             if not settings.ranker:
-                parts = self._indexed.get(
-                    settings, lambda: assemble(counts, recipe, material.is_text, threads)
-                )
+                parts = self._indexed.get(settings, lambda: assemble(counts, recipe, data.is_text, threads))
                 return dataclasses.replace(parts, settings=settings)
         # A ranker learns from the decoder's evidence, so every setting changes it.
-        return assemble(counts, recipe, material.is_text, threads, material.sample)
+        return assemble(counts, recipe, data.is_text, threads, data.sample)
 
 
-def run_trial(bench: Workbench, settings: Settings, threads: int = 1) -> Outcome:
-    """Any process may run it: the outcome depends on the arguments alone, apart from the latency."""
-    model = Model(bench.parts(settings, threads))
+def run_trial(builder: ModelBuilder, settings: Settings, threads: int = 1) -> TrialResult:
+    """Build and score a model. Apart from the latency, the result depends on the arguments alone."""
+    model = Model(builder.parts(settings, threads))
     # On one thread, the thread's clock leaves out whatever else the process is doing.
-    system, dev = System.of(model, threads=1 if bench.timed else threads), bench.material.dev
-    if bench.timed:
+    system, dev = System.of(model, threads=1 if builder.timed else threads), builder.data.dev
+    if builder.timed:
         # A process's first call loads the kernels.
         system.choose(dev[0].slice(0, 1))
-    scores, latency = system.judge(dev)
-    return Outcome(scores[settings.metric], model.describe()["bytes"], latency if bench.timed else 0.0)
+    scores, latency = system.evaluate(dev)
+    return TrialResult(scores[settings.metric], model.describe()["bytes"], latency if builder.timed else 0.0)
 
 
-# Given the workbench once, it returns what runs each batch: like `map`, that gives outcomes in order.
-Runner = Callable[[Workbench], Callable[[Sequence[Settings]], Iterable[Outcome]]]
+# Given the builder once, it returns what runs each batch: like `map`, that gives results in order.
+Runner = Callable[[ModelBuilder], Callable[[Sequence[Settings]], Iterable[TrialResult]]]
 
 
-def run_here(bench: Workbench, batch: Sequence[Settings], threads: int) -> Iterator[Outcome]:
+def run_here(builder: ModelBuilder, batch: Sequence[Settings], threads: int) -> Iterator[TrialResult]:
     """One trial after another, each on all threads."""
     for settings in batch:
         with muted():
-            outcome = run_trial(bench, settings, threads)
-        yield outcome
+            result = run_trial(builder, settings, threads)
+        yield result
 
 
 @contextlib.contextmanager

@@ -16,12 +16,12 @@ from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings, to_toml
 from mlnb.training.assembly import assemble
-from mlnb.tuning.climbing import Budget, Caps, Climb
-from mlnb.tuning.material import gather_material
-from mlnb.tuning.searches import SEARCHES
+from mlnb.tuning.data import read_tuning_data
+from mlnb.tuning.optimizers import OPTIMIZERS
 from mlnb.tuning.space import names_to_search
+from mlnb.tuning.study import Constraints, SearchBudget, Study
 from mlnb.tuning.sweep import sweep_pruning
-from mlnb.tuning.trials import Runner, Workbench, run_here
+from mlnb.tuning.trials import ModelBuilder, Runner, run_here
 
 DEFAULT_SECONDS = 60
 # A batch is twice this many trials, wherever it runs, so that a cluster finds what one machine would.
@@ -84,38 +84,38 @@ def tune(
     that are given a value keep it, unless `search` names them: it replaces the usual list of what to search.
     `max_size` caps the model's bytes, and `max_latency` its CPU milliseconds a document.
     """
-    if method not in SEARCHES:
-        raise UsageError(f"method must be one of {', '.join(SEARCHES)}, not {method!r}")
+    if method not in OPTIMIZERS:
+        raise UsageError(f"method must be one of {', '.join(OPTIMIZERS)}, not {method!r}")
     seconds = _limit("time", DEFAULT_SECONDS if time is None and trials is None else time)
-    budget = Budget(seconds, _limit("trials", trials, numbers.Integral), clock.monotonic())
-    caps = Caps(_bytes(max_size), _limit("max_latency", max_latency) / 1000)
+    budget = SearchBudget(seconds, _limit("trials", trials, numbers.Integral), clock.monotonic())
+    constraints = Constraints(_bytes(max_size), _limit("max_latency", max_latency) / 1000)
     recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
     names = names_to_search(recipe, search, max_size is not None, max_latency is not None)
 
-    material, counts = gather_material(documents, labels, dev, recipe, threads)
-    bench, start = Workbench(material, max_latency is not None, counts), recipe.settings
+    data, counts = read_tuning_data(documents, labels, dev, recipe, threads)
+    builder, start = ModelBuilder(data, max_latency is not None, counts), recipe.settings
     if start.calibrate and not start.ranker:
-        development = dev_of(material.dev, start, threads)
-        start = assemble(counts, recipe, material.is_text, threads, material.sample, development).settings
+        development = dev_of(data.dev, start, threads)
+        start = assemble(counts, recipe, data.is_text, threads, data.sample, development).settings
     del counts
-    parts, interrupted = bench.parts(start, threads), False
+    parts, interrupted = builder.parts(start, threads), False
     progress("judging the start")
-    run_batch = _runner(bench) if _runner else functools.partial(run_here, bench, threads=threads)
-    climb = Climb(start, run_batch, budget, caps)
+    run_batch = _runner(builder) if _runner else functools.partial(run_here, builder, threads=threads)
+    study = Study(start, run_batch, budget, constraints)
     try:
-        sweep_pruning(climb, bench, parts, SEARCHES[method], names, threads)
-        climb.run(SEARCHES[method], names, parts, _PAIRS)
+        sweep_pruning(study, builder, parts, OPTIMIZERS[method], names, threads)
+        study.run(OPTIMIZERS[method], names, parts, _PAIRS)
     except KeyboardInterrupt:
         interrupted = True
-    best, outcome = climb.best
-    if not climb.trials and not interrupted:
+    best, result = study.best
+    if not study.trials and not interrupted:
         log.warning("the time ran out before the first trial: these are the starting settings")
-    if caps.excess(outcome):
-        speed = f" and {1000 * outcome.latency:.3g} ms a document" if bench.timed else ""
-        log.warning(f"no trial was within the caps; the nearest takes {outcome.bytes:,} bytes{speed}")
+    if constraints.excess(result):
+        speed = f" and {1000 * result.latency:.3g} ms a document" if builder.timed else ""
+        log.warning(f"no trial was within the caps; the nearest takes {result.bytes:,} bytes{speed}")
     values = {name: (getattr(start, name), getattr(best, name)) for name in names}
     changes = {name: (old, new) for name, (old, new) in values.items() if old != new}
-    return Tuning(best, outcome.score, climb.first.score, climb.trials, interrupted, changes)
+    return Tuning(best, result.score, study.first.score, study.trials, interrupted, changes)
 
 
 def _limit(name: str, value: Any, kind: type = numbers.Real) -> float:

@@ -21,7 +21,7 @@ from mlnb.training.tally import check_kind, count_documents
 _MOST_HELD_OUT, _HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 2000, 6, 10
 
 
-class Material(NamedTuple):
+class TuningData(NamedTuple):
     recipe: Recipe
     blocks: Sequence[Block]
     # The counted documents that training holds out to fit on.
@@ -36,10 +36,10 @@ class Material(NamedTuple):
         return counter.finish()
 
 
-def gather_material(
+def read_tuning_data(
     documents: Any, labels: Any, dev: Any, recipe: Recipe, threads: int
-) -> tuple[Material, Counts]:
-    """Also the counts under the recipe's settings. Each input is read once, so it may be a pipe."""
+) -> tuple[TuningData, Counts]:
+    """Return the data, and its counts under the recipe's settings. Any input may be a pipe."""
     settings = recipe.settings
     development = [] if dev is None else list(batches(dev, purpose="evaluate"))
     if dev is not None and not any(len(batch.labels) for batch in development):
@@ -53,13 +53,13 @@ def gather_material(
     for batch in development:
         check_kind(batch, tally.is_text)
     blocks = list(ordered_map(lambda batch: block_of(batch, settings), training, threads))
-    return Material(recipe, blocks, tally.sample, bool(tally.is_text), development), tally.counts
+    return TuningData(recipe, blocks, tally.sample, bool(tally.is_text), development), tally.counts
 
 
 def _hold_out(
     whole: list[Documents], settings: Settings, threads: int
 ) -> tuple[list[Documents], list[Documents]]:
-    """By content, so that duplicates stay on one side."""
+    """Split into training and development batches, by content, so that duplicates stay on one side."""
     lots = list(ordered_map(lambda batch: block_of(batch, settings).documents.lots, whole, threads))
     if not sum(map(len, lots)):
         return whole, []

@@ -1,7 +1,7 @@
 """Cheap, approximate trials for a decoder whose list of labels is uncut, as the paper's is.
 
 With many labels a true trial reads hundreds of thousands of postings a document, so minutes buy only a few.
-A rehearsal searches each text once, and keeps the head of its list and the labels that fit its words best.
+A proxy evaluation searches each text once, and keeps its top labels and those that fit its words best.
 """
 
 import time
@@ -25,11 +25,11 @@ from mlnb.training.holding_out import pieces_of
 from mlnb.training.judging import Judge
 from mlnb.training.parts import Parts
 from mlnb.training.tally import read_dev
-from mlnb.tuning.climbing import Budget, Climb
-from mlnb.tuning.searches import Search
-from mlnb.tuning.trials import Outcome
+from mlnb.tuning.optimizers import Optimizer
+from mlnb.tuning.study import SearchBudget, Study
+from mlnb.tuning.trials import TrialResult
 
-_HEAD, _BEST_FITTING, _TRIALS = 200, 100, 100
+_TOP_RANKED, _BEST_FITTING, _TRIALS = 200, 100, 100
 # A search has stalled if it ends within this factor of its start's score.
 _STALLED = 1.1
 # Documents are taken until their postings, at 8 bytes each, are this many.
@@ -38,40 +38,44 @@ _MOST_POSTINGS = 30_000_000
 _FIXED = {"query_power", "posting_budget", "shortlist"}
 
 
-def rehearsable(parts: Parts, names: Sequence[str]) -> list[str]:
-    """The settings that a rehearsal can search; none if it would neither save time nor serve a sweep."""
+def proxy_settings(parts: Parts, names: Sequence[str]) -> list[str]:
+    """The settings that can be searched by proxy; none if that would neither save time nor serve a sweep."""
     settings = parts.settings
-    is_useful = len(parts.labels) > _HEAD + _BEST_FITTING or "max_counts" in names
+    is_useful = len(parts.labels) > _TOP_RANKED + _BEST_FITTING or "max_counts" in names
     if settings.ranker or settings.shortlist or not is_useful:
         return []
     return [name for name in names if DESCRIPTIONS[name].stage == "decode" and name not in _FIXED]
 
 
-def rehearse(
+def search_by_proxy(
     parts: Parts,
     dev: Sequence[Documents],
-    kind: type[Search],
+    optimizer_type: type[Optimizer],
     names: Sequence[str],
-    whole: Budget,
+    budget: SearchBudget,
     threads: int,
 ) -> Settings:
     """The best settings of a search that takes at most half of the time that is left."""
     now = time.monotonic()
-    seconds = max(whole.started + whole.seconds - now, 1e-3) / 2
-    progress("rehearsing")
-    rehearsal = Rehearsal(parts, read_dev(dev, parts.settings, threads, parts.is_text), threads)
-    climb = Climb(parts.settings, rehearsal.run_batch, Budget(seconds, _TRIALS, now), stage="rehearsing")
-    climb.run(kind, names, parts, 1)
+    seconds = max(budget.started + budget.seconds - now, 1e-3) / 2
+    progress("tuning by proxy")
+    proxy = ProxyEvaluation(parts, read_dev(dev, parts.settings, threads, parts.is_text), threads)
+    study = Study(
+        parts.settings, proxy.run_batch, SearchBudget(seconds, _TRIALS, now), stage="tuning by proxy"
+    )
+    study.run(optimizer_type, names, parts, 1)
     # Long steps come only after a stalled search: taken first, they can lead to a poorer optimum.
-    if (reached := climb.best[1].score) <= _STALLED * climb.first.score:
-        climb.budget = climb.budget._replace(trials=2 * _TRIALS)
-        climb.probe(names, parts)
-        if climb.best[1].score > reached:
-            climb.run(kind, names, parts, 1)
-    return climb.best[0]
+    if (reached := study.best[1].score) <= _STALLED * study.first.score:
+        study.budget = study.budget._replace(trials=2 * _TRIALS)
+        study.probe(names, parts)
+        if study.best[1].score > reached:
+            study.run(optimizer_type, names, parts, 1)
+    return study.best[0]
 
 
-class Rehearsal:
+class ProxyEvaluation:
+    """Scores decoding settings on shortlists that were made once."""
+
     def __init__(self, parts: Parts, dev: Labelled, threads: int) -> None:
         self._index, self._threads = parts.index, threads
         whole = Decoder(parts.index, parts.settings)
@@ -80,15 +84,17 @@ class Rehearsal:
         # In order of their lots, so that the first documents are a fair sample.
         pieces = pieces_of(dev.take(np.argsort(dev.lots, kind="stable")), parts.labels)
         self._shortlists: list[Shortlist] = []
-        for shortlist in ordered_map(lambda piece: _cut_list(piece[0], whole, fitting), pieces, threads):
+        for shortlist in ordered_map(
+            lambda piece: _truncated_shortlist(piece[0], whole, fitting), pieces, threads
+        ):
             self._shortlists.append(shortlist)
             if sum(len(each.matches.values) for each in self._shortlists) > _MOST_POSTINGS:
                 break
         truths = [truth for _, truth in pieces[: len(self._shortlists)]]
         self._judge = Judge.of([each.listed for each in self._shortlists], truths, parts.settings.metric)
 
-    def run_batch(self, batch: Sequence[Settings]) -> Iterator[Outcome]:
-        return (Outcome(self._score(Decoder(self._index, settings)), 0, 0.0) for settings in batch)
+    def run_batch(self, batch: Sequence[Settings]) -> Iterator[TrialResult]:
+        return (TrialResult(self._score(Decoder(self._index, settings)), 0, 0.0) for settings in batch)
 
     def _score(self, decoder: Decoder) -> float:
         def choose(shortlist: Shortlist) -> Bools:
@@ -97,7 +103,7 @@ class Rehearsal:
         return self._judge.score(np.concatenate(list(ordered_map(choose, self._shortlists, self._threads))))
 
 
-def _cut_list(terms: Terms, whole: Decoder, fitting: Decoder) -> Shortlist:
+def _truncated_shortlist(terms: Terms, whole: Decoder, fitting: Decoder) -> Shortlist:
     index, scorer, space = whole.index, whole.scorer, workspace(whole.index.postings.columns)
     queries, _ = queries_of(terms.bare(), index, scorer.weighting)
     walk = plan_walk(index.postings, queries, scorer.posting_budget)
@@ -105,7 +111,7 @@ def _cut_list(terms: Terms, whole: Decoder, fitting: Decoder) -> Shortlist:
     listed, best = (
         LabelRows(*propose(walk, scales, each.scorer, ALL_ALLOWED, 0, space)[:2]) for each in (whole, fitting)
     )
-    kept = listed.where((listed.ranks() < _HEAD) | listed.found_in(best))
+    kept = listed.where((listed.ranks() < _TOP_RANKED) | listed.found_in(best))
     matches = match(walk, *kept, space)
     # Copies let go of the room that was made for every posting. Each trial has ratios of its own.
     matches = matches._replace(terms=matches.terms.copy(), values=matches.values.copy())
