@@ -18,7 +18,7 @@ from server.serving import BREAD, eventually, running
 from mlnb.server import batching, connections, limits
 from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
-from mlnb.server.shelf import Shelf
+from mlnb.server.registry import ModelRegistry
 from mlnb.server.stopping import Server
 
 BODY = b'{"text": "dough", "model": "kitchen"}'
@@ -69,17 +69,17 @@ def local(model_files, monkeypatch, caplog):
     """A server on a thread, so that a test can change its limits. It has room for 8 connections."""
     monkeypatch.setattr(connections, "_SECONDS_BETWEEN_CHECKS", 0.01)
     metrics = Metrics()
-    shelf = Shelf([str(model_files[0])], {}, metrics)
-    shelf.warm_up()
+    registry = ModelRegistry([str(model_files[0])], {}, metrics)
+    registry.warm_up()
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        contextlib.closing(batching.Batcher(shelf, 1, metrics)) as batcher,
+        contextlib.closing(batching.Batcher(registry, 1, metrics)) as batcher,
         httpx.Client(
             base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", trust_env=False, timeout=60
         ) as client,
     ):
         protocol = functools.partial(connections.Connection, capacity=8, waiting={})
-        app = make_app(shelf, batcher, metrics, None)
+        app = make_app(registry, batcher, metrics, None)
         server = Server(uvicorn.Config(app, http=protocol, lifespan="off", ws="none", log_config=None))
         # Only the main thread can handle signals.
         server.capture_signals = contextlib.nullcontext

@@ -22,7 +22,7 @@ from mlnb.server import batching, limits
 from mlnb.server.access import access_for
 from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
-from mlnb.server.shelf import Shelf
+from mlnb.server.registry import ModelRegistry
 
 
 @pytest.fixture
@@ -32,8 +32,8 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def shelf(path):
-    return Shelf([str(path)], {}, Metrics())
+def registry(path):
+    return ModelRegistry([str(path)], {}, Metrics())
 
 
 @pytest.fixture
@@ -47,17 +47,17 @@ def workers():
 
 
 @pytest.fixture
-async def inside(shelf, workers):
+async def inside(registry, workers):
     """A client of an application in this process."""
     metrics = Metrics()
-    with contextlib.closing(batching.Batcher(shelf, workers, metrics)) as batcher:
-        transport = httpx.ASGITransport(make_app(shelf, batcher, metrics, None))
+    with contextlib.closing(batching.Batcher(registry, workers, metrics)) as batcher:
+        transport = httpx.ASGITransport(make_app(registry, batcher, metrics, None))
         async with httpx.AsyncClient(transport=transport, base_url="http://mlnb") as client:
             yield client
 
 
 @pytest.fixture
-def held_worker(shelf, monkeypatch):
+def held_worker(registry, monkeypatch):
     """Calls wait until `release` is set. `sizes` notes how many texts each had."""
     release, sizes, answer = threading.Event(), [], batching.answer
 
@@ -66,7 +66,7 @@ def held_worker(shelf, monkeypatch):
         release.wait(60)
         return answer(served, options, texts)
 
-    shelf.warm_up()
+    registry.warm_up()
     monkeypatch.setattr(batching, "answer", held)
     return release, sizes
 
@@ -80,16 +80,16 @@ async def queued(client, body, total):
     return task
 
 
-def oak_label(shelf):
-    return shelf.find(None).model.predict(["oak"])[0].labels[0]
+def oak_label(registry):
+    return registry.find(None).model.predict(["oak"])[0].labels[0]
 
 
 @pytest.mark.anyio
-async def test_nothing_is_ready_before_the_warm_up(shelf, inside):
+async def test_nothing_is_ready_before_the_warm_up(registry, inside):
     for response in (await inside.get("/healthz"), await inside.post("/predict", json={"text": "oak"})):
         assert "warming up" in refusal(response, 503)
         assert response.headers["retry-after"] == "1"
-    shelf.warm_up()
+    registry.warm_up()
     assert (await inside.get("/healthz")).json() == {"status": "ready"}
 
 
@@ -97,17 +97,17 @@ def test_no_request_loads_a_kernel_after_the_warm_up(model_files):
     script = """if True:
         import gc, sys, types
         from mlnb.server.answering import Options, answer
-        from mlnb.server.shelf import Metrics, Shelf
+        from mlnb.server.registry import Metrics, ModelRegistry
 
         def loaded():
             functions = (each for each in gc.get_objects() if isinstance(each, types.FunctionType))
             return sum(len(getattr(each, "versions", ())) for each in functions)
 
-        shelf = Shelf(sys.argv[1:], {}, Metrics())
+        registry = ModelRegistry(sys.argv[1:], {}, Metrics())
         counts = [loaded()]
-        shelf.warm_up()
+        registry.warm_up()
         counts.append(loaded())
-        for served in shelf.models.values():
+        for served in registry.models.values():
             for options in (Options(), Options(3, 0.1, 2, 5, None, served.model.labels[:1], True)):
                 for texts in (["oak dough cod"], [""], ["Grüntee ﬁn ที่ " * 9000, "pike"], ["cod"] * 64):
                     answer(served, options, texts)
@@ -169,15 +169,15 @@ async def test_a_stalled_body_is_given_up(inside, monkeypatch):
 
 
 @pytest.mark.anyio
-async def test_the_size_of_a_reply_is_limited(shelf, inside, monkeypatch):
-    shelf.warm_up()
+async def test_the_size_of_a_reply_is_limited(registry, inside, monkeypatch):
+    registry.warm_up()
     monkeypatch.setattr(limits, "ANSWERED_LABELS", 5)
     assert "3 texts of up to 2" in refusal(await inside.post("/predict", json={"texts": ["oak"] * 3}), 422)
     assert (await inside.post("/predict", json={"texts": ["oak"] * 3, "top_k": 1})).status_code == 200
 
 
 @pytest.mark.parametrize("harm", ["empty", "cut", "flip", "delete", "features"])
-def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(shelf, path, caplog, harm):
+def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(registry, path, caplog, harm):
     content = path.read_bytes()
     if harm == "delete":
         path.unlink()
@@ -189,24 +189,24 @@ def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(shelf, path, cap
             {"empty": b"", "cut": content[:-9], "flip": content[:-1] + bytes([~content[-1] & 255])}[harm]
         )
     for _ in range(4):
-        shelf.look()
-    assert oak_label(shelf) == "tree"
+        registry.poll()
+    assert oak_label(registry) == "tree"
     assert caplog.text.count("still serving the earlier tiny") == 1
     tiny_model("wood").save(path)
-    shelf.look()
-    assert oak_label(shelf) == "tree"
-    shelf.look()
-    assert oak_label(shelf) == "wood"
+    registry.poll()
+    assert oak_label(registry) == "tree"
+    registry.poll()
+    assert oak_label(registry) == "wood"
 
 
-def test_a_swap_frees_the_old_model_without_the_garbage_collector(shelf, path):
-    shelf.warm_up()
-    old = weakref.ref(shelf.find(None).model._parts.index.idf)
+def test_a_swap_frees_the_old_model_without_the_garbage_collector(registry, path):
+    registry.warm_up()
+    old = weakref.ref(registry.find(None).model._parts.index.idf)
     tiny_model("wood").save(path)
     gc.disable()
     try:
-        shelf.look()
-        shelf.look()
+        registry.poll()
+        registry.poll()
         assert old() is None
     finally:
         gc.enable()

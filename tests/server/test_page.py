@@ -21,13 +21,13 @@ def browser():
 @pytest.fixture
 def page(browser):
     """Fails its test on a script error, or on any attempt to load from elsewhere."""
-    page, faults, urls = browser.new_page(), [], []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda note: "Content Security Policy" in note.text and faults.append(note.text))
+    page, errors, urls = browser.new_page(), [], []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda note: "Content Security Policy" in note.text and errors.append(note.text))
     page.on("request", lambda request: urls.append(request.url))
     yield page
     page.close()
-    assert faults == []
+    assert errors == []
     assert [url for url in urls if not url.startswith(("http://127.0.0.1:", "data:"))] == []
 
 

@@ -67,7 +67,7 @@ def access_for(
 
 
 def _token_from(environment: Mapping[str, str]) -> str | None:
-    """An empty one is more likely a lost secret than a wish to have none."""
+    """Return the token, if set. An empty one is refused: it is most likely a secret that got lost."""
     token = environment.get(_TOKEN_VARIABLE)
     if token is not None and not (token and all("!" <= character <= "~" for character in token)):
         raise UsageError(

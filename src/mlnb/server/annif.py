@@ -10,8 +10,8 @@ from mlnb import __version__
 from mlnb.server import limits
 from mlnb.server.batching import Batcher
 from mlnb.server.problems import documented, invalid
+from mlnb.server.registry import ModelRegistry, ServedModel
 from mlnb.server.schemas import Options, request_body
-from mlnb.server.shelf import Served, Shelf
 
 _FORM = "application/x-www-form-urlencoded"
 _MOST_FORM_FIELDS = 100
@@ -39,12 +39,12 @@ class ProjectList(BaseModel):
     projects: list[Project]
 
 
-class Cut(BaseModel):
+class SuggestOptions(BaseModel):
     limit: int = Field(10, ge=1, description=f"The most subjects to give; never over {limits.LABELS:,}.")
     threshold: float = Field(0, ge=0, le=1, description="The lowest score to give.")
 
 
-class SuggestForm(Cut):
+class SuggestForm(SuggestOptions):
     text: str
 
 
@@ -75,7 +75,7 @@ class DocumentSuggestions(Suggestions):
     document_id: str | None
 
 
-def _project(served: Served) -> Project:
+def _project(served: ServedModel) -> Project:
     return Project(
         project_id=served.summary.name,
         name=served.summary.name,
@@ -87,7 +87,7 @@ def _project(served: Served) -> Project:
 
 
 async def _form_of(request: Request) -> SuggestForm:
-    """Starlette's own parser would garble, without a word, text that is raw UTF-8 or not UTF-8 at all."""
+    """Parse the form. Starlette's parser would silently garble text that is raw UTF-8 or not UTF-8."""
     if request.headers.get("content-type", _FORM).partition(";")[0].strip().lower() != _FORM:
         raise HTTPException(422, f"the body must be a form, of type {_FORM}")
     body = await request.body()
@@ -100,9 +100,11 @@ async def _form_of(request: Request) -> SuggestForm:
         raise HTTPException(422, f"the form must be UTF-8, with at most {_MOST_FORM_FIELDS} fields") from None
 
 
-def add_annif_routes(app: FastAPI, shelf: Shelf, batcher: Batcher) -> None:
-    async def suggestions(project_id: str, texts: list[str], cut: Cut) -> list[list[dict[str, Any]]]:
-        options = Options(top_k=min(cut.limit, limits.LABELS), threshold=cut.threshold)
+def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher) -> None:
+    async def suggestions(
+        project_id: str, texts: list[str], asked: SuggestOptions
+    ) -> list[list[dict[str, Any]]]:
+        options = Options(top_k=min(asked.limit, limits.LABELS), threshold=asked.threshold)
         return [
             [
                 {"uri": label, "label": name, "notation": None, "score": score}
@@ -119,11 +121,11 @@ def add_annif_routes(app: FastAPI, shelf: Shelf, batcher: Batcher) -> None:
 
     @app.get("/v1/projects", tags=["Annif"], responses=documented(401))
     async def list_projects() -> ProjectList:
-        return ProjectList(projects=list(map(_project, shelf.models.values())))
+        return ProjectList(projects=list(map(_project, registry.models.values())))
 
     @app.get("/v1/projects/{project_id}", tags=["Annif"], responses=documented(401, 404, 422))
     async def show_project(project_id: str) -> Project:
-        return _project(shelf.find(project_id))
+        return _project(registry.find(project_id))
 
     @app.post(
         "/v1/projects/{project_id}/suggest",
@@ -142,8 +144,10 @@ def add_annif_routes(app: FastAPI, shelf: Shelf, batcher: Batcher) -> None:
         response_model=list[DocumentSuggestions],
         responses=documented(401, 404, 408, 413, 422, 503),
     )
-    async def suggest_batch(project_id: str, batch: DocumentList, cut: Annotated[Cut, Query()]) -> Any:
-        found = await suggestions(project_id, [document.text for document in batch.documents], cut)
+    async def suggest_batch(
+        project_id: str, batch: DocumentList, asked: Annotated[SuggestOptions, Query()]
+    ) -> Any:
+        found = await suggestions(project_id, [document.text for document in batch.documents], asked)
         return [
             {"results": results, "document_id": document.document_id}
             for document, results in zip(batch.documents, found, strict=True)

@@ -11,8 +11,8 @@ from mlnb.predictions import Explanation, PredictionBatch
 from mlnb.runtime.reporting import log
 from mlnb.server import limits
 from mlnb.server.problems import shortened
+from mlnb.server.registry import ServedModel
 from mlnb.server.schemas import Options
-from mlnb.server.shelf import Served
 
 # Shaped as schemas.Prediction.
 Row = dict[str, list[Any]]
@@ -25,7 +25,7 @@ class Answer(NamedTuple):
     warnings: list[str]
 
 
-def answer(served: Served, options: Options, texts: list[str]) -> Answer:
+def answer(served: ServedModel, options: Options, texts: list[str]) -> Answer:
     given = {name: value for name, value in options._asdict().items() if value is not None}
     result = Answer([], [])
     _call.warnings = result.warnings
@@ -52,7 +52,7 @@ log.addFilter(_divert_warning)
 
 
 def _rounded(score: float) -> float:
-    """To significant digits, so that no score becomes 0."""
+    """Round to significant digits, so that no score becomes 0."""
     return float(f"{score:.6g}")
 
 

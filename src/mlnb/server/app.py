@@ -14,17 +14,17 @@ from mlnb import __version__
 from mlnb.server.access import Access
 from mlnb.server.annif import add_annif_routes
 from mlnb.server.batching import Batcher
-from mlnb.server.gate import Gate
 from mlnb.server.metrics import Metrics
+from mlnb.server.middleware import RequestMiddleware
 from mlnb.server.pages import add_pages
 from mlnb.server.problems import REFUSALS, answer_errors_with_problems, documented, invalid, problem_of
+from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import Health, ModelList, PredictReply, PredictRequest, request_body
-from mlnb.server.shelf import Shelf
 
 _JSON = "application/json"
 
 
-class _Shortcut:
+class _FastPath:
     """Takes a POST straight to its route's function, past layers that cost half as much as a prediction."""
 
     def __init__(self, app: ASGIApp, route: APIRoute) -> None:
@@ -42,7 +42,7 @@ class _Shortcut:
         await response(scope, receive, send)
 
 
-def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, access: Access | None) -> FastAPI:
+def make_app(registry: ModelRegistry, batcher: Batcher, metrics: Metrics, access: Access | None) -> FastAPI:
     app = FastAPI(
         title="mlnb",
         version=__version__,
@@ -55,20 +55,20 @@ def make_app(shelf: Shelf, batcher: Batcher, metrics: Metrics, access: Access | 
         generate_unique_id_function=lambda route: route.name,
     )
     answer_errors_with_problems(app)
-    _add_own_routes(app, shelf, batcher, metrics)
-    add_annif_routes(app, shelf, batcher)
+    _add_own_routes(app, registry, batcher, metrics)
+    add_annif_routes(app, registry, batcher)
     add_pages(app)
-    app.add_middleware(Gate, access=access or Access(), metrics=metrics)
+    app.add_middleware(RequestMiddleware, access=access or Access(), metrics=metrics)
     if access is not None and access.token is not None:
         _document_token(app.openapi())
     return app
 
 
-def _add_own_routes(app: FastAPI, shelf: Shelf, batcher: Batcher, metrics: Metrics) -> None:
+def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, metrics: Metrics) -> None:
     @app.get("/healthz", tags=["operations"], responses=documented(503))
     async def health() -> Health:
         """Succeeds once every model is loaded and its kernels are warm."""
-        shelf.require_ready()
+        registry.require_ready()
         return Health(status="ready")
 
     async def predict(request: Request) -> Response:
@@ -90,12 +90,12 @@ def _add_own_routes(app: FastAPI, shelf: Shelf, batcher: Batcher, metrics: Metri
         responses=documented(401, 404, 408, 413, 422, 503),
         openapi_extra=request_body(PredictRequest, _JSON),
     )
-    app.add_middleware(_Shortcut, route=cast(APIRoute, app.routes[-1]))
+    app.add_middleware(_FastPath, route=cast(APIRoute, app.routes[-1]))
 
     @app.get("/models", tags=["labelling"], responses=documented(401))
     async def list_models() -> ModelList:
         """The models in service."""
-        return ModelList(models=[served.summary for served in shelf.models.values()])
+        return ModelList(models=[served.summary for served in registry.models.values()])
 
     @app.get("/metrics", tags=["operations"], response_class=PlainTextResponse, responses=documented(401))
     async def show_metrics() -> Response:

@@ -1,8 +1,8 @@
 """The queue between requests and worker threads.
 
 Much of a call's time is the same for one text as for many, so requests that wait together share a call.
-Only one small call of a kind runs at a time, since two would spend longer handing the GIL back and forth
-than the second thread saves. An idle server never holds a request back.
+Only one small call with the same model and options runs at a time, since two would spend longer handing the
+GIL back and forth than the second thread saves. An idle server never holds a request back.
 """
 
 import asyncio
@@ -15,8 +15,8 @@ from fastapi import HTTPException
 from mlnb.server import limits
 from mlnb.server.answering import Answer, answer
 from mlnb.server.metrics import Metrics
+from mlnb.server.registry import ModelRegistry, ServedModel
 from mlnb.server.schemas import Options
-from mlnb.server.shelf import Served, Shelf
 
 # A long request queues again after so many texts, so that short ones get their turn.
 _TEXTS_A_CALL = 64
@@ -25,7 +25,7 @@ _FEWEST_TO_SPLIT = 8
 _SMALL_CHARACTERS = 100_000
 
 # What requests must agree on to share a call.
-_Kind = tuple[Served, Options]
+_BatchKey = tuple[ServedModel, Options]
 
 
 @dataclass(eq=False, slots=True)
@@ -35,21 +35,21 @@ class _Job:
 
 
 class Batcher:
-    """Belongs to the event loop's thread, and so needs no lock."""
+    """Groups requests into calls. Belongs to the event loop's thread, and so needs no lock."""
 
-    def __init__(self, shelf: Shelf, threads: int, metrics: Metrics) -> None:
-        self._shelf, self._metrics = shelf, metrics
+    def __init__(self, registry: ModelRegistry, threads: int, metrics: Metrics) -> None:
+        self._registry, self._metrics = registry, metrics
         self._pool, self._idle_threads = ThreadPoolExecutor(threads, "mlnb-worker"), threads
-        self._waiting: dict[_Kind, list[_Job]] = {}
-        self._in_small_call: set[_Kind] = set()
+        self._waiting: dict[_BatchKey, list[_Job]] = {}
+        self._in_small_call: set[_BatchKey] = set()
         self._dispatch_is_due = False
         self._queued_texts = 0
         metrics.queued.set_function(lambda: self._queued_texts)
 
     async def predict(self, model: str | None, texts: list[str], options: Options) -> Answer:
-        served = self._shelf.find(model)
+        served = self._registry.find(model)
         _check_size(served, texts, options)
-        self._shelf.require_ready()
+        self._registry.require_ready()
         if self._queued_texts + len(texts) > limits.QUEUED_TEXTS:
             raise HTTPException(503, f"the queue is full: it holds at most {limits.QUEUED_TEXTS:,} texts")
         self._queued_texts += len(texts)
@@ -65,22 +65,22 @@ class Batcher:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    async def _queue(self, served: Served, options: Options, texts: list[str]) -> Answer:
+    async def _queue(self, served: ServedModel, options: Options, texts: list[str]) -> Answer:
         loop = asyncio.get_running_loop()
         if self._idle_threads and not self._dispatch_is_due:
             # Not at once: requests that arrived with this one run first, and join it.
             loop.call_soon(self._dispatch)
             self._dispatch_is_due = True
-        kind, job = (served, options), _Job(texts, loop.create_future())
-        self._waiting.setdefault(kind, []).append(job)
+        key, job = (served, options), _Job(texts, loop.create_future())
+        self._waiting.setdefault(key, []).append(job)
         try:
             return await job.done
         except asyncio.CancelledError:
             # Nobody wants the answer any more.
-            if job in (jobs := self._waiting.get(kind, [])):
+            if job in (jobs := self._waiting.get(key, [])):
                 jobs.remove(job)
                 if not jobs:
-                    del self._waiting[kind]
+                    del self._waiting[key]
             raise
 
     def _dispatch(self) -> None:
@@ -89,9 +89,9 @@ class Batcher:
         while started and self._idle_threads:
             started = any(map(self._start_call, list(self._waiting)))
 
-    def _start_call(self, kind: _Kind) -> bool:
-        """False if these requests had better wait for the small call under way."""
-        jobs, texts, taken = self._waiting[kind], list[str](), 0
+    def _start_call(self, key: _BatchKey) -> bool:
+        """Start a call for these requests. Return False if they should wait for the small call under way."""
+        jobs, texts, taken = self._waiting[key], list[str](), 0
         # Half of what is under way: the event loop then answers one half while the model has the other.
         enough = max(self._queued_texts // 2, _FEWEST_TO_SPLIT)
         while (
@@ -102,22 +102,24 @@ class Batcher:
         is_full = len(texts) + (len(jobs[taken].texts) if taken < len(jobs) else 1) > _TEXTS_A_CALL
         is_small = not is_full and sum(map(len, texts)) < _SMALL_CHARACTERS
         if is_small:
-            if kind in self._in_small_call:
+            if key in self._in_small_call:
                 return False
-            self._in_small_call.add(kind)
-        del self._waiting[kind]
+            self._in_small_call.add(key)
+        del self._waiting[key]
         if taken < len(jobs):
-            # Behind the other kinds.
-            self._waiting[kind] = jobs[taken:]
+            # Behind the other keys.
+            self._waiting[key] = jobs[taken:]
         self._idle_threads -= 1
-        call = asyncio.get_running_loop().run_in_executor(self._pool, answer, *kind, texts)
-        call.add_done_callback(functools.partial(self._deliver, kind, jobs[:taken], is_small))
+        call = asyncio.get_running_loop().run_in_executor(self._pool, answer, *key, texts)
+        call.add_done_callback(functools.partial(self._deliver, key, jobs[:taken], is_small))
         return True
 
-    def _deliver(self, kind: _Kind, jobs: list[_Job], was_small: bool, call: asyncio.Future[Answer]) -> None:
+    def _deliver(
+        self, key: _BatchKey, jobs: list[_Job], was_small: bool, call: asyncio.Future[Answer]
+    ) -> None:
         self._idle_threads += 1
         if was_small:
-            self._in_small_call.remove(kind)
+            self._in_small_call.remove(key)
         if call.cancelled():
             return
         self._dispatch()
@@ -133,10 +135,10 @@ class Batcher:
             else:
                 job.done.set_exception(error)
         if error is None:
-            self._metrics.texts.labels(kind[0].summary.name).inc(end)
+            self._metrics.texts.labels(key[0].summary.name).inc(end)
 
 
-def _check_size(served: Served, texts: list[str], options: Options) -> None:
+def _check_size(served: ServedModel, texts: list[str], options: Options) -> None:
     asked = [count for count in (options.top_k, options.max_labels) if count]
     usual = served.settings.get("max_labels", served.model.settings.max_labels)
     labels = min(*(asked or [usual]), served.summary.labels)

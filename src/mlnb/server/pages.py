@@ -21,7 +21,7 @@ _HEADERS = {
 
 
 def add_pages(app: FastAPI) -> None:
-    """A fixed list, read once: no request ever names a file."""
+    """Serve a fixed list of files, read once: no request ever names a file."""
     # Python's built-in table, which the system's own cannot change.
     types = mimetypes.MimeTypes()
     contents = {path: (file.read_bytes(), types.guess_type(file.name)[0]) for path, file in _FILES.items()}

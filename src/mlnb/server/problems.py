@@ -50,21 +50,21 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def invalid(error: ValidationError) -> HTTPException:
-    return HTTPException(422, _first_fault(error.errors(include_url=False, include_input=False)))
+    return HTTPException(422, _first_error(error.errors(include_url=False, include_input=False)))
 
 
-def _first_fault(faults: Sequence[Mapping[str, Any]]) -> str:
-    place, message = ".".join(map(str, faults[0]["loc"])), faults[0]["msg"].removeprefix("Value error, ")
+def _first_error(errors: Sequence[Mapping[str, Any]]) -> str:
+    place, message = ".".join(map(str, errors[0]["loc"])), errors[0]["msg"].removeprefix("Value error, ")
     return f"{place}: {message}" if place else message
 
 
 def problem_of(error: Exception) -> Response:
-    """For one of the REFUSALS."""
+    """The response to an error that is one of the REFUSALS."""
     if isinstance(error, RoutingError):
         # FastAPI has 400 for some unreadable bodies and 422 for others.
         return problem(422 if error.status_code == 400 else error.status_code, error.detail, error.headers)
     return problem(
-        422, _first_fault(error.errors()) if isinstance(error, RequestValidationError) else str(error)
+        422, _first_error(error.errors()) if isinstance(error, RequestValidationError) else str(error)
     )
 
 

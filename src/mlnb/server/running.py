@@ -19,7 +19,7 @@ from mlnb.server.app import make_app
 from mlnb.server.batching import Batcher
 from mlnb.server.connections import Connection, allow_connections
 from mlnb.server.metrics import Metrics
-from mlnb.server.shelf import Shelf
+from mlnb.server.registry import ModelRegistry
 from mlnb.server.stopping import Server
 
 # Waiting requests hold more than Python's usual 700, and would be searched for cycles again and again.
@@ -40,11 +40,11 @@ def run(
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         access, metrics = access_for(host, address, allowed_hosts, os.environ), Metrics()
-        shelf = Shelf(paths, settings, metrics)
-        batcher = Batcher(shelf, thread_count(threads), metrics)
+        registry = ModelRegistry(paths, settings, metrics)
+        batcher = Batcher(registry, thread_count(threads), metrics)
         protocol = functools.partial(Connection, capacity=allow_connections(), waiting={})
         config = uvicorn.Config(
-            make_app(shelf, batcher, metrics, access),
+            make_app(registry, batcher, metrics, access),
             http=cast(type[Connection], protocol),
             lifespan="off",
             ws="none",
@@ -56,21 +56,21 @@ def run(
         server, stop, failures = Server(config), threading.Event(), list[Exception]()
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
-        def tend_models() -> None:
+        def watch_models() -> None:
             try:
-                shelf.warm_up()
+                registry.warm_up()
                 # Numba's many objects stay for good: going through them would stall requests.
                 gc.freeze()
                 gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
                 sys.setswitchinterval(_SECONDS_WAITING_FOR_THE_GIL)
-                log.info(f"serving {', '.join(shelf.models)} at {url}")
-                shelf.follow_files(stop)
+                log.info(f"serving {', '.join(registry.models)} at {url}")
+                registry.watch_files(stop)
             except Exception as error:
                 failures.append(error)
                 server.should_exit = True
 
         log.info(f"listening at {url}; warming up")
-        threading.Thread(target=tend_models, name="mlnb-models", daemon=True).start()
+        threading.Thread(target=watch_models, name="mlnb-models", daemon=True).start()
         try:
             server.run([listener])
         finally:
@@ -81,7 +81,7 @@ def run(
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    """Before the models are read, so that a port in use is reported at once."""
+    """Open the port. That precedes reading the models, so that a port in use is reported at once."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address[:2], family=family)

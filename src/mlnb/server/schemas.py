@@ -57,7 +57,7 @@ class PredictRequest(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _has_known_fields(cls, body: Any) -> Any:
-        """Stops at the first. pydantic would describe each of a huge number, and stall the server."""
+        """Refuse the first unknown field. pydantic would describe them all, and could stall the server."""
         for name in body if isinstance(body, dict) else ():
             if name not in _FIELDS:
                 raise ValueError(f"unknown field {name[:80]!r}; the fields are {', '.join(_FIELDS)}")

@@ -58,7 +58,7 @@ class Upload:
         self._size, self._is_released = 0, True
 
     async def _next_message(self) -> Message | None:
-        """None if the time runs out, or `make_room` cuts it short."""
+        """The next ASGI message; None if the time runs out, or `make_room` cuts it short."""
         try:
             async with asyncio.timeout(self._deadline - time.perf_counter()) as timeout:
                 if self._size:

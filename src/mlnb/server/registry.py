@@ -1,4 +1,4 @@
-"""The models in service, each following its file."""
+"""The models in service, each reloaded when its file changes."""
 
 import os
 import stat
@@ -20,15 +20,15 @@ from mlnb.server.metrics import Metrics
 from mlnb.server.schemas import ModelSummary
 from mlnb.storage.reading import parts_from
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 _WARM_UP_TEXTS = ["plain words", "Ünïcode, e\u0301 and 文字"]
 
 # Differs whenever a file was replaced or written to; None for a missing one.
-_Stamp = tuple[int, ...] | None
+_FileVersion = tuple[int, ...] | None
 
 
 @dataclass(frozen=True, eq=False)
-class Served:
+class ServedModel:
     """One version of a model. A request keeps the one that it began with."""
 
     model: Model
@@ -43,7 +43,7 @@ class Served:
             list(predict_batches(self.model, _WARM_UP_TEXTS, threads=1, **self.settings, **options))
 
 
-class Shelf:
+class ModelRegistry:
     """Reads every model at once, so that a bad file stops the start. Ready only after `warm_up`."""
 
     def __init__(self, paths: Sequence[str], settings: Mapping[str, Any], metrics: Metrics) -> None:
@@ -54,12 +54,12 @@ class Shelf:
                 raise UsageError(f"{self._paths[name]} and {path} would both be named {name!r}: rename one")
             self._paths[name] = path
         self._settings, self._metrics = settings, metrics
-        self._tried = {name: _stamp_of(path) for name, path in self._paths.items()}
+        self._tried = {name: _version_of(path) for name, path in self._paths.items()}
         self._seen = dict(self._tried)
         self.models = {name: self._read(name) for name in self._paths}
         self.is_ready = False
 
-    def find(self, name: str | None) -> Served:
+    def find(self, name: str | None) -> ServedModel:
         if name is None and len(self.models) == 1:
             (name,) = self.models
         if name is not None and name in self.models:
@@ -78,14 +78,14 @@ class Shelf:
             served.warm_up()
         self.is_ready = True
 
-    def follow_files(self, stop: threading.Event) -> None:
-        while not stop.wait(_SECONDS_BETWEEN_LOOKS):
-            self.look()
+    def watch_files(self, stop: threading.Event) -> None:
+        while not stop.wait(_POLL_SECONDS):
+            self.poll()
 
-    def look(self) -> None:
-        """Try each changed file once, when two looks in a row agree: a copy may still be under way."""
+    def poll(self) -> None:
+        """Reload each changed file once, when two polls in a row agree: a copy may still be under way."""
         for name, path in self._paths.items():
-            before, self._seen[name] = self._seen[name], _stamp_of(path)
+            before, self._seen[name] = self._seen[name], _version_of(path)
             if before == self._seen[name] != self._tried[name]:
                 self._tried[name] = before
                 self._swap(name)
@@ -104,7 +104,7 @@ class Shelf:
             log.info(f"swapped in the new {self._paths[name]}: {served.summary.labels:,} labels")
             self._metrics.swaps.labels(name, "done").inc()
 
-    def _read(self, name: str) -> Served:
+    def _read(self, name: str) -> ServedModel:
         path = self._paths[name]
         content, modified = _private_copy(path)
         model = Model(parts_from(content, path))
@@ -115,10 +115,10 @@ class Shelf:
         predict_batches(model, [], **self._settings)
         sizes = {key: facts[key] for key in ("preset", "labels", "documents")}
         summary = ModelSummary(name=name, modified=modified.isoformat(), **sizes)
-        return Served(model, summary, self._settings)
+        return ServedModel(model, summary, self._settings)
 
 
-def _stamp_of(path: str) -> _Stamp:
+def _version_of(path: str) -> _FileVersion:
     try:
         status = os.stat(path)
     except OSError:
@@ -127,7 +127,7 @@ def _stamp_of(path: str) -> _Stamp:
 
 
 def _private_copy(path: str) -> tuple[memoryview, datetime]:
-    """Not a mapping, as `load` makes: overwriting a mapped file in place would crash the kernels."""
+    """Read the file and its time. Were it mapped, overwriting it in place would crash the kernels."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise ModelError(f"{path}: cannot serve the model: it is not a regular file")

@@ -1,4 +1,4 @@
-"""What every request passes first: the access rules, the limits on bodies, and the clock."""
+"""What every request passes first: the access rules, the limits on bodies, and timing for /metrics."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ from mlnb.server.problems import problem
 from mlnb.server.uploads import Upload, Uploads
 
 
-class Gate:
+class RequestMiddleware:
     """Plain ASGI: Starlette's BaseHTTPMiddleware would cost more than a prediction."""
 
     def __init__(self, app: ASGIApp, access: Access, metrics: Metrics) -> None:
