@@ -36,7 +36,7 @@ from model.same_counts import (
 import mlnb
 import mlnb.dask
 from mlnb.cli.app import run
-from mlnb.dask import shares
+from mlnb.dask import partitions
 from mlnb.formats.opening.blocks import BLOCK_BYTES
 
 ROWS = recipes(400)
@@ -66,7 +66,7 @@ def client():
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch, tmp_path):
-    monkeypatch.setattr(shares, "PIECE_BYTES", {"train": BLOCK_BYTES, "predict": BLOCK_BYTES})
+    monkeypatch.setattr(partitions, "PIECE_BYTES", {"train": BLOCK_BYTES, "predict": BLOCK_BYTES})
     monkeypatch.chdir(tmp_path)
 
 
@@ -135,7 +135,7 @@ def test_split_compressed_and_remote_files_give_the_local_model(client, long_fil
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_texts_in_memory_are_dealt_out(client, monkeypatch, preset):
-    monkeypatch.setitem(shares.DEALT_BATCHES, "train", 1)
+    monkeypatch.setitem(partitions._LOADED_BATCHES, "train", 1)
     model = mlnb.dask.train(*columns(LONG_ROWS), scheduler=client, preset=preset, held_out=200)
     assert model.describe()["documents"] == len(LONG_ROWS)
     assert [best_label(model, words) for words in TOPICS.values()] == list(TOPICS)

@@ -24,14 +24,14 @@ _CONNECT_SECONDS = 5
 _TASKS_AHEAD_PER_THREAD = 2
 
 
-class _Common(distributed.WorkerPlugin):  # type: ignore[misc]
-    """The scheduler hands a plugin to each worker once, late ones included, and no worker ever drops it."""
+class _BroadcastPlugin(distributed.WorkerPlugin):  # type: ignore[misc]
+    """Carries a value to the workers. Each gets a plugin once, late ones included, and never drops it."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
-class _Cleanup(distributed.SchedulerPlugin):  # type: ignore[misc]
+class _CleanupPlugin(distributed.SchedulerPlugin):  # type: ignore[misc]
     """Removes a job's worker plugin if its client leaves without doing so, as a killed process does."""
 
     def __init__(self, client: str, job: str) -> None:
@@ -66,7 +66,7 @@ def _version_checked(work: Callable[..., Any], address: str) -> Callable[..., An
     return run
 
 
-def _with_common(job: str, work: Callable[..., Any], *arguments: Any) -> Any:
+def _with_broadcast(job: str, work: Callable[..., Any], *arguments: Any) -> Any:
     return work(distributed.get_worker().plugins[job].value, *arguments)
 
 
@@ -74,33 +74,36 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self._client, self._job = client, f"mlnb-{uuid.uuid4().hex}"
         self._futures = weakref.WeakSet[Future]()
-        self._has_common = False
+        self._has_broadcast = False
         self.address = _without_secrets(client.scheduler.address)
 
-    def provide(self, common: Any) -> None:
-        """Send every worker the first argument of the tasks of `start_with_common`."""
+    def broadcast(self, value: Any) -> None:
+        """Send every worker the first argument of the tasks of `submit_with_broadcast`."""
 
         def register() -> None:
-            self._has_common = True
-            self._client.register_plugin(_Cleanup(self._client.id, self._job), name=self._job)
-            self._client.register_plugin(_Common(common), name=self._job)
+            self._has_broadcast = True
+            self._client.register_plugin(_CleanupPlugin(self._client.id, self._job), name=self._job)
+            self._client.register_plugin(_BroadcastPlugin(value), name=self._job)
 
         # An interrupt waits for the thread. Otherwise the plugin could arrive after the request to remove it.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(register).result()
 
-    def start(self, work: Callable[..., Any], *arguments: Any, priority: int = 0) -> Future:
+    def submit(self, work: Callable[..., Any], *arguments: Any, priority: int = 0) -> Future:
         return self._submit(work.__name__, work, arguments, priority)
 
-    def start_with_common(self, work: Callable[..., Any], *arguments: Any, priority: int = 0) -> Future:
+    def submit_with_broadcast(self, work: Callable[..., Any], *arguments: Any, priority: int = 0) -> Future:
         return self._submit(
-            work.__name__, functools.partial(_with_common, self._job, work), arguments, priority
+            work.__name__, functools.partial(_with_broadcast, self._job, work), arguments, priority
         )
 
     def _submit(
         self, name: str, work: Callable[..., Any], arguments: tuple[Any, ...], priority: int
     ) -> Future:
-        """The arguments are all futures or all values. Dask would take values apart to look for futures."""
+        """Submit a task whose arguments are all futures or all values.
+
+        Dask would take values apart to look for futures.
+        """
         if not isinstance(arguments[0], distributed.Future):
             work, arguments = functools.partial(work, *arguments), ()
         key = f"{name.strip('_')}-{uuid.uuid4().hex}"
@@ -111,7 +114,7 @@ class Cluster:
         return future
 
     def results(self, futures: Iterable[Future]) -> Iterator[Any]:
-        """In order. `futures` is drawn from only as fast as the workers and the caller keep up."""
+        """Yield the results in order, consuming `futures` only as fast as workers and caller keep up."""
         running, most = deque[Future](), 0
         for future in futures:
             running.append(future)
@@ -127,14 +130,14 @@ class Cluster:
         with contextlib.suppress(Exception):
             if self._client.status == "running":
                 self._client.cancel(list(self._futures))
-                if self._has_common:
+                if self._has_broadcast:
                     self._client.unregister_worker_plugin(self._job)
                     self._client.unregister_scheduler_plugin(self._job)
 
 
 @contextlib.contextmanager
 def connected(scheduler: Any) -> Iterator[Cluster]:
-    """`scheduler` is an address, or a Client, which stays open."""
+    """Connect for one job. `scheduler` is an address, or a Client, which stays open."""
     with contextlib.ExitStack() as stack:
         client = scheduler
         if not isinstance(scheduler, distributed.Client):
@@ -148,7 +151,7 @@ def connected(scheduler: Any) -> Iterator[Cluster]:
         address = cluster.address
         stack.callback(cluster.release)
         try:
-            _check_members(client, address)
+            _check_versions(client, address)
             yield cluster
         except distributed.KilledWorker as error:
             raise MlnbError(
@@ -159,11 +162,11 @@ def connected(scheduler: Any) -> Iterator[Cluster]:
             # Losing the scheduler raises one of many errors, depending on what Dask was doing.
             if isinstance(error, MlnbError):
                 raise
-            if isinstance(error, CancelledError) or not _answers(client):
+            if isinstance(error, CancelledError) or not _is_reachable(client):
                 raise MlnbError(f"{address}: the scheduler was lost, or cancelled the work") from error
             if isinstance(error, ImportError):
                 # A worker that joined late may have no mlnb at all.
-                _check_members(client, address)
+                _check_versions(client, address)
             raise
 
 
@@ -196,7 +199,7 @@ def _without_secrets(address: str) -> str:
 
 
 def _close_quietly(client: Any) -> None:
-    """A client that is trying to reconnect logs a long traceback when it is closed."""
+    """Close the client, without the long traceback that it logs if it is trying to reconnect."""
     logger = logging.getLogger("distributed.client")
     was_disabled, logger.disabled = logger.disabled, True
     try:
@@ -205,15 +208,15 @@ def _close_quietly(client: Any) -> None:
         logger.disabled = was_disabled
 
 
-def _answers(client: Any) -> bool:
+def _is_reachable(client: Any) -> bool:
     with contextlib.suppress(Exception):
         client.sync(client.scheduler.ncores, callback_timeout=_CONNECT_SECONDS)
         return True
     return False
 
 
-def _check_members(client: Any, address: str) -> None:
-    """Another version might tokenise in another way, and nothing later would show it."""
+def _check_versions(client: Any, address: str) -> None:
+    """Refuse another version of mlnb: it might tokenise differently, and nothing later would show it."""
     versions = client.get_versions(packages=["mlnb"])
     members = {f"the worker {name}": each for name, each in versions["workers"].items()}
     for name, member in ({"the scheduler": versions["scheduler"]} | members).items():

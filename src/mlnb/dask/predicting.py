@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from mlnb import model as local
 from mlnb.dask.cluster import connected
 from mlnb.dask.notes import Echo, Note, taking_notes
-from mlnb.dask.shares import Share, shares_of
+from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.documents import Documents, Strings
 from mlnb.model import Model
 from mlnb.model.predictor import label_collection
@@ -30,7 +30,7 @@ def predict(
     )
 
 
-class _Common(NamedTuple):
+class _PredictionJob(NamedTuple):
     model: Model
     options: dict[str, Any]
     with_text: bool
@@ -45,24 +45,24 @@ def predict_batches(
     with_text: bool = False,
     **options: Any,
 ) -> Iterator[_Batch]:
-    """Like the local one. Unless `with_text`, documents come back with only their ids and kept columns."""
+    """As `mlnb.model.predict_batches`. Unless `with_text`, documents come back without their content."""
     for name in ("only", "exclude"):
         if options.get(name) is not None:
             options[name] = label_collection(name, options[name])
     # This checks the options, and has the tables of labels and names, which need not travel.
     tables = local.predict_at_once(model, [], **options)
-    common = _Common(
+    job = _PredictionJob(
         model if explain else model.slim(), options | {"explain": explain, "threads": 1}, with_text
     )
-    return _stream(common, tables, documents, scheduler)
+    return _stream(job, tables, documents, scheduler)
 
 
-def _stream(common: _Common, tables: PredictionBatch, documents: Any, scheduler: Any) -> Iterator[_Batch]:
+def _stream(job: _PredictionJob, tables: PredictionBatch, documents: Any, scheduler: Any) -> Iterator[_Batch]:
     with connected(scheduler) as cluster:
-        shares, echo = shares_of(cluster, documents, None, "predict", numbered=True), Echo()
-        cluster.provide(common)
+        partitions, echo = partitions_of(cluster, documents, None, "predict", numbered=True), Echo()
+        cluster.broadcast(job)
         # Ahead of the surveys of later files, so that answers soon begin to flow.
-        tasks = (cluster.start_with_common(_predict, share, priority=1) for share in shares)
+        tasks = (cluster.submit_with_broadcast(_predict, partition, priority=1) for partition in partitions)
         for batches, notes in cluster.results(tasks):
             echo(notes)
             for batch, predictions, reasons in batches:
@@ -70,17 +70,17 @@ def _stream(common: _Common, tables: PredictionBatch, documents: Any, scheduler:
                 yield batch, whole, reasons
 
 
-def _predict(common: _Common, share: Share) -> tuple[list[_Batch], list[Note]]:
+def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[_Batch], list[Note]]:
     batches, nothing = [], Strings.blank(0)
     with taking_notes() as notes:
-        stream = local.predict_batches(common.model, _after_clearing(notes, share), **common.options)
+        stream = local.predict_batches(job.model, _after_clearing(notes, partition), **job.options)
         for batch, predictions, reasons in stream:
-            shown = batch if common.with_text else replace(batch, content=Strings.blank(len(batch)))
+            shown = batch if job.with_text else replace(batch, content=Strings.blank(len(batch)))
             batches.append((shown, replace(predictions, label_table=nothing, name_table=None), reasons))
     return batches, notes
 
 
-def _after_clearing(notes: list[Note], share: Share) -> Iterator[Documents]:
+def _after_clearing(notes: list[Note], partition: Partition) -> Iterator[Documents]:
     """The notes so far are about the options, and the caller has had them."""
     notes.clear()
-    yield from share.batches()
+    yield from partition.batches()

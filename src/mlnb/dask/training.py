@@ -7,7 +7,7 @@ from typing import Any
 
 from mlnb.dask.cluster import Cluster, Future, connected
 from mlnb.dask.notes import Echo, Note, taking_notes
-from mlnb.dask.shares import Share, shares_of
+from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.model import Model
 from mlnb.model.learning import dev_of, finish_training, recipe_of
 from mlnb.runtime.files import FilePath
@@ -17,7 +17,7 @@ from mlnb.settings import Settings
 from mlnb.training.parts import Recipe
 from mlnb.training.tally import Tally, add_tallies, count_documents
 
-_Common = tuple[Settings, list[str]]
+_CountingJob = tuple[Settings, list[str]]
 
 
 def train(
@@ -40,8 +40,8 @@ def train(
     recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
     development = dev_of(dev, recipe.settings, threads)
     with connected(scheduler) as cluster:
-        shares = shares_of(cluster, documents, labels, "train", numbered=recipe.settings.ranker)
-        tally = _count_shares(cluster, shares, recipe)
+        partitions = partitions_of(cluster, documents, labels, "train", numbered=recipe.settings.ranker)
+        tally = _count_partitions(cluster, partitions, recipe)
     return Model(finish_training(tally, recipe, development, threads))
 
 
@@ -58,36 +58,38 @@ class _Counted:
         )
 
 
-class _Tree:
-    """Adds neighbours of equal height. Pruning depends on its shape, which the number of leaves fixes."""
+class _TreeReduction:
+    """Adds adjacent subtrees of equal height. Pruning depends on the shape, so the leaves alone fix it."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._tops = cluster, list[tuple[int, Future]]()
+        self._cluster, self._subtrees = cluster, list[tuple[int, Future]]()
 
     def add(self, leaf: Future) -> None:
-        self._tops.append((0, leaf))
-        while len(self._tops) > 1 and self._tops[-1][0] == self._tops[-2][0]:
+        self._subtrees.append((0, leaf))
+        while len(self._subtrees) > 1 and self._subtrees[-1][0] == self._subtrees[-2][0]:
             self._join()
 
     def root(self) -> Future | None:
-        while len(self._tops) > 1:
+        while len(self._subtrees) > 1:
             self._join()
-        return self._tops[0][1] if self._tops else None
+        return self._subtrees[0][1] if self._subtrees else None
 
     def _join(self) -> None:
-        (_, second), (height, first) = self._tops.pop(), self._tops.pop()
+        (_, second), (height, first) = self._subtrees.pop(), self._subtrees.pop()
         # Adding frees memory, so it goes before more counting.
-        self._tops.append((height + 1, self._cluster.start_with_common(_add, first, second, priority=1)))
+        self._subtrees.append(
+            (height + 1, self._cluster.submit_with_broadcast(_add, first, second, priority=1))
+        )
 
 
-def _count_shares(cluster: Cluster, shares: Iterable[Share], recipe: Recipe) -> Tally:
-    cluster.provide((recipe.settings, list(recipe.names)))
-    tree, echo, done = _Tree(cluster), Echo(), 0
+def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe: Recipe) -> Tally:
+    cluster.broadcast((recipe.settings, list(recipe.names)))
+    tree, echo, done = _TreeReduction(cluster), Echo(), 0
 
     def reports() -> Iterator[Future]:
-        for place, share in enumerate(shares):
-            leaf = cluster.start_with_common(_count, share, place == 0)
-            report = cluster.start(_report, leaf, priority=2)
+        for place, partition in enumerate(partitions):
+            leaf = cluster.submit_with_broadcast(_count, partition, place == 0)
+            report = cluster.submit(_report, leaf, priority=2)
             tree.add(leaf)
             yield report
 
@@ -100,10 +102,10 @@ def _count_shares(cluster: Cluster, shares: Iterable[Share], recipe: Recipe) -> 
     return count_documents((), recipe.settings, 1) if root is None else root.result().tally
 
 
-def _count(common: _Common, share: Share, with_named_labels: bool) -> _Counted:
-    settings, named_labels = common
+def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> _Counted:
+    settings, named_labels = job
     with taking_notes() as notes:
-        tally = count_documents(share.batches(), settings, 1, named_labels if with_named_labels else ())
+        tally = count_documents(partition.batches(), settings, 1, named_labels if with_named_labels else ())
     return _Counted(tally, notes)
 
 
@@ -111,5 +113,5 @@ def _report(counted: _Counted) -> tuple[int, list[Note]]:
     return counted.tally.counts.documents, counted.notes
 
 
-def _add(common: _Common, first: _Counted, second: _Counted) -> _Counted:
-    return _Counted(add_tallies(first.tally, second.tally, common[0], 1), [])
+def _add(job: _CountingJob, first: _Counted, second: _Counted) -> _Counted:
+    return _Counted(add_tallies(first.tally, second.tally, job[0], 1), [])

@@ -19,23 +19,25 @@ def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) 
     with connected(scheduler) as cluster:
 
         def runner(builder: ModelBuilder) -> Callable[[Sequence[Settings]], Iterator[TrialResult]]:
-            cluster.provide(_Common(builder))
-            return lambda batch: cluster.results(cluster.start_with_common(_trial, each) for each in batch)
+            cluster.broadcast(_TuningJob(builder))
+            return lambda batch: cluster.results(
+                cluster.submit_with_broadcast(_trial, each) for each in batch
+            )
 
         return tuner.tune(documents, labels, _runner=runner, **options)
 
 
 @dataclass
-class _Common:
+class _TuningJob:
     builder: ModelBuilder
     warm: bool = False
 
 
-def _trial(common: _Common, settings: Settings) -> TrialResult:
+def _trial(job: _TuningJob, settings: Settings) -> TrialResult:
     # Every trial would repeat the notes of training.
     with taking_notes():
-        if common.builder.timed and not common.warm:
+        if job.builder.timed and not job.warm:
             # Loading the kernels is no part of the latency.
-            run_trial(common.builder, settings)
-            common.warm = True
-        return run_trial(common.builder, settings)
+            run_trial(job.builder, settings)
+            job.warm = True
+        return run_trial(job.builder, settings)

@@ -1,4 +1,4 @@
-"""Dividing the input among tasks. The shares depend on the input alone, never on the workers."""
+"""Dividing the input among tasks. The partitions depend on the input alone, never on the workers."""
 
 import os
 from collections.abc import Generator, Iterable, Iterator
@@ -27,11 +27,11 @@ from mlnb.runtime.reporting import log, progress
 # Counting wants few tables to add up; prediction wants answers that are soon done and small.
 PIECE_BYTES = {"train": 128 << 20, "predict": 8 << 20}
 # Batches of about a megabyte that travel in one task. Dask frowns on tasks of over 10 MB.
-DEALT_BATCHES = {"train": 4, "predict": 1}
+_LOADED_BATCHES = {"train": 4, "predict": 1}
 _OF_THIS_PROCESS = ("memory://", "/dev/std", "/dev/fd/", "/proc/")
 
 
-class Dealt(NamedTuple):
+class LoadedPartition(NamedTuple):
     """Documents that were read here, and travel with their task."""
 
     documents: list[Documents]
@@ -40,35 +40,35 @@ class Dealt(NamedTuple):
         return iter(self.documents)
 
 
-Share = Fragment | Dealt
+Partition = Fragment | LoadedPartition
 
 
-def shares_of(
+def partitions_of(
     cluster: Cluster, documents: Any, labels: Any, purpose: Purpose, numbered: bool
-) -> Iterator[Share]:
-    """In the input's order. Unless `numbered`, rows may get other numbers than in a local run."""
+) -> Iterator[Partition]:
+    """Divide the input, in order. Unless `numbered`, rows may get other numbers than in a local run."""
     kinds = (Corpus, os.PathLike, *([str] if purpose == "train" else []))
     items = documents if isinstance(documents, list | tuple) else [documents]
     if labels is not None or not items or not all(isinstance(item, kinds) for item in items):
-        return _dealt(batches(documents, labels, purpose=purpose), purpose)
+        return _loaded(batches(documents, labels, purpose=purpose), purpose)
     corpora = [item if isinstance(item, Corpus) else read([item]) for item in items]
     wholes = [_whole(corpus, path, purpose) for corpus in corpora for path in corpus.paths]
-    return _file_shares(cluster, wholes, numbered)
+    return _partitions_of_files(cluster, wholes, numbered)
 
 
-def _dealt(stream: Iterable[Documents], purpose: Purpose) -> Iterator[Dealt]:
+def _loaded(stream: Iterable[Documents], purpose: Purpose) -> Iterator[LoadedPartition]:
     group: list[Documents] = []
     for batch in stream:
         group.append(batch)
-        if len(group) == DEALT_BATCHES[purpose]:
-            yield Dealt(group)
+        if len(group) == _LOADED_BATCHES[purpose]:
+            yield LoadedPartition(group)
             group = []
     if group:
-        yield Dealt(group)
+        yield LoadedPartition(group)
 
 
 def _whole(corpus: Corpus, path: str, purpose: Purpose) -> Fragment:
-    """Workers have other working folders. The corpus loses its paths, of which it may have thousands."""
+    """One whole file, with absolute paths for the workers, and without the corpus's many other paths."""
     arff_labels = corpus.arff_labels and _absolute(corpus.arff_labels)
     return Fragment(replace(corpus, paths=(), arff_labels=arff_labels), _absolute(path), purpose)
 
@@ -77,7 +77,7 @@ def _absolute(path: str) -> str:
     return path if path == "-" or is_url(path) else os.path.join(os.getcwd(), local_path(path))
 
 
-def _only_here(path: str) -> bool:
+def _is_process_local(path: str) -> bool:
     is_pipe = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
     return path == "-" or path.startswith(_OF_THIS_PROCESS) or is_pipe
 
@@ -90,35 +90,35 @@ class _File(NamedTuple):
     surveys: list[Future]
 
 
-def _file_shares(cluster: Cluster, wholes: list[Fragment], numbered: bool) -> Iterator[Share]:
+def _partitions_of_files(cluster: Cluster, wholes: list[Fragment], numbered: bool) -> Iterator[Partition]:
     # A mistyped name should not wait for the files before it, so all are cut first.
     files, plans = [], [_start_cutting(cluster, whole) for whole in wholes]
     for whole, plan in zip(wholes, plans, strict=True):
         cuts = None if plan is None else plan.result()
         to_survey = [] if cuts is None else cuts.fragments
-        if cuts is not None and not to_survey and _for_a_worker(whole, cuts):
+        if cuts is not None and not to_survey and _fits_one_task(whole, cuts):
             to_survey = [whole] if numbered and whole is not wholes[-1] else []
-        files.append(_File(whole, cuts, [cluster.start(_survey, piece) for piece in to_survey]))
+        files.append(_File(whole, cuts, [cluster.submit(_survey, piece) for piece in to_survey]))
     first_row = 1
     for file in files:
         in_place = file._replace(whole=replace(file.whole, first_row=first_row))
-        first_row += yield from _shares(cluster, in_place, numbered and file is not files[-1])
+        first_row += yield from _partitions_of_file(cluster, in_place, numbered and file is not files[-1])
 
 
 def _start_cutting(cluster: Cluster, whole: Fragment) -> Future | None:
-    if _only_here(whole.path):
+    if _is_process_local(whole.path):
         check_exists(whole.path)
         return None
-    return cluster.start(_cut, whole, PIECE_BYTES[whole.purpose])
+    return cluster.submit(_cut, whole, PIECE_BYTES[whole.purpose])
 
 
-def _for_a_worker(whole: Fragment, cuts: FragmentPlan) -> bool:
-    """A task's predictions come back all at once, so a large file in one task would not stream."""
+def _fits_one_task(whole: Fragment, cuts: FragmentPlan) -> bool:
+    """Whether one task may take the file. Its predictions come back all at once, and would not stream."""
     return whole.purpose == "train" or cuts.size <= PIECE_BYTES[whole.purpose]
 
 
-def _shares(cluster: Cluster, file: _File, count_rows: bool) -> Generator[Share, None, int]:
-    """Returns the file's number of rows, at least with `count_rows`."""
+def _partitions_of_file(cluster: Cluster, file: _File, count_rows: bool) -> Generator[Partition, None, int]:
+    """Yield the file's partitions. Return its number of rows, at least with `count_rows`."""
     whole, cuts, surveys = file
     if cuts is not None and cuts.fragments:
         findings = _up_to_an_error(surveys)
@@ -126,21 +126,21 @@ def _shares(cluster: Cluster, file: _File, count_rows: bool) -> Generator[Share,
             pieces, total = number_fragments(whole, cuts.fragments, findings)
             if findings[-1].error:
                 # Once more, now that the line's number is known.
-                raise cluster.start(_survey, pieces[-1]).result().error or findings[-1].error
+                raise cluster.submit(_survey, pieces[-1]).result().error or findings[-1].error
             yield from pieces
             log_summary(total)
             return total.rows
         surveys = []
     if cuts is not None and cuts.size > PIECE_BYTES[whole.purpose]:
         log.info(f"{redacted(whole.path)}: this file cannot be split, so one process reads all of it")
-    if cuts is None or not _for_a_worker(whole, cuts):
+    if cuts is None or not _fits_one_task(whole, cuts):
         reading = whole.context()
-        yield from _dealt(whole.batches(reading), whole.purpose)
+        yield from _loaded(whole.batches(reading), whole.purpose)
         return reading.rows
     yield whole
     if not count_rows:
         return 0
-    found: ScanResult = (surveys[0] if surveys else cluster.start(_survey, whole)).result()
+    found: ScanResult = (surveys[0] if surveys else cluster.submit(_survey, whole)).result()
     if found.error:
         raise found.error
     return found.context.rows
