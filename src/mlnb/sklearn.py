@@ -270,7 +270,7 @@ def _target_of(y: Any) -> _Target:
 
 
 def _are_flags(rows: Any) -> bool:
-    """To scikit-learn, equally long rows of 0 and 1 are an indicator matrix."""
+    """Whether these are equally long rows of 0 and 1, which scikit-learn takes for an indicator matrix."""
     return all(
         isinstance(row, list | tuple | np.ndarray)
         and len(row) == len(rows[0]) > 1
@@ -285,7 +285,7 @@ def _listed(rows: list[list[Any]]) -> _Target:
 
 
 def _array_of(labels: list[Any]) -> Array:
-    """Among strings, NumPy would turn 1 into "1" and a missing label into "nan"."""
+    """The labels as an array. Among strings, NumPy would turn 1 into "1" and a missing one into "nan"."""
     are_strings = {isinstance(label, str) for label in labels}
     if len(are_strings) > 1:
         raise DataError("the labels in y must be all strings or all numbers, with none missing")
@@ -301,7 +301,7 @@ def _classes_in(labels: Array) -> tuple[Array, Array]:
 
 
 def _columns_by_label(classes: Array) -> dict[str, int]:
-    """Classes as the model spells them."""
+    """Each class's column, by the label that the model has for it."""
     columns: dict[str, int] = {}
     for column, label in enumerate(label_collection("y", classes.tolist())):
         if not label:

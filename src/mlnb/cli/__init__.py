@@ -37,7 +37,7 @@ def main() -> NoReturn:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would otherwise report a closed pipe or a full disk once more as it exits."""
+    """Discard what cannot be flushed, or Python would report a closed pipe or a full disk again at exit."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -69,7 +69,7 @@ def _write_documents(train: Path, test: Path) -> None:
 
 
 def _refuse_foreign(path: Path) -> None:
-    """The demo's file names are common ones, and it replaces only its own files."""
+    """Refuse to replace a file that the demo did not write: its file names are common ones."""
     if path.is_file():
         with path.open("rb") as file:
             if _ID_PREFIX.encode() not in file.read(30):

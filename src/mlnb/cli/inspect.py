@@ -51,13 +51,15 @@ def inspect(model_path: str, as_json: bool, label: str | None, plot: str | None)
 
 def _describe(facts: dict[str, Any]) -> str:
     rows = [
-        (name.replace("_", " "), _spell(name, value)) for name, value in facts.items() if name != "settings"
+        (name.replace("_", " "), _formatted(name, value))
+        for name, value in facts.items()
+        if name != "settings"
     ]
     settings = [(f"  {name}", json.dumps(value)) for name, value in facts["settings"].items()]
     return f"{aligned(rows)}\nsettings\n{aligned(settings)}"
 
 
-def _spell(name: str, value: object) -> str:
+def _formatted(name: str, value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):

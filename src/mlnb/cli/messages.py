@@ -50,7 +50,7 @@ def hide_progress() -> None:
 
 
 def clear_progress() -> None:
-    """Call before printing results, which would otherwise land on the bar's line."""
+    """Remove the progress bar before printing results, which would otherwise land on the bar's line."""
     for handler in log.handlers:
         if isinstance(handler, _Reporter):
             handler.clear_progress()

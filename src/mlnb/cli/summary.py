@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def save_model(
     model: "Model", path: str, started: float, guard: AbstractContextManager[None] | None = None
 ) -> None:
-    """`guard` is that of `update_lock`, from a caller that holds the lock already."""
+    """Save and report. `guard` is that of `update_lock`, from a caller that holds the lock already."""
     from mlnb.model import write_model
 
     progress("saving")

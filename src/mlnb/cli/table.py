@@ -19,7 +19,7 @@ def write_table(
     explanations: list[list[Explanation]] | None,
     with_text: bool,
 ) -> None:
-    """One batch, under its own header."""
+    """Write one batch, under its own header."""
     given = {"id": documents.row_ids(), **documents.kept_columns} if with_text else {}
     if with_text and isinstance(documents.content, Strings):
         given.setdefault("text", documents.content)

@@ -33,7 +33,7 @@ def check_model_target(target: str, inputs: Iterable[str | None]) -> None:
 
 
 def check_settings_target(target: str, inputs: Iterable[str | None]) -> None:
-    """As `check_target`, and `mlnb tune -o *.tsv` must not replace the first file of documents."""
+    """As `check_target`, and replace only TOML: `mlnb tune -o *.tsv` would hit a file of documents."""
     check_target(target, inputs)
     if is_stream(target) or not os.path.isfile(target) or target.lower().endswith(".toml"):
         return
@@ -64,7 +64,7 @@ def _check_output(target: str, inputs: Iterable[str | None]) -> None:
 
 
 def check_standard_output(inputs: Iterable[str | None]) -> None:
-    """`>> FILE` would spoil an input, and `mlnb predict` would read its own output for ever."""
+    """Refuse `>> INPUT`: it would spoil the input, and `predict` would read its own output for ever."""
     if (source := _input_that_is(_STANDARD_OUTPUT, _local_inputs(inputs))) is not None:
         raise UsageError(f"{source}: standard output goes to this input file")
 

@@ -44,10 +44,10 @@ class Diagnosis:
         self._confusions.update(pairs.tolist())
 
     def precision_and_recall(self) -> tuple[Doubles, Doubles]:
-        """Of the ranked labels above a threshold, as it falls from 1 to 0."""
+        """The precision-recall curve of the ranked labels, as the threshold falls from 1 to 0."""
         used = self._fine_bins.labels > 0
-        right = np.cumsum(self._fine_bins.right[used][::-1])
-        return right / np.cumsum(self._fine_bins.labels[used][::-1]), right / self.card.sets.true.sum()
+        hits = np.cumsum(self._fine_bins.true_positives[used][::-1])
+        return hits / np.cumsum(self._fine_bins.labels[used][::-1]), hits / self.card.sets.true.sum()
 
     def bands(self) -> list[Band]:
         sets = self.card.sets
@@ -55,15 +55,17 @@ class Diagnosis:
         bands = []
         for band in np.unique(band_of[sets.true + sets.chosen > 0]).tolist():
             inside = band_of == band
-            true, chosen, right = (int(row[inside].sum()) for row in (sets.true, sets.chosen, sets.right))
-            scores = ratio(right, chosen), ratio(right, true), ratio(2 * right, true + chosen)
+            true, chosen, hits = (
+                int(row[inside].sum()) for row in (sets.true, sets.chosen, sets.true_positives)
+            )
+            scores = ratio(hits, chosen), ratio(hits, true), ratio(2 * hits, true + chosen)
             bands.append(Band(_band_name(band), int(np.count_nonzero(sets.true[inside])), true, *scores))
         return bands
 
     def worst_labels(self, count: int) -> list[int]:
         """The ids with the most errors, missed and wrongly given together."""
         sets = self.card.sets
-        errors = sets.true + sets.chosen - 2 * sets.right
+        errors = sets.true + sets.chosen - 2 * sets.true_positives
         worst = np.argsort(-errors, kind="stable")[:count]
         return list(worst[errors[worst] > 0].tolist())
 

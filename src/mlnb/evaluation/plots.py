@@ -27,7 +27,7 @@ def new_figure(width: float, height: float, columns: int = 1) -> tuple[Any, list
 
 
 def as_svg(figure: Any) -> bytes:
-    """The same figure always gives the same bytes."""
+    """Render as SVG. The same figure always gives the same bytes."""
     image = io.BytesIO()
     with import_extra("matplotlib", "plot", "drawing").rc_context({"svg.hashsalt": "mlnb"}):
         figure.savefig(image, format="svg", metadata={"Date": None})

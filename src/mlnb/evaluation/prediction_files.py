@@ -29,7 +29,7 @@ def score_file(
     hierarchy: str | None = None,
     propensity: tuple[float, float] = PROPENSITY,
 ) -> dict[str, float]:
-    """A row's labels serve as both the chosen set and the ranking."""
+    """Score the predictions in `path`. A row's labels serve as both the chosen set and the ranking."""
     edges = [] if hierarchy is None else read_hierarchy(hierarchy)
     if train is None:
         card = Scorecard(hierarchy=edges, propensity=propensity)
@@ -89,7 +89,7 @@ def _paired(gold: Corpus, predictions: PredictionBatch, name: str) -> Iterator[t
 
 
 def _find_in_order(documents: Documents, ids: list[str], start: int, name: str) -> Longs:
-    """A skipped document still has its row of predictions, which only ids can step over."""
+    """Find the documents' rows by id, passing over the predictions of skipped documents."""
     rows = []
     for wanted in documents.row_ids():
         try:

@@ -119,7 +119,7 @@ def _calibration_section(bins: ScoreBins) -> str:
     figure, (panel,) = new_figure(5, 3.6)
     used = bins.labels > 0
     counts = bins.labels[used]
-    points = bins.score_sums[used] / counts, bins.right[used] / counts
+    points = bins.score_sums[used] / counts, bins.true_positives[used] / counts
     panel.plot((0, 1), (0, 1), "--", color=GREY, label="perfect calibration")
     panel.plot(*points, color=BLUE)
     areas = 10 + 200 * counts / counts.max(initial=1)
@@ -151,7 +151,12 @@ def _frequency_sections(bands: list[Band]) -> list[str]:
 
 def _worst_section(diagnosis: Diagnosis, shown: list[str]) -> str:
     sets = diagnosis.card.sets
-    columns = diagnosis.card.training_counts(), sets.true, sets.true - sets.right, sets.chosen - sets.right
+    columns = (
+        diagnosis.card.training_counts(),
+        sets.true,
+        sets.true - sets.true_positives,
+        sets.chosen - sets.true_positives,
+    )
     f1 = sets.label_f1()
     rows = [
         [shown[label], *(int(column[label]) for column in columns), f1[label]]

@@ -69,11 +69,11 @@ class Scorecard:
         return np.array([ids.setdefault(label, len(ids)) for label in labels], np.int32)
 
     def labels(self) -> list[str]:
-        """By id."""
+        """Every label met so far, in the order of their ids."""
         return list(self._ids)
 
     def training_counts(self) -> Longs:
-        """Training documents for each label of `sets`."""
+        """The number of training documents of each label of `sets`."""
         counts = np.zeros(1, np.int64) if self._counts is None else self._counts
         return counts.take(np.arange(len(self.sets.true)), mode="clip")
 

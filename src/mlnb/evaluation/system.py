@@ -13,7 +13,7 @@ from mlnb.model import Model, predict_at_once
 
 
 class System(NamedTuple):
-    """`choose` gives each document's set, as places in `labels`."""
+    """A classifier. `choose` gives each document's set, as indices into `labels`."""
 
     labels: Sequence[str] | Strings
     choose: Callable[[Documents], LabelRows]

@@ -12,7 +12,7 @@ class ScoreBins:
     def __init__(self, bins: int = 10, depth: int = 5) -> None:
         self._depth = depth
         self.labels = np.zeros(bins)
-        self.right = np.zeros(bins)
+        self.true_positives = np.zeros(bins)
         self.score_sums = np.zeros(bins)
 
     def add(self, truth: LabelRows, ranking: LabelRows, scores: Array) -> None:
@@ -22,8 +22,10 @@ class ScoreBins:
         edges = (np.arange(1, count) / count).astype(np.float32)
         bins = np.searchsorted(edges, scores[top].astype(np.float32))
         self.labels += np.bincount(bins, minlength=count)
-        self.right += np.bincount(bins, ranking.found_in(truth)[top], count)
+        self.true_positives += np.bincount(bins, ranking.found_in(truth)[top], count)
         self.score_sums += np.bincount(bins, scores[top], count)
 
     def scores(self) -> dict[str, float]:
-        return {"calibration_error": ratio(np.abs(self.right - self.score_sums).sum(), self.labels.sum())}
+        return {
+            "calibration_error": ratio(np.abs(self.true_positives - self.score_sums).sum(), self.labels.sum())
+        }

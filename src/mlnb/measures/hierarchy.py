@@ -17,7 +17,7 @@ class HierarchyMeasures:
         self._parents: defaultdict[int, list[int]] = defaultdict(list)
         for parent, child in edges:
             self._parents[child].append(parent)
-        self._lineages: dict[int, Ids] = {}
+        self._ancestors: dict[int, Ids] = {}
         self._sets = SetMeasures()
 
     def add(self, truth: LabelRows, chosen: LabelRows) -> None:
@@ -31,16 +31,16 @@ class HierarchyMeasures:
         if not len(rows.ids):
             return rows
         labels, places = np.unique(rows.ids, return_inverse=True)
-        lineages = [self._lineage(label) for label in labels.tolist()]
-        offsets, items = select_rows(offsets_of(list(map(len, lineages))), places)
-        return LabelRows(offsets[rows.offsets], np.concatenate(lineages)[items]).distinct()
+        ancestors = [self._label_and_ancestors(label) for label in labels.tolist()]
+        offsets, items = select_rows(offsets_of(list(map(len, ancestors))), places)
+        return LabelRows(offsets[rows.offsets], np.concatenate(ancestors)[items]).distinct()
 
-    def _lineage(self, label: int) -> Ids:
-        if label not in self._lineages:
+    def _label_and_ancestors(self, label: int) -> Ids:
+        if label not in self._ancestors:
             seen, waiting = {label}, [label]
             while waiting:
                 new = set(self._parents.get(waiting.pop(), ())) - seen
                 seen |= new
                 waiting += new
-            self._lineages[label] = np.fromiter(seen, np.int32, len(seen))
-        return self._lineages[label]
+            self._ancestors[label] = np.fromiter(seen, np.int32, len(seen))
+        return self._ancestors[label]

@@ -50,11 +50,14 @@ class RankMeasures:
             self._sums["ndcg"][k] += ratios(self._discounts[ranks[top]], best_gain).sum()
         if self._weights is None:
             return
-        won, on_offer = (self._weights.take(ids, mode="clip") for ids in (labels, truth.ids))
-        on_offer, places = on_offer[np.lexsort((-on_offer, row_numbers(truth.offsets)))], truth.ranks()
+        hit_weights, true_weights = (self._weights.take(ids, mode="clip") for ids in (labels, truth.ids))
+        true_weights, places = (
+            true_weights[np.lexsort((-true_weights, row_numbers(truth.offsets)))],
+            truth.ranks(),
+        )
         for k in self._cutoffs:
-            self._sums["psp"][k] += won[ranks < k].sum()
-            self._best_psp[k] += on_offer[places < k].sum()
+            self._sums["psp"][k] += hit_weights[ranks < k].sum()
+            self._best_psp[k] += true_weights[places < k].sum()
 
     def scores(self) -> dict[str, float]:
         scores = {

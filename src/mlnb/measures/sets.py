@@ -25,7 +25,7 @@ class SetMeasures:
         return self._per_label[1, :]
 
     @property
-    def right(self) -> Longs:
+    def true_positives(self) -> Longs:
         return self._per_label[2, :]
 
     def add(self, truth: LabelRows, chosen: LabelRows) -> None:
@@ -40,23 +40,26 @@ class SetMeasures:
             self._per_label = np.pad(self._per_label, ((0, 0), (0, missing)))
         np.add.at(self.true, truth.ids, 1)
         np.add.at(self.chosen, chosen.ids, 1)
-        np.add.at(self.right, chosen.ids[hits], 1)
+        np.add.at(self.true_positives, chosen.ids[hits], 1)
 
     def label_f1(self) -> Doubles:
-        return ratios(2 * self.right, self.true + self.chosen)
+        return ratios(2 * self.true_positives, self.true + self.chosen)
 
     def scores(self) -> dict[str, float]:
-        true, chosen, right = self._per_label.sum(axis=1).tolist()
+        true, chosen, hits = self._per_label.sum(axis=1).tolist()
         in_truth = self.true > 0
 
         def macro(per_label: Doubles) -> float:
             return ratio(per_label[in_truth].sum(), in_truth.sum())
 
-        precision, recall = macro(ratios(self.right, self.chosen)), macro(ratios(self.right, self.true))
+        precision, recall = (
+            macro(ratios(self.true_positives, self.chosen)),
+            macro(ratios(self.true_positives, self.true)),
+        )
         return {
-            "micro_f1": ratio(2 * right, true + chosen),
-            "micro_precision": ratio(right, chosen),
-            "micro_recall": ratio(right, true),
+            "micro_f1": ratio(2 * hits, true + chosen),
+            "micro_precision": ratio(hits, chosen),
+            "micro_recall": ratio(hits, true),
             "macro_f1": macro(self.label_f1()),
             "macro_precision": precision,
             "macro_recall": recall,
