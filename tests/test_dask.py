@@ -197,7 +197,7 @@ def test_the_commands_write_what_they_write_locally(client, long_file, capfd):
     assert outputs("--scheduler", client.scheduler.address) == outputs()
     done = {name: count - before.get(name, 0) for name, count in tasks_of(client).items()}
     assert (done["count"], done["predict"]) == (5, 3)
-    assert done["trial"] >= 8
+    assert done["run_trial"] >= 8
 
 
 def test_a_bad_row_is_named_by_file_and_line(client, model, long_file):

@@ -11,7 +11,7 @@ from mlnb.cli.app import run
 from mlnb.counting.counter import Counter
 from mlnb.model.learning import dev_of
 from mlnb.settings import DESCRIPTIONS, PRESETS, changed, read_toml
-from mlnb.tuning import data, proxy, trials
+from mlnb.tuning import data, proxy, trials, tuner
 from mlnb.tuning.space import STEPS
 
 
@@ -119,7 +119,7 @@ def test_what_a_proxy_evaluation_finds_is_judged_by_a_true_trial(monkeypatch):
 
 @pytest.mark.parametrize("method", ["random", "spsa"])
 def test_the_sweep_fits_the_decoder_at_each_level_of_pruning(monkeypatch, method):
-    tried = spy(monkeypatch, trials, "run_trial")
+    tried = spy(monkeypatch, tuner, "run_trial")
     tune(preset="paper", method=method, trials=3)
     counts = mlnb.train(*TRAIN, preset="paper").describe()["counts"]
     levels = [settings for _, settings, _ in tried[1:]]
@@ -128,7 +128,7 @@ def test_the_sweep_fits_the_decoder_at_each_level_of_pruning(monkeypatch, method
 
 
 def test_a_given_limit_is_not_swept(monkeypatch):
-    tried = spy(monkeypatch, trials, "run_trial")
+    tried = spy(monkeypatch, tuner, "run_trial")
     tune(preset="paper", max_counts=1000)
     assert {settings.max_counts for _, settings, _ in tried} == {1000}
 
@@ -262,6 +262,6 @@ def test_ctrl_c_keeps_the_best_so_far(command, monkeypatch):
         scores[settings.label_weight] = result.score
         return result
 
-    monkeypatch.setattr(trials, "run_trial", interrupted)
+    monkeypatch.setattr(tuner, "run_trial", interrupted)
     assert run([*command, "--trials", "100", "-o", "tuned.toml"]) == 130
     assert scores[read_toml("tuned.toml")["label_weight"]] == max(scores.values())

@@ -14,7 +14,7 @@ from typing import Any
 
 from mlnb import __version__
 from mlnb.errors import MlnbError, UsageError, import_extra
-from mlnb.runtime.reporting import log
+from mlnb.runtime.reporting import Message, captured, log
 
 distributed: Any = import_extra("distributed", "dask", "a cluster")
 
@@ -70,10 +70,18 @@ def _with_broadcast(job: str, work: Callable[..., Any], *arguments: Any) -> Any:
     return work(distributed.get_worker().plugins[job].value, *arguments)
 
 
+def messages_to_relay() -> contextlib.AbstractContextManager[list[Message]]:
+    """On a worker: collect this thread's notes and warnings, for `Cluster.relay`."""
+    if not log.isEnabledFor(logging.INFO):
+        log.setLevel(logging.INFO)
+    return captured(logging.INFO)
+
+
 class Cluster:
     def __init__(self, client: Any) -> None:
         self._client, self._job = client, f"mlnb-{uuid.uuid4().hex}"
         self._futures = weakref.WeakSet[Future]()
+        self._relayed = set[Message]()
         self._has_broadcast = False
         self.address = _without_secrets(client.scheduler.address)
 
@@ -124,6 +132,13 @@ class Cluster:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+    def relay(self, messages: Iterable[Message]) -> None:
+        """Log the workers' messages, each once: all pieces of a file make the same ones about its format."""
+        for message in messages:
+            if message not in self._relayed:
+                self._relayed.add(message)
+                log.log(*message)
 
     def release(self) -> None:
         # A lost scheduler must not hide the error that led here.

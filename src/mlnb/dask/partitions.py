@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from mlnb.dask.cluster import Cluster, Future
-from mlnb.dask.notes import taking_notes
 from mlnb.documents import Documents
 from mlnb.errors import DataError
 from mlnb.formats.batching import batches
@@ -22,7 +21,7 @@ from mlnb.formats.files.fragments import (
 from mlnb.formats.opening.streams import check_exists
 from mlnb.formats.opening.urls import is_url, local_path, redacted
 from mlnb.formats.tables.rows import log_summary
-from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.reporting import captured, log, progress
 
 # Counting wants few tables to add up; prediction wants answers that are soon done and small.
 PIECE_BYTES = {"train": 128 << 20, "predict": 8 << 20}
@@ -161,11 +160,11 @@ def _cut(whole: Fragment, piece_bytes: int) -> FragmentPlan:
         check_exists(whole.path)
     except DataError as error:
         raise DataError(f"{error} (on a worker: each must find the input under this name)") from None
-    with taking_notes():
+    with captured():
         return plan_fragments(whole, piece_bytes)
 
 
 def _survey(piece: Fragment) -> ScanResult:
     # The real reading will make the same notes, with the right line numbers.
-    with taking_notes():
+    with captured():
         return scan(piece)

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from mlnb import model as local
-from mlnb.dask.cluster import connected
-from mlnb.dask.notes import Echo, Note, taking_notes
+from mlnb.dask.cluster import connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.documents import Documents, Strings
 from mlnb.model import Model
 from mlnb.model.predictor import label_collection
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath
+from mlnb.runtime.reporting import Message
 
 _Batch = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]
 
@@ -59,28 +59,28 @@ def predict_batches(
 
 def _stream(job: _PredictionJob, tables: PredictionBatch, documents: Any, scheduler: Any) -> Iterator[_Batch]:
     with connected(scheduler) as cluster:
-        partitions, echo = partitions_of(cluster, documents, None, "predict", numbered=True), Echo()
+        partitions = partitions_of(cluster, documents, None, "predict", numbered=True)
         cluster.broadcast(job)
         # Ahead of the surveys of later files, so that answers soon begin to flow.
         tasks = (cluster.submit_with_broadcast(_predict, partition, priority=1) for partition in partitions)
-        for batches, notes in cluster.results(tasks):
-            echo(notes)
+        for batches, messages in cluster.results(tasks):
+            cluster.relay(messages)
             for batch, predictions, reasons in batches:
                 whole = replace(predictions, label_table=tables.label_table, name_table=tables.name_table)
                 yield batch, whole, reasons
 
 
-def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[_Batch], list[Note]]:
+def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[_Batch], list[Message]]:
     batches, nothing = [], Strings.blank(0)
-    with taking_notes() as notes:
-        stream = local.predict_batches(job.model, _after_clearing(notes, partition), **job.options)
+    with messages_to_relay() as messages:
+        stream = local.predict_batches(job.model, _after_clearing(messages, partition), **job.options)
         for batch, predictions, reasons in stream:
             shown = batch if job.with_text else replace(batch, content=Strings.blank(len(batch)))
             batches.append((shown, replace(predictions, label_table=nothing, name_table=None), reasons))
-    return batches, notes
+    return batches, messages
 
 
-def _after_clearing(notes: list[Note], partition: Partition) -> Iterator[Documents]:
-    """The notes so far are about the options, and the caller has had them."""
-    notes.clear()
+def _after_clearing(messages: list[Message], partition: Partition) -> Iterator[Documents]:
+    """The messages so far are about the options, and the caller has had them."""
+    messages.clear()
     yield from partition.batches()

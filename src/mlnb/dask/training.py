@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mlnb.dask.cluster import Cluster, Future, connected
-from mlnb.dask.notes import Echo, Note, taking_notes
+from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.model import Model
 from mlnb.model.learning import dev_of, finish_training, recipe_of
 from mlnb.runtime.files import FilePath
-from mlnb.runtime.reporting import progress
+from mlnb.runtime.reporting import Message, progress
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings
 from mlnb.training.parts import Recipe
@@ -48,7 +47,7 @@ def train(
 @dataclass(frozen=True)
 class _Counted:
     tally: Tally
-    notes: list[Note]
+    messages: list[Message]
 
     def __sizeof__(self) -> int:
         """Dask places and spills results by their size."""
@@ -84,7 +83,7 @@ class _TreeReduction:
 
 def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe: Recipe) -> Tally:
     cluster.broadcast((recipe.settings, list(recipe.names)))
-    tree, echo, done = _TreeReduction(cluster), Echo(), 0
+    tree, done = _TreeReduction(cluster), 0
 
     def reports() -> Iterator[Future]:
         for place, partition in enumerate(partitions):
@@ -93,8 +92,8 @@ def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe:
             tree.add(leaf)
             yield report
 
-    for documents, notes in cluster.results(reports()):
-        echo(notes)
+    for documents, messages in cluster.results(reports()):
+        cluster.relay(messages)
         done += documents
         progress("counting", done)
     progress("adding up")
@@ -104,13 +103,13 @@ def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe:
 
 def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> _Counted:
     settings, named_labels = job
-    with taking_notes() as notes:
+    with messages_to_relay() as messages:
         tally = count_documents(partition.batches(), settings, 1, named_labels if with_named_labels else ())
-    return _Counted(tally, notes)
+    return _Counted(tally, messages)
 
 
-def _report(counted: _Counted) -> tuple[int, list[Note]]:
-    return counted.tally.counts.documents, counted.notes
+def _report(counted: _Counted) -> tuple[int, list[Message]]:
+    return counted.tally.counts.documents, counted.messages
 
 
 def _add(job: _CountingJob, first: _Counted, second: _Counted) -> _Counted:

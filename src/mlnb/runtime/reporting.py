@@ -1,11 +1,19 @@
 """Notes and progress, through `logging`: the library prints nothing itself."""
 
+import contextlib
 import logging
+import threading
+from collections.abc import Iterator
 
 from mlnb.escaping import short_line
 
 log = logging.getLogger("mlnb")
 progress_log = logging.getLogger("mlnb.progress")
+
+# A level and a text.
+Message = tuple[int, str]
+
+_thread = threading.local()
 
 
 def _keep_to_a_short_line(record: logging.LogRecord) -> bool:
@@ -16,8 +24,28 @@ def _keep_to_a_short_line(record: logging.LogRecord) -> bool:
     return True
 
 
-log.addFilter(_keep_to_a_short_line)
-progress_log.addFilter(_keep_to_a_short_line)
+def _pass_unless_captured(record: logging.LogRecord) -> bool:
+    least_level, messages = getattr(_thread, "capture", (0, None))
+    if messages is None or record.levelno < least_level:
+        return True
+    messages.append((record.levelno, record.getMessage()))
+    return False
+
+
+for _logger in (log, progress_log):
+    _logger.addFilter(_keep_to_a_short_line)
+    _logger.addFilter(_pass_unless_captured)
+
+
+@contextlib.contextmanager
+def captured(least_level: int = logging.DEBUG) -> Iterator[list[Message]]:
+    """Collect this thread's messages of `least_level` or higher, instead of logging them."""
+    outer, messages = getattr(_thread, "capture", (0, None)), list[Message]()
+    _thread.capture = least_level, messages
+    try:
+        yield messages
+    finally:
+        _thread.capture = outer
 
 
 def progress(stage: str, done: int | None = None, total: int | None = None) -> None:

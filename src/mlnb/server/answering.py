@@ -2,13 +2,12 @@
 
 import dataclasses
 import logging
-import threading
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from mlnb.model import predict_batches
 from mlnb.predictions import Explanation, PredictionBatch
-from mlnb.runtime.reporting import log
+from mlnb.runtime.reporting import captured
 from mlnb.server import limits
 from mlnb.server.problems import shortened
 from mlnb.server.registry import ServedModel
@@ -16,8 +15,6 @@ from mlnb.server.schemas import Options
 
 # Shaped as schemas.Prediction.
 Row = dict[str, list[Any]]
-
-_call = threading.local()
 
 
 class Answer(NamedTuple):
@@ -27,28 +24,14 @@ class Answer(NamedTuple):
 
 def answer(served: ServedModel, options: Options, texts: list[str]) -> Answer:
     given = {name: value for name, value in options._asdict().items() if value is not None}
-    result = Answer([], [])
-    _call.warnings = result.warnings
-    try:
+    rows: list[Row] = []
+    # A warning about a request goes to its sender, not to the operator's log.
+    with captured(logging.WARNING) as warnings:
         for _, predictions, reasons in predict_batches(
             served.model, texts, threads=1, **{**served.settings, **given}
         ):
-            result.rows.extend(_rows_of(predictions, reasons))
-    finally:
-        _call.warnings = None
-    return result
-
-
-def _divert_warning(record: logging.LogRecord) -> bool:
-    """A warning about a request goes to its sender, not to the operator's log."""
-    warnings = getattr(_call, "warnings", None)
-    if warnings is None or record.levelno != logging.WARNING:
-        return True
-    warnings.append(shortened(record.getMessage()))
-    return False
-
-
-log.addFilter(_divert_warning)
+            rows += _rows_of(predictions, reasons)
+    return Answer(rows, [shortened(text) for _, text in warnings])
 
 
 def _rounded(score: float) -> float:

@@ -46,6 +46,7 @@ class Constraints(NamedTuple):
         return -self.excess(result), result.score
 
 
+# Runs a batch of trials, and gives their results in order.
 RunBatch = Callable[[Sequence[Settings]], Iterable[TrialResult]]
 _UNCONSTRAINED = Constraints()
 _LONG_STEP = 2.5

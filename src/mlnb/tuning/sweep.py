@@ -6,12 +6,13 @@ a local search does not find the pair.
 
 from collections.abc import Sequence
 
+from mlnb.runtime.reporting import captured
 from mlnb.settings import changed
 from mlnb.training.parts import Parts
 from mlnb.tuning.optimizers import Optimizer
 from mlnb.tuning.proxy import proxy_settings, search_by_proxy
 from mlnb.tuning.study import Study
-from mlnb.tuning.trials import ModelBuilder, muted
+from mlnb.tuning.trials import ModelBuilder
 
 # Each level keeps a quarter of the counts of the one before.
 _DIVISOR = 4
@@ -37,5 +38,5 @@ def sweep_pruning(
             return
         if result.score < _LEAST_SHARE * best_score:
             return
-        with muted():
+        with captured():
             parts = builder.parts(changed(fitted, {"max_counts": kept}), threads)

@@ -1,15 +1,14 @@
 """One trial: the model that `train` would give with some settings, scored on the development documents."""
 
-import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from mlnb.counting.counts import Counts
 from mlnb.evaluation.system import System
 from mlnb.model import Model
-from mlnb.runtime.reporting import log, progress_log
+from mlnb.runtime.reporting import captured
 from mlnb.settings import DESCRIPTIONS, Settings, Stage, of_stage
 from mlnb.training.assembly import assemble
 from mlnb.training.parts import Parts
@@ -67,40 +66,13 @@ class ModelBuilder:
 
 def run_trial(builder: ModelBuilder, settings: Settings, threads: int = 1) -> TrialResult:
     """Build and score a model. Apart from the latency, the result depends on the arguments alone."""
-    model = Model(builder.parts(settings, threads))
-    # On one thread, the thread's clock leaves out whatever else the process is doing.
-    system, dev = System.of(model, threads=1 if builder.timed else threads), builder.data.dev
-    if builder.timed:
-        # A process's first call loads the kernels.
-        system.choose(dev[0].slice(0, 1))
-    scores, latency = system.evaluate(dev)
+    # Every trial would repeat the messages of training.
+    with captured():
+        model = Model(builder.parts(settings, threads))
+        # On one thread, the thread's clock leaves out whatever else the process is doing.
+        system, dev = System.of(model, threads=1 if builder.timed else threads), builder.data.dev
+        if builder.timed:
+            # A process's first call loads the kernels.
+            system.choose(dev[0].slice(0, 1))
+        scores, latency = system.evaluate(dev)
     return TrialResult(scores[settings.metric], model.describe()["bytes"], latency if builder.timed else 0.0)
-
-
-# Given the builder once, it returns what runs each batch: like `map`, that gives results in order.
-Runner = Callable[[ModelBuilder], Callable[[Sequence[Settings]], Iterable[TrialResult]]]
-
-
-def run_here(builder: ModelBuilder, batch: Sequence[Settings], threads: int) -> Iterator[TrialResult]:
-    """One trial after another, each on all threads."""
-    for settings in batch:
-        with muted():
-            result = run_trial(builder, settings, threads)
-        yield result
-
-
-@contextlib.contextmanager
-def muted() -> Iterator[None]:
-    """Drop this thread's messages: every trial would repeat those of training."""
-    caller = threading.get_ident()
-
-    def from_others(record: Any) -> bool:
-        return bool(record.thread != caller)
-
-    for logger in (log, progress_log):
-        logger.addFilter(from_others)
-    try:
-        yield
-    finally:
-        for logger in (log, progress_log):
-            logger.removeFilter(from_others)

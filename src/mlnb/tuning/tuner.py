@@ -1,11 +1,10 @@
 """`mlnb.tune`."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import time as clock
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,9 +18,9 @@ from mlnb.training.assembly import assemble
 from mlnb.tuning.data import read_tuning_data
 from mlnb.tuning.optimizers import OPTIMIZERS
 from mlnb.tuning.space import names_to_search
-from mlnb.tuning.study import Constraints, SearchBudget, Study
+from mlnb.tuning.study import Constraints, RunBatch, SearchBudget, Study
 from mlnb.tuning.sweep import sweep_pruning
-from mlnb.tuning.trials import ModelBuilder, Runner, run_here
+from mlnb.tuning.trials import ModelBuilder, run_trial
 
 DEFAULT_SECONDS = 60
 # A batch is twice this many trials, wherever it runs, so that a cluster finds what one machine would.
@@ -74,7 +73,7 @@ def tune(
     hierarchy: Any = None,
     config: FilePath | None = None,
     threads: int | None = None,
-    _runner: Runner | None = None,
+    _runner: Callable[[ModelBuilder], RunBatch] | None = None,
     **settings: Any,
 ) -> Tuning:
     """Search for the settings that score best on `dev`, or on documents held out for that.
@@ -100,7 +99,9 @@ def tune(
     del counts
     parts, interrupted = builder.parts(start, threads), False
     progress("judging the start")
-    run_batch = _runner(builder) if _runner else functools.partial(run_here, builder, threads=threads)
+    run_batch = (
+        _runner(builder) if _runner else lambda batch: (run_trial(builder, each, threads) for each in batch)
+    )
     study = Study(start, run_batch, budget, constraints)
     try:
         sweep_pruning(study, builder, parts, OPTIMIZERS[method], names, threads)
