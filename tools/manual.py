@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from mlnb.cli.app import COMMANDS, app
-from mlnb.cli.options import ReaderFlag, reader
+from mlnb.cli.options import reader
 from mlnb.settings import DESCRIPTIONS, PRESETS, Stage
 
 _GENERATED = "<!-- Written by `make docs` from the code. Change the code, not this page. -->"
@@ -82,7 +82,7 @@ def _commands_page() -> str:
             cleandoc(command.help or "") + "\n",
             _flag_table(own, context),
         ]
-        if any(isinstance(flag, ReaderFlag) for flag in command.params):
+        if len(own) < len(command.params):
             parts.append("It also takes the [flags for reading documents](#flags-for-reading-documents).\n")
     parts += [
         "## Flags for reading documents\n",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from mlnb.documents import Strings
+from mlnb.documents import Documents, Strings
 from mlnb.errors import import_extra
 from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, select_rows
 
@@ -179,3 +179,7 @@ class Explanation:
     words: list[WordEvidence]
     neighbours: list[Neighbour]
     matched_name: str | None
+
+
+# Some documents, their predictions and, if asked for, each one's explanations.
+PredictedBatch = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]

@@ -11,7 +11,8 @@ import pytest
 from mlnb import __version__
 from mlnb.cli import messages
 from mlnb.cli.app import COMMANDS
-from mlnb.cli.terminal import aligned, printable
+from mlnb.cli.terminal import aligned
+from mlnb.escaping import printable
 from mlnb.runtime.reporting import log, progress
 from tools.manual import pages
 

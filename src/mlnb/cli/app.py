@@ -48,8 +48,8 @@ def app() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Carry out one command and return its exit status."""
     try:
-        with reporting():
-            invoke(arguments)
+        with reporting(), app.make_context("mlnb", list(arguments)) as context:
+            app.invoke(context)
     except click.exceptions.Exit as stop:
         return stop.exit_code
     except click.exceptions.NoArgsIsHelpError as error:
@@ -69,11 +69,6 @@ def run(arguments: Sequence[str]) -> int:
     except MemoryError:
         return _fail("out of memory; training takes less with a lower --max-memory", 1)
     return 0
-
-
-def invoke(arguments: Sequence[str]) -> None:
-    with app.make_context("mlnb", list(arguments)) as context:
-        app.invoke(context)
 
 
 def _fail(message: str, status: int) -> int:

@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 from mlnb.cli import options
-from mlnb.cli.app import invoke
 from mlnb.cli.messages import clear_progress
 from mlnb.cli.targets import make_folder
-from mlnb.cli.terminal import one_line, show
+from mlnb.cli.terminal import show
 from mlnb.errors import DataError, UsageError
+from mlnb.escaping import one_line
 from mlnb.runtime.files import atomic_write
 
 _SENTENCES = (
@@ -79,4 +79,6 @@ def _refuse_foreign(path: Path) -> None:
 def _run(*arguments: str) -> None:
     clear_progress()
     show(f"\n$ mlnb {one_line(shlex.join(arguments))}\n")
-    invoke(arguments)
+    app = click.get_current_context().find_root().command
+    with app.make_context("mlnb", list(arguments)) as context:
+        app.invoke(context)

@@ -8,8 +8,9 @@ import click
 from mlnb.cli import options
 from mlnb.cli.messages import clear_progress
 from mlnb.cli.targets import check_standard_output, check_target
-from mlnb.cli.terminal import aligned, printable, show, show_json
+from mlnb.cli.terminal import aligned, show, show_json
 from mlnb.errors import import_extra
+from mlnb.escaping import printable
 from mlnb.formats.opening.urls import redacted
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import log
@@ -25,7 +26,7 @@ _propensity = click.option(
 
 @click.command()
 @options.model
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@options.files
 @options.as_json
 @click.option(
     "--report", metavar="HTML", help="Also write a page of charts and errors. Needs the plot extra."
@@ -100,10 +101,8 @@ def score(
     check_standard_output([gold, predictions, train, hierarchy])
     from mlnb.evaluation.prediction_files import score_file
 
-    training = None if train is None else options.read_documents(train)
-    _show_scores(
-        score_file(options.read_documents(gold), predictions, training, hierarchy, **propensity), as_json
-    )
+    documents, training = options.read_documents(gold), options.read_if_given(train)
+    _show_scores(score_file(documents, predictions, training, hierarchy, **propensity), as_json)
 
 
 def _show_scores(scores: dict[str, float], as_json: bool) -> None:

@@ -60,7 +60,7 @@ def update(
     with update_lock(target) if in_place else contextlib.nullcontext() as guard:
         model = load(model_path).update(
             options.read_documents(*files) if files else None,
-            dev=None if dev is None else options.read_documents(dev),
+            dev=options.read_if_given(dev),
             label_names=label_names,
             drop_labels=drop_labels,
             threads=threads,
@@ -85,7 +85,7 @@ def merge(model_paths: tuple[str, ...], output: str, dev: str | None, threads: i
     from mlnb.model import load, merge
 
     models = [load(path) for path in model_paths]
-    merged = merge(models, dev=None if dev is None else options.read_documents(dev), threads=threads)
+    merged = merge(models, dev=options.read_if_given(dev), threads=threads)
     save_model(merged, output, started)
 
 

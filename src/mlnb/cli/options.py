@@ -33,20 +33,16 @@ def _together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-class ReaderFlag(click.Option):
-    """A keyword of `mlnb.read`. Commands never see it: `read_documents` applies it."""
-
-    def __init__(self, *declarations: Any, **attributes: Any) -> None:
-        super().__init__(*declarations, expose_value=False, callback=self._keep, **attributes)
-
-    @staticmethod
-    def _keep(context: click.Context, flag: click.Parameter, value: Any) -> None:
-        if value is not None and value is not False and value != ():
-            context.meta.setdefault(_READER_FLAGS, {})[flag.name] = value
+def _keep_reader_flag(context: click.Context, flag: click.Parameter, value: Any) -> None:
+    if value is not None and value is not False and value != ():
+        context.meta.setdefault(_READER_FLAGS, {})[flag.name] = value
 
 
 def _reader_flag(name: str, metavar: str | None, meaning: str, **attributes: Any) -> Decorator:
-    return click.option(name, cls=ReaderFlag, metavar=metavar, help=meaning, **attributes)
+    """A keyword of `mlnb.read`. Commands never see it: `read_documents` applies it."""
+    return click.option(
+        name, metavar=metavar, help=meaning, expose_value=False, callback=_keep_reader_flag, **attributes
+    )
 
 
 reader = _together(
@@ -97,6 +93,10 @@ def read_documents(*paths: str, live: bool = False) -> Corpus:
     return replace(read(list(paths), **flags), keep_column=kept_columns(), live=live)
 
 
+def read_if_given(path: str | None) -> Corpus | None:
+    return None if path is None else read_documents(path)
+
+
 def kept_columns() -> tuple[str, ...]:
     return tuple(dict.fromkeys(reader_flags().get("keep_column", ())))
 
@@ -143,6 +143,7 @@ def _refuse_nan(_context: click.Context, _flag: click.Parameter, value: float | 
 
 
 model = click.argument("model_path", metavar="MODEL")
+files = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 model_output = click.option(
     "-o", "--output", metavar="MODEL", required=True, help="Where to write the model."
 )
@@ -153,6 +154,8 @@ dev = click.option(
 )
 label_names = click.option("--label-names", metavar="FILE", help="Labels and their names, one label a line.")
 hierarchy = click.option("--hierarchy", metavar="FILE", help="A parent and its child, one pair a line.")
+config = click.option("--config", metavar="TOML", help="A file of settings. Flags overrule it.")
+seed = click.option("--seed", type=int, metavar="N", help="The seed of every random choice.")
 settings = click.option(
     "--set", "assignments", metavar="NAME=VALUE", multiple=True, help="Change a setting. Repeatable."
 )

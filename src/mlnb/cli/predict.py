@@ -13,14 +13,11 @@ from mlnb.cli.messages import hide_progress
 from mlnb.cli.table import write_table
 from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import counted, standard_output
-from mlnb.documents import Documents
 from mlnb.formats.opening.streams import COMPRESSIONS
 from mlnb.formats.writers.output import OUTPUT_FORMATS, Writer, format_for
-from mlnb.predictions import Explanation, PredictionBatch
+from mlnb.predictions import PredictedBatch
 from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import log, progress
-
-_Batch = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]
 
 
 @click.command()
@@ -134,7 +131,7 @@ def _output_file(path: str) -> Iterator[BinaryIO]:
 
 
 def _write_rows(
-    file: BinaryIO, to: str, batches: Iterable[_Batch], explain: bool, allow_formulas: bool
+    file: BinaryIO, to: str, batches: Iterable[PredictedBatch], explain: bool, allow_formulas: bool
 ) -> None:
     kept = options.kept_columns()
     writer = Writer(file, to, keep_column=kept, explain=explain, neutralise_formulas=not allow_formulas)
@@ -144,7 +141,7 @@ def _write_rows(
     writer.finish()
 
 
-def _counting(batches: Iterable[_Batch]) -> Iterator[_Batch]:
+def _counting(batches: Iterable[PredictedBatch]) -> Iterator[PredictedBatch]:
     done = empty = 0
     for batch in batches:
         yield batch

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, cast
 
 from mlnb.errors import OutputError
-from mlnb.escaping import one_line as one_line
-from mlnb.escaping import printable as printable
+from mlnb.escaping import one_line, printable
 
 
 def shortened(text: str, length: int) -> str:

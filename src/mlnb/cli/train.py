@@ -12,17 +12,17 @@ from mlnb.cli.targets import check_model_target
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@options.files
 @options.model_output
 @options.setting_choice("preset", "The kind of model.")
 @options.dev
 @options.label_names
 @options.hierarchy
 @options.setting_choice("metric", "The measure that sets are chosen for.")
-@click.option("--config", metavar="TOML", help="A file of settings. Flags overrule it.")
+@options.config
 @options.settings
 @click.option("--max-memory", metavar="SIZE", help="The memory budget, such as 4G.")
-@click.option("--seed", type=int, metavar="N", help="The seed of every random choice.")
+@options.seed
 @options.reader
 @options.scheduler
 @options.threads
@@ -56,7 +56,7 @@ def train(
         learn = functools.partial(dask.train, scheduler=scheduler)
     model = learn(
         options.read_documents(*files),
-        dev=None if dev is None else options.read_documents(dev),
+        dev=options.read_if_given(dev),
         label_names=label_names,
         hierarchy=hierarchy,
         config=config,

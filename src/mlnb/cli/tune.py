@@ -13,7 +13,7 @@ from mlnb.runtime.reporting import log
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@options.files
 @click.option("-o", "--output", metavar="TOML", required=True, help="Where to write the settings.")
 @options.setting_choice("preset", "The kind of model.")
 @click.option("--dev", metavar="FILE", help="Labelled documents to judge on.  [default: some of FILE]")
@@ -28,9 +28,9 @@ from mlnb.runtime.reporting import log
 @click.option("--max-latency", type=float, metavar="MS", help="The most CPU milliseconds a document.")
 @options.label_names
 @options.hierarchy
-@click.option("--config", metavar="TOML", help="A file of settings. Flags overrule it.")
+@options.config
 @options.settings
-@click.option("--seed", type=int, metavar="N", help="The seed of every random choice.")
+@options.seed
 @options.reader
 @options.scheduler
 @options.threads
@@ -65,7 +65,7 @@ def tune(
         run_search = functools.partial(dask.tune, scheduler=scheduler)
     tuning = run_search(
         options.read_documents(*files),
-        dev=None if dev is None else options.read_documents(dev),
+        dev=options.read_if_given(dev),
         search=search or None,
         **keywords,
         **settings,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from mlnb.dask.cluster import Cluster, Future
@@ -56,13 +57,8 @@ def partitions_of(
 
 
 def _loaded(stream: Iterable[Documents], purpose: Purpose) -> Iterator[LoadedPartition]:
-    group: list[Documents] = []
-    for batch in stream:
-        group.append(batch)
-        if len(group) == _LOADED_BATCHES[purpose]:
-            yield LoadedPartition(group)
-            group = []
-    if group:
+    remaining = iter(stream)
+    while group := list(islice(remaining, _LOADED_BATCHES[purpose])):
         yield LoadedPartition(group)
 
 

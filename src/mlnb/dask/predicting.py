@@ -10,11 +10,9 @@ from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.documents import Documents, Strings
 from mlnb.model import Model
 from mlnb.model.predictor import label_collection
-from mlnb.predictions import Explanation, PredictionBatch, Predictions
+from mlnb.predictions import PredictedBatch, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import Message
-
-_Batch = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]
 
 
 def predict(
@@ -44,7 +42,7 @@ def predict_batches(
     explain: bool = False,
     with_text: bool = False,
     **options: Any,
-) -> Iterator[_Batch]:
+) -> Iterator[PredictedBatch]:
     """As `mlnb.model.predict_batches`. Unless `with_text`, documents come back without their content."""
     for name in ("only", "exclude"):
         if options.get(name) is not None:
@@ -57,7 +55,9 @@ def predict_batches(
     return _stream(job, tables, documents, scheduler)
 
 
-def _stream(job: _PredictionJob, tables: PredictionBatch, documents: Any, scheduler: Any) -> Iterator[_Batch]:
+def _stream(
+    job: _PredictionJob, tables: PredictionBatch, documents: Any, scheduler: Any
+) -> Iterator[PredictedBatch]:
     with connected(scheduler) as cluster:
         partitions = partitions_of(cluster, documents, None, "predict", numbered=True)
         cluster.broadcast(job)
@@ -70,7 +70,7 @@ def _stream(job: _PredictionJob, tables: PredictionBatch, documents: Any, schedu
                 yield batch, whole, reasons
 
 
-def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[_Batch], list[Message]]:
+def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[PredictedBatch], list[Message]]:
     batches, nothing = [], Strings.blank(0)
     with messages_to_relay() as messages:
         stream = local.predict_batches(job.model, _after_clearing(messages, partition), **job.options)

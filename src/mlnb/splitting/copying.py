@@ -9,15 +9,16 @@ import lzma
 import os
 import re
 import shutil
+import sys
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
 from mlnb.errors import import_extra
 from mlnb.formats.opening.blocks import TextStream
@@ -28,38 +29,28 @@ from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.files import atomic_write
 from mlnb.splitting.sampling import DROPPED, HEADER, Assignment
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _DOCUMENT_COUNT = re.compile(rb"\A\s*\d+(?=[ \t]+\d+[ \t]+\d+\s*$)", re.MULTILINE)
 _BETWEEN_OBJECTS = re.compile(r"[][,\s]*")
 _PARQUET_ROWS = 16_384
 
 
-@contextlib.contextmanager
-def compressed(file: BinaryIO, compression: str | None) -> Iterator[Any]:
-    """Leaves `file` open. The same data always gives the same bytes."""
+def compressed(file: BinaryIO, compression: str | None) -> AbstractContextManager[Any]:
+    """Wrap `file` for writing, and leave it open. The same data always gives the same bytes."""
     if compression is None:
-        yield file
-    elif compression == "zst":
-        yield _Zstandard(file)
-    elif compression == "gz":
-        with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-            yield packed
-    else:
-        with (bz2.BZ2File if compression == "bz2" else lzma.LZMAFile)(file, "wb") as stream:
-            yield stream
-
-
-class _Zstandard:
-    """A frame for each write. Arrow's own stream would close the file under it."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def write(self, data: bytes) -> int:
-        self._file.write(pa.compress(data, "zstd", asbytes=True))
-        return len(data)
-
-    def flush(self) -> None:
-        self._file.flush()
+        return contextlib.nullcontext(file)
+    if compression == "gz":
+        return gzip.GzipFile("", "wb", 6, file, mtime=0)
+    openers: dict[str, Callable[..., AbstractContextManager[Any]]] = {
+        "bz2": bz2.open,
+        "xz": lzma.open,
+        "zst": zstd.open,
+    }
+    return openers[compression](file, "wb")
 
 
 def copy_lines(text: TextStream, assignment: Assignment, files: list[BinaryIO], recount: bool) -> None:
