@@ -17,7 +17,8 @@ from pathlib import Path
 import dask
 import fsspec
 import pytest
-from distributed import Client, LocalCluster, SchedulerPlugin, WorkerPlugin
+from clusters import local_cluster
+from distributed import Client, SchedulerPlugin, WorkerPlugin
 from hypothesis import given, settings
 from model.same_counts import (
     NOISY,
@@ -43,19 +44,6 @@ ROWS = recipes(400)
 TEXTS = [text for text, _ in recipes(40, seed=2)]
 # Three and a half blocks, in few enough rows to be quick.
 LONG_ROWS = [(f"{text} {'.' * 1000}", labels) for text, labels in recipes(3400, seed=1)]
-
-
-def local_cluster(workers, **options):
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
-        **options,
-    )
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,14 @@ from mlnb.escaping import short_line
 
 
 class MlnbError(Exception):
-    """The base of all mlnb's errors. The message is complete and fit to show to a user."""
+    """The base of all mlnb's errors. The message is complete and fit to show to a user.
+
+    >>> try:
+    ...     mlnb.load("missing.mlnb")
+    ... except mlnb.MlnbError as error:
+    ...     print(error)
+    missing.mlnb: ...
+    """
 
     def __init__(self, *args: object) -> None:
         # A message may quote a file's name or a value, of any length and with any characters.

@@ -21,7 +21,12 @@ _ROWS_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class Prediction:
-    """One document's labels, best first. `names` is None unless the model was given label names."""
+    """One document's labels, best first. `names` is None unless the model was given label names.
+
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> model.predict(["an old oak"], top_k=1)[0]
+    Prediction(id='1', labels=['tree'], scores=[...], names=None)
+    """
 
     id: str
     labels: list[str]
@@ -99,7 +104,15 @@ class PredictionBatch:
 
 
 class Predictions(Sequence[Prediction]):
-    """A Prediction per document, in input order, backed by arrays."""
+    """A Prediction per document, in input order, backed by arrays.
+
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> predictions = model.predict(["a pike", "an oak", "xyzzy"], top_k=1)
+    >>> [prediction.labels for prediction in predictions]
+    [['fish'], ['tree'], []]
+    >>> predictions.to_arrow().column_names
+    ['id', 'labels', 'scores']
+    """
 
     def __init__(self, batch: PredictionBatch) -> None:
         self._batch = batch
@@ -153,7 +166,12 @@ class Predictions(Sequence[Prediction]):
 
 @dataclass(frozen=True)
 class WordEvidence:
-    """A word's part of a label's Naive Bayes score, and each (start, end) where it stands in the text."""
+    """A word's part of a label's Naive Bayes score, and each (start, end) where it stands in the text.
+
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> model.explain("an old oak")[0].words
+    [WordEvidence(word='oak', weight=..., spans=[(7, 10)])]
+    """
 
     word: str
     weight: float
@@ -162,7 +180,12 @@ class WordEvidence:
 
 @dataclass(frozen=True)
 class Neighbour:
-    """A similar training document that has the label."""
+    """A similar training document that has the label.
+
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> model.explain("an old oak")[0].neighbours
+    [Neighbour(id='1', similarity=..., snippet='oak bark')]
+    """
 
     id: str
     similarity: float
@@ -171,7 +194,13 @@ class Neighbour:
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why a label was given. Words and neighbours come strongest first."""
+    """Why a label was given. Words and neighbours come strongest first.
+
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> (why,) = model.explain("an old oak", top_k=1)
+    >>> why.label, why.words[0].word, why.neighbours[0].snippet
+    ('tree', 'oak', 'oak bark')
+    """
 
     label: str
     score: float

@@ -56,6 +56,11 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     labels that score so much, instead of the model's chosen set. `n_jobs` counts threads.
 
     Fitted, it has `classes_`, and the `mlnb.Model` as `model_`.
+
+    >>> from mlnb.sklearn import MLNBClassifier
+    >>> classifier = MLNBClassifier().fit(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> classifier.predict(["an old oak"])
+    [['tree']]
     """
 
     def __init__(

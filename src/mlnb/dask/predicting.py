@@ -21,6 +21,12 @@ def predict(
     """`Model.predict` on the workers of `scheduler`, an address or a Client, as a stream of batches in order.
 
     The work begins when the first batch is asked for, and keeps only a little ahead of the caller.
+
+    >>> address = "tcp://HOST:8786"  # doctest: +SKIP
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> for batch in mlnb.dask.predict(model, ["a pike", "an oak"], scheduler=address, top_k=1):
+    ...     print([prediction.labels for prediction in batch])
+    [['fish'], ['tree']]
     """
     model = model if isinstance(model, Model) else local.load(model)
     return (

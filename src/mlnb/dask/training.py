@@ -35,6 +35,10 @@ def train(
     """`mlnb.train`, with the counting done by the workers of `scheduler`: an address or a Client.
 
     Workers open the files themselves. This process then indexes and calibrates, on `threads`.
+
+    >>> address = "tcp://HOST:8786"  # doctest: +SKIP
+    >>> mlnb.dask.train(["oak bark", "pike fin"], [["tree"], ["fish"]], scheduler=address).labels
+    ('fish', 'tree')
     """
     recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
     development = dev_of(dev, recipe.settings, threads)

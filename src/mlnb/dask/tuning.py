@@ -12,6 +12,12 @@ def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) 
     """`mlnb.tune`, with each batch of trials spread over the workers of `scheduler`: an address or a Client.
 
     This process reads the documents, and each worker gets all of them once.
+
+    >>> address = "tcp://HOST:8786"  # doctest: +SKIP
+    >>> texts, labels = ["oak bark", "pike fin"], [["tree"], ["fish"]]
+    >>> dev = ["an oak", "a pike"], labels
+    >>> mlnb.dask.tune(texts, labels, dev=dev, scheduler=address, preset="fast", trials=4).score
+    1.0
     """
     with connected(scheduler) as cluster:
 

@@ -25,6 +25,11 @@ def evaluate(
 
     `options` are those of `Model.predict`. The F measures and accuracy judge the labels that `predict`
     would give; the measures at k judge the ranking. `propensity` holds A and B for psp@k.
+
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> scores = mlnb.evaluate(model, ["an oak", "a pike"], [["tree"], ["fish", "lake"]])
+    >>> scores["micro_precision"], scores["micro_f1"]
+    (1.0, 0.8)
     """
     card = scorecard_for(model, propensity)
     for batch, chosen, ranking in decoded(model, documents, labels, **options):

@@ -29,7 +29,14 @@ _PAIRS = 2
 
 @dataclass(frozen=True)
 class Tuning:
-    """The best settings found, and the development documents' score with them and at the start."""
+    """The best settings found, and the development documents' score with them and at the start.
+
+    >>> texts, labels = ["oak bark", "pike fin"], [["tree"], ["fish"]]
+    >>> dev = ["an oak", "a pike"], labels
+    >>> mlnb.tune(texts, labels, dev=dev, preset="fast", trials=4).save("tuned.toml")
+    >>> mlnb.train(texts, labels, config="tuned.toml").settings.preset
+    'fast'
+    """
 
     settings: Settings
     score: float
@@ -82,6 +89,12 @@ def tune(
     The search ends after `time` seconds or so many `trials` (by default 60 seconds), or at Ctrl-C. Settings
     that are given a value keep it, unless `search` names them: it replaces the usual list of what to search.
     `max_size` caps the model's bytes, and `max_latency` its CPU milliseconds a document.
+
+    >>> texts, labels = ["oak bark", "pike fin"], [["tree"], ["fish"]]
+    >>> dev = ["an oak", "a pike"], labels
+    >>> tuning = mlnb.tune(texts, labels, dev=dev, preset="fast", trials=4)
+    >>> tuning.trials, tuning.score
+    (4, 1.0)
     """
     if method not in OPTIMIZERS:
         raise UsageError(f"method must be one of {', '.join(OPTIMIZERS)}, not {method!r}")

@@ -1,0 +1,47 @@
+"""Everything public has an example in its docstring, and the example prints what it shows.
+
+An example runs in an empty folder, with `mlnb` imported. Those of `mlnb.dask` also get a cluster's `address`.
+"""
+
+import doctest
+import inspect
+
+import pytest
+from clusters import local_cluster
+
+import mlnb
+import mlnb.dask
+import mlnb.sklearn
+
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (mlnb, mlnb.sklearn, mlnb.dask)
+    for name in module.__all__
+} | {
+    f"mlnb.Model.{name}": method
+    for name, method in inspect.getmembers(mlnb.Model, inspect.isfunction)
+    if not name.startswith("_")
+}
+# The example of their base class serves them all.
+KINDS_OF_ERROR = {f"mlnb.{kind.__name__}" for kind in mlnb.MlnbError.__subclasses__()}
+
+
+@pytest.fixture(scope="module")
+def address():
+    with local_cluster(1) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - KINDS_OF_ERROR))
+def test_it_has_an_example_that_works(name, request, tmp_path, monkeypatch):
+    names = {"mlnb": mlnb}
+    if name.startswith("mlnb.dask."):
+        names["address"] = request.getfixturevalue("address")
+    monkeypatch.chdir(tmp_path)
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    report = []
+    # A class's examples include those of its members.
+    for session in doctest.DocTestFinder().find(PUBLIC[name], name, globs=names):
+        runner.run(session, out=report.append)
+    assert runner.tries, f"{name} has no example in its docstring"
+    assert not runner.failures, "".join(report)
