@@ -24,10 +24,15 @@ def fitted(make_system, parts, names, dev, trials):
         return make_system(dataclasses.replace(parts, settings=settings))
 
     def result(settings):
-        return TrialResult(system_with(settings).evaluate(dev)[0]["micro_f1"], 0, 0.0)
+        return TrialResult(system_with(settings).evaluate(dev)[0]["micro_f1"])
 
     if not trials:
         return make_system(parts)
-    study = Study(parts.settings, lambda batch: map(result, batch), SearchBudget(math.inf, trials, 0.0))
-    study.run(RandomOptimization, names, parts, 1)
+    study = Study(
+        parts.settings,
+        lambda batch: map(result, batch),
+        RandomOptimization,
+        SearchBudget(math.inf, trials, 0.0),
+    )
+    study.run(names, parts, 1)
     return system_with(study.best[0])

@@ -25,7 +25,6 @@ from mlnb.training.holding_out import pieces_of
 from mlnb.training.judging import Judge
 from mlnb.training.parts import Parts
 from mlnb.training.tally import read_dev
-from mlnb.tuning.optimizers import Optimizer
 from mlnb.tuning.study import SearchBudget, Study
 from mlnb.tuning.trials import TrialResult
 
@@ -48,28 +47,21 @@ def proxy_settings(parts: Parts, names: Sequence[str]) -> list[str]:
 
 
 def search_by_proxy(
-    parts: Parts,
-    dev: Sequence[Documents],
-    optimizer_type: type[Optimizer],
-    names: Sequence[str],
-    budget: SearchBudget,
-    threads: int,
+    main: Study, parts: Parts, dev: Sequence[Documents], names: Sequence[str], threads: int
 ) -> Settings:
-    """The best settings of a search that takes at most half of the time that is left."""
+    """The best settings of a search that takes at most half of the time that `main` has left."""
     now = time.monotonic()
-    seconds = max(budget.started + budget.seconds - now, 1e-3) / 2
+    budget = SearchBudget(max(main.budget.started + main.budget.seconds - now, 1e-3) / 2, _TRIALS, now)
     progress("tuning by proxy")
     proxy = ProxyEvaluation(parts, read_dev(dev, parts.settings, threads, parts.is_text), threads)
-    study = Study(
-        parts.settings, proxy.run_batch, SearchBudget(seconds, _TRIALS, now), stage="tuning by proxy"
-    )
-    study.run(optimizer_type, names, parts, 1)
+    study = Study(parts.settings, proxy.run_batch, main.optimizer_type, budget, stage="tuning by proxy")
+    study.run(names, parts, 1)
     # Long steps come only after a stalled search: taken first, they can lead to a poorer optimum.
     if (reached := study.best[1].score) <= _STALLED * study.first.score:
-        study.budget = study.budget._replace(trials=2 * _TRIALS)
+        study.budget = budget._replace(trials=2 * _TRIALS)
         study.probe(names, parts)
         if study.best[1].score > reached:
-            study.run(optimizer_type, names, parts, 1)
+            study.run(names, parts, 1)
     return study.best[0]
 
 
@@ -84,9 +76,7 @@ class ProxyEvaluation:
         # In order of their lots, so that the first documents are a fair sample.
         pieces = pieces_of(dev.take(np.argsort(dev.lots, kind="stable")), parts.labels)
         self._shortlists: list[Shortlist] = []
-        for shortlist in ordered_map(
-            lambda piece: _truncated_shortlist(piece[0], whole, fitting), pieces, threads
-        ):
+        for shortlist in ordered_map(lambda piece: _truncated(piece[0], whole, fitting), pieces, threads):
             self._shortlists.append(shortlist)
             if sum(len(each.matches.values) for each in self._shortlists) > _MOST_POSTINGS:
                 break
@@ -94,7 +84,7 @@ class ProxyEvaluation:
         self._judge = Judge.of([each.listed for each in self._shortlists], truths, parts.settings.metric)
 
     def run_batch(self, batch: Sequence[Settings]) -> Iterator[TrialResult]:
-        return (TrialResult(self._score(Decoder(self._index, settings)), 0, 0.0) for settings in batch)
+        return (TrialResult(self._score(Decoder(self._index, settings))) for settings in batch)
 
     def _score(self, decoder: Decoder) -> float:
         def choose(shortlist: Shortlist) -> Bools:
@@ -103,7 +93,7 @@ class ProxyEvaluation:
         return self._judge.score(np.concatenate(list(ordered_map(choose, self._shortlists, self._threads))))
 
 
-def _truncated_shortlist(terms: Terms, whole: Decoder, fitting: Decoder) -> Shortlist:
+def _truncated(terms: Terms, whole: Decoder, fitting: Decoder) -> Shortlist:
     index, scorer, space = whole.index, whole.scorer, workspace(whole.index.postings.columns)
     queries, _ = queries_of(terms.bare(), index, scorer.weighting)
     walk = plan_walk(index.postings, queries, scorer.posting_budget)

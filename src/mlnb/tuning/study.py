@@ -38,7 +38,7 @@ class Constraints(NamedTuple):
         return math.log(max(result.bytes / self.bytes, 1) * max(result.latency / self.latency, 1))
 
     def objective(self, result: TrialResult) -> float:
-        """The objective: the score less a penalty that grows past the caps, so as to lead back to them."""
+        """The score less a penalty that grows past the caps, so as to lead back to them."""
         return result.score - self.excess(result)
 
     def rank(self, result: TrialResult) -> tuple[float, float]:
@@ -59,12 +59,14 @@ class Study:
         self,
         start: Settings,
         run_batch: RunBatch,
+        optimizer_type: type[Optimizer],
         budget: SearchBudget,
         constraints: Constraints = _UNCONSTRAINED,
         stage: str = "tuning",
     ) -> None:
         """Evaluates the start, which is not counted as a trial."""
-        self._run_batch, self.budget, self._constraints, self._stage = run_batch, budget, constraints, stage
+        self.optimizer_type, self.budget = optimizer_type, budget
+        self._run_batch, self._constraints, self._stage = run_batch, constraints, stage
         (self.first,) = run_batch([start])
         self.best, self.trials = (start, self.first), 0
 
@@ -80,18 +82,19 @@ class Study:
             space = Space([name], dataclasses.replace(parts, settings=self.best[0]))
             self.run_trials([space.settings_at(np.array([step])) for step in (-_LONG_STEP, _LONG_STEP)])
 
-    def run(self, optimizer_type: type[Optimizer], names: Sequence[str], parts: Parts, pairs: int) -> None:
+    def run(self, names: Sequence[str], parts: Parts, pairs: int) -> None:
         """Search from the best so far, in batches of twice `pairs` trials. `parts` give the data's sizes."""
         (start, result), began = self.best, self.spent()
         space = Space(names, dataclasses.replace(parts, settings=start))
-        optimizer = optimizer_type(space.low, space.high, self._constraints.objective(result), start.seed)
+        objective = self._constraints.objective
+        optimizer = self.optimizer_type(space.low, space.high, objective(result), start.seed)
         for moving in itertools.cycle(space.coordinate_blocks()):
             if (spent := self.spent()) >= 1:
                 return
             points = optimizer.ask(pairs, (spent - began) / (1 - began), moving)
             batch = [space.settings_at(point) for point in points]
             if len(results := self.run_trials(batch)) == len(points):
-                optimizer.tell(points, np.array([self._constraints.objective(each) for each in results]))
+                optimizer.tell(points, np.array([objective(each) for each in results]))
 
     def run_trials(self, batch: Sequence[Settings]) -> list[TrialResult]:
         """Run the trials and return their results; fewer if the budget ends first."""

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from mlnb.runtime.reporting import captured
 from mlnb.settings import changed
 from mlnb.training.parts import Parts
-from mlnb.tuning.optimizers import Optimizer
 from mlnb.tuning.proxy import proxy_settings, search_by_proxy
 from mlnb.tuning.study import Study
 from mlnb.tuning.trials import ModelBuilder
@@ -21,17 +20,12 @@ _LEAST_SHARE = 0.9
 
 
 def sweep_pruning(
-    study: Study,
-    builder: ModelBuilder,
-    parts: Parts,
-    optimizer_type: type[Optimizer],
-    names: Sequence[str],
-    threads: int,
+    study: Study, builder: ModelBuilder, parts: Parts, names: Sequence[str], threads: int
 ) -> None:
     """Give `study` one trial for each level, from that of `parts` down to about one count a label."""
     by_proxy, best_score = proxy_settings(parts, names), 0.0
     while by_proxy and study.spent() < 1:
-        fitted = search_by_proxy(parts, builder.data.dev, optimizer_type, by_proxy, study.budget, threads)
+        fitted = search_by_proxy(study, parts, builder.data.dev, by_proxy, threads)
         (result,) = study.run_trials([fitted])
         best_score, kept = max(best_score, result.score), parts.sizes.counts // _DIVISOR
         if "max_counts" not in names or kept < len(parts.labels) or study.spent() >= 1:

@@ -19,9 +19,9 @@ Kept = TypeVar("Kept")
 
 class TrialResult(NamedTuple):
     score: float
-    bytes: int
+    bytes: int = 0
     # CPU seconds a document, where it was asked for.
-    latency: float
+    latency: float = 0.0
 
 
 class _StageCache(Generic[Kept]):

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import time as clock
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,7 @@ from mlnb.tuning.optimizers import OPTIMIZERS
 from mlnb.tuning.space import names_to_search
 from mlnb.tuning.study import Constraints, RunBatch, SearchBudget, Study
 from mlnb.tuning.sweep import sweep_pruning
-from mlnb.tuning.trials import ModelBuilder, run_trial
+from mlnb.tuning.trials import ModelBuilder, TrialResult, run_trial
 
 DEFAULT_SECONDS = 60
 # A batch is twice this many trials, wherever it runs, so that a cluster finds what one machine would.
@@ -112,13 +112,14 @@ def tune(
     del counts
     parts, interrupted = builder.parts(start, threads), False
     progress("judging the start")
-    run_batch = (
-        _runner(builder) if _runner else lambda batch: (run_trial(builder, each, threads) for each in batch)
-    )
-    study = Study(start, run_batch, budget, constraints)
+
+    def run_here(batch: Sequence[Settings]) -> Iterator[TrialResult]:
+        return (run_trial(builder, each, threads) for each in batch)
+
+    study = Study(start, _runner(builder) if _runner else run_here, OPTIMIZERS[method], budget, constraints)
     try:
-        sweep_pruning(study, builder, parts, OPTIMIZERS[method], names, threads)
-        study.run(OPTIMIZERS[method], names, parts, _PAIRS)
+        sweep_pruning(study, builder, parts, names, threads)
+        study.run(names, parts, _PAIRS)
     except KeyboardInterrupt:
         interrupted = True
     best, result = study.best
