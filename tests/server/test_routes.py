@@ -271,3 +271,9 @@ def test_schemathesis_finds_no_failure(client, tmp_path):
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "Tested: 9" in finished.stdout
+
+
+def test_the_openapi_document_has_no_python_examples(client):
+    document = client.get("/openapi.json").text
+    assert "Why a label was given." in document
+    assert ">>>" not in document

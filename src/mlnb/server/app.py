@@ -59,6 +59,7 @@ def make_app(registry: ModelRegistry, batcher: Batcher, metrics: Metrics, access
     add_annif_routes(app, registry, batcher)
     add_pages(app)
     app.add_middleware(RequestMiddleware, access=access or Access(), metrics=metrics)
+    _drop_python_examples(app.openapi())
     if access is not None and access.token is not None:
         _document_token(app.openapi())
     return app
@@ -101,6 +102,13 @@ def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, met
     async def show_metrics() -> Response:
         """Figures for Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _drop_python_examples(schema: dict[str, Any]) -> None:
+    """A body's description is its class's docstring, whose example is no use to an HTTP client."""
+    for body in schema["components"]["schemas"].values():
+        if "description" in body:
+            body["description"] = body["description"].partition("\n\n>>>")[0]
 
 
 def _document_token(schema: dict[str, Any]) -> None:
