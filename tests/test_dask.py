@@ -54,7 +54,7 @@ def client():
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch, tmp_path):
-    monkeypatch.setattr(partitions, "PIECE_BYTES", {"train": BLOCK_BYTES, "predict": BLOCK_BYTES})
+    monkeypatch.setattr(partitions, "FRAGMENT_BYTES", {"train": BLOCK_BYTES, "predict": BLOCK_BYTES})
     monkeypatch.chdir(tmp_path)
 
 

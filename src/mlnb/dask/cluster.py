@@ -134,7 +134,7 @@ class Cluster:
             yield running.popleft().result()
 
     def relay(self, messages: Iterable[Message]) -> None:
-        """Log the workers' messages, each once: all pieces of a file make the same ones about its format."""
+        """Log the workers' messages, each once: every fragment of a file repeats those on its format."""
         for message in messages:
             if message not in self._relayed:
                 self._relayed.add(message)

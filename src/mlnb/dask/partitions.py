@@ -25,7 +25,7 @@ from mlnb.formats.tables.rows import log_summary
 from mlnb.runtime.reporting import captured, log, progress
 
 # Counting wants few tables to add up; prediction wants answers that are soon done and small.
-PIECE_BYTES = {"train": 128 << 20, "predict": 8 << 20}
+FRAGMENT_BYTES = {"train": 128 << 20, "predict": 8 << 20}
 # Batches of about a megabyte that travel in one task. Dask frowns on tasks of over 10 MB.
 _LOADED_BATCHES = {"train": 4, "predict": 1}
 _OF_THIS_PROCESS = ("memory://", "/dev/std", "/dev/fd/", "/proc/")
@@ -80,87 +80,87 @@ def _is_process_local(path: str) -> bool:
 class _File(NamedTuple):
     whole: Fragment
     # None for a file that is read here.
-    cuts: FragmentPlan | None
-    # Of each piece; or else of the whole, if its number of rows matters.
-    surveys: list[Future]
+    plan: FragmentPlan | None
+    # Of each fragment; or else of the whole, if its number of rows matters.
+    scans: list[Future]
 
 
 def _partitions_of_files(cluster: Cluster, wholes: list[Fragment], numbered: bool) -> Iterator[Partition]:
-    # A mistyped name should not wait for the files before it, so all are cut first.
-    files, plans = [], [_start_cutting(cluster, whole) for whole in wholes]
-    for whole, plan in zip(wholes, plans, strict=True):
-        cuts = None if plan is None else plan.result()
-        to_survey = [] if cuts is None else cuts.fragments
-        if cuts is not None and not to_survey and _fits_one_task(whole, cuts):
-            to_survey = [whole] if numbered and whole is not wholes[-1] else []
-        files.append(_File(whole, cuts, [cluster.submit(_survey, piece) for piece in to_survey]))
+    # A mistyped name should not wait for the files before it, so all are planned first.
+    files, planning = [], [_submit_planning(cluster, whole) for whole in wholes]
+    for whole, future in zip(wholes, planning, strict=True):
+        plan = None if future is None else future.result()
+        to_scan = [] if plan is None else plan.fragments
+        if plan is not None and not to_scan and _fits_one_task(whole, plan):
+            to_scan = [whole] if numbered and whole is not wholes[-1] else []
+        files.append(_File(whole, plan, [cluster.submit(_scan, fragment) for fragment in to_scan]))
     first_row = 1
     for file in files:
         in_place = file._replace(whole=replace(file.whole, first_row=first_row))
         first_row += yield from _partitions_of_file(cluster, in_place, numbered and file is not files[-1])
 
 
-def _start_cutting(cluster: Cluster, whole: Fragment) -> Future | None:
+def _submit_planning(cluster: Cluster, whole: Fragment) -> Future | None:
     if _is_process_local(whole.path):
         check_exists(whole.path)
         return None
-    return cluster.submit(_cut, whole, PIECE_BYTES[whole.purpose])
+    return cluster.submit(_plan, whole, FRAGMENT_BYTES[whole.purpose])
 
 
-def _fits_one_task(whole: Fragment, cuts: FragmentPlan) -> bool:
+def _fits_one_task(whole: Fragment, plan: FragmentPlan) -> bool:
     """Whether one task may take the file. Its predictions come back all at once, and would not stream."""
-    return whole.purpose == "train" or cuts.size <= PIECE_BYTES[whole.purpose]
+    return whole.purpose == "train" or plan.size <= FRAGMENT_BYTES[whole.purpose]
 
 
 def _partitions_of_file(cluster: Cluster, file: _File, count_rows: bool) -> Generator[Partition, None, int]:
     """Yield the file's partitions. Return its number of rows, at least with `count_rows`."""
-    whole, cuts, surveys = file
-    if cuts is not None and cuts.fragments:
-        findings = _up_to_an_error(surveys)
-        if cuts.is_confirmed_by(findings):
-            pieces, total = number_fragments(whole, cuts.fragments, findings)
-            if findings[-1].error:
+    whole, plan, scans = file
+    if plan is not None and plan.fragments:
+        results = _results_until_error(scans)
+        if plan.is_confirmed_by(results):
+            fragments, total = number_fragments(whole, plan.fragments, results)
+            if results[-1].error:
                 # Once more, now that the line's number is known.
-                raise cluster.submit(_survey, pieces[-1]).result().error or findings[-1].error
-            yield from pieces
+                raise cluster.submit(_scan, fragments[-1]).result().error or results[-1].error
+            yield from fragments
             log_summary(total)
             return total.rows
-        surveys = []
-    if cuts is not None and cuts.size > PIECE_BYTES[whole.purpose]:
+        scans = []
+    if plan is not None and plan.size > FRAGMENT_BYTES[whole.purpose]:
         log.info(f"{redacted(whole.path)}: this file cannot be split, so one process reads all of it")
-    if cuts is None or not _fits_one_task(whole, cuts):
-        reading = whole.context()
-        yield from _loaded(whole.batches(reading), whole.purpose)
-        return reading.rows
+    if plan is None or not _fits_one_task(whole, plan):
+        context = whole.context()
+        yield from _loaded(whole.batches(context), whole.purpose)
+        return context.rows
     yield whole
     if not count_rows:
         return 0
-    found: ScanResult = (surveys[0] if surveys else cluster.submit(_survey, whole)).result()
+    found: ScanResult = (scans[0] if scans else cluster.submit(_scan, whole)).result()
     if found.error:
         raise found.error
     return found.context.rows
 
 
-def _up_to_an_error(surveys: list[Future]) -> list[ScanResult]:
-    findings: list[ScanResult] = []
-    for future in surveys:
-        progress("checking the input", len(findings), len(surveys))
-        findings.append(future.result())
-        if findings[-1].error:
+def _results_until_error(scans: list[Future]) -> list[ScanResult]:
+    results: list[ScanResult] = []
+    for future in scans:
+        progress("checking the input", len(results), len(scans))
+        results.append(future.result())
+        if results[-1].error:
             break
-    return findings
+    return results
 
 
-def _cut(whole: Fragment, piece_bytes: int) -> FragmentPlan:
+def _plan(whole: Fragment, fragment_bytes: int) -> FragmentPlan:
     try:
         check_exists(whole.path)
     except DataError as error:
         raise DataError(f"{error} (on a worker: each must find the input under this name)") from None
     with captured():
-        return plan_fragments(whole, piece_bytes)
+        return plan_fragments(whole, fragment_bytes)
 
 
-def _survey(piece: Fragment) -> ScanResult:
+def _scan(fragment: Fragment) -> ScanResult:
     # The real reading will make the same notes, with the right line numbers.
     with captured():
-        return scan(piece)
+        return scan(fragment)

@@ -67,7 +67,7 @@ def _stream(
     with connected(scheduler) as cluster:
         partitions = partitions_of(cluster, documents, None, "predict", numbered=True)
         cluster.broadcast(job)
-        # Ahead of the surveys of later files, so that answers soon begin to flow.
+        # Ahead of the scans of later files, so that answers soon begin to flow.
         tasks = (cluster.submit_with_broadcast(_predict, partition, priority=1) for partition in partitions)
         for batches, messages in cluster.results(tasks):
             cluster.relay(messages)

@@ -97,13 +97,13 @@ def copy_parquet(source: InputStream, assignment: Assignment, files: list[Binary
 
 
 def copy_xlsx(
-    source: InputStream, reading: ReadContext, assignment: Assignment, files: list[BinaryIO]
+    source: InputStream, context: ReadContext, assignment: Assignment, files: list[BinaryIO]
 ) -> None:
     """Copy the sheet that was read, with its values and number formats."""
     openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
     with warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(source.seekable_file(), read_only=True, data_only=True)
-    sheet = xlsx.choose_sheet(book, reading)
+    sheet = xlsx.choose_sheet(book, context)
     parts = [openpyxl.Workbook(write_only=True).create_sheet(sheet.title) for _ in files]
 
     def copied(cell: Any, part: Any) -> Any:

@@ -39,13 +39,13 @@ def split_file(
 ) -> list[int]:
     """Write the parts of the corpus's one file to `paths`, and return their numbers of documents."""
     (path,) = corpus.paths
-    reading = ReadContext(path, corpus, "evaluate")
-    layout = _layout(path, reading)
-    parsed = _checked_rows(reading, parse_file(path, reading))
+    context = ReadContext(path, corpus, "evaluate")
+    layout = _layout(path, context)
+    parsed = _checked_rows(context, parse_file(path, context))
     assignment = assign_splits(_numbered(parsed) if layout == "json" else parsed, path, dev, evaluation, seed)
     progress("writing")
     if layout == "folder":
-        copying.copy_folder(path, parse_file(path, reading), assignment, paths)
+        copying.copy_folder(path, parse_file(path, context), assignment, paths)
         return assignment.sizes
     with open_input(path) as source, contextlib.ExitStack() as stack:
         files = [stack.enter_context(atomic_write(part)) for part in paths]
@@ -53,7 +53,7 @@ def split_file(
         if layout == "parquet":
             copying.copy_parquet(source, assignment, files)
         elif layout == "xlsx":
-            copying.copy_xlsx(source, reading, assignment, files)
+            copying.copy_xlsx(source, context, assignment, files)
         elif layout == "json":
             copying.copy_json(TextStream(source, corpus), assignment, files)
         else:
@@ -63,20 +63,20 @@ def split_file(
     return assignment.sizes
 
 
-def _layout(path: str, reading: ReadContext) -> str:
+def _layout(path: str, context: ReadContext) -> str:
     """The file's format, or "json" for JSON that is not one object a line."""
     if os.path.isdir(path):
         return "folder"
     with open_input(path) as source:
-        format = reading.corpus.format or detection.binary_format(source)
+        format = context.corpus.format or detection.binary_format(source)
         if format in ("parquet", "xlsx"):
             return format
-        sample = TextStream(source, reading.corpus).sample
-        format = format or detection.text_format(sample, reading)
+        sample = TextStream(source, context.corpus).sample
+        format = format or detection.text_format(sample, context)
         return "json" if format == "jsonl" and jsonl.NOT_ONE_A_LINE.match(sample) else format
 
 
-def _checked_rows(reading: ReadContext, parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:
+def _checked_rows(context: ReadContext, parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:
     """The rows with their places, once the reader's checks have refused or reported the bad ones."""
     waiting: list[ParsedRows] = []
 
@@ -85,7 +85,7 @@ def _checked_rows(reading: ReadContext, parsed: Iterable[ParsedRows]) -> Iterato
             waiting.append(rows)
             yield rows
 
-    for _ in validate_rows(reading, passing(), 1):
+    for _ in validate_rows(context, passing(), 1):
         yield from waiting
         waiting.clear()
 
