@@ -15,7 +15,7 @@ from mlnb.decoding.decoder import Decoder, plan_search, propose
 from mlnb.decoding.search import ALL_ALLOWED, NO_BIAS, match, plan_walk, search_products
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Strings
-from mlnb.formats.sources import batches
+from mlnb.formats.batching import batches
 from mlnb.index.labels import build_index
 from mlnb.model import Model, train
 from mlnb.ranking.ranker import rank

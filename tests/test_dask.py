@@ -17,7 +17,8 @@ from pathlib import Path
 import dask
 import fsspec
 import pytest
-from distributed import Client, LocalCluster, SchedulerPlugin, WorkerPlugin
+from clusters import local_cluster
+from distributed import Client, SchedulerPlugin, WorkerPlugin
 from hypothesis import given, settings
 from model.same_counts import (
     NOISY,
@@ -36,26 +37,13 @@ from model.same_counts import (
 import mlnb
 import mlnb.dask
 from mlnb.cli.app import run
-from mlnb.dask import shares
-from mlnb.formats.blocks import BLOCK_BYTES
+from mlnb.dask import partitions
+from mlnb.formats.opening.blocks import BLOCK_BYTES
 
 ROWS = recipes(400)
 TEXTS = [text for text, _ in recipes(40, seed=2)]
 # Three and a half blocks, in few enough rows to be quick.
 LONG_ROWS = [(f"{text} {'.' * 1000}", labels) for text, labels in recipes(3400, seed=1)]
-
-
-def local_cluster(workers, **options):
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
-        **options,
-    )
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +54,7 @@ def client():
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch, tmp_path):
-    monkeypatch.setattr(shares, "PIECE_BYTES", {"train": BLOCK_BYTES, "predict": BLOCK_BYTES})
+    monkeypatch.setattr(partitions, "FRAGMENT_BYTES", {"train": BLOCK_BYTES, "predict": BLOCK_BYTES})
     monkeypatch.chdir(tmp_path)
 
 
@@ -135,7 +123,7 @@ def test_split_compressed_and_remote_files_give_the_local_model(client, long_fil
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_texts_in_memory_are_dealt_out(client, monkeypatch, preset):
-    monkeypatch.setitem(shares.DEALT_BATCHES, "train", 1)
+    monkeypatch.setitem(partitions._LOADED_BATCHES, "train", 1)
     model = mlnb.dask.train(*columns(LONG_ROWS), scheduler=client, preset=preset, held_out=200)
     assert model.describe()["documents"] == len(LONG_ROWS)
     assert [best_label(model, words) for words in TOPICS.values()] == list(TOPICS)
@@ -197,7 +185,7 @@ def test_the_commands_write_what_they_write_locally(client, long_file, capfd):
     assert outputs("--scheduler", client.scheduler.address) == outputs()
     done = {name: count - before.get(name, 0) for name, count in tasks_of(client).items()}
     assert (done["count"], done["predict"]) == (5, 3)
-    assert done["trial"] >= 8
+    assert done["run_trial"] >= 8
 
 
 def test_a_bad_row_is_named_by_file_and_line(client, model, long_file):

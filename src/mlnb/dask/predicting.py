@@ -5,16 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from mlnb import model as local
-from mlnb.dask.cluster import connected
-from mlnb.dask.notes import Echo, Note, taking_notes
-from mlnb.dask.shares import Share, shares_of
+from mlnb.dask.cluster import connected, messages_to_relay
+from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.documents import Documents, Strings
 from mlnb.model import Model
 from mlnb.model.requests import label_collection
-from mlnb.predictions import Explanation, PredictionBatch, Predictions
+from mlnb.predictions import PredictedBatch, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath
-
-_Batch = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]
+from mlnb.runtime.reporting import Message
 
 
 def predict(
@@ -23,6 +21,12 @@ def predict(
     """`Model.predict` on the workers of `scheduler`, an address or a Client, as a stream of batches in order.
 
     The work begins when the first batch is asked for, and keeps only a little ahead of the caller.
+
+    >>> address = "tcp://HOST:8786"  # doctest: +SKIP
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> for batch in mlnb.dask.predict(model, ["a pike", "an oak"], scheduler=address, top_k=1):
+    ...     print([prediction.labels for prediction in batch])
+    [['fish'], ['tree']]
     """
     model = model if isinstance(model, Model) else local.load(model)
     return (
@@ -30,7 +34,7 @@ def predict(
     )
 
 
-class _Common(NamedTuple):
+class _PredictionJob(NamedTuple):
     model: Model
     options: dict[str, Any]
     with_text: bool
@@ -44,43 +48,45 @@ def predict_batches(
     explain: bool = False,
     with_text: bool = False,
     **options: Any,
-) -> Iterator[_Batch]:
-    """Like the local one. Unless `with_text`, documents come back with only their ids and kept columns."""
+) -> Iterator[PredictedBatch]:
+    """As `mlnb.model.predict_batches`. Unless `with_text`, documents come back without their content."""
     for name in ("only", "exclude"):
         if options.get(name) is not None:
             options[name] = label_collection(name, options[name])
     # This checks the options, and has the tables of labels and names, which need not travel.
     tables = local.predict_at_once(model, [], **options)
-    common = _Common(
+    job = _PredictionJob(
         model if explain else model.slim(), options | {"explain": explain, "threads": 1}, with_text
     )
-    return _stream(common, tables, documents, scheduler)
+    return _stream(job, tables, documents, scheduler)
 
 
-def _stream(common: _Common, tables: PredictionBatch, documents: Any, scheduler: Any) -> Iterator[_Batch]:
+def _stream(
+    job: _PredictionJob, tables: PredictionBatch, documents: Any, scheduler: Any
+) -> Iterator[PredictedBatch]:
     with connected(scheduler) as cluster:
-        shares, echo = shares_of(cluster, documents, None, "predict", numbered=True), Echo()
-        cluster.provide(common)
-        # Ahead of the surveys of later files, so that answers soon begin to flow.
-        tasks = (cluster.start_with_common(_predict, share, priority=1) for share in shares)
-        for batches, notes in cluster.results(tasks):
-            echo(notes)
+        partitions = partitions_of(cluster, documents, None, "predict", numbered=True)
+        cluster.broadcast(job)
+        # Ahead of the scans of later files, so that answers soon begin to flow.
+        tasks = (cluster.submit_with_broadcast(_predict, partition, priority=1) for partition in partitions)
+        for batches, messages in cluster.results(tasks):
+            cluster.relay(messages)
             for batch, predictions, reasons in batches:
                 whole = replace(predictions, label_table=tables.label_table, name_table=tables.name_table)
                 yield batch, whole, reasons
 
 
-def _predict(common: _Common, share: Share) -> tuple[list[_Batch], list[Note]]:
+def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[PredictedBatch], list[Message]]:
     batches, nothing = [], Strings.blank(0)
-    with taking_notes() as notes:
-        stream = local.predict_batches(common.model, _after_clearing(notes, share), **common.options)
+    with messages_to_relay() as messages:
+        stream = local.predict_batches(job.model, _after_clearing(messages, partition), **job.options)
         for batch, predictions, reasons in stream:
-            shown = batch if common.with_text else replace(batch, content=Strings.blank(len(batch)))
+            shown = batch if job.with_text else replace(batch, content=Strings.blank(len(batch)))
             batches.append((shown, replace(predictions, label_table=nothing, name_table=None), reasons))
-    return batches, notes
+    return batches, messages
 
 
-def _after_clearing(notes: list[Note], share: Share) -> Iterator[Documents]:
-    """The notes so far are about the options, and the caller has had them."""
-    notes.clear()
-    yield from share.batches()
+def _after_clearing(messages: list[Message], partition: Partition) -> Iterator[Documents]:
+    """The messages so far are about the options, and the caller has had them."""
+    messages.clear()
+    yield from partition.batches()

@@ -10,11 +10,11 @@ import numpy as np
 from mlnb.documents import Documents
 from mlnb.errors import DataError
 from mlnb.evaluation.scorecard import Scorecard, as_probabilities
+from mlnb.formats.batching import batches
 from mlnb.formats.corpus import Corpus
-from mlnb.formats.label_files import read_hierarchy
-from mlnb.formats.opening import display_name
-from mlnb.formats.predictions import read_predictions
-from mlnb.formats.sources import batches
+from mlnb.formats.opening.streams import display_name
+from mlnb.formats.readers.label_files import read_hierarchy
+from mlnb.formats.readers.predictions import read_predictions
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import PROPENSITY
 from mlnb.predictions import PredictionBatch
@@ -29,7 +29,7 @@ def score_file(
     hierarchy: str | None = None,
     propensity: tuple[float, float] = PROPENSITY,
 ) -> dict[str, float]:
-    """A row's labels serve as both the chosen set and the ranking."""
+    """Score the predictions in `path`. A row's labels serve as both the chosen set and the ranking."""
     edges = [] if hierarchy is None else read_hierarchy(hierarchy)
     if train is None:
         card = Scorecard(hierarchy=edges, propensity=propensity)
@@ -89,7 +89,7 @@ def _paired(gold: Corpus, predictions: PredictionBatch, name: str) -> Iterator[t
 
 
 def _find_in_order(documents: Documents, ids: list[str], start: int, name: str) -> Longs:
-    """A skipped document still has its row of predictions, which only ids can step over."""
+    """Find the documents' rows by id, passing over the predictions of skipped documents."""
     rows = []
     for wanted in documents.row_ids():
         try:

@@ -8,14 +8,11 @@ from numbers import Integral
 from typing import Literal
 
 from mlnb.errors import UsageError
+from mlnb.formats.registry import FORMATS
 from mlnb.runtime.files import FilePath
 
 Purpose = Literal["train", "predict", "evaluate"]
 
-FORMATS = (
-    *("tsv", "csv", "parquet", "xlsx", "jsonl", "lines"),
-    *("fasttext", "libmultilabel", "sparse", "arff", "folder"),
-)
 FEATURE_ZERO = ("keep", "ignore")
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_DOCUMENT_LABELS = 100_000
@@ -69,6 +66,14 @@ def read(
     the separating text itself, "space", or "none" for one label a cell. With `skip_bad_rows`, rows
     that cannot be read are counted and reported instead of raising DataError. `feature_zero` is "keep"
     or "ignore", for `sparse` files; by default feature 0 is ignored where it is a row number.
+
+    >>> import pathlib, tempfile, mlnb
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "notes.csv")
+    ...     _ = path.write_text("Note,Topics\\nGrilled cod,fish\\nRye bread,baking\\n")
+    ...     model = mlnb.train(mlnb.read(path, text_column="Note", label_column="Topics"), preset="fast")
+    >>> model.predict(["cod"], top_k=1)[0].labels
+    ['fish']
     """
     if format is not None and format not in FORMATS:
         raise UsageError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")

@@ -9,8 +9,8 @@ from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import LEAST_HONOURED, Budget
 from mlnb.counting.counts import Counts, add_counts
 from mlnb.errors import DataError, UsageError
-from mlnb.formats.sources import batches
-from mlnb.formats.urls import is_url, redacted
+from mlnb.formats.batching import batches
+from mlnb.formats.opening.urls import is_url, redacted
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.model.requests import label_collection
 from mlnb.parts import Parts, Recipe
@@ -26,7 +26,7 @@ from mlnb.training.updating import check_mergeable, counts_of, merged, old_word_
 def _names(label_names: Any) -> dict[str, list[str]]:
     if label_names is None:
         return {}
-    from mlnb.formats.label_files import read_label_names
+    from mlnb.formats.readers.label_files import read_label_names
 
     names = read_label_names(label_names)
     if not names and isinstance(label_names, str | os.PathLike):
@@ -38,7 +38,7 @@ def _names(label_names: Any) -> dict[str, list[str]]:
 def recipe_of(
     preset: str | None, label_names: Any, hierarchy: Any, config: FilePath | None, values: Mapping[str, Any]
 ) -> Recipe:
-    from mlnb.formats.label_files import read_hierarchy
+    from mlnb.formats.readers.label_files import read_hierarchy
 
     if not isinstance(config, str | os.PathLike | None):
         raise UsageError(f"config is the path of a TOML file, not {type(config).__name__}")

@@ -84,7 +84,7 @@ class Predictor:
             for batch in run:
                 check_kind(batch, self.parts.is_text)
                 if batch.may_have_row_numbers and not self._has_feature_zero:
-                    from mlnb.formats.row_numbers import without_feature_zero
+                    from mlnb.formats.readers.row_numbers import without_feature_zero
 
                     batch = without_feature_zero(batch)
                 if len(batch) <= rows:

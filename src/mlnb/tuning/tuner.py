@@ -1,11 +1,10 @@
 """`mlnb.tune`."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import time as clock
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,12 +15,12 @@ from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings, to_toml
 from mlnb.training.pipeline import assemble
-from mlnb.tuning.climbing import Budget, Caps, Climb
-from mlnb.tuning.material import gather_material
-from mlnb.tuning.searches import SEARCHES
+from mlnb.tuning.data import read_tuning_data
+from mlnb.tuning.optimizers import OPTIMIZERS
 from mlnb.tuning.space import names_to_search
+from mlnb.tuning.study import Constraints, RunBatch, SearchBudget, Study
 from mlnb.tuning.sweep import sweep_pruning
-from mlnb.tuning.trials import Runner, Workbench, run_here
+from mlnb.tuning.trials import ModelBuilder, TrialResult, run_trial
 
 DEFAULT_SECONDS = 60
 # A batch is twice this many trials, wherever it runs, so that a cluster finds what one machine would.
@@ -30,7 +29,14 @@ _PAIRS = 2
 
 @dataclass(frozen=True)
 class Tuning:
-    """The best settings found, and the development documents' score with them and at the start."""
+    """The best settings found, and the development documents' score with them and at the start.
+
+    >>> texts, labels = ["oak bark", "pike fin"], [["tree"], ["fish"]]
+    >>> dev = ["an oak", "a pike"], labels
+    >>> mlnb.tune(texts, labels, dev=dev, preset="fast", trials=4).save("tuned.toml")
+    >>> mlnb.train(texts, labels, config="tuned.toml").settings.preset
+    'fast'
+    """
 
     settings: Settings
     score: float
@@ -74,7 +80,7 @@ def tune(
     hierarchy: Any = None,
     config: FilePath | None = None,
     threads: int | None = None,
-    _runner: Runner | None = None,
+    _runner: Callable[[ModelBuilder], RunBatch] | None = None,
     **settings: Any,
 ) -> Tuning:
     """Search for the settings that score best on `dev`, or on documents held out for that.
@@ -83,39 +89,48 @@ def tune(
     The search ends after `time` seconds or so many `trials` (by default 60 seconds), or at Ctrl-C. Settings
     that are given a value keep it, unless `search` names them: it replaces the usual list of what to search.
     `max_size` caps the model's bytes, and `max_latency` its CPU milliseconds a document.
+
+    >>> texts, labels = ["oak bark", "pike fin"], [["tree"], ["fish"]]
+    >>> dev = ["an oak", "a pike"], labels
+    >>> tuning = mlnb.tune(texts, labels, dev=dev, preset="fast", trials=4)
+    >>> tuning.trials, tuning.score
+    (4, 1.0)
     """
-    if method not in SEARCHES:
-        raise UsageError(f"method must be one of {', '.join(SEARCHES)}, not {method!r}")
+    if method not in OPTIMIZERS:
+        raise UsageError(f"method must be one of {', '.join(OPTIMIZERS)}, not {method!r}")
     seconds = _limit("time", DEFAULT_SECONDS if time is None and trials is None else time)
-    budget = Budget(seconds, _limit("trials", trials, numbers.Integral), clock.monotonic())
-    caps = Caps(_bytes(max_size), _limit("max_latency", max_latency) / 1000)
+    budget = SearchBudget(seconds, _limit("trials", trials, numbers.Integral), clock.monotonic())
+    constraints = Constraints(_bytes(max_size), _limit("max_latency", max_latency) / 1000)
     recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
     names = names_to_search(recipe, search, max_size is not None, max_latency is not None)
 
-    material, counts = gather_material(documents, labels, dev, recipe, threads)
-    bench, start = Workbench(material, max_latency is not None, counts), recipe.settings
+    data, counts = read_tuning_data(documents, labels, dev, recipe, threads)
+    builder, start = ModelBuilder(data, max_latency is not None, counts), recipe.settings
     if start.calibrate and not start.ranker:
-        development = dev_of(material.dev, start, threads)
-        start = assemble(counts, recipe, material.is_text, threads, material.sample, development).settings
+        development = dev_of(data.dev, start, threads)
+        start = assemble(counts, recipe, data.is_text, threads, data.sample, development).settings
     del counts
-    parts, interrupted = bench.parts(start, threads), False
+    parts, interrupted = builder.parts(start, threads), False
     progress("judging the start")
-    run_batch = _runner(bench) if _runner else functools.partial(run_here, bench, threads=threads)
-    climb = Climb(start, run_batch, budget, caps)
+
+    def run_here(batch: Sequence[Settings]) -> Iterator[TrialResult]:
+        return (run_trial(builder, each, threads) for each in batch)
+
+    study = Study(start, _runner(builder) if _runner else run_here, OPTIMIZERS[method], budget, constraints)
     try:
-        sweep_pruning(climb, bench, parts, SEARCHES[method], names, threads)
-        climb.run(SEARCHES[method], names, parts, _PAIRS)
+        sweep_pruning(study, builder, parts, names, threads)
+        study.run(names, parts, _PAIRS)
     except KeyboardInterrupt:
         interrupted = True
-    best, outcome = climb.best
-    if not climb.trials and not interrupted:
+    best, result = study.best
+    if not study.trials and not interrupted:
         log.warning("the time ran out before the first trial: these are the starting settings")
-    if caps.excess(outcome):
-        speed = f" and {1000 * outcome.latency:.3g} ms a document" if bench.timed else ""
-        log.warning(f"no trial was within the caps; the nearest takes {outcome.bytes:,} bytes{speed}")
+    if constraints.excess(result):
+        speed = f" and {1000 * result.latency:.3g} ms a document" if builder.timed else ""
+        log.warning(f"no trial was within the caps; the nearest takes {result.bytes:,} bytes{speed}")
     values = {name: (getattr(start, name), getattr(best, name)) for name in names}
     changes = {name: (old, new) for name, (old, new) in values.items() if old != new}
-    return Tuning(best, outcome.score, climb.first.score, climb.trials, interrupted, changes)
+    return Tuning(best, result.score, study.first.score, study.trials, interrupted, changes)
 
 
 def _limit(name: str, value: Any, kind: type = numbers.Real) -> float:
