@@ -42,10 +42,10 @@ def decompressed(file: BinaryIO, compression: str) -> BinaryIO:
     if compression == "gz":
         # Over twice as fast as the zlib in Python or in pyarrow.
         return cast(BinaryIO, gzip_ng.open(file))  # type: ignore[no-untyped-call]
-    return io.BufferedReader(_JoinedStreams(file, _DECOMPRESSORS[compression]))
+    return io.BufferedReader(_MultiStreamReader(file, _DECOMPRESSORS[compression]))
 
 
-class _JoinedStreams(io.RawIOBase):
+class _MultiStreamReader(io.RawIOBase):
     """Compressed streams end to end, perhaps with NUL bytes after each.
 
     `bz2.open` and `lzma.open` take padding, or a later stream with a damaged start, for the end of the file.
@@ -62,21 +62,21 @@ class _JoinedStreams(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         while not self._ended:
-            packed = b""
+            compressed = b""
             if self._decompressor.eof:
-                if not (packed := self._after_padding()):
+                if not (compressed := self._after_padding()):
                     self._ended = True
                     break
                 self._decompressor = self._new_decompressor()
-            elif self._decompressor.needs_input and not (packed := self._file.read(_INPUT_BYTES)):
+            elif self._decompressor.needs_input and not (compressed := self._file.read(_INPUT_BYTES)):
                 raise EOFError("it ends in the middle of a stream")
-            if data := self._decompressor.decompress(packed, len(buffer)):
+            if data := self._decompressor.decompress(compressed, len(buffer)):
                 buffer[: len(data)] = data
                 return len(data)
         return 0
 
     def _after_padding(self) -> bytes:
-        packed: bytes = self._decompressor.unused_data.lstrip(b"\0")
-        while not packed and (more := self._file.read(_INPUT_BYTES)):
-            packed = more.lstrip(b"\0")
-        return packed
+        compressed: bytes = self._decompressor.unused_data.lstrip(b"\0")
+        while not compressed and (more := self._file.read(_INPUT_BYTES)):
+            compressed = more.lstrip(b"\0")
+        return compressed

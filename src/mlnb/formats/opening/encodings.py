@@ -11,7 +11,7 @@ from mlnb.runtime.reporting import log
 
 UTF8_OR_UNKNOWN = (None, "utf-8", "utf-8-sig")
 # UTF-32's marks come first: the little-endian one begins as UTF-16's does.
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -19,12 +19,12 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
-_HIGH_RUN = re.compile(rb"[\x80-\xff]+")
+_NON_ASCII_RUN = re.compile(rb"[\x80-\xff]+")
 
 
 def detect_encoding(source: InputStream) -> str | None:
     """The encoding that the first bytes prove, if they prove one."""
-    for mark, encoding in _MARKS.items():
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
         if source.head.startswith(mark):
             return encoding
     # Text has no NUL, but UTF-16 has one beside each space, tab, newline and Latin letter.
@@ -72,7 +72,7 @@ class Utf8Check:
             return data, {}
         valid = is_utf8(data)
         if self._encoding is None:
-            self._encoding = "utf-8" if valid or not _looks_western(data) else "cp1252"
+            self._encoding = "utf-8" if valid or not _looks_like_cp1252(data) else "cp1252"
             if self._encoding == "cp1252":
                 self.on_other_encoding()
                 log.warning("%s: not UTF-8, so read as Windows-1252; --encoding overrules", self._name)
@@ -100,10 +100,10 @@ def _decodes(data: bytes, encoding: str) -> bool:
     return True
 
 
-def _looks_western(data: bytes) -> bool:
+def _looks_like_cp1252(data: bytes) -> bool:
     """Accents stand among ASCII letters. Other scripts, in any code page, make long runs of high bytes."""
-    first = _HIGH_RUN.search(data)
+    first = _NON_ASCII_RUN.search(data)
     start = first.start() if first else 0
-    runs = _HIGH_RUN.findall(data, start, start + (1 << 20))
+    runs = _NON_ASCII_RUN.findall(data, start, start + (1 << 20))
     in_utf8 = sum(1 for run in runs if _UTF8_CHARACTER.match(run))
     return 10 * in_utf8 < len(runs) and 10 * sum(len(run) > 3 for run in runs) < len(runs)

@@ -9,7 +9,7 @@ from urllib import request
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 TIMEOUT_SECONDS = 300
-_SKIPPED_AT_ONCE = 1 << 20
+_MAX_SKIP_BYTES = 1 << 20
 
 
 class HttpFile:
@@ -38,10 +38,10 @@ class HttpFile:
     def read(self, size: int) -> bytes:
         if self._size is not None and self._position >= self._size:
             return b""
-        if not self._received <= self._position <= self._received + _SKIPPED_AT_ONCE:
+        if not self._received <= self._position <= self._received + _MAX_SKIP_BYTES:
             self._request_range()
         while self._received < self._position:
-            self._receive(min(self._position - self._received, _SKIPPED_AT_ONCE))
+            self._receive(min(self._position - self._received, _MAX_SKIP_BYTES))
         data = self._receive(size)
         self._position += len(data)
         return data
@@ -60,8 +60,8 @@ class HttpFile:
         self._response.close()
 
     def _get(self, headers: dict[str, str]) -> HTTPResponse:
-        asked = request.Request(self._url, headers={"User-Agent": "mlnb", "Accept": "*/*", **headers})
-        response: HTTPResponse = self._opener.open(asked, timeout=TIMEOUT_SECONDS)
+        outgoing = request.Request(self._url, headers={"User-Agent": "mlnb", "Accept": "*/*", **headers})
+        response: HTTPResponse = self._opener.open(outgoing, timeout=TIMEOUT_SECONDS)
         if response.status != HTTPStatus.OK and not (
             headers and response.status == HTTPStatus.PARTIAL_CONTENT
         ):
@@ -103,11 +103,11 @@ class _BasicAuthentication(request.BaseHandler):
         self._origin = urlsplit(url)[:2]
         self._credentials = user and unquote_to_bytes(user if ":" in user else f"{user}:")
 
-    def http_request(self, asked: request.Request) -> request.Request:
-        if self._credentials and urlsplit(asked.full_url)[:2] == self._origin:
-            asked.add_unredirected_header(
+    def http_request(self, outgoing: request.Request) -> request.Request:
+        if self._credentials and urlsplit(outgoing.full_url)[:2] == self._origin:
+            outgoing.add_unredirected_header(
                 "Authorization", f"Basic {base64.b64encode(self._credentials).decode()}"
             )
-        return asked
+        return outgoing
 
     https_request = http_request

@@ -24,7 +24,7 @@ class Record(NamedTuple):
     fault: str = ""
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         seen: set[str] = set()
@@ -37,7 +37,11 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 # Numbers stay as they were typed: the label 1.0 is not the label 1.
 _DECODER = json.JSONDecoder(
-    object_pairs_hook=_unique, parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+    object_pairs_hook=_without_duplicate_keys,
+    parse_int=str,
+    parse_float=str,
+    parse_constant=lambda _: None,
+    strict=False,
 )
 
 
@@ -47,8 +51,8 @@ def _too_deep(limit: int) -> str:
 
 def _record(line: int, source: str, value: Any, limit: int) -> Record:
     if source.count("[") + source.count("{") > limit:
-        marks = np.frombuffer(re.sub(r"[^][{}]+", "", _STRING.sub("", source)).encode(), np.uint8)
-        if np.cumsum(np.where(np.isin(marks, list(b"[{")), 1, -1)).max(initial=0) > limit:
+        brackets = np.frombuffer(re.sub(r"[^][{}]+", "", _STRING.sub("", source)).encode(), np.uint8)
+        if np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0) > limit:
             return Record(line, len(source), {}, _too_deep(limit))
     if not isinstance(value, dict):
         return Record(line, len(source), {}, 'expected an object such as {"text": ..., "labels": [...]}')
@@ -78,61 +82,61 @@ class RecordStream:
         self._text = text
         self._reading = reading
         self._chunks = iter(text.chunks)
-        self._unfinished = b""
+        self._partial_character = b""
         self._buffer = ""
-        self._at = 0
+        self._position = 0
         self._line = 1
 
     def __iter__(self) -> Iterator[Record]:
-        while mark := self._next_mark():
-            if mark != "[":
-                yield self._value()
+        while character := self._peek():
+            if character != "[":
+                yield self._next_record()
                 continue
-            self._advance(self._at + 1)
-            while self._next_mark() not in ("]", ""):
-                yield self._value()
-                if self._next_mark() == ",":
-                    self._advance(self._at + 1)
-                elif self._next_mark() not in ("]", ""):
+            self._advance(self._position + 1)
+            while self._peek() not in ("]", ""):
+                yield self._next_record()
+                if self._peek() == ",":
+                    self._advance(self._position + 1)
+                elif self._peek() not in ("]", ""):
                     raise self._reading.error(self._line, "not valid JSON: expected ',' or ']'")
-            if not self._next_mark():
+            if not self._peek():
                 raise self._reading.error(self._line, "the JSON array is not closed; the file is truncated")
-            self._advance(self._at + 1)
+            self._advance(self._position + 1)
 
     def _advance(self, to: int) -> None:
-        self._line += self._buffer.count("\n", self._at, to)
-        self._at = to
+        self._line += self._buffer.count("\n", self._position, to)
+        self._position = to
 
-    def _next_mark(self) -> str:
+    def _peek(self) -> str:
         while True:
-            spaces = _SPACE.match(self._buffer, self._at)
-            self._advance(spaces.end() if spaces else self._at)
-            if self._at < len(self._buffer) or not self._fill(1):
-                return self._buffer[self._at : self._at + 1]
+            spaces = _SPACE.match(self._buffer, self._position)
+            self._advance(spaces.end() if spaces else self._position)
+            if self._position < len(self._buffer) or not self._fill(1):
+                return self._buffer[self._position : self._position + 1]
 
-    def _value(self) -> Record:
+    def _next_record(self) -> Record:
         corpus = self._reading.corpus
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._buffer, self._at)
+                value, end = _DECODER.raw_decode(self._buffer, self._position)
                 break
             except json.JSONDecodeError as error:
-                held = len(self._buffer) - self._at
-                unfinished = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 16
-                if unfinished and held > corpus.max_document_bytes:
+                buffered = len(self._buffer) - self._position
+                incomplete = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 16
+                if incomplete and buffered > corpus.max_document_bytes:
                     raise self._reading.error(self._line, too_long(corpus.max_document_bytes)) from None
-                if not unfinished or not self._fill(min(held, corpus.max_document_bytes + 1 - held)):
+                if not incomplete or not self._fill(min(buffered, corpus.max_document_bytes + 1 - buffered)):
                     self._advance(error.pos)
                     raise self._reading.error(self._line, f"not valid JSON: {error.msg}") from None
             except (ValueError, RecursionError) as error:
                 raise self._reading.error(self._line, _cause(error, corpus.max_json_depth)) from None
-        record = _record(self._line, self._buffer[self._at : end], value, corpus.max_json_depth)
+        record = _record(self._line, self._buffer[self._position : end], value, corpus.max_json_depth)
         self._advance(end)
         return record
 
     def _fill(self, wanted: int) -> bool:
         """Add at least `wanted` bytes, if there are that many. False at the end of the file."""
-        parts, size = [self._unfinished], 0
+        parts, size = [self._partial_character], 0
         while size < wanted and (chunk := next(self._chunks, None)) is not None:
             parts.append(chunk)
             size += len(chunk)
@@ -141,10 +145,10 @@ class RecordStream:
             return False
         # Keep back the last character beyond ASCII: its other bytes may be yet to come.
         tail = re.search(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z", data[-3:]) if size >= wanted else None
-        self._unfinished = tail.group() if tail else b""
-        data, faults = self._text.check(data[: len(data) - len(self._unfinished)])
+        self._partial_character = tail.group() if tail else b""
+        data, faults = self._text.check(data[: len(data) - len(self._partial_character)])
         if faults:
-            line = self._line + self._buffer.count("\n", self._at) + min(faults)
+            line = self._line + self._buffer.count("\n", self._position) + min(faults)
             raise self._reading.error(line, faults[min(faults)])
-        self._buffer, self._at = self._buffer[self._at :] + data.decode(), 0
+        self._buffer, self._position = self._buffer[self._position :] + data.decode(), 0
         return True

@@ -38,16 +38,16 @@ def read_jsonl(text: TextStream, reading: ReadContext) -> Iterator[ParsedRows]:
     if NOT_ONE_A_LINE.match(text.sample):
         reading.splittable = False
         for records in in_groups(RecordStream(text, reading), lambda record: record.size):
-            reader.learn_keys(records)
+            reader.detect_columns(records)
             yield reader.from_records(records)
         return
     for block in text.blocks():
-        block.faults.update(_crowded_lines(block, reading))
-        reader.learn_keys(reader.records(block))
+        block.faults.update(_lines_over_label_limit(block, reading))
+        reader.detect_columns(reader.records(block))
         yield reader.from_arrow(block) or reader.from_records(list(reader.records(block)))
 
 
-def _crowded_lines(block: LineBlock, reading: ReadContext) -> dict[int, str]:
+def _lines_over_label_limit(block: LineBlock, reading: ReadContext) -> dict[int, str]:
     """Long lines with too many labels, found without building the list."""
     long = np.flatnonzero(block.ends - block.starts > BLOCK_BYTES).tolist()
     if not long or not reading.wants_labels:
@@ -55,8 +55,8 @@ def _crowded_lines(block: LineBlock, reading: ReadContext) -> dict[int, str]:
     limit = reading.corpus.max_document_labels
     keys = "|".join(map(re.escape, reading.corpus.label_column or LABEL_NAMES))
     item = r'\s*+(?:"[^"\\]++"|\d++|\{[^{}]*+\})\s*+,'
-    crowded = re.compile(rf'\s*\{{[^[{{]*?"(?i:{keys})"\s*:\s*\[(?:{item}){{{limit}}}+')
-    return {row: too_many_labels(limit) for row in long if crowded.match(block.line(row))}
+    over_limit = re.compile(rf'\s*\{{[^[{{]*?"(?i:{keys})"\s*:\s*\[(?:{item}){{{limit}}}+')
+    return {row: too_many_labels(limit) for row in long if over_limit.match(block.line(row))}
 
 
 class _Reader:
@@ -72,7 +72,7 @@ class _Reader:
             else:
                 yield parse_line(block.first_line + row, block.line(row), self._reading.corpus.max_json_depth)
 
-    def learn_keys(self, records: Iterable[Record]) -> None:
+    def detect_columns(self, records: Iterable[Record]) -> None:
         """Choose the columns from the first records. A usual key counts even if only later ones have it."""
         if self._table is not None:
             return
@@ -121,12 +121,12 @@ class _Reader:
         if len(table) != len(filled) or not set(usual) & set(columns.text):
             return None
         nested = any(pa.types.is_nested(cells[column].type) for column in cells.keys() - set(columns.labels))
-        if nested or any(_has_gaps(cells[column]) for column in usual):
+        if nested or any(_has_nulls(cells[column]) for column in usual):
             return None
         for column in columns.labels:
-            if cells[column].type == TEXT and not self._splits():
+            if cells[column].type == TEXT and not self._strings_are_cells():
                 for label in pc.unique(cells[column]).to_pylist():
-                    self._warn(label)
+                    self._warn_if_several(label)
                 cells[column] = _lists(np.ones(len(table), np.int64), cells[column])
         return self._table.rows(cells, block.first_line + filled, {})
 
@@ -136,12 +136,12 @@ class _Reader:
         most = np.diff(np.searchsorted(openers, block.newlines), prepend=0).max()
         return bool(most <= self._reading.corpus.max_json_depth)
 
-    def _splits(self) -> bool:
+    def _strings_are_cells(self) -> bool:
         """Whether a string in place of the list is a cell to split, or a 0/1 flag, and not one label."""
         assert self._table is not None
         return self._reading.corpus.label_separator is not None or len(self._table.columns.labels) > 1
 
-    def _warn(self, label: str) -> None:
+    def _warn_if_several(self, label: str) -> None:
         if not self._warned:
             self._warned = warn_if_several(label, self._reading.name, "give --label-separator")
 
@@ -192,14 +192,14 @@ class _Reader:
     def _column(self, column: int, values: list[Any]) -> Column:
         assert self._table is not None
         has_lists = any(isinstance(value, list) for value in values)
-        if column not in self._table.columns.labels or (self._splits() and not has_lists):
+        if column not in self._table.columns.labels or (self._strings_are_cells() and not has_lists):
             return Strings.of(values).to_arrow()
         separator = separator_of(self._reading.corpus)
         for row, value in enumerate(values):
             if isinstance(value, str) and separator in (None, "none"):
                 values[row] = [value]
                 if separator is None:
-                    self._warn(value)
+                    self._warn_if_several(value)
             elif isinstance(value, str):
                 values[row] = value.split(None if separator == " " else separator)
         items = Strings.of(itertools.chain.from_iterable(values)).to_arrow()
@@ -219,7 +219,7 @@ def _arrow_type(value: Any) -> pa.DataType:
     return pa.bool_() if isinstance(value, bool) else pa.int64() if isinstance(value, int) else TEXT
 
 
-def _has_gaps(column: Column) -> bool:
+def _has_nulls(column: Column) -> bool:
     if pa.types.is_list(column.type) and pa.types.is_struct(column.type.value_type):
         return bool(column.null_count or pc.struct_field(column.values, "uri").null_count)
     return bool(column.null_count) or pa.types.is_struct(column.type)

@@ -29,7 +29,7 @@ from mlnb.runtime.files import FilePath
 Lines = Iterable[tuple[int, str]]
 
 # Any line is a row of lshtc, so it is what remains when none of the first lines shows another format.
-_SIGNS = {
+_SIGNATURES = {
     "jsonl": re.compile(r'\s*[\[{]\s*["{]|.*"labels"\s*:'),
     "kaggle": re.compile(r'\s*"?(id"?\s*[,;]\s*"?predicted|predicted"?\s*[,;]\s*"?id)\b', re.IGNORECASE),
     "csv": re.compile(r'(.*[,;])? *"?id"? *[,;]|.*labels"? *[,;] *"?id"?\s*$', re.IGNORECASE),
@@ -57,9 +57,11 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
     if format is not None and format not in OUTPUT_FORMATS:
         raise UsageError(f"unknown format {format!r} of predictions; choose from {', '.join(OUTPUT_FORMATS)}")
     rest = numbered_lines(path)
-    top = _top(rest)
+    top = _first_lines(rest)
     lines = itertools.chain(top, rest)
-    seen = (name for _, line in top for name, sign in _SIGNS.items() if sign.match(line[:1000]))
+    seen = (
+        name for _, line in top for name, signature in _SIGNATURES.items() if signature.match(line[:1000])
+    )
     format = format or next(seen, "lshtc")
     readers = {"jsonl": _json_rows, "lshtc": _lshtc_rows, "fasttext": _fasttext_rows}
     try:
@@ -68,7 +70,7 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
         raise DataError(f"{display_name(os.fspath(path))}, line {error.args[0]}: {error.args[1]}") from None
 
 
-def _top(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+def _first_lines(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
     """The first lines. Empty ones, which are empty answers, do not count towards the number."""
     top, filled = [], 0
     while filled < _TOP_LINES and (line := next(lines, None)):
@@ -82,7 +84,7 @@ def _collect(rows: Iterator[_Row]) -> PredictionBatch:
     ids: list[str | None] = []
 
     @functools.cache
-    def number_of(spelling: str) -> int:
+    def id_of(spelling: str) -> int:
         label = clean_label(spelling)
         return numbers.setdefault(label, len(numbers)) if label else -1
 
@@ -96,7 +98,7 @@ def _collect(rows: Iterator[_Row]) -> PredictionBatch:
             sizes.append(len(own_labels))
             labels += own_labels
             scores += own_scores or [1] * len(own_labels)
-        given = LabelRows(offsets_of(sizes), np.fromiter(map(number_of, labels), np.int32, len(labels)))
+        given = LabelRows(offsets_of(sizes), np.fromiter(map(id_of, labels), np.int32, len(labels)))
         kept = given.first_mentions() & (given.ids >= 0)
         given, scores = given.where(kept), list(itertools.compress(scores, kept.tolist()))
         values = _scores(scores, np.array(lines, np.int64)[row_numbers(given.offsets)])
@@ -181,7 +183,7 @@ def _fasttext_rows(lines: Lines) -> Iterator[_Row]:
 
 def _table_rows(lines: Lines, top: Lines, format: str) -> Iterator[_Row]:
     start, heading = next(
-        ((number, line) for number, line in top if _SIGNS[format].match(line[:1000])), (1, "")
+        ((number, line) for number, line in top if _SIGNATURES[format].match(line[:1000])), (1, "")
     )
     delimiter = ";" if ";" in heading and "," not in heading else DELIMITERS[format]
     allow_long_cells()

@@ -11,13 +11,13 @@ from mlnb.documents import Documents, Strings
 from mlnb.errors import OutputError, UsageError
 from mlnb.formats.writers.serialising import (
     Part,
-    holding,
-    joined,
-    picked,
-    rewritten,
-    side_by_side,
-    spelled_scores,
-    starting_with,
+    concatenate,
+    format_scores,
+    join_lists,
+    map_rows,
+    rows_containing,
+    rows_starting_with,
+    take,
 )
 from mlnb.predictions import Explanation, PredictionBatch
 
@@ -31,7 +31,7 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _OWN_COLUMNS = ("id", "labels", "scores", "names", "explanations")
 _WITH_COLUMNS = ("jsonl", "tsv", "csv")
-_NOT_IN_A_LABEL = {"tsv": b" ", "csv": b"|", "lshtc": b" ,", "kaggle": b' ,"', "fasttext": b" "}
+_FORBIDDEN_IN_LABELS = {"tsv": b" ", "csv": b"|", "lshtc": b" ,", "kaggle": b' ,"', "fasttext": b" "}
 _SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv", ".csv": "csv"}
 
 
@@ -62,7 +62,7 @@ class Writer:
             raise UsageError(f"the {format} format cannot hold {what}; use --to jsonl, csv or tsv")
         self._file = file
         self._format = format
-        self._kept = _kept_names(keep_column)
+        self._kept = _output_names(keep_column)
         self._explain = explain
         self._neutralise = neutralise_formulas and format == "csv"
         self._header_due = format in DELIMITERS
@@ -76,19 +76,19 @@ class Writer:
         """Takes what `predict_batches` yields. Raises OutputError for a label that the format cannot hold."""
         if len(predictions) == 0:
             return
-        labels = picked(predictions.label_table, predictions.label_ids)
+        labels = take(predictions.label_table, predictions.label_ids)
         extras = {shown: documents.kept_columns[name] for name, shown in self._kept.items()}
-        reasons = (
+        explained = (
             Strings.of(map(_as_json, explanations or [[]] * len(predictions))) if self._explain else None
         )
         if self._format == "jsonl":
-            parts = _json_parts(documents.row_ids(), labels, predictions, extras, reasons)
+            parts = _json_parts(documents.row_ids(), labels, predictions, extras, explained)
         else:
-            self._check(labels)
-            if reasons is not None:
-                extras["explanations"] = reasons
+            self._check_labels(labels)
+            if explained is not None:
+                extras["explanations"] = explained
             parts = self._text_parts(documents, labels, predictions, extras)
-        self._send(side_by_side([*parts, b"\n"], len(predictions)).data.data)
+        self._write_all(concatenate([*parts, b"\n"], len(predictions)).data.data)
 
     def finish(self) -> None:
         """Writes the header if no batch came, and flushes."""
@@ -97,13 +97,15 @@ class Writer:
         )
         self._file.flush()
 
-    def _send(self, data: memoryview) -> None:
+    def _write_all(self, data: memoryview) -> None:
         # An unbuffered file may take only a part.
         while data:
             data = data[self._file.write(data) :]
 
-    def _check(self, labels: Strings) -> None:
-        for row in holding(labels, _NOT_IN_A_LABEL[self._format], controls=self._format != "csv")[:1]:
+    def _check_labels(self, labels: Strings) -> None:
+        for row in rows_containing(
+            labels, _FORBIDDEN_IN_LABELS[self._format], controls=self._format != "csv"
+        )[:1]:
             others = "jsonl" if self._format == "csv" or "|" in labels[row] else "jsonl or --to csv"
             raise OutputError(
                 f"the {self._format} format cannot hold the label {labels[row]!r}; use --to {others}"
@@ -114,40 +116,38 @@ class Writer:
     ) -> list[Part]:
         offsets = predictions.offsets
         if self._format == "lshtc":
-            return [joined(labels, offsets, b" ")]
+            return [join_lists(labels, offsets, b" ")]
         if self._format == "fasttext":
-            pairs = side_by_side(
-                [b"__label__", labels, b" ", spelled_scores(predictions.scores)], len(labels)
-            )
-            return [joined(pairs, offsets, b" ")]
+            pairs = concatenate([b"__label__", labels, b" ", format_scores(predictions.scores)], len(labels))
+            return [join_lists(pairs, offsets, b" ")]
         separator = LIST_SEPARATORS[self._format].encode()
-        columns = {"id": documents.row_ids(), "labels": joined(labels, offsets, separator)}
+        columns = {"id": documents.row_ids(), "labels": join_lists(labels, offsets, separator)}
         if self._format != "kaggle":
-            columns["scores"] = joined(spelled_scores(predictions.scores), offsets, separator)
+            columns["scores"] = join_lists(format_scores(predictions.scores), offsets, separator)
             if predictions.name_table is not None:
-                names = picked(predictions.name_table, predictions.label_ids)
-                names = rewritten(names, holding(names, b"|"), lambda name: name.replace("|", "\\|"))
-                columns["names"] = joined(names, offsets, b"|")
+                names = take(predictions.name_table, predictions.label_ids)
+                names = map_rows(names, rows_containing(names, b"|"), lambda name: name.replace("|", "\\|"))
+                columns["names"] = join_lists(names, offsets, b"|")
         columns |= extras
         self._write_header(list(columns))
         delimiter = DELIMITERS[self._format].encode()
-        return [part for column in columns.values() for part in (delimiter, self._cells(column))][1:]
+        return [part for column in columns.values() for part in (delimiter, self._quoted(column))][1:]
 
     def _write_header(self, names: list[str]) -> None:
         if self._header_due:
-            cells = ["Id", "Predicted"] if self._format == "kaggle" else self._cells(Strings.of(names))
-            self._send(memoryview((DELIMITERS[self._format].join(cells) + "\n").encode()))
+            cells = ["Id", "Predicted"] if self._format == "kaggle" else self._quoted(Strings.of(names))
+            self._write_all(memoryview((DELIMITERS[self._format].join(cells) + "\n").encode()))
             self._header_due = False
 
-    def _cells(self, cells: Strings) -> Strings:
+    def _quoted(self, cells: Strings) -> Strings:
         if self._neutralise:
-            cells = rewritten(cells, starting_with(cells, b"'=+-@\t\r"), _neutralised)
+            cells = map_rows(cells, rows_starting_with(cells, b"'=+-@\t\r"), _neutralised)
         # Where the comma is the decimal mark, spreadsheets split at semicolons.
-        risky = holding(cells, b'"' if self._format == "tsv" else b'",;', controls=True)
-        return rewritten(cells, risky, lambda cell: '"' + cell.replace('"', '""') + '"')
+        special = rows_containing(cells, b'"' if self._format == "tsv" else b'",;', controls=True)
+        return map_rows(cells, special, lambda cell: '"' + cell.replace('"', '""') + '"')
 
 
-def _kept_names(names: Sequence[str]) -> dict[str, str]:
+def _output_names(names: Sequence[str]) -> dict[str, str]:
     """A kept column never takes the place of one of ours."""
     shown = {}
     for name in names:
@@ -166,8 +166,8 @@ def _as_json(explanations: list[Explanation]) -> str:
 
 
 def _escaped(strings: Strings) -> Strings:
-    risky = holding(strings, b'"\\', controls=True)
-    return rewritten(strings, risky, lambda text: json.dumps(text, ensure_ascii=False)[1:-1])
+    special = rows_containing(strings, b'"\\', controls=True)
+    return map_rows(strings, special, lambda text: json.dumps(text, ensure_ascii=False)[1:-1])
 
 
 def _json_parts(
@@ -175,17 +175,17 @@ def _json_parts(
     labels: Strings,
     predictions: PredictionBatch,
     kept: dict[str, Strings],
-    reasons: Strings | None,
+    explained: Strings | None,
 ) -> list[Part]:
     offsets = predictions.offsets
     parts: list[Part] = [b'{"id": "', _escaped(ids)]
-    parts += [b'", "labels": [', joined(_escaped(labels), offsets, b", ", b'"')]
-    parts += [b'], "scores": [', joined(spelled_scores(predictions.scores), offsets, b", "), b"]"]
+    parts += [b'", "labels": [', join_lists(_escaped(labels), offsets, b", ", b'"')]
+    parts += [b'], "scores": [', join_lists(format_scores(predictions.scores), offsets, b", "), b"]"]
     if predictions.name_table is not None:
-        names = _escaped(picked(predictions.name_table, predictions.label_ids))
-        parts += [b', "names": [', joined(names, offsets, b", ", b'"'), b"]"]
+        names = _escaped(take(predictions.name_table, predictions.label_ids))
+        parts += [b', "names": [', join_lists(names, offsets, b", ", b'"'), b"]"]
     for name, column in kept.items():
         parts += [f', {json.dumps(name)}: "'.encode(), _escaped(column), b'"']
-    if reasons is not None:
-        parts += [b', "explanations": ', reasons]
+    if explained is not None:
+        parts += [b', "explanations": ', explained]
     return [*parts, b"}"]

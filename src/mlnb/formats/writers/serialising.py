@@ -15,13 +15,13 @@ _SMALLEST_FIXED = 1e-3
 Part = Strings | bytes
 
 
-def _stretches(part: Part, rows: int) -> tuple[Bytes, Longs, Longs]:
+def _slices(part: Part, rows: int) -> tuple[Bytes, Longs, Longs]:
     if isinstance(part, bytes):
         return np.frombuffer(part, np.uint8), np.zeros(rows, np.int64), np.full(rows, len(part), np.int64)
     return part.data, part.offsets[:-1], part.offsets[1:]
 
 
-def _assembled(pieces: list[tuple[Bytes, Longs, Longs]]) -> Strings:
+def _concatenate_slices(pieces: list[tuple[Bytes, Longs, Longs]]) -> Strings:
     # Imported here so that `mlnb --help`, which lists the output formats, does not load Numba.
     from mlnb.formats.writers.serialising_kernel import append_to_rows
 
@@ -32,25 +32,25 @@ def _assembled(pieces: list[tuple[Bytes, Longs, Longs]]) -> Strings:
     return Strings(data, offsets)
 
 
-def side_by_side(parts: Sequence[Part], rows: int) -> Strings:
+def concatenate(parts: Sequence[Part], rows: int) -> Strings:
     """Row by row, the parts end to end. Bytes stand for the same text in every row."""
-    return _assembled([_stretches(part, rows) for part in parts])
+    return _concatenate_slices([_slices(part, rows) for part in parts])
 
 
-def picked(strings: Strings, rows: Array) -> Strings:
+def take(strings: Strings, rows: Array) -> Strings:
     """Strings.take, compiled."""
-    return _assembled([(strings.data, strings.offsets[rows], strings.offsets[rows + 1])])
+    return _concatenate_slices([(strings.data, strings.offsets[rows], strings.offsets[rows + 1])])
 
 
-def joined(items: Strings, offsets: Longs, separator: bytes, around: bytes = b"") -> Strings:
+def join_lists(items: Strings, offsets: Longs, separator: bytes, around: bytes = b"") -> Strings:
     """Each row's items, each with `around` on both sides, and `separator` between them."""
-    pieces = [_stretches(part, len(items)) for part in (around, items, around + separator)]
+    pieces = [_slices(part, len(items)) for part in (around, items, around + separator)]
     pieces[-1][2][offsets[1:][np.diff(offsets) > 0] - 1] = len(around)
-    spread = _assembled(pieces)
-    return Strings(spread.data, spread.offsets[offsets])
+    delimited = _concatenate_slices(pieces)
+    return Strings(delimited.data, delimited.offsets[offsets])
 
 
-def holding(strings: Strings, characters: bytes, controls: bool = False) -> Longs:
+def rows_containing(strings: Strings, characters: bytes, controls: bool = False) -> Longs:
     """The strings that hold any of the ASCII `characters`, or optionally any control character."""
     found = strings.data < (ord(" ") if controls else 0)
     for character in characters:
@@ -58,20 +58,20 @@ def holding(strings: Strings, characters: bytes, controls: bool = False) -> Long
     return np.unique(np.searchsorted(strings.offsets, np.flatnonzero(found), "right") - 1)
 
 
-def starting_with(strings: Strings, characters: bytes) -> Longs:
+def rows_starting_with(strings: Strings, characters: bytes) -> Longs:
     rows = np.flatnonzero(np.diff(strings.offsets))
     return rows[np.isin(strings.data[strings.offsets[rows]], list(characters))]
 
 
-def rewritten(strings: Strings, rows: Longs, rewrite: Callable[[str], str]) -> Strings:
+def map_rows(strings: Strings, rows: Longs, function: Callable[[str], str]) -> Strings:
     if len(rows) == 0:
         return strings
     chosen = np.arange(len(strings))
     chosen[rows] = len(strings) + np.arange(len(rows))
-    return picked(Strings.join([strings, Strings.of(map(rewrite, picked(strings, rows)))]), chosen)
+    return take(Strings.join([strings, Strings.of(map(function, take(strings, rows)))]), chosen)
 
 
-def spelled_scores(scores: Floats) -> Strings:
+def format_scores(scores: Floats) -> Strings:
     """Six decimals, less trailing zeros. Small scores as 1.234e-05, so that none becomes 0."""
     values = scores.astype(np.float64)
     millionths = np.rint(values * 1e6).astype(np.int32)
