@@ -1,4 +1,4 @@
-"""How many processors this process can keep busy."""
+"""The number of usable CPUs. Not loky's `cpu_count`, which misses the quota of a nested control group."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ _QUOTA_FILES = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
 
 
 def usable_cpus() -> int:
-    """The cores that it may run on, or fewer under a container's CPU quota."""
+    """The cores in the process's affinity mask, or fewer under a container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, cpu_quota() or cores)
 
@@ -29,7 +29,7 @@ def cpu_quota(membership: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgrou
 
 
 def _cpu_groups(membership: Path, mount: Path) -> Iterator[Path]:
-    """A container may see its own group at the top of the mount, under whatever path it is listed."""
+    """The folders of the process's CPU groups and their ancestors. A container's may be the root."""
     for line in _text(membership).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):

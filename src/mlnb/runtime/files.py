@@ -1,4 +1,4 @@
-"""Writing a file so that the old one stays whole until the new one is."""
+"""Atomic file writes."""
 
 import contextlib
 import io
@@ -95,7 +95,7 @@ def _is_on_disk(file: BinaryIO) -> bool:
 
 
 def is_stream(path: FilePath) -> bool:
-    """A device, a pipe or an open descriptor must be written to, never replaced."""
+    """Whether `path` is a device, a pipe or an open descriptor, which is appended to and never replaced."""
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a file to write, not {type(path).__name__}")
     name = os.fspath(path)

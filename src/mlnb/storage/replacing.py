@@ -1,4 +1,4 @@
-"""Replacing a model file: writers take turns, and nothing but a model is replaced."""
+"""Locking a model file while it is replaced, and refusing to replace any other kind of file."""
 
 import contextlib
 import errno
@@ -46,7 +46,7 @@ def update_lock(path: FilePath) -> Iterator[AbstractContextManager[None]]:
 
 @contextlib.contextmanager
 def _unchanged_guard(path: FilePath, locked: os.stat_result) -> Iterator[None]:
-    """`mv`, `cp` and `rm` take no lock."""
+    """Raise OutputError if the file changed while it was locked: `mv`, `cp` and `rm` take no lock."""
     if not os.path.exists(path) or _version(os.stat(path)) != _version(locked):
         raise OutputError(
             f"{path}: another program changed or removed this file during the update, so the update was not"
@@ -65,6 +65,7 @@ def _locked(path: FilePath) -> Iterator[os.stat_result]:
 
     The lock is on the file itself, so none is left behind, whatever ends its holder. A holder renames a new
     file over the locked one, so whoever waited must check that it has locked the current file.
+    Not filelock: it creates a missing model and refuses a symbolic link, or else needs a second file.
     """
     try:
         import fcntl

@@ -1,4 +1,4 @@
-"""Telling an input's compression by its first bytes, and undoing it."""
+"""Detecting compression by its magic number, and decompressing."""
 
 import bz2
 import io
@@ -46,7 +46,7 @@ def decompressed(file: BinaryIO, compression: str) -> BinaryIO:
 
 
 class _MultiStreamReader(io.RawIOBase):
-    """Compressed streams end to end, perhaps with NUL bytes after each.
+    """Decompresses concatenated streams, each perhaps followed by NUL padding.
 
     `bz2.open` and `lzma.open` take padding, or a later stream with a damaged start, for the end of the file.
     """

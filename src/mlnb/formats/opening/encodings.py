@@ -1,4 +1,8 @@
-"""Bytes in any encoding to UTF-8."""
+"""Detecting a file's encoding, and transcoding it to UTF-8.
+
+Not charset-normalizer or chardet. Held to these encodings, they take over three times as many files in other
+scripts for Windows-1252; offered those scripts' code pages too, they refuse valid Windows-1252 files.
+"""
 
 import codecs
 import re
@@ -23,7 +27,7 @@ _NON_ASCII_RUN = re.compile(rb"[\x80-\xff]+")
 
 
 def detect_encoding(source: InputStream) -> str | None:
-    """The encoding that the first bytes prove, if they prove one."""
+    """The Unicode encoding shown by a byte-order mark or by UTF-16's NUL bytes, if any."""
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if source.head.startswith(mark):
             return encoding
@@ -35,7 +39,7 @@ def detect_encoding(source: InputStream) -> str | None:
 
 
 def utf8_chunks(source: InputStream, encoding: str | None, size: int) -> Iterator[bytes]:
-    """What is UTF-8 already, or may be, passes unchecked: its faults are found line by line."""
+    """The source as UTF-8. If `encoding` is UTF-8 or unknown, validation is left to `Utf8Check`."""
     if encoding in UTF8_OR_UNKNOWN:
         yield from iter(lambda: source.read(size), b"")
         return
@@ -59,7 +63,7 @@ def utf8_chunks(source: InputStream, encoding: str | None, size: int) -> Iterato
 
 
 class Utf8Check:
-    """Checks runs of whole lines. Unless the encoding is known, the first bytes beyond ASCII decide it."""
+    """Validates blocks of lines. Unless `known`, the first non-ASCII block decides: UTF-8 or cp1252."""
 
     def __init__(self, name: str, known: bool) -> None:
         self._name = name
@@ -67,7 +71,7 @@ class Utf8Check:
         self.on_other_encoding: Callable[[], None] = lambda: None
 
     def __call__(self, data: bytes) -> tuple[bytes, dict[int, str]]:
-        """Valid UTF-8, and the cause for each line (from 0) that had to be patched."""
+        """`data` as valid UTF-8, and the error for each line (from 0) that is in another encoding."""
         if data.isascii():
             return data, {}
         valid = is_utf8(data)
@@ -101,7 +105,7 @@ def _decodes(data: bytes, encoding: str) -> bool:
 
 
 def _looks_like_cp1252(data: bytes) -> bool:
-    """Accents stand among ASCII letters. Other scripts, in any code page, make long runs of high bytes."""
+    """Whether the runs of non-ASCII bytes are short, unlike those of other scripts, and not UTF-8."""
     first = _NON_ASCII_RUN.search(data)
     start = first.start() if first else 0
     runs = _NON_ASCII_RUN.findall(data, start, start + (1 << 20))

@@ -13,7 +13,7 @@ _MAX_SKIP_BYTES = 1 << 20
 
 
 class HttpFile:
-    """Read in one download. It can seek if the server offers ranges, at the cost of a new request."""
+    """Streams one response. If the server offers ranges it can seek, at the cost of a new request."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -97,7 +97,10 @@ def _version_of(response: HTTPResponse) -> str | None:
 
 
 class _BasicAuthentication(request.BaseHandler):
-    """Sends the URL's `user:password` to its own server, and to no other that a redirect leads to."""
+    """Sends the URL's `user:password` to its own origin, and to no other that a redirect leads to.
+
+    urllib's password managers ignore the scheme, so a redirect from https to http would expose it.
+    """
 
     def __init__(self, url: str, user: str) -> None:
         self._origin = urlsplit(url)[:2]

@@ -1,7 +1,8 @@
-"""JSON text to Python objects, one record at a time, within the limits."""
+"""Parsing JSON records one at a time, within the limits on size and depth."""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 
 
 class Record(NamedTuple):
-    """`fields` is empty if there is a fault."""
+    """A JSON object and the line where it starts. `fields` is empty if there is a `fault`."""
 
     line: int
     size: int
@@ -27,11 +28,8 @@ class Record(NamedTuple):
 def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {quoted(key)} occurs twice")
-            seen.add(key)
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {quoted(key)} occurs twice")
     return fields
 
 
@@ -76,6 +74,7 @@ class RecordStream:
     """The objects of a JSON array, or indented objects one after another.
 
     Such a file may be one line, so it is read by the chunk. Broken syntax cannot be skipped.
+    Not ijson or json-stream: both respell numbers (1e3, -0), which are labels here, and name no line.
     """
 
     def __init__(self, text: TextStream, reading: ReadContext) -> None:
@@ -108,6 +107,7 @@ class RecordStream:
         self._position = to
 
     def _peek(self) -> str:
+        """Skip white space, and return the next character, or "" at the end of the file."""
         while True:
             spaces = _SPACE.match(self._buffer, self._position)
             self._advance(spaces.end() if spaces else self._position)
@@ -135,7 +135,7 @@ class RecordStream:
         return record
 
     def _fill(self, wanted: int) -> bool:
-        """Add at least `wanted` bytes, if there are that many. False at the end of the file."""
+        """Read at least `wanted` more bytes into the buffer, or all that remain. False if none did."""
         parts, size = [self._partial_character], 0
         while size < wanted and (chunk := next(self._chunks, None)) is not None:
             parts.append(chunk)

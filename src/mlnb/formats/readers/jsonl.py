@@ -48,7 +48,7 @@ def read_jsonl(text: TextStream, reading: ReadContext) -> Iterator[ParsedRows]:
 
 
 def _lines_over_label_limit(block: LineBlock, reading: ReadContext) -> dict[int, str]:
-    """Long lines with too many labels, found without building the list."""
+    """The error for each long line with too many labels, found without parsing the line."""
     long = np.flatnonzero(block.ends - block.starts > BLOCK_BYTES).tolist()
     if not long or not reading.wants_labels:
         return {}
@@ -73,7 +73,7 @@ class _Reader:
                 yield parse_line(block.first_line + row, block.line(row), self._reading.corpus.max_json_depth)
 
     def detect_columns(self, records: Iterable[Record]) -> None:
-        """Choose the columns from the first records. A usual key counts even if only later ones have it."""
+        """Choose the columns from the first records' keys. Default text and id keys may first occur later."""
         if self._table is not None:
             return
         corpus = self._reading.corpus
@@ -94,6 +94,7 @@ class _Reader:
             self._table = TableReader(choose_columns(names, self._reading), self._reading)
 
     def from_arrow(self, block: LineBlock) -> ParsedRows | None:
+        """Parse with Arrow. None if the block has a fault, or if Python's parser might read it otherwise."""
         filled = np.flatnonzero(block.starts < block.ends)
         if self._table is None or block.faults or len(filled) == 0 or not self._is_shallow(block):
             return None
@@ -211,7 +212,7 @@ def _lists(lengths: Longs, items: Column) -> Column:
 
 
 def _arrow_type(value: Any) -> pa.DataType:
-    """Numbers other than whole ones fail as TEXT, and so keep their spelling in the slow path."""
+    """The type to parse `value` as. A float fails as TEXT, so that Python's parser keeps its spelling."""
     if isinstance(value, list):
         return pa.list_(_arrow_type(value[0]) if value and not isinstance(value[0], list) else TEXT)
     if isinstance(value, dict):

@@ -1,6 +1,5 @@
-"""Reads back what `output` writes, for scoring."""
+"""Reading a file of predictions in any output format, for scoring."""
 
-import contextlib
 import csv
 import functools
 import itertools
@@ -23,12 +22,12 @@ from mlnb.formats.tables.labels import clean_label
 from mlnb.formats.writers.output import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
 from mlnb.measures.label_rows import LabelRows
 from mlnb.predictions import PredictionBatch
-from mlnb.runtime.arrays import Doubles, Floats, Ids, Longs, join_offsets, offsets_of, row_numbers
+from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, offsets_of
 from mlnb.runtime.files import FilePath
 
 Lines = Iterable[tuple[int, str]]
 
-# Any line is a row of lshtc, so it is what remains when none of the first lines shows another format.
+# lshtc has no signature, since any line is valid in it: it is the default.
 _SIGNATURES = {
     "jsonl": re.compile(r'\s*[\[{]\s*["{]|.*"labels"\s*:'),
     "kaggle": re.compile(r'\s*"?(id"?\s*[,;]\s*"?predicted|predicted"?\s*[,;]\s*"?id)\b', re.IGNORECASE),
@@ -59,10 +58,8 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
     rest = numbered_lines(path)
     top = _first_lines(rest)
     lines = itertools.chain(top, rest)
-    seen = (
-        name for _, line in top for name, signature in _SIGNATURES.items() if signature.match(line[:1000])
-    )
-    format = format or next(seen, "lshtc")
+    matches = (name for _, line in top for name, pattern in _SIGNATURES.items() if pattern.match(line[:1000]))
+    format = format or next(matches, "lshtc")
     readers = {"jsonl": _json_rows, "lshtc": _lshtc_rows, "fasttext": _fasttext_rows}
     try:
         return _collect(readers[format](lines) if format in readers else _table_rows(lines, top, format))
@@ -71,7 +68,7 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
 
 
 def _first_lines(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
-    """The first lines. Empty ones, which are empty answers, do not count towards the number."""
+    """The lines up to the `_TOP_LINES`th that is not blank. A blank line is an empty prediction."""
     top, filled = [], 0
     while filled < _TOP_LINES and (line := next(lines, None)):
         top.append(line)
@@ -101,8 +98,8 @@ def _collect(rows: Iterator[_Row]) -> PredictionBatch:
         given = LabelRows(offsets_of(sizes), np.fromiter(map(id_of, labels), np.int32, len(labels)))
         kept = given.first_mentions() & (given.ids >= 0)
         given, scores = given.where(kept), list(itertools.compress(scores, kept.tolist()))
-        values = _scores(scores, np.array(lines, np.int64)[row_numbers(given.offsets)])
-        return given.offsets, given.ids, values.astype(np.float32)
+        score_lines = np.repeat(lines, np.diff(given.offsets)).tolist()
+        return given.offsets, given.ids, np.fromiter(map(_score, scores, score_lines), np.float32)
 
     batches = [next_batch()]
     while len(ids) == len(batches) * _ROWS_AT_ONCE:
@@ -116,15 +113,6 @@ def _collect(rows: Iterator[_Row]) -> PredictionBatch:
         Strings.of(numbers),
         ids=Strings.of(named) if any(id is not None for id in ids) else None,
     )
-
-
-def _scores(values: list[Any], lines: Longs) -> Doubles:
-    with contextlib.suppress(TypeError, ValueError):
-        scores = np.fromiter(map(float, values), np.float64, len(values))
-        if (np.abs(scores) <= _LARGEST_SCORE).all():
-            return scores
-    # One at a time, to name the bad one.
-    return np.array(list(map(_score, values, lines.tolist())))
 
 
 def _score(value: Any, line: int) -> float:

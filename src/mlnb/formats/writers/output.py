@@ -1,4 +1,4 @@
-"""Predictions to text, a batch at a time."""
+"""Writing predictions in each output format, a batch at a time."""
 
 import dataclasses
 import json
@@ -25,7 +25,7 @@ OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
 # What stands between the labels in a cell, and between the cells.
 LIST_SEPARATORS = {"tsv": " ", "csv": "|", "kaggle": " "}
 DELIMITERS = {"tsv": "\t", "csv": ",", "kaggle": ","}
-# A spreadsheet runs a cell that starts so. Quotes before it count, so that the guard can be taken off again.
+# The start of a spreadsheet formula. Leading apostrophes match too, so that escaping can be undone.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
@@ -78,15 +78,12 @@ class Writer:
             return
         labels = take(predictions.label_table, predictions.label_ids)
         extras = {shown: documents.kept_columns[name] for name, shown in self._kept.items()}
-        explained = (
-            Strings.of(map(_as_json, explanations or [[]] * len(predictions))) if self._explain else None
-        )
+        if self._explain:
+            extras["explanations"] = Strings.of(map(_as_json, explanations or [[]] * len(predictions)))
         if self._format == "jsonl":
-            parts = _json_parts(documents.row_ids(), labels, predictions, extras, explained)
+            parts = _json_parts(documents.row_ids(), labels, predictions, extras)
         else:
             self._check_labels(labels)
-            if explained is not None:
-                extras["explanations"] = explained
             parts = self._text_parts(documents, labels, predictions, extras)
         self._write_all(concatenate([*parts, b"\n"], len(predictions)).data.data)
 
@@ -103,9 +100,8 @@ class Writer:
             data = data[self._file.write(data) :]
 
     def _check_labels(self, labels: Strings) -> None:
-        for row in rows_containing(
-            labels, _FORBIDDEN_IN_LABELS[self._format], controls=self._format != "csv"
-        )[:1]:
+        forbidden = _FORBIDDEN_IN_LABELS[self._format]
+        for row in rows_containing(labels, forbidden, controls=self._format != "csv")[:1]:
             others = "jsonl" if self._format == "csv" or "|" in labels[row] else "jsonl or --to csv"
             raise OutputError(
                 f"the {self._format} format cannot hold the label {labels[row]!r}; use --to {others}"
@@ -148,7 +144,7 @@ class Writer:
 
 
 def _output_names(names: Sequence[str]) -> dict[str, str]:
-    """A kept column never takes the place of one of ours."""
+    """Each kept column's name in the output: `input_` is prefixed until it clashes with no other."""
     shown = {}
     for name in names:
         shown[name] = name
@@ -171,11 +167,7 @@ def _escaped(strings: Strings) -> Strings:
 
 
 def _json_parts(
-    ids: Strings,
-    labels: Strings,
-    predictions: PredictionBatch,
-    kept: dict[str, Strings],
-    explained: Strings | None,
+    ids: Strings, labels: Strings, predictions: PredictionBatch, extras: dict[str, Strings]
 ) -> list[Part]:
     offsets = predictions.offsets
     parts: list[Part] = [b'{"id": "', _escaped(ids)]
@@ -184,8 +176,7 @@ def _json_parts(
     if predictions.name_table is not None:
         names = _escaped(take(predictions.name_table, predictions.label_ids))
         parts += [b', "names": [', join_lists(names, offsets, b", ", b'"'), b"]"]
-    for name, column in kept.items():
-        parts += [f', {json.dumps(name)}: "'.encode(), _escaped(column), b'"']
-    if explained is not None:
-        parts += [b', "explanations": ', explained]
+    for name, column in extras.items():
+        value: list[Part] = [column] if name == "explanations" else [b'"', _escaped(column), b'"']
+        parts += [f", {json.dumps(name)}: ".encode(), *value]
     return [*parts, b"}"]

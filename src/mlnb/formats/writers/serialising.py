@@ -1,4 +1,4 @@
-"""Building output text a batch at a time, without Arrow: `predict --text` must not wait for pyarrow."""
+"""Vectorised string operations for output. Not Arrow's: `predict --text` must not import pyarrow."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,7 +10,6 @@ from mlnb.runtime.arrays import Array, Bytes, Floats, Longs, offsets_of
 
 _THREE_DIGITS = np.frombuffer(b"".join(b"%03d" % number for number in range(1000)), np.uint8).reshape(-1, 3)
 _SMALLEST_FIXED = 1e-3
-
 
 Part = Strings | bytes
 
@@ -33,7 +32,7 @@ def _concatenate_slices(pieces: list[tuple[Bytes, Longs, Longs]]) -> Strings:
 
 
 def concatenate(parts: Sequence[Part], rows: int) -> Strings:
-    """Row by row, the parts end to end. Bytes stand for the same text in every row."""
+    """Concatenate the parts element-wise. A `bytes` part is repeated in every row."""
     return _concatenate_slices([_slices(part, rows) for part in parts])
 
 
@@ -42,16 +41,18 @@ def take(strings: Strings, rows: Array) -> Strings:
     return _concatenate_slices([(strings.data, strings.offsets[rows], strings.offsets[rows + 1])])
 
 
-def join_lists(items: Strings, offsets: Longs, separator: bytes, around: bytes = b"") -> Strings:
-    """Each row's items, each with `around` on both sides, and `separator` between them."""
-    pieces = [_slices(part, len(items)) for part in (around, items, around + separator)]
-    pieces[-1][2][offsets[1:][np.diff(offsets) > 0] - 1] = len(around)
+def join_lists(items: Strings, offsets: Longs, separator: bytes, quote: bytes = b"") -> Strings:
+    """Join the items of each CSR row with `separator`, and put `quote` on both sides of each item."""
+    pieces = [_slices(part, len(items)) for part in (quote, items, quote + separator)]
+    _, _, suffix_ends = pieces[-1]
+    # A row's last item gets no separator.
+    suffix_ends[offsets[1:][np.diff(offsets) > 0] - 1] = len(quote)
     delimited = _concatenate_slices(pieces)
     return Strings(delimited.data, delimited.offsets[offsets])
 
 
 def rows_containing(strings: Strings, characters: bytes, controls: bool = False) -> Longs:
-    """The strings that hold any of the ASCII `characters`, or optionally any control character."""
+    """The indices of the strings with any of the ASCII `characters` or, if asked, a control character."""
     found = strings.data < (ord(" ") if controls else 0)
     for character in characters:
         found |= strings.data == character
@@ -64,6 +65,7 @@ def rows_starting_with(strings: Strings, characters: bytes) -> Longs:
 
 
 def map_rows(strings: Strings, rows: Longs, function: Callable[[str], str]) -> Strings:
+    """A copy of `strings` with `function` applied to those at `rows`."""
     if len(rows) == 0:
         return strings
     chosen = np.arange(len(strings))
@@ -72,7 +74,10 @@ def map_rows(strings: Strings, rows: Longs, function: Callable[[str], str]) -> S
 
 
 def format_scores(scores: Floats) -> Strings:
-    """Six decimals, less trailing zeros. Small scores as 1.234e-05, so that none becomes 0."""
+    """Six decimals, less trailing zeros. Small scores as 1.234e-05, so that none becomes 0.
+
+    Python's formatting takes over ten times as long, and Arrow's and orjson's write other text.
+    """
     values = scores.astype(np.float64)
     millionths = np.rint(values * 1e6).astype(np.int32)
     text = np.zeros((len(values), 9), np.uint8)
@@ -81,8 +86,8 @@ def format_scores(scores: Floats) -> Strings:
     text[:, 5:8] = _THREE_DIGITS.take(millionths % 1000, axis=0)
     lengths = np.full(len(values), 8)
     for place in range(7, 2, -1):
-        needless = np.flatnonzero((lengths == place + 1) & (text[:, place] == ord("0")))
-        text[needless, place], lengths[needless] = 0, place
+        trailing = np.flatnonzero((lengths == place + 1) & (text[:, place] == ord("0")))
+        text[trailing, place], lengths[trailing] = 0, place
 
     small = np.flatnonzero((values > 0) & (values < _SMALLEST_FIXED))
     exponents = -np.floor(np.log10(values[small])).astype(np.int64)
