@@ -1,6 +1,5 @@
 """Reading a file of predictions in any output format, for scoring."""
 
-import csv
 import functools
 import itertools
 import os
@@ -15,7 +14,7 @@ from mlnb.errors import DataError, UsageError
 from mlnb.escaping import quoted
 from mlnb.formats.corpus import MAX_JSON_DEPTH
 from mlnb.formats.opening.streams import display_name
-from mlnb.formats.readers.csv_records import allow_long_cells
+from mlnb.formats.readers.csv_records import QuotingError, csv_records
 from mlnb.formats.readers.json_records import parse_line
 from mlnb.formats.readers.label_files import numbered_lines
 from mlnb.formats.tables.labels import clean_label
@@ -44,7 +43,9 @@ _Row = tuple[int, str | None, list[str], list[Any] | None]
 
 
 class _BadRowError(Exception):
-    """Its arguments are the line and the cause."""
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
 def read_predictions(path: FilePath, *, format: str | None = None) -> PredictionBatch:
@@ -63,8 +64,8 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
     readers = {"jsonl": _json_rows, "lshtc": _lshtc_rows, "fasttext": _fasttext_rows}
     try:
         return _collect(readers[format](lines) if format in readers else _table_rows(lines, top, format))
-    except _BadRowError as error:
-        raise DataError(f"{display_name(os.fspath(path))}, line {error.args[0]}: {error.args[1]}") from None
+    except (_BadRowError, QuotingError) as error:
+        raise DataError(f"{display_name(os.fspath(path))}, line {error.line}: {error}") from None
 
 
 def _first_lines(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -174,27 +175,22 @@ def _table_rows(lines: Lines, top: Lines, format: str) -> Iterator[_Row]:
         ((number, line) for number, line in top if _SIGNATURES[format].match(line[:1000])), (1, "")
     )
     delimiter = ";" if ";" in heading and "," not in heading else DELIMITERS[format]
-    allow_long_cells()
-    # Lines above the header are emptied, so that the reader still counts them.
-    texts = (line + "\n" if number >= start else "\n" for number, line in lines)
-    reader = csv.reader(texts, delimiter=delimiter, strict=True)
-    rows = (cells for cells in reader if "".join(cells).strip())
+    records = csv_records(itertools.dropwhile(lambda line: line[0] < start, lines), delimiter)
+    rows = ((number, cells) for number, cells in records if "".join(cells).strip())
     answer = "predicted" if format == "kaggle" else "labels"
-    try:
-        header = [name.strip().lower() for name in next(rows, ["id", answer])]
-        if "id" not in header or answer not in header:
-            raise _BadRowError(reader.line_num, f"expected a header with the columns id and {answer}")
-        columns, separator = {name: at for at, name in enumerate(header)}, LIST_SEPARATORS[format]
-        id_at, labels_at, scores_at = columns["id"], columns[answer], columns.get("scores")
-        for cells in rows:
-            if len(cells) != len(header):
-                raise _BadRowError(reader.line_num, f"expected {len(header)} columns, found {len(cells)}")
-            if format == "csv" and "'" in "".join(cells):
-                cells = [cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell for cell in cells]
-            scores = None if scores_at is None else _items(cells[scores_at], separator)
-            yield reader.line_num, cells[id_at].strip(), _items(cells[labels_at], separator), scores
-    except csv.Error as error:
-        raise _BadRowError(reader.line_num, f"broken quoting: {error}") from None
+    number, cells = next(rows, (1, ["id", answer]))
+    header = [name.strip().lower() for name in cells]
+    if "id" not in header or answer not in header:
+        raise _BadRowError(number, f"expected a header with the columns id and {answer}")
+    columns, separator = {name: at for at, name in enumerate(header)}, LIST_SEPARATORS[format]
+    id_at, labels_at, scores_at = columns["id"], columns[answer], columns.get("scores")
+    for number, cells in rows:
+        if len(cells) != len(header):
+            raise _BadRowError(number, f"expected {len(header)} columns, found {len(cells)}")
+        if format == "csv" and "'" in "".join(cells):
+            cells = [cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell for cell in cells]
+        scores = None if scores_at is None else _items(cells[scores_at], separator)
+        yield number, cells[id_at].strip(), _items(cells[labels_at], separator), scores
 
 
 def _items(cell: str, separator: str) -> list[str]:
