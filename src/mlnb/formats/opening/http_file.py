@@ -9,11 +9,11 @@ from urllib import request
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 TIMEOUT_SECONDS = 300
-_SKIPPED_AT_ONCE = 1 << 20
+_MAX_SKIP_BYTES = 1 << 20
 
 
 class HttpFile:
-    """Read in one download. It can seek if the server offers ranges, at the cost of a new request."""
+    """Streams one response. If the server offers ranges it can seek, at the cost of a new request."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -38,10 +38,10 @@ class HttpFile:
     def read(self, size: int) -> bytes:
         if self._size is not None and self._position >= self._size:
             return b""
-        if not self._received <= self._position <= self._received + _SKIPPED_AT_ONCE:
+        if not self._received <= self._position <= self._received + _MAX_SKIP_BYTES:
             self._request_range()
         while self._received < self._position:
-            self._receive(min(self._position - self._received, _SKIPPED_AT_ONCE))
+            self._receive(min(self._position - self._received, _MAX_SKIP_BYTES))
         data = self._receive(size)
         self._position += len(data)
         return data
@@ -60,8 +60,8 @@ class HttpFile:
         self._response.close()
 
     def _get(self, headers: dict[str, str]) -> HTTPResponse:
-        asked = request.Request(self._url, headers={"User-Agent": "mlnb", "Accept": "*/*", **headers})
-        response: HTTPResponse = self._opener.open(asked, timeout=TIMEOUT_SECONDS)
+        outgoing = request.Request(self._url, headers={"User-Agent": "mlnb", "Accept": "*/*", **headers})
+        response: HTTPResponse = self._opener.open(outgoing, timeout=TIMEOUT_SECONDS)
         if response.status != HTTPStatus.OK and not (
             headers and response.status == HTTPStatus.PARTIAL_CONTENT
         ):
@@ -97,17 +97,20 @@ def _version_of(response: HTTPResponse) -> str | None:
 
 
 class _BasicAuthentication(request.BaseHandler):
-    """Sends the URL's `user:password` to its own server, and to no other that a redirect leads to."""
+    """Sends the URL's `user:password` to its own origin, and to no other that a redirect leads to.
+
+    urllib's password managers ignore the scheme, so a redirect from https to http would expose it.
+    """
 
     def __init__(self, url: str, user: str) -> None:
         self._origin = urlsplit(url)[:2]
         self._credentials = user and unquote_to_bytes(user if ":" in user else f"{user}:")
 
-    def http_request(self, asked: request.Request) -> request.Request:
-        if self._credentials and urlsplit(asked.full_url)[:2] == self._origin:
-            asked.add_unredirected_header(
+    def http_request(self, outgoing: request.Request) -> request.Request:
+        if self._credentials and urlsplit(outgoing.full_url)[:2] == self._origin:
+            outgoing.add_unredirected_header(
                 "Authorization", f"Basic {base64.b64encode(self._credentials).decode()}"
             )
-        return asked
+        return outgoing
 
     https_request = http_request

@@ -1,7 +1,5 @@
-"""Reads back what `output` writes, for scoring."""
+"""Reading a file of predictions in any output format, for scoring."""
 
-import contextlib
-import csv
 import functools
 import itertools
 import os
@@ -16,20 +14,20 @@ from mlnb.errors import DataError, UsageError
 from mlnb.escaping import quoted
 from mlnb.formats.corpus import MAX_JSON_DEPTH
 from mlnb.formats.opening.streams import display_name
-from mlnb.formats.readers.csv_records import allow_long_cells
+from mlnb.formats.readers.csv_records import QuotingError, csv_records
 from mlnb.formats.readers.json_records import parse_line
 from mlnb.formats.readers.label_files import numbered_lines
 from mlnb.formats.tables.labels import clean_label
 from mlnb.formats.writers.output import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
 from mlnb.measures.label_rows import LabelRows
 from mlnb.predictions import PredictionBatch
-from mlnb.runtime.arrays import Doubles, Floats, Ids, Longs, join_offsets, offsets_of, row_numbers
+from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, offsets_of
 from mlnb.runtime.files import FilePath
 
 Lines = Iterable[tuple[int, str]]
 
-# Any line is a row of lshtc, so it is what remains when none of the first lines shows another format.
-_SIGNS = {
+# lshtc has no signature, since any line is valid in it: it is the default.
+_SIGNATURES = {
     "jsonl": re.compile(r'\s*[\[{]\s*["{]|.*"labels"\s*:'),
     "kaggle": re.compile(r'\s*"?(id"?\s*[,;]\s*"?predicted|predicted"?\s*[,;]\s*"?id)\b', re.IGNORECASE),
     "csv": re.compile(r'(.*[,;])? *"?id"? *[,;]|.*labels"? *[,;] *"?id"?\s*$', re.IGNORECASE),
@@ -45,7 +43,9 @@ _Row = tuple[int, str | None, list[str], list[Any] | None]
 
 
 class _BadRowError(Exception):
-    """Its arguments are the line and the cause."""
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
 def read_predictions(path: FilePath, *, format: str | None = None) -> PredictionBatch:
@@ -57,19 +57,19 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
     if format is not None and format not in OUTPUT_FORMATS:
         raise UsageError(f"unknown format {format!r} of predictions; choose from {', '.join(OUTPUT_FORMATS)}")
     rest = numbered_lines(path)
-    top = _top(rest)
+    top = _first_lines(rest)
     lines = itertools.chain(top, rest)
-    seen = (name for _, line in top for name, sign in _SIGNS.items() if sign.match(line[:1000]))
-    format = format or next(seen, "lshtc")
+    matches = (name for _, line in top for name, pattern in _SIGNATURES.items() if pattern.match(line[:1000]))
+    format = format or next(matches, "lshtc")
     readers = {"jsonl": _json_rows, "lshtc": _lshtc_rows, "fasttext": _fasttext_rows}
     try:
         return _collect(readers[format](lines) if format in readers else _table_rows(lines, top, format))
-    except _BadRowError as error:
-        raise DataError(f"{display_name(os.fspath(path))}, line {error.args[0]}: {error.args[1]}") from None
+    except (_BadRowError, QuotingError) as error:
+        raise DataError(f"{display_name(os.fspath(path))}, line {error.line}: {error}") from None
 
 
-def _top(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
-    """The first lines. Empty ones, which are empty answers, do not count towards the number."""
+def _first_lines(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
+    """The lines up to the `_TOP_LINES`th that is not blank. A blank line is an empty prediction."""
     top, filled = [], 0
     while filled < _TOP_LINES and (line := next(lines, None)):
         top.append(line)
@@ -82,7 +82,7 @@ def _collect(rows: Iterator[_Row]) -> PredictionBatch:
     ids: list[str | None] = []
 
     @functools.cache
-    def number_of(spelling: str) -> int:
+    def id_of(spelling: str) -> int:
         label = clean_label(spelling)
         return numbers.setdefault(label, len(numbers)) if label else -1
 
@@ -96,11 +96,11 @@ def _collect(rows: Iterator[_Row]) -> PredictionBatch:
             sizes.append(len(own_labels))
             labels += own_labels
             scores += own_scores or [1] * len(own_labels)
-        given = LabelRows(offsets_of(sizes), np.fromiter(map(number_of, labels), np.int32, len(labels)))
+        given = LabelRows(offsets_of(sizes), np.fromiter(map(id_of, labels), np.int32, len(labels)))
         kept = given.first_mentions() & (given.ids >= 0)
         given, scores = given.where(kept), list(itertools.compress(scores, kept.tolist()))
-        values = _scores(scores, np.array(lines, np.int64)[row_numbers(given.offsets)])
-        return given.offsets, given.ids, values.astype(np.float32)
+        score_lines = np.repeat(lines, np.diff(given.offsets)).tolist()
+        return given.offsets, given.ids, np.fromiter(map(_score, scores, score_lines), np.float32)
 
     batches = [next_batch()]
     while len(ids) == len(batches) * _ROWS_AT_ONCE:
@@ -114,15 +114,6 @@ def _collect(rows: Iterator[_Row]) -> PredictionBatch:
         Strings.of(numbers),
         ids=Strings.of(named) if any(id is not None for id in ids) else None,
     )
-
-
-def _scores(values: list[Any], lines: Longs) -> Doubles:
-    with contextlib.suppress(TypeError, ValueError):
-        scores = np.fromiter(map(float, values), np.float64, len(values))
-        if (np.abs(scores) <= _LARGEST_SCORE).all():
-            return scores
-    # One at a time, to name the bad one.
-    return np.array(list(map(_score, values, lines.tolist())))
 
 
 def _score(value: Any, line: int) -> float:
@@ -181,30 +172,25 @@ def _fasttext_rows(lines: Lines) -> Iterator[_Row]:
 
 def _table_rows(lines: Lines, top: Lines, format: str) -> Iterator[_Row]:
     start, heading = next(
-        ((number, line) for number, line in top if _SIGNS[format].match(line[:1000])), (1, "")
+        ((number, line) for number, line in top if _SIGNATURES[format].match(line[:1000])), (1, "")
     )
     delimiter = ";" if ";" in heading and "," not in heading else DELIMITERS[format]
-    allow_long_cells()
-    # Lines above the header are emptied, so that the reader still counts them.
-    texts = (line + "\n" if number >= start else "\n" for number, line in lines)
-    reader = csv.reader(texts, delimiter=delimiter, strict=True)
-    rows = (cells for cells in reader if "".join(cells).strip())
+    records = csv_records(itertools.dropwhile(lambda line: line[0] < start, lines), delimiter)
+    rows = ((number, cells) for number, cells in records if "".join(cells).strip())
     answer = "predicted" if format == "kaggle" else "labels"
-    try:
-        header = [name.strip().lower() for name in next(rows, ["id", answer])]
-        if "id" not in header or answer not in header:
-            raise _BadRowError(reader.line_num, f"expected a header with the columns id and {answer}")
-        columns, separator = {name: at for at, name in enumerate(header)}, LIST_SEPARATORS[format]
-        id_at, labels_at, scores_at = columns["id"], columns[answer], columns.get("scores")
-        for cells in rows:
-            if len(cells) != len(header):
-                raise _BadRowError(reader.line_num, f"expected {len(header)} columns, found {len(cells)}")
-            if format == "csv" and "'" in "".join(cells):
-                cells = [cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell for cell in cells]
-            scores = None if scores_at is None else _items(cells[scores_at], separator)
-            yield reader.line_num, cells[id_at].strip(), _items(cells[labels_at], separator), scores
-    except csv.Error as error:
-        raise _BadRowError(reader.line_num, f"broken quoting: {error}") from None
+    number, cells = next(rows, (1, ["id", answer]))
+    header = [name.strip().lower() for name in cells]
+    if "id" not in header or answer not in header:
+        raise _BadRowError(number, f"expected a header with the columns id and {answer}")
+    columns, separator = {name: at for at, name in enumerate(header)}, LIST_SEPARATORS[format]
+    id_at, labels_at, scores_at = columns["id"], columns[answer], columns.get("scores")
+    for number, cells in rows:
+        if len(cells) != len(header):
+            raise _BadRowError(number, f"expected {len(header)} columns, found {len(cells)}")
+        if format == "csv" and "'" in "".join(cells):
+            cells = [cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell for cell in cells]
+        scores = None if scores_at is None else _items(cells[scores_at], separator)
+        yield number, cells[id_at].strip(), _items(cells[labels_at], separator), scores
 
 
 def _items(cell: str, separator: str) -> list[str]:
