@@ -14,7 +14,6 @@ from zlib_ng.zlib_ng import crc32
 from mlnb.checked_arrays import DamageError
 from mlnb.errors import ModelError
 from mlnb.runtime.arrays import Array
-from mlnb.runtime.files import write_through
 from mlnb.storage.signature import OPENING
 
 FORMAT_VERSION = 2
@@ -55,7 +54,7 @@ def write_container(file: BinaryIO, arrays: Mapping[str, Array], model: Mapping[
         checksum = crc32(content, checksum)
     header[CHECKSUM] = b"%08x" % checksum
     file.write(header)
-    write_through(file, contents)
+    file.writelines(contents)
 
 
 def checksum_of(content: memoryview) -> bytes:
