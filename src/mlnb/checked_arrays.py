@@ -8,7 +8,7 @@ import numpy as np
 from mlnb.counting.table import COLUMN_SHIFT, MAX_AMOUNT, MAX_COLUMNS, Table
 from mlnb.documents import Strings
 from mlnb.index.postings import Postings
-from mlnb.runtime.arrays import Array, Floats, Keys, Longs
+from mlnb.runtime.types import Array, Floats, Keys, Longs
 
 _PIECE = 1 << 16
 _LARGEST = 1e18

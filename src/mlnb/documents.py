@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mlnb.runtime.arrays import Array, Bytes, Floats, Keys, Longs, join_offsets, offsets_of, take_rows
+from mlnb.runtime.arrays import join_offsets, offsets_of, take_rows
+from mlnb.runtime.types import Array, Bytes, Floats, Keys, Longs
 
 if TYPE_CHECKING:
     import pyarrow as pa

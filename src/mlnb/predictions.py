@@ -11,7 +11,8 @@ import numpy as np
 
 from mlnb.documents import Documents, Strings
 from mlnb.errors import import_extra
-from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, select_rows
+from mlnb.runtime.arrays import join_offsets, select_rows
+from mlnb.runtime.types import Floats, Ids, Longs
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -15,7 +15,8 @@ from mlnb.errors import DataError, UsageError, import_extra
 from mlnb.formats.readers.label_files import read_label_names
 from mlnb.model import label_counts, train
 from mlnb.model.requests import label_collection
-from mlnb.runtime.arrays import Array, Longs, offsets_of
+from mlnb.runtime.arrays import offsets_of
+from mlnb.runtime.types import Array, Longs
 
 import_extra("sklearn.base", "sklearn", "mlnb.sklearn")
 

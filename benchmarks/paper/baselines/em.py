@@ -7,8 +7,9 @@ import numpy as np
 from benchmarks.paper.baselines.em_kernels import Observed, Pass, Statistics, number_cells, sweep
 from mlnb.counting.examples import Examples
 from mlnb.errors import DataError
-from mlnb.runtime.arrays import Doubles, Floats, Ids, offsets_of, row_numbers
+from mlnb.runtime.arrays import offsets_of, row_numbers
 from mlnb.runtime.reporting import progress
+from mlnb.runtime.types import Doubles, Floats, Ids
 
 
 class Mixture(NamedTuple):

@@ -18,7 +18,8 @@ from mlnb.index.hierarchy import Hierarchy
 from mlnb.measures.label_rows import LabelRows
 from mlnb.model import Model
 from mlnb.parts import Parts, Recipe
-from mlnb.runtime.arrays import Floats, offsets_of, row_numbers, sorted_distinct_rows
+from mlnb.runtime.arrays import offsets_of, row_numbers, sorted_distinct_rows
+from mlnb.runtime.types import Floats
 from mlnb.settings import Settings, changed
 from mlnb.text.weighting import Weighting, weigh_documents
 from mlnb.training.pipeline import assemble

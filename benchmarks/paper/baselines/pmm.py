@@ -20,7 +20,8 @@ from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import build_index
 from mlnb.index.postings import build_postings
 from mlnb.measures.label_rows import LabelRows
-from mlnb.runtime.arrays import Doubles, Floats, Ids, offsets_of, row_numbers
+from mlnb.runtime.arrays import offsets_of, row_numbers
+from mlnb.runtime.types import Doubles, Floats, Ids
 from mlnb.settings import Settings, changed
 from mlnb.text.terms import terms_of
 from mlnb.text.weighting import Weighting

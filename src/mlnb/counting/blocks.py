@@ -7,8 +7,9 @@ import numpy as np
 
 from mlnb.counting.sampling import content_lots
 from mlnb.documents import Documents, Strings
-from mlnb.runtime.arrays import Array, Bytes, Keys, Longs, join_offsets, select_rows
+from mlnb.runtime.arrays import join_offsets, select_rows
 from mlnb.runtime.kernels import kernel
+from mlnb.runtime.types import Array, Bytes, Keys, Longs
 from mlnb.settings import Settings
 from mlnb.text.terms import Spans, Terms, terms_of
 

@@ -18,9 +18,10 @@ from mlnb.counting.pruning import prune
 from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables
 from mlnb.counting.transposing import transpose
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, row_numbers, sorted_distinct_rows
+from mlnb.runtime.arrays import join_offsets, row_numbers, sorted_distinct_rows
 from mlnb.runtime.memory import release_freed
 from mlnb.runtime.threads import looked_up, run_both
+from mlnb.runtime.types import Floats, Ids, Longs
 from mlnb.settings import Settings
 from mlnb.text.vocabulary import Vocabulary
 from mlnb.text.weighting import Weighting, weigh_documents

@@ -13,8 +13,8 @@ from mlnb.counting.pruning import prune
 from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables
 from mlnb.documents import Strings
 from mlnb.errors import DataError
-from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs
 from mlnb.runtime.threads import run_both
+from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs
 from mlnb.settings import Settings
 from mlnb.text.weighting import Weighting, idf_of
 

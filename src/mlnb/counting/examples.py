@@ -9,8 +9,9 @@ from mlnb.counting.label_sets import rename_labels
 from mlnb.counting.sampling import Reservoir
 from mlnb.counting.table import MAX_COLUMNS
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, join_offsets, take_rows
+from mlnb.runtime.arrays import join_offsets, take_rows
 from mlnb.runtime.threads import looked_up
+from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs
 
 
 class Examples(NamedTuple):

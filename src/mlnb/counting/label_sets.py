@@ -5,17 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import (
-    Ids,
-    Keys,
-    Longs,
-    join_offsets,
-    row_numbers,
-    sorted_distinct_rows,
-    sum_rows,
-    take_rows,
-)
+from mlnb.runtime.arrays import join_offsets, row_numbers, sorted_distinct_rows, sum_rows, take_rows
 from mlnb.runtime.numerics import mix_all
+from mlnb.runtime.types import Ids, Keys, Longs
 
 
 def member_keys(labels: Ids) -> Keys:

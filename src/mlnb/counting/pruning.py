@@ -3,9 +3,9 @@
 import numpy as np
 
 from mlnb.counting.table import Table, amount_of, cell_of, column_of
-from mlnb.runtime.arrays import Floats, Longs
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import bits_of
+from mlnb.runtime.types import Floats, Longs
 
 _GRADES = 1 << 15
 

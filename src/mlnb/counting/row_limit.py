@@ -7,7 +7,7 @@ from mlnb.counting.budget import Budget
 from mlnb.documents import Documents
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
-from mlnb.runtime.arrays import Longs
+from mlnb.runtime.types import Longs
 from mlnb.settings import Settings
 
 # So that no budget refuses a long document with a few hundred labels.

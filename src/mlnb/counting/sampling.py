@@ -5,9 +5,9 @@ from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
-from mlnb.runtime.arrays import Array, Keys, Longs
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import mix, mix_all
+from mlnb.runtime.types import Array, Keys, Longs
 from mlnb.text.terms import Terms
 
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import Doubles, Floats, Ids, Keys, Longs, Packed, int64, offsets_of
+from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import prefetch
 from mlnb.runtime.threads import ordered_map, row_ranges
+from mlnb.runtime.types import Doubles, Floats, Ids, Keys, Longs, Packed, int64
 
 MAX_COLUMNS = 1 << 24
 COLUMN_SHIFT = np.uint64(40)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from mlnb.counting.table import Table, cell_of
-from mlnb.runtime.arrays import Floats, Ids, Keys, Longs
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import prefetch
 from mlnb.runtime.threads import ordered_map, row_ranges
+from mlnb.runtime.types import Floats, Ids, Keys, Longs
 
 _CELLS_A_THREAD = 1 << 16
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from mlnb.decoding.selection import item_of, key_of, select_best
 from mlnb.decoding.workspace import Workspace
-from mlnb.runtime.arrays import Bools, Floats, Ids, Longs, int64
 from mlnb.runtime.kernels import routine, subkernel
+from mlnb.runtime.types import Bools, Floats, Ids, Longs, int64
 
 
 class Decision(NamedTuple):

@@ -23,9 +23,9 @@ from mlnb.decoding.search import (
 )
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.index.labels import Index
-from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, log32
+from mlnb.runtime.types import Bools, Floats, Ids, Longs
 from mlnb.settings import Settings
 from mlnb.text.terms import TermRows, Terms
 from mlnb.text.weighting import Weighting

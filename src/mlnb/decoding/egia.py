@@ -11,9 +11,9 @@ import numpy as np
 from mlnb.decoding.prior import Prior, log_prior
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits, Matches
-from mlnb.runtime.arrays import Bools, Floats, Ids, int64
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import ONE, log32
+from mlnb.runtime.types import Bools, Floats, Ids, int64
 from mlnb.settings import Settings
 
 

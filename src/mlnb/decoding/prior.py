@@ -6,9 +6,9 @@ import numpy as np
 
 from mlnb.counting.label_sets import member_keys
 from mlnb.index.labels import Index
-from mlnb.runtime.arrays import Floats, Keys
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import log32
+from mlnb.runtime.types import Floats, Keys
 from mlnb.settings import Settings
 from mlnb.text.vocabulary import SortedKeys, find_key
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.index.labels import Index
-from mlnb.runtime.arrays import Floats, Ids, Longs
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import prefetch
+from mlnb.runtime.types import Floats, Ids, Longs
 from mlnb.text.terms import TermRows
 from mlnb.text.vocabulary import SortedKeys, find_key
 from mlnb.text.weighting import NONE, Weighting, damp

@@ -13,9 +13,9 @@ from mlnb.decoding.queries import Queries
 from mlnb.decoding.selection import NO_SCORE, item_of, score_of, select_scored
 from mlnb.decoding.workspace import Workspace
 from mlnb.index.postings import Postings, value_of
-from mlnb.runtime.arrays import Bools, Floats, Ids, Longs, Packed, int64
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, bits_of, log32, prefetch
+from mlnb.runtime.types import Bools, Floats, Ids, Longs, Packed, int64
 
 # What a posting adds: weight * value, weight * log(1 + scale * value), the weight alone, or nothing.
 PRODUCT, LOG_RATIO, WEIGHT, NOTHING = range(4)

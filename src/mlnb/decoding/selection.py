@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.runtime.arrays import Floats, Longs, Packed, int64
 from mlnb.runtime.kernels import inlined, subkernel
 from mlnb.runtime.numerics import bits_of, float_of
+from mlnb.runtime.types import Floats, Longs, Packed, int64
 
 NO_SCORE = np.float32(-np.inf)
 _LOWEST_SCORE = np.finfo(np.float32).min

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import Floats, Ids, Longs, Packed
+from mlnb.runtime.types import Floats, Ids, Longs, Packed
 
 _SPARE = 1024
 _local = threading.local()

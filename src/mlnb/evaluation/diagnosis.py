@@ -9,7 +9,8 @@ from mlnb.evaluation.scorecard import Scorecard
 from mlnb.measures.calibration import ScoreBins
 from mlnb.measures.label_rows import LabelRows, ratio
 from mlnb.measures.ranks import CUTOFFS
-from mlnb.runtime.arrays import Array, Doubles, row_numbers, select_rows
+from mlnb.runtime.arrays import row_numbers, select_rows
+from mlnb.runtime.types import Array, Doubles
 
 # A document with hundreds of errors says little about any one pair, and would cost their square.
 _ERRORS_PAIRED = 10

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mlnb.errors import UsageError, import_extra
-from mlnb.runtime.arrays import Array
 from mlnb.runtime.files import FilePath, atomic_write
+from mlnb.runtime.types import Array
 
 BLUE, ORANGE, GREY = "#2166ac", "#d6604d", "#999999"
 _IMAGE_FORMATS = ("png", "svg", "pdf")

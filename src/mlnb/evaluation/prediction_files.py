@@ -18,8 +18,9 @@ from mlnb.formats.readers.predictions import read_predictions
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import PROPENSITY
 from mlnb.predictions import PredictionBatch
-from mlnb.runtime.arrays import Longs, select_rows
+from mlnb.runtime.arrays import select_rows
 from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.types import Longs
 
 
 def score_file(

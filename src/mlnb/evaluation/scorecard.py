@@ -11,8 +11,8 @@ from mlnb.measures.hierarchy import HierarchyMeasures
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import PROPENSITY, RankMeasures, inverse_propensities
 from mlnb.measures.sets import SetMeasures
-from mlnb.runtime.arrays import Array, Ids, Longs
 from mlnb.runtime.reporting import log
+from mlnb.runtime.types import Array, Ids, Longs
 
 # fastText adds 0.00001 to each probability, and other tools round.
 _ROUNDING = 1e-3

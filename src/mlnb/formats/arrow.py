@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import Array, Bools, Bytes, Longs
+from mlnb.runtime.types import Array, Bools, Bytes, Longs
 
 Column = Any
 TEXT = pa.large_string()

@@ -10,7 +10,8 @@ from mlnb.counting.counts import label_ids
 from mlnb.counting.pruning import prune
 from mlnb.counting.table import COLUMN_SHIFT, Renamed, Spread, Table, add_tables, column_sums
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import Doubles, Floats, Ids, Longs, row_numbers, sorted_distinct_rows
+from mlnb.runtime.arrays import row_numbers, sorted_distinct_rows
+from mlnb.runtime.types import Doubles, Floats, Ids, Longs
 
 
 class Families(NamedTuple):

@@ -8,9 +8,9 @@ from mlnb.counting.counts import Counts, word_weights
 from mlnb.counting.table import Table, amount_of, column_of, column_sums
 from mlnb.index.hierarchy import Hierarchy, smooth_towards_parents
 from mlnb.index.postings import Postings, build_postings, value_of
-from mlnb.runtime.arrays import Doubles, Floats, Longs, int64
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.threads import map_row_ranges
+from mlnb.runtime.types import Doubles, Floats, Longs, int64
 from mlnb.settings import Settings
 from mlnb.text.vocabulary import SortedKeys
 from mlnb.text.weighting import idf_of

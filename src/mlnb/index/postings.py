@@ -10,10 +10,11 @@ import numpy as np
 
 from mlnb.counting.table import Table, amount_of, column_of
 from mlnb.errors import DataError
-from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, Packed, int64, offsets_of
+from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import bits_of, float_of
 from mlnb.runtime.threads import ordered_map, row_ranges
+from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs, Packed, int64
 
 _LOWEST_EXPONENT = 95 << 23
 _PIECE_CELLS = 1 << 16

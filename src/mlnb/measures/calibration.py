@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlnb.measures.label_rows import LabelRows, ratio
-from mlnb.runtime.arrays import Array
+from mlnb.runtime.types import Array
 
 
 class ScoreBins:

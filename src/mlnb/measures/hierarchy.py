@@ -7,7 +7,8 @@ import numpy as np
 
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.sets import SetMeasures
-from mlnb.runtime.arrays import Ids, offsets_of, select_rows
+from mlnb.runtime.arrays import offsets_of, select_rows
+from mlnb.runtime.types import Ids
 
 
 class HierarchyMeasures:

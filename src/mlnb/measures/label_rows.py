@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import Array, Bools, Doubles, Longs, offsets_of, row_numbers
+from mlnb.runtime.arrays import offsets_of, row_numbers
+from mlnb.runtime.types import Array, Bools, Doubles, Longs
 
 
 class LabelRows(NamedTuple):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlnb.measures.label_rows import LabelRows, ratio, ratios
-from mlnb.runtime.arrays import Array, Doubles, row_numbers
+from mlnb.runtime.arrays import row_numbers
+from mlnb.runtime.types import Array, Doubles
 
 CUTOFFS = (1, 3, 5, 10)
 PROPENSITY = (0.55, 1.5)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlnb.measures.label_rows import LabelRows, ratio, ratios
-from mlnb.runtime.arrays import Doubles, Longs
+from mlnb.runtime.types import Doubles, Longs
 
 
 class SetMeasures:

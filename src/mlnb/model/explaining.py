@@ -11,8 +11,9 @@ from mlnb.model.predictor import Traces
 from mlnb.parts import Parts
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking.source import Reasons
-from mlnb.runtime.arrays import Keys, Longs, offsets_of
+from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.numerics import unmix_all
+from mlnb.runtime.types import Keys, Longs
 from mlnb.settings import Settings
 from mlnb.text.folding import fold_with_origins
 from mlnb.text.terms import pair_keys_of, words_of

@@ -5,8 +5,8 @@ import numpy as np
 from mlnb.counting.counts import word_weights
 from mlnb.errors import ModelError, UsageError
 from mlnb.model.model import Model
-from mlnb.runtime.arrays import Array, Longs
 from mlnb.runtime.numerics import unmix_all
+from mlnb.runtime.types import Array, Longs
 from mlnb.text.words import readable
 
 

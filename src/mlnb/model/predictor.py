@@ -16,8 +16,8 @@ from mlnb.predictions import PredictionBatch
 from mlnb.ranking.ranker import rank
 from mlnb.ranking.source import Source
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
-from mlnb.runtime.arrays import Bools, Longs
 from mlnb.runtime.threads import ordered_map
+from mlnb.runtime.types import Bools, Longs
 from mlnb.text.terms import terms_of
 from mlnb.training.tally import check_kind
 

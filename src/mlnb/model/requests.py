@@ -14,9 +14,9 @@ from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.errors import UsageError
 from mlnb.index.hierarchy import with_descendants
 from mlnb.parts import Parts
-from mlnb.runtime.arrays import Bools
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import thread_count
+from mlnb.runtime.types import Bools
 from mlnb.settings import DESCRIPTIONS, Settings, changed, parse_value
 
 _MOST_DECODERS = 16

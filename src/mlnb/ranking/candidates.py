@@ -11,8 +11,8 @@ from mlnb.decoding.search import ALL_ALLOWED, Hits, unite
 from mlnb.decoding.workspace import workspace
 from mlnb.index.labels import Index
 from mlnb.ranking.source import Batch, Candidates, Source
-from mlnb.runtime.arrays import Bools, Ids, Longs
 from mlnb.runtime.kernels import routine
+from mlnb.runtime.types import Bools, Ids, Longs
 from mlnb.text.terms import TermRows, Terms
 from mlnb.text.weighting import fill_unit_vectors
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.ranking.candidates import Sources
-from mlnb.runtime.arrays import Floats, Ids
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import LANES, ZERO, add_rows
+from mlnb.runtime.types import Floats, Ids
 
 HIDDEN = 32
 

@@ -8,8 +8,8 @@ from mlnb.decoding.answers import Decision
 from mlnb.ranking.network import Network, log_odds_of, probabilities_of
 from mlnb.ranking.source import Candidates
 from mlnb.ranking.thresholds import Rule, margins_of
-from mlnb.runtime.arrays import Floats
 from mlnb.runtime.kernels import routine
+from mlnb.runtime.types import Floats
 
 
 class Ranker(NamedTuple):

@@ -11,7 +11,7 @@ from mlnb.decoding.decoder import Decoder, LabelSearch
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits
 from mlnb.index.hierarchy import Hierarchy
-from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
+from mlnb.runtime.types import Bools, Floats, Ids, Longs
 from mlnb.settings import Settings
 from mlnb.text.terms import Terms
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import Floats, Ids, Longs
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import log32
+from mlnb.runtime.types import Floats, Ids, Longs
 
 
 class Rule(NamedTuple):

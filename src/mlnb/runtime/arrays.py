@@ -1,27 +1,13 @@
-"""Names for array types, and helpers for rows of differing length.
+"""Helpers for rows of differing length.
 
 Such rows are stored as one flat array and `offsets`: row i is flat[offsets[i]:offsets[i + 1]].
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Bools = NDArray[np.bool_]
-Bytes = NDArray[np.uint8]
-Floats = NDArray[np.float32]
-Doubles = NDArray[np.float64]
-Ids = NDArray[np.int32]
-Keys = NDArray[np.uint64]
-Longs = NDArray[np.int64]
-Packed = NDArray[np.uint32]
-
-# Casts for kernels. To Numba these are NumPy's; to mypy their results mix with Python's numbers, as they do.
-int64: Any = np.int64
-uint32: Any = np.uint32
+from mlnb.runtime.types import Array, Ids, Longs
 
 
 def offsets_of(lengths: Array | Sequence[int]) -> Longs:

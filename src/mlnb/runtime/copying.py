@@ -1,8 +1,8 @@
 """Gathering many stretches of an array, for `arrays.take_spans`."""
 
-from mlnb.runtime.arrays import Bytes, Longs
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import prefetch
+from mlnb.runtime.types import Bytes, Longs
 
 
 @kernel

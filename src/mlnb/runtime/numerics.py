@@ -8,8 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from mlnb.runtime.arrays import Keys
 from mlnb.runtime.kernels import inlined
+from mlnb.runtime.types import Keys
 
 LANES = 32
 ZERO = np.float32(0)

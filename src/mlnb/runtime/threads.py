@@ -9,8 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from mlnb.errors import UsageError
-from mlnb.runtime.arrays import Array, Longs, offsets_of
+from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.cpus import usable_cpus
+from mlnb.runtime.types import Array, Longs
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

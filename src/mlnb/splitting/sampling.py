@@ -16,8 +16,9 @@ from mlnb.documents import Features, Strings
 from mlnb.errors import DataError
 from mlnb.formats.arrow import strings_of, text_scalar
 from mlnb.formats.tables.rows import ParsedRows
-from mlnb.runtime.arrays import Array, Keys, row_numbers
+from mlnb.runtime.arrays import row_numbers
 from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.types import Array, Keys
 from mlnb.text.marks import LONG_RUN, presort_marks
 
 TRAIN, DEV, EVAL, DROPPED, HEADER = range(5)

@@ -13,7 +13,7 @@ from zlib_ng.zlib_ng import crc32
 
 from mlnb.checked_arrays import DamageError
 from mlnb.errors import ModelError
-from mlnb.runtime.arrays import Array
+from mlnb.runtime.types import Array
 from mlnb.storage.signature import OPENING
 
 FORMAT_VERSION = 2

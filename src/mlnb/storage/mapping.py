@@ -12,7 +12,7 @@ import numpy as np
 
 from mlnb.errors import ModelError
 from mlnb.formats.opening.urls import redacted
-from mlnb.runtime.arrays import Array
+from mlnb.runtime.types import Array
 from mlnb.storage.container import CHECKSUM, checksum_of
 from mlnb.storage.signature import OPENING
 

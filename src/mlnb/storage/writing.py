@@ -6,7 +6,7 @@ from typing import Any
 from mlnb.checked_arrays import flattened
 from mlnb.counting.counts import Counts
 from mlnb.parts import Parts
-from mlnb.runtime.arrays import Array
+from mlnb.runtime.types import Array
 from mlnb.text.terms import TOKENISER_VERSION
 
 

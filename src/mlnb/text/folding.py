@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import Bytes, Longs, Packed, int64
 from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.types import Bytes, Longs, Packed, int64
 
 SPACE, BEFORE_UNSPACED, BEFORE_IDEOGRAPH = 0x20, 0x1F, 0x1E
 

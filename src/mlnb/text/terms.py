@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.documents import Features, Strings
-from mlnb.runtime.arrays import Array, Floats, Ids, Keys, Longs, join_offsets, take_rows
+from mlnb.runtime.arrays import join_offsets, take_rows
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import ONE, mix, mix_all
+from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs
 from mlnb.settings import Settings
 from mlnb.text.folding import fold
 from mlnb.text.words import Words, split_words, stem_words

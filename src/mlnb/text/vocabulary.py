@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import Ids, Keys, Longs
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import prefetch
+from mlnb.runtime.types import Ids, Keys, Longs
 
 
 class Vocabulary:

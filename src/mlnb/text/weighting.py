@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import Floats, Ids, Longs
 from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
 from mlnb.runtime.numerics import ONE, log32, prefetch
 from mlnb.runtime.threads import map_row_ranges
+from mlnb.runtime.types import Floats, Ids, Longs
 from mlnb.settings import Settings
 
 LOG, BM25, ONLINE_TFIDF, NONE = range(4)

@@ -8,9 +8,10 @@ import numpy as np
 
 from mlnb.documents import Strings
 from mlnb.errors import UsageError, import_extra
-from mlnb.runtime.arrays import Array, Bytes, Keys, Longs, take_spans
+from mlnb.runtime.arrays import take_spans
 from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import mix
+from mlnb.runtime.types import Array, Bytes, Keys, Longs
 from mlnb.text.folding import BEFORE_IDEOGRAPH, SPACE
 from mlnb.text.marks import presort_marks
 

@@ -18,9 +18,9 @@ from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.documents import Strings
 from mlnb.index.labels import Index, build_index
 from mlnb.parts import Recipe
-from mlnb.runtime.arrays import Bools, Floats
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import ordered_map
+from mlnb.runtime.types import Bools, Floats
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import FEWEST_TO_FIT_ON, Fold, Truth, pieces_of

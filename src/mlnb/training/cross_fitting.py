@@ -12,7 +12,8 @@ from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts, subtract_counts
 from mlnb.counting.row_limit import counts_per_row, most_counts_at_once
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import Bools, Ids, Longs, row_numbers, sorted_distinct_rows
+from mlnb.runtime.arrays import row_numbers, sorted_distinct_rows
+from mlnb.runtime.types import Bools, Ids, Longs
 from mlnb.settings import Settings, changed
 from mlnb.text.terms import Terms
 from mlnb.text.words import string_keys

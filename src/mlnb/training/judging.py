@@ -7,7 +7,8 @@ import numpy as np
 
 from mlnb.decoding.search import Hits
 from mlnb.ranking.source import Candidates
-from mlnb.runtime.arrays import Array, Bools, Doubles, Floats, Ids, Longs, join_offsets, row_numbers
+from mlnb.runtime.arrays import join_offsets, row_numbers
+from mlnb.runtime.types import Array, Bools, Doubles, Floats, Ids, Longs
 from mlnb.training.cross_fitting import Truth
 
 

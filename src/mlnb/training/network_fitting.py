@@ -8,10 +8,10 @@ import numpy as np
 
 from mlnb.ranking.candidates import CONSTANT
 from mlnb.ranking.network import HIDDEN, Network, activate, log_odds_of, probabilities_of
-from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
 from mlnb.runtime.kernels import kernel, subkernel
 from mlnb.runtime.numerics import LANES, ZERO, add_rows, prefetch
 from mlnb.runtime.threads import ordered_map, run_both
+from mlnb.runtime.types import Bools, Floats, Ids, Longs
 
 _BATCH = 128
 _RATE = 0.01

@@ -9,10 +9,10 @@ from mlnb.parts import Parts, Recipe, Sizes, joined_names
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.sources import current_sources
-from mlnb.runtime.arrays import Ids
 from mlnb.runtime.memory import release_freed
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import run_both
+from mlnb.runtime.types import Ids
 from mlnb.text.weighting import idf_of
 from mlnb.training.calibration import calibrated
 from mlnb.training.cross_fitting import folds_of

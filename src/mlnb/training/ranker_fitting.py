@@ -11,8 +11,9 @@ from mlnb.ranking.network import Network, fixed_network, log_odds_of, probabilit
 from mlnb.ranking.ranker import Ranker, rank
 from mlnb.ranking.source import Candidates
 from mlnb.ranking.thresholds import Rule, margins_of
-from mlnb.runtime.arrays import Floats, row_numbers
+from mlnb.runtime.arrays import row_numbers
 from mlnb.runtime.reporting import log
+from mlnb.runtime.types import Floats
 from mlnb.settings import Settings
 from mlnb.training.cross_fitting import FEWEST_TO_FIT_ON, Truth
 from mlnb.training.judging import Judge

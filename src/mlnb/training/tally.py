@@ -13,9 +13,9 @@ from mlnb.counting.row_limit import check_rows
 from mlnb.counting.sampling import Reservoir
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
-from mlnb.runtime.arrays import Longs
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import ordered_map, run_both
+from mlnb.runtime.types import Longs
 from mlnb.settings import Settings, changed
 
 _DEV_DOCUMENTS = 4000

@@ -9,7 +9,7 @@ from mlnb.counting.counts import Counts, add_counts, inverse_of
 from mlnb.errors import ModelError
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.parts import Parts, Recipe
-from mlnb.runtime.arrays import Ids
+from mlnb.runtime.types import Ids
 from mlnb.settings import of_stage
 
 # With the text settings, these decide what a count means, and whether documents are stored.

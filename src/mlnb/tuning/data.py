@@ -12,9 +12,10 @@ from mlnb.documents import Documents
 from mlnb.errors import DataError
 from mlnb.formats.batching import batches
 from mlnb.parts import Recipe
-from mlnb.runtime.arrays import Array, select_rows
+from mlnb.runtime.arrays import select_rows
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
+from mlnb.runtime.types import Array
 from mlnb.settings import Settings
 from mlnb.training.tally import check_kind, count_documents
 

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mlnb.runtime.arrays import Bools, Doubles
+from mlnb.runtime.types import Bools, Doubles
 
 
 class Optimizer(Protocol):

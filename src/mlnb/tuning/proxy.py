@@ -16,9 +16,9 @@ from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents
 from mlnb.measures.label_rows import LabelRows
 from mlnb.parts import Parts
-from mlnb.runtime.arrays import Bools
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map
+from mlnb.runtime.types import Bools
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import pieces_of

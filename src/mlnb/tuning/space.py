@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnb.errors import UsageError
 from mlnb.parts import Parts, Recipe
-from mlnb.runtime.arrays import Bools, Doubles
+from mlnb.runtime.types import Bools, Doubles
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.training.calibration import moved
 

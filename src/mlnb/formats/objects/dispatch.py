@@ -12,7 +12,7 @@ from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import MAX_DOCUMENT_LABELS, Purpose
 from mlnb.formats.objects.lists import ListedLabels, check_limit, text_batches
 from mlnb.formats.tables.labels import Labels, refuse_flag_lists
-from mlnb.runtime.arrays import Longs
+from mlnb.runtime.types import Longs
 
 
 def is_tabular(value: Any) -> bool:

@@ -31,7 +31,7 @@ from mlnb.formats.tables.table_reader import (
     flag_labels,
     is_list,
 )
-from mlnb.runtime.arrays import Array, Longs
+from mlnb.runtime.types import Array, Longs
 
 _ROWS_CONVERTED_AT_ONCE = 1 << 18
 _FEATURE_BYTES = 8

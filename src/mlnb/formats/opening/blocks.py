@@ -18,8 +18,8 @@ from mlnb.formats.arrow import cut
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.opening.encodings import Utf8Check, detect_encoding, utf8_chunks
 from mlnb.formats.opening.streams import InputStream
-from mlnb.runtime.arrays import Bools, Bytes, Longs
 from mlnb.runtime.reporting import log
+from mlnb.runtime.types import Bools, Bytes, Longs
 
 Item = TypeVar("Item")
 

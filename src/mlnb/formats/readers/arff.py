@@ -22,7 +22,8 @@ from mlnb.formats.tables.columns import ID_NAMES, column_key
 from mlnb.formats.tables.label_cells import QUOTED
 from mlnb.formats.tables.labels import cleaned, no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
-from mlnb.runtime.arrays import Array, Bools, Longs, offsets_of, row_numbers
+from mlnb.runtime.arrays import offsets_of, row_numbers
+from mlnb.runtime.types import Array, Bools, Longs
 
 # A quote that is never closed takes the rest of the line, so that no part is scanned twice.
 _CELL = re.compile(rf"""((?:{QUOTED}|[^,'"]++|['"].*(?=,))*+),""")

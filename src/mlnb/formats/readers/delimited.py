@@ -30,7 +30,7 @@ from mlnb.formats.tables.columns import (
 )
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader, as_array
-from mlnb.runtime.arrays import Longs
+from mlnb.runtime.types import Longs
 
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _UNCLOSED = "a quote opens here and is not closed properly"

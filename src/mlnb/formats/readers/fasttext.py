@@ -11,8 +11,9 @@ from mlnb.formats.arrow import bools_of, cut, strings_of
 from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.tables.labels import cleaned, no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
-from mlnb.runtime.arrays import Longs, offsets_of
+from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.reporting import log
+from mlnb.runtime.types import Longs
 
 PREFIX = b"__label__"
 _RUN_TOGETHER = r"[,;]$|__label__|\pZ"

@@ -25,7 +25,8 @@ from mlnb.formats.tables.label_cells import separator_of
 from mlnb.formats.tables.labels import warn_if_several
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.formats.tables.table_reader import TableReader, as_array
-from mlnb.runtime.arrays import Longs, offsets_of
+from mlnb.runtime.arrays import offsets_of
+from mlnb.runtime.types import Longs
 
 NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -21,8 +21,9 @@ from mlnb.formats.tables.labels import clean_label
 from mlnb.formats.writers.output import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
 from mlnb.measures.label_rows import LabelRows
 from mlnb.predictions import PredictionBatch
-from mlnb.runtime.arrays import Floats, Ids, Longs, join_offsets, offsets_of
+from mlnb.runtime.arrays import join_offsets, offsets_of
 from mlnb.runtime.files import FilePath
+from mlnb.runtime.types import Floats, Ids, Longs
 
 Lines = Iterable[tuple[int, str]]
 

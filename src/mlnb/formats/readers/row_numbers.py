@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnb.documents import Documents, Features
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
-from mlnb.runtime.arrays import Array, Floats
+from mlnb.runtime.types import Array, Floats
 
 # A row number is typically this many times the row's largest count. The commonest word is not.
 _MIN_RATIO = 10

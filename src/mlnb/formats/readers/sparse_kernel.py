@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.arrays import Bytes, Floats, Keys, Longs
 from mlnb.runtime.kernels import inlined, kernel, subkernel
+from mlnb.runtime.types import Bytes, Floats, Keys, Longs
 
 GOOD, BAD_LABEL, BAD_FEATURE, ID_TOO_LARGE, BAD_VALUE, NEGATIVE = range(6)
 

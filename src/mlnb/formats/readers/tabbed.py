@@ -14,7 +14,7 @@ from mlnb.formats.tables.columns import without_columns
 from mlnb.formats.tables.label_cells import CellSplitter
 from mlnb.formats.tables.labels import no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
-from mlnb.runtime.arrays import Longs
+from mlnb.runtime.types import Longs
 
 
 def read_lines(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:

@@ -16,8 +16,9 @@ from mlnb.formats.arrow import blanked, bools_of, longs_of, strings_of, take
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.tables.labels import Labels, cleaned
 from mlnb.formats.tables.rows import ReadContext, too_many_labels
-from mlnb.runtime.arrays import Longs, offsets_of, row_numbers, select_rows
+from mlnb.runtime.arrays import offsets_of, row_numbers, select_rows
 from mlnb.runtime.reporting import log
+from mlnb.runtime.types import Longs
 
 # In order of precedence: a label often holds a comma, and rarely a bar.
 SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}

@@ -10,8 +10,8 @@ import numpy as np
 
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
-from mlnb.runtime.arrays import Longs
 from mlnb.runtime.reporting import log
+from mlnb.runtime.types import Longs
 
 # Row i has the labels strings[offsets[i]:offsets[i + 1]].
 Labels = tuple[Longs, Strings]

@@ -13,8 +13,9 @@ from mlnb.formats.arrow import replaced, take
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.opening.blocks import Span, too_long
 from mlnb.formats.tables.labels import refuse_flag_lists
-from mlnb.runtime.arrays import Bools, Longs, offsets_of, select_rows
+from mlnb.runtime.arrays import offsets_of, select_rows
 from mlnb.runtime.reporting import log
+from mlnb.runtime.types import Bools, Longs
 
 _BAD_ROWS_SHOWN = 5
 

@@ -16,7 +16,8 @@ from mlnb.formats.tables.columns import PLURAL_LABEL_NAMES, Columns, column_key
 from mlnb.formats.tables.label_cells import CellSplitter, merged
 from mlnb.formats.tables.labels import Labels, cleaned, no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
-from mlnb.runtime.arrays import Bools, Longs, offsets_of
+from mlnb.runtime.arrays import offsets_of
+from mlnb.runtime.types import Bools, Longs
 
 _YES = Strings.of(["1", "1.0", "1,0", "1.00", "true", "yes", "x"]).to_arrow()
 _NO = Strings.of(["0", "0.0", "0,0", "0.00", "false", "no", ""]).to_arrow()

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import Array, Bytes, Floats, Longs, offsets_of
+from mlnb.runtime.arrays import offsets_of
+from mlnb.runtime.types import Array, Bytes, Floats, Longs
 
 _THREE_DIGITS = np.frombuffer(b"".join(b"%03d" % number for number in range(1000)), np.uint8).reshape(-1, 3)
 _SMALLEST_FIXED = 1e-3

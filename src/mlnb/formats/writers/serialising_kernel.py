@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mlnb.runtime.arrays import Bytes, Longs
 from mlnb.runtime.kernels import kernel
+from mlnb.runtime.types import Bytes, Longs
 
 
 @kernel

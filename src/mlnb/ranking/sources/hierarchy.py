@@ -8,9 +8,9 @@ import numpy as np
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.decoding.workspace import workspace
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
-from mlnb.runtime.arrays import Floats, Ids
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import ZERO
+from mlnb.runtime.types import Floats, Ids
 
 
 class _Columns(NamedTuple):

@@ -15,9 +15,10 @@ from mlnb.decoding.search import Hits
 from mlnb.decoding.selection import item_of, key_of, score_of, select_best
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
-from mlnb.runtime.arrays import Array, Bools, Floats, Ids, Longs, int64, take_rows
+from mlnb.runtime.arrays import take_rows
 from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
 from mlnb.runtime.numerics import LANES, ONE, ZERO, add_rows, prefetch
+from mlnb.runtime.types import Array, Bools, Floats, Ids, Longs, int64
 from mlnb.text.weighting import unit_vectors
 
 _MOST_DOCUMENTS = 60_000

@@ -13,9 +13,9 @@ from mlnb.decoding.search import Hits, Matches
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.index.labels import Index
 from mlnb.ranking.source import Batch, Candidates, Proposal, Reasons, Source
-from mlnb.runtime.arrays import Floats, Ids, uint32
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
+from mlnb.runtime.types import Floats, Ids, uint32
 
 _TINY = np.float32(1e-20)
 

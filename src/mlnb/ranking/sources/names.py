@@ -29,22 +29,10 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.runtime.arrays import (
-    Bools,
-    Bytes,
-    Floats,
-    Ids,
-    Keys,
-    Longs,
-    Packed,
-    int64,
-    offsets_of,
-    row_numbers,
-    sorted_distinct_rows,
-    uint32,
-)
+from mlnb.runtime.arrays import offsets_of, row_numbers, sorted_distinct_rows
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import log32, mix, prefetch, unmix_all
+from mlnb.runtime.types import Bools, Bytes, Floats, Ids, Keys, Longs, Packed, int64, uint32
 from mlnb.text.folding import SPACE, fold
 from mlnb.text.terms import words_of
 from mlnb.text.vocabulary import SortedKeys, find_key

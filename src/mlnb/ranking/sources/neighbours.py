@@ -23,9 +23,9 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.runtime.arrays import Bools, Floats, Ids, Longs
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32
+from mlnb.runtime.types import Bools, Floats, Ids, Longs
 from mlnb.text.weighting import unit_vectors
 
 _UNIT = 2.0**30

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.ranking.source import Batch, Candidates, Proposal, Source
-from mlnb.runtime.arrays import Longs
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import ONE, log32
+from mlnb.runtime.types import Longs
 
 
 class _Columns(NamedTuple):
