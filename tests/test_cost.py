@@ -92,7 +92,7 @@ def test_folds_that_do_not_fit_are_not_kept_and_give_the_same_model(monkeypatch)
 
     no_room = SimpleNamespace(of=lambda _settings: SimpleNamespace(counts_in_memory=0))
     monkeypatch.setattr(cross_fitting, "subtract_counts", noting)
-    monkeypatch.setattr(cross_fitting, "Budget", no_room)
+    monkeypatch.setattr(cross_fitting, "MemoryBudget", no_room)
     assert file_bytes(mlnb.train(TEXTS, LABELS, preset="fast")) == whole
     assert len(alive) >= 6
     assert max(alive) == 0

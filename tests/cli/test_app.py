@@ -51,7 +51,7 @@ def test_no_arguments_show_the_commands(mlnb):
         ("train a.tsv -o m --set shortlist", "NAME=VALUE"),
         ("train a.tsv -o m --set shortlst=3", "did you mean shortlist"),
         ("train a.tsv -o m --set threads=3", "unknown setting"),
-        ("train a.tsv -o m --max-memory lots", "max_memory"),
+        ("train a.tsv -o m --max-memory hashes", "max_memory"),
         ("train a.tsv -o m --threads 0", "--threads"),
         ("train a.tsv -o m --format doc", "unknown format"),
         ("train a.tsv -o -", "file name"),

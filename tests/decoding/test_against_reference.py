@@ -109,13 +109,13 @@ def test_how_often_egia_finds_the_best_set(prior_exponent):
     model = plain_model(*data, label_weight=0.9, prior_exponent=prior_exponent)
     reference = Reference(*data, model.settings)
     best = [reference.best_set(reference.query(text)) for text in texts]
-    for name, devices in {
+    for name, options in {
         "GIA": {},
         "removal": {"removal": True},
         "removal and rejection": {"removal": True, "rejection": True},
         "every device": EVERY_DEVICE | {"iteration_threshold": 1},
     }.items():
-        found = label_sets(model.predict(texts, **devices))
+        found = label_sets(model.predict(texts, **options))
         rate = sum(map(set.__eq__, found, best)) / len(texts)
         print(f"prior_exponent {prior_exponent}, {name}: {rate:.1%}")
         assert rate >= 0.7

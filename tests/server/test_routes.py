@@ -180,8 +180,10 @@ def test_a_redirected_post_is_answered(client):
 
 def test_metrics_count_requests_and_texts(client):
     def samples():
-        families = text_string_to_metric_families(client.get("/metrics").text)
-        return {(each.name, *each.labels.values()): each.value for own in families for each in own.samples}
+        parent_lists = text_string_to_metric_families(client.get("/metrics").text)
+        return {
+            (each.name, *each.labels.values()): each.value for own in parent_lists for each in own.samples
+        }
 
     before = samples()
     predict(client, texts=TEXTS)

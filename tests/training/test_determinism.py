@@ -4,7 +4,7 @@ import pytest
 from corpora import corpus, file_bytes, micro_f1, plain_model, stored_counts
 
 import mlnb
-from mlnb.counting.budget import Budget
+from mlnb.counting.budget import MemoryBudget
 from mlnb.formats.batching import batches
 
 TEXTS, LABELS = corpus(3000, labels=200, length=40)
@@ -55,7 +55,9 @@ def test_the_seed_matters():
 def test_a_small_max_memory_prunes_and_still_learns(preset):
     small = mlnb.train(TEXTS, LABELS, preset=preset, max_memory="3M", calibrate=False)
     whole = mlnb.train(TEXTS, LABELS, preset=preset, calibrate=False)
-    assert small.describe()["counts"] <= Budget.of(small.settings).counts_kept < whole.describe()["counts"]
+    assert (
+        small.describe()["counts"] <= MemoryBudget.of(small.settings).counts_kept < whole.describe()["counts"]
+    )
     assert small.describe()["documents"] == len(TEXTS)
     scores = [micro_f1(model.predict(NEW_TEXTS), NEW_LABELS) for model in (small, whole)]
     assert scores[0] > 0.8 * scores[1] > 0.3

@@ -12,7 +12,7 @@ from mlnb.decoding.search import Hits
 from mlnb.formats.batching import batches
 from mlnb.settings import changed
 from mlnb.training.cross_fitting import Truth, folds_of
-from mlnb.training.judging import Judge
+from mlnb.training.metric import Metric
 from mlnb.training.tally import count_documents
 
 NEW_TEXTS, NEW_LABELS = corpus(1500, seed=1)
@@ -110,10 +110,10 @@ def test_the_judge_agrees_with_scikit_learn(metric, average):
     chance = np.random.default_rng(0)
     true = (chance.random((30, 6)) < 0.3) | np.eye(6, dtype=bool)[np.arange(30) % 6]
     hits = Hits(np.arange(0, 181, 6), np.tile(np.arange(6, dtype=np.int32), 30), np.zeros(180, np.float32))
-    judge = Judge.of([hits], [Truth(np.append(0, true.sum(axis=1).cumsum()), true.nonzero()[1])], metric)
+    scored = Metric.of([hits], [Truth(np.append(0, true.sum(axis=1).cumsum()), true.nonzero()[1])], metric)
     order = chance.permutation(180)
     for count in (1, 50, 180):
         chosen = np.isin(np.arange(180), order[:count])
         expected = pytest.approx(f1_score(true, chosen.reshape(30, 6), average=average, zero_division=0))
-        assert judge.score(chosen) == expected
-        assert judge.running_scores(order)[count - 1] == expected
+        assert scored.score(chosen) == expected
+        assert scored.running_scores(order)[count - 1] == expected

@@ -4,7 +4,7 @@ import pytest
 from corpora import corpus, file_bytes
 
 import mlnb
-from mlnb.counting.budget import Budget
+from mlnb.counting.budget import MemoryBudget
 from mlnb.runtime.memory import is_tight
 from mlnb.settings import Settings
 
@@ -12,7 +12,7 @@ TEXTS, LABELS = corpus(1000, labels=100, length=40)
 
 
 def test_words_take_room_from_the_counts_up_to_a_half():
-    none, some, many = (Budget.of(Settings(), words).counts_kept for words in (0, 10**6, 10**9))
+    none, some, many = (MemoryBudget.of(Settings(), words).counts_kept for words in (0, 10**6, 10**9))
     assert none > some > many == none // 2
 
 

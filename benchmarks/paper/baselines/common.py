@@ -20,6 +20,6 @@ GIA = {
 
 
 def examples_of(counts: Counts) -> Examples:
-    if counts.examples is None or len(counts.examples.lots) < counts.documents:
+    if counts.examples is None or len(counts.examples.hashes) < counts.documents:
         raise UsageError("this system needs every training document: set ranker, and a larger max_memory")
     return counts.examples

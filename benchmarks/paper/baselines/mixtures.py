@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.paper.baselines.common import examples_of
 from benchmarks.paper.baselines.em import Fitted, Mixture, fit_mixture
-from mlnb.counting.budget import Budget
+from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.counts import Counts, check_label_count, count_unit, word_weights
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
@@ -41,7 +41,7 @@ def mixture_parts(counts: Counts, settings: Settings, mixture: Mixture, smoothin
     unit = count_unit(settings)
     table = table_of(fitted, len(counts.labels), later, unit)
     size = len(table.cells)
-    table = prune(table, later, settings.prune_threshold * unit, Budget.of(settings).counts_kept, 1.0)
+    table = prune(table, later, settings.prune_threshold * unit, MemoryBudget.of(settings).counts_kept, 1.0)
     chosen = (examples.labels * components + fitted.choices.argmax(axis=1)).astype(np.int32)
     refitted = dataclasses.replace(
         counts,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.counting.sampling import content_lots
+from mlnb.counting.sampling import content_hashes
 from mlnb.documents import Documents, Strings
 from mlnb.runtime.arrays import join_offsets, select_rows
 from mlnb.runtime.kernels import kernel
@@ -20,11 +20,11 @@ class Labelled(NamedTuple):
     terms: Terms
     label_offsets: Longs
     labels: Strings
-    lots: Keys
+    hashes: Keys
 
     def take(self, rows: Array) -> "Labelled":
         offsets, places = select_rows(self.label_offsets, rows)
-        return Labelled(self.terms.take(rows), offsets, self.labels.take(places), self.lots[rows])
+        return Labelled(self.terms.take(rows), offsets, self.labels.take(places), self.hashes[rows])
 
     @classmethod
     def join(cls, parts: Sequence["Labelled"]) -> "Labelled":
@@ -32,7 +32,7 @@ class Labelled(NamedTuple):
             Terms.join([part.terms for part in parts]),
             join_offsets([part.label_offsets for part in parts]),
             Strings.join([part.labels for part in parts]),
-            np.concatenate([part.lots for part in parts]),
+            np.concatenate([part.hashes for part in parts]),
         )
 
 
@@ -62,7 +62,7 @@ def block_of(batch: Documents, settings: Settings) -> Block:
             if isinstance(content, Strings)
             else Strings.blank(len(rows))
         )
-    documents = Labelled(terms, label_offsets, batch.labels, content_lots(terms, settings.seed))
+    documents = Labelled(terms, label_offsets, batch.labels, content_hashes(terms, settings.seed))
     return Block(documents, spans, ids, snippets, len(batch) - len(rows))
 
 

@@ -17,7 +17,7 @@ _BYTES_PER_WORD = 120
 _BYTES_FOR_A_THREAD = 256 << 20
 
 
-class Budget(NamedTuple):
+class MemoryBudget(NamedTuple):
     # The most counts between prunings, and after one.
     counts_in_memory: int
     counts_kept: int
@@ -30,12 +30,12 @@ class Budget(NamedTuple):
     most_words: int
 
     @staticmethod
-    def of(settings: Settings, words: int = 0) -> "Budget":
+    def of(settings: Settings, words: int = 0) -> "MemoryBudget":
         usable = max(settings.max_memory - _BASELINE, settings.max_memory // 4)
         for_examples = usable // 2 if settings.ranker else 0
         for_counts = usable - for_examples
         counts = max(for_counts - words * _BYTES_PER_WORD, for_counts // 2) // _BYTES_PER_COUNT
-        return Budget(
+        return MemoryBudget(
             counts,
             min(counts, settings.max_counts or counts),
             for_counts // _BYTES_PER_COUNT // 2,

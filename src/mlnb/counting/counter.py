@@ -1,6 +1,6 @@
 """The one streaming pass. It knows neither words nor labels in advance.
 
-Documents wait in a chunk. A full chunk is turned word by word and added to the table, which is far kinder
+Documents wait in a chunk. A full chunk is transposed and added to the table, which is far kinder
 to the cache than a hash table of pairs. Chunks end at fixed documents, however the input was cut into blocks.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.counting.blocks import Block
-from mlnb.counting.budget import Budget
+from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.counts import Counts, check_label_count, count_unit, inverse_of, word_weights
 from mlnb.counting.examples import Examples, example_reservoir
 from mlnb.counting.label_sets import LabelSets
@@ -28,7 +28,7 @@ from mlnb.text.weighting import Weighting, weigh_documents
 from mlnb.text.words import spell, string_keys
 
 
-class _Waiting(NamedTuple):
+class _PendingRows(NamedTuple):
     offsets: Longs
     words: Ids
     shares: Floats
@@ -36,7 +36,7 @@ class _Waiting(NamedTuple):
     labels: Ids
 
 
-_NOTHING = _Waiting(
+_NOTHING = _PendingRows(
     np.zeros(1, np.int64),
     np.zeros(0, np.int32),
     np.zeros(0, np.float32),
@@ -50,7 +50,7 @@ class Counter:
         """`named_labels` become labels even if no document has them."""
         self.documents = 0
         self._settings, self._threads = settings, threads
-        self._budget, self._weighting = Budget.of(settings), Weighting.of(settings)
+        self._budget, self._weighting = MemoryBudget.of(settings), Weighting.of(settings)
         self._words, self._spellings = Vocabulary(), list[Strings]()
         self._labels, self._label_strings = Vocabulary(), list[Strings]()
         self._frequencies = np.zeros(0, np.int64)
@@ -62,7 +62,7 @@ class Counter:
         self._enter_labels(Strings.of(named_labels))
 
     def add(self, block: Block) -> None:
-        terms, label_offsets, label_strings, lots = block.documents
+        terms, label_offsets, label_strings, hashes = block.documents
         words, firsts = self._words.enter(terms.keys)
         if block.spans is None or terms.folded is None:
             self._spellings.append(Strings.blank(len(firsts)))
@@ -73,18 +73,18 @@ class Counter:
         label_offsets, labels = sorted_distinct_rows(
             row_numbers(label_offsets), self._enter_labels(label_strings), terms.rows
         )
-        rows = _Waiting(terms.offsets, words, terms.counts, label_offsets, labels)
+        rows = _PendingRows(terms.offsets, words, terms.counts, label_offsets, labels)
         self._count(rows)
         if block.ids is not None and block.snippets is not None:
             self._examples.add(
-                Examples(*rows._replace(shares=terms.counts.copy()), lots, block.ids, block.snippets)
+                Examples(*rows._replace(shares=terms.counts.copy()), hashes, block.ids, block.snippets)
             )
 
     def finish(self) -> Counts:
         word_order, label_order = run_both(self._words.keys.argsort, self._label_order, self._threads)
         new_labels = inverse_of(label_order, len(label_order))
 
-        self._budget = Budget.of(self._settings, self._words.size)
+        self._budget = MemoryBudget.of(self._settings, self._words.size)
 
         def add_up() -> LabelSets:
             self._add_chunk(word_order.astype(np.int32), new_labels)
@@ -119,7 +119,7 @@ class Counter:
         check_label_count(self._labels.size)
         return labels
 
-    def _count(self, rows: _Waiting) -> None:
+    def _count(self, rows: _PendingRows) -> None:
         """Put rows (with raw counts for shares) in the chunk, adding and pruning wherever that is due."""
         loads = np.cumsum(np.diff(rows.offsets) * (np.diff(rows.label_offsets) + 2) + 8)
         period, first = self._settings.prune_period, 0
@@ -138,7 +138,7 @@ class Counter:
                     *(np.arange(each.size, dtype=np.int32) for each in (self._words, self._labels))
                 )
                 # The words so far have a frequency; later ones in this block must not matter.
-                self._budget = Budget.of(self._settings, int(np.count_nonzero(self._frequencies)))
+                self._budget = MemoryBudget.of(self._settings, int(np.count_nonzero(self._frequencies)))
                 if period and self.documents % period == 0:
                     self._prune(
                         self._settings.prune_threshold,
@@ -150,11 +150,11 @@ class Counter:
                         0.0, self._budget.counts_in_memory if period else self._budget.counts_kept, 1.0
                     )
 
-    def _weigh(self, rows: _Waiting, first: int, last: int) -> None:
+    def _weigh(self, rows: _PendingRows, first: int, last: int) -> None:
         offsets, label_offsets = rows.offsets[first : last + 1], rows.label_offsets[first : last + 1]
         terms, labels = slice(offsets[0], offsets[-1]), rows.labels[label_offsets[0] : label_offsets[-1]]
         shares = np.empty(offsets[-1] - offsets[0], np.float32)
-        part = _Waiting(
+        part = _PendingRows(
             offsets - offsets[0], rows.words[terms], shares, label_offsets - label_offsets[0], labels
         )
         weigh_documents(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlnb.counting.budget import Budget
+from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.examples import Examples, example_reservoir
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
@@ -96,7 +96,7 @@ def add_counts(
 
     sides = list(zip((first, second), new_words, new_labels, strict=True))
     own, other = (Renamed(side.table, inverse_of(rows, len(words)), columns) for side, rows, columns in sides)
-    budget = Budget.of(settings, len(words))
+    budget = MemoryBudget.of(settings, len(words))
 
     def add_the_rest() -> tuple[Strings, LabelSets, Examples | None]:
         examples = example_reservoir(budget.example_bytes)

@@ -20,7 +20,7 @@ class Examples(NamedTuple):
     counts: Floats
     label_offsets: Longs
     labels: Ids
-    lots: Keys
+    hashes: Keys
     ids: Strings
     snippets: Strings
 
@@ -29,21 +29,21 @@ class Examples(NamedTuple):
             *take_rows(self.offsets, rows, self.words),
             take_rows(self.offsets, rows, self.counts)[1],
             *take_rows(self.label_offsets, rows, self.labels),
-            self.lots[rows],
+            self.hashes[rows],
             self.ids.take(rows),
             self.snippets.take(rows),
         )
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
-        offsets, words, counts, label_offsets, labels, lots, ids, snippets = zip(*parts, strict=True)
+        offsets, words, counts, label_offsets, labels, hashes, ids, snippets = zip(*parts, strict=True)
         return Examples(
             join_offsets(offsets),
             np.concatenate(words),
             np.concatenate(counts),
             join_offsets(label_offsets),
             np.concatenate(labels),
-            np.concatenate(lots),
+            np.concatenate(hashes),
             Strings.join(ids),
             Strings.join(snippets),
         )

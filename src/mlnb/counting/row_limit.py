@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
-from mlnb.counting.budget import Budget
+from mlnb.counting.budget import MemoryBudget
 from mlnb.documents import Documents
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
@@ -16,7 +16,7 @@ _ALWAYS_ALLOWED = 2_000_000
 
 def most_counts_at_once(settings: Settings) -> int:
     """How many unpruned counts `max_memory` has room for, beside a full table."""
-    return max(Budget.of(settings).chunk_load, _ALWAYS_ALLOWED)
+    return max(MemoryBudget.of(settings).chunk_load, _ALWAYS_ALLOWED)
 
 
 def counts_per_row(documents: Labelled) -> Longs:

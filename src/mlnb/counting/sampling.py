@@ -11,43 +11,43 @@ from mlnb.runtime.types import Array, Keys, Longs
 from mlnb.text.terms import Terms
 
 
-def content_lots(terms: Terms, seed: int) -> Keys:
-    """A random-looking number per document. Duplicates always share it, and near-duplicates often.
+def content_hashes(terms: Terms, seed: int) -> Keys:
+    """A MinHash signature per document, which duplicates always share and near-duplicates often.
 
     It hashes the document's three smallest word keys: texts that share 90% of their words agree on those
     three times in four.
     """
-    lots = np.empty(terms.rows, np.uint64)
-    # Rows of ready-made features may all have the same keys, and differ in their values.
+    hashes = np.empty(terms.rows, np.uint64)
+    # HashedDocuments of ready-made features may all have the same keys, and differ in their values.
     keys = terms.keys if terms.folded is not None else mix_all(terms.keys + terms.counts.view(np.uint32))
-    _draw_lots(terms.offsets, keys, np.uint64(seed), lots)
-    return lots
+    _hash_documents(terms.offsets, keys, np.uint64(seed), hashes)
+    return hashes
 
 
 @kernel
-def _draw_lots(offsets: Longs, keys: Keys, seed: np.uint64, lots: Keys) -> None:
-    for row in range(len(lots)):
+def _hash_documents(offsets: Longs, keys: Keys, seed: np.uint64, hashes: Keys) -> None:
+    for row in range(len(hashes)):
         first = second = third = np.uint64(2**64 - 1)
         for key in keys[offsets[row] : offsets[row + 1]]:
             third = min(third, max(second, key))
             second = min(second, max(first, key))
             first = min(first, key)
-        lots[row] = mix(mix(mix(first + seed) + second) + third)
+        hashes[row] = mix(mix(mix(first + seed) + second) + third)
 
 
-class Rows(Protocol):
+class HashedDocuments(Protocol):
     @property
-    def lots(self) -> Keys: ...
+    def hashes(self) -> Keys: ...
     def take(self, rows: Array) -> Self: ...
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self: ...
 
 
-Part = TypeVar("Part", bound=Rows)
+Part = TypeVar("Part", bound=HashedDocuments)
 
 
 class Reservoir(Generic[Part]):
-    """Keeps the documents with the lowest lots that fit a budget, never splitting those with equal lots."""
+    """Keeps the documents with the lowest hashes that fit a budget, and equal hashes together."""
 
     def __init__(self, budget: int, costs_of: Callable[[Part], Longs]) -> None:
         self._budget, self._costs_of = budget, costs_of
@@ -68,18 +68,18 @@ class Reservoir(Generic[Part]):
         return parts[0] if len(parts) == 1 else parts[0].join(parts)
 
     def _below_limit(self, part: Part) -> Part:
-        rows = np.flatnonzero(part.lots < self._limit)
-        return part if len(rows) == len(part.lots) else part.take(rows)
+        rows = np.flatnonzero(part.hashes < self._limit)
+        return part if len(rows) == len(part.hashes) else part.take(rows)
 
     def _shrink(self) -> None:
         if self._cost <= self._budget:
             return
-        lots = np.concatenate([part.lots for part in self._parts])
-        order = np.argsort(lots)
+        hashes = np.concatenate([part.hashes for part in self._parts])
+        order = np.argsort(hashes)
         costs = np.concatenate([self._costs_of(part) for part in self._parts])[order]
-        self._limit = lots[order[np.searchsorted(np.cumsum(costs), self._budget, "right")]]
-        self._cost = int(costs[lots[order] < self._limit].sum())
+        self._limit = hashes[order[np.searchsorted(np.cumsum(costs), self._budget, "right")]]
+        self._cost = int(costs[hashes[order] < self._limit].sum())
         for place, part in enumerate(self._parts):
             self._parts[place] = self._below_limit(part)
-        if len(self._parts) > 8 and len(lots) < 100 * len(self._parts):
+        if len(self._parts) > 8 and len(hashes) < 100 * len(self._parts):
             self._parts = [self._parts[0].join(self._parts)]

@@ -1,4 +1,4 @@
-"""Turning documents word by word: a counting sort, which threads share by rows."""
+"""Transposing documents' words from CSR to CSC, by a counting sort whose rows are divided among threads."""
 
 import numpy as np
 

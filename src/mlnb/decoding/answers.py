@@ -20,7 +20,7 @@ class Decision(NamedTuple):
     chosen: Bools
 
 
-class Wish(NamedTuple):
+class Selection(NamedTuple):
     """The chosen (or all) candidates of at least `threshold`, made up to `fewest` and cut to `most`."""
 
     only_chosen: bool
@@ -34,10 +34,12 @@ Answers = tuple[Longs, Ids, Floats]
 
 
 @routine
-def answer(decision: Decision, wish: Wish, allowed: Bools, space: Workspace) -> tuple[Answers, Longs]:
+def answer(
+    decision: Decision, selection: Selection, allowed: Bools, space: Workspace
+) -> tuple[Answers, Longs]:
     """The selected labels, and their indexes in the decision. An empty `allowed` allows every label."""
     offsets, places = np.empty(len(decision.offsets), np.int64), np.empty(len(decision.labels), np.int64)
-    size = _answer(decision, wish, allowed, space, offsets, places)
+    size = _answer(decision, selection, allowed, space, offsets, places)
     labels, probabilities = np.empty(size, np.int32), np.empty(size, np.float32)
     for rank in range(size):
         labels[rank], probabilities[rank] = (
@@ -49,23 +51,23 @@ def answer(decision: Decision, wish: Wish, allowed: Bools, space: Workspace) -> 
 
 @subkernel
 def _answer(
-    decision: Decision, wish: Wish, allowed: Bools, space: Workspace, offsets: Longs, places: Longs
+    decision: Decision, selection: Selection, allowed: Bools, space: Workspace, offsets: Longs, places: Longs
 ) -> int:
     keys = space.keys
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):
         count = int64(0)
-        # First the wished-for candidates, then others if those are too few.
-        for wished in (True, False):
+        # First the selected candidates, then others if those are too few.
+        for selected in (True, False):
             start = count
             for place in range(decision.offsets[row], decision.offsets[row + 1]):
-                fits = decision.probabilities[place] >= wish.threshold
-                fits &= decision.chosen[place] or not wish.only_chosen
+                fits = decision.probabilities[place] >= selection.threshold
+                fits &= decision.chosen[place] or not selection.only_chosen
                 keys[count] = key_of(decision.scores[place], place)
-                count += fits == wished and (len(allowed) == 0 or allowed[decision.labels[place]])
-            wanted = wish.most if wished else wish.fewest - start
+                count += fits == selected and (len(allowed) == 0 or allowed[decision.labels[place]])
+            wanted = selection.most if selected else selection.fewest - start
             count = start + select_best(keys[start:], count - start, wanted, space.spare)
-            if count >= wish.fewest:
+            if count >= selection.fewest:
                 break
         if start:
             select_best(keys, count, count, space.spare)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.decoding.answers import Decision
-from mlnb.decoding.egia import Devices, choose_sets
+from mlnb.decoding.egia import PruningOptions, choose_sets
 from mlnb.decoding.prior import Prior
 from mlnb.decoding.queries import Queries, queries_of
 from mlnb.decoding.search import (
@@ -68,7 +68,7 @@ class Decoder:
 
     def __init__(self, index: Index, settings: Settings) -> None:
         self.index, self.settings = index, settings
-        self.devices, self.prior = Devices.of(settings), Prior.of(index, settings)
+        self.pruning, self.prior = PruningOptions.of(settings), Prior.of(index, settings)
         odds = (1 - settings.label_weight) / settings.label_weight
         self.scorer = Scorer(
             Weighting.of(settings),
@@ -92,7 +92,7 @@ class Decoder:
         return _rescored(shortlist, self.index.background, self.scorer, label_factors)
 
     def decide(self, shortlist: Shortlist, with_sets: bool) -> Decision:
-        return Decision(*shortlist.listed, *_decide(shortlist, self.prior, self.devices, with_sets))
+        return Decision(*shortlist.listed, *_decide(shortlist, self.prior, self.pruning, with_sets))
 
 
 @routine
@@ -164,12 +164,14 @@ def _rescored(shortlist: Shortlist, background: Floats, scorer: Scorer, label_fa
 
 
 @routine
-def _decide(shortlist: Shortlist, prior: Prior, devices: Devices, with_sets: bool) -> tuple[Floats, Bools]:
+def _decide(
+    shortlist: Shortlist, prior: Prior, pruning: PruningOptions, with_sets: bool
+) -> tuple[Floats, Bools]:
     listed = shortlist.listed
     probabilities = np.empty(len(listed.scores), np.float32)
     _softmax(listed.offsets, listed.scores, probabilities)
     if with_sets:
-        return probabilities, choose_sets(shortlist.queries, listed, shortlist.ratios, prior, devices)
+        return probabilities, choose_sets(shortlist.queries, listed, shortlist.ratios, prior, pruning)
     return probabilities, np.zeros(len(probabilities), np.bool_)
 
 

@@ -17,8 +17,8 @@ from mlnb.runtime.types import Bools, Floats, Ids, int64
 from mlnb.settings import Settings
 
 
-class Devices(NamedTuple):
-    """An infinite threshold or margin turns its device off."""
+class PruningOptions(NamedTuple):
+    """An infinite threshold or margin turns that kind of pruning off."""
 
     iteration_threshold: float
     rejection_margin: float
@@ -31,8 +31,8 @@ class Devices(NamedTuple):
     background_gain: float
 
     @staticmethod
-    def of(settings: Settings) -> "Devices":
-        return Devices(
+    def of(settings: Settings) -> "PruningOptions":
+        return PruningOptions(
             settings.iteration_threshold if settings.iteration_pruning else math.inf,
             settings.rejection_margin if settings.rejection else math.inf,
             settings.removal,
@@ -44,14 +44,14 @@ class Devices(NamedTuple):
         )
 
 
-class _State(NamedTuple):
+class _SetSearch(NamedTuple):
     """The arguments of `choose_sets`, and its scratch arrays."""
 
     queries: Queries
     listed: Hits
     ratios: Matches
     prior: Prior
-    devices: Devices
+    pruning: PruningOptions
     # Hits: those that may still be added, in the list's order, and those in the set.
     waiting: Ids
     members: Ids
@@ -61,42 +61,44 @@ class _State(NamedTuple):
 
 
 @routine
-def choose_sets(queries: Queries, listed: Hits, ratios: Matches, prior: Prior, devices: Devices) -> Bools:
+def choose_sets(
+    queries: Queries, listed: Hits, ratios: Matches, prior: Prior, pruning: PruningOptions
+) -> Bools:
     """Which listed labels are chosen. `listed` has single-label scores; `ratios` has r_m(n) for values."""
     chosen = np.zeros(len(listed.columns), np.bool_)
     hits, terms = np.empty((2, len(chosen) + 1), np.int32), np.empty((2, len(queries.words)), np.float32)
-    state = _State(queries, listed, ratios, prior, devices, hits[0], hits[1], terms[0], terms[1])
+    state = _SetSearch(queries, listed, ratios, prior, pruning, hits[0], hits[1], terms[0], terms[1])
     _choose(state, chosen)
     return chosen
 
 
 @subkernel
-def _choose(state: _State, chosen: Bools) -> None:
-    queries, devices = state.queries, state.devices
-    fewest = max(devices.min_labels, 1)
+def _choose(state: _SetSearch, chosen: Bools) -> None:
+    queries, pruning = state.queries, state.pruning
+    fewest = max(pruning.min_labels, 1)
     for row in range(len(queries.offsets) - 1):
         total_weight = 0.0
         for weight in queries.weights[queries.offsets[row] : queries.offsets[row + 1]]:
             total_weight += weight
-        count = _list_hits(state, row, devices.min_matched_weight * total_weight * (1 - 1e-9))
+        count = _list_hits(state, row, pruning.min_matched_weight * total_weight * (1 - 1e-9))
         size, current = int64(0), -np.inf
         while True:
-            if devices.removal and size > fewest:
+            if pruning.removal and size > fewest:
                 place, score = _best_removal(state, row, size, current)
                 if place >= 0:
                     size -= 1
                     state.members[place], current = state.members[size], score
                     continue
-            if size == devices.max_labels or count == 0:
+            if size == pruning.max_labels or count == 0:
                 break
             place, score, count = _best_addition(state, row, size, count, current)
             # Lines 16-18.
             if place < 0 or (size >= fewest and score <= current):
                 break
             hit = state.waiting[place]
-            if size == 0 and devices.min_labels == 0:
+            if size == 0 and pruning.min_labels == 0:
                 likelihood = score - _prior_with(state, np.uint64(0), 0.0, 0, hit)
-                if likelihood < devices.background_gain * total_weight:
+                if likelihood < pruning.background_gain * total_weight:
                     break
             state.members[size], current = hit, score
             size += 1
@@ -106,7 +108,7 @@ def _choose(state: _State, chosen: Bools) -> None:
 
 
 @inlined
-def _list_hits(state: _State, row: int, least_weight: float) -> int:
+def _list_hits(state: _SetSearch, row: int, least_weight: float) -> int:
     """Let the row's hits wait whose matched words weigh enough. Returns their number."""
     ratios, count = state.ratios, 0
     for hit in range(state.listed.offsets[row], state.listed.offsets[row + 1]):
@@ -120,7 +122,7 @@ def _list_hits(state: _State, row: int, least_weight: float) -> int:
 
 
 @inlined
-def _best_removal(state: _State, row: int, size: int, current: float) -> tuple[int, float]:
+def _best_removal(state: _SetSearch, row: int, size: int, current: float) -> tuple[int, float]:
     """Lines 7-9. The place of the member whose removal raises the score most, or -1, and that score."""
     members, best, best_place = state.members, current, -1
     for place in range(size):
@@ -137,12 +139,14 @@ def _best_removal(state: _State, row: int, size: int, current: float) -> tuple[i
 
 
 @inlined
-def _best_addition(state: _State, row: int, size: int, count: int, current: float) -> tuple[int, float, int]:
+def _best_addition(
+    state: _SetSearch, row: int, size: int, count: int, current: float
+) -> tuple[int, float, int]:
     """Lines 6 and 10-15: try the `count` waiting hits, and stop rejected ones from waiting.
 
     Returns the best one's place among those left (or -1), the score with it, and how many are left.
     """
-    waiting, ratios, devices = state.waiting, state.ratios, state.devices
+    waiting, ratios, pruning = state.waiting, state.ratios, state.pruning
     cached = _likelihood(state, row, size, size + 1) if size else 0.0
     key, frequencies = _identify(state, size)
     best, best_place, tried, kept, score_sum = -np.inf, -1, 0, 0, 0.0
@@ -150,7 +154,7 @@ def _best_addition(state: _State, row: int, size: int, count: int, current: floa
         hit = state.members[size] = waiting[tried]
         if size == 0:
             score: float = np.float64(state.listed.scores[hit])
-        elif devices.caching:
+        elif pruning.caching:
             score = _prior_with(state, key, frequencies, size, hit) + cached
             for place in range(ratios.offsets[hit], ratios.offsets[hit + 1]):
                 term = np.uint32(ratios.terms[place])
@@ -162,14 +166,14 @@ def _best_addition(state: _State, row: int, size: int, count: int, current: floa
             )
         tried += 1
         score_sum += score
-        if size < max(devices.min_labels, 1) or score > current - devices.rejection_margin:
+        if size < max(pruning.min_labels, 1) or score > current - pruning.rejection_margin:
             if score > best:
                 best, best_place = score, kept
             waiting[kept] = hit
             kept += 1
         elif best_place < 0:
             best = max(best, score)
-        if score_sum / tried < best - devices.iteration_threshold:
+        if score_sum / tried < best - pruning.iteration_threshold:
             break
     return best_place, best, _delete(waiting, kept, tried, count)
 
@@ -183,7 +187,7 @@ def _delete(items: Ids, start: int, end: int, count: int) -> int:
 
 
 @inlined
-def _identify(state: _State, members: int) -> tuple[np.uint64, float]:
+def _identify(state: _SetSearch, members: int) -> tuple[np.uint64, float]:
     """The set key of the first members, and the sum of their log frequencies."""
     key, log_frequencies = np.uint64(0), 0.0
     for hit in state.members[:members]:
@@ -193,7 +197,7 @@ def _identify(state: _State, members: int) -> tuple[np.uint64, float]:
 
 
 @inlined
-def _prior_with(state: _State, key: np.uint64, log_frequencies: float, size: int, hit: int) -> float:
+def _prior_with(state: _SetSearch, key: np.uint64, log_frequencies: float, size: int, hit: int) -> float:
     """The log prior of the set that `_identify` described, with one more hit."""
     prior, label = state.prior, state.listed.columns[hit]
     return log_prior(
@@ -202,7 +206,7 @@ def _prior_with(state: _State, key: np.uint64, log_frequencies: float, size: int
 
 
 @subkernel
-def _likelihood(state: _State, row: int, members: int, size: int) -> float:
+def _likelihood(state: _SetSearch, row: int, members: int, size: int) -> float:
     """The log likelihood of `size` labels with only the first members' ratios. Leaves those in `sums`."""
     start, end, ratios = state.queries.offsets[row], state.queries.offsets[row + 1], state.ratios
     sums, logs, weights = state.sums[start:end], state.logs[start:end], state.queries.weights[start:end]

@@ -14,7 +14,7 @@ from mlnb.runtime.arrays import row_numbers, sorted_distinct_rows
 from mlnb.runtime.types import Doubles, Floats, Ids, Longs
 
 
-class Families(NamedTuple):
+class ParentLists(NamedTuple):
     """Each label's parents, numbered from 0."""
 
     offsets: Longs
@@ -50,11 +50,11 @@ class Hierarchy(NamedTuple):
             children[parent].append(child)
         return dict(children)
 
-    def of_labels(self, labels: Strings) -> Families:
+    def of_labels(self, labels: Strings) -> ParentLists:
         children = label_ids(self.children, labels)
         known = np.flatnonzero(children >= 0)
         parents = self.parents.take(known)
-        return Families(
+        return ParentLists(
             *sorted_distinct_rows(children[known], label_ids(parents, sorted(set(parents))), len(labels))
         )
 
@@ -70,16 +70,16 @@ def with_descendants(nodes: Iterable[str], children: dict[str, list[str]]) -> se
 
 
 def smooth_towards_parents(
-    table: Table, row_weights: Floats, mass: Doubles, families: Families, borrowed: float, threads: int
+    table: Table, row_weights: Floats, mass: Doubles, parent_lists: ParentLists, borrowed: float, threads: int
 ) -> Table:
     """Add to each label, from each parent, `borrowed` mass shaped like the sum of that parent's children."""
     words, parent_count = (
         np.arange(len(row_weights), dtype=np.int32),
-        int(families.parents.max(initial=0)) + 1,
+        int(parent_lists.parents.max(initial=0)) + 1,
     )
     nothing = Renamed(Table.empty(len(words)), words, np.zeros(0, np.int32))
-    pooled = add_tables(nothing, Spread(table, words, *families), parent_count, threads)
-    children = sorted_distinct_rows(families.parents, row_numbers(families.offsets), parent_count)
+    pooled = add_tables(nothing, Spread(table, words, *parent_lists), parent_count, threads)
+    children = sorted_distinct_rows(parent_lists.parents, row_numbers(parent_lists.offsets), parent_count)
     columns = pooled.columns()
     scales = borrowed / np.maximum(column_sums(pooled, row_weights, parent_count), 1e-20)
     amounts = np.clip(pooled.amounts() * scales[columns], 1, 2.0**39).astype(np.uint64)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from mlnb.counting.blocks import Labelled
-from mlnb.counting.budget import LEAST_HONOURED, Budget
+from mlnb.counting.budget import LEAST_HONOURED, MemoryBudget
 from mlnb.counting.counts import Counts, add_counts
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.batching import batches
@@ -105,7 +105,7 @@ def _report(parts: Parts, recipe: Recipe) -> None:
         cause = "pruning left no counts" if parts.sizes.pruned_counts else "no document has any word"
         log.warning(f"{cause}, so Naive Bayes has learnt nothing")
     words = 0 if parts.counts is None else len(parts.counts.words)
-    if words > Budget.of(parts.settings).most_words and parts.settings.max_memory >= LEAST_HONOURED:
+    if words > MemoryBudget.of(parts.settings).most_words and parts.settings.max_memory >= LEAST_HONOURED:
         log.warning(
             f"max_memory may have been exceeded: it has no room for {words:,} distinct words, which are never"
             " pruned" + "; word_pairs=false gives fewer" * (parts.is_text and parts.settings.word_pairs)

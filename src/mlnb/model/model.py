@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.decoding.answers import Wish
+from mlnb.decoding.answers import Selection
 from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
@@ -236,7 +236,7 @@ def predict_batches(
     @model._files.checked()
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, list[list[Explanation]] | None]:
         decision, traces = predictor.decide(piece, request)
-        predictions, places = predictor.select(piece, decision, request.wish, request.allowed)
+        predictions, places = predictor.select(piece, decision, request.selection, request.allowed)
         reasons = explanations_of(model._parts, piece, traces, predictions, places) if explain else None
         return piece, predictions, reasons
 
@@ -262,8 +262,8 @@ def decode_batches(
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, PredictionBatch]:
         decision, _ = predictor.decide(piece, request)
         sets, rankings = (
-            predictor.select(piece, decision, wish, request.allowed)[0]
-            for wish in (request.wish, Wish(False, 0.0, 0, top_k))
+            predictor.select(piece, decision, selection, request.allowed)[0]
+            for selection in (request.selection, Selection(False, 0.0, 0, top_k))
         )
         return piece, sets, rankings
 

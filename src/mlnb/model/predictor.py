@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mlnb.decoding.answers import Decision, Wish, answer
+from mlnb.decoding.answers import Decision, Selection, answer
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents, Strings
 from mlnb.model.requests import Request
@@ -53,21 +53,21 @@ class Predictor:
 
     def decide(self, documents: Documents, request: Request) -> tuple[Decision, Traces]:
         """Each document's scored candidates."""
-        parts, (decoder, wish, allowed, top_k, _) = self.parts, request
+        parts, (decoder, selection, allowed, top_k, _) = self.parts, request
         terms, _ = terms_of(documents.content, parts.settings)
         if parts.ranker is None:
             shortlist = decoder.shortlist(terms, allowed, top_k)
             traces: Traces = [(_NAIVE_BAYES, (shortlist.queries, shortlist.ratios))]
-            return decoder.decide(shortlist, wish.only_chosen), traces
-        candidates, traces = parts.sources.gather(decoder, terms, allowed, max(top_k, wish.fewest))
+            return decoder.decide(shortlist, selection.only_chosen), traces
+        candidates, traces = parts.sources.gather(decoder, terms, allowed, max(top_k, selection.fewest))
         return rank(parts.ranker, candidates, decoder.prior.log_frequencies), traces
 
     def select(
-        self, documents: Documents, decision: Decision, wish: Wish, allowed: Bools
+        self, documents: Documents, decision: Decision, selection: Selection, allowed: Bools
     ) -> tuple[PredictionBatch, Longs]:
         """The predictions, and the index of each predicted label among the decision's candidates."""
         labels = self.parts.labels
-        answers, places = answer(decision, wish, allowed, workspace(len(labels)))
+        answers, places = answer(decision, selection, allowed, workspace(len(labels)))
         return PredictionBatch(*answers, labels, self.shown_names, documents.ids, documents.first_row), places
 
     def in_pieces(

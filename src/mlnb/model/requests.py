@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.answers import Wish
+from mlnb.decoding.answers import Selection
 from mlnb.decoding.decoder import Decoder
 from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.errors import UsageError
@@ -25,7 +25,7 @@ _NO_LIMIT = 2**31
 
 class Request(NamedTuple):
     decoder: Decoder
-    wish: Wish
+    selection: Selection
     allowed: Bools
     # How long a ranking is wanted; 0 for none.
     top_k: int
@@ -62,11 +62,11 @@ class RequestParser:
             changes.setdefault("posting_budget", 0)
         decoder = self._decoder(changes)
         if top_k is None and threshold is None:
-            wish, top_k = _chosen_set(decoder.settings), 0
+            selection, top_k = _chosen_set(decoder.settings), 0
         else:
             top_k = _checked_top_k(top_k)
-            wish = _ranking(top_k, _checked_threshold(threshold), decoder.settings, changes)
-        return Request(decoder, wish, self._allowed(only, exclude), top_k, thread_count(threads))
+            selection = _ranking(top_k, _checked_threshold(threshold), decoder.settings, changes)
+        return Request(decoder, selection, self._allowed(only, exclude), top_k, thread_count(threads))
 
     def _decoder(self, changes: Mapping[str, Any]) -> Decoder:
         key = tuple(sorted(changes.items()))
@@ -117,17 +117,17 @@ def _checked_threshold(threshold: Any) -> float:
     return float(threshold or 0)
 
 
-def _chosen_set(settings: Settings) -> Wish:
+def _chosen_set(settings: Settings) -> Selection:
     # EGIA itself sees to the fewest labels.
-    return Wish(True, 0.0, settings.min_labels if settings.ranker else 0, settings.max_labels)
+    return Selection(True, 0.0, settings.min_labels if settings.ranker else 0, settings.max_labels)
 
 
-def _ranking(top_k: int, threshold: float, settings: Settings, given: Mapping[str, Any]) -> Wish:
+def _ranking(top_k: int, threshold: float, settings: Settings, given: Mapping[str, Any]) -> Selection:
     """A ranking heeds min_labels only if the call gives it, and with `top_k` so too max_labels."""
     most = top_k or settings.max_labels
     if "max_labels" in given:
         most = min(most, settings.max_labels)
-    return Wish(False, threshold, min(settings.min_labels, most) if "min_labels" in given else 0, most)
+    return Selection(False, threshold, min(settings.min_labels, most) if "min_labels" in given else 0, most)
 
 
 def label_collection(option: str, labels: Any) -> list[str]:

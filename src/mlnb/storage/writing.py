@@ -81,6 +81,6 @@ def _count_entries(counts: Counts) -> dict[str, Any]:
         "documents.words": (examples.offsets, examples.words),
         "documents.counts": examples.counts,
         "documents.labels": (examples.label_offsets, examples.labels),
-        "documents.hashes": examples.lots,
+        "documents.hashes": examples.hashes,
         "documents.snippets": examples.snippets,
     }

@@ -41,7 +41,7 @@ def fold(texts: Strings) -> Strings:
 
 
 def fold_with_origins(texts: Strings) -> tuple[Strings, Longs]:
-    """Also, for each folded byte, where the character that it came from starts in `texts.data`."""
+    """The folded texts, and for each of their bytes where its character starts in `texts.data`."""
     return _fold(texts, True)
 
 

@@ -24,7 +24,7 @@ from mlnb.runtime.types import Bools, Floats
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import FEWEST_TO_FIT_ON, Fold, Truth, pieces_of
-from mlnb.training.judging import Judge
+from mlnb.training.metric import Metric
 
 # The first step of each weight, on its own scale.
 _STEPS = {
@@ -49,7 +49,7 @@ _DEV_TO_CALIBRATE_ON = 1500
 _ROUNDS = ((1.0,), (0.6,))
 
 
-class Exercise(NamedTuple):
+class ValidationSet(NamedTuple):
     built: Index
     pieces: Sequence[tuple[Terms, Truth]]
 
@@ -96,21 +96,21 @@ def _search_weights(
     held_out: list[Fold], labels: Strings, recipe: Recipe, threads: int
 ) -> tuple[Settings, Index | None]:
     """The best settings, and the index of the first counts if it is still right for them."""
-    settings, exercises = recipe.settings, list[Exercise]()
+    settings, validation_sets = recipe.settings, list[ValidationSet]()
     pieces = [pieces_of(fold.documents, labels) for fold in held_out]
     for done, scales in enumerate(_ROUNDS):
         progress("calibrating", done, len(_ROUNDS))
-        if not exercises:
+        if not validation_sets:
             indexes = (build_index(fold.counts(), settings, recipe.hierarchy, threads) for fold in held_out)
-            exercises = list(map(Exercise, indexes, pieces))
-        before, settings = settings, calibrate(exercises, settings, recipe.pinned, scales, threads)
+            validation_sets = list(map(ValidationSet, indexes, pieces))
+        before, settings = settings, calibrate(validation_sets, settings, recipe.pinned, scales, threads)
         if settings.mass_smoothing != before.mass_smoothing:
-            exercises = []
-    return settings, exercises[0].built if exercises else None
+            validation_sets = []
+    return settings, validation_sets[0].built if validation_sets else None
 
 
 def calibrate(
-    exercises: Sequence[Exercise],
+    validation_sets: Sequence[ValidationSet],
     settings: Settings,
     pinned: frozenset[str],
     scales: Sequence[float],
@@ -118,23 +118,25 @@ def calibrate(
 ) -> Settings:
     """A compass search from `settings`, under which the indexes were built: a sweep for each step scale."""
     searching = changed(settings, {"shortlist": min(settings.shortlist or _WIDEST_LIST, _WIDEST_LIST)})
-    shortlists = [_shortlists(Decoder(index, searching), pieces, threads) for index, pieces in exercises]
-    truths = [truth for exercise in exercises for _, truth in exercise.pieces]
-    judge = Judge.of([each.listed for own in shortlists for each in own], truths, settings.metric)
+    shortlists = [
+        _shortlists(Decoder(index, searching), pieces, threads) for index, pieces in validation_sets
+    ]
+    truths = [truth for each in validation_sets for _, truth in each.pieces]
+    metric = Metric.of([each.listed for own in shortlists for each in own], truths, settings.metric)
 
     def try_out(trial: Settings) -> _Trial:
         decoded: list[tuple[Floats, Bools]] = []
-        for (index, _), own in zip(exercises, shortlists, strict=True):
+        for (index, _), own in zip(validation_sets, shortlists, strict=True):
             more_mass = trial.mass_smoothing - settings.mass_smoothing
             decoded += _decode(Decoder(index, trial), own, more_mass, threads)
         scores, chosen = map(np.concatenate, zip(*decoded, strict=True))
-        score = judge.score(chosen) + _RANKING_WEIGHT * judge.precision_at_1(scores)
+        score = metric.score(chosen) + _RANKING_WEIGHT * metric.precision_at_1(scores)
         return _Trial(trial, score, math.log1p(np.count_nonzero(chosen)))
 
-    return _Compass(try_out, settings, pinned).search(scales)
+    return _CompassSearch(try_out, settings, pinned).search(scales)
 
 
-class _Compass:
+class _CompassSearch:
     """Steps along one weight at a time.
 
     Most weights also change how many labels are chosen, which would hide what else they do. So each step

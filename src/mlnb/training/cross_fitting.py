@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.counting.blocks import Block, Labelled
-from mlnb.counting.budget import Budget
+from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts, subtract_counts
 from mlnb.counting.row_limit import counts_per_row, most_counts_at_once
@@ -37,9 +37,9 @@ def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, thread
         return
     fold_count = max(round(_FOLDS * sample.terms.rows / counts.documents), 1)
     # Each fold has a table of its own. Where there is no room for them all, they are made anew for each use.
-    have_room = fold_count * len(counts.table.cells) <= 2 * Budget.of(settings).counts_in_memory
+    have_room = fold_count * len(counts.table.cells) <= 2 * MemoryBudget.of(settings).counts_in_memory
     for fold in range(fold_count):
-        documents = sample.take(np.flatnonzero(sample.lots % np.uint64(fold_count) == fold))
+        documents = sample.take(np.flatnonzero(sample.hashes % np.uint64(fold_count) == fold))
         if 0 < documents.terms.rows < counts.documents:
             rest = functools.partial(_without, counts, documents, settings, threads)
             yield Fold(_without_crowds(documents), functools.cache(rest) if have_room else rest)
@@ -61,9 +61,9 @@ def _without(counts: Counts, documents: Labelled, settings: Settings, threads: i
 
 def _without_crowds(documents: Labelled) -> Labelled:
     """Thousands of copies of one text must not drown the rest."""
-    order = np.argsort(documents.lots, kind="stable")
-    lots = documents.lots[order]
-    return documents.take(order[np.arange(len(lots)) - np.searchsorted(lots, lots) < _MOST_COPIES])
+    order = np.argsort(documents.hashes, kind="stable")
+    hashes = documents.hashes[order]
+    return documents.take(order[np.arange(len(hashes)) - np.searchsorted(hashes, hashes) < _MOST_COPIES])
 
 
 class Truth(NamedTuple):

@@ -21,7 +21,7 @@ _DECAY = 1.0
 _OUTPUT, _BIAS = -2, -1
 
 
-class _State(NamedTuple):
+class _AdamState(NamedTuple):
     """Each has the hidden weights, then a row of output weights, then a row that starts with the bias."""
 
     values: Floats
@@ -30,7 +30,7 @@ class _State(NamedTuple):
     squares: Floats
 
 
-class _Batch(NamedTuple):
+class _Minibatch(NamedTuple):
     features: Floats
     hidden_gradients: Floats
     rows: Ids
@@ -46,10 +46,10 @@ def fit_network(evidence: Floats, y_true: Bools, weights: Floats, seed: int, thr
     scale = np.divide(1, spread, out=np.zeros(width), where=highest > lowest)
     centre[CONSTANT], scale[CONSTANT] = 0, 1
 
-    state = _State(*np.zeros((4, width + 2, HIDDEN), np.float32))
+    state = _AdamState(*np.zeros((4, width + 2, HIDDEN), np.float32))
     state.values[:_BIAS] = random.uniform(-0.2, 0.2, (width + 1, HIDDEN))
     state.values[_BIAS, 0] = -3
-    batch = _Batch(
+    batch = _Minibatch(
         np.empty((_BATCH, width), np.float32),
         np.empty((_BATCH, HIDDEN), np.float32),
         np.arange(_BATCH, dtype=np.int32),
@@ -88,7 +88,7 @@ def fit_network(evidence: Floats, y_true: Bools, weights: Floats, seed: int, thr
 
 
 @subkernel
-def _step(state: _State, rate: float, decay: float) -> None:
+def _step(state: _AdamState, rate: float, decay: float) -> None:
     for row in range(len(state.values)):
         values, gradients, momenta, squares = (
             state.values[row],
@@ -118,8 +118,8 @@ def _run_epoch(
     order: Longs,
     first_rate: float,
     last_rate: float,
-    state: _State,
-    batch: _Batch,
+    state: _AdamState,
+    batch: _Minibatch,
 ) -> None:
     output, output_gradients = state.values[_OUTPUT], state.gradients[_OUTPUT]
     for start in range(0, len(order), _BATCH):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
-from mlnb.counting.budget import Budget
+from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.counts import Counts
 from mlnb.parts import Parts, Recipe, Sizes, joined_names
 from mlnb.ranking.candidates import Sources
@@ -42,7 +42,7 @@ def assemble(
         return Sources(kind.fit(data, dict(kind.defaults)) for kind in current_sources())
 
     settings, sources, ranker = recipe.settings, Sources(), earlier.ranker if earlier else None
-    threads = min(threads, Budget.of(settings).most_threads)
+    threads = min(threads, MemoryBudget.of(settings).most_threads)
     release_freed(settings.max_memory)
     if not settings.calibrate:
         if dev is not None:
@@ -56,7 +56,7 @@ def assemble(
         settings, index = calibrated(shown, recipe, folds, dev, threads)
     else:
         idf = idf_of(shown.frequencies, shown.documents, settings.idf_smoothing)
-        visible = np.ones(len(examples.lots), np.bool_)
+        visible = np.ones(len(examples.hashes), np.bool_)
         data = TrainingData(
             shown, examples, visible, idf, settings, recipe.names, recipe.hierarchy, is_text, threads
         )

@@ -16,7 +16,7 @@ from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Floats
 from mlnb.settings import Settings
 from mlnb.training.cross_fitting import FEWEST_TO_FIT_ON, Truth
-from mlnb.training.judging import Judge
+from mlnb.training.metric import Metric
 from mlnb.training.network_fitting import fit_network
 
 _FALLBACK_RULE = Rule(-0.6, 1.0, 0.0)
@@ -45,8 +45,8 @@ def _documents(batches: Sequence[TrainingBatch]) -> int:
     return sum(len(batch.truth.offsets) - 1 for batch in batches)
 
 
-def _judge(batches: Sequence[TrainingBatch], metric: str) -> Judge:
-    return Judge.of([batch.candidates for batch in batches], [batch.truth for batch in batches], metric)
+def _metric_of(batches: Sequence[TrainingBatch], name: str) -> Metric:
+    return Metric.of([batch.candidates for batch in batches], [batch.truth for batch in batches], name)
 
 
 def fit_ranker(
@@ -60,13 +60,13 @@ def fit_ranker(
     """The earlier network stays unless these documents are more than it was fitted on."""
     batches, network, documents = held_out + dev, earlier.network, earlier.documents
     if _documents(batches) >= max(FEWEST_TO_FIT_ON, documents + 1):
-        right = _judge(batches, settings.metric).right
-        if _FEWEST_OF_EACH <= right.sum() <= len(right) - _FEWEST_OF_EACH:
-            weights = np.ones(len(right), np.float32)
+        y_true = _metric_of(batches, settings.metric).y_true
+        if _FEWEST_OF_EACH <= y_true.sum() <= len(y_true) - _FEWEST_OF_EACH:
+            weights = np.ones(len(y_true), np.float32)
             weights[sum(len(batch.candidates.evidence) for batch in held_out) :] = _DEV_WEIGHT
             evidence = np.concatenate([batch.candidates.evidence for batch in batches])
             network, documents = (
-                fit_network(evidence, right, weights, settings.seed, threads),
+                fit_network(evidence, y_true, weights, settings.seed, threads),
                 _documents(batches),
             )
     if not documents:
@@ -76,21 +76,21 @@ def fit_ranker(
         )
     if dev:
         network = _recalibrated(network, dev)
-    guides = dev if _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else batches
-    if _documents(guides) < FEWEST_TO_FIT_ON:
+    for_rule = dev if _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else batches
+    if _documents(for_rule) < FEWEST_TO_FIT_ON:
         return Ranker(network, earlier.rule, documents)
-    return Ranker(network, _fit_rule(network, guides, log_frequencies, settings), documents)
+    return Ranker(network, _fit_rule(network, for_rule, log_frequencies, settings), documents)
 
 
 def _recalibrated(network: Network, batches: Sequence[TrainingBatch]) -> Network:
     """Platt's scaling by damped Newton steps, drawn towards no change so that a few documents do no harm."""
     log_odds = np.concatenate([log_odds_of(network, batch.candidates.evidence) for batch in batches])
-    right = _judge(batches, "micro_f1").right
-    inputs, start, pull = np.stack([log_odds, np.ones(len(right))]), np.array([1.0, 0.0]), 20.0
+    y_true = _metric_of(batches, "micro_f1").y_true
+    inputs, start, pull = np.stack([log_odds, np.ones(len(y_true))]), np.array([1.0, 0.0]), 20.0
     line = start.copy()
     for _ in range(12):
         probabilities = probabilities_of((line[0] * log_odds + line[1]).astype(np.float32))
-        gradient = (inputs * (probabilities - right)).sum(axis=1) + pull * (line - start)
+        gradient = (inputs * (probabilities - y_true)).sum(axis=1) + pull * (line - start)
         curvature = (inputs[:, None] * inputs * (probabilities * (1 - probabilities))).sum(
             axis=2
         ) + pull * np.eye(2)
@@ -102,14 +102,14 @@ def _recalibrated(network: Network, batches: Sequence[TrainingBatch]) -> Network
 def _fit_rule(
     network: Network, batches: Sequence[TrainingBatch], log_frequencies: Floats, settings: Settings
 ) -> Rule:
-    judge, ranker = _judge(batches, settings.metric), Ranker(network, _FALLBACK_RULE, 0)
+    metric, ranker = _metric_of(batches, settings.metric), Ranker(network, _FALLBACK_RULE, 0)
     probabilities = np.concatenate(
         [rank(ranker, each.candidates, log_frequencies).probabilities for each in batches]
     )
-    candidates = judge.offsets, judge.labels, probabilities, log_frequencies
+    candidates = metric.offsets, metric.labels, probabilities, log_frequencies
     below_best = margins_of(Rule(0.0, 1.0, 0.0), *candidates)
     tied = np.flatnonzero((below_best == 0) & (settings.min_labels > 0))
-    always = tied[np.unique(row_numbers(judge.offsets)[tied], return_index=True)[1]]
+    always = tied[np.unique(row_numbers(metric.offsets)[tied], return_index=True)[1]]
     open_to_choice = np.setdiff1d(
         np.flatnonzero(below_best > np.log(_NEGLIGIBLE)), always, assume_unique=True
     )
@@ -117,7 +117,7 @@ def _fit_rule(
     for powers in itertools.product(_BEST_POWERS, _FREQUENCY_POWERS[settings.metric]):
         margins = margins_of(Rule(0.0, *powers), *candidates)[open_to_choice]
         order = np.argsort(-margins, kind="stable")
-        scores = np.append(0.0, judge.running_scores(np.concatenate([always, open_to_choice[order]])))[
+        scores = np.append(0.0, metric.running_scores(np.concatenate([always, open_to_choice[order]])))[
             len(always) :
         ]
         # A cut is judged with those around it, so that it lands on a broad peak and not on a lucky spike.

@@ -70,7 +70,9 @@ def _index_of(data: TrainingData) -> Index:
 
 
 def _fold_model(whole: TrainingData, fold: Fold) -> _FoldModel:
-    data = whole._replace(counts=fold.counts(), visible=~np.isin(whole.examples.lots, fold.documents.lots))
+    data = whole._replace(
+        counts=fold.counts(), visible=~np.isin(whole.examples.hashes, fold.documents.hashes)
+    )
     return _FoldModel(fold.documents, data, _index_of(data))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.counting.blocks import Block, Labelled, block_of
-from mlnb.counting.budget import Budget
+from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts, add_counts
 from mlnb.counting.row_limit import check_rows
@@ -54,7 +54,7 @@ def check_kind(batch: Documents, is_text: bool | None) -> bool:
     return isinstance(batch.content, Strings)
 
 
-class _Reading:
+class _InputReader:
     """Tokenises batches on threads, and notes what they were."""
 
     def __init__(self, is_text: bool | None, for_counting: bool) -> None:
@@ -87,7 +87,7 @@ class _Reading:
 
 def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
     """For at most so many documents, and fewer if they are long."""
-    typical = Budget.of(settings).held_out_bytes // max(documents, 1) + 1
+    typical = MemoryBudget.of(settings).held_out_bytes // max(documents, 1) + 1
 
     def costs_of(part: Labelled) -> Longs:
         text = 0 if part.terms.folded is None else np.diff(part.terms.folded.offsets)
@@ -110,8 +110,8 @@ def count_documents(
     named_labels: Collection[str] = (),
     is_text: bool | None = None,
 ) -> Tally:
-    threads = min(threads, Budget.of(settings).most_threads)
-    counter, reading = Counter(settings, threads, named_labels), _Reading(is_text, for_counting=True)
+    threads = min(threads, MemoryBudget.of(settings).most_threads)
+    counter, reading = Counter(settings, threads, named_labels), _InputReader(is_text, for_counting=True)
     sample = _reservoir(_sample_size(settings), settings)
     for block in reading.blocks(batches, settings, threads):
         counter.add(block)
@@ -146,7 +146,7 @@ def read_dev(
     batches: Iterable[Documents], settings: Settings, threads: int, is_text: bool | None
 ) -> Labelled:
     """The labelled development documents, or a sample of them if they are many."""
-    reading = _Reading(is_text, for_counting=False)
+    reading = _InputReader(is_text, for_counting=False)
     sample = _reservoir(max(settings.held_out, _DEV_DOCUMENTS), settings)
     for block in reading.blocks(batches, changed(settings, {"ranker": False}), threads):
         sample.add(block.documents)

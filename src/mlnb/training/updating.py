@@ -27,7 +27,7 @@ def counts_of(parts: Parts, action: str) -> Counts:
 def old_word_ids(parts: Parts, updated: Counts) -> Ids | None:
     """Each updated word's id in the model, or -1. None if the memory budget pushed stored documents out."""
     before, now = parts.counts and parts.counts.examples, updated.examples
-    if not (before and now and np.array_equal(now.lots[: len(before.lots)], before.lots)):
+    if not (before and now and np.array_equal(now.hashes[: len(before.hashes)], before.hashes)):
         return None
     # In a sound model every indexed word is a counted one, and so not beyond the last.
     places = np.searchsorted(updated.words, parts.index.vocabulary.keys)

@@ -61,11 +61,11 @@ def _hold_out(
     whole: list[Documents], settings: Settings, threads: int
 ) -> tuple[list[Documents], list[Documents]]:
     """Split into training and development batches, by content, so that duplicates stay on one side."""
-    lots = list(ordered_map(lambda batch: block_of(batch, settings).documents.lots, whole, threads))
-    if not sum(map(len, lots)):
+    hashes = list(ordered_map(lambda batch: block_of(batch, settings).documents.hashes, whole, threads))
+    if not sum(map(len, hashes)):
         return whole, []
-    # The highest lots, since training takes the lowest for its own fitting.
-    ordered = np.sort(np.concatenate(lots))[::-1]
+    # The highest hashes, since training takes the lowest for its own fitting.
+    ordered = np.sort(np.concatenate(hashes))[::-1]
     limit = ordered[min(_MOST_HELD_OUT, len(ordered) // _HELD_OUT_ONE_IN)]
     if (size := int(np.count_nonzero(ordered > limit))) < _FEWEST_HELD_OUT:
         raise DataError(
@@ -74,7 +74,7 @@ def _hold_out(
         )
     log.info(f"holding out {size:,} of the {len(ordered):,} documents to judge settings on")
     training, development = [], []
-    for batch, own in zip(whole, lots, strict=True):
+    for batch, own in zip(whole, hashes, strict=True):
         held = np.zeros(len(batch), np.bool_)
         held[np.diff(batch.label_offsets) > 0] = own > limit
         training.append(_take(batch, np.flatnonzero(~held)))

@@ -22,7 +22,7 @@ from mlnb.runtime.types import Bools
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import pieces_of
-from mlnb.training.judging import Judge
+from mlnb.training.metric import Metric
 from mlnb.training.tally import read_dev
 from mlnb.tuning.study import SearchBudget, Study
 from mlnb.tuning.trials import TrialResult
@@ -72,15 +72,15 @@ class ProxyEvaluation:
         whole = Decoder(parts.index, parts.settings)
         by_words = {"order": "score", "shortlist": _BEST_FITTING, "prior_exponent": 0, "frequency_weight": 0}
         fitting = Decoder(parts.index, changed(parts.settings, by_words))
-        # In order of their lots, so that the first documents are a fair sample.
-        pieces = pieces_of(dev.take(np.argsort(dev.lots, kind="stable")), parts.labels)
+        # In order of their hashes, so that the first documents are a fair sample.
+        pieces = pieces_of(dev.take(np.argsort(dev.hashes, kind="stable")), parts.labels)
         self._shortlists: list[Shortlist] = []
         for shortlist in ordered_map(lambda piece: _truncated(piece[0], whole, fitting), pieces, threads):
             self._shortlists.append(shortlist)
             if sum(len(each.matches.values) for each in self._shortlists) > _MOST_POSTINGS:
                 break
         truths = [truth for _, truth in pieces[: len(self._shortlists)]]
-        self._judge = Judge.of([each.listed for each in self._shortlists], truths, parts.settings.metric)
+        self._metric = Metric.of([each.listed for each in self._shortlists], truths, parts.settings.metric)
 
     def run_batch(self, batch: Sequence[Settings]) -> Iterator[TrialResult]:
         return (TrialResult(self._score(Decoder(self._index, settings))) for settings in batch)
@@ -89,7 +89,7 @@ class ProxyEvaluation:
         def choose(shortlist: Shortlist) -> Bools:
             return decoder.decide(decoder.rescored(shortlist), True).chosen
 
-        return self._judge.score(np.concatenate(list(ordered_map(choose, self._shortlists, self._threads))))
+        return self._metric.score(np.concatenate(list(ordered_map(choose, self._shortlists, self._threads))))
 
 
 def _truncated(terms: Terms, whole: Decoder, fitting: Decoder) -> Shortlist:

@@ -33,11 +33,11 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 def read_arff(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     blocks = text.blocks(measure_lines=True)
     relation, attributes, rest = read_header(blocks, context)
-    parser = _Parser(attributes, label_attributes(relation, attributes, context), context)
+    parser = _ArffParser(attributes, label_attributes(relation, attributes, context), context)
     yield from map(parser.parse, filter(len, itertools.chain([rest], blocks)))
 
 
-class _Parser:
+class _ArffParser:
     def __init__(self, attributes: list[Attribute], labels: list[int], context: ReadContext) -> None:
         self._context = context
         self._names = Strings.of(attribute.name for attribute in attributes)

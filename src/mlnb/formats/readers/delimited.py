@@ -93,7 +93,9 @@ def read_delimited(text: TextStream, context: ReadContext, delimiters: str = ",;
         hint = "" if by_number(context.corpus) else " (without a header: --text-column 1 --label-column 2)"
         raise DataError(f"{error}{hint}") from None
     context.detected += [f"columns separated by {DELIMITERS[delimiter]}", columns.describe()]
-    parser = _Parser(context, TableReader(columns, context), delimiter, prefer_lines=delimiters == "\t")
+    parser = _DelimitedParser(
+        context, TableReader(columns, context), delimiter, prefer_lines=delimiters == "\t"
+    )
     yield from parser.parse(itertools.chain([first.part(top)], blocks))
 
 
@@ -107,7 +109,7 @@ class _Records:
     faults: dict[int, str]
 
 
-class _Parser:
+class _DelimitedParser:
     """With `prefer_lines`, a stray quote never joins two whole rows: most TSV has no quoting."""
 
     def __init__(self, context: ReadContext, reader: TableReader, delimiter: str, prefer_lines: bool) -> None:

@@ -124,7 +124,7 @@ def _fit(data: TrainingData, parameters: Parameters) -> LinearModel:
     documents = Queries(offsets, words, unit_vectors(offsets, words, counts, idf))
     duals, room = np.zeros((len(rows), width), np.float32), int(np.diff(offsets).max(initial=0)) + 1
     # Copies of a text say less than as many different texts.
-    _, groups, copies = np.unique(examples.lots[rows], return_inverse=True, return_counts=True)
+    _, groups, copies = np.unique(examples.hashes[rows], return_inverse=True, return_counts=True)
     softness = (np.sqrt(copies[groups]) / (2 * _COST)).astype(np.float32)
     for _ in range(_PASSES if len(rows) else 0):
         scratch = np.empty(room, np.int32), np.empty(room, np.float32), np.empty((2, width), np.float32)

@@ -1,4 +1,4 @@
-"""The measure being fitted for, over fixed candidates of which different ones are chosen."""
+"""The metric that training maximises, quick to compute for any choice among fixed candidates."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,44 +12,42 @@ from mlnb.runtime.types import Array, Bools, Doubles, Floats, Ids, Longs
 from mlnb.training.cross_fitting import Truth
 
 
-class Judge(NamedTuple):
+class Metric(NamedTuple):
     """Each measure is a mean of F1 over groups: one for all, one per document, or one per label."""
 
     offsets: Longs
     labels: Ids
-    right: Bools
+    y_true: Bools
     groups: Ids
     true_per_group: Longs
 
     @staticmethod
-    def of(candidates: Sequence[Hits | Candidates], truths: Sequence[Truth], metric: str) -> "Judge":
+    def of(candidates: Sequence[Hits | Candidates], truths: Sequence[Truth], name: str) -> "Metric":
         offsets = join_offsets([hits.offsets for hits in candidates])
         labels = np.concatenate([labels for _, labels, *_ in candidates])
-        right = np.concatenate(
+        y_true = np.concatenate(
             [truth.holds(*hits[:2]) for hits, truth in zip(candidates, truths, strict=True)]
         )
         true = np.concatenate([truth.labels for truth in truths])
-        if metric == "macro_f1":
-            return Judge(
-                offsets, labels, right, labels, np.bincount(true, minlength=labels.max(initial=0) + 1)
+        if name == "macro_f1":
+            return Metric(
+                offsets, labels, y_true, labels, np.bincount(true, minlength=labels.max(initial=0) + 1)
             )
-        if metric == "example_f1":
-            return Judge(
+        if name == "example_f1":
+            return Metric(
                 offsets,
                 labels,
-                right,
+                y_true,
                 row_numbers(offsets),
                 np.concatenate([np.diff(truth.offsets) for truth in truths]),
             )
-        return Judge(offsets, labels, right, np.zeros_like(labels), np.array([len(true)]))
+        return Metric(offsets, labels, y_true, np.zeros_like(labels), np.array([len(true)]))
 
     def score(self, chosen: Bools) -> float:
         groups, true = self.groups[chosen], self.true_per_group
-        right, given = (
-            np.bincount(groups, self.right[chosen], len(true)),
-            np.bincount(groups, minlength=len(true)),
-        )
-        return float(np.sum(2 * right / np.maximum(true + given, 1)) / np.count_nonzero(true))
+        true_positives = np.bincount(groups, self.y_true[chosen], len(true))
+        given = np.bincount(groups, minlength=len(true))
+        return float(np.sum(2 * true_positives / np.maximum(true + given, 1)) / np.count_nonzero(true))
 
     def precision_at_1(self, scores: Floats) -> float:
         sizes = np.diff(self.offsets)
@@ -58,21 +56,21 @@ class Judge(NamedTuple):
         starts = self.offsets[:-1][sizes > 0]
         best = scores == np.repeat(np.maximum.reduceat(scores, starts), sizes[sizes > 0])
         return float(
-            np.sum(np.add.reduceat(best & self.right, starts) / np.add.reduceat(best, starts)) / len(sizes)
+            np.sum(np.add.reduceat(best & self.y_true, starts) / np.add.reduceat(best, starts)) / len(sizes)
         )
 
     def running_scores(self, order: Array) -> Doubles:
         """The score after choosing the first 1, 2, ... of these candidates."""
         by_group = np.argsort(self.groups[order], kind="stable")
-        groups, right = self.groups[order][by_group], self.right[order][by_group]
+        groups, y_true = self.groups[order][by_group], self.y_true[order][by_group]
         starts = np.searchsorted(groups, groups)
-        before: Longs = np.cumsum(right) - right
-        right_before, size_before = (
+        before: Longs = np.cumsum(y_true) - y_true
+        true_positives_before, size_before = (
             before - before[starts],
             self.true_per_group[groups] + np.arange(len(groups)) - starts,
         )
         gains = np.empty(len(order))
-        gains[by_group] = 2 * (right_before + right) / (size_before + 1) - 2 * right_before / np.maximum(
-            size_before, 1
-        )
+        gains[by_group] = 2 * (true_positives_before + y_true) / (
+            size_before + 1
+        ) - 2 * true_positives_before / np.maximum(size_before, 1)
         return np.cumsum(gains) / np.count_nonzero(self.true_per_group)
