@@ -38,7 +38,7 @@ class Strings:
 
     @staticmethod
     def of(strings: Iterable[str]) -> Strings:
-        """Raises UnicodeEncodeError for a lone surrogate."""
+        """Encode strings. Raises UnicodeEncodeError for a lone surrogate."""
         encoded = [string.encode() for string in strings]
         return Strings(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(list(map(len, encoded))))
 

@@ -15,7 +15,7 @@ from mlnb.text.terms import Spans, Terms, terms_of
 
 
 class Labelled(NamedTuple):
-    """Documents that belong to no vocabulary yet: their words are keys, and their labels strings."""
+    """Tokenised documents before ids are assigned: their words are hashes, and their labels strings."""
 
     terms: Terms
     label_offsets: Longs

@@ -120,7 +120,7 @@ class Counter:
         return labels
 
     def _count(self, rows: _PendingRows) -> None:
-        """Put rows (with raw counts for shares) in the chunk, adding and pruning wherever that is due."""
+        """Weigh rows, whose `shares` are still raw counts, into the chunk. Flush and prune it when due."""
         loads = np.cumsum(np.diff(rows.offsets) * (np.diff(rows.label_offsets) + 2) + 8)
         period, first = self._settings.prune_period, 0
         while first < len(loads):

@@ -44,7 +44,7 @@ def count_unit(settings: Settings) -> float:
 
 
 def word_weights(frequencies: Longs, documents: int, settings: Settings) -> Floats:
-    """What each word's stored counts have yet to be multiplied by."""
+    """The factor that turns each word's stored counts into weights: its IDF, unless they include that."""
     if Weighting.of(settings).idf_at_index:
         return idf_of(frequencies, documents, settings.idf_smoothing)
     return (frequencies > 0).astype(np.float32)
@@ -56,7 +56,7 @@ def check_label_count(count: int) -> None:
 
 
 def inverse_of(places: Array, size: int) -> Ids:
-    """For each of `size` places, which item went there, or -1."""
+    """The inverse of an index array: inverse[places[i]] is i, and all other entries are -1."""
     inverse = np.full(size, -1, np.int32)
     inverse[places] = np.arange(len(places))
     return inverse

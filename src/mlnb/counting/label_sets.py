@@ -11,7 +11,7 @@ from mlnb.runtime.types import Ids, Keys, Longs
 
 
 def member_keys(labels: Ids) -> Keys:
-    """A set's key is the sum of these over its labels, so adding or removing one is a single step."""
+    """A hash per label. A set's key is their sum, so adding or removing a label is a single step."""
     return mix_all(labels.astype(np.uint64) + np.uint64(1))
 
 
@@ -36,7 +36,7 @@ class LabelSets(NamedTuple):
 
     @staticmethod
     def total(parts: Sequence["LabelSets"]) -> "LabelSets":
-        """Equal sets as one, in order of their keys. Sets whose documents sum to 0 or less are left out."""
+        """Sum the documents of equal sets, and sort by key. A set whose sum is 0 or less is left out."""
         joined = LabelSets(
             join_offsets([part.offsets for part in parts]),
             np.concatenate([np.zeros(0, np.int32), *(part.labels for part in parts)]),

@@ -114,7 +114,7 @@ def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, s
 
 @kernel
 def _most_spread(second: Spread, start: int, end: int, label_count: int) -> int:
-    """At least as many cells as these words' rows spread to."""
+    """An upper bound on the cells that these words' rows expand to."""
     total, ends = 0, second.label_offsets
     for row in second.rows[start:end]:
         size = 0

@@ -32,7 +32,7 @@ from mlnb.text.weighting import Weighting
 
 
 class Shortlist(NamedTuple):
-    """Labels with their single-label scores, and the postings behind those: p_m(n), and as r_m(n)."""
+    """Candidate labels with their single-label scores, and their postings both as p_m(n) and as r_m(n)."""
 
     queries: Queries
     listed: Hits
@@ -64,7 +64,7 @@ class Scorer(NamedTuple):
 
 
 class Decoder:
-    """Making one takes time in proportion to the labels. Using it does not, and changes nothing in it."""
+    """Scores texts under fixed settings. Only making one takes time in proportion to the labels."""
 
     def __init__(self, index: Index, settings: Settings) -> None:
         self.index, self.settings = index, settings

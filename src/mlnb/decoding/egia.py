@@ -18,7 +18,7 @@ from mlnb.settings import Settings
 
 
 class PruningOptions(NamedTuple):
-    """An infinite threshold or margin turns that kind of pruning off."""
+    """How EGIA cuts its search short. An infinite threshold or margin turns that kind of pruning off."""
 
     iteration_threshold: float
     rejection_margin: float
@@ -109,7 +109,7 @@ def _choose(state: _SetSearch, chosen: Bools) -> None:
 
 @inlined
 def _list_hits(state: _SetSearch, row: int, least_weight: float) -> int:
-    """Let the row's hits wait whose matched words weigh enough. Returns their number."""
+    """Fill `waiting` with the row's hits whose matched words weigh enough. Returns their number."""
     ratios, count = state.ratios, 0
     for hit in range(state.listed.offsets[row], state.listed.offsets[row + 1]):
         matched = 0.0
@@ -142,7 +142,7 @@ def _best_removal(state: _SetSearch, row: int, size: int, current: float) -> tup
 def _best_addition(
     state: _SetSearch, row: int, size: int, count: int, current: float
 ) -> tuple[int, float, int]:
-    """Lines 6 and 10-15: try the `count` waiting hits, and stop rejected ones from waiting.
+    """Lines 6 and 10-15: try adding each of the `count` waiting hits, and drop the rejected ones.
 
     Returns the best one's place among those left (or -1), the score with it, and how many are left.
     """

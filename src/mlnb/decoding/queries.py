@@ -14,7 +14,7 @@ from mlnb.text.weighting import NONE, Weighting, damp
 
 
 class Queries(NamedTuple):
-    """A row of weighted words per document. A place in `words` is called a term."""
+    """A row of weighted words per document. An index into `words` is called a term."""
 
     offsets: Longs
     words: Ids

@@ -31,7 +31,7 @@ _CACHED_COLUMNS = 60_000
 
 
 class Walk(NamedTuple):
-    """Queries, with the stretch of postings to read for each term."""
+    """A query plan: for each term of the queries, the range of postings to read."""
 
     offsets: Longs
     weights: Floats
@@ -54,7 +54,7 @@ class Scoring(NamedTuple):
 
 
 class Hits(NamedTuple):
-    """A row of distinct columns per document."""
+    """Search results: per document, a row of distinct columns (int32) and their scores (float32)."""
 
     offsets: Longs
     columns: Ids
@@ -149,7 +149,7 @@ def search_products(walk: Walk, bias: Floats, allowed: Bools, wanted: int, space
 def _search(
     walk: Walk, scoring: Scoring, wanted: int, space: Workspace, offsets: Longs, columns: Ids, scores: Floats
 ) -> int:
-    """Short loops, none of whose addresses waits for a total: that is twice as fast as one loop for all."""
+    """Fill the results. Separate short loops avoid dependent loads, and are twice as fast as one."""
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):
         count = _add_up(walk, scoring, row, space)

@@ -33,7 +33,7 @@ def score_of(key: int) -> Any:
 
 @subkernel
 def _sort_few(keys: Longs, ordered: Longs) -> None:
-    """Counting the larger keys is quadratic, but vectorises and never branches. Keys are distinct."""
+    """Sort distinct keys, largest first, by counting. That is quadratic, but vectorises without branches."""
     for key in keys:
         rank = 0
         for other in range(len(keys)):

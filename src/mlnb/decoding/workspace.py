@@ -12,7 +12,7 @@ _local = threading.local()
 
 
 class Workspace(NamedTuple):
-    """Kernels leave `totals` and `slots` all zero, clearing only what they touched."""
+    """Scratch arrays. Kernels must leave `totals` and `slots` all zero, by clearing what they touched."""
 
     totals: Floats
     slots: Ids

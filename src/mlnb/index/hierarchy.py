@@ -21,7 +21,7 @@ class ParentLists(NamedTuple):
     parents: Ids
 
     def first_parents(self) -> Ids:
-        """Renumbered, so that there are no more of them than labels; -1 for a label without any."""
+        """Each label's first parent, or -1. They are renumbered to stay below the number of labels."""
         firsts = np.full(len(self.offsets) - 1, -1, np.int32)
         has_parent = np.diff(self.offsets) > 0
         firsts[has_parent] = np.unique(self.parents[self.offsets[:-1][has_parent]], return_inverse=True)[1]

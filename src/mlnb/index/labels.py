@@ -17,7 +17,7 @@ from mlnb.text.weighting import idf_of
 
 
 class Index(NamedTuple):
-    """Masses are weighted counts, in units of an average document."""
+    """The vocabulary and Naive Bayes' parameters. A mass is a weighted count, in average documents."""
 
     vocabulary: SortedKeys
     # 0 for a word that no counted document has.
@@ -88,7 +88,7 @@ def _sum_rows(
     probabilities: Floats,
     mass: Floats,
 ) -> None:
-    """Both sums are made in whole numbers, since the order of a row's cells depends on its history."""
+    """Sum each word's probabilities and mass, in integers so that the order of cells cannot matter."""
     for row in range(first, last):
         weight = weights[row] * 2.0**38
         probability = amount = 0

@@ -37,7 +37,7 @@ class Postings(NamedTuple):
 
     @staticmethod
     def of_lists(offsets: Longs, items: Ids, columns: int) -> "Postings":
-        """Plain lists, each item with a value of (nearly) 1."""
+        """Postings for unweighted lists: each item has the largest value, which is nearly 1."""
         lists = Postings.of(offsets, items.view(np.uint32), columns)
         return lists._replace(entries=lists.entries | ~lists.column_mask)
 
@@ -63,7 +63,7 @@ def value_of(posting: np.uint32, column_mask: np.uint32) -> Any:
 def build_postings(
     table: Table, row_weights: Floats, column_scales: Floats, most: int, threads: int
 ) -> Postings:
-    """Values are amount * row weight * column scale. Each word keeps its `most` strongest (0: all).
+    """Each word's `most` strongest cells (0: all) as postings, valued amount * row weight * column scale.
 
     A row whose weight is 0 keeps none.
     """
@@ -83,7 +83,7 @@ def build_postings(
 
 
 def merge_postings(first: Renumbered, second: Postings, most: int) -> Postings:
-    """Each word's strongest of both. They must have the same mask, and no column in common."""
+    """Each word's strongest postings of both. They must have the same mask, and no column in common."""
     lengths = np.append(np.diff(first.postings.offsets), 0)[first.rows] + np.diff(second.offsets)
     merged = _unfilled(lengths, second.columns, most)
     _merge(first, second, merged)

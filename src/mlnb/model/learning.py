@@ -64,7 +64,7 @@ def dev_of(dev: Any, settings: Settings, threads: int, is_text: bool | None = No
 
 
 def _usable(dev: Labelled | None, counts: Counts) -> Labelled | None:
-    """Labels that the model lacks make its every answer look wrong, and would spoil what is fitted."""
+    """`dev`, or None if the model has none of its labels. Warns if it lacks most, which spoils the fit."""
     if dev is None:
         return None
     strangers = set(dev.labels).difference(counts.labels)

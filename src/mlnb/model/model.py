@@ -1,4 +1,4 @@
-"""The public face of a model."""
+"""The Model class, and the functions that make one."""
 
 import dataclasses
 import functools
@@ -174,7 +174,7 @@ def _refuse_internal_options(options: dict[str, Any]) -> None:
 
 
 def _unpickle(content: bytes) -> Model:
-    """Saved pickles name this function: it must stay here."""
+    """The model in a pickle's bytes. Saved pickles name this function, so it must stay here."""
     return Model(parts_from(memoryview(bytearray(content)), "the pickled model"))
 
 

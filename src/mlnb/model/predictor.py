@@ -38,7 +38,7 @@ class Predictor:
 
     @functools.cached_property
     def shown_names(self) -> Strings | None:
-        """Each label's first name, or else the label."""
+        """The name to show for each label: its first, or else the label itself."""
         names = self.parts.names
         if names is None or (np.diff(names.offsets).min() > 0 and not np.any(names.data == ord("\t"))):
             return names
@@ -97,6 +97,9 @@ class Predictor:
 
 
 def _runs(batches: Iterable[Documents]) -> Iterator[Iterable[Documents]]:
-    """Threads read ahead within a run. A live batch is a run of its own: the next may await its answers."""
+    """Group batches into runs that threads may read ahead in.
+
+    A live batch is a run of its own, since the next may come only after its answers.
+    """
     for live, group in itertools.groupby(batches, lambda batch: batch.live):
         yield from ([batch] for batch in group) if live else [group]  # noqa: B031

@@ -33,7 +33,7 @@ class Request(NamedTuple):
 
 
 class RequestParser:
-    """Holds only caches, which threads may fill twice without harm."""
+    """Makes a model's requests. It holds only caches, which threads may fill twice without harm."""
 
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
@@ -123,7 +123,10 @@ def _chosen_set(settings: Settings) -> Selection:
 
 
 def _ranking(top_k: int, threshold: float, settings: Settings, given: Mapping[str, Any]) -> Selection:
-    """A ranking heeds min_labels only if the call gives it, and with `top_k` so too max_labels."""
+    """The selection for `top_k` or `threshold`.
+
+    The model's own min_labels does not apply, nor with `top_k` its max_labels. Those in `given` do.
+    """
     most = top_k or settings.max_labels
     if "max_labels" in given:
         most = min(most, settings.max_labels)

@@ -149,5 +149,5 @@ class Source:
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
-        """The way back. Kernels check no bounds, so every id and offset must be checked here."""
+        """Load what `to_arrays` gave. Kernels check no bounds, so every id and offset is checked here."""
         return cls(parameters)

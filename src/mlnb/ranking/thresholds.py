@@ -21,7 +21,7 @@ class Rule(NamedTuple):
 def margins_of(
     rule: Rule, offsets: Longs, labels: Ids, probabilities: Floats, log_frequencies: Floats
 ) -> Floats:
-    """What the rule's `cut` is compared with."""
+    """Each candidate's log probability less the rule's two terms. It is chosen if that reaches `cut`."""
     margins = np.empty(len(labels), np.float32)
     _fill_margins(rule, offsets, labels, probabilities, log_frequencies, margins)
     return margins

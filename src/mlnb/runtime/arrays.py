@@ -35,7 +35,7 @@ def select_rows(offsets: Longs, rows: Array) -> tuple[Longs, Longs]:
 
 
 def take_spans(starts: Array, lengths: Array, flat: Array) -> tuple[Longs, Array]:
-    """Stretches of `flat` as new rows."""
+    """The offsets and items of new rows, each a slice of `flat`."""
     offsets = offsets_of(lengths)
     if offsets[-1] < 1 << 13:
         return offsets, flat[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])]

@@ -1,4 +1,4 @@
-"""The adapter for format 1: it gives such a file the form of format 2. What stands here never changes.
+"""The adapter for format 1: it gives such a file the form of format 2. No value here may ever change.
 
 Format 1 had one fixed list of features, and kept the sources' parameters in the code.
 """

@@ -18,7 +18,7 @@ from mlnb.storage.signature import OPENING
 
 
 class MappedFile:
-    """A private mapping: writable, as kernels' types require, but never written.
+    """A model file in a private mapping, which is writable, as kernels' types require, but never written.
 
     It shows whatever is later written into the file, and reading it past the file's end raises SIGBUS.
     """

@@ -122,7 +122,7 @@ def _fold_ascii(
 def _fold_texts(
     data: Bytes, offsets: Longs, table: Packed, marks: Longs, folded: Bytes, ends: Longs, origins: Longs
 ) -> int:
-    """Returns the folded size, or -1 if `folded` is too short."""
+    """Fold the texts into `folded`. Returns the folded size, or -1 if `folded` is too short."""
     size = ends[0] = 0
     for row in range(len(offsets) - 1):
         place, end = offsets[row], offsets[row + 1]

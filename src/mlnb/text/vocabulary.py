@@ -39,7 +39,7 @@ class Vocabulary:
 def _enter(
     keys: Keys, first: int, slots: Ids, known: Keys, size: int, ids: Ids, firsts: Longs, size_before: int
 ) -> tuple[int, int]:
-    """Stops early when `known` is full. Returns the keys done, and the new size."""
+    """Look up or insert keys until `known` is full. Returns how many were done, and the new size."""
     mask = np.uint64(len(slots) - 1)
     for place in range(first, len(keys)):
         if place + 16 < len(keys):

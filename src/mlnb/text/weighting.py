@@ -66,7 +66,7 @@ def _idf(frequency: int, documents: int, smoothing: float) -> float:
 
 @kernel
 def fill_idf(frequencies: Longs, documents: int, smoothing: float, idf: Floats) -> None:
-    """Always positive for a word that was seen, even one in every document; 0 for any other."""
+    """Each word's IDF: positive for a word that was seen, even in every document, and 0 for any other."""
     for word in range(len(idf)):
         idf[word] = max(_idf(frequencies[word], documents, smoothing), 1e-9) if frequencies[word] > 0 else 0
 

@@ -43,7 +43,7 @@ def split_words(folded: Strings) -> Words:
 
 @kernel
 def _split(folded: Bytes, text_offsets: Longs, offsets: Longs, keys: Keys, spans: Longs) -> int:
-    """Unspaced scripts give each pair of adjacent characters, and each ideograph or lone character."""
+    """Find and hash the words. Unspaced scripts give character pairs, ideographs and lone characters."""
     count = offsets[0] = 0
     for row in range(len(offsets) - 1):
         place, end = text_offsets[row] + 1, text_offsets[row + 1]

@@ -42,7 +42,7 @@ def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, thread
         documents = sample.take(np.flatnonzero(sample.hashes % np.uint64(fold_count) == fold))
         if 0 < documents.terms.rows < counts.documents:
             rest = functools.partial(_without, counts, documents, settings, threads)
-            yield Fold(_without_crowds(documents), functools.cache(rest) if have_room else rest)
+            yield Fold(_with_few_copies(documents), functools.cache(rest) if have_room else rest)
 
 
 def _without(counts: Counts, documents: Labelled, settings: Settings, threads: int) -> Counts:
@@ -59,8 +59,8 @@ def _without(counts: Counts, documents: Labelled, settings: Settings, threads: i
     return hide_lone_pairs(counts)
 
 
-def _without_crowds(documents: Labelled) -> Labelled:
-    """Thousands of copies of one text must not drown the rest."""
+def _with_few_copies(documents: Labelled) -> Labelled:
+    """The documents with at most a few copies of each text, so that one text cannot outweigh the rest."""
     order = np.argsort(documents.hashes, kind="stable")
     hashes = documents.hashes[order]
     return documents.take(order[np.arange(len(hashes)) - np.searchsorted(hashes, hashes) < _MOST_COPIES])
@@ -80,7 +80,7 @@ class Truth(NamedTuple):
 
 
 def pieces_of(documents: Labelled, labels: Strings) -> list[tuple[Terms, Truth]]:
-    """Small enough to decode at once."""
+    """The documents and their true labels, in pieces small enough to decode at once."""
     known, keys = string_keys(labels), string_keys(documents.labels)
     order = np.argsort(known)
     ids = order[np.minimum(np.searchsorted(known[order], keys), len(known) - 1)]

@@ -13,7 +13,7 @@ from mlnb.training.cross_fitting import Truth
 
 
 class Metric(NamedTuple):
-    """Each measure is a mean of F1 over groups: one for all, one per document, or one per label."""
+    """A mean of F1 over groups of candidates: one group for all, one per document, or one per label."""
 
     offsets: Longs
     labels: Ids

@@ -22,7 +22,7 @@ _OUTPUT, _BIAS = -2, -1
 
 
 class _AdamState(NamedTuple):
-    """Each has the hidden weights, then a row of output weights, then a row that starts with the bias."""
+    """Weights, gradients and Adam's moments: rows of hidden weights, one of output weights, one of bias."""
 
     values: Floats
     gradients: Floats
@@ -38,7 +38,7 @@ class _Minibatch(NamedTuple):
 
 
 def fit_network(evidence: Floats, y_true: Bools, weights: Floats, seed: int, threads: int) -> Network:
-    """Most candidates are plainly wrong: a rough first fit finds those, and then a few stand for all."""
+    """Fit by importance sampling: a rough first fit finds the plainly wrong candidates, and few stay."""
     width, random = evidence.shape[1], np.random.RandomState(seed % 2**32)
     lowest, highest = run_both(lambda: evidence.min(axis=0), lambda: evidence.max(axis=0), threads)
     some = evidence[:: max(len(evidence) // 20_000, 1)].astype(np.float64)

@@ -57,7 +57,7 @@ def fit_ranker(
     settings: Settings,
     threads: int,
 ) -> Ranker:
-    """The earlier network stays unless these documents are more than it was fitted on."""
+    """Fit the network and the rule. The earlier network stays unless these documents outnumber its own."""
     batches, network, documents = held_out + dev, earlier.network, earlier.documents
     if _documents(batches) >= max(FEWEST_TO_FIT_ON, documents + 1):
         y_true = _metric_of(batches, settings.metric).y_true

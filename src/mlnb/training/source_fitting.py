@@ -35,7 +35,7 @@ def fit_with_ranker(
     folds: Iterable[Fold] | None,
     dev: Labelled | None,
 ) -> tuple[Index, Sources, Ranker]:
-    """The ranker is fitted on the folds and on `dev`. Without folds, the earlier `ranker` stays."""
+    """The index, the sources, and a ranker fitted on the folds and `dev`. Without folds, `ranker` stays."""
     progress("indexing")
     settings, threads = data.settings, data.threads
     fold_models = (_fold_model(data, fold) for fold in folds or ())

@@ -86,7 +86,7 @@ class _InputReader:
 
 
 def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
-    """For at most so many documents, and fewer if they are long."""
+    """A reservoir for at most so many documents, and fewer if they are long."""
     typical = MemoryBudget.of(settings).held_out_bytes // max(documents, 1) + 1
 
     def costs_of(part: Labelled) -> Longs:
@@ -98,7 +98,7 @@ def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
 
 
 def _sample_size(settings: Settings) -> int:
-    """Holding out subtracts counts, which is exact only if their place in the stream does not matter."""
+    """How many documents to hold out: none where counts depend on order, and so cannot be subtracted."""
     exact = settings.weighting != "online_tfidf" and settings.prune_discount == 1
     return settings.held_out if settings.calibrate and exact else 0
 

@@ -163,7 +163,7 @@ def _most_frequent(items: Ids, size: int, least: float, most: int) -> Longs:
 def _add_scores(
     model: LinearModel, vectors: Queries, document: int, rows: Ids, values: Floats, scores: Floats
 ) -> int:
-    """Returns how many weight rows the document has; they are left in `rows` and `values`."""
+    """Score one document. Returns how many weight rows it has, which are left in `rows` and `values`."""
     size = 0
     for term in range(vectors.offsets[document], vectors.offsets[document + 1]):
         rows[size], values[size] = model.rows[np.uint32(vectors.words[term])], vectors.weights[term]

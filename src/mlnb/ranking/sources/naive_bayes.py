@@ -79,7 +79,7 @@ def _fill(
     at: _Columns,
     space: Workspace,
 ) -> Matches:
-    """Returns each candidate's ratios, r_m(n)."""
+    """Fill the features. Returns each candidate's ratios, r_m(n)."""
     shortlist = shortlist_of(search, candidates.offsets, candidates.labels, scorer, space)
     _fill_word_features(index, scorer.label_bias, shortlist, unit_weights, candidates.evidence, at)
     _fill_ranks(ranked, candidates, at.likelihood_rank, space.slots)

@@ -159,7 +159,7 @@ class Names(Source):
 
 
 def _names_of(label: str, given: Mapping[str, Sequence[str]]) -> Sequence[str]:
-    """A label without a given name is its own, unless it looks like a URI or a code."""
+    """The label's given names, or else the label itself, unless it looks like a URI or a code."""
     return given.get(label) or ([label] if _WORDLIKE.match(label) else [])
 
 
@@ -275,7 +275,7 @@ def _likely_stems(text: Bytes, names: NameIndex, states: Keys, ends: Packed) -> 
 def _fill(
     names: NameIndex, texts: Texts, found: Hits, candidates: Candidates, at: _Columns, shares: Floats
 ) -> Ids:
-    """Returns, per candidate, the name that the evidence is about, or -1."""
+    """Fill the features. Returns, per candidate, the name that they are about, or -1."""
     judged, tables = np.empty(len(candidates.labels), np.int32), np.zeros((2, 1 << _RUN_BITS), np.uint8)
     _judge_names(texts, names, found, candidates, at, shares, tables, judged)
     return judged
@@ -283,7 +283,7 @@ def _fill(
 
 @inlined
 def _next_run(run: int, byte: int) -> tuple[int, int]:
-    """The last four bytes, and their place in the table."""
+    """Shift a byte into the run of the last four. Returns the run, and its slot in the table."""
     run = uint32(run << uint32(8) | uint32(max(byte, SPACE)))
     return run, uint32(run * uint32(0x9E3779B1)) >> uint32(32 - _RUN_BITS)
 

@@ -129,7 +129,7 @@ def index_documents(
 
 
 def _age(documents: int) -> tuple[int, int]:
-    """Changes whenever the documents have grown by about a tenth, or their numbers need another bit."""
+    """A value that changes when the documents have grown by about a tenth, or their ids need another bit."""
     return int(math.log(max(documents, 1), _GROWTH)), max(documents - 1, 1).bit_length()
 
 
@@ -146,7 +146,7 @@ def plan_votes(labels: Postings, nearest: Hits) -> Walk:
 def _fill(
     votes: Walk, similarities: Floats, trust: float, candidates: Candidates, at: _Columns, space: Workspace
 ) -> Matches:
-    """Returns each candidate's voters."""
+    """Fill the features and the floors. Returns each candidate's voters."""
     voters = match(votes, candidates.offsets, candidates.labels, space)
     _fill_votes(votes, similarities, voters, candidates, at, np.zeros(len(similarities), np.float32))
     _trust_copies(np.float32(trust), candidates, at)
