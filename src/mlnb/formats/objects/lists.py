@@ -48,19 +48,6 @@ def text_batches(texts: Iterable[Any]) -> Iterator[Strings]:
         yield _strings(encoded, offsets)
 
 
-def lone_text(documents: Any) -> Strings | None:
-    """The text of a list of one, if nothing about it needs `text_batches` and its checks."""
-    if type(documents) is not list or len(documents) != 1 or type(documents[0]) is not str:
-        return None
-    try:
-        data = documents[0].encode()
-    except UnicodeEncodeError:
-        return None
-    if len(data) > MAX_DOCUMENT_BYTES:
-        return None
-    return Strings(np.frombuffer(data, np.uint8), np.array((0, len(data)), np.int64))
-
-
 def _strings(encoded: list[bytes], offsets: list[int]) -> Strings:
     return Strings(np.frombuffer(b"".join(encoded), np.uint8), np.array(offsets, np.int64))
 
