@@ -1,0 +1,41 @@
+"""Telling whether the installed stemmer is the one that a model was trained with."""
+
+import functools
+import hashlib
+
+import numpy as np
+
+from mlnb.documents import Strings
+from mlnb.errors import import_extra
+from mlnb.runtime.arrays import Keys
+from mlnb.text.folding import SPACE
+from mlnb.text.stemmer_probes import probe_words
+from mlnb.text.words import check_language, readable, string_keys
+
+_MOST_RESTEMMED = 5000
+
+
+@functools.cache
+def stemmer_fingerprint(language: str) -> str:
+    """A short hash of the stems that the installed PyStemmer gives to a fixed list of words."""
+    stems = _stems_of(probe_words(language), language)
+    return hashlib.sha256(" ".join(stems).encode()).hexdigest()[:16]
+
+
+def stems_agree(keys: Keys, spellings: Strings, language: str) -> bool:
+    """Whether a sample of a model's words, stemmed again from their spellings, still get their keys."""
+    is_word = np.diff(spellings.offsets) > 0
+    # A pair's spelling holds a space or, in scripts without spaces, one of the markers below it.
+    separators = np.flatnonzero(spellings.data <= SPACE)
+    is_word[np.searchsorted(spellings.offsets, separators, "right") - 1] = False
+    # Words are in the order of their hashes, so the first ones are a random sample.
+    rows = np.flatnonzero(is_word)[:_MOST_RESTEMMED]
+    stems = _stems_of([readable(word) for word in spellings.listed(rows)], language)
+    return np.array_equal(string_keys(Strings.of(stems)), keys[rows])
+
+
+def _stems_of(words: list[str], language: str) -> list[str]:
+    check_language(language)
+    # A stemmer must not be shared between threads.
+    stems: list[str] = import_extra("Stemmer", "stem", "stemming").Stemmer(language, 0).stemWords(words)
+    return stems
