@@ -1,5 +1,6 @@
 """A model file's contents back to parts, every one checked."""
 
+import dataclasses
 import math
 import re
 from typing import Any
@@ -23,9 +24,11 @@ from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources import find_source
 from mlnb.ranking.thresholds import Rule
 from mlnb.runtime.numerics import LANES
+from mlnb.runtime.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.storage import format_1
 from mlnb.storage.container import read_container
+from mlnb.text.stemming import stemmer_fingerprint, stems_agree
 from mlnb.text.terms import TOKENISER_VERSION
 from mlnb.text.vocabulary import SortedKeys
 
@@ -49,11 +52,31 @@ def parts_from(content: memoryview, path: str) -> Parts:
         if extensions := _field(metadata, "extensions", dict):
             raise _TooNewError(f"the extension {min(extensions)!r}")
         arrays |= {name: array.copy() for name, array in arrays.items() if _COPIED.fullmatch(name)}
-        return _parts(CheckedArrays(arrays), metadata, version)
+        parts = _parts(CheckedArrays(arrays), metadata, version)
     except _TooNewError as unknown:
         raise ModelError(f"{path}: has {unknown}, which this mlnb does not know: upgrade mlnb") from None
     except DamageError as damage:
         raise ModelError(f"{path}: the model is damaged: {damage}") from None
+    return _with_stemmer_checked(parts, path) if parts.settings.stem else parts
+
+
+def _with_stemmer_checked(parts: Parts, path: str) -> Parts:
+    """Warn if the installed stemmer is not the model's. If it is, a model without a fingerprint gains one."""
+    language, counts = parts.settings.stem, parts.counts
+    try:
+        installed = stemmer_fingerprint(language)
+    except UsageError:
+        # Inspecting needs no stemmer, and predicting will say what is missing.
+        return parts
+    if parts.stemmer not in ("", installed) or (
+        counts and not stems_agree(counts.words, counts.spellings, language)
+    ):
+        log.warning(
+            f"{path}: the installed {language} stemmer differs from the one that the model was trained with,"
+            " so some words will be missed: install that version of PyStemmer, or train again"
+        )
+        return parts
+    return dataclasses.replace(parts, stemmer=installed) if counts else parts
 
 
 def _field(metadata: Any, name: str, kind: type) -> Any:

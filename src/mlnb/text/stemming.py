@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnb.documents import Strings
 from mlnb.errors import import_extra
-from mlnb.runtime.arrays import Keys
+from mlnb.runtime.types import Keys
 from mlnb.text.folding import SPACE
 from mlnb.text.stemmer_probes import probe_words
 from mlnb.text.words import check_language, readable, string_keys

@@ -13,6 +13,7 @@ from mlnb.runtime.memory import release_freed
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import run_both
 from mlnb.runtime.types import Ids
+from mlnb.text.stemming import stemmer_fingerprint
 from mlnb.text.weighting import idf_of
 from mlnb.training.calibration import calibrated
 from mlnb.training.cross_fitting import folds_of
@@ -79,5 +80,5 @@ def assemble(
         sources,
         ranker,
         None if examples is None else examples.ids,
-        earlier.stemmer if earlier else "",
+        earlier.stemmer if earlier else settings.stem and stemmer_fingerprint(settings.stem),
     )
