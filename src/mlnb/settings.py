@@ -41,7 +41,11 @@ _MANY = 2**31 - 1
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """All that decides how a model is trained and how it answers. The defaults are preset `accurate`."""
+    """All that decides how a model is trained and how it answers. The defaults are preset `accurate`.
+
+    >>> mlnb.train(["oak bark"], [["tree"]], preset="fast", shortlist=50).settings.shortlist
+    50
+    """
 
     preset: str = _setting(
         "accurate", "count", "The preset that gave the other values.", choices=("accurate", "fast", "paper")

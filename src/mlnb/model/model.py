@@ -17,7 +17,7 @@ from mlnb.formats.batching import batches
 from mlnb.model.explaining import explanations_of
 from mlnb.model.learning import merge_parts, recipe_of, train_parts, update_parts
 from mlnb.model.predictor import Predictor
-from mlnb.model.requests import RequestParser
+from mlnb.model.requests import Request, RequestParser
 from mlnb.parts import Parts
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath, atomic_write
@@ -29,14 +29,22 @@ from mlnb.storage.reading import parts_from
 from mlnb.storage.replacing import check_replaceable, save_guard
 from mlnb.storage.writing import arrays_of, metadata_of
 
+# Some documents, their predictions and, if asked for, their explanations.
+Predicted = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]
+
 
 class Model:
-    """A trained model, from `train`, `load` or `merge`. It never changes, so threads can share it."""
+    """A trained model, from `train`, `load` or `merge`. It never changes, so threads can share it.
+
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> model.labels
+    ('fish', 'tree')
+    """
 
     def __init__(self, parts: Parts, files: MappedFiles | None = None) -> None:
-        self._parts, self._predictor, self._requests = parts, Predictor(parts), RequestParser(parts)
-        # Whatever reads the arrays of `_parts` must check these first.
-        self._files = files or MappedFiles()
+        # Whatever reads the arrays of `_parts` must check the files first.
+        self._parts, self._files = parts, files or MappedFiles()
+        self._predictor, self._requests = Predictor(parts, self._files), RequestParser(parts, self._files)
 
     @functools.cached_property
     def labels(self) -> tuple[str, ...]:
@@ -65,13 +73,23 @@ class Model:
         is the model's chosen set; `top_k` and `threshold` give the best few, or all that score so much,
         instead. `only` and `exclude` are collections of labels, each standing for its subtree too.
         `settings` are those of the decoder, such as `min_labels` and `max_labels`.
+
+        >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+        >>> [each.labels for each in model.predict(["an old oak", "a pike"])]
+        [['tree'], ['fish']]
         """
         _refuse_internal_options(settings)
-        options = {"top_k": top_k, "threshold": threshold, "only": only, "exclude": exclude}
-        return Predictions(predict_at_once(self, documents, threads=threads, **options, **settings))
+        request = self._requests.parse(top_k, threshold, only, exclude, threads, **settings)
+        return Predictions(_all_predictions(self, documents, request))
 
     def explain(self, text: Any, **options: Any) -> list[Explanation]:
-        """Why `predict`, with the same options, gives each of its labels to one text (or one sparse row)."""
+        """Why `predict`, with the same options, gives each of its labels to one text (or one sparse row).
+
+        >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+        >>> (why,) = model.explain("an old Oak")
+        >>> why.label, why.words[0].word, why.neighbours[0].snippet
+        ('tree', 'Oak', 'oak bark')
+        """
         _refuse_internal_options(options)
         documents = [text] if isinstance(text, str) else text
         rows = [
@@ -96,6 +114,10 @@ class Model:
         """A new model that has also learnt these documents and names, and forgotten `drop_labels`.
 
         What was fitted stays, unless `dev` gives documents to fit it anew on.
+
+        >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+        >>> model.update(["robin song"], [["bird"]]).labels
+        ('bird', 'fish', 'tree')
         """
         files, threads = self._files, thread_count(threads)
         with files.checked():
@@ -105,7 +127,12 @@ class Model:
         return _derived(parts, files)
 
     def slim(self) -> "Model":
-        """A smaller model with the same answers. It cannot be updated or merged, and shows no snippets."""
+        """A smaller model with the same answers. It cannot be updated or merged, and shows no snippets.
+
+        >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+        >>> model.slim().predict(["an oak"]) == model.predict(["an oak"])
+        True
+        """
         self._files.check()
         return Model(self._parts.slim(), self._files)
 
@@ -113,12 +140,19 @@ class Model:
         """Whatever happens, `path` holds either the old file or the whole new one.
 
         Only a model or an empty file is replaced. If `mlnb update` is at work on it, this waits for its end.
+
+        >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]]).save("nature.mlnb")
         """
         check_replaceable(path)
         write_model(self, path, save_guard(path))
 
     def describe(self) -> dict[str, Any]:
-        """Sizes and settings, ready for JSON."""
+        """Sizes and settings, ready for JSON.
+
+        >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+        >>> model.describe()["documents"]
+        2
+        """
         self._files.check()
         parts = self._parts
         return {
@@ -195,13 +229,21 @@ def train(
     `dev` is a file or a (texts, labels) pair; it fits thresholds and calibration, and is not counted.
     `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. Settings come from
     `preset` (by default "accurate"), then the TOML file `config`, then `settings`.
+
+    >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish", "lake"]], preset="fast")
+    <mlnb.Model fast: 3 labels from 2 documents>
     """
     recipe = recipe_of(preset, label_names, hierarchy, config, settings)
     return Model(train_parts(documents, labels, recipe, dev, thread_count(threads)))
 
 
 def load(path: FilePath) -> Model:
-    """Open a model file, after checking all of it."""
+    """Open a model file, after checking all of it.
+
+    >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]]).save("nature.mlnb")
+    >>> mlnb.load("nature.mlnb")
+    <mlnb.Model accurate: 2 labels from 2 documents>
+    """
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a model, not {type(path).__name__}")
     content, files = open_model_file(os.fspath(path))
@@ -209,7 +251,12 @@ def load(path: FilePath) -> Model:
 
 
 def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int | None = None) -> Model:
-    """One model from several, or from their files. What was fitted comes from the largest, or from `dev`."""
+    """One model from several, or from their files. What was fitted comes from the largest, or from `dev`.
+
+    >>> trees, fish = mlnb.train(["oak bark"], [["tree"]]), mlnb.train(["pike fin"], [["fish"]])
+    >>> mlnb.merge([trees, fish]).labels
+    ('fish', 'tree')
+    """
     if isinstance(models, Model | str | bytes | os.PathLike) or not isinstance(models, Iterable):
         raise UsageError("merge takes a collection of models")
     loaded = [model if isinstance(model, Model) else load(model) for model in models]
@@ -227,24 +274,33 @@ def predict_batches(
     purpose: Any = "predict",
     explain: bool = False,
     **options: Any,
-) -> Iterator[tuple[Documents, PredictionBatch, list[list[Explanation]] | None]]:
+) -> Iterator[Predicted]:
     """`Model.predict` as a stream, in constant memory."""
-    model._files.check()
-    predictor = model._predictor
     request = model._requests.parse(**options)
+    return _predicted(model, batches(documents, labels, purpose=purpose), request, explain)
 
-    @model._files.checked()
-    def work(piece: Documents) -> tuple[Documents, PredictionBatch, list[list[Explanation]] | None]:
+
+def _predicted(
+    model: Model, documents: Iterable[Documents], request: Request, explain: bool
+) -> Iterator[Predicted]:
+    predictor = model._predictor
+
+    def work(piece: Documents) -> Predicted:
         decision, traces = predictor.decide(piece, request)
         predictions, places = predictor.select(piece, decision, request.selection, request.allowed)
         reasons = explanations_of(model._parts, piece, traces, predictions, places) if explain else None
         return piece, predictions, reasons
 
-    return predictor.in_pieces(work, batches(documents, labels, purpose=purpose), request)
+    return predictor.in_pieces(work, documents, request)
 
 
 def predict_at_once(model: Model, documents: Any, **options: Any) -> PredictionBatch:
-    if pieces := [predictions for _, predictions, _ in predict_batches(model, documents, **options)]:
+    return _all_predictions(model, documents, model._requests.parse(**options))
+
+
+def _all_predictions(model: Model, documents: Any, request: Request) -> PredictionBatch:
+    stream = _predicted(model, batches(documents, purpose="predict"), request, False)
+    if pieces := [predictions for _, predictions, _ in stream]:
         return PredictionBatch.join(pieces)
     nothing = np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
     return PredictionBatch(*nothing, model._parts.labels, model._predictor.shown_names)
@@ -254,11 +310,9 @@ def decode_batches(
     model: Model, documents: Any, labels: Any = None, *, top_k: int, **options: Any
 ) -> Iterator[tuple[Documents, PredictionBatch, PredictionBatch]]:
     """Labelled documents, each batch with its chosen sets and its rankings."""
-    model._files.check()
     predictor = model._predictor
     request = model._requests.parse(**options)._replace(top_k=top_k)
 
-    @model._files.checked()
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, PredictionBatch]:
         decision, _ = predictor.decide(piece, request)
         sets, rankings = (

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from mlnb.ranking.source import Source
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
 from mlnb.runtime.threads import ordered_map
 from mlnb.runtime.types import Bools, Longs
+from mlnb.storage.mapping import MappedFiles
 from mlnb.text.terms import terms_of
 from mlnb.training.tally import check_kind
 
@@ -28,13 +30,14 @@ Traces = list[tuple[Source, Any]]
 # A piece's postings and evidence should stay in the processor's cache between the stages.
 _PIECE_POSTINGS = 600_000
 _UNLIMITED_POSTINGS = 50_000
+_MOST_ROWS = 256
 # Explains the answers of a model without a ranker.
 _NAIVE_BAYES = NaiveBayes({})
 
 
 class Predictor:
-    def __init__(self, parts: Parts) -> None:
-        self.parts = parts
+    def __init__(self, parts: Parts, files: MappedFiles) -> None:
+        self.parts, self._files = parts, files
 
     @functools.cached_property
     def shown_names(self) -> Strings | None:
@@ -46,8 +49,9 @@ class Predictor:
             own.partition("\t")[0] or label for label, own in zip(self.parts.labels, names, strict=True)
         )
 
-    @property
+    @functools.cached_property
     def _has_feature_zero(self) -> bool:
+        self._files.check()
         # Mixing leaves the key 0 as it is, so it sorts first.
         return 0 in self.parts.index.vocabulary.keys[:1]
 
@@ -73,33 +77,35 @@ class Predictor:
     def in_pieces(
         self, work: Callable[[Documents], Result], batches: Iterable[Documents], request: Request
     ) -> Iterator[Result]:
+        """Apply `work` to the documents, a few hundred at a time and in order, on the request's threads."""
+
+        def checked_work(piece: Documents) -> Result:
+            self._files.check()
+            try:
+                return work(piece)
+            finally:
+                # The file may have been overwritten meanwhile. One text is over too soon for that to pay.
+                if len(piece) > 1:
+                    self._files.check()
+
+        # Threads read ahead, but the batch after a live one may come only once that is answered.
+        for live, run in itertools.groupby(batches, operator.attrgetter("live")):
+            for group in ([batch] for batch in run) if live else [run]:
+                yield from ordered_map(checked_work, self._pieces(group, request), request.threads)
+
+    def _pieces(self, batches: Iterable[Documents], request: Request) -> Iterator[Documents]:
         settings = request.decoder.settings
-        load = (settings.posting_budget or _UNLIMITED_POSTINGS) + request.top_k
-        rows = min(
-            max(_PIECE_POSTINGS // (load if settings.reverse_index else load + len(self.parts.labels)), 1),
-            256,
-        )
+        postings = (settings.posting_budget or _UNLIMITED_POSTINGS) + request.top_k
+        if not settings.reverse_index:
+            postings += len(self.parts.labels)
+        rows = min(_PIECE_POSTINGS // postings or 1, _MOST_ROWS)
+        for batch in batches:
+            check_kind(batch, self.parts.is_text)
+            if batch.may_have_row_numbers and not self._has_feature_zero:
+                from mlnb.formats.readers.row_numbers import without_feature_zero
 
-        def pieces(run: Iterable[Documents]) -> Iterator[Documents]:
-            for batch in run:
-                check_kind(batch, self.parts.is_text)
-                if batch.may_have_row_numbers and not self._has_feature_zero:
-                    from mlnb.formats.readers.row_numbers import without_feature_zero
-
-                    batch = without_feature_zero(batch)
-                if len(batch) <= rows:
-                    yield batch
-                else:
-                    yield from (batch.slice(first, first + rows) for first in range(0, len(batch), rows))
-
-        for run in _runs(batches):
-            yield from ordered_map(work, pieces(run), request.threads)
-
-
-def _runs(batches: Iterable[Documents]) -> Iterator[Iterable[Documents]]:
-    """Group batches into runs that threads may read ahead in.
-
-    A live batch is a run of its own, since the next may come only after its answers.
-    """
-    for live, group in itertools.groupby(batches, lambda batch: batch.live):
-        yield from ([batch] for batch in group) if live else [group]  # noqa: B031
+                batch = without_feature_zero(batch)
+            if len(batch) <= rows:
+                yield batch
+            else:
+                yield from (batch.slice(first, first + rows) for first in range(0, len(batch), rows))

@@ -18,6 +18,7 @@ from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import thread_count
 from mlnb.runtime.types import Bools
 from mlnb.settings import DESCRIPTIONS, Settings, changed, parse_value
+from mlnb.storage.mapping import MappedFiles
 
 _MOST_DECODERS = 16
 _NO_LIMIT = 2**31
@@ -35,8 +36,8 @@ class Request(NamedTuple):
 class RequestParser:
     """Makes a model's requests. It holds only caches, which threads may fill twice without harm."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self, parts: Parts, files: MappedFiles) -> None:
+        self._parts, self._files = parts, files
         self._decoders: dict[tuple[tuple[str, Any], ...], Decoder] = {}
 
     @functools.cached_property
@@ -77,6 +78,7 @@ class RequestParser:
                 )
             if len(self._decoders) >= _MOST_DECODERS:
                 self._decoders = {}
+            self._files.check()
             decoder = self._decoders[key] = Decoder(self._parts.index, changed(self._parts.settings, changes))
         return decoder
 
