@@ -4,11 +4,14 @@ Run this file as a script to add new entries to the listing.
 """
 
 import dataclasses
+import functools
 import inspect
 import re
 from pathlib import Path
 
 import click
+from surface_behaviour import behaviour_entries
+from surface_types import field_order_entries, http_type_entries, parameter_entries, setting_entries
 
 import mlnb
 import mlnb.dask
@@ -63,6 +66,7 @@ def python_entries():
 
 def command_entries(name, command):
     yield name
+    yield from parameter_entries(name, command)
     arguments = [each for each in command.params if isinstance(each, click.Argument)]
     for place, argument in enumerate(arguments, 1):
         yield f"{name} argument {place}{' repeatable' * (argument.nargs < 0)}"
@@ -96,6 +100,7 @@ def server_entries():
         if not route.path.startswith("/static/"):
             yield from (f"{method} {route.path}" for method in route.methods)
     document = server.openapi()
+    yield from http_type_entries(document)
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             route = f"{method.upper()} {path}"
@@ -123,8 +128,10 @@ def value_entries():
         yield from (f"variable {name}" for name in re.findall(r'"(MLNB_\w+)"', path.read_text("utf-8")))
 
 
+@functools.cache
 def surface():
-    return {*python_entries(), *command_entries("$ mlnb", app), *server_entries(), *value_entries()}
+    names = {*python_entries(), *command_entries("$ mlnb", app), *server_entries(), *value_entries()}
+    return names | {*field_order_entries(), *setting_entries(), *behaviour_entries()}
 
 
 def listed():
