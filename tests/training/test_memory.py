@@ -1,5 +1,7 @@
+import subprocess
 import sys
 
+import numpy as np
 import pytest
 from corpora import corpus, file_bytes
 
@@ -9,6 +11,37 @@ from mlnb.runtime.memory import is_tight
 from mlnb.settings import Settings
 
 TEXTS, LABELS = corpus(1000, labels=100, length=40)
+# VmHWM starts anew with a program, whereas getrusage's peak can be that of the parent process.
+MEASURE_PEAK = """
+import pathlib, re, sys, mlnb
+mlnb.train(sys.argv[1], preset=sys.argv[2], max_memory=sys.argv[3], threads=2, held_out=500)
+print(re.search(r"VmHWM:\\s*(\\d+) kB", pathlib.Path("/proc/self/status").read_text())[1])
+"""
+
+
+def write_documents(path, count):
+    """Words and labels are drawn apart, so that nearly every pair of them is a new count."""
+    draw = np.random.default_rng(0)
+    with path.open("w") as file:
+        for _ in range(count):
+            words = " ".join(f"w{word}" for word in draw.integers(50_000, size=100).tolist())
+            labels = " ".join(f"L{label}" for label in draw.integers(20_000, size=10).tolist())
+            file.write(f"{words}\t{labels}\n")
+    return path
+
+
+def peak_megabytes(path, preset, max_memory):
+    command = [sys.executable, "-c", MEASURE_PEAK, path, preset, max_memory]
+    return int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) / 1024
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells")
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_the_peak_stays_within_the_budget(preset, tmp_path):
+    # Compiling takes memory too, so first fill the kernel cache, pruning's kernels included.
+    peak_megabytes(write_documents(tmp_path / "few.tsv", 1000), preset, "20M")
+    path = write_documents(tmp_path / "many.tsv", 40_000)
+    assert peak_megabytes(path, preset, "600M") <= 1.15 * 600 < peak_megabytes(path, preset, "4G")
 
 
 def test_words_take_room_from_the_counts_up_to_a_half():
