@@ -19,3 +19,23 @@ def test_lshtc1_dmoz(data_folder, preset, precision):
     folder = data_folder / "lshtc1-dmoz"
     model = mlnb.train(folder / "train.txt", preset=preset, max_labels=1)
     assert mlnb.evaluate(model, folder / "test.txt")["p@1"] >= precision
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "floors"),
+    [
+        ("debtags", {"hierarchy": "hierarchy.txt"}, {"micro_f1": 0.64, "p@1": 0.835}),
+        ("banking77", {}, {"micro_f1": 0.89, "p@1": 0.89}),
+        ("fao780", {"label_names": "labels.tsv"}, {"micro_f1": 0.33, "p@1": 0.67}),
+        ("kirjastonhoitaja", {"label_names": "labels.tsv"}, {"micro_f1": 0.385, "p@1": 0.6}),
+    ],
+    ids=["hierarchy", "one label a text", "long texts", "names"],
+)
+def test_the_default_preset_on_other_kinds_of_task(data_folder, name, files, floors):
+    """Each floor is at most 0.02 below what version 0.1.0 scores."""
+    folder = data_folder / name
+    extras = {keyword: folder / file for keyword, file in files.items()}
+    model = mlnb.train(folder / "train.tsv.gz", dev=folder / "dev.tsv.gz", **extras)
+    measures = mlnb.evaluate(model, folder / "test.tsv.gz")
+    for measure, floor in floors.items():
+        assert measures[measure] >= floor, measure
