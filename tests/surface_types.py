@@ -13,6 +13,8 @@ import mlnb
 from mlnb.settings import DESCRIPTIONS
 
 SCHEMA_FACTS = ["type", "const", "minimum", "maximum", "maxItems", "maxLength"]
+# The limit on a body implies this one, which older versions of pydantic leave out of the schema.
+IMPLIED = ("maxLength", 4 << 20)
 
 
 def type_of(kind):
@@ -64,7 +66,7 @@ def schema_entries(name, schema, document, is_reply):
     if "$ref" in schema:
         schema = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
     for fact in SCHEMA_FACTS:
-        if (value := schema.get(fact)) is not None:
+        if (value := schema.get(fact)) is not None and (fact, value) != IMPLIED:
             yield f"{name} has {fact} {int(value) if isinstance(value, float) and value % 1 == 0 else value}"
     if schema.get("default") is not None and not is_reply:
         yield f"{name} defaults to {schema['default']}"
