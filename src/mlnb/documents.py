@@ -124,7 +124,8 @@ class Features:
         )
 
 
-@dataclass(frozen=True)
+# Never changed, but not frozen: a frozen one is slower to make.
+@dataclass(slots=True)
 class Documents:
     """A batch of consecutive input rows.
 
@@ -167,6 +168,7 @@ class Documents:
             self.first_row + first,
             {name: column.slice(first, last) for name, column in self.kept_columns.items()},
             self.source,
+            self.live and last == len(self),
         )
 
 

@@ -83,6 +83,12 @@ def test_a_call_keeps_neither_its_arguments_nor_its_results(entry_point):
     assert [each() for each in watched] == [None, None]
 
 
+def test_a_result_never_views_an_argument_that_it_does_not_hold(entry_point):
+    queries, _ = entry_point(GOOD)
+    assert queries.offsets is GOOD[0].offsets
+    assert not np.shares_memory(queries.words, GOOD[0].words)
+
+
 def test_other_types_get_machine_code_of_their_own():
     twin = kernels.routine(probabilities_of.__wrapped__)
     for log_odds in (np.zeros(2, np.float32), np.zeros(2, np.int32), np.zeros(2, np.float32)):

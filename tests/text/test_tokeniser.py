@@ -22,7 +22,7 @@ from mlnb.text.words import check_language, readable, spell, split_words
 
 def words(text):
     folded = fold(Strings.of([text]))
-    return [readable(word) for word in spell(folded, split_words(folded).spans)]
+    return [readable(word) for word in spell(folded, split_words(folded.data, folded.offsets).spans)]
 
 
 def counts(text, **chosen):
@@ -103,7 +103,8 @@ def test_golden_keys():
 
 def test_golden_folding_of_every_character():
     every = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
-    keys = split_words(fold(Strings.of(["a".join(every), "".join(every)]))).keys
+    folded = fold(Strings.of(["a".join(every), "".join(every)]))
+    keys = split_words(folded.data, folded.offsets).keys
     assert hashlib.sha256(keys.astype("<u8").tobytes()).hexdigest()[:16] == "f7e5a0ee1ac76051"
 
 

@@ -85,6 +85,23 @@ class Decoder:
         at_least, space = max(at_least, self.settings.min_labels), workspace(self.index.postings.columns)
         return _shortlist(terms.bare(), self.index, self.scorer, allowed, at_least, space)
 
+    def decode(
+        self, terms: Terms, allowed: Bools, at_least: int, with_sets: bool
+    ) -> tuple[Decision, tuple[Queries, Matches]]:
+        """`shortlist` and `decide` in one call. Of the shortlist, only queries and ratios come back."""
+        at_least, space = max(at_least, self.settings.min_labels), workspace(self.index.postings.columns)
+        return _decode(
+            terms.bare(),
+            self.index,
+            self.scorer,
+            self.prior,
+            self.pruning,
+            allowed,
+            at_least,
+            with_sets,
+            space,
+        )
+
     def rescored(self, shortlist: Shortlist, label_factors: Floats | None = None) -> Shortlist:
         """Another decoder's shortlist under this one's weights, with each label's p_m(n) times its factor."""
         if label_factors is None:
@@ -92,7 +109,7 @@ class Decoder:
         return _rescored(shortlist, self.index.background, self.scorer, label_factors)
 
     def decide(self, shortlist: Shortlist, with_sets: bool) -> Decision:
-        return Decision(*shortlist.listed, *_decide(shortlist, self.prior, self.pruning, with_sets))
+        return _decide(shortlist, self.prior, self.pruning, with_sets)
 
 
 @routine
@@ -164,15 +181,31 @@ def _rescored(shortlist: Shortlist, background: Floats, scorer: Scorer, label_fa
 
 
 @routine
-def _decide(
-    shortlist: Shortlist, prior: Prior, pruning: PruningOptions, with_sets: bool
-) -> tuple[Floats, Bools]:
-    listed = shortlist.listed
-    probabilities = np.empty(len(listed.scores), np.float32)
-    _softmax(listed.offsets, listed.scores, probabilities)
+def _decide(shortlist: Shortlist, prior: Prior, pruning: PruningOptions, with_sets: bool) -> Decision:
+    offsets, labels, scores = shortlist.listed
+    probabilities = np.empty(len(scores), np.float32)
+    _softmax(offsets, scores, probabilities)
     if with_sets:
-        return probabilities, choose_sets(shortlist.queries, listed, shortlist.ratios, prior, pruning)
-    return probabilities, np.zeros(len(probabilities), np.bool_)
+        chosen = choose_sets(shortlist.queries, shortlist.listed, shortlist.ratios, prior, pruning)
+    else:
+        chosen = np.zeros(len(scores), np.bool_)
+    return Decision(offsets, labels, scores, probabilities, chosen)
+
+
+@routine
+def _decode(
+    terms: TermRows,
+    index: Index,
+    scorer: Scorer,
+    prior: Prior,
+    pruning: PruningOptions,
+    allowed: Bools,
+    at_least: int,
+    with_sets: bool,
+    space: Workspace,
+) -> tuple[Decision, tuple[Queries, Matches]]:
+    shortlist = _shortlist(terms, index, scorer, allowed, at_least, space)
+    return _decide(shortlist, prior, pruning, with_sets), (shortlist.queries, shortlist.ratios)
 
 
 @subkernel

@@ -9,7 +9,8 @@ from typing import Any
 from mlnb.documents import Documents
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus, Purpose, read
-from mlnb.formats.objects.dispatch import is_tabular, object_batches
+from mlnb.formats.objects.dispatch import is_tabular, numbered, object_batches
+from mlnb.formats.objects.lists import text_batches
 from mlnb.formats.opening.urls import is_url
 
 
@@ -19,6 +20,15 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
     Labels are read only for "train" and "evaluate"; rows without any are passed on. Rows are numbered
     from 1 across all files. `threads` speeds up the parsing of `sparse` files and changes nothing else.
     """
+    if (
+        labels is None
+        and purpose == "predict"
+        and type(documents) is list
+        and documents
+        and type(documents[0]) is str
+    ):
+        # The commonest input is told first, since the tests below take longer than encoding one text.
+        return numbered(text_batches(documents))
     if isinstance(documents, str) and (purpose == "predict" or labels is not None):
         raise UsageError("expected a collection of texts, not one string: use [text], or a Path for a file")
     if isinstance(documents, Corpus | Documents | str | os.PathLike):

@@ -1,7 +1,6 @@
 """Documents through the decoder, or through the sources and the ranker, to predictions."""
 
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -33,6 +32,7 @@ _UNLIMITED_POSTINGS = 50_000
 _MOST_ROWS = 256
 # Explains the answers of a model without a ranker.
 _NAIVE_BAYES = NaiveBayes({})
+_IS_LIVE = operator.attrgetter("live")
 
 
 class Predictor:
@@ -60,9 +60,8 @@ class Predictor:
         parts, (decoder, selection, allowed, top_k, _) = self.parts, request
         terms, _ = terms_of(documents.content, parts.settings)
         if parts.ranker is None:
-            shortlist = decoder.shortlist(terms, allowed, top_k)
-            traces: Traces = [(_NAIVE_BAYES, (shortlist.queries, shortlist.ratios))]
-            return decoder.decide(shortlist, selection.only_chosen), traces
+            decision, trace = decoder.decode(terms, allowed, top_k, selection.only_chosen)
+            return decision, [(_NAIVE_BAYES, trace)]
         candidates, traces = parts.sources.gather(decoder, terms, allowed, max(top_k, selection.fewest))
         return rank(parts.ranker, candidates, decoder.prior.log_frequencies), traces
 
@@ -88,10 +87,7 @@ class Predictor:
                 if len(piece) > 1:
                     self._files.check()
 
-        # Threads read ahead, but the batch after a live one may come only once that is answered.
-        for live, run in itertools.groupby(batches, operator.attrgetter("live")):
-            for group in ([batch] for batch in run) if live else [run]:
-                yield from ordered_map(checked_work, self._pieces(group, request), request.threads)
+        return ordered_map(checked_work, self._pieces(batches, request), request.threads, pauses=_IS_LIVE)
 
     def _pieces(self, batches: Iterable[Documents], request: Request) -> Iterator[Documents]:
         settings = request.decoder.settings

@@ -48,6 +48,10 @@ class RequestParser:
     def _children(self) -> dict[str, list[str]]:
         return self._parts.hierarchy.children_by_parent()
 
+    @functools.cached_property
+    def _usual(self) -> tuple[Decoder, Selection]:
+        return self._decoder({}), _chosen_set(self._parts.settings)
+
     def parse(
         self,
         top_k: int | None = None,
@@ -57,6 +61,8 @@ class RequestParser:
         threads: int | None = None,
         **settings: Any,
     ) -> Request:
+        if top_k is None and threshold is None and only is None and exclude is None and not settings:
+            return Request(*self._usual, ALL_ALLOWED, 0, thread_count(threads))
         changes = {name: parse_value(name, value) for name, value in settings.items() if value is not None}
         if only is not None:
             # A narrow list's labels may stand far down the postings.

@@ -46,10 +46,11 @@ class Sources:
         `allowed` adds each source's best allowed labels to the usual ones, beside which they are judged.
         """
         masks = (ALL_ALLOWED, allowed) if len(allowed) else (ALL_ALLOWED,)
-        batch = Batch(terms, decoder, *_weigh(terms.bare(), decoder.index, decoder.scorer), masks, at_least)
+        search, vectors = _weigh(terms.bare(), decoder.index, decoder.scorer)
+        batch = Batch(terms, decoder, search, vectors, masks, at_least, workspace(search.walk.columns))
         proposals = [source.propose(batch) for source in self.members]
         lists = [each.lists[mask] for mask in range(len(masks)) for each in proposals if each.lists]
-        united = unite(lists or [_nothing(terms.rows)], workspace(decoder.index.postings.columns))
+        united = unite(lists or [_nothing(terms.rows)], batch.space)
         candidates = _blank_candidates(united.offsets, united.columns, len(self.features))
         traces = [
             (source, source.fill(batch, proposal, candidates, columns))

@@ -10,6 +10,7 @@ from mlnb.counting.examples import Examples
 from mlnb.decoding.decoder import Decoder, LabelSearch
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits
+from mlnb.decoding.workspace import Workspace
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.runtime.types import Bools, Floats, Ids, Longs
 from mlnb.settings import Settings
@@ -55,6 +56,8 @@ class Batch(NamedTuple):
     masks: tuple[Bools, ...]
     # The caller wants so many labels, if there are that many.
     at_least: int
+    # Scratch arrays with a place for each label. `workspace` gives larger ones.
+    space: Workspace
 
 
 class Proposal(NamedTuple):

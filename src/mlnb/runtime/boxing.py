@@ -75,7 +75,9 @@ def checked(_typing: Any, value: Any) -> Any:
 @unbox(Checked)  # type: ignore[untyped-decorator]
 def _unbox(kind: Checked, item: Any, c: Any) -> Any:
     _TypeCheck(c).require(kind.value, item)
-    native = c.unbox(kind.value, item)
+    # The caller holds the arrays throughout, so they are borrowed: counting references to each costs more.
+    borrowing = c.context.subtarget(enable_nrt=False).get_python_api(c.builder)
+    native = borrowing.to_native_value(kind.value, item)
     value = c.builder.insert_value(c.context.get_constant_undef(kind), native.value, 0)
     return NativeValue(value, native.is_error, native.cleanup)
 
@@ -141,22 +143,9 @@ def _box(kind: Checked, value: Any, c: Any) -> Any:
 
 def _object_of(kind: Any, value: Any, c: Any) -> Any:
     """A new reference, which takes over that of `value`."""
-    builder, api, environment = c.builder, c.pyapi, c.env_manager
-
-    def constant(item: Any) -> Any:
-        return environment.read_const(environment.add_const(item))
-
+    builder, api = c.builder, c.pyapi
     if isinstance(kind, types.Array) and c.context.enable_nrt:
-        struct = builder.bitcast(cgutils.alloca_once_value(builder, value), _POINTER)
-        form = [
-            constant(np.ndarray),
-            _INT(kind.ndim),
-            _INT(int(kind.mutable)),
-            constant(as_dtype(kind.dtype)),
-        ]
-        array = _call(builder, "NRT_adapt_ndarray_to_python_acqref", api.pyobj, [struct, *form])
-        c.context.nrt.decref(builder, kind, value)
-        return array
+        return _array_of(kind, value, c)
     if not isinstance(kind, types.BaseTuple):
         return c.box(kind, value)
     plain = api.tuple_new(len(kind))
@@ -165,9 +154,33 @@ def _object_of(kind: Any, value: Any, c: Any) -> Any:
     if not isinstance(kind, types.BaseNamedTuple):
         return plain
     # A named tuple's own constructor is Python.
-    named = api.call_function_objargs(constant(tuple.__new__), [constant(kind.instance_class), plain])
+    named = api.call_function_objargs(_constant(tuple.__new__, c), [_constant(kind.instance_class, c), plain])
     api.decref(plain)
     return named
+
+
+def _array_of(kind: Any, value: Any, c: Any) -> Any:
+    """The array itself if it is an argument or newly made; a copy if it is a view of a borrowed argument."""
+    builder, native = c.builder, c.context.make_array(kind)(c.context, c.builder, value)
+    struct = builder.bitcast(cgutils.alloca_once_value(builder, value), _POINTER)
+    form = [
+        _constant(np.ndarray, c),
+        _INT(kind.ndim),
+        _INT(int(kind.mutable)),
+        _constant(as_dtype(kind.dtype), c),
+    ]
+    array = _call(builder, "NRT_adapt_ndarray_to_python_acqref", c.pyapi.pyobj, [struct, *form])
+    result = cgutils.alloca_once_value(builder, array)
+    is_argument = builder.icmp_unsigned("==", array, native.parent)
+    with builder.if_then(builder.and_(cgutils.is_null(builder, native.meminfo), builder.not_(is_argument))):
+        builder.store(c.pyapi.call_method(array, "copy"), result)
+        c.pyapi.decref(array)
+    c.context.nrt.decref(builder, kind, value)
+    return builder.load(result)
+
+
+def _constant(item: Any, c: Any) -> Any:
+    return c.env_manager.read_const(c.env_manager.add_const(item))
 
 
 def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:

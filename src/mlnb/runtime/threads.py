@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice, pairwise
 from typing import TypeVar
 
@@ -23,36 +23,42 @@ def thread_count(requested: int | None) -> int:
     """The number asked for, or every core that this process may use."""
     if requested is None:
         return usable_cpus()
-    if isinstance(requested, bool) or not isinstance(requested, int | np.integer) or requested < 1:
+    if isinstance(requested, bool) or not isinstance(requested, (int, np.integer)) or requested < 1:
         raise UsageError(f"threads must be a whole number of at least 1, not {requested!r}")
     return int(requested)
 
 
 def ordered_map(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int, workers: int | None = None
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    workers: int | None = None,
+    pauses: Callable[[Item], bool] | None = None,
 ) -> Iterator[Result]:
     """`map` on threads: results come in input order, and only a few items are taken ahead.
 
     `workers` is for a caller whose own thread has much to do. A single one does all the work in order.
+    After an item for which `pauses` holds, all results are given before the next item is asked for.
     """
     items = iter(items)
-    first = list(islice(items, 2 if threads > 1 else 0))
-    items = chain(first, items)
-    if len(first) < 2:
-        yield from map(work, items)
-        return
-    del first
-    pool = ThreadPoolExecutor(workers or threads)
-    running: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > 2 * threads:
+    for item in items:
+        ahead = [] if threads == 1 or (pauses and pauses(item)) else list(islice(items, 1))
+        if not ahead:
+            yield work(item)
+            continue
+        pool = ThreadPoolExecutor(workers or threads)
+        try:
+            running = deque([pool.submit(work, item)])
+            for later in chain(ahead, items):
+                running.append(pool.submit(work, later))
+                if pauses and pauses(later):
+                    break
+                if len(running) > 2 * threads:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def row_ranges(offsets: Longs, most: int) -> list[tuple[int, int]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from mlnb.documents import Strings
-from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.types import Bytes, Longs, Packed, int64
 
 SPACE, BEFORE_UNSPACED, BEFORE_IDEOGRAPH = 0x20, 0x1F, 0x1E
@@ -27,34 +27,34 @@ _ROOM_FOR_A_CHARACTER = 4 * _MOST_MARKS + 128
 # What a byte folds to on its own; 0 if that depends on its neighbours.
 _ASCII = np.zeros(256, np.uint8)
 _ASCII[:128] = [ord(c.lower()) if c.isalnum() else SPACE * (c not in "+#") for c in map(chr, range(128))]
-_NO_ORIGINS = np.zeros(0, np.int64)
 
 
 @functools.cache
-def _unicode_table() -> Packed:
+def unicode_table() -> Packed:
     packed = Path(__file__).with_name("unicode.bin").read_bytes()
     return np.frombuffer(zlib.decompress(packed), "<u4").astype(np.uint32)
 
 
 def fold(texts: Strings) -> Strings:
-    return _fold(texts, False)[0]
+    return Strings(*fold_bytes(texts.data, texts.offsets, unicode_table(), False)[:2])
 
 
 def fold_with_origins(texts: Strings) -> tuple[Strings, Longs]:
     """The folded texts, and for each of their bytes where its character starts in `texts.data`."""
-    return _fold(texts, True)
+    folded, offsets, origins = fold_bytes(texts.data, texts.offsets, unicode_table(), True)
+    return Strings(folded, offsets), origins
 
 
-def _fold(texts: Strings, trace: bool) -> tuple[Strings, Longs]:
-    offsets = np.empty(len(texts.offsets), np.int64)
-    room = len(texts.data) * 3 // 2 + 2 * len(offsets) + 2 * _ROOM_FOR_A_CHARACTER
-    marks = np.empty(_MOST_MARKS, np.int64)
+@routine
+def fold_bytes(data: Bytes, text_offsets: Longs, table: Packed, trace: bool) -> tuple[Bytes, Longs, Longs]:
+    """The folded bytes, their offsets and, with `trace`, their origins."""
+    offsets, marks = np.empty(len(text_offsets), np.int64), np.empty(_MOST_MARKS, np.int64)
+    room = len(data) * 3 // 2 + 2 * len(offsets) + 2 * _ROOM_FOR_A_CHARACTER
     while True:
-        folded = np.empty(room, np.uint8)
-        origins = np.empty(room, np.int64) if trace else _NO_ORIGINS
-        size = _fold_texts(texts.data, texts.offsets, _unicode_table(), marks, folded, offsets, origins)
+        folded, origins = np.empty(room, np.uint8), np.empty(room if trace else 0, np.int64)
+        size = _fold_texts(data, text_offsets, table, marks, folded, offsets, origins)
         if size >= 0:
-            return Strings(folded[:size], offsets), origins
+            return folded[:size], offsets, origins
         room *= 2
 
 
@@ -118,7 +118,7 @@ def _fold_ascii(
     return place, size, last != SPACE
 
 
-@kernel
+@subkernel
 def _fold_texts(
     data: Bytes, offsets: Longs, table: Packed, marks: Longs, folded: Bytes, ends: Longs, origins: Longs
 ) -> int:

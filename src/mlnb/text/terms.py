@@ -7,11 +7,11 @@ import numpy as np
 
 from mlnb.documents import Features, Strings
 from mlnb.runtime.arrays import join_offsets, take_rows
-from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import ONE, mix, mix_all
-from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs
+from mlnb.runtime.types import Array, Bytes, Floats, Ids, Keys, Longs, Packed
 from mlnb.settings import Settings
-from mlnb.text.folding import fold
+from mlnb.text.folding import fold, fold_bytes, unicode_table
 from mlnb.text.words import Words, split_words, stem_words
 
 # Raise it with any change to the keys that a text gives: saved models depend on them.
@@ -19,6 +19,8 @@ TOKENISER_VERSION = 1
 
 _NO_VALUES = np.zeros(0, np.float32)
 _LARGEST_COUNT = np.float32(1e30)
+# The settings pair_words (0 without pairs), lead_words and lead_weight.
+_Options = tuple[int, int, float]
 
 
 class TermRows(NamedTuple):
@@ -81,7 +83,7 @@ class Spans(NamedTuple):
 
 
 def words_of(folded: Strings, settings: Settings) -> Words:
-    words = split_words(folded)
+    words = split_words(folded.data, folded.offsets)
     return stem_words(words, folded, settings.stem) if settings.stem else words
 
 
@@ -92,27 +94,59 @@ def pair_keys_of(keys: Keys) -> Keys:
 
 def terms_of(content: Strings | Features, settings: Settings) -> tuple[Terms, Spans | None]:
     if isinstance(content, Features):
-        return Terms(
-            *_distinct(content.offsets, mix_all(content.keys), content.values, 0, 0, 1)[:3], None
-        ), None
-    folded = fold(content)
-    words = words_of(folded, settings)
-    pair_words = settings.pair_words if settings.word_pairs else 0
-    offsets, keys, counts, sources = _distinct(
-        words.offsets, words.keys, _NO_VALUES, pair_words, settings.lead_words, settings.lead_weight
+        rows, _ = _distinct(content.offsets, mix_all(content.keys), content.values, (0, 0, 1.0))
+        return Terms(*rows, None), None
+    options = (
+        settings.pair_words if settings.word_pairs else 0,
+        settings.lead_words,
+        float(settings.lead_weight),
     )
-    return Terms(offsets, keys, counts, folded), Spans(words.spans, sources)
+    if settings.stem:
+        words = words_of(folded := fold(content), settings)
+        rows, sources = _distinct(words.offsets, words.keys, _NO_VALUES, options)
+        return Terms(*rows, folded), Spans(words.spans, sources)
+    rows, data, offsets, spans = _tokenise(content.data, content.offsets, unicode_table(), options)
+    return Terms(*rows, Strings(data, offsets)), spans
 
 
-def _distinct(
-    offsets: Longs, keys: Keys, values: Floats, pair_words: int, lead_words: int, lead_weight: float
-) -> tuple[Longs, Keys, Floats, Longs]:
-    room = len(keys) * (2 if pair_words else 1) + 1
-    found = np.empty(len(offsets), np.int64), np.empty(room, np.uint64), np.empty(room, np.float32)
-    sources = np.empty(room, np.int64)
-    slots = np.empty(4 << room.bit_length(), np.int32)
-    size = _count(offsets, keys, values, pair_words, lead_words, float(lead_weight), slots, *found, sources)
-    return found[0], found[1][:size], found[2][:size], sources
+@routine
+def _tokenise(
+    data: Bytes, offsets: Longs, table: Packed, options: _Options
+) -> tuple[TermRows, Bytes, Longs, Spans]:
+    """Fold, split and count in one call, since for one text each call costs more than its work."""
+    folded, folded_offsets, _ = fold_bytes(data, offsets, table, False)
+    words = split_words(folded, folded_offsets)
+    rows, sources = _distinct(words.offsets, words.keys, np.empty(0, np.float32), options)
+    return rows, folded, folded_offsets, Spans(words.spans, sources)
+
+
+@routine
+def _distinct(word_offsets: Longs, words: Keys, values: Floats, options: _Options) -> tuple[TermRows, Longs]:
+    """Each row's distinct terms with their counts, and the `sources` of their Spans."""
+    pair_words, lead_words, lead_weight = options
+    room, slot_count = len(words) * (2 if pair_words else 1) + 1, 8
+    while slot_count < 4 * room:
+        slot_count *= 2
+    offsets, keys = np.empty(len(word_offsets), np.int64), np.empty(room, np.uint64)
+    counts, sources, slots = (
+        np.empty(room, np.float32),
+        np.empty(room, np.int64),
+        np.empty(slot_count, np.int32),
+    )
+    size = _count(
+        word_offsets,
+        words,
+        values,
+        pair_words,
+        lead_words,
+        lead_weight,
+        slots,
+        offsets,
+        keys,
+        counts,
+        sources,
+    )
+    return TermRows(offsets, keys[:size], counts[:size]), sources
 
 
 @inlined
@@ -123,7 +157,7 @@ def _slot_of(key: np.uint64, slots: Ids, mask: np.uint64, row_keys: Keys) -> np.
     return slot
 
 
-@kernel
+@subkernel
 def _count(
     word_offsets: Longs,
     words: Keys,

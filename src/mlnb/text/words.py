@@ -9,7 +9,7 @@ import numpy as np
 from mlnb.documents import Strings
 from mlnb.errors import UsageError, import_extra
 from mlnb.runtime.arrays import take_spans
-from mlnb.runtime.kernels import inlined, kernel
+from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
 from mlnb.runtime.numerics import mix
 from mlnb.runtime.types import Array, Bytes, Keys, Longs
 from mlnb.text.folding import BEFORE_IDEOGRAPH, SPACE
@@ -32,16 +32,16 @@ def hash_byte(state: np.uint64, byte: int) -> np.uint64:
     return (state ^ np.uint64(byte)) * np.uint64(0x100000001B3)
 
 
-def split_words(folded: Strings) -> Words:
-    room = len(folded.data) // 2 + 1
-    words = Words(
-        np.empty(len(folded.offsets), np.int64), np.empty(room, np.uint64), np.empty((room, 2), np.int64)
-    )
-    count = _split(folded.data, folded.offsets, *words)
-    return Words(words.offsets, words.keys[:count], words.spans[:count])
+@routine
+def split_words(folded: Bytes, text_offsets: Longs) -> Words:
+    room = len(folded) // 2 + 1
+    offsets, keys = np.empty(len(text_offsets), np.int64), np.empty(room, np.uint64)
+    spans = np.empty((room, 2), np.int64)
+    count = _split(folded, text_offsets, offsets, keys, spans)
+    return Words(offsets, keys[:count], spans[:count])
 
 
-@kernel
+@subkernel
 def _split(folded: Bytes, text_offsets: Longs, offsets: Longs, keys: Keys, spans: Longs) -> int:
     """Find and hash the words. Unspaced scripts give character pairs, ideographs and lone characters."""
     count = offsets[0] = 0

@@ -34,13 +34,13 @@ def object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Do
         contents = frames.content_batches(documents)
     else:
         contents = text_batches(documents)
-    unlabelled = _numbered(contents)
+    unlabelled = numbered(contents)
     if labels is None and purpose != "predict" and next(unlabelled, None) is not None:
         raise UsageError(f"to {purpose}, give files, or texts and their labels")
     yield from _with_labels(unlabelled, labels)
 
 
-def _numbered(contents: Iterable[Strings | Features]) -> Iterator[Documents]:
+def numbered(contents: Iterable[Strings | Features]) -> Iterator[Documents]:
     first_row = 1
     for content in contents:
         yield Documents.unlabelled(content, first_row)

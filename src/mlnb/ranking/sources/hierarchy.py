@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mlnb.checked_arrays import CheckedArrays, require
-from mlnb.decoding.workspace import workspace
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import ZERO
@@ -38,7 +37,7 @@ class Siblings(Source):
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:
         if len(self.parents):
-            _fill(self.parents, candidates, columns, workspace(len(self.parents)).totals)
+            _fill(self.parents, candidates, columns, batch.space.totals)
 
     def to_arrays(self) -> dict[str, Any]:
         return {"parents": self.parents}

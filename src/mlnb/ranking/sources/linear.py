@@ -13,7 +13,7 @@ from mlnb.counting.counts import inverse_of
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits
 from mlnb.decoding.selection import item_of, key_of, score_of, select_best
-from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.decoding.workspace import Workspace
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
 from mlnb.runtime.arrays import take_rows
 from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
@@ -77,7 +77,7 @@ class Linear(Source):
         model, wanted = self.model, self.parameters["candidates"]
         if not len(model.labels):
             return Proposal()
-        scores, space = _scores_of(model, batch.vectors), workspace(len(model.columns))
+        scores, space = _scores_of(model, batch.vectors), batch.space
         return Proposal([_best_labels(model, scores, mask, wanted, space) for mask in batch.masks], scores)
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from mlnb.decoding.decoder import LabelSearch, Scorer, Shortlist, propose, shortlist_of
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits, Matches
-from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.decoding.workspace import Workspace
 from mlnb.index.labels import Index
 from mlnb.ranking.source import Batch, Candidates, Proposal, Reasons, Source
 from mlnb.runtime.kernels import routine, subkernel
@@ -49,13 +49,13 @@ class NaiveBayes(Source):
     fixed_weights: ClassVar = {"cosine": 2, "relative_cosine": 1.5}
 
     def propose(self, batch: Batch) -> Proposal:
-        scorer, space = batch.decoder.scorer, workspace(batch.search.walk.columns)
+        scorer, space = batch.decoder.scorer, batch.space
         return Proposal([propose(batch.search, scorer, mask, batch.at_least, space) for mask in batch.masks])
 
     def fill(
         self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns
     ) -> tuple[Queries, Matches]:
-        search, decoder, space = batch.search, batch.decoder, workspace(batch.search.walk.columns)
+        search, decoder, space = batch.search, batch.decoder, batch.space
         ranked, weights = proposal.lists[0], batch.vectors.weights
         ratios = _fill(search, decoder.index, decoder.scorer, weights, ranked, candidates, columns, space)
         return search.queries, ratios

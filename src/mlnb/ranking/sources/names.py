@@ -15,7 +15,7 @@ from mlnb.checked_arrays import CheckedArrays
 from mlnb.counting.counts import word_ids
 from mlnb.counting.transposing import transpose
 from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import Hits, plan_walk, search_products, unite
+from mlnb.decoding.search import ALL_ALLOWED, Hits, plan_walk, search_products, unite
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.documents import Strings
 from mlnb.index.postings import Postings, build_postings
@@ -123,15 +123,18 @@ class Names(Source):
         if batch.terms.folded is None or not len(index.owners):
             return Proposal()
         texts, space = Texts.of(batch.terms.folded), workspace(max(len(index.owners), len(index.stems.keys)))
-        masks = (mask[index.owners] if len(mask) else mask for mask in batch.masks)
-        names, labels = zip(*(_find_names(index, texts, mask, wanted, space) for mask in masks), strict=True)
-        return Proposal(labels, (texts, names[0] if len(names) == 1 else unite(names, space)))
+        names, labels = _find_names(index, texts, ALL_ALLOWED, wanted, space)
+        lists = [labels]
+        for mask in batch.masks[1:]:
+            more_names, labels = _find_names(index, texts, mask[index.owners], wanted, space)
+            names, lists = unite([names, more_names], space), [*lists, labels]
+        return Proposal(lists, (texts, names, space.totals))
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
         if not proposal.lists:
             return None
-        (texts, found), shares = proposal.state, workspace(len(self.index.owners)).totals
-        return _fill(self.index, texts, found, candidates, columns, shares), candidates, columns
+        texts, found, scratch = proposal.state
+        return _fill(self.index, texts, found, candidates, columns, scratch), candidates, columns
 
     def explain(self, trace: Any, candidate: int, reasons: Reasons) -> None:
         if trace is not None:

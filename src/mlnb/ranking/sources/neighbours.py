@@ -10,7 +10,7 @@ from mlnb.checked_arrays import CheckedArrays
 from mlnb.counting.examples import Examples
 from mlnb.counting.transposing import transpose
 from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import ALL_ALLOWED, NO_BIAS, Hits, Matches, Walk, match, plan_walk, search_products
+from mlnb.decoding.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.index.postings import Postings, Renumbered, build_postings, merge_postings
 from mlnb.ranking.source import (
@@ -86,17 +86,18 @@ class Neighbours(Source):
 
     def propose(self, batch: Batch) -> Proposal:
         settings, space = batch.decoder.settings, workspace(max(self.by_word.columns, self.labels.columns))
-        walk = plan_walk(self.by_word, batch.vectors, settings.neighbour_budget)
-        nearest = search_products(walk, NO_BIAS, self.visible, settings.neighbours, space)
-        votes, wanted = plan_votes(self.labels, nearest), self.parameters["candidates"]
-        lists = [search_products(votes, NO_BIAS, mask, wanted, space) for mask in batch.masks]
-        return Proposal(lists, (nearest, votes))
+        limits = settings.neighbour_budget, settings.neighbours, self.parameters["candidates"]
+        found = [
+            _search(self.by_word, self.labels, batch.vectors, self.visible, mask, limits, space)
+            for mask in batch.masks
+        ]
+        return Proposal([labels for labels, _ in found], found[0][1])
 
     def fill(
         self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns
     ) -> tuple[Hits, Matches]:
         (nearest, votes), trust = proposal.state, self.parameters["copy_trust"]
-        return nearest, _fill(votes, nearest.scores, trust, candidates, columns, workspace(votes.columns))
+        return nearest, _fill(votes, nearest.scores, trust, candidates, columns, batch.space)
 
     def explain(self, trace: tuple[Hits, Matches], candidate: int, reasons: Reasons) -> None:
         nearest, voters = trace
@@ -131,6 +132,24 @@ def index_documents(
 def _age(documents: int) -> tuple[int, int]:
     """A value that changes when the documents have grown by about a tenth, or their ids need another bit."""
     return int(math.log(max(documents, 1), _GROWTH)), max(documents - 1, 1).bit_length()
+
+
+@routine
+def _search(
+    by_word: Postings,
+    labels: Postings,
+    vectors: Queries,
+    visible: Bools,
+    allowed: Bools,
+    limits: tuple[int, int, int],
+    space: Workspace,
+) -> tuple[Hits, tuple[Hits, Walk]]:
+    """The allowed labels with the most votes, and the nearest visible documents with their votes."""
+    budget, neighbours, wanted = limits
+    no_bias = vectors.weights[:0]
+    nearest = search_products(plan_walk(by_word, vectors, budget), no_bias, visible, neighbours, space)
+    votes = plan_votes(labels, nearest)
+    return search_products(votes, no_bias, allowed, wanted, space), (nearest, votes)
 
 
 @routine
