@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mlnb.settings import Settings
     from mlnb.tuning.tuner import Tuning, tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DataError",
     "Explanation",
