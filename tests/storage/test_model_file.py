@@ -234,6 +234,15 @@ def test_bad_directories_under_a_right_checksum(key, value):
     assert_refused(with_header(lambda header: header["postings"].update({key: value})), "damaged")
 
 
+def test_a_later_source_with_an_array_of_three_axes_is_not_called_damaged():
+    arrays, facts = contents()
+    cube = np.arange(24, dtype=np.float16).reshape(2, 3, 4)
+    later = {"name": "vectors", "version": 1, "features": [], "parameters": {}}
+    content = rewritten(arrays | {"sources.vectors.cube": cube}, facts | {"sources": [later]})
+    assert np.array_equal(read_container(memoryview(content), "m.mlnb")[0]["sources.vectors.cube"], cube)
+    assert_refused(content, "'vectors', which this mlnb does not know")
+
+
 def test_bad_facts_under_a_right_checksum():
     arrays, facts = contents()
     for name in facts:

@@ -26,6 +26,7 @@ _TYPES = {
 _TYPE_NAMES = {code: name for name, code in _TYPES.items()}
 CHECKSUM = slice(8 + len(OPENING), 16 + len(OPENING))
 _LARGEST_HEADER = 1 << 24
+_MOST_AXES = 32
 
 
 def write_container(file: BinaryIO, arrays: Mapping[str, Array], model: Mapping[str, Any]) -> None:
@@ -75,7 +76,7 @@ def read_container(content: memoryview, source: str) -> tuple[dict[str, Array], 
         arrays, end = {}, 0
         for name, entry in sorted(directory.items(), key=lambda item: item[1]["data_offsets"]):
             kind, shape = np.dtype(_TYPES[entry["dtype"]]), entry["shape"]
-            if not 0 < len(shape) <= 2 or any(type(length) is not int or length < 0 for length in shape):
+            if not 0 < len(shape) <= _MOST_AXES or any(type(axis) is not int or axis < 0 for axis in shape):
                 raise DamageError(f"the shape of {name!r} is wrong")
             size = math.prod(shape) * kind.itemsize
             if entry["data_offsets"] != [end, end + size] or (start + end) % kind.itemsize:
