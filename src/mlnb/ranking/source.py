@@ -104,7 +104,8 @@ class Source:
     needs: ClassVar[tuple[str, ...]] = ()
     # Its features' weights while there are too few documents to fit a ranker on.
     fixed_weights: ClassVar[Mapping[str, float]] = {}
-    # The `parameters` of a new model. They are saved, so these may change without a new version.
+    # The `parameters` of a new model: floats, strings, booleans, or integers from 0. They are saved, so a
+    # value may change without a new version. A new name or type needs one, since old files lack it.
     defaults: ClassVar[Parameters] = {}
 
     parameters: Parameters
@@ -147,7 +148,7 @@ class Source:
         """Add to the reasons for the candidate with this index."""
 
     def to_arrays(self) -> dict[str, Any]:
-        """What to save, by name: arrays, Strings, or pairs of offsets and an array."""
+        """What to save, by name: arrays of integers or floats, Strings, or pairs of offsets and an array."""
         return {}
 
     @classmethod
