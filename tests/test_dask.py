@@ -287,9 +287,9 @@ def test_an_interrupt_leaves_nothing_on_the_cluster(client, model, monkeypatch, 
         raise stop
 
     def register_late(plugin, **options):
-        if isinstance(plugin, WorkerPlugin):
+        # Python can miss a signal that comes just as it starts to wait, so it is sent until it is handled.
+        while isinstance(plugin, WorkerPlugin) and not stopped.wait(0.05):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
-            stopped.wait()
         register(plugin, **options)
 
     def submit_and_stop(*arguments, **options):
@@ -305,7 +305,7 @@ def test_an_interrupt_leaves_nothing_on_the_cluster(client, model, monkeypatch, 
         "predict": lambda: predicted(client, model, TEXTS),
         "tune": lambda: mlnb.dask.tune(*columns(ROWS), scheduler=client, preset="paper"),
     }
-    previous = signal.signal(signal.SIGUSR1, stop_now)
+    previous = signal.signal(signal.SIGUSR1, lambda *_: stopped.is_set() or stop_now())
     try:
         with pytest.raises(stop):
             calls[command]()

@@ -62,7 +62,8 @@ def _words(parts: Parts, text: str | None, found: list[Reasons]) -> list[list[Wo
     if text is None:
         shown = [(str(feature), list[tuple[int, int]]()) for feature in unmix_all(keys).tolist()]
     else:
-        spans = _locate(text, keys, parts.settings) if words else {}
+        # Also when there is no word, so that the server's warm-up loads these kernels with any text.
+        spans = _locate(text, keys, parts.settings)
         shown = [(text[slice(*spans[key][0])], spans[key]) for key in keys.tolist()]
     by_id = dict(zip(words, shown, strict=True))
     strongest_first = (sorted(reasons.words, key=lambda pair: -pair[1]) for reasons in found)

@@ -80,7 +80,7 @@ class Candidates(NamedTuple):
 class Reasons:
     """What speaks for one candidate."""
 
-    # Pairs of a word id and its weight, and of a stored document and its similarity.
+    # Pairs of the id of one of the text's words and its weight, and of a stored document and its similarity.
     words: list[tuple[int, float]] = field(default_factory=list)
     neighbours: list[tuple[int, float]] = field(default_factory=list)
     # Which of the label's names the text holds.
