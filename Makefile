@@ -37,7 +37,7 @@ paper: $(VENV)/has-mlnb
 fuzz: $(VENV)/has-tools
 	$(BIN)/python -m fuzz.run $(ARGS)
 
-$(VENV)/has-mlnb: pyproject.toml requirements-dev.txt
+$(VENV)/has-mlnb: pyproject.toml requirements-dev.txt src/mlnb/__init__.py
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "mlnb needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --editable .
@@ -48,7 +48,7 @@ $(VENV)/has-tools: $(VENV)/has-mlnb
 	@touch $@
 
 # Every dependency at the lowest version that pyproject.toml allows. Schemathesis needs later ones.
-$(VENV)-lowest/has-tools: pyproject.toml
+$(VENV)-lowest/has-tools: pyproject.toml src/mlnb/__init__.py
 	$(PYTHON) -m venv --clear $(VENV)-lowest
 	$(PYTHON) tools/lowest_versions.py > $(VENV)-lowest/constraints.txt
 	$(VENV)-lowest/bin/python -m pip install --quiet --disable-pip-version-check \
