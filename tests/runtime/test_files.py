@@ -1,4 +1,5 @@
 import errno
+import io
 import os
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import sys
 import pytest
 
 from mlnb.errors import OutputError
-from mlnb.runtime.files import atomic_write, check_writable
+from mlnb.runtime.files import atomic_write, check_writable, write_through
 
 
 @pytest.fixture
@@ -63,7 +64,16 @@ def test_redirected_standard_output_is_added_to_and_not_replaced(old):
     assert old.read_bytes() == b"oldnew"
 
 
-def test_a_failure_to_sync_is_not_lost(old, monkeypatch):
+def test_content_of_several_stretches_is_written_whole_to_a_file_and_to_memory(old):
+    content, memory = os.urandom(17_000_001), io.BytesIO()
+    with atomic_write(old) as file:
+        for target in (file, memory):
+            target.write(b"head")
+            write_through(target, [memoryview(content), memoryview(b"tail")])
+    assert old.read_bytes() == memory.getvalue() == b"head" + content + b"tail"
+
+
+def test_a_failure_of_an_early_sync_is_not_lost(old, monkeypatch):
     failures = [OSError(errno.EIO, "Input/output error")]
 
     def fail_once(_descriptor):
@@ -73,8 +83,22 @@ def test_a_failure_to_sync_is_not_lost(old, monkeypatch):
     before = old.read_bytes()
     monkeypatch.setattr(os, "fsync", fail_once)
     with pytest.raises(OutputError, match="Input/output error"), atomic_write(old) as file:
-        file.write(b"new")
+        write_through(file, [memoryview(bytes(40_000_000))])
     assert old.read_bytes() == before
+
+
+def test_a_large_file_can_be_written_while_python_exits(old):
+    script = f"""
+import atexit
+from mlnb.runtime.files import atomic_write, write_through
+
+@atexit.register
+def save():
+    with atomic_write({str(old)!r}) as file:
+        write_through(file, [memoryview(bytes(40_000_000))])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert old.stat().st_size == 40_000_000
 
 
 def test_links_and_permissions_are_kept(old):

@@ -123,7 +123,7 @@ def test_a_stream_stops_at_the_next_batch(path):
 
 def test_a_change_during_a_save_is_not_saved(path, monkeypatch):
     model = mlnb.load(path)
-    monkeypatch.setattr("mlnb.model.model.write_container", lambda *_: flip_a_bit(path))
+    monkeypatch.setattr("mlnb.storage.container.write_through", lambda *_: flip_a_bit(path))
     with pytest.raises(ModelError, match=OVERWRITTEN):
         model.save("saved.mlnb")
     assert os.listdir() == ["model.mlnb"]

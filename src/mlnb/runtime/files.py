@@ -1,10 +1,12 @@
 """Atomic file writes."""
 
 import contextlib
+import io
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
@@ -14,6 +16,7 @@ from mlnb.errors import OutputError, UsageError
 FilePath = str | os.PathLike[str]
 
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+_STRETCH = 1 << 24
 
 
 def check_writable(path: FilePath) -> None:
@@ -61,6 +64,34 @@ def _copy_access(old: os.stat_result, descriptor: int) -> None:
     for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
         with contextlib.suppress(OSError):
             os.fchown(descriptor, owner, group)
+
+
+def write_through(file: BinaryIO, contents: Iterable[memoryview]) -> None:
+    """Write bytes, and sync the early ones meanwhile, so that the last sync has little to wait for."""
+    on_disk, unsynced, syncing = _is_on_disk(file), 0, None
+    with ThreadPoolExecutor(1) as pool:
+        for content in contents:
+            for start in range(0, len(content), _STRETCH):
+                unsynced += file.write(content[start : start + _STRETCH])
+                if on_disk and unsynced >= _STRETCH and (syncing is None or syncing.done()):
+                    _finish(syncing)
+                    # A Python that is exiting starts no thread; then the last sync does it all.
+                    with contextlib.suppress(RuntimeError):
+                        unsynced, syncing = 0, pool.submit(os.fsync, file.fileno())
+        _finish(syncing)
+
+
+def _finish(syncing: Future[None] | None) -> None:
+    """The system reports a failed write to one sync only, so none may go unasked."""
+    if syncing is not None:
+        syncing.result()
+
+
+def _is_on_disk(file: BinaryIO) -> bool:
+    try:
+        return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    except io.UnsupportedOperation:
+        return False
 
 
 def is_stream(path: FilePath) -> bool:

@@ -13,6 +13,7 @@ from zlib_ng.zlib_ng import crc32
 
 from mlnb.checked_arrays import DamageError
 from mlnb.errors import ModelError
+from mlnb.runtime.files import write_through
 from mlnb.runtime.types import Array
 from mlnb.storage.signature import OPENING
 
@@ -55,7 +56,7 @@ def write_container(file: BinaryIO, arrays: Mapping[str, Array], model: Mapping[
         checksum = crc32(content, checksum)
     header[CHECKSUM] = b"%08x" % checksum
     file.write(header)
-    file.writelines(contents)
+    write_through(file, contents)
 
 
 def checksum_of(content: memoryview) -> bytes:
