@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from urllib.parse import urljoin
 
+import pydantic
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from server.serving import BREAD, FISH, SOUP, TEA, refusal
@@ -277,5 +278,6 @@ def test_schemathesis_finds_no_failure(client, tmp_path):
 
 def test_the_openapi_document_has_no_python_examples(client):
     document = client.get("/openapi.json").text
-    assert "Why a label was given." in document
+    # The lowest Pydantic allowed shows no docstring of a plain dataclass.
+    assert "Why a label was given." in document or pydantic.VERSION.startswith("2.9.")
     assert ">>>" not in document
