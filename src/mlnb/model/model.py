@@ -189,9 +189,9 @@ class Model:
         return Model(self._parts, self._files)
 
 
-def _derived(parts: Parts, sources: MappedFiles) -> Model:
+def _derived(parts: Parts, files: MappedFiles) -> Model:
     """A model made from others. It depends on their files only if it has taken over one of their arrays."""
-    return Model(parts, sources.viewed_by(arrays_of(parts).values()))
+    return Model(parts, files.viewed_by(arrays_of(parts).values()))
 
 
 def write_model(model: Model, path: FilePath, guard: AbstractContextManager[None]) -> None:

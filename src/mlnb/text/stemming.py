@@ -6,11 +6,10 @@ import hashlib
 import numpy as np
 
 from mlnb.documents import Strings
-from mlnb.errors import import_extra
 from mlnb.runtime.types import Keys
 from mlnb.text.folding import SPACE
 from mlnb.text.stemmer_probes import probe_words
-from mlnb.text.words import check_language, readable, string_keys
+from mlnb.text.words import stem_keys, stems_of
 
 _MOST_RESTEMMED = 5000
 
@@ -18,7 +17,7 @@ _MOST_RESTEMMED = 5000
 @functools.cache
 def stemmer_fingerprint(language: str) -> str:
     """A short hash of the stems that the installed PyStemmer gives to a fixed list of words."""
-    stems = _stems_of(probe_words(language), language)
+    stems = stems_of(probe_words(language), language)
     return hashlib.sha256(" ".join(stems).encode()).hexdigest()[:16]
 
 
@@ -30,12 +29,4 @@ def stems_agree(keys: Keys, spellings: Strings, language: str) -> bool:
     is_word[np.searchsorted(spellings.offsets, separators, "right") - 1] = False
     # Words are in the order of their hashes, so the first ones are a random sample.
     rows = np.flatnonzero(is_word)[:_MOST_RESTEMMED]
-    stems = _stems_of([readable(word) for word in spellings.listed(rows)], language)
-    return np.array_equal(string_keys(Strings.of(stems)), keys[rows])
-
-
-def _stems_of(words: list[str], language: str) -> list[str]:
-    check_language(language)
-    # A stemmer must not be shared between threads.
-    stems: list[str] = import_extra("Stemmer", "stem", "stemming").Stemmer(language, 0).stemWords(words)
-    return stems
+    return np.array_equal(stem_keys(spellings.listed(rows), language), keys[rows])

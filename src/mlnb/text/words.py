@@ -2,6 +2,7 @@
 
 import functools
 import unicodedata
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -104,11 +105,19 @@ def check_language(language: str) -> None:
         raise UsageError(f"stem must be one of {', '.join(known)}, not {language!r}")
 
 
-def stem_words(words: Words, folded: Strings, language: str) -> Words:
-    """The same words under their stems' keys. The stemmer sees each distinct word once."""
+def stems_of(words: list[str], language: str) -> list[str]:
     check_language(language)
     # A stemmer must not be shared between threads.
-    stemmer = import_extra("Stemmer", "stem", "stemming").Stemmer(language, 0)
+    stems: list[str] = import_extra("Stemmer", "stem", "stemming").Stemmer(language, 0).stemWords(words)
+    return stems
+
+
+def stem_keys(spellings: Iterable[str], language: str) -> Keys:
+    """The keys of these folded words' stems."""
+    return string_keys(Strings.of(stems_of([readable(word) for word in spellings], language)))
+
+
+def stem_words(words: Words, folded: Strings, language: str) -> Words:
+    """The same words under their stems' keys. The stemmer sees each distinct word once."""
     _, first, which = np.unique(words.keys, return_index=True, return_inverse=True)
-    stems = stemmer.stemWords([readable(word) for word in spell(folded, words.spans[first])])
-    return words._replace(keys=string_keys(Strings.of(stems))[which])
+    return words._replace(keys=stem_keys(spell(folded, words.spans[first]), language)[which])
