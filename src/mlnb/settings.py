@@ -85,6 +85,12 @@ class Settings:
     seed: int = _setting(
         0, "count", "Decides what is held out and sampled, and the ranker's start.", 0, 2**63
     )
+    unlabelled: str = _setting(
+        "auto",
+        "count",
+        "Whether a row without labels is a `negative` example or one to `skip`; `auto` judges by the data.",
+        choices=("auto", "negative", "skip"),
+    )
     ranker: bool = _setting(True, "count", "Keep documents, and let the ranker decide on the labels.")
 
     mass_smoothing: float = _setting(
@@ -99,6 +105,7 @@ class Settings:
     max_neighbour_postings: int = _setting(
         600, "index", "The most documents indexed per word; 0 for all.", 0, _MANY, "log"
     )
+    language: str = _setting("", "index", "The language of texts and names, such as `fi`; empty if unknown.")
     head_labels: int = _setting(256, "index", "The most labels that get linear weights.", 0, 4096)
 
     calibrate: bool = _setting(

@@ -17,7 +17,9 @@ from mlnb.cli.targets import check_model_target
 @options.setting_choice("preset", "The kind of model.")
 @options.dev
 @options.label_names
+@click.option("--language", metavar="CODE", help="The language of the texts and names, such as fi.")
 @options.hierarchy
+@options.setting_choice("unlabelled", "What a row without labels is taken for.")
 @options.setting_choice("metric", "The measure that sets are chosen for.")
 @options.config
 @options.settings

@@ -10,7 +10,7 @@ from mlnb.documents import Documents, Strings
 from mlnb.model.predictor import Traces
 from mlnb.parts import Parts
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
-from mlnb.ranking.source import Reasons
+from mlnb.ranking.reasons import Reasons
 from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.numerics import unmix_all
 from mlnb.runtime.types import Keys, Longs
@@ -63,8 +63,11 @@ def _words(parts: Parts, text: str | None, found: list[Reasons]) -> list[list[Wo
         shown = [(str(feature), list[tuple[int, int]]()) for feature in unmix_all(keys).tolist()]
     else:
         # Also when there is no word, so that the server's warm-up loads these kernels with any text.
-        spans = _locate(text, keys, parts.settings)
-        shown = [(text[slice(*spans[key][0])], spans[key]) for key in keys.tolist()]
+        typed = {word: own for reasons in found for word, own in reasons.stands_for.items()}
+        forms = [[key, *typed.get(word, ())] for word, key in zip(words, keys.tolist(), strict=True)]
+        spans = _locate(text, np.array([key for own in forms for key in own], np.uint64), parts.settings)
+        places = [sorted({span for key in own for span in spans[key]})[:_MOST_SPANS] for own in forms]
+        shown = [(text[slice(*own[0])], own) for own in places]
     by_id = dict(zip(words, shown, strict=True))
     strongest_first = (sorted(reasons.words, key=lambda pair: -pair[1]) for reasons in found)
     return [

@@ -10,7 +10,7 @@ from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import ALL_ALLOWED, Hits, unite
 from mlnb.decoding.workspace import workspace
 from mlnb.index.labels import Index
-from mlnb.ranking.source import Batch, Candidates, Source
+from mlnb.ranking.source import Batch, Candidates, Proposal, Source
 from mlnb.runtime.kernels import routine
 from mlnb.runtime.types import Bools, Ids, Longs
 from mlnb.text.terms import TermRows, Terms
@@ -46,9 +46,16 @@ class Sources:
         `allowed` adds each source's best allowed labels to the usual ones, beside which they are judged.
         """
         masks = (ALL_ALLOWED, allowed) if len(allowed) else (ALL_ALLOWED,)
+        states = []
+        for source in self.members:
+            terms, state = source.respell(terms, decoder.index)
+            states.append(state)
         search, vectors = _weigh(terms.bare(), decoder.index, decoder.scorer)
         batch = Batch(terms, decoder, search, vectors, masks, at_least, workspace(search.walk.columns))
-        proposals = [source.propose(batch) for source in self.members]
+        proposals = [
+            source.propose(batch) if state is None else Proposal((), state)
+            for source, state in zip(self.members, states, strict=True)
+        ]
         lists = [each.lists[mask] for mask in range(len(masks)) for each in proposals if each.lists]
         united = unite(lists or [_nothing(terms.rows)], batch.space)
         candidates = _blank_candidates(united.offsets, united.columns, len(self.features))

@@ -1,7 +1,7 @@
 """The interface of a source of evidence, and what passes through it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 from mlnb.checked_arrays import CheckedArrays
@@ -12,6 +12,8 @@ from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits
 from mlnb.decoding.workspace import Workspace
 from mlnb.index.hierarchy import Hierarchy
+from mlnb.index.labels import Index
+from mlnb.ranking.reasons import Reasons
 from mlnb.runtime.types import Bools, Floats, Ids, Longs
 from mlnb.settings import Settings
 from mlnb.text.terms import Terms
@@ -76,17 +78,6 @@ class Candidates(NamedTuple):
     floors: Floats
 
 
-@dataclass
-class Reasons:
-    """What speaks for one candidate."""
-
-    # Pairs of the id of one of the text's words and its weight, and of a stored document and its similarity.
-    words: list[tuple[int, float]] = field(default_factory=list)
-    neighbours: list[tuple[int, float]] = field(default_factory=list)
-    # Which of the label's names the text holds.
-    name: int | None = None
-
-
 @dataclass(frozen=True)
 class Source:
     """Proposes labels for a text, and gives the ranker features of every candidate.
@@ -136,6 +127,10 @@ class Source:
     def slim(self) -> Self:
         """This source without what only updating and merging need."""
         return self
+
+    def respell(self, terms: Terms, index: Index) -> tuple[Terms, Any]:
+        """The terms that all sources are to search for, and what `fill` then gets as its proposal's state."""
+        return terms, None
 
     def propose(self, batch: Batch) -> Proposal:
         return Proposal()

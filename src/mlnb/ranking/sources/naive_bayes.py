@@ -12,7 +12,8 @@ from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits, Matches
 from mlnb.decoding.workspace import Workspace
 from mlnb.index.labels import Index
-from mlnb.ranking.source import Batch, Candidates, Proposal, Reasons, Source
+from mlnb.ranking.reasons import Reasons
+from mlnb.ranking.source import Batch, Candidates, Proposal, Source
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
 from mlnb.runtime.types import Floats, Ids, uint32

@@ -19,13 +19,13 @@ from mlnb.decoding.search import ALL_ALLOWED, Hits, plan_walk, search_products, 
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.documents import Strings
 from mlnb.index.postings import Postings, build_postings
+from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
     Batch,
     Candidates,
     Dimensions,
     Parameters,
     Proposal,
-    Reasons,
     Source,
     TrainingData,
 )

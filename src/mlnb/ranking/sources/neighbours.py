@@ -13,13 +13,13 @@ from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.index.postings import Postings, Renumbered, build_postings, merge_postings
+from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
     Batch,
     Candidates,
     Dimensions,
     Parameters,
     Proposal,
-    Reasons,
     Source,
     TrainingData,
 )
