@@ -98,8 +98,8 @@ def time_prediction(clock: Clock, model: Model, texts: list[str]) -> None:
         lambda walk: search_products(walk, NO_BIAS, ALL_ALLOWED, settings.neighbours, space),
         walks,
     )
-    found = [parts.sources.gather(decoder, own)[0] for own in terms]
-    per_text("The ranker", lambda own: rank(parts.ranker, own, decoder.prior.log_frequencies), found)
+    found = [(parts.sources.gather(decoder, own)[0], own.offsets) for own in terms]
+    per_text("The ranker", lambda own: rank(parts.ranker, *own, decoder.prior.log_frequencies), found)
 
 
 def measure(source: Path, work: Path, preset: str, repeats: int) -> Figures:

@@ -12,7 +12,7 @@ from mlnb.cli.targets import check_model_target
 
 
 @click.command()
-@options.files
+@click.argument("files", metavar="[FILE]...", nargs=-1)
 @options.model_output
 @options.setting_choice("preset", "The kind of model.")
 @options.dev
@@ -43,21 +43,23 @@ def train(
 ) -> None:
     """Learn a model from labelled documents.
 
-    A FILE of - is standard input.
+    A FILE of - is standard input. Without a FILE, the model knows its labels by --label-names alone.
     """
     started = time.monotonic()
+    if not (files or label_names):
+        raise click.UsageError("Nothing to learn from: give a FILE, or --label-names.")
     settings = options.settings_from(assignments, **setting_flags)
     options.check_one_standard_input(*files, dev)
     check_model_target(output, [*files, dev, label_names, hierarchy, config])
     from mlnb.model import Model, train
 
     learn: Callable[..., Model] = train
-    if scheduler is not None:
+    if scheduler is not None and files:
         from mlnb import dask
 
         learn = functools.partial(dask.train, scheduler=scheduler)
     model = learn(
-        options.read_documents(*files),
+        options.read_documents(*files) if files else None,
         dev=options.read_if_given(dev),
         label_names=label_names,
         hierarchy=hierarchy,

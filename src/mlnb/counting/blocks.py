@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.counting.sampling import content_hashes
+from mlnb.counting.unlabelled import UnlabelledRows
 from mlnb.documents import Documents, Strings
 from mlnb.runtime.arrays import join_offsets, select_rows
 from mlnb.runtime.kernels import kernel
@@ -43,14 +44,26 @@ class Block(NamedTuple):
     spans: Spans | None = None
     ids: Strings | None = None
     snippets: Strings | None = None
+    # How many rows had no label, and those rows themselves while it is open whether they are negatives.
     unlabelled: int = 0
+    aside: UnlabelledRows | None = None
+
+
+def kept_rows(batch: Documents, settings: Settings) -> Longs:
+    """The rows to count: those with labels, and the others if they are known to be negatives."""
+    takes_all = settings.ranker and settings.unlabelled == "negative"
+    return np.flatnonzero((np.diff(batch.label_offsets) > 0) | takes_all)
 
 
 def block_of(batch: Documents, settings: Settings) -> Block:
-    """Tokenise a batch, leaving out its rows without labels."""
+    """Tokenise a batch's `kept_rows`."""
     content, label_offsets = batch.content, batch.label_offsets
     ids = batch.row_ids() if settings.ranker else None
-    rows = np.flatnonzero(np.diff(label_offsets))
+    rows, unlabelled, aside = kept_rows(batch, settings), np.flatnonzero(np.diff(label_offsets) == 0), None
+    if len(unlabelled) and ids is not None and settings.unlabelled == "auto":
+        waiting = content.take(unlabelled)
+        hashes = content_hashes(terms_of(waiting, settings)[0], settings.seed)
+        aside = UnlabelledRows(waiting, ids.take(unlabelled), hashes)
     if len(rows) < len(batch):
         content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
         ids = None if ids is None else ids.take(rows)
@@ -63,7 +76,7 @@ def block_of(batch: Documents, settings: Settings) -> Block:
             else Strings.blank(len(rows))
         )
     documents = Labelled(terms, label_offsets, batch.labels, content_hashes(terms, settings.seed))
-    return Block(documents, spans, ids, snippets, len(batch) - len(rows))
+    return Block(documents, spans, ids, snippets, len(unlabelled), aside)
 
 
 def _openings(texts: Strings, characters: int) -> Strings:

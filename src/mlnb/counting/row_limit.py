@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlnb.counting.blocks import Labelled
+from mlnb.counting.blocks import Labelled, kept_rows
 from mlnb.counting.budget import MemoryBudget
 from mlnb.documents import Documents
 from mlnb.errors import DataError
@@ -26,7 +26,7 @@ def counts_per_row(documents: Labelled) -> Longs:
 
 
 def check_rows(batch: Documents, documents: Labelled, settings: Settings, rows_before: int) -> None:
-    """Refuse a row past the limit. `documents` are the batch's labelled rows, tokenised.
+    """Refuse a row past the limit. `documents` are the batch's `kept_rows`, tokenised.
 
     `rows_before` is the number of rows in earlier files, which `batch.first_row` includes.
     """
@@ -35,7 +35,7 @@ def check_rows(batch: Documents, documents: Labelled, settings: Settings, rows_b
         words = int(documents.terms.offsets[place + 1] - documents.terms.offsets[place])
         labels = len(set(documents.labels.slice(label_offsets[place], label_offsets[place + 1])))
         if words * labels > limit:
-            row = int(np.flatnonzero(np.diff(batch.label_offsets))[place])
+            row = int(kept_rows(batch, settings)[place])
             number = batch.first_row + row - rows_before
             where = f"document {number}" if batch.ids is None else f"id {quoted(batch.ids[row])}"
             pairs = " and word pairs" * (settings.word_pairs and documents.terms.folded is not None)

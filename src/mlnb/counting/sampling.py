@@ -55,6 +55,10 @@ class Reservoir(Generic[Part]):
         self._cost = 0
         self._limit = np.uint64(2**64 - 1)
 
+    def __bool__(self) -> bool:
+        """Whether a part was added, even an empty one."""
+        return bool(self._parts)
+
     def add(self, part: Part) -> None:
         self._parts.append(self._below_limit(part))
         self._cost += int(self._costs_of(self._parts[-1]).sum())

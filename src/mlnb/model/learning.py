@@ -8,6 +8,7 @@ from typing import Any
 from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import LEAST_HONOURED, MemoryBudget
 from mlnb.counting.counts import Counts, add_counts
+from mlnb.documents import Documents
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.batching import batches
 from mlnb.formats.opening.urls import is_url, redacted
@@ -18,6 +19,7 @@ from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import log
 from mlnb.settings import Settings, changed, choose_settings
 from mlnb.text.words import check_language
+from mlnb.training.negatives import with_negatives
 from mlnb.training.pipeline import assemble
 from mlnb.training.tally import Tally, count_documents, read_dev
 from mlnb.training.updating import check_mergeable, counts_of, merged, old_word_ids
@@ -82,26 +84,36 @@ def _usable(dev: Labelled | None, counts: Counts) -> Labelled | None:
 def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: int) -> Parts:
     # The small file first: its faults should not wait for the large one.
     development = dev_of(dev, recipe.settings, threads)
-    stream = batches(documents, labels, purpose="train", threads=threads)
-    return finish_training(
-        count_documents(stream, recipe.settings, threads, recipe.names), recipe, development, threads
-    )
+    tally = count_documents(_batches_of(documents, labels, threads), recipe.settings, threads, recipe.names)
+    return finish_training(tally, recipe, development, threads)
+
+
+def _batches_of(documents: Any, labels: Any, threads: int) -> Iterable[Documents]:
+    if documents is None and labels is not None:
+        raise UsageError("labels were given without documents")
+    return () if documents is None else batches(documents, labels, purpose="train", threads=threads)
 
 
 def finish_training(tally: Tally, recipe: Recipe, dev: Labelled | None, threads: int) -> Parts:
-    tally.report()
+    if tally.is_text is None and recipe.names:
+        if not recipe.settings.ranker:
+            raise UsageError(f"the preset {recipe.settings.preset} cannot learn from label names alone")
+        log.info("there are no documents, so the model knows its labels by their names alone")
+        tally = tally._replace(is_text=True)
+    else:
+        tally.require_labels()
     if dev is not None and (dev.terms.folded is not None) != tally.is_text:
         raise DataError(
             "of the training and the development documents, one is text and the other numbered features"
         )
-    dev = _usable(dev, tally.counts)
+    tally, recipe, dev = with_negatives(tally, recipe, _usable(dev, tally.counts), threads)
     parts = assemble(tally.counts, recipe, bool(tally.is_text), threads, tally.sample, dev)
     _report(parts, recipe)
     return parts
 
 
 def _report(parts: Parts, recipe: Recipe) -> None:
-    if not parts.sizes.counts:
+    if parts.sizes.documents and not parts.sizes.counts:
         cause = "pruning left no counts" if parts.sizes.pruned_counts else "no document has any word"
         log.warning(f"{cause}, so Naive Bayes has learnt nothing")
     words = 0 if parts.counts is None else len(parts.counts.words)
@@ -115,7 +127,7 @@ def _report(parts: Parts, recipe: Recipe) -> None:
             f"max_memory allowed a sample of {len(parts.document_ids):,}"
             f" of the {parts.sizes.documents:,} documents as neighbours"
         )
-    if recipe.names:
+    if recipe.names and parts.sizes.documents:
         used = (label for label, count in zip(parts.labels, parts.index.label_counts, strict=True) if count)
         if not any(label in recipe.names for label in used):
             log.warning(
@@ -146,12 +158,11 @@ def update_parts(
     retired, settings = set(label_collection("drop_labels", drop_labels)), parts.settings
     if unknown := retired and sorted(retired - set(parts.labels)):
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
-    if documents is None and labels is not None:
-        raise UsageError("labels were given without documents")
+    stream = _batches_of(documents, labels, threads)
     development = dev_of(dev, settings, threads, parts.is_text)
-    stream = () if documents is None else batches(documents, labels, purpose="train", threads=threads)
-    # What was fitted stays. A ranker that never was gets its chance with the new documents.
-    unfitted = parts.ranker is not None and not parts.ranker.documents and not retired
+    # What was fitted stays. A ranker that lacks documents gets its chance with the new ones.
+    unfitted = parts.ranker is not None and parts.ranker.lacks_documents and not retired
+    fitted_on = parts.ranker.documents if parts.ranker else 0
     tally = count_documents(
         stream,
         settings if unfitted else changed(settings, {"held_out": 0}),
@@ -159,9 +170,11 @@ def update_parts(
         new_names.keys() - retired,
         parts.is_text,
     )
-    if documents is not None:
-        tally.report()
     check_files()
+    tally, recipe, development = with_negatives(tally, recipe, development, threads, counts)
+    if documents is not None and not tally.counts.documents:
+        tally.require_labels()
+    settings = recipe.settings
     counts = add_counts(counts, tally.counts, settings, threads, retired)
     if not len(counts.labels):
         raise UsageError("a model must keep at least one label")
@@ -173,7 +186,8 @@ def update_parts(
             " only the accurate preset predicts a label from its name alone"
         )
     names = {label: own for label, own in recipe.names.items() if label not in retired} | new_names
-    sample, development = tally.sample if unfitted else None, _usable(development, counts)
+    development = _usable(development, counts)
+    sample = tally.sample if tally.sample and tally.sample.terms.rows > fitted_on else None
     recipe, old_words = recipe._replace(names=names), old_word_ids(parts, counts)
     return assemble(counts, recipe, parts.is_text, threads, sample, development, parts, old_words)
 
@@ -188,4 +202,6 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Ca
     development = dev_of(dev, largest.settings, threads, largest.is_text)
     check_files()
     counts, recipe = merged(models, largest, threads)
-    return assemble(counts, recipe, largest.is_text, threads, None, _usable(development, counts), largest)
+    tally, development = Tally(counts, None, largest.is_text, 0, ()), _usable(development, counts)
+    _, recipe, development = with_negatives(tally, recipe, development, threads)
+    return assemble(counts, recipe, largest.is_text, threads, None, development, largest)

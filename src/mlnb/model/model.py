@@ -213,7 +213,7 @@ def _unpickle(content: bytes) -> Model:
 
 
 def train(
-    documents: Any,
+    documents: Any = None,
     labels: Any = None,
     *,
     preset: str | None = None,
@@ -227,8 +227,9 @@ def train(
     """Learn from a file or several, or from texts (or a sparse matrix) and their labels.
 
     `dev` is a file or a (texts, labels) pair; it fits thresholds and calibration, and is not counted.
-    `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. Settings come from
-    `preset` (by default "accurate"), then the TOML file `config`, then `settings`.
+    `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. With names, there
+    need be no documents. Settings come from `preset` (by default "accurate"), then the TOML file `config`,
+    then `settings`.
 
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish", "lake"]], preset="fast")
     <mlnb.Model fast: 3 labels from 2 documents>

@@ -13,6 +13,7 @@ from mlnb.documents import Documents, Strings
 from mlnb.model.requests import Request
 from mlnb.parts import Parts
 from mlnb.predictions import PredictionBatch
+from mlnb.ranking.extending import extended
 from mlnb.ranking.ranker import rank
 from mlnb.ranking.source import Source
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
@@ -62,8 +63,16 @@ class Predictor:
         if parts.ranker is None:
             decision, trace = decoder.decode(terms, allowed, top_k, selection.only_chosen)
             return decision, [(_NAIVE_BAYES, trace)]
-        candidates, traces = parts.sources.gather(decoder, terms, allowed, max(top_k, selection.fewest))
-        return rank(parts.ranker, candidates, decoder.prior.log_frequencies), traces
+        ranker, wanted = parts.ranker, max(top_k, selection.fewest)
+
+        def ranked(at_least: int) -> tuple[Decision, Traces]:
+            candidates, traces = parts.sources.gather(decoder, terms, allowed, at_least)
+            return rank(ranker, candidates, terms.offsets, decoder.prior.log_frequencies), traces
+
+        if wanted <= decoder.scorer.shortlist or ranker.is_first_kind:
+            return ranked(wanted)
+        (usual, _), (wider, traces) = ranked(0), ranked(wanted)
+        return extended(usual, wider), traces
 
     def select(
         self, documents: Documents, decision: Decision, selection: Selection, allowed: Bools

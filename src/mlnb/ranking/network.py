@@ -1,6 +1,7 @@
 """The ranker: a network with one hidden layer, from a candidate's evidence to its log odds."""
 
 import math
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -29,15 +30,33 @@ class Network(NamedTuple):
         )
 
 
-def fixed_network(sources: Sources) -> Network:
-    """A weighted sum of the plainest evidence, for data too small to fit a ranker on."""
+def fixed_network(sources: Sources, ignored: Container[str]) -> Network:
+    """The sum of the other features, each times the fixed weight that its source gives it."""
     width = len(sources.features)
     hidden, output = np.zeros((width, HIDDEN), np.float32), np.zeros(HIDDEN, np.float32)
     output[0] = 1
     for source in sources.members:
         for feature, weight in source.fixed_weights.items():
-            hidden[sources.features.index(feature), 0] = weight
-    return Network(hidden, output, -5.0, *np.full((2, width), [[-1e6], [1e6]], np.float32))
+            hidden[sources.features.index(feature), 0] = 0 if feature in ignored else weight
+    limits = np.where(hidden[:, 0] != 0, np.float32(1e6), np.float32(0))
+    return Network(hidden, output, 0.0, -limits, limits)
+
+
+def side_by_side(first: Network, second: Network) -> Network:
+    """The sum of two networks that use no feature in common. Each holds those of the other at 0."""
+    return Network(
+        np.hstack([first.hidden_weights, second.hidden_weights]),
+        np.append(first.output_weights, second.output_weights),
+        first.output_bias + second.output_bias,
+        first.lowest + second.lowest,
+        first.highest + second.highest,
+    )
+
+
+def empty_network(width: int) -> Network:
+    return Network(
+        np.zeros((width, 0), np.float32), np.zeros(0, np.float32), 0.0, *np.zeros((2, width), np.float32)
+    )
 
 
 @inlined

@@ -18,8 +18,8 @@ from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
 from mlnb.parts import Parts, Sizes
 from mlnb.ranking.candidates import Sources
-from mlnb.ranking.network import Network
-from mlnb.ranking.ranker import Ranker
+from mlnb.ranking.network import Network, empty_network
+from mlnb.ranking.ranker import Blend, Competition, Ranker
 from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources import find_source
 from mlnb.ranking.thresholds import Rule
@@ -34,6 +34,7 @@ from mlnb.text.vocabulary import SortedKeys
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
+_EXTENSIONS = {"blend", "competition"}
 # Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
 _COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker)\..*")
 
@@ -49,7 +50,7 @@ def parts_from(content: memoryview, path: str) -> Parts:
             arrays, metadata = format_1.upgraded(arrays, metadata)
         if (tokeniser := _field(metadata, "tokeniser_version", int)) != TOKENISER_VERSION:
             raise _TooNewError(f"version {tokeniser} of the tokeniser")
-        if extensions := _field(metadata, "extensions", dict):
+        if extensions := _field(metadata, "extensions", dict).keys() - _EXTENSIONS:
             raise _TooNewError(f"the extension {min(extensions)!r}")
         arrays |= {name: array.copy() for name, array in arrays.items() if _COPIED.fullmatch(name)}
         parts = _parts(CheckedArrays(arrays), metadata, version)
@@ -133,7 +134,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         index,
         None if _field(metadata, "slim", bool) else _counts(arrays, labels, ids, sizes),
         sources,
-        None if ids is None else _ranker(arrays, _field(metadata, "ranker", dict), len(sources.features)),
+        None if ids is None else _ranker(arrays, metadata, len(sources.features)),
         ids,
         _field(metadata, "stemmer", str),
         version,
@@ -179,20 +180,35 @@ def _source(kind: type[Source], entry: Any, arrays: CheckedArrays, dimensions: D
         raise DamageError(f"in the source {kind.name}, {damage}") from None
 
 
-def _ranker(arrays: CheckedArrays, metadata: Any, width: int) -> Ranker:
-    output = arrays.floats("ranker.output_weights", low=_ANY)
-    require(len(output) % LANES == 0, "ranker.output_weights")
-    network = Network(
-        arrays.floats("ranker.hidden_weights", width, len(output), low=_ANY),
+def _network(arrays: CheckedArrays, name: str, metadata: Any, width: int) -> Network:
+    output = arrays.floats(f"{name}.output_weights", low=_ANY)
+    require(len(output) % LANES == 0, f"{name}.output_weights")
+    return Network(
+        arrays.floats(f"{name}.hidden_weights", width, len(output), low=_ANY),
         output,
         _field(metadata, "output_bias", float),
-        arrays.floats("ranker.lowest", width, low=_ANY),
-        arrays.floats("ranker.highest", width, low=_ANY),
+        arrays.floats(f"{name}.lowest", width, low=_ANY),
+        arrays.floats(f"{name}.highest", width, low=_ANY),
     )
-    return Ranker(
-        network,
-        Rule(*(_field(metadata, name, float) for name in Rule._fields)),
-        _field(metadata, "documents", int),
+
+
+def _ranker(arrays: CheckedArrays, metadata: Any, width: int) -> Ranker:
+    fitted, extensions = _field(metadata, "ranker", dict), metadata["extensions"]
+    ranker = Ranker(
+        _network(arrays, "ranker", fitted, width),
+        Rule(*(_field(fitted, name, float) for name in Rule._fields)),
+        _field(fitted, "documents", int),
+        Blend(empty_network(width)),
+    )
+    if not extensions:
+        return ranker
+    blend, competition = _field(extensions, "blend", dict), _field(extensions, "competition", dict)
+    starting = _network(arrays, "ranker.starting", blend, width)
+    return ranker._replace(
+        blend=Blend(starting, _field(blend, "share", float), _field(blend, "longest", int)),
+        competition=Competition(
+            *(_field(competition, name, kind) for name, kind in Competition.__annotations__.items())
+        ),
     )
 
 

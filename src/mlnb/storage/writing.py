@@ -6,6 +6,7 @@ from typing import Any
 from mlnb.checked_arrays import flattened
 from mlnb.counting.counts import Counts
 from mlnb.parts import Parts
+from mlnb.ranking.network import Network
 from mlnb.runtime.types import Array
 from mlnb.text.terms import TOKENISER_VERSION
 
@@ -31,8 +32,11 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
         "extensions": {},
     }
     if parts.ranker is not None:
-        network, rule, documents = parts.ranker
+        network, rule, documents, (starting, share, longest), competition = parts.ranker
         metadata["ranker"] = {"output_bias": network.output_bias, **rule._asdict(), "documents": documents}
+        if not parts.ranker.is_first_kind:
+            blend = {"output_bias": starting.output_bias, "share": share, "longest": longest}
+            metadata["extensions"] = {"blend": blend, "competition": competition._asdict()}
     return metadata
 
 
@@ -59,11 +63,16 @@ def arrays_of(parts: Parts) -> dict[str, Array]:
     for source in parts.sources.members:
         entries |= {f"sources.{source.name}.{name}": entry for name, entry in source.to_arrays().items()}
     if parts.ranker is not None:
-        network = parts.ranker.network._asdict()
-        entries |= {f"ranker.{name}": entry for name, entry in network.items() if name != "output_bias"}
+        entries |= _network_entries("ranker", parts.ranker.network)
+        if not parts.ranker.is_first_kind:
+            entries |= _network_entries("ranker.starting", parts.ranker.blend.network)
     if parts.counts is not None:
         entries |= _count_entries(parts.counts)
     return flattened(entries)
+
+
+def _network_entries(prefix: str, network: Network) -> dict[str, Any]:
+    return {f"{prefix}.{name}": entry for name, entry in network._asdict().items() if name != "output_bias"}
 
 
 def _count_entries(counts: Counts) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def weigh_documents(
         length = 0.0
         for count in counts[start:end]:
             length += count
-        labels = label_offsets[row + 1] - label_offsets[row]
+        labels = max(label_offsets[row + 1] - label_offsets[row], 1)
         scale = float(end - start) ** -weighting.length_power / labels
         for place in range(start, end):
             prefetch(frequencies, words[min(place + 16, len(words) - 1)])

@@ -20,6 +20,8 @@ from mlnb.text.words import string_keys
 from mlnb.training.lone_pairs import hide_lone_pairs
 
 FEWEST_TO_FIT_ON = 100
+# Fewer do for a ranker, which leans on the starting one.
+FEWEST_FOR_A_RANKER = 15
 _FOLDS = 6
 _MOST_COPIES = 20
 _PIECE_ROWS = 128
@@ -33,7 +35,7 @@ class Fold(NamedTuple):
 
 def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, threads: int) -> Iterator[Fold]:
     """The sample in folds of about a sixth of all documents at most, so that the rest is like the whole."""
-    if sample is None or sample.terms.rows < FEWEST_TO_FIT_ON:
+    if sample is None or sample.terms.rows < (FEWEST_FOR_A_RANKER if settings.ranker else FEWEST_TO_FIT_ON):
         return
     fold_count = max(round(_FOLDS * sample.terms.rows / counts.documents), 1)
     # Each fold has a table of its own. Where there is no room for them all, they are made anew for each use.

@@ -20,6 +20,8 @@ class Metric(NamedTuple):
     y_true: Bools
     groups: Ids
     true_per_group: Longs
+    # A document without labels scores 1 while it is given none.
+    empty_is_right: bool = False
 
     @staticmethod
     def of(candidates: Sequence[Hits | Candidates], truths: Sequence[Truth], name: str) -> "Metric":
@@ -40,6 +42,7 @@ class Metric(NamedTuple):
                 y_true,
                 row_numbers(offsets),
                 np.concatenate([np.diff(truth.offsets) for truth in truths]),
+                empty_is_right=True,
             )
         return Metric(offsets, labels, y_true, np.zeros_like(labels), np.array([len(true)]))
 
@@ -60,7 +63,7 @@ class Metric(NamedTuple):
         )
 
     def running_scores(self, order: Array) -> Doubles:
-        """The score after choosing the first 1, 2, ... of these candidates."""
+        """What choosing the first 1, 2, ... of these candidates adds to the score."""
         by_group = np.argsort(self.groups[order], kind="stable")
         groups, y_true = self.groups[order][by_group], self.y_true[order][by_group]
         starts = np.searchsorted(groups, groups)
@@ -73,4 +76,6 @@ class Metric(NamedTuple):
         gains[by_group] = 2 * (true_positives_before + y_true) / (
             size_before + 1
         ) - 2 * true_positives_before / np.maximum(size_before, 1)
+        if self.empty_is_right:
+            gains[by_group] -= size_before == 0
         return np.cumsum(gains) / np.count_nonzero(self.true_per_group)

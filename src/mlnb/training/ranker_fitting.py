@@ -6,21 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.ranking.candidates import Sources
-from mlnb.ranking.network import Network, fixed_network, log_odds_of, probabilities_of
-from mlnb.ranking.ranker import Ranker, rank
+from mlnb.ranking.ranker import Blend, Competition, Ranker, blended_log_odds, rank
 from mlnb.ranking.source import Candidates
 from mlnb.ranking.thresholds import Rule, margins_of
 from mlnb.runtime.arrays import row_numbers
 from mlnb.runtime.reporting import log
-from mlnb.runtime.types import Floats
+from mlnb.runtime.types import Floats, Longs
 from mlnb.settings import Settings
-from mlnb.training.cross_fitting import FEWEST_TO_FIT_ON, Truth
+from mlnb.training.cross_fitting import FEWEST_FOR_A_RANKER, FEWEST_TO_FIT_ON, Truth
 from mlnb.training.metric import Metric
 from mlnb.training.network_fitting import fit_network
+from mlnb.training.scaling import platt_scaling, softmax_scaling
 
-_FALLBACK_RULE = Rule(-0.6, 1.0, 0.0)
+_EVERY_CANDIDATE = Rule(-np.inf)
 _FEWEST_OF_EACH = 50
+# With so many right labels to learn from, the user's network counts as much as the starting one.
+_EXAMPLES_FOR_HALF = 300
+# A smaller share is not worth running a second network for.
+_LEAST_SHARE = 0.1
+# A text of fewer terms is never left to the starting network for its length.
+_LONG_TEXT = 200
 # With fewer development documents, held-out ones help to fit the rule.
 _DEV_TO_FIT_THE_RULE_ON = 500
 _DEV_WEIGHT = 2
@@ -31,14 +36,11 @@ _NEGLIGIBLE = 0.01
 
 
 class TrainingBatch(NamedTuple):
-    """Some documents' candidates, with their features, and the documents' true labels."""
+    """Some documents' candidates, with their features, the documents' true labels, and their lengths."""
 
     candidates: Candidates
     truth: Truth
-
-
-def fallback_ranker(sources: Sources) -> Ranker:
-    return Ranker(fixed_network(sources), _FALLBACK_RULE, 0)
+    term_offsets: Longs
 
 
 def _documents(batches: Sequence[TrainingBatch]) -> int:
@@ -57,64 +59,82 @@ def fit_ranker(
     settings: Settings,
     threads: int,
 ) -> Ranker:
-    """Fit the network and the rule. The earlier network stays unless these documents outnumber its own."""
-    batches, network, documents = held_out + dev, earlier.network, earlier.documents
-    if _documents(batches) >= max(FEWEST_TO_FIT_ON, documents + 1):
-        y_true = _metric_of(batches, settings.metric).y_true
-        if _FEWEST_OF_EACH <= y_true.sum() <= len(y_true) - _FEWEST_OF_EACH:
-            weights = np.ones(len(y_true), np.float32)
-            weights[sum(len(batch.candidates.evidence) for batch in held_out) :] = _DEV_WEIGHT
-            evidence = np.concatenate([batch.candidates.evidence for batch in batches])
-            network, documents = (
-                fit_network(evidence, y_true, weights, settings.seed, threads),
-                _documents(batches),
-            )
-    if not documents:
-        log.warning(
-            f"too little data to fit a ranker (it takes {FEWEST_TO_FIT_ON} documents, and right and"
-            " wrong labels to tell apart): falling back to fixed weights, whose scores are not calibrated"
-        )
+    """Fit the network, its scaling and the rule. The earlier network stays if it had more documents."""
+    ranker = earlier
+    if _documents(held_out + dev) > earlier.documents:
+        ranker = _with_own_network(earlier, held_out, dev, settings.seed, threads)
+    if not ranker.documents:
+        log.info("too few documents to fit a ranker on, so the scores are not calibrated for them")
     if dev:
-        network = _recalibrated(network, dev)
-    for_rule = dev if _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else batches
-    if _documents(for_rule) < FEWEST_TO_FIT_ON:
-        return Ranker(network, earlier.rule, documents)
-    return Ranker(network, _fit_rule(network, for_rule, log_frequencies, settings), documents)
+        ranker = ranker.rescaled(*platt_scaling(_log_odds(ranker, dev), _metric_of(dev, "micro_f1").y_true))
+    for_rule = dev if _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else held_out + dev
+    if _documents(for_rule) < (FEWEST_TO_FIT_ON if ranker.is_first_kind else FEWEST_FOR_A_RANKER):
+        return ranker
+    metric = _metric_of(for_rule, settings.metric)
+    if ranker.competition.is_on and len(metric.labels):
+        slope, shift = softmax_scaling(metric.offsets, _log_odds(ranker, for_rule), metric.y_true)
+        ranker = ranker._replace(competition=Competition(True, slope, -shift))
+    if not (ranker.is_first_kind or metric.y_true.sum() >= _FEWEST_OF_EACH):
+        return ranker
+    return ranker._replace(rule=fit_rule(ranker, for_rule, metric, log_frequencies, settings))
 
 
-def _recalibrated(network: Network, batches: Sequence[TrainingBatch]) -> Network:
-    """Platt's scaling by damped Newton steps, drawn towards no change so that a few documents do no harm."""
-    log_odds = np.concatenate([log_odds_of(network, batch.candidates.evidence) for batch in batches])
+def _with_own_network(
+    earlier: Ranker, held_out: list[TrainingBatch], dev: list[TrainingBatch], seed: int, threads: int
+) -> Ranker:
+    """The ranker with a network fitted on these documents, if they have enough right and wrong labels."""
+    batches = held_out + dev
     y_true = _metric_of(batches, "micro_f1").y_true
-    inputs, start, pull = np.stack([log_odds, np.ones(len(y_true))]), np.array([1.0, 0.0]), 20.0
-    line = start.copy()
-    for _ in range(12):
-        probabilities = probabilities_of((line[0] * log_odds + line[1]).astype(np.float32))
-        gradient = (inputs * (probabilities - y_true)).sum(axis=1) + pull * (line - start)
-        curvature = (inputs[:, None] * inputs * (probabilities * (1 - probabilities))).sum(
-            axis=2
-        ) + pull * np.eye(2)
-        step = np.linalg.solve(curvature, gradient)
-        line -= step / max(1.0, 3 * np.abs(step).max())
-    return network.rescaled(max(round(float(line[0]), 4), 0.1), round(float(line[1]), 4))
-
-
-def _fit_rule(
-    network: Network, batches: Sequence[TrainingBatch], log_frequencies: Floats, settings: Settings
-) -> Rule:
-    metric, ranker = _metric_of(batches, settings.metric), Ranker(network, _FALLBACK_RULE, 0)
-    probabilities = np.concatenate(
-        [rank(ranker, each.candidates, log_frequencies).probabilities for each in batches]
+    fewest = FEWEST_TO_FIT_ON if earlier.is_first_kind else FEWEST_FOR_A_RANKER
+    examples = min(int(y_true.sum()), int((~y_true).sum()))
+    if _documents(batches) < fewest or examples < _FEWEST_OF_EACH:
+        return earlier
+    weights = np.ones(len(y_true), np.float32)
+    weights[sum(len(batch.candidates.evidence) for batch in held_out) :] = _DEV_WEIGHT
+    evidence = np.concatenate([batch.candidates.evidence for batch in batches])
+    ranker = earlier._replace(
+        network=fit_network(evidence, y_true, weights, seed, threads), documents=_documents(batches)
     )
+    if earlier.is_first_kind:
+        return ranker
+    share = _EXAMPLES_FOR_HALF / (_EXAMPLES_FOR_HALF + examples)
+    longest = max(_LONG_TEXT, *(_longest(part) for part in (held_out, dev) if part))
+    return ranker._replace(
+        blend=Blend(earlier.blend.network, round(share, 3) * (share > _LEAST_SHARE), longest)
+    )
+
+
+def _longest(batches: Sequence[TrainingBatch]) -> int:
+    """The most terms of a text, but for the few longest, which teach the network too little."""
+    lengths = np.sort(np.concatenate([np.diff(batch.term_offsets) for batch in batches]))
+    return int(lengths[-1 - min(len(lengths) // 10, _FEWEST_OF_EACH)])
+
+
+def _log_odds(ranker: Ranker, batches: Sequence[TrainingBatch]) -> Floats:
+    return np.concatenate([blended_log_odds(ranker, each.candidates, each.term_offsets) for each in batches])
+
+
+def fit_rule(
+    ranker: Ranker,
+    batches: Sequence[TrainingBatch],
+    metric: Metric,
+    log_frequencies: Floats,
+    settings: Settings,
+) -> Rule:
+    ranker = ranker._replace(rule=_EVERY_CANDIDATE)
+    decisions = [rank(ranker, each.candidates, each.term_offsets, log_frequencies) for each in batches]
+    probabilities = np.concatenate([each.probabilities for each in decisions])
+    may_be_chosen = np.concatenate([each.chosen for each in decisions])
     candidates = metric.offsets, metric.labels, probabilities, log_frequencies
     below_best = margins_of(Rule(0.0, 1.0, 0.0), *candidates)
     tied = np.flatnonzero((below_best == 0) & (settings.min_labels > 0))
     always = tied[np.unique(row_numbers(metric.offsets)[tied], return_index=True)[1]]
     open_to_choice = np.setdiff1d(
-        np.flatnonzero(below_best > np.log(_NEGLIGIBLE)), always, assume_unique=True
+        np.flatnonzero(may_be_chosen & (below_best > np.log(_NEGLIGIBLE))), always, assume_unique=True
     )
-    best_score, best = -1.0, _FALLBACK_RULE
-    for powers in itertools.product(_BEST_POWERS, _FREQUENCY_POWERS[settings.metric]):
+    best_powers = (0.0,) if ranker.competition.is_on else _BEST_POWERS
+    best_score, best = -np.inf, Rule()
+    for powers in itertools.product(best_powers, _FREQUENCY_POWERS[settings.metric]):
         margins = margins_of(Rule(0.0, *powers), *candidates)[open_to_choice]
         order = np.argsort(-margins, kind="stable")
         scores = np.append(0.0, metric.running_scores(np.concatenate([always, open_to_choice[order]])))[
@@ -128,8 +148,9 @@ def _fit_rule(
         ).round(6)
         peak = np.flatnonzero(smoothed == smoothed.max())
         if smoothed.max() > best_score:
-            best_score, best = (
-                smoothed.max(),
-                Rule(float(cuts[peak[np.abs(cuts[peak] + 0.75).argmin()]]), *powers),
-            )
+            best_powers = (0.0,) if ranker.competition.is_on else _BEST_POWERS
+    best_score, best = (
+        smoothed.max(),
+        Rule(float(cuts[peak[np.abs(cuts[peak] + 0.75).argmin()]]), *powers),
+    )
     return best

@@ -7,17 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
+from mlnb.counting.counts import Counts
 from mlnb.decoding.decoder import Decoder
 from mlnb.index.labels import Index, build_index
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.ranker import Ranker
 from mlnb.ranking.source import TrainingData
+from mlnb.ranking.starting import starting_ranker
 from mlnb.runtime.memory import is_tight, release_freed
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map, run_both
 from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import Fold, Truth, pieces_of
-from mlnb.training.ranker_fitting import TrainingBatch, fallback_ranker, fit_ranker
+from mlnb.training.ranker_fitting import TrainingBatch, fit_ranker
 
 
 class _FoldModel(NamedTuple):
@@ -46,7 +48,7 @@ def fit_with_ranker(
         1 if is_tight(settings.max_memory) else threads,
     )
     sources, index = whole
-    ranker = ranker or fallback_ranker(sources)
+    ranker = _for_these_classes(ranker or starting_ranker(sources), data.counts, dev)
     if folds is None:
         return index, sources, ranker
     decoder = Decoder(index, settings)
@@ -62,6 +64,16 @@ def fit_with_ranker(
         sources,
         fit_ranker(held_out, on_dev, ranker, decoder.prior.log_frequencies, settings, threads),
     )
+
+
+def _for_these_classes(ranker: Ranker, counts: Counts, dev: Labelled | None) -> Ranker:
+    """The ranker with its labels competing if no document has two. A fitted one never begins to do so."""
+    sizes = [np.diff(counts.label_sets.offsets)]
+    for _, truth in () if dev is None else pieces_of(dev, counts.labels):
+        sizes.append(np.diff(truth.offsets))
+    may_compete = ranker.competition.is_on or not (ranker.documents or ranker.is_first_kind)
+    is_on = may_compete and int(np.concatenate(sizes).max(initial=0)) == 1
+    return ranker._replace(competition=ranker.competition._replace(is_on=is_on))
 
 
 def _index_of(data: TrainingData) -> Index:
@@ -97,7 +109,7 @@ def _batches(
 ) -> list[TrainingBatch]:
     def batch_of(piece: tuple[Terms, Truth]) -> TrainingBatch:
         terms, truth = piece
-        return TrainingBatch(sources.gather(decoder, terms)[0], truth)
+        return TrainingBatch(sources.gather(decoder, terms)[0], truth, terms.offsets)
 
     release_freed(data.settings.max_memory)
     return list(ordered_map(batch_of, pieces_of(documents, data.counts.labels), data.threads))

@@ -11,9 +11,10 @@ from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts, add_counts
 from mlnb.counting.row_limit import check_rows
 from mlnb.counting.sampling import Reservoir
+from mlnb.counting.unlabelled import UnlabelledRows, unlabelled_reservoir
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
-from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map, run_both
 from mlnb.runtime.types import Longs
 from mlnb.settings import Settings, changed
@@ -29,15 +30,16 @@ class Tally(NamedTuple):
     is_text: bool | None
     unlabelled: int
     sources: tuple[str, ...]
+    # The rows without labels, or a sample of them, while it is open whether they are negatives.
+    aside: UnlabelledRows | None = None
 
-    def report(self) -> None:
-        """Refuse an input without any labelled row, and say how many rows had none."""
-        if self.counts.documents == 0:
-            raise DataError(f"{_listed(self.sources)}: no row has a label, so there is nothing to learn from")
-        if self.unlabelled:
-            log.warning(
-                f"{_listed(self.sources)}: left out {self.unlabelled:,} of the rows for having no labels"
-            )
+    @property
+    def name(self) -> str:
+        return _listed(self.sources)
+
+    def require_labels(self) -> None:
+        if not len(self.counts.label_sets.labels):
+            raise DataError(f"{self.name}: no row has a label, so there is nothing to learn from")
 
 
 def _listed(sources: tuple[str, ...]) -> str:
@@ -112,14 +114,23 @@ def count_documents(
 ) -> Tally:
     threads = min(threads, MemoryBudget.of(settings).most_threads)
     counter, reading = Counter(settings, threads, named_labels), _InputReader(is_text, for_counting=True)
-    sample = _reservoir(_sample_size(settings), settings)
+    sample, aside = _reservoir(_sample_size(settings), settings), unlabelled_reservoir(settings)
     for block in reading.blocks(batches, settings, threads):
+        if block.aside is not None:
+            aside.add(block.aside)
         counter.add(block)
         sample.add(block.documents)
         progress("counting", counter.documents)
     progress("adding up")
-    counts, held = run_both(counter.finish, lambda: sample.finish() if reading.sources else None, threads)
-    return Tally(counts, held, reading.is_text, reading.unlabelled, tuple(reading.sources))
+    counts, held = run_both(counter.finish, lambda: sample.finish() if sample else None, threads)
+    return Tally(
+        counts,
+        held,
+        reading.is_text,
+        reading.unlabelled,
+        tuple(reading.sources),
+        aside.finish() if aside else None,
+    )
 
 
 def add_tallies(first: Tally, second: Tally, settings: Settings, threads: int) -> Tally:
@@ -127,29 +138,32 @@ def add_tallies(first: Tally, second: Tally, settings: Settings, threads: int) -
         raise DataError(
             f"{_listed(first.sources + second.sources)}: text and numbered features cannot be mixed"
         )
-    sample, samples = (
-        _reservoir(_sample_size(settings), settings),
-        [each.sample for each in (first, second) if each.sample],
-    )
-    for each in samples:
-        sample.add(each)
+    sample, aside = _reservoir(_sample_size(settings), settings), unlabelled_reservoir(settings)
+    for each in (first, second):
+        if each.sample is not None:
+            sample.add(each.sample)
+        if each.aside is not None:
+            aside.add(each.aside)
     return Tally(
         add_counts(first.counts, second.counts, settings, threads),
-        sample.finish() if samples else None,
+        sample.finish() if sample else None,
         second.is_text if first.is_text is None else first.is_text,
         first.unlabelled + second.unlabelled,
         tuple(dict.fromkeys(first.sources + second.sources)),
+        aside.finish() if aside else None,
     )
 
 
 def read_dev(
     batches: Iterable[Documents], settings: Settings, threads: int, is_text: bool | None
 ) -> Labelled:
-    """The labelled development documents, or a sample of them if they are many."""
+    """The development documents, or a sample of many. Those without labels stay if they may be negatives."""
     reading = _InputReader(is_text, for_counting=False)
     sample = _reservoir(max(settings.held_out, _DEV_DOCUMENTS), settings)
-    for block in reading.blocks(batches, changed(settings, {"ranker": False}), threads):
+    if settings.unlabelled == "auto":
+        settings = changed(settings, {"unlabelled": "negative"})
+    for block in reading.blocks(batches, settings, threads):
         sample.add(block.documents)
-    if not reading.sources or not (documents := sample.finish()).terms.rows:
+    if not reading.sources or not len((documents := sample.finish()).labels):
         raise DataError(f"{_listed(tuple(reading.sources))}: no development row has a label")
     return documents

@@ -10,7 +10,8 @@ from mlnb.errors import ModelError
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.parts import Parts, Recipe
 from mlnb.runtime.types import Ids
-from mlnb.settings import of_stage
+from mlnb.settings import changed, of_stage
+from mlnb.training.negatives import abstaining
 
 # With the text settings, these decide what a count means, and whether documents are stored.
 _MUST_AGREE = ("weighting", "length_power", "idf_smoothing", "bm25_k1", "bm25_b", "bm25_length", "ranker")
@@ -55,4 +56,8 @@ def merged(models: Sequence[Parts], largest: Parts, threads: int) -> tuple[Count
     each = [counts_of(parts, "merged") for parts in models]
     counts = functools.reduce(lambda first, second: add_counts(first, second, settings, threads), each)
     hierarchy = Hierarchy.of(edge for parts in models for edge in parts.hierarchy.edges())
-    return counts, Recipe(settings, largest.pinned, names, hierarchy)
+    recipe = Recipe(settings, largest.pinned, names, hierarchy)
+    if settings.unlabelled == "auto" and any(parts.settings.unlabelled == "negative" for parts in models):
+        recipe = recipe._replace(settings=changed(settings, {"unlabelled": "negative"}))
+    abstains = any(each.settings.unlabelled == "negative" and not each.settings.min_labels for each in models)
+    return counts, abstaining(recipe) if abstains and recipe.settings.unlabelled == "negative" else recipe

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.counting.blocks import Block, Labelled, block_of
+from mlnb.counting.blocks import Block, Labelled, block_of, kept_rows
 from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts
 from mlnb.documents import Documents
@@ -17,6 +17,7 @@ from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
 from mlnb.runtime.types import Array
 from mlnb.settings import Settings
+from mlnb.training.negatives import with_negatives
 from mlnb.training.tally import check_kind, count_documents
 
 _MOST_HELD_OUT, _HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 2000, 6, 10
@@ -41,16 +42,20 @@ def read_tuning_data(
     documents: Any, labels: Any, dev: Any, recipe: Recipe, threads: int
 ) -> tuple[TuningData, Counts]:
     """Return the data, and its counts under the recipe's settings. Any input may be a pipe."""
-    settings = recipe.settings
     development = [] if dev is None else list(batches(dev, purpose="evaluate"))
     if dev is not None and not any(len(batch.labels) for batch in development):
         source = development[0].source if development else "the development documents"
         raise DataError(f"{source}: no development row has a label")
     training = list(batches(documents, labels, purpose="train", threads=threads))
+    if not all(np.diff(batch.label_offsets).all() for batch in training):
+        whole = count_documents(training, recipe.settings, threads)
+        whole.require_labels()
+        _, recipe, _ = with_negatives(whole, recipe, None, threads)
+    settings = recipe.settings
     if dev is None:
         training, development = _hold_out(training, settings, threads)
     tally = count_documents(training, settings, threads, recipe.names)
-    tally.report()
+    tally.require_labels()
     for batch in development:
         check_kind(batch, tally.is_text)
     blocks = list(ordered_map(lambda batch: block_of(batch, settings), training, threads))
@@ -76,7 +81,7 @@ def _hold_out(
     training, development = [], []
     for batch, own in zip(whole, hashes, strict=True):
         held = np.zeros(len(batch), np.bool_)
-        held[np.diff(batch.label_offsets) > 0] = own > limit
+        held[kept_rows(batch, settings)] = own > limit
         training.append(_take(batch, np.flatnonzero(~held)))
         development.append(_take(batch, np.flatnonzero(held)))
     return list(filter(len, training)), list(filter(len, development))

@@ -105,6 +105,7 @@ def tune(
     names = names_to_search(recipe, search, max_size is not None, max_latency is not None)
 
     data, counts = read_tuning_data(documents, labels, dev, recipe, threads)
+    recipe = data.recipe
     builder, start = ModelBuilder(data, max_latency is not None, counts), recipe.settings
     if start.calibrate and not start.ranker:
         development = dev_of(data.dev, start, threads)

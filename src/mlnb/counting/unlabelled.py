@@ -1,0 +1,58 @@
+"""Rows without labels, kept aside until the whole input shows whether they are negatives."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from mlnb.counting.budget import MemoryBudget
+from mlnb.counting.sampling import Reservoir
+from mlnb.documents import Documents, Features, Strings
+from mlnb.runtime.arrays import join_offsets
+from mlnb.runtime.types import Array, Keys, Longs
+from mlnb.settings import Settings
+
+# They may take this part of the stored documents' room.
+_SHARE_OF_ROOM = 4
+_BATCH_BYTES = 1 << 20
+
+
+class UnlabelledRows(NamedTuple):
+    content: Strings | Features
+    ids: Strings
+    hashes: Keys
+
+    def take(self, rows: Array) -> "UnlabelledRows":
+        return UnlabelledRows(self.content.take(rows), self.ids.take(rows), self.hashes[rows])
+
+    @classmethod
+    def join(cls, parts: Sequence["UnlabelledRows"]) -> "UnlabelledRows":
+        contents, ids, hashes = zip(*parts, strict=True)
+        return UnlabelledRows(_joined(contents), Strings.join(ids), np.concatenate(hashes))
+
+    def sizes(self) -> Longs:
+        """Bytes per row."""
+        per_item = 1 if isinstance(self.content, Strings) else 12
+        sizes: Longs = per_item * np.diff(self.content.offsets) + np.diff(self.ids.offsets) + 24
+        return sizes
+
+    def batches(self) -> list[Documents]:
+        whole = Documents.unlabelled(self.content)
+        whole.ids = self.ids
+        starts = np.flatnonzero(np.diff(np.cumsum(self.sizes()) // _BATCH_BYTES, prepend=-1)).tolist()
+        return list(map(whole.slice, starts, [*starts[1:], len(whole)]))
+
+
+def _joined(contents: Sequence[Strings | Features]) -> Strings | Features:
+    if isinstance(contents[0], Strings):
+        return Strings.join(cast(Sequence[Strings], contents))
+    parts = cast(Sequence[Features], contents)
+    return Features(
+        join_offsets([part.offsets for part in parts]),
+        np.concatenate([part.keys for part in parts]),
+        np.concatenate([part.values for part in parts]),
+    )
+
+
+def unlabelled_reservoir(settings: Settings) -> Reservoir[UnlabelledRows]:
+    return Reservoir(MemoryBudget.of(settings).example_bytes // _SHARE_OF_ROOM, UnlabelledRows.sizes)
