@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.ranking.network import log_odds_of
 from mlnb.ranking.ranker import Blend, Competition, Ranker, blended_log_odds, rank
 from mlnb.ranking.source import Candidates
 from mlnb.ranking.thresholds import Rule, margins_of
@@ -16,14 +17,15 @@ from mlnb.settings import Settings
 from mlnb.training.cross_fitting import FEWEST_FOR_A_RANKER, FEWEST_TO_FIT_ON, Truth
 from mlnb.training.metric import Metric
 from mlnb.training.network_fitting import fit_network
-from mlnb.training.scaling import platt_scaling, softmax_scaling
+from mlnb.training.scaling import platt_scaling, softmax_scaling, stacking
 
 _EVERY_CANDIDATE = Rule(-np.inf)
 _FEWEST_OF_EACH = 50
-# With so many right labels to learn from, the user's network counts as much as the starting one.
+# With so many right labels to learn from, the user's network should count as much as the starting one.
 _EXAMPLES_FOR_HALF = 300
 # A smaller share is not worth running a second network for.
 _LEAST_SHARE = 0.1
+_FOLDS = 3
 # A text of fewer terms is never left to the starting network for its length.
 _LONG_TEXT = 200
 # With fewer development documents, held-out ones help to fit the rule.
@@ -47,7 +49,7 @@ def _documents(batches: Sequence[TrainingBatch]) -> int:
     return sum(len(batch.truth.offsets) - 1 for batch in batches)
 
 
-def _metric_of(batches: Sequence[TrainingBatch], name: str) -> Metric:
+def metric_of(batches: Sequence[TrainingBatch], name: str) -> Metric:
     return Metric.of([batch.candidates for batch in batches], [batch.truth for batch in batches], name)
 
 
@@ -64,13 +66,13 @@ def fit_ranker(
     if _documents(held_out + dev) > earlier.documents:
         ranker = _with_own_network(earlier, held_out, dev, settings.seed, threads)
     if not ranker.documents:
-        log.info("too few documents to fit a ranker on, so the scores are not calibrated for them")
+        log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
     if dev:
-        ranker = ranker.rescaled(*platt_scaling(_log_odds(ranker, dev), _metric_of(dev, "micro_f1").y_true))
+        ranker = ranker.rescaled(*platt_scaling(_log_odds(ranker, dev), metric_of(dev, "micro_f1").y_true))
     for_rule = dev if _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else held_out + dev
     if _documents(for_rule) < (FEWEST_TO_FIT_ON if ranker.is_first_kind else FEWEST_FOR_A_RANKER):
         return ranker
-    metric = _metric_of(for_rule, settings.metric)
+    metric = metric_of(for_rule, settings.metric)
     if ranker.competition.is_on and len(metric.labels):
         slope, shift = softmax_scaling(metric.offsets, _log_odds(ranker, for_rule), metric.y_true)
         ranker = ranker._replace(competition=Competition(True, slope, -shift))
@@ -84,8 +86,8 @@ def _with_own_network(
 ) -> Ranker:
     """The ranker with a network fitted on these documents, if they have enough right and wrong labels."""
     batches = held_out + dev
-    y_true = _metric_of(batches, "micro_f1").y_true
-    fewest = FEWEST_TO_FIT_ON if earlier.is_first_kind else FEWEST_FOR_A_RANKER
+    metric = metric_of(batches, "micro_f1")
+    y_true, fewest = metric.y_true, FEWEST_TO_FIT_ON if earlier.is_first_kind else FEWEST_FOR_A_RANKER
     examples = min(int(y_true.sum()), int((~y_true).sum()))
     if _documents(batches) < fewest or examples < _FEWEST_OF_EACH:
         return earlier
@@ -97,11 +99,22 @@ def _with_own_network(
     )
     if earlier.is_first_kind:
         return ranker
-    share = _EXAMPLES_FOR_HALF / (_EXAMPLES_FOR_HALF + examples)
     longest = max(_LONG_TEXT, *(_longest(part) for part in (held_out, dev) if part))
-    return ranker._replace(
-        blend=Blend(earlier.blend.network, round(share, 3) * (share > _LEAST_SHARE), longest)
-    )
+    ranker = ranker._replace(blend=Blend(earlier.blend.network, 0.0, longest))
+    if (share := _EXAMPLES_FOR_HALF / (_EXAMPLES_FOR_HALF + examples)) < _LEAST_SHARE:
+        return ranker
+    # On its own documents a network fitted on so few looks better than it is, so it is cross-validated.
+    folds, own = row_numbers(metric.offsets) % _FOLDS, np.empty(len(y_true), np.float32)
+    for held in (folds == fold for fold in range(_FOLDS)):
+        if held.all():
+            return earlier
+        network = fit_network(evidence[~held], y_true[~held], weights[~held], seed, threads)
+        own[held] = log_odds_of(network, evidence[held])
+    opinions = own, log_odds_of(earlier.blend.network, evidence)
+    own_weight, starting_weight, shift = stacking(opinions, y_true, [1 - share, share])
+    slope = max(own_weight + starting_weight, 0.1)
+    share = round(min(max(starting_weight / slope, 0.0), 1.0), 3)
+    return ranker._replace(blend=ranker.blend._replace(share=share)).rescaled(slope, shift)
 
 
 def _longest(batches: Sequence[TrainingBatch]) -> int:

@@ -1,6 +1,6 @@
-"""Fitting the two numbers, a slope and a shift, that make the ranker's log odds into true probabilities."""
+"""Fitting the slopes and shifts that make the ranker's log odds into true probabilities."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,21 +8,28 @@ from mlnb.ranking.network import probabilities_of
 from mlnb.runtime.arrays import row_numbers
 from mlnb.runtime.types import Bools, Doubles, Floats, Longs
 
-# How strongly both are drawn towards no change, so that a few documents do no harm.
+# How strongly they are drawn towards no change, so that a few documents do no harm.
 _PULL = 20.0
+_LEAST_SLOPE = 0.1
 
 
 def platt_scaling(log_odds: Floats, y_true: Bools) -> tuple[float, float]:
     """For labels that are right or wrong each on its own."""
-    inputs = np.stack([log_odds, np.ones(len(y_true))])
+    slope, shift = stacking([log_odds], y_true, [1.0])
+    return max(slope, _LEAST_SLOPE), shift
+
+
+def stacking(opinions: Sequence[Floats], y_true: Bools, weights: Sequence[float]) -> list[float]:
+    """A weight for each of several log odds, drawn towards the given ones, and at last a shift."""
+    inputs = np.stack([*opinions, np.ones(len(y_true))])
 
     def derivatives(line: Doubles) -> tuple[Doubles, Doubles]:
-        probabilities = probabilities_of((line[0] * log_odds + line[1]).astype(np.float32))
+        probabilities = probabilities_of((line[:, None] * inputs).sum(axis=0).astype(np.float32))
         variances = probabilities * (1 - probabilities)
         gradient = (inputs * (probabilities - y_true)).sum(axis=1)
         return gradient, (inputs[:, None] * inputs * variances).sum(axis=2)
 
-    return _minimise(derivatives, _PULL)
+    return _minimise(derivatives, [*weights, 0.0], _PULL)
 
 
 def softmax_scaling(offsets: Longs, log_odds: Floats, y_true: Bools) -> tuple[float, float]:
@@ -38,14 +45,17 @@ def softmax_scaling(offsets: Longs, log_odds: Floats, y_true: Bools) -> tuple[fl
         return (inputs * (probabilities - y_true)).sum(axis=1), curvature
 
     # A row is one observation here, and not one for each candidate.
-    return _minimise(derivatives, _PULL / 4)
+    slope, shift = _minimise(derivatives, [1.0, 0.0], _PULL / 4)
+    return max(slope, _LEAST_SLOPE), shift
 
 
-def _minimise(derivatives: Callable[[Doubles], tuple[Doubles, Doubles]], pull: float) -> tuple[float, float]:
+def _minimise(
+    derivatives: Callable[[Doubles], tuple[Doubles, Doubles]], start: list[float], pull: float
+) -> list[float]:
     """Damped Newton steps on the log loss, given its gradient and curvature."""
-    line = start = np.array([1.0, 0.0])
+    line = np.array(start)
     for _ in range(12):
         gradient, curvature = derivatives(line)
-        step = np.linalg.solve(curvature + pull * np.eye(2), gradient + pull * (line - start))
+        step = np.linalg.solve(curvature + pull * np.eye(len(line)), gradient + pull * (line - start))
         line = line - step / max(1.0, 3 * np.abs(step).max())
-    return max(round(float(line[0]), 4), 0.1), round(float(line[1]), 4)
+    return [round(float(each), 4) for each in line]

@@ -1,0 +1,138 @@
+"""Fits the starting ranker: `python -m tools.fit_starting_ranker DATA_FOLDER`. It uses only `train` files.
+
+Small models are trained on a few rows of each set, and their evidence on other rows is pooled. No set has
+full texts, so some are made by joining records on one subject.
+"""
+
+import json
+import logging
+import random
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import mlnb
+from benchmarks.datasets import label_names_of, read_rows, unpack
+from mlnb.decoding.decoder import Decoder
+from mlnb.model.learning import dev_of
+from mlnb.ranking import starting
+from mlnb.ranking.network import Network, empty_network
+from mlnb.ranking.ranker import Blend, Ranker
+from mlnb.ranking.thresholds import Rule
+from mlnb.settings import Settings
+from mlnb.training.cross_fitting import pieces_of
+from mlnb.training.network_fitting import fit_network
+from mlnb.training.ranker_fitting import TrainingBatch, fit_rule, metric_of
+
+# Scores from few documents are reported on the sets that are not here.
+SETS = ("tib-sid", "kirjastonhoitaja", "debtags", "cooking", "clinc-oos", "told-br")
+_JOINED_SETS = ("tib-sid", "kirjastonhoitaja")
+_SIZES, _JOINED_SIZES = (0, 5, 20, 60, 300, 2000), (0, 5, 20, 60, 200)
+_ASKED, _JOINED_ASKED = 500, 250
+# The mean of a few networks strays less than one on evidence unlike any that it was fitted on.
+_NETWORKS = 3
+
+Row = tuple[str, list[str]]
+
+
+def joined(rows: list[Row], count: int, chance: random.Random) -> list[Row]:
+    """Long texts: a record, then others that share a label with it, among some on anything."""
+    by_label = defaultdict(list)
+    for row in rows:
+        for label in row[1]:
+            by_label[label].append(row)
+    texts = []
+    for text, labels in chance.sample(rows, count):
+        size = round(4 * 15 ** chance.random())
+        related = [chance.choice(by_label[chance.choice(labels)]) for _ in range(size)]
+        others = list({row[0]: row for row in related + chance.sample(rows, size // 3)}.values())
+        chance.shuffle(others)
+        shared = Counter(label for _, own in others for label in own)
+        main = [label for label, times in shared.items() if times >= max(len(others) / 5, 3)]
+        texts.append((" ".join([text, *(own for own, _ in others if own != text)]), [*labels, *main]))
+    return texts
+
+
+def tasks(data: Path, work: Path) -> Iterator[tuple[list[Row], list[Row], Any]]:
+    """Rows to train on, rows to label, and the label names."""
+    for name in SETS:
+        chance = random.Random(name)
+        texts, labels = read_rows(unpack(data / name, work) / "train.tsv")
+        rows = list(dict(zip(texts, labels, strict=True)).items())
+        chance.shuffle(rows)
+        known, asked = rows[: len(rows) * 2 // 3], rows[len(rows) * 2 // 3 :]
+        names = label_names_of(data / name) or {label: label for own in labels for label in own}
+        for size in _SIZES:
+            yield chance.sample(known, min(size, len(known))), chance.sample(asked, _ASKED), names
+        for size in _SIZES[2:4]:
+            yield chance.sample(known, size), chance.sample(asked, _ASKED // 2), None
+        if name in _JOINED_SETS:
+            for size in _JOINED_SIZES:
+                yield joined(known, size, chance), joined(asked, _JOINED_ASKED, chance), names
+            for size in (len(known) // 10, len(known)):
+                yield known[:size], joined(asked, _JOINED_ASKED, chance), names
+
+
+def evidence_of(known: list[Row], asked: list[Row], names: Any) -> tuple[list[str], list[TrainingBatch]]:
+    """The features' names, and the evidence of a model of the known rows on the asked ones."""
+    texts, labels = [text for text, _ in known], [own for _, own in known]
+    if not any(labels):
+        texts, labels = [], []
+    if not (texts or names):
+        return [], []
+    parts = mlnb.train(texts, labels, label_names=names, calibrate=False, unlabelled="negative")._parts
+    documents = dev_of(tuple(map(list, zip(*asked, strict=True))), parts.settings, 1)
+    decoder = Decoder(parts.index, parts.settings)
+    return parts.sources.features, [
+        TrainingBatch(parts.sources.gather(decoder, terms)[0], truth, terms.offsets)
+        for terms, truth in pieces_of(documents, parts.labels)
+    ]
+
+
+def fitted(features: list[str], batches: list[TrainingBatch]) -> dict[str, Any]:
+    """The contents of the starting ranker's file."""
+    metric = metric_of(batches, "micro_f1")
+    evidence = np.concatenate([batch.candidates.evidence for batch in batches])
+    weights = np.ones(len(evidence), np.float32)
+    each = [fit_network(evidence, metric.y_true, weights, seed, 1) for seed in range(_NETWORKS)]
+    network = Network(
+        np.hstack([own.hidden_weights for own in each]),
+        np.concatenate([own.output_weights for own in each]) / np.float32(_NETWORKS),
+        float(np.mean([own.output_bias for own in each])),
+        each[0].lowest,
+        each[0].highest,
+    )
+    ranker = Ranker(network, Rule(), 0, Blend(empty_network(len(features))))
+    rule = fit_rule(ranker, batches, metric, np.zeros(metric.labels.max() + 1, np.float32), Settings())
+    columns = zip(features, network.hidden_weights, network.lowest, network.highest, strict=True)
+    return {
+        "sets": SETS,
+        "rule": rule._asdict(),
+        "output_bias": _rounded(network.output_bias),
+        "output_weights": _rounded(network.output_weights),
+        "features": {
+            name: {"lowest": _rounded(lowest), "highest": _rounded(highest), "weights": _rounded(own)}
+            for name, own, lowest, highest in columns
+        },
+    }
+
+
+def _rounded(values: Any) -> Any:
+    return np.round(np.asarray(values, np.float64), 4).tolist()
+
+
+def main(data: Path) -> None:
+    logging.getLogger("mlnb").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as work:
+        found = [evidence_of(*task) for task in tasks(data, Path(work))]
+    contents = fitted(found[0][0], [batch for _, batches in found for batch in batches])
+    starting.FILE.write_text(json.dumps(contents, separators=(",", ":")).replace('},"', '},\n"') + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
