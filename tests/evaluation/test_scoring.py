@@ -54,7 +54,7 @@ def test_unlabelled_documents_are_scored_with_a_warning(model, caplog):
         evaluate(model, ["oak"], [[]])
 
 
-@pytest.mark.parametrize("options", [{"top_k": 3}, {"propensity": (0.5, 0)}, {"shortlst": 3}])
+@pytest.mark.parametrize("options", [{"top_k": 0}, {"top_k": "5"}, {"propensity": (0.5, 0)}, {"shortlst": 3}])
 def test_bad_options_are_refused(model, options):
     with pytest.raises(UsageError):
         evaluate(model, ["oak"], [["a"]], **options)

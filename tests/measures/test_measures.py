@@ -6,6 +6,7 @@ import pytest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
+from mlnb.measures.abstention import AbstentionMeasures
 from mlnb.measures.calibration import ScoreBins
 from mlnb.measures.hierarchy import HierarchyMeasures
 from mlnb.measures.label_rows import LabelRows
@@ -77,6 +78,10 @@ def test_rank_measures_agree_with_scikit_learn_and_the_definitions(seed):
         assert scores[f"ndcg@{k}"] == pytest.approx(metrics.ndcg_score(indicators(truth), strengths, k=k))
         assert scores[f"p@{k}"] == pytest.approx(np.mean(list(map(len, found))) / k)
         assert scores[f"r@{k}"] == pytest.approx(np.mean(recalls))
+        firsts = indicators([ranking[:k] for ranking in rankings])
+        assert scores[f"f1@{k}"] == pytest.approx(
+            metrics.f1_score(indicators(truth), firsts, average="samples")
+        )
         assert scores[f"psp@{k}"] == pytest.approx(weights[list(chain(*found))].sum() / best)
 
 
@@ -85,6 +90,33 @@ def test_precision_divides_by_k_when_the_ranking_is_short():
     assert scores["p@5"] == 0.2
     assert scores["ndcg@5"] == pytest.approx((1 / math.log2(3)) / (1 + 1 / math.log2(3)))
     assert "psp@5" not in scores
+
+
+def test_f1_at_5_is_annifs_on_short_and_empty_rows():
+    random = np.random.default_rng(0)
+    truth = [*random_sets(random, 9), [], [], [1], [1]]
+    rankings = [*(random.permutation(9)[: random.integers(9)].tolist() for _ in range(80)), [], [1], [], [1]]
+    # Annif calls this function, under which an empty truth scores 0 even for an empty answer.
+    pair = indicators(truth), indicators([ranking[:5] for ranking in rankings])
+    expected = metrics.f1_score(*pair, average="samples", zero_division=0)
+    assert measure(RankMeasures(), truth, rankings)["f1@5"] == pytest.approx(expected)
+
+
+def test_labelled_rank_measures_are_those_of_the_labelled_rows_alone():
+    random = np.random.default_rng(0)
+    truth, rankings, measures = random_sets(random, 9), random_sets(random, 9), RankMeasures()
+    measure(measures, truth, rankings, batch=1)
+    kept = [pair for pair in zip(truth, rankings, strict=True) if pair[0]]
+    assert len(kept) < len(truth)
+    alone = measure(RankMeasures(), *zip(*kept, strict=True))
+    assert measures.labelled_scores() == pytest.approx({f"labelled_{key}": alone[key] for key in alone})
+
+
+def test_abstention_is_scored_as_a_class():
+    truth, chosen = [[], [], [], [], [1], [1], [2]], [[], [1], [2], [2], [], [1], [1]]
+    assert measure(AbstentionMeasures(), truth, chosen, batch=3) == pytest.approx(
+        {"none_precision": 1 / 2, "none_recall": 1 / 4, "answered_share": 5 / 7}
+    )
 
 
 def test_inverse_propensity():

@@ -22,6 +22,9 @@ _propensity = click.option(
     callback=lambda _context, _flag, value: {} if value is None else {"propensity": value},
     help="The constants of psp@k; Wikipedia's are 0.5 0.4.  [default: 0.55 1.5]",
 )
+_top_k = click.option(
+    "--top-k", type=click.IntRange(1), metavar="K", help="Measure the best K labels, not the chosen set."
+)
 
 
 @click.command()
@@ -32,6 +35,7 @@ _propensity = click.option(
     "--report", metavar="HTML", help="Also write a page of charts and errors. Needs the plot extra."
 )
 @_propensity
+@_top_k
 @options.choosing
 @options.reader
 @options.threads
@@ -82,6 +86,7 @@ def evaluate(
 )
 @options.hierarchy
 @_propensity
+@_top_k
 @options.reader
 @options.quiet
 def score(
@@ -91,18 +96,19 @@ def score(
     train: str | None,
     hierarchy: str | None,
     propensity: dict[str, Any],
+    top_k: int | None,
 ) -> None:
     """Measure a file of predictions, from any tool.
 
     GOLD holds the labelled documents. PREDICTIONS has a row for each, in the same order, in any output
-    format of predict but the table. A row's labels serve as both the chosen set and the ranking.
+    format of predict but the table. A row's labels, best first, serve as both the chosen set and the ranking.
     """
     options.check_one_standard_input(gold, predictions, train)
     check_standard_output([gold, predictions, train, hierarchy])
     from mlnb.evaluation.prediction_files import score_file
 
     documents, training = options.read_documents(gold), options.read_if_given(train)
-    _show_scores(score_file(documents, predictions, training, hierarchy, **propensity), as_json)
+    _show_scores(score_file(documents, predictions, training, hierarchy, top_k=top_k, **propensity), as_json)
 
 
 def _show_scores(scores: dict[str, float], as_json: bool) -> None:
@@ -113,7 +119,18 @@ def _show_scores(scores: dict[str, float], as_json: bool) -> None:
     cells = {
         name: f"{value:,}" if isinstance(value, int) else f"{value:.4f}" for name, value in scores.items()
     }
-    at_k: dict[str, list[str]] = {}
-    for name in [name for name in cells if "@" in name]:
-        at_k.setdefault(name.partition("@")[0], []).extend([name, cells.pop(name) + "  "])
-    show(aligned(list(cells.items())) + "\n" + aligned(list(at_k.values())))
+    at_k = [name for name in cells if "@" in name]
+    labelled = [name for name in at_k if name.startswith("labelled_")]
+    blocks = [
+        _grid(cells, [name for name in cells if name not in at_k], 1),
+        _grid(cells, [name for name in at_k if name not in labelled], 4),
+        # Four of these longer names would not fit in 80 columns.
+        _grid(cells, labelled, 2),
+    ]
+    show("\n".join(filter(None, blocks)))
+
+
+def _grid(cells: dict[str, str], names: list[str], width: int) -> str:
+    """The names and their values, `width` pairs to a line."""
+    pairs = [text for name in names for text in (name, cells[name] + "  ")]
+    return aligned([pairs[start : start + 2 * width] for start in range(0, len(pairs), 2 * width)])

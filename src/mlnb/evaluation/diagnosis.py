@@ -76,8 +76,7 @@ class Diagnosis:
 
 
 def _errors(rows: LabelRows, other: LabelRows) -> LabelRows:
-    errors = rows.where(~rows.found_in(other))
-    return errors.where(errors.ranks() < _ERRORS_PAIRED)
+    return rows.where(~rows.found_in(other)).first(_ERRORS_PAIRED)
 
 
 def _band_name(band: int) -> str:

@@ -29,8 +29,9 @@ def score_file(
     train: Corpus | None = None,
     hierarchy: str | None = None,
     propensity: tuple[float, float] = PROPENSITY,
+    top_k: int | None = None,
 ) -> dict[str, float]:
-    """Score the predictions in `path`. A row's labels serve as both the chosen set and the ranking."""
+    """Score the predictions in `path`. A row is the ranking, and all of it or its first `top_k` the set."""
     edges = [] if hierarchy is None else read_hierarchy(hierarchy)
     if train is None:
         card = Scorecard(hierarchy=edges, propensity=propensity)
@@ -42,7 +43,8 @@ def score_file(
     for documents, rows in _paired(gold, predictions, display_name(path)):
         offsets, places = select_rows(predictions.offsets, rows)
         given = LabelRows(offsets, ids[predictions.label_ids[places]])
-        card.add(card.truth_of(documents), given, given, None if scores is None else scores[places])
+        own_scores = None if scores is None else scores[places]
+        card.add(card.truth_of(documents), given.first(top_k), given, own_scores)
     result = card.scores()
     if len(ids) and not card.sets.true[card.sets.chosen > 0].any():
         log.warning(f"{display_name(path)}: no predicted label occurs anywhere in the true labels")

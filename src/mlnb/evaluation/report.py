@@ -11,12 +11,14 @@ from mlnb.escaping import short_line
 from mlnb.evaluation.diagnosis import Band, Diagnosis
 from mlnb.evaluation.plots import BLUE, GREY, ORANGE, as_svg, new_figure
 from mlnb.evaluation.scoring import decoded, rows_of, scorecard_for
+from mlnb.measures.abstention import AbstentionMeasures
 from mlnb.measures.calibration import ScoreBins
 from mlnb.measures.ranks import CUTOFFS, PROPENSITY
 from mlnb.model import Model
 
 _LISTED = 20
 _TEXT_CHARACTERS = 400
+_AT_K = {"p": "Precision", "r": "Recall", "f1": "F1", "ndcg": "nDCG", "psp": "PSP"}
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 62rem;
        margin: 2rem auto; padding: 0 1rem }
@@ -42,9 +44,11 @@ def evaluate_with_report(
     diagnosis = Diagnosis(scorecard_for(model, propensity))
     names = None
     for batch, chosen, ranking in decoded(model, documents, **options):
-        diagnosis.add(diagnosis.card.truth_of(batch), rows_of(chosen), rows_of(ranking), ranking.scores)
+        diagnosis.add(diagnosis.card.truth_of(batch), chosen, rows_of(ranking), ranking.scores)
         names = ranking.name_table
     scores = diagnosis.card.scores()
+    if options.get("top_k") is not None:
+        title += f", the best {options['top_k']} of each ranking chosen"
     return scores, _page(title, scores, diagnosis, names or ())
 
 
@@ -55,6 +59,7 @@ def _page(title: str, scores: dict[str, float], diagnosis: Diagnosis, names: Ite
             shown[label] = f"{name} ({shown[label]})"
     sections = [
         *_measure_sections(scores),
+        *_abstention_sections(diagnosis.card.abstention, scores),
         _precision_section(diagnosis, scores),
         _calibration_section(diagnosis.card.bins),
         *_frequency_sections(diagnosis.bands()),
@@ -85,20 +90,43 @@ def _measure_sections(scores: dict[str, float]) -> list[str]:
         if f"{kind}_f1" in scores
     ]
     averages += [["Per document", "", "", scores["example_f1"]]]
-    at_k = [
-        [title, *(scores[f"{name}@{k}"] for k in CUTOFFS)]
-        for name, title in {"p": "Precision", "r": "Recall", "ndcg": "nDCG", "psp": "PSP"}.items()
-    ]
     return [
         _section(
             "The chosen labels",
             f"Accuracy (mean overlap with the truth) is {scores['accuracy']:.3f}.",
             _table(["Average", "Precision", "Recall", "F1"], averages),
         ),
+        _section("The ranking", "PSP is precision with more weight on rare labels.", _ranking_table(scores)),
+    ]
+
+
+def _ranking_table(scores: dict[str, float], prefix: str = "") -> str:
+    rows = [
+        [title, *(scores[f"{prefix}{name}@{k}"] for k in CUTOFFS)]
+        for name, title in _AT_K.items()
+        if f"{prefix}{name}@1" in scores
+    ]
+    return _table(["Measure", *(f"at {k}" for k in CUTOFFS)], rows)
+
+
+def _abstention_sections(counts: AbstentionMeasures, scores: dict[str, float]) -> list[str]:
+    if not counts.unlabelled:
+        return []
+    labelled, missed = counts.documents - counts.unlabelled, counts.abstained - counts.rightly_abstained
+    rows = [
+        ["With a true label", labelled - missed, missed],
+        ["Without one", counts.unlabelled - counts.rightly_abstained, counts.rightly_abstained],
+    ]
+    note = (
+        f"{scores['answered_share']:.1%} of the documents were given a label. The answer “none” has"
+        f" precision {scores['none_precision']:.3f} and recall {scores['none_recall']:.3f}."
+    )
+    return [
+        _section("Abstaining", note, _table(["Documents", "Given a label", "Given none"], rows)),
         _section(
-            "The ranking",
-            "PSP is precision with more weight on rare labels.",
-            _table(["Measure", *(f"at {k}" for k in CUTOFFS)], at_k),
+            "The ranking of labelled documents",
+            f"Only the {labelled:,} with a true label. Above, the others score 0 whatever the answer.",
+            _ranking_table(scores, "labelled_"),
         ),
     ]
 

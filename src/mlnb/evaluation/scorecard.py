@@ -6,6 +6,7 @@ import numpy as np
 
 from mlnb.documents import Documents
 from mlnb.errors import DataError, UsageError
+from mlnb.measures.abstention import AbstentionMeasures
 from mlnb.measures.calibration import ScoreBins
 from mlnb.measures.hierarchy import HierarchyMeasures
 from mlnb.measures.label_rows import LabelRows
@@ -53,8 +54,9 @@ class Scorecard:
         self._ids = {label: place for place, label in enumerate(training_labels)}
         self._counts = None if training_counts is None else np.append(training_counts, 0)
         self._source = "the documents"
-        self._unlabelled, self._has_scores = 0, False
+        self._has_scores = False
         self.sets = SetMeasures()
+        self.abstention = AbstentionMeasures()
         self.bins = ScoreBins()
         self._ranks = RankMeasures(
             None
@@ -82,8 +84,8 @@ class Scorecard:
         return LabelRows(documents.label_offsets, self.ids_of(documents.labels)).distinct()
 
     def add(self, truth: LabelRows, chosen: LabelRows, ranking: LabelRows, scores: Array | None) -> None:
-        self._unlabelled += int((truth.sizes == 0).sum())
         self.sets.add(truth, chosen)
+        self.abstention.add(truth, chosen)
         self._ranks.add(truth, ranking)
         if scores is not None:
             self._has_scores = True
@@ -93,15 +95,18 @@ class Scorecard:
 
     def scores(self) -> dict[str, float]:
         """One flat dictionary of measures, then counts. Warns where they could mislead."""
-        documents = self.sets.documents
-        if self._unlabelled == documents:
+        documents, unlabelled = self.sets.documents, self.abstention.unlabelled
+        if unlabelled == documents:
             raise DataError(f"{self._source}: no document has a label, so there is nothing to score against")
-        if self._unlabelled:
-            log.warning(
-                f"{self._unlabelled:,} of {documents:,} documents have no label; "
+        scores = self.sets.scores() | self._ranks.scores()
+        if unlabelled:
+            # Where the classifier does abstain, rows without labels are no surprise.
+            say = log.info if self.abstention.rightly_abstained else log.warning
+            say(
+                f"{unlabelled:,} of {documents:,} documents have no label; "
                 "any label given to them counts as wrong"
             )
-        scores = self.sets.scores() | self._ranks.scores()
+            scores |= self.abstention.scores() | self._ranks.labelled_scores()
         if self._hierarchy is not None:
             scores |= self._hierarchy.scores()
         if self.bins.labels.any():
@@ -112,7 +117,7 @@ class Scorecard:
             "true_labels_per_document": int(self.sets.true.sum()) / documents,
             "chosen_labels_per_document": int(self.sets.chosen.sum()) / documents,
             "documents": documents,
-            "unlabelled_documents": self._unlabelled,
+            "unlabelled_documents": unlabelled,
             "labels": int(np.count_nonzero(self.sets.true)),
         }
         if self._counts is not None:

@@ -34,6 +34,10 @@ class LabelRows(NamedTuple):
     def where(self, keep: Bools) -> LabelRows:
         return LabelRows(offsets_of(keep)[self.offsets], self.ids[keep])
 
+    def first(self, count: int | None) -> LabelRows:
+        """Each row's first `count` ids, or for None all of them."""
+        return self if count is None else self.where(self.ranks() < count)
+
     def first_mentions(self) -> Bools:
         """False where an id repeats an earlier one of its row."""
         first = np.zeros(len(self.ids), np.bool_)

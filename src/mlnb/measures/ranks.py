@@ -1,4 +1,4 @@
-"""Measures of a ranking: precision, recall, nDCG and propensity-scored precision at k."""
+"""Measures of a ranking: precision, recall, F1, nDCG and propensity-scored precision at k."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from mlnb.runtime.types import Array, Doubles
 
 CUTOFFS = (1, 3, 5, 10)
 PROPENSITY = (0.55, 1.5)
+# The measures that are means over documents. One without a true label scores 0 in each.
+_MEANS = ("p", "r", "f1", "ndcg")
 
 
 def inverse_propensities(
@@ -33,21 +35,24 @@ class RankMeasures:
     def __init__(self, weights: Doubles | None = None, cutoffs: Sequence[int] = CUTOFFS) -> None:
         self._weights = weights
         self._cutoffs = cutoffs
-        self._documents = 0
-        self._sums = {name: dict.fromkeys(cutoffs, 0.0) for name in ("p", "r", "ndcg", "psp")}
+        self._documents = self._labelled = 0
+        self._sums = {name: dict.fromkeys(cutoffs, 0.0) for name in (*_MEANS, "psp")}
         self._best_psp = dict.fromkeys(cutoffs, 0.0)
         self._discounts = 1 / np.log2(np.arange(max(cutoffs)) + 2)
 
     def add(self, truth: LabelRows, ranking: LabelRows) -> None:
         self._documents += truth.documents
+        self._labelled += int(np.count_nonzero(truth.sizes))
         hits, ranks = ranking.found_in(truth), ranking.ranks()
         rows, ranks, labels = row_numbers(ranking.offsets)[hits], ranks[hits], ranking.ids[hits]
-        sizes, best_gains = truth.sizes[rows], np.cumsum(self._discounts)
+        sizes, lengths, best_gains = truth.sizes[rows], ranking.sizes[rows], np.cumsum(self._discounts)
         for k in self._cutoffs:
             top = ranks < k
             best_gain = best_gains[np.minimum(sizes[top], k) - 1]
             self._sums["p"][k] += top.sum() / k
             self._sums["r"][k] += (1 / sizes[top]).sum()
+            # As in Annif, a ranking shorter than k is judged at its own length.
+            self._sums["f1"][k] += (2 / (sizes[top] + np.minimum(lengths[top], k))).sum()
             self._sums["ndcg"][k] += ratios(self._discounts[ranks[top]], best_gain).sum()
         if self._weights is None:
             return
@@ -61,11 +66,18 @@ class RankMeasures:
             self._best_psp[k] += true_weights[places < k].sum()
 
     def scores(self) -> dict[str, float]:
-        scores = {
-            f"{name}@{k}": ratio(self._sums[name][k], self._documents)
-            for name in ("p", "r", "ndcg")
-            for k in self._cutoffs
-        }
+        scores = self._means("", self._documents)
         if self._weights is not None:
             scores |= {f"psp@{k}": ratio(self._sums["psp"][k], self._best_psp[k]) for k in self._cutoffs}
         return scores
+
+    def labelled_scores(self) -> dict[str, float]:
+        """The means over only the documents that have a true label. psp@k never counts the others."""
+        return self._means("labelled_", self._labelled)
+
+    def _means(self, prefix: str, documents: int) -> dict[str, float]:
+        return {
+            f"{prefix}{name}@{k}": ratio(self._sums[name][k], documents)
+            for name in _MEANS
+            for k in self._cutoffs
+        }
