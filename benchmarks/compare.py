@@ -1,4 +1,4 @@
-"""mlnb's presets beside PECOS XR-Linear, Omikuji, napkinXC and fastText: accuracy, speed, memory and size."""
+"""mlnb's presets beside label trees, fastText and linear SVMs: accuracy, speed, memory and size."""
 
 import argparse
 import json
@@ -8,23 +8,27 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.comparison_report import plot, render
-from benchmarks.datasets import label_names_of, read_rows, unpack
-from benchmarks.environments import PEERS, python_of
+from benchmarks.datasets import further_tests, label_names_of, read_rows, unpack
+from benchmarks.environments import PEERS, SVMS, python_of
 from benchmarks.processes import Figures, isolated
 from benchmarks.runs import PRESETS, Repeated, Results, checked_sets, parser_for, slim_path, train_preset
 from benchmarks.scoring import score
 
 # A timing this long evens out the machine's noise by itself, and the peers' take hours as it is.
 _ENOUGH_SECONDS = 90
+# An SVM passes over all documents for each label, and keeps a weight for each label and term.
+_MOST_SVM_LABELS = 5000
 
 
 def measurement(name: str, system: str, data: Path, arguments: argparse.Namespace) -> Callable[[], Figures]:
     """Each call of the result trains and predicts once more, and gives the system's row so far."""
     models, threads = arguments.work / "models" / name, arguments.threads
     answers = models / f"{system}.predictions.json"
-    measuring = {"test": data / "test.tsv", "output": answers}
-    names = None if system in PEERS or arguments.no_label_names else label_names_of(arguments.data / name)
-    model = models / (system if system in PEERS else f"{system}.mlnb")
+    source, is_peer = arguments.data / name, system not in PRESETS
+    further = [data / f"{part}.tsv" for part in further_tests(source)]
+    measuring = {"test": data / "test.tsv", "further": further, "output": answers}
+    names = None if is_peer or arguments.no_label_names else label_names_of(source)
+    model = models / (system if is_peer else f"{system}.mlnb")
 
     def run_peer(task: str, **options: Any) -> Figures:
         python = python_of(system, arguments.work)
@@ -32,13 +36,13 @@ def measurement(name: str, system: str, data: Path, arguments: argparse.Namespac
         return isolated(task, threads=threads, python=python, system=system, model=model, **options)
 
     def train() -> Figures:
-        if system in PEERS:
+        if is_peer:
             return run_peer("train", data=data) | {"options": run_peer("calibrate", data=data)["options"]}
         options = {"preset": system, "dev": data / "dev.tsv", "label_names": names}
         return train_preset(data / "train.tsv", model, threads, **options)
 
     def predict() -> Figures:
-        if system in PEERS:
+        if is_peer:
             options = row["train"]["options"]
             figures = run_peer("predict", options=options, **measuring)
             if options["single_variant"] != options["variant"]:
@@ -57,14 +61,25 @@ def measurement(name: str, system: str, data: Path, arguments: argparse.Namespac
     def again() -> Figures:
         row["train"] = training()
         row["predict"] = predicting()
-        return row | {"scores": score(read_rows(data / "test.tsv")[1], **json.loads(answers.read_text()))}
+        saved = json.loads(answers.read_text())
+        scores = {Path(path).stem: score(read_rows(path)[1], **given) for path, given in saved.items()}
+        return row | {"scores": scores.pop("test"), "further_scores": scores}
 
     return again
 
 
+def reason_to_skip(system: str, data: Path) -> str | None:
+    if system not in SVMS:
+        return None
+    labels = len({label for row in read_rows(data / "train.tsv")[1] for label in row})
+    if labels <= _MOST_SVM_LABELS:
+        return None
+    return f"the set has {labels:,} labels, and an SVM's limit is {_MOST_SVM_LABELS:,}"
+
+
 def main() -> None:
     parser = parser_for(__doc__, repeats=5, needs_data=True)
-    systems = [*PRESETS, *PEERS]
+    systems = [*PRESETS, *PEERS, *SVMS]
     parser.add_argument("--sets", nargs="+", help="folders of the data folder [all]")
     parser.add_argument("--systems", nargs="+", choices=systems, default=systems)
     parser.add_argument("--threads", type=int, default=1)
@@ -76,7 +91,12 @@ def main() -> None:
     results = Results(path, render, keep=arguments.keep)
     for name in sets:
         data = unpack(arguments.data / name, arguments.work)
-        rivals = {f"{name}/{each}": measurement(name, each, data, arguments) for each in arguments.systems}
+        rivals = {}
+        for system in arguments.systems:
+            if reason := reason_to_skip(system, data):
+                results.skip(f"{name}/{system}", reason)
+            else:
+                rivals[f"{name}/{system}"] = measurement(name, system, data, arguments)
         results.measure_in_turns(rivals, arguments.repeats)
         if results.rows:
             plot(results.rows, path.with_suffix(".png"))

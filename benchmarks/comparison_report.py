@@ -15,6 +15,8 @@ TITLES = {
     "omikuji": "Omikuji",
     "napkinxc": "napkinXC",
     "fasttext": "fastText",
+    "svm_pairs": "SVM, pairs",
+    "svm_characters": "SVM, characters",
 }
 # fastText is shown but sets no target: at these label counts it is far less accurate than the rest.
 _RIVALS = ("pecos", "omikuji", "napkinxc")
@@ -36,11 +38,8 @@ COSTS = (
     Cost("is smaller", lambda row: row["train"]["model_bytes"], {"accurate": 1, "fast": 2}),
 )
 
+_MEASURES = {"micro-F1": "micro_f1", "macro-F1": "macro_f1", "P@1": "p@1", "F1@5": "f1@5", "nDCG@5": "ndcg@5"}
 _COLUMNS: dict[str, Callable[[Figures], str]] = {
-    "micro-F1": lambda row: f"{row['scores']['micro_f1']:.3f}",
-    "macro-F1": lambda row: f"{row['scores']['macro_f1']:.3f}",
-    "P@1": lambda row: f"{row['scores']['p@1']:.3f}",
-    "nDCG@5": lambda row: f"{row['scores']['ndcg@5']:.3f}",
     "training, s": lambda row: figure(row["train"]["seconds"]),
     "texts a second": lambda row: figure(row["predict"]["documents_per_second"]),
     "median, µs": lambda row: figure(1e6 * row["predict"]["latency_median"]),
@@ -62,26 +61,42 @@ def by_set(rows: dict[str, Figures]) -> dict[str, dict[str, Figures]]:
 def ratio_rows(systems: dict[str, Figures]) -> list[list[str]]:
     """Each preset against whichever rival is best at that cost; under 1x, the rival wins."""
     rivals = [systems[rival] for rival in _RIVALS if rival in systems]
-    if not rivals:
-        return []
     rows = []
-    for preset in [preset for preset in ("accurate", "fast") if preset in systems]:
+    for preset in [preset for preset in ("accurate", "fast") if rivals and preset in systems]:
         for cost in COSTS:
             best = min(rivals, key=cost.of)
             claim = f"`{preset}` {cost.claim} than {TITLES[best['system']]}"
             rows.append(at_least(claim, cost.of(best) / cost.of(systems[preset]), cost.targets[preset]))
+    if "accurate" in systems and "svm_characters" in systems:
+        own, theirs = (systems[name]["train"]["seconds"] for name in ("accurate", "svm_characters"))
+        rows.append(at_least(f"`accurate` trains faster than {TITLES['svm_characters']}", theirs / own, 1))
     return rows
 
 
 def render(rows: dict[str, Figures]) -> str:
     parts = []
     for name, systems in by_set(rows).items():
-        lines = [[_title(row), *(cell(row) for cell in _COLUMNS.values())] for row in systems.values()]
-        parts += [f"### {name}", table(["", *_COLUMNS], lines)]
+        lines = [
+            [_title(row), *_score_cells(row["scores"]), *(cell(row) for cell in _COLUMNS.values())]
+            for row in systems.values()
+        ]
+        parts += [f"### {name}", table(["", *_MEASURES, *_COLUMNS], lines)]
+        further = [
+            [f"{_title(row)}, on `{part}`", *_score_cells(scores)]
+            for row in systems.values()
+            for part, scores in row.get("further_scores", {}).items()
+        ]
+        if further:
+            parts.append(table(["", *_MEASURES], further))
         if ratios := ratio_rows(systems):
             shown = len(TARGET_HEADER) if name in _SETS_WITH_TARGETS else 2
             parts.append(table(TARGET_HEADER[:shown], [row[:shown] for row in ratios]))
     return "\n\n".join(parts)
+
+
+def _score_cells(scores: dict[str, float]) -> list[str]:
+    # A row kept from an earlier run may lack a measure.
+    return [f"{scores[key]:.3f}" if key in scores else "" for key in _MEASURES.values()]
 
 
 def _title(row: Figures) -> str:
@@ -93,8 +108,9 @@ def plot(rows: dict[str, Figures], path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator, NullFormatter
 
-    colours = ("#0b4f9e", "#2f8fdd", "#8fbfe8", "#d55e00", "#009e73", "#a4559b", "#777777")
-    styles = dict(zip(TITLES, zip(colours, "oooDs^v", strict=True), strict=True))
+    colours = ["#0b4f9e", "#2f8fdd", "#8fbfe8", "#d55e00", "#009e73", "#a4559b", "#777777"]
+    colours += ["#e69f00", "#8c510a"]
+    styles = dict(zip(TITLES, zip(colours, "oooDs^vPX", strict=True), strict=True))
     speeds: dict[str, Callable[[Figures], float]] = {
         "training, seconds (faster to the right)": lambda row: row["train"]["seconds"],
         "prediction, texts a second": lambda row: row["predict"]["documents_per_second"],
@@ -120,5 +136,5 @@ def plot(rows: dict[str, Figures], path: Path) -> None:
         panels[0].set_ylabel("micro-F1")
         named = any(row["label_names"] for row in systems.values())
         panels[0].set_title(name + named * " (only mlnb uses label names)", loc="left", fontweight="bold")
-    canvas.legend(handles.values(), handles, loc="outside upper center", ncols=7, frameon=False, fontsize=9)
+    canvas.legend(handles.values(), handles, loc="outside upper center", ncols=5, frameon=False, fontsize=9)
     canvas.savefig(path, dpi=110)

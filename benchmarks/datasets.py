@@ -15,11 +15,16 @@ def available_sets(data: Path) -> list[str]:
     return [folder.name for folder in sorted(complete, key=lambda f: (f / "train.tsv.gz").stat().st_size)]
 
 
+def further_tests(source: Path) -> list[str]:
+    """The names of a set's other test files, such as `test-typos`."""
+    return sorted(path.name.removesuffix(".tsv.gz") for path in source.glob("test-*.tsv.gz"))
+
+
 def unpack(source: Path, work: Path) -> Path:
     """A folder of plain .tsv files, so that no system is timed on decompression."""
     folder = work / "data" / source.name
     folder.mkdir(parents=True, exist_ok=True)
-    for part in PARTS:
+    for part in (*PARTS, *further_tests(source)):
         partial = folder / f"{part}.partial"
         with gzip.open(source / f"{part}.tsv.gz") as packed, open(partial, "wb") as plain:
             shutil.copyfileobj(packed, plain)

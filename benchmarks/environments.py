@@ -13,9 +13,13 @@ PEERS = {
     "napkinxc": [["napkinxc==0.7.2", "scikit-learn"]],
     "fasttext": [["fasttext-wheel==0.9.2", "numpy<2"]],
 }
+# These need only scikit-learn, and run in the benchmark's own environment.
+SVMS = ("svm_pairs", "svm_characters")
 
 
 def python_of(peer: str, work: Path) -> Path:
+    if peer in SVMS:
+        return Path(sys.executable)
     folder = work / "venvs" / peer
     python, receipt = folder / "bin" / "python", folder / "installed.json"
     wanted = json.dumps(PEERS[peer])

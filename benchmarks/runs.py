@@ -95,18 +95,28 @@ class Results:
         self.rows: dict[str, Figures] = earlier.get("rows", {})
         self._commands = [*earlier.get("commands", []), _command()]
         self._failures: dict[str, str] = {}
+        self._skipped: dict[str, str] = earlier.get("skipped", {})
+
+    def skip(self, name: str, reason: str) -> None:
+        """List a measurement that is not made. That is no failure."""
+        self._skipped[name] = reason
+        self._write()
 
     def measure(self, name: str, work: Callable[[], Figures]) -> None:
         """A failure is reported, and the other measurements still run."""
         print(f"{datetime.now():%H:%M:%S} {name}", file=sys.stderr)
+        self._skipped.pop(name, None)
         try:
             self.rows[name] = {**work(), "measured": datetime.now(UTC).isoformat(timespec="seconds")}
         except BenchmarkError as error:
             self.rows.pop(name, None)
             self._failures[name] = str(error)
             print(f"{name} failed: {error}", file=sys.stderr)
+        self._write()
+
+    def _write(self) -> None:
         record = {"machine": machine(), "commands": self._commands, "failures": self._failures}
-        self.path.write_text(json.dumps({**record, "rows": self.rows}, indent=1))
+        self.path.write_text(json.dumps({**record, "skipped": self._skipped, "rows": self.rows}, indent=1))
         self.path.with_suffix(".md").write_text(self._markdown())
 
     def measure_in_turns(self, rivals: Mapping[str, Callable[[], Figures]], rounds: int) -> None:
@@ -123,7 +133,8 @@ class Results:
     def _markdown(self) -> str:
         commands = "".join(f"    {command}\n" for command in self._commands)
         failures = "".join(f"\nFailed: {name}\n" for name in self._failures)
-        return f"{commands}\n{machine()}\n\n{self._render(self.rows)}\n{failures}"
+        skipped = "".join(f"\nSkipped: {name}, since {reason}\n" for name, reason in self._skipped.items())
+        return f"{commands}\n{machine()}\n\n{self._render(self.rows)}\n{skipped}{failures}"
 
 
 def _command() -> str:

@@ -22,4 +22,4 @@ def score(truth: Rows, chosen: Rows, ranked: Rows) -> dict[str, float]:
     sets.add(true_ids, numbered(chosen))
     ranks.add(true_ids, numbered(ranked))
     scores = sets.scores() | ranks.scores()
-    return {name: scores[name] for name in ("micro_f1", "macro_f1", "p@1", "ndcg@5")}
+    return {name: scores[name] for name in ("micro_f1", "macro_f1", "p@1", "f1@5", "ndcg@5")}

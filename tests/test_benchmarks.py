@@ -1,3 +1,4 @@
+import gzip
 import json
 from collections import Counter
 from functools import partial
@@ -7,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import comparison_report, scale, speed, synthetic
+from benchmarks import compare, comparison_report, scale, speed, synthetic
 from benchmarks.processes import BenchmarkError, isolated
 from benchmarks.runs import Repeated, Results
 from benchmarks.scoring import score
-from benchmarks.systems.peer import chosen, fit_threshold
+from benchmarks.systems import peer, svm_pairs
+from benchmarks.systems.peer import Rule, fit_rule
 from benchmarks.tables import figure
 
 FRACTION = 0.002
@@ -68,7 +70,7 @@ def test_the_scorer_counts_unseen_labels_and_empty_answers():
     scores = score([["a", "b"], ["c"]], chosen=[["a", "x"], []], ranked=[["x", "a"], ["c"]])
     second = 1 / np.log2(3)
     expected = {"micro_f1": 0.4, "macro_f1": 1 / 3, "p@1": 0.5, "ndcg@5": (second / (1 + second) + 1) / 2}
-    assert scores == pytest.approx(expected)
+    assert scores == pytest.approx(expected | {"f1@5": (1 / 2 + 1) / 2})
     with pytest.raises(ValueError, match="1 answers for 2 documents"):
         score([["a"], ["b"]], [["a"]], [["a"]])
 
@@ -78,20 +80,74 @@ SCORES = (0.1, 0.5, 0.9)
 
 @given(
     st.lists(
-        st.tuples(st.lists(st.sampled_from(SCORES), max_size=4), st.sets(st.integers(0, 4), min_size=1)),
-        min_size=1,
-    )
+        st.tuples(st.lists(st.sampled_from(SCORES), max_size=4), st.sets(st.integers(0, 4))), min_size=1
+    ).filter(lambda documents: any(truth for _, truth in documents)),
+    st.sampled_from([({1, 2}, 1, [9]), ({0, 2}, 0, [9]), ({1}, 1, [1, 9]), ({0, 1}, 0, [1, 9])]),
 )
-def test_a_peer_gets_its_best_threshold(documents):
+def test_a_peer_gets_the_best_rule_that_its_training_rows_allow(documents, allowed):
     rankings = [list(enumerate(sorted(scores, reverse=True))) for scores, _ in documents]
-    truths = [truth for _, truth in documents]
+    truths, (trained_sizes, fewest, depths) = [truth for _, truth in documents], allowed
     true_count = sum(map(len, truths))
 
-    def micro_f1(threshold):
-        sets = [set(chosen(ranking, threshold)) for ranking in rankings]
+    def micro_f1(rule):
+        sets = [set(rule.choose(ranking)) for ranking in rankings]
         return 2 * sum(map(len, map(set.intersection, sets, truths))) / (true_count + sum(map(len, sets)))
 
-    assert micro_f1(fit_threshold(rankings, truths, true_count)) == max(map(micro_f1, (*SCORES, 1.0)))
+    rules = [Rule(threshold, fewest, depth) for threshold in (*SCORES, 1.0) for depth in depths]
+    assert micro_f1(fit_rule(rankings, truths, trained_sizes)) == max(map(micro_f1, rules))
+
+
+def test_a_rule_makes_up_and_cuts_a_set():
+    ranking = [(7, 0.4), (8, 0.3), (9, 0.2)]
+    rules = Rule(0.5, 0, 3), Rule(0.5, 1, 3), Rule(0.3, 0, 3), Rule(0.1, 0, 1)
+    assert [rule.choose(ranking) for rule in rules] == [[], [7], [7, 8], [7]]
+
+
+def test_the_pairs_are_of_the_first_forty_words_and_twelve_count_thrice():
+    terms = Counter(svm_pairs.terms_of(" ".join(f"W{place}" for place in range(1, 51))))
+    assert [terms[term] for term in ("w12", "w13", "w50", "w39 w40", "w40 w41")] == [3, 1, 1, 1, 0]
+
+
+@pytest.fixture
+def compare_on_a_small_set(tmp_path, monkeypatch):
+    """Runs the comparison, with its tasks in this process, and gives its JSON and Markdown."""
+    rows = "the salmon swims\tfish\nthe willow grows\ttree\nthe train leaves\t\n" * 4
+    parts = dict.fromkeys(("train", "dev", "test"), rows) | {"test-typos": "salmonn\tfish\nwilllow\ttree\n"}
+    (tmp_path / "small").mkdir()
+    for part, text in parts.items():
+        (tmp_path / "small" / f"{part}.tsv.gz").write_bytes(gzip.compress(text.encode()))
+
+    def in_this_process(task, python, **arguments):
+        figures = getattr(peer, task.partition(":")[2])(**json.loads(json.dumps(arguments, default=str)))
+        return figures | {"peak_bytes": 1}
+
+    def run(*systems):
+        flags = ["--data", tmp_path, "--work", tmp_path / "work", "--repeats", 1, "--systems", *systems]
+        monkeypatch.setattr("sys.argv", ["compare", *map(str, flags)])
+        with pytest.raises(SystemExit, match="0"):
+            compare.main()
+        results = tmp_path / "work" / "results" / "compare-threads-1.json"
+        return json.loads(results.read_text()), results.with_suffix(".md").read_text()
+
+    monkeypatch.setattr(compare, "isolated", in_this_process)
+    monkeypatch.setattr(compare, "plot", lambda rows, path: None)
+    return run
+
+
+def test_the_svms_abstain_and_are_scored_on_every_test_file(compare_on_a_small_set):
+    saved, markdown = compare_on_a_small_set("svm_pairs", "svm_characters")
+    pairs, characters = saved["rows"].values()
+    assert pairs["scores"]["micro_f1"] == characters["scores"]["micro_f1"] == 1
+    assert pairs["scores"]["f1@5"] == pytest.approx(2 / 3 * 2 / 3)
+    assert [row["further_scores"]["test-typos"]["p@1"] for row in (pairs, characters)] == [0.5, 1]
+    assert "| SVM, characters, on `test-typos` |" in markdown
+
+
+def test_an_svm_is_skipped_past_its_limit(compare_on_a_small_set, monkeypatch):
+    monkeypatch.setattr(compare, "_MOST_SVM_LABELS", 1)
+    saved, markdown = compare_on_a_small_set("svm_pairs")
+    assert (saved["rows"], saved["failures"], list(saved["skipped"])) == ({}, {}, ["small/svm_pairs"])
+    assert "Skipped: small/svm_pairs, since the set has 2 labels, and an SVM's limit is 1" in markdown
 
 
 def compared(system, training, batch, latency, size):
@@ -124,6 +180,10 @@ def test_each_ratio_is_against_the_best_rival_and_losses_stay(tmp_path):
         ["`fast` predicts a batch faster than PECOS XR-Linear", "0.500x", "at least 5x", "no"],
         ["`fast` predicts one text faster than PECOS XR-Linear", "3.00x", "at least 3x", "yes"],
         ["`fast` is smaller than PECOS XR-Linear", "1.60x", "at least 2x", "no"],
+    ]
+    pair = {name: compared(name, time, 1, 1, 1) for name, time in (("accurate", 4), ("svm_characters", 2))}
+    assert comparison_report.ratio_rows(pair) == [
+        ["`accurate` trains faster than SVM, characters", "0.500x", "at least 1x", "no"]
     ]
     assert "| fastText | 0.500 |" in comparison_report.render(rows)
     pytest.importorskip("matplotlib")

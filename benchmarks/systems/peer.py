@@ -1,4 +1,4 @@
-"""What the peers share: numbered labels, a threshold fitted on dev, and the tasks.
+"""What the peers share: numbered labels, a rule for sets fitted on dev, and the tasks.
 
 A peer's module has `train(texts, label_ids, label_count, folder, threads)`, a tuple `VARIANTS` of its
 documented ways to load a model, and `load(folder, threads, variant) -> Ranker`.
@@ -9,8 +9,10 @@ import json
 import shutil
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +21,13 @@ from benchmarks.processes import Figures, timed
 from benchmarks.systems.prediction import RANKING_DEPTH, measure_latency, measure_prediction
 
 Ranking = list[tuple[int, float]]
-# (texts, depth, floor) -> rankings, best first. After the first, labels under the floor may be left out.
+# (texts, depth, floor) -> rankings, best first, with scores from 0 to 1.
+# After the first, labels under the floor may be left out.
 Ranker = Callable[[list[str], int, float], list[Ranking]]
 
 _DEEPEST = 20
+# Finite, since a threshold is saved as JSON.
+_ABOVE_ALL_SCORES = 2.0
 _WORD_BYTES = bytes(byte if byte > 127 or chr(byte).isalnum() else ord(" ") for byte in range(256))
 
 
@@ -31,23 +36,46 @@ def spaced_words(texts: list[str]) -> list[str]:
     return [text.lower().encode().translate(_WORD_BYTES).decode() for text in texts]
 
 
-def chosen(ranking: Ranking, threshold: float) -> list[int]:
-    return [label for place, (label, score) in enumerate(ranking) if place == 0 or score >= threshold]
+class Rule(NamedTuple):
+    """Of a ranking's first `depth` labels, choose the first `fewest` and all that reach `threshold`."""
+
+    threshold: float
+    fewest: int
+    depth: int
+
+    def choose(self, ranking: Ranking) -> list[int]:
+        return [
+            label
+            for place, (label, score) in enumerate(ranking[: self.depth])
+            if place < self.fewest or score >= self.threshold
+        ]
 
 
-def fit_threshold(rankings: list[Ranking], truths: list[set[int]], true_count: int) -> float:
-    """The threshold with the best micro-F1, given that a ranking's first label is always chosen."""
-    firsts = [ranking[0][0] in truth for ranking, truth in zip(rankings, truths, strict=True) if ranking]
-    others = [
-        (score, label in truth)
-        for ranking, truth in zip(rankings, truths, strict=True)
-        for label, score in ranking[1:]
-    ]
-    scores, hits = np.array([(np.inf, False), *sorted(others, reverse=True)]).T
+def fit_rule(rankings: list[Ranking], truths: list[set[int]], trained_sizes: set[int]) -> Rule:
+    """The rule with the best micro-F1. `trained_sizes` are the sizes of the training rows' label sets.
+
+    It may abstain if some of those rows have no label, and keep to one label if none has more.
+    """
+    fewest = min(1, *trained_sizes)
+    depths = (1, _DEEPEST) if max(trained_sizes) == 1 else (_DEEPEST,)
+    _, rule = max((_fit_threshold(rankings, truths, fewest, depth) for depth in depths), key=itemgetter(0))
+    # A ranking deeper than dev needed would only cost the peer time.
+    return rule._replace(depth=max(1, *(len(rule.choose(ranking)) for ranking in rankings)))
+
+
+def _fit_threshold(
+    rankings: list[Ranking], truths: list[set[int]], fewest: int, depth: int
+) -> tuple[float, Rule]:
+    """The best micro-F1 that a threshold gives, and the rule with that threshold."""
+    rows = list(zip(rankings, truths, strict=True))
+    firsts = [label in truth for ranking, truth in rows for label, _ in ranking[:fewest]]
+    others = [(score, label in truth) for ranking, truth in rows for label, score in ranking[fewest:depth]]
+    true_count = sum(map(len, truths))
+    scores, hits = np.array([(_ABOVE_ALL_SCORES, False), *sorted(others, reverse=True)]).T
     f1 = 2 * (sum(firsts) + np.cumsum(hits)) / (true_count + len(firsts) + np.arange(len(scores)))
     # A threshold cannot part equal scores.
     f1[:-1][scores[:-1] == scores[1:]] = -1
-    return float(scores[np.argmax(f1)])
+    return float(f1.max()), Rule(float(scores[np.argmax(f1)]), fewest, depth)
 
 
 def train(system: str, data: str, model: str, threads: int) -> Figures:
@@ -66,7 +94,7 @@ def train(system: str, data: str, model: str, threads: int) -> Figures:
 
 
 def calibrate(system: str, data: str, model: str, threads: int) -> Figures:
-    """Choose on dev the threshold, the depth that it needs and the fastest variants. This is not timed."""
+    """Choose on dev the rule that makes a set, and the fastest variants. This is not timed."""
     peer = _module(system)
     texts, labels = read_rows(Path(data, "dev.tsv"))
     numbers = {label: number for number, label in enumerate(_labels(model))}
@@ -77,18 +105,17 @@ def calibrate(system: str, data: str, model: str, threads: int) -> Figures:
         batch[variant] = timed(partial(trial, texts[:250]), 3)["cpu_seconds"]
         single[variant] = measure_latency(trial, texts[:250])["latency_median"]
     rankings = rank(texts, _DEEPEST, 0.0)
-    truths = [{numbers[label] for label in row if label in numbers} for row in labels]
-    threshold = fit_threshold(rankings, truths, sum(len(set(row)) for row in labels))
-    depth = max(len(chosen(ranking, threshold)) for ranking in rankings)
+    truths = [{numbers.setdefault(label, len(numbers)) for label in row} for row in labels]
+    rule = fit_rule(rankings, truths, {len(set(row)) for row in read_rows(Path(data, "train.tsv"))[1]})
     variants = {"variant": min(batch, key=batch.get), "single_variant": min(single, key=single.get)}
-    return {"options": {**variants, "threshold": threshold, "depth": depth}}
+    return {"options": {**variants, "rule": rule._asdict()}}
 
 
-def predict(system: str, model: str, threads: int, options: Figures, **measuring: str) -> Figures:
+def predict(system: str, model: str, threads: int, options: Figures, **measuring: Any) -> Figures:
     labelled = _labeller(system, model, threads, options["variant"])
     return measure_prediction(
-        partial(labelled, depth=options["depth"], threshold=options["threshold"]),
-        partial(labelled, depth=RANKING_DEPTH, threshold=0.0),
+        partial(labelled, rule=Rule(**options["rule"])),
+        partial(labelled, rule=Rule(0.0, 1, RANKING_DEPTH)),
         **measuring,
     )
 
@@ -96,8 +123,7 @@ def predict(system: str, model: str, threads: int, options: Figures, **measuring
 def latency(system: str, model: str, threads: int, options: Figures, test: str) -> Figures:
     """For a peer whose fastest variant for one text is not its fastest for a batch."""
     labelled = _labeller(system, model, threads, options["single_variant"])
-    choose = partial(labelled, depth=options["depth"], threshold=options["threshold"])
-    return measure_latency(choose, read_rows(test)[0])
+    return measure_latency(partial(labelled, rule=Rule(**options["rule"])), read_rows(test)[0])
 
 
 def _ranked(rank: Ranker, texts: list[str]) -> list[Ranking]:
@@ -107,8 +133,9 @@ def _ranked(rank: Ranker, texts: list[str]) -> list[Ranking]:
 def _labeller(system: str, model: str, threads: int, variant: str) -> Callable[..., list[list[str]]]:
     rank, labels = _module(system).load(Path(model), threads, variant), _labels(model)
 
-    def labelled(texts: list[str], depth: int, threshold: float) -> list[list[str]]:
-        return [[labels[label] for label in chosen(row, threshold)] for row in rank(texts, depth, threshold)]
+    def labelled(texts: list[str], rule: Rule) -> list[list[str]]:
+        rankings = rank(texts, rule.depth, rule.threshold)
+        return [[labels[label] for label in rule.choose(ranking)] for ranking in rankings]
 
     return labelled
 

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +16,23 @@ LATENCY_DOCUMENTS = 1000
 Labeller = Callable[[list[str]], list[list[str]]]
 
 
-def measure_prediction(choose: Labeller, rank: Labeller, test: str, output: str) -> Figures:
-    """Time `choose`, from Python strings to lists of label strings, and save its answers for the scorer."""
+def measure_prediction(
+    choose: Labeller, rank: Labeller, test: str, output: str, further: Sequence[str] = ()
+) -> Figures:
+    """Time `choose` on `test`, from Python strings to lists of label strings.
+
+    Its answers, and those for the `further` files, are saved for the scorer under each file's path.
+    """
     texts, _ = read_rows(test)
     # The rankings are not timed, and warm the caches.
     answers = {"ranked": rank(texts)}
     choose(texts[:1])
     batch = timed(lambda: answers.update(chosen=choose(texts)))
-    Path(output).write_text(json.dumps(answers))
+    saved = {test: answers}
+    for path in further:
+        others, _ = read_rows(path)
+        saved[path] = {"ranked": rank(others), "chosen": choose(others)}
+    Path(output).write_text(json.dumps(saved))
     figures = {**batch, "documents": len(texts), "documents_per_second": len(texts) / batch["seconds"]}
     return figures | measure_latency(choose, texts)
 
