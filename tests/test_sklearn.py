@@ -1,3 +1,5 @@
+import random
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -197,3 +199,117 @@ def test_later_calls_must_agree_with_the_first():
         classifier.score(["elm"], np.ones((1, 3)))
     with pytest.raises(mlnb.DataError, match="learns from text"):
         classifier.predict(np.eye(2))
+
+
+def intents(documents, seed):
+    """Texts of one class each, and a quarter of none: those mix stray words with one word of a class."""
+    chance = random.Random(seed)
+    texts, classes = [], []
+    for _ in range(documents):
+        own = chance.choice(["bank", "food", "trip", None])
+        words = [f"{own or 'stray'}{chance.randrange(12)}" for _ in range(4)]
+        words.append(f"{chance.choice(['bank', 'food', 'trip'])}{chance.randrange(12)}")
+        texts.append(" ".join(chance.sample(words, 5)))
+        classes.append(own)
+    return texts, classes
+
+
+QUERIES, INTENTS = intents(600, 0)
+NEW_QUERIES, NEW_INTENTS = intents(200, 1)
+OUT_OF_SCOPE = np.array([own is None for own in NEW_INTENTS])
+
+
+def as_matrix(classes):
+    return np.array([[own == name for name in ("bank", "food", "trip")] for own in classes], int)
+
+
+def share_right(given, expected):
+    return np.mean([np.array_equal(*pair) for pair in zip(given, expected, strict=True)])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        list,
+        np.array,
+        pd.Series,
+        pl.Series,
+        lambda y: pd.Series(y, dtype="string"),
+        lambda y: pd.Series(y, dtype="category"),
+    ],
+)
+def test_none_is_learnt_and_answered(column):
+    classifier = MLNBClassifier().fit(QUERIES, column(INTENTS))
+    assert classifier.classes_.tolist() == ["bank", "food", "trip"]
+    given = classifier.predict(NEW_QUERIES)
+    assert share_right(given, NEW_INTENTS) > 0.95
+    expected = f1_score(as_matrix(NEW_INTENTS), as_matrix(given), average="micro")
+    assert classifier.score(NEW_QUERIES, column(NEW_INTENTS)) == pytest.approx(expected)
+
+
+def test_numbered_classes_and_none():
+    numbers = {"bank": 0, "food": 1, "trip": 10, None: None}
+    given = MLNBClassifier().fit(QUERIES, [numbers[own] for own in INTENTS]).predict(NEW_QUERIES)
+    assert share_right(given, [numbers[own] for own in NEW_INTENTS]) > 0.95
+    assert set(map(type, given)) == {int, type(None)}
+
+
+def test_after_none_the_probabilities_are_the_models_own():
+    classifier = MLNBClassifier().fit(QUERIES, INTENTS)
+    table = classifier.predict_proba([*NEW_QUERIES, ""])
+    own = classifier.model_.predict([*NEW_QUERIES, ""], threshold=0, max_labels=3).to_sparse().toarray()
+    np.testing.assert_array_equal(table, own)
+    assert table[:-1][OUT_OF_SCOPE].sum(axis=1).mean() < 0.2
+    assert table.sum(axis=1).max() <= 1 + 1e-6
+    threshold = float(np.median(table.max(axis=1)))
+    answered = classifier.set_params(threshold=threshold).predict([*NEW_QUERIES, ""]).astype(bool)
+    np.testing.assert_array_equal(answered, table.max(axis=1) >= threshold)
+
+
+def test_without_none_there_is_always_a_class():
+    known = [pair for pair in zip(QUERIES, INTENTS, strict=True) if pair[1]]
+    classifier = MLNBClassifier(threshold=0.99, settings={"min_labels": 0}).fit(*zip(*known, strict=True))
+    assert set(classifier.predict([*NEW_QUERIES, ""])) == {"bank", "food", "trip"}
+    np.testing.assert_allclose(classifier.predict_proba(NEW_QUERIES).sum(axis=1), 1)
+    right = np.sum(classifier.predict(NEW_QUERIES) == NEW_INTENTS)
+    assert classifier.score(NEW_QUERIES, NEW_INTENTS) == pytest.approx(2 * right / (400 - OUT_OF_SCOPE.sum()))
+
+
+@pytest.mark.parametrize(
+    ("form", "answer"),
+    [
+        (as_matrix, as_matrix),
+        (lambda y: [own and row for own, row in zip(y, as_matrix(y).tolist(), strict=True)], as_matrix),
+        (lambda y: [own and [own] for own in y], lambda y: [[own] if own else [] for own in y]),
+    ],
+)
+def test_rows_of_zeros_and_none_among_lists_are_negatives(form, answer):
+    classifier = MLNBClassifier().fit(QUERIES, form(INTENTS))
+    assert classifier.model_.settings.unlabelled == "negative"
+    assert share_right(classifier.predict(NEW_QUERIES), answer(NEW_INTENTS)) > 0.95
+
+
+def test_the_users_choice_about_unlabelled_rows_stands(tmp_path):
+    (tmp_path / "skip.toml").write_text('unlabelled = "skip"')
+    for settings in ({"unlabelled": "skip"}, {"config": tmp_path / "skip.toml"}):
+        classifier = MLNBClassifier(settings=settings).fit(QUERIES, as_matrix(INTENTS))
+        assert classifier.predict(NEW_QUERIES).any(axis=1).all()
+
+
+def test_a_preset_without_a_ranker_leaves_none_out(caplog):
+    classifier = plain().fit(["oak", "pike", "train"], ["tree", "fish", None])
+    assert "left out 1" in caplog.text
+    assert classifier.predict(["oak", "train"]).tolist() == ["tree", None]
+
+
+@pytest.mark.parametrize("form", [lambda own: own, lambda own: own and [own]])
+def test_a_batch_of_only_none(form):
+    classifier = MLNBClassifier().fit(QUERIES, list(map(form, INTENTS)))
+    assert classifier.score(["bank1 bank2 bank3"], [None]) == 0
+    classifier.partial_fit(["stray1 novel"], [None])
+    assert classifier.classes_.tolist() == ["bank", "food", "trip"]
+    assert not classifier.predict(["stray1 novel"])[0]
+
+
+def test_cross_validation_with_none():
+    assert cross_val_score(MLNBClassifier(), QUERIES, INTENTS, cv=KFold(2), error_score="raise").min() > 0.9

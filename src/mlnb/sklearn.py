@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from numbers import Real
 from typing import Any, Literal, NamedTuple, Self
 
@@ -14,6 +14,7 @@ import numpy as np
 from mlnb.errors import DataError, UsageError, import_extra
 from mlnb.formats.readers.label_files import read_label_names
 from mlnb.model import label_counts, train
+from mlnb.model.learning import recipe_of
 from mlnb.model.requests import label_collection
 from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.types import Array, Longs
@@ -38,6 +39,8 @@ class _Form(NamedTuple):
     kind: Literal["single labels", "label lists", "an indicator matrix"]
     dtype: Any = None
     sparse_type: Any = None
+    # Whether y had None, for no class.
+    has_none: bool = False
 
 
 class _Target(NamedTuple):
@@ -53,8 +56,11 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Learns from texts or a matrix of counts, and from label lists, an indicator matrix or single labels.
 
     `preset`, `label_names` and `hierarchy` are those of `mlnb.train`. `settings` is a dict of its other
-    keywords; a search can name one as `settings__NAME`. With `threshold`, a multi-label `predict` gives all
-    labels that score so much, instead of the model's chosen set. `n_jobs` counts threads.
+    keywords; a search can name one as `settings__NAME`. With `threshold`, `predict` gives the labels that
+    score so much, instead of the model's chosen set. `n_jobs` counts threads.
+
+    None in y, or a row of zeros in a matrix, says that no class applies. With single labels, `predict`
+    answers None and heeds `threshold` only if y had None; otherwise it always gives a class.
 
     Fitted, it has `classes_`, and the `mlnb.Model` as `model_`.
 
@@ -100,9 +106,13 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Any:
         """Labels in the form that y had. Lists are best first."""
         offsets, members = self._choose(X)
-        kind, dtype, sparse_type = self._form
-        if kind == "single labels":
+        kind, dtype, sparse_type, _ = self._form
+        if self._always_one():
             return self.classes_[members]
+        if kind == "single labels":
+            answers = np.full(len(offsets) - 1, None)
+            answers[np.diff(offsets) > 0] = self.classes_[members]
+            return answers
         if kind == "label lists":
             return _split(offsets, self.classes_[members].tolist())
         matrix = _indicator(offsets, members, len(self.classes_)).astype(dtype)
@@ -111,18 +121,22 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """A dense row per document and a column per class; 0 for a class that was no candidate.
 
-        With single labels each row sums to 1, and a text without a known word gets the classes' frequencies.
+        With single labels and no None among them, each row is scaled to sum to 1, so even a text that fits no
+        class can look sure. A text without a known word then gets the classes' frequencies.
         """
         offsets, members, scores = self._answer(X, _EVERY_CANDIDATE)
         shape = (len(offsets) - 1, len(self.classes_))
         table: Array = sparse.csr_array((scores.astype(np.float64), members, offsets), shape).toarray()
-        if self._form.kind == "single labels":
+        if self._always_one():
             # Rounding can tie the best class with the next, and argmax must still agree with `predict`.
             answered = np.flatnonzero(np.diff(offsets))
             table[answered, members[offsets[answered]]] *= 1 + 1e-9
             table[~table.any(axis=1)] = self._frequencies()
             table /= table.sum(axis=1, keepdims=True)
         return table
+
+    def _always_one(self) -> bool:
+        return self._form.kind == "single labels" and not self._form.has_none
 
     def _learnt_a_matrix(self) -> bool:
         return self.__sklearn_is_fitted__() and self._form.kind == "an indicator matrix"
@@ -137,7 +151,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.predict_proba(X) - 0.5
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Micro-F1, which for single labels is accuracy. A label never seen in training counts as missed."""
+        """Micro-F1, which for single labels without None is accuracy. An unseen label counts as missed."""
         offsets, members = self._choose(X)
         truth = self._of_same_form(_target_of(y))
         validation.check_consistent_length(offsets[1:], truth.offsets[1:], sample_weight)
@@ -181,17 +195,27 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise DataError(f"label_names names none of the classes, such as {next(iter(columns))!r}")
         shared: dict[str, Any] = {"label_names": names or None, "threads": threads}
         if afresh:
-            settings = self.settings or {}
+            settings = self._settings_for(target.form)
             model = train(
                 documents, labels, preset=self.preset, hierarchy=self.hierarchy, **shared, **settings
             )
             self._form = target.form
         else:
             model = self.model_.update(documents, labels, **shared)
+            self._form = self._form._replace(has_none=self._form.has_none or target.form.has_none)
         self.model_: Any = model
         self.classes_: Array = classes
         self._columns = np.array([columns[label] for label in model.labels])
         return self
+
+    def _settings_for(self, form: _Form) -> dict[str, Any]:
+        settings = {name: value for name, value in (self.settings or {}).items() if value is not None}
+        # An empty list may also mean "not labelled yet", which the library judges from the data.
+        if form.kind == "label lists" and not form.has_none:
+            return settings
+        if "unlabelled" in recipe_of(self.preset, None, None, settings.get("config"), {}).pinned:
+            return settings
+        return {"unlabelled": "negative"} | settings
 
     def _documents_of(self, X: Any, reset: bool) -> Any:
         if isinstance(X, str):
@@ -205,6 +229,9 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return validation.validate_data(self, X, reset=reset, accept_sparse="csr", ensure_non_negative=True)
 
     def _of_same_form(self, target: _Target) -> _Target:
+        if not len(target.classes):
+            # Rows that all have no class fit any form, and their empty array of classes has no type.
+            return target._replace(classes=self.classes_)
         if target.form.kind != self._form.kind:
             raise DataError(f"y is {target.form.kind}, but it was {self._form.kind} in training")
         if target.form.kind == "an indicator matrix" and len(target.classes) != len(self.classes_):
@@ -226,6 +253,9 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         validation.check_is_fitted(self)
         if self._form.kind != "single labels":
             return self._answer(X, {"threshold": self.threshold})[:2]
+        if self._form.has_none:
+            one = {"max_labels": 1} if self.threshold is None else {"top_k": 1, "threshold": self.threshold}
+            return self._answer(X, one)[:2]
         offsets, members, _ = self._answer(X, {"top_k": 1})
         best = np.full(len(offsets) - 1, self._frequencies().argmax())
         best[np.diff(offsets) > 0] = members
@@ -254,21 +284,25 @@ def _is_number_or_row(item: Any) -> bool:
 def _target_of(y: Any) -> _Target:
     if y is None:
         raise UsageError("MLNBClassifier requires y to be passed, but the target y is None")
+    if hasattr(getattr(y, "dtype", None), "na_value"):
+        # pandas' own types, such as that of its strings, turn None into NaN or NA.
+        y = y.to_numpy(object, na_value=None)
     if not sparse.issparse(y):
         # Python's own rows are kept apart: NumPy would make a matrix of label lists that are equally long.
         rows = y if isinstance(y, list | tuple) else np.asarray(y)
         if isinstance(rows, list | tuple) or (rows.ndim == 1 and rows.dtype == object):
             is_list = [isinstance(row, Iterable) and not isinstance(row, str | bytes) for row in rows]
-            if any(is_list) and not all(is_list):
-                raise DataError(f"y mixes lists with single values, as in row {is_list.index(False)}")
-            if any(is_list) and not _are_flags(rows):
-                return _listed([list(row) for row in rows])
-            rows = list(rows) if any(is_list) else _array_of(list(rows))
+            if not any(is_list):
+                return _single(np.array(rows, object))
+            if single := [place for place, row in enumerate(rows) if not is_list[place] and row is not None]:
+                raise DataError(f"y mixes lists with single values, as in row {single[0]}")
+            lists = list(compress(rows, is_list))
+            if not _are_flags(lists):
+                return _listed(rows)
+            rows = [np.zeros_like(lists[0]) if row is None else row for row in rows]
         y = np.asarray(rows)
         if y.ndim != 2 or y.shape[1] == 1:
-            y = validation.column_or_1d(y, warn=True)
-            classes, members = _classes_in(y)
-            return _Target(_Form("single labels"), classes, np.arange(len(y) + 1), members)
+            return _single(validation.column_or_1d(y, warn=True))
     matrix = sparse.csr_array(validation.check_array(y, accept_sparse="csr", input_name="y"), copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
@@ -288,16 +322,26 @@ def _are_flags(rows: Any) -> bool:
     )
 
 
-def _listed(rows: list[list[Any]]) -> _Target:
-    classes, members = _classes_in(_array_of(list(chain.from_iterable(rows))))
-    return _Target(_Form("label lists"), classes, offsets_of(list(map(len, rows))), members)
+def _single(y: Array) -> _Target:
+    has_class = np.array([label is not None for label in y], np.bool_)
+    classes, members = _classes_in(_array_of(y[has_class].tolist()) if y.dtype == object else y)
+    return _Target(
+        _Form("single labels", has_none=not has_class.all()), classes, offsets_of(has_class), members
+    )
+
+
+def _listed(rows: Any) -> _Target:
+    lists = [[] if row is None else list(row) for row in rows]
+    classes, members = _classes_in(_array_of(list(chain.from_iterable(lists))))
+    form = _Form("label lists", has_none=any(row is None for row in rows))
+    return _Target(form, classes, offsets_of(list(map(len, lists))), members)
 
 
 def _array_of(labels: list[Any]) -> Array:
     """The labels as an array. Among strings, NumPy would turn 1 into "1" and a missing one into "nan"."""
     are_strings = {isinstance(label, str) for label in labels}
     if len(are_strings) > 1:
-        raise DataError("the labels in y must be all strings or all numbers, with none missing")
+        raise DataError("the labels in y must be all strings or all numbers; for no class give None, not NaN")
     return np.array(labels, object if True in are_strings else None)
 
 
