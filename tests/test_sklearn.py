@@ -313,3 +313,10 @@ def test_a_batch_of_only_none(form):
 
 def test_cross_validation_with_none():
     assert cross_val_score(MLNBClassifier(), QUERIES, INTENTS, cv=KFold(2), error_score="raise").min() > 0.9
+
+
+def test_none_may_first_come_in_a_later_batch():
+    known = [pair for pair in zip(QUERIES, INTENTS, strict=True) if pair[1]]
+    classifier = MLNBClassifier().fit(*zip(*known, strict=True)).partial_fit(QUERIES, INTENTS)
+    assert classifier.model_.describe()["documents"] == len(known) + len(QUERIES)
+    assert classifier.predict(["", "bank1 bank2"]).tolist() == [None, "bank"]
