@@ -69,3 +69,14 @@ def test_abstention_is_reported_only_where_documents_lack_labels(mlnb, model):
     section = Path("some.html").read_text(encoding="utf-8").split("Abstaining")[1].split("</section>")[0]
     assert re.findall(r"<td>(\d+)", section) == ["4", "3", "2", "1"]
     assert "precision 0.250 and recall 0.333" in section
+
+
+def test_negatives_in_training_leave_the_propensities_alone(mlnb, model):
+    Path("both.tsv").write_text(Path("train.tsv").read_text() + "stray words\t\n" * 900)
+    Path("gold.tsv").write_text(Path("test.tsv").read_text() + "dough\tbread unseen\n" * 20)
+    assert mlnb("train", "both.tsv", "--unlabelled", "negative", "-o", "both.mlnb").status == 0
+    assert mlnb("predict", "both.mlnb", "gold.tsv", "--top-k", 10, "-o", "out.jsonl").status == 0
+    evaluated = mlnb("evaluate", "both.mlnb", "gold.tsv", "--json").rows()[0]
+    for train in ("both.tsv", "train.tsv"):
+        scored = mlnb("score", "gold.tsv", "out.jsonl", "--train", train, "--json").rows()[0]
+        assert scored["psp@1"] == pytest.approx(evaluated["psp@1"])

@@ -8,7 +8,7 @@ from mlnb.errors import UsageError
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import CUTOFFS, PROPENSITY
-from mlnb.model import Model, decode_batches, hierarchy_of, label_counts
+from mlnb.model import Model, decode_batches, hierarchy_of, label_counts, labelled_documents
 from mlnb.predictions import PredictionBatch
 from mlnb.runtime.reporting import progress
 from mlnb.settings import DESCRIPTIONS
@@ -42,7 +42,7 @@ def evaluate(
 def scorecard_for(model: Model, propensity: tuple[float, float] = PROPENSITY) -> Scorecard:
     if not isinstance(model, Model):
         raise UsageError(f"expected a model, from train or load, not {type(model).__name__}")
-    documents = model.describe()["documents"]
+    documents = labelled_documents(model)
     return Scorecard(model.labels, label_counts(model), documents, hierarchy_of(model), propensity)
 
 

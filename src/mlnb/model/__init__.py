@@ -1,6 +1,6 @@
 """The Model, and the ways to get one. Only what `mlnb` itself exports is public."""
 
-from mlnb.model.inspection import hierarchy_of, label_counts, strongest_words, table_shape
+from mlnb.model.inspection import hierarchy_of, label_counts, labelled_documents, strongest_words, table_shape
 from mlnb.model.model import (
     Model,
     decode_batches,
@@ -17,6 +17,7 @@ __all__ = [
     "decode_batches",
     "hierarchy_of",
     "label_counts",
+    "labelled_documents",
     "load",
     "merge",
     "predict_at_once",

@@ -16,6 +16,12 @@ def label_counts(model: Model) -> Longs:
         return model._parts.index.label_counts.copy()
 
 
+def labelled_documents(model: Model) -> int:
+    """The number of training documents, without the negatives."""
+    with model._files.checked():
+        return round(model._parts.sizes.documents * (1 - float(model._parts.index.size_shares[0])))
+
+
 def hierarchy_of(model: Model) -> list[tuple[str, str]]:
     return model._parts.hierarchy.edges()
 
