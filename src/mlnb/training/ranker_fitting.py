@@ -31,6 +31,7 @@ _LONG_TEXT = 200
 # With fewer development documents, held-out ones help to fit the rule.
 _DEV_TO_FIT_THE_RULE_ON = 500
 _DEV_WEIGHT = 2
+_UNLIKE_LENGTHS, _HELD_OUT_PER_UNLIKE = 3, 2
 _BEST_POWERS = (0.0, 0.25, 0.5)
 _FREQUENCY_POWERS = {"micro_f1": (0.0,), "example_f1": (0.0,), "macro_f1": (0.0, 0.1, 0.2, 0.3, 0.45)}
 # Candidates less likely than this share of the best are not worth judging a rule on.
@@ -62,14 +63,17 @@ def fit_ranker(
     threads: int,
 ) -> Ranker:
     """Fit the network, its scaling and the rule. The earlier network stays if it had more documents."""
-    ranker = earlier
+    ranker, is_unlike = earlier, not earlier.is_first_kind and _is_unlike(dev, held_out)
+    if is_unlike:
+        # The development documents show what the model is for, and must not be outnumbered.
+        held_out = held_out[: _HELD_OUT_PER_UNLIKE * len(dev)]
     if _documents(held_out + dev) > earlier.documents:
         ranker = _with_own_network(earlier, held_out, dev, settings.seed, threads)
     if not ranker.documents:
         log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
     if dev:
         ranker = ranker.rescaled(*platt_scaling(_log_odds(ranker, dev), metric_of(dev, "micro_f1").y_true))
-    for_rule = dev if _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else held_out + dev
+    for_rule = dev if is_unlike or _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else held_out + dev
     if _documents(for_rule) < (FEWEST_TO_FIT_ON if ranker.is_first_kind else FEWEST_FOR_A_RANKER):
         return ranker
     metric = metric_of(for_rule, settings.metric)
@@ -117,9 +121,21 @@ def _with_own_network(
     return ranker._replace(blend=ranker.blend._replace(share=share)).rescaled(slope, shift)
 
 
+def _lengths(batches: Sequence[TrainingBatch]) -> Longs:
+    return np.concatenate([np.diff(batch.term_offsets) for batch in batches])
+
+
+def _is_unlike(dev: Sequence[TrainingBatch], held_out: Sequence[TrainingBatch]) -> bool:
+    """Whether the development documents are enough to go by, and far longer or shorter than the others."""
+    if not held_out or sum(len(batch.truth.labels) for batch in dev) < 2 * _FEWEST_OF_EACH:
+        return False
+    shorter, longer = sorted(float(np.median(_lengths(part))) for part in (dev, held_out))
+    return longer > _UNLIKE_LENGTHS * shorter
+
+
 def _longest(batches: Sequence[TrainingBatch]) -> int:
     """The most terms of a text, but for the few longest, which teach the network too little."""
-    lengths = np.sort(np.concatenate([np.diff(batch.term_offsets) for batch in batches]))
+    lengths = np.sort(_lengths(batches))
     return int(lengths[-1 - min(len(lengths) // 10, _FEWEST_OF_EACH)])
 
 
