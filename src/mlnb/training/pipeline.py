@@ -62,6 +62,11 @@ def assemble(
             shown, examples, visible, idf, settings, recipe.names, recipe.hierarchy, is_text, threads
         )
         index, sources, ranker = fit_with_ranker(data, fit_sources, ranker, folds, dev)
+    if earlier and earlier.settings.min_labels > settings.min_labels and dev is None:
+        log.warning(
+            "the ranker was fitted without negatives, and will seldom abstain: train again, or update with"
+            " development documents that have some"
+        )
     (index, sources), names = run_both(
         lambda: without_hidden_words(index, sources),
         lambda: joined_names(counts.labels, recipe.names),

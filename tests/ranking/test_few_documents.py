@@ -1,0 +1,64 @@
+"""The starting ranker, and models of few documents or none."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from corpora import corpus, file_bytes, label_sets, micro_f1, shared_model
+
+import mlnb
+from mlnb.ranking import starting
+
+NAMES = {"c1": "Sea turtles", "c2": "Rice", "c3": "Irrigation", "c4": "Forest fires"}
+TEXTS = ["The irrigation of rice fields", "A sea turtle lays eggs", "Nothing of the kind"]
+
+
+def test_names_alone_give_a_working_model():
+    model = mlnb.train(label_names=NAMES)
+    assert (model.labels, model.describe()["documents"]) == (("c1", "c2", "c3", "c4"), 0)
+    for copy in (model, pickle.loads(file_bytes(model)), model.slim(), mlnb.train([], [], label_names=NAMES)):
+        assert label_sets(copy.predict(TEXTS)) == [{"c2", "c3"}, {"c1"}, set()]
+    assert model.explain(TEXTS[1])[0].matched_name == "Sea turtles"
+
+
+def test_such_a_model_learns_from_updates_and_merges():
+    model, texts, labels = (
+        mlnb.train(label_names=NAMES),
+        ["paddy water", "smoke and ash"],
+        [["c2", "c3"], ["c4"]],
+    )
+    for taught in (model.update(texts, labels), mlnb.merge([model, mlnb.train(texts, labels)])):
+        assert label_sets(taught.predict(["ash", TEXTS[1]])) == [{"c4"}, {"c1"}]
+
+
+def test_without_documents_it_takes_names_and_a_ranker():
+    with pytest.raises(mlnb.DataError, match="nothing to learn from"):
+        mlnb.train()
+    with pytest.raises(mlnb.UsageError, match="fast cannot learn from label names alone"):
+        mlnb.train(label_names=NAMES, preset="fast")
+
+
+def test_more_documents_never_make_a_model_clearly_worse():
+    (texts, labels), (asked, truth) = corpus(640), corpus(500, seed=1)
+    sizes = [5, 10, 14, 16, 20, 30, 40, 80, 160, 640]
+    scores = [micro_f1(mlnb.train(texts[:size], labels[:size]).predict(asked), truth) for size in sizes]
+    assert np.all(np.maximum.accumulate(scores) - scores < 0.03), scores
+    grown = mlnb.train(label_names={"L000": "w1"})
+    for first in range(0, 640, 40):
+        grown = grown.update(texts[first : first + 40], labels[first : first + 40])
+    assert micro_f1(grown.predict(asked), truth) > scores[-1] - 0.04
+
+
+def test_the_shipped_ranker_fits_the_features_of_a_new_model():
+    """If this fails, run `python -m tools.fit_starting_ranker`."""
+    shipped = json.loads(starting.FILE.read_text())
+    assert list(shipped["features"]) == shared_model("accurate")._parts.sources.features
+
+
+def test_a_saved_model_does_not_depend_on_the_shipped_ranker(monkeypatch):
+    model = mlnb.train(*corpus(40))
+    saved, texts = file_bytes(model), corpus(20, seed=1)[0]
+    monkeypatch.setattr(starting, "_shipped", None)
+    assert pickle.loads(saved).predict(texts) == model.predict(texts)
+    assert pickle.loads(saved).update(texts[:1], [["new"]]).predict(texts[:1], top_k=9)[0].labels.count("new")

@@ -1,0 +1,151 @@
+"""Rows without labels: negatives, or not labelled yet."""
+
+import logging
+import pickle
+import random
+
+import numpy as np
+import pytest
+import scipy.sparse
+from corpora import corpus, file_bytes, label_sets, micro_f1
+
+import mlnb
+
+
+def chatter(count, seed=0):
+    """Texts on nothing that has a label. They share the labelled texts' common words, and a telling one."""
+    chance = random.Random(seed)
+
+    def word():
+        return f"y{chance.randrange(300)}" if chance.random() < 0.6 else f"x{chance.randrange(1, 9)}"
+
+    return [" ".join([*(word() for _ in range(10)), f"w{chance.randrange(70)}"]) for _ in range(count)]
+
+
+def with_chatter(labelled, negatives):
+    texts, labels = corpus(labelled)
+    return texts + chatter(negatives), labels + [[]] * negatives
+
+
+def answered(model, texts, **options):
+    return np.mean([bool(each.labels) for each in model.predict(texts, **options)])
+
+
+NEW_TEXTS, NEW_LABELS = corpus(300, seed=1)
+NEW_CHATTER = chatter(300, seed=1)
+
+
+@pytest.mark.parametrize("negatives", [25, 2000])
+def test_a_model_abstains_where_rows_without_labels_differ(negatives, caplog):
+    caplog.set_level(logging.INFO, "mlnb")
+    model = mlnb.train(*with_chatter(800, negatives))
+    assert f"took {negatives:,} of the rows as negatives" in caplog.text
+    assert "they differ from the labelled rows (AUC" in caplog.text
+    assert (model.settings.unlabelled, model.describe()["documents"]) == ("negative", 800 + negatives)
+    for copy in (model, pickle.loads(file_bytes(model)).slim()):
+        assert answered(copy, NEW_CHATTER) < 0.2
+        assert answered(copy, NEW_TEXTS) > 0.9
+    assert answered(model, NEW_CHATTER, min_labels=1) == answered(model, NEW_CHATTER, top_k=1) == 1
+
+
+def test_rows_that_await_labels_change_nothing(caplog):
+    texts, labels = corpus(800)
+    model = mlnb.train(texts, [own * (row % 2) for row, own in enumerate(labels)])
+    assert "left out 400 of the rows for having no labels: they are much like the labelled" in caplog.text
+    assert (model.settings.unlabelled, model.settings.min_labels) == ("skip", 1)
+    assert model.predict(NEW_TEXTS) == mlnb.train(texts[1::2], labels[1::2]).predict(NEW_TEXTS)
+
+
+def test_the_setting_overrules_the_data(caplog):
+    assert answered(mlnb.train(*with_chatter(400, 200), unlabelled="skip"), NEW_CHATTER) == 1
+    assert "left out 200 of the rows for having no labels: the setting unlabelled is skip" in caplog.text
+    texts, labels = corpus(400)
+    blanked = mlnb.train(
+        texts, [own * (row % 4 == 0) for row, own in enumerate(labels)], unlabelled="negative"
+    )
+    assert (blanked.describe()["documents"], blanked.settings.min_labels) == (400, 0)
+
+
+def test_a_model_abstains_only_with_cause_and_leave():
+    assert mlnb.train(*corpus(200), unlabelled="negative").settings.min_labels == 1
+    assert answered(mlnb.train(*with_chatter(400, 200), min_labels=1), NEW_CHATTER) == 1
+
+
+@pytest.mark.parametrize("texts", [chatter(3), [""] * 50, chatter(1) * 50], ids=["few", "empty", "copies"])
+def test_too_few_rows_leave_the_question_open(texts, caplog):
+    known, labels = corpus(300)
+    model = mlnb.train(known + texts, labels + [[]] * len(texts))
+    assert "too few rows to tell" in caplog.text
+    assert (model.settings.unlabelled, model.describe()["documents"]) == ("auto", 300)
+
+
+def test_a_preset_without_a_ranker_says_that_it_skips_them(caplog):
+    model = mlnb.train(*with_chatter(300, 100), preset="fast", unlabelled="negative")
+    assert "only a preset with a ranker learns from such rows" in caplog.text
+    assert model.describe()["documents"] == 300
+
+
+def test_negatives_alone_are_refused():
+    with pytest.raises(mlnb.DataError, match="no row has a label"):
+        mlnb.train(chatter(50), [[]] * 50, unlabelled="negative", label_names={"a": "Oak"})
+
+
+def test_negatives_among_the_development_documents_are_enough():
+    texts, labels = corpus(300, seed=2)
+    model = mlnb.train(*corpus(600), dev=(texts + chatter(200), labels + [[]] * 200))
+    assert model.describe()["documents"] == 600
+    assert answered(model, NEW_CHATTER) < 0.2 < 0.9 < answered(model, NEW_TEXTS)
+
+
+def test_development_rows_that_await_labels_do_not_raise_the_threshold():
+    texts, labels = corpus(600, seed=2)
+    blanked = mlnb.train(*corpus(600), dev=(texts, [own * (row % 2) for row, own in enumerate(labels)]))
+    assert blanked.predict(NEW_TEXTS) == mlnb.train(*corpus(600), dev=(texts[1::2], labels[1::2])).predict(
+        NEW_TEXTS
+    )
+
+
+def test_updates_and_merges_keep_and_take_negatives(caplog):
+    abstaining, plain = mlnb.train(*with_chatter(400, 100)), mlnb.train(*corpus(700, seed=3))
+    assert abstaining.update(chatter(2, seed=5), [[], []]).describe()["documents"] == 502
+    for model in (plain.update(chatter(300), [[]] * 300), mlnb.merge([plain, abstaining])):
+        assert (model.settings.unlabelled, model.settings.min_labels) == ("negative", 0)
+        texts, labels = corpus(400, seed=7)
+        refitted = model.update(dev=(texts + chatter(200, seed=7), labels + [[]] * 200))
+        assert answered(refitted, NEW_CHATTER) < 0.3
+        assert (
+            micro_f1(model.predict(NEW_TEXTS), NEW_LABELS)
+            > micro_f1(plain.predict(NEW_TEXTS), NEW_LABELS) - 0.03
+        )
+    assert caplog.text.count("fitted without negatives, and will seldom abstain") == 2
+
+
+def test_numbered_features_can_be_negatives():
+    def matrix(texts):
+        numbers = [[int(word[1:]) + 500 * "wxy".index(word[0]) for word in text.split()] for text in texts]
+        return scipy.sparse.csr_array(np.array([np.bincount(row, minlength=1500) for row in numbers]))
+
+    texts, labels = with_chatter(400, 200)
+    assert answered(mlnb.train(matrix(texts), labels), matrix(NEW_CHATTER)) < 0.2
+
+
+def test_the_threads_do_not_change_the_file():
+    data = with_chatter(400, 200)
+    assert file_bytes(mlnb.train(*data, threads=1)) == file_bytes(mlnb.train(*data, threads=3))
+
+
+def test_tuning_keeps_the_negatives():
+    tuning = mlnb.tune(*with_chatter(400, 200), trials=1)
+    assert (tuning.settings.unlabelled, tuning.settings.min_labels) == ("negative", 0)
+
+
+def test_example_f1_counts_an_empty_answer_as_right():
+    texts, labels = corpus(600)
+    # Most texts lose their labels at random, so that no answer is the best one for a document.
+    model = mlnb.train(
+        texts,
+        [own * (row % 5 == 0) for row, own in enumerate(labels)],
+        unlabelled="negative",
+        metric="example_f1",
+    )
+    assert sum(map(bool, label_sets(model.predict(NEW_TEXTS)))) < 30
