@@ -1,7 +1,7 @@
-"""Each preset's accuracy on `test`, and what each part of `accurate` is worth on `dev`."""
+"""Each preset's accuracy, what each part of `accurate` is worth, and its accuracy from few documents."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,88 +11,98 @@ import mlnb
 from benchmarks.datasets import label_names_of, read_rows, unpack
 from benchmarks.processes import Figures
 from benchmarks.runs import PRESETS, Results, checked_sets, parser_for
-from benchmarks.tables import figure, table
+from benchmarks.tables import table
 from mlnb.ranking.sources import current_sources
-from mlnb.ranking.sources.names import Names
-from mlnb.training import ranker_fitting
+from mlnb.training import pipeline
 
 _MEASURES = {
     "micro-F1": "micro_f1",
     "macro-F1": "macro_f1",
     "P@1": "p@1",
+    "F1@5": "f1@5",
     "nDCG@5": "ndcg@5",
     "calibration error": "calibration_error",
 }
-
-
-_FEATURES = ["constant", *(name for kind in current_sources() for name in kind.features())]
 _VARIANTS: dict[str, dict[str, Any]] = {
     "as it is": {},
     "another seed": {"seed": 1},
     "no neighbours": {"neighbours": 0},
-    "no names": {"label_names": None, "hidden": Names.features()},
+    "no partial names": {"without": ["names"]},
+    "no phrases": {"without": ["phrases"]},
     "no linear weights": {"head_labels": 0},
+    "no stand-ins": {"without": ["spelling"]},
+    "no negatives": {"unlabelled": "skip"},
     "no word pairs": {"word_pairs": False},
     "no extra weight for the lead": {"lead_weight": 1},
-    "no single-word evidence": {
-        "hidden": _FEATURES[_FEATURES.index("best_word") : _FEATURES.index("matched_words") + 1]
-    },
-    "English stems": {"stem": "english"},
-    "three times the postings": {"posting_budget": 9600, "neighbour_budget": 6000, "max_postings": 1200},
+    "no dev": {"dev": None},
 }
+_FEW = (0, 5, 20, 60, 200, 1000)
 
 
-def measure(source: Path, work: Path, part: str, hidden: Sequence[str] = (), **options: Any) -> Figures:
-    """`hidden` features are 0 while the ranker is fitted, so that it never uses them."""
-    folder, fit = unpack(source, work), ranker_fitting.fit_network
-
-    def fit_without(evidence: Any, *rest: Any) -> Any:
-        evidence[:, list(map(_FEATURES.index, hidden))] = 0
-        return fit(evidence, *rest)
-
-    dev = folder / "dev.tsv" if part == "test" and options.get("preset") != "paper" else None
-    with mock.patch.object(ranker_fitting, "fit_network", fit_without):
-        options = {"label_names": label_names_of(source), **options}
-        model = mlnb.train(folder / "train.tsv", dev=dev, threads=1, **options)
-    texts, labels = read_rows(folder / f"{part}.tsv")
-    scores, started = mlnb.evaluate(model, texts, labels, threads=1), time.process_time()
-    model.predict(texts[:2000], threads=1)
-    return {**scores, "microseconds": (time.process_time() - started) / len(texts[:2000]) * 1e6}
+def measure(
+    source: Path, work: Path, without: Collection[str] = (), first: int | None = None, **options: Any
+) -> Figures:
+    """The scores on each test file of a model of the `first` documents that lacks the named sources."""
+    folder, kept = unpack(source, work), [kind for kind in current_sources() if kind.name not in without]
+    dev = None if options.get("preset") == "paper" else folder / "dev.tsv"
+    options = {"label_names": label_names_of(source), "dev": dev, **options}
+    texts, labels = read_rows(folder / "train.tsv")
+    with mock.patch.object(pipeline, "current_sources", lambda *_: kept):
+        started = time.process_time()
+        model = mlnb.train(texts[:first], labels[:first], threads=1, **options)
+    figures: Figures = {"training_seconds": time.process_time() - started}
+    for path in sorted(source.glob("test*.tsv.gz"), key=lambda path: len(path.name)):
+        figures[path.name.removesuffix(".tsv.gz")] = mlnb.evaluate(model, mlnb.read([path]), threads=1)
+    return figures
 
 
 def render(rows: dict[str, Figures]) -> str:
-    cells = {tuple(name.split(": ")): row for name, row in rows.items()}
+    steps: dict[str, dict[str, dict[str, Figures]]] = {"test": {}, "ablation": {}, "few": {}}
+    for key, row in rows.items():
+        step, name, variant = key.split(": ")
+        for part in filter(lambda part: part.startswith("test"), row):
+            steps[step].setdefault(name + part.removeprefix("test"), {})[variant] = row[part]
     tested = [
-        [f"{name}, {system}", *(f"{row[key]:.3f}" for key in _MEASURES.values())]
-        for (part, name, system), row in cells.items()
-        if part == "test"
+        [f"{name}, {system}", *(f"{scores[key]:.3f}" for key in _MEASURES.values())]
+        for name, systems in steps["test"].items()
+        for system, scores in systems.items()
     ]
-    sets = list(dict.fromkeys(name for part, name, _ in cells if part == "dev"))
+    tables = [table(["On test", *_MEASURES], tested)]
+    for step, heading in (("ablation", "Variant"), ("few", "Documents")):
+        variants = dict.fromkeys(variant for own in steps[step].values() for variant in own)
+        cells = [
+            [variant, *(_cell(own.get(variant)) for own in steps[step].values())] for variant in variants
+        ]
+        tables.append(table([f"{heading}: micro-F1 (F1@5)", *steps[step]], cells))
+    return "\n\n".join(tables)
 
-    def cell(row: Figures | None) -> str:
-        return "" if row is None else f"{row['micro_f1']:.3f} ({figure(row['microseconds'])} µs)"
 
-    ablated = [
-        [variant, *(cell(cells.get(("dev", name, variant))) for name in sets)] for variant in _VARIANTS
-    ]
-    return f"{table(['On test', *_MEASURES], tested)}\n\n{table(['Micro-F1 on dev', *sets], ablated)}"
+def _cell(scores: Figures | None) -> str:
+    return "" if scores is None else f"{scores['micro_f1']:.3f} ({scores['f1@5']:.3f})"
+
+
+def variants_of(step: str, source: Path) -> dict[str, dict[str, Any]]:
+    named = label_names_of(source) is not None
+    if step == "ablation":
+        return _VARIANTS
+    if step == "few":
+        return {str(size): {"first": size, "dev": None} for size in _FEW if size or named}
+    systems: dict[str, dict[str, Any]] = {f"`{preset}`": {"preset": preset} for preset in PRESETS}
+    return systems | ({"`accurate` without names": {"label_names": None}} if named else {})
 
 
 def main() -> None:
-    parser = parser_for(__doc__, repeats=1, needs_data=True)
+    parser, steps = parser_for(__doc__, repeats=1, needs_data=True), ["test", "ablation", "few"]
     parser.add_argument("--sets", nargs="+", help="folders of the data folder [all]")
-    parser.add_argument("--steps", nargs="+", choices=("test", "ablation"), default=["test", "ablation"])
+    parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
     arguments = parser.parse_args()
     results = Results(arguments.work / "results" / "accuracy", render, keep=arguments.keep)
     for name in checked_sets(parser, arguments.data, arguments.sets):
         source = arguments.data / name
-        systems: dict[str, dict[str, Any]] = {f"`{preset}`": {"preset": preset} for preset in PRESETS}
-        if label_names_of(source):
-            systems["`accurate` without names"] = {"label_names": None}
-        for step, part, variants in (("test", "test", systems), ("ablation", "dev", _VARIANTS)):
-            for variant, options in variants.items() if step in arguments.steps else ():
+        for step in arguments.steps:
+            for variant, options in variants_of(step, source).items():
                 results.measure(
-                    f"{part}: {name}: {variant}", partial(measure, source, arguments.work, part, **options)
+                    f"{step}: {name}: {variant}", partial(measure, source, arguments.work, **options)
                 )
     results.finish()
 
