@@ -47,7 +47,7 @@ def measure(
     dev = None if options.get("preset") == "paper" else folder / "dev.tsv"
     options = {"label_names": label_names_of(source), "dev": dev, **options}
     texts, labels = read_rows(folder / "train.tsv")
-    with mock.patch.object(pipeline, "current_sources", lambda *_: kept):
+    with mock.patch.object(pipeline, "current_sources", return_value=kept):
         started = time.process_time()
         model = mlnb.train(texts[:first], labels[:first], threads=1, **options)
     figures: Figures = {"training_seconds": time.process_time() - started}
