@@ -12,6 +12,7 @@ REGISTRY = [
     "mlnb.ranking.sources.names:Names",
     "mlnb.ranking.sources.linear:Linear",
     "mlnb.ranking.sources.priors:Priors",
+    "mlnb.ranking.sources.spelling:Spelling",
 ]
 
 

@@ -1,0 +1,102 @@
+"""Typos, compounds and unseen inflections: an unknown word stands for the known words that it resembles.
+
+This source proposes no labels. It adds those words to a text's terms, where all other sources find them.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mlnb.checked_arrays import CheckedArrays, require
+from mlnb.decoding.respelling import RESPELLED, SPLIT, UNKNOWN, StandIns, with_stand_ins
+from mlnb.index.labels import Index
+from mlnb.index.similar_words import RANK_MASK, SimilarWords, index_spellings
+from mlnb.ranking.reasons import Reasons
+from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.runtime.kernels import kernel
+from mlnb.runtime.types import Floats, Longs
+from mlnb.text.terms import Terms
+from mlnb.text.vocabulary import SortedKeys
+
+# Only the commonest words stand in for others. Indexing one takes about a twentieth of these bytes.
+_MOST_WORDS = 100_000
+_BYTES_FOR_A_WORD = 1 << 14
+# How many words of a text are looked at. A vocabulary with more than the most words lacks few that matter.
+_OPENING, _SHORT_OPENING = 512, 24
+
+
+class _Columns(NamedTuple):
+    # Shares of the text's opening: unknown words with no stand-in, with one for the whole, and for parts.
+    unknown_words: int
+    respelled_words: int
+    split_words: int
+
+
+@dataclass(frozen=True)
+class Spelling(Source):
+    name = "spelling"
+    Columns = _Columns
+
+    similar: SimilarWords
+    opening: int
+
+    @classmethod
+    def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
+        counts, settings = data.counts, data.settings
+        # A stem has many spellings, of which the counts keep only one.
+        most = 0 if settings.stem else min(_MOST_WORDS, settings.max_memory // _BYTES_FOR_A_WORD)
+        similar, words = index_spellings(counts.spellings, counts.frequencies, most)
+        return cls(parameters, similar, _OPENING if words <= _MOST_WORDS else _SHORT_OPENING)
+
+    def without(self, fold: TrainingData) -> Self:
+        """A word that only the fold's documents have is not in its index, and so is never found."""
+        return self
+
+    def with_words(self, kept: Longs) -> Self:
+        words = np.searchsorted(kept, self.similar.words).astype(np.int32)
+        return replace(self, similar=self.similar._replace(words=words))
+
+    def respell(self, terms: Terms, index: Index) -> tuple[Terms, Any]:
+        folded = terms.folded
+        if folded is None or not len(self.similar.words):
+            return terms, None
+        rows, stand_ins, shares = with_stand_ins(
+            terms.bare(), folded.data, folded.offsets, index.vocabulary, index.idf, self.similar, self.opening
+        )
+        return Terms(*rows, folded), (stand_ins, shares)
+
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
+        if proposal.state is None:
+            return None
+        stand_ins, shares = proposal.state
+        _fill(shares, candidates, columns)
+        return stand_ins, candidates.offsets
+
+    def explain(self, trace: tuple[StandIns, Longs] | None, candidate: int, reasons: Reasons) -> None:
+        if trace is not None:
+            stand_ins, offsets = trace
+            row = np.searchsorted(offsets, candidate, "right") - 1
+            own = slice(stand_ins.offsets[row], stand_ins.offsets[row + 1])
+            for word, key in zip(stand_ins.words[own].tolist(), stand_ins.typed[own].tolist(), strict=True):
+                reasons.stands_for.setdefault(word, []).append(key)
+
+    def to_arrays(self) -> dict[str, Any]:
+        entries, words = self.similar
+        return {"entries": entries.keys, "words": words, "opening": np.array([self.opening], np.int32)}
+
+    @classmethod
+    def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
+        entries, words = arrays.keys("entries"), arrays.numbers("words", np.int32, None, 0, dimensions.words)
+        require(len(entries) == 0 or (entries & RANK_MASK).max() < len(words), "entries")
+        (opening,) = arrays.numbers("opening", np.int32, 1, 1, _OPENING + 1).tolist()
+        return cls(parameters, SimilarWords(SortedKeys.of(entries), words), opening)
+
+
+@kernel
+def _fill(shares: Floats, candidates: Candidates, at: _Columns) -> None:
+    for row in range(len(shares)):
+        for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
+            features = candidates.evidence[hit]
+            features[at.unknown_words], features[at.split_words] = shares[row, UNKNOWN], shares[row, SPLIT]
+            features[at.respelled_words] = shares[row, RESPELLED]
