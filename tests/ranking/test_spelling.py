@@ -1,5 +1,6 @@
 """An unknown word stands for the known words that it most resembles."""
 
+import itertools
 import pickle
 import random
 
@@ -59,6 +60,7 @@ def stand_ins(model, text):
         *((typo, "chicken") for typo in ["chiken", "chickken", "chocken", "chikcen", "hcicken", "chickne"]),
         ("İstanbul", "istanbul"),
         ("İSTANBOL", "istanbul"),
+        ("crad", "card"),
         ("cafe", "café"),
         ("crémé", "crème"),
         ("моксва", "москва"),
@@ -104,11 +106,21 @@ def test_the_features_are_shares_of_the_words(model):
 
 @pytest.mark.parametrize(
     "text",
-    ["xyzzy", "qwrtzp asdfgh", "20246", "١٢٣٤٦", "mp4player", "ca", "crd", "carx", "", "chicken" * 100_000],
+    ["xyzzy", "qwrtzp asdfgh", "20246", "١٢٣٤٦", "mp4player", "ca", "crd", "", "chicken" * 100_000],
     ids=lambda text: ascii(text[:20]),
 )
 def test_nonsense_numbers_and_lone_short_words_stand_for_nothing(model, text):
     assert stand_ins(model, text) == set()
+
+
+def test_a_short_word_stands_for_a_rare_one_only_beside_a_known_word():
+    common = " ".join(map("".join, itertools.product("abcde", repeat=3)))
+    model = mlnb.train([common, f"{common} pizza", "soup", "soup"], [["A1"]] * 4, word_pairs=False)
+    assert [stand_ins(model, text) for text in ("piza", "pizzza", "piza soup")] == [
+        set(),
+        {"pizza"},
+        {"pizza", "soup"},
+    ]
 
 
 def test_nonsense_gets_no_label(model):

@@ -26,8 +26,9 @@ from mlnb.text.words import HASH_START, hash_byte
 UNKNOWN, RESPELLED, SPLIT = range(3)
 
 _FEWEST_LETTERS = 3
-# Any shorter string is one edit from some word, so it is edited only in a text that has a known word.
-_FEWEST_LETTERS_ALONE = 5
+# Short nonsense is often one edit from some word. So in a text without a known word, a string of this many
+# letters (the index) stands only for one of so many commonest words.
+_RANKS_WITHOUT_CONTEXT = np.array([0, 0, 0, 0, 100, 2000, 20_000])
 _WORDS_PER_PART = 3
 # A later part starts after so many letters, and may take back a few that the beginning matched by chance.
 _SHORTEST_HEAD, _OVERLAP = 3, 2
@@ -224,8 +225,11 @@ def _whole_word(lexicon: _Lexicon, spelling: Bytes, length: int, has_context: bo
     word = _known(lexicon, mix(state))
     if word < 0:
         word = find_same_letters(lexicon.similar, lexicon.idf, search.sums, length)
-    if word < 0 and (has_context or length >= _FEWEST_LETTERS_ALONE):
-        word = find_within_one_edit(lexicon.similar, lexicon.idf, search.sums, length, search.probes)
+    if word < 0:
+        ranks = len(lexicon.similar.words)
+        if not has_context and length < len(_RANKS_WITHOUT_CONTEXT):
+            ranks = _RANKS_WITHOUT_CONTEXT[length]
+        word = find_within_one_edit(lexicon.similar, lexicon.idf, search.sums, length, ranks, search.probes)
     return word
 
 

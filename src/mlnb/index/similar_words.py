@@ -41,8 +41,8 @@ class SimilarWords(NamedTuple):
 def index_spellings(spellings: Strings, frequencies: Longs, most: int) -> tuple[SimilarWords, int]:
     """The table of the `most` commonest words of letters, and how many such words there are in all."""
     lengths, sums = np.zeros(len(frequencies), np.uint8), np.empty(MOST_LETTERS + 1, np.uint64)
-    _count_letters(spellings.data, spellings.offsets, sums, lengths)
-    all_words = np.flatnonzero((lengths > 0) & (frequencies > 0))
+    _count_letters(spellings.data, spellings.offsets, frequencies, sums, lengths)
+    all_words = np.flatnonzero(lengths > 0)
     # NumPy sorts 16-bit integers in linear time.
     rarity = ~np.minimum(frequencies[all_words], 2**16 - 1).astype(np.uint16)
     words = all_words[np.argsort(rarity, kind="stable")[:most]].astype(np.int32)
@@ -84,9 +84,10 @@ def hash_letters(word: Bytes, sums: Keys) -> int:
 
 
 @kernel
-def _count_letters(data: Bytes, offsets: Longs, sums: Keys, lengths: Bytes) -> None:
+def _count_letters(data: Bytes, offsets: Longs, frequencies: Longs, sums: Keys, lengths: Bytes) -> None:
     for word in range(len(lengths)):
-        lengths[word] = hash_letters(data[offsets[word] : offsets[word + 1]], sums)
+        if frequencies[word]:
+            lengths[word] = hash_letters(data[offsets[word] : offsets[word + 1]], sums)
 
 
 @inlined
@@ -146,8 +147,13 @@ def find_same_letters(table: SimilarWords, idf: Floats, sums: Keys, length: int)
 
 
 @subkernel
-def find_within_one_edit(table: SimilarWords, idf: Floats, sums: Keys, length: int, probes: Keys) -> int:
-    """The commonest word with a letter more, fewer or changed, or with two adjacent ones swapped; or -1."""
+def find_within_one_edit(
+    table: SimilarWords, idf: Floats, sums: Keys, length: int, ranks: int, probes: Keys
+) -> int:
+    """The commonest word with a letter more, fewer or changed, or with two adjacent ones swapped.
+
+    Returns -1 if there is none among the `ranks` commonest words.
+    """
     whole, size = sums[length], 0
     # A letter is missing; or else one is wrong, too many, or swapped with the one before it.
     for place in range(length + 1):
@@ -162,12 +168,12 @@ def find_within_one_edit(table: SimilarWords, idf: Floats, sums: Keys, length: i
             probes[size] = mix(whole - left - right + left * _POWERS[1] + right * _INVERSES[1])
             size += 1
     _prefetch_all(table.entries, probes[:size])
-    best = len(table.words)
+    best = ranks
     for probe in probes[:size]:
         rank = _look_up(table, idf, probe, int64(-1))
         if 0 <= rank < best:
             best = rank
-    return -1 if best == len(table.words) else table.words[best]
+    return -1 if best == ranks else table.words[best]
 
 
 @subkernel
