@@ -187,6 +187,12 @@ def test_an_explanation_points_at_the_words_as_typed(model, slim):
     }
 
 
+def test_a_model_without_documents_learns_to_respell_from_an_update():
+    model = mlnb.train(label_names={"A1": "chicken", "E5": "mountain"})
+    assert best(model.update(["volcano erupts"], [["E5"]]), ["vulcano"]) == [["E5"]]
+    assert best(pickle.loads(pickle.dumps(model)), ["vulcano", "chicken"]) == [[], ["A1"]]
+
+
 def test_new_words_are_found_after_an_update_or_a_merge(model):
     more = ["volcano erupts"], [["E5"]]
     for grown in (model.update(*more), mlnb.merge([model, mlnb.train(*more)])):

@@ -33,8 +33,10 @@ def saved(model, path):
 @functools.cache
 def whole_file():
     """Of a model in which no array is empty."""
+    texts, labels = corpus(120, labels=5)
+    texts[0] += " maple leaves"
     model = mlnb.train(
-        *corpus(120, labels=5), label_names={"L001": "Érable rouge du Canada"}, hierarchy=[("tree", "L001")]
+        texts, labels, label_names={"L001": "Érable rouge du Canada"}, hierarchy=[("tree", "L001")]
     )
     return model.__reduce__()[1][0]
 
@@ -264,8 +266,8 @@ def test_missing_or_misshapen_arrays_under_a_right_checksum():
         assert_refused(
             rewritten(rest | {name: array.astype("i1" if array.itemsize > 1 else "f4")}, facts), "damaged"
         )
-        # Nothing else fixes the lengths of these two.
-        if name not in ("sets.size_shares", "sources.linear.labels"):
+        # Nothing else fixes the lengths of these.
+        if name not in ("sets.size_shares", "sources.linear.labels", "sources.spelling.entries"):
             assert_refused(rewritten(rest | {name: array[:-1]}, facts), "damaged")
 
 

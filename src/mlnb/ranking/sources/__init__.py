@@ -11,8 +11,8 @@ REGISTRY = [
     "mlnb.ranking.sources.hierarchy:Siblings",
     "mlnb.ranking.sources.names:Names",
     "mlnb.ranking.sources.linear:Linear",
-    "mlnb.ranking.sources.priors:Priors",
     "mlnb.ranking.sources.spelling:Spelling",
+    "mlnb.ranking.sources.priors:Priors",
 ]
 
 
