@@ -26,8 +26,9 @@ from mlnb.ranking.ranker import Blend, Ranker
 from mlnb.ranking.thresholds import Rule
 from mlnb.settings import Settings
 from mlnb.training.cross_fitting import pieces_of
+from mlnb.training.metric import TrainingBatch, metric_of
 from mlnb.training.network_fitting import fit_network
-from mlnb.training.ranker_fitting import TrainingBatch, fit_rule, metric_of
+from mlnb.training.rule_fitting import fit_rule
 
 # Scores from few documents are reported on the sets that are not here.
 SETS = ("tib-sid", "kirjastonhoitaja", "debtags", "cooking", "clinc-oos", "told-br")

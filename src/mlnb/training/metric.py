@@ -79,3 +79,15 @@ class Metric(NamedTuple):
         if self.empty_is_right:
             gains[by_group] -= size_before == 0
         return np.cumsum(gains) / np.count_nonzero(self.true_per_group)
+
+
+class TrainingBatch(NamedTuple):
+    """Some documents' candidates, with their features, the documents' true labels, and their lengths."""
+
+    candidates: Candidates
+    truth: Truth
+    term_offsets: Longs
+
+
+def metric_of(batches: Sequence[TrainingBatch], name: str) -> Metric:
+    return Metric.of([batch.candidates for batch in batches], [batch.truth for batch in batches], name)

@@ -19,7 +19,8 @@ from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map, run_both
 from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import Fold, Truth, pieces_of
-from mlnb.training.ranker_fitting import TrainingBatch, fit_ranker
+from mlnb.training.metric import TrainingBatch
+from mlnb.training.ranker_fitting import fit_ranker
 
 
 class _FoldModel(NamedTuple):
