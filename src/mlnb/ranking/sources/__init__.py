@@ -11,6 +11,7 @@ REGISTRY = [
     "mlnb.ranking.sources.hierarchy:Siblings",
     "mlnb.ranking.sources.names:Names",
     "mlnb.ranking.sources.linear:Linear",
+    "mlnb.ranking.sources.sparse_linear:SparseLinear",
     "mlnb.ranking.sources.spelling:Spelling",
     "mlnb.ranking.sources.priors:Priors",
 ]

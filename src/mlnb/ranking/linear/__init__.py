@@ -1,0 +1,1 @@
+"""The features, solver and storage of sparse linear weights."""

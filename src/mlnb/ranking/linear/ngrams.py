@@ -1,0 +1,131 @@
+"""Character n-grams of a text's first words, as TF-IDF vectors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.decoding.queries import Queries
+from mlnb.documents import Strings
+from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
+from mlnb.runtime.numerics import ONE, mix
+from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs, int64
+from mlnb.text.folding import SPACE
+from mlnb.text.vocabulary import SortedKeys, find_key
+from mlnb.text.weighting import fill_unit_vectors, idf_of
+from mlnb.text.words import HASH_START, Words, hash_byte
+
+# Only a text's first distinct words have n-grams.
+MOST_WORDS = 40
+# Longer words are addresses, codes and the like.
+_LONGEST_WORD = 64
+
+
+class Ngrams(NamedTuple):
+    """The known n-grams, of `shortest` to `longest` characters. A word has a space on either side."""
+
+    vocabulary: SortedKeys
+    idf: Floats
+    shortest: int
+    longest: int
+
+
+@inlined
+def _hash_ngrams(word: Bytes, shortest: int, longest: int, keys: Keys) -> int:
+    """Put the keys of a word's n-grams into `keys`, and return their number. A word pair has none."""
+    if len(word) > _LONGEST_WORD:
+        return 0
+    for byte in word:
+        if byte <= SPACE:
+            return 0
+    size: int = int64(0)
+    for start in range(-1, len(word)):
+        if start >= 0 and word[start] & 0xC0 == 0x80:
+            continue
+        state, length = HASH_START, 0
+        for place in range(start, len(word) + 1):
+            state = hash_byte(state, word[place] if 0 <= place < len(word) else SPACE)
+            # A character ends where no continuation byte follows.
+            if place + 1 >= len(word) or word[place + 1] & 0xC0 != 0x80:
+                length += 1
+                if length > longest:
+                    break
+                keys[size] = mix(state)
+                size += length >= shortest
+    return size
+
+
+def ngrams_of(spellings: Strings, frequencies: Longs, documents: int, shortest: int, longest: int) -> Ngrams:
+    """The n-grams that occur at least twice, given in how many of the documents each word occurs."""
+    starts = np.minimum(np.diff(spellings.offsets), _LONGEST_WORD) + 1
+    offsets = np.zeros(len(spellings) + 1, np.int64)
+    keys = np.empty(starts.sum() * (longest - shortest + 1) + 1, np.uint64)
+    _fill_keys(spellings.data, spellings.offsets, shortest, longest, offsets, keys)
+    keys, which = np.unique(keys[: offsets[-1]], return_inverse=True)
+    counts = np.bincount(which, np.repeat(frequencies, np.diff(offsets))).astype(np.int64)
+    idf = idf_of(np.minimum(counts[counts > 1], documents), documents, 0.5) + ONE
+    return Ngrams(SortedKeys.of(keys[counts > 1]), idf, shortest, longest)
+
+
+@kernel
+def _fill_keys(data: Bytes, ends: Longs, shortest: int, longest: int, offsets: Longs, keys: Keys) -> None:
+    for row in range(len(ends) - 1):
+        word = data[ends[row] : ends[row + 1]]
+        offsets[row + 1] = offsets[row] + _hash_ngrams(word, shortest, longest, keys[offsets[row] :])
+
+
+@routine
+def ngram_vectors(ngrams: Ngrams, data: Bytes, words: Words, slots: Ids) -> Queries:
+    """Each text's known n-grams, as a vector of length 1. `slots` has a zero for each known n-gram."""
+    rows, lengths = len(words.offsets) - 1, ngrams.longest - ngrams.shortest + 1
+    offsets, chosen = np.empty(rows + 1, np.int64), np.empty(len(words.keys), np.int64)
+    room = _choose_words(words, offsets, chosen) * lengths
+    ids, counts = np.empty(room, np.int32), np.empty(room, np.float32)
+    keys = np.empty((_LONGEST_WORD + 2) * lengths, np.uint64)
+    size = _count(ngrams, data, words.spans, chosen, keys, slots, Queries(offsets, ids, counts))
+    vectors = Queries(offsets, ids[:size], np.empty(size, np.float32))
+    fill_unit_vectors(offsets, vectors.words, counts[:size], ngrams.idf, vectors.weights)
+    return vectors
+
+
+@subkernel
+def _choose_words(words: Words, offsets: Longs, chosen: Longs) -> int:
+    """List each text's first distinct words. Returns at how many places in them an n-gram may start."""
+    starts = size = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        for word in range(words.offsets[row], words.offsets[row + 1]):
+            if size - offsets[row] == MOST_WORDS:
+                break
+            is_new = True
+            for earlier in chosen[offsets[row] : size]:
+                is_new &= words.keys[earlier] != words.keys[word]
+            if is_new:
+                chosen[size] = word
+                size += 1
+                starts += min(words.spans[word, 1] - words.spans[word, 0], _LONGEST_WORD) + 1
+        offsets[row + 1] = size
+    return starts
+
+
+@subkernel
+def _count(
+    ngrams: Ngrams, data: Bytes, spans: Longs, chosen: Longs, keys: Keys, slots: Ids, counted: Queries
+) -> int:
+    """Count the n-grams of the chosen words. `counted.offsets` are those of `chosen`, and are replaced."""
+    offsets, ids, counts = counted
+    size: int = int64(0)
+    first = size
+    for row in range(len(offsets) - 1):
+        for word in chosen[first : offsets[row + 1]]:
+            spelling = data[spans[word, 0] : spans[word, 1]]
+            for key in keys[: _hash_ngrams(spelling, ngrams.shortest, ngrams.longest, keys)]:
+                ngram = find_key(ngrams.vocabulary, key)
+                if ngram >= 0:
+                    if slots[ngram] == 0:
+                        ids[size], counts[size] = ngram, 0
+                        size += 1
+                        slots[ngram] = size - offsets[row]
+                    counts[offsets[row] + slots[ngram] - 1] += 1
+        for ngram in ids[offsets[row] : size]:
+            slots[ngram] = 0
+        first, offsets[row + 1] = offsets[row + 1], size
+    return size

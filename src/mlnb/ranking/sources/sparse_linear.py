@@ -1,0 +1,184 @@
+"""One-vs-rest linear weights for as many labels as the data can afford, with n-grams on short texts."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from mlnb.checked_arrays import CheckedArrays, require
+from mlnb.counting.counts import inverse_of
+from mlnb.decoding.search import Hits
+from mlnb.ranking.linear.features import FeatureSpace, feature_count, stored_features, text_features
+from mlnb.ranking.linear.mining import mine_negatives
+from mlnb.ranking.linear.ngrams import Ngrams
+from mlnb.ranking.linear.planning import Plan, plan_of
+from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of, split_pairs
+from mlnb.ranking.linear.weights import WEIGHT_BITS, SparseWeights, best_of, scores_of
+from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.runtime.arrays import row_numbers, take_rows
+from mlnb.runtime.kernels import kernel
+from mlnb.runtime.numerics import ZERO
+from mlnb.runtime.types import Array, Floats, Ids, Longs
+from mlnb.text.vocabulary import SortedKeys
+
+_PASSES = 4
+_LEAST_WEIGHT = 0.04
+_LONGEST_NGRAM = 8
+
+
+class _Columns(NamedTuple):
+    has_weights: int
+    # About 2 for a clear yes, and 0 or less for a clear no.
+    linear_score: int
+    # How far that is above the best score of any other label.
+    linear_margin: int
+    # The same for all of a text's candidates. The second is 0 if every training document has a label.
+    best_linear_score: int
+    no_label_score: int
+
+
+class _Model(NamedTuple):
+    space: FeatureSpace
+    # A column for each of `labels`, and a last one for having no label.
+    weights: SparseWeights
+    labels: Ids
+    # Each label's column, or -1.
+    columns: Ids
+
+
+class _Mined(NamedTuple):
+    """What folds take over from the fit on all documents."""
+
+    plan: Plan
+    # Pairs of a label (or for no label, the number of labels) and a stored document.
+    negatives: Longs
+    cost: float
+
+
+@dataclass(frozen=True)
+class SparseLinear(Source):
+    name = "linear"
+    version = 2
+    Columns = _Columns
+    defaults: ClassVar = {"candidates": 10, "allowance": 100_000_000}
+
+    model: _Model | None = None
+    mined: _Mined | None = None
+
+    @classmethod
+    def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
+        return cls(parameters, *_fit(data, plan_of(data, parameters["allowance"])))
+
+    def updated(self, data: TrainingData, old_words: Ids | None) -> Self:
+        # A ranker that has learnt to rely on the weights must not lose them as the data grows.
+        plan = plan_of(data, self.parameters["allowance"], is_needed=self.model is not None)
+        return type(self)(self.parameters, *_fit(data, plan))
+
+    def without(self, fold: TrainingData) -> Self:
+        if self.mined is None:
+            return self if self.model is None else self.updated(fold, None)
+        plan = self.mined.plan
+        model, _ = _fit(fold, plan._replace(rows=plan.rows[fold.visible[plan.rows]]), self.mined)
+        return type(self)(self.parameters, model)
+
+    def with_words(self, kept: Longs) -> Self:
+        if self.model is None:
+            return self
+        space = self.model.space._replace(word_numbers=self.model.space.word_numbers[kept])
+        return replace(self, model=self.model._replace(space=space))
+
+    def slim(self) -> Self:
+        return replace(self, mined=None)
+
+    def propose(self, batch: Batch) -> Proposal:
+        if (model := self.model) is None:
+            return Proposal()
+        scores = scores_of(model.weights, text_features(model.space, batch.vectors, batch.terms.folded))
+        wanted = self.parameters["candidates"]
+        return Proposal(
+            [best_of(scores, model.labels, mask, wanted, batch.space) for mask in batch.masks], scores
+        )
+
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:
+        if self.model is not None:
+            _fill(self.model.columns, proposal.state, proposal.lists[0], candidates, columns)
+
+    def to_arrays(self) -> dict[str, Any]:
+        if self.model is None:
+            return {}
+        (ngrams, word_numbers, word_factors), weights, labels, _ = self.model
+        return {
+            "labels": labels,
+            "words": np.flatnonzero(word_numbers >= 0).astype(np.int32),
+            "word_factors": word_factors,
+            "ngrams": ngrams.vocabulary.keys,
+            "ngram_idf": ngrams.idf,
+            "ngram_lengths": np.array([ngrams.shortest, ngrams.longest], np.int32),
+            "entries": (weights.offsets, weights.entries),
+            "biases": weights.biases,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
+        if "labels" not in arrays and "entries" not in arrays:
+            return cls(parameters)
+        labels = arrays.numbers("labels", np.int32, None, 0, dimensions.labels)
+        words = arrays.numbers("words", np.int32, None, 0, dimensions.words)
+        shortest, longest = arrays.numbers("ngram_lengths", np.int32, 2, 1, _LONGEST_NGRAM + 1).tolist()
+        is_ordered = np.all(np.diff(words) > 0) and np.all(np.diff(labels) > 0) and shortest <= longest
+        require(is_ordered, cls.name, "is out of order")
+        keys = arrays.keys("ngrams")
+        ngrams = Ngrams(SortedKeys.of(keys), arrays.floats("ngram_idf", len(keys)), shortest, longest)
+        space = FeatureSpace(
+            ngrams, inverse_of(words, dimensions.words), arrays.floats("word_factors", len(words))
+        )
+        entries = arrays.numbers("entries", np.uint32, None, 0, (len(labels) + 1) << WEIGHT_BITS)
+        offsets = arrays.offsets("entries", feature_count(space), len(entries))
+        weights = SparseWeights(offsets, entries, arrays.floats("biases", len(labels) + 1, low=-np.inf))
+        return cls(parameters, _Model(space, weights, labels, inverse_of(labels, dimensions.labels)))
+
+
+def _fit(
+    data: TrainingData, plan: Plan | None, mined: _Mined | None = None
+) -> tuple[_Model | None, _Mined | None]:
+    """Fit as planned, on negatives that were mined before or are mined now."""
+    if plan is None:
+        return None, None
+    examples, rows, no_label = data.examples, plan.rows, len(data.counts.labels)
+    label_offsets, given = take_rows(examples.label_offsets, rows, examples.labels)
+    labels = plan.labels[np.bincount(given, minlength=no_label)[plan.labels] >= plan.fewest_positives]
+    if not len(labels):
+        return None, None
+    classes = np.append(labels, no_label)
+    columns, unlabelled = inverse_of(classes, no_label + 1), np.flatnonzero(np.diff(label_offsets) == 0)
+    positives = pairs_of(
+        np.append(columns[given], np.full(len(unlabelled), len(labels))),
+        np.append(row_numbers(label_offsets), unlabelled),
+    )
+    space, vectors = stored_features(data.counts, examples, data.idf, rows, plan.ngram_lengths)
+    problem = Problem(vectors, feature_count(space), len(classes), positives)
+    if mined is None:
+        negatives, cost = mine_negatives(problem, data.settings.seed, data.threads)
+        mined = _Mined(plan._replace(labels=labels), _renumbered(negatives, classes, rows), cost)
+    else:
+        negatives = _renumbered(mined.negatives, columns, inverse_of(rows, len(data.visible)))
+    weights, _ = fit_weights(problem, negatives, Solver(mined.cost, _PASSES, _LEAST_WEIGHT), data.threads)
+    return _Model(space, weights, labels, columns[:no_label]), mined
+
+
+def _renumbered(pairs: Longs, new_columns: Array, new_documents: Array) -> Longs:
+    columns, documents = split_pairs(pairs)
+    return pairs_of(new_columns[columns], new_documents[documents])
+
+
+@kernel
+def _fill(columns: Ids, scores: Floats, best: Hits, candidates: Candidates, at: _Columns) -> None:
+    for row in range(len(scores)):
+        own, highest = scores[row], best.scores[best.offsets[row] : best.offsets[row + 1]]
+        first, second = highest[0] if len(highest) else ZERO, highest[1] if len(highest) > 1 else ZERO
+        for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
+            column, features = columns[candidates.labels[hit]], candidates.evidence[hit]
+            features[at.best_linear_score], features[at.no_label_score] = first, own[-1]
+            if column >= 0:
+                features[at.has_weights], features[at.linear_score] = 1, own[column]
+                features[at.linear_margin] = own[column] - (second if own[column] == first else first)
