@@ -38,7 +38,7 @@ def mine_negatives(problem: Problem, seed: int, threads: int) -> tuple[Longs, fl
 
 def _cost_for(slack: float) -> float:
     """Positives that miss their margin by much tell of noisy labels, which call for more regularisation."""
-    return min(max(0.3 / max(slack * slack * slack, 1e-6), 0.25), 2.0)
+    return min(max(0.12 / max(slack * slack * slack, 1e-6), 0.2), 2.0)
 
 
 def _highest_scoring(vectors: Queries, weights: SparseWeights, threads: int) -> list[Longs]:
