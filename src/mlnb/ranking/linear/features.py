@@ -10,7 +10,7 @@ from mlnb.counting.examples import Examples
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Strings
-from mlnb.ranking.linear.ngrams import Ngrams, ngram_vectors, ngrams_of
+from mlnb.ranking.linear.ngrams import NgramRange, Ngrams, ngram_vectors, ngrams_of
 from mlnb.runtime.arrays import take_rows
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.types import Bools, Bytes, Floats, Ids, Longs
@@ -22,9 +22,9 @@ from mlnb.text.words import Words, split_words
 # The lengths of a vector's two parts, where there are n-grams. Together they have length 1.
 _NGRAM_LENGTH, _WORD_LENGTH = np.float32(0.8), 0.6
 # Pairs come from a text's lead, but unlike its words are counted only once.
-_PAIR_FACTOR = 1.7
+_PAIR_FACTOR = 2.0
 
-NO_NGRAMS = Ngrams(SortedKeys.of(np.zeros(0, np.uint64)), np.zeros(0, np.float32), 1, 1)
+NO_NGRAMS = Ngrams(SortedKeys.of(np.zeros(0, np.uint64)), np.zeros(0, np.float32), NgramRange(1, 1, 1))
 _NO_TEXT = Strings.blank(0)
 _NO_WORDS = Words(np.zeros(1, np.int64), np.zeros(0, np.uint64), np.zeros((0, 2), np.int64))
 
@@ -47,7 +47,7 @@ def are_pairs(spellings: Strings) -> Bools:
 
 
 def stored_features(
-    counts: Counts, examples: Examples, idf: Floats, rows: Longs, ngram_lengths: tuple[int, int] | None
+    counts: Counts, examples: Examples, idf: Floats, rows: Longs, ngram_range: NgramRange | None
 ) -> tuple[FeatureSpace, Queries]:
     """The features that these stored documents have, and each one's vector."""
     offsets, words = take_rows(examples.offsets, rows, examples.words)
@@ -58,9 +58,9 @@ def stored_features(
     # The root of the IDF is enough, since the weights themselves learn which words matter.
     factors = (np.where(are_pairs(spellings), _PAIR_FACTOR, 1) / np.sqrt(idf[known])).astype(np.float32)
     ngrams, spelled = NO_NGRAMS, _NO_WORDS
-    if ngram_lengths:
+    if ngram_range:
         ngrams, ends = (
-            ngrams_of(spellings, frequencies[known], len(rows), *ngram_lengths),
+            ngrams_of(spellings, frequencies[known], len(rows), ngram_range),
             counts.spellings.offsets,
         )
         spelled = Words(offsets, counts.words[words], np.stack([ends[words], ends[words + 1]], axis=1))

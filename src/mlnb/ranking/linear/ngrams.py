@@ -14,19 +14,24 @@ from mlnb.text.vocabulary import SortedKeys, find_key
 from mlnb.text.weighting import fill_unit_vectors, idf_of
 from mlnb.text.words import HASH_START, Words, hash_byte
 
-# Only a text's first distinct words have n-grams.
-MOST_WORDS = 40
 # Longer words are addresses, codes and the like.
 _LONGEST_WORD = 64
 
 
+class NgramRange(NamedTuple):
+    """N-grams of so many characters, from a text's first distinct words with a space on either side."""
+
+    shortest: int
+    longest: int
+    words: int
+
+
 class Ngrams(NamedTuple):
-    """The known n-grams, of `shortest` to `longest` characters. A word has a space on either side."""
+    """The known n-grams."""
 
     vocabulary: SortedKeys
     idf: Floats
-    shortest: int
-    longest: int
+    range: NgramRange
 
 
 @inlined
@@ -54,8 +59,9 @@ def _hash_ngrams(word: Bytes, shortest: int, longest: int, keys: Keys) -> int:
     return size
 
 
-def ngrams_of(spellings: Strings, frequencies: Longs, documents: int, shortest: int, longest: int) -> Ngrams:
+def ngrams_of(spellings: Strings, frequencies: Longs, documents: int, wanted: NgramRange) -> Ngrams:
     """The n-grams that occur at least twice, given in how many of the documents each word occurs."""
+    shortest, longest, _ = wanted
     starts = np.minimum(np.diff(spellings.offsets), _LONGEST_WORD) + 1
     offsets = np.zeros(len(spellings) + 1, np.int64)
     keys = np.empty(starts.sum() * (longest - shortest + 1) + 1, np.uint64)
@@ -63,7 +69,7 @@ def ngrams_of(spellings: Strings, frequencies: Longs, documents: int, shortest: 
     keys, which = np.unique(keys[: offsets[-1]], return_inverse=True)
     counts = np.bincount(which, np.repeat(frequencies, np.diff(offsets))).astype(np.int64)
     idf = idf_of(np.minimum(counts[counts > 1], documents), documents, 0.5) + ONE
-    return Ngrams(SortedKeys.of(keys[counts > 1]), idf, shortest, longest)
+    return Ngrams(SortedKeys.of(keys[counts > 1]), idf, wanted)
 
 
 @kernel
@@ -76,9 +82,9 @@ def _fill_keys(data: Bytes, ends: Longs, shortest: int, longest: int, offsets: L
 @routine
 def ngram_vectors(ngrams: Ngrams, data: Bytes, words: Words, slots: Ids) -> Queries:
     """Each text's known n-grams, as a vector of length 1. `slots` has a zero for each known n-gram."""
-    rows, lengths = len(words.offsets) - 1, ngrams.longest - ngrams.shortest + 1
+    rows, lengths = len(words.offsets) - 1, ngrams.range.longest - ngrams.range.shortest + 1
     offsets, chosen = np.empty(rows + 1, np.int64), np.empty(len(words.keys), np.int64)
-    room = _choose_words(words, offsets, chosen) * lengths
+    room = _choose_words(words, ngrams.range.words, offsets, chosen) * lengths
     ids, counts = np.empty(room, np.int32), np.empty(room, np.float32)
     keys = np.empty((_LONGEST_WORD + 2) * lengths, np.uint64)
     size = _count(ngrams, data, words.spans, chosen, keys, slots, Queries(offsets, ids, counts))
@@ -88,12 +94,12 @@ def ngram_vectors(ngrams: Ngrams, data: Bytes, words: Words, slots: Ids) -> Quer
 
 
 @subkernel
-def _choose_words(words: Words, offsets: Longs, chosen: Longs) -> int:
+def _choose_words(words: Words, most: int, offsets: Longs, chosen: Longs) -> int:
     """List each text's first distinct words. Returns at how many places in them an n-gram may start."""
     starts = size = offsets[0] = 0
     for row in range(len(offsets) - 1):
         for word in range(words.offsets[row], words.offsets[row + 1]):
-            if size - offsets[row] == MOST_WORDS:
+            if size - offsets[row] == most:
                 break
             is_new = True
             for earlier in chosen[offsets[row] : size]:
@@ -117,7 +123,7 @@ def _count(
     for row in range(len(offsets) - 1):
         for word in chosen[first : offsets[row + 1]]:
             spelling = data[spans[word, 0] : spans[word, 1]]
-            for key in keys[: _hash_ngrams(spelling, ngrams.shortest, ngrams.longest, keys)]:
+            for key in keys[: _hash_ngrams(spelling, ngrams.range.shortest, ngrams.range.longest, keys)]:
                 ngram = find_key(ngrams.vocabulary, key)
                 if ngram >= 0:
                     if slots[ngram] == 0:

@@ -10,12 +10,13 @@ import numpy as np
 
 from mlnb.ranking.linear.features import are_pairs
 from mlnb.ranking.linear.mining import RANDOM_NEGATIVES
+from mlnb.ranking.linear.ngrams import NgramRange
 from mlnb.ranking.linear.weights import MOST_COLUMNS
 from mlnb.ranking.source import TrainingData
 from mlnb.runtime.arrays import sum_rows, take_rows
 from mlnb.runtime.types import Ids, Longs
 
-_BYTES_PER_WORK = 32
+_BYTES_PER_WORK = 24
 # About so many columns are fitted on a document.
 _COLUMNS_PER_DOCUMENT = 25
 # Making a document's features costs as much as so many columns, and visiting it as so many terms.
@@ -26,10 +27,12 @@ _SCORES_PER_TERM = 8
 _FEWEST_POSITIVES, _FEWEST_IN_A_SAMPLE = 2, 15
 # Weights for a part of the data pay only if so many frequent labels are this share of all that were given.
 _FREQUENT_LABELS, _LEAST_COVERAGE = 256, 0.3
-# N-grams pay only if texts have at most so many distinct words on average.
-_SHORT_TEXT = 32
-# Their shortest and longest lengths: the first that can be afforded are taken.
-_NGRAM_LENGTHS = (2, 4), (4, 4)
+# The first of these that can be afforded is taken.
+_NGRAM_RANGES = NgramRange(2, 4, 100), NgramRange(4, 4, 100), NgramRange(4, 4, 40)
+# Shorter n-grams have weights for nearly every label, and are too slow where there are more than these.
+_FEW_LABELS, _SHORTEST_FOR_MANY = 256, 4
+# N-grams pay only if they come from this share of the average text's distinct words.
+_LEAST_SHARE_OF_WORDS = 1 / 3
 
 
 class Plan(NamedTuple):
@@ -38,7 +41,7 @@ class Plan(NamedTuple):
     rows: Longs
     labels: Ids
     fewest_positives: int
-    ngram_lengths: tuple[int, int] | None
+    ngram_range: NgramRange | None
 
 
 def plan_of(data: TrainingData, allowance: int, is_needed: bool = False) -> Plan | None:
@@ -53,7 +56,7 @@ def plan_of(data: TrainingData, allowance: int, is_needed: bool = False) -> Plan
     terms = np.diff(examples.offsets)[rows].mean() + _OVERHEAD_TERMS
     if _work(len(rows), terms, len(labels)) <= allowance:
         spare = allowance / _work(len(rows), terms, len(labels)) * terms - terms
-        return Plan(rows, np.sort(labels), _FEWEST_POSITIVES, _ngram_lengths(data, rows, spare))
+        return Plan(rows, np.sort(labels), _FEWEST_POSITIVES, _ngram_range(data, rows, len(labels), spare))
     if not is_needed and sizes[labels[:_FREQUENT_LABELS]].sum() < _LEAST_COVERAGE * sizes.sum():
         return None
     # Rare labels go first, and then documents.
@@ -71,17 +74,24 @@ def _work(documents: int, terms: float, labels: int) -> float:
     return (pairs + documents * _FEATURE_COLUMNS) * terms + documents * labels / _SCORES_PER_TERM
 
 
-def _ngram_lengths(data: TrainingData, rows: Longs, spare_terms: float) -> tuple[int, int] | None:
-    """The best n-grams that add no more than so many terms to a document."""
-    if not data.is_text:
+def _ngram_range(data: TrainingData, rows: Longs, labels: int, spare_terms: float) -> NgramRange | None:
+    """The best n-grams that add no more than so many terms to the average document."""
+    spellings, examples = data.counts.spellings, data.examples
+    offsets, terms = take_rows(examples.offsets, rows, examples.words)
+    is_word = ~are_pairs(spellings)[terms]
+    if not data.is_text or not is_word.any():
         return None
-    spellings, terms = data.counts.spellings, take_rows(data.examples.offsets, rows, data.examples.words)[1]
-    words = terms[~are_pairs(spellings)[terms]]
-    if len(words) > _SHORT_TEXT * len(rows):
-        return None
-    # Every byte but a continuation byte starts a character, and about one n-gram of each length.
-    characters = sum_rows(spellings.offsets, (spellings.data & 0xC0 != 0x80).astype(np.int32))[words].sum()
-    for shortest, longest in _NGRAM_LENGTHS:
-        if (longest - shortest + 1) * characters <= spare_terms * len(rows):
-            return shortest, longest
+    words = sum_rows(offsets, is_word.astype(np.int32))
+    # Every byte but a continuation byte starts a character.
+    characters = sum_rows(spellings.offsets, (spellings.data & 0xC0 != 0x80).astype(np.int32))
+    word_length = characters[terms[is_word]].mean()
+    for each in _NGRAM_RANGES:
+        # With its two spaces, a word of c characters has c + 3 - n n-grams.
+        per_word = sum(max(word_length + 3 - n, 0) for n in range(each.shortest, each.longest + 1))
+        if (
+            (labels <= _FEW_LABELS or each.shortest >= _SHORTEST_FOR_MANY)
+            and each.words >= _LEAST_SHARE_OF_WORDS * words.mean()
+            and per_word * np.minimum(words, each.words).mean() <= spare_terms
+        ):
+            return each
     return None

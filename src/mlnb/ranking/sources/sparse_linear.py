@@ -10,7 +10,7 @@ from mlnb.counting.counts import inverse_of
 from mlnb.decoding.search import Hits
 from mlnb.ranking.linear.features import FeatureSpace, feature_count, stored_features, text_features
 from mlnb.ranking.linear.mining import mine_negatives
-from mlnb.ranking.linear.ngrams import Ngrams
+from mlnb.ranking.linear.ngrams import NgramRange, Ngrams
 from mlnb.ranking.linear.planning import Plan, plan_of
 from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of, split_pairs
 from mlnb.ranking.linear.weights import WEIGHT_BITS, SparseWeights, best_of, scores_of
@@ -23,7 +23,8 @@ from mlnb.text.vocabulary import SortedKeys
 
 _PASSES = 4
 _LEAST_WEIGHT = 0.04
-_LONGEST_NGRAM = 8
+# The limits on a model file's n-grams.
+_LONGEST_NGRAM, _MOST_NGRAM_WORDS = 8, 1000
 
 
 class _Columns(NamedTuple):
@@ -60,7 +61,7 @@ class SparseLinear(Source):
     name = "linear"
     version = 2
     Columns = _Columns
-    defaults: ClassVar = {"candidates": 10, "allowance": 100_000_000}
+    defaults: ClassVar = {"candidates": 10, "allowance": 150_000_000}
 
     model: _Model | None = None
     mined: _Mined | None = None
@@ -113,7 +114,7 @@ class SparseLinear(Source):
             "word_factors": word_factors,
             "ngrams": ngrams.vocabulary.keys,
             "ngram_idf": ngrams.idf,
-            "ngram_lengths": np.array([ngrams.shortest, ngrams.longest], np.int32),
+            "ngram_range": np.array(ngrams.range, np.int32),
             "entries": (weights.offsets, weights.entries),
             "biases": weights.biases,
         }
@@ -124,11 +125,12 @@ class SparseLinear(Source):
             return cls(parameters)
         labels = arrays.numbers("labels", np.int32, None, 0, dimensions.labels)
         words = arrays.numbers("words", np.int32, None, 0, dimensions.words)
-        shortest, longest = arrays.numbers("ngram_lengths", np.int32, 2, 1, _LONGEST_NGRAM + 1).tolist()
-        is_ordered = np.all(np.diff(words) > 0) and np.all(np.diff(labels) > 0) and shortest <= longest
+        wanted = NgramRange(*arrays.numbers("ngram_range", np.int32, 3, 1, _MOST_NGRAM_WORDS + 1).tolist())
+        require(wanted.shortest <= wanted.longest <= _LONGEST_NGRAM, "ngram_range")
+        is_ordered = np.all(np.diff(words) > 0) and np.all(np.diff(labels) > 0)
         require(is_ordered, cls.name, "is out of order")
         keys = arrays.keys("ngrams")
-        ngrams = Ngrams(SortedKeys.of(keys), arrays.floats("ngram_idf", len(keys)), shortest, longest)
+        ngrams = Ngrams(SortedKeys.of(keys), arrays.floats("ngram_idf", len(keys)), wanted)
         space = FeatureSpace(
             ngrams, inverse_of(words, dimensions.words), arrays.floats("word_factors", len(words))
         )
@@ -155,7 +157,7 @@ def _fit(
         np.append(columns[given], np.full(len(unlabelled), len(labels))),
         np.append(row_numbers(label_offsets), unlabelled),
     )
-    space, vectors = stored_features(data.counts, examples, data.idf, rows, plan.ngram_lengths)
+    space, vectors = stored_features(data.counts, examples, data.idf, rows, plan.ngram_range)
     problem = Problem(vectors, feature_count(space), len(classes), positives)
     if mined is None:
         negatives, cost = mine_negatives(problem, data.settings.seed, data.threads)
