@@ -255,3 +255,10 @@ def test_damaged_arrays_are_refused(name, change):
         SparseLinear.from_arrays(
             CheckedArrays(arrays | {name: change(arrays[name])}), sizes, SparseLinear.defaults
         )
+
+
+@pytest.mark.parametrize("texts", [[""] * 4, ["a"] * 4, ["", "a", "", "b"]])
+def test_documents_with_few_words_or_none(texts):
+    model = pickle.loads(file_bytes(trained(texts, [["x"], ["y"]] * 2)))
+    assert weighted_labels(model) == ["x", "y"]
+    assert model.predict(["other"], top_k=1)[0].labels == []

@@ -107,7 +107,7 @@ def _join(space: FeatureSpace, vectors: Queries, ngrams: Queries, joined: Querie
         for term in range(offsets[row], size):
             values[term] *= scale
         # Nonsense has some known n-grams too, so they count only beside a known word.
-        if ngram_count and size > offsets[row]:
+        if size > offsets[row] and row + 1 < len(ngrams.offsets):
             for term in range(ngrams.offsets[row], ngrams.offsets[row + 1]):
                 features[size], values[size] = ngrams.words[term], ngrams.weights[term] * _NGRAM_LENGTH
                 size += 1
