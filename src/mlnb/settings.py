@@ -106,7 +106,9 @@ class Settings:
         600, "index", "The most documents indexed per word; 0 for all.", 0, _MANY, "log"
     )
     language: str = _setting("", "index", "The language of texts and names, such as `fi`; empty if unknown.")
-    head_labels: int = _setting(256, "index", "The most labels that get linear weights.", 0, 4096)
+    head_labels: int = _setting(
+        100_000, "index", "The most labels that get linear weights, where those are quick to fit.", 0, 10**6
+    )
 
     calibrate: bool = _setting(
         True, "fit", "Fit the ranker, or the decoder's weights, on held-out documents."
