@@ -112,7 +112,7 @@ class Names(Source):
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
-        names = [_names_of(label, data.label_names) if data.is_text else () for label in data.counts.labels]
+        names = [names_of(label, data.label_names) if data.is_text else () for label in data.counts.labels]
         return cls(parameters, _with_reliability(_index_names(names), data))
 
     def without(self, fold: TrainingData) -> Self:
@@ -161,7 +161,7 @@ class Names(Source):
         return cls(parameters, NameIndex.of(offsets, folded, SortedKeys.of(stems), postings, reliability))
 
 
-def _names_of(label: str, given: Mapping[str, Sequence[str]]) -> Sequence[str]:
+def names_of(label: str, given: Mapping[str, Sequence[str]]) -> Sequence[str]:
     """The label's given names, or else the label itself, unless it looks like a URI or a code."""
     return given.get(label) or ([label] if _WORDLIKE.match(label) else [])
 

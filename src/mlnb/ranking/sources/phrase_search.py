@@ -1,0 +1,185 @@
+"""Finding the phrases whose words a text has, and measuring how much it is about each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.decoding.workspace import Workspace
+from mlnb.ranking.sources.names import Texts
+from mlnb.ranking.sources.phrase_index import PhraseIndex, phrases_among
+from mlnb.ranking.sources.phrase_words import MOST_FORMS, Forms, forms_of
+from mlnb.runtime.kernels import inlined, routine, subkernel
+from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
+from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs, Packed, int64
+from mlnb.text.words import split_words
+
+# The columns of a match's measures. An occurrence has the phrase's words side by side and in order, and
+# counts by their closeness. Those of WORD_ are means over its words, wherever they stand.
+# WORD_COUNT and LETTERS are logarithms.
+COUNT, CLOSENESS, EARLINESS, SPREAD, INSIDE, WORD_COUNT, WORD_EARLINESS, LETTERS = range(8)
+_MEASURES = 8
+# After so many words, an occurrence counts half as early as one at the start.
+_OPENING = np.float32(20)
+# A phrase that occurs this closely takes its words from shorter ones.
+_CLEAR = np.float32(0.4)
+
+
+class Matches(NamedTuple):
+    """For each text, its number of words, and the phrases that it has all the words of."""
+
+    lengths: Longs
+    offsets: Longs
+    phrases: Ids
+    measures: Floats
+
+
+class _Occurrences(NamedTuple):
+    """Where the lexicon's words are in one text."""
+
+    # By slot: a word, its count, its earliness, and the first of its forms.
+    words: Ids
+    counts: Floats
+    earliness: Floats
+    firsts: Longs
+    # By form: its place among the words of all texts, and the next form of the same word, or -1.
+    places: Longs
+    nexts: Longs
+    # By place: the number of words of the longest phrase that occurs there.
+    longest: Bytes
+
+
+@routine
+def find_matches(index: PhraseIndex, texts: Texts, snowball: Keys, space: Workspace) -> Matches:
+    assert max(len(index.labels), len(index.by_word)) < len(space.slots)
+    word_offsets, _, spans = split_words(texts.data, texts.offsets)
+    forms, rows = forms_of(index.lexicon, texts.data, spans, snowball), len(word_offsets) - 1
+    distinct = min(len(forms.words), len(index.by_word))
+    seen = _Occurrences(
+        np.empty(distinct, np.int32),
+        np.empty(distinct, np.float32),
+        np.empty(distinct, np.float32),
+        np.empty(distinct, np.int64),
+        np.empty(len(forms.words), np.int64),
+        np.empty(len(forms.words), np.int64),
+        np.empty(len(spans), np.uint8),
+    )
+    lengths, offsets = np.empty(rows, np.int64), np.empty(rows + 1, np.int64)
+    room = min(len(forms.words), rows * len(index.labels))
+    while True:
+        phrases, measures = np.empty(room, np.int32), np.empty((room, _MEASURES), np.float32)
+        size = _match_texts(
+            index, forms, word_offsets, seen, space, Matches(lengths, offsets, phrases, measures)
+        )
+        if size <= room:
+            return Matches(lengths, offsets, phrases[:size], measures[:size])
+        room = size
+
+
+@subkernel
+def _match_texts(
+    index: PhraseIndex, forms: Forms, word_offsets: Longs, seen: _Occurrences, space: Workspace, out: Matches
+) -> int:
+    """Returns the number of matches, also if `out` has no room for them all."""
+    size = out.offsets[0] = 0
+    for row in range(len(word_offsets) - 1):
+        start, end = word_offsets[row], word_offsets[row + 1]
+        present = seen.words[: _list_words(index, forms, start, end, seen, space.slots)]
+        found = space.touched[: phrases_among(index, present, space.slots, space.touched)]
+        if size + len(found) <= len(out.phrases):
+            # Longer phrases mark their places first, and then all see how often they stand inside one.
+            for marking in (True, False):
+                for match, phrase in enumerate(found):
+                    words = index.words[index.offsets[phrase] : index.offsets[phrase + 1]]
+                    if len(words) > 1 or not marking:
+                        out.phrases[size + match] = phrase
+                        _measure(
+                            index, words, forms, start, end, seen, space.slots, out.measures[size + match]
+                        )
+        for word in present:
+            space.slots[word] = 0
+        size += len(found)
+        out.lengths[row], out.offsets[row + 1] = end - start, size
+    return size
+
+
+@inlined
+def _earliness(place: int) -> np.float32:
+    return _OPENING / (_OPENING + np.float32(place))
+
+
+@subkernel
+def _list_words(
+    index: PhraseIndex, forms: Forms, start: int, end: int, seen: _Occurrences, slots: Ids
+) -> int:
+    """Give each word that the text has a slot, from 1, and count them."""
+    size = 0
+    for place in range(end - 1, start - 1, -1):
+        seen.longest[place] = 0
+        for form in range(forms.offsets[place], forms.offsets[place + 1]):
+            word, closeness = forms.words[form], forms.closeness[form]
+            if slots[word] == 0:
+                prefetch(index.by_word, word)
+                seen.words[size], seen.counts[size], seen.earliness[size], seen.firsts[size] = word, 0, 0, -1
+                size += 1
+                slots[word] = size
+            slot = np.uint32(slots[word] - 1)
+            seen.counts[slot] += closeness
+            seen.earliness[slot] = max(seen.earliness[slot], closeness * _earliness(place - start))
+            seen.places[form], seen.nexts[form], seen.firsts[slot] = place, seen.firsts[slot], form
+    return size
+
+
+@inlined
+def _closeness_at(forms: Forms, place: int, words: Ids) -> np.float32:
+    """How closely the words stand from this place on: as closely as the least close of them."""
+    least = ONE
+    for step, word in enumerate(words):
+        closeness = ZERO
+        for form in range(forms.offsets[place + step], forms.offsets[place + step + 1]):
+            if forms.words[form] == word:
+                closeness = forms.closeness[form]
+        if closeness == 0:
+            return ZERO
+        least = min(least, closeness)
+    return least
+
+
+@subkernel
+def _measure(
+    index: PhraseIndex,
+    words: Ids,
+    forms: Forms,
+    start: int,
+    end: int,
+    seen: _Occurrences,
+    slots: Ids,
+    out: Floats,
+) -> None:
+    rarest, letters, word_count, word_earliness = 0, 0, ZERO, ZERO
+    for step, word in enumerate(words):
+        slot = slots[word] - 1
+        word_count += log32(seen.counts[slot])
+        word_earliness += seen.earliness[slot]
+        letters += index.lexicon.spellings.offsets[word + 1] - index.lexicon.spellings.offsets[word]
+        if seen.counts[slot] < seen.counts[slots[words[rarest]] - 1]:
+            rarest = step
+    count = best = earliness = inside = ZERO
+    first, last, form = end, start, seen.firsts[slots[words[rarest]] - 1]
+    while form >= 0:
+        place, closeness = seen.places[form] - rarest, forms.closeness[form]
+        if len(words) > 1:
+            closeness = _closeness_at(forms, place, words) if start <= place <= end - len(words) else ZERO
+        if closeness > 0:
+            count, best = count + closeness, max(best, closeness)
+            earliness = max(earliness, closeness * _earliness(place - start))
+            first, last, covered = min(first, place), place, True
+            for each in range(place, place + len(words)):
+                covered &= seen.longest[each] > len(words)
+                if closeness >= _CLEAR:
+                    seen.longest[each] = max(seen.longest[each], len(words))
+            inside += closeness * np.float32(covered)
+        form = seen.nexts[form]
+    out[COUNT], out[CLOSENESS], out[EARLINESS] = count, best, earliness
+    out[SPREAD], out[INSIDE] = max(last - first, 0) / (end - start), inside / count if count else ZERO
+    out[WORD_COUNT], out[WORD_EARLINESS] = word_count / len(words), word_earliness / len(words)
+    out[LETTERS] = log32(np.float32(letters))

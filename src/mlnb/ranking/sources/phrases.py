@@ -1,0 +1,322 @@
+"""Label names as phrases, anywhere in a text and in any inflection."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from mlnb.checked_arrays import CheckedArrays, require
+from mlnb.decoding.search import Hits
+from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.errors import UsageError
+from mlnb.ranking.reasons import Reasons
+from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.ranking.sources.names import Texts, names_of
+from mlnb.ranking.sources.phrase_index import MOST_WORDS, PhraseIndex, index_phrases
+from mlnb.ranking.sources.phrase_search import (
+    CLOSENESS,
+    COUNT,
+    EARLINESS,
+    INSIDE,
+    LETTERS,
+    SPREAD,
+    WORD_COUNT,
+    WORD_EARLINESS,
+    Matches,
+    find_matches,
+)
+from mlnb.ranking.sources.phrase_statistics import LIFT, PRECISION, RARITY, statistics_of, tally_of
+from mlnb.ranking.sources.phrase_words import Lexicon
+from mlnb.runtime.kernels import routine, subkernel
+from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
+from mlnb.runtime.types import Bools, Floats, Ids, Keys, Longs
+from mlnb.text.languages import NO_STEMS, stemmer_for, text_snowball_keys
+
+# A match whose score is this far below the text's best has a relative score of 0.
+_RANGE = np.float32(8)
+
+
+class _Columns(NamedTuple):
+    # Of the candidate's best match, and 0 without one. These need no training documents:
+    phrase_score: int
+    phrase_odds: int
+    phrase_rank: int
+    phrase_count: int
+    phrase_count_share: int
+    phrase_word_share: int
+    phrase_density: int
+    phrase_closeness: int
+    phrase_earliness: int
+    phrase_word_earliness: int
+    phrase_spread: int
+    phrase_inside_another: int
+    phrase_length: int
+    phrase_words: int
+    phrase_ambiguity: int
+    # And these do.
+    phrase_trained_score: int
+    phrase_rarity: int
+    phrase_precision: int
+    phrase_lift: int
+    # Of every candidate: the share of the label's documents that name it.
+    label_named: int
+
+
+class _Found(NamedTuple):
+    """The matches, each with a score from the text alone, and one that training has corrected."""
+
+    matches: Matches
+    scores: Floats
+    trained_scores: Floats
+
+
+@dataclass(frozen=True)
+class Phrases(Source):
+    name = "phrases"
+    Columns = _Columns
+    fixed_weights: ClassVar = {"phrase_trained_score": 2, "phrase_odds": 1, "phrase_rank": 1}
+    # `stemmer` follows the setting `language`.
+    defaults: ClassVar = {"candidates": 50, "stemmer": ""}
+
+    index: PhraseIndex
+    statistics: Floats
+    named_shares: Floats
+    # What those two were made from. It is not saved, since an update counts again.
+    tally: Longs | None = None
+
+    @classmethod
+    def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
+        stemmer = stemmer_for(data.settings.language)
+        names = [names_of(label, data.label_names) if data.is_text else () for label in data.counts.labels]
+        index = index_phrases(names, stemmer)
+        tally = tally_of(index, data, data.visible, stemmer)
+        return cls({**parameters, "stemmer": stemmer}, index, *statistics_of(index, tally, data), tally)
+
+    def without(self, fold: TrainingData) -> Self:
+        if self.tally is None:
+            return self.fit(fold, self.parameters)
+        tally = self.tally - tally_of(self.index, fold, ~fold.visible, self.parameters["stemmer"])
+        statistics, named_shares = statistics_of(self.index, tally, fold)
+        return replace(self, statistics=statistics, named_shares=named_shares, tally=None)
+
+    def slim(self) -> Self:
+        return replace(self, tally=None)
+
+    def propose(self, batch: Batch) -> Proposal:
+        index, folded, stemmer = self.index, batch.terms.folded, self.parameters["stemmer"]
+        if folded is None or not len(index.labels):
+            return Proposal()
+        snowball = text_snowball_keys(folded, stemmer) if stemmer else NO_STEMS
+        space = workspace(max(len(index.labels), len(index.by_word)))
+        found = _find(index, self.statistics, Texts.of(folded), snowball, space)
+        most = self.parameters["candidates"]
+        return Proposal([_best(index.labels, found, mask, most) for mask in batch.masks], found)
+
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
+        if not proposal.lists:
+            return None
+        learnt = self.statistics, self.named_shares
+        return _fill(self.index, *learnt, proposal.state, candidates, columns, batch.space.slots)
+
+    def explain(self, trace: Any, candidate: int, reasons: Reasons) -> None:
+        if trace is not None and trace[candidate] >= 0:
+            reasons.name = int(self.index.names[trace[candidate]])
+
+    def to_arrays(self) -> dict[str, Any]:
+        index, lexicon = self.index, self.index.lexicon
+        return {
+            "spellings": lexicon.spellings,
+            "stems": lexicon.stems.keys,
+            "snowball_stems": lexicon.snowball_stems.keys,
+            "snowball_words": lexicon.snowball_words,
+            "by_word.offsets": index.by_word,
+            "words": (index.offsets, index.words),
+            "labels": index.labels,
+            "names": index.names,
+            "meanings": index.meanings,
+            "statistics": self.statistics,
+            "named_shares": self.named_shares,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
+        spellings = arrays.strings("spellings")
+        require(np.diff(spellings.offsets).all(), "spellings", "has an empty word")
+        snowball_words = arrays.numbers("snowball_words", np.int32, None, 0, len(spellings))
+        lexicon = Lexicon.of(
+            spellings,
+            _sorted_keys(arrays, "stems", len(spellings)),
+            _sorted_keys(arrays, "snowball_stems", len(snowball_words)),
+            snowball_words,
+        )
+        labels = arrays.numbers("labels", np.int32, None, 0, dimensions.labels)
+        words = arrays.numbers("words", np.int32, None, 0, len(spellings))
+        offsets = arrays.offsets("words", len(labels), len(words), MOST_WORDS)
+        require(np.diff(offsets).all(), "words", "has an empty phrase")
+        index = PhraseIndex(
+            lexicon,
+            arrays.offsets("by_word", len(spellings), len(labels)),
+            offsets,
+            words,
+            labels,
+            arrays.numbers("names", np.int32, len(labels), 0, np.inf),
+            arrays.numbers("meanings", np.int32, len(labels), 1, np.inf),
+        )
+        if stemmer_for(parameters["stemmer"]) != parameters["stemmer"]:
+            raise UsageError(f"the model needs a stemmer for {parameters['stemmer']!r}: upgrade PyStemmer")
+        statistics = arrays.floats("statistics", len(labels), 3, low=-np.inf)
+        return cls(parameters, index, statistics, arrays.floats("named_shares", dimensions.labels))
+
+
+def _sorted_keys(arrays: CheckedArrays, name: str, count: int) -> Keys:
+    keys = arrays.plain(name, np.uint64, count)
+    require(np.all(keys[1:] >= keys[:-1]), name, "is out of order")
+    return keys
+
+
+@routine
+def _find(index: PhraseIndex, statistics: Floats, texts: Texts, snowball: Keys, space: Workspace) -> _Found:
+    matches = find_matches(index, texts, snowball, space)
+    found = _Found(
+        matches, np.empty(len(matches.phrases), np.float32), np.empty(len(matches.phrases), np.float32)
+    )
+    _score(index, statistics, found)
+    return found
+
+
+@subkernel
+def _score(index: PhraseIndex, statistics: Floats, found: _Found) -> None:
+    """Log odds but for a constant. The weights are a compromise of logistic regressions on five data sets."""
+    phrases = found.matches.phrases
+    for match, phrase in enumerate(phrases):
+        coming = phrases[min(match + 8, len(phrases) - 1)]
+        prefetch(statistics, 3 * coming)
+        prefetch(index.meanings, coming)
+        prefetch(index.labels, coming)
+        measures = found.matches.measures[match]
+        found.scores[match] = score = (
+            0.7 * measures[WORD_COUNT]
+            + 0.45 * log32(measures[COUNT] + np.float32(0.3))
+            + 0.25 * log32(measures[WORD_EARLINESS])
+            + 1.4 * measures[WORD_EARLINESS]
+            + 0.4 * measures[SPREAD]
+            - 1.6 * measures[INSIDE]
+            + 0.8 * measures[LETTERS]
+            - 2.0 * log32(np.float32(index.meanings[phrase]))
+        )
+        found.trained_scores[match] = score + statistics[phrase, LIFT]
+
+
+@routine
+def _best(labels: Ids, found: _Found, allowed: Bools, most: int) -> Hits:
+    """The labels of each text's best matches: the longer the text, the more."""
+    matches = found.matches
+    room = min(len(matches.phrases), len(matches.lengths) * most)
+    hits = Hits(
+        np.empty(len(matches.offsets), np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
+    )
+    size = _keep_best(labels, found, allowed, most, hits)
+    return Hits(hits.offsets, hits.columns[:size], hits.scores[:size])
+
+
+@subkernel
+def _keep_best(labels: Ids, found: _Found, allowed: Bools, most: int, hits: Hits) -> int:
+    matches, size = found.matches, 0
+    hits.offsets[0] = 0
+    for row in range(len(matches.lengths)):
+        first, end = size, size + min(most, 3 + int(0.65 * math.sqrt(matches.lengths[row])))
+        for match in range(matches.offsets[row], matches.offsets[row + 1]):
+            label, score = labels[matches.phrases[match]], found.trained_scores[match]
+            if (len(allowed) and not allowed[label]) or (
+                size == end and (size == first or score <= hits.scores[size - 1])
+            ):
+                continue
+            # A label with several names that match takes one place.
+            place = first
+            while place < size and hits.columns[place] != label:
+                place += 1
+            if place < size and hits.scores[place] >= score:
+                continue
+            place = min(place, end - 1)
+            size = max(size, place + 1)
+            while place > first and hits.scores[place - 1] < score:
+                hits.columns[place], hits.scores[place] = hits.columns[place - 1], hits.scores[place - 1]
+                place -= 1
+            hits.columns[place], hits.scores[place] = label, score
+        hits.offsets[row + 1] = size
+    return size
+
+
+@routine
+def _fill(
+    index: PhraseIndex,
+    statistics: Floats,
+    named_shares: Floats,
+    found: _Found,
+    candidates: Candidates,
+    at: _Columns,
+    slots: Ids,
+) -> Ids:
+    """Fill the features. Returns, per candidate, the phrase that they are about, or -1."""
+    phrases = np.empty(len(candidates.labels), np.int32)
+    _describe(index, statistics, named_shares, found, candidates, at, slots, phrases)
+    return phrases
+
+
+@subkernel
+def _describe(
+    index: PhraseIndex,
+    statistics: Floats,
+    named_shares: Floats,
+    found: _Found,
+    candidates: Candidates,
+    at: _Columns,
+    slots: Ids,
+    judged: Ids,
+) -> None:
+    lengths, offsets, all_phrases, all_measures = found.matches
+    for row in range(len(lengths)):
+        own = slice(offsets[row], offsets[row + 1])
+        phrases, measures = all_phrases[own], all_measures[own]
+        scores, trained = found.scores[own], found.trained_scores[own]
+        best = best_trained = most_words = np.float32(-np.inf)
+        most = ONE
+        # A label's slot has its best match, from 1.
+        for match, phrase in enumerate(phrases):
+            label = index.labels[phrase]
+            if slots[label] == 0 or trained[match] > trained[slots[label] - 1]:
+                slots[label] = match + 1
+            best, best_trained = max(best, scores[match]), max(best_trained, trained[match])
+            most, most_words = max(most, measures[match, COUNT]), max(most_words, measures[match, WORD_COUNT])
+        for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
+            features, label, judged[hit] = candidates.evidence[hit], candidates.labels[hit], -1
+            features[at.label_named] = named_shares[label]
+            if slots[label] == 0:
+                continue
+            match = slots[label] - 1
+            phrase = judged[hit] = phrases[match]
+            score, measured, better = scores[match], measures[match], np.int32(0)
+            for other in range(len(scores)):
+                better = np.int32(better + np.int32(scores[other] > score))
+            features[at.phrase_score] = max(ONE + (score - best) / _RANGE, ZERO)
+            features[at.phrase_odds] = ONE / (ONE + (best - score) * (best - score))
+            features[at.phrase_rank] = ONE / np.sqrt(np.float32(1 + better))
+            features[at.phrase_count] = measured[COUNT] / (measured[COUNT] + 2)
+            features[at.phrase_count_share] = np.sqrt(measured[COUNT] / most)
+            features[at.phrase_word_share] = ONE / (ONE + most_words - measured[WORD_COUNT])
+            features[at.phrase_density] = measured[COUNT] / (measured[COUNT] + 0.5 + lengths[row] / 200)
+            features[at.phrase_closeness] = measured[CLOSENESS]
+            features[at.phrase_earliness] = np.sqrt(measured[EARLINESS])
+            features[at.phrase_word_earliness] = measured[WORD_EARLINESS]
+            features[at.phrase_spread] = measured[SPREAD]
+            features[at.phrase_inside_another] = measured[INSIDE]
+            features[at.phrase_length] = measured[LETTERS]
+            features[at.phrase_words] = 1 - 1 / (index.offsets[phrase + 1] - index.offsets[phrase])
+            features[at.phrase_ambiguity] = 1 - 1 / index.meanings[phrase]
+            features[at.phrase_trained_score] = max(ONE + (trained[match] - best_trained) / _RANGE, ZERO)
+            features[at.phrase_rarity] = statistics[phrase, RARITY]
+            features[at.phrase_precision] = statistics[phrase, PRECISION]
+            features[at.phrase_lift] = statistics[phrase, LIFT]
+        for phrase in phrases:
+            slots[index.labels[phrase]] = 0
