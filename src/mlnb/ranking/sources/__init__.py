@@ -10,6 +10,7 @@ REGISTRY = [
     "mlnb.ranking.sources.neighbours:Neighbours",
     "mlnb.ranking.sources.hierarchy:Siblings",
     "mlnb.ranking.sources.names:Names",
+    "mlnb.ranking.sources.names:NamesInLead",
     "mlnb.ranking.sources.phrases:Phrases",
     "mlnb.ranking.sources.linear:Linear",
     "mlnb.ranking.sources.sparse_linear:SparseLinear",

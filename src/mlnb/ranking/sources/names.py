@@ -45,7 +45,6 @@ _FILTER_SHIFT = np.uint64(44)
 # Only this many bytes of a text are searched; more would fill the table of runs.
 _OPENING = 2000
 _RUN_BITS = 15
-_BUDGET = 1000
 _EARLINESS = (1 + 254 / np.sqrt(1 + np.arange(_OPENING) / 40)).astype(np.uint8)
 # A name explains a label when this share of its stems, or of its runs of letters, is in the text.
 _MATCHED = 0.7
@@ -107,6 +106,8 @@ class Names(Source):
     Columns = _Columns
     fixed_weights: ClassVar = {"name_words": 2, "name_letters": 1.5}
     defaults: ClassVar = {"candidates": 10}
+    # Names are proposed from so many bytes at a text's start, and so many postings of their stems.
+    searched: ClassVar[tuple[int, int]] = _OPENING, 1000
 
     index: NameIndex
 
@@ -123,10 +124,10 @@ class Names(Source):
         if batch.terms.folded is None or not len(index.owners):
             return Proposal()
         texts, space = Texts.of(batch.terms.folded), workspace(max(len(index.owners), len(index.stems.keys)))
-        names, labels = _find_names(index, texts, ALL_ALLOWED, wanted, space)
+        names, labels = _find_names(index, texts, ALL_ALLOWED, wanted, self.searched, space)
         lists = [labels]
         for mask in batch.masks[1:]:
-            more_names, labels = _find_names(index, texts, mask[index.owners], wanted, space)
+            more_names, labels = _find_names(index, texts, mask[index.owners], wanted, self.searched, space)
             names, lists = unite([names, more_names], space), [*lists, labels]
         return Proposal(lists, (texts, names, space.totals))
 
@@ -159,6 +160,14 @@ class Names(Source):
         postings = arrays.postings("postings", len(stems), len(folded))
         reliability = arrays.floats("reliability", len(folded), low=-np.inf)
         return cls(parameters, NameIndex.of(offsets, folded, SortedKeys.of(stems), postings, reliability))
+
+
+class NamesInLead(Names):
+    """Searches only a text's lead, since the source `phrases` finds whole names in the rest."""
+
+    version = 2
+    defaults: ClassVar = {"candidates": 5}
+    searched = 200, 300
 
 
 def names_of(label: str, given: Mapping[str, Sequence[str]]) -> Sequence[str]:
@@ -205,16 +214,17 @@ def _with_reliability(names: NameIndex, data: TrainingData) -> NameIndex:
 
 @routine
 def _find_names(
-    names: NameIndex, texts: Texts, allowed: Bools, wanted: int, space: Workspace
+    names: NameIndex, texts: Texts, allowed: Bools, wanted: int, searched: tuple[int, int], space: Workspace
 ) -> tuple[Hits, Hits]:
     """The names with the largest share of their stems in a text, and their labels. `allowed` is by name."""
     assert len(names.stems.keys) < len(space.slots)
-    room = min(len(texts.data), (len(texts.offsets) - 1) * min(_OPENING, len(names.stems.keys))) + 1
+    opening, budget = searched
+    room = min(len(texts.data), (len(texts.offsets) - 1) * min(opening, len(names.stems.keys))) + 1
     offsets = np.empty(len(texts.offsets), np.int64)
     stems, weights = np.empty(room, np.int32), np.empty(room, np.float32)
     states, ends = np.empty(_OPENING, np.uint64), np.empty(_OPENING, np.uint32)
-    size = _find_stems(texts, names, space.slots, states, ends, Queries(offsets, stems, weights))
-    walk = plan_walk(names.postings, Queries(offsets, stems[:size], weights[:size]), _BUDGET)
+    size = _find_stems(texts, opening, names, space.slots, states, ends, Queries(offsets, stems, weights))
+    walk = plan_walk(names.postings, Queries(offsets, stems[:size], weights[:size]), budget)
     hits = search_products(walk, names.bias, allowed, wanted, space)
     labels = np.empty(len(hits.columns), np.int32)
     for hit, name in enumerate(hits.columns):
@@ -225,12 +235,12 @@ def _find_names(
 
 @subkernel
 def _find_stems(
-    texts: Texts, names: NameIndex, slots: Ids, states: Keys, ends: Packed, found: Queries
+    texts: Texts, opening: int, names: NameIndex, slots: Ids, states: Keys, ends: Packed, found: Queries
 ) -> int:
     offsets, stems, weights = found
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):
-        text = texts.data[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + _OPENING)]
+        text = texts.data[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + opening)]
         for place in ends[: _likely_stems(text, names, states, ends)]:
             stem = find_key(names.stems, states[place])
             if stem >= 0:

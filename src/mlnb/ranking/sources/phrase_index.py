@@ -10,7 +10,7 @@ from mlnb.documents import Strings
 from mlnb.ranking.sources.phrase_words import Lexicon, build_lexicon
 from mlnb.runtime.arrays import offsets_of, row_numbers, sum_rows, take_rows, take_spans
 from mlnb.runtime.kernels import subkernel
-from mlnb.runtime.numerics import mix_all
+from mlnb.runtime.numerics import mix_all, prefetch
 from mlnb.runtime.types import Bools, Ids, Longs, Packed
 from mlnb.text.folding import fold
 from mlnb.text.words import spell, split_words
@@ -84,6 +84,10 @@ def _meanings(offsets: Longs, words: Ids, labels: Ids, qualified: Bools) -> Ids:
 def phrases_among(index: PhraseIndex, present: Ids, slots: Ids, found: Packed) -> int:
     """List the phrases whose words are all `present`, and count them. Only those words' slots are not 0."""
     count = 0
+    for word in present:
+        prefetch(index.offsets, index.by_word[word])
+    for word in present:
+        prefetch(index.words, index.offsets[index.by_word[word]])
     for word in present:
         for phrase in range(index.by_word[word], index.by_word[word + 1]):
             complete = True

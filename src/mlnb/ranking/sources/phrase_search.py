@@ -7,21 +7,22 @@ import numpy as np
 from mlnb.decoding.workspace import Workspace
 from mlnb.ranking.sources.names import Texts
 from mlnb.ranking.sources.phrase_index import PhraseIndex, phrases_among
-from mlnb.ranking.sources.phrase_words import MOST_FORMS, Forms, forms_of
+from mlnb.ranking.sources.phrase_words import MOST_FORMS, Forms, Lexicon, forms_of
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
 from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs, Packed, int64
-from mlnb.text.words import split_words
+from mlnb.text.words import Words, split_words
 
 # The columns of a match's measures. An occurrence has the phrase's words side by side and in order, and
 # counts by their closeness. Those of WORD_ are means over its words, wherever they stand.
 # WORD_COUNT and LETTERS are logarithms.
-COUNT, CLOSENESS, EARLINESS, SPREAD, INSIDE, WORD_COUNT, WORD_EARLINESS, LETTERS = range(8)
-_MEASURES = 8
+COUNT, CLOSENESS, SPREAD, INSIDE, WORD_COUNT, WORD_EARLINESS, LETTERS = range(7)
+_MEASURES = 7
 # After so many words, an occurrence counts half as early as one at the start.
 _OPENING = np.float32(20)
 # A phrase that occurs this closely takes its words from shorter ones.
 _CLEAR = np.float32(0.4)
+_MOST_RECALLED = 1 << 15
 
 
 class Matches(NamedTuple):
@@ -50,29 +51,78 @@ class _Occurrences(NamedTuple):
 
 @routine
 def find_matches(index: PhraseIndex, texts: Texts, snowball: Keys, space: Workspace) -> Matches:
+    """`snowball` has the keys of the Snowball stems of the texts' words, or is empty."""
     assert max(len(index.labels), len(index.by_word)) < len(space.slots)
-    word_offsets, _, spans = split_words(texts.data, texts.offsets)
-    forms, rows = forms_of(index.lexicon, texts.data, spans, snowball), len(word_offsets) - 1
-    distinct = min(len(forms.words), len(index.by_word))
+    words = split_words(texts.data, texts.offsets)
+    forms, places = _forms_in_order(index.lexicon, texts.data, words, snowball)
+    rows, distinct = len(words.offsets) - 1, min(len(places), len(index.by_word)) + 1
     seen = _Occurrences(
         np.empty(distinct, np.int32),
         np.empty(distinct, np.float32),
         np.empty(distinct, np.float32),
         np.empty(distinct, np.int64),
-        np.empty(len(forms.words), np.int64),
-        np.empty(len(forms.words), np.int64),
-        np.empty(len(spans), np.uint8),
+        places,
+        np.empty(len(places), np.int64),
+        np.zeros(len(words.keys), np.uint8),
     )
     lengths, offsets = np.empty(rows, np.int64), np.empty(rows + 1, np.int64)
-    room = min(len(forms.words), rows * len(index.labels))
+    room = min(2 * len(places), rows * len(index.labels))
     while True:
         phrases, measures = np.empty(room, np.int32), np.empty((room, _MEASURES), np.float32)
-        size = _match_texts(
-            index, forms, word_offsets, seen, space, Matches(lengths, offsets, phrases, measures)
-        )
+        matches = Matches(lengths, offsets, phrases, measures)
+        size = _match_texts(index, forms, words.offsets, seen, space, matches)
         if size <= room:
             return Matches(lengths, offsets, phrases[:size], measures[:size])
         room = size
+
+
+@routine
+def _forms_in_order(lexicon: Lexicon, folded: Bytes, words: Words, snowball: Keys) -> tuple[Forms, Longs]:
+    """The forms of each word, and the place of each form. A word that repeats is seldom looked up again."""
+    count, slot_count = len(words.keys), 8
+    while slot_count < min(2 * count, _MOST_RECALLED):
+        slot_count *= 2
+    recalled, which = np.zeros(slot_count, np.int64), np.empty(count, np.int64)
+    keys, spans = np.zeros(count + 1, np.uint64), np.empty((count + 1, 2), np.int64)
+    stems = np.empty(len(snowball) + 1, np.uint64)
+    size = _drop_repeats(words, snowball, recalled, keys, spans, stems, which)
+    distinct = forms_of(lexicon, folded, spans[:size], stems[: min(size, len(snowball))])
+    room = MOST_FORMS * (count + 1)
+    forms = Forms(np.empty(count + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
+    places = np.empty(room, np.int64)
+    return forms, places[: _repeat_forms(distinct, which, forms, places)]
+
+
+@subkernel
+def _drop_repeats(
+    words: Words, snowball: Keys, recalled: Longs, keys: Keys, spans: Longs, stems: Keys, which: Longs
+) -> int:
+    """List the words that the cache `recalled` does not hold, and say `which` of those each word is."""
+    size = 0
+    for place, key in enumerate(words.keys):
+        slot = key & np.uint64(len(recalled) - 1)
+        keys[size], spans[size, 0], spans[size, 1] = key, words.spans[place, 0], words.spans[place, 1]
+        if len(snowball):
+            stems[size] = snowball[place]
+        earlier = recalled[slot]
+        # Arithmetic, since a branch would often be mispredicted.
+        entry = earlier + (size - earlier) * (keys[np.uint64(earlier)] != key)
+        which[place] = recalled[slot] = entry
+        size += entry == size
+    return size
+
+
+@subkernel
+def _repeat_forms(distinct: Forms, which: Longs, forms: Forms, places: Longs) -> int:
+    size = forms.offsets[0] = 0
+    for place, entry in enumerate(which):
+        first = distinct.offsets[np.uint64(entry)]
+        for step in range(MOST_FORMS):
+            source, target = np.uint64(first + step), np.uint64(size + step)
+            forms.words[target], forms.closeness[target] = distinct.words[source], distinct.closeness[source]
+            places[target] = place
+        size = forms.offsets[place + 1] = size + distinct.offsets[np.uint64(entry + 1)] - first
+    return size
 
 
 @subkernel
@@ -113,19 +163,19 @@ def _list_words(
 ) -> int:
     """Give each word that the text has a slot, from 1, and count them."""
     size = 0
-    for place in range(end - 1, start - 1, -1):
-        seen.longest[place] = 0
-        for form in range(forms.offsets[place], forms.offsets[place + 1]):
-            word, closeness = forms.words[form], forms.closeness[form]
-            if slots[word] == 0:
-                prefetch(index.by_word, word)
-                seen.words[size], seen.counts[size], seen.earliness[size], seen.firsts[size] = word, 0, 0, -1
-                size += 1
-                slots[word] = size
-            slot = np.uint32(slots[word] - 1)
-            seen.counts[slot] += closeness
-            seen.earliness[slot] = max(seen.earliness[slot], closeness * _earliness(place - start))
-            seen.places[form], seen.nexts[form], seen.firsts[slot] = place, seen.firsts[slot], form
+    for form in range(forms.offsets[end] - 1, forms.offsets[start] - 1, -1):
+        word, closeness = np.uint32(forms.words[np.uint64(form)]), forms.closeness[np.uint64(form)]
+        prefetch(index.by_word, word)
+        prefetch(index.lexicon.spellings.offsets, word)
+        # The next slot is made ready whether or not it is needed, which spares a branch.
+        seen.words[size], seen.counts[size], seen.earliness[size], seen.firsts[size] = word, 0, 0, -1
+        is_new = slots[word] == 0
+        size += is_new
+        slots[word] += size * is_new
+        slot, earliness = np.uint32(slots[word] - 1), closeness * _earliness(seen.places[form] - start)
+        seen.counts[slot] += closeness
+        seen.earliness[slot] = max(seen.earliness[slot], earliness)
+        seen.nexts[form], seen.firsts[slot] = seen.firsts[slot], form
     return size
 
 
@@ -144,7 +194,7 @@ def _closeness_at(forms: Forms, place: int, words: Ids) -> np.float32:
     return least
 
 
-@subkernel
+@inlined
 def _measure(
     index: PhraseIndex,
     words: Ids,
@@ -163,7 +213,7 @@ def _measure(
         letters += index.lexicon.spellings.offsets[word + 1] - index.lexicon.spellings.offsets[word]
         if seen.counts[slot] < seen.counts[slots[words[rarest]] - 1]:
             rarest = step
-    count = best = earliness = inside = ZERO
+    count = best = inside = ZERO
     first, last, form = end, start, seen.firsts[slots[words[rarest]] - 1]
     while form >= 0:
         place, closeness = seen.places[form] - rarest, forms.closeness[form]
@@ -171,7 +221,6 @@ def _measure(
             closeness = _closeness_at(forms, place, words) if start <= place <= end - len(words) else ZERO
         if closeness > 0:
             count, best = count + closeness, max(best, closeness)
-            earliness = max(earliness, closeness * _earliness(place - start))
             first, last, covered = min(first, place), place, True
             for each in range(place, place + len(words)):
                 covered &= seen.longest[each] > len(words)
@@ -179,7 +228,7 @@ def _measure(
                     seen.longest[each] = max(seen.longest[each], len(words))
             inside += closeness * np.float32(covered)
         form = seen.nexts[form]
-    out[COUNT], out[CLOSENESS], out[EARLINESS] = count, best, earliness
+    out[COUNT], out[CLOSENESS] = count, best
     out[SPREAD], out[INSIDE] = max(last - first, 0) / (end - start), inside / count if count else ZERO
     out[WORD_COUNT], out[WORD_EARLINESS] = word_count / len(words), word_earliness / len(words)
     out[LETTERS] = log32(np.float32(letters))

@@ -7,21 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.counting.examples import Examples
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.sources.phrase_index import PhraseIndex, phrases_among
 from mlnb.ranking.sources.phrase_words import Forms, forms_of
-from mlnb.runtime.arrays import offsets_of
+from mlnb.runtime.arrays import offsets_of, take_rows
 from mlnb.runtime.kernels import kernel
-from mlnb.runtime.numerics import ONE, ZERO, prefetch
+from mlnb.runtime.numerics import ONE, ZERO, mix_all, prefetch
 from mlnb.runtime.types import Bools, Floats, Ids, Longs
 from mlnb.text.folding import SPACE
-from mlnb.text.languages import NO_STEMS, snowball_keys
+from mlnb.text.languages import snowball_keys
 
 # A tally's columns: the documents that hold the phrase, the sum of how strongly, and those with its label.
 _HELD, _STRENGTH, _RIGHT = range(3)
 # Strengths are whole numbers of this unit, so that a fold can be subtracted exactly.
 _UNIT = 1024
+# Documents with more words than this in all are sampled.
+_MOST_WORDS = 2_500_000
 # The columns of the statistics.
 RARITY, PRECISION, LIFT = range(3)
 
@@ -34,15 +37,22 @@ class _Documents(NamedTuple):
     labels: Ids
 
 
+def _sampled(examples: Examples) -> Bools:
+    """The documents that are counted. They are chosen by their hashes, so their order does not matter."""
+    share = min(_MOST_WORDS / max(len(examples.words), 1), 1.0)
+    return (mix_all(examples.hashes) >> np.uint64(32)) < share * 2**32
+
+
 def tally_of(index: PhraseIndex, data: TrainingData, chosen: Bools, stemmer: str) -> Longs:
     """A row of counts per phrase, over the chosen stored documents."""
+    chosen = chosen & _sampled(data.examples)
     tally, rows = np.zeros((len(index.labels), 3), np.int64), np.flatnonzero(chosen)
     if len(tally) and len(rows):
         # One signature for the kernel, whether or not the arrays are a mapped file's.
         documents = _Documents(*map(_read_only, data.examples[:5]))
         space = workspace(max(len(index.labels), len(index.by_word)))
         present = np.empty(len(index.by_word), np.int32)
-        _count(index, _forms_by_word(index, data, chosen, stemmer), documents, rows, space, present, tally)
+        _count(index, _forms_by_word(index, data, rows, stemmer), documents, rows, space, present, tally)
     return tally
 
 
@@ -52,17 +62,17 @@ def _read_only(array: Longs) -> Longs:
     return view
 
 
-def _forms_by_word(index: PhraseIndex, data: TrainingData, chosen: Bools, stemmer: str) -> Forms:
-    """The forms of the vocabulary's words. Pairs, and words that no chosen document has, get none."""
+def _forms_by_word(index: PhraseIndex, data: TrainingData, rows: Longs, stemmer: str) -> Forms:
+    """The forms of the vocabulary's words. Pairs, and words that none of these documents has, get none."""
     spellings, examples = data.counts.spellings, data.examples
-    wanted = np.full(len(spellings), chosen.all())
-    if not chosen.all():
-        wanted[examples.words[np.repeat(chosen, np.diff(examples.offsets))]] = True
-    wanted[np.searchsorted(spellings.offsets, np.flatnonzero(spellings.data == SPACE), "right") - 1] = False
+    wanted = np.zeros(len(spellings), np.bool_)
+    wanted[take_rows(examples.offsets, rows, examples.words)[1]] = True
     words = np.flatnonzero(wanted)
-    spans = np.stack([spellings.offsets[words], spellings.offsets[words + 1]], axis=1)
-    snowball = snowball_keys(spellings.take(words), stemmer) if stemmer else NO_STEMS
-    forms = forms_of(index.lexicon, spellings.data, spans, snowball)
+    own = spellings.take(words)
+    spans = np.stack([own.offsets[:-1], own.offsets[1:]], axis=1)
+    pairs = np.searchsorted(own.offsets, np.flatnonzero(own.data == SPACE), "right") - 1
+    spans[pairs, 1] = spans[pairs, 0]
+    forms = forms_of(index.lexicon, own.data, spans, snowball_keys(own, stemmer))
     lengths = np.zeros(len(spellings), np.int8)
     lengths[words] = np.diff(forms.offsets)
     return forms._replace(offsets=offsets_of(lengths))
@@ -117,7 +127,8 @@ def statistics_of(index: PhraseIndex, tally: Longs, data: TrainingData) -> tuple
     All are 0 without documents, and grow away from it as those come.
     """
     held, strength, right = tally[:, _HELD], tally[:, _STRENGTH], tally[:, _RIGHT]
-    examples, documents = data.examples, int(data.visible.sum())
+    examples, counted = data.examples, data.visible & _sampled(data.examples)
+    documents = int(counted.sum())
     expected = strength * (right.sum() / max(strength.sum(), 1))
     statistics = np.empty((len(tally), 3), np.float32)
     # Rounded, since a logarithm's last digit depends on the machine.
@@ -125,7 +136,7 @@ def statistics_of(index: PhraseIndex, tally: Longs, data: TrainingData) -> tuple
     statistics[:, PRECISION] = np.sqrt(right / (held + 1))
     statistics[:, LIFT] = np.round(np.log((right + 1) / (expected + 1)), 3)
 
-    labels = examples.labels[np.repeat(data.visible, np.diff(examples.label_offsets))]
+    labels = examples.labels[np.repeat(counted, np.diff(examples.label_offsets))]
     named = np.zeros(len(data.counts.labels), np.int64)
     np.maximum.at(named, index.labels, right)
     return statistics, (named / (np.bincount(labels, minlength=len(named)) + 1)).astype(np.float32)

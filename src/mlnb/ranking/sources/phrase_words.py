@@ -95,22 +95,23 @@ def _stems(words: Strings) -> Strings:
 @routine
 def forms_of(lexicon: Lexicon, folded: Bytes, spans: Longs, snowball: Keys) -> Forms:
     """The forms of the words at these spans. `snowball` has their Snowball stems' keys, or is empty."""
-    # A word's forms need room for one more than it keeps.
-    room = MOST_FORMS * len(spans) + 1
+    # There is room to write, and to read, a full set of forms after the last.
+    room = MOST_FORMS * (len(spans) + 1)
     offsets, words, closeness = (
         np.empty(len(spans) + 1, np.int64),
         np.empty(room, np.int32),
         np.empty(room, np.float32),
     )
     keys, ends = np.empty(_BLOCK * (_LONGEST_STEM + 1) + 1, np.uint64), np.empty(_BLOCK + 1, np.int64)
-    size = _find_forms(lexicon, folded, spans, snowball, keys, ends, Forms(offsets, words, closeness))
-    return Forms(offsets, words[:size], closeness[:size])
+    forms = Forms(offsets, words, closeness)
+    _find_forms(lexicon, folded, spans, snowball, keys, ends, forms)
+    return forms
 
 
 @subkernel
 def _find_forms(
     lexicon: Lexicon, folded: Bytes, spans: Longs, snowball: Keys, keys: Keys, ends: Longs, forms: Forms
-) -> int:
+) -> None:
     spellings, stems, snowball_stems = lexicon.spellings, lexicon.stems.keys, lexicon.snowball_stems.keys
     size = forms.offsets[0] = 0
     for block in range(0, len(spans), _BLOCK):
@@ -138,7 +139,6 @@ def _find_forms(
                 ratio = forms.closeness[form] / forms.closeness[first]
                 forms.closeness[form] *= ratio * ratio
             forms.offsets[block + place + 1] = size
-    return size
 
 
 @inlined
@@ -182,7 +182,7 @@ def _closeness(first: Bytes, second: Bytes) -> np.float32:
     return share * share
 
 
-@subkernel
+@inlined
 def _add_form(forms: Forms, first: int, size: int, word: int, closeness: np.float32) -> int:
     """Keep a text word's closest forms, from `first` on, distinct and in order. Returns their new end."""
     place = first

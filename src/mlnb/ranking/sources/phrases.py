@@ -17,7 +17,6 @@ from mlnb.ranking.sources.phrase_index import MOST_WORDS, PhraseIndex, index_phr
 from mlnb.ranking.sources.phrase_search import (
     CLOSENESS,
     COUNT,
-    EARLINESS,
     INSIDE,
     LETTERS,
     SPREAD,
@@ -40,14 +39,11 @@ _RANGE = np.float32(8)
 class _Columns(NamedTuple):
     # Of the candidate's best match, and 0 without one. These need no training documents:
     phrase_score: int
-    phrase_odds: int
     phrase_rank: int
     phrase_count: int
-    phrase_count_share: int
     phrase_word_share: int
     phrase_density: int
     phrase_closeness: int
-    phrase_earliness: int
     phrase_word_earliness: int
     phrase_spread: int
     phrase_inside_another: int
@@ -75,7 +71,7 @@ class _Found(NamedTuple):
 class Phrases(Source):
     name = "phrases"
     Columns = _Columns
-    fixed_weights: ClassVar = {"phrase_trained_score": 2, "phrase_odds": 1, "phrase_rank": 1}
+    fixed_weights: ClassVar = {"phrase_trained_score": 3, "phrase_rank": 1, "phrase_closeness": 0.5}
     # `stemmer` follows the setting `language`.
     defaults: ClassVar = {"candidates": 50, "stemmer": ""}
 
@@ -197,15 +193,17 @@ def _score(index: PhraseIndex, statistics: Floats, found: _Found) -> None:
         measures = found.matches.measures[match]
         found.scores[match] = score = (
             0.7 * measures[WORD_COUNT]
-            + 0.45 * log32(measures[COUNT] + np.float32(0.3))
+            + 0.5 * log32(measures[COUNT] + np.float32(0.1))
             + 0.25 * log32(measures[WORD_EARLINESS])
             + 1.4 * measures[WORD_EARLINESS]
             + 0.4 * measures[SPREAD]
             - 1.6 * measures[INSIDE]
-            + 0.8 * measures[LETTERS]
+            + 0.7 * measures[LETTERS]
             - 2.0 * log32(np.float32(index.meanings[phrase]))
         )
-        found.trained_scores[match] = score + statistics[phrase, LIFT]
+        found.trained_scores[match] = (
+            score + 0.6 * statistics[phrase, LIFT] + 1.5 * statistics[phrase, PRECISION]
+        )
 
 
 @routine
@@ -225,7 +223,7 @@ def _keep_best(labels: Ids, found: _Found, allowed: Bools, most: int, hits: Hits
     matches, size = found.matches, 0
     hits.offsets[0] = 0
     for row in range(len(matches.lengths)):
-        first, end = size, size + min(most, 3 + int(0.65 * math.sqrt(matches.lengths[row])))
+        first, end = size, size + min(most, 2 + int(0.65 * math.sqrt(matches.lengths[row])))
         for match in range(matches.offsets[row], matches.offsets[row + 1]):
             label, score = labels[matches.phrases[match]], found.trained_scores[match]
             if (len(allowed) and not allowed[label]) or (
@@ -281,14 +279,13 @@ def _describe(
         phrases, measures = all_phrases[own], all_measures[own]
         scores, trained = found.scores[own], found.trained_scores[own]
         best = best_trained = most_words = np.float32(-np.inf)
-        most = ONE
         # A label's slot has its best match, from 1.
         for match, phrase in enumerate(phrases):
             label = index.labels[phrase]
             if slots[label] == 0 or trained[match] > trained[slots[label] - 1]:
                 slots[label] = match + 1
             best, best_trained = max(best, scores[match]), max(best_trained, trained[match])
-            most, most_words = max(most, measures[match, COUNT]), max(most_words, measures[match, WORD_COUNT])
+            most_words = max(most_words, measures[match, WORD_COUNT])
         for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
             features, label, judged[hit] = candidates.evidence[hit], candidates.labels[hit], -1
             features[at.label_named] = named_shares[label]
@@ -300,14 +297,11 @@ def _describe(
             for other in range(len(scores)):
                 better = np.int32(better + np.int32(scores[other] > score))
             features[at.phrase_score] = max(ONE + (score - best) / _RANGE, ZERO)
-            features[at.phrase_odds] = ONE / (ONE + (best - score) * (best - score))
             features[at.phrase_rank] = ONE / np.sqrt(np.float32(1 + better))
             features[at.phrase_count] = measured[COUNT] / (measured[COUNT] + 2)
-            features[at.phrase_count_share] = np.sqrt(measured[COUNT] / most)
             features[at.phrase_word_share] = ONE / (ONE + most_words - measured[WORD_COUNT])
             features[at.phrase_density] = measured[COUNT] / (measured[COUNT] + 0.5 + lengths[row] / 200)
             features[at.phrase_closeness] = measured[CLOSENESS]
-            features[at.phrase_earliness] = np.sqrt(measured[EARLINESS])
             features[at.phrase_word_earliness] = measured[WORD_EARLINESS]
             features[at.phrase_spread] = measured[SPREAD]
             features[at.phrase_inside_another] = measured[INSIDE]
