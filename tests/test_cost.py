@@ -19,7 +19,7 @@ from mlnb.errors import DataError
 from mlnb.formats.readers import predictions
 from mlnb.formats.readers.label_files import read_label_names
 from mlnb.formats.tables.rows import ParsedRows
-from mlnb.model import explaining
+from mlnb.model import explaining, tracing
 from mlnb.settings import PRESETS, Settings
 from mlnb.splitting import sampling
 from mlnb.text.marks import presort_marks
@@ -165,13 +165,13 @@ def test_words_are_located_alike_whatever_the_sections(section, monkeypatch):
     keys = keys_of(text, settings)
     whole = explaining._locate(text, keys, settings)
     assert set(whole) == set(keys.tolist())
-    monkeypatch.setattr(explaining, "_SECTION", section)
+    monkeypatch.setattr(tracing, "SECTION", section)
     assert explaining._locate(text, keys, settings) == whole
 
 
 @pytest.mark.parametrize("sentence", ["oak bark and elm leaf ", "日本の森。"])
 def test_locating_words_takes_no_more_memory_in_a_longer_text(sentence, monkeypatch):
-    monkeypatch.setattr(explaining, "_SECTION", 10_000)
+    monkeypatch.setattr(tracing, "SECTION", 10_000)
     keys = keys_of(sentence, Settings())
     explaining._locate(sentence, keys, Settings())
     short, long = (peak_bytes(explaining._locate, sentence * n, keys, Settings()) for n in (10_000, 50_000))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, overload
 
@@ -197,10 +197,16 @@ class Neighbour:
 class Explanation:
     """Why a label was given. Words and neighbours come strongest first.
 
+    `matched_name` is a name of the label that the text holds whole. Failing that, `partial_name` is one that
+    it holds a part of. `name_spans` has each (start, end) of the words that matched.
+
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
     >>> (why,) = model.explain("an old oak", top_k=1)
     >>> why.label, why.words[0].word, why.neighbours[0].snippet
     ('tree', 'oak', 'oak bark')
+    >>> (why,) = model.explain("Old oak trees", top_k=1)
+    >>> why.matched_name, why.name_spans
+    ('tree', [(8, 13)])
     """
 
     label: str
@@ -209,6 +215,8 @@ class Explanation:
     words: list[WordEvidence]
     neighbours: list[Neighbour]
     matched_name: str | None
+    partial_name: str | None = None
+    name_spans: list[tuple[int, int]] = field(default_factory=list)
 
 
 # Some documents, their predictions and, if asked for, each one's explanations.

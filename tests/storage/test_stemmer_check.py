@@ -1,12 +1,12 @@
 import dataclasses
 import pickle
-import sys
 
 import pytest
 import Stemmer
 
 import mlnb
 from mlnb.text.stemming import stemmer_fingerprint
+from mlnb.text.words import check_language
 
 WARNING = "english stemmer differs from the one that the model was trained with"
 
@@ -55,8 +55,9 @@ def test_a_model_without_a_fingerprint_is_checked_by_its_words(model, change_ste
 def test_a_model_opens_without_its_stemmer(model, monkeypatch):
     saved = pickle.dumps(model)
     stemmer_fingerprint.cache_clear()
-    monkeypatch.setitem(sys.modules, "Stemmer", None)
+    check_language.cache_clear()
+    monkeypatch.setattr(Stemmer, "algorithms", lambda: ["porter"])
     opened = pickle.loads(saved)
     assert opened.labels == ("fish", "tree")
-    with pytest.raises(mlnb.UsageError, match="'stem' extra"):
+    with pytest.raises(mlnb.UsageError, match="stem must be one of porter"):
         opened.predict(["oak"])

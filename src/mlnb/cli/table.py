@@ -35,16 +35,20 @@ def write_table(
             line = [*start, f"{prediction.scores[place]:.2f}", label]
             if prediction.names is not None:
                 line.append(prediction.names[place])
-            why = list(_reasons(reasons[label])) if label in reasons else []
+            why = list(_reasons(reasons[label], documents, row)) if label in reasons else []
             rows += [line + why[:1], *([""] * len(line) + [reason] for reason in why[1:])]
             start = [""] * len(start)
     file.write(aligned([row + [""] * (len(header) - len(row)) for row in rows]).encode())
 
 
-def _reasons(explanation: Explanation) -> Iterator[str]:
+def _reasons(explanation: Explanation, documents: Documents, row: int) -> Iterator[str]:
     if explanation.words:
         yield "words: " + ", ".join(evidence.word for evidence in explanation.words[:_WORDS_SHOWN])
-    if explanation.matched_name:
-        yield f"named in the text: {explanation.matched_name}"
+    if name := explanation.matched_name or explanation.partial_name:
+        reason = f"{'named' if explanation.matched_name else 'partly named'} in the text: {name}"
+        text = documents.content[row] if isinstance(documents.content, Strings) else ""
+        typed = list(dict.fromkeys(text[start:end] for start, end in explanation.name_spans))
+        shown = ", ".join(shortened(words, _TEXT_LENGTH) for words in typed[:_WORDS_SHOWN])
+        yield reason if typed == [name] else f"{reason} (as {shown})"
     for neighbour in explanation.neighbours[:_NEIGHBOURS_SHOWN]:
         yield f"like {neighbour.id} ({neighbour.similarity:.2f}) {shortened(neighbour.snippet, _TEXT_LENGTH)}"

@@ -1,30 +1,32 @@
 """Reasons for an answer, read off the numbers that gave it."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.documents import Documents, Strings
+from mlnb.model.name_marking import NameMarks, mark_names
 from mlnb.model.predictor import Traces
+from mlnb.model.tracing import MOST_SPANS, sections_of
 from mlnb.parts import Parts
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking.reasons import Reasons
-from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.numerics import unmix_all
 from mlnb.runtime.types import Keys, Longs
 from mlnb.settings import Settings
-from mlnb.text.folding import fold_with_origins
-from mlnb.text.terms import pair_keys_of, words_of
-
-_MOST_SPANS = 100
-# A long text is searched a section at a time, since tracing a character takes some 60 bytes.
-_SECTION = 1 << 18
-# A section ends before a character that no word holds: ASCII but for + and #, or an ideographic stop.
-_SEPARATOR = re.compile(r"[^0-9A-Za-z+#\x80-\U0010ffff]|[\u3000-\u3002\uff0c]")
+from mlnb.text.languages import stemmer_for
+from mlnb.text.terms import pair_keys_of
+from mlnb.text.words import stem_words
 
 Spans = dict[int, list[tuple[int, int]]]
+
+
+class _NameMatch(NamedTuple):
+    whole: str | None
+    partial: str | None
+    spans: list[tuple[int, int]]
 
 
 def explanations_of(
@@ -40,6 +42,7 @@ def explanations_of(
         text = documents.content[row] if isinstance(documents.content, Strings) else None
         own = slice(predictions.offsets[row], predictions.offsets[row + 1])
         labels, words = predictions.label_ids[own].tolist(), _words(parts, text, found[own])
+        names = _name_matches(parts, text, labels, found[own])
         explanations = [
             Explanation(
                 prediction.labels[rank],
@@ -47,7 +50,7 @@ def explanations_of(
                 None if prediction.names is None else prediction.names[rank],
                 words[rank],
                 _neighbours(parts, reasons),
-                _matched_name(parts, labels[rank], reasons),
+                *names[rank],
             )
             for rank, reasons in enumerate(found[own])
         ]
@@ -66,7 +69,7 @@ def _words(parts: Parts, text: str | None, found: list[Reasons]) -> list[list[Wo
         typed = {word: own for reasons in found for word, own in reasons.stands_for.items()}
         forms = [[key, *typed.get(word, ())] for word, key in zip(words, keys.tolist(), strict=True)]
         spans = _locate(text, np.array([key for own in forms for key in own], np.uint64), parts.settings)
-        places = [sorted({span for key in own for span in spans[key]})[:_MOST_SPANS] for own in forms]
+        places = [sorted({span for key in own for span in spans[key]})[:MOST_SPANS] for own in forms]
         shown = [(text[slice(*own[0])], own) for own in places]
     by_id = dict(zip(words, shown, strict=True))
     strongest_first = (sorted(reasons.words, key=lambda pair: -pair[1]) for reasons in found)
@@ -84,10 +87,9 @@ def _locate(text: str, wanted: Keys, settings: Settings) -> Spans:
         for key, start, end in zip(
             keys[used].tolist(), starts[used].tolist(), ends[used].tolist(), strict=True
         ):
-            if len(found[key]) < _MOST_SPANS:
+            if len(found[key]) < MOST_SPANS:
                 found[key].append((start, end))
-        if len(text) > _SECTION:
-            full = [key for key, spans in found.items() if len(spans) == _MOST_SPANS]
+        if full := [key for key, spans in found.items() if len(spans) == MOST_SPANS]:
             wanted = np.setdiff1d(wanted, np.array(full, np.uint64))
     return found
 
@@ -95,34 +97,16 @@ def _locate(text: str, wanted: Keys, settings: Settings) -> Spans:
 def _occurrences(text: str, settings: Settings) -> Iterator[tuple[Keys, Longs, Longs]]:
     """The keys, starts and ends of each section's words, and at last those of the word pairs."""
     leading, missing = [], settings.pair_words if settings.word_pairs else 0
-    first = 0
-    while first < len(text):
-        cut = _SEPARATOR.search(text, first + _SECTION)
-        last = cut.start() if cut else len(text)
-        keys, starts, ends = _trace_words(text[first:last], settings)
-        words = keys, starts + first, ends + first
+    for folded, split, starts, ends in sections_of(text):
+        keys = (stem_words(split, folded, settings.stem) if settings.stem else split).keys
+        words = keys, starts, ends
         if missing > 0:
             leading.append([each[:missing] for each in words])
             missing -= len(keys)
         yield words
-        first = last
     if leading:
         keys, starts, ends = map(np.concatenate, zip(*leading, strict=True))
         yield pair_keys_of(keys), starts[:-1], ends[1:]
-
-
-def _trace_words(text: str, settings: Settings) -> tuple[Keys, Longs, Longs]:
-    """Each word's key, and its start and end in characters."""
-    source = Strings.of([text])
-    folded, origins = fold_with_origins(source)
-    _, keys, spans = words_of(folded, settings)
-    # Per byte, and for the end, the characters that start before it.
-    characters = offsets_of(source.data & 0xC0 != 0x80)
-    starts, lasts, afters = (
-        characters[origins[byte]] for byte in (spans[:, 0], spans[:, 1] - 1, spans[:, 1])
-    )
-    # Marks are reordered, so the last byte may not come from the last character; the one after it is sure.
-    return keys, starts, np.maximum(lasts + 1, afters)
 
 
 def _neighbours(parts: Parts, reasons: Reasons) -> list[Neighbour]:
@@ -134,8 +118,31 @@ def _neighbours(parts: Parts, reasons: Reasons) -> list[Neighbour]:
     ]
 
 
-def _matched_name(parts: Parts, label: int, reasons: Reasons) -> str | None:
-    if reasons.name is None:
-        return None
+def _name_matches(
+    parts: Parts, text: str | None, labels: list[int], found: list[Reasons]
+) -> list[_NameMatch]:
+    """For each of a text's labels, the name that spoke for it, or another of its names that stands whole."""
+    choices = [_names_of(parts, label, reasons.name) for label, reasons in zip(labels, found, strict=True)]
+    names = list({name: None for own in choices for name in own})
+    if text is None or not names:
+        return [_NameMatch(None, None, []) for _ in labels]
+    marks = dict(zip(names, mark_names(text, names, stemmer_for(parts.settings.language)), strict=True))
+    return [_best_match(own, marks) for own in choices]
+
+
+def _names_of(parts: Parts, label: int, first: int | None) -> list[str]:
+    """The label's names with that one first; none if no name spoke for it."""
+    if first is None:
+        return []
     names = ((parts.names[label] if parts.names else "") or parts.labels[label]).split("\t")
-    return names[min(reasons.name, len(names) - 1)]
+    return [names.pop(min(first, len(names) - 1)), *names]
+
+
+def _best_match(names: list[str], marks: dict[str, NameMarks]) -> _NameMatch:
+    for name in names:
+        if marks[name].whole:
+            return _NameMatch(name, None, list(marks[name].whole))
+    for name in names:
+        if marks[name].parts:
+            return _NameMatch(None, name, list(marks[name].parts))
+    return _NameMatch(None, None, [])

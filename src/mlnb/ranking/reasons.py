@@ -12,5 +12,5 @@ class Reasons:
     neighbours: list[tuple[int, float]] = field(default_factory=list)
     # By word id, the keys of the text's unknown words (or word pairs) that the word stands in for.
     stands_for: dict[int, list[int]] = field(default_factory=dict)
-    # Which of the label's names the text holds.
+    # Which of the label's names the text holds, whole or in part.
     name: int | None = None

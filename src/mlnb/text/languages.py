@@ -20,6 +20,8 @@ NO_STEMS = np.zeros(0, np.uint64)
 
 def stemmer_for(code: str) -> str:
     """What Snowball calls the stemmer for a code such as `fi` or `pt_br`; empty if it has none."""
+    if not _CODE.fullmatch(code):
+        return ""
     language = code.partition("_")[0]
     language = _ALIASES.get(language, language)
     try:

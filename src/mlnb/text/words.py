@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import Stemmer
 
 from mlnb.documents import Strings
-from mlnb.errors import UsageError, import_extra
+from mlnb.errors import UsageError
 from mlnb.runtime.arrays import take_spans
 from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
 from mlnb.runtime.numerics import mix
@@ -100,7 +101,7 @@ def readable(spelling: str) -> str:
 
 @functools.cache
 def check_language(language: str) -> None:
-    known = import_extra("Stemmer", "stem", "stemming").algorithms()
+    known = Stemmer.algorithms()
     if language not in known:
         raise UsageError(f"stem must be one of {', '.join(known)}, not {language!r}")
 
@@ -108,7 +109,7 @@ def check_language(language: str) -> None:
 def stems_of(words: list[str], language: str) -> list[str]:
     check_language(language)
     # A stemmer must not be shared between threads.
-    stems: list[str] = import_extra("Stemmer", "stem", "stemming").Stemmer(language, 0).stemWords(words)
+    stems: list[str] = Stemmer.Stemmer(language, 0).stemWords(words)
     return stems
 
 

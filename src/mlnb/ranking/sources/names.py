@@ -46,8 +46,6 @@ _FILTER_SHIFT = np.uint64(44)
 _OPENING = 2000
 _RUN_BITS = 15
 _EARLINESS = (1 + 254 / np.sqrt(1 + np.arange(_OPENING) / 40)).astype(np.uint8)
-# A name explains a label when this share of its stems, or of its runs of letters, is in the text.
-_MATCHED = 0.7
 
 
 class _Columns(NamedTuple):
@@ -108,6 +106,8 @@ class Names(Source):
     defaults: ClassVar = {"candidates": 10}
     # Names are proposed from so many bytes at a text's start, and so many postings of their stems.
     searched: ClassVar[tuple[int, int]] = _OPENING, 1000
+    # A name explains a label when this share of its stems, or of its runs of letters, is in the text.
+    least_explained: ClassVar[float] = 0.7
 
     index: NameIndex
 
@@ -141,7 +141,7 @@ class Names(Source):
         if trace is not None:
             judged, candidates, at = trace
             features = candidates.evidence[candidate]
-            if max(features[at.name_words], features[at.name_letters]) >= _MATCHED:
+            if max(features[at.name_words], features[at.name_letters]) >= self.least_explained:
                 reasons.name = int(judged[candidate] - self.index.offsets[candidates.labels[candidate]])
 
     def to_arrays(self) -> dict[str, Any]:
@@ -168,6 +168,7 @@ class NamesInLead(Names):
     version = 2
     defaults: ClassVar = {"candidates": 5}
     searched = 200, 300
+    least_explained = 0.25
 
 
 def names_of(label: str, given: Mapping[str, Sequence[str]]) -> Sequence[str]:

@@ -10,7 +10,7 @@ from mlnb.ranking.sources.phrase_index import PhraseIndex, phrases_among
 from mlnb.ranking.sources.phrase_words import MOST_FORMS, Forms, Lexicon, forms_of
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
-from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs, Packed, int64
+from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs
 from mlnb.text.words import Words, split_words
 
 # The columns of a match's measures. An occurrence has the phrase's words side by side and in order, and

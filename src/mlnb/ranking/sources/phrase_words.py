@@ -21,8 +21,8 @@ from mlnb.text.words import HASH_START, hash_byte, string_keys
 
 MOST_FORMS = 3
 _SHORTEST_STEM = 3
-_LONGEST_ENDING = 3
-_LEAST_CLOSENESS = np.float32(0.3)
+LONGEST_ENDING = 3
+LEAST_CLOSENESS = np.float32(0.3)
 _SAME_STEM = np.float32(0.8)
 # Words are looked up so many at a time, so that their loads from memory overlap.
 _BLOCK = 64
@@ -67,7 +67,7 @@ class Forms(NamedTuple):
 
 def build_lexicon(spellings: Strings, stemmer: str) -> tuple[Lexicon, Longs]:
     """The lexicon of these distinct words, and the id that each has in it."""
-    stems = string_keys(_stems(spellings))
+    stems = string_keys(stems_of_words(spellings))
     order = np.argsort(stems, kind="stable")
     spellings = spellings.take(order)
     snowball = snowball_keys(spellings, stemmer)
@@ -75,7 +75,7 @@ def build_lexicon(spellings: Strings, stemmer: str) -> tuple[Lexicon, Longs]:
     return Lexicon.of(spellings, stems[order], snowball[by_snowball], by_snowball), np.argsort(order)
 
 
-def _stems(words: Strings) -> Strings:
+def stems_of_words(words: Strings) -> Strings:
     """Each word without the last third of its letters, or the last three.
 
     A word that is short, has a digit or is of a script without spaces must stand whole: it gets a space.
@@ -85,7 +85,7 @@ def _stems(words: Strings) -> Strings:
     letters = np.diff(letters_before[words.offsets])
     whole = letters < _SHORTEST_STEM
     whole[rows[(data < SPACE) | ((data >= ord("0")) & (data <= ord("9")))]] = True
-    kept = np.maximum(letters - np.minimum(letters // 3, _LONGEST_ENDING), _SHORTEST_STEM)
+    kept = np.maximum(letters - np.minimum(letters // 3, LONGEST_ENDING), _SHORTEST_STEM)
     in_stem = whole[rows] | (letters_before[1:] <= (letters_before[words.offsets[:-1]] + kept)[rows])
     lengths = np.bincount(rows[in_stem], minlength=len(words))
     spaced = np.insert(data[in_stem], np.cumsum(lengths)[whole], SPACE)
@@ -126,7 +126,7 @@ def _find_forms(
                         folded[own[place, 0] : own[place, 1]],
                         spellings.data[spellings.offsets[word] : spellings.offsets[word + 1]],
                     )
-                    if closeness >= _LEAST_CLOSENESS:
+                    if closeness >= LEAST_CLOSENESS:
                         size = _add_form(forms, first, size, word, closeness)
                     word += 1
             if len(snowball):

@@ -9,7 +9,6 @@ import numpy as np
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.decoding.search import Hits
 from mlnb.decoding.workspace import Workspace, workspace
-from mlnb.errors import UsageError
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
 from mlnb.ranking.sources.names import Texts, names_of
@@ -29,6 +28,7 @@ from mlnb.ranking.sources.phrase_statistics import LIFT, PRECISION, RARITY, stat
 from mlnb.ranking.sources.phrase_words import Lexicon
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
+from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Bools, Floats, Ids, Keys, Longs
 from mlnb.text.languages import NO_STEMS, stemmer_for, text_snowball_keys
 
@@ -71,7 +71,7 @@ class _Found(NamedTuple):
 class Phrases(Source):
     name = "phrases"
     Columns = _Columns
-    fixed_weights: ClassVar = {"phrase_trained_score": 3, "phrase_rank": 1, "phrase_closeness": 0.5}
+    fixed_weights: ClassVar = {"phrase_trained_score": 4, "phrase_rank": 3}
     # `stemmer` follows the setting `language`.
     defaults: ClassVar = {"candidates": 50, "stemmer": ""}
 
@@ -160,7 +160,10 @@ class Phrases(Source):
             arrays.numbers("meanings", np.int32, len(labels), 1, np.inf),
         )
         if stemmer_for(parameters["stemmer"]) != parameters["stemmer"]:
-            raise UsageError(f"the model needs a stemmer for {parameters['stemmer']!r}: upgrade PyStemmer")
+            log.warning(
+                f"the installed PyStemmer lacks {parameters['stemmer']!r}, so some names will be missed"
+            )
+            parameters = {**parameters, "stemmer": ""}
         statistics = arrays.floats("statistics", len(labels), 3, low=-np.inf)
         return cls(parameters, index, statistics, arrays.floats("named_shares", dimensions.labels))
 

@@ -118,33 +118,39 @@ function applyThreshold() {
   byId("reset").hidden = false;
 }
 
-function explain({ label, name, words, neighbours, matched_name: matchedName }) {
+function explain(reason) {
+  const { label, name, words, neighbours, matched_name: whole, partial_name: partial, name_spans: nameSpans } = reason;
   byId("why-label").textContent = name ?? label;
   byId("why-note").textContent = [
-    words.length ? "The stronger a word's colour, the more it speaks for the label." : "No single word carried it.",
-    matchedName ? `The text matches its name “${matchedName}”.` : "",
-  ].join(" ");
-  byId("marked").replaceChildren(marked(shown.text, words));
+    words.length ? "The stronger a word's colour, the more it speaks for the label." : "",
+    whole ? `The underlined words match its name “${whole}”.` : "",
+    partial ? `The underlined words match only a part of its name “${partial}”.` : "",
+    words.length || nameSpans.length ? "" : "No single word carried it.",
+  ].join(" ").trim();
+  byId("marked").replaceChildren(marked(shown.text, words, nameSpans, whole ? "whole-name" : "partial-name"));
   byId("similar").hidden = neighbours.length === 0;
   byId("neighbours").replaceChildren(...neighbours.map(neighbourRow));
 }
 
-function marked(text, words) {
+function marked(text, words, nameSpans, nameClass) {
   // Spans count code points, where JavaScript's strings count UTF-16 units. They may overlap.
   const characters = Array.from(text);
   const strengths = new Float32Array(characters.length);
   for (const { weight, spans } of words.toReversed()) {
     for (const [start, end] of spans) strengths.fill(weight / words[0].weight, start, end);
   }
+  const named = new Uint8Array(characters.length);
+  for (const [start, end] of nameSpans) named.fill(1, start, end);
   const pieces = new DocumentFragment();
   for (let start = 0, end = 0; start < characters.length; start = end) {
     do end++;
-    while (end < characters.length && strengths[end] === strengths[start]);
+    while (end < characters.length && strengths[end] === strengths[start] && named[end] === named[start]);
     const piece = characters.slice(start, end).join("");
-    if (strengths[start] >= FAINTEST) {
+    if (strengths[start] >= FAINTEST || named[start]) {
       const mark = pieces.appendChild(document.createElement("mark"));
       mark.textContent = piece;
       mark.style.setProperty("--strength", strengths[start]);
+      if (named[start]) mark.className = nameClass;
     } else {
       pieces.append(piece);
     }

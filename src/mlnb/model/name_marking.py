@@ -1,0 +1,142 @@
+"""Whether a text holds the whole of a label's name or a part, and in which words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.documents import Strings
+from mlnb.model.tracing import MOST_SPANS, Section, sections_of
+from mlnb.ranking.sources.phrase_index import MOST_WORDS, without_qualifier
+from mlnb.ranking.sources.phrase_words import LEAST_CLOSENESS, LONGEST_ENDING, stems_of_words
+from mlnb.runtime.types import Bools, Longs
+from mlnb.text.folding import fold
+from mlnb.text.languages import snowball_keys
+from mlnb.text.words import split_words
+
+# Fewer letters than this are too easily shared by chance.
+_TELLING = 4
+_LONGEST_PART = 40
+
+Span = tuple[int, int]
+
+
+@dataclass
+class NameMarks:
+    """Where a name stands with its words side by side and in order, and where its words stand at all."""
+
+    whole: list[Span] = field(default_factory=list)
+    parts: list[Span] = field(default_factory=list)
+
+
+class _NameWord(NamedTuple):
+    spelling: str
+    # It ends with a space if the word has no other forms.
+    stem: str
+    snowball: int | None
+
+
+def mark_names(text: str, names: Sequence[str], stemmer: str) -> list[NameMarks]:
+    marks, phrases = [NameMarks() for _ in names], _words_of(names, stemmer)
+    for section in sections_of(text):
+        words = _TextWords(section, stemmer)
+        for phrase, own in zip(phrases, marks, strict=True):
+            if phrase and len(own.whole) < MOST_SPANS:
+                firsts = words.occurrences(phrase)[: MOST_SPANS - len(own.whole)]
+                own.whole += _spans(section, firsts, firsts + len(phrase) - 1)
+                if not own.whole and len(own.parts) < MOST_SPANS:
+                    places = words.parts(phrase)[: MOST_SPANS - len(own.parts)]
+                    own.parts += _spans(section, places, places)
+    return marks
+
+
+def _spans(section: Section, firsts: Longs, lasts: Longs) -> list[Span]:
+    """The spans from these words to those, with any that overlap joined, as pairs of ideographs do."""
+    spans: list[Span] = []
+    for start, end in sorted(zip(section.starts[firsts].tolist(), section.ends[lasts].tolist(), strict=True)):
+        if spans and start < spans[-1][1]:
+            spans[-1] = spans[-1][0], max(end, spans[-1][1])
+        else:
+            spans.append((start, end))
+    return spans
+
+
+def _spelt(folded: Strings, spans: Longs) -> list[str]:
+    data = folded.data.data
+    return [str(data[start:end], "utf-8") for start, end in spans.tolist()]
+
+
+def _words_of(names: Sequence[str], stemmer: str) -> list[list[_NameWord]]:
+    folded = fold(Strings.of(map(without_qualifier, names)))
+    offsets, _, spans = split_words(folded.data, folded.offsets)
+    spellings = Strings.of(_spelt(folded, spans))
+    snowball = snowball_keys(spellings, stemmer).tolist() or [None] * len(spellings)
+    words = list(map(_NameWord, spellings, stems_of_words(spellings), snowball))
+    return [words[offsets[name] : offsets[name + 1]][:MOST_WORDS] for name in range(len(names))]
+
+
+def _is_inflection(word: str, of: _NameWord) -> bool:
+    """Stricter than the search for names, which also weighs such guesses as "rich" for "rice"."""
+    shared = sum(takewhile(bool, map(str.__eq__, word, of.spelling)))
+    endings = len(word) - shared, len(of.spelling) - shared
+    return (
+        f"{word} ".startswith(of.stem)
+        and (shared / (shared + sum(endings))) ** 2 >= LEAST_CLOSENESS
+        and max(endings) <= LONGEST_ENDING
+        and (shared >= _TELLING or min(endings) == 0)
+    )
+
+
+class _TextWords:
+    """A section's words, to look a name's words up in."""
+
+    def __init__(self, section: Section, stemmer: str) -> None:
+        _, firsts, self._which = np.unique(section.words.keys, return_index=True, return_inverse=True)
+        self._spellings = _spelt(section.folded, section.words.spans[firsts])
+        self._ids = {word: number for number, word in enumerate(self._spellings)}
+        self._joined = f" {' '.join(self._spellings)} "
+        self._starts = np.cumsum([0, *(len(word) + 1 for word in self._spellings)])
+        self._snowball = snowball_keys(Strings.of(self._spellings), stemmer)
+
+    def _containing(self, letters: str) -> list[int]:
+        """The distinct words that contain these letters. A space stands for a word's start or end."""
+        places = [self._joined.find(letters)]
+        while places[-1] >= 0:
+            places.append(self._joined.find(letters, places[-1] + 1))
+        return (np.searchsorted(self._starts, places[:-1], "right") - 1).tolist()  # type: ignore[no-any-return]
+
+    def _forms(self, word: _NameWord) -> Bools:
+        """Whether each distinct word is a form of this one."""
+        forms = np.zeros(len(self._spellings), np.bool_)
+        for each in self._containing(f" {word.stem}"):
+            forms[each] = _is_inflection(self._spellings[each], word)
+        return forms if word.snowball is None else forms | (self._snowball == word.snowball)
+
+    def _relatives(self, word: _NameWord) -> Bools:
+        """Its forms, compounds that hold it, and the first or last parts of it if it is a compound."""
+        relatives, spelling = self._forms(word), word.spelling
+        if len(spelling) >= _TELLING and not word.stem.endswith(" "):
+            relatives[self._containing(spelling[: max(len(word.stem), _TELLING)])] = True
+            for size in range(_TELLING, min(len(spelling), _LONGEST_PART)):
+                relatives[
+                    [self._ids[part] for part in (spelling[:size], spelling[-size:]) if part in self._ids]
+                ] = True
+        return relatives
+
+    def occurrences(self, phrase: Sequence[_NameWord]) -> Longs:
+        """The places where the phrase starts."""
+        places = np.arange(len(self._which) - len(phrase) + 1)
+        for step, word in enumerate(phrase):
+            places = places[self._forms(word)[self._which[places + step]]]
+        return places
+
+    def parts(self, phrase: Sequence[_NameWord]) -> Longs:
+        """The places of the phrase's words. A short one such as "of" counts once, nearest to the rest."""
+        found = [(word, np.flatnonzero(self._relatives(word)[self._which])) for word in phrase]
+        marked = [places for word, places in found if len(word.spelling) >= _TELLING and len(places)]
+        for word, places in found:
+            if len(word.spelling) < _TELLING and len(places):
+                marked.append(places[[np.abs(places - marked[0][0]).argmin() if marked else 0]])
+        return np.unique(np.concatenate(marked)) if marked else np.zeros(0, np.int64)
