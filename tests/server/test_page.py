@@ -111,3 +111,13 @@ def test_the_api_docs_render_from_this_server_alone(page, client):
     page.locator("#operations-labelling-predict .opblock-summary-control").click()
     expect(page.locator("#operations-labelling-predict")).to_contain_text("How long should dough rise?")
     expect(page.locator(".errors-wrapper")).to_have_count(0)
+
+
+def test_a_name_is_underlined_where_it_matches(page, client):
+    ask(page, client, "brine the cod fillet, and other fishes")
+    expect(page.locator("#why-label")).to_have_text("Fish")
+    expect(page.locator("mark.whole-name")).to_have_text(["fishes"])
+    expect(page.locator("#why-note")).to_contain_text("match its name “Fish”")
+    ask(page, client, "steep the Kräuter leaves in a cup")
+    expect(page.locator("mark.partial-name")).to_have_text(["Kräuter"])
+    expect(page.locator("#why-note")).to_contain_text("only a part of its name “Tee & Kräuter”")

@@ -45,10 +45,10 @@ def _reasons(explanation: Explanation, documents: Documents, row: int) -> Iterat
     if explanation.words:
         yield "words: " + ", ".join(evidence.word for evidence in explanation.words[:_WORDS_SHOWN])
     if name := explanation.matched_name or explanation.partial_name:
-        reason = f"{'named' if explanation.matched_name else 'partly named'} in the text: {name}"
+        reason = f"{'partly named' if explanation.partial_name else 'named'} in the text: {name}"
         text = documents.content[row] if isinstance(documents.content, Strings) else ""
         typed = list(dict.fromkeys(text[start:end] for start, end in explanation.name_spans))
         shown = ", ".join(shortened(words, _TEXT_LENGTH) for words in typed[:_WORDS_SHOWN])
-        yield reason if typed == [name] else f"{reason} (as {shown})"
+        yield reason if typed in ([], [name]) else f"{reason} (as {shown})"
     for neighbour in explanation.neighbours[:_NEIGHBOURS_SHOWN]:
         yield f"like {neighbour.id} ({neighbour.similarity:.2f}) {shortened(neighbour.snippet, _TEXT_LENGTH)}"

@@ -122,20 +122,26 @@ def _name_matches(
     parts: Parts, text: str | None, labels: list[int], found: list[Reasons]
 ) -> list[_NameMatch]:
     """For each of a text's labels, the name that spoke for it, or another of its names that stands whole."""
-    choices = [_names_of(parts, label, reasons.name) for label, reasons in zip(labels, found, strict=True)]
+    choices = [_names_of(parts, label, reasons) for label, reasons in zip(labels, found, strict=True)]
     names = list({name: None for own in choices for name in own})
     if text is None or not names:
         return [_NameMatch(None, None, []) for _ in labels]
     marks = dict(zip(names, mark_names(text, names, stemmer_for(parts.settings.language)), strict=True))
-    return [_best_match(own, marks) for own in choices]
+    return [
+        _best_match(own, marks)._replace(whole=own[0])
+        if reasons.any_part_matches
+        else _best_match(own, marks)
+        for own, reasons in zip(choices, found, strict=True)
+    ]
 
 
-def _names_of(parts: Parts, label: int, first: int | None) -> list[str]:
-    """The label's names with that one first; none if no name spoke for it."""
-    if first is None:
+def _names_of(parts: Parts, label: int, reasons: Reasons) -> list[str]:
+    """The label's names with the one that spoke for it first; none if none did."""
+    if reasons.name is None:
         return []
     names = ((parts.names[label] if parts.names else "") or parts.labels[label]).split("\t")
-    return [names.pop(min(first, len(names) - 1)), *names]
+    first = names.pop(min(reasons.name, len(names) - 1))
+    return [first] if reasons.any_part_matches else [first, *names]
 
 
 def _best_match(names: list[str], marks: dict[str, NameMarks]) -> _NameMatch:

@@ -23,7 +23,8 @@ MOST_FORMS = 3
 _SHORTEST_STEM = 3
 LONGEST_ENDING = 3
 LEAST_CLOSENESS = np.float32(0.3)
-_SAME_STEM = np.float32(0.8)
+# Stemmers also join derived words, such as "fishing" and "fish", so a common stem is not sure either.
+_SAME_STEM = np.float32(0.5)
 # Words are looked up so many at a time, so that their loads from memory overlap.
 _BLOCK = 64
 # No more of a word is searched for a stem. It is longer than any word of a natural language.
@@ -76,7 +77,7 @@ def build_lexicon(spellings: Strings, stemmer: str) -> tuple[Lexicon, Longs]:
 
 
 def stems_of_words(words: Strings) -> Strings:
-    """Each word without the last third of its letters, or the last three.
+    """Each word without its ending: the last letter of four, two of six, or three of eight or more.
 
     A word that is short, has a digit or is of a script without spaces must stand whole: it gets a space.
     """
@@ -85,7 +86,7 @@ def stems_of_words(words: Strings) -> Strings:
     letters = np.diff(letters_before[words.offsets])
     whole = letters < _SHORTEST_STEM
     whole[rows[(data < SPACE) | ((data >= ord("0")) & (data <= ord("9")))]] = True
-    kept = np.maximum(letters - np.minimum(letters // 3, LONGEST_ENDING), _SHORTEST_STEM)
+    kept = np.maximum(letters - np.minimum(letters // 2 - 1, LONGEST_ENDING), _SHORTEST_STEM)
     in_stem = whole[rows] | (letters_before[1:] <= (letters_before[words.offsets[:-1]] + kept)[rows])
     lengths = np.bincount(rows[in_stem], minlength=len(words))
     spaced = np.insert(data[in_stem], np.cumsum(lengths)[whole], SPACE)

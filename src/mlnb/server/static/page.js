@@ -119,7 +119,8 @@ function applyThreshold() {
 }
 
 function explain(reason) {
-  const { label, name, words, neighbours, matched_name: whole, partial_name: partial, name_spans: nameSpans } = reason;
+  const { label, name, words, neighbours, partial_name: partial, name_spans: nameSpans } = reason;
+  const whole = !partial && nameSpans.length > 0 && reason.matched_name;
   byId("why-label").textContent = name ?? label;
   byId("why-note").textContent = [
     words.length ? "The stronger a word's colour, the more it speaks for the label." : "",
