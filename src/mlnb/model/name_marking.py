@@ -83,7 +83,7 @@ def _is_inflection(word: str, of: _NameWord) -> bool:
     endings = len(word) - shared, len(of.spelling) - shared
     return (
         f"{word} ".startswith(of.stem)
-        and (shared / (shared + sum(endings))) ** 2 >= LEAST_CLOSENESS
+        and (shared / (shared + sum(endings))) ** 2 >= float(LEAST_CLOSENESS)
         and max(endings) <= LONGEST_ENDING
         and (shared >= _TELLING or min(endings) == 0)
     )

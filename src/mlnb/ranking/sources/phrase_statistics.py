@@ -3,7 +3,7 @@
 A stored document has no word order, so it holds a phrase if it has a form of each of its words.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def tally_of(index: PhraseIndex, data: TrainingData, chosen: Bools, stemmer: str
     return tally
 
 
-def _read_only(array: Longs) -> Longs:
+def _read_only(array: Any) -> Any:
     view = array.view()
     view.flags.writeable = False
     return view
