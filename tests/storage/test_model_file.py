@@ -36,7 +36,11 @@ def whole_file():
     texts, labels = corpus(120, labels=5)
     texts[0] += " maple leaves"
     model = mlnb.train(
-        texts, labels, label_names={"L001": "Érable rouge du Canada"}, hierarchy=[("tree", "L001")]
+        texts,
+        labels,
+        label_names={"L001": "Érable rouge du Canada"},
+        hierarchy=[("tree", "L001")],
+        language="fr",
     )
     return model.__reduce__()[1][0]
 

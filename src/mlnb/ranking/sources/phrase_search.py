@@ -221,11 +221,11 @@ def _measure(
             closeness = _closeness_at(forms, place, words) if start <= place <= end - len(words) else ZERO
         if closeness > 0:
             count, best = count + closeness, max(best, closeness)
-            first, last, covered = min(first, place), place, True
-            for each in range(place, place + len(words)):
-                covered &= seen.longest[each] > len(words)
-                if closeness >= _CLEAR:
-                    seen.longest[each] = max(seen.longest[each], len(words))
+            first, last, covered = min(first, place), place, seen.longest[place] > len(words)
+            if len(words) > 1:
+                for each in range(place, place + len(words)):
+                    covered &= seen.longest[each] > len(words)
+                    seen.longest[each] = max(seen.longest[each], len(words) * (closeness >= _CLEAR))
             inside += closeness * np.float32(covered)
         form = seen.nexts[form]
     out[COUNT], out[CLOSENESS] = count, best

@@ -34,6 +34,7 @@ from mlnb.text.languages import NO_STEMS, stemmer_for, text_snowball_keys
 
 # A match whose score is this far below the text's best has a relative score of 0.
 _RANGE = np.float32(8)
+_MOST_NAMES = 1 << 30
 
 
 class _Columns(NamedTuple):
@@ -156,8 +157,8 @@ class Phrases(Source):
             offsets,
             words,
             labels,
-            arrays.numbers("names", np.int32, len(labels), 0, np.inf),
-            arrays.numbers("meanings", np.int32, len(labels), 1, np.inf),
+            arrays.numbers("names", np.int32, len(labels), 0, _MOST_NAMES),
+            arrays.numbers("meanings", np.int32, len(labels), 1, dimensions.labels * 2 + 1),
         )
         if stemmer_for(parameters["stemmer"]) != parameters["stemmer"]:
             log.warning(
