@@ -187,6 +187,11 @@ def test_an_explanation_points_at_the_words_as_typed(model, slim):
     }
 
 
+def test_a_word_with_several_stand_ins_is_explained_once(model):
+    (explanation,) = model.explain("kirjastoissa", top_k=1)
+    assert [(each.word, each.spans) for each in explanation.words] == [("kirjastoissa", [(0, 12)])]
+
+
 def test_a_model_without_documents_learns_to_respell_from_an_update():
     model = mlnb.train(label_names={"A1": "chicken", "E5": "mountain"})
     assert best(model.update(["volcano erupts"], [["E5"]]), ["vulcano"]) == [["E5"]]

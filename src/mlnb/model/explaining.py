@@ -72,11 +72,15 @@ def _words(parts: Parts, text: str | None, found: list[Reasons]) -> list[list[Wo
         places = [sorted({span for key in own for span in spans[key]})[:MOST_SPANS] for own in forms]
         shown = [(text[slice(*own[0])], own) for own in places]
     by_id = dict(zip(words, shown, strict=True))
-    strongest_first = (sorted(reasons.words, key=lambda pair: -pair[1]) for reasons in found)
-    return [
-        [WordEvidence(by_id[word][0], weight, by_id[word][1]) for word, weight in own]
-        for own in strongest_first
-    ]
+    rows = []
+    for reasons in found:
+        # Several known words may stand for one typed word, which is listed once.
+        weights = defaultdict[tuple[str, tuple[tuple[int, int], ...]], float](float)
+        for word, weight in reasons.words:
+            weights[by_id[word][0], tuple(by_id[word][1])] += weight
+        strongest_first = sorted(weights.items(), key=lambda pair: -pair[1])
+        rows.append([WordEvidence(word, weight, list(own)) for (word, own), weight in strongest_first])
+    return rows
 
 
 def _locate(text: str, wanted: Keys, settings: Settings) -> Spans:

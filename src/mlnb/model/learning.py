@@ -18,6 +18,7 @@ from mlnb.parts import Parts, Recipe
 from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import log
 from mlnb.settings import Settings, changed, choose_settings
+from mlnb.text.languages import check_language_code
 from mlnb.text.words import check_language
 from mlnb.training.negatives import with_negatives
 from mlnb.training.pipeline import assemble
@@ -51,6 +52,7 @@ def recipe_of(
     )
     if settings.max_memory < LEAST_HONOURED:
         log.info(f"a max_memory below {LEAST_HONOURED >> 20}M is exceeded: the libraries take most of that")
+    check_language_code(settings.language)
     if settings.stem:
         check_language(settings.stem)
     return Recipe(

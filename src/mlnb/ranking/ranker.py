@@ -12,6 +12,8 @@ from mlnb.ranking.thresholds import Rule, margins_of
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.types import Floats, Longs
 
+NO_BIASES = np.zeros(0, np.float32)
+
 
 class Blend(NamedTuple):
     """The starting ranker's part in a text's log odds. A model from before there was one has no units."""
@@ -38,6 +40,8 @@ class Ranker(NamedTuple):
     documents: int
     blend: Blend
     competition: Competition = Competition()
+    # Added to each label's log odds, where development documents were unlike the training ones. Else empty.
+    label_biases: Floats = NO_BIASES
 
     @property
     def is_first_kind(self) -> bool:
@@ -75,6 +79,8 @@ def rank(ranker: Ranker, candidates: Candidates, term_offsets: Longs, log_freque
     offsets, labels, _, floors = candidates
     log_odds = blended_log_odds(ranker, candidates, term_offsets)
     for hit in range(len(log_odds)):
+        if len(ranker.label_biases):
+            log_odds[hit] += ranker.label_biases[labels[hit]]
         log_odds[hit] = max(log_odds[hit], floors[hit])
     probabilities, chosen = probabilities_of(log_odds), np.empty(len(labels), np.bool_)
     if ranker.competition.is_on:

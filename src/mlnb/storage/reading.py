@@ -134,7 +134,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         index,
         None if _field(metadata, "slim", bool) else _counts(arrays, labels, ids, sizes),
         sources,
-        None if ids is None else _ranker(arrays, metadata, len(sources.features)),
+        None if ids is None else _ranker(arrays, metadata, len(sources.features), len(labels)),
         ids,
         _field(metadata, "stemmer", str),
         version,
@@ -192,7 +192,7 @@ def _network(arrays: CheckedArrays, name: str, metadata: Any, width: int) -> Net
     )
 
 
-def _ranker(arrays: CheckedArrays, metadata: Any, width: int) -> Ranker:
+def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) -> Ranker:
     fitted, extensions = _field(metadata, "ranker", dict), metadata["extensions"]
     ranker = Ranker(
         _network(arrays, "ranker", fitted, width),
@@ -203,9 +203,12 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int) -> Ranker:
     if not extensions:
         return ranker
     blend, competition = _field(extensions, "blend", dict), _field(extensions, "competition", dict)
+    biases = arrays.floats("ranker.label_biases", low=_ANY)
+    require(len(biases) in (0, label_count), "ranker.label_biases", "has the wrong length")
     starting = _network(arrays, "ranker.starting", blend, width)
     return ranker._replace(
         blend=Blend(starting, _field(blend, "share", float), _field(blend, "longest", int)),
+        label_biases=biases,
         competition=Competition(
             *(_field(competition, name, kind) for name, kind in Competition.__annotations__.items())
         ),

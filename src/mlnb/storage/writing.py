@@ -32,7 +32,7 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
         "extensions": {},
     }
     if parts.ranker is not None:
-        network, rule, documents, (starting, share, longest), competition = parts.ranker
+        network, rule, documents, (starting, share, longest), competition, _ = parts.ranker
         metadata["ranker"] = {"output_bias": network.output_bias, **rule._asdict(), "documents": documents}
         if not parts.ranker.is_first_kind:
             blend = {"output_bias": starting.output_bias, "share": share, "longest": longest}
@@ -66,6 +66,7 @@ def arrays_of(parts: Parts) -> dict[str, Array]:
         entries |= _network_entries("ranker", parts.ranker.network)
         if not parts.ranker.is_first_kind:
             entries |= _network_entries("ranker.starting", parts.ranker.blend.network)
+            entries["ranker.label_biases"] = parts.ranker.label_biases
     if parts.counts is not None:
         entries |= _count_entries(parts.counts)
     return flattened(entries)

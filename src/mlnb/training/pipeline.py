@@ -4,7 +4,7 @@ import numpy as np
 
 from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import MemoryBudget
-from mlnb.counting.counts import Counts
+from mlnb.counting.counts import Counts, label_ids
 from mlnb.parts import Parts, Recipe, Sizes, joined_names
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.source import TrainingData
@@ -43,6 +43,9 @@ def assemble(
         return Sources(kind.fit(data, dict(kind.defaults)) for kind in current_sources())
 
     settings, sources, ranker = recipe.settings, Sources(), earlier.ranker if earlier else None
+    if earlier and ranker and len(ranker.label_biases):
+        biases = np.append(ranker.label_biases, np.float32(0))[label_ids(counts.labels, earlier.labels)]
+        ranker = ranker._replace(label_biases=biases)
     threads = min(threads, MemoryBudget.of(settings).most_threads)
     release_freed(settings.max_memory)
     if not settings.calibrate:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlnb.ranking.network import log_odds_of
-from mlnb.ranking.ranker import Blend, Competition, Ranker, blended_log_odds
+from mlnb.ranking.ranker import NO_BIASES, Blend, Competition, Ranker, blended_log_odds
 from mlnb.runtime.arrays import row_numbers
 from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Floats, Longs
@@ -14,7 +14,7 @@ from mlnb.training.cross_fitting import FEWEST_FOR_A_RANKER, FEWEST_TO_FIT_ON
 from mlnb.training.metric import TrainingBatch, metric_of
 from mlnb.training.network_fitting import fit_network
 from mlnb.training.rule_fitting import fit_rule
-from mlnb.training.scaling import platt_scaling, softmax_scaling, stacking
+from mlnb.training.scaling import label_biases, platt_scaling, softmax_scaling, stacking
 
 _FEWEST_OF_EACH = 50
 # With so many right labels to learn from, the user's network should count as much as the starting one.
@@ -43,7 +43,9 @@ def fit_ranker(
     threads: int,
 ) -> Ranker:
     """Fit the network, its scaling and the rule. The earlier network stays if it had more documents."""
-    ranker, is_unlike = earlier, not earlier.is_first_kind and _is_unlike(dev, held_out)
+    if dev:
+        earlier = earlier._replace(label_biases=NO_BIASES)
+    ranker, is_unlike = earlier, _is_unlike(dev, held_out, earlier)
     if is_unlike:
         # The development documents show what the model is for, and must not be outnumbered.
         held_out = held_out[: _HELD_OUT_PER_UNLIKE * len(dev)]
@@ -62,7 +64,12 @@ def fit_ranker(
         ranker = ranker._replace(competition=Competition(True, slope, -shift))
     if not (ranker.is_first_kind or metric.y_true.sum() >= _FEWEST_OF_EACH):
         return ranker
-    return ranker._replace(rule=fit_rule(ranker, for_rule, metric, log_frequencies, settings))
+    ranker = ranker._replace(rule=fit_rule(ranker, for_rule, metric, log_frequencies, settings))
+    if not is_unlike:
+        return ranker
+    # Last, since on their own documents the biases would make the rule too sure.
+    biases = label_biases(_log_odds(ranker, dev), metric.y_true, metric.labels, len(log_frequencies))
+    return ranker._replace(label_biases=biases)
 
 
 def _with_own_network(
@@ -105,10 +112,12 @@ def _lengths(batches: Sequence[TrainingBatch]) -> Longs:
     return np.concatenate([np.diff(batch.term_offsets) for batch in batches])
 
 
-def _is_unlike(dev: Sequence[TrainingBatch], held_out: Sequence[TrainingBatch]) -> bool:
+def _is_unlike(dev: Sequence[TrainingBatch], held_out: Sequence[TrainingBatch], ranker: Ranker) -> bool:
     """Whether the development documents are enough to go by, and far longer or shorter than the others."""
-    if not held_out or sum(len(batch.truth.labels) for batch in dev) < 2 * _FEWEST_OF_EACH:
+    if ranker.is_first_kind or sum(len(batch.truth.labels) for batch in dev) < 2 * _FEWEST_OF_EACH:
         return False
+    if not held_out:
+        return 0 < ranker.blend.longest < float(np.median(_lengths(dev)))
     shorter, longer = sorted(float(np.median(_lengths(part))) for part in (dev, held_out))
     return longer > _UNLIKE_LENGTHS * shorter
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnb.ranking.network import probabilities_of
 from mlnb.runtime.arrays import row_numbers
-from mlnb.runtime.types import Bools, Doubles, Floats, Longs
+from mlnb.runtime.types import Bools, Doubles, Floats, Ids, Longs
 
 # How strongly they are drawn towards no change, so that a few documents do no harm.
 _PULL = 20.0
@@ -59,3 +59,14 @@ def _minimise(
         step = np.linalg.solve(curvature + pull * np.eye(len(line)), gradient + pull * (line - start))
         line = line - step / max(1.0, 3 * np.abs(step).max())
     return [round(float(each), 4) for each in line]
+
+
+def label_biases(log_odds: Floats, y_true: Bools, labels: Ids, label_count: int) -> Floats:
+    """What to add to each label's log odds, by Newton's steps, under a normal prior of variance 2."""
+    biases, pull = np.zeros(label_count), 0.5
+    for _ in range(12):
+        probabilities = probabilities_of((log_odds + biases[labels]).astype(np.float32))
+        gradients = np.bincount(labels, probabilities - y_true, label_count) + pull * biases
+        curvatures = np.bincount(labels, probabilities * (1 - probabilities), label_count) + pull
+        biases -= np.clip(gradients / curvatures, -1, 1)
+    return biases.round(3).astype(np.float32)
