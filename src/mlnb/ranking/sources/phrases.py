@@ -187,7 +187,7 @@ def _find(index: PhraseIndex, statistics: Floats, texts: Texts, snowball: Keys, 
 
 @subkernel
 def _score(index: PhraseIndex, statistics: Floats, found: _Found) -> None:
-    """Log odds but for a constant. The weights are a compromise of logistic regressions on five data sets."""
+    """Log odds but for a constant. The weights are a logistic regression on the starting ranker's tasks."""
     phrases = found.matches.phrases
     for match, phrase in enumerate(phrases):
         coming = phrases[min(match + 8, len(phrases) - 1)]
@@ -196,17 +196,17 @@ def _score(index: PhraseIndex, statistics: Floats, found: _Found) -> None:
         prefetch(index.labels, coming)
         measures = found.matches.measures[match]
         found.scores[match] = score = (
-            0.7 * measures[WORD_COUNT]
-            + 0.5 * log32(measures[COUNT] + np.float32(0.1))
-            + 0.25 * log32(measures[WORD_EARLINESS])
-            + 1.4 * measures[WORD_EARLINESS]
-            + 0.4 * measures[SPREAD]
-            - 1.6 * measures[INSIDE]
-            + 0.7 * measures[LETTERS]
-            - 2.0 * log32(np.float32(index.meanings[phrase]))
+            0.1 * measures[WORD_COUNT]
+            + 0.75 * log32(measures[COUNT] + np.float32(0.1))
+            + 0.85 * log32(measures[WORD_EARLINESS])
+            + 0.45 * measures[WORD_EARLINESS]
+            + 0.6 * measures[SPREAD]
+            - 0.65 * measures[INSIDE]
+            + 1.5 * measures[LETTERS]
+            - 1.8 * log32(np.float32(index.meanings[phrase]))
         )
         found.trained_scores[match] = (
-            score + 0.6 * statistics[phrase, LIFT] + 1.5 * statistics[phrase, PRECISION]
+            score + 1.35 * statistics[phrase, LIFT] + 0.2 * statistics[phrase, PRECISION]
         )
 
 
