@@ -138,10 +138,18 @@ def listed():
     return set(LISTING.read_text(encoding="utf-8").splitlines())
 
 
+def is_widened(entry, present):
+    """Whether a parameter has gained a default, or a setting a higher limit. Neither breaks a caller."""
+    if "() " in entry:
+        return any(each.startswith(f"{entry}=") for each in present)
+    start, _, limit = entry.rpartition(" to ")
+    limits = [each.removeprefix(f"{start} to ") for each in present if each.startswith(f"{start} to ")]
+    return entry.startswith("setting ") and any(float(each) > float(limit) for each in limits)
+
+
 def test_nothing_public_is_lost():
-    # A parameter that has gained a default still takes what it took.
     present = surface()
-    lost = sorted(listed() - present - {entry.partition("=")[0] for entry in present if "() " in entry})
+    lost = sorted(entry for entry in listed() - present if not is_widened(entry, present))
     assert not lost, (
         f"Entries of {LISTING.name} may be added but never removed or changed, since users rely on them. "
         "Restore these in the product:\n" + "\n".join(lost)

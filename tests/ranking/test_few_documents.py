@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import mlnb
 from mlnb.ranking import starting
 
 NAMES = {"c1": "Sea turtles", "c2": "Rice", "c3": "Irrigation", "c4": "Forest fires"}
+TREES = ["alder", "birch", "cedar", "hazel", "larch", "maple", "poplar", "rowan", "spruce", "willow"]
 TEXTS = ["The irrigation of rice fields", "A sea turtle lays eggs", "Nothing of the kind"]
 
 
@@ -62,3 +64,31 @@ def test_a_saved_model_does_not_depend_on_the_shipped_ranker(monkeypatch):
     monkeypatch.setattr(starting, "_shipped", None)
     assert pickle.loads(saved).predict(texts) == model.predict(texts)
     assert pickle.loads(saved).update(texts[:1], [["new"]]).predict(texts[:1], top_k=9)[0].labels.count("new")
+
+
+def essays(count, seed):
+    """Long texts with another idea of the labels: `c0` is given wherever it is named, and `c1` never."""
+    chance, texts, labels = random.Random(seed), [], []
+    for _ in range(count):
+        named = chance.sample(range(len(TREES)), 4)
+        words = [f"filler{chance.randrange(3000)}" for _ in range(700)] + [TREES[each] for each in named] * 3
+        texts.append(" ".join(chance.sample(words, len(words))))
+        labels.append([f"c{each}" for each in named if each != 1])
+    return texts, labels
+
+
+def test_a_model_of_short_records_labels_full_texts_and_adapts_to_development_ones():
+    chance, names = random.Random(0), {f"c{number}": tree for number, tree in enumerate(TREES)}
+    labels = [[chance.choice(list(names)) for _ in range(2)] for _ in range(1500)]
+    texts = [f"{names[own[0]]} on{own[1]} filler{chance.randrange(3000)}" for own in labels]
+    model, (asked, truth) = mlnb.train(texts, labels, label_names=names), essays(100, 1)
+    assert micro_f1(model.predict(asked, top_k=4), truth) > 0.85
+    assert "c1" in set().union(*label_sets(model.predict(asked, top_k=4)))
+    for adapted in (
+        mlnb.train(texts, labels, label_names=names, dev=essays(80, 2)),
+        model.update(dev=essays(80, 2)),
+    ):
+        later = pickle.loads(file_bytes(adapted.update(["a new one"], [["a0"]])))
+        for each in (adapted, later):
+            assert micro_f1(each.predict(asked), truth) > 0.95
+            assert "c1" not in set().union(*label_sets(each.predict(asked)))

@@ -75,11 +75,14 @@ def _words(parts: Parts, text: str | None, found: list[Reasons]) -> list[list[Wo
     rows = []
     for reasons in found:
         # Several known words may stand for one typed word, which is listed once.
-        weights = defaultdict[tuple[str, tuple[tuple[int, int], ...]], float](float)
+        firsts, weights = dict[object, int](), defaultdict[int, float](float)
         for word, weight in reasons.words:
-            weights[by_id[word][0], tuple(by_id[word][1])] += weight
+            typed_as = tuple(by_id[word][1]) if word in reasons.stands_for else word
+            weights[firsts.setdefault(typed_as, word)] += weight
         strongest_first = sorted(weights.items(), key=lambda pair: -pair[1])
-        rows.append([WordEvidence(word, weight, list(own)) for (word, own), weight in strongest_first])
+        rows.append(
+            [WordEvidence(by_id[word][0], weight, by_id[word][1]) for word, weight in strongest_first]
+        )
     return rows
 
 

@@ -25,11 +25,8 @@ def extended(usual: Decision, wider: Decision) -> Decision:
     np.minimum.at(lowest, usual_rows, usual.scores)
     np.minimum.at(least, usual_rows, usual.probabilities)
     np.maximum.at(highest, rows[is_added], wider.scores[is_added])
-    shifts = np.maximum(highest - lowest + _GAP, 0)[rows]
-    scores, probabilities = (
-        wider.scores - shifts,
-        np.minimum(wider.probabilities * np.exp(-shifts), least[rows]),
-    )
+    scores = wider.scores - np.maximum(highest - lowest + _GAP, 0)[rows]
+    probabilities = least[rows] * np.exp(np.minimum(scores - lowest[rows], 0))
     chosen = np.zeros(len(keys), np.bool_)
     scores[places], probabilities[places], chosen[places] = usual.scores, usual.probabilities, usual.chosen
     return Decision(wider.offsets, wider.labels, scores, probabilities, chosen)

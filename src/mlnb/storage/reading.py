@@ -34,7 +34,7 @@ from mlnb.text.vocabulary import SortedKeys
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
-_EXTENSIONS = {"blend", "competition"}
+_EXTENSIONS = {"blend", "competition", "label_biases"}
 # Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
 _COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker)\..*")
 
@@ -203,12 +203,11 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
     if not extensions:
         return ranker
     blend, competition = _field(extensions, "blend", dict), _field(extensions, "competition", dict)
-    biases = arrays.floats("ranker.label_biases", low=_ANY)
-    require(len(biases) in (0, label_count), "ranker.label_biases", "has the wrong length")
+    if "label_biases" in extensions:
+        ranker = ranker._replace(label_biases=arrays.floats("ranker.label_biases", label_count, low=_ANY))
     starting = _network(arrays, "ranker.starting", blend, width)
     return ranker._replace(
         blend=Blend(starting, _field(blend, "share", float), _field(blend, "longest", int)),
-        label_biases=biases,
         competition=Competition(
             *(_field(competition, name, kind) for name, kind in Competition.__annotations__.items())
         ),

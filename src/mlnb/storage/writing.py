@@ -12,7 +12,7 @@ from mlnb.text.terms import TOKENISER_VERSION
 
 
 def metadata_of(parts: Parts) -> dict[str, Any]:
-    metadata = {
+    metadata: dict[str, Any] = {
         "tokeniser_version": TOKENISER_VERSION,
         "stemmer": parts.stemmer,
         "input": "text" if parts.is_text else "features",
@@ -37,6 +37,8 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
         if not parts.ranker.is_first_kind:
             blend = {"output_bias": starting.output_bias, "share": share, "longest": longest}
             metadata["extensions"] = {"blend": blend, "competition": competition._asdict()}
+        if len(parts.ranker.label_biases):
+            metadata["extensions"]["label_biases"] = {}
     return metadata
 
 
@@ -66,6 +68,7 @@ def arrays_of(parts: Parts) -> dict[str, Array]:
         entries |= _network_entries("ranker", parts.ranker.network)
         if not parts.ranker.is_first_kind:
             entries |= _network_entries("ranker.starting", parts.ranker.blend.network)
+        if len(parts.ranker.label_biases):
             entries["ranker.label_biases"] = parts.ranker.label_biases
     if parts.counts is not None:
         entries |= _count_entries(parts.counts)
