@@ -59,5 +59,5 @@ def test_a_small_max_memory_prunes_and_still_learns(preset):
         small.describe()["counts"] <= MemoryBudget.of(small.settings).counts_kept < whole.describe()["counts"]
     )
     assert small.describe()["documents"] == len(TEXTS)
-    scores = [micro_f1(model.predict(NEW_TEXTS), NEW_LABELS) for model in (small, whole)]
+    scores = [micro_f1(model.predict(NEW_TEXTS, top_k=2), NEW_LABELS) for model in (small, whole)]
     assert scores[0] > 0.8 * scores[1] > 0.3

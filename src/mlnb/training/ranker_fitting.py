@@ -22,6 +22,8 @@ _EXAMPLES_FOR_HALF = 300
 # A smaller share is not worth running a second network for.
 _LEAST_SHARE = 0.1
 _FOLDS = 3
+# A rule fitted on fewer right labels does worse than the starting ranker's.
+_FEWEST_FOR_A_RULE = 150
 # A text of fewer terms is never left to the starting network for its length.
 _LONG_TEXT = 200
 # With fewer development documents, held-out ones help to fit the rule.
@@ -53,8 +55,10 @@ def fit_ranker(
         ranker = _with_own_network(earlier, held_out, dev, settings.seed, threads)
     if not ranker.documents:
         log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
-    if dev:
-        ranker = ranker.rescaled(*platt_scaling(_log_odds(ranker, dev), metric_of(dev, "micro_f1").y_true))
+    # The user's own network is calibrated on the held-out documents already.
+    if for_scaling := dev or ([] if ranker.documents or ranker.is_first_kind else held_out):
+        y_true = metric_of(for_scaling, "micro_f1").y_true
+        ranker = ranker.rescaled(*platt_scaling(_log_odds(ranker, for_scaling), y_true))
     for_rule = dev if is_unlike or _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else held_out + dev
     if _documents(for_rule) < (FEWEST_TO_FIT_ON if ranker.is_first_kind else FEWEST_FOR_A_RANKER):
         return ranker
@@ -62,7 +66,7 @@ def fit_ranker(
     if ranker.competition.is_on and len(metric.labels):
         slope, shift = softmax_scaling(metric.offsets, _log_odds(ranker, for_rule), metric.y_true)
         ranker = ranker._replace(competition=Competition(True, slope, -shift))
-    if not (ranker.is_first_kind or metric.y_true.sum() >= _FEWEST_OF_EACH):
+    if not (ranker.is_first_kind or metric.y_true.sum() >= _FEWEST_FOR_A_RULE or is_unlike):
         return ranker
     ranker = ranker._replace(rule=fit_rule(ranker, for_rule, metric, log_frequencies, settings))
     if not is_unlike:

@@ -37,14 +37,16 @@ def scores_of(weights: SparseWeights, vectors: Queries) -> Floats:
 def _score(weights: SparseWeights, vectors: Queries, scores: Floats) -> None:
     for row in range(len(scores)):
         own, start, end = scores[row], vectors.offsets[row], vectors.offsets[row + 1]
-        for feature in vectors.words[start:end]:
-            prefetch(weights.entries, weights.offsets[feature])
+        is_empty = True
+        for term in range(start, end):
+            prefetch(weights.entries, weights.offsets[vectors.words[term]])
+            is_empty &= vectors.weights[term] == 0
         for term in range(start, end):
             feature, value = vectors.words[term], vectors.weights[term] * WEIGHT_STEP
             for entry in weights.entries[weights.offsets[feature] : weights.offsets[feature + 1]]:
                 steps = np.int32(entry & (2 * WEIGHT_ZERO - 1)) - WEIGHT_ZERO
                 own[np.uint32(entry >> WEIGHT_BITS)] += value * np.float32(steps)
-        for column in range(len(own) if end > start else 0):
+        for column in range(0 if is_empty else len(own)):
             own[column] += weights.biases[column]
 
 
