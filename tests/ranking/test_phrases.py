@@ -10,12 +10,12 @@ import mlnb
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Strings
+from mlnb.ranking.phrases import statistics as phrase_statistics
+from mlnb.ranking.phrases.index import index_phrases
+from mlnb.ranking.phrases.search import COUNT, INSIDE, SPREAD, find_matches
+from mlnb.ranking.phrases.statistics import LIFT, PRECISION, RARITY
 from mlnb.ranking.source import Dimensions, TrainingData
-from mlnb.ranking.sources import phrase_statistics
 from mlnb.ranking.sources.names import Texts
-from mlnb.ranking.sources.phrase_index import index_phrases
-from mlnb.ranking.sources.phrase_search import COUNT, INSIDE, SPREAD, find_matches
-from mlnb.ranking.sources.phrase_statistics import LIFT, PRECISION, RARITY
 from mlnb.ranking.sources.phrases import Phrases
 from mlnb.text.folding import fold
 from mlnb.text.languages import NO_STEMS, text_snowball_keys

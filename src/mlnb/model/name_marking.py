@@ -9,8 +9,8 @@ import numpy as np
 
 from mlnb.documents import Strings
 from mlnb.model.tracing import MOST_SPANS, Section, sections_of
-from mlnb.ranking.sources.phrase_index import MOST_WORDS, without_qualifier
-from mlnb.ranking.sources.phrase_words import LEAST_CLOSENESS, LONGEST_ENDING, stems_of_words
+from mlnb.ranking.phrases.index import MOST_WORDS, without_qualifier
+from mlnb.ranking.phrases.words import LEAST_CLOSENESS, LONGEST_ENDING, stems_of_words
 from mlnb.runtime.types import Bools, Longs
 from mlnb.text.folding import fold
 from mlnb.text.languages import snowball_keys

@@ -9,11 +9,8 @@ import numpy as np
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.decoding.search import Hits
 from mlnb.decoding.workspace import Workspace, workspace
-from mlnb.ranking.reasons import Reasons
-from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
-from mlnb.ranking.sources.names import Texts, names_of
-from mlnb.ranking.sources.phrase_index import MOST_WORDS, PhraseIndex, index_phrases
-from mlnb.ranking.sources.phrase_search import (
+from mlnb.ranking.phrases.index import MOST_WORDS, PhraseIndex, index_phrases
+from mlnb.ranking.phrases.search import (
     CLOSENESS,
     COUNT,
     INSIDE,
@@ -24,8 +21,11 @@ from mlnb.ranking.sources.phrase_search import (
     Matches,
     find_matches,
 )
-from mlnb.ranking.sources.phrase_statistics import LIFT, PRECISION, RARITY, statistics_of, tally_of
-from mlnb.ranking.sources.phrase_words import Lexicon
+from mlnb.ranking.phrases.statistics import LIFT, PRECISION, RARITY, statistics_of, tally_of
+from mlnb.ranking.phrases.words import Lexicon
+from mlnb.ranking.reasons import Reasons
+from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.ranking.sources.names import Texts, names_of
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
 from mlnb.runtime.reporting import log

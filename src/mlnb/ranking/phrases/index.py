@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.documents import Strings
-from mlnb.ranking.sources.phrase_words import Lexicon, build_lexicon
+from mlnb.ranking.phrases.words import Lexicon, build_lexicon
 from mlnb.runtime.arrays import offsets_of, row_numbers, sum_rows, take_rows, take_spans
 from mlnb.runtime.kernels import subkernel
 from mlnb.runtime.numerics import mix_all, prefetch

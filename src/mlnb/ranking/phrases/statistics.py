@@ -9,9 +9,9 @@ import numpy as np
 
 from mlnb.counting.examples import Examples
 from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.ranking.phrases.index import PhraseIndex, phrases_among
+from mlnb.ranking.phrases.words import Forms, forms_of
 from mlnb.ranking.source import TrainingData
-from mlnb.ranking.sources.phrase_index import PhraseIndex, phrases_among
-from mlnb.ranking.sources.phrase_words import Forms, forms_of
 from mlnb.runtime.arrays import offsets_of, take_rows
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import ONE, ZERO, mix_all, prefetch

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.decoding.workspace import Workspace
+from mlnb.ranking.phrases.index import PhraseIndex, phrases_among
+from mlnb.ranking.phrases.words import MOST_FORMS, Forms, Lexicon, forms_of
 from mlnb.ranking.sources.names import Texts
-from mlnb.ranking.sources.phrase_index import PhraseIndex, phrases_among
-from mlnb.ranking.sources.phrase_words import MOST_FORMS, Forms, Lexicon, forms_of
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
 from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs

@@ -1,0 +1,1 @@
+"""Finding label names as phrases, for the source `phrases`."""
