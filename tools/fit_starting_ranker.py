@@ -37,6 +37,7 @@ SETS = ("tib-sid", "kirjastonhoitaja", "debtags", "cooking", "clinc-oos", "told-
 _JOINED_SETS = ("tib-sid", "kirjastonhoitaja")
 _NARROW_SETS, _NARROW_TASKS = ("tib-sid", "debtags", "cooking", "clinc-oos"), 150
 _SIZES, _JOINED_SIZES = (0, 5, 20, 60, 300, 2000), (0, 5, 20, 60, 200)
+_FIRST_SIZES = (1, 1, 1, 2, 2, 3, 3, 8, 12, 35)
 _ASKED, _JOINED_ASKED = 500, 250
 # On evidence unlike any here, a mean of networks and the sources' fixed weights strays less than one network.
 _NETWORKS, _FIXED_SHARE = 2, 0.2
@@ -94,6 +95,8 @@ def tasks(data: Path, work: Path) -> Iterator[tuple[list[Row], list[Row], Any]]:
         names = label_names_of(data / name) or {label: label for own in labels for label in own}
         for size in _SIZES:
             yield chance.sample(known, min(size, len(known))), chance.sample(asked, _ASKED), names
+        for size in _FIRST_SIZES:
+            yield chance.sample(known, size), chance.sample(asked, _ASKED // 5), names
         for size in _SIZES[2:4]:
             yield chance.sample(known, size), chance.sample(asked, _ASKED // 2), None
         if name in _NARROW_SETS:

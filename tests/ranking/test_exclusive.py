@@ -38,7 +38,7 @@ def test_more_classes_can_still_be_asked_for():
     assert set().union(*label_sets(model.predict(MIXED, exclude=["L000"]))) == {"L001"}
 
 
-def test_documents_with_several_labels_end_it():
+def test_documents_with_several_labels_end_it(caplog):
     single, several = classes(400, 12), corpus(400, seed=2)
     model = mlnb.train(*single)
     assert max(map(len, label_sets(model.update(*classes(50, 12, seed=3)).predict(MIXED)))) == 1
@@ -48,3 +48,4 @@ def test_documents_with_several_labels_end_it():
         mlnb.train(*single, dev=several),
     ):
         assert max(map(len, label_sets(other.predict(corpus(200, seed=6)[0])))) > 1
+    assert "fitted without documents that have several labels" in caplog.text

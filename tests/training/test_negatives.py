@@ -49,9 +49,9 @@ def test_a_model_abstains_where_rows_without_labels_differ(negatives, caplog):
 
 
 def test_rows_that_await_labels_change_nothing(caplog):
-    texts, labels = corpus(800)
+    texts, labels = corpus(1200)
     model = mlnb.train(texts, [own * (row % 2) for row, own in enumerate(labels)])
-    assert "left out 400 of the rows for having no labels: they are much like the labelled" in caplog.text
+    assert "left out 600 of the rows for having no labels: they are much like the labelled" in caplog.text
     assert (model.settings.unlabelled, model.settings.min_labels) == ("skip", 1)
     assert model.predict(NEW_TEXTS) == mlnb.train(texts[1::2], labels[1::2]).predict(NEW_TEXTS)
 
@@ -77,6 +77,29 @@ def test_too_few_rows_leave_the_question_open(texts, caplog):
     model = mlnb.train(known + texts, labels + [[]] * len(texts))
     assert "too few rows to tell" in caplog.text
     assert (model.settings.unlabelled, model.describe()["documents"]) == ("auto", 300)
+
+
+def test_a_guess_from_few_rows_does_not_bind_updates():
+    texts, labels = corpus(100)
+    model = mlnb.train(texts, [own * (row % 2) for row, own in enumerate(labels)])
+    assert model.settings.unlabelled == "auto"
+    assert model.update(*with_chatter(300, 300)).settings.unlabelled == "negative"
+
+
+def test_rows_without_the_only_label_are_negatives():
+    texts = [
+        "win cash now",
+        "cheap pills now",
+        "free cash prize",
+        "lunch at noon",
+        "meeting at ten",
+        "see you now",
+    ]
+    model = mlnb.train(texts, [["spam"]] * 3 + [[]] * 3)
+    assert label_sets(model.predict(["win a cash prize", "meeting at noon, see you now"])) == [
+        {"spam"},
+        set(),
+    ]
 
 
 def test_a_preset_without_a_ranker_says_that_it_skips_them(caplog):
@@ -117,7 +140,7 @@ def test_updates_and_merges_keep_and_take_negatives(caplog):
             micro_f1(model.predict(NEW_TEXTS), NEW_LABELS)
             > micro_f1(plain.predict(NEW_TEXTS), NEW_LABELS) - 0.03
         )
-    assert caplog.text.count("fitted without negatives, and will seldom abstain") == 2
+    assert caplog.text.count("fitted without documents that have no label") == 2
 
 
 def test_numbered_features_can_be_negatives():

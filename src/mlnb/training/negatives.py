@@ -4,6 +4,7 @@ Rows that nobody has labelled yet look like the labelled ones. Negatives can be 
 """
 
 import math
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ from mlnb.runtime.types import Array, Bools, Doubles, Ids, Keys, Longs
 from mlnb.settings import Settings, changed
 from mlnb.training.tally import Tally, add_tallies, count_documents
 
-_FEWEST_TO_JUDGE = 10
+_FEWEST_TO_JUDGE = 5
+# With fewer rows of either kind the classifiers may just be too weak, so a later update judges again.
+_FEWEST_TO_RULE_OUT = 400
 _MOST_JUDGED, _MOST_TERMS = 4000, 400_000
 _FOLDS, _STEPS = 4, 5
 _STANDARD_ERRORS = 3
@@ -84,6 +87,8 @@ def _judge(
     labelled = _sample([_stored(each) for each in counts])
     unlabelled = _sample(_without_labels(aside, dev, settings))
     sizes = len(labelled.hashes), len(unlabelled.hashes)
+    if sizes[1] and len({label for each in counts for label in islice(each.labels, 2)}) == 1:
+        return "negative", "there is only one label, which without them every text would get"
     if min(sizes) < _FEWEST_TO_JUDGE:
         return "auto", "there are too few rows to tell whether no label applies or they await labels"
     area = _separability(labelled, unlabelled)
@@ -91,7 +96,8 @@ def _judge(
     by_chance = 0.5 + _STANDARD_ERRORS * math.sqrt((sum(sizes) + 1) / (12 * math.prod(sizes)))
     measured = f"(AUC {area:.2f} on held-out rows)"
     if area < _least_area(max(map(_labels_in_use, counts))):
-        return "skip", f"they are much like the labelled rows {measured}, so they seem to await labels"
+        verdict = "skip" if min(sizes) >= _FEWEST_TO_RULE_OUT else "auto"
+        return verdict, f"they are much like the labelled rows {measured}, so they seem to await labels"
     if area < by_chance:
         return "auto", f"so few rows may differ from the labelled ones {measured} by chance"
     return "negative", f"they differ from the labelled rows {measured}"
@@ -115,7 +121,7 @@ def _chosen(offsets: Longs, hashes: Keys, wanted: Bools | bool = True) -> Longs:
     rows = np.flatnonzero((np.diff(offsets) > 0) & wanted)
     rows = rows[np.unique(hashes[rows], return_index=True)[1][:_MOST_JUDGED]]
     fitting = np.searchsorted(np.cumsum(np.diff(offsets)[rows]), _MOST_TERMS)
-    return rows[: max(int(fitting), 10 * _FEWEST_TO_JUDGE)]
+    return rows[: max(int(fitting), _FEWEST_TO_RULE_OUT)]
 
 
 def _stored(counts: Counts) -> _Rows:

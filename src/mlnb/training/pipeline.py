@@ -65,11 +65,15 @@ def assemble(
             shown, examples, visible, idf, settings, recipe.names, recipe.hierarchy, is_text, threads
         )
         index, sources, ranker = fit_with_ranker(data, fit_sources, ranker, folds, dev)
-    if earlier and earlier.settings.min_labels > settings.min_labels and dev is None:
-        log.warning(
-            "the ranker was fitted without negatives, and will seldom abstain: train again, or update with"
-            " development documents that have some"
-        )
+    if (
+        earlier
+        and earlier.ranker
+        and ranker
+        and dev is None
+        and ranker.documents == earlier.ranker.documents > 0
+    ):
+        _warn_of_a_new_kind(earlier.settings.min_labels > settings.min_labels, "no label")
+        _warn_of_a_new_kind(earlier.ranker.competition.is_on > ranker.competition.is_on, "several labels")
     (index, sources), names = run_both(
         lambda: without_hidden_words(index, sources),
         lambda: joined_names(counts.labels, recipe.names),
@@ -90,3 +94,11 @@ def assemble(
         None if examples is None else examples.ids,
         earlier.stemmer if earlier else settings.stem and stemmer_fingerprint(settings.stem),
     )
+
+
+def _warn_of_a_new_kind(is_new: bool, kind: str) -> None:
+    if is_new:
+        log.warning(
+            f"the ranker was fitted without documents that have {kind}, and may give {kind} too seldom:"
+            " train again, or update with development documents that have both kinds"
+        )

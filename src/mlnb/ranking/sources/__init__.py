@@ -15,6 +15,7 @@ REGISTRY = [
     "mlnb.ranking.sources.linear:Linear",
     "mlnb.ranking.sources.sparse_linear:SparseLinear",
     "mlnb.ranking.sources.spelling:Spelling",
+    "mlnb.ranking.sources.coverage:Coverage",
     "mlnb.ranking.sources.priors:Priors",
 ]
 
