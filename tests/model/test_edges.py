@@ -145,7 +145,7 @@ def test_repeated_features_add_up_and_repeated_labels_count_once(train, file):
 
 
 def test_rows_without_labels_are_counted_and_reported(train, file, caplog):
-    assert train(file("5 1:1\n 2:3 6:1\n")).describe()["documents"] == 1
+    assert train(file("5 1:1\n7 3:1\n 2:3 6:1\n")).describe()["documents"] == 2
     assert "left out 1 of the rows" in caplog.text
 
 

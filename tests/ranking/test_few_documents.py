@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from corpora import corpus, file_bytes, label_sets, micro_f1, shared_model
+from corpora import corpus, file_bytes, label_sets, micro_f1, shared_model, source_of
 
 import mlnb
 from mlnb.ranking import starting
@@ -92,3 +92,28 @@ def test_a_model_of_short_records_labels_full_texts_and_adapts_to_development_on
         for each in (adapted, later):
             assert micro_f1(each.predict(asked), truth) > 0.95
             assert "c1" not in set().union(*label_sets(each.predict(asked)))
+
+
+@pytest.mark.parametrize("snippets", [200, 0])
+def test_an_update_on_one_label_does_not_spoil_the_ranker(snippets):
+    model, (asked, truth) = mlnb.train(*corpus(300), snippets=snippets), corpus(500, seed=1)
+    texts = [f"z{row % 7} z{row % 11} z{row % 13} x{row % 5 + 1} w{row % 70}" for row in range(400)]
+    updated = model.update(texts, [["new"]] * len(texts))
+    assert micro_f1(updated.predict(asked), truth) > micro_f1(model.predict(asked), truth) - 0.03
+    assert updated._parts.ranker.documents > 600 if snippets else updated._parts.ranker.documents == 300
+
+
+def test_one_document_does_not_make_named_labels_exclusive():
+    model = mlnb.train(label_names=NAMES).update(["paddy water"], [["c2"]])
+    assert label_sets(model.predict(TEXTS[:1])) == [{"c2", "c3"}]
+
+
+def test_labels_known_by_name_raise_no_alarm(caplog):
+    scores = mlnb.evaluate(mlnb.train(label_names=NAMES), TEXTS[:2], [["c2"], ["c1"]])
+    assert scores["unseen_labels"] == 2
+    assert "unknown from training" not in caplog.text
+
+
+def test_a_name_that_hundreds_of_labels_share_is_not_a_phrase():
+    names = {f"c{number}": f"Other ({number})" for number in range(101)} | {"rice": "Rice"}
+    assert len(source_of(mlnb.train(label_names=names), "phrases").index.labels) == 1

@@ -140,7 +140,8 @@ def test_updates_and_merges_keep_and_take_negatives(caplog):
             micro_f1(model.predict(NEW_TEXTS), NEW_LABELS)
             > micro_f1(plain.predict(NEW_TEXTS), NEW_LABELS) - 0.03
         )
-    assert caplog.text.count("fitted without documents that have no label") == 2
+    # The update could fit its ranker anew on the stored documents; the merge does not.
+    assert caplog.text.count("fitted without documents that have no label") == 1
 
 
 def test_numbered_features_can_be_negatives():
@@ -172,3 +173,24 @@ def test_example_f1_counts_an_empty_answer_as_right():
         metric="example_f1",
     )
     assert sum(map(bool, label_sets(model.predict(NEW_TEXTS)))) < 30
+
+
+def test_an_update_of_negatives_alone_does_not_silence_the_model():
+    texts, labels = corpus(300, length=60)
+    model = mlnb.train(texts + chatter(40), [own[:1] for own in labels] + [[]] * 40)
+    assert answered(model.update(chatter(1500, seed=4), [[]] * 1500), corpus(200, seed=1, length=60)[0]) > 0.9
+
+
+@pytest.mark.parametrize("unlabelled", ["auto", "negative"])
+def test_a_flood_of_negatives_leaves_room_for_the_labelled_rows(unlabelled, caplog):
+    caplog.set_level(logging.INFO, "mlnb")
+    model = mlnb.train(*with_chatter(100, 8000), unlabelled=unlabelled)
+    assert model.describe()["documents"] == 3100
+    assert "a sample of 3,000 of them was used" in caplog.text
+
+
+def test_development_rows_are_compared_with_development_rows():
+    texts, labels = corpus(400, seed=2)
+    longer = [f"{text} {more}" for text, more in zip(texts, chatter(400), strict=True)]
+    model = mlnb.train(*corpus(400), dev=(longer, [own * (row % 4 > 0) for row, own in enumerate(labels)]))
+    assert model.settings.min_labels == 1

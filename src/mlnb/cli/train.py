@@ -54,7 +54,7 @@ def train(
     from mlnb.model import Model, train
 
     learn: Callable[..., Model] = train
-    if scheduler is not None and files:
+    if scheduler is not None:
         from mlnb import dask
 
         learn = functools.partial(dask.train, scheduler=scheduler)

@@ -44,26 +44,28 @@ class Block(NamedTuple):
     spans: Spans | None = None
     ids: Strings | None = None
     snippets: Strings | None = None
-    # How many rows had no label, and those rows themselves while it is open whether they are negatives.
+    # How many rows had no label, and those rows themselves if they were set aside.
     unlabelled: int = 0
-    aside: UnlabelledRows | None = None
+    unlabelled_rows: UnlabelledRows | None = None
 
 
-def kept_rows(batch: Documents, settings: Settings) -> Longs:
-    """The rows to count: those with labels, and the others if they are known to be negatives."""
-    takes_all = settings.ranker and settings.unlabelled == "negative"
-    return np.flatnonzero((np.diff(batch.label_offsets) > 0) | takes_all)
+def kept_rows(batch: Documents, with_unlabelled: bool) -> Longs:
+    return np.flatnonzero((np.diff(batch.label_offsets) > 0) | with_unlabelled)
 
 
-def block_of(batch: Documents, settings: Settings) -> Block:
-    """Tokenise a batch's `kept_rows`."""
+def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False) -> Block:
+    """Tokenise a batch. Its rows without labels are set aside if they may yet be taken as negatives."""
     content, label_offsets = batch.content, batch.label_offsets
     ids = batch.row_ids() if settings.ranker else None
-    rows, unlabelled, aside = kept_rows(batch, settings), np.flatnonzero(np.diff(label_offsets) == 0), None
-    if len(unlabelled) and ids is not None and settings.unlabelled == "auto":
+    rows, unlabelled, unlabelled_rows = (
+        kept_rows(batch, with_unlabelled),
+        np.flatnonzero(np.diff(label_offsets) == 0),
+        None,
+    )
+    if len(unlabelled) and ids is not None and settings.unlabelled != "skip" and not with_unlabelled:
         waiting = content.take(unlabelled)
         hashes = content_hashes(terms_of(waiting, settings)[0], settings.seed)
-        aside = UnlabelledRows(waiting, ids.take(unlabelled), hashes)
+        unlabelled_rows = UnlabelledRows(waiting, ids.take(unlabelled), hashes)
     if len(rows) < len(batch):
         content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
         ids = None if ids is None else ids.take(rows)
@@ -76,7 +78,7 @@ def block_of(batch: Documents, settings: Settings) -> Block:
             else Strings.blank(len(rows))
         )
     documents = Labelled(terms, label_offsets, batch.labels, content_hashes(terms, settings.seed))
-    return Block(documents, spans, ids, snippets, len(unlabelled), aside)
+    return Block(documents, spans, ids, snippets, len(unlabelled), unlabelled_rows)
 
 
 def _openings(texts: Strings, characters: int) -> Strings:

@@ -37,6 +37,10 @@ class Counts:
     def documents(self) -> int:
         return int(self.label_sets.documents.sum())
 
+    @property
+    def labelled_documents(self) -> int:
+        return int(self.label_sets.documents[np.diff(self.label_sets.offsets) > 0].sum())
+
 
 def count_unit(settings: Settings) -> float:
     """The amount that stands for a count of 1. Raw counts are larger than weights, and need more room."""

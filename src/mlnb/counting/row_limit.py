@@ -35,7 +35,7 @@ def check_rows(batch: Documents, documents: Labelled, settings: Settings, rows_b
         words = int(documents.terms.offsets[place + 1] - documents.terms.offsets[place])
         labels = len(set(documents.labels.slice(label_offsets[place], label_offsets[place + 1])))
         if words * labels > limit:
-            row = int(kept_rows(batch, settings)[place])
+            row = int(kept_rows(batch, with_unlabelled=documents.terms.rows == len(batch))[place])
             number = batch.first_row + row - rows_before
             where = f"document {number}" if batch.ids is None else f"id {quoted(batch.ids[row])}"
             pairs = " and word pairs" * (settings.word_pairs and documents.terms.folded is not None)

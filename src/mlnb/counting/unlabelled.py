@@ -13,7 +13,7 @@ from mlnb.runtime.types import Array, Keys, Longs
 from mlnb.settings import Settings
 
 # They may take this part of the stored documents' room.
-_SHARE_OF_ROOM = 4
+_SHARE_OF_ROOM = 8
 _BATCH_BYTES = 1 << 20
 
 

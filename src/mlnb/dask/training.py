@@ -8,7 +8,7 @@ from typing import Any
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.model import Model
-from mlnb.model.learning import dev_of, finish_training, recipe_of
+from mlnb.model.learning import dev_of, finish_training, recipe_of, train_parts
 from mlnb.parts import Recipe
 from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import Message, progress
@@ -20,7 +20,7 @@ _CountingJob = tuple[Settings, list[str]]
 
 
 def train(
-    documents: Any,
+    documents: Any = None,
     labels: Any = None,
     *,
     scheduler: Any,
@@ -41,6 +41,8 @@ def train(
     ('fish', 'tree')
     """
     recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
+    if documents is None:
+        return Model(train_parts(documents, labels, recipe, dev, threads))
     development = dev_of(dev, recipe.settings, threads)
     with connected(scheduler) as cluster:
         partitions = partitions_of(cluster, documents, labels, "train", numbered=recipe.settings.ranker)

@@ -128,7 +128,8 @@ class Scorecard:
         # A model also has the labels that were only given a name.
         unseen = np.where(self.training_counts() == 0, self.sets.true, 0)
         share = unseen.sum() / self.sets.true.sum()
-        if share > 0.5:
+        # If the model finds some of them by their names, they are the labels that it was meant for.
+        if share > 0.5 and not self.sets.true_positives[unseen > 0].any():
             example = self.labels()[int(unseen.argmax())]
             log.warning(
                 f"{share:.0%} of the true labels, such as {example!r}, are unknown from training: "

@@ -22,6 +22,7 @@ from mlnb.text.languages import check_language_code
 from mlnb.text.words import check_language
 from mlnb.training.negatives import with_negatives
 from mlnb.training.pipeline import assemble
+from mlnb.training.refitting import sample_to_refit_on
 from mlnb.training.tally import Tally, count_documents, read_dev
 from mlnb.training.updating import check_mergeable, counts_of, merged, old_word_ids
 
@@ -162,12 +163,11 @@ def update_parts(
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
     stream = _batches_of(documents, labels, threads)
     development = dev_of(dev, settings, threads, parts.is_text)
-    # What was fitted stays. A ranker that lacks documents gets its chance with the new ones.
-    unfitted = parts.ranker is not None and parts.ranker.lacks_documents and not retired
-    fitted_on = parts.ranker.documents if parts.ranker else 0
+    # What was fitted stays, but for a ranker that lacks documents.
+    ranker = parts.ranker if parts.ranker and parts.ranker.lacks_documents and not retired else None
     tally = count_documents(
         stream,
-        settings if unfitted else changed(settings, {"held_out": 0}),
+        settings if ranker else changed(settings, {"held_out": 0}),
         threads,
         new_names.keys() - retired,
         parts.is_text,
@@ -189,7 +189,7 @@ def update_parts(
         )
     names = {label: own for label, own in recipe.names.items() if label not in retired} | new_names
     development = _usable(development, counts)
-    sample = tally.sample if tally.sample and tally.sample.terms.rows > fitted_on else None
+    sample = ranker and sample_to_refit_on(ranker, tally, counts, settings)
     recipe, old_words = recipe._replace(names=names), old_word_ids(parts, counts)
     return assemble(counts, recipe, parts.is_text, threads, sample, development, parts, old_words)
 

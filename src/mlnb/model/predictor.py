@@ -69,7 +69,7 @@ class Predictor:
             candidates, traces = parts.sources.gather(decoder, terms, allowed, at_least)
             return rank(ranker, candidates, terms.offsets, decoder.prior.log_frequencies), traces
 
-        if wanted <= decoder.scorer.shortlist or ranker.is_first_kind:
+        if wanted <= decoder.scorer.shortlist or ranker.is_legacy:
             return ranked(wanted)
         (usual, _), (wider, traces) = ranked(0), ranked(wanted)
         return extended(usual, wider), traces

@@ -44,13 +44,14 @@ class Ranker(NamedTuple):
     label_biases: Floats = NO_BIASES
 
     @property
-    def is_first_kind(self) -> bool:
+    def is_legacy(self) -> bool:
         """Whether it predates the starting ranker. It then answers, and is refitted, as it was at first."""
         return not len(self.blend.network.output_weights)
 
     @property
     def lacks_documents(self) -> bool:
-        return not self.documents or self.blend.share > 0
+        """Whether more training documents would improve it. Label biases tie it to development ones."""
+        return not self.documents or (self.blend.share > 0 and not len(self.label_biases))
 
     def rescaled(self, slope: float, shift: float) -> "Ranker":
         blend = self.blend._replace(network=self.blend.network.rescaled(slope, shift))

@@ -34,7 +34,7 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
     if parts.ranker is not None:
         network, rule, documents, (starting, share, longest), competition, _ = parts.ranker
         metadata["ranker"] = {"output_bias": network.output_bias, **rule._asdict(), "documents": documents}
-        if not parts.ranker.is_first_kind:
+        if not parts.ranker.is_legacy:
             blend = {"output_bias": starting.output_bias, "share": share, "longest": longest}
             metadata["extensions"] = {"blend": blend, "competition": competition._asdict()}
         if len(parts.ranker.label_biases):
@@ -66,7 +66,7 @@ def arrays_of(parts: Parts) -> dict[str, Array]:
         entries |= {f"sources.{source.name}.{name}": entry for name, entry in source.to_arrays().items()}
     if parts.ranker is not None:
         entries |= _network_entries("ranker", parts.ranker.network)
-        if not parts.ranker.is_first_kind:
+        if not parts.ranker.is_legacy:
             entries |= _network_entries("ranker.starting", parts.ranker.blend.network)
         if len(parts.ranker.label_biases):
             entries["ranker.label_biases"] = parts.ranker.label_biases

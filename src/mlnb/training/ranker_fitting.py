@@ -56,17 +56,18 @@ def fit_ranker(
     if not ranker.documents:
         log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
     # The user's own network is calibrated on the held-out documents already.
-    if for_scaling := dev or ([] if ranker.documents or ranker.is_first_kind else held_out):
+    if for_scaling := dev or ([] if ranker.documents or ranker.is_legacy else held_out):
         y_true = metric_of(for_scaling, "micro_f1").y_true
-        ranker = ranker.rescaled(*platt_scaling(_log_odds(ranker, for_scaling), y_true))
+        if y_true.any() or ranker.is_legacy:
+            ranker = ranker.rescaled(*platt_scaling(_log_odds(ranker, for_scaling), y_true))
     for_rule = dev if is_unlike or _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else held_out + dev
-    if _documents(for_rule) < (FEWEST_TO_FIT_ON if ranker.is_first_kind else FEWEST_FOR_A_RANKER):
+    if _documents(for_rule) < (FEWEST_TO_FIT_ON if ranker.is_legacy else FEWEST_FOR_A_RANKER):
         return ranker
     metric = metric_of(for_rule, settings.metric)
-    if ranker.competition.is_on and len(metric.labels):
+    if ranker.competition.is_on and metric.y_true.any():
         slope, shift = softmax_scaling(metric.offsets, _log_odds(ranker, for_rule), metric.y_true)
         ranker = ranker._replace(competition=Competition(True, slope, -shift))
-    if not (ranker.is_first_kind or metric.y_true.sum() >= _FEWEST_FOR_A_RULE or is_unlike):
+    if not (ranker.is_legacy or metric.y_true.sum() >= _FEWEST_FOR_A_RULE or is_unlike):
         return ranker
     ranker = ranker._replace(rule=fit_rule(ranker, for_rule, metric, log_frequencies, settings))
     if not is_unlike:
@@ -82,7 +83,7 @@ def _with_own_network(
     """The ranker with a network fitted on these documents, if they have enough right and wrong labels."""
     batches = held_out + dev
     metric = metric_of(batches, "micro_f1")
-    y_true, fewest = metric.y_true, FEWEST_TO_FIT_ON if earlier.is_first_kind else FEWEST_FOR_A_RANKER
+    y_true, fewest = metric.y_true, FEWEST_TO_FIT_ON if earlier.is_legacy else FEWEST_FOR_A_RANKER
     examples = min(int(y_true.sum()), int((~y_true).sum()))
     if _documents(batches) < fewest or examples < _FEWEST_OF_EACH:
         return earlier
@@ -92,7 +93,7 @@ def _with_own_network(
     ranker = earlier._replace(
         network=fit_network(evidence, y_true, weights, seed, threads), documents=_documents(batches)
     )
-    if earlier.is_first_kind:
+    if earlier.is_legacy:
         return ranker
     longest = max(_LONG_TEXT, *(_longest(part) for part in (held_out, dev) if part))
     ranker = ranker._replace(blend=Blend(earlier.blend.network, 0.0, longest))
@@ -118,7 +119,7 @@ def _lengths(batches: Sequence[TrainingBatch]) -> Longs:
 
 def _is_unlike(dev: Sequence[TrainingBatch], held_out: Sequence[TrainingBatch], ranker: Ranker) -> bool:
     """Whether the development documents are enough to go by, and far longer or shorter than the others."""
-    if ranker.is_first_kind or sum(len(batch.truth.labels) for batch in dev) < 2 * _FEWEST_OF_EACH:
+    if ranker.is_legacy or sum(len(batch.truth.labels) for batch in dev) < 2 * _FEWEST_OF_EACH:
         return False
     if not held_out:
         return 0 < ranker.blend.longest < float(np.median(_lengths(dev)))

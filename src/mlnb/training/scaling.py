@@ -19,12 +19,12 @@ def platt_scaling(log_odds: Floats, y_true: Bools) -> tuple[float, float]:
     return max(slope, _LEAST_SLOPE), shift
 
 
-def stacking(opinions: Sequence[Floats], y_true: Bools, weights: Sequence[float]) -> list[float]:
+def stacking(log_odds: Sequence[Floats], y_true: Bools, weights: Sequence[float]) -> list[float]:
     """A weight for each of several log odds, drawn towards the given ones, and at last a shift."""
-    inputs = np.stack([*opinions, np.ones(len(y_true))])
+    inputs = np.stack([*log_odds, np.ones(len(y_true))])
 
-    def derivatives(line: Doubles) -> tuple[Doubles, Doubles]:
-        probabilities = probabilities_of((line[:, None] * inputs).sum(axis=0).astype(np.float32))
+    def derivatives(coefficients: Doubles) -> tuple[Doubles, Doubles]:
+        probabilities = probabilities_of((coefficients[:, None] * inputs).sum(axis=0).astype(np.float32))
         variances = probabilities * (1 - probabilities)
         gradient = (inputs * (probabilities - y_true)).sum(axis=1)
         return gradient, (inputs[:, None] * inputs * variances).sum(axis=2)
@@ -36,8 +36,8 @@ def softmax_scaling(offsets: Longs, log_odds: Floats, y_true: Bools) -> tuple[fl
     """For a softmax over each row's candidates and the case, which scores 0, that none is right."""
     rows, inputs = row_numbers(offsets), np.stack([np.clip(log_odds, -50, 50), np.ones(len(y_true))])
 
-    def derivatives(line: Doubles) -> tuple[Doubles, Doubles]:
-        odds = np.exp(line[0] * inputs[0] + line[1])
+    def derivatives(coefficients: Doubles) -> tuple[Doubles, Doubles]:
+        odds = np.exp(coefficients[0] * inputs[0] + coefficients[1])
         probabilities = odds / (1 + np.bincount(rows, odds))[rows]
         weighted = inputs * probabilities
         means = np.stack([np.bincount(rows, each) for each in weighted])
@@ -53,12 +53,14 @@ def _minimise(
     derivatives: Callable[[Doubles], tuple[Doubles, Doubles]], start: list[float], pull: float
 ) -> list[float]:
     """Damped Newton steps on the log loss, given its gradient and curvature."""
-    line = np.array(start)
+    coefficients = np.array(start)
     for _ in range(12):
-        gradient, curvature = derivatives(line)
-        step = np.linalg.solve(curvature + pull * np.eye(len(line)), gradient + pull * (line - start))
-        line = line - step / max(1.0, 3 * np.abs(step).max())
-    return [round(float(each), 4) for each in line]
+        gradient, curvature = derivatives(coefficients)
+        step = np.linalg.solve(
+            curvature + pull * np.eye(len(coefficients)), gradient + pull * (coefficients - start)
+        )
+        coefficients = coefficients - step / max(1.0, 3 * np.abs(step).max())
+    return [round(float(each), 4) for each in coefficients]
 
 
 def label_biases(log_odds: Floats, y_true: Bools, labels: Ids, label_count: int) -> Floats:

@@ -22,6 +22,8 @@ from mlnb.training.cross_fitting import Fold, Truth, pieces_of
 from mlnb.training.metric import TrainingBatch
 from mlnb.training.ranker_fitting import fit_ranker
 
+_FEWEST_EXCLUSIVE = 20
+
 
 class _FoldModel(NamedTuple):
     """A fold's documents, and the training data and index without them."""
@@ -49,7 +51,7 @@ def fit_with_ranker(
         1 if is_tight(settings.max_memory) else threads,
     )
     sources, index = whole
-    ranker = _for_these_classes(ranker or starting_ranker(sources), data.counts, dev)
+    ranker = _with_exclusivity(ranker or starting_ranker(sources), data.counts, dev)
     if folds is None:
         return index, sources, ranker
     decoder = Decoder(index, settings)
@@ -67,12 +69,15 @@ def fit_with_ranker(
     )
 
 
-def _for_these_classes(ranker: Ranker, counts: Counts, dev: Labelled | None) -> Ranker:
+def _with_exclusivity(ranker: Ranker, counts: Counts, dev: Labelled | None) -> Ranker:
     """The ranker with its labels competing if no document has two. A fitted one never begins to do so."""
     sizes = [np.diff(counts.label_sets.offsets)]
     for _, truth in () if dev is None else pieces_of(dev, counts.labels):
         sizes.append(np.diff(truth.offsets))
-    may_compete = ranker.competition.is_on or not (ranker.documents or ranker.is_first_kind)
+    may_compete = ranker.competition.is_on or not (ranker.documents or ranker.is_legacy)
+    # The first few documents of a large vocabulary may have one label each by chance.
+    in_use = np.count_nonzero(counts.label_sets.label_counts(len(counts.labels)))
+    may_compete &= counts.labelled_documents >= _FEWEST_EXCLUSIVE or bool(2 * in_use >= len(counts.labels))
     is_on = may_compete and int(np.concatenate(sizes).max(initial=0)) == 1
     return ranker._replace(competition=ranker.competition._replace(is_on=is_on))
 

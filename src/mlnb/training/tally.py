@@ -31,7 +31,7 @@ class Tally(NamedTuple):
     unlabelled: int
     sources: tuple[str, ...]
     # The rows without labels, or a sample of them, while it is open whether they are negatives.
-    aside: UnlabelledRows | None = None
+    unlabelled_rows: UnlabelledRows | None = None
 
     @property
     def name(self) -> str:
@@ -59,14 +59,14 @@ def check_kind(batch: Documents, is_text: bool | None) -> bool:
 class _InputReader:
     """Tokenises batches on threads, and notes what they were."""
 
-    def __init__(self, is_text: bool | None, for_counting: bool) -> None:
+    def __init__(self, is_text: bool | None, for_counting: bool, with_unlabelled: bool) -> None:
         self.is_text, self.unlabelled, self.sources = is_text, 0, dict[str, None]()
-        self._for_counting = for_counting
+        self._for_counting, self._with_unlabelled = for_counting, with_unlabelled
 
     def blocks(self, batches: Iterable[Documents], settings: Settings, threads: int) -> Iterator[Block]:
         def tokenise(item: tuple[Documents, int]) -> Block:
             batch, rows_before = item
-            block = block_of(batch, settings)
+            block = block_of(batch, settings, self._with_unlabelled)
             if self._for_counting:
                 check_rows(batch, block.documents, settings, rows_before)
             return block
@@ -99,10 +99,10 @@ def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
     return Reservoir(documents * typical, costs_of)
 
 
-def _sample_size(settings: Settings) -> int:
-    """How many documents to hold out: none where counts depend on order, and so cannot be subtracted."""
+def held_out_reservoir(settings: Settings) -> Reservoir[Labelled]:
+    """For the documents to hold out: none where counts depend on order, and so cannot be subtracted."""
     exact = settings.weighting != "online_tfidf" and settings.prune_discount == 1
-    return settings.held_out if settings.calibrate and exact else 0
+    return _reservoir(settings.held_out if settings.calibrate and exact else 0, settings)
 
 
 def count_documents(
@@ -111,13 +111,14 @@ def count_documents(
     threads: int,
     named_labels: Collection[str] = (),
     is_text: bool | None = None,
+    with_unlabelled: bool = False,
 ) -> Tally:
     threads = min(threads, MemoryBudget.of(settings).most_threads)
-    counter, reading = Counter(settings, threads, named_labels), _InputReader(is_text, for_counting=True)
-    sample, aside = _reservoir(_sample_size(settings), settings), unlabelled_reservoir(settings)
+    counter, reading = Counter(settings, threads, named_labels), _InputReader(is_text, True, with_unlabelled)
+    sample, unlabelled_rows = held_out_reservoir(settings), unlabelled_reservoir(settings)
     for block in reading.blocks(batches, settings, threads):
-        if block.aside is not None:
-            aside.add(block.aside)
+        if block.unlabelled_rows is not None:
+            unlabelled_rows.add(block.unlabelled_rows)
         counter.add(block)
         sample.add(block.documents)
         progress("counting", counter.documents)
@@ -129,7 +130,7 @@ def count_documents(
         reading.is_text,
         reading.unlabelled,
         tuple(reading.sources),
-        aside.finish() if aside else None,
+        unlabelled_rows.finish() if unlabelled_rows else None,
     )
 
 
@@ -138,19 +139,19 @@ def add_tallies(first: Tally, second: Tally, settings: Settings, threads: int) -
         raise DataError(
             f"{_listed(first.sources + second.sources)}: text and numbered features cannot be mixed"
         )
-    sample, aside = _reservoir(_sample_size(settings), settings), unlabelled_reservoir(settings)
+    sample, unlabelled_rows = held_out_reservoir(settings), unlabelled_reservoir(settings)
     for each in (first, second):
         if each.sample is not None:
             sample.add(each.sample)
-        if each.aside is not None:
-            aside.add(each.aside)
+        if each.unlabelled_rows is not None:
+            unlabelled_rows.add(each.unlabelled_rows)
     return Tally(
         add_counts(first.counts, second.counts, settings, threads),
         sample.finish() if sample else None,
         second.is_text if first.is_text is None else first.is_text,
         first.unlabelled + second.unlabelled,
         tuple(dict.fromkeys(first.sources + second.sources)),
-        aside.finish() if aside else None,
+        unlabelled_rows.finish() if unlabelled_rows else None,
     )
 
 
@@ -158,11 +159,10 @@ def read_dev(
     batches: Iterable[Documents], settings: Settings, threads: int, is_text: bool | None
 ) -> Labelled:
     """The development documents, or a sample of many. Those without labels stay if they may be negatives."""
-    reading = _InputReader(is_text, for_counting=False)
+    keeps_all = settings.ranker and settings.unlabelled != "skip"
+    reading = _InputReader(is_text, for_counting=False, with_unlabelled=keeps_all)
     sample = _reservoir(max(settings.held_out, _DEV_DOCUMENTS), settings)
-    if settings.unlabelled == "auto":
-        settings = changed(settings, {"unlabelled": "negative"})
-    for block in reading.blocks(batches, settings, threads):
+    for block in reading.blocks(batches, changed(settings, {"ranker": False}), threads):
         sample.add(block.documents)
     if not reading.sources or not len((documents := sample.finish()).labels):
         raise DataError(f"{_listed(tuple(reading.sources))}: no development row has a label")

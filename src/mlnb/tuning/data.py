@@ -17,8 +17,8 @@ from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
 from mlnb.runtime.types import Array
 from mlnb.settings import Settings
-from mlnb.training.negatives import with_negatives
-from mlnb.training.tally import check_kind, count_documents
+from mlnb.training.negatives import takes_negatives, with_negatives
+from mlnb.training.tally import check_kind, count_documents, read_dev
 
 _MOST_HELD_OUT, _HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 2000, 6, 10
 
@@ -47,18 +47,20 @@ def read_tuning_data(
         source = development[0].source if development else "the development documents"
         raise DataError(f"{source}: no development row has a label")
     training = list(batches(documents, labels, purpose="train", threads=threads))
-    if not all(np.diff(batch.label_offsets).all() for batch in training):
+    if not all(np.diff(batch.label_offsets).all() for batch in training + development):
         whole = count_documents(training, recipe.settings, threads)
         whole.require_labels()
-        _, recipe, _ = with_negatives(whole, recipe, None, threads)
+        sample = read_dev(development, recipe.settings, threads, whole.is_text) if development else None
+        _, recipe, _ = with_negatives(whole, recipe, sample, threads)
     settings = recipe.settings
     if dev is None:
         training, development = _hold_out(training, settings, threads)
-    tally = count_documents(training, settings, threads, recipe.names)
+    negatives = takes_negatives(settings)
+    tally = count_documents(training, settings, threads, recipe.names, with_unlabelled=negatives)
     tally.require_labels()
     for batch in development:
         check_kind(batch, tally.is_text)
-    blocks = list(ordered_map(lambda batch: block_of(batch, settings), training, threads))
+    blocks = list(ordered_map(lambda batch: block_of(batch, settings, negatives), training, threads))
     return TuningData(recipe, blocks, tally.sample, bool(tally.is_text), development), tally.counts
 
 
@@ -66,7 +68,10 @@ def _hold_out(
     whole: list[Documents], settings: Settings, threads: int
 ) -> tuple[list[Documents], list[Documents]]:
     """Split into training and development batches, by content, so that duplicates stay on one side."""
-    hashes = list(ordered_map(lambda batch: block_of(batch, settings).documents.hashes, whole, threads))
+    negatives = takes_negatives(settings)
+    hashes = list(
+        ordered_map(lambda batch: block_of(batch, settings, negatives).documents.hashes, whole, threads)
+    )
     if not sum(map(len, hashes)):
         return whole, []
     # The highest hashes, since training takes the lowest for its own fitting.
@@ -81,7 +86,7 @@ def _hold_out(
     training, development = [], []
     for batch, own in zip(whole, hashes, strict=True):
         held = np.zeros(len(batch), np.bool_)
-        held[kept_rows(batch, settings)] = own > limit
+        held[kept_rows(batch, negatives)] = own > limit
         training.append(_take(batch, np.flatnonzero(~held)))
         development.append(_take(batch, np.flatnonzero(held)))
     return list(filter(len, training)), list(filter(len, development))

@@ -41,7 +41,7 @@ class Solver(NamedTuple):
     least_weight: float
 
 
-class _Columns(NamedTuple):
+class _Members(NamedTuple):
     """Each column's members (twice a document's number, plus 1 for a negative), and what fitting gives."""
 
     offsets: Longs
@@ -78,7 +78,7 @@ def fit_weights(
 
     def fit_range(bounds: tuple[int, int]) -> Longs:
         own = slice(*bounds)
-        columns = _Columns(offsets[own.start : own.stop + 1], members, duals, biases[own], slacks[own])
+        columns = _Members(offsets[own.start : own.stop + 1], members, duals, biases[own], slacks[own])
         entries = np.empty(np.minimum(terms[own], problem.features).sum(), np.int64)
         scratch = np.zeros(problem.features, np.float32)
         return entries[: _fit_columns(problem.vectors, solver, columns, own.start, scratch, entries)].copy()
@@ -162,7 +162,7 @@ def _take_weight(weights: Floats, feature: int, least: float, column: int, entri
 
 @kernel
 def _fit_columns(
-    vectors: Queries, solver: Solver, columns: _Columns, first: int, weights: Floats, entries: Longs
+    vectors: Queries, solver: Solver, columns: _Members, first: int, weights: Floats, entries: Longs
 ) -> int:
     """Fit columns numbered from `first`. Their entries, each below its feature, go into `entries`."""
     offsets = vectors.offsets

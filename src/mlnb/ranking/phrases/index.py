@@ -17,6 +17,8 @@ from mlnb.text.words import spell, split_words
 
 # Only so many words of a name are sought, which bounds the work for each word of a text.
 MOST_WORDS = 40
+# A name that more labels share points to none of them, and would cost a match for each.
+_MOST_MEANINGS = 100
 # Tells homonyms apart, as in "Mercury (planet)", and is not part of what texts say.
 _QUALIFIER = re.compile(r"(?<=\S) (\([^()]*\)|<[^<>]*>)$")
 
@@ -56,9 +58,10 @@ def index_phrases(names: Sequence[Sequence[str]], stemmer: str) -> PhraseIndex:
     meanings = _meanings(offsets, words, labels, qualified)
     rarest = np.minimum.reduceat(np.bincount(words)[words] << 32 | words, offsets[:-1]).astype(np.int32)
     order = np.argsort(rarest, kind="stable")
+    order = order[meanings[order] <= _MOST_MEANINGS]
     return PhraseIndex(
         lexicon,
-        offsets_of(np.bincount(rarest, minlength=len(ids))),
+        offsets_of(np.bincount(rarest[order], minlength=len(ids))),
         *take_rows(offsets, order, words),
         labels[order],
         (worded - by_label[labels]).astype(np.int32)[order],

@@ -214,7 +214,7 @@ def _score(index: PhraseIndex, statistics: Floats, found: _Found) -> None:
 def _best(labels: Ids, found: _Found, allowed: Bools, most: int) -> Hits:
     """The labels of each text's best matches: the longer the text, the more."""
     matches = found.matches
-    room = min(len(matches.phrases), len(matches.lengths) * most)
+    room = min(len(matches.phrases), len(matches.lengths) * min(most, len(matches.phrases)))
     hits = Hits(
         np.empty(len(matches.offsets), np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
     )

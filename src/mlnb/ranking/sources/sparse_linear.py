@@ -121,6 +121,7 @@ class SparseLinear(Source):
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
+        require(parameters["allowance"] > 0, "allowance")
         if "labels" not in arrays and "entries" not in arrays:
             return cls(parameters)
         labels = arrays.numbers("labels", np.int32, None, 0, dimensions.labels)
