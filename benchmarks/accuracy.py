@@ -44,8 +44,7 @@ def measure(
 ) -> Figures:
     """The scores on each test file of a model of the `first` documents that lacks the named sources."""
     folder, kept = unpack(source, work), [kind for kind in current_sources() if kind.name not in without]
-    dev = None if options.get("preset") == "paper" else folder / "dev.tsv"
-    options = {"label_names": label_names_of(source), "dev": dev, **options}
+    options = {"label_names": label_names_of(source), "dev": folder / "dev.tsv", **options}
     texts, labels = read_rows(folder / "train.tsv")
     with mock.patch.object(pipeline, "current_sources", return_value=kept):
         started = time.process_time()
@@ -87,7 +86,9 @@ def variants_of(step: str, source: Path) -> dict[str, dict[str, Any]]:
         return _VARIANTS
     if step == "few":
         return {str(size): {"first": size, "dev": None} for size in _FEW if size or named}
-    systems: dict[str, dict[str, Any]] = {f"`{preset}`": {"preset": preset} for preset in PRESETS}
+    systems: dict[str, dict[str, Any]] = {
+        f"`{preset}`": {"preset": preset} for preset in PRESETS if preset != "paper"
+    }
     return systems | ({"`accurate` without names": {"label_names": None}} if named else {})
 
 

@@ -1,6 +1,7 @@
 """Records the broad samples of the installed mlnb's model format: generated models, and what they answer.
 
     python tests/storage/released/record.py
+    python tests/storage/released/record.py ADDITION    # models with what was added within a format
 
 It adds files and refuses to replace any. Those of format 1 come from version 0.1.0 (commit a767377).
 """
@@ -10,6 +11,7 @@ import json
 import lzma
 import pickle
 import random
+import sys
 import tempfile
 from pathlib import Path
 
@@ -21,6 +23,8 @@ import mlnb
 FOLDER = Path(__file__).parent
 KINDS = ["accurate", "fast", "paper", "features", "updated", "merged", "slim", "pickle"]
 FEATURE_COUNT = 2000
+# Each addition's folder has these kinds. Only their answers are recorded: how they learn more may improve.
+ADDITIONS = {"2-phrases": ["blended", "exclusive", "names", "biased"]}
 
 
 class Corpus:
@@ -104,6 +108,7 @@ def explanations(model, query):
             "name": each.name,
             "score": each.score,
             "matched_name": each.matched_name,
+            "partial_name": each.partial_name,
             "words": [[word.word, word.weight, [list(span) for span in word.spans]] for word in each.words],
             "neighbours": [[near.id, near.similarity, near.snippet] for near in each.neighbours],
         }
@@ -174,6 +179,23 @@ def make_samples():
     return {kind: (model, numbered if kind == "features" else inputs) for kind, model in models.items()}
 
 
+def make_added_samples(addition):
+    corpus, inputs = Corpus(), make_samples()["accurate"][1]
+    named = {"hierarchy": corpus.hierarchy(), "label_names": corpus.names(range(300))}
+    texts, labels = corpus.documents(500)
+    negatives = [" ".join(corpus.random.sample(corpus.common, 6)) for _ in range(60)]
+    essays = list(zip(*(corpus.document(300, 270) for _ in range(80)), strict=True))
+    makers = {
+        "blended": lambda: mlnb.train(texts[:300], labels[:300], language="en", **named),
+        "exclusive": lambda: mlnb.train(texts + negatives, [own[:1] for own in labels] + [[]] * 60, **named),
+        "names": lambda: mlnb.train(**named),
+        "biased": lambda: mlnb.train(texts, labels, dev=(list(essays[0]), list(essays[1])), **named),
+    }
+    # Mistyped words and compounds.
+    queries = inputs["queries"] + [text[:3] + text[4:].replace(" ", "", 1) for text in inputs["queries"][:12]]
+    return {kind: (makers[kind](), inputs | {"queries": queries}) for kind in ADDITIONS[addition]}
+
+
 def paths_of(version, kind):
     """Of a sample's model, and of its inputs and answers."""
     stem = FOLDER / f"broad-{version}" / kind
@@ -188,8 +210,8 @@ def open_sample(version, kind, scratch):
     return mlnb.load(scratch / f"{kind}.mlnb")
 
 
-def record(kind, model, inputs, scratch):
-    version = model.describe()["format_version"]
+def record(kind, model, inputs, scratch, addition=None):
+    version = addition or model.describe()["format_version"]
     model_path, answers_path = paths_of(version, kind)
     model_path.parent.mkdir(exist_ok=True)
     model.save(saved := scratch / "saved.mlnb")
@@ -203,7 +225,7 @@ def record(kind, model, inputs, scratch):
         "answers": answers(model, inputs),
         "explanations": explained(model, inputs),
     }
-    if kind != "slim":
+    if kind != "slim" and addition is None:
         expected["updated"] = brief_answers(updated(model, inputs), inputs)
         expected["merged"] = brief_answers(merged(model, inputs), inputs)
     with lzma.open(answers_path, "xb") as file:
@@ -212,5 +234,5 @@ def record(kind, model, inputs, scratch):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for kind, sample in make_samples().items():
-            record(kind, *sample, Path(folder))
+        for kind, sample in (make_added_samples(*sys.argv[1:]) if sys.argv[1:] else make_samples()).items():
+            record(kind, *sample, Path(folder), *sys.argv[1:])
