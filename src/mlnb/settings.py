@@ -29,10 +29,12 @@ class Description:
     high: float = math.inf
     scale: Scale = "linear"
     choices: tuple[str, ...] = ()
+    # Whether a string keeps its case and hyphens.
+    verbatim: bool = False
 
 
-def _setting(default: Any, stage: Stage, meaning: str, *limits: Any, choices: tuple[str, ...] = ()) -> Any:
-    description = dataclasses.replace(Description(stage, meaning, *limits), choices=choices)
+def _setting(default: Any, stage: Stage, meaning: str, *limits: Any, **options: Any) -> Any:
+    description = Description(stage, meaning, *limits, **options)
     return dataclasses.field(default=default, metadata={"description": description})
 
 
@@ -91,6 +93,10 @@ class Settings:
         "Whether a row without labels is a `negative` example or one to `skip`; `auto` judges by the data.",
         choices=("auto", "negative", "skip"),
     )
+    encoder: str = _setting(
+        "", "count", "A sentence encoder's name or folder; empty for none.", verbatim=True
+    )
+    encoder_tokens: int = _setting(128, "count", "The encoder reads this many tokens of a text.", 16, 32_768)
     ranker: bool = _setting(True, "count", "Keep documents, and let the ranker decide on the labels.")
 
     mass_smoothing: float = _setting(
@@ -261,7 +267,7 @@ def parse_value(name: str, value: object) -> bool | int | float | str:
         if word is None or (description.choices and word not in description.choices):
             allowed = "one of " + ", ".join(description.choices) if description.choices else "a string"
             raise UsageError(f"{name} must be {allowed}, not {value!r}")
-        return word
+        return str(value) if description.verbatim else word
     if name == "max_memory" and isinstance(value, str) and (size := _SIZE.fullmatch(value.strip())):
         value = int(float(size[1]) * 1024 ** (1 + "kmgt".index(size[2].lower())))
     number = _number(value)

@@ -106,6 +106,11 @@ class Source:
         return [name for name in cls.Columns._fields if name not in cls.needs]
 
     @classmethod
+    def parameters_for(cls, settings: Settings) -> Parameters | None:
+        """Those of a new model with these settings, or None if it is not to have this source."""
+        return cls.defaults
+
+    @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
         return cls(parameters)
 
@@ -119,6 +124,10 @@ class Source:
         If its stored documents are still the first ones, `old_words` gives each word's former id, or -1.
         """
         return self.fit(data, self.parameters)
+
+    def merged_with(self, other: Self) -> Self:
+        """This source with what another model's has that is dear to make again. `updated` follows."""
+        return self
 
     def with_words(self, kept: Longs) -> Self:
         """This source for a vocabulary of only these word ids, renumbered. The others have an IDF of 0."""

@@ -29,6 +29,8 @@ FROZEN_SETTINGS = {
     "snippets": 200,
     "seed": 0,
     "unlabelled": "skip",
+    "encoder": "",
+    "encoder_tokens": 128,
     "ranker": True,
     "mass_smoothing": 20.0,
     "parent_smoothing": 0.0,

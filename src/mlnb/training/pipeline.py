@@ -40,7 +40,10 @@ def assemble(
     def fit_sources(data: TrainingData) -> Sources:
         if earlier is not None:
             return earlier.sources.map(lambda source: source.updated(data, old_words))
-        return Sources(kind.fit(data, dict(kind.defaults)) for kind in current_sources())
+        wanted = ((kind, kind.parameters_for(data.settings)) for kind in current_sources())
+        return Sources(
+            kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None
+        )
 
     settings, sources, ranker = recipe.settings, Sources(), earlier.ranker if earlier else None
     if earlier and ranker and len(ranker.label_biases):
