@@ -9,8 +9,19 @@ import pytest
 SOURCE = Path(__file__).parents[1] / "src" / "mlnb"
 LAYERS = [
     "escaping",
-    *("errors", "runtime", "settings", "documents", "predictions", "measures", "formats", "text", "counting"),
-    *("index", "checked_arrays", "decoding", "ranking", "parts", "training", "storage", "model"),
+    *("errors", "runtime", "settings", "documents", "predictions", "measures", "formats", "text"),
+    *(
+        "embedding",
+        "counting",
+        "index",
+        "checked_arrays",
+        "decoding",
+        "ranking",
+        "parts",
+        "training",
+        "storage",
+        "model",
+    ),
     *("evaluation", "splitting", "tuning"),
     # The interfaces. The command line starts the others, so it comes last.
     *("sklearn", "dask", "server", "cli", "__main__"),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mlnb.runtime.arrays import join_offsets, offsets_of, take_rows
-from mlnb.runtime.types import Array, Bytes, Floats, Keys, Longs
+from mlnb.runtime.types import Array, Bytes, Floats, Keys, Longs, Vectors
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -144,6 +144,8 @@ class Documents:
     live: bool = False
     # The file could not show whether feature 0 numbers its rows. It does if the model has no such feature.
     may_have_row_numbers: bool = False
+    # Once a sentence encoder has read them.
+    vectors: Vectors | None = None
 
     @staticmethod
     def unlabelled(content: Strings | Features, first_row: int = 1) -> Documents:
@@ -169,6 +171,7 @@ class Documents:
             {name: column.slice(first, last) for name, column in self.kept_columns.items()},
             self.source,
             self.live and last == len(self),
+            vectors=None if self.vectors is None else self.vectors[first:last],
         )
 
 

@@ -53,6 +53,13 @@ class Parts:
     # That of the file that it was loaded from, if any.
     format_version: int | None = None
 
+    @property
+    def encoder_fingerprint(self) -> str | None:
+        return next(
+            (each.parameters["fingerprint"] for each in self.sources.members if each.name == "embeddings"),
+            None,
+        )
+
     def slim(self) -> "Parts":
         sources = self.sources.map(lambda source: source.slim())
         return replace(self, counts=None, sources=sources, format_version=None)

@@ -13,6 +13,7 @@ from mlnb.runtime.reporting import log, progress_log
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+_SECONDS_BEFORE_ESTIMATE = 5
 # Quick work shows no progress at all, and so never imports rich.
 _SECONDS_BEFORE_BAR = 1.5
 _SECONDS_BETWEEN_LINES = 10.0
@@ -65,6 +66,8 @@ class _Reporter(logging.Handler):
         self._bar: Progress | None = None
         self._stage = ""
         self._last_shown = time.monotonic()
+        # The stage under way, when it was first heard of, and how much was done by then.
+        self._timed = "", 0.0, 0
 
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "progress"):
@@ -84,6 +87,11 @@ class _Reporter(logging.Handler):
     def _show_progress(self, stage: str, done: int | None, total: int | None) -> None:
         waited = time.monotonic() - self._last_shown
         amount = "" if done is None else f"{done:,}" if total is None else f"{done:,} of {total:,}"
+        if stage != self._timed[0] or (done or 0) < self._timed[2]:
+            self._timed = stage, time.monotonic(), done or 0
+        amount += _time_left(
+            time.monotonic() - self._timed[1], (done or 0) - self._timed[2], (total or 0) - (done or 0)
+        )
         if not self._on_terminal:
             if waited >= _SECONDS_BETWEEN_LINES:
                 say(f"{stage}: {amount}" if amount else stage)
@@ -96,6 +104,13 @@ class _Reporter(logging.Handler):
                 bar.add_task(short_line(stage), total=total, amount=amount)
                 self._stage = stage
             bar.update(bar.task_ids[0], completed=done, total=total, amount=amount)
+
+
+def _time_left(seconds: float, done: int, left: int) -> str:
+    """An estimate from the pace so far, once that is known and the rest is worth mentioning."""
+    if seconds < _SECONDS_BEFORE_ESTIMATE or done <= 0 or (rest := seconds * left / done) < 10:
+        return ""
+    return f", about {rest:.0f} s left" if rest < 100 else f", about {rest / 60:.0f} min left"
 
 
 def _start_bar() -> "Progress":

@@ -155,6 +155,9 @@ dev = click.option(
 label_names = click.option("--label-names", metavar="FILE", help="Labels and their names, one label a line.")
 hierarchy = click.option("--hierarchy", metavar="FILE", help="A parent and its child, one pair a line.")
 config = click.option("--config", metavar="TOML", help="A file of settings. Flags overrule it.")
+encoder = click.option(
+    "--encoder", metavar="NAME_OR_FOLDER", help="A sentence encoder, to add meaning. Needs the encoder extra."
+)
 seed = click.option("--seed", type=int, metavar="N", help="The seed of every random choice.")
 settings = click.option(
     "--set", "assignments", metavar="NAME=VALUE", multiple=True, help="Change a setting. Repeatable."

@@ -15,6 +15,7 @@ from mlnb.cli.targets import check_model_target
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @options.model_output
 @options.setting_choice("preset", "The kind of model.")
+@options.encoder
 @options.dev
 @options.label_names
 @click.option("--language", metavar="CODE", help="The language of the texts and names, such as fi.")

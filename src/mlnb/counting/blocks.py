@@ -70,6 +70,8 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
         content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
         ids = None if ids is None else ids.take(rows)
     terms, spans = terms_of(content, settings)
+    if batch.vectors is not None:
+        terms = terms._replace(vectors=batch.vectors[rows])
     snippets = None
     if settings.ranker:
         snippets = (

@@ -77,7 +77,13 @@ class Counter:
         self._count(rows)
         if block.ids is not None and block.snippets is not None:
             self._examples.add(
-                Examples(*rows._replace(shares=terms.counts.copy()), hashes, block.ids, block.snippets)
+                Examples(
+                    *rows._replace(shares=terms.counts.copy()),
+                    hashes,
+                    block.ids,
+                    block.snippets,
+                    terms.vectors,
+                )
             )
 
     def finish(self) -> Counts:

@@ -11,7 +11,8 @@ from mlnb.counting.table import MAX_COLUMNS
 from mlnb.documents import Strings
 from mlnb.runtime.arrays import join_offsets, take_rows
 from mlnb.runtime.threads import looked_up
-from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs
+from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs, Vectors
+from mlnb.text.terms import joined_vectors
 
 
 class Examples(NamedTuple):
@@ -23,6 +24,7 @@ class Examples(NamedTuple):
     hashes: Keys
     ids: Strings
     snippets: Strings
+    vectors: Vectors | None = None
 
     def take(self, rows: Array) -> "Examples":
         return Examples(
@@ -32,11 +34,14 @@ class Examples(NamedTuple):
             self.hashes[rows],
             self.ids.take(rows),
             self.snippets.take(rows),
+            None if self.vectors is None else self.vectors[rows],
         )
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
-        offsets, words, counts, label_offsets, labels, hashes, ids, snippets = zip(*parts, strict=True)
+        offsets, words, counts, label_offsets, labels, hashes, ids, snippets, vectors = zip(
+            *parts, strict=True
+        )
         return Examples(
             join_offsets(offsets),
             np.concatenate(words),
@@ -46,6 +51,7 @@ class Examples(NamedTuple):
             np.concatenate(hashes),
             Strings.join(ids),
             Strings.join(snippets),
+            joined_vectors(vectors),
         )
 
     def renamed(self, new_words: Ids, new_labels: Ids) -> "Examples":
@@ -58,7 +64,7 @@ class Examples(NamedTuple):
         """Bytes per document."""
         strings = np.diff(self.ids.offsets) + np.diff(self.snippets.offsets)
         sizes: Longs = 8 * np.diff(self.offsets) + 4 * np.diff(self.label_offsets) + strings + 40
-        return sizes
+        return sizes + (0 if self.vectors is None else self.vectors.shape[1])
 
 
 def example_reservoir(budget: int) -> Reservoir[Examples]:

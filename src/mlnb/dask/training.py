@@ -8,7 +8,7 @@ from typing import Any
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.model import Model
-from mlnb.model.learning import dev_of, finish_training, recipe_of, train_parts
+from mlnb.model.learning import check_encoder, dev_of, finish_training, recipe_of, train_parts
 from mlnb.parts import Recipe
 from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import Message, progress
@@ -16,7 +16,8 @@ from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings
 from mlnb.training.tally import Tally, add_tallies, count_documents
 
-_CountingJob = tuple[Settings, list[str]]
+# The settings, the named labels, and the fingerprint of the encoder if there is one.
+_CountingJob = tuple[Settings, list[str], str | None]
 
 
 def train(
@@ -88,7 +89,7 @@ class _TreeReduction:
 
 
 def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe: Recipe) -> Tally:
-    cluster.broadcast((recipe.settings, list(recipe.names)))
+    cluster.broadcast((recipe.settings, list(recipe.names), check_encoder(recipe.settings)))
     tree, done = _TreeReduction(cluster), 0
 
     def reports() -> Iterator[Future]:
@@ -108,8 +109,9 @@ def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe:
 
 
 def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> _Counted:
-    settings, named_labels = job
+    settings, named_labels, fingerprint = job
     with messages_to_relay() as messages:
+        check_encoder(settings, fingerprint)
         tally = count_documents(partition.batches(), settings, 1, named_labels if with_named_labels else ())
     return _Counted(tally, messages)
 

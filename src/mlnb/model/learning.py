@@ -9,6 +9,7 @@ from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import LEAST_HONOURED, MemoryBudget
 from mlnb.counting.counts import Counts, add_counts
 from mlnb.documents import Documents
+from mlnb.embedding.encoder import encoder_of, saved_name
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.batching import batches
 from mlnb.formats.opening.urls import is_url, redacted
@@ -24,7 +25,7 @@ from mlnb.training.negatives import with_negatives
 from mlnb.training.pipeline import assemble
 from mlnb.training.refitting import sample_to_refit_on
 from mlnb.training.tally import Tally, count_documents, read_dev
-from mlnb.training.updating import check_mergeable, counts_of, merged, old_word_ids
+from mlnb.training.updating import check_mergeable, counts_of, merged, old_word_ids, with_sources_of
 
 
 def _names(label_names: Any) -> dict[str, list[str]]:
@@ -54,6 +55,10 @@ def recipe_of(
     if settings.max_memory < LEAST_HONOURED:
         log.info(f"a max_memory below {LEAST_HONOURED >> 20}M is exceeded: the libraries take most of that")
     check_language_code(settings.language)
+    if settings.encoder:
+        if not settings.ranker:
+            raise UsageError(f"an encoder needs the preset accurate or best, not {settings.preset}")
+        settings = changed(settings, {"encoder": saved_name(settings.encoder)})
     if settings.stem:
         check_language(settings.stem)
     return Recipe(
@@ -62,6 +67,11 @@ def recipe_of(
         _names(label_names),
         Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy)),
     )
+
+
+def check_encoder(settings: Settings, fingerprint: str | None = None) -> str | None:
+    """Load the encoder, if there is one, before any input is used up. Returns its fingerprint."""
+    return encoder_of(settings, fingerprint).fingerprint if settings.encoder else None
 
 
 def dev_of(dev: Any, settings: Settings, threads: int, is_text: bool | None = None) -> Labelled | None:
@@ -85,6 +95,7 @@ def _usable(dev: Labelled | None, counts: Counts) -> Labelled | None:
 
 
 def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: int) -> Parts:
+    check_encoder(recipe.settings)
     # The small file first: its faults should not wait for the large one.
     development = dev_of(dev, recipe.settings, threads)
     tally = count_documents(_batches_of(documents, labels, threads), recipe.settings, threads, recipe.names)
@@ -162,6 +173,8 @@ def update_parts(
     if unknown := retired and sorted(retired - set(parts.labels)):
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
     stream = _batches_of(documents, labels, threads)
+    if documents is not None or dev is not None:
+        check_encoder(settings, parts.encoder_fingerprint)
     development = dev_of(dev, settings, threads, parts.is_text)
     # What was fitted stays, but for a ranker that lacks documents.
     ranker = parts.ranker if parts.ranker and parts.ranker.lacks_documents and not retired else None
@@ -201,9 +214,13 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Ca
     largest = max(models, key=lambda parts: parts.sizes.documents)
     for parts in models:
         check_mergeable(largest, parts)
+    if dev is not None:
+        check_encoder(largest.settings, largest.encoder_fingerprint)
     development = dev_of(dev, largest.settings, threads, largest.is_text)
     check_files()
     counts, recipe = merged(models, largest, threads)
     tally, development = Tally(counts, None, largest.is_text, 0, ()), _usable(development, counts)
     _, recipe, development = with_negatives(tally, recipe, development, threads)
-    return assemble(counts, recipe, largest.is_text, threads, None, development, largest)
+    return assemble(
+        counts, recipe, largest.is_text, threads, None, development, with_sources_of(largest, models)
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from mlnb.decoding.answers import Decision, Selection, answer
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents, Strings
+from mlnb.embedding.encoder import Encoder, encoder_of
 from mlnb.model.requests import Request
 from mlnb.parts import Parts
 from mlnb.predictions import PredictionBatch
@@ -18,7 +19,7 @@ from mlnb.ranking.ranker import rank
 from mlnb.ranking.source import Source
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
 from mlnb.runtime.threads import ordered_map
-from mlnb.runtime.types import Bools, Longs
+from mlnb.runtime.types import Bools, Longs, Vectors
 from mlnb.storage.mapping import MappedFiles
 from mlnb.text.terms import terms_of
 from mlnb.training.tally import check_kind
@@ -56,10 +57,22 @@ class Predictor:
         # Mixing leaves the key 0 as it is, so it sorts first.
         return 0 in self.parts.index.vocabulary.keys[:1]
 
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        return encoder_of(self.parts.settings, self.parts.encoder_fingerprint)
+
+    def _vectors_of(self, documents: Documents, threads: int) -> Vectors:
+        if documents.vectors is not None:
+            return documents.vectors
+        assert isinstance(documents.content, Strings)
+        return self._encoder.encode(list(documents.content), threads)
+
     def decide(self, documents: Documents, request: Request) -> tuple[Decision, Traces]:
         """Each document's scored candidates."""
         parts, (decoder, selection, allowed, top_k, _) = self.parts, request
         terms, _ = terms_of(documents.content, parts.settings)
+        if parts.settings.encoder:
+            terms = terms._replace(vectors=self._vectors_of(documents, request.threads))
         if parts.ranker is None:
             decision, trace = decoder.decode(terms, allowed, top_k, selection.only_chosen)
             return decision, [(_NAIVE_BAYES, trace)]

@@ -22,9 +22,11 @@ from mlnb.ranking.network import Network, empty_network
 from mlnb.ranking.ranker import Blend, Competition, Ranker
 from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources import find_source
+from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.ranking.thresholds import Rule
 from mlnb.runtime.numerics import LANES
 from mlnb.runtime.reporting import log
+from mlnb.runtime.types import Vectors
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.storage import format_1
 from mlnb.storage.container import read_container
@@ -123,6 +125,9 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         )
     except ValueError as error:
         raise DamageError(str(error)) from None
+    vectors = next((each.documents.vectors for each in sources.members if isinstance(each, Embeddings)), None)
+    require((vectors is None) == (not settings.encoder), "the encoder", "does not fit the list of sources")
+    require(vectors is None or metadata["input"] == "text", "the encoder", "does not fit the input")
     return Parts(
         settings,
         frozenset(pinned),
@@ -132,7 +137,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         arrays.strings("labels.names", len(labels)) if "labels.names" in arrays else None,
         Hierarchy(parents, arrays.strings("hierarchy.children", len(parents))),
         index,
-        None if _field(metadata, "slim", bool) else _counts(arrays, labels, ids, sizes),
+        None if _field(metadata, "slim", bool) else _counts(arrays, labels, ids, sizes, vectors),
         sources,
         None if ids is None else _ranker(arrays, metadata, len(sources.features), len(labels)),
         ids,
@@ -214,7 +219,9 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
     )
 
 
-def _counts(arrays: CheckedArrays, labels: Strings, ids: Strings | None, sizes: Sizes) -> Counts:
+def _counts(
+    arrays: CheckedArrays, labels: Strings, ids: Strings | None, sizes: Sizes, vectors: Vectors | None
+) -> Counts:
     keys = arrays.keys("counts.words")
     word_count, examples = len(keys), None
     if ids is not None:
@@ -227,6 +234,7 @@ def _counts(arrays: CheckedArrays, labels: Strings, ids: Strings | None, sizes: 
             arrays.plain("documents.hashes", np.uint64, len(ids)),
             ids,
             arrays.strings("documents.snippets", len(ids)),
+            vectors,
         )
     set_documents = arrays.numbers("counts.set_documents", np.int64, None, 1, sizes.documents + 1)
     require(set_documents.sum() == sizes.documents < _MOST_DOCUMENTS, "counts.set_documents")

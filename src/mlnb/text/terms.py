@@ -9,7 +9,7 @@ from mlnb.documents import Features, Strings
 from mlnb.runtime.arrays import join_offsets, take_rows
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import ONE, mix, mix_all
-from mlnb.runtime.types import Array, Bytes, Floats, Ids, Keys, Longs, Packed
+from mlnb.runtime.types import Array, Bytes, Floats, Ids, Keys, Longs, Packed, Vectors
 from mlnb.settings import Settings
 from mlnb.text.folding import fold, fold_bytes, unicode_table
 from mlnb.text.words import Words, split_words, stem_words
@@ -38,6 +38,8 @@ class Terms(NamedTuple):
     keys: Keys
     counts: Floats
     folded: Strings | None
+    # Only where the model has a sentence encoder.
+    vectors: Vectors | None = None
 
     @property
     def rows(self) -> int:
@@ -52,12 +54,14 @@ class Terms(NamedTuple):
             slice(offsets[0], offsets[-1]),
             None if self.folded is None else self.folded.slice(first, last),
         )
-        return Terms(offsets - offsets[0], self.keys[own], self.counts[own], folded)
+        vectors = None if self.vectors is None else self.vectors[first:last]
+        return Terms(offsets - offsets[0], self.keys[own], self.counts[own], folded, vectors)
 
     def take(self, rows: Array) -> "Terms":
         offsets, keys = take_rows(self.offsets, rows, self.keys)
         folded = None if self.folded is None else self.folded.take(rows)
-        return Terms(offsets, keys, take_rows(self.offsets, rows, self.counts)[1], folded)
+        vectors = None if self.vectors is None else self.vectors[rows]
+        return Terms(offsets, keys, take_rows(self.offsets, rows, self.counts)[1], folded, vectors)
 
     @staticmethod
     def join(parts: Sequence["Terms"]) -> "Terms":
@@ -67,7 +71,14 @@ class Terms(NamedTuple):
             np.concatenate([part.keys for part in parts]),
             np.concatenate([part.counts for part in parts]),
             Strings.join(texts) if texts else None,
+            joined_vectors([part.vectors for part in parts]),
         )
+
+
+def joined_vectors(parts: Sequence[Vectors | None]) -> Vectors | None:
+    """Of parts that have vectors, or no rows."""
+    present = [part for part in parts if part is not None]
+    return np.concatenate(present) if present else None
 
 
 class Spans(NamedTuple):

@@ -40,6 +40,8 @@ def _stored_whole(counts: Counts, settings: Settings) -> Labelled | None:
     rows = np.sort(rows[np.argsort(counts.examples.hashes[rows], kind="stable")[: 2 * settings.held_out]])
     offsets, places = select_rows(label_offsets, rows)
     batch = Documents(snippets.take(rows), offsets, counts.labels.take(counts.examples.labels[places]))
+    if counts.examples.vectors is not None:
+        batch.vectors = counts.examples.vectors[rows]
     documents, sample = (
         block_of(batch, settings, with_unlabelled=True).documents,
         held_out_reservoir(settings),

@@ -13,6 +13,7 @@ from mlnb.counting.row_limit import check_rows
 from mlnb.counting.sampling import Reservoir
 from mlnb.counting.unlabelled import UnlabelledRows, unlabelled_reservoir
 from mlnb.documents import Documents, Strings
+from mlnb.embedding.encoding import encoded
 from mlnb.errors import DataError
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map, run_both
@@ -72,6 +73,7 @@ class _InputReader:
             return block
 
         # This thread reads and counts, which is as much work as tokenising: it needs a core of its own.
+        batches = encoded(batches, settings, threads, self._with_unlabelled)
         for block in ordered_map(tokenise, self._checked(batches), threads, threads - 1):
             self.unlabelled += block.unlabelled
             yield block
@@ -121,7 +123,8 @@ def count_documents(
             unlabelled_rows.add(block.unlabelled_rows)
         counter.add(block)
         sample.add(block.documents)
-        progress("counting", counter.documents)
+        if not settings.encoder:
+            progress("counting", counter.documents)
     progress("adding up")
     counts, held = run_both(counter.finish, lambda: sample.finish() if sample else None, threads)
     return Tally(

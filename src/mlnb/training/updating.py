@@ -1,14 +1,17 @@
 """New parts from a model's old ones: after its counts have changed, or with those of other models added."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from mlnb.counting.counts import Counts, add_counts, inverse_of
+from mlnb.embedding.encoder import same_encoder
 from mlnb.errors import ModelError
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.parts import Parts, Recipe
+from mlnb.ranking.source import Source
 from mlnb.runtime.types import Ids
 from mlnb.settings import changed, of_stage
 from mlnb.training.negatives import abstaining
@@ -42,6 +45,12 @@ def check_mergeable(first: Parts, second: Parts) -> None:
         name: (getattr(first.settings, name), getattr(second.settings, name))
         for name in (*of_stage(first.settings, "text"), *_MUST_AGREE)
     }
+    own_encoder, other_encoder = first.encoder_fingerprint, second.encoder_fingerprint
+    if own_encoder != other_encoder and not same_encoder(own_encoder or "", other_encoder or ""):
+        names = " and ".join(parts.settings.encoder or "none" for parts in (first, second))
+        raise ModelError(f"cannot merge models with different encoders ({names})")
+    if own_encoder:
+        pairs["encoder_tokens"] = first.settings.encoder_tokens, second.settings.encoder_tokens
     if differences := [
         f"{name} ({own!r} and {other!r})" for name, (own, other) in pairs.items() if own != other
     ]:
@@ -61,3 +70,13 @@ def merged(models: Sequence[Parts], largest: Parts, threads: int) -> tuple[Count
         recipe = recipe._replace(settings=changed(settings, {"unlabelled": "negative"}))
     abstains = any(each.settings.unlabelled == "negative" and not each.settings.min_labels for each in models)
     return counts, abstaining(recipe) if abstains and recipe.settings.unlabelled == "negative" else recipe
+
+
+def with_sources_of(largest: Parts, models: Sequence[Parts]) -> Parts:
+    """The largest model, whose sources have been shown those of their kind in the others."""
+
+    def shown(source: Source) -> Source:
+        others = (each for parts in models for each in parts.sources.members if type(each) is type(source))
+        return functools.reduce(type(source).merged_with, others, source)
+
+    return dataclasses.replace(largest, sources=largest.sources.map(shown))

@@ -9,6 +9,7 @@ from mlnb.counting.blocks import Block, Labelled, block_of, kept_rows
 from mlnb.counting.counter import Counter
 from mlnb.counting.counts import Counts
 from mlnb.documents import Documents
+from mlnb.embedding.encoding import encoded
 from mlnb.errors import DataError
 from mlnb.formats.batching import batches
 from mlnb.parts import Recipe
@@ -16,7 +17,7 @@ from mlnb.runtime.arrays import select_rows
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
 from mlnb.runtime.types import Array
-from mlnb.settings import Settings
+from mlnb.settings import Settings, changed
 from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.tally import check_kind, count_documents, read_dev
 
@@ -48,14 +49,19 @@ def read_tuning_data(
         raise DataError(f"{source}: no development row has a label")
     training = list(batches(documents, labels, purpose="train", threads=threads))
     if not all(np.diff(batch.label_offsets).all() for batch in training + development):
-        whole = count_documents(training, recipe.settings, threads)
+        # Only the verdict is wanted here, and that needs no vectors.
+        plain = recipe._replace(settings=changed(recipe.settings, {"encoder": ""}))
+        whole = count_documents(training, plain.settings, threads)
         whole.require_labels()
-        sample = read_dev(development, recipe.settings, threads, whole.is_text) if development else None
-        _, recipe, _ = with_negatives(whole, recipe, sample, threads)
+        sample = read_dev(development, plain.settings, threads, whole.is_text) if development else None
+        _, plain, _ = with_negatives(whole, plain, sample, threads)
+        recipe = plain._replace(settings=changed(plain.settings, {"encoder": recipe.settings.encoder}))
     settings = recipe.settings
     if dev is None:
         training, development = _hold_out(training, settings, threads)
     negatives = takes_negatives(settings)
+    training = list(encoded(training, settings, threads, negatives))
+    development = list(encoded(development, settings, threads, with_unlabelled=True))
     tally = count_documents(training, settings, threads, recipe.names, with_unlabelled=negatives)
     tally.require_labels()
     for batch in development:

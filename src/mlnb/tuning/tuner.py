@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mlnb.errors import UsageError
-from mlnb.model.learning import dev_of, recipe_of
+from mlnb.model.learning import check_encoder, dev_of, recipe_of
 from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import thread_count
@@ -104,6 +104,7 @@ def tune(
     recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
     names = names_to_search(recipe, search, max_size is not None, max_latency is not None)
 
+    check_encoder(recipe.settings)
     data, counts = read_tuning_data(documents, labels, dev, recipe, threads)
     recipe = data.recipe
     builder, start = ModelBuilder(data, max_latency is not None, counts), recipe.settings

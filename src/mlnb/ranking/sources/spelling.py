@@ -64,7 +64,7 @@ class Spelling(Source):
         rows, stand_ins, shares = with_stand_ins(
             terms.bare(), folded.data, folded.offsets, index.vocabulary, index.idf, self.similar, self.opening
         )
-        return Terms(*rows, folded), (stand_ins, shares)
+        return Terms(*rows, folded, terms.vectors), (stand_ins, shares)
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
         if proposal.state is None:

@@ -1,0 +1,132 @@
+"""What each label's documents have in common as vectors: their mean, and linear weights."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.decoding.queries import Queries
+from mlnb.embedding.encoder import quantised
+from mlnb.index.vectors import VectorIndex, unit
+from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of
+from mlnb.ranking.linear.weights import MOST_COLUMNS, WEIGHT_BITS, WEIGHT_STEP, WEIGHT_ZERO
+from mlnb.ranking.source import TrainingData
+from mlnb.runtime.arrays import row_numbers, take_rows
+from mlnb.runtime.kernels import kernel
+from mlnb.runtime.reporting import progress
+from mlnb.runtime.types import Floats, Ids, Longs, Vectors, int64
+
+_SOLVER = Solver(cost=0.5, passes=4, least_weight=0.0)
+_HARDEST, _RANDOM_PER_LABEL, _RANDOM_PER_POSITIVE = 12, 20, 1
+_FEWEST_POSITIVES = 2
+# A fit holds a value and its place for each dimension of each document, in this part of `max_memory`.
+_BYTES_PER_VALUE, _SHARE_OF_MEMORY = 12, 8
+_DOCUMENTS_AT_ONCE = 1024
+
+
+class DenseWeights(NamedTuple):
+    """They apply to a text's vector less `mean`, at length 1. A label without weights has a scale of 0."""
+
+    mean: Floats
+    # A row per label, and a last one for having no label.
+    weights: Vectors
+    scales: Floats
+    biases: Floats
+
+    def centred(self, vectors: Vectors) -> Floats:
+        return unit(unit(vectors) - self.mean)
+
+    def scores(self, centred: Floats, labels: Ids) -> Floats:
+        """That of each centred vector for the label of the same place."""
+        products: Floats = np.einsum("ij,ij->i", centred, self.weights[labels], dtype=np.float32)
+        return products * self.scales[labels] + self.biases[labels]
+
+
+def centroids_of(data: TrainingData, vectors: Vectors) -> Vectors:
+    """Each label's mean direction over the visible documents; 0 if it has none."""
+    examples = data.examples
+    rows = row_numbers(examples.label_offsets)
+    pairs = np.sort(pairs_of(examples.labels, rows)[data.visible[rows]])
+    centroids = np.zeros((len(data.counts.labels), vectors.shape[1]), np.int8)
+    for first in range(0, len(centroids), _DOCUMENTS_AT_ONCE):
+        own = centroids[first : first + _DOCUMENTS_AT_ONCE]
+        start, end = np.searchsorted(pairs, [first << 32, first + len(own) << 32])
+        sums = np.zeros(own.shape, np.float32)
+        _add_directions(vectors, pairs[start:end] - (first << 32), sums)
+        own[:] = quantised(sums)
+    return centroids
+
+
+@kernel
+def _add_directions(vectors: Vectors, pairs: Longs, sums: Floats) -> None:
+    for pair in pairs:
+        vector, total, squares = vectors[pair & 0xFFFFFFFF], sums[pair >> 32], int64(1)
+        for value in vector:
+            squares += int64(value) * int64(value)
+        scale = np.float32(1 / np.sqrt(squares))
+        for place in range(len(total)):
+            total[place] += scale * np.float32(vector[place])
+
+
+def affordable_rows(data: TrainingData, dimensions: int) -> Longs:
+    """The stored documents to fit weights on: all, or as many as `max_memory` has room for."""
+    most = data.settings.max_memory // (_SHARE_OF_MEMORY * _BYTES_PER_VALUE * dimensions)
+    return np.sort(np.argsort(data.examples.hashes, kind="stable")[:most])
+
+
+def confusable_pairs(data: TrainingData, vectors: Vectors, centroids: Vectors) -> Longs:
+    """Pairs of a label and a stored document that lies near its centroid, or is drawn by chance."""
+    rows, count = affordable_rows(data, vectors.shape[1]), len(centroids)
+    sizes = np.bincount(
+        take_rows(data.examples.label_offsets, rows, data.examples.labels)[1], minlength=count
+    )
+    labels = np.flatnonzero(sizes >= _FEWEST_POSITIVES)
+    index, pairs = VectorIndex.of(centroids[labels]), [pairs_of(np.full(len(rows), count), rows)]
+    for first in range(0, len(rows) if len(labels) else 0, _DOCUMENTS_AT_ONCE):
+        progress("comparing vectors", first, len(rows))
+        own = rows[first : first + _DOCUMENTS_AT_ONCE]
+        nearest = index.nearest(vectors[own], _HARDEST).numbers
+        pairs.append(pairs_of(np.append(labels, -1)[nearest], own[:, None]))
+    drawn = np.repeat(labels, _RANDOM_PER_LABEL + _RANDOM_PER_POSITIVE * sizes[labels])
+    chance = np.random.RandomState(data.settings.seed % 2**32)
+    return np.concatenate([*pairs, pairs_of(drawn, rows[chance.randint(max(len(rows), 1), size=len(drawn))])])
+
+
+def fit_dense_weights(data: TrainingData, vectors: Vectors, negatives: Longs) -> DenseWeights:
+    """An SVM for each label with a few visible documents, against those of `negatives` that are visible."""
+    count, dimensions = len(data.counts.labels) + 1, vectors.shape[1]
+    fitted = DenseWeights(
+        np.zeros(dimensions, np.float32),
+        np.zeros((count, dimensions), np.int8),
+        *np.zeros((2, count), np.float32),
+    )
+    rows = affordable_rows(data, dimensions)
+    rows = rows[data.visible[rows]]
+    label_offsets, given = take_rows(data.examples.label_offsets, rows, data.examples.labels)
+    unlabelled = np.flatnonzero(np.diff(label_offsets) == 0)
+    given = np.append(given, np.full(len(unlabelled), count - 1))
+    sizes = np.bincount(given, minlength=count)
+    labels = np.sort(
+        np.argsort(-sizes, kind="stable")[: min((sizes >= _FEWEST_POSITIVES).sum(), MOST_COLUMNS)]
+    )
+    if not len(labels):
+        return fitted
+    columns, places = np.full(count, -1), np.full(len(vectors), -1)
+    columns[labels], places[rows] = np.arange(len(labels)), np.arange(len(rows))
+    pieces = np.array_split(rows, len(rows) // _DOCUMENTS_AT_ONCE + 1)
+    fitted.mean[:] = sum(unit(vectors[own]).sum(axis=0, dtype=np.float64) for own in pieces) / len(rows)
+    values = np.concatenate([fitted.centred(vectors[own]) for own in pieces]).ravel()
+    features = np.tile(np.arange(dimensions, dtype=np.int32), len(rows))
+    problem = Problem(
+        Queries(np.arange(len(rows) + 1) * dimensions, features, values),
+        dimensions,
+        len(labels),
+        pairs_of(columns[given], np.append(row_numbers(label_offsets), unlabelled)),
+    )
+    negatives = pairs_of(columns[negatives >> 32], places[negatives & 0xFFFFFFFF])
+    (offsets, entries, biases), _ = fit_weights(problem, negatives, _SOLVER, data.threads)
+    weights = np.zeros((len(labels), dimensions), np.float32)
+    steps = (entries & (2 * WEIGHT_ZERO - 1)).astype(np.float32) - WEIGHT_ZERO
+    weights[entries >> WEIGHT_BITS, row_numbers(offsets)] = steps * WEIGHT_STEP
+    fitted.weights[labels], fitted.biases[labels] = quantised(weights), biases
+    fitted.scales[labels] = np.abs(weights).max(axis=1) / 127
+    return fitted

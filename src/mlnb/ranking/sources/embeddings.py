@@ -1,0 +1,291 @@
+"""Meaning: how near a text's vector lies to stored documents, and to each label's names and documents."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from mlnb.checked_arrays import CheckedArrays, require
+from mlnb.decoding.queries import Queries
+from mlnb.decoding.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products, unite
+from mlnb.decoding.workspace import workspace
+from mlnb.documents import Strings
+from mlnb.embedding.encoder import encoder_of
+from mlnb.embedding.encoding import vectors_of
+from mlnb.index.postings import Postings
+from mlnb.index.vectors import Nearest, VectorIndex, unit
+from mlnb.ranking.linear.dense import DenseWeights, centroids_of, confusable_pairs, fit_dense_weights
+from mlnb.ranking.reasons import Reasons
+from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.ranking.sources.names import names_of
+from mlnb.runtime.arrays import offsets_of, row_numbers, select_rows
+from mlnb.runtime.types import Array, Bools, Floats, Ids, Keys, Longs, Vectors
+from mlnb.settings import Settings
+from mlnb.text.words import string_keys
+
+_MOST_EXPLAINED = 5
+# The farthest of the voters counts e to the minus this times as much as the nearest, whatever the encoder.
+_VOTE_DECAY = 4
+
+
+class _Columns(NamedTuple):
+    # A gap is the distance to the text's best. A rank is 1 / the place among the nearest, or 0.
+    centroid_cosine: int
+    centroid_gap: int
+    centroid_rank: int
+    name_cosine: int
+    name_gap: int
+    name_rank: int
+    vector_votes: int
+    vector_voters: int
+    vector_voter_cosine: int
+    vector_voter_gap: int
+    nearest_vector: int
+    has_dense_weights: int
+    dense_score: int
+    dense_gap: int
+    dense_no_label_score: int
+
+
+class _Names(NamedTuple):
+    # Label i has the names from offsets[i] to offsets[i + 1].
+    offsets: Longs
+    keys: Keys
+    vectors: VectorIndex
+
+
+class _Found(NamedTuple):
+    documents: Nearest
+    votes: Walk
+    centroids: Nearest
+    # With labels in the place of their names' numbers.
+    names: Nearest
+
+
+@dataclass(frozen=True)
+class Embeddings(Source):
+    name = "embeddings"
+    Columns = _Columns
+    fixed_weights: ClassVar = {"name_rank": 2.5, "centroid_rank": 0.5, "vector_votes": 1.5}
+    defaults: ClassVar = {"fingerprint": "", "voters": 30, "by_votes": 20, "by_centroid": 15, "by_name": 15}
+
+    documents: VectorIndex
+    # Per stored document, its labels.
+    labels: Postings
+    centroids: VectorIndex
+    names: _Names
+    weights: DenseWeights
+    visible: Bools = field(default_factory=lambda: ALL_ALLOWED)
+    # Neither is saved: what folds take over from the fit, and the names of models that are merged in.
+    negatives: Longs | None = None
+    other_names: tuple[_Names, ...] = ()
+
+    @classmethod
+    def parameters_for(cls, settings: Settings) -> Parameters | None:
+        return {**cls.defaults, "fingerprint": encoder_of(settings).fingerprint} if settings.encoder else None
+
+    @classmethod
+    def fit(cls, data: TrainingData, parameters: Parameters, earlier: "Embeddings | None" = None) -> Self:
+        examples, seed = data.examples, data.settings.seed
+        vectors = examples.vectors
+        if vectors is None:
+            vectors = np.zeros((0, int(parameters["fingerprint"].partition(":")[0])), np.int8)
+        vectors.flags.writeable = False
+        centroids = centroids_of(data, vectors)
+        negatives = confusable_pairs(data, vectors, centroids)
+        known = () if earlier is None else (earlier.names, *earlier.other_names)
+        return cls(
+            parameters,
+            VectorIndex.of(vectors, seed, earlier.documents.centres if earlier else None),
+            Postings.of_lists(examples.label_offsets, examples.labels, len(centroids)),
+            VectorIndex.of(centroids, seed),
+            _encoded_names(data, parameters["fingerprint"], vectors[:0], known),
+            fit_dense_weights(data, vectors, negatives),
+            negatives=negatives,
+        )
+
+    def without(self, fold: TrainingData) -> Self:
+        vectors = self.documents.vectors
+        assert self.negatives is not None
+        centroids = VectorIndex.of(centroids_of(fold, vectors), fold.settings.seed, self.centroids.centres)
+        weights = fit_dense_weights(fold, vectors, self.negatives)
+        return replace(self, centroids=centroids, weights=weights, visible=fold.visible)
+
+    def merged_with(self, other: Self) -> Self:
+        return replace(self, other_names=(*self.other_names, other.names))
+
+    def updated(self, data: TrainingData, old_words: Ids | None) -> Self:
+        return self.fit(data, self.parameters, self)
+
+    def slim(self) -> Self:
+        return replace(self, negatives=None)
+
+    def propose(self, batch: Batch) -> Proposal:
+        queries, wanted, owners = batch.terms.vectors, self.parameters, row_numbers(self.names.offsets)
+        assert queries is not None
+        documents = self.documents.nearest(queries, wanted["voters"], self.visible)
+        votes, space = plan_walk(self.labels, _votes_of(documents), 0), workspace(self.labels.columns)
+        lists, found = [], []
+        for mask in batch.masks:
+            centroids = self.centroids.nearest(queries, wanted["by_centroid"], mask)
+            by_name = (
+                wanted["by_name"] if len(self.documents.vectors) else max(wanted["by_name"], batch.at_least)
+            )
+            names = self.names.vectors.nearest(queries, by_name, mask[owners] if len(mask) else None)
+            names = names._replace(numbers=np.append(owners, np.int32(-1))[names.numbers])
+            voted = search_products(votes, votes.weights[:0], mask, wanted["by_votes"], space)
+            lists.append(unite([voted, _hits_of(centroids), _hits_of(names)], space))
+            found.append(_Found(documents, votes, centroids, names))
+        return Proposal(lists, found[0])
+
+    def fill(
+        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns
+    ) -> tuple[Hits, Matches]:
+        at, (documents, votes, centroids, names), queries = columns, proposal.state, batch.terms.vectors
+        assert queries is not None
+        offsets, labels, evidence, _ = candidates
+        rows = row_numbers(offsets)
+        own = unit(queries)[rows]
+
+        cosines = self.centroids.cosines(own, labels)
+        evidence[:, at.centroid_cosine], evidence[:, at.centroid_rank] = (
+            cosines,
+            _ranks(centroids, rows, labels),
+        )
+        evidence[:, at.centroid_gap] = (centroids.cosines[rows, 0] - cosines) * (cosines != 0)
+
+        name_offsets, numbers = select_rows(self.names.offsets, labels)
+        each = self.names.vectors.cosines(own[row_numbers(name_offsets)], numbers.astype(np.int32))
+        cosines = _largest(name_offsets, each)
+        evidence[:, at.name_cosine], evidence[:, at.name_rank] = cosines, _ranks(names, rows, labels)
+        evidence[:, at.name_gap] = (names.cosines[rows, 0] - cosines) * (cosines != 0)
+
+        nearest, voters = _hits_of(documents), match(votes, offsets, labels, batch.space)
+        shares = np.bincount(row_numbers(voters.offsets), votes.weights[voters.terms], len(labels))
+        cosines = _largest(voters.offsets, nearest.scores[voters.terms])
+        evidence[:, at.vector_votes], evidence[:, at.vector_voters] = (
+            np.sqrt(shares),
+            np.log1p(np.diff(voters.offsets)),
+        )
+        evidence[:, at.vector_voter_cosine], evidence[:, at.nearest_vector] = (
+            cosines,
+            documents.cosines[rows, 0],
+        )
+        evidence[:, at.vector_voter_gap] = (documents.cosines[rows, 0] - cosines) * (cosines != 0)
+
+        centred, has_weights = self.weights.centred(queries), self.weights.scales[labels] > 0
+        scores = self.weights.scores(centred[rows], labels)
+        evidence[:, at.has_dense_weights], evidence[:, at.dense_score] = has_weights, scores
+        evidence[:, at.dense_gap] = (_largest(offsets, scores)[rows] - scores) * has_weights
+        no_label = np.full(len(queries), len(self.weights.scales) - 1, np.int32)
+        evidence[:, at.dense_no_label_score] = self.weights.scores(centred, no_label)[rows]
+        return nearest, voters
+
+    def explain(self, trace: tuple[Hits, Matches], candidate: int, reasons: Reasons) -> None:
+        nearest, voters = trace
+        own = voters.terms[voters.offsets[candidate] : voters.offsets[candidate + 1]][:_MOST_EXPLAINED]
+        by_meaning = zip(
+            nearest.columns[own].tolist(), np.clip(nearest.scores[own], 0, 1).tolist(), strict=True
+        )
+        # A document that is near by its words and by its meaning is listed once, with the higher value.
+        similarities = dict(sorted([*reasons.neighbours, *by_meaning], key=lambda pair: pair[1]))
+        reasons.neighbours = sorted(similarities.items(), key=lambda pair: -pair[1])[:_MOST_EXPLAINED]
+
+    def to_arrays(self) -> dict[str, Any]:
+        arrays = {
+            "labels": self.labels[:2],
+            "names.offsets": self.names.offsets,
+            "names.keys": self.names.keys,
+        }
+        indexes = {"documents": self.documents, "centroids": self.centroids, "names": self.names.vectors}
+        for name, index in indexes.items():
+            arrays[f"{name}.vectors"] = index.vectors
+            if len(index.centres):
+                arrays |= {f"{name}.centres": index.centres, f"{name}.lists": index.lists}
+        return arrays | {f"linear.{name}": array for name, array in self.weights._asdict().items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
+        mean, labels = arrays.floats("linear.mean", low=-np.inf), dimensions.labels
+        require(parameters["fingerprint"].startswith(f"{len(mean)}:") and len(mean), "the fingerprint")
+        keys = arrays.plain("names.keys", np.uint64)
+        return cls(
+            parameters,
+            _read_index(arrays, "documents", dimensions.documents, len(mean)),
+            arrays.postings("labels", dimensions.documents, labels),
+            _read_index(arrays, "centroids", labels, len(mean)),
+            _Names(
+                arrays.offsets("names", labels, len(keys)),
+                keys,
+                _read_index(arrays, "names", len(keys), len(mean)),
+            ),
+            DenseWeights(
+                mean,
+                arrays.plain("linear.weights", np.int8, labels + 1, len(mean)),
+                arrays.floats("linear.scales", labels + 1),
+                arrays.floats("linear.biases", labels + 1, low=-np.inf),
+            ),
+        )
+
+
+def _read_index(arrays: CheckedArrays, name: str, count: int, dimensions: int) -> VectorIndex:
+    vectors = arrays.plain(f"{name}.vectors", np.int8, count, dimensions)
+    if f"{name}.centres" not in arrays and f"{name}.lists" not in arrays:
+        return VectorIndex(vectors, np.zeros((0, dimensions), np.float32), np.zeros(0, np.int32))
+    centres = arrays.floats(f"{name}.centres", None, dimensions, low=-np.inf)
+    require(0 < len(centres) <= count, f"{name}.centres")
+    return VectorIndex(vectors, centres, arrays.numbers(f"{name}.lists", np.int32, count, 0, len(centres)))
+
+
+def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: tuple[_Names, ...]) -> _Names:
+    """The vectors of all labels' names. Only those that are not known are encoded."""
+    by_label = [_spoken(label, data) for label in data.counts.labels]
+    names = Strings.of(name for own in by_label for name in own)
+    keys = string_keys(names)
+    have, vectors = (
+        [keys[:0], *(each.keys for each in known)],
+        [none, *(each.vectors.vectors for each in known)],
+    )
+    distinct, firsts = np.unique(keys, return_index=True)
+    if len(new := firsts[~np.isin(distinct, np.concatenate(have))]):
+        encoder = encoder_of(data.settings, fingerprint)
+        have.append(keys[new])
+        vectors.append(vectors_of(encoder, names.listed(new), data.threads, are_names=True))
+    distinct, firsts = np.unique(np.concatenate(have), return_index=True)
+    found = np.concatenate(vectors)[firsts[np.searchsorted(distinct, keys)]]
+    return _Names(offsets_of(list(map(len, by_label))), keys, VectorIndex.of(found, data.settings.seed))
+
+
+def _spoken(label: str, data: TrainingData) -> list[str]:
+    """A label's names. One that is its own name is read as words: `food-safety` as "food safety"."""
+    names = names_of(label, data.label_names)
+    if label in data.label_names:
+        return [name.replace("\t", " ") for name in names]
+    return [name.replace("_", " ").replace("-", " ") for name in names]
+
+
+def _hits_of(nearest: Nearest) -> Hits:
+    found = nearest.numbers >= 0
+    return Hits(offsets_of(found.sum(axis=1)), nearest.numbers[found], nearest.cosines[found])
+
+
+def _votes_of(documents: Nearest) -> Queries:
+    """Each text's voters, with shares of a vote."""
+    found, cosines = documents.numbers >= 0, documents.cosines
+    span = cosines[:, :1] - np.where(found, cosines, cosines[:, :1]).min(axis=1, keepdims=True)
+    votes = np.exp(_VOTE_DECAY * np.minimum(cosines - cosines[:, :1], 0) / (span + 0.01)) * found
+    votes /= np.maximum(votes.sum(axis=1, keepdims=True), 1)
+    return Queries(offsets_of(found.sum(axis=1)), documents.numbers[found], votes[found].astype(np.float32))
+
+
+def _ranks(nearest: Nearest, rows: Ids, labels: Ids) -> Array:
+    is_there = nearest.numbers[rows] == labels[:, None]
+    ranks: Array = is_there.any(axis=1) / (1 + is_there.argmax(axis=1))
+    return ranks
+
+
+def _largest(offsets: Longs, values: Floats) -> Floats:
+    """Each row's largest value; 0 for an empty row."""
+    largest, filled = np.zeros(len(offsets) - 1, np.float32), np.diff(offsets) > 0
+    largest[filled] = np.maximum.reduceat(values, offsets[:-1][filled])
+    return largest
