@@ -4,7 +4,7 @@ import mlnb
 
 
 @pytest.mark.parametrize(
-    ("preset", "micro_f1", "precision"), [("paper", 0.2, 0.3), ("fast", 0.51, 0.6), ("accurate", 0.58, 0.74)]
+    ("preset", "micro_f1", "precision"), [("paper", 0.2, 0.3), ("fast", 0.51, 0.6), ("accurate", 0.585, 0.74)]
 )
 def test_cooking(data_folder, preset, micro_f1, precision):
     folder = data_folder / "cooking"
@@ -24,15 +24,17 @@ def test_lshtc1_dmoz(data_folder, preset, precision):
 @pytest.mark.parametrize(
     ("name", "files", "floors"),
     [
-        ("debtags", {"hierarchy": "hierarchy.txt"}, {"micro_f1": 0.64, "p@1": 0.835}),
-        ("banking77", {}, {"micro_f1": 0.89, "p@1": 0.89}),
-        ("fao780", {"label_names": "labels.tsv"}, {"micro_f1": 0.33, "p@1": 0.67}),
-        ("kirjastonhoitaja", {"label_names": "labels.tsv"}, {"micro_f1": 0.385, "p@1": 0.6}),
+        ("debtags", {"hierarchy": "hierarchy.txt"}, {"micro_f1": 0.652, "p@1": 0.84}),
+        ("banking77", {}, {"micro_f1": 0.91, "p@1": 0.91}),
+        ("clinc-oos", {}, {"micro_f1": 0.89, "none_recall": 0.6}),
+        ("told-br", {}, {"micro_f1": 0.48}),
+        ("fao780", {"label_names": "labels.tsv"}, {"f1@5": 0.36, "p@1": 0.72}),
+        ("kirjastonhoitaja", {"label_names": "labels.tsv"}, {"f1@5": 0.415, "p@1": 0.65}),
     ],
-    ids=["hierarchy", "one label a text", "long texts", "names"],
+    ids=["hierarchy", "one label a text", "one or none", "mostly none", "long texts", "names"],
 )
 def test_the_default_preset_on_other_kinds_of_task(data_folder, name, files, floors):
-    """Each floor is at most 0.02 below what version 0.1.0 scores."""
+    """Each floor is a little below what it scores."""
     folder = data_folder / name
     extras = {keyword: folder / file for keyword, file in files.items()}
     model = mlnb.train(folder / "train.tsv.gz", dev=folder / "dev.tsv.gz", **extras)
