@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 # Extra arguments for the target's command: make test ARGS="-k measures"
 ARGS ?=
 
-.PHONY: paper demo test test-lowest test-annif lint docs starting-ranker bench fuzz
+.PHONY: paper demo test test-encoder test-lowest test-annif lint docs starting-ranker bench fuzz
 
 demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
 
 test: $(VENV)/has-tools
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-encoder: $(VENV)/has-encoder
+	$(MAKE) test
 
 test-lowest: $(VENV)-lowest/has-tools
 	$(VENV)-lowest/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
@@ -48,6 +51,10 @@ $(VENV)/has-mlnb: pyproject.toml requirements-dev.txt src/mlnb/__init__.py
 
 $(VENV)/has-tools: $(VENV)/has-mlnb
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements-dev.txt
+	@touch $@
+
+$(VENV)/has-encoder: $(VENV)/has-tools requirements-encoder.txt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --requirement requirements-encoder.txt
 	@touch $@
 
 # Every dependency at the lowest version that pyproject.toml allows. Schemathesis needs later ones.

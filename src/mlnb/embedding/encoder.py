@@ -94,7 +94,7 @@ def encoder_of(settings: Settings, fingerprint: str | None = None) -> Encoder:
     """The settings' encoder, which must have the fingerprint if one is given."""
     location = _location(settings.encoder)
     # A folder's files may have been replaced since it was loaded.
-    stamp = max((each.stat().st_mtime_ns for each in Path(location).glob("*.*")), default=0)
+    stamp = max((each.stat().st_mtime_ns for each in Path(location).rglob("*.*")), default=0)
     encoder = _loaded(location, settings.encoder_tokens, stamp)
     if fingerprint is not None and not same_encoder(encoder.fingerprint, fingerprint):
         raise ModelError(

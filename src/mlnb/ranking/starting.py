@@ -33,5 +33,7 @@ def starting_ranker(sources: Sources) -> Ranker:
     network = Network(weights, output, float(shipped["output_bias"]), lowest, highest)
     others = fixed_network(sources, ignored=shipped["features"])
     if others.hidden_weights.any():
+        # A second unit, the mirror of the first, lets the sum be negative.
+        others.hidden_weights[:, 1], others.output_weights[1] = -others.hidden_weights[:, 0], -1
         network = side_by_side(network, others)
     return Ranker(network, Rule(**shipped["rule"]), 0, Blend(network, 1.0))

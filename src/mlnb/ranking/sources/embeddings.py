@@ -29,17 +29,20 @@ _VOTE_DECAY = 4
 
 
 class _Columns(NamedTuple):
-    # A gap is the distance to the text's best. A rank is 1 / the place among the nearest, or 0.
+    # A gap is the distance to the text's best. A lead is the share of the way from the last of the nearest
+    # to a cosine of 1, and so means much the same with any encoder.
     centroid_cosine: int
     centroid_gap: int
-    centroid_rank: int
+    centroid_lead: int
     name_cosine: int
     name_gap: int
-    name_rank: int
+    name_lead: int
+    nearest_name: int
     vector_votes: int
     vector_voters: int
-    vector_voter_cosine: int
-    vector_voter_gap: int
+    voter_cosine: int
+    voter_gap: int
+    voter_lead: int
     nearest_vector: int
     has_dense_weights: int
     dense_score: int
@@ -66,7 +69,7 @@ class _Found(NamedTuple):
 class Embeddings(Source):
     name = "embeddings"
     Columns = _Columns
-    fixed_weights: ClassVar = {"name_rank": 2.5, "centroid_rank": 0.5, "vector_votes": 1.5}
+    fixed_weights: ClassVar = {"name_lead": 4, "nearest_name": 0.5, "name_gap": -6, "vector_votes": 0.5}
     defaults: ClassVar = {"fingerprint": "", "voters": 30, "by_votes": 20, "by_centroid": 15, "by_name": 15}
 
     documents: VectorIndex
@@ -148,30 +151,24 @@ class Embeddings(Source):
         own = unit(queries)[rows]
 
         cosines = self.centroids.cosines(own, labels)
-        evidence[:, at.centroid_cosine], evidence[:, at.centroid_rank] = (
-            cosines,
-            _ranks(centroids, rows, labels),
+        evidence[:, [at.centroid_cosine, at.centroid_gap, at.centroid_lead]] = _standings(
+            cosines, centroids, rows
         )
-        evidence[:, at.centroid_gap] = (centroids.cosines[rows, 0] - cosines) * (cosines != 0)
 
         name_offsets, numbers = select_rows(self.names.offsets, labels)
         each = self.names.vectors.cosines(own[row_numbers(name_offsets)], numbers.astype(np.int32))
-        cosines = _largest(name_offsets, each)
-        evidence[:, at.name_cosine], evidence[:, at.name_rank] = cosines, _ranks(names, rows, labels)
-        evidence[:, at.name_gap] = (names.cosines[rows, 0] - cosines) * (cosines != 0)
+        evidence[:, [at.name_cosine, at.name_gap, at.name_lead]] = _standings(
+            _largest(name_offsets, each), names, rows
+        )
+        evidence[:, at.nearest_name] = labels == names.numbers[rows, 0]
 
         nearest, voters = _hits_of(documents), match(votes, offsets, labels, batch.space)
-        shares = np.bincount(row_numbers(voters.offsets), votes.weights[voters.terms], len(labels))
         cosines = _largest(voters.offsets, nearest.scores[voters.terms])
-        evidence[:, at.vector_votes], evidence[:, at.vector_voters] = (
-            np.sqrt(shares),
-            np.log1p(np.diff(voters.offsets)),
-        )
-        evidence[:, at.vector_voter_cosine], evidence[:, at.nearest_vector] = (
-            cosines,
-            documents.cosines[rows, 0],
-        )
-        evidence[:, at.vector_voter_gap] = (documents.cosines[rows, 0] - cosines) * (cosines != 0)
+        evidence[:, [at.voter_cosine, at.voter_gap, at.voter_lead]] = _standings(cosines, documents, rows)
+        shares = np.bincount(row_numbers(voters.offsets), votes.weights[voters.terms], len(labels))
+        evidence[:, at.vector_votes] = np.sqrt(shares)
+        evidence[:, at.vector_voters] = np.log1p(np.diff(voters.offsets))
+        evidence[:, at.nearest_vector] = documents.cosines[rows, 0]
 
         centred, has_weights = self.weights.centred(queries), self.weights.scales[labels] > 0
         scores = self.weights.scores(centred[rows], labels)
@@ -278,10 +275,13 @@ def _votes_of(documents: Nearest) -> Queries:
     return Queries(offsets_of(found.sum(axis=1)), documents.numbers[found], votes[found].astype(np.float32))
 
 
-def _ranks(nearest: Nearest, rows: Ids, labels: Ids) -> Array:
-    is_there = nearest.numbers[rows] == labels[:, None]
-    ranks: Array = is_there.any(axis=1) / (1 + is_there.argmax(axis=1))
-    return ranks
+def _standings(cosines: Floats, nearest: Nearest, rows: Ids) -> Array:
+    """Each candidate's cosine, gap and lead. All are 0 for one that has nothing to compare."""
+    best = nearest.cosines[:, 0]
+    last = np.where(nearest.numbers >= 0, nearest.cosines, best[:, None]).min(axis=1)[rows]
+    lead = np.maximum(cosines - last, 0) / np.maximum(1 - last, 1e-3)
+    standings: Array = np.stack([cosines, best[rows] - cosines, lead], axis=1) * (cosines != 0)[:, None]
+    return standings
 
 
 def _largest(offsets: Longs, values: Floats) -> Floats:
