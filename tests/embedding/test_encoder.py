@@ -71,6 +71,7 @@ def encoded(monkeypatch, model):
         seen.update(texts)
         return run_encoder(self, texts, *rest)
 
+    encoder.encoder_of(model.settings).latest_names = None
     monkeypatch.setattr(encoder.Encoder, "_run", counting)
     return seen
 
@@ -84,7 +85,9 @@ def test_other_words_for_the_same_thing_get_the_label(model):
     assert best(model) == TRUTH
     assert best(model, ["", "  "]) == [[], []]
     assert best(model, ASKED[:1], only=["c3"]) == [["c3"]]
-    assert best(mlnb.train(*rows(200), encoder=NAME, preset="best"), ["salmon and halibut"]) == [["c1"]]
+    fitted = mlnb.train(*rows(400), encoder=NAME, preset="best")
+    assert fitted._parts.ranker.documents
+    assert best(fitted) == TRUTH
 
 
 def test_a_label_with_only_a_name_is_found_by_meaning(model):
@@ -113,16 +116,18 @@ def test_each_text_and_name_is_encoded_once(encoded):
     updated = pickle.loads(file_bytes(first)).update(texts[70:120], labels[70:120])
     other = mlnb.train(texts[120:], [["c9"]] * 30, encoder=NAME, label_names={"c9": "Other things"})
     merged = mlnb.merge([updated, other])
-    assert encoded == Counter([*texts, "Fish", "Trees", "Other things", "c3"])
+    assert encoded == Counter([*texts, "Fish", "Trees", "Other things"])
     assert best(merged) == TRUTH
 
 
 def test_tuning_encodes_each_text_once(encoded):
     texts, labels = rows(90)
     texts = [f"{text} {row}" for row, text in enumerate(texts)]
-    assert mlnb.tune(texts, labels, encoder=NAME, trials=3).settings.encoder == NAME
-    assert set(texts) < set(encoded)
-    assert set(encoded.values()) == {1}
+    assert (
+        mlnb.tune(texts, labels, encoder=NAME, trials=3, label_names={"c1": "Seafood"}).settings.encoder
+        == NAME
+    )
+    assert encoded == Counter([*texts, "Seafood"])
 
 
 def test_only_rows_that_are_learnt_from_are_encoded(encoded):

@@ -39,6 +39,6 @@ def test_fingerprints_that_differ_or_are_malformed(other):
 
 
 def test_the_time_left_follows_the_pace():
-    assert [_time_left(*each) for each in [(1, 10, 990), (10, 100, 500), (10, 100, 6000), (10, 0, 50), (10, 9, 1)]] == [
-        "", ", about 50 s left", ", about 10 min left", "", "",
-    ]  # fmt: skip
+    assert _time_left(10, 100, 500) == ", about 50 s left"
+    assert _time_left(10, 100, 6000) == ", about 10 min left"
+    assert _time_left(1, 10, 990) == _time_left(10, 0, 50) == _time_left(10, 9, 1) == ""

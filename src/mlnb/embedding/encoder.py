@@ -13,7 +13,7 @@ import numpy as np
 
 from mlnb.errors import ModelError, UsageError, import_extra
 from mlnb.runtime.reporting import log
-from mlnb.runtime.types import Array, Floats, Vectors
+from mlnb.runtime.types import Array, Floats, Keys, Vectors
 from mlnb.settings import Settings
 
 FOLDER_VARIABLE = "MLNB_ENCODER_DIR"
@@ -32,6 +32,7 @@ class Encoder:
     def __init__(self, model: Any, tokens: int) -> None:
         self._model, self._characters = model, tokens * _CHARACTERS_PER_TOKEN
         model.max_seq_length = min(tokens, model.max_seq_length or tokens)
+        self.latest_names: tuple[Keys, Vectors] | None = None
         probes = np.concatenate([self._run(_PROBES, are_names, 1) for are_names in (False, True)])
         self.dimensions: int = probes.shape[1]
         starts = probes[:, :_PROBED_DIMENSIONS].astype("<f2").tobytes()

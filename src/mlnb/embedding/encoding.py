@@ -13,6 +13,7 @@ from mlnb.errors import DataError, OutputError
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.types import Array, Longs, Vectors
 from mlnb.settings import Settings
+from mlnb.text.words import string_keys
 
 # Enough to fill batches with texts of like length, and few enough for progress to move.
 _TEXTS_AT_ONCE = 512
@@ -54,14 +55,22 @@ def encoded(
             if batch.vectors is None:
                 encoder, rows = encoder_of(settings), rows_of(batch)
                 vectors = np.zeros((len(batch), encoder.dimensions), np.int8)
-                vectors[rows] = vectors_of(
+                vectors[rows] = _vectors_of(
                     encoder, batch.content.listed(rows), threads, done=done, total=total
                 )
                 batch, done = dataclasses.replace(batch, vectors=vectors), done + size
             yield batch
 
 
-def vectors_of(
+def name_vectors(encoder: Encoder, names: Strings, threads: int) -> Vectors:
+    """The latest are remembered, since each trial of tuning asks for the same."""
+    keys, latest = string_keys(names), encoder.latest_names
+    if latest is None or not np.array_equal(latest[0], keys):
+        latest = encoder.latest_names = keys, _vectors_of(encoder, list(names), threads, are_names=True)
+    return latest[1]
+
+
+def _vectors_of(
     encoder: Encoder,
     texts: Sequence[str],
     threads: int,

@@ -15,7 +15,7 @@ from mlnb.documents import Strings
 from mlnb.runtime.arrays import row_numbers, sorted_distinct_rows
 from mlnb.runtime.types import Bools, Ids, Longs
 from mlnb.settings import Settings, changed
-from mlnb.text.terms import Terms
+from mlnb.text.terms import Terms, terms_of
 from mlnb.text.words import string_keys
 from mlnb.training.lone_pairs import hide_lone_pairs
 
@@ -25,6 +25,7 @@ FEWEST_FOR_A_RANKER = 15
 _FOLDS = 6
 _MOST_COPIES = 20
 _PIECE_ROWS = 128
+_ONE_WORDLESS_IN = 10
 
 
 class Fold(NamedTuple):
@@ -44,7 +45,9 @@ def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, thread
         documents = sample.take(np.flatnonzero(sample.hashes % np.uint64(fold_count) == fold))
         if 0 < documents.terms.rows < counts.documents:
             rest = functools.partial(_without, counts, documents, settings, threads)
-            yield Fold(_with_few_copies(documents), functools.cache(rest) if have_room else rest)
+            yield Fold(
+                _with_wordless(_with_few_copies(documents)), functools.cache(rest) if have_room else rest
+            )
 
 
 def _without(counts: Counts, documents: Labelled, settings: Settings, threads: int) -> Counts:
@@ -66,6 +69,19 @@ def _with_few_copies(documents: Labelled) -> Labelled:
     order = np.argsort(documents.hashes, kind="stable")
     hashes = documents.hashes[order]
     return documents.take(order[np.arange(len(hashes)) - np.searchsorted(hashes, hashes) < _MOST_COPIES])
+
+
+def _with_wordless(documents: Labelled) -> Labelled:
+    """With an encoder, also some of them as vectors alone.
+
+    Held-out documents nearly always have known words. These teach the ranker to judge a text that has none,
+    such as one in another language.
+    """
+    if documents.terms.vectors is None:
+        return documents
+    some = documents.take(np.arange(0, documents.terms.rows, _ONE_WORDLESS_IN))
+    wordless, _ = terms_of(Strings.blank(some.terms.rows), Settings())
+    return Labelled.join([documents, some._replace(terms=wordless._replace(vectors=some.terms.vectors))])
 
 
 class Truth(NamedTuple):

@@ -1,5 +1,6 @@
 """Meaning: how near a text's vector lies to stored documents, and to each label's names and documents."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,7 +12,7 @@ from mlnb.decoding.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_w
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Strings
 from mlnb.embedding.encoder import encoder_of
-from mlnb.embedding.encoding import vectors_of
+from mlnb.embedding.encoding import name_vectors
 from mlnb.index.postings import Postings
 from mlnb.index.vectors import Nearest, VectorIndex, unit
 from mlnb.ranking.linear.dense import DenseWeights, centroids_of, confusable_pairs, fit_dense_weights
@@ -24,6 +25,8 @@ from mlnb.settings import Settings
 from mlnb.text.words import string_keys
 
 _MOST_EXPLAINED = 5
+# A code such as `B2` means something to an encoder too, but not what the label does.
+_HAS_A_WORD = re.compile(r"[^\W\d_]{3}|[^\W\x00-\x7f]")
 # The farthest of the voters counts e to the minus this times as much as the nearest, whatever the encoder.
 _VOTE_DECAY = 4
 
@@ -69,7 +72,13 @@ class _Found(NamedTuple):
 class Embeddings(Source):
     name = "embeddings"
     Columns = _Columns
-    fixed_weights: ClassVar = {"name_lead": 4, "nearest_name": 0.5, "name_gap": -6, "vector_votes": 0.5}
+    fixed_weights: ClassVar = {
+        "name_lead": 4,
+        "nearest_name": 0.5,
+        "name_gap": -6,
+        "centroid_gap": -6,
+        "vector_votes": 0.5,
+    }
     defaults: ClassVar = {"fingerprint": "", "voters": 30, "by_votes": 20, "by_centroid": 15, "by_name": 15}
 
     documents: VectorIndex
@@ -247,7 +256,7 @@ def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: t
     if len(new := firsts[~np.isin(distinct, np.concatenate(have))]):
         encoder = encoder_of(data.settings, fingerprint)
         have.append(keys[new])
-        vectors.append(vectors_of(encoder, names.listed(new), data.threads, are_names=True))
+        vectors.append(name_vectors(encoder, names.take(new), data.threads))
     distinct, firsts = np.unique(np.concatenate(have), return_index=True)
     found = np.concatenate(vectors)[firsts[np.searchsorted(distinct, keys)]]
     return _Names(offsets_of(list(map(len, by_label))), keys, VectorIndex.of(found, data.settings.seed))
@@ -258,7 +267,7 @@ def _spoken(label: str, data: TrainingData) -> list[str]:
     names = names_of(label, data.label_names)
     if label in data.label_names:
         return [name.replace("\t", " ") for name in names]
-    return [name.replace("_", " ").replace("-", " ") for name in names]
+    return [name.replace("_", " ").replace("-", " ") for name in names if _HAS_A_WORD.search(name)]
 
 
 def _hits_of(nearest: Nearest) -> Hits:
