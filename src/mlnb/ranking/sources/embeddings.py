@@ -78,6 +78,7 @@ class Embeddings(Source):
         "name_gap": -6,
         "centroid_gap": -6,
         "vector_votes": 0.5,
+        "dense_no_label_score": -1.5,
     }
     defaults: ClassVar = {"fingerprint": "", "voters": 30, "by_votes": 20, "by_centroid": 15, "by_name": 15}
 
@@ -163,6 +164,10 @@ class Embeddings(Source):
         evidence[:, [at.centroid_cosine, at.centroid_gap, at.centroid_lead]] = _standings(
             cosines, centroids, rows
         )
+
+        # Texts lie nearer to centroids than to names. One that is nearer to a name is on something else.
+        nearer = np.maximum(names.cosines[:, 0] - centroids.cosines[:, 0], 0)
+        evidence[:, at.centroid_gap] += nearer[rows] * (cosines != 0)
 
         name_offsets, numbers = select_rows(self.names.offsets, labels)
         each = self.names.vectors.cosines(own[row_numbers(name_offsets)], numbers.astype(np.int32))
