@@ -10,7 +10,7 @@ from unittest import mock
 import mlnb
 from benchmarks.datasets import label_names_of, read_rows, unpack
 from benchmarks.processes import Figures
-from benchmarks.runs import PRESETS, Results, checked_sets, parser_for
+from benchmarks.runs import COMPARED_PRESETS, Results, checked_sets, parser_for
 from benchmarks.tables import table
 from mlnb.ranking.sources import current_sources
 from mlnb.training import pipeline
@@ -87,7 +87,7 @@ def variants_of(step: str, source: Path) -> dict[str, dict[str, Any]]:
     if step == "few":
         return {str(size): {"first": size, "dev": None} for size in _FEW if size or named}
     systems: dict[str, dict[str, Any]] = {
-        f"`{preset}`": {"preset": preset} for preset in PRESETS if preset != "paper"
+        f"`{preset}`": {"preset": preset} for preset in COMPARED_PRESETS if preset != "paper"
     }
     return systems | ({"`accurate` without names": {"label_names": None}} if named else {})
 

@@ -11,7 +11,15 @@ from benchmarks.comparison_report import plot, render
 from benchmarks.datasets import further_tests, label_names_of, read_rows, unpack
 from benchmarks.environments import PEERS, SVMS, python_of
 from benchmarks.processes import Figures, isolated
-from benchmarks.runs import PRESETS, Repeated, Results, checked_sets, parser_for, slim_path, train_preset
+from benchmarks.runs import (
+    COMPARED_PRESETS,
+    Repeated,
+    Results,
+    checked_sets,
+    parser_for,
+    slim_path,
+    train_preset,
+)
 from benchmarks.scoring import score
 
 # A timing this long evens out the machine's noise by itself, and the peers' take hours as it is.
@@ -24,7 +32,7 @@ def measurement(name: str, system: str, data: Path, arguments: argparse.Namespac
     """Each call of the result trains and predicts once more, and gives the system's row so far."""
     models, threads = arguments.work / "models" / name, arguments.threads
     answers = models / f"{system}.predictions.json"
-    source, is_peer = arguments.data / name, system not in PRESETS
+    source, is_peer = arguments.data / name, system not in COMPARED_PRESETS
     further = [data / f"{part}.tsv" for part in further_tests(source)]
     measuring = {"test": data / "test.tsv", "further": further, "output": answers}
     names = None if is_peer or arguments.no_label_names else label_names_of(source)
@@ -79,7 +87,7 @@ def reason_to_skip(system: str, data: Path) -> str | None:
 
 def main() -> None:
     parser = parser_for(__doc__, repeats=5, needs_data=True)
-    systems = [*PRESETS, *PEERS, *SVMS]
+    systems = [*COMPARED_PRESETS, *PEERS, *SVMS]
     parser.add_argument("--sets", nargs="+", help="folders of the data folder [all]")
     parser.add_argument("--systems", nargs="+", choices=systems, default=systems)
     parser.add_argument("--threads", type=int, default=1)

@@ -8,6 +8,7 @@ from benchmarks.processes import Figures
 from benchmarks.tables import TARGET_HEADER, at_least, figure, megabytes, table
 
 TITLES = {
+    "best": "mlnb best",
     "accurate": "mlnb accurate",
     "fast": "mlnb fast",
     "paper": "mlnb paper",
@@ -30,8 +31,12 @@ class Cost(NamedTuple):
 
 
 COSTS = (
-    Cost("trains faster", lambda row: row["train"]["seconds"], {"accurate": 10, "fast": 25}),
-    Cost("predicts a batch faster", lambda row: row["predict"]["seconds"], {"accurate": 1.5, "fast": 5}),
+    Cost("trains faster", lambda row: row["train"]["seconds"], {"best": 2, "accurate": 10, "fast": 25}),
+    Cost(
+        "predicts a batch faster",
+        lambda row: row["predict"]["seconds"],
+        {"best": 1, "accurate": 1.5, "fast": 5},
+    ),
     Cost(
         "predicts one text faster", lambda row: row["predict"]["latency_median"], {"accurate": 1, "fast": 3}
     ),
@@ -67,6 +72,10 @@ def ratio_rows(systems: dict[str, Figures]) -> list[list[str]]:
             best = min(rivals, key=cost.of)
             claim = f"`{preset}` {cost.claim} than {TITLES[best['system']]}"
             rows.append(at_least(claim, cost.of(best) / cost.of(systems[preset]), cost.targets[preset]))
+    if "best" in systems and "pecos" in systems:
+        for cost in (cost for cost in COSTS if "best" in cost.targets):
+            ratio = cost.of(systems["pecos"]) / cost.of(systems["best"])
+            rows.append(at_least(f"`best` {cost.claim} than {TITLES['pecos']}", ratio, cost.targets["best"]))
     if "accurate" in systems and "svm_characters" in systems:
         own, theirs = (systems[name]["train"]["seconds"] for name in ("accurate", "svm_characters"))
         rows.append(at_least(f"`accurate` trains faster than {TITLES['svm_characters']}", theirs / own, 1))
@@ -108,9 +117,9 @@ def plot(rows: dict[str, Figures], path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator, NullFormatter
 
-    colours = ["#0b4f9e", "#2f8fdd", "#8fbfe8", "#d55e00", "#009e73", "#a4559b", "#777777"]
+    colours = ["#041f40", "#0b4f9e", "#2f8fdd", "#8fbfe8", "#d55e00", "#009e73", "#a4559b", "#777777"]
     colours += ["#e69f00", "#8c510a"]
-    styles = dict(zip(TITLES, zip(colours, "oooDs^vPX", strict=True), strict=True))
+    styles = dict(zip(TITLES, zip(colours, "ooooDs^vPX", strict=True), strict=True))
     speeds: dict[str, Callable[[Figures], float]] = {
         "training, seconds (faster to the right)": lambda row: row["train"]["seconds"],
         "prediction, texts a second": lambda row: row["predict"]["documents_per_second"],

@@ -16,6 +16,8 @@ from benchmarks.datasets import available_sets
 from benchmarks.processes import ROOT, BenchmarkError, Figures, isolated, timed
 
 PRESETS = ("accurate", "fast", "paper")
+# `best` gives up speed and scale, so it is only compared with other systems.
+COMPARED_PRESETS = ("best", *PRESETS)
 
 
 def absolute(path: str) -> Path:

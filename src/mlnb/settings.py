@@ -50,7 +50,10 @@ class Settings:
     """
 
     preset: str = _setting(
-        "accurate", "count", "The preset that gave the other values.", choices=("accurate", "fast", "paper")
+        "accurate",
+        "count",
+        "The preset that gave the other values.",
+        choices=("accurate", "best", "fast", "paper"),
     )
 
     stem: str = _setting("", "text", "The Snowball stemmer to apply, such as `german`; empty for none.")
@@ -205,6 +208,7 @@ DESCRIPTIONS: dict[str, Description] = {
 
 PRESETS: dict[str, Settings] = {
     "accurate": Settings(),
+    "best": Settings(preset="best", held_out=16_000, shortlist=40, neighbours=40),
     "fast": Settings(
         preset="fast",
         word_pairs=False,

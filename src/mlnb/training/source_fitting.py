@@ -1,5 +1,6 @@
 """Fitting a model's sources, and gathering their evidence on documents that they have not seen."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from mlnb.ranking.starting import starting_ranker
 from mlnb.runtime.memory import is_tight, release_freed
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map, run_both
+from mlnb.settings import Settings
 from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import Fold, Truth, pieces_of
 from mlnb.training.metric import TrainingBatch
@@ -104,18 +106,34 @@ def _held_out_batches(
             sources.map(lambda source: source.without(fold.data)),
             Decoder(fold.built, fold.data.settings),
         )
-        batches += _batches(blind, decoder, fold.documents, fold.data)
+        room = _room_for_evidence(fold.data.settings) - sum(
+            each.candidates.evidence.nbytes for each in batches
+        )
+        batches += _batches(blind, decoder, fold.documents, fold.data, room)
         # Each fold has a table and an index of its own, which must go before the next are made.
         del fold, blind, decoder
     return batches
 
 
+def _room_for_evidence(settings: Settings) -> float:
+    """`best` holds out more documents, with more candidates each, than `MemoryBudget` allows for."""
+    return settings.max_memory / 8 if settings.preset == "best" else math.inf
+
+
 def _batches(
-    sources: Sources, decoder: Decoder, documents: Labelled, data: TrainingData
+    sources: Sources, decoder: Decoder, documents: Labelled, data: TrainingData, room: float = math.inf
 ) -> list[TrainingBatch]:
+    """The documents' evidence, until it takes `room` bytes."""
+
     def batch_of(piece: tuple[Terms, Truth]) -> TrainingBatch:
         terms, truth = piece
         return TrainingBatch(sources.gather(decoder, terms)[0], truth, terms.offsets)
 
     release_freed(data.settings.max_memory)
-    return list(ordered_map(batch_of, pieces_of(documents, data.counts.labels), data.threads))
+    batches = []
+    for batch in ordered_map(batch_of, pieces_of(documents, data.counts.labels), data.threads):
+        if room <= 0:
+            break
+        batches.append(batch)
+        room -= batch.candidates.evidence.nbytes
+    return batches

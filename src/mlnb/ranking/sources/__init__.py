@@ -14,6 +14,7 @@ REGISTRY = [
     "mlnb.ranking.sources.phrases:Phrases",
     "mlnb.ranking.sources.linear:Linear",
     "mlnb.ranking.sources.sparse_linear:SparseLinear",
+    "mlnb.ranking.sources.full_linear:FullLinear",
     "mlnb.ranking.sources.spelling:Spelling",
     "mlnb.ranking.sources.coverage:Coverage",
     "mlnb.ranking.sources.priors:Priors",

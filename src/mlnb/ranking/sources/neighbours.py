@@ -26,6 +26,7 @@ from mlnb.ranking.source import (
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32
 from mlnb.runtime.types import Bools, Floats, Ids, Longs
+from mlnb.settings import Settings
 from mlnb.text.weighting import unit_vectors
 
 _UNIT = 2.0**30
@@ -63,6 +64,10 @@ class Neighbours(Source):
     by_word: Postings
     labels: Postings
     visible: Bools = field(default_factory=lambda: ALL_ALLOWED)
+
+    @classmethod
+    def parameters_for(cls, settings: Settings) -> Parameters:
+        return {**cls.defaults, "candidates": 40} if settings.preset == "best" else cls.defaults
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters, earlier: Renumbered | None = None) -> Self:
