@@ -37,7 +37,8 @@ from mlnb.text.terms import TermRows
 
 # So many of a document's likeliest labels have it as a negative, unless they are right.
 _LIKELIEST = 40
-_SOLVER = Solver(cost=0.5, passes=4, least_weight=0.06)
+# Prediction takes time in proportion to the weights that are left.
+_SOLVER = Solver(cost=0.5, passes=4, least_weight=0.1)
 _DOCUMENTS_AT_ONCE = 1024
 # Fitting takes this much memory for each of a document's terms, and for its pairs with labels.
 _BYTES_PER_TERM, _BYTES_PER_DOCUMENT = 40, 1600
