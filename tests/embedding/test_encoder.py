@@ -201,10 +201,24 @@ def test_a_model_is_pointed_at_its_encoder_in_another_folder(own_folder, tmp_pat
         pickle.loads(saved).predict(ASKED)
     for place in ("moved", "moved/My-Encoder"):
         monkeypatch.setenv("MLNB_ENCODER_DIR", place)
-        assert best(pickle.loads(saved)) == TRUTH
+        assert best(pickle.loads(saved).update(*rows(2), dev=rows(2))) == TRUTH
     monkeypatch.setenv("MLNB_ENCODER_DIR", "elsewhere")
-    with pytest.raises(mlnb.UsageError, match="is no encoder and has no folder My-Encoder"):
+    with pytest.raises(mlnb.UsageError, match="elsewhere, which is no folder"):
         pickle.loads(saved).predict(ASKED)
+
+
+def test_the_variable_does_not_replace_another_encoder_in_training(model, own_folder, monkeypatch):
+    change_json(own_folder / "1_Pooling" / "config.json", pooling_mode="cls")
+    monkeypatch.setenv("MLNB_ENCODER_DIR", str(own_folder))
+    assert mlnb.merge([model, mlnb.train(*rows(3), encoder=NAME)]).describe()["documents"] == 43
+
+
+def test_a_table_of_token_vectors_is_an_encoder_too(tmp_path):
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+
+    table = StaticEmbedding(library.SentenceTransformer(NAME).tokenizer, embedding_dim=32)
+    library.SentenceTransformer(modules=[table]).save(str(tmp_path / "static"))
+    assert best(mlnb.train(*rows(40), encoder=tmp_path / "static"), ["oak birch"]) == [["c2"]]
 
 
 def test_a_download_is_announced_and_its_failure_explained(monkeypatch, caplog):

@@ -112,7 +112,13 @@ def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> 
     settings, named_labels, fingerprint = job
     with messages_to_relay() as messages:
         check_encoder(settings, fingerprint)
-        tally = count_documents(partition.batches(), settings, 1, named_labels if with_named_labels else ())
+        tally = count_documents(
+            partition.batches(),
+            settings,
+            1,
+            named_labels if with_named_labels else (),
+            fingerprint=fingerprint,
+        )
     return _Counted(tally, messages)
 
 

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+import importlib.util
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -26,12 +27,15 @@ _CHARACTERS_PER_TOKEN = 16
 _BATCH = 32
 # PyTorch's number of threads is one for the process, and a tokeniser must not be shared between threads.
 _RUNNING = threading.Lock()
+_LOADING = threading.Lock()
 
 
 class Encoder:
     def __init__(self, model: Any, tokens: int) -> None:
         self._model, self._characters = model, tokens * _CHARACTERS_PER_TOKEN
-        model.max_seq_length = min(tokens, model.max_seq_length or tokens)
+        # A table of token vectors has no such limit, and is cut by characters alone.
+        with contextlib.suppress(AttributeError):
+            model.max_seq_length = min(tokens, model.max_seq_length or tokens)
         self.latest_names: tuple[Keys, Vectors] | None = None
         probes = np.concatenate([self._run(_PROBES, are_names, 1) for are_names in (False, True)])
         self.dimensions: int = probes.shape[1]
@@ -93,10 +97,12 @@ def saved_name(name: str) -> str:
 
 def encoder_of(settings: Settings, fingerprint: str | None = None) -> Encoder:
     """The settings' encoder, which must have the fingerprint if one is given."""
-    location = _location(settings.encoder)
+    location = _location(settings.encoder, is_checked=fingerprint is not None)
     # A folder's files may have been replaced since it was loaded.
-    stamp = max((each.stat().st_mtime_ns for each in Path(location).rglob("*.*")), default=0)
-    encoder = _loaded(location, settings.encoder_tokens, stamp)
+    files = [*Path(location).glob("*.*"), *Path(location).glob("*/*.*")] if _is_encoder(location) else []
+    stamp = max((each.stat().st_mtime_ns for each in files if each.exists()), default=0)
+    with _LOADING:
+        encoder = _loaded(location, settings.encoder_tokens, stamp)
     if fingerprint is not None and not same_encoder(encoder.fingerprint, fingerprint):
         raise ModelError(
             f"the encoder {location} is not the one that the model was trained with: set {FOLDER_VARIABLE}"
@@ -105,20 +111,30 @@ def encoder_of(settings: Settings, fingerprint: str | None = None) -> Encoder:
     return encoder
 
 
-def _location(name: str) -> str:
-    """The folder that stands in for the encoder on this machine, or else its name."""
-    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+def _is_encoder(folder: str) -> bool:
+    return any(Path(folder, file).is_file() for file in ("modules.json", "config.json"))
+
+
+def _location(name: str, is_checked: bool) -> str:
+    """The folder that stands in for the encoder on this machine, or else its name.
+
+    Unless a fingerprint will be checked, only a folder of the same name may stand in, and not for another.
+    """
+    if not (folder := os.environ.get(FOLDER_VARIABLE)) or (not is_checked and os.path.isdir(name)):
         return name
     if (own := Path(folder, Path(name).name)).is_dir():
         return str(own)
-    if not any(Path(folder, file).is_file() for file in ("modules.json", "config.json")):
-        raise UsageError(f"{FOLDER_VARIABLE} is {folder}, which is no encoder and has no folder {own.name}")
-    return folder
+    if not os.path.isdir(folder):
+        raise UsageError(f"{FOLDER_VARIABLE} is {folder}, which is no folder")
+    return folder if _is_encoder(folder) and (is_checked or Path(folder).name == own.name) else name
 
 
 @functools.lru_cache(4)
 def _loaded(location: str, tokens: int, _stamp: int) -> Encoder:
     library = import_extra("sentence_transformers", "encoder", "a sentence encoder")
+    if importlib.util.find_spec("faiss") is None:
+        # Only large models need it, but they must not learn that after all their texts are encoded.
+        import_extra("faiss", "encoder", "a sentence encoder")
     is_folder = os.path.isdir(location)
     if not is_folder and (os.path.isabs(location) or location.startswith((".", "~"))):
         raise ModelError(f"the encoder's folder {location} is missing: set {FOLDER_VARIABLE} to a copy of it")

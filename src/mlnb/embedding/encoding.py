@@ -20,7 +20,11 @@ _TEXTS_AT_ONCE = 512
 
 
 def encoded(
-    batches: Iterable[Documents], settings: Settings, threads: int, with_unlabelled: bool
+    batches: Iterable[Documents],
+    settings: Settings,
+    threads: int,
+    with_unlabelled: bool,
+    fingerprint: str | None = None,
 ) -> Iterator[Documents]:
     """The batches with vectors for their labelled rows, or for all. Those that have vectors keep them.
 
@@ -49,11 +53,11 @@ def encoded(
                     f"cannot keep the documents in {tempfile.gettempdir()}: {error.strerror}"
                 ) from None
         spool.seek(0)
-        done, total = 0, sum(sizes)
+        done, total, encoder = 0, sum(sizes), None
         for size in sizes:
             batch = pickle.load(spool)
             if batch.vectors is None:
-                encoder, rows = encoder_of(settings), rows_of(batch)
+                encoder, rows = encoder or encoder_of(settings, fingerprint), rows_of(batch)
                 vectors = np.zeros((len(batch), encoder.dimensions), np.int8)
                 vectors[rows] = _vectors_of(
                     encoder, batch.content.listed(rows), threads, done=done, total=total

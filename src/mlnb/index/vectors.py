@@ -2,6 +2,7 @@
 
 import functools
 import math
+import threading
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,8 @@ from mlnb.runtime.types import Array, Bools, Floats, Ids, Vectors
 _MOST_EXACT = 200_000
 _PRODUCTS_AT_ONCE, _ROWS_AT_ONCE = 1 << 20, 2048
 _LISTS_SEARCHED, _SAMPLE_PER_LIST, _K_MEANS_ROUNDS = 32, 40, 8
+# Or each thread would build an inverted file of its own.
+_BUILDING = threading.Lock()
 
 
 class Nearest(NamedTuple):
@@ -55,10 +58,10 @@ class VectorIndex:
     def _scales(self) -> Floats:
         return inverse_lengths(self.vectors)
 
-    def cosines(self, queries: Floats, numbers: Ids) -> Floats:
-        """That of each query, which has length 1, with the vector of the same place in `numbers`."""
-        products: Floats = np.einsum("ij,ij->i", queries, self.vectors[numbers], dtype=np.float32)
-        return products * self._scales[numbers]
+    def cosines(self, queries: Floats, rows: Ids, numbers: Array) -> Floats:
+        """Those of pairs of a row of `queries`, which has length 1, and a vector."""
+        cosines: Floats = paired_products(queries, rows, self.vectors, numbers) * self._scales[numbers]
+        return cosines
 
     def nearest(self, queries: Vectors, count: int, allowed: Bools | None = None) -> Nearest:
         """Among the allowed vectors. One that is all 0 is near nothing, and neither is such a query."""
@@ -87,7 +90,9 @@ class VectorIndex:
             bits = np.packbits(scales > 0, bitorder="little")
             options["sel"] = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
         parameters = faiss.SearchParametersIVF(**options)
-        _, numbers = self._inverted.search(unit(queries), 2 * found.numbers.shape[1], params=parameters)
+        with _BUILDING:
+            inverted = self._inverted
+        _, numbers = inverted.search(unit(queries), 2 * found.numbers.shape[1], params=parameters)
         for row, own in enumerate(numbers.astype(np.int32)):
             own = np.sort(own[(own >= 0) & (scales[own] > 0)])
             products = queries[row : row + 1].astype(np.float32) @ self.vectors[own].astype(np.float32).T
@@ -119,6 +124,14 @@ def inverse_lengths(vectors: Array) -> Floats:
     squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float32)
     scales: Floats = (squares > 0) / np.sqrt(np.maximum(squares, np.float32(1e-30)))
     return scales
+
+
+def paired_products(queries: Floats, rows: Array, vectors: Vectors, numbers: Array) -> Floats:
+    """The dot product of each row of `queries` with the vector whose number has the same place."""
+    products = np.empty(len(rows), np.float32)
+    for own in (slice(first, first + _ROWS_AT_ONCE) for first in range(0, len(rows), _ROWS_AT_ONCE)):
+        products[own] = np.einsum("ij,ij->i", queries[rows[own]], vectors[numbers[own]], dtype=np.float32)
+    return products
 
 
 def unit(vectors: Array) -> Floats:

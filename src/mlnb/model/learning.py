@@ -74,8 +74,12 @@ def check_encoder(settings: Settings, fingerprint: str | None = None) -> str | N
     return encoder_of(settings, fingerprint).fingerprint if settings.encoder else None
 
 
-def dev_of(dev: Any, settings: Settings, threads: int, is_text: bool | None = None) -> Labelled | None:
-    return None if dev is None else read_dev(batches(dev, purpose="evaluate"), settings, threads, is_text)
+def dev_of(
+    dev: Any, settings: Settings, threads: int, is_text: bool | None = None, fingerprint: str | None = None
+) -> Labelled | None:
+    if dev is None:
+        return None
+    return read_dev(batches(dev, purpose="evaluate"), settings, threads, is_text, fingerprint)
 
 
 def _usable(dev: Labelled | None, counts: Counts) -> Labelled | None:
@@ -175,7 +179,7 @@ def update_parts(
     stream = _batches_of(documents, labels, threads)
     if documents is not None or dev is not None:
         check_encoder(settings, parts.encoder_fingerprint)
-    development = dev_of(dev, settings, threads, parts.is_text)
+    development = dev_of(dev, settings, threads, parts.is_text, parts.encoder_fingerprint)
     # What was fitted stays, but for a ranker that lacks documents.
     ranker = parts.ranker if parts.ranker and parts.ranker.lacks_documents and not retired else None
     tally = count_documents(
@@ -184,9 +188,12 @@ def update_parts(
         threads,
         new_names.keys() - retired,
         parts.is_text,
+        fingerprint=parts.encoder_fingerprint,
     )
     check_files()
-    tally, recipe, development = with_negatives(tally, recipe, development, threads, counts)
+    tally, recipe, development = with_negatives(
+        tally, recipe, development, threads, counts, parts.encoder_fingerprint
+    )
     if documents is not None and not tally.counts.documents:
         tally.require_labels()
     settings = recipe.settings
@@ -216,7 +223,7 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Ca
         check_mergeable(largest, parts)
     if dev is not None:
         check_encoder(largest.settings, largest.encoder_fingerprint)
-    development = dev_of(dev, largest.settings, threads, largest.is_text)
+    development = dev_of(dev, largest.settings, threads, largest.is_text, largest.encoder_fingerprint)
     check_files()
     counts, recipe = merged(models, largest, threads)
     tally, development = Tally(counts, None, largest.is_text, 0, ()), _usable(development, counts)

@@ -100,6 +100,10 @@ class Predictor:
     ) -> Iterator[Result]:
         """Apply `work` to the documents, a few hundred at a time and in order, on the request's threads."""
 
+        if self.parts.settings.encoder:
+            # Loaded here, so that its errors come before any document is read.
+            _ = self._encoder
+
         def checked_work(piece: Documents) -> Result:
             self._files.check()
             try:

@@ -28,11 +28,16 @@ _NEGATIVES_PER_DOCUMENT, _NEGATIVES_ALWAYS_TAKEN = 30, 2000
 
 
 def with_negatives(
-    tally: Tally, recipe: Recipe, dev: Labelled | None, threads: int, earlier: Counts | None = None
+    tally: Tally,
+    recipe: Recipe,
+    dev: Labelled | None,
+    threads: int,
+    earlier: Counts | None = None,
+    fingerprint: str | None = None,
 ) -> tuple[Tally, Recipe, Labelled | None]:
     """All three with the rows without labels taken in or left out, and a note that says which and why.
 
-    `earlier` has the documents of a model that is being updated.
+    `earlier` has the documents of a model that is being updated, and `fingerprint` is its encoder's.
     """
     counts = [tally.counts] if earlier is None else [tally.counts, earlier]
     in_dev = 0 if dev is None else int(np.count_nonzero(~_has_labels(dev)))
@@ -63,7 +68,9 @@ def with_negatives(
                 f"a sample of {len(rows.hashes):,} of them was used; development documents with the true"
                 " share of negatives give the best threshold"
             )
-        negatives = count_documents(rows.batches(), settings, threads, with_unlabelled=True)
+        negatives = count_documents(
+            rows.batches(), settings, threads, with_unlabelled=True, fingerprint=fingerprint
+        )
         tally = add_tallies(tally, negatives, settings, threads)
     return tally, abstaining(recipe), dev
 

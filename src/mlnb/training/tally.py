@@ -60,7 +60,10 @@ def check_kind(batch: Documents, is_text: bool | None) -> bool:
 class _InputReader:
     """Tokenises batches on threads, and notes what they were."""
 
-    def __init__(self, is_text: bool | None, for_counting: bool, with_unlabelled: bool) -> None:
+    def __init__(
+        self, is_text: bool | None, for_counting: bool, with_unlabelled: bool, fingerprint: str | None
+    ) -> None:
+        self._fingerprint = fingerprint
         self.is_text, self.unlabelled, self.sources = is_text, 0, dict[str, None]()
         self._for_counting, self._with_unlabelled = for_counting, with_unlabelled
 
@@ -73,7 +76,7 @@ class _InputReader:
             return block
 
         # This thread reads and counts, which is as much work as tokenising: it needs a core of its own.
-        batches = encoded(batches, settings, threads, self._with_unlabelled)
+        batches = encoded(batches, settings, threads, self._with_unlabelled, self._fingerprint)
         for block in ordered_map(tokenise, self._checked(batches), threads, threads - 1):
             self.unlabelled += block.unlabelled
             yield block
@@ -114,9 +117,14 @@ def count_documents(
     named_labels: Collection[str] = (),
     is_text: bool | None = None,
     with_unlabelled: bool = False,
+    fingerprint: str | None = None,
 ) -> Tally:
+    """`fingerprint` is that which the encoder must have, if the documents are for a model that has one."""
     threads = min(threads, MemoryBudget.of(settings).most_threads)
-    counter, reading = Counter(settings, threads, named_labels), _InputReader(is_text, True, with_unlabelled)
+    counter, reading = (
+        Counter(settings, threads, named_labels),
+        _InputReader(is_text, True, with_unlabelled, fingerprint),
+    )
     sample, unlabelled_rows = held_out_reservoir(settings), unlabelled_reservoir(settings)
     for block in reading.blocks(batches, settings, threads):
         if block.unlabelled_rows is not None:
@@ -159,11 +167,15 @@ def add_tallies(first: Tally, second: Tally, settings: Settings, threads: int) -
 
 
 def read_dev(
-    batches: Iterable[Documents], settings: Settings, threads: int, is_text: bool | None
+    batches: Iterable[Documents],
+    settings: Settings,
+    threads: int,
+    is_text: bool | None,
+    fingerprint: str | None = None,
 ) -> Labelled:
     """The development documents, or a sample of many. Those without labels stay if they may be negatives."""
     keeps_all = settings.ranker and settings.unlabelled != "skip"
-    reading = _InputReader(is_text, for_counting=False, with_unlabelled=keeps_all)
+    reading = _InputReader(is_text, for_counting=False, with_unlabelled=keeps_all, fingerprint=fingerprint)
     sample = _reservoir(max(settings.held_out, _DEV_DOCUMENTS), settings)
     for block in reading.blocks(batches, changed(settings, {"ranker": False}), threads):
         sample.add(block.documents)

@@ -6,14 +6,14 @@ import numpy as np
 
 from mlnb.decoding.queries import Queries
 from mlnb.embedding.encoder import quantised
-from mlnb.index.vectors import VectorIndex, unit
+from mlnb.index.vectors import VectorIndex, paired_products, unit
 from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of
 from mlnb.ranking.linear.weights import MOST_COLUMNS, WEIGHT_BITS, WEIGHT_STEP, WEIGHT_ZERO
 from mlnb.ranking.source import TrainingData
 from mlnb.runtime.arrays import row_numbers, take_rows
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.reporting import progress
-from mlnb.runtime.types import Floats, Ids, Longs, Vectors, int64
+from mlnb.runtime.types import Array, Floats, Ids, Longs, Vectors, int64
 
 _SOLVER = Solver(cost=0.5, passes=4, least_weight=0.0)
 _HARDEST, _RANDOM_PER_LABEL, _RANDOM_PER_POSITIVE = 12, 20, 1
@@ -35,10 +35,10 @@ class DenseWeights(NamedTuple):
     def centred(self, vectors: Vectors) -> Floats:
         return unit(unit(vectors) - self.mean)
 
-    def scores(self, centred: Floats, labels: Ids) -> Floats:
-        """That of each centred vector for the label of the same place."""
-        products: Floats = np.einsum("ij,ij->i", centred, self.weights[labels], dtype=np.float32)
-        return products * self.scales[labels] + self.biases[labels]
+    def scores(self, centred: Floats, rows: Array, labels: Ids) -> Floats:
+        """Those of pairs of a row of centred vectors and a label."""
+        scores: Floats = paired_products(centred, rows, self.weights, labels) * self.scales[labels]
+        return scores + self.biases[labels]
 
 
 def centroids_of(data: TrainingData, vectors: Vectors) -> Vectors:
@@ -102,7 +102,8 @@ def fit_dense_weights(data: TrainingData, vectors: Vectors, negatives: Longs) ->
     rows = affordable_rows(data, dimensions)
     rows = rows[data.visible[rows]]
     label_offsets, given = take_rows(data.examples.label_offsets, rows, data.examples.labels)
-    unlabelled = np.flatnonzero(np.diff(label_offsets) == 0)
+    # Unless the model takes negatives, a document without labels is one whose labels were dropped.
+    unlabelled = np.flatnonzero((np.diff(label_offsets) == 0) & (data.settings.unlabelled == "negative"))
     given = np.append(given, np.full(len(unlabelled), count - 1))
     sizes = np.bincount(given, minlength=count)
     labels = np.sort(

@@ -141,9 +141,7 @@ class Embeddings(Source):
         lists, found = [], []
         for mask in batch.masks:
             centroids = self.centroids.nearest(queries, wanted["by_centroid"], mask)
-            by_name = (
-                wanted["by_name"] if len(self.documents.vectors) else max(wanted["by_name"], batch.at_least)
-            )
+            by_name = max(wanted["by_name"], batch.at_least)
             names = self.names.vectors.nearest(queries, by_name, mask[owners] if len(mask) else None)
             names = names._replace(numbers=np.append(owners, np.int32(-1))[names.numbers])
             voted = search_products(votes, votes.weights[:0], mask, wanted["by_votes"], space)
@@ -158,9 +156,9 @@ class Embeddings(Source):
         assert queries is not None
         offsets, labels, evidence, _ = candidates
         rows = row_numbers(offsets)
-        own = unit(queries)[rows]
+        own = unit(queries)
 
-        cosines = self.centroids.cosines(own, labels)
+        cosines = self.centroids.cosines(own, rows, labels)
         evidence[:, [at.centroid_cosine, at.centroid_gap, at.centroid_lead]] = _standings(
             cosines, centroids, rows
         )
@@ -170,7 +168,7 @@ class Embeddings(Source):
         evidence[:, at.centroid_gap] += nearer[rows] * (cosines != 0)
 
         name_offsets, numbers = select_rows(self.names.offsets, labels)
-        each = self.names.vectors.cosines(own[row_numbers(name_offsets)], numbers.astype(np.int32))
+        each = self.names.vectors.cosines(own, rows[row_numbers(name_offsets)], numbers)
         evidence[:, [at.name_cosine, at.name_gap, at.name_lead]] = _standings(
             _largest(name_offsets, each), names, rows
         )
@@ -185,11 +183,13 @@ class Embeddings(Source):
         evidence[:, at.nearest_vector] = documents.cosines[rows, 0]
 
         centred, has_weights = self.weights.centred(queries), self.weights.scales[labels] > 0
-        scores = self.weights.scores(centred[rows], labels)
+        scores = self.weights.scores(centred, rows, labels)
         evidence[:, at.has_dense_weights], evidence[:, at.dense_score] = has_weights, scores
         evidence[:, at.dense_gap] = (_largest(offsets, scores)[rows] - scores) * has_weights
         no_label = np.full(len(queries), len(self.weights.scales) - 1, np.int32)
-        evidence[:, at.dense_no_label_score] = self.weights.scores(centred, no_label)[rows]
+        evidence[:, at.dense_no_label_score] = self.weights.scores(
+            centred, np.arange(len(queries)), no_label
+        )[rows]
         return nearest, voters
 
     def explain(self, trace: tuple[Hits, Matches], candidate: int, reasons: Reasons) -> None:
