@@ -131,11 +131,11 @@ def test_tuning_encodes_each_text_once(encoded):
 
 
 def test_only_rows_that_are_learnt_from_are_encoded(encoded):
-    texts, labels = rows(30)
-    chatter = [f"what time is it in room {row}" for row in range(30)]
-    mlnb.train(texts + chatter, labels + [[]] * 30, encoder=NAME, unlabelled="skip")
+    texts, labels = rows(200)
+    chatter = [f"what time is it in room {row}" for row in range(100)]
+    mlnb.train(texts + chatter, labels + [[]] * 100, encoder=NAME, unlabelled="skip")
     assert not set(chatter) & set(encoded)
-    abstaining = mlnb.train(texts + chatter, labels + [[]] * 30, encoder=NAME)
+    abstaining = mlnb.train(texts + chatter, labels + [[]] * 100, encoder=NAME)
     assert {encoded[text] for text in chatter} == {1}
     assert label_sets(abstaining.predict(["when does the meeting start", "tuna cod"])) == [set(), {"c1"}]
 
