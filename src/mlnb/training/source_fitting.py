@@ -99,7 +99,7 @@ def _fold_model(whole: TrainingData, fold: Fold) -> _FoldModel:
 def _held_out_batches(
     sources: Sources, ready: list[_FoldModel], rest: Iterator[_FoldModel]
 ) -> list[TrainingBatch]:
-    batches = []
+    batches: list[TrainingBatch] = []
     while (fold := ready.pop() if ready else next(rest, None)) is not None:
         progress("holding out")
         blind, decoder = (
