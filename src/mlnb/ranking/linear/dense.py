@@ -67,15 +67,16 @@ def _add_directions(vectors: Vectors, pairs: Longs, sums: Floats) -> None:
             total[place] += scale * np.float32(vector[place])
 
 
-def affordable_rows(data: TrainingData, dimensions: int) -> Longs:
-    """The stored documents to fit weights on: all, or as many as `max_memory` has room for."""
+def _affordable_rows(data: TrainingData, dimensions: int) -> Longs:
+    """The documents to fit weights on: all visible ones, or as many as `max_memory` has room for."""
     most = data.settings.max_memory // (_SHARE_OF_MEMORY * _BYTES_PER_VALUE * dimensions)
-    return np.sort(np.argsort(data.examples.hashes, kind="stable")[:most])
+    rows = np.argsort(data.examples.hashes, kind="stable")
+    return np.sort(rows[data.visible[rows]][:most])
 
 
-def confusable_pairs(data: TrainingData, vectors: Vectors, centroids: Vectors) -> Longs:
+def _confusable_pairs(data: TrainingData, rows: Longs, vectors: Vectors, centroids: Vectors) -> Longs:
     """Pairs of a label and a stored document that lies near its centroid, or is drawn by chance."""
-    rows, count = affordable_rows(data, vectors.shape[1]), len(centroids)
+    count = len(centroids)
     sizes = np.bincount(
         take_rows(data.examples.label_offsets, rows, data.examples.labels)[1], minlength=count
     )
@@ -91,16 +92,15 @@ def confusable_pairs(data: TrainingData, vectors: Vectors, centroids: Vectors) -
     return np.concatenate([*pairs, pairs_of(drawn, rows[chance.randint(max(len(rows), 1), size=len(drawn))])])
 
 
-def fit_dense_weights(data: TrainingData, vectors: Vectors, negatives: Longs) -> DenseWeights:
-    """An SVM for each label with a few visible documents, against those of `negatives` that are visible."""
+def fit_dense_weights(data: TrainingData, vectors: Vectors, centroids: Vectors) -> DenseWeights:
+    """An SVM for each label with a few visible documents, against the others near its centroid."""
     count, dimensions = len(data.counts.labels) + 1, vectors.shape[1]
     fitted = DenseWeights(
         np.zeros(dimensions, np.float32),
         np.zeros((count, dimensions), np.int8),
         *np.zeros((2, count), np.float32),
     )
-    rows = affordable_rows(data, dimensions)
-    rows = rows[data.visible[rows]]
+    rows = _affordable_rows(data, dimensions)
     label_offsets, given = take_rows(data.examples.label_offsets, rows, data.examples.labels)
     # Unless the model takes negatives, a document without labels is one whose labels were dropped.
     unlabelled = np.flatnonzero((np.diff(label_offsets) == 0) & (data.settings.unlabelled == "negative"))
@@ -123,6 +123,7 @@ def fit_dense_weights(data: TrainingData, vectors: Vectors, negatives: Longs) ->
         len(labels),
         pairs_of(columns[given], np.append(row_numbers(label_offsets), unlabelled)),
     )
+    negatives = _confusable_pairs(data, rows, vectors, centroids)
     negatives = pairs_of(columns[negatives >> 32], places[negatives & 0xFFFFFFFF])
     (offsets, entries, biases), _ = fit_weights(problem, negatives, _SOLVER, data.threads)
     weights = np.zeros((len(labels), dimensions), np.float32)

@@ -15,7 +15,7 @@ from mlnb.embedding.encoder import encoder_of
 from mlnb.embedding.encoding import name_vectors
 from mlnb.index.postings import Postings
 from mlnb.index.vectors import Nearest, VectorIndex, unit
-from mlnb.ranking.linear.dense import DenseWeights, centroids_of, confusable_pairs, fit_dense_weights
+from mlnb.ranking.linear.dense import DenseWeights, centroids_of, fit_dense_weights
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
 from mlnb.ranking.sources.names import names_of
@@ -89,8 +89,7 @@ class Embeddings(Source):
     names: _Names
     weights: DenseWeights
     visible: Bools = field(default_factory=lambda: ALL_ALLOWED)
-    # Neither is saved: what folds take over from the fit, and the names of models that are merged in.
-    negatives: Longs | None = None
+    # The names of models that are being merged in.
     other_names: tuple[_Names, ...] = ()
 
     @classmethod
@@ -105,7 +104,6 @@ class Embeddings(Source):
             vectors = np.zeros((0, int(parameters["fingerprint"].partition(":")[0])), np.int8)
         vectors.flags.writeable = False
         centroids = centroids_of(data, vectors)
-        negatives = confusable_pairs(data, vectors, centroids)
         known = () if earlier is None else (earlier.names, *earlier.other_names)
         return cls(
             parameters,
@@ -113,15 +111,13 @@ class Embeddings(Source):
             Postings.of_lists(examples.label_offsets, examples.labels, len(centroids)),
             VectorIndex.of(centroids, seed),
             _encoded_names(data, parameters["fingerprint"], vectors[:0], known),
-            fit_dense_weights(data, vectors, negatives),
-            negatives=negatives,
+            fit_dense_weights(data, vectors, centroids),
         )
 
     def without(self, fold: TrainingData) -> Self:
         vectors = self.documents.vectors
-        assert self.negatives is not None
         centroids = VectorIndex.of(centroids_of(fold, vectors), fold.settings.seed, self.centroids.centres)
-        weights = fit_dense_weights(fold, vectors, self.negatives)
+        weights = fit_dense_weights(fold, vectors, centroids.vectors)
         return replace(self, centroids=centroids, weights=weights, visible=fold.visible)
 
     def merged_with(self, other: Self) -> Self:
@@ -129,9 +125,6 @@ class Embeddings(Source):
 
     def updated(self, data: TrainingData, old_words: Ids | None) -> Self:
         return self.fit(data, self.parameters, self)
-
-    def slim(self) -> Self:
-        return replace(self, negatives=None)
 
     def propose(self, batch: Batch) -> Proposal:
         queries, wanted, owners = batch.terms.vectors, self.parameters, row_numbers(self.names.offsets)
