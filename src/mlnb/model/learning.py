@@ -205,7 +205,7 @@ def update_parts(
     ):
         log.warning(
             f"{len(unlearnt):,} of the named labels, such as {unlearnt[0]!r}, are new and have no document;"
-            " only the accurate preset predicts a label from its name alone"
+            " only the presets accurate and best predict a label from its name alone"
         )
     names = {label: own for label, own in recipe.names.items() if label not in retired} | new_names
     development = _usable(development, counts)

@@ -24,7 +24,7 @@ FOLDER = Path(__file__).parent
 KINDS = ["accurate", "fast", "paper", "features", "updated", "merged", "slim", "pickle"]
 FEATURE_COUNT = 2000
 # Each addition's folder has these kinds. Only their answers are recorded: how they learn more may improve.
-ADDITIONS = {"2-phrases": ["blended", "exclusive", "names", "biased"]}
+ADDITIONS = {"2-phrases": ["blended", "exclusive", "names", "biased"], "2-best": ["best"]}
 
 
 class Corpus:
@@ -188,6 +188,7 @@ def make_added_samples(addition):
     makers = {
         "blended": lambda: mlnb.train(texts[:300], labels[:300], language="en", **named),
         "exclusive": lambda: mlnb.train(texts + negatives, [own[:1] for own in labels] + [[]] * 60, **named),
+        "best": lambda: mlnb.train(texts, labels, preset="best", **named),
         "names": lambda: mlnb.train(**named),
         "biased": lambda: mlnb.train(texts, labels, dev=(list(essays[0]), list(essays[1])), **named),
     }
