@@ -47,7 +47,7 @@ def test_no_arguments_show_the_commands(mlnb):
     [
         ("trian", "trian"),
         ("train a.tsv", "--output"),
-        ("train a.tsv -o m --preset best", "accurate"),
+        ("train a.tsv -o m --preset finest", "accurate"),
         ("train a.tsv -o m --set shortlist", "NAME=VALUE"),
         ("train a.tsv -o m --set shortlst=3", "did you mean shortlist"),
         ("train a.tsv -o m --set threads=3", "unknown setting"),
