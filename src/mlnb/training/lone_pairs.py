@@ -11,7 +11,7 @@ import numpy as np
 from mlnb.counting.counts import Counts
 from mlnb.index.labels import Index
 from mlnb.ranking.candidates import Sources
-from mlnb.text.folding import SPACE
+from mlnb.text.spellings import are_pairs
 from mlnb.text.vocabulary import SortedKeys
 
 # Smaller collections can afford every pair.
@@ -22,9 +22,7 @@ def hide_lone_pairs(counts: Counts) -> Counts:
     """The counts with those pairs' frequencies set to 0, so that they get no postings."""
     if counts.documents < _MANY_DOCUMENTS:
         return counts
-    spellings, frequencies = counts.spellings, counts.frequencies.copy()
-    pairs = np.searchsorted(spellings.offsets, np.flatnonzero(spellings.data == SPACE), "right") - 1
-    frequencies[pairs[frequencies[pairs] < 2]] = 0
+    frequencies = np.where(are_pairs(counts.spellings) & (counts.frequencies < 2), 0, counts.frequencies)
     return dataclasses.replace(counts, frequencies=frequencies)
 
 

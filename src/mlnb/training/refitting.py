@@ -6,8 +6,9 @@ from mlnb.counting.blocks import Labelled, block_of
 from mlnb.counting.counts import Counts
 from mlnb.documents import Documents
 from mlnb.ranking.ranker import Ranker
-from mlnb.runtime.arrays import select_rows, sum_rows
+from mlnb.runtime.arrays import select_rows
 from mlnb.settings import Settings
+from mlnb.text.spellings import character_counts
 from mlnb.training.tally import Tally, held_out_reservoir
 
 # A ranker is worth fitting again on so many times its documents.
@@ -31,7 +32,7 @@ def _stored_whole(counts: Counts, settings: Settings) -> Labelled | None:
     """A sample of the stored documents, if nearly all are short enough for their snippets to be whole."""
     assert counts.examples is not None
     snippets, label_offsets = counts.examples.snippets, counts.examples.label_offsets
-    characters = sum_rows(snippets.offsets, (snippets.data & 0xC0 != 0x80).astype(np.int32))
+    characters = character_counts(snippets)
     is_whole = (characters > 0) & (characters < settings.snippets)
     if not len(is_whole) or is_whole.mean() < _LEAST_SHARE_WHOLE:
         return None

@@ -13,8 +13,8 @@ from mlnb.documents import Strings
 from mlnb.ranking.linear.ngrams import NgramRange, Ngrams, ngram_vectors, ngrams_of
 from mlnb.runtime.arrays import take_rows
 from mlnb.runtime.kernels import routine, subkernel
-from mlnb.runtime.types import Bools, Bytes, Floats, Ids, Longs
-from mlnb.text.folding import SPACE
+from mlnb.runtime.types import Bytes, Floats, Ids, Longs
+from mlnb.text.spellings import are_pairs
 from mlnb.text.vocabulary import SortedKeys
 from mlnb.text.weighting import unit_vectors
 from mlnb.text.words import Words, split_words
@@ -38,12 +38,6 @@ class FeatureSpace(NamedTuple):
 
 def feature_count(space: FeatureSpace) -> int:
     return len(space.ngrams.idf) + len(space.word_factors)
-
-
-def are_pairs(spellings: Strings) -> Bools:
-    pairs = np.zeros(len(spellings), np.bool_)
-    pairs[np.searchsorted(spellings.offsets, np.flatnonzero(spellings.data == SPACE), "right") - 1] = True
-    return pairs
 
 
 def stored_features(

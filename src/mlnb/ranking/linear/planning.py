@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.ranking.linear.features import are_pairs
 from mlnb.ranking.linear.mining import RANDOM_NEGATIVES
 from mlnb.ranking.linear.ngrams import NgramRange
 from mlnb.ranking.linear.weights import MOST_COLUMNS
 from mlnb.ranking.source import TrainingData
 from mlnb.runtime.arrays import sum_rows, take_rows
 from mlnb.runtime.types import Ids, Longs
+from mlnb.text.spellings import are_pairs, character_counts
 
 _BYTES_PER_WORK = 24
 # About so many columns are fitted on a document.
@@ -82,9 +82,7 @@ def _ngram_range(data: TrainingData, rows: Longs, labels: int, spare_terms: floa
     if not data.is_text or not is_word.any():
         return None
     words = sum_rows(offsets, is_word.astype(np.int32))
-    # Every byte but a continuation byte starts a character.
-    characters = sum_rows(spellings.offsets, (spellings.data & 0xC0 != 0x80).astype(np.int32))
-    word_length = characters[terms[is_word]].mean()
+    word_length = character_counts(spellings)[terms[is_word]].mean()
     for each in _NGRAM_RANGES:
         # With its two spaces, a word of c characters has c + 3 - n n-grams.
         per_word = sum(max(word_length + 3 - n, 0) for n in range(each.shortest, each.longest + 1))

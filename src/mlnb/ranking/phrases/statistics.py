@@ -16,8 +16,8 @@ from mlnb.runtime.arrays import offsets_of, take_rows
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import ONE, ZERO, mix_all, prefetch
 from mlnb.runtime.types import Bools, Floats, Ids, Longs
-from mlnb.text.folding import SPACE
 from mlnb.text.languages import snowball_keys
+from mlnb.text.spellings import are_pairs
 
 # A tally's columns: the documents that hold the phrase, the sum of how strongly, and those with its label.
 _HELD, _STRENGTH, _RIGHT = range(3)
@@ -70,7 +70,7 @@ def _forms_by_word(index: PhraseIndex, data: TrainingData, rows: Longs, stemmer:
     words = np.flatnonzero(wanted)
     own = spellings.take(words)
     spans = np.stack([own.offsets[:-1], own.offsets[1:]], axis=1)
-    pairs = np.searchsorted(own.offsets, np.flatnonzero(own.data == SPACE), "right") - 1
+    pairs = are_pairs(own)
     spans[pairs, 1] = spans[pairs, 0]
     forms = forms_of(index.lexicon, own.data, spans, snowball_keys(own, stemmer))
     lengths = np.zeros(len(spellings), np.int8)
