@@ -1,40 +1,37 @@
 """The pages, in a real Chromium."""
 
-import shutil
+import queue
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from server.serving import MARKUP, SOUP
+from playwright.sync_api import expect
+from server.browsing import PHONE, Proxy, ask, hold, needs_chromium, press, submit, visit, wait_for
+from server.browsing import browser as browser
+from server.browsing import page as page
+from server.serving import MARKUP, SOUP, running
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="the page's tests need chromium on the PATH")
-expect.set_options(timeout=60_000)
+import mlnb
+
+pytestmark = needs_chromium
+MANY = [f"kind{number}" for number in range(14)]
+# Each is cut within a word at 200 characters, but for the last two.
+LONG_TEXTS = {
+    "latin": "😀 " + "walrus " * 27 + "elephantine tusks",
+    "thai": "ภาษาไทย" * 40,
+    "unbroken": "narwhal " + "x" * 300,
+    "sentence": "seals " * 32 + "do swim.",
+    "short": "otters hold hands",
+}
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[loopback_only])
-
-
-@pytest.fixture
-def page(browser):
-    """Fails its test on a script error, or on any attempt to load from elsewhere."""
-    page, errors, urls = browser.new_page(), [], []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda note: "Content Security Policy" in note.text and errors.append(note.text))
-    page.on("request", lambda request: urls.append(request.url))
-    yield page
-    page.close()
-    assert errors == []
-    assert [url for url in urls if not url.startswith(("http://127.0.0.1:", "data:"))] == []
-
-
-def ask(page, client, text):
-    page.goto(str(client.base_url))
-    page.get_by_role("textbox", name="Text").fill(text)
-    page.get_by_role("button", name="Find labels").click()
+def varied(tmp_path_factory):
+    """Serves `many`, which is `fast` and has 14 like labels for one word, and `long`, with cut snippets."""
+    folder = tmp_path_factory.mktemp("varied")
+    texts = [f"common own{label}" for label in MANY]
+    mlnb.train(texts, [[label] for label in MANY], preset="fast").save(folder / "many.mlnb")
+    mlnb.train(list(LONG_TEXTS.values()), [[label] for label in LONG_TEXTS]).save(folder / "long.mlnb")
+    with running(folder / "many.mlnb", folder / "long.mlnb") as client:
+        yield client
 
 
 def test_labels_reasons_and_threshold_by_keyboard_alone(page, client):
@@ -53,57 +50,65 @@ def test_labels_reasons_and_threshold_by_keyboard_alone(page, client):
     widths = [page.locator(part).first.bounding_box()["width"] for part in (bar, track)]
     assert widths[0] / widths[1] == pytest.approx(score, abs=0.011)
 
-    for key in ("Tab", "Tab", "Home"):
-        page.keyboard.press(key)
-    expect(kept).to_have_count(4)
-    for key in ("Tab", "Enter"):
-        page.keyboard.press(key)
+    press(page, "Tab", "Tab", "End")
+    expect(kept).to_have_count(0)
+    press(page, "Tab", "Enter")
     expect(kept).to_have_count(2)
 
-    for key in ("Tab", "ArrowDown"):
-        page.keyboard.press(key)
+    press(page, "Tab", "ArrowDown")
     expect(page.locator("#why-label")).to_have_text(second)
     strongest = marks.evaluate_all(
         "all => all.find(m => m.style.getPropertyValue('--strength') == 1).textContent"
     )
     assert strongest in words[second]
     expect(page.locator(".snippet").first).to_contain_text("dish")
+    expect(page.locator(".tick:visible, #adding:visible, #saving:visible")).to_have_count(0)
 
 
 def test_markup_stays_text_and_fits_a_phone(page, client):
     page.set_viewport_size({"width": 320, "height": 640})
     text = f"simmer leek broth {MARKUP} {'w' * 300}"
-    ask(page, client, text)
+    visit(page, client)
+    ask(page, text)
     expect(page.locator(".name").first).to_have_text(MARKUP)
     expect(page.locator(".id").first).to_have_text(SOUP)
+    page.locator(".pick").first.click()
     expect(page.locator("#marked")).to_have_text(text)
     expect(page.locator(".snippet").first).to_contain_text(MARKUP)
     assert page.locator("main img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
-def test_choosing_a_model_and_being_refused(page, client):
-    ask(page, client, "oak")
+def test_the_chosen_model_never_changes_silently(page, client):
+    visit(page, client)
+    ask(page, "oak")
     expect(page.locator("#empty")).to_contain_text("knows none of these words")
     page.get_by_label("Model").select_option("tiny.v2")
     expect(page.locator(".name")).to_have_text(["tree"])
     expect(page.locator("#similar")).to_be_hidden()
-    page.locator("#text").fill("oak " * 25_001)
-    page.keyboard.press("Control+Enter")
-    expect(page.get_by_role("status")).to_contain_text("at most 100,000 characters")
-    expect(page.locator(".name")).to_have_count(0)
+    page.get_by_role("link", name="API").click()
+    page.go_back()
+    expect(page.get_by_label("Model")).to_have_value("tiny.v2")
+    visit(page, client, "?model=gone")
+    expect(page.locator("#status")).to_have_text(
+        "The server has no model “gone”. The page now uses “kitchen”."
+    )
 
 
 def test_the_page_asks_for_the_token(page, guarded):
     page.goto(str(guarded.base_url))
     token = page.get_by_label("token")
     token.fill("wrong ü")
-    page.locator("#text").fill("knead dough")
     token.press("Enter")
-    expect(page.get_by_role("status")).to_have_text("That token is wrong.")
+    expect(page.locator("#status")).to_have_text("That token is wrong.")
     token.fill("s3cret")
     token.press("Enter")
-    expect(page.locator(".kept .name")).to_have_text(["Bread"])
+    expect(page.locator("#text")).to_be_focused()
+    expect(page.locator("#status")).to_be_empty()
+    # The operator allows one label in a set, which does not shorten the ranking.
+    ask(page, "knead dough loaf crust, brine cod fillet")
+    expect(page.locator(".kept")).to_have_count(1)
+    expect(page.locator(".row")).to_have_count(4)
 
 
 def test_the_api_docs_render_from_this_server_alone(page, client):
@@ -114,10 +119,181 @@ def test_the_api_docs_render_from_this_server_alone(page, client):
 
 
 def test_a_name_is_underlined_where_it_matches(page, client):
-    ask(page, client, "brine the cod fillet, and other fishes")
+    visit(page, client)
+    ask(page, "brine the cod fillet, and other fishes")
     expect(page.locator("#why-label")).to_have_text("Fish")
     expect(page.locator("mark.whole-name")).to_have_text(["fishes"])
     expect(page.locator("#why-note")).to_contain_text("match its name “Fish”")
-    ask(page, client, "steep the Kräuter leaves in a cup")
+    ask(page, "steep the Kräuter leaves in a cup")
     expect(page.locator("mark.partial-name")).to_have_text(["Kräuter"])
     expect(page.locator("#why-note")).to_contain_text("only a part of its name “Tee & Kräuter”")
+
+
+def test_an_empty_text_gets_a_message(page, client):
+    visit(page, client)
+    ask(page, "knead dough")
+    submit(page, " \n")
+    expect(page.locator("#status")).to_have_text("Type or paste a text first.")
+    expect(page.locator("#text")).to_be_focused()
+    expect(page.locator(".row")).to_have_count(0)
+
+
+def test_a_text_too_long_to_explain_gets_labels(page, client):
+    visit(page, client)
+    ask(page, "dough" + " " * 99_995 + "😀")
+    expect(page.locator(".kept .name")).to_have_text(["Bread"])
+    expect(page.locator("#unexplained")).to_be_visible()
+    expect(page.locator("#why")).to_be_hidden()
+    ask(page, "dough" + " " * 99_994 + "😀")
+    expect(page.locator("#unexplained")).to_be_hidden()
+    expect(page.locator("mark")).to_have_text(["dough"])
+
+
+def test_an_old_answer_never_looks_current(page, client):
+    visit(page, client)
+    ask(page, "knead dough")
+    stale, found = page.locator("#stale"), page.locator("#found")
+    page.locator("#text").fill("knead dough!")
+    expect(stale).to_have_text("For the earlier text")
+    expect(found).to_have_css("opacity", "0.5")
+    page.locator("#text").fill("knead dough")
+    expect(stale).to_be_empty()
+    expect(found).to_have_css("opacity", "1")
+
+    held = hold(page, "**/predict")
+    page.get_by_label("Model").select_option("tiny.v2")
+    expect(stale).to_have_text("From the model kitchen")
+    wait_for(page, lambda: len(held) == 2)
+    page.locator("#text").fill("oak")
+    for route in held:
+        route.continue_()
+    expect(stale).to_have_text("For the earlier text")
+    page.unroute("**/predict")
+    page.get_by_role("button", name="Update").click()
+    expect(page.locator(".name")).to_have_text(["tree"])
+    expect(stale).to_be_empty()
+
+
+def test_a_hung_request_ends_and_can_be_repeated(page, client):
+    page.clock.install()
+    visit(page, client)
+    held = hold(page, "**/predict")
+    submit(page, "knead dough")
+    wait_for(page, lambda: len(held) == 2)
+    page.clock.fast_forward(30_000)
+    expect(page.locator("#status")).to_have_text("The server has not answered for 30 seconds.")
+    page.unroute("**/predict")
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator(".kept .name")).to_have_text(["Bread"])
+    expect(page.locator("#text")).to_be_focused()
+
+
+def test_a_slow_reply_is_awaited_and_a_cut_one_reported(page, client):
+    turns, sent = queue.Queue(), queue.Queue()
+
+    def relay(request, reply, send):
+        if b'"threshold"' not in request:
+            return send(reply)
+        for piece in (reply[:-30], reply[-30:-20], reply[-20:-10], reply[-10:]):
+            if turns.get() == "cut":
+                return True
+            send(piece)
+            sent.put(piece)
+        return False
+
+    page.clock.install()
+    with Proxy(client, relay) as proxy:
+        visit(page, proxy)
+        submit(page, "knead dough")
+        for _ in range(4):
+            turns.put("send")
+            sent.get(timeout=60)
+            page.wait_for_timeout(100)
+            page.clock.fast_forward(12_000)
+        expect(page.locator(".kept .name")).to_have_text(["Bread"])
+        turns.put("send")
+        turns.put("cut")
+        submit(page, "brine cod")
+        expect(page.locator("#status")).to_have_text("The connection was cut.")
+        expect(page.locator("#stale")).to_have_text("For the earlier text")
+
+
+def test_the_page_waits_for_a_server_that_is_away_or_warming_up(page, client):
+    page.route("**/models", lambda route: route.abort(), times=1)
+    page.goto(str(client.base_url))
+    expect(page.locator("#status")).to_have_text("The server cannot be reached.")
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator("#about")).to_contain_text("4 labels")
+    page.route(
+        "**/predict", lambda route: route.fulfill(status=503, json={"detail": "the server is warming up"})
+    )
+    submit(page, "knead dough")
+    expect(page.locator("#status")).to_contain_text("warming up")
+    page.unroute("**/predict")
+    expect(page.locator(".kept .name")).to_have_text(["Bread"])
+
+
+def slide(page, value):
+    page.get_by_label("Threshold").fill(f"{value:g}")
+
+
+def test_the_slider_agrees_with_the_scores_shown_and_with_the_api(page, client):
+    visit(page, client)
+    text = "dough salmon kettle"
+    ask(page, text)
+    shown = [float(score) for score in page.locator(".score").all_inner_texts() if score != "<0.01"]
+    assert len(shown) >= 3
+    for threshold in [round(score + step, 2) for score in shown for step in (0, 0.01)]:
+        slide(page, threshold)
+        reply = client.post(
+            "/predict", json={"model": "kitchen", "text": text, "threshold": threshold}
+        ).json()
+        expect(page.locator(".kept .name")).to_have_text(reply["predictions"][0]["names"])
+        expect(page.locator(".kept")).to_have_count(sum(score >= threshold for score in shown))
+
+
+def test_the_slider_covers_every_label_and_keeps_its_value(page, varied):
+    visit(page, varied, "?model=many")
+    ask(page, "common")
+    chosen = varied.post("/predict", json={"model": "many", "text": "common"}).json()["predictions"][0]
+    expect(page.locator(".kept .name")).to_have_text(chosen["labels"])
+    # Labels that were left out score as high.
+    expect(page.locator("#threshold-value")).to_have_text("off")
+    expect(page.locator("#tally")).to_contain_text("not by a threshold")
+    expect(page.locator(".row")).to_have_count(10)
+    page.get_by_role("button", name="Show 4 more").click()
+    expect(page.locator(".score")).to_have_text(["0.07"] * 14)
+    slide(page, 0.07)
+    ask(page, "common common")
+    expect(page.locator("#threshold-value")).to_have_text("0.07")
+    expect(page.locator(".kept")).to_have_count(14)
+
+
+def test_a_cut_snippet_ends_at_a_word(page, varied):
+    visit(page, varied, "?model=long")
+    for label, snippet in {
+        "latin": "😀" + " walrus" * 27 + "…",
+        "thai": "ภาษาไทย" * 28 + "…",
+        "unbroken": "narwhal " + "x" * 191 + "…",
+        "sentence": LONG_TEXTS["sentence"],
+        "short": LONG_TEXTS["short"],
+    }.items():
+        ask(page, LONG_TEXTS[label] + " ")
+        expect(page.locator(".snippet")).to_have_text([snippet])
+
+
+def test_on_a_phone_the_explanation_opens_at_its_label(page, client):
+    page.set_viewport_size(PHONE)
+    visit(page, client)
+    ask(page, "dough salmon kettle broth")
+    expect(page.locator("#why")).to_be_hidden()
+    last = page.locator(".pick").last
+    last.click()
+    expect(page.locator("#marked")).to_be_in_viewport(ratio=1)
+    expect(last).to_be_in_viewport()
+    last.click()
+    expect(page.locator("#why")).to_be_hidden()
+    last.click()
+    ask(page, "unheard")
+    expect(page.locator("#why")).to_be_hidden()
+    expect(page.locator(".row")).to_have_count(0)

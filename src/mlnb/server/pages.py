@@ -6,10 +6,12 @@ from importlib.resources import files
 from fastapi import FastAPI, Request, Response
 
 _OWN, _SWAGGER = files("mlnb.server") / "static", files("fastapi_offline") / "static"
+_MODULES = [file for file in (_OWN / "page").iterdir() if file.name.endswith(".js")]
 _FILES = {
     "/": _OWN / "page.html",
     "/docs": _OWN / "docs.html",
     **{f"/static/{name}": _OWN / name for name in ("page.css", "page.js", "docs.js", "icon.svg")},
+    **{f"/static/page/{module.name}": module for module in _MODULES},
     **{f"/static/{name}": _SWAGGER / name for name in ("swagger-ui.css", "swagger-ui-bundle.js")},
 }
 # The browser itself then refuses anything from elsewhere, and any script within a page.

@@ -1,0 +1,79 @@
+// Requests to the server: the token, time limits, and waiting while it warms up.
+
+import { byId, show } from "./dom.js";
+
+const SILENT_SECONDS = 30;
+// A browser reports nothing while it sends, and the server allows a body this long.
+const UPLOAD_SECONDS = 60;
+const LARGE_BODY = 100_000;
+const RETRY_MILLISECONDS = 1000;
+
+/** `isRefusal` says that the server surely did nothing. Otherwise it may have done all that was asked. */
+export class RequestError extends Error {
+  constructor(message, isRefusal = false) {
+    super(message);
+    this.isRefusal = isRefusal;
+  }
+}
+
+/** Gives the reply's JSON. Throws a RequestError, whose message is a sentence; also once `signal` aborts. */
+export async function call(route, { body, signal, onWait } = {}) {
+  for (;;) {
+    const token = byId("token").value.trim();
+    const { status, reply } = await exchange(route, body && JSON.stringify(body), token, signal);
+    if (status === 401) {
+      show("token-field", true);
+      byId("token").focus();
+      throw new RequestError(token ? "That token is wrong." : "Enter the token first.", true);
+    }
+    if (status === 200 && reply) {
+      show("token-field", false);
+      return reply;
+    }
+    const detail = typeof reply?.detail === "string" ? reply.detail : null;
+    if (status !== 503 || !detail?.includes("warming up")) {
+      const message = detail ? `The server says: ${detail}.` : `The reply cannot be read (status ${status}).`;
+      // A proxy's 502 or 504, or a server that stops, can come after the work was done. 507 is a full disk.
+      throw new RequestError(message, (status >= 400 && status < 500) || status === 507);
+    }
+    onWait?.("The server is warming up. Waiting for it…");
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+  }
+}
+
+/** One request. Only silence ends it, so a slow reply that keeps coming may take any time. */
+async function exchange(route, body, token, signal) {
+  const headers = { "Content-Type": "application/json" };
+  if (token) headers.Authorization = `Bearer ${token.replace(/[^!-~]/g, "?")}`;
+  const silence = new AbortController();
+  let timer, response;
+  const allow = (seconds) => {
+    clearTimeout(timer);
+    timer = setTimeout(() => silence.abort(seconds), 1000 * seconds);
+  };
+  try {
+    allow(SILENT_SECONDS + (body?.length > LARGE_BODY ? UPLOAD_SECONDS : 0));
+    const either = AbortSignal.any([silence.signal, signal].filter(Boolean));
+    response = await fetch(route, { method: body ? "POST" : "GET", headers, body, signal: either, cache: "no-store" });
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let text = ""; ; ) {
+      allow(SILENT_SECONDS);
+      const { done, value } = await reader.read();
+      if (done) return { status: response.status, reply: parsed(text) };
+      text += value;
+    }
+  } catch {
+    if (silence.signal.aborted) throw new RequestError(`The server has not answered for ${silence.signal.reason} seconds.`);
+    throw new RequestError(response ? "The connection was cut." : "The server cannot be reached.");
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+function parsed(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null;
+  }
+}

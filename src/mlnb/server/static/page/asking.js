@@ -1,0 +1,122 @@
+// Asking for a text's labels, and saying when the answer no longer fits.
+
+import { call } from "./api.js";
+import { byId, say, setText, show } from "./dom.js";
+import { dropSavedDrafts } from "./drafts.js";
+import { isWide } from "./explanation.js";
+import { chooseModel, loadModels } from "./models.js";
+import { isAnswered, passing, question, sameQuestion, state, update } from "./state.js";
+import { counted } from "./wording.js";
+
+// The server's limit, in code points.
+const EXPLAINED_CHARACTERS = 100_000;
+// Every label that the slider could pass. Not `top_k`: more candidates would change the scores of `fast`.
+const RANKING = { threshold: 0.01, min_labels: 10, max_labels: 1000 };
+const INVITATION = byId("empty").textContent;
+
+let underWay = new AbortController();
+
+/** Asks about the text in the box, in place of any question under way. */
+export async function ask({ needsText = true } = {}) {
+  underWay.abort();
+  const { signal } = (underWay = new AbortController());
+  const options = { signal, onWait: (message) => say("status", message) };
+  const { text } = question();
+  const isBlank = !text.trim();
+  show("retry", false);
+  say("status", isBlank ? "" : "Working…");
+  update(isBlank ? { answer: null, isAsking: false } : { isAsking: true });
+  if (isBlank && needsText) {
+    say("status", "Type or paste a text first.", true);
+    byId("text").focus();
+  }
+  try {
+    await loadModels(options);
+    if (isBlank) return;
+    showAnswer(await answerTo({ model: state.model.name, text }, options));
+  } catch (error) {
+    if (signal.aborted) return;
+    underWay.abort();
+    say("status", error.message, true);
+    show("retry", byId("token-field").hidden);
+    if (state.answer) state.answer.isOutdated = true;
+    update({ isAsking: false });
+  }
+}
+
+/** Call this when the model has changed, or may have. */
+export function refresh() {
+  if (state.answer) state.answer.isOutdated = true;
+  if (state.isAsking || isAnswered()) ask({ needsText: false });
+  else update();
+}
+
+/** Puts a question in the form, and asks it. */
+export function open({ model, text }) {
+  byId("text").value = text;
+  byId("text").focus();
+  chooseModel(model);
+  if (state.model.name === model) ask({ needsText: false });
+  else say("status", `The server no longer has the model “${model}”.`, true);
+}
+
+async function answerTo(asked, options) {
+  const explain = asked.text.length <= EXPLAINED_CHARACTERS || Array.from(asked.text).length <= EXPLAINED_CHARACTERS;
+  const predict = async (selection) => {
+    const { predictions } = await call("predict", { ...options, body: { ...asked, explain, ...selection } });
+    const [{ labels, scores, names, explanations }] = predictions;
+    return labels.map((label, at) => ({ label, name: names?.[at] ?? label, score: scores[at], reason: explanations?.[at] }));
+  };
+  const [set, ranking] = await Promise.all([predict({}), predict(RANKING)]);
+  const rows = [...new Map([...ranking, ...set].map((row) => [row.label, row])).values()];
+  rows.sort((a, b) => b.score - a.score);
+  return { ...asked, rows, chosen: new Set(set.map(({ label }) => label)), isExplained: explain, isOutdated: false };
+}
+
+function showAnswer(answer) {
+  const isRepeat = sameQuestion(answer, state.answer);
+  const keepsPick = isRepeat && answer.rows.some(({ label }) => label === state.picked);
+  // On a phone an explanation stands among the labels, so none opens unasked.
+  const first = isWide.matches ? (answer.rows[0]?.label ?? null) : null;
+  dropSavedDrafts();
+  update({ answer, isAsking: false, picked: keepsPick ? state.picked : first, showsAll: isRepeat && state.showsAll });
+  say("status", isAnswered() ? `Found ${counted(passing().length, "label")}.` : "");
+}
+
+function staleness() {
+  const { answer, model, isAsking } = state;
+  if (!answer) return "";
+  if (answer.model !== model.name) return `From the model ${answer.model}`;
+  if (!isAnswered()) return "For the earlier text";
+  return !answer.isOutdated ? "" : isAsking ? "Updating…" : "May be out of date";
+}
+
+export function renderQuestion() {
+  const { answer, isAsking } = state;
+  const note = staleness();
+  setText(byId("stale"), note);
+  show("refresh", Boolean(note) && !isAsking);
+  document.body.classList.toggle("stale", Boolean(note));
+  byId("empty").hidden = answer?.rows.length > 0;
+  setText(byId("empty"), answer ? "No labels: the model knows none of these words." : INVITATION);
+  show("found", Boolean(answer));
+  byId("unexplained").hidden = answer?.isExplained ?? true;
+}
+
+byId("ask").addEventListener("submit", (event) => {
+  event.preventDefault();
+  // Whoever enters a token, or tries again to reach the server, need not have a text yet.
+  ask({ needsText: byId("token-field").hidden && event.submitter !== byId("retry") });
+});
+byId("text").addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("ask").requestSubmit();
+});
+byId("text").addEventListener("input", () => {
+  if (!state.isAsking && byId("retry").hidden && byId("token-field").hidden) say("status", "");
+  update();
+});
+byId("model").addEventListener("change", () => {
+  chooseModel(byId("model").value);
+  ask({ needsText: false });
+});
+byId("refresh").addEventListener("click", () => ask());

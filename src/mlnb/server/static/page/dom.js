@@ -1,0 +1,21 @@
+export const byId = (id) => document.getElementById(id);
+export const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
+
+/** Leaves an equal text alone, which a live region would read out again. */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+export function say(id, message, isError = false) {
+  setText(byId(id), message);
+  byId(id).classList.toggle("error", isError);
+}
+
+/** Shows or hides an element. If it goes while it has the focus, `heir` gets that. */
+export function show(id, isShown, heir = "text") {
+  if (!isShown && byId(id).contains(document.activeElement)) {
+    byId(heir).focus({ preventScroll: true });
+    if (document.activeElement !== byId(heir)) byId("text").focus();
+  }
+  byId(id).hidden = !isShown;
+}

@@ -1,0 +1,53 @@
+// Choices that are not saved yet. Each draft belongs to one question, and waits while others are asked.
+
+import { passing, sameLabels, sameQuestion, state } from "./state.js";
+
+// {model, text, ticked: Map of rows by label, touched: likewise, wasSent, isSaved}, newest first.
+let drafts = [];
+
+const byLabel = (rows) => new Map(rows.map((row) => [row.label, row]));
+
+export const currentDraft = () => drafts.find((draft) => sameQuestion(draft, state.answer));
+export const unsavedDrafts = () => drafts.filter(({ isSaved }) => !isSaved);
+
+/** The rows that a save would send, by label. */
+export const ticked = () => currentDraft()?.ticked ?? byLabel(passing());
+
+/** The answer's draft, which is begun if there is none. */
+export function openDraft() {
+  const { model, text } = state.answer;
+  if (!currentDraft()) drafts.unshift({ model, text, ticked: ticked(), touched: new Map() });
+  return Object.assign(currentDraft(), { isSaved: false });
+}
+
+export function tick(row, isTicked) {
+  const draft = openDraft();
+  draft.touched.set(row.label, row);
+  if (isTicked) draft.ticked.set(row.label, row);
+  else draft.ticked.delete(row.label);
+  // A row that was added and then unticked stays, so that it can be ticked again.
+  const onlyProposed = [...draft.touched.values()].every(({ score }) => score !== undefined);
+  const isUnchanged = sameLabels([...draft.ticked.keys()], passing().map(({ label }) => label));
+  if (isUnchanged && onlyProposed && !draft.wasSent) discard(draft);
+}
+
+/** The slider decides the labels that were not ticked or unticked by hand. */
+export function followThreshold() {
+  const draft = currentDraft();
+  if (!draft || draft.isSaved) return;
+  const isTouched = ({ label }) => draft.touched.has(label);
+  draft.ticked = byLabel([...passing().filter((row) => !isTouched(row)), ...[...draft.ticked.values()].filter(isTouched)]);
+}
+
+export function discard(draft) {
+  drafts = drafts.filter((other) => other !== draft);
+}
+
+/** A saved draft stays until the next answer, or the ticks would fall back to the answer that it corrected. */
+export function dropSavedDrafts() {
+  drafts = unsavedDrafts();
+}
+
+addEventListener("beforeunload", (event) => {
+  if (unsavedDrafts().length > 0) event.preventDefault();
+});

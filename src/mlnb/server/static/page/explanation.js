@@ -1,0 +1,85 @@
+// Why the picked label was given: its words in the text, and similar training documents.
+
+import { byId, fromTemplate } from "./dom.js";
+import { state, update } from "./state.js";
+import { spelled, tidySnippet } from "./wording.js";
+
+// Words with less than this share of the strongest word's weight stay unmarked.
+const FAINTEST = 0.15;
+
+// As in page.css.
+export const isWide = matchMedia("(min-width: 52rem)");
+
+// Held here, because the panel leaves the document with a row that it stands in.
+const panel = byId("why");
+let drawn = null;
+
+export function renderExplanation() {
+  const row = document.querySelector(".row.picked");
+  const parent = row && !isWide.matches ? row : document.querySelector("main");
+  if (panel.parentElement !== parent) parent.append(panel);
+  panel.hidden = !row || (isWide.matches && !state.answer.isExplained);
+  if (panel.hidden) return;
+  const reason = state.answer.rows.find(({ label }) => label === state.picked)?.reason;
+  byId("why-label").textContent = row.querySelector(".name").textContent;
+  byId("marked").hidden = !reason;
+  byId("similar").hidden = !reason?.neighbours.length;
+  if (!reason) {
+    byId("why-note").textContent = state.answer.isExplained ? "The model did not propose it." : "The text is too long to explain.";
+  } else if (reason !== drawn) {
+    explain(reason, state.answer.text);
+  }
+  drawn = reason;
+}
+
+function explain(reason, text) {
+  const { words, neighbours, partial_name: partial, name_spans: nameSpans } = reason;
+  const whole = !partial && nameSpans.length > 0 && reason.matched_name;
+  byId("why-note").textContent = [
+    words.length ? "The stronger a word's colour, the more it speaks for the label." : "",
+    whole ? `The underlined words match its name “${whole}”.` : "",
+    partial ? `The underlined words match only a part of its name “${partial}”.` : "",
+    words.length || nameSpans.length ? "" : "No single word carried it.",
+  ].join(" ").trim();
+  const box = byId("marked");
+  box.replaceChildren(marked(text, words, nameSpans, whole ? "whole-name" : "partial-name"));
+  box.scrollTop = (box.querySelector("mark")?.offsetTop ?? 0) - box.clientHeight / 3;
+  // The keyboard needs a stop here only to scroll.
+  box.tabIndex = box.scrollHeight > box.clientHeight ? 0 : -1;
+  byId("neighbours").replaceChildren(...neighbours.map((neighbour) => neighbourRow(neighbour, text)));
+}
+
+function marked(text, words, nameSpans, nameClass) {
+  // Spans count code points, where JavaScript's strings count UTF-16 units. They may overlap.
+  const characters = Array.from(text);
+  const strengths = new Float32Array(characters.length);
+  for (const { weight, spans } of words.toReversed()) {
+    for (const [start, end] of spans) strengths.fill(weight / words[0].weight, start, end);
+  }
+  const named = new Uint8Array(characters.length);
+  for (const [start, end] of nameSpans) named.fill(1, start, end);
+  const pieces = new DocumentFragment();
+  for (let start = 0, end = 0; start < characters.length; start = end) {
+    do end++;
+    while (end < characters.length && strengths[end] === strengths[start] && named[end] === named[start]);
+    const piece = characters.slice(start, end).join("");
+    if (strengths[start] >= FAINTEST || named[start]) {
+      const mark = pieces.appendChild(document.createElement("mark"));
+      mark.textContent = piece;
+      mark.style.setProperty("--strength", strengths[start]);
+      if (named[start]) mark.className = nameClass;
+    } else {
+      pieces.append(piece);
+    }
+  }
+  return pieces;
+}
+
+function neighbourRow({ id, similarity, snippet }, text) {
+  const row = fromTemplate("neighbour-row");
+  row.querySelector(".snippet").textContent = tidySnippet(snippet, text);
+  row.querySelector(".source").textContent = `Document ${id} · similarity ${spelled(similarity)}`;
+  return row;
+}
+
+isWide.addEventListener("change", () => update());

@@ -1,0 +1,42 @@
+// What the page knows. Handlers change it and call `update`, and each part then draws itself from it.
+
+import { byId } from "./dom.js";
+import { hundredths } from "./wording.js";
+
+export const state = {
+  // The summary of the model in the menu.
+  model: null,
+  // {model, text, rows: [{label, name, score, reason}], chosen: Set, isExplained, isOutdated}
+  answer: null,
+  isAsking: false,
+  // In hundredths, or null for the model's own choice.
+  threshold: null,
+  // The label whose explanation is open.
+  picked: null,
+  showsAll: false,
+};
+
+const renderers = [];
+
+export function renderWith(...parts) {
+  renderers.push(...parts);
+}
+
+export function update(changes = {}) {
+  Object.assign(state, changes);
+  for (const render of renderers) render();
+}
+
+/** A question is a model's name and a text. Answers, drafts and saves each belong to one. */
+export const question = () => ({ model: state.model?.name, text: byId("text").value.toWellFormed() });
+export const sameQuestion = (a, b) => Boolean(a && b) && a.model === b.model && a.text === b.text;
+export const isAnswered = () => sameQuestion(state.answer, question());
+export const canCorrect = () => Boolean(state.model?.learns) && isAnswered();
+
+export const sameLabels = (a, b) => a.length === b.length && a.every((label) => b.includes(label));
+
+/** The answer's rows that reach the threshold, or without one the model's chosen set. */
+export function passing(threshold = state.threshold) {
+  const { rows, chosen } = state.answer;
+  return rows.filter(({ label, score }) => (threshold === null ? chosen.has(label) : hundredths(score) >= threshold));
+}
