@@ -19,6 +19,7 @@ LAYERS = [
         "ranking",
         "parts",
         "training",
+        "overlay",
         "storage",
         "model",
     ),

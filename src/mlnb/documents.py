@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mlnb.runtime.arrays import join_offsets, offsets_of, take_rows
-from mlnb.runtime.types import Array, Bytes, Floats, Keys, Longs, Vectors
+from mlnb.runtime.arrays import join_offsets, offsets_of, select_rows, take_rows
+from mlnb.runtime.types import Array, Bools, Bytes, Floats, Keys, Longs, Vectors
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -113,6 +113,14 @@ class Features:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    @staticmethod
+    def join(parts: Sequence[Features]) -> Features:
+        return Features(
+            join_offsets([part.offsets for part in parts]),
+            np.concatenate([part.keys for part in parts]),
+            np.concatenate([part.values for part in parts]),
+        )
+
     def slice(self, first: int, last: int) -> Features:
         offsets = self.offsets[first : last + 1]
         start, end = offsets[0], offsets[-1]
@@ -146,6 +154,8 @@ class Documents:
     may_have_row_numbers: bool = False
     # Once a sentence encoder has read them.
     vectors: Vectors | None = None
+    # Which of `ids` the user gave. The others are row numbers. None if all were given.
+    given_ids: Bools | None = None
 
     @staticmethod
     def unlabelled(content: Strings | Features, first_row: int = 1) -> Documents:
@@ -158,6 +168,47 @@ class Documents:
         if self.ids is not None:
             return self.ids
         return Strings.of_numbers(np.arange(self.first_row, self.first_row + len(self)))
+
+    def has_id(self) -> Bools:
+        """Which rows have an id of their own, and not just a number."""
+        return np.full(len(self), self.ids is not None) if self.given_ids is None else self.given_ids
+
+    def take(self, rows: Array) -> Documents:
+        """These rows with their labels and ids, and without the kept columns."""
+        offsets, places = select_rows(self.label_offsets, rows)
+        return Documents(
+            self.content.take(rows),
+            offsets,
+            self.labels.take(places),
+            self.row_ids().take(rows),
+            source=self.source,
+            vectors=None if self.vectors is None else self.vectors[rows],
+            given_ids=self.has_id()[rows],
+        )
+
+    @staticmethod
+    def join(parts: Sequence[Documents]) -> Documents:
+        """One or more batches as one, in which each row keeps its id or number."""
+        first, last = parts[0], parts[-1]
+        if len(parts) == 1:
+            return first
+        contents: list[Any] = [part.content for part in parts]
+        is_numbered = all(part.ids is None for part in parts) and all(
+            earlier.first_row + len(earlier) == later.first_row for earlier, later in pairwise(parts)
+        )
+        kept = [name for name in first.kept_columns if all(name in part.kept_columns for part in parts)]
+        return Documents(
+            type(first.content).join(contents),
+            join_offsets([part.label_offsets for part in parts]),
+            Strings.join([part.labels for part in parts]),
+            None if is_numbered else Strings.join([part.row_ids() for part in parts]),
+            first.first_row,
+            {name: Strings.join([part.kept_columns[name] for part in parts]) for name in kept},
+            first.source if first.source == last.source else f"{first.source} to {last.source}",
+            may_have_row_numbers=first.may_have_row_numbers,
+            vectors=None if first.vectors is None else np.concatenate([part.vectors for part in parts]),
+            given_ids=None if is_numbered else np.concatenate([part.has_id() for part in parts]),
+        )
 
     def slice(self, first: int, last: int) -> Documents:
         last = min(last, len(self))
@@ -172,6 +223,7 @@ class Documents:
             self.source,
             self.live and last == len(self),
             vectors=None if self.vectors is None else self.vectors[first:last],
+            given_ids=None if self.given_ids is None else self.given_ids[first:last],
         )
 
 

@@ -1,15 +1,20 @@
 """All that a model consists of."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from mlnb.counting.counts import Counts
 from mlnb.documents import Strings
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
 from mlnb.ranking.candidates import Sources
+from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
 from mlnb.ranking.ranker import Ranker
+from mlnb.runtime.types import Keys
 from mlnb.settings import Settings
 
 
@@ -29,6 +34,18 @@ class Sizes(NamedTuple):
     documents: int
     counts: int
     pruned_counts: int
+
+
+class WholeTexts(NamedTuple):
+    """Of some stored documents, to fit the ranker again on. They are in the order of their text keys."""
+
+    keys: Keys
+    texts: Strings
+
+
+NO_WHOLE_TEXTS = WholeTexts(np.zeros(0, np.uint64), Strings.blank(0))
+# A journal's id, and the number of the last of its entries that the model has.
+JournalMark = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -52,6 +69,21 @@ class Parts:
     stemmer: str
     # That of the file that it was loaded from, if any.
     format_version: int | None = None
+    exact_answers: ExactAnswers = NO_EXACT_ANSWERS
+    # The model's documents when the ranker was fitted; 0 if that is unknown, or it was on development ones.
+    fitted_at: int = 0
+    whole_texts: WholeTexts = NO_WHOLE_TEXTS
+    journal_mark: JournalMark | None = None
+
+    @functools.cached_property
+    def shown_names(self) -> Strings | None:
+        """The name to show for each label: its first, or else the label itself."""
+        names = self.names
+        if names is None or (np.diff(names.offsets).min() > 0 and not np.any(names.data == ord("\t"))):
+            return names
+        return Strings.of(
+            own.partition("\t")[0] or label for label, own in zip(self.labels, names, strict=True)
+        )
 
     @property
     def encoder_fingerprint(self) -> str | None:
@@ -62,7 +94,7 @@ class Parts:
 
     def slim(self) -> "Parts":
         sources = self.sources.map(lambda source: source.slim())
-        return replace(self, counts=None, sources=sources, format_version=None)
+        return replace(self, counts=None, sources=sources, format_version=None, whole_texts=NO_WHOLE_TEXTS)
 
     def recipe(self) -> Recipe:
         named = zip(self.labels, self.names or (), strict=False)

@@ -116,7 +116,7 @@ def test_documents_pushed_out_by_the_budget_leave_the_index():
 
 def document_postings(model):
     """Per word's key, its (value, document) pairs."""
-    offsets, entries, _, mask = source_of(model, "neighbours").by_word
+    offsets, entries, _, mask, _ = source_of(model, "neighbours").by_word
     rows = np.split(entries, offsets[1:-1])
     return {
         key: list(zip((row & ~mask).tolist(), (row & mask).tolist(), strict=True))

@@ -12,6 +12,7 @@ from mlnb.cli.targets import check_model_target, is_same_file
 from mlnb.errors import ModelError, UsageError
 from mlnb.formats.opening.urls import redacted
 from mlnb.runtime.files import is_stream
+from mlnb.runtime.reporting import log
 from mlnb.storage.replacing import update_lock
 from mlnb.storage.signature import is_model_file
 
@@ -20,8 +21,24 @@ from mlnb.storage.signature import is_model_file
 @options.model
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option("-o", "--output", metavar="MODEL", help="Where to write the result.  [default: in place]")
+@click.option(
+    "--replace",
+    is_flag=True,
+    help="Take the rows as corrections: each replaces the documents with its id or, lacking one, its text.",
+)
+@click.option("--forget", metavar="ID", multiple=True, help="Remove the documents with this id. Repeatable.")
+@click.option("--forget-file", metavar="FILE", help="Remove the documents with these ids, listed one a line.")
 @options.dev
 @options.label_names
+@options.hierarchy
+@click.option(
+    "--merge-label",
+    "merge_labels",
+    metavar="OLD NEW",
+    nargs=2,
+    multiple=True,
+    help="Move a label's documents and names to another. Repeatable.",
+)
 @click.option(
     "--drop-label", "drop_labels", metavar="LABEL", multiple=True, help="Retire a label. Repeatable."
 )
@@ -32,20 +49,27 @@ def update(
     model_path: str,
     files: tuple[str, ...],
     output: str | None,
+    replace: bool,
+    forget: tuple[str, ...],
+    forget_file: str | None,
     dev: str | None,
     label_names: str | None,
+    hierarchy: str | None,
+    merge_labels: tuple[tuple[str, str], ...],
     drop_labels: tuple[str, ...],
     threads: int | None,
 ) -> None:
-    """Add documents, labels or names to a model.
+    """Add, correct or forget documents, and change labels, names or the hierarchy.
 
     The original training files are not needed. In place, the model is replaced only once the new one is
     whole, and updates that run at once take turns. With --dev, thresholds and calibration are fitted anew.
     """
     started = time.monotonic()
-    if not (files or dev or label_names or drop_labels):
-        raise click.UsageError("Nothing to do: give a FILE, --dev, --label-names or --drop-label.")
-    options.check_one_standard_input(*files, dev)
+    if replace and not files:
+        raise click.UsageError("--replace needs a FILE of corrected documents.")
+    if not (files or forget or forget_file or dev or label_names or hierarchy or merge_labels or drop_labels):
+        raise click.UsageError("Nothing to do: give a FILE, or an option such as --forget or --dev.")
+    options.check_one_standard_input(*files, dev, forget_file)
     if not os.path.exists(model_path):
         raise ModelError(f"{redacted(model_path)}: no such file")
     target = model_path if output is None else output
@@ -54,14 +78,23 @@ def update(
         raise UsageError(f"{target}: only a file can be updated in place; name a new file with -o")
     if in_place and not is_model_file(model_path):
         raise ModelError(f"{model_path}: not an mlnb model")
-    check_model_target(target, [*files, dev, label_names])
+    check_model_target(target, [*files, dev, label_names, hierarchy, forget_file])
+    from mlnb.formats.readers.label_files import read_id_file
     from mlnb.model import load
+
+    listed = [] if forget_file is None else read_id_file(forget_file)
+    if forget_file is not None and not listed:
+        log.warning(f"{redacted(forget_file)}: lists no id")
 
     with update_lock(target) if in_place else contextlib.nullcontext() as guard:
         model = load(model_path).update(
             options.read_documents(*files) if files else None,
+            replace=replace,
+            forget=[*forget, *listed],
             dev=options.read_if_given(dev),
             label_names=label_names,
+            merge_labels=merge_labels,
+            hierarchy=hierarchy,
             drop_labels=drop_labels,
             threads=threads,
         )

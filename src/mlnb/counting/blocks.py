@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.counting.identities import Identities, text_keys_of
 from mlnb.counting.sampling import content_hashes
 from mlnb.counting.unlabelled import UnlabelledRows
 from mlnb.documents import Documents, Strings
@@ -38,12 +39,13 @@ class Labelled(NamedTuple):
 
 
 class Block(NamedTuple):
-    """`spans` is there for text; `ids` and `snippets` where documents are to be stored."""
+    """`spans` is there for text; `ids`, `snippets` and `identities` where documents are to be stored."""
 
     documents: Labelled
     spans: Spans | None = None
     ids: Strings | None = None
     snippets: Strings | None = None
+    identities: Identities | None = None
     # How many rows had no label, and those rows themselves if they were set aside.
     unlabelled: int = 0
     unlabelled_rows: UnlabelledRows | None = None
@@ -65,22 +67,23 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
     if len(unlabelled) and ids is not None and settings.unlabelled != "skip" and not with_unlabelled:
         waiting = content.take(unlabelled)
         hashes = content_hashes(terms_of(waiting, settings)[0], settings.seed)
-        unlabelled_rows = UnlabelledRows(waiting, ids.take(unlabelled), hashes)
+        unlabelled_rows = UnlabelledRows(waiting, ids.take(unlabelled), batch.has_id()[unlabelled], hashes)
     if len(rows) < len(batch):
         content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
         ids = None if ids is None else ids.take(rows)
     terms, spans = terms_of(content, settings)
     if batch.vectors is not None:
         terms = terms._replace(vectors=batch.vectors[rows])
-    snippets = None
-    if settings.ranker:
+    snippets = identities = None
+    if ids is not None:
+        identities = Identities.of(ids, batch.has_id()[rows], text_keys_of(terms, content))
         snippets = (
             _openings(content, settings.snippets)
             if isinstance(content, Strings)
             else Strings.blank(len(rows))
         )
     documents = Labelled(terms, label_offsets, batch.labels, content_hashes(terms, settings.seed))
-    return Block(documents, spans, ids, snippets, len(unlabelled), unlabelled_rows)
+    return Block(documents, spans, ids, snippets, identities, len(unlabelled), unlabelled_rows)
 
 
 def _openings(texts: Strings, characters: int) -> Strings:

@@ -12,7 +12,8 @@ import numpy as np
 from mlnb.counting.blocks import Block
 from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.counts import Counts, check_label_count, count_unit, inverse_of, word_weights
-from mlnb.counting.examples import Examples, example_reservoir
+from mlnb.counting.examples import ROOM_FOR_ALL, Examples, example_reservoir
+from mlnb.counting.identities import NO_IDENTITIES
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
 from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables
@@ -46,8 +47,10 @@ _NOTHING = _PendingRows(
 
 
 class Counter:
-    def __init__(self, settings: Settings, threads: int, named_labels: Collection[str] = ()) -> None:
-        """`named_labels` become labels even if no document has them."""
+    def __init__(
+        self, settings: Settings, threads: int, named_labels: Collection[str] = (), keeps_all: bool = False
+    ) -> None:
+        """`named_labels` become labels even if no document has them. `keeps_all` samples no document out."""
         self.documents = 0
         self._settings, self._threads = settings, threads
         self._budget, self._weighting = MemoryBudget.of(settings), Weighting.of(settings)
@@ -57,8 +60,9 @@ class Counter:
         self._table, self._pruned = Table.empty(), 0
         self._label_sets: list[LabelSets] = []
         self._chunk, self._chunk_load, self._chunk_documents = [_NOTHING], 0, 0
-        self._examples = example_reservoir(self._budget.example_bytes)
-        self._examples.add(Examples(*_NOTHING, np.zeros(0, np.uint64), Strings.blank(0), Strings.blank(0)))
+        self._examples = example_reservoir(ROOM_FOR_ALL if keeps_all else self._budget.example_bytes)
+        blank = Strings.blank(0)
+        self._examples.add(Examples(*_NOTHING, np.zeros(0, np.uint64), blank, blank, None, NO_IDENTITIES))
         self._enter_labels(Strings.of(named_labels))
 
     def add(self, block: Block) -> None:
@@ -83,6 +87,7 @@ class Counter:
                     block.ids,
                     block.snippets,
                     terms.vectors,
+                    block.identities,
                 )
             )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlnb.counting.budget import MemoryBudget
-from mlnb.counting.examples import Examples, example_reservoir
+from mlnb.counting.examples import ROOM_FOR_ALL, Examples, example_reservoir
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
 from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables
@@ -36,6 +36,11 @@ class Counts:
     @property
     def documents(self) -> int:
         return int(self.label_sets.documents.sum())
+
+    @property
+    def stores_all(self) -> bool:
+        """Whether every counted document is stored, so that the counts can be made again."""
+        return self.examples is not None and len(self.examples.hashes) == self.documents
 
     @property
     def labelled_documents(self) -> int:
@@ -79,9 +84,17 @@ def label_ids(wanted: Collection[str] | Strings, labels: Collection[str] | Strin
 
 
 def add_counts(
-    first: Counts, second: Counts, settings: Settings, threads: int, retired: Collection[str] = ()
+    first: Counts,
+    second: Counts,
+    settings: Settings,
+    threads: int,
+    retired: Collection[str] = (),
+    keeps_all: bool = False,
 ) -> Counts:
-    """The counts of both sets of documents, within the memory budget, without `first`'s retired labels."""
+    """The counts of both sets of documents, within the memory budget, without `first`'s retired labels.
+
+    `keeps_all` samples no stored document out.
+    """
     kept = [None if label in retired else label for label in first.labels]
     labels = sorted({label for label in kept if label is not None} | set(second.labels))
     check_label_count(len(labels))
@@ -103,7 +116,7 @@ def add_counts(
     budget = MemoryBudget.of(settings, len(words))
 
     def add_the_rest() -> tuple[Strings, LabelSets, Examples | None]:
-        examples = example_reservoir(budget.example_bytes)
+        examples = example_reservoir(ROOM_FOR_ALL if keeps_all else budget.example_bytes)
         for side, rows, columns in sides:
             if side.examples is not None:
                 examples.add(side.examples.renamed(rows, columns))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.counting.identities import CORRECTION, Identities
 from mlnb.counting.label_sets import rename_labels
 from mlnb.counting.sampling import Reservoir
 from mlnb.counting.table import MAX_COLUMNS
@@ -13,6 +14,9 @@ from mlnb.runtime.arrays import join_offsets, take_rows
 from mlnb.runtime.threads import looked_up
 from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs, Vectors
 from mlnb.text.terms import joined_vectors
+
+# A budget under which no document is sampled out.
+ROOM_FOR_ALL = 1 << 60
 
 
 class Examples(NamedTuple):
@@ -25,6 +29,13 @@ class Examples(NamedTuple):
     ids: Strings
     snippets: Strings
     vectors: Vectors | None = None
+    # None in an older file, until `training/updating.py` derives them.
+    identities: Identities | None = None
+
+    @property
+    def identified(self) -> Identities:
+        assert self.identities is not None
+        return self.identities
 
     def take(self, rows: Array) -> "Examples":
         return Examples(
@@ -35,11 +46,12 @@ class Examples(NamedTuple):
             self.ids.take(rows),
             self.snippets.take(rows),
             None if self.vectors is None else self.vectors[rows],
+            self.identified.take(rows),
         )
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
-        offsets, words, counts, label_offsets, labels, hashes, ids, snippets, vectors = zip(
+        offsets, words, counts, label_offsets, labels, hashes, ids, snippets, vectors, _ = zip(
             *parts, strict=True
         )
         return Examples(
@@ -52,6 +64,7 @@ class Examples(NamedTuple):
             Strings.join(ids),
             Strings.join(snippets),
             joined_vectors(vectors),
+            Identities.join([part.identified for part in parts]),
         )
 
     def renamed(self, new_words: Ids, new_labels: Ids) -> "Examples":
@@ -69,4 +82,9 @@ class Examples(NamedTuple):
 
 def example_reservoir(budget: int) -> Reservoir[Examples]:
     # The least cost keeps the number of documents within what a column can name.
-    return Reservoir(budget, lambda part: np.maximum(part.sizes(), budget // MAX_COLUMNS + 1))
+    return Reservoir(budget, lambda part: np.maximum(part.sizes(), budget // MAX_COLUMNS + 1), _priorities)
+
+
+def _priorities(part: Examples) -> Keys:
+    """Corrections are the last to be sampled out."""
+    return np.where(part.identified.have(CORRECTION), np.uint64(0), part.hashes)

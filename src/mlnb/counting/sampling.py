@@ -1,5 +1,6 @@
 """Samples of documents, chosen by content so that order and sharding do not matter."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -49,8 +50,13 @@ Part = TypeVar("Part", bound=HashedDocuments)
 class Reservoir(Generic[Part]):
     """Keeps the documents with the lowest hashes that fit a budget, and equal hashes together."""
 
-    def __init__(self, budget: int, costs_of: Callable[[Part], Longs]) -> None:
-        self._budget, self._costs_of = budget, costs_of
+    def __init__(
+        self,
+        budget: int,
+        costs_of: Callable[[Part], Longs],
+        hashes_of: Callable[[Part], Keys] = operator.attrgetter("hashes"),
+    ) -> None:
+        self._budget, self._costs_of, self._hashes_of = budget, costs_of, hashes_of
         self._parts: list[Part] = []
         self._cost = 0
         self._limit = np.uint64(2**64 - 1)
@@ -72,13 +78,13 @@ class Reservoir(Generic[Part]):
         return parts[0] if len(parts) == 1 else parts[0].join(parts)
 
     def _below_limit(self, part: Part) -> Part:
-        rows = np.flatnonzero(part.hashes < self._limit)
+        rows = np.flatnonzero(self._hashes_of(part) < self._limit)
         return part if len(rows) == len(part.hashes) else part.take(rows)
 
     def _shrink(self) -> None:
         if self._cost <= self._budget:
             return
-        hashes = np.concatenate([part.hashes for part in self._parts])
+        hashes = np.concatenate([self._hashes_of(part) for part in self._parts])
         order = np.argsort(hashes)
         costs = np.concatenate([self._costs_of(part) for part in self._parts])[order]
         self._limit = hashes[order[np.searchsorted(np.cumsum(costs), self._budget, "right")]]

@@ -1,15 +1,14 @@
 """Rows without labels, kept aside until the whole input shows whether they are negatives."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.sampling import Reservoir
 from mlnb.documents import Documents, Features, Strings
-from mlnb.runtime.arrays import join_offsets
-from mlnb.runtime.types import Array, Keys, Longs
+from mlnb.runtime.types import Array, Bools, Keys, Longs
 from mlnb.settings import Settings
 
 # They may take this part of the stored documents' room.
@@ -20,15 +19,23 @@ _BATCH_BYTES = 1 << 20
 class UnlabelledRows(NamedTuple):
     content: Strings | Features
     ids: Strings
+    has_id: Bools
     hashes: Keys
 
     def take(self, rows: Array) -> "UnlabelledRows":
-        return UnlabelledRows(self.content.take(rows), self.ids.take(rows), self.hashes[rows])
+        return UnlabelledRows(
+            self.content.take(rows), self.ids.take(rows), self.has_id[rows], self.hashes[rows]
+        )
 
     @classmethod
     def join(cls, parts: Sequence["UnlabelledRows"]) -> "UnlabelledRows":
-        contents, ids, hashes = zip(*parts, strict=True)
-        return UnlabelledRows(_joined(contents), Strings.join(ids), np.concatenate(hashes))
+        contents, ids, has_id, hashes = zip(*parts, strict=True)
+        return UnlabelledRows(
+            type(contents[0]).join(contents),
+            Strings.join(ids),
+            np.concatenate(has_id),
+            np.concatenate(hashes),
+        )
 
     def sizes(self) -> Longs:
         """Bytes per row."""
@@ -38,20 +45,9 @@ class UnlabelledRows(NamedTuple):
 
     def batches(self) -> list[Documents]:
         whole = Documents.unlabelled(self.content)
-        whole.ids = self.ids
+        whole.ids, whole.given_ids = self.ids, self.has_id
         starts = np.flatnonzero(np.diff(np.cumsum(self.sizes()) // _BATCH_BYTES, prepend=-1)).tolist()
         return list(map(whole.slice, starts, [*starts[1:], len(whole)]))
-
-
-def _joined(contents: Sequence[Strings | Features]) -> Strings | Features:
-    if isinstance(contents[0], Strings):
-        return Strings.join(cast(Sequence[Strings], contents))
-    parts = cast(Sequence[Features], contents)
-    return Features(
-        join_offsets([part.offsets for part in parts]),
-        np.concatenate([part.keys for part in parts]),
-        np.concatenate([part.values for part in parts]),
-    )
 
 
 def unlabelled_reservoir(settings: Settings) -> Reservoir[UnlabelledRows]:

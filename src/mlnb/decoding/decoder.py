@@ -28,7 +28,7 @@ from mlnb.runtime.numerics import ONE, log32
 from mlnb.runtime.types import Bools, Floats, Ids, Longs
 from mlnb.settings import Settings
 from mlnb.text.terms import TermRows, Terms
-from mlnb.text.weighting import Weighting
+from mlnb.text.weighting import Weighting, of_word
 
 
 class Shortlist(NamedTuple):
@@ -106,18 +106,19 @@ class Decoder:
         """Another decoder's shortlist under this one's weights, with each label's p_m(n) times its factor."""
         if label_factors is None:
             label_factors = self.scorer.label_bias[:0]
-        return _rescored(shortlist, self.index.background, self.scorer, label_factors)
+        return _rescored(shortlist, self.index, self.scorer, label_factors)
 
     def decide(self, shortlist: Shortlist, with_sets: bool) -> Decision:
         return _decide(shortlist, self.prior, self.pruning, with_sets)
 
 
 @routine
-def _ratio_scales(words: Ids, background: Floats, scorer: Scorer) -> Floats:
+def _ratio_scales(words: Ids, index: Index, scorer: Scorer) -> Floats:
     """a4 / b(n), which turns p_m(n) into r_m(n)."""
     scales = np.empty(len(words), np.float32)
     for term in range(len(words)):
-        scales[term] = ONE / (scorer.background_weight * background[np.uint32(words[term])] + scorer.uniform)
+        background = of_word(index.background, index.new_words.background, words[term])
+        scales[term] = ONE / (scorer.background_weight * background + scorer.uniform)
     return scales
 
 
@@ -126,7 +127,7 @@ def plan_search(terms: TermRows, index: Index, scorer: Scorer) -> tuple[LabelSea
     """The search for these texts' labels, and the count of each of its terms."""
     queries, counts = queries_of(terms, index, scorer.weighting)
     walk = plan_walk(index.postings, queries, scorer.posting_budget)
-    return LabelSearch(queries, walk, _ratio_scales(queries.words, index.background, scorer)), counts
+    return LabelSearch(queries, walk, _ratio_scales(queries.words, index, scorer)), counts
 
 
 @routine
@@ -168,7 +169,7 @@ def _shortlist(
 
 
 @routine
-def _rescored(shortlist: Shortlist, background: Floats, scorer: Scorer, label_factors: Floats) -> Shortlist:
+def _rescored(shortlist: Shortlist, index: Index, scorer: Scorer, label_factors: Floats) -> Shortlist:
     queries, (offsets, labels, _), matches = shortlist.queries, shortlist.listed, shortlist.matches
     if len(label_factors):
         values = np.empty(len(matches.values), np.float32)
@@ -176,7 +177,7 @@ def _rescored(shortlist: Shortlist, background: Floats, scorer: Scorer, label_fa
             for place in range(matches.offsets[hit], matches.offsets[hit + 1]):
                 values[place] = matches.values[place] * label_factors[labels[hit]]
         matches = Matches(matches.offsets, matches.terms, values)
-    scales = _ratio_scales(queries.words, background, scorer)
+    scales = _ratio_scales(queries.words, index, scorer)
     return _scored(queries, offsets, labels, matches, scales, scorer.label_bias)
 
 

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.index.labels import Index
+from mlnb.index.labels import Index, NewWords
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import prefetch
 from mlnb.runtime.types import Floats, Ids, Longs
 from mlnb.text.terms import TermRows
 from mlnb.text.vocabulary import SortedKeys, find_key
-from mlnb.text.weighting import NONE, Weighting, damp
+from mlnb.text.weighting import NONE, Weighting, damp, of_word
 
 
 class Queries(NamedTuple):
@@ -27,7 +27,9 @@ def queries_of(terms: TermRows, index: Index, weighting: Weighting) -> tuple[Que
     room = len(terms.keys)
     offsets, words = np.empty(len(terms.offsets), np.int64), np.empty(room, np.int32)
     weights, counts = np.empty(room, np.float32), np.empty(room, np.float32)
-    size = _weigh(terms, index.vocabulary, index.idf, weighting, offsets, words, weights, counts)
+    size = _weigh(
+        terms, index.vocabulary, index.idf, index.new_words, weighting, offsets, words, weights, counts
+    )
     return Queries(offsets, words[:size], weights[:size]), counts[:size]
 
 
@@ -36,6 +38,7 @@ def _weigh(
     terms: TermRows,
     vocabulary: SortedKeys,
     idf: Floats,
+    new: NewWords,
     weighting: Weighting,
     offsets: Longs,
     words: Ids,
@@ -58,9 +61,13 @@ def _weigh(
         total = 0.0
         for term in range(start, end):
             word = find_key(vocabulary, keys[term])
-            if word >= 0 and idf[word] > 0:
+            if word < 0 and len(new.ids):
+                rank = find_key(new.vocabulary, keys[term])
+                word = new.ids[rank] if rank >= 0 else -1
+            rarity = of_word(idf, new.idf, word) if word >= 0 else 0.0
+            if rarity > 0:
                 weight = damp(term_counts[term], length, weighting) * (
-                    1 if weighting.scheme == NONE else idf[word]
+                    1 if weighting.scheme == NONE else rarity
                 )
                 words[size], weights[size], counts[size] = word, weight, term_counts[term]
                 total += weight

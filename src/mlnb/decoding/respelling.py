@@ -46,6 +46,8 @@ class StandIns(NamedTuple):
 class _Lexicon(NamedTuple):
     vocabulary: SortedKeys
     idf: Floats
+    # These need no stand-in, and are none.
+    new_words: SortedKeys
     similar: SimilarWords
 
 
@@ -73,6 +75,7 @@ def with_stand_ins(
     text_offsets: Longs,
     vocabulary: SortedKeys,
     idf: Floats,
+    new_words: SortedKeys,
     similar: SimilarWords,
     words: int,
 ) -> tuple[TermRows, StandIns, Floats]:
@@ -100,7 +103,7 @@ def with_stand_ins(
         np.empty(MOST_PROBES, np.uint64),
         np.empty(_WORDS_PER_PART, np.int32),
     )
-    shares, lexicon = np.zeros((rows, 3), np.float32), _Lexicon(vocabulary, idf, similar)
+    shares, lexicon = np.zeros((rows, 3), np.float32), _Lexicon(vocabulary, idf, new_words, similar)
     _find_stand_ins(terms, folded, text_offsets, lexicon, opening, search, stand_ins, shares)
     room = len(terms.keys) + stand_ins.offsets[rows]
     offsets, keys, counts = (
@@ -205,7 +208,8 @@ def _read_opening(text: Bytes, lexicon: _Lexicon, opening: _Opening) -> tuple[in
         prefetch(vocabulary.keys, near)
         prefetch(lexicon.idf, near)
     for position in range(words):
-        is_known[position] = _known(lexicon, keys[position]) >= 0
+        key = keys[position]
+        is_known[position] = _known(lexicon, key) >= 0 or find_key(lexicon.new_words, key) >= 0
         known += is_known[position]
     return words, known
 

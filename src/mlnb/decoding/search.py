@@ -12,10 +12,11 @@ import numpy as np
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.selection import NO_SCORE, item_of, score_of, select_scored
 from mlnb.decoding.workspace import Workspace
-from mlnb.index.postings import Postings, value_of
+from mlnb.index.postings import Postings, value_of, widened
 from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import ONE, ZERO, bits_of, log32, prefetch
+from mlnb.runtime.numerics import ONE, ZERO, bits_of, log32, mix, prefetch
 from mlnb.runtime.types import Bools, Floats, Ids, Longs, Packed, int64
+from mlnb.text.vocabulary import find_key
 
 # What a posting adds: weight * value, weight * log(1 + scale * value), the weight alone, or nothing.
 PRODUCT, LOG_RATIO, WEIGHT, NOTHING = range(4)
@@ -73,18 +74,51 @@ class Matches(NamedTuple):
 def plan_walk(postings: Postings, queries: Queries, budget: int) -> Walk:
     """Share `budget` postings (0: all) among each document's words, by the square of their weights."""
     starts, depths = np.empty(len(queries.words), np.int64), np.empty(len(queries.words), np.int32)
-    total = _plan(postings.offsets, queries, budget, starts, depths)
-    _, entries, columns, mask = postings
+    _find_rows(postings, queries.words, starts, depths)
+    total = _plan(queries, budget, depths)
+    _, entries, columns, mask, patch = postings
+    if len(patch.starts):
+        # What is to be read goes into one array, so that searching knows nothing of patches.
+        entries, mask = np.empty(total, np.uint32), patch.column_mask
+        _copy_rows(postings, starts, depths, entries)
     return Walk(queries.offsets, queries.weights, starts, depths, entries, columns, mask, total)
 
 
 @subkernel
-def _plan(posting_offsets: Packed, queries: Queries, budget: int, starts: Longs, depths: Ids) -> int:
-    offsets, words, weights = queries
-    total = 0
+def _find_rows(postings: Postings, words: Ids, starts: Longs, depths: Ids) -> None:
+    """Each word's row. A start in the patch is inverted, and so negative."""
+    offsets, patch = postings.offsets, postings.patch
     for term in range(len(words)):
-        starts[term] = posting_offsets[np.uint32(words[term])]
-        depths[term] = posting_offsets[np.uint32(words[term]) + 1] - starts[term]
+        word = min(int64(words[term]), len(offsets) - 1)
+        starts[term] = offsets[word]
+        depths[term] = offsets[min(word + 1, len(offsets) - 1)] - starts[term]
+    for term in range(len(words) if len(patch.starts) else 0):
+        row = find_key(patch.rows, mix(np.uint64(words[term])))
+        if row >= 0:
+            starts[term], depths[term] = ~patch.starts[row], patch.lengths[row]
+
+
+@subkernel
+def _copy_rows(postings: Postings, starts: Longs, depths: Ids, entries: Packed) -> None:
+    """Copy the start of each term's row, and point `starts` at the copies."""
+    patch, size = postings.patch, 0
+    for term in range(len(starts)):
+        coming = min(term + 6, len(starts) - 1)
+        for line in range(0, min(depths[coming], 64), 16):
+            ahead = starts[coming]
+            prefetch(patch.entries if ahead < 0 else postings.entries, max(ahead, ~ahead) + line)
+        start = starts[term]
+        row = patch.entries[~start:] if start < 0 else postings.entries[start:]
+        mask, copy = patch.column_mask if start < 0 else postings.column_mask, entries[size:]
+        for place in range(depths[term]):
+            copy[place] = widened(row[place], mask, patch.column_mask)
+        starts[term], size = size, size + depths[term]
+
+
+@subkernel
+def _plan(queries: Queries, budget: int, depths: Ids) -> int:
+    offsets, _, weights = queries
+    total = 0
     for row in range(len(offsets) - 1):
         row_depths, row_weights = (
             depths[offsets[row] : offsets[row + 1]],

@@ -10,10 +10,26 @@ from mlnb.index.hierarchy import Hierarchy, smooth_towards_parents
 from mlnb.index.postings import Postings, build_postings, value_of
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.threads import map_row_ranges
-from mlnb.runtime.types import Doubles, Floats, Longs, int64
+from mlnb.runtime.types import Array, Doubles, Floats, Ids, Keys, Longs, int64
 from mlnb.settings import Settings
 from mlnb.text.vocabulary import SortedKeys
 from mlnb.text.weighting import idf_of
+
+
+class NewWords(NamedTuple):
+    """Words that came after the index was built. Their ids follow the others'."""
+
+    vocabulary: SortedKeys
+    # By a key's rank. The others are in the order of the ids.
+    ids: Ids
+    idf: Floats
+    background: Floats
+    word_mass: Floats
+
+
+NO_NEW_WORDS = NewWords(
+    SortedKeys.of(np.zeros(0, np.uint64)), np.zeros(0, np.int32), *np.zeros((3, 0), np.float32)
+)
 
 
 class Index(NamedTuple):
@@ -34,13 +50,28 @@ class Index(NamedTuple):
     set_shares: Floats
     size_shares: Floats
     known_words: int
+    # The weighted counts of an average document; 0 in an older file, until `training/updating.py` derives it.
+    document_mass: float
+    new_words: NewWords = NO_NEW_WORDS
+
+    def keys_of(self, words: Array) -> Keys:
+        old, new = self.vocabulary.keys, self.new_words
+        keys, is_old = np.empty(len(words), np.uint64), words < len(old)
+        keys[is_old] = old[words[is_old]]
+        if not is_old.all():
+            keys[~is_old] = new.vocabulary.keys[np.argsort(new.ids)[words[~is_old] - len(old)]]
+        return keys
+
+
+def document_mass_of(label_masses: Doubles, documents: int) -> float:
+    return float(max(label_masses.sum(), 1.0) / max(documents, 1))
 
 
 def build_index(counts: Counts, settings: Settings, hierarchy: Hierarchy, threads: int) -> Index:
     label_count, documents = len(counts.labels), counts.documents
     table, weights = counts.table, word_weights(counts.frequencies, documents, settings)
     mass = column_sums(table, weights, label_count)
-    per_document = max(mass.sum(), 1.0) / max(documents, 1)
+    per_document = document_mass_of(mass, documents)
     if settings.parent_smoothing and len(hierarchy.parents):
         borrowed = settings.parent_smoothing * per_document
         table = smooth_towards_parents(
@@ -75,6 +106,7 @@ def build_index(counts: Counts, settings: Settings, hierarchy: Hierarchy, thread
         shares.astype(np.float32),
         np.bincount(np.diff(sets.offsets), shares, 2).astype(np.float32),
         max(int(np.count_nonzero(counts.frequencies)), 1),
+        per_document,
     )
 
 

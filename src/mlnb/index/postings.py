@@ -15,10 +15,36 @@ from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import bits_of, float_of
 from mlnb.runtime.threads import ordered_map, row_ranges
 from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs, Packed, int64
+from mlnb.text.vocabulary import SortedKeys
 
 _LOWEST_EXPONENT = 95 << 23
 _PIECE_CELLS = 1 << 16
 _GRADE_SHIFT = 22
+
+
+class Patch(NamedTuple):
+    """Rows that stand in for those of the same id, or follow the last. `index/patching.py` makes them."""
+
+    # Of the mixed row ids. The next two go by a key's rank.
+    rows: SortedKeys
+    starts: Longs
+    lengths: Ids
+    entries: Packed
+    # Wider than the other rows' if columns were added.
+    column_mask: np.uint32
+
+
+NO_PATCH = Patch(
+    SortedKeys.of(np.zeros(0, np.uint64)),
+    np.zeros(0, np.int64),
+    np.zeros(0, np.int32),
+    np.zeros(0, np.uint32),
+    np.uint32(0),
+)
+
+
+def mask_for(columns: int) -> np.uint32:
+    return np.uint32((1 << max(columns - 1, 1).bit_length()) - 1)
 
 
 class Postings(NamedTuple):
@@ -27,13 +53,14 @@ class Postings(NamedTuple):
     entries: Packed
     columns: int
     column_mask: np.uint32
+    # Only `plan_walk` reads it.
+    patch: Patch = NO_PATCH
 
     @staticmethod
     def of(offsets: Array, entries: Packed, columns: int) -> "Postings":
         if len(entries) >= 2**32:
             raise DataError(f"{len(entries):,} postings are more than a model can hold: lower max_postings")
-        mask = np.uint32((1 << max(columns - 1, 1).bit_length()) - 1)
-        return Postings(offsets.astype(np.uint32, copy=False), entries, columns, mask)
+        return Postings(offsets.astype(np.uint32, copy=False), entries, columns, mask_for(columns))
 
     @staticmethod
     def of_lists(offsets: Longs, items: Ids, columns: int) -> "Postings":
@@ -58,6 +85,17 @@ def value_of(posting: np.uint32, column_mask: np.uint32) -> Any:
     return float_of(
         np.uint32(np.uint32(posting & ~column_mask) >> np.uint32(4)) + np.uint32(_LOWEST_EXPONENT)
     )
+
+
+@inlined
+def posting_of(column: int, value: np.float32, column_mask: int) -> Any:
+    rounded = (int64(bits_of(value)) - _LOWEST_EXPONENT << 4) + (column_mask >> 1)
+    return min(max(rounded, 0), 0xFFFFFFFF) & ~column_mask | column
+
+
+@inlined
+def widened(posting: np.uint32, column_mask: np.uint32, wider_mask: np.uint32) -> Any:
+    return posting & ~wider_mask | posting & column_mask
 
 
 def build_postings(
@@ -130,8 +168,7 @@ def _pack(
             continue
         for cell in table.cells[table.offsets[row] : table.offsets[row + 1]]:
             value = np.float32(amount_of(cell)) * weight * column_scales[column_of(cell)]
-            rounded = (int64(bits_of(value)) - _LOWEST_EXPONENT << 4) + (mask >> 1)
-            posting = min(max(rounded, 0), 0xFFFFFFFF) & ~mask | int64(column_of(cell))
+            posting = posting_of(int64(column_of(cell)), value, mask)
             keys[np.uint64(size)] = (row - first) << 32 | 0xFFFFFFFF - posting
             size += 1
         if size - start > room:

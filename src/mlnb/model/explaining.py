@@ -8,8 +8,9 @@ import numpy as np
 
 from mlnb.documents import Documents, Strings
 from mlnb.model.name_marking import NameMarks, mark_names
-from mlnb.model.predictor import Traces
+from mlnb.model.predictor import Judged
 from mlnb.model.tracing import MOST_SPANS, sections_of
+from mlnb.overlay.state import Overlay
 from mlnb.parts import Parts
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking.reasons import Reasons
@@ -30,18 +31,18 @@ class _NameMatch(NamedTuple):
 
 
 def explanations_of(
-    parts: Parts, documents: Documents, traces: Traces, predictions: PredictionBatch, places: Longs
+    overlay: Overlay, documents: Documents, judged: Judged, predictions: PredictionBatch, places: Longs
 ) -> list[list[Explanation]]:
     """A list for each document. `places` gives each predicted label's index among the candidates."""
-    found = [Reasons() for _ in places]
-    for source, trace in traces:
+    parts, found = overlay.live, [Reasons() for _ in places]
+    for trace in judged.traces:
         for candidate, reasons in zip(places.tolist(), found, strict=True):
-            source.explain(trace, candidate, reasons)
+            trace.explain(candidate, reasons)
     rows = []
     for row, prediction in enumerate(predictions):
         text = documents.content[row] if isinstance(documents.content, Strings) else None
         own = slice(predictions.offsets[row], predictions.offsets[row + 1])
-        labels, words = predictions.label_ids[own].tolist(), _words(parts, text, found[own])
+        labels, words = judged.decision.labels[places[own]].tolist(), _words(parts, text, found[own])
         names = _name_matches(parts, text, labels, found[own])
         explanations = [
             Explanation(
@@ -49,7 +50,7 @@ def explanations_of(
                 prediction.scores[rank],
                 None if prediction.names is None else prediction.names[rank],
                 words[rank],
-                _neighbours(parts, reasons),
+                _neighbours(overlay, reasons),
                 *names[rank],
             )
             for rank, reasons in enumerate(found[own])
@@ -61,7 +62,7 @@ def explanations_of(
 def _words(parts: Parts, text: str | None, found: list[Reasons]) -> list[list[WordEvidence]]:
     """For each of a text's labels, its words as they stand in the text, strongest first."""
     words = sorted({word for reasons in found for word, _ in reasons.words})
-    keys = parts.index.vocabulary.keys[words]
+    keys = parts.index.keys_of(np.array(words, np.int64))
     if text is None:
         shown = [(str(feature), list[tuple[int, int]]()) for feature in unmix_all(keys).tolist()]
     else:
@@ -116,13 +117,9 @@ def _occurrences(text: str, settings: Settings) -> Iterator[tuple[Keys, Longs, L
         yield pair_keys_of(keys), starts[:-1], ends[1:]
 
 
-def _neighbours(parts: Parts, reasons: Reasons) -> list[Neighbour]:
-    ids, examples = parts.document_ids, parts.counts and parts.counts.examples
-    return [
-        Neighbour(ids[document], similarity, examples.snippets[document] if examples else "")
-        for document, similarity in reasons.neighbours
-        if ids is not None
-    ]
+def _neighbours(overlay: Overlay, reasons: Reasons) -> list[Neighbour]:
+    found = ((*overlay.id_and_snippet(document), similarity) for document, similarity in reasons.neighbours)
+    return [Neighbour(own_id, similarity, snippet) for own_id, snippet, similarity in found]
 
 
 def _name_matches(

@@ -5,6 +5,7 @@ import numpy as np
 from mlnb.counting.counts import word_weights
 from mlnb.errors import ModelError, UsageError
 from mlnb.model.model import Model
+from mlnb.overlay.labels import LabelTable
 from mlnb.runtime.numerics import unmix_all
 from mlnb.runtime.types import Array, Longs
 from mlnb.text.words import readable
@@ -13,17 +14,19 @@ from mlnb.text.words import readable
 def label_counts(model: Model) -> Longs:
     """Training documents per entry of `Model.labels`."""
     with model._files.checked():
-        return model._parts.index.label_counts.copy()
+        counts, order = model._snapshot.live.index.label_counts, model._snapshot.overlay.labels.order
+        return counts.copy() if order is None else counts[order]
 
 
 def labelled_documents(model: Model) -> int:
     """The number of training documents, without the negatives."""
     with model._files.checked():
-        return round(model._parts.sizes.documents * (1 - float(model._parts.index.size_shares[0])))
+        parts = model._snapshot.live
+        return round(parts.sizes.documents * (1 - float(parts.index.size_shares[0])))
 
 
 def hierarchy_of(model: Model) -> list[tuple[str, str]]:
-    return model._parts.hierarchy.edges()
+    return model._snapshot.live.hierarchy.edges()
 
 
 def table_shape(model: Model) -> tuple[Longs, Longs]:
@@ -45,11 +48,11 @@ def strongest_words(model: Model, label: str, count: int) -> list[tuple[str, flo
         raise ModelError(
             "a slim model does not hold its words' spellings; use the model that it was made from"
         )
-    if label not in model._requests.label_ids:
+    if (column := LabelTable(parts).find(label)) < 0:
         raise UsageError(f"the model has no label {label!r}")
     counts = parts.counts
     with model._files.checked():
-        cells = np.flatnonzero(counts.table.columns() == model._requests.label_ids[label])
+        cells = np.flatnonzero(counts.table.columns() == column)
         words = np.searchsorted(counts.table.offsets, cells, "right") - 1
         amounts = counts.table._replace(cells=counts.table.cells[cells]).amounts()
         weights = amounts * word_weights(counts.frequencies, counts.documents, parts.settings)[words]

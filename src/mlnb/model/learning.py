@@ -1,34 +1,31 @@
-"""Training, updating and merging, from a caller's arguments to a model's parts."""
+"""Training and merging, from a caller's arguments to a model's parts."""
 
-import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import LEAST_HONOURED, MemoryBudget
-from mlnb.counting.counts import Counts, add_counts
 from mlnb.documents import Documents
 from mlnb.embedding.encoder import encoder_of, saved_name
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.batching import batches
 from mlnb.formats.opening.urls import is_url, redacted
 from mlnb.index.hierarchy import Hierarchy
-from mlnb.model.requests import label_collection
 from mlnb.parts import Parts, Recipe
 from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import log
 from mlnb.settings import Settings, changed, choose_settings
 from mlnb.text.languages import check_language_code
 from mlnb.text.words import check_language
+from mlnb.training.development import usable
 from mlnb.training.negatives import with_negatives
 from mlnb.training.pipeline import assemble
-from mlnb.training.refitting import sample_to_refit_on
 from mlnb.training.tally import Tally, count_documents, read_dev
-from mlnb.training.updating import check_mergeable, counts_of, merged, old_word_ids, with_sources_of
+from mlnb.training.updating import check_mergeable, merged, with_sources_of
 
 
-def _names(label_names: Any) -> dict[str, list[str]]:
+def names_from(label_names: Any) -> dict[str, list[str]]:
     if label_names is None:
         return {}
     from mlnb.formats.readers.label_files import read_label_names
@@ -64,7 +61,7 @@ def recipe_of(
     return Recipe(
         settings,
         pinned,
-        _names(label_names),
+        names_from(label_names),
         Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy)),
     )
 
@@ -82,31 +79,17 @@ def dev_of(
     return read_dev(batches(dev, purpose="evaluate"), settings, threads, is_text, fingerprint)
 
 
-def _usable(dev: Labelled | None, counts: Counts) -> Labelled | None:
-    """`dev`, or None if the model has none of its labels. Warns if it lacks most, which spoils the fit."""
-    if dev is None:
-        return None
-    strangers = set(dev.labels).difference(counts.labels)
-    unknown = [label for label in dev.labels if label in strangers]
-    share = len(unknown) / len(dev.labels)
-    if share > 0.5:
-        effect = "they are not used" if share == 1 else "the fit may be poor"
-        log.warning(
-            f"{share:.0%} of the development documents' labels, such as {unknown[0]!r}, are unknown from"
-            f" training, so {effect}: check their labels, columns and label separator"
-        )
-    return None if share == 1 else dev
-
-
 def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: int) -> Parts:
     check_encoder(recipe.settings)
     # The small file first: its faults should not wait for the large one.
     development = dev_of(dev, recipe.settings, threads)
-    tally = count_documents(_batches_of(documents, labels, threads), recipe.settings, threads, recipe.names)
+    tally = count_documents(
+        training_batches(documents, labels, threads), recipe.settings, threads, recipe.names
+    )
     return finish_training(tally, recipe, development, threads)
 
 
-def _batches_of(documents: Any, labels: Any, threads: int) -> Iterable[Documents]:
+def training_batches(documents: Any, labels: Any, threads: int) -> Iterable[Documents]:
     if documents is None and labels is not None:
         raise UsageError("labels were given without documents")
     return () if documents is None else batches(documents, labels, purpose="train", threads=threads)
@@ -124,7 +107,7 @@ def finish_training(tally: Tally, recipe: Recipe, dev: Labelled | None, threads:
         raise DataError(
             "of the training and the development documents, one is text and the other numbered features"
         )
-    tally, recipe, dev = with_negatives(tally, recipe, _usable(dev, tally.counts), threads)
+    tally, recipe, dev = with_negatives(tally, recipe, usable(dev, tally.counts), threads)
     parts = assemble(tally.counts, recipe, bool(tally.is_text), threads, tally.sample, dev)
     _report(parts, recipe)
     return parts
@@ -157,63 +140,6 @@ def _report(parts: Parts, recipe: Recipe) -> None:
         log.warning(f"no label is in the hierarchy, whose nodes are such as {recipe.hierarchy.children[0]!r}")
 
 
-def _in_use(counts: Counts) -> Iterable[str]:
-    return itertools.compress(counts.labels, counts.label_sets.label_counts(len(counts.labels)))
-
-
-def update_parts(
-    parts: Parts,
-    documents: Any,
-    labels: Any,
-    dev: Any,
-    label_names: Any,
-    drop_labels: Iterable[Any],
-    threads: int,
-    check_files: Callable[[], None],
-) -> Parts:
-    """`check_files` raises if the file that `parts` map was overwritten while the documents were read."""
-    counts, recipe, new_names = counts_of(parts, "updated"), parts.recipe(), _names(label_names)
-    retired, settings = set(label_collection("drop_labels", drop_labels)), parts.settings
-    if unknown := retired and sorted(retired - set(parts.labels)):
-        raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
-    stream = _batches_of(documents, labels, threads)
-    if documents is not None or dev is not None:
-        check_encoder(settings, parts.encoder_fingerprint)
-    development = dev_of(dev, settings, threads, parts.is_text, parts.encoder_fingerprint)
-    # What was fitted stays, but for a ranker that lacks documents.
-    ranker = parts.ranker if parts.ranker and parts.ranker.lacks_documents and not retired else None
-    tally = count_documents(
-        stream,
-        settings if ranker else changed(settings, {"held_out": 0}),
-        threads,
-        new_names.keys() - retired,
-        parts.is_text,
-        fingerprint=parts.encoder_fingerprint,
-    )
-    check_files()
-    tally, recipe, development = with_negatives(
-        tally, recipe, development, threads, counts, parts.encoder_fingerprint
-    )
-    if documents is not None and not tally.counts.documents:
-        tally.require_labels()
-    settings = recipe.settings
-    counts = add_counts(counts, tally.counts, settings, threads, retired)
-    if not len(counts.labels):
-        raise UsageError("a model must keep at least one label")
-    if parts.ranker is None and (
-        unlearnt := sorted(set(new_names).difference(retired, parts.labels, _in_use(tally.counts)))
-    ):
-        log.warning(
-            f"{len(unlearnt):,} of the named labels, such as {unlearnt[0]!r}, are new and have no document;"
-            " only the presets accurate and best predict a label from its name alone"
-        )
-    names = {label: own for label, own in recipe.names.items() if label not in retired} | new_names
-    development = _usable(development, counts)
-    sample = ranker and sample_to_refit_on(ranker, tally, counts, settings)
-    recipe, old_words = recipe._replace(names=names), old_word_ids(parts, counts)
-    return assemble(counts, recipe, parts.is_text, threads, sample, development, parts, old_words)
-
-
 def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Callable[[], None]) -> Parts:
     """`check_files` raises if a file that `models` map was overwritten while `dev` was read."""
     if not models:
@@ -226,7 +152,7 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Ca
     development = dev_of(dev, largest.settings, threads, largest.is_text, largest.encoder_fingerprint)
     check_files()
     counts, recipe = merged(models, largest, threads)
-    tally, development = Tally(counts, None, largest.is_text, 0, ()), _usable(development, counts)
+    tally, development = Tally(counts, None, largest.is_text, 0, ()), usable(development, counts)
     _, recipe, development = with_negatives(tally, recipe, development, threads)
     return assemble(
         counts, recipe, largest.is_text, threads, None, development, with_sources_of(largest, models)

@@ -15,12 +15,15 @@ from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
 from mlnb.model.explaining import explanations_of
-from mlnb.model.learning import merge_parts, recipe_of, train_parts, update_parts
+from mlnb.model.learning import merge_parts, recipe_of, train_parts
 from mlnb.model.predictor import Predictor
 from mlnb.model.requests import Request, RequestParser
+from mlnb.model.updating import edit_of, updated
+from mlnb.overlay.snapshot import Snapshot
 from mlnb.parts import Parts
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath, atomic_write
+from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings
 from mlnb.storage.container import FORMAT_VERSION, write_container
@@ -41,20 +44,31 @@ class Model:
     ('fish', 'tree')
     """
 
-    def __init__(self, parts: Parts, files: MappedFiles | None = None) -> None:
-        # Whatever reads the arrays of `_parts` must check the files first.
-        self._parts, self._files = parts, files or MappedFiles()
-        self._predictor, self._requests = Predictor(parts, self._files), RequestParser(parts, self._files)
+    def __init__(
+        self, parts: Parts | Snapshot, files: MappedFiles | None = None, threads: int | None = None
+    ) -> None:
+        # Whatever reads the snapshot's arrays must check the files first.
+        self._snapshot = parts if isinstance(parts, Snapshot) else Snapshot(parts)
+        self._files, self._threads, overlay = files or MappedFiles(), threads, self._snapshot.overlay
+        self._predictor, self._requests = Predictor(overlay, self._files), RequestParser(overlay, self._files)
+
+    @property
+    def _parts(self) -> Parts:
+        """All in one piece. After small updates that takes a compaction, the first time."""
+        if not self._snapshot.pending:
+            return self._snapshot.live
+        with self._files.checked():
+            return self._snapshot.compacted(thread_count(self._threads)).live
 
     @functools.cached_property
     def labels(self) -> tuple[str, ...]:
         """Every label that can be predicted, sorted."""
-        return tuple(self._parts.labels)
+        return tuple(self._snapshot.overlay.labels.sorted)
 
     @property
     def settings(self) -> Settings:
         """The settings, with the values that calibration found."""
-        return self._parts.settings
+        return self._snapshot.live.settings
 
     def predict(
         self,
@@ -106,25 +120,46 @@ class Model:
         documents: Any = None,
         labels: Any = None,
         *,
+        replace: bool = False,
+        forget: Any = (),
         dev: Any = None,
         label_names: Any = None,
         drop_labels: Iterable[str] = (),
+        merge_labels: Any = (),
+        hierarchy: Any = None,
         threads: int | None = None,
     ) -> "Model":
-        """A new model that has also learnt these documents and names, and forgotten `drop_labels`.
+        """A new model that has also learnt these documents and names. This one stays as it is.
 
-        What was fitted stays, unless `dev` gives documents to fit it anew on.
+        With `replace` the documents are corrections: each replaces those with its id, or else with its text,
+        and that text then gets exactly these labels. `forget` is a collection of ids, or the Path of a file
+        of them. `merge_labels` maps old labels to new ones. `dev` gives documents to calibrate anew on.
+        A few documents take milliseconds, whatever the model's size.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> model.update(["robin song"], [["bird"]]).labels
         ('bird', 'fish', 'tree')
+        >>> model.update(["pike fin"], [["fish", "lake"]], replace=True).predict(["Pike fin"])[0].scores
+        [1.0, 1.0]
         """
-        files, threads = self._files, thread_count(threads)
+        files, count = self._files, thread_count(threads)
         with files.checked():
-            parts = update_parts(
-                self._parts, documents, labels, dev, label_names, drop_labels, threads, files.check
+            edit = edit_of(
+                self._snapshot,
+                documents,
+                labels,
+                count,
+                replace=replace,
+                forget=forget,
+                dev=dev,
+                label_names=label_names,
+                drop_labels=drop_labels,
+                merge_labels=merge_labels,
+                hierarchy=hierarchy,
             )
-        return _derived(parts, files)
+            snapshot, changes = updated(self._snapshot, edit, count, files.check)
+        log.info(changes.summary())
+        return Model(snapshot, files, threads) if snapshot.pending else _derived(snapshot.live, files)
 
     def slim(self) -> "Model":
         """A smaller model with the same answers. It cannot be updated or merged, and shows no snippets.
@@ -171,8 +206,8 @@ class Model:
         }
 
     def __repr__(self) -> str:
-        parts = self._parts
-        sizes = f"{len(parts.labels):,} labels from {parts.sizes.documents:,} documents"
+        parts = self._snapshot.live
+        sizes = f"{self._snapshot.label_count:,} labels from {parts.sizes.documents:,} documents"
         return f"<mlnb.Model {parts.settings.preset}: {sizes}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -183,10 +218,10 @@ class Model:
         return _unpickle, (file.getvalue(),)
 
     def __copy__(self) -> "Model":
-        return Model(self._parts, self._files)
+        return Model(self._snapshot, self._files, self._threads)
 
     def __deepcopy__(self, _memo: Any) -> "Model":
-        return Model(self._parts, self._files)
+        return self.__copy__()
 
 
 def _derived(parts: Parts, files: MappedFiles) -> Model:
@@ -284,12 +319,12 @@ def predict_batches(
 def _predicted(
     model: Model, documents: Iterable[Documents], request: Request, explain: bool
 ) -> Iterator[Predicted]:
-    predictor = model._predictor
+    predictor, overlay = model._predictor, model._snapshot.overlay
 
     def work(piece: Documents) -> Predicted:
-        decision, traces = predictor.decide(piece, request)
-        predictions, places = predictor.select(piece, decision, request.selection, request.allowed)
-        reasons = explanations_of(model._parts, piece, traces, predictions, places) if explain else None
+        judged = predictor.decide(piece, request)
+        predictions, places = predictor.select(piece, judged, request.selection, request.allowed)
+        reasons = explanations_of(overlay, piece, judged, predictions, places) if explain else None
         return piece, predictions, reasons
 
     return predictor.in_pieces(work, documents, request)
@@ -304,7 +339,7 @@ def _all_predictions(model: Model, documents: Any, request: Request) -> Predicti
     if pieces := [predictions for _, predictions, _ in stream]:
         return PredictionBatch.join(pieces)
     nothing = np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
-    return PredictionBatch(*nothing, model._parts.labels, model._predictor.shown_names)
+    return PredictionBatch(*nothing, model._predictor.labels.sorted, model._predictor.labels.shown_names)
 
 
 def decode_batches(
@@ -315,9 +350,9 @@ def decode_batches(
     request = model._requests.parse(**options)._replace(top_k=top_k)
 
     def work(piece: Documents) -> tuple[Documents, PredictionBatch, PredictionBatch]:
-        decision, _ = predictor.decide(piece, request)
+        judged = predictor.decide(piece, request)
         sets, rankings = (
-            predictor.select(piece, decision, selection, request.allowed)[0]
+            predictor.select(piece, judged, selection, request.allowed)[0]
             for selection in (request.selection, Selection(False, 0.0, 0, top_k))
         )
         return piece, sets, rankings

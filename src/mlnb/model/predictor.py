@@ -3,21 +3,21 @@
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-
+from mlnb.counting.identities import text_keys_of
 from mlnb.decoding.answers import Decision, Selection, answer
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents, Strings
 from mlnb.embedding.encoder import Encoder, encoder_of
 from mlnb.model.requests import Request
-from mlnb.parts import Parts
+from mlnb.overlay.state import Overlay
 from mlnb.predictions import PredictionBatch
 from mlnb.ranking.extending import extended
+from mlnb.ranking.new_labels import Trace
 from mlnb.ranking.ranker import rank
-from mlnb.ranking.source import Source
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
+from mlnb.runtime.arrays import offsets_of, row_numbers
 from mlnb.runtime.threads import ordered_map
 from mlnb.runtime.types import Bools, Longs, Vectors
 from mlnb.storage.mapping import MappedFiles
@@ -25,8 +25,6 @@ from mlnb.text.terms import terms_of
 from mlnb.training.tally import check_kind
 
 Result = TypeVar("Result")
-# Each source, with what it explains its candidates from.
-Traces = list[tuple[Source, Any]]
 
 # A piece's postings and evidence should stay in the processor's cache between the stages.
 _PIECE_POSTINGS = 600_000
@@ -37,25 +35,24 @@ _NAIVE_BAYES = NaiveBayes({})
 _IS_LIVE = operator.attrgetter("live")
 
 
-class Predictor:
-    def __init__(self, parts: Parts, files: MappedFiles) -> None:
-        self.parts, self._files = parts, files
+class Judged(NamedTuple):
+    """Each document's scored candidates, what explains them, and which documents were corrected, if any."""
 
-    @functools.cached_property
-    def shown_names(self) -> Strings | None:
-        """The name to show for each label: its first, or else the label itself."""
-        names = self.parts.names
-        if names is None or (np.diff(names.offsets).min() > 0 and not np.any(names.data == ord("\t"))):
-            return names
-        return Strings.of(
-            own.partition("\t")[0] or label for label, own in zip(self.parts.labels, names, strict=True)
-        )
+    decision: Decision
+    traces: list[Trace]
+    is_corrected: Bools | None = None
+
+
+class Predictor:
+    def __init__(self, overlay: Overlay, files: MappedFiles) -> None:
+        self.parts, self.labels, self._files = overlay.live, overlay.labels, files
 
     @functools.cached_property
     def _has_feature_zero(self) -> bool:
         self._files.check()
         # Mixing leaves the key 0 as it is, so it sorts first.
-        return 0 in self.parts.index.vocabulary.keys[:1]
+        index = self.parts.index
+        return 0 in index.vocabulary.keys[:1] or 0 in index.new_words.vocabulary.keys[:1]
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
@@ -67,33 +64,51 @@ class Predictor:
         assert isinstance(documents.content, Strings)
         return self._encoder.encode(list(documents.content), threads)
 
-    def decide(self, documents: Documents, request: Request) -> tuple[Decision, Traces]:
-        """Each document's scored candidates."""
+    def decide(self, documents: Documents, request: Request) -> Judged:
         parts, (decoder, selection, allowed, top_k, _) = self.parts, request
         terms, _ = terms_of(documents.content, parts.settings)
         if parts.settings.encoder:
             terms = terms._replace(vectors=self._vectors_of(documents, request.threads))
         if parts.ranker is None:
             decision, trace = decoder.decode(terms, allowed, top_k, selection.only_chosen)
-            return decision, [(_NAIVE_BAYES, trace)]
-        ranker, wanted = parts.ranker, max(top_k, selection.fewest)
+            return Judged(decision, [Trace(_NAIVE_BAYES, trace)])
+        ranker, wanted, exact = parts.ranker, max(top_k, selection.fewest), parts.exact_answers
+        corrected = exact.look_up(text_keys_of(terms, documents.content)) if exact else None
 
-        def ranked(at_least: int) -> tuple[Decision, Traces]:
-            candidates, traces = parts.sources.gather(decoder, terms, allowed, at_least)
-            return rank(ranker, candidates, terms.offsets, decoder.prior.log_frequencies), traces
+        def ranked(at_least: int) -> Judged:
+            candidates, traces = parts.sources.gather(
+                decoder, terms, allowed, at_least, corrected and corrected.labels
+            )
+            return Judged(rank(ranker, candidates, terms.offsets, decoder.prior.log_frequencies), traces)
 
-        if wanted <= decoder.scorer.shortlist or ranker.is_legacy:
-            return ranked(wanted)
-        (usual, _), (wider, traces) = ranked(0), ranked(wanted)
-        return extended(usual, wider), traces
+        judged = ranked(wanted)
+        if wanted > decoder.scorer.shortlist and not ranker.is_legacy:
+            judged = Judged(extended(ranked(0).decision, judged.decision), judged.traces)
+        if corrected is None:
+            return judged
+        return Judged(corrected.imposed_on(judged.decision), judged.traces, corrected.rows)
 
     def select(
-        self, documents: Documents, decision: Decision, selection: Selection, allowed: Bools
+        self, documents: Documents, judged: Judged, selection: Selection, allowed: Bools
     ) -> tuple[PredictionBatch, Longs]:
-        """The predictions, and the index of each predicted label among the decision's candidates."""
-        labels = self.parts.labels
-        answers, places = answer(decision, selection, allowed, workspace(len(labels)))
-        return PredictionBatch(*answers, labels, self.shown_names, documents.ids, documents.first_row), places
+        """The predictions, and the index of each predicted label among the candidates."""
+        decision, table = judged.decision, self.labels
+        if table.retired:
+            allowed = allowed & table.in_use if len(allowed) else table.in_use
+        (offsets, labels, scores), places = answer(decision, selection, allowed, workspace(table.id_count))
+        if judged.is_corrected is not None and selection.only_chosen:
+            # A corrected set is not made up to the fewest labels.
+            kept = decision.chosen[places] | ~judged.is_corrected[row_numbers(offsets)]
+            offsets, labels, scores, places = (
+                offsets_of(kept)[offsets],
+                labels[kept],
+                scores[kept],
+                places[kept],
+            )
+        if table.ranks is not None:
+            labels = table.ranks[labels]
+        tables = table.sorted, table.shown_names
+        return PredictionBatch(offsets, labels, scores, *tables, documents.ids, documents.first_row), places
 
     def in_pieces(
         self, work: Callable[[Documents], Result], batches: Iterable[Documents], request: Request

@@ -13,7 +13,7 @@ from mlnb.decoding.decoder import Decoder
 from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.errors import UsageError
 from mlnb.index.hierarchy import with_descendants
-from mlnb.parts import Parts
+from mlnb.overlay.state import Overlay
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import thread_count
 from mlnb.runtime.types import Bools
@@ -36,13 +36,13 @@ class Request(NamedTuple):
 class RequestParser:
     """Makes a model's requests. It holds only caches, which threads may fill twice without harm."""
 
-    def __init__(self, parts: Parts, files: MappedFiles) -> None:
-        self._parts, self._files = parts, files
+    def __init__(self, overlay: Overlay, files: MappedFiles) -> None:
+        self._parts, self._retired, self._files = overlay.live, overlay.labels.retired, files
         self._decoders: dict[tuple[tuple[str, Any], ...], Decoder] = {}
 
     @functools.cached_property
     def label_ids(self) -> dict[str, int]:
-        return {label: place for place, label in enumerate(self._parts.labels)}
+        return {label: place for place, label in enumerate(self._parts.labels) if place not in self._retired}
 
     @functools.cached_property
     def _children(self) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """A model's sources together: the union of their proposals, and one table of their features."""
 
+import copy
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import ALL_ALLOWED, Hits, unite
 from mlnb.decoding.workspace import workspace
 from mlnb.index.labels import Index
-from mlnb.ranking.source import Batch, Candidates, Proposal, Source
+from mlnb.ranking.new_labels import NewLabels, Trace
+from mlnb.ranking.source import Amendment, Batch, Candidates, Proposal, Source, TrainingData
 from mlnb.runtime.kernels import routine
 from mlnb.runtime.types import Bools, Ids, Longs
 from mlnb.text.terms import TermRows, Terms
@@ -27,6 +28,7 @@ class Sources:
         self.members = tuple(members)
         # The name of each column of the evidence.
         self.features, self._columns = ["constant"], []
+        self._new_labels: NewLabels | None = None
         for source in self.members:
             if repeated := set(source.features()).intersection(self.features):
                 raise ValueError(f"the source {source.name} repeats the feature {min(repeated)}")
@@ -38,10 +40,35 @@ class Sources:
     def map(self, change: Callable[[Source], Source]) -> "Sources":
         return Sources(map(change, self.members))
 
+    @property
+    def has_new_labels(self) -> bool:
+        return self._new_labels is not None
+
+    def amended(self, amendment: Amendment) -> "Sources":
+        sources = copy.copy(self)
+        sources.members = tuple(source.amended(amendment) for source in self.members)
+        return sources
+
+    def with_new_labels(self, data: TrainingData, ids: Ids) -> "Sources":
+        """These sources, which also find the labels of `data` by name. `ids` are theirs in the model."""
+        fitted = [
+            (source.fit(data, source.parameters), columns)
+            for source, columns in zip(self.members, self._columns, strict=True)
+            if source.reads_names
+        ]
+        sources = copy.copy(self)
+        sources._new_labels = NewLabels(fitted, ids, int(ids.min()))
+        return sources
+
     def gather(
-        self, decoder: Decoder, terms: Terms, allowed: Bools = ALL_ALLOWED, at_least: int = 0
-    ) -> tuple[Candidates, list[tuple[Source, Any]]]:
-        """The candidates with their features, and each source with the trace that it explains them from.
+        self,
+        decoder: Decoder,
+        terms: Terms,
+        allowed: Bools = ALL_ALLOWED,
+        at_least: int = 0,
+        required: Hits | None = None,
+    ) -> tuple[Candidates, list[Trace]]:
+        """The candidates, among them any that are `required`, with their features and the sources' traces.
 
         `allowed` adds each source's best allowed labels to the usual ones, beside which they are judged.
         """
@@ -56,13 +83,18 @@ class Sources:
             source.propose(batch) if state is None else Proposal((), state)
             for source, state in zip(self.members, states, strict=True)
         ]
-        lists = [each.lists[mask] for mask in range(len(masks)) for each in proposals if each.lists]
+        by_name = [] if self._new_labels is None else self._new_labels.propose(batch)
+        lists = [each.lists[mask] for mask in range(len(masks)) for each in proposals + by_name if each.lists]
+        if required is not None:
+            lists.append(required)
         united = unite(lists or [_nothing(terms.rows)], batch.space)
         candidates = _blank_candidates(united.offsets, united.columns, len(self.features))
         traces = [
-            (source, source.fill(batch, proposal, candidates, columns))
+            Trace(source, source.fill(batch, proposal, candidates, columns))
             for source, proposal, columns in zip(self.members, proposals, self._columns, strict=True)
         ]
+        if self._new_labels is not None:
+            traces += self._new_labels.fill(batch, by_name, candidates)
         return candidates, traces
 
 
@@ -75,7 +107,7 @@ def _weigh(terms: TermRows, index: Index, scorer: Scorer) -> tuple[LabelSearch, 
     search, counts = plan_search(terms, index, scorer)
     offsets, words, _ = search.queries
     vectors = Queries(offsets, words, np.empty(len(counts), np.float32))
-    fill_unit_vectors(offsets, words, counts, index.idf, vectors.weights)
+    fill_unit_vectors(offsets, words, counts, index.idf, index.new_words.idf, vectors.weights)
     return search, vectors
 
 

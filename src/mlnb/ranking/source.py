@@ -14,7 +14,7 @@ from mlnb.decoding.workspace import Workspace
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
 from mlnb.ranking.reasons import Reasons
-from mlnb.runtime.types import Bools, Floats, Ids, Longs
+from mlnb.runtime.types import Bools, Floats, Ids, Longs, Vectors
 from mlnb.settings import Settings
 from mlnb.text.terms import Terms
 
@@ -35,6 +35,34 @@ class TrainingData(NamedTuple):
     hierarchy: Hierarchy
     is_text: bool
     threads: int
+
+
+class ChangedDocuments(NamedTuple):
+    """Some stored documents: their numbers, TF-IDF vectors of length 1, labels, and any encoder's vectors."""
+
+    rows: Longs
+    vectors: Queries
+    label_offsets: Longs
+    labels: Ids
+    encoded: Vectors | None
+
+
+class Amendment(NamedTuple):
+    """A small change to a fitted model. New words, labels and documents get ids after the others'."""
+
+    added: ChangedDocuments
+    removed: ChangedDocuments
+    # With the removed ones, which keep their numbers.
+    document_count: int
+    # Each label's documents, after the change.
+    label_counts: Longs
+    settings: Settings
+    # The names of each label that this change makes.
+    new_names: Sequence[Sequence[str]]
+
+    @property
+    def label_count(self) -> int:
+        return len(self.label_counts)
 
 
 class Dimensions(NamedTuple):
@@ -98,6 +126,8 @@ class Source:
     # The `parameters` of a new model: floats, strings, booleans, or integers from 0. They are saved, so a
     # value may change without a new version. A new name or type needs one, since old files lack it.
     defaults: ClassVar[Parameters] = {}
+    # Whether it finds labels by their names. Until `updated`, new labels then get a source of their own.
+    reads_names: ClassVar[bool] = False
 
     parameters: Parameters
 
@@ -124,6 +154,13 @@ class Source:
         If its stored documents are still the first ones, `old_words` gives each word's former id, or -1.
         """
         return self.fit(data, self.parameters)
+
+    def amended(self, amendment: Amendment) -> Self:
+        """This source after a small change, in a time that follows the change. `updated` comes later.
+
+        It may learn nothing, but from now on it meets the new ids of words and labels.
+        """
+        return self
 
     def merged_with(self, other: Self) -> Self:
         """This source with what another model's has that is dear to make again. `updated` follows."""

@@ -4,6 +4,7 @@ Such rows are stored as one flat array and `offsets`: row i is flat[offsets[i]:o
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -71,3 +72,9 @@ def sorted_distinct_rows(rows: Array, items: Array, row_count: int) -> tuple[Lon
     pairs = np.sort((rows.astype(np.int64) << 32 | items)[items >= 0])
     pairs = pairs[np.diff(pairs, prepend=-1) != 0]
     return offsets_of(np.bincount(pairs >> 32, minlength=row_count)), pairs.astype(np.int32)
+
+
+def padded(array: Array, length: int, value: Any) -> Array:
+    """The array made up to this length with a value. It is copied only if it is shorter."""
+    missing = length - len(array)
+    return np.concatenate([array, np.full(missing, value, array.dtype)]) if missing > 0 else array

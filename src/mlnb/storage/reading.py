@@ -10,14 +10,16 @@ import numpy as np
 from mlnb.checked_arrays import CheckedArrays, DamageError, require
 from mlnb.counting.counts import Counts
 from mlnb.counting.examples import Examples
+from mlnb.counting.identities import Identities
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.table import MAX_COLUMNS
 from mlnb.documents import Strings
 from mlnb.errors import ModelError, UsageError
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
-from mlnb.parts import Parts, Sizes
+from mlnb.parts import NO_WHOLE_TEXTS, JournalMark, Parts, Sizes, WholeTexts
 from mlnb.ranking.candidates import Sources
+from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
 from mlnb.ranking.network import Network, empty_network
 from mlnb.ranking.ranker import Blend, Competition, Ranker
 from mlnb.ranking.source import Dimensions, Source
@@ -36,7 +38,7 @@ from mlnb.text.vocabulary import SortedKeys
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
-_EXTENSIONS = {"blend", "competition", "label_biases"}
+_EXTENSIONS = {"blend", "competition", "label_biases", "corrections"}
 # Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
 _COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker)\..*")
 
@@ -93,6 +95,11 @@ def _field(metadata: Any, name: str, kind: type) -> Any:
     return metadata[name]
 
 
+def _optional(metadata: Any, name: str, default: Any) -> Any:
+    """A field that older files lack."""
+    return _field(metadata, name, type(default)) if name in metadata else default
+
+
 def _settings(values: dict[str, Any]) -> Settings:
     for name, value in values.items():
         if name not in DESCRIPTIONS:
@@ -116,7 +123,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
     require(all(isinstance(name, str) for name in pinned), "pinned")
     require(metadata.get("input") in ("text", "features"), "input")
     sizes = Sizes(*(_field(_field(metadata, "sizes", dict), name, int) for name in Sizes._fields))
-    index, parents = _index(arrays, len(labels)), arrays.strings("hierarchy.parents")
+    index, parents = _index(arrays, metadata, len(labels)), arrays.strings("hierarchy.parents")
     ids = arrays.strings("documents.ids") if settings.ranker else None
     dimensions = Dimensions(len(index.idf), len(labels), len(ids or ()))
     try:
@@ -143,10 +150,28 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         ids,
         _field(metadata, "stemmer", str),
         version,
+        _exact_answers(arrays, len(labels)) if "corrections" in metadata["extensions"] else NO_EXACT_ANSWERS,
+        0 if ids is None else _optional(metadata["ranker"], "fitted_at", 0),
+        _whole_texts(arrays) if "whole_texts" in arrays else NO_WHOLE_TEXTS,
+        _journal_mark(metadata["journal"]) if "journal" in metadata else None,
     )
 
 
-def _index(arrays: CheckedArrays, label_count: int) -> Index:
+def _exact_answers(arrays: CheckedArrays, label_count: int) -> ExactAnswers:
+    keys = arrays.keys("corrections.keys")
+    return ExactAnswers(keys, *arrays.lists("corrections.labels", len(keys), label_count))
+
+
+def _whole_texts(arrays: CheckedArrays) -> WholeTexts:
+    keys = arrays.keys("whole_texts.keys")
+    return WholeTexts(keys, arrays.strings("whole_texts", len(keys)))
+
+
+def _journal_mark(mark: Any) -> JournalMark:
+    return _field(mark, "id", str), _field(mark, "entry", int)
+
+
+def _index(arrays: CheckedArrays, metadata: Any, label_count: int) -> Index:
     words, sets = arrays.keys("words.keys"), arrays.keys("sets.keys")
     idf = arrays.floats("words.idf", len(words))
     return Index(
@@ -162,6 +187,7 @@ def _index(arrays: CheckedArrays, label_count: int) -> Index:
         arrays.floats("sets.shares", len(sets)),
         arrays.floats("sets.size_shares"),
         max(int(np.count_nonzero(idf)), 1),
+        max(_optional(metadata, "document_mass", 0.0), 0.0),
     )
 
 
@@ -205,7 +231,7 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
         _field(fitted, "documents", int),
         Blend(empty_network(width)),
     )
-    if not extensions:
+    if not extensions.keys() - {"corrections"}:
         return ranker
     blend, competition = _field(extensions, "blend", dict), _field(extensions, "competition", dict)
     if "label_biases" in extensions:
@@ -235,6 +261,7 @@ def _counts(
             ids,
             arrays.strings("documents.snippets", len(ids)),
             vectors,
+            _identities(arrays, len(ids)) if "documents.flags" in arrays else None,
         )
     set_documents = arrays.numbers("counts.set_documents", np.int64, None, 1, sizes.documents + 1)
     require(set_documents.sum() == sizes.documents < _MOST_DOCUMENTS, "counts.set_documents")
@@ -247,4 +274,12 @@ def _counts(
         LabelSets(*arrays.lists("counts.sets", len(set_documents), len(labels)), set_documents),
         examples,
         sizes.pruned_counts,
+    )
+
+
+def _identities(arrays: CheckedArrays, count: int) -> Identities:
+    return Identities(
+        arrays.plain("documents.id_keys", np.uint64, count),
+        arrays.plain("documents.text_keys", np.uint64, count),
+        arrays.plain("documents.flags", np.uint8, count),
     )

@@ -29,16 +29,22 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
             }
             for each in parts.sources.members
         ],
+        "document_mass": parts.index.document_mass,
         "extensions": {},
     }
+    if parts.journal_mark is not None:
+        metadata["journal"] = dict(zip(("id", "entry"), parts.journal_mark, strict=True))
     if parts.ranker is not None:
         network, rule, documents, (starting, share, longest), competition, _ = parts.ranker
         metadata["ranker"] = {"output_bias": network.output_bias, **rule._asdict(), "documents": documents}
+        metadata["ranker"]["fitted_at"] = parts.fitted_at
         if not parts.ranker.is_legacy:
             blend = {"output_bias": starting.output_bias, "share": share, "longest": longest}
             metadata["extensions"] = {"blend": blend, "competition": competition._asdict()}
         if len(parts.ranker.label_biases):
             metadata["extensions"]["label_biases"] = {}
+    if parts.exact_answers:
+        metadata["extensions"]["corrections"] = {}
     return metadata
 
 
@@ -70,6 +76,10 @@ def arrays_of(parts: Parts) -> dict[str, Array]:
             entries |= _network_entries("ranker.starting", parts.ranker.blend.network)
         if len(parts.ranker.label_biases):
             entries["ranker.label_biases"] = parts.ranker.label_biases
+    if exact := parts.exact_answers:
+        entries |= {"corrections.keys": exact.keys, "corrections.labels": (exact.offsets, exact.labels)}
+    if len(parts.whole_texts.keys):
+        entries |= {"whole_texts.keys": parts.whole_texts.keys, "whole_texts": parts.whole_texts.texts}
     if parts.counts is not None:
         entries |= _count_entries(parts.counts)
     return flattened(entries)
@@ -90,6 +100,8 @@ def _count_entries(counts: Counts) -> dict[str, Any]:
     }
     if (examples := counts.examples) is None:
         return entries
+    if examples.identities is not None:
+        entries |= {f"documents.{name}": entry for name, entry in examples.identities._asdict().items()}
     return entries | {
         "documents.words": (examples.offsets, examples.words),
         "documents.counts": examples.counts,

@@ -106,13 +106,19 @@ def weigh_documents(
             shares[place] = weight * scale
 
 
+@inlined
+def of_word(values: Floats, more: Floats, word: int) -> Any:
+    """A word's value, where those of new words follow in `more`."""
+    return values[np.uint32(word)] if word < len(values) else more[word - len(values)]
+
+
 def unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats, threads: int = 1) -> Floats:
     values = np.empty(len(words), np.float32)
 
     def fill(first: int, last: int) -> None:
         own = slice(offsets[first], offsets[last])
         fill_unit_vectors(
-            offsets[first : last + 1] - offsets[first], words[own], counts[own], idf, values[own]
+            offsets[first : last + 1] - offsets[first], words[own], counts[own], idf, idf[:0], values[own]
         )
 
     map_row_ranges(fill, offsets, threads)
@@ -120,13 +126,17 @@ def unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats, thread
 
 
 @routine
-def fill_unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats, values: Floats) -> None:
+def fill_unit_vectors(
+    offsets: Longs, words: Ids, counts: Floats, idf: Floats, more_idf: Floats, values: Floats
+) -> None:
     """log(1 + count) IDF, scaled to length 1: the form in which documents are compared."""
-    _fill_unit_vectors(offsets, words, counts, idf, values)
+    _fill_unit_vectors(offsets, words, counts, idf, more_idf, values)
 
 
 @subkernel
-def _fill_unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats, values: Floats) -> None:
+def _fill_unit_vectors(
+    offsets: Longs, words: Ids, counts: Floats, idf: Floats, more_idf: Floats, values: Floats
+) -> None:
     for place in range(len(values)):
         values[place] = log32(ONE + counts[place])
     for row in range(len(offsets) - 1):
@@ -136,7 +146,7 @@ def _fill_unit_vectors(offsets: Longs, words: Ids, counts: Floats, idf: Floats, 
         )
         squares = 1e-30
         for place in range(len(row_values)):
-            row_values[place] *= idf[np.uint32(row_words[place])]
+            row_values[place] *= of_word(idf, more_idf, row_words[place])
             squares += row_values[place] * row_values[place]
         scale = np.float32(1 / math.sqrt(squares))
         for place in range(len(row_values)):

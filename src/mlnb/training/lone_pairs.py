@@ -18,9 +18,13 @@ from mlnb.text.vocabulary import SortedKeys
 _MANY_DOCUMENTS = 30_000
 
 
+def hides_lone_pairs(documents: int) -> bool:
+    return documents >= _MANY_DOCUMENTS
+
+
 def hide_lone_pairs(counts: Counts) -> Counts:
     """The counts with those pairs' frequencies set to 0, so that they get no postings."""
-    if counts.documents < _MANY_DOCUMENTS:
+    if not hides_lone_pairs(counts.documents):
         return counts
     frequencies = np.where(are_pairs(counts.spellings) & (counts.frequencies < 2), 0, counts.frequencies)
     return dataclasses.replace(counts, frequencies=frequencies)

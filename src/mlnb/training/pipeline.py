@@ -7,6 +7,7 @@ from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.counts import Counts, label_ids
 from mlnb.parts import Parts, Recipe, Sizes, joined_names
 from mlnb.ranking.candidates import Sources
+from mlnb.ranking.exact import ExactAnswers
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.sources import current_sources
 from mlnb.runtime.memory import release_freed
@@ -82,6 +83,7 @@ def assemble(
         lambda: joined_names(counts.labels, recipe.names),
         threads,
     )
+    fitted_at = earlier.fitted_at if earlier and sample is None else counts.documents
     return Parts(
         settings,
         recipe.pinned,
@@ -96,6 +98,8 @@ def assemble(
         ranker,
         None if examples is None else examples.ids,
         earlier.stemmer if earlier else settings.stem and stemmer_fingerprint(settings.stem),
+        exact_answers=ExactAnswers.of(examples),
+        fitted_at=fitted_at if ranker and dev is None else 0,
     )
 
 

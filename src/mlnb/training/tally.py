@@ -118,11 +118,12 @@ def count_documents(
     is_text: bool | None = None,
     with_unlabelled: bool = False,
     fingerprint: str | None = None,
+    keeps_all: bool = False,
 ) -> Tally:
     """`fingerprint` is that which the encoder must have, if the documents are for a model that has one."""
     threads = min(threads, MemoryBudget.of(settings).most_threads)
     counter, reading = (
-        Counter(settings, threads, named_labels),
+        Counter(settings, threads, named_labels, keeps_all),
         _InputReader(is_text, True, with_unlabelled, fingerprint),
     )
     sample, unlabelled_rows = held_out_reservoir(settings), unlabelled_reservoir(settings)

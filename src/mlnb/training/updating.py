@@ -2,30 +2,61 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from mlnb.counting.counts import Counts, add_counts, inverse_of
+from mlnb.counting.counts import Counts, add_counts, inverse_of, word_weights
+from mlnb.counting.identities import Identities, text_keys_of
+from mlnb.counting.table import column_sums
+from mlnb.documents import Features
 from mlnb.embedding.encoder import same_encoder
 from mlnb.errors import ModelError
 from mlnb.index.hierarchy import Hierarchy
+from mlnb.index.labels import document_mass_of
 from mlnb.parts import Parts, Recipe
 from mlnb.ranking.source import Source
 from mlnb.runtime.types import Ids
 from mlnb.settings import changed, of_stage
+from mlnb.text.terms import Terms
+from mlnb.training.lone_pairs import hide_lone_pairs
 from mlnb.training.negatives import abstaining
 
 # With the text settings, these decide what a count means, and whether documents are stored.
 _MUST_AGREE = ("weighting", "length_power", "idf_smoothing", "bm25_k1", "bm25_b", "bm25_length", "ranker")
 
 
+# Row numbers start near 1. A model whose least numeric id is past this was given those ids.
+_LATEST_FIRST_ROW = 9
+
+
 def counts_of(parts: Parts, action: str) -> Counts:
-    if parts.counts is None:
+    """The counts, in which the stored documents have identities, though an older file lacks them."""
+    if (counts := parts.counts) is None:
         raise ModelError(
             f"a slim model cannot be {action}: it has no counts. Use the model that it was made from"
         )
-    return parts.counts
+    if (examples := counts.examples) is None or examples.identities is not None:
+        return counts
+    terms = Terms(examples.offsets, counts.words[examples.words], examples.counts, None)
+    content = examples.snippets if parts.is_text else Features(*terms.bare())
+    # Such a file does not say whether an id was given, or is a row's number.
+    numbers = [int(each) if re.fullmatch("[1-9][0-9]{0,11}", each) else 0 for each in examples.ids]
+    are_rows = min(filter(None, numbers), default=1) <= _LATEST_FIRST_ROW
+    has_id = np.array([not (number and are_rows) for number in numbers], np.bool_)
+    identities = Identities.of(examples.ids, has_id, text_keys_of(terms, content))
+    return dataclasses.replace(counts, examples=examples._replace(identities=identities))
+
+
+def ready_for_updates(parts: Parts) -> Parts:
+    """The parts with all that an older file lacks."""
+    counts, index = counts_of(parts, "updated"), parts.index
+    if counts is parts.counts and index.document_mass:
+        return parts
+    weights = word_weights(hide_lone_pairs(counts).frequencies, counts.documents, parts.settings)
+    mass = document_mass_of(column_sums(counts.table, weights, len(counts.labels)), counts.documents)
+    return dataclasses.replace(parts, counts=counts, index=index._replace(document_mass=mass))
 
 
 def old_word_ids(parts: Parts, updated: Counts) -> Ids | None:

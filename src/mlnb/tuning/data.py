@@ -13,10 +13,8 @@ from mlnb.embedding.encoding import encoded
 from mlnb.errors import DataError
 from mlnb.formats.batching import batches
 from mlnb.parts import Recipe
-from mlnb.runtime.arrays import select_rows
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
-from mlnb.runtime.types import Array
 from mlnb.settings import Settings, changed
 from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.tally import check_kind, count_documents, read_dev
@@ -93,12 +91,6 @@ def _hold_out(
     for batch, own in zip(whole, hashes, strict=True):
         held = np.zeros(len(batch), np.bool_)
         held[kept_rows(batch, negatives)] = own > limit
-        training.append(_take(batch, np.flatnonzero(~held)))
-        development.append(_take(batch, np.flatnonzero(held)))
+        training.append(batch.take(np.flatnonzero(~held)))
+        development.append(batch.take(np.flatnonzero(held)))
     return list(filter(len, training)), list(filter(len, development))
-
-
-def _take(batch: Documents, rows: Array) -> Documents:
-    offsets, places = select_rows(batch.label_offsets, rows)
-    ids = batch.row_ids().take(rows)
-    return Documents(batch.content.take(rows), offsets, batch.labels.take(places), ids, source=batch.source)

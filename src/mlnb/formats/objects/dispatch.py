@@ -58,7 +58,9 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
         if len(offsets) - 1 < len(batch):
             raise DataError(f"there are more documents than the {done + len(offsets) - 1:,} rows of labels")
         check_limit(offsets, MAX_DOCUMENT_LABELS, "labels", batch.first_row)
-        labelled = Documents(batch.content, offsets, strings, batch.ids, batch.first_row)
+        labelled = Documents(
+            batch.content, offsets, strings, batch.ids, batch.first_row, given_ids=batch.given_ids
+        )
         if done == 0:
             refuse_flag_lists(labelled)
         yield labelled

@@ -1,4 +1,4 @@
-"""Files about labels: their names, a plain list of them, and their hierarchy."""
+"""Files about labels: their names, a plain list of them, and their hierarchy. Also lists of ids."""
 
 import os
 import re
@@ -38,6 +38,28 @@ def read_label_list(path: FilePath) -> list[str]:
     """One label a line. What follows a tab is ignored, so a file of label names serves too."""
     labels = (clean_label(line.partition("\t")[0]) for _, line in filled_lines(path))
     return list(dict.fromkeys(filter(None, labels)))
+
+
+def read_ids(ids: Any) -> list[str]:
+    """Documents' ids from a collection or a Path."""
+    if isinstance(ids, os.PathLike):
+        return read_ids(read_id_file(ids))
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise UsageError(f"forget takes a collection of ids or a Path, not {ids!r:.80}")
+    return list(dict.fromkeys(label_text(each, "forget").strip() for each in ids))
+
+
+def read_id_file(path: FilePath) -> list[str]:
+    """One id a line, or a table's column `id`."""
+    name, lines = redacted(os.fspath(path)), list(filled_lines(path))
+    for delimiter in "\t,;" if lines else "":
+        header = [cell.strip(' "').casefold() for cell in lines[0][1].split(delimiter)]
+        if "id" in header:
+            column, rows = header.index("id"), _rows(name, lines[1:], delimiter)
+            return [
+                cells[column].strip() for _, cells in rows if column < len(cells) and cells[column].strip()
+            ]
+    return [cells[0].strip() for _, cells in _rows(name, lines, "\t") if cells[0].strip()]
 
 
 def read_hierarchy(hierarchy: FilePath | Iterable[Any]) -> list[tuple[str, str]]:

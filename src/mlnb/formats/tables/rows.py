@@ -99,7 +99,8 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
         first_row += len(documents)
         context.rows += len(documents)
         if faults and context.wants_labels:
-            documents = _select(replace(documents, ids=documents.row_ids()), np.flatnonzero(~bad))
+            numbered = replace(documents, ids=documents.row_ids(), given_ids=documents.has_id())
+            documents = _select(numbered, np.flatnonzero(~bad))
         elif faults:
             documents = _without_content_of(documents, bad)
         yield documents
@@ -138,6 +139,7 @@ def _select(documents: Documents, rows: Longs) -> Documents:
         label_offsets=label_offsets,
         labels=take(documents.labels, labels),
         ids=None if documents.ids is None else take(documents.ids, rows),
+        given_ids=None if documents.given_ids is None else documents.given_ids[rows],
         kept_columns={name: take(column, rows) for name, column in documents.kept_columns.items()},
     )
 
@@ -164,4 +166,5 @@ def _fill_missing_ids(documents: Documents) -> Documents:
     if len(missing) == 0:
         return documents
     numbers = Strings.of_numbers(documents.first_row + missing)
-    return replace(documents, ids=replaced(documents.ids, missing, numbers))
+    given = np.diff(documents.ids.offsets) > 0
+    return replace(documents, ids=replaced(documents.ids, missing, numbers), given_ids=given)

@@ -91,7 +91,8 @@ def _join(space: FeatureSpace, vectors: Queries, ngrams: Queries, joined: Querie
     for row in range(len(offsets) - 1):
         squares = 1e-30
         for term in range(vectors.offsets[row], vectors.offsets[row + 1]):
-            number = space.word_numbers[vectors.words[term]]
+            word = vectors.words[term]
+            number = space.word_numbers[word] if word < len(space.word_numbers) else -1
             if number >= 0:
                 features[size] = ngram_count + number
                 values[size] = vectors.weights[term] * space.word_factors[number]

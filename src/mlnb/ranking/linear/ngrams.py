@@ -89,7 +89,7 @@ def ngram_vectors(ngrams: Ngrams, data: Bytes, words: Words, slots: Ids) -> Quer
     keys = np.empty((_LONGEST_WORD + 2) * lengths, np.uint64)
     size = _count(ngrams, data, words.spans, chosen, keys, slots, Queries(offsets, ids, counts))
     vectors = Queries(offsets, ids[:size], np.empty(size, np.float32))
-    fill_unit_vectors(offsets, vectors.words, counts[:size], ngrams.idf, vectors.weights)
+    fill_unit_vectors(offsets, vectors.words, counts[:size], ngrams.idf, ngrams.idf[:0], vectors.weights)
     return vectors
 
 

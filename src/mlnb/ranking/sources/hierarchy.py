@@ -1,12 +1,22 @@
 """The label hierarchy: the share of the neighbours' votes that went to a candidate's siblings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mlnb.checked_arrays import CheckedArrays, require
-from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.ranking.source import (
+    Amendment,
+    Batch,
+    Candidates,
+    Dimensions,
+    Parameters,
+    Proposal,
+    Source,
+    TrainingData,
+)
+from mlnb.runtime.arrays import padded
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import ZERO
 from mlnb.runtime.types import Floats, Ids
@@ -34,6 +44,13 @@ class Siblings(Source):
 
     def without(self, fold: TrainingData) -> Self:
         return self
+
+    def amended(self, amendment: Amendment) -> Self:
+        return (
+            replace(self, parents=padded(self.parents, amendment.label_count, -1))
+            if len(self.parents)
+            else self
+        )
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:
         if len(self.parents):

@@ -14,8 +14,17 @@ from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits
 from mlnb.decoding.selection import item_of, key_of, score_of, select_best
 from mlnb.decoding.workspace import Workspace
-from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
-from mlnb.runtime.arrays import take_rows
+from mlnb.ranking.source import (
+    Amendment,
+    Batch,
+    Candidates,
+    Dimensions,
+    Parameters,
+    Proposal,
+    Source,
+    TrainingData,
+)
+from mlnb.runtime.arrays import padded, take_rows
 from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
 from mlnb.runtime.numerics import LANES, ONE, ZERO, add_rows, prefetch
 from mlnb.runtime.types import Array, Bools, Floats, Ids, Longs, int64
@@ -72,6 +81,10 @@ class Linear(Source):
 
     def with_words(self, kept: Longs) -> Self:
         return replace(self, model=self.model._replace(rows=self.model.rows[kept]))
+
+    def amended(self, amendment: Amendment) -> Self:
+        columns = padded(self.model.columns, amendment.label_count, -1)
+        return replace(self, model=self.model._replace(columns=columns))
 
     def propose(self, batch: Batch) -> Proposal:
         model, wanted = self.model, self.parameters["candidates"]
@@ -166,7 +179,8 @@ def _add_scores(
     """Score one document. Returns how many weight rows it has, which are left in `rows` and `values`."""
     size = 0
     for term in range(vectors.offsets[document], vectors.offsets[document + 1]):
-        rows[size], values[size] = model.rows[np.uint32(vectors.words[term])], vectors.weights[term]
+        word, values[size] = vectors.words[term], vectors.weights[term]
+        rows[size] = model.rows[np.uint32(word)] if word < len(model.rows) else -1
         prefetch(model.weights, rows[size] * len(scores))
         size += rows[size] >= 0
     rows[size], values[size] = len(model.weights) - 1, model.bias_value

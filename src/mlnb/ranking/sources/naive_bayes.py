@@ -17,6 +17,7 @@ from mlnb.ranking.source import Batch, Candidates, Proposal, Source
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
 from mlnb.runtime.types import Floats, Ids, uint32
+from mlnb.text.weighting import of_word
 
 _TINY = np.float32(1e-20)
 
@@ -112,7 +113,8 @@ def _fill_word_features(
             none = ONE
             for place in range(np.uint64(matches.offsets[hit]), np.uint64(matches.offsets[hit + 1])):
                 term, value = uint32(matches.terms[place]), matches.values[place]
-                weight, word_mass = unit_weights[term], index.word_mass[uint32(queries.words[term])]
+                weight = unit_weights[term]
+                word_mass = of_word(index.word_mass, index.new_words.word_mass, queries.words[term])
                 given_word = min(value * mass / (word_mass + np.float32(0.02)), ONE)
                 product += weight * value
                 squares += value * value

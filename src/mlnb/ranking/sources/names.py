@@ -21,6 +21,7 @@ from mlnb.documents import Strings
 from mlnb.index.postings import Postings, build_postings
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
+    Amendment,
     Batch,
     Candidates,
     Dimensions,
@@ -29,7 +30,7 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.runtime.arrays import offsets_of, row_numbers, sorted_distinct_rows
+from mlnb.runtime.arrays import offsets_of, padded, row_numbers, sorted_distinct_rows
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import log32, mix, prefetch, unmix_all
 from mlnb.runtime.types import Bools, Bytes, Floats, Ids, Keys, Longs, Packed, int64, uint32
@@ -104,6 +105,7 @@ class Names(Source):
     Columns = _Columns
     fixed_weights: ClassVar = {"name_words": 2, "name_letters": 1.5}
     defaults: ClassVar = {"candidates": 10}
+    reads_names = True
     # Names are proposed from so many bytes at a text's start, and so many postings of their stems.
     searched: ClassVar[tuple[int, int]] = _OPENING, 1000
     # A name explains a label when this share of its stems, or of its runs of letters, is in the text.
@@ -118,6 +120,10 @@ class Names(Source):
 
     def without(self, fold: TrainingData) -> Self:
         return replace(self, index=_with_reliability(self.index, fold))
+
+    def amended(self, amendment: Amendment) -> Self:
+        offsets = padded(self.index.offsets, amendment.label_count + 1, self.index.offsets[-1])
+        return replace(self, index=self.index._replace(offsets=offsets))
 
     def propose(self, batch: Batch) -> Proposal:
         index, wanted = self.index, self.parameters["candidates"]

@@ -12,9 +12,11 @@ from mlnb.counting.transposing import transpose
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products
 from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.index.patching import Cells, patched
 from mlnb.index.postings import Postings, Renumbered, build_postings, merge_postings
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
+    Amendment,
     Batch,
     Candidates,
     Dimensions,
@@ -23,6 +25,7 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
+from mlnb.runtime.arrays import row_numbers
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32
 from mlnb.runtime.types import Bools, Floats, Ids, Longs
@@ -86,6 +89,19 @@ class Neighbours(Source):
             data, self.parameters, Renumbered(self.by_word, np.where(data.idf > 0, old_words, -1))
         )
 
+    def amended(self, amendment: Amendment) -> Self:
+        added, removed = amendment.added, amendment.removed
+        owners = [each.rows[row_numbers(each.vectors.offsets)] for each in (added, removed)]
+        cells = Cells(
+            np.concatenate([added.vectors.words, removed.vectors.words]),
+            np.concatenate(owners),
+            # More than any value, so that the posting goes whatever weights it was made with.
+            np.concatenate([added.vectors.weights, np.full(len(owners[1]), -2)]),
+        )
+        most = amendment.settings.max_neighbour_postings
+        by_word, _ = patched(self.by_word, cells, amendment.document_count, most)
+        return replace(self, by_word=by_word, labels=with_labels_of(self.labels, amendment))
+
     def with_words(self, kept: Longs) -> Self:
         return replace(self, by_word=self.by_word.with_rows(kept))
 
@@ -132,6 +148,13 @@ def index_documents(
     scales = np.full(len(offsets) - 1, 1 / _UNIT, np.float32)
     postings = build_postings(table, (idf > 0).astype(np.float32), scales, most, threads)
     return postings if earlier is None else merge_postings(earlier, postings, most)
+
+
+def with_labels_of(labels: Postings, amendment: Amendment) -> Postings:
+    """Postings of each document's labels, with those of the added documents."""
+    added = amendment.added
+    cells = Cells(added.rows[row_numbers(added.label_offsets)], added.labels, np.ones(len(added.labels)))
+    return patched(labels, cells, amendment.label_count, 0)[0]
 
 
 def _age(documents: int) -> tuple[int, int]:

@@ -24,8 +24,18 @@ from mlnb.ranking.phrases.search import (
 from mlnb.ranking.phrases.statistics import LIFT, PRECISION, RARITY, statistics_of, tally_of
 from mlnb.ranking.phrases.words import Lexicon
 from mlnb.ranking.reasons import Reasons
-from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.ranking.source import (
+    Amendment,
+    Batch,
+    Candidates,
+    Dimensions,
+    Parameters,
+    Proposal,
+    Source,
+    TrainingData,
+)
 from mlnb.ranking.sources.names import Texts, names_of
+from mlnb.runtime.arrays import padded
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
 from mlnb.runtime.reporting import log
@@ -75,6 +85,7 @@ class Phrases(Source):
     fixed_weights: ClassVar = {"phrase_trained_score": 4, "phrase_rank": 3}
     # `stemmer` follows the setting `language`.
     defaults: ClassVar = {"candidates": 50, "stemmer": ""}
+    reads_names = True
 
     index: PhraseIndex
     statistics: Floats
@@ -96,6 +107,9 @@ class Phrases(Source):
         tally = self.tally - tally_of(self.index, fold, ~fold.visible, self.parameters["stemmer"])
         statistics, named_shares = statistics_of(self.index, tally, fold)
         return replace(self, statistics=statistics, named_shares=named_shares, tally=None)
+
+    def amended(self, amendment: Amendment) -> Self:
+        return replace(self, named_shares=padded(self.named_shares, amendment.label_count, 0))
 
     def slim(self) -> Self:
         return replace(self, tally=None)

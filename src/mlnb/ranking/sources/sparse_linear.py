@@ -14,8 +14,17 @@ from mlnb.ranking.linear.ngrams import NgramRange, Ngrams
 from mlnb.ranking.linear.planning import Plan, plan_of
 from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of, split_pairs
 from mlnb.ranking.linear.weights import WEIGHT_BITS, SparseWeights, best_of, scores_of
-from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
-from mlnb.runtime.arrays import row_numbers, take_rows
+from mlnb.ranking.source import (
+    Amendment,
+    Batch,
+    Candidates,
+    Dimensions,
+    Parameters,
+    Proposal,
+    Source,
+    TrainingData,
+)
+from mlnb.runtime.arrays import padded, row_numbers, take_rows
 from mlnb.runtime.kernels import kernel
 from mlnb.runtime.numerics import ZERO
 from mlnb.runtime.types import Array, Floats, Ids, Longs
@@ -81,6 +90,12 @@ class SparseLinear(Source):
         plan = self.mined.plan
         model, _ = _fit(fold, plan._replace(rows=plan.rows[fold.visible[plan.rows]]), self.mined)
         return type(self)(self.parameters, model)
+
+    def amended(self, amendment: Amendment) -> Self:
+        if self.model is None:
+            return self
+        columns = padded(self.model.columns, amendment.label_count, -1)
+        return replace(self, model=self.model._replace(columns=columns))
 
     def with_words(self, kept: Longs) -> Self:
         if self.model is None:

@@ -61,8 +61,9 @@ class Spelling(Source):
         folded = terms.folded
         if folded is None or not len(self.similar.words):
             return terms, None
+        lexicon = index.vocabulary, index.idf, index.new_words.vocabulary, self.similar
         rows, stand_ins, shares = with_stand_ins(
-            terms.bare(), folded.data, folded.offsets, index.vocabulary, index.idf, self.similar, self.opening
+            terms.bare(), folded.data, folded.offsets, *lexicon, self.opening
         )
         return Terms(*rows, folded, terms.vectors), (stand_ins, shares)
 

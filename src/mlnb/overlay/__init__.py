@@ -1,0 +1,1 @@
+"""Recent changes on top of a model, and compacting the two into one."""

@@ -1,0 +1,60 @@
+"""What an update is asked to do, and what it did."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from mlnb.counting.blocks import Labelled
+from mlnb.documents import Documents
+from mlnb.escaping import quoted
+from mlnb.index.hierarchy import Hierarchy
+from mlnb.overlay.ledger import NO_ROWS
+from mlnb.runtime.types import Longs
+
+_LABELS_NAMED = 3
+
+
+class Edit(NamedTuple):
+    """Rows are forgotten and labels dropped first, then documents and names are added, then labels merged."""
+
+    # None if no documents were given.
+    batches: Iterable[Documents] | None = None
+    replaces: bool = False
+    forgotten: Longs = NO_ROWS
+    names: Mapping[str, Sequence[str]] = {}
+    dropped: frozenset[str] = frozenset()
+    merged: Sequence[tuple[str, str]] = ()
+    hierarchy: Hierarchy | None = None
+    dev: Labelled | None = None
+
+
+class RemovedDocument(NamedTuple):
+    # None if it had only a row number.
+    id: str | None
+    labels: list[str]
+    is_exact: bool
+    # The number of the given document that replaced it, if that has the same text.
+    same_text_as: int | None
+
+
+class Changes(NamedTuple):
+    # A document that replaced others is not among those added.
+    added: int = 0
+    replaced: int = 0
+    forgotten: int = 0
+    new_labels: Sequence[str] = ()
+    merged_labels: Sequence[str] = ()
+    dropped_labels: Sequence[str] = ()
+    # These two are only for changes that went to the overlay and replaced.
+    ids: Sequence[str] = ()
+    removed: Sequence[RemovedDocument] = ()
+
+    def summary(self) -> str:
+        documents = f"{self.added:,} added, {self.replaced:,} replaced, {self.forgotten:,} forgotten"
+        kinds = {"new": self.new_labels, "merged": self.merged_labels, "dropped": self.dropped_labels}
+        labels = ", ".join(f"{len(own):,} {kind}{_some_of(own)}" for kind, own in kinds.items())
+        return f"documents: {documents}; labels: {labels}"
+
+
+def _some_of(labels: Sequence[str]) -> str:
+    named = [*map(quoted, labels[:_LABELS_NAMED]), *["..."] * (len(labels) > _LABELS_NAMED)]
+    return f" ({', '.join(named)})" if named else ""

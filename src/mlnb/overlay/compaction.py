@@ -1,0 +1,242 @@
+"""Building a new base: from the old one, its overlay, and any change too large or too deep for that."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from mlnb.counting.blocks import Labelled
+from mlnb.counting.counts import Counts, add_counts
+from mlnb.counting.identities import CORRECTION
+from mlnb.counting.recounting import with_labels_merged, without_documents
+from mlnb.counting.table import MAX_COLUMNS
+from mlnb.documents import Documents
+from mlnb.errors import UsageError
+from mlnb.index.hierarchy import Hierarchy
+from mlnb.overlay.changes import Changes, Edit
+from mlnb.overlay.ledger import Ledger
+from mlnb.overlay.state import Overlay
+from mlnb.parts import Parts, Recipe
+from mlnb.ranking.sources.names import names_of
+from mlnb.runtime.arrays import sum_rows
+from mlnb.runtime.reporting import log
+from mlnb.settings import changed
+from mlnb.training.development import usable
+from mlnb.training.negatives import with_negatives
+from mlnb.training.pipeline import assemble
+from mlnb.training.refitting import may_refit, plan_refit
+from mlnb.training.tally import Tally, count_documents
+from mlnb.training.updating import counts_of, old_word_ids
+
+# Counting has a fixed cost for each batch, and the overlay's mostly have one document.
+_BATCHES_AT_ONCE = 256
+
+
+def compact(
+    overlay: Overlay, edit: Edit, threads: int, check_files: Callable[[], None] = lambda: None
+) -> tuple[Parts, Changes]:
+    """`check_files` raises if the file that the base maps was overwritten while the documents were read."""
+    base, recipe = overlay.base, overlay.live.recipe()
+    new = _counted(
+        base, edit.batches or (), edit.names.keys() - edit.dropped, threads, edit.replaces, edit.replaces
+    )
+    check_files()
+    names = {label: own for label, own in recipe.names.items() if label not in edit.dropped} | dict(
+        edit.names
+    )
+    counts, recent = _with_recent(overlay, threads)
+    ledger, dev = overlay.ledger and overlay.ledger.without(edit.forgotten), edit.dev
+    if ledger is not None and edit.dropped:
+        ledger = _unflagged(ledger, counts, edit.dropped)
+
+    if edit.replaces and ledger is not None:
+        if dev is not None:
+            _, recipe, dev = with_negatives(new._replace(unlabelled=0), recipe, dev, threads, counts)
+        ledger, changes = _replacing(ledger, new, recipe.settings.unlabelled == "skip")
+        counts = add_counts(counts, new.counts, recipe.settings, threads, edit.dropped, keeps_all=True)
+        counts = _as_in(ledger, counts, names, recipe, threads)
+    else:
+        new, recipe, dev = with_negatives(new, recipe, dev, threads, counts, base.encoder_fingerprint)
+        if edit.batches is not None and not new.counts.documents:
+            new.require_labels()
+        if ledger is not None and (examples := new.counts.examples) is not None:
+            ledger.adding(examples.identified, examples.ids)
+            counts = _as_in(ledger, counts, names, recipe, threads)
+        # Sampling would leave the model unable to take the next correction.
+        keeps_all = not new.counts.documents and _holds_corrections(overlay)
+        counts = add_counts(counts, new.counts, recipe.settings, threads, edit.dropped, keeps_all)
+        changes = Changes(new.counts.documents)
+    _warn_of_names_alone(base, edit, new.counts, overlay)
+
+    recipe = recipe._replace(
+        names=names, hierarchy=base.hierarchy if edit.hierarchy is None else edit.hierarchy
+    )
+    if merged := _resolved(edit.merged, counts):
+        recipe = _with_labels_merged(recipe, merged, set(counts.labels))
+        counts = with_labels_merged(counts, merged, recipe.settings, threads)
+    if not len(counts.labels):
+        raise UsageError("a model must keep at least one label")
+
+    samples = [tally.sample for tally in (recent, new) if tally and tally.sample is not None]
+    is_renumbered = ledger is not None and len(ledger.removed) > 0
+    parts = _assembled(
+        overlay, counts, recipe, samples, usable(dev, counts), bool(edit.dropped), is_renumbered, threads
+    )
+    before, after = set(overlay.labels.sorted), set(counts.labels)
+    return parts, changes._replace(
+        forgotten=len(edit.forgotten),
+        new_labels=sorted(after - before),
+        merged_labels=sorted(merged),
+        dropped_labels=sorted((before - after - merged.keys()) | edit.dropped),
+    )
+
+
+def _counted(
+    base: Parts,
+    batches: Iterable[Documents],
+    named: Iterable[str],
+    threads: int,
+    with_unlabelled: bool,
+    keeps_all: bool,
+) -> Tally:
+    settings = base.settings if may_refit(base) else changed(base.settings, {"held_out": 0})
+    fingerprint = base.encoder_fingerprint
+    return count_documents(
+        batches, settings, threads, set(named), base.is_text, with_unlabelled, fingerprint, keeps_all
+    )
+
+
+def _with_recent(overlay: Overlay, threads: int) -> tuple[Counts, Tally | None]:
+    """The counts of the base and of all documents that the overlay added, and the tally of those."""
+    counts = counts_of(overlay.base, "updated")
+    if not overlay.batches:
+        return counts, None
+    batches = overlay.batches
+    joined = (
+        Documents.join(batches[first : first + _BATCHES_AT_ONCE])
+        for first in range(0, len(batches), _BATCHES_AT_ONCE)
+    )
+    recent = _counted(overlay.base, joined, (), threads, with_unlabelled=True, keeps_all=True)
+    return add_counts(counts, recent.counts, overlay.base.settings, threads, keeps_all=True), recent
+
+
+def _holds_corrections(overlay: Overlay) -> bool:
+    return bool(overlay.live.exact_answers) or (
+        overlay.ledger is not None and len(overlay.ledger.removed) > 0
+    )
+
+
+def _replacing(ledger: Ledger, new: Tally, skips_unlabelled: bool) -> tuple[Ledger, Changes]:
+    examples = new.counts.examples
+    assert examples is not None
+    first, unlabelled = ledger.rows, np.flatnonzero(np.diff(examples.label_offsets) == 0)
+    ledger, successors = ledger.replacing(examples.identified.flagged(CORRECTION, True), examples.ids)
+    not_added = set(successors.values())
+    report_unlabelled(new.name, len(unlabelled), skips_unlabelled)
+    if skips_unlabelled:
+        ledger = ledger.without(first + unlabelled)
+        not_added.update(unlabelled.tolist())
+    return ledger, Changes(len(examples.ids) - len(not_added), len(successors))
+
+
+def report_unlabelled(source: str, count: int, are_skipped: bool) -> None:
+    """Say what became of the replacing rows that have no labels."""
+    if count and are_skipped:
+        log.warning(
+            f"{source}: {count:,} of the rows have no labels, so they only remove the documents that they"
+            " replace: the setting unlabelled is skip"
+        )
+    elif count:
+        log.info(f"{source}: took {count:,} of the rows as corrected to no label")
+
+
+def _unflagged(ledger: Ledger, counts: Counts, dropped: frozenset[str]) -> Ledger:
+    """A text whose corrected labels are all dropped is not thereby corrected to none."""
+    examples = counts.examples
+    assert examples is not None
+    stays = np.array([label not in dropped for label in counts.labels], np.int64)[examples.labels]
+    keeps_flag = (sum_rows(examples.label_offsets, stays) > 0) | (np.diff(examples.label_offsets) == 0)
+    base, recent = (
+        part.flagged(CORRECTION, part.have(CORRECTION) & own)
+        for part, own in zip(
+            (ledger.base, ledger.recent), np.split(keeps_flag, [len(ledger.base_ids)]), strict=True
+        )
+    )
+    return ledger._replace(base=base, recent=recent)
+
+
+def _as_in(ledger: Ledger, counts: Counts, named: Collection[str], recipe: Recipe, threads: int) -> Counts:
+    """The counts with the ledger's ids, and without its removed rows."""
+    if counts.examples is None or len(counts.examples.ids) != ledger.rows:
+        raise UsageError(
+            f"a model stores at most {MAX_COLUMNS:,} documents, and cannot be corrected past that"
+        )
+    identities, ids = ledger.compacted()
+    counts = dataclasses.replace(counts, examples=counts.examples._replace(identities=identities, ids=ids))
+    return (
+        without_documents(counts, ledger.removed, named, recipe.settings, threads)
+        if len(ledger.removed)
+        else counts
+    )
+
+
+def _warn_of_names_alone(base: Parts, edit: Edit, new: Counts, overlay: Overlay) -> None:
+    if base.ranker is not None or not edit.names:
+        return
+    in_use = itertools.compress(new.labels, new.label_sets.label_counts(len(new.labels)))
+    if unlearnt := sorted(set(edit.names).difference(edit.dropped, overlay.labels.sorted, in_use)):
+        log.warning(
+            f"{len(unlearnt):,} of the named labels, such as {unlearnt[0]!r}, are new and have no document;"
+            " only the presets accurate and best predict a label from its name alone"
+        )
+
+
+def _resolved(merges: Sequence[tuple[str, str]], counts: Counts) -> dict[str, str]:
+    """The label that each merged one ends in, once all merges are made in turn."""
+    labels, merged = set(counts.labels) if merges else set(), dict[str, str]()
+    origins: dict[str, list[str]] = {}
+    for old, new in merges:
+        if old not in labels:
+            raise UsageError(f"cannot merge the label {old!r}: the model does not have it")
+        if old == new:
+            raise UsageError(f"cannot merge the label {old!r} into itself")
+        moved = origins.pop(old, [old])
+        origins.setdefault(new, [new] * (new in labels)).extend(moved)
+        merged |= dict.fromkeys(moved, new)
+        labels.remove(old)
+        labels.add(new)
+    return {old: new for old, new in merged.items() if old != new}
+
+
+def _with_labels_merged(recipe: Recipe, merged: Mapping[str, str], labels: set[str]) -> Recipe:
+    names = {label: own for label, own in recipe.names.items() if label not in merged}
+    for old, new in merged.items():
+        if moved := recipe.names.get(old):
+            # A label that served as its own name still does, and is still shown so.
+            own = names_of(new, names) if new in labels else names.get(new, ())
+            names[new] = list(dict.fromkeys([*own, *moved]))
+    edges = (
+        (merged.get(parent, parent), merged.get(child, child)) for parent, child in recipe.hierarchy.edges()
+    )
+    return recipe._replace(names=names, hierarchy=Hierarchy.of(edge for edge in edges if edge[0] != edge[1]))
+
+
+def _assembled(
+    overlay: Overlay,
+    counts: Counts,
+    recipe: Recipe,
+    samples: Sequence[Labelled],
+    dev: Labelled | None,
+    keeps_ranker: bool,
+    is_renumbered: bool,
+    threads: int,
+) -> Parts:
+    base = overlay.base
+    ranker, sample, whole_texts = plan_refit(base, samples, counts, recipe.settings)
+    if keeps_ranker:
+        ranker, sample = base.ranker, None
+    old_words = None if is_renumbered else old_word_ids(base, counts)
+    earlier = dataclasses.replace(base, ranker=ranker)
+    parts = assemble(counts, recipe, base.is_text, threads, sample, dev, earlier, old_words)
+    return dataclasses.replace(parts, whole_texts=whole_texts, journal_mark=overlay.live.journal_mark)

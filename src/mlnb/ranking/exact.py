@@ -1,0 +1,76 @@
+"""Texts that were corrected, and get exactly their corrected labels."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.counting.examples import Examples
+from mlnb.counting.identities import CORRECTION
+from mlnb.decoding.answers import Decision
+from mlnb.decoding.search import Hits
+from mlnb.runtime.arrays import offsets_of, row_numbers, take_rows
+from mlnb.runtime.types import Bools, Ids, Keys, Longs
+
+# A corrected text's other candidates keep their order, with this part of their probabilities.
+_REJECTED = np.float32(0.001)
+# Far above any log odds.
+_EXACT_SCORE = 1e6
+
+
+class Corrected(NamedTuple):
+    """Which texts of a batch were corrected, and a row of labels for every text."""
+
+    rows: Bools
+    labels: Hits
+
+    def imposed_on(self, decision: Decision) -> Decision:
+        """The decision as corrected. The labels must be among its candidates."""
+        rows = row_numbers(decision.offsets).astype(np.int64)
+        wanted = row_numbers(self.labels.offsets).astype(np.int64) << 32 | self.labels.columns
+        is_exact, is_corrected = np.isin(rows << 32 | decision.labels, wanted), self.rows[rows]
+        probabilities = np.where(is_corrected, decision.probabilities * _REJECTED, decision.probabilities)
+        return decision._replace(
+            scores=np.where(is_exact, _EXACT_SCORE + decision.scores, decision.scores),
+            probabilities=np.where(is_exact, np.float32(1), probabilities),
+            chosen=np.where(is_corrected, is_exact, decision.chosen),
+        )
+
+
+class ExactAnswers(NamedTuple):
+    """The sorted keys of the corrected texts, and a row of labels for each."""
+
+    keys: Keys
+    offsets: Longs
+    labels: Ids
+    # These go first. None withdraws a correction.
+    recent: Mapping[int, Sequence[int] | None] = {}
+
+    @staticmethod
+    def of(examples: Examples | None) -> "ExactAnswers":
+        """Of several corrections of one text, the latest holds."""
+        if examples is None or examples.identities is None:
+            return NO_EXACT_ANSWERS
+        latest_first = np.flatnonzero(examples.identities.have(CORRECTION))[::-1]
+        keys, places = np.unique(examples.identities.text_keys[latest_first], return_index=True)
+        return ExactAnswers(keys, *take_rows(examples.label_offsets, latest_first[places], examples.labels))
+
+    def __bool__(self) -> bool:
+        return bool(len(self.keys) or self.recent)
+
+    def look_up(self, text_keys: Keys) -> Corrected | None:
+        """None if none of the texts was corrected."""
+        found: list[Sequence[int] | None] = [None] * len(text_keys)
+        if len(self.keys):
+            places = self.keys.searchsorted(text_keys) % len(self.keys)
+            for row in (self.keys[places] == text_keys).nonzero()[0].tolist():
+                found[row] = self.labels[self.offsets[places[row]] : self.offsets[places[row] + 1]].tolist()
+        found = list(map(self.recent.get, text_keys.tolist(), found))
+        if found.count(None) == len(found):
+            return None
+        labels = np.array([label for own in found for label in own or ()], np.int32)
+        hits = Hits(offsets_of([len(own or ()) for own in found]), labels, np.ones(len(labels), np.float32))
+        return Corrected(np.array([own is not None for own in found]), hits)
+
+
+NO_EXACT_ANSWERS = ExactAnswers(np.zeros(0, np.uint64), np.zeros(1, np.int64), np.zeros(0, np.int32))
