@@ -109,7 +109,7 @@ def server_entries():
                 f"{route} request {name}" for name in fields_in(operation.get("requestBody"), document)
             )
             yield from (
-                f"{route} reply {name}" for name in fields_in(operation["responses"]["200"], document)
+                f"{route} reply {name}" for name in fields_in(operation["responses"].get("200"), document)
             )
 
 

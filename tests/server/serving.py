@@ -42,7 +42,9 @@ def running(*arguments, token=None, prefix=()):
     environment = {name: value for name, value in os.environ.items() if name != "MLNB_TOKEN"}
     environment |= {"MLNB_TOKEN": token} if token else {}
     command = [*prefix, sys.executable, "-m", "mlnb", "serve", *map(str, arguments), "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment
+    ) as process:
         try:
             said = []
             while not (ready := re.match(r"serving .* at (\S+)", line := process.stderr.readline())):

@@ -62,3 +62,51 @@ def test_the_refusal_names_a_flag_that_works(client, model_files):
     assert refusal(ask(client, "a.example:8000"), 403).endswith("--allowed-host a.example")
     with running(model_files[0], "--allowed-host", "a.example", "--allowed-host", "b.example") as allowing:
         assert [ask(allowing, f"{name}.example:8000").status_code for name in "abc"] == [200, 200, 403]
+
+
+@pytest.mark.parametrize(
+    "origin", ["app.example", "https://app.example/path", "https://*.example", "null", ""]
+)
+def test_an_origin_that_could_match_nothing_is_refused(origin):
+    with pytest.raises(UsageError, match="--cors takes"):
+        access_for("::1", "::1", [], {}, [origin])
+
+
+def test_any_page_may_teach_only_where_it_needs_the_token(caplog):
+    foreign = {**BROWSER, "host": "localhost", "sec-fetch-site": "cross-site"}
+    assert access_for("::1", "::1", [], {"MLNB_TOKEN": "t"}, ["*"], learns=True).may_teach(foreign)
+    assert not caplog.text
+    assert not access_for("::1", "::1", [], {}, ["*"], learns=True).may_teach(foreign)
+    assert "--cors '*' without a token" in caplog.text
+
+
+def test_learning_beyond_loopback_needs_a_token():
+    with pytest.raises(UsageError, match="needs a token"):
+        access_for("0.0.0.0", "0.0.0.0", ["tags.example"], {}, learns=True)
+    assert access_for("0.0.0.0", "0.0.0.0", [], {"MLNB_TOKEN": "t"}, learns=True).token == "t"
+
+
+def test_cors_and_the_access_log(client, model_files):
+    page, body = {"origin": "https://app.example"}, {"text": "private dough"}
+    asking = {"access-control-request-method": "POST", "access-control-request-headers": "authorization"}
+    assert "access-control-allow-origin" not in client.get("/models", headers=page).headers
+    with running(model_files[0], "--cors", page["origin"], "--access-log", token="s3cret") as server:
+        responses = [
+            server.options("/predict", headers=page | asking),
+            server.post("/predict", json=body, headers=page),
+            server.post("/predict", json=body, headers=page, auth=("", "s3cret")),
+            server.options("/predict", headers=BROWSER | asking),
+            server.head("/a%0Ab%1B?q=private", headers=BROWSER, auth=("", "s3cret")),
+        ]
+        server.process.terminate()
+        lines = server.process.stdout.read().splitlines()
+    assert [each.headers.get("access-control-allow-origin") for each in responses] == [page["origin"]] * 3 + [
+        None
+    ] * 2
+    assert [line.split(" ")[1:-1] for line in lines] == [
+        ["127.0.0.1", "OPTIONS", "/predict", "200"],
+        ["127.0.0.1", "POST", "/predict", "401"],
+        ["127.0.0.1", "POST", "/predict", "200"],
+        ["127.0.0.1", "OPTIONS", "/predict", "400"],
+        ["127.0.0.1", "HEAD", "/a%0Ab%1B", "404"],
+    ]

@@ -69,6 +69,18 @@ def test_explanations_are_the_librarys(client, kitchen):
         }
 
 
+def test_ids_are_given_back(client):
+    assert predict(client, text="dough", id="007").json()["predictions"][0]["id"] == "007"
+    ids = [f"é{number}" for number in range(100)]
+    assert [row["id"] for row in predict(client, texts=TEXTS * 25, ids=ids).json()["predictions"]] == ids
+
+
+def test_the_example_in_the_docs_works_with_several_models(client):
+    body = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["requestBody"]
+    (example,) = body["content"]["application/json"]["schema"]["examples"]
+    assert client.post("/predict", json=example).json()["predictions"][0]["labels"][0] == BREAD
+
+
 def test_unknown_labels_are_reported_to_the_client(client):
     reply = predict(client, text="dough", exclude=["cake", BREAD]).json()
     assert "'cake'" in reply["warnings"][0]
@@ -92,6 +104,9 @@ def test_models_are_named_by_their_files(client):
     [
         ({}, "either text or texts"),
         ({"text": "a", "texts": ["b"]}, "either text or texts"),
+        ({"text": "a", "ids": ["1"]}, "id goes with text"),
+        ({"texts": ["a", "b"], "ids": ["1"]}, "1 ids for 2 texts"),
+        ({"text": "a", "id": "1" * (limits.ID_CHARACTERS + 1)}, "at most 1000 characters"),
         ({"texts": "dough"}, "texts"),
         ({"texts": ["a", None]}, "texts.1"),
         ({"texts": [""] * (limits.TEXTS + 1)}, "at most 1000"),
@@ -192,6 +207,9 @@ def test_metrics_count_requests_and_texts(client):
     after = samples()
     for growth, *key in [
         (4, "mlnb_texts_total", "kitchen"),
+        (2, "mlnb_abstentions_total", "kitchen"),
+        (2, "mlnb_top_score_count", "kitchen"),
+        (0, "mlnb_top_score_bucket", "0.1", "kitchen"),
         (1, "mlnb_request_seconds_count", "/predict", "200"),
         (1, "mlnb_request_seconds_count", "/v1/projects/{project_id}", "404"),
     ]:
@@ -273,7 +291,7 @@ def test_schemathesis_finds_no_failure(client, tmp_path):
     command += ["--checks", checks, "--max-examples", "25", "--seed", "1", "--suppress-health-check", "all"]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert "Tested: 9" in finished.stdout
+    assert "Tested: 12" in finished.stdout
 
 
 def test_the_openapi_document_has_no_python_examples(client):

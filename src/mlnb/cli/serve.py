@@ -22,6 +22,16 @@ _EXTRA_MODULES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client"
     multiple=True,
     help="A name by which browsers may call a server that has no token, beside localhost. Repeatable.",
 )
+@click.option(
+    "--learn", is_flag=True, help="Take corrections, and keep them in MODEL.journal and in the model."
+)
+@click.option(
+    "--cors",
+    metavar="ORIGIN",
+    multiple=True,
+    help="Let pages of this origin call the server, or with '*' any page. Repeatable.",
+)
+@click.option("--access-log", is_flag=True, help="Write a line for each request to standard output.")
 @options.settings
 @options.threads
 @options.quiet
@@ -30,13 +40,16 @@ def serve(
     host: str,
     port: int,
     allowed_hosts: tuple[str, ...],
+    learn: bool,
+    cors: tuple[str, ...],
+    access_log: bool,
     assignments: tuple[str, ...],
     threads: int | None,
 ) -> None:
     """Answer over HTTP, and show a page for trying the models.
 
     Each model is named by its file's stem, and is swapped when its file changes. If the environment variable
-    MLNB_TOKEN is set, clients must send it as a bearer token.
+    MLNB_TOKEN is set, clients must send it as a bearer token. Beyond loopback, --learn needs one.
     """
     settings = options.settings_from(assignments)
     for module in _EXTRA_MODULES:
@@ -44,4 +57,14 @@ def serve(
     from mlnb.server.running import run
 
     hide_progress()
-    run(model_paths, host, port, allowed_hosts, settings, threads)
+    run(
+        model_paths,
+        host,
+        port,
+        allowed_hosts,
+        settings,
+        threads,
+        learns=learn,
+        cors=cors,
+        access_log=access_log,
+    )

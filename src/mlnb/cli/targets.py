@@ -6,12 +6,15 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import click
+
 from mlnb.cli.options import reader_flags
 from mlnb.errors import OutputError, UsageError
 from mlnb.formats.opening.urls import arff_label_file, is_url, local_path, redacted
 from mlnb.runtime.files import as_output_error, check_writable, is_stream
+from mlnb.storage.journal import journal_of, read_on
 from mlnb.storage.replacing import check_replaceable
-from mlnb.storage.signature import is_model_file
+from mlnb.storage.signature import is_journal_file, is_model_file
 
 _STANDARD_INPUT, _STANDARD_OUTPUT = 0, 1
 _DOCUMENT_SUFFIXES = (".txt", ".tsv", ".key")
@@ -19,17 +22,35 @@ _SETTINGS_BYTES = 1 << 20
 
 
 def check_target(target: str, inputs: Iterable[str | None]) -> None:
-    """Fail before any work if `target` cannot be written, is one of `inputs`, or is a model."""
+    """Fail before any work if `target` cannot be written, is one of `inputs`, or is a model or a journal."""
     _check_output(target, inputs)
     with as_output_error(target):
-        if not is_stream(target) and os.access(target, os.R_OK) and is_model_file(target):
+        if is_stream(target) or not os.access(target, os.R_OK):
+            return
+        if is_model_file(target):
             raise OutputError(f"{target}: this file is a model, and the output is not; choose another name")
+        if is_journal_file(target):
+            raise OutputError(f"{target}: this file is a model's journal of corrections; choose another name")
 
 
 def check_model_target(target: str, inputs: Iterable[str | None]) -> None:
     """Fail before any work if `target` cannot be written, is one of `inputs`, or is no model."""
     _check_output(target, inputs)
     check_replaceable(target)
+    # A damaged journal would keep the new model from loading.
+    if read_on(journal_of(target)).entries and (reason := _why_uncorrectable()) is not None:
+        from mlnb.model.journalled import check_no_corrections
+
+        check_no_corrections(target, reason)
+
+
+def _why_uncorrectable() -> str | None:
+    """What the running command's flags tell already. `write_model` checks the model itself."""
+    context = click.get_current_context()
+    if context.command.name == "slim":
+        return "it would be slim"
+    preset = context.params.get("preset")
+    return f"its preset would be {preset}" if preset in ("fast", "paper") else None
 
 
 def check_settings_target(target: str, inputs: Iterable[str | None]) -> None:

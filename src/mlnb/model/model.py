@@ -15,6 +15,7 @@ from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
 from mlnb.model.explaining import explanations_of
+from mlnb.model.journalled import prepare_to_save, with_journal
 from mlnb.model.learning import merge_parts, recipe_of, train_parts
 from mlnb.model.predictor import Predictor
 from mlnb.model.requests import Request, RequestParser
@@ -22,14 +23,15 @@ from mlnb.model.updating import edit_of, updated
 from mlnb.overlay.snapshot import Snapshot
 from mlnb.parts import Parts
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
-from mlnb.runtime.files import FilePath, atomic_write
+from mlnb.runtime.files import FilePath, is_stream
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Settings
 from mlnb.storage.container import FORMAT_VERSION, write_container
+from mlnb.storage.journal import journal_of, read_on
 from mlnb.storage.mapping import MappedFiles, open_model_file
 from mlnb.storage.reading import parts_from
-from mlnb.storage.replacing import check_replaceable, save_guard
+from mlnb.storage.replacing import check_replaceable, replacement, save_guard
 from mlnb.storage.writing import arrays_of, metadata_of
 
 # Some documents, their predictions and, if asked for, their explanations.
@@ -230,9 +232,11 @@ def _derived(parts: Parts, files: MappedFiles) -> Model:
 
 
 def write_model(model: Model, path: FilePath, guard: AbstractContextManager[None]) -> None:
-    """`Model.save` under one of the guards of `storage.replacing`."""
-    with atomic_write(path, guard) as file, model._files.checked():
-        write_container(file, arrays_of(model._parts), metadata_of(model._parts))
+    """`Model.save` under one of the guards of `storage.replacing`. Any journal of `path` follows it."""
+    parts = model._parts
+    then = None if is_stream(path) else prepare_to_save(Snapshot(parts), path)
+    with replacement(path, guard, then) as file, model._files.checked():
+        write_container(file, arrays_of(parts), metadata_of(parts))
 
 
 def _refuse_internal_options(options: dict[str, Any]) -> None:
@@ -274,7 +278,7 @@ def train(
 
 
 def load(path: FilePath) -> Model:
-    """Open a model file, after checking all of it.
+    """Open a model file, after checking all of it, with any corrections that a server has in its journal.
 
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]]).save("nature.mlnb")
     >>> mlnb.load("nature.mlnb")
@@ -282,8 +286,10 @@ def load(path: FilePath) -> Model:
     """
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a model, not {type(path).__name__}")
+    journal = read_on(journal_of(path))
     content, files = open_model_file(os.fspath(path))
-    return Model(parts_from(content, os.fspath(path)), files)
+    snapshot = Snapshot(parts_from(content, os.fspath(path)))
+    return Model(with_journal(snapshot, journal, thread_count(None)), files)
 
 
 def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int | None = None) -> Model:

@@ -1,4 +1,4 @@
-"""Who may ask: the token, and the host names that browsers may use."""
+"""Who may ask: the token, the host names that browsers may use, and the pages that may call."""
 
 import base64
 import contextlib
@@ -20,12 +20,27 @@ _TOKEN_VARIABLE = "MLNB_TOKEN"
 _OPEN_PATHS = {"/", "/docs", "/openapi.json", "/healthz"}
 _OPEN_FOLDER = "/static/"
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::[0-9]*)?")
+_ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*)://(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::([0-9]{1,5}))?/?")
+_USUAL_PORTS = {"http": "80", "https": "443"}
 
 
 class Access(NamedTuple):
     token: str | None = None
     # The names by which a browser may call the server, beside IP addresses. None allows any.
     hosts: frozenset[str] | None = None
+    # Those of --cors, as a browser spells them. May hold "*".
+    origins: frozenset[str] = frozenset()
+
+    def may_teach(self, headers: Mapping[str, str]) -> bool:
+        """Whether a request comes from no page at all, from the server's own, or from one that is allowed."""
+        origin, site = headers.get("origin"), headers.get("sec-fetch-site")
+        # "*" alone would let every page that the operator visits change the model.
+        if (origin != "*" and origin in self.origins) or ("*" in self.origins and self.token is not None):
+            return True
+        if site is not None:
+            return site in ("same-origin", "none")
+        # Over plain HTTP, browsers send Sec-Fetch-Site only to localhost.
+        return origin is None or origin.partition("://")[2] == headers.get("host", "?").lower()
 
     def refusal(self, scope: Scope) -> Response | None:
         """The reply to a request that may not go on."""
@@ -47,23 +62,38 @@ class Access(NamedTuple):
 
 
 def access_for(
-    host: str, address: str, allowed_hosts: Iterable[str], environment: Mapping[str, str]
+    host: str,
+    address: str,
+    allowed_hosts: Iterable[str],
+    environment: Mapping[str, str],
+    cors: Iterable[str] = (),
+    learns: bool = False,
 ) -> Access:
     """The rules for a server told to listen on `host`, which has that address.
 
     A foreign page can point its own name at the server (DNS rebinding), but it cannot know a token.
     """
     token, names = _token_from(environment), set(map(_allowed_name, allowed_hosts))
+    origins = frozenset(map(_allowed_origin, cors))
     if token is not None:
-        return Access(token)
+        return Access(token, origins=origins)
+    if "*" in origins:
+        log.warning(
+            "--cors '*' without a token: any page in a browser that can reach the server can use the models "
+            f"and read snippets of their training documents. Set {_TOKEN_VARIABLE}"
+        )
     if not ipaddress.ip_address(address).is_loopback:
+        if learns:
+            raise UsageError(
+                f"--learn on {address} needs a token, or anyone could teach: set {_TOKEN_VARIABLE}"
+            )
         log.warning(
             f"listening on {address} without a token: anyone who can reach it can use the models and read "
             f"snippets of their training documents. Set {_TOKEN_VARIABLE}"
         )
         if not names:
-            return Access()
-    return Access(hosts=frozenset({"localhost", _name_in(host), *names} - {""}))
+            return Access(origins=origins)
+    return Access(hosts=frozenset({"localhost", _name_in(host), *names} - {""}), origins=origins)
 
 
 def _token_from(environment: Mapping[str, str]) -> str | None:
@@ -103,6 +133,17 @@ def _allowed_name(host: str) -> str:
         if name := host if _is_ip_address(host) else _name_in(host.encode("idna").decode()):
             return name
     raise UsageError(f"--allowed-host takes one host's name, such as tags.example.org, not {host!r}")
+
+
+def _allowed_origin(origin: str) -> str:
+    if origin == "*":
+        return origin
+    if (found := _ORIGIN.fullmatch(origin.lower())) is None:
+        raise UsageError(
+            f"--cors takes '*' or one origin in ASCII, such as https://app.example.org:8443, not {origin!r}"
+        )
+    scheme, name, port = found.groups()
+    return f"{scheme}://{name}" if port in (None, _USUAL_PORTS.get(scheme)) else f"{scheme}://{name}:{port}"
 
 
 def _is_ip_address(name: str) -> bool:

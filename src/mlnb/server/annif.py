@@ -1,17 +1,20 @@
-"""The part of Annif's REST API that lists projects and suggests subjects. A project is a model."""
+"""The part of Annif's REST API that lists projects, suggests subjects and learns. A project is a model."""
 
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
 
-from fastapi import FastAPI, HTTPException, Query, Request
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
 
 from mlnb import __version__
 from mlnb.server import limits
 from mlnb.server.batching import Batcher
+from mlnb.server.learning import LEARNING_REFUSALS, Learner
+from mlnb.server.learning_schemas import LearnRequest
 from mlnb.server.problems import documented, invalid
-from mlnb.server.registry import ModelRegistry, ServedModel
-from mlnb.server.schemas import Options, request_body
+from mlnb.server.registry import ModelRegistry
+from mlnb.server.schemas import DocumentId, Label, Options, request_body
+from mlnb.server.served import ServedModel
 
 _FORM = "application/x-www-form-urlencoded"
 _MOST_FORM_FIELDS = 100
@@ -60,6 +63,21 @@ class DocumentList(BaseModel):
     documents: list[Document] = Field(max_length=limits.TEXTS, fail_fast=True)
 
 
+class Subject(BaseModel):
+    uri: Label = Field(description="The label.")
+    label: Label | None = Field(None, description="Its name, if the label is new.")
+
+
+class IndexedDocument(BaseModel):
+    text: str
+    subjects: list[Subject] = Field(max_length=limits.LABELS, fail_fast=True)
+    document_id: DocumentId | None = Field(None, description="Beyond Annif: the `id` of /learn.")
+
+
+class IndexedDocuments(RootModel[list[IndexedDocument]]):
+    root: list[IndexedDocument] = Field(max_length=limits.TEXTS, fail_fast=True)
+
+
 class Suggestion(BaseModel):
     uri: str = Field(description="The label.")
     label: str = Field(description="Its name, or else the label.")
@@ -100,7 +118,16 @@ async def _form_of(request: Request) -> SuggestForm:
         raise HTTPException(422, f"the form must be UTF-8, with at most {_MOST_FORM_FIELDS} fields") from None
 
 
-def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher) -> None:
+def _learn_request(project_id: str, documents: list[IndexedDocument]) -> LearnRequest:
+    own = [
+        {"id": each.document_id, "text": each.text, "labels": [subject.uri for subject in each.subjects]}
+        for each in documents
+    ]
+    names = {subject.uri: subject.label for each in documents for subject in each.subjects if subject.label}
+    return LearnRequest.model_validate({"model": project_id, "documents": own, "label_names": names})
+
+
+def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, learner: Learner) -> None:
     async def suggestions(
         project_id: str, texts: list[str], asked: SuggestOptions
     ) -> list[list[dict[str, Any]]]:
@@ -109,7 +136,7 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher) ->
             [
                 {"uri": label, "label": name, "notation": None, "score": score}
                 for label, name, score in zip(
-                    row["labels"], row.get("names", row["labels"]), row["scores"], strict=True
+                    row["labels"], row.get("names") or row["labels"], row["scores"], strict=True
                 )
             ]
             for row in (await batcher.predict(project_id, texts, options)).rows
@@ -152,3 +179,22 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher) ->
             {"results": results, "document_id": document.document_id}
             for document, results in zip(batch.documents, found, strict=True)
         ]
+
+    @app.post(
+        "/v1/projects/{project_id}/learn",
+        tags=["Annif"],
+        status_code=204,
+        response_class=Response,
+        responses=documented(*LEARNING_REFUSALS),
+        openapi_extra=request_body(IndexedDocuments, "application/json"),
+    )
+    async def learn_documents(project_id: str, request: Request) -> None:
+        body = await learner.body_of(request)
+        registry.find(project_id)
+        try:
+            documents = IndexedDocuments.model_validate_json(body).root
+            asked = _learn_request(project_id, documents) if documents else None
+        except ValidationError as error:
+            raise invalid(error) from None
+        if asked is not None:
+            await learner.learn(asked)

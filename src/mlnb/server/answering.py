@@ -10,11 +10,11 @@ from mlnb.predictions import Explanation, PredictionBatch
 from mlnb.runtime.reporting import captured
 from mlnb.server import limits
 from mlnb.server.problems import shortened
-from mlnb.server.registry import ServedModel
 from mlnb.server.schemas import Options
+from mlnb.server.served import ServedModel
 
 # Shaped as schemas.Prediction.
-Row = dict[str, list[Any]]
+Row = dict[str, Any]
 
 
 class Answer(NamedTuple):

@@ -1,8 +1,8 @@
 """The application: mlnb's own routes, Annif's, and the pages."""
 
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -11,15 +11,19 @@ from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mlnb import __version__
+from mlnb.server import limits
 from mlnb.server.access import Access
 from mlnb.server.annif import add_annif_routes
 from mlnb.server.batching import Batcher
+from mlnb.server.learning import LEARNING_REFUSALS, Learner
+from mlnb.server.learning_schemas import LearnReply, LearnRequest
 from mlnb.server.metrics import Metrics
 from mlnb.server.middleware import RequestMiddleware
 from mlnb.server.pages import add_pages
 from mlnb.server.problems import REFUSALS, answer_errors_with_problems, documented, invalid, problem_of
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import Health, ModelList, PredictReply, PredictRequest, request_body
+from mlnb.server.schemas import Health, LabelList, ModelList, PredictReply, PredictRequest, request_body
+from mlnb.server.serial_worker import SerialWorker
 
 _JSON = "application/json"
 
@@ -42,7 +46,13 @@ class _FastPath:
         await response(scope, receive, send)
 
 
-def make_app(registry: ModelRegistry, batcher: Batcher, metrics: Metrics, access: Access | None) -> FastAPI:
+def make_app(
+    registry: ModelRegistry,
+    batcher: Batcher,
+    metrics: Metrics,
+    access: Access | None,
+    access_log: bool = False,
+) -> FastAPI:
     app = FastAPI(
         title="mlnb",
         version=__version__,
@@ -55,12 +65,15 @@ def make_app(registry: ModelRegistry, batcher: Batcher, metrics: Metrics, access
         generate_unique_id_function=lambda route: route.name,
     )
     answer_errors_with_problems(app)
+    access = access or Access()
+    learner = Learner(registry, access)
     _add_own_routes(app, registry, batcher, metrics)
-    add_annif_routes(app, registry, batcher)
+    _add_correcting_routes(app, registry, learner)
+    add_annif_routes(app, registry, batcher, learner)
     add_pages(app)
-    app.add_middleware(RequestMiddleware, access=access or Access(), metrics=metrics)
+    app.add_middleware(RequestMiddleware, access=access, metrics=metrics, access_log=access_log)
     _drop_python_examples(app.openapi())
-    if access is not None and access.token is not None:
+    if access.token is not None:
         _document_token(app.openapi())
     return app
 
@@ -79,6 +92,8 @@ def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, met
         except ValidationError as error:
             raise invalid(error) from None
         rows, warnings = await batcher.predict(asked.model, asked.all_texts(), asked.options())
+        if (ids := asked.all_ids()) is not None:
+            rows = [{"id": own, **row} for own, row in zip(ids, rows, strict=True)]
         reply = {"predictions": rows, "warnings": warnings} if warnings else {"predictions": rows}
         return Response(to_json(reply), media_type=_JSON)
 
@@ -102,6 +117,48 @@ def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, met
     async def show_metrics() -> Response:
         """Figures for Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _add_correcting_routes(app: FastAPI, registry: ModelRegistry, learner: Learner) -> None:
+    searcher = SerialWorker("mlnb-labels")
+
+    @app.get(
+        "/labels", tags=["labelling"], response_model=LabelList, responses=documented(401, 404, 422, 503)
+    )
+    async def find_labels(
+        model: Annotated[str | None, Query(description="Needed when there are several.")] = None,
+        q: Annotated[str, Query(max_length=limits.QUERY_CHARACTERS, description="The text to find.")] = "",
+        limit: Annotated[int, Query(ge=1, le=limits.FOUND_LABELS)] = 10,
+    ) -> Any:
+        """The labels that hold a text, or have a name that does, ignoring case and accents."""
+        served = registry.find(model)
+        return {"labels": await searcher.run(lambda: served.find_labels(q, limit))}
+
+    @app.post(
+        "/learn",
+        tags=["learning"],
+        response_model=LearnReply,
+        responses=documented(*LEARNING_REFUSALS),
+        openapi_extra=request_body(LearnRequest, _JSON),
+    )
+    async def learn(request: Request) -> Response:
+        """Add, replace or forget documents. The reply comes once that is on disk and in use."""
+        try:
+            asked = LearnRequest.model_validate_json(await learner.body_of(request))
+        except ValidationError as error:
+            raise invalid(error) from None
+        return Response(to_json(await learner.learn(asked)), media_type=_JSON)
+
+
+def name_model_in_examples(app: FastAPI, name: str) -> None:
+    """Make the examples of /docs work as they stand, even where several models are served."""
+    for path in ("/predict", "/learn"):
+        schema = app.openapi()["paths"][path]["post"]["requestBody"]["content"][_JSON]["schema"]
+        schema["examples"] = [{"model": name, **example} for example in schema["examples"]]
+    for operations in app.openapi()["paths"].values():
+        for parameter in (each for own in operations.values() for each in own.get("parameters", ())):
+            if parameter["name"] in ("model", "project_id"):
+                parameter["example"] = name
 
 
 def _drop_python_examples(schema: dict[str, Any]) -> None:

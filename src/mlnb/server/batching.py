@@ -15,8 +15,9 @@ from fastapi import HTTPException
 from mlnb.server import limits
 from mlnb.server.answering import Answer, answer
 from mlnb.server.metrics import Metrics
-from mlnb.server.registry import ModelRegistry, ServedModel
+from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import Options
+from mlnb.server.served import ServedModel
 
 # A long request queues again after so many texts, so that short ones get their turn.
 _TEXTS_A_CALL = 64
@@ -135,7 +136,7 @@ class Batcher:
             else:
                 job.done.set_exception(error)
         if error is None:
-            self._metrics.texts.labels(key[0].summary.name).inc(end)
+            self._metrics.labelled(key[0].summary.name, (row["scores"] for row in call.result().rows))
 
 
 def _check_size(served: ServedModel, texts: list[str], options: Options) -> None:

@@ -1,4 +1,4 @@
-"""How much one request may ask for, and how much may wait. docs/server.md states each of these."""
+"""How much one request may ask for, and how much may wait. The manual states each of these."""
 
 HEADER_BYTES = 64 << 10
 BODY_BYTES = 4 << 20
@@ -16,8 +16,17 @@ ANSWERED_LABELS = 100_000
 EXPLAINED_LABELS = 1000
 EXPLAINED_CHARACTERS = 100_000
 EXPLAINED_WORDS = 50
+ID_CHARACTERS = 1000
+# Of a search for labels.
+QUERY_CHARACTERS = 200
+FOUND_LABELS = 100
+# Of all the documents in a request to learn, and of its label_names.
+LEARNT_LABELS = 10_000
+FORGOTTEN_IDS = 10_000
 
 QUEUED_TEXTS = 10_000
+# Requests to learn, and apart from them searches for labels.
+QUEUED_CALLS = 1000
 QUEUED_BYTES = 128 << 20
 CONNECTIONS = 10_000
 

@@ -20,11 +20,14 @@ _DETAIL_CHARACTERS = 400
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 _MEANINGS = {
     401: "The server has a token, and the request lacks it.",
+    403: "The server does not learn, or the request comes from a foreign page.",
     404: "There is no such model.",
     408: "The body came too slowly.",
     413: "The body is too large.",
+    415: "The body is not of type application/json.",
     422: "The request is malformed, or asks for too much.",
     503: "The server is warming up or shutting down, or its queue is full.",
+    507: "The journal could not be written, so nothing has changed.",
 }
 
 

@@ -15,7 +15,7 @@ from mlnb.errors import MlnbError
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import thread_count
 from mlnb.server.access import access_for
-from mlnb.server.app import make_app
+from mlnb.server.app import make_app, name_model_in_examples
 from mlnb.server.batching import Batcher
 from mlnb.server.connections import Connection, allow_connections
 from mlnb.server.metrics import Metrics
@@ -35,16 +35,22 @@ def run(
     allowed_hosts: Sequence[str],
     settings: Mapping[str, Any],
     threads: int | None,
+    *,
+    learns: bool,
+    cors: Sequence[str],
+    access_log: bool,
 ) -> None:
     """Serve until SIGINT, SIGTERM or SIGHUP, then finish the requests under way."""
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        access, metrics = access_for(host, address, allowed_hosts, os.environ), Metrics()
-        registry = ModelRegistry(paths, settings, metrics)
+        access, metrics = access_for(host, address, allowed_hosts, os.environ, cors, learns), Metrics()
+        registry = ModelRegistry(paths, settings, metrics, learns)
         batcher = Batcher(registry, thread_count(threads), metrics)
         protocol = functools.partial(Connection, capacity=allow_connections(), waiting={})
+        app = make_app(registry, batcher, metrics, access, access_log)
+        name_model_in_examples(app, next(iter(registry.models)))
         config = uvicorn.Config(
-            make_app(registry, batcher, metrics, access),
+            app,
             http=cast(type[Connection], protocol),
             lifespan="off",
             ws="none",
@@ -64,6 +70,11 @@ def run(
                 gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
                 sys.setswitchinterval(_SECONDS_WAITING_FOR_THE_GIL)
                 log.info(f"serving {', '.join(registry.models)} at {url}")
+                if learns:
+                    # Stopping does not wait for a fold: the journal has everything.
+                    threading.Thread(
+                        target=registry.fold_journals, args=[stop], name="mlnb-folds", daemon=True
+                    ).start()
                 registry.watch_files(stop)
             except Exception as error:
                 failures.append(error)

@@ -1,5 +1,6 @@
 """The bodies of mlnb's own routes."""
 
+from collections.abc import Collection
 from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -11,8 +12,9 @@ from mlnb.server import limits
 # To JSON, 5.0 is the integer 5. Strings and booleans stay refused.
 _WHOLE = BeforeValidator(lambda value: int(value) if type(value) is float and value.is_integer() else value)
 _LabelCount = Annotated[int, Field(ge=1, le=limits.LABELS), _WHOLE]
-_Label = Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)]
-_Labels = Annotated[tuple[_Label, ...], Field(max_length=limits.LISTED_LABELS, fail_fast=True, strict=False)]
+Label = Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)]
+DocumentId = Annotated[str, Field(max_length=limits.ID_CHARACTERS)]
+_Labels = Annotated[tuple[Label, ...], Field(max_length=limits.LISTED_LABELS, fail_fast=True, strict=False)]
 
 
 class Options(NamedTuple):
@@ -30,6 +32,14 @@ class Options(NamedTuple):
 _options_in = attrgetter(*Options._fields)
 
 
+def with_known_fields(body: Any, fields: Collection[str]) -> Any:
+    """Refuse the first unknown field. pydantic would describe them all, and could stall the server."""
+    for name in body if isinstance(body, dict) else ():
+        if name not in fields:
+            raise ValueError(f"unknown field {name[:80]!r}; the fields are {', '.join(fields)}")
+    return body
+
+
 class PredictRequest(BaseModel):
     """Either `text` or `texts`, and the options of `mlnb predict`."""
 
@@ -42,6 +52,10 @@ class PredictRequest(BaseModel):
     text: str | None = Field(None, description="One text.")
     texts: Annotated[list[str], Field(max_length=limits.TEXTS, fail_fast=True)] | None = Field(
         None, description="Several texts."
+    )
+    id: DocumentId | None = Field(None, description="With `text`: an id, to be given back.")
+    ids: Annotated[list[DocumentId], Field(max_length=limits.TEXTS, fail_fast=True)] | None = Field(
+        None, description="With `texts`: an id for each."
     )
     model: str | None = Field(None, description="The model's name. Needed when there are several.")
     top_k: _LabelCount | None = Field(None, description="Give the best labels, not the chosen set.")
@@ -57,17 +71,20 @@ class PredictRequest(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _has_known_fields(cls, body: Any) -> Any:
-        """Refuse the first unknown field. pydantic would describe them all, and could stall the server."""
-        for name in body if isinstance(body, dict) else ():
-            if name not in _FIELDS:
-                raise ValueError(f"unknown field {name[:80]!r}; the fields are {', '.join(_FIELDS)}")
-        return body
+        return with_known_fields(body, _FIELDS)
 
     @model_validator(mode="after")
     def _has_texts(self) -> Self:
         if (self.text is None) == (self.texts is None):
             raise ValueError("give either text or texts")
+        if (self.id is not None and self.text is None) or (self.ids is not None and self.texts is None):
+            raise ValueError("id goes with text, and ids with texts")
+        if self.ids is not None and len(self.ids) != len(self.all_texts()):
+            raise ValueError(f"there are {len(self.ids):,} ids for {len(self.all_texts()):,} texts")
         return self
+
+    def all_ids(self) -> list[str] | None:
+        return [self.id] if self.id is not None else self.ids
 
     def all_texts(self) -> list[str]:
         return [self.text] if self.text is not None else self.texts or []
@@ -80,6 +97,7 @@ _FIELDS = tuple(PredictRequest.model_fields)
 
 
 class Prediction(BaseModel):
+    id: str = Field(default_factory=str, description="Present if the request has `id` or `ids`.")
     labels: list[str] = Field(description="Best first.")
     scores: list[float] = Field(description="Above 0, and at most 1.")
     names: list[str] = Field(default_factory=list, description="Present if the model has label names.")
@@ -99,18 +117,39 @@ class ModelSummary(BaseModel):
     labels: int
     documents: int = Field(description="How many it was trained on.")
     modified: str = Field(description="When the file in service was written, in ISO 8601.")
+    learns: bool = Field(description="Whether the server takes corrections.")
 
 
 class ModelList(BaseModel):
     models: list[ModelSummary]
 
 
+class FoundLabel(BaseModel):
+    label: str
+    name: str = Field(description="Its first name, or else the label.")
+
+
+class LabelList(BaseModel):
+    labels: list[FoundLabel] = Field(description="Best first.")
+
+
 class Health(BaseModel):
     status: Literal["ready"]
 
 
-def request_body(schema: type[BaseModel], media_type: str) -> dict[str, Any]:
+def request_body(body: type[BaseModel], media_type: str) -> dict[str, Any]:
     """OpenAPI for a route that reads its body itself."""
-    return {
-        "requestBody": {"required": True, "content": {media_type: {"schema": schema.model_json_schema()}}}
-    }
+    schema = body.model_json_schema()
+    schema = _inlined(schema, schema.pop("$defs", {}))
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+
+
+def _inlined(node: Any, definitions: dict[str, Any]) -> Any:
+    """The node without references, which would be looked up from the root of the whole document."""
+    if isinstance(node, list):
+        return [_inlined(each, definitions) for each in node]
+    if not isinstance(node, dict):
+        return node
+    if "$ref" in node:
+        return _inlined(definitions[node["$ref"].rpartition("/")[2]], definitions)
+    return {name: _inlined(value, definitions) for name, value in node.items()}

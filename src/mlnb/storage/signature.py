@@ -1,4 +1,4 @@
-"""Telling a model file from other files by its first bytes, without loading it."""
+"""Telling a model file or a journal from other files by its first bytes, without loading it."""
 
 import re
 
@@ -6,11 +6,17 @@ from mlnb.runtime.files import FilePath
 
 # After the eight bytes of the header's length.
 OPENING = b'{"__metadata__":{"checksum":"'
+JOURNAL_OPENING = b"mlnb journal "
 
 # No more than a tar header, so that an archive of models is not taken for one.
 _HEAD_BYTES = 512
 _MARKS = re.compile(rb'"format":\s*"mlnb"|\\"tokeniser_version\\"')
 _FIRST_MARK_END = 8 + len(OPENING + b'00000000","format":"mlnb"')
+
+
+def is_journal_file(path: FilePath) -> bool:
+    with open(path, "rb") as file:
+        return re.match(JOURNAL_OPENING + b"[0-9a-f]{8} ", file.read(_HEAD_BYTES)) is not None
 
 
 def is_model_file(path: FilePath) -> bool:

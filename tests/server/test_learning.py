@@ -1,0 +1,215 @@
+"""The routes that learn, and their guards, on a real server."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from server.serving import BREAD, FISH, SOUP, TEA, eventually, refusal, running, tiny_model
+
+import mlnb
+from mlnb.cli.app import run
+from mlnb.server import limits
+
+OWN_PAGE, ANNIF = "https://app.example", "/v1/projects/kitchen/learn"
+JSON = {"content-type": "application/json"}
+NOTHING = {"forget": ["no such id"]}
+
+
+@pytest.fixture(scope="module")
+def path(kitchen, tmp_path_factory):
+    path = tmp_path_factory.mktemp("learning") / "kitchen.mlnb"
+    kitchen.save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def learner(path):
+    with running(path, "--learn", "--cors", "HTTPS://App.example:443/") as client:
+        yield client
+
+
+def learn(client, *documents, **body):
+    response = client.post("/learn", json={"documents": documents, **body})
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+def answer(client, text):
+    return client.post("/predict", json={"text": text}).json()["predictions"][0]
+
+
+def sizes(client):
+    (summary,) = client.get("/models").json()["models"]
+    return summary["documents"], summary["labels"]
+
+
+def test_the_next_prediction_and_every_reader_have_the_correction(learner, path):
+    text, (documents, labels) = "knead the dough for a cake", sizes(learner)
+    document = {"id": " c1 ", "text": text, "labels": [f" <{TEA}> ", "cre\u0300me", "crème", ""]}
+    reply = learn(learner, document, label_names={"crème": "Crème brûlée", TEA: "Ignored"})
+    assert (reply["added"], reply["new_labels"], reply["ids"]) == (1, ["crème"], ["c1"])
+    given = answer(learner, text)
+    assert sorted(zip(given["labels"], given["names"], given["scores"], strict=True)) == [
+        ("crème", "Crème brûlée", 1),
+        (TEA, "Tee & Kräuter", 1),
+    ]
+    assert sorted(mlnb.load(path).predict([text])[0].labels) == ["crème", TEA]
+    assert learner.get("/labels?q=BRULE").json() == {"labels": [{"label": "crème", "name": "Crème brûlée"}]}
+    again = learn(learner, document)
+    assert (again["added"], again["replaced"], again["new_labels"]) == (0, 1, [])
+    assert sizes(learner) == (documents + 1, labels + 1)
+    assert re.search(
+        r'mlnb_corrections_total{change="replaced",model="kitchen"} [1-9]', learner.get("/metrics").text
+    )
+
+
+@pytest.mark.parametrize("identity", [{}, {"id": "u1"}])
+def test_undo_takes_back_one_request_after_another(learner, identity):
+    text = f"salmon in a kettle {len(identity)}"
+    before = answer(learner, text)["labels"], sizes(learner)
+    first = learn(learner, {**identity, "text": text, "labels": ["rare"]})
+    second = learn(learner, {**identity, "text": text, "labels": []})
+    assert answer(learner, text)["labels"] == []
+    learner.post("/learn", json=second["undo"]).raise_for_status()
+    assert answer(learner, text) == {"labels": ["rare"], "names": ["rare"], "scores": [1]}
+    assert learner.post("/learn", json=first["undo"]).json()["undo"] is None
+    assert (answer(learner, text)["labels"], sizes(learner)) == before
+    assert learner.get("/labels?q=rare").json() == {"labels": []}
+
+
+@pytest.mark.parametrize("identity", [{}, {"id": "u2"}])
+def test_undo_brings_back_a_training_document(learner, identity):
+    document = {"text": f"steep the oolong {len(identity)}", "labels": [TEA], "exact": False}
+    learn(learner, document, document)
+    before = sizes(learner)
+    reply = learn(learner, {**identity, "text": document["text"], "labels": [FISH]})
+    assert (reply["replaced"], reply["undo"]["documents"]) == (2, [document] * 2)
+    learner.post("/learn", json=reply["undo"]).raise_for_status()
+    assert (answer(learner, document["text"])["labels"], sizes(learner)) == ([TEA], before)
+
+
+def test_forgetting_soon_leaves_no_trace_on_disk(learner, path):
+    learn(learner, {"id": "patient-zx81", "text": "quuxitis broth", "labels": [SOUP]})
+    assert b"quuxitis" in path.with_name("kitchen.mlnb.journal").read_bytes()
+    reply = learn(learner, forget=["patient-zx81", "nobody"])
+    assert (reply["forgotten"], reply["warnings"]) == (1, ["forget: no document has the id 'nobody'"])
+    eventually(lambda: b"quuxitis" not in path.with_name("kitchen.mlnb.journal").read_bytes())
+    for file in (path, path.with_name("kitchen.mlnb.journal")):
+        assert not re.search(b"quuxitis|zx81", file.read_bytes())
+    assert "mlnb_swaps_total{" not in learner.get("/metrics").text
+
+
+def test_annifs_route_learns_and_replaces(learner):
+    documents, _ = sizes(learner)
+    for subjects in ([{"uri": BREAD}], [{"uri": "http://example.org/jam", "label": "Jam"}]):
+        response = learner.post(ANNIF, json=[{"text": "cod on toast", "subjects": subjects, "metadata": {}}])
+        assert (response.status_code, response.content) == (204, b"")
+    assert answer(learner, "cod on toast")["names"] == ["Jam"]
+    assert learner.post(ANNIF, json=[]).status_code == 204
+    assert "0.subjects" in refusal(learner.post(ANNIF, json=[{"text": "cod"}]), 422)
+    assert refusal(learner.post("/v1/projects/attic/learn", json=[]), 404)
+    assert sizes(learner)[0] == documents + 1
+
+
+GOOD = {"text": "never learnt", "labels": [FISH]}
+
+
+@pytest.mark.parametrize(
+    ("body", "phrase"),
+    [
+        ({}, "nothing to do"),
+        ({"document": [GOOD]}, "unknown field 'document'"),
+        ({"documents": [GOOD, {"text": "cod"}]}, "documents.1.labels"),
+        ({"documents": [GOOD, {"text": " ", "labels": []}]}, "documents.1.text: it is empty"),
+        ({"documents": [{**GOOD, "label": "a"}]}, "unknown field 'label'"),
+        ({"documents": [{**GOOD, "labels": FISH}]}, "documents.0.labels"),
+        ({"documents": [{**GOOD, "text": "\ud800"}]}, "Invalid JSON"),
+        ({"documents": [{**GOOD, "id": "7" * (limits.ID_CHARACTERS + 1)}]}, "at most 1000 characters"),
+        ({"documents": [{**GOOD, "labels": ["a" * (limits.LABEL_CHARACTERS + 1)]}]}, "at most 1000 char"),
+        ({"documents": [{**GOOD, "labels": ["a"] * (limits.LABELS + 1)}]}, "at most 1000 items"),
+        ({"documents": [{**GOOD, "labels": ["a"] * limits.LABELS}] * 11}, "10,000 labels in all"),
+        ({"documents": [GOOD] * (limits.TEXTS + 1)}, "at most 1000 items"),
+        ({"forget": ["7"] * (limits.FORGOTTEN_IDS + 1)}, "at most 10000 items"),
+        (
+            {"documents": [GOOD], "label_names": dict.fromkeys(range(limits.LEARNT_LABELS + 1))},
+            "10,000 names",
+        ),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_bad_request_is_refused_whole(learner, body, phrase):
+    before = sizes(learner)
+    assert phrase in refusal(learner.post("/learn", content=json.dumps(body), headers=JSON), 422)
+    assert sizes(learner) == before
+
+
+@pytest.mark.parametrize(("route", "body"), [("/learn", NOTHING), (ANNIF, [])])
+def test_only_json_from_no_page_or_an_allowed_one_may_teach(learner, client, route, body):
+    assert "--learn" in refusal(client.post(route, json=body), 403)
+    for kind in ({}, {"content-type": "text/plain"}, {"content-type": "application/x-www-form-urlencoded"}):
+        assert refusal(learner.post(route, content=json.dumps(body), headers=kind), 415)
+    assert refusal(learner.post(route, content=b" " * (limits.BODY_BYTES + 1), headers=JSON), 413)
+    own = str(learner.base_url).rstrip("/")
+    for headers in (
+        {"origin": "https://other.example"},
+        {"origin": "null"},
+        {"origin": "http://127.0.0.1:1", "sec-fetch-site": "same-site"},
+        {"sec-fetch-site": "cross-site"},
+    ):
+        assert "--cors" in refusal(learner.post(route, json=body, headers=headers), 403)
+    for headers in (
+        {"origin": own},
+        {"origin": "https://proxy.example", "sec-fetch-site": "same-origin"},
+        {"origin": OWN_PAGE, "sec-fetch-site": "cross-site"},
+    ):
+        assert learner.post(route, json=body, headers=headers).is_success
+
+
+def test_only_a_learning_server_says_that_it_learns(learner, client):
+    assert [each.get("/models").json()["models"][0]["learns"] for each in (learner, client)] == [True, False]
+
+
+def test_the_example_in_the_docs_is_accepted(learner):
+    body = learner.get("/openapi.json").json()["paths"]["/learn"]["post"]["requestBody"]
+    (example,) = body["content"]["application/json"]["schema"]["examples"]
+    assert learner.post("/learn", json=example).json()["ids"] == ["7"]
+
+
+def test_a_start_that_could_not_learn_is_refused(tmp_path, path, capfd):
+    tiny_model("tree").save(tmp_path / "tiny.mlnb")
+    assert run(["serve", str(tmp_path / "tiny.mlnb"), "--learn", "--port", "0"]) == 1
+    assert "cannot serve it with --learn" in capfd.readouterr().err
+    assert os.listdir(tmp_path) == ["tiny.mlnb"]
+
+
+def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kitchen, tmp_path):
+    script = """if True:
+        import gc, os, sys, types
+        from mlnb.model.corrections import Correction, Corrections
+        from mlnb.server.answering import Options, answer
+        from mlnb.server.registry import Metrics, ModelRegistry
+
+        def loaded():
+            functions = (each for each in gc.get_objects() if isinstance(each, types.FunctionType))
+            return sum(len(getattr(each, "versions", ())) for each in functions)
+
+        registry = ModelRegistry(["kitchen.mlnb"], {}, Metrics(), learns=True)
+        registry.warm_up()
+        assert os.listdir() == ["kitchen.mlnb"]
+        warm, live, texts = loaded(), registry.find_live(None), ["oak dough cod", "Grüntee ﬁn ที่ " * 900]
+        for documents, forget in (
+            ([Correction(text, ["new"]) for text in texts], []),
+            ([Correction(texts[0], [], "7")], ["3"]),
+            ([], ["7"]),
+        ):
+            live.learn(Corrections(documents), forget)
+            for options in (Options(), Options(3, 0.1, 2, 5, None, ("new",), True)):
+                answer(live.served, options, [*texts, "dough"])
+        print(warm, loaded())
+    """
+    kitchen.save(tmp_path / "kitchen.mlnb")
+    warm, used = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split()
+    assert warm == used
