@@ -98,9 +98,9 @@ function undo() {
     lost: "The correction may or may not have been undone. Undoing it again is safe.",
   };
   write(last, wording, async (onWait) => {
-    await takeBack(last, onWait);
+    const left = await takeBack(last, onWait);
     dropSavedDrafts();
-    return "Undone.";
+    return ["Undone.", ...left.map(({ name }) => `The label “${name}” stays in the model.`)].join(" ");
   });
 }
 

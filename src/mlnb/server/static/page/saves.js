@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { sameLabels, sameQuestion } from "./state.js";
 
-// {model, text, rows, undo, status}, newest first. A request whose reply was lost leaves the status in doubt.
+// {model, text, rows, undo, made, status}, newest first. A request whose reply was lost leaves the status in doubt.
 export let saves = [];
 export const [SAVED, MAYBE_SAVED, UNDONE, MAYBE_UNDONE] = ["saved", "maybe saved", "undone", "maybe undone"];
 
@@ -29,7 +29,8 @@ export async function send({ model, text }, rows, onWait) {
   }
   // The undo holds the correction that this one replaced. That shows whether a lost attempt had arrived,
   // even one that the browser repeated by itself, as it does when a connection that it kept open is cut.
-  const replaced = reply.undo?.documents?.find(({ exact }) => exact !== false)?.labels;
+  const isOwn = ({ id = reply.ids[0], exact = true }) => exact && id === reply.ids[0];
+  const replaced = reply.undo?.documents?.find(isOwn)?.labels;
   const wasStored = (each) => Boolean(replaced) && sameLabels(labelsOf(each), replaced);
   const arrived = lost.find(wasStored);
   if (arrived) arrived.status = SAVED;
@@ -37,17 +38,20 @@ export async function send({ model, text }, rows, onWait) {
   const isRepeat = wasStored(save);
   const previous = saves.find((other) => sameQuestion(other, save));
   if (!(isRepeat && previous?.status === SAVED && wasStored(previous))) {
-    saves.unshift({ ...save, status: SAVED, undo: isRepeat ? null : reply.undo });
+    saves.unshift({ ...save, status: SAVED, undo: isRepeat ? null : reply.undo, made: reply.new_labels });
   }
   return { reply, isRepeat, followsLost: Boolean(arrived) };
 }
 
+/** Gives the labels that the save made and that are known to outlast it. */
 export async function takeBack(save, onWait) {
   // It also takes back later saves of its text that have no undo of their own.
   const affected = saves.slice(0, saves.indexOf(save) + 1).filter((each) => sameQuestion(each, save) && each.status !== UNDONE);
   try {
-    await call("learn", { body: { ...save.undo, model: save.model }, onWait });
+    const reply = await call("learn", { body: { ...save.undo, model: save.model }, onWait });
     for (const each of affected) each.status = UNDONE;
+    // A repeat forgets nothing, and so does not tell what was dropped.
+    return save.rows.filter(({ label }) => reply.forgotten > 0 && save.made.includes(label) && !reply.dropped_labels.includes(label));
   } catch (error) {
     if (!error.isRefusal) for (const each of affected) each.status = MAYBE_UNDONE;
     throw error;
