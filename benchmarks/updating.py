@@ -78,21 +78,22 @@ def leave_out(rows: list[Row], seed: int) -> tuple[set[str], list[Row], list[Row
     return new, old, added
 
 
+def recall_of_labels(data: Data, model: mlnb.Model, labels: set[str]) -> float:
+    texts, truth = data.test
+    wanted = [labels.intersection(own) for own in truth]
+    answers = model.predict(texts, top_k=_TOP_K, threads=data.threads)
+    found = (own.intersection(answer.labels) for own, answer in zip(wanted, answers, strict=True))
+    return sum(map(len, found)) / sum(map(len, wanted))
+
+
 def new_labels(data: Data, preset: str) -> Figures:
     new, old, added = leave_out(data.rows, data.seed)
-    texts, truth = data.test
-    wanted = [new.intersection(labels) for labels in truth]
-
-    def recall(model: mlnb.Model) -> float:
-        answers = model.predict(texts, top_k=_TOP_K, threads=data.threads)
-        found = (own.intersection(answer.labels) for own, answer in zip(wanted, answers, strict=True))
-        return sum(map(len, found)) / sum(map(len, wanted))
-
+    taught = data.train(old, preset).update(*columns(added), threads=data.threads)
     return {
         "labels": len(new),
         "documents": len(added),
-        "updated": recall(data.train(old, preset).update(*columns(added), threads=data.threads)),
-        "retrained": recall(data.train(old + added, preset)),
+        "updated": recall_of_labels(data, taught, new),
+        "retrained": recall_of_labels(data, data.train(old + added, preset), new),
     }
 
 

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from clusters import local_cluster
@@ -316,3 +317,19 @@ if __name__ == "__main__":
     RELEASED.with_suffix(".json").write_text(
         json.dumps(dict(zip(asked, answers, strict=True)), indent=1) + "\n"
     )
+
+
+def test_the_overlay_learns_and_forgets_by_meaning(monkeypatch):
+    monkeypatch.setattr("mlnb.model.updating._TINY", 0)
+    model = mlnb.train(*rows(120), encoder=NAME)
+    birds = pa.table(
+        {"id": ["b1", "b2"], "text": ["sparrow robin", "eagle hawk"], "labels": [["c4"], ["c4"]]}
+    )
+    taught = model.update(birds).update(["zzz"], [["c5"]], label_names={"c5": "Cars and vehicles"})
+    assert taught._snapshot.pending == 3
+    assert best(taught, [*ASKED, "a falcon or an owl", "truck"]) == [*TRUTH, ["c4"], ["c5"]]
+    assert taught.explain("falcon", only=["c4"], top_k=1)[0].neighbours[0].id == "b2"
+    forgetful = taught.update(forget=["b2"])
+    assert forgetful._snapshot.pending == 4
+    assert [near.id for near in forgetful.explain("falcon", only=["c4"], top_k=1)[0].neighbours] == ["b1"]
+    assert best(forgetful.update(forget=["b1"]), ["sparrow"]) != [["c4"]]

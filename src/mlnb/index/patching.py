@@ -80,19 +80,18 @@ def _with_rows(patch: Patch, rows: Ids, lengths: Longs, entries: Packed, mask: n
         _filled[id(shared)] = start + len(entries)
         weakref.finalize(shared, _filled.pop, id(shared))
     shared[start : start + len(entries)] = entries
-    keys = np.concatenate([patch.rows.keys, mix_all(rows.astype(np.uint64))])
-    order = np.argsort(keys, kind="stable")
-    # Of a row that comes twice, the later stays.
-    keys = keys[order]
-    is_last = np.append(keys[1:] != keys[:-1], True)[: len(keys)]
-    order = order[is_last]
-    return Patch(
-        SortedKeys.of(keys[is_last]),
-        np.concatenate([starts, start + offsets_of(lengths)[:-1]])[order],
-        np.concatenate([patch.lengths, lengths.astype(np.int32)])[order],
-        shared,
-        mask,
+    keys = mix_all(rows.astype(np.uint64))
+    order = np.argsort(keys)
+    places = np.searchsorted(patch.rows.keys, keys[order])
+    is_new = places == np.searchsorted(patch.rows.keys, keys[order], "right")
+    before = places[is_new]
+    places += np.cumsum(is_new) - is_new
+    starts, all_lengths = np.insert(starts, before, 0), np.insert(patch.lengths, before, 0)
+    starts[places], all_lengths[places] = start + offsets_of(lengths)[order], lengths[order]
+    known = (
+        SortedKeys.of(np.insert(patch.rows.keys, before, keys[order[is_new]])) if len(before) else patch.rows
     )
+    return Patch(known, starts, all_lengths, shared, mask)
 
 
 def _reserved(entries: Packed, count: int) -> int:

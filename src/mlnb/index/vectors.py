@@ -58,6 +58,9 @@ class VectorIndex:
     def _scales(self) -> Floats:
         return inverse_lengths(self.vectors)
 
+    def take(self, numbers: Array) -> Vectors:
+        return self.vectors[numbers]
+
     def cosines(self, queries: Floats, rows: Ids, numbers: Array) -> Floats:
         """Those of pairs of a row of `queries`, which has length 1, and a vector."""
         cosines: Floats = paired_products(queries, rows, self.vectors, numbers) * self._scales[numbers]
@@ -113,6 +116,54 @@ class VectorIndex:
             piece, lists = unit(self.vectors[own]), self.lists[own].astype(np.int64)
             index.add_core(len(piece), faiss.swig_ptr(piece), None, faiss.swig_ptr(lists))
         return index
+
+
+class PatchedIndex(VectorIndex):
+    """An index in which a few vectors were replaced or appended. Its arrays stay those of the base."""
+
+    def __init__(self, index: VectorIndex, numbers: Array, vectors: Vectors) -> None:
+        """Of a number that comes twice, the later stands."""
+        super().__init__(index.vectors, index.centres, index.lists)
+        self._base: VectorIndex = index._base if isinstance(index, PatchedIndex) else index
+        if isinstance(index, PatchedIndex):
+            numbers = np.concatenate([index._numbers, numbers])
+            vectors = np.concatenate([index._patch.vectors, vectors])
+        distinct, places = np.unique(numbers[::-1], return_index=True)
+        self._numbers: Ids = distinct.astype(np.int32)
+        self._patch: VectorIndex = VectorIndex.of(vectors[::-1][places])
+
+    def take(self, numbers: Array) -> Vectors:
+        vectors, is_patched = np.empty((len(numbers), self.vectors.shape[1]), np.int8), self._has(numbers)
+        vectors[~is_patched] = self.vectors[numbers[~is_patched]]
+        vectors[is_patched] = self._patch.vectors[np.searchsorted(self._numbers, numbers[is_patched])]
+        return vectors
+
+    def cosines(self, queries: Floats, rows: Ids, numbers: Array) -> Floats:
+        cosines, is_patched = np.empty(len(rows), np.float32), self._has(numbers)
+        cosines[~is_patched] = self._base.cosines(queries, rows[~is_patched], numbers[~is_patched])
+        places = np.searchsorted(self._numbers, numbers[is_patched])
+        cosines[is_patched] = self._patch.cosines(queries, rows[is_patched], places)
+        return cosines
+
+    def nearest(self, queries: Vectors, count: int, allowed: Bools | None = None) -> Nearest:
+        if allowed is None or not len(allowed):
+            old, new = self._unpatched, None
+        else:
+            old, new = self._unpatched & allowed[: len(self.vectors)], allowed[self._numbers]
+        base, patch = self._base.nearest(queries, count, old), self._patch.nearest(queries, count, new)
+        numbers = np.hstack([base.numbers, np.append(self._numbers, np.int32(-1))[patch.numbers]])
+        cosines = np.hstack([base.cosines, patch.cosines])
+        order = np.argsort(np.where(numbers < 0, np.inf, -cosines), kind="stable")[:, : max(count, 1)]
+        return Nearest(np.take_along_axis(numbers, order, 1), np.take_along_axis(cosines, order, 1))
+
+    @functools.cached_property
+    def _unpatched(self) -> Bools:
+        unpatched = np.ones(len(self.vectors), np.bool_)
+        unpatched[self._numbers[self._numbers < len(unpatched)]] = False
+        return unpatched
+
+    def _has(self, numbers: Array) -> Bools:
+        return np.isin(numbers, self._numbers)
 
 
 def _faiss() -> Any:

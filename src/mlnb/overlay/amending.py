@@ -65,14 +65,13 @@ def amended(
     )
     if ledger is not None:
         added = _changed(np.arange(ledger.rows - len(batch), ledger.rows), new, block.documents, index)
-        new_names = [names_of(label, labels.new) for label in list(labels.new)[len(overlay.labels.new) :]]
         amendment = Amendment(
             added,
             _changed(rows, gone, removed, index),
             ledger.rows,
             index.label_counts,
             settings,
-            new_names,
+            dict(list(labels.new.items())[len(overlay.labels.new) :]),
         )
         live = _with_ranking(live, amendment, labels)
         live = _with_exact_answers(live, grown._replace(labels=labels), np.union1d(rows, added.rows))
@@ -153,7 +152,8 @@ def _changed(rows: Longs, numbered: Numbered, documents: Labelled, index: Index)
 def _with_ranking(live: Parts, amendment: Amendment, labels: LabelTable) -> Parts:
     ranker, sources = live.ranker, live.sources.amended(amendment)
     assert ranker is not None
-    if live.is_text and (any(amendment.new_names) or (amendment.new_names and sources.has_new_labels)):
+    new = amendment.new_labels
+    if live.is_text and any(sources.has_new_labels or names_of(label, new) for label in new):
         sources = _with_new_labels(sources, live, labels)
     if len(ranker.label_biases):
         ranker = ranker._replace(label_biases=padded(ranker.label_biases, labels.id_count, 0))

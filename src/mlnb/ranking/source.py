@@ -57,8 +57,8 @@ class Amendment(NamedTuple):
     # Each label's documents, after the change.
     label_counts: Longs
     settings: Settings
-    # The names of each label that this change makes.
-    new_names: Sequence[Sequence[str]]
+    # The labels that this change makes, in the order of their ids, with any names that they were given.
+    new_labels: Mapping[str, Sequence[str]]
 
     @property
     def label_count(self) -> int:

@@ -24,7 +24,11 @@ FOLDER = Path(__file__).parent
 KINDS = ["accurate", "fast", "paper", "features", "updated", "merged", "slim", "pickle"]
 FEATURE_COUNT = 2000
 # Each addition's folder has these kinds. Only their answers are recorded: how they learn more may improve.
-ADDITIONS = {"2-phrases": ["blended", "exclusive", "names", "biased"], "2-best": ["best"]}
+ADDITIONS = {
+    "2-phrases": ["blended", "exclusive", "names", "biased"],
+    "2-best": ["best"],
+    "2-corrections": ["corrected"],
+}
 
 
 class Corpus:
@@ -189,6 +193,11 @@ def make_added_samples(addition):
         "blended": lambda: mlnb.train(texts[:300], labels[:300], language="en", **named),
         "exclusive": lambda: mlnb.train(texts + negatives, [own[:1] for own in labels] + [[]] * 60, **named),
         "best": lambda: mlnb.train(texts, labels, preset="best", **named),
+        "corrected": lambda: (
+            mlnb.train(texts + list(essays[0][:5]), labels + list(essays[1][:5]), **named)
+            .update(inputs["queries"][3:6], [["s1", "own"], [], ["s2"]], replace=True)
+            .update(forget=["17"], merge_labels={"s7": "s8"})
+        ),
         "names": lambda: mlnb.train(**named),
         "biased": lambda: mlnb.train(texts, labels, dev=(list(essays[0]), list(essays[1])), **named),
     }

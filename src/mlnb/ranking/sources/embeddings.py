@@ -1,6 +1,7 @@
 """Meaning: how near a text's vector lies to stored documents, and to each label's names and documents."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,14 +12,24 @@ from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products, unite
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Strings
-from mlnb.embedding.encoder import encoder_of
+from mlnb.embedding.encoder import encoder_of, quantised
 from mlnb.embedding.encoding import name_vectors
 from mlnb.index.postings import Postings
-from mlnb.index.vectors import Nearest, VectorIndex, unit
+from mlnb.index.vectors import Nearest, PatchedIndex, VectorIndex, unit
 from mlnb.ranking.linear.dense import DenseWeights, centroids_of, fit_dense_weights
 from mlnb.ranking.reasons import Reasons
-from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.ranking.source import (
+    Amendment,
+    Batch,
+    Candidates,
+    Dimensions,
+    Parameters,
+    Proposal,
+    Source,
+    TrainingData,
+)
 from mlnb.ranking.sources.names import names_of
+from mlnb.ranking.sources.neighbours import with_labels_of
 from mlnb.runtime.arrays import offsets_of, row_numbers, select_rows
 from mlnb.runtime.types import Array, Bools, Floats, Ids, Keys, Longs, Vectors
 from mlnb.settings import Settings
@@ -126,6 +137,22 @@ class Embeddings(Source):
     def updated(self, data: TrainingData, old_words: Ids | None) -> Self:
         return self.fit(data, self.parameters, self)
 
+    def amended(self, amendment: Amendment) -> Self:
+        """The dense weights wait for `updated`. A vector that is all 0 is near nothing."""
+        added, removed = amendment.added, amendment.removed
+        none = self.documents.vectors[:0]
+        vectors = none if added.encoded is None else added.encoded
+        blanks = np.zeros((len(removed.rows), none.shape[1]), np.int8)
+        documents = PatchedIndex(self.documents, added.rows, vectors)
+        gone = documents.take(removed.rows)
+        return replace(
+            self,
+            documents=PatchedIndex(documents, removed.rows, blanks),
+            labels=with_labels_of(self.labels, amendment),
+            centroids=_moved(self.centroids, self.labels.columns, amendment, vectors, gone),
+            names=_with_new_names(self.names, amendment, self.parameters["fingerprint"]),
+        )
+
     def propose(self, batch: Batch) -> Proposal:
         queries, wanted, owners = batch.terms.vectors, self.parameters, row_numbers(self.names.offsets)
         assert queries is not None
@@ -175,8 +202,9 @@ class Embeddings(Source):
         evidence[:, at.vector_voters] = np.log1p(np.diff(voters.offsets))
         evidence[:, at.nearest_vector] = documents.cosines[rows, 0]
 
-        centred, has_weights = self.weights.centred(queries), self.weights.scales[labels] > 0
-        scores = self.weights.scores(centred, rows, labels)
+        centred, is_fitted = self.weights.centred(queries), labels < len(self.weights.scales) - 1
+        has_weights = (self.weights.scales[labels * is_fitted] > 0) & is_fitted
+        scores = self.weights.scores(centred, rows, labels * is_fitted) * is_fitted
         evidence[:, at.has_dense_weights], evidence[:, at.dense_score] = has_weights, scores
         evidence[:, at.dense_gap] = (_largest(offsets, scores)[rows] - scores) * has_weights
         no_label = np.full(len(queries), len(self.weights.scales) - 1, np.int32)
@@ -243,7 +271,7 @@ def _read_index(arrays: CheckedArrays, name: str, count: int, dimensions: int) -
 
 def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: tuple[_Names, ...]) -> _Names:
     """The vectors of all labels' names. Only those that are not known are encoded."""
-    by_label = [_spoken(label, data) for label in data.counts.labels]
+    by_label = [_spoken(label, data.label_names) for label in data.counts.labels]
     names = Strings.of(name for own in by_label for name in own)
     keys = string_keys(names)
     have, vectors = (
@@ -260,10 +288,45 @@ def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: t
     return _Names(offsets_of(list(map(len, by_label))), keys, VectorIndex.of(found, data.settings.seed))
 
 
-def _spoken(label: str, data: TrainingData) -> list[str]:
+def _with_new_names(names: _Names, amendment: Amendment, fingerprint: str) -> _Names:
+    by_label = [_spoken(label, amendment.new_labels) for label in amendment.new_labels]
+    if not by_label:
+        return names
+    offsets = np.append(names.offsets, names.offsets[-1] + offsets_of(list(map(len, by_label)))[1:])
+    new = Strings.of(name for own in by_label for name in own)
+    if not len(new):
+        return names._replace(offsets=offsets)
+    vectors = name_vectors(encoder_of(amendment.settings, fingerprint), new, 1)
+    index = PatchedIndex(names.vectors, np.arange(len(names.keys), offsets[-1]), vectors)
+    return _Names(offsets, np.append(names.keys, string_keys(new)), index)
+
+
+def _moved(
+    centroids: VectorIndex, known: int, amendment: Amendment, new: Vectors, gone: Vectors
+) -> VectorIndex:
+    """The centroids, of which there are `known`, after documents with these vectors came and went.
+
+    A centroid keeps only its direction, so it weighs as if all its documents lay there.
+    """
+    added, removed = amendment.added, amendment.removed
+    given = np.concatenate([added.labels, removed.labels])
+    labels, places = np.unique(given, return_inverse=True)
+    signs = np.repeat([1, -1], [len(added.labels), len(removed.labels)])
+    vectors = np.concatenate(
+        [new[row_numbers(added.label_offsets)], gone[row_numbers(removed.label_offsets)]]
+    )
+    after = amendment.label_counts[labels]
+    before, is_old = after - np.bincount(places, signs, len(labels)), labels < known
+    sums = np.zeros((len(labels), new.shape[1]), np.float32)
+    sums[is_old] = unit(centroids.take(labels[is_old])) * before[is_old, None]
+    np.add.at(sums, places, unit(vectors) * signs[:, None])
+    return PatchedIndex(centroids, labels, quantised(sums * (after > 0)[:, None]))
+
+
+def _spoken(label: str, given: Mapping[str, Sequence[str]]) -> list[str]:
     """A label's names. One that is its own name is read as words: `food-safety` as "food safety"."""
-    names = names_of(label, data.label_names)
-    if label in data.label_names:
+    names = names_of(label, given)
+    if given.get(label):
         return [name.replace("\t", " ") for name in names]
     return [name.replace("_", " ").replace("-", " ") for name in names if _HAS_A_WORD.search(name)]
 

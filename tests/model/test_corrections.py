@@ -1,0 +1,209 @@
+"""Replacing, forgetting and merging labels, in the overlay and at once."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import scipy.sparse
+from corpora import corpus, file_bytes, shared_model
+from model.same_counts import answers, counts_of
+from storage.released import record
+
+import mlnb
+from mlnb.cli.app import run
+from mlnb.model import updating
+
+TEXTS, LABELS = corpus(600)
+SECRET = {"id": "patient-4711", "text": "Xylophonist Quagmires w1 w2 w3", "labels": ["L000", "confidential"]}
+
+
+def table(*rows):
+    return pa.Table.from_pylist(list(rows))
+
+
+def numbered(texts=TEXTS, labels=LABELS):
+    rows = enumerate(zip(texts, labels, strict=True))
+    return [{"id": f"d{number}", "text": text, "labels": own} for number, (text, own) in rows]
+
+
+@pytest.fixture(params=["overlay", "at once"])
+def way(request, monkeypatch):
+    monkeypatch.setattr(updating, "_TINY", 0 if request.param == "overlay" else 10**9)
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model():
+    return mlnb.train(table(*numbered()), threads=1)
+
+
+def scores(model, text, **options):
+    (answer,) = model.predict([text], **options)
+    return dict(zip(answer.labels, answer.scores, strict=True))
+
+
+def test_a_corrected_text_gets_exactly_its_labels_and_the_old_model_is_unchanged(model, way):
+    before = answers(model, TEXTS[:40])
+    new = model.update(table({"id": "d3", "text": TEXTS[3], "labels": ["L011", "new"]}), replace=True)
+    assert bool(new._snapshot.pending) == (way == "overlay")
+    for each in (new, new.slim(), mlnb.Model(new._parts)):
+        assert scores(each, TEXTS[3].upper() + "!") == {"L011": 1, "new": 1}
+    assert scores(new, TEXTS[3], exclude=["new"]) == {"L011": 1}
+    assert new.describe()["documents"] == 600
+    assert answers(model, TEXTS[:40]) == before
+
+
+def test_a_text_can_be_corrected_to_no_label(model, way):
+    assert scores(model, TEXTS[3])
+    assert scores(model.update([TEXTS[3]], [[]], replace=True), TEXTS[3]) == {}
+
+
+def test_similar_texts_move_towards_a_correction(model, way):
+    similar, wrong = TEXTS[3] + " x7", LABELS[3][0]
+    right = min(set(model.labels) - set(LABELS[3]))
+    before = scores(model, similar, top_k=12)
+    after = scores(model.update([TEXTS[3]], [[right]], replace=True), similar, top_k=12)
+    assert after[right] > before.get(right, 0) + 0.1
+    assert after[wrong] < before[wrong]
+
+
+def test_two_updates_of_one_model_do_not_see_each_other(model, way):
+    start = model.update(["heron egret"], [["bird"]])
+    first = start.update(["heron pike perch"], [["fish"]])
+    expected = answers(first, ["pike perch", "heron", "birch"])
+    second = start.update(["heron birch"], [["tree"]])
+    assert answers(first, ["pike perch", "heron", "birch"]) == expected
+    assert list(scores(first, "pike perch", top_k=1)) == ["fish"]
+    assert list(scores(second, "birch", top_k=1)) == ["tree"]
+    assert "fish" not in second.labels
+
+
+def test_new_labels_take_their_sorted_place_in_every_output(model, way):
+    new = model.update(["heron egret"], [["Aves"]], label_names={"Aves": "Wading birds"})
+    assert new.labels[0] == "Aves"
+    predictions = new.predict(["an egret", "wading birds"], top_k=1)
+    assert [(each.labels, each.names) for each in predictions] == [(["Aves"], ["Wading birds"])] * 2
+    assert predictions.to_sparse().indices.tolist() == [0, 0]
+    (why,) = new.explain("an egret", only=["Aves"], top_k=1)
+    assert (why.words[0].word, why.neighbours[0].snippet) == ("egret", "heron egret")
+    assert mlnb.evaluate(new, ["heron egret"], [["Aves"]])["p@1"] == 1
+
+
+@pytest.mark.parametrize("settings", [{}, {"stem": "english"}, {"preset": "best"}], ids=str)
+@pytest.mark.parametrize("comes_later", [False, True])
+def test_a_forgotten_document_leaves_no_trace(way, settings, comes_later):
+    rows = numbered()[:200]
+    start = mlnb.train(table(*rows, *[SECRET] * (not comes_later)), threads=1, **settings)
+    knowing = start.update(table(SECRET), replace=True) if comes_later else start
+    traces = [b"patient-4711", b"xylophon", b"quagmir", b"confidential"]
+    assert all(trace in file_bytes(knowing).lower() for trace in traces)
+    forgetful = knowing.update(forget=["patient-4711"])
+    assert "confidential" not in scores(forgetful, SECRET["text"], top_k=20)
+    assert not any(trace in file_bytes(forgetful).lower() for trace in traces)
+    assert counts_of(forgetful) == counts_of(mlnb.train(table(*rows), threads=1, **settings))
+
+
+def test_a_row_without_an_id_never_replaces_by_its_number(way):
+    new = shared_model("accurate").update(["heron egret"], [["bird"]], replace=True)
+    assert new.describe()["documents"] == 601
+    assert new.update([TEXTS[7]], [["bird"]], replace=True).describe()["documents"] == 601
+
+
+def test_a_repeated_id_counts_twice_with_a_warning(model, way, caplog):
+    assert model.update(table(numbered()[5])).describe()["documents"] == 601
+    assert "1 of the documents repeat an id, such as 'd5'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "change", [{"forget": ["1"]}, {"documents": table(SECRET), "replace": True}], ids=len
+)
+@pytest.mark.parametrize(
+    ("make", "remedy"),
+    [
+        (lambda: shared_model("fast"), "Train it again"),
+        (lambda: shared_model("paper"), "preset accurate"),
+        (lambda: shared_model("accurate").slim(), "model that it was made from"),
+    ],
+)
+def test_a_model_that_cannot_forget_says_what_to_do(make, remedy, change):
+    with pytest.raises(mlnb.ModelError, match=f"cannot replace or forget.*{remedy}"):
+        make().update(**change)
+
+
+def test_a_model_that_stores_a_sample_cannot_forget(monkeypatch):
+    monkeypatch.setattr("mlnb.counting.budget.MemoryBudget.example_bytes", 30_000)
+    with pytest.raises(mlnb.ModelError, match=r"store only \d+ of its 600.*--max-memory"):
+        mlnb.train(TEXTS, LABELS, threads=1).update(forget=["1"])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"forget": ["nobody"]}, "no document has the id 'nobody'"),
+        ({"forget": "d1"}, "collection"),
+        ({"merge_labels": {"nothing": "L000"}}, "does not have it"),
+        ({"merge_labels": {"L000": "L000"}}, "into itself"),
+        ({"merge_labels": ["L000", "L001"]}, "an old label and a new one"),
+        ({"forget": [f"d{number}" for number in range(600)]}, "at least one label"),
+    ],
+)
+def test_a_bad_correction_is_refused(model, options, cause):
+    with pytest.raises(mlnb.UsageError, match=cause):
+        model.update(**options)
+
+
+def test_a_merged_label_brings_its_names_and_its_place_in_the_hierarchy():
+    options = {"label_names": {"L001": "Larks", "L002": "Finches"}, "hierarchy": [("birds", "L001")]}
+    merged = mlnb.train(TEXTS, LABELS, threads=1, **options).update(merge_labels={"L001": "L002"})
+    assert "L001" not in merged.labels
+    (answer,) = merged.predict(["larks"], top_k=5, only=["birds"])
+    assert (answer.labels, answer.names) == (["L002"], ["Finches"])
+    assert merged.explain("larks", top_k=1)[0].matched_name == "Larks"
+    moved = merged.update(hierarchy=[("birds", "L003")])
+    assert list(scores(moved, "w1 w20", top_k=5, only=["birds"])) == ["L003"]
+
+
+def test_numbered_features_are_corrected_too(way):
+    matrix = scipy.sparse.csr_array(np.random.RandomState(0).rand(300, 60) < 0.15, dtype=np.float32)
+    start = mlnb.train(matrix, [[f"L{row % 5}"] for row in range(300)], threads=1)
+    new = start.update(matrix[[4]], [["other"]], replace=True)
+    assert new.predict(matrix[[4]])[0].labels == ["other"]
+    assert new.describe()["documents"] == 300
+
+
+@pytest.mark.parametrize("kind", ["accurate", "updated", "merged"])
+def test_a_model_of_format_1_can_be_corrected(kind, way, tmp_path):
+    old = record.open_sample(1, kind, tmp_path)
+    text, documents = record.Corpus().documents(700)[0][0], old.describe()["documents"]
+    new = old.update([text], [["new"]], replace=True).update(["heron egret"], [["s1"]], replace=True)
+    new.save(tmp_path / "new.mlnb")
+    for each in (new, mlnb.load(tmp_path / "new.mlnb")):
+        assert scores(each, text) == {"new": 1}
+        assert each.describe()["documents"] == documents + 1
+    assert old.update(forget=["300"]).describe()["documents"] == documents - 1
+
+
+def test_a_model_begun_from_names_refits_its_ranker_as_it_grows():
+    model = mlnb.train(label_names={label: label for own in LABELS for label in own}, threads=1)
+    for first in range(0, 600, 20):
+        model = model.update(TEXTS[first : first + 20], LABELS[first : first + 20], threads=1)
+    assert model._parts.ranker.documents > 450
+    taught, at_once = (
+        mlnb.evaluate(each, *corpus(500, seed=1)) for each in (model, shared_model("accurate"))
+    )
+    assert taught["micro_f1"] > at_once["micro_f1"] - 0.02
+
+
+def test_the_command_says_what_it_did(model, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    model.save("m.mlnb")
+    Path("fixes.csv").write_text("id,text,labels\nd1,heron,bird\nn1,egret,bird\n")
+    Path("gone.txt").write_bytes(b"\xef\xbb\xbfd2\r\n\r\n d3 \r\n")
+    flags = "--replace --forget d4 --forget-file gone.txt --merge-label L001 L002 --drop-label L003"
+    assert run(["update", "m.mlnb", "fixes.csv", *flags.split()]) == 0
+    assert (
+        "documents: 1 added, 1 replaced, 3 forgotten; labels: 1 new ('bird'), 1 merged ('L001'),"
+        " 1 dropped ('L003')"
+    ) in capfd.readouterr().err
+    assert mlnb.load("m.mlnb").describe()["documents"] == 598
