@@ -36,6 +36,11 @@ def random_document(draw: random.Random) -> tuple[str, list[str]]:
     return " ".join([*words, *(f"common{draw.randrange(20_000)}" for _ in range(20))]), labels
 
 
+def random_correction(draw: random.Random) -> tuple[str, list[str]]:
+    """Its labels have nothing to do with its words, so no model gives them unless it was told."""
+    return random_document(draw)[0], sorted(draw.sample(_LABELS, 3))
+
+
 class Server:
     def __init__(self, process: subprocess.Popen[str], port: int) -> None:
         self._process, self._port = process, port
@@ -120,11 +125,9 @@ class Teacher:
         for place in range(draw.randint(1, 4)):
             # The first is new, and shows after a kill whether the request was applied.
             if place and stored and draw.random() < 0.6:
-                changes[draw.choice(stored)] = random_document(draw) if draw.random() < 0.6 else None
+                changes[draw.choice(stored)] = random_correction(draw) if draw.random() < 0.6 else None
             else:
-                changes[f"{self._name}-{len(self.acknowledged) + place}-{self.requests}"] = random_document(
-                    draw
-                )
+                changes[f"{self._name}-{draw.getrandbits(64):x}"] = random_correction(draw)
         return changes
 
     def check(self, server: Server) -> bool:

@@ -87,7 +87,8 @@ def http_type_entries(document):
             for each in operation.get("parameters", ()):
                 name = f"{route} {each['in']} {each['name']}"
                 yield from schema_entries(name, each["schema"], document, is_reply=False)
-            bodies = {"request": operation.get("requestBody", {}), "reply": operation["responses"]["200"]}
+            reply = operation["responses"].get("200", {})
+            bodies = {"request": operation.get("requestBody", {}), "reply": reply}
             for role, body in bodies.items():
                 for media_type, content in body.get("content", {}).items():
                     yield f"{route} {role} is {media_type}"

@@ -281,7 +281,8 @@ def bad_values(name, array):
     if array.dtype in (np.int32, np.int64):
         return [-2, np.iinfo(array.dtype).max]
     # Any bits make a weight or a hash. All ones are no UTF-8, no column in range and no first key.
-    return [] if name in ("sources.linear.weights", "documents.hashes") else [np.iinfo(array.dtype).max]
+    any_bits = "sources.linear.weights", "documents.hashes", "documents.id_keys", "documents.text_keys"
+    return [] if name in any_bits else [np.iinfo(array.dtype).max]
 
 
 def test_bad_offsets_ids_and_floats_under_a_right_checksum():

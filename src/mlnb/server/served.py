@@ -43,7 +43,8 @@ class ServedModel:
         if self.summary.learns:
             self.find_labels("", 1)
             # Snapshots never change, so none of this is kept.
-            plain, unicode = _WARM_UP_TEXTS
+            # A long text is copied by a kernel of its own.
+            plain, unicode = _WARM_UP_TEXTS[0], _WARM_UP_TEXTS[1] * 500
             labels = [*self.model.labels[:1], "warm-up"]
             documents = [Correction(plain, labels, "warm-up"), Correction(unicode, labels[:1], None, False)]
             snapshot, _ = corrected(self.snapshot, Corrections(documents, (), {"warm-up": "Name"}), 1)

@@ -10,7 +10,7 @@ import numpy as np
 from mlnb.checked_arrays import CheckedArrays, DamageError, require
 from mlnb.counting.counts import Counts
 from mlnb.counting.examples import Examples
-from mlnb.counting.identities import Identities
+from mlnb.counting.identities import CORRECTION, GIVEN_ID, Identities
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.table import MAX_COLUMNS
 from mlnb.documents import Strings
@@ -152,7 +152,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         version,
         _exact_answers(arrays, len(labels)) if "corrections" in metadata["extensions"] else NO_EXACT_ANSWERS,
         0 if ids is None else _optional(metadata["ranker"], "fitted_at", 0),
-        _whole_texts(arrays) if "whole_texts" in arrays else NO_WHOLE_TEXTS,
+        _whole_texts(arrays) if "whole_texts" in arrays or "whole_texts.keys" in arrays else NO_WHOLE_TEXTS,
         _journal_mark(metadata["journal"]) if "journal" in metadata else None,
     )
 
@@ -261,7 +261,7 @@ def _counts(
             ids,
             arrays.strings("documents.snippets", len(ids)),
             vectors,
-            _identities(arrays, len(ids)) if "documents.flags" in arrays else None,
+            _identities(arrays, len(ids)),
         )
     set_documents = arrays.numbers("counts.set_documents", np.int64, None, 1, sizes.documents + 1)
     require(set_documents.sum() == sizes.documents < _MOST_DOCUMENTS, "counts.set_documents")
@@ -277,9 +277,11 @@ def _counts(
     )
 
 
-def _identities(arrays: CheckedArrays, count: int) -> Identities:
+def _identities(arrays: CheckedArrays, count: int) -> Identities | None:
+    if not any(f"documents.{name}" in arrays for name in Identities._fields):
+        return None
     return Identities(
         arrays.plain("documents.id_keys", np.uint64, count),
         arrays.plain("documents.text_keys", np.uint64, count),
-        arrays.plain("documents.flags", np.uint8, count),
+        arrays.numbers("documents.flags", np.uint8, count, 0, int(GIVEN_ID | CORRECTION) + 1),
     )
