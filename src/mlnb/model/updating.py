@@ -27,7 +27,8 @@ from mlnb.training.negatives import takes_negatives
 
 # A model with no more counts than this is built anew in a few hundredths of a second, and needs no overlay.
 _TINY = 30_000
-_COUNTS_PER_LABEL = 10
+# What a label, and a stored document with its part in the linear weights, cost beside a count.
+_COUNTS_PER_LABEL, _COUNTS_PER_DOCUMENT = 10, 50
 
 
 def edit_of(
@@ -120,9 +121,10 @@ def updated(
 
 
 def _has_overlay(base: Parts) -> bool:
+    stored = 0 if base.document_ids is None else len(base.document_ids)
+    size = base.sizes.counts + _COUNTS_PER_LABEL * len(base.labels) + _COUNTS_PER_DOCUMENT * stored
     # Online TF-IDF makes a document's counts depend on those that it comes with.
-    is_tiny = base.sizes.counts + _COUNTS_PER_LABEL * len(base.labels) <= _TINY
-    return not is_tiny and base.settings.weighting != "online_tfidf"
+    return size > _TINY and base.settings.weighting != "online_tfidf"
 
 
 def _head(batches: Iterator[Documents], most: int) -> tuple[list[Documents], bool]:
