@@ -12,6 +12,7 @@ from storage.released import record
 
 import mlnb
 from mlnb.cli.app import run
+from mlnb.formats.readers.label_files import read_ids
 from mlnb.model import updating
 
 TEXTS, LABELS = corpus(600)
@@ -151,6 +152,52 @@ def test_a_model_that_stores_a_sample_cannot_forget(monkeypatch):
 def test_a_bad_correction_is_refused(model, options, cause):
     with pytest.raises(mlnb.UsageError, match=cause):
         model.update(**options)
+
+
+def test_corrections_that_replace_each_other_get_a_warning(model, way, caplog):
+    rows = [{"id": "d3", "text": TEXTS[3], "labels": [label]} for label in ("L001", "L002")]
+    model.update(table(rows[0]), replace=True).update(table(rows[1]), replace=True)
+    assert "a later row" not in caplog.text
+    assert scores(model.update(table(*rows), replace=True), TEXTS[3]) == {"L002": 1}
+    assert "1 of the rows, such as 'd3', are replaced by a later row" in caplog.text
+
+
+def test_a_correction_without_a_text_does_not_erase_the_stored_one(model, way):
+    with pytest.raises(mlnb.DataError, match="the id 'd3' has no text"):
+        model.update(table({"id": "d3", "text": " ", "labels": ["L001"]}), replace=True)
+    blank = table({"id": "blank", "text": "", "labels": ["L001"]})
+    assert model.update(blank, replace=True).update(blank, replace=True).describe()["documents"] == 601
+
+
+def test_a_correction_whose_id_gained_a_decimal_point_is_refused(model, way):
+    whole, pointed = (table({"id": own, "text": "heron", "labels": ["L001"]}) for own in ("17", "17.0"))
+    with pytest.raises(mlnb.DataError, match=r"the id '17\.0', but one has '17'"):
+        model.update(whole).update(pointed, replace=True)
+    both = model.update(whole).update(pointed)
+    assert both.update(pointed, replace=True).describe()["documents"] == 602
+
+
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [
+        ("Withdrawn in May\n\nreason,ID\nspam,d1\n", ["d1"]),
+        ("sep=;\nrow;id\n1;d7\n", ["d7"]),
+        ("Withdrawn\nrow\tid\n1\t7\n", ["7"]),
+        ("ic\nid\nie\t\n", ["ic", "id", "ie"]),
+    ],
+)
+def test_ids_to_forget_are_found_under_a_title(content, ids, tmp_path):
+    (tmp_path / "ids.txt").write_text(content)
+    assert read_ids(tmp_path / "ids.txt") == ids
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("ids.tsv", "line 1: expected one id a line"), ("ids.xlsx", "save them as CSV")]
+)
+def test_the_column_of_ids_to_forget_is_never_guessed(name, cause, tmp_path):
+    (tmp_path / name).write_text("row\tticket\n1\t7\n")
+    with pytest.raises(mlnb.DataError, match=cause):
+        read_ids(tmp_path / name)
 
 
 def test_a_merged_label_brings_its_names_and_its_place_in_the_hierarchy():

@@ -13,6 +13,7 @@ from mlnb.escaping import quoted
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.model.corrections import check_correctable, one_batch
 from mlnb.model.learning import check_encoder, dev_of, names_from, training_batches
+from mlnb.model.replacements import checked_replacements
 from mlnb.model.requests import label_collection
 from mlnb.overlay.amending import amended
 from mlnb.overlay.changes import Changes, Edit
@@ -58,6 +59,8 @@ def edit_of(
     if unknown := dropped and sorted(dropped.difference(overlay.labels.sorted)):
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
     merged, stream = _label_pairs(merge_labels), training_batches(documents, labels, threads)
+    if replace:
+        stream = checked_replacements(stream, overlay)
     if documents is not None or dev is not None:
         check_encoder(parts.settings, parts.encoder_fingerprint)
     return Edit(
@@ -109,6 +112,7 @@ def updated(
     if not (fits and _suits_the_overlay(overlay, head, edit)):
         whole = None if edit.batches is None else itertools.chain(head, batches)
         parts, changes = compact(overlay, edit._replace(batches=whole), threads, check_files)
+        _warn_of_overruled(changes)
         return Snapshot(parts), changes
     batch = one_batch(head, overlay.base, threads)
     check_files()
@@ -116,8 +120,17 @@ def updated(
         report_unlabelled(batch.source, _unlabelled(head), are_skipped=False)
     are_exact = np.ones(len(batch), np.bool_) if edit.replaces else None
     overlay, changes = amended(overlay, batch, are_exact, edit.forgotten, edit.names)
+    _warn_of_overruled(changes)
     snapshot = Snapshot(overlay)
     return snapshot.compacted(threads) if snapshot.is_due else snapshot, changes
+
+
+def _warn_of_overruled(changes: Changes) -> None:
+    if changes.overruled:
+        log.warning(
+            f"{len(changes.overruled):,} of the rows, such as {quoted(changes.overruled[0])}, are replaced by"
+            " a later row with the same id or text; to keep the labels of both, put them in one row"
+        )
 
 
 def _has_overlay(base: Parts) -> bool:

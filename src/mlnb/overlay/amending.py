@@ -208,4 +208,5 @@ def _with_details(
         documents.append(
             RemovedDocument(own_id, labels, bool(flags & CORRECTION), successor if is_same else None)
         )
-    return changes._replace(ids=ids, removed=documents)
+    overruled = [ledger.id_of(row) for row in successors if row >= first]
+    return changes._replace(overruled=overruled, ids=ids, removed=documents)

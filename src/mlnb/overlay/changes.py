@@ -44,6 +44,8 @@ class Changes(NamedTuple):
     new_labels: Sequence[str] = ()
     merged_labels: Sequence[str] = ()
     dropped_labels: Sequence[str] = ()
+    # The ids of the given documents that a later one of them replaced.
+    overruled: Sequence[str] = ()
     # These two are only for changes that went to the overlay and replaced.
     ids: Sequence[str] = ()
     removed: Sequence[RemovedDocument] = ()

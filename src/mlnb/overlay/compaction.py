@@ -137,7 +137,8 @@ def _replacing(ledger: Ledger, new: Tally, skips_unlabelled: bool) -> tuple[Ledg
     if skips_unlabelled:
         ledger = ledger.without(first + unlabelled)
         not_added.update(unlabelled.tolist())
-    return ledger, Changes(len(examples.ids) - len(not_added), len(successors))
+    overruled = [ledger.id_of(row) for row in successors if row >= first]
+    return ledger, Changes(len(examples.ids) - len(not_added), len(successors), overruled=overruled)
 
 
 def report_unlabelled(source: str, count: int, are_skipped: bool) -> None:

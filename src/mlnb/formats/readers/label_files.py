@@ -9,7 +9,7 @@ from typing import Any
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.opening.urls import redacted
-from mlnb.formats.readers.csv_records import QuotingError, csv_records
+from mlnb.formats.readers.csv_records import QuotingError, csv_records, loose_cells
 from mlnb.formats.tables.labels import clean_label, composed, label_text
 from mlnb.runtime.files import FilePath
 
@@ -50,16 +50,26 @@ def read_ids(ids: Any) -> list[str]:
 
 
 def read_id_file(path: FilePath) -> list[str]:
-    """One id a line, or a table's column `id`."""
-    name, lines = redacted(os.fspath(path)), list(filled_lines(path))
-    for delimiter in "\t,;" if lines else "":
-        header = [cell.strip(' "').casefold() for cell in lines[0][1].split(delimiter)]
-        if "id" in header:
-            column, rows = header.index("id"), _rows(name, lines[1:], delimiter)
-            return [
-                cells[column].strip() for _, cells in rows if column < len(cells) and cells[column].strip()
-            ]
-    return [cells[0].strip() for _, cells in _rows(name, lines, "\t") if cells[0].strip()]
+    """One id a line, or the column `id` of a CSV or TSV file."""
+    from mlnb.formats.files.detection import format_by_name
+
+    name = redacted(os.fspath(path))
+    if (kind := format_by_name(name)) not in (None, "csv", "tsv"):
+        raise DataError(f"{name}: ids cannot be read from {kind}; save them as CSV, or one a line")
+    lines = list(filled_lines(path))
+    for index, (_, line) in enumerate(lines[:_HEADER_LINES]):
+        for delimiter in "\t,;":
+            header = [cell.strip().casefold() for cell in loose_cells(line, delimiter)]
+            # Further down a list, a lone "id" is one of the ids.
+            if "id" in header and (index == 0 or len(header) > 1):
+                column, rows = header.index("id"), _rows(name, lines[index + 1 :], delimiter)
+                return [own for _, cells in rows if column < len(cells) and (own := cells[column].strip())]
+    rows = _rows(name, lines, "\t")
+    for number, cells in rows:
+        # A guess at the column could remove the wrong documents for good.
+        if "".join(cells[1:]).strip():
+            raise DataError(f"{name}, line {number}: expected one id a line, or a header with a column id")
+    return [cells[0].strip() for _, cells in rows]
 
 
 def read_hierarchy(hierarchy: FilePath | Iterable[Any]) -> list[tuple[str, str]]:
