@@ -105,6 +105,14 @@ def test_a_forgotten_document_leaves_no_trace(way, settings, comes_later):
     assert counts_of(forgetful) == counts_of(mlnb.train(table(*rows), threads=1, **settings))
 
 
+def test_a_forgotten_word_goes_though_another_document_has_the_same_stems(way):
+    secret = SECRET | {"text": "Xylophonists played"}
+    twin = SECRET | {"id": "twin", "text": "xylophonist plays"}
+    start = mlnb.train(table(secret, *numbered()[:200], twin), threads=1, stem="english")
+    assert b"xylophonists" in file_bytes(start)
+    assert b"xylophonists" not in file_bytes(start.update(forget=[SECRET["id"]])).lower()
+
+
 def test_a_row_without_an_id_never_replaces_by_its_number(way):
     new = shared_model("accurate").update(["heron egret"], [["bird"]], replace=True)
     assert new.describe()["documents"] == 601

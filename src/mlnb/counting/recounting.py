@@ -58,7 +58,9 @@ def without_documents(
     fresh = dataclasses.replace(fresh, spellings=counts.spellings.take(old_words), examples=kept)
     if not settings.stem:
         return fresh
-    gone = removed[~np.isin(examples.identified.text_keys[removed], kept.identified.text_keys)]
+    # One that only got other labels keeps its spellings. Under another id, the same stems may be other words.
+    before, after = (each.identified.text_keys ^ each.identified.id_keys for each in (examples, kept))
+    gone = removed[~np.isin(before[removed], after)]
     return _respelled(fresh, stored_documents(counts, gone).terms.keys, settings)
 
 
