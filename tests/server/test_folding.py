@@ -107,6 +107,16 @@ def test_a_retrained_model_takes_over_folded_and_unfolded_corrections(capfd):
     assert count(mlnb.load("tags.mlnb")) == 4
 
 
+def test_twins_that_an_undo_restored_keep_their_own_labels_in_the_journal():
+    live = server()
+    twins = [Correction("oak song", [label], None, False) for label in ("tree", "bird")]
+    live.learn(Corrections(twins), [])
+    before = Path("tags.mlnb.journal").read_bytes().splitlines()[1:]
+    live.fold()
+    assert count(alone()) == 6
+    assert Path("tags.mlnb.journal").read_bytes().splitlines()[1:] == before
+
+
 def test_an_update_in_place_and_a_server_lose_nothing_of_each_other():
     live = server()
     teach(live, "a", "oak song", "fish")

@@ -172,10 +172,10 @@ def test_only_a_learning_server_says_that_it_learns(learner, client):
     assert [each.get("/models").json()["models"][0]["learns"] for each in (learner, client)] == [True, False]
 
 
-def test_the_example_in_the_docs_is_accepted(learner):
+def test_the_example_in_the_docs_is_accepted_and_can_replace_no_real_document(learner):
     body = learner.get("/openapi.json").json()["paths"]["/learn"]["post"]["requestBody"]
     (example,) = body["content"]["application/json"]["schema"]["examples"]
-    assert learner.post("/learn", json=example).json()["ids"] == ["7"]
+    assert learner.post("/learn", json=example).json()["ids"][0].startswith("text-")
 
 
 def test_a_start_that_could_not_learn_is_refused(tmp_path, path, capfd):

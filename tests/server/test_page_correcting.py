@@ -282,3 +282,19 @@ def test_correcting_fits_a_phone_and_markup_stays_text(page, server):
     expect(page.locator("#entries")).to_contain_text(f"{MARKUP}!")
     assert page.locator("main img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+def test_a_long_name_breaks_after_its_punctuation(page, server):
+    name = "orchard.pruning_shears.SharpeningStones"
+    server.post("/learn", json={"model": "twin", "documents": [{"text": "whetstone", "labels": [name]}]})
+    page.set_viewport_size(PHONE)
+    visit(page, server, "?model=twin")
+    ask(page, "whetstone")
+    shown = page.locator(".kept .name")
+    expect(shown).to_have_text(name)
+    lines_of_parts = """name => [...name.childNodes].filter(part => part.length).map(part => {
+        const range = new Range();
+        range.selectNode(part);
+        return range.getClientRects().length;
+    })"""
+    assert shown.evaluate(lines_of_parts) == [1, 1, 1, 1]

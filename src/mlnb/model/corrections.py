@@ -83,15 +83,23 @@ def stored_labels(snapshot: Snapshot, documents: Sequence[Correction]) -> list[l
     given = block_of(_batch_of(documents), overlay.base.settings, with_unlabelled=True).identities
     assert given is not None
     rows = ledger.with_texts(given.text_keys)
-    stored, found = ledger.identities(rows), dict[tuple[int, int, bool], list[str]]()
+    stored, found = ledger.identities(rows), dict[tuple[int, int, bool], list[list[str]]]()
     for id_key, text_key, flags, labels in zip(
         *(each.tolist() for each in stored), overlay.labels_of(rows), strict=True
     ):
         # A correction without an id may have taken over one.
         for key in {0, id_key if flags & GIVEN_ID else 0}:
-            found[key, text_key, bool(flags & CORRECTION)] = labels
+            found.setdefault((key, text_key, bool(flags & CORRECTION)), []).append(labels)
     keys = zip((given.id_keys * given.have(GIVEN_ID)).tolist(), given.text_keys.tolist(), strict=True)
-    return [found.get((*key, document.is_exact)) for key, document in zip(keys, documents, strict=True)]
+    return [
+        _own_among(found.get((*key, document.is_exact), []), document.labels)
+        for key, document in zip(keys, documents, strict=True)
+    ]
+
+
+def _own_among(stored: Sequence[list[str]], given: Sequence[str]) -> list[str] | None:
+    """Inexact twins are stored side by side, and only their labels tell them apart."""
+    return next((labels for labels in stored if set(labels) == set(given)), stored[-1] if stored else None)
 
 
 def _batch_of(documents: Sequence[Correction]) -> Documents:

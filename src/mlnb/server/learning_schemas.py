@@ -34,7 +34,8 @@ class LearnRequest(BaseModel):
         extra="forbid",
         json_schema_extra={
             "examples": [
-                {"documents": [{"id": "7", "text": "How long should dough rise?", "labels": ["bread"]}]}
+                # No id: trying the example would replace the real document that has it.
+                {"documents": [{"text": "How long should dough rise?", "labels": ["bread"]}]}
             ]
         },
     )

@@ -6,6 +6,12 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/** For labels such as paths and URIs, whose lines would otherwise break in mid-word. */
+export function setName(element, name) {
+  if (element.textContent === name) return;
+  element.replaceChildren(...name.split(/(?<=[._/:])(?=\p{L})/u).flatMap((part) => [part, document.createElement("wbr")]));
+}
+
 export function say(id, message, isError = false) {
   setText(byId(id), message);
   byId(id).classList.toggle("error", isError);

@@ -1,6 +1,6 @@
 // The list of labels. It is one stop for Tab, and the arrow keys move within it.
 
-import { byId, fromTemplate, setText, show } from "./dom.js";
+import { byId, fromTemplate, setName, setText, show } from "./dom.js";
 import { currentDraft, tick, ticked } from "./drafts.js";
 import { isWide } from "./explanation.js";
 import { canCorrect, passing, state, update } from "./state.js";
@@ -92,8 +92,8 @@ function fill({ label, name, score, isNew }, isKept, isPassed) {
   element.classList.toggle("kept", isKept);
   element.classList.toggle("rejected", isPassed && !isKept);
   element.classList.toggle("picked", label === state.picked);
-  setText(part(".name"), name);
-  setText(part(".id"), name === label ? "" : label);
+  setName(part(".name"), name);
+  setName(part(".id"), name === label ? "" : label);
   setText(part(".unseen"), isKept ? "" : " (left out)");
   setText(part(".change"), isKept === isPassed ? "" : isPassed ? "rejected" : isNew ? "new" : "added");
   setText(part(".score"), score === undefined ? "" : spelled(score));

@@ -1,7 +1,7 @@
 // Adding a label: a combobox that searches the model's labels, and a form for one that it lacks.
 
 import { call } from "./api.js";
-import { byId, fromTemplate, say, show } from "./dom.js";
+import { byId, fromTemplate, say, setName, show } from "./dom.js";
 import { tick } from "./drafts.js";
 import { canCorrect, sameQuestion, state, update } from "./state.js";
 import { counted } from "./wording.js";
@@ -75,7 +75,7 @@ function optionRow(option, place) {
   const row = Object.assign(fromTemplate("match-row"), { id: `match-${place}` });
   const { label, name, isNew } = option;
   row.classList.toggle("new", Boolean(isNew));
-  row.querySelector(".match").textContent = isNew ? `Make a new label “${name}”` : name;
+  setName(row.querySelector(".match"), isNew ? `Make a new label “${name}”` : name);
   row.querySelector(".quiet").textContent = isNew || name === label ? "" : label;
   row.addEventListener("click", () => choose(option));
   return row;
