@@ -298,4 +298,5 @@ def test_kills_lose_nothing(tmp_path):
     (tmp_path / "kills").mkdir()
     counts = kills.run(tmp_path / "kills", kills=2, documents=300, longest=2.5, seed=1)
     assert counts["kills"] == 2
+    assert counts["folds finished"] > 0
     assert counts["requests acknowledged"] > 0 < counts["predictions"]
