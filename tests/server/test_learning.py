@@ -102,6 +102,14 @@ def test_forgetting_soon_leaves_no_trace_on_disk(learner, path):
     assert "mlnb_swaps_total{" not in learner.get("/metrics").text
 
 
+def test_documents_of_one_request_that_replace_each_other_get_a_warning(learner):
+    rows = [{"id": "twice", "text": "eel pie", "labels": [label]} for label in (BREAD, FISH)]
+    (warning,) = learn(learner, *rows)["warnings"]
+    assert "1 of them, such as 'twice', gave way" in warning
+    assert answer(learner, "eel pie")["labels"] == [FISH]
+    assert "warnings" not in learn(learner, rows[0])
+
+
 def test_annifs_route_learns_and_replaces(learner):
     documents, _ = sizes(learner)
     for subjects in ([{"uri": BREAD}], [{"uri": "http://example.org/jam", "label": "Jam"}]):

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from mlnb.errors import ModelError, OutputError
+from mlnb.escaping import quoted
 from mlnb.formats.tables.labels import clean_label
 from mlnb.model.corrections import Correction, Corrections
 from mlnb.overlay.changes import Changes
@@ -57,6 +58,11 @@ def _learn(live: LiveModel, asked: LearnRequest) -> dict[str, Any]:
         log.warning(f"{error}; refused a correction")
         cause = getattr(error.__cause__, "strerror", None) or "see the server's log"
         raise HTTPException(507, f"the journal cannot be written ({cause}), so nothing has changed") from None
+    if changes.overruled:
+        warnings.append(
+            f"documents: {len(changes.overruled):,} of them, such as {quoted(changes.overruled[0])}, gave way"
+            " to a later one with the same id or text; to keep the labels of both, put them in one document"
+        )
     reply: dict[str, Any] = {
         "added": changes.added,
         "replaced": changes.replaced,
