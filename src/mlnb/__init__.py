@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mlnb.model import Model, load, merge, train
     from mlnb.predictions import Explanation, Neighbour, Prediction, Predictions, WordEvidence
     from mlnb.settings import Settings
+    from mlnb.splitting.splitter import split
     from mlnb.tuning.tuner import Tuning, tune
 
 __version__ = "0.2.0"
@@ -32,6 +33,7 @@ __all__ = [
     "load",
     "merge",
     "read",
+    "split",
     "train",
     "tune",
 ]
@@ -44,6 +46,7 @@ _HOMES = {
     "Settings": "settings",
     "evaluate": "evaluation.scoring",
     "read": "formats.corpus",
+    "split": "splitting.splitter",
 }
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from mlnb import MlnbError, read, split, train
 from mlnb.formats.batching import batches
 from mlnb.formats.opening import blocks
 
@@ -163,3 +164,36 @@ def test_what_cannot_be_split_is_refused(mlnb):
     assert mlnb("split", "a.tsv", "-o", "out", "--dev", 80).failed(1, "none for training")
     assert mlnb("split", "-", "-o", "out").failed(2, "twice")
     assert mlnb("split", "missing.tsv", "-o", "out").failed(1, "no such file")
+
+
+def test_python_writes_what_the_command_does(mlnb):
+    Path("a.csv").write_text("note,about\n" + "".join(f"{text},{label}\n" for text, label in ROWS))
+    flags = ["--text-column=note", "--label-column=about", "--dev=5", "--eval=7", "--seed=3"]
+    assert mlnb("split", "a.csv", "-o", "out", *flags).status == 0
+    paths = split(read("a.csv", text_column="note", label_column="about"), Path("py"), dev=5, eval=7, seed=3)
+    assert paths == (Path("py/train.csv"), Path("py/dev.csv"), Path("py/eval.csv"))
+    assert [path.read_bytes() for path in paths] == [path.read_bytes() for path in parts()]
+
+
+@pytest.mark.parametrize(
+    ("file", "output", "options", "phrase"),
+    [
+        ("train.tsv", ".", {}, "would overwrite the input"),
+        ("train.tsv", "models", {}, "this file is a model"),
+        ("train.tsv", "out", {"dev": 0.1}, "dev must be a whole number"),
+        ("train.tsv", "out", {"eval": -1}, "eval must be a whole number"),
+        ("train.tsv", "out", {"seed": None}, "seed must be a whole number"),
+        ("train.tsv", "out", {"dev": 90}, "leaves none for training"),
+        ("train.tsv", None, {}, "output is the path of a folder"),
+        (["a text", "another"], "out", {}, "one file or the result of read, not list"),
+        (read(["train.tsv", "train.tsv"]), "out", {}, "one file, not 2"),
+    ],
+)
+def test_python_refuses_a_bad_call_and_changes_no_file(mlnb, file, output, options, phrase):
+    Path("train.tsv").write_bytes(TSV)
+    Path("models").mkdir()
+    train("train.tsv", preset="paper").save("models/dev.tsv")
+    before = {path: path.read_bytes() for path in Path().rglob("*.tsv")}
+    with pytest.raises(MlnbError, match=phrase):
+        split(file, output, **options)
+    assert {path: path.read_bytes() for path in Path().rglob("*.tsv")} == before

@@ -8,11 +8,12 @@ import click
 
 from mlnb.cli import options
 from mlnb.cli.summary import save_model
-from mlnb.cli.targets import check_model_target, is_same_file
+from mlnb.cli.targets import check_model_target
 from mlnb.errors import ModelError, UsageError
 from mlnb.formats.opening.urls import redacted
 from mlnb.runtime.files import is_stream
 from mlnb.runtime.reporting import log
+from mlnb.storage.outputs import is_same_file
 from mlnb.storage.replacing import update_lock
 from mlnb.storage.signature import is_model_file
 

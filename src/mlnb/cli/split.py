@@ -1,15 +1,8 @@
 """`mlnb split`."""
 
-import os
-
 import click
 
 from mlnb.cli import options
-from mlnb.cli.targets import check_target, make_folder
-from mlnb.cli.terminal import counted
-from mlnb.errors import UsageError
-from mlnb.formats.opening.urls import arff_label_file
-from mlnb.runtime.reporting import log
 
 
 @click.command()
@@ -42,16 +35,6 @@ def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed:
     labelled documents are drawn for dev and eval. Documents with the same text, apart from letter case and
     spacing, or with the same counts, stay together. FILE is read twice, so it cannot be a pipe.
     """
-    from mlnb.splitting.splitter import part_paths, split_file
+    from mlnb.splitting.splitter import split
 
-    corpus = options.read_documents(file)
-    paths = part_paths(file, folder)
-    make_folder(folder)
-    for path in paths:
-        if os.path.isdir(file) and os.path.lexists(path):
-            raise UsageError(f"{path}: this exists already, and split never replaces a folder")
-        check_target(path, [file])
-        if os.path.isfile(arff_label_file(file)):
-            check_target(arff_label_file(path), [file])
-    for path, size in zip(paths, split_file(corpus, paths, dev, evaluation, seed), strict=True):
-        log.info(f"wrote {path}: {counted(size, 'document')}")
+    split(options.read_documents(file), folder, dev=dev, eval=evaluation, seed=seed)

@@ -78,7 +78,7 @@ def assign_splits(
     if sum(wanted.values()) >= labelled:
         raise DataError(
             f"{name}: holding out {sum(wanted.values()):,} of its {labelled:,} labelled documents "
-            "leaves none for training; lower --dev or --eval"
+            "leaves none for training; ask for fewer in dev or eval"
         )
     candidates, bad = _first_groups(np.concatenate(kept), groups), np.concatenate(dropped)
     splits = np.append(_splits_of_candidates(candidates, wanted), np.full(len(bad), DROPPED))

@@ -5,24 +5,83 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
 
 import numpy as np
 
 from mlnb.errors import UsageError
-from mlnb.formats.corpus import Corpus
+from mlnb.formats.corpus import Corpus, read
 from mlnb.formats.files import detection
 from mlnb.formats.files.dispatch import parse_file
 from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.streams import COMPRESSIONS, check_exists, open_input
+from mlnb.formats.opening.urls import arff_label_file
 from mlnb.formats.readers import jsonl
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
-from mlnb.runtime.files import atomic_write
-from mlnb.runtime.reporting import progress
+from mlnb.runtime.files import FilePath, atomic_write
+from mlnb.runtime.reporting import log, progress
 from mlnb.splitting import copying
 from mlnb.splitting.sampling import assign_splits
+from mlnb.storage.outputs import check_output, make_folder
 
 _PARTS = ("train", "dev", "eval")
 _ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", re.IGNORECASE)
+
+
+def split(
+    file: FilePath | Corpus,
+    output: FilePath,
+    *,
+    dev: int | None = None,
+    eval: int | None = None,
+    seed: int = 0,
+) -> tuple[Path, Path, Path]:
+    """Split a file of documents into train, dev and eval files in the folder `output`. Returns their paths.
+
+    `file` is a path or the result of `read`, and the parts keep its format. `dev` and `eval` are numbers of
+    documents: by default 1,000 and 2,000, or a tenth and a fifth of all if that is fewer. Duplicates stay
+    together, and `seed` decides which are drawn.
+
+    >>> import pathlib
+    >>> _ = pathlib.Path("all.tsv").write_text("".join(f"oak {n}\\ttree\\n" for n in range(10)))
+    >>> train, dev, test = mlnb.split("all.tsv", "parts", dev=2, eval=3)
+    >>> test.name, len(test.read_text().splitlines())
+    ('eval.tsv', 3)
+    """
+    if not isinstance(file, str | os.PathLike | Corpus):
+        raise UsageError(f"split takes the path of one file or the result of read, not {type(file).__name__}")
+    if not isinstance(output, str | os.PathLike):
+        raise UsageError(f"output is the path of a folder, not {type(output).__name__}")
+    corpus, folder = file if isinstance(file, Corpus) else read(file), os.fsdecode(output)
+    if len(corpus.paths) > 1:
+        raise UsageError(f"split takes one file, not {len(corpus.paths)}")
+    dev = None if dev is None else _whole("dev", dev)
+    eval = None if eval is None else _whole("eval", eval)
+    seed, paths = _whole("seed", seed), part_paths(corpus.paths[0], folder)
+    _prepare(corpus, folder, paths)
+    for path, size in zip(paths, split_file(corpus, paths, dev, eval, seed), strict=True):
+        log.info(f"wrote {path}: {size:,} document{'s' * (size != 1)}")
+    train, development, evaluation = map(Path, paths)
+    return train, development, evaluation
+
+
+def _whole(name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 0 <= value <= 2**63:
+        raise UsageError(f"{name} must be a whole number from 0 to 2**63, not {value!r}")
+    return int(value)
+
+
+def _prepare(corpus: Corpus, folder: str, paths: list[str]) -> None:
+    """Make the folder, and fail before any work if a part would destroy something."""
+    (file,) = corpus.paths
+    make_folder(folder)
+    for path in paths:
+        if os.path.isdir(file) and os.path.lexists(path):
+            raise UsageError(f"{path}: this exists already, and split never replaces a folder")
+        check_output(path, [file, corpus.arff_labels])
+        if os.path.isfile(arff_label_file(file)):
+            check_output(arff_label_file(path), [file, corpus.arff_labels])
 
 
 def part_paths(path: str, folder: str) -> list[str]:
