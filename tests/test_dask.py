@@ -171,6 +171,15 @@ def test_predictions_stream_and_the_model_is_there_only_meanwhile(client, model)
     assert models() == [[], []]
 
 
+def test_a_tuning_for_rankings_trains_the_model_that_it_scored(client):
+    documents, dev = columns(NOISY[100:]), columns(NOISY[:100])
+    options = {"dev": dev, "preset": "fast", "metric": "ndcg@5", "trials": 4}
+    tuning = mlnb.dask.tune(*documents, scheduler=client, **options)
+    assert tuning == mlnb.tune(*documents, **options)
+    model = mlnb.dask.train(*documents, scheduler=client, config=tuning)
+    assert mlnb.evaluate(model, *dev)["ndcg@5"] == pytest.approx(tuning.score)
+
+
 def test_the_commands_write_what_they_write_locally(client, long_file, capfd):
     def outputs(*flags):
         write_tsv(Path("small.tsv"), NOISY)

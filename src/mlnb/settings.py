@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from mlnb.errors import UsageError
 
@@ -294,16 +294,44 @@ def _number(value: object) -> float:
         return math.nan
 
 
+@runtime_checkable
+class HasSettings(Protocol):
+    """Such as the result of `tune`, whose class belongs to a later layer."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+
+Config = str | os.PathLike[str] | Settings | HasSettings
+
+
 def choose_settings(
-    preset: str | None, config: str | os.PathLike[str] | None, values: Mapping[str, object]
+    preset: str | None, config: Config | None, values: Mapping[str, object]
 ) -> tuple[Settings, frozenset[str]]:
-    """A preset, then a TOML file, then single values. Also the names set, which calibration keeps."""
-    chosen = {**({} if config is None else read_toml(config)), **values}
+    """A preset, then a config, then single values. Also the names set, which calibration keeps."""
+    for name, value in {"preset": preset, **values}.items():
+        if isinstance(value, Settings | HasSettings):
+            raise UsageError(f"give the {type(value).__name__} as config=, not as {name}=")
+    chosen = {**_values_of(config), **values}
     named = chosen.pop("preset", "accurate" if preset is None else preset)
     start = PRESETS[str(parse_value("preset", named))]
     if preset is not None and parse_value("preset", preset) != start.preset:
-        raise UsageError(f"{config} holds settings for the preset {start.preset}, not {preset}")
+        source = config if isinstance(config, str | os.PathLike) else "config"
+        raise UsageError(f"{source} holds settings for the preset {start.preset}, not {preset}")
     return changed(start, chosen), frozenset(chosen)
+
+
+def _values_of(config: Config | None) -> dict[str, object]:
+    if config is None:
+        return {}
+    if isinstance(config, str | os.PathLike):
+        return read_toml(config)
+    settings = config.settings if isinstance(config, HasSettings) else config
+    if not isinstance(settings, Settings):
+        raise UsageError(
+            f"config is the path of a TOML file, a Tuning or a Settings, not {type(config).__name__}"
+        )
+    return dataclasses.asdict(settings)
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, object]:

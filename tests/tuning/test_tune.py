@@ -42,18 +42,63 @@ def spy(monkeypatch, owner, name):
 
 @pytest.mark.parametrize(
     ("preset", "method", "metric"),
-    [("paper", "random", "micro_f1"), ("fast", "spsa", "macro_f1"), ("accurate", "random", "example_f1")],
+    [
+        ("paper", "random", "micro_f1"),
+        ("fast", "spsa", "macro_f1"),
+        ("accurate", "random", "example_f1"),
+        ("paper", "spsa", "f1@5"),
+        ("fast", "random", "ndcg@5"),
+        ("accurate", "random", "ndcg@5"),
+    ],
 )
-def test_training_with_the_file_gives_the_tuned_score(tmp_path, preset, method, metric):
+def test_training_with_the_result_gives_the_tuned_score(tmp_path, preset, method, metric):
     tuning = tune(preset=preset, method=method, metric=metric)
     tuning.save(tmp_path / "tuned.toml")
     model = mlnb.train(*TRAIN, config=tmp_path / "tuned.toml")
     assert model.settings == tuning.settings
     assert mlnb.evaluate(model, *DEV)[metric] == pytest.approx(tuning.score)
     assert tuning.score >= tuning.start_score
-    untuned = mlnb.train(*TRAIN, preset=preset, metric=metric, dev=DEV if preset == "fast" else None)
+    assert (tuning.metric, model.settings.metric) == (metric, "micro_f1" if "@" in metric else metric)
+    assert pickle.dumps(mlnb.train(*TRAIN, config=tuning)) == pickle.dumps(model)
+    untuned = mlnb.train(
+        *TRAIN, preset=preset, metric=model.settings.metric, dev=DEV if preset == "fast" else None
+    )
     assert mlnb.evaluate(untuned, *DEV)[metric] == pytest.approx(tuning.start_score)
     assert tuning.trials == 12
+
+
+def test_the_result_is_a_config_like_its_file():
+    tuning = tune(preset="fast", trials=4)
+    assert mlnb.train(*TRAIN, config=tuning.settings, preset="fast").settings == tuning.settings
+    assert mlnb.train(*TRAIN, config=tuning, shortlist=7).settings == changed(
+        tuning.settings, {"shortlist": 7}
+    )
+    again = tune(config=tuning, search=["label_weight"], metric="nDCG@5", trials=2)
+    assert again.start_score == pytest.approx(
+        mlnb.evaluate(mlnb.train(*TRAIN, config=tuning), *DEV)["ndcg@5"]
+    )
+    for options, phrase in [
+        ({"settings": tuning.settings}, "give the Settings as config=, not as settings="),
+        ({"preset": tuning}, "give the Tuning as config="),
+        ({"config": tuning, "preset": "paper"}, "^config holds settings for the preset fast"),
+        ({"config": tuning.changes}, "a Tuning or a Settings, not dict"),
+    ]:
+        with pytest.raises(mlnb.UsageError, match=phrase):
+            mlnb.train(*TRAIN, **options)
+
+
+def test_a_search_for_rankings_leaves_good_sets(monkeypatch):
+    def micro_f1():
+        tuning = tune(preset="fast", metric="ndcg@5", search=["label_weight"], label_weight=0.002)
+        return mlnb.evaluate(mlnb.train(*TRAIN, config=tuning), *DEV)["micro_f1"]
+
+    refitted = micro_f1()
+    monkeypatch.setattr(tuner, "_with_fitted_bonus", lambda _, settings, __: settings)
+    assert refitted > micro_f1()
+
+
+def test_a_search_for_rankings_moves_nothing_that_only_sets_depend_on():
+    assert settings_moved(preset="fast") - settings_moved(preset="fast", metric="f1@5") == {"label_bonus"}
 
 
 @pytest.mark.parametrize("method", ["random", "spsa"])
@@ -100,12 +145,13 @@ def test_every_searchable_setting_can_move():
     assert settings_moved(preset="paper", search=list(STEPS)) == set(STEPS)
 
 
-def test_a_proxy_evaluation_that_cuts_nothing_scores_as_a_trial_does():
+@pytest.mark.parametrize("metric", ["micro_f1", "ndcg@5", "f1@5"])
+def test_a_proxy_evaluation_that_cuts_nothing_scores_as_a_trial_does(metric):
     model = mlnb.train(*TRAIN, preset="paper")
-    stage = proxy.ProxyEvaluation(model._parts, dev_of(DEV, model.settings, 1), 1)
+    stage = proxy.ProxyEvaluation(model._parts, dev_of(DEV, model.settings, 1), metric, 1)
     changes = [{"label_weight": weight, "size_prior": 0.5} for weight in (0.1, 0.5, 0.9)]
     scores = [result.score for result in stage.run_batch([changed(model.settings, each) for each in changes])]
-    assert scores == pytest.approx([mlnb.evaluate(model, *DEV, **each)["micro_f1"] for each in changes])
+    assert scores == pytest.approx([mlnb.evaluate(model, *DEV, **each)[metric] for each in changes])
     assert len(set(scores)) == 3
 
 
@@ -209,6 +255,7 @@ def test_held_out_documents_and_their_copies_are_not_trained_on(caplog):
     ("options", "phrase"),
     [
         ({"method": "grid"}, "method must be"),
+        ({"metric": "ndcg@3"}, "metric must be one of micro_f1, .*ndcg@5, f1@5"),
         ({"time": float("nan")}, "time must be"),
         ({"trials": 1.5}, "trials must be a whole"),
         ({"max_size": "big"}, "max_size must be"),
@@ -245,10 +292,14 @@ def command(tmp_path, monkeypatch):
     ]
 
 
-def test_the_command_writes_what_train_reads(command):
-    assert run([*command, "--trials", "8", "-o", "tuned.toml"]) == 0
+@pytest.mark.parametrize("metric", ["macro_f1", "ndcg@5", "f1@5"])
+def test_the_command_writes_what_train_reads(command, metric, capfd):
+    assert run([*command, "--dev", "train.tsv", "--metric", metric, "--trials", "8", "-o", "tuned.toml"]) == 0
     assert run(["train", "train.tsv", "--config", "tuned.toml", "-o", "model.mlnb"]) == 0
     assert vars(mlnb.load("model.mlnb").settings) == read_toml("tuned.toml")
+    score = f"{metric} {mlnb.evaluate(mlnb.load('model.mlnb'), 'train.tsv')[metric]:.4f}"
+    assert score in capfd.readouterr().err
+    assert score in Path("tuned.toml").read_text()
     assert run([*command, "-o", "train.tsv"]) == 2
 
 

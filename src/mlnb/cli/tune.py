@@ -10,6 +10,7 @@ from mlnb.cli import options
 from mlnb.cli.targets import check_settings_target
 from mlnb.cli.terminal import counted
 from mlnb.runtime.reporting import log
+from mlnb.tuning.metrics import METRICS
 
 
 @click.command()
@@ -20,7 +21,7 @@ from mlnb.runtime.reporting import log
 @click.option(
     "--method", type=click.Choice(["random", "spsa"]), default="random", help="Random Optimization or SPSA."
 )
-@options.setting_choice("metric", "The measure to raise.")
+@click.option("--metric", type=click.Choice(METRICS), help="The measure to raise.  [default: micro_f1]")
 @click.option("--time", type=float, metavar="SECONDS", help="When to stop.  [default: 60, without --trials]")
 @click.option("--trials", type=int, metavar="N", help="Stop after this many trials.")
 @click.option("--search", metavar="NAME", multiple=True, help="Search only this setting. Repeatable.")
@@ -52,7 +53,8 @@ def tune(
     A setting that is given a value keeps it, unless --search names it. Ctrl-C ends the search and writes the
     best so far.
     """
-    settings = options.settings_from(assignments, preset=preset, metric=metric, seed=seed)
+    settings = options.settings_from(assignments, preset=preset, seed=seed)
+    settings["metric"] = metric or settings.get("metric")
     options.check_one_standard_input(*files, dev)
     inputs = [*files, dev, *(keywords[name] for name in ("label_names", "hierarchy", "config"))]
     check_settings_target(output, inputs)
@@ -74,7 +76,7 @@ def tune(
     for line in describe_changes(tuning):
         log.info(line)
     log.info(
-        f"wrote {output}: {tuning.settings.metric} {tuning.score:.4f}, from {tuning.start_score:.4f}, "
+        f"wrote {output}: {tuning.metric} {tuning.score:.4f}, from {tuning.start_score:.4f}, "
         f"in {counted(tuning.trials, 'trial')}"
     )
     if tuning.interrupted:

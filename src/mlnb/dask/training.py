@@ -10,10 +10,9 @@ from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.model import Model
 from mlnb.model.learning import check_encoder, dev_of, finish_training, recipe_of, train_parts
 from mlnb.parts import Recipe
-from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import Message, progress
 from mlnb.runtime.threads import thread_count
-from mlnb.settings import Settings
+from mlnb.settings import Config, Settings
 from mlnb.training.tally import Tally, add_tallies, count_documents
 
 # The settings, the named labels, and the fingerprint of the encoder if there is one.
@@ -29,7 +28,7 @@ def train(
     dev: Any = None,
     label_names: Any = None,
     hierarchy: Any = None,
-    config: FilePath | None = None,
+    config: Config | None = None,
     threads: int | None = None,
     **settings: Any,
 ) -> Model:

@@ -13,9 +13,8 @@ from mlnb.formats.batching import batches
 from mlnb.formats.opening.urls import is_url, redacted
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.parts import Parts, Recipe
-from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import log
-from mlnb.settings import Settings, changed, choose_settings
+from mlnb.settings import Config, Settings, changed, choose_settings
 from mlnb.text.languages import check_language_code
 from mlnb.text.words import check_language
 from mlnb.training.development import usable
@@ -38,13 +37,11 @@ def names_from(label_names: Any) -> dict[str, list[str]]:
 
 
 def recipe_of(
-    preset: str | None, label_names: Any, hierarchy: Any, config: FilePath | None, values: Mapping[str, Any]
+    preset: str | None, label_names: Any, hierarchy: Any, config: Config | None, values: Mapping[str, Any]
 ) -> Recipe:
     from mlnb.formats.readers.label_files import read_hierarchy
 
-    if not isinstance(config, str | os.PathLike | None):
-        raise UsageError(f"config is the path of a TOML file, not {type(config).__name__}")
-    if config is not None and is_url(os.fspath(config)):
+    if isinstance(config, str | os.PathLike) and is_url(os.fspath(config)):
         raise UsageError(f"{redacted(os.fspath(config))}: config is the path of a TOML file, not a URL")
     settings, pinned = choose_settings(
         preset, config, {name: value for name, value in values.items() if value is not None}

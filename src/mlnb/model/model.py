@@ -26,7 +26,7 @@ from mlnb.predictions import Explanation, PredictionBatch, Predictions
 from mlnb.runtime.files import FilePath, is_stream
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import thread_count
-from mlnb.settings import Settings
+from mlnb.settings import Config, Settings
 from mlnb.storage.container import FORMAT_VERSION, write_container
 from mlnb.storage.journal import journal_of, read_on
 from mlnb.storage.mapping import MappedFiles, open_model_file
@@ -259,7 +259,7 @@ def train(
     dev: Any = None,
     label_names: Any = None,
     hierarchy: Any = None,
-    config: FilePath | None = None,
+    config: Config | None = None,
     threads: int | None = None,
     **settings: Any,
 ) -> Model:
@@ -267,8 +267,8 @@ def train(
 
     `dev` is a file or a (texts, labels) pair; it fits thresholds and calibration, and is not counted.
     `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. With names, there
-    need be no documents. Settings come from `preset` (by default "accurate"), then the TOML file `config`,
-    then `settings`.
+    need be no documents. Settings come from `preset` (by default "accurate"), then `config` (a TOML file,
+    the result of `tune`, or a `Settings`), then `settings`.
 
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish", "lake"]], preset="fast")
     <mlnb.Model fast: 3 labels from 2 documents>

@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
+from mlnb.decoding.answers import Selection, answer
 from mlnb.decoding.decoder import Decoder, Shortlist, plan_search, propose, shortlist_of
 from mlnb.decoding.search import ALL_ALLOWED, Matches
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Documents
 from mlnb.measures.label_rows import LabelRows
+from mlnb.measures.ranks import CUTOFFS, RankMeasures
 from mlnb.parts import Parts
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map
@@ -24,6 +26,7 @@ from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import pieces_of
 from mlnb.training.metric import Metric
 from mlnb.training.tally import read_dev
+from mlnb.tuning.metrics import RANKING_METRICS
 from mlnb.tuning.study import SearchBudget, Study
 from mlnb.tuning.trials import TrialResult
 
@@ -52,8 +55,12 @@ def search_by_proxy(
     now = time.monotonic()
     budget = SearchBudget(max(main.budget.started + main.budget.seconds - now, 1e-3) / 2, _TRIALS, now)
     progress("tuning by proxy")
-    proxy = ProxyEvaluation(parts, read_dev(dev, parts.settings, threads, parts.is_text), threads)
-    study = Study(parts.settings, proxy.run_batch, main.optimizer_type, budget, stage="tuning by proxy")
+    proxy = ProxyEvaluation(
+        parts, read_dev(dev, parts.settings, threads, parts.is_text), main.metric, threads
+    )
+    study = Study(
+        parts.settings, main.metric, proxy.run_batch, main.optimizer_type, budget, stage="tuning by proxy"
+    )
     study.run(names, parts, 1)
     # Long steps come only after a stalled search: taken first, they can lead to a poorer optimum.
     if (reached := study.best[1].score) <= _STALLED * study.first.score:
@@ -67,8 +74,8 @@ def search_by_proxy(
 class ProxyEvaluation:
     """Scores decoding settings on shortlists that were made once."""
 
-    def __init__(self, parts: Parts, dev: Labelled, threads: int) -> None:
-        self._index, self._threads = parts.index, threads
+    def __init__(self, parts: Parts, dev: Labelled, metric: str, threads: int) -> None:
+        self._index, self._name, self._threads = parts.index, metric, threads
         whole = Decoder(parts.index, parts.settings)
         by_words = {"order": "score", "shortlist": _BEST_FITTING, "prior_exponent": 0, "frequency_weight": 0}
         fitting = Decoder(parts.index, changed(parts.settings, by_words))
@@ -79,13 +86,29 @@ class ProxyEvaluation:
             self._shortlists.append(shortlist)
             if sum(len(each.matches.values) for each in self._shortlists) > _MOST_POSTINGS:
                 break
-        truths = [truth for _, truth in pieces[: len(self._shortlists)]]
-        self._metric = Metric.of([each.listed for each in self._shortlists], truths, parts.settings.metric)
+        self._truths = [truth for _, truth in pieces[: len(self._shortlists)]]
+        listed = [each.listed for each in self._shortlists]
+        self._metric = Metric.of(listed, self._truths, parts.settings.metric)
 
     def run_batch(self, batch: Sequence[Settings]) -> Iterator[TrialResult]:
-        return (TrialResult(self._score(Decoder(self._index, settings))) for settings in batch)
+        score = self._score_rankings if self._name in RANKING_METRICS else self._score_sets
+        return (TrialResult(score(Decoder(self._index, settings))) for settings in batch)
 
-    def _score(self, decoder: Decoder) -> float:
+    def _score_rankings(self, decoder: Decoder) -> float:
+        def rank(shortlist: Shortlist) -> LabelRows:
+            decision = decoder.decide(decoder.rescored(shortlist), False)
+            best, space = Selection(False, 0.0, 0, max(CUTOFFS)), workspace(self._index.postings.columns)
+            (offsets, labels, _), _ = answer(decision, best, ALL_ALLOWED, space)
+            return LabelRows(offsets, labels)
+
+        ranks = RankMeasures()
+        for truth, ranking in zip(
+            self._truths, ordered_map(rank, self._shortlists, self._threads), strict=True
+        ):
+            ranks.add(LabelRows(*truth), ranking)
+        return ranks.scores()[self._name]
+
+    def _score_sets(self, decoder: Decoder) -> float:
         def choose(shortlist: Shortlist) -> Bools:
             return decoder.decide(decoder.rescored(shortlist), True).chosen
 

@@ -10,6 +10,7 @@ from mlnb.parts import Parts, Recipe
 from mlnb.runtime.types import Bools, Doubles
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.training.calibration import moved
+from mlnb.tuning.metrics import RANKING_METRICS
 
 # Every setting that can be searched, with a sizeable step on its own scale.
 STEPS = {
@@ -46,13 +47,15 @@ _OF_THE_PAPER = (
 )
 _OF_EVERY_OTHER = ("length_power", "mass_smoothing", "label_weight", "background_share", "query_power")
 _OF_SETS = ("size_prior", "prior_exponent", "frequency_weight", "label_bonus")
+# These leave the order of the labels alone, so a search for a good one would move them at random.
+_NOT_OF_RANKINGS = {"label_bonus", "iteration_threshold"}
 # On a log scale 0 is infinitely far away. These stand next to it, where it means "none".
 _JUST_ABOVE_ZERO = {"prune_threshold": 1e-3, "rejection_margin": 0.03, "prior_exponent": 0.01}
 _FARTHEST = 12
 
 
 def names_to_search(
-    recipe: Recipe, wanted: Collection[str] | None, caps_size: bool, caps_latency: bool
+    recipe: Recipe, wanted: Collection[str] | None, metric: str, caps_size: bool, caps_latency: bool
 ) -> list[str]:
     """The settings wanted, or else the usual ones for this kind of model that the user has not set."""
     if wanted is not None:
@@ -60,7 +63,8 @@ def names_to_search(
         if unknown := [name for name in names if name not in STEPS]:
             raise UsageError(f"{unknown[0]!r} cannot be searched; these can: {', '.join(STEPS)}")
     else:
-        names = [name for name in _usual(recipe, caps_size, caps_latency) if name not in recipe.pinned]
+        fixed = recipe.pinned | (_NOT_OF_RANKINGS if metric in RANKING_METRICS else set())
+        names = [name for name in _usual(recipe, caps_size, caps_latency) if name not in fixed]
     if not names:
         raise UsageError("there is no setting to search: those given a value stay as they are, unless named")
     return list(dict.fromkeys(names))

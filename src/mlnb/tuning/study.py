@@ -58,6 +58,7 @@ class Study:
     def __init__(
         self,
         start: Settings,
+        metric: str,
         run_batch: RunBatch,
         optimizer_type: type[Optimizer],
         budget: SearchBudget,
@@ -65,7 +66,7 @@ class Study:
         stage: str = "tuning",
     ) -> None:
         """Evaluates the start, which is not counted as a trial."""
-        self.optimizer_type, self.budget = optimizer_type, budget
+        self.metric, self.optimizer_type, self.budget = metric, optimizer_type, budget
         self._run_batch, self._constraints, self._stage = run_batch, constraints, stage
         (self.first,) = run_batch([start])
         self.best, self.trials = (start, self.first), 0
@@ -105,7 +106,7 @@ class Study:
             if self._constraints.rank(result) > self._constraints.rank(self.best[1]):
                 self.best = settings, result
             spent = self.spent()
-            stage = f"{self._stage}, best {settings.metric} {self.best[1].score:.4f}"
+            stage = f"{self._stage}, best {self.metric} {self.best[1].score:.4f}"
             progress(stage, min(int(100 * spent), 100), 100)
             if spent >= 1:
                 break

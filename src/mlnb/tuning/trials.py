@@ -2,17 +2,22 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from mlnb.counting.counts import Counts
+from mlnb.documents import Documents
+from mlnb.evaluation.scorecard import Scorecard
 from mlnb.evaluation.system import System
-from mlnb.model import Model
+from mlnb.measures.label_rows import LabelRows
+from mlnb.measures.ranks import CUTOFFS, RankMeasures
+from mlnb.model import Model, decode_batches
 from mlnb.parts import Parts
 from mlnb.runtime.reporting import captured
 from mlnb.settings import DESCRIPTIONS, Settings, Stage, of_stage
 from mlnb.training.pipeline import assemble
 from mlnb.tuning.data import TuningData
+from mlnb.tuning.metrics import RANKING_METRICS
 
 Kept = TypeVar("Kept")
 
@@ -41,25 +46,31 @@ class _StageCache(Generic[Kept]):
 class ModelBuilder:
     """Builds each trial's model, reusing recent counts and indexes. A pickle holds only the data."""
 
-    def __init__(self, data: TuningData, timed: bool = False, counts: Counts | None = None) -> None:
+    def __init__(
+        self, data: TuningData, metric: str, timed: bool = False, counts: Counts | None = None
+    ) -> None:
         """`counts` are those under the settings of the data's recipe."""
-        self.data, self.timed = data, timed
+        self.data, self.metric, self.timed = data, metric, timed
         self._lock = threading.Lock()
         self._counts, self._indexed = _StageCache[Counts]("count"), _StageCache[Parts]("count", "index")
         if counts is not None:
             self._counts.get(data.recipe.settings, lambda: counts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ModelBuilder, (self.data, self.timed)
+        return ModelBuilder, (self.data, self.metric, self.timed)
+
+    def counts(self, settings: Settings, threads: int) -> Counts:
+        with self._lock:
+            return self._counts.get(settings, lambda: self.data.recount(settings, threads))
 
     def parts(self, settings: Settings, threads: int) -> Parts:
         data = self.data
         recipe = data.recipe._replace(settings=settings, pinned=frozenset(DESCRIPTIONS))
-        with self._lock:
-            counts = self._counts.get(settings, lambda: data.recount(settings, threads))
-            if not settings.ranker:
+        counts = self.counts(settings, threads)
+        if not settings.ranker:
+            with self._lock:
                 parts = self._indexed.get(settings, lambda: assemble(counts, recipe, data.is_text, threads))
-                return dataclasses.replace(parts, settings=settings)
+            return dataclasses.replace(parts, settings=settings)
         # A ranker learns from the decoder's evidence, so every setting changes it.
         return assemble(counts, recipe, data.is_text, threads, data.sample)
 
@@ -74,5 +85,16 @@ def run_trial(builder: ModelBuilder, settings: Settings, threads: int = 1) -> Tr
         if builder.timed:
             # A process's first call loads the kernels.
             system.choose(dev[0].slice(0, 1))
-        scores, latency = system.evaluate(dev)
-    return TrialResult(scores[settings.metric], model.describe()["bytes"], latency if builder.timed else 0.0)
+        is_ranking = builder.metric in RANKING_METRICS
+        scores, latency = system.evaluate(dev) if builder.timed or not is_ranking else ({}, 0.0)
+        if is_ranking:
+            scores = _ranking_scores(model, dev, threads)
+    return TrialResult(scores[builder.metric], model.describe()["bytes"], latency if builder.timed else 0.0)
+
+
+def _ranking_scores(model: Model, dev: Sequence[Documents], threads: int) -> dict[str, float]:
+    """The measures at k, from rankings as deep as those of `evaluate`."""
+    card, ranks = Scorecard(model.labels), RankMeasures()
+    for batch, _, ranking in decode_batches(model, dev, top_k=max(CUTOFFS), threads=threads):
+        ranks.add(card.truth_of(batch), LabelRows(ranking.offsets, ranking.label_ids))
+    return ranks.scores()

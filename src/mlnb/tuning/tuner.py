@@ -11,11 +11,12 @@ from typing import Any
 from mlnb.errors import UsageError
 from mlnb.model.learning import check_encoder, dev_of, recipe_of
 from mlnb.runtime.files import FilePath, atomic_write
-from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.reporting import captured, log, progress
 from mlnb.runtime.threads import thread_count
-from mlnb.settings import Settings, to_toml
+from mlnb.settings import DESCRIPTIONS, Config, Settings, to_toml
 from mlnb.training.pipeline import assemble
 from mlnb.tuning.data import read_tuning_data
+from mlnb.tuning.metrics import RANKING_METRICS, parse_metric
 from mlnb.tuning.optimizers import OPTIMIZERS
 from mlnb.tuning.space import names_to_search
 from mlnb.tuning.study import Constraints, RunBatch, SearchBudget, Study
@@ -33,8 +34,8 @@ class Tuning:
 
     >>> texts, labels = ["oak bark", "pike fin"], [["tree"], ["fish"]]
     >>> dev = ["an oak", "a pike"], labels
-    >>> mlnb.tune(texts, labels, dev=dev, preset="fast", trials=4).save("tuned.toml")
-    >>> mlnb.train(texts, labels, config="tuned.toml").settings.preset
+    >>> tuning = mlnb.tune(texts, labels, dev=dev, preset="fast", trials=4)
+    >>> mlnb.train(texts, labels, config=tuning).settings.preset
     'fast'
     """
 
@@ -46,11 +47,13 @@ class Tuning:
     interrupted: bool
     # Each setting that the search changed, with its value at the start and now.
     changes: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
+    # The measure that the scores are of.
+    metric: str = "micro_f1"
 
     def save(self, path: FilePath) -> None:
         """Write every setting as TOML, for `config` of `train`."""
         heading = (
-            f"# mlnb tune: {self.settings.metric} {self.score:.4f} on the development documents, "
+            f"# mlnb tune: {self.metric} {self.score:.4f} on the development documents, "
             f"from {self.start_score:.4f}, in {self.trials} trials\n"
         )
         heading += "".join(f"# {line}\n" for line in describe_changes(self))
@@ -70,6 +73,7 @@ def tune(
     *,
     preset: str | None = None,
     dev: Any = None,
+    metric: str | None = None,
     method: str = "random",
     time: float | None = None,
     trials: int | None = None,
@@ -78,14 +82,15 @@ def tune(
     max_latency: float | None = None,
     label_names: Any = None,
     hierarchy: Any = None,
-    config: FilePath | None = None,
+    config: Config | None = None,
     threads: int | None = None,
     _runner: Callable[[ModelBuilder], RunBatch] | None = None,
     **settings: Any,
 ) -> Tuning:
     """Search for the settings that score best on `dev`, or on documents held out for that.
 
-    The arguments are those of `train`; the setting `metric` is the measure. `method` is "random" or "spsa".
+    The arguments are those of `train`, and the result can be its `config`. `metric` is the measure to raise:
+    "micro_f1", "example_f1", "macro_f1", "ndcg@5" or "f1@5". `method` is "random" or "spsa".
     The search ends after `time` seconds or so many `trials` (by default 60 seconds), or at Ctrl-C. Settings
     that are given a value keep it, unless `search` names them: it replaces the usual list of what to search.
     `max_size` caps the model's bytes, and `max_latency` its CPU milliseconds a document.
@@ -101,14 +106,17 @@ def tune(
     seconds = _limit("time", DEFAULT_SECONDS if time is None and trials is None else time)
     budget = SearchBudget(seconds, _limit("trials", trials, numbers.Integral), clock.monotonic())
     constraints = Constraints(_bytes(max_size), _limit("max_latency", max_latency) / 1000)
+    metric = None if metric is None else parse_metric(metric)
+    settings["metric"] = None if metric in RANKING_METRICS else metric
     recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
-    names = names_to_search(recipe, search, max_size is not None, max_latency is not None)
+    metric = metric or recipe.settings.metric
+    names = names_to_search(recipe, search, metric, max_size is not None, max_latency is not None)
 
     check_encoder(recipe.settings)
     data, counts = read_tuning_data(documents, labels, dev, recipe, threads)
     recipe = data.recipe
-    builder, start = ModelBuilder(data, max_latency is not None, counts), recipe.settings
-    if start.calibrate and not start.ranker:
+    builder, start = ModelBuilder(data, metric, max_latency is not None, counts), recipe.settings
+    if _calibrates(start):
         development = dev_of(data.dev, start, threads)
         start = assemble(counts, recipe, data.is_text, threads, data.sample, development).settings
     del counts
@@ -118,7 +126,8 @@ def tune(
     def run_here(batch: Sequence[Settings]) -> Iterator[TrialResult]:
         return (run_trial(builder, each, threads) for each in batch)
 
-    study = Study(start, _runner(builder) if _runner else run_here, OPTIMIZERS[method], budget, constraints)
+    run_batch = _runner(builder) if _runner else run_here
+    study = Study(start, metric, run_batch, OPTIMIZERS[method], budget, constraints)
     try:
         sweep_pruning(study, builder, parts, names, threads)
         study.run(names, parts, _PAIRS)
@@ -130,9 +139,25 @@ def tune(
     if constraints.excess(result):
         speed = f" and {1000 * result.latency:.3g} ms a document" if builder.timed else ""
         log.warning(f"no trial was within the caps; the nearest takes {result.bytes:,} bytes{speed}")
+    may_fit_bonus = _calibrates(best) and "label_bonus" not in recipe.pinned
+    if metric in RANKING_METRICS and best != start and may_fit_bonus:
+        best, names = _with_fitted_bonus(builder, best, threads), [*names, "label_bonus"]
     values = {name: (getattr(start, name), getattr(best, name)) for name in names}
     changes = {name: (old, new) for name, (old, new) in values.items() if old != new}
-    return Tuning(best, result.score, study.first.score, study.trials, interrupted, changes)
+    return Tuning(best, result.score, study.first.score, study.trials, interrupted, changes, metric)
+
+
+def _calibrates(settings: Settings) -> bool:
+    return settings.calibrate and not settings.ranker
+
+
+def _with_fitted_bonus(builder: ModelBuilder, settings: Settings, threads: int) -> Settings:
+    """Fit `label_bonus` again: weights that rank better change the sets' sizes, and it changes no ranking."""
+    data, pinned = builder.data, frozenset(DESCRIPTIONS) - {"label_bonus"}
+    recipe, dev = data.recipe._replace(settings=settings, pinned=pinned), dev_of(data.dev, settings, threads)
+    with captured():
+        counts = builder.counts(settings, threads)
+        return assemble(counts, recipe, data.is_text, threads, data.sample, dev).settings
 
 
 def _limit(name: str, value: Any, kind: type = numbers.Real) -> float:

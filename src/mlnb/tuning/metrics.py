@@ -1,0 +1,15 @@
+"""The measures that a search can aim at."""
+
+from mlnb.errors import UsageError
+from mlnb.settings import DESCRIPTIONS
+
+# These judge the labels' order. No set is chosen for them, so the setting `metric` does not take them.
+RANKING_METRICS = ("ndcg@5", "f1@5")
+METRICS = (*DESCRIPTIONS["metric"].choices, *RANKING_METRICS)
+
+
+def parse_metric(metric: object) -> str:
+    name = str(metric).strip().lower().replace("-", "_")
+    if name not in METRICS:
+        raise UsageError(f"metric must be one of {', '.join(METRICS)}, not {metric!r}")
+    return name
