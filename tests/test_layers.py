@@ -9,7 +9,17 @@ import pytest
 SOURCE = Path(__file__).parents[1] / "src" / "mlnb"
 LAYERS = [
     "escaping",
-    *("errors", "runtime", "settings", "documents", "predictions", "measures", "formats", "text"),
+    *(
+        "errors",
+        "runtime",
+        "settings",
+        "validation",
+        "documents",
+        "predictions",
+        "measures",
+        "formats",
+        "text",
+    ),
     *(
         "embedding",
         "counting",

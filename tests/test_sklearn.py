@@ -320,3 +320,11 @@ def test_none_may_first_come_in_a_later_batch():
     classifier = MLNBClassifier().fit(*zip(*known, strict=True)).partial_fit(QUERIES, INTENTS)
     assert classifier.model_.describe()["documents"] == len(known) + len(QUERIES)
     assert classifier.predict(["", "bank1 bank2"]).tolist() == [None, "bank"]
+
+
+def test_a_precision_lets_single_labels_abstain():
+    y = [labels[0] for labels in LABELS]
+    classifier = MLNBClassifier(settings={"precision": 0.9}).fit(TEXTS, y)
+    expected = [next(iter(each.labels), None) for each in classifier.model_.predict(NEW_TEXTS)]
+    assert classifier.predict(NEW_TEXTS).tolist() == expected
+    assert None in expected

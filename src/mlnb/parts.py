@@ -16,6 +16,7 @@ from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
 from mlnb.ranking.ranker import Ranker
 from mlnb.runtime.types import Keys
 from mlnb.settings import Settings
+from mlnb.validation import Validation
 
 
 class Recipe(NamedTuple):
@@ -74,6 +75,8 @@ class Parts:
     fitted_at: int = 0
     whole_texts: WholeTexts = NO_WHOLE_TEXTS
     journal_mark: JournalMark | None = None
+    # From when the ranker, or the decoder's weights, were last fitted.
+    validation: Validation | None = None
 
     @functools.cached_property
     def shown_names(self) -> Strings | None:

@@ -129,6 +129,12 @@ class Settings:
         "The measure that sets are chosen for.",
         choices=("micro_f1", "example_f1", "macro_f1"),
     )
+    precision: float = _setting(
+        0.0, "fit", "The precision to hold, for which `threshold` is then chosen; 0 for none.", 0, 1
+    )
+    threshold: float = _setting(
+        0.0, "fit", "A set is the labels that score at least this; 0 leaves sets to the fitted rule.", 0, 1
+    )
 
     label_weight: float = _setting(
         0.15, "decode", "The weight of a label's own words (Eq. 7, a4).", 1e-6, 1 - 1e-6, "logit"
@@ -313,6 +319,8 @@ def choose_settings(
         if isinstance(value, Settings | HasSettings):
             raise UsageError(f"give the {type(value).__name__} as config=, not as {name}=")
     chosen = {**_values_of(config), **values}
+    if values.get("threshold") and "precision" not in values:
+        chosen.pop("precision", None)
     named = chosen.pop("preset", "accurate" if preset is None else preset)
     start = PRESETS[str(parse_value("preset", named))]
     if preset is not None and parse_value("preset", preset) != start.preset:

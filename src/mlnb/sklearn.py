@@ -60,7 +60,8 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     score so much, instead of the model's chosen set. `n_jobs` counts threads.
 
     None in y, or a row of zeros in a matrix, says that no class applies. With single labels, `predict`
-    answers None and heeds `threshold` only if y had None; otherwise it always gives a class.
+    answers None and heeds `threshold` only if y had None or `settings` has a `precision` or `threshold`;
+    otherwise it always gives a class.
 
     Fitted, it has `classes_`, and the `mlnb.Model` as `model_`.
 
@@ -136,7 +137,8 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return table
 
     def _always_one(self) -> bool:
-        return self._form.kind == "single labels" and not self._form.has_none
+        may_abstain = self._form.has_none or self.model_.settings.threshold
+        return self._form.kind == "single labels" and not may_abstain
 
     def _learnt_a_matrix(self) -> bool:
         return self.__sklearn_is_fitted__() and self._form.kind == "an indicator matrix"
@@ -253,7 +255,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         validation.check_is_fitted(self)
         if self._form.kind != "single labels":
             return self._answer(X, {"threshold": self.threshold})[:2]
-        if self._form.has_none:
+        if not self._always_one():
             one = {"max_labels": 1} if self.threshold is None else {"top_k": 1, "threshold": self.threshold}
             return self._answer(X, one)[:2]
         offsets, members, _ = self._answer(X, {"top_k": 1})

@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 import pydantic
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from server.serving import BREAD, FISH, SOUP, TEA, refusal
+from server.serving import BREAD, FISH, SOUP, TEA, refusal, running
 
 from mlnb.server import limits
 
@@ -299,3 +299,11 @@ def test_the_openapi_document_has_no_python_examples(client):
     # The lowest Pydantic allowed shows no docstring of a plain dataclass.
     assert "Why a label was given." in document or pydantic.VERSION.startswith("2.9.")
     assert ">>>" not in document
+
+
+def test_every_route_uses_the_models_threshold_unless_told_otherwise(kitchen, tmp_path):
+    kitchen.update(threshold=1).save(tmp_path / "kitchen.mlnb")
+    with running(tmp_path / "kitchen.mlnb") as client:
+        for asked, is_answered in ({"text": "cod"}, False), ({"text": "cod", "threshold": 0}, True):
+            assert bool(client.post("/predict", json=asked).json()["predictions"][0]["labels"]) == is_answered
+            assert bool(client.post(SUGGEST, data=asked).json()["results"]) == is_answered

@@ -10,31 +10,38 @@ from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, file_size, show, show_json
 from mlnb.runtime.reporting import log
 
-_WORDS_SHOWN = 20
+_WORDS_SHOWN, _LABELS_SHOWN = 20, 10
 
 
 @click.command()
 @options.model
 @options.as_json
-@click.option("--label", metavar="LABEL", help="Show this label's strongest words instead.")
+@click.option(
+    "--label", metavar="LABEL", help="Show the strongest words of this label, or the one of this name."
+)
+@click.option("--all-labels", is_flag=True, help="List every label, not only the commonest.")
 @click.option(
     "--plot",
     metavar="PNG",
     help="Also draw words per label and labels per word, as PNG, SVG or PDF. Needs the plot extra.",
 )
 @options.quiet
-def inspect(model_path: str, as_json: bool, label: str | None, plot: str | None) -> None:
-    """Show a model's size and settings, or a label's words."""
+def inspect(model_path: str, as_json: bool, label: str | None, all_labels: bool, plot: str | None) -> None:
+    """Show a model's size, held-out scores, rule for sets, labels and settings, or a label's words."""
     check_standard_output([model_path])
     if plot is not None:
         check_target(plot, [model_path])
     from mlnb.model import load, strongest_words, table_shape
+    from mlnb.model.inspection import commonest_labels, label_named
 
     model = load(model_path)
     if label is None:
-        facts = model.describe()
+        facts = model.describe() | {
+            "commonest_labels": commonest_labels(model, None if all_labels else _LABELS_SHOWN)
+        }
         text = _describe(facts)
     else:
+        label = label_named(model, label)
         words = strongest_words(model, label, _WORDS_SHOWN)
         facts = {"label": label, "words": [{"word": word, "weight": weight} for word, weight in words]}
         text = aligned([("weight", "word"), *((f"{weight:.3f}", word) for word, weight in words)])
@@ -50,13 +57,24 @@ def inspect(model_path: str, as_json: bool, label: str | None, plot: str | None)
 
 
 def _describe(facts: dict[str, Any]) -> str:
-    rows = [
-        (name.replace("_", " "), _formatted(name, value))
-        for name, value in facts.items()
-        if name != "settings"
+    own = dict(facts)
+    settings, labels, validation = map(own.pop, ("settings", "commonest_labels", "validation"))
+    own["sources"] = ", ".join(own["sources"]) or "Naive Bayes alone"
+    rows = [(name.replace("_", " "), _formatted(name, value)) for name, value in own.items()]
+    scores = "no held-out scores: there were too few documents, or the model does not record them\n"
+    if validation is not None:
+        source, documents, *measures = validation.items()
+        scores = f"scores on {documents[1]:,} {source[1]} documents\n"
+        scores += aligned([(f"  {name}", f"{value:.3f}") for name, value in measures])
+    shown = "labels" if len(labels) == facts["labels"] else f"the {len(labels)} commonest labels"
+    blocks = [
+        aligned(rows),
+        scores,
+        f"{shown}, with their documents\n"
+        + aligned([(f"  {each['documents']:,}", each["label"], each["name"] or "") for each in labels]),
+        "settings\n" + aligned([(f"  {name}", json.dumps(value)) for name, value in settings.items()]),
     ]
-    settings = [(f"  {name}", json.dumps(value)) for name, value in facts["settings"].items()]
-    return f"{aligned(rows)}\nsettings\n{aligned(settings)}"
+    return "\n".join(blocks)
 
 
 def _formatted(name: str, value: object) -> str:

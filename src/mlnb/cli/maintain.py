@@ -43,6 +43,7 @@ from mlnb.storage.signature import is_model_file
 @click.option(
     "--drop-label", "drop_labels", metavar="LABEL", multiple=True, help="Retire a label. Repeatable."
 )
+@options.target
 @options.reader
 @options.threads
 @options.quiet
@@ -58,9 +59,11 @@ def update(
     hierarchy: str | None,
     merge_labels: tuple[tuple[str, str], ...],
     drop_labels: tuple[str, ...],
+    precision: float | None,
+    threshold: float | None,
     threads: int | None,
 ) -> None:
-    """Add, correct or forget documents, and change labels, names or the hierarchy.
+    """Add, correct or forget documents, and change labels, names, the hierarchy or the threshold.
 
     The original training files are not needed. In place, the model is replaced only once the new one is
     whole, and updates that run at once take turns. With --dev, thresholds and calibration are fitted anew.
@@ -68,7 +71,9 @@ def update(
     started = time.monotonic()
     if replace and not files:
         raise click.UsageError("--replace needs a FILE of corrected documents.")
-    if not (files or forget or forget_file or dev or label_names or hierarchy or merge_labels or drop_labels):
+    options.check_one_target(precision, threshold)
+    changes = files, forget, forget_file, dev, label_names, hierarchy, merge_labels, drop_labels
+    if not any(changes) and precision is None and threshold is None:
         raise click.UsageError("Nothing to do: give a FILE, or an option such as --forget or --dev.")
     options.check_one_standard_input(*files, dev, forget_file)
     if not os.path.exists(model_path):
@@ -97,6 +102,8 @@ def update(
             merge_labels=merge_labels,
             hierarchy=hierarchy,
             drop_labels=drop_labels,
+            precision=precision,
+            threshold=threshold,
             threads=threads,
         )
         save_model(model, target, started, guard)

@@ -106,6 +106,11 @@ def check_one_standard_input(*paths: str | None) -> None:
         raise click.UsageError("Standard input (-) can be read only once.")
 
 
+def check_one_target(precision: object, threshold: object) -> None:
+    if precision is not None and threshold is not None:
+        raise click.UsageError("Give --precision or --threshold, not both.")
+
+
 def settings_from(assignments: Iterable[str], **flags: object) -> dict[str, Any]:
     """The values of --set, and of the flags that stand for a setting and were given."""
     values: dict[str, Any] = {}
@@ -127,7 +132,8 @@ def prediction_options(
     **keywords: object,
 ) -> dict[str, Any]:
     """The `choosing` flags and others, as keywords of `Model.predict`."""
-    values = settings_from(assignments, min_labels=min_labels, max_labels=max_labels) | keywords
+    values = settings_from(assignments, min_labels=min_labels, max_labels=max_labels)
+    values |= {name: value for name, value in keywords.items() if value is not None or name not in values}
     for name, path in {"only": only, "exclude": exclude}.items():
         if path is not None:
             from mlnb.formats.readers.label_files import read_label_list
@@ -176,6 +182,20 @@ quiet = click.option(
     expose_value=False,
     callback=lambda _context, _flag, value: be_quiet() if value else None,
     help="Show warnings and errors, but no notes or progress.",
+)
+target = _together(
+    click.option(
+        "--precision",
+        type=click.FloatRange(0, 1),
+        metavar="P",
+        help="Keep the threshold with the most recall at this precision, and abstain below it.",
+    ),
+    click.option(
+        "--threshold",
+        type=click.FloatRange(0, 1),
+        metavar="T",
+        help="Keep this threshold, and abstain below it. 0 returns to the fitted rule.",
+    ),
 )
 choosing = _together(
     click.option(

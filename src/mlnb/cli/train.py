@@ -22,6 +22,7 @@ from mlnb.cli.targets import check_model_target
 @options.hierarchy
 @options.setting_choice("unlabelled", "What a row without labels is taken for.")
 @options.setting_choice("metric", "The measure that sets are chosen for.")
+@options.target
 @options.config
 @options.settings
 @click.option("--max-memory", metavar="SIZE", help="The memory budget, such as 4G.")
@@ -49,6 +50,7 @@ def train(
     started = time.monotonic()
     if not (files or label_names):
         raise click.UsageError("Nothing to learn from: give a FILE, or --label-names.")
+    options.check_one_target(setting_flags["precision"], setting_flags["threshold"])
     settings = options.settings_from(assignments, **setting_flags)
     options.check_one_standard_input(*files, dev)
     check_model_target(output, [*files, dev, label_names, hierarchy, config])

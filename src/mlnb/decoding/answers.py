@@ -8,6 +8,7 @@ from mlnb.decoding.selection import item_of, key_of, select_best
 from mlnb.decoding.workspace import Workspace
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.types import Bools, Floats, Ids, Longs, int64
+from mlnb.settings import Settings
 
 
 class Decision(NamedTuple):
@@ -27,6 +28,11 @@ class Selection(NamedTuple):
     threshold: float
     fewest: int
     most: int
+
+    @staticmethod
+    def of_sets(settings: Settings) -> "Selection":
+        """The sets that the ranker's rule, or EGIA, chooses. EGIA itself sees to the fewest labels."""
+        return Selection(True, 0.0, settings.min_labels if settings.ranker else 0, settings.max_labels)
 
 
 # Offsets, labels and their probabilities: a row per document, best first. Python takes a bare tuple sooner.

@@ -1,8 +1,11 @@
 """Looking inside a model, for reports and plots."""
 
+from typing import Any
+
 import numpy as np
 
 from mlnb.counting.counts import word_weights
+from mlnb.documents import Strings
 from mlnb.errors import ModelError, UsageError
 from mlnb.model.model import Model
 from mlnb.overlay.labels import LabelTable
@@ -39,6 +42,36 @@ def table_shape(model: Model) -> tuple[Longs, Longs]:
         else:
             offsets, labels = counts.table.offsets, counts.table.columns()
         return np.bincount(labels, minlength=postings.columns), np.diff(offsets)
+
+
+def commonest_labels(model: Model, count: int | None) -> list[dict[str, Any]]:
+    """Each label with its name and its number of training documents, the commonest first."""
+    table, counts = model._snapshot.overlay.labels, label_counts(model)
+    order = np.argsort(-counts, kind="stable")[:count]
+    labels = table.sorted.listed(order)
+    names = [None] * len(order) if table.shown_names is None else table.shown_names.listed(order)
+    rows = zip(labels, names, counts[order].tolist(), strict=True)
+    return [{"label": label, "name": name, "documents": documents} for label, name, documents in rows]
+
+
+def label_named(model: Model, wanted: str) -> str:
+    """The label itself if the model has it, or else the one with this name, in any case."""
+    parts = model._parts
+    if LabelTable(parts).find(wanted) >= 0:
+        return wanted
+    folded, names = wanted.strip().casefold(), parts.names or Strings.blank(len(parts.labels))
+    found = [
+        label
+        for label, own in zip(parts.labels, names, strict=True)
+        if folded and folded in f"{label}\t{own}".casefold().split("\t")
+    ]
+    if not found:
+        raise UsageError(f"the model has no label {wanted!r}, and none of that name")
+    if len(found) > 1:
+        raise UsageError(
+            f"{len(found):,} labels have the name {wanted!r}; give one of {', '.join(found[:10])}"
+        )
+    return found[0]
 
 
 def strongest_words(model: Model, label: str, count: int) -> list[tuple[str, float]]:

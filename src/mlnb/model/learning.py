@@ -22,6 +22,7 @@ from mlnb.training.negatives import with_negatives
 from mlnb.training.pipeline import assemble
 from mlnb.training.tally import Tally, count_documents, read_dev
 from mlnb.training.updating import check_mergeable, merged, with_sources_of
+from mlnb.validation import report_threshold
 
 
 def names_from(label_names: Any) -> dict[str, list[str]]:
@@ -107,6 +108,7 @@ def finish_training(tally: Tally, recipe: Recipe, dev: Labelled | None, threads:
     tally, recipe, dev = with_negatives(tally, recipe, usable(dev, tally.counts), threads)
     parts = assemble(tally.counts, recipe, bool(tally.is_text), threads, tally.sample, dev)
     _report(parts, recipe)
+    report_threshold(parts.settings, parts.validation)
     return parts
 
 

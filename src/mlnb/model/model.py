@@ -14,12 +14,13 @@ from mlnb.decoding.answers import Selection
 from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
+from mlnb.model.describing import rule_in_words, validation_facts
 from mlnb.model.explaining import explanations_of
 from mlnb.model.journalled import prepare_to_save, with_journal
 from mlnb.model.learning import merge_parts, recipe_of, train_parts
 from mlnb.model.predictor import Predictor
 from mlnb.model.requests import Request, RequestParser
-from mlnb.model.updating import edit_of, updated
+from mlnb.model.updating import edit_of, target_of, updated, with_target
 from mlnb.overlay.snapshot import Snapshot
 from mlnb.parts import Parts
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
@@ -33,6 +34,7 @@ from mlnb.storage.mapping import MappedFiles, open_model_file
 from mlnb.storage.reading import parts_from
 from mlnb.storage.replacing import check_replaceable, replacement, save_guard
 from mlnb.storage.writing import arrays_of, metadata_of
+from mlnb.validation import report_threshold
 
 # Some documents, their predictions and, if asked for, their explanations.
 Predicted = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]
@@ -129,6 +131,8 @@ class Model:
         drop_labels: Iterable[str] = (),
         merge_labels: Any = (),
         hierarchy: Any = None,
+        precision: float | None = None,
+        threshold: float | None = None,
         threads: int | None = None,
     ) -> "Model":
         """A new model that has also learnt these documents and names. This one stays as it is.
@@ -136,6 +140,7 @@ class Model:
         With `replace` the documents are corrections: each replaces those with its id, or else with its text,
         and that text then gets exactly these labels. `forget` is a collection of ids, or the Path of a file
         of them. `merge_labels` maps old labels to new ones. `dev` gives documents to calibrate anew on.
+        `precision` or `threshold` changes the setting of that name.
         A few documents take milliseconds, whatever the model's size.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
@@ -144,10 +149,11 @@ class Model:
         >>> model.update(["pike fin"], [["fish", "lake"]], replace=True).predict(["Pike fin"])[0].scores
         [1.0, 1.0]
         """
-        files, count = self._files, thread_count(threads)
+        files, count, snapshot = self._files, thread_count(threads), self._snapshot
+        target = target_of(snapshot.live, precision, threshold, has_dev=dev is not None)
         with files.checked():
             edit = edit_of(
-                self._snapshot,
+                snapshot,
                 documents,
                 labels,
                 count,
@@ -159,8 +165,13 @@ class Model:
                 merge_labels=merge_labels,
                 hierarchy=hierarchy,
             )
-            snapshot, changes = updated(self._snapshot, edit, count, files.check)
-        log.info(changes.summary())
+            if target is None or not edit.is_empty:
+                snapshot, changes = updated(snapshot, edit, count, files.check)
+                log.info(changes.summary())
+            if target is not None:
+                snapshot = Snapshot(with_target(snapshot.compacted(count).live, target))
+        if target is not None or snapshot.live.validation is not self._snapshot.live.validation:
+            report_threshold(snapshot.live.settings, snapshot.live.validation)
         return Model(snapshot, files, threads) if snapshot.pending else _derived(snapshot.live, files)
 
     def slim(self) -> "Model":
@@ -184,7 +195,7 @@ class Model:
         write_model(self, path, save_guard(path))
 
     def describe(self) -> dict[str, Any]:
-        """Sizes and settings, ready for JSON.
+        """Sizes, held-out scores, the rule for sets, the sources and the settings, ready for JSON.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> model.describe()["documents"]
@@ -204,6 +215,9 @@ class Model:
             "bytes": sum(array.nbytes for array in arrays_of(parts).values()),
             "slim": parts.counts is None,
             "format_version": parts.format_version or FORMAT_VERSION,
+            "validation": validation_facts(parts),
+            "rule": rule_in_words(parts),
+            "sources": [source.name for source in parts.sources.members],
             "settings": dataclasses.asdict(parts.settings),
         }
 

@@ -50,7 +50,7 @@ class RequestParser:
 
     @functools.cached_property
     def _usual(self) -> tuple[Decoder, Selection]:
-        return self._decoder({}), _chosen_set(self._parts.settings)
+        return self._decoder({}), self._chosen_set(self._parts.settings, {})
 
     def parse(
         self,
@@ -69,11 +69,18 @@ class RequestParser:
             changes.setdefault("posting_budget", 0)
         decoder = self._decoder(changes)
         if top_k is None and threshold is None:
-            selection, top_k = _chosen_set(decoder.settings), 0
+            selection, top_k = self._chosen_set(decoder.settings, changes), 0
         else:
             top_k = _checked_top_k(top_k)
             selection = _ranking(top_k, _checked_threshold(threshold), decoder.settings, changes)
         return Request(decoder, selection, self._allowed(only, exclude), top_k, thread_count(threads))
+
+    def _chosen_set(self, settings: Settings, given: Mapping[str, Any]) -> Selection:
+        if not settings.threshold:
+            return Selection.of_sets(settings)
+        selection, ranker = _ranking(0, settings.threshold, settings, given), self._parts.ranker
+        is_exclusive = ranker is not None and ranker.competition.is_on
+        return selection._replace(most=max(selection.fewest, 1)) if is_exclusive else selection
 
     def _decoder(self, changes: Mapping[str, Any]) -> Decoder:
         key = tuple(sorted(changes.items()))
@@ -123,11 +130,6 @@ def _checked_threshold(threshold: Any) -> float:
     if threshold is not None and not (isinstance(threshold, numbers.Real) and 0 <= float(threshold) <= 1):
         raise UsageError(f"threshold must be a number from 0 to 1, not {threshold!r}")
     return float(threshold or 0)
-
-
-def _chosen_set(settings: Settings) -> Selection:
-    # EGIA itself sees to the fewest labels.
-    return Selection(True, 0.0, settings.min_labels if settings.ranker else 0, settings.max_labels)
 
 
 def _ranking(top_k: int, threshold: float, settings: Settings, given: Mapping[str, Any]) -> Selection:

@@ -1,5 +1,6 @@
 """Updating, from a caller's arguments to a snapshot: through the overlay if the change fits there."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -24,7 +25,9 @@ from mlnb.overlay.state import Overlay
 from mlnb.parts import Parts
 from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Longs
+from mlnb.settings import changed, parse_value
 from mlnb.training.negatives import takes_negatives
+from mlnb.validation import with_threshold
 
 # A model with no more counts than this is built anew in a few hundredths of a second, and needs no overlay.
 _TINY = 30_000
@@ -73,6 +76,27 @@ def edit_of(
         None if hierarchy is None else Hierarchy.of(read_hierarchy(hierarchy)),
         dev_of(dev, parts.settings, threads, parts.is_text, parts.encoder_fingerprint),
     )
+
+
+def target_of(parts: Parts, precision: Any, threshold: Any, has_dev: bool) -> dict[str, Any] | None:
+    """The two settings as they are to be, or None if neither is given."""
+    if precision is None and threshold is None:
+        return None
+    if precision is not None and threshold is not None:
+        raise UsageError("give a precision or a threshold, not both")
+    given = {"precision": precision, "threshold": threshold}
+    target = {name: parse_value(name, 0 if value is None else value) for name, value in given.items()}
+    if target["precision"] and parts.validation is None and not has_dev:
+        raise UsageError(
+            "this model has no record of held-out documents to choose a threshold on: give development"
+            " documents too (--dev; in Python, dev=), or set a threshold outright"
+        )
+    return target
+
+
+def with_target(parts: Parts, target: Mapping[str, Any]) -> Parts:
+    settings = with_threshold(changed(parts.settings, target), parts.validation)
+    return dataclasses.replace(parts, settings=settings, format_version=None)
 
 
 def _label_pairs(merges: Any) -> list[tuple[str, str]]:

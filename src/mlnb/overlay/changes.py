@@ -26,6 +26,11 @@ class Edit(NamedTuple):
     hierarchy: Hierarchy | None = None
     dev: Labelled | None = None
 
+    @property
+    def is_empty(self) -> bool:
+        has_any = len(self.forgotten) or self.names or self.dropped or self.merged
+        return not has_any and self.batches is None and self.hierarchy is None and self.dev is None
+
 
 class RemovedDocument(NamedTuple):
     # None if it had only a row number.

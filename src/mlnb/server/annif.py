@@ -44,7 +44,9 @@ class ProjectList(BaseModel):
 
 class SuggestOptions(BaseModel):
     limit: int = Field(10, ge=1, description=f"The most subjects to give; never over {limits.LABELS:,}.")
-    threshold: float = Field(0, ge=0, le=1, description="The lowest score to give.")
+    threshold: float | None = Field(
+        None, ge=0, le=1, description="The lowest score to give; if left out, the model's own."
+    )
 
 
 class SuggestForm(SuggestOptions):
@@ -131,7 +133,10 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
     async def suggestions(
         project_id: str, texts: list[str], asked: SuggestOptions
     ) -> list[list[dict[str, Any]]]:
-        options = Options(top_k=min(asked.limit, limits.LABELS), threshold=asked.threshold)
+        threshold = asked.threshold
+        if threshold is None:
+            threshold = registry.find_live(project_id).served.model.settings.threshold
+        options = Options(top_k=min(asked.limit, limits.LABELS), threshold=threshold)
         return [
             [
                 {"uri": label, "label": name, "notation": None, "score": score}

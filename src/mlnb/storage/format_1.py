@@ -62,6 +62,8 @@ FROZEN_SETTINGS = {
     "rejection_margin": 0.0,
     "removal": True,
     "caching": True,
+    "precision": 0.0,
+    "threshold": 0.0,
     "min_labels": 1,
     "max_labels": 100,
 }

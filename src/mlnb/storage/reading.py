@@ -35,6 +35,7 @@ from mlnb.storage.container import read_container
 from mlnb.text.stemming import stemmer_fingerprint, stems_agree
 from mlnb.text.terms import TOKENISER_VERSION
 from mlnb.text.vocabulary import SortedKeys
+from mlnb.validation import THRESHOLDS, Outcome, Validation
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
@@ -154,6 +155,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         0 if ids is None else _optional(metadata["ranker"], "fitted_at", 0),
         _whole_texts(arrays) if "whole_texts" in arrays or "whole_texts.keys" in arrays else NO_WHOLE_TEXTS,
         _journal_mark(metadata["journal"]) if "journal" in metadata else None,
+        _validation(metadata["validation"]) if "validation" in metadata else None,
     )
 
 
@@ -165,6 +167,17 @@ def _exact_answers(arrays: CheckedArrays, label_count: int) -> ExactAnswers:
 def _whole_texts(arrays: CheckedArrays) -> WholeTexts:
     keys = arrays.keys("whole_texts.keys")
     return WholeTexts(keys, arrays.strings("whole_texts", len(keys)))
+
+
+def _validation(fields: Any) -> Validation:
+    sizes = [_field(fields, name, int) for name in ("documents", "true_labels", "first_right")]
+    rows = [_field(fields, "by_rule", list), *_field(fields, "by_threshold", list)]
+    require(sizes[0] and len(rows) == 1 + len(THRESHOLDS), "validation")
+    require(all(isinstance(row, list) and len(row) == len(Outcome._fields) for row in rows), "validation")
+    require(all(type(count) is int and 0 <= count < 2**63 for row in rows for count in row), "validation")
+    by_rule, *by_threshold = map(Outcome._make, rows)
+    require(all(each.right <= each.given for each in by_threshold), "validation")
+    return Validation._make([_field(fields, "on_dev", bool), *sizes, by_rule, by_threshold])
 
 
 def _journal_mark(mark: Any) -> JournalMark:

@@ -34,6 +34,8 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
     }
     if parts.journal_mark is not None:
         metadata["journal"] = dict(zip(("id", "entry"), parts.journal_mark, strict=True))
+    if parts.validation is not None:
+        metadata["validation"] = parts.validation._asdict()
     if parts.ranker is not None:
         network, rule, documents, (starting, share, longest), competition, _ = parts.ranker
         metadata["ranker"] = {"output_bias": network.output_bias, **rule._asdict(), "documents": documents}

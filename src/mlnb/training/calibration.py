@@ -13,6 +13,7 @@ import numpy as np
 
 from mlnb.counting.blocks import Labelled
 from mlnb.counting.counts import Counts
+from mlnb.decoding.answers import Decision
 from mlnb.decoding.decoder import Decoder, Shortlist
 from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.documents import Strings
@@ -20,11 +21,12 @@ from mlnb.index.labels import Index, build_index
 from mlnb.parts import Recipe
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import ordered_map
-from mlnb.runtime.types import Bools, Floats
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import FEWEST_TO_FIT_ON, Fold, Truth, pieces_of
 from mlnb.training.metric import Metric
+from mlnb.training.validating import pieces_to_validate_on, validation_of
+from mlnb.validation import Validation
 
 # The first step of each weight, on its own scale.
 _STEPS = {
@@ -75,38 +77,60 @@ def moved(name: str, value: float, step: float) -> float:
 
 def calibrated(
     counts: Counts, recipe: Recipe, folds: Iterable[Fold] | None, dev: Labelled | None, threads: int
-) -> tuple[Settings, Index]:
+) -> tuple[Settings, Index, Validation | None]:
     """The recipe's settings with the weights fitted on `dev` and the folds, and the index under those."""
-    settings = recipe.settings
+    settings, index, validation = recipe.settings, None, None
     held_out = [] if dev is None else [Fold(dev, lambda: counts)]
     if dev is None or dev.terms.rows < _DEV_TO_CALIBRATE_ON:
         held_out += folds or ()
-    if sum(documents.terms.rows for documents, _ in held_out) >= FEWEST_TO_FIT_ON:
-        settings, index = _search_weights(held_out, counts.labels, recipe, threads)
-        if dev is not None and index is not None:
-            return settings, index
+    dev_rows = 0 if dev is None else dev.terms.rows
+    if settings.calibrate and sum(documents.terms.rows for documents, _ in held_out) >= FEWEST_TO_FIT_ON:
+        settings, sets, more_mass = _search_weights(held_out, counts.labels, recipe, threads)
+        if dev is not None and not more_mass:
+            index = sets[0].built
+        first = int(dev is not None)
+        sets, on_dev = pieces_to_validate_on(sets[first:], sets[:first], dev_rows)
+        validation = _validation(sets, on_dev, settings, more_mass, threads)
+        del sets
     elif folds is not None:
         log.warning(f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} distinct documents)")
     del held_out
-    progress("indexing")
-    return settings, build_index(counts, settings, recipe.hierarchy, threads)
+    if index is None:
+        progress("indexing")
+        index = build_index(counts, settings, recipe.hierarchy, threads)
+    if validation is None and dev is not None:
+        validation = _validation(
+            [ValidationSet(index, pieces_of(dev, counts.labels))], True, settings, 0, threads
+        )
+    return settings, index, validation
+
+
+def _validation(
+    sets: Sequence[ValidationSet], on_dev: bool, settings: Settings, more_mass: float, threads: int
+) -> Validation | None:
+    decisions = list[tuple[Decision, Truth]]()
+    for index, pieces in sets:
+        decoder = Decoder(index, settings)
+        own = _decode(decoder, _shortlists(decoder, pieces, threads), more_mass, threads)
+        decisions += zip(own, (truth for _, truth in pieces), strict=True)
+    return validation_of(decisions, on_dev, settings, sets[0].built.postings.columns)
 
 
 def _search_weights(
     held_out: list[Fold], labels: Strings, recipe: Recipe, threads: int
-) -> tuple[Settings, Index | None]:
-    """The best settings, and the index of the first counts if it is still right for them."""
-    settings, validation_sets = recipe.settings, list[ValidationSet]()
+) -> tuple[Settings, list[ValidationSet], float]:
+    """The best settings, the last round's sets, and how much `mass_smoothing` then grew."""
+    settings, validation_sets, more_mass = recipe.settings, list[ValidationSet](), 0.0
     pieces = [pieces_of(fold.documents, labels) for fold in held_out]
     for done, scales in enumerate(_ROUNDS):
         progress("calibrating", done, len(_ROUNDS))
-        if not validation_sets:
+        if more_mass or not validation_sets:
+            validation_sets.clear()
             indexes = (build_index(fold.counts(), settings, recipe.hierarchy, threads) for fold in held_out)
             validation_sets = list(map(ValidationSet, indexes, pieces))
         before, settings = settings, calibrate(validation_sets, settings, recipe.pinned, scales, threads)
-        if settings.mass_smoothing != before.mass_smoothing:
-            validation_sets = []
-    return settings, validation_sets[0].built if validation_sets else None
+        more_mass = settings.mass_smoothing - before.mass_smoothing
+    return settings, validation_sets, more_mass
 
 
 def calibrate(
@@ -125,11 +149,12 @@ def calibrate(
     metric = Metric.of([each.listed for own in shortlists for each in own], truths, settings.metric)
 
     def try_out(trial: Settings) -> _Trial:
-        decoded: list[tuple[Floats, Bools]] = []
+        decoded: list[Decision] = []
         for (index, _), own in zip(validation_sets, shortlists, strict=True):
             more_mass = trial.mass_smoothing - settings.mass_smoothing
             decoded += _decode(Decoder(index, trial), own, more_mass, threads)
-        scores, chosen = map(np.concatenate, zip(*decoded, strict=True))
+        scores = np.concatenate([each.scores for each in decoded])
+        chosen = np.concatenate([each.chosen for each in decoded])
         score = metric.score(chosen) + _RANKING_WEIGHT * metric.precision_at_1(scores)
         return _Trial(trial, score, math.log1p(np.count_nonzero(chosen)))
 
@@ -187,13 +212,11 @@ def _shortlists(decoder: Decoder, pieces: Sequence[tuple[Terms, Truth]], threads
 
 def _decode(
     decoder: Decoder, shortlists: Sequence[Shortlist], more_mass: float, threads: int
-) -> list[tuple[Floats, Bools]]:
-    """Each shortlist's single-label scores and chosen labels."""
+) -> list[Decision]:
     mass = decoder.index.label_mass
     shrinkage = mass / np.maximum(mass + np.float32(more_mass), 1e-6)
 
-    def decode(shortlist: Shortlist) -> tuple[Floats, Bools]:
-        decision = decoder.decide(decoder.rescored(shortlist, shrinkage), True)
-        return decision.scores, decision.chosen
+    def decode(shortlist: Shortlist) -> Decision:
+        return decoder.decide(decoder.rescored(shortlist, shrinkage), True)
 
     return list(ordered_map(decode, shortlists, threads))

@@ -20,6 +20,7 @@ from mlnb.training.calibration import calibrated
 from mlnb.training.cross_fitting import folds_of
 from mlnb.training.lone_pairs import hide_lone_pairs, without_hidden_words
 from mlnb.training.source_fitting import fit_with_ranker
+from mlnb.validation import with_threshold
 
 
 def assemble(
@@ -53,22 +54,23 @@ def assemble(
     threads = min(threads, MemoryBudget.of(settings).most_threads)
     release_freed(settings.max_memory)
     if not settings.calibrate:
-        if dev is not None:
+        if dev is not None and not settings.precision:
             log.warning(
-                "the development documents are not used, since calibrate is false; `mlnb tune` uses them"
+                "the development documents fit nothing, since calibrate is false; `mlnb tune` uses them"
             )
-        sample = dev = None
-    folds = None if sample is None and dev is None else folds_of(counts, sample, settings, threads)
+        sample = None
+    has_folds = settings.calibrate and not (sample is None and dev is None)
+    folds = folds_of(counts, sample, settings, threads) if has_folds else None
     shown = hide_lone_pairs(counts)
     if (examples := counts.examples) is None:
-        settings, index = calibrated(shown, recipe, folds, dev, threads)
+        settings, index, validation = calibrated(shown, recipe, folds, dev, threads)
     else:
         idf = idf_of(shown.frequencies, shown.documents, settings.idf_smoothing)
         visible = np.ones(len(examples.hashes), np.bool_)
         data = TrainingData(
             shown, examples, visible, idf, settings, recipe.names, recipe.hierarchy, is_text, threads
         )
-        index, sources, ranker = fit_with_ranker(data, fit_sources, ranker, folds, dev)
+        index, sources, ranker, validation = fit_with_ranker(data, fit_sources, ranker, folds, dev)
     if (
         earlier
         and earlier.ranker
@@ -84,8 +86,9 @@ def assemble(
         threads,
     )
     fitted_at = earlier.fitted_at if earlier and sample is None else counts.documents
+    validation = validation or (earlier.validation if earlier else None)
     return Parts(
-        settings,
+        with_threshold(settings, validation),
         recipe.pinned,
         is_text,
         Sizes(counts.documents, len(counts.table.cells), counts.pruned),
@@ -100,6 +103,7 @@ def assemble(
         earlier.stemmer if earlier else settings.stem and stemmer_fingerprint(settings.stem),
         exact_answers=ExactAnswers.of(examples),
         fitted_at=fitted_at if ranker and dev is None else 0,
+        validation=validation,
     )
 
 

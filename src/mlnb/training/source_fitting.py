@@ -12,7 +12,7 @@ from mlnb.counting.counts import Counts
 from mlnb.decoding.decoder import Decoder
 from mlnb.index.labels import Index, build_index
 from mlnb.ranking.candidates import Sources
-from mlnb.ranking.ranker import Ranker
+from mlnb.ranking.ranker import Ranker, rank
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.starting import starting_ranker
 from mlnb.runtime.memory import is_tight, release_freed
@@ -23,6 +23,8 @@ from mlnb.text.terms import Terms
 from mlnb.training.cross_fitting import Fold, Truth, pieces_of
 from mlnb.training.metric import TrainingBatch
 from mlnb.training.ranker_fitting import fit_ranker
+from mlnb.training.validating import pieces_to_validate_on, validation_of
+from mlnb.validation import Validation
 
 _FEWEST_EXCLUSIVE = 20
 
@@ -41,7 +43,7 @@ def fit_with_ranker(
     ranker: Ranker | None,
     folds: Iterable[Fold] | None,
     dev: Labelled | None,
-) -> tuple[Index, Sources, Ranker]:
+) -> tuple[Index, Sources, Ranker, Validation | None]:
     """The index, the sources, and a ranker fitted on the folds and `dev`. Without folds, `ranker` stays."""
     progress("indexing")
     settings, threads = data.settings, data.threads
@@ -53,9 +55,11 @@ def fit_with_ranker(
         1 if is_tight(settings.max_memory) else threads,
     )
     sources, index = whole
-    ranker = _with_exclusivity(ranker or starting_ranker(sources), data.counts, dev)
-    if folds is None:
-        return index, sources, ranker
+    ranker = _with_exclusivity(
+        ranker or starting_ranker(sources), data.counts, dev if settings.calibrate else None
+    )
+    if folds is None and dev is None:
+        return index, sources, ranker, None
     decoder = Decoder(index, settings)
     held_out, on_dev = run_both(
         lambda: _held_out_batches(sources, ready, fold_models),
@@ -64,11 +68,15 @@ def fit_with_ranker(
     )
     progress("fitting the ranker")
     release_freed(settings.max_memory)
-    return (
-        index,
-        sources,
-        fit_ranker(held_out, on_dev, ranker, decoder.prior.log_frequencies, settings, threads),
+    frequencies = decoder.prior.log_frequencies
+    if settings.calibrate:
+        ranker = fit_ranker(held_out, on_dev, ranker, frequencies, settings, threads)
+    batches, is_dev = pieces_to_validate_on(held_out, on_dev, 0 if dev is None else dev.terms.rows)
+    decisions = (
+        (rank(ranker, each.candidates, each.term_offsets, frequencies), each.truth) for each in batches
     )
+    validation = validation_of(decisions, is_dev, settings, len(frequencies), ranker.competition.is_on)
+    return index, sources, ranker, validation
 
 
 def _with_exclusivity(ranker: Ranker, counts: Counts, dev: Labelled | None) -> Ranker:
