@@ -1,3 +1,4 @@
+import dataclasses
 import logging
 import os
 import pickle
@@ -85,6 +86,16 @@ def test_the_result_is_a_config_like_its_file():
     ]:
         with pytest.raises(mlnb.UsageError, match=phrase):
             mlnb.train(*TRAIN, **options)
+
+
+@pytest.mark.parametrize("preset", ["paper", "fast", "accurate"])
+@pytest.mark.parametrize("target", [{"precision": 0.9}, {"threshold": 0.95}])
+def test_a_precision_or_threshold_is_passed_on_and_leaves_the_search_alone(preset, target):
+    plain, tuning = tune(preset=preset, trials=2), tune(preset=preset, trials=2, **target)
+    assert tuning == dataclasses.replace(plain, settings=changed(plain.settings, target))
+    settings = mlnb.train(*TRAIN, config=tuning).settings
+    assert settings.threshold > 0
+    assert settings == mlnb.train(*TRAIN, config=plain, **target).settings
 
 
 def test_a_search_for_rankings_leaves_good_sets(monkeypatch):
@@ -255,6 +266,7 @@ def test_held_out_documents_and_their_copies_are_not_trained_on(caplog):
     ("options", "phrase"),
     [
         ({"method": "grid"}, "method must be"),
+        ({"search": ["threshold"]}, "'threshold' cannot be searched"),
         ({"metric": "ndcg@3"}, "metric must be one of micro_f1, .*ndcg@5, f1@5"),
         ({"time": float("nan")}, "time must be"),
         ({"trials": 1.5}, "trials must be a whole"),

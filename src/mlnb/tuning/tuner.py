@@ -13,7 +13,7 @@ from mlnb.model.learning import check_encoder, dev_of, recipe_of
 from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.reporting import captured, log, progress
 from mlnb.runtime.threads import thread_count
-from mlnb.settings import DESCRIPTIONS, Config, Settings, to_toml
+from mlnb.settings import DESCRIPTIONS, Config, Settings, changed, to_toml
 from mlnb.training.pipeline import assemble
 from mlnb.tuning.data import read_tuning_data
 from mlnb.tuning.metrics import RANKING_METRICS, parse_metric
@@ -110,6 +110,11 @@ def tune(
     settings["metric"] = None if metric in RANKING_METRICS else metric
     recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
     metric = metric or recipe.settings.metric
+    # A threshold would hide the rule for sets from the search, so trials run without one.
+    target = {name: value for name in ("precision", "threshold") if (value := getattr(recipe.settings, name))}
+    if target:
+        log.info(f"the search and its scores ignore the {' and '.join(target)}, which training will apply")
+        recipe = recipe._replace(settings=changed(recipe.settings, dict.fromkeys(target, 0)))
     names = names_to_search(recipe, search, metric, max_size is not None, max_latency is not None)
 
     check_encoder(recipe.settings)
@@ -144,6 +149,7 @@ def tune(
         best, names = _with_fitted_bonus(builder, best, threads), [*names, "label_bonus"]
     values = {name: (getattr(start, name), getattr(best, name)) for name in names}
     changes = {name: (old, new) for name, (old, new) in values.items() if old != new}
+    best = changed(best, target)
     return Tuning(best, result.score, study.first.score, study.trials, interrupted, changes, metric)
 
 
