@@ -319,7 +319,7 @@ def choose_settings(
         if isinstance(value, Settings | HasSettings):
             raise UsageError(f"give the {type(value).__name__} as config=, not as {name}=")
     chosen = {**_values_of(config), **values}
-    if values.get("threshold") and "precision" not in values:
+    if "threshold" in values and "precision" not in values:
         chosen.pop("precision", None)
     named = chosen.pop("preset", "accurate" if preset is None else preset)
     start = PRESETS[str(parse_value("preset", named))]

@@ -132,3 +132,9 @@ def test_the_margin_shrinks_with_more_documents(caplog):
 def test_a_precision_that_cannot_be_vouched_for_is_named(validation, phrase, caplog):
     assert chosen(validation, 0.95, caplog) >= 0.9
     assert phrase in caplog.text
+
+
+@pytest.mark.parametrize("threshold", [0, 0.4])
+def test_a_threshold_overrules_the_precision_of_a_config(threshold):
+    config = shared_model("fast").update(precision=0.9).settings
+    assert mlnb.train(*corpus(200), config=config, threshold=threshold).settings.threshold == threshold
