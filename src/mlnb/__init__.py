@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
 
 if TYPE_CHECKING:
+    from mlnb.evaluation.prediction_files import score
     from mlnb.evaluation.scoring import evaluate
     from mlnb.formats.corpus import read
     from mlnb.model import Model, load, merge, train
@@ -33,6 +34,7 @@ __all__ = [
     "load",
     "merge",
     "read",
+    "score",
     "split",
     "train",
     "tune",
@@ -46,6 +48,7 @@ _HOMES = {
     "Settings": "settings",
     "evaluate": "evaluation.scoring",
     "read": "formats.corpus",
+    "score": "evaluation.prediction_files",
     "split": "splitting.splitter",
 }
 

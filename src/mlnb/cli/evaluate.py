@@ -8,11 +8,8 @@ import click
 from mlnb.cli import options
 from mlnb.cli.messages import clear_progress
 from mlnb.cli.targets import check_standard_output, check_target
-from mlnb.cli.terminal import aligned, show, show_json
-from mlnb.errors import import_extra
-from mlnb.escaping import printable
-from mlnb.formats.opening.urls import redacted
-from mlnb.runtime.files import atomic_write
+from mlnb.cli.terminal import aligned, shortened, show, show_json
+from mlnb.errors import UsageError, import_extra
 from mlnb.runtime.reporting import log
 
 _propensity = click.option(
@@ -25,14 +22,17 @@ _propensity = click.option(
 _top_k = click.option(
     "--top-k", type=click.IntRange(1), metavar="K", help="Measure the best K labels, not the chosen set."
 )
+_per_label = click.option("--per-label", metavar="CSV", help="Also write every label's figures.")
 
 
 @click.command()
 @options.model
 @options.files
 @options.as_json
+@_per_label
+@click.option("--against", metavar="MODEL", help="Compare with this model, on the same documents.")
 @click.option(
-    "--report", metavar="HTML", help="Also write a page of charts and errors. Needs the plot extra."
+    "--report", metavar="HTML", help="Also write a page that says what to fix. Needs the plot extra."
 )
 @_propensity
 @_top_k
@@ -44,6 +44,8 @@ def evaluate(
     model_path: str,
     files: tuple[str, ...],
     as_json: bool,
+    per_label: str | None,
+    against: str | None,
     report: str | None,
     propensity: dict[str, Any],
     **flags: Any,
@@ -53,34 +55,25 @@ def evaluate(
     The F measures and accuracy judge the labels that predict would give; the measures at k judge the ranking.
     """
     options.check_one_standard_input(*files)
-    inputs = [model_path, *files, flags["only"], flags["exclude"]]
-    check_standard_output(inputs)
+    inputs = [model_path, against, *files, flags["only"], flags["exclude"]]
+    _check_outputs(inputs, per_label, report)
     if report is not None:
-        check_target(report, inputs)
         import_extra("matplotlib", "plot", "--report")
     choices = options.prediction_options(**flags) | propensity
     from mlnb.evaluation import scoring
-    from mlnb.model import load
 
-    model, documents = load(model_path), options.read_documents(*files)
-    if report is None:
-        scores = scoring.evaluate(model, documents, **choices)
-    else:
-        from mlnb.evaluation.report import evaluate_with_report
-
-        names = ", ".join(os.path.basename(redacted(file)) for file in files)
-        title = f"{os.path.basename(model_path)} on {names}"
-        scores, page = evaluate_with_report(printable(title), model, documents, **choices)
-        with atomic_write(report) as file:
-            file.write(page.encode())
-        log.info(f"wrote {report}")
-    _show_scores(scores, as_json)
+    documents, wanted = options.read_documents(*files), per_label is not None
+    scores = scoring.evaluate(
+        model_path, documents, per_label=wanted, against=against, report=report, **choices
+    )
+    _give(scores, per_label, as_json)
 
 
 @click.command()
 @click.argument("gold")
 @click.argument("predictions")
 @options.as_json
+@_per_label
 @click.option(
     "--train", metavar="FILE", help="The training documents, for psp@k and the count of unseen labels."
 )
@@ -93,6 +86,7 @@ def score(
     gold: str,
     predictions: str,
     as_json: bool,
+    per_label: str | None,
     train: str | None,
     hierarchy: str | None,
     propensity: dict[str, Any],
@@ -104,30 +98,79 @@ def score(
     format of predict but the table. A row's labels, best first, serve as both the chosen set and the ranking.
     """
     options.check_one_standard_input(gold, predictions, train)
-    check_standard_output([gold, predictions, train, hierarchy])
-    from mlnb.evaluation.prediction_files import score_file
+    _check_outputs([gold, predictions, train, hierarchy], per_label)
+    from mlnb.evaluation import prediction_files
 
-    documents, training = options.read_documents(gold), options.read_if_given(train)
-    _show_scores(score_file(documents, predictions, training, hierarchy, top_k=top_k, **propensity), as_json)
+    scores = prediction_files.score(
+        options.read_documents(gold),
+        predictions,
+        train=options.read_if_given(train),
+        hierarchy=hierarchy,
+        top_k=top_k,
+        per_label=per_label is not None,
+        **propensity,
+    )
+    _give(scores, per_label, as_json)
 
 
-def _show_scores(scores: dict[str, float], as_json: bool) -> None:
+def _check_outputs(inputs: list[str | None], *outputs: str | None) -> None:
+    targets = [output for output in outputs if output is not None]
+    check_standard_output(inputs)
+    for target in targets:
+        check_target(target, inputs)
+    if len(set(map(os.path.realpath, targets))) < len(targets):
+        raise UsageError(f"{targets[0]}: --per-label and --report need a file each")
+
+
+def _give(scores: dict[str, Any], per_label: str | None, as_json: bool) -> None:
+    """Write the labels' table, and print the rest."""
+    from mlnb.evaluation.label_table import write_csv
+
+    if per_label is not None:
+        write_csv(scores.pop("per_label"), per_label)
+        log.info(f"wrote {per_label}")
+    changed = {name: scores.pop(name).to_pylist() for name in ("gained", "lost") if name in scores}
     clear_progress()
     if as_json:
-        show_json(scores)
-        return
+        show_json(scores | changed)
+    else:
+        show("\n".join(filter(None, _measures(scores) + (_comparison(scores, changed) if changed else []))))
+
+
+def _measures(scores: dict[str, float]) -> list[str]:
     cells = {
-        name: f"{value:,}" if isinstance(value, int) else f"{value:.4f}" for name, value in scores.items()
+        name: f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+        for name, value in scores.items()
+        if "difference_" not in name and not name.startswith("against_")
     }
-    at_k = [name for name in cells if "@" in name]
+    ends = [name for name in cells if name.startswith(("low_", "high_"))]
+    at_k = [name for name in cells if "@" in name and name not in ends]
     labelled = [name for name in at_k if name.startswith("labelled_")]
-    blocks = [
-        _grid(cells, [name for name in cells if name not in at_k], 1),
+    return [
+        _grid(cells, [name for name in cells if name not in at_k + ends], 1),
         _grid(cells, [name for name in at_k if name not in labelled], 4),
         # Four of these longer names would not fit in 80 columns.
         _grid(cells, labelled, 2),
+        _grid(cells, ends, 2),
     ]
-    show("\n".join(filter(None, blocks)))
+
+
+def _comparison(scores: dict[str, float], changed: dict[str, list[dict[str, Any]]]) -> list[str]:
+    from mlnb.evaluation.comparison import difference_rows
+
+    blocks = [aligned([["", "model", "against", "difference, 95% interval", ""], *difference_rows(scores)])]
+    for kind, rows in changed.items():
+        lines = [
+            [
+                shortened(row["name"], 50),
+                f"{row['support']:,}",
+                f"{row['f1']:.3f}",
+                f"{row['against_f1']:.3f}",
+            ]
+            for row in rows
+        ]
+        blocks.append(aligned([[f"{kind} most", "support", "F1", "against"], *lines]) if rows else "")
+    return blocks
 
 
 def _grid(cells: dict[str, str], names: list[str], width: int) -> str:

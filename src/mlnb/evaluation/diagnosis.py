@@ -1,20 +1,33 @@
-"""Where a model fails: the figures behind the report."""
+"""Where a model fails, and the likely causes: the figures behind the report."""
 
-from collections import Counter
+import enum
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.documents import Documents
+from mlnb.evaluation.mistakes import Mistakes
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.measures.calibration import ScoreBins
+from mlnb.measures.confusion import NONE, Confusions
 from mlnb.measures.label_rows import LabelRows, ratio
-from mlnb.measures.ranks import CUTOFFS
-from mlnb.runtime.arrays import row_numbers, select_rows
-from mlnb.runtime.types import Array, Doubles
+from mlnb.measures.threshold_curve import ThresholdCurve
+from mlnb.runtime.arrays import padded, row_numbers
+from mlnb.runtime.types import Array, Longs
 
-# A document with hundreds of errors says little about any one pair, and would cost their square.
-_ERRORS_PAIRED = 10
+FEW_DOCUMENTS = 10
+# The normal distribution's 97.5th percentile.
+_Z = 1.96
 _BAND_STARTS = (0, 1, 2, 5, 10, 30, 100, 300, 1000, 10_000)
+
+
+class Cause(enum.StrEnum):
+    UNSEEN = "not in training"
+    FEW = "few documents"
+    TOO_OFTEN = "given too often"
+    CONFUSED = "confused with another"
+    NO_CANDIDATE = "never a candidate"
+    UNDER = "under the threshold"
 
 
 class Band(NamedTuple):
@@ -29,26 +42,73 @@ class Band(NamedTuple):
 
 
 class Diagnosis:
-    """A scorecard, and the further running totals that a report needs."""
+    """The running totals that a report needs besides its scorecard's.
 
-    def __init__(self, card: Scorecard) -> None:
-        self.card = card
-        self._fine_bins = ScoreBins(bins=1000, depth=max(CUTOFFS))
-        self._confusions: Counter[int] = Counter()
+    The curve is of sets with up to `most_labels`, and is exact at the `marked` thresholds too.
+    """
 
-    def add(self, truth: LabelRows, chosen: LabelRows, ranking: LabelRows, scores: Array) -> None:
-        self.card.add(truth, chosen, ranking, scores)
-        self._fine_bins.add(truth, ranking, scores)
-        missed, wrong = _errors(truth, chosen), _errors(chosen, truth)
-        offsets, places = select_rows(wrong.offsets, row_numbers(missed.offsets))
-        pairs = np.repeat(missed.ids.astype(np.int64), np.diff(offsets)) << 32 | wrong.ids[places]
-        self._confusions.update(pairs.tolist())
+    def __init__(self, card: Scorecard, most_labels: int | None = None, marked: Iterable[float] = ()) -> None:
+        self.card, self._most_labels = card, most_labels
+        self.confusions, self.thresholds = Confusions(), ThresholdCurve(marked)
+        self.missed, self.wrongly_given = Mistakes(), Mistakes()
+        # By label id, the misses where it was no candidate, and those where one label was given for one.
+        self.not_proposed: Longs = np.zeros(0, np.int64)
+        self._swapped: Longs = np.zeros(0, np.int64)
 
-    def precision_and_recall(self) -> tuple[Doubles, Doubles]:
-        """The precision-recall curve of the ranked labels, as the threshold falls from 1 to 0."""
-        used = self._fine_bins.labels > 0
-        hits = np.cumsum(self._fine_bins.true_positives[used][::-1])
-        return hits / np.cumsum(self._fine_bins.labels[used][::-1]), hits / self.card.sets.true.sum()
+    def add(
+        self, documents: Documents, truth: LabelRows, chosen: LabelRows, ranking: LabelRows, scores: Array
+    ) -> None:
+        """After the scorecard's `add`. `ranking` holds all of each document's candidates."""
+        self.confusions.add(truth, chosen)
+        allowed = ranking.ranks() < (self._most_labels or len(ranking.ids))
+        self.thresholds.add(truth, ranking.where(allowed), scores[allowed])
+        missed, wrong = truth.without(chosen), chosen.without(truth)
+        self.missed.add(documents, missed, wrong, ranking, scores)
+        self.wrongly_given.add(documents, wrong, missed, ranking, scores)
+        is_candidate, labels = missed.found_in(ranking), len(self.card.sets.true)
+        one_for_one = ((truth.sizes == 1) & (chosen.sizes == 1))[row_numbers(missed.offsets)]
+        self.not_proposed, self._swapped = (
+            padded(self.not_proposed, labels, 0),
+            padded(self._swapped, labels, 0),
+        )
+        np.add.at(self.not_proposed, missed.ids[~is_candidate], 1)
+        np.add.at(self._swapped, missed.ids[is_candidate & one_for_one], 1)
+
+    def errors(self) -> Longs:
+        """By label id, the documents where it was missed or wrongly given."""
+        sets = self.card.sets
+        return sets.true + sets.chosen - 2 * sets.true_positives
+
+    def causes(self) -> dict[int, Cause]:
+        """The likely cause for each label id that has an error: the first rule that applies."""
+        sets, trained = self.card.sets, self.card.training_counts()
+        missed, wrong = sets.true - sets.true_positives, sets.chosen - sets.true_positives
+        pairs, commonest = self.confusions.pairs(), np.zeros(len(missed), np.int64)
+        are_labels = (pairs.missed != NONE) & (pairs.given != NONE)
+        np.maximum.at(commonest, pairs.missed[are_labels], pairs.documents[are_labels])
+        rules = {
+            Cause.UNSEEN: trained == 0,
+            Cause.FEW: trained < FEW_DOCUMENTS,
+            Cause.TOO_OFTEN: wrong > missed,
+            Cause.NO_CANDIDATE: 2 * self.not_proposed > missed,
+            Cause.CONFUSED: ((commonest > 1) & (3 * commonest >= missed)) | (2 * self._swapped > missed),
+            Cause.UNDER: missed > 0,
+        }
+        causes, first = list(rules), np.argmax(list(rules.values()), axis=0)
+        return {label: causes[first[label]] for label in np.flatnonzero(self.errors()).tolist()}
+
+    def failing_labels(self, count: int) -> list[int]:
+        """The ids whose F1 is most surely low, among those that do no better than the whole.
+
+        They are ordered by the upper end of Wilson's interval for hits / (hits + errors), which rises with
+        F1. So 0 of 17 comes before 0 of 1, and before a common label with more errors but many hits.
+        """
+        hits, errors = self.card.sets.true_positives, self.errors()
+        ids = np.flatnonzero((errors > 0) & (hits * errors.sum() <= errors * hits.sum()))
+        hits, errors = hits[ids], errors[ids]
+        spread = _Z * np.sqrt(hits * errors / (hits + errors) + _Z**2 / 4)
+        upper = (hits + _Z**2 / 2 + spread) / (hits + errors + _Z**2)
+        return list(ids[np.argsort(upper, kind="stable")[:count]].tolist())
 
     def bands(self) -> list[Band]:
         sets = self.card.sets
@@ -62,21 +122,6 @@ class Diagnosis:
             scores = ratio(hits, chosen), ratio(hits, true), ratio(2 * hits, true + chosen)
             bands.append(Band(_band_name(band), int(np.count_nonzero(sets.true[inside])), true, *scores))
         return bands
-
-    def worst_labels(self, count: int) -> list[int]:
-        """The ids with the most errors, missed and wrongly given together."""
-        sets = self.card.sets
-        errors = sets.true + sets.chosen - 2 * sets.true_positives
-        worst = np.argsort(-errors, kind="stable")[:count]
-        return list(worst[errors[worst] > 0].tolist())
-
-    def confusions(self, count: int) -> list[tuple[int, int, int]]:
-        """(missed id, id given instead, documents), most frequent first."""
-        return [(*divmod(pair, 1 << 32), times) for pair, times in self._confusions.most_common(count)]
-
-
-def _errors(rows: LabelRows, other: LabelRows) -> LabelRows:
-    return rows.where(~rows.found_in(other)).first(_ERRORS_PAIRED)
 
 
 def _band_name(band: int) -> str:

@@ -1,79 +1,142 @@
-"""A file of predictions against the true labels. No model is involved."""
+"""Any tool's predictions against the true labels. No model is involved."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sized
 from itertools import count
 from operator import eq
+from typing import Any
 
 import numpy as np
 
-from mlnb.documents import Documents
-from mlnb.errors import DataError
+from mlnb.documents import Documents, Strings
+from mlnb.errors import DataError, UsageError
+from mlnb.evaluation.label_table import check_per_label, label_table
 from mlnb.evaluation.scorecard import Scorecard, as_probabilities
 from mlnb.formats.batching import batches
-from mlnb.formats.corpus import Corpus
+from mlnb.formats.corpus import Corpus, read
+from mlnb.formats.objects.dispatch import is_tabular
+from mlnb.formats.objects.frames import is_table
 from mlnb.formats.opening.streams import display_name
 from mlnb.formats.readers.label_files import read_hierarchy
 from mlnb.formats.readers.predictions import read_predictions
+from mlnb.measures.confusion import Confusions
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import PROPENSITY
-from mlnb.predictions import PredictionBatch
-from mlnb.runtime.arrays import select_rows
+from mlnb.model.requests import checked_top_k
+from mlnb.predictions import PredictionBatch, Predictions
+from mlnb.runtime.arrays import join_offsets, select_rows
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.types import Longs
 
 
-def score_file(
-    gold: Corpus,
-    path: str,
-    train: Corpus | None = None,
-    hierarchy: str | None = None,
-    propensity: tuple[float, float] = PROPENSITY,
+def score(
+    gold: Any,
+    predictions: Any,
+    *,
+    train: Any = None,
+    hierarchy: Any = None,
     top_k: int | None = None,
-) -> dict[str, float]:
-    """Score the predictions in `path`. A row is the ranking, and all of it or its first `top_k` the set."""
+    propensity: tuple[float, float] = PROPENSITY,
+    per_label: bool = False,
+) -> dict[str, Any]:
+    """Score predictions from any tool, with the measures of `evaluate`.
+
+    `gold` and `train` are each a file of labelled documents, the result of `read`, a table, or a collection
+    with each document's labels. `predictions` is a file, the result of `Model.predict`, or such a collection.
+    A row of it is the ranking, and all of it or its first `top_k` the set.
+
+    >>> mlnb.score([["tree"], ["fish", "lake"]], [["tree"], ["fish"]])["micro_f1"]
+    0.8
+    """
+    check_per_label(per_label)
+    if top_k is not None:
+        checked_top_k(top_k)
     edges = [] if hierarchy is None else read_hierarchy(hierarchy)
     if train is None:
         card = Scorecard(hierarchy=edges, propensity=propensity)
     else:
-        card = Scorecard(*_count_labels(train), edges, propensity)
-    predictions = read_predictions(path)
-    ids = card.ids_of(predictions.label_table)
-    scores = as_probabilities(predictions.scores, display_name(path))
-    for documents, rows in _paired(gold, predictions, display_name(path)):
-        offsets, places = select_rows(predictions.offsets, rows)
-        given = LabelRows(offsets, ids[predictions.label_ids[places]])
-        own_scores = None if scores is None else scores[places]
-        card.add(card.truth_of(documents), given.first(top_k), given, own_scores)
-    result = card.scores()
-    if len(ids) and not card.sets.true[card.sets.chosen > 0].any():
-        log.warning(f"{display_name(path)}: no predicted label occurs anywhere in the true labels")
+        card = Scorecard(*_count_labels(_corpus_or_object(train)), edges, propensity)
+    answers, name = _answers(predictions)
+    ids, scores = card.ids_of(answers.label_table), as_probabilities(answers.scores, name)
+    confusions = Confusions()
+    for documents, rows in _paired(_corpus_or_object(gold), answers, name):
+        offsets, places = select_rows(answers.offsets, rows)
+        truth, given = card.truth_of(documents), LabelRows(offsets, ids[answers.label_ids[places]])
+        card.add(truth, given.first(top_k), given, None if scores is None else scores[places])
+        if per_label:
+            confusions.add(truth, given.first(top_k))
+    result: dict[str, Any] = card.scores() | card.intervals()
+    if len(answers.label_ids) and not card.sets.true[card.sets.chosen > 0].any():
+        log.warning(f"{name}: no predicted label occurs anywhere in the true labels")
+    if per_label:
+        names = card.labels()
+        for label, own in zip(ids.tolist(), answers.name_table or (), strict=False):
+            names[label] = own
+        result["per_label"] = label_table(card, confusions, names)
     return result
 
 
-def _count_labels(train: Corpus) -> tuple[list[str], Longs, int]:
+def _corpus_or_object(documents: Any) -> Any:
+    return read(documents) if isinstance(documents, str | os.PathLike) else documents
+
+
+def _labelled(documents: Any) -> Iterator[Documents]:
+    """Batches of labelled documents, or of blank texts if there are only labels."""
+    if isinstance(documents, Corpus) or (is_tabular(documents) and is_table(documents)):
+        return batches(documents, purpose="evaluate")
+    return _with_blank_texts(documents)
+
+
+def _with_blank_texts(labels: Any) -> Iterator[Documents]:
+    if isinstance(labels, Mapping | set | frozenset | bytes) or not isinstance(labels, Sized):
+        raise UsageError(f"expected a file or a list of each document's labels, not {type(labels).__name__}")
+    rows = labels.shape[0] if hasattr(labels, "shape") else len(labels)
+    return batches([""] * rows, labels, purpose="evaluate")
+
+
+def _answers(predictions: Any) -> tuple[PredictionBatch, str]:
+    """All the predictions, and what messages call them."""
+    if isinstance(predictions, str | os.PathLike):
+        return read_predictions(predictions), display_name(os.fspath(predictions))
+    if isinstance(predictions, Predictions):
+        return predictions._batch, "predictions"
+    if is_tabular(predictions) and is_table(predictions):
+        raise UsageError("the predictions are a table; give its column of labels")
+    numbering = Scorecard()
+    parts = [numbering.truth_of(batch) for batch in _with_blank_texts(predictions)]
+    ids = np.concatenate([np.zeros(0, np.int32), *(part.ids for part in parts)])
+    offsets, labels = join_offsets([part.offsets for part in parts]), Strings.of(numbering.labels())
+    return PredictionBatch(offsets, ids, np.ones(len(ids), np.float32), labels), "predictions"
+
+
+def _name_of(documents: Any, otherwise: str) -> str:
+    return display_name(documents.paths[0]) if isinstance(documents, Corpus) else otherwise
+
+
+def _count_labels(train: Any) -> tuple[list[str], Longs, int]:
     """The labels, their documents, and all labelled documents: what a model would have counted."""
     numbering, counts, labelled = Scorecard(), Counter[int](), 0
-    for documents in batches(train, purpose="evaluate"):
+    for documents in _labelled(train):
         truth = numbering.truth_of(documents)
         counts.update(truth.ids.tolist())
         labelled += int(np.count_nonzero(truth.sizes))
         progress("counting training labels", labelled)
     if not labelled:
-        raise DataError(f"{display_name(train.paths[0])}: no document has a label")
+        raise DataError(f"{_name_of(train, 'train')}: no document has a label")
     return numbering.labels(), np.array([counts[label] for label in range(len(counts))], np.int64), labelled
 
 
-def _paired(gold: Corpus, predictions: PredictionBatch, name: str) -> Iterator[tuple[Documents, Longs]]:
+def _paired(gold: Any, predictions: PredictionBatch, name: str) -> Iterator[tuple[Documents, Longs]]:
     """Each batch with its rows in `predictions`. Rows pair up in order, and ids confirm it where they can."""
     ids = list(predictions.row_ids())
     in_order = predictions.ids is None or all(map(eq, ids, map(str, count(1))))
     all_numbers = in_order or set(ids) == set(map(str, range(1, len(ids) + 1)))
-    end = 0
-    for documents in batches(gold, purpose="evaluate"):
+    end, skips_rows = 0, isinstance(gold, Corpus) and gold.skip_bad_rows
+    for documents in _labelled(gold):
         start = documents.first_row - 1
         rows = np.arange(start, start + len(documents))
-        if gold.skip_bad_rows and documents.ids is not None:
+        if skips_rows and documents.ids is not None:
             rows = _find_in_order(documents, ids, start, name)
         end = int(rows[-1]) + 1
         if end > len(ids):
@@ -87,8 +150,8 @@ def _paired(gold: Corpus, predictions: PredictionBatch, name: str) -> Iterator[t
                     )
         yield documents, rows
         progress("scoring", end, len(ids))
-    if end > len(ids) or (end < len(ids) and not gold.skip_bad_rows):
-        raise DataError(f"{name} has {len(ids):,} rows, but {display_name(gold.paths[0])} has {end:,}")
+    if end > len(ids) or (end < len(ids) and not skips_rows):
+        raise DataError(f"{name} has {len(ids):,} rows, but {_name_of(gold, 'gold')} has {end:,}")
 
 
 def _find_in_order(documents: Documents, ids: list[str], start: int, name: str) -> Longs:

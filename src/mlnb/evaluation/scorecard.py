@@ -7,6 +7,7 @@ import numpy as np
 from mlnb.documents import Documents
 from mlnb.errors import DataError, UsageError
 from mlnb.measures.abstention import AbstentionMeasures
+from mlnb.measures.bootstrap import Bootstrap, intervals
 from mlnb.measures.calibration import ScoreBins
 from mlnb.measures.hierarchy import HierarchyMeasures
 from mlnb.measures.label_rows import LabelRows
@@ -58,7 +59,8 @@ class Scorecard:
         self.sets = SetMeasures()
         self.abstention = AbstentionMeasures()
         self.bins = ScoreBins()
-        self._ranks = RankMeasures(
+        self.bootstrap = Bootstrap()
+        self.ranks = RankMeasures(
             None
             if self._counts is None
             else inverse_propensities(self._counts, training_documents, *propensity)
@@ -74,19 +76,23 @@ class Scorecard:
         """Every label met so far, in the order of their ids."""
         return list(self._ids)
 
-    def training_counts(self) -> Longs:
-        """The number of training documents of each label of `sets`."""
+    @property
+    def knows_training(self) -> bool:
+        return self._counts is not None
+
+    def training_counts(self, labels: int | None = None) -> Longs:
+        """The number of training documents of the first so many ids, or of each label of `sets`."""
         counts = np.zeros(1, np.int64) if self._counts is None else self._counts
-        return counts.take(np.arange(len(self.sets.true)), mode="clip")
+        return counts.take(np.arange(len(self.sets.true) if labels is None else labels), mode="clip")
 
     def truth_of(self, documents: Documents) -> LabelRows:
         self._source = documents.source
         return LabelRows(documents.label_offsets, self.ids_of(documents.labels)).distinct()
 
     def add(self, truth: LabelRows, chosen: LabelRows, ranking: LabelRows, scores: Array | None) -> None:
-        self.sets.add(truth, chosen)
+        hits, means = self.sets.add(truth, chosen), self.ranks.add(truth, ranking)
+        self.bootstrap.add(truth.sizes, chosen.sizes, hits, means)
         self.abstention.add(truth, chosen)
-        self._ranks.add(truth, ranking)
         if scores is not None:
             self._has_scores = True
             self.bins.add(truth, ranking, scores)
@@ -98,7 +104,7 @@ class Scorecard:
         documents, unlabelled = self.sets.documents, self.abstention.unlabelled
         if unlabelled == documents:
             raise DataError(f"{self._source}: no document has a label, so there is nothing to score against")
-        scores = self.sets.scores() | self._ranks.scores()
+        scores = self.sets.scores() | self.ranks.scores()
         if unlabelled:
             # Where the classifier does abstain, rows without labels are no surprise.
             say = log.info if self.abstention.rightly_abstained else log.warning
@@ -106,7 +112,7 @@ class Scorecard:
                 f"{unlabelled:,} of {documents:,} documents have no label; "
                 "any label given to them counts as wrong"
             )
-            scores |= self.abstention.scores() | self._ranks.labelled_scores()
+            scores |= self.abstention.scores() | self.ranks.labelled_scores()
         if self._hierarchy is not None:
             scores |= self._hierarchy.scores()
         if self.bins.labels.any():
@@ -123,6 +129,10 @@ class Scorecard:
         if self._counts is not None:
             scores["unseen_labels"] = self._count_unseen()
         return scores
+
+    def intervals(self) -> dict[str, float]:
+        """The ends of the main measures' 95% confidence intervals."""
+        return intervals(self.bootstrap.resampled())
 
     def _count_unseen(self) -> int:
         # A model also has the labels that were only given a name.

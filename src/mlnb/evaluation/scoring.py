@@ -1,67 +1,85 @@
 """A model against labelled documents."""
 
-from collections.abc import Iterator
+import os
 from typing import Any
 
-from mlnb.documents import Documents
-from mlnb.errors import UsageError
-from mlnb.evaluation.scorecard import Scorecard
-from mlnb.measures.label_rows import LabelRows
-from mlnb.measures.ranks import CUTOFFS, PROPENSITY
-from mlnb.model import Model, decode_batches, hierarchy_of, label_counts, labelled_documents
-from mlnb.predictions import PredictionBatch
-from mlnb.runtime.reporting import progress
-from mlnb.settings import DESCRIPTIONS
+from mlnb.errors import import_extra
+from mlnb.evaluation.comparison import compared
+from mlnb.evaluation.label_table import check_per_label, label_table
+from mlnb.evaluation.report.origin import Origin
+from mlnb.evaluation.report.page import report_page
+from mlnb.evaluation.run import Run
+from mlnb.formats.batching import batches
+from mlnb.measures.ranks import PROPENSITY
+from mlnb.model import Model, load
+from mlnb.runtime.files import FilePath, atomic_write, check_writable
+from mlnb.runtime.reporting import log
 
 
 def evaluate(
-    model: Model,
+    model: Model | FilePath,
     documents: Any,
     labels: Any = None,
     *,
     top_k: int | None = None,
     propensity: tuple[float, float] = PROPENSITY,
+    per_label: bool = False,
+    against: Model | FilePath | None = None,
+    report: FilePath | None = None,
     **options: Any,
-) -> dict[str, float]:
-    """Score `model` on labelled documents: a path or several, or texts and their `labels`.
+) -> dict[str, Any]:
+    """Score a model, or its file, on labelled documents: a path or several, or texts and their `labels`.
 
     `top_k` and `options` are those of `Model.predict`. The F measures and accuracy judge the labels that
     `predict` would give; the measures at k judge the ranking. `propensity` holds A and B for psp@k.
+    `per_label` adds an Arrow table under that key. `against` is another model, and adds the differences from
+    it. `report` is where to write an HTML page.
 
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
-    >>> scores = mlnb.evaluate(model, ["an oak", "a pike"], [["tree"], ["fish", "lake"]])
+    >>> scores = mlnb.evaluate(model, ["an oak", "a pike"], [["tree"], ["fish", "lake"]], per_label=True)
     >>> scores["micro_precision"], scores["micro_f1"]
     (1.0, 0.8)
+    >>> scores["per_label"].select(["label", "recall"]).to_pydict()
+    {'label': ['fish', 'lake', 'tree', '(none)'], 'recall': [1.0, 0.0, 1.0, None]}
     """
-    card = scorecard_for(model, propensity)
-    for batch, chosen, ranking in decoded(model, documents, labels, top_k=top_k, **options):
-        card.add(card.truth_of(batch), chosen, rows_of(ranking), ranking.scores)
-    return card.scores()
+    check_per_label(per_label)
+    origin = Origin(model, documents, against, options | {"top_k": top_k, "propensity": propensity})
+    if report is not None:
+        check_writable(report)
+        import_extra("matplotlib", "plot", "the report")
+    run = Run(_opened(model), top_k, propensity, options, diagnose=per_label or report is not None)
+    other = None if against is None else Run(_opened(against), top_k, propensity, options)
+    stream = batches(documents, labels, purpose="evaluate")
+    if other is None:
+        run.add(stream)
+    else:
+        # The documents may be a pipe, so both models read each batch as it passes.
+        for batch in stream:
+            run.add([batch])
+            other.add([batch])
+
+    scores: dict[str, Any] = run.card.scores()
+    if run.in_training is not None:
+        scores["documents_in_training"] = run.in_training
+    scores |= run.card.intervals()
+    warnings = [run.overlap_warning("the model's")]
+    if other is not None:
+        scores |= compared(run, other, scores)
+        warnings.append(other.overlap_warning("the other model's"))
+    for warning in filter(None, warnings):
+        log.warning(warning)
+    if per_label:
+        assert run.diagnosis is not None
+        scores["per_label"] = label_table(
+            run.card, run.diagnosis.confusions, run.names(), run.diagnosis.causes()
+        )
+    if report is not None:
+        page = report_page(origin, run, scores, list(filter(None, warnings)))
+        with atomic_write(report) as file:
+            file.write(page.encode())
+        log.info(f"wrote {report}")
+    return scores
 
 
-def scorecard_for(model: Model, propensity: tuple[float, float] = PROPENSITY) -> Scorecard:
-    if not isinstance(model, Model):
-        raise UsageError(f"expected a model, from train or load, not {type(model).__name__}")
-    documents = labelled_documents(model)
-    return Scorecard(model.labels, label_counts(model), documents, hierarchy_of(model), propensity)
-
-
-def decoded(
-    model: Model, documents: Any, labels: Any = None, top_k: int | None = None, **options: Any
-) -> Iterator[tuple[Documents, LabelRows, PredictionBatch]]:
-    """Each batch with the labels that `predict` would give, and rankings as deep as the measures look."""
-    depth, done = max(CUTOFFS), 0
-    if top_k is not None:
-        # The best K are the first K of all candidates, which the pass that ranks can also give.
-        top_k = model._requests.parse(top_k).top_k
-        depth = max(depth, top_k)
-        given = {name: value for name, value in options.items() if value is not None}
-        options = {"threshold": 0.0, "max_labels": DESCRIPTIONS["max_labels"].high} | given
-    for batch, chosen, ranking in decode_batches(model, documents, labels, top_k=depth, **options):
-        yield batch, rows_of(chosen).first(top_k), ranking
-        done += len(batch)
-        progress("evaluating", done)
-
-
-def rows_of(predictions: PredictionBatch) -> LabelRows:
-    return LabelRows(predictions.offsets, predictions.label_ids)
+def _opened(model: Model | FilePath) -> Model:
+    return load(model) if isinstance(model, str | os.PathLike) else model

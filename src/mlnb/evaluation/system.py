@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mlnb.documents import Documents, Strings
+from mlnb.evaluation.run import rows_of
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.evaluation.scoring import rows_of
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.sets import SetMeasures
 from mlnb.model import Model, predict_at_once

@@ -53,6 +53,10 @@ class LabelRows(NamedTuple):
         found: Bools = np.append(theirs, -1)[np.searchsorted(theirs, mine)] == mine
         return found
 
+    def without(self, other: LabelRows) -> LabelRows:
+        """Each row less the ids of the same row of `other`."""
+        return self.where(~self.found_in(other))
+
     def _pairs(self) -> Longs:
         pairs: Longs = row_numbers(self.offsets).astype(np.int64) << 32 | self.ids
         return pairs

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -40,22 +41,29 @@ class RankMeasures:
         self._best_psp = dict.fromkeys(cutoffs, 0.0)
         self._discounts = 1 / np.log2(np.arange(max(cutoffs)) + 2)
 
-    def add(self, truth: LabelRows, ranking: LabelRows) -> None:
+    def add(self, truth: LabelRows, ranking: LabelRows) -> dict[str, Doubles]:
+        """Returns each document's own p@k, r@k, f1@k and ndcg@k."""
         self._documents += truth.documents
         self._labelled += int(np.count_nonzero(truth.sizes))
         hits, ranks = ranking.found_in(truth), ranking.ranks()
         rows, ranks, labels = row_numbers(ranking.offsets)[hits], ranks[hits], ranking.ids[hits]
         sizes, lengths, best_gains = truth.sizes[rows], ranking.sizes[rows], np.cumsum(self._discounts)
+        own: dict[str, Any] = {}
         for k in self._cutoffs:
             top = ranks < k
-            best_gain = best_gains[np.minimum(sizes[top], k) - 1]
+            gains = {
+                "r": 1 / sizes[top],
+                # As in Annif, a ranking shorter than k is judged at its own length.
+                "f1": 2 / (sizes[top] + np.minimum(lengths[top], k)),
+                "ndcg": ratios(self._discounts[ranks[top]], best_gains[np.minimum(sizes[top], k) - 1]),
+            }
             self._sums["p"][k] += top.sum() / k
-            self._sums["r"][k] += (1 / sizes[top]).sum()
-            # As in Annif, a ranking shorter than k is judged at its own length.
-            self._sums["f1"][k] += (2 / (sizes[top] + np.minimum(lengths[top], k))).sum()
-            self._sums["ndcg"][k] += ratios(self._discounts[ranks[top]], best_gain).sum()
+            own[f"p@{k}"] = np.bincount(rows[top], minlength=truth.documents) / k
+            for name, values in gains.items():
+                self._sums[name][k] += values.sum()
+                own[f"{name}@{k}"] = np.bincount(rows[top], values, truth.documents)
         if self._weights is None:
-            return
+            return own
         hit_weights, true_weights = (self._weights.take(ids, mode="clip") for ids in (labels, truth.ids))
         true_weights, places = (
             true_weights[np.lexsort((-true_weights, row_numbers(truth.offsets)))],
@@ -64,6 +72,7 @@ class RankMeasures:
         for k in self._cutoffs:
             self._sums["psp"][k] += hit_weights[ranks < k].sum()
             self._best_psp[k] += true_weights[places < k].sum()
+        return own
 
     def scores(self) -> dict[str, float]:
         scores = self._means("", self._documents)

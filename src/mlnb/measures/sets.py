@@ -28,7 +28,8 @@ class SetMeasures:
     def true_positives(self) -> Longs:
         return self._per_label[2, :]
 
-    def add(self, truth: LabelRows, chosen: LabelRows) -> None:
+    def add(self, truth: LabelRows, chosen: LabelRows) -> Doubles:
+        """Returns each document's number of right labels."""
         hits = chosen.found_in(truth)
         shared, both = chosen.row_sums(hits), truth.sizes + chosen.sizes
         self.documents += truth.documents
@@ -41,6 +42,7 @@ class SetMeasures:
         np.add.at(self.true, truth.ids, 1)
         np.add.at(self.chosen, chosen.ids, 1)
         np.add.at(self.true_positives, chosen.ids[hits], 1)
+        return shared
 
     def label_f1(self) -> Doubles:
         return ratios(2 * self.true_positives, self.true + self.chosen)

@@ -1,6 +1,14 @@
 """The Model, and the ways to get one. Only what `mlnb` itself exports is public."""
 
-from mlnb.model.inspection import hierarchy_of, label_counts, labelled_documents, strongest_words, table_shape
+from mlnb.model.examining import Examiner
+from mlnb.model.inspection import (
+    hierarchy_of,
+    label_counts,
+    label_names_of,
+    labelled_documents,
+    strongest_words,
+    table_shape,
+)
 from mlnb.model.model import (
     Model,
     decode_batches,
@@ -13,10 +21,12 @@ from mlnb.model.model import (
 )
 
 __all__ = [
+    "Examiner",
     "Model",
     "decode_batches",
     "hierarchy_of",
     "label_counts",
+    "label_names_of",
     "labelled_documents",
     "load",
     "merge",

@@ -21,6 +21,12 @@ def label_counts(model: Model) -> Longs:
         return counts.copy() if order is None else counts[order]
 
 
+def label_names_of(model: Model) -> Strings | None:
+    """The name to show for each entry of `Model.labels`; None if no label has one."""
+    with model._files.checked():
+        return model._snapshot.overlay.labels.shown_names
+
+
 def labelled_documents(model: Model) -> int:
     """The number of training documents, without the negatives."""
     with model._files.checked():

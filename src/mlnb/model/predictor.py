@@ -21,7 +21,7 @@ from mlnb.runtime.arrays import offsets_of, row_numbers
 from mlnb.runtime.threads import ordered_map
 from mlnb.runtime.types import Bools, Longs, Vectors
 from mlnb.storage.mapping import MappedFiles
-from mlnb.text.terms import terms_of
+from mlnb.text.terms import Terms, terms_of
 from mlnb.training.tally import check_kind
 
 Result = TypeVar("Result")
@@ -64,9 +64,11 @@ class Predictor:
         assert isinstance(documents.content, Strings)
         return self._encoder.encode(list(documents.content), threads)
 
-    def decide(self, documents: Documents, request: Request) -> Judged:
+    def decide(self, documents: Documents, request: Request, terms: Terms | None = None) -> Judged:
+        """`terms` are those of the documents, if the caller has them already."""
         parts, (decoder, selection, allowed, top_k, _) = self.parts, request
-        terms, _ = terms_of(documents.content, parts.settings)
+        if terms is None:
+            terms, _ = terms_of(documents.content, parts.settings)
         if parts.settings.encoder:
             terms = terms._replace(vectors=self._vectors_of(documents, request.threads))
         if parts.ranker is None:

@@ -71,7 +71,7 @@ class RequestParser:
         if top_k is None and threshold is None:
             selection, top_k = self._chosen_set(decoder.settings, changes), 0
         else:
-            top_k = _checked_top_k(top_k)
+            top_k = checked_top_k(top_k)
             selection = _ranking(top_k, _checked_threshold(threshold), decoder.settings, changes)
         return Request(decoder, selection, self._allowed(only, exclude), top_k, thread_count(threads))
 
@@ -117,7 +117,7 @@ class RequestParser:
         return [known[node] for node in with_descendants(nodes, self._children) if node in known]
 
 
-def _checked_top_k(top_k: Any) -> int:
+def checked_top_k(top_k: Any) -> int:
     """0 for None."""
     if top_k is not None and (
         isinstance(top_k, bool) or not isinstance(top_k, numbers.Integral) or top_k < 1

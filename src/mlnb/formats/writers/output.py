@@ -137,7 +137,7 @@ class Writer:
 
     def _quoted(self, cells: Strings) -> Strings:
         if self._neutralise:
-            cells = map_rows(cells, rows_starting_with(cells, b"'=+-@\t\r"), _neutralised)
+            cells = map_rows(cells, rows_starting_with(cells, b"'=+-@\t\r"), neutralised)
         # Where the comma is the decimal mark, spreadsheets split at semicolons.
         special = rows_containing(cells, b'"' if self._format == "tsv" else b'",;', controls=True)
         return map_rows(cells, special, lambda cell: '"' + cell.replace('"', '""') + '"')
@@ -153,7 +153,8 @@ def _output_names(names: Sequence[str]) -> dict[str, str]:
     return shown
 
 
-def _neutralised(cell: str) -> str:
+def neutralised(cell: str) -> str:
+    """The cell, with an apostrophe before it if a spreadsheet would run it."""
     return "'" + cell if FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell
 
 

@@ -1,0 +1,68 @@
+"""What a report was made from, and with which options."""
+
+import dataclasses
+import os
+from collections.abc import Sized
+from typing import Any, NamedTuple
+
+from mlnb.formats.corpus import Corpus
+from mlnb.formats.opening.urls import redacted
+from mlnb.measures.ranks import PROPENSITY
+
+_LABELS_NAMED = 5
+
+
+class Origin(NamedTuple):
+    """The arguments of `evaluate`."""
+
+    model: Any
+    documents: Any
+    against: Any
+    options: dict[str, Any]
+
+    def files(self) -> list[str]:
+        """The paths of the documents, as far as they are known."""
+        given = self.documents if isinstance(self.documents, list | tuple) else [self.documents]
+        corpora = [each for each in given if isinstance(each, Corpus)]
+        paths = [os.fspath(each) for each in given if isinstance(each, os.PathLike)]
+        own = [self.documents] if isinstance(self.documents, str) else []
+        return [*own, *paths, *(path for corpus in corpora for path in corpus.paths)]
+
+    def title(self) -> str:
+        model, files = _file_name(self.model) or "A model", ", ".join(map(_file_name, self.files()))
+        return f"{model} on {files}" if files else f"{model}, evaluated"
+
+    def other_model(self) -> str:
+        return _file_name(self.against) or "another model"
+
+    def given_options(self) -> list[str]:
+        """Each option that is not at its default, as NAME=VALUE. The number of threads changes nothing."""
+        options, defaults = dict(self.options), {"propensity": PROPENSITY}
+        options.pop("threads", None)
+        if isinstance(self.documents, Corpus):
+            options |= dataclasses.asdict(self.documents)
+            defaults |= dataclasses.asdict(Corpus(self.documents.paths))
+        if self.against is not None:
+            options["against"] = self.other_model()
+        return [
+            f"{name}={_shown(value)}"
+            for name, value in options.items()
+            if value is not None and (name not in defaults or _shown(value) != _shown(defaults[name]))
+        ]
+
+
+def _file_name(path: Any) -> str:
+    """Without its folders, since a report is passed on. Empty for what is no path."""
+    if not isinstance(path, str | os.PathLike):
+        return ""
+    return "standard input" if path == "-" else os.path.basename(redacted(os.fspath(path)).rstrip("/"))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        return _file_name(value)
+    if isinstance(value, str) or not isinstance(value, Sized):
+        return str(value)
+    if len(value) > _LABELS_NAMED:
+        return f"{len(value):,} values"
+    return ", ".join(sorted(map(str, value)) if isinstance(value, set) else map(str, value))  # type: ignore[call-overload]
