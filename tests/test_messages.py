@@ -8,7 +8,7 @@ import pytest
 import mlnb
 from mlnb.cli.app import run
 from mlnb.escaping import short_line
-from mlnb.evaluation.report import evaluate_with_report
+from mlnb.evaluation.scoring import evaluate
 
 FORGED = "a\nwarning: forged\r\u2028.tsv"
 SHOWN = "a\\nwarning: forged\\u000d\\u2028.tsv"
@@ -70,9 +70,10 @@ def test_a_long_path_in_a_message_that_fits_is_kept():
     assert short_line(message) == message
 
 
-def test_the_report_spells_out_control_and_direction_characters(model):
+def test_the_report_spells_out_control_and_direction_characters(model, tmp_path):
     labels = ["a\x00\x1b\x85\n\u202e\u2067\u200f\u061cb", HUGE[0]]
-    _, page = evaluate_with_report("t\u202e", model, (["oak", "pike"], [[label] for label in labels]))
+    evaluate(model, ["oak\u202e", "pike"], [[label] for label in labels], report=tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert ">a\\u0000\\u001b\\u0085\\n\\u202e\\u2067\\u200f\\u061cb<" in page
     assert page.replace("\n", "").isprintable()
     assert "x" * 400 not in page

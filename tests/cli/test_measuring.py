@@ -1,5 +1,6 @@
 """`evaluate` and `score` with --top-k, and on documents without a label."""
 
+import csv
 import re
 from pathlib import Path
 
@@ -80,3 +81,40 @@ def test_negatives_in_training_leave_the_propensities_alone(mlnb, model):
     for train in ("both.tsv", "train.tsv"):
         scored = mlnb("score", "gold.tsv", "out.jsonl", "--train", train, "--json").rows()[0]
         assert scored["psp@1"] == pytest.approx(evaluated["psp@1"])
+
+
+def test_every_labels_figures(mlnb, files):
+    assert mlnb("score", *files, "--train", "gold.tsv", "--per-label", "labels.csv").status == 0
+    assert Path("labels.csv").read_text().splitlines() == [
+        "label,name,training_documents,support,predicted,precision,recall,f1,mistaken_for,mistaken_documents",
+        "a,a,1,1,3,0.3333,1.0,0.5,,",
+        "b,b,2,2,2,0.5,0.5,0.5,(none),1",
+        "c,c,1,1,0,,0.0,0.0,a,1",
+        "(none),(none),,3,3,0.6667,0.6667,0.6667,a,1",
+    ]
+
+
+def test_labels_stay_text_in_a_spreadsheet(mlnb):
+    Path("gold.jsonl").write_text('{"text": "x", "labels": ["=1+1", "(none)", "a;\\"b\\""]}\n')
+    Path("given.jsonl").write_text('{"labels": ["@c|d", "e"]}\n')
+    assert mlnb("score", "gold.jsonl", "given.jsonl", "--per-label", "labels.csv").status == 0
+    rows = list(csv.DictReader(Path("labels.csv").read_text().splitlines()))
+    assert [row["label"] for row in rows] == ["(none)", "'=1+1", "'@c|d", 'a;"b"', "e", "((none))"]
+    assert (rows[0]["mistaken_for"], rows[0]["training_documents"]) == ("'@c\\|d|e", "")
+
+
+def test_against_another_model(mlnb, model):
+    assert mlnb("update", model, "--drop-label", "tea", "-o", "less.mlnb").status == 0
+    arguments = "evaluate", model, "test.tsv", "--against", "less.mlnb"
+    scores = mlnb(*arguments, "--json", "--per-label", "labels.csv").rows()[0]
+    assert (
+        scores["against_micro_f1"]
+        == mlnb("evaluate", "less.mlnb", "test.tsv", "--json").rows()[0]["micro_f1"]
+    )
+    assert (scores["gained"][0]["label"], scores["gained"][0]["against_f1"]) == ("tea", 0)
+    shown = mlnb(*arguments).out
+    assert shown.startswith(mlnb("evaluate", model, "test.tsv").out)
+    assert re.search(r"micro_recall .* better\n", shown)
+    assert max(map(len, shown.splitlines())) <= 80
+    assert mlnb(*arguments, "--per-label", "less.mlnb").failed(2, "overwrite the input")
+    assert mlnb(*arguments, "--per-label", "out", "--report", "./out").failed(2, "a file each")

@@ -2,7 +2,6 @@ import logging
 
 import pytest
 
-from mlnb.evaluation.prediction_files import score_file
 from mlnb.formats.corpus import read
 
 
@@ -14,7 +13,7 @@ def measures(tmp_path, caplog):
         (tmp_path / "gold.tsv").write_text("oak bark\ttree\ncod fin\tfish\n")
         (tmp_path / "answers").write_text(f"__label__tree {right}\n__label__tree {wrong}\n")
         with caplog.at_level(logging.INFO, "mlnb"):
-            return score_file(read(tmp_path / "gold.tsv"), str(tmp_path / "answers"))
+            return score(read(tmp_path / "gold.tsv"), str(tmp_path / "answers"))
 
     return score
 

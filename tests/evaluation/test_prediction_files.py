@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mlnb.errors import DataError
-from mlnb.evaluation.prediction_files import score_file
+from mlnb.evaluation.prediction_files import score
 from mlnb.formats.corpus import read
 
 GOLD = "oak bark\t1 2\nelm leaf\t2\ncod fin\t3\n"
@@ -24,7 +24,7 @@ def json_lines(*rows):
 
 
 def test_the_worked_example(file):
-    scores = score_file(read(file("gold.tsv", GOLD)), file("answers", ANSWERS))
+    scores = score(read(file("gold.tsv", GOLD)), file("answers", ANSWERS))
     expected = {"accuracy": 0.5, "example_f1": 0.6667, "micro_f1": 0.6667, "macro_f1": 0.8333, "p@1": 0.6667}
     assert {name: round(scores[name], 4) for name in expected} == expected
     assert not {"psp@1", "unseen_labels", "calibration_error", "hierarchical_f1"} & set(scores)
@@ -32,7 +32,9 @@ def test_the_worked_example(file):
 
 def test_training_counts_and_a_hierarchy_add_measures(file):
     train = read(file("train.tsv", "oak bark\t1\n" * 10 + "elm leaf\t2 2\n" * 90))
-    scores = score_file(read(file("gold.tsv", GOLD)), file("answers", ANSWERS), train, file("tree", "2 4\n"))
+    scores = score(
+        read(file("gold.tsv", GOLD)), file("answers", ANSWERS), train=train, hierarchy=file("tree", "2 4\n")
+    )
     one, two, unseen = 2.55743, 1 + 5.96753 * 91.5**-0.55, 1 + 5.96753 * 1.5**-0.55
     assert scores["psp@1"] == pytest.approx((one + two) / (one + two + unseen), abs=1e-4)
     assert (scores["unseen_labels"], scores["hierarchical_precision"]) == (1, 0.6)
@@ -40,9 +42,7 @@ def test_training_counts_and_a_hierarchy_add_measures(file):
 
 def test_scores_give_a_calibration_error(file):
     answers = file("answers", "__label__1 0.75\n__label__2 0.75\n__label__9 0.75\n")
-    assert score_file(read(file("gold.tsv", GOLD)), answers)["calibration_error"] == pytest.approx(
-        0.75 - 2 / 3
-    )
+    assert score(read(file("gold.tsv", GOLD)), answers)["calibration_error"] == pytest.approx(0.75 - 2 / 3)
 
 
 @pytest.mark.parametrize(
@@ -55,22 +55,22 @@ def test_scores_give_a_calibration_error(file):
 )
 def test_rows_that_do_not_pair_up_are_refused(file, answers, cause):
     with pytest.raises(DataError, match=cause):
-        score_file(read(file("gold.tsv", GOLD)), file("answers", answers))
+        score(read(file("gold.tsv", GOLD)), file("answers", answers))
 
 
 def test_ids_must_agree_where_both_files_have_them(file):
     gold = read(file("gold.jsonl", json_lines(("x", ["1"]), ("y", ["2"]))))
-    assert score_file(gold, file("answers", "1\n2\n"))["micro_f1"] == 1
+    assert score(gold, file("answers", "1\n2\n"))["micro_f1"] == 1
     with pytest.raises(DataError, match="same order"):
-        score_file(gold, file("answers.jsonl", json_lines(("y", ["2"]), ("x", ["1"]))))
+        score(gold, file("answers.jsonl", json_lines(("y", ["2"]), ("x", ["1"]))))
 
 
 def test_a_skipped_row_does_not_shift_the_others(file):
     gold = read(file("gold.tsv", "oak bark\t1\nbroken row\nelm leaf\t2\ncod fin\t3\n"), skip_bad_rows=True)
-    scores = score_file(gold, file("answers", "1\n9\n2\n3\n"))
+    scores = score(gold, file("answers", "1\n9\n2\n3\n"))
     assert (scores["documents"], scores["micro_f1"]) == (3, 1)
 
 
 def test_labels_of_another_kind_warn(file, caplog):
-    assert score_file(read(file("gold.tsv", GOLD)), file("answers", "a\nb\nc\n"))["micro_f1"] == 0
+    assert score(read(file("gold.tsv", GOLD)), file("answers", "a\nb\nc\n"))["micro_f1"] == 0
     assert "no predicted label occurs" in caplog.text

@@ -1,7 +1,6 @@
 import pytest
 
 from mlnb.errors import DataError, UsageError
-from mlnb.evaluation.report import evaluate_with_report
 from mlnb.evaluation.scoring import evaluate
 from mlnb.model import merge, train
 
@@ -54,25 +53,21 @@ def test_unlabelled_documents_are_scored_with_a_warning(model, caplog):
         evaluate(model, ["oak"], [[]])
 
 
-@pytest.mark.parametrize("options", [{"top_k": 0}, {"top_k": "5"}, {"propensity": (0.5, 0)}, {"shortlst": 3}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"top_k": 0},
+        {"top_k": "5"},
+        {"propensity": (0.5, 0)},
+        {"shortlst": 3},
+        {"per_label": "a.csv"},
+        {"report": True},
+        {"against": 3},
+    ],
+)
 def test_bad_options_are_refused(model, options):
     with pytest.raises(UsageError):
         evaluate(model, ["oak"], [["a"]], **options)
-
-
-def test_the_report_stands_alone_and_escapes_labels(model):
-    documents = (["oak", "oak", "cod"], [["a"], ["<c>&"], ["<c>&"]])
-    scores, page = evaluate_with_report("<b>", model, documents)
-    assert scores == evaluate(model, documents)
-    assert '&lt;c&gt;&amp;</td><td class="text">&lt;script&gt;Oak (a)</td><td>1</td>' in page
-    assert page.count("src=") == page.count('src="data:image/svg+xml;base64,') == 3
-    assert not any(text in page for text in ("<script", "<b>", "href", "http"))
-
-
-def test_a_report_on_no_answers_at_all(model):
-    scores, page = evaluate_with_report("empty", model, (["zzqx"], [["a"]]))
-    assert scores["micro_f1"] == 0
-    assert "<p>None.</p>" in page
 
 
 def test_arguments_of_the_wrong_kind(model):
@@ -81,6 +76,6 @@ def test_arguments_of_the_wrong_kind(model):
     with pytest.raises(UsageError, match="collection of models"):
         merge(None)
     with pytest.raises(UsageError, match="expected a model"):
-        evaluate("tags.mlnb", ["oak"], ["a"])
+        evaluate(None, ["oak"], ["a"])
     with pytest.raises(UsageError, match="path of a TOML file, not dict"):
         train(["oak"], ["a"], config={"seed": 1})

@@ -6,7 +6,6 @@ import pytest
 from corpora import corpus
 
 import mlnb
-from mlnb.evaluation.report import evaluate_with_report
 
 TEXTS, LABELS = corpus(60, labels=30, seed=1)
 
@@ -45,7 +44,9 @@ def test_the_ranking_is_measured_as_without_it():
     assert best["example_f1"] != usual["example_f1"]
 
 
-def test_the_report_says_what_was_chosen():
-    scores, page = evaluate_with_report("tags", model_of("fast"), (TEXTS, LABELS), top_k=2)
-    assert scores == mlnb.evaluate(model_of("fast"), TEXTS, LABELS, top_k=2)
-    assert "the best 2 of each ranking" in page
+@pytest.mark.parametrize("preset", ["accurate", "fast", "paper"])
+@pytest.mark.parametrize("options", [{}, {"top_k": 2}, {"threshold": 0.3}])
+def test_looking_at_all_candidates_changes_no_measure(preset, options):
+    scores = mlnb.evaluate(model_of(preset), TEXTS, LABELS, per_label=True, **options)
+    del scores["per_label"]
+    assert scores == mlnb.evaluate(model_of(preset), TEXTS, LABELS, **options)

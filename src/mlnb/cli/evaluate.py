@@ -129,7 +129,9 @@ def _give(scores: dict[str, Any], per_label: str | None, as_json: bool) -> None:
     if per_label is not None:
         write_csv(scores.pop("per_label"), per_label)
         log.info(f"wrote {per_label}")
-    changed = {name: scores.pop(name).to_pylist() for name in ("gained", "lost") if name in scores}
+    changed: dict[str, Any] = {
+        name: scores.pop(name).to_pylist() for name in ("gained", "lost") if name in scores
+    }
     clear_progress()
     if as_json:
         show_json(scores | changed)

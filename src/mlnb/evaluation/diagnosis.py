@@ -9,7 +9,7 @@ import numpy as np
 from mlnb.documents import Documents
 from mlnb.evaluation.mistakes import Mistakes
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.measures.confusion import NONE, Confusions
+from mlnb.measures.confusion import Confusions
 from mlnb.measures.label_rows import LabelRows, ratio
 from mlnb.measures.threshold_curve import ThresholdCurve
 from mlnb.runtime.arrays import padded, row_numbers
@@ -83,9 +83,8 @@ class Diagnosis:
         """The likely cause for each label id that has an error: the first rule that applies."""
         sets, trained = self.card.sets, self.card.training_counts()
         missed, wrong = sets.true - sets.true_positives, sets.chosen - sets.true_positives
-        pairs, commonest = self.confusions.pairs(), np.zeros(len(missed), np.int64)
-        are_labels = (pairs.missed != NONE) & (pairs.given != NONE)
-        np.maximum.at(commonest, pairs.missed[are_labels], pairs.documents[are_labels])
+        pairs, commonest = self.confusions.pairs().of_labels(), np.zeros(len(missed), np.int64)
+        np.maximum.at(commonest, pairs.missed, pairs.documents)
         rules = {
             Cause.UNSEEN: trained == 0,
             Cause.FEW: trained < FEW_DOCUMENTS,

@@ -1,7 +1,6 @@
 """Every label's figures, as an Arrow table and as CSV."""
 
-import csv
-import io
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +16,8 @@ from mlnb.runtime.arrays import padded
 from mlnb.runtime.files import FilePath, atomic_write
 
 _MISTAKES_LISTED = 3
+# Where the comma is the decimal mark, spreadsheets split at semicolons, which the csv module leaves bare.
+_NEEDS_QUOTES = re.compile(r'[",;\x00-\x1f]')
 
 
 def check_per_label(per_label: object) -> None:
@@ -87,16 +88,14 @@ def write_csv(table: pa.Table, path: FilePath) -> None:
     with atomic_write(path) as file:
         file.write((",".join(table.column_names) + "\n").encode())
         for batch in table.to_batches(10_000):
-            lines = io.StringIO()
-            # Text is always quoted: where the comma is the decimal mark, spreadsheets split at semicolons.
-            writer = csv.writer(lines, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerows(map(_cell, row.values()) for row in batch.to_pylist())
-            file.write(lines.getvalue().encode())
+            lines = (",".join(map(_cell, row.values())) + "\n" for row in batch.to_pylist())
+            file.write("".join(lines).encode())
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any) -> str:
     if isinstance(value, list):
         value = "|".join(str(item).replace("|", "\\|") for item in value)
-    if isinstance(value, float):
-        return round(value, 4)
-    return neutralised(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return "" if value is None else str(round(value, 4))
+    cell = neutralised(value)
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell

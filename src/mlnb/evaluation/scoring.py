@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from mlnb.errors import import_extra
+from mlnb.errors import UsageError, import_extra
 from mlnb.evaluation.comparison import compared
 from mlnb.evaluation.label_table import check_per_label, label_table
 from mlnb.evaluation.report.origin import Origin
@@ -12,8 +12,9 @@ from mlnb.evaluation.run import Run
 from mlnb.formats.batching import batches
 from mlnb.measures.ranks import PROPENSITY
 from mlnb.model import Model, load
-from mlnb.runtime.files import FilePath, atomic_write, check_writable
+from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.reporting import log
+from mlnb.storage.outputs import check_output
 
 
 def evaluate(
@@ -45,7 +46,9 @@ def evaluate(
     check_per_label(per_label)
     origin = Origin(model, documents, against, options | {"top_k": top_k, "propensity": propensity})
     if report is not None:
-        check_writable(report)
+        if not isinstance(report, str | os.PathLike):
+            raise UsageError(f"report is the path of a file to write, not {type(report).__name__}")
+        check_output(os.fspath(report), origin.inputs())
         import_extra("matplotlib", "plot", "the report")
     run = Run(_opened(model), top_k, propensity, options, diagnose=per_label or report is not None)
     other = None if against is None else Run(_opened(against), top_k, propensity, options)

@@ -22,6 +22,10 @@ class Pairs(NamedTuple):
     given: Longs
     documents: Longs
 
+    def of_labels(self) -> "Pairs":
+        """Without the pairs that have NONE."""
+        return Pairs._make(column[(self.missed != NONE) & (self.given != NONE)] for column in self)
+
 
 class Confusions:
     """Running counts of pairs of errors. Past `most` different pairs, the rarest are forgotten."""

@@ -27,14 +27,14 @@ def threshold_sections(curve: Curve, marked: Mapping[str, float]) -> list[str]:
     for number, (name, threshold) in enumerate(marked.items()):
         panel.axvline(threshold, color="#222222", linewidth=1)
         side = "right" if threshold > 0.5 else "left"
-        panel.text(threshold, 0.03 + 0.08 * number, f" {name}: {threshold:.4g} ", ha=side)
+        panel.text(threshold, 0.03 + 0.08 * number, f" {name}: {threshold:.6g} ", ha=side)
     panel.set(xlabel="threshold", xlim=(0, 1.005), ylim=(0, 1.02))
     figure.legend(frameon=False, ncols=3, loc="outside upper center", columnspacing=1.2)
     rows = []
     for threshold, place in zip(thresholds, places, strict=True):
         names = [name for name, value in marked.items() if value == threshold]
-        values = [None if np.isnan(column[place]) else column[place] for column in curve[1:]]
-        rows.append([", ".join([f"{threshold:.4g}", *names]), *values])
+        figures = [None if np.isnan(column[place]) else column[place] for column in curve[1:]]
+        rows.append([", ".join([f"{threshold:.6g}", *names]), *figures])
     return [
         section(
             "What a threshold trades",

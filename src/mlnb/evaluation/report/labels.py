@@ -19,10 +19,10 @@ _MOST_ROWS = 5000
 _REMEDIES = {
     Cause.UNSEEN: "Check their spelling, or add documents that have them.",
     Cause.FEW: f"Each has under {FEW_DOCUMENTS} training documents. Add more, or give the labels names.",
-    Cause.TOO_OFTEN: "Raise the threshold, or check whether these documents lack labels that fit.",
+    Cause.TOO_OFTEN: "Check whether the documents lack labels that fit. A higher threshold gives fewer.",
     Cause.NO_CANDIDATE: "Nothing in the texts leads to them. Add names, or documents like those missed.",
     Cause.CONFUSED: "Merge labels that mean the same, or add documents that tell them apart.",
-    Cause.UNDER: "Lower the threshold, or check whether training documents lack these labels.",
+    Cause.UNDER: "Check whether training documents lack them. A lower threshold finds more.",
 }
 
 
@@ -44,7 +44,7 @@ class LabelSections:
         for label, cause in self._causes.items():
             errors[cause] += int(self._errors[label])
         items = "".join(
-            f"<li><b>{cause.capitalize()}</b>: {count / errors.total():.0%} of the errors, in"
+            f"<li><b>{cause.capitalize()}</b>: {count / errors.total():.1%} of the errors, in"
             f" {_counted(labels[cause], 'label')}. {_REMEDIES[cause]}</li>\n"
             for cause, count in errors.most_common()
         )
@@ -58,7 +58,10 @@ class LabelSections:
         return section("Labels that fail", note, body, wide=True)
 
     def confused(self) -> str:
-        pairs = zip(*(column[:_PAIRS].tolist() for column in self._diagnosis.confusions.pairs()), strict=True)
+        pairs = zip(
+            *(column[:_PAIRS].tolist() for column in self._diagnosis.confusions.pairs().of_labels()),
+            strict=True,
+        )
         rows = [[self._shown(missed), self._shown(given), times] for missed, given, times in pairs]
         note = "One label was missed and the other wrongly given in the same document."
         return section(
@@ -70,7 +73,7 @@ class LabelSections:
         listed = ids[np.argsort(-self._errors[ids], kind="stable")[:_MOST_ROWS]]
         note = f"The {_counted(len(ids), 'label')} in the truth or the answers. Pick a heading to sort by it."
         if len(listed) < len(ids):
-            note += f" Only the {len(listed):,} with the most errors are here; <code>--per-label</code> writes all."
+            note += f" Here are the {len(listed):,} with most errors; <code>--per-label</code> writes all."
         header = [
             "Label",
             "F1",
@@ -145,7 +148,7 @@ class LabelSections:
         return "".join(self._example(mistake, was_missed) for mistake in chosen)
 
     def _example(self, mistake: Mistake, was_missed: bool) -> str:
-        score = "as no candidate" if mistake.score is None else f"at score {mistake.score:.2f}"
+        score = "(not a candidate)" if mistake.score is None else f"at score {mistake.score:.2f}"
         facts = f"Document {text(mistake.id)}: {'missed' if was_missed else 'wrongly given'} {score}"
         if mistake.instead:
             facts += f"; {'wrongly given' if was_missed else 'missed'} {self._listed(mistake.instead)}"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sized
+from collections.abc import Collection, Set
 from typing import Any, NamedTuple
 
 from mlnb.formats.corpus import Corpus
@@ -27,6 +27,11 @@ class Origin(NamedTuple):
         paths = [os.fspath(each) for each in given if isinstance(each, os.PathLike)]
         own = [self.documents] if isinstance(self.documents, str) else []
         return [*own, *paths, *(path for corpus in corpora for path in corpus.paths)]
+
+    def inputs(self) -> list[str]:
+        """Those, and the other files that are read."""
+        others = self.model, self.against, self.options.get("only"), self.options.get("exclude")
+        return self.files() + [os.fspath(each) for each in others if isinstance(each, str | os.PathLike)]
 
     def title(self) -> str:
         model, files = _file_name(self.model) or "A model", ", ".join(map(_file_name, self.files()))
@@ -61,8 +66,8 @@ def _file_name(path: Any) -> str:
 def _shown(value: Any) -> str:
     if isinstance(value, os.PathLike):
         return _file_name(value)
-    if isinstance(value, str) or not isinstance(value, Sized):
+    if isinstance(value, str) or not isinstance(value, Collection):
         return str(value)
     if len(value) > _LABELS_NAMED:
         return f"{len(value):,} values"
-    return ", ".join(sorted(map(str, value)) if isinstance(value, set) else map(str, value))  # type: ignore[call-overload]
+    return ", ".join(sorted(map(str, value)) if isinstance(value, Set) else map(str, value))

@@ -69,7 +69,7 @@ def _how_made(origin: Origin, run: Run) -> str:
         f"Made by mlnb {__version__} with {options or 'the default options'}"
         + (f", so the best {top_k} of each ranking are chosen" if top_k else "")
         + f". The model has the preset {text(run.model.settings.preset)}"
-        + (f" and its own threshold, {own:.4g}." if own else ".")
+        + (f" and its own threshold, {own:.6g}." if own else ".")
     )
 
 
@@ -140,7 +140,7 @@ def _abstention_sections(counts: AbstentionMeasures, scores: dict[str, float]) -
         section("Abstaining", note, table(["Documents", "Given a label", "Given none"], rows)),
         section(
             "The ranking of labelled documents",
-            f"Only the {labelled:,} with a true label. In “The ranking”, the others score 0 whatever the answer.",
+            f"Only the {labelled:,} with a true label. In “The ranking”, the others always score 0.",
             _ranking_table(scores, "labelled_"),
         ),
     ]

@@ -1,0 +1,27 @@
+"""The report of `evaluate` in a browser. No server is involved, but the browser's fixtures are here."""
+
+from browsing import PHONE, browser, needs_chromium, page  # noqa: F401
+
+import mlnb
+
+LONG = "balance_not_updated_after_cheque_or_cash_deposit"
+
+
+@needs_chromium
+def test_labels_sort_by_number_and_stay_readable_on_a_phone(page, tmp_path):  # noqa: F811
+    model = mlnb.train(["oak", "cod", "rye"], ["tree", "fish", LONG], preset="fast")
+    texts, labels = ["oak"] * 1000 + ["cod"] * 9 + ["oak"] * 20, ["tree"] * 1000 + ["fish"] * 9 + [LONG] * 20
+    mlnb.evaluate(model, texts, labels, against=model, report=tmp_path / "report.html")
+    page.set_viewport_size(PHONE)
+    page.set_content((tmp_path / "report.html").read_text(encoding="utf-8"))
+    names = page.locator(".sortable td:first-child")
+    for column, expected in [
+        ("True", ["fish", LONG, "tree"]),
+        ("True", ["tree", LONG, "fish"]),
+        ("Precision", ["tree", "fish", LONG]),
+        ("Label", [LONG, "fish", "tree"]),
+    ]:
+        page.get_by_role("button", name=column).press("Enter")
+        assert names.all_text_contents() == expected
+    assert names.first.bounding_box()["width"] > 100
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
