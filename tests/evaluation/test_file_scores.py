@@ -9,13 +9,13 @@ from mlnb.formats.corpus import read
 def measures(tmp_path, caplog):
     """For a right and a wrong answer with these scores."""
 
-    def score(right, wrong):
+    def scored(right, wrong):
         (tmp_path / "gold.tsv").write_text("oak bark\ttree\ncod fin\tfish\n")
         (tmp_path / "answers").write_text(f"__label__tree {right}\n__label__tree {wrong}\n")
         with caplog.at_level(logging.INFO, "mlnb"):
             return score(read(tmp_path / "gold.tsv"), str(tmp_path / "answers"))
 
-    return score
+    return scored
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,19 @@ def test_it_names_its_files_and_options(model, report, tmp_path):
     assert "<h1>A model on test.csv</h1>" in page
 
 
-@pytest.mark.parametrize("options", [{}, {"max_labels": 1}])
-def test_a_thresholds_row_is_what_that_threshold_gives(model, report, options):
+def test_a_models_own_threshold_is_used_and_marked(model, report):
+    strict = model.update(threshold=0.6543)
+    scores = mlnb.evaluate(strict, *TEST)
+    assert scores == mlnb.evaluate(model, *TEST, threshold=0.6543) != mlnb.evaluate(model, *TEST)
+    assert f">0.6543, the model&#x27;s</td><td>{scores['micro_precision']:.3f}<" in report(strict, *TEST)
+
+
+@pytest.mark.parametrize(
+    ("preset", "options"), [("accurate", {}), ("accurate", {"max_labels": 1}), ("fast", {})]
+)
+def test_a_thresholds_row_is_what_that_threshold_gives(model, report, preset, options):
+    if preset == "fast":
+        model = mlnb.train(*corpus(300, labels=30), preset=preset)
     page, scores = report(model, *TEST, **options), mlnb.evaluate(model, *TEST, threshold=0.2, **options)
     answered = sum(bool(each.labels) for each in model.predict(TEST[0], threshold=0.2)) / len(TEST[0])
     cells = (

@@ -77,5 +77,5 @@ def test_arguments_of_the_wrong_kind(model):
         merge(None)
     with pytest.raises(UsageError, match="expected a model"):
         evaluate(None, ["oak"], ["a"])
-    with pytest.raises(UsageError, match="path of a TOML file, not dict"):
+    with pytest.raises(UsageError, match=r"path of a TOML file.* not dict"):
         train(["oak"], ["a"], config={"seed": 1})

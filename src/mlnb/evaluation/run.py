@@ -34,7 +34,7 @@ class Run:
             model.labels, label_counts(model), labelled_documents(model), hierarchy_of(model), propensity
         )
         self._examiner = Examiner(model, top_k, options, all_candidates=diagnose)
-        given, own = options.get("threshold"), getattr(model.settings, "threshold", 0)
+        given, own = options.get("threshold"), model.settings.threshold
         # By what the report calls them.
         self.thresholds = {
             name: float(value) for name, value in (("the model's", own), ("given", given)) if value

@@ -1,6 +1,8 @@
-"""The report of `evaluate` in a browser. No server is involved, but the browser's fixtures are here."""
+"""The report of `evaluate` in a browser."""
 
-from browsing import PHONE, browser, needs_chromium, page  # noqa: F401
+from server.browsing import PHONE, needs_chromium
+from server.browsing import browser as browser
+from server.browsing import page as page
 
 import mlnb
 
@@ -8,7 +10,7 @@ LONG = "balance_not_updated_after_cheque_or_cash_deposit"
 
 
 @needs_chromium
-def test_labels_sort_by_number_and_stay_readable_on_a_phone(page, tmp_path):  # noqa: F811
+def test_labels_sort_by_number_and_stay_readable_on_a_phone(page, tmp_path):
     model = mlnb.train(["oak", "cod", "rye"], ["tree", "fish", LONG], preset="fast")
     texts, labels = ["oak"] * 1000 + ["cod"] * 9 + ["oak"] * 20, ["tree"] * 1000 + ["fish"] * 9 + [LONG] * 20
     mlnb.evaluate(model, texts, labels, against=model, report=tmp_path / "report.html")
