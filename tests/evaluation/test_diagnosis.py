@@ -38,14 +38,18 @@ def test_labels_are_grouped_by_training_documents():
 
 def test_each_cause():
     cases = [("ax", "x", "a"), ("bx", "x", ""), *[("cx", "dx", "c")] * 2, ("ex", "x", "e"), ("nx", "x", "")]
-    diagnosis = diagnosed(dict.fromkeys("abcdsx", 50) | {"e": 9}, [*cases, ("s", "d", "s")])
+    diagnosis = diagnosed(
+        dict.fromkeys("abcdgstx", 50) | {"e": 9}, [*cases, ("s", "t", "s"), ("x", "gx", "")]
+    )
     labels = diagnosis.card.labels()
     assert {labels[label]: cause for label, cause in diagnosis.causes().items()} == {
         "a": "under the threshold",
         "b": "never a candidate",
         "c": "confused with another",
         "s": "confused with another",
-        "d": "given too often",
+        "d": "confused with another",
+        "t": "confused with another",
+        "g": "given too often",
         "e": "few documents",
         "n": "not in training",
     }

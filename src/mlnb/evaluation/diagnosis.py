@@ -51,9 +51,10 @@ class Diagnosis:
         self.card, self._most_labels = card, most_labels
         self.confusions, self.thresholds = Confusions(), ThresholdCurve(marked)
         self.missed, self.wrongly_given = Mistakes(), Mistakes()
-        # By label id, the misses where it was no candidate, and those where one label was given for one.
+        # By label id, the misses where it was no candidate.
         self.not_proposed: Longs = np.zeros(0, np.int64)
-        self._swapped: Longs = np.zeros(0, np.int64)
+        # By label id, its errors of either kind in documents that have one label and were given one.
+        self._swaps: Longs = np.zeros(0, np.int64)
 
     def add(
         self, documents: Documents, truth: LabelRows, chosen: LabelRows, ranking: LabelRows, scores: Array
@@ -65,14 +66,11 @@ class Diagnosis:
         missed, wrong = truth.without(chosen), chosen.without(truth)
         self.missed.add(documents, missed, wrong, ranking, scores)
         self.wrongly_given.add(documents, wrong, missed, ranking, scores)
-        is_candidate, labels = missed.found_in(ranking), len(self.card.sets.true)
-        one_for_one = ((truth.sizes == 1) & (chosen.sizes == 1))[row_numbers(missed.offsets)]
-        self.not_proposed, self._swapped = (
-            padded(self.not_proposed, labels, 0),
-            padded(self._swapped, labels, 0),
-        )
-        np.add.at(self.not_proposed, missed.ids[~is_candidate], 1)
-        np.add.at(self._swapped, missed.ids[is_candidate & one_for_one], 1)
+        labels, one_for_one = len(self.card.sets.true), (truth.sizes == 1) & (chosen.sizes == 1)
+        self.not_proposed, self._swaps = padded(self.not_proposed, labels, 0), padded(self._swaps, labels, 0)
+        np.add.at(self.not_proposed, missed.without(ranking).ids, 1)
+        for errors in (missed, wrong):
+            np.add.at(self._swaps, errors.ids[one_for_one[row_numbers(errors.offsets)]], 1)
 
     def errors(self) -> Longs:
         """By label id, the documents where it was missed or wrongly given."""
@@ -83,14 +81,20 @@ class Diagnosis:
         """The likely cause for each label id that has an error: the first rule that applies."""
         sets, trained = self.card.sets, self.card.training_counts()
         missed, wrong = sets.true - sets.true_positives, sets.chosen - sets.true_positives
-        pairs, commonest = self.confusions.pairs().of_labels(), np.zeros(len(missed), np.int64)
-        np.maximum.at(commonest, pairs.missed, pairs.documents)
+        pairs, (as_missed, as_given) = (
+            self.confusions.pairs().of_labels(),
+            np.zeros((2, len(missed)), np.int64),
+        )
+        np.maximum.at(as_missed, pairs.missed, pairs.documents)
+        np.maximum.at(as_given, pairs.given, pairs.documents)
+        commonest = np.where(wrong > missed, as_given, as_missed)
+        has_rival = (commonest > 1) & (3 * commonest >= np.maximum(missed, wrong))
         rules = {
             Cause.UNSEEN: trained == 0,
             Cause.FEW: trained < FEW_DOCUMENTS,
+            Cause.NO_CANDIDATE: (missed >= wrong) & (2 * self.not_proposed > missed),
+            Cause.CONFUSED: has_rival | (2 * self._swaps > missed + wrong),
             Cause.TOO_OFTEN: wrong > missed,
-            Cause.NO_CANDIDATE: 2 * self.not_proposed > missed,
-            Cause.CONFUSED: ((commonest > 1) & (3 * commonest >= missed)) | (2 * self._swapped > missed),
             Cause.UNDER: missed > 0,
         }
         causes, first = list(rules), np.argmax(list(rules.values()), axis=0)

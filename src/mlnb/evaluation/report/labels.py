@@ -35,7 +35,10 @@ class LabelSections:
         card, self._diagnosis = diagnosis.card, diagnosis
         self._labels, self._names, self._none = card.labels(), names, none_label(card.labels())
         self._causes, self._errors = diagnosis.causes(), diagnosis.errors()
-        self._mistaken_for = diagnosis.confusions.by_label(2)
+        self._pairs, self._mistaken_for = (
+            diagnosis.confusions.pairs().of_labels(),
+            diagnosis.confusions.by_label(1),
+        )
         self._trained, self._f1 = card.training_counts(), card.sets.label_f1()
         self._true, self._chosen, self._hits = card.sets.true, card.sets.chosen, card.sets.true_positives
 
@@ -58,10 +61,7 @@ class LabelSections:
         return section("Labels that fail", note, body, wide=True)
 
     def confused(self) -> str:
-        pairs = zip(
-            *(column[:_PAIRS].tolist() for column in self._diagnosis.confusions.pairs().of_labels()),
-            strict=True,
-        )
+        pairs = zip(*(column[:_PAIRS].tolist() for column in self._pairs), strict=True)
         rows = [[self._shown(missed), self._shown(given), times] for missed, given, times in pairs]
         note = "One label was missed and the other wrongly given in the same document."
         return section(
@@ -90,9 +90,7 @@ class LabelSections:
 
     def _row(self, label: int) -> list[object]:
         true, chosen, hits = int(self._true[label]), int(self._chosen[label]), int(self._hits[label])
-        instead = [
-            f"{self._shown(given)} ({times:,})" for given, times in self._mistaken_for.get(label, ())[:1]
-        ]
+        instead = [f"{self._shown(given)} ({times:,})" for given, times in self._mistaken_for.get(label, ())]
         return [
             self._shown(label),
             self._f1[label],
@@ -115,15 +113,22 @@ class LabelSections:
             f"{self._examples(label)}</article>\n"
         )
 
+    def _is_mostly_missed(self, label: int) -> bool:
+        return bool(self._true[label] >= self._chosen[label])
+
     def _rival(self, label: int) -> tuple[int, int]:
-        """The label most often given in its place, and how often."""
-        return next((pair for pair in self._mistaken_for.get(label, ()) if pair[0] != NONE), (NONE, 0))
+        """The other label of its commonest pair, in its commoner kind of error, and the pair's documents."""
+        missed, given, documents = self._pairs
+        own, others = (missed, given) if self._is_mostly_missed(label) else (given, missed)
+        return next(((int(others[at]), int(documents[at])) for at in np.flatnonzero(own == label)), (NONE, 0))
 
     def _evidence(self, label: int) -> str:
         cause, missed = self._causes[label], self._true[label] - self._hits[label]
         absent, misses = self._diagnosis.not_proposed[label], _counted(missed, "miss", "misses")
-        if cause == Cause.CONFUSED and (rival := self._rival(label))[1]:
-            return f": {self._listed([rival[0]])} was given in {rival[1]:,} of {misses}"
+        rival, times = self._rival(label)
+        if cause == Cause.CONFUSED and times:
+            how = "mistaken for" if self._is_mostly_missed(label) else "given in place of"
+            return f": most often {how} {self._listed([rival])} ({_counted(times, 'document')})"
         if cause == Cause.NO_CANDIDATE:
             return f" in {absent:,} of {misses}"
         if cause == Cause.UNDER:
@@ -132,11 +137,7 @@ class LabelSections:
 
     def _examples(self, label: int) -> str:
         """Documents with the label's commoner kind of error, and first those that show its cause."""
-        cause, rival, was_missed = (
-            self._causes[label],
-            self._rival(label)[0],
-            self._true[label] >= self._chosen[label],
-        )
+        cause, rival, was_missed = self._causes[label], self._rival(label)[0], self._is_mostly_missed(label)
         mistakes = self._diagnosis.missed if was_missed else self._diagnosis.wrongly_given
 
         def shows_cause(mistake: Mistake) -> bool:
