@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+from mlnb.evaluation.prediction_files import score
 from mlnb.formats.corpus import read
 
 
