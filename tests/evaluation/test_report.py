@@ -77,4 +77,4 @@ def test_it_never_replaces_an_input_or_a_model(model, tmp_path):
     model.save(tmp_path / "model.mlnb")
     for name, message in (("test.tsv", "overwrite the input"), ("model.mlnb", "is a model")):
         with pytest.raises(mlnb.MlnbError, match=message):
-            mlnb.evaluate(model, tmp_path / "test.tsv", report=tmp_path / name)
+            mlnb.evaluate(model, [str(tmp_path / "test.tsv")], report=tmp_path / name)

@@ -14,7 +14,7 @@ def test_every_form_of_the_truth_gives_the_same(tmp_path):
     table = pa.table({"text": TEXTS, "labels": GOLD})
     expected = mlnb.score(GOLD, GIVEN, train=GOLD)
     assert expected["macro_f1"] == pytest.approx(5 / 6)
-    for gold in (path, str(path), mlnb.read(path), table, table["labels"], [[1, 2], [2], [3]]):
+    for gold in (path, str(path), mlnb.read(path), table, table["labels"], (TEXTS, GOLD), [[1, 2], [2], [3]]):
         assert mlnb.score(gold, GIVEN, train=gold) == expected
 
 

@@ -42,8 +42,8 @@ def score(
 ) -> dict[str, Any]:
     """Score predictions from any tool, with the measures of `evaluate`.
 
-    `gold` and `train` are each a file of labelled documents, the result of `read`, a table, or a collection
-    with each document's labels. `predictions` is a file, the result of `Model.predict`, or such a collection.
+    `gold` and `train` are each a file of labelled documents, the result of `read`, a table, a (texts, labels)
+    pair, or a list of each document's labels. `predictions` is a file, a `Predictions`, or such a list.
     A row of it is the ranking, and all of it or its first `top_k` the set.
 
     >>> mlnb.score([["tree"], ["fish", "lake"]], [["tree"], ["fish"]])["micro_f1"]
@@ -83,7 +83,8 @@ def _corpus_or_object(documents: Any) -> Any:
 
 def _labelled(documents: Any) -> Iterator[Documents]:
     """Batches of labelled documents, or of blank texts if there are only labels."""
-    if isinstance(documents, Corpus) or (is_tabular(documents) and is_table(documents)):
+    is_pair = isinstance(documents, tuple) and len(documents) == 2
+    if is_pair or isinstance(documents, Corpus) or (is_tabular(documents) and is_table(documents)):
         return batches(documents, purpose="evaluate")
     return _with_blank_texts(documents)
 

@@ -44,7 +44,12 @@ def evaluate(
     {'label': ['fish', 'lake', 'tree', '(none)'], 'recall': [1.0, 0.0, 1.0, None]}
     """
     check_per_label(per_label)
-    origin = Origin(model, documents, against, options | {"top_k": top_k, "propensity": propensity})
+    origin = Origin(
+        model,
+        documents if labels is None else None,
+        against,
+        options | {"top_k": top_k, "propensity": propensity},
+    )
     if report is not None:
         if not isinstance(report, str | os.PathLike):
             raise UsageError(f"report is the path of a file to write, not {type(report).__name__}")

@@ -16,6 +16,7 @@ class Origin(NamedTuple):
     """The arguments of `evaluate`."""
 
     model: Any
+    # None if labels were given beside them, since strings are then texts, not paths.
     documents: Any
     against: Any
     options: dict[str, Any]
@@ -23,10 +24,12 @@ class Origin(NamedTuple):
     def files(self) -> list[str]:
         """The paths of the documents, as far as they are known."""
         given = self.documents if isinstance(self.documents, list | tuple) else [self.documents]
-        corpora = [each for each in given if isinstance(each, Corpus)]
-        paths = [os.fspath(each) for each in given if isinstance(each, os.PathLike)]
-        own = [self.documents] if isinstance(self.documents, str) else []
-        return [*own, *paths, *(path for corpus in corpora for path in corpus.paths)]
+        sources = [each for each in given if isinstance(each, Corpus | str | os.PathLike)]
+        return [
+            path
+            for each in sources
+            for path in (each.paths if isinstance(each, Corpus) else [os.fspath(each)])
+        ]
 
     def inputs(self) -> list[str]:
         """Those, and the other files that are read."""
