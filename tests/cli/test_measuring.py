@@ -94,6 +94,12 @@ def test_every_labels_figures(mlnb, files):
     ]
 
 
+@pytest.mark.parametrize("name", ["labels.xlsx", "labels.TSV", "labels.csv.gz"])
+def test_the_labels_figures_get_no_misleading_name(mlnb, files, name):
+    assert mlnb("score", *files, "--per-label", name).failed(2, "writes plain CSV")
+    assert not Path(name).exists()
+
+
 def test_labels_stay_text_in_a_spreadsheet(mlnb):
     Path("gold.jsonl").write_text('{"text": "x", "labels": ["=1+1", "(none)", "a;\\"b\\""]}\n')
     Path("given.jsonl").write_text('{"labels": ["@c|d", "e"]}\n')

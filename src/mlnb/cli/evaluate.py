@@ -10,7 +10,10 @@ from mlnb.cli.messages import clear_progress
 from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, shortened, show, show_json
 from mlnb.errors import UsageError, import_extra
+from mlnb.formats.opening.streams import COMPRESSIONS
 from mlnb.runtime.reporting import log
+
+_NOT_CSV = tuple(f".{end}" for end in ("tsv", "json", "jsonl", "parquet", "xlsx", "xls", *COMPRESSIONS))
 
 _propensity = click.option(
     "--propensity",
@@ -113,8 +116,10 @@ def score(
     _give(scores, per_label, as_json)
 
 
-def _check_outputs(inputs: list[str | None], *outputs: str | None) -> None:
-    targets = [output for output in outputs if output is not None]
+def _check_outputs(inputs: list[str | None], per_label: str | None, report: str | None = None) -> None:
+    if per_label is not None and per_label.lower().endswith(_NOT_CSV):
+        raise UsageError(f"{per_label}: --per-label writes plain CSV; use a name that ends in .csv")
+    targets = [output for output in (per_label, report) if output is not None]
     check_standard_output(inputs)
     for target in targets:
         check_target(target, inputs)
