@@ -319,6 +319,8 @@ def choose_settings(
         if isinstance(value, Settings | HasSettings):
             raise UsageError(f"give the {type(value).__name__} as config=, not as {name}=")
     chosen = {**_values_of(config), **values}
+    if all(parse_value(name, values.get(name, 0)) for name in ("precision", "threshold")):
+        raise UsageError("give a precision or a threshold, not both")
     if "threshold" in values and "precision" not in values:
         chosen.pop("precision", None)
     named = chosen.pop("preset", "accurate" if preset is None else preset)

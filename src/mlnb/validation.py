@@ -65,9 +65,10 @@ def _lower_bound(precision: Array, documents: Array) -> Doubles:
 
 
 def _choice(
-    validation: Validation | None, precision: float
+    validation: Validation | None, settings: Settings
 ) -> tuple[float, Literal["reached", "too few", "out of reach"]]:
     # Calibrated scores of at least P are right at least so often, so P is the threshold to fall back on.
+    precision = settings.precision
     if validation is None or not validation.by_threshold[0].given:
         return precision, "too few"
     given, right, answered = np.array(validation.by_threshold).T
@@ -78,7 +79,9 @@ def _choice(
         best = holding[right[holding] == right[holding[0]]]
         return float(THRESHOLDS[best[len(best) // 2]]), "reached"
     if len(lucky := np.flatnonzero(measured >= precision)):
-        return max(precision, float(THRESHOLDS[lucky[0]])), "too few"
+        # Only a ranker's scores are calibrated. The others' may never come near P.
+        wanted = precision if settings.ranker else 0
+        return float(np.clip(wanted, THRESHOLDS[lucky[0]], THRESHOLDS[lucky[-1]])), "too few"
     return float(THRESHOLDS[bounds.argmax()]), "out of reach"
 
 
@@ -86,7 +89,7 @@ def with_threshold(settings: Settings, validation: Validation | None) -> Setting
     """The settings with the threshold for their `precision`, if they have one."""
     if not settings.precision:
         return settings
-    return changed(settings, {"threshold": _choice(validation, settings.precision)[0]})
+    return changed(settings, {"threshold": _choice(validation, settings)[0]})
 
 
 def report_threshold(settings: Settings, validation: Validation | None) -> None:
@@ -94,16 +97,20 @@ def report_threshold(settings: Settings, validation: Validation | None) -> None:
     precision, threshold = settings.precision, settings.threshold
     if not threshold:
         return
-    verdict = _choice(validation, precision)[1] if precision else "reached"
+    verdict = _choice(validation, settings)[1] if precision else "reached"
     if verdict == "too few":
         lacking = (
             "there are no held-out documents"
             if validation is None
             else f"too few of the {validation.source} get a high score"
         )
+        remedy = (
+            "give development documents (--dev; in Python, dev=)"
+            if validation is None
+            else "ask for less, or label more"
+        )
         log.warning(
-            f"{lacking} to vouch for a precision of {precision:g}, so the threshold is a guess;"
-            " ask for less, or label more"
+            f"{lacking} to vouch for a precision of {precision:g}, so the threshold is a guess; {remedy}"
         )
     elif verdict == "out of reach":
         log.warning(
@@ -113,6 +120,9 @@ def report_threshold(settings: Settings, validation: Validation | None) -> None:
         log.info(f"threshold {threshold:g}")
         return
     scores = validation.scores(threshold)
+    if not scores["answered"]:
+        log.warning(f"none of the {validation.source} reaches the threshold {threshold:g}: expect no answers")
+        return
     log.info(
         f"threshold {threshold:g}: expect precision {scores['micro_precision']:.3f}, recall"
         f" {scores['micro_recall']:.3f} and an answer for {scores['answered']:.1%} of texts"

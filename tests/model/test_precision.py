@@ -57,6 +57,14 @@ def test_a_corrected_text_is_answered_whatever_the_threshold():
     assert model.predict([UNCLEAR])[0].labels == ["L007"]
 
 
+def test_a_correction_with_several_labels_gets_all_though_classes_were_exclusive():
+    texts, labels = corpus(4000)
+    model = mlnb.train(texts, [own[:1] for own in labels], threshold=0.5, calibrate=False)
+    corrected = model.update([UNCLEAR], [["L007", "L008"]], replace=True)
+    assert corrected._snapshot.pending
+    assert sorted(corrected.predict([UNCLEAR])[0].labels) == ["L007", "L008"]
+
+
 def test_new_development_documents_choose_the_threshold_again(model):
     careful = model.update(precision=0.9)
     noisy = [labels if row % 12 else ["L011"] for row, labels in enumerate(LABELS)]
@@ -79,6 +87,8 @@ def test_a_model_without_a_record_says_what_to_do():
     assert model.describe()["validation"] is None
     with pytest.raises(mlnb.UsageError, match="give development documents"):
         model.update(precision=0.9)
+    with pytest.raises(mlnb.MlnbError, match="slim"):
+        model.slim().update(precision=0.9)
     assert model.update(precision=0.9, dev=(TEXTS, LABELS)).settings.threshold > 0
 
 
@@ -89,6 +99,8 @@ def test_a_model_without_a_record_says_what_to_do():
 def test_a_bad_target_is_refused(given):
     with pytest.raises(mlnb.UsageError, match=r"precision|threshold"):
         shared_model("fast").update(**given)
+    with pytest.raises(mlnb.UsageError, match=r"precision|threshold"):
+        mlnb.train(TEXTS, LABELS, **given)
 
 
 def test_the_same_data_gives_the_same_file():
@@ -126,7 +138,7 @@ def test_the_margin_shrinks_with_more_documents(caplog):
     [
         (record(100_000, 0.9), "0.95 cannot be reached"),
         (record(30, 1), "too few of the 30 held-out documents"),
-        (None, "there are no held-out documents"),
+        (None, "so the threshold is a guess; give development documents"),
     ],
 )
 def test_a_precision_that_cannot_be_vouched_for_is_named(validation, phrase, caplog):
@@ -138,3 +150,16 @@ def test_a_precision_that_cannot_be_vouched_for_is_named(validation, phrase, cap
 def test_a_threshold_overrules_the_precision_of_a_config(threshold):
     config = shared_model("fast").update(precision=0.9).settings
     assert mlnb.train(*corpus(200), config=config, threshold=threshold).settings.threshold == threshold
+
+
+def test_a_precision_that_is_a_guess_still_lets_the_model_answer(model, caplog):
+    careful = model.update(precision=1)
+    assert "too few" in caplog.text
+    assert careful.describe()["validation"]["micro_precision"] == 1
+
+
+def test_a_threshold_that_nothing_reaches_is_warned_of(caplog):
+    nothing = Outcome(0, 0, 0)
+    validation = Validation(True, 200, 200, 100, nothing, [nothing] * len(THRESHOLDS))
+    report_threshold(changed(PRESETS["fast"], {"threshold": 0.9}), validation)
+    assert "none of the 200 development documents reaches the threshold 0.9" in caplog.text

@@ -86,7 +86,8 @@ def target_of(parts: Parts, precision: Any, threshold: Any, has_dev: bool) -> di
         raise UsageError("give a precision or a threshold, not both")
     given = {"precision": precision, "threshold": threshold}
     target = {name: parse_value(name, 0 if value is None else value) for name, value in given.items()}
-    if target["precision"] and parts.validation is None and not has_dev:
+    # A slim model is refused later, and development documents would not help it.
+    if target["precision"] and parts.validation is None and parts.counts is not None and not has_dev:
         raise UsageError(
             "this model has no record of held-out documents to choose a threshold on: give development"
             " documents too (--dev; in Python, dev=), or set a threshold outright"
