@@ -16,6 +16,7 @@ from mlnb.model.corrections import check_correctable, one_batch
 from mlnb.model.learning import check_encoder, dev_of, names_from, training_batches
 from mlnb.model.replacements import checked_replacements
 from mlnb.model.requests import label_collection
+from mlnb.model.split_labels import guesses_separator, without_split_labels
 from mlnb.overlay.amending import amended
 from mlnb.overlay.changes import Changes, Edit
 from mlnb.overlay.compaction import compact, report_unlabelled
@@ -62,6 +63,8 @@ def edit_of(
     if unknown := dropped and sorted(dropped.difference(overlay.labels.sorted)):
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
     merged, stream = _label_pairs(merge_labels), training_batches(documents, labels, threads)
+    if labels is None and guesses_separator(documents):
+        stream = without_split_labels(stream, overlay.labels)
     if replace:
         stream = checked_replacements(stream, overlay)
     if documents is not None or dev is not None:
