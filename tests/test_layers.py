@@ -33,7 +33,7 @@ LAYERS = [
         "storage",
         "model",
     ),
-    *("evaluation", "splitting", "tuning"),
+    *("evaluation", "curation", "splitting", "tuning"),
     # The interfaces. The command line starts the others, so it comes last.
     *("sklearn", "dask", "server", "cli", "__main__"),
 ]

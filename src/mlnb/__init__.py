@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
 
 if TYPE_CHECKING:
+    from mlnb.curation.auditing import audit
+    from mlnb.curation.picking import pick
     from mlnb.evaluation.prediction_files import score
     from mlnb.evaluation.scoring import evaluate
     from mlnb.formats.corpus import read
@@ -30,9 +32,11 @@ __all__ = [
     "Tuning",
     "UsageError",
     "WordEvidence",
+    "audit",
     "evaluate",
     "load",
     "merge",
+    "pick",
     "read",
     "score",
     "split",
@@ -46,6 +50,8 @@ _HOMES = {
     **dict.fromkeys(["Model", "load", "merge", "train"], "model"),
     **dict.fromkeys(["Tuning", "tune"], "tuning.tuner"),
     "Settings": "settings",
+    "audit": "curation.auditing",
+    "pick": "curation.picking",
     "evaluate": "evaluation.scoring",
     "read": "formats.corpus",
     "score": "evaluation.prediction_files",

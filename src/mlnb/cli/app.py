@@ -16,6 +16,8 @@ COMMANDS = {
     "predict": "predict",
     "evaluate": "evaluate",
     "score": "evaluate",
+    "audit": "audit",
+    "pick": "pick",
     "split": "split",
     "tune": "tune",
     "update": "maintain",

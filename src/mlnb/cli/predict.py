@@ -1,6 +1,5 @@
 """`mlnb predict`."""
 
-import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -9,14 +8,11 @@ from typing import Any, BinaryIO
 import click
 
 from mlnb.cli import options
-from mlnb.cli.messages import hide_progress
+from mlnb.cli.output import destination, opened, output_options
 from mlnb.cli.table import write_table
-from mlnb.cli.targets import check_standard_output, check_target
-from mlnb.cli.terminal import counted, standard_output
-from mlnb.formats.opening.streams import COMPRESSIONS
-from mlnb.formats.writers.output import OUTPUT_FORMATS, Writer, format_for
+from mlnb.cli.terminal import counted
+from mlnb.formats.writers.output import OUTPUT_FORMATS, Writer
 from mlnb.predictions import PredictedBatch
-from mlnb.runtime.files import atomic_write
 from mlnb.runtime.reporting import log, progress
 
 
@@ -26,17 +22,7 @@ from mlnb.runtime.reporting import log, progress
 @click.option(
     "--text", "texts", metavar="TEXT", multiple=True, help="Label this text, not a file. Repeatable."
 )
-@click.option(
-    "-o",
-    "--output",
-    metavar="FILE",
-    help="Where to write; compressed if it ends in .gz, .bz2, .xz or .zst.  [default: standard output]",
-)
-@click.option(
-    "--to",
-    type=click.Choice([*OUTPUT_FORMATS, "table"]),
-    help="The output's format.  [default: table on a terminal, else as the name after -o ends, else jsonl]",
-)
+@output_options(*OUTPUT_FORMATS)
 @click.option(
     "--top-k", type=click.IntRange(1), metavar="K", help="Give the best K labels, not the chosen set."
 )
@@ -72,16 +58,7 @@ def predict(
         if sys.stdin is None or sys.stdin.isatty():
             raise click.UsageError("Give a FILE or --text.")
         files = ("-",)
-    output = None if output == "-" else output
-    inputs = [model_path, *files, flags["only"], flags["exclude"]]
-    if output is None:
-        check_standard_output(inputs)
-        if sys.stdout is not None and sys.stdout.isatty():
-            hide_progress()
-            to = to or "table"
-    else:
-        check_target(output, inputs)
-        to = to or _format_named_by(output)
+    output, to = destination(output, to, [model_path, *files, flags["only"], flags["exclude"]])
     choices = options.prediction_options(**flags)
     # A file appears only when it is complete, and a cluster takes its rows in large pieces.
     to_stream = output is None or (os.path.exists(output) and not os.path.isfile(output))
@@ -95,39 +72,12 @@ def predict(
 
         choices |= {"scheduler": scheduler, "with_text": to == "table"}
         batches = predicting.predict_batches(load(model_path), documents, explain=explain, **choices)
-    with standard_output() if output is None else _output_file(output) as file:
+    with opened(output) as file:
         if to == "table":
             for batch in _counting(batches):
                 write_table(file, *batch, with_text=len(texts) != 1)
         else:
-            _write_rows(file, to or "jsonl", _counting(batches), explain, allow_formulas)
-    if output is not None:
-        log.info(f"wrote {output}")
-
-
-def _without_compression(path: str) -> tuple[str, str | None]:
-    stem, suffix = os.path.splitext(path.lower())
-    return (stem, suffix[1:]) if suffix[1:] in COMPRESSIONS else (path.lower(), None)
-
-
-def _format_named_by(path: str) -> str | None:
-    name = _without_compression(path)[0]
-    if name.endswith((".parquet", ".xlsx", ".xls")):
-        raise click.UsageError(f"{path}: predictions are written as text; use a name such as .csv or .jsonl.")
-    return format_for(name)
-
-
-@contextlib.contextmanager
-def _output_file(path: str) -> Iterator[BinaryIO]:
-    compression = _without_compression(path)[1]
-    with atomic_write(path) as file:
-        if compression is None:
-            yield file
-            return
-        from mlnb.splitting.copying import compressed
-
-        with compressed(file, compression) as packed:
-            yield packed
+            _write_rows(file, to, _counting(batches), explain, allow_formulas)
 
 
 def _write_rows(

@@ -10,7 +10,7 @@ from mlnb.errors import ModelError, UsageError
 from mlnb.model.model import Model
 from mlnb.overlay.labels import LabelTable
 from mlnb.runtime.numerics import unmix_all
-from mlnb.runtime.types import Array, Longs
+from mlnb.runtime.types import Array, Keys, Longs
 from mlnb.text.words import readable
 
 
@@ -102,3 +102,11 @@ def strongest_words(model: Model, label: str, count: int) -> list[tuple[str, flo
             else map(str, unmix_all(counts.words[words[best]]))
         )
         return list(zip(spellings, (weights[best] / weights.sum()).tolist(), strict=True))
+
+
+def stored_text_keys(model: Model) -> Keys:
+    """The sorted keys of the texts that the model stores: none, unless it can take corrections."""
+    if (ledger := model._snapshot.overlay.ledger) is None:
+        return np.zeros(0, np.uint64)
+    with model._files.checked():
+        return np.unique(ledger.identities(np.setdiff1d(np.arange(ledger.rows), ledger.removed)).text_keys)

@@ -1,26 +1,32 @@
 """Checks on the rows of a replacing update, against mistakes that would lose a text or miss a document."""
 
+import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from mlnb.counting.identities import GIVEN_ID, text_keys_of
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
 from mlnb.overlay.ledger import Ledger
 from mlnb.overlay.state import Overlay
 from mlnb.runtime.types import Longs
+from mlnb.text.terms import terms_of
 from mlnb.text.words import string_keys
 
 # As a data frame writes a column of whole numbers that has a gap.
 _WITH_POINT = re.compile(r"([0-9]+)\.0+")
+_ROUNDED = re.compile(r"[0-9](?:[.,]([0-9]+))?E\+[0-9]+")
 
 
 def checked_replacements(batches: Iterable[Documents], overlay: Overlay) -> Iterator[Documents]:
     assert overlay.ledger is not None
     for batch in batches:
         if batch.ids is not None:
+            batch = _with_ids_as_meant(batch, overlay, overlay.ledger)
             given = batch.take(np.flatnonzero(batch.has_id()))
             _check_ids(given, overlay.ledger)
             _check_texts(given, overlay, overlay.ledger)
@@ -29,6 +35,39 @@ def checked_replacements(batches: Iterable[Documents], overlay: Overlay) -> Iter
 
 def _rows_with(ledger: Ledger, ids: Iterable[str]) -> Longs:
     return ledger.with_ids(string_keys(Strings.of(ids)))
+
+
+def _with_ids_as_meant(batch: Documents, overlay: Overlay, ledger: Ledger) -> Documents:
+    """Where a row has a stored document's text, that document tells what the row's id stands for.
+
+    It may be that document's id as a spreadsheet saves it, or its row number, which must not replace another
+    document that was given the number as its id.
+    """
+    keys = text_keys_of(terms_of(batch.content, overlay.base.settings)[0], batch.content)
+    rows, twins = ledger.with_texts(keys), defaultdict[int, dict[str, bool]](dict)
+    stored = ledger.identities(rows)
+    for row, key, is_given in zip(
+        rows.tolist(), stored.text_keys.tolist(), stored.have(GIVEN_ID), strict=True
+    ):
+        twins[key][ledger.id_of(row)] = is_given
+    ids, has_id = list(batch.row_ids()), batch.has_id().copy()
+    taken = set(map(ledger.id_of, _rows_with(ledger, ids).tolist()))
+    for row in np.flatnonzero(has_id).tolist():
+        name, own = ids[row], twins[int(keys[row])]
+        if name in own:
+            has_id[row] = own[name] or name not in taken
+        else:
+            ids[row] = next((twin for twin in own if _is_respelled(twin, name)), name)
+    return dataclasses.replace(batch, ids=Strings.of(ids), given_ids=has_id)
+
+
+def _is_respelled(original: str, saved: str) -> bool:
+    """With the apostrophe that guards against formulas, without leading zeros, or rounded as 1.23457E+15."""
+    if not (original.isascii() and original.isdigit()):
+        return saved == "'" + original
+    if rounded := _ROUNDED.fullmatch(saved):
+        return f"{float(original):.{len(rounded[1] or '')}E}" == saved.replace(",", ".")
+    return saved == original.lstrip("0")
 
 
 def _check_ids(batch: Documents, ledger: Ledger) -> None:

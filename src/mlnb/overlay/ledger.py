@@ -170,6 +170,7 @@ class Ledger(NamedTuple):
     def _warn_of_row_numbers(self, new: Identities, ids: Strings, successors: dict[int, int]) -> None:
         added = np.setdiff1d(np.flatnonzero(new.have(GIVEN_ID)), list(successors.values()))
         rows = self._present(self._having("id_keys", new.id_keys[added]))
+        rows = np.setdiff1d(rows, list(successors))
         if len(rows := rows[~self.identities(rows).have(GIVEN_ID)]):
             log.warning(
                 f"{len(rows):,} of the ids, such as {quoted(self.id_of(int(rows[0])))}, are only row numbers"

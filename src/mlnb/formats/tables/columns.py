@@ -14,6 +14,9 @@ from mlnb.runtime.reporting import log
 
 # Every one of these that a table has is part of the text, in this order.
 TEXT_NAMES = ("title", "abstract", "description", "body", "content", "text")
+# Numbered from 1, for a text that is too long for one cell of a spreadsheet.
+CONTINUED_TEXT = "text_continued_"
+_CONTINUED_TEXT = re.compile(CONTINUED_TEXT + "[0-9]+")
 # Under a plural name, spaces separate labels. Under another, a cell may be one label of several words.
 PLURAL_LABEL_NAMES = ("labels", "tags", "subject_uris", "subjects", "categories")
 LABEL_NAMES = (*PLURAL_LABEL_NAMES, "label", "tag", "category")
@@ -116,7 +119,8 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
         return [places[name][0] for name in choices if name in places]
 
     claimed = set(map(column_key, named_columns(corpus)))
-    text = list(map(find, corpus.text_column)) or usual([name for name in TEXT_NAMES if name not in claimed])
+    text_names = [*TEXT_NAMES, *filter(_CONTINUED_TEXT.fullmatch, places)]
+    text = list(map(find, corpus.text_column)) or usual([name for name in text_names if name not in claimed])
     if not text:
         raise failure("no text column was found: name it with --text-column")
     labels = []

@@ -136,11 +136,16 @@ class Writer:
             self._header_due = False
 
     def _quoted(self, cells: Strings) -> Strings:
-        if self._neutralise:
-            cells = map_rows(cells, rows_starting_with(cells, b"'=+-@\t\r"), neutralised)
-        # Where the comma is the decimal mark, spreadsheets split at semicolons.
-        special = rows_containing(cells, b'"' if self._format == "tsv" else b'",;', controls=True)
-        return map_rows(cells, special, lambda cell: '"' + cell.replace('"', '""') + '"')
+        return quoted_cells(cells, self._format, self._neutralise)
+
+
+def quoted_cells(cells: Strings, format: str, neutralise_formulas: bool) -> Strings:
+    """The cells as they stand in a file of one of the DELIMITERS' formats."""
+    if neutralise_formulas:
+        cells = map_rows(cells, rows_starting_with(cells, b"'=+-@\t\r"), neutralised)
+    # Where the comma is the decimal mark, spreadsheets split at semicolons.
+    special = rows_containing(cells, b'"' if format == "tsv" else b'",;', controls=True)
+    return map_rows(cells, special, lambda cell: '"' + cell.replace('"', '""') + '"')
 
 
 def _output_names(names: Sequence[str]) -> dict[str, str]:

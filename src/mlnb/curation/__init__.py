@@ -1,0 +1,1 @@
+"""Which training rows to correct, and which documents to label next."""

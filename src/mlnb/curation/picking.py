@@ -1,0 +1,177 @@
+"""Active learning: the documents that a model is least sure of, and that are unlike each other."""
+
+import dataclasses
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mlnb.counting.identities import text_keys_of
+from mlnb.curation.held_out import are_chosen
+from mlnb.curation.limits import DEFAULT_ROWS, MOST_PICKED, check_row_count
+from mlnb.curation.similarity import SparseVectors, tf_idf
+from mlnb.documents import Documents, Strings
+from mlnb.errors import UsageError
+from mlnb.formats.batching import batches
+from mlnb.model import Model, decode_batches
+from mlnb.model.inspection import stored_text_keys
+from mlnb.predictions import PredictionBatch
+from mlnb.runtime.arrays import row_numbers
+from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.types import Array, Keys
+from mlnb.settings import Settings
+from mlnb.text.terms import terms_of
+from mlnb.training.negatives import takes_negatives
+
+_CANDIDATES_PER_PICK, _MOST_CANDIDATES = 20, 20_000
+_RANKED = 10
+
+
+class _Candidates(NamedTuple):
+    """Documents whose labels are those that the model suggests."""
+
+    documents: Documents
+    uncertainties: Array
+    text_keys: Keys
+    # A row of _RANKED for each document, made up with scores of 0.
+    ranked_labels: Array
+    ranked_scores: Array
+
+    def take(self, rows: Array) -> "_Candidates":
+        return _Candidates(self.documents.take(rows), *(each[rows] for each in self[1:]))
+
+
+def pick(model: Model, documents: Any, *, n: int = DEFAULT_ROWS, threads: int | None = None) -> pa.Table:
+    """The `n` documents most worth labelling, best first. `documents` are as `Model.predict` takes them.
+
+    The columns are `id`, `score` (the uncertainty), an empty `labels` to fill in, the `suggested` labels and
+    `text`. Memory depends on `n`, not on the number of documents. Texts that the model stores are left out.
+
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> mlnb.pick(model, ["an old oak", "bark or fin", "a pike"], n=1)["text"].to_pylist()
+    ['bark or fin']
+    """
+    if not isinstance(model, Model):
+        raise UsageError(f"pick takes a Model, not {type(model).__name__}")
+    check_row_count(n, MOST_PICKED)
+    room, waiting, count = min(_CANDIDATES_PER_PICK * n, _MOST_CANDIDATES), list[_Candidates](), 0
+    for piece in _judged(model, documents, threads):
+        waiting.append(piece)
+        if (count := count + len(piece.text_keys)) > 2 * room or len(waiting) > room:
+            waiting, count = [_most_uncertain(waiting, room)], room
+    if not waiting:
+        return _table(Documents.unlabelled(Strings.blank(0)), np.zeros(0))
+    candidates = _most_uncertain(waiting, room)
+    # From the surest candidate, since without a ranker all margins are small.
+    weights = candidates.uncertainties - candidates.uncertainties.min() + 1e-6
+    picks = candidates.take(_covering(weights, _similarity(candidates, model.settings), n))
+    return _table(picks.documents, picks.uncertainties)
+
+
+def _judged(model: Model, documents: Any, threads: int | None) -> Iterator[_Candidates]:
+    """The documents in pieces, without those that have no word or that the model stores."""
+    stored, read, known = stored_text_keys(model), 0, 0
+    stream = batches(documents, purpose="predict")
+    for piece, sets, rankings in decode_batches(model, stream, top_k=_RANKED, threads=threads):
+        terms, _ = terms_of(piece.content, model.settings)
+        keys = text_keys_of(terms, piece.content)
+        is_known = np.searchsorted(stored, keys) < np.searchsorted(stored, keys, "right")
+        suggested = dataclasses.replace(
+            piece, label_offsets=sets.offsets, labels=sets.label_table.take(sets.label_ids)
+        )
+        uncertainties = _uncertainties(sets, rankings, takes_negatives(model.settings))
+        judged = _Candidates(suggested, uncertainties, keys, *_padded(rankings))
+        if len(rows := np.flatnonzero(~is_known & (np.diff(terms.offsets) > 0))):
+            yield judged.take(rows)
+        read, known = read + len(piece), known + int(is_known.sum())
+        progress("reading", read)
+    if known:
+        log.info(f"left out {known:,} of the {read:,} documents, which the model has learnt already")
+
+
+def _padded(rankings: PredictionBatch) -> tuple[Array, Array]:
+    is_filled = np.arange(_RANKED) < np.diff(rankings.offsets)[:, None]
+    labels, scores = np.zeros(is_filled.shape, np.int32), np.zeros(is_filled.shape)
+    labels[is_filled], scores[is_filled] = rankings.label_ids, rankings.scores
+    return labels, scores
+
+
+def _uncertainties(sets: PredictionBatch, rankings: PredictionBatch, knows_negatives: bool) -> Array:
+    """One less the margin between the weakest label in the set and the strongest outside it.
+
+    An empty set stands for "no label" if the model has learnt that, and else for its best label.
+    """
+    rows, scores = row_numbers(rankings.offsets), rankings.scores.astype(np.float64)
+    is_inside, is_empty = are_chosen(rankings, sets), np.diff(sets.offsets) == 0
+    if not knows_negatives:
+        is_inside[rankings.offsets[:-1][is_empty & (np.diff(rankings.offsets) > 0)]] = True
+    weakest, strongest = np.full(len(sets), np.inf), np.zeros(len(sets))
+    np.minimum.at(weakest, rows[is_inside], scores[is_inside])
+    np.maximum.at(strongest, rows[~is_inside], scores[~is_inside])
+    weakest = np.where(np.isinf(weakest), (1 - strongest) * knows_negatives, weakest)
+    return 1 - np.abs(weakest - strongest)  # type: ignore[no-any-return]
+
+
+def _most_uncertain(parts: Sequence[_Candidates], count: int) -> _Candidates:
+    """Of copies the first stays. Ties go by a hash, so that no part of the input is favoured."""
+    documents, *arrays = zip(*parts, strict=True)
+    joined = _Candidates(Documents.join(documents), *map(np.concatenate, arrays))
+    distinct = np.unique(joined.text_keys, return_index=True)[1]
+    return joined.take(distinct[np.argsort(-joined.uncertainties[distinct], kind="stable")[:count]])
+
+
+def _similarity(candidates: _Candidates, settings: Settings) -> Callable[[int], Array]:
+    """Gives a candidate's similarity to each. Shared words count for more where the likely labels agree."""
+    words = tf_idf(terms_of(candidates.documents.content, settings)[0])
+    ranked = np.nonzero(candidates.ranked_scores)
+    labels = SparseVectors(
+        ranked[0],
+        candidates.ranked_labels[ranked],
+        candidates.ranked_scores[ranked],
+        len(candidates.documents),
+    )
+
+    def similarities(row: int) -> Array:
+        cosines = words.cosines(row)
+        mixed: Array = (cosines + np.sqrt(cosines) * labels.cosines(row)) / 2
+        mixed[row] = 1
+        return mixed
+
+    return similarities
+
+
+def _covering(weights: Array, similarity: Callable[[int], Array], count: int) -> Array:
+    """Greedy facility location: raise the candidates' weighted similarity to their nearest picks.
+
+    So a pick is typical of many candidates, and unlike the earlier picks. Gains only fall, so most can wait.
+    """
+    nearest, picks = np.zeros(len(weights)), list[int]()
+    queue = [(-np.inf, row) for row in range(len(weights))]
+    while queue and len(picks) < count:
+        _, row = heapq.heappop(queue)
+        own = similarity(row)
+        gain = float((weights * np.maximum(own - nearest, 0)).sum())
+        if queue and gain < -queue[0][0]:
+            heapq.heappush(queue, (-gain, row))
+        else:
+            picks.append(row)
+            np.maximum(nearest, own, out=nearest)
+            progress("choosing", len(picks), count)
+    return np.array(picks, np.int64)
+
+
+def _table(documents: Documents, uncertainties: Array) -> pa.Table:
+    lists = pa.list_(pa.string())
+    columns = {
+        "id": documents.row_ids().to_arrow(),
+        "score": pa.array(uncertainties.round(4)),
+        "labels": pa.array([[]] * len(documents), lists),
+        "suggested": pa.LargeListArray.from_arrays(documents.label_offsets, documents.labels.to_arrow()).cast(
+            lists
+        ),
+    }
+    if isinstance(documents.content, Strings):
+        columns["text"] = documents.content.to_arrow()
+    return pa.table(columns)

@@ -1,0 +1,132 @@
+"""`audit` and `pick` as commands, and the way of their rows through a spreadsheet back to `update`."""
+
+import csv
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from mlnb import load
+
+FISH = "salmon trout fillet scales brine cod"
+CELL_CHARACTERS = 32_767
+
+
+def write_rows(path, rows):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def training_rows(names=None):
+    """Rows with one label each, which `names` may rename."""
+    pairs = (line.split("\t") for line in Path("train.tsv").read_text().splitlines())
+    rows = [{"text": text, "labels": [(names or {}).get(own, own)]} for text, own in pairs if " " not in own]
+    return rows[:80]
+
+
+def accept_in_a_spreadsheet(path, respell=str):
+    """Copies each suggestion over the labels, and saves as Excel does where the comma is the decimal mark."""
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    for cell in (cell for row in rows for cell in row.values()):
+        assert len(cell.encode("utf-16-le")) <= 2 * CELL_CHARACTERS
+        assert not cell.startswith(("=", "+", "-", "@"))
+    with open(path, "w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), delimiter=";")
+        writer.writeheader()
+        writer.writerows(row | {"id": respell(row["id"]), "labels": row["suggested"]} for row in rows)
+    return rows
+
+
+def check_corrected(outcome, rows, wrong, label):
+    assert outcome.status == 0, outcome.err
+    assert "warning" not in outcome.err
+    model = load("m.mlnb")
+    assert model.describe()["documents"] == len(rows)
+    assert set(model.labels) == {own for row in rows for own in row["labels"]}
+    answers = model.predict([row["text"] for row in wrong])
+    assert [(each.labels, each.scores) for each in answers] == [([label], [1.0])] * len(wrong)
+
+
+@pytest.mark.parametrize("names", [{}, {"fish": "=Fish, fresh|smoked", "tea": "Green tea", "soup": "007"}])
+def test_rows_without_ids_come_back_from_a_spreadsheet(mlnb, corpus, names):
+    texts = [
+        "=SUM(salmon trout fillet)",
+        '- "smörgås"; cod scales brine\r\nsecond line',
+        "trout brine -salmon " * 4000,
+        "fillet cod trout 🐟🐟🐟🐟🐟🐟 " * 1300,
+        "scales,salmon,cod," * 2000,
+    ]
+    wrong = [{"text": text, "labels": ["bread"]} for text in texts]
+    write_rows("rows.jsonl", rows := training_rows(names) + wrong)
+    mlnb("train", "rows.jsonl", "-o", "m.mlnb")
+    assert mlnb("audit", "rows.jsonl", "-o", "a.csv").status == 0
+    assert {row["id"] for row in accept_in_a_spreadsheet("a.csv")} >= {"81", "82", "83", "84", "85"}
+    for _ in range(2):
+        check_corrected(
+            mlnb("update", "m.mlnb", "a.csv", "--replace"), rows, wrong, names.get("fish", "fish")
+        )
+
+
+def test_ids_that_a_spreadsheet_respells_still_replace(mlnb, corpus):
+    saved = {"007": "7", "'-a": "'-a", "1234567890123456": "1,23457E+15"}
+    wrong = [{"id": id.lstrip("'"), "text": f"{FISH} {id}", "labels": ["tea"]} for id in saved]
+    write_rows("rows.jsonl", rows := [*training_rows(), *wrong])
+    mlnb("train", "rows.jsonl", "-o", "m.mlnb")
+    mlnb("audit", "rows.jsonl", "-o", "a.csv")
+    accept_in_a_spreadsheet("a.csv", saved.__getitem__)
+    check_corrected(mlnb("update", "m.mlnb", "a.csv", "--replace"), rows, wrong, "fish")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.tsv.gz"])
+def test_a_row_number_does_not_replace_the_document_with_that_id(mlnb, corpus, name):
+    wrong = [{"text": f'"{FISH}"\tand\nmore', "labels": ["tea"]}]
+    write_rows(
+        "rows.jsonl", rows := [*wrong, {"id": "1", "text": "kettle cup", "labels": ["tea"]}, *training_rows()]
+    )
+    mlnb("train", "rows.jsonl", "-o", "m.mlnb")
+    mlnb("audit", "rows.jsonl", "-o", name)
+    check_corrected(
+        mlnb("update", "m.mlnb", name, "--replace", "--label-column", "suggested"), rows, wrong, "fish"
+    )
+
+
+def test_duplicates_that_disagree_are_settled(mlnb, corpus):
+    twins = [{"text": FISH, "labels": ["tea"]}, {"text": FISH.upper(), "labels": ["fish"]}]
+    write_rows("rows.jsonl", rows := twins + training_rows())
+    mlnb("train", "rows.jsonl", "-o", "m.mlnb")
+    assert "2 have a duplicate with other labels" in mlnb("audit", "rows.jsonl", "-o", "a.csv").err
+    assert [(row["id"], row["duplicates"]) for row in accept_in_a_spreadsheet("a.csv")] == [
+        ("1", "2"),
+        ("2", "1"),
+    ]
+    check_corrected(mlnb("update", "m.mlnb", "a.csv", "--replace"), rows, twins, "fish")
+
+
+def test_picked_rows_are_labelled_and_learnt(mlnb, model):
+    assert mlnb("pick", model, "test.tsv", "-n", 5, "-o", "p.csv").status == 0
+    texts = [line.split("\t")[0] for line in Path("test.tsv").read_text().splitlines()]
+    picked = accept_in_a_spreadsheet("p.csv")
+    assert [(row["text"], row["labels"]) for row in picked] == [
+        (texts[int(row["id"]) - 1], "") for row in picked
+    ]
+    mlnb("update", model, "p.csv")
+    assert load(model).describe()["documents"] == 305
+    again = mlnb("pick", model, "test.tsv")
+    assert len(again.rows()) == 55
+    assert "left out 5 of the 60" in again.err
+
+
+def test_the_output_options(mlnb, model):
+    mlnb("pick", model, "test.tsv", "-n", 3, "-o", "p.jsonl.gz")
+    assert (
+        gzip.decompress(Path("p.jsonl.gz").read_bytes()).decode()
+        == mlnb("pick", model, "test.tsv", "-n", 3).out
+    )
+    header, *lines = mlnb("pick", model, "test.tsv", "-n", 3, "--to", "table").out.splitlines()
+    assert (header.split(), len(lines)) == (["id", "score", "suggested", "text"], 3)
+    assert mlnb("pick", model, "train.tsv", "--to", "csv").out == "id,score,labels,suggested,text\n"
+    assert mlnb("pick", model, "train.tsv", "--to", "table").status == 0
+    assert mlnb("pick", model, "test.tsv", "-o", "test.tsv").failed(2, "test.tsv")
+    assert mlnb("audit", "train.tsv", "-o", "train.tsv").failed(2, "train.tsv")
+    assert mlnb("audit", "train.tsv", "-n", 0).failed(2, "-n")
