@@ -15,7 +15,7 @@ from mlnb.curation.auditing import Examined, examine, findings
 from mlnb.model.learning import recipe_of
 
 _CHANGED_SHARE = 0.05
-_ROUND, _MOST_PICKED, _AT_RANDOM = 200, 1600, 3000
+_ROUND, _MOST_PICKED, _AT_RANDOM = 200, 1800, (1600, 3000)
 
 
 def damaged(rows: list[Row], seed: int) -> tuple[list[Row], set[int]]:
@@ -71,9 +71,7 @@ def picked(data: Data) -> Figures:
     def trained(rows: list[Row]) -> mlnb.Model:
         return mlnb.train(*columns(rows), label_names=data.names, threads=data.threads)
 
-    figures = {
-        f"{size:,} at random": data.micro_f1(trained(data.rows[:size])) for size in (_MOST_PICKED, _AT_RANDOM)
-    }
+    figures = {f"{size:,} at random": data.micro_f1(trained(data.rows[:size])) for size in _AT_RANDOM}
     rows, texts = data.rows[:_ROUND], columns(data.rows)[0]
     model = trained(rows)
     for _ in range(_MOST_PICKED // _ROUND - 1):

@@ -105,8 +105,10 @@ def test_numbered_features_have_no_text():
     counts = np.repeat(np.eye(2), 30, axis=0).repeat(4, axis=1) * draw.integers(1, 9, (60, 8))
     labels = ["a"] * 31 + ["b"] * 29
     found = mlnb.audit(counts, labels, n=1, preset="fast")
-    picked = mlnb.pick(mlnb.train(counts, labels, preset="fast"), np.vstack([counts, np.ones(8)]), n=1)
-    assert (found["id"].to_pylist(), picked["id"].to_pylist()) == (["31"], ["61"])
+    picked = mlnb.pick(
+        mlnb.train(counts, labels, preset="fast"), np.vstack([counts[[0, -1]], np.ones(8)]), n=1
+    )
+    assert (found["id"].to_pylist(), picked["id"].to_pylist()) == (["31"], ["3"])
     assert "text" not in found.column_names + picked.column_names
 
 

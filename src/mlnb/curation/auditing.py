@@ -9,7 +9,7 @@ import pyarrow as pa
 from mlnb.counting.identities import text_keys_of
 from mlnb.curation.held_out import Probabilities, folds_of, held_out_probabilities
 from mlnb.curation.limits import DEFAULT_ROWS, MOST_AUDITED, check_row_count
-from mlnb.curation.similarity import SparseVectors, tf_idf
+from mlnb.curation.similarity import TfIdf
 from mlnb.curation.suspicion import Given, verdicts_of
 from mlnb.documents import Documents, Strings
 from mlnb.embedding.encoding import encoded
@@ -122,7 +122,7 @@ def findings(examined: Examined, n: int) -> pa.Table:
     if copies:
         shown = len(copies.keys() & rows)
         log.info(f"of all rows, {len(copies):,} have a duplicate with other labels; {shown:,} are listed")
-    ids, similarity, records = documents.row_ids(), tf_idf(examined.terms), list[dict[str, Any]]()
+    ids, similarity, records = documents.row_ids(), TfIdf(examined.terms), list[dict[str, Any]]()
     for row in rows:
         progress("finding similar rows", len(records), len(rows))
         own = examined.labels_in(row, given)
@@ -173,9 +173,7 @@ def _listed(suspects: Longs, copies: dict[int, _Copies], scores: Array, n: int) 
     return worst_first(list(dict.fromkeys(reserved + worst_first({*suspects.tolist(), *copies})))[:n])
 
 
-def _similar_rows(
-    examined: Examined, ids: Strings, similarity: SparseVectors, row: int
-) -> list[dict[str, Any]]:
+def _similar_rows(examined: Examined, ids: Strings, similarity: TfIdf, row: int) -> list[dict[str, Any]]:
     cosines = similarity.cosines(row)
     cosines[examined.text_keys == examined.text_keys[row]] = 0
     nearest = np.argpartition(-cosines, min(_SIMILAR_ROWS, len(cosines) - 1))[:_SIMILAR_ROWS].tolist()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 from mlnb.counting.identities import text_keys_of
 from mlnb.curation.held_out import are_chosen
 from mlnb.curation.limits import DEFAULT_ROWS, MOST_PICKED, check_row_count
-from mlnb.curation.similarity import SparseVectors, tf_idf
+from mlnb.curation.similarity import TfIdf
 from mlnb.documents import Documents, Strings
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
@@ -21,7 +21,6 @@ from mlnb.predictions import PredictionBatch
 from mlnb.runtime.arrays import row_numbers
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.types import Array, Keys
-from mlnb.settings import Settings
 from mlnb.text.terms import terms_of
 from mlnb.training.negatives import takes_negatives
 
@@ -35,12 +34,9 @@ class _Candidates(NamedTuple):
     documents: Documents
     uncertainties: Array
     text_keys: Keys
-    # A row of _RANKED for each document, made up with scores of 0.
-    ranked_labels: Array
-    ranked_scores: Array
 
     def take(self, rows: Array) -> "_Candidates":
-        return _Candidates(self.documents.take(rows), *(each[rows] for each in self[1:]))
+        return _Candidates(self.documents.take(rows), self.uncertainties[rows], self.text_keys[rows])
 
 
 def pick(model: Model, documents: Any, *, n: int = DEFAULT_ROWS, threads: int | None = None) -> pa.Table:
@@ -62,12 +58,13 @@ def pick(model: Model, documents: Any, *, n: int = DEFAULT_ROWS, threads: int | 
         if (count := count + len(piece.text_keys)) > 2 * room or len(waiting) > room:
             waiting, count = [_most_uncertain(waiting, room)], room
     if not waiting:
-        return _table(Documents.unlabelled(Strings.blank(0)), np.zeros(0))
+        nothing = Documents.unlabelled(Strings.blank(0))
+        return _table(_Candidates(nothing, np.zeros(0), np.zeros(0, np.uint64)))
     candidates = _most_uncertain(waiting, room)
+    similarity = TfIdf(terms_of(candidates.documents.content, model.settings)[0])
     # From the surest candidate, since without a ranker all margins are small.
     weights = candidates.uncertainties - candidates.uncertainties.min() + 1e-6
-    picks = candidates.take(_covering(weights, _similarity(candidates, model.settings), n))
-    return _table(picks.documents, picks.uncertainties)
+    return _table(candidates.take(_covering(weights, similarity, n)))
 
 
 def _judged(model: Model, documents: Any, threads: int | None) -> Iterator[_Candidates]:
@@ -81,21 +78,13 @@ def _judged(model: Model, documents: Any, threads: int | None) -> Iterator[_Cand
         suggested = dataclasses.replace(
             piece, label_offsets=sets.offsets, labels=sets.label_table.take(sets.label_ids)
         )
-        uncertainties = _uncertainties(sets, rankings, takes_negatives(model.settings))
-        judged = _Candidates(suggested, uncertainties, keys, *_padded(rankings))
+        judged = _Candidates(suggested, _uncertainties(sets, rankings, takes_negatives(model.settings)), keys)
         if len(rows := np.flatnonzero(~is_known & (np.diff(terms.offsets) > 0))):
             yield judged.take(rows)
         read, known = read + len(piece), known + int(is_known.sum())
         progress("reading", read)
     if known:
         log.info(f"left out {known:,} of the {read:,} documents, which the model has learnt already")
-
-
-def _padded(rankings: PredictionBatch) -> tuple[Array, Array]:
-    is_filled = np.arange(_RANKED) < np.diff(rankings.offsets)[:, None]
-    labels, scores = np.zeros(is_filled.shape, np.int32), np.zeros(is_filled.shape)
-    labels[is_filled], scores[is_filled] = rankings.label_ids, rankings.scores
-    return labels, scores
 
 
 def _uncertainties(sets: PredictionBatch, rankings: PredictionBatch, knows_negatives: bool) -> Array:
@@ -116,34 +105,17 @@ def _uncertainties(sets: PredictionBatch, rankings: PredictionBatch, knows_negat
 
 def _most_uncertain(parts: Sequence[_Candidates], count: int) -> _Candidates:
     """Of copies the first stays. Ties go by a hash, so that no part of the input is favoured."""
-    documents, *arrays = zip(*parts, strict=True)
-    joined = _Candidates(Documents.join(documents), *map(np.concatenate, arrays))
+    joined = _Candidates(
+        Documents.join([part.documents for part in parts]),
+        np.concatenate([part.uncertainties for part in parts]),
+        np.concatenate([part.text_keys for part in parts]),
+    )
     distinct = np.unique(joined.text_keys, return_index=True)[1]
     return joined.take(distinct[np.argsort(-joined.uncertainties[distinct], kind="stable")[:count]])
 
 
-def _similarity(candidates: _Candidates, settings: Settings) -> Callable[[int], Array]:
-    """Gives a candidate's similarity to each. Shared words count for more where the likely labels agree."""
-    words = tf_idf(terms_of(candidates.documents.content, settings)[0])
-    ranked = np.nonzero(candidates.ranked_scores)
-    labels = SparseVectors(
-        ranked[0],
-        candidates.ranked_labels[ranked],
-        candidates.ranked_scores[ranked],
-        len(candidates.documents),
-    )
-
-    def similarities(row: int) -> Array:
-        cosines = words.cosines(row)
-        mixed: Array = (cosines + np.sqrt(cosines) * labels.cosines(row)) / 2
-        mixed[row] = 1
-        return mixed
-
-    return similarities
-
-
-def _covering(weights: Array, similarity: Callable[[int], Array], count: int) -> Array:
-    """Greedy facility location: raise the candidates' weighted similarity to their nearest picks.
+def _covering(weights: Array, similarity: TfIdf, count: int) -> Array:
+    """Greedy facility location: raise the weighted sum of each candidate's cosine with its nearest pick.
 
     So a pick is typical of many candidates, and unlike the earlier picks. Gains only fall, so most can wait.
     """
@@ -151,22 +123,22 @@ def _covering(weights: Array, similarity: Callable[[int], Array], count: int) ->
     queue = [(-np.inf, row) for row in range(len(weights))]
     while queue and len(picks) < count:
         _, row = heapq.heappop(queue)
-        own = similarity(row)
-        gain = float((weights * np.maximum(own - nearest, 0)).sum())
+        cosines = similarity.cosines(row)
+        gain = float((weights * np.maximum(cosines - nearest, 0)).sum())
         if queue and gain < -queue[0][0]:
             heapq.heappush(queue, (-gain, row))
         else:
             picks.append(row)
-            np.maximum(nearest, own, out=nearest)
+            np.maximum(nearest, cosines, out=nearest)
             progress("choosing", len(picks), count)
     return np.array(picks, np.int64)
 
 
-def _table(documents: Documents, uncertainties: Array) -> pa.Table:
-    lists = pa.list_(pa.string())
+def _table(picks: _Candidates) -> pa.Table:
+    documents, lists = picks.documents, pa.list_(pa.string())
     columns = {
         "id": documents.row_ids().to_arrow(),
-        "score": pa.array(uncertainties.round(4)),
+        "score": pa.array(picks.uncertainties.round(4)),
         "labels": pa.array([[]] * len(documents), lists),
         "suggested": pa.LargeListArray.from_arrays(documents.label_offsets, documents.labels.to_arrow()).cast(
             lists
