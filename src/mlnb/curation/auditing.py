@@ -18,10 +18,10 @@ from mlnb.formats.batching import batches
 from mlnb.model.learning import check_encoder, recipe_of
 from mlnb.parts import Recipe
 from mlnb.runtime.arrays import row_numbers, sorted_distinct_rows
-from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import log, progress
 from mlnb.runtime.threads import thread_count
 from mlnb.runtime.types import Array, Keys, Longs
+from mlnb.settings import Config, changed
 from mlnb.text.terms import Terms, terms_of
 
 _SIMILAR_ROWS, _SNIPPET_CHARACTERS, _DUPLICATES_NAMED = 3, 100, 10
@@ -62,7 +62,7 @@ def audit(
     preset: str | None = None,
     label_names: Any = None,
     hierarchy: Any = None,
-    config: FilePath | None = None,
+    config: Config | None = None,
     threads: int | None = None,
     **settings: Any,
 ) -> pa.Table:
@@ -79,6 +79,8 @@ def audit(
     """
     check_row_count(n, MOST_AUDITED)
     recipe = recipe_of(preset, label_names, hierarchy, config, settings)
+    # A model that abstains would suggest removing labels, and none in their place.
+    recipe = recipe._replace(settings=changed(recipe.settings, {"precision": 0, "threshold": 0}))
     return findings(examine(documents, labels, recipe, thread_count(threads)), n)
 
 
