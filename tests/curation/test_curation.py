@@ -2,12 +2,15 @@
 
 import random
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import mlnb
 from mlnb.curation import held_out
+from mlnb.model.inspection import stored_text_keys
 
 TOPICS = {
     "bread": "dough yeast flour loaf crust knead",
@@ -170,3 +173,24 @@ def test_picking_takes_the_same_memory_for_more_documents():
 
     peak(3000)
     assert peak(30_000) < 1.5 * peak(6000)
+
+
+def test_a_precision_in_the_config_changes_no_finding():
+    texts, labels = recipes(100)
+    rows = [*texts, TOPICS["fish"]], [*labels, ["tea"]]
+    assert mlnb.audit(*rows, threshold=1) == mlnb.audit(*rows)
+
+
+def test_row_numbers_that_are_ids_in_the_model_are_warned_of(model, caplog):
+    mlnb.pick(model, ["dough or cod"])
+    assert "row numbers" not in caplog.text
+    with_id = model.update(pa.table({"id": ["1"], "text": ["rye loaf"], "labels": ["bread"]}))
+    mlnb.pick(with_id, pa.table({"id": ["1"], "text": ["dough or cod"]}))
+    assert "row numbers" not in caplog.text
+    mlnb.pick(with_id, ["dough or cod"])
+    assert "also the ids of 1 of the model's documents" in caplog.text
+
+
+def test_a_model_of_the_first_release_knows_its_texts_too():
+    old = mlnb.load(Path(__file__).parents[1] / "storage/released/1-accurate.mlnb")
+    assert len(stored_text_keys(old)) == old.describe()["documents"]

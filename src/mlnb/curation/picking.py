@@ -16,7 +16,7 @@ from mlnb.documents import Documents, Strings
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
 from mlnb.model import Model, decode_batches
-from mlnb.model.inspection import stored_text_keys
+from mlnb.model.inspection import documents_with_ids, stored_text_keys
 from mlnb.predictions import PredictionBatch
 from mlnb.runtime.arrays import row_numbers
 from mlnb.runtime.reporting import log, progress
@@ -64,7 +64,14 @@ def pick(model: Model, documents: Any, *, n: int = DEFAULT_ROWS, threads: int | 
     similarity = TfIdf(terms_of(candidates.documents.content, model.settings)[0])
     # From the surest candidate, since without a ranker all margins are small.
     weights = candidates.uncertainties - candidates.uncertainties.min() + 1e-6
-    return _table(candidates.take(_covering(weights, similarity, n)))
+    picks = candidates.take(_covering(weights, similarity, n))
+    numbers = picks.documents.row_ids().take(np.flatnonzero(~picks.documents.has_id()))
+    if clashes := documents_with_ids(model, numbers):
+        log.warning(
+            f"the picks go by their row numbers, which are also the ids of {clashes:,} of the model's"
+            " documents: an update that replaces would lose those, so only add the picks, or give them ids"
+        )
+    return _table(picks)
 
 
 def _judged(model: Model, documents: Any, threads: int | None) -> Iterator[_Candidates]:

@@ -10,14 +10,12 @@ from mlnb.decoding.answers import Selection
 from mlnb.documents import Documents
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import CUTOFFS
+from mlnb.model.inspection import stored_text_keys
 from mlnb.model.model import Model
 from mlnb.model.requests import checked_top_k
-from mlnb.overlay.ledger import Ledger
 from mlnb.predictions import PredictionBatch
-from mlnb.runtime.types import Keys
 from mlnb.settings import DESCRIPTIONS
 from mlnb.text.terms import terms_of
-from mlnb.training.updating import counts_of
 
 _ALL_CANDIDATES = 2**31
 
@@ -49,7 +47,7 @@ class Examiner:
         self._model, self._top_k = model, top_k
         self._request = model._requests.parse(**options)._replace(top_k=depth)
         self._ranking = Selection(False, 0.0, 0, _ALL_CANDIDATES if all_candidates else depth)
-        self._training_keys = _training_keys(model)
+        self._training_keys = stored_text_keys(model)
 
     @property
     def most_labels(self) -> int:
@@ -62,7 +60,7 @@ class Examiner:
     def _examined(self, piece: Documents) -> Examined:
         predictor, request, keys = self._model._predictor, self._request, self._training_keys
         terms, in_training = terms_of(piece.content, predictor.parts.settings)[0], None
-        if keys is not None:
+        if len(keys):
             own = text_keys_of(terms, piece.content)
             in_training = int(np.count_nonzero(keys.take(keys.searchsorted(own), mode="clip") == own))
         judged = predictor.decide(piece, request, terms)
@@ -73,18 +71,3 @@ class Examiner:
         return Examined(
             piece, LabelRows(sets.offsets, sets.label_ids).first(self._top_k), ranking, in_training
         )
-
-
-def _training_keys(model: Model) -> Keys | None:
-    """The sorted text keys of the stored documents, if there are any."""
-    parts, ledger = model._snapshot.live, model._snapshot.overlay.ledger
-    if parts.counts is None or parts.counts.examples is None:
-        return None
-    with model._files.checked():
-        if ledger is None:
-            # An older file, whose keys must be derived.
-            examples = counts_of(parts, "evaluated").examples
-            assert examples is not None
-            ledger = Ledger(examples.identified, examples.ids)
-        keys = np.delete(np.concatenate([ledger.base.text_keys, ledger.recent.text_keys]), ledger.removed)
-    return np.sort(keys) if len(keys) else None

@@ -9,9 +9,11 @@ from mlnb.documents import Strings
 from mlnb.errors import ModelError, UsageError
 from mlnb.model.model import Model
 from mlnb.overlay.labels import LabelTable
+from mlnb.overlay.ledger import Ledger
 from mlnb.runtime.numerics import unmix_all
 from mlnb.runtime.types import Array, Keys, Longs
-from mlnb.text.words import readable
+from mlnb.text.words import readable, string_keys
+from mlnb.training.updating import counts_of
 
 
 def label_counts(model: Model) -> Longs:
@@ -105,8 +107,23 @@ def strongest_words(model: Model, label: str, count: int) -> list[tuple[str, flo
 
 
 def stored_text_keys(model: Model) -> Keys:
-    """The sorted keys of the texts that the model stores: none, unless it can take corrections."""
-    if (ledger := model._snapshot.overlay.ledger) is None:
+    """The sorted keys of the texts that the model stores: none without a ranker, or if it is slim."""
+    parts, ledger = model._snapshot.live, model._snapshot.overlay.ledger
+    if parts.counts is None or parts.counts.examples is None:
         return np.zeros(0, np.uint64)
     with model._files.checked():
-        return np.unique(ledger.identities(np.setdiff1d(np.arange(ledger.rows), ledger.removed)).text_keys)
+        if ledger is None:
+            # An older file, whose keys must be derived.
+            examples = counts_of(parts, "evaluated").examples
+            assert examples is not None
+            ledger = Ledger(examples.identified, examples.ids)
+        keys = np.delete(np.concatenate([ledger.base.text_keys, ledger.recent.text_keys]), ledger.removed)
+    return np.sort(keys)
+
+
+def documents_with_ids(model: Model, ids: Strings) -> int:
+    """How many stored documents were given one of these ids."""
+    if (ledger := model._snapshot.overlay.ledger) is None:
+        return 0
+    with model._files.checked():
+        return len(ledger.with_ids(string_keys(ids)))
