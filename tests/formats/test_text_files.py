@@ -70,7 +70,7 @@ def test_prose_is_not_taken_for_another_format(first, write):
 
 def test_fasttext_keeps_a_comma_and_warns(write, notes):
     assert rows(write("a.txt", "__label__oak, __label__elm bark")) == [("bark", ["oak,", "elm"])]
-    assert "line 1: the label 'oak,' is kept whole" in notes.text
+    assert "'oak,' was read with a stray" in notes.text
 
 
 def test_a_json_string_that_looks_like_several_labels(corpus, notes):

@@ -4,6 +4,7 @@ import os
 import re
 
 from mlnb.errors import DataError
+from mlnb.escaping import quoted
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.opening.streams import COMPRESSIONS, HEAD_BYTES, InputStream
 from mlnb.formats.opening.urls import file_name
@@ -111,12 +112,23 @@ def _format_without_header(sample: bytes, lines: list[str], named: str | None, c
         return "csv"
     if b"__label__" in sample:
         return "fasttext"
+    if context.wants_labels and (prefix := _other_prefix(filled)):
+        raise DataError(
+            f"{context.name}: the lines start with {quoted(prefix)}, but only __label__ is read as the "
+            "mark of a label; replace it with that"
+        )
     if context.wants_labels:
         raise DataError(
             f"{context.name}, line {lines.index(filled[0]) + 1}: no labels were found: expected "
             "text<TAB>labels, or a header with columns such as text and labels; --format overrules"
         )
     return "lines"
+
+
+def _other_prefix(lines: list[str]) -> str | None:
+    """What starts every line, if it may be a prefix that was given to fastText's -label."""
+    prefix = re.match(r"\S*[_#@:=$-]", os.path.commonprefix(lines)[:40])  # noqa: RUF071
+    return prefix[0] if prefix else None
 
 
 def _is_sparse(lines: list[str]) -> bool:

@@ -1,6 +1,6 @@
 """Python objects to batches: choose `lists` or `frames`, then pair the documents with their labels."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -11,7 +11,8 @@ from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import MAX_DOCUMENT_LABELS, Purpose
 from mlnb.formats.objects.lists import ListedLabels, check_limit, text_batches
-from mlnb.formats.tables.labels import Labels, refuse_flag_lists
+from mlnb.formats.tables.label_check import LabelCheck, Origin
+from mlnb.formats.tables.labels import Labels
 from mlnb.runtime.types import Longs
 
 
@@ -52,6 +53,7 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
         yield from unlabelled
         return
     take_labels = _label_reader(labels)
+    check, origin = LabelCheck(), Origin(cells=not _holds_lists(labels), in_python=True)
     done = 0
     for batch in unlabelled:
         offsets, strings = take_labels(len(batch))
@@ -61,12 +63,20 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
         labelled = Documents(
             batch.content, offsets, strings, batch.ids, batch.first_row, given_ids=batch.given_ids
         )
-        if done == 0:
-            refuse_flag_lists(labelled)
+        check.add(labelled, origin)
         yield labelled
         done += len(batch)
     if len(take_labels(1)[0]) > 1:
         raise DataError(f"there are more rows of labels than the {done:,} documents")
+    check.finish(origin)
+
+
+def _holds_lists(labels: Any) -> bool:
+    """Whether the first document's labels are a collection. An iterator cannot be asked."""
+    if isinstance(labels, Iterator) or hasattr(labels, "tocsr") or not isinstance(labels, Iterable):
+        return False
+    first = next(iter(labels), None)
+    return isinstance(first, Sized) and not isinstance(first, str)
 
 
 def _label_reader(labels: Any) -> Callable[[int], Labels]:

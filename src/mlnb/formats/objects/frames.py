@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError, UsageError
@@ -20,16 +19,14 @@ from mlnb.formats.objects.lists import (
     text_batches,
 )
 from mlnb.formats.tables.columns import choose_columns
-from mlnb.formats.tables.labels import Labels, label_text, warn_if_several
+from mlnb.formats.tables.labels import Labels, label_text
 from mlnb.formats.tables.rows import ReadContext, validate_rows
 from mlnb.formats.tables.table_reader import (
     TableReader,
-    as_array,
     as_flags,
     as_labels,
     as_text,
     flag_labels,
-    is_list,
 )
 from mlnb.runtime.types import Array, Longs
 
@@ -177,17 +174,9 @@ def frame_labels(labels: Any) -> Labels | None:
         if getattr(labels, "shape", None) == ():
             raise UsageError("labels must be a collection with an entry per document")
         column = _arrow_column(labels)
-        return None if column is None else _column_labels(column)
+        return None if column is None else as_labels(column)
     except pa.ArrowException as error:
         raise DataError(f"the labels cannot be used: {error}") from None
-
-
-def _column_labels(column: Column) -> Labels:
-    column = as_array(column)
-    if not is_list(column):
-        distinct = strings_of(pc.unique(as_text(column.slice(0, 1000))))
-        any(warn_if_several(label, "the labels", "give a list for each document") for label in distinct)
-    return as_labels(column)
 
 
 def _indicator_labels(matrix: Any) -> Labels:
@@ -207,7 +196,7 @@ def _table_labels(table: Any) -> Labels:
     if not names:
         raise DataError("the table of labels has no columns")
     if len(names) == 1:
-        return _column_labels(column(0))
+        return as_labels(column(0))
     flags = []
     for position, name in enumerate(names):
         yes, odd = as_flags(column(position))

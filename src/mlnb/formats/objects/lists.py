@@ -14,7 +14,6 @@ from mlnb.formats.tables.labels import (
     clean_label,
     is_missing,
     label_text,
-    warn_if_several,
 )
 from mlnb.runtime.arrays import offsets_of
 
@@ -71,7 +70,6 @@ class ListedLabels:
 
     def __init__(self, rows: Iterable[Any]) -> None:
         self._rows = enumerate(rows, 1)
-        self._warned = False
 
     def take(self, count: int) -> Labels:
         encoded: list[bytes] = []
@@ -79,8 +77,6 @@ class ListedLabels:
         known: dict[str, bytes] = {}
         for number, row in itertools.islice(self._rows, count):
             before = len(encoded)
-            if isinstance(row, str) and row not in known and not self._warned:
-                self._warned = warn_if_several(row, f"document {number}", "give a list for each document")
             for label in row if type(row) is list else _members(row, number):
                 if type(label) is not str:
                     label = label_text(label, f"document {number}")

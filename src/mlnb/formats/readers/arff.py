@@ -19,8 +19,8 @@ from mlnb.formats.arrow import Column, bools_of, longs_of, replaced, strings_of,
 from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.readers.arff_header import Attribute, label_attributes, read_header, unquote
 from mlnb.formats.tables.columns import ID_NAMES, column_key
-from mlnb.formats.tables.label_cells import QUOTED
 from mlnb.formats.tables.labels import cleaned, no_labels
+from mlnb.formats.tables.notations import QUOTED
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import offsets_of, row_numbers
 from mlnb.runtime.types import Array, Bools, Longs

@@ -11,7 +11,7 @@ from mlnb.escaping import quoted
 from mlnb.formats.opening.blocks import LineBlock
 from mlnb.formats.opening.streams import open_input
 from mlnb.formats.opening.urls import arff_label_file, local_path, redacted
-from mlnb.formats.tables.label_cells import QUOTED
+from mlnb.formats.tables.notations import QUOTED
 from mlnb.formats.tables.rows import ReadContext
 
 _ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)

@@ -6,38 +6,41 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mlnb.documents import Documents, Strings
-from mlnb.escaping import quoted
-from mlnb.formats.arrow import bools_of, cut, strings_of
+from mlnb.formats.arrow import cut, longs_of, strings_of
 from mlnb.formats.opening.blocks import LineBlock, TextStream
-from mlnb.formats.tables.labels import cleaned, no_labels
+from mlnb.formats.tables.label_cells import separator_of
+from mlnb.formats.tables.labels import Labels, cleaned, no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.arrays import offsets_of
-from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Longs
 
 PREFIX = b"__label__"
-_RUN_TOGETHER = r"[,;]$|__label__|\pZ"
 
 
 def read_fasttext(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
-    warned = False
+    separator = separator_of(context.corpus)
+    context.note_cells("none" if separator == "none" else None)
     for block in text.blocks():
         starts, ends = _label_tokens(block)
         offsets = np.searchsorted(starts, np.append(block.starts, len(block.data)))
         labels = cut(block.array, starts + len(PREFIX), ends)
         places = block.line_numbers()
-        if context.wants_labels and not warned:
-            odd = pc.match_substring_regex(labels.to_arrow(), _RUN_TOGETHER)
-            if warned := bool(odd.true_count):
-                label = int(bools_of(odd).argmax())
-                cause = (
-                    f"the label {quoted(labels[label])} is kept whole: only spaces end a label in fastText"
-                )
-                log.warning("%s", context.error(places[np.searchsorted(offsets, label, "right") - 1], cause))
-        kept = cleaned(offsets, labels) if context.wants_labels else no_labels(len(block))
+        if separator and separator != "none":
+            offsets_of_pieces, labels = _pieces(labels, separator)
+            label_offsets = offsets_of_pieces[offsets]
+        else:
+            label_offsets = offsets
+        kept = cleaned(label_offsets, labels) if context.wants_labels else no_labels(len(block))
         yield ParsedRows(
             Documents(_without(block, starts, ends, offsets), *kept), places, block.faults, block.blank()
         )
+
+
+def _pieces(labels: Strings, separator: str) -> Labels:
+    """Splits `oak,elm` and `oak,__label__elm`."""
+    column = pc.replace_substring(labels.to_arrow(), separator + PREFIX.decode(), separator)
+    pieces = pc.utf8_split_whitespace(column) if separator == " " else pc.split_pattern(column, separator)
+    return longs_of(pieces.offsets), strings_of(pieces.values)
 
 
 def _label_tokens(block: LineBlock) -> tuple[Longs, Longs]:

@@ -17,12 +17,11 @@ import pyarrow.json
 
 from mlnb.documents import Documents, Strings
 from mlnb.escaping import quoted
-from mlnb.formats.arrow import TEXT, Column, column_of
+from mlnb.formats.arrow import TEXT, Column, column_of, strings_of
 from mlnb.formats.opening.blocks import BLOCK_BYTES, LineBlock, TextStream, in_groups
 from mlnb.formats.readers.json_records import Record, RecordStream, parse_line
 from mlnb.formats.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, column_key, listing
-from mlnb.formats.tables.label_cells import separator_of
-from mlnb.formats.tables.labels import warn_if_several
+from mlnb.formats.tables.label_cells import CellSplitter, merged
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.formats.tables.table_reader import TableReader, as_array
 from mlnb.runtime.arrays import offsets_of
@@ -64,7 +63,7 @@ class _Reader:
     def __init__(self, reading: ReadContext) -> None:
         self._reading = reading
         self._table: TableReader | None = None
-        self._warned = False
+        self._strings = CellSplitter(reading)
 
     def records(self, block: LineBlock) -> Iterator[Record]:
         for row in np.flatnonzero(~block.blank()).tolist():
@@ -127,9 +126,7 @@ class _Reader:
             return None
         for column in columns.labels:
             if cells[column].type == TEXT and not self._strings_are_cells():
-                for label in pc.unique(cells[column]).to_pylist():
-                    self._warn_if_several(label)
-                cells[column] = _lists(np.ones(len(table), np.int64), cells[column])
+                cells[column] = _lists(*self._strings.unsplit(strings_of(cells[column])))
         return self._table.rows(cells, block.first_line + filled, {})
 
     def _is_shallow(self, block: LineBlock) -> bool:
@@ -142,10 +139,6 @@ class _Reader:
         """Whether a string in place of the list is a cell to split, or a 0/1 flag, and not one label."""
         assert self._table is not None
         return self._reading.corpus.label_separator is not None or len(self._table.columns.labels) > 1
-
-    def _warn_if_several(self, label: str) -> None:
-        if not self._warned:
-            self._warned = warn_if_several(label, self._reading.name, "give --label-separator")
 
     def from_records(self, records: list[Record]) -> ParsedRows:
         places = np.array([record.line for record in records], np.int64)
@@ -162,7 +155,7 @@ class _Reader:
                 faults[row], cells = str(error), {}
             for column, found in values.items():
                 found.append(cells.get(column, ""))
-        table = {column: self._column(column, found) for column, found in values.items()}
+        table = {column: self._column(column, found, places, faults) for column, found in values.items()}
         return self._table.rows(table, places, faults)
 
     def _cells(self, record: Record) -> dict[int, Any]:
@@ -191,25 +184,21 @@ class _Reader:
                 cells[column] = _scalar(json.dumps(value, ensure_ascii=False), "text")
         return cells
 
-    def _column(self, column: int, values: list[Any]) -> Column:
+    def _column(self, column: int, values: list[Any], places: Longs, faults: dict[int, str]) -> Column:
         assert self._table is not None
         has_lists = any(isinstance(value, list) for value in values)
         if column not in self._table.columns.labels or (self._strings_are_cells() and not has_lists):
             return Strings.of(values).to_arrow()
-        separator = separator_of(self._reading.corpus)
-        for row, value in enumerate(values):
-            if isinstance(value, str) and separator in (None, "none"):
-                values[row] = [value]
-                if separator is None:
-                    self._warn_if_several(value)
-            elif isinstance(value, str):
-                values[row] = value.split(None if separator == " " else separator)
-        items = Strings.of(itertools.chain.from_iterable(values)).to_arrow()
-        return _lists(np.array(list(map(len, values)), np.int64), items)
+        strings = Strings.of(value if isinstance(value, str) else "" for value in values)
+        lists: list[list[str]] = [[] if isinstance(value, str) else value for value in values]
+        listed = offsets_of(list(map(len, lists))), Strings.of(itertools.chain.from_iterable(lists))
+        if self._reading.corpus.label_separator is None:
+            return _lists(*merged([listed, self._strings.unsplit(strings)]))
+        return _lists(*merged([listed, self._strings(strings, places, faults)]))
 
 
-def _lists(lengths: Longs, items: Column) -> Column:
-    return pa.LargeListArray.from_arrays(column_of(offsets_of(lengths)), items)
+def _lists(offsets: Longs, items: Strings) -> Column:
+    return pa.LargeListArray.from_arrays(column_of(offsets), items.to_arrow())
 
 
 def _arrow_type(value: Any) -> pa.DataType:

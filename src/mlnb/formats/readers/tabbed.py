@@ -62,10 +62,23 @@ def read_libmultilabel(text: TextStream, context: ReadContext) -> Iterator[Parse
         blank = block.blank()
         faults = dict.fromkeys(np.flatnonzero((tabs != width - 1) & ~blank).tolist(), shape) | block.faults
         places = block.line_numbers()
-        labels = split(columns[-2], places, faults) if context.wants_labels else no_labels(len(block))
+        labels = (
+            split(_without_weights(columns[-2]), places, faults)
+            if context.wants_labels
+            else no_labels(len(block))
+        )
         yield ParsedRows(
             Documents(columns[-1], *labels, columns[0] if width == 3 else None), places, faults, blank
         )
+
+
+def _without_weights(cells: Strings) -> Strings:
+    """PECOS writes the label 7 with a weight as `7::0.5`. A weight of 0 is no label."""
+    if b"::" not in cells.data.tobytes():
+        return cells
+    weighted = pc.match_substring_regex(cells.to_arrow(), r"^(\d+(::[\d.e+-]+)?,?)+$")
+    bare = pc.replace_substring_regex(cells.to_arrow(), r"(?:\d+::0(?:\.0*)?|::[\d.e+-]+)(,|$)", r"\1")
+    return strings_of(pc.if_else(weighted, bare, cells.to_arrow()))
 
 
 def _cells(block: LineBlock, width: int) -> tuple[list[Strings], Longs]:

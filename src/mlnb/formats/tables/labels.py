@@ -1,22 +1,19 @@
 """Normalises labels. Arrow is imported only for a batch, so that predicting one text does without it."""
 
 import math
-import re
 import unicodedata
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from mlnb.documents import Documents, Strings
+from mlnb.documents import Strings
 from mlnb.errors import DataError
-from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Longs
 
 # Row i has the labels strings[offsets[i]:offsets[i + 1]].
 Labels = tuple[Longs, Strings]
 
-_ROWS_SAMPLED = 200
 _MAX_COMBINING_MARKS = 200
 
 
@@ -43,25 +40,6 @@ def clean_label(label: str) -> str:
     if label.startswith("<") and label.endswith(">") and ":" in label:
         return label[1:-1].strip()
     return label
-
-
-def warn_if_several(label: str, where: str, remedy: str) -> bool:
-    """Warns and returns True if a string that is read as one label looks like several."""
-    if several := bool(re.search(r"[|;,]|^\[|> <", label)):
-        log.warning("%s: %.80r is read as one label; if it is several, %s", where, label, remedy)
-    return several
-
-
-def refuse_flag_lists(documents: Documents) -> None:
-    """Raises for indicator rows such as [0, 1, 0], which would be read as the labels "0" and "1"."""
-    widths = np.diff(documents.label_offsets[:_ROWS_SAMPLED])
-    if len(widths) and widths.min() == widths.max() > 2:
-        sample = documents.labels.slice(0, int(widths.sum()))
-        if set(sample) <= {"0", "1", "0.0", "1.0", "true", "false"}:
-            raise DataError(
-                f"{documents.source}: the labels are equally long lists of 0 and 1. List the labels "
-                "themselves, give each a 0/1 column, or in Python pass a 2-D array"
-            )
 
 
 def cleaned(offsets: Longs, labels: Strings) -> Labels:

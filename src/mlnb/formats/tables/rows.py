@@ -12,7 +12,7 @@ from mlnb.errors import DataError
 from mlnb.formats.arrow import replaced, take
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.opening.blocks import Span, too_long
-from mlnb.formats.tables.labels import refuse_flag_lists
+from mlnb.formats.tables.label_check import LabelCheck, Origin
 from mlnb.runtime.arrays import offsets_of, select_rows
 from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Bools, Longs
@@ -57,6 +57,7 @@ class ReadContext:
     lines: int = 0
     choices: int = 0
     splittable: bool = False
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def wants_labels(self) -> bool:
@@ -64,6 +65,11 @@ class ReadContext:
 
     def note_choice(self) -> None:
         self.choices += 1
+
+    def note_cells(self, separator: str | None = None) -> None:
+        """Tells the check on labels that they come from text that --label-separator would split."""
+        given = self.corpus.label_separator is not None
+        self.origin = self.origin._replace(cells=True, separator=separator, separator_given=given)
 
     def error(self, place: int, cause: str) -> DataError:
         return DataError(f"{self.name}, {self.unit} {place}: {cause}")
@@ -74,6 +80,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
 
     A skipped row keeps its number. For prediction it stays as an empty document, so that output lines up.
     """
+    check = LabelCheck()
     for rows in parsed:
         if len(rows.places) == 0:
             continue
@@ -94,8 +101,6 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
             present = np.flatnonzero(bad | ~rows.blank)
             documents, bad = _select(documents, present), bad[present]
         documents = _fill_missing_ids(documents)
-        if not context.rows and not (context.span and context.span.start):
-            refuse_flag_lists(documents)
         first_row += len(documents)
         context.rows += len(documents)
         if faults and context.wants_labels:
@@ -103,7 +108,10 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
             documents = _select(numbered, np.flatnonzero(~bad))
         elif faults:
             documents = _without_content_of(documents, bad)
+        if not (context.span and context.span.start):
+            check.add(documents, context.origin)
         yield documents
+    check.finish(context.origin)
     if context.span is None:
         log_summary(context)
 

@@ -109,6 +109,7 @@ class TableReader:
     def __init__(self, columns: Columns, context: ReadContext) -> None:
         self.columns = columns
         self._context = context
+        context.origin = context.origin._replace(has_columns=True)
         self._splitters = {
             column: CellSplitter(context, column_key(columns.names[column]) in PLURAL_LABEL_NAMES)
             for column in columns.labels
