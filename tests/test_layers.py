@@ -14,6 +14,7 @@ LAYERS = [
         "runtime",
         "settings",
         "validation",
+        "concepts",
         "documents",
         "predictions",
         "measures",

@@ -116,7 +116,7 @@ def evidence_of(known: list[Row], asked: list[Row], names: Any) -> list[Training
     if not (texts or names):
         return []
     parts = mlnb.train(texts, labels, label_names=names, calibrate=False, unlabelled="negative")._parts
-    documents = dev_of(tuple(map(list, zip(*asked, strict=True))), parts.settings, 1)
+    documents = dev_of(tuple(map(list, zip(*asked, strict=True))), parts.settings, None, 1)
     decoder = Decoder(parts.index, parts.settings)
     return [
         TrainingBatch(parts.sources.gather(decoder, terms)[0], truth, terms.offsets)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.concepts import language_tag, variants_of
 from mlnb.counting.counts import Counts
 from mlnb.documents import Strings
+from mlnb.index.concept_scheme import ConceptScheme
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
 from mlnb.ranking.candidates import Sources
@@ -27,6 +29,9 @@ class Recipe(NamedTuple):
     pinned: frozenset[str]
     names: Mapping[str, Sequence[str]]
     hierarchy: Hierarchy
+    scheme: ConceptScheme | None = None
+    # Labels that the user has dropped.
+    dropped: frozenset[str] = frozenset()
 
 
 class Sizes(NamedTuple):
@@ -77,6 +82,9 @@ class Parts:
     journal_mark: JournalMark | None = None
     # From when the ranker, or the decoder's weights, were last fitted.
     validation: Validation | None = None
+    # As in `Recipe`.
+    scheme: ConceptScheme | None = None
+    dropped: frozenset[str] = frozenset()
 
     @functools.cached_property
     def shown_names(self) -> Strings | None:
@@ -87,6 +95,14 @@ class Parts:
         return Strings.of(
             own.partition("\t")[0] or label for label, own in zip(self.labels, names, strict=True)
         )
+
+    @property
+    def languages(self) -> list[str]:
+        """Those in which it has names, the one that it shows first."""
+        scheme = self.scheme
+        if scheme is None:
+            return [language_tag(self.settings.language)] if self.settings.language else []
+        return list(dict.fromkeys([*variants_of(scheme.language, scheme.languages), *scheme.languages]))
 
     @property
     def encoder_fingerprint(self) -> str | None:
@@ -102,7 +118,7 @@ class Parts:
     def recipe(self) -> Recipe:
         named = zip(self.labels, self.names or (), strict=False)
         names = {label: joined.split("\t") for label, joined in named if joined}
-        return Recipe(self.settings, self.pinned, names, self.hierarchy)
+        return Recipe(self.settings, self.pinned, names, self.hierarchy, self.scheme, self.dropped)
 
 
 def joined_names(labels: Strings, names: Mapping[str, Sequence[str]]) -> Strings | None:

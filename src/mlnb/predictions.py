@@ -24,6 +24,8 @@ _ROWS_AT_ONCE = 1024
 class Prediction:
     """One document's labels, best first. `names` is None unless the model was given label names.
 
+    `notations` is None unless its vocabulary has any. A label without one has an empty string there.
+
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
     >>> model.predict(["an old oak"], top_k=1)[0]
     Prediction(id='1', labels=['tree'], scores=[...], names=None)
@@ -33,6 +35,7 @@ class Prediction:
     labels: list[str]
     scores: list[float]
     names: list[str] | None = None
+    notations: list[str] | None = field(default=None, repr=False)
 
 
 # Never changed, but not frozen: a frozen one is slower to make.
@@ -47,6 +50,14 @@ class PredictionBatch:
     name_table: Strings | None = None
     ids: Strings | None = None
     first_row: int = 1
+    notation_table: Strings | None = None
+
+    @staticmethod
+    def empty(
+        labels: Strings, names: Strings | None = None, notations: Strings | None = None
+    ) -> PredictionBatch:
+        nothing = np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
+        return PredictionBatch(*nothing, labels, names, notation_table=notations)
 
     @staticmethod
     def join(parts: Sequence[PredictionBatch]) -> PredictionBatch:
@@ -62,6 +73,7 @@ class PredictionBatch:
             parts[0].name_table,
             None if numbered else Strings.join([part.row_ids() for part in parts]),
             parts[0].first_row,
+            parts[0].notation_table,
         )
 
     def __len__(self) -> int:
@@ -81,14 +93,15 @@ class PredictionBatch:
         label_ids, scores = self.label_ids[own].tolist(), self.scores[own].tolist()
         labels = self.label_table.recalled(label_ids)
         names = None if self.name_table is None else self.name_table.recalled(label_ids)
+        notations = None if self.notation_table is None else self.notation_table.recalled(label_ids)
         ids = None if self.ids is None else self.ids.listed(np.arange(first, last))
         rows = []
         for row in range(last - first):
             span = slice(offsets[row] - offsets[0], offsets[row + 1] - offsets[0])
             row_id = str(self.first_row + first + row) if ids is None else ids[row]
-            rows.append(
-                Prediction(row_id, labels[span], scores[span], None if names is None else names[span])
-            )
+            own_names = None if names is None else names[span]
+            own_notations = None if notations is None else notations[span]
+            rows.append(Prediction(row_id, labels[span], scores[span], own_names, own_notations))
         return rows
 
     def take(self, rows: Longs) -> PredictionBatch:
@@ -97,6 +110,19 @@ class PredictionBatch:
         return replace(
             self, offsets=offsets, label_ids=self.label_ids[places], scores=self.scores[places], ids=ids
         )
+
+    def with_tables_of(self, other: PredictionBatch) -> PredictionBatch:
+        return replace(
+            self,
+            label_table=other.label_table,
+            name_table=other.name_table,
+            notation_table=other.notation_table,
+        )
+
+    def descriptions(self) -> dict[str, Strings]:
+        """The tables that the model has beside that of labels, by their names in outputs."""
+        tables = {"names": self.name_table, "notations": self.notation_table}
+        return {name: table for name, table in tables.items() if table is not None}
 
     def row_ids(self) -> Strings:
         if self.ids is not None:
@@ -151,7 +177,7 @@ class Predictions(Sequence[Prediction]):
         return sparse.csr_array((batch.scores, batch.label_ids, batch.offsets), shape=shape).sorted_indices()
 
     def to_arrow(self) -> pa.Table:
-        """A table with the columns id, labels, scores and, where the model has them, names."""
+        """A table with the columns id, labels, scores and, where the model has them, names and notations."""
         import pyarrow as pa
 
         batch = self._batch
@@ -159,8 +185,7 @@ class Predictions(Sequence[Prediction]):
             "labels": batch.label_table.take(batch.label_ids).to_arrow(),
             "scores": pa.array(batch.scores),
         }
-        if batch.name_table is not None:
-            flat["names"] = batch.name_table.take(batch.label_ids).to_arrow()
+        flat |= {name: table.take(batch.label_ids).to_arrow() for name, table in batch.descriptions().items()}
         lists = {name: pa.LargeListArray.from_arrays(batch.offsets, values) for name, values in flat.items()}
         return pa.table({"id": batch.row_ids().to_arrow(), **lists})
 

@@ -159,7 +159,7 @@ def test_every_searchable_setting_can_move():
 @pytest.mark.parametrize("metric", ["micro_f1", "ndcg@5", "f1@5"])
 def test_a_proxy_evaluation_that_cuts_nothing_scores_as_a_trial_does(metric):
     model = mlnb.train(*TRAIN, preset="paper")
-    stage = proxy.ProxyEvaluation(model._parts, dev_of(DEV, model.settings, 1), metric, 1)
+    stage = proxy.ProxyEvaluation(model._parts, dev_of(DEV, model.settings, None, 1), metric, 1)
     changes = [{"label_weight": weight, "size_prior": 0.5} for weight in (0.1, 0.5, 0.9)]
     scores = [result.score for result in stage.run_batch([changed(model.settings, each) for each in changes])]
     assert scores == pytest.approx([mlnb.evaluate(model, *DEV, **each)[metric] for each in changes])

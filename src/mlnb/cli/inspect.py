@@ -60,6 +60,11 @@ def _describe(facts: dict[str, Any]) -> str:
     own = dict(facts)
     settings, labels, validation = map(own.pop, ("settings", "commonest_labels", "validation"))
     own["sources"] = ", ".join(own["sources"]) or "Naive Bayes alone"
+    own["languages"] = ", ".join(own["languages"]) or "not stated"
+    form = "{concepts:,} concepts, and {retired:,} retired"
+    own["vocabulary"] = (
+        form.format_map(known) + "; closed" * known["closed"] if (known := own["vocabulary"]) else "none"
+    )
     rows = [(name.replace("_", " "), _formatted(name, value)) for name, value in own.items()]
     scores = "no held-out scores: there were too few documents, or the model does not record them\n"
     if validation is not None:

@@ -31,6 +31,8 @@ from mlnb.storage.signature import is_model_file
 @click.option("--forget-file", metavar="FILE", help="Remove the documents with these ids, listed one a line.")
 @options.dev
 @options.label_names
+@options.vocabulary
+@options.language
 @options.hierarchy
 @click.option(
     "--merge-label",
@@ -41,7 +43,7 @@ from mlnb.storage.signature import is_model_file
     help="Move a label's documents and names to another. Repeatable.",
 )
 @click.option(
-    "--drop-label", "drop_labels", metavar="LABEL", multiple=True, help="Retire a label. Repeatable."
+    "--drop-label", "drop_labels", metavar="LABEL", multiple=True, help="Remove a label. Repeatable."
 )
 @options.target
 @options.reader
@@ -56,6 +58,8 @@ def update(
     forget_file: str | None,
     dev: str | None,
     label_names: str | None,
+    vocabulary: str | None,
+    language: str | None,
     hierarchy: str | None,
     merge_labels: tuple[tuple[str, str], ...],
     drop_labels: tuple[str, ...],
@@ -72,7 +76,18 @@ def update(
     if replace and not files:
         raise click.UsageError("--replace needs a FILE of corrected documents.")
     options.check_one_target(precision, threshold)
-    changes = files, forget, forget_file, dev, label_names, hierarchy, merge_labels, drop_labels
+    changes = (
+        files,
+        forget,
+        forget_file,
+        dev,
+        label_names,
+        vocabulary,
+        language,
+        hierarchy,
+        merge_labels,
+        drop_labels,
+    )
     if not any(changes) and precision is None and threshold is None:
         raise click.UsageError("Nothing to do: give a FILE, or an option such as --forget or --dev.")
     options.check_one_standard_input(*files, dev, forget_file)
@@ -84,7 +99,7 @@ def update(
         raise UsageError(f"{target}: only a file can be updated in place; name a new file with -o")
     if in_place and not is_model_file(model_path):
         raise ModelError(f"{model_path}: not an mlnb model")
-    check_model_target(target, [*files, dev, label_names, hierarchy, forget_file])
+    check_model_target(target, [*files, dev, label_names, vocabulary, hierarchy, forget_file])
     from mlnb.formats.readers.label_files import read_id_file
     from mlnb.model import load
 
@@ -101,6 +116,8 @@ def update(
             label_names=label_names,
             merge_labels=merge_labels,
             hierarchy=hierarchy,
+            vocabulary=vocabulary,
+            language=language,
             drop_labels=drop_labels,
             precision=precision,
             threshold=threshold,

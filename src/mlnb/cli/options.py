@@ -159,6 +159,12 @@ dev = click.option(
     help="Labelled documents that fit thresholds and calibration, and are not counted.",
 )
 label_names = click.option("--label-names", metavar="FILE", help="Labels and their names, one label a line.")
+vocabulary = click.option(
+    "--vocabulary",
+    metavar="FILE",
+    help="The concepts, their names and hierarchy: SKOS, or Annif's TSV or CSV.",
+)
+language = click.option("--language", metavar="CODE", help="The language of the texts and names, such as fi.")
 hierarchy = click.option("--hierarchy", metavar="FILE", help="A parent and its child, one pair a line.")
 config = click.option("--config", metavar="TOML", help="A file of settings. Flags overrule it.")
 encoder = click.option(

@@ -27,6 +27,7 @@ from mlnb.runtime.reporting import log, progress
     "--top-k", type=click.IntRange(1), metavar="K", help="Give the best K labels, not the chosen set."
 )
 @options.choosing
+@click.option("--language", metavar="CODE", help="Give the names in this language of the vocabulary.")
 @click.option("--explain", is_flag=True, help="Say which words and training documents speak for each label.")
 @options.keep_column
 @click.option(

@@ -24,7 +24,9 @@ def write_table(
     if with_text and isinstance(documents.content, Strings):
         given.setdefault("text", documents.content)
     header = [*given, "score", "label"]
-    header += ["name"] * (predictions.name_table is not None) + ["why"] * (explanations is not None)
+    header += [name.removesuffix("s") for name in predictions.descriptions()] + ["why"] * (
+        explanations is not None
+    )
     rows = [header]
     for row, prediction in enumerate(predictions):
         start = [shortened(column[row], _TEXT_LENGTH) for column in given.values()]
@@ -33,8 +35,7 @@ def write_table(
         reasons = {} if explanations is None else {each.label: each for each in explanations[row]}
         for place, label in enumerate(prediction.labels):
             line = [*start, f"{prediction.scores[place]:.2f}", label]
-            if prediction.names is not None:
-                line.append(prediction.names[place])
+            line += [own[place] for own in (prediction.names, prediction.notations) if own is not None]
             why = list(_reasons(reasons[label], documents, row)) if label in reasons else []
             rows += [line + why[:1], *([""] * len(line) + [reason] for reason in why[1:])]
             start = [""] * len(start)

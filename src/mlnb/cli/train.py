@@ -18,7 +18,11 @@ from mlnb.cli.targets import check_model_target
 @options.encoder
 @options.dev
 @options.label_names
-@click.option("--language", metavar="CODE", help="The language of the texts and names, such as fi.")
+@options.vocabulary
+@click.option(
+    "--closed-vocabulary", is_flag=True, help="Refuse labels that the vocabulary lacks, now and later."
+)
+@options.language
 @options.hierarchy
 @options.setting_choice("unlabelled", "What a row without labels is taken for.")
 @options.setting_choice("metric", "The measure that sets are chosen for.")
@@ -36,6 +40,8 @@ def train(
     output: str,
     dev: str | None,
     label_names: str | None,
+    vocabulary: str | None,
+    closed_vocabulary: bool,
     hierarchy: str | None,
     config: str | None,
     assignments: tuple[str, ...],
@@ -45,15 +51,15 @@ def train(
 ) -> None:
     """Learn a model from labelled documents.
 
-    A FILE of - is standard input. Without a FILE, the model knows its labels by --label-names alone.
+    A FILE of - is standard input. Without a FILE, the model knows its labels by their names alone.
     """
     started = time.monotonic()
-    if not (files or label_names):
-        raise click.UsageError("Nothing to learn from: give a FILE, or --label-names.")
+    if not (files or label_names or vocabulary):
+        raise click.UsageError("Nothing to learn from: give a FILE, --label-names or --vocabulary.")
     options.check_one_target(setting_flags["precision"], setting_flags["threshold"])
     settings = options.settings_from(assignments, **setting_flags)
     options.check_one_standard_input(*files, dev)
-    check_model_target(output, [*files, dev, label_names, hierarchy, config])
+    check_model_target(output, [*files, dev, label_names, vocabulary, hierarchy, config])
     from mlnb.model import Model, train
 
     learn: Callable[..., Model] = train
@@ -66,6 +72,8 @@ def train(
         dev=options.read_if_given(dev),
         label_names=label_names,
         hierarchy=hierarchy,
+        vocabulary=vocabulary,
+        closed_vocabulary=closed_vocabulary,
         config=config,
         threads=threads,
         **settings,

@@ -28,6 +28,8 @@ from mlnb.tuning.metrics import METRICS
 @click.option("--max-size", metavar="SIZE", help="The largest model allowed, such as 20M.")
 @click.option("--max-latency", type=float, metavar="MS", help="The most CPU milliseconds a document.")
 @options.label_names
+@options.vocabulary
+@options.language
 @options.hierarchy
 @options.config
 @options.settings
@@ -45,6 +47,7 @@ def tune(
     preset: str | None,
     metric: str | None,
     seed: int | None,
+    language: str | None,
     scheduler: str | None,
     **keywords: Any,
 ) -> None:
@@ -53,10 +56,10 @@ def tune(
     A setting that is given a value keeps it, unless --search names it. Ctrl-C ends the search and writes the
     best so far.
     """
-    settings = options.settings_from(assignments, preset=preset, seed=seed)
+    settings = options.settings_from(assignments, preset=preset, seed=seed, language=language)
     settings["metric"] = metric or settings.get("metric")
     options.check_one_standard_input(*files, dev)
-    inputs = [*files, dev, *(keywords[name] for name in ("label_names", "hierarchy", "config"))]
+    inputs = [*files, dev, *(keywords[name] for name in ("label_names", "vocabulary", "hierarchy", "config"))]
     check_settings_target(output, inputs)
     from mlnb.tuning.tuner import Tuning, describe_changes, tune
 

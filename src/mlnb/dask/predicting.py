@@ -72,17 +72,16 @@ def _stream(
         for batches, messages in cluster.results(tasks):
             cluster.relay(messages)
             for batch, predictions, reasons in batches:
-                whole = replace(predictions, label_table=tables.label_table, name_table=tables.name_table)
-                yield batch, whole, reasons
+                yield batch, predictions.with_tables_of(tables), reasons
 
 
 def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[PredictedBatch], list[Message]]:
-    batches, nothing = [], Strings.blank(0)
+    batches, nothing = [], PredictionBatch.empty(Strings.blank(0))
     with messages_to_relay() as messages:
         stream = local.predict_batches(job.model, _after_clearing(messages, partition), **job.options)
         for batch, predictions, reasons in stream:
             shown = batch if job.with_text else replace(batch, content=Strings.blank(len(batch)))
-            batches.append((shown, replace(predictions, label_table=nothing, name_table=None), reasons))
+            batches.append((shown, predictions.with_tables_of(nothing), reasons))
     return batches, messages
 
 

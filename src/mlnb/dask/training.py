@@ -7,16 +7,19 @@ from typing import Any
 
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
+from mlnb.index.concept_scheme import ConceptScheme
 from mlnb.model import Model
+from mlnb.model.conforming import conformed
 from mlnb.model.learning import check_encoder, dev_of, finish_training, recipe_of, train_parts
 from mlnb.parts import Recipe
+from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import Message, progress
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Config, Settings
 from mlnb.training.tally import Tally, add_tallies, count_documents
 
-# The settings, the named labels, and the fingerprint of the encoder if there is one.
-_CountingJob = tuple[Settings, list[str], str | None]
+# The settings, the named labels, and any encoder's fingerprint and vocabulary.
+_CountingJob = tuple[Settings, list[str], str | None, ConceptScheme | None]
 
 
 def train(
@@ -28,6 +31,8 @@ def train(
     dev: Any = None,
     label_names: Any = None,
     hierarchy: Any = None,
+    vocabulary: FilePath | None = None,
+    closed_vocabulary: bool = False,
     config: Config | None = None,
     threads: int | None = None,
     **settings: Any,
@@ -40,10 +45,11 @@ def train(
     >>> mlnb.dask.train(["oak bark", "pike fin"], [["tree"], ["fish"]], scheduler=address).labels
     ('fish', 'tree')
     """
-    recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
+    recipe = recipe_of(preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary)
+    threads = thread_count(threads)
     if documents is None:
         return Model(train_parts(documents, labels, recipe, dev, threads))
-    development = dev_of(dev, recipe.settings, threads)
+    development = dev_of(dev, recipe.settings, recipe.scheme, threads)
     with connected(scheduler) as cluster:
         partitions = partitions_of(cluster, documents, labels, "train", numbered=recipe.settings.ranker)
         tally = _count_partitions(cluster, partitions, recipe)
@@ -88,7 +94,7 @@ class _TreeReduction:
 
 
 def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe: Recipe) -> Tally:
-    cluster.broadcast((recipe.settings, list(recipe.names), check_encoder(recipe.settings)))
+    cluster.broadcast((recipe.settings, list(recipe.names), check_encoder(recipe.settings), recipe.scheme))
     tree, done = _TreeReduction(cluster), 0
 
     def reports() -> Iterator[Future]:
@@ -108,11 +114,11 @@ def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe:
 
 
 def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> _Counted:
-    settings, named_labels, fingerprint = job
+    settings, named_labels, fingerprint, scheme = job
     with messages_to_relay() as messages:
         check_encoder(settings, fingerprint)
         tally = count_documents(
-            partition.batches(),
+            conformed(partition.batches(), scheme),
             settings,
             1,
             named_labels if with_named_labels else (),

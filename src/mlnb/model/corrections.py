@@ -1,6 +1,7 @@
 """Corrections as the server and its journal hold them: plain values, which go to the overlay."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from mlnb.counting.identities import CORRECTION, GIVEN_ID
 from mlnb.documents import Documents, Features, Strings
 from mlnb.embedding.encoding import encoded
 from mlnb.errors import ModelError
+from mlnb.model.conforming import Conformer
 from mlnb.overlay.amending import amended
 from mlnb.overlay.changes import Changes
 from mlnb.overlay.ledger import Ledger
@@ -66,10 +68,26 @@ def keys_to_forget(snapshot: Snapshot, ids: Sequence[str]) -> tuple[list[int], l
     return np.unique(ledger.keys_of(rows)).tolist(), unknown
 
 
+def conforming(documents: Sequence[Correction], snapshot: Snapshot, may_refuse: bool) -> Sequence[Correction]:
+    """The documents with the labels of any vocabulary. With `may_refuse`, it also warns."""
+    if (scheme := snapshot.live.scheme) is None:
+        return documents
+    conformer = Conformer(scheme, may_refuse and scheme.is_closed)
+    batch, rows = conformer.conform(_batch_of(documents))
+    if may_refuse:
+        conformer.report()
+    labels, spans = list(batch.labels), pairwise(batch.label_offsets.tolist())
+    return [
+        documents[row]._replace(labels=list(dict.fromkeys(labels[start:end])))
+        for row, (start, end) in zip(rows.tolist(), spans, strict=True)
+    ]
+
+
 def corrected(snapshot: Snapshot, corrections: Corrections, threads: int) -> tuple[Snapshot, Changes]:
     """The corrections in the overlay, however full that gets."""
     forgotten = _ledger_of(snapshot).with_keys(np.array(corrections.forget, np.uint64))
-    documents, overlay = corrections.documents, snapshot.updatable
+    # A journal may be older than the vocabulary, and what was acknowledged is never refused.
+    documents, overlay = conforming(corrections.documents, snapshot, may_refuse=False), snapshot.updatable
     batch = one_batch([_batch_of(documents)] if documents else [], overlay.base, threads)
     are_exact = np.array([document.is_exact for document in documents], np.bool_)
     names = {label: [name] for label, name in corrections.names.items() if name}

@@ -32,3 +32,10 @@ def rule_in_words(parts: Parts) -> str:
     return f"every label that scores at least {bar}" + f", and at least {settings.min_labels}" * (
         settings.min_labels > 0
     )
+
+
+def vocabulary_facts(parts: Parts) -> dict[str, Any] | None:
+    if (scheme := parts.scheme) is None:
+        return None
+    in_use = int(scheme.in_use.sum())
+    return {"concepts": in_use, "retired": len(scheme.uris) - in_use, "closed": scheme.is_closed}

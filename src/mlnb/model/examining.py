@@ -10,6 +10,7 @@ from mlnb.decoding.answers import Selection
 from mlnb.documents import Documents
 from mlnb.measures.label_rows import LabelRows
 from mlnb.measures.ranks import CUTOFFS
+from mlnb.model.conforming import resolved
 from mlnb.model.inspection import stored_text_keys
 from mlnb.model.model import Model
 from mlnb.model.requests import checked_top_k
@@ -55,7 +56,9 @@ class Examiner:
         return min(self._request.selection.most, self._top_k or _ALL_CANDIDATES)
 
     def examine(self, batches: Iterable[Documents]) -> Iterator[Examined]:
-        return self._model._predictor.in_pieces(self._examined, batches, self._request)
+        return self._model._predictor.in_pieces(
+            self._examined, resolved(batches, self._model._snapshot.live.scheme), self._request
+        )
 
     def _examined(self, piece: Documents) -> Examined:
         predictor, request, keys = self._model._predictor, self._request, self._training_keys

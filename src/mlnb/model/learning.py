@@ -11,7 +11,10 @@ from mlnb.embedding.encoder import encoder_of, saved_name
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.batching import batches
 from mlnb.formats.opening.urls import is_url, redacted
+from mlnb.index.concept_scheme import ConceptScheme
 from mlnb.index.hierarchy import Hierarchy
+from mlnb.model.conforming import conformed, resolved
+from mlnb.model.vocabularies import with_vocabulary
 from mlnb.parts import Parts, Recipe
 from mlnb.runtime.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
@@ -25,12 +28,12 @@ from mlnb.training.updating import check_mergeable, merged, with_sources_of
 from mlnb.validation import report_threshold
 
 
-def names_from(label_names: Any) -> dict[str, list[str]]:
+def names_from(label_names: Any, language: str) -> dict[str, list[str]]:
     if label_names is None:
         return {}
     from mlnb.formats.readers.label_files import read_label_names
 
-    names = read_label_names(label_names)
+    names = read_label_names(label_names, language)
     if not names and isinstance(label_names, str | os.PathLike):
         log.warning(f"{redacted(os.fspath(label_names))}: gives no label a name")
     # Labels are numbered as they come, so their order would show in the model's bytes.
@@ -38,7 +41,13 @@ def names_from(label_names: Any) -> dict[str, list[str]]:
 
 
 def recipe_of(
-    preset: str | None, label_names: Any, hierarchy: Any, config: Config | None, values: Mapping[str, Any]
+    preset: str | None,
+    label_names: Any,
+    hierarchy: Any,
+    config: Config | None,
+    values: Mapping[str, Any],
+    vocabulary: Any = None,
+    is_closed: Any = False,
 ) -> Recipe:
     from mlnb.formats.readers.label_files import read_hierarchy
 
@@ -56,12 +65,13 @@ def recipe_of(
         settings = changed(settings, {"encoder": saved_name(settings.encoder)})
     if settings.stem:
         check_language(settings.stem)
-    return Recipe(
+    recipe = Recipe(
         settings,
         pinned,
-        names_from(label_names),
+        names_from(label_names, settings.language),
         Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy)),
     )
+    return with_vocabulary(recipe, vocabulary, is_closed)
 
 
 def check_encoder(settings: Settings, fingerprint: str | None = None) -> str | None:
@@ -70,19 +80,29 @@ def check_encoder(settings: Settings, fingerprint: str | None = None) -> str | N
 
 
 def dev_of(
-    dev: Any, settings: Settings, threads: int, is_text: bool | None = None, fingerprint: str | None = None
+    dev: Any,
+    settings: Settings,
+    scheme: ConceptScheme | None,
+    threads: int,
+    is_text: bool | None = None,
+    fingerprint: str | None = None,
 ) -> Labelled | None:
     if dev is None:
         return None
-    return read_dev(batches(dev, purpose="evaluate"), settings, threads, is_text, fingerprint)
+    return read_dev(
+        resolved(batches(dev, purpose="evaluate"), scheme), settings, threads, is_text, fingerprint
+    )
 
 
 def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: int) -> Parts:
     check_encoder(recipe.settings)
     # The small file first: its faults should not wait for the large one.
-    development = dev_of(dev, recipe.settings, threads)
+    development = dev_of(dev, recipe.settings, recipe.scheme, threads)
     tally = count_documents(
-        training_batches(documents, labels, threads), recipe.settings, threads, recipe.names
+        conformed(training_batches(documents, labels, threads), recipe.scheme),
+        recipe.settings,
+        threads,
+        recipe.names,
     )
     return finish_training(tally, recipe, development, threads)
 
@@ -133,6 +153,13 @@ def _report(parts: Parts, recipe: Recipe) -> None:
             log.warning(
                 f"no label in use has a name; the names are for labels such as {next(iter(recipe.names))!r}"
             )
+    if recipe.scheme is None and 0 < len(recipe.names) < len(parts.labels):
+        unnamed = {label for label in parts.labels if label not in recipe.names}
+        if twins := [(own[0], label) for label, own in recipe.names.items() if own[0] in unnamed]:
+            log.warning(
+                f"{len(twins):,} of the labels are the names of others, as {twins[0][0]!r} is of"
+                f" {twins[0][1]!r}; give the names as --vocabulary to take them for those"
+            )
     if len(recipe.hierarchy.parents) and {*recipe.hierarchy.parents, *recipe.hierarchy.children}.isdisjoint(
         parts.labels
     ):
@@ -148,7 +175,9 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Ca
         check_mergeable(largest, parts)
     if dev is not None:
         check_encoder(largest.settings, largest.encoder_fingerprint)
-    development = dev_of(dev, largest.settings, threads, largest.is_text, largest.encoder_fingerprint)
+    development = dev_of(
+        dev, largest.settings, largest.scheme, threads, largest.is_text, largest.encoder_fingerprint
+    )
     check_files()
     counts, recipe = merged(models, largest, threads)
     tally, development = Tally(counts, None, largest.is_text, 0, ()), usable(development, counts)

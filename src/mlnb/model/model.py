@@ -8,19 +8,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-import numpy as np
-
 from mlnb.decoding.answers import Selection
 from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
-from mlnb.model.describing import rule_in_words, validation_facts
+from mlnb.model.describing import rule_in_words, validation_facts, vocabulary_facts
 from mlnb.model.explaining import explanations_of
 from mlnb.model.journalled import prepare_to_save, with_journal
 from mlnb.model.learning import merge_parts, recipe_of, train_parts
 from mlnb.model.predictor import Predictor
 from mlnb.model.requests import Request, RequestParser
-from mlnb.model.updating import edit_of, target_of, updated, with_target
+from mlnb.model.updating import edit_of, target_of, under_its_vocabulary, updated, with_target
 from mlnb.overlay.snapshot import Snapshot
 from mlnb.parts import Parts
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
@@ -82,6 +80,7 @@ class Model:
         threshold: float | None = None,
         only: Any = None,
         exclude: Any = None,
+        language: str | None = None,
         threads: int | None = None,
         **settings: Any,
     ) -> Predictions:
@@ -90,6 +89,7 @@ class Model:
         `documents` is a collection of texts, a sparse matrix, a Path or the result of `mlnb.read`. The answer
         is the model's chosen set; `top_k` and `threshold` give the best few, or all that score so much,
         instead. `only` and `exclude` are collections of labels, each standing for its subtree too.
+        `language` asks for the names in another of the vocabulary's languages.
         `settings` are those of the decoder, such as `min_labels` and `max_labels`.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
@@ -97,7 +97,7 @@ class Model:
         [['tree'], ['fish']]
         """
         _refuse_internal_options(settings)
-        request = self._requests.parse(top_k, threshold, only, exclude, threads, **settings)
+        request = self._requests.parse(top_k, threshold, only, exclude, threads, language, **settings)
         return Predictions(_all_predictions(self, documents, request))
 
     def explain(self, text: Any, **options: Any) -> list[Explanation]:
@@ -131,6 +131,8 @@ class Model:
         drop_labels: Iterable[str] = (),
         merge_labels: Any = (),
         hierarchy: Any = None,
+        vocabulary: FilePath | None = None,
+        language: str | None = None,
         precision: float | None = None,
         threshold: float | None = None,
         threads: int | None = None,
@@ -140,6 +142,7 @@ class Model:
         With `replace` the documents are corrections: each replaces those with its id, or else with its text,
         and that text then gets exactly these labels. `forget` is a collection of ids, or the Path of a file
         of them. `merge_labels` maps old labels to new ones. `dev` gives documents to calibrate anew on.
+        `vocabulary` is a first or a newer one, and `language` picks its names.
         `precision` or `threshold` changes the setting of that name.
         A few documents take milliseconds, whatever the model's size.
 
@@ -164,6 +167,8 @@ class Model:
                 drop_labels=drop_labels,
                 merge_labels=merge_labels,
                 hierarchy=hierarchy,
+                vocabulary=vocabulary,
+                language=language,
             )
             if target is None or not edit.is_empty:
                 snapshot, changes = updated(snapshot, edit, count, files.check)
@@ -217,6 +222,8 @@ class Model:
             "format_version": parts.format_version or FORMAT_VERSION,
             "validation": validation_facts(parts),
             "rule": rule_in_words(parts),
+            "languages": parts.languages,
+            "vocabulary": vocabulary_facts(parts),
             "sources": [source.name for source in parts.sources.members],
             "settings": dataclasses.asdict(parts.settings),
         }
@@ -273,6 +280,8 @@ def train(
     dev: Any = None,
     label_names: Any = None,
     hierarchy: Any = None,
+    vocabulary: FilePath | None = None,
+    closed_vocabulary: bool = False,
     config: Config | None = None,
     threads: int | None = None,
     **settings: Any,
@@ -280,14 +289,15 @@ def train(
     """Learn from a file or several, or from texts (or a sparse matrix) and their labels.
 
     `dev` is a file or a (texts, labels) pair; it fits thresholds and calibration, and is not counted.
-    `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. With names, there
-    need be no documents. Settings come from `preset` (by default "accurate"), then `config` (a TOML file,
+    `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. `vocabulary` is a
+    file of SKOS or of Annif's; with `closed_vocabulary` other labels are refused. With names, there need be
+    no documents. Settings come from `preset` (by default "accurate"), then `config` (a TOML file,
     the result of `tune`, or a `Settings`), then `settings`.
 
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish", "lake"]], preset="fast")
     <mlnb.Model fast: 3 labels from 2 documents>
     """
-    recipe = recipe_of(preset, label_names, hierarchy, config, settings)
+    recipe = recipe_of(preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary)
     return Model(train_parts(documents, labels, recipe, dev, thread_count(threads)))
 
 
@@ -319,6 +329,8 @@ def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int |
     files = MappedFiles(file for model in loaded for file in model._files)
     with files.checked():
         parts = merge_parts([model._parts for model in loaded], dev, thread_count(threads), files.check)
+        if parts.scheme is not None:
+            parts = under_its_vocabulary(parts, thread_count(threads))
     return _derived(parts, files)
 
 
@@ -343,7 +355,9 @@ def _predicted(
 
     def work(piece: Documents) -> Predicted:
         judged = predictor.decide(piece, request)
-        predictions, places = predictor.select(piece, judged, request.selection, request.allowed)
+        predictions, places = predictor.select(
+            piece, judged, request.selection, request.allowed, request.language
+        )
         reasons = explanations_of(overlay, piece, judged, predictions, places) if explain else None
         return piece, predictions, reasons
 
@@ -358,8 +372,8 @@ def _all_predictions(model: Model, documents: Any, request: Request) -> Predicti
     stream = _predicted(model, batches(documents, purpose="predict"), request, False)
     if pieces := [predictions for _, predictions, _ in stream]:
         return PredictionBatch.join(pieces)
-    nothing = np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
-    return PredictionBatch(*nothing, model._predictor.labels.sorted, model._predictor.labels.shown_names)
+    table = model._predictor.labels
+    return PredictionBatch.empty(table.sorted, table.shown_in(request.language), table.notations)
 
 
 def decode_batches(

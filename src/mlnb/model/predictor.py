@@ -66,7 +66,7 @@ class Predictor:
 
     def decide(self, documents: Documents, request: Request, terms: Terms | None = None) -> Judged:
         """`terms` are those of the documents, if the caller has them already."""
-        parts, (decoder, selection, allowed, top_k, _) = self.parts, request
+        parts, (decoder, selection, allowed, top_k, *_) = self.parts, request
         if terms is None:
             terms, _ = terms_of(documents.content, parts.settings)
         if parts.settings.encoder:
@@ -91,7 +91,7 @@ class Predictor:
         return Judged(corrected.imposed_on(judged.decision), judged.traces, corrected.rows)
 
     def select(
-        self, documents: Documents, judged: Judged, selection: Selection, allowed: Bools
+        self, documents: Documents, judged: Judged, selection: Selection, allowed: Bools, language: str = ""
     ) -> tuple[PredictionBatch, Longs]:
         """The predictions, and the index of each predicted label among the candidates."""
         decision, table = judged.decision, self.labels
@@ -109,8 +109,8 @@ class Predictor:
             )
         if table.ranks is not None:
             labels = table.ranks[labels]
-        tables = table.sorted, table.shown_names
-        return PredictionBatch(offsets, labels, scores, *tables, documents.ids, documents.first_row), places
+        tables, rows = (table.sorted, table.shown_in(language)), (documents.ids, documents.first_row)
+        return PredictionBatch(offsets, labels, scores, *tables, *rows, table.notations), places
 
     def in_pieces(
         self, work: Callable[[Documents], Result], batches: Iterable[Documents], request: Request

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlnb.concepts import variants_of
 from mlnb.decoding.answers import Selection
 from mlnb.decoding.decoder import Decoder
 from mlnb.decoding.search import ALL_ALLOWED
 from mlnb.errors import UsageError
+from mlnb.escaping import quoted
 from mlnb.index.hierarchy import with_descendants
 from mlnb.overlay.state import Overlay
 from mlnb.runtime.reporting import log
@@ -31,6 +33,8 @@ class Request(NamedTuple):
     # How long a ranking is wanted; 0 for none.
     top_k: int
     threads: int
+    # That of the names; empty for the model's own.
+    language: str = ""
 
 
 class RequestParser:
@@ -59,10 +63,12 @@ class RequestParser:
         only: Any = None,
         exclude: Any = None,
         threads: int | None = None,
+        language: str | None = None,
         **settings: Any,
     ) -> Request:
+        language = "" if language is None else self._language(language)
         if top_k is None and threshold is None and only is None and exclude is None and not settings:
-            return Request(*self._usual, ALL_ALLOWED, 0, thread_count(threads))
+            return Request(*self._usual, ALL_ALLOWED, 0, thread_count(threads), language)
         changes = {name: parse_value(name, value) for name, value in settings.items() if value is not None}
         if only is not None:
             # A narrow list's labels may stand far down the postings.
@@ -73,7 +79,17 @@ class RequestParser:
         else:
             top_k = checked_top_k(top_k)
             selection = _ranking(top_k, _checked_threshold(threshold), decoder.settings, changes)
-        return Request(decoder, selection, self._allowed(only, exclude), top_k, thread_count(threads))
+        return Request(
+            decoder, selection, self._allowed(only, exclude), top_k, thread_count(threads), language
+        )
+
+    def _language(self, wanted: Any) -> str:
+        """The model's tag for it; empty if its usual names are in that language."""
+        known = self._parts.languages
+        if not (found := variants_of(wanted, known) if isinstance(wanted, str) else []):
+            has = f"only in {', '.join(known)}" if known else "as it was given no vocabulary with languages"
+            raise UsageError(f"the model has no names in the language {quoted(wanted)}, {has}")
+        return "" if found[0] == known[0] else found[0]
 
     def _chosen_set(self, settings: Settings, given: Mapping[str, Any]) -> Selection:
         if not settings.threshold:

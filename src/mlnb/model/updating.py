@@ -12,11 +12,13 @@ from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.escaping import quoted
 from mlnb.index.hierarchy import Hierarchy
+from mlnb.model.conforming import conformed
 from mlnb.model.corrections import check_correctable, one_batch
 from mlnb.model.learning import check_encoder, dev_of, names_from, training_batches
 from mlnb.model.replacements import checked_replacements
 from mlnb.model.requests import label_collection
 from mlnb.model.split_labels import guesses_separator, without_split_labels
+from mlnb.model.vocabularies import conforming_merges, conforming_names, following, newer_vocabulary
 from mlnb.overlay.amending import amended
 from mlnb.overlay.changes import Changes, Edit
 from mlnb.overlay.compaction import compact, report_unlabelled
@@ -49,6 +51,8 @@ def edit_of(
     drop_labels: Any,
     merge_labels: Any,
     hierarchy: Any,
+    vocabulary: Any,
+    language: Any,
 ) -> Edit:
     """`Model.update`'s arguments, checked. The documents are not read yet."""
     from mlnb.formats.readers.label_files import read_hierarchy, read_ids
@@ -58,13 +62,19 @@ def edit_of(
     ids, parts = read_ids(forget), snapshot.live
     if replace or ids:
         check_correctable(snapshot)
-    overlay, names = snapshot.updatable, names_from(label_names)
+    overlay, names = snapshot.updatable, names_from(label_names, next(iter(parts.languages), ""))
     dropped = frozenset(label_collection("drop_labels", drop_labels))
     if unknown := dropped and sorted(dropped.difference(overlay.labels.sorted)):
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
     merged, stream = _label_pairs(merge_labels), training_batches(documents, labels, threads)
+    if language is not None and (vocabulary is None or not isinstance(language, str)):
+        raise UsageError("--language is a code such as fi, and goes with --vocabulary")
+    leaving = dropped.union(old for old, _ in merged)
+    newer = Edit() if vocabulary is None else newer_vocabulary(vocabulary, language, overlay, leaving)
+    scheme = newer.scheme or parts.scheme
     if labels is None and guesses_separator(documents):
         stream = without_split_labels(stream, overlay.labels)
+    stream = conformed(stream, scheme)
     if replace:
         stream = checked_replacements(stream, overlay)
     if documents is not None or dev is not None:
@@ -73,12 +83,22 @@ def edit_of(
         None if documents is None else stream,
         bool(replace) and documents is not None,
         _rows_to_forget(overlay, ids, is_all_to_do=documents is None),
-        names,
-        dropped,
-        merged,
-        None if hierarchy is None else Hierarchy.of(read_hierarchy(hierarchy)),
-        dev_of(dev, parts.settings, threads, parts.is_text, parts.encoder_fingerprint),
+        {**newer.names, **conforming_names(names, scheme)},
+        dropped | newer.dropped,
+        [*newer.merged, *conforming_merges(merged, scheme)],
+        newer.hierarchy if hierarchy is None else Hierarchy.of(read_hierarchy(hierarchy)),
+        dev_of(dev, parts.settings, scheme, threads, parts.is_text, parts.encoder_fingerprint),
+        newer.scheme,
+        newer.obsolete,
     )
+
+
+def under_its_vocabulary(parts: Parts, threads: int) -> Parts:
+    """A merged model, without the labels that its vocabulary has retired or knows by name."""
+    assert parts.scheme is not None
+    overlay = Overlay.empty(parts)
+    edit = following(parts.scheme, overlay)
+    return compact(overlay, edit, threads)[0] if edit.dropped or edit.merged else parts
 
 
 def target_of(parts: Parts, precision: Any, threshold: Any, has_dev: bool) -> dict[str, Any] | None:
@@ -133,7 +153,7 @@ def updated(
 ) -> tuple[Snapshot, Changes]:
     """`check_files` raises if the file that the snapshot maps was overwritten while documents were read."""
     overlay, batches = snapshot.updatable, iter(edit.batches or ())
-    is_shallow = not (edit.dropped or edit.merged or edit.hierarchy or edit.dev)
+    is_shallow = not (edit.dropped or edit.merged or edit.hierarchy or edit.dev or edit.scheme)
     # A replacing document may also remove one.
     room = (snapshot.room - len(edit.forgotten)) // (1 + edit.replaces)
     head, fits = _head(batches, room) if is_shallow and _has_overlay(overlay.base) else ([], False)
@@ -141,6 +161,7 @@ def updated(
         whole = None if edit.batches is None else itertools.chain(head, batches)
         parts, changes = compact(overlay, edit._replace(batches=whole), threads, check_files)
         _warn_of_overruled(changes)
+        changes.warn_of_revived(overlay.base.dropped)
         return Snapshot(parts), changes
     batch = one_batch(head, overlay.base, threads)
     check_files()

@@ -98,6 +98,7 @@ def amended(
             labels.by_id[label] for label in labels.retired - before.retired if label < before.id_count
         ),
     )
+    changes.warn_of_revived(live.dropped)
     if are_exact is not None:
         changes = _with_details(changes, grown, len(batch), rows, successors)
     return grown, changes
@@ -117,6 +118,8 @@ def _with_labels_of(
     labels: LabelTable, documents: Labelled, names: Mapping[str, Sequence[str]]
 ) -> LabelTable:
     new = {label: names.get(label, ()) for label in sorted(set(documents.labels)) if labels.find(label) < 0}
+    if new and (scheme := labels.base.scheme) is not None:
+        new |= scheme.names_for(new)
     check_label_count(labels.id_count + len(new))
     return LabelTable(labels.base, {**labels.new, **new}, labels.retired) if new else labels
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from mlnb.counting.blocks import Labelled
 from mlnb.documents import Documents
 from mlnb.escaping import quoted
+from mlnb.index.concept_scheme import ConceptScheme
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.overlay.ledger import NO_ROWS
+from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Longs
 
 _LABELS_NAMED = 3
@@ -25,10 +27,13 @@ class Edit(NamedTuple):
     merged: Sequence[tuple[str, str]] = ()
     hierarchy: Hierarchy | None = None
     dev: Labelled | None = None
+    # A newer vocabulary, and those of `dropped` that it has done away with.
+    scheme: ConceptScheme | None = None
+    obsolete: frozenset[str] = frozenset()
 
     @property
     def is_empty(self) -> bool:
-        has_any = len(self.forgotten) or self.names or self.dropped or self.merged
+        has_any = len(self.forgotten) or self.names or self.dropped or self.merged or self.scheme
         return not has_any and self.batches is None and self.hierarchy is None and self.dev is None
 
 
@@ -60,6 +65,12 @@ class Changes(NamedTuple):
         kinds = {"new": self.new_labels, "merged": self.merged_labels, "dropped": self.dropped_labels}
         labels = ", ".join(f"{len(own):,} {kind}{_some_of(own)}" for kind, own in kinds.items())
         return f"documents: {documents}; labels: {labels}"
+
+    def warn_of_revived(self, dropped: frozenset[str]) -> None:
+        if revived := sorted(dropped.intersection(self.new_labels)):
+            log.warning(
+                f"taught {len(revived):,} of the labels again that were dropped earlier{_some_of(revived)}"
+            )
 
 
 def _some_of(labels: Sequence[str]) -> str:

@@ -69,9 +69,11 @@ def compact(
         changes = Changes(new.counts.documents)
     _warn_of_names_alone(base, edit, new.counts, overlay)
 
-    recipe = recipe._replace(
-        names=names, hierarchy=base.hierarchy if edit.hierarchy is None else edit.hierarchy
-    )
+    scheme, dropped = edit.scheme or base.scheme, base.dropped | (edit.dropped - edit.obsolete)
+    if scheme is not None and dropped:
+        names = scheme.names_for(dropped.intersection(counts.labels)) | names
+    hierarchy = base.hierarchy if edit.hierarchy is None else edit.hierarchy
+    recipe = recipe._replace(names=names, hierarchy=hierarchy, scheme=scheme, dropped=dropped)
     if merged := _resolved(edit.merged, counts):
         recipe = _with_labels_merged(recipe, merged, set(counts.labels))
         counts = with_labels_merged(counts, merged, recipe.settings, threads)
@@ -183,7 +185,7 @@ def _as_in(ledger: Ledger, counts: Counts, named: Collection[str], recipe: Recip
 
 
 def _warn_of_names_alone(base: Parts, edit: Edit, new: Counts, overlay: Overlay) -> None:
-    if base.ranker is not None or not edit.names:
+    if base.ranker is not None or edit.scheme or not edit.names:
         return
     in_use = itertools.compress(new.labels, new.label_sets.label_counts(len(new.labels)))
     if unlearnt := sorted(set(edit.names).difference(edit.dropped, overlay.labels.sorted, in_use)):

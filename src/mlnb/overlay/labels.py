@@ -82,3 +82,22 @@ class LabelTable:
             return names
         new = Strings.of(own[0].replace("\t", " ") if own else label for label, own in self.new.items())
         return Strings.join([self.base.labels if names is None else names, new]).take(self.order)
+
+    @functools.cached_property
+    def notations(self) -> Strings | None:
+        """For each of `sorted`; blank where it has none."""
+        return None if self.base.scheme is None else self.base.scheme.notations_of(self.sorted)
+
+    @functools.cached_property
+    def _translations(self) -> dict[str, Strings]:
+        return {}
+
+    def shown_in(self, language: str) -> Strings | None:
+        """`shown_names` in one of `Parts.languages`, where there are such; for "" the usual ones."""
+        if not language or (scheme := self.base.scheme) is None:
+            return self.shown_names
+        if language not in self._translations:
+            self._translations[language] = scheme.shown_in(
+                language, self.sorted, self.shown_names or self.sorted
+            )
+        return self._translations[language]

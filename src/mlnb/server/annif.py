@@ -1,5 +1,7 @@
 """The part of Annif's REST API that lists projects, suggests subjects and learns. A project is a model."""
 
+from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
 
@@ -7,17 +9,24 @@ from fastapi import FastAPI, HTTPException, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
 
 from mlnb import __version__
+from mlnb.concepts import variants_of
+from mlnb.escaping import quoted
+from mlnb.formats.tables.columns import TEXT_NAMES
 from mlnb.server import limits
 from mlnb.server.batching import Batcher
 from mlnb.server.learning import LEARNING_REFUSALS, Learner
 from mlnb.server.learning_schemas import LearnRequest
 from mlnb.server.problems import documented, invalid
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import DocumentId, Label, Options, request_body
+from mlnb.server.schemas import DocumentId, Label, Language, Options, request_body
 from mlnb.server.served import ServedModel
 
 _FORM = "application/x-www-form-urlencoded"
 _MOST_FORM_FIELDS = 100
+_Metadata = Annotated[
+    dict[str, Any] | None,
+    Field(max_length=_MOST_FORM_FIELDS, description=f"Of these, {', '.join(TEXT_NAMES)} join the text."),
+]
 
 
 class Information(BaseModel):
@@ -29,10 +38,23 @@ class Backend(BaseModel):
     backend_id: Literal["mlnb"]
 
 
+class Vocabulary(BaseModel):
+    vocab_id: str = Field(description="Each model has its own, under its name.")
+    languages: list[str]
+    size: int = Field(description="The labels that it can suggest.")
+    loaded: bool
+
+
+class VocabularyList(BaseModel):
+    vocabs: list[Vocabulary]
+
+
 class Project(BaseModel):
     project_id: str
     name: str
-    language: str = Field(description="Always `und`, for undetermined: a model does not know its language.")
+    language: str = Field(description="That of the names; `und` if the model was not told.")
+    vocab: Vocabulary
+    vocab_language: str
     backend: Backend
     is_trained: bool
     modification_time: str
@@ -43,13 +65,16 @@ class ProjectList(BaseModel):
 
 
 class SuggestOptions(BaseModel):
-    limit: int = Field(10, ge=1, description=f"The most subjects to give; never over {limits.LABELS:,}.")
+    limit: int = Field(10, ge=0, description=f"The most subjects to give; never over {limits.LABELS:,}.")
     threshold: float | None = Field(
         None, ge=0, le=1, description="The lowest score to give; if left out, the model's own."
     )
+    language: Language | None = Field(None, description="That of the names. A model without any ignores it.")
 
 
 class SuggestForm(SuggestOptions):
+    """Also `metadata_title` and the like: see `Document`."""
+
     text: str
 
 
@@ -58,6 +83,7 @@ class Document(BaseModel):
     model_config = ConfigDict(str_max_length=limits.BODY_BYTES)
 
     text: str
+    metadata: _Metadata = None
     document_id: str | None = None
 
 
@@ -66,12 +92,13 @@ class DocumentList(BaseModel):
 
 
 class Subject(BaseModel):
-    uri: Label = Field(description="The label.")
-    label: Label | None = Field(None, description="Its name, if the label is new.")
+    uri: Label | None = Field(None, description="The label.")
+    label: Label | None = Field(None, description="Its name: for a new label, or to look it up by.")
 
 
 class IndexedDocument(BaseModel):
-    text: str
+    text: str = ""
+    metadata: _Metadata = None
     subjects: list[Subject] = Field(max_length=limits.LABELS, fail_fast=True)
     document_id: DocumentId | None = Field(None, description="Beyond Annif: the `id` of /learn.")
 
@@ -95,11 +122,25 @@ class DocumentSuggestions(Suggestions):
     document_id: str | None
 
 
+def _whole_text(text: str, metadata: Mapping[str, Any] | None) -> str:
+    """As the readers of files join them."""
+    fields = {name.lower(): value for name, value in (metadata or {}).items() if isinstance(value, str)}
+    return "\n".join(filter(None, [*map(fields.get, TEXT_NAMES), text]))
+
+
+def _vocabulary(served: ServedModel) -> Vocabulary:
+    languages, summary = sorted(served.snapshot.live.languages), served.summary
+    return Vocabulary(vocab_id=summary.name, languages=languages, size=summary.labels, loaded=True)
+
+
 def _project(served: ServedModel) -> Project:
+    language = next(iter(served.snapshot.live.languages), "und")
     return Project(
         project_id=served.summary.name,
         name=served.summary.name,
-        language="und",
+        language=language,
+        vocab=_vocabulary(served),
+        vocab_language=language,
         backend=Backend(backend_id="mlnb"),
         is_trained=True,
         modification_time=served.summary.modified,
@@ -112,8 +153,12 @@ async def _form_of(request: Request) -> SuggestForm:
         raise HTTPException(422, f"the body must be a form, of type {_FORM}")
     body = await request.body()
     try:
-        fields = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MOST_FORM_FIELDS)
-        return SuggestForm.model_validate(dict(fields))
+        fields = dict(parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MOST_FORM_FIELDS))
+        metadata = {
+            name.removeprefix("metadata_"): fields[name] for name in fields if name.startswith("metadata_")
+        }
+        form = SuggestForm.model_validate(fields)
+        return form.model_copy(update={"text": _whole_text(form.text, metadata)})
     except ValidationError as error:
         raise invalid(error) from None
     except ValueError:
@@ -122,10 +167,15 @@ async def _form_of(request: Request) -> SuggestForm:
 
 def _learn_request(project_id: str, documents: list[IndexedDocument]) -> LearnRequest:
     own = [
-        {"id": each.document_id, "text": each.text, "labels": [subject.uri for subject in each.subjects]}
+        {
+            "id": each.document_id,
+            "text": _whole_text(each.text, each.metadata),
+            "labels": [subject.uri or subject.label for subject in each.subjects],
+        }
         for each in documents
     ]
-    names = {subject.uri: subject.label for each in documents for subject in each.subjects if subject.label}
+    subjects = (subject for each in documents for subject in each.subjects)
+    names = {subject.uri: subject.label for subject in subjects if subject.uri and subject.label}
     return LearnRequest.model_validate({"model": project_id, "documents": own, "label_names": names})
 
 
@@ -133,15 +183,19 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
     async def suggestions(
         project_id: str, texts: list[str], asked: SuggestOptions
     ) -> list[list[dict[str, Any]]]:
-        threshold = asked.threshold
-        if threshold is None:
-            threshold = registry.find_live(project_id).served.model.settings.threshold
-        options = Options(top_k=min(asked.limit, limits.LABELS), threshold=threshold)
+        parts = registry.find(project_id).snapshot.live
+        language = (asked.language or None) if parts.languages else None
+        if language and not variants_of(language, parts.languages):
+            raise HTTPException(400, f"the vocabulary has no names in the language {quoted(language)}")
+        if not asked.limit:
+            return [[] for _ in texts]
+        threshold = parts.settings.threshold if asked.threshold is None else asked.threshold
+        options = Options(top_k=min(asked.limit, limits.LABELS), threshold=threshold, language=language)
         return [
             [
-                {"uri": label, "label": name, "notation": None, "score": score}
-                for label, name, score in zip(
-                    row["labels"], row.get("names") or row["labels"], row["scores"], strict=True
+                {"uri": label, "label": name, "notation": notation or None, "score": score}
+                for label, name, score, notation in zip_longest(
+                    row["labels"], row.get("names") or row["labels"], row["scores"], row.get("notations", ())
                 )
             ]
             for row in (await batcher.predict(project_id, texts, options)).rows
@@ -150,6 +204,10 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
     @app.get("/v1/", tags=["Annif"], responses=documented(401))
     async def information() -> Information:
         return Information(title="mlnb", version=__version__)
+
+    @app.get("/v1/vocabs", tags=["Annif"], responses=documented(401))
+    async def list_vocabs() -> VocabularyList:
+        return VocabularyList(vocabs=list(map(_vocabulary, registry.models.values())))
 
     @app.get("/v1/projects", tags=["Annif"], responses=documented(401))
     async def list_projects() -> ProjectList:
@@ -163,7 +221,7 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
         "/v1/projects/{project_id}/suggest",
         tags=["Annif"],
         response_model=Suggestions,
-        responses=documented(401, 404, 408, 413, 422, 503),
+        responses=documented(400, 401, 404, 408, 413, 422, 503),
         openapi_extra=request_body(SuggestForm, _FORM),
     )
     async def suggest(project_id: str, request: Request) -> Any:
@@ -174,12 +232,14 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
         "/v1/projects/{project_id}/suggest-batch",
         tags=["Annif"],
         response_model=list[DocumentSuggestions],
-        responses=documented(401, 404, 408, 413, 422, 503),
+        responses=documented(400, 401, 404, 408, 413, 422, 503),
     )
     async def suggest_batch(
         project_id: str, batch: DocumentList, asked: Annotated[SuggestOptions, Query()]
     ) -> Any:
-        found = await suggestions(project_id, [document.text for document in batch.documents], asked)
+        found = await suggestions(
+            project_id, [_whole_text(each.text, each.metadata) for each in batch.documents], asked
+        )
         return [
             {"results": results, "document_id": document.document_id}
             for document, results in zip(batch.documents, found, strict=True)

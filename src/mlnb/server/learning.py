@@ -1,5 +1,6 @@
 """Requests to learn: their guards, their cleaning, and the reply with its undo."""
 
+import logging
 from typing import Any
 
 from fastapi import HTTPException, Request
@@ -9,9 +10,9 @@ from pydantic_core import to_json
 from mlnb.errors import ModelError, OutputError
 from mlnb.escaping import quoted
 from mlnb.formats.tables.labels import clean_label
-from mlnb.model.corrections import Correction, Corrections
+from mlnb.model.corrections import Correction, Corrections, conforming
 from mlnb.overlay.changes import Changes
-from mlnb.runtime.reporting import log
+from mlnb.runtime.reporting import captured, log
 from mlnb.server import limits
 from mlnb.server.access import Access
 from mlnb.server.learning_schemas import LearnRequest
@@ -51,6 +52,10 @@ class Learner:
 
 def _learn(live: LiveModel, asked: LearnRequest) -> dict[str, Any]:
     corrections = _cleaned(asked)
+    with captured(logging.WARNING) as notes:
+        corrections = corrections._replace(
+            documents=conforming(corrections.documents, live.served.snapshot, may_refuse=True)
+        )
     try:
         changes, warnings = live.learn(corrections, [each.strip() for each in asked.forget])
     except (OutputError, ModelError) as error:
@@ -58,6 +63,7 @@ def _learn(live: LiveModel, asked: LearnRequest) -> dict[str, Any]:
         log.warning(f"{error}; refused a correction")
         cause = getattr(error.__cause__, "strerror", None) or "see the server's log"
         raise HTTPException(507, f"the journal cannot be written ({cause}), so nothing has changed") from None
+    warnings += [text for _, text in notes]
     if changes.overruled:
         warnings.append(
             f"documents: {len(changes.overruled):,} of them, such as {quoted(changes.overruled[0])}, gave way"

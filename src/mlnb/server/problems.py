@@ -19,6 +19,7 @@ _MEDIA_TYPE = "application/problem+json"
 _DETAIL_CHARACTERS = 400
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 _MEANINGS = {
+    400: "The vocabulary has no names in that language.",
     401: "The server has a token, and the request lacks it.",
     403: "The server does not learn, or the request comes from a foreign page.",
     404: "There is no such model.",
@@ -65,7 +66,8 @@ def problem_of(error: Exception) -> Response:
     """The response to an error that is one of the REFUSALS."""
     if isinstance(error, RoutingError):
         # FastAPI has 400 for some unreadable bodies and 422 for others.
-        return problem(422 if error.status_code == 400 else error.status_code, error.detail, error.headers)
+        is_unreadable = error.status_code == 400 and error.__cause__ is not None
+        return problem(422 if is_unreadable else error.status_code, error.detail, error.headers)
     return problem(
         422, _first_error(error.errors()) if isinstance(error, RequestValidationError) else str(error)
     )

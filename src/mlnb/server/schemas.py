@@ -14,6 +14,7 @@ _WHOLE = BeforeValidator(lambda value: int(value) if type(value) is float and va
 _LabelCount = Annotated[int, Field(ge=1, le=limits.LABELS), _WHOLE]
 Label = Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)]
 DocumentId = Annotated[str, Field(max_length=limits.ID_CHARACTERS)]
+Language = Annotated[str, Field(max_length=limits.LANGUAGE_CHARACTERS)]
 _Labels = Annotated[tuple[Label, ...], Field(max_length=limits.LISTED_LABELS, fail_fast=True, strict=False)]
 
 
@@ -27,6 +28,7 @@ class Options(NamedTuple):
     only: tuple[str, ...] | None = None
     exclude: tuple[str, ...] | None = None
     explain: bool = False
+    language: str | None = None
 
 
 _options_in = attrgetter(*Options._fields)
@@ -67,6 +69,7 @@ class PredictRequest(BaseModel):
     only: _Labels | None = Field(None, description="Give only these labels and their subtrees.")
     exclude: _Labels | None = Field(None, description="Never give these labels or their subtrees.")
     explain: bool = Field(False, description="Say which words and training documents speak for each label.")
+    language: Language | None = Field(None, description="Give the names in this language of the vocabulary.")
 
     @model_validator(mode="before")
     @classmethod
@@ -101,6 +104,9 @@ class Prediction(BaseModel):
     labels: list[str] = Field(description="Best first.")
     scores: list[float] = Field(description="Above 0, and at most 1.")
     names: list[str] = Field(default_factory=list, description="Present if the model has label names.")
+    notations: list[str] = Field(
+        default_factory=list, description="Present if its vocabulary has any; empty for a label without one."
+    )
     explanations: list[Explanation] = Field(default_factory=list, description="Present with `explain`.")
 
 

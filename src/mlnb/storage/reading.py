@@ -15,6 +15,7 @@ from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.table import MAX_COLUMNS
 from mlnb.documents import Strings
 from mlnb.errors import ModelError, UsageError
+from mlnb.index.concept_scheme import NO_SUCCESSOR, ConceptScheme
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
 from mlnb.parts import NO_WHOLE_TEXTS, JournalMark, Parts, Sizes, WholeTexts
@@ -39,9 +40,9 @@ from mlnb.validation import THRESHOLDS, Outcome, Validation
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
-_EXTENSIONS = {"blend", "competition", "label_biases", "corrections"}
+_EXTENSIONS = {"blend", "competition", "label_biases", "corrections", "vocabulary"}
 # Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
-_COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker)\..*")
+_COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker|vocabulary)\..*")
 
 
 class _TooNewError(Exception):
@@ -156,6 +157,10 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         _whole_texts(arrays) if "whole_texts" in arrays or "whole_texts.keys" in arrays else NO_WHOLE_TEXTS,
         _journal_mark(metadata["journal"]) if "journal" in metadata else None,
         _validation(metadata["validation"]) if "validation" in metadata else None,
+        _scheme(arrays, metadata["extensions"]["vocabulary"])
+        if "vocabulary" in metadata["extensions"]
+        else None,
+        frozenset(arrays.strings("labels.dropped") if "labels.dropped" in arrays else ()),
     )
 
 
@@ -167,6 +172,21 @@ def _exact_answers(arrays: CheckedArrays, label_count: int) -> ExactAnswers:
 def _whole_texts(arrays: CheckedArrays) -> WholeTexts:
     keys = arrays.keys("whole_texts.keys")
     return WholeTexts(keys, arrays.strings("whole_texts", len(keys)))
+
+
+def _scheme(arrays: CheckedArrays, fields: Any) -> ConceptScheme:
+    uris, tags = arrays.strings("vocabulary.uris"), _field(fields, "languages", list)
+    require(len(uris) and np.diff(uris.offsets).min() > 0, "vocabulary.uris", "has an empty one")
+    require(all(isinstance(tag, str) for tag in tags), "languages")
+    return ConceptScheme(
+        uris,
+        arrays.numbers("vocabulary.successors", np.int32, len(uris), NO_SUCCESSOR, len(uris)),
+        arrays.strings("vocabulary.notations", len(uris)),
+        {tag: arrays.strings(f"vocabulary.preferred.{at}", len(uris)) for at, tag in enumerate(tags)},
+        _field(fields, "language", str),
+        arrays.strings("vocabulary.names", len(uris)),
+        _field(fields, "closed", bool),
+    )
 
 
 def _validation(fields: Any) -> Validation:
@@ -244,7 +264,7 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
         _field(fitted, "documents", int),
         Blend(empty_network(width)),
     )
-    if not extensions.keys() - {"corrections"}:
+    if not extensions.keys() - {"corrections", "vocabulary"}:
         return ranker
     blend, competition = _field(extensions, "blend", dict), _field(extensions, "competition", dict)
     if "label_biases" in extensions:

@@ -5,6 +5,7 @@ from typing import Any
 
 from mlnb.checked_arrays import flattened
 from mlnb.counting.counts import Counts
+from mlnb.documents import Strings
 from mlnb.parts import Parts
 from mlnb.ranking.network import Network
 from mlnb.runtime.types import Array
@@ -47,6 +48,9 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
             metadata["extensions"]["label_biases"] = {}
     if parts.exact_answers:
         metadata["extensions"]["corrections"] = {}
+    if (scheme := parts.scheme) is not None:
+        languages = {"languages": list(scheme.preferred), "language": scheme.language}
+        metadata["extensions"]["vocabulary"] = languages | {"closed": scheme.is_closed}
     return metadata
 
 
@@ -82,6 +86,14 @@ def arrays_of(parts: Parts) -> dict[str, Array]:
         entries |= {"corrections.keys": exact.keys, "corrections.labels": (exact.offsets, exact.labels)}
     if len(parts.whole_texts.keys):
         entries |= {"whole_texts.keys": parts.whole_texts.keys, "whole_texts": parts.whole_texts.texts}
+    if parts.dropped:
+        entries["labels.dropped"] = Strings.of(sorted(parts.dropped))
+    if (scheme := parts.scheme) is not None:
+        entries |= {
+            f"vocabulary.{name}": getattr(scheme, name)
+            for name in ("uris", "successors", "notations", "names")
+        }
+        entries |= {f"vocabulary.preferred.{at}": names for at, names in enumerate(scheme.preferred.values())}
     if parts.counts is not None:
         entries |= _count_entries(parts.counts)
     return flattened(entries)

@@ -96,7 +96,9 @@ def merged(models: Sequence[Parts], largest: Parts, threads: int) -> tuple[Count
     each = [counts_of(parts, "merged") for parts in models]
     counts = functools.reduce(lambda first, second: add_counts(first, second, settings, threads), each)
     hierarchy = Hierarchy.of(edge for parts in models for edge in parts.hierarchy.edges())
-    recipe = Recipe(settings, largest.pinned, names, hierarchy)
+    scheme = next((parts.scheme for parts in (largest, *models) if parts.scheme is not None), None)
+    dropped = frozenset[str]().union(*(parts.dropped for parts in models))
+    recipe = Recipe(settings, largest.pinned, names, hierarchy, scheme, dropped)
     if settings.unlabelled == "auto" and any(parts.settings.unlabelled == "negative" for parts in models):
         recipe = recipe._replace(settings=changed(settings, {"unlabelled": "negative"}))
     abstains = any(each.settings.unlabelled == "negative" and not each.settings.min_labels for each in models)

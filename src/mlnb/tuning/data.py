@@ -12,6 +12,7 @@ from mlnb.documents import Documents
 from mlnb.embedding.encoding import encoded
 from mlnb.errors import DataError
 from mlnb.formats.batching import batches
+from mlnb.model.conforming import conformed, resolved
 from mlnb.parts import Recipe
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import ordered_map
@@ -41,11 +42,11 @@ def read_tuning_data(
     documents: Any, labels: Any, dev: Any, recipe: Recipe, threads: int
 ) -> tuple[TuningData, Counts]:
     """Return the data, and its counts under the recipe's settings. Any input may be a pipe."""
-    development = [] if dev is None else list(batches(dev, purpose="evaluate"))
+    development = [] if dev is None else list(resolved(batches(dev, purpose="evaluate"), recipe.scheme))
     if dev is not None and not any(len(batch.labels) for batch in development):
         source = development[0].source if development else "the development documents"
         raise DataError(f"{source}: no development row has a label")
-    training = list(batches(documents, labels, purpose="train", threads=threads))
+    training = list(conformed(batches(documents, labels, purpose="train", threads=threads), recipe.scheme))
     if not all(np.diff(batch.label_offsets).all() for batch in training + development):
         # Only the verdict is wanted here, and that needs no vectors.
         plain = recipe._replace(settings=changed(recipe.settings, {"encoder": ""}))

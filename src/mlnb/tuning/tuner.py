@@ -82,6 +82,7 @@ def tune(
     max_latency: float | None = None,
     label_names: Any = None,
     hierarchy: Any = None,
+    vocabulary: FilePath | None = None,
     config: Config | None = None,
     threads: int | None = None,
     _runner: Callable[[ModelBuilder], RunBatch] | None = None,
@@ -108,7 +109,10 @@ def tune(
     constraints = Constraints(_bytes(max_size), _limit("max_latency", max_latency) / 1000)
     metric = None if metric is None else parse_metric(metric)
     settings["metric"] = None if metric in RANKING_METRICS else metric
-    recipe, threads = recipe_of(preset, label_names, hierarchy, config, settings), thread_count(threads)
+    recipe, threads = (
+        recipe_of(preset, label_names, hierarchy, config, settings, vocabulary),
+        thread_count(threads),
+    )
     metric = metric or recipe.settings.metric
     # A threshold would hide the rule for sets from the search, so trials run without one.
     target = {name: value for name in ("precision", "threshold") if (value := getattr(recipe.settings, name))}
@@ -122,7 +126,7 @@ def tune(
     recipe = data.recipe
     builder, start = ModelBuilder(data, metric, max_latency is not None, counts), recipe.settings
     if _calibrates(start):
-        development = dev_of(data.dev, start, threads)
+        development = dev_of(data.dev, start, None, threads)
         start = assemble(counts, recipe, data.is_text, threads, data.sample, development).settings
     del counts
     parts, interrupted = builder.parts(start, threads), False
@@ -160,7 +164,10 @@ def _calibrates(settings: Settings) -> bool:
 def _with_fitted_bonus(builder: ModelBuilder, settings: Settings, threads: int) -> Settings:
     """Fit `label_bonus` again: weights that rank better change the sets' sizes, and it changes no ranking."""
     data, pinned = builder.data, frozenset(DESCRIPTIONS) - {"label_bonus"}
-    recipe, dev = data.recipe._replace(settings=settings, pinned=pinned), dev_of(data.dev, settings, threads)
+    recipe, dev = (
+        data.recipe._replace(settings=settings, pinned=pinned),
+        dev_of(data.dev, settings, None, threads),
+    )
     with captured():
         counts = builder.counts(settings, threads)
         return assemble(counts, recipe, data.is_text, threads, data.sample, dev).settings

@@ -1,27 +1,30 @@
 """Files about labels: their names, a plain list of them, and their hierarchy. Also lists of ids."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from mlnb.concepts import VocabularyFile, variants_of
 from mlnb.errors import DataError, UsageError
-from mlnb.formats.corpus import Corpus
+from mlnb.escaping import quoted
 from mlnb.formats.opening.urls import redacted
-from mlnb.formats.readers.csv_records import QuotingError, csv_records, loose_cells
+from mlnb.formats.readers.csv_records import loose_cells
+from mlnb.formats.readers.name_tables import named_rows
+from mlnb.formats.readers.small_tables import HEADER_LINES, filled_lines, table_rows
+from mlnb.formats.readers.vocabularies import skos_or_lines
 from mlnb.formats.tables.labels import clean_label, composed, label_text
 from mlnb.runtime.files import FilePath
-
-_KEY_COLUMNS = ("uri", "id", "label_id", "code", "label")
-_NAME_COLUMN = re.compile(r"(pref|alt|other)?[_ ]?(labels?|names?|title|synonyms?|alias(es)?)([_ ].*|\d+)?")
-_HEADER_LINES = 20
+from mlnb.runtime.reporting import log
 
 
-def read_label_names(names: FilePath | Mapping[Any, Any]) -> dict[str, list[str]]:
-    """Each label's names, the one to show first. A label that is listed again gains further names."""
+def read_label_names(names: FilePath | Mapping[Any, Any], language: str = "") -> dict[str, list[str]]:
+    """Each label's names, the one to show first. A label that is listed again gains further names.
+
+    Of a table with a column for each language, `language` picks one.
+    """
     if isinstance(names, str | os.PathLike):
-        entries = _named_rows(os.fspath(names))
+        entries = _names_in_file(names, language)
     elif hasattr(names, "items"):
         entries = _named_items(names)
     else:
@@ -57,14 +60,14 @@ def read_id_file(path: FilePath) -> list[str]:
     if (kind := format_by_name(name)) not in (None, "csv", "tsv"):
         raise DataError(f"{name}: ids cannot be read from {kind}; save them as CSV, or one a line")
     lines = list(filled_lines(path))
-    for index, (_, line) in enumerate(lines[:_HEADER_LINES]):
+    for index, (_, line) in enumerate(lines[:HEADER_LINES]):
         for delimiter in "\t,;":
             header = [cell.strip().casefold() for cell in loose_cells(line, delimiter)]
             # Further down a list, a lone "id" is one of the ids.
             if "id" in header and (index == 0 or len(header) > 1):
-                column, rows = header.index("id"), _rows(name, lines[index + 1 :], delimiter)
+                column, rows = header.index("id"), table_rows(name, lines[index + 1 :], delimiter)
                 return [own for _, cells in rows if column < len(cells) and (own := cells[column].strip())]
-    rows = _rows(name, lines, "\t")
+    rows = table_rows(name, lines, "\t")
     for number, cells in rows:
         # A guess at the column could remove the wrong documents for good.
         if "".join(cells[1:]).strip():
@@ -75,29 +78,12 @@ def read_id_file(path: FilePath) -> list[str]:
 def read_hierarchy(hierarchy: FilePath | Iterable[Any]) -> list[tuple[str, str]]:
     """Distinct (parent, child) pairs, from lines that each hold a pair or a path from the root."""
     if isinstance(hierarchy, str | os.PathLike):
-        paths = _hierarchy_rows(os.fspath(hierarchy))
+        paths = _hierarchy_rows(hierarchy)
     elif isinstance(hierarchy, Iterable) and not isinstance(hierarchy, Mapping):
         paths = map(_hierarchy_pair, hierarchy)
     else:
         raise UsageError(f"a hierarchy is a file or (parent, child) pairs, not {type(hierarchy).__name__}")
     return list(dict.fromkeys(pair for path in paths for pair in pairwise(path)))
-
-
-def numbered_lines(path: FilePath) -> Iterator[tuple[int, str]]:
-    """Every line of a text file in any encoding or compression, with its number."""
-    from mlnb.formats.opening.blocks import TextStream
-    from mlnb.formats.opening.streams import open_input
-
-    with open_input(os.fspath(path)) as stream:
-        for block in TextStream(stream, Corpus(())).blocks():
-            if block.faults:
-                line = block.first_line + min(block.faults)
-                raise DataError(f"{stream.name}, line {line}: not valid UTF-8; save the file as UTF-8")
-            yield from enumerate(block.lines(), block.first_line)
-
-
-def filled_lines(path: FilePath) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in numbered_lines(path) if line.strip())
 
 
 def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
@@ -107,62 +93,41 @@ def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
         yield clean_label(label_text(label, "label names")), texts
 
 
-def _named_rows(path: str) -> Iterator[tuple[str, list[str]]]:
-    name, lines = redacted(path), list(numbered_lines(path))
-    delimiter, start, header = _find_header([line for _, line in lines[:_HEADER_LINES]])
-    key, shown = _name_columns(header)
-    for number, cells in _rows(name, lines[start:], delimiter):
-        label = clean_label(cells[key]) if key < len(cells) else ""
-        if len(cells) < 2 or not label or (header and "".join(cells[len(header) :]).strip()):
-            shape = f"the {len(header)} columns of the header" if header else "label<TAB>name"
-            raise DataError(f"{name}, line {number}: expected {shape}")
-        if header:
-            yield label, [cells[column] for column in shown if column < len(cells)]
-        elif len(cells) == 2:
-            yield label, cells[1:]
-        else:
-            # A further column without a letter is a shelf mark, such as Annif's notation.
-            yield label, [cells[1], *(cell for cell in cells[2:] if any(map(str.isalpha, cell)))]
+def _names_in_file(path: FilePath, language: str) -> Iterator[tuple[str, list[str]]]:
+    source, lines = skos_or_lines(path)
+    if isinstance(lines, VocabularyFile):
+        raise DataError(f"{source}: is SKOS; give it as --vocabulary, not as --label-names")
+    tags, nameless = dict[str, bool](), 0
+    for label, concept in named_rows(source, lines, has_notations=False):
+        for name in concept.names:
+            if name.language not in tags:
+                tags[name.language] = not name.language or bool(variants_of(language, [name.language]))
+        nameless += concept.is_retired
+        yield (
+            label,
+            [name.text for name in [name for name in concept.names if tags[name.language]] or concept.names],
+        )
+    if len(stated := list(filter(None, tags))) > 1 and not variants_of(language, stated):
+        log.info(f"{source}: has names in {', '.join(stated)}, and the first are shown; --language picks one")
+    if nameless:
+        log.info(
+            f"{source}: {nameless:,} of its rows have no name; as --vocabulary, it would retire those labels"
+        )
 
 
-def _name_columns(header: list[str]) -> tuple[int, list[int]]:
-    """The label's column and the names' columns. The list is empty if this row is no header."""
-    keys = [header.index(name) for name in _KEY_COLUMNS if name in header]
-    if not keys:
-        return 0, []
-    return keys[0], [at for at, name in enumerate(header) if at != keys[0] and _NAME_COLUMN.fullmatch(name)]
-
-
-def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, the index of the first line of data, and the column names if there are any."""
-    for index, line in enumerate(lines):
-        for delimiter in "\t,;":
-            names = [cell.strip(' "').casefold() for cell in line.rstrip(delimiter).split(delimiter)]
-            if _name_columns(names)[1]:
-                return delimiter, index + 1, names
-        if "\t" in line.strip():
-            break
-    return "\t", 0, []
-
-
-def _rows(name: str, lines: list[tuple[int, str]], delimiter: str) -> list[tuple[int, list[str]]]:
-    try:
-        records = csv_records(lines, delimiter, skip_spaces=True)
-        return [(number, cells) for number, cells in records if "".join(cells).strip()]
-    except QuotingError as error:
-        if delimiter == "\t":
-            # Most tab-separated files know no quoting: their quotes are text.
-            return [(number, line.split("\t")) for number, line in lines if line.strip()]
-        raise DataError(f"{name}, line {error.line}: {error}") from None
-
-
-def _hierarchy_rows(path: str) -> Iterator[list[str]]:
-    name, lines = redacted(path), list(filled_lines(path))
+def _hierarchy_rows(path: FilePath) -> Iterator[Sequence[str]]:
+    name, content = skos_or_lines(path)
+    if isinstance(content, VocabularyFile):
+        if not content.links:
+            raise DataError(f"{name}: has no skos:broader or skos:narrower")
+        yield from sorted(content.links)
+        return
+    lines = [(number, line) for number, line in content if line.strip()]
     delimiter = next((mark for mark in "\t;," if all(mark in line for _, line in lines)), None)
     if delimiter is None:
         rows = [(number, line.split("\t" if "\t" in line.strip() else None)) for number, line in lines]
     else:
-        rows = _rows(name, lines, delimiter)
+        rows = table_rows(name, lines, delimiter)
     heading = [cell.strip().casefold() for cell in rows[0][1]] if rows else []
     if "parent" in heading and "child" in heading:
         # Under a header, further columns are no steps of a path.
@@ -170,11 +135,28 @@ def _hierarchy_rows(path: str) -> Iterator[list[str]]:
         if columns[0] > columns[1]:
             raise DataError(f"{name}, line {rows[0][0]}: the parent must come first; swap the columns")
         rows = [(number, [cells[at] for at in columns if at < len(cells)]) for number, cells in rows[1:]]
-    for number, cells in rows:
+    lists_children, long = heading[:2] == ["parent", "children"], []
+    for number, cells in rows[lists_children:]:
         nodes = list(filter(None, map(clean_label, cells)))
-        if len(nodes) < 2:
+        if len(nodes) < 2 - lists_children:
             raise DataError(f"{name}, line {number}: expected a parent and a child, or a path from the root")
+        if lists_children:
+            yield from ((nodes[0], child) for child in nodes[1:])
+            continue
+        if len(nodes) > 2:
+            long.append(nodes)
         yield nodes
+    if long:
+        # Paths begin at roots, which stand nowhere else.
+        is_doubtful = not {nodes[0] for nodes in long}.isdisjoint(
+            node for nodes in long for node in nodes[1:]
+        )
+        header = (delimiter or " ").replace("\t", "<TAB>").join(["parent", "children"])
+        (log.warning if is_doubtful else log.info)(
+            f"{name}: read {len(long):,} of its lines as paths from the root, such as"
+            f" {' > '.join(map(quoted, long[0][:3]))}; if each is a parent and its children,"
+            f" add the first line {header}"
+        )
 
 
 def _hierarchy_pair(pair: Any) -> list[str]:

@@ -16,7 +16,7 @@ from mlnb.formats.corpus import MAX_JSON_DEPTH
 from mlnb.formats.opening.streams import display_name
 from mlnb.formats.readers.csv_records import QuotingError, csv_records
 from mlnb.formats.readers.json_records import parse_line
-from mlnb.formats.readers.label_files import numbered_lines
+from mlnb.formats.readers.small_tables import numbered_lines
 from mlnb.formats.tables.labels import clean_label
 from mlnb.formats.writers.output import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
 from mlnb.measures.label_rows import LabelRows

@@ -29,7 +29,7 @@ DELIMITERS = {"tsv": "\t", "csv": ",", "kaggle": ","}
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
-_OWN_COLUMNS = ("id", "labels", "scores", "names", "explanations")
+_OWN_COLUMNS = ("id", "labels", "scores", "names", "notations", "explanations")
 _WITH_COLUMNS = ("jsonl", "tsv", "csv")
 _FORBIDDEN_IN_LABELS = {"tsv": b" ", "csv": b"|", "lshtc": b" ,", "kaggle": b' ,"', "fasttext": b" "}
 _SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv", ".csv": "csv"}
@@ -120,10 +120,10 @@ class Writer:
         columns = {"id": documents.row_ids(), "labels": join_lists(labels, offsets, separator)}
         if self._format != "kaggle":
             columns["scores"] = join_lists(format_scores(predictions.scores), offsets, separator)
-            if predictions.name_table is not None:
-                names = take(predictions.name_table, predictions.label_ids)
+            for column, table in predictions.descriptions().items():
+                names = take(table, predictions.label_ids)
                 names = map_rows(names, rows_containing(names, b"|"), lambda name: name.replace("|", "\\|"))
-                columns["names"] = join_lists(names, offsets, b"|")
+                columns[column] = join_lists(names, offsets, b"|")
         columns |= extras
         self._write_header(list(columns))
         delimiter = DELIMITERS[self._format].encode()
@@ -179,9 +179,9 @@ def _json_parts(
     parts: list[Part] = [b'{"id": "', _escaped(ids)]
     parts += [b'", "labels": [', join_lists(_escaped(labels), offsets, b", ", b'"')]
     parts += [b'], "scores": [', join_lists(format_scores(predictions.scores), offsets, b", "), b"]"]
-    if predictions.name_table is not None:
-        names = _escaped(take(predictions.name_table, predictions.label_ids))
-        parts += [b', "names": [', join_lists(names, offsets, b", ", b'"'), b"]"]
+    for key, table in predictions.descriptions().items():
+        names = _escaped(take(table, predictions.label_ids))
+        parts += [f', "{key}": ['.encode(), join_lists(names, offsets, b", ", b'"'), b"]"]
     for name, column in extras.items():
         value: list[Part] = [column] if name == "explanations" else [b'"', _escaped(column), b'"']
         parts += [f", {json.dumps(name)}: ".encode(), *value]

@@ -1,0 +1,59 @@
+"""The lines and cells of the files that go with documents: names, hierarchies, lists and predictions."""
+
+import os
+from collections.abc import Iterator
+
+from mlnb.errors import DataError
+from mlnb.formats.corpus import Corpus
+from mlnb.formats.opening.blocks import LineBlock, TextStream
+from mlnb.formats.opening.streams import open_input
+from mlnb.formats.readers.csv_records import QuotingError, csv_records
+from mlnb.runtime.files import FilePath
+
+HEADER_LINES = 20
+
+
+def numbered_lines(path: FilePath) -> Iterator[tuple[int, str]]:
+    """Every line of a text file in any encoding or compression, with its number."""
+    with open_input(os.fspath(path)) as stream:
+        yield from lines_of(TextStream(stream, Corpus(())))
+
+
+def lines_of(text: TextStream) -> Iterator[tuple[int, str]]:
+    for block in valid_blocks(text):
+        yield from enumerate(block.lines(), block.first_line)
+
+
+def valid_blocks(text: TextStream) -> Iterator[LineBlock]:
+    for block in text.blocks():
+        if block.faults:
+            line = block.first_line + min(block.faults)
+            raise DataError(f"{text.name}, line {line}: not valid UTF-8; save the file as UTF-8")
+        yield block
+
+
+def filled_lines(path: FilePath) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in numbered_lines(path) if line.strip())
+
+
+def table_rows(name: str, lines: list[tuple[int, str]], delimiter: str) -> list[tuple[int, list[str]]]:
+    """The cells of each row that has any, with its line's number."""
+    try:
+        rows = [row for row in csv_records(lines, delimiter, skip_spaces=True) if "".join(row[1]).strip()]
+        for number, cells in rows:
+            if _swallows_rows(cells, delimiter):
+                raise QuotingError(number, "a quoted cell holds whole rows; remove the stray quotes")
+    except QuotingError as error:
+        if delimiter == "\t":
+            # Most tab-separated files know no quoting: their quotes are text.
+            return [(number, line.split("\t")) for number, line in lines if line.strip()]
+        raise DataError(f"{name}, line {error.line}: {error}") from None
+    return rows
+
+
+def _swallows_rows(cells: list[str], delimiter: str) -> bool:
+    """Whether a record of several lines would as well be a row for each."""
+    first, *others = filter(str.strip, delimiter.join(cells).split("\n"))
+    if delimiter == "\t":
+        return any("\n" in cell and "\t" in cell for cell in cells)
+    return bool(others) and all(line.count(delimiter) == len(cells) - 1 > 0 for line in (first, *others))

@@ -1,0 +1,159 @@
+"""Models that follow a controlled vocabulary."""
+
+import logging
+import pickle
+
+import pytest
+from corpora import file_bytes, stored_counts
+from vocabularies import LABELS, TEXTS, TURTLE, K, short
+
+import mlnb
+from mlnb.model import hierarchy_of, label_counts, updating
+
+NEWER = (
+    TURTLE.replace('"kala"@fi', '"kalat"@fi').replace("k:tea a skos:Concept ;", "k:tea owl:deprecated true ;")
+    + 'k:tea dct:isReplacedBy k:drink . k:drink a skos:Concept ; skos:prefLabel "juoma"@fi .\n'
+)
+
+
+@pytest.fixture
+def file(tmp_path):
+    def save(text=TURTLE):
+        (tmp_path / "kitchen.ttl").write_text(text, encoding="utf-8")
+        return tmp_path / "kitchen.ttl"
+
+    return save
+
+
+@pytest.fixture
+def model(file):
+    return mlnb.train(TEXTS, LABELS, vocabulary=file(), language="fi")
+
+
+@pytest.fixture(params=["compaction", "overlay"])
+def either_way(request, monkeypatch):
+    if request.param == "overlay":
+        monkeypatch.setattr(updating, "_TINY", 0)
+        monkeypatch.setattr("mlnb.overlay.snapshot._SHARE", 100)
+
+
+def documents_of(model):
+    return dict(zip(short(model.labels), label_counts(model).tolist(), strict=True))
+
+
+def test_concepts_in_use_are_the_labels(model):
+    assert documents_of(model) == {"bread": 1, "fish": 1, "food": 0, "tea": 1}
+    assert hierarchy_of(model) == [(K + "food", K + "bread"), (K + "food", K + "fish")]
+    assert model.describe()["vocabulary"] == {"concepts": 4, "retired": 3, "closed": False}
+
+
+def test_the_language_picks_the_names_that_are_matched_and_shown(model, file):
+    (answer,) = model.predict(["limppu"], top_k=1)
+    assert (answer.names, answer.notations) == (["leipä"], ["64.1"])
+    assert not model.predict(["loaves"])[0].labels
+    assert mlnb.train(vocabulary=file(), language="en-GB").predict(["braed"])[0].names == ["bread"]
+
+
+def test_a_request_may_ask_for_another_language(model):
+    for same in model, pickle.loads(pickle.dumps(model.slim())):
+        table = same.predict(TEXTS, top_k=1, language="SV").to_arrow().to_pydict()
+        assert table["names"] == [["bröd"], ["kala"], ["te"]]
+        assert table["notations"] == [["64.1"], ["64.2"], [""]]
+    assert model.explain(TEXTS[0], language="en")[0].name == "bread"
+    with pytest.raises(mlnb.UsageError, match="no names in the language 'de', only in fi, en, sv"):
+        model.predict(TEXTS, language="de")
+
+
+def test_a_choice_of_language_is_noted_and_a_missing_one_refused(file, caplog):
+    with caplog.at_level(logging.INFO, "mlnb"):
+        mlnb.train(vocabulary=file())
+    assert "has names in en, fi, sv; those in en are used" in caplog.text
+    with pytest.raises(mlnb.UsageError, match="has no names in de"):
+        mlnb.train(vocabulary=file(), language="de")
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_old_records_and_names_give_the_same_model_as_current_uris(file, preset):
+    old = [[K + "buns", K + "bread"], ["Kala", K + "supper"], ["te"]]
+    given, clean = (mlnb.train(TEXTS, labels, vocabulary=file(), preset=preset) for labels in (old, LABELS))
+    assert file_bytes(given) == file_bytes(clean)
+
+
+def test_a_retired_concept_stays_retired(model, either_way, caplog):
+    for replace in False, True:
+        later = model.update(["warm buns", "late meal"], [[K + "rolls"], [K + "supper"]], replace=replace)
+        assert documents_of(later) == {"bread": 2, "fish": 1, "food": 0, "tea": 1}
+        assert later.describe()["documents"] == 4
+    assert "skipped the documents with no other label (1)" in caplog.text
+    assert K + "supper" not in model.update(label_names={K + "supper": "Supper"}).labels
+    other = mlnb.train(["warm buns", "late meal"], [[K + "rolls"], [K + "supper", K + "tea"]])
+    assert documents_of(mlnb.merge([model, other])) == {"bread": 2, "fish": 1, "food": 0, "tea": 2}
+    with pytest.raises(mlnb.UsageError, match="it is retired"):
+        model.update(merge_labels={K + "tea": K + "supper"})
+
+
+def test_a_replaced_concept_counts_as_its_replacement_in_evaluation(model):
+    assert mlnb.evaluate(model, TEXTS[:2], [[K + "buns"], ["kala"]])["p@1"] == 1
+
+
+def test_a_dropped_label_can_be_taught_again_and_is_named(model, either_way, file, caplog):
+    dropped = pickle.loads(pickle.dumps(model.update(drop_labels=[K + "tea"])))
+    assert K + "tea" not in dropped.update(vocabulary=file()).labels
+    again = dropped.update(["oolong pot"], [[K + "tea"]])
+    assert f"dropped earlier ('{K}tea')" in caplog.text
+    assert again.predict(["oolong pot"], top_k=1)[0].names == ["tee"]
+    assert not again._parts.dropped
+
+
+def test_unknown_labels_are_listed_and_learnt(file, caplog):
+    model = mlnb.train(TEXTS, [[K + "braed"], ["soup"], [K + "tea"]], vocabulary=file())
+    assert f"lacks 2 of the labels, which are learnt as they are: '{K}braed', 'soup'" in caplog.text
+    assert model.predict(TEXTS[1:2], language="fi")[0].names == ["soup"]
+
+
+def test_a_closed_vocabulary_refuses_them_for_good(file, either_way):
+    with pytest.raises(mlnb.DataError, match="row 2: the vocabulary is closed, and lacks 'soup'"):
+        mlnb.train(TEXTS, [[K + "tea"], ["soup"], []], vocabulary=file(), closed_vocabulary=True)
+    closed = mlnb.train(TEXTS, LABELS, vocabulary=file(), closed_vocabulary=True)
+    for change in (
+        {"documents": ["broth"], "labels": [["soup"]]},
+        {"label_names": {"soup": "Soup"}},
+        {"merge_labels": {K + "fish": "soup"}},
+        {"vocabulary": file(TURTLE.replace("k:fish a", "k:cod a"))},
+    ):
+        with pytest.raises(mlnb.MlnbError, match="the vocabulary is closed"):
+            pickle.loads(pickle.dumps(closed)).update(**change)
+    moved = closed.update(vocabulary=change["vocabulary"], merge_labels={K + "fish": K + "cod"})
+    assert documents_of(moved)["cod"] == 1
+
+
+def test_a_newer_vocabulary_gives_what_training_with_it_would(model, file, caplog):
+    newer = file(NEWER.replace("k:food a skos:Concept ;", "k:meal a skos:Concept ;"))
+    with caplog.at_level(logging.INFO, "mlnb"):
+        updated = model.update(vocabulary=newer)
+    assert "concepts: 2 new, 1 with other names, 1 retired (1 replaced), 1 no longer listed" in caplog.text
+    at_once = mlnb.train(TEXTS, LABELS, vocabulary=newer, language="fi")
+    assert documents_of(updated) == documents_of(at_once) == {"bread": 1, "drink": 1, "fish": 1, "meal": 0}
+    assert stored_counts(updated) == stored_counts(at_once)
+    assert updated._parts.recipe().names == at_once._parts.recipe().names
+    assert hierarchy_of(updated) == hierarchy_of(at_once)
+
+
+def test_a_concept_that_a_newer_file_omits_is_still_retired(model, file):
+    later = model.update(vocabulary=file(TURTLE.partition("k:buns")[0]))
+    assert documents_of(later.update(["warm buns"], [[K + "buns"]]))["bread"] == 2
+
+
+def test_a_first_vocabulary_turns_a_models_names_into_uris(file):
+    model = mlnb.train(TEXTS, [["bread"], ["fish"], ["tea"]]).update(vocabulary=file(), language="sv")
+    (answer,) = model.predict(TEXTS[:1], top_k=1)
+    assert (answer.labels, answer.names) == ([K + "bread"], ["bröd"])
+
+
+def test_a_name_of_two_concepts_and_a_circle_of_replacements_lead_nowhere(file):
+    extra = """k:toast a skos:Concept ; skos:prefLabel "bread"@en .
+    k:x owl:deprecated true ; dct:isReplacedBy k:y . k:y owl:deprecated true ; dct:isReplacedBy k:x ."""
+    model = mlnb.train(TEXTS[:2], [["bread"], [K + "x"]], vocabulary=file(TURTLE + extra))
+    assert [label for label, count in zip(model.labels, label_counts(model), strict=True) if count] == [
+        "bread"
+    ]
