@@ -50,7 +50,7 @@ def test_concepts_in_use_are_the_labels(model):
 def test_the_language_picks_the_names_that_are_matched_and_shown(model, file):
     (answer,) = model.predict(["limppu"], top_k=1)
     assert (answer.names, answer.notations) == (["leipä"], ["64.1"])
-    assert not model.predict(["loaves"])[0].labels
+    assert not model.predict(["braed"])[0].labels
     assert mlnb.train(vocabulary=file(), language="en-GB").predict(["braed"])[0].names == ["bread"]
 
 
