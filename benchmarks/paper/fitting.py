@@ -30,6 +30,7 @@ def fitted(make_system, parts, names, dev, trials):
         return make_system(parts)
     study = Study(
         parts.settings,
+        "micro_f1",
         lambda batch: map(result, batch),
         RandomOptimization,
         SearchBudget(math.inf, trials, 0.0),

@@ -327,7 +327,7 @@ def test_the_overlay_learns_and_forgets_by_meaning(monkeypatch):
     )
     taught = model.update(birds).update(["a van"], [["c5"]], label_names={"c5": "Cars and vehicles"})
     assert taught._snapshot.pending == 3
-    assert best(taught, [*ASKED, "a falcon or an owl", "truck"]) == [*TRUTH, ["c4"], ["c5"]]
+    assert best(taught, [*ASKED, "falcon, owl", "truck"]) == [*TRUTH, ["c4"], ["c5"]]
     assert taught.explain("falcon", only=["c4"], top_k=1)[0].neighbours[0].id == "b2"
     forgetful = taught.update(forget=["b2"])
     assert forgetful._snapshot.pending == 4

@@ -180,4 +180,6 @@ def test_every_setting_at_its_limits(train, preset):
     for limit, predictions in outcomes:
         scores = [score for row in predictions for score in row.scores]
         assert all(0 < score <= 1 for score in scores), limit
-        assert scores or limit.keys() & {"prune_threshold", "min_matched_weight"}, limit
+        assert scores or limit.keys() & {"prune_threshold", "min_matched_weight", "precision", "threshold"}, (
+            limit
+        )

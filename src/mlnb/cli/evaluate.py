@@ -117,12 +117,12 @@ def score(
 
 
 def _check_outputs(inputs: list[str | None], per_label: str | None, report: str | None = None) -> None:
-    if per_label is not None and per_label.lower().endswith(_NOT_CSV):
-        raise UsageError(f"{per_label}: --per-label writes plain CSV; use a name that ends in .csv")
     targets = [output for output in (per_label, report) if output is not None]
     check_standard_output(inputs)
     for target in targets:
         check_target(target, inputs)
+    if per_label is not None and per_label.lower().endswith(_NOT_CSV):
+        raise UsageError(f"{per_label}: --per-label writes plain CSV; use a name that ends in .csv")
     if len(set(map(os.path.realpath, targets))) < len(targets):
         raise UsageError(f"{targets[0]}: --per-label and --report need a file each")
 

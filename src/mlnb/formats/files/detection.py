@@ -1,13 +1,12 @@
 """Detects a file's format from its name and its first bytes."""
 
-import os
 import re
 
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
 from mlnb.formats.corpus import Corpus
-from mlnb.formats.opening.streams import COMPRESSIONS, HEAD_BYTES, InputStream
-from mlnb.formats.opening.urls import file_name
+from mlnb.formats.opening.naming import format_by_name
+from mlnb.formats.opening.streams import HEAD_BYTES, InputStream
 from mlnb.formats.readers.delimited import DELIMITERS, find_layout, has_header, sample_lines
 from mlnb.formats.registry import FORMATS
 from mlnb.formats.tables.columns import by_number, named_columns
@@ -27,13 +26,6 @@ _SPARSE_LINE = re.compile(r"(?:[\d,.+ \t-]*[ \t])?\d+:\S+(?:[ \t]+[^\s:]+:\S*)*+
 _SPARSE_FILLER = re.compile(r"#.*|[\d, ]*|(?i:(id,\s*)?data)\s*", re.ASCII)
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _PROSE = re.compile(r" (the|of|and|an|in|to|is|for|with|der|die|und|de|la|et) |[.?!]$|^[A-Z][a-z]* [a-z]{2}")
-
-
-def format_by_name(path: str) -> str | None:
-    stem, suffix = os.path.splitext(file_name(path).lower())
-    if suffix[1:] in COMPRESSIONS:
-        suffix = os.path.splitext(stem)[1]
-    return next((name for name, format in FORMATS.items() if suffix[1:] in format.suffixes), None)
 
 
 def binary_format(stream: InputStream) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 from mlnb.concepts import VocabularyFile, variants_of
 from mlnb.errors import DataError, UsageError
 from mlnb.escaping import quoted
+from mlnb.formats.opening.naming import format_by_name
 from mlnb.formats.opening.urls import redacted
 from mlnb.formats.readers.csv_records import loose_cells
 from mlnb.formats.readers.name_tables import named_rows
@@ -54,8 +55,6 @@ def read_ids(ids: Any) -> list[str]:
 
 def read_id_file(path: FilePath) -> list[str]:
     """One id a line, or the column `id` of a CSV or TSV file."""
-    from mlnb.formats.files.detection import format_by_name
-
     name = redacted(os.fspath(path))
     if (kind := format_by_name(name)) not in (None, "csv", "tsv"):
         raise DataError(f"{name}: ids cannot be read from {kind}; save them as CSV, or one a line")
