@@ -1,11 +1,13 @@
 """A file's name or a user's value can neither forge a line nor flood a message."""
 
+import inspect
 import logging
 import pickle
 
 import pytest
 
 import mlnb
+from mlnb.arguments import READING
 from mlnb.cli.app import run
 from mlnb.escaping import short_line
 from mlnb.evaluation.scoring import evaluate
@@ -77,3 +79,31 @@ def test_the_report_spells_out_control_and_direction_characters(model, tmp_path)
     assert ">a\\u0000\\u001b\\u0085\\n\\u202e\\u2067\\u200f\\u061cb<" in page
     assert page.replace("\n", "").isprintable()
     assert "x" * 400 not in page
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("name it with --text-column; see '--text-column'", "name it with text_column; see '--text-column'"),
+        ("\"it's --dev\" in MEKA's file (--dev)", "\"it's --dev\" in MEKA's file (dev)"),
+        ("give --id-column 1 --text-column 'a --b'", "give id_column=1 text_column='a --b'"),
+        ("give --label-separator none", "give mlnb.read(..., label_separator='none')"),
+        ("--format overrules", "mlnb.read(..., format=...) overrules"),
+        ("--format tsv if so", "mlnb.read(..., format='tsv') if so"),
+        ("--replace replaces those", "replace=True replaces those"),
+        ("my --old.csv, a--b: start it with --learn", "my --old.csv, a--b: start it with --learn"),
+    ],
+)
+def test_python_names_arguments_in_errors_and_warnings(written, shown, caplog):
+    logging.getLogger("mlnb").warning("%s", written)
+    assert caplog.messages == [str(mlnb.DataError(written))] == [shown]
+
+
+def test_the_same_fault_names_a_flag_or_an_argument(tmp_path, capfd):
+    (path := tmp_path / "a.csv").write_text("--note,label\noak,tree\n")
+    assert run(["train", str(path), "-o", str(tmp_path / "model")]) == 1
+    assert " --text-column" in capfd.readouterr().err
+    with pytest.raises(mlnb.DataError, match=r" text_column.*'--note'"):
+        mlnb.train(path)
+    columns = {"paths", "text_column", "label_column", "id_column"}
+    assert set(inspect.signature(mlnb.read).parameters) - columns == READING

@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from mlnb.arguments import for_the_caller
 from mlnb.escaping import short_line
 
 
@@ -19,6 +20,10 @@ class MlnbError(Exception):
     def __init__(self, *args: object) -> None:
         # A message may quote a file's name or a value, of any length and with any characters.
         super().__init__(*(short_line(each) if isinstance(each, str) else each for each in args))
+
+    def __str__(self) -> str:
+        # Not sooner: an error may travel from a cluster's worker to a command.
+        return for_the_caller(super().__str__())
 
 
 class DataError(MlnbError, ValueError):

@@ -104,11 +104,7 @@ def report_threshold(settings: Settings, validation: Validation | None) -> None:
             if validation is None
             else f"too few of the {validation.source} get a high score"
         )
-        remedy = (
-            "give development documents (--dev; in Python, dev=)"
-            if validation is None
-            else "ask for less, or label more"
-        )
+        remedy = "give development documents (--dev)" if validation is None else "ask for less, or label more"
         log.warning(
             f"{lacking} to vouch for a precision of {precision:g}, so the threshold is a guess; {remedy}"
         )

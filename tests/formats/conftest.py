@@ -2,8 +2,16 @@ import logging
 
 import pytest
 
+from mlnb.arguments import naming_flags
 from mlnb.formats.corpus import read
 from mlnb.formats.opening import blocks
+
+
+@pytest.fixture(autouse=True)
+def flags_in_messages():
+    """The readers' messages as the command shows them. test_messages.py has their wording in Python."""
+    with naming_flags():
+        yield
 
 
 @pytest.fixture(scope="module")

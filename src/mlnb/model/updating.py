@@ -113,7 +113,7 @@ def target_of(parts: Parts, precision: Any, threshold: Any, has_dev: bool) -> di
     if target["precision"] and parts.validation is None and parts.counts is not None and not has_dev:
         raise UsageError(
             "this model has no record of held-out documents to choose a threshold on: give development"
-            " documents too (--dev; in Python, dev=), or set a threshold outright"
+            " documents too (--dev), or set a threshold outright"
         )
     return target
 

@@ -129,7 +129,7 @@ class Ledger(NamedTuple):
                 log.warning(
                     f"{is_repeat.sum():,} of the documents repeat an id, such as"
                     f" {quoted(ids[given[is_repeat][0]])}, and count beside the earlier ones;"
-                    " --replace (in Python, replace=True) replaces those"
+                    " --replace replaces those"
                 )
         return self._with(new, ids)
 

@@ -89,7 +89,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
             error = context.error(int(rows.places[row]), faults[row])
             if not context.corpus.skip_bad_rows:
                 raise error
-            log.warning("skipped %s", error)
+            log.warning("skipped %s", *error.args)
         context.skipped += len(faults)
         if context.detected:
             log.info("%s: %s", context.name, "; ".join(context.detected))
