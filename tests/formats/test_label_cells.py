@@ -77,6 +77,7 @@ def test_a_spelt_list_needs_no_question(cells, write, notes):
     [
         (["[1 2]", "[1.0, 2]", "c(1L, 2L)", "[np.int64(3)]"], [["1", "2"], ["1.0", "2"], ["1", "2"], ["3"]]),
         (["[f(x), a (b), it's, None, a::b]"], [["f(x)", "a (b)", "it's", "None", "a::b"]]),
+        (["[a][b]", "[c] [d]", "[:e :f]"], [["a", "b"], ["c", "d"], ["e", "f"]]),
         (["{a}", "{b:c}"], [["a"], ["b:c"]]),
         (["|c#|a,b|", "|x;y|"], [["c#", "a,b"], ["x;y"]]),
         (["urn://a,_b urn://c", "urn://d"], [["urn://a,_b", "urn://c"], ["urn://d"]]),
@@ -132,6 +133,7 @@ def test_rows_of_flags_are_refused(cells, write):
 SUSPECT = [
     ([["0", "1", "1"], ["1", "0"]], "'0 1 1' look like flags"),
     ([["yes", "no"], ["no", "no"]], "look like flags"),
+    (["010", "100", "110"], "if the digits are flags"),
     (["3", "3.0", "4"], "'3' and '3.0' are two labels"),
     (["oak + elm", "oak", "elm"], r"'oak \+ elm' was read as one label"),
     ([["oak|elm"], ["ash"], ["fir"]], "'oak|elm' was read as one label"),

@@ -122,6 +122,12 @@ class CellSplitter:
                     lists[place] = labels_in(spelt.value)
                 except ValueError as error:
                     lists[place], causes[place] = [], str(error)
+        if any(lists) and not any(re.search("""[,'"]""", cells[place]) for place in values):
+            # `[oak elm]`, as Go prints it, cannot be told from one label in brackets.
+            self._context.note_cells(self._separator)
+            for place, labels in enumerate(lists):
+                if labels and given and given != "><":
+                    lists[place] = [part for label in labels for part in label.split(given)]
         return lists, causes
 
     def _has_too_many(self, cell: str) -> bool:

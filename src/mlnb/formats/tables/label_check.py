@@ -23,9 +23,11 @@ _MARKS = np.isin(np.arange(256), list(b"|;,[{"))
 _FLAGS = {"0", "1", "0.0", "1.0", "0.", "1.", "true", "false"}
 _FLAG_WORDS = {"true", "false", "yes", "no", "t", "f", "y", "n"}
 # Hyphens, underscores, dots and colons are left out: they join the words of one label.
-_JOINT = re.compile(r"\s*+(?:[|;,/\\+&#~^*•·、，；،]++|::)\s*+| (?:and|-) |\s++")
-_STRAY = re.compile(r"""^[,;|]|[,;|]$|^["'].*["']$|^"|^\w?[\[({]["']|["'][\])}]$|><|> <|__label__""")
-_WEIGHT = re.compile(r"(.+?)(?:::?|=| ?\()(?:0?\.\d+|1\.0+)\)?")
+_JOINT = re.compile(r"\s*+(?:\\n|[|;,/\\+&#~^*•·、，；،]++|::)\s*+| (?:and|-) |\s++")
+_STRAY = re.compile(
+    r"""^[,;|]|[,;|]$|^\\?["'\u2018\u201c].*["'\u2019\u201d]$|^"|^&[lg]t|^\w?[\[({]["']|["'][\])}]$|><|> <|__label__"""
+)
+_WEIGHT = re.compile(r"(.+?)(?:::?|=| ?\()(?:0?\.\d+|[01](?:\.0+)?)\)?")
 _LINKING_WORDS = {"&", "-", "/", "+", ">", "->", "and", "or", "of", "the", "not", "non"}
 
 
@@ -119,15 +121,15 @@ class _Sample:
         yield from self._all_different()
 
     def _flags(self) -> Iterator[str]:
+        remedy = "list the labels themselves, or give each a 0/1 column"
+        if len(self._counts) > 2 and all(re.fullmatch("[01]{3,}", label) for label in self._counts):
+            yield f"{_examples(list(self._counts))} read as one label; if the digits are flags, {remedy}"
         if not all(label.lower() in _FLAGS or label.lower() in _FLAG_WORDS for label in self._counts):
             return
         # The labels 0 and 1 of two real classes come in order, once each, and not always together.
         odd = [row for row in self._several if row != ["0", "1"] or (not self._alone and len(self._rows) > 2)]
         if odd:
-            yield (
-                f"rows such as {quoted(' '.join(odd[0]))} look like flags, but were read as labels; list the "
-                "labels themselves, or give each a 0/1 column"
-            )
+            yield f"rows such as {quoted(' '.join(odd[0]))} look like flags, but were read as labels; {remedy}"
 
     def _numbers_spelt_twice(self) -> Iterator[str]:
         for label in self._counts:
@@ -153,7 +155,7 @@ class _Sample:
         parts = {label: own for label, own in parts.items() if len(own) > 1}
         # A part is a label if it stands alone, or both first and last, as no word of a phrase or path does.
         free = {own[0] for own in parts.values()} & {own[-1] for own in parts.values()}
-        known = free.union(self._counts)
+        known = free.union(label.removeprefix(joint) for label in self._counts)
         joined = [label for label, own in parts.items() if known.issuperset(own)]
         if 2 * len(joined) >= len(parts):
             return joined
@@ -191,6 +193,9 @@ class _Sample:
         bound = [pair for pair in bound if all(map(str.isalpha, pair))]
         distinct = list(dict.fromkeys(map(tuple, self._several)))
         examples = [row for row in distinct if not _LINKING_WORDS.isdisjoint(set(row) - alone)]
+        for first, link, last in (row for row in examples if len(row) == 3):
+            if link in _LINKING_WORDS and {first, last} <= alone and self._origin.separator == " ":
+                yield f"{link!r} was read as a label; if it separates labels, {self._to_split(f' {link} ')}"
         if 10 * len(bound) >= len(counts):
             examples += [row for row in distinct if not set(bound).isdisjoint(pairwise(row))]
         # Labels also occur alone or in many combinations; the words of `machine learning` do not.

@@ -22,7 +22,7 @@ _CLOSING = {"[": "]", "(": ")", "{": "}"}
 _STRING = re.compile(r"""[ubrNE@:]?('(?:[^'\\]|\\.|'')*+'|"(?:[^"\\]|\\.)*+")""", re.DOTALL)
 _NUMBER = r"-?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _WORD = re.compile(r"""(?!['"])(?:(?!=>| -> )[^,()\[\]{}])++""")
-_SCALARS = re.compile(rf"(?:(?:{_NUMBER}|True|False)(?:\s++|$))++")
+_SCALARS = re.compile(rf"(?:(?:{_NUMBER}|True|False|:\w++)(?:\s++|$))++")
 _KEY = re.compile(r"""([\w.-]++(?: [\w.-]++)*+)(?= ?=|:[\s'"\[{])""")
 _ARROW = re.compile(r"\s*+(?:=>|->|[:=])\s*+")
 _GAP = re.compile(r"[\s,;]*+")
@@ -31,7 +31,7 @@ _ENDING = re.compile(r"(?:::[\w ]+\[\]|>)?")
 # Before unquoted items, any other name is part of a label: `Python(language)`.
 _COLLECTION = re.compile(
     r"(?:new )?(?:[A-Z]\w*(?:Array|List|Set|Seq|Map)"
-    r"|(?i:array(?:buffer|seq)?|list|(?:frozen)?set|seq|vector|map)"
+    r"|(?i:array(?:buffer|seq)?|buffer|list|(?:frozen)?set|seq|vector|map)"
     r"|c|Row|Counter|tensor|tuple|character|integer|Index|dict_keys"
     r"|\w+Of|(?:np|numpy)\.\w+|\w+\.of|vec!|%[wi]|qw|[@#]|)\s*"
 )
@@ -39,6 +39,7 @@ _CONSTANTS = {"true": True, "false": False, **dict.fromkeys(["null", "none", "ni
 # Notations outside the grammar: a pattern for the whole cell, and one for each item.
 _FLAT = {
     "angles": (r"(?:<[^<>]++>)++", r"<([^<>]++)>"),
+    "brackets": (r"""(?:\[[^\[\]'",]++\] ?){2,}+""", r"\[([^\]]++)\]"),
     "php": (r'a:\d++:\{(?:i:\d++;(?:s:\d++:"[^"]*+"|i:\d++);)*+\}', r'i:\d+;(?:s:\d+:"([^"]*)"|i:(\d+));'),
     "print_r": (r"Array\s*+\((?:\s*+\[\d++\] => [^\[\]()]++)++\)", r"=> ([^\[\]()]+)"),
     "yaml": (r"(?:---\s*+|(?=.*+\n))(?:- .++\n?)++", r"""(?m)- (?:'(.*)'\r?$|"(.*)"\r?$|(.+))"""),
@@ -95,7 +96,7 @@ def parse(cell: str) -> Spelt | None:
 
 def _quoted_items(cell: str) -> Spelt | None:
     """`"oak", "elm"`: a list that has lost its brackets."""
-    if re.fullmatch(rf"(?:(?:{QUOTED})[\s,;]*+)++", cell):
+    if re.fullmatch(rf"(?:(?:{QUOTED})(?:[\s,;]++|$))++", cell):
         with contextlib.suppress(ValueError, SyntaxError):
             items = list(map(_unquoted, re.findall(QUOTED, cell)))
             return Spelt(items, "quotes", len(items) > 1)
@@ -151,11 +152,11 @@ def _resolved(items: list[Any], name: str, bracket: str) -> list[Any]:
     """The items, with what the unquoted ones stand for."""
     words = [item for item in items if isinstance(item, _Word)]
     if len(items) == len(words) == 1 and (name in ("%w", "%i", "qw") or _SCALARS.fullmatch(words[0])):
-        return list(words[0].split())
+        items = words = list(map(_Word, words[0].split()))
     if words and all(re.fullmatch(r":\w+", word) for word in words):
         return [item[1:] if isinstance(item, _Word) else item for item in items]
     if name == "c":
-        items = [re.sub(r"^(\d+)L$|^NA$", r"\1", item) if item in words else item for item in items]
+        items = [re.sub(r"^(\d+)L$|^NA$", r"\1", item) if isinstance(item, _Word) else item for item in items]
     if any(type(_constant(word)) is str for word in words):
         # Among unquoted labels, `None` is one more, except in PostgreSQL's braces.
         return [item for item in items if not (bracket == "{" and isinstance(item, _Word) and item == "NULL")]

@@ -172,5 +172,5 @@ def _count_filled(column: Column) -> int:
 def _not_a_flag(name: str, value: object) -> str:
     return (
         f"the 0/1 column {quoted(name)} holds {quoted(value)}; if its cells are labels themselves, "
-        "give --label-separator"
+        "give --label-separator none"
     )
