@@ -19,10 +19,11 @@ FLAGS = (
 # A file; the remedy as the message starts it; values that only the user can know; the labels with it.
 REMEDIES = [
     ("a.tsv", "oak\tthe bark of a tree\nelm\ta leaf in the wind\n", "--format lib", "", [["oak"], ["elm"]]),
-    ("a.tsv", "bark\tthe old oak\nleaf\tan elm\n", "--format tsv", "", [["the", "old", "oak"], ["an", "elm"]]),
+    ("a.tsv", "bark\tOld oak\nleaf\tYoung elm\n", "--format tsv", "", [["Old", "oak"], ["Young", "elm"]]),
     ("a.tsv", "7\toak\tbark\n", "--format lib", "", [["oak"]]),
     ("a.tsv", "7\toak\tbark\n", "--text-column", "3 --label-column 2", [["oak"]]),
     ("a.tsv", '"old\nbark"\toak\nleaf\telm\n', "--text-column", "", [["oak"], ["elm"]]),
+    ("a.csv", '"old\nbark",oak\nleaf,elm\n', "--text-column 1", "", [["oak"], ["elm"]]),
     ("a.csv", "bark,oak\nleaf,elm\n", "--text-column 1", "", [["oak"], ["elm"]]),
     ("a.csv", "note,labels\nbark,oak\n", "--text-column", "note", [["oak"]]),
     ("a.csv", "text,kind\nbark,oak\n", "--label-column", "kind", [["oak"]]),
@@ -32,23 +33,29 @@ REMEDIES = [
     ("a.tsv", "bark\tdřín\n".encode("cp1250"), "--encoding", "cp1250", [["dřín"]]),
     ("a.arff", ARFF.replace(" r\n", " 'r: -C -1'\n"), "--id-column", "name", [["oak"]]),
     ("a.csv", table("Old oak", "Old", name="label"), "--label-separator 'none'", "", [["Old oak"], ["Old"]]),
-    ("a.csv", table(*["oak elm"] * 3, "oak", "oak, elm"), "--label-separator ','", "", [*[["oak elm"]] * 3, ["oak"], ["oak", "elm"]]),
+    ("a.csv", table("oak;elm", "ash,red"), "--label-separator ';'", "", [["oak", "elm"], ["ash,red"]]),
     ("a.csv", table("['tis"), "--label-separator", "", [["['tis"]]),
     ("a.csv", table("Oak (red, white)", "Elm"), "--label-separator", "", [["Oak (red, white)"], ["Elm"]]),
     ("a.csv", table(*["New York", "Rome"] * 3), "--label-separator", "", [["New York"], ["Rome"]] * 3),
     ("a.tsv", "a\tnot spam\nb\tspam\n", "--label-separator", "", [["not spam"], ["spam"]]),
-    *(("a.csv", table(cell, "oak", "elm"), "--label-separator", "", OAK_ELM) for cell in ["oak/elm", "oak & elm", "oak\\nelm"]),
-    *(("a.csv", table(cell, "[oak]", "[elm]"), "--label-separator", "", OAK_ELM) for cell in ["[oak elm]", "[oak; elm]"]),
-    *(("a.jsonl", records(f"oak{joint}elm", "oak", ["elm"]), "--label-separator", "", OAK_ELM) for joint in [" ", ", ", "|", "\t", "\n", " and "]),
-    *(("a.txt", f"__label__oak{joint}elm a\n__label__oak b\n__label__elm c\n", "--label-separator", "", OAK_ELM) for joint in [",", ", __label__", ";__label__"]),
-    ("a.csv", "text,label,kind\n" + "".join(f"a,r{n},oak\n" for n in range(30)), "--label-column", "kind", [["oak"]] * 30),
+    *(("a.csv", table(f"oak{joint}elm", "oak", "elm"), "--label-separator", "", OAK_ELM)
+      for joint in ["/", " & ", "\\n"]),
+    *(("a.csv", table(f"[oak{joint}elm]", "[oak]", "[elm]"), "--label-separator", "", OAK_ELM)
+      for joint in [" ", "; "]),
+    *(("a.jsonl", records(f"oak{joint}elm", "oak", ["elm"]), "--label-separator", "", OAK_ELM)
+      for joint in [" ", ", ", "|", "\t", "\n", " and "]),
+    *(("a.txt", f"__label__oak{joint}elm a\n__label__oak b\n__label__elm c", "--label-separator", "", OAK_ELM)
+      for joint in [",", ", __label__", ";__label__"]),
+    ("a.csv", "text,label,kind\n" + "".join(f"a,r{n},oak\n" for n in range(30)), "--label-column", "kind",
+     [["oak"]] * 30),
 ]  # fmt: skip
 # The same, for messages that need flags to begin with.
 AFTER_FLAGS = [
     ("--max-document-bytes 9", "a.tsv", "the bark of it\toak\n", "--max-document-bytes", "99", [["oak"]]),
     ("--max-document-labels 1", "a.tsv", "bark\toak elm\n", "--max-document-labels", "2", [["oak", "elm"]]),
     ("--max-json-depth 1", "a.jsonl", records(["oak"]), "--max-json-depth", "2", [["oak"]]),
-    ("--label-column a --label-column b", "a.csv", "text,a,b\nx,1,0\ny,0,1\nz,2,0\n", "--label-separator", "", [["1", "0"], ["0", "1"], ["2", "0"]]),
+    ("--label-column a --label-column b", "a.csv", "text,a,b\nx,1,0\ny,0,1\nz,2,0\n", "--label-separator", "",
+     [["1", "0"], ["0", "1"], ["2", "0"]]),
 ]  # fmt: skip
 
 

@@ -37,7 +37,13 @@ def csv_records(
         raise QuotingError(number, str(error)) from None
 
 
+def first_record(lines: list[str], delimiter: str) -> list[str]:
+    """The cells of the record that starts on the first line, whatever its quoting."""
+    allow_long_cells()
+    lines = [line.replace("\r", " ") for line in lines]
+    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+
+
 def loose_cells(line: str, delimiter: str) -> list[str]:
     """One line's cells, whatever its quoting. For headers and detection."""
-    allow_long_cells()
-    return next(csv.reader([line.replace("\r", " ")], delimiter=delimiter, skipinitialspace=True), [])
+    return first_record([line], delimiter)

@@ -19,7 +19,7 @@ from mlnb.formats.arrow import TEXT, Column, blanked, bools_of, strings_of, text
 from mlnb.formats.corpus import Corpus
 from mlnb.formats.opening.blocks import LineBlock, TextStream, too_long
 from mlnb.formats.opening.streams import HEAD_BYTES
-from mlnb.formats.readers.csv_records import QuotingError, csv_records, loose_cells
+from mlnb.formats.readers.csv_records import QuotingError, csv_records, first_record, loose_cells
 from mlnb.formats.tables.columns import (
     HEADER_ROWS,
     by_number,
@@ -78,6 +78,9 @@ def read_delimited(text: TextStream, context: ReadContext, delimiters: str = ",;
     delimiter, header = find_layout(lines, delimiters, context.corpus)
     top = int(first.blank().argmin()) if header is None else header
     names = [name.strip() for name in loose_cells(first.line(top), delimiter)]
+    if by_number(context.corpus) and first.line(top).count('"') % 2:
+        # The first row may go on after a quoted line break.
+        names = max(names, first_record(lines[top:], delimiter), key=len)
     if by_number(context.corpus):
         names = [str(number) for number in range(1, len(names) + 1)]
         context.detected.append("no header")

@@ -112,7 +112,7 @@ class CellSplitter:
             shown.add("angles")
         elif given not in (None, ","):
             # The user's separator may be there to keep `(oak, elm)` whole.
-            values = {at: spelt for at, spelt in values.items() if re.search(r"""[['"]|\(\)""", cells[at])}
+            values = {at: spelt for at, spelt in values.items() if re.search(r"""['"[]|\(\)""", cells[at])}
         if not shown - {"["} <= self._notations:
             self._context.note_choice()
         self._notations |= shown

@@ -25,7 +25,8 @@ _FLAG_WORDS = {"true", "false", "yes", "no", "t", "f", "y", "n"}
 # Hyphens, underscores, dots and colons are left out: they join the words of one label.
 _JOINT = re.compile(r"\s*+(?:\\n|[|;,/\\+&#~^*•·、，；،]++|::)\s*+| (?:and|-) |\s++")
 _STRAY = re.compile(
-    r"""^[,;|]|[,;|]$|^\\?["'\u2018\u201c].*["'\u2019\u201d]$|^"|^&[lg]t|^\w?[\[({]["']|["'][\])}]$|><|> <|__label__"""
+    r"""^[,;|]|[,;|]$|^\\?["'\u2018\u201c].*["'\u2019\u201d]$|^"|^&[lg]t"""
+    r"""|^\w?[\[({]["']|["'][\])}]$|><|> <|__label__"""
 )
 _WEIGHT = re.compile(r"(.+?)(?:::?|=| ?\()(?:0?\.\d+|[01](?:\.0+)?)\)?")
 _LINKING_WORDS = {"&", "-", "/", "+", ">", "->", "and", "or", "of", "the", "not", "non"}
@@ -129,7 +130,7 @@ class _Sample:
         # The labels 0 and 1 of two real classes come in order, once each, and not always together.
         odd = [row for row in self._several if row != ["0", "1"] or (not self._alone and len(self._rows) > 2)]
         if odd:
-            yield f"rows such as {quoted(' '.join(odd[0]))} look like flags, but were read as labels; {remedy}"
+            yield f"rows such as {quoted(' '.join(odd[0]))} look like flags, not labels; {remedy}"
 
     def _numbers_spelt_twice(self) -> Iterator[str]:
         for label in self._counts:
