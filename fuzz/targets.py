@@ -18,6 +18,7 @@ from mlnb.formats.batching import batches
 from mlnb.formats.corpus import read
 from mlnb.formats.readers import label_files
 from mlnb.formats.readers.predictions import read_predictions
+from mlnb.formats.readers.vocabularies import read_vocabulary
 
 
 class Target(NamedTuple):
@@ -129,6 +130,15 @@ def check_offsets(offsets, rows, items):
     assert offsets.flags.c_contiguous
 
 
+SKOS = [
+    """@prefix s: <http://www.w3.org/2004/02/skos/core#> .
+    <x:a> a s:Concept ; s:prefLabel "oak"@en ; s:notation "1" ; s:broader <x:b> .""",
+    """<?xml version="1.0"?>
+    <r:RDF xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#" xmlns="http://www.w3.org/2004/02/skos/core#">
+    <Concept r:about="x:a"><prefLabel xml:lang="en">oak</prefLabel></Concept></r:RDF>""",
+]
+
+
 def label_file(path, chance):
     chance.choice([label_files.read_label_names, label_files.read_label_list, label_files.read_hierarchy])(
         path
@@ -142,6 +152,7 @@ TARGETS = {
     "parquet": Target(parquet_files, documents("parquet")),
     "xlsx": Target(workbooks, documents("xlsx")),
     "label-files": Target(encoded(NAMES), label_file),
+    "vocabularies": Target(encoded([*NAMES, *SKOS]), lambda path, _: read_vocabulary(path)),
     "predictions": Target(encoded(PREDICTIONS), lambda path, _: list(read_predictions(path))),
     "tokeniser": Target(encoded(core.SAMPLES), core.tokeniser),
     "model": Target(core.model_files, core.model_file),

@@ -1,10 +1,15 @@
 """Real Annif as the client, through its `http` back end. `make test-annif` installs it and runs this."""
 
+import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from server.serving import FISH, TEA, TOPICS, running
+from vocabularies import TURTLE
+
+import mlnb
 
 ANNIF = os.environ.get("MLNB_ANNIF")
 pytestmark = pytest.mark.skipif(not ANNIF, reason="run by make test-annif")
@@ -49,6 +54,7 @@ def annif(client, guarded, tmp_path_factory):
             [ANNIF, *arguments], input=text, cwd=folder, text=True, env=environment
         )
 
+    call.folder = folder
     call("load-vocab", "kitchen", "subjects.tsv", "--language", "en")
     return call
 
@@ -68,3 +74,62 @@ def test_annif_sees_a_trained_project(annif):
     facts = dict(line.split(":", 1) for line in annif("show-project", "open").splitlines())
     assert facts["Trained"].strip() == "True"
     assert facts["Modification time"].strip().startswith("20")
+
+
+def test_annif_passes_metadata_on(annif):
+    assert annif("suggest", "open", "--limit", "1", "--metadata", "title=cod fillet").startswith(f"<{FISH}>")
+
+
+def test_annifs_measures_are_those_that_the_manual_pairs_them_with(annif, kitchen):
+    rows = [("Steep the leaves; brine the cod", [TEA]), ("cod fillet", [FISH]), ("trout brine", [FISH, TEA])]
+    lines = (f"{text}\t{' '.join(f'<{label}>' for label in labels)}\n" for text, labels in rows)
+    (annif.folder / "test.tsv").write_text("".join(lines))
+    annif("eval", "open", "test.tsv", "--limit", "2", "--metrics-file", "scores.json")
+    theirs = json.loads((annif.folder / "scores.json").read_text())
+    ours = mlnb.evaluate(kitchen, annif.folder / "test.tsv", top_k=2)
+    assert theirs["F1_score_doc_avg"] == pytest.approx(ours["example_f1"])
+    assert theirs["F1_score_microavg"] == pytest.approx(ours["micro_f1"])
+    assert theirs["F1_score_subj_avg"] == pytest.approx(ours["macro_f1"] * ours["labels"] / len(TOPICS))
+
+
+ASK_ANNIF = """
+import annif, json, sys
+client = annif.create_app().test_client()
+replies = [client.request(method, route, **body) for method, route, body in json.load(sys.stdin)]
+print(json.dumps([[reply.status_code, reply.json()] for reply in replies]))
+"""
+
+
+def shape(value):
+    if isinstance(value, dict):
+        return {key: shape(each) for key, each in value.items()}
+    return [shape(each) for each in value[:1]] if isinstance(value, list) else None
+
+
+def test_replies_have_the_shape_of_annifs_own(annif, tmp_path):
+    (tmp_path / "k.ttl").write_text(TURTLE, encoding="utf-8")
+    mlnb.train(["cod fillet"], [[FISH]], vocabulary=tmp_path / "k.ttl").save(tmp_path / "open.mlnb")
+    project, document = "/v1/projects/open", {"text": "cod", "metadata": {"title": "fillet"}}
+    requests = [
+        ("GET", "/v1/vocabs", {}),
+        ("GET", project, {}),
+        (
+            "POST",
+            f"{project}/suggest",
+            {"data": {"text": "cod", "language": "en", "metadata_title": "fillet"}},
+        ),
+        ("POST", f"{project}/suggest", {"data": {"text": "cod", "limit": 0}}),
+        ("POST", f"{project}/suggest-batch?language=en", {"json": {"documents": [document]}}),
+        ("POST", f"{project}/suggest", {"data": {"text": "cod", "language": "de"}}),
+    ]
+    theirs = subprocess.check_output(
+        [Path(ANNIF).with_name("python"), "-c", ASK_ANNIF],
+        input=json.dumps(requests).encode(),
+        cwd=annif.folder,
+        env=os.environ | {"NO_PROXY": "127.0.0.1"},
+    )
+    with running(tmp_path / "open.mlnb") as client:
+        for (method, route, body), (status, reply) in zip(requests, json.loads(theirs), strict=True):
+            ours = client.request(method, route, **body)
+            assert ours.status_code == status, route
+            assert status != 200 or shape(ours.json()) == shape(reply)

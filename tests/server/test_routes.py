@@ -243,7 +243,8 @@ def test_annif_projects(client):
     project = client.get("/v1/projects/kitchen").json()
     assert client.get("/v1/projects").json()["projects"][0] == project
     assert datetime.fromisoformat(project.pop("modification_time")).tzinfo is not None
-    names = {"project_id": "kitchen", "name": "kitchen", "language": "und"}
+    assert project.pop("vocab")["languages"] == []
+    names = {"project_id": "kitchen", "name": "kitchen", "language": "und", "vocab_language": "und"}
     assert project == {**names, "backend": {"backend_id": "mlnb"}, "is_trained": True}
     assert refusal(client.post("/v1/projects/attic/suggest", data={"text": "cod"}), 404)
 
@@ -271,7 +272,7 @@ def test_annif_suggestions(client, kitchen):
 
 
 @pytest.mark.parametrize(
-    "form", ["limit=3", "text=a&limit=0", "text=a&threshold=nan", "text=gr%FCn", "text=a" + "&" * 200]
+    "form", ["limit=3", "text=a&limit=-1", "text=a&threshold=nan", "text=gr%FCn", "text=a" + "&" * 200]
 )
 def test_a_bad_form_is_refused(client, form):
     assert refusal(client.post(SUGGEST, content=form), 422)
@@ -291,7 +292,7 @@ def test_schemathesis_finds_no_failure(client, tmp_path):
     command += ["--checks", checks, "--max-examples", "25", "--seed", "1", "--suppress-health-check", "all"]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert "Tested: 12" in finished.stdout
+    assert "Tested: 13" in finished.stdout
 
 
 def test_the_openapi_document_has_no_python_examples(client):

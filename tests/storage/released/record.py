@@ -28,6 +28,7 @@ ADDITIONS = {
     "2-phrases": ["blended", "exclusive", "names", "biased"],
     "2-best": ["best"],
     "2-corrections": ["corrected"],
+    "2-vocabulary": ["vocabulary"],
 }
 
 
@@ -183,6 +184,16 @@ def make_samples():
     return {kind: (model, numbered if kind == "features" else inputs) for kind, model in models.items()}
 
 
+def with_vocabulary(corpus, texts, labels):
+    """Two languages, notations, a retired concept, a dropped label and a precision."""
+    rows = [f"s{label},{label}.5,{corpus.name(label)},nimi {label}" for label in range(300) if label != 9]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "subjects.csv")
+        path.write_text("\n".join(["uri,notation,label_en,label_fi", *rows, "s9,,,"]), encoding="utf-8")
+        options = {"hierarchy": corpus.hierarchy(), "precision": 0.8}
+        return mlnb.train(texts, labels, vocabulary=path, **options).update(drop_labels=["s11"])
+
+
 def make_added_samples(addition):
     corpus, inputs = Corpus(), make_samples()["accurate"][1]
     named = {"hierarchy": corpus.hierarchy(), "label_names": corpus.names(range(300))}
@@ -198,6 +209,7 @@ def make_added_samples(addition):
             .update(inputs["queries"][3:6], [["s1", "own"], [], ["s2"]], replace=True)
             .update(forget=["17"], merge_labels={"s7": "s8"})
         ),
+        "vocabulary": lambda: with_vocabulary(corpus, texts, labels),
         "names": lambda: mlnb.train(**named),
         "biased": lambda: mlnb.train(texts, labels, dev=(list(essays[0]), list(essays[1])), **named),
     }

@@ -120,7 +120,7 @@ def _format_without_header(sample: bytes, lines: list[str], named: str | None, c
 
 def _other_prefix(lines: list[str]) -> str | None:
     """What starts every line, if it may be a prefix that was given to fastText's -label."""
-    prefix = re.match(r"\S*[_#@:=$-]", os.path.commonprefix(lines)[:40])  # noqa: RUF071
+    prefix = re.match(r"\S*[_#@:=$-]", os.path.commonprefix(lines)[:40])
     return prefix[0] if prefix else None
 
 

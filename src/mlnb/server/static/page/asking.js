@@ -64,8 +64,14 @@ async function answerTo(asked, options) {
   const explain = asked.text.length <= EXPLAINED_CHARACTERS || Array.from(asked.text).length <= EXPLAINED_CHARACTERS;
   const predict = async (selection) => {
     const { predictions } = await call("predict", { ...options, body: { ...asked, explain, ...selection } });
-    const [{ labels, scores, names, explanations }] = predictions;
-    return labels.map((label, at) => ({ label, name: names?.[at] ?? label, score: scores[at], reason: explanations?.[at] }));
+    const [{ labels, scores, names, notations, explanations }] = predictions;
+    return labels.map((label, at) => ({
+      label,
+      name: names?.[at] ?? label,
+      notation: notations?.[at],
+      score: scores[at],
+      reason: explanations?.[at],
+    }));
   };
   const [set, ranking] = await Promise.all([predict({}), predict(RANKING)]);
   const rows = [...new Map([...ranking, ...set].map((row) => [row.label, row])).values()];

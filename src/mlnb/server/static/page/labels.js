@@ -85,7 +85,7 @@ function pick(label) {
   elements.get(label)?.scrollIntoView({ block: "nearest" });
 }
 
-function fill({ label, name, score, isNew }, isKept, isPassed) {
+function fill({ label, name, notation, score, isNew }, isKept, isPassed) {
   const element = elements.get(label);
   const part = (selector) => element.querySelector(selector);
   const [box, button] = element.querySelectorAll("input, button");
@@ -93,7 +93,7 @@ function fill({ label, name, score, isNew }, isKept, isPassed) {
   element.classList.toggle("rejected", isPassed && !isKept);
   element.classList.toggle("picked", label === state.picked);
   setName(part(".name"), name);
-  setName(part(".id"), name === label ? "" : label);
+  setName(part(".id"), notation || (name === label ? "" : label));
   setText(part(".unseen"), isKept ? "" : " (left out)");
   setText(part(".change"), isKept === isPassed ? "" : isPassed ? "rejected" : isNew ? "new" : "added");
   setText(part(".score"), score === undefined ? "" : spelled(score));
