@@ -141,7 +141,7 @@ BAD_LABELS = [
     ("a.tsv", TSV, b"x\ta b c d", "--max-document-labels"),
     ("a.csv", CSV, b"x,\"['a', 'b', ...]\"", "shortened list"),
     ("a.jsonl", JSONL, b'{"text": "x", "labels": [["a"]]}', "expected a label"),
-    ("a.jsonl", JSONL, b'{"text": "x", "labels": [{"name": "a"}]}', "expected a label"),
+    ("a.jsonl", JSONL, b'{"text": "x", "labels": [{"colour": "a"}]}', "expected a label"),
 ]
 LIMITS = {"max_document_bytes": 1000, "max_document_labels": 3}
 
@@ -298,7 +298,7 @@ def test_only_the_text_can_be_kept_where_there_are_no_columns(corpus):
         ("a.xls", b"\xd0\xcf\x11\xe0", "save it as xlsx"),
         ("a.xlsx", b"PK\x03\x04", "truncated or damaged"),
         ("a.parquet", b"PAR1\x15\x00", "truncated or damaged"),
-        ("a.csv", "text,Text,tags\na,b,c", "more than one column is named 'text'"),
+        ("a.csv", "id,id,text,tags\n1,2,b,c", "more than one column is named 'id'"),
         ("a.tsv", "oak\ta\n".encode("utf-16")[:-1], "line 1: not valid utf-16"),
     ],
 )

@@ -31,5 +31,6 @@ FORMATS = {
     "libmultilabel": Format("tabbed.read_libmultilabel", splittable=True),
     "sparse": Format("sparse.read_sparse", ("svm", "libsvm"), splittable=True),
     "arff": Format("arff.read_arff", ("arff",)),
+    "document": Format("folder.read_document"),
     "folder": Format("folder.read_folder"),
 }

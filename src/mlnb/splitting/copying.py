@@ -25,6 +25,7 @@ from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.streams import InputStream
 from mlnb.formats.opening.urls import arff_label_file
 from mlnb.formats.readers import xlsx
+from mlnb.formats.readers.folder import list_documents
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.files import atomic_write
 from mlnb.splitting.sampling import DROPPED, HEADER, Assignment
@@ -125,17 +126,20 @@ def copy_xlsx(
 
 def copy_folder(folder: str, parsed: Iterable[ParsedRows], assignment: Assignment, paths: list[str]) -> None:
     """Copy each document's files: those that share its name. `paths` must not exist yet."""
-    files_of = defaultdict(list)
-    for path in filter(Path.is_file, Path(folder).iterdir()):
-        files_of[os.fsencode(path.stem).decode(errors="replace")].append(path)
+    files_of: dict[str, list[str]] = defaultdict(list)
+    documents, others = list_documents(folder, wants_labels=True)
+    for name in others:
+        files_of[os.path.splitext(name)[0]] += [] if name.endswith("/") else [name]
     with tempfile.TemporaryDirectory(dir=Path(paths[0]).parent, prefix=".") as scratch:
         parts = [Path(scratch, Path(path).name) for path in paths]
         for part in parts:
             part.mkdir()
         for rows in parsed:
-            for name, split in zip(rows.documents.row_ids(), assignment.splits_of(rows.places), strict=True):
-                for path in files_of[name] if split != DROPPED else ():
-                    shutil.copyfile(path, parts[split] / path.name)
+            for place, split in zip(rows.places, assignment.splits_of(rows.places), strict=True):
+                stem, *own = documents[place - 1]
+                for name in filter(None, [*own, *files_of[stem]]) if split != DROPPED else ():
+                    (parts[split] / name).parent.mkdir(exist_ok=True)
+                    shutil.copyfile(Path(folder, name), parts[split] / name)
         for part, target in zip(parts, paths, strict=True):
             part.rename(target)
 

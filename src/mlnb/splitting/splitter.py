@@ -145,6 +145,10 @@ def _checked_rows(context: ReadContext, parsed: Iterable[ParsedRows]) -> Iterato
             yield rows
 
     for _ in validate_rows(context, passing(), 1):
+        if context.regrouped:
+            raise context.file_error(
+                "split cannot divide this layout; save it as one file with a row a document"
+            )
         yield from waiting
         waiting.clear()
 

@@ -10,7 +10,7 @@ from mlnb.formats.opening.naming import format_by_name
 from mlnb.formats.opening.streams import HEAD_BYTES, InputStream
 from mlnb.formats.readers.delimited import DELIMITERS, find_layout, has_header, sample_lines
 from mlnb.formats.registry import FORMATS
-from mlnb.formats.tables.columns import by_number, named_columns
+from mlnb.formats.tables.columns import by_number, named_columns, names_columns
 from mlnb.formats.tables.rows import ReadContext
 
 # Files with these formats' suffixes often hold another format, so their content is looked at first.
@@ -22,6 +22,7 @@ _REFUSED = {
     b"ARROW1": "an Arrow file; save it as Parquet",
 }
 _ARFF_START = re.compile(rb"(?:\s++|%.*+)*+@relation\s", re.IGNORECASE)
+_XML_START = re.compile(rb"\s*<(\?xml\s|[\w:.-]+\s[^<>]*\bxmlns\b)")
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 _SPARSE_LINE = re.compile(r"(?:[\d,.+ \t-]*[ \t])?\d+:\S+(?:[ \t]+[^\s:]+:\S*)*+\s*(?:#.*)?", re.ASCII)
 _SPARSE_FILLER = re.compile(r"#.*|[\d, ]*|(?i:(id,\s*)?data)\s*", re.ASCII)
@@ -55,6 +56,12 @@ def text_format(sample: bytes, context: ReadContext) -> str:
     if len(_CONTROL.findall(head)) > max(len(head) // 50, 3) or head[4:9] == b"\0\0\0\0{":
         raise DataError(f"{context.name}: this is not a text file; if it is, give --format and --encoding")
     named, lines = format_by_name(context.name), sample_lines(sample)
+    is_named_xml = re.search(r"xml(\.\w{2,4})?$", context.name.lower()) and head.lstrip().startswith(b"<")
+    if is_named_xml or (_XML_START.match(head) and named != "tsv"):
+        raise context.file_error(
+            f"this is {'MARCXML' if b'MARC21' in head else 'XML'}, which is not read; "
+            "convert its records to CSV or JSON Lines"
+        )
     if named and named not in _UNRELIABLE_SUFFIXES and not FORMATS[named].magic:
         return named
     return (
@@ -100,6 +107,7 @@ def _format_without_header(sample: bytes, lines: list[str], named: str | None, c
     if named == "tsv" or not filled or mostly_tabbed or (tabbed and context.wants_labels):
         if not has_header(lines, context.corpus):
             _check_column_order(filled, context)
+            _check_first_cells(filled, context)
         return "tsv"
     if named_columns(context.corpus):
         return "csv"
@@ -128,6 +136,30 @@ def _is_sparse(lines: list[str]) -> bool:
     rows = [line for line in lines if line.strip() and not _SPARSE_FILLER.fullmatch(line)]
     matches = [bool(_SPARSE_LINE.fullmatch(line)) for line in rows]
     return bool(matches) and 2 * sum(matches) >= len(matches) + (not matches[0])
+
+
+def _check_first_cells(lines: list[str], context: ReadContext) -> None:
+    """Raises if text<TAB>labels seems to have a header with unusual names, or ids in place of texts."""
+    pairs = [cells for line in lines if len(cells := line.strip().split("\t")) == 2]
+    if not pairs:
+        return
+    (text, labels), rest = pairs[0], pairs[1:]
+    texts = [cells[0].strip() for cells in pairs]
+    are_ids = all(re.fullmatch(r"\S*[0-9]\S*", cell, re.ASCII) and cell.isascii() for cell in texts)
+    distinct = len(set(texts)) == len(pairs) and len({cells[1] for cells in pairs}) > 0.7 * len(pairs)
+    if rest and are_ids and distinct:
+        raise context.file_error(
+            "the first column seems to hold ids. Give --id-column 1 --text-column 2 if it does, or "
+            "--format tsv if it holds the text"
+        )
+    recurs = any(labels.strip() in cells[1] for cells in rest)
+    are_words = all(re.fullmatch(r'"?[^\W\d]+"?', cell.strip()) for cell in pairs[0])
+    stands_out = are_words and len(rest) > 1 and all(" " in cell for cell in texts[1:])
+    if rest and not recurs and (stands_out or names_columns(pairs[0])):
+        raise context.file_error(
+            f"the first row seems to be a header. If it is, give --text-column {quoted(text)} "
+            f"--label-column {quoted(labels)}; if it is a document, --format tsv"
+        )
 
 
 def _check_column_order(lines: list[str], context: ReadContext) -> None:

@@ -50,7 +50,7 @@ def _batches(inputs: list[tuple[Corpus, str]], purpose: Purpose, threads: int) -
 def parse_file(path: str, context: ReadContext) -> Iterator[ParsedRows]:
     corpus = context.corpus
     if corpus.format == "folder" or os.path.isdir(local_path(path)):
-        if corpus.format not in (None, "folder"):
+        if corpus.format not in (None, "folder", "document"):
             raise DataError(f"{path}: this is a folder, not a {corpus.format} file")
         if is_url(path):
             raise DataError(f"{context.name}: a folder cannot be read from a URL; name its files")
@@ -58,6 +58,10 @@ def parse_file(path: str, context: ReadContext) -> Iterator[ParsedRows]:
         yield from _run_reader(FORMATS["folder"], local_path(path), context)
         return
     with open_input(path, corpus.live) as stream:
+        if corpus.format == "document" and (binary := detection.binary_format(stream)):
+            raise context.file_error(
+                f"this is not plain text, but {binary} or the like; extract its text first"
+            )
         format = corpus.format or detection.binary_format(stream)
         if format and FORMATS[format].magic:
             context.detected.append(format)

@@ -49,7 +49,7 @@ def table_batches(table: Any, purpose: Purpose) -> Iterator[Documents]:
         raise DataError(f"{error}. In Python, pass the column of texts and the labels themselves") from None
     reader = TableReader(columns, context)
     cells = {position: column(position) for position in columns.needed}
-    count = len(cells[columns.text[0]])
+    count = len(cells[columns.needed[0]])
 
     def parse(first: int) -> Any:
         places = np.arange(first, min(first + _TABLE_ROWS, count)) + 1

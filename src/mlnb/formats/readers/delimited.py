@@ -27,6 +27,7 @@ from mlnb.formats.tables.columns import (
     find_header,
     known_names,
     named_columns,
+    names_columns,
 )
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader, as_array
@@ -82,8 +83,12 @@ def read_delimited(text: TextStream, context: ReadContext, delimiters: str = ",;
         # The first row may go on after a quoted line break.
         names = max(names, first_record(lines[top:], delimiter), key=len)
     if by_number(context.corpus):
-        names = [str(number) for number in range(1, len(names) + 1)]
-        context.detected.append("no header")
+        above = [loose_cells(line, delimiter) for line in lines]
+        header = find_header(above, Corpus(()), min_names=2) or top
+        has_names = header < len(above) and names_columns(above[header])
+        width = len(above[header] if has_names else names)
+        names, top = [str(number + 1) for number in range(width)], header + 1 if has_names else top
+        context.detected.append(f"header on line {top}" if has_names else "no header")
     else:
         if top in first.faults:
             raise context.error(top + 1, first.faults[top])
@@ -120,7 +125,7 @@ class _DelimitedParser:
         self._context = context
         self._reader = reader
         self._delimiter = delimiter
-        self._names = reader.columns.names
+        self._names = list(reader.columns.header)
         # Spreadsheets pad the header too.
         self._width = max([*reader.columns.needed, *(i for i, name in enumerate(self._names) if name)]) + 1
         self._padding = b" \t\r" + delimiter.encode() + (b'"' if self._width > 1 else b"")
@@ -151,7 +156,7 @@ class _DelimitedParser:
             if index < records.used:
                 faults[int(np.searchsorted(starts, index, "right")) - 1] = cause
         # Empty rows, and the header again where files were joined, are told by their first text cell.
-        position = self._reader.columns.text[0]
+        position = self._reader.columns.source(self._reader.columns.text[0])
         cells = records.table[position]
         blank = np.zeros(len(starts), np.bool_)
         suspects = pc.or_(pc.equal(cells, text_scalar(self._names[position])), pc.ascii_is_space(cells))

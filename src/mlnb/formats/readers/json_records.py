@@ -10,6 +10,7 @@ import numpy as np
 
 from mlnb.escaping import quoted
 from mlnb.formats.opening.blocks import TextStream, too_long
+from mlnb.formats.tables.nested import Number
 from mlnb.formats.tables.rows import ReadContext
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
@@ -36,8 +37,8 @@ def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 # Numbers stay as they were typed: the label 1.0 is not the label 1.
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_without_duplicate_keys,
-    parse_int=str,
-    parse_float=str,
+    parse_int=Number,
+    parse_float=Number,
     parse_constant=lambda _: None,
     strict=False,
 )

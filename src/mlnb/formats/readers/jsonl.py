@@ -3,7 +3,6 @@
 Arrow reads a block whose lines all have the shape of its first. Any other block goes to Python's parser.
 """
 
-import functools
 import itertools
 import json
 import re
@@ -18,33 +17,47 @@ import pyarrow.json
 from mlnb.documents import Documents, Strings
 from mlnb.escaping import quoted
 from mlnb.formats.arrow import TEXT, Column, column_of, strings_of
-from mlnb.formats.opening.blocks import BLOCK_BYTES, LineBlock, TextStream, in_groups
+from mlnb.formats.opening.blocks import BLOCK_BYTES, Item, LineBlock, TextStream, in_groups
+from mlnb.formats.readers.json_layouts import documents_in
 from mlnb.formats.readers.json_records import Record, RecordStream, parse_line
 from mlnb.formats.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, column_key, listing
+from mlnb.formats.tables.fields import plain_key, text_in
 from mlnb.formats.tables.label_cells import CellSplitter, merged
+from mlnb.formats.tables.nested import labels_in, scalar_text
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.formats.tables.table_reader import TableReader, as_array
 from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.types import Longs
 
 NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _SAMPLE_RECORDS = 200
-_plain_key = functools.lru_cache(1024)(column_key)
 
 
 def read_jsonl(text: TextStream, reading: ReadContext) -> Iterator[ParsedRows]:
     reader = _Reader(reading)
     if NOT_ONE_A_LINE.match(text.sample):
         reading.splittable = False
-        for records in in_groups(RecordStream(text, reading), lambda record: record.size):
+        alone, stream = _is_alone(iter(RecordStream(text, reading)))
+        alone &= not text.sample.lstrip().startswith(b"[")
+        documents = (each for record in stream for each in documents_in(record, reading, alone))
+        for records in in_groups(documents, lambda record: record.size):
             reader.detect_columns(records)
             yield reader.from_records(records)
         return
-    for block in text.blocks():
+    alone, blocks = False, text.blocks()
+    if not reading.live and reading.span is None and b"\n" not in text.sample.strip():
+        alone, blocks = _is_alone(block for block in blocks if not block.blank().all())
+    for block in blocks:
         block.faults.update(_lines_over_label_limit(block, reading))
-        reader.detect_columns(reader.records(block))
-        yield reader.from_arrow(block) or reader.from_records(list(reader.records(block)))
+        alone = alone and np.count_nonzero(~block.blank()).item() == 1
+        reader.detect_columns(reader.records(block, alone))
+        yield reader.from_arrow(block) or reader.from_records(list(reader.records(block, alone)))
+
+
+def _is_alone(items: Iterator[Item]) -> tuple[bool, Iterator[Item]]:
+    """Whether there is just one item, and all the items."""
+    first = list(itertools.islice(items, 2))
+    return len(first) == 1, itertools.chain(first, items)
 
 
 def _lines_over_label_limit(block: LineBlock, reading: ReadContext) -> dict[int, str]:
@@ -64,13 +77,18 @@ class _Reader:
         self._reading = reading
         self._table: TableReader | None = None
         self._strings = CellSplitter(reading)
+        # Columns that are passed on as they were parsed, for `FieldReader`.
+        self._sources: set[int] = set()
+        self._keys: dict[int, str] = {}
 
-    def records(self, block: LineBlock) -> Iterator[Record]:
+    def records(self, block: LineBlock, alone: bool) -> Iterator[Record]:
         for row in np.flatnonzero(~block.blank()).tolist():
             if row in block.faults:
                 yield Record(block.first_line + row, 0, {}, block.faults[row])
             else:
-                yield parse_line(block.first_line + row, block.line(row), self._reading.corpus.max_json_depth)
+                depth = self._reading.corpus.max_json_depth
+                record = parse_line(block.first_line + row, block.line(row), depth)
+                yield from documents_in(record, self._reading, alone)
 
     def detect_columns(self, records: Iterable[Record]) -> None:
         """Choose the columns from the first records' keys. Default text and id keys may first occur later."""
@@ -79,6 +97,7 @@ class _Reader:
         corpus = self._reading.corpus
         keys: dict[str, str] = {}
         label_keys = set(map(column_key, corpus.label_column or LABEL_NAMES))
+        label_keys |= {key.partition(".")[0] for key in label_keys}
         for count, record in enumerate(records):
             if record.fault and not corpus.skip_bad_rows:
                 raise self._reading.error(record.line, record.fault)
@@ -91,7 +110,13 @@ class _Reader:
             self._reading.detected.append(choose_columns(list(keys.values()), self._reading).describe())
             later = [*TEXT_NAMES, *(ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ())]
             names = [*keys.values(), *(name for name in later if name not in keys)]
-            self._table = TableReader(choose_columns(names, self._reading), self._reading)
+            columns = choose_columns(names, self._reading)
+            self._table = TableReader(columns, self._reading)
+            self._keys = {column: column_key(columns.names[column]) for column in columns.needed}
+            self._sources = {*map(columns.source, columns.fields), *columns.verdicts} - {
+                *columns.kept.values()
+            }
+            self._sources |= {*columns.statuses, *columns.statuses.values()}
 
     def from_arrow(self, block: LineBlock) -> ParsedRows | None:
         """Parse with Arrow. None if the block has a fault, or if Python's parser might read it otherwise."""
@@ -103,6 +128,9 @@ class _Reader:
         if (block.array[block.ends[filled] - 1] != ord("}")).any():
             return None
         columns = self._table.columns
+        has_metadata = not self._reading.corpus.text_column and b'"metadata"' in block.data
+        if columns.fields or columns.statuses or has_metadata or self._reading.regrouped:
+            return None
         try:
             first = json.loads(block.line(filled[0]))
             names = {column: columns.names[column] for column in columns.needed}
@@ -148,6 +176,9 @@ class _Reader:
             return ParsedRows(Documents.unlabelled(Strings.blank(len(records))), places, causes)
         columns = self._table.columns
         values: dict[int, list[Any]] = {column: [] for column in columns.needed}
+        if overlap := self._sources & {*columns.used} - {*columns.statuses}:
+            name = quoted(columns.names[min(overlap)])
+            raise self._reading.file_error(f"{name} cannot be used both whole and by its fields")
         for row, record in enumerate(records):
             try:
                 cells = {} if record.fault else self._cells(record)
@@ -161,10 +192,9 @@ class _Reader:
     def _cells(self, record: Record) -> dict[int, Any]:
         assert self._table is not None
         columns = self._table.columns
-        fields = {_plain_key(key): value for key, value in record.fields.items()}
-        keys = {column: _plain_key(columns.names[column]) for column in columns.needed}
-        cells = {column: fields[key] for column, key in keys.items() if key in fields}
-        if cells.keys().isdisjoint(columns.text):
+        fields = {plain_key(key): value for key, value in record.fields.items()}
+        cells = {column: fields[key] for column, key in self._keys.items() if key in fields}
+        if cells.keys().isdisjoint(map(columns.source, columns.text)):
             raise ValueError(f"the object has no text; its keys are {listing(list(record.fields))}")
         if (
             columns.labels
@@ -174,18 +204,22 @@ class _Reader:
             for key in fields.keys() & set(LABEL_NAMES):
                 raise ValueError(f"the labels are under {quoted(key)}, unlike those of earlier rows")
         for column, value in cells.items():
-            if column in columns.labels:
-                cells[column] = _labels(value)
-            elif column in columns.text and isinstance(value, list):
-                cells[column] = " ".join(_scalar(part, "text") for part in value)
-            elif column in columns.text or not isinstance(value, list | dict):
-                cells[column] = _scalar(value, "text")
+            if column in self._sources:
+                continue
+            if not isinstance(value, list | dict):
+                cells[column] = scalar_text(value, "text")
+            elif column in columns.labels:
+                cells[column] = labels_in(value)
+            elif column in columns.text:
+                cells[column] = text_in(value)
             else:
-                cells[column] = _scalar(json.dumps(value, ensure_ascii=False), "text")
+                cells[column] = scalar_text(json.dumps(value, ensure_ascii=False), "text")
         return cells
 
     def _column(self, column: int, values: list[Any], places: Longs, faults: dict[int, str]) -> Column:
         assert self._table is not None
+        if column in self._sources:
+            return values
         has_lists = any(isinstance(value, list) for value in values)
         if column not in self._table.columns.labels or (self._strings_are_cells() and not has_lists):
             return Strings.of(values).to_arrow()
@@ -214,21 +248,3 @@ def _has_nulls(column: Column) -> bool:
     if pa.types.is_list(column.type) and pa.types.is_struct(column.type.value_type):
         return bool(column.null_count or pc.struct_field(column.values, "uri").null_count)
     return bool(column.null_count) or pa.types.is_struct(column.type)
-
-
-def _scalar(value: Any, role: str) -> str:
-    if isinstance(value, list | dict):
-        raise ValueError(f"expected {role}, found {quoted(json.dumps(value))}")
-    if not isinstance(value, str):
-        return "" if value is None else json.dumps(value)
-    if not value.isascii() and _SURROGATE.search(value):
-        raise ValueError("a string holds half of a surrogate pair, which is not valid Unicode")
-    return value
-
-
-def _labels(value: Any) -> str | list[str]:
-    if not isinstance(value, list):
-        return _scalar(value, "labels")
-    return [
-        _scalar((item.get("uri") or item) if isinstance(item, dict) else item, "a label") for item in value
-    ]

@@ -1,5 +1,6 @@
 """Formats without a header or quoting: `lines`, `tsv` and `libmultilabel`."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,6 +8,7 @@ import pyarrow.compute as pc
 
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
+from mlnb.escaping import quoted
 from mlnb.formats.arrow import bools_of, cut, replaced, strings_of, take
 from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.readers.delimited import has_header, read_delimited, sample_lines
@@ -14,14 +16,43 @@ from mlnb.formats.tables.columns import without_columns
 from mlnb.formats.tables.label_cells import CellSplitter
 from mlnb.formats.tables.labels import no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
+from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Longs
 
 
 def read_lines(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
+    if not context.corpus.format and _is_prose(sample_lines(text.sample.rstrip())):
+        context.detected.append("each line is a text; if the file is one text, give --format document")
     for block in text.blocks():
         if context.wants_labels:
             raise DataError(f"{context.name}: the lines format has no labels; it serves only for prediction")
         yield ParsedRows(Documents.unlabelled(block.lines()), block.line_numbers(), block.faults)
+
+
+def _is_prose(lines: list[str]) -> bool:
+    """Whether lines look like one text: in paragraphs, or with sentences that run on into the next line."""
+    filled = [line.strip() for line in lines if line.strip()]
+    if len(filled) < 3 or not any(re.search(r"\w[.。]( |$)", line) for line in filled):
+        return False
+    widest = sorted(map(len, filled))[len(filled) * 9 // 10]
+    wrapped = sum(len(line) > 0.7 * widest and line[-1] not in ".?!。" for line in filled)
+    return 20 * (len(lines) - len(filled)) > len(lines) or (widest > 40 and 2 * wrapped > len(filled))
+
+
+def _title_lines(lines: list[str], context: ReadContext) -> int:
+    """How many lines at the top are a title: only they lack labels, and an empty row follows them."""
+    labelled = ["\t" in line.rstrip() for line in lines]
+    first = labelled.index(True) if any(labelled) else 0
+    rest = [has for has, line in zip(labelled[first:-1], lines[first:], strict=False) if line.strip()]
+    title = next((line.strip() for line in lines[:first] if line.strip()), None)
+    if title is None or first > 5 or not all(rest):
+        return 0
+    if not lines[first - 1].strip():
+        context.detected.append(f"the title {quoted(title)} is skipped")
+        return first
+    if len(rest) >= 5 and not (context.span and context.span.start):
+        log.warning("%s: %s is read as a document; if it is a title, remove it", context.name, quoted(title))
+    return 0
 
 
 def read_tsv(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
@@ -32,9 +63,10 @@ def read_tsv(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
 
 def _read_text_and_labels(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     split = CellSplitter(context)
+    title = _title_lines(sample_lines(text.sample), context)
     for block in text.blocks():
         (texts, cells), tabs = _cells(block, 2)
-        blank = block.blank()
+        blank = block.blank() | (block.line_numbers() <= title)
         faults = dict.fromkeys(
             np.flatnonzero(tabs > 1).tolist(), "more than one tab; expected text<TAB>labels"
         )

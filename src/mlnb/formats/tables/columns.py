@@ -1,8 +1,9 @@
 """Which of a table's named columns hold the text, the labels and the id."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from mlnb.documents import Strings
 from mlnb.errors import DataError
@@ -21,13 +22,17 @@ _CONTINUED_TEXT = re.compile(CONTINUED_TEXT + "[0-9]+")
 PLURAL_LABEL_NAMES = ("labels", "tags", "subject_uris", "subjects", "categories")
 LABEL_NAMES = (*PLURAL_LABEL_NAMES, "label", "tag", "category")
 ID_NAMES = ("id", "document_id")
+# A column whose name ends in one of these words probably holds text.
+_TEXT_WORDS = {*TEXT_NAMES, "subject", "summary", "headline", "overview", "message", "sentence", "question"}
+_TEXT_WORDS |= {"comment", "review", "query", "utterance", "synopsis", "excerpt", "subtitle", "details"}
+_LABEL_WORDS = {*LABEL_NAMES, "class", "classes", "topic", "topics", "intent", "keywords", "genres"}
 HEADER_ROWS = 30
 _LONGEST_NAME = 300
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in the header. `kept` is keyed by the names as the user gave them."""
+    """Positions in `names`: the header, then the dotted fields. `kept` is keyed by the names as given."""
 
     names: Sequence[str]
     text: list[int]
@@ -35,8 +40,34 @@ class Columns:
     id: int | None
     kept: dict[str, int]
 
+    # A dotted field's column, and the path within its cells.
+    fields: dict[int, tuple[int, str]] = field(default_factory=dict)
+    # Columns that may say that a row's annotation was rejected.
+    verdicts: list[int] = field(default_factory=list)
+    # For a label column with an entry for each annotator, the column with each entry's status.
+    statuses: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def header(self) -> Sequence[str]:
+        return self.names[: len(self.names) - len(self.fields)]
+
     @property
     def needed(self) -> list[int]:
+        """The columns that a reader must supply."""
+        return sorted({*map(self.source, self.used), *self.verdicts, *self.statuses.values()})
+
+    @property
+    def repeated(self) -> set[int]:
+        """The label columns that share their name with another."""
+        names = [_unnumbered(self.names[column]) for column in self.labels]
+        counts = Counter(name for name in names if name in self.names)
+        return {column for column, name in zip(self.labels, names, strict=True) if counts[name] > 1}
+
+    def source(self, column: int) -> int:
+        return self.fields.get(column, (column, ""))[0]
+
+    @property
+    def used(self) -> list[int]:
         return sorted(
             {*self.text, *self.labels, *self.kept.values(), *([] if self.id is None else [self.id])}
         )
@@ -44,7 +75,7 @@ class Columns:
     def describe(self) -> str:
         roles = {"text": self.text, "labels": self.labels, "ids": [] if self.id is None else [self.id]}
         return "; ".join(
-            f"{role} from {listing([self.names[column] for column in columns])}"
+            f"{role} from {listing(list(dict.fromkeys(self.names[column] for column in columns)))}"
             for role, columns in roles.items()
             if columns
         )
@@ -74,9 +105,26 @@ def known_names(cells: Sequence[str], corpus: Corpus) -> int:
     """How many of a row's cells are usual or given column names. A given one counts double."""
     names = {column_key(cell) for cell in cells if len(cell) < _LONGEST_NAME}
     given = set(map(column_key, named_columns(corpus)))
+    given |= {name.partition(".")[0] for name in given}
     return (
         len(names & {*TEXT_NAMES, *LABEL_NAMES} - given) + len(names & {*ID_NAMES}) + 2 * len(names & given)
     )
+
+
+def _unnumbered(name: str) -> str:
+    """pandas numbers the columns that repeat a name: Labels, Labels.1 and so on."""
+    return re.sub(r"\.[0-9]+$", "", name)
+
+
+def _last_word(name: str) -> str:
+    return re.split(r"[_.]", column_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)))[-1]
+
+
+def names_columns(cells: Sequence[str]) -> bool:
+    """Whether a row is all short names, of which two are like those of texts, labels or ids."""
+    if any(len(cell) > 60 or len(cell.split()) > 5 for cell in cells):
+        return False
+    return sum(_last_word(cell) in {*_TEXT_WORDS, *_LABEL_WORDS, *ID_NAMES} for cell in cells) > 1
 
 
 def find_header(rows: Sequence[Sequence[str]], corpus: Corpus, min_names: int = 1) -> int | None:
@@ -106,36 +154,62 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     def failure(cause: str) -> DataError:
         return DataError(f"{context.name}: {cause}; the columns are {listing(names)}")
 
-    def find(name: str) -> int:
-        found = places.get(column_key(name), [])
-        found = [column for column in found if names[column] == name] or found
-        if len(found) != 1:
-            raise failure(f"{'more than one column' if found else 'no column'} is named {quoted(name)}")
-        return found[0]
+    fields: dict[int, tuple[int, str]] = {}
+    dotted: list[str] = []
 
-    def usual(choices: Sequence[str]) -> list[int]:
-        if repeated := [name for name in choices if len(places.get(name, ())) > 1]:
-            raise failure(f"more than one column is named {quoted(repeated[0])}")
-        return [places[name][0] for name in choices if name in places]
+    def find_all(name: str) -> list[int]:
+        key = column_key(name)
+        if found := places.get(key):
+            return [column for column in found if names[column] == name] or found
+        starts = [start for start in places if key.startswith(f"{start}.") and key != f"{start}."]
+        if not starts:
+            raise failure(f"no column is named {quoted(name)}")
+        start = max(starts, key=len)
+        fields[len(names) + len(dotted)] = places[start][0], key[len(start) + 1 :]
+        dotted.append(name)
+        return [len(names) + len(dotted) - 1]
+
+    def find(name: str) -> int:
+        first, *others = find_all(name)
+        if others:
+            raise failure(f"more than one column is named {quoted(name)}")
+        return first
+
+    def usual(choices: Sequence[str]) -> list[str]:
+        return [name for name in choices if name in places and name not in claimed]
 
     claimed = set(map(column_key, named_columns(corpus)))
     text_names = [*TEXT_NAMES, *filter(_CONTINUED_TEXT.fullmatch, places)]
-    text = list(map(find, corpus.text_column)) or usual([name for name in text_names if name not in claimed])
+    text = [column for name in corpus.text_column for column in find_all(name)]
+    text = text or [column for name in usual(text_names) for column in places[name]]
     if not text:
         raise failure("no text column was found: name it with --text-column")
-    labels = []
+    labels: list[int] = []
+    verdicts: list[int] = []
+    statuses: dict[int, int] = {}
     if context.wants_labels:
-        labels = list(map(find, corpus.label_column))
-        labels = labels or usual([name for name in LABEL_NAMES if name not in claimed])
+        labels = [column for name in corpus.label_column for column in find_all(name)]
+        labels = labels or [column for name in usual(LABEL_NAMES) for column in places[name]]
         if not labels:
             raise failure("no label column was found: name it with --label-column")
-        if len(labels) > 1 and not corpus.label_column:
+        if len(usual(LABEL_NAMES)) > 1 and not corpus.label_column:
             candidates = listing([names[column] for column in labels])
             raise failure(f"any of {candidates} may hold the labels: choose with --label-column")
-    ids = [find(corpus.id_column)] if corpus.id_column else usual(ID_NAMES)
-    return Columns(
-        names, text, labels, ids[0] if ids else None, {name: find(name) for name in corpus.keep_column}
-    )
+        keys = {column: column_key([*names, *dotted][column]) for column in labels}
+        numbered = (key for key in places if _unnumbered(key) in keys.values())
+        labels += [places[key][0] for key in numbered if key not in keys.values()]
+        statuses = {at: places[f"{key}.status"][0] for at, key in keys.items() if f"{key}.status" in places}
+        # Beside other labels, a status is that of the ticket or the article.
+        is_annotation = any(re.search("annotation|responses", key) for key in keys.values())
+        verdicts = [places[key][0] for key in usual(["answer", "was_cancelled", *["status"] * is_annotation])]
+    id_names = [corpus.id_column] if corpus.id_column else [name for name in ID_NAMES if name in places]
+    id = find(id_names[0]) if id_names else None
+    kept = {name: find(name) for name in corpus.keep_column}
+    columns = Columns([*names, *dotted], text, labels, id, kept, fields, verdicts, statuses)
+    if not corpus.text_column and context.wants_labels:
+        unused = (name for column, name in enumerate(names) if column not in (*text, *labels, id))
+        context.unused_text = [name for name in unused if _last_word(name) in _TEXT_WORDS]
+    return columns
 
 
 def without_columns(parsed: Iterator[ParsedRows], context: ReadContext) -> Iterator[ParsedRows]:

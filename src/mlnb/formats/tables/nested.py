@@ -42,15 +42,23 @@ def _labels_of_item(item: Any) -> list[str]:
         return []
     if not item.keys() <= _DESCRIBING_KEYS and all(map(_is_weight, item.values())):
         return [scalar_text(key, "a label") for key, weight in item.items() if float(weight or 0) >= 0.5]
+    if _is_denied(item.get("value")):
+        return []
     for key in _NAMING_KEYS:
         if item.get(key) not in (None, ""):
             return labels_in(item[key])
     [first, *others] = item.values()
     if isinstance(first, list) and not others:
-        return labels_in(list(_flattened(first)))
+        return labels_in(list(flattened(first)))
     raise ValueError(
         f"expected a label, found {_shown(item)}; add the key that holds it to --label-column, after a dot"
     )
+
+
+def _is_denied(value: Any) -> bool:
+    """Whether the `value` beside a label says no. A whole number there is as likely its code."""
+    is_fraction = isinstance(value, float) or (isinstance(value, Number) and "." in value)
+    return value is False or (is_fraction and float(value) < 0.5)
 
 
 def _is_weight(value: Any) -> bool:
@@ -72,10 +80,10 @@ def scalar_text(value: Any, role: str) -> str:
         return str(value)
 
 
-def _flattened(values: Sequence[Any]) -> Iterator[Any]:
+def flattened(values: Sequence[Any]) -> Iterator[Any]:
     for value in values:
         if isinstance(value, list | tuple):
-            yield from _flattened(value)
+            yield from flattened(value)
         else:
             yield value
 

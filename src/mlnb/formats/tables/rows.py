@@ -9,10 +9,12 @@ import numpy as np
 
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError
+from mlnb.escaping import quoted
 from mlnb.formats.arrow import replaced, take
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.opening.blocks import Span, too_long
 from mlnb.formats.tables.label_check import LabelCheck, Origin
+from mlnb.formats.tables.repeats import merge_repeats
 from mlnb.runtime.arrays import offsets_of, select_rows
 from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Bools, Longs
@@ -28,13 +30,15 @@ def too_many_labels(limit: int) -> str:
 class ParsedRows:
     """A reader's output. Bad rows are included, with any content; `faults` maps them to their messages.
 
-    `places` holds the line on which each row starts. A `blank` row is no document at all.
+    `places` holds the line on which each row starts. A `blank` row is no document at all. A `rejected`
+    one keeps its number, but is not learnt or scored.
     """
 
     documents: Documents
     places: Longs
     faults: dict[int, str] = field(default_factory=dict)
     blank: Bools | None = None
+    rejected: Bools | None = None
 
 
 @dataclass
@@ -49,6 +53,11 @@ class ReadContext:
     detected: list[str] = field(default_factory=list)
     rows: int = 0
     skipped: int = 0
+    rejected: int = 0
+    merged: int = 0
+    unused_text: list[str] = field(default_factory=list)
+    # Whether the documents are not the input's own records, so that `split` cannot copy them.
+    regrouped: bool = False
     declared_rows: int | None = None
     live: bool = False
     # For files/fragments.py. A reader must call `note_choice` for each choice that later rows depend on, and
@@ -70,6 +79,9 @@ class ReadContext:
         """Tells the check on labels that they come from text that --label-separator would split."""
         given = self.corpus.label_separator is not None
         self.origin = self.origin._replace(cells=True, separator=separator, separator_given=given)
+
+    def file_error(self, cause: str) -> DataError:
+        return DataError(f"{self.name}: {cause}")
 
     def error(self, place: int, cause: str) -> DataError:
         return DataError(f"{self.name}, {self.unit} {place}: {cause}")
@@ -94,18 +106,32 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
         if context.detected:
             log.info("%s: %s", context.name, "; ".join(context.detected))
             context.detected.clear()
+        if context.unused_text and not (context.span and context.span.start):
+            log.warning(
+                "%s: the text leaves out %s; to choose its columns, give --text-column for each",
+                context.name,
+                ", ".join(map(quoted, context.unused_text[:12])),
+            )
+            context.unused_text = []
         documents = replace(rows.documents, first_row=first_row, source=context.name, live=context.live)
         bad = np.zeros(len(documents), np.bool_)
         bad[list(faults)] = True
+        rejected = np.zeros_like(bad) if rows.rejected is None else rows.rejected & ~bad
         if rows.blank is not None and rows.blank.any():
             present = np.flatnonzero(bad | ~rows.blank)
-            documents, bad = _select(documents, present), bad[present]
+            documents, bad, rejected = _select(documents, present), bad[present], rejected[present]
         documents = _fill_missing_ids(documents)
         first_row += len(documents)
         context.rows += len(documents)
-        if faults and context.wants_labels:
+        left_out = bad | rejected
+        if context.wants_labels:
+            documents, merged = merge_repeats(documents, ~left_out)
+            context.rejected += int(rejected.sum())
+            context.merged += int(merged.sum())
+            left_out |= merged
+        if left_out.any() and context.wants_labels:
             numbered = replace(documents, ids=documents.row_ids(), given_ids=documents.has_id())
-            documents = _select(numbered, np.flatnonzero(~bad))
+            documents = _select(numbered, np.flatnonzero(~left_out))
         elif faults:
             documents = _without_content_of(documents, bad)
         if not (context.span and context.span.start):
@@ -125,6 +151,12 @@ def log_summary(context: ReadContext) -> None:
         )
     if not context.rows and context.wants_labels:
         log.warning("%s: it holds no documents", context.name)
+    if context.rejected:
+        count = f"{context.rejected:,} annotation{'s' * (context.rejected > 1)}"
+        log.warning("%s: left out %s marked as rejected, ignored, cancelled or draft", context.name, count)
+    if context.merged:
+        count = f"{context.merged:,} row{'s' * (context.merged > 1)}"
+        log.info("%s: %s gave another label to a document with the same id and text", context.name, count)
     if skipped:
         log.warning("%s: skipped %s bad row%s", context.name, f"{skipped:,}", "" if skipped == 1 else "s")
 

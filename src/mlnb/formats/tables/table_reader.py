@@ -13,6 +13,7 @@ from mlnb.errors import DataError
 from mlnb.escaping import quoted
 from mlnb.formats.arrow import TEXT, Column, bools_of, column_of, longs_of, strings_of, take, text_scalar
 from mlnb.formats.tables.columns import PLURAL_LABEL_NAMES, Columns, column_key
+from mlnb.formats.tables.fields import FieldReader
 from mlnb.formats.tables.label_cells import CellSplitter, merged
 from mlnb.formats.tables.labels import Labels, cleaned, no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
@@ -114,7 +115,11 @@ class TableReader:
             column: CellSplitter(context, column_key(columns.names[column]) in PLURAL_LABEL_NAMES)
             for column in columns.labels
         }
-        may_be_flags = len(columns.labels) > 1 and context.corpus.label_separator is None
+        self._fields = FieldReader(columns, context)
+        # Columns that repeat a name, as Jira's do, each hold a label.
+        detects = context.corpus.label_separator is None
+        self._whole = columns.repeated if detects else set()
+        may_be_flags = len(columns.labels) > 1 and detects
         self._is_flag: dict[int, bool] = {} if may_be_flags else dict.fromkeys(columns.labels, False)
 
     def table_of(self, records: list[list[str]]) -> dict[int, Column]:
@@ -126,6 +131,7 @@ class TableReader:
     ) -> ParsedRows:
         columns = self.columns
         try:
+            table, rejected = self._fields.read(table, faults, len(places))
             texts = [strings_of(as_document_text(table[column])) for column in columns.text]
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
             documents = Documents(
@@ -139,7 +145,7 @@ class TableReader:
         except pa.ArrowException as error:
             where = f"{self._context.unit}s {places[0]} to {places[-1]}"
             raise DataError(f"{self._context.name}, {where}: a column cannot be used: {error}") from None
-        return ParsedRows(documents, places, faults, blank)
+        return ParsedRows(documents, places, faults, blank, rejected)
 
     def _labels(self, table: Mapping[int, Column], places: Longs, faults: dict[int, str]) -> Labels:
         parts, flags, flag_names = [], [], []
@@ -147,6 +153,9 @@ class TableReader:
             column, name = as_array(table[position]), self.columns.names[position]
             if pa.types.is_nested(column.type):
                 parts.append(as_labels(column))
+                continue
+            if position in self._whole:
+                parts.append(self._splitters[position].unsplit(strings_of(as_text(column))))
                 continue
             if self._is_flag.get(position, True):
                 yes, odd = as_flags(column)
