@@ -17,6 +17,7 @@ _NAME = r"(?:new |#<|\[\])?[%@#$]?(?:[A-Za-z_][\w.]*(?:!|<\w+>|\[\] ?)?|Set: |(?
 # For Arrow: no other cell needs parsing.
 MAY_BE_SPELT = rf"""^\s*(?:{_NAME}[\[({{]|['"<]|a:\d+:|-[- ])"""
 
+_SIMPLE_LIST = re.compile(r"""\[(?:(['"])[^'"\\]*+\1(?:[, ]+|(?=\])))*\]""")
 _OPENING = re.compile(rf"({_NAME})([\[({{])")
 _CLOSING = {"[": "]", "(": ")", "{": "}"}
 _STRING = re.compile(r"""[ubrNE@:]?('(?:[^'\\]|\\.|'')*+'|"(?:[^"\\]|\\.)*+")""", re.DOTALL)
@@ -68,6 +69,9 @@ def parse(cell: str) -> Spelt | None:
     [['oak', 'elm'], ['oak', 'elm'], ['oak', 'elm']]
     """
     cell = cell.strip()
+    if _SIMPLE_LIST.fullmatch(cell):
+        # The commonest kind, at a fraction of the parser's cost.
+        return Spelt(re.split("""['"]""", cell)[1::2], "[", True)
     for notation, (whole, item) in _FLAT.items():
         if re.fullmatch(whole, cell):
             items = ["".join(found.groups("")) for found in re.finditer(item, cell)]
