@@ -4,22 +4,26 @@ import re
 import shlex
 
 import pytest
-from formats.reading import rows
+from formats.reading import rows, texts
 from formats.test_label_cells import records, table
 
 from mlnb.arguments import naming_flags
 from mlnb.errors import DataError
 
+HEADED = "sentence\tclass\n" + "the bark is rough\toak\na leaf in the wind\telm\n" * 3
+PROSE = "The old oak stood at the edge of the wood and was there long before the town was"
+THESIS = f"{PROSE}\n{PROSE.lower()}.\n\n" * 20
 OAK_ELM = [["oak", "elm"], ["oak"], ["elm"]]
 ARFF = "@relation r\n@attribute name string\n@attribute word numeric\n@attribute oak {0,1}\n@data\nx,2,1\n"
-FLAGS = (
-    r"(?:--[a-z-]+(?: (?:'[^']*'|\d+\b|(?:none|space|tab|newline|keep|libmultilabel|tsv)\b))?(?: (?=--))?)+"
-)
+VALUE = r"'[^']*'|\d+\b|(?:none|space|tab|newline|libmultilabel|tsv|document)\b"
+FLAGS = rf"(?:--[a-z-]+(?: (?:{VALUE}))?(?: (?=--))?)+"
 
 # A file; the remedy as the message starts it; values that only the user can know; the labels with it.
 REMEDIES = [
     ("a.tsv", "oak\tthe bark of a tree\nelm\ta leaf in the wind\n", "--format lib", "", [["oak"], ["elm"]]),
     ("a.tsv", "bark\tOld oak\nleaf\tYoung elm\n", "--format tsv", "", [["Old", "oak"], ["Young", "elm"]]),
+    ("a.tsv", HEADED, "--text-column", "", [["oak"], ["elm"]] * 3),
+    ("a.jsonl", records([{"kind": "oak", "by": "x"}]), "--label-column", "labels.kind", [["oak"]]),
     ("a.tsv", "7\toak\tbark\n", "--format lib", "", [["oak"]]),
     ("a.tsv", "7\toak\tbark\n", "--text-column", "3 --label-column 2", [["oak"]]),
     ("a.tsv", '"old\nbark"\toak\nleaf\telm\n', "--text-column", "", [["oak"], ["elm"]]),
@@ -71,6 +75,46 @@ def options_of(flags):
     return options
 
 
+def remedy_for(source, start, notes, purpose="train"):
+    with naming_flags():
+        try:
+            rows(source, purpose=purpose)
+            message = " ".join(notes.messages)
+        except DataError as error:
+            message = str(error)
+    notes.clear()
+    return next(flags for flags in re.findall(FLAGS, message) if flags.startswith(start))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "start", "value", "expected"),
+    [
+        ("a.tsv", "101\tbark\n102\tleaf\n103\troot\n", "--id-column", "", ["bark", "leaf", "root"]),
+        ("a.txt", THESIS, "--format document", "", [THESIS.strip()]),
+    ],
+    ids=["ids", "document"],
+)
+def test_the_remedy_gives_the_right_texts(name, content, start, value, expected, corpus, notes):
+    remedy = remedy_for(corpus(name, content), start, notes, "predict")
+    assert [
+        text.strip() for text in texts(corpus(name, content, **options_of(f"{remedy} {value}")))
+    ] == expected
+
+
+def test_the_remedy_for_a_text_column_left_out(corpus, notes):
+    content = f"body,subject,label\nbark,{PROSE},oak\n"
+    flag = remedy_for(corpus("a.csv", content), "--text-column", notes)
+    both = corpus("a.csv", content, **options_of(f"{flag} body {flag} subject"))
+    assert rows(both) == [(f"bark\n{PROSE}", ["oak"])]
+
+
+def test_the_remedy_for_arff_without_labels(corpus, write, notes):
+    content = "@relation r\n@attribute word numeric\n@attribute oak {0,1}\n@data\n2,1\n"
+    remedy = remedy_for(corpus("b.arff", content), "--arff-labels", notes)
+    names = write("names.xml", '<labels><label name="oak"/></labels>')
+    assert rows(corpus("b.arff", content, **options_of(f"{remedy} {names}"))) == [([(0, 2.0)], ["oak"])]
+
+
 @pytest.mark.parametrize(
     ("given", "name", "content", "start", "value", "expected"),
     [("", *case) for case in REMEDIES] + AFTER_FLAGS,
@@ -78,14 +122,7 @@ def options_of(flags):
 )
 def test_the_remedy_works(given, name, content, start, value, expected, corpus, notes):
     notes.set_level("WARNING", "mlnb")
-    with naming_flags():
-        try:
-            rows(corpus(name, content, **options_of(given)))
-            message = notes.messages[-1]
-        except DataError as error:
-            message = str(error)
-    remedy = next(flags for flags in re.findall(FLAGS, message) if flags.startswith(start))
-    notes.clear()
+    remedy = remedy_for(corpus(name, content, **options_of(given)), start, notes)
     mended = corpus(name, content, **options_of(given) | options_of(f"{remedy} {value}"))
     assert [labels for _, labels in rows(mended)] == expected
     assert not [message for message in notes.messages if start.split()[0] in message]

@@ -1,6 +1,5 @@
 """Detects a file's format from its name and its first bytes."""
 
-import os
 import re
 
 from mlnb.errors import DataError
@@ -128,8 +127,8 @@ def _format_without_header(sample: bytes, lines: list[str], named: str | None, c
 
 def _other_prefix(lines: list[str]) -> str | None:
     """What starts every line, if it may be a prefix that was given to fastText's -label."""
-    prefix = re.match(r"\S*[_#@:=$-]", os.path.commonprefix(lines)[:40])
-    return prefix[0] if prefix else None
+    prefix = re.match(r"_*[A-Za-z]{0,30}[_#@:=$]+", lines[0])
+    return prefix[0] if prefix and all(line.startswith(prefix[0]) for line in lines) else None
 
 
 def _is_sparse(lines: list[str]) -> bool:
@@ -179,7 +178,9 @@ def _check_column_order(lines: list[str], context: ReadContext) -> None:
     )
     repeats = len(set(first)) < 0.7 * len(set(second)) and not second[0].startswith("<")
     if words_second > 1.3 * words_first and (repeats or prose_second > max(2 * prose_first, len(pairs) / 5)):
+        # Ids and texts alone are of no use where labels are needed.
+        ids = "" if context.wants_labels else " --id-column 1 --text-column 2 if ids do,"
         raise DataError(
             f"{context.name}: the text seems to be in the second column. Give --format libmultilabel if "
-            "labels come first, --id-column 1 --text-column 2 if ids do, or --format tsv if the text does"
+            f"labels come first,{ids} or --format tsv if the text does"
         )
