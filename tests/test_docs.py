@@ -147,8 +147,9 @@ def test_the_tutorial_prints_what_it_shows(reader):
     assert sorted(answer[0].labels) == ["billing", "delivery"]
 
 
-def test_the_python_page_prints_what_it_shows(reader):
-    page = DOCS / "python.md"
+@pytest.mark.parametrize("name", ["python.md", "frames.md"])
+def test_the_python_pages_print_what_they_show(reader, name):
+    page = DOCS / name
     reader.follow(page, programs=[], check_output=True)
     assert reader.done["python code"] == text_of(page).count("```py") > 0
 

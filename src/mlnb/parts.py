@@ -32,6 +32,8 @@ class Recipe(NamedTuple):
     scheme: ConceptScheme | None = None
     # Labels that the user has dropped.
     dropped: frozenset[str] = frozenset()
+    # Those that were named in training, for tables that have no usual ones.
+    text_columns: tuple[str, ...] = ()
 
 
 class Sizes(NamedTuple):
@@ -85,6 +87,7 @@ class Parts:
     # As in `Recipe`.
     scheme: ConceptScheme | None = None
     dropped: frozenset[str] = frozenset()
+    text_columns: tuple[str, ...] = ()
 
     @functools.cached_property
     def shown_names(self) -> Strings | None:
@@ -118,7 +121,9 @@ class Parts:
     def recipe(self) -> Recipe:
         named = zip(self.labels, self.names or (), strict=False)
         names = {label: joined.split("\t") for label, joined in named if joined}
-        return Recipe(self.settings, self.pinned, names, self.hierarchy, self.scheme, self.dropped)
+        return Recipe(
+            self.settings, self.pinned, names, self.hierarchy, self.scheme, self.dropped, self.text_columns
+        )
 
 
 def joined_names(labels: Strings, names: Mapping[str, Sequence[str]]) -> Strings | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from mlnb.documents import Documents, Strings
-from mlnb.errors import import_extra
+from mlnb.errors import UsageError, import_extra
 from mlnb.runtime.arrays import join_offsets, select_rows
 from mlnb.runtime.types import Floats, Ids, Longs
 
@@ -141,8 +142,8 @@ class Predictions(Sequence[Prediction]):
     ['id', 'labels', 'scores']
     """
 
-    def __init__(self, batch: PredictionBatch) -> None:
-        self._batch = batch
+    def __init__(self, batch: PredictionBatch, index: Any = None) -> None:
+        self._batch, self._index = batch, index
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -156,7 +157,8 @@ class Predictions(Sequence[Prediction]):
     def __getitem__(self, row: slice) -> Predictions: ...
     def __getitem__(self, row: int | slice) -> Prediction | Predictions:
         if isinstance(row, slice):
-            return Predictions(self._batch.take(np.arange(*row.indices(len(self)))))
+            index = None if self._index is None else self._index[row]
+            return Predictions(self._batch.take(np.arange(*row.indices(len(self)))), index)
         row = range(len(self))[row]
         return self._batch.rows(row, row + 1)[0]
 
@@ -189,6 +191,48 @@ class Predictions(Sequence[Prediction]):
         lists = {name: pa.LargeListArray.from_arrays(batch.offsets, values) for name, values in flat.items()}
         return pa.table({"id": batch.row_ids().to_arrow(), **lists})
 
+    def to_pandas(self) -> Any:
+        """`to_arrow`'s columns and the best `label` and its `score`, under the index of a pandas input.
+
+        >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+        >>> model.predict(["a pike", "an oak"]).to_pandas()["label"].tolist()
+        ['fish', 'tree']
+        """
+        _import_for_frames("pandas")
+        table = self._with_best()
+        frame = table.to_pandas()
+        # Lists, where pyarrow gives NumPy arrays: those cannot be compared with ==, or saved in a CSV.
+        for name in (each.name for each in table.schema if each.type.num_fields):
+            frame[name] = frame[name].map(np.ndarray.tolist)
+        return frame if self._index is None else frame.set_axis(self._index)
+
+    def to_polars(self) -> Any:
+        """`to_arrow`'s columns and the best `label` and its `score`, which are null where there is no label.
+
+        >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+        >>> model.predict(["a pike", "xyzzy"]).to_polars()["label"].to_list()
+        ['fish', None]
+        """
+        return _import_for_frames("polars").from_arrow(self._with_best())
+
+    def _with_best(self) -> pa.Table:
+        import pyarrow as pa
+
+        table, offsets = self.to_arrow(), self._batch.offsets
+        firsts = pa.array(offsets[:-1], mask=np.diff(offsets) == 0)
+        lists = table.drop_columns("id")
+        best = {name[:-1]: lists[name].combine_chunks().values.take(firsts) for name in lists.column_names}
+        return pa.table(
+            {"id": table["id"], **best, **dict(zip(lists.column_names, lists.columns, strict=True))}
+        )
+
+
+def _import_for_frames(library: str) -> Any:
+    try:
+        return importlib.import_module(library)
+    except ImportError:
+        raise UsageError(f"to_{library}() needs {library}: run pip install {library}") from None
+
 
 @dataclass(frozen=True)
 class WordEvidence:
@@ -206,7 +250,7 @@ class WordEvidence:
 
 @dataclass(frozen=True)
 class Neighbour:
-    """A similar training document that has the label.
+    """A similar training document that has the label. Without ids, `id` is its row's number, from 1.
 
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
     >>> model.explain("an old oak")[0].neighbours

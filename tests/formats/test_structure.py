@@ -14,14 +14,16 @@ from mlnb.formats.registry import FORMATS, Format
 PACKAGE = Path(mlnb.formats.__file__).parent
 ORDER = [
     "registry",
+    "kinds",
     "corpus",
     "arrow",
     "opening",
     "tables",
     "writers",
     "readers",
-    "files",
     "objects",
+    "files",
+    "column_names",
     "batching",
 ]
 

@@ -27,7 +27,7 @@ def output_options(*formats: str) -> Decorator:
     )
     to = click.option(
         "--to",
-        type=click.Choice([*formats, "table"]),
+        type=click.Choice([*formats, "parquet", "table"]),
         help="The output's format.  [default: table on a terminal, else as the name after -o ends,"
         " else jsonl]",
     )
@@ -41,6 +41,8 @@ def destination(output: str | None, to: str | None, inputs: list[str | None]) ->
         return output, to or _format_named_by(output) or "jsonl"
     check_standard_output(inputs)
     if sys.stdout is not None and sys.stdout.isatty():
+        if to == "parquet":
+            raise click.UsageError("Parquet is not for a terminal; give -o FILE.")
         hide_progress()
         return None, to or "table"
     return None, to or "jsonl"
@@ -72,6 +74,6 @@ def _without_compression(path: str) -> tuple[str, str | None]:
 
 def _format_named_by(path: str) -> str | None:
     name = _without_compression(path)[0]
-    if name.endswith((".parquet", ".xlsx", ".xls")):
-        raise click.UsageError(f"{path}: rows are written as text; use a name such as .csv or .jsonl.")
+    if name.endswith((".xlsx", ".xls")):
+        raise click.UsageError(f"{path}: workbooks are not written; use a name such as .csv or .parquet.")
     return format_for(name)

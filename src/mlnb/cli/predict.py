@@ -13,7 +13,7 @@ from mlnb.cli.table import write_table
 from mlnb.cli.terminal import counted
 from mlnb.formats.writers.output import OUTPUT_FORMATS, Writer
 from mlnb.predictions import PredictedBatch
-from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.reporting import captured, log, progress
 
 
 @click.command()
@@ -64,19 +64,26 @@ def predict(
     # A file appears only when it is complete, and a cluster takes its rows in large pieces.
     to_stream = output is None or (os.path.exists(output) and not os.path.isfile(output))
     documents = list(texts) or options.read_documents(*files, live=to_stream and scheduler is None)
-    from mlnb.model import load, predict_batches
+    from mlnb.model import load, predict_at_once, predict_batches
 
+    model = load(model_path)
     if scheduler is None:
-        batches = predict_batches(load(model_path), documents, explain=explain, **choices)
+        batches = predict_batches(model, documents, explain=explain, **choices)
     else:
         from mlnb.dask import predicting
 
         choices |= {"scheduler": scheduler, "with_text": to == "table"}
-        batches = predicting.predict_batches(load(model_path), documents, explain=explain, **choices)
+        batches = predicting.predict_batches(model, documents, explain=explain, **choices)
     with opened(output) as file:
         if to == "table":
             for batch in _counting(batches):
                 write_table(file, *batch, with_text=len(texts) != 1)
+        elif to == "parquet":
+            from mlnb.formats.writers.parquet import write_parquet
+
+            with captured():
+                empty = predict_at_once(model, [], **choices)
+            write_parquet(file, _counting(batches), empty, options.kept_columns(), explain)
         else:
             _write_rows(file, to, _counting(batches), explain, allow_formulas)
 

@@ -18,6 +18,11 @@ def write_worksheet(table: "pa.Table", output: str | None, to: str, shown: list[
     from mlnb.formats.writers.worksheets import cell_text, worksheet_lines
 
     with opened(output) as file:
+        if to == "parquet":
+            import pyarrow.parquet as pq
+
+            pq.write_table(table, file)
+            return
         if to != "table":
             file.writelines(line.encode() for line in worksheet_lines(table, to))
             return

@@ -15,6 +15,7 @@ from mlnb.documents import Documents, Strings
 from mlnb.embedding.encoding import encoded
 from mlnb.errors import DataError
 from mlnb.formats.batching import batches
+from mlnb.formats.column_names import ColumnNames, Names
 from mlnb.model.learning import check_encoder, recipe_of
 from mlnb.parts import Recipe
 from mlnb.runtime.arrays import row_numbers, sorted_distinct_rows
@@ -58,6 +59,9 @@ def audit(
     documents: Any,
     labels: Any = None,
     *,
+    text_column: Names = None,
+    label_column: Names = None,
+    id_column: str | None = None,
     n: int = DEFAULT_ROWS,
     preset: str | None = None,
     label_names: Any = None,
@@ -78,6 +82,7 @@ def audit(
     [{'id': '20', 'add': ['tree'], 'remove': ['fish']}]
     """
     check_row_count(n, MOST_AUDITED)
+    documents = ColumnNames(text_column, label_column, id_column).of(documents, labels)
     recipe = recipe_of(preset, label_names, hierarchy, config, settings)
     # A model that abstains would suggest removing labels, and none in their place.
     recipe = recipe._replace(settings=changed(recipe.settings, {"precision": 0, "threshold": 0}))

@@ -15,7 +15,8 @@ from mlnb.curation.similarity import TfIdf
 from mlnb.documents import Documents, Strings
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
-from mlnb.model import Model, decode_batches
+from mlnb.formats.column_names import ColumnNames, Names
+from mlnb.model import Model, decode_batches, model_text_columns
 from mlnb.model.inspection import documents_with_ids, stored_text_keys
 from mlnb.predictions import PredictionBatch
 from mlnb.runtime.arrays import row_numbers
@@ -39,7 +40,15 @@ class _Candidates(NamedTuple):
         return _Candidates(self.documents.take(rows), self.uncertainties[rows], self.text_keys[rows])
 
 
-def pick(model: Model, documents: Any, *, n: int = DEFAULT_ROWS, threads: int | None = None) -> pa.Table:
+def pick(
+    model: Model,
+    documents: Any,
+    *,
+    text_column: Names = None,
+    id_column: str | None = None,
+    n: int = DEFAULT_ROWS,
+    threads: int | None = None,
+) -> pa.Table:
     """The `n` documents most worth labelling, best first. `documents` are as `Model.predict` takes them.
 
     The columns are `id`, `score` (the uncertainty), an empty `labels` to fill in, the `suggested` labels and
@@ -52,6 +61,7 @@ def pick(model: Model, documents: Any, *, n: int = DEFAULT_ROWS, threads: int | 
     if not isinstance(model, Model):
         raise UsageError(f"pick takes a Model, not {type(model).__name__}")
     check_row_count(n, MOST_PICKED)
+    documents = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model_text_columns(model))
     room, waiting, count = min(_CANDIDATES_PER_PICK * n, _MOST_CANDIDATES), list[_Candidates](), 0
     for piece in _judged(model, documents, threads):
         waiting.append(piece)

@@ -49,7 +49,8 @@ def partitions_of(
     """Divide the input, in order. Unless `numbered`, rows may get other numbers than in a local run."""
     kinds = (Corpus, os.PathLike, *([str] if purpose == "train" else []))
     items = documents if isinstance(documents, list | tuple) else [documents]
-    if labels is not None or not items or not all(isinstance(item, kinds) for item in items):
+    are_files = all(isinstance(item, kinds) and getattr(item, "table", None) is None for item in items)
+    if labels is not None or not items or not are_files:
         return _loaded(batches(documents, labels, purpose=purpose), purpose)
     corpora = [item if isinstance(item, Corpus) else read([item]) for item in items]
     wholes = [_whole(corpus, path, purpose) for corpus in corpora for path in corpus.paths]

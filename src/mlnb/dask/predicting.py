@@ -1,5 +1,6 @@
 """Prediction on the workers, as a stream in the input's order."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from mlnb import model as local
 from mlnb.dask.cluster import connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.documents import Documents, Strings
+from mlnb.formats.column_names import ColumnNames, Names, index_of
 from mlnb.model import Model
 from mlnb.model.requests import label_collection
 from mlnb.predictions import PredictedBatch, PredictionBatch, Predictions
@@ -16,7 +18,13 @@ from mlnb.runtime.reporting import Message
 
 
 def predict(
-    model: Model | FilePath, documents: Any, *, scheduler: Any, **options: Any
+    model: Model | FilePath,
+    documents: Any,
+    *,
+    text_column: Names = None,
+    id_column: str | None = None,
+    scheduler: Any,
+    **options: Any,
 ) -> Iterator[Predictions]:
     """`Model.predict` on the workers of `scheduler`, an address or a Client, as a stream of batches in order.
 
@@ -29,9 +37,16 @@ def predict(
     [['fish'], ['tree']]
     """
     model = model if isinstance(model, Model) else local.load(model)
-    return (
-        Predictions(batch[1]) for batch in predict_batches(model, documents, scheduler=scheduler, **options)
-    )
+    named = ColumnNames(text_column, id=id_column).of_unlabelled(documents, ())
+    return _indexed(predict_batches(model, named, scheduler=scheduler, **options), index_of(documents))
+
+
+def _indexed(batches: Iterator[PredictedBatch], index: Any) -> Iterator[Predictions]:
+    done = 0
+    with contextlib.closing(batches):  # type: ignore[type-var]
+        for _, batch, _ in batches:
+            yield Predictions(batch, None if index is None else index[done : done + len(batch)])
+            done += len(batch)
 
 
 class _PredictionJob(NamedTuple):
@@ -58,6 +73,7 @@ def predict_batches(
     job = _PredictionJob(
         model if explain else model.slim(), options | {"explain": explain, "threads": 1}, with_text
     )
+    documents = ColumnNames().of_unlabelled(documents, local.model_text_columns(model))
     return _stream(job, tables, documents, scheduler)
 
 

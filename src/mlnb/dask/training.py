@@ -7,6 +7,7 @@ from typing import Any
 
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
+from mlnb.formats.column_names import ColumnNames, Names, text_columns_of
 from mlnb.index.concept_scheme import ConceptScheme
 from mlnb.model import Model
 from mlnb.model.conforming import conformed
@@ -26,6 +27,9 @@ def train(
     documents: Any = None,
     labels: Any = None,
     *,
+    text_column: Names = None,
+    label_column: Names = None,
+    id_column: str | None = None,
     scheduler: Any,
     preset: str | None = None,
     dev: Any = None,
@@ -47,6 +51,8 @@ def train(
     """
     recipe = recipe_of(preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary)
     threads = thread_count(threads)
+    documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
+    recipe = recipe._replace(text_columns=text_columns_of(documents))
     if documents is None:
         return Model(train_parts(documents, labels, recipe, dev, threads))
     development = dev_of(dev, recipe.settings, recipe.scheme, threads)

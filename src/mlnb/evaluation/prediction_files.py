@@ -14,9 +14,9 @@ from mlnb.errors import DataError, UsageError
 from mlnb.evaluation.label_table import check_per_label, label_table
 from mlnb.evaluation.scorecard import Scorecard, as_probabilities
 from mlnb.formats.batching import batches
+from mlnb.formats.column_names import ColumnNames, Names
 from mlnb.formats.corpus import Corpus, read
-from mlnb.formats.objects.dispatch import is_tabular
-from mlnb.formats.objects.frames import is_table
+from mlnb.formats.kinds import is_table
 from mlnb.formats.opening.streams import display_name
 from mlnb.formats.readers.label_files import read_hierarchy
 from mlnb.formats.readers.predictions import read_predictions
@@ -34,6 +34,9 @@ def score(
     gold: Any,
     predictions: Any,
     *,
+    text_column: Names = None,
+    label_column: Names = None,
+    id_column: str | None = None,
     train: Any = None,
     hierarchy: Any = None,
     top_k: int | None = None,
@@ -52,15 +55,20 @@ def score(
     check_per_label(per_label)
     if top_k is not None:
         checked_top_k(top_k)
+    columns = ColumnNames(text_column, label_column, id_column)
+    gold, train = (
+        _corpus_or_object(gold, columns),
+        _corpus_or_object(train, ColumnNames(text_column, label_column)),
+    )
     edges = [] if hierarchy is None else read_hierarchy(hierarchy)
     if train is None:
         card = Scorecard(hierarchy=edges, propensity=propensity)
     else:
-        card = Scorecard(*_count_labels(_corpus_or_object(train)), edges, propensity)
+        card = Scorecard(*_count_labels(train), edges, propensity)
     answers, name = _answers(predictions)
     ids, scores = card.ids_of(answers.label_table), as_probabilities(answers.scores, name)
     confusions = Confusions()
-    for documents, rows in _paired(_corpus_or_object(gold), answers, name):
+    for documents, rows in _paired(gold, answers, name):
         offsets, places = select_rows(answers.offsets, rows)
         truth, given = card.truth_of(documents), LabelRows(offsets, ids[answers.label_ids[places]])
         card.add(truth, given.first(top_k), given, None if scores is None else scores[places])
@@ -77,14 +85,16 @@ def score(
     return result
 
 
-def _corpus_or_object(documents: Any) -> Any:
-    return read(documents) if isinstance(documents, str | os.PathLike) else documents
+def _corpus_or_object(documents: Any, columns: ColumnNames) -> Any:
+    if isinstance(documents, str | os.PathLike) or is_table(documents):
+        documents = read(documents)
+    return columns.of(documents) if isinstance(documents, Corpus) else documents
 
 
 def _labelled(documents: Any) -> Iterator[Documents]:
     """Batches of labelled documents, or of blank texts if there are only labels."""
     is_pair = isinstance(documents, tuple) and len(documents) == 2
-    if is_pair or isinstance(documents, Corpus) or (is_tabular(documents) and is_table(documents)):
+    if is_pair or isinstance(documents, Corpus):
         return batches(documents, purpose="evaluate")
     return _with_blank_texts(documents)
 
@@ -102,7 +112,7 @@ def _answers(predictions: Any) -> tuple[PredictionBatch, str]:
         return read_predictions(predictions), display_name(os.fspath(predictions))
     if isinstance(predictions, Predictions):
         return predictions._batch, "predictions"
-    if is_tabular(predictions) and is_table(predictions):
+    if is_table(predictions):
         raise UsageError("the predictions are a table; give its column of labels")
     numbering = Scorecard()
     parts = [numbering.truth_of(batch) for batch in _with_blank_texts(predictions)]
@@ -112,7 +122,9 @@ def _answers(predictions: Any) -> tuple[PredictionBatch, str]:
 
 
 def _name_of(documents: Any, otherwise: str) -> str:
-    return display_name(documents.paths[0]) if isinstance(documents, Corpus) else otherwise
+    return (
+        display_name(documents.paths[0]) if isinstance(documents, Corpus) and documents.paths else otherwise
+    )
 
 
 def _count_labels(train: Any) -> tuple[list[str], Longs, int]:

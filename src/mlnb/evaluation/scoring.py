@@ -10,8 +10,9 @@ from mlnb.evaluation.report.origin import Origin
 from mlnb.evaluation.report.page import report_page
 from mlnb.evaluation.run import Run
 from mlnb.formats.batching import batches
+from mlnb.formats.column_names import ColumnNames, Names
 from mlnb.measures.ranks import PROPENSITY
-from mlnb.model import Model, load
+from mlnb.model import Model, load, model_text_columns
 from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.reporting import log
 from mlnb.storage.outputs import check_output
@@ -22,6 +23,9 @@ def evaluate(
     documents: Any,
     labels: Any = None,
     *,
+    text_column: Names = None,
+    label_column: Names = None,
+    id_column: str | None = None,
     top_k: int | None = None,
     propensity: tuple[float, float] = PROPENSITY,
     per_label: bool = False,
@@ -44,6 +48,7 @@ def evaluate(
     {'label': ['fish', 'lake', 'tree', '(none)'], 'recall': [1.0, 0.0, 1.0, None]}
     """
     check_per_label(per_label)
+    documents = ColumnNames(text_column, label_column, id_column).of(documents, labels)
     origin = Origin(
         model,
         documents if labels is None else None,
@@ -57,6 +62,7 @@ def evaluate(
         import_extra("matplotlib", "plot", "the report")
     run = Run(_opened(model), top_k, propensity, options, diagnose=per_label or report is not None)
     other = None if against is None else Run(_opened(against), top_k, propensity, options)
+    documents = ColumnNames().of(documents, labels, model_text_columns(run.model))
     stream = batches(documents, labels, purpose="evaluate")
     if other is None:
         run.add(stream)

@@ -9,7 +9,8 @@ from typing import Any
 from mlnb.documents import Documents
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.corpus import Corpus, Purpose, read
-from mlnb.formats.objects.dispatch import is_tabular, numbered, object_batches
+from mlnb.formats.kinds import is_tabular, refuse_splits
+from mlnb.formats.objects.dispatch import numbered, object_batches
 from mlnb.formats.objects.lists import text_batches
 from mlnb.formats.opening.urls import is_url
 
@@ -31,7 +32,10 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
         return numbered(text_batches(documents))
     if isinstance(documents, str) and (purpose == "predict" or labels is not None):
         raise UsageError("expected a collection of texts, not one string: use [text], or a Path for a file")
-    if isinstance(documents, Corpus | Documents | str | os.PathLike):
+    refuse_splits(documents)
+    if isinstance(documents, Corpus) and documents.table is not None:
+        first = None
+    elif isinstance(documents, Corpus | Documents | str | os.PathLike):
         first, documents = documents, [documents]
     elif is_tabular(documents):
         first = None

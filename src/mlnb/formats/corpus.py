@@ -1,18 +1,21 @@
-"""Files of documents, and how to read them."""
+"""Files or a table of documents, and how to read them."""
 
 import codecs
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 from mlnb.errors import UsageError
+from mlnb.formats.kinds import collected, is_table, refuse_splits
 from mlnb.formats.registry import FORMATS
 from mlnb.runtime.files import FilePath
 
 Purpose = Literal["train", "predict", "evaluate"]
 
+# What messages call a table, where they would give a file's name.
+TABLE_NAME = "the table"
 FEATURE_ZERO = ("keep", "ignore")
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_DOCUMENT_LABELS = 100_000
@@ -42,10 +45,14 @@ class Corpus:
     feature_zero: str | None = None
     # Set by `mlnb predict`: a pipe's rows are passed on as they arrive.
     live: bool = False
+    # A data frame or the like, in place of `paths`.
+    table: Any = field(default=None, compare=False, repr=False)
+    # The text columns that a model was trained on, for a table that has no usual ones.
+    model_text_column: tuple[str, ...] = ()
 
 
 def read(
-    paths: FilePath | Iterable[FilePath],
+    paths: FilePath | Iterable[FilePath] | Any,
     *,
     format: str | None = None,
     encoding: str | None = None,
@@ -60,7 +67,7 @@ def read(
     max_json_depth: int = MAX_JSON_DEPTH,
     feature_zero: str | None = None,
 ) -> Corpus:
-    """Name files of documents ("-" is standard input) for `train`, `predict` or `evaluate`.
+    """Name files of documents ("-" is standard input), or a data frame, for `train`, `predict` or `evaluate`.
 
     The format, encoding, columns and label separator are detected unless given. `label_separator` is
     the separating text itself, "space", or "none" for one label a cell. With `skip_bad_rows`, rows
@@ -81,12 +88,13 @@ def read(
         raise UsageError(f"feature_zero must be 'keep' or 'ignore', not {feature_zero!r}")
     if label_separator == "":
         raise UsageError("the label separator is empty; use 'none' for one label a cell")
+    table = collected(paths) if is_table(paths) else None
     return Corpus(
-        _file_names(paths),
+        _file_names(paths) if table is None else (),
         format,
         None if encoding is None else _codec_name(encoding),
-        _column_names(text_column),
-        _column_names(label_column),
+        column_names(text_column),
+        column_names(label_column),
         None if id_column is None else str(id_column),
         label_separator,
         None if arff_labels is None else os.fspath(arff_labels),
@@ -95,14 +103,16 @@ def read(
         _limit("max_document_labels", max_document_labels, 1 << 30),
         _limit("max_json_depth", max_json_depth, _DEEPEST_JSON),
         feature_zero=feature_zero,
+        table=table,
     )
 
 
 def _file_names(paths: FilePath | Iterable[FilePath]) -> tuple[str, ...]:
+    refuse_splits(paths)
     try:
         names = tuple(map(os.fsdecode, [paths] if isinstance(paths, str | os.PathLike) else paths))
     except TypeError:
-        raise UsageError(f"expected a path or several, not {type(paths).__name__}") from None
+        raise UsageError(f"expected a path, several paths or one table, not {type(paths).__name__}") from None
     if not names:
         raise UsageError("no file was given")
     if names.count("-") > 1:
@@ -110,7 +120,7 @@ def _file_names(paths: FilePath | Iterable[FilePath]) -> tuple[str, ...]:
     return names
 
 
-def _column_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+def column_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
     return (str(names),) if isinstance(names, str | int) else tuple(dict.fromkeys(map(str, names or ())))
 
 

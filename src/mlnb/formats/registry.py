@@ -13,7 +13,7 @@ class Format(NamedTuple):
     reader: str
     suffixes: tuple[str, ...] = ()
     # The first bytes of a binary format.
-    magic: bytes = b""
+    magic: bytes | tuple[bytes, ...] = b""
     # Whether the reader follows --text-column, --label-column and --keep-column.
     has_columns: bool = False
     # Whether a text format can be cut at line ends and read in parallel: see `files/fragments.py`.
@@ -24,6 +24,7 @@ FORMATS = {
     "tsv": Format("tabbed.read_tsv", ("tsv", "tab"), has_columns=True, splittable=True),
     "csv": Format("delimited.read_delimited", ("csv",), has_columns=True, splittable=True),
     "parquet": Format("parquet.read_parquet", ("parquet",), magic=b"PAR1\x15", has_columns=True),
+    "arrow": Format("ipc.read_arrow", ("arrow", "feather"), magic=(b"ARROW1", b"\xff" * 4), has_columns=True),
     "xlsx": Format("xlsx.read_xlsx", ("xlsx", "xlsm"), magic=b"PK\x03\x04", has_columns=True),
     "jsonl": Format("jsonl.read_jsonl", ("jsonl", "json", "ndjson"), has_columns=True, splittable=True),
     "lines": Format("tabbed.read_lines", splittable=True),

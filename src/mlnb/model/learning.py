@@ -10,6 +10,7 @@ from mlnb.documents import Documents
 from mlnb.embedding.encoder import encoder_of, saved_name
 from mlnb.errors import DataError, UsageError
 from mlnb.formats.batching import batches
+from mlnb.formats.column_names import ColumnNames, text_columns_of
 from mlnb.formats.opening.urls import is_url, redacted
 from mlnb.index.concept_scheme import ConceptScheme
 from mlnb.index.hierarchy import Hierarchy
@@ -96,6 +97,7 @@ def dev_of(
 
 def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: int) -> Parts:
     check_encoder(recipe.settings)
+    recipe = recipe._replace(text_columns=text_columns_of(documents))
     # The small file first: its faults should not wait for the large one.
     development = dev_of(dev, recipe.settings, recipe.scheme, threads)
     tally = count_documents(
@@ -174,6 +176,7 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Ca
     for parts in models:
         check_mergeable(largest, parts)
     if dev is not None:
+        dev = ColumnNames().of_dev(dev, largest.text_columns)
         check_encoder(largest.settings, largest.encoder_fingerprint)
     development = dev_of(
         dev, largest.settings, largest.scheme, threads, largest.is_text, largest.encoder_fingerprint

@@ -12,6 +12,7 @@ from mlnb.decoding.answers import Selection
 from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
+from mlnb.formats.column_names import ColumnNames, Names, index_of
 from mlnb.model.describing import rule_in_words, validation_facts, vocabulary_facts
 from mlnb.model.explaining import explanations_of
 from mlnb.model.journalled import prepare_to_save, with_journal
@@ -76,6 +77,8 @@ class Model:
         self,
         documents: Any,
         *,
+        text_column: Names = None,
+        id_column: str | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
         only: Any = None,
@@ -86,9 +89,9 @@ class Model:
     ) -> Predictions:
         """Each document's labels, best first.
 
-        `documents` is a collection of texts, a sparse matrix, a Path or the result of `mlnb.read`. The answer
-        is the model's chosen set; `top_k` and `threshold` give the best few, or all that score so much,
-        instead. `only` and `exclude` are collections of labels, each standing for its subtree too.
+        `documents` is a collection of texts, a sparse matrix, a table, a Path or the result of `mlnb.read`.
+        The answer is the model's chosen set; `top_k` and `threshold` give the best few, or all that score so
+        much, instead. `only` and `exclude` are collections of labels, each standing for its subtree too.
         `language` asks for the names in another of the vocabulary's languages.
         `settings` are those of the decoder, such as `min_labels` and `max_labels`.
 
@@ -98,7 +101,17 @@ class Model:
         """
         _refuse_internal_options(settings)
         request = self._requests.parse(top_k, threshold, only, exclude, threads, language, **settings)
-        return Predictions(_all_predictions(self, documents, request))
+        if (
+            text_column is None
+            and id_column is None
+            and type(documents) is list
+            and documents
+            and type(documents[0]) is str
+        ):
+            # The commonest input is told first, since looking for tables would slow one text down.
+            return Predictions(_all_predictions(self, documents, request))
+        named = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model_text_columns(self))
+        return Predictions(_all_predictions(self, named, request), index_of(documents))
 
     def explain(self, text: Any, **options: Any) -> list[Explanation]:
         """Why `predict`, with the same options, gives each of its labels to one text (or one sparse row).
@@ -124,6 +137,9 @@ class Model:
         documents: Any = None,
         labels: Any = None,
         *,
+        text_column: Names = None,
+        label_column: Names = None,
+        id_column: str | None = None,
         replace: bool = False,
         forget: Any = (),
         dev: Any = None,
@@ -153,6 +169,8 @@ class Model:
         [1.0, 1.0]
         """
         files, count, snapshot = self._files, thread_count(threads), self._snapshot
+        columns, remembered = ColumnNames(text_column, label_column, id_column), model_text_columns(self)
+        documents, dev = columns.of(documents, labels, remembered), columns.of_dev(dev, remembered)
         target = target_of(snapshot.live, precision, threshold, has_dev=dev is not None)
         with files.checked():
             edit = edit_of(
@@ -276,6 +294,9 @@ def train(
     documents: Any = None,
     labels: Any = None,
     *,
+    text_column: Names = None,
+    label_column: Names = None,
+    id_column: str | None = None,
     preset: str | None = None,
     dev: Any = None,
     label_names: Any = None,
@@ -286,8 +307,9 @@ def train(
     threads: int | None = None,
     **settings: Any,
 ) -> Model:
-    """Learn from a file or several, or from texts (or a sparse matrix) and their labels.
+    """Learn from files or tables, or from texts (or a sparse matrix) and their labels.
 
+    `text_column`, `label_column` and `id_column` name their columns, as in `read`.
     `dev` is a file or a (texts, labels) pair; it fits thresholds and calibration, and is not counted.
     `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. `vocabulary` is a
     file of SKOS or of Annif's; with `closed_vocabulary` other labels are refused. With names, there need be
@@ -298,6 +320,7 @@ def train(
     <mlnb.Model fast: 3 labels from 2 documents>
     """
     recipe = recipe_of(preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary)
+    documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
     return Model(train_parts(documents, labels, recipe, dev, thread_count(threads)))
 
 
@@ -334,6 +357,10 @@ def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int |
     return _derived(parts, files)
 
 
+def model_text_columns(model: Model) -> tuple[str, ...]:
+    return model._snapshot.live.text_columns
+
+
 def predict_batches(
     model: Model,
     documents: Any,
@@ -345,6 +372,8 @@ def predict_batches(
 ) -> Iterator[Predicted]:
     """`Model.predict` as a stream, in constant memory."""
     request = model._requests.parse(**options)
+    if labels is None:
+        documents = ColumnNames().of_unlabelled(documents, model_text_columns(model))
     return _predicted(model, batches(documents, labels, purpose=purpose), request, explain)
 
 

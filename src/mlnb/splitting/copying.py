@@ -11,7 +11,6 @@ import re
 import shutil
 import sys
 import tempfile
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -24,8 +23,9 @@ from mlnb.errors import import_extra
 from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.streams import InputStream
 from mlnb.formats.opening.urls import arff_label_file
-from mlnb.formats.readers import xlsx
+from mlnb.formats.readers import workbooks, xlsx
 from mlnb.formats.readers.folder import list_documents
+from mlnb.formats.tables.columns import HEADER_ROWS
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.runtime.files import atomic_write
 from mlnb.splitting.sampling import DROPPED, HEADER, Assignment
@@ -82,14 +82,25 @@ def copy_json(text: TextStream, assignment: Assignment, files: list[BinaryIO]) -
         file.write(("[\n" + ",\n".join(itertools.compress(objects, splits == split)) + "\n]\n").encode())
 
 
-def copy_parquet(source: InputStream, assignment: Assignment, files: list[BinaryIO]) -> None:
+def copy_typed(source: InputStream, format: str, assignment: Assignment, files: list[BinaryIO]) -> None:
+    """Copy a Parquet or an Arrow file."""
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    table = pq.ParquetFile(source.seekable_file())
+    from mlnb.formats.readers.ipc import record_batches
+
+    if format == "parquet":
+        table = pq.ParquetFile(source.seekable_file())
+        schema, batches, writer_of = table.schema_arrow, table.iter_batches(_PARQUET_ROWS), pq.ParquetWriter
+    else:
+        batches = record_batches(source.seekable_file())
+        schema = batches.schema
+        writer_of = pa.ipc.new_file if source.head.startswith(b"ARROW1") else pa.ipc.new_stream
     with contextlib.ExitStack() as stack:
-        writers = [stack.enter_context(pq.ParquetWriter(file, table.schema_arrow)) for file in files]
+        writers = [stack.enter_context(writer_of(file, schema)) for file in files]
         first = 1
-        for batch in table.iter_batches(_PARQUET_ROWS):
+        for batch in batches:
+            batch.validate(full=True)
             splits = assignment.splits_of(np.arange(first, first + len(batch)))
             first += len(batch)
             for split, writer in enumerate(writers):
@@ -97,14 +108,29 @@ def copy_parquet(source: InputStream, assignment: Assignment, files: list[Binary
                     writer.write_batch(batch.filter(splits == split))
 
 
+def copy_table(table: Any, assignment: Assignment, paths: list[str]) -> None:
+    """Write the splits of a table in memory as Parquet files."""
+    import pyarrow.parquet as pq
+
+    from mlnb.formats.objects.tables import as_arrow
+
+    whole = as_arrow(table)
+    splits = assignment.splits_of(np.arange(1, len(whole) + 1))
+    for split, path in enumerate(paths):
+        with atomic_write(path) as file:
+            pq.write_table(whole.filter(splits == split), file)
+
+
 def copy_xlsx(
     source: InputStream, context: ReadContext, assignment: Assignment, files: list[BinaryIO]
 ) -> None:
     """Copy the sheet that was read, with its values and number formats."""
     openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
-    with warnings.catch_warnings(action="ignore"):
-        book = openpyxl.load_workbook(source.seekable_file(), read_only=True, data_only=True)
-    sheet = xlsx.choose_sheet(book, context)
+    sheet = xlsx.choose_sheet(workbooks.open_workbook(source.seekable_file(), source.name), context)
+    owners = assignment.splits_of(np.arange(1, 2 * HEADER_ROWS))
+    rows = workbooks.SheetLayout(sheet).with_merged_cells(
+        workbooks.rows_of(sheet), int(np.argmax(owners != HEADER))
+    )
     parts = [openpyxl.Workbook(write_only=True).create_sheet(sheet.title) for _ in files]
 
     def copied(cell: Any, part: Any) -> Any:
@@ -115,7 +141,7 @@ def copy_xlsx(
             copy.data_type = "s"
         return copy
 
-    for number, row in enumerate(sheet.iter_rows(), 1):
+    for number, row in enumerate(rows, 1):
         owner = assignment.splits_of(np.array([number]))[0]
         for split, part in enumerate(parts):
             if owner in (split, HEADER):

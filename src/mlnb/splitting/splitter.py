@@ -7,17 +7,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mlnb.errors import UsageError
-from mlnb.formats.corpus import Corpus, read
+from mlnb.formats.column_names import ColumnNames, Names
+from mlnb.formats.corpus import TABLE_NAME, Corpus, read
 from mlnb.formats.files import detection
 from mlnb.formats.files.dispatch import parse_file
+from mlnb.formats.kinds import is_table
 from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.streams import COMPRESSIONS, check_exists, open_input
 from mlnb.formats.opening.urls import arff_label_file
 from mlnb.formats.readers import jsonl
+from mlnb.formats.readers.shards import is_sharded
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.reporting import log, progress
@@ -30,17 +34,21 @@ _ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", r
 
 
 def split(
-    file: FilePath | Corpus,
+    file: FilePath | Corpus | Any,
     output: FilePath,
     *,
+    text_column: Names = None,
+    label_column: Names = None,
+    id_column: str | None = None,
     dev: int | None = None,
     eval: int | None = None,
     seed: int = 0,
 ) -> tuple[Path, Path, Path]:
     """Split a file of documents into train, dev and eval files in the folder `output`. Returns their paths.
 
-    `file` is a path or the result of `read`, and the parts keep its format. `dev` and `eval` are numbers of
-    documents: by default 1,000 and 2,000, or a tenth and a fifth of all if that is fewer. Duplicates stay
+    `file` is a path or the result of `read`, and the parts keep its format; those of a table are Parquet.
+    `dev` and `eval` are numbers of documents:
+    by default 1,000 and 2,000, or a tenth and a fifth of all if that is fewer. Duplicates stay
     together, and `seed` decides which are drawn.
 
     >>> import pathlib
@@ -49,18 +57,30 @@ def split(
     >>> test.name, len(test.read_text().splitlines())
     ('eval.tsv', 3)
     """
-    if not isinstance(file, str | os.PathLike | Corpus):
-        raise UsageError(f"split takes the path of one file or the result of read, not {type(file).__name__}")
+    if not isinstance(file, str | os.PathLike | Corpus) and not is_table(file):
+        raise UsageError(
+            f"split takes the path of one file, a table or the result of read, not {type(file).__name__}"
+        )
     if not isinstance(output, str | os.PathLike):
         raise UsageError(f"output is the path of a folder, not {type(output).__name__}")
     corpus, folder = file if isinstance(file, Corpus) else read(file), os.fsdecode(output)
+    corpus = ColumnNames(text_column, label_column, id_column).of(corpus)
     if len(corpus.paths) > 1:
         raise UsageError(f"split takes one file, not {len(corpus.paths)}")
     dev = None if dev is None else _whole("dev", dev)
     eval = None if eval is None else _whole("eval", eval)
-    seed, paths = _whole("seed", seed), part_paths(corpus.paths[0], folder)
-    _prepare(corpus, folder, paths)
-    for path, size in zip(paths, split_file(corpus, paths, dev, eval, seed), strict=True):
+    seed = _whole("seed", seed)
+    if corpus.table is None:
+        paths = part_paths(corpus.paths[0], folder)
+        _prepare(corpus, folder, paths)
+        sizes = split_file(corpus, paths, dev, eval, seed)
+    else:
+        paths = [os.path.join(folder, f"{part}.parquet") for part in _PARTS]
+        make_folder(folder)
+        for path in paths:
+            check_output(path, [])
+        sizes = _split_table(corpus, paths, dev, eval, seed)
+    for path, size in zip(paths, sizes, strict=True):
         log.info(f"wrote {path}: {size:,} document{'s' * (size != 1)}")
     train, development, evaluation = map(Path, paths)
     return train, development, evaluation
@@ -109,8 +129,8 @@ def split_file(
     with open_input(path) as source, contextlib.ExitStack() as stack:
         files = [stack.enter_context(atomic_write(part)) for part in paths]
         files = [stack.enter_context(copying.compressed(file, source.compression)) for file in files]
-        if layout == "parquet":
-            copying.copy_parquet(source, assignment, files)
+        if layout in ("parquet", "arrow"):
+            copying.copy_typed(source, layout, assignment, files)
         elif layout == "xlsx":
             copying.copy_xlsx(source, context, assignment, files)
         elif layout == "json":
@@ -122,13 +142,29 @@ def split_file(
     return assignment.sizes
 
 
+def _split_table(
+    corpus: Corpus, paths: list[str], dev: int | None, evaluation: int | None, seed: int
+) -> list[int]:
+    if hasattr(type(corpus.table), "read_all"):
+        # A stream of batches can be read only once.
+        corpus = replace(corpus, table=corpus.table.read_all())
+    context = ReadContext(TABLE_NAME, corpus, "evaluate")
+    assignment = assign_splits(
+        _checked_rows(context, parse_file(TABLE_NAME, context)), TABLE_NAME, dev, evaluation, seed
+    )
+    copying.copy_table(corpus.table, assignment, paths)
+    return assignment.sizes
+
+
 def _layout(path: str, context: ReadContext) -> str:
     """The file's format, or "json" for JSON that is not one object a line."""
+    if is_sharded(path, context.corpus):
+        raise UsageError(f"{path}: split takes one file, not a folder of them; in Python it takes a table")
     if os.path.isdir(path):
         return "folder"
     with open_input(path) as source:
         format = context.corpus.format or detection.binary_format(source)
-        if format in ("parquet", "xlsx"):
+        if format in ("parquet", "arrow", "xlsx"):
             return format
         sample = TextStream(source, context.corpus).sample
         format = format or detection.text_format(sample, context)

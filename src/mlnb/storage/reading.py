@@ -161,7 +161,13 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         if "vocabulary" in metadata["extensions"]
         else None,
         frozenset(arrays.strings("labels.dropped") if "labels.dropped" in arrays else ()),
+        _text_columns(metadata.get("text_columns", [])),
     )
+
+
+def _text_columns(names: Any) -> tuple[str, ...]:
+    require(isinstance(names, list) and all(isinstance(name, str) for name in names), "text_columns")
+    return tuple(names)
 
 
 def _exact_answers(arrays: CheckedArrays, label_count: int) -> ExactAnswers:

@@ -35,6 +35,8 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
     }
     if parts.journal_mark is not None:
         metadata["journal"] = dict(zip(("id", "entry"), parts.journal_mark, strict=True))
+    if parts.text_columns:
+        metadata["text_columns"] = parts.text_columns
     if parts.validation is not None:
         metadata["validation"] = parts.validation._asdict()
     if parts.ranker is not None:

@@ -104,6 +104,7 @@ def assemble(
         exact_answers=ExactAnswers.of(examples),
         fitted_at=fitted_at if ranker and dev is None else 0,
         validation=validation,
+        text_columns=recipe.text_columns,
         scheme=recipe.scheme,
         dropped=recipe.dropped and recipe.dropped.difference(counts.labels),
     )

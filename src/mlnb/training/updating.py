@@ -98,7 +98,8 @@ def merged(models: Sequence[Parts], largest: Parts, threads: int) -> tuple[Count
     hierarchy = Hierarchy.of(edge for parts in models for edge in parts.hierarchy.edges())
     scheme = next((parts.scheme for parts in (largest, *models) if parts.scheme is not None), None)
     dropped = frozenset[str]().union(*(parts.dropped for parts in models))
-    recipe = Recipe(settings, largest.pinned, names, hierarchy, scheme, dropped)
+    columns = next(filter(None, (parts.text_columns for parts in (largest, *models))), ())
+    recipe = Recipe(settings, largest.pinned, names, hierarchy, scheme, dropped, columns)
     if settings.unlabelled == "auto" and any(parts.settings.unlabelled == "negative" for parts in models):
         recipe = recipe._replace(settings=changed(settings, {"unlabelled": "negative"}))
     abstains = any(each.settings.unlabelled == "negative" and not each.settings.min_labels for each in models)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mlnb.errors import UsageError
+from mlnb.formats.column_names import ColumnNames, Names
 from mlnb.model.learning import check_encoder, dev_of, recipe_of
 from mlnb.runtime.files import FilePath, atomic_write
 from mlnb.runtime.reporting import captured, log, progress
@@ -71,6 +72,9 @@ def tune(
     documents: Any,
     labels: Any = None,
     *,
+    text_column: Names = None,
+    label_column: Names = None,
+    id_column: str | None = None,
     preset: str | None = None,
     dev: Any = None,
     metric: str | None = None,
@@ -122,6 +126,7 @@ def tune(
     names = names_to_search(recipe, search, metric, max_size is not None, max_latency is not None)
 
     check_encoder(recipe.settings)
+    documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
     data, counts = read_tuning_data(documents, labels, dev, recipe, threads)
     recipe = data.recipe
     builder, start = ModelBuilder(data, metric, max_latency is not None, counts), recipe.settings

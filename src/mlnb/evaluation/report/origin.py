@@ -48,7 +48,7 @@ class Origin(NamedTuple):
         options, defaults = dict(self.options), {"propensity": PROPENSITY}
         options.pop("threads", None)
         if isinstance(self.documents, Corpus):
-            options |= dataclasses.asdict(self.documents)
+            options |= vars(dataclasses.replace(self.documents, table=None))
             defaults |= dataclasses.asdict(Corpus(self.documents.paths))
         if self.against is not None:
             options["against"] = self.other_model()

@@ -18,7 +18,6 @@ _REFUSED = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Office file; save it as xlsx or csv",
     b"%PDF-": "a PDF; extract its text first",
     b"7z\xbc\xaf": "a 7z archive; unpack it first",
-    b"ARROW1": "an Arrow file; save it as Parquet",
 }
 _ARFF_START = re.compile(rb"(?:\s++|%.*+)*+@relation\s", re.IGNORECASE)
 _XML_START = re.compile(rb"\s*<(\?xml\s|[\w:.-]+\s[^<>]*\bxmlns\b)")

@@ -7,13 +7,14 @@ from typing import Any
 
 from mlnb.documents import Documents
 from mlnb.errors import DataError
-from mlnb.formats.corpus import Corpus, Purpose
+from mlnb.formats.corpus import TABLE_NAME, Corpus, Purpose
 from mlnb.formats.files import detection
 from mlnb.formats.files.joining import joined
 from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.encodings import UTF8_OR_UNKNOWN
 from mlnb.formats.opening.streams import HEAD_BYTES, check_exists, display_name, open_input
 from mlnb.formats.opening.urls import is_url, local_path
+from mlnb.formats.readers.shards import is_sharded, read_shards
 from mlnb.formats.registry import FORMATS, Format
 from mlnb.formats.tables.columns import without_columns
 from mlnb.formats.tables.rows import ParsedRows, ReadContext, validate_rows
@@ -23,10 +24,10 @@ _FEW_FILES = 16
 
 
 def file_batches(corpora: list[Corpus], purpose: Purpose, threads: int) -> Iterator[Documents]:
-    inputs = [(corpus, path) for corpus in corpora for path in corpus.paths]
+    inputs = [(corpus, path) for corpus in corpora for path in corpus.paths or [TABLE_NAME]]
     if len(inputs) > 1:
         # A mistyped name should not wait for the files before it.
-        for _, path in inputs:
+        for path in (path for corpus in corpora for path in corpus.paths):
             check_exists(path)
     batches = _batches(inputs, purpose, threads)
     return joined(batches) if len(inputs) > _FEW_FILES else batches
@@ -49,6 +50,14 @@ def _batches(inputs: list[tuple[Corpus, str]], purpose: Purpose, threads: int) -
 
 def parse_file(path: str, context: ReadContext) -> Iterator[ParsedRows]:
     corpus = context.corpus
+    if corpus.table is not None:
+        from mlnb.formats.objects.tables import read_table
+
+        yield from read_table(context)
+        return
+    if is_sharded(path, corpus):
+        yield from read_shards(local_path(path), context)
+        return
     if corpus.format == "folder" or os.path.isdir(local_path(path)):
         if corpus.format not in (None, "folder", "document"):
             raise DataError(f"{path}: this is a folder, not a {corpus.format} file")

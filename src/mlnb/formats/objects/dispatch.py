@@ -9,30 +9,27 @@ import numpy as np
 
 from mlnb.documents import Documents, Features, Strings
 from mlnb.errors import DataError, UsageError
-from mlnb.formats.corpus import MAX_DOCUMENT_LABELS, Purpose
+from mlnb.formats.corpus import MAX_DOCUMENT_LABELS, Corpus, Purpose, read
+from mlnb.formats.kinds import is_table, is_tabular
 from mlnb.formats.objects.lists import ListedLabels, check_limit, text_batches
 from mlnb.formats.tables.label_check import LabelCheck, Origin
 from mlnb.formats.tables.labels import Labels
 from mlnb.runtime.types import Longs
 
 
-def is_tabular(value: Any) -> bool:
-    """An array, column, table or matrix of NumPy, SciPy, pandas, Polars or Arrow."""
-    return not isinstance(value, list | tuple) and any(
-        hasattr(value, name) for name in ("shape", "__arrow_c_stream__", "__arrow_c_array__")
-    )
-
-
 def object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Documents]:
     contents: Iterable[Strings | Features]
-    if is_tabular(documents):
-        from mlnb.formats.objects import frames
+    if is_table(documents):
+        documents = read(documents)
+    if isinstance(documents, Corpus):
+        from mlnb.formats.objects.tables import table_batches
 
-        if frames.is_table(documents):
-            rows = frames.table_batches(documents, purpose if labels is None else "predict")
-            yield from _with_labels(rows, labels)
-            return
-        contents = frames.content_batches(documents)
+        yield from _with_labels(table_batches(documents, purpose if labels is None else "predict"), labels)
+        return
+    if is_tabular(documents):
+        from mlnb.formats.objects.frames import content_batches
+
+        contents = content_batches(documents)
     else:
         contents = text_batches(documents)
     unlabelled = numbered(contents)

@@ -1,28 +1,28 @@
-"""Columns, tables and matrices of NumPy, SciPy, pandas, Polars and Arrow, told apart by their interfaces."""
+"""Columns and matrices of NumPy, SciPy, pandas, Polars and Arrow, told apart by their interfaces."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mlnb.documents import Documents, Features, Strings
+from mlnb.documents import Features, Strings
 from mlnb.errors import DataError, UsageError
 from mlnb.escaping import quoted
-from mlnb.formats.arrow import Column, column_of, strings_of
-from mlnb.formats.corpus import MAX_DOCUMENT_BYTES, Corpus, Purpose
+from mlnb.formats.arrow import Column, strings_of
+from mlnb.formats.corpus import MAX_DOCUMENT_BYTES
+from mlnb.formats.kinds import collected, is_table
 from mlnb.formats.objects.lists import (
     BATCH_BYTES,
     ROW_BYTES,
-    ListedLabels,
     check_limit,
     text_batches,
 )
-from mlnb.formats.tables.columns import choose_columns
-from mlnb.formats.tables.labels import Labels, label_text
-from mlnb.formats.tables.rows import ReadContext, validate_rows
+from mlnb.formats.objects.tables import arrow_column, columns_of
+from mlnb.formats.tables.labels import Labels
+from mlnb.formats.tables.scalars import decoded, features_of
 from mlnb.formats.tables.table_reader import (
-    TableReader,
+    as_array,
     as_flags,
     as_labels,
     as_text,
@@ -32,65 +32,6 @@ from mlnb.runtime.types import Array, Longs
 
 _ROWS_CONVERTED_AT_ONCE = 1 << 18
 _FEATURE_BYTES = 8
-_TABLE_ROWS = 2048
-
-
-def is_table(value: Any) -> bool:
-    return hasattr(value, "columns") or isinstance(value, pa.RecordBatchReader)
-
-
-def table_batches(table: Any, purpose: Purpose) -> Iterator[Documents]:
-    """Batches from a table, whose columns are found by their usual names, as in a file."""
-    context = ReadContext("the table", Corpus(()), purpose, unit="row")
-    names, column = _columns(table)
-    try:
-        columns = choose_columns(names, context)
-    except DataError as error:
-        raise DataError(f"{error}. In Python, pass the column of texts and the labels themselves") from None
-    reader = TableReader(columns, context)
-    cells = {position: column(position) for position in columns.needed}
-    count = len(cells[columns.needed[0]])
-
-    def parse(first: int) -> Any:
-        places = np.arange(first, min(first + _TABLE_ROWS, count)) + 1
-        return reader.rows({key: cell.slice(first, _TABLE_ROWS) for key, cell in cells.items()}, places, {})
-
-    yield from validate_rows(context, map(parse, range(0, count, _TABLE_ROWS)), 1)
-
-
-def _columns(table: Any) -> tuple[list[str], Callable[[int], Column]]:
-    if hasattr(table, "iloc"):
-        # Column by column: one that Arrow cannot hold does no harm unless it is used.
-        return list(map(str, table.columns)), lambda position: _any_column(table.iloc[:, position])
-    try:
-        converted = pa.table(table)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise UsageError(f"a {type(table).__name__} cannot be read as a table: {error}") from None
-    return converted.column_names, converted.column
-
-
-def _arrow_column(values: Any) -> Column | None:
-    """The values as an Arrow column, or None if Arrow cannot hold them, as with mixed types."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if hasattr(values, "__arrow_c_stream__") and str(getattr(values, "dtype", "")).lower() != "object":
-        try:
-            return pa.chunked_array(values)
-        except (pa.ArrowException, TypeError, ValueError):
-            return None
-    return pa.array(values) if hasattr(values, "__arrow_c_array__") else None
-
-
-def _any_column(values: Any) -> Column:
-    if (column := _arrow_column(values)) is not None:
-        return column
-    items = list(values)
-    if any(isinstance(item, list | tuple | set | frozenset | np.ndarray) for item in items):
-        offsets, labels = ListedLabels(items).take(len(items))
-        return pa.LargeListArray.from_arrays(column_of(offsets), labels.to_arrow())
-    return Strings.of(
-        label_text(item, f"the table, row {row}") for row, item in enumerate(items, 1)
-    ).to_arrow()
 
 
 def _batch_ranges(sizes: Longs) -> Iterator[tuple[int, int]]:
@@ -113,7 +54,7 @@ def content_batches(documents: Any) -> Iterator[Strings | Features]:
         return _feature_batches(documents)
     if hasattr(documents, "shape") and len(documents.shape) != 1:
         raise UsageError(f"expected one text for each document, not an array of shape {documents.shape}")
-    column = _arrow_column(documents)
+    column = arrow_column(documents)
     return text_batches(documents) if column is None else _arrow_texts(column)
 
 
@@ -173,7 +114,7 @@ def frame_labels(labels: Any) -> Labels | None:
             return _indicator_labels(labels)
         if getattr(labels, "shape", None) == ():
             raise UsageError("labels must be a collection with an entry per document")
-        column = _arrow_column(labels)
+        column = arrow_column(labels)
         return None if column is None else as_labels(column)
     except pa.ArrowException as error:
         raise DataError(f"the labels cannot be used: {error}") from None
@@ -192,7 +133,12 @@ def _indicator_labels(matrix: Any) -> Labels:
 
 
 def _table_labels(table: Any) -> Labels:
-    names, column = _columns(table)
+    schema, stored, _ = columns_of(collected(table))
+    names, features = schema.names, features_of(schema)
+
+    def column(place: int) -> Column:
+        return decoded(as_array(stored(place)), schema.field(place), features.get(names[place]))
+
     if not names:
         raise DataError("the table of labels has no columns")
     if len(names) == 1:

@@ -1,32 +1,27 @@
 """Parquet files, a row group at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlnb.errors import DataError, MlnbError
 from mlnb.formats.opening.blocks import BLOCK_BYTES, Span, too_long
 from mlnb.formats.opening.streams import InputStream
-from mlnb.formats.tables.columns import choose_columns
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
-from mlnb.formats.tables.table_reader import TableReader
-
-# Stored sizes say little about values that repeat, so a batch is never very long.
-_MAX_BATCH_ROWS = 8192
+from mlnb.formats.tables.typed import MAX_BATCH_ROWS, TypedReader
 
 
-def read_parquet(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]:
+def read_parquet(
+    stream: InputStream, context: ReadContext, constants: Mapping[str, str] | None = None
+) -> Iterator[ParsedRows]:
     context.unit, context.splittable = "row", True
     try:
         file = pq.ParquetFile(
             stream.seekable_file(), buffer_size=BLOCK_BYTES, page_checksum_verification=True
         )
-        columns = choose_columns(file.schema_arrow.names, context)
-        context.detected.append(columns.describe())
-        reader = TableReader(columns, context)
+        reader = TypedReader(file.schema_arrow, context, constants)
         start, end, first_row = context.span or Span(0, file.num_row_groups, 1)
         if start:
             # The file's first rows settle choices such as the label separator.
@@ -36,6 +31,10 @@ def read_parquet(stream: InputStream, context: ReadContext) -> Iterator[ParsedRo
             context.lines += file.metadata.row_group(group).num_rows
     except MlnbError:
         raise
+    except pa.ArrowNotImplementedError as error:
+        raise DataError(
+            f"{stream.name}: Arrow cannot read a column's type ({error}); save it as text"
+        ) from None
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise DataError(f"{stream.name}: not a Parquet file, or truncated or damaged: {error}") from None
 
@@ -50,20 +49,20 @@ def group_sizes(file: BinaryIO) -> list[int]:
 
 
 def read_row_group(
-    file: Any, group: int, first_row: int, reader: TableReader, context: ReadContext
+    file: Any, group: int, first_row: int, reader: TypedReader, context: ReadContext
 ) -> Iterator[ParsedRows]:
-    names = {column: reader.columns.names[column] for column in reader.columns.needed}
+    names = {column: file.schema_arrow.field(column).name for column in reader.needed}
     stored = file.metadata.row_group(group)
     # Not the sizes of single columns: asking pyarrow for a damaged one aborts the process.
     row_bytes = stored.total_byte_size // max(stored.num_rows, 1)
     # A page is unpacked whole, so this is the only refusal that can come before the memory is spent.
     if row_bytes > context.corpus.max_document_bytes + BLOCK_BYTES:
         raise context.error(first_row, too_long(context.corpus.max_document_bytes))
-    size = max(1, min(BLOCK_BYTES // max(row_bytes, 1), _MAX_BATCH_ROWS))
+    size = max(1, min(BLOCK_BYTES // max(row_bytes, 1), MAX_BATCH_ROWS))
     expected_end = first_row + stored.num_rows
     for batch in file.iter_batches(size, [group], list(names.values()), use_threads=False):
         table = {column: batch.column(name) for column, name in names.items()}
-        yield reader.rows(table, np.arange(first_row, first_row + len(batch)), {})
+        yield reader.rows(table.__getitem__, first_row, len(batch))
         first_row += len(batch)
     if first_row != expected_end:
         raise context.error(first_row, "the Parquet file is damaged: rows are missing")

@@ -13,11 +13,11 @@ from mlnb.documents import Strings
 from mlnb.errors import DataError, UsageError
 from mlnb.escaping import quoted
 from mlnb.formats.corpus import MAX_JSON_DEPTH
-from mlnb.formats.opening.streams import display_name
+from mlnb.formats.opening.streams import display_name, open_input
 from mlnb.formats.readers.csv_records import QuotingError, csv_records
 from mlnb.formats.readers.json_records import parse_line
 from mlnb.formats.readers.small_tables import numbered_lines
-from mlnb.formats.tables.labels import clean_label
+from mlnb.formats.tables.labels import clean_label, label_text
 from mlnb.formats.writers.output import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
 from mlnb.measures.label_rows import LabelRows
 from mlnb.predictions import PredictionBatch
@@ -57,6 +57,8 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
     """
     if format is not None and format not in OUTPUT_FORMATS:
         raise UsageError(f"unknown format {format!r} of predictions; choose from {', '.join(OUTPUT_FORMATS)}")
+    if format is None and os.fspath(path).lower().endswith(".parquet"):
+        return _parquet_predictions(os.fspath(path))
     rest = numbered_lines(path)
     top = _first_lines(rest)
     lines = itertools.chain(top, rest)
@@ -67,6 +69,28 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
         return _collect(readers[format](lines) if format in readers else _table_rows(lines, top, format))
     except (_BadRowError, QuotingError) as error:
         raise DataError(f"{display_name(os.fspath(path))}, line {error.line}: {error}") from None
+
+
+def _parquet_predictions(path: str) -> PredictionBatch:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def rows(file: Any) -> Iterator[_Row]:
+        present = [name for name in ("id", "labels", "scores") if name in file.schema_arrow.names]
+        records = (record for batch in file.iter_batches(columns=present) for record in batch.to_pylist())
+        for row, record in enumerate(records, 1):
+            id, labels, scores = map(record.get, ("id", "labels", "scores"))
+            if not (isinstance(labels, list) and isinstance(scores, list | None)):
+                raise _BadRowError(row, "expected a list in the column 'labels', and in any column 'scores'")
+            yield row, id if id is None else str(id), [label_text(each, path) for each in labels], scores
+
+    with open_input(path) as stream:
+        try:
+            return _collect(rows(pq.ParquetFile(stream.seekable_file())))
+        except _BadRowError as error:
+            raise DataError(f"{stream.name}, row {error.line}: {error}") from None
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"{stream.name}: not a Parquet file, or truncated or damaged: {error}") from None
 
 
 def _first_lines(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:

@@ -3,37 +3,34 @@
 import datetime
 import itertools
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from dataclasses import replace
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from mlnb.errors import DataError, MlnbError, import_extra
+from mlnb.errors import DataError, MlnbError
 from mlnb.escaping import quoted
 from mlnb.formats.opening.blocks import in_groups
 from mlnb.formats.opening.streams import InputStream
-from mlnb.formats.tables.columns import HEADER_ROWS, by_number, choose_columns, find_header
+from mlnb.formats.readers.workbooks import SheetLayout, open_workbook, rows_of
+from mlnb.formats.tables.columns import HEADER_ROWS, Columns, by_number, choose_columns, find_header
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader
 from mlnb.runtime.reporting import log
 
 # Real sheets shrink about tenfold.
 _MAX_COMPRESSION_RATIO = 200
-_LAST_ROW = 1 << 20
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
 
 def read_xlsx(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]:
-    openpyxl = import_extra("openpyxl", "excel", f"reading {stream.name}")
     context.unit = "row"
     file = stream.seekable_file()
     try:
         _refuse_zip_bomb(file, context)
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        yield from _read_sheet(choose_sheet(book, context), context)
+        yield from _read_sheet(choose_sheet(open_workbook(file, stream.name), context), context)
     except (MlnbError, MemoryError):
         raise
     # openpyxl has no error class of its own: damage surfaces as almost anything.
@@ -67,12 +64,7 @@ def choose_sheet(book: Any, context: ReadContext) -> Any:
 
 
 def _cells(sheet: Any) -> Iterator[list[str]]:
-    # Some programs record a wrong size for the sheet, and rows beyond it would be lost.
-    sheet.reset_dimensions()
-    for number, row in enumerate(sheet.iter_rows()):
-        if number > _LAST_ROW:
-            raise ValueError("it has more rows than Excel allows")
-        yield list(map(_displayed_text, row))
+    return (list(map(_displayed_text, row)) for row in rows_of(sheet))
 
 
 def _displayed_text(cell: Any) -> str:
@@ -96,8 +88,7 @@ def _displayed_text(cell: Any) -> str:
 
 
 def _read_sheet(sheet: Any, context: ReadContext) -> Iterator[ParsedRows]:
-    rows = _cells(sheet)
-    top = list(itertools.islice(rows, HEADER_ROWS))
+    top = list(itertools.islice(_cells(sheet), HEADER_ROWS))
     filled = [index for index, cells in enumerate(top) if any(cells)]
     if by_number(context.corpus):
         start, names = 0, [str(number + 1) for number in range(max(map(len, top), default=0))]
@@ -109,8 +100,30 @@ def _read_sheet(sheet: Any, context: ReadContext) -> Iterator[ParsedRows]:
         start, names = len(top), []
     reader = TableReader(choose_columns(names, context), context)
     context.detected.append(reader.columns.describe())
-    numbered = enumerate(itertools.chain(top[start:], rows), start + 1)
-    records = ((number, cells + [""] * len(names)) for number, cells in numbered if "".join(cells).strip())
-    for group in in_groups(records, lambda record: sum(map(len, record[1])) + len(record[1])):
-        table = reader.table_of([cells for _, cells in group])
-        yield reader.rows(table, np.array([number for number, _ in group], np.int64), {})
+    records = _records(sheet, start, reader.columns)
+    for group in in_groups(records, lambda record: sum(map(len, record.cells)) + len(record.cells)):
+        faults = {row: record.fault for row, record in enumerate(group) if record.fault}
+        table = reader.table_of([record.cells for record in group])
+        yield reader.rows(table, np.array([record.number for record in group], np.int64), faults)
+
+
+class _Record(NamedTuple):
+    number: int
+    cells: list[str]
+    fault: str
+
+
+def _records(sheet: Any, header_rows: int, columns: Columns) -> Iterator[_Record]:
+    layout = SheetLayout(sheet)
+    # A kept column is only copied, whatever it shows.
+    used = replace(columns, kept={}).needed
+    rows = layout.with_merged_cells(rows_of(sheet), header_rows)
+    for number, row in itertools.islice(enumerate(rows, 1), header_rows, None):
+        cells = list(map(_displayed_text, row)) + [""] * len(columns.names)
+        faults = {
+            place: fault for place in used if place < len(row) and (fault := layout.fault_of(row[place]))
+        }
+        for place in faults:
+            cells[place] = ""
+        if faults or "".join(cells).strip():
+            yield _Record(number, cells, next(iter(faults.values()), ""))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from mlnb.documents import Strings
@@ -107,7 +107,9 @@ def known_names(cells: Sequence[str], corpus: Corpus) -> int:
     given = set(map(column_key, named_columns(corpus)))
     given |= {name.partition(".")[0] for name in given}
     return (
-        len(names & {*TEXT_NAMES, *LABEL_NAMES} - given) + len(names & {*ID_NAMES}) + 2 * len(names & given)
+        len(names & {*TEXT_NAMES, *LABEL_NAMES, *map(column_key, corpus.model_text_column)} - given)
+        + len(names & {*ID_NAMES})
+        + 2 * len(names & given)
     )
 
 
@@ -182,6 +184,8 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     text_names = [*TEXT_NAMES, *filter(_CONTINUED_TEXT.fullmatch, places)]
     text = [column for name in corpus.text_column for column in find_all(name)]
     text = text or [column for name in usual(text_names) for column in places[name]]
+    if not corpus.text_column and (remembered := _model_text_columns(places, bool(text), context)):
+        text = [column for name in remembered for column in find_all(name)]
     if not text:
         raise failure("no text column was found: name it with --text-column")
     labels: list[int] = []
@@ -210,6 +214,27 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
         unused = (name for column, name in enumerate(names) if column not in (*text, *labels, id))
         context.unused_text = [name for name in unused if _last_word(name) in _TEXT_WORDS]
     return columns
+
+
+def _model_text_columns(keys: Collection[str], has_usual: bool, context: ReadContext) -> tuple[str, ...]:
+    """The columns that the model was trained on, if the table has them all, and no usual ones."""
+    remembered = context.corpus.model_text_column
+    # A dotted name leads into the column that it starts with.
+    found = (any(f"{column_key(name)}.".startswith(f"{key}.") for key in keys) for name in remembered)
+    if not remembered or not all(found):
+        return ()
+    # From here on the choice stands, as if the user had made it.
+    context.corpus = replace(
+        context.corpus, model_text_column=(), text_column=() if has_usual else remembered
+    )
+    if has_usual:
+        flags = " ".join(f"--text-column {quoted(name)}" for name in remembered)
+        log.warning(
+            "%s: the usual text columns are read; for those that the model was trained on, give %s",
+            context.name,
+            flags,
+        )
+    return context.corpus.text_column
 
 
 def without_columns(parsed: Iterator[ParsedRows], context: ReadContext) -> Iterator[ParsedRows]:

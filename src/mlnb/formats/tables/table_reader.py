@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
-from mlnb.formats.arrow import TEXT, Column, bools_of, column_of, longs_of, strings_of, take, text_scalar
+from mlnb.formats.arrow import Column, bools_of, column_of, longs_of, strings_of, take, text_scalar
 from mlnb.formats.tables.columns import PLURAL_LABEL_NAMES, Columns, column_key
 from mlnb.formats.tables.fields import FieldReader
 from mlnb.formats.tables.label_cells import CellSplitter, merged
 from mlnb.formats.tables.labels import Labels, cleaned, no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
+from mlnb.formats.tables.scalars import scalar_texts
 from mlnb.runtime.arrays import offsets_of
 from mlnb.runtime.types import Bools, Longs
 
@@ -43,10 +44,8 @@ def as_text(column: Column) -> Column:
     if pa.types.is_nested(column.type):
         serialised = (json.dumps(value, ensure_ascii=False, default=str) for value in column.to_pylist())
         return Strings.of("" if text == "null" else text for text in serialised).to_arrow()
-    text = column.cast(TEXT)
+    text = scalar_texts(column)
     text.validate(full=True)
-    if pa.types.is_floating(column.type):
-        text = pc.if_else(pc.is_nan(column), text_scalar(""), text)
     return pc.coalesce(text, text_scalar("")) if text.null_count else text
 
 

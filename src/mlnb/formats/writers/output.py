@@ -19,7 +19,7 @@ from mlnb.formats.writers.serialising import (
     rows_starting_with,
     take,
 )
-from mlnb.predictions import Explanation, PredictionBatch
+from mlnb.predictions import Explanation, PredictedBatch, PredictionBatch
 
 OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
 # What stands between the labels in a cell, and between the cells.
@@ -32,7 +32,7 @@ _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _OWN_COLUMNS = ("id", "labels", "scores", "names", "notations", "explanations")
 _WITH_COLUMNS = ("jsonl", "tsv", "csv")
 _FORBIDDEN_IN_LABELS = {"tsv": b" ", "csv": b"|", "lshtc": b" ,", "kaggle": b' ,"', "fasttext": b" "}
-_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv", ".csv": "csv"}
+_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv", ".csv": "csv", ".parquet": "parquet"}
 
 
 def format_for(path: str) -> str | None:
@@ -62,7 +62,7 @@ class Writer:
             raise UsageError(f"the {format} format cannot hold {what}; use --to jsonl, csv or tsv")
         self._file = file
         self._format = format
-        self._kept = _output_names(keep_column)
+        self._kept = output_names(keep_column)
         self._explain = explain
         self._neutralise = neutralise_formulas and format == "csv"
         self._header_due = format in DELIMITERS
@@ -77,9 +77,7 @@ class Writer:
         if len(predictions) == 0:
             return
         labels = take(predictions.label_table, predictions.label_ids)
-        extras = {shown: documents.kept_columns[name] for name, shown in self._kept.items()}
-        if self._explain:
-            extras["explanations"] = Strings.of(map(_as_json, explanations or [[]] * len(predictions)))
+        extras = extra_columns((documents, predictions, explanations), self._kept, self._explain)
         if self._format == "jsonl":
             parts = _json_parts(documents.row_ids(), labels, predictions, extras)
         else:
@@ -148,7 +146,16 @@ def quoted_cells(cells: Strings, format: str, neutralise_formulas: bool) -> Stri
     return map_rows(cells, special, lambda cell: '"' + cell.replace('"', '""') + '"')
 
 
-def _output_names(names: Sequence[str]) -> dict[str, str]:
+def extra_columns(batch: PredictedBatch, kept: dict[str, str], explain: bool) -> dict[str, Strings]:
+    """The kept columns under their `output_names`, and the explanations as JSON."""
+    documents, predictions, explanations = batch
+    extras = {shown: documents.kept_columns[name] for name, shown in kept.items()}
+    if explain:
+        extras["explanations"] = Strings.of(map(_as_json, explanations or [[]] * len(predictions)))
+    return extras
+
+
+def output_names(names: Sequence[str]) -> dict[str, str]:
     """Each kept column's name in the output: `input_` is prefixed until it clashes with no other."""
     shown = {}
     for name in names:
