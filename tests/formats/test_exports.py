@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from formats.reading import ids, rows, texts
 
-from mlnb import DataError, read
+from mlnb import DataError, read, split
 
 OAK, RYE = "Prune an old oak", "Bake a rye loaf"
 RIGHT = [(OAK, ["trees", "garden work"]), (RYE, ["bread"])]
@@ -257,3 +257,33 @@ def test_json_documents_beside_texts(tmp_path, notes):
     fill(tmp_path, {"a.txt": OAK, "a.key": "<u:1>", "a.json": '{"pages": 3}', "b.json": document})
     assert rows(tmp_path) == [(OAK, ["u:1"]), (RYE, ["u:2"])]
     assert "not read: 1 .json file" in notes.text
+
+
+def test_numbers_skip_a_header_in_any_language_but_no_document(corpus):
+    body, numbers = f"{OAK},trees\n{RYE},bread\n", {"text_column": "1", "label_column": "2"}
+    assert len(rows(corpus("a.csv", f"Frage,Thema\n{body}", **numbers))) == 2
+    assert len(rows(corpus("a.csv", f"Elm,trees\n{body}", **numbers))) == 3
+
+
+def test_bare_cells_beside_wrapped_lists_are_one_label(corpus):
+    content = f'text,topic\n{OAK},"Trees, old"\n{RYE},"{{""choices"": [""a b"", ""c""]}}"\n'
+    assert rows(corpus("a.csv", content, label_column="topic")) == [
+        (OAK, ["Trees, old"]),
+        (RYE, ["a b", "c"]),
+    ]
+
+
+def test_a_rejection_counts_late_in_a_file_and_within_a_label(corpus):
+    labels = [{"label": "a", "answer": "reject"}, {"label": "b", "value": 0.0}, {"label": "c", "value": True}]
+    records = [{"text": OAK, "labels": labels}] * 300 + [{"text": RYE, "labels": ["d"], "answer": "reject"}]
+    assert rows(corpus("a.jsonl", lines(records))) == [(OAK, ["c"])] * 300
+
+
+def test_split_copies_a_folder_by_label_and_refuses_a_table_in_one_object(tmp_path):
+    (source := tmp_path / "in").mkdir()
+    fill(source, {f"{label}/{n}.txt": f"{label} number{n}" for label in ("oak", "rye") for n in range(10)})
+    split(source, tmp_path / "out")
+    assert sorted(row for part in (tmp_path / "out").iterdir() for row in rows(part)) == sorted(rows(source))
+    fill(tmp_path, {"a.json": json.dumps({"text": [OAK, RYE], "label": ["a", "b"]})})
+    with pytest.raises(DataError, match="split cannot divide"):
+        split(tmp_path / "a.json", tmp_path / "parts")

@@ -9,7 +9,7 @@ from mlnb.formats.opening.naming import format_by_name
 from mlnb.formats.opening.streams import HEAD_BYTES, InputStream
 from mlnb.formats.readers.delimited import DELIMITERS, find_layout, has_header, sample_lines
 from mlnb.formats.registry import FORMATS
-from mlnb.formats.tables.columns import by_number, named_columns, names_columns
+from mlnb.formats.tables.columns import by_number, named_columns, seems_header
 from mlnb.formats.tables.rows import ReadContext
 
 # Files with these formats' suffixes often hold another format, so their content is looked at first.
@@ -144,16 +144,15 @@ def _check_first_cells(lines: list[str], context: ReadContext) -> None:
     (text, labels), rest = pairs[0], pairs[1:]
     texts = [cells[0].strip() for cells in pairs]
     are_ids = all(re.fullmatch(r"\S*[0-9]\S*", cell, re.ASCII) and cell.isascii() for cell in texts)
-    distinct = len(set(texts)) == len(pairs) and len({cells[1] for cells in pairs}) > 0.7 * len(pairs)
-    if rest and are_ids and distinct:
+    # Codes may be what is classified, but then their labels repeat.
+    varied = len({cells[1] for cells in pairs}) > 0.7 * len(pairs)
+    are_numbers = not context.wants_labels and all(map(str.isdigit, texts))
+    if rest and are_ids and len(set(texts)) == len(pairs) and (varied or are_numbers):
         raise context.file_error(
             "the first column seems to hold ids. Give --id-column 1 --text-column 2 if it does, or "
             "--format tsv if it holds the text"
         )
-    recurs = any(labels.strip() in cells[1] for cells in rest)
-    are_words = all(re.fullmatch(r'"?[^\W\d]+"?', cell.strip()) for cell in pairs[0])
-    stands_out = are_words and len(rest) > 1 and all(" " in cell for cell in texts[1:])
-    if rest and not recurs and (stands_out or names_columns(pairs[0])):
+    if rest and seems_header(pairs, 0):
         raise context.file_error(
             f"the first row seems to be a header. If it is, give --text-column {quoted(text)} "
             f"--label-column {quoted(labels)}; if it is a document, --format tsv"

@@ -25,9 +25,9 @@ from mlnb.formats.tables.columns import (
     by_number,
     choose_columns,
     find_header,
+    header_despite_numbers,
     known_names,
     named_columns,
-    names_columns,
 )
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader, as_array
@@ -84,11 +84,11 @@ def read_delimited(text: TextStream, context: ReadContext, delimiters: str = ",;
         names = max(names, first_record(lines[top:], delimiter), key=len)
     if by_number(context.corpus):
         above = [loose_cells(line, delimiter) for line in lines]
-        header = find_header(above, Corpus(()), min_names=2) or top
-        has_names = header < len(above) and names_columns(above[header])
-        width = len(above[header] if has_names else names)
-        names, top = [str(number + 1) for number in range(width)], header + 1 if has_names else top
-        context.detected.append(f"header on line {top}" if has_names else "no header")
+        header = header_despite_numbers(above, context.corpus)
+        if header is not None:
+            names, top = above[header], header + 1
+        names = [str(number + 1) for number in range(len(names))]
+        context.detected.append("no header" if header is None else f"header on line {top}")
     else:
         if top in first.faults:
             raise context.error(top + 1, first.faults[top])

@@ -14,7 +14,8 @@ def with_metadata(fields: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(metadata, dict):
         return fields
     own = set(map(plain_key, fields))
-    return fields | {key: text for key, text in metadata.items() if plain_key(key) in {*TEXT_NAMES} - own}
+    texts = {key: text for key, text in metadata.items() if type(text) is str}
+    return fields | {key: text for key, text in texts.items() if plain_key(key) in {*TEXT_NAMES} - own}
 
 
 def documents_in(record: Record, context: ReadContext, alone: bool) -> list[Record]:
@@ -84,9 +85,9 @@ def _transposed(fields: dict[str, Any], texts: list[str], context: ReadContext) 
             for key, value in fields.items()
             if isinstance(value, list) and len(value) == len(first)
         }
-        # One document may be a list of words, with as many labels by chance.
+        # One document may be a list of words.
         is_words = all(isinstance(item, str) and " " not in item for item in first)
-        if is_words and not (len(first) > 3 and labels) and not ids:
+        if is_words and not labels and not ids:
             return []
     elif (
         isinstance(first, dict)

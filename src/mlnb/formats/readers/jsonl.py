@@ -108,7 +108,7 @@ class _Reader:
         if keys:
             self._reading.note_choice()
             self._reading.detected.append(choose_columns(list(keys.values()), self._reading).describe())
-            later = [*TEXT_NAMES, *(ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ())]
+            later = [*TEXT_NAMES, "answer", *(ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ())]
             names = [*keys.values(), *(name for name in later if name not in keys)]
             columns = choose_columns(names, self._reading)
             self._table = TableReader(columns, self._reading)

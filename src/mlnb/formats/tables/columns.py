@@ -122,11 +122,40 @@ def _last_word(name: str) -> str:
     return re.split(r"[_.]", column_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)))[-1]
 
 
-def names_columns(cells: Sequence[str]) -> bool:
+def _names_columns(cells: Sequence[str]) -> bool:
     """Whether a row is all short names, of which two are like those of texts, labels or ids."""
     if any(len(cell) > 60 or len(cell.split()) > 5 for cell in cells):
         return False
     return sum(_last_word(cell) in {*_TEXT_WORDS, *_LABEL_WORDS, *ID_NAMES} for cell in cells) > 1
+
+
+def seems_header(rows: Sequence[Sequence[str]], text: int) -> bool:
+    """Whether the first row has names like the usual ones, or only single words above texts of several."""
+    first, *rest = [[cell.strip().strip('"') for cell in cells] for cells in rows if len(cells) > text] or [
+        []
+    ]
+    others = [(at, name) for at, name in enumerate(first) if name and at != text]
+    if any(
+        name in re.split(r"[\s,;|]+", cells[at]) or name == cells[at]
+        for at, name in others
+        for cells in rest
+        if at < len(cells)
+    ):
+        return False
+    are_words = len(first) > 1 and all(re.fullmatch(r"[^\W\d]+", cell) for cell in first)
+    return _names_columns(first) or (
+        are_words and len(rest) > 1 and all(" " in cells[text] for cells in rest)
+    )
+
+
+def header_despite_numbers(rows: Sequence[Sequence[str]], corpus: Corpus) -> int | None:
+    """The index of the header, if the columns were given by number although there is one."""
+    usual = find_header(rows, Corpus(()), min_names=2)
+    if usual is not None and _names_columns(rows[usual]):
+        return usual
+    top = next((index for index, cells in enumerate(rows) if "".join(cells).strip()), 0)
+    text = max(int(corpus.text_column[0][:9]) - 1, 0)
+    return top if rows and len(rows[top]) > text and seems_header(rows[top:], text) else None
 
 
 def find_header(rows: Sequence[Sequence[str]], corpus: Corpus, min_names: int = 1) -> int | None:

@@ -115,8 +115,9 @@ class FieldReader:
         columns, made = self._columns, {}
         rejected = np.zeros(count, np.bool_)
         for position in columns.verdicts:
-            key = plain_key(columns.names[position])
-            rejected |= [_is_rejected({key: value}) for value in _python_values(table[position])]
+            key, column = plain_key(columns.names[position]), table[position]
+            if isinstance(column, list) or column.null_count < count:
+                rejected |= [_is_rejected({key: value}) for value in _python_values(column)]
         for position in columns.used:
             source, path = columns.fields.get(position, (position, ""))
             is_objects = position in (*columns.text, *columns.labels) and _has_objects(table[source])

@@ -44,6 +44,7 @@ class CellSplitter:
         self._spaces_expected = spaces_expected
         self._separator = separator_of(context.corpus)
         self._notations: set[str] = set()
+        self._whole = False
 
     def __call__(self, cells: Strings, places: Longs, faults: dict[int, str]) -> Labels:
         """Splits the cells. Adds to `faults` those that are a broken list, or far over the label limit."""
@@ -53,6 +54,13 @@ class CellSplitter:
         if faults:
             cells = blanked(cells, np.fromiter(faults, np.int64))
         listed, from_lists = self._spelt(cells, faults)
+        is_open = self._separator is None and not self._whole
+        # Label Studio wraps several labels in an object, and writes a single one bare.
+        if is_open and len(listed) and re.match(r'\{"\w+": ?\[', cells[int(listed[0])]):
+            self._whole = True
+            self._context.note_choice()
+        if self._whole:
+            return cleaned(*merged([(np.arange(len(cells) + 1), blanked(cells, listed)), from_lists]))
         if len(listed) == 0:
             return cleaned(*self._split(cells, places))
         return cleaned(*merged([self._split(blanked(cells, listed), places), from_lists]))

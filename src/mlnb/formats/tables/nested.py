@@ -40,9 +40,11 @@ def _labels_of_item(item: Any) -> list[str]:
         return [scalar_text(item, "a label")]
     if all(value is None for value in item.values()):
         return []
-    if not item.keys() <= _DESCRIBING_KEYS and all(map(_is_weight, item.values())):
+    describes = item.keys() <= _DESCRIBING_KEYS and not any(_is_flag(item.get(key)) for key in _NAMING_KEYS)
+    if not describes and all(map(_is_weight, item.values())):
         return [scalar_text(key, "a label") for key, weight in item.items() if float(weight or 0) >= 0.5]
-    if _is_denied(item.get("value")):
+    is_denied = _is_flag(item.get("value")) and float(item["value"]) < 0.5
+    if is_denied or item.get("answer") in ("reject", "ignore"):
         return []
     for key in _NAMING_KEYS:
         if item.get(key) not in (None, ""):
@@ -55,10 +57,10 @@ def _labels_of_item(item: Any) -> list[str]:
     )
 
 
-def _is_denied(value: Any) -> bool:
-    """Whether the `value` beside a label says no. A whole number there is as likely its code."""
+def _is_flag(value: Any) -> bool:
+    """Whether a value is true, false or a probability. A whole number is as likely a label's code."""
     is_fraction = isinstance(value, float) or (isinstance(value, Number) and "." in value)
-    return value is False or (is_fraction and float(value) < 0.5)
+    return isinstance(value, bool) or (is_fraction and 0 <= float(value) <= 1)
 
 
 def _is_weight(value: Any) -> bool:
