@@ -80,6 +80,7 @@ def test_skos_xl_and_a_type_of_the_vocabularys_own(saved):
         ('<!DOCTYPE r [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]><r>&b;</r>', "the entity 'b'"),
         ('<?xml version="1.0"?><collection><record/></collection>', "not valid RDF/XML"),
         ('{"@context": "other.json"}', "JSON-LD is not read"),
+        ("Our subjects\t\t\n<x:a>\tOak\t1\n", "line 1: expected label<TAB>name"),
         ("", "lists no concept"),
         ("bread\n", "line 1: expected label<TAB>name"),
     ],
@@ -128,6 +129,12 @@ def test_lines_of_children_are_told_from_paths_by_a_header(saved, caplog, mark):
     header = caplog.text.strip().rpartition("add the first line ")[2].replace("<TAB>", "\t")
     links = [("plants", "trees"), ("plants", "herbs"), ("trees", "oak"), ("trees", "elm")]
     assert read_hierarchy(saved(f"{header}\n{lines}")) == links
+
+
+@pytest.mark.parametrize("content", ["children,parent\noak,trees\n", "parent,children\n,oak,elm\n"])
+def test_children_need_their_parent_first(saved, content):
+    with pytest.raises(DataError, match="parent"):
+        read_hierarchy(saved(content))
 
 
 def test_stray_quotes_join_no_rows(saved):

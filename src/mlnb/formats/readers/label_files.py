@@ -135,9 +135,11 @@ def _hierarchy_rows(path: FilePath) -> Iterator[Sequence[str]]:
             raise DataError(f"{name}, line {rows[0][0]}: the parent must come first; swap the columns")
         rows = [(number, [cells[at] for at in columns if at < len(cells)]) for number, cells in rows[1:]]
     lists_children, long = heading[:2] == ["parent", "children"], []
+    if not lists_children and {"parent", "children"} <= set(heading):
+        raise DataError(f"{name}, line {rows[0][0]}: the parent must come first, and then its children")
     for number, cells in rows[lists_children:]:
         nodes = list(filter(None, map(clean_label, cells)))
-        if len(nodes) < 2 - lists_children:
+        if not cells[0].strip() if lists_children else len(nodes) < 2:
             raise DataError(f"{name}, line {number}: expected a parent and a child, or a path from the root")
         if lists_children:
             yield from ((nodes[0], child) for child in nodes[1:])

@@ -26,7 +26,9 @@ def named_rows(name: str, lines: list[tuple[int, str]], has_notations: bool) -> 
     key, columns = _name_columns(header)
     for number, cells in table_rows(name, lines[start:], delimiter):
         label = clean_label(cells[key]) if key < len(cells) else ""
-        is_short = len(cells) < 2 and not (label and _URI.fullmatch(cells[key].strip()))
+        # A title above a vocabulary must not pass for a retired subject.
+        is_bare = len(cells) < 2 or (has_notations and not header and not cells[1].strip())
+        is_short = is_bare and not (label and _URI.fullmatch(cells[key].strip()))
         if is_short or not label or (header and "".join(cells[len(header) :]).strip()):
             shape = f"the {len(header)} columns of the header" if header else "label<TAB>name"
             raise DataError(f"{name}, line {number}: expected {shape}")
