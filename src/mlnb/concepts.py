@@ -1,5 +1,6 @@
 """A controlled vocabulary as it was read, and the choice among its languages."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,6 +30,8 @@ class VocabularyFile(NamedTuple):
     links: set[tuple[str, str]]
 
 
+# Cached, so that a million names share one string.
+@functools.lru_cache(1024)
 def language_tag(code: str) -> str:
     return code.strip().lower().replace("_", "-")
 

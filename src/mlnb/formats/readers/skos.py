@@ -1,18 +1,22 @@
 """SKOS in Turtle, N-Triples or RDF/XML. Nothing that a file refers to is fetched."""
 
+from __future__ import annotations
+
 import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 from xml.parsers import expat
 
 from mlnb.concepts import ALTERNATIVE, HIDDEN, PREFERRED, Concept, Name, VocabularyFile, language_tag
 from mlnb.errors import DataError
-from mlnb.formats.opening.blocks import TextStream
 from mlnb.formats.opening.urls import file_name
 from mlnb.formats.readers.small_tables import valid_blocks
 from mlnb.formats.tables.labels import composed
+
+if TYPE_CHECKING:
+    from mlnb.formats.opening.blocks import TextStream
 
 _SKOS, _SKOS_XL = "http://www.w3.org/2004/02/skos/core#", "http://www.w3.org/2008/05/skos-xl#"
 _TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"

@@ -1,22 +1,39 @@
 """The lines and cells of the files that go with documents: names, hierarchies, lists and predictions."""
 
+from __future__ import annotations
+
+import contextlib
 import os
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from mlnb.errors import DataError
 from mlnb.formats.corpus import Corpus
-from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.opening.streams import open_input
 from mlnb.formats.readers.csv_records import QuotingError, csv_records
 from mlnb.runtime.files import FilePath
 
+if TYPE_CHECKING:
+    from mlnb.formats.opening.blocks import LineBlock, TextStream
+
 HEADER_LINES = 20
+# RDF/XML may be all one line.
+_LONGEST_LINE = 1 << 30
+
+
+@contextlib.contextmanager
+def opened_text(path: FilePath) -> Iterator[TextStream]:
+    # Imported here, since it loads pyarrow.
+    from mlnb.formats.opening.blocks import TextStream
+
+    with open_input(os.fspath(path)) as stream:
+        yield TextStream(stream, Corpus((), max_document_bytes=_LONGEST_LINE))
 
 
 def numbered_lines(path: FilePath) -> Iterator[tuple[int, str]]:
     """Every line of a text file in any encoding or compression, with its number."""
-    with open_input(os.fspath(path)) as stream:
-        yield from lines_of(TextStream(stream, Corpus(())))
+    with opened_text(path) as text:
+        yield from lines_of(text)
 
 
 def lines_of(text: TextStream) -> Iterator[tuple[int, str]]:

@@ -5,21 +5,14 @@ from typing import Any
 
 from mlnb.concepts import Concept, VocabularyFile
 from mlnb.errors import DataError, UsageError
-from mlnb.formats.corpus import Corpus
-from mlnb.formats.opening.blocks import TextStream
-from mlnb.formats.opening.streams import open_input
 from mlnb.formats.readers.name_tables import named_rows
 from mlnb.formats.readers.skos import is_rdf, read_skos
-from mlnb.formats.readers.small_tables import lines_of
-
-# RDF/XML may be all one line.
-_LONGEST_LINE = 1 << 30
+from mlnb.formats.readers.small_tables import lines_of, opened_text
 
 
 def skos_or_lines(path: str | os.PathLike[str]) -> tuple[str, VocabularyFile | list[tuple[int, str]]]:
     """The file's name, and its concepts if it is RDF, or else its numbered lines."""
-    with open_input(os.fspath(path)) as stream:
-        text = TextStream(stream, Corpus((), max_document_bytes=_LONGEST_LINE))
+    with opened_text(path) as text:
         return text.name, read_skos(text) if is_rdf(text) else list(lines_of(text))
 
 
