@@ -287,3 +287,19 @@ def test_split_copies_a_folder_by_label_and_refuses_a_table_in_one_object(tmp_pa
     fill(tmp_path, {"a.json": json.dumps({"text": [OAK, RYE], "label": ["a", "b"]})})
     with pytest.raises(DataError, match="split cannot divide"):
         split(tmp_path / "a.json", tmp_path / "parts")
+
+
+def test_a_huge_column_that_is_not_used_does_no_harm(write):
+    table = pa.table({"text": [OAK], "tags": [["trees"]], "scan": ["x" * (2 << 20)]})
+    pq.write_table(table, path := write("a.parquet", ""))
+    assert rows(read(path, max_document_bytes=100)) == [(OAK, ["trees"])]
+    with pytest.raises(DataError, match="--max-document-bytes"):
+        rows(read(path, text_column="scan", max_document_bytes=100))
+
+
+def test_numbers_skip_a_sheets_header(tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for cells in (["Summary", "Labels"], [OAK, "trees"]):
+        book.active.append(cells)
+    book.save(tmp_path / "a.xlsx")
+    assert rows(read(tmp_path / "a.xlsx", text_column="1", label_column="2")) == [(OAK, ["trees"])]

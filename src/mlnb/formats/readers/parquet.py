@@ -53,10 +53,17 @@ def read_row_group(
 ) -> Iterator[ParsedRows]:
     names = {column: file.schema_arrow.field(column).name for column in reader.needed}
     stored = file.metadata.row_group(group)
-    # Not the sizes of single columns: asking pyarrow for a damaged one aborts the process.
     row_bytes = stored.total_byte_size // max(stored.num_rows, 1)
+    limit = context.corpus.max_document_bytes + BLOCK_BYTES
+    # Single columns are sized only as a last resort: asking pyarrow for a damaged one aborts the process.
+    if row_bytes > limit and len(names) < len(file.schema_arrow):
+        starts = tuple(f"{name}." for name in names.values())
+        used = (
+            at for at in range(stored.num_columns) if f"{file.schema.column(at).path}.".startswith(starts)
+        )
+        row_bytes = sum(stored.column(at).total_uncompressed_size for at in used) // max(stored.num_rows, 1)
     # A page is unpacked whole, so this is the only refusal that can come before the memory is spent.
-    if row_bytes > context.corpus.max_document_bytes + BLOCK_BYTES:
+    if row_bytes > limit:
         raise context.error(first_row, too_long(context.corpus.max_document_bytes))
     size = max(1, min(BLOCK_BYTES // max(row_bytes, 1), MAX_BATCH_ROWS))
     expected_end = first_row + stored.num_rows

@@ -15,7 +15,14 @@ from mlnb.escaping import quoted
 from mlnb.formats.opening.blocks import in_groups
 from mlnb.formats.opening.streams import InputStream
 from mlnb.formats.readers.workbooks import SheetLayout, open_workbook, rows_of
-from mlnb.formats.tables.columns import HEADER_ROWS, Columns, by_number, choose_columns, find_header
+from mlnb.formats.tables.columns import (
+    HEADER_ROWS,
+    Columns,
+    by_number,
+    choose_columns,
+    find_header,
+    header_despite_numbers,
+)
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
 from mlnb.formats.tables.table_reader import TableReader
 from mlnb.runtime.reporting import log
@@ -91,7 +98,10 @@ def _read_sheet(sheet: Any, context: ReadContext) -> Iterator[ParsedRows]:
     top = list(itertools.islice(_cells(sheet), HEADER_ROWS))
     filled = [index for index, cells in enumerate(top) if any(cells)]
     if by_number(context.corpus):
-        start, names = 0, [str(number + 1) for number in range(max(map(len, top), default=0))]
+        header = header_despite_numbers(top, context.corpus)
+        start = 0 if header is None else header + 1
+        names = [str(number + 1) for number in range(max(map(len, top), default=0))]
+        context.detected.append(f"header on row {start}" if start else "no header")
     elif filled:
         header = find_header(top, context.corpus)
         start = 1 + (filled[0] if header is None else header)
