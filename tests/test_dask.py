@@ -16,6 +16,7 @@ from pathlib import Path
 
 import dask
 import fsspec
+import pandas as pd
 import pytest
 from clusters import local_cluster
 from distributed import Client, SchedulerPlugin, WorkerPlugin
@@ -410,3 +411,13 @@ def test_messages_hide_the_secrets_of_an_address(address, shown, caplog, capfd):
     assert "sesame" not in "".join(
         [*traceback.format_exception(caught.value), caplog.text, *capfd.readouterr()]
     )
+
+
+def test_a_frame_keeps_its_column_names_and_its_index(client):
+    texts, labels = columns(ROWS)
+    frame = pd.DataFrame({"note": texts, "topics": labels}).sample(frac=1, random_state=0)
+    options = {"text_column": "note", "label_column": "topics", "preset": "fast"}
+    model = mlnb.dask.train(frame, scheduler=client, **options)
+    joined = pd.concat(batch.to_pandas() for batch in mlnb.dask.predict(model, frame, scheduler=client))
+    assert joined.index.equals(frame.index)
+    assert joined.equals(mlnb.train(frame, **options).predict(frame).to_pandas())

@@ -59,7 +59,7 @@ def split(
     """
     if not isinstance(file, str | os.PathLike | Corpus) and not is_table(file):
         raise UsageError(
-            f"split takes the path of one file, a table or the result of read, not {type(file).__name__}"
+            f"split takes a table, the path of one file or the result of read, not {type(file).__name__}"
         )
     if not isinstance(output, str | os.PathLike):
         raise UsageError(f"output is the path of a folder, not {type(output).__name__}")
