@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -213,6 +214,20 @@ def test_a_title_above_a_tsv_is_skipped_or_named(corpus, notes):
     assert rows(corpus("a.tsv", f"My notes\t\n\t\n{body}")) == [(OAK, ["trees"])] * 6
     assert len(rows(corpus("a.tsv", f"My notes\t\n{body}"))) == 7
     assert "'My notes' is read as a document" in notes.text
+
+
+@pytest.mark.parametrize(("header", "text", "label"), [("V1\tV2", "V1", "V2"), ("0\t1", "1", "2")])
+def test_a_header_of_numbered_columns_is_no_document(header, text, label, corpus):
+    content = f"{header}\n{OAK}\t1\nRye\t0\n"
+    with pytest.raises(DataError, match=f"--text-column '{text}' --label-column '{label}'"):
+        rows(corpus("a.tsv", content))
+    named = corpus("a.tsv", content, text_column=text, label_column=label)
+    assert rows(named) == [(OAK, ["1"]), ("Rye", ["0"])]
+
+
+def test_a_models_text_columns_are_found_in_a_page_of_results(corpus):
+    page = corpus("a.json", json.dumps({"total": 1, "issues": [{"fields": {"summary": OAK}}]}))
+    assert texts(replace(page, model_text_column=("fields.summary",))) == [OAK]
 
 
 def test_unused_text_columns_are_named(notes):

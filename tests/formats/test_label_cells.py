@@ -82,6 +82,8 @@ def test_a_spelt_list_needs_no_question(cells, write, notes):
         (["|c#|a,b|", "|x;y|"], [["c#", "a,b"], ["x;y"]]),
         (["urn://a,_b urn://c", "urn://d"], [["urn://a,_b", "urn://c"], ["urn://d"]]),
         (["urn://a,_b, urn://c", "urn://d,urn://e"], [["urn://a,_b", "urn://c"], ["urn://d", "urn://e"]]),
+        (["urn:x:a,b urn:x:c", "urn:x:c"], [["urn:x:a,b", "urn:x:c"], ["urn:x:c"]]),
+        (["urn:x:a,urn:x:c", "return:a,b"], [["urn:x:a", "urn:x:c"], ["return:a", "b"]]),
         (["<urn:a,b>, <urn:c>", "<urn:d><urn:e>"], [["urn:a,b", "urn:c"], ["urn:d", "urn:e"]]),
     ],
 )
@@ -103,6 +105,8 @@ def test_brackets_of_a_labels_own_are_kept(cells, write, notes):
 
 def test_a_json_string_that_is_no_list_stays_one_label(write):
     assert labels(write("a.jsonl", records("[deleted]", "kept"))) == [["[deleted]"], ["kept"]]
+    whole = ["[deleted]", "men's", "'90s", "Trees (old, tall)"]
+    assert labels(write("a.jsonl", records(*whole))) == [[label] for label in whole]
     assert labels(write("a.jsonl", records("['tis", "kept"))) == [["['tis"], ["kept"]]
 
 
@@ -110,6 +114,21 @@ def test_a_json_string_that_is_no_list_stays_one_label(write):
 def test_a_list_of_something_else_is_a_bad_row(cell, write):
     with pytest.raises(DataError, match="line 2"):
         rows(write("a.csv", table(cell)))
+
+
+@pytest.mark.parametrize("key", ["tag_id", "topicId", "id"])
+def test_a_record_of_numbers_is_no_map_of_labels(key, corpus):
+    content = records([{key: 7, "votes": 3}])
+    with pytest.raises(DataError, match="after a dot"):
+        rows(corpus("a.jsonl", content))
+    assert labels(corpus("a.jsonl", content, label_column=f"labels.{key}")) == [["7"]]
+    assert labels(corpus("a.jsonl", records({"id": 1, "en": 0, "paid": 2}))) == [["id", "paid"]]
+
+
+@pytest.mark.parametrize("top", ["", "Garden notes\t\t\n\t\t\n", "labels\ttext\t\n"])
+def test_libmultilabel_as_a_spreadsheet_saves_it(top, corpus):
+    saved = corpus("a.txt", f"{top}tree old\tan oak\t\r\nfish\ta cod\t\r\n", format="libmultilabel")
+    assert rows(saved) == [("an oak", ["tree", "old"]), ("a cod", ["fish"])]
 
 
 def test_weights_of_pecos_are_dropped(corpus):
@@ -133,6 +152,7 @@ def test_rows_of_flags_are_refused(cells, write):
 SUSPECT = [
     ([["0", "1", "1"], ["1", "0"]], "'0 1 1' look like flags"),
     ([["yes", "no"], ["no", "no"]], "look like flags"),
+    ([["0.1", "0.9"], ["1.0", "2e-05"]], "look like scores"),
     (["010", "100", "110"], "if the digits are flags"),
     (["3", "3.0", "4"], "'3' and '3.0' are two labels"),
     (["oak + elm", "oak", "elm"], r"'oak \+ elm' was read as one label"),

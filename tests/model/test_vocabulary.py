@@ -111,6 +111,14 @@ def test_unknown_labels_are_listed_and_learnt(file, caplog):
     assert model.predict(TEXTS[1:2], language="fi")[0].names == ["soup"]
 
 
+@pytest.mark.parametrize(("id", "place"), [("", "row 3"), ("k-9", "id 'k-9'")])
+def test_a_refusal_names_the_right_row_after_one_that_was_left_out(id, place, file, tmp_path):
+    path = tmp_path / "answers.csv"
+    path.write_text(f"id,text,label,answer\n,oak,{K}tea,reject\n,cup,{K}tea,accept\n{id},broth,soup,accept\n")
+    with pytest.raises(mlnb.DataError, match=f"{place}: the vocabulary is closed"):
+        mlnb.train(mlnb.read(path), vocabulary=file(), closed_vocabulary=True)
+
+
 def test_a_closed_vocabulary_refuses_them_for_good(file, either_way):
     with pytest.raises(mlnb.DataError, match="row 2: the vocabulary is closed, and lacks 'soup'"):
         mlnb.train(TEXTS, [[K + "tea"], ["soup"], []], vocabulary=file(), closed_vocabulary=True)

@@ -60,11 +60,11 @@ class Conformer:
         found, rows = resolve(self._scheme, batch.labels), np.arange(len(batch))
         if self._refuses and found.is_unknown.any():
             first = int(found.is_unknown.argmax())
-            row = batch.first_row + row_numbers(batch.label_offsets)[first]
+            row = int(row_numbers(batch.label_offsets)[first])
+            name = batch.row_ids()[row]
+            place = f"id {quoted(name)}" if batch.has_id()[row] else f"row {name}"
             unknown = list(dict.fromkeys(batch.labels.take(np.flatnonzero(found.is_unknown))))
-            raise DataError(
-                f"{batch.source}, row {row}: the vocabulary is closed, and lacks {listed(unknown)}"
-            )
+            raise DataError(f"{batch.source}, {place}: the vocabulary is closed, and lacks {listed(unknown)}")
         for kind, met in self._met.items():
             met.update(batch.labels.take(np.flatnonzero(getattr(found, kind))))
         if not found.is_retired.any():

@@ -153,6 +153,9 @@ def _check_first_cells(lines: list[str], context: ReadContext) -> None:
             "--format tsv if it holds the text"
         )
     if rest and seems_header(pairs, 0):
+        if text.isdigit():
+            # A number in a flag is a column's place, not its name.
+            text, labels = "1", "2"
         raise context.file_error(
             f"the first row seems to be a header. If it is, give --text-column {quoted(text)} "
             f"--label-column {quoted(labels)}; if it is a document, --format tsv"

@@ -25,7 +25,9 @@ def documents_in(record: Record, context: ReadContext, alone: bool) -> list[Reco
     texts = _keys_named(fields, named or TEXT_NAMES)
     if not texts:
         is_document = _keys_named(fields, (*ID_NAMES, *(context.corpus.label_column or LABEL_NAMES)))
-        rows = [] if is_document else _page(fields, named or TEXT_NAMES) or _split_table(fields)
+        wanted = named or (*TEXT_NAMES, *context.corpus.model_text_column)
+        is_document = is_document or _keys_named(fields, wanted)
+        rows = [] if is_document else _page(fields, wanted) or _split_table(fields)
     elif alone and _is_named_page(fields, texts[0], context):
         rows = [{texts[0]: row} for row in fields[texts[0]]]
     else:

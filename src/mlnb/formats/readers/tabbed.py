@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
 from mlnb.escaping import quoted
-from mlnb.formats.arrow import bools_of, cut, replaced, strings_of, take
+from mlnb.formats.arrow import blanked, bools_of, cut, replaced, strings_of, take
 from mlnb.formats.opening.blocks import LineBlock, TextStream
 from mlnb.formats.readers.delimited import has_header, read_delimited, sample_lines
-from mlnb.formats.tables.columns import without_columns
+from mlnb.formats.tables.columns import known_names, without_columns
 from mlnb.formats.tables.label_cells import CellSplitter
 from mlnb.formats.tables.labels import no_labels
 from mlnb.formats.tables.rows import ParsedRows, ReadContext
@@ -86,16 +86,23 @@ def _no_tab(line: str) -> str:
 
 def read_libmultilabel(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     split = CellSplitter(context)
-    widths = [line.count(b"\t") + 1 for line in text.sample.split(b"\n", 100)[:100] if line.strip()]
-    width = 3 if 2 * sum(count >= 3 for count in widths) > len(widths) else 2
+    lines = sample_lines(text.sample)
+    top = [line.split("\t") for line in lines[:100] if line.strip()]
+    # Spreadsheets pad rows with empty cells.
+    has_third = any("".join(cells[2:]).strip() for cells in top)
+    width = 3 if has_third and 2 * sum(len(cells) > 2 for cells in top) > len(top) else 2
+    above = _title_lines(lines, context)
+    if lines[above:] and known_names(lines[above].split("\t"), context.corpus) >= width:
+        above += 1
+        context.detected.append(f"the header on line {above} is skipped")
     shape = "expected " + "id<TAB>labels<TAB>text"[0 if width == 3 else 7 :]
     for block in text.blocks():
         columns, tabs = _cells(block, width)
-        blank = block.blank()
+        blank = block.blank() | (block.line_numbers() <= above)
         faults = dict.fromkeys(np.flatnonzero((tabs != width - 1) & ~blank).tolist(), shape) | block.faults
         places = block.line_numbers()
         labels = (
-            split(_without_weights(columns[-2]), places, faults)
+            split(_without_weights(blanked(columns[-2], np.flatnonzero(blank))), places, faults)
             if context.wants_labels
             else no_labels(len(block))
         )

@@ -129,12 +129,21 @@ def _names_columns(cells: Sequence[str]) -> bool:
     return sum(_last_word(cell) in {*_TEXT_WORDS, *_LABEL_WORDS, *ID_NAMES} for cell in cells) > 1
 
 
+def _are_numbered(cells: Sequence[str]) -> bool:
+    """Whether a row is what programs call columns that have no name: 0 and 1, V1 and V2, and the like."""
+    stem = cells[0][:-1] if cells else ""
+    counted = ([f"{stem}{number + start}" for number in range(len(cells))] for start in (0, 1))
+    return len(cells) > 1 and list(cells) in counted
+
+
 def seems_header(rows: Sequence[Sequence[str]], text: int) -> bool:
     """Whether the first row has names like the usual ones, or only single words above texts of several."""
     first, *rest = [[cell.strip().strip('"') for cell in cells] for cells in rows if len(cells) > text] or [
         []
     ]
     others = [(at, name) for at, name in enumerate(first) if name and at != text]
+    if _are_numbered(first) and any(" " in cells[text] for cells in rest):
+        return True
     if any(
         name in re.split(r"[\s,;|]+", cells[at]) or name == cells[at]
         for at, name in others

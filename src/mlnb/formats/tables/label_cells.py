@@ -19,9 +19,9 @@ from mlnb.runtime.types import Longs
 # In order of precedence: a label often holds a comma, and rarely a bar.
 SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
 _SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t", "newline": "\n"}
-_URI = re.compile(r"<[^<>\s]*:[^<>\s]*>|://[^\s|]*+")
+_URI = re.compile(r"<[^<>\s]*:[^<>\s]*>|(?:://|\burn:)[^\s|]*+")
 # Within a URI, a mark that neither ends it nor starts the next.
-_OWN_MARK = re.compile(r"[,;](?!$|<|\w+://)")
+_OWN_MARK = re.compile(r"[,;](?!$|<|\w+://|urn:)")
 # Unicode's noncharacters stand in for those marks during the split.
 _STAND_INS = {",": "\ufdd0", ";": "\ufdd1"}
 _SAMPLE_CELLS = 2000
@@ -71,7 +71,7 @@ class CellSplitter:
             self._context.note_cells()
         faults: dict[int, str] = {}
         # `[deleted]` is a label, unless other strings show that brackets hold lists.
-        if not self._notations and not re.search(rb"""[,'"]|><""", strings.data.tobytes()):
+        if not self._notations and not _shows_list(strings):
             return cleaned(np.arange(len(strings) + 1), strings)
         listed, from_lists = self._spelt(strings, faults)
         whole = blanked(strings, np.setdiff1d(listed, np.fromiter(faults, np.int64)))
@@ -218,6 +218,15 @@ class CellSplitter:
         self._context.detected.append(f"labels separated by {name}")
 
 
+def _shows_list(strings: Strings) -> bool:
+    """Whether any string both starts as a list does, and has the marks that stand between items."""
+    if not re.search(rb"""[,'"]|><""", strings.data.tobytes()):
+        return False
+    patterns = (MAY_BE_SPELT, r"""(?s).[,'"]|><""")
+    starts, marked = (bools_of(pc.match_substring_regex(strings.to_arrow(), each)) for each in patterns)
+    return bool((starts & marked).any())
+
+
 def _may_be_phrases(cells: Strings) -> bool:
     """Labels also occur alone, and in any place in a cell; the words of `Billing Dispute` do not."""
     rows = {tuple(cell.split()) for cell in cells}
@@ -243,7 +252,9 @@ def _with_uris_masked(cells: Strings) -> Strings | None:
     data = cells.data.tobytes()
     if b":" not in data or not any(mark.encode() in data for mark in _STAND_INS):
         return None
-    rows = np.flatnonzero(bools_of(pc.match_substring_regex(cells.to_arrow(), r"(://|<\w+:)\S*[,;]\S")))
+    rows = np.flatnonzero(
+        bools_of(pc.match_substring_regex(cells.to_arrow(), r"(://|<\w+:|\burn:)\S*[,;]\S"))
+    )
 
     def mask(uri: re.Match[str]) -> str:
         return _OWN_MARK.sub(lambda mark: _STAND_INS[mark[0]], uri[0])

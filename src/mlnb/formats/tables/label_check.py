@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -98,6 +98,11 @@ def _are_indicators(rows: list[list[str]], origin: Origin) -> bool:
     return widths != {2} or (not is_settled and len(set(map(tuple, rows))) > 1)
 
 
+def _are_probabilities(labels: Collection[str]) -> bool:
+    fractions = [label for label in labels if label not in _FLAGS]
+    return bool(fractions) and all(re.fullmatch(r"0?\.\d+|[\d.]+e-\d+", label) for label in fractions)
+
+
 class _Sample:
     def __init__(self, rows: list[list[str]], origin: Origin) -> None:
         self._rows = rows
@@ -125,6 +130,8 @@ class _Sample:
         remedy = "list the labels themselves, or give each a 0/1 column"
         if len(self._counts) > 2 and all(re.fullmatch("[01]{3,}", label) for label in self._counts):
             yield f"{_examples(list(self._counts))} read as one label; if the digits are flags, {remedy}"
+        if not self._alone and len(set(map(len, self._rows))) == 1 and _are_probabilities(self._counts):
+            yield f"rows such as {quoted(' '.join(self._rows[0]))} look like scores, not labels; {remedy}"
         if not all(label.lower() in _FLAGS or label.lower() in _FLAG_WORDS for label in self._counts):
             return
         # The labels 0 and 1 of two real classes come in order, once each, and not always together.

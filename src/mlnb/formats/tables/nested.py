@@ -1,6 +1,7 @@
 """Texts and labels inside nested values: the lists and dicts of parsed JSON, or of Arrow's `to_pylist`."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
@@ -13,6 +14,7 @@ from mlnb.formats.tables.labels import label_text
 _NAMING_KEYS = ("uri", "name", "label")
 # An object with only these keys describes one label, even if all its values are numbers.
 _DESCRIBING_KEYS = {*_NAMING_KEYS, "id", "score", "confidence"}
+_ID_KEY = re.compile(r"(?:^|_)(?i:id)$|[a-z]I[dD]$")
 
 
 class Number(str):
@@ -41,7 +43,7 @@ def _labels_of_item(item: Any) -> list[str]:
     if all(value is None for value in item.values()):
         return []
     describes = item.keys() <= _DESCRIBING_KEYS and not any(_is_flag(item.get(key)) for key in _NAMING_KEYS)
-    if not describes and all(map(_is_weight, item.values())):
+    if not describes and all(map(_is_weight, item.values())) and not _has_id(item):
         return [scalar_text(key, "a label") for key, weight in item.items() if float(weight or 0) >= 0.5]
     is_denied = _is_flag(item.get("value")) and float(item["value"]) < 0.5
     if is_denied or item.get("answer") in ("reject", "ignore"):
@@ -61,6 +63,11 @@ def _is_flag(value: Any) -> bool:
     """Whether a value is true, false or a probability. A whole number is as likely a label's code."""
     is_fraction = isinstance(value, float) or (isinstance(value, Number) and "." in value)
     return isinstance(value, bool) or (is_fraction and 0 <= float(value) <= 1)
+
+
+def _has_id(item: dict[Any, Any]) -> bool:
+    """Whether an object is a record such as {"tag_id": 7}. In a map, `id` may be a label: Indonesian."""
+    return any(_ID_KEY.search(str(key)) and float(value or 0) > 1 for key, value in item.items())
 
 
 def _is_weight(value: Any) -> bool:
