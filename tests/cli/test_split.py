@@ -197,3 +197,11 @@ def test_python_refuses_a_bad_call_and_changes_no_file(mlnb, file, output, optio
     with pytest.raises(MlnbError, match=phrase):
         split(file, output, **options)
     assert {path: path.read_bytes() for path in Path().rglob("*.tsv")} == before
+
+
+def test_rejected_annotations_are_not_held_out(tmp_path):
+    path = tmp_path / "answers.csv"
+    answers = ["accept", "reject", "ignore"] * 10
+    path.write_text("text,label,answer\n" + "".join(f"oak {n},tree,{a}\n" for n, a in enumerate(answers)))
+    _, dev, evaluation = split(path, tmp_path / "parts", dev=3, eval=4)
+    assert [part.read_text().count("accept") for part in (dev, evaluation)] == [3, 4]

@@ -118,6 +118,8 @@ def _records(parsed: Iterable[ParsedRows], seed: int) -> Iterator[Array]:
         records["start"] = rows.places
         records["hash"] = _hashes(rows.documents.content, seed)
         records["labelled"] = np.diff(rows.documents.label_offsets) > 0
+        if rows.rejected is not None:
+            records["labelled"] &= ~rows.rejected
         records["bad"][list(rows.faults)] = True
         if rows.blank is not None:
             records = records[records["bad"] | ~rows.blank]

@@ -7,9 +7,35 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mlnb.documents import Documents, Strings
-from mlnb.formats.arrow import longs_of, take
+from mlnb.escaping import quoted
+from mlnb.formats.arrow import Column, longs_of, take
 from mlnb.runtime.arrays import offsets_of, row_numbers
+from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Bools
+
+
+class ScatterCheck:
+    """Warns once if the ids of the first batch that had merged rows recur, too late to be merged."""
+
+    def __init__(self) -> None:
+        self._ids: Column | None = None
+        self._warned = False
+
+    def add(self, documents: Documents, has_merged: bool) -> None:
+        if self._warned or documents.ids is None:
+            return
+        if self._ids is None:
+            self._ids = documents.ids.to_arrow() if has_merged else None
+            return
+        ids = documents.ids.to_arrow()
+        # Even in a sorted table, one document may lie across the end of a batch.
+        if len(again := ids.filter(pc.is_in(ids, self._ids)).unique()) > 1:
+            self._warned = True
+            log.warning(
+                "%s: rows with one id, such as %s, lie too far apart to be one document; sort them by id",
+                documents.source,
+                quoted(again[0].as_py()),
+            )
 
 
 def merge_repeats(documents: Documents, usable: Bools) -> tuple[Documents, Bools]:

@@ -14,7 +14,7 @@ from mlnb.formats.arrow import replaced, take
 from mlnb.formats.corpus import Corpus, Purpose
 from mlnb.formats.opening.blocks import Span, too_long
 from mlnb.formats.tables.label_check import LabelCheck, Origin
-from mlnb.formats.tables.repeats import merge_repeats
+from mlnb.formats.tables.repeats import ScatterCheck, merge_repeats
 from mlnb.runtime.arrays import offsets_of, select_rows
 from mlnb.runtime.reporting import log
 from mlnb.runtime.types import Bools, Longs
@@ -92,7 +92,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
 
     A skipped row keeps its number. For prediction it stays as an empty document, so that output lines up.
     """
-    check = LabelCheck()
+    check, scatter = LabelCheck(), ScatterCheck()
     for rows in parsed:
         if len(rows.places) == 0:
             continue
@@ -126,6 +126,8 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
         left_out = bad | rejected
         if context.wants_labels:
             documents, merged = merge_repeats(documents, ~left_out)
+            if context.span is None:
+                scatter.add(documents, bool(merged.any()))
             context.rejected += int(rejected.sum())
             context.merged += int(merged.sum())
             left_out |= merged
