@@ -328,3 +328,9 @@ def test_a_precision_lets_single_labels_abstain():
     expected = [next(iter(each.labels), None) for each in classifier.model_.predict(NEW_TEXTS)]
     assert classifier.predict(NEW_TEXTS).tolist() == expected
     assert None in expected
+
+
+def test_a_vocabulary_is_refused(tmp_path):
+    classifier = MLNBClassifier(settings={"vocabulary": tmp_path / "subjects.ttl"})
+    with pytest.raises(ValueError, match="use label_names"):
+        classifier.fit(["oak", "pike"], ["tree", "fish"])

@@ -212,6 +212,8 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _settings_for(self, form: _Form) -> dict[str, Any]:
         settings = {name: value for name, value in (self.settings or {}).items() if value is not None}
+        if "vocabulary" in settings:
+            raise UsageError("a vocabulary has labels that classes_ lacks: use label_names, or mlnb.train")
         # An empty list may also mean "not labelled yet", which the library judges from the data.
         if form.kind == "label lists" and not form.has_none:
             return settings
