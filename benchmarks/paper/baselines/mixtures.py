@@ -46,7 +46,7 @@ def mixture_parts(counts: Counts, settings: Settings, mixture: Mixture, smoothin
     refitted = dataclasses.replace(
         counts,
         labels=Strings.of(f"{column:08}" for column in range(columns)),
-        table=table,
+        counted=table,
         label_sets=LabelSets.total(
             [LabelSets(examples.label_offsets, chosen, np.ones(counts.documents, np.int64))]
         ),

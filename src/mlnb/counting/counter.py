@@ -11,7 +11,14 @@ import numpy as np
 
 from mlnb.counting.blocks import Block
 from mlnb.counting.budget import MemoryBudget
-from mlnb.counting.counts import Counts, check_label_count, count_unit, inverse_of, word_weights
+from mlnb.counting.counts import (
+    Counts,
+    check_label_count,
+    count_unit,
+    counts_add_up,
+    inverse_of,
+    word_weights,
+)
 from mlnb.counting.examples import ROOM_FOR_ALL, Examples, example_reservoir
 from mlnb.counting.identities import NO_IDENTITIES
 from mlnb.counting.label_sets import LabelSets
@@ -118,6 +125,7 @@ class Counter:
             label_sets,
             examples if self._settings.ranker else None,
             self._pruned,
+            not self._pruned and counts_add_up(self._settings),
         )
 
     def _label_order(self) -> Longs:

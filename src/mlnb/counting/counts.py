@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlnb.counting.budget import MemoryBudget
+from mlnb.counting.deriving import DerivedTable
 from mlnb.counting.examples import ROOM_FOR_ALL, Examples, example_reservoir
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
@@ -28,10 +29,17 @@ class Counts:
     spellings: Strings
     frequencies: Longs
     labels: Strings
-    table: Table
+    counted: Table | DerivedTable
     label_sets: LabelSets
     examples: Examples | None
     pruned: int
+    # Whether the table is the plain sum of its documents as they now are: nothing was pruned or discounted,
+    # no weight depended on the order, and no document has lost a label that had a share of its counts.
+    is_plain_sum: bool = False
+
+    @property
+    def table(self) -> Table:
+        return self.counted.table if isinstance(self.counted, DerivedTable) else self.counted
 
     @property
     def documents(self) -> int:
@@ -50,6 +58,11 @@ class Counts:
 def count_unit(settings: Settings) -> float:
     """The amount that stands for a count of 1. Raw counts are larger than weights, and need more room."""
     return 2.0**14 if settings.weighting == "none" else 2.0**20
+
+
+def counts_add_up(settings: Settings) -> bool:
+    """Whether a document's counts are the same whichever documents come before and after it."""
+    return settings.weighting != "online_tfidf" and settings.prune_discount == 1
 
 
 def word_weights(frequencies: Longs, documents: int, settings: Settings) -> Floats:
@@ -135,7 +148,10 @@ def add_counts(
         table = prune(table, weights, 0.0, budget.counts_kept, 1.0)
     spellings, label_sets, examples = rest
     pruned = first.pruned + second.pruned + size - len(table.cells)
-    return Counts(words, spellings, frequencies, Strings.of(labels), table, label_sets, examples, pruned)
+    is_plain_sum = first.is_plain_sum and second.is_plain_sum and not pruned and None not in kept
+    return Counts(
+        words, spellings, frequencies, Strings.of(labels), table, label_sets, examples, pruned, is_plain_sum
+    )
 
 
 def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
@@ -155,6 +171,7 @@ def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
     return dataclasses.replace(
         whole,
         frequencies=frequencies,
-        table=add_tables(same, removed, len(whole.labels), threads, sign=-1),
+        counted=add_tables(same, removed, len(whole.labels), threads, sign=-1),
         label_sets=LabelSets.total([whole.label_sets, removed_sets]),
+        is_plain_sum=False,
     )

@@ -101,9 +101,10 @@ def with_labels_merged(counts: Counts, merged: Mapping[str, str], settings: Sett
     counts = dataclasses.replace(
         counts,
         labels=Strings.of(labels),
-        table=add_tables(nothing, Spread.of(Renamed(counts.table, rows, columns)), len(labels), threads),
+        counted=add_tables(nothing, Spread.of(Renamed(counts.table, rows, columns)), len(labels), threads),
         label_sets=LabelSets.total([counts.label_sets.renamed(columns)]),
         examples=counts.examples and counts.examples.renamed(rows, columns),
+        is_plain_sum=False,
     )
     # A document that had both labels now divides its counts among fewer.
     return (

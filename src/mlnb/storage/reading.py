@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from mlnb.checked_arrays import CheckedArrays, DamageError, require
-from mlnb.counting.counts import Counts
+from mlnb.counting.counts import Counts, count_unit, counts_add_up
+from mlnb.counting.deriving import DerivedTable
 from mlnb.counting.examples import Examples
 from mlnb.counting.identities import CORRECTION, GIVEN_ID, Identities
 from mlnb.counting.label_sets import LabelSets
-from mlnb.counting.table import MAX_COLUMNS
+from mlnb.counting.table import MAX_COLUMNS, Table
 from mlnb.documents import Strings
 from mlnb.errors import ModelError, UsageError
 from mlnb.index.concept_scheme import NO_SUCCESSOR, ConceptScheme
@@ -29,18 +30,19 @@ from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.ranking.thresholds import Rule
 from mlnb.runtime.numerics import LANES
 from mlnb.runtime.reporting import log
-from mlnb.runtime.types import Vectors
+from mlnb.runtime.types import Keys, Vectors
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.storage import format_1
 from mlnb.storage.container import read_container
 from mlnb.text.stemming import stemmer_fingerprint, stems_agree
 from mlnb.text.terms import TOKENISER_VERSION
 from mlnb.text.vocabulary import SortedKeys
+from mlnb.text.weighting import Weighting
 from mlnb.validation import THRESHOLDS, Outcome, Validation
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
-_EXTENSIONS = {"blend", "competition", "label_biases", "corrections", "vocabulary"}
+_EXTENSIONS = {"blend", "competition", "label_biases", "corrections", "vocabulary", "derived"}
 # Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
 _COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker|vocabulary)\..*")
 
@@ -117,7 +119,9 @@ def _settings(values: dict[str, Any]) -> Settings:
 def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
     # What a later version may have added comes first, since it may change the meaning of the rest.
     settings, entries = _settings(_field(metadata, "settings", dict)), _field(metadata, "sources", list)
-    kinds = list(map(_source_kind, entries))
+    kinds, derived = list(map(_source_kind, entries)), _optional(metadata["extensions"], "derived", [])
+    if unknown := [name for name in derived if name not in ("counts.words", "counts.table")]:
+        raise _TooNewError(f"the derived array {unknown[0]!r}")
     require(bool(kinds) == settings.ranker, "the list of sources", "does not fit the settings")
     labels, pinned = arrays.strings("labels"), _field(metadata, "pinned", list)
     require(0 < len(labels) <= MAX_COLUMNS, "the number of labels")
@@ -137,6 +141,11 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
     vectors = next((each.documents.vectors for each in sources.members if isinstance(each, Embeddings)), None)
     require((vectors is None) == (not settings.encoder), "the encoder", "does not fit the list of sources")
     require(vectors is None or metadata["input"] == "text", "the encoder", "does not fit the input")
+    counts = None
+    if not _field(metadata, "slim", bool):
+        words = index.vocabulary.keys if "counts.words" in derived else arrays.keys("counts.words")
+        examples = None if ids is None else _examples(arrays, ids, len(words), len(labels), vectors)
+        counts = _counts(arrays, words, labels, examples, sizes, settings, "counts.table" in derived)
     return Parts(
         settings,
         frozenset(pinned),
@@ -146,7 +155,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         arrays.strings("labels.names", len(labels)) if "labels.names" in arrays else None,
         Hierarchy(parents, arrays.strings("hierarchy.children", len(parents))),
         index,
-        None if _field(metadata, "slim", bool) else _counts(arrays, labels, ids, sizes, vectors),
+        counts,
         sources,
         None if ids is None else _ranker(arrays, metadata, len(sources.features), len(labels)),
         ids,
@@ -270,7 +279,7 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
         _field(fitted, "documents", int),
         Blend(empty_network(width)),
     )
-    if not extensions.keys() - {"corrections", "vocabulary"}:
+    if not extensions.keys() - {"corrections", "vocabulary", "derived"}:
         return ranker
     blend, competition = _field(extensions, "blend", dict), _field(extensions, "competition", dict)
     if "label_biases" in extensions:
@@ -284,35 +293,51 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
     )
 
 
+def _examples(
+    arrays: CheckedArrays, ids: Strings, word_count: int, label_count: int, vectors: Vectors | None
+) -> Examples:
+    offsets, words = arrays.lists("documents.words", len(ids), word_count)
+    return Examples(
+        offsets,
+        words,
+        arrays.numbers("documents.counts", np.float32, len(words), 0, math.inf),
+        *arrays.lists("documents.labels", len(ids), label_count),
+        arrays.plain("documents.hashes", np.uint64, len(ids)),
+        ids,
+        arrays.strings("documents.snippets", len(ids)),
+        vectors,
+        _identities(arrays, len(ids)),
+    )
+
+
 def _counts(
-    arrays: CheckedArrays, labels: Strings, ids: Strings | None, sizes: Sizes, vectors: Vectors | None
+    arrays: CheckedArrays,
+    words: Keys,
+    labels: Strings,
+    examples: Examples | None,
+    sizes: Sizes,
+    settings: Settings,
+    is_derived: bool,
 ) -> Counts:
-    keys = arrays.keys("counts.words")
-    word_count, examples = len(keys), None
-    if ids is not None:
-        offsets, words = arrays.lists("documents.words", len(ids), word_count)
-        examples = Examples(
-            offsets,
-            words,
-            arrays.numbers("documents.counts", np.float32, len(words), 0, math.inf),
-            *arrays.lists("documents.labels", len(ids), len(labels)),
-            arrays.plain("documents.hashes", np.uint64, len(ids)),
-            ids,
-            arrays.strings("documents.snippets", len(ids)),
-            vectors,
-            _identities(arrays, len(ids)),
-        )
+    table: Table | DerivedTable
+    if not is_derived:
+        table = arrays.table("counts.table", len(words), len(labels))
+    elif examples is not None and len(examples.hashes) == sizes.documents and counts_add_up(settings):
+        table = DerivedTable(examples, Weighting.of(settings), count_unit(settings), len(words), len(labels))
+    else:
+        raise DamageError("counts.table cannot be derived")
     set_documents = arrays.numbers("counts.set_documents", np.int64, None, 1, sizes.documents + 1)
     require(set_documents.sum() == sizes.documents < _MOST_DOCUMENTS, "counts.set_documents")
     return Counts(
-        keys,
-        arrays.strings("counts.spellings", word_count),
-        arrays.numbers("counts.frequencies", np.int64, word_count, 0, sizes.documents + 1),
+        words,
+        arrays.strings("counts.spellings", len(words)),
+        arrays.numbers("counts.frequencies", np.int64, len(words), 0, sizes.documents + 1),
         labels,
-        arrays.table("counts.table", word_count, len(labels)),
+        table,
         LabelSets(*arrays.lists("counts.sets", len(set_documents), len(labels)), set_documents),
         examples,
         sizes.pruned_counts,
+        is_derived,
     )
 
 

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from mlnb.checked_arrays import flattened
 from mlnb.counting.counts import Counts
 from mlnb.documents import Strings
@@ -48,6 +50,8 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
             metadata["extensions"] = {"blend": blend, "competition": competition._asdict()}
         if len(parts.ranker.label_biases):
             metadata["extensions"]["label_biases"] = {}
+    if derived := _derived(parts):
+        metadata["extensions"]["derived"] = derived
     if parts.exact_answers:
         metadata["extensions"]["corrections"] = {}
     if (scheme := parts.scheme) is not None:
@@ -57,7 +61,7 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
 
 
 def arrays_of(parts: Parts) -> dict[str, Array]:
-    index = parts.index
+    index, derived = parts.index, _derived(parts)
     entries: dict[str, Any] = {
         "labels": parts.labels,
         "labels.names": parts.names,
@@ -98,7 +102,18 @@ def arrays_of(parts: Parts) -> dict[str, Array]:
         entries |= {f"vocabulary.preferred.{at}": names for at, names in enumerate(scheme.preferred.values())}
     if parts.counts is not None:
         entries |= _count_entries(parts.counts)
-    return flattened(entries)
+    return flattened({name: entry for name, entry in entries.items() if name not in derived})
+
+
+def _derived(parts: Parts) -> list[str]:
+    """The entries that the file leaves out, since others determine them."""
+    if (counts := parts.counts) is None:
+        return []
+    derivable = {
+        "counts.words": np.array_equal(counts.words, parts.index.vocabulary.keys),
+        "counts.table": counts.is_plain_sum and counts.stores_all,
+    }
+    return [name for name, is_derivable in derivable.items() if is_derivable]
 
 
 def _network_entries(prefix: str, network: Network) -> dict[str, Any]:
@@ -110,7 +125,7 @@ def _count_entries(counts: Counts) -> dict[str, Any]:
         "counts.words": counts.words,
         "counts.spellings": counts.spellings,
         "counts.frequencies": counts.frequencies,
-        "counts.table": counts.table,
+        "counts.table": counts.counted,
         "counts.sets": counts.label_sets[:2],
         "counts.set_documents": counts.label_sets.documents,
     }

@@ -8,7 +8,7 @@ import numpy as np
 from mlnb.counting.blocks import Block, Labelled, block_of
 from mlnb.counting.budget import MemoryBudget
 from mlnb.counting.counter import Counter
-from mlnb.counting.counts import Counts, add_counts
+from mlnb.counting.counts import Counts, add_counts, counts_add_up
 from mlnb.counting.row_limit import check_rows
 from mlnb.counting.sampling import Reservoir
 from mlnb.counting.unlabelled import UnlabelledRows, unlabelled_reservoir
@@ -106,8 +106,7 @@ def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
 
 def held_out_reservoir(settings: Settings) -> Reservoir[Labelled]:
     """For the documents to hold out: none where counts depend on order, and so cannot be subtracted."""
-    exact = settings.weighting != "online_tfidf" and settings.prune_discount == 1
-    return _reservoir(settings.held_out if settings.calibrate and exact else 0, settings)
+    return _reservoir(settings.held_out if settings.calibrate and counts_add_up(settings) else 0, settings)
 
 
 def count_documents(
