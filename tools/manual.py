@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from inspect import cleandoc
 from pathlib import Path
@@ -14,46 +15,31 @@ from mlnb.settings import DESCRIPTIONS, PRESETS, Stage
 
 _GENERATED = "<!-- Written by `make docs` from the code. Change the code, not this page. -->"
 _COMMANDS_INTRODUCTION = """\
-Results go to standard output; notes, progress, warnings and errors go to standard error. A file named with
-`-o` is replaced only once the new one is whole, and is never one of the command's inputs. On a terminal,
-control characters in labels and texts are spelled out, as in `\\u001b`.
+Results go to standard output, and all messages to standard error. A file named with `-o` is replaced only
+once the new one is whole. The exit status is 1 for bad data, a bad model or a failed write, 2 for a bad call,
+and 128 plus the signal's number after SIGHUP, Ctrl-C, SIGTERM or a closed pipe.
 
-| Exit status | Meaning |
-|---|---|
-| 0 | Done |
-| 1 | Bad data, a bad model, or a file that could not be written |
-| 2 | A bad call |
-| 129, 130, 143 | Stopped by SIGHUP, Ctrl-C or SIGTERM |
-| 141 | The reader of the output left early, as `head` does |
-
-`--set` takes the names in [Settings](settings.md).
-[Measures](measures.md) defines what `evaluate` and `score` print.
+Flags that several commands take are described once, under [shared flags](#shared-flags).
 """
 _SETTINGS_INTRODUCTION = """\
-A preset gives every setting a value. A TOML file (`--config`) overrules the preset, and single values
-overrule both. Calibration leaves alone any setting that you name.
+A preset gives every setting a value. A TOML file of `name = value` lines (`--config`) overrules the preset,
+and `--set NAME=VALUE`, or a keyword in Python, overrules both. Calibration leaves alone any setting that you
+name. Only the decoding settings can be changed when predicting.
 
-```
-mlnb train train.tsv -o tags.mlnb --preset fast --set word_pairs=true
-mlnb predict tags.mlnb new.txt --set shortlist=100
-mlnb inspect tags.mlnb
-```
-
-In Python they are keywords: `mlnb.train("train.tsv", preset="fast", word_pairs=True)`. A TOML file has one
-`name = value` a line. Below, an empty cell means the same value as `accurate`.
+A number's range stands in brackets. The default is that of `accurate`,
+followed by those of the presets that differ.
 """
-_STAGES: dict[Stage, tuple[str, str]] = {
-    "text": ("Text", "How a text becomes words. Fixed at training."),
-    "count": ("Counting", "How documents become counts. Fixed at training."),
-    "index": ("Index", "How counts become the lists that prediction reads. Given at training."),
-    "fit": ("Fitting", "What is fitted on held-out documents. Given at training."),
-    "decode": (
-        "Decoding",
-        "A model stores these, and `predict` and `evaluate` can change them for one call.",
-    ),
+_STAGES: dict[Stage, str] = {
+    "text": "Text",
+    "count": "Counting",
+    "index": "Index",
+    "fit": "Fitting",
+    "decode": "Decoding",
 }
 # Limits this high only keep a number within its machine type.
 _UNBOUNDED = 2**31 - 1
+# Its usage and its meaning, as in --help.
+_Flag = tuple[str, str]
 
 
 def pages() -> dict[str, str]:
@@ -63,69 +49,80 @@ def pages() -> dict[str, str]:
 def _commands_page() -> str:
     root = click.Context(app, info_name="mlnb", show_default=True)
     commands = {name: command for name in COMMANDS if (command := app.get_command(root, name))}
-    shared = click.command()(reader(lambda: None)).params
-    overview = [
-        (f"[`{name}`](#mlnb-{name})", each.get_short_help_str(200)) for name, each in commands.items()
-    ]
-    parts = [
-        "# Commands\n",
-        _GENERATED + "\n",
-        _table(("Command", "Purpose"), overview),
-        _COMMANDS_INTRODUCTION,
-    ]
+    reading = _flags(click.command()(reader(lambda: None)), root)
+    flags = {name: _flags(command, root) for name, command in commands.items()}
+    uses = Counter(flag for each in flags.values() for flag in each if flag not in reading)
+    shared = _shared(uses)
+    parts = ["# Commands\n", _GENERATED + "\n", _COMMANDS_INTRODUCTION]
     for name, command in commands.items():
-        context = click.Context(command, root, name)
-        own = [flag for flag in command.params if flag.name not in {each.name for each in shared}]
+        usage = command.collect_usage_pieces(click.Context(command, root, name))
+        others = [f"`{_name(flag)}`" for flag in flags[name] if flag in shared]
+        if reading[0] in flags[name]:
+            others.append("[reading flags](#reading-flags)")
         parts += [
             f"## mlnb {name}\n",
-            f"```\nmlnb {name} {' '.join(command.collect_usage_pieces(context))}\n```\n",
+            f"    mlnb {name} {' '.join(usage)}\n",
             cleandoc(command.help or "") + "\n",
-            _flag_table(own, context),
+            _flag_list(flag for flag in flags[name] if flag not in shared + reading),
+            f"Shared flags: {', '.join(others)}.\n" if others else "",
         ]
-        if len(own) < len(command.params):
-            parts.append("It also takes the [flags for reading documents](#flags-for-reading-documents).\n")
     parts += [
-        "## Flags for reading documents\n",
+        "## Shared flags\n",
+        _flag_list(sorted(shared, key=_name)),
+        "## Reading flags\n",
         "They apply to every file of documents in the call, `--dev` included.\n",
-        _flag_table(shared, root),
+        _flag_list(reading),
     ]
-    return "\n".join(parts)
+    return "\n".join(filter(None, parts))
 
 
-def _flag_table(flags: Iterable[click.Parameter], context: click.Context) -> str:
-    records = (flag.get_help_record(context) for flag in flags if isinstance(flag, click.Option))
-    rows = [(f"`{usage}`", " ".join(meaning.split())) for usage, meaning in filter(None, records)]
-    return _table(("Flag", "Meaning"), rows)
+def _flags(command: click.Command, context: click.Context) -> list[_Flag]:
+    records = (flag.get_help_record(context) for flag in command.params if isinstance(flag, click.Option))
+    return [(usage, " ".join(meaning.split())) for usage, meaning in filter(None, records)]
+
+
+def _name(flag: _Flag) -> str:
+    return next(word for word in reversed(flag[0].split()) if word.startswith("-"))
+
+
+def _shared(uses: Counter[_Flag]) -> list[_Flag]:
+    """Of flags with one name, only the commonest, so that the name leads to one meaning."""
+    by_name: dict[str, _Flag] = {}
+    for flag, count in uses.most_common():
+        if count > 1:
+            by_name.setdefault(_name(flag), flag)
+    return list(by_name.values())
+
+
+def _flag_list(flags: Iterable[_Flag]) -> str:
+    return "".join(f"- `{usage}`: {meaning}\n" for usage, meaning in flags)
 
 
 def _settings_page() -> str:
     parts = ["# Settings\n", _GENERATED + "\n", _SETTINGS_INTRODUCTION]
-    for stage, (title, note) in _STAGES.items():
+    for stage, title in _STAGES.items():
         rows = [_setting_row(name) for name, each in DESCRIPTIONS.items() if each.stage == stage]
-        header = ("Setting", "Meaning", "Values", *(f"`{preset}`" for preset in PRESETS))
-        parts += [f"## {title}\n", note + "\n", _table(header, rows)]
+        parts += [f"## {title}\n", _table(("Setting", "Meaning", "Default"), rows)]
     return "\n".join(parts)
 
 
 def _setting_row(name: str) -> list[str]:
     description = DESCRIPTIONS[name]
-    default, *others = (getattr(preset, name) for preset in PRESETS.values())
-    if isinstance(default, bool):
-        allowed = "`true`, `false`"
-    elif isinstance(default, str):
-        allowed = ", ".join(f"`{choice}`" for choice in description.choices) or "text"
-    else:
-        highest = "or more" if description.high >= _UNBOUNDED else f"to {description.high:.7g}"
-        allowed = f"{description.low:.7g} {highest}"
-    values = [f"`{json.dumps(value)}`" if value != default else "" for value in others]
-    return [f"`{name}`", description.meaning, allowed, f"`{json.dumps(default)}`", *values]
+    values = {preset: getattr(settings, name) for preset, settings in PRESETS.items()}
+    default = values["accurate"]
+    meaning = description.meaning
+    if not all(f"`{choice}`" in meaning for choice in description.choices):
+        meaning += f" One of {', '.join(f'`{choice}`' for choice in description.choices)}."
+    elif not isinstance(default, bool | str):
+        low, high = f"{description.low:.7g}", f"{description.high:.7g}"
+        meaning += f" (≥{low})" if description.high >= _UNBOUNDED else f" ({low}..{high})"
+    others = [f"{preset} `{json.dumps(value)}`" for preset, value in values.items() if value != default]
+    return [f"`{name}`", meaning, "; ".join([f"`{json.dumps(default)}`", *others])]
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = (
-        " | ".join(cell.replace("|", "\\|") for cell in row) for row in (header, ["---"] * len(header), *rows)
-    )
-    return "".join(f"| {line} |\n" for line in lines)
+    first, *rest = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in (header, *rows))
+    return f"| {first} |\n{'|---' * len(header)}|\n" + "".join(f"| {line} |\n" for line in rest)
 
 
 if __name__ == "__main__":

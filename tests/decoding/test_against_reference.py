@@ -104,7 +104,7 @@ def test_without_pruning_egia_ends_at_a_local_optimum(rejection):
 
 @pytest.mark.parametrize("prior_exponent", [0.2, 1])
 def test_how_often_egia_finds_the_best_set(prior_exponent):
-    """docs/method.md quotes these rates: `pytest -s -k how_often` prints them."""
+    """benchmarks/paper/README.md quotes these rates: `pytest -s -k how_often` prints them."""
     data, texts = corpus(300, labels=7), corpus(200, labels=7, seed=5, length=8)[0]
     model = plain_model(*data, label_weight=0.9, prior_exponent=prior_exponent)
     reference = Reference(*data, model.settings)
