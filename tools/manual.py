@@ -17,9 +17,10 @@ _GENERATED = "<!-- Written by `make docs` from the code. Change the code, not th
 _COMMANDS_INTRODUCTION = """\
 Results go to standard output, and all messages to standard error. A file named with `-o` is replaced only
 once the new one is whole. The exit status is 1 for bad data, a bad model or a failed write, 2 for a bad call,
-and 128 plus the signal's number after SIGHUP, Ctrl-C, SIGTERM or a closed pipe.
+and 128 plus the signal's number after SIGHUP, Ctrl-C, SIGTERM or a closed pipe. On a terminal, control
+characters in labels and texts are spelled out.
 
-Flags that several commands take are described once, under [shared flags](#shared-flags).
+Flags that many commands take are described once, under [shared flags](#shared-flags).
 """
 _SETTINGS_INTRODUCTION = """\
 A preset gives every setting a value. A TOML file of `name = value` lines (`--config`) overrules the preset,
@@ -38,6 +39,8 @@ _STAGES: dict[Stage, str] = {
 }
 # Limits this high only keep a number within its machine type.
 _UNBOUNDED = 2**31 - 1
+# A flag that fewer commands take is easier to find under each of them.
+_FEWEST_SHARING = 4
 # Its usage and its meaning, as in --help.
 _Flag = tuple[str, str]
 
@@ -53,7 +56,8 @@ def _commands_page() -> str:
     flags = {name: _flags(command, root) for name, command in commands.items()}
     uses = Counter(flag for each in flags.values() for flag in each if flag not in reading)
     shared = _shared(uses)
-    parts = ["# Commands\n", _GENERATED + "\n", _COMMANDS_INTRODUCTION]
+    contents = ", ".join(f"[`{name}`](#mlnb-{name})" for name in commands)
+    parts = ["# Commands\n", _GENERATED + "\n", contents + "\n", _COMMANDS_INTRODUCTION]
     for name, command in commands.items():
         usage = command.collect_usage_pieces(click.Context(command, root, name))
         others = [f"`{_name(flag)}`" for flag in flags[name] if flag in shared]
@@ -89,7 +93,7 @@ def _shared(uses: Counter[_Flag]) -> list[_Flag]:
     """Of flags with one name, only the commonest, so that the name leads to one meaning."""
     by_name: dict[str, _Flag] = {}
     for flag, count in uses.most_common():
-        if count > 1:
+        if count >= _FEWEST_SHARING:
             by_name.setdefault(_name(flag), flag)
     return list(by_name.values())
 

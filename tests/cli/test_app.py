@@ -6,11 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 from mlnb import __version__
 from mlnb.cli import messages
-from mlnb.cli.app import COMMANDS
+from mlnb.cli.app import COMMANDS, app
 from mlnb.cli.terminal import aligned
 from mlnb.escaping import printable
 from mlnb.runtime.reporting import log, progress
@@ -73,6 +74,21 @@ def test_a_bad_call_exits_with_2_and_writes_nothing(mlnb, tmp_path, call, cause)
 def test_the_generated_pages_are_current(name):
     page = Path(__file__).parents[2] / "docs" / name
     assert page.read_text(encoding="utf-8") == pages()[name], "run `make docs`"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_gives_each_flag_of_a_command_with_its_meaning(name):
+    sections = dict(part.split("\n", 1) for part in pages()["commands.md"].split("\n## ")[1:])
+    own = sections[f"mlnb {name}"]
+    context = click.Context(app, show_default=True)
+    for flag in app.get_command(context, name).params:
+        if isinstance(flag, click.Option) and (record := flag.get_help_record(context)):
+            line = f"- `{record[0]}`: {' '.join(record[1].split())}\n"
+            assert (
+                line in own
+                or (line in sections["Shared flags"] and f"`{flag.opts[-1]}`" in own)
+                or (line in sections["Reading flags"] and "#reading-flags" in own)
+            ), line
 
 
 def test_control_codes_are_spelled_out_and_json_stays_valid():
