@@ -1,13 +1,17 @@
 import os
+import platform
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
+import numpy as np
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
 import mlnb
-from mlnb.runtime import kernel_cache
+from mlnb.runtime import kernel_cache, machine_code, processor
 
 SCRIPT = """
 import logging
@@ -30,9 +34,9 @@ def package(tmp_path):
     return copy
 
 
-def run(package, cache, message="compiling"):
+def run(package, cache, message="compiling", **variables):
     """The kernel's answer, and whether the message was given."""
-    environment = os.environ | {"MLNB_CACHE_DIR": str(cache)}
+    environment = os.environ | {"MLNB_CACHE_DIR": str(cache)} | variables
     command = [sys.executable, "-B", "-c", SCRIPT]
     done = subprocess.run(
         command, cwd=package.parent, env=environment, capture_output=True, text=True, check=True
@@ -90,3 +94,61 @@ def test_a_cache_folder_that_cannot_be_made_only_costs_time_and_is_reported(pack
 def test_a_module_imported_from_its_package_is_part_of_the_cache_key():
     source = b"from mlnb.ranking import network as net\nfrom mlnb.text import (\n    words,\n)\n"
     assert {"mlnb.ranking.network", "mlnb.text.words"} <= kernel_cache._imports_of(source)
+
+
+def runs_on(triple, features):
+    host = processor.Processor(triple, "some-model", ",".join(features))
+    return [each.name for each in processor.standard_for(host)]
+
+
+def test_a_processor_runs_the_levels_of_which_it_has_every_instruction():
+    second = ["+cx16", "+popcnt", "+sahf", "+sse3", "+sse4.1", "+sse4.2", "+ssse3"]
+    third = ["+avx", "+avx2", "+bmi", "+bmi2", "+f16c", "+fma", "+lzcnt", "+movbe", "+xsave"]
+    x86 = "x86_64-unknown-linux-gnu"
+    assert runs_on(x86, [*second, *third, "+avx512f"]) == ["x86-64-v3", "x86-64-v2", "x86-64"]
+    assert runs_on(x86, [*second, *third[1:], "-avx"]) == ["x86-64-v2", "x86-64"]
+    assert runs_on(x86, [*second[1:], *third]) == runs_on(x86, []) == ["x86-64"]
+    assert runs_on("aarch64-unknown-linux-gnu", ["+sve"]) == ["generic"]
+    assert runs_on("riscv64-unknown-linux-gnu", ["+v"]) == ["some-model"]
+
+
+with_avx2 = pytest.mark.skipif(
+    platform.machine() != "x86_64" or processor.runnable()[0].name != "x86-64-v3", reason="needs AVX2"
+)
+
+
+@with_avx2
+def test_a_moved_cache_serves_any_processor_that_has_its_instructions(package, tmp_path):
+    assert run(package, tmp_path / "built") == (1, True)
+    cache = (tmp_path / "built").rename(tmp_path / "moved")
+    assert run(package, cache, NUMBA_CPU_NAME="haswell") == (1, False)
+    (newer,) = cache.rglob("*.nbc")
+    assert run(package, cache, NUMBA_ENABLE_AVX="0") == (1, True)
+    (older,) = set(cache.rglob("*.nbc")) - {newer}
+    code, _ = newer.read_bytes(), newer.unlink()
+    assert run(package, cache) == (1, False)
+    # Nor does the file's name get it run.
+    older.write_bytes(code)
+    assert run(package, cache, NUMBA_ENABLE_AVX="0") == (1, True)
+
+
+@with_avx2
+@pytest.mark.parametrize("level", ["x86-64", "x86-64-v2", "x86-64-v3"])
+def test_code_has_only_the_instructions_of_its_level(level, monkeypatch):
+    assembly, emit = [], machine_code._Standalone.emit_native_object
+    monkeypatch.setattr(
+        machine_code._Standalone,
+        "emit_native_object",
+        lambda library: assembly.append(library.get_asm_str()) or emit(library),
+    )
+
+    def double(values):
+        for place in range(len(values)):
+            values[place] *= 2
+
+    target = processor.runnable()[0]._replace(name=level)
+    with global_compiler_lock:
+        code = machine_code.assemble(double, numba.float32[::1], {}, target)
+    machine_code.load(code)(values := np.ones(100, np.float32))
+    assert values.tolist() == [2] * 100
+    assert ("%ymm" in assembly[0]) == (level == "x86-64-v3")

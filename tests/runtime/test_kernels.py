@@ -1,5 +1,6 @@
 """Guards for what runtime/boxing.py and runtime/kernels.py assume about Numba, NumPy and Python."""
 
+import gc
 import inspect
 import sys
 import weakref
@@ -10,7 +11,7 @@ import pytest
 
 from mlnb.decoding.queries import Queries
 from mlnb.ranking.network import probabilities_of
-from mlnb.runtime import kernels
+from mlnb.runtime import kernels, machine_code
 from mlnb.runtime.boxing import Checked, OtherTypesError, checked
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
@@ -107,13 +108,22 @@ def test_a_subkernel_becomes_machine_code_only_inside_its_caller():
     caller = numba.njit(lambda count: triangle(count))
     assert caller(5) == 10
     (inner,) = triangle.overloads.values()
-    assert isinstance(inner.library, kernels._LinkedOnly)
+    assert isinstance(inner.library, machine_code.LinkedOnly)
     # Were there machine code for it, a caller that does not inline it would run that, unoptimised.
     assert inner.library.get_pointer_to_function(inner.fndesc.llvm_func_name) == 0
 
 
-@pytest.mark.parametrize("subclass", [kernels._LinkedOnly, kernels._InnerCompiler])
+@pytest.mark.parametrize(
+    "subclass",
+    [machine_code.LinkedOnly, machine_code.InnerCompiler, machine_code._Standalone, machine_code._Codegen],
+)
 def test_numba_still_has_the_methods_that_are_overridden(subclass):
     overridden = [name for name, member in vars(subclass).items() if inspect.isfunction(member)]
     assert overridden
     assert all(hasattr(subclass.__base__, name) for name in overridden)
+
+
+def test_compiling_leaves_the_garbage_collector_on_even_when_it_fails():
+    with pytest.raises(numba.TypingError):
+        kernels.routine(probabilities_of.__wrapped__)(np.zeros(2), np.zeros(2))
+    assert gc.isenabled()

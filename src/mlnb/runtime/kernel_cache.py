@@ -3,6 +3,7 @@
 Numba's own cache runs damaged files, and misses a change to a callee in another module.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -14,8 +15,8 @@ from typing import Any
 
 import llvmlite
 import numba
-from numba.core.registry import cpu_target
 
+from mlnb.runtime.processor import Processor, runnable
 from mlnb.runtime.reporting import log
 
 _IMPORT = re.compile(r"^from (mlnb\.[\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -23,6 +24,8 @@ _IMPORT = re.compile(r"^from (mlnb\.[\w.]+) import (\([^)]*\)|.*)", re.MULTILINE
 _PLAIN_PYTHON = {
     "mlnb.documents",
     "mlnb.errors",
+    "mlnb.runtime.kernel_cache",
+    "mlnb.runtime.processor",
     "mlnb.runtime.reporting",
     "mlnb.runtime.signals",
     "mlnb.runtime.threads",
@@ -35,39 +38,43 @@ class CacheEntry:
     """A file that is missing, damaged or half-written costs time, and nothing else."""
 
     def __init__(self, function: Callable[..., Any], argument_types: Any) -> None:
-        processor = cpu_target.target_context.codegen().magic_tuple()
-        toolchain = llvmlite.__version__, numba.config.BOUNDSCHECK, numba.config.OPT
-        source = _source_digest(function.__module__)
-        self._key = repr((function.__qualname__, str(argument_types), source, processor, toolchain)).encode()
-        folder = (
-            f"{sys.implementation.cache_tag}-numba-{numba.__version__}/{function.__module__}-{source[:16]}"
-        )
-        self._path = (
-            _root() / folder / f"{function.__name__}-{hashlib.sha256(self._key).hexdigest()[:16]}.nbc"
-        )
+        toolchain = llvmlite.__version__, numba.config.BOUNDSCHECK, numba.config.OPT, numba.config.USING_SVML
+        self._key = function.__qualname__, str(argument_types), _source_digest(function.__module__), toolchain
+        self._folder, self._name = folder_of(function.__module__), function.__name__
 
     def read(self) -> bytes | None:
-        try:
-            content = self._path.read_bytes()
-        except OSError:
-            return None
-        code = content[_CHECKSUM_BYTES:]
-        return code if content[:_CHECKSUM_BYTES] == self._checksum(code) else None
+        """The code for the fastest processor whose instructions this machine has."""
+        for processor in runnable():
+            path, key = self._place(processor)
+            with contextlib.suppress(OSError):
+                content = path.read_bytes()
+                code = content[_CHECKSUM_BYTES:]
+                if content[:_CHECKSUM_BYTES] == hashlib.sha256(key + code).digest():
+                    return code
+        return None
 
     def write(self, code: bytes) -> None:
+        path, key = self._place(runnable()[0])
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             # A damaged file may be read-only, or another user's.
-            self._path.unlink(missing_ok=True)
-            self._path.write_bytes(self._checksum(code) + code)
+            path.unlink(missing_ok=True)
+            path.write_bytes(hashlib.sha256(key + code).digest() + code)
         except OSError:
             _warn_of_unwritable_cache()
 
-    def _checksum(self, code: bytes) -> bytes:
-        return hashlib.sha256(self._key + code).digest()
+    def _place(self, processor: Processor) -> tuple[Path, bytes]:
+        key = repr((*self._key, *processor)).encode()
+        return self._folder / f"{self._name}-{hashlib.sha256(key).hexdigest()[:16]}.nbc", key
 
 
-def _root() -> Path:
+def folder_of(module: str) -> Path:
+    """Where this version of the module keeps its entries."""
+    toolchain = f"{sys.implementation.cache_tag}-numba-{numba.__version__}"
+    return root() / toolchain / f"{module}-{_source_digest(module)[:16]}"
+
+
+def root() -> Path:
     if chosen := os.environ.get("MLNB_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "mlnb")
@@ -75,7 +82,7 @@ def _root() -> Path:
 
 @functools.cache
 def _warn_of_unwritable_cache() -> None:
-    log.warning(f"cannot keep compiled code in {_root()}, so every run compiles: set MLNB_CACHE_DIR")
+    log.warning(f"cannot keep compiled code in {root()}, so every run compiles: set MLNB_CACHE_DIR")
 
 
 @functools.cache
@@ -93,6 +100,7 @@ def _source(module: str) -> bytes:
     return _source_file(module).read_bytes()
 
 
+@functools.cache
 def _source_file(module: str) -> Path:
     # The benchmarks have kernels too, so the package need not be mlnb.
     package, *inside = module.split(".")

@@ -5,54 +5,33 @@ pass named tuples of arrays for free. They check no bounds, so their callers val
 Routines make arrays and call kernels in turn, also without the GIL.
 """
 
+import contextlib
 import functools
+import gc
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import binding as llvm
-from numba.core import codegen, compiler, serialize
+from numba.core import serialize
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
 from numba.extending import overload
 
 from mlnb.runtime.boxing import Checked, OtherTypesError, checked
 from mlnb.runtime.kernel_cache import CacheEntry
-from mlnb.runtime.reporting import log
+from mlnb.runtime.machine_code import InnerCompiler, MachineCode, assemble, load
+from mlnb.runtime.processor import Processor, runnable
+from mlnb.runtime.reporting import compiling
 from mlnb.runtime.signals import run_shielded
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _ALLOCATING = _OPTIONS | {"_nrt": True}
+_INNER = {"no_cpython_wrapper": True, "pipeline_class": InnerCompiler}
 
-
-class _LinkedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Code that only runs inside its callers. Numba would optimise it anew at every level."""
-
-    _final_module: Any
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        # Were the unoptimised code assembled, callers would be linked to it. Numba needs only a variable.
-        code = self._final_module
-        variables = (str(each) for each in code.global_variables if "NumbaEnv" in each.name)
-        self._final_module = llvm.parse_assembly("\n".join(variables))
-        super()._finalize_final_module()
-        self._final_module = code
-
-
-class _InnerCompiler(compiler.Compiler):  # type: ignore[misc]
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
-
-
-_INNER = {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
+# Every kernel and routine of the modules imported so far.
+declared: list[Any] = []
 
 
 def kernel(function: Function) -> Function:
@@ -99,29 +78,40 @@ def _callable_from_python(function: Callable[..., Any], options: dict[str, Any])
         # LLVM calls back into Python, where an interrupt would be lost or leave it without its code.
         return run_shielded(lambda: version_for(Checked(numba.typeof(arguments))))(arguments)
 
-    call.versions = versions  # type: ignore[attr-defined]
+    vars(call).update(versions=versions, version_for=version_for)
+    declared.append(call)
     overload(call, jit_options=options | _INNER, strict=False)(lambda *_types: function)
     return call
 
 
 def _entry_point(function: Callable[..., Any], types: Checked, options: dict[str, Any]) -> Any:
-    cached, context = CacheEntry(function, types), cpu_target.target_context
-    if (code := cached.read()) is not None:
-        # Numba's own cache first imports all that compiling needs, which takes most of a second.
-        rtsys.initialize(context)
-        return compiler.CompileResult._rebuild(context, *pickle.loads(code)).entry_point
-    _announce_compiling()
+    cached = CacheEntry(function, types)
+    if (content := cached.read()) is not None:
+        return load(pickle.loads(content))
+    with compiling(), _without_collecting():
+        code = _compiled(function, types, options, runnable()[0])
+    cached.write(serialize.dumps(code))
+    return load(code)
 
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The compiler makes so many objects that searching them for cycles would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _compiled(
+    function: Callable[..., Any], types: Checked, options: dict[str, Any], processor: Processor
+) -> MachineCode:
     def enter(arguments: Any) -> Any:
         return checked(function(*arguments.value))
 
     # The machine code's symbols are made from these names, and must differ between functions.
     enter.__module__, enter.__qualname__ = function.__module__, f"{function.__qualname__}.enter"
-    (compiled,) = numba.njit((types,), **options)(enter).overloads.values()
-    cached.write(serialize.dumps(compiled._reduce()))
-    return compiled.entry_point
-
-
-@functools.cache
-def _announce_compiling() -> None:
-    log.info("compiling for this machine; later runs skip this")
+    return assemble(enter, types, options, processor)

@@ -1,6 +1,7 @@
 """Notes and progress, through `logging`: the library prints nothing itself."""
 
 import contextlib
+import itertools
 import logging
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ progress_log = logging.getLogger("mlnb.progress")
 Message = tuple[int, str]
 
 _thread = threading.local()
+_kernels_compiled = itertools.count()
 
 
 def _keep_to_a_short_line(record: logging.LogRecord) -> bool:
@@ -61,3 +63,11 @@ def captured(least_level: int = logging.DEBUG) -> Iterator[list[Message]]:
 def progress(stage: str, done: int | None = None, total: int | None = None) -> None:
     """Say what is under way. Handlers find the three values in `record.progress`."""
     progress_log.debug(stage, extra={"progress": (stage, done, total)})
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Around the compiling of one kernel."""
+    if next(_kernels_compiled) == 0:
+        log.info("compiling for this machine; later runs skip this")
+    yield
