@@ -17,6 +17,8 @@ LAYERS = [
         "validation",
         "concepts",
         "documents",
+        "string_order",
+        "label_names",
         "predictions",
         "measures",
         "formats",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _RECALLED = 1 << 15
+# So many strings are Python objects at a time, while more are encoded or decoded.
+_AT_ONCE = 1 << 15
 
 
 class Strings:
@@ -39,8 +41,13 @@ class Strings:
     @staticmethod
     def of(strings: Iterable[str]) -> Strings:
         """Encode strings. Raises UnicodeEncodeError for a lone surrogate."""
-        encoded = [string.encode() for string in strings]
-        return Strings(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(list(map(len, encoded))))
+        pieces, rest = list[Strings](), iter(strings)
+        while True:
+            encoded = [string.encode() for string in islice(rest, _AT_ONCE)]
+            piece = Strings(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(list(map(len, encoded))))
+            if len(encoded) < _AT_ONCE:
+                return Strings.join([*pieces, piece]) if pieces else piece
+            pieces.append(piece)
 
     @staticmethod
     def of_numbers(numbers: Array) -> Strings:
@@ -64,6 +71,8 @@ class Strings:
         return str(self.data.data[self.offsets[row] : self.offsets[row + 1]], "utf-8")
 
     def __iter__(self) -> Iterator[str]:
+        if len(self) > _AT_ONCE:
+            return chain.from_iterable(self.pieces(_AT_ONCE))
         text, offsets = str(self.data.data, "utf-8"), self.offsets
         if len(text) < len(self.data):
             offsets = offsets - np.searchsorted(np.flatnonzero(self.data & 0xC0 == 0x80), offsets)
@@ -86,6 +95,10 @@ class Strings:
     def slice(self, first: int, last: int) -> Strings:
         offsets = self.offsets[first : last + 1]
         return Strings(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def pieces(self, rows: int) -> Iterator[Strings]:
+        """Slices of at most so many rows. There is always one."""
+        return (self.slice(first, first + rows) for first in range(0, max(len(self), 1), rows))
 
     def take(self, rows: Array) -> Strings:
         offsets, data = take_rows(self.offsets, rows, self.data)

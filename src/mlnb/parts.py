@@ -1,7 +1,6 @@
 """All that a model consists of."""
 
 import functools
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from mlnb.documents import Strings
 from mlnb.index.concept_scheme import ConceptScheme
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
+from mlnb.label_names import NO_NAMES, LabelNames, first_names
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
 from mlnb.ranking.ranker import Ranker
@@ -27,7 +27,7 @@ class Recipe(NamedTuple):
     settings: Settings
     # The settings that the user chose, which calibration leaves alone.
     pinned: frozenset[str]
-    names: Mapping[str, Sequence[str]]
+    names: LabelNames
     hierarchy: Hierarchy
     scheme: ConceptScheme | None = None
     # Labels that the user has dropped.
@@ -92,12 +92,7 @@ class Parts:
     @functools.cached_property
     def shown_names(self) -> Strings | None:
         """The name to show for each label: its first, or else the label itself."""
-        names = self.names
-        if names is None or (np.diff(names.offsets).min() > 0 and not np.any(names.data == ord("\t"))):
-            return names
-        return Strings.of(
-            own.partition("\t")[0] or label for label, own in zip(self.labels, names, strict=True)
-        )
+        return None if self.names is None else first_names(self.labels, self.names)
 
     @property
     def languages(self) -> list[str]:
@@ -119,24 +114,9 @@ class Parts:
         return replace(self, counts=None, sources=sources, format_version=None, whole_texts=NO_WHOLE_TEXTS)
 
     def recipe(self) -> Recipe:
-        named = zip(self.labels, self.names or (), strict=False)
-        names = {label: joined.split("\t") for label, joined in named if joined}
+        names = NO_NAMES
+        if self.names is not None:
+            names = LabelNames(self.labels, self.names).take(np.flatnonzero(np.diff(self.names.offsets)))
         return Recipe(
             self.settings, self.pinned, names, self.hierarchy, self.scheme, self.dropped, self.text_columns
         )
-
-
-def joined_names(labels: Strings, names: Mapping[str, Sequence[str]]) -> Strings | None:
-    if not names:
-        return None
-    return Strings.of(map(_joined, map(names.get, labels)))
-
-
-def _joined(names: Sequence[str] | None) -> str:
-    if not names:
-        return ""
-    return (
-        names[0].replace("\t", " ")
-        if len(names) == 1
-        else "\t".join(name.replace("\t", " ") for name in names)
-    )

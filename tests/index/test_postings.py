@@ -3,9 +3,11 @@ import pytest
 from corpora import corpus, plain_model
 
 from mlnb.counting.table import Table
-from mlnb.index.hierarchy import with_descendants
+from mlnb.documents import Strings
+from mlnb.index.hierarchy import Hierarchy, Subtrees
 from mlnb.index.postings import build_postings
 from mlnb.runtime.arrays import offsets_of
+from mlnb.text.words import string_keys
 
 
 @pytest.mark.parametrize("columns", [1000, 1024, 1025, 1_000_000])
@@ -33,9 +35,10 @@ def test_max_postings_bounds_each_word():
 
 
 def test_descendants_survive_cycles_and_several_parents():
-    children = {"a": ["b", "c"], "b": ["d"], "c": ["d"], "d": ["b"], "e": ["a"]}
-    assert with_descendants(["c"], children) == {"b", "c", "d"}
-    assert with_descendants(["a", "z"], children) == {"a", "b", "c", "d", "z"}
+    subtrees = Subtrees.of(Hierarchy.of(["ab", "ac", "bd", "cd", "db", "ea"]))
+    for nodes, expected in ("c", "bcd"), ("az", "abcdz"):
+        found = subtrees.with_descendants(string_keys(Strings.of(nodes)))
+        assert set(found) == set(string_keys(Strings.of(expected)))
 
 
 def test_parent_smoothing_lends_a_label_its_siblings_words():

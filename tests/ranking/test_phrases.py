@@ -10,6 +10,7 @@ import mlnb
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
 from mlnb.decoding.workspace import workspace
 from mlnb.documents import Strings
+from mlnb.label_names import NameLists
 from mlnb.ranking.phrases import statistics as phrase_statistics
 from mlnb.ranking.phrases.index import index_phrases
 from mlnb.ranking.phrases.search import COUNT, INSIDE, SPREAD, find_matches
@@ -17,15 +18,21 @@ from mlnb.ranking.phrases.statistics import LIFT, PRECISION, RARITY
 from mlnb.ranking.source import Dimensions, TrainingData
 from mlnb.ranking.sources.names import Texts
 from mlnb.ranking.sources.phrases import Phrases
+from mlnb.runtime.arrays import offsets_of
 from mlnb.text.folding import fold
 from mlnb.text.languages import NO_STEMS, text_snowball_keys
 
 FILLER = "so it was " * 1000
 
 
+def indexed(names, stemmer):
+    lists = NameLists(offsets_of(list(map(len, names))), Strings.of(name for own in names for name in own))
+    return index_phrases(lists, stemmer)
+
+
 def matches(names, texts, stemmer=""):
     """For each text, the measures of each name that matches."""
-    index, folded = index_phrases([[name] for name in names], stemmer), fold(Strings.of(texts))
+    index, folded = indexed([[name] for name in names], stemmer), fold(Strings.of(texts))
     snowball = text_snowball_keys(folded, stemmer) if stemmer else NO_STEMS
     found = find_matches(index, Texts.of(folded), snowball, workspace(len(index.words) + 1))
     return [
@@ -108,7 +115,7 @@ def test_a_text_with_more_matches_than_words_loses_none():
 
 
 def test_homonyms_are_ambiguous_but_for_the_one_without_a_qualifier():
-    index = index_phrases([["Mercury"], ["Mercury (planet)"], ["Bank"], ["bank", "BANK"], ["???"], []], "")
+    index = indexed([["Mercury"], ["Mercury (planet)"], ["Bank"], ["bank", "BANK"], ["???"], []], "")
     assert sorted(zip(index.labels.tolist(), index.meanings.tolist(), strict=True)) == [
         (0, 1), (1, 2), (2, 2), (3, 2), (3, 2),
     ]  # fmt: skip

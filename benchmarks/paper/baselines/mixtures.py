@@ -15,6 +15,7 @@ from mlnb.counting.transposing import transpose
 from mlnb.documents import Documents, Strings
 from mlnb.evaluation.system import System
 from mlnb.index.hierarchy import Hierarchy
+from mlnb.label_names import NO_NAMES
 from mlnb.measures.label_rows import LabelRows
 from mlnb.model import Model
 from mlnb.parts import Parts, Recipe
@@ -53,7 +54,7 @@ def mixture_parts(counts: Counts, settings: Settings, mixture: Mixture, smoothin
         examples=None,
         pruned=size - len(table.cells),
     )
-    recipe = Recipe(changed(settings, {"ranker": False}), frozenset(), {}, Hierarchy.of(()))
+    recipe = Recipe(changed(settings, {"ranker": False}), frozenset(), NO_NAMES, Hierarchy.of(()))
     return assemble(refitted, recipe, len(counts.spellings.data) > 0, 1)
 
 

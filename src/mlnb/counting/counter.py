@@ -31,6 +31,7 @@ from mlnb.runtime.memory import release_freed
 from mlnb.runtime.threads import looked_up, run_both
 from mlnb.runtime.types import Floats, Ids, Longs
 from mlnb.settings import Settings
+from mlnb.string_order import distinct
 from mlnb.text.vocabulary import Vocabulary
 from mlnb.text.weighting import Weighting, weigh_documents
 from mlnb.text.words import spell, string_keys
@@ -55,7 +56,11 @@ _NOTHING = _PendingRows(
 
 class Counter:
     def __init__(
-        self, settings: Settings, threads: int, named_labels: Collection[str] = (), keeps_all: bool = False
+        self,
+        settings: Settings,
+        threads: int,
+        named_labels: Collection[str] | Strings = (),
+        keeps_all: bool = False,
     ) -> None:
         """`named_labels` become labels even if no document has them. `keeps_all` samples no document out."""
         self.documents = 0
@@ -70,7 +75,7 @@ class Counter:
         self._examples = example_reservoir(ROOM_FOR_ALL if keeps_all else self._budget.example_bytes)
         blank = Strings.blank(0)
         self._examples.add(Examples(*_NOTHING, np.zeros(0, np.uint64), blank, blank, None, NO_IDENTITIES))
-        self._enter_labels(Strings.of(named_labels))
+        self._enter_labels(named_labels if isinstance(named_labels, Strings) else Strings.of(named_labels))
 
     def add(self, block: Block) -> None:
         terms, label_offsets, label_strings, hashes = block.documents
@@ -99,8 +104,8 @@ class Counter:
             )
 
     def finish(self) -> Counts:
-        word_order, label_order = run_both(self._words.keys.argsort, self._label_order, self._threads)
-        new_labels = inverse_of(label_order, len(label_order))
+        word_order, ordered = run_both(self._words.keys.argsort, self._sorted_labels, self._threads)
+        labels, new_labels = ordered
 
         self._budget = MemoryBudget.of(self._settings, self._words.size)
 
@@ -120,7 +125,7 @@ class Counter:
             self._words.keys[word_order],
             spellings,
             self._frequencies,
-            Strings.join(self._label_strings).take(label_order),
+            labels,
             self._table,
             label_sets,
             examples if self._settings.ranker else None,
@@ -128,13 +133,14 @@ class Counter:
             not self._pruned and counts_add_up(self._settings),
         )
 
-    def _label_order(self) -> Longs:
-        labels = list(Strings.join(self._label_strings))
-        return np.array(sorted(range(len(labels)), key=labels.__getitem__), np.int64)
+    def _sorted_labels(self) -> tuple[Strings, Ids]:
+        """The labels, and the place that each id has among them."""
+        parts = [part for part in self._label_strings if len(part)]
+        return distinct(parts[0] if len(parts) == 1 else Strings.join(parts))
 
     def _enter_labels(self, strings: Strings) -> Ids:
         labels, firsts = self._labels.enter(string_keys(strings))
-        self._label_strings.append(strings.take(firsts))
+        self._label_strings.append(strings if len(firsts) == len(strings) else strings.take(firsts))
         check_label_count(self._labels.size)
         return labels
 

@@ -14,9 +14,12 @@ from mlnb.counting.pruning import prune
 from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables
 from mlnb.documents import Strings
 from mlnb.errors import DataError
+from mlnb.label_names import LabelNames
 from mlnb.runtime.threads import run_both
 from mlnb.runtime.types import Array, Floats, Ids, Keys, Longs
 from mlnb.settings import Settings
+from mlnb.string_order import distinct
+from mlnb.text.string_index import places_among, rows_among
 from mlnb.text.weighting import Weighting, idf_of
 
 
@@ -86,14 +89,22 @@ def inverse_of(places: Array, size: int) -> Ids:
 
 def word_ids(wanted: Keys, words: Keys) -> Longs:
     """Where each wanted key is among the sorted `words`, or -1."""
-    places = np.searchsorted(words, wanted)
-    return np.where(np.searchsorted(words, wanted, "right") > places, places, -1)
+    return places_among(wanted, words).astype(np.int64)
 
 
 def label_ids(wanted: Collection[str] | Strings, labels: Collection[str] | Strings) -> Ids:
-    """Where each wanted label is among `labels`, or -1."""
-    places = {label: place for place, label in enumerate(labels)}
-    return np.fromiter((places.get(label, -1) for label in wanted), np.int32, len(wanted))
+    """Where each wanted label is among the distinct `labels`, or -1."""
+    return rows_among(*(each if isinstance(each, Strings) else Strings.of(each) for each in (wanted, labels)))
+
+
+def joined_names(labels: Strings, names: LabelNames) -> Strings | None:
+    """Each label's names with tabs between; None if there are no names at all."""
+    if not names:
+        return None
+    rows = label_ids(labels, names.labels)
+    if np.array_equal(rows, np.arange(len(names))):
+        return names.joined
+    return Strings.join([Strings.blank(1), names.joined]).take(rows + 1)
 
 
 def add_counts(
@@ -108,10 +119,11 @@ def add_counts(
 
     `keeps_all` samples no stored document out.
     """
-    kept = [None if label in retired else label for label in first.labels]
-    labels = sorted({label for label in kept if label is not None} | set(second.labels))
+    kept = np.flatnonzero(label_ids(first.labels, retired) < 0)
+    labels, places = distinct(Strings.join([first.labels.take(kept), second.labels]))
     check_label_count(len(labels))
-    new_labels = label_ids(kept, labels), label_ids(second.labels, labels)  # type: ignore[arg-type]
+    new_labels = np.full(len(first.labels), -1, np.int32), places[len(kept) :]
+    new_labels[0][kept] = places[: len(kept)]
 
     fresh = np.flatnonzero(word_ids(second.words, first.words) < 0)
     gaps = np.searchsorted(first.words, second.words[fresh])
@@ -148,10 +160,10 @@ def add_counts(
         table = prune(table, weights, 0.0, budget.counts_kept, 1.0)
     spellings, label_sets, examples = rest
     pruned = first.pruned + second.pruned + size - len(table.cells)
-    is_plain_sum = first.is_plain_sum and second.is_plain_sum and not pruned and None not in kept
-    return Counts(
-        words, spellings, frequencies, Strings.of(labels), table, label_sets, examples, pruned, is_plain_sum
+    is_plain_sum = (
+        first.is_plain_sum and second.is_plain_sum and not pruned and len(kept) == len(first.labels)
     )
+    return Counts(words, spellings, frequencies, labels, table, label_sets, examples, pruned, is_plain_sum)
 
 
 def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:

@@ -18,6 +18,7 @@ from mlnb.documents import Documents, Strings
 from mlnb.runtime.arrays import take_rows
 from mlnb.runtime.types import Array, Longs
 from mlnb.settings import Settings, changed
+from mlnb.string_order import distinct
 from mlnb.text.terms import Terms
 from mlnb.text.words import readable, stem_keys, stems_of
 
@@ -38,16 +39,16 @@ def stored_documents(counts: Counts, rows: Array) -> Labelled:
 
 
 def without_documents(
-    counts: Counts, removed: Longs, named: Collection[str], settings: Settings, threads: int
+    counts: Counts, removed: Longs, named: Collection[str] | Strings, settings: Settings, threads: int
 ) -> Counts:
     """The counts of the other documents. Words and unnamed labels that only the removed ones had are gone."""
     examples = counts.examples
     assert examples is not None
     rows = np.delete(np.arange(counts.documents), removed)
-    at_risk = set(stored_documents(counts, removed).labels)
-    counter = Counter(
-        settings, threads, [each for each in counts.labels if each in named or each not in at_risk]
-    )
+    stays = np.ones(len(counts.labels), np.bool_)
+    stays[take_rows(examples.label_offsets, removed, examples.labels)[1]] = False
+    stays |= label_ids(counts.labels, named) >= 0
+    counter = Counter(settings, threads, counts.labels.take(np.flatnonzero(stays)))
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         counter.add(Block(stored_documents(counts, rows[first : first + _ROWS_AT_ONCE])))
     fresh = counter.finish()
@@ -94,13 +95,12 @@ def _respelled(counts: Counts, keys: Array, settings: Settings) -> Counts:
 
 def with_labels_merged(counts: Counts, merged: Mapping[str, str], settings: Settings, threads: int) -> Counts:
     """The counts with each of these labels turned into another."""
-    targets = [merged.get(label, label) for label in counts.labels]
-    labels = sorted(set(targets))
-    columns, rows = label_ids(targets, labels), np.arange(len(counts.words), dtype=np.int32)
+    labels, columns = distinct(Strings.of(merged.get(label, label) for label in counts.labels))
+    rows = np.arange(len(counts.words), dtype=np.int32)
     nothing = Renamed(Table.empty(len(rows)), rows, columns)
     counts = dataclasses.replace(
         counts,
-        labels=Strings.of(labels),
+        labels=labels,
         counted=add_tables(nothing, Spread.of(Renamed(counts.table, rows, columns)), len(labels), threads),
         label_sets=LabelSets.total([counts.label_sets.renamed(columns)]),
         examples=counts.examples and counts.examples.renamed(rows, columns),

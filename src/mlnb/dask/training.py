@@ -7,6 +7,7 @@ from typing import Any
 
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
+from mlnb.documents import Strings
 from mlnb.formats.column_names import ColumnNames, Names, text_columns_of
 from mlnb.index.concept_scheme import ConceptScheme
 from mlnb.model import Model
@@ -20,7 +21,7 @@ from mlnb.settings import Config, Settings
 from mlnb.training.tally import Tally, add_tallies, count_documents
 
 # The settings, the named labels, and any encoder's fingerprint and vocabulary.
-_CountingJob = tuple[Settings, list[str], str | None, ConceptScheme | None]
+_CountingJob = tuple[Settings, Strings, str | None, ConceptScheme | None]
 
 
 def train(
@@ -100,7 +101,7 @@ class _TreeReduction:
 
 
 def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe: Recipe) -> Tally:
-    cluster.broadcast((recipe.settings, list(recipe.names), check_encoder(recipe.settings), recipe.scheme))
+    cluster.broadcast((recipe.settings, recipe.names.labels, check_encoder(recipe.settings), recipe.scheme))
     tree, done = _TreeReduction(cluster), 0
 
     def reports() -> Iterator[Future]:

@@ -1,6 +1,5 @@
 """A label hierarchy. Its nodes need not be labels; a node may have several parents, and cycles are fine."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,8 +9,11 @@ from mlnb.counting.counts import label_ids
 from mlnb.counting.pruning import prune
 from mlnb.counting.table import COLUMN_SHIFT, Renamed, Spread, Table, add_tables, column_sums
 from mlnb.documents import Strings
-from mlnb.runtime.arrays import row_numbers, sorted_distinct_rows
-from mlnb.runtime.types import Doubles, Floats, Ids, Longs
+from mlnb.runtime.arrays import offsets_of, row_numbers, select_rows, sorted_distinct_rows
+from mlnb.runtime.types import Doubles, Floats, Ids, Keys, Longs
+from mlnb.string_order import distinct
+from mlnb.text.string_index import places_among
+from mlnb.text.words import string_keys
 
 
 class ParentLists(NamedTuple):
@@ -44,29 +46,36 @@ class Hierarchy(NamedTuple):
     def edges(self) -> list[tuple[str, str]]:
         return list(zip(self.parents, self.children, strict=True))
 
-    def children_by_parent(self) -> dict[str, list[str]]:
-        children = defaultdict(list)
-        for parent, child in self.edges():
-            children[parent].append(child)
-        return dict(children)
-
     def of_labels(self, labels: Strings) -> ParentLists:
         children = label_ids(self.children, labels)
         known = np.flatnonzero(children >= 0)
-        parents = self.parents.take(known)
-        return ParentLists(
-            *sorted_distinct_rows(children[known], label_ids(parents, sorted(set(parents))), len(labels))
-        )
+        _, parents = distinct(self.parents.take(known))
+        return ParentLists(*sorted_distinct_rows(children[known], parents, len(labels)))
 
 
-def with_descendants(nodes: Iterable[str], children: dict[str, list[str]]) -> set[str]:
-    found = set(nodes)
-    waiting = list(found)
-    while waiting:
-        new = set(children.get(waiting.pop(), ())) - found
-        found |= new
-        waiting += new
-    return found
+class Subtrees(NamedTuple):
+    """A hierarchy by its nodes' keys. Parent i has the children from offsets[i] to offsets[i + 1]."""
+
+    parents: Keys
+    offsets: Longs
+    children: Keys
+
+    @staticmethod
+    def of(hierarchy: Hierarchy) -> "Subtrees":
+        keys = string_keys(hierarchy.parents)
+        parents, sizes = np.unique(keys, return_counts=True)
+        return Subtrees(parents, offsets_of(sizes), string_keys(hierarchy.children)[np.argsort(keys)])
+
+    def with_descendants(self, nodes: Keys) -> Keys:
+        """Some may come more than once."""
+        levels, is_done = [nodes], np.zeros(len(self.parents) + 1, np.bool_)
+        # The place of a node without children is -1.
+        is_done[-1] = True
+        while not is_done[places := places_among(levels[-1], self.parents)].all():
+            rows = np.unique(places[~is_done[places]])
+            is_done[rows] = True
+            levels.append(self.children[select_rows(self.offsets, rows)[1]])
+        return np.concatenate(levels)
 
 
 def smooth_towards_parents(

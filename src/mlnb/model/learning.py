@@ -4,8 +4,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import LEAST_HONOURED, MemoryBudget
+from mlnb.counting.counts import label_ids
 from mlnb.documents import Documents
 from mlnb.embedding.encoder import encoder_of, saved_name
 from mlnb.errors import DataError, UsageError
@@ -14,6 +17,7 @@ from mlnb.formats.column_names import ColumnNames, text_columns_of
 from mlnb.formats.opening.urls import is_url, redacted
 from mlnb.index.concept_scheme import ConceptScheme
 from mlnb.index.hierarchy import Hierarchy
+from mlnb.label_names import NO_NAMES, LabelNames, first_names
 from mlnb.model.conforming import conformed, resolved
 from mlnb.model.vocabularies import with_vocabulary
 from mlnb.parts import Parts, Recipe
@@ -29,16 +33,15 @@ from mlnb.training.updating import check_mergeable, merged, with_sources_of
 from mlnb.validation import report_threshold
 
 
-def names_from(label_names: Any, language: str) -> dict[str, list[str]]:
+def names_from(label_names: Any, language: str) -> LabelNames:
     if label_names is None:
-        return {}
+        return NO_NAMES
     from mlnb.formats.readers.label_files import read_label_names
 
     names = read_label_names(label_names, language)
     if not names and isinstance(label_names, str | os.PathLike):
         log.warning(f"{redacted(os.fspath(label_names))}: gives no label a name")
-    # Labels are numbered as they come, so their order would show in the model's bytes.
-    return dict(sorted(names.items()))
+    return names
 
 
 def recipe_of(
@@ -104,7 +107,7 @@ def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: 
         conformed(training_batches(documents, labels, threads), recipe.scheme),
         recipe.settings,
         threads,
-        recipe.names,
+        recipe.names.labels,
     )
     return finish_training(tally, recipe, development, threads)
 
@@ -149,23 +152,28 @@ def _report(parts: Parts, recipe: Recipe) -> None:
             f"max_memory allowed a sample of {len(parts.document_ids):,}"
             f" of the {parts.sizes.documents:,} documents as neighbours"
         )
-    if recipe.names and parts.sizes.documents:
-        used = (label for label, count in zip(parts.labels, parts.index.label_counts, strict=True) if count)
-        if not any(label in recipe.names for label in used):
-            log.warning(
-                f"no label in use has a name; the names are for labels such as {next(iter(recipe.names))!r}"
-            )
-    if recipe.scheme is None and 0 < len(recipe.names) < len(parts.labels):
-        unnamed = {label for label in parts.labels if label not in recipe.names}
-        if twins := [(own[0], label) for label, own in recipe.names.items() if own[0] in unnamed]:
-            log.warning(
-                f"{len(twins):,} of the labels are the names of others, as {twins[0][0]!r} is of"
-                f" {twins[0][1]!r}; give the names as --vocabulary to take them for those"
-            )
-    if len(recipe.hierarchy.parents) and {*recipe.hierarchy.parents, *recipe.hierarchy.children}.isdisjoint(
-        parts.labels
-    ):
+    _report_names(parts, recipe)
+    nodes = recipe.hierarchy.parents, recipe.hierarchy.children
+    if len(nodes[0]) and not any((label_ids(each, parts.labels) >= 0).any() for each in nodes):
         log.warning(f"no label is in the hierarchy, whose nodes are such as {recipe.hierarchy.children[0]!r}")
+
+
+def _report_names(parts: Parts, recipe: Recipe) -> None:
+    if parts.names is None:
+        return
+    names, is_named = recipe.names, np.diff(parts.names.offsets) > 0
+    if parts.sizes.documents and not parts.index.label_counts[is_named].any():
+        log.warning(f"no label in use has a name; the names are for labels such as {names.labels[0]!r}")
+    if recipe.scheme is None and not is_named.all():
+        firsts, unnamed = (
+            first_names(names.labels, names.joined),
+            parts.labels.take(np.flatnonzero(~is_named)),
+        )
+        if len(twins := np.flatnonzero(label_ids(firsts, unnamed) >= 0)):
+            log.warning(
+                f"{len(twins):,} of the labels are the names of others, as {firsts[twins[0]]!r} is of"
+                f" {names.labels[twins[0]]!r}; give the names as --vocabulary to take them for those"
+            )
 
 
 def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Callable[[], None]) -> Parts:

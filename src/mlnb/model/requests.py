@@ -1,6 +1,7 @@
 """The options of one call, checked and turned into what the decoder takes."""
 
 import functools
+import itertools
 import numbers
 import os
 from collections.abc import Iterable, Mapping
@@ -12,15 +13,18 @@ from mlnb.concepts import variants_of
 from mlnb.decoding.answers import Selection
 from mlnb.decoding.decoder import Decoder
 from mlnb.decoding.search import ALL_ALLOWED
+from mlnb.documents import Strings
 from mlnb.errors import UsageError
 from mlnb.escaping import quoted
-from mlnb.index.hierarchy import with_descendants
+from mlnb.index.hierarchy import Subtrees
 from mlnb.overlay.state import Overlay
 from mlnb.runtime.reporting import log
 from mlnb.runtime.threads import thread_count
-from mlnb.runtime.types import Bools
+from mlnb.runtime.types import Bools, Ids
 from mlnb.settings import DESCRIPTIONS, Settings, changed, parse_value
 from mlnb.storage.mapping import MappedFiles
+from mlnb.text.string_index import StringIndex, places_among
+from mlnb.text.words import string_keys
 
 _MOST_DECODERS = 16
 _NO_LIMIT = 2**31
@@ -45,12 +49,14 @@ class RequestParser:
         self._decoders: dict[tuple[tuple[str, Any], ...], Decoder] = {}
 
     @functools.cached_property
-    def label_ids(self) -> dict[str, int]:
-        return {label: place for place, label in enumerate(self._parts.labels) if place not in self._retired}
+    def _labels(self) -> StringIndex:
+        index = StringIndex.of(self._parts.labels)
+        index.rows[np.isin(index.rows, list(self._retired))] = -1
+        return index
 
     @functools.cached_property
-    def _children(self) -> dict[str, list[str]]:
-        return self._parts.hierarchy.children_by_parent()
+    def _hierarchy(self) -> Subtrees:
+        return Subtrees.of(self._parts.hierarchy)
 
     @functools.cached_property
     def _usual(self) -> tuple[Decoder, Selection]:
@@ -124,15 +130,17 @@ class RequestParser:
             log.warning("only and exclude leave no label, so every answer is empty")
         return allowed
 
-    def _subtrees(self, option: str, nodes: list[str]) -> list[int]:
-        known = self.label_ids
-        if unknown := [node for node in nodes if node not in known and node not in self._children]:
+    def _subtrees(self, option: str, nodes: list[str]) -> Ids:
+        keys = string_keys(Strings.of(nodes))
+        is_unknown = (self._labels.find(keys) < 0) & (places_among(keys, self._hierarchy.parents) < 0)
+        if unknown := list(itertools.compress(nodes, is_unknown)):
             if option == "only" and len(unknown) == len(nodes):
                 raise UsageError(f"only: the model has none of these labels, such as {unknown[0]!r}")
             log.warning(
                 f"{option}: the model does not have {len(unknown):,} of these labels, such as {unknown[0]!r}"
             )
-        return [known[node] for node in with_descendants(nodes, self._children) if node in known]
+        ids = self._labels.find(self._hierarchy.with_descendants(keys))
+        return ids[ids >= 0]
 
 
 def checked_top_k(top_k: Any) -> int:

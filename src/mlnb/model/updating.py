@@ -64,7 +64,7 @@ def edit_of(
         check_correctable(snapshot)
     overlay, names = snapshot.updatable, names_from(label_names, next(iter(parts.languages), ""))
     dropped = frozenset(label_collection("drop_labels", drop_labels))
-    if unknown := dropped and sorted(dropped.difference(overlay.labels.sorted)):
+    if unknown := overlay.labels.lacking(dropped):
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
     merged, stream = _label_pairs(merge_labels), training_batches(documents, labels, threads)
     if language is not None and (vocabulary is None or not isinstance(language, str)):

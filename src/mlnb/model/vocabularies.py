@@ -11,6 +11,7 @@ from mlnb.documents import Strings
 from mlnb.errors import UsageError
 from mlnb.index.concept_scheme import UNKNOWN, ConceptScheme, scheme_of
 from mlnb.index.hierarchy import Hierarchy
+from mlnb.label_names import LabelNames
 from mlnb.model.conforming import listed, resolve
 from mlnb.overlay.changes import Edit
 from mlnb.overlay.state import Overlay
@@ -52,7 +53,7 @@ def with_vocabulary(recipe: Recipe, path: Any, is_closed: Any) -> Recipe:
     scheme, hierarchy = _read(path, recipe.settings.language, bool(is_closed), None)
     names = scheme.names_of(np.flatnonzero(scheme.in_use)) | conforming_names(recipe.names, scheme)
     return recipe._replace(
-        names=dict(sorted(names.items())),
+        names=LabelNames.of(names),
         hierarchy=recipe.hierarchy if len(recipe.hierarchy.parents) else hierarchy,
         scheme=scheme,
     )

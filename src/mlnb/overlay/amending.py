@@ -14,6 +14,7 @@ from mlnb.decoding.queries import Queries
 from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.index.labels import Index
+from mlnb.label_names import LabelNames, names_of
 from mlnb.overlay.changes import Changes, RemovedDocument
 from mlnb.overlay.labels import LabelTable
 from mlnb.overlay.ledger import NO_ROWS, Ledger, text_id
@@ -22,7 +23,6 @@ from mlnb.overlay.state import Overlay
 from mlnb.parts import Parts
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.source import Amendment, ChangedDocuments, TrainingData
-from mlnb.ranking.sources.names import names_of
 from mlnb.runtime.arrays import offsets_of, padded, row_numbers, sorted_distinct_rows
 from mlnb.runtime.types import Bools, Keys, Longs
 from mlnb.text.weighting import unit_vectors
@@ -167,7 +167,8 @@ def _with_new_labels(sources: Sources, live: Parts, labels: LabelTable) -> Sourc
     counts = Counter(live.settings, 1, labels.new).finish()
     assert counts.examples is not None
     nothing = np.zeros(0, np.bool_), np.zeros(0, np.float32)
-    data = TrainingData(counts, counts.examples, *nothing, live.settings, labels.new, live.hierarchy, True, 1)
+    names = LabelNames.of(labels.new)
+    data = TrainingData(counts, counts.examples, *nothing, live.settings, names, live.hierarchy, True, 1)
     return sources.with_new_labels(
         data, label_ids(counts.labels, labels.new) + np.int32(len(labels.base.labels))
     )

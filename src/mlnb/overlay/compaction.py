@@ -7,18 +7,18 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
-from mlnb.counting.counts import Counts, add_counts
+from mlnb.counting.counts import Counts, add_counts, label_ids
 from mlnb.counting.identities import CORRECTION
 from mlnb.counting.recounting import with_labels_merged, without_documents
 from mlnb.counting.table import MAX_COLUMNS
-from mlnb.documents import Documents
+from mlnb.documents import Documents, Strings
 from mlnb.errors import UsageError
 from mlnb.index.hierarchy import Hierarchy
+from mlnb.label_names import LabelNames, names_of
 from mlnb.overlay.changes import Changes, Edit
 from mlnb.overlay.ledger import Ledger
 from mlnb.overlay.state import Overlay
 from mlnb.parts import Parts, Recipe
-from mlnb.ranking.sources.names import names_of
 from mlnb.runtime.arrays import sum_rows
 from mlnb.runtime.reporting import log
 from mlnb.settings import changed
@@ -42,9 +42,7 @@ def compact(
         base, edit.batches or (), edit.names.keys() - edit.dropped, threads, edit.replaces, edit.replaces
     )
     check_files()
-    names = {label: own for label, own in recipe.names.items() if label not in edit.dropped} | dict(
-        edit.names
-    )
+    names = _without(recipe.names, edit.dropped) | LabelNames.of(edit.names)
     counts, recent = _with_recent(overlay, threads)
     ledger, dev = overlay.ledger and overlay.ledger.without(edit.forgotten), edit.dev
     if ledger is not None and edit.dropped:
@@ -71,11 +69,11 @@ def compact(
 
     scheme, dropped = edit.scheme or base.scheme, base.dropped | (edit.dropped - edit.obsolete)
     if scheme is not None and dropped:
-        names = scheme.names_for(dropped.intersection(counts.labels)) | names
+        names = LabelNames.of(scheme.names_for(_among(dropped, counts.labels))) | names
     hierarchy = base.hierarchy if edit.hierarchy is None else edit.hierarchy
     recipe = recipe._replace(names=names, hierarchy=hierarchy, scheme=scheme, dropped=dropped)
     if merged := _resolved(edit.merged, counts):
-        recipe = _with_labels_merged(recipe, merged, set(counts.labels))
+        recipe = _with_labels_merged(recipe, merged, _among(set(merged.values()), counts.labels))
         counts = with_labels_merged(counts, merged, recipe.settings, threads)
     if not len(counts.labels):
         raise UsageError("a model must keep at least one label")
@@ -85,13 +83,25 @@ def compact(
     parts = _assembled(
         overlay, counts, recipe, samples, usable(dev, counts), bool(edit.dropped), is_renumbered, threads
     )
-    before, after = set(overlay.labels.sorted), set(counts.labels)
+    before, after = overlay.labels.sorted, counts.labels
     return parts, changes._replace(
         forgotten=len(edit.forgotten),
-        new_labels=sorted(after - before),
+        new_labels=_missing(after, before),
         merged_labels=sorted(merged),
-        dropped_labels=sorted((before - after - merged.keys()) | edit.dropped),
+        dropped_labels=sorted(set(_missing(before, after)).difference(merged) | edit.dropped),
     )
+
+
+def _among(wanted: Collection[str], labels: Strings) -> set[str]:
+    return set(itertools.compress(wanted, label_ids(wanted, labels) >= 0))
+
+
+def _missing(wanted: Strings, labels: Strings) -> list[str]:
+    return wanted.listed(np.flatnonzero(label_ids(wanted, labels) < 0))
+
+
+def _without(names: LabelNames, labels: Collection[str]) -> LabelNames:
+    return names.take(np.flatnonzero(label_ids(names.labels, labels) < 0))
 
 
 def _counted(
@@ -158,7 +168,7 @@ def _unflagged(ledger: Ledger, counts: Counts, dropped: frozenset[str]) -> Ledge
     """A text whose corrected labels are all dropped is not thereby corrected to none."""
     examples = counts.examples
     assert examples is not None
-    stays = np.array([label not in dropped for label in counts.labels], np.int64)[examples.labels]
+    stays = (label_ids(counts.labels, dropped) < 0).astype(np.int64)[examples.labels]
     keeps_flag = (sum_rows(examples.label_offsets, stays) > 0) | (np.diff(examples.label_offsets) == 0)
     base, recent = (
         part.flagged(CORRECTION, part.have(CORRECTION) & own)
@@ -169,7 +179,7 @@ def _unflagged(ledger: Ledger, counts: Counts, dropped: frozenset[str]) -> Ledge
     return ledger._replace(base=base, recent=recent)
 
 
-def _as_in(ledger: Ledger, counts: Counts, named: Collection[str], recipe: Recipe, threads: int) -> Counts:
+def _as_in(ledger: Ledger, counts: Counts, names: LabelNames, recipe: Recipe, threads: int) -> Counts:
     """The counts with the ledger's ids, and without its removed rows."""
     if counts.examples is None or len(counts.examples.ids) != ledger.rows:
         raise UsageError(
@@ -178,7 +188,7 @@ def _as_in(ledger: Ledger, counts: Counts, named: Collection[str], recipe: Recip
     identities, ids = ledger.compacted()
     counts = dataclasses.replace(counts, examples=counts.examples._replace(identities=identities, ids=ids))
     return (
-        without_documents(counts, ledger.removed, named, recipe.settings, threads)
+        without_documents(counts, ledger.removed, names.labels, recipe.settings, threads)
         if len(ledger.removed)
         else counts
     )
@@ -188,7 +198,7 @@ def _warn_of_names_alone(base: Parts, edit: Edit, new: Counts, overlay: Overlay)
     if base.ranker is not None or edit.scheme or not edit.names:
         return
     in_use = itertools.compress(new.labels, new.label_sets.label_counts(len(new.labels)))
-    if unlearnt := sorted(set(edit.names).difference(edit.dropped, overlay.labels.sorted, in_use)):
+    if unlearnt := overlay.labels.lacking(set(edit.names).difference(edit.dropped, in_use)):
         log.warning(
             f"{len(unlearnt):,} of the named labels, such as {unlearnt[0]!r}, are new and have no document;"
             " only the presets accurate and best predict a label from its name alone"
@@ -197,7 +207,7 @@ def _warn_of_names_alone(base: Parts, edit: Edit, new: Counts, overlay: Overlay)
 
 def _resolved(merges: Sequence[tuple[str, str]], counts: Counts) -> dict[str, str]:
     """The label that each merged one ends in, once all merges are made in turn."""
-    labels, merged = set(counts.labels) if merges else set(), dict[str, str]()
+    labels, merged = _among({label for pair in merges for label in pair}, counts.labels), dict[str, str]()
     origins: dict[str, list[str]] = {}
     for old, new in merges:
         if old not in labels:
@@ -213,12 +223,13 @@ def _resolved(merges: Sequence[tuple[str, str]], counts: Counts) -> dict[str, st
 
 
 def _with_labels_merged(recipe: Recipe, merged: Mapping[str, str], labels: set[str]) -> Recipe:
-    names = {label: own for label, own in recipe.names.items() if label not in merged}
+    kept, gained = _without(recipe.names, merged), dict[str, list[str]]()
     for old, new in merged.items():
         if moved := recipe.names.get(old):
             # A label that served as its own name still does, and is still shown so.
-            own = names_of(new, names) if new in labels else names.get(new, ())
-            names[new] = list(dict.fromkeys([*own, *moved]))
+            own = gained.get(new) or (names_of(new, kept) if new in labels else kept.get(new, []))
+            gained[new] = list(dict.fromkeys([*own, *moved]))
+    names = kept | LabelNames.of(gained)
     edges = (
         (merged.get(parent, parent), merged.get(child, child)) for parent, child in recipe.hierarchy.edges()
     )

@@ -2,14 +2,16 @@
 
 import bisect
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
-from mlnb.counting.counts import inverse_of
+from mlnb.counting.counts import inverse_of, joined_names, label_ids
 from mlnb.documents import Strings
-from mlnb.parts import Parts, joined_names
+from mlnb.label_names import LabelNames
+from mlnb.parts import Parts
 from mlnb.runtime.types import Bools, Ids, Longs
 
 
@@ -36,6 +38,10 @@ class LabelTable:
         labels = self.base.labels
         place = bisect.bisect_left(labels, label)
         return place if place < len(labels) and labels[place] == label else self._new_ids.get(label, -1)
+
+    def lacking(self, labels: Collection[str]) -> list[str]:
+        """Those of these labels that are not in use, sorted."""
+        return sorted(compress(labels, label_ids(labels, self.sorted) < 0))
 
     @functools.cached_property
     def order(self) -> Longs | None:
@@ -65,7 +71,7 @@ class LabelTable:
     @functools.cached_property
     def names_by_id(self) -> Strings | None:
         """As `Parts.names`."""
-        names, new = self.base.names, joined_names(Strings.of(self.new), self.new)
+        names, new = self.base.names, joined_names(Strings.of(self.new), LabelNames.of(self.new))
         if new is None or (names is None and not len(new.data)):
             return names
         return Strings.join([Strings.blank(len(self.base.labels)) if names is None else names, new])

@@ -4,15 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from mlnb.checked_arrays import CheckedArrays
-from mlnb.counting.counts import Counts
+from mlnb.counting.counts import Counts, joined_names
 from mlnb.counting.examples import Examples
 from mlnb.decoding.decoder import Decoder, LabelSearch
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import Hits
 from mlnb.decoding.workspace import Workspace
+from mlnb.documents import Strings
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import Index
+from mlnb.label_names import LabelNames, NameLists
 from mlnb.ranking.reasons import Reasons
 from mlnb.runtime.types import Bools, Floats, Ids, Longs, Vectors
 from mlnb.settings import Settings
@@ -31,10 +35,17 @@ class TrainingData(NamedTuple):
     # Over all documents, by word id. A word whose IDF is 0 is not to be indexed.
     idf: Floats
     settings: Settings
-    label_names: Mapping[str, Sequence[str]]
+    label_names: LabelNames
     hierarchy: Hierarchy
     is_text: bool
     threads: int
+
+    def name_lists(self) -> NameLists:
+        """The names to look for in texts."""
+        labels = self.counts.labels
+        if not self.is_text:
+            return NameLists(np.zeros(len(labels) + 1, np.int64), Strings.blank(0))
+        return NameLists.of(labels, joined_names(labels, self.label_names))
 
 
 class ChangedDocuments(NamedTuple):

@@ -1,12 +1,17 @@
 """Finding labels by a part of their names."""
 
 import functools
+import io
+import itertools
 import re
 import unicodedata
+from array import array
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import accumulate, islice
+from itertools import islice
 
+from mlnb.documents import Strings
 from mlnb.parts import Parts
 
 # Unicode has no decomposition for these.
@@ -29,21 +34,23 @@ class _NameList:
 
     def __init__(self, parts: Parts, first: int) -> None:
         count = len(parts.labels)
-        names = [""] * (count - first) if parts.names is None else parts.names.slice(first, count)
+        names = Strings.blank(count - first) if parts.names is None else parts.names.slice(first, count)
         # By length, without a sort, which would hold the GIL throughout.
-        by_length: dict[int, tuple[list[str], list[int]]] = {}
+        by_length: dict[int, tuple[io.StringIO, array[int]]] = defaultdict(
+            lambda: (io.StringIO(), array("i"))
+        )
         for label, own, label_id in zip(
             parts.labels.slice(first, count), names, range(first, count), strict=True
         ):
             for name in map(_folded, [label, *own.split("\t")] if own else [label]):
-                lines, owners = by_length.setdefault(len(name), ([], []))
-                lines.append(name)
+                lines, owners = by_length[len(name)]
+                lines.write(name + "\n")
                 owners.append(label_id)
-        groups = [by_length[length] for length in sorted(by_length)]
-        lines = [line for group, _ in groups for line in group]
-        self._owners = [owner for _, group in groups for owner in group]
-        self._starts = list(accumulate((len(line) + 1 for line in lines), initial=1))
-        self._text = "\n".join(["", *lines, ""])
+        self._owners, self._starts = array("i"), array("q", [1])
+        for length, (_, owners) in sorted(by_length.items()):
+            self._owners += owners
+            self._starts.extend(islice(itertools.count(self._starts.pop(), length + 1), len(owners) + 1))
+        self._text = "".join(["\n", *(by_length[length][0].getvalue() for length in sorted(by_length))])
 
     def hits(self, query: str, retired: Collection[int]) -> Iterator[_Hit]:
         """Each label that matches, once, best first."""

@@ -13,6 +13,8 @@ from mlnb.server.label_search import LabelSearch
 from mlnb.server.schemas import ModelSummary
 
 _WARM_UP_TEXTS = ["plain words", "Ünïcode, e\u0301 and 文字"]
+# More names than this are made ready by the first search for a label, and do not delay the start.
+_MOST_LABELS_TO_LIST = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +43,12 @@ class ServedModel:
         """Take every path that a request can, so that none waits for the compiler or fills a cache."""
         self._predict_every_way()
         if self.summary.learns:
-            self.find_labels("", 1)
+            if self.summary.labels <= _MOST_LABELS_TO_LIST:
+                self.find_labels("", 1)
             # Snapshots never change, so none of this is kept.
             # A long text is copied by a kernel of its own.
             plain, unicode = _WARM_UP_TEXTS[0], _WARM_UP_TEXTS[1] * 500
-            labels = [*self.model.labels[:1], "warm-up"]
+            labels = [self._first_label(), "warm-up"]
             documents = [Correction(plain, labels, "warm-up"), Correction(unicode, labels[:1], None, False)]
             snapshot, _ = corrected(self.snapshot, Corrections(documents, (), {"warm-up": "Name"}), 1)
             self.at(snapshot)._predict_every_way()
@@ -56,7 +59,10 @@ class ServedModel:
             snapshot, _ = corrected(snapshot, Corrections([Correction(unicode, labels[:1])], keys, {}), 1)
             self.at(snapshot)._predict_every_way()
 
+    def _first_label(self) -> str:
+        return self.snapshot.overlay.labels.sorted[0]
+
     def _predict_every_way(self) -> None:
-        unusual: dict[str, Any] = {"top_k": 1, "explain": True, "only": self.model.labels[:1]}
+        unusual: dict[str, Any] = {"top_k": 1, "explain": True, "only": [self._first_label()]}
         for options in ({}, unusual):
             list(predict_batches(self.model, _WARM_UP_TEXTS, threads=1, **self.settings, **options))

@@ -1,7 +1,9 @@
 """Whether development documents suit a model."""
 
+from itertools import compress
+
 from mlnb.counting.blocks import Labelled
-from mlnb.counting.counts import Counts
+from mlnb.counting.counts import Counts, label_ids
 from mlnb.runtime.reporting import log
 
 
@@ -9,8 +11,7 @@ def usable(dev: Labelled | None, counts: Counts) -> Labelled | None:
     """`dev`, or None if the model has none of its labels. Warns if it lacks most, which spoils the fit."""
     if dev is None:
         return None
-    strangers = set(dev.labels).difference(counts.labels)
-    unknown = [label for label in dev.labels if label in strangers]
+    unknown = list(compress(dev.labels, label_ids(dev.labels, counts.labels) < 0))
     share = len(unknown) / len(dev.labels)
     if share > 0.5:
         effect = "they are not used" if share == 1 else "the fit may be poor"

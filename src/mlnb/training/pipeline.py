@@ -1,11 +1,13 @@
 """Counts to a model's parts: build the index and the sources, and fit what needs fitting."""
 
+from itertools import compress
+
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import MemoryBudget
-from mlnb.counting.counts import Counts, label_ids
-from mlnb.parts import Parts, Recipe, Sizes, joined_names
+from mlnb.counting.counts import Counts, joined_names, label_ids
+from mlnb.parts import Parts, Recipe, Sizes
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import ExactAnswers
 from mlnb.ranking.source import TrainingData
@@ -106,7 +108,7 @@ def assemble(
         validation=validation,
         text_columns=recipe.text_columns,
         scheme=recipe.scheme,
-        dropped=recipe.dropped and recipe.dropped.difference(counts.labels),
+        dropped=frozenset(compress(recipe.dropped, label_ids(recipe.dropped, counts.labels) < 0)),
     )
 
 

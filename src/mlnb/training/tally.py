@@ -113,7 +113,7 @@ def count_documents(
     batches: Iterable[Documents],
     settings: Settings,
     threads: int,
-    named_labels: Collection[str] = (),
+    named_labels: Collection[str] | Strings = (),
     is_text: bool | None = None,
     with_unlabelled: bool = False,
     fingerprint: str | None = None,

@@ -15,6 +15,7 @@ from mlnb.embedding.encoder import same_encoder
 from mlnb.errors import ModelError
 from mlnb.index.hierarchy import Hierarchy
 from mlnb.index.labels import document_mass_of
+from mlnb.label_names import NO_NAMES
 from mlnb.parts import Parts, Recipe
 from mlnb.ranking.source import Source
 from mlnb.runtime.types import Ids
@@ -90,9 +91,9 @@ def check_mergeable(first: Parts, second: Parts) -> None:
 
 def merged(models: Sequence[Parts], largest: Parts, threads: int) -> tuple[Counts, Recipe]:
     """All the models' counts, names and hierarchies. The largest one's settings and names prevail."""
-    settings, names = largest.settings, dict[str, Sequence[str]]()
+    settings, names = largest.settings, NO_NAMES
     for parts in (largest, *models):
-        names = dict(parts.recipe().names) | names
+        names = parts.recipe().names | names
     each = [counts_of(parts, "merged") for parts in models]
     counts = functools.reduce(lambda first, second: add_counts(first, second, settings, threads), each)
     hierarchy = Hierarchy.of(edge for parts in models for edge in parts.hierarchy.edges())

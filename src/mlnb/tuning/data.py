@@ -32,7 +32,7 @@ class TuningData(NamedTuple):
     dev: Sequence[Documents]
 
     def recount(self, settings: Settings, threads: int) -> Counts:
-        counter = Counter(settings, threads, self.recipe.names)
+        counter = Counter(settings, threads, self.recipe.names.labels)
         for block in self.blocks:
             counter.add(block)
         return counter.finish()
@@ -61,7 +61,7 @@ def read_tuning_data(
     negatives = takes_negatives(settings)
     training = list(encoded(training, settings, threads, negatives))
     development = list(encoded(development, settings, threads, with_unlabelled=True))
-    tally = count_documents(training, settings, threads, recipe.names, with_unlabelled=negatives)
+    tally = count_documents(training, settings, threads, recipe.names.labels, with_unlabelled=negatives)
     tally.require_labels()
     for batch in development:
         check_kind(batch, tally.is_text)

@@ -2,40 +2,54 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
+import numpy as np
+
 from mlnb.concepts import VocabularyFile, variants_of
+from mlnb.documents import Strings
 from mlnb.errors import DataError, UsageError
 from mlnb.escaping import quoted
 from mlnb.formats.opening.naming import format_by_name
 from mlnb.formats.opening.urls import redacted
 from mlnb.formats.readers.csv_records import loose_cells
-from mlnb.formats.readers.name_tables import named_rows
-from mlnb.formats.readers.small_tables import HEADER_LINES, filled_lines, table_rows
+from mlnb.formats.readers.name_tables import Layout, named_rows
+from mlnb.formats.readers.skos import is_rdf
+from mlnb.formats.readers.small_tables import (
+    HEADER_LINES,
+    filled_lines,
+    opened_text,
+    table_rows,
+    valid_blocks,
+)
 from mlnb.formats.readers.vocabularies import skos_or_lines
 from mlnb.formats.tables.labels import clean_label, composed, label_text
+from mlnb.label_names import NO_NAMES, LabelNames
 from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import log
 
+_ROWS_AT_ONCE = 1 << 15
 
-def read_label_names(names: FilePath | Mapping[Any, Any], language: str = "") -> dict[str, list[str]]:
+
+def read_label_names(names: FilePath | Mapping[Any, Any], language: str = "") -> LabelNames:
     """Each label's names, the one to show first. A label that is listed again gains further names.
 
     Of a table with a column for each language, `language` picks one.
     """
     if isinstance(names, str | os.PathLike):
-        entries = _names_in_file(names, language)
-    elif hasattr(names, "items"):
-        entries = _named_items(names)
-    else:
+        return _names_in_file(names, language)
+    if not hasattr(names, "items"):
         raise UsageError(f"label names must be a file or a mapping, not {type(names).__name__}")
-    found: dict[str, list[str]] = {}
-    for label, aliases in entries:
+    labels, texts = list[str](), list[str]()
+    for label, aliases in _named_items(names):
         for alias in aliases:
             if name := composed(alias).strip():
-                found.setdefault(label, []).append(name)
-    return {label: own if len(own) == 1 else list(dict.fromkeys(own)) for label, own in found.items()}
+                if not label:
+                    raise DataError(f"label names: the name {quoted(name)} is for an empty label")
+                labels.append(label)
+                texts.append(name)
+    return LabelNames.of_pairs(Strings.of(labels), Strings.of(texts))
 
 
 def read_label_list(path: FilePath) -> list[str]:
@@ -92,20 +106,44 @@ def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
         yield clean_label(label_text(label, "label names")), texts
 
 
-def _names_in_file(path: FilePath, language: str) -> Iterator[tuple[str, list[str]]]:
-    source, lines = skos_or_lines(path)
-    if isinstance(lines, VocabularyFile):
-        raise DataError(f"{source}: is SKOS; give it as --vocabulary, not as --label-names")
+def _names_in_file(path: FilePath, language: str) -> LabelNames:
+    # Imported here, since it loads pyarrow.
+    from mlnb.formats.readers.plain_names import NamedLines, split_plain
+
+    with opened_text(path) as text:
+        if is_rdf(text):
+            raise DataError(f"{text.name}: is SKOS; give it as --vocabulary, not as --label-names")
+        source, blocks = text.name, list(valid_blocks(text))
+    layout = Layout.of(block.line(row) for block in blocks for row in range(len(block)))
+    parts, lines = split_plain(blocks, layout)
+    del blocks
+    named = _named_lines(source, lines, layout, language)
+    while piece := list(islice(named, _ROWS_AT_ONCE)):
+        own, labels, names = zip(*piece, strict=True)
+        parts.append(NamedLines(np.array(own), Strings.of(labels), Strings.of(names)))
+    if not parts:
+        return NO_NAMES
+    order = np.argsort(np.concatenate([part.numbers for part in parts]), kind="stable")
+    pairs = (
+        Strings.join([part.labels for part in parts]).take(order),
+        Strings.join([part.names for part in parts]).take(order),
+    )
+    del parts, lines, order
+    return LabelNames.of_pairs(*pairs)
+
+
+def _named_lines(
+    source: str, lines: list[tuple[int, str]], layout: Layout, language: str
+) -> Iterator[tuple[int, str, str]]:
+    """Each name, after the number of its line and its label."""
     tags, nameless = dict[str, bool](), 0
-    for label, concept in named_rows(source, lines, has_notations=False):
+    for number, label, concept in named_rows(source, lines, layout, has_notations=False):
         for name in concept.names:
             if name.language not in tags:
                 tags[name.language] = not name.language or bool(variants_of(language, [name.language]))
         nameless += concept.is_retired
-        yield (
-            label,
-            [name.text for name in [name for name in concept.names if tags[name.language]] or concept.names],
-        )
+        for name in [name for name in concept.names if tags[name.language]] or concept.names:
+            yield number, label, name.text
     if len(stated := list(filter(None, tags))) > 1 and not variants_of(language, stated):
         log.info(f"{source}: has names in {', '.join(stated)}, and the first are shown; --language picks one")
     if nameless:

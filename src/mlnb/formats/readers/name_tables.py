@@ -1,7 +1,9 @@
 """Tables of labels and their names, Annif's TSV and CSV vocabularies among them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
 
 from mlnb.concepts import ALTERNATIVE, PREFERRED, Concept, Name, language_tag
 from mlnb.errors import DataError
@@ -17,14 +19,30 @@ _LANGUAGE = re.compile(
 _URI = re.compile(r"<\S+:\S+>|(\w+://|urn:)\S+")
 
 
-def named_rows(name: str, lines: list[tuple[int, str]], has_notations: bool) -> Iterator[tuple[str, Concept]]:
-    """Each row's label and what it says of it. A row without a name is a retired subject, as in Annif.
+class Layout(NamedTuple):
+    delimiter: str
+    # The header, and any title above it.
+    skipped_lines: int
+    header: list[str]
+    key_column: int
+    # Each one's place, kind and language. There are none without a header.
+    name_columns: list[tuple[int, int, str]]
+
+    @staticmethod
+    def of(lines: Iterable[str]) -> "Layout":
+        delimiter, start, header = _find_header(islice(lines, HEADER_LINES))
+        return Layout(delimiter, start, header, *_name_columns(header))
+
+
+def named_rows(
+    name: str, lines: list[tuple[int, str]], layout: Layout, has_notations: bool
+) -> Iterator[tuple[int, str, Concept]]:
+    """Each row's line, label and what it says of it. A row without a name is a retired subject, as in Annif.
 
     `has_notations` says that without a header the third column is a notation, even if it has letters.
     """
-    delimiter, start, header = _find_header([line for _, line in lines[:HEADER_LINES]])
-    key, columns = _name_columns(header)
-    for number, cells in table_rows(name, lines[start:], delimiter):
+    delimiter, _, header, key, columns = layout
+    for number, cells in table_rows(name, lines, delimiter):
         label = clean_label(cells[key]) if key < len(cells) else ""
         # A title above a vocabulary must not pass for a retired subject.
         is_bare = len(cells) < 2 or (has_notations and not header and not cells[1].strip())
@@ -42,7 +60,7 @@ def named_rows(name: str, lines: list[tuple[int, str]], has_notations: bool) -> 
             names = [Name(PREFERRED, "", texts[1]), *(Name(ALTERNATIVE, "", text) for text in others)]
             notation = texts[2]
         names = [each for each in names if each.text]
-        yield label, Concept(names, notation, is_retired=not names)
+        yield number, label, Concept(names, notation, is_retired=not names)
 
 
 def _name_columns(header: list[str]) -> tuple[int, list[tuple[int, int, str]]]:
@@ -61,7 +79,7 @@ def _name_columns(header: list[str]) -> tuple[int, list[tuple[int, int, str]]]:
     ]
 
 
-def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:
+def _find_header(lines: Iterable[str]) -> tuple[str, int, list[str]]:
     """The delimiter, the index of the first line of data, and the column names if there are any."""
     for index, line in enumerate(lines):
         for delimiter in "\t,;":

@@ -5,7 +5,7 @@ from typing import Any
 
 from mlnb.concepts import Concept, VocabularyFile
 from mlnb.errors import DataError, UsageError
-from mlnb.formats.readers.name_tables import named_rows
+from mlnb.formats.readers.name_tables import Layout, named_rows
 from mlnb.formats.readers.skos import is_rdf, read_skos
 from mlnb.formats.readers.small_tables import lines_of, opened_text
 
@@ -25,7 +25,8 @@ def read_vocabulary(path: Any) -> VocabularyFile:
     if next((line for _, line in content if line.strip()), "").lstrip()[:1] in ("{", "["):
         raise DataError(f"{source}: JSON-LD is not read; save the vocabulary as Turtle, RDF/XML or N-Triples")
     concepts = dict[str, Concept]()
-    for uri, row in named_rows(source, content, has_notations=True):
+    layout = Layout.of(line for _, line in content)
+    for _, uri, row in named_rows(source, content[layout.skipped_lines :], layout, has_notations=True):
         if (concept := concepts.setdefault(uri, row)) is not row:
             concept.names += row.names
             concept.notation, concept.is_retired = concept.notation or row.notation, not concept.names

@@ -1,18 +1,21 @@
 """Label names as phrases: rows of a lexicon's words, each filed under its rarest word."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.counting.counts import inverse_of
 from mlnb.documents import Strings
+from mlnb.label_names import NameLists
 from mlnb.ranking.phrases.words import Lexicon, build_lexicon
+from mlnb.ranking.sources.names import NAMES_AT_ONCE
 from mlnb.runtime.arrays import offsets_of, row_numbers, sum_rows, take_rows, take_spans
 from mlnb.runtime.kernels import subkernel
 from mlnb.runtime.numerics import mix_all, prefetch
-from mlnb.runtime.types import Bools, Ids, Longs, Packed
+from mlnb.runtime.types import Array, Bools, Ids, Keys, Longs, Packed
 from mlnb.text.folding import fold
+from mlnb.text.vocabulary import Vocabulary
 from mlnb.text.words import spell, split_words
 
 # Only so many words of a name are sought, which bounds the work for each word of a text.
@@ -40,23 +43,45 @@ def without_qualifier(name: str) -> str:
     return _QUALIFIER.sub("", name) if name.endswith((")", ">")) else name
 
 
-def index_phrases(names: Sequence[Sequence[str]], stemmer: str) -> PhraseIndex:
-    """`names` has a list per label."""
-    given = [name for own in names for name in own]
-    bare = list(map(without_qualifier, given))
-    folded = fold(Strings.of(bare))
-    offsets, keys, spans = split_words(folded.data, folded.offsets)
-    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
-    lexicon, ids = build_lexicon(spell(folded, spans[firsts]), stemmer)
-    worded = np.flatnonzero(np.diff(offsets))
-    lengths = np.minimum(np.diff(offsets)[worded], MOST_WORDS)
-    offsets, words = take_spans(offsets[worded], lengths, ids[which].astype(np.int32))
+class _Phrases(NamedTuple):
+    """Some names' words, by ids in the order in which those first came, and the new words' spellings."""
 
-    by_label = offsets_of([len(own) for own in names])
-    labels = row_numbers(by_label)[worded]
-    qualified = np.fromiter(map(str.__ne__, given, bare), np.bool_, len(given))[worded]
-    meanings = _meanings(offsets, words, labels, qualified)
-    rarest = np.minimum.reduceat(np.bincount(words)[words] << 32 | words, offsets[:-1]).astype(np.int32)
+    lengths: Array
+    words: Ids
+    qualified: Bools
+    spellings: Strings
+
+
+def _phrases_of(names: Strings, seen: Vocabulary) -> _Phrases:
+    sizes = np.diff(names.offsets)
+    bare, filled = sizes.copy(), np.flatnonzero(sizes)
+    closed = filled[np.isin(names.data[names.offsets[filled + 1] - 1], list(b")>"))]
+    bare[closed] = [len(without_qualifier(name).encode()) for name in names.take(closed)]
+    offsets, data = take_spans(names.offsets[:-1], bare, names.data)
+    folded = fold(Strings(data, offsets))
+    offsets, keys, spans = split_words(folded.data, folded.offsets)
+    words, firsts = seen.enter(keys)
+    lengths = np.minimum(np.diff(offsets), MOST_WORDS)
+    words = take_spans(offsets[:-1], lengths, words)[1]
+    return _Phrases(lengths.astype(np.int8), words, bare < sizes, spell(folded, spans[firsts]))
+
+
+def index_phrases(lists: NameLists, stemmer: str) -> PhraseIndex:
+    seen, by_label = Vocabulary(), lists.offsets
+    pieces = [_phrases_of(piece, seen) for piece in lists.names.pieces(NAMES_AT_ONCE)]
+    by_key = np.argsort(seen.keys)
+    lexicon, places = build_lexicon(Strings.join([piece.spellings for piece in pieces]).take(by_key), stemmer)
+    ids = places[inverse_of(by_key, len(by_key))].astype(np.int32)
+    words = np.concatenate([ids[piece.words] for piece in pieces])
+    frequencies = np.bincount(words)
+    keyed = [_keys_of(piece.lengths, ids[piece.words], frequencies) for piece in pieces]
+    hashes, rarest = map(np.concatenate, zip(*keyed, strict=True))
+    lengths = np.concatenate([piece.lengths for piece in pieces])
+    worded = np.flatnonzero(lengths)
+    offsets, labels = offsets_of(lengths[worded]), row_numbers(by_label)[worded]
+    qualified = np.concatenate([piece.qualified for piece in pieces])[worded]
+    del pieces, keyed
+    meanings = _meanings(hashes, labels, qualified)
     order = np.argsort(rarest, kind="stable")
     order = order[meanings[order] <= _MOST_MEANINGS]
     return PhraseIndex(
@@ -69,10 +94,16 @@ def index_phrases(names: Sequence[Sequence[str]], stemmer: str) -> PhraseIndex:
     )
 
 
-def _meanings(offsets: Longs, words: Ids, labels: Ids, qualified: Bools) -> Ids:
-    """How many labels have each phrase. One without a qualifier is taken in its plain sense."""
+def _keys_of(lengths: Array, words: Ids, frequencies: Longs) -> tuple[Keys, Ids]:
+    """The hash and the rarest word of each phrase that has words."""
+    offsets = offsets_of(lengths[lengths > 0])
     places = np.arange(len(words)) - offsets[row_numbers(offsets)]
     hashes = sum_rows(offsets, mix_all((places + 1 << 32 | words).astype(np.uint64)))
+    return hashes, np.minimum.reduceat(frequencies[words] << 32 | words, offsets[:-1]).astype(np.int32)
+
+
+def _meanings(hashes: Keys, labels: Ids, qualified: Bools) -> Ids:
+    """How many labels have each phrase. One without a qualifier is taken in its plain sense."""
     phrases = np.unique(hashes, return_inverse=True)[1]
 
     def labels_with(chosen: Bools) -> Longs:

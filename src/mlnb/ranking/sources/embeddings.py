@@ -16,6 +16,7 @@ from mlnb.embedding.encoder import encoder_of, quantised
 from mlnb.embedding.encoding import name_vectors
 from mlnb.index.postings import Postings
 from mlnb.index.vectors import Nearest, PatchedIndex, VectorIndex, unit
+from mlnb.label_names import names_of
 from mlnb.ranking.linear.dense import DenseWeights, centroids_of, fit_dense_weights
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
@@ -28,7 +29,6 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.ranking.sources.names import names_of
 from mlnb.ranking.sources.neighbours import with_labels_of
 from mlnb.runtime.arrays import offsets_of, row_numbers, select_rows
 from mlnb.runtime.types import Array, Bools, Floats, Ids, Keys, Longs, Vectors
@@ -271,7 +271,8 @@ def _read_index(arrays: CheckedArrays, name: str, count: int, dimensions: int) -
 
 def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: tuple[_Names, ...]) -> _Names:
     """The vectors of all labels' names. Only those that are not known are encoded."""
-    by_label = [_spoken(label, data.label_names) for label in data.counts.labels]
+    given = dict(data.label_names.items())
+    by_label = [_spoken(label, given) for label in data.counts.labels]
     names = Strings.of(name for own in by_label for name in own)
     keys = string_keys(names)
     have, vectors = (

@@ -4,21 +4,20 @@ A name's word is found wherever a word of the text starts with its stem: the wor
 bytes. That needs no language, and finds plurals, cognates and the first parts of compounds.
 """
 
-import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from mlnb.checked_arrays import CheckedArrays
-from mlnb.counting.counts import word_ids
+from mlnb.counting.counts import inverse_of, word_ids
 from mlnb.counting.transposing import transpose
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.search import ALL_ALLOWED, Hits, plan_walk, search_products, unite
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.documents import Strings
 from mlnb.index.postings import Postings, build_postings
+from mlnb.label_names import NameLists
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
     Amendment,
@@ -30,16 +29,17 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.runtime.arrays import offsets_of, padded, row_numbers, sorted_distinct_rows
+from mlnb.runtime.arrays import join_offsets, padded, row_numbers, sorted_distinct_rows
 from mlnb.runtime.kernels import inlined, routine, subkernel
 from mlnb.runtime.numerics import log32, mix, prefetch, unmix_all
-from mlnb.runtime.types import Bools, Bytes, Floats, Ids, Keys, Longs, Packed, int64, uint32
+from mlnb.runtime.types import Bools, Bytes, Doubles, Floats, Ids, Keys, Longs, Packed, int64, uint32
 from mlnb.text.folding import SPACE, fold
 from mlnb.text.terms import words_of
-from mlnb.text.vocabulary import SortedKeys, find_key
+from mlnb.text.vocabulary import SortedKeys, Vocabulary, find_key
 from mlnb.text.words import HASH_START, hash_byte, spell, string_keys
 
-_WORDLIKE = re.compile(r"(?!.*://)(?!.*\d{3}).*[^\W\d_]", re.DOTALL)
+# Names are indexed so many at a time, which bounds the scratch arrays.
+NAMES_AT_ONCE = 1 << 17
 _UNIT = 2.0**30
 _MOST_NAMES_PER_STEM = 1000
 _FILTER_SHIFT = np.uint64(44)
@@ -93,7 +93,7 @@ class NameIndex(NamedTuple):
         marked = np.zeros(1 << 64 - int(_FILTER_SHIFT), np.bool_)
         marked[unmix_all(stems.keys) >> _FILTER_SHIFT] = True
         stem_filter = np.packbits(marked, bitorder="little")
-        bias = np.float32(0.04) * np.minimum(reliability, 0)
+        bias = _bias_of(reliability)
         return NameIndex(
             offsets, row_numbers(offsets), Texts.of(folded), stems, stem_filter, postings, reliability, bias
         )
@@ -115,8 +115,7 @@ class Names(Source):
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
-        names = [names_of(label, data.label_names) if data.is_text else () for label in data.counts.labels]
-        return cls(parameters, _with_reliability(_index_names(names), data))
+        return cls(parameters, _with_reliability(_index_names(data.name_lists()), data))
 
     def without(self, fold: TrainingData) -> Self:
         return replace(self, index=_with_reliability(self.index, fold))
@@ -178,26 +177,19 @@ class NamesInLead(Names):
     least_explained = 0.25
 
 
-def names_of(label: str, given: Mapping[str, Sequence[str]]) -> Sequence[str]:
-    """The label's given names, or else the label itself, unless it looks like a URI or a code."""
-    return given.get(label) or ([label] if _WORDLIKE.match(label) else [])
-
-
-def _index_names(names: Sequence[Sequence[str]]) -> NameIndex:
-    """`names` has a list per label. The reliabilities are still to be set."""
-    folded = fold(Strings.of(name for own in names for name in own))
-    spaced = Strings(np.maximum(folded.data, SPACE), folded.offsets)
-    spans = np.flatnonzero(np.diff(spaced.data > SPACE)).reshape(-1, 2) + 1
-    lengths = spans[:, 1] - spans[:, 0]
-    # A short word must stand whole: its stem ends with the space after it.
-    spans[:, 1] -= np.where(lengths <= 3, -1, np.minimum(lengths // 3, 3))
-    keys, stem_ids = np.unique(string_keys(spell(spaced, spans)), return_inverse=True)
-    offsets, stems = sorted_distinct_rows(
-        np.searchsorted(folded.offsets, spans[:, 0], "right") - 1, stem_ids, len(folded)
-    )
-    weights = 1 / np.sqrt(np.sqrt(np.bincount(stems, minlength=len(keys))))[stems]
-    rows = row_numbers(offsets)
-    shares = (weights / np.bincount(rows, weights, len(folded))[rows]).astype(np.float32)
+def _index_names(lists: NameLists) -> NameIndex:
+    """The reliabilities are still to be set."""
+    folded, seen = fold(lists.names), Vocabulary()
+    found = [_stems_of(piece, seen) for piece in folded.pieces(NAMES_AT_ONCE)]
+    order = np.argsort(seen.keys)
+    keys, new_ids = seen.keys[order], inverse_of(order, len(order))
+    rows = [sorted_distinct_rows(owners, new_ids[stems], count) for owners, stems, count in found]
+    del found
+    stems = np.concatenate([own for _, own in rows])
+    weights = 1 / np.sqrt(np.sqrt(np.bincount(stems, minlength=len(keys))))
+    shares = np.concatenate([_shares(offsets, weights[own]) for offsets, own in rows])
+    offsets = join_offsets([offsets for offsets, _ in rows])
+    del rows
     postings = build_postings(
         transpose(offsets, stems, shares, _UNIT, len(keys)),
         np.ones(len(keys), np.float32),
@@ -205,19 +197,43 @@ def _index_names(names: Sequence[Sequence[str]]) -> NameIndex:
         _MOST_NAMES_PER_STEM,
         1,
     )
-    counts = offsets_of([len(own) for own in names])
-    return NameIndex.of(counts, folded, SortedKeys.of(keys), postings, np.zeros(len(folded), np.float32))
+    unset = np.zeros(len(folded), np.float32)
+    return NameIndex.of(lists.offsets, folded, SortedKeys.of(keys), postings, unset)
+
+
+def _stems_of(folded: Strings, seen: Vocabulary) -> tuple[Ids, Ids, int]:
+    """Each word's name and the id of its stem, and the number of names."""
+    spaced = Strings(np.maximum(folded.data, SPACE), folded.offsets)
+    spans = np.flatnonzero(np.diff(spaced.data > SPACE)).reshape(-1, 2) + 1
+    lengths = spans[:, 1] - spans[:, 0]
+    # A short word must stand whole: its stem ends with the space after it.
+    spans[:, 1] -= np.where(lengths <= 3, -1, np.minimum(lengths // 3, 3))
+    owners = row_numbers(np.searchsorted(spans[:, 0], folded.offsets))
+    return owners, seen.enter(string_keys(spell(spaced, spans)))[0], len(folded)
+
+
+def _shares(offsets: Longs, weights: Doubles) -> Floats:
+    rows = row_numbers(offsets)
+    return (weights / np.bincount(rows, weights)[rows]).astype(np.float32)
 
 
 def _with_reliability(names: NameIndex, data: TrainingData) -> NameIndex:
     folded, counts = Strings(names.folded.data, names.folded.offsets), data.counts
-    words, frequencies = words_of(folded, data.settings), counts.frequencies
-    places = word_ids(words.keys, counts.words)
-    rarest = np.full(len(names.owners), frequencies.max(initial=0))
-    np.minimum.at(rarest, row_numbers(words.offsets), np.append(frequencies, 0)[places])
-    ratios = (counts.label_sets.label_counts(len(counts.labels))[names.owners] + 0.5) / (rarest + 1)
-    reliability = np.round(np.log(ratios), 3).astype(np.float32)
-    return NameIndex.of(names.offsets, folded, names.stems, names.postings, reliability)
+    documents, most = counts.label_sets.label_counts(len(counts.labels)), counts.frequencies.max(initial=0)
+    reliability = np.empty(len(folded), np.float32)
+    for first in range(0, len(folded), NAMES_AT_ONCE):
+        own = slice(first, first + NAMES_AT_ONCE)
+        words = words_of(folded.slice(own.start, own.stop), data.settings)
+        places = word_ids(words.keys, counts.words)
+        frequencies, rarest = np.zeros(len(places), np.int64), np.full(len(words.offsets) - 1, most)
+        frequencies[places >= 0] = counts.frequencies[places[places >= 0]]
+        np.minimum.at(rarest, row_numbers(words.offsets), frequencies)
+        reliability[own] = np.round(np.log((documents[names.owners[own]] + 0.5) / (rarest + 1)), 3)
+    return names._replace(reliability=reliability, bias=_bias_of(reliability))
+
+
+def _bias_of(reliability: Floats) -> Floats:
+    return np.float32(0.04) * np.minimum(reliability, 0)
 
 
 @routine

@@ -34,7 +34,7 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.ranking.sources.names import Texts, names_of
+from mlnb.ranking.sources.names import Texts
 from mlnb.runtime.arrays import padded
 from mlnb.runtime.kernels import routine, subkernel
 from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
@@ -96,8 +96,7 @@ class Phrases(Source):
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
         stemmer = stemmer_for(data.settings.language)
-        names = [names_of(label, data.label_names) if data.is_text else () for label in data.counts.labels]
-        index = index_phrases(names, stemmer)
+        index = index_phrases(data.name_lists(), stemmer)
         tally = tally_of(index, data, data.visible, stemmer)
         return cls({**parameters, "stemmer": stemmer}, index, *statistics_of(index, tally, data), tally)
 
