@@ -163,11 +163,16 @@ def test_a_bad_correction_is_refused(model, options, cause):
 
 
 def test_corrections_that_replace_each_other_get_a_warning(model, way, caplog):
-    rows = [{"id": "d3", "text": TEXTS[3], "labels": [label]} for label in ("L001", "L002")]
+    rows = [{"id": "d3", "text": TEXTS[3], "labels": own} for own in (["L001", "L003"], ["L002"])]
     model.update(table(rows[0]), replace=True).update(table(rows[1]), replace=True)
     assert "a later row" not in caplog.text
     assert scores(model.update(table(*rows), replace=True), TEXTS[3]) == {"L002": 1}
     assert "1 of the rows, such as 'd3', are replaced by a later row" in caplog.text
+
+
+def test_a_correction_may_have_a_row_for_each_label(model, way):
+    rows = [{"id": "d3", "text": TEXTS[3], "label": label} for label in ("L001", "L002")]
+    assert scores(model.update(table(*rows), replace=True), TEXTS[3]) == {"L001": 1, "L002": 1}
 
 
 def test_a_correction_without_a_text_does_not_erase_the_stored_one(model, way):
