@@ -11,10 +11,10 @@ import numpy as np
 
 from mlnb.decoding.queries import Queries
 from mlnb.decoding.selection import NO_SCORE, item_of, score_of, select_scored
-from mlnb.decoding.workspace import Workspace
+from mlnb.decoding.workspace import OVERRUN, Workspace
 from mlnb.index.postings import Postings, value_of, widened
 from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import ONE, ZERO, bits_of, log32, mix, prefetch
+from mlnb.runtime.numerics import ONE, ZERO, bits_of, float_of, log32, mix, prefetch
 from mlnb.runtime.types import Bools, Floats, Ids, Longs, Packed, int64
 from mlnb.text.vocabulary import find_key
 
@@ -32,12 +32,12 @@ _CACHED_COLUMNS = 60_000
 
 
 class Walk(NamedTuple):
-    """A query plan: for each term of the queries, the range of postings to read."""
+    """The postings to read, copied end to end. Term t has those from starts[t] to starts[t + 1]."""
 
     offsets: Longs
     weights: Floats
     starts: Longs
-    depths: Ids
+    # Followed by `OVERRUN` that mean nothing.
     entries: Packed
     columns: int
     column_mask: np.uint32
@@ -73,15 +73,14 @@ class Matches(NamedTuple):
 @routine
 def plan_walk(postings: Postings, queries: Queries, budget: int) -> Walk:
     """Share `budget` postings (0: all) among each document's words, by the square of their weights."""
-    starts, depths = np.empty(len(queries.words), np.int64), np.empty(len(queries.words), np.int32)
+    starts, depths = np.empty(len(queries.words) + 1, np.int64), np.empty(len(queries.words), np.int32)
     _find_rows(postings, queries.words, starts, depths)
     total = _plan(queries, budget, depths)
-    _, entries, columns, mask, patch = postings
-    if len(patch.starts):
-        # What is to be read goes into one array, so that searching knows nothing of patches.
-        entries, mask = np.empty(total, np.uint32), patch.column_mask
-        _copy_rows(postings, starts, depths, entries)
-    return Walk(queries.offsets, queries.weights, starts, depths, entries, columns, mask, total)
+    # The rows lie far apart, and are dear to reach. With a copy, both passes reach them only once.
+    entries = np.empty(total + OVERRUN, np.uint32)
+    _copy_rows(postings, starts, depths, entries)
+    mask = postings.patch.column_mask if len(postings.patch.starts) else postings.column_mask
+    return Walk(queries.offsets, queries.weights, starts, entries, postings.columns, mask, total)
 
 
 @subkernel
@@ -102,17 +101,29 @@ def _find_rows(postings: Postings, words: Ids, starts: Longs, depths: Ids) -> No
 def _copy_rows(postings: Postings, starts: Longs, depths: Ids, entries: Packed) -> None:
     """Copy the start of each term's row, and point `starts` at the copies."""
     patch, size = postings.patch, 0
-    for term in range(len(starts)):
-        coming = min(term + 6, len(starts) - 1)
-        for line in range(0, min(depths[coming], 64), 16):
-            ahead = starts[coming]
-            prefetch(patch.entries if ahead < 0 else postings.entries, max(ahead, ~ahead) + line)
-        start = starts[term]
-        row = patch.entries[~start:] if start < 0 else postings.entries[start:]
-        mask, copy = patch.column_mask if start < 0 else postings.column_mask, entries[size:]
-        for place in range(depths[term]):
-            copy[place] = widened(row[place], mask, patch.column_mask)
-        starts[term], size = size, size + depths[term]
+    for term in range(len(depths)):
+        coming = min(term + 8, len(depths) - 1)
+        ahead, last = starts[coming], depths[coming] - 1
+        for step in (0, min(16, last), min(32, last), last):
+            prefetch(patch.entries if ahead < 0 else postings.entries, max(ahead, ~ahead) + step)
+        start, depth = starts[term], int64(depths[term])
+        row, copy = patch.entries[~start:] if start < 0 else postings.entries[start:], entries[size:]
+        if len(patch.starts) and start >= 0:
+            for place in range(depth):
+                copy[place] = widened(row[place], postings.column_mask, patch.column_mask)
+        else:
+            for place in range(min(_rounded_up(depth), len(row))):
+                copy[place] = row[place]
+        starts[term], size = size, size + depth
+    starts[len(depths)] = size
+    for place in range(size, len(entries)):
+        entries[place] = 0
+
+
+@inlined
+def _rounded_up(count: int) -> int:
+    """Most rows are short, and the odd items at a loop's end would take longer than its whole vectors."""
+    return (count + OVERRUN - 1) // OVERRUN * OVERRUN
 
 
 @subkernel
@@ -138,29 +149,24 @@ def _plan(queries: Queries, budget: int, depths: Ids) -> int:
                     whole = row_depths[term] <= level * square
                     left -= whole * row_depths[term]
                     squares += (not whole) * square
+                if level == left / squares:
+                    break
                 level = left / squares
             available, owed, fewest = 0, 0.5, 1.0 if allowance > len(row_depths) else 0.0
             for term in range(len(row_depths)):
                 # Fractions are carried on, or a long text of even weights would read nothing.
                 share = level * np.float64(row_weights[term]) ** 2 + owed
                 if share < row_depths[term]:
-                    row_depths[term], owed = max(share, fewest), share % 1
+                    row_depths[term], owed = max(share, fewest), share - np.floor(share)
                 available += row_depths[term]
         total += available
     return total
 
 
-@inlined
-def _prefetch_list(walk: Walk, term: int) -> None:
-    if term < len(walk.starts):
-        for line in range(0, min(walk.depths[term], 64), 16):
-            prefetch(walk.entries, walk.starts[term] + line)
-
-
 @routine
 def search(walk: Walk, scoring: Scoring, wanted: int, space: Workspace) -> Hits:
     """Each document's `wanted` best columns, best first. Equal scores go to the lower column."""
-    assert walk.columns < len(space.totals)
+    assert walk.columns + OVERRUN < len(space.totals)
     wanted = min(wanted, walk.columns)
     room = (len(walk.offsets) - 1) * wanted
     if not scoring.every_column:
@@ -203,10 +209,10 @@ def _add_up(walk: Walk, scoring: Scoring, row: int, space: Workspace) -> int:
     first, last, mask = walk.offsets[row], walk.offsets[row + 1], walk.column_mask
     count, is_dense = int64(0), scoring.every_column and last > first
     for term in range(first, last):
-        _prefetch_list(walk, term + 4)
         start, weight = walk.starts[term], walk.weights[term]
-        entries = walk.entries[start : start + walk.depths[term]]
-        if count + len(entries) > walk.columns:
+        depth = walk.starts[term + 1] - start
+        entries = walk.entries[start : start + _rounded_up(depth)]
+        if count + depth > walk.columns:
             _spread(space, count, walk.columns)
             count, is_dense = 0, True
         touched, gains = space.touched[count:], space.gains[count:]
@@ -221,7 +227,7 @@ def _add_up(walk: Walk, scoring: Scoring, row: int, space: Workspace) -> int:
                 gains[place] = slope * value_of(entries[place], mask) + level
         for place in range(len(entries)):
             touched[place] = entries[place] & mask
-        count += len(entries)
+        count += depth
     _spread(space, count, walk.columns)
     for column in range(walk.columns if is_dense else 0):
         space.touched[column] = column
@@ -249,7 +255,8 @@ def _collect(scoring: Scoring, count: int, space: Workspace) -> None:
         gains[place], totals[column] = totals[column], 0
     if not scoring.every_column:
         for place in range(count):
-            gains[place] = gains[place] if bits_of(gains[place]) else NO_SCORE
+            bits = bits_of(gains[place])
+            gains[place] = float_of(bits | bits_of(NO_SCORE) * (bits == 0))
     if len(scoring.bias):
         for place in range(count):
             gains[place] += scoring.bias[touched[place]]
@@ -286,8 +293,7 @@ def _match(
             slots[row_columns[slot]], free[slot + 1] = slot + 1, 0
         count = np.uint64(0)
         for term in range(walk.offsets[row], walk.offsets[row + 1]):
-            _prefetch_list(walk, term + 4)
-            for posting in walk.entries[walk.starts[term] : walk.starts[term] + walk.depths[term]]:
+            for posting in walk.entries[walk.starts[term] : walk.starts[term + 1]]:
                 found[count] = term << 32 | posting
                 count += np.uint64(slots[posting & mask] != 0)
         # A counting sort by hit. While filling, a hit's next free place is kept where its end will be.

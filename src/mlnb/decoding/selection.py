@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mlnb.runtime.kernels import inlined, subkernel
-from mlnb.runtime.numerics import bits_of, float_of
+from mlnb.runtime.numerics import bits_of, float_of, larger
 from mlnb.runtime.types import Floats, Longs, Packed, int64
 
 NO_SCORE = np.float32(-np.inf)
@@ -74,7 +74,7 @@ def select_best(keys: Longs, count: int, wanted: int, spare: Longs) -> int:
         for start in range(groups, count - groups + 1, groups):
             stretch = keys[start:]
             for group in range(groups):
-                largest[group] = max(largest[group], stretch[group])
+                largest[group] = larger(largest[group], stretch[group])
         _sort_few(largest, ordered)
         floor, survivors = ordered[wanted - 1], 0
         for key in keys[:count]:
@@ -94,24 +94,27 @@ def select_best(keys: Longs, count: int, wanted: int, spare: Longs) -> int:
 @subkernel
 def select_scored(items: Packed, scores: Floats, wanted: int, keys: Longs, spare: Longs) -> int:
     """`select_best` for the items that have a score. A first floor spares making most of their keys."""
-    floor = _LOWEST_SCORE
+    floor, count, grouped = _LOWEST_SCORE, int64(0), 0
     if wanted < _GROUPS and len(scores) >= 2 * _GROUPS:
-        largest = spare.view(np.float32)[:_GROUPS]
+        largest, grouped = spare.view(np.float32)[:_GROUPS], len(scores) // _GROUPS * _GROUPS
         for group in range(_GROUPS):
             largest[group] = scores[group]
-        for start in range(_GROUPS, len(scores) - _GROUPS + 1, _GROUPS):
+        for start in range(_GROUPS, grouped, _GROUPS):
             stretch = scores[start:]
             for group in range(_GROUPS):
-                largest[group] = stretch[group] if stretch[group] > largest[group] else largest[group]
+                largest[group] = larger(stretch[group], largest[group])
         for score in largest:
             rank = np.int32(0)
             for group in range(_GROUPS):
                 rank = np.int32(rank + np.int32(largest[group] >= score))
-            if rank >= wanted:
-                floor = max(floor, score)
-    count = int64(0)
-    for place in range(len(scores)):
-        if scores[place] >= floor:
-            keys[count] = key_of(scores[place], items[place])
-            count += 1
+            floor = larger(floor, score if rank >= wanted else floor)
+        for group in range(_GROUPS):
+            for place in range(group, grouped if largest[group] >= floor else 0, _GROUPS):
+                keys[np.uint64(count)] = place
+                count += scores[np.uint64(place)] >= floor
+    for place in range(grouped, len(scores)):
+        keys[np.uint64(count)] = place
+        count += scores[np.uint64(place)] >= floor
+    for found, place in enumerate(keys[:count]):
+        keys[found] = key_of(scores[np.uint64(place)], items[np.uint64(place)])
     return select_best(keys, count, wanted, spare)

@@ -7,6 +7,8 @@ import numpy as np
 
 from mlnb.runtime.types import Floats, Ids, Longs, Packed
 
+# Loops over postings may go so far past their end.
+OVERRUN = 8
 _SPARE = 1024
 _local = threading.local()
 
@@ -24,8 +26,8 @@ class Workspace(NamedTuple):
 
 def workspace(size: int) -> Workspace:
     space: Workspace | None = getattr(_local, "space", None)
-    if space is None or len(space.totals) <= size:
+    if space is None or len(space.totals) <= size + OVERRUN:
         kinds = np.float32, np.int32, np.uint32, np.float32, np.int64
-        arrays = [np.zeros(size + 1, kind) for kind in kinds]
+        arrays = [np.zeros(size + OVERRUN + 1, kind) for kind in kinds]
         space = _local.space = Workspace(*arrays, np.zeros(_SPARE, np.int64))  # type: ignore[arg-type, call-arg]
     return space

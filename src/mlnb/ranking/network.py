@@ -8,7 +8,7 @@ import numpy as np
 
 from mlnb.ranking.candidates import Sources
 from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import LANES, ZERO, add_rows
+from mlnb.runtime.numerics import LANES, ZERO, add_rows, larger
 from mlnb.runtime.types import Floats, Ids
 
 HIDDEN = 32
@@ -69,7 +69,7 @@ def activate(
     for unit in range(0, len(hidden), LANES):
         add_rows(hidden, features, weights, every_column, unit)
     for unit in range(len(hidden)):
-        hidden[unit] = max(hidden[unit], ZERO)
+        hidden[unit] = larger(hidden[unit], ZERO)
     first = second = third = fourth = ZERO
     for unit in range(0, len(hidden), 4):
         place = np.uint64(unit)

@@ -51,6 +51,22 @@ bits_of = _reinterpret(types.float32, types.int32)
 float_of = _reinterpret(types.int32, types.float32)
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def larger(_typing: Any, first: Any, _second: Any) -> Any:
+    """`max` of two numbers, in the first one's type. Numba's is a branch, or a slow masked store."""
+
+    def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        if isinstance(first, types.Integer):
+            name, flags = f"llvm.{'s' if first.signed else 'u'}max.i{first.bitwidth}", list[str]()
+        else:
+            name, flags = f"llvm.maxnum.f{first.bitwidth}", ["nnan", "nsz"]
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, kind]), name)
+        return builder.call(function, arguments, fastmath=flags)
+
+    return first(first, first), build
+
+
 @inlined
 def log32(value: Any) -> Any:
     """The logarithm of a positive float32, to its last digit or two. Unlike `log`, loops of it vectorise."""

@@ -215,7 +215,7 @@ def _fill_votes(
         for voter in range(first, last):
             total += votes.weights[voter]
             sharp_total += (votes.weights[voter] / strongest) ** 3
-            sizes += votes.weights[voter] * np.float32(votes.depths[voter])
+            sizes += votes.weights[voter] * np.float32(votes.starts[voter + 1] - votes.starts[voter])
         most_votes = _TINY
         for hit in range(offsets[row], offsets[row + 1]):
             own, features = voters.terms[voters.offsets[hit] : voters.offsets[hit + 1]], evidence[hit]
@@ -227,7 +227,9 @@ def _fill_votes(
             for voter in own:
                 own_votes += votes.weights[voter]
                 sharp += (votes.weights[voter] / strongest) ** 3
-                specificity += votes.weights[voter] / np.float32(votes.depths[voter])
+                specificity += votes.weights[voter] / np.float32(
+                    votes.starts[voter + 1] - votes.starts[voter]
+                )
             for voter in own:
                 fits[voter] += features[at.relative_cosine] ** 3
             most_votes = max(most_votes, own_votes)
