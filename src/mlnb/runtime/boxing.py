@@ -30,14 +30,16 @@ for _kind, _symbol in _SYMBOLS.items():
 
 _POINTER, _INT, _CHAR = cgutils.voidptr_t, cgutils.int32_t, cgutils.int8_t
 _HEADER = ir.ArrayType(_CHAR, object.__basicsize__)
+# Every object's header ends with its class.
+_OBJECT_FIELDS = {"counts": ir.ArrayType(_CHAR, object.__basicsize__ - np.intp().itemsize), "type": _POINTER}
 # The first fields of PyArray_Descr and PyArrayObject, which NumPy's binary interface fixes.
 _DTYPE_FIELDS = {"header": _HEADER, "typeobj": _POINTER, "kind": _CHAR, "type": _CHAR, "byteorder": _CHAR}
 _ARRAY_FIELDS = {
     "header": _HEADER,
     "data": _POINTER,
     "nd": _INT,
-    "dimensions": _POINTER,
-    "strides": _POINTER,
+    "dimensions": cgutils.intp_t.as_pointer(),
+    "strides": cgutils.intp_t.as_pointer(),
     "base": _POINTER,
     "descr": _POINTER,
     "flags": _INT,
@@ -74,59 +76,80 @@ def checked(_typing: Any, value: Any) -> Any:
 
 @unbox(Checked)  # type: ignore[untyped-decorator]
 def _unbox(kind: Checked, item: Any, c: Any) -> Any:
-    _TypeCheck(c).require(kind.value, item)
-    # The caller holds the arrays throughout, so they are borrowed: counting references to each costs more.
-    borrowing = c.context.subtarget(enable_nrt=False).get_python_api(c.builder)
-    native = borrowing.to_native_value(kind.value, item)
-    value = c.builder.insert_value(c.context.get_constant_undef(kind), native.value, 0)
-    return NativeValue(value, native.is_error, native.cleanup)
+    native = _Unboxer(c).value_of(kind.value, item)
+    return NativeValue(c.builder.insert_value(c.context.get_constant_undef(kind), native, 0))
 
 
-class _TypeCheck:
-    """Emits tests that leave the entry point with OtherTypesError, before it has acquired anything."""
+class _Unboxer:
+    """Emits code that converts arguments, or leaves the entry point with OtherTypesError.
+
+    It acquires nothing. The caller holds the arrays throughout, so they are borrowed.
+    """
 
     def __init__(self, c: Any) -> None:
-        self._builder, self._api = c.builder, c.pyapi
+        self._context, self._builder, self._api = c.context, c.builder, c.pyapi
         self._refusal = c.builder.append_basic_block("other_types")
         with c.builder.goto_block(self._refusal):
             c.pyapi.err_set_none(_SYMBOLS[OtherTypesError])
             c.builder.ret(c.pyapi.get_null_object())
 
-    def require(self, kind: Any, item: Any) -> None:
+    def value_of(self, kind: Any, item: Any) -> Any:
+        if isinstance(kind, types.Array):
+            return self._array(kind, item)
         if isinstance(kind, types.BaseTuple):
             self._require_instance(item, tuple)
             self._require("==", self._api.tuple_size(item), len(kind))
-            for place, member in enumerate(kind):
-                self.require(member, self._api.tuple_getitem(item, place))
-        elif isinstance(kind, types.Array):
-            self._require_array(kind, item)
-        else:
-            scalars = (scalar for scalar in _SCALARS if typeof(scalar(0)) == kind)
-            self._require_among(self._api.get_type(item), scalars)
+            members = [self.value_of(own, self._api.tuple_getitem(item, at)) for at, own in enumerate(kind)]
+            return self._context.make_tuple(self._builder, kind, members)
+        self._require_among(self._class_of(item), (each for each in _SCALARS if typeof(each(0)) == kind))
+        native = self._api.to_native_value(kind, item)
+        with cgutils.if_unlikely(self._builder, native.is_error):
+            self._builder.ret(self._api.get_null_object())
+        return native.value
 
-    def _require_array(self, kind: Any, item: Any) -> None:
-        self._require_instance(item, np.ndarray)
-        dtype, flags = self._field(item, _ARRAY_FIELDS, "descr"), self._field(item, _ARRAY_FIELDS, "flags")
+    def _array(self, kind: Any, item: Any) -> Any:
+        context, builder = self._context, self._builder
+        with cgutils.if_unlikely(builder, builder.not_(self._is(self._class_of(item), np.ndarray))):
+            self._require_instance(item, np.ndarray)
+        data, axes, shape, strides, dtype, flags = (
+            self._field(item, _ARRAY_FIELDS, name)
+            for name in ("data", "nd", "dimensions", "strides", "descr", "flags")
+        )
         needed = _LAYOUT_FLAGS[kind.layout] | _WRITEABLE * kind.mutable
-        self._require("==", self._field(item, _ARRAY_FIELDS, "nd"), kind.ndim)
-        self._require("==", self._builder.and_(flags, _INT(needed)), needed)
+        self._require("==", axes, kind.ndim)
+        self._require("==", builder.and_(flags, _INT(needed)), needed)
         self._require("!=", self._field(dtype, _DTYPE_FIELDS, "byteorder"), _SWAPPED)
         scalars = (scalar for scalar in _NUMPY_SCALARS if np.dtype(scalar) == as_dtype(kind.dtype))
         self._require_among(self._field(dtype, _DTYPE_FIELDS, "typeobj"), scalars)
+        shape, strides = (
+            [builder.load(cgutils.gep(builder, each, axis)) for axis in range(kind.ndim)]
+            for each in (shape, strides)
+        )
+        array = context.make_array(kind)(context, builder)
+        data, size = builder.bitcast(data, array.data.type), as_dtype(kind.dtype).itemsize
+        context.populate_array(
+            array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None, parent=item
+        )
+        return array._getvalue()
+
+    def _class_of(self, item: Any) -> Any:
+        return self._field(item, _OBJECT_FIELDS, "type")
+
+    def _is(self, item: Any, wanted: type) -> Any:
+        return self._builder.icmp_unsigned("==", item, self._api.get_c_object(_SYMBOLS[wanted]))
 
     def _field(self, item: Any, fields: dict[str, Any], name: str) -> Any:
         struct = self._builder.bitcast(item, ir.LiteralStructType(list(fields.values())).as_pointer())
         return self._builder.load(cgutils.gep_inbounds(self._builder, struct, 0, list(fields).index(name)))
 
     def _require_instance(self, item: Any, base: type) -> None:
-        pair = [self._api.get_type(item), self._api.get_c_object(_SYMBOLS[base])]
+        pair = [self._class_of(item), self._api.get_c_object(_SYMBOLS[base])]
         self._require("!=", _call(self._builder, "PyType_IsSubtype", _INT, pair), 0)
 
     def _require_among(self, actual: Any, classes: Iterable[type]) -> None:
         found = cgutils.false_bit
         for wanted in classes:
-            is_same = self._builder.icmp_unsigned("==", actual, self._api.get_c_object(_SYMBOLS[wanted]))
-            found = self._builder.or_(found, is_same)
+            found = self._builder.or_(found, self._is(actual, wanted))
         self._require("!=", found, 0)
 
     def _require(self, comparison: str, value: Any, number: int) -> None:

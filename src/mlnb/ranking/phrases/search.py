@@ -9,7 +9,7 @@ from mlnb.ranking.phrases.index import PhraseIndex, phrases_among
 from mlnb.ranking.phrases.words import MOST_FORMS, Forms, Lexicon, forms_of
 from mlnb.ranking.sources.names import Texts
 from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
+from mlnb.runtime.numerics import ONE, ZERO, larger, log32, prefetch
 from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs
 from mlnb.text.words import Words, split_words
 
@@ -174,7 +174,7 @@ def _list_words(
         slots[word] += size * is_new
         slot, earliness = np.uint32(slots[word] - 1), closeness * _earliness(seen.places[form] - start)
         seen.counts[slot] += closeness
-        seen.earliness[slot] = max(seen.earliness[slot], earliness)
+        seen.earliness[slot] = larger(seen.earliness[slot], earliness)
         seen.nexts[form], seen.firsts[slot] = seen.firsts[slot], form
     return size
 

@@ -31,7 +31,7 @@ from mlnb.ranking.source import (
 )
 from mlnb.runtime.arrays import join_offsets, padded, row_numbers, sorted_distinct_rows
 from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import log32, mix, prefetch, unmix_all
+from mlnb.runtime.numerics import larger, log32, mix, prefetch, unmix_all
 from mlnb.runtime.types import Bools, Bytes, Doubles, Floats, Ids, Keys, Longs, Packed, int64, uint32
 from mlnb.text.folding import SPACE, fold
 from mlnb.text.terms import words_of
@@ -348,7 +348,7 @@ def _judge_names(
         run = uint32(0x20202020)
         for place in range(len(text)):
             run, slot = _next_run(run, text[place])
-            earliness[slot] = max(earliness[slot], _EARLINESS[place])
+            earliness[slot] = larger(earliness[slot], _EARLINESS[place])
         for hit in range(found.offsets[row], found.offsets[row + 1]):
             shares[found.columns[hit]] = found.scores[hit]
 
