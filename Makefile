@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Extra arguments for the target's command: make test ARGS="-k measures"
 ARGS ?=
 
-.PHONY: paper demo test test-encoder test-lowest test-annif lint docs starting-ranker bench fuzz
+.PHONY: paper demo test test-encoder test-lowest test-annif lint docs forecast starting-ranker bench fuzz
 
 demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
@@ -29,6 +29,9 @@ lint: $(VENV)/has-tools
 
 docs: $(VENV)/has-tools
 	$(BIN)/python -m tools.manual docs
+
+forecast: $(VENV)/has-tools
+	$(BIN)/python -m tools.forecast_kernels
 
 starting-ranker: $(VENV)/has-tools
 	$(BIN)/python -m tools.fit_starting_ranker "$(MLNB_DATA)"

@@ -37,7 +37,7 @@ LAYERS = [
         "storage",
         "model",
     ),
-    *("evaluation", "curation", "splitting", "tuning"),
+    *("evaluation", "curation", "splitting", "tuning", "compiling"),
     # The interfaces. The command line starts the others, so it comes last.
     *("sklearn", "dask", "server", "cli", "__main__"),
 ]

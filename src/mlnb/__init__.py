@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
 
 if TYPE_CHECKING:
+    from mlnb.compiling.compiler import compile
     from mlnb.curation.auditing import audit
     from mlnb.curation.picking import pick
     from mlnb.evaluation.prediction_files import score
@@ -33,6 +34,7 @@ __all__ = [
     "UsageError",
     "WordEvidence",
     "audit",
+    "compile",
     "evaluate",
     "load",
     "merge",
@@ -51,6 +53,7 @@ _HOMES = {
     **dict.fromkeys(["Tuning", "tune"], "tuning.tuner"),
     "Settings": "settings",
     "audit": "curation.auditing",
+    "compile": "compiling.compiler",
     "pick": "curation.picking",
     "evaluate": "evaluation.scoring",
     "read": "formats.corpus",

@@ -8,6 +8,7 @@ import click
 from mlnb import __version__
 from mlnb.arguments import naming_flags
 from mlnb.cli.messages import reporting, say
+from mlnb.cli.waiting import showing_compilation
 from mlnb.errors import MlnbError, UsageError
 
 # Each command is the function of that name in that module of this package.
@@ -26,6 +27,7 @@ COMMANDS = {
     "slim": "maintain",
     "inspect": "inspect",
     "serve": "serve",
+    "compile": "compile",
 }
 # What a shell reports for a program ended by SIGINT and by SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -52,7 +54,7 @@ def app() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Carry out one command and return its exit status."""
     try:
-        with reporting(), app.make_context("mlnb", list(arguments)) as context:
+        with reporting(), showing_compilation(), app.make_context("mlnb", list(arguments)) as context:
             app.invoke(context)
     except click.exceptions.Exit as stop:
         return stop.exit_code

@@ -11,12 +11,16 @@ from mlnb.escaping import short_line
 
 log = logging.getLogger("mlnb")
 progress_log = logging.getLogger("mlnb.progress")
+# Names each kernel as its compiling starts, and gives an empty message at the end. Only for its own handlers.
+compiling_log = logging.getLogger("mlnb.compiling")
+compiling_log.propagate = False
+compiling_log.setLevel(logging.DEBUG)
 
 # A level and a text.
 Message = tuple[int, str]
 
 _thread = threading.local()
-_kernels_compiled = itertools.count()
+_kernels_compiled = itertools.count(1)
 
 
 def _keep_to_a_short_line(record: logging.LogRecord) -> bool:
@@ -68,6 +72,10 @@ def progress(stage: str, done: int | None = None, total: int | None = None) -> N
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Around the compiling of one kernel."""
-    if next(_kernels_compiled) == 0:
-        log.info("compiling for this machine; later runs skip this")
-    yield
+    if (number := next(_kernels_compiled)) == 1:
+        log.info("compiling what this run needs; later runs skip this, and `mlnb compile` does it all ahead")
+    compiling_log.debug(f"compiling kernel {number}")
+    try:
+        yield
+    finally:
+        compiling_log.debug("")

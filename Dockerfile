@@ -1,0 +1,21 @@
+# The server. docs/deploying.md says how to build and run it.
+FROM python:3.11-slim
+
+ENV MLNB_CACHE_DIR=/opt/mlnb/kernels
+
+COPY pyproject.toml README.md LICENSE /tmp/mlnb/
+COPY src /tmp/mlnb/src
+RUN pip install --no-cache-dir "/tmp/mlnb[serve]" && rm -r /tmp/mlnb
+
+# The kernels belong to root, so the server can run them but not change them.
+RUN mlnb compile
+RUN install --directory --owner 10001 --group 10001 /models
+
+USER 10001:10001
+# A learning server keeps its journal beside the model and replaces the model, so it needs the whole folder.
+VOLUME /models
+WORKDIR /models
+EXPOSE 8000
+HEALTHCHECK --interval=10s --start-period=60s CMD ["python", "-I", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["mlnb", "serve", "--host", "0.0.0.0"]
+CMD ["model.mlnb"]

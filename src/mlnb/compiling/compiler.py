@@ -1,0 +1,54 @@
+"""`mlnb.compile`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numba
+
+from mlnb.compiling import signatures
+from mlnb.compiling.clearing import clear_old_entries
+from mlnb.compiling.rehearsal import SCENES
+from mlnb.compiling.workers import Workers
+from mlnb.errors import OutputError, UsageError
+from mlnb.runtime.kernel_cache import root
+from mlnb.runtime.reporting import log, progress
+from mlnb.runtime.threads import thread_count
+
+# Each takes seconds to start compiling, and more would only wait for the slowest kernel.
+_MOST_WORKERS = 12
+
+
+def compile(*, threads: int | None = None) -> Path:
+    """Compile all of mlnb's kernels now, so that no later call waits for one. Returns the cache's folder.
+
+    It uses `threads` processes, by default one a core, and removes what other versions left in the cache.
+    """
+    count = min(thread_count(threads), _MOST_WORKERS)
+    if numba.config.DISABLE_JIT:
+        raise UsageError("nothing can be compiled while NUMBA_DISABLE_JIT is set")
+    ready = fill_cache(count)
+    if removed := clear_old_entries():
+        log.info(f"removed the kernels of other versions: {removed:,}")
+    log.info(f"all {len(ready)} kernels are ready in {root()}")
+    return root()
+
+
+def fill_cache(worker_count: int) -> set[str]:
+    """Returns the signatures that the rehearsal used."""
+    missing = [each for each in signatures.forecast() if not signatures.is_cached(each)]
+    if missing:
+        # Those with the most arguments are the slowest, and should not be left to the end.
+        _carry_out("compiling", sorted(missing, key=len, reverse=True), worker_count)
+    return _carry_out("trying every kind of model", list(SCENES), worker_count)
+
+
+def _carry_out(stage: str, tasks: Sequence[str], worker_count: int) -> set[str]:
+    used: set[str] = set()
+    progress(stage, 0, len(tasks))
+    with Workers(min(worker_count, len(tasks))) as workers:
+        for done, new in enumerate(workers.carry_out(tasks), 1):
+            if not all(map(signatures.is_cached, new)):
+                raise OutputError(f"cannot keep compiled code in {root()}: set MLNB_CACHE_DIR")
+            used.update(new)
+            progress(stage, done, len(tasks))
+    return used
