@@ -9,6 +9,7 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numba
 import pytest
@@ -25,6 +26,7 @@ from mlnb.settings import PRESETS
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
 
 RELEASED = Path(__file__).parents[1] / "storage" / "released"
+EXTRAS = "dask faiss fastapi matplotlib openpyxl pandas scipy sentence_transformers sklearn torch"
 DECORATORS = {"kernel", "routine", "subkernel", "inlined"}
 RUN_COMMANDS = """
 import sys
@@ -35,9 +37,13 @@ for command in sys.argv[1:]:
 
 
 @pytest.fixture(scope="module")
-def rehearsed():
-    """This fills the suite's own cache, so nothing is compiled twice."""
-    return fill_cache(2)
+def rehearsed(tmp_path_factory):
+    """This fills the suite's own cache, so nothing is compiled twice. The workers find no extra."""
+    hidden = tmp_path_factory.mktemp("extras")
+    for name in EXTRAS.split():
+        (hidden / f"{name}.py").write_text("raise ImportError")
+    with mock.patch.object(sys, "path", [str(hidden), *sys.path]):
+        return fill_cache(2)
 
 
 @pytest.fixture

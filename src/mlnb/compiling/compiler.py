@@ -1,6 +1,6 @@
 """`mlnb.compile`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numba
@@ -37,18 +37,20 @@ def fill_cache(worker_count: int) -> set[str]:
     """Returns the signatures that the rehearsal used."""
     missing = [each for each in signatures.forecast() if not signatures.is_cached(each)]
     if missing:
-        # Those with the most arguments are the slowest, and should not be left to the end.
-        _carry_out("compiling", sorted(missing, key=len, reverse=True), worker_count)
-    return _carry_out("trying every kind of model", list(SCENES), worker_count)
+        # A kernel with more arguments takes longer.
+        _carry_out("percent compiled", {each: 200 + len(each) for each in missing}, worker_count)
+    return _carry_out("percent checked", dict.fromkeys(SCENES, 1), worker_count)
 
 
-def _carry_out(stage: str, tasks: Sequence[str], worker_count: int) -> set[str]:
-    used: set[str] = set()
-    progress(stage, 0, len(tasks))
-    with Workers(min(worker_count, len(tasks))) as workers:
-        for done, new in enumerate(workers.carry_out(tasks), 1):
+def _carry_out(stage: str, costs: Mapping[str, int], worker_count: int) -> set[str]:
+    """The dearest tasks go first, so that no worker is left alone with one at the end."""
+    used, done = set[str](), 0
+    progress(stage, 0, 100)
+    with Workers(min(worker_count, len(costs))) as workers:
+        for task, new in workers.carry_out(sorted(costs, key=lambda task: -costs[task])):
             if not all(map(signatures.is_cached, new)):
                 raise OutputError(f"cannot keep compiled code in {root()}: set MLNB_CACHE_DIR")
             used.update(new)
-            progress(stage, done, len(tasks))
+            done += costs[task]
+            progress(stage, 100 * done // sum(costs.values()), 100)
     return used

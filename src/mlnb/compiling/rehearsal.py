@@ -1,6 +1,6 @@
 """mlnb at work on tiny generated data, so that it calls every kernel with every type of argument.
 
-Only a worker runs this: some scenes replace parts of mlnb for their duration.
+Only a worker runs this: some scenes replace parts of mlnb for their duration. It must need no extra.
 """
 
 import functools
@@ -92,7 +92,7 @@ def _life_of_a_model(folder: Path, numbered: bool = False, **settings: Any) -> N
     ]
     for model in models:
         _predict(model, few)
-    evaluate(loaded, few, against=fresh, report=folder / "report.html", threads=1)
+    evaluate(loaded, few, against=fresh, per_label=True, threads=1)
     pick(loaded, few, n=3, threads=1)
 
 

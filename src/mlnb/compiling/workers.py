@@ -36,10 +36,11 @@ class Workers:
     def __exit__(self, *_error: object) -> None:
         self._close()
 
-    def carry_out(self, tasks: Sequence[str]) -> Iterator[list[str]]:
-        """As each task ends, the signatures that it was the first in its process to use."""
-        for ended in as_completed([self._threads.submit(self._ask_one, task) for task in tasks]):
-            yield ended.result()
+    def carry_out(self, tasks: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+        """Each task as it ends, with the signatures that it was the first in its process to use."""
+        running = {self._threads.submit(self._ask_one, task): task for task in tasks}
+        for ended in as_completed(running):
+            yield running[ended], ended.result()
 
     def _ask_one(self, task: str) -> list[str]:
         worker = self._idle.get()
