@@ -13,6 +13,7 @@ from mlnb.documents import Documents
 from mlnb.errors import UsageError
 from mlnb.formats.batching import batches
 from mlnb.formats.column_names import ColumnNames, Names, index_of
+from mlnb.formats.objects.lists import lone_text
 from mlnb.model.describing import rule_in_words, validation_facts, vocabulary_facts
 from mlnb.model.explaining import explanations_of
 from mlnb.model.journalled import prepare_to_save, with_journal
@@ -99,7 +100,8 @@ class Model:
         >>> [each.labels for each in model.predict(["an old oak", "a pike"])]
         [['tree'], ['fish']]
         """
-        _refuse_internal_options(settings)
+        if settings:
+            _refuse_internal_options(settings)
         request = self._requests.parse(top_k, threshold, only, exclude, threads, language, **settings)
         if (
             text_column is None
@@ -109,6 +111,8 @@ class Model:
             and type(documents[0]) is str
         ):
             # The commonest input is told first, since looking for tables would slow one text down.
+            if len(documents) == 1:
+                return Predictions(self._predictor.answer_one(lone_text(documents[0]), request))
             return Predictions(_all_predictions(self, documents, request))
         named = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model_text_columns(self))
         return Predictions(_all_predictions(self, named, request), index_of(documents))

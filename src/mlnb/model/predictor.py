@@ -112,6 +112,13 @@ class Predictor:
         tables, rows = (table.sorted, table.shown_in(language)), (documents.ids, documents.first_row)
         return PredictionBatch(offsets, labels, scores, *tables, *rows, table.notations), places
 
+    def answer_one(self, text: Strings, request: Request) -> PredictionBatch:
+        """One text's labels, without the cost of a stream of pieces."""
+        check_kind(documents := Documents.unlabelled(text), self.parts.is_text)
+        self._files.check()
+        judged = self.decide(documents, request)
+        return self.select(documents, judged, request.selection, request.allowed, request.language)[0]
+
     def in_pieces(
         self, work: Callable[[Documents], Result], batches: Iterable[Documents], request: Request
     ) -> Iterator[Result]:

@@ -47,6 +47,11 @@ def text_batches(texts: Iterable[Any]) -> Iterator[Strings]:
         yield _strings(encoded, offsets)
 
 
+def lone_text(text: str) -> Strings:
+    (batch,) = text_batches((text,))
+    return batch
+
+
 def _strings(encoded: list[bytes], offsets: list[int]) -> Strings:
     return Strings(np.frombuffer(b"".join(encoded), np.uint8), np.array(offsets, np.int64))
 
