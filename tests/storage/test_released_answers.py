@@ -51,6 +51,11 @@ def reloaded(model, folder):
     return mlnb.load(folder / "again.mlnb")
 
 
+def test_a_table_that_the_file_leaves_out_is_derived_as_it_was_counted(tmp_path):
+    expected = json.loads(lzma.decompress(record.paths_of("2-derived", "derived")[1].read_bytes()))
+    assert record.counts_of(record.open_sample("2-derived", "derived", tmp_path)) == expected["counts"]
+
+
 def test_description(sample):
     assert list(sample.model.labels) == sample.expected["labels"]
     # How a model is laid out in memory is free to change.

@@ -29,6 +29,7 @@ ADDITIONS = {
     "2-best": ["best"],
     "2-corrections": ["corrected"],
     "2-vocabulary": ["vocabulary"],
+    "2-derived": ["derived"],
 }
 
 
@@ -135,6 +136,12 @@ def brief_answers(model, inputs):
     return {"sets": predictions(model, queries), "top_k": predictions(model, queries, top_k=3)}
 
 
+def counts_of(model):
+    """Each word's cells, which a file may leave to be derived."""
+    offsets, cells = model._parts.counts.table
+    return [sorted(own.tolist()) for own in np.split(cells, offsets[1:-1])]
+
+
 def updated(model, inputs):
     return model.update(as_input(inputs["additions"]), inputs["added_labels"], **inputs["update_options"])
 
@@ -210,6 +217,7 @@ def make_added_samples(addition):
             .update(forget=["17"], merge_labels={"s7": "s8"})
         ),
         "vocabulary": lambda: with_vocabulary(corpus, texts, labels),
+        "derived": lambda: mlnb.train(texts, labels, **named),
         "names": lambda: mlnb.train(**named),
         "biased": lambda: mlnb.train(texts, labels, dev=(list(essays[0]), list(essays[1])), **named),
     }
@@ -239,8 +247,9 @@ def record(kind, model, inputs, scratch, addition=None):
     model.save(saved := scratch / "saved.mlnb")
     with lzma.open(model_path, "xb") as file:
         file.write(pickle.dumps(model) if kind == "pickle" else saved.read_bytes())
+    counted = {"counts": counts_of(model)} if kind == "derived" else {}
     model = open_sample(version, kind, scratch)
-    expected = {
+    expected = counted | {
         "inputs": inputs,
         "labels": model.labels,
         "description": model.describe(),
