@@ -54,7 +54,9 @@ def clear_progress() -> None:
     """Remove the progress bar before printing results, which would otherwise land on the bar's line."""
     for handler in log.handlers:
         if isinstance(handler, _Reporter):
-            handler.clear_progress()
+            # The thread that compiles calls this while another may be drawing the bar.
+            with handler.lock or contextlib.nullcontext():
+                handler.clear_progress()
 
 
 class _Reporter(logging.Handler):
