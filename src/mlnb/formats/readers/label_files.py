@@ -18,6 +18,7 @@ from mlnb.formats.readers.name_tables import Layout, named_rows
 from mlnb.formats.readers.skos import is_rdf
 from mlnb.formats.readers.small_tables import (
     HEADER_LINES,
+    Lines,
     filled_lines,
     opened_text,
     table_rows,
@@ -132,9 +133,7 @@ def _names_in_file(path: FilePath, language: str) -> LabelNames:
     return LabelNames.of_pairs(*pairs)
 
 
-def _named_lines(
-    source: str, lines: list[tuple[int, str]], layout: Layout, language: str
-) -> Iterator[tuple[int, str, str]]:
+def _named_lines(source: str, lines: Lines, layout: Layout, language: str) -> Iterator[tuple[int, str, str]]:
     """Each name, after the number of its line and its label."""
     tags, nameless = dict[str, bool](), 0
     for number, label, concept in named_rows(source, lines, layout, has_notations=False):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlnb.concepts import ALTERNATIVE, PREFERRED, Concept, Name, language_tag
 from mlnb.errors import DataError
-from mlnb.formats.readers.small_tables import HEADER_LINES, table_rows
+from mlnb.formats.readers.small_tables import HEADER_LINES, Lines, each_row
 from mlnb.formats.tables.labels import clean_label, composed
 
 _KEY_COLUMNS = ("uri", "id", "label_id", "code", "label")
@@ -35,14 +35,14 @@ class Layout(NamedTuple):
 
 
 def named_rows(
-    name: str, lines: list[tuple[int, str]], layout: Layout, has_notations: bool
+    name: str, lines: Lines, layout: Layout, has_notations: bool
 ) -> Iterator[tuple[int, str, Concept]]:
     """Each row's line, label and what it says of it. A row without a name is a retired subject, as in Annif.
 
     `has_notations` says that without a header the third column is a notation, even if it has letters.
     """
     delimiter, _, header, key, columns = layout
-    for number, cells in table_rows(name, lines, delimiter):
+    for number, cells in each_row(name, lines, delimiter):
         label = clean_label(cells[key]) if key < len(cells) else ""
         # A title above a vocabulary must not pass for a retired subject.
         is_bare = len(cells) < 2 or (has_notations and not header and not cells[1].strip())

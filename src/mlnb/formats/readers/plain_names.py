@@ -1,6 +1,7 @@
 """The rows of a table of names that need no parser: most rows of most files, and maybe millions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,9 @@ from mlnb.formats.arrow import cut, replaced, take
 from mlnb.formats.opening.blocks import LineBlock
 from mlnb.formats.readers.csv_records import QuotingError, csv_records
 from mlnb.formats.readers.name_tables import Layout
+from mlnb.formats.readers.small_tables import Lines
 from mlnb.formats.tables.labels import clean_label, composed
 from mlnb.runtime.types import Bools, Longs
-
-Lines = list[tuple[int, str]]
 
 
 class NamedLines(NamedTuple):
@@ -24,36 +24,46 @@ class NamedLines(NamedTuple):
     names: Strings
 
 
+@dataclass(frozen=True)
+class _SomeLines:
+    """Lines with their numbers, which are decoded as they are needed."""
+
+    parts: Sequence[tuple[Longs, Strings]]
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        for numbers, lines in self.parts:
+            yield from zip(numbers.tolist(), lines, strict=True)
+
+
 def split_plain(blocks: Sequence[LineBlock], layout: Layout) -> tuple[list[NamedLines], Lines]:
     """What the plain lines say, and the other lines, to which `named_rows` gives their usual meaning."""
     if len(layout.name_columns) <= 1:
-        plain, others = list[NamedLines](), Lines()
+        plain, parts, follows_other = [], [], False
         for block in blocks:
-            # An open quote shows in the next line too, so that goes to the parser as well.
-            follows_other = bool(others) and others[-1][0] == block.first_line - 1
-            plain.append(_plain_lines(block, layout, follows_other))
-            rows = np.delete(np.arange(len(block)), plain[-1].numbers - block.first_line)
-            others += _numbered(block, rows, layout)
+            own, follows_other = _plain_lines(block, layout, follows_other)
+            plain.append(own)
+            rows = np.delete(np.arange(len(block)), own.numbers - block.first_line)
+            parts.append(_numbered(block, rows, layout))
         # Between tabs, a quote that swallows a row is taken for text. Elsewhere it may be a long cell.
-        if layout.delimiter == "\t" or _are_whole_records(others, layout.delimiter):
-            return plain, others
-    return [], [line for block in blocks for line in _numbered(block, np.arange(len(block)), layout)]
+        if layout.delimiter == "\t" or _are_whole_records(_SomeLines(parts), layout.delimiter):
+            return plain, _SomeLines(parts)
+    return [], _SomeLines([_numbered(block, np.arange(len(block)), layout) for block in blocks])
 
 
-def _numbered(block: LineBlock, rows: Longs, layout: Layout) -> Lines:
+def _numbered(block: LineBlock, rows: Longs, layout: Layout) -> tuple[Longs, Strings]:
     rows = rows[rows + block.first_line > layout.skipped_lines]
-    lines = cut(block.array, block.starts[rows], block.ends[rows])
-    return list(zip((rows + block.first_line).tolist(), lines, strict=True))
+    return rows + block.first_line, cut(block.array, block.starts[rows], block.ends[rows])
 
 
 def _are_whole_records(lines: Lines, delimiter: str) -> bool:
     try:
-        return sum(1 for _ in csv_records(lines, delimiter, skip_spaces=True)) == len(lines)
+        return sum(1 for _ in csv_records(lines, delimiter, skip_spaces=True)) == sum(1 for _ in lines)
     except QuotingError:
         return False
 
 
-def _plain_lines(block: LineBlock, layout: Layout, follows_other: bool) -> NamedLines:
+def _plain_lines(block: LineBlock, layout: Layout, follows_other: bool) -> tuple[NamedLines, bool]:
+    """Also whether the next block's first line follows one that is not plain."""
     width, marks = len(layout.header) or 2, block.find(layout.delimiter)
     firsts = np.searchsorted(marks, block.starts)
     is_plain = (np.diff(firsts, append=len(marks)) == width - 1) & (
@@ -72,9 +82,10 @@ def _plain_lines(block: LineBlock, layout: Layout, follows_other: bool) -> Named
     labels = cells(layout.key_column, clean_label)
     names = cells(layout.name_columns[0][0] if layout.header else 1, lambda name: composed(name).strip())
     is_plain[rows] = (np.diff(labels.offsets) > 0) & (np.diff(names.offsets) > 0)
-    is_plain &= np.append(not follows_other, is_plain[:-1])
-    kept = np.flatnonzero(is_plain[rows])
-    return NamedLines(rows[kept] + block.first_line, take(labels, kept), take(names, kept))
+    # An open quote shows in the next line, so that goes to the parser too.
+    follows = np.append(follows_other, ~is_plain)
+    kept = np.flatnonzero(is_plain[rows] & ~follows[rows])
+    return NamedLines(rows[kept] + block.first_line, take(labels, kept), take(names, kept)), follows[-1]
 
 
 def _cleaned(cells: Strings, clean: Callable[[str], str]) -> Strings:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from mlnb.errors import DataError
@@ -15,6 +15,9 @@ from mlnb.runtime.files import FilePath
 
 if TYPE_CHECKING:
     from mlnb.formats.opening.blocks import LineBlock, TextStream
+
+# With their numbers. They can be gone through more than once.
+Lines = Iterable[tuple[int, str]]
 
 HEADER_LINES = 20
 # RDF/XML may be all one line.
@@ -53,19 +56,26 @@ def filled_lines(path: FilePath) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in numbered_lines(path) if line.strip())
 
 
-def table_rows(name: str, lines: list[tuple[int, str]], delimiter: str) -> list[tuple[int, list[str]]]:
-    """The cells of each row that has any, with its line's number."""
+def table_rows(name: str, lines: Lines, delimiter: str) -> list[tuple[int, list[str]]]:
+    return list(each_row(name, lines, delimiter))
+
+
+def each_row(name: str, lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row that has any, with its line's number. The quoting is checked first."""
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        return (row for row in csv_records(lines, delimiter, skip_spaces=True) if "".join(row[1]).strip())
+
     try:
-        rows = [row for row in csv_records(lines, delimiter, skip_spaces=True) if "".join(row[1]).strip()]
-        for number, cells in rows:
-            if _swallows_rows(cells, delimiter):
-                raise QuotingError(number, "a quoted cell holds whole rows; remove the stray quotes")
+        has_quoting = any('"' in line or "\r" in line for _, line in lines)
+        if has_quoting and (wrong := [at for at, cells in rows() if _swallows_rows(cells, delimiter)]):
+            raise QuotingError(wrong[0], "a quoted cell holds whole rows; remove the stray quotes")
     except QuotingError as error:
         if delimiter == "\t":
             # Most tab-separated files know no quoting: their quotes are text.
-            return [(number, line.split("\t")) for number, line in lines if line.strip()]
+            return ((number, line.split("\t")) for number, line in lines if line.strip())
         raise DataError(f"{name}, line {error.line}: {error}") from None
-    return rows
+    return rows()
 
 
 def _swallows_rows(cells: list[str], delimiter: str) -> bool:
