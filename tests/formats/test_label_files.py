@@ -81,3 +81,27 @@ def test_other_columns_of_a_hierarchy_are_not_nodes(write):
 def test_a_notation_without_letters_is_no_name(tmp_path):
     (tmp_path / "names.tsv").write_text("a\tTrees\t58.2\tWoods\nb\t1984\n")
     assert read_label_names(tmp_path / "names.tsv") == {"a": ["Trees", "Woods"], "b": ["1984"]}
+
+
+@pytest.mark.parametrize("block_bytes", [16, 1 << 20])
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (
+            'a\tAsh\nb\t"Beech"\na\tFraxinus\nc\t Cedar\u00a0\na\tAsh\tEsche\n',
+            ["Ash|Fraxinus|Esche", "Beech", "Cedar"],
+        ),
+        ('a\t"Ash\nb\tBeech\nc\tCedar"\n', ['"Ash', "Beech", 'Cedar"']),
+        ('name,id\nAsh,a\nBeech,b\nCe\u0301dre,c\n"Ash, common",a\n', ["Ash|Ash, common", "Beech", "Cédre"]),
+        ('id,name\nb,Beech\na,"Ash\nx,y\nz"\nc,Cedar\n', ["Ash\nx,y\nz", "Beech", "Cedar"]),
+    ],
+)
+def test_plain_rows_among_others_mean_the_same(rows, expected, block_bytes, write, monkeypatch):
+    monkeypatch.setattr("mlnb.formats.opening.blocks.BLOCK_BYTES", block_bytes)
+    names = read_label_names(write("names", rows))
+    assert names == {label: own.split("|") for label, own in zip("abc", expected, strict=True)}
+
+
+def test_a_name_for_an_empty_label_is_refused():
+    with pytest.raises(DataError, match="'Ash' is for an empty label"):
+        read_label_names({" ": "Ash"})

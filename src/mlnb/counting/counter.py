@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.counting.blocks import Block
-from mlnb.counting.budget import MemoryBudget
+from mlnb.counting.blocks import Block, Labelled
+from mlnb.counting.budget import MemoryBudget, threads_within_budget
 from mlnb.counting.counts import (
     Counts,
     check_label_count,
@@ -21,6 +21,7 @@ from mlnb.counting.counts import (
 )
 from mlnb.counting.examples import ROOM_FOR_ALL, Examples, example_reservoir
 from mlnb.counting.identities import NO_IDENTITIES
+from mlnb.counting.label_costs import SetCensus, bytes_for_sets, bytes_for_unnamed, has_room, no_room
 from mlnb.counting.label_sets import LabelSets
 from mlnb.counting.pruning import prune
 from mlnb.counting.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables
@@ -61,24 +62,41 @@ class Counter:
         threads: int,
         named_labels: Collection[str] | Strings = (),
         keeps_all: bool = False,
+        named_bytes: int | None = None,
     ) -> None:
-        """`named_labels` become labels even if no document has them. `keeps_all` samples no document out."""
+        """`named_labels` become labels even if no document has them. `keeps_all` samples no document out.
+
+        Given `named_bytes`, which those take with their names, all labels count against the budget.
+        """
         self.documents = 0
         self._settings, self._threads = settings, threads
-        self._budget, self._weighting = MemoryBudget.of(settings), Weighting.of(settings)
+        self._keeps_all, self._weighting = keeps_all, Weighting.of(settings)
+        self._charges_labels, self._label_bytes = named_bytes is not None, named_bytes or 0
+        # Once the labels do not fit, the input is only read on to tell how much they need.
+        self._census: SetCensus | None = None
         self._words, self._spellings = Vocabulary(), list[Strings]()
         self._labels, self._label_strings = Vocabulary(), list[Strings]()
         self._frequencies = np.zeros(0, np.int64)
         self._table, self._pruned = Table.empty(), 0
-        self._label_sets: list[LabelSets] = []
+        # Those of the first part are distinct.
+        self._label_sets = [LabelSets.total([])]
         self._chunk, self._chunk_load, self._chunk_documents = [_NOTHING], 0, 0
-        self._examples = example_reservoir(ROOM_FOR_ALL if keeps_all else self._budget.example_bytes)
+        self._examples = example_reservoir(
+            ROOM_FOR_ALL if keeps_all else MemoryBudget.of(settings).example_bytes
+        )
+        self._share_out(0)
         blank = Strings.blank(0)
         self._examples.add(Examples(*_NOTHING, np.zeros(0, np.uint64), blank, blank, None, NO_IDENTITIES))
         self._enter_labels(named_labels if isinstance(named_labels, Strings) else Strings.of(named_labels))
 
     def add(self, block: Block) -> None:
-        terms, label_offsets, label_strings, hashes = block.documents
+        terms, hashes = block.documents.terms, block.documents.hashes
+        label_offsets, labels, label_bytes = self._labels_of(block.documents)
+        if self._census is not None:
+            self._census.add(LabelSets(label_offsets, labels, label_offsets[:0]))
+            self._label_bytes += int(label_bytes.sum())
+            self.documents += terms.rows
+            return
         words, firsts = self._words.enter(terms.keys)
         if block.spans is None or terms.folded is None:
             self._spellings.append(Strings.blank(len(firsts)))
@@ -86,11 +104,8 @@ class Counter:
             self._spellings.append(spell(terms.folded, block.spans.of(firsts)))
         if self._words.size > len(self._frequencies):
             self._frequencies = np.append(self._frequencies, np.zeros(self._words.size, np.int64))
-        label_offsets, labels = sorted_distinct_rows(
-            row_numbers(label_offsets), self._enter_labels(label_strings), terms.rows
-        )
         rows = _PendingRows(terms.offsets, words, terms.counts, label_offsets, labels)
-        self._count(rows)
+        self._count(rows, label_bytes)
         if block.ids is not None and block.snippets is not None:
             self._examples.add(
                 Examples(
@@ -102,24 +117,36 @@ class Counter:
                     block.identities,
                 )
             )
+        if self._charges_labels and not has_room(self._settings, self.label_bytes):
+            self._give_up()
+
+    @property
+    def label_bytes(self) -> int:
+        """What the labels take, if they count against the budget. Until `finish` some sets are missing."""
+        return self._label_bytes + bytes_for_sets(self._label_sets[0]) if self._charges_labels else 0
 
     def finish(self) -> Counts:
+        if self._census is not None:
+            needed = self._label_bytes + self._census.bytes
+            raise no_room(self._settings, self._labels.size, len(self._census), needed)
         word_order, ordered = run_both(self._words.keys.argsort, self._sorted_labels, self._threads)
         labels, new_labels = ordered
+        self._label_sets = [part.renamed(new_labels) for part in (*self._label_sets, self._chunk_sets())]
+        self._label_sets = [label_sets := LabelSets.total(self._label_sets)]
+        if self._charges_labels and not has_room(self._settings, self.label_bytes):
+            raise no_room(self._settings, len(labels), len(label_sets.documents), self.label_bytes)
+        self._share_out(self._words.size)
 
-        self._budget = MemoryBudget.of(self._settings, self._words.size)
-
-        def add_up() -> LabelSets:
+        def add_up() -> None:
             self._add_chunk(word_order.astype(np.int32), new_labels)
             self._frequencies = self._frequencies[word_order]
             self._prune(self._settings.prune_threshold, self._budget.counts_kept, 1.0)
-            return LabelSets.total([part.renamed(new_labels) for part in self._label_sets])
 
         def rename() -> tuple[Strings, Examples]:
             examples = self._examples.finish().renamed(inverse_of(word_order, len(word_order)), new_labels)
             return Strings.join(self._spellings).take(word_order), examples
 
-        label_sets, renamed = run_both(add_up, rename, self._threads)
+        _, renamed = run_both(add_up, rename, self._threads)
         spellings, examples = renamed
         return Counts(
             self._words.keys[word_order],
@@ -133,18 +160,41 @@ class Counter:
             not self._pruned and counts_add_up(self._settings),
         )
 
+    def _share_out(self, words: int) -> None:
+        self._budget = MemoryBudget.of(self._settings, words, self.label_bytes)
+        self._threads = threads_within_budget(self._threads, self._settings, self._labels.size)
+        if not self._keeps_all:
+            self._examples.narrow(self._budget.example_bytes)
+
+    def _give_up(self) -> None:
+        sets = [*self._label_sets, self._chunk_sets()]
+        self._table, self._examples = Table.empty(), example_reservoir(0)
+        self._chunk, self._label_sets, self._census = [], [], SetCensus()
+        for part in sets:
+            self._census.add(part)
+
     def _sorted_labels(self) -> tuple[Strings, Ids]:
         """The labels, and the place that each id has among them."""
         parts = [part for part in self._label_strings if len(part)]
         return distinct(parts[0] if len(parts) == 1 else Strings.join(parts))
 
-    def _enter_labels(self, strings: Strings) -> Ids:
+    def _enter_labels(self, strings: Strings) -> tuple[Ids, Longs]:
+        """Each one's id, and the places where new ones first stand."""
         labels, firsts = self._labels.enter(string_keys(strings))
         self._label_strings.append(strings if len(firsts) == len(strings) else strings.take(firsts))
         check_label_count(self._labels.size)
-        return labels
+        return labels, firsts
 
-    def _count(self, rows: _PendingRows) -> None:
+    def _labels_of(self, documents: Labelled) -> tuple[Longs, Ids, Longs]:
+        """Each document's distinct labels, and the bytes for those that no earlier one has."""
+        (labels, firsts), terms = self._enter_labels(documents.labels), documents.terms
+        rows, label_bytes = row_numbers(documents.label_offsets), np.zeros(terms.rows, np.int64)
+        if self._charges_labels:
+            new = bytes_for_unnamed(self._label_strings[-1], self._settings, terms.folded is not None)
+            np.add.at(label_bytes, rows[firsts], new)
+        return *sorted_distinct_rows(rows, labels, terms.rows), label_bytes
+
+    def _count(self, rows: _PendingRows, label_bytes: Longs) -> None:
         """Weigh rows, whose `shares` are still raw counts, into the chunk. Flush and prune it when due."""
         loads = np.cumsum(np.diff(rows.offsets) * (np.diff(rows.label_offsets) + 2) + 8)
         period, first = self._settings.prune_period, 0
@@ -157,13 +207,15 @@ class Counter:
             last = min(due, len(loads))
             self._weigh(rows, first, last)
             self._chunk_load += int(loads[last - 1]) - before
+            self._label_bytes += int(label_bytes[first:last].sum())
             first = last
             if last == due:
+                self._note_chunk_sets()
                 self._add_chunk(
                     *(np.arange(each.size, dtype=np.int32) for each in (self._words, self._labels))
                 )
                 # The words so far have a frequency; later ones in this block must not matter.
-                self._budget = MemoryBudget.of(self._settings, int(np.count_nonzero(self._frequencies)))
+                self._share_out(int(np.count_nonzero(self._frequencies)))
                 if period and self.documents % period == 0:
                     self._prune(
                         self._settings.prune_threshold,
@@ -196,6 +248,19 @@ class Counter:
         self._chunk_documents += last - first
         self.documents += last - first
 
+    def _chunk_sets(self) -> LabelSets:
+        offsets = join_offsets([part.label_offsets for part in self._chunk])
+        labels = np.concatenate([part.labels for part in self._chunk])
+        return LabelSets(offsets, labels, np.ones(len(offsets) - 1, np.int64))
+
+    def _note_chunk_sets(self) -> None:
+        self._label_sets.append(self._chunk_sets())
+        if (
+            sum(len(part.documents) for part in self._label_sets)
+            > 2 * len(self._label_sets[0].documents) + 10**6
+        ):
+            self._label_sets = [LabelSets.total(self._label_sets)]
+
     def _add_chunk(self, word_order: Ids, new_labels: Ids) -> None:
         offsets, words, shares, label_offsets, labels = zip(*self._chunk, strict=True)
         self._chunk, self._chunk_load, self._chunk_documents = [_NOTHING], 0, 0
@@ -209,28 +274,16 @@ class Counter:
             self._threads,
         )
         del words, shares
-        sets = LabelSets(
-            join_offsets(label_offsets),
-            np.concatenate(labels),
-            np.ones(sum(map(len, offsets)) - len(offsets), np.int64),
-        )
+        sets = join_offsets(label_offsets), new_labels[np.concatenate(labels)]
         old_rows = np.where(word_order < len(self._table.offsets) - 1, word_order, -1)
         self._table = add_tables(
             Renamed(self._table, old_rows, new_labels),
-            Spread(
-                by_word, np.arange(len(word_order), dtype=np.int32), sets.offsets, new_labels[sets.labels]
-            ),
+            Spread(by_word, np.arange(len(word_order), dtype=np.int32), *sets),
             len(new_labels),
             self._threads,
         )
         del by_word
         release_freed(self._settings.max_memory)
-        self._label_sets.append(sets)
-        if (
-            sum(len(part.documents) for part in self._label_sets)
-            > 2 * len(self._label_sets[0].documents) + 10**6
-        ):
-            self._label_sets = [LabelSets.total(self._label_sets)]
 
     def _prune(self, threshold: float, most: int, discount: float) -> None:
         size = len(self._table.cells)

@@ -166,6 +166,26 @@ def add_counts(
     return Counts(words, spellings, frequencies, labels, table, label_sets, examples, pruned, is_plain_sum)
 
 
+def within_budget(counts: Counts, settings: Settings, label_bytes: int) -> Counts:
+    """The counts, pruned and sampled to leave room for their labels. They are used up."""
+    budget, table, examples = MemoryBudget.of(settings, len(counts.words), label_bytes), counts.table, None
+    size, weights = len(table.cells), word_weights(counts.frequencies, counts.documents, settings)
+    table = prune(table, weights, 0.0, budget.counts_kept, 1.0)
+    if counts.examples is not None:
+        sample = example_reservoir(MemoryBudget.of(settings).example_bytes)
+        sample.narrow(budget.example_bytes)
+        sample.add(counts.examples)
+        examples = sample.finish()
+    pruned = counts.pruned + size - len(table.cells)
+    return dataclasses.replace(
+        counts,
+        counted=table,
+        examples=examples,
+        pruned=pruned,
+        is_plain_sum=counts.is_plain_sum and not pruned,
+    )
+
+
 def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
     """`whole` without a part of its documents. All ids and the stored documents stay as they are."""
     places = word_ids(part.words, whole.words)

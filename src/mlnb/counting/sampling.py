@@ -71,6 +71,10 @@ class Reservoir(Generic[Part]):
         if self._cost > 1.25 * self._budget:
             self._shrink()
 
+    def narrow(self, budget: int) -> None:
+        """From now on keep no more than this. The sample is the same as if it had always been the budget."""
+        self._budget = min(self._budget, budget)
+
     def finish(self) -> Part:
         """The sample, in the order in which it came. At least one part must have been added."""
         self._shrink()

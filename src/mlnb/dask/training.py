@@ -18,7 +18,7 @@ from mlnb.runtime.files import FilePath
 from mlnb.runtime.reporting import Message, progress
 from mlnb.runtime.threads import thread_count
 from mlnb.settings import Config, Settings
-from mlnb.training.tally import Tally, add_tallies, count_documents
+from mlnb.training.tally import Tally, add_tallies, count_documents, with_room_for_labels
 
 # The settings, the named labels, and any encoder's fingerprint and vocabulary.
 _CountingJob = tuple[Settings, Strings, str | None, ConceptScheme | None]
@@ -60,7 +60,11 @@ def train(
     with connected(scheduler) as cluster:
         partitions = partitions_of(cluster, documents, labels, "train", numbered=recipe.settings.ranker)
         tally = _count_partitions(cluster, partitions, recipe)
-    return Model(finish_training(tally, recipe, development, threads))
+    return Model(
+        finish_training(
+            with_room_for_labels(tally, recipe.names, recipe.settings), recipe, development, threads
+        )
+    )
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ import numpy as np
 from mlnb.counting.blocks import Labelled
 from mlnb.counting.budget import LEAST_HONOURED, MemoryBudget
 from mlnb.counting.counts import label_ids
+from mlnb.counting.label_costs import bytes_for_named, has_room, no_room
+from mlnb.counting.table import MAX_COLUMNS
 from mlnb.documents import Documents
 from mlnb.embedding.encoder import encoder_of, saved_name
 from mlnb.errors import DataError, UsageError
@@ -75,7 +77,10 @@ def recipe_of(
         names_from(label_names, settings.language),
         Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy)),
     )
-    return with_vocabulary(recipe, vocabulary, is_closed)
+    recipe = with_vocabulary(recipe, vocabulary, is_closed)
+    if not has_room(settings, named_bytes := bytes_for_named(recipe.names, settings)):
+        raise no_room(settings, len(recipe.names), None, named_bytes)
+    return recipe
 
 
 def check_encoder(settings: Settings, fingerprint: str | None = None) -> str | None:
@@ -108,6 +113,7 @@ def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: 
         recipe.settings,
         threads,
         recipe.names.labels,
+        named_bytes=bytes_for_named(recipe.names, recipe.settings),
     )
     return finish_training(tally, recipe, development, threads)
 
@@ -130,28 +136,31 @@ def finish_training(tally: Tally, recipe: Recipe, dev: Labelled | None, threads:
         raise DataError(
             "of the training and the development documents, one is text and the other numbered features"
         )
+    label_bytes = tally.label_bytes
     tally, recipe, dev = with_negatives(tally, recipe, usable(dev, tally.counts), threads)
     parts = assemble(tally.counts, recipe, bool(tally.is_text), threads, tally.sample, dev)
-    _report(parts, recipe)
+    _report(parts, recipe, label_bytes)
     report_threshold(parts.settings, parts.validation)
     return parts
 
 
-def _report(parts: Parts, recipe: Recipe) -> None:
+def _report(parts: Parts, recipe: Recipe, label_bytes: int) -> None:
     if parts.sizes.documents and not parts.sizes.counts:
         cause = "pruning left no counts" if parts.sizes.pruned_counts else "no document has any word"
         log.warning(f"{cause}, so Naive Bayes has learnt nothing")
     words = 0 if parts.counts is None else len(parts.counts.words)
-    if words > MemoryBudget.of(parts.settings).most_words and parts.settings.max_memory >= LEAST_HONOURED:
+    budget = MemoryBudget.of(parts.settings, words, label_bytes)
+    if words > budget.most_words and parts.settings.max_memory >= LEAST_HONOURED:
         log.warning(
             f"max_memory may have been exceeded: it has no room for {words:,} distinct words, which are never"
             " pruned" + "; word_pairs=false gives fewer" * (parts.is_text and parts.settings.word_pairs)
         )
     if parts.document_ids is not None and len(parts.document_ids) < parts.sizes.documents:
-        log.info(
-            f"max_memory allowed a sample of {len(parts.document_ids):,}"
-            f" of the {parts.sizes.documents:,} documents as neighbours"
-        )
+        sample = f"a sample of {len(parts.document_ids):,} of the {parts.sizes.documents:,} documents"
+        if parts.sizes.documents < MAX_COLUMNS:
+            log.info(f"max_memory allowed {sample} as neighbours")
+        else:
+            log.info(f"max_memory allowed {sample} as neighbours; no model stores more than {MAX_COLUMNS:,}")
     _report_names(parts, recipe)
     nodes = recipe.hierarchy.parents, recipe.hierarchy.children
     if len(nodes[0]) and not any((label_ids(each, parts.labels) >= 0).any() for each in nodes):

@@ -5,7 +5,7 @@ from itertools import compress
 import numpy as np
 
 from mlnb.counting.blocks import Labelled
-from mlnb.counting.budget import MemoryBudget
+from mlnb.counting.budget import threads_within_budget
 from mlnb.counting.counts import Counts, joined_names, label_ids
 from mlnb.parts import Parts, Recipe, Sizes
 from mlnb.ranking.candidates import Sources
@@ -53,7 +53,7 @@ def assemble(
     if earlier and ranker and len(ranker.label_biases):
         biases = np.append(ranker.label_biases, np.float32(0))[label_ids(counts.labels, earlier.labels)]
         ranker = ranker._replace(label_biases=biases)
-    threads = min(threads, MemoryBudget.of(settings).most_threads)
+    threads = threads_within_budget(threads, settings, len(counts.labels))
     release_freed(settings.max_memory)
     if not settings.calibrate:
         if dev is not None and not settings.precision:

@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.counting.blocks import Block, Labelled, block_of
-from mlnb.counting.budget import MemoryBudget
+from mlnb.counting.budget import MemoryBudget, threads_within_budget
 from mlnb.counting.counter import Counter
-from mlnb.counting.counts import Counts, add_counts, counts_add_up
+from mlnb.counting.counts import Counts, add_counts, counts_add_up, label_ids, within_budget
+from mlnb.counting.label_costs import bytes_for_named, bytes_for_sets, bytes_for_unnamed, has_room, no_room
 from mlnb.counting.row_limit import check_rows
 from mlnb.counting.sampling import Reservoir
 from mlnb.counting.unlabelled import UnlabelledRows, unlabelled_reservoir
 from mlnb.documents import Documents, Strings
 from mlnb.embedding.encoding import encoded
 from mlnb.errors import DataError
+from mlnb.label_names import LabelNames
 from mlnb.runtime.reporting import progress
 from mlnb.runtime.threads import ordered_map, run_both
 from mlnb.runtime.types import Longs
@@ -33,6 +35,8 @@ class Tally(NamedTuple):
     sources: tuple[str, ...]
     # The rows without labels, or a sample of them, while it is open whether they are negatives.
     unlabelled_rows: UnlabelledRows | None = None
+    # What the budget has set aside for labels.
+    label_bytes: int = 0
 
     @property
     def name(self) -> str:
@@ -118,11 +122,15 @@ def count_documents(
     with_unlabelled: bool = False,
     fingerprint: str | None = None,
     keeps_all: bool = False,
+    named_bytes: int | None = None,
 ) -> Tally:
-    """`fingerprint` is that which the encoder must have, if the documents are for a model that has one."""
-    threads = min(threads, MemoryBudget.of(settings).most_threads)
+    """`fingerprint` is that which the encoder must have, if the documents are for a model that has one.
+
+    `named_bytes` is as `Counter` takes it.
+    """
+    threads = threads_within_budget(threads, settings, len(named_labels))
     counter, reading = (
-        Counter(settings, threads, named_labels, keeps_all),
+        Counter(settings, threads, named_labels, keeps_all, named_bytes),
         _InputReader(is_text, True, with_unlabelled, fingerprint),
     )
     sample, unlabelled_rows = held_out_reservoir(settings), unlabelled_reservoir(settings)
@@ -142,7 +150,19 @@ def count_documents(
         reading.unlabelled,
         tuple(reading.sources),
         unlabelled_rows.finish() if unlabelled_rows else None,
+        counter.label_bytes,
     )
+
+
+def with_room_for_labels(tally: Tally, names: LabelNames, settings: Settings) -> Tally:
+    """For a sum of tallies, none of which has seen all the labels."""
+    counts = tally.counts
+    unnamed = counts.labels.take(np.flatnonzero(label_ids(counts.labels, names.labels) < 0))
+    label_bytes = bytes_for_named(names, settings) + bytes_for_sets(counts.label_sets)
+    label_bytes += int(bytes_for_unnamed(unnamed, settings, bool(tally.is_text)).sum())
+    if not has_room(settings, label_bytes):
+        raise no_room(settings, len(counts.labels), len(counts.label_sets.documents), label_bytes)
+    return tally._replace(counts=within_budget(counts, settings, label_bytes), label_bytes=label_bytes)
 
 
 def add_tallies(first: Tally, second: Tally, settings: Settings, threads: int) -> Tally:
