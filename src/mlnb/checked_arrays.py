@@ -1,6 +1,7 @@
 """Arrays into and out of a model file. Kernels check no bounds, so every offset and id is checked here."""
 
-from collections.abc import Mapping
+import codecs
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,12 +37,19 @@ def require(condition: Any, name: str, fault: str = "is out of range") -> None:
         raise DamageError(f"{name} {fault}")
 
 
-def _masked_range(values: Array, mask: Any) -> tuple[int, int]:
-    lowest, highest = int(mask), 0
-    for start in range(0, len(values), _PIECE):
-        masked = values[start : start + _PIECE] & mask
-        lowest, highest = min(lowest, int(masked.min())), max(highest, int(masked.max()))
-    return lowest, highest
+def _pieces(values: Array, overlap: int = 0) -> Iterator[Array]:
+    """Each stays in the cache for all that is asked of it, so that a large model is read only once more."""
+    flat = values.reshape(-1)
+    return (flat[start : start + _PIECE + overlap] for start in range(0, len(flat) - overlap, _PIECE))
+
+
+def _is_within(values: Array, low: float, below: float) -> bool:
+    return all(piece.min() >= low and piece.max() < below for piece in _pieces(values))
+
+
+def ascends(values: Array, strictly: bool = False) -> bool:
+    compare = np.greater if strictly else np.greater_equal
+    return all(compare(piece[1:], piece[:-1]).all() for piece in _pieces(values, 1))
 
 
 class CheckedArrays:
@@ -69,30 +77,29 @@ class CheckedArrays:
 
     def numbers(self, name: str, kind: type, length: int | None, low: float, below: float) -> Array:
         array = self.plain(name, kind, length)
-        require(len(array) == 0 or (array.min() >= low and array.max() < below), name)
+        require(_is_within(array, low, below), name)
         return array
 
     def floats(self, name: str, *shape: int | None, low: float = 0) -> Floats:
         array = self.plain(name, np.float32, *shape)
-        require(array.size == 0 or (array.min() >= max(low, -_LARGEST) and array.max() < _LARGEST), name)
+        require(_is_within(array, max(low, -_LARGEST), _LARGEST), name)
         return array
 
     def keys(self, name: str) -> Keys:
         keys = self.plain(name, np.uint64)
-        require(np.all(keys[1:] > keys[:-1]), name, "is out of order")
+        require(ascends(keys, strictly=True), name, "is out of order")
         return keys
 
     def offsets(
         self, name: str, rows: int | None, total: int, longest: int | None = None, kind: type = np.int64
     ) -> Array:
         name += ".offsets"
-        offsets = self.numbers(name, kind, None if rows is None else rows + 1, 0, total + 1)
+        offsets = self.plain(name, kind, None if rows is None else rows + 1)
         require(len(offsets) and offsets[0] == 0 and offsets[-1] == total, name)
-        lengths = np.diff(offsets)
-        require(
-            lengths.min(initial=0) >= 0 and lengths.max(initial=0) <= (total if longest is None else longest),
-            name,
-        )
+        for piece in _pieces(offsets, 1):
+            require(ascends(piece), name)
+            if longest is not None and piece[-1] - piece[0] > longest:
+                require(np.diff(piece).max() <= longest, name)
         return offsets
 
     def lists(self, name: str, rows: int | None, below: int) -> tuple[Longs, Array]:
@@ -103,9 +110,13 @@ class CheckedArrays:
         data = self.plain(name, np.uint8)
         offsets = self.offsets(name, count, len(data))
         if data.max(initial=0) >= 0x80:
-            require(np.all(data[offsets[offsets < len(data)]] & 0xC0 != 0x80), name, "is not UTF-8")
+            for piece in _pieces(offsets[: np.searchsorted(offsets, len(data))]):
+                require(np.all(data[piece] & 0xC0 != 0x80), name, "is not UTF-8")
+            decoder = codecs.getincrementaldecoder("utf-8")()
             try:
-                str(data.data, "utf-8")
+                for piece in _pieces(data):
+                    decoder.decode(piece.tobytes())
+                decoder.decode(b"", final=True)
             except UnicodeDecodeError:
                 raise DamageError(f"{name} is not UTF-8") from None
         return Strings(data, offsets)
@@ -113,12 +124,14 @@ class CheckedArrays:
     def postings(self, name: str, rows: int | None, columns: int) -> Postings:
         entries = self.plain(name, np.uint32)
         postings = Postings.of(self.offsets(name, rows, len(entries), columns, np.uint32), entries, columns)
+        require(columns <= MAX_COLUMNS, name)
         require(
-            columns <= MAX_COLUMNS and _masked_range(entries, postings.column_mask)[1] < max(columns, 1), name
+            all((piece & postings.column_mask).max() < max(columns, 1) for piece in _pieces(entries)), name
         )
         return postings
 
     def table(self, name: str, rows: int, columns: int) -> Table:
-        cells = self.numbers(name, np.uint64, None, 0, columns << int(COLUMN_SHIFT))
-        require(_masked_range(cells, np.uint64(MAX_AMOUNT))[0] > 0, name)
+        cells, below = self.plain(name, np.uint64), columns << int(COLUMN_SHIFT)
+        for piece in _pieces(cells):
+            require(piece.max() < below and (piece & np.uint64(MAX_AMOUNT)).min() > 0, name)
         return Table(self.offsets(name, rows, len(cells), columns), cells)

@@ -16,6 +16,7 @@ from corpora import corpus, file_bytes, shared_model, source_of
 
 import mlnb
 from mlnb import ModelError
+from mlnb.checked_arrays import CheckedArrays, DamageError
 from mlnb.settings import DESCRIPTIONS
 from mlnb.storage import format_1
 from mlnb.storage.container import read_container, write_container
@@ -314,3 +315,21 @@ def test_repeated_words_cannot_make_an_update_overrun():
     postings = source_of(opened(rewritten(repeated, facts)).update(), "neighbours").by_word
     # The search has room for one posting per document.
     assert np.diff(postings.offsets).max() <= postings.columns
+
+
+def test_a_large_file_is_checked_in_pieces(monkeypatch):
+    whole = opened(whole_file())
+    for module in "storage.container", "checked_arrays", "text.vocabulary":
+        monkeypatch.setattr(f"mlnb.{module}._PIECE", 1001 if module == "storage.container" else 3)
+    found = opened(whole_file())
+    assert found.__reduce__()[1][0] == whole_file()
+    assert np.array_equal(found._parts.index.vocabulary.starts, whole._parts.index.vocabulary.starts)
+    for place in range(1, 9):
+        offsets = np.arange(10)
+        offsets[place] += 2
+        with pytest.raises(DamageError):
+            CheckedArrays({"own.offsets": offsets}).offsets("own", 9, 9)
+    text = np.frombuffer("aé文😀".encode(), np.uint8)
+    assert CheckedArrays({"own": text, "own.offsets": np.array([0, 10])}).strings("own")[0] == "aé文😀"
+    with pytest.raises(DamageError, match="not UTF-8"):
+        CheckedArrays({"own": text[:9], "own.offsets": np.array([0, 9])}).strings("own")

@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
-from zlib_ng.zlib_ng import crc32
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from mlnb.checked_arrays import DamageError
 from mlnb.errors import ModelError
 from mlnb.runtime.files import write_through
+from mlnb.runtime.threads import ordered_map, thread_count
 from mlnb.runtime.types import Array
 from mlnb.storage.signature import OPENING
 
@@ -28,6 +29,8 @@ _TYPE_NAMES = {code: name for name, code in _TYPES.items()}
 CHECKSUM = slice(8 + len(OPENING), 16 + len(OPENING))
 _LARGEST_HEADER = 1 << 24
 _MOST_AXES = 32
+# A larger file is summed on several threads.
+_PIECE = 1 << 27
 
 
 def write_container(file: BinaryIO, arrays: Mapping[str, Array], model: Mapping[str, Any]) -> None:
@@ -61,7 +64,11 @@ def write_container(file: BinaryIO, arrays: Mapping[str, Array], model: Mapping[
 
 def checksum_of(content: memoryview) -> bytes:
     """The digits that a sound file has at CHECKSUM."""
-    return b"%08x" % crc32(content[CHECKSUM.stop :], crc32(b"0" * 8, crc32(content[: CHECKSUM.start])))
+    checksum = crc32(b"0" * 8, crc32(content[: CHECKSUM.start]))
+    pieces = [content[start : start + _PIECE] for start in range(CHECKSUM.stop, len(content), _PIECE)]
+    for piece, own in zip(pieces, ordered_map(crc32, pieces, thread_count(None)), strict=True):
+        checksum = crc32_combine(checksum, own, len(piece))
+    return b"%08x" % checksum
 
 
 def read_container(content: memoryview, source: str) -> tuple[dict[str, Array], dict[str, Any], int]:

@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import stat
+import sys
 import weakref
 from collections.abc import Collection, Iterable, Iterator
 from typing import BinaryIO
@@ -15,6 +16,9 @@ from mlnb.formats.opening.urls import redacted
 from mlnb.runtime.types import Array
 from mlnb.storage.container import CHECKSUM, checksum_of
 from mlnb.storage.signature import OPENING
+
+_MADV_POPULATE_READ = 22
+_PIECE = 4 << 20
 
 
 class MappedFile:
@@ -32,6 +36,7 @@ class MappedFile:
         self._mapping = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
         self._checksum = self._mapping[CHECKSUM]
         self.content = memoryview(self._mapping)
+        _map_all_pages(self._mapping)
 
     def check(self) -> None:
         """Raise ModelError if the content has changed, now or at an earlier check. Costs one fstat."""
@@ -54,6 +59,15 @@ class MappedFile:
                 f"{self._name}: the file was overwritten while the model was in use; load it again."
                 " To replace a model in use, copy the new one to another name and rename it"
             )
+
+
+def _map_all_pages(mapping: mmap.mmap) -> None:
+    """The checksum will read them all, and a fault for every few would take longer than it does."""
+    if sys.platform == "linux":
+        # Linux before 5.14 refuses. The call holds the GIL, so it gets a piece at a time.
+        with contextlib.suppress(OSError):
+            for start in range(0, len(mapping), _PIECE):
+                mapping.madvise(_MADV_POPULATE_READ, start, _PIECE)
 
 
 class MappedFiles:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.checked_arrays import CheckedArrays, DamageError, require
+from mlnb.checked_arrays import CheckedArrays, DamageError, ascends, require
 from mlnb.counting.counts import Counts, count_unit, counts_add_up
 from mlnb.counting.deriving import DerivedTable
 from mlnb.counting.examples import Examples
@@ -125,7 +125,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
     require(bool(kinds) == settings.ranker, "the list of sources", "does not fit the settings")
     labels, pinned = arrays.strings("labels"), _field(metadata, "pinned", list)
     require(0 < len(labels) <= MAX_COLUMNS, "the number of labels")
-    require(np.diff(labels.offsets).min() > 0, "labels", "has an empty one")
+    require(ascends(labels.offsets, strictly=True), "labels", "has an empty one")
     require(all(isinstance(name, str) for name in pinned), "pinned")
     require(metadata.get("input") in ("text", "features"), "input")
     sizes = Sizes(*(_field(_field(metadata, "sizes", dict), name, int) for name in Sizes._fields))

@@ -8,6 +8,8 @@ from mlnb.runtime.kernels import inlined, kernel
 from mlnb.runtime.numerics import prefetch
 from mlnb.runtime.types import Ids, Keys, Longs
 
+_PIECE = 1 << 15
+
 
 class Vocabulary:
     """Numbers keys in the order in which they first come."""
@@ -69,8 +71,10 @@ class SortedKeys(NamedTuple):
     def of(keys: Keys) -> "SortedKeys":
         bits = max(len(keys).bit_length(), 1)
         starts = np.zeros((1 << bits) + 1, np.int32)
-        buckets = (keys >> np.uint64(64 - bits)).view(np.int64)
-        np.cumsum(np.bincount(buckets, minlength=1 << bits), out=starts[1:])
+        for first in range(0, len(keys), _PIECE):
+            buckets = (keys[first : first + _PIECE] >> np.uint64(64 - bits)).view(np.int64)
+            starts[buckets[0] + 1 : buckets[-1] + 2] += np.bincount(buckets - buckets[0])
+        np.cumsum(starts, dtype=np.int32, out=starts)
         return SortedKeys(keys, starts, np.uint64(64 - bits))
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.checked_arrays import CheckedArrays, require
+from mlnb.checked_arrays import CheckedArrays, ascends, require
 from mlnb.decoding.search import Hits
 from mlnb.decoding.workspace import Workspace, workspace
 from mlnb.ranking.phrases.index import MOST_WORDS, PhraseIndex, index_phrases
@@ -163,7 +163,7 @@ class Phrases(Source):
         labels = arrays.numbers("labels", np.int32, None, 0, dimensions.labels)
         words = arrays.numbers("words", np.int32, None, 0, len(spellings))
         offsets = arrays.offsets("words", len(labels), len(words), MOST_WORDS)
-        require(np.diff(offsets).all(), "words", "has an empty phrase")
+        require(ascends(offsets, strictly=True), "words", "has an empty phrase")
         index = PhraseIndex(
             lexicon,
             arrays.offsets("by_word", len(spellings), len(labels)),
@@ -184,7 +184,7 @@ class Phrases(Source):
 
 def _sorted_keys(arrays: CheckedArrays, name: str, count: int) -> Keys:
     keys = arrays.plain(name, np.uint64, count)
-    require(np.all(keys[1:] >= keys[:-1]), name, "is out of order")
+    require(ascends(keys), name, "is out of order")
     return keys
 
 
