@@ -13,6 +13,7 @@ from unittest import mock
 
 import numba
 import pytest
+from clusters import local_cluster
 from server.serving import running
 
 import mlnb
@@ -146,6 +147,18 @@ def test_nor_do_the_other_commands_and_the_learning_server(only_rehearsed):
         assert client.post("/learn", json=correction).status_code == 200
         assert client.post("/predict", json={"text": "new word", "explain": True}).status_code == 200
     run_commands(["predict m.mlnb test.jsonl"])
+    assert only_rehearsed() == []
+
+
+def test_nor_does_a_cluster(only_rehearsed):
+    write_data()
+    with local_cluster(1) as cluster:
+        commands = [
+            command
+            for preset, kind in [("accurate", "jsonl"), ("fast", "svm")]
+            for command in (f"train train.{kind} -o m.mlnb --preset {preset}", f"predict m.mlnb test.{kind}")
+        ]
+        run_commands([f"{command} --scheduler {cluster.scheduler_address}" for command in commands])
     assert only_rehearsed() == []
 
 
