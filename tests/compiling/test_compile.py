@@ -47,6 +47,7 @@ def test_only_entries_of_other_versions_of_mlnb_are_cleared(cache, tmp_path):
         changed / name,
         current.with_name(f"mlnb.gone.module-{HEX}") / name,
         cache / "cpython-39-numba-0.50.0" / current.name / name,
+        cache / "cpython-313t-numba-0.50.0" / current.name / name,
     ]
     kept = [
         current / name,
@@ -60,7 +61,7 @@ def test_only_entries_of_other_versions_of_mlnb_are_cleared(cache, tmp_path):
     for path in old + kept:
         made(path)
     current.with_name(f"mlnb.linked-{HEX}").symlink_to(tmp_path / "elsewhere")
-    assert clear_old_entries() == 3
+    assert clear_old_entries() == 4
     assert {path for path in old + kept if path.exists()} == set(kept)
     assert not (cache / "cpython-39-numba-0.50.0").exists()
 

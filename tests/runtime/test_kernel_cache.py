@@ -3,6 +3,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
@@ -76,6 +77,29 @@ def test_a_damaged_file_is_never_run_and_is_replaced_without_a_warning(package, 
         assert run(package, cache, "cannot keep") == (1, False)
         assert file.read_bytes() != damaged
     assert run(package, cache) == (1, False)
+
+
+@pytest.fixture
+def entry(tmp_path, monkeypatch):
+    """Makes the cache's entry for some function, which already holds `b"code"`."""
+    monkeypatch.setenv("MLNB_CACHE_DIR", str(tmp_path))
+    kernel_cache.CacheEntry(processor.standard_for, "types").write(b"code")
+    return lambda: kernel_cache.CacheEntry(processor.standard_for, "types")
+
+
+def test_an_entry_stays_whole_while_another_process_writes_it_again(entry):
+    with ThreadPoolExecutor(1) as pool:
+        writing, seen = pool.submit(lambda: [entry().write(b"code") for _ in range(50)]), {entry().read()}
+        while not writing.done():
+            seen.add(entry().read())
+    writing.result()
+    assert seen == {b"code"}
+
+
+def test_a_free_threaded_python_does_not_run_the_code_of_the_usual_one(entry, monkeypatch):
+    assert entry().read() == b"code"
+    monkeypatch.setattr(sys, "abiflags", getattr(sys, "abiflags", "") + "t", raising=False)
+    assert entry().read() is None
 
 
 def test_modules_that_import_each_other_have_a_cache_key(package, tmp_path):

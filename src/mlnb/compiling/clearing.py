@@ -7,7 +7,9 @@ from pathlib import Path
 from mlnb.runtime.kernel_cache import folder_of, root
 
 # The cache's folder may hold anything, so only a path of exactly this form is taken for an entry.
-_ENTRY = re.compile(r"[a-z]+-\d+-numba-[^/]+/(?P<module>mlnb(\.\w+)+)-[0-9a-f]{16}/\w+-[0-9a-f]{16}\.nbc")
+_ENTRY = re.compile(
+    r"[a-z]+-\d+[a-z]*-numba-[^/]+/(?P<module>mlnb(\.\w+)+)-[0-9a-f]{16}/\w+-[0-9a-f]{16}\.nbc"
+)
 
 
 def clear_old_entries() -> int:

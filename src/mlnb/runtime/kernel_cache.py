@@ -16,6 +16,8 @@ from typing import Any
 import llvmlite
 import numba
 
+from mlnb.errors import OutputError
+from mlnb.runtime.files import atomic_write
 from mlnb.runtime.processor import Processor, runnable
 from mlnb.runtime.reporting import log
 
@@ -35,7 +37,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class CacheEntry:
-    """A file that is missing, damaged or half-written costs time, and nothing else."""
+    """A file that is missing or damaged costs time, and nothing else."""
 
     def __init__(self, function: Callable[..., Any], argument_types: Any) -> None:
         toolchain = llvmlite.__version__, numba.config.BOUNDSCHECK, numba.config.OPT, numba.config.USING_SVML
@@ -57,10 +59,10 @@ class CacheEntry:
         path, key = self._place(runnable()[0])
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            # A damaged file may be read-only, or another user's.
-            path.unlink(missing_ok=True)
-            path.write_bytes(hashlib.sha256(key + code).digest() + code)
-        except OSError:
+            # Another process may have just written the entry, and be about to check that it is there.
+            with atomic_write(path) as file:
+                file.write(hashlib.sha256(key + code).digest() + code)
+        except (OSError, OutputError):
             _warn_of_unwritable_cache()
 
     def _place(self, processor: Processor) -> tuple[Path, bytes]:
@@ -70,8 +72,9 @@ class CacheEntry:
 
 def folder_of(module: str) -> Path:
     """Where this version of the module keeps its entries."""
-    toolchain = f"{sys.implementation.cache_tag}-numba-{numba.__version__}"
-    return root() / toolchain / f"{module}-{_source_digest(module)[:16]}"
+    # A free-threaded Python has the usual one's tag, but lays its objects out differently.
+    python = f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}"
+    return root() / f"{python}-numba-{numba.__version__}" / f"{module}-{_source_digest(module)[:16]}"
 
 
 def root() -> Path:
