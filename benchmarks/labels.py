@@ -90,13 +90,13 @@ def render(rows: dict[str, Figures]) -> str:
 def main() -> None:
     parser = parser_for(__doc__, repeats=1, needs_data=False)
     parser.add_argument("--sizes", nargs="*", type=int, default=[1_000_000, 3_000_000, 10_000_000])
-    parser.add_argument("--max-memory", help="by default 1G for each million labels")
+    parser.add_argument("--max-memory", help="by default 1G for each million labels, and at least 3G")
     parser.add_argument("--words", type=int, default=8, help="in a document")
     parser.add_argument("--threads", type=int, default=1, help="for training")
     arguments = parser.parse_args()
     results = Results(arguments.work / "results" / "labels", render, keep=arguments.keep)
     for size in arguments.sizes:
-        memory = arguments.max_memory or f"{max(size / 1e6, 1):g}G"
+        memory = arguments.max_memory or f"{max(size / 1e6, 3):g}G"
         run = partial(measure, arguments.work, size, arguments.words, memory, arguments.threads)
         results.measure(f"{size:,} labels in {memory}", run)
     results.finish()

@@ -13,6 +13,9 @@ TOLERANCE = 0.15
 _FREE_FOR_LABELS = 0.1
 # However many the labels, counts and stored documents keep one part in so many of their room.
 _LEAST_PART = 10
+# Adding a chunk takes time for every label, so chunks must not shrink too far. They borrow room that labels
+# need only later.
+_LABEL_BYTES_PER_LOAD = 200
 # At the peak a count is held in two tables (8 bytes each) beside a chunk of documents or an index.
 _BYTES_PER_COUNT = 29
 # A stored document is held twice while its words are renamed, and again while it is indexed.
@@ -48,10 +51,11 @@ class MemoryBudget(NamedTuple):
         usable -= min(max(words * _BYTES_PER_WORD - for_words, 0), spare)
         for_counts = _for_counts(usable, settings)
         counts = max(for_counts - words * _BYTES_PER_WORD, for_counts // 2) // _BYTES_PER_COUNT
+        most_load = _for_counts(whole, settings) // _BYTES_PER_COUNT // 2
         return MemoryBudget(
             counts,
             min(counts, settings.max_counts or counts),
-            for_counts // _BYTES_PER_COUNT // 2,
+            min(max(for_counts // _BYTES_PER_COUNT // 2, label_bytes // _LABEL_BYTES_PER_LOAD), most_load),
             (usable - for_counts) // _COPIES_OF_AN_EXAMPLE,
             whole // 20,
             (for_words + spare + int(TOLERANCE * settings.max_memory)) // _BYTES_PER_WORD,
