@@ -333,3 +333,11 @@ def test_a_large_file_is_checked_in_pieces(monkeypatch):
     assert CheckedArrays({"own": text, "own.offsets": np.array([0, 10])}).strings("own")[0] == "aé文😀"
     with pytest.raises(DamageError, match="not UTF-8"):
         CheckedArrays({"own": text[:9], "own.offsets": np.array([0, 9])}).strings("own")
+
+
+def test_a_stored_count_of_zero_is_refused_but_the_least_above_it_is_not():
+    arrays, facts = contents()
+    arrays["documents.counts"][0] = 1e-45
+    assert opened(rewritten(arrays, facts)).labels == opened(whole_file()).labels
+    arrays["documents.counts"][0] = 0
+    assert_refused(rewritten(arrays, facts), "documents.counts")

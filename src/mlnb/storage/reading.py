@@ -42,6 +42,8 @@ from mlnb.validation import THRESHOLDS, Outcome, Validation
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
+# No document has a count of 0. BM25 could weigh it as NaN, which would spoil its cell's column.
+_LEAST_COUNT = float(np.finfo(np.float32).smallest_subnormal)
 _EXTENSIONS = {"blend", "competition", "label_biases", "corrections", "vocabulary", "derived"}
 # Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
 _COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker|vocabulary)\..*")
@@ -300,7 +302,7 @@ def _examples(
     return Examples(
         offsets,
         words,
-        arrays.numbers("documents.counts", np.float32, len(words), 0, math.inf),
+        arrays.numbers("documents.counts", np.float32, len(words), _LEAST_COUNT, math.inf),
         *arrays.lists("documents.labels", len(ids), label_count),
         arrays.plain("documents.hashes", np.uint64, len(ids)),
         ids,
