@@ -102,6 +102,7 @@ def test_plain_rows_among_others_mean_the_same(rows, expected, block_bytes, writ
     assert names == {label: own.split("|") for label, own in zip("abc", expected, strict=True)}
 
 
-def test_a_name_for_an_empty_label_is_refused():
-    with pytest.raises(DataError, match="'Ash' is for an empty label"):
-        read_label_names({" ": "Ash"})
+@pytest.mark.parametrize("label", ["", " ", None, float("nan")])
+def test_a_name_for_an_empty_label_is_left_out(label, caplog):
+    assert read_label_names({label: "Ash", "b": "Beech"}) == {"b": ["Beech"]}
+    assert "'Ash' is for an empty label" in caplog.text

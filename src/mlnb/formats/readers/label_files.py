@@ -44,12 +44,13 @@ def read_label_names(names: FilePath | Mapping[Any, Any], language: str = "") ->
         raise UsageError(f"label names must be a file or a mapping, not {type(names).__name__}")
     labels, texts = list[str](), list[str]()
     for label, aliases in _named_items(names):
-        for alias in aliases:
-            if name := composed(alias).strip():
-                if not label:
-                    raise DataError(f"label names: the name {quoted(name)} is for an empty label")
-                labels.append(label)
-                texts.append(name)
+        own = [name for alias in aliases if (name := composed(alias).strip())]
+        if label:
+            labels += [label] * len(own)
+            texts += own
+        elif own:
+            # A frame's blank cell gives such an entry. No document can have that label, nor can a model file.
+            log.warning(f"label names: the name {quoted(own[0])} is for an empty label, and is left out")
     return LabelNames.of_pairs(Strings.of(labels), Strings.of(texts))
 
 
