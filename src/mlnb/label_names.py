@@ -70,6 +70,11 @@ class LabelNames(Mapping[str, list[str]]):
             return self
         return LabelNames(self.labels.take(rows), self.joined.take(rows))
 
+    def in_order(self) -> LabelNames:
+        """For one that was made of distinct labels in any order, among which a look-up may fail."""
+        labels, places = distinct(self.labels)
+        return self if labels is self.labels else LabelNames(labels, self.joined.take(np.argsort(places)))
+
     def __or__(self, other: LabelNames) -> LabelNames:
         """The labels of both. As with dicts, `other` prevails."""
         if not (self and other):

@@ -117,6 +117,8 @@ class Parts:
         names = NO_NAMES
         if self.names is not None:
             names = LabelNames(self.labels, self.names).take(np.flatnonzero(np.diff(self.names.offsets)))
+            # An overlay's new labels stand after the base's, wherever they sort.
+            names = names.in_order()
         return Recipe(
             self.settings, self.pinned, names, self.hierarchy, self.scheme, self.dropped, self.text_columns
         )

@@ -14,6 +14,9 @@ import mlnb
 from mlnb.cli.app import run
 from mlnb.formats.readers.label_files import read_ids
 from mlnb.model import updating
+from mlnb.model.corrections import Correction, Corrections, corrected
+from mlnb.overlay.changes import Edit
+from mlnb.overlay.compaction import compact
 
 TEXTS, LABELS = corpus(600)
 SECRET = {"id": "patient-4711", "text": "Xylophonist Quagmires w1 w2 w3", "labels": ["L000", "confidential"]}
@@ -222,6 +225,15 @@ def test_a_merged_label_brings_its_names_and_its_place_in_the_hierarchy():
     assert merged.explain("larks", top_k=1)[0].matched_name == "Larks"
     moved = merged.update(hierarchy=[("birds", "L003")])
     assert list(scores(moved, "w1 w20", top_k=5, only=["birds"])) == ["L003"]
+
+
+def test_a_label_that_is_new_in_the_overlay_brings_its_name_to_a_merge():
+    model = mlnb.train(TEXTS, LABELS, threads=1, label_names={"L001": "Larks", "L002": "Finches"})
+    # Its id follows those of the base, though it sorts before them.
+    corrections = Corrections([Correction("auks dive", ["A"])], (), {"A": "Auks"})
+    snapshot, _ = corrected(model._snapshot, corrections, 1)
+    parts, _ = compact(snapshot.overlay, Edit(merged=[("A", "L002")]), 1)
+    assert parts.recipe().names == {"L001": ["Larks"], "L002": ["Finches", "Auks"]}
 
 
 def test_numbered_features_are_corrected_too(way):
