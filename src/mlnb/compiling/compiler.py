@@ -22,6 +22,9 @@ def compile(*, threads: int | None = None) -> Path:
     """Compile all of mlnb's kernels now, so that no later call waits for one. Returns the cache's folder.
 
     It uses `threads` processes, by default one a core, and removes what other versions left in the cache.
+
+    >>> mlnb.compile(threads=2).is_dir()
+    True
     """
     count = min(thread_count(threads), _MOST_WORKERS)
     if numba.config.DISABLE_JIT:
