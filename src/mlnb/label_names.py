@@ -71,7 +71,7 @@ class LabelNames(Mapping[str, list[str]]):
         return LabelNames(self.labels.take(rows), self.joined.take(rows))
 
     def in_order(self) -> LabelNames:
-        """For one that was made of distinct labels in any order, among which a look-up may fail."""
+        """These names with their labels sorted, as look-ups need. No label may stand twice."""
         labels, places = distinct(self.labels)
         return self if labels is self.labels else LabelNames(labels, self.joined.take(np.argsort(places)))
 
