@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Extra arguments for the target's command: make test ARGS="-k measures"
 ARGS ?=
 
-.PHONY: paper demo test test-encoder test-lowest test-annif lint docs forecast starting-ranker bench fuzz
+.PHONY: paper demo test test-encoder test-lowest test-annif lint docs forecast pretrained-ranker bench fuzz
 
 demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
@@ -33,8 +33,8 @@ docs: $(VENV)/has-tools
 forecast: $(VENV)/has-tools
 	$(BIN)/python -m tools.forecast_kernels
 
-starting-ranker: $(VENV)/has-tools
-	$(BIN)/python -m tools.fit_starting_ranker "$(MLNB_DATA)"
+pretrained-ranker: $(VENV)/has-tools
+	$(BIN)/python -m tools.fit_pretrained_ranker "$(MLNB_DATA)"
 
 bench: $(VENV)/has-tools
 	$(BIN)/python -m benchmarks.compare $(ARGS)

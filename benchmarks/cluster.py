@@ -11,10 +11,10 @@ import mlnb
 from benchmarks.processes import Figures
 from benchmarks.runs import PRESETS, Results, absolute, parser_for
 from benchmarks.tables import side_by_side
-from mlnb.formats.files.fragments import Fragment, number_fragments, plan_fragments, scan
-from mlnb.formats.opening.blocks import BLOCK_BYTES
-from mlnb.model.learning import finish_training, recipe_of
-from mlnb.training.tally import add_tallies, count_documents
+from mlnb.io.files.fragments import Fragment, number_fragments, plan_fragments, scan
+from mlnb.io.opening.blocks import BLOCK_BYTES
+from mlnb.model.learning import configuration_of, finish_training
+from mlnb.training.statistics import add_statistics, count_documents
 
 
 def stages(folder: Path, preset: str, piece_count: int) -> Figures:
@@ -27,7 +27,10 @@ def stages(folder: Path, preset: str, piece_count: int) -> Figures:
         return result
 
     source, test = folder / "train.txt", folder / "test.txt"
-    recipe, whole = recipe_of(preset, None, None, None, {}), Fragment(mlnb.read(source), str(source), "train")
+    recipe, whole = (
+        configuration_of(preset, None, None, None, {}),
+        Fragment(mlnb.read(source), str(source), "train"),
+    )
     # Loads the kernels.
     mlnb.train(test, preset=preset, held_out=200, threads=1).update(test, threads=1).predict(test, threads=1)
     piece_bytes = -(-source.stat().st_size // (piece_count * BLOCK_BYTES)) * BLOCK_BYTES
@@ -38,7 +41,7 @@ def stages(folder: Path, preset: str, piece_count: int) -> Figures:
     while len(level) > 1:
         height += 1
         pairs = zip(level[::2], level[1::2], strict=False)
-        added = [timed(f"add, level {height}", add_tallies, *pair, recipe.settings, 1) for pair in pairs]
+        added = [timed(f"add, level {height}", add_statistics, *pair, recipe.settings, 1) for pair in pairs]
         level = added + level[2 * len(added) :]
     [tally] = level
     figures["the sum, MB"] = len(pickle.dumps(tally)) / 1e6

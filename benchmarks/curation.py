@@ -11,8 +11,8 @@ from benchmarks.processes import Figures
 from benchmarks.runs import Results, checked_sets, parser_for
 from benchmarks.tables import table
 from benchmarks.updating import Data, Row, columns
-from mlnb.curation.auditing import Examined, examine, findings
-from mlnb.model.learning import recipe_of
+from mlnb.evaluation.curation.auditing import Examined, examine, findings
+from mlnb.model.learning import configuration_of
 
 _CHANGED_SHARE = 0.05
 _ROUND, _MOST_PICKED, _AT_RANDOM = 200, 1800, (1600, 3000)
@@ -58,7 +58,7 @@ def cleanlab_rankings(examined: Examined) -> dict[str, np.ndarray]:
 def audited(data: Data, with_cleanlab: bool) -> Figures:
     """The share of the changed rows that are among as many first rows."""
     rows, changed = damaged(data.rows, data.seed)
-    examined = examine(*columns(rows), recipe_of(None, data.names, None, None, {}), data.threads)
+    examined = examine(*columns(rows), configuration_of(None, data.names, None, None, {}), data.threads)
     rankings = {"audit": findings(examined, len(changed))["id"].to_pylist()}
     for name, ranking in (cleanlab_rankings(examined) if with_cleanlab else {}).items():
         rankings[name] = examined.documents.row_ids().listed(ranking[: len(changed)])

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mlnb.measures.label_rows import LabelRows
-from mlnb.measures.ranks import RankMeasures
-from mlnb.measures.sets import SetMeasures
+from mlnb.arrays import Ragged
+from mlnb.evaluation.measures.ranks import RankMeasures
+from mlnb.evaluation.measures.sets import SetMeasures
 
 Rows = list[list[str]]
 
@@ -12,11 +12,11 @@ Rows = list[list[str]]
 def score(truth: Rows, chosen: Rows, ranked: Rows) -> dict[str, float]:
     numbers: dict[str, int] = {}
 
-    def numbered(rows: Rows) -> LabelRows:
+    def numbered(rows: Rows) -> Ragged:
         if len(rows) != len(truth):
             raise ValueError(f"{len(rows)} answers for {len(truth)} documents")
         ids = [numbers.setdefault(label, len(numbers)) for row in rows for label in row]
-        return LabelRows(np.cumsum([0, *map(len, rows)]), np.array(ids, np.int64)).distinct()
+        return Ragged(np.cumsum([0, *map(len, rows)]), np.array(ids, np.int64)).distinct()
 
     true_ids, sets, ranks = numbered(truth), SetMeasures(), RankMeasures()
     sets.add(true_ids, numbered(chosen))

@@ -9,19 +9,19 @@ from benchmarks.datasets import label_names_of, read_rows, unpack
 from benchmarks.processes import Figures, timed
 from benchmarks.runs import Results, checked_sets, parser_for
 from benchmarks.tables import side_by_side
-from mlnb.counting.blocks import block_of
-from mlnb.counting.counter import Counter
-from mlnb.decoding.decoder import Decoder, plan_search, propose
-from mlnb.decoding.search import ALL_ALLOWED, NO_BIAS, match, plan_walk, search_products
-from mlnb.decoding.workspace import workspace
-from mlnb.documents import Strings
-from mlnb.formats.batching import batches
-from mlnb.index.labels import build_index
+from mlnb.io.batching import batches
 from mlnb.model import Model, train
+from mlnb.naive_bayes.decoder import Decoder, plan_search, propose
+from mlnb.naive_bayes.index import build_index
+from mlnb.naive_bayes.search import ALL_ALLOWED, NO_BIAS, match, plan_walk, search_products
+from mlnb.naive_bayes.workspace import workspace
 from mlnb.ranking.ranker import rank
 from mlnb.ranking.sources.neighbours import Neighbours
+from mlnb.strings import Strings
 from mlnb.text.terms import terms_of
 from mlnb.text.weighting import unit_vectors
+from mlnb.training.blocks import block_of
+from mlnb.training.counter import Counter
 
 _PIECE_TEXTS = 200
 

@@ -8,7 +8,7 @@ import mlnb
 from benchmarks.processes import Figures, isolated, timed
 from benchmarks.runs import Results, parser_for
 from benchmarks.tables import table
-from mlnb.model.learning import recipe_of
+from mlnb.model.learning import configuration_of
 
 _PREFIXES = """@prefix skos: <http://www.w3.org/2004/02/skos/core#> .
 @prefix c: <http://example.org/concept/> .
@@ -31,7 +31,7 @@ def write_vocabulary(path: Path, concepts: int) -> None:
 
 
 def reading(path: str, threads: int) -> Figures:
-    return timed(lambda: recipe_of(None, None, None, None, {}, path))
+    return timed(lambda: configuration_of(None, None, None, None, {}, path))
 
 
 def training(path: str, threads: int) -> Figures:

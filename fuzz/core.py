@@ -8,11 +8,11 @@ import zlib
 import numpy as np
 
 import mlnb
-from mlnb.decoding import workspace
-from mlnb.documents import Strings
+from mlnb.naive_bayes import workspace
 from mlnb.settings import Settings
 from mlnb.storage.container import read_container, write_container
-from mlnb.text.folding import fold_with_origins
+from mlnb.strings import Strings
+from mlnb.text.normalisation import normalise_with_origins
 from mlnb.text.terms import terms_of
 from mlnb.text.words import spell
 
@@ -31,14 +31,14 @@ def tokeniser(path, chance):
     lines = (text[:place] + extra * chance.choice([1, 2, 300]) + text[place:]).split("\n")
     settings = Settings(word_pairs=chance.random() < 0.5, stem=chance.choice(["", "", "german"]))
     terms, spans = terms_of(Strings.of(lines), settings)
-    assert all(spell(terms.folded, spans.of(np.arange(len(terms.keys)))))
-    assert list(fold_with_origins(Strings.of(lines))[0]) == list(terms.folded)
+    assert all(spell(terms.normalised, spans.of(np.arange(len(terms.keys)))))
+    assert list(normalise_with_origins(Strings.of(lines))[0]) == list(terms.normalised)
     # Beyond 32 marks in a row, their order is no longer made canonical.
     if sum(unicodedata.combining(each) > 0 for each in unicodedata.normalize("NFKD", "".join(lines))) <= 32:
         # The trade and service marks are separators on purpose, though they decompose into letters.
         plain = (line.replace("™", " ").replace("℠", " ") for line in lines)
         decomposed = Strings.of(unicodedata.normalize("NFKD", line) for line in plain)
-        assert list(terms_of(decomposed, settings)[0].folded) == list(terms.folded)
+        assert list(terms_of(decomposed, settings)[0].normalised) == list(terms.normalised)
 
 
 @functools.cache

@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from fuzz import core
-from mlnb.documents import Strings
-from mlnb.formats.batching import batches
-from mlnb.formats.corpus import read
-from mlnb.formats.readers import label_files
-from mlnb.formats.readers.predictions import read_predictions
-from mlnb.formats.readers.vocabularies import read_vocabulary
+from mlnb.io.batching import batches
+from mlnb.io.corpus import read
+from mlnb.io.readers import label_files
+from mlnb.io.readers.predictions import read_predictions
+from mlnb.io.readers.vocabularies import read_vocabulary
+from mlnb.strings import Strings
 
 
 class Target(NamedTuple):

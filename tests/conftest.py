@@ -16,12 +16,12 @@ settings.load_profile("mlnb")
 def each_routine_of_prediction_compiles_once():
     """Other argument types would cost users a second compile, of up to 20 s."""
     yield
-    modules = [
-        each for name, each in sys.modules.items() if name.startswith(("mlnb.decoding", "mlnb.ranking"))
-    ]
+    packages = "mlnb.naive_bayes", "mlnb.ranking", "mlnb.text.spelling"
+    modules = [each for name, each in sys.modules.items() if name.startswith(packages)]
     for module in modules:
         for function in vars(module).values():
-            assert len(getattr(function, "versions", ())) <= 1, list(function.versions)
+            if getattr(function, "__module__", "") != "mlnb.naive_bayes.table":
+                assert len(getattr(function, "versions", ())) <= 1, list(function.versions)
 
 
 @pytest.fixture(scope="session")

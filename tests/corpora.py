@@ -5,7 +5,7 @@ import pickle
 import random
 
 import mlnb
-from mlnb.counting.counts import count_unit
+from mlnb.naive_bayes.counts import count_unit
 from mlnb.text.words import readable
 
 # Everything that the reference depends on, so that the presets can change.

@@ -11,13 +11,13 @@ from benchmarks.paper.baselines.em import Mixture, fit_mixture
 from benchmarks.paper.baselines.knn import knn_system
 from benchmarks.paper.baselines.mixtures import mixture_parts, mixture_system
 from benchmarks.paper.baselines.pmm import pmm_system
-from mlnb.counting.examples import Examples
-from mlnb.documents import Strings
+from mlnb.arrays import offsets_of
 from mlnb.evaluation.system import System
-from mlnb.formats.batching import batches
-from mlnb.runtime.arrays import offsets_of
+from mlnb.io.batching import batches
+from mlnb.naive_bayes.examples import Examples
 from mlnb.settings import PRESETS, changed
-from mlnb.training.tally import count_documents
+from mlnb.strings import Strings
+from mlnb.training.statistics import count_documents
 
 WORDS, LABELS = 30, 4
 SETTINGS = changed(PRESETS["paper"], {"prune_threshold": 0, "iteration_pruning": False})

@@ -14,18 +14,19 @@ import pytest
 from corpora import corpus, file_bytes
 
 import mlnb
-from mlnb.documents import Documents, Strings
 from mlnb.errors import DataError
-from mlnb.formats.readers import predictions
-from mlnb.formats.readers.label_files import read_label_names
-from mlnb.formats.tables.rows import ParsedRows
+from mlnb.io.readers import predictions
+from mlnb.io.readers.label_files import read_label_names
+from mlnb.io.splitting import sampling
+from mlnb.io.tables.rows import ParsedRows
 from mlnb.model import explaining, tracing
+from mlnb.records import Documents
 from mlnb.settings import PRESETS, Settings
-from mlnb.splitting import sampling
+from mlnb.strings import Strings
 from mlnb.text.marks import presort_marks
 from mlnb.text.terms import terms_of
 from mlnb.text.words import readable
-from mlnb.training import cross_fitting
+from mlnb.training import folds as cross_fitting
 
 TEXTS, LABELS = corpus(600, labels=30, length=30)
 ABOVE, BELOW = "\u0301", "\u0316"

@@ -2,10 +2,9 @@ import random
 
 import pytest
 
-from mlnb.documents import Strings
-from mlnb.label_names import NO_NAMES, LabelNames, NameLists, first_names, names_of
-from mlnb.string_order import distinct, ranks_of
-from mlnb.text.string_index import rows_among
+from mlnb.labels import NO_NAMES, LabelNames, NameLists, first_names, names_of
+from mlnb.strings import Strings, distinct, ranks_of
+from mlnb.text.words import rows_among
 
 
 def drawn(count, seed=0):

@@ -8,36 +8,21 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "mlnb"
 LAYERS = [
-    "escaping",
-    "arguments",
+    *("arguments", "errors", "reporting", "files", "jit", "arrays", "threads", "settings", "memory"),
     *(
-        "errors",
-        "runtime",
-        "settings",
-        "validation",
-        "concepts",
-        "documents",
-        "string_order",
-        "label_names",
+        "strings",
+        "records",
+        "labels",
         "predictions",
-        "measures",
-        "formats",
         "text",
-    ),
-    *(
-        "embedding",
-        "counting",
-        "index",
+        "io",
+        "naive_bayes",
         "checked_arrays",
-        "decoding",
         "ranking",
-        "parts",
-        "training",
-        "overlay",
-        "storage",
-        "model",
     ),
-    *("evaluation", "curation", "splitting", "tuning", "compiling"),
+    *("vocabulary", "state", "training", "update", "storage", "model", "evaluation"),
+    # Programs that train and use whole models.
+    *("training.tuning", "jit.compiling"),
     # The interfaces. The command line starts the others, so it comes last.
     *("sklearn", "dask", "server", "cli", "__main__"),
 ]
@@ -61,10 +46,15 @@ def names_imported(node, for_types):
     return [name for child in children for name in names_imported(child, for_types)]
 
 
+def layer_of(name):
+    inside = name.split(".")[1:]
+    # The package's public names lead to the top layers, so importing it whole counts as the last one.
+    return ".".join(inside[:2]) if ".".join(inside[:2]) in LAYERS else [*inside, LAYERS[-1]][0]
+
+
 def layers_imported(source):
     names = names_imported(ast.parse(source), for_types=True)
-    # The package's public names lead to the top layers, so importing it whole counts as the last one.
-    layers = {[*name.split("."), LAYERS[-1]][1] for name in names if name.split(".")[0] == "mlnb"}
+    layers = {layer_of(name) for name in names if name.split(".")[0] == "mlnb"}
     return layers - {"__version__"}
 
 
@@ -91,7 +81,7 @@ def test_every_form_of_import_is_seen():
 
 @pytest.mark.parametrize("module", [module for module in SOURCES if module != "mlnb"])
 def test_a_module_imports_no_later_layer(module):
-    allowed = LAYERS[: LAYERS.index(module.split(".")[1]) + 1]
+    allowed = LAYERS[: LAYERS.index(layer_of(module)) + 1]
     assert layers_imported(SOURCES[module]) - set(allowed) == set()
 
 

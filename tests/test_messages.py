@@ -9,7 +9,7 @@ import pytest
 import mlnb
 from mlnb.arguments import READING
 from mlnb.cli.app import run
-from mlnb.escaping import short_line
+from mlnb.errors import short_line
 from mlnb.evaluation.scoring import evaluate
 
 FORGED = "a\nwarning: forged\r\u2028.tsv"

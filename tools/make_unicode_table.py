@@ -45,7 +45,7 @@ def kind_of(character):
     return SYMBOL if category == "So" else SEPARATOR
 
 
-def folded(character):
+def normalised(character):
     """What a character becomes, each piece as kind << 29 | combining class << 21 | code point."""
     if character in "™℠":
         # Their letters would join the word before them.
@@ -65,7 +65,7 @@ def main():
     for first in range(0, 0x110000, 256):
         page = []
         for code in range(first, first + 256):
-            pieces = folded(chr(code))
+            pieces = normalised(chr(code))
             if len(pieces) == 1 and pieces[0] & 0x1FFFFF == code:
                 page.append(pieces[0] ^ code)
             else:

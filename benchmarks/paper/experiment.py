@@ -12,9 +12,9 @@ from benchmarks.paper.fitting import DECODING, SMOOTHING, fitted, system_of
 from benchmarks.paper.sets import DataSet, first_documents
 from benchmarks.tables import figure
 from mlnb.evaluation.system import System
-from mlnb.formats.batching import batches
+from mlnb.io.batching import batches
 from mlnb.settings import PRESETS, changed
-from mlnb.training.tally import count_documents
+from mlnb.training.statistics import count_documents
 
 MIXTURES = {
     "even": ("MLNB, refitted like those below", Mixture(passes=0)),

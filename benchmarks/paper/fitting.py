@@ -5,9 +5,9 @@ import math
 
 import mlnb
 from mlnb.evaluation.system import System
-from mlnb.tuning.optimizers import RandomOptimization
-from mlnb.tuning.study import SearchBudget, Study
-from mlnb.tuning.trials import TrialResult
+from mlnb.training.tuning.optimizers import RandomOptimization
+from mlnb.training.tuning.study import SearchBudget, Study
+from mlnb.training.tuning.trials import TrialResult
 
 SMOOTHING = ("label_weight", "background_share")
 DECODING = (*SMOOTHING, "size_prior", "iteration_threshold")

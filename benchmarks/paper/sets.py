@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import mlnb
-from mlnb.formats.batching import batches
-from mlnb.splitting.splitter import part_paths, split_file
+from mlnb.io.batching import batches
+from mlnb.io.splitting.splitter import part_paths, split_file
 
 
 class DataSet(NamedTuple):

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
 
 if TYPE_CHECKING:
-    from mlnb.compiling.compiler import compile
-    from mlnb.curation.auditing import audit
-    from mlnb.curation.picking import pick
+    from mlnb.evaluation.curation.auditing import audit
+    from mlnb.evaluation.curation.picking import pick
     from mlnb.evaluation.prediction_files import score
     from mlnb.evaluation.scoring import evaluate
-    from mlnb.formats.corpus import read
+    from mlnb.io.corpus import read
+    from mlnb.io.splitting.splitter import split
+    from mlnb.jit.compiling.compiler import compile
     from mlnb.model import Model, load, merge, train
     from mlnb.predictions import Explanation, Neighbour, Prediction, Predictions, WordEvidence
     from mlnb.settings import Settings
-    from mlnb.splitting.splitter import split
-    from mlnb.tuning.tuner import Tuning, tune
+    from mlnb.training.tuning.tuner import Tuning, tune
 
 __version__ = "0.2.0"
 __all__ = [
@@ -50,15 +50,15 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["Explanation", "Neighbour", "Prediction", "Predictions", "WordEvidence"], "predictions"),
     **dict.fromkeys(["Model", "load", "merge", "train"], "model"),
-    **dict.fromkeys(["Tuning", "tune"], "tuning.tuner"),
+    **dict.fromkeys(["Tuning", "tune"], "training.tuning.tuner"),
     "Settings": "settings",
-    "audit": "curation.auditing",
-    "compile": "compiling.compiler",
-    "pick": "curation.picking",
+    "audit": "evaluation.curation.auditing",
+    "compile": "jit.compiling.compiler",
+    "pick": "evaluation.curation.picking",
     "evaluate": "evaluation.scoring",
-    "read": "formats.corpus",
+    "read": "io.corpus",
     "score": "evaluation.prediction_files",
-    "split": "splitting.splitter",
+    "split": "io.splitting.splitter",
 }
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.counting.table import COLUMN_SHIFT, MAX_AMOUNT, MAX_COLUMNS, Table
-from mlnb.documents import Strings
-from mlnb.index.postings import Postings
-from mlnb.runtime.types import Array, Floats, Keys, Longs
+from mlnb.arrays import Array, Floats, Keys, Longs
+from mlnb.naive_bayes.postings import Postings
+from mlnb.naive_bayes.table import COLUMN_SHIFT, MAX_AMOUNT, MAX_COLUMNS, Table
+from mlnb.strings import Strings
 
 _PIECE = 1 << 16
 _LARGEST = 1e18

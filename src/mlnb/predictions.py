@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from mlnb.documents import Documents, Strings
+from mlnb.arrays import Floats, Ids, Longs, join_offsets, select_rows
 from mlnb.errors import UsageError, import_extra
-from mlnb.runtime.arrays import join_offsets, select_rows
-from mlnb.runtime.types import Floats, Ids, Longs
+from mlnb.records import Documents
+from mlnb.strings import Strings
 
 if TYPE_CHECKING:
     import pyarrow as pa

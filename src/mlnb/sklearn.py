@@ -11,13 +11,12 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Array, Longs, offsets_of
 from mlnb.errors import DataError, UsageError, import_extra
-from mlnb.formats.readers.label_files import read_label_names
+from mlnb.io.readers.label_files import read_label_names
 from mlnb.model import label_counts, train
-from mlnb.model.learning import recipe_of
+from mlnb.model.learning import configuration_of
 from mlnb.model.requests import label_collection
-from mlnb.runtime.arrays import offsets_of
-from mlnb.runtime.types import Array, Longs
 
 import_extra("sklearn.base", "sklearn", "mlnb.sklearn")
 
@@ -217,7 +216,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # An empty list may also mean "not labelled yet", which the library judges from the data.
         if form.kind == "label lists" and not form.has_none:
             return settings
-        if "unlabelled" in recipe_of(self.preset, None, None, settings.get("config"), {}).pinned:
+        if "unlabelled" in configuration_of(self.preset, None, None, settings.get("config"), {}).pinned:
             return settings
         return {"unlabelled": "negative"} | settings
 

@@ -13,8 +13,8 @@ from mlnb import __version__
 from mlnb.cli import messages
 from mlnb.cli.app import COMMANDS, app
 from mlnb.cli.terminal import aligned
-from mlnb.escaping import printable
-from mlnb.runtime.reporting import log, progress
+from mlnb.errors import printable
+from mlnb.reporting import log, progress
 from tools.manual import pages
 
 

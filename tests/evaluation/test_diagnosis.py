@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from mlnb.documents import Documents, Strings
+from mlnb.arrays import Ragged, offsets_of
 from mlnb.evaluation.diagnosis import Band, Diagnosis
+from mlnb.evaluation.measures.confusion import NONE, Confusions
 from mlnb.evaluation.mistakes import Mistake
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.measures.confusion import NONE, Confusions
-from mlnb.measures.label_rows import LabelRows
-from mlnb.runtime.arrays import offsets_of
+from mlnb.records import Documents
+from mlnb.strings import Strings
 
 
 def rows_of(card, rows):
     """A label is a letter."""
-    return LabelRows(offsets_of(list(map(len, rows))), card.ids_of("".join(rows)))
+    return Ragged(offsets_of(list(map(len, rows))), card.ids_of("".join(rows)))
 
 
 def diagnosed(trained, cases):

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from mlnb.evaluation.prediction_files import score
-from mlnb.formats.corpus import read
+from mlnb.io.corpus import read
 
 
 @pytest.fixture

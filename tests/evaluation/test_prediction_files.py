@@ -4,7 +4,7 @@ import pytest
 
 from mlnb.errors import DataError
 from mlnb.evaluation.prediction_files import score
-from mlnb.formats.corpus import read
+from mlnb.io.corpus import read
 
 GOLD = "oak bark\t1 2\nelm leaf\t2\ncod fin\t3\n"
 ANSWERS = "1\n2 4 2\n2 3\n"

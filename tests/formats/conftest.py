@@ -3,8 +3,8 @@ import logging
 import pytest
 
 from mlnb.arguments import naming_flags
-from mlnb.formats.corpus import read
-from mlnb.formats.opening import blocks
+from mlnb.io.corpus import read
+from mlnb.io.opening import blocks
 
 
 @pytest.fixture(autouse=True)

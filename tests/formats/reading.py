@@ -2,8 +2,8 @@
 
 from itertools import pairwise
 
-from mlnb.documents import Strings
-from mlnb.formats.batching import batches
+from mlnb.io.batching import batches
+from mlnb.strings import Strings
 
 
 def rows(documents, labels=None, purpose="train", **options):

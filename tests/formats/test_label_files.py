@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from mlnb.errors import DataError
-from mlnb.formats.readers.label_files import read_hierarchy, read_label_list, read_label_names
+from mlnb.io.readers.label_files import read_hierarchy, read_label_list, read_label_names
 
 NAMES = {"urn:1": ["Trees, old", "Bäume"], "007": ["Spies"]}
 
@@ -97,7 +97,7 @@ def test_a_notation_without_letters_is_no_name(tmp_path):
     ],
 )
 def test_plain_rows_among_others_mean_the_same(rows, expected, block_bytes, write, monkeypatch):
-    monkeypatch.setattr("mlnb.formats.opening.blocks.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("mlnb.io.opening.blocks.BLOCK_BYTES", block_bytes)
     names = read_label_names(write("names", rows))
     assert names == {label: own.split("|") for label, own in zip("abc", expected, strict=True)}
 

@@ -6,8 +6,8 @@ import pytest
 from formats.reading import ids, rows
 
 import mlnb
-from mlnb.formats.batching import batches
-from mlnb.formats.files import dispatch
+from mlnb.io.batching import batches
+from mlnb.io.files import dispatch
 
 CONTENTS = {
     "tsv": lambda number: f"oak {number}\ta{number % 3} b\n",

@@ -10,13 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlnb.documents import Documents, Strings
+from mlnb.arrays import offsets_of
 from mlnb.errors import DataError, OutputError, UsageError
-from mlnb.formats.readers.predictions import read_predictions
-from mlnb.formats.tables.labels import clean_label
-from mlnb.formats.writers.output import OUTPUT_FORMATS, Writer
+from mlnb.io.readers.predictions import read_predictions
+from mlnb.io.tables.labels import clean_label
+from mlnb.io.writers.output import OUTPUT_FORMATS, Writer
 from mlnb.predictions import Explanation, PredictionBatch, WordEvidence
-from mlnb.runtime.arrays import offsets_of
+from mlnb.records import Documents
+from mlnb.strings import Strings
 
 
 def written(format, answers, names=None, kept=None, explanations=None, **options):

@@ -12,7 +12,7 @@ import pytest
 from formats.reading import rows
 
 import mlnb
-from mlnb.formats.opening import pipes, streams
+from mlnb.io.opening import pipes, streams
 from mlnb.model import predict_batches
 
 # Only a failing test waits so long.

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 import pytest
 from formats.reading import ids, rows, texts
 
-from mlnb.formats.corpus import read
+from mlnb.io.corpus import read
 
 CORPUS = [
     ("A tall fern in the shade", ["plants"]),

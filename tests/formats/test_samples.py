@@ -6,8 +6,8 @@ import pytest
 from formats.reading import rows
 
 from mlnb.errors import DataError
-from mlnb.formats.corpus import read
-from mlnb.formats.readers.label_files import read_hierarchy, read_label_names
+from mlnb.io.corpus import read
+from mlnb.io.readers.label_files import read_hierarchy, read_label_names
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from formats.reading import rows
 
-import mlnb.formats.readers
+import mlnb.io.readers
 from mlnb import DataError
-from mlnb.formats.registry import FORMATS, Format
+from mlnb.io.registry import FORMATS, Format
 
-PACKAGE = Path(mlnb.formats.__file__).parent
+PACKAGE = Path(mlnb.io.__file__).parent
 ORDER = [
     "registry",
     "kinds",
@@ -30,8 +30,9 @@ ORDER = [
 TOY_READERS = """
 import numpy as np
 
-from mlnb.documents import Documents, Strings
-from mlnb.formats.tables.rows import ParsedRows
+from mlnb.strings import Strings
+from mlnb.records import Documents
+from mlnb.io.tables.rows import ParsedRows
 
 
 def parse(lines, first_line):
@@ -60,7 +61,7 @@ def test_each_part_imports_only_those_before_it():
 
 @pytest.fixture
 def toy_formats(write, monkeypatch):
-    readers = mlnb.formats.readers
+    readers = mlnb.io.readers
     monkeypatch.setattr(readers, "__path__", [*readers.__path__, str(write("toy.py", TOY_READERS).parent)])
     monkeypatch.setitem(FORMATS, "toy", Format("toy.read_text", ("toy",)))
     monkeypatch.setitem(FORMATS, "toybin", Format("toy.read_binary", magic=b"TOY\0"))

@@ -15,8 +15,8 @@ from formats.reading import ids, rows, texts
 from formats.test_same_corpus import COMPRESSORS
 
 from mlnb.errors import DataError, UsageError
-from mlnb.formats.batching import batches
-from mlnb.formats.corpus import read
+from mlnb.io.batching import batches
+from mlnb.io.corpus import read
 
 ODD_LABELS = ["NA", "null", "007", "1.0"]
 READINGS = [

@@ -20,8 +20,8 @@ from formats.test_fragments import assert_fragments_make_the_whole, fragments_of
 
 import mlnb
 from mlnb.errors import DataError, MlnbError
-from mlnb.formats.opening import http_file
-from mlnb.formats.opening.urls import redacted, redacted_error
+from mlnb.io.opening import http_file
+from mlnb.io.opening.urls import redacted, redacted_error
 
 ROWS = [(f"text {row} {'.' * 1000}", [f"label{row % 7}"]) for row in range(3300)]
 TSV = "".join(f"{text}\t{label}\n" for text, (label,) in ROWS).encode()

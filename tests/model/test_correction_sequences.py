@@ -9,7 +9,7 @@ from model.same_counts import counts_of
 
 import mlnb
 from mlnb.model import updating
-from mlnb.overlay import amending, snapshot
+from mlnb.update import amending, snapshot
 
 WORDS = [f"{first}{second}" for first in ("oak", "elm", "fir", "größe", "yew") for second in range(12)]
 LABELS = ["a", "b", "B", "7", "ö", "two words", "tree", "bush"]

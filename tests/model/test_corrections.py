@@ -12,11 +12,11 @@ from storage.released import record
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.formats.readers.label_files import read_ids
+from mlnb.io.readers.label_files import read_ids
 from mlnb.model import updating
 from mlnb.model.corrections import Correction, Corrections, corrected
-from mlnb.overlay.changes import Edit
-from mlnb.overlay.compaction import compact
+from mlnb.update.changes import Edit
+from mlnb.update.compaction import compact
 
 TEXTS, LABELS = corpus(600)
 SECRET = {"id": "patient-4711", "text": "Xylophonist Quagmires w1 w2 w3", "labels": ["L000", "confidential"]}
@@ -144,7 +144,7 @@ def test_a_model_that_cannot_forget_says_what_to_do(make, remedy, change):
 
 
 def test_a_model_that_stores_a_sample_cannot_forget(monkeypatch):
-    monkeypatch.setattr("mlnb.counting.budget.MemoryBudget.example_bytes", 30_000)
+    monkeypatch.setattr("mlnb.memory.MemoryBudget.example_bytes", 30_000)
     with pytest.raises(mlnb.ModelError, match=r"store only \d+ of its 600.*max_memory"):
         mlnb.train(TEXTS, LABELS, threads=1).update(forget=["1"])
 

@@ -6,8 +6,8 @@ import pytest
 from corpora import corpus, file_bytes, shared_model
 
 import mlnb
+from mlnb.ranking.validation import THRESHOLDS, Outcome, Validation, report_threshold, with_threshold
 from mlnb.settings import PRESETS, changed
-from mlnb.validation import THRESHOLDS, Outcome, Validation, report_threshold, with_threshold
 
 TEXTS, LABELS = corpus(1500, seed=5)
 UNCLEAR = "w3 w20 x1"

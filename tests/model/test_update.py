@@ -125,7 +125,7 @@ def document_postings(model):
 
 
 def test_a_pair_of_words_is_indexed_once_two_documents_have_it(monkeypatch, tmp_path):
-    monkeypatch.setattr("mlnb.training.lone_pairs._MANY_DOCUMENTS", 100)
+    monkeypatch.setattr("mlnb.training.rare_bigrams._MANY_DOCUMENTS", 100)
 
     def words(model):
         return {word.word for word in model.explain("okra gumbo", top_k=1)[0].words}

@@ -34,7 +34,7 @@ def model(file):
 def either_way(request, monkeypatch):
     if request.param == "overlay":
         monkeypatch.setattr(updating, "_TINY", 0)
-        monkeypatch.setattr("mlnb.overlay.snapshot._SHARE", 100)
+        monkeypatch.setattr("mlnb.update.snapshot._SHARE", 100)
 
 
 def documents_of(model):

@@ -9,14 +9,15 @@ import pytest
 import mlnb
 from benchmarks import comparison_report
 from benchmarks.tables import at_least
-from mlnb.counting.blocks import block_of
-from mlnb.decoding.decoder import Decoder
-from mlnb.documents import Documents, Strings
+from mlnb.arrays import row_numbers
+from mlnb.naive_bayes.decoder import Decoder
 from mlnb.ranking.candidates import _weigh
 from mlnb.ranking.linear.features import text_features
 from mlnb.ranking.linear.weights import scores_of
 from mlnb.ranking.sources.full_linear import FullLinear
-from mlnb.runtime.arrays import row_numbers
+from mlnb.records import Documents
+from mlnb.strings import Strings
+from mlnb.training.blocks import block_of
 
 
 def documents(labels, each=4):

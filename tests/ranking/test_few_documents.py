@@ -53,7 +53,7 @@ def test_more_documents_never_make_a_model_clearly_worse():
 
 
 def test_the_shipped_ranker_fits_the_features_of_a_new_model():
-    """If this fails, run `python -m tools.fit_starting_ranker`."""
+    """If this fails, run `python -m tools.fit_pretrained_ranker`."""
     shipped = json.loads(starting.FILE.read_text())
     assert list(shipped["features"]) == shared_model("accurate")._parts.sources.features
 

@@ -11,16 +11,16 @@ from corpora import corpus, file_bytes, source_of
 
 import mlnb
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
-from mlnb.decoding.decoder import Decoder
-from mlnb.decoding.queries import Queries
-from mlnb.documents import Strings
+from mlnb.naive_bayes.decoder import Decoder
+from mlnb.naive_bayes.queries import Queries
 from mlnb.ranking.linear.features import text_features
 from mlnb.ranking.linear.mining import mine_negatives
 from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of
 from mlnb.ranking.linear.weights import scores_of
 from mlnb.ranking.source import Dimensions, TrainingData
 from mlnb.ranking.sources.sparse_linear import SparseLinear
-from mlnb.text.folding import fold
+from mlnb.strings import Strings
+from mlnb.text.normalisation import normalise
 from mlnb.text.terms import terms_of
 from mlnb.text.weighting import idf_of
 from mlnb.text.words import string_keys
@@ -127,7 +127,7 @@ def test_ngrams_are_the_characters_of_distinct_words(text):
     expected = {number: math.log1p(count) * space.ngrams.idf[number] for number, count in counts.items()}
     length = math.hypot(*expected.values())
     one_word = Queries(np.array([0, 1]), np.zeros(1, np.int32), np.ones(1, np.float32))
-    _, features, values = text_features(space, one_word, fold(Strings.of([text])))
+    _, features, values = text_features(space, one_word, normalise(Strings.of([text])))
     assert bool(expected) == bool(text)
     assert dict(zip(features[1:].tolist(), values[1:], strict=True)) == pytest.approx(
         {number: 0.8 * value / length for number, value in expected.items()}, rel=1e-4
@@ -224,7 +224,7 @@ def test_threads_change_nothing(monkeypatch):
 
 
 def test_the_evidence_survives_saving_slimming_and_dropping_lone_pairs(monkeypatch):
-    monkeypatch.setattr("mlnb.training.lone_pairs._MANY_DOCUMENTS", 100)
+    monkeypatch.setattr("mlnb.training.rare_bigrams._MANY_DOCUMENTS", 100)
     texts, labels = corpus(300)
     model = trained(texts, labels)
     assert len(model._parts.index.idf) < len(model._parts.counts.words)

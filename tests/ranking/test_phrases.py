@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import mlnb
+from mlnb.arrays import offsets_of
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
-from mlnb.decoding.workspace import workspace
-from mlnb.documents import Strings
-from mlnb.label_names import NameLists
+from mlnb.labels import NameLists
+from mlnb.naive_bayes.workspace import workspace
 from mlnb.ranking.phrases import statistics as phrase_statistics
 from mlnb.ranking.phrases.index import index_phrases
 from mlnb.ranking.phrases.search import COUNT, INSIDE, SPREAD, find_matches
@@ -18,9 +18,9 @@ from mlnb.ranking.phrases.statistics import LIFT, PRECISION, RARITY
 from mlnb.ranking.source import Dimensions, TrainingData
 from mlnb.ranking.sources.names import Texts
 from mlnb.ranking.sources.phrases import Phrases
-from mlnb.runtime.arrays import offsets_of
-from mlnb.text.folding import fold
-from mlnb.text.languages import NO_STEMS, text_snowball_keys
+from mlnb.strings import Strings
+from mlnb.text.normalisation import normalise
+from mlnb.text.stemming import NO_STEMS, text_snowball_keys
 
 FILLER = "so it was " * 1000
 
@@ -32,9 +32,9 @@ def indexed(names, stemmer):
 
 def matches(names, texts, stemmer=""):
     """For each text, the measures of each name that matches."""
-    index, folded = indexed([[name] for name in names], stemmer), fold(Strings.of(texts))
-    snowball = text_snowball_keys(folded, stemmer) if stemmer else NO_STEMS
-    found = find_matches(index, Texts.of(folded), snowball, workspace(len(index.words) + 1))
+    index, normalised = indexed([[name] for name in names], stemmer), normalise(Strings.of(texts))
+    snowball = text_snowball_keys(normalised, stemmer) if stemmer else NO_STEMS
+    found = find_matches(index, Texts.of(normalised), snowball, workspace(len(index.words) + 1))
     return [
         {names[index.labels[found.phrases[match]]]: found.measures[match] for match in range(first, last)}
         for first, last in zip(found.offsets, found.offsets[1:], strict=False)

@@ -10,13 +10,13 @@ from corpora import file_bytes, source_of
 
 import mlnb
 from mlnb.checked_arrays import CheckedArrays, DamageError
-from mlnb.documents import Strings
 from mlnb.ranking.source import Dimensions
 from mlnb.ranking.sources import spelling
 from mlnb.ranking.sources.spelling import Spelling
+from mlnb.strings import Strings
 from mlnb.text.terms import terms_of
 from mlnb.text.words import readable
-from mlnb.training import lone_pairs
+from mlnb.training import rare_bigrams as lone_pairs
 
 TOPICS = {
     "A1": ["the chicken will roast", "chicken soup", "roast chicken", "chickpea soup"],

@@ -5,9 +5,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.search import Hits
+from mlnb.arrays import offsets_of, row_numbers
+from mlnb.naive_bayes.search import Hits
 from mlnb.ranking.source import Proposal, Source
-from mlnb.runtime.arrays import offsets_of, row_numbers
 
 LONGEST = 40
 

@@ -51,7 +51,7 @@ def make_models():
         labels.append(labels[first])
     extras = {"label_names": {"7": "Fish"}, "hierarchy": [("animal", "pet")]}
     models = {preset: mlnb.train(texts, labels, preset=preset, **extras) for preset in KINDS[:3]}
-    with mock.patch("mlnb.training.lone_pairs._MANY_DOCUMENTS", 100):
+    with mock.patch("mlnb.training.rare_bigrams._MANY_DOCUMENTS", 100):
         large = mlnb.train(texts, labels, **extras)
     matrix = np.random.default_rng(0).poisson(0.4, (200, 20))
     features = mlnb.train(scipy.sparse.csr_array(matrix), matrix[:, :4].argmax(axis=1))

@@ -16,8 +16,8 @@ from corpora import file_bytes, shared_model
 
 import mlnb
 from mlnb.cli.app import run
+from mlnb.io.outputs import is_model_file
 from mlnb.storage.replacing import update_lock
-from mlnb.storage.signature import is_model_file
 
 
 @pytest.fixture

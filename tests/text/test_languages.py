@@ -3,7 +3,7 @@ import logging
 import pytest
 
 import mlnb
-from mlnb.text.languages import check_language_code, stemmer_for
+from mlnb.text.stemming import check_language_code, stemmer_for
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,8 @@ import pytest
 import Stemmer
 
 import mlnb
-from mlnb.documents import Strings
-from mlnb.text.stemmer_probes import probe_words
-from mlnb.text.stemming import stemmer_fingerprint, stems_agree
+from mlnb.strings import Strings
+from mlnb.text.stemming import probe_words, stemmer_fingerprint, stems_agree
 
 TEXTS = ["Running dogs were barking loudly", "Häuser, e\u0301corces and 猫魚鳥 ひらがな x86 ภาษาไทย"]
 

@@ -12,17 +12,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mlnb.documents import Features, Strings
 from mlnb.errors import UsageError
+from mlnb.records import Features
 from mlnb.settings import Settings
-from mlnb.text.folding import fold, fold_with_origins
+from mlnb.strings import Strings
+from mlnb.text.normalisation import normalise, normalise_with_origins
 from mlnb.text.terms import TOKENISER_VERSION, terms_of
 from mlnb.text.words import check_language, readable, spell, split_words
 
 
 def words(text):
-    folded = fold(Strings.of([text]))
-    return [readable(word) for word in spell(folded, split_words(folded.data, folded.offsets).spans)]
+    normalised = normalise(Strings.of([text]))
+    return [
+        readable(word) for word in spell(normalised, split_words(normalised.data, normalised.offsets).spans)
+    ]
 
 
 def counts(text, **chosen):
@@ -103,8 +106,8 @@ def test_golden_keys():
 
 def test_golden_folding_of_every_character():
     every = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
-    folded = fold(Strings.of(["a".join(every), "".join(every)]))
-    keys = split_words(folded.data, folded.offsets).keys
+    normalised = normalise(Strings.of(["a".join(every), "".join(every)]))
+    keys = split_words(normalised.data, normalised.offsets).keys
     assert hashlib.sha256(keys.astype("<u8").tobytes()).hexdigest()[:16] == "f7e5a0ee1ac76051"
 
 
@@ -158,8 +161,8 @@ def test_normal_forms_give_the_same_words(text):
 
 @given(st.lists(ANY_TEXTS | st.text("aZ0 ,+#\0é\u0301語"), max_size=5))
 def test_a_text_folds_alike_alone_in_a_batch_and_when_traced(texts):
-    alone = [fold(Strings.of([text]))[0] for text in texts]
-    assert list(fold(Strings.of(texts))) == list(fold_with_origins(Strings.of(texts))[0]) == alone
+    alone = [normalise(Strings.of([text]))[0] for text in texts]
+    assert list(normalise(Strings.of(texts))) == list(normalise_with_origins(Strings.of(texts))[0]) == alone
 
 
 @pytest.mark.parametrize(

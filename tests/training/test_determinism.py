@@ -4,8 +4,8 @@ import pytest
 from corpora import corpus, file_bytes, micro_f1, plain_model, stored_counts
 
 import mlnb
-from mlnb.counting.budget import MemoryBudget
-from mlnb.formats.batching import batches
+from mlnb.io.batching import batches
+from mlnb.memory import MemoryBudget
 
 TEXTS, LABELS = corpus(3000, labels=200, length=40)
 NEW_TEXTS, NEW_LABELS = corpus(500, labels=200, seed=1, length=40)

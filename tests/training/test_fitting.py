@@ -8,12 +8,12 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import mlnb
-from mlnb.decoding.search import Hits
-from mlnb.formats.batching import batches
+from mlnb.io.batching import batches
+from mlnb.naive_bayes.search import Hits
 from mlnb.settings import changed
-from mlnb.training.cross_fitting import Truth, folds_of
+from mlnb.training.folds import Truth, folds_of
 from mlnb.training.metric import Metric
-from mlnb.training.tally import count_documents
+from mlnb.training.statistics import count_documents
 
 NEW_TEXTS, NEW_LABELS = corpus(1500, seed=1)
 
@@ -44,7 +44,7 @@ def test_a_folds_counts_are_those_of_the_other_documents():
     folds = list(folds_of(tally.counts, tally.sample, settings, 1))
     assert 100 < sum(fold.documents.terms.rows for fold in folds) <= 150
     for fold in folds:
-        held = {text.strip() for text in fold.documents.terms.folded}
+        held = {text.strip() for text in fold.documents.terms.normalised}
         rest = [row for row in zip(texts, labels, strict=True) if row[0] not in held]
         without = mlnb.Model(dataclasses.replace(model._parts, counts=fold.counts()))
         assert stored_counts(without) == stored_counts(plain_model(*map(list, zip(*rest, strict=True))))

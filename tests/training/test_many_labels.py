@@ -9,12 +9,12 @@ import pytest
 from corpora import file_bytes
 
 import mlnb
-from mlnb.counting.budget import MemoryBudget, threads_within_budget
-from mlnb.documents import Strings
-from mlnb.formats.batching import batches
-from mlnb.label_names import NO_NAMES
+from mlnb.io.batching import batches
+from mlnb.labels import NO_NAMES
+from mlnb.memory import MemoryBudget, threads_within_budget
 from mlnb.settings import Settings, changed
-from mlnb.training.tally import count_documents, with_room_for_labels
+from mlnb.strings import Strings
+from mlnb.training.statistics import count_documents, with_room_for_labels
 
 
 def labelled(count):
@@ -28,7 +28,7 @@ def names_for(count):
 
 @pytest.fixture
 def dear_labels(monkeypatch):
-    monkeypatch.setattr("mlnb.counting.label_costs._PER_LABEL", 100_000)
+    monkeypatch.setattr("mlnb.training.label_memory._PER_LABEL", 100_000)
 
 
 def advised(refusal):
@@ -72,7 +72,7 @@ def test_a_tiny_budget_refuses_no_labels_that_the_least_honoured_one_holds(dear_
 
 
 def test_the_sample_beside_many_labels_is_the_same_however_they_were_counted(dear_labels, monkeypatch):
-    monkeypatch.setattr("mlnb.counting.budget._COPIES_OF_AN_EXAMPLE", 100)
+    monkeypatch.setattr("mlnb.memory._COPIES_OF_AN_EXAMPLE", 100)
     settings, (texts, labels) = Settings(max_memory=500 << 20), labelled(3000)
 
     def tally(period=0, **options):

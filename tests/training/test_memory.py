@@ -6,8 +6,7 @@ import pytest
 from corpora import corpus, file_bytes
 
 import mlnb
-from mlnb.counting.budget import MemoryBudget
-from mlnb.runtime.memory import is_tight
+from mlnb.memory import MemoryBudget, is_tight
 from mlnb.settings import Settings
 
 TEXTS, LABELS = corpus(1000, labels=100, length=40)
@@ -52,7 +51,7 @@ def test_words_take_room_from_the_counts_up_to_a_half():
 def test_more_words_than_the_budget_holds_are_reported(monkeypatch, caplog):
     mlnb.train(TEXTS, LABELS, preset="fast", calibrate=False)
     assert "distinct words" not in caplog.text
-    monkeypatch.setattr("mlnb.counting.budget._BYTES_PER_WORD", 10**8)
+    monkeypatch.setattr("mlnb.memory._BYTES_PER_WORD", 10**8)
     mlnb.train(TEXTS, LABELS, preset="fast", calibrate=False)
     assert "max_memory may have been exceeded" in caplog.text
 
@@ -66,7 +65,7 @@ def test_memory_is_tight_by_what_the_process_holds():
 def test_tight_memory_changes_no_result(monkeypatch):
     models = []
     for tight in (False, True):
-        for module in ("mlnb.runtime.memory", "mlnb.training.source_fitting"):
+        for module in ("mlnb.memory", "mlnb.training.fit_sources"):
             monkeypatch.setattr(f"{module}.is_tight", lambda _limit, tight=tight: tight)
         models.append(file_bytes(mlnb.train(TEXTS, LABELS, threads=2)))
     assert models[0] == models[1]

@@ -1,8 +1,8 @@
 """The baselines that are only other settings of the decoder, and what the rest have in common."""
 
-from mlnb.counting.counts import Counts
-from mlnb.counting.examples import Examples
 from mlnb.errors import UsageError
+from mlnb.naive_bayes.counts import Counts
+from mlnb.naive_bayes.examples import Examples
 
 # Eq. 1: the one label that is best by its own frequency and its words.
 MULTINOMIAL_NB = {"max_labels": 1, "prior_exponent": 0.0, "frequency_weight": 1.0, "iteration_pruning": False}

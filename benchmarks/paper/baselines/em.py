@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.paper.baselines.em_kernels import Observed, Pass, Statistics, number_cells, sweep
-from mlnb.counting.examples import Examples
+from mlnb.arrays import Doubles, Floats, Ids, offsets_of, row_numbers
 from mlnb.errors import DataError
-from mlnb.runtime.arrays import offsets_of, row_numbers
-from mlnb.runtime.reporting import progress
-from mlnb.runtime.types import Doubles, Floats, Ids
+from mlnb.naive_bayes.examples import Examples
+from mlnb.reporting import progress
 
 
 class Mixture(NamedTuple):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.kernels import kernel, subkernel
-from mlnb.runtime.types import Doubles, Floats, Ids, Longs
+from mlnb.arrays import Doubles, Floats, Ids, Longs
+from mlnb.jit.kernels import kernel, subkernel
 
 # A label's steps are those of mini-batches of a quarter of its documents, falling with this power.
 _BATCHES_A_PASS, _STEP_POWER = 4.0, 0.7

@@ -6,18 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.paper.baselines.common import examples_of
-from mlnb.counting.counts import Counts
-from mlnb.decoding.queries import queries_of
-from mlnb.decoding.search import ALL_ALLOWED, NO_BIAS, Hits, plan_walk, search_products
-from mlnb.decoding.workspace import workspace
-from mlnb.documents import Documents
+from mlnb.arrays import Ragged, offsets_of, row_numbers
 from mlnb.evaluation.system import System
-from mlnb.index.hierarchy import Hierarchy
-from mlnb.index.labels import build_index
-from mlnb.index.postings import Postings
-from mlnb.measures.label_rows import LabelRows
+from mlnb.naive_bayes.counts import Counts
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.naive_bayes.index import build_index
+from mlnb.naive_bayes.postings import Postings
+from mlnb.naive_bayes.queries import queries_of
+from mlnb.naive_bayes.search import ALL_ALLOWED, NO_BIAS, Hits, plan_walk, search_products
+from mlnb.naive_bayes.workspace import workspace
 from mlnb.ranking.sources.neighbours import index_documents, plan_votes
-from mlnb.runtime.arrays import offsets_of, row_numbers
+from mlnb.records import Documents
 from mlnb.settings import Settings, changed
 from mlnb.text.terms import terms_of
 from mlnb.text.weighting import Weighting, unit_vectors
@@ -43,7 +42,7 @@ def knn_system(counts: Counts, settings: Settings, dev: Sequence[Documents]) -> 
         walk = plan_walk(by_word, queries._replace(weights=weights), 0)
         return search_products(walk, NO_BIAS, ALL_ALLOWED, max(_NEIGHBOURS), workspace(widest))
 
-    def vote(nearest: Hits, k: int, share: float) -> LabelRows:
+    def vote(nearest: Hits, k: int, share: float) -> Ragged:
         near = np.arange(len(nearest.columns)) - nearest.offsets[row_numbers(nearest.offsets)] < k
         voters = Hits(
             offsets_of(np.minimum(np.diff(nearest.offsets), k)), nearest.columns[near], nearest.scores[near]
@@ -52,7 +51,7 @@ def knn_system(counts: Counts, settings: Settings, dev: Sequence[Documents]) -> 
         offsets, labels, votes = search_products(walk, NO_BIAS, ALL_ALLOWED, _MOST_LABELS, workspace(widest))
         rows = row_numbers(offsets)
         chosen = votes >= share * votes[offsets[rows]]
-        return LabelRows(offsets_of(np.bincount(rows[chosen], minlength=len(offsets) - 1)), labels[chosen])
+        return Ragged(offsets_of(np.bincount(rows[chosen], minlength=len(offsets) - 1)), labels[chosen])
 
     found, labels = {id(batch): nearest_to(batch) for batch in dev}, list(counts.labels)
 

@@ -6,27 +6,26 @@ import numpy as np
 
 from benchmarks.paper.baselines.common import examples_of
 from benchmarks.paper.baselines.em import Fitted, Mixture, fit_mixture
-from mlnb.counting.budget import MemoryBudget
-from mlnb.counting.counts import Counts, check_label_count, count_unit, word_weights
-from mlnb.counting.label_sets import LabelSets
-from mlnb.counting.pruning import prune
-from mlnb.counting.table import Table
-from mlnb.counting.transposing import transpose
-from mlnb.documents import Documents, Strings
+from mlnb.arrays import Floats, Ragged, offsets_of, row_numbers, sorted_distinct_rows
 from mlnb.evaluation.system import System
-from mlnb.index.hierarchy import Hierarchy
-from mlnb.label_names import NO_NAMES
-from mlnb.measures.label_rows import LabelRows
+from mlnb.labels import NO_NAMES
+from mlnb.memory import MemoryBudget
 from mlnb.model import Model
-from mlnb.parts import Parts, Recipe
-from mlnb.runtime.arrays import offsets_of, row_numbers, sorted_distinct_rows
-from mlnb.runtime.types import Floats
+from mlnb.naive_bayes.counts import Counts, check_label_count, count_unit, word_weights
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.naive_bayes.label_sets import LabelSets
+from mlnb.naive_bayes.table import Table, prune, transpose
+from mlnb.records import Documents
 from mlnb.settings import Settings, changed
+from mlnb.state import ModelState, TrainingConfiguration
+from mlnb.strings import Strings
 from mlnb.text.weighting import Weighting, weigh_documents
 from mlnb.training.pipeline import assemble
 
 
-def mixture_parts(counts: Counts, settings: Settings, mixture: Mixture, smoothing: float = 10.0) -> Parts:
+def mixture_parts(
+    counts: Counts, settings: Settings, mixture: Mixture, smoothing: float = 10.0
+) -> ModelState:
     """`counts` must hold the documents. EM adds to each multinomial the mass of `smoothing` average ones.
 
     Component k of label m is the label m * components + k. The prior is over the sets of components that
@@ -54,17 +53,19 @@ def mixture_parts(counts: Counts, settings: Settings, mixture: Mixture, smoothin
         examples=None,
         pruned=size - len(table.cells),
     )
-    recipe = Recipe(changed(settings, {"ranker": False}), frozenset(), NO_NAMES, Hierarchy.of(()))
+    recipe = TrainingConfiguration(
+        changed(settings, {"ranker": False}), frozenset(), NO_NAMES, Hierarchy.of(())
+    )
     return assemble(refitted, recipe, len(counts.spellings.data) > 0, 1)
 
 
-def mixture_system(parts: Parts, labels: Strings) -> System:
+def mixture_system(parts: ModelState, labels: Strings) -> System:
     """The labels whose components the decoder chooses."""
     inner, components = System.of(Model(parts), threads=1), len(parts.labels) // len(labels)
 
-    def choose(batch: Documents) -> LabelRows:
+    def choose(batch: Documents) -> Ragged:
         rows = inner.choose(batch)
-        return LabelRows(*sorted_distinct_rows(row_numbers(rows.offsets), rows.ids // components, len(batch)))
+        return Ragged(*sorted_distinct_rows(row_numbers(rows.offsets), rows.ids // components, len(batch)))
 
     return System(labels, choose)
 

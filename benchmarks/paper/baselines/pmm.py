@@ -9,19 +9,17 @@ import numpy as np
 from benchmarks.paper.baselines.common import examples_of
 from benchmarks.paper.baselines.em import Mixture, fit_mixture
 from benchmarks.paper.baselines.mixtures import table_of
-from mlnb.counting.counts import Counts, count_unit
-from mlnb.counting.table import column_sums
-from mlnb.decoding.queries import Queries, queries_of
-from mlnb.decoding.search import ALL_ALLOWED, LOG_RATIO, Scoring, match, plan_walk, search
-from mlnb.decoding.workspace import workspace
-from mlnb.documents import Documents
+from mlnb.arrays import Doubles, Floats, Ids, Ragged, offsets_of, row_numbers
 from mlnb.evaluation.system import System
-from mlnb.index.hierarchy import Hierarchy
-from mlnb.index.labels import build_index
-from mlnb.index.postings import build_postings
-from mlnb.measures.label_rows import LabelRows
-from mlnb.runtime.arrays import offsets_of, row_numbers
-from mlnb.runtime.types import Doubles, Floats, Ids
+from mlnb.naive_bayes.counts import Counts, count_unit
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.naive_bayes.index import build_index
+from mlnb.naive_bayes.postings import build_postings
+from mlnb.naive_bayes.queries import Queries, queries_of
+from mlnb.naive_bayes.search import ALL_ALLOWED, LOG_RATIO, Scoring, match, plan_walk, search
+from mlnb.naive_bayes.table import column_sums
+from mlnb.naive_bayes.workspace import workspace
+from mlnb.records import Documents
 from mlnb.settings import Settings, changed
 from mlnb.text.terms import terms_of
 from mlnb.text.weighting import Weighting
@@ -51,11 +49,11 @@ def pmm_system(counts: Counts, settings: Settings, passes: int = 5) -> System:
         smoothed[row_numbers(matches.offsets), matches.terms] += largest * matches.values
         return listed.columns[_add_greedily(smoothed * floors[listed.columns, None], weights)]
 
-    def choose(batch: Documents) -> LabelRows:
+    def choose(batch: Documents) -> Ragged:
         queries, _ = queries_of(terms_of(batch.content, raw)[0].bare(), index, Weighting.of(raw))
         cuts = queries.offsets[1:-1]
         sets = list(map(choose_one, np.split(queries.words, cuts), np.split(queries.weights, cuts)))
-        return LabelRows(offsets_of(list(map(len, sets))), np.concatenate(sets))
+        return Ragged(offsets_of(list(map(len, sets))), np.concatenate(sets))
 
     return System(counts.labels, choose)
 

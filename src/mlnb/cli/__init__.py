@@ -10,7 +10,7 @@ import os
 import sys
 from typing import NoReturn
 
-from mlnb.runtime.signals import StopSignals, has_shielded_work
+from mlnb.jit.signals import StopSignals, has_shielded_work
 
 
 def main() -> NoReturn:

@@ -5,7 +5,7 @@ import click
 from mlnb.cli import options
 from mlnb.cli.output import destination
 from mlnb.cli.worksheets import worksheet_options, write_worksheet
-from mlnb.curation.limits import DEFAULT_ROWS, MOST_AUDITED
+from mlnb.evaluation.curation.limits import DEFAULT_ROWS, MOST_AUDITED
 
 
 @click.command()
@@ -48,7 +48,7 @@ def audit(
     """
     settings = options.settings_from(assignments, **setting_flags)
     output, to = destination(output, to, [*files, label_names, hierarchy, config])
-    from mlnb.curation.auditing import audit
+    from mlnb.evaluation.curation.auditing import audit
 
     table = audit(
         options.read_documents(*files),

@@ -14,6 +14,6 @@ def compile(threads: int | None) -> None:
     The machine code goes to ~/.cache/mlnb, or to the folder that the environment variable MLNB_CACHE_DIR
     names. What other versions of mlnb left there is removed.
     """
-    from mlnb.compiling.compiler import compile
+    from mlnb.jit.compiling.compiler import compile
 
     compile(threads=threads)

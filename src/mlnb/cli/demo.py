@@ -10,10 +10,9 @@ import click
 from mlnb.cli import options
 from mlnb.cli.messages import clear_progress
 from mlnb.cli.terminal import show
-from mlnb.errors import DataError, UsageError
-from mlnb.escaping import one_line
-from mlnb.runtime.files import atomic_write
-from mlnb.storage.outputs import make_folder
+from mlnb.errors import DataError, UsageError, one_line
+from mlnb.files import atomic_write
+from mlnb.io.outputs import make_folder
 
 _SENTENCES = (
     "Wait for a coroutine to finish on the event loop, or cancel the task after a timeout",

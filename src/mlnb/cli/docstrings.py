@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlnb.runtime.reporting import progress
+from mlnb.reporting import progress
 
 # Tests, other people's packages, and folders of generated or repeated text.
 _LEFT_OUT = {"encodings", "idlelib", "lib2to3", "pydoc_data", "test", "tests", "turtledemo"}

@@ -8,7 +8,7 @@ import click
 from mlnb.cli import options
 from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, file_size, show, show_json
-from mlnb.runtime.reporting import log
+from mlnb.reporting import log
 
 _WORDS_SHOWN, _LABELS_SHOWN = 20, 10
 

@@ -10,12 +10,11 @@ from mlnb.cli import options
 from mlnb.cli.summary import save_model
 from mlnb.cli.targets import check_model_target
 from mlnb.errors import ModelError, UsageError
-from mlnb.formats.opening.urls import redacted
-from mlnb.runtime.files import is_stream
-from mlnb.runtime.reporting import log
-from mlnb.storage.outputs import is_same_file
+from mlnb.files import is_stream
+from mlnb.io.opening.urls import redacted
+from mlnb.io.outputs import is_model_file, is_same_file
+from mlnb.reporting import log
 from mlnb.storage.replacing import update_lock
-from mlnb.storage.signature import is_model_file
 
 
 @click.command()
@@ -100,7 +99,7 @@ def update(
     if in_place and not is_model_file(model_path):
         raise ModelError(f"{model_path}: not an mlnb model")
     check_model_target(target, [*files, dev, label_names, vocabulary, hierarchy, forget_file])
-    from mlnb.formats.readers.label_files import read_id_file
+    from mlnb.io.readers.label_files import read_id_file
     from mlnb.model import load
 
     listed = [] if forget_file is None else read_id_file(forget_file)

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from mlnb.escaping import short_line
-from mlnb.runtime.reporting import log, progress_log
+from mlnb.errors import short_line
+from mlnb.reporting import log, progress_log
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from mlnb.cli.messages import be_quiet
-from mlnb.formats.corpus import (
+from mlnb.io.corpus import (
     FEATURE_ZERO,
     MAX_DOCUMENT_BYTES,
     MAX_DOCUMENT_LABELS,
@@ -16,7 +16,7 @@ from mlnb.formats.corpus import (
     Corpus,
     read,
 )
-from mlnb.formats.registry import FORMATS
+from mlnb.io.registry import FORMATS
 from mlnb.settings import DESCRIPTIONS, Settings, parse_value
 
 Decorator = Callable[[Any], Any]
@@ -136,7 +136,7 @@ def prediction_options(
     values |= {name: value for name, value in keywords.items() if value is not None or name not in values}
     for name, path in {"only": only, "exclude": exclude}.items():
         if path is not None:
-            from mlnb.formats.readers.label_files import read_label_list
+            from mlnb.io.readers.label_files import read_label_list
 
             values[name] = read_label_list(path)
     return values

@@ -12,10 +12,10 @@ from mlnb.cli.messages import hide_progress
 from mlnb.cli.options import Decorator
 from mlnb.cli.targets import check_standard_output, check_target
 from mlnb.cli.terminal import standard_output
-from mlnb.formats.opening.streams import COMPRESSIONS
-from mlnb.formats.writers.output import format_for
-from mlnb.runtime.files import atomic_write
-from mlnb.runtime.reporting import log
+from mlnb.files import atomic_write
+from mlnb.io.opening.streams import COMPRESSIONS
+from mlnb.io.writers.output import format_for
+from mlnb.reporting import log
 
 
 def output_options(*formats: str) -> Decorator:
@@ -60,7 +60,7 @@ def opened(path: str | None) -> Iterator[BinaryIO]:
         if compression is None:
             yield file
         else:
-            from mlnb.splitting.copying import compressed
+            from mlnb.io.splitting.copying import compressed
 
             with compressed(file, compression) as packed:
                 yield packed

@@ -5,7 +5,7 @@ import click
 from mlnb.cli import options
 from mlnb.cli.output import destination
 from mlnb.cli.worksheets import worksheet_options, write_worksheet
-from mlnb.curation.limits import DEFAULT_ROWS, MOST_PICKED
+from mlnb.evaluation.curation.limits import DEFAULT_ROWS, MOST_PICKED
 
 
 @click.command()
@@ -27,7 +27,7 @@ def pick(
     give the file to `mlnb update`. A FILE of - is standard input.
     """
     output, to = destination(output, to, [model_path, *files])
-    from mlnb.curation.picking import pick
+    from mlnb.evaluation.curation.picking import pick
     from mlnb.model import load
 
     table = pick(load(model_path), options.read_documents(*files), n=n, threads=threads)

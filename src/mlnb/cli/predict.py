@@ -11,9 +11,9 @@ from mlnb.cli import options
 from mlnb.cli.output import destination, opened, output_options
 from mlnb.cli.table import write_table
 from mlnb.cli.terminal import counted
-from mlnb.formats.writers.output import OUTPUT_FORMATS, Writer
+from mlnb.io.writers.output import OUTPUT_FORMATS, Writer
 from mlnb.predictions import PredictedBatch
-from mlnb.runtime.reporting import captured, log, progress
+from mlnb.reporting import captured, log, progress
 
 
 @click.command()
@@ -79,7 +79,7 @@ def predict(
             for batch in _counting(batches):
                 write_table(file, *batch, with_text=len(texts) != 1)
         elif to == "parquet":
-            from mlnb.formats.writers.parquet import write_parquet
+            from mlnb.io.writers.parquet import write_parquet
 
             with captured():
                 empty = predict_at_once(model, [], **choices)

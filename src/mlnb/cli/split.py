@@ -35,6 +35,6 @@ def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed:
     labelled documents are drawn for dev and eval. Documents with the same text, apart from letter case and
     spacing, or with the same counts, stay together. FILE is read twice, so it cannot be a pipe.
     """
-    from mlnb.splitting.splitter import split
+    from mlnb.io.splitting.splitter import split
 
     split(options.read_documents(file), folder, dev=dev, eval=evaluation, seed=seed)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from mlnb.cli.terminal import counted, file_size
-from mlnb.runtime.reporting import log, progress
+from mlnb.reporting import log, progress
 from mlnb.storage.replacing import save_guard
 
 if TYPE_CHECKING:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from mlnb.cli.terminal import aligned, shortened
-from mlnb.documents import Documents, Strings
 from mlnb.predictions import Explanation, PredictionBatch
+from mlnb.records import Documents
+from mlnb.strings import Strings
 
 _TEXT_LENGTH = 40
 _WORDS_SHOWN = 5

@@ -8,9 +8,9 @@ import click
 
 from mlnb.cli.options import reader_flags
 from mlnb.errors import OutputError, UsageError
-from mlnb.runtime.files import as_output_error, is_stream
+from mlnb.files import as_output_error, is_stream
+from mlnb.io.outputs import check_not_input, check_output, input_that_is, local_inputs
 from mlnb.storage.journal import journal_of, read_on
-from mlnb.storage.outputs import check_not_input, check_output, input_that_is, local_inputs
 from mlnb.storage.replacing import check_replaceable
 
 _STANDARD_OUTPUT = 1

@@ -7,8 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, cast
 
-from mlnb.errors import OutputError
-from mlnb.escaping import one_line, printable
+from mlnb.errors import OutputError, one_line, printable
 
 
 def shortened(text: str, length: int) -> str:

@@ -9,8 +9,8 @@ import click
 from mlnb.cli import options
 from mlnb.cli.targets import check_settings_target
 from mlnb.cli.terminal import counted
-from mlnb.runtime.reporting import log
-from mlnb.tuning.metrics import METRICS
+from mlnb.reporting import log
+from mlnb.training.tuning.metrics import METRICS
 
 
 @click.command()
@@ -61,7 +61,7 @@ def tune(
     options.check_one_standard_input(*files, dev)
     inputs = [*files, dev, *(keywords[name] for name in ("label_names", "vocabulary", "hierarchy", "config"))]
     check_settings_target(output, inputs)
-    from mlnb.tuning.tuner import Tuning, describe_changes, tune
+    from mlnb.training.tuning.tuner import Tuning, describe_changes, tune
 
     run_search: Callable[..., Tuning] = tune
     if scheduler is not None:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 
 from mlnb.cli.messages import clear_progress
-from mlnb.runtime.reporting import compiling_log, log
+from mlnb.reporting import compiling_log, log
 
 
 @contextlib.contextmanager

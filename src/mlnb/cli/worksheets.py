@@ -15,7 +15,7 @@ worksheet_options = output_options("jsonl", "tsv", "csv")
 
 def write_worksheet(table: "pa.Table", output: str | None, to: str, shown: list[str]) -> None:
     """A table for reading has only the `shown` columns, and of those only the ones that hold something."""
-    from mlnb.formats.writers.worksheets import cell_text, worksheet_lines
+    from mlnb.io.writers.worksheets import cell_text, worksheet_lines
 
     with opened(output) as file:
         if to == "parquet":

@@ -14,7 +14,7 @@ from typing import Any
 
 from mlnb import __version__
 from mlnb.errors import MlnbError, UsageError, import_extra
-from mlnb.runtime.reporting import Message, captured, log
+from mlnb.reporting import Message, captured, log
 
 distributed: Any = import_extra("distributed", "dask", "a cluster")
 

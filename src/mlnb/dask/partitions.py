@@ -7,11 +7,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from mlnb.dask.cluster import Cluster, Future
-from mlnb.documents import Documents
 from mlnb.errors import DataError
-from mlnb.formats.batching import batches
-from mlnb.formats.corpus import Corpus, Purpose, read
-from mlnb.formats.files.fragments import (
+from mlnb.io.batching import batches
+from mlnb.io.corpus import Corpus, Purpose, read
+from mlnb.io.files.fragments import (
     Fragment,
     FragmentPlan,
     ScanResult,
@@ -19,10 +18,11 @@ from mlnb.formats.files.fragments import (
     plan_fragments,
     scan,
 )
-from mlnb.formats.opening.streams import check_exists
-from mlnb.formats.opening.urls import is_url, local_path, redacted
-from mlnb.formats.tables.rows import log_summary
-from mlnb.runtime.reporting import captured, log, progress
+from mlnb.io.opening.streams import check_exists
+from mlnb.io.opening.urls import is_url, local_path, redacted
+from mlnb.io.tables.rows import log_summary
+from mlnb.records import Documents
+from mlnb.reporting import captured, log, progress
 
 # Counting wants few tables to add up; prediction wants answers that are soon done and small.
 FRAGMENT_BYTES = {"train": 128 << 20, "predict": 8 << 20}

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from mlnb import model as local
 from mlnb.dask.cluster import connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
-from mlnb.documents import Documents, Strings
-from mlnb.formats.column_names import ColumnNames, Names, index_of
+from mlnb.files import FilePath
+from mlnb.io.column_names import ColumnNames, Names, index_of
 from mlnb.model import Model
 from mlnb.model.requests import label_collection
 from mlnb.predictions import PredictedBatch, PredictionBatch, Predictions
-from mlnb.runtime.files import FilePath
-from mlnb.runtime.reporting import Message
+from mlnb.records import Documents
+from mlnb.reporting import Message
+from mlnb.strings import Strings
 
 
 def predict(

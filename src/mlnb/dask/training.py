@@ -7,18 +7,17 @@ from typing import Any
 
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
-from mlnb.documents import Strings
-from mlnb.formats.column_names import ColumnNames, Names, text_columns_of
-from mlnb.index.concept_scheme import ConceptScheme
+from mlnb.files import FilePath
+from mlnb.io.column_names import ColumnNames, Names, text_columns_of
 from mlnb.model import Model
-from mlnb.model.conforming import conformed
-from mlnb.model.learning import check_encoder, dev_of, finish_training, recipe_of, train_parts
-from mlnb.parts import Recipe
-from mlnb.runtime.files import FilePath
-from mlnb.runtime.reporting import Message, progress
-from mlnb.runtime.threads import thread_count
+from mlnb.model.learning import check_encoder, configuration_of, dev_of, finish_training, train_parts
+from mlnb.reporting import Message, progress
 from mlnb.settings import Config, Settings
-from mlnb.training.tally import Tally, add_tallies, count_documents, with_room_for_labels
+from mlnb.state import TrainingConfiguration
+from mlnb.strings import Strings
+from mlnb.threads import thread_count
+from mlnb.training.statistics import CorpusStatistics, add_statistics, count_documents, with_room_for_labels
+from mlnb.vocabulary import ConceptScheme, conformed
 
 # The settings, the named labels, and any encoder's fingerprint and vocabulary.
 _CountingJob = tuple[Settings, Strings, str | None, ConceptScheme | None]
@@ -50,26 +49,33 @@ def train(
     >>> mlnb.dask.train(["oak bark", "pike fin"], [["tree"], ["fish"]], scheduler=address).labels
     ('fish', 'tree')
     """
-    recipe = recipe_of(preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary)
+    configuration = configuration_of(
+        preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary
+    )
     threads = thread_count(threads)
     documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
-    recipe = recipe._replace(text_columns=text_columns_of(documents))
+    configuration = configuration._replace(text_columns=text_columns_of(documents))
     if documents is None:
-        return Model(train_parts(documents, labels, recipe, dev, threads))
-    development = dev_of(dev, recipe.settings, recipe.scheme, threads)
+        return Model(train_parts(documents, labels, configuration, dev, threads))
+    development = dev_of(dev, configuration.settings, configuration.scheme, threads)
     with connected(scheduler) as cluster:
-        partitions = partitions_of(cluster, documents, labels, "train", numbered=recipe.settings.ranker)
-        tally = _count_partitions(cluster, partitions, recipe)
+        partitions = partitions_of(
+            cluster, documents, labels, "train", numbered=configuration.settings.ranker
+        )
+        statistics = _count_partitions(cluster, partitions, configuration)
     return Model(
         finish_training(
-            with_room_for_labels(tally, recipe.names, recipe.settings), recipe, development, threads
+            with_room_for_labels(statistics, configuration.names, configuration.settings),
+            configuration,
+            development,
+            threads,
         )
     )
 
 
 @dataclass(frozen=True)
 class _Counted:
-    tally: Tally
+    statistics: CorpusStatistics
     messages: list[Message]
 
     def __sizeof__(self) -> int:
@@ -104,8 +110,17 @@ class _TreeReduction:
         )
 
 
-def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe: Recipe) -> Tally:
-    cluster.broadcast((recipe.settings, recipe.names.labels, check_encoder(recipe.settings), recipe.scheme))
+def _count_partitions(
+    cluster: Cluster, partitions: Iterable[Partition], configuration: TrainingConfiguration
+) -> CorpusStatistics:
+    cluster.broadcast(
+        (
+            configuration.settings,
+            configuration.names.labels,
+            check_encoder(configuration.settings),
+            configuration.scheme,
+        )
+    )
     tree, done = _TreeReduction(cluster), 0
 
     def reports() -> Iterator[Future]:
@@ -121,26 +136,26 @@ def _count_partitions(cluster: Cluster, partitions: Iterable[Partition], recipe:
         progress("counting", done)
     progress("adding up")
     root = tree.root()
-    return count_documents((), recipe.settings, 1) if root is None else root.result().tally
+    return count_documents((), configuration.settings, 1) if root is None else root.result().statistics
 
 
 def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> _Counted:
     settings, named_labels, fingerprint, scheme = job
     with messages_to_relay() as messages:
         check_encoder(settings, fingerprint)
-        tally = count_documents(
+        statistics = count_documents(
             conformed(partition.batches(), scheme),
             settings,
             1,
             named_labels if with_named_labels else (),
             fingerprint=fingerprint,
         )
-    return _Counted(tally, messages)
+    return _Counted(statistics, messages)
 
 
 def _report(counted: _Counted) -> tuple[int, list[Message]]:
-    return counted.tally.counts.documents, counted.messages
+    return counted.statistics.counts.documents, counted.messages
 
 
 def _add(job: _CountingJob, first: _Counted, second: _Counted) -> _Counted:
-    return _Counted(add_tallies(first.tally, second.tally, job[0], 1), [])
+    return _Counted(add_statistics(first.statistics, second.statistics, job[0], 1), [])

@@ -3,9 +3,9 @@
 from typing import Any
 
 from mlnb.dask.cluster import connected
-from mlnb.tuning import tuner
-from mlnb.tuning.study import RunBatch
-from mlnb.tuning.trials import ModelBuilder, run_trial
+from mlnb.training.tuning import tuner
+from mlnb.training.tuning.study import RunBatch
+from mlnb.training.tuning.trials import ModelBuilder, run_trial
 
 
 def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) -> tuner.Tuning:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mlnb.evaluation.measures.bootstrap import MAIN_MEASURES, intervals
 from mlnb.evaluation.run import Run
-from mlnb.measures.bootstrap import MAIN_MEASURES, intervals
 
 _LISTED = 10
 

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.documents import Documents
+from mlnb.arrays import Array, Longs, Ragged, padded, row_numbers
+from mlnb.evaluation.measures.confusion import Confusions
+from mlnb.evaluation.measures.label_rows import ratio
+from mlnb.evaluation.measures.threshold_curve import ThresholdCurve
 from mlnb.evaluation.mistakes import Mistakes
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.measures.confusion import Confusions
-from mlnb.measures.label_rows import LabelRows, ratio
-from mlnb.measures.threshold_curve import ThresholdCurve
-from mlnb.runtime.arrays import padded, row_numbers
-from mlnb.runtime.types import Array, Longs
+from mlnb.records import Documents
 
 FEW_DOCUMENTS = 10
 # The normal distribution's 97.5th percentile.
@@ -57,7 +56,7 @@ class Diagnosis:
         self._swaps: Longs = np.zeros(0, np.int64)
 
     def add(
-        self, documents: Documents, truth: LabelRows, chosen: LabelRows, ranking: LabelRows, scores: Array
+        self, documents: Documents, truth: Ragged, chosen: Ragged, ranking: Ragged, scores: Array
     ) -> None:
         """After the scorecard's `add`. `ranking` holds all of each document's candidates."""
         self.confusions.add(truth, chosen)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mlnb.arrays import padded
 from mlnb.errors import UsageError
+from mlnb.evaluation.measures.confusion import NONE, Confusions
+from mlnb.evaluation.measures.label_rows import ratios
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.formats.writers.output import neutralised
-from mlnb.measures.confusion import NONE, Confusions
-from mlnb.measures.label_rows import ratios
-from mlnb.runtime.arrays import padded
-from mlnb.runtime.files import FilePath, atomic_write
+from mlnb.files import FilePath, atomic_write
+from mlnb.io.writers.output import neutralised
 
 _MISTAKES_LISTED = 3
 # Where the comma is the decimal mark, spreadsheets split at semicolons, which the csv module leaves bare.

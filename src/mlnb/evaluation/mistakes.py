@@ -3,10 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from mlnb.documents import Documents, Strings
-from mlnb.measures.label_rows import LabelRows
-from mlnb.runtime.arrays import row_numbers
-from mlnb.runtime.types import Array
+from mlnb.arrays import Array, Ragged, row_numbers
+from mlnb.records import Documents
+from mlnb.strings import Strings
 
 _PER_LABEL = 8
 _MOST_MISTAKES = 50_000
@@ -32,7 +31,7 @@ class Mistakes:
         self._room = _MOST_MISTAKES
 
     def add(
-        self, documents: Documents, errors: LabelRows, instead: LabelRows, ranking: LabelRows, scores: Array
+        self, documents: Documents, errors: Ragged, instead: Ragged, ranking: Ragged, scores: Array
     ) -> None:
         ids = documents.row_ids()
         for row, label in zip(row_numbers(errors.offsets).tolist(), errors.ids.tolist(), strict=True):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from mlnb.arrays import Array
 from mlnb.errors import UsageError, import_extra
-from mlnb.runtime.files import FilePath, atomic_write
-from mlnb.runtime.types import Array
+from mlnb.files import FilePath, atomic_write
 
 BLUE, ORANGE, GREY = "#2166ac", "#d6604d", "#999999"
 _IMAGE_FORMATS = ("png", "svg", "pdf")

@@ -9,25 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.documents import Documents, Strings
+from mlnb.arrays import Longs, Ragged, join_offsets, select_rows
 from mlnb.errors import DataError, UsageError
 from mlnb.evaluation.label_table import check_per_label, label_table
+from mlnb.evaluation.measures.confusion import Confusions
+from mlnb.evaluation.measures.ranks import PROPENSITY
 from mlnb.evaluation.scorecard import Scorecard, as_probabilities
-from mlnb.formats.batching import batches
-from mlnb.formats.column_names import ColumnNames, Names
-from mlnb.formats.corpus import Corpus, read
-from mlnb.formats.kinds import is_table
-from mlnb.formats.opening.streams import display_name
-from mlnb.formats.readers.label_files import read_hierarchy
-from mlnb.formats.readers.predictions import read_predictions
-from mlnb.measures.confusion import Confusions
-from mlnb.measures.label_rows import LabelRows
-from mlnb.measures.ranks import PROPENSITY
+from mlnb.io.batching import batches
+from mlnb.io.column_names import ColumnNames, Names
+from mlnb.io.corpus import Corpus, read
+from mlnb.io.kinds import is_table
+from mlnb.io.opening.streams import display_name
+from mlnb.io.readers.label_files import read_hierarchy
+from mlnb.io.readers.predictions import read_predictions
 from mlnb.model.requests import checked_top_k
 from mlnb.predictions import PredictionBatch, Predictions
-from mlnb.runtime.arrays import join_offsets, select_rows
-from mlnb.runtime.reporting import log, progress
-from mlnb.runtime.types import Longs
+from mlnb.records import Documents
+from mlnb.reporting import log, progress
+from mlnb.strings import Strings
 
 
 def score(
@@ -70,7 +69,7 @@ def score(
     confusions = Confusions()
     for documents, rows in _paired(gold, answers, name):
         offsets, places = select_rows(answers.offsets, rows)
-        truth, given = card.truth_of(documents), LabelRows(offsets, ids[answers.label_ids[places]])
+        truth, given = card.truth_of(documents), Ragged(offsets, ids[answers.label_ids[places]])
         card.add(truth, given.first(top_k), given, None if scores is None else scores[places])
         if per_label:
             confusions.add(truth, given.first(top_k))

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from mlnb.documents import Documents
+from mlnb.arrays import Ragged
 from mlnb.errors import UsageError
 from mlnb.evaluation.diagnosis import Diagnosis
+from mlnb.evaluation.examiner import Examiner
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.measures.label_rows import LabelRows
-from mlnb.model import Examiner, Model, hierarchy_of, label_counts, label_names_of, labelled_documents
+from mlnb.model import Model, hierarchy_of, label_counts, label_names_of, labelled_documents
 from mlnb.predictions import PredictionBatch
-from mlnb.runtime.reporting import progress
+from mlnb.records import Documents
+from mlnb.reporting import progress
 
 # Collections have some duplicates of their own, which future texts will have too.
 _MANY_IN_TRAINING = 0.1
@@ -70,5 +71,5 @@ class Run:
         )
 
 
-def rows_of(predictions: PredictionBatch) -> LabelRows:
-    return LabelRows(predictions.offsets, predictions.label_ids)
+def rows_of(predictions: PredictionBatch) -> Ragged:
+    return Ragged(predictions.offsets, predictions.label_ids)

@@ -4,17 +4,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mlnb.documents import Documents
+from mlnb.arrays import Array, Ids, Longs, Ragged
 from mlnb.errors import DataError, UsageError
-from mlnb.measures.abstention import AbstentionMeasures
-from mlnb.measures.bootstrap import Bootstrap, intervals
-from mlnb.measures.calibration import ScoreBins
-from mlnb.measures.hierarchy import HierarchyMeasures
-from mlnb.measures.label_rows import LabelRows
-from mlnb.measures.ranks import PROPENSITY, RankMeasures, inverse_propensities
-from mlnb.measures.sets import SetMeasures
-from mlnb.runtime.reporting import log
-from mlnb.runtime.types import Array, Ids, Longs
+from mlnb.evaluation.measures.abstention import AbstentionMeasures
+from mlnb.evaluation.measures.bootstrap import Bootstrap, intervals
+from mlnb.evaluation.measures.calibration import ScoreBins
+from mlnb.evaluation.measures.hierarchy import HierarchyMeasures
+from mlnb.evaluation.measures.ranks import PROPENSITY, RankMeasures, inverse_propensities
+from mlnb.evaluation.measures.sets import SetMeasures
+from mlnb.records import Documents
+from mlnb.reporting import log
 
 # fastText adds 0.00001 to each probability, and other tools round.
 _ROUNDING = 1e-3
@@ -85,11 +84,11 @@ class Scorecard:
         counts = np.zeros(1, np.int64) if self._counts is None else self._counts
         return counts.take(np.arange(len(self.sets.true) if labels is None else labels), mode="clip")
 
-    def truth_of(self, documents: Documents) -> LabelRows:
+    def truth_of(self, documents: Documents) -> Ragged:
         self._source = documents.source
-        return LabelRows(documents.label_offsets, self.ids_of(documents.labels)).distinct()
+        return Ragged(documents.label_offsets, self.ids_of(documents.labels)).distinct()
 
-    def add(self, truth: LabelRows, chosen: LabelRows, ranking: LabelRows, scores: Array | None) -> None:
+    def add(self, truth: Ragged, chosen: Ragged, ranking: Ragged, scores: Array | None) -> None:
         hits, means = self.sets.add(truth, chosen), self.ranks.add(truth, ranking)
         self.bootstrap.add(truth.sizes, chosen.sizes, hits, means)
         self.abstention.add(truth, chosen)

@@ -6,16 +6,16 @@ from typing import Any
 from mlnb.errors import UsageError, import_extra
 from mlnb.evaluation.comparison import compared
 from mlnb.evaluation.label_table import check_per_label, label_table
+from mlnb.evaluation.measures.ranks import PROPENSITY
 from mlnb.evaluation.report.origin import Origin
 from mlnb.evaluation.report.page import report_page
 from mlnb.evaluation.run import Run
-from mlnb.formats.batching import batches
-from mlnb.formats.column_names import ColumnNames, Names
-from mlnb.measures.ranks import PROPENSITY
+from mlnb.files import FilePath, atomic_write
+from mlnb.io.batching import batches
+from mlnb.io.column_names import ColumnNames, Names
+from mlnb.io.outputs import check_output
 from mlnb.model import Model, load, model_text_columns
-from mlnb.runtime.files import FilePath, atomic_write
-from mlnb.runtime.reporting import log
-from mlnb.storage.outputs import check_output
+from mlnb.reporting import log
 
 
 def evaluate(

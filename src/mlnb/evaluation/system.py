@@ -4,19 +4,20 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from mlnb.documents import Documents, Strings
+from mlnb.arrays import Ragged
+from mlnb.evaluation.measures.sets import SetMeasures
 from mlnb.evaluation.run import rows_of
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.measures.label_rows import LabelRows
-from mlnb.measures.sets import SetMeasures
 from mlnb.model import Model, predict_at_once
+from mlnb.records import Documents
+from mlnb.strings import Strings
 
 
 class System(NamedTuple):
     """A classifier. `choose` gives each document's set, as indices into `labels`."""
 
     labels: Sequence[str] | Strings
-    choose: Callable[[Documents], LabelRows]
+    choose: Callable[[Documents], Ragged]
 
     @staticmethod
     def of(model: Model, **options: Any) -> "System":

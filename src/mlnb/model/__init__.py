@@ -1,6 +1,5 @@
 """The Model, and the ways to get one. Only what `mlnb` itself exports is public."""
 
-from mlnb.model.examining import Examiner
 from mlnb.model.inspection import (
     hierarchy_of,
     label_counts,
@@ -22,7 +21,6 @@ from mlnb.model.model import (
 )
 
 __all__ = [
-    "Examiner",
     "Model",
     "decode_batches",
     "hierarchy_of",

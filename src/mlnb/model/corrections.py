@@ -6,19 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.counting.blocks import block_of
-from mlnb.counting.identities import CORRECTION, GIVEN_ID
-from mlnb.documents import Documents, Features, Strings
-from mlnb.embedding.encoding import encoded
+from mlnb.arrays import offsets_of
 from mlnb.errors import ModelError
-from mlnb.model.conforming import Conformer
-from mlnb.overlay.amending import amended
-from mlnb.overlay.changes import Changes
-from mlnb.overlay.ledger import Ledger
-from mlnb.overlay.snapshot import Snapshot
-from mlnb.parts import Parts
-from mlnb.runtime.arrays import offsets_of
-from mlnb.training.tally import check_kind
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID
+from mlnb.records import Documents, Features
+from mlnb.state import ModelState
+from mlnb.strings import Strings
+from mlnb.text.encoder import encoded
+from mlnb.training.blocks import block_of
+from mlnb.training.statistics import check_kind
+from mlnb.update.amending import amended
+from mlnb.update.changes import Changes
+from mlnb.update.ledger import Ledger
+from mlnb.update.snapshot import Snapshot
+from mlnb.vocabulary import Conformer
 
 
 class Correction(NamedTuple):
@@ -130,7 +131,7 @@ def _batch_of(documents: Sequence[Correction]) -> Documents:
     )
 
 
-def one_batch(batches: Sequence[Documents], base: Parts, threads: int) -> Documents:
+def one_batch(batches: Sequence[Documents], base: ModelState, threads: int) -> Documents:
     """The batches, of which there may be none, checked and joined, with any encoder's vectors."""
     for batch in batches:
         check_kind(batch, base.is_text)

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from mlnb.parts import Parts
+from mlnb.state import ModelState
 
 
-def validation_facts(parts: Parts) -> dict[str, Any] | None:
+def validation_facts(parts: ModelState) -> dict[str, Any] | None:
     if (validation := parts.validation) is None:
         return None
     source = "development" if validation.on_dev else "held-out"
@@ -14,7 +14,7 @@ def validation_facts(parts: Parts) -> dict[str, Any] | None:
     return {"source": source, "documents": validation.documents, **scores}
 
 
-def rule_in_words(parts: Parts) -> str:
+def rule_in_words(parts: ModelState) -> str:
     settings, ranker = parts.settings, parts.ranker
     if settings.threshold:
         purpose = f", chosen for a precision of {settings.precision:g}" if settings.precision else ""
@@ -34,7 +34,7 @@ def rule_in_words(parts: Parts) -> str:
     )
 
 
-def vocabulary_facts(parts: Parts) -> dict[str, Any] | None:
+def vocabulary_facts(parts: ModelState) -> dict[str, Any] | None:
     if (scheme := parts.scheme) is None:
         return None
     in_use = int(scheme.in_use.sum())

@@ -6,20 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.documents import Documents, Strings
+from mlnb.arrays import Keys, Longs
+from mlnb.jit.numerics import unmix_all
 from mlnb.model.name_marking import NameMarks, mark_names
 from mlnb.model.predictor import Judged
 from mlnb.model.tracing import MOST_SPANS, sections_of
-from mlnb.overlay.state import Overlay
-from mlnb.parts import Parts
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking.reasons import Reasons
-from mlnb.runtime.numerics import unmix_all
-from mlnb.runtime.types import Keys, Longs
+from mlnb.records import Documents
 from mlnb.settings import Settings
-from mlnb.text.languages import stemmer_for
+from mlnb.state import ModelState
+from mlnb.strings import Strings
+from mlnb.text.stemming import stemmer_for
 from mlnb.text.terms import pair_keys_of
 from mlnb.text.words import stem_words
+from mlnb.update.state import Overlay
 
 Spans = dict[int, list[tuple[int, int]]]
 
@@ -59,7 +60,7 @@ def explanations_of(
     return rows
 
 
-def _words(parts: Parts, text: str | None, found: list[Reasons]) -> list[list[WordEvidence]]:
+def _words(parts: ModelState, text: str | None, found: list[Reasons]) -> list[list[WordEvidence]]:
     """For each of a text's labels, its words as they stand in the text, strongest first."""
     words = sorted({word for reasons in found for word, _ in reasons.words})
     keys = parts.index.keys_of(np.array(words, np.int64))
@@ -105,8 +106,8 @@ def _locate(text: str, wanted: Keys, settings: Settings) -> Spans:
 def _occurrences(text: str, settings: Settings) -> Iterator[tuple[Keys, Longs, Longs]]:
     """The keys, starts and ends of each section's words, and at last those of the word pairs."""
     leading, missing = [], settings.pair_words if settings.word_pairs else 0
-    for folded, split, starts, ends in sections_of(text):
-        keys = (stem_words(split, folded, settings.stem) if settings.stem else split).keys
+    for normalised, split, starts, ends in sections_of(text):
+        keys = (stem_words(split, normalised, settings.stem) if settings.stem else split).keys
         words = keys, starts, ends
         if missing > 0:
             leading.append([each[:missing] for each in words])
@@ -123,7 +124,7 @@ def _neighbours(overlay: Overlay, reasons: Reasons) -> list[Neighbour]:
 
 
 def _name_matches(
-    parts: Parts, text: str | None, labels: list[int], found: list[Reasons]
+    parts: ModelState, text: str | None, labels: list[int], found: list[Reasons]
 ) -> list[_NameMatch]:
     """For each of a text's labels, the name that spoke for it, or another of its names that stands whole."""
     choices = [_names_of(parts, label, reasons) for label, reasons in zip(labels, found, strict=True)]
@@ -139,7 +140,7 @@ def _name_matches(
     ]
 
 
-def _names_of(parts: Parts, label: int, reasons: Reasons) -> list[str]:
+def _names_of(parts: ModelState, label: int, reasons: Reasons) -> list[str]:
     """The label's names with the one that spoke for it first; none if none did."""
     if reasons.name is None:
         return []

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.counting.counts import word_weights
-from mlnb.documents import Strings
+from mlnb.arrays import Array, Keys, Longs
 from mlnb.errors import ModelError, UsageError
+from mlnb.jit.numerics import unmix_all
 from mlnb.model.model import Model
-from mlnb.overlay.labels import LabelTable
-from mlnb.overlay.ledger import Ledger
-from mlnb.runtime.numerics import unmix_all
-from mlnb.runtime.types import Array, Keys, Longs
+from mlnb.naive_bayes.counts import word_weights
+from mlnb.strings import Strings
 from mlnb.text.words import readable, string_keys
-from mlnb.training.updating import counts_of
+from mlnb.training.merge import counts_of
+from mlnb.update.labels import LabelTable
+from mlnb.update.ledger import Ledger
 
 
 def label_counts(model: Model) -> Longs:
@@ -67,11 +67,11 @@ def label_named(model: Model, wanted: str) -> str:
     parts = model._parts
     if LabelTable(parts).find(wanted) >= 0:
         return wanted
-    folded, names = wanted.strip().casefold(), parts.names or Strings.blank(len(parts.labels))
+    normalised, names = wanted.strip().casefold(), parts.names or Strings.blank(len(parts.labels))
     found = [
         label
         for label, own in zip(parts.labels, names, strict=True)
-        if folded and folded in f"{label}\t{own}".casefold().split("\t")
+        if normalised and normalised in f"{label}\t{own}".casefold().split("\t")
     ]
     if not found:
         raise UsageError(f"the model has no label {wanted!r}, and none of that name")

@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
+from mlnb.files import FilePath
 from mlnb.model.corrections import Correction, Corrections, check_correctable, corrected, stored_labels
-from mlnb.overlay.snapshot import Snapshot
-from mlnb.runtime.files import FilePath
-from mlnb.runtime.reporting import captured, log
+from mlnb.reporting import captured, log
 from mlnb.storage.journal import Entry, Journal, journal_of, read_on, rewrite
 from mlnb.storage.replacing import remove_abandoned
+from mlnb.update.snapshot import Snapshot
 
 
 def encoded(corrections: Corrections) -> bytes:

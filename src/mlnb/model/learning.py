@@ -6,39 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.counting.blocks import Labelled
-from mlnb.counting.budget import LEAST_HONOURED, MemoryBudget
-from mlnb.counting.counts import label_ids
-from mlnb.counting.label_costs import bytes_for_named, has_room, no_room
-from mlnb.counting.table import MAX_COLUMNS
-from mlnb.documents import Documents
-from mlnb.embedding.encoder import encoder_of, saved_name
 from mlnb.errors import DataError, UsageError
-from mlnb.formats.batching import batches
-from mlnb.formats.column_names import ColumnNames, text_columns_of
-from mlnb.formats.opening.urls import is_url, redacted
-from mlnb.index.concept_scheme import ConceptScheme
-from mlnb.index.hierarchy import Hierarchy
-from mlnb.label_names import NO_NAMES, LabelNames, first_names
-from mlnb.model.conforming import conformed, resolved
+from mlnb.io.batching import batches
+from mlnb.io.column_names import ColumnNames, text_columns_of
+from mlnb.io.opening.urls import is_url, redacted
+from mlnb.labels import NO_NAMES, LabelNames, first_names
+from mlnb.memory import LEAST_HONOURED, MemoryBudget
 from mlnb.model.vocabularies import with_vocabulary
-from mlnb.parts import Parts, Recipe
-from mlnb.runtime.reporting import log
+from mlnb.naive_bayes.counts import label_ids
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.naive_bayes.table import MAX_COLUMNS
+from mlnb.ranking.validation import report_threshold
+from mlnb.records import Documents
+from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
-from mlnb.text.languages import check_language_code
+from mlnb.state import ModelState, TrainingConfiguration
+from mlnb.text.encoder import encoder_of, saved_name
+from mlnb.text.stemming import check_language_code
 from mlnb.text.words import check_language
-from mlnb.training.development import usable
+from mlnb.training.blocks import Labelled
+from mlnb.training.label_memory import bytes_for_named, has_room, no_room
+from mlnb.training.merge import check_mergeable, merged, with_sources_of
 from mlnb.training.negatives import with_negatives
 from mlnb.training.pipeline import assemble
-from mlnb.training.tally import Tally, count_documents, read_dev
-from mlnb.training.updating import check_mergeable, merged, with_sources_of
-from mlnb.validation import report_threshold
+from mlnb.training.statistics import CorpusStatistics, count_documents, read_dev, usable
+from mlnb.vocabulary import ConceptScheme, conformed, resolved
 
 
 def names_from(label_names: Any, language: str) -> LabelNames:
     if label_names is None:
         return NO_NAMES
-    from mlnb.formats.readers.label_files import read_label_names
+    from mlnb.io.readers.label_files import read_label_names
 
     names = read_label_names(label_names, language)
     if not names and isinstance(label_names, str | os.PathLike):
@@ -46,7 +44,7 @@ def names_from(label_names: Any, language: str) -> LabelNames:
     return names
 
 
-def recipe_of(
+def configuration_of(
     preset: str | None,
     label_names: Any,
     hierarchy: Any,
@@ -54,8 +52,8 @@ def recipe_of(
     values: Mapping[str, Any],
     vocabulary: Any = None,
     is_closed: Any = False,
-) -> Recipe:
-    from mlnb.formats.readers.label_files import read_hierarchy
+) -> TrainingConfiguration:
+    from mlnb.io.readers.label_files import read_hierarchy
 
     if isinstance(config, str | os.PathLike) and is_url(os.fspath(config)):
         raise UsageError(f"{redacted(os.fspath(config))}: config is the path of a TOML file, not a URL")
@@ -71,16 +69,16 @@ def recipe_of(
         settings = changed(settings, {"encoder": saved_name(settings.encoder)})
     if settings.stem:
         check_language(settings.stem)
-    recipe = Recipe(
+    configuration = TrainingConfiguration(
         settings,
         pinned,
         names_from(label_names, settings.language),
         Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy)),
     )
-    recipe = with_vocabulary(recipe, vocabulary, is_closed)
-    if not has_room(settings, named_bytes := bytes_for_named(recipe.names, settings)):
-        raise no_room(settings, len(recipe.names), None, named_bytes)
-    return recipe
+    configuration = with_vocabulary(configuration, vocabulary, is_closed)
+    if not has_room(settings, named_bytes := bytes_for_named(configuration.names, settings)):
+        raise no_room(settings, len(configuration.names), None, named_bytes)
+    return configuration
 
 
 def check_encoder(settings: Settings, fingerprint: str | None = None) -> str | None:
@@ -103,19 +101,21 @@ def dev_of(
     )
 
 
-def train_parts(documents: Any, labels: Any, recipe: Recipe, dev: Any, threads: int) -> Parts:
-    check_encoder(recipe.settings)
-    recipe = recipe._replace(text_columns=text_columns_of(documents))
+def train_parts(
+    documents: Any, labels: Any, configuration: TrainingConfiguration, dev: Any, threads: int
+) -> ModelState:
+    check_encoder(configuration.settings)
+    configuration = configuration._replace(text_columns=text_columns_of(documents))
     # The small file first: its faults should not wait for the large one.
-    development = dev_of(dev, recipe.settings, recipe.scheme, threads)
-    tally = count_documents(
-        conformed(training_batches(documents, labels, threads), recipe.scheme),
-        recipe.settings,
+    development = dev_of(dev, configuration.settings, configuration.scheme, threads)
+    statistics = count_documents(
+        conformed(training_batches(documents, labels, threads), configuration.scheme),
+        configuration.settings,
         threads,
-        recipe.names.labels,
-        named_bytes=bytes_for_named(recipe.names, recipe.settings),
+        configuration.names.labels,
+        named_bytes=bytes_for_named(configuration.names, configuration.settings),
     )
-    return finish_training(tally, recipe, development, threads)
+    return finish_training(statistics, configuration, development, threads)
 
 
 def training_batches(documents: Any, labels: Any, threads: int) -> Iterable[Documents]:
@@ -124,27 +124,35 @@ def training_batches(documents: Any, labels: Any, threads: int) -> Iterable[Docu
     return () if documents is None else batches(documents, labels, purpose="train", threads=threads)
 
 
-def finish_training(tally: Tally, recipe: Recipe, dev: Labelled | None, threads: int) -> Parts:
-    if tally.is_text is None and recipe.names:
-        if not recipe.settings.ranker:
-            raise UsageError(f"the preset {recipe.settings.preset} cannot learn from label names alone")
+def finish_training(
+    statistics: CorpusStatistics, configuration: TrainingConfiguration, dev: Labelled | None, threads: int
+) -> ModelState:
+    if statistics.is_text is None and configuration.names:
+        if not configuration.settings.ranker:
+            raise UsageError(
+                f"the preset {configuration.settings.preset} cannot learn from label names alone"
+            )
         log.info("there are no documents, so the model knows its labels by their names alone")
-        tally = tally._replace(is_text=True)
+        statistics = statistics._replace(is_text=True)
     else:
-        tally.require_labels()
-    if dev is not None and (dev.terms.folded is not None) != tally.is_text:
+        statistics.require_labels()
+    if dev is not None and (dev.terms.normalised is not None) != statistics.is_text:
         raise DataError(
             "of the training and the development documents, one is text and the other numbered features"
         )
-    label_bytes = tally.label_bytes
-    tally, recipe, dev = with_negatives(tally, recipe, usable(dev, tally.counts), threads)
-    parts = assemble(tally.counts, recipe, bool(tally.is_text), threads, tally.sample, dev)
-    _report(parts, recipe, label_bytes)
+    label_bytes = statistics.label_bytes
+    statistics, configuration, dev = with_negatives(
+        statistics, configuration, usable(dev, statistics.counts), threads
+    )
+    parts = assemble(
+        statistics.counts, configuration, bool(statistics.is_text), threads, statistics.sample, dev
+    )
+    _report(parts, configuration, label_bytes)
     report_threshold(parts.settings, parts.validation)
     return parts
 
 
-def _report(parts: Parts, recipe: Recipe, label_bytes: int) -> None:
+def _report(parts: ModelState, configuration: TrainingConfiguration, label_bytes: int) -> None:
     if parts.sizes.documents and not parts.sizes.counts:
         cause = "pruning left no counts" if parts.sizes.pruned_counts else "no document has any word"
         log.warning(f"{cause}, so Naive Bayes has learnt nothing")
@@ -161,19 +169,21 @@ def _report(parts: Parts, recipe: Recipe, label_bytes: int) -> None:
             log.info(f"max_memory allowed {sample} as neighbours")
         else:
             log.info(f"max_memory allowed {sample} as neighbours; no model stores more than {MAX_COLUMNS:,}")
-    _report_names(parts, recipe)
-    nodes = recipe.hierarchy.parents, recipe.hierarchy.children
+    _report_names(parts, configuration)
+    nodes = configuration.hierarchy.parents, configuration.hierarchy.children
     if len(nodes[0]) and not any((label_ids(each, parts.labels) >= 0).any() for each in nodes):
-        log.warning(f"no label is in the hierarchy, whose nodes are such as {recipe.hierarchy.children[0]!r}")
+        log.warning(
+            f"no label is in the hierarchy, whose nodes are such as {configuration.hierarchy.children[0]!r}"
+        )
 
 
-def _report_names(parts: Parts, recipe: Recipe) -> None:
+def _report_names(parts: ModelState, configuration: TrainingConfiguration) -> None:
     if parts.names is None:
         return
-    names, is_named = recipe.names, np.diff(parts.names.offsets) > 0
+    names, is_named = configuration.names, np.diff(parts.names.offsets) > 0
     if parts.sizes.documents and not parts.index.label_counts[is_named].any():
         log.warning(f"no label in use has a name; the names are for labels such as {names.labels[0]!r}")
-    if recipe.scheme is None and not is_named.all():
+    if configuration.scheme is None and not is_named.all():
         firsts, unnamed = (
             first_names(names.labels, names.joined),
             parts.labels.take(np.flatnonzero(~is_named)),
@@ -185,7 +195,9 @@ def _report_names(parts: Parts, recipe: Recipe) -> None:
             )
 
 
-def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Callable[[], None]) -> Parts:
+def merge_parts(
+    models: Sequence[ModelState], dev: Any, threads: int, check_files: Callable[[], None]
+) -> ModelState:
     """`check_files` raises if a file that `models` map was overwritten while `dev` was read."""
     if not models:
         raise UsageError("there is no model to merge")
@@ -199,9 +211,12 @@ def merge_parts(models: Sequence[Parts], dev: Any, threads: int, check_files: Ca
         dev, largest.settings, largest.scheme, threads, largest.is_text, largest.encoder_fingerprint
     )
     check_files()
-    counts, recipe = merged(models, largest, threads)
-    tally, development = Tally(counts, None, largest.is_text, 0, ()), usable(development, counts)
-    _, recipe, development = with_negatives(tally, recipe, development, threads)
+    counts, configuration = merged(models, largest, threads)
+    statistics, development = (
+        CorpusStatistics(counts, None, largest.is_text, 0, ()),
+        usable(development, counts),
+    )
+    _, configuration, development = with_negatives(statistics, configuration, development, threads)
     return assemble(
-        counts, recipe, largest.is_text, threads, None, development, with_sources_of(largest, models)
+        counts, configuration, largest.is_text, threads, None, development, with_sources_of(largest, models)
     )

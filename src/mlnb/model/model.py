@@ -8,33 +8,33 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from mlnb.decoding.answers import Selection
-from mlnb.documents import Documents
 from mlnb.errors import UsageError
-from mlnb.formats.batching import batches
-from mlnb.formats.column_names import ColumnNames, Names, index_of
-from mlnb.formats.objects.lists import lone_text
+from mlnb.files import FilePath, is_stream
+from mlnb.io.batching import batches
+from mlnb.io.column_names import ColumnNames, Names, index_of
+from mlnb.io.objects.lists import lone_text
 from mlnb.model.describing import rule_in_words, validation_facts, vocabulary_facts
 from mlnb.model.explaining import explanations_of
 from mlnb.model.journalled import prepare_to_save, with_journal
-from mlnb.model.learning import merge_parts, recipe_of, train_parts
+from mlnb.model.learning import configuration_of, merge_parts, train_parts
 from mlnb.model.predictor import Predictor
 from mlnb.model.requests import Request, RequestParser
 from mlnb.model.updating import edit_of, target_of, under_its_vocabulary, updated, with_target
-from mlnb.overlay.snapshot import Snapshot
-from mlnb.parts import Parts
+from mlnb.naive_bayes.answers import Selection
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
-from mlnb.runtime.files import FilePath, is_stream
-from mlnb.runtime.reporting import log
-from mlnb.runtime.threads import thread_count
+from mlnb.ranking.validation import report_threshold
+from mlnb.records import Documents
+from mlnb.reporting import log
 from mlnb.settings import Config, Settings
+from mlnb.state import ModelState
 from mlnb.storage.container import FORMAT_VERSION, write_container
 from mlnb.storage.journal import journal_of, read_on
 from mlnb.storage.mapping import MappedFiles, open_model_file
 from mlnb.storage.reading import parts_from
 from mlnb.storage.replacing import check_replaceable, replacement, save_guard
 from mlnb.storage.writing import arrays_of, metadata_of
-from mlnb.validation import report_threshold
+from mlnb.threads import thread_count
+from mlnb.update.snapshot import Snapshot
 
 # Some documents, their predictions and, if asked for, their explanations.
 Predicted = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]
@@ -49,7 +49,7 @@ class Model:
     """
 
     def __init__(
-        self, parts: Parts | Snapshot, files: MappedFiles | None = None, threads: int | None = None
+        self, parts: ModelState | Snapshot, files: MappedFiles | None = None, threads: int | None = None
     ) -> None:
         # Whatever reads the snapshot's arrays must check the files first.
         self._snapshot = parts if isinstance(parts, Snapshot) else Snapshot(parts)
@@ -57,7 +57,7 @@ class Model:
         self._predictor, self._requests = Predictor(overlay, self._files), RequestParser(overlay, self._files)
 
     @property
-    def _parts(self) -> Parts:
+    def _parts(self) -> ModelState:
         """All in one piece. After small updates that takes a compaction, the first time."""
         if not self._snapshot.pending:
             return self._snapshot.live
@@ -269,7 +269,7 @@ class Model:
         return self.__copy__()
 
 
-def _derived(parts: Parts, files: MappedFiles) -> Model:
+def _derived(parts: ModelState, files: MappedFiles) -> Model:
     """A model made from others. It depends on their files only if it has taken over one of their arrays."""
     return Model(parts, files.viewed_by(arrays_of(parts).values()))
 
@@ -323,9 +323,11 @@ def train(
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish", "lake"]], preset="fast")
     <mlnb.Model fast: 3 labels from 2 documents>
     """
-    recipe = recipe_of(preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary)
+    configuration = configuration_of(
+        preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary
+    )
     documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
-    return Model(train_parts(documents, labels, recipe, dev, thread_count(threads)))
+    return Model(train_parts(documents, labels, configuration, dev, thread_count(threads)))
 
 
 def load(path: FilePath) -> Model:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.documents import Strings
+from mlnb.arrays import Bools, Longs
 from mlnb.model.tracing import MOST_SPANS, Section, sections_of
 from mlnb.ranking.phrases.index import MOST_WORDS, without_qualifier
 from mlnb.ranking.phrases.words import LEAST_CLOSENESS, LONGEST_ENDING, stems_of_words
-from mlnb.runtime.types import Bools, Longs
-from mlnb.text.folding import fold
-from mlnb.text.languages import snowball_keys
+from mlnb.strings import Strings
+from mlnb.text.normalisation import normalise
+from mlnb.text.stemming import snowball_keys
 from mlnb.text.words import split_words
 
 # Fewer letters than this are too easily shared by chance.
@@ -63,15 +63,15 @@ def _spans(section: Section, firsts: Longs, lasts: Longs) -> list[Span]:
     return spans
 
 
-def _spelt(folded: Strings, spans: Longs) -> list[str]:
-    data = folded.data.data
+def _spelt(normalised: Strings, spans: Longs) -> list[str]:
+    data = normalised.data.data
     return [str(data[start:end], "utf-8") for start, end in spans.tolist()]
 
 
 def _words_of(names: Sequence[str], stemmer: str) -> list[list[_NameWord]]:
-    folded = fold(Strings.of(map(without_qualifier, names)))
-    offsets, _, spans = split_words(folded.data, folded.offsets)
-    spellings = Strings.of(_spelt(folded, spans))
+    normalised = normalise(Strings.of(map(without_qualifier, names)))
+    offsets, _, spans = split_words(normalised.data, normalised.offsets)
+    spellings = Strings.of(_spelt(normalised, spans))
     snowball = snowball_keys(spellings, stemmer).tolist() or [None] * len(spellings)
     words = list(map(_NameWord, spellings, stems_of_words(spellings), snowball))
     return [words[offsets[name] : offsets[name + 1]][:MOST_WORDS] for name in range(len(names))]
@@ -94,7 +94,7 @@ class _TextWords:
 
     def __init__(self, section: Section, stemmer: str) -> None:
         _, firsts, self._which = np.unique(section.words.keys, return_index=True, return_inverse=True)
-        self._spellings = _spelt(section.folded, section.words.spans[firsts])
+        self._spellings = _spelt(section.normalised, section.words.spans[firsts])
         self._ids = {word: number for number, word in enumerate(self._spellings)}
         self._joined = f" {' '.join(self._spellings)} "
         self._starts = np.cumsum([0, *(len(word) + 1 for word in self._spellings)])

@@ -5,24 +5,24 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from mlnb.counting.identities import text_keys_of
-from mlnb.decoding.answers import Decision, Selection, answer
-from mlnb.decoding.workspace import workspace
-from mlnb.documents import Documents, Strings
-from mlnb.embedding.encoder import Encoder, encoder_of
+from mlnb.arrays import Bools, Longs, Vectors, offsets_of, row_numbers
 from mlnb.model.requests import Request
-from mlnb.overlay.state import Overlay
+from mlnb.naive_bayes.answers import Decision, Selection, answer
+from mlnb.naive_bayes.examples import text_keys_of
+from mlnb.naive_bayes.workspace import workspace
 from mlnb.predictions import PredictionBatch
 from mlnb.ranking.extending import extended
 from mlnb.ranking.new_labels import Trace
 from mlnb.ranking.ranker import rank
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
-from mlnb.runtime.arrays import offsets_of, row_numbers
-from mlnb.runtime.threads import ordered_map
-from mlnb.runtime.types import Bools, Longs, Vectors
+from mlnb.records import Documents
 from mlnb.storage.mapping import MappedFiles
+from mlnb.strings import Strings
+from mlnb.text.encoder import Encoder, encoder_of
 from mlnb.text.terms import Terms, terms_of
-from mlnb.training.tally import check_kind
+from mlnb.threads import ordered_map
+from mlnb.training.statistics import check_kind
+from mlnb.update.state import Overlay
 
 Result = TypeVar("Result")
 
@@ -148,7 +148,7 @@ class Predictor:
         for batch in batches:
             check_kind(batch, self.parts.is_text)
             if batch.may_have_row_numbers and not self._has_feature_zero:
-                from mlnb.formats.readers.row_numbers import without_feature_zero
+                from mlnb.io.readers.row_numbers import without_feature_zero
 
                 batch = without_feature_zero(batch)
             if len(batch) <= rows:

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from mlnb.counting.identities import GIVEN_ID, text_keys_of
-from mlnb.documents import Documents, Strings
-from mlnb.errors import DataError
-from mlnb.escaping import quoted
-from mlnb.overlay.ledger import Ledger
-from mlnb.overlay.state import Overlay
-from mlnb.runtime.types import Longs
+from mlnb.arrays import Longs
+from mlnb.errors import DataError, quoted
+from mlnb.naive_bayes.examples import GIVEN_ID, text_keys_of
+from mlnb.records import Documents
+from mlnb.strings import Strings
 from mlnb.text.terms import terms_of
 from mlnb.text.words import string_keys
+from mlnb.update.ledger import Ledger
+from mlnb.update.state import Overlay
 
 # As a data frame writes a column of whole numbers that has a gap.
 _WITH_POINT = re.compile(r"([0-9]+)\.0+")

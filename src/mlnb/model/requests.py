@@ -9,22 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.concepts import variants_of
-from mlnb.decoding.answers import Selection
-from mlnb.decoding.decoder import Decoder
-from mlnb.decoding.search import ALL_ALLOWED
-from mlnb.documents import Strings
-from mlnb.errors import UsageError
-from mlnb.escaping import quoted
-from mlnb.index.hierarchy import Subtrees
-from mlnb.overlay.state import Overlay
-from mlnb.runtime.reporting import log
-from mlnb.runtime.threads import thread_count
-from mlnb.runtime.types import Bools, Ids
+from mlnb.arrays import Bools, Ids
+from mlnb.errors import UsageError, quoted
+from mlnb.labels import variants_of
+from mlnb.naive_bayes.answers import Selection
+from mlnb.naive_bayes.decoder import Decoder
+from mlnb.naive_bayes.hierarchy import Subtrees
+from mlnb.naive_bayes.search import ALL_ALLOWED
+from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed, parse_value
 from mlnb.storage.mapping import MappedFiles
-from mlnb.text.string_index import StringIndex, places_among
-from mlnb.text.words import string_keys
+from mlnb.strings import Strings
+from mlnb.text.words import StringIndex, places_among, string_keys
+from mlnb.threads import thread_count
+from mlnb.update.state import Overlay
 
 _MOST_DECODERS = 16
 _NO_LIMIT = 2**31
@@ -171,8 +169,8 @@ def _ranking(top_k: int, threshold: float, settings: Settings, given: Mapping[st
 
 def label_collection(option: str, labels: Any) -> list[str]:
     """Labels as the readers spell them, from a collection or a file."""
-    from mlnb.formats.readers.label_files import read_label_list
-    from mlnb.formats.tables.labels import clean_label, label_text
+    from mlnb.io.readers.label_files import read_label_list
+    from mlnb.io.tables.labels import clean_label, label_text
 
     if isinstance(labels, os.PathLike):
         return read_label_list(labels)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.documents import Documents
-from mlnb.errors import DataError
-from mlnb.escaping import quoted
-from mlnb.formats.corpus import Corpus
-from mlnb.overlay.labels import LabelTable
+from mlnb.errors import DataError, quoted
+from mlnb.io.corpus import Corpus
+from mlnb.records import Documents
+from mlnb.update.labels import LabelTable
 
 _JOINTS = (" ", ", ", ",", "; ", ";")
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.documents import Strings
-from mlnb.runtime.arrays import offsets_of
-from mlnb.runtime.types import Longs
-from mlnb.text.folding import fold_with_origins
+from mlnb.arrays import Longs, offsets_of
+from mlnb.strings import Strings
+from mlnb.text.normalisation import normalise_with_origins
 from mlnb.text.words import Words, split_words
 
 # The most places that an explanation gives for one word or name.
@@ -21,9 +20,9 @@ _SEPARATOR = re.compile(r"[^0-9A-Za-z+#\x80-\U0010ffff]|[\u3000-\u3002\uff0c]")
 
 
 class Section(NamedTuple):
-    """A part of a text, folded, with its words and their starts and ends in the whole text's characters."""
+    """A part of a text, normalised, with its words and their spans in the whole text's characters."""
 
-    folded: Strings
+    normalised: Strings
     words: Words
     starts: Longs
     ends: Longs
@@ -40,12 +39,12 @@ def sections_of(text: str) -> Iterator[Section]:
 
 def _traced(text: str, first: int) -> Section:
     source = Strings.of([text])
-    folded, origins = fold_with_origins(source)
-    words = split_words(folded.data, folded.offsets)
+    normalised, origins = normalise_with_origins(source)
+    words = split_words(normalised.data, normalised.offsets)
     # Per byte, and for the end, the characters that start before it.
     characters, spans = first + offsets_of(source.data & 0xC0 != 0x80), words.spans
     starts, lasts, afters = (
         characters[origins[byte]] for byte in (spans[:, 0], spans[:, 1] - 1, spans[:, 1])
     )
     # Marks are reordered, so the last byte may not come from the last character; the one after it is sure.
-    return Section(folded, words, starts, np.maximum(lasts + 1, afters))
+    return Section(normalised, words, starts, np.maximum(lasts + 1, afters))

@@ -8,29 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.documents import Documents
-from mlnb.errors import UsageError
-from mlnb.escaping import quoted
-from mlnb.index.hierarchy import Hierarchy
-from mlnb.model.conforming import conformed
+from mlnb.arrays import Longs
+from mlnb.errors import UsageError, quoted
 from mlnb.model.corrections import check_correctable, one_batch
 from mlnb.model.learning import check_encoder, dev_of, names_from, training_batches
 from mlnb.model.replacements import checked_replacements
 from mlnb.model.requests import label_collection
 from mlnb.model.split_labels import guesses_separator, without_split_labels
 from mlnb.model.vocabularies import conforming_merges, conforming_names, following, newer_vocabulary
-from mlnb.overlay.amending import amended
-from mlnb.overlay.changes import Changes, Edit
-from mlnb.overlay.compaction import compact, report_unlabelled
-from mlnb.overlay.ledger import NO_ROWS
-from mlnb.overlay.snapshot import Snapshot
-from mlnb.overlay.state import Overlay
-from mlnb.parts import Parts
-from mlnb.runtime.reporting import log
-from mlnb.runtime.types import Longs
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.ranking.validation import with_threshold
+from mlnb.records import Documents
+from mlnb.reporting import log
 from mlnb.settings import changed, parse_value
+from mlnb.state import ModelState
 from mlnb.training.negatives import takes_negatives
-from mlnb.validation import with_threshold
+from mlnb.update.amending import amended
+from mlnb.update.changes import Changes, Edit
+from mlnb.update.compaction import compact, report_unlabelled
+from mlnb.update.ledger import NO_ROWS
+from mlnb.update.snapshot import Snapshot
+from mlnb.update.state import Overlay
+from mlnb.vocabulary import conformed
 
 # A model with no more counts than this is built anew in a few hundredths of a second, and needs no overlay.
 _TINY = 30_000
@@ -55,7 +54,7 @@ def edit_of(
     language: Any,
 ) -> Edit:
     """`Model.update`'s arguments, checked. The documents are not read yet."""
-    from mlnb.formats.readers.label_files import read_hierarchy, read_ids
+    from mlnb.io.readers.label_files import read_hierarchy, read_ids
 
     if not isinstance(replace, bool | np.bool_):
         raise UsageError(f"replace is True or False, not {replace!r:.80}")
@@ -93,7 +92,7 @@ def edit_of(
     )
 
 
-def under_its_vocabulary(parts: Parts, threads: int) -> Parts:
+def under_its_vocabulary(parts: ModelState, threads: int) -> ModelState:
     """A merged model, without the labels that its vocabulary has retired or knows by name."""
     assert parts.scheme is not None
     overlay = Overlay.empty(parts)
@@ -101,7 +100,7 @@ def under_its_vocabulary(parts: Parts, threads: int) -> Parts:
     return compact(overlay, edit, threads)[0] if edit.dropped or edit.merged else parts
 
 
-def target_of(parts: Parts, precision: Any, threshold: Any, has_dev: bool) -> dict[str, Any] | None:
+def target_of(parts: ModelState, precision: Any, threshold: Any, has_dev: bool) -> dict[str, Any] | None:
     """The two settings as they are to be, or None if neither is given."""
     if precision is None and threshold is None:
         return None
@@ -118,7 +117,7 @@ def target_of(parts: Parts, precision: Any, threshold: Any, has_dev: bool) -> di
     return target
 
 
-def with_target(parts: Parts, target: Mapping[str, Any]) -> Parts:
+def with_target(parts: ModelState, target: Mapping[str, Any]) -> ModelState:
     settings = with_threshold(changed(parts.settings, target), parts.validation)
     return dataclasses.replace(parts, settings=settings, format_version=None)
 
@@ -182,7 +181,7 @@ def _warn_of_overruled(changes: Changes) -> None:
         )
 
 
-def _has_overlay(base: Parts) -> bool:
+def _has_overlay(base: ModelState) -> bool:
     stored = 0 if base.document_ids is None else len(base.document_ids)
     size = base.sizes.counts + _COUNTS_PER_LABEL * len(base.labels) + _COUNTS_PER_DOCUMENT * stored
     # Online TF-IDF makes a document's counts depend on those that it comes with.

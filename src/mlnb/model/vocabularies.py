@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.concepts import VocabularyFile
-from mlnb.documents import Strings
 from mlnb.errors import UsageError
-from mlnb.index.concept_scheme import UNKNOWN, ConceptScheme, scheme_of
-from mlnb.index.hierarchy import Hierarchy
-from mlnb.label_names import LabelNames
-from mlnb.model.conforming import listed, resolve
-from mlnb.overlay.changes import Edit
-from mlnb.overlay.state import Overlay
-from mlnb.parts import Recipe
-from mlnb.runtime.reporting import log
+from mlnb.labels import LabelNames, VocabularyFile
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.reporting import log
+from mlnb.state import TrainingConfiguration
+from mlnb.strings import Strings
+from mlnb.update.changes import Edit
+from mlnb.update.state import Overlay
+from mlnb.vocabulary import UNKNOWN, ConceptScheme, listed, resolve, scheme_of
 
 Names = Mapping[str, Sequence[str]]
 
@@ -24,7 +22,7 @@ Names = Mapping[str, Sequence[str]]
 def _read(
     path: Any, language: str, is_closed: bool, earlier: ConceptScheme | None
 ) -> tuple[ConceptScheme, Hierarchy]:
-    from mlnb.formats.readers.vocabularies import read_vocabulary
+    from mlnb.io.readers.vocabularies import read_vocabulary
 
     vocabulary = read_vocabulary(path)
     scheme = scheme_of(vocabulary, language, is_closed, earlier)
@@ -42,19 +40,19 @@ def _hierarchy_of(vocabulary: VocabularyFile) -> Hierarchy:
     return Hierarchy.of(link for link in vocabulary.links if link[0] != link[1] and retired.isdisjoint(link))
 
 
-def with_vocabulary(recipe: Recipe, path: Any, is_closed: Any) -> Recipe:
-    """The recipe's own names come before the vocabulary's, and its own hierarchy prevails."""
+def with_vocabulary(configuration: TrainingConfiguration, path: Any, is_closed: Any) -> TrainingConfiguration:
+    """The configuration's own names come before the vocabulary's, and its own hierarchy prevails."""
     if not isinstance(is_closed, bool | np.bool_):
         raise UsageError(f"closed_vocabulary is True or False, not {is_closed!r:.80}")
     if path is None:
         if is_closed:
             raise UsageError("--closed-vocabulary needs --vocabulary")
-        return recipe
-    scheme, hierarchy = _read(path, recipe.settings.language, bool(is_closed), None)
-    names = scheme.names_of(np.flatnonzero(scheme.in_use)) | conforming_names(recipe.names, scheme)
-    return recipe._replace(
+        return configuration
+    scheme, hierarchy = _read(path, configuration.settings.language, bool(is_closed), None)
+    names = scheme.names_of(np.flatnonzero(scheme.in_use)) | conforming_names(configuration.names, scheme)
+    return configuration._replace(
         names=LabelNames.of(names),
-        hierarchy=recipe.hierarchy if len(recipe.hierarchy.parents) else hierarchy,
+        hierarchy=configuration.hierarchy if len(configuration.hierarchy.parents) else hierarchy,
         scheme=scheme,
     )
 

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from mlnb.decoding.decoder import Decoder, LabelSearch, Scorer, plan_search
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import ALL_ALLOWED, Hits, unite
-from mlnb.decoding.workspace import workspace
-from mlnb.index.labels import Index
+from mlnb.arrays import Bools, Ids, Longs
+from mlnb.jit.kernels import routine
+from mlnb.naive_bayes.decoder import Decoder, LabelSearch, Scorer, plan_search
+from mlnb.naive_bayes.index import Index
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, unite
+from mlnb.naive_bayes.workspace import workspace
 from mlnb.ranking.new_labels import NewLabels, Trace
 from mlnb.ranking.source import Amendment, Batch, Candidates, Proposal, Source, TrainingData
-from mlnb.runtime.kernels import routine
-from mlnb.runtime.types import Bools, Ids, Longs
 from mlnb.text.terms import TermRows, Terms
 from mlnb.text.weighting import fill_unit_vectors
 

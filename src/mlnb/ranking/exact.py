@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.counting.examples import Examples
-from mlnb.counting.identities import CORRECTION
-from mlnb.decoding.answers import Decision
-from mlnb.decoding.search import Hits
-from mlnb.runtime.arrays import offsets_of, row_numbers, take_rows
-from mlnb.runtime.types import Bools, Ids, Keys, Longs
+from mlnb.arrays import Bools, Ids, Keys, Longs, offsets_of, row_numbers, take_rows
+from mlnb.naive_bayes.answers import Decision
+from mlnb.naive_bayes.examples import CORRECTION, Examples
+from mlnb.naive_bayes.search import Hits
 
 # A corrected text's other candidates keep their order, with this part of their probabilities.
 _REJECTED = np.float32(0.001)

@@ -5,8 +5,8 @@ Features are relative to the other candidates, so more candidates would change t
 
 import numpy as np
 
-from mlnb.decoding.answers import Decision
-from mlnb.runtime.arrays import row_numbers
+from mlnb.arrays import row_numbers
+from mlnb.naive_bayes.answers import Decision
 
 # Keeps the added candidates' scores strictly below the others'.
 _GAP = np.float32(0.01)

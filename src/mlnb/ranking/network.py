@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.arrays import Floats, Ids
+from mlnb.jit.kernels import inlined, routine, subkernel
+from mlnb.jit.numerics import LANES, ZERO, add_rows, larger
 from mlnb.ranking.candidates import Sources
-from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import LANES, ZERO, add_rows, larger
-from mlnb.runtime.types import Floats, Ids
 
 HIDDEN = 32
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlnb.arrays import Ids, Longs
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import Batch, Candidates, Proposal, Source
-from mlnb.runtime.types import Ids, Longs
 
 
 class NewLabels(NamedTuple):

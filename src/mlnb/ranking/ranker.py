@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.answers import Decision
+from mlnb.arrays import Floats, Longs
+from mlnb.jit.kernels import routine, subkernel
+from mlnb.naive_bayes.answers import Decision
 from mlnb.ranking.network import Network, log_odds_of, probabilities_of
 from mlnb.ranking.source import Candidates
 from mlnb.ranking.thresholds import Rule, margins_of
-from mlnb.runtime.kernels import routine, subkernel
-from mlnb.runtime.types import Floats, Longs
 
 NO_BIASES = np.zeros(0, np.float32)
 
 
-class Blend(NamedTuple):
+class Ensemble(NamedTuple):
     """The starting ranker's part in a text's log odds. A model from before there was one has no units."""
 
     network: Network
@@ -25,7 +25,7 @@ class Blend(NamedTuple):
     longest: int = 0
 
 
-class Competition(NamedTuple):
+class Softmax(NamedTuple):
     """For exclusive classes: a softmax over a text's candidates, and over the case that none is right."""
 
     is_on: bool = False
@@ -38,8 +38,8 @@ class Ranker(NamedTuple):
     rule: Rule
     # The documents that it was fitted on.
     documents: int
-    blend: Blend
-    competition: Competition = Competition()
+    blend: Ensemble
+    competition: Softmax = Softmax()
     # Added to each label's log odds, where development documents were unlike the training ones. Else empty.
     label_biases: Floats = NO_BIASES
 
@@ -59,7 +59,7 @@ class Ranker(NamedTuple):
 
 
 @routine
-def blended_log_odds(ranker: Ranker, candidates: Candidates, term_offsets: Longs) -> Floats:
+def ensemble_log_odds(ranker: Ranker, candidates: Candidates, term_offsets: Longs) -> Floats:
     offsets, evidence, blend = candidates.offsets, candidates.evidence, ranker.blend
     log_odds = log_odds_of(ranker.network, evidence)
     if len(blend.network.output_weights) == 0:
@@ -78,7 +78,7 @@ def blended_log_odds(ranker: Ranker, candidates: Candidates, term_offsets: Longs
 def rank(ranker: Ranker, candidates: Candidates, term_offsets: Longs, log_frequencies: Floats) -> Decision:
     """`term_offsets` are those of the texts' `Terms`, and tell their lengths."""
     offsets, labels, _, floors = candidates
-    log_odds = blended_log_odds(ranker, candidates, term_offsets)
+    log_odds = ensemble_log_odds(ranker, candidates, term_offsets)
     for hit in range(len(log_odds)):
         if len(ranker.label_biases):
             log_odds[hit] += ranker.label_biases[labels[hit]]
@@ -95,7 +95,7 @@ def rank(ranker: Ranker, candidates: Candidates, term_offsets: Longs, log_freque
 
 
 @subkernel
-def _compete(competition: Competition, offsets: Longs, log_odds: Floats, probabilities: Floats) -> None:
+def _compete(competition: Softmax, offsets: Longs, log_odds: Floats, probabilities: Floats) -> None:
     _, slope, none_score = competition
     for row in range(len(offsets) - 1):
         best = none_score

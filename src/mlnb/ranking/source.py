@@ -6,20 +6,20 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Bools, Floats, Ids, Longs, Vectors
 from mlnb.checked_arrays import CheckedArrays
-from mlnb.counting.counts import Counts, joined_names
-from mlnb.counting.examples import Examples
-from mlnb.decoding.decoder import Decoder, LabelSearch
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import Hits
-from mlnb.decoding.workspace import Workspace
-from mlnb.documents import Strings
-from mlnb.index.hierarchy import Hierarchy
-from mlnb.index.labels import Index
-from mlnb.label_names import LabelNames, NameLists
+from mlnb.labels import LabelNames, NameLists
+from mlnb.naive_bayes.counts import Counts, joined_names
+from mlnb.naive_bayes.decoder import Decoder, LabelSearch
+from mlnb.naive_bayes.examples import Examples
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.naive_bayes.index import Index
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import Hits
+from mlnb.naive_bayes.workspace import Workspace
 from mlnb.ranking.reasons import Reasons
-from mlnb.runtime.types import Bools, Floats, Ids, Longs, Vectors
 from mlnb.settings import Settings
+from mlnb.strings import Strings
 from mlnb.text.terms import Terms
 
 Parameters = Mapping[str, Any]

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.kernels import routine, subkernel
-from mlnb.runtime.numerics import log32
-from mlnb.runtime.types import Floats, Ids, Longs
+from mlnb.arrays import Floats, Ids, Longs
+from mlnb.jit.kernels import routine, subkernel
+from mlnb.jit.numerics import log32
 
 
 class Rule(NamedTuple):

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from mlnb.errors import UsageError
-from mlnb.runtime.reporting import log
+from mlnb.reporting import log
 from mlnb.server.problems import problem
 
 _TOKEN_VARIABLE = "MLNB_TOKEN"

@@ -9,9 +9,9 @@ from fastapi import FastAPI, HTTPException, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
 
 from mlnb import __version__
-from mlnb.concepts import variants_of
-from mlnb.escaping import quoted
-from mlnb.formats.tables.columns import TEXT_NAMES
+from mlnb.errors import quoted
+from mlnb.io.tables.columns import TEXT_NAMES
+from mlnb.labels import variants_of
 from mlnb.server import limits
 from mlnb.server.batching import Batcher
 from mlnb.server.learning import LEARNING_REFUSALS, Learner

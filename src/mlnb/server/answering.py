@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mlnb.model import predict_batches
 from mlnb.predictions import Explanation, PredictionBatch
-from mlnb.runtime.reporting import captured
+from mlnb.reporting import captured
 from mlnb.server import limits
 from mlnb.server.problems import shortened
 from mlnb.server.schemas import Options

@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from mlnb.documents import Strings
-from mlnb.parts import Parts
+from mlnb.state import ModelState
+from mlnb.strings import Strings
 
 # Unicode has no decomposition for these.
 _STROKED = str.maketrans("øłđħı", "oldhi")
@@ -32,7 +32,7 @@ def _folded(text: str) -> str:
 class _NameList:
     """The labels from `first` on and all their names, shortest first, as the lines of one string."""
 
-    def __init__(self, parts: Parts, first: int) -> None:
+    def __init__(self, parts: ModelState, first: int) -> None:
         count = len(parts.labels)
         names = Strings.blank(count - first) if parts.names is None else parts.names.slice(first, count)
         # By length, without a sort, which would hold the GIL throughout.
@@ -72,14 +72,14 @@ class _NameList:
 class LabelSearch:
     """Searches a model file's labels, and those that corrections have added to it."""
 
-    def __init__(self, base: Parts) -> None:
+    def __init__(self, base: ModelState) -> None:
         self._base = base
 
     @functools.cached_property
     def _base_names(self) -> _NameList:
         return _NameList(self._base, 0)
 
-    def find(self, live: Parts, retired: Collection[int], text: str, limit: int) -> list[dict[str, str]]:
+    def find(self, live: ModelState, retired: Collection[int], text: str, limit: int) -> list[dict[str, str]]:
         """The best matches: a whole name, then its start, then a word's start, then any part."""
         lists, query = (self._base_names, _NameList(live, len(self._base.labels))), _folded(text)
         hits = sorted(hit for names in lists for hit in islice(names.hits(query, retired), limit))
@@ -89,6 +89,6 @@ class LabelSearch:
         ]
 
 
-def _shown_name(parts: Parts, label_id: int) -> str:
+def _shown_name(parts: ModelState, label_id: int) -> str:
     first_name = "" if parts.names is None else parts.names[label_id].partition("\t")[0]
     return first_name or parts.labels[label_id]

@@ -7,18 +7,17 @@ from fastapi import HTTPException, Request
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from mlnb.errors import ModelError, OutputError
-from mlnb.escaping import quoted
-from mlnb.formats.tables.labels import clean_label
+from mlnb.errors import ModelError, OutputError, quoted
+from mlnb.io.tables.labels import clean_label
 from mlnb.model.corrections import Correction, Corrections, conforming
-from mlnb.overlay.changes import Changes
-from mlnb.runtime.reporting import captured, log
+from mlnb.reporting import captured, log
 from mlnb.server import limits
 from mlnb.server.access import Access
 from mlnb.server.learning_schemas import LearnRequest
 from mlnb.server.live_model import LiveModel
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.serial_worker import SerialWorker
+from mlnb.update.changes import Changes
 
 LEARNING_REFUSALS = 401, 403, 404, 408, 413, 415, 422, 503, 507
 

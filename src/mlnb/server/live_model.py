@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from mlnb.errors import MlnbError, ModelError
-from mlnb.escaping import quoted
+from mlnb.errors import MlnbError, ModelError, quoted
+from mlnb.files import check_writable
 from mlnb.model import Model, predict_batches, write_model
 from mlnb.model.corrections import Corrections, corrected, keys_to_forget
 from mlnb.model.journalled import (
@@ -21,9 +21,7 @@ from mlnb.model.journalled import (
     unapplied,
     why_uncorrectable,
 )
-from mlnb.overlay.changes import Changes
-from mlnb.runtime.files import check_writable
-from mlnb.runtime.reporting import captured, log
+from mlnb.reporting import captured, log
 from mlnb.server.files import FileVersion, private_copy, version_of
 from mlnb.server.fold_schedule import FoldSchedule
 from mlnb.server.label_search import LabelSearch
@@ -33,6 +31,7 @@ from mlnb.server.served import ServedModel
 from mlnb.storage.journal import Journal, appending, journal_of, read_on
 from mlnb.storage.reading import parts_from
 from mlnb.storage.replacing import remove_abandoned, update_lock
+from mlnb.update.changes import Changes
 
 
 class Learnt(NamedTuple):

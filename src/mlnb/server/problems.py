@@ -9,8 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 from starlette.exceptions import HTTPException as RoutingError
 
-from mlnb.errors import MlnbError
-from mlnb.escaping import short_line
+from mlnb.errors import MlnbError, short_line
 
 REFUSALS = (RoutingError, RequestValidationError, MlnbError)
 

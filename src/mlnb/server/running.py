@@ -12,8 +12,7 @@ from typing import Any, cast
 import uvicorn
 
 from mlnb.errors import MlnbError
-from mlnb.runtime.reporting import log
-from mlnb.runtime.threads import thread_count
+from mlnb.reporting import log
 from mlnb.server.access import access_for
 from mlnb.server.app import make_app, name_model_in_examples
 from mlnb.server.batching import Batcher
@@ -21,6 +20,7 @@ from mlnb.server.connections import Connection, allow_connections
 from mlnb.server.metrics import Metrics
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.stopping import Server
+from mlnb.threads import thread_count
 
 # Waiting requests hold more than Python's usual 700, and would be searched for cycles again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000

@@ -8,9 +8,9 @@ import numpy as np
 
 from mlnb.model import Model, predict_batches
 from mlnb.model.corrections import Correction, Corrections, corrected, keys_to_forget
-from mlnb.overlay.snapshot import Snapshot
 from mlnb.server.label_search import LabelSearch
 from mlnb.server.schemas import ModelSummary
+from mlnb.update.snapshot import Snapshot
 
 _WARM_UP_TEXTS = ["plain words", "Ünïcode, e\u0301 and 文字"]
 # More names than this are made ready by the first search for a label, and do not delay the start.

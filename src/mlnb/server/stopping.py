@@ -9,7 +9,7 @@ from collections.abc import Generator
 
 import uvicorn
 
-from mlnb.runtime.reporting import log
+from mlnb.reporting import log
 from mlnb.server import limits
 
 _SECONDS_FOR_REFUSALS = 0.5

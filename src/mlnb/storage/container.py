@@ -11,12 +11,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
+from mlnb.arrays import Array
 from mlnb.checked_arrays import DamageError
 from mlnb.errors import ModelError
-from mlnb.runtime.files import write_through
-from mlnb.runtime.threads import ordered_map, thread_count
-from mlnb.runtime.types import Array
-from mlnb.storage.signature import OPENING
+from mlnb.files import write_through
+from mlnb.io.outputs import OPENING
+from mlnb.threads import ordered_map, thread_count
 
 FORMAT_VERSION = 2
 

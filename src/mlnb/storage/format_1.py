@@ -5,7 +5,7 @@ Format 1 had one fixed list of features, and kept the sources' parameters in the
 
 from typing import Any
 
-from mlnb.runtime.types import Array
+from mlnb.arrays import Array
 
 # The value of a setting that a file lacks. A new setting adds the one under which models behave as before.
 FROZEN_SETTINGS = {

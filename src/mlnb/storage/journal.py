@@ -15,10 +15,10 @@ from typing import BinaryIO, NamedTuple
 from zlib_ng.zlib_ng import crc32
 
 from mlnb.errors import ModelError
-from mlnb.runtime.files import FilePath, _copy_access, _sync_folder, as_output_error
-from mlnb.runtime.reporting import log
+from mlnb.files import FilePath, _copy_access, _sync_folder, as_output_error
+from mlnb.io.outputs import JOURNAL_OPENING
+from mlnb.reporting import log
 from mlnb.storage.replacing import locked_file, replacement
-from mlnb.storage.signature import JOURNAL_OPENING
 
 _VERSION = 1
 _HEADER_BYTES = 512

@@ -11,11 +11,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from mlnb.arrays import Array
 from mlnb.errors import ModelError
-from mlnb.formats.opening.urls import redacted
-from mlnb.runtime.types import Array
+from mlnb.io.opening.urls import redacted
+from mlnb.io.outputs import OPENING
 from mlnb.storage.container import CHECKSUM, checksum_of
-from mlnb.storage.signature import OPENING
 
 _MADV_POPULATE_READ = 22
 _PIECE = 4 << 20

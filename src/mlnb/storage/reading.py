@@ -7,38 +7,36 @@ from typing import Any
 
 import numpy as np
 
+from mlnb.arrays import Keys, Vectors
 from mlnb.checked_arrays import CheckedArrays, DamageError, ascends, require
-from mlnb.counting.counts import Counts, count_unit, counts_add_up
-from mlnb.counting.deriving import DerivedTable
-from mlnb.counting.examples import Examples
-from mlnb.counting.identities import CORRECTION, GIVEN_ID, Identities
-from mlnb.counting.label_sets import LabelSets
-from mlnb.counting.table import MAX_COLUMNS, Table
-from mlnb.documents import Strings
 from mlnb.errors import ModelError, UsageError
-from mlnb.index.concept_scheme import NO_SUCCESSOR, ConceptScheme
-from mlnb.index.hierarchy import Hierarchy
-from mlnb.index.labels import Index
-from mlnb.parts import NO_WHOLE_TEXTS, JournalMark, Parts, Sizes, WholeTexts
+from mlnb.jit.numerics import LANES
+from mlnb.naive_bayes.counts import Counts, DerivedTable, count_unit, counts_add_up
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.naive_bayes.index import Index
+from mlnb.naive_bayes.label_sets import LabelSets
+from mlnb.naive_bayes.table import MAX_COLUMNS, Table
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
 from mlnb.ranking.network import Network, empty_network
-from mlnb.ranking.ranker import Blend, Competition, Ranker
+from mlnb.ranking.ranker import Ensemble, Ranker, Softmax
 from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources import find_source
 from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.ranking.thresholds import Rule
-from mlnb.runtime.numerics import LANES
-from mlnb.runtime.reporting import log
-from mlnb.runtime.types import Keys, Vectors
+from mlnb.ranking.validation import THRESHOLDS, Outcome, Validation
+from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed
+from mlnb.state import NO_WHOLE_TEXTS, JournalMark, ModelState, Sizes, WholeTexts
 from mlnb.storage import format_1
 from mlnb.storage.container import read_container
+from mlnb.strings import Strings
+from mlnb.text.keys import SortedKeys
 from mlnb.text.stemming import stemmer_fingerprint, stems_agree
 from mlnb.text.terms import TOKENISER_VERSION
-from mlnb.text.vocabulary import SortedKeys
 from mlnb.text.weighting import Weighting
-from mlnb.validation import THRESHOLDS, Outcome, Validation
+from mlnb.vocabulary import NO_SUCCESSOR, ConceptScheme
 
 _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
@@ -53,7 +51,7 @@ class _TooNewError(Exception):
     """What a sound file has that this version does not know."""
 
 
-def parts_from(content: memoryview, path: str) -> Parts:
+def parts_from(content: memoryview, path: str) -> ModelState:
     try:
         arrays, metadata, version = read_container(content, path)
         if version == 1:
@@ -71,7 +69,7 @@ def parts_from(content: memoryview, path: str) -> Parts:
     return _with_stemmer_checked(parts, path) if parts.settings.stem else parts
 
 
-def _with_stemmer_checked(parts: Parts, path: str) -> Parts:
+def _with_stemmer_checked(parts: ModelState, path: str) -> ModelState:
     """Warn if the installed stemmer is not the model's. If it is, a model without a fingerprint gains one."""
     language, counts = parts.settings.stem, parts.counts
     try:
@@ -118,7 +116,7 @@ def _settings(values: dict[str, Any]) -> Settings:
         raise DamageError(str(error)) from None
 
 
-def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
+def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> ModelState:
     # What a later version may have added comes first, since it may change the meaning of the rest.
     settings, entries = _settings(_field(metadata, "settings", dict)), _field(metadata, "sources", list)
     kinds, derived = list(map(_source_kind, entries)), _optional(metadata["extensions"], "derived", [])
@@ -148,7 +146,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> Parts:
         words = index.vocabulary.keys if "counts.words" in derived else arrays.keys("counts.words")
         examples = None if ids is None else _examples(arrays, ids, len(words), len(labels), vectors)
         counts = _counts(arrays, words, labels, examples, sizes, settings, "counts.table" in derived)
-    return Parts(
+    return ModelState(
         settings,
         frozenset(pinned),
         metadata["input"] == "text",
@@ -279,7 +277,7 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
         _network(arrays, "ranker", fitted, width),
         Rule(*(_field(fitted, name, float) for name in Rule._fields)),
         _field(fitted, "documents", int),
-        Blend(empty_network(width)),
+        Ensemble(empty_network(width)),
     )
     if not extensions.keys() - {"corrections", "vocabulary", "derived"}:
         return ranker
@@ -288,9 +286,9 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
         ranker = ranker._replace(label_biases=arrays.floats("ranker.label_biases", label_count, low=_ANY))
     starting = _network(arrays, "ranker.starting", blend, width)
     return ranker._replace(
-        blend=Blend(starting, _field(blend, "share", float), _field(blend, "longest", int)),
-        competition=Competition(
-            *(_field(competition, name, kind) for name, kind in Competition.__annotations__.items())
+        blend=Ensemble(starting, _field(blend, "share", float), _field(blend, "longest", int)),
+        competition=Softmax(
+            *(_field(competition, name, kind) for name, kind in Softmax.__annotations__.items())
         ),
     )
 

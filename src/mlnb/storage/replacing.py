@@ -11,9 +11,9 @@ from types import ModuleType
 from typing import BinaryIO
 
 from mlnb.errors import OutputError
-from mlnb.runtime.files import FilePath, as_output_error, atomic_write, is_stream
-from mlnb.runtime.reporting import log
-from mlnb.storage.signature import is_journal_file, is_model_file
+from mlnb.files import FilePath, as_output_error, atomic_write, is_stream
+from mlnb.io.outputs import is_journal_file, is_model_file
+from mlnb.reporting import log
 
 _SECONDS_TO_LOCK = 60
 

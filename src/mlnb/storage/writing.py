@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from mlnb.arrays import Array
 from mlnb.checked_arrays import flattened
-from mlnb.counting.counts import Counts
-from mlnb.documents import Strings
-from mlnb.parts import Parts
+from mlnb.naive_bayes.counts import Counts
 from mlnb.ranking.network import Network
-from mlnb.runtime.types import Array
+from mlnb.state import ModelState
+from mlnb.strings import Strings
 from mlnb.text.terms import TOKENISER_VERSION
 
 
-def metadata_of(parts: Parts) -> dict[str, Any]:
+def metadata_of(parts: ModelState) -> dict[str, Any]:
     metadata: dict[str, Any] = {
         "tokeniser_version": TOKENISER_VERSION,
         "stemmer": parts.stemmer,
@@ -60,7 +60,7 @@ def metadata_of(parts: Parts) -> dict[str, Any]:
     return metadata
 
 
-def arrays_of(parts: Parts) -> dict[str, Array]:
+def arrays_of(parts: ModelState) -> dict[str, Array]:
     index, derived = parts.index, _derived(parts)
     entries: dict[str, Any] = {
         "labels": parts.labels,
@@ -105,7 +105,7 @@ def arrays_of(parts: Parts) -> dict[str, Array]:
     return flattened({name: entry for name, entry in entries.items() if name not in derived})
 
 
-def _derived(parts: Parts) -> list[str]:
+def _derived(parts: ModelState) -> list[str]:
     """The entries that the file leaves out, since others determine them."""
     if (counts := parts.counts) is None:
         return []

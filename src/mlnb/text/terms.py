@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.documents import Features, Strings
-from mlnb.runtime.arrays import join_offsets, take_rows
-from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import ONE, mix, mix_all
-from mlnb.runtime.types import Array, Bytes, Floats, Ids, Keys, Longs, Packed, Vectors
+from mlnb.arrays import Array, Bytes, Floats, Ids, Keys, Longs, Packed, Vectors, join_offsets, take_rows
+from mlnb.jit.kernels import inlined, routine, subkernel
+from mlnb.jit.numerics import ONE, mix, mix_all
+from mlnb.records import Features
 from mlnb.settings import Settings
-from mlnb.text.folding import fold, fold_bytes, unicode_table
+from mlnb.strings import Strings
+from mlnb.text.normalisation import normalise, normalise_bytes, unicode_table
 from mlnb.text.words import Words, split_words, stem_words
 
 # Raise it with any change to the keys that a text gives: saved models depend on them.
@@ -32,12 +32,12 @@ class TermRows(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """A row of distinct keys per document, and its folded text (None for ready-made features)."""
+    """A row of distinct keys per document, and its normalised text (None for ready-made features)."""
 
     offsets: Longs
     keys: Keys
     counts: Floats
-    folded: Strings | None
+    normalised: Strings | None
     # Only where the model has a sentence encoder.
     vectors: Vectors | None = None
 
@@ -50,22 +50,22 @@ class Terms(NamedTuple):
 
     def slice(self, first: int, last: int) -> "Terms":
         offsets = self.offsets[first : last + 1]
-        own, folded = (
+        own, normalised = (
             slice(offsets[0], offsets[-1]),
-            None if self.folded is None else self.folded.slice(first, last),
+            None if self.normalised is None else self.normalised.slice(first, last),
         )
         vectors = None if self.vectors is None else self.vectors[first:last]
-        return Terms(offsets - offsets[0], self.keys[own], self.counts[own], folded, vectors)
+        return Terms(offsets - offsets[0], self.keys[own], self.counts[own], normalised, vectors)
 
     def take(self, rows: Array) -> "Terms":
         offsets, keys = take_rows(self.offsets, rows, self.keys)
-        folded = None if self.folded is None else self.folded.take(rows)
+        normalised = None if self.normalised is None else self.normalised.take(rows)
         vectors = None if self.vectors is None else self.vectors[rows]
-        return Terms(offsets, keys, take_rows(self.offsets, rows, self.counts)[1], folded, vectors)
+        return Terms(offsets, keys, take_rows(self.offsets, rows, self.counts)[1], normalised, vectors)
 
     @staticmethod
     def join(parts: Sequence["Terms"]) -> "Terms":
-        texts = [part.folded for part in parts if part.folded is not None]
+        texts = [part.normalised for part in parts if part.normalised is not None]
         return Terms(
             join_offsets([part.offsets for part in parts]),
             np.concatenate([part.keys for part in parts]),
@@ -82,7 +82,7 @@ def joined_vectors(parts: Sequence[Vectors | None]) -> Vectors | None:
 
 
 class Spans(NamedTuple):
-    """Where terms first stand in the folded text."""
+    """Where terms first stand in the normalised text."""
 
     words: Longs
     # Per term, twice the number of its first word, plus 1 for a pair.
@@ -93,9 +93,9 @@ class Spans(NamedTuple):
         return np.stack([self.words[first, 0], self.words[first + (self.sources[terms] & 1), 1]], axis=1)
 
 
-def words_of(folded: Strings, settings: Settings) -> Words:
-    words = split_words(folded.data, folded.offsets)
-    return stem_words(words, folded, settings.stem) if settings.stem else words
+def words_of(normalised: Strings, settings: Settings) -> Words:
+    words = split_words(normalised.data, normalised.offsets)
+    return stem_words(words, normalised, settings.stem) if settings.stem else words
 
 
 def pair_keys_of(keys: Keys) -> Keys:
@@ -113,9 +113,9 @@ def terms_of(content: Strings | Features, settings: Settings) -> tuple[Terms, Sp
         float(settings.lead_weight),
     )
     if settings.stem:
-        words = words_of(folded := fold(content), settings)
+        words = words_of(normalised := normalise(content), settings)
         rows, sources = _distinct(words.offsets, words.keys, _NO_VALUES, options)
-        return Terms(*rows, folded), Spans(words.spans, sources)
+        return Terms(*rows, normalised), Spans(words.spans, sources)
     rows, data, offsets, spans = _tokenise(content.data, content.offsets, unicode_table(), options)
     return Terms(*rows, Strings(data, offsets)), spans
 
@@ -125,10 +125,10 @@ def _tokenise(
     data: Bytes, offsets: Longs, table: Packed, options: _Options
 ) -> tuple[TermRows, Bytes, Longs, Spans]:
     """Fold, split and count in one call, since for one text each call costs more than its work."""
-    folded, folded_offsets, _ = fold_bytes(data, offsets, table, False)
-    words = split_words(folded, folded_offsets)
+    normalised, normalised_offsets, _ = normalise_bytes(data, offsets, table, False)
+    words = split_words(normalised, normalised_offsets)
     rows, sources = _distinct(words.offsets, words.keys, np.empty(0, np.float32), options)
-    return rows, folded, folded_offsets, Spans(words.spans, sources)
+    return rows, normalised, normalised_offsets, Spans(words.spans, sources)
 
 
 @routine

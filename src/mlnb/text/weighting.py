@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
-from mlnb.runtime.numerics import ONE, log32, prefetch
-from mlnb.runtime.threads import map_row_ranges
-from mlnb.runtime.types import Floats, Ids, Longs
+from mlnb.arrays import Floats, Ids, Longs
+from mlnb.jit.kernels import inlined, kernel, routine, subkernel
+from mlnb.jit.numerics import ONE, log32, prefetch
 from mlnb.settings import Settings
+from mlnb.threads import map_row_ranges
 
 LOG, BM25, ONLINE_TFIDF, NONE = range(4)
 

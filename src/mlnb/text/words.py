@@ -1,4 +1,4 @@
-"""Folded text to words. A word is known by a 64-bit hash of its folded bytes, its key."""
+"""Normalised text to words. A word or a label is known by a 64-bit hash of its bytes, its key."""
 
 import functools
 import unicodedata
@@ -8,20 +8,19 @@ from typing import NamedTuple
 import numpy as np
 import Stemmer
 
-from mlnb.documents import Strings
+from mlnb.arrays import Array, Bools, Bytes, Ids, Keys, Longs, sum_rows, take_spans
 from mlnb.errors import UsageError
-from mlnb.runtime.arrays import take_spans
-from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
-from mlnb.runtime.numerics import mix
-from mlnb.runtime.types import Array, Bytes, Keys, Longs
-from mlnb.text.folding import BEFORE_IDEOGRAPH, SPACE
+from mlnb.jit.kernels import inlined, kernel, routine, subkernel
+from mlnb.jit.numerics import mix
+from mlnb.strings import Strings
 from mlnb.text.marks import presort_marks
+from mlnb.text.normalisation import BEFORE_IDEOGRAPH, SPACE
 
 HASH_START = np.uint64(0xCBF29CE484222325)
 
 
 class Words(NamedTuple):
-    """Each text's words in order. spans[i] is the start and end of word i in the folded bytes."""
+    """Each text's words in order. spans[i] is the start and end of word i in the normalised bytes."""
 
     offsets: Longs
     keys: Keys
@@ -35,31 +34,31 @@ def hash_byte(state: np.uint64, byte: int) -> np.uint64:
 
 
 @routine
-def split_words(folded: Bytes, text_offsets: Longs) -> Words:
-    room = len(folded) // 2 + 1
+def split_words(normalised: Bytes, text_offsets: Longs) -> Words:
+    room = len(normalised) // 2 + 1
     offsets, keys = np.empty(len(text_offsets), np.int64), np.empty(room, np.uint64)
     spans = np.empty((room, 2), np.int64)
-    count = _split(folded, text_offsets, offsets, keys, spans)
+    count = _split(normalised, text_offsets, offsets, keys, spans)
     return Words(offsets, keys[:count], spans[:count])
 
 
 @subkernel
-def _split(folded: Bytes, text_offsets: Longs, offsets: Longs, keys: Keys, spans: Longs) -> int:
+def _split(normalised: Bytes, text_offsets: Longs, offsets: Longs, keys: Keys, spans: Longs) -> int:
     """Find and hash the words. Unspaced scripts give character pairs, ideographs and lone characters."""
     count = offsets[0] = 0
     for row in range(len(offsets) - 1):
         place, end = text_offsets[row] + 1, text_offsets[row + 1]
         pair_state, pair_start = HASH_START, -1
         while place < end:
-            marker = folded[place] if folded[place] < SPACE else 0
+            marker = normalised[place] if normalised[place] < SPACE else 0
             place += marker != 0
             start, state = place, HASH_START
-            while folded[np.uint64(place)] > SPACE:
-                state = hash_byte(state, folded[np.uint64(place)])
+            while normalised[np.uint64(place)] > SPACE:
+                state = hash_byte(state, normalised[np.uint64(place)])
                 place += 1
-            run_ends = folded[place] == SPACE
+            run_ends = normalised[place] == SPACE
             if pair_start >= 0:
-                for byte in folded[start:place]:
+                for byte in normalised[start:place]:
                     pair_state = hash_byte(pair_state, byte)
                 keys[count], spans[count, 0], spans[count, 1] = mix(pair_state), pair_start, place
                 count += 1
@@ -87,14 +86,14 @@ def _hash_strings(data: Bytes, offsets: Longs, keys: Keys) -> None:
         keys[row] = mix(state)
 
 
-def spell(folded: Strings, spans: Array) -> Strings:
-    """The folded bytes of each span."""
-    offsets, data = take_spans(spans[:, 0], spans[:, 1] - spans[:, 0], folded.data)
+def spell(normalised: Strings, spans: Array) -> Strings:
+    """The normalised bytes of each span."""
+    offsets, data = take_spans(spans[:, 0], spans[:, 1] - spans[:, 0], normalised.data)
     return Strings(data, offsets)
 
 
 def readable(spelling: str) -> str:
-    """A folded word as people write it: composed, and without markers."""
+    """A normalised word as people write it: composed, and without markers."""
     word = spelling.replace("\x1f", "").replace("\x1e", "")
     return unicodedata.normalize("NFC", presort_marks(word, "NFD"))
 
@@ -114,11 +113,63 @@ def stems_of(words: list[str], language: str) -> list[str]:
 
 
 def stem_keys(spellings: Iterable[str], language: str) -> Keys:
-    """The keys of these folded words' stems."""
+    """The keys of these normalised words' stems."""
     return string_keys(Strings.of(stems_of([readable(word) for word in spellings], language)))
 
 
-def stem_words(words: Words, folded: Strings, language: str) -> Words:
+def stem_words(words: Words, normalised: Strings, language: str) -> Words:
     """The same words under their stems' keys. The stemmer sees each distinct word once."""
     _, first, which = np.unique(words.keys, return_index=True, return_inverse=True)
-    return words._replace(keys=stem_keys(spell(folded, words.spans[first]), language)[which])
+    return words._replace(keys=stem_keys(spell(normalised, words.spans[first]), language)[which])
+
+
+def are_pairs(spellings: Strings) -> Bools:
+    """Which of them are word pairs, and so hold a space."""
+    pairs = np.zeros(len(spellings), np.bool_)
+    pairs[np.searchsorted(spellings.offsets, np.flatnonzero(spellings.data == SPACE), "right") - 1] = True
+    return pairs
+
+
+def character_counts(strings: Strings) -> Array:
+    # Every byte but a continuation byte starts a character.
+    return sum_rows(strings.offsets, (strings.data & 0xC0 != 0x80).astype(np.int32))
+
+
+# More keys than this are sorted before a search, which spares the cache.
+_FEW = 1000
+
+
+def places_among(wanted: Keys, keys: Keys) -> Ids:
+    """Where each wanted key is among the sorted `keys`, or -1."""
+    found = np.full(len(wanted), -1, np.int32)
+    if len(keys):
+        order = np.argsort(wanted) if len(wanted) > _FEW else slice(None)
+        wanted = wanted[order]
+        places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+        found[order] = np.where(keys[places] == wanted, places, -1)
+    return found
+
+
+class StringIndex(NamedTuple):
+    keys: Keys
+    # The row of each key, and last -1.
+    rows: Ids
+
+    @staticmethod
+    def of(strings: Strings) -> "StringIndex":
+        keys = string_keys(strings)
+        order = np.argsort(keys)
+        return StringIndex(keys[order], np.append(order.astype(np.int32), np.int32(-1)))
+
+    def find(self, keys: Keys) -> Ids:
+        """The row of the string with each key, or -1."""
+        return self.rows[places_among(keys, self.keys)]
+
+
+def rows_among(wanted: Strings, strings: Strings) -> Ids:
+    """Where each wanted string is among the distinct `strings`, or -1."""
+    if np.array_equal(wanted.offsets, strings.offsets) and np.array_equal(wanted.data, strings.data):
+        return np.arange(len(wanted), dtype=np.int32)
+    if not (len(wanted) and len(strings)):
+        return np.full(len(wanted), -1, np.int32)
+    return StringIndex.of(strings).find(string_keys(wanted))

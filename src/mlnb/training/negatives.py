@@ -5,19 +5,94 @@ Rows that nobody has labelled yet look like the labelled ones. Negatives can be 
 
 import math
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.counting.blocks import Labelled, block_of
-from mlnb.counting.counts import Counts
-from mlnb.counting.unlabelled import UnlabelledRows
-from mlnb.parts import Recipe
-from mlnb.runtime.arrays import take_rows
-from mlnb.runtime.reporting import log
-from mlnb.runtime.types import Bools
+from mlnb.arrays import Array, Bools, Doubles, Ids, Keys, Longs, join_offsets, row_numbers, take_rows
+from mlnb.naive_bayes.counts import Counts
+from mlnb.reporting import log
 from mlnb.settings import Settings, changed
-from mlnb.training.separability import Rows, sample_of, sampled_rows, separability
-from mlnb.training.tally import Tally, add_tallies, count_documents
+from mlnb.state import TrainingConfiguration
+from mlnb.training.blocks import Labelled, UnlabelledRows, block_of
+from mlnb.training.statistics import CorpusStatistics, add_statistics, count_documents
+
+_MOST_ROWS, _MOST_TERMS, _ROWS_OF_ANY_LENGTH = 4000, 400_000, 400
+_FOLDS, _STEPS = 4, 5
+
+
+class Rows(NamedTuple):
+    """Documents as the keys of their terms."""
+
+    offsets: Longs
+    keys: Keys
+    hashes: Keys
+
+
+def sampled_rows(offsets: Longs, hashes: Keys, wanted: Bools | bool = True) -> Longs:
+    """A bounded sample of the wanted rows that have words: one of each text, lowest hashes first."""
+    rows = np.flatnonzero((np.diff(offsets) > 0) & wanted)
+    rows = rows[np.unique(hashes[rows], return_index=True)[1][:_MOST_ROWS]]
+    fitting = np.searchsorted(np.cumsum(np.diff(offsets)[rows]), _MOST_TERMS)
+    return rows[: max(int(fitting), _ROWS_OF_ANY_LENGTH)]
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    nothing = np.zeros(0, np.uint64)
+    return Rows(
+        join_offsets([part.offsets for part in parts]),
+        np.concatenate([nothing, *(part.keys for part in parts)]),
+        np.concatenate([nothing, *(part.hashes for part in parts)]),
+    )
+
+
+def sample_of(parts: list[Rows]) -> Rows:
+    offsets, keys, hashes = _joined(parts)
+    rows = sampled_rows(offsets, hashes)
+    return Rows(*take_rows(offsets, rows, keys), hashes[rows])
+
+
+def separability(labelled: Rows, unlabelled: Rows) -> float:
+    """The cross-validated area under the ROC curve of the better of two classifiers.
+
+    One counts a text's words that labelled rows have, and so needs no negatives to learn from. The other
+    finds words that come with labels, as abuse does among ordinary posts.
+    """
+    offsets, keys, hashes = _joined([labelled, unlabelled])
+    has_labels, folds = np.arange(len(hashes)) < len(labelled.hashes), hashes % np.uint64(_FOLDS)
+    rows, words, lengths = row_numbers(offsets), np.unique(keys, return_inverse=True)[1], np.diff(offsets)
+    values = np.log(len(hashes) / np.bincount(words))[words] + 1
+    values /= np.sqrt(np.bincount(rows, values**2))[rows]
+    scores = np.zeros((2, len(hashes)))
+    for fold in range(_FOLDS):
+        held = folds == fold
+        is_known = np.bincount(words, (has_labels & ~held)[rows]) > 0
+        scores[0, held] = (np.bincount(rows, is_known[words]) / lengths)[held]
+        scores[1, held] = _ridge_scores(rows, words, values, has_labels, ~held)[held]
+    return max(_area_under_curve(each[has_labels], each[~has_labels]) for each in scores)
+
+
+def _ridge_scores(rows: Ids, words: Longs, values: Doubles, y_true: Bools, visible: Bools) -> Array:
+    """Each row's score under a ridge regression on the visible rows, by a few conjugate gradient steps."""
+
+    def kernel_times(duals: Array) -> Array:
+        return np.bincount(rows, values * np.bincount(words, values * duals[rows])[words])
+
+    residual = (y_true - y_true[visible].sum() / max(visible.sum(), 1)) * visible
+    duals, direction = np.zeros(len(y_true)), residual
+    for _ in range(_STEPS):
+        product, squares = kernel_times(direction) * visible + direction, np.sum(residual**2) + 1e-30
+        step = squares / (np.sum(direction * product) + 1e-30)
+        duals, residual = duals + step * direction, residual - step * product
+        direction = residual + np.sum(residual**2) / squares * direction
+    return kernel_times(duals)
+
+
+def _area_under_curve(positive: Doubles, negative: Array) -> float:
+    ordered = np.sort(negative)
+    below = np.searchsorted(ordered, positive, "left") + np.searchsorted(ordered, positive, "right")
+    return float(below.mean() / (2 * len(ordered)))
+
 
 _FEWEST_TO_JUDGE = 5
 # With fewer rows of either kind the classifiers may just be too weak, so a later update judges again.
@@ -28,35 +103,36 @@ _NEGATIVES_PER_DOCUMENT, _NEGATIVES_ALWAYS_TAKEN = 30, 2000
 
 
 def with_negatives(
-    tally: Tally,
-    recipe: Recipe,
+    statistics: CorpusStatistics,
+    configuration: TrainingConfiguration,
     dev: Labelled | None,
     threads: int,
     earlier: Counts | None = None,
     fingerprint: str | None = None,
-) -> tuple[Tally, Recipe, Labelled | None]:
+) -> tuple[CorpusStatistics, TrainingConfiguration, Labelled | None]:
     """All three with the rows without labels taken in or left out, and a note that says which and why.
 
     `earlier` has the documents of a model that is being updated, and `fingerprint` is its encoder's.
     """
-    counts = [tally.counts] if earlier is None else [tally.counts, earlier]
+    counts = [statistics.counts] if earlier is None else [statistics.counts, earlier]
     in_dev = 0 if dev is None else int(np.count_nonzero(~_has_labels(dev)))
-    if not tally.unlabelled and not in_dev:
-        return tally, recipe, dev
-    settings, reason = _decided(recipe.settings, counts, tally.unlabelled_rows, dev)
-    rows, tally, recipe = (
-        tally.unlabelled_rows,
-        tally._replace(unlabelled_rows=None),
-        recipe._replace(settings=settings),
+    if not statistics.unlabelled and not in_dev:
+        return statistics, configuration, dev
+    settings, reason = _decided(configuration.settings, counts, statistics.unlabelled_rows, dev)
+    rows, statistics, configuration = (
+        statistics.unlabelled_rows,
+        statistics._replace(unlabelled_rows=None),
+        configuration._replace(settings=settings),
     )
     if not takes_negatives(settings):
-        if tally.unlabelled:
+        if statistics.unlabelled:
             log.warning(
-                f"{tally.name}: left out {tally.unlabelled:,} of the rows for having no labels: {reason}"
+                f"{statistics.name}: left out {statistics.unlabelled:,} of the rows for having no labels:"
+                f" {reason}"
             )
-        return tally, recipe, dev and dev.take(np.flatnonzero(_has_labels(dev)))
-    name = tally.name if tally.unlabelled else "the development documents"
-    count = tally.unlabelled or in_dev
+        return statistics, configuration, dev and dev.take(np.flatnonzero(_has_labels(dev)))
+    name = statistics.name if statistics.unlabelled else "the development documents"
+    count = statistics.unlabelled or in_dev
     log.info(f"{name}: took {count:,} of the rows as negatives, to which no label applies: {reason}")
     if rows is not None:
         most = _NEGATIVES_PER_DOCUMENT * sum(each.labelled_documents for each in counts)
@@ -71,19 +147,19 @@ def with_negatives(
         negatives = count_documents(
             rows.batches(), settings, threads, with_unlabelled=True, fingerprint=fingerprint
         )
-        tally = add_tallies(tally, negatives, settings, threads)
-    return tally, abstaining(recipe), dev
+        statistics = add_statistics(statistics, negatives, settings, threads)
+    return statistics, abstaining(configuration), dev
 
 
 def takes_negatives(settings: Settings) -> bool:
     return settings.ranker and settings.unlabelled == "negative"
 
 
-def abstaining(recipe: Recipe) -> Recipe:
-    """The recipe for a model that may give no label, unless the user said otherwise."""
-    if "min_labels" in recipe.pinned:
-        return recipe
-    return recipe._replace(settings=changed(recipe.settings, {"min_labels": 0}))
+def abstaining(configuration: TrainingConfiguration) -> TrainingConfiguration:
+    """The configuration for a model that may give no label, unless the user said otherwise."""
+    if "min_labels" in configuration.pinned:
+        return configuration
+    return configuration._replace(settings=changed(configuration.settings, {"min_labels": 0}))
 
 
 def _decided(
@@ -114,7 +190,7 @@ def _judge(labelled: Rows, unlabelled: Rows, counts: list[Counts]) -> tuple[str,
     # The standard error of the area for two samples of one population.
     by_chance = 0.5 + _STANDARD_ERRORS * math.sqrt((sum(sizes) + 1) / (12 * math.prod(sizes)))
     measured = f"(AUC {area:.2f} on held-out rows)"
-    if area < _least_area(max(map(_labels_in_use, counts))):
+    if area < _minimum_auc(max(map(_labels_in_use, counts))):
         verdict = "skip" if min(sizes) >= _FEWEST_TO_RULE_OUT else "auto"
         return verdict, f"they are much like the labelled rows {measured}, so they seem to await labels"
     if area < by_chance:
@@ -122,7 +198,7 @@ def _judge(labelled: Rows, unlabelled: Rows, counts: list[Counts]) -> tuple[str,
     return "negative", f"they differ from the labelled rows {measured}"
 
 
-def _least_area(labels: int) -> float:
+def _minimum_auc(labels: int) -> float:
     """How well negatives must stand out.
 
     Rows that await labels are often the newest, and so differ somewhat too. The more labels there are, the

@@ -4,37 +4,36 @@ from itertools import compress
 
 import numpy as np
 
-from mlnb.counting.blocks import Labelled
-from mlnb.counting.budget import threads_within_budget
-from mlnb.counting.counts import Counts, joined_names, label_ids
-from mlnb.parts import Parts, Recipe, Sizes
+from mlnb.arrays import Ids
+from mlnb.memory import release_freed, threads_within_budget
+from mlnb.naive_bayes.counts import Counts, joined_names, label_ids
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import ExactAnswers
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.sources import current_sources
-from mlnb.runtime.memory import release_freed
-from mlnb.runtime.reporting import log
-from mlnb.runtime.threads import run_both
-from mlnb.runtime.types import Ids
+from mlnb.ranking.validation import with_threshold
+from mlnb.reporting import log
+from mlnb.state import ModelState, Sizes, TrainingConfiguration
 from mlnb.text.stemming import stemmer_fingerprint
 from mlnb.text.weighting import idf_of
-from mlnb.training.calibration import calibrated
-from mlnb.training.cross_fitting import folds_of
-from mlnb.training.lone_pairs import hide_lone_pairs, without_hidden_words
-from mlnb.training.source_fitting import fit_with_ranker
-from mlnb.validation import with_threshold
+from mlnb.threads import run_both
+from mlnb.training.blocks import Labelled
+from mlnb.training.fit_decoder import calibrated
+from mlnb.training.fit_sources import fit_with_ranker
+from mlnb.training.folds import folds_of
+from mlnb.training.rare_bigrams import hide_rare_bigrams, without_hidden_words
 
 
 def assemble(
     counts: Counts,
-    recipe: Recipe,
+    configuration: TrainingConfiguration,
     is_text: bool,
     threads: int,
     sample: Labelled | None = None,
     dev: Labelled | None = None,
-    earlier: Parts | None = None,
+    earlier: ModelState | None = None,
     old_words: Ids | None = None,
-) -> Parts:
+) -> ModelState:
     """The model of these counts, fitted on `sample` (counted documents to hold out) and on `dev`.
 
     It has the sources of the `earlier` model, and without such documents also what that had fitted.
@@ -49,7 +48,7 @@ def assemble(
             kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None
         )
 
-    settings, sources, ranker = recipe.settings, Sources(), earlier.ranker if earlier else None
+    settings, sources, ranker = configuration.settings, Sources(), earlier.ranker if earlier else None
     if earlier and ranker and len(ranker.label_biases):
         biases = np.append(ranker.label_biases, np.float32(0))[label_ids(counts.labels, earlier.labels)]
         ranker = ranker._replace(label_biases=biases)
@@ -63,14 +62,22 @@ def assemble(
         sample = None
     has_folds = settings.calibrate and not (sample is None and dev is None)
     folds = folds_of(counts, sample, settings, threads) if has_folds else None
-    shown = hide_lone_pairs(counts)
+    shown = hide_rare_bigrams(counts)
     if (examples := counts.examples) is None:
-        settings, index, validation = calibrated(shown, recipe, folds, dev, threads)
+        settings, index, validation = calibrated(shown, configuration, folds, dev, threads)
     else:
         idf = idf_of(shown.frequencies, shown.documents, settings.idf_smoothing)
         visible = np.ones(len(examples.hashes), np.bool_)
         data = TrainingData(
-            shown, examples, visible, idf, settings, recipe.names, recipe.hierarchy, is_text, threads
+            shown,
+            examples,
+            visible,
+            idf,
+            settings,
+            configuration.names,
+            configuration.hierarchy,
+            is_text,
+            threads,
         )
         index, sources, ranker, validation = fit_with_ranker(data, fit_sources, ranker, folds, dev)
     if (
@@ -84,19 +91,19 @@ def assemble(
         _warn_of_a_new_kind(earlier.ranker.competition.is_on > ranker.competition.is_on, "several labels")
     (index, sources), names = run_both(
         lambda: without_hidden_words(index, sources),
-        lambda: joined_names(counts.labels, recipe.names),
+        lambda: joined_names(counts.labels, configuration.names),
         threads,
     )
     fitted_at = earlier.fitted_at if earlier and sample is None else counts.documents
     validation = validation or (earlier.validation if earlier else None)
-    return Parts(
+    return ModelState(
         with_threshold(settings, validation),
-        recipe.pinned,
+        configuration.pinned,
         is_text,
         Sizes(counts.documents, len(counts.table.cells), counts.pruned),
         counts.labels,
         names,
-        recipe.hierarchy,
+        configuration.hierarchy,
         index,
         counts,
         sources,
@@ -106,9 +113,11 @@ def assemble(
         exact_answers=ExactAnswers.of(examples),
         fitted_at=fitted_at if ranker and dev is None else 0,
         validation=validation,
-        text_columns=recipe.text_columns,
-        scheme=recipe.scheme,
-        dropped=frozenset(compress(recipe.dropped, label_ids(recipe.dropped, counts.labels) < 0)),
+        text_columns=configuration.text_columns,
+        scheme=configuration.scheme,
+        dropped=frozenset(
+            compress(configuration.dropped, label_ids(configuration.dropped, counts.labels) < 0)
+        ),
     )
 
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from mlnb.evaluation.diagnosis import Band
+from mlnb.evaluation.measures.calibration import ScoreBins
+from mlnb.evaluation.measures.threshold_curve import Curve
 from mlnb.evaluation.plots import BLUE, GREY, ORANGE, new_figure
 from mlnb.evaluation.report.markup import image, section, table
-from mlnb.measures.calibration import ScoreBins
-from mlnb.measures.threshold_curve import Curve
 
 _SIZE = (4.6, 3.4)
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.95, 0.99)

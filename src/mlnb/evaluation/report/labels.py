@@ -7,9 +7,9 @@ import numpy as np
 
 from mlnb.evaluation.diagnosis import FEW_DOCUMENTS, Cause, Diagnosis
 from mlnb.evaluation.label_table import none_label
+from mlnb.evaluation.measures.confusion import NONE
 from mlnb.evaluation.mistakes import Mistake
 from mlnb.evaluation.report.markup import breakable, section, table, text
-from mlnb.measures.confusion import NONE
 
 _FAILING = 12
 _EXAMPLES = 2

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
-from mlnb.escaping import short_line
+from mlnb.errors import short_line
 from mlnb.evaluation.plots import as_svg
 
 _TEXT_CHARACTERS = 400

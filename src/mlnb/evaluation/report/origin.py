@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection, Set
 from typing import Any, NamedTuple
 
-from mlnb.formats.corpus import Corpus
-from mlnb.formats.opening.urls import redacted
-from mlnb.measures.ranks import PROPENSITY
+from mlnb.evaluation.measures.ranks import PROPENSITY
+from mlnb.io.corpus import Corpus
+from mlnb.io.opening.urls import redacted
 
 _LABELS_NAMED = 5
 

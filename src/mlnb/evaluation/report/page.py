@@ -8,14 +8,14 @@ from typing import Any
 
 from mlnb import __version__
 from mlnb.evaluation.comparison import difference_rows
+from mlnb.evaluation.measures.abstention import AbstentionMeasures
+from mlnb.evaluation.measures.bootstrap import MAIN_MEASURES
+from mlnb.evaluation.measures.ranks import CUTOFFS
 from mlnb.evaluation.report.charts import calibration_section, frequency_sections, threshold_sections
 from mlnb.evaluation.report.labels import LabelSections, shown_name
 from mlnb.evaluation.report.markup import section, table, text
 from mlnb.evaluation.report.origin import Origin
 from mlnb.evaluation.run import Run
-from mlnb.measures.abstention import AbstentionMeasures
-from mlnb.measures.bootstrap import MAIN_MEASURES
-from mlnb.measures.ranks import CUTOFFS
 
 _AT_K = {"p": "Precision", "r": "Recall", "f1": "F1", "ndcg": "nDCG", "psp": "PSP"}
 

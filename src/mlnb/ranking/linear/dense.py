@@ -4,16 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.queries import Queries
-from mlnb.embedding.encoder import quantised
-from mlnb.index.vectors import VectorIndex, paired_products, unit
+from mlnb.arrays import Array, Floats, Ids, Longs, Vectors, int64, row_numbers, take_rows
+from mlnb.jit.kernels import kernel
+from mlnb.naive_bayes.queries import Queries
 from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of
 from mlnb.ranking.linear.weights import MOST_COLUMNS, WEIGHT_BITS, WEIGHT_STEP, WEIGHT_ZERO
 from mlnb.ranking.source import TrainingData
-from mlnb.runtime.arrays import row_numbers, take_rows
-from mlnb.runtime.kernels import kernel
-from mlnb.runtime.reporting import progress
-from mlnb.runtime.types import Array, Floats, Ids, Longs, Vectors, int64
+from mlnb.ranking.vectors import VectorIndex, paired_products, unit
+from mlnb.reporting import progress
+from mlnb.text.encoder import quantised
 
 _SOLVER = Solver(cost=0.5, passes=4, least_weight=0.0)
 _HARDEST, _RANDOM_PER_LABEL, _RANDOM_PER_POSITIVE = 12, 20, 1

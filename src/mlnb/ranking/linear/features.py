@@ -5,19 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.counting.counts import Counts, inverse_of
-from mlnb.counting.examples import Examples
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.workspace import workspace
-from mlnb.documents import Strings
+from mlnb.arrays import Bytes, Floats, Ids, Longs, take_rows
+from mlnb.jit.kernels import routine, subkernel
+from mlnb.naive_bayes.counts import Counts, inverse_of
+from mlnb.naive_bayes.examples import Examples
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.workspace import workspace
 from mlnb.ranking.linear.ngrams import NgramRange, Ngrams, ngram_vectors, ngrams_of
-from mlnb.runtime.arrays import take_rows
-from mlnb.runtime.kernels import routine, subkernel
-from mlnb.runtime.types import Bytes, Floats, Ids, Longs
-from mlnb.text.spellings import are_pairs
-from mlnb.text.vocabulary import SortedKeys
+from mlnb.strings import Strings
+from mlnb.text.keys import SortedKeys
 from mlnb.text.weighting import unit_vectors
-from mlnb.text.words import Words, split_words
+from mlnb.text.words import Words, are_pairs, split_words
 
 # The lengths of a vector's two parts, where there are n-grams. Together they have length 1.
 _NGRAM_LENGTH, _WORD_LENGTH = np.float32(0.8), 0.6
@@ -65,12 +63,12 @@ def stored_features(
     return space, _features(space, Queries(offsets, words, values), counts.spellings.data, spelled, slots)
 
 
-def text_features(space: FeatureSpace, vectors: Queries, folded: Strings | None) -> Queries:
+def text_features(space: FeatureSpace, vectors: Queries, normalised: Strings | None) -> Queries:
     """Each text's vector, given that of its known words. Its unknown words have n-grams too."""
     slots = workspace(len(space.ngrams.idf)).slots
-    if folded is None or not len(space.ngrams.idf):
+    if normalised is None or not len(space.ngrams.idf):
         return _features(space, vectors, _NO_TEXT.data, _NO_WORDS, slots)
-    return _features(space, vectors, folded.data, split_words(folded.data, folded.offsets), slots)
+    return _features(space, vectors, normalised.data, split_words(normalised.data, normalised.offsets), slots)
 
 
 @routine

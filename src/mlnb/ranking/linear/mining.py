@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import ALL_ALLOWED
-from mlnb.decoding.workspace import workspace
+from mlnb.arrays import Longs, row_numbers
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import ALL_ALLOWED
+from mlnb.naive_bayes.workspace import workspace
 from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of, split_pairs
 from mlnb.ranking.linear.weights import SparseWeights, best_of, scores_of
-from mlnb.runtime.arrays import row_numbers
-from mlnb.runtime.threads import ordered_map
-from mlnb.runtime.types import Longs
+from mlnb.threads import ordered_map
 
 # A column starts with so many random negatives, and more for each of its documents.
 RANDOM_NEGATIVES, _RANDOM_PER_POSITIVE = 60, 3

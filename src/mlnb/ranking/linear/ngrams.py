@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.queries import Queries
-from mlnb.documents import Strings
-from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
-from mlnb.runtime.numerics import ONE, mix
-from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs, int64
-from mlnb.text.folding import SPACE
-from mlnb.text.vocabulary import SortedKeys, find_key
+from mlnb.arrays import Bytes, Floats, Ids, Keys, Longs, int64
+from mlnb.jit.kernels import inlined, kernel, routine, subkernel
+from mlnb.jit.numerics import ONE, mix
+from mlnb.naive_bayes.queries import Queries
+from mlnb.strings import Strings
+from mlnb.text.keys import SortedKeys, find_key
+from mlnb.text.normalisation import SPACE
 from mlnb.text.weighting import fill_unit_vectors, idf_of
 from mlnb.text.words import HASH_START, Words, hash_byte
 

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.arrays import Ids, Longs, sum_rows, take_rows
 from mlnb.ranking.linear.mining import RANDOM_NEGATIVES
 from mlnb.ranking.linear.ngrams import NgramRange
 from mlnb.ranking.linear.weights import MOST_COLUMNS
 from mlnb.ranking.source import TrainingData
-from mlnb.runtime.arrays import sum_rows, take_rows
-from mlnb.runtime.types import Ids, Longs
-from mlnb.text.spellings import are_pairs, character_counts
+from mlnb.text.words import are_pairs, character_counts
 
 _BYTES_PER_WORK = 24
 # About so many columns are fitted on a document.

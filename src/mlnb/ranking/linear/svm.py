@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.queries import Queries
+from mlnb.arrays import Array, Floats, Ids, Longs, int64, offsets_of, sum_rows
+from mlnb.jit.kernels import inlined, kernel, subkernel
+from mlnb.jit.numerics import ZERO, mix, prefetch
+from mlnb.naive_bayes.queries import Queries
 from mlnb.ranking.linear.weights import WEIGHT_BITS, WEIGHT_STEP, WEIGHT_ZERO, SparseWeights
-from mlnb.runtime.arrays import offsets_of, sum_rows
-from mlnb.runtime.kernels import inlined, kernel, subkernel
-from mlnb.runtime.numerics import ZERO, mix, prefetch
-from mlnb.runtime.threads import ordered_map, row_ranges
-from mlnb.runtime.types import Array, Floats, Ids, Longs, int64
+from mlnb.threads import ordered_map, row_ranges
 
 _POSITIVE_MARGIN = 2.0
 # The square of the constant feature whose weight is the bias.

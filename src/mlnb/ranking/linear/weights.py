@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import Hits
-from mlnb.decoding.selection import item_of, key_of, score_of, select_best
-from mlnb.decoding.workspace import Workspace
-from mlnb.runtime.kernels import routine, subkernel
-from mlnb.runtime.numerics import prefetch
-from mlnb.runtime.types import Bools, Floats, Ids, Longs, Packed, int64
+from mlnb.arrays import Bools, Floats, Ids, Longs, Packed, int64
+from mlnb.jit.kernels import routine, subkernel
+from mlnb.jit.numerics import prefetch
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import Hits
+from mlnb.naive_bayes.selection import item_of, key_of, score_of, select_best
+from mlnb.naive_bayes.workspace import Workspace
 
 # An entry is 32 bits: a column, and below it a weight in steps of WEIGHT_STEP, plus WEIGHT_ZERO.
 WEIGHT_BITS = 12

@@ -5,17 +5,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.counting.counts import inverse_of
-from mlnb.documents import Strings
-from mlnb.label_names import NameLists
+from mlnb.arrays import (
+    Array,
+    Bools,
+    Ids,
+    Keys,
+    Longs,
+    Packed,
+    offsets_of,
+    row_numbers,
+    sum_rows,
+    take_rows,
+    take_spans,
+)
+from mlnb.jit.kernels import subkernel
+from mlnb.jit.numerics import mix_all, prefetch
+from mlnb.labels import NameLists
+from mlnb.naive_bayes.counts import inverse_of
 from mlnb.ranking.phrases.words import Lexicon, build_lexicon
 from mlnb.ranking.sources.names import NAMES_AT_ONCE
-from mlnb.runtime.arrays import offsets_of, row_numbers, sum_rows, take_rows, take_spans
-from mlnb.runtime.kernels import subkernel
-from mlnb.runtime.numerics import mix_all, prefetch
-from mlnb.runtime.types import Array, Bools, Ids, Keys, Longs, Packed
-from mlnb.text.folding import fold
-from mlnb.text.vocabulary import Vocabulary
+from mlnb.strings import Strings
+from mlnb.text.keys import Vocabulary
+from mlnb.text.normalisation import normalise
 from mlnb.text.words import spell, split_words
 
 # Only so many words of a name are sought, which bounds the work for each word of a text.
@@ -58,12 +69,12 @@ def _phrases_of(names: Strings, seen: Vocabulary) -> _Phrases:
     closed = filled[np.isin(names.data[names.offsets[filled + 1] - 1], list(b")>"))]
     bare[closed] = [len(without_qualifier(name).encode()) for name in names.take(closed)]
     offsets, data = take_spans(names.offsets[:-1], bare, names.data)
-    folded = fold(Strings(data, offsets))
-    offsets, keys, spans = split_words(folded.data, folded.offsets)
+    normalised = normalise(Strings(data, offsets))
+    offsets, keys, spans = split_words(normalised.data, normalised.offsets)
     words, firsts = seen.enter(keys)
     lengths = np.minimum(np.diff(offsets), MOST_WORDS)
     words = take_spans(offsets[:-1], lengths, words)[1]
-    return _Phrases(lengths.astype(np.int8), words, bare < sizes, spell(folded, spans[firsts]))
+    return _Phrases(lengths.astype(np.int8), words, bare < sizes, spell(normalised, spans[firsts]))
 
 
 def index_phrases(lists: NameLists, stemmer: str) -> PhraseIndex:

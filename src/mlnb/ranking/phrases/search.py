@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.workspace import Workspace
+from mlnb.arrays import Bytes, Floats, Ids, Keys, Longs
+from mlnb.jit.kernels import inlined, routine, subkernel
+from mlnb.jit.numerics import ONE, ZERO, larger, log32, prefetch
+from mlnb.naive_bayes.workspace import Workspace
 from mlnb.ranking.phrases.index import PhraseIndex, phrases_among
 from mlnb.ranking.phrases.words import MOST_FORMS, Forms, Lexicon, forms_of
 from mlnb.ranking.sources.names import Texts
-from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import ONE, ZERO, larger, log32, prefetch
-from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs
 from mlnb.text.words import Words, split_words
 
 # The columns of a match's measures. An occurrence has the phrase's words side by side and in order, and
@@ -77,7 +77,7 @@ def find_matches(index: PhraseIndex, texts: Texts, snowball: Keys, space: Worksp
 
 
 @routine
-def _forms_in_order(lexicon: Lexicon, folded: Bytes, words: Words, snowball: Keys) -> tuple[Forms, Longs]:
+def _forms_in_order(lexicon: Lexicon, normalised: Bytes, words: Words, snowball: Keys) -> tuple[Forms, Longs]:
     """The forms of each word, and the place of each form. A word that repeats is seldom looked up again."""
     count, slot_count = len(words.keys), 8
     while slot_count < min(2 * count, _MOST_RECALLED):
@@ -86,7 +86,7 @@ def _forms_in_order(lexicon: Lexicon, folded: Bytes, words: Words, snowball: Key
     keys, spans = np.zeros(count + 1, np.uint64), np.empty((count + 1, 2), np.int64)
     stems = np.empty(len(snowball) + 1, np.uint64)
     size = _drop_repeats(words, snowball, recalled, keys, spans, stems, which)
-    distinct = forms_of(lexicon, folded, spans[:size], stems[: min(size, len(snowball))])
+    distinct = forms_of(lexicon, normalised, spans[:size], stems[: min(size, len(snowball))])
     room = MOST_FORMS * (count + 1)
     forms = Forms(np.empty(count + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
     places = np.empty(room, np.int64)

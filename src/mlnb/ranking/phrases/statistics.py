@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.counting.examples import Examples
-from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.arrays import Bools, Floats, Ids, Longs, offsets_of, take_rows
+from mlnb.jit.kernels import kernel
+from mlnb.jit.numerics import ONE, ZERO, mix_all, prefetch
+from mlnb.naive_bayes.examples import Examples
+from mlnb.naive_bayes.workspace import Workspace, workspace
 from mlnb.ranking.phrases.index import PhraseIndex, phrases_among
 from mlnb.ranking.phrases.words import Forms, forms_of
 from mlnb.ranking.source import TrainingData
-from mlnb.runtime.arrays import offsets_of, take_rows
-from mlnb.runtime.kernels import kernel
-from mlnb.runtime.numerics import ONE, ZERO, mix_all, prefetch
-from mlnb.runtime.types import Bools, Floats, Ids, Longs
-from mlnb.text.languages import snowball_keys
-from mlnb.text.spellings import are_pairs
+from mlnb.text.stemming import snowball_keys
+from mlnb.text.words import are_pairs
 
 # A tally's columns: the documents that hold the phrase, the sum of how strongly, and those with its label.
 _HELD, _STRENGTH, _RIGHT = range(3)

@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.documents import Strings
+from mlnb.arrays import Bytes, Floats, Ids, Keys, Longs, int64, offsets_of, row_numbers
+from mlnb.jit.kernels import inlined, routine, subkernel
+from mlnb.jit.numerics import mix, prefetch
 from mlnb.ranking.sources.names import Texts
-from mlnb.runtime.arrays import offsets_of, row_numbers
-from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import mix, prefetch
-from mlnb.runtime.types import Bytes, Floats, Ids, Keys, Longs, int64
-from mlnb.text.folding import SPACE
-from mlnb.text.languages import snowball_keys
-from mlnb.text.vocabulary import SortedKeys, find_key
+from mlnb.strings import Strings
+from mlnb.text.keys import SortedKeys, find_key
+from mlnb.text.normalisation import SPACE
+from mlnb.text.stemming import snowball_keys
 from mlnb.text.words import HASH_START, hash_byte, string_keys
 
 MOST_FORMS = 3
@@ -94,7 +93,7 @@ def stems_of_words(words: Strings) -> Strings:
 
 
 @routine
-def forms_of(lexicon: Lexicon, folded: Bytes, spans: Longs, snowball: Keys) -> Forms:
+def forms_of(lexicon: Lexicon, normalised: Bytes, spans: Longs, snowball: Keys) -> Forms:
     """The forms of the words at these spans. `snowball` has their Snowball stems' keys, or is empty."""
     # There is room to write, and to read, a full set of forms after the last.
     room = MOST_FORMS * (len(spans) + 1)
@@ -105,26 +104,26 @@ def forms_of(lexicon: Lexicon, folded: Bytes, spans: Longs, snowball: Keys) -> F
     )
     keys, ends = np.empty(_BLOCK * (_LONGEST_STEM + 1) + 1, np.uint64), np.empty(_BLOCK + 1, np.int64)
     forms = Forms(offsets, words, closeness)
-    _find_forms(lexicon, folded, spans, snowball, keys, ends, forms)
+    _find_forms(lexicon, normalised, spans, snowball, keys, ends, forms)
     return forms
 
 
 @subkernel
 def _find_forms(
-    lexicon: Lexicon, folded: Bytes, spans: Longs, snowball: Keys, keys: Keys, ends: Longs, forms: Forms
+    lexicon: Lexicon, normalised: Bytes, spans: Longs, snowball: Keys, keys: Keys, ends: Longs, forms: Forms
 ) -> None:
     spellings, stems, snowball_stems = lexicon.spellings, lexicon.stems.keys, lexicon.snowball_stems.keys
     size = forms.offsets[0] = 0
     for block in range(0, len(spans), _BLOCK):
         own = spans[block : block + _BLOCK]
-        _find_stems(lexicon, folded, own, keys, ends)
+        _find_stems(lexicon, normalised, own, keys, ends)
         for place in range(len(own)):
             first = size
             for found in range(ends[place], ends[place + 1]):
                 word = start = int64(keys[found])
                 while 0 <= word < len(stems) and stems[word] == stems[start]:
                     closeness = _closeness(
-                        folded[own[place, 0] : own[place, 1]],
+                        normalised[own[place, 0] : own[place, 1]],
                         spellings.data[spellings.offsets[word] : spellings.offsets[word + 1]],
                     )
                     if closeness >= LEAST_CLOSENESS:
@@ -149,14 +148,14 @@ def _passes(lexicon: Lexicon, key: np.uint64) -> np.uint64:
 
 
 @subkernel
-def _find_stems(lexicon: Lexicon, folded: Bytes, spans: Longs, found: Keys, ends: Longs) -> None:
+def _find_stems(lexicon: Lexicon, normalised: Bytes, spans: Longs, found: Keys, ends: Longs) -> None:
     """List in `found`, for each beginning of each word that may be a stem, its first word, or -1."""
     stems, count = lexicon.stems, np.uint64(0)
     ends[0] = 0
     for word in range(len(spans)):
         state = HASH_START
         for place in range(spans[word, 0], min(spans[word, 1], spans[word, 0] + _LONGEST_STEM)):
-            state = hash_byte(state, folded[np.uint64(place)])
+            state = hash_byte(state, normalised[np.uint64(place)])
             found[count] = key = mix(state)
             count += _passes(lexicon, key)
         found[count] = key = mix(hash_byte(state, SPACE))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Floats
 from mlnb.checked_arrays import CheckedArrays
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
-from mlnb.runtime.types import Floats
 
 
 class _Columns(NamedTuple):

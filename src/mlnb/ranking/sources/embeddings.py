@@ -7,16 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Array, Bools, Floats, Ids, Keys, Longs, Vectors, offsets_of, row_numbers, select_rows
 from mlnb.checked_arrays import CheckedArrays, require
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products, unite
-from mlnb.decoding.workspace import workspace
-from mlnb.documents import Strings
-from mlnb.embedding.encoder import encoder_of, quantised
-from mlnb.embedding.encoding import name_vectors
-from mlnb.index.postings import Postings
-from mlnb.index.vectors import Nearest, PatchedIndex, VectorIndex, unit
-from mlnb.label_names import names_of
+from mlnb.labels import names_of
+from mlnb.naive_bayes.postings import Postings
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products, unite
+from mlnb.naive_bayes.workspace import workspace
 from mlnb.ranking.linear.dense import DenseWeights, centroids_of, fit_dense_weights
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
@@ -30,9 +27,10 @@ from mlnb.ranking.source import (
     TrainingData,
 )
 from mlnb.ranking.sources.neighbours import with_labels_of
-from mlnb.runtime.arrays import offsets_of, row_numbers, select_rows
-from mlnb.runtime.types import Array, Bools, Floats, Ids, Keys, Longs, Vectors
+from mlnb.ranking.vectors import Nearest, PatchedIndex, VectorIndex, unit
 from mlnb.settings import Settings
+from mlnb.strings import Strings
+from mlnb.text.encoder import encoder_of, name_vectors, quantised
 from mlnb.text.words import string_keys
 
 _MOST_EXPLAINED = 5

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Floats, Longs, row_numbers, take_rows
 from mlnb.checked_arrays import CheckedArrays, require
-from mlnb.counting.budget import MemoryBudget
-from mlnb.counting.counts import inverse_of
-from mlnb.decoding.decoder import Decoder, plan_search, propose
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import ALL_ALLOWED
-from mlnb.decoding.workspace import workspace
-from mlnb.index.labels import build_index
+from mlnb.jit.kernels import kernel, subkernel
+from mlnb.jit.numerics import ZERO, prefetch
+from mlnb.memory import MemoryBudget
+from mlnb.naive_bayes.counts import inverse_of
+from mlnb.naive_bayes.decoder import Decoder, plan_search, propose
+from mlnb.naive_bayes.index import build_index
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import ALL_ALLOWED
+from mlnb.naive_bayes.workspace import workspace
 from mlnb.ranking.linear.features import (
     NO_NGRAMS,
     FeatureSpace,
@@ -26,14 +29,10 @@ from mlnb.ranking.linear.features import (
 from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of
 from mlnb.ranking.linear.weights import MOST_COLUMNS, WEIGHT_BITS, WEIGHT_STEP, WEIGHT_ZERO, SparseWeights
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
-from mlnb.runtime.arrays import row_numbers, take_rows
-from mlnb.runtime.kernels import kernel, subkernel
-from mlnb.runtime.numerics import ZERO, prefetch
-from mlnb.runtime.reporting import progress
-from mlnb.runtime.threads import ordered_map
-from mlnb.runtime.types import Floats, Longs
+from mlnb.reporting import progress
 from mlnb.settings import Settings
 from mlnb.text.terms import TermRows
+from mlnb.threads import ordered_map
 
 # So many of a document's likeliest labels have it as a negative, unless they are right.
 _LIKELIEST = 40

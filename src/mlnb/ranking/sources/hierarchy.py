@@ -5,7 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Floats, Ids, padded
 from mlnb.checked_arrays import CheckedArrays, require
+from mlnb.jit.kernels import kernel
+from mlnb.jit.numerics import ZERO
 from mlnb.ranking.source import (
     Amendment,
     Batch,
@@ -16,10 +19,6 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.runtime.arrays import padded
-from mlnb.runtime.kernels import kernel
-from mlnb.runtime.numerics import ZERO
-from mlnb.runtime.types import Floats, Ids
 
 
 class _Columns(NamedTuple):

@@ -8,12 +8,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Array, Bools, Floats, Ids, Longs, int64, padded, take_rows
 from mlnb.checked_arrays import CheckedArrays, require
-from mlnb.counting.counts import inverse_of
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import Hits
-from mlnb.decoding.selection import item_of, key_of, score_of, select_best
-from mlnb.decoding.workspace import Workspace
+from mlnb.jit.kernels import inlined, kernel, routine, subkernel
+from mlnb.jit.numerics import LANES, ONE, ZERO, add_rows, prefetch
+from mlnb.naive_bayes.counts import inverse_of
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import Hits
+from mlnb.naive_bayes.selection import item_of, key_of, score_of, select_best
+from mlnb.naive_bayes.workspace import Workspace
 from mlnb.ranking.source import (
     Amendment,
     Batch,
@@ -24,10 +27,6 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.runtime.arrays import padded, take_rows
-from mlnb.runtime.kernels import inlined, kernel, routine, subkernel
-from mlnb.runtime.numerics import LANES, ONE, ZERO, add_rows, prefetch
-from mlnb.runtime.types import Array, Bools, Floats, Ids, Longs, int64
 from mlnb.text.weighting import unit_vectors
 
 _MOST_DOCUMENTS = 60_000

@@ -7,16 +7,16 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from mlnb.decoding.decoder import LabelSearch, Scorer, Shortlist, propose, shortlist_of
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import Hits, Matches
-from mlnb.decoding.workspace import Workspace
-from mlnb.index.labels import Index
+from mlnb.arrays import Floats, Ids, uint32
+from mlnb.jit.kernels import routine, subkernel
+from mlnb.jit.numerics import ONE, ZERO, log32, prefetch
+from mlnb.naive_bayes.decoder import LabelSearch, Scorer, Shortlist, propose, shortlist_of
+from mlnb.naive_bayes.index import Index
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import Hits, Matches
+from mlnb.naive_bayes.workspace import Workspace
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import Batch, Candidates, Proposal, Source
-from mlnb.runtime.kernels import routine, subkernel
-from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
-from mlnb.runtime.types import Floats, Ids, uint32
 from mlnb.text.weighting import of_word
 
 _TINY = np.float32(1e-20)

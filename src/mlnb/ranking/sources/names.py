@@ -9,15 +9,32 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import (
+    Bools,
+    Bytes,
+    Doubles,
+    Floats,
+    Ids,
+    Keys,
+    Longs,
+    Packed,
+    int64,
+    join_offsets,
+    padded,
+    row_numbers,
+    sorted_distinct_rows,
+    uint32,
+)
 from mlnb.checked_arrays import CheckedArrays
-from mlnb.counting.counts import inverse_of, word_ids
-from mlnb.counting.transposing import transpose
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import ALL_ALLOWED, Hits, plan_walk, search_products, unite
-from mlnb.decoding.workspace import Workspace, workspace
-from mlnb.documents import Strings
-from mlnb.index.postings import Postings, build_postings
-from mlnb.label_names import NameLists
+from mlnb.jit.kernels import inlined, routine, subkernel
+from mlnb.jit.numerics import larger, log32, mix, prefetch, unmix_all
+from mlnb.labels import NameLists
+from mlnb.naive_bayes.counts import inverse_of, word_ids
+from mlnb.naive_bayes.postings import Postings, build_postings
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, plan_walk, search_products, unite
+from mlnb.naive_bayes.table import transpose
+from mlnb.naive_bayes.workspace import Workspace, workspace
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
     Amendment,
@@ -29,13 +46,10 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.runtime.arrays import join_offsets, padded, row_numbers, sorted_distinct_rows
-from mlnb.runtime.kernels import inlined, routine, subkernel
-from mlnb.runtime.numerics import larger, log32, mix, prefetch, unmix_all
-from mlnb.runtime.types import Bools, Bytes, Doubles, Floats, Ids, Keys, Longs, Packed, int64, uint32
-from mlnb.text.folding import SPACE, fold
+from mlnb.strings import Strings
+from mlnb.text.keys import SortedKeys, Vocabulary, find_key
+from mlnb.text.normalisation import SPACE, normalise
 from mlnb.text.terms import words_of
-from mlnb.text.vocabulary import SortedKeys, Vocabulary, find_key
 from mlnb.text.words import HASH_START, hash_byte, spell, string_keys
 
 # Names are indexed so many at a time, which bounds the scratch arrays.
@@ -75,7 +89,7 @@ class NameIndex(NamedTuple):
     # Label i has the names from offsets[i] to offsets[i + 1].
     offsets: Longs
     owners: Ids
-    folded: Texts
+    normalised: Texts
     stems: SortedKeys
     # A bit per top 20 bits of a stem's hash state, so that most prefixes of a text cost no look-up.
     stem_filter: Bytes
@@ -88,14 +102,21 @@ class NameIndex(NamedTuple):
 
     @staticmethod
     def of(
-        offsets: Longs, folded: Strings, stems: SortedKeys, postings: Postings, reliability: Floats
+        offsets: Longs, normalised: Strings, stems: SortedKeys, postings: Postings, reliability: Floats
     ) -> "NameIndex":
         marked = np.zeros(1 << 64 - int(_FILTER_SHIFT), np.bool_)
         marked[unmix_all(stems.keys) >> _FILTER_SHIFT] = True
         stem_filter = np.packbits(marked, bitorder="little")
         bias = _bias_of(reliability)
         return NameIndex(
-            offsets, row_numbers(offsets), Texts.of(folded), stems, stem_filter, postings, reliability, bias
+            offsets,
+            row_numbers(offsets),
+            Texts.of(normalised),
+            stems,
+            stem_filter,
+            postings,
+            reliability,
+            bias,
         )
 
 
@@ -126,9 +147,12 @@ class Names(Source):
 
     def propose(self, batch: Batch) -> Proposal:
         index, wanted = self.index, self.parameters["candidates"]
-        if batch.terms.folded is None or not len(index.owners):
+        if batch.terms.normalised is None or not len(index.owners):
             return Proposal()
-        texts, space = Texts.of(batch.terms.folded), workspace(max(len(index.owners), len(index.stems.keys)))
+        texts, space = (
+            Texts.of(batch.terms.normalised),
+            workspace(max(len(index.owners), len(index.stems.keys))),
+        )
         names, labels = _find_names(index, texts, ALL_ALLOWED, wanted, self.searched, space)
         lists = [labels]
         for mask in batch.masks[1:]:
@@ -153,7 +177,7 @@ class Names(Source):
     def to_arrays(self) -> dict[str, Any]:
         return {
             "by_label.offsets": self.index.offsets,
-            "folded": self.index.folded,
+            "folded": self.index.normalised,
             "stems": self.index.stems.keys,
             "postings": self.index.postings[:2],
             "reliability": self.index.reliability,
@@ -161,11 +185,11 @@ class Names(Source):
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
-        folded, stems = arrays.strings("folded"), arrays.keys("stems")
-        offsets = arrays.offsets("by_label", dimensions.labels, len(folded))
-        postings = arrays.postings("postings", len(stems), len(folded))
-        reliability = arrays.floats("reliability", len(folded), low=-np.inf)
-        return cls(parameters, NameIndex.of(offsets, folded, SortedKeys.of(stems), postings, reliability))
+        normalised, stems = arrays.strings("folded"), arrays.keys("stems")
+        offsets = arrays.offsets("by_label", dimensions.labels, len(normalised))
+        postings = arrays.postings("postings", len(stems), len(normalised))
+        reliability = arrays.floats("reliability", len(normalised), low=-np.inf)
+        return cls(parameters, NameIndex.of(offsets, normalised, SortedKeys.of(stems), postings, reliability))
 
 
 class NamesInLead(Names):
@@ -179,8 +203,8 @@ class NamesInLead(Names):
 
 def _index_names(lists: NameLists) -> NameIndex:
     """The reliabilities are still to be set."""
-    folded, seen = fold(lists.names), Vocabulary()
-    found = [_stems_of(piece, seen) for piece in folded.pieces(NAMES_AT_ONCE)]
+    normalised, seen = normalise(lists.names), Vocabulary()
+    found = [_stems_of(piece, seen) for piece in normalised.pieces(NAMES_AT_ONCE)]
     order = np.argsort(seen.keys)
     keys, new_ids = seen.keys[order], inverse_of(order, len(order))
     rows = [sorted_distinct_rows(owners, new_ids[stems], count) for owners, stems, count in found]
@@ -193,23 +217,23 @@ def _index_names(lists: NameLists) -> NameIndex:
     postings = build_postings(
         transpose(offsets, stems, shares, _UNIT, len(keys)),
         np.ones(len(keys), np.float32),
-        np.full(len(folded), 1 / _UNIT, np.float32),
+        np.full(len(normalised), 1 / _UNIT, np.float32),
         _MOST_NAMES_PER_STEM,
         1,
     )
-    unset = np.zeros(len(folded), np.float32)
-    return NameIndex.of(lists.offsets, folded, SortedKeys.of(keys), postings, unset)
+    unset = np.zeros(len(normalised), np.float32)
+    return NameIndex.of(lists.offsets, normalised, SortedKeys.of(keys), postings, unset)
 
 
-def _stems_of(folded: Strings, seen: Vocabulary) -> tuple[Ids, Ids, int]:
+def _stems_of(normalised: Strings, seen: Vocabulary) -> tuple[Ids, Ids, int]:
     """Each word's name and the id of its stem, and the number of names."""
-    spaced = Strings(np.maximum(folded.data, SPACE), folded.offsets)
+    spaced = Strings(np.maximum(normalised.data, SPACE), normalised.offsets)
     spans = np.flatnonzero(np.diff(spaced.data > SPACE)).reshape(-1, 2) + 1
     lengths = spans[:, 1] - spans[:, 0]
     # A short word must stand whole: its stem ends with the space after it.
     spans[:, 1] -= np.where(lengths <= 3, -1, np.minimum(lengths // 3, 3))
-    owners = row_numbers(np.searchsorted(spans[:, 0], folded.offsets))
-    return owners, seen.enter(string_keys(spell(spaced, spans)))[0], len(folded)
+    owners = row_numbers(np.searchsorted(spans[:, 0], normalised.offsets))
+    return owners, seen.enter(string_keys(spell(spaced, spans)))[0], len(normalised)
 
 
 def _shares(offsets: Longs, weights: Doubles) -> Floats:
@@ -218,12 +242,12 @@ def _shares(offsets: Longs, weights: Doubles) -> Floats:
 
 
 def _with_reliability(names: NameIndex, data: TrainingData) -> NameIndex:
-    folded, counts = Strings(names.folded.data, names.folded.offsets), data.counts
+    normalised, counts = Strings(names.normalised.data, names.normalised.offsets), data.counts
     documents, most = counts.label_sets.label_counts(len(counts.labels)), counts.frequencies.max(initial=0)
-    reliability = np.empty(len(folded), np.float32)
-    for first in range(0, len(folded), NAMES_AT_ONCE):
+    reliability = np.empty(len(normalised), np.float32)
+    for first in range(0, len(normalised), NAMES_AT_ONCE):
         own = slice(first, first + NAMES_AT_ONCE)
-        words = words_of(folded.slice(own.start, own.stop), data.settings)
+        words = words_of(normalised.slice(own.start, own.stop), data.settings)
         places = word_ids(words.keys, counts.words)
         frequencies, rarest = np.zeros(len(places), np.int64), np.full(len(words.offsets) - 1, most)
         frequencies[places >= 0] = counts.frequencies[places[places >= 0]]
@@ -336,7 +360,7 @@ def _judge_names(
     tables: Bytes,
     judged: Ids,
 ) -> None:
-    names, name_offsets, reliability = index.folded, index.offsets, index.reliability
+    names, name_offsets, reliability = index.normalised, index.offsets, index.reliability
     offsets, labels, evidence, _ = candidates
     # Per run of four bytes: how early the text has it, and the longest whole name that has it.
     earliness, longest = tables[0], tables[1]

@@ -6,14 +6,17 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Bools, Floats, Ids, Longs, row_numbers
 from mlnb.checked_arrays import CheckedArrays
-from mlnb.counting.examples import Examples
-from mlnb.counting.transposing import transpose
-from mlnb.decoding.queries import Queries
-from mlnb.decoding.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products
-from mlnb.decoding.workspace import Workspace, workspace
-from mlnb.index.patching import Cells, patched
-from mlnb.index.postings import Postings, Renumbered, build_postings, merge_postings
+from mlnb.jit.kernels import routine, subkernel
+from mlnb.jit.numerics import ONE, ZERO, log32
+from mlnb.naive_bayes.examples import Examples
+from mlnb.naive_bayes.patching import Cells, patched
+from mlnb.naive_bayes.postings import Postings, Renumbered, build_postings, merge_postings
+from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products
+from mlnb.naive_bayes.table import transpose
+from mlnb.naive_bayes.workspace import Workspace, workspace
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
     Amendment,
@@ -25,10 +28,6 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.runtime.arrays import row_numbers
-from mlnb.runtime.kernels import routine, subkernel
-from mlnb.runtime.numerics import ONE, ZERO, log32
-from mlnb.runtime.types import Bools, Floats, Ids, Longs
 from mlnb.settings import Settings
 from mlnb.text.weighting import unit_vectors
 

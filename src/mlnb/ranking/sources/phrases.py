@@ -6,9 +6,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Bools, Floats, Ids, Keys, Longs, padded
 from mlnb.checked_arrays import CheckedArrays, ascends, require
-from mlnb.decoding.search import Hits
-from mlnb.decoding.workspace import Workspace, workspace
+from mlnb.jit.kernels import routine, subkernel
+from mlnb.jit.numerics import ONE, ZERO, log32, prefetch
+from mlnb.naive_bayes.search import Hits
+from mlnb.naive_bayes.workspace import Workspace, workspace
 from mlnb.ranking.phrases.index import MOST_WORDS, PhraseIndex, index_phrases
 from mlnb.ranking.phrases.search import (
     CLOSENESS,
@@ -35,12 +38,8 @@ from mlnb.ranking.source import (
     TrainingData,
 )
 from mlnb.ranking.sources.names import Texts
-from mlnb.runtime.arrays import padded
-from mlnb.runtime.kernels import routine, subkernel
-from mlnb.runtime.numerics import ONE, ZERO, log32, prefetch
-from mlnb.runtime.reporting import log
-from mlnb.runtime.types import Bools, Floats, Ids, Keys, Longs
-from mlnb.text.languages import NO_STEMS, stemmer_for, text_snowball_keys
+from mlnb.reporting import log
+from mlnb.text.stemming import NO_STEMS, stemmer_for, text_snowball_keys
 
 # A match whose score is this far below the text's best has a relative score of 0.
 _RANGE = np.float32(8)
@@ -114,12 +113,12 @@ class Phrases(Source):
         return replace(self, tally=None)
 
     def propose(self, batch: Batch) -> Proposal:
-        index, folded, stemmer = self.index, batch.terms.folded, self.parameters["stemmer"]
-        if folded is None or not len(index.labels):
+        index, normalised, stemmer = self.index, batch.terms.normalised, self.parameters["stemmer"]
+        if normalised is None or not len(index.labels):
             return Proposal()
-        snowball = text_snowball_keys(folded, stemmer) if stemmer else NO_STEMS
+        snowball = text_snowball_keys(normalised, stemmer) if stemmer else NO_STEMS
         space = workspace(max(len(index.labels), len(index.by_word)))
-        found = _find(index, self.statistics, Texts.of(folded), snowball, space)
+        found = _find(index, self.statistics, Texts.of(normalised), snowball, space)
         most = self.parameters["candidates"]
         return Proposal([_best(index.labels, found, mask, most) for mask in batch.masks], found)
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.arrays import Longs
+from mlnb.jit.kernels import kernel
+from mlnb.jit.numerics import ONE, log32
 from mlnb.ranking.source import Batch, Candidates, Proposal, Source
-from mlnb.runtime.kernels import kernel
-from mlnb.runtime.numerics import ONE, log32
-from mlnb.runtime.types import Longs
 
 
 class _Columns(NamedTuple):

@@ -5,9 +5,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Array, Floats, Ids, Longs, padded, row_numbers, take_rows
 from mlnb.checked_arrays import CheckedArrays, require
-from mlnb.counting.counts import inverse_of
-from mlnb.decoding.search import Hits
+from mlnb.jit.kernels import kernel
+from mlnb.jit.numerics import ZERO
+from mlnb.naive_bayes.counts import inverse_of
+from mlnb.naive_bayes.search import Hits
 from mlnb.ranking.linear.features import FeatureSpace, feature_count, stored_features, text_features
 from mlnb.ranking.linear.mining import mine_negatives
 from mlnb.ranking.linear.ngrams import NgramRange, Ngrams
@@ -24,11 +27,7 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.runtime.arrays import padded, row_numbers, take_rows
-from mlnb.runtime.kernels import kernel
-from mlnb.runtime.numerics import ZERO
-from mlnb.runtime.types import Array, Floats, Ids, Longs
-from mlnb.text.vocabulary import SortedKeys
+from mlnb.text.keys import SortedKeys
 
 _PASSES = 4
 _LEAST_WEIGHT = 0.04
@@ -109,7 +108,7 @@ class SparseLinear(Source):
     def propose(self, batch: Batch) -> Proposal:
         if (model := self.model) is None:
             return Proposal()
-        scores = scores_of(model.weights, text_features(model.space, batch.vectors, batch.terms.folded))
+        scores = scores_of(model.weights, text_features(model.space, batch.vectors, batch.terms.normalised))
         wanted = self.parameters["candidates"]
         return Proposal(
             [best_of(scores, model.labels, mask, wanted, batch.space) for mask in batch.masks], scores

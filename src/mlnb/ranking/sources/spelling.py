@@ -8,16 +8,24 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mlnb.arrays import Floats, Longs
 from mlnb.checked_arrays import CheckedArrays, require
-from mlnb.decoding.respelling import RESPELLED, SPLIT, UNKNOWN, StandIns, with_stand_ins
-from mlnb.index.labels import Index
-from mlnb.index.similar_words import RANK_MASK, SimilarWords, index_spellings
+from mlnb.jit.kernels import kernel
+from mlnb.naive_bayes.index import Index
 from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
-from mlnb.runtime.kernels import kernel
-from mlnb.runtime.types import Floats, Longs
+from mlnb.text.keys import SortedKeys
+from mlnb.text.spelling import (
+    RANK_MASK,
+    RESPELLED,
+    SPLIT,
+    UNKNOWN,
+    SimilarWords,
+    StandIns,
+    index_spellings,
+    with_stand_ins,
+)
 from mlnb.text.terms import Terms
-from mlnb.text.vocabulary import SortedKeys
 
 # Only the commonest words stand in for others. Indexing one takes about a twentieth of these bytes.
 _MOST_WORDS = 100_000
@@ -58,14 +66,14 @@ class Spelling(Source):
         return replace(self, similar=self.similar._replace(words=words))
 
     def respell(self, terms: Terms, index: Index) -> tuple[Terms, Any]:
-        folded = terms.folded
-        if folded is None or not len(self.similar.words):
+        normalised = terms.normalised
+        if normalised is None or not len(self.similar.words):
             return terms, None
         lexicon = index.vocabulary, index.idf, index.new_words.vocabulary, self.similar
         rows, stand_ins, shares = with_stand_ins(
-            terms.bare(), folded.data, folded.offsets, *lexicon, self.opening
+            terms.bare(), normalised.data, normalised.offsets, *lexicon, self.opening
         )
-        return Terms(*rows, folded, terms.vectors), (stand_ins, shares)
+        return Terms(*rows, normalised, terms.vectors), (stand_ins, shares)
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
         if proposal.state is None:

@@ -1,1 +1,0 @@
-"""One pass over the documents gives Counts, which add up."""

@@ -1,1 +1,0 @@
-"""From terms to labels with Naive Bayes: the shortlist, EGIA, and the answer."""

@@ -1,1 +1,0 @@
-"""Texts to vectors, by a pretrained sentence encoder. Only this imports PyTorch, and only when asked."""

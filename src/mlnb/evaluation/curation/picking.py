@@ -1,0 +1,166 @@
+"""Active learning: the documents that a model is least sure of, and that are unlike each other."""
+
+import dataclasses
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mlnb.arrays import Array, Keys, row_numbers
+from mlnb.errors import UsageError
+from mlnb.evaluation.curation.held_out import are_chosen
+from mlnb.evaluation.curation.limits import DEFAULT_ROWS, MOST_PICKED, check_row_count
+from mlnb.evaluation.curation.similarity import TfIdf
+from mlnb.io.batching import batches
+from mlnb.io.column_names import ColumnNames, Names
+from mlnb.model import Model, decode_batches, model_text_columns
+from mlnb.model.inspection import documents_with_ids, stored_text_keys
+from mlnb.naive_bayes.examples import text_keys_of
+from mlnb.predictions import PredictionBatch
+from mlnb.records import Documents
+from mlnb.reporting import log, progress
+from mlnb.strings import Strings
+from mlnb.text.terms import terms_of
+from mlnb.training.negatives import takes_negatives
+
+_CANDIDATES_PER_PICK, _MOST_CANDIDATES = 20, 20_000
+_RANKED = 10
+
+
+class _Candidates(NamedTuple):
+    """Documents whose labels are those that the model suggests."""
+
+    documents: Documents
+    uncertainties: Array
+    text_keys: Keys
+
+    def take(self, rows: Array) -> "_Candidates":
+        return _Candidates(self.documents.take(rows), self.uncertainties[rows], self.text_keys[rows])
+
+
+def pick(
+    model: Model,
+    documents: Any,
+    *,
+    text_column: Names = None,
+    id_column: str | None = None,
+    n: int = DEFAULT_ROWS,
+    threads: int | None = None,
+) -> pa.Table:
+    """The `n` documents most worth labelling, best first. `documents` are as `Model.predict` takes them.
+
+    The columns are `id`, `score` (the uncertainty), an empty `labels` to fill in, the `suggested` labels and
+    `text`. Memory depends on `n`, not on the number of documents. Texts that the model stores are left out.
+
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> mlnb.pick(model, ["an old oak", "bark or fin", "a pike"], n=1)["text"].to_pylist()
+    ['bark or fin']
+    """
+    if not isinstance(model, Model):
+        raise UsageError(f"pick takes a Model, not {type(model).__name__}")
+    check_row_count(n, MOST_PICKED)
+    documents = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model_text_columns(model))
+    room, waiting, count = min(_CANDIDATES_PER_PICK * n, _MOST_CANDIDATES), list[_Candidates](), 0
+    for piece in _judged(model, documents, threads):
+        waiting.append(piece)
+        if (count := count + len(piece.text_keys)) > 2 * room or len(waiting) > room:
+            waiting, count = [_most_uncertain(waiting, room)], room
+    if not waiting:
+        nothing = Documents.unlabelled(Strings.blank(0))
+        return _table(_Candidates(nothing, np.zeros(0), np.zeros(0, np.uint64)))
+    candidates = _most_uncertain(waiting, room)
+    similarity = TfIdf(terms_of(candidates.documents.content, model.settings)[0])
+    # From the surest candidate, since without a ranker all margins are small.
+    weights = candidates.uncertainties - candidates.uncertainties.min() + 1e-6
+    picks = candidates.take(_covering(weights, similarity, n))
+    numbers = picks.documents.row_ids().take(np.flatnonzero(~picks.documents.has_id()))
+    if clashes := documents_with_ids(model, numbers):
+        log.warning(
+            f"the picks go by their row numbers, which are also the ids of {clashes:,} of the model's"
+            " documents: an update that replaces would lose those, so only add the picks, or give them ids"
+        )
+    return _table(picks)
+
+
+def _judged(model: Model, documents: Any, threads: int | None) -> Iterator[_Candidates]:
+    """The documents in pieces, without those that have no word or that the model stores."""
+    stored, read, known = stored_text_keys(model), 0, 0
+    stream = batches(documents, purpose="predict")
+    for piece, sets, rankings in decode_batches(model, stream, top_k=_RANKED, threads=threads):
+        terms, _ = terms_of(piece.content, model.settings)
+        keys = text_keys_of(terms, piece.content)
+        is_known = np.searchsorted(stored, keys) < np.searchsorted(stored, keys, "right")
+        suggested = dataclasses.replace(
+            piece, label_offsets=sets.offsets, labels=sets.label_table.take(sets.label_ids)
+        )
+        judged = _Candidates(suggested, _uncertainties(sets, rankings, takes_negatives(model.settings)), keys)
+        if len(rows := np.flatnonzero(~is_known & (np.diff(terms.offsets) > 0))):
+            yield judged.take(rows)
+        read, known = read + len(piece), known + int(is_known.sum())
+        progress("reading", read)
+    if known:
+        log.info(f"left out {known:,} of the {read:,} documents, which the model has learnt already")
+
+
+def _uncertainties(sets: PredictionBatch, rankings: PredictionBatch, knows_negatives: bool) -> Array:
+    """One less the margin between the weakest label in the set and the strongest outside it.
+
+    An empty set stands for "no label" if the model has learnt that, and else for its best label.
+    """
+    rows, scores = row_numbers(rankings.offsets), rankings.scores.astype(np.float64)
+    is_inside, is_empty = are_chosen(rankings, sets), np.diff(sets.offsets) == 0
+    if not knows_negatives:
+        is_inside[rankings.offsets[:-1][is_empty & (np.diff(rankings.offsets) > 0)]] = True
+    weakest, strongest = np.full(len(sets), np.inf), np.zeros(len(sets))
+    np.minimum.at(weakest, rows[is_inside], scores[is_inside])
+    np.maximum.at(strongest, rows[~is_inside], scores[~is_inside])
+    weakest = np.where(np.isinf(weakest), (1 - strongest) * knows_negatives, weakest)
+    return 1 - np.abs(weakest - strongest)  # type: ignore[no-any-return]
+
+
+def _most_uncertain(parts: Sequence[_Candidates], count: int) -> _Candidates:
+    """Of copies the first stays. Ties go by a hash, so that no part of the input is favoured."""
+    joined = _Candidates(
+        Documents.join([part.documents for part in parts]),
+        np.concatenate([part.uncertainties for part in parts]),
+        np.concatenate([part.text_keys for part in parts]),
+    )
+    distinct = np.unique(joined.text_keys, return_index=True)[1]
+    return joined.take(distinct[np.argsort(-joined.uncertainties[distinct], kind="stable")[:count]])
+
+
+def _covering(weights: Array, similarity: TfIdf, count: int) -> Array:
+    """Greedy facility location: raise the weighted sum of each candidate's cosine with its nearest pick.
+
+    So a pick is typical of many candidates, and unlike the earlier picks. Gains only fall, so most can wait.
+    """
+    nearest, picks = np.zeros(len(weights)), list[int]()
+    queue = [(-np.inf, row) for row in range(len(weights))]
+    while queue and len(picks) < count:
+        _, row = heapq.heappop(queue)
+        cosines = similarity.cosines(row)
+        gain = float((weights * np.maximum(cosines - nearest, 0)).sum())
+        if queue and gain < -queue[0][0]:
+            heapq.heappush(queue, (-gain, row))
+        else:
+            picks.append(row)
+            np.maximum(nearest, cosines, out=nearest)
+            progress("choosing", len(picks), count)
+    return np.array(picks, np.int64)
+
+
+def _table(picks: _Candidates) -> pa.Table:
+    documents, lists = picks.documents, pa.list_(pa.string())
+    columns = {
+        "id": documents.row_ids().to_arrow(),
+        "score": pa.array(picks.uncertainties.round(4)),
+        "labels": pa.array([[]] * len(documents), lists),
+        "suggested": pa.LargeListArray.from_arrays(documents.label_offsets, documents.labels.to_arrow()).cast(
+            lists
+        ),
+    }
+    if isinstance(documents.content, Strings):
+        columns["text"] = documents.content.to_arrow()
+    return pa.table(columns)

@@ -1,0 +1,32 @@
+"""The cosine between documents in memory, by the TF-IDF of their terms."""
+
+import numpy as np
+
+from mlnb.arrays import Array, offsets_of, row_numbers, select_rows
+from mlnb.text.terms import Terms
+
+# A long document goes by its weightiest terms, which bounds the time of a comparison.
+_MOST_TERMS = 100
+
+
+class TfIdf:
+    """A model's index of neighbours will not do: only some presets have one, and only of training rows."""
+
+    def __init__(self, terms: Terms) -> None:
+        _, words, frequencies = np.unique(terms.keys, return_inverse=True, return_counts=True)
+        rows = row_numbers(terms.offsets)
+        weights = np.log1p(terms.counts) * np.log((terms.rows + 1) / frequencies)[words]
+        kept = np.lexsort((-weights, rows))[np.arange(len(rows)) - terms.offsets[rows] < _MOST_TERMS]
+        self._words, rows, weights = words[kept], rows[kept], weights[kept]
+        self._offsets = offsets_of(np.bincount(rows, minlength=terms.rows))
+        self._weights = weights / np.sqrt(np.bincount(rows, weights**2))[rows]
+        order = np.argsort(self._words, kind="stable")
+        self._posting_offsets = offsets_of(np.bincount(self._words))
+        self._posting_rows, self._posting_weights = rows[order], self._weights[order]
+
+    def cosines(self, row: int) -> Array:
+        """The row's cosine with every row, itself included."""
+        own = slice(self._offsets[row], self._offsets[row + 1])
+        offsets, places = select_rows(self._posting_offsets, self._words[own])
+        products = self._posting_weights[places] * np.repeat(self._weights[own], np.diff(offsets))
+        return np.bincount(self._posting_rows[places], products, len(self._offsets) - 1)

@@ -1,1 +1,0 @@
-"""Counts and Settings give the read-only arrays that prediction walks."""

@@ -1,0 +1,138 @@
+"""Files or a table of documents, and how to read them."""
+
+import codecs
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, Literal
+
+from mlnb.errors import UsageError
+from mlnb.files import FilePath
+from mlnb.io.kinds import collected, is_table, refuse_splits
+from mlnb.io.registry import FORMATS
+
+Purpose = Literal["train", "predict", "evaluate"]
+
+# What messages call a table, where they would give a file's name.
+TABLE_NAME = "the table"
+FEATURE_ZERO = ("keep", "ignore")
+MAX_DOCUMENT_BYTES = 64 << 20
+MAX_DOCUMENT_LABELS = 100_000
+MAX_JSON_DEPTH = 64
+# Python's own JSON parser recurses, and must not run out of stack.
+_DEEPEST_JSON = 500
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """What `read` returns. Nothing is opened until it is given to train, predict or evaluate."""
+
+    paths: tuple[str, ...]
+    format: str | None = None
+    encoding: str | None = None
+    text_column: tuple[str, ...] = ()
+    label_column: tuple[str, ...] = ()
+    id_column: str | None = None
+    label_separator: str | None = None
+    arff_labels: str | None = None
+    skip_bad_rows: bool = False
+    max_document_bytes: int = MAX_DOCUMENT_BYTES
+    max_document_labels: int = MAX_DOCUMENT_LABELS
+    max_json_depth: int = MAX_JSON_DEPTH
+    # Only the command line has an output to copy columns to.
+    keep_column: tuple[str, ...] = ()
+    feature_zero: str | None = None
+    # Set by `mlnb predict`: a pipe's rows are passed on as they arrive.
+    live: bool = False
+    # A data frame or the like, in place of `paths`.
+    table: Any = field(default=None, compare=False, repr=False)
+    # The text columns that a model was trained on, for a table that has no usual ones.
+    model_text_column: tuple[str, ...] = ()
+
+
+def read(
+    paths: FilePath | Iterable[FilePath] | Any,
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    text_column: str | Iterable[str] = (),
+    label_column: str | Iterable[str] = (),
+    id_column: str | None = None,
+    label_separator: str | None = None,
+    arff_labels: FilePath | None = None,
+    skip_bad_rows: bool = False,
+    max_document_bytes: int = MAX_DOCUMENT_BYTES,
+    max_document_labels: int = MAX_DOCUMENT_LABELS,
+    max_json_depth: int = MAX_JSON_DEPTH,
+    feature_zero: str | None = None,
+) -> Corpus:
+    """Name files of documents ("-" is standard input), or a data frame, for `train`, `predict` or `evaluate`.
+
+    The format, encoding, columns and label separator are detected unless given. `label_separator` is
+    the separating text itself, "space", or "none" for one label a cell. With `skip_bad_rows`, rows
+    that cannot be read are counted and reported instead of raising DataError. `feature_zero` is "keep"
+    or "ignore", for `sparse` files; by default feature 0 is ignored where it is a row number.
+
+    >>> import pathlib, tempfile, mlnb
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "notes.csv")
+    ...     _ = path.write_text("Note,Topics\\nGrilled cod,fish\\nRye bread,baking\\n")
+    ...     model = mlnb.train(mlnb.read(path, text_column="Note", label_column="Topics"), preset="fast")
+    >>> model.predict(["cod"], top_k=1)[0].labels
+    ['fish']
+    """
+    if format is not None and format not in FORMATS:
+        raise UsageError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+    if feature_zero not in (None, *FEATURE_ZERO):
+        raise UsageError(f"feature_zero must be 'keep' or 'ignore', not {feature_zero!r}")
+    if label_separator == "":
+        raise UsageError("the label separator is empty; use 'none' for one label a cell")
+    table = collected(paths) if is_table(paths) else None
+    return Corpus(
+        _file_names(paths) if table is None else (),
+        format,
+        None if encoding is None else _codec_name(encoding),
+        column_names(text_column),
+        column_names(label_column),
+        None if id_column is None else str(id_column),
+        label_separator,
+        None if arff_labels is None else os.fspath(arff_labels),
+        skip_bad_rows,
+        _limit("max_document_bytes", max_document_bytes, 1 << 30),
+        _limit("max_document_labels", max_document_labels, 1 << 30),
+        _limit("max_json_depth", max_json_depth, _DEEPEST_JSON),
+        feature_zero=feature_zero,
+        table=table,
+    )
+
+
+def _file_names(paths: FilePath | Iterable[FilePath]) -> tuple[str, ...]:
+    refuse_splits(paths)
+    try:
+        names = tuple(map(os.fsdecode, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    except TypeError:
+        raise UsageError(f"expected a path, several paths or one table, not {type(paths).__name__}") from None
+    if not names:
+        raise UsageError("no file was given")
+    if names.count("-") > 1:
+        raise UsageError("standard input (-) can be read only once")
+    return names
+
+
+def column_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (str(names),) if isinstance(names, str | int) else tuple(dict.fromkeys(map(str, names or ())))
+
+
+def _codec_name(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise UsageError(f"unknown text encoding {encoding!r}") from None
+    return codecs.lookup(encoding).name
+
+
+def _limit(name: str, value: int, highest: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= value <= highest:
+        raise UsageError(f"{name} must be a whole number from 1 to {highest:,}, not {value!r}")
+    return int(value)

@@ -1,0 +1,165 @@
+"""The one place that opens an input and undoes its compression."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, BinaryIO, cast
+
+from mlnb.errors import DataError
+from mlnb.io.opening.compression import COMPRESSIONS as COMPRESSIONS
+from mlnb.io.opening.compression import DAMAGE, compression_of, decompressed
+from mlnb.io.opening.pipes import Pipe, is_pipe
+from mlnb.io.opening.urls import file_name, is_url, local_path, redacted
+
+# Enough to tell the format and the encoding.
+HEAD_BYTES = 1 << 16
+# How long a live pipe may take to add to its first bytes, from which the format is told.
+_FIRST_TIMEOUT_SECONDS = 0.25
+# A writer that sent this much at once is copying a file, and is given time to fill a block.
+_BULK_BYTES = 1 << 15
+_BULK_TIMEOUT_SECONDS = 0.05
+
+
+def display_name(path: str) -> str:
+    return "standard input" if path == "-" else redacted(path)
+
+
+class InputStream:
+    """An input's bytes, decompressed. `head` shows the first of them without using them up.
+
+    `live` asks for bytes as soon as they arrive. It stays true only for a pipe that is not compressed.
+    """
+
+    def __init__(self, name: str, file: BinaryIO, live: bool = False) -> None:
+        self.name = name
+        self.compression: str | None = None
+        pipe = Pipe(file) if is_pipe(file) else None
+        self._file = self._raw_file = file if pipe is None else io.BufferedReader(pipe)
+        self._live_pipe = pipe if live else None
+        self._timeout = _FIRST_TIMEOUT_SECONDS
+        self._ended = False
+        self.head = self._unread = b""
+        while len(self.head) < HEAD_BYTES and b"\n" not in self.head and not self._ended:
+            self.head += self._read(HEAD_BYTES - len(self.head))
+        if compression := compression_of(self.head):
+            self.compression, self._live_pipe = compression, None
+            self._file = decompressed(io.BufferedReader(_Prefixed(self.head, self._file)), compression)
+            self.head = self._read(HEAD_BYTES)
+        self._unread = self.head
+
+    @property
+    def live(self) -> bool:
+        """Whether the next `read` may have to wait for a writer that is waiting for an answer."""
+        return self._live_pipe is not None and not self._ended
+
+    def read(self, size: int) -> bytes:
+        """Reads exactly `size` bytes until the end, so that batches do not depend on a pipe's timing.
+
+        A live pipe gives fewer when no more are ready, but none only at the end.
+        """
+        data, self._unread = self._unread[:size], self._unread[size:]
+        if self._ended or len(data) == size:
+            return data
+        if data and self._live_pipe is not None and not self._live_pipe.is_ready(self._timeout):
+            return data
+        return data + self._read(size - len(data))
+
+    def _read(self, size: int) -> bytes:
+        # The end is remembered because a terminal would wait for a second Ctrl-D.
+        with self.as_data_error():
+            if self._live_pipe is None:
+                data = self._file.read(size)
+                self._ended = len(data) < size
+            else:
+                data, self._ended = self._live_pipe.read_ready(size, self._timeout)
+                self._timeout = _BULK_TIMEOUT_SECONDS if len(data) >= _BULK_BYTES else 0
+        return data
+
+    def size(self) -> int | None:
+        """The size before decompression, or None if the input cannot seek. Moves the file position."""
+        if not self._raw_file.seekable():
+            return None
+        with self.as_data_error():
+            return self._raw_file.seek(0, os.SEEK_END)
+
+    def seekable_file(self) -> BinaryIO:
+        """The input from its start, for formats with an index at the end. A pipe is read into memory."""
+        if self.compression:
+            raise DataError(
+                f"{self.name}: this format compresses itself; unpack the {self.compression} first"
+            )
+        if not self._file.seekable():
+            return io.BytesIO(self.head + self._file.read())
+        self._file.seek(0)
+        return self._file
+
+    @contextlib.contextmanager
+    def as_data_error(self) -> Iterator[None]:
+        try:
+            yield
+        except DAMAGE as error:
+            what = (
+                f"the {self.compression} data is truncated or damaged" if self.compression else "cannot read"
+            )
+            raise DataError(f"{self.name}: {what}: {error}") from error
+
+
+@contextlib.contextmanager
+def open_input(path: str, live: bool = False) -> Iterator[InputStream]:
+    with _open_file(path) as file:
+        stream = InputStream(display_name(path), file, live)
+        suffix = file_name(stream.name).rpartition(".")[2]
+        if not stream.head and not stream.compression and suffix in COMPRESSIONS:
+            raise DataError(f"{stream.name}: the compressed file is truncated: it has no bytes at all")
+        yield stream
+
+
+def check_exists(path: str) -> None:
+    """Raises DataError for a missing input, without opening it: that would use up a pipe."""
+    if is_url(path):
+        from mlnb.io.opening.remote import check_url
+
+        check_url(path)
+    elif path != "-":
+        with _path_errors(path):
+            os.stat(local_path(path))
+
+
+def _open_file(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
+    if path == "-":
+        if sys.stdin is None:
+            raise DataError("standard input is closed")
+        return contextlib.nullcontext(sys.stdin.buffer)
+    if is_url(path):
+        from mlnb.io.opening.remote import open_url
+
+        return open_url(path)
+    with _path_errors(path):
+        return open(local_path(path), "rb")
+
+
+@contextlib.contextmanager
+def _path_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "no such file" if isinstance(error, FileNotFoundError) else f"cannot read: {error.strerror}"
+        raise DataError(f"{path[:300]}: {cause}") from None
+    except ValueError:
+        raise DataError(f"{path[:300]!r} is not a file name") from None
+
+
+class _Prefixed(io.RawIOBase):
+    """A file with the bytes already read put back in front, since a pipe cannot seek."""
+
+    def __init__(self, head: bytes, rest: BinaryIO) -> None:
+        self._head = io.BytesIO(head)
+        self._rest = cast(io.BufferedIOBase, rest)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._head.readinto(buffer) or self._rest.readinto(buffer)

@@ -1,0 +1,250 @@
+"""JSON Lines and JSON arrays.
+
+Arrow reads a block whose lines all have the shape of its first. Any other block goes to Python's parser.
+"""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from mlnb.arrays import Longs, offsets_of
+from mlnb.errors import quoted
+from mlnb.io.arrow import TEXT, Column, column_of, strings_of
+from mlnb.io.opening.blocks import BLOCK_BYTES, Item, LineBlock, TextStream, in_groups
+from mlnb.io.readers.json_layouts import documents_in
+from mlnb.io.readers.json_records import Record, RecordStream, parse_line
+from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, column_key, listing
+from mlnb.io.tables.fields import plain_key, text_in
+from mlnb.io.tables.label_cells import CellSplitter, merged
+from mlnb.io.tables.nested import labels_in, scalar_text
+from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
+from mlnb.io.tables.table_reader import TableReader, as_array
+from mlnb.records import Documents
+from mlnb.strings import Strings
+
+NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
+_SAMPLE_RECORDS = 200
+
+
+def read_jsonl(text: TextStream, reading: ReadContext) -> Iterator[ParsedRows]:
+    reader = _Reader(reading)
+    if NOT_ONE_A_LINE.match(text.sample):
+        reading.splittable = False
+        alone, stream = _is_alone(iter(RecordStream(text, reading)))
+        alone &= not text.sample.lstrip().startswith(b"[")
+        documents = (each for record in stream for each in documents_in(record, reading, alone))
+        for records in in_groups(documents, lambda record: record.size):
+            reader.detect_columns(records)
+            yield reader.from_records(records)
+        return
+    alone, blocks = False, text.blocks()
+    if not reading.live and reading.span is None and b"\n" not in text.sample.strip():
+        alone, blocks = _is_alone(block for block in blocks if not block.blank().all())
+    for block in blocks:
+        block.faults.update(_lines_over_label_limit(block, reading))
+        alone = alone and np.count_nonzero(~block.blank()).item() == 1
+        reader.detect_columns(reader.records(block, alone))
+        yield reader.from_arrow(block) or reader.from_records(list(reader.records(block, alone)))
+
+
+def _is_alone(items: Iterator[Item]) -> tuple[bool, Iterator[Item]]:
+    """Whether there is just one item, and all the items."""
+    first = list(itertools.islice(items, 2))
+    return len(first) == 1, itertools.chain(first, items)
+
+
+def _lines_over_label_limit(block: LineBlock, reading: ReadContext) -> dict[int, str]:
+    """The error for each long line with too many labels, found without parsing the line."""
+    long = np.flatnonzero(block.ends - block.starts > BLOCK_BYTES).tolist()
+    if not long or not reading.wants_labels:
+        return {}
+    limit = reading.corpus.max_document_labels
+    keys = "|".join(map(re.escape, reading.corpus.label_column or LABEL_NAMES))
+    item = r'\s*+(?:"[^"\\]++"|\d++|\{[^{}]*+\})\s*+,'
+    over_limit = re.compile(rf'\s*\{{[^[{{]*?"(?i:{keys})"\s*:\s*\[(?:{item}){{{limit}}}+')
+    return {row: too_many_labels(limit) for row in long if over_limit.match(block.line(row))}
+
+
+class _Reader:
+    def __init__(self, reading: ReadContext) -> None:
+        self._reading = reading
+        self._table: TableReader | None = None
+        self._strings = CellSplitter(reading)
+        # Columns that are passed on as they were parsed, for `FieldReader`.
+        self._sources: set[int] = set()
+        self._keys: dict[int, str] = {}
+
+    def records(self, block: LineBlock, alone: bool) -> Iterator[Record]:
+        for row in np.flatnonzero(~block.blank()).tolist():
+            if row in block.faults:
+                yield Record(block.first_line + row, 0, {}, block.faults[row])
+            else:
+                depth = self._reading.corpus.max_json_depth
+                record = parse_line(block.first_line + row, block.line(row), depth)
+                yield from documents_in(record, self._reading, alone)
+
+    def detect_columns(self, records: Iterable[Record]) -> None:
+        """Choose the columns from the first records' keys. Default text and id keys may first occur later."""
+        if self._table is not None:
+            return
+        corpus = self._reading.corpus
+        keys: dict[str, str] = {}
+        label_keys = set(map(column_key, corpus.label_column or LABEL_NAMES))
+        label_keys |= {key.partition(".")[0] for key in label_keys}
+        for count, record in enumerate(records):
+            if record.fault and not corpus.skip_bad_rows:
+                raise self._reading.error(record.line, record.fault)
+            for key in record.fields:
+                keys.setdefault(column_key(key), key)
+            if count >= _SAMPLE_RECORDS and not (self._reading.wants_labels and label_keys.isdisjoint(keys)):
+                break
+        if keys:
+            self._reading.note_choice()
+            self._reading.detected.append(choose_columns(list(keys.values()), self._reading).describe())
+            later = [*TEXT_NAMES, "answer", *(ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ())]
+            names = [*keys.values(), *(name for name in later if name not in keys)]
+            columns = choose_columns(names, self._reading)
+            self._table = TableReader(columns, self._reading)
+            self._keys = {column: column_key(columns.names[column]) for column in columns.needed}
+            self._sources = {*map(columns.source, columns.fields), *columns.verdicts} - {
+                *columns.kept.values()
+            }
+            self._sources |= {*columns.statuses, *columns.statuses.values()}
+
+    def from_arrow(self, block: LineBlock) -> ParsedRows | None:
+        """Parse with Arrow. None if the block has a fault, or if Python's parser might read it otherwise."""
+        filled = np.flatnonzero(block.starts < block.ends)
+        if self._table is None or block.faults or len(filled) == 0 or not self._is_shallow(block):
+            return None
+        if (block.array[block.starts[filled]] != ord("{")).any():
+            return None
+        if (block.array[block.ends[filled] - 1] != ord("}")).any():
+            return None
+        columns = self._table.columns
+        has_metadata = not self._reading.corpus.text_column and b'"metadata"' in block.data
+        if columns.fields or columns.statuses or has_metadata or self._reading.regrouped:
+            return None
+        try:
+            first = json.loads(block.line(filled[0]))
+            names = {column: columns.names[column] for column in columns.needed}
+            types = {name: _arrow_type(first.get(name)) for name in names.values()}
+            types |= {names[c]: pa.list_(TEXT) for c in columns.labels if first.get(names[c]) is None}
+            table = pyarrow.json.read_json(
+                pa.BufferReader(block.data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
+                pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
+            )
+            table.validate(full=True)
+        except (ValueError, pa.ArrowException):
+            return None
+        cells = {column: as_array(table[name]) for column, name in names.items()}
+        # A missing value may be a key spelled another way, which only the slow path can see.
+        usual = [column for column in cells if names[column] in first or column in columns.labels]
+        if len(table) != len(filled) or not set(usual) & set(columns.text):
+            return None
+        nested = any(pa.types.is_nested(cells[column].type) for column in cells.keys() - set(columns.labels))
+        if nested or any(_has_nulls(cells[column]) for column in usual):
+            return None
+        for column in columns.labels:
+            if cells[column].type == TEXT and not self._strings_are_cells():
+                cells[column] = _lists(*self._strings.unsplit(strings_of(cells[column])))
+        return self._table.rows(cells, block.first_line + filled, {})
+
+    def _is_shallow(self, block: LineBlock) -> bool:
+        # "[" and "{" differ in one bit.
+        openers = np.flatnonzero((block.array | 0x20) == ord("{"))
+        most = np.diff(np.searchsorted(openers, block.newlines), prepend=0).max()
+        return bool(most <= self._reading.corpus.max_json_depth)
+
+    def _strings_are_cells(self) -> bool:
+        """Whether a string in place of the list is a cell to split, or a 0/1 flag, and not one label."""
+        assert self._table is not None
+        return self._reading.corpus.label_separator is not None or len(self._table.columns.labels) > 1
+
+    def from_records(self, records: list[Record]) -> ParsedRows:
+        places = np.array([record.line for record in records], np.int64)
+        faults = {row: record.fault for row, record in enumerate(records) if record.fault}
+        if self._table is None:
+            causes = dict.fromkeys(range(len(records)), "the object is empty") | faults
+            return ParsedRows(Documents.unlabelled(Strings.blank(len(records))), places, causes)
+        columns = self._table.columns
+        values: dict[int, list[Any]] = {column: [] for column in columns.needed}
+        if overlap := self._sources & {*columns.used} - {*columns.statuses}:
+            name = quoted(columns.names[min(overlap)])
+            raise self._reading.file_error(f"{name} cannot be used both whole and by its fields")
+        for row, record in enumerate(records):
+            try:
+                cells = {} if record.fault else self._cells(record)
+            except ValueError as error:
+                faults[row], cells = str(error), {}
+            for column, found in values.items():
+                found.append(cells.get(column, ""))
+        table = {column: self._column(column, found, places, faults) for column, found in values.items()}
+        return self._table.rows(table, places, faults)
+
+    def _cells(self, record: Record) -> dict[int, Any]:
+        assert self._table is not None
+        columns = self._table.columns
+        fields = {plain_key(key): value for key, value in record.fields.items()}
+        cells = {column: fields[key] for column, key in self._keys.items() if key in fields}
+        if cells.keys().isdisjoint(map(columns.source, columns.text)):
+            raise ValueError(f"the object has no text; its keys are {listing(list(record.fields))}")
+        if (
+            columns.labels
+            and cells.keys().isdisjoint(columns.labels)
+            and not self._reading.corpus.label_column
+        ):
+            for key in fields.keys() & set(LABEL_NAMES):
+                raise ValueError(f"the labels are under {quoted(key)}, unlike those of earlier rows")
+        for column, value in cells.items():
+            if column in self._sources:
+                continue
+            if not isinstance(value, list | dict):
+                cells[column] = scalar_text(value, "text")
+            elif column in columns.labels:
+                cells[column] = labels_in(value)
+            elif column in columns.text:
+                cells[column] = text_in(value)
+            else:
+                cells[column] = scalar_text(json.dumps(value, ensure_ascii=False), "text")
+        return cells
+
+    def _column(self, column: int, values: list[Any], places: Longs, faults: dict[int, str]) -> Column:
+        assert self._table is not None
+        if column in self._sources:
+            return values
+        has_lists = any(isinstance(value, list) for value in values)
+        if column not in self._table.columns.labels or (self._strings_are_cells() and not has_lists):
+            return Strings.of(values).to_arrow()
+        strings = Strings.of(value if isinstance(value, str) else "" for value in values)
+        lists: list[list[str]] = [[] if isinstance(value, str) else value for value in values]
+        listed = offsets_of(list(map(len, lists))), Strings.of(itertools.chain.from_iterable(lists))
+        if self._reading.corpus.label_separator is None:
+            return _lists(*merged([listed, self._strings.unsplit(strings)]))
+        return _lists(*merged([listed, self._strings(strings, places, faults)]))
+
+
+def _lists(offsets: Longs, items: Strings) -> Column:
+    return pa.LargeListArray.from_arrays(column_of(offsets), items.to_arrow())
+
+
+def _arrow_type(value: Any) -> pa.DataType:
+    """The type to parse `value` as. A float fails as TEXT, so that Python's parser keeps its spelling."""
+    if isinstance(value, list):
+        return pa.list_(_arrow_type(value[0]) if value and not isinstance(value[0], list) else TEXT)
+    if isinstance(value, dict):
+        return pa.struct({"uri": TEXT})
+    return pa.bool_() if isinstance(value, bool) else pa.int64() if isinstance(value, int) else TEXT
+
+
+def _has_nulls(column: Column) -> bool:
+    if pa.types.is_list(column.type) and pa.types.is_struct(column.type.value_type):
+        return bool(column.null_count or pc.struct_field(column.values, "uri").null_count)
+    return bool(column.null_count) or pa.types.is_struct(column.type)

@@ -1,0 +1,177 @@
+"""Copying a file's records, as they are, to the splits that an Assignment gives them."""
+
+import bz2
+import contextlib
+import gzip
+import itertools
+import json
+import lzma
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from mlnb.errors import import_extra
+from mlnb.files import atomic_write
+from mlnb.io.opening.blocks import TextStream
+from mlnb.io.opening.streams import InputStream
+from mlnb.io.opening.urls import arff_label_file
+from mlnb.io.readers import workbooks, xlsx
+from mlnb.io.readers.folder import list_documents
+from mlnb.io.splitting.sampling import DROPPED, HEADER, Assignment
+from mlnb.io.tables.columns import HEADER_ROWS
+from mlnb.io.tables.rows import ParsedRows, ReadContext
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_DOCUMENT_COUNT = re.compile(rb"\A\s*\d+(?=[ \t]+\d+[ \t]+\d+\s*$)", re.MULTILINE)
+_BETWEEN_OBJECTS = re.compile(r"[][,\s]*")
+_PARQUET_ROWS = 16_384
+
+
+def compressed(file: BinaryIO, compression: str | None) -> AbstractContextManager[Any]:
+    """Wrap `file` for writing, and leave it open. The same data always gives the same bytes."""
+    if compression is None:
+        return contextlib.nullcontext(file)
+    if compression == "gz":
+        return gzip.GzipFile("", "wb", 6, file, mtime=0)
+    openers: dict[str, Callable[..., AbstractContextManager[Any]]] = {
+        "bz2": bz2.open,
+        "xz": lzma.open,
+        "zst": zstd.open,
+    }
+    return openers[compression](file, "wb")
+
+
+def copy_lines(text: TextStream, assignment: Assignment, files: list[BinaryIO], recount: bool) -> None:
+    """Copy by lines. With `recount`, a first line of `documents features labels` gets its split's size."""
+    for block in text.blocks():
+        splits = assignment.splits_of(block.line_numbers())
+        firsts = np.flatnonzero(np.diff(splits, prepend=-1))
+        bounds = itertools.pairwise([*block.starts[firsts].tolist(), len(block.data)])
+        runs = [
+            (split, block.data[start:end]) for split, (start, end) in zip(splits[firsts], bounds, strict=True)
+        ]
+        for split, file in enumerate(files):
+            header = b"".join(data for owner, data in runs if owner == HEADER)
+            if recount:
+                header = _DOCUMENT_COUNT.sub(b"%d" % assignment.sizes[split], header)
+            file.write(header + b"".join(data for owner, data in runs if owner == split))
+
+
+def copy_json(text: TextStream, assignment: Assignment, files: list[BinaryIO]) -> None:
+    """Write each split as a JSON array. Unlike the other formats, this one is held in memory."""
+    source = text.check(b"".join(text.chunks))[0].decode()
+    decoder, objects, at = json.JSONDecoder(strict=False, parse_int=str), [], 0
+    while (gap := _BETWEEN_OBJECTS.match(source, at)) and gap.end() < len(source):
+        at = decoder.raw_decode(source, gap.end())[1]
+        objects.append(source[gap.end() : at])
+    splits = assignment.splits_of(np.arange(1, len(objects) + 1))
+    for split, file in enumerate(files):
+        file.write(("[\n" + ",\n".join(itertools.compress(objects, splits == split)) + "\n]\n").encode())
+
+
+def copy_typed(source: InputStream, format: str, assignment: Assignment, files: list[BinaryIO]) -> None:
+    """Copy a Parquet or an Arrow file."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from mlnb.io.readers.ipc import record_batches
+
+    if format == "parquet":
+        table = pq.ParquetFile(source.seekable_file())
+        schema, batches, writer_of = table.schema_arrow, table.iter_batches(_PARQUET_ROWS), pq.ParquetWriter
+    else:
+        batches = record_batches(source.seekable_file())
+        schema = batches.schema
+        writer_of = pa.ipc.new_file if source.head.startswith(b"ARROW1") else pa.ipc.new_stream
+    with contextlib.ExitStack() as stack:
+        writers = [stack.enter_context(writer_of(file, schema)) for file in files]
+        first = 1
+        for batch in batches:
+            batch.validate(full=True)
+            splits = assignment.splits_of(np.arange(first, first + len(batch)))
+            first += len(batch)
+            for split, writer in enumerate(writers):
+                if (splits == split).any():
+                    writer.write_batch(batch.filter(splits == split))
+
+
+def copy_table(table: Any, assignment: Assignment, paths: list[str]) -> None:
+    """Write the splits of a table in memory as Parquet files."""
+    import pyarrow.parquet as pq
+
+    from mlnb.io.objects.tables import as_arrow
+
+    whole = as_arrow(table)
+    splits = assignment.splits_of(np.arange(1, len(whole) + 1))
+    for split, path in enumerate(paths):
+        with atomic_write(path) as file:
+            pq.write_table(whole.filter(splits == split), file)
+
+
+def copy_xlsx(
+    source: InputStream, context: ReadContext, assignment: Assignment, files: list[BinaryIO]
+) -> None:
+    """Copy the sheet that was read, with its values and number formats."""
+    openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
+    sheet = xlsx.choose_sheet(workbooks.open_workbook(source.seekable_file(), source.name), context)
+    owners = assignment.splits_of(np.arange(1, 2 * HEADER_ROWS))
+    rows = workbooks.SheetLayout(sheet).with_merged_cells(
+        workbooks.rows_of(sheet), int(np.argmax(owners != HEADER))
+    )
+    parts = [openpyxl.Workbook(write_only=True).create_sheet(sheet.title) for _ in files]
+
+    def copied(cell: Any, part: Any) -> Any:
+        copy = openpyxl.cell.WriteOnlyCell(part, cell.value)
+        copy.number_format = cell.number_format or "General"
+        if isinstance(cell.value, str):
+            # Text that starts with "=" would become a formula.
+            copy.data_type = "s"
+        return copy
+
+    for number, row in enumerate(rows, 1):
+        owner = assignment.splits_of(np.array([number]))[0]
+        for split, part in enumerate(parts):
+            if owner in (split, HEADER):
+                part.append([copied(cell, part) for cell in row])
+    for part, file in zip(parts, files, strict=True):
+        part.parent.save(file)
+
+
+def copy_folder(folder: str, parsed: Iterable[ParsedRows], assignment: Assignment, paths: list[str]) -> None:
+    """Copy each document's files: those that share its name. `paths` must not exist yet."""
+    files_of: dict[str, list[str]] = defaultdict(list)
+    documents, others = list_documents(folder, wants_labels=True)
+    for name in others:
+        files_of[os.path.splitext(name)[0]] += [] if name.endswith("/") else [name]
+    with tempfile.TemporaryDirectory(dir=Path(paths[0]).parent, prefix=".") as scratch:
+        parts = [Path(scratch, Path(path).name) for path in paths]
+        for part in parts:
+            part.mkdir()
+        for rows in parsed:
+            for place, split in zip(rows.places, assignment.splits_of(rows.places), strict=True):
+                stem, *own = documents[place - 1]
+                for name in filter(None, [*own, *files_of[stem]]) if split != DROPPED else ():
+                    (parts[split] / name).parent.mkdir(exist_ok=True)
+                    shutil.copyfile(Path(folder, name), parts[split] / name)
+        for part, target in zip(parts, paths, strict=True):
+            part.rename(target)
+
+
+def copy_arff_labels(path: str, paths: list[str]) -> None:
+    source, *targets = (Path(arff_label_file(each)) for each in (path, *paths))
+    for target in targets if source.is_file() else ():
+        with atomic_write(target) as file:
+            file.write(source.read_bytes())

@@ -1,0 +1,211 @@
+"""Columns that are made from others: fields named with dots, and objects. Also, which rows were rejected."""
+
+import contextlib
+import functools
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mlnb.arrays import Bools, offsets_of
+from mlnb.errors import quoted
+from mlnb.io.arrow import Column, column_of
+from mlnb.io.tables import notations
+from mlnb.io.tables.columns import TEXT_NAMES, Columns, column_key, listing
+from mlnb.io.tables.label_cells import separator_of
+from mlnb.io.tables.nested import Number, flattened, labels_in, scalar_text
+from mlnb.io.tables.rows import ReadContext
+from mlnb.strings import Strings
+
+plain_key = functools.lru_cache(1024)(column_key)
+# How annotation tools mark an annotation that does not count.
+_REJECTED = {"answer": ("reject", "ignore"), "was_cancelled": ("true",), "status": ("discarded", "draft")}
+
+
+def _is_rejected(fields: Mapping[str, Any]) -> bool:
+    return any(key in fields and str(fields[key]).strip().lower() in _REJECTED[key] for key in _REJECTED)
+
+
+def text_in(value: Any) -> str:
+    """A value's text. That of an object is what it has under the usual names, at any depth."""
+    if isinstance(value, list):
+        return " ".join(
+            text_in(item) if isinstance(item, dict) else scalar_text(item, "text") for item in value
+        )
+    if isinstance(value, dict) and any(name in value for name in TEXT_NAMES):
+        return " ".join(filter(None, (_inner_text(value.get(name)) for name in TEXT_NAMES)))
+    return scalar_text(value, "text")
+
+
+def _inner_text(value: Any) -> str:
+    # Rich text has nodes without any, such as line breaks and pictures.
+    if isinstance(value, list):
+        return " ".join(filter(None, map(_inner_text, value)))
+    return (
+        _inner_text([value.get(name) for name in TEXT_NAMES]) if isinstance(value, dict) else text_in(value)
+    )
+
+
+def _label_lists(lists: list[list[str]]) -> Column:
+    offsets = column_of(offsets_of(np.array(list(map(len, lists)), np.int64)))
+    return pa.LargeListArray.from_arrays(offsets, Strings.of(itertools.chain.from_iterable(lists)).to_arrow())
+
+
+class _Search:
+    """Follows a dotted path through objects, and through lists at any depth."""
+
+    def __init__(self, skip_rejected: bool) -> None:
+        self._skip_rejected = skip_rejected
+        self.found = False
+        self.rejected = 0
+        self.keys_instead: list[str] | None = None
+
+    def values(self, value: Any, path: str) -> Iterator[Any]:
+        if not path:
+            self.found = True
+            yield value
+        elif isinstance(value, list | tuple):
+            for item in value:
+                yield from self.values(item, path)
+        elif isinstance(value, dict):
+            yield from self._in_object(value, path)
+        elif value not in (None, ""):
+            self.keys_instead = self.keys_instead or []
+
+    def _in_object(self, fields: dict[Any, Any], path: str) -> Iterator[Any]:
+        # A key may itself hold dots.
+        keys = [key for key in fields if f"{path}.".startswith(f"{plain_key(str(key))}.")]
+        key = max(keys, key=lambda key: len(str(key)), default=None)
+        # An issue's own status says nothing about its labels; a response's stands beside its value.
+        marks = {name: fields[name] for name in _REJECTED.keys() & fields.keys() - {key}}
+        if "value" not in fields:
+            marks.pop("status", None)
+        status = _parsed(marks.get("status"))
+        if self._skip_rejected and isinstance(status, list) and isinstance(_parsed(fields.get(key)), list):
+            # Hugging Face stores a list of objects as an object of lists.
+            pairs = itertools.zip_longest(_parsed(fields[key]), status)
+            yield from self.values([{"value": None, key: one, "status": its} for one, its in pairs], path)
+        elif self._skip_rejected and _is_rejected(marks):
+            self.rejected += 1
+        elif key is not None:
+            yield from self.values(fields[key], path[len(plain_key(str(key))) + 1 :])
+        elif fields:
+            self.keys_instead = self.keys_instead or list(map(str, fields))
+
+
+class FieldReader:
+    """Makes plain columns of text, or of lists of labels, from nested ones."""
+
+    def __init__(self, columns: Columns, context: ReadContext) -> None:
+        self._columns = columns
+        self._context = context
+        self._found: set[int] = set()
+
+    def read(
+        self, table: Mapping[int, Column], faults: dict[int, str], count: int
+    ) -> tuple[dict[int, Column], Bools]:
+        """The table with the columns that were made, and which rows have only rejected annotations.
+
+        A column that is only a source of others may be a list of Python values.
+        """
+        columns, made = self._columns, {}
+        rejected = np.zeros(count, np.bool_)
+        for position in columns.verdicts:
+            key, column = plain_key(columns.names[position]), table[position]
+            if isinstance(column, list) or column.null_count < count:
+                rejected |= [_is_rejected({key: value}) for value in _python_values(column)]
+        for position in columns.used:
+            source, path = columns.fields.get(position, (position, ""))
+            is_objects = position in (*columns.text, *columns.labels) and _has_objects(table[source])
+            if position in columns.fields or position in columns.statuses or is_objects:
+                values = _python_values(table[source])
+                if position in columns.statuses:
+                    pairs = zip(values, _python_values(table[columns.statuses[position]]), strict=True)
+                    values, path = [{"value": value, "status": status} for value, status in pairs], "value"
+                made[position] = self._column(position, values, path, faults, rejected)
+        return {**table, **made}, rejected
+
+    def _column(
+        self, position: int, values: list[Any], path: str, faults: dict[int, str], rejected: Bools
+    ) -> Column:
+        is_labels = position in self._columns.labels
+        search = _Search(skip_rejected=is_labels)
+        cells: list[list[str]] = []
+        for row, value in enumerate(values):
+            before = search.rejected
+            try:
+                found = list(search.values(_parsed(value), path)) if path else [value]
+                cells.append(self._strings(position, list(flattened(found)) if path else found))
+            except (ValueError, RecursionError) as error:
+                faults.setdefault(row, str(error))
+                cells.append([])
+            if search.rejected > before and row not in faults:
+                rejected[row] |= not found
+                self._context.rejected += (search.rejected - before) * bool(found)
+        self._check_found(position, search)
+        return _label_lists(cells) if is_labels else Strings.of(map(" ".join, cells)).to_arrow()
+
+    def _strings(self, position: int, values: list[Any]) -> list[str]:
+        if position in self._columns.labels:
+            labels = [label for value in values for label in labels_in(value)]
+            separator = separator_of(self._context.corpus)
+            if separator in (None, "none"):
+                return labels
+            return [part for label in labels for part in label.split(None if separator == " " else separator)]
+        if position in self._columns.text:
+            return list(filter(None, map(text_in, values)))
+        if len(values) == 1 and not isinstance(values[0], dict):
+            return [scalar_text(values[0], "text")]
+        return [scalar_text(json.dumps(values, ensure_ascii=False, default=str), "text")] if values else []
+
+    def _check_found(self, position: int, search: _Search) -> None:
+        """Raises for a mistyped field, which would read as empty in every row."""
+        if position in self._found or position not in self._columns.fields:
+            return
+        if search.found:
+            self._found.add(position)
+            self._context.note_choice()
+        elif (keys := search.keys_instead) is not None:
+            instead = f"the keys {listing(keys)}" if keys else "a value without keys"
+            name = quoted(self._columns.names[position])
+            raise self._context.file_error(
+                f"no row has the field {name}; on the way to it there is {instead}"
+            )
+
+
+def _has_objects(column: Column) -> bool:
+    """Whether a column holds structs or maps, other than Annif's {uri: ...}, which Arrow unpacks faster."""
+    kind = str(getattr(column, "type", ""))
+    return ("struct<" in kind or "map<" in kind) and "struct<uri: large_string>>" not in kind
+
+
+def _python_values(column: Column) -> list[Any]:
+    if isinstance(column, list):
+        return column
+    values: list[Any] = column.to_pylist()
+    return list(map(_with_dicts, values)) if "map<" in str(column.type) else values
+
+
+def _with_dicts(value: Any) -> Any:
+    """Arrow gives a map as a list of pairs."""
+    if isinstance(value, list) and value and isinstance(value[0], tuple):
+        value = dict(value)
+    if isinstance(value, dict):
+        return {key: _with_dicts(item) for key, item in value.items()}
+    return list(map(_with_dicts, value)) if isinstance(value, list) else value
+
+
+def _parsed(value: Any) -> Any:
+    """The list or object that a cell spells. Any other value is returned as it is."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+        return value
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(value, parse_int=Number, parse_float=Number, strict=False)
+    try:
+        spelt = notations.parse(value)
+    except ValueError:
+        raise ValueError(f"{quoted(value)} is a broken or shortened list or object") from None
+    return spelt.value if spelt else value

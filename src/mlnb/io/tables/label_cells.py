@@ -1,0 +1,293 @@
+"""Splitting cells such as `oak elm`, `oak; elm` or `['oak', 'elm']` into labels."""
+
+import re
+
+import numpy as np
+import pyarrow.compute as pc
+
+from mlnb.arrays import Longs, offsets_of, row_numbers, select_rows
+from mlnb.errors import quoted
+from mlnb.io.arrow import blanked, bools_of, longs_of, replaced, strings_of, take
+from mlnb.io.corpus import Corpus
+from mlnb.io.tables.labels import Labels, cleaned, no_labels
+from mlnb.io.tables.nested import labels_in
+from mlnb.io.tables.notations import MAY_BE_SPELT, Spelt, parse
+from mlnb.io.tables.rows import ReadContext, too_many_labels
+from mlnb.strings import Strings
+
+# In order of precedence: a label often holds a comma, and rarely a bar.
+SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
+_SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t", "newline": "\n"}
+_URI = re.compile(r"<[^<>\s]*:[^<>\s]*>|(?:://|\burn:)[^\s|]*+")
+# Within a URI, a mark that neither ends it nor starts the next.
+_OWN_MARK = re.compile(r"[,;](?!$|<|\w+://|urn:)")
+# Unicode's noncharacters stand in for those marks during the split.
+_STAND_INS = {",": "\ufdd0", ";": "\ufdd1"}
+_SAMPLE_CELLS = 2000
+_LONG_CELL = 1 << 20
+
+
+def separator_of(corpus: Corpus) -> str | None:
+    given = corpus.label_separator
+    return given and _SEPARATOR_WORDS.get(given, given)
+
+
+class CellSplitter:
+    """Splits one column, batch by batch. The first cells that show a separator decide it for the file.
+
+    `spaces_expected` is false where a cell with spaces may as well be one label of several words.
+    """
+
+    def __init__(self, context: ReadContext, spaces_expected: bool = True) -> None:
+        self._context = context
+        self._spaces_expected = spaces_expected
+        self._separator = separator_of(context.corpus)
+        self._notations: set[str] = set()
+        self._whole = False
+
+    def __call__(self, cells: Strings, places: Longs, faults: dict[int, str]) -> Labels:
+        """Splits the cells. Adds to `faults` those that are a broken list, or far over the label limit."""
+        for row in np.flatnonzero(np.diff(cells.offsets) > _LONG_CELL).tolist():
+            if self._has_too_many(cells[row]):
+                faults.setdefault(row, too_many_labels(self._context.corpus.max_document_labels))
+        if faults:
+            cells = blanked(cells, np.fromiter(faults, np.int64))
+        listed, from_lists = self._spelt(cells, faults)
+        is_open = self._separator is None and not self._whole
+        # Label Studio wraps several labels in an object, and writes a single one bare.
+        if is_open and len(listed) and re.match(r'\{"\w+": ?\[', cells[int(listed[0])]):
+            self._whole = True
+            self._context.note_choice()
+        if self._whole:
+            return cleaned(*merged([(np.arange(len(cells) + 1), blanked(cells, listed)), from_lists]))
+        if len(listed) == 0:
+            return cleaned(*self._split(cells, places))
+        return cleaned(*merged([self._split(blanked(cells, listed), places), from_lists]))
+
+    def unsplit(self, strings: Strings) -> Labels:
+        """The labels of JSON's strings. Each is one label, unless it surely spells a list."""
+        if len(strings.data):
+            self._context.note_cells()
+        faults: dict[int, str] = {}
+        # `[deleted]` is a label, unless other strings show that brackets hold lists.
+        if not self._notations and not _shows_list(strings):
+            return cleaned(np.arange(len(strings) + 1), strings)
+        listed, from_lists = self._spelt(strings, faults)
+        whole = blanked(strings, np.setdiff1d(listed, np.fromiter(faults, np.int64)))
+        return cleaned(*merged([(np.arange(len(strings) + 1), whole), from_lists]))
+
+    def _spelt(self, cells: Strings, faults: dict[int, str]) -> tuple[Longs, Labels]:
+        """The rows that spell a list or an object, and their labels. Each distinct cell is parsed once."""
+        data = cells.data.tobytes()
+        if self._separator == "none" or not any(mark in data for mark in (b"- ", *b"[({<'\"")):
+            return np.zeros(0, np.int64), no_labels(len(cells))
+        column = cells.to_arrow()
+        # URIs in <> are the commonest of these cells, and need no parsing.
+        uris = bools_of(pc.match_substring_regex(column, r"^\s*<[^<>]*:[^<>]*>(?:[^<]|$)"))
+        rows = np.flatnonzero(bools_of(pc.match_substring_regex(column, MAY_BE_SPELT)) & ~uris)
+        encoded = take(cells, rows).to_arrow().dictionary_encode()
+        codes = longs_of(encoded.indices)
+        fills_column = len(rows) == np.count_nonzero(np.diff(cells.offsets))
+        lists, causes = self._parsed(list(strings_of(encoded.dictionary)), fills_column)
+        for place in np.flatnonzero(np.isin(codes, list(causes))).tolist():
+            faults[int(rows[place])] = causes[codes[place]]
+        offsets, places = select_rows(offsets_of([len(items or ()) for items in lists]), codes)
+        counts = np.zeros(len(cells), np.int64)
+        counts[rows] = np.diff(offsets)
+        labels = take(Strings.of(item for items in lists for item in items or ()), places)
+        is_listed = np.array([items is not None for items in lists], np.bool_)
+        return rows[is_listed[codes]], (offsets_of(counts), labels)
+
+    def _parsed(self, cells: list[str], fills_column: bool) -> tuple[list[list[str] | None], dict[int, str]]:
+        """Each cell's labels, or None if it is plain text; and the faults among them."""
+        values: dict[int, Spelt] = {}
+        lists: list[list[str] | None] = [None] * len(cells)
+        causes = {}
+        for place, cell in enumerate(cells):
+            try:
+                if spelt := parse(cell):
+                    values[place] = spelt
+            except ValueError:
+                remedy = "if it is one label, give --label-separator none"
+                lists[place], causes[place] = [], f"{quoted(cell)} is a broken or shortened list; {remedy}"
+        # `(oak)` is a list in a column that has `(oak, elm)`, and `{oak}` where every cell has braces.
+        shown = {spelt.notation for spelt in values.values() if spelt.certain}
+        if fills_column and len(values) == len(cells):
+            shown |= {spelt.notation for spelt in values.values()} - {"(", "angles", "quotes"}
+        given = separator_of(self._context.corpus)
+        if given == "><":
+            shown.add("angles")
+        elif given not in (None, ","):
+            # The user's separator may be there to keep `(oak, elm)` whole.
+            values = {at: spelt for at, spelt in values.items() if re.search(r"""['"[]|\(\)""", cells[at])}
+        if not shown - {"["} <= self._notations:
+            self._context.note_choice()
+        self._notations |= shown
+        for place, spelt in values.items():
+            if spelt.notation in self._notations:
+                try:
+                    lists[place] = labels_in(spelt.value)
+                except ValueError as error:
+                    lists[place], causes[place] = [], str(error)
+        if any(lists) and not any(re.search("""[,'"]""", cells[place]) for place in values):
+            # `[oak elm]`, as Go prints it, cannot be told from one label in brackets.
+            self._context.note_cells(self._separator)
+            for place, labels in enumerate(lists):
+                if labels and given and given != "><":
+                    lists[place] = [part for label in labels for part in label.split(given)]
+        return lists, causes
+
+    def _has_too_many(self, cell: str) -> bool:
+        """Whether a cell is far over the label limit. Stops early, as a full split needs much memory."""
+        limit = self._context.corpus.max_document_labels
+        separator = self._separator or next((mark for mark in SEPARATORS if mark in cell), " ")
+        pieces = cell.split(None if separator == " " else separator, 2 * limit)
+        return separator != "none" and len(pieces) > 2 * limit
+
+    def _split(self, cells: Strings, places: Longs) -> Labels:
+        if len(cells.data) == 0:
+            return no_labels(len(cells))
+        is_given = self._context.corpus.label_separator is not None
+        # R writes a single label without its c().
+        is_whole = self._separator == "none" or (not is_given and "c(" in self._notations)
+        masked = None if is_given or is_whole else _with_uris_masked(cells)
+        cells = masked or cells
+        if not is_given and not is_whole and self._separator not in SEPARATORS:
+            self._detect(cells, places)
+        self._context.note_cells(self._separator)
+        if is_whole:
+            return np.arange(len(cells) + 1), cells
+        if self._separator in (None, " "):
+            offsets, labels = split_at_spaces(_without_end_marks(cells) if is_given else cells)
+        else:
+            pieces = pc.split_pattern(cells.to_arrow(), self._separator)
+            offsets, labels = longs_of(pieces.offsets).copy(), strings_of(pieces.values)
+        for mark, stand_in in _STAND_INS.items() if masked else ():
+            labels = strings_of(pc.replace_substring(labels.to_arrow(), stand_in, mark))
+        return offsets, labels
+
+    def _detect(self, cells: Strings, places: Longs) -> None:
+        data = cells.data.tobytes()
+        if any(mark.encode() in data for mark in SEPARATORS):
+            # A URI in <> may hold any mark.
+            bare = pc.replace_substring_regex(cells.to_arrow(), r"<[^<>\s]*:[^<>\s]*>", "u")
+            bare = pc.utf8_trim_whitespace(bare)
+            holders = {mark: bools_of(pc.match_substring(bare, mark)) for mark in SEPARATORS}
+            if found := [mark for mark in SEPARATORS if holders[mark].any()]:
+                mark, marked = found[0], holders[found[0]]
+                only_spaced = bools_of(pc.match_substring(bare, " ")) & ~marked
+                mixed = any(
+                    bools_of(pc.match_substring_regex(bare, rf"\S{m}[^\s\d]")).any() for m in found[1:]
+                )
+                is_rare = only_spaced.sum() > 10 * marked.sum() or (
+                    mark in ",;" and only_spaced.sum() > 2 * marked.sum() and _words_recombine(cells, mark)
+                )
+                # As in Stack Exchange's |oak|elm|.
+                is_enclosed = bools_of(pc.match_substring_regex(bare, r"^(\|.*\|)?$")).all()
+                if not is_enclosed and (self._separator == " " or mixed or is_rare):
+                    row = int(marked.argmax())
+                    raise self._context.error(
+                        int(places[row]),
+                        f"cannot tell whether {SEPARATORS[mark]} separate the labels in "
+                        f"{quoted(cells[row])}, as other rows differ; give --label-separator {mark!r}, "
+                        "'space', 'none' or another",
+                    )
+                self._decide(mark, SEPARATORS[mark])
+                return
+        if self._separator is None:
+            self._detect_spaces(cells, places)
+
+    def _detect_spaces(self, cells: Strings, places: Longs) -> None:
+        spaced = np.flatnonzero(np.diff(split_at_spaces(cells)[0]) > 1)
+        if len(spaced) == 0:
+            return
+        row = int(spaced[0])
+        if not self._spaces_expected and _may_be_phrases(
+            cells.slice(0, min(len(cells), row + _SAMPLE_CELLS))
+        ):
+            cause = (
+                f"{quoted(cells[row])} may be one label or several; give --label-separator 'none' or 'space'"
+            )
+            raise self._context.error(int(places[row]), cause)
+        self._decide(" ", "spaces")
+
+    def _decide(self, separator: str, name: str) -> None:
+        self._separator = separator
+        self._context.note_choice()
+        self._context.detected.append(f"labels separated by {name}")
+
+
+def _shows_list(strings: Strings) -> bool:
+    """Whether any string both starts as a list does, and has the marks that stand between items."""
+    if not re.search(rb"""[,'"]|><""", strings.data.tobytes()):
+        return False
+    patterns = (MAY_BE_SPELT, r"""(?s).[,'"]|><""")
+    starts, marked = (bools_of(pc.match_substring_regex(strings.to_arrow(), each)) for each in patterns)
+    return bool((starts & marked).any())
+
+
+def _may_be_phrases(cells: Strings) -> bool:
+    """Labels also occur alone, and in any place in a cell; the words of `Billing Dispute` do not."""
+    rows = {tuple(cell.split()) for cell in cells}
+    alone = {words[0] for words in rows if len(words) == 1}
+    several = [words for words in rows if len(words) > 1]
+    if 2 * sum(not alone.isdisjoint(words) for words in several) < len(several):
+        return True
+    first = {words[0] for words in rows if words}
+    fixed = [words for words in several if first.isdisjoint(words[1:]) and all(map(str.isalpha, words))]
+    return 4 * len(fixed) > 3 * len(several)
+
+
+def _words_recombine(cells: Strings, mark: str) -> bool:
+    """Whether most cells with spaces and without the mark hold a word that is a label elsewhere."""
+    sample = set(cells.slice(0, min(len(cells), _SAMPLE_CELLS)))
+    labels = {label.strip() for cell in sample for label in cell.split(mark)}
+    spaced = [words for cell in sample if mark not in cell and len(words := cell.split()) > 1]
+    return 2 * sum(not labels.isdisjoint(words) for words in spaced) > len(spaced)
+
+
+def _with_uris_masked(cells: Strings) -> Strings | None:
+    """The cells with stand-ins for the commas and semicolons inside URIs, or None if there may be none."""
+    data = cells.data.tobytes()
+    if b":" not in data or not any(mark.encode() in data for mark in _STAND_INS):
+        return None
+    rows = np.flatnonzero(
+        bools_of(pc.match_substring_regex(cells.to_arrow(), r"(://|<\w+:|\burn:)\S*[,;]\S"))
+    )
+
+    def mask(uri: re.Match[str]) -> str:
+        return _OWN_MARK.sub(lambda mark: _STAND_INS[mark[0]], uri[0])
+
+    masked = Strings.of(_URI.sub(mask, cell) for cell in cells.listed(rows))
+    return replaced(cells, rows, masked) if len(rows) else None
+
+
+def _without_end_marks(cells: Strings) -> Strings:
+    """Where spaces separate labels, `oak, elm` is a slip for `oak elm`."""
+    return strings_of(pc.replace_substring_regex(cells.to_arrow(), r"[,;](\s|$)", " "))
+
+
+def split_at_spaces(cells: Strings) -> Labels:
+    data = cells.data
+    if len(data) and data.max() >= 0x80:
+        pieces = pc.utf8_split_whitespace(cells.to_arrow())
+        words = strings_of(pieces.values)
+        kept = np.flatnonzero(np.diff(words.offsets))
+        return np.searchsorted(kept, longs_of(pieces.offsets)), take(words, kept)
+    inside = data > ord(" ")
+    first = np.ones(len(data) + 1, np.bool_)
+    np.logical_not(inside, out=first[1:])
+    first[cells.offsets] = True
+    first = first[:-1] & inside
+    letters = data[inside]
+    bounds = np.append(np.flatnonzero(first[inside]), len(letters))
+    return np.searchsorted(np.flatnonzero(first), cells.offsets), Strings(letters, bounds)
+
+
+def merged(parts: list[Labels]) -> Labels:
+    """Each row's labels from all the parts."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.concatenate([row_numbers(offsets) for offsets, _ in parts])
+    labels = take(Strings.join([strings for _, strings in parts]), np.argsort(rows, kind="stable"))
+    return np.sum([offsets for offsets, _ in parts], axis=0), labels

@@ -1,0 +1,211 @@
+"""What every reader yields, and the one place where limits, bad rows and numbering are dealt with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from mlnb.arrays import Bools, Longs, offsets_of, select_rows
+from mlnb.errors import DataError, quoted
+from mlnb.io.arrow import replaced, take
+from mlnb.io.corpus import Corpus, Purpose
+from mlnb.io.opening.blocks import Span, too_long
+from mlnb.io.tables.label_check import LabelCheck, Origin
+from mlnb.io.tables.repeats import ScatterCheck, merge_repeats
+from mlnb.records import Documents, Features
+from mlnb.reporting import log
+from mlnb.strings import Strings
+
+_BAD_ROWS_SHOWN = 5
+
+
+def too_many_labels(limit: int) -> str:
+    return f"the document has more than {limit:,} labels; --max-document-labels raises the limit"
+
+
+@dataclass(frozen=True)
+class ParsedRows:
+    """A reader's output. Bad rows are included, with any content; `faults` maps them to their messages.
+
+    `places` holds the line on which each row starts. A `blank` row is no document at all. A `rejected`
+    one keeps its number, but is not learnt or scored.
+    """
+
+    documents: Documents
+    places: Longs
+    faults: dict[int, str] = field(default_factory=dict)
+    blank: Bools | None = None
+    rejected: Bools | None = None
+
+
+@dataclass
+class ReadContext:
+    """The options and state of one pass over one input. `detected` holds notes that are yet to be logged."""
+
+    name: str
+    corpus: Corpus
+    purpose: Purpose
+    threads: int = 1
+    unit: str = "line"
+    detected: list[str] = field(default_factory=list)
+    rows: int = 0
+    skipped: int = 0
+    rejected: int = 0
+    merged: int = 0
+    unused_text: list[str] = field(default_factory=list)
+    # Whether the documents are not the input's own records, so that `split` cannot copy them.
+    regrouped: bool = False
+    declared_rows: int | None = None
+    live: bool = False
+    # For files/fragments.py. A reader must call `note_choice` for each choice that later rows depend on, and
+    # must clear `splittable` if a record goes on into the next block.
+    span: Span | None = None
+    lines: int = 0
+    choices: int = 0
+    splittable: bool = False
+    origin: Origin = field(default_factory=Origin)
+
+    @property
+    def wants_labels(self) -> bool:
+        return self.purpose != "predict"
+
+    def note_choice(self) -> None:
+        self.choices += 1
+
+    def note_cells(self, separator: str | None = None) -> None:
+        """Tells the check on labels that they come from text that --label-separator would split."""
+        given = self.corpus.label_separator is not None
+        self.origin = self.origin._replace(cells=True, separator=separator, separator_given=given)
+
+    def file_error(self, cause: str) -> DataError:
+        return DataError(f"{self.name}: {cause}")
+
+    def error(self, place: int, cause: str) -> DataError:
+        return DataError(f"{self.name}, {self.unit} {place}: {cause}")
+
+
+def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row: int) -> Iterator[Documents]:
+    """Applies the limits, raises or skips bad rows, and numbers the rows. A batch may end up empty.
+
+    A skipped row keeps its number. For prediction it stays as an empty document, so that output lines up.
+    """
+    check, scatter = LabelCheck(), ScatterCheck()
+    for rows in parsed:
+        if len(rows.places) == 0:
+            continue
+        faults = _over_limits(rows.documents, context.corpus) | rows.faults
+        for row in sorted(faults)[: max(_BAD_ROWS_SHOWN - context.skipped, 0)]:
+            error = context.error(int(rows.places[row]), faults[row])
+            if not context.corpus.skip_bad_rows:
+                raise error
+            log.warning("skipped %s", *error.args)
+        context.skipped += len(faults)
+        if context.detected:
+            log.info("%s: %s", context.name, "; ".join(context.detected))
+            context.detected.clear()
+        if context.unused_text and not (context.span and context.span.start):
+            log.warning(
+                "%s: the text leaves out %s; to choose its columns, give --text-column for each",
+                context.name,
+                ", ".join(map(quoted, context.unused_text[:12])),
+            )
+            context.unused_text = []
+        documents = replace(rows.documents, first_row=first_row, source=context.name, live=context.live)
+        bad = np.zeros(len(documents), np.bool_)
+        bad[list(faults)] = True
+        rejected = np.zeros_like(bad) if rows.rejected is None else rows.rejected & ~bad
+        if rows.blank is not None and rows.blank.any():
+            present = np.flatnonzero(bad | ~rows.blank)
+            documents, bad, rejected = _select(documents, present), bad[present], rejected[present]
+        documents = _fill_missing_ids(documents)
+        first_row += len(documents)
+        context.rows += len(documents)
+        left_out = bad | rejected
+        if context.wants_labels:
+            documents, merged = merge_repeats(documents, ~left_out)
+            if context.span is None:
+                scatter.add(documents, bool(merged.any()))
+            context.rejected += int(rejected.sum())
+            context.merged += int(merged.sum())
+            left_out |= merged
+        if left_out.any() and context.wants_labels:
+            numbered = replace(documents, ids=documents.row_ids(), given_ids=documents.has_id())
+            documents = _select(numbered, np.flatnonzero(~left_out))
+        elif faults:
+            documents = _without_content_of(documents, bad)
+        if not (context.span and context.span.start):
+            check.add(documents, context.origin)
+        yield documents
+    check.finish(context.origin)
+    if context.span is None:
+        log_summary(context)
+
+
+def log_summary(context: ReadContext) -> None:
+    """Logs the warnings that are due at the end of a file."""
+    declared, skipped = context.declared_rows, context.skipped
+    if declared not in (None, context.rows):
+        log.warning(
+            "%s: the first line promises %s documents, but there are %s", context.name, declared, context.rows
+        )
+    if not context.rows and context.wants_labels:
+        log.warning("%s: it holds no documents", context.name)
+    if context.rejected:
+        count = f"{context.rejected:,} annotation{'s' * (context.rejected > 1)}"
+        log.warning("%s: left out %s marked as rejected, ignored, cancelled or draft", context.name, count)
+    if context.merged:
+        count = f"{context.merged:,} row{'s' * (context.merged > 1)}"
+        log.info("%s: %s gave another label to a document with the same id and text", context.name, count)
+    if skipped:
+        log.warning("%s: skipped %s bad row%s", context.name, f"{skipped:,}", "" if skipped == 1 else "s")
+
+
+def _over_limits(documents: Documents, corpus: Corpus) -> dict[int, str]:
+    labels = np.diff(documents.label_offsets)
+    too_many = too_many_labels(corpus.max_document_labels)
+    faults = dict.fromkeys(np.flatnonzero(labels > corpus.max_document_labels).tolist(), too_many)
+    if isinstance(documents.content, Strings):
+        long = np.flatnonzero(np.diff(documents.content.offsets) > corpus.max_document_bytes)
+        faults |= dict.fromkeys(long.tolist(), too_long(corpus.max_document_bytes))
+    return faults
+
+
+def _select(documents: Documents, rows: Longs) -> Documents:
+    label_offsets, labels = select_rows(documents.label_offsets, rows)
+    return replace(
+        documents,
+        content=_select_content(documents.content, rows),
+        label_offsets=label_offsets,
+        labels=take(documents.labels, labels),
+        ids=None if documents.ids is None else take(documents.ids, rows),
+        given_ids=None if documents.given_ids is None else documents.given_ids[rows],
+        kept_columns={name: take(column, rows) for name, column in documents.kept_columns.items()},
+    )
+
+
+def _select_content(content: Strings | Features, rows: Longs) -> Strings | Features:
+    if isinstance(content, Strings):
+        return take(content, rows)
+    offsets, places = select_rows(content.offsets, rows)
+    return Features(offsets, content.keys[places], content.values[places])
+
+
+def _without_content_of(documents: Documents, bad: Bools) -> Documents:
+    good = _select_content(documents.content, np.flatnonzero(~bad))
+    offsets = offsets_of(np.where(bad, 0, np.diff(documents.content.offsets)))
+    content = Strings(good.data, offsets) if isinstance(good, Strings) else replace(good, offsets=offsets)
+    return replace(documents, content=content)
+
+
+def _fill_missing_ids(documents: Documents) -> Documents:
+    """Replaces each empty id with the row's number."""
+    if documents.ids is None or len(documents.ids.data) == 0:
+        return replace(documents, ids=None)
+    missing = np.flatnonzero(np.diff(documents.ids.offsets) == 0)
+    if len(missing) == 0:
+        return documents
+    numbers = Strings.of_numbers(documents.first_row + missing)
+    given = np.diff(documents.ids.offsets) > 0
+    return replace(documents, ids=replaced(documents.ids, missing, numbers), given_ids=given)

@@ -1,0 +1,1 @@
+"""Numba, set up one way: kernels, their cache, and compiling ahead."""

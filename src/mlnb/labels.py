@@ -1,0 +1,180 @@
+"""Labels' names, and a controlled vocabulary as it was read."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import re
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.arrays import Array, Bools, Longs, offsets_of, take_spans
+from mlnb.strings import Strings, distinct, ranks_of
+
+_TAB = ord("\t")
+_WORDLIKE = re.compile(r"(?!.*://)(?!.*\d{3}).*[^\W\d_]", re.DOTALL)
+
+
+class LabelNames(Mapping[str, list[str]]):
+    """Each label's names, the one to show first. The labels are sorted."""
+
+    def __init__(self, labels: Strings, joined: Strings) -> None:
+        """`joined` has each label's names with tabs between."""
+        self.labels, self.joined = labels, joined
+
+    @staticmethod
+    def of(names: Mapping[str, Sequence[str]]) -> LabelNames:
+        if isinstance(names, LabelNames):
+            return names
+        labels = sorted(names)
+        joined = ("\t".join(name.replace("\t", " ") for name in names[label]) for label in labels)
+        return LabelNames(Strings.of(labels), Strings.of(joined))
+
+    @staticmethod
+    def of_pairs(labels: Strings, names: Strings) -> LabelNames:
+        """Label i has name i. A label's names keep their order, but for repeats."""
+        if _TAB in names.data:
+            names = Strings(np.where(names.data == _TAB, np.uint8(ord(" ")), names.data), names.offsets)
+        labels, owners = distinct(labels)
+        rows = np.argsort(owners, kind="stable")
+        if len(labels) == len(names):
+            return LabelNames(labels, names.take(rows))
+        several = np.flatnonzero(np.bincount(owners)[owners[rows]] > 1)
+        pairs = owners[rows[several]].astype(np.int64) << 32 | ranks_of(names.take(rows[several]))
+        rows = np.delete(rows, np.delete(several, np.unique(pairs, return_index=True)[1]))
+        names, firsts = names.take(rows), offsets_of(np.bincount(owners[rows]))
+        data = np.insert(names.data, np.delete(names.offsets, firsts), _TAB)
+        return LabelNames(labels, Strings(data, names.offsets[firsts] + firsts - np.arange(len(firsts))))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.labels)
+
+    def __getitem__(self, label: str) -> list[str]:
+        place = bisect.bisect_left(self.labels, label)
+        if place == len(self.labels) or self.labels[place] != label:
+            raise KeyError(label)
+        return _split(self.joined[place])
+
+    def items(self) -> ItemsView[str, list[str]]:
+        return dict(zip(self.labels, map(_split, self.joined), strict=True)).items()
+
+    def take(self, rows: Array) -> LabelNames:
+        """`rows` ascend."""
+        if len(rows) == len(self):
+            return self
+        return LabelNames(self.labels.take(rows), self.joined.take(rows))
+
+    def in_order(self) -> LabelNames:
+        """These names with their labels sorted, as look-ups need. No label may stand twice."""
+        labels, places = distinct(self.labels)
+        return self if labels is self.labels else LabelNames(labels, self.joined.take(np.argsort(places)))
+
+    def __or__(self, other: LabelNames) -> LabelNames:
+        """The labels of both. As with dicts, `other` prevails."""
+        if not (self and other):
+            return other or self
+        labels, places = distinct(Strings.join([self.labels, other.labels]))
+        rows = np.zeros(len(labels), np.int64)
+        np.maximum.at(rows, places, np.arange(len(places)))
+        return LabelNames(labels, Strings.join([self.joined, other.joined]).take(rows))
+
+
+NO_NAMES = LabelNames(Strings.blank(0), Strings.blank(0))
+
+
+class NameLists(NamedTuple):
+    """Label i has the names from offsets[i] to offsets[i + 1]."""
+
+    offsets: Longs
+    names: Strings
+
+    @staticmethod
+    def of(labels: Strings, joined: Strings | None) -> NameLists:
+        """`names_of` for all labels at once."""
+        given = Strings.blank(len(labels)) if joined is None else joined
+        counts = np.minimum(np.diff(given.offsets), 1)
+        unnamed = np.flatnonzero(counts == 0)
+        lists = NameLists(offsets_of(counts), given)
+        if len(unnamed) or _TAB in given.data:
+            tabs = np.flatnonzero(given.data == _TAB)
+            counts += np.diff(np.searchsorted(tabs, given.offsets))
+            ends = np.sort(np.append(tabs, np.delete(given.offsets[1:], unnamed)))
+            names = Strings(np.delete(given.data, tabs), np.append(0, ends - np.searchsorted(tabs, ends)))
+            lists = NameLists(offsets_of(counts), names)
+        own = unnamed[are_wordlike(labels.take(unnamed))]
+        if not len(own):
+            return lists
+        size = len(lists.names)
+        rows = np.insert(np.arange(size), lists.offsets[own], size + np.arange(len(own)))
+        counts[own] = 1
+        return NameLists(offsets_of(counts), Strings.join([lists.names, labels.take(own)]).take(rows))
+
+
+def names_of(label: str, given: Mapping[str, Sequence[str]]) -> Sequence[str]:
+    """The label's given names, or else the label itself, unless it looks like a URI or a code."""
+    return given.get(label) or ([label] if _WORDLIKE.match(label) else [])
+
+
+def are_wordlike(labels: Strings) -> Bools:
+    """Which labels can serve as their own names."""
+    return np.fromiter(map(bool, map(_WORDLIKE.match, labels)), np.bool_, len(labels))
+
+
+def first_names(labels: Strings, joined: Strings) -> Strings:
+    """Each label's first name, or else the label itself."""
+    starts, ends = joined.offsets[:-1], joined.offsets[1:]
+    if len(tabs := np.flatnonzero(joined.data == _TAB)):
+        ends = np.minimum(ends, np.append(tabs, len(joined.data))[np.searchsorted(tabs, starts)])
+        offsets, data = take_spans(starts, ends - starts, joined.data)
+        joined = Strings(data, offsets)
+    if (is_named := starts < ends).all():
+        return joined
+    return Strings.join([joined, labels]).take(np.arange(len(labels)) + np.where(is_named, 0, len(labels)))
+
+
+def _split(joined: str) -> list[str]:
+    return joined.split("\t") if joined else []
+
+
+PREFERRED, ALTERNATIVE, HIDDEN = range(3)
+
+
+class Name(NamedTuple):
+    kind: int
+    # From `language_tag`; empty if it is not stated.
+    language: str
+    text: str
+
+
+@dataclass(slots=True)
+class Concept:
+    names: list[Name] = field(default_factory=list)
+    notation: str = ""
+    is_retired: bool = False
+    replacements: tuple[str, ...] = ()
+
+
+class VocabularyFile(NamedTuple):
+    source: str
+    concepts: dict[str, Concept]
+    # From the broader concept to the narrower.
+    links: set[tuple[str, str]]
+
+
+# Cached, so that a million names share one string.
+@functools.lru_cache(1024)
+def language_tag(code: str) -> str:
+    return code.strip().lower().replace("_", "-")
+
+
+def variants_of(language: str, tags: Iterable[str]) -> list[str]:
+    """The tags of the same language in any region or script, the closest first."""
+    wanted = language_tag(language)
+    same = (tag for tag in tags if tag and tag.partition("-")[0] == wanted.partition("-")[0])
+    return sorted(same, key=lambda tag: (tag != wanted, tag))

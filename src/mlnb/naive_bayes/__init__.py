@@ -1,0 +1,1 @@
+"""The paper: counts, the index that is derived from them, the prior and EGIA."""

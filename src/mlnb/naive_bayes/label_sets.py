@@ -1,0 +1,50 @@
+"""The distinct label sets of the training documents, and how many documents have each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.arrays import Ids, Keys, Longs, join_offsets, row_numbers, sorted_distinct_rows, sum_rows, take_rows
+from mlnb.jit.numerics import mix_all
+
+
+def member_keys(labels: Ids) -> Keys:
+    """A hash per label. A set's key is their sum, so adding or removing a label is a single step."""
+    return mix_all(labels.astype(np.uint64) + np.uint64(1))
+
+
+def rename_labels(offsets: Longs, labels: Ids, new_ids: Ids) -> tuple[Longs, Ids]:
+    return sorted_distinct_rows(row_numbers(offsets), new_ids[labels], len(offsets) - 1)
+
+
+class LabelSets(NamedTuple):
+    offsets: Longs
+    labels: Ids
+    documents: Longs
+
+    def keys(self) -> Keys:
+        return sum_rows(self.offsets, member_keys(self.labels))
+
+    def renamed(self, new_ids: Ids) -> "LabelSets":
+        return LabelSets(*rename_labels(self.offsets, self.labels, new_ids), self.documents)
+
+    def label_counts(self, label_count: int) -> Longs:
+        weights = np.repeat(self.documents, np.diff(self.offsets))
+        return np.bincount(self.labels, weights, label_count).astype(np.int64)
+
+    @staticmethod
+    def total(parts: Sequence["LabelSets"]) -> "LabelSets":
+        """Sum the documents of equal sets, and sort by key. A set whose sum is 0 or less is left out."""
+        joined = LabelSets(
+            join_offsets([part.offsets for part in parts]),
+            np.concatenate([np.zeros(0, np.int32), *(part.labels for part in parts)]),
+            np.concatenate([np.zeros(0, np.int64), *(part.documents for part in parts)]),
+        )
+        keys = joined.keys()
+        order = np.argsort(keys)
+        keys = keys[order]
+        firsts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
+        documents = sum_rows(np.append(firsts, len(keys)), joined.documents[order])
+        kept = documents > 0
+        return LabelSets(*take_rows(joined.offsets, order[firsts[kept]], joined.labels), documents[kept])

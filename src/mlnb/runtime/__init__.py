@@ -1,1 +1,0 @@
-"""How work is compiled, spread over threads, reported and written to disk."""

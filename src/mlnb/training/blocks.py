@@ -1,0 +1,186 @@
+"""Labelled documents, tokenised and ready to count. Making a block needs no shared state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.arrays import Array, Bools, Bytes, Keys, Longs, join_offsets, select_rows
+from mlnb.errors import DataError, quoted
+from mlnb.jit.kernels import kernel
+from mlnb.memory import MemoryBudget
+from mlnb.naive_bayes.examples import Identities, text_keys_of
+from mlnb.records import Documents, Features
+from mlnb.settings import Settings
+from mlnb.strings import Strings
+from mlnb.text.terms import Spans, Terms, terms_of
+from mlnb.training.sampling import Reservoir, content_hashes
+
+# They may take this part of the stored documents' room.
+_SHARE_OF_ROOM = 8
+_BATCH_BYTES = 1 << 20
+
+
+class UnlabelledRows(NamedTuple):
+    content: Strings | Features
+    ids: Strings
+    has_id: Bools
+    hashes: Keys
+
+    def take(self, rows: Array) -> "UnlabelledRows":
+        return UnlabelledRows(
+            self.content.take(rows), self.ids.take(rows), self.has_id[rows], self.hashes[rows]
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["UnlabelledRows"]) -> "UnlabelledRows":
+        contents, ids, has_id, hashes = zip(*parts, strict=True)
+        return UnlabelledRows(
+            type(contents[0]).join(contents),
+            Strings.join(ids),
+            np.concatenate(has_id),
+            np.concatenate(hashes),
+        )
+
+    def sizes(self) -> Longs:
+        """Bytes per row."""
+        per_item = 1 if isinstance(self.content, Strings) else 12
+        sizes: Longs = per_item * np.diff(self.content.offsets) + np.diff(self.ids.offsets) + 24
+        return sizes
+
+    def batches(self) -> list[Documents]:
+        whole = Documents.unlabelled(self.content)
+        whole.ids, whole.given_ids = self.ids, self.has_id
+        starts = np.flatnonzero(np.diff(np.cumsum(self.sizes()) // _BATCH_BYTES, prepend=-1)).tolist()
+        return list(map(whole.slice, starts, [*starts[1:], len(whole)]))
+
+
+def unlabelled_reservoir(settings: Settings) -> Reservoir[UnlabelledRows]:
+    return Reservoir(MemoryBudget.of(settings).example_bytes // _SHARE_OF_ROOM, UnlabelledRows.sizes)
+
+
+class Labelled(NamedTuple):
+    """Tokenised documents before ids are assigned: their words are hashes, and their labels strings."""
+
+    terms: Terms
+    label_offsets: Longs
+    labels: Strings
+    hashes: Keys
+
+    def take(self, rows: Array) -> "Labelled":
+        offsets, places = select_rows(self.label_offsets, rows)
+        return Labelled(self.terms.take(rows), offsets, self.labels.take(places), self.hashes[rows])
+
+    @classmethod
+    def join(cls, parts: Sequence["Labelled"]) -> "Labelled":
+        return Labelled(
+            Terms.join([part.terms for part in parts]),
+            join_offsets([part.label_offsets for part in parts]),
+            Strings.join([part.labels for part in parts]),
+            np.concatenate([part.hashes for part in parts]),
+        )
+
+
+class Block(NamedTuple):
+    """`spans` is there for text; `ids`, `snippets` and `identities` where documents are to be stored."""
+
+    documents: Labelled
+    spans: Spans | None = None
+    ids: Strings | None = None
+    snippets: Strings | None = None
+    identities: Identities | None = None
+    # How many rows had no label, and those rows themselves if they were set aside.
+    unlabelled: int = 0
+    unlabelled_rows: UnlabelledRows | None = None
+
+
+def kept_rows(batch: Documents, with_unlabelled: bool) -> Longs:
+    return np.flatnonzero((np.diff(batch.label_offsets) > 0) | with_unlabelled)
+
+
+def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False) -> Block:
+    """Tokenise a batch. Its rows without labels are set aside if they may yet be taken as negatives."""
+    content, label_offsets = batch.content, batch.label_offsets
+    ids = batch.row_ids() if settings.ranker else None
+    rows, unlabelled, unlabelled_rows = (
+        kept_rows(batch, with_unlabelled),
+        np.flatnonzero(np.diff(label_offsets) == 0),
+        None,
+    )
+    if len(unlabelled) and ids is not None and settings.unlabelled != "skip" and not with_unlabelled:
+        waiting = content.take(unlabelled)
+        hashes = content_hashes(terms_of(waiting, settings)[0], settings.seed)
+        unlabelled_rows = UnlabelledRows(waiting, ids.take(unlabelled), batch.has_id()[unlabelled], hashes)
+    if len(rows) < len(batch):
+        content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
+        ids = None if ids is None else ids.take(rows)
+    terms, spans = terms_of(content, settings)
+    if batch.vectors is not None:
+        terms = terms._replace(vectors=batch.vectors[rows])
+    snippets = identities = None
+    if ids is not None:
+        identities = Identities.of(ids, batch.has_id()[rows], text_keys_of(terms, content))
+        snippets = (
+            _openings(content, settings.snippets)
+            if isinstance(content, Strings)
+            else Strings.blank(len(rows))
+        )
+    documents = Labelled(terms, label_offsets, batch.labels, content_hashes(terms, settings.seed))
+    return Block(documents, spans, ids, snippets, identities, len(unlabelled), unlabelled_rows)
+
+
+def _openings(texts: Strings, characters: int) -> Strings:
+    data = np.empty(min(len(texts.data), 4 * characters * len(texts)), np.uint8)
+    offsets = np.zeros(len(texts.offsets), np.int64)
+    _copy_openings(texts.data, texts.offsets, characters, data, offsets)
+    return Strings(data[: offsets[-1]].copy(), offsets)
+
+
+@kernel
+def _copy_openings(data: Bytes, offsets: Longs, characters: int, openings: Bytes, ends: Longs) -> None:
+    size = 0
+    for row in range(len(offsets) - 1):
+        started = 0
+        for byte in data[offsets[row] : min(offsets[row + 1], offsets[row] + 4 * characters)]:
+            started += byte & 0xC0 != 0x80
+            if started > characters:
+                break
+            openings[size] = byte
+            size += 1
+        ends[row + 1] = size
+
+
+# So that no budget refuses a long document with a few hundred labels.
+_ALWAYS_ALLOWED = 2_000_000
+
+
+def most_counts_at_once(settings: Settings) -> int:
+    """How many unpruned counts `max_memory` has room for, beside a full table."""
+    return max(MemoryBudget.of(settings).chunk_load, _ALWAYS_ALLOWED)
+
+
+def counts_per_row(documents: Labelled) -> Longs:
+    """Words times labels. A label that is repeated counts again."""
+    counts: Longs = np.diff(documents.terms.offsets) * np.diff(documents.label_offsets)
+    return counts
+
+
+def check_rows(batch: Documents, documents: Labelled, settings: Settings, rows_before: int) -> None:
+    """Refuse a row past the limit. `documents` are the batch's `kept_rows`, tokenised.
+
+    `rows_before` is the number of rows in earlier files, which `batch.first_row` includes.
+    """
+    limit, label_offsets = most_counts_at_once(settings), documents.label_offsets
+    for place in np.flatnonzero(counts_per_row(documents) > limit).tolist():
+        words = int(documents.terms.offsets[place + 1] - documents.terms.offsets[place])
+        labels = len(set(documents.labels.slice(label_offsets[place], label_offsets[place + 1])))
+        if words * labels > limit:
+            row = int(kept_rows(batch, with_unlabelled=documents.terms.rows == len(batch))[place])
+            number = batch.first_row + row - rows_before
+            where = f"document {number}" if batch.ids is None else f"id {quoted(batch.ids[row])}"
+            pairs = " and word pairs" * (settings.word_pairs and documents.terms.normalised is not None)
+            raise DataError(
+                f"{batch.source}, {where}: its {words:,} distinct words{pairs} times its {labels:,} labels"
+                f" are more than the {limit:,} counts that one document may make; shorten it, or train"
+                " with a larger --max-memory"
+            )

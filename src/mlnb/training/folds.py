@@ -1,0 +1,112 @@
+"""Documents to fit on, each with counts that it and its duplicates have no part in."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.arrays import Bools, Ids, Longs, row_numbers, sorted_distinct_rows
+from mlnb.memory import MemoryBudget
+from mlnb.naive_bayes.counts import Counts
+from mlnb.settings import Settings, changed
+from mlnb.strings import Strings
+from mlnb.text.terms import Terms, terms_of
+from mlnb.text.words import string_keys
+from mlnb.training.blocks import Block, Labelled, counts_per_row, most_counts_at_once
+from mlnb.training.counter import Counter
+from mlnb.training.rare_bigrams import hide_rare_bigrams
+from mlnb.training.sums import subtract_counts
+
+FEWEST_TO_FIT_ON = 100
+# Fewer do for a ranker, which leans on the starting one.
+FEWEST_FOR_A_RANKER = 15
+_FOLDS = 6
+_MOST_COPIES = 20
+_PIECE_ROWS = 128
+_ONE_WORDLESS_IN = 10
+
+
+class Fold(NamedTuple):
+    documents: Labelled
+    # Gives the counts of all other documents.
+    counts: Callable[[], Counts]
+
+
+def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, threads: int) -> Iterator[Fold]:
+    """The sample in folds of about a sixth of all documents at most, so that the rest is like the whole."""
+    if sample is None or sample.terms.rows < (FEWEST_FOR_A_RANKER if settings.ranker else FEWEST_TO_FIT_ON):
+        return
+    fold_count = max(round(_FOLDS * sample.terms.rows / counts.documents), 1)
+    # Each fold has a table of its own. Where there is no room for them all, they are made anew for each use.
+    have_room = fold_count * len(counts.table.cells) <= 2 * MemoryBudget.of(settings).counts_in_memory
+    for fold in range(fold_count):
+        documents = sample.take(np.flatnonzero(sample.hashes % np.uint64(fold_count) == fold))
+        if 0 < documents.terms.rows < counts.documents:
+            rest = functools.partial(_without, counts, documents, settings, threads)
+            yield Fold(
+                _with_wordless(_with_few_copies(documents)), functools.cache(rest) if have_room else rest
+            )
+
+
+def _without(counts: Counts, documents: Labelled, settings: Settings, threads: int) -> Counts:
+    """Subtract the documents' counts. They must not be pruned, so they are made a part at a time."""
+    plain = changed(
+        settings,
+        {"ranker": False, "prune_period": 0, "prune_threshold": 0, "max_counts": 0, "max_memory": 2**50},
+    )
+    parts = np.cumsum(counts_per_row(documents)) // most_counts_at_once(settings)
+    for rows in np.split(np.arange(len(parts)), np.flatnonzero(np.diff(parts)) + 1):
+        counter = Counter(plain, threads)
+        counter.add(Block(documents.take(rows)))
+        counts = subtract_counts(counts, counter.finish(), threads)
+    return hide_rare_bigrams(counts)
+
+
+def _with_few_copies(documents: Labelled) -> Labelled:
+    """The documents with at most a few copies of each text, so that one text cannot outweigh the rest."""
+    order = np.argsort(documents.hashes, kind="stable")
+    hashes = documents.hashes[order]
+    return documents.take(order[np.arange(len(hashes)) - np.searchsorted(hashes, hashes) < _MOST_COPIES])
+
+
+def _with_wordless(documents: Labelled) -> Labelled:
+    """With an encoder, also some of them as vectors alone.
+
+    Held-out documents nearly always have known words. These teach the ranker to judge a text that has none,
+    such as one in another language.
+    """
+    if documents.terms.vectors is None:
+        return documents
+    some = documents.take(np.arange(0, documents.terms.rows, _ONE_WORDLESS_IN))
+    wordless, _ = terms_of(Strings.blank(some.terms.rows), Settings())
+    return Labelled.join([documents, some._replace(terms=wordless._replace(vectors=some.terms.vectors))])
+
+
+class Truth(NamedTuple):
+    """Each document's labels by id. Those that the model does not know get ids beyond its own."""
+
+    offsets: Longs
+    labels: Ids
+
+    def holds(self, offsets: Longs, labels: Ids) -> Bools:
+        """Whether each candidate, given in a row per document, is right."""
+        true = row_numbers(self.offsets).astype(np.int64) << 32 | self.labels
+        asked = row_numbers(offsets).astype(np.int64) << 32 | labels
+        return np.append(true, -1)[np.searchsorted(true, asked)] == asked  # type: ignore[no-any-return]
+
+
+def pieces_of(documents: Labelled, labels: Strings) -> list[tuple[Terms, Truth]]:
+    """The documents and their true labels, in pieces small enough to decode at once."""
+    known, keys = string_keys(labels), string_keys(documents.labels)
+    order = np.argsort(known)
+    ids = order[np.minimum(np.searchsorted(known[order], keys), len(known) - 1)]
+    unknown = known[ids] != keys
+    ids[unknown] = len(known) + np.unique(keys[unknown], return_inverse=True)[1]
+    offsets, true = sorted_distinct_rows(row_numbers(documents.label_offsets), ids, documents.terms.rows)
+    pieces = []
+    for first in range(0, documents.terms.rows, _PIECE_ROWS):
+        own = offsets[first : first + _PIECE_ROWS + 1]
+        terms = documents.terms.slice(first, first + len(own) - 1)
+        pieces.append((terms, Truth(own - own[0], true[own[0] : own[-1]])))
+    return pieces

@@ -1,0 +1,44 @@
+"""Word pairs that occur in one document only.
+
+They are most pairs, would double a model's size and tell next to nothing. So they wait in the counts, without
+a place in the indexes, until a second document has them.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from mlnb.naive_bayes.counts import Counts
+from mlnb.naive_bayes.index import Index
+from mlnb.ranking.candidates import Sources
+from mlnb.text.keys import SortedKeys
+from mlnb.text.words import are_pairs
+
+# Smaller collections can afford every pair.
+_MANY_DOCUMENTS = 30_000
+
+
+def hides_rare_bigrams(documents: int) -> bool:
+    return documents >= _MANY_DOCUMENTS
+
+
+def hide_rare_bigrams(counts: Counts) -> Counts:
+    """The counts with those pairs' frequencies set to 0, so that they get no postings."""
+    if not hides_rare_bigrams(counts.documents):
+        return counts
+    frequencies = np.where(are_pairs(counts.spellings) & (counts.frequencies < 2), 0, counts.frequencies)
+    return dataclasses.replace(counts, frequencies=frequencies)
+
+
+def without_hidden_words(index: Index, sources: Sources) -> tuple[Index, Sources]:
+    """The index and the sources with only the other words, renumbered."""
+    kept = np.flatnonzero(index.idf)
+    if len(kept) == len(index.idf):
+        return index, sources
+    return index._replace(
+        vocabulary=SortedKeys.of(index.vocabulary.keys[kept]),
+        idf=index.idf[kept],
+        background=index.background[kept],
+        word_mass=index.word_mass[kept],
+        postings=index.postings.with_rows(kept),
+    ), sources.map(lambda source: source.with_words(kept))

@@ -1,0 +1,129 @@
+"""Guards for what runtime/boxing.py and runtime/kernels.py assume about Numba, NumPy and Python."""
+
+import gc
+import inspect
+import sys
+import weakref
+
+import numba
+import numpy as np
+import pytest
+
+from mlnb.jit import kernels, machine_code
+from mlnb.jit.boxing import Checked, OtherTypesError, checked
+from mlnb.naive_bayes.queries import Queries
+from mlnb.ranking.network import probabilities_of
+
+pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+
+GOOD = Queries(np.zeros(2, np.int64), np.arange(4, dtype=np.int32), np.ones(4, np.float32)), 3, 0.5
+
+
+@pytest.fixture(scope="module")
+def entry_point():
+    def enter(arguments):
+        queries, count, factor = arguments.value
+        return checked((Queries(queries.offsets, queries.words[:count], queries.weights * factor), count))
+
+    (compiled,) = numba.njit((Checked(numba.typeof(GOOD)),))(enter).overloads.values()
+    return compiled.entry_point
+
+
+def with_words(words):
+    return GOOD[0]._replace(words=words), *GOOD[1:]
+
+
+def test_results_come_back_as_they_were_made(entry_point):
+    queries, count = entry_point(GOOD)
+    assert (type(queries), count) == (Queries, 3)
+    assert (queries.words.tolist(), queries.weights.tolist()) == ([0, 1, 2], [0.5] * 4)
+    assert entry_point((GOOD[0], np.int64(2), np.float64(1)))[1] == 2
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        with_words(np.zeros(4, np.float32)),
+        with_words(np.zeros(4, np.uint32)),
+        with_words(np.zeros(4, np.int64)),
+        with_words(np.zeros(4, np.dtype(np.int32).newbyteorder())),
+        with_words(np.zeros((2, 2), np.int32)),
+        with_words(np.zeros(8, np.int32)[::2]),
+        with_words(np.frombuffer(bytes(16), np.int32)),
+        with_words([0, 1]),
+        with_words(None),
+        (GOOD[0][:2], 3, 0.5),
+        (None, 3, 0.5),
+        (GOOD[0], 2.5, 0.5),
+        (GOOD[0], 3, "0.5"),
+        GOOD[:2],
+    ],
+)
+def test_machine_code_never_runs_on_other_types(entry_point, arguments):
+    with pytest.raises(OtherTypesError):
+        entry_point(arguments)
+
+
+def test_a_call_runs_no_python_so_no_signal_handler_can_break_into_it(entry_point):
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(frame.f_code) if event == "call" else None)
+    try:
+        entry_point(GOOD)
+    finally:
+        sys.setprofile(None)
+    assert events == []
+
+
+def test_a_call_keeps_neither_its_arguments_nor_its_results(entry_point):
+    words = np.arange(4, dtype=np.int32)
+    result = entry_point(with_words(words))
+    with pytest.raises(OtherTypesError):
+        entry_point((with_words(words)[0], None, 0.5))
+    watched = weakref.ref(words), weakref.ref(result[0].weights)
+    del words, result
+    assert [each() for each in watched] == [None, None]
+
+
+def test_a_result_never_views_an_argument_that_it_does_not_hold(entry_point):
+    queries, _ = entry_point(GOOD)
+    assert queries.offsets is GOOD[0].offsets
+    assert not np.shares_memory(queries.words, GOOD[0].words)
+
+
+def test_other_types_get_machine_code_of_their_own():
+    twin = kernels.routine(probabilities_of.__wrapped__)
+    for log_odds in (np.zeros(2, np.float32), np.zeros(2, np.int32), np.zeros(2, np.float32)):
+        assert twin(log_odds).tolist() == [0.5, 0.5]
+    assert len(twin.versions) == 2
+
+
+def test_a_subkernel_becomes_machine_code_only_inside_its_caller():
+    @kernels.subkernel
+    def triangle(count):
+        total = 0
+        for number in range(count):
+            total += number
+        return total
+
+    caller = numba.njit(lambda count: triangle(count))
+    assert caller(5) == 10
+    (inner,) = triangle.overloads.values()
+    assert isinstance(inner.library, machine_code.LinkedOnly)
+    # Were there machine code for it, a caller that does not inline it would run that, unoptimised.
+    assert inner.library.get_pointer_to_function(inner.fndesc.llvm_func_name) == 0
+
+
+@pytest.mark.parametrize(
+    "subclass",
+    [machine_code.LinkedOnly, machine_code.InnerCompiler, machine_code._Standalone, machine_code._Codegen],
+)
+def test_numba_still_has_the_methods_that_are_overridden(subclass):
+    overridden = [name for name, member in vars(subclass).items() if inspect.isfunction(member)]
+    assert overridden
+    assert all(hasattr(subclass.__base__, name) for name in overridden)
+
+
+def test_compiling_leaves_the_garbage_collector_on_even_when_it_fails():
+    with pytest.raises(numba.TypingError):
+        kernels.routine(probabilities_of.__wrapped__)(np.zeros(2), np.zeros(2))
+    assert gc.isenabled()

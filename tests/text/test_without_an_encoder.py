@@ -1,0 +1,44 @@
+"""What holds whether or not the extra is installed."""
+
+import subprocess
+import sys
+
+import pytest
+
+import mlnb
+from mlnb.cli.messages import _time_left
+from mlnb.text import encoder
+
+
+def test_nothing_imports_pytorch():
+    program = (
+        "import sys, mlnb, mlnb.cli.app\n"
+        "mlnb.train(['oak', 'cod'], [['tree'], ['fish']]).explain('oak')\n"
+        "sys.exit(bool({'torch', 'faiss', 'sentence_transformers'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_a_missing_extra_is_reported_before_the_input_is_read(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    texts = iter(["oak", "cod"])
+    with pytest.raises(mlnb.UsageError, match="needs the 'encoder' extra"):
+        mlnb.train(texts, [["tree"], ["fish"]], encoder="Some/Encoder-v2")
+    assert next(texts) == "oak"
+
+
+def test_an_encoder_needs_a_ranker():
+    with pytest.raises(mlnb.UsageError, match="accurate or best, not fast"):
+        mlnb.train(["oak"], [["tree"]], preset="fast", encoder="Some/Encoder-v2")
+
+
+@pytest.mark.parametrize("other", ["", "2:", "3:AAAAAA==", "2:AAAAPA==", "2:!!!!!!!!", "2:AAAAAAAA"])
+def test_fingerprints_that_differ_or_are_malformed(other):
+    assert encoder.same_encoder("2:AAAAAA==", "2:AQAAAA==")
+    assert not encoder.same_encoder("2:AAAAAA==", other)
+
+
+def test_the_time_left_follows_the_pace():
+    assert _time_left(10, 100, 500) == ", about 50 s left"
+    assert _time_left(10, 100, 6000) == ", about 10 min left"
+    assert _time_left(1, 10, 990) == _time_left(10, 0, 50) == _time_left(10, 9, 1) == ""
