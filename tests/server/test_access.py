@@ -4,7 +4,7 @@ import pytest
 from server.serving import refusal, running
 
 from mlnb.errors import UsageError
-from mlnb.server.access import access_for
+from mlnb.server.middleware import access_for
 
 BROWSER = {"origin": "http://anywhere.example"}
 

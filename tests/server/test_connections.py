@@ -15,11 +15,13 @@ import pytest
 import uvicorn
 from server.serving import BREAD, eventually, running
 
-from mlnb.server import batching, connections, limits
+from mlnb.server import http_server as connections
+from mlnb.server import limits
+from mlnb.server import workers as batching
 from mlnb.server.app import make_app
+from mlnb.server.http_server import Server
 from mlnb.server.metrics import Metrics
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.stopping import Server
 
 BODY = b'{"text": "dough", "model": "kitchen"}'
 OFFER = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"

@@ -197,7 +197,7 @@ def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kit
     script = """if True:
         import gc, os, sys, types
         from mlnb.model.corrections import Correction, Corrections
-        from mlnb.server.answering import Options, answer
+        from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
 
         def loaded():

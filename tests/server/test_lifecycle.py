@@ -18,10 +18,11 @@ from server.serving import eventually, refusal, running, tiny_model
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.server import batching, limits
-from mlnb.server.access import access_for
+from mlnb.server import limits
+from mlnb.server import workers as batching
 from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
+from mlnb.server.middleware import access_for
 from mlnb.server.registry import ModelRegistry
 
 
@@ -96,7 +97,7 @@ async def test_nothing_is_ready_before_the_warm_up(registry, inside):
 def test_no_request_loads_a_kernel_after_the_warm_up(model_files):
     script = """if True:
         import gc, sys, types
-        from mlnb.server.answering import Options, answer
+        from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
 
         def loaded():

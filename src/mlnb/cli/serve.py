@@ -54,7 +54,7 @@ def serve(
     settings = options.settings_from(assignments)
     for module in _EXTRA_MODULES:
         import_extra(module, "serve", "mlnb serve")
-    from mlnb.server.running import run
+    from mlnb.server.http_server import run
 
     hide_progress()
     run(

@@ -13,13 +13,12 @@ from mlnb.errors import quoted
 from mlnb.io.tables.columns import TEXT_NAMES
 from mlnb.labels import variants_of
 from mlnb.server import limits
-from mlnb.server.batching import Batcher
 from mlnb.server.learning import LEARNING_REFUSALS, Learner
 from mlnb.server.learning_schemas import LearnRequest
-from mlnb.server.problems import documented, invalid
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import DocumentId, Label, Language, Options, request_body
+from mlnb.server.schemas import DocumentId, Label, Language, Options, documented, invalid, request_body
 from mlnb.server.served import ServedModel
+from mlnb.server.workers import Batcher
 
 _FORM = "application/x-www-form-urlencoded"
 _MOST_FORM_FIELDS = 100

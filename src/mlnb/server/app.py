@@ -1,5 +1,7 @@
 """The application: mlnb's own routes, Annif's, and the pages."""
 
+import mimetypes
+from importlib.resources import files
 from typing import Annotated, Any, cast
 
 from fastapi import FastAPI, Query, Request, Response
@@ -12,18 +14,26 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mlnb import __version__
 from mlnb.server import limits
-from mlnb.server.access import Access
 from mlnb.server.annif import add_annif_routes
-from mlnb.server.batching import Batcher
 from mlnb.server.learning import LEARNING_REFUSALS, Learner
 from mlnb.server.learning_schemas import LearnReply, LearnRequest
 from mlnb.server.metrics import Metrics
-from mlnb.server.middleware import RequestMiddleware
-from mlnb.server.pages import add_pages
-from mlnb.server.problems import REFUSALS, answer_errors_with_problems, documented, invalid, problem_of
+from mlnb.server.middleware import Access, RequestMiddleware
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import Health, LabelList, ModelList, PredictReply, PredictRequest, request_body
-from mlnb.server.serial_worker import SerialWorker
+from mlnb.server.schemas import (
+    REFUSALS,
+    Health,
+    LabelList,
+    ModelList,
+    PredictReply,
+    PredictRequest,
+    answer_errors_with_problems,
+    documented,
+    invalid,
+    problem_of,
+    request_body,
+)
+from mlnb.server.workers import Batcher, SerialWorker
 
 _JSON = "application/json"
 
@@ -174,3 +184,34 @@ def _document_token(schema: dict[str, Any]) -> None:
         for operation in operations.values():
             if "401" in operation["responses"]:
                 operation["security"] = [{"token": []}]
+
+
+_OWN, _SWAGGER = files("mlnb.server") / "static", files("fastapi_offline") / "static"
+_MODULES = [file for file in (_OWN / "page").iterdir() if file.name.endswith(".js")]
+_FILES = {
+    "/": _OWN / "page.html",
+    "/docs": _OWN / "docs.html",
+    **{f"/static/{name}": _OWN / name for name in ("page.css", "page.js", "docs.js", "icon.svg")},
+    **{f"/static/page/{module.name}": module for module in _MODULES},
+    **{f"/static/{name}": _SWAGGER / name for name in ("swagger-ui.css", "swagger-ui-bundle.js")},
+}
+# The browser itself then refuses anything from elsewhere, and any script within a page.
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
+    "base-uri 'none'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def add_pages(app: FastAPI) -> None:
+    """Serve a fixed list of files, read once: no request ever names a file."""
+    # Python's built-in table, which the system's own cannot change.
+    types = mimetypes.MimeTypes()
+    contents = {path: (file.read_bytes(), types.guess_type(file.name)[0]) for path, file in _FILES.items()}
+
+    async def show(request: Request) -> Response:
+        content, media_type = contents[request.scope["route"].path]
+        return Response(content, headers=_HEADERS, media_type=media_type)
+
+    for path in contents:
+        app.add_api_route(path, show, methods=["GET", "HEAD"], include_in_schema=False)

@@ -12,11 +12,11 @@ from mlnb.io.tables.labels import clean_label
 from mlnb.model.corrections import Correction, Corrections, conforming
 from mlnb.reporting import captured, log
 from mlnb.server import limits
-from mlnb.server.access import Access
 from mlnb.server.learning_schemas import LearnRequest
 from mlnb.server.live_model import LiveModel
+from mlnb.server.middleware import Access
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.serial_worker import SerialWorker
+from mlnb.server.workers import SerialWorker
 from mlnb.update.changes import Changes
 
 LEARNING_REFUSALS = 401, 403, 404, 408, 413, 415, 422, 503, 507

@@ -1,23 +1,70 @@
-"""The queue between requests and worker threads.
-
-Much of a call's time is the same for one text as for many, so requests that wait together share a call.
-Only one small call with the same model and options runs at a time, since two would spend longer handing the
-GIL back and forth than the second thread saves. An idle server never holds a request back.
-"""
+"""The worker threads, which keep the models' work off the event loop, and the queues before them."""
 
 import asyncio
+import dataclasses
 import functools
+import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
 
 from fastapi import HTTPException
 
+from mlnb.model import predict_batches
+from mlnb.predictions import Explanation, PredictionBatch
+from mlnb.reporting import captured
 from mlnb.server import limits
-from mlnb.server.answering import Answer, answer
 from mlnb.server.metrics import Metrics
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import Options
+from mlnb.server.schemas import Options, shortened
 from mlnb.server.served import ServedModel
+
+# Shaped as schemas.Prediction.
+Row = dict[str, Any]
+
+
+class Answer(NamedTuple):
+    rows: list[Row]
+    warnings: list[str]
+
+
+def answer(served: ServedModel, options: Options, texts: list[str]) -> Answer:
+    given = {name: value for name, value in options._asdict().items() if value is not None}
+    rows: list[Row] = []
+    # A warning about a request goes to its sender, not to the operator's log.
+    with captured(logging.WARNING) as warnings:
+        for _, predictions, reasons in predict_batches(
+            served.model, texts, threads=1, **{**served.settings, **given}
+        ):
+            rows += _rows_of(predictions, reasons)
+    return Answer(rows, [shortened(text) for _, text in warnings])
+
+
+def _rounded(score: float) -> float:
+    """Round to significant digits, so that no score becomes 0."""
+    return float(f"{score:.6g}")
+
+
+def _rows_of(predictions: PredictionBatch, reasons: list[list[Explanation]] | None) -> list[Row]:
+    ids = predictions.label_ids.tolist()
+    columns: Row = {
+        "labels": predictions.label_table.recalled(ids),
+        "scores": list(map(_rounded, predictions.scores.tolist())),
+    }
+    columns |= {name: table.recalled(ids) for name, table in predictions.descriptions().items()}
+    if reasons is not None:
+        columns["explanations"] = [
+            dataclasses.replace(each, score=_rounded(each.score), words=each.words[: limits.EXPLAINED_WORDS])
+            for row in reasons
+            for each in row
+        ]
+    return [
+        {name: column[start:end] for name, column in columns.items()}
+        for start, end in pairwise(predictions.offsets.tolist())
+    ]
+
 
 # A long request queues again after so many texts, so that short ones get their turn.
 _TEXTS_A_CALL = 64
@@ -154,3 +201,24 @@ def _check_size(served: ServedModel, texts: list[str], options: Options) -> None
         raise HTTPException(
             422, f"explain takes at most {limits.EXPLAINED_CHARACTERS:,} characters a request"
         )
+
+
+Result = TypeVar("Result")
+
+
+class SerialWorker:
+    """A call whose client has left is dropped if it has not begun, and otherwise finished."""
+
+    def __init__(self, name: str) -> None:
+        self._pool, self._queued = ThreadPoolExecutor(1, name), 0
+
+    async def run(self, call: Callable[[], Result]) -> Result:
+        if self._queued >= limits.QUEUED_CALLS:
+            raise HTTPException(
+                503, f"the queue is full: it holds at most {limits.QUEUED_CALLS:,} such requests"
+            )
+        self._queued += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._pool, call)
+        finally:
+            self._queued -= 1
