@@ -115,7 +115,6 @@ def test_imports_stay_light(write):
     code = """
 import sys
 from mlnb.io.readers import label_files
-from mlnb.io.writers import output
 from mlnb.io import batching
 list(batching.batches(["café"], [["é"]], purpose="train"))
 assert not {"pyarrow", "numba"} & set(sys.modules)

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from mlnb.arrays import offsets_of
 from mlnb.errors import DataError, OutputError, UsageError
+from mlnb.io.outputs import OUTPUT_FORMATS
 from mlnb.io.readers.predictions import read_predictions
 from mlnb.io.tables.labels import clean_label
-from mlnb.io.writers.output import OUTPUT_FORMATS, Writer
+from mlnb.io.writers import Writer
 from mlnb.predictions import Explanation, PredictionBatch, WordEvidence
 from mlnb.records import Documents
 from mlnb.strings import Strings

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlnb.io.writers.serialising import format_scores
+from mlnb.io.string_arrays import format_scores
 
 
 def test_scores_match_pythons_formatting():

@@ -110,9 +110,9 @@ def test_a_terminal_shows_each_kernel_and_is_left_clean(cache, quiet):
     pty = pytest.importorskip("pty")
     program = (
         "import numpy, sys\n"
-        "from mlnb.cli import messages, waiting\n"
+        "from mlnb.cli import messages\n"
         "from mlnb.ranking.network import probabilities_of\n"
-        "with messages.reporting(), waiting.showing_compilation():\n"
+        "with messages.reporting():\n"
         f"    {quiet} and messages.be_quiet()\n"
         "    probabilities_of(numpy.zeros(1, 'float32'))\n"
         "    print('result', file=sys.stderr)"

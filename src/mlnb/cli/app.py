@@ -8,7 +8,6 @@ import click
 from mlnb import __version__
 from mlnb.arguments import naming_flags
 from mlnb.cli.messages import reporting, say
-from mlnb.cli.waiting import showing_compilation
 from mlnb.errors import MlnbError, UsageError
 
 # Each command is the function of that name in that module of this package.
@@ -18,16 +17,16 @@ COMMANDS = {
     "predict": "predict",
     "evaluate": "evaluate",
     "score": "evaluate",
-    "audit": "audit",
-    "pick": "pick",
-    "split": "split",
-    "tune": "tune",
-    "update": "maintain",
-    "merge": "maintain",
-    "slim": "maintain",
+    "audit": "worksheets",
+    "pick": "worksheets",
+    "split": "evaluate",
+    "tune": "train",
+    "update": "update",
+    "merge": "update",
+    "slim": "update",
     "inspect": "inspect",
     "serve": "serve",
-    "compile": "compile",
+    "compile": "serve",
 }
 # What a shell reports for a program ended by SIGINT and by SIGPIPE.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -54,7 +53,7 @@ def app() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Carry out one command and return its exit status."""
     try:
-        with reporting(), showing_compilation(), app.make_context("mlnb", list(arguments)) as context:
+        with reporting(), app.make_context("mlnb", list(arguments)) as context:
             app.invoke(context)
     except click.exceptions.Exit as stop:
         return stop.exit_code

@@ -1,8 +1,13 @@
-"""`mlnb demo`."""
+"""`mlnb demo`. Its documents are the standard library's docstrings, which every machine has."""
 
+import ast
 import json
+import os
 import shlex
+import sysconfig
+import warnings
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -13,6 +18,7 @@ from mlnb.cli.terminal import show
 from mlnb.errors import DataError, UsageError, one_line
 from mlnb.files import atomic_write
 from mlnb.io.outputs import make_folder
+from mlnb.reporting import progress
 
 _SENTENCES = (
     "Wait for a coroutine to finish on the event loop, or cancel the task after a timeout",
@@ -23,6 +29,9 @@ _SENTENCES = (
 _ONE_IN = 6
 _FEWEST_DOCUMENTS = 100
 _ID_PREFIX = "docstring-"
+# Tests, other people's packages, and folders of generated or repeated text.
+_LEFT_OUT = {"encodings", "idlelib", "lib2to3", "pydoc_data", "test", "tests", "turtledemo"}
+_FEWEST_WORDS = 6
 
 
 @click.command()
@@ -46,12 +55,11 @@ def demo(folder: str, threads: int | None) -> None:
 
 
 def _write_documents(train: Path, test: Path) -> None:
-    from mlnb.cli.docstrings import standard_library_documents
 
     lines: dict[Path, list[str]] = {train: [], test: []}
     for path in lines:
         _refuse_foreign(path)
-    for number, (text, labels) in enumerate(standard_library_documents(), 1):
+    for number, (text, labels) in enumerate(_standard_library_documents(), 1):
         row = {"id": f"{_ID_PREFIX}{number}", "text": text, "labels": labels}
         lines[train if zlib.crc32(text.encode()) % _ONE_IN else test].append(json.dumps(row) + "\n")
     if len(lines[train]) < _FEWEST_DOCUMENTS:
@@ -81,3 +89,42 @@ def _run(*arguments: str) -> None:
     app = click.get_current_context().find_root().command
     with app.make_context("mlnb", list(arguments)) as context:
         app.invoke(context)
+
+
+def _standard_library_documents() -> Iterator[tuple[str, list[str]]]:
+    """Each docstring once, labelled with its package, module and class. Nothing is imported or run."""
+    root = Path(sysconfig.get_path("stdlib"))
+    paths, seen = list(_source_files(root)), set()
+    for done, path in enumerate(paths):
+        progress("reading modules", done, len(paths))
+        parts = [part for part in path.relative_to(root).with_suffix("").parts if part != "__init__"]
+        for text, labels in _docstrings(_parse(path), list(dict.fromkeys([parts[0], ".".join(parts)]))):
+            if len(text.split()) >= _FEWEST_WORDS and text not in seen:
+                seen.add(text)
+                yield text, labels
+
+
+def _source_files(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if name.isidentifier() and name not in _LEFT_OUT)
+        yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+def _docstrings(
+    node: ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef, labels: list[str]
+) -> Iterator[tuple[str, list[str]]]:
+    if text := ast.get_docstring(node):
+        yield " ".join(text.encode(errors="replace").decode().split()), labels
+    for child in node.body:
+        if isinstance(child, ast.ClassDef) and isinstance(node, ast.Module):
+            yield from _docstrings(child, [*labels, f"{labels[-1]}.{child.name}"])
+        elif isinstance(child, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from _docstrings(child, labels)

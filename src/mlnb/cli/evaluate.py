@@ -1,4 +1,4 @@
-"""`mlnb evaluate` and `mlnb score`."""
+"""`mlnb evaluate`, `score` and `split`: measuring on held-out documents."""
 
 import os
 from typing import Any
@@ -7,7 +7,7 @@ import click
 
 from mlnb.cli import options
 from mlnb.cli.messages import clear_progress
-from mlnb.cli.targets import check_standard_output, check_target
+from mlnb.cli.outputs import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, shortened, show, show_json
 from mlnb.errors import UsageError, import_extra
 from mlnb.io.opening.streams import COMPRESSIONS
@@ -184,3 +184,38 @@ def _grid(cells: dict[str, str], names: list[str], width: int) -> str:
     """The names and their values, `width` pairs to a line."""
     pairs = [text for name in names for text in (name, cells[name] + "  ")]
     return aligned([pairs[start : start + 2 * width] for start in range(0, len(pairs), 2 * width)])
+
+
+@click.command()
+@click.argument("file")
+@click.option(
+    "-o", "--output", "folder", metavar="DIR", required=True, help="The folder for the three files."
+)
+@click.option(
+    "--dev",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Development documents.  [default: 1000, or a tenth of all if that is fewer]",
+)
+@click.option(
+    "--eval",
+    "evaluation",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Evaluation documents.  [default: 2000, or a fifth of all if that is fewer]",
+)
+@click.option(
+    "--seed", type=click.IntRange(0, 2**63), default=0, metavar="N", help="Decides which are drawn."
+)
+@options.reader
+@options.quiet
+def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed: int) -> None:
+    """Split documents into train, dev and eval files.
+
+    The three keep FILE's format, compression, header, columns and order; text is written as UTF-8. Only
+    labelled documents are drawn for dev and eval. Documents with the same text, apart from letter case and
+    spacing, or with the same counts, stay together. FILE is read twice, so it cannot be a pipe.
+    """
+    from mlnb.io.splitting.splitter import split
+
+    split(options.read_documents(file), folder, dev=dev, eval=evaluation, seed=seed)

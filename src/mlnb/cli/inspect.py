@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from mlnb.cli import options
-from mlnb.cli.targets import check_standard_output, check_target
+from mlnb.cli.outputs import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, file_size, show, show_json
 from mlnb.reporting import log
 

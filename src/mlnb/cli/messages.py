@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mlnb.errors import short_line
-from mlnb.reporting import log, progress_log
+from mlnb.reporting import compiling_log, log, progress_log
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -28,13 +28,18 @@ def say(message: str) -> None:
 
 @contextlib.contextmanager
 def reporting() -> Iterator[None]:
-    handler, level = _Reporter(), log.level
+    """Show the library's messages and progress while a command runs."""
+    handler, status_line, level = _Reporter(), _StatusLine(), log.level
     log.addHandler(handler)
+    if _on_terminal():
+        compiling_log.addHandler(status_line)
     log.setLevel(logging.INFO)
     progress_log.setLevel(logging.DEBUG)
     try:
         yield
     finally:
+        compiling_log.removeHandler(status_line)
+        status_line.show("")
         handler.clear_progress()
         log.removeHandler(handler)
         log.setLevel(level)
@@ -59,12 +64,16 @@ def clear_progress() -> None:
                 handler.clear_progress()
 
 
+def _on_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
 class _Reporter(logging.Handler):
     """Progress is a passing bar on a terminal, and an occasional line in a log file."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self._on_terminal = _on_terminal()
         self._bar: Progress | None = None
         self._stage = ""
         self._last_shown = time.monotonic()
@@ -132,3 +141,23 @@ def _start_bar() -> "Progress":
     )
     bar.start()
     return bar
+
+
+class _StatusLine(logging.Handler):
+    """A line that is shown only while a kernel compiles, so unlike the bar it can come between results."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._started, self._shown = time.monotonic(), ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if log.isEnabledFor(logging.INFO):
+            clear_progress()
+            text = record.getMessage()
+            self.show(text and f"{text}, {time.monotonic() - self._started:.0f} s so far")
+
+    def show(self, text: str) -> None:
+        if text != self._shown:
+            with contextlib.suppress(OSError):
+                print(f"\r{' ' * len(self._shown)}\r{text}", end="", file=sys.stderr, flush=True)
+        self._shown = text

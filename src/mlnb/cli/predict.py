@@ -1,19 +1,26 @@
-"""`mlnb predict`."""
+"""`mlnb predict`, and its table for people."""
+
+from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from mlnb.cli import options
-from mlnb.cli.output import destination, opened, output_options
-from mlnb.cli.table import write_table
-from mlnb.cli.terminal import counted
-from mlnb.io.writers.output import OUTPUT_FORMATS, Writer
-from mlnb.predictions import PredictedBatch
+from mlnb.cli.outputs import destination, opened, output_options
+from mlnb.cli.terminal import aligned, counted, shortened
+from mlnb.io.outputs import OUTPUT_FORMATS
 from mlnb.reporting import captured, log, progress
+
+if TYPE_CHECKING:
+    from mlnb.predictions import Explanation, PredictedBatch
+
+_TEXT_LENGTH = 40
+_WORDS_SHOWN = 5
+_NEIGHBOURS_SHOWN = 3
 
 
 @click.command()
@@ -64,6 +71,7 @@ def predict(
     # A file appears only when it is complete, and a cluster takes its rows in large pieces.
     to_stream = output is None or (os.path.exists(output) and not os.path.isfile(output))
     documents = list(texts) or options.read_documents(*files, live=to_stream and scheduler is None)
+    from mlnb.io.writers import Writer, write_parquet
     from mlnb.model import load, predict_at_once, predict_batches
 
     model = load(model_path)
@@ -77,26 +85,20 @@ def predict(
     with opened(output) as file:
         if to == "table":
             for batch in _counting(batches):
-                write_table(file, *batch, with_text=len(texts) != 1)
+                _write_table(file, batch, with_text=len(texts) != 1)
         elif to == "parquet":
-            from mlnb.io.writers.parquet import write_parquet
-
             with captured():
                 empty = predict_at_once(model, [], **choices)
             write_parquet(file, _counting(batches), empty, options.kept_columns(), explain)
         else:
-            _write_rows(file, to, _counting(batches), explain, allow_formulas)
-
-
-def _write_rows(
-    file: BinaryIO, to: str, batches: Iterable[PredictedBatch], explain: bool, allow_formulas: bool
-) -> None:
-    kept = options.kept_columns()
-    writer = Writer(file, to, keep_column=kept, explain=explain, neutralise_formulas=not allow_formulas)
-    for batch in batches:
-        writer.write(*batch)
-        file.flush()
-    writer.finish()
+            kept = options.kept_columns()
+            writer = Writer(
+                file, to, keep_column=kept, explain=explain, neutralise_formulas=not allow_formulas
+            )
+            for batch in _counting(batches):
+                writer.write(*batch)
+                file.flush()
+            writer.finish()
 
 
 def _counting(batches: Iterable[PredictedBatch]) -> Iterator[PredictedBatch]:
@@ -109,3 +111,47 @@ def _counting(batches: Iterable[PredictedBatch]) -> Iterator[PredictedBatch]:
         progress("predicting", done)
     if empty and done > 1:
         log.info(f"{empty:,} of {counted(done, 'document')} got no label")
+
+
+def _write_table(file: BinaryIO, batch: PredictedBatch, with_text: bool) -> None:
+    """Write one batch under its own header, a line for each label."""
+    from mlnb.strings import Strings
+
+    documents, predictions, explanations = batch
+    texts = documents.content if isinstance(documents.content, Strings) else None
+    given = {"id": documents.row_ids(), **documents.kept_columns} if with_text else {}
+    if with_text and texts is not None:
+        given.setdefault("text", texts)
+    header = [*given, "score", "label"]
+    header += [name.removesuffix("s") for name in predictions.descriptions()]
+    if explanations is not None:
+        header.append("why")
+    rows = [header]
+    for row, prediction in enumerate(predictions):
+        start = [shortened(column[row], _TEXT_LENGTH) for column in given.values()]
+        if not prediction.labels:
+            rows.append([*start, "", "(no label)"])
+        reasons = {} if explanations is None else {each.label: each for each in explanations[row]}
+        for place, label in enumerate(prediction.labels):
+            line = [*start, f"{prediction.scores[place]:.2f}", label]
+            line += [own[place] for own in (prediction.names, prediction.notations) if own is not None]
+            why = (
+                list(_reasons(reasons[label], "" if texts is None else texts[row]))
+                if label in reasons
+                else []
+            )
+            rows += [line + why[:1], *([""] * len(line) + [reason] for reason in why[1:])]
+            start = [""] * len(start)
+    file.write(aligned([row + [""] * (len(header) - len(row)) for row in rows]).encode())
+
+
+def _reasons(explanation: Explanation, text: str) -> Iterator[str]:
+    if explanation.words:
+        yield "words: " + ", ".join(evidence.word for evidence in explanation.words[:_WORDS_SHOWN])
+    if name := explanation.matched_name or explanation.partial_name:
+        reason = f"{'partly named' if explanation.partial_name else 'named'} in the text: {name}"
+        typed = list(dict.fromkeys(text[start:end] for start, end in explanation.name_spans))
+        shown = ", ".join(shortened(words, _TEXT_LENGTH) for words in typed[:_WORDS_SHOWN])
+        yield reason if typed in ([], [name]) else f"{reason} (as {shown})"
+    for neighbour in explanation.neighbours[:_NEIGHBOURS_SHOWN]:
+        yield f"like {neighbour.id} ({neighbour.similarity:.2f}) {shortened(neighbour.snippet, _TEXT_LENGTH)}"

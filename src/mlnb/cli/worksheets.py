@@ -1,21 +1,105 @@
-"""The rows of `audit` and `pick`, as a file to edit or as a table to read."""
+"""`mlnb audit` and `pick`: rows for a person to label, as a file to edit or as a table to read."""
 
 from typing import TYPE_CHECKING
 
-from mlnb.cli.output import opened, output_options
+import click
+
+from mlnb.cli import options
+from mlnb.cli.outputs import destination, opened, output_options
 from mlnb.cli.terminal import aligned, shortened
+from mlnb.evaluation.curation.limits import DEFAULT_ROWS, MOST_AUDITED, MOST_PICKED
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _CELL_LENGTH = 50
 
-worksheet_options = output_options("jsonl", "tsv", "csv")
+_worksheet_options = output_options("jsonl", "tsv", "csv")
 
 
-def write_worksheet(table: "pa.Table", output: str | None, to: str, shown: list[str]) -> None:
+@click.command()
+@options.files
+@click.option(
+    "-n",
+    type=click.IntRange(1, MOST_AUDITED),
+    default=DEFAULT_ROWS,
+    metavar="N",
+    help="The most rows to list.",
+)
+@_worksheet_options
+@options.setting_choice("preset", "The kind of model that judges.")
+@options.encoder
+@options.label_names
+@options.hierarchy
+@options.config
+@options.settings
+@options.seed
+@options.reader
+@options.threads
+@options.quiet
+def audit(
+    files: tuple[str, ...],
+    n: int,
+    output: str | None,
+    to: str | None,
+    label_names: str | None,
+    hierarchy: str | None,
+    config: str | None,
+    assignments: tuple[str, ...],
+    threads: int | None,
+    **setting_flags: object,
+) -> None:
+    """List the training rows whose labels look wrong or incomplete.
+
+    Each row is judged by a model that saw neither it nor its duplicates. Duplicates that disagree are listed
+    too. Correct the column `labels`, delete the rows that you did not check, and give the file to
+    `mlnb update --replace`.
+    """
+    settings = options.settings_from(assignments, **setting_flags)
+    output, to = destination(output, to, [*files, label_names, hierarchy, config])
+    from mlnb.evaluation.curation.auditing import audit
+
+    table = audit(
+        options.read_documents(*files),
+        n=n,
+        label_names=label_names,
+        hierarchy=hierarchy,
+        config=config,
+        threads=threads,
+        **settings,
+    )
+    _write_worksheet(table, output, to, ["id", "score", "remove", "add", "duplicates", "text"])
+
+
+@click.command()
+@options.model
+@options.files
+@click.option(
+    "-n", type=click.IntRange(1, MOST_PICKED), default=DEFAULT_ROWS, metavar="N", help="How many to pick."
+)
+@_worksheet_options
+@options.reader
+@options.threads
+@options.quiet
+def pick(
+    model_path: str, files: tuple[str, ...], n: int, output: str | None, to: str | None, threads: int | None
+) -> None:
+    """Choose the documents most worth labelling next.
+
+    They are those that the model is unsure of, and are unlike each other. Fill in the column `labels`, and
+    give the file to `mlnb update`. A FILE of - is standard input.
+    """
+    output, to = destination(output, to, [model_path, *files])
+    from mlnb.evaluation.curation.picking import pick
+    from mlnb.model import load
+
+    table = pick(load(model_path), options.read_documents(*files), n=n, threads=threads)
+    _write_worksheet(table, output, to, ["id", "score", "suggested", "text"])
+
+
+def _write_worksheet(table: "pa.Table", output: str | None, to: str, shown: list[str]) -> None:
     """A table for reading has only the `shown` columns, and of those only the ones that hold something."""
-    from mlnb.io.writers.worksheets import cell_text, worksheet_lines
+    from mlnb.io.writers import cell_text, worksheet_lines
 
     with opened(output) as file:
         if to == "parquet":

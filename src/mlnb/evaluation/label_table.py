@@ -13,7 +13,7 @@ from mlnb.evaluation.measures.confusion import NONE, Confusions
 from mlnb.evaluation.measures.label_rows import ratios
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.files import FilePath, atomic_write
-from mlnb.io.writers.output import neutralised
+from mlnb.io.writers import neutralised
 
 _MISTAKES_LISTED = 3
 # Where the comma is the decimal mark, spreadsheets split at semicolons, which the csv module leaves bare.

@@ -109,3 +109,25 @@ def make_folder(path: str) -> Path:
     except OSError as error:
         raise OutputError(f"{path}: cannot make this folder: {error.strerror}") from error
     return Path(path)
+
+
+OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
+
+
+# What stands between the labels in a cell, and between the cells.
+LIST_SEPARATORS = {"tsv": " ", "csv": "|", "kaggle": " "}
+
+
+DELIMITERS = {"tsv": "\t", "csv": ",", "kaggle": ","}
+
+
+# The start of a spreadsheet formula. Leading apostrophes match too, so that escaping can be undone.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv", ".csv": "csv", ".parquet": "parquet"}
+
+
+def format_for(path: str) -> str | None:
+    """The output format that a file's name suggests, if any."""
+    return _SUFFIXES.get(os.path.splitext(path)[1].lower())

@@ -21,7 +21,7 @@ from mlnb.evaluation.curation.picking import pick
 from mlnb.evaluation.scoring import evaluate
 from mlnb.io.corpus import read
 from mlnb.io.splitting.splitter import split
-from mlnb.io.writers.output import Writer
+from mlnb.io.writers import Writer
 from mlnb.model import Model, load, merge, predict_batches, train, updating
 from mlnb.ranking import sources
 from mlnb.settings import PRESETS

@@ -6,12 +6,24 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mlnb.arrays import Array, Bytes, Floats, Longs, offsets_of
+from mlnb.jit.kernels import kernel
 from mlnb.strings import Strings
 
 _THREE_DIGITS = np.frombuffer(b"".join(b"%03d" % number for number in range(1000)), np.uint8).reshape(-1, 3)
 _SMALLEST_FIXED = 1e-3
 
 Part = Strings | bytes
+
+
+@kernel
+def append_to_rows(data: Bytes, starts: Longs, ends: Longs, out: Bytes, places: Longs) -> None:
+    """Copies data[starts[i]:ends[i]] to out[places[i]:], and moves places[i] past it."""
+    for row in range(len(places)):
+        # Unsigned indexes spare Numba's test for negative ones.
+        source, target = np.uint64(starts[row]), np.uint64(places[row])
+        for step in range(ends[row] - starts[row]):
+            out[target + np.uint64(step)] = data[source + np.uint64(step)]
+        places[row] += ends[row] - starts[row]
 
 
 def _slices(part: Part, rows: int) -> tuple[Bytes, Longs, Longs]:
@@ -21,9 +33,6 @@ def _slices(part: Part, rows: int) -> tuple[Bytes, Longs, Longs]:
 
 
 def _concatenate_slices(pieces: list[tuple[Bytes, Longs, Longs]]) -> Strings:
-    # Imported here so that `mlnb --help`, which lists the output formats, does not load Numba.
-    from mlnb.io.writers.serialising_kernel import append_to_rows
-
     offsets = offsets_of(functools.reduce(np.add, (ends - starts for _, starts, ends in pieces)))
     data, places = np.empty(offsets[-1], np.uint8), offsets[:-1].copy()
     for piece in pieces:

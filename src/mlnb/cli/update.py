@@ -7,8 +7,7 @@ import time
 import click
 
 from mlnb.cli import options
-from mlnb.cli.summary import save_model
-from mlnb.cli.targets import check_model_target
+from mlnb.cli.outputs import check_model_target, save_model
 from mlnb.errors import ModelError, UsageError
 from mlnb.files import is_stream
 from mlnb.io.opening.urls import redacted

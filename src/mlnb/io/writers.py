@@ -1,14 +1,18 @@
-"""Writing predictions in each output format, a batch at a time."""
+"""Writing predictions and worksheets in each output format.
+
+Whatever needs pyarrow imports it late, so that `predict --text` does without.
+"""
 
 import dataclasses
 import json
-import os
 import re
-from collections.abc import Sequence
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mlnb.errors import OutputError, UsageError
-from mlnb.io.writers.serialising import (
+from mlnb.io.outputs import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
+from mlnb.io.string_arrays import (
     Part,
     concatenate,
     format_scores,
@@ -18,27 +22,24 @@ from mlnb.io.writers.serialising import (
     rows_starting_with,
     take,
 )
-from mlnb.predictions import Explanation, PredictedBatch, PredictionBatch
+from mlnb.predictions import Explanation, PredictedBatch, PredictionBatch, Predictions
 from mlnb.records import Documents
 from mlnb.strings import Strings
 
-OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
-# What stands between the labels in a cell, and between the cells.
-LIST_SEPARATORS = {"tsv": " ", "csv": "|", "kaggle": " "}
-DELIMITERS = {"tsv": "\t", "csv": ",", "kaggle": ","}
-# The start of a spreadsheet formula. Leading apostrophes match too, so that escaping can be undone.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _OWN_COLUMNS = ("id", "labels", "scores", "names", "notations", "explanations")
 _WITH_COLUMNS = ("jsonl", "tsv", "csv")
 _FORBIDDEN_IN_LABELS = {"tsv": b" ", "csv": b"|", "lshtc": b" ,", "kaggle": b' ,"', "fasttext": b" "}
-_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv", ".csv": "csv", ".parquet": "parquet"}
-
-
-def format_for(path: str) -> str | None:
-    """The output format that a file's name suggests, if any."""
-    return _SUFFIXES.get(os.path.splitext(path)[1].lower())
+_ROW_GROUP_BYTES = 32 << 20
+# Excel's cells hold 32,767 UTF-16 units.
+_CELL_UNITS = 32_000
+# A label that neither the readers nor a spreadsheet take for anything else.
+_PLAIN_LABEL = re.compile(r"(?!(?i:true|false)$)[^\W\d][\w.:/#+-]*|0|[1-9][0-9]{0,10}")
+_LABEL_COLUMNS = ("labels", "suggested", "add", "remove")
+_LAST_SPACE, _LAST_BREAK = re.compile(r".+\s", re.DOTALL), re.compile(r".+\W", re.DOTALL)
 
 
 class Writer:
@@ -63,7 +64,7 @@ class Writer:
             raise UsageError(f"the {format} format cannot hold {what}; use --to jsonl, csv or tsv")
         self._file = file
         self._format = format
-        self._kept = output_names(keep_column)
+        self._kept = _output_names(keep_column)
         self._explain = explain
         self._neutralise = neutralise_formulas and format == "csv"
         self._header_due = format in DELIMITERS
@@ -78,7 +79,7 @@ class Writer:
         if len(predictions) == 0:
             return
         labels = take(predictions.label_table, predictions.label_ids)
-        extras = extra_columns((documents, predictions, explanations), self._kept, self._explain)
+        extras = _extra_columns((documents, predictions, explanations), self._kept, self._explain)
         if self._format == "jsonl":
             parts = _json_parts(documents.row_ids(), labels, predictions, extras)
         else:
@@ -135,10 +136,10 @@ class Writer:
             self._header_due = False
 
     def _quoted(self, cells: Strings) -> Strings:
-        return quoted_cells(cells, self._format, self._neutralise)
+        return _quoted_cells(cells, self._format, self._neutralise)
 
 
-def quoted_cells(cells: Strings, format: str, neutralise_formulas: bool) -> Strings:
+def _quoted_cells(cells: Strings, format: str, neutralise_formulas: bool) -> Strings:
     """The cells as they stand in a file of one of the DELIMITERS' formats."""
     if neutralise_formulas:
         cells = map_rows(cells, rows_starting_with(cells, b"'=+-@\t\r"), neutralised)
@@ -147,8 +148,8 @@ def quoted_cells(cells: Strings, format: str, neutralise_formulas: bool) -> Stri
     return map_rows(cells, special, lambda cell: '"' + cell.replace('"', '""') + '"')
 
 
-def extra_columns(batch: PredictedBatch, kept: dict[str, str], explain: bool) -> dict[str, Strings]:
-    """The kept columns under their `output_names`, and the explanations as JSON."""
+def _extra_columns(batch: PredictedBatch, kept: dict[str, str], explain: bool) -> dict[str, Strings]:
+    """The kept columns under their `_output_names`, and the explanations as JSON."""
     documents, predictions, explanations = batch
     extras = {shown: documents.kept_columns[name] for name, shown in kept.items()}
     if explain:
@@ -156,7 +157,7 @@ def extra_columns(batch: PredictedBatch, kept: dict[str, str], explain: bool) ->
     return extras
 
 
-def output_names(names: Sequence[str]) -> dict[str, str]:
+def _output_names(names: Sequence[str]) -> dict[str, str]:
     """Each kept column's name in the output: `input_` is prefixed until it clashes with no other."""
     shown = {}
     for name in names:
@@ -194,3 +195,89 @@ def _json_parts(
         value: list[Part] = [column] if name == "explanations" else [b'"', _escaped(column), b'"']
         parts += [f", {json.dumps(name)}: ".encode(), *value]
     return [*parts, b"}"]
+
+
+def write_parquet(
+    file: BinaryIO,
+    batches: Iterable[PredictedBatch],
+    empty: PredictionBatch,
+    keep_column: Sequence[str],
+    explain: bool,
+) -> None:
+    """`empty` is the model's prediction for no documents, which gives even an empty file its columns."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from mlnb.io.opening.blocks import in_groups
+
+    kept, blank = _output_names(keep_column), Strings.blank(0)
+
+    def table_of(batch: PredictedBatch) -> pa.Table:
+        table = Predictions(batch[1]).to_arrow()
+        for name, column in _extra_columns(batch, kept, explain).items():
+            table = table.append_column(name, column.to_arrow())
+        return table
+
+    nothing = replace(Documents.unlabelled(blank), kept_columns=dict.fromkeys(kept, blank))
+    with pq.ParquetWriter(file, table_of((nothing, empty, None)).schema) as writer:
+        for group in in_groups(map(table_of, batches), lambda table: table.nbytes, _ROW_GROUP_BYTES):
+            writer.write_table(pa.concat_tables(group))
+
+
+def worksheet_lines(table: "pa.Table", format: str) -> Iterator[str]:
+    """The lines of a jsonl, csv or tsv file that a person edits. Its ids, labels and texts read back."""
+    if format == "jsonl":
+        for row in table.to_pylist():
+            yield json.dumps(row, ensure_ascii=False) + "\n"
+        return
+    columns = _cells(table.to_pydict(), format)
+    quoted = [
+        _quoted_cells(Strings.of([name, *own]), format, format == "csv") for name, own in columns.items()
+    ]
+    # Without the mark, Excel takes UTF-8 for the system's code page.
+    start = "\ufeff" * (format == "csv" and any((column.data > 127).any() for column in quoted))
+    for cells in zip(*quoted, strict=True):
+        yield start + DELIMITERS[format].join(cells) + "\n"
+        start = ""
+
+
+def _cells(columns: dict[str, list[Any]], format: str) -> dict[str, list[str]]:
+    from mlnb.io.tables.columns import CONTINUED_TEXT
+
+    labels = {label for name in _LABEL_COLUMNS for own in columns.get(name, ()) for label in own}
+    are_plain = all(map(_PLAIN_LABEL.fullmatch, labels))
+    cells = {}
+    for name, values in columns.items():
+        if name in _LABEL_COLUMNS and not are_plain:
+            cells[name] = [json.dumps(own, ensure_ascii=False) for own in values]
+        elif name == "text" and format == "csv":
+            pieces = list(map(_pieces, values))
+            for place in range(max(map(len, pieces), default=1)):
+                header = f"{CONTINUED_TEXT}{place}" if place else name
+                cells[header] = ["".join(own[place : place + 1]) for own in pieces]
+        else:
+            cells[name] = list(map(cell_text, values))
+    return cells
+
+
+def cell_text(value: Any) -> str:
+    """A list's items stand between bars, and a similar row reads `id (labels) text`."""
+    if isinstance(value, dict):
+        return f"{value['id']} ({', '.join(value['labels'])}) {value['text']}".strip()
+    if isinstance(value, list):
+        return (" | " if value and isinstance(value[0], dict) else "|").join(map(cell_text, value))
+    return str(value)
+
+
+def _pieces(text: str) -> list[str]:
+    """The text in pieces that fit a cell, cut between words: the reader joins them with line breaks."""
+    length = _CELL_UNITS if max(text, default="") <= "\uffff" else _CELL_UNITS // 2
+    pieces, start = [], 0
+    while len(text) - start > length:
+        found = _LAST_SPACE.match(text, start, start + length) or _LAST_BREAK.match(
+            text, start, start + length
+        )
+        end = found.end() if found else start + length
+        pieces.append(text[start:end])
+        start = end
+    return [*pieces, text[start:]]

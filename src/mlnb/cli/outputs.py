@@ -1,0 +1,157 @@
+"""Where a command's results go: `-o` and `--to`, the checks before any work, and saving a model."""
+
+import contextlib
+import os
+import sys
+import time
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, BinaryIO
+
+import click
+
+from mlnb.cli.messages import hide_progress
+from mlnb.cli.options import Decorator, reader_flags
+from mlnb.cli.terminal import counted, file_size, standard_output
+from mlnb.errors import OutputError, UsageError
+from mlnb.files import as_output_error, atomic_write, is_stream
+from mlnb.io.opening.streams import COMPRESSIONS
+from mlnb.io.outputs import check_not_input, check_output, format_for, input_that_is, local_inputs
+from mlnb.reporting import log, progress
+from mlnb.storage.journal import journal_of, read_on
+from mlnb.storage.replacing import check_replaceable, save_guard
+
+if TYPE_CHECKING:
+    from mlnb.model import Model
+
+_STANDARD_OUTPUT = 1
+_SETTINGS_BYTES = 1 << 20
+
+
+def output_options(*formats: str) -> Decorator:
+    output = click.option(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="Where to write; compressed if it ends in .gz, .bz2, .xz or .zst.  [default: standard output]",
+    )
+    to = click.option(
+        "--to",
+        type=click.Choice([*formats, "parquet", "table"]),
+        help="The output's format.  [default: table on a terminal, else as the name after -o ends,"
+        " else jsonl]",
+    )
+    return lambda command: output(to(command))
+
+
+def destination(output: str | None, to: str | None, inputs: list[str | None]) -> tuple[str | None, str]:
+    """The checked path, which is None for standard output, and the format."""
+    if output is not None and output != "-":
+        check_target(output, inputs)
+        return output, to or _format_named_by(output) or "jsonl"
+    check_standard_output(inputs)
+    if sys.stdout is not None and sys.stdout.isatty():
+        if to == "parquet":
+            raise click.UsageError("Parquet is not for a terminal; give -o FILE.")
+        hide_progress()
+        return None, to or "table"
+    return None, to or "jsonl"
+
+
+@contextlib.contextmanager
+def opened(path: str | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that appears once it is whole."""
+    if path is None:
+        with standard_output() as file:
+            yield file
+        return
+    compression = _without_compression(path)[1]
+    with atomic_write(path) as file:
+        if compression is None:
+            yield file
+        else:
+            from mlnb.io.splitting.copying import compressed
+
+            with compressed(file, compression) as packed:
+                yield packed
+    log.info(f"wrote {path}")
+
+
+def _without_compression(path: str) -> tuple[str, str | None]:
+    stem, suffix = os.path.splitext(path.lower())
+    return (stem, suffix[1:]) if suffix[1:] in COMPRESSIONS else (path.lower(), None)
+
+
+def _format_named_by(path: str) -> str | None:
+    name = _without_compression(path)[0]
+    if name.endswith((".xlsx", ".xls")):
+        raise click.UsageError(f"{path}: workbooks are not written; use a name such as .csv or .parquet.")
+    return format_for(name)
+
+
+def check_target(target: str, inputs: Iterable[str | None]) -> None:
+    """Fail before any work if `target` cannot be written, is one of `inputs`, or is a model or a journal."""
+    check_output(target, _with_arff_labels(inputs))
+
+
+def check_model_target(target: str, inputs: Iterable[str | None]) -> None:
+    """Fail before any work if `target` cannot be written, is one of `inputs`, or is no model."""
+    check_not_input(target, _with_arff_labels(inputs))
+    check_replaceable(target)
+    # A damaged journal would keep the new model from loading.
+    if read_on(journal_of(target)).entries and (reason := _why_uncorrectable()) is not None:
+        from mlnb.model.journalled import check_no_corrections
+
+        check_no_corrections(target, reason)
+
+
+def _why_uncorrectable() -> str | None:
+    """What the running command's flags tell already. `write_model` checks the model itself."""
+    context = click.get_current_context()
+    if context.command.name == "slim":
+        return "it would be slim"
+    preset = context.params.get("preset")
+    return f"its preset would be {preset}" if preset in ("fast", "paper") else None
+
+
+def check_settings_target(target: str, inputs: Iterable[str | None]) -> None:
+    """As `check_target`, and replace only TOML: `mlnb tune -o *.tsv` would hit a file of documents."""
+    check_target(target, inputs)
+    if is_stream(target) or not os.path.isfile(target) or target.lower().endswith(".toml"):
+        return
+    with as_output_error(target), open(target, "rb") as file:
+        try:
+            tomllib.loads(file.read(_SETTINGS_BYTES).decode("utf-8-sig"))
+        except (ValueError, RecursionError):
+            raise OutputError(
+                f"{target}: this file is not TOML, so no settings may replace it;"
+                " choose another name, or delete it first"
+            ) from None
+
+
+def check_standard_output(inputs: Iterable[str | None]) -> None:
+    """Refuse `>> INPUT`: it would spoil the input, and `predict` would read its own output for ever."""
+    if (source := input_that_is(_STANDARD_OUTPUT, local_inputs(_with_arff_labels(inputs)))) is not None:
+        raise UsageError(f"{source}: standard output goes to this input file")
+
+
+def _with_arff_labels(inputs: Iterable[str | None]) -> list[str | None]:
+    return [*inputs, reader_flags().get("arff_labels")]
+
+
+def save_model(
+    model: "Model", path: str, started: float, guard: AbstractContextManager[None] | None = None
+) -> None:
+    """Save and report. `guard` is that of `update_lock`, from a caller that holds the lock already."""
+    from mlnb.model import write_model
+
+    progress("saving")
+    facts = model.describe()
+    write_model(model, path, guard or save_guard(path))
+    sizes = ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("document", "label", "word"))
+    size = file_size(os.path.getsize(path) if os.path.isfile(path) else facts["bytes"])
+    kind = ("slim " if facts["slim"] else "") + facts["preset"]
+    log.info(f"wrote {path} ({kind}, {size}) in {time.monotonic() - started:.1f} s: {sizes}")
+    if facts["pruned_counts"]:
+        log.info(f"pruning dropped {facts['pruned_counts']:,} word-label counts and kept {facts['counts']:,}")
