@@ -13,8 +13,7 @@ from mlnb.io.batching import batches
 from mlnb.model import Model, train
 from mlnb.naive_bayes.decoder import Decoder, plan_search, propose
 from mlnb.naive_bayes.index import build_index
-from mlnb.naive_bayes.search import ALL_ALLOWED, NO_BIAS, match, plan_walk, search_products
-from mlnb.naive_bayes.workspace import workspace
+from mlnb.naive_bayes.search import ALL_ALLOWED, NO_BIAS, match, plan_walk, search_products, workspace
 from mlnb.ranking.ranker import rank
 from mlnb.ranking.sources.neighbours import Neighbours
 from mlnb.strings import Strings

@@ -8,7 +8,7 @@ import zlib
 import numpy as np
 
 import mlnb
-from mlnb.naive_bayes import workspace
+from mlnb.naive_bayes import search as workspace
 from mlnb.settings import Settings
 from mlnb.storage.container import read_container, write_container
 from mlnb.strings import Strings

@@ -19,7 +19,8 @@ from mlnb.io.readers import predictions
 from mlnb.io.readers.label_files import read_label_names
 from mlnb.io.splitting import sampling
 from mlnb.io.tables.rows import ParsedRows
-from mlnb.model import explaining, tracing
+from mlnb.model import explanations as explaining
+from mlnb.model import spans as tracing
 from mlnb.records import Documents
 from mlnb.settings import PRESETS, Settings
 from mlnb.strings import Strings

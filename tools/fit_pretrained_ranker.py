@@ -1,4 +1,4 @@
-"""Fits the starting ranker: `python -m tools.fit_pretrained_ranker DATA_FOLDER`. It uses only `train` files.
+"""Fits the pretrained ranker: `python -m tools.fit_pretrained_ranker DATA_FOLDER`. It reads `train` files.
 
 Small models are trained on a few rows of each set, and their evidence on other rows is pooled. No set has
 full texts, so some are made by joining records on one subject.
@@ -20,10 +20,9 @@ import mlnb
 from benchmarks.datasets import label_names_of, read_rows, unpack
 from mlnb.model.learning import dev_of
 from mlnb.naive_bayes.decoder import Decoder
-from mlnb.ranking import starting
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.network import Network, empty_network, fixed_network, log_odds_of
-from mlnb.ranking.ranker import Ensemble, Ranker
+from mlnb.ranking.ranker import PRETRAINED_FILE, Ensemble, Ranker
 from mlnb.ranking.thresholds import Rule
 from mlnb.settings import Settings
 from mlnb.training.fit_network import fit_network, platt_scaling
@@ -124,7 +123,7 @@ def evidence_of(known: list[Row], asked: list[Row], names: Any) -> list[Training
 
 
 def fitted(sources: Sources, batches: list[TrainingBatch]) -> dict[str, Any]:
-    """The contents of the starting ranker's file."""
+    """The contents of the pretrained ranker's file."""
     features, metric = sources.features, metric_of(batches, "micro_f1")
     evidence = np.concatenate([batch.candidates.evidence for batch in batches])
     weights = np.ones(len(evidence), np.float32)
@@ -163,7 +162,7 @@ def main(data: Path) -> None:
     with tempfile.TemporaryDirectory() as work:
         batches = [batch for task in tasks(data, Path(work)) for batch in evidence_of(*task)]
     contents = fitted(mlnb.train(label_names={"label": "name"})._parts.sources, batches)
-    starting.FILE.write_text(json.dumps(contents, separators=(",", ":")).replace('},"', '},\n"') + "\n")
+    PRETRAINED_FILE.write_text(json.dumps(contents, separators=(",", ":")).replace('},"', '},\n"') + "\n")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from mlnb.naive_bayes.index import Index
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
 from mlnb.ranking.ranker import Ranker
-from mlnb.ranking.validation import Validation
+from mlnb.ranking.thresholds import Validation
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.vocabulary import ConceptScheme

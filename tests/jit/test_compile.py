@@ -71,7 +71,7 @@ def test_a_stale_forecast_does_no_harm(cache, forecast, capfd):
         QUICK.replace("network", "gone"),
         QUICK.replace("probabilities_of", "gone"),
         QUICK.replace('"float32 1 C"', '"float32 1 C","int64"'),
-        QUICK.replace('"float32 1 C"', '{"mlnb.naive_bayes.queries:Queries":["int64"]}'),
+        QUICK.replace('"float32 1 C"', '{"mlnb.naive_bayes.search:Queries":["int64"]}'),
     )
     assert run(["compile", "--threads", "1"]) == 0
     assert signatures.is_cached(QUICK)

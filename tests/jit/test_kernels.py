@@ -11,7 +11,7 @@ import pytest
 
 from mlnb.jit import kernels, machine_code
 from mlnb.jit.boxing import Checked, OtherTypesError, checked
-from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import Queries
 from mlnb.ranking.network import probabilities_of
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")

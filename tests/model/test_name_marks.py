@@ -6,8 +6,8 @@ import pytest
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.model import tracing
-from mlnb.model.name_marking import mark_names
+from mlnb.model import spans as tracing
+from mlnb.model.spans import mark_names
 
 NAMES = {
     "w8": "Windows 8",

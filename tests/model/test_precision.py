@@ -6,7 +6,7 @@ import pytest
 from corpora import corpus, file_bytes, shared_model
 
 import mlnb
-from mlnb.ranking.validation import THRESHOLDS, Outcome, Validation, report_threshold, with_threshold
+from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Validation, report_threshold, with_threshold
 from mlnb.settings import PRESETS, changed
 
 TEXTS, LABELS = corpus(1500, seed=5)

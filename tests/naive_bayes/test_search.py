@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from corpora import corpus, plain_model
 
+from mlnb.naive_bayes.search import workspace
 from mlnb.naive_bayes.selection import item_of, score_of, select_scored
-from mlnb.naive_bayes.workspace import workspace
 
 
 @numba.njit

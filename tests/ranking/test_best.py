@@ -12,9 +12,9 @@ from benchmarks.tables import at_least
 from mlnb.arrays import row_numbers
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.ranking.candidates import _weigh
-from mlnb.ranking.linear.features import text_features
-from mlnb.ranking.linear.weights import scores_of
+from mlnb.ranking.features import text_features
 from mlnb.ranking.sources.full_linear import FullLinear
+from mlnb.ranking.svm import scores_of
 from mlnb.records import Documents
 from mlnb.strings import Strings
 from mlnb.training.blocks import block_of

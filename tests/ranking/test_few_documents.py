@@ -1,4 +1,4 @@
-"""The starting ranker, and models of few documents or none."""
+"""The pretrained ranker, and models of few documents or none."""
 
 import json
 import pickle
@@ -9,7 +9,7 @@ import pytest
 from corpora import corpus, file_bytes, label_sets, micro_f1, shared_model, source_of
 
 import mlnb
-from mlnb.ranking import starting
+from mlnb.ranking import ranker as starting
 
 NAMES = {"c1": "Sea turtles", "c2": "Rice", "c3": "Irrigation", "c4": "Forest fires"}
 TREES = ["alder", "birch", "cedar", "hazel", "larch", "maple", "poplar", "rowan", "spruce", "willow"]
@@ -54,7 +54,7 @@ def test_more_documents_never_make_a_model_clearly_worse():
 
 def test_the_shipped_ranker_fits_the_features_of_a_new_model():
     """If this fails, run `python -m tools.fit_pretrained_ranker`."""
-    shipped = json.loads(starting.FILE.read_text())
+    shipped = json.loads(starting.PRETRAINED_FILE.read_text())
     assert list(shipped["features"]) == shared_model("accurate")._parts.sources.features
 
 

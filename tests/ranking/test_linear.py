@@ -12,13 +12,11 @@ from corpora import corpus, file_bytes, source_of
 import mlnb
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
 from mlnb.naive_bayes.decoder import Decoder
-from mlnb.naive_bayes.queries import Queries
-from mlnb.ranking.linear.features import text_features
-from mlnb.ranking.linear.mining import mine_negatives
-from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of
-from mlnb.ranking.linear.weights import scores_of
+from mlnb.naive_bayes.search import Queries
+from mlnb.ranking.features import text_features
 from mlnb.ranking.source import Dimensions, TrainingData
-from mlnb.ranking.sources.sparse_linear import SparseLinear
+from mlnb.ranking.sources.linear import SparseLinear
+from mlnb.ranking.svm import Solver, SvmProblem, fit_weights, mine_negatives, pairs_of, scores_of
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
 from mlnb.text.terms import terms_of
@@ -78,7 +76,7 @@ def random_problem(documents, columns, noise=0.0):
     rows, features = np.nonzero(matrix)
     offsets = np.searchsorted(rows, np.arange(documents + 1))
     vectors = Queries(offsets, features.astype(np.int32), matrix[rows, features])
-    problem = Problem(vectors, 5 * columns, columns, pairs_of(classes, np.arange(documents)))
+    problem = SvmProblem(vectors, 5 * columns, columns, pairs_of(classes, np.arange(documents)))
     return problem, matrix, np.eye(columns, dtype=bool)[classes]
 
 
@@ -199,7 +197,7 @@ def test_many_rare_labels_get_weights_only_if_all_can_or_the_model_had_them():
     )
     assert len(full.model.labels) == 1000
     assert SparseLinear.fit(data, tight).model is None
-    assert 256 <= len(SparseLinear(tight, full.model).updated(data, None).model.labels) < 1000
+    assert 256 <= len(SparseLinear(tight, full.model).rebuilt(data, None).model.labels) < 1000
 
 
 def test_a_fold_learns_nothing_from_its_held_out_documents():
@@ -218,8 +216,8 @@ def test_a_fold_learns_nothing_from_its_held_out_documents():
 def test_threads_change_nothing(monkeypatch):
     texts, labels = corpus(600, labels=40)
     alone = file_bytes(trained(texts, labels, calibrate=True))
-    monkeypatch.setattr("mlnb.ranking.linear.svm._TERMS_AT_ONCE", 5000)
-    monkeypatch.setattr("mlnb.ranking.linear.mining._SCORES_AT_ONCE", 1000)
+    monkeypatch.setattr("mlnb.ranking.svm._TERMS_AT_ONCE", 5000)
+    monkeypatch.setattr("mlnb.ranking.svm._SCORES_AT_ONCE", 1000)
     assert file_bytes(trained(texts, labels, calibrate=True, threads=3)) == alone
 
 

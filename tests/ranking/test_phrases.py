@@ -10,14 +10,12 @@ import mlnb
 from mlnb.arrays import offsets_of
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
 from mlnb.labels import NameLists
-from mlnb.naive_bayes.workspace import workspace
-from mlnb.ranking.phrases import statistics as phrase_statistics
-from mlnb.ranking.phrases.index import index_phrases
-from mlnb.ranking.phrases.search import COUNT, INSIDE, SPREAD, find_matches
-from mlnb.ranking.phrases.statistics import LIFT, PRECISION, RARITY
+from mlnb.naive_bayes.search import workspace
+from mlnb.ranking.lexicon import Texts
+from mlnb.ranking.phrase_index import COUNT, INSIDE, SPREAD, find_matches, index_phrases
 from mlnb.ranking.source import Dimensions, TrainingData
-from mlnb.ranking.sources.names import Texts
-from mlnb.ranking.sources.phrases import Phrases
+from mlnb.ranking.sources import phrases as phrase_statistics
+from mlnb.ranking.sources.phrases import LIFT, PRECISION, RARITY, Phrases
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
 from mlnb.text.stemming import NO_STEMS, text_snowball_keys

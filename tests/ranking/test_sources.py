@@ -9,8 +9,7 @@ from corpora import corpus, source_of
 from ranking.toy_source import SameLength
 
 import mlnb
-from mlnb.naive_bayes.search import Hits, unite
-from mlnb.naive_bayes.workspace import workspace
+from mlnb.naive_bayes.search import Hits, unite, workspace
 from mlnb.ranking import sources
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.source import Source

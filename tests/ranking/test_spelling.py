@@ -50,7 +50,7 @@ def respelled(model, text, index=None):
     return {known[key]: count for key, count in counted if key in known}, shares[0].tolist()
 
 
-def stand_ins(model, text):
+def substitutes(model, text):
     return set(respelled(model, text)[0])
 
 
@@ -69,12 +69,12 @@ def stand_ins(model, text):
     ],
 )
 def test_a_word_stands_for_one_with_other_accents_or_one_edit_away(model, typed, known):
-    assert stand_ins(model, typed) == {known}
+    assert substitutes(model, typed) == {known}
 
 
 def test_the_commonest_word_wins_and_a_known_word_is_left_alone(model):
-    assert stand_ins(model, "late carx") == {"late", "card"}
-    assert stand_ins(model, "cart") == {"cart"}
+    assert substitutes(model, "late carx") == {"late", "card"}
+    assert substitutes(model, "cart") == {"cart"}
 
 
 def test_a_text_with_typos_gets_the_counts_and_pairs_of_the_clean_one(model):
@@ -84,16 +84,16 @@ def test_a_text_with_typos_gets_the_counts_and_pairs_of_the_clean_one(model):
 
 
 def test_pairs_are_remade_only_where_the_settings_count_them(model):
-    assert stand_ins(model, "0 " * model.settings.pair_words + "chiken soup") == {"chicken", "soup"}
+    assert substitutes(model, "0 " * model.settings.pair_words + "chiken soup") == {"chicken", "soup"}
 
 
 def test_parts_stand_for_the_words_that_begin_so_and_share_the_count(model):
     count = model.settings.lead_weight
     assert respelled(model, "kirjastoissa")[0] == {"kirjasto": count / 2, "kirjaston": count / 2}
-    assert stand_ins(model, "kirjastonhoitaja") == {"kirjaston"}
-    assert stand_ins(model, "ferrypayments") == {"ferry", "payment"}
-    assert stand_ins(model, "verkkopalveluissa") == {"palvelu", "palvelut"}
-    assert stand_ins(model, "cardholder") == set()
+    assert substitutes(model, "kirjastonhoitaja") == {"kirjaston"}
+    assert substitutes(model, "ferrypayments") == {"ferry", "payment"}
+    assert substitutes(model, "verkkopalveluissa") == {"palvelu", "palvelut"}
+    assert substitutes(model, "cardholder") == set()
 
 
 def test_the_features_are_shares_of_the_words(model):
@@ -110,13 +110,13 @@ def test_the_features_are_shares_of_the_words(model):
     ids=lambda text: ascii(text[:20]),
 )
 def test_nonsense_numbers_and_lone_short_words_stand_for_nothing(model, text):
-    assert stand_ins(model, text) == set()
+    assert substitutes(model, text) == set()
 
 
 def test_a_short_word_stands_for_a_rare_one_only_beside_a_known_word():
     common = " ".join(map("".join, itertools.product("abcde", repeat=3)))
     model = mlnb.train([common, f"{common} pizza", "soup", "soup"], [["A1"]] * 4, word_pairs=False)
-    assert [stand_ins(model, text) for text in ("piza", "pizzza", "piza soup")] == [
+    assert [substitutes(model, text) for text in ("piza", "pizzza", "piza soup")] == [
         set(),
         {"pizza"},
         {"pizza", "soup"},
@@ -128,7 +128,7 @@ def test_nonsense_gets_no_label(model):
 
 
 def test_a_script_without_spaces_is_left_as_it_is(model):
-    assert stand_ins(model, "東京 chiken") == stand_ins(model, "東京 chicken")
+    assert substitutes(model, "東京 chiken") == substitutes(model, "東京 chicken")
     assert respelled(model, "東京大学")[1] == [0, 0, 0]
 
 
@@ -208,14 +208,14 @@ def test_words_are_renumbered_when_lone_pairs_are_dropped(monkeypatch):
     monkeypatch.setattr(lone_pairs, "_MANY_DOCUMENTS", 0)
     model = mlnb.train(TEXTS, LABELS)
     assert len(model._parts.index.idf) < len(model._parts.counts.words)
-    assert stand_ins(model, "chikcen paymnet") == {"chicken", "payment"}
+    assert substitutes(model, "chikcen paymnet") == {"chicken", "payment"}
 
 
 def test_a_large_vocabulary_offers_its_commonest_words_to_a_short_opening(model, monkeypatch):
     monkeypatch.setattr(spelling, "_MOST_WORDS", 2)
     large, late = pickle.loads(pickle.dumps(mlnb.train(TEXTS, LABELS))), "0 " * 30 + "chiken"
-    assert stand_ins(large, "chiken paymnet İstanbul") == {"chicken", "istanbul"}
-    assert (stand_ins(large, late), stand_ins(model, late)) == (set(), {"chicken"})
+    assert substitutes(large, "chiken paymnet İstanbul") == {"chicken", "istanbul"}
+    assert (substitutes(large, late), substitutes(model, late)) == (set(), {"chicken"})
 
 
 def test_a_model_of_stems_respells_nothing():

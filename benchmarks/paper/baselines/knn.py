@@ -9,12 +9,11 @@ from benchmarks.paper.baselines.common import examples_of
 from mlnb.arrays import Ragged, offsets_of, row_numbers
 from mlnb.evaluation.system import System
 from mlnb.naive_bayes.counts import Counts
+from mlnb.naive_bayes.decoder import queries_of
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.index import build_index
 from mlnb.naive_bayes.postings import Postings
-from mlnb.naive_bayes.queries import queries_of
-from mlnb.naive_bayes.search import ALL_ALLOWED, NO_BIAS, Hits, plan_walk, search_products
-from mlnb.naive_bayes.workspace import workspace
+from mlnb.naive_bayes.search import ALL_ALLOWED, NO_BIAS, Hits, plan_walk, search_products, workspace
 from mlnb.ranking.sources.neighbours import index_documents, plan_votes
 from mlnb.records import Documents
 from mlnb.settings import Settings, changed

@@ -12,13 +12,21 @@ from benchmarks.paper.baselines.mixtures import table_of
 from mlnb.arrays import Doubles, Floats, Ids, Ragged, offsets_of, row_numbers
 from mlnb.evaluation.system import System
 from mlnb.naive_bayes.counts import Counts, count_unit
+from mlnb.naive_bayes.decoder import queries_of
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.index import build_index
 from mlnb.naive_bayes.postings import build_postings
-from mlnb.naive_bayes.queries import Queries, queries_of
-from mlnb.naive_bayes.search import ALL_ALLOWED, LOG_RATIO, Scoring, match, plan_walk, search
+from mlnb.naive_bayes.search import (
+    ALL_ALLOWED,
+    LOG_RATIO,
+    Queries,
+    Scoring,
+    match,
+    plan_walk,
+    search,
+    workspace,
+)
 from mlnb.naive_bayes.table import column_sums
-from mlnb.naive_bayes.workspace import workspace
 from mlnb.records import Documents
 from mlnb.settings import Settings, changed
 from mlnb.text.terms import terms_of

@@ -18,7 +18,7 @@ def rule_in_words(parts: ModelState) -> str:
     settings, ranker = parts.settings, parts.ranker
     if settings.threshold:
         purpose = f", chosen for a precision of {settings.precision:g}" if settings.precision else ""
-        which = "the best label, if it" if ranker and ranker.competition.is_on else "every label that"
+        which = "the best label, if it" if ranker and ranker.softmax.is_on else "every label that"
         return f"{which} scores at least {settings.threshold:g}{purpose}"
     if ranker is None:
         return "the likeliest set that EGIA finds"
@@ -27,7 +27,7 @@ def rule_in_words(parts: ModelState) -> str:
     bar = f"{math.exp(min(cut, 0)):.2g}" + "".join(
         f" * ({name})^{power:g}" for power, name in factors if power
     )
-    if ranker.competition.is_on and settings.min_labels <= 1:
+    if ranker.softmax.is_on and settings.min_labels <= 1:
         return "the best label" + f", if it scores at least {bar}" * (not settings.min_labels)
     return f"every label that scores at least {bar}" + f", and at least {settings.min_labels}" * (
         settings.min_labels > 0

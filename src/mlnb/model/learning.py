@@ -16,7 +16,7 @@ from mlnb.model.vocabularies import with_vocabulary
 from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.table import MAX_COLUMNS
-from mlnb.ranking.validation import report_threshold
+from mlnb.ranking.thresholds import report_threshold
 from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings

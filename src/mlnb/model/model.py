@@ -14,7 +14,7 @@ from mlnb.io.batching import batches
 from mlnb.io.column_names import ColumnNames, Names, index_of
 from mlnb.io.objects.lists import lone_text
 from mlnb.model.describing import rule_in_words, validation_facts, vocabulary_facts
-from mlnb.model.explaining import explanations_of
+from mlnb.model.explanations import explanations_of
 from mlnb.model.journalled import prepare_to_save, with_journal
 from mlnb.model.learning import configuration_of, merge_parts, train_parts
 from mlnb.model.predictor import Predictor
@@ -22,7 +22,7 @@ from mlnb.model.requests import Request, RequestParser
 from mlnb.model.updating import edit_of, target_of, under_its_vocabulary, updated, with_target
 from mlnb.naive_bayes.answers import Selection
 from mlnb.predictions import Explanation, PredictionBatch, Predictions
-from mlnb.ranking.validation import report_threshold
+from mlnb.ranking.thresholds import report_threshold
 from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings

@@ -9,11 +9,10 @@ from mlnb.arrays import Bools, Longs, Vectors, offsets_of, row_numbers
 from mlnb.model.requests import Request
 from mlnb.naive_bayes.answers import Decision, Selection, answer
 from mlnb.naive_bayes.examples import text_keys_of
-from mlnb.naive_bayes.workspace import workspace
+from mlnb.naive_bayes.search import workspace
 from mlnb.predictions import PredictionBatch
-from mlnb.ranking.extending import extended
-from mlnb.ranking.new_labels import Trace
-from mlnb.ranking.ranker import rank
+from mlnb.ranking.ranker import extended, rank
+from mlnb.ranking.source import Trace
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
 from mlnb.records import Documents
 from mlnb.storage.mapping import MappedFiles

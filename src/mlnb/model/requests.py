@@ -101,7 +101,7 @@ class RequestParser:
         selection, ranker = _ranking(0, settings.threshold, settings, given), self._parts.ranker
         # A correction with several labels must get them all. Compaction will end the competition too.
         corrections = self._parts.exact_answers.recent.values()
-        is_exclusive = ranker and ranker.competition.is_on and all(len(own or ()) < 2 for own in corrections)
+        is_exclusive = ranker and ranker.softmax.is_on and all(len(own or ()) < 2 for own in corrections)
         return selection._replace(most=max(selection.fewest, 1)) if is_exclusive else selection
 
     def _decoder(self, changes: Mapping[str, Any]) -> Decoder:

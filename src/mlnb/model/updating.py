@@ -17,7 +17,7 @@ from mlnb.model.requests import label_collection
 from mlnb.model.split_labels import guesses_separator, without_split_labels
 from mlnb.model.vocabularies import conforming_merges, conforming_names, following, newer_vocabulary
 from mlnb.naive_bayes.hierarchy import Hierarchy
-from mlnb.ranking.validation import with_threshold
+from mlnb.ranking.thresholds import with_threshold
 from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import changed, parse_value

@@ -6,8 +6,8 @@ import numpy as np
 
 from mlnb.arrays import Bools, Floats, Ids, Longs, int64
 from mlnb.jit.kernels import routine, subkernel
+from mlnb.naive_bayes.search import Workspace
 from mlnb.naive_bayes.selection import item_of, key_of, select_best
-from mlnb.naive_bayes.workspace import Workspace
 from mlnb.settings import Settings
 
 

@@ -7,28 +7,30 @@ import numpy as np
 
 from mlnb.arrays import Bools, Floats, Ids, Longs
 from mlnb.jit.kernels import routine, subkernel
-from mlnb.jit.numerics import ONE, log32
+from mlnb.jit.numerics import ONE, log32, prefetch
 from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.egia import PruningOptions, choose_sets
-from mlnb.naive_bayes.index import Index
+from mlnb.naive_bayes.index import Index, NewWords
 from mlnb.naive_bayes.prior import Prior
-from mlnb.naive_bayes.queries import Queries, queries_of
 from mlnb.naive_bayes.search import (
     LOG_RATIO,
     NOTHING,
     WEIGHT,
     Hits,
     Matches,
+    Queries,
     Scoring,
     Walk,
+    Workspace,
     match,
     plan_walk,
     search,
+    workspace,
 )
-from mlnb.naive_bayes.workspace import Workspace, workspace
 from mlnb.settings import Settings
+from mlnb.text.keys import SortedKeys, find_key
 from mlnb.text.terms import TermRows, Terms
-from mlnb.text.weighting import Weighting, of_word
+from mlnb.text.weighting import NONE, Weighting, damp, of_word
 
 
 class Shortlist(NamedTuple):
@@ -40,7 +42,7 @@ class Shortlist(NamedTuple):
     ratios: Matches
 
 
-class LabelSearch(NamedTuple):
+class SearchPlan(NamedTuple):
     """Texts' weighted words, the label postings to read for them, and each term's a4 / b(n)."""
 
     queries: Queries
@@ -113,6 +115,64 @@ class Decoder:
 
 
 @routine
+def queries_of(terms: TermRows, index: Index, weighting: Weighting) -> tuple[Queries, Floats]:
+    """The weighted words that the index knows, and the count of each in its document."""
+    room = len(terms.keys)
+    offsets, words = np.empty(len(terms.offsets), np.int64), np.empty(room, np.int32)
+    weights, counts = np.empty(room, np.float32), np.empty(room, np.float32)
+    size = _weigh(
+        terms, index.vocabulary, index.idf, index.new_words, weighting, offsets, words, weights, counts
+    )
+    return Queries(offsets, words[:size], weights[:size]), counts[:size]
+
+
+@subkernel
+def _weigh(
+    terms: TermRows,
+    vocabulary: SortedKeys,
+    idf: Floats,
+    new: NewWords,
+    weighting: Weighting,
+    offsets: Longs,
+    words: Ids,
+    weights: Floats,
+    counts: Floats,
+) -> int:
+    term_offsets, keys, term_counts = terms
+    size = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        start, end = term_offsets[row], term_offsets[row + 1]
+        # A look-up is three dependent cache misses; each loop overlaps one of them for all the words.
+        length = 0.0
+        for term in range(start, end):
+            prefetch(vocabulary.starts, keys[term] >> vocabulary.shift)
+            length += term_counts[term]
+        for key in keys[start:end]:
+            near = vocabulary.starts[key >> vocabulary.shift]
+            prefetch(vocabulary.keys, near)
+            prefetch(idf, near)
+        total = 0.0
+        for term in range(start, end):
+            word = find_key(vocabulary, keys[term])
+            if word < 0 and len(new.ids):
+                rank = find_key(new.vocabulary, keys[term])
+                word = new.ids[rank] if rank >= 0 else -1
+            rarity = of_word(idf, new.idf, word) if word >= 0 else 0.0
+            if rarity > 0:
+                weight = damp(term_counts[term], length, weighting) * (
+                    1 if weighting.scheme == NONE else rarity
+                )
+                words[size], weights[size], counts[size] = word, weight, term_counts[term]
+                total += weight
+                size += 1
+        scale = np.float32(max(total, 1e-20) ** -weighting.query_power)
+        for term in range(offsets[row], size):
+            weights[term] *= scale
+        offsets[row + 1] = size
+    return size
+
+
+@routine
 def _ratio_scales(words: Ids, index: Index, scorer: Scorer) -> Floats:
     """a4 / b(n), which turns p_m(n) into r_m(n)."""
     scales = np.empty(len(words), np.float32)
@@ -123,15 +183,15 @@ def _ratio_scales(words: Ids, index: Index, scorer: Scorer) -> Floats:
 
 
 @routine
-def plan_search(terms: TermRows, index: Index, scorer: Scorer) -> tuple[LabelSearch, Floats]:
+def plan_search(terms: TermRows, index: Index, scorer: Scorer) -> tuple[SearchPlan, Floats]:
     """The search for these texts' labels, and the count of each of its terms."""
     queries, counts = queries_of(terms, index, scorer.weighting)
     walk = plan_walk(index.postings, queries, scorer.posting_budget)
-    return LabelSearch(queries, walk, _ratio_scales(queries.words, index, scorer)), counts
+    return SearchPlan(queries, walk, _ratio_scales(queries.words, index, scorer)), counts
 
 
 @routine
-def propose(planned: LabelSearch, scorer: Scorer, allowed: Bools, at_least: int, space: Workspace) -> Hits:
+def propose(planned: SearchPlan, scorer: Scorer, allowed: Bools, at_least: int, space: Workspace) -> Hits:
     """The ordered list (Tab. 1, lines 2-4)."""
     bias = scorer.label_bias if scorer.gain == LOG_RATIO else scorer.label_bias[:0]
     scoring = Scoring(scorer.gain, planned.scales, bias, allowed, scorer.every_label)
@@ -140,7 +200,7 @@ def propose(planned: LabelSearch, scorer: Scorer, allowed: Bools, at_least: int,
 
 @routine
 def shortlist_of(
-    planned: LabelSearch, offsets: Longs, labels: Ids, scorer: Scorer, space: Workspace
+    planned: SearchPlan, offsets: Longs, labels: Ids, scorer: Scorer, space: Workspace
 ) -> Shortlist:
     """These labels, a row per text, with their scores and postings."""
     matches = match(planned.walk, offsets, labels, space)

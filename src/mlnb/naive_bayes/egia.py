@@ -12,8 +12,7 @@ from mlnb.arrays import Bools, Floats, Ids, int64
 from mlnb.jit.kernels import inlined, routine, subkernel
 from mlnb.jit.numerics import ONE, log32
 from mlnb.naive_bayes.prior import Prior, log_prior
-from mlnb.naive_bayes.queries import Queries
-from mlnb.naive_bayes.search import Hits, Matches
+from mlnb.naive_bayes.search import Hits, Matches, Queries
 from mlnb.settings import Settings
 
 

@@ -4,6 +4,7 @@
 that made their scores. Both cost time in proportion to the postings read, never to the number of columns.
 """
 
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,9 +14,7 @@ from mlnb.arrays import Bools, Floats, Ids, Longs, Packed, int64
 from mlnb.jit.kernels import inlined, routine, subkernel
 from mlnb.jit.numerics import ONE, ZERO, bits_of, float_of, log32, mix, prefetch
 from mlnb.naive_bayes.postings import Postings, value_of, widened
-from mlnb.naive_bayes.queries import Queries
 from mlnb.naive_bayes.selection import NO_SCORE, item_of, score_of, select_scored
-from mlnb.naive_bayes.workspace import OVERRUN, Workspace
 from mlnb.text.keys import find_key
 
 # What a posting adds: weight * value, weight * log(1 + scale * value), the weight alone, or nothing.
@@ -29,6 +28,39 @@ _TRACE = np.float32(1e-30)
 _TERMS_A_BUDGET, _MOST_BUDGETS = 160, 8.0
 # The totals of more columns than this do not stay in the nearest caches.
 _CACHED_COLUMNS = 60_000
+# Loops over postings may go so far past their end.
+OVERRUN = 8
+_SPARE = 1024
+_local = threading.local()
+
+
+class Workspace(NamedTuple):
+    """Scratch arrays with a place per column. Kernels must leave `totals` and `slots` all zero."""
+
+    totals: Floats
+    slots: Ids
+    touched: Packed
+    gains: Floats
+    keys: Longs
+    spare: Longs
+
+
+def workspace(size: int) -> Workspace:
+    """The calling thread's own, with room for so many columns."""
+    space: Workspace | None = getattr(_local, "space", None)
+    if space is None or len(space.totals) <= size + OVERRUN:
+        kinds = np.float32, np.int32, np.uint32, np.float32, np.int64
+        arrays = [np.zeros(size + OVERRUN + 1, kind) for kind in kinds]
+        space = _local.space = Workspace(*arrays, np.zeros(_SPARE, np.int64))  # type: ignore[arg-type, call-arg]
+    return space
+
+
+class Queries(NamedTuple):
+    """A row of weighted words per document. An index into `words` is called a term."""
+
+    offsets: Longs
+    words: Ids
+    weights: Floats
 
 
 class Walk(NamedTuple):

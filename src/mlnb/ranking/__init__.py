@@ -1,1 +1,1 @@
-"""The candidates, evidence and ranker of preset `accurate`."""
+"""Ranking: the sources of candidates and evidence, and the network that scores them."""

@@ -1,24 +1,56 @@
 """A model's sources together: the union of their proposals, and one table of their features."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlnb.arrays import Bools, Ids, Longs
 from mlnb.jit.kernels import routine
-from mlnb.naive_bayes.decoder import Decoder, LabelSearch, Scorer, plan_search
+from mlnb.naive_bayes.decoder import Decoder, Scorer, SearchPlan, plan_search
 from mlnb.naive_bayes.index import Index
-from mlnb.naive_bayes.queries import Queries
-from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, unite
-from mlnb.naive_bayes.workspace import workspace
-from mlnb.ranking.new_labels import NewLabels, Trace
-from mlnb.ranking.source import Amendment, Batch, Candidates, Proposal, Source, TrainingData
+from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Queries, unite, workspace
+from mlnb.ranking.source import Batch, Candidates, Delta, Proposal, Source, Trace, TrainingData
 from mlnb.text.terms import TermRows, Terms
 from mlnb.text.weighting import fill_unit_vectors
 
 # The column that is always 1, and gives the network's hidden units their bias.
 CONSTANT = 0
+
+
+class NewLabels(NamedTuple):
+    """Small indexes of the names of labels that came after the last rebuild, as the main ones cannot grow."""
+
+    # Each with the columns of its features.
+    sources: Sequence[tuple[Source, Any]]
+    # The id of each of those labels. They are `first` and above.
+    ids: Ids
+    first: int
+
+    def propose(self, batch: Batch) -> list[Proposal]:
+        own = batch._replace(masks=tuple(mask[self.ids] if len(mask) else mask for mask in batch.masks))
+        return [
+            each._replace(lists=[hits._replace(columns=self.ids[hits.columns]) for hits in each.lists])
+            for each in (source.propose(own) for source, _ in self.sources)
+        ]
+
+    def fill(self, batch: Batch, proposals: Sequence[Proposal], candidates: Candidates) -> list[Trace]:
+        places = np.flatnonzero(candidates.labels >= self.first)
+        if not len(places):
+            return []
+        own = Candidates(
+            np.searchsorted(places, candidates.offsets),
+            np.argsort(self.ids).astype(np.int32)[candidates.labels[places] - self.first],
+            candidates.evidence[places],
+            candidates.floors[places],
+        )
+        traces = [
+            Trace(source, source.fill(batch, proposal, own, columns), places)
+            for (source, columns), proposal in zip(self.sources, proposals, strict=True)
+        ]
+        candidates.evidence[places] = own.evidence
+        return traces
 
 
 class Sources:
@@ -44,9 +76,9 @@ class Sources:
     def has_new_labels(self) -> bool:
         return self._new_labels is not None
 
-    def amended(self, amendment: Amendment) -> "Sources":
+    def patched(self, delta: Delta) -> "Sources":
         sources = copy.copy(self)
-        sources.members = tuple(source.amended(amendment) for source in self.members)
+        sources.members = tuple(source.patched(delta) for source in self.members)
         return sources
 
     def with_new_labels(self, data: TrainingData, ids: Ids) -> "Sources":
@@ -103,7 +135,7 @@ def _nothing(rows: int) -> Hits:
 
 
 @routine
-def _weigh(terms: TermRows, index: Index, scorer: Scorer) -> tuple[LabelSearch, Queries]:
+def _weigh(terms: TermRows, index: Index, scorer: Scorer) -> tuple[SearchPlan, Queries]:
     search, counts = plan_search(terms, index, scorer)
     offsets, words, _ = search.queries
     vectors = Queries(offsets, words, np.empty(len(counts), np.float32))

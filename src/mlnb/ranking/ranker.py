@@ -1,22 +1,30 @@
-"""What was fitted for `accurate`: from candidates' evidence to their probabilities and the chosen set."""
+"""The ranker: from a text's terms, through its candidates' evidence, to probabilities and a chosen set."""
 
+import functools
+import json
 import math
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Floats, Longs
+from mlnb.arrays import Floats, Longs, row_numbers
 from mlnb.jit.kernels import routine, subkernel
 from mlnb.naive_bayes.answers import Decision
-from mlnb.ranking.network import Network, log_odds_of, probabilities_of
+from mlnb.ranking.candidates import Sources
+from mlnb.ranking.network import Network, fixed_network, log_odds_of, probabilities_of, side_by_side
 from mlnb.ranking.source import Candidates
 from mlnb.ranking.thresholds import Rule, margins_of
 
 NO_BIASES = np.zeros(0, np.float32)
+# `tools/fit_pretrained_ranker.py` writes it. A model saves its own copy, so a new file changes no model.
+PRETRAINED_FILE = Path(__file__).with_name("pretrained_ranker.json")
+# Keeps the added candidates' scores strictly below the others'.
+_GAP = np.float32(0.01)
 
 
 class Ensemble(NamedTuple):
-    """The starting ranker's part in a text's log odds. A model from before there was one has no units."""
+    """The pretrained ranker's part in a text's log odds. In format 1 its network has no units."""
 
     network: Network
     # Its share for texts like those that the model's own network was fitted on.
@@ -38,39 +46,63 @@ class Ranker(NamedTuple):
     rule: Rule
     # The documents that it was fitted on.
     documents: int
-    blend: Ensemble
-    competition: Softmax = Softmax()
+    ensemble: Ensemble
+    softmax: Softmax = Softmax()
     # Added to each label's log odds, where development documents were unlike the training ones. Else empty.
     label_biases: Floats = NO_BIASES
 
     @property
     def is_legacy(self) -> bool:
-        """Whether it predates the starting ranker. It then answers, and is refitted, as it was at first."""
-        return not len(self.blend.network.output_weights)
+        """Whether it predates the pretrained ranker. It then answers, and is refitted, as it was at first."""
+        return not len(self.ensemble.network.output_weights)
 
     @property
     def lacks_documents(self) -> bool:
         """Whether more training documents would improve it. Label biases tie it to development ones."""
-        return not self.documents or (self.blend.share > 0 and not len(self.label_biases))
+        return not self.documents or (self.ensemble.share > 0 and not len(self.label_biases))
 
     def rescaled(self, slope: float, shift: float) -> "Ranker":
-        blend = self.blend._replace(network=self.blend.network.rescaled(slope, shift))
-        return self._replace(network=self.network.rescaled(slope, shift), blend=blend)
+        ensemble = self.ensemble._replace(network=self.ensemble.network.rescaled(slope, shift))
+        return self._replace(network=self.network.rescaled(slope, shift), ensemble=ensemble)
+
+
+@functools.cache
+def _shipped() -> Any:
+    return json.loads(PRETRAINED_FILE.read_bytes())
+
+
+def pretrained_ranker(sources: Sources) -> Ranker:
+    """The ranker that comes with mlnb, for when the user's documents cannot fit one.
+
+    Features that it was not fitted on count by their sources' `fixed_weights`.
+    """
+    shipped = _shipped()
+    unused = {"weights": [0.0] * len(shipped["output_weights"]), "lowest": 0.0, "highest": 0.0}
+    features = [shipped["features"].get(name, unused) for name in sources.features]
+    weights, lowest, highest = (np.array([each[key] for each in features], np.float32) for key in unused)
+    output = np.array(shipped["output_weights"], np.float32)
+    network = Network(weights, output, float(shipped["output_bias"]), lowest, highest)
+    others = fixed_network(sources, ignored=shipped["features"])
+    if others.hidden_weights.any():
+        # A second unit, the mirror of the first, lets the sum be negative.
+        others.hidden_weights[:, 1], others.output_weights[1] = -others.hidden_weights[:, 0], -1
+        network = side_by_side(network, others)
+    return Ranker(network, Rule(**shipped["rule"]), 0, Ensemble(network, 1.0))
 
 
 @routine
 def ensemble_log_odds(ranker: Ranker, candidates: Candidates, term_offsets: Longs) -> Floats:
-    offsets, evidence, blend = candidates.offsets, candidates.evidence, ranker.blend
+    offsets, evidence, ensemble = candidates.offsets, candidates.evidence, ranker.ensemble
     log_odds = log_odds_of(ranker.network, evidence)
-    if len(blend.network.output_weights) == 0:
+    if len(ensemble.network.output_weights) == 0:
         return log_odds
     for row in range(len(offsets) - 1):
-        excess = (term_offsets[row + 1] - term_offsets[row]) / max(blend.longest, 1) - 1
-        share, first = min(max(blend.share, excess / 2), 1.0), offsets[row]
+        excess = (term_offsets[row + 1] - term_offsets[row]) / max(ensemble.longest, 1) - 1
+        share, first = min(max(ensemble.share, excess / 2), 1.0), offsets[row]
         if share > 0:
-            starting = log_odds_of(blend.network, evidence[first : offsets[row + 1]])
-            for hit in range(len(starting)):
-                log_odds[first + hit] += share * (starting[hit] - log_odds[first + hit])
+            pretrained = log_odds_of(ensemble.network, evidence[first : offsets[row + 1]])
+            for hit in range(len(pretrained)):
+                log_odds[first + hit] += share * (pretrained[hit] - log_odds[first + hit])
     return log_odds
 
 
@@ -84,19 +116,19 @@ def rank(ranker: Ranker, candidates: Candidates, term_offsets: Longs, log_freque
             log_odds[hit] += ranker.label_biases[labels[hit]]
         log_odds[hit] = max(log_odds[hit], floors[hit])
     probabilities, chosen = probabilities_of(log_odds), np.empty(len(labels), np.bool_)
-    if ranker.competition.is_on:
-        _compete(ranker.competition, offsets, log_odds, probabilities)
+    if ranker.softmax.is_on:
+        _softmax(ranker.softmax, offsets, log_odds, probabilities)
     for hit, margin in enumerate(margins_of(ranker.rule, offsets, labels, probabilities, log_frequencies)):
         chosen[hit] = margin >= np.float32(ranker.rule.cut)
     decision = Decision(offsets, labels, log_odds, probabilities, chosen)
-    if ranker.competition.is_on:
+    if ranker.softmax.is_on:
         _keep_the_best(decision)
     return decision
 
 
 @subkernel
-def _compete(competition: Softmax, offsets: Longs, log_odds: Floats, probabilities: Floats) -> None:
-    _, slope, none_score = competition
+def _softmax(softmax: Softmax, offsets: Longs, log_odds: Floats, probabilities: Floats) -> None:
+    _, slope, none_score = softmax
     for row in range(len(offsets) - 1):
         best = none_score
         for score in log_odds[offsets[row] : offsets[row + 1]]:
@@ -119,3 +151,23 @@ def _keep_the_best(decision: Decision) -> None:
                 chosen[best], best = False, hit
             else:
                 chosen[hit] = False
+
+
+def extended(usual: Decision, wider: Decision) -> Decision:
+    """`wider`, in which the usual candidates keep their scores, and the others follow them in their order."""
+    rows, usual_rows, count = row_numbers(wider.offsets), row_numbers(usual.offsets), len(usual.offsets) - 1
+    keys = rows.astype(np.int64) << 32 | wider.labels
+    order = np.argsort(keys)
+    places = order[np.searchsorted(keys[order], usual_rows.astype(np.int64) << 32 | usual.labels)]
+    is_added = np.ones(len(keys), np.bool_)
+    is_added[places] = False
+
+    lowest, least, highest = np.full((3, count), [[np.inf], [1], [-np.inf]], np.float32)
+    np.minimum.at(lowest, usual_rows, usual.scores)
+    np.minimum.at(least, usual_rows, usual.probabilities)
+    np.maximum.at(highest, rows[is_added], wider.scores[is_added])
+    scores = wider.scores - np.maximum(highest - lowest + _GAP, 0)[rows]
+    probabilities = least[rows] * np.exp(np.minimum(scores - lowest[rows], 0))
+    chosen = np.zeros(len(keys), np.bool_)
+    scores[places], probabilities[places], chosen[places] = usual.scores, usual.probabilities, usual.chosen
+    return Decision(wider.offsets, wider.labels, scores, probabilities, chosen)

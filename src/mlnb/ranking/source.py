@@ -1,7 +1,7 @@
 """The interface of a source of evidence, and what passes through it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,14 +10,11 @@ from mlnb.arrays import Bools, Floats, Ids, Longs, Vectors
 from mlnb.checked_arrays import CheckedArrays
 from mlnb.labels import LabelNames, NameLists
 from mlnb.naive_bayes.counts import Counts, joined_names
-from mlnb.naive_bayes.decoder import Decoder, LabelSearch
+from mlnb.naive_bayes.decoder import Decoder, SearchPlan
 from mlnb.naive_bayes.examples import Examples
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.index import Index
-from mlnb.naive_bayes.queries import Queries
-from mlnb.naive_bayes.search import Hits
-from mlnb.naive_bayes.workspace import Workspace
-from mlnb.ranking.reasons import Reasons
+from mlnb.naive_bayes.search import Hits, Queries, Workspace
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.terms import Terms
@@ -58,7 +55,7 @@ class ChangedDocuments(NamedTuple):
     encoded: Vectors | None
 
 
-class Amendment(NamedTuple):
+class Delta(NamedTuple):
     """A small change to a fitted model. New words, labels and documents get ids after the others'."""
 
     added: ChangedDocuments
@@ -90,7 +87,7 @@ class Batch(NamedTuple):
     terms: Terms
     # Has the model's index, and the settings of this call.
     decoder: Decoder
-    search: LabelSearch
+    search: SearchPlan
     # The same terms as `search.queries`, as TF-IDF vectors of length 1.
     vectors: Queries
     # A list of candidates is wanted for each of these label masks. The first is empty, which allows all.
@@ -117,6 +114,21 @@ class Candidates(NamedTuple):
     floors: Floats
 
 
+@dataclass
+class Reasons:
+    """What speaks for one candidate, as the sources tell it to an explanation."""
+
+    # Pairs of the id of one of the text's words and its weight, and of a stored document and its similarity.
+    words: list[tuple[int, float]] = field(default_factory=list)
+    neighbours: list[tuple[int, float]] = field(default_factory=list)
+    # By word id, the keys of the text's unknown words (or word pairs) that the word stands in for.
+    substitute_for: dict[int, list[int]] = field(default_factory=dict)
+    # Which of the label's names the text holds, whole or in part.
+    name: int | None = None
+    # Models of the first release call that name matched even where the text has only a part of it.
+    any_part_matches: bool = False
+
+
 @dataclass(frozen=True)
 class Source:
     """Proposes labels for a text, and gives the ranker features of every candidate.
@@ -137,7 +149,7 @@ class Source:
     # The `parameters` of a new model: floats, strings, booleans, or integers from 0. They are saved, so a
     # value may change without a new version. A new name or type needs one, since old files lack it.
     defaults: ClassVar[Parameters] = {}
-    # Whether it finds labels by their names. Until `updated`, new labels then get a source of their own.
+    # Whether it finds labels by their names. Until `rebuilt`, new labels then get a source of their own.
     reads_names: ClassVar[bool] = False
 
     parameters: Parameters
@@ -159,22 +171,22 @@ class Source:
         """This source as if it had never seen the documents that the fold holds out."""
         return self.fit(fold, self.parameters)
 
-    def updated(self, data: TrainingData, old_words: Ids | None) -> Self:
+    def rebuilt(self, data: TrainingData, old_words: Ids | None) -> Self:
         """This source after documents, labels or names were added or removed.
 
         If its stored documents are still the first ones, `old_words` gives each word's former id, or -1.
         """
         return self.fit(data, self.parameters)
 
-    def amended(self, amendment: Amendment) -> Self:
-        """This source after a small change, in a time that follows the change. `updated` comes later.
+    def patched(self, delta: Delta) -> Self:
+        """This source after a small change, in a time that follows the change. `rebuilt` comes later.
 
         It may learn nothing, but from now on it meets the new ids of words and labels.
         """
         return self
 
     def merged_with(self, other: Self) -> Self:
-        """This source with what another model's has that is dear to make again. `updated` follows."""
+        """This source with what another model's has that is dear to make again. `rebuilt` follows."""
         return self
 
     def with_words(self, kept: Longs) -> Self:
@@ -207,3 +219,17 @@ class Source:
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
         """Load what `to_arrays` gave. Kernels check no bounds, so every id and offset is checked here."""
         return cls(parameters)
+
+
+class Trace(NamedTuple):
+    """What a source explains candidates from. It saw only those at `places`, if that is given."""
+
+    source: Source
+    state: Any
+    places: Longs | None = None
+
+    def explain(self, candidate: int, reasons: Reasons) -> None:
+        if self.places is None:
+            self.source.explain(self.state, candidate, reasons)
+        elif candidate in self.places:
+            self.source.explain(self.state, int(np.searchsorted(self.places, candidate)), reasons)

@@ -24,8 +24,7 @@ from mlnb.ranking.ranker import Ensemble, Ranker, Softmax
 from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources import find_source
 from mlnb.ranking.sources.embeddings import Embeddings
-from mlnb.ranking.thresholds import Rule
-from mlnb.ranking.validation import THRESHOLDS, Outcome, Validation
+from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Rule, Validation
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.state import NO_WHOLE_TEXTS, JournalMark, ModelState, Sizes, WholeTexts
@@ -286,10 +285,8 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
         ranker = ranker._replace(label_biases=arrays.floats("ranker.label_biases", label_count, low=_ANY))
     starting = _network(arrays, "ranker.starting", blend, width)
     return ranker._replace(
-        blend=Ensemble(starting, _field(blend, "share", float), _field(blend, "longest", int)),
-        competition=Softmax(
-            *(_field(competition, name, kind) for name, kind in Softmax.__annotations__.items())
-        ),
+        ensemble=Ensemble(starting, _field(blend, "share", float), _field(blend, "longest", int)),
+        softmax=Softmax(*(_field(competition, name, kind) for name, kind in Softmax.__annotations__.items())),
     )
 
 

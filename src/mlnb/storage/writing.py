@@ -85,7 +85,7 @@ def arrays_of(parts: ModelState) -> dict[str, Array]:
     if parts.ranker is not None:
         entries |= _network_entries("ranker", parts.ranker.network)
         if not parts.ranker.is_legacy:
-            entries |= _network_entries("ranker.starting", parts.ranker.blend.network)
+            entries |= _network_entries("ranker.starting", parts.ranker.ensemble.network)
         if len(parts.ranker.label_biases):
             entries["ranker.label_biases"] = parts.ranker.label_biases
     if exact := parts.exact_answers:

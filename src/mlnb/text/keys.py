@@ -11,7 +11,7 @@ from mlnb.jit.numerics import prefetch
 _PIECE = 1 << 15
 
 
-class Vocabulary:
+class KeyTable:
     """Numbers keys in the order in which they first come."""
 
     def __init__(self) -> None:

@@ -24,7 +24,7 @@ from mlnb.naive_bayes.label_sets import LabelSets
 from mlnb.naive_bayes.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, prune, transpose
 from mlnb.settings import Settings
 from mlnb.strings import Strings, distinct
-from mlnb.text.keys import Vocabulary
+from mlnb.text.keys import KeyTable
 from mlnb.text.weighting import Weighting, weigh_documents
 from mlnb.text.words import spell, string_keys
 from mlnb.threads import looked_up, run_both
@@ -69,8 +69,8 @@ class Counter:
         self._charges_labels, self._label_bytes = named_bytes is not None, named_bytes or 0
         # Once the labels do not fit, the input is only read on to tell how much they need.
         self._census: SetCensus | None = None
-        self._words, self._spellings = Vocabulary(), list[Strings]()
-        self._labels, self._label_strings = Vocabulary(), list[Strings]()
+        self._words, self._spellings = KeyTable(), list[Strings]()
+        self._labels, self._label_strings = KeyTable(), list[Strings]()
         self._frequencies = np.zeros(0, np.int64)
         self._table, self._pruned = Table.empty(), 0
         # Those of the first part are distinct.

@@ -16,7 +16,7 @@ from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import Decoder, Shortlist
 from mlnb.naive_bayes.index import Index, build_index
 from mlnb.naive_bayes.search import ALL_ALLOWED
-from mlnb.ranking.validation import Validation
+from mlnb.ranking.thresholds import Validation
 from mlnb.reporting import log, progress
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.state import TrainingConfiguration

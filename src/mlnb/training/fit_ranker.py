@@ -40,7 +40,7 @@ def fit_rule(
     open_to_choice = np.setdiff1d(
         np.flatnonzero(may_be_chosen & (below_best > np.log(_NEGLIGIBLE))), always, assume_unique=True
     )
-    best_powers = (0.0,) if ranker.competition.is_on else _BEST_POWERS
+    best_powers = (0.0,) if ranker.softmax.is_on else _BEST_POWERS
     best_score, best = -np.inf, Rule()
     for powers in itertools.product(best_powers, _FREQUENCY_POWERS[settings.metric]):
         margins = margins_of(Rule(0.0, *powers), *candidates)[open_to_choice]
@@ -109,9 +109,9 @@ def fit_ranker(
     if _documents(for_rule) < (FEWEST_TO_FIT_ON if ranker.is_legacy else FEWEST_FOR_A_RANKER):
         return ranker
     metric = metric_of(for_rule, settings.metric)
-    if ranker.competition.is_on and metric.y_true.any():
+    if ranker.softmax.is_on and metric.y_true.any():
         slope, shift = softmax_scaling(metric.offsets, _log_odds(ranker, for_rule), metric.y_true)
-        ranker = ranker._replace(competition=Softmax(True, slope, -shift))
+        ranker = ranker._replace(softmax=Softmax(True, slope, -shift))
     if not (ranker.is_legacy or metric.y_true.sum() >= _FEWEST_FOR_A_RULE or is_shifted):
         return ranker
     ranker = ranker._replace(rule=fit_rule(ranker, for_rule, metric, log_frequencies, settings))
@@ -141,7 +141,7 @@ def _with_own_network(
     if earlier.is_legacy:
         return ranker
     longest = max(_LONG_TEXT, *(_longest(part) for part in (held_out, dev) if part))
-    ranker = ranker._replace(blend=Ensemble(earlier.blend.network, 0.0, longest))
+    ranker = ranker._replace(ensemble=Ensemble(earlier.ensemble.network, 0.0, longest))
     if (share := _EXAMPLES_FOR_HALF / (_EXAMPLES_FOR_HALF + examples)) < _LEAST_SHARE:
         return ranker
     # On its own documents a network fitted on so few looks better than it is, so it is cross-validated.
@@ -151,11 +151,11 @@ def _with_own_network(
             return earlier
         network = fit_network(evidence[~held], y_true[~held], weights[~held], seed, threads)
         own[held] = log_odds_of(network, evidence[held])
-    opinions = own, log_odds_of(earlier.blend.network, evidence)
+    opinions = own, log_odds_of(earlier.ensemble.network, evidence)
     own_weight, starting_weight, shift = stacking(opinions, y_true, [1 - share, share])
     slope = max(own_weight + starting_weight, 0.1)
     share = round(min(max(starting_weight / slope, 0.0), 1.0), 3)
-    return ranker._replace(blend=ranker.blend._replace(share=share)).rescaled(slope, shift)
+    return ranker._replace(ensemble=ranker.ensemble._replace(share=share)).rescaled(slope, shift)
 
 
 def _lengths(batches: Sequence[TrainingBatch]) -> Longs:
@@ -169,7 +169,7 @@ def _has_domain_shift(
     if ranker.is_legacy or sum(len(batch.truth.labels) for batch in dev) < 2 * _FEWEST_OF_EACH:
         return False
     if not held_out:
-        return 0 < ranker.blend.longest < float(np.median(_lengths(dev)))
+        return 0 < ranker.ensemble.longest < float(np.median(_lengths(dev)))
     shorter, longer = sorted(float(np.median(_lengths(part))) for part in (dev, held_out))
     return longer > _UNLIKE_LENGTHS * shorter
 

@@ -12,10 +12,9 @@ from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.naive_bayes.index import Index, build_index
 from mlnb.ranking.candidates import Sources
-from mlnb.ranking.ranker import Ranker, rank
+from mlnb.ranking.ranker import Ranker, pretrained_ranker, rank
 from mlnb.ranking.source import TrainingData
-from mlnb.ranking.starting import pretrained_ranker
-from mlnb.ranking.validation import Validation
+from mlnb.ranking.thresholds import Validation
 from mlnb.reporting import progress
 from mlnb.settings import Settings
 from mlnb.text.terms import Terms
@@ -74,7 +73,7 @@ def fit_with_ranker(
     decisions = (
         (rank(ranker, each.candidates, each.term_offsets, frequencies), each.truth) for each in batches
     )
-    validation = validation_of(decisions, is_dev, settings, len(frequencies), ranker.competition.is_on)
+    validation = validation_of(decisions, is_dev, settings, len(frequencies), ranker.softmax.is_on)
     return index, sources, ranker, validation
 
 
@@ -83,12 +82,12 @@ def _with_exclusivity(ranker: Ranker, counts: Counts, dev: Labelled | None) -> R
     sizes = [np.diff(counts.label_sets.offsets)]
     for _, truth in () if dev is None else pieces_of(dev, counts.labels):
         sizes.append(np.diff(truth.offsets))
-    may_compete = ranker.competition.is_on or not (ranker.documents or ranker.is_legacy)
+    may_compete = ranker.softmax.is_on or not (ranker.documents or ranker.is_legacy)
     # The first few documents of a large vocabulary may have one label each by chance.
     in_use = np.count_nonzero(counts.label_sets.label_counts(len(counts.labels)))
     may_compete &= counts.labelled_documents >= _FEWEST_EXCLUSIVE or bool(2 * in_use >= len(counts.labels))
     is_on = may_compete and int(np.concatenate(sizes).max(initial=0)) == 1
-    return ranker._replace(competition=ranker.competition._replace(is_on=is_on))
+    return ranker._replace(softmax=ranker.softmax._replace(is_on=is_on))
 
 
 def _index_of(data: TrainingData) -> Index:

@@ -11,7 +11,7 @@ from mlnb.memory import LEAST_HONOURED, TOLERANCE
 from mlnb.naive_bayes.label_sets import LabelSets
 from mlnb.settings import Settings
 from mlnb.strings import Strings
-from mlnb.text.keys import Vocabulary
+from mlnb.text.keys import KeyTable
 
 # At the peak, when a model without the held-out documents stands beside the whole one.
 _PER_LABEL, _PER_SET, _PER_MEMBER = 90, 70, 24
@@ -67,7 +67,7 @@ class SetCensus:
     """The number and cost of distinct label sets, without the sets."""
 
     def __init__(self) -> None:
-        self._seen, self.bytes = Vocabulary(), 0
+        self._seen, self.bytes = KeyTable(), 0
 
     def __len__(self) -> int:
         return self._seen.size

@@ -7,10 +7,9 @@ import numpy as np
 
 from mlnb.arrays import Array, Bools, Doubles, Floats, Ids, Longs, join_offsets, row_numbers
 from mlnb.naive_bayes.answers import Decision, Selection, answer
-from mlnb.naive_bayes.search import ALL_ALLOWED, Hits
-from mlnb.naive_bayes.workspace import workspace
+from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, workspace
 from mlnb.ranking.source import Candidates
-from mlnb.ranking.validation import THRESHOLDS, Outcome, Validation
+from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Validation
 from mlnb.settings import Settings
 from mlnb.training.folds import FEWEST_TO_FIT_ON, Truth
 

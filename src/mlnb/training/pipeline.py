@@ -11,7 +11,7 @@ from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import ExactAnswers
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.sources import current_sources
-from mlnb.ranking.validation import with_threshold
+from mlnb.ranking.thresholds import with_threshold
 from mlnb.reporting import log
 from mlnb.state import ModelState, Sizes, TrainingConfiguration
 from mlnb.text.stemming import stemmer_fingerprint
@@ -37,12 +37,12 @@ def assemble(
     """The model of these counts, fitted on `sample` (counted documents to hold out) and on `dev`.
 
     It has the sources of the `earlier` model, and without such documents also what that had fitted.
-    `old_words` is as `Source.updated` takes it.
+    `old_words` is as `Source.rebuilt` takes it.
     """
 
     def fit_sources(data: TrainingData) -> Sources:
         if earlier is not None:
-            return earlier.sources.map(lambda source: source.updated(data, old_words))
+            return earlier.sources.map(lambda source: source.rebuilt(data, old_words))
         wanted = ((kind, kind.parameters_for(data.settings)) for kind in current_sources())
         return Sources(
             kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None
@@ -88,7 +88,7 @@ def assemble(
         and ranker.documents == earlier.ranker.documents > 0
     ):
         _warn_of_a_new_kind(earlier.settings.min_labels > settings.min_labels, "no label")
-        _warn_of_a_new_kind(earlier.ranker.competition.is_on > ranker.competition.is_on, "several labels")
+        _warn_of_a_new_kind(earlier.ranker.softmax.is_on > ranker.softmax.is_on, "several labels")
     (index, sources), names = run_both(
         lambda: without_hidden_words(index, sources),
         lambda: joined_names(counts.labels, configuration.names),

@@ -11,9 +11,9 @@ from mlnb.labels import LabelNames, names_of
 from mlnb.naive_bayes.counts import check_label_count, label_ids
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID
 from mlnb.naive_bayes.index import Index
-from mlnb.naive_bayes.queries import Queries
+from mlnb.naive_bayes.search import Queries
 from mlnb.ranking.candidates import Sources
-from mlnb.ranking.source import Amendment, ChangedDocuments, TrainingData
+from mlnb.ranking.source import ChangedDocuments, Delta, TrainingData
 from mlnb.records import Documents
 from mlnb.state import ModelState
 from mlnb.text.weighting import unit_vectors
@@ -63,7 +63,7 @@ def amended(
     )
     if ledger is not None:
         added = _changed(np.arange(ledger.rows - len(batch), ledger.rows), new, block.documents, index)
-        amendment = Amendment(
+        amendment = Delta(
             added,
             _changed(rows, gone, removed, index),
             ledger.rows,
@@ -150,8 +150,8 @@ def _changed(rows: Longs, numbered: Numbered, documents: Labelled, index: Index)
     return ChangedDocuments(rows, vectors, numbered.label_offsets, numbered.labels, documents.terms.vectors)
 
 
-def _with_ranking(live: ModelState, amendment: Amendment, labels: LabelTable) -> ModelState:
-    ranker, sources = live.ranker, live.sources.amended(amendment)
+def _with_ranking(live: ModelState, amendment: Delta, labels: LabelTable) -> ModelState:
+    ranker, sources = live.ranker, live.sources.patched(amendment)
     assert ranker is not None
     new = amendment.new_labels
     if live.is_text and any(sources.has_new_labels or names_of(label, new) for label in new):

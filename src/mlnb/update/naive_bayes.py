@@ -10,7 +10,7 @@ import numpy as np
 from mlnb.arrays import Array, Doubles, Floats, Ids, Keys, Longs, padded, row_numbers, select_rows
 from mlnb.naive_bayes.counts import count_unit, word_ids
 from mlnb.naive_bayes.index import Index, NewWords
-from mlnb.naive_bayes.patching import Cells, patched
+from mlnb.naive_bayes.postings import Cells, patched
 from mlnb.settings import Settings
 from mlnb.text.keys import SortedKeys
 from mlnb.text.weighting import Weighting, idf_of, weigh_documents

@@ -12,12 +12,12 @@ REGISTRY = [
     "mlnb.ranking.sources.names:Names",
     "mlnb.ranking.sources.names:NamesInLead",
     "mlnb.ranking.sources.phrases:Phrases",
-    "mlnb.ranking.sources.linear:Linear",
-    "mlnb.ranking.sources.sparse_linear:SparseLinear",
+    "mlnb.storage.old_sources:Linear",
+    "mlnb.ranking.sources.linear:SparseLinear",
     "mlnb.ranking.sources.embeddings:Embeddings",
     "mlnb.ranking.sources.full_linear:FullLinear",
     "mlnb.ranking.sources.spelling:Spelling",
-    "mlnb.ranking.sources.coverage:Coverage",
+    "mlnb.ranking.sources.priors:Coverage",
     "mlnb.ranking.sources.priors:Priors",
 ]
 

@@ -11,18 +11,27 @@ from mlnb.arrays import Array, Bools, Floats, Ids, Keys, Longs, Vectors, offsets
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.labels import names_of
 from mlnb.naive_bayes.postings import Postings
-from mlnb.naive_bayes.queries import Queries
-from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products, unite
-from mlnb.naive_bayes.workspace import workspace
-from mlnb.ranking.linear.dense import DenseWeights, centroids_of, fit_dense_weights
-from mlnb.ranking.reasons import Reasons
+from mlnb.naive_bayes.search import (
+    ALL_ALLOWED,
+    Hits,
+    Matches,
+    Queries,
+    Walk,
+    match,
+    plan_walk,
+    search_products,
+    unite,
+    workspace,
+)
+from mlnb.ranking.dense import DenseWeights, centroids_of, fit_dense_weights
 from mlnb.ranking.source import (
-    Amendment,
     Batch,
     Candidates,
+    Delta,
     Dimensions,
     Parameters,
     Proposal,
+    Reasons,
     Source,
     TrainingData,
 )
@@ -132,12 +141,12 @@ class Embeddings(Source):
     def merged_with(self, other: Self) -> Self:
         return replace(self, other_names=(*self.other_names, other.names))
 
-    def updated(self, data: TrainingData, old_words: Ids | None) -> Self:
+    def rebuilt(self, data: TrainingData, old_words: Ids | None) -> Self:
         return self.fit(data, self.parameters, self)
 
-    def amended(self, amendment: Amendment) -> Self:
-        """The dense weights wait for `updated`. A vector that is all 0 is near nothing."""
-        added, removed = amendment.added, amendment.removed
+    def patched(self, delta: Delta) -> Self:
+        """The dense weights wait for `rebuilt`. A vector that is all 0 is near nothing."""
+        added, removed = delta.added, delta.removed
         none = self.documents.vectors[:0]
         vectors = none if added.encoded is None else added.encoded
         blanks = np.zeros((len(removed.rows), none.shape[1]), np.int8)
@@ -146,9 +155,9 @@ class Embeddings(Source):
         return replace(
             self,
             documents=PatchedIndex(documents, removed.rows, blanks),
-            labels=with_labels_of(self.labels, amendment),
-            centroids=_moved(self.centroids, self.labels.columns, amendment, vectors, gone),
-            names=_with_new_names(self.names, amendment, self.parameters["fingerprint"]),
+            labels=with_labels_of(self.labels, delta),
+            centroids=_moved(self.centroids, self.labels.columns, delta, vectors, gone),
+            names=_with_new_names(self.names, delta, self.parameters["fingerprint"]),
         )
 
     def propose(self, batch: Batch) -> Proposal:
@@ -287,34 +296,32 @@ def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: t
     return _Names(offsets_of(list(map(len, by_label))), keys, VectorIndex.of(found, data.settings.seed))
 
 
-def _with_new_names(names: _Names, amendment: Amendment, fingerprint: str) -> _Names:
-    by_label = [_spoken(label, amendment.new_labels) for label in amendment.new_labels]
+def _with_new_names(names: _Names, delta: Delta, fingerprint: str) -> _Names:
+    by_label = [_spoken(label, delta.new_labels) for label in delta.new_labels]
     if not by_label:
         return names
     offsets = np.append(names.offsets, names.offsets[-1] + offsets_of(list(map(len, by_label)))[1:])
     new = Strings.of(name for own in by_label for name in own)
     if not len(new):
         return names._replace(offsets=offsets)
-    vectors = name_vectors(encoder_of(amendment.settings, fingerprint), new, 1)
+    vectors = name_vectors(encoder_of(delta.settings, fingerprint), new, 1)
     index = PatchedIndex(names.vectors, np.arange(len(names.keys), offsets[-1]), vectors)
     return _Names(offsets, np.append(names.keys, string_keys(new)), index)
 
 
-def _moved(
-    centroids: VectorIndex, known: int, amendment: Amendment, new: Vectors, gone: Vectors
-) -> VectorIndex:
+def _moved(centroids: VectorIndex, known: int, delta: Delta, new: Vectors, gone: Vectors) -> VectorIndex:
     """The centroids, of which there are `known`, after documents with these vectors came and went.
 
     A centroid keeps only its direction, so it weighs as if all its documents lay there.
     """
-    added, removed = amendment.added, amendment.removed
+    added, removed = delta.added, delta.removed
     given = np.concatenate([added.labels, removed.labels])
     labels, places = np.unique(given, return_inverse=True)
     signs = np.repeat([1, -1], [len(added.labels), len(removed.labels)])
     vectors = np.concatenate(
         [new[row_numbers(added.label_offsets)], gone[row_numbers(removed.label_offsets)]]
     )
-    after = amendment.label_counts[labels]
+    after = delta.label_counts[labels]
     before, is_old = after - np.bincount(places, signs, len(labels)), labels < known
     sums = np.zeros((len(labels), new.shape[1]), np.float32)
     sums[is_old] = unit(centroids.take(labels[is_old])) * before[is_old, None]

@@ -16,19 +16,26 @@ from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.counts import inverse_of
 from mlnb.naive_bayes.decoder import Decoder, plan_search, propose
 from mlnb.naive_bayes.index import build_index
-from mlnb.naive_bayes.queries import Queries
-from mlnb.naive_bayes.search import ALL_ALLOWED
-from mlnb.naive_bayes.workspace import workspace
-from mlnb.ranking.linear.features import (
+from mlnb.naive_bayes.search import ALL_ALLOWED, Queries, workspace
+from mlnb.ranking.features import (
     NO_NGRAMS,
     FeatureSpace,
     feature_count,
     stored_features,
     text_features,
 )
-from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of
-from mlnb.ranking.linear.weights import MOST_COLUMNS, WEIGHT_BITS, WEIGHT_STEP, WEIGHT_ZERO, SparseWeights
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.ranking.svm import (
+    MOST_COLUMNS,
+    WEIGHT_BITS,
+    WEIGHT_STEP,
+    WEIGHT_ZERO,
+    Solver,
+    SparseWeights,
+    SvmProblem,
+    fit_weights,
+    pairs_of,
+)
 from mlnb.reporting import progress
 from mlnb.settings import Settings
 from mlnb.text.terms import TermRows
@@ -76,7 +83,9 @@ class FullLinear(Source):
         label_offsets, given = take_rows(data.examples.label_offsets, rows, data.examples.labels)
         space, vectors = stored_features(data.counts, data.examples, data.idf, rows, None)
         columns = min(len(data.counts.labels), MOST_COLUMNS)
-        problem = Problem(vectors, feature_count(space), columns, pairs_of(given, row_numbers(label_offsets)))
+        problem = SvmProblem(
+            vectors, feature_count(space), columns, pairs_of(given, row_numbers(label_offsets))
+        )
         return cls(parameters, space, fit_weights(problem, negatives, _SOLVER, data.threads)[0])
 
     def with_words(self, kept: Longs) -> Self:

@@ -10,9 +10,9 @@ from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import ZERO
 from mlnb.ranking.source import (
-    Amendment,
     Batch,
     Candidates,
+    Delta,
     Dimensions,
     Parameters,
     Proposal,
@@ -44,11 +44,9 @@ class Siblings(Source):
     def without(self, fold: TrainingData) -> Self:
         return self
 
-    def amended(self, amendment: Amendment) -> Self:
+    def patched(self, delta: Delta) -> Self:
         return (
-            replace(self, parents=padded(self.parents, amendment.label_count, -1))
-            if len(self.parents)
-            else self
+            replace(self, parents=padded(self.parents, delta.label_count, -1)) if len(self.parents) else self
         )
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:

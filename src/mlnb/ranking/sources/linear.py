@@ -1,264 +1,301 @@
-"""One-vs-rest linear weights for the most frequent labels, whose words Naive Bayes blurs.
+"""One-vs-rest linear weights for as many labels as the data can afford, with n-grams on short texts.
 
-They minimise the squared hinge loss by dual coordinate descent, all labels side by side.
+Work is counted in terms visited by one pass over all columns, and is estimated from the data alone.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Floats, Ids, Longs, int64, padded, take_rows
+from mlnb.arrays import Array, Floats, Ids, Longs, padded, row_numbers, sum_rows, take_rows
 from mlnb.checked_arrays import CheckedArrays, require
-from mlnb.jit.kernels import inlined, kernel, routine, subkernel
-from mlnb.jit.numerics import LANES, ONE, ZERO, add_rows, prefetch
+from mlnb.jit.kernels import kernel
+from mlnb.jit.numerics import ZERO
 from mlnb.naive_bayes.counts import inverse_of
-from mlnb.naive_bayes.queries import Queries
 from mlnb.naive_bayes.search import Hits
-from mlnb.naive_bayes.selection import item_of, key_of, score_of, select_best
-from mlnb.naive_bayes.workspace import Workspace
+from mlnb.ranking.features import (
+    FeatureSpace,
+    NgramRange,
+    Ngrams,
+    feature_count,
+    stored_features,
+    text_features,
+)
 from mlnb.ranking.source import (
-    Amendment,
     Batch,
     Candidates,
+    Delta,
     Dimensions,
     Parameters,
     Proposal,
     Source,
     TrainingData,
 )
-from mlnb.text.weighting import unit_vectors
+from mlnb.ranking.svm import (
+    MOST_COLUMNS,
+    RANDOM_NEGATIVES,
+    WEIGHT_BITS,
+    Solver,
+    SparseWeights,
+    SvmProblem,
+    best_of,
+    fit_weights,
+    mine_negatives,
+    pairs_of,
+    scores_of,
+    split_pairs,
+)
+from mlnb.text.keys import SortedKeys
+from mlnb.text.words import are_pairs, character_counts
 
-_MOST_DOCUMENTS = 60_000
-_MOST_WORDS = 30_000
-_FEWEST_POSITIVES = 15
-_SMALLEST_SHARE = 0.002
-# The weights are slow to fit, and earn that only where the frequent labels are much of the answer.
-_LEAST_COVERAGE = 0.3
-_PASSES = 3
-_COST = 0.35
+_PASSES = 4
+_LEAST_WEIGHT = 0.04
+# The limits on a model file's n-grams.
+_LONGEST_NGRAM, _MOST_NGRAM_WORDS = 8, 1000
+
+
+_BYTES_PER_WORK = 24
+# About so many columns are fitted on a document.
+_COLUMNS_PER_DOCUMENT = 25
+# Making a document's features costs as much as so many columns, and visiting it as so many terms.
+_FEATURE_COLUMNS, _OVERHEAD_TERMS = 6, 10
+# Mining goes through all of a document's scores, so many in the time of one term.
+_SCORES_PER_TERM = 8
+# One document says no more through weights than as a neighbour. A sample must have more of a label.
+_FEWEST_POSITIVES, _FEWEST_IN_A_SAMPLE = 2, 15
+# Weights for a part of the data pay only if so many frequent labels are this share of all that were given.
+_FREQUENT_LABELS, _LEAST_COVERAGE = 256, 0.3
+# The first of these that can be afforded is taken.
+_NGRAM_RANGES = NgramRange(2, 4, 100), NgramRange(4, 4, 100), NgramRange(4, 4, 40)
+# Shorter n-grams have weights for nearly every label, and are too slow where there are more than these.
+_FEW_LABELS, _SHORTEST_FOR_MANY = 256, 4
+# N-grams pay only if they come from this share of the average text's distinct words.
+_LEAST_SHARE_OF_WORDS = 1 / 3
 
 
 class _Columns(NamedTuple):
     has_weights: int
+    # About 2 for a clear yes, and 0 or less for a clear no.
     linear_score: int
-    linear_gap: int
+    # How far that is above the best score of any other label.
+    linear_margin: int
+    # The same for all of a text's candidates. The second is 0 if every training document has a label.
+    best_linear_score: int
+    no_label_score: int
 
 
-class LinearModel(NamedTuple):
-    # Per word its row of weights, and per label its column; -1 for none. The last row is the bias.
-    rows: Ids
-    columns: Ids
+class _Model(NamedTuple):
+    space: FeatureSpace
+    # A column for each of `labels`, and a last one for having no label.
+    weights: SparseWeights
     labels: Ids
-    # Padded to a multiple of LANES columns; a column's weights are these times its scale.
-    weights: Array
-    scales: Floats
-    # Every label's score starts from "no", so that most documents never move most labels' weights.
-    start: np.float32
-    bias_value: np.float32
+    # Each label's column, or -1.
+    columns: Ids
 
-    @staticmethod
-    def of(
-        words: Array, labels: Array, weights: Array, scales: Floats, sizes: Dimensions, parameters: Parameters
-    ) -> "LinearModel":
-        rows, columns = inverse_of(words, sizes.words), inverse_of(labels, sizes.labels)
-        start, bias_value = np.float32(parameters["start"]), np.float32(parameters["bias_value"])
-        return LinearModel(rows, columns, labels.astype(np.int32), weights, scales, start, bias_value)
+
+class Plan(NamedTuple):
+    """The stored documents to fit on, and the labels that get weights if so many of those have them."""
+
+    rows: Longs
+    labels: Ids
+    fewest_positives: int
+    ngram_range: NgramRange | None
+
+
+class _Mined(NamedTuple):
+    """What folds take over from the fit on all documents."""
+
+    plan: Plan
+    # Pairs of a label (or for no label, the number of labels) and a stored document.
+    negatives: Longs
+    cost: float
 
 
 @dataclass(frozen=True)
-class Linear(Source):
+class SparseLinear(Source):
     name = "linear"
+    version = 2
     Columns = _Columns
-    defaults: ClassVar = {"candidates": 10, "start": -1.0, "bias_value": 0.3}
+    defaults: ClassVar = {"candidates": 10, "allowance": 150_000_000}
 
-    model: LinearModel
+    model: _Model | None = None
+    mined: _Mined | None = None
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
-        return cls(parameters, _fit(data, parameters))
+        return cls(parameters, *_fit(data, plan_of(data, parameters["allowance"])))
 
-    def with_words(self, kept: Longs) -> Self:
-        return replace(self, model=self.model._replace(rows=self.model.rows[kept]))
+    def rebuilt(self, data: TrainingData, old_words: Ids | None) -> Self:
+        # A ranker that has learnt to rely on the weights must not lose them as the data grows.
+        plan = plan_of(data, self.parameters["allowance"], is_needed=self.model is not None)
+        return type(self)(self.parameters, *_fit(data, plan))
 
-    def amended(self, amendment: Amendment) -> Self:
-        columns = padded(self.model.columns, amendment.label_count, -1)
+    def without(self, fold: TrainingData) -> Self:
+        if self.mined is None:
+            return self if self.model is None else self.rebuilt(fold, None)
+        plan = self.mined.plan
+        model, _ = _fit(fold, plan._replace(rows=plan.rows[fold.visible[plan.rows]]), self.mined)
+        return type(self)(self.parameters, model)
+
+    def patched(self, delta: Delta) -> Self:
+        if self.model is None:
+            return self
+        columns = padded(self.model.columns, delta.label_count, -1)
         return replace(self, model=self.model._replace(columns=columns))
 
+    def with_words(self, kept: Longs) -> Self:
+        if self.model is None:
+            return self
+        space = self.model.space._replace(word_numbers=self.model.space.word_numbers[kept])
+        return replace(self, model=self.model._replace(space=space))
+
+    def slim(self) -> Self:
+        return replace(self, mined=None)
+
     def propose(self, batch: Batch) -> Proposal:
-        model, wanted = self.model, self.parameters["candidates"]
-        if not len(model.labels):
+        if (model := self.model) is None:
             return Proposal()
-        scores, space = _scores_of(model, batch.vectors), batch.space
-        return Proposal([_best_labels(model, scores, mask, wanted, space) for mask in batch.masks], scores)
+        scores = scores_of(model.weights, text_features(model.space, batch.vectors, batch.terms.normalised))
+        wanted = self.parameters["candidates"]
+        return Proposal(
+            [best_of(scores, model.labels, mask, wanted, batch.space) for mask in batch.masks], scores
+        )
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:
-        if proposal.lists:
-            _fill(self.model, proposal.state, proposal.lists[0], candidates, columns)
+        if self.model is not None:
+            _fill(self.model.columns, proposal.state, proposal.lists[0], candidates, columns)
 
     def to_arrays(self) -> dict[str, Any]:
-        model = self.model
-        words = np.flatnonzero(model.rows >= 0).astype(np.int32)
-        return {"words": words, "labels": model.labels, "weights": model.weights, "scales": model.scales}
+        if self.model is None:
+            return {}
+        (ngrams, word_numbers, word_factors), weights, labels, _ = self.model
+        return {
+            "labels": labels,
+            "words": np.flatnonzero(word_numbers >= 0).astype(np.int32),
+            "word_factors": word_factors,
+            "ngrams": ngrams.vocabulary.keys,
+            "ngram_idf": ngrams.idf,
+            "ngram_range": np.array(ngrams.range, np.int32),
+            "entries": (weights.offsets, weights.entries),
+            "biases": weights.biases,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
-        words = arrays.numbers("words", np.int32, None, 0, dimensions.words)
+        require(parameters["allowance"] > 0, "allowance")
+        if "labels" not in arrays and "entries" not in arrays:
+            return cls(parameters)
         labels = arrays.numbers("labels", np.int32, None, 0, dimensions.labels)
-        require(np.all(np.diff(words) > 0) and np.all(np.diff(labels) > 0), cls.name, "is out of order")
-        width = -(-len(labels) // LANES) * LANES
-        weights, scales = (
-            arrays.plain("weights", np.int8, len(words) + 1, width),
-            arrays.floats("scales", width),
+        words = arrays.numbers("words", np.int32, None, 0, dimensions.words)
+        wanted = NgramRange(*arrays.numbers("ngram_range", np.int32, 3, 1, _MOST_NGRAM_WORDS + 1).tolist())
+        require(wanted.shortest <= wanted.longest <= _LONGEST_NGRAM, "ngram_range")
+        is_ordered = np.all(np.diff(words) > 0) and np.all(np.diff(labels) > 0)
+        require(is_ordered, cls.name, "is out of order")
+        keys = arrays.keys("ngrams")
+        ngrams = Ngrams(SortedKeys.of(keys), arrays.floats("ngram_idf", len(keys)), wanted)
+        space = FeatureSpace(
+            ngrams, inverse_of(words, dimensions.words), arrays.floats("word_factors", len(words))
         )
-        return cls(parameters, LinearModel.of(words, labels, weights, scales, dimensions, parameters))
+        entries = arrays.numbers("entries", np.uint32, None, 0, (len(labels) + 1) << WEIGHT_BITS)
+        offsets = arrays.offsets("entries", feature_count(space), len(entries))
+        weights = SparseWeights(offsets, entries, arrays.floats("biases", len(labels) + 1, low=-np.inf))
+        return cls(parameters, _Model(space, weights, labels, inverse_of(labels, dimensions.labels)))
 
 
-def _fit(data: TrainingData, parameters: Parameters) -> LinearModel:
-    """Fit on the visible documents, or on a sample of them."""
-    examples, idf, settings, label_count = data.examples, data.idf, data.settings, len(data.counts.labels)
-    is_worthwhile = _share_of_most_frequent(examples.labels, settings.head_labels) >= _LEAST_COVERAGE
-    rows = np.flatnonzero(data.visible & is_worthwhile)
-    draws = np.random.RandomState(settings.seed % 2**32).random_sample(len(rows))
-    rows = rows[np.argsort(draws)[:_MOST_DOCUMENTS]]
-    label_offsets, labels = take_rows(examples.label_offsets, rows, examples.labels)
-    least = max(_FEWEST_POSITIVES, _SMALLEST_SHARE * len(rows))
-    chosen = _most_frequent(labels, label_count, least, settings.head_labels)
-    if not len(chosen):
-        rows, label_offsets = rows[:0], label_offsets[:1]
-    offsets, words = take_rows(examples.offsets, rows, examples.words)
-    known = _most_frequent(words, len(idf), 2, _MOST_WORDS)
-    width = -(-len(chosen) // LANES) * LANES
-    weights = np.zeros((len(known) + 1, width), np.float32)
-    dimensions = Dimensions(len(idf), label_count, len(rows))
-    model = LinearModel.of(known, chosen, weights, np.ones(width, np.float32), dimensions, parameters)
-    counts = take_rows(examples.offsets, rows, examples.counts)[1]
-    documents = Queries(offsets, words, unit_vectors(offsets, words, counts, idf))
-    duals, room = np.zeros((len(rows), width), np.float32), int(np.diff(offsets).max(initial=0)) + 1
-    # Copies of a text say less than as many different texts.
-    _, groups, copies = np.unique(examples.hashes[rows], return_inverse=True, return_counts=True)
-    softness = (np.sqrt(copies[groups]) / (2 * _COST)).astype(np.float32)
-    for _ in range(_PASSES if len(rows) else 0):
-        scratch = np.empty(room, np.int32), np.empty(room, np.float32), np.empty((2, width), np.float32)
-        _descend(model, documents, label_offsets, labels, softness, duals, *scratch)
-    scales = np.maximum(np.abs(weights).max(axis=0), 1e-9) / np.float32(127)
-    return model._replace(weights=np.rint(weights / scales).astype(np.int8), scales=scales)
+def plan_of(data: TrainingData, allowance: int, is_needed: bool = False) -> Plan | None:
+    """All that fits in this much work. None if that is too little to pay, unless weights are needed."""
+    examples, settings, rows = data.examples, data.settings, np.flatnonzero(data.visible)
+    allowance = min(allowance, settings.max_memory // _BYTES_PER_WORK)
+    sizes = np.bincount(take_rows(examples.label_offsets, rows, examples.labels)[1])
+    by_size = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= _FEWEST_POSITIVES)]
+    labels = by_size[: min(settings.head_labels, MOST_COLUMNS - 1)].astype(np.int32)
+    if not len(labels):
+        return None
+    terms = np.diff(examples.offsets)[rows].mean() + _OVERHEAD_TERMS
+    if _work(len(rows), terms, len(labels)) <= allowance:
+        spare = allowance / _work(len(rows), terms, len(labels)) * terms - terms
+        return Plan(rows, np.sort(labels), _FEWEST_POSITIVES, _ngram_range(data, rows, len(labels), spare))
+    if not is_needed and sizes[labels[:_FREQUENT_LABELS]].sum() < _LEAST_COVERAGE * sizes.sum():
+        return None
+    # Rare labels go first, and then documents.
+    while len(labels) > _FREQUENT_LABELS and _work(len(rows), terms, len(labels)) > allowance:
+        labels = labels[: max(len(labels) * 9 // 10, _FREQUENT_LABELS)]
+    share = min(allowance / _work(len(rows), terms, len(labels)), 1)
+    sample = np.random.RandomState(settings.seed % 2**32).permutation(rows)[: math.ceil(share * len(rows))]
+    fewest = min(round(_FEWEST_POSITIVES / share), _FEWEST_IN_A_SAMPLE)
+    return Plan(np.sort(sample), np.sort(labels), fewest, None)
 
 
-@routine
-def _scores_of(model: LinearModel, vectors: Queries) -> Floats:
-    """A row per document, a column per label that has weights."""
-    scores, room = np.zeros((len(vectors.offsets) - 1, len(model.scales)), np.float32), len(vectors.words) + 1
-    _score(model, vectors, np.empty(room, np.int32), np.empty(room, np.float32), scores)
-    return scores
+def _work(documents: int, terms: float, labels: int) -> float:
+    """The work for documents with so many terms on average."""
+    pairs = min(documents * _COLUMNS_PER_DOCUMENT + labels * RANDOM_NEGATIVES, documents * (labels + 1))
+    return (pairs + documents * _FEATURE_COLUMNS) * terms + documents * labels / _SCORES_PER_TERM
 
 
-@routine
-def _best_labels(model: LinearModel, scores: Floats, allowed: Bools, wanted: int, space: Workspace) -> Hits:
-    room = len(scores) * min(wanted, len(model.labels))
-    hits = Hits(np.empty(len(scores) + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
-    _best(scores, model, allowed, wanted, space, hits)
-    return hits
+def _ngram_range(data: TrainingData, rows: Longs, labels: int, spare_terms: float) -> NgramRange | None:
+    """The best n-grams that add no more than so many terms to the average document."""
+    spellings, examples = data.counts.spellings, data.examples
+    offsets, terms = take_rows(examples.offsets, rows, examples.words)
+    is_word = ~are_pairs(spellings)[terms]
+    if not data.is_text or not is_word.any():
+        return None
+    words = sum_rows(offsets, is_word.astype(np.int32))
+    word_length = character_counts(spellings)[terms[is_word]].mean()
+    for each in _NGRAM_RANGES:
+        # With its two spaces, a word of c characters has c + 3 - n n-grams.
+        per_word = sum(max(word_length + 3 - n, 0) for n in range(each.shortest, each.longest + 1))
+        if (
+            (labels <= _FEW_LABELS or each.shortest >= _SHORTEST_FOR_MANY)
+            and each.words >= _LEAST_SHARE_OF_WORDS * words.mean()
+            and per_word * np.minimum(words, each.words).mean() <= spare_terms
+        ):
+            return each
+    return None
 
 
-def _share_of_most_frequent(labels: Ids, most: int) -> float:
-    return float(np.sort(np.bincount(labels))[::-1][:most].sum() / max(len(labels), 1))
+def _fit(
+    data: TrainingData, plan: Plan | None, mined: _Mined | None = None
+) -> tuple[_Model | None, _Mined | None]:
+    """Fit as planned, on negatives that were mined before or are mined now."""
+    if plan is None:
+        return None, None
+    examples, rows, no_label = data.examples, plan.rows, len(data.counts.labels)
+    label_offsets, given = take_rows(examples.label_offsets, rows, examples.labels)
+    labels = plan.labels[np.bincount(given, minlength=no_label)[plan.labels] >= plan.fewest_positives]
+    if not len(labels):
+        return None, None
+    classes = np.append(labels, no_label)
+    columns, unlabelled = inverse_of(classes, no_label + 1), np.flatnonzero(np.diff(label_offsets) == 0)
+    positives = pairs_of(
+        np.append(columns[given], np.full(len(unlabelled), len(labels))),
+        np.append(row_numbers(label_offsets), unlabelled),
+    )
+    space, vectors = stored_features(data.counts, examples, data.idf, rows, plan.ngram_range)
+    problem = SvmProblem(vectors, feature_count(space), len(classes), positives)
+    if mined is None:
+        negatives, cost = mine_negatives(problem, data.settings.seed, data.threads)
+        mined = _Mined(plan._replace(labels=labels), _renumbered(negatives, classes, rows), cost)
+    else:
+        negatives = _renumbered(mined.negatives, columns, inverse_of(rows, len(data.visible)))
+    weights, _ = fit_weights(problem, negatives, Solver(mined.cost, _PASSES, _LEAST_WEIGHT), data.threads)
+    return _Model(space, weights, labels, columns[:no_label]), mined
 
 
-def _most_frequent(items: Ids, size: int, least: float, most: int) -> Longs:
-    counts = np.bincount(items, minlength=size)
-    frequent = np.flatnonzero(counts >= least)
-    return np.sort(frequent[np.argsort(-counts[frequent], kind="stable")[:most]])
-
-
-@inlined
-def _add_scores(
-    model: LinearModel, vectors: Queries, document: int, rows: Ids, values: Floats, scores: Floats
-) -> int:
-    """Score one document. Returns how many weight rows it has, which are left in `rows` and `values`."""
-    size = 0
-    for term in range(vectors.offsets[document], vectors.offsets[document + 1]):
-        word, values[size] = vectors.words[term], vectors.weights[term]
-        rows[size] = model.rows[np.uint32(word)] if word < len(model.rows) else -1
-        prefetch(model.weights, rows[size] * len(scores))
-        size += rows[size] >= 0
-    rows[size], values[size] = len(model.weights) - 1, model.bias_value
-    for column in range(0, len(scores), LANES):
-        add_rows(scores, values, model.weights, rows[: size + 1], column)
-    for column in range(len(scores)):
-        scores[column] = scores[column] * model.scales[column] + model.start
-    return size + 1
-
-
-@subkernel
-def _score(model: LinearModel, vectors: Queries, rows: Ids, values: Floats, scores: Floats) -> None:
-    for document in range(len(scores)):
-        _add_scores(model, vectors, document, rows, values, scores[document])
-        # The bias alone must not propose labels.
-        if vectors.offsets[document] == vectors.offsets[document + 1]:
-            for column in range(scores.shape[1]):
-                scores[document, column] = model.start
+def _renumbered(pairs: Longs, new_columns: Array, new_documents: Array) -> Longs:
+    columns, documents = split_pairs(pairs)
+    return pairs_of(new_columns[columns], new_documents[documents])
 
 
 @kernel
-def _descend(
-    model: LinearModel,
-    vectors: Queries,
-    label_offsets: Longs,
-    labels: Ids,
-    softnesses: Floats,
-    duals: Floats,
-    rows: Ids,
-    values: Floats,
-    scratch: Floats,
-) -> None:
-    steps, signs = scratch[0], scratch[1]
-    for document, softness in enumerate(softnesses):
-        for column in range(len(steps)):
-            steps[column], signs[column] = 0, -1
-        for label in labels[label_offsets[document] : label_offsets[document + 1]]:
-            if model.columns[label] >= 0:
-                signs[model.columns[label]] = 1
-        size, curvature, own = (
-            _add_scores(model, vectors, document, rows, values, steps),
-            softness,
-            duals[document],
-        )
-        for value in values[:size]:
-            curvature += value * value
-        for column in range(len(steps)):
-            gradient = signs[column] * steps[column] - ONE + softness * own[column]
-            dual = max(own[column] - gradient / curvature, ZERO)
-            steps[column], own[column] = (dual - own[column]) * signs[column], dual
-        for place in range(size):
-            weights, value = model.weights[rows[place]], values[place]
-            for column in range(len(steps)):
-                weights[column] += value * steps[column]
-
-
-@subkernel
-def _best(
-    scores: Floats, model: LinearModel, allowed: Bools, wanted: int, space: Workspace, hits: Hits
-) -> None:
-    labels = model.labels
-    size = hits.offsets[0] = 0
+def _fill(columns: Ids, scores: Floats, best: Hits, candidates: Candidates, at: _Columns) -> None:
     for row in range(len(scores)):
-        count = int64(0)
-        for column in range(len(labels)):
-            space.keys[count] = key_of(scores[row, column], labels[column])
-            count += scores[row, column] > model.start and (len(allowed) == 0 or allowed[labels[column]])
-        for key in space.keys[: select_best(space.keys, count, wanted, space.spare)]:
-            hits.columns[size], hits.scores[size] = item_of(key), score_of(key)
-            size += 1
-        hits.offsets[row + 1] = size
-
-
-@kernel
-def _fill(model: LinearModel, scores: Floats, best: Hits, candidates: Candidates, at: _Columns) -> None:
-    for row in range(len(scores)):
-        top = best.scores[best.offsets[row]] if best.offsets[row + 1] > best.offsets[row] else model.start
+        own, highest = scores[row], best.scores[best.offsets[row] : best.offsets[row + 1]]
+        first, second = highest[0] if len(highest) else ZERO, highest[1] if len(highest) > 1 else ZERO
         for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
-            column, features = model.columns[candidates.labels[hit]], candidates.evidence[hit]
+            column, features = columns[candidates.labels[hit]], candidates.evidence[hit]
+            features[at.best_linear_score], features[at.no_label_score] = first, own[-1]
             if column >= 0:
-                features[at.has_weights], features[at.linear_score] = 1, scores[row, column] - model.start
-                features[at.linear_gap] = top - scores[row, column]
+                features[at.has_weights], features[at.linear_score] = 1, own[column]
+                features[at.linear_margin] = own[column] - (second if own[column] == first else first)

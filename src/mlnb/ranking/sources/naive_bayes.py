@@ -10,13 +10,10 @@ import numpy as np
 from mlnb.arrays import Floats, Ids, uint32
 from mlnb.jit.kernels import routine, subkernel
 from mlnb.jit.numerics import ONE, ZERO, log32, prefetch
-from mlnb.naive_bayes.decoder import LabelSearch, Scorer, Shortlist, propose, shortlist_of
+from mlnb.naive_bayes.decoder import Scorer, SearchPlan, Shortlist, propose, shortlist_of
 from mlnb.naive_bayes.index import Index
-from mlnb.naive_bayes.queries import Queries
-from mlnb.naive_bayes.search import Hits, Matches
-from mlnb.naive_bayes.workspace import Workspace
-from mlnb.ranking.reasons import Reasons
-from mlnb.ranking.source import Batch, Candidates, Proposal, Source
+from mlnb.naive_bayes.search import Hits, Matches, Queries, Workspace
+from mlnb.ranking.source import Batch, Candidates, Proposal, Reasons, Source
 from mlnb.text.weighting import of_word
 
 _TINY = np.float32(1e-20)
@@ -72,7 +69,7 @@ class NaiveBayes(Source):
 
 @routine
 def _fill(
-    search: LabelSearch,
+    search: SearchPlan,
     index: Index,
     scorer: Scorer,
     unit_weights: Floats,

@@ -31,29 +31,35 @@ from mlnb.jit.numerics import larger, log32, mix, prefetch, unmix_all
 from mlnb.labels import NameLists
 from mlnb.naive_bayes.counts import inverse_of, word_ids
 from mlnb.naive_bayes.postings import Postings, build_postings
-from mlnb.naive_bayes.queries import Queries
-from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, plan_walk, search_products, unite
+from mlnb.naive_bayes.search import (
+    ALL_ALLOWED,
+    Hits,
+    Queries,
+    Workspace,
+    plan_walk,
+    search_products,
+    unite,
+    workspace,
+)
 from mlnb.naive_bayes.table import transpose
-from mlnb.naive_bayes.workspace import Workspace, workspace
-from mlnb.ranking.reasons import Reasons
+from mlnb.ranking.lexicon import NAMES_AT_ONCE, Texts
 from mlnb.ranking.source import (
-    Amendment,
     Batch,
     Candidates,
+    Delta,
     Dimensions,
     Parameters,
     Proposal,
+    Reasons,
     Source,
     TrainingData,
 )
 from mlnb.strings import Strings
-from mlnb.text.keys import SortedKeys, Vocabulary, find_key
+from mlnb.text.keys import KeyTable, SortedKeys, find_key
 from mlnb.text.normalisation import SPACE, normalise
 from mlnb.text.terms import words_of
 from mlnb.text.words import HASH_START, hash_byte, spell, string_keys
 
-# Names are indexed so many at a time, which bounds the scratch arrays.
-NAMES_AT_ONCE = 1 << 17
 _UNIT = 2.0**30
 _MOST_NAMES_PER_STEM = 1000
 _FILTER_SHIFT = np.uint64(44)
@@ -72,17 +78,6 @@ class _Columns(NamedTuple):
     name_length: int
     name_reliability: int
     name_inside_another: int
-
-
-class Texts(NamedTuple):
-    """Strings as routines take them."""
-
-    offsets: Longs
-    data: Bytes
-
-    @staticmethod
-    def of(strings: Strings) -> "Texts":
-        return Texts(strings.offsets, strings.data)
 
 
 class NameIndex(NamedTuple):
@@ -141,8 +136,8 @@ class Names(Source):
     def without(self, fold: TrainingData) -> Self:
         return replace(self, index=_with_reliability(self.index, fold))
 
-    def amended(self, amendment: Amendment) -> Self:
-        offsets = padded(self.index.offsets, amendment.label_count + 1, self.index.offsets[-1])
+    def patched(self, delta: Delta) -> Self:
+        offsets = padded(self.index.offsets, delta.label_count + 1, self.index.offsets[-1])
         return replace(self, index=self.index._replace(offsets=offsets))
 
     def propose(self, batch: Batch) -> Proposal:
@@ -203,7 +198,7 @@ class NamesInLead(Names):
 
 def _index_names(lists: NameLists) -> NameIndex:
     """The reliabilities are still to be set."""
-    normalised, seen = normalise(lists.names), Vocabulary()
+    normalised, seen = normalise(lists.names), KeyTable()
     found = [_stems_of(piece, seen) for piece in normalised.pieces(NAMES_AT_ONCE)]
     order = np.argsort(seen.keys)
     keys, new_ids = seen.keys[order], inverse_of(order, len(order))
@@ -225,7 +220,7 @@ def _index_names(lists: NameLists) -> NameIndex:
     return NameIndex.of(lists.offsets, normalised, SortedKeys.of(keys), postings, unset)
 
 
-def _stems_of(normalised: Strings, seen: Vocabulary) -> tuple[Ids, Ids, int]:
+def _stems_of(normalised: Strings, seen: KeyTable) -> tuple[Ids, Ids, int]:
     """Each word's name and the id of its stem, and the number of names."""
     spaced = Strings(np.maximum(normalised.data, SPACE), normalised.offsets)
     spans = np.flatnonzero(np.diff(spaced.data > SPACE)).reshape(-1, 2) + 1

@@ -11,20 +11,28 @@ from mlnb.checked_arrays import CheckedArrays
 from mlnb.jit.kernels import routine, subkernel
 from mlnb.jit.numerics import ONE, ZERO, log32
 from mlnb.naive_bayes.examples import Examples
-from mlnb.naive_bayes.patching import Cells, patched
-from mlnb.naive_bayes.postings import Postings, Renumbered, build_postings, merge_postings
-from mlnb.naive_bayes.queries import Queries
-from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Matches, Walk, match, plan_walk, search_products
+from mlnb.naive_bayes.postings import Cells, Postings, Renumbered, build_postings, merge_postings, patched
+from mlnb.naive_bayes.search import (
+    ALL_ALLOWED,
+    Hits,
+    Matches,
+    Queries,
+    Walk,
+    Workspace,
+    match,
+    plan_walk,
+    search_products,
+    workspace,
+)
 from mlnb.naive_bayes.table import transpose
-from mlnb.naive_bayes.workspace import Workspace, workspace
-from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
-    Amendment,
     Batch,
     Candidates,
+    Delta,
     Dimensions,
     Parameters,
     Proposal,
+    Reasons,
     Source,
     TrainingData,
 )
@@ -80,7 +88,7 @@ class Neighbours(Source):
     def without(self, fold: TrainingData) -> Self:
         return replace(self, visible=fold.visible)
 
-    def updated(self, data: TrainingData, old_words: Ids | None) -> Self:
+    def rebuilt(self, data: TrainingData, old_words: Ids | None) -> Self:
         """The old documents' postings are kept while their weights are recent."""
         if old_words is None or _age(self.by_word.columns) != _age(len(data.visible)):
             return self.fit(data, self.parameters)
@@ -88,8 +96,8 @@ class Neighbours(Source):
             data, self.parameters, Renumbered(self.by_word, np.where(data.idf > 0, old_words, -1))
         )
 
-    def amended(self, amendment: Amendment) -> Self:
-        added, removed = amendment.added, amendment.removed
+    def patched(self, delta: Delta) -> Self:
+        added, removed = delta.added, delta.removed
         owners = [each.rows[row_numbers(each.vectors.offsets)] for each in (added, removed)]
         cells = Cells(
             np.concatenate([added.vectors.words, removed.vectors.words]),
@@ -97,9 +105,9 @@ class Neighbours(Source):
             # More than any value, so that the posting goes whatever weights it was made with.
             np.concatenate([added.vectors.weights, np.full(len(owners[1]), -2)]),
         )
-        most = amendment.settings.max_neighbour_postings
-        by_word, _ = patched(self.by_word, cells, amendment.document_count, most)
-        return replace(self, by_word=by_word, labels=with_labels_of(self.labels, amendment))
+        most = delta.settings.max_neighbour_postings
+        by_word, _ = patched(self.by_word, cells, delta.document_count, most)
+        return replace(self, by_word=by_word, labels=with_labels_of(self.labels, delta))
 
     def with_words(self, kept: Longs) -> Self:
         return replace(self, by_word=self.by_word.with_rows(kept))
@@ -149,11 +157,11 @@ def index_documents(
     return postings if earlier is None else merge_postings(earlier, postings, most)
 
 
-def with_labels_of(labels: Postings, amendment: Amendment) -> Postings:
+def with_labels_of(labels: Postings, delta: Delta) -> Postings:
     """Postings of each document's labels, with those of the added documents."""
-    added = amendment.added
+    added = delta.added
     cells = Cells(added.rows[row_numbers(added.label_offsets)], added.labels, np.ones(len(added.labels)))
-    return patched(labels, cells, amendment.label_count, 0)[0]
+    return patched(labels, cells, delta.label_count, 0)[0]
 
 
 def _age(documents: int) -> tuple[int, int]:

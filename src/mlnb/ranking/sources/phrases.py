@@ -1,4 +1,7 @@
-"""Label names as phrases, anywhere in a text and in any inflection."""
+"""Label names as phrases, anywhere in a text and in any inflection, and how often each was right.
+
+A stored document has no word order, so in training it holds a phrase if it has a form of each of its words.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,44 +9,56 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Bools, Floats, Ids, Keys, Longs, padded
+from mlnb.arrays import Bools, Floats, Ids, Keys, Longs, offsets_of, padded, take_rows
 from mlnb.checked_arrays import CheckedArrays, ascends, require
-from mlnb.jit.kernels import routine, subkernel
-from mlnb.jit.numerics import ONE, ZERO, log32, prefetch
-from mlnb.naive_bayes.search import Hits
-from mlnb.naive_bayes.workspace import Workspace, workspace
-from mlnb.ranking.phrases.index import MOST_WORDS, PhraseIndex, index_phrases
-from mlnb.ranking.phrases.search import (
+from mlnb.jit.kernels import kernel, routine, subkernel
+from mlnb.jit.numerics import ONE, ZERO, log32, mix_all, prefetch
+from mlnb.naive_bayes.examples import Examples
+from mlnb.naive_bayes.search import Hits, Workspace, workspace
+from mlnb.ranking.lexicon import Forms, Lexicon, Texts, forms_of
+from mlnb.ranking.phrase_index import (
     CLOSENESS,
     COUNT,
     INSIDE,
     LETTERS,
+    MOST_WORDS,
     SPREAD,
     WORD_COUNT,
     WORD_EARLINESS,
-    Matches,
+    PhraseIndex,
+    PhraseMatches,
     find_matches,
+    index_phrases,
+    phrases_among,
 )
-from mlnb.ranking.phrases.statistics import LIFT, PRECISION, RARITY, statistics_of, tally_of
-from mlnb.ranking.phrases.words import Lexicon
-from mlnb.ranking.reasons import Reasons
 from mlnb.ranking.source import (
-    Amendment,
     Batch,
     Candidates,
+    Delta,
     Dimensions,
     Parameters,
     Proposal,
+    Reasons,
     Source,
     TrainingData,
 )
-from mlnb.ranking.sources.names import Texts
 from mlnb.reporting import log
-from mlnb.text.stemming import NO_STEMS, stemmer_for, text_snowball_keys
+from mlnb.text.stemming import NO_STEMS, snowball_keys, stemmer_for, text_snowball_keys
+from mlnb.text.words import are_pairs
 
 # A match whose score is this far below the text's best has a relative score of 0.
 _RANGE = np.float32(8)
 _MOST_NAMES = 1 << 30
+
+
+# A tally's columns: the documents that hold the phrase, the sum of how strongly, and those with its label.
+_HELD, _STRENGTH, _RIGHT = range(3)
+# Strengths are whole numbers of this unit, so that a fold can be subtracted exactly.
+_UNIT = 1024
+# Documents with more words than this in all are sampled.
+_MOST_WORDS = 2_500_000
+# The columns of the statistics.
+RARITY, PRECISION, LIFT = range(3)
 
 
 class _Columns(NamedTuple):
@@ -69,12 +84,20 @@ class _Columns(NamedTuple):
     label_named: int
 
 
-class _Found(NamedTuple):
+class _ScoredMatches(NamedTuple):
     """The matches, each with a score from the text alone, and one that training has corrected."""
 
-    matches: Matches
+    matches: PhraseMatches
     scores: Floats
     trained_scores: Floats
+
+
+class _Documents(NamedTuple):
+    offsets: Longs
+    words: Ids
+    counts: Floats
+    label_offsets: Longs
+    labels: Ids
 
 
 @dataclass(frozen=True)
@@ -106,8 +129,8 @@ class Phrases(Source):
         statistics, named_shares = statistics_of(self.index, tally, fold)
         return replace(self, statistics=statistics, named_shares=named_shares, tally=None)
 
-    def amended(self, amendment: Amendment) -> Self:
-        return replace(self, named_shares=padded(self.named_shares, amendment.label_count, 0))
+    def patched(self, delta: Delta) -> Self:
+        return replace(self, named_shares=padded(self.named_shares, delta.label_count, 0))
 
     def slim(self) -> Self:
         return replace(self, tally=None)
@@ -187,10 +210,117 @@ def _sorted_keys(arrays: CheckedArrays, name: str, count: int) -> Keys:
     return keys
 
 
+def tally_of(index: PhraseIndex, data: TrainingData, chosen: Bools, stemmer: str) -> Longs:
+    """A row of counts per phrase, over the chosen stored documents."""
+    chosen = chosen & _sampled(data.examples)
+    tally, rows = np.zeros((len(index.labels), 3), np.int64), np.flatnonzero(chosen)
+    if len(tally) and len(rows):
+        # One signature for the kernel, whether or not the arrays are a mapped file's.
+        documents = _Documents(*map(_read_only, data.examples[:5]))
+        space = workspace(max(len(index.labels), len(index.by_word)))
+        present = np.empty(len(index.by_word), np.int32)
+        _count(index, _forms_by_word(index, data, rows, stemmer), documents, rows, space, present, tally)
+    return tally
+
+
+def _sampled(examples: Examples) -> Bools:
+    """The documents that are counted. They are chosen by their hashes, so their order does not matter."""
+    share = min(_MOST_WORDS / max(len(examples.words), 1), 1.0)
+    return (mix_all(examples.hashes) >> np.uint64(32)) < share * 2**32
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _forms_by_word(index: PhraseIndex, data: TrainingData, rows: Longs, stemmer: str) -> Forms:
+    """The forms of the vocabulary's words. Pairs, and words that none of these documents has, get none."""
+    spellings, examples = data.counts.spellings, data.examples
+    wanted = np.zeros(len(spellings), np.bool_)
+    wanted[take_rows(examples.offsets, rows, examples.words)[1]] = True
+    words = np.flatnonzero(wanted)
+    own = spellings.take(words)
+    spans = np.stack([own.offsets[:-1], own.offsets[1:]], axis=1)
+    pairs = are_pairs(own)
+    spans[pairs, 1] = spans[pairs, 0]
+    forms = forms_of(index.lexicon, own.data, spans, snowball_keys(own, stemmer))
+    lengths = np.zeros(len(spellings), np.int8)
+    lengths[words] = np.diff(forms.offsets)
+    return forms._replace(offsets=offsets_of(lengths))
+
+
+@kernel
+def _count(
+    index: PhraseIndex,
+    forms: Forms,
+    documents: _Documents,
+    rows: Longs,
+    space: Workspace,
+    present: Ids,
+    tally: Longs,
+) -> None:
+    slots, counts, found, strengths = space.slots, space.totals, space.touched, space.gains
+    for row in rows:
+        size = 0
+        for entry in range(documents.offsets[row], documents.offsets[row + 1]):
+            prefetch(forms.offsets, documents.words[min(entry + 32, len(documents.words) - 1)])
+            coming = forms.offsets[documents.words[min(entry + 16, len(documents.words) - 1)]]
+            prefetch(forms.words, coming)
+            prefetch(forms.closeness, coming)
+            term = np.uint32(documents.words[entry])
+            for form in range(forms.offsets[term], forms.offsets[term + 1]):
+                word = present[size] = forms.words[form]
+                prefetch(index.by_word, word)
+                size += slots[word] == 0
+                slots[word] = 1
+                counts[word] += forms.closeness[form] * documents.counts[entry]
+        count, strongest = phrases_among(index, present[:size], slots, found), ONE
+        for place in range(count):
+            phrase, least = found[place], np.float32(1e30)
+            prefetch(tally, 3 * phrase)
+            for word in index.words[index.offsets[phrase] : index.offsets[phrase + 1]]:
+                least = min(least, counts[word])
+            strengths[place], strongest = least, max(strongest, least)
+        labels = documents.labels[documents.label_offsets[row] : documents.label_offsets[row + 1]]
+        for place in range(count):
+            phrase = found[place]
+            tally[phrase, _HELD] += 1
+            tally[phrase, _STRENGTH] += int(_UNIT * strengths[place] / strongest)
+            for label in labels:
+                tally[phrase, _RIGHT] += label == index.labels[phrase]
+        for word in present[:size]:
+            slots[word], counts[word] = 0, ZERO
+
+
+def statistics_of(index: PhraseIndex, tally: Longs, data: TrainingData) -> tuple[Floats, Floats]:
+    """A row of statistics per phrase, and per label the share of its documents that hold its name.
+
+    All are 0 without documents, and grow away from it as those come.
+    """
+    held, strength, right = tally[:, _HELD], tally[:, _STRENGTH], tally[:, _RIGHT]
+    examples, counted = data.examples, data.visible & _sampled(data.examples)
+    documents = int(counted.sum())
+    expected = strength * (right.sum() / max(strength.sum(), 1))
+    statistics = np.empty((len(tally), 3), np.float32)
+    # Rounded, since a logarithm's last digit depends on the machine.
+    statistics[:, RARITY] = np.round(np.log((documents + 1) / (held + 1)) / np.log(documents + 20), 3)
+    statistics[:, PRECISION] = np.sqrt(right / (held + 1))
+    statistics[:, LIFT] = np.round(np.log((right + 1) / (expected + 1)), 3)
+
+    labels = examples.labels[np.repeat(counted, np.diff(examples.label_offsets))]
+    named = np.zeros(len(data.counts.labels), np.int64)
+    np.maximum.at(named, index.labels, right)
+    return statistics, (named / (np.bincount(labels, minlength=len(named)) + 1)).astype(np.float32)
+
+
 @routine
-def _find(index: PhraseIndex, statistics: Floats, texts: Texts, snowball: Keys, space: Workspace) -> _Found:
+def _find(
+    index: PhraseIndex, statistics: Floats, texts: Texts, snowball: Keys, space: Workspace
+) -> _ScoredMatches:
     matches = find_matches(index, texts, snowball, space)
-    found = _Found(
+    found = _ScoredMatches(
         matches, np.empty(len(matches.phrases), np.float32), np.empty(len(matches.phrases), np.float32)
     )
     _score(index, statistics, found)
@@ -198,8 +328,8 @@ def _find(index: PhraseIndex, statistics: Floats, texts: Texts, snowball: Keys, 
 
 
 @subkernel
-def _score(index: PhraseIndex, statistics: Floats, found: _Found) -> None:
-    """Log odds but for a constant. The weights are a logistic regression on the starting ranker's tasks."""
+def _score(index: PhraseIndex, statistics: Floats, found: _ScoredMatches) -> None:
+    """Log odds but for a constant. The weights are a logistic regression on the pretrained ranker's tasks."""
     phrases = found.matches.phrases
     for match, phrase in enumerate(phrases):
         coming = phrases[min(match + 8, len(phrases) - 1)]
@@ -223,7 +353,7 @@ def _score(index: PhraseIndex, statistics: Floats, found: _Found) -> None:
 
 
 @routine
-def _best(labels: Ids, found: _Found, allowed: Bools, most: int) -> Hits:
+def _best(labels: Ids, found: _ScoredMatches, allowed: Bools, most: int) -> Hits:
     """The labels of each text's best matches: the longer the text, the more."""
     matches = found.matches
     room = min(len(matches.phrases), len(matches.lengths) * min(most, len(matches.phrases)))
@@ -235,7 +365,7 @@ def _best(labels: Ids, found: _Found, allowed: Bools, most: int) -> Hits:
 
 
 @subkernel
-def _keep_best(labels: Ids, found: _Found, allowed: Bools, most: int, hits: Hits) -> int:
+def _keep_best(labels: Ids, found: _ScoredMatches, allowed: Bools, most: int, hits: Hits) -> int:
     matches, size = found.matches, 0
     hits.offsets[0] = 0
     for row in range(len(matches.lengths)):
@@ -267,7 +397,7 @@ def _fill(
     index: PhraseIndex,
     statistics: Floats,
     named_shares: Floats,
-    found: _Found,
+    found: _ScoredMatches,
     candidates: Candidates,
     at: _Columns,
     slots: Ids,
@@ -283,7 +413,7 @@ def _describe(
     index: PhraseIndex,
     statistics: Floats,
     named_shares: Floats,
-    found: _Found,
+    found: _ScoredMatches,
     candidates: Candidates,
     at: _Columns,
     slots: Ids,

@@ -12,18 +12,26 @@ from mlnb.arrays import Floats, Longs
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.jit.kernels import kernel
 from mlnb.naive_bayes.index import Index
-from mlnb.ranking.reasons import Reasons
-from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
+from mlnb.ranking.source import (
+    Batch,
+    Candidates,
+    Dimensions,
+    Parameters,
+    Proposal,
+    Reasons,
+    Source,
+    TrainingData,
+)
 from mlnb.text.keys import SortedKeys
 from mlnb.text.spelling import (
+    CORRECTED,
     RANK_MASK,
-    RESPELLED,
     SPLIT,
     UNKNOWN,
     SimilarWords,
-    StandIns,
+    Substitutes,
+    correct_spelling,
     index_spellings,
-    with_stand_ins,
 )
 from mlnb.text.terms import Terms
 
@@ -70,25 +78,27 @@ class Spelling(Source):
         if normalised is None or not len(self.similar.words):
             return terms, None
         lexicon = index.vocabulary, index.idf, index.new_words.vocabulary, self.similar
-        rows, stand_ins, shares = with_stand_ins(
+        rows, substitutes, shares = correct_spelling(
             terms.bare(), normalised.data, normalised.offsets, *lexicon, self.opening
         )
-        return Terms(*rows, normalised, terms.vectors), (stand_ins, shares)
+        return Terms(*rows, normalised, terms.vectors), (substitutes, shares)
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
         if proposal.state is None:
             return None
-        stand_ins, shares = proposal.state
+        substitutes, shares = proposal.state
         _fill(shares, candidates, columns)
-        return stand_ins, candidates.offsets
+        return substitutes, candidates.offsets
 
-    def explain(self, trace: tuple[StandIns, Longs] | None, candidate: int, reasons: Reasons) -> None:
+    def explain(self, trace: tuple[Substitutes, Longs] | None, candidate: int, reasons: Reasons) -> None:
         if trace is not None:
-            stand_ins, offsets = trace
+            substitutes, offsets = trace
             row = np.searchsorted(offsets, candidate, "right") - 1
-            own = slice(stand_ins.offsets[row], stand_ins.offsets[row + 1])
-            for word, key in zip(stand_ins.words[own].tolist(), stand_ins.typed[own].tolist(), strict=True):
-                reasons.stands_for.setdefault(word, []).append(key)
+            own = slice(substitutes.offsets[row], substitutes.offsets[row + 1])
+            for word, key in zip(
+                substitutes.words[own].tolist(), substitutes.typed[own].tolist(), strict=True
+            ):
+                reasons.substitute_for.setdefault(word, []).append(key)
 
     def to_arrays(self) -> dict[str, Any]:
         entries, words = self.similar
@@ -108,4 +118,4 @@ def _fill(shares: Floats, candidates: Candidates, at: _Columns) -> None:
         for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
             features = candidates.evidence[hit]
             features[at.unknown_words], features[at.split_words] = shares[row, UNKNOWN], shares[row, SPLIT]
-            features[at.respelled_words] = shares[row, RESPELLED]
+            features[at.respelled_words] = shares[row, CORRECTED]

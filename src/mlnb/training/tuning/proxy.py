@@ -13,8 +13,7 @@ from mlnb.arrays import Bools, Ragged
 from mlnb.evaluation.measures.ranks import CUTOFFS, RankMeasures
 from mlnb.naive_bayes.answers import Selection, answer
 from mlnb.naive_bayes.decoder import Decoder, Shortlist, plan_search, propose, shortlist_of
-from mlnb.naive_bayes.search import ALL_ALLOWED, Matches
-from mlnb.naive_bayes.workspace import workspace
+from mlnb.naive_bayes.search import ALL_ALLOWED, Matches, workspace
 from mlnb.records import Documents
 from mlnb.reporting import progress
 from mlnb.settings import DESCRIPTIONS, Settings, changed

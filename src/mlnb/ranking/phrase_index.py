@@ -1,17 +1,46 @@
-"""Finding the phrases whose words a text has, and measuring how much it is about each."""
+"""Label names as phrases: their index, and the search for those whose words a text has.
 
+A phrase is a row of a lexicon's words, and is filed under its rarest word.
+"""
+
+import re
 from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bytes, Floats, Ids, Keys, Longs
+from mlnb.arrays import (
+    Array,
+    Bools,
+    Bytes,
+    Floats,
+    Ids,
+    Keys,
+    Longs,
+    Packed,
+    offsets_of,
+    row_numbers,
+    sum_rows,
+    take_rows,
+    take_spans,
+)
 from mlnb.jit.kernels import inlined, routine, subkernel
-from mlnb.jit.numerics import ONE, ZERO, larger, log32, prefetch
-from mlnb.naive_bayes.workspace import Workspace
-from mlnb.ranking.phrases.index import PhraseIndex, phrases_among
-from mlnb.ranking.phrases.words import MOST_FORMS, Forms, Lexicon, forms_of
-from mlnb.ranking.sources.names import Texts
-from mlnb.text.words import Words, split_words
+from mlnb.jit.numerics import ONE, ZERO, larger, log32, mix_all, prefetch
+from mlnb.labels import NameLists
+from mlnb.naive_bayes.counts import inverse_of
+from mlnb.naive_bayes.search import Workspace
+from mlnb.ranking.lexicon import MOST_FORMS, NAMES_AT_ONCE, Forms, Lexicon, Texts, build_lexicon, forms_of
+from mlnb.strings import Strings
+from mlnb.text.keys import KeyTable
+from mlnb.text.normalisation import normalise
+from mlnb.text.words import Words, spell, split_words
+
+# Only so many words of a name are sought, which bounds the work for each word of a text.
+MOST_WORDS = 40
+# A name that more labels share points to none of them, and would cost a match for each.
+_MOST_MEANINGS = 100
+# Tells homonyms apart, as in "Mercury (planet)", and is not part of what texts say.
+_QUALIFIER = re.compile(r"(?<=\S) (\([^()]*\)|<[^<>]*>)$")
+
 
 # The columns of a match's measures. An occurrence has the phrase's words side by side and in order, and
 # counts by their closeness. Those of WORD_ are means over its words, wherever they stand.
@@ -25,7 +54,113 @@ _CLEAR = np.float32(0.4)
 _MOST_RECALLED = 1 << 15
 
 
-class Matches(NamedTuple):
+class PhraseIndex(NamedTuple):
+    lexicon: Lexicon
+    # Word i is the rarest word of the phrases from by_word[i] to by_word[i + 1].
+    by_word: Longs
+    offsets: Longs
+    words: Ids
+    labels: Ids
+    # Which of its label's names each phrase is.
+    names: Ids
+    # How many things it may mean.
+    meanings: Ids
+
+
+def without_qualifier(name: str) -> str:
+    return _QUALIFIER.sub("", name) if name.endswith((")", ">")) else name
+
+
+class _Phrases(NamedTuple):
+    """Some names' words, by ids in the order in which those first came, and the new words' spellings."""
+
+    lengths: Array
+    words: Ids
+    qualified: Bools
+    spellings: Strings
+
+
+def _phrases_of(names: Strings, seen: KeyTable) -> _Phrases:
+    sizes = np.diff(names.offsets)
+    bare, filled = sizes.copy(), np.flatnonzero(sizes)
+    closed = filled[np.isin(names.data[names.offsets[filled + 1] - 1], list(b")>"))]
+    bare[closed] = [len(without_qualifier(name).encode()) for name in names.take(closed)]
+    offsets, data = take_spans(names.offsets[:-1], bare, names.data)
+    normalised = normalise(Strings(data, offsets))
+    offsets, keys, spans = split_words(normalised.data, normalised.offsets)
+    words, firsts = seen.enter(keys)
+    lengths = np.minimum(np.diff(offsets), MOST_WORDS)
+    words = take_spans(offsets[:-1], lengths, words)[1]
+    return _Phrases(lengths.astype(np.int8), words, bare < sizes, spell(normalised, spans[firsts]))
+
+
+def index_phrases(lists: NameLists, stemmer: str) -> PhraseIndex:
+    seen, by_label = KeyTable(), lists.offsets
+    pieces = [_phrases_of(piece, seen) for piece in lists.names.pieces(NAMES_AT_ONCE)]
+    by_key = np.argsort(seen.keys)
+    lexicon, places = build_lexicon(Strings.join([piece.spellings for piece in pieces]).take(by_key), stemmer)
+    ids = places[inverse_of(by_key, len(by_key))].astype(np.int32)
+    words = np.concatenate([ids[piece.words] for piece in pieces])
+    frequencies = np.bincount(words)
+    keyed = [_keys_of(piece.lengths, ids[piece.words], frequencies) for piece in pieces]
+    hashes, rarest = map(np.concatenate, zip(*keyed, strict=True))
+    lengths = np.concatenate([piece.lengths for piece in pieces])
+    worded = np.flatnonzero(lengths)
+    offsets, labels = offsets_of(lengths[worded]), row_numbers(by_label)[worded]
+    qualified = np.concatenate([piece.qualified for piece in pieces])[worded]
+    del pieces, keyed
+    meanings = _meanings(hashes, labels, qualified)
+    order = np.argsort(rarest, kind="stable")
+    order = order[meanings[order] <= _MOST_MEANINGS]
+    return PhraseIndex(
+        lexicon,
+        offsets_of(np.bincount(rarest[order], minlength=len(ids))),
+        *take_rows(offsets, order, words),
+        labels[order],
+        (worded - by_label[labels]).astype(np.int32)[order],
+        meanings[order],
+    )
+
+
+def _keys_of(lengths: Array, words: Ids, frequencies: Longs) -> tuple[Keys, Ids]:
+    """The hash and the rarest word of each phrase that has words."""
+    offsets = offsets_of(lengths[lengths > 0])
+    places = np.arange(len(words)) - offsets[row_numbers(offsets)]
+    hashes = sum_rows(offsets, mix_all((places + 1 << 32 | words).astype(np.uint64)))
+    return hashes, np.minimum.reduceat(frequencies[words] << 32 | words, offsets[:-1]).astype(np.int32)
+
+
+def _meanings(hashes: Keys, labels: Ids, qualified: Bools) -> Ids:
+    """How many labels have each phrase. One without a qualifier is taken in its plain sense."""
+    phrases = np.unique(hashes, return_inverse=True)[1]
+
+    def labels_with(chosen: Bools) -> Longs:
+        pairs = np.sort((phrases << 32 | labels)[chosen])
+        return np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] >> 32, minlength=len(phrases))[phrases]
+
+    plain = labels_with(~qualified)
+    return np.where(qualified, np.maximum(plain, 1) + labels_with(qualified), plain).astype(np.int32)
+
+
+@subkernel
+def phrases_among(index: PhraseIndex, present: Ids, slots: Ids, found: Packed) -> int:
+    """List the phrases whose words are all `present`, and count them. Only those words' slots are not 0."""
+    count = 0
+    for word in present:
+        prefetch(index.offsets, index.by_word[word])
+    for word in present:
+        prefetch(index.words, index.offsets[index.by_word[word]])
+    for word in present:
+        for phrase in range(index.by_word[word], index.by_word[word + 1]):
+            complete = True
+            for place in range(index.offsets[phrase], index.offsets[phrase + 1]):
+                complete &= slots[np.uint32(index.words[np.uint64(place)])] != 0
+            found[count] = phrase
+            count += complete
+    return count
+
+
+class PhraseMatches(NamedTuple):
     """For each text, its number of words, and the phrases that it has all the words of."""
 
     lengths: Longs
@@ -50,7 +185,7 @@ class _Occurrences(NamedTuple):
 
 
 @routine
-def find_matches(index: PhraseIndex, texts: Texts, snowball: Keys, space: Workspace) -> Matches:
+def find_matches(index: PhraseIndex, texts: Texts, snowball: Keys, space: Workspace) -> PhraseMatches:
     """`snowball` has the keys of the Snowball stems of the texts' words, or is empty."""
     assert max(len(index.labels), len(index.by_word)) < len(space.slots)
     words = split_words(texts.data, texts.offsets)
@@ -69,10 +204,10 @@ def find_matches(index: PhraseIndex, texts: Texts, snowball: Keys, space: Worksp
     room = min(2 * len(places), rows * len(index.labels))
     while True:
         phrases, measures = np.empty(room, np.int32), np.empty((room, _MEASURES), np.float32)
-        matches = Matches(lengths, offsets, phrases, measures)
+        matches = PhraseMatches(lengths, offsets, phrases, measures)
         size = _match_texts(index, forms, words.offsets, seen, space, matches)
         if size <= room:
-            return Matches(lengths, offsets, phrases[:size], measures[:size])
+            return PhraseMatches(lengths, offsets, phrases[:size], measures[:size])
         room = size
 
 
@@ -127,7 +262,12 @@ def _repeat_forms(distinct: Forms, which: Longs, forms: Forms, places: Longs) ->
 
 @subkernel
 def _match_texts(
-    index: PhraseIndex, forms: Forms, word_offsets: Longs, seen: _Occurrences, space: Workspace, out: Matches
+    index: PhraseIndex,
+    forms: Forms,
+    word_offsets: Longs,
+    seen: _Occurrences,
+    space: Workspace,
+    out: PhraseMatches,
 ) -> int:
     """Returns the number of matches, also if `out` has no room for them all."""
     size = out.offsets[0] = 0

@@ -6,10 +6,18 @@ import numpy as np
 
 from mlnb.arrays import Array, Floats, Ids, Longs, Vectors, int64, row_numbers, take_rows
 from mlnb.jit.kernels import kernel
-from mlnb.naive_bayes.queries import Queries
-from mlnb.ranking.linear.svm import Problem, Solver, fit_weights, pairs_of
-from mlnb.ranking.linear.weights import MOST_COLUMNS, WEIGHT_BITS, WEIGHT_STEP, WEIGHT_ZERO
+from mlnb.naive_bayes.search import Queries
 from mlnb.ranking.source import TrainingData
+from mlnb.ranking.svm import (
+    MOST_COLUMNS,
+    WEIGHT_BITS,
+    WEIGHT_STEP,
+    WEIGHT_ZERO,
+    Solver,
+    SvmProblem,
+    fit_weights,
+    pairs_of,
+)
 from mlnb.ranking.vectors import VectorIndex, paired_products, unit
 from mlnb.reporting import progress
 from mlnb.text.encoder import quantised
@@ -116,7 +124,7 @@ def fit_dense_weights(data: TrainingData, vectors: Vectors, centroids: Vectors) 
     fitted.mean[:] = sum(unit(vectors[own]).sum(axis=0, dtype=np.float64) for own in pieces) / len(rows)
     values = np.concatenate([fitted.centred(vectors[own]) for own in pieces]).ravel()
     features = np.tile(np.arange(dimensions, dtype=np.int32), len(rows))
-    problem = Problem(
+    problem = SvmProblem(
         Queries(np.arange(len(rows) + 1) * dimensions, features, values),
         dimensions,
         len(labels),

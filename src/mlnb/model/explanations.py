@@ -8,11 +8,10 @@ import numpy as np
 
 from mlnb.arrays import Keys, Longs
 from mlnb.jit.numerics import unmix_all
-from mlnb.model.name_marking import NameMarks, mark_names
 from mlnb.model.predictor import Judged
-from mlnb.model.tracing import MOST_SPANS, sections_of
+from mlnb.model.spans import MOST_SPANS, NameMarks, mark_names, sections_of
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
-from mlnb.ranking.reasons import Reasons
+from mlnb.ranking.source import Reasons
 from mlnb.records import Documents
 from mlnb.settings import Settings
 from mlnb.state import ModelState
@@ -68,7 +67,7 @@ def _words(parts: ModelState, text: str | None, found: list[Reasons]) -> list[li
         shown = [(str(feature), list[tuple[int, int]]()) for feature in unmix_all(keys).tolist()]
     else:
         # Also when there is no word, so that the server's warm-up loads these kernels with any text.
-        typed = {word: own for reasons in found for word, own in reasons.stands_for.items()}
+        typed = {word: own for reasons in found for word, own in reasons.substitute_for.items()}
         forms = [[key, *typed.get(word, ())] for word, key in zip(words, keys.tolist(), strict=True)]
         spans = _locate(text, np.array([key for own in forms for key in own], np.uint64), parts.settings)
         places = [sorted({span for key in own for span in spans[key]})[:MOST_SPANS] for own in forms]
@@ -79,7 +78,7 @@ def _words(parts: ModelState, text: str | None, found: list[Reasons]) -> list[li
         # Several known words may stand for one typed word, which is listed once.
         firsts, weights = dict[object, int](), defaultdict[int, float](float)
         for word, weight in reasons.words:
-            typed_as = tuple(by_id[word][1]) if word in reasons.stands_for else word
+            typed_as = tuple(by_id[word][1]) if word in reasons.substitute_for else word
             weights[firsts.setdefault(typed_as, word)] += weight
         strongest_first = sorted(weights.items(), key=lambda pair: -pair[1])
         rows.append(

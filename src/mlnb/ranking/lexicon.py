@@ -8,15 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bytes, Floats, Ids, Keys, Longs, int64, offsets_of, row_numbers
+from mlnb.arrays import (
+    Bytes,
+    Floats,
+    Ids,
+    Keys,
+    Longs,
+    int64,
+    offsets_of,
+    row_numbers,
+)
 from mlnb.jit.kernels import inlined, routine, subkernel
 from mlnb.jit.numerics import mix, prefetch
-from mlnb.ranking.sources.names import Texts
 from mlnb.strings import Strings
 from mlnb.text.keys import SortedKeys, find_key
 from mlnb.text.normalisation import SPACE
 from mlnb.text.stemming import snowball_keys
 from mlnb.text.words import HASH_START, hash_byte, string_keys
+
+# Names are indexed so many at a time, which bounds the scratch arrays.
+NAMES_AT_ONCE = 1 << 17
 
 MOST_FORMS = 3
 _SHORTEST_STEM = 3
@@ -28,6 +39,17 @@ _SAME_STEM = np.float32(0.5)
 _BLOCK = 64
 # No more of a word is searched for a stem. It is longer than any word of a natural language.
 _LONGEST_STEM = 128
+
+
+class Texts(NamedTuple):
+    """Strings as routines take them."""
+
+    offsets: Longs
+    data: Bytes
+
+    @staticmethod
+    def of(strings: Strings) -> "Texts":
+        return Texts(strings.offsets, strings.data)
 
 
 class Lexicon(NamedTuple):

@@ -1,4 +1,4 @@
-"""One-vs-rest support vector machines, each fitted on its own documents and a few others.
+"""One-vs-rest support vector machines: their sparse weights, their solver, and mining their negatives.
 
 They minimise the squared hinge loss by dual coordinate descent. A score should be at least 2 on a column's
 documents and at most 0 on the others, so a document that shares nothing with a column needs no weights.
@@ -8,12 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Floats, Ids, Longs, int64, offsets_of, sum_rows
-from mlnb.jit.kernels import inlined, kernel, subkernel
+from mlnb.arrays import Array, Bools, Floats, Ids, Longs, Packed, int64, offsets_of, row_numbers, sum_rows
+from mlnb.jit.kernels import inlined, kernel, routine, subkernel
 from mlnb.jit.numerics import ZERO, mix, prefetch
-from mlnb.naive_bayes.queries import Queries
-from mlnb.ranking.linear.weights import WEIGHT_BITS, WEIGHT_STEP, WEIGHT_ZERO, SparseWeights
+from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Queries, Workspace, workspace
+from mlnb.naive_bayes.selection import item_of, key_of, score_of, select_best
 from mlnb.threads import ordered_map, row_ranges
+
+# An entry is 32 bits: a column, and below it a weight in steps of WEIGHT_STEP, plus WEIGHT_ZERO.
+WEIGHT_BITS = 12
+WEIGHT_ZERO = 1 << (WEIGHT_BITS - 1)
+WEIGHT_STEP = np.float32(1 / 128)
+MOST_COLUMNS = 1 << (32 - WEIGHT_BITS)
+
 
 _POSITIVE_MARGIN = 2.0
 # The square of the constant feature whose weight is the bias.
@@ -22,8 +29,19 @@ _BIAS_SQUARE = 0.09
 _SHRINKING_MARGIN = 0.2
 _TERMS_AT_ONCE = 1 << 22
 
+# A column starts with so many random negatives, and more for each of its documents.
+RANDOM_NEGATIVES, _RANDOM_PER_POSITIVE = 60, 3
+_ROUNDS, _HARDEST_PER_ROUND = 2, 10
+_SCORES_AT_ONCE = 1 << 18
 
-class Problem(NamedTuple):
+
+class SparseWeights(NamedTuple):
+    offsets: Longs
+    entries: Packed
+    biases: Floats
+
+
+class SvmProblem(NamedTuple):
     """Vectors of length 1 at most, and the pairs of each column with its documents."""
 
     vectors: Queries
@@ -38,6 +56,55 @@ class Solver(NamedTuple):
     passes: int
     # Smaller weights are pruned.
     least_weight: float
+
+
+@routine
+def scores_of(weights: SparseWeights, vectors: Queries) -> Floats:
+    """A row per vector, a column per bias. An empty vector scores 0: a bias alone is no evidence."""
+    scores = np.zeros((len(vectors.offsets) - 1, len(weights.biases)), np.float32)
+    _score(weights, vectors, scores)
+    return scores
+
+
+@subkernel
+def _score(weights: SparseWeights, vectors: Queries, scores: Floats) -> None:
+    for row in range(len(scores)):
+        own, start, end = scores[row], vectors.offsets[row], vectors.offsets[row + 1]
+        is_empty = True
+        for term in range(start, end):
+            prefetch(weights.entries, weights.offsets[vectors.words[term]])
+            is_empty &= vectors.weights[term] == 0
+        for term in range(start, end):
+            feature, value = vectors.words[term], vectors.weights[term] * WEIGHT_STEP
+            for entry in weights.entries[weights.offsets[feature] : weights.offsets[feature + 1]]:
+                steps = np.int32(entry & (2 * WEIGHT_ZERO - 1)) - WEIGHT_ZERO
+                own[np.uint32(entry >> WEIGHT_BITS)] += value * np.float32(steps)
+        for column in range(0 if is_empty else len(own)):
+            own[column] += weights.biases[column]
+
+
+@routine
+def best_of(scores: Floats, labels: Ids, allowed: Bools, wanted: int, space: Workspace) -> Hits:
+    """Each row's best allowed labels with a positive score. `labels` are those of the first columns."""
+    room = len(scores) * min(wanted, len(labels))
+    hits = Hits(np.empty(len(scores) + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
+    size = _best(scores, labels, allowed, wanted, space, hits)
+    return Hits(hits.offsets, hits.columns[:size], hits.scores[:size])
+
+
+@subkernel
+def _best(scores: Floats, labels: Ids, allowed: Bools, wanted: int, space: Workspace, hits: Hits) -> int:
+    size = hits.offsets[0] = 0
+    for row in range(len(scores)):
+        count = int64(0)
+        for column in range(len(labels)):
+            space.keys[count] = key_of(scores[row, column], labels[column])
+            count += scores[row, column] > 0 and (len(allowed) == 0 or allowed[labels[column]])
+        for key in space.keys[: select_best(space.keys, count, wanted, space.spare)]:
+            hits.columns[size], hits.scores[size] = item_of(key), score_of(key)
+            size += 1
+        hits.offsets[row + 1] = size
+    return size
 
 
 class _Members(NamedTuple):
@@ -61,7 +128,7 @@ def split_pairs(pairs: Longs) -> tuple[Longs, Longs]:
 
 
 def fit_weights(
-    problem: Problem, negatives: Longs, solver: Solver, threads: int
+    problem: SvmProblem, negatives: Longs, solver: Solver, threads: int
 ) -> tuple[SparseWeights, Floats]:
     """The weights, and by how much in all each column's documents miss their margin.
 
@@ -119,7 +186,7 @@ def _swap(members: Ids, duals: Floats, first: int, second: int) -> None:
 def _descend(vectors: Queries, solver: Solver, members: Ids, duals: Floats, weights: Floats) -> float:
     """Fit one column, and return its bias."""
     offsets, features, values = vectors
-    softness = 0.5 / solver.cost
+    diagonal = 0.5 / solver.cost
     bias, active, state = 0.0, len(members), np.uint64(len(members))
     for done in range(solver.passes):
         for place in range(active):
@@ -135,8 +202,8 @@ def _descend(vectors: Queries, solver: Solver, members: Ids, duals: Floats, weig
             member, dual = members[place], duals[place]
             own = slice(offsets[member >> 1], offsets[(member >> 1) + 1])
             score = _dot(features[own], values[own], weights) + bias
-            gradient = (-score if member & 1 else score - _POSITIVE_MARGIN) + softness * dual
-            change = max(-gradient / (1 + _BIAS_SQUARE + softness), -dual)
+            gradient = (-score if member & 1 else score - _POSITIVE_MARGIN) + diagonal * dual
+            change = max(-gradient / (1 + _BIAS_SQUARE + diagonal), -dual)
             if change != 0:
                 step = np.float32(-change if member & 1 else change)
                 _add(features[own], values[own], step, weights)
@@ -184,3 +251,41 @@ def _fit_columns(
                 for feature in vectors.words[offsets[member >> 1] : offsets[(member >> 1) + 1]]:
                     size = _take_weight(weights, feature, solver.least_weight, column, entries, size)
     return size
+
+
+_ROUGH = Solver(cost=0.5, passes=2, least_weight=0.08)
+
+
+def mine_negatives(problem: SvmProblem, seed: int, threads: int) -> tuple[Longs, float]:
+    """Pairs to fit on as negatives, and the cost to fit them with. The last column has no say in the cost.
+
+    Each round fits rough weights, and gives every document to the columns that then score it highest.
+    """
+    sizes = np.bincount(split_pairs(problem.positives)[0], minlength=problem.columns)
+    columns = np.repeat(np.arange(problem.columns), RANDOM_NEGATIVES + _RANDOM_PER_POSITIVE * sizes)
+    documents = np.random.RandomState(seed % 2**32).randint(
+        len(problem.vectors.offsets) - 1, size=len(columns)
+    )
+    negatives = pairs_of(columns, documents)
+    for _ in range(_ROUNDS):
+        weights, slacks = fit_weights(problem, negatives, _ROUGH, threads)
+        negatives = np.sort(np.concatenate([negatives, *_highest_scoring(problem.vectors, weights, threads)]))
+        negatives = negatives[np.diff(negatives, prepend=-1) != 0]
+    return negatives, _cost_for(float(slacks[:-1].sum(dtype=np.float64) / sizes[:-1].sum()))
+
+
+def _cost_for(slack: float) -> float:
+    """Positives that miss their margin by much tell of noisy labels, which call for more regularisation."""
+    return min(max(0.12 / max(slack * slack * slack, 1e-6), 0.2), 2.0)
+
+
+def _highest_scoring(vectors: Queries, weights: SparseWeights, threads: int) -> list[Longs]:
+    columns = np.arange(len(weights.biases), dtype=np.int32)
+    step = _SCORES_AT_ONCE // len(columns) + 1
+
+    def pairs_from(first: int) -> Longs:
+        scores = scores_of(weights, vectors._replace(offsets=vectors.offsets[first : first + step + 1]))
+        hits = best_of(scores, columns, ALL_ALLOWED, _HARDEST_PER_ROUND, workspace(len(columns)))
+        return pairs_of(hits.columns, first + row_numbers(hits.offsets))
+
+    return list(ordered_map(pairs_from, range(0, len(vectors.offsets) - 1, step), threads))

@@ -1,1 +1,0 @@
-"""The features, solver and storage of sparse linear weights."""

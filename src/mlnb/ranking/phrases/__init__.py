@@ -1,1 +1,0 @@
-"""Finding label names as phrases, for the source `phrases`."""
