@@ -11,8 +11,8 @@ import mlnb
 from benchmarks.processes import Figures
 from benchmarks.runs import PRESETS, Results, absolute, parser_for
 from benchmarks.tables import side_by_side
-from mlnb.io.files.fragments import Fragment, number_fragments, plan_fragments, scan
-from mlnb.io.opening.blocks import BLOCK_BYTES
+from mlnb.io.inputs import Fragment, number_fragments, plan_fragments, scan
+from mlnb.io.text_stream import BLOCK_BYTES
 from mlnb.model.learning import configuration_of, finish_training
 from mlnb.training.statistics import add_statistics, count_documents
 

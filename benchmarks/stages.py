@@ -9,7 +9,7 @@ from benchmarks.datasets import label_names_of, read_rows, unpack
 from benchmarks.processes import Figures, timed
 from benchmarks.runs import Results, checked_sets, parser_for
 from benchmarks.tables import side_by_side
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.model import Model, train
 from mlnb.naive_bayes.decoder import Decoder, plan_search, propose
 from mlnb.naive_bayes.index import build_index

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from fuzz import core
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.corpus import read
 from mlnb.io.readers import label_files
+from mlnb.io.readers.label_files import read_vocabulary
 from mlnb.io.readers.predictions import read_predictions
-from mlnb.io.readers.vocabularies import read_vocabulary
 from mlnb.strings import Strings
 
 

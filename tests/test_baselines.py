@@ -13,7 +13,7 @@ from benchmarks.paper.baselines.mixtures import mixture_parts, mixture_system
 from benchmarks.paper.baselines.pmm import pmm_system
 from mlnb.arrays import offsets_of
 from mlnb.evaluation.system import System
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.naive_bayes.examples import Examples
 from mlnb.settings import PRESETS, changed
 from mlnb.strings import Strings

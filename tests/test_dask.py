@@ -39,7 +39,7 @@ import mlnb
 import mlnb.dask
 from mlnb.cli.app import run
 from mlnb.dask import partitions
-from mlnb.io.opening.blocks import BLOCK_BYTES
+from mlnb.io.text_stream import BLOCK_BYTES
 
 ROWS = recipes(400)
 TEXTS = [text for text, _ in recipes(40, seed=2)]

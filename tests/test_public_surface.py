@@ -17,7 +17,7 @@ import mlnb
 import mlnb.dask
 import mlnb.sklearn
 from mlnb.cli.app import app
-from mlnb.io.registry import FORMATS
+from mlnb.io.corpus import FORMATS
 from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
 

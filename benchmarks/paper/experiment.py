@@ -12,7 +12,7 @@ from benchmarks.paper.fitting import DECODING, SMOOTHING, fitted, system_of
 from benchmarks.paper.sets import DataSet, first_documents
 from benchmarks.tables import figure
 from mlnb.evaluation.system import System
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.settings import PRESETS, changed
 from mlnb.training.statistics import count_documents
 

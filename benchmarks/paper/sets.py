@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import mlnb
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.splitting.splitter import part_paths, split_file
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import mlnb
-import mlnb.io.readers.tabbed  # Imported before any clock starts, as the peers' libraries are.
+import mlnb.io.readers.lines  # Imported before any clock starts, as the peers' libraries are.
 import mlnb.model
 from benchmarks.processes import Figures, timed, timed_to_file
 from benchmarks.systems.prediction import RANKING_DEPTH, measure_prediction

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import mlnb
-import mlnb.io.readers.tabbed  # Imported before any clock starts.
+import mlnb.io.readers.lines  # Imported before any clock starts.
 import mlnb.model
 from benchmarks.datasets import read_rows
 from benchmarks.processes import Figures, timed, timed_to_file

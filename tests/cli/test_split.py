@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from mlnb import MlnbError, read, split, train
-from mlnb.io.batching import batches
-from mlnb.io.opening import blocks
+from mlnb.io import text_stream as blocks
+from mlnb.io.batches import batches
 
 ROWS = [(f"café text {number}", f"l{number % 7}") for number in range(100)]
 TSV = "".join(f"{text}\t{label}\n" for text, label in ROWS).encode()

@@ -3,8 +3,8 @@ import logging
 import pytest
 
 from mlnb.arguments import naming_flags
+from mlnb.io import text_stream
 from mlnb.io.corpus import read
-from mlnb.io.opening import blocks
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def corpus(write):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Block boundaries fall everywhere, even in a short file."""
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(text_stream, "BLOCK_BYTES", 256)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.strings import Strings
 
 

@@ -4,7 +4,7 @@ import pytest
 from formats.reading import ids, rows, texts
 
 from mlnb.errors import DataError
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 
 
 @pytest.mark.parametrize(

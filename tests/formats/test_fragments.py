@@ -9,9 +9,9 @@ import pytest
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.io.batching import batches
-from mlnb.io.files.fragments import Fragment, number_fragments, plan_fragments, scan
-from mlnb.io.opening.blocks import BLOCK_BYTES
+from mlnb.io.batches import batches
+from mlnb.io.inputs import Fragment, number_fragments, plan_fragments, scan
+from mlnb.io.text_stream import BLOCK_BYTES
 
 COUNT, LATE = 3500, 2500
 TEXTS = [f"Text {row} of the set {'é' * (row > 2000)}{'.' * 1000}" for row in range(COUNT)]

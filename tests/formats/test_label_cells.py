@@ -12,7 +12,7 @@ import pytest
 from formats.reading import rows
 
 from mlnb.errors import DataError
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 
 
 def table(*cells, name="labels"):

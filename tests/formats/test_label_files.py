@@ -97,7 +97,7 @@ def test_a_notation_without_letters_is_no_name(tmp_path):
     ],
 )
 def test_plain_rows_among_others_mean_the_same(rows, expected, block_bytes, write, monkeypatch):
-    monkeypatch.setattr("mlnb.io.opening.blocks.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("mlnb.io.text_stream.BLOCK_BYTES", block_bytes)
     names = read_label_names(write("names", rows))
     assert names == {label: own.split("|") for label, own in zip("abc", expected, strict=True)}
 

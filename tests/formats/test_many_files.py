@@ -6,8 +6,8 @@ import pytest
 from formats.reading import ids, rows
 
 import mlnb
-from mlnb.io.batching import batches
-from mlnb.io.files import dispatch
+from mlnb.io import inputs
+from mlnb.io.batches import batches
 
 CONTENTS = {
     "tsv": lambda number: f"oak {number}\ta{number % 3} b\n",
@@ -23,7 +23,7 @@ def test_joined_batches_have_the_same_rows(suffix, purpose, write, monkeypatch):
     corpus = mlnb.read(paths, skip_bad_rows=True)
     assert len(list(batches(corpus, purpose=purpose))) <= 4
     joined = rows(corpus, purpose=purpose), ids(corpus, purpose)
-    monkeypatch.setattr(dispatch, "_FEW_FILES", 40)
+    monkeypatch.setattr(inputs, "_FEW_FILES", 40)
     assert len(list(batches(corpus, purpose=purpose))) == 40
     assert joined == (rows(corpus, purpose=purpose), ids(corpus, purpose))
 

@@ -13,7 +13,7 @@ from formats.reading import ids, rows, texts
 from scipy import sparse
 
 from mlnb.errors import DataError, MlnbError, UsageError
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 
 Kind = enum.StrEnum("Kind", ["a", "b"])
 INDICATORS = np.array([[0, 1, 1], [0, 0, 0]])
@@ -115,10 +115,10 @@ def test_imports_stay_light(write):
     code = """
 import sys
 from mlnb.io.readers import label_files
-from mlnb.io import batching
-list(batching.batches(["café"], [["é"]], purpose="train"))
+from mlnb.io import batches
+list(batches.batches(["café"], [["é"]], purpose="train"))
 assert not {"pyarrow", "numba"} & set(sys.modules)
-list(batching.batches(sys.argv[1:], purpose="train"))
+list(batches.batches(sys.argv[1:], purpose="train"))
 assert not {"pandas", "numba"} & set(sys.modules)
 """
     paths = [write("a.tsv", "oak\ta,b"), write("a.csv", "text,tags\noak,a")]
@@ -131,7 +131,7 @@ def test_texts_are_cut_and_held_to_the_limit_alike_in_a_list_and_in_arrow(collec
     found = list(batches(collection(texts), purpose="predict"))
     assert [(batch.first_row, len(batch)) for batch in found] == [(1, 32_768), (32_769, 7234), (40_003, 3)]
     assert [text for batch in found for text in batch.content] == [text or "" for text in texts]
-    for module in ("lists", "frames"):
-        monkeypatch.setattr(f"mlnb.io.objects.{module}.MAX_DOCUMENT_BYTES", 599_999)
+    for module in ("lists", "readers.frames"):
+        monkeypatch.setattr(f"mlnb.io.{module}.MAX_DOCUMENT_BYTES", 599_999)
     with pytest.raises(DataError, match="document 40001: it has more than 599,999 bytes"):
         list(batches(collection(texts), purpose="predict"))

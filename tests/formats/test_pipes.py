@@ -12,7 +12,8 @@ import pytest
 from formats.reading import rows
 
 import mlnb
-from mlnb.io.opening import pipes, streams
+from mlnb.io import streams
+from mlnb.io import streams as pipes
 from mlnb.model import predict_batches
 
 # Only a failing test waits so long.

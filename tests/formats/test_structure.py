@@ -1,31 +1,13 @@
-"""Imports within formats run one way, and a new format needs only a reader and a line in the registry."""
+"""A new format needs only a reader and a line in FORMATS."""
 
 import gzip
-import re
-from pathlib import Path
 
 import pytest
 from formats.reading import rows
 
 import mlnb.io.readers
 from mlnb import DataError
-from mlnb.io.registry import FORMATS, Format
-
-PACKAGE = Path(mlnb.io.__file__).parent
-ORDER = [
-    "registry",
-    "kinds",
-    "corpus",
-    "arrow",
-    "opening",
-    "tables",
-    "writers",
-    "readers",
-    "objects",
-    "files",
-    "column_names",
-    "batching",
-]
+from mlnb.io.corpus import FORMATS, Format
 
 TOY_READERS = """
 import numpy as np
@@ -50,13 +32,6 @@ def read_text(text, context):
 def read_binary(stream, context):
     yield parse(stream.seekable_file().read().decode().split("\\0")[1:], 1)
 """
-
-
-def test_each_part_imports_only_those_before_it():
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
-        part = path.relative_to(PACKAGE).with_suffix("").parts[0]
-        imported = re.findall(r"(?:from|import) mlnb\.formats(?:\.| import )(\w+)", path.read_text("utf-8"))
-        assert set(imported) <= set(ORDER[: ORDER.index(part) + 1]), path
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from formats.reading import ids, rows, texts
 from formats.test_same_corpus import COMPRESSORS
 
 from mlnb.errors import DataError, UsageError
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.corpus import read
 
 ODD_LABELS = ["NA", "null", "007", "1.0"]

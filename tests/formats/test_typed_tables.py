@@ -53,7 +53,7 @@ def test_periods_are_read_before_pandas_is_imported(tmp_path):
     pd.DataFrame({"text": "oak", "label": pd.PeriodIndex(["2020Q1", None], freq="Q")}).to_parquet(
         tmp_path / "a"
     )
-    code = "from mlnb.io.batching import batches; print(*next(batches('a', purpose='train')).labels)"
+    code = "from mlnb.io.batches import batches; print(*next(batches('a', purpose='train')).labels)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "2020Q1\n"
 
 

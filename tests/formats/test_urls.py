@@ -20,8 +20,8 @@ from formats.test_fragments import assert_fragments_make_the_whole, fragments_of
 
 import mlnb
 from mlnb.errors import DataError, MlnbError
-from mlnb.io.opening import http_file
-from mlnb.io.opening.urls import redacted, redacted_error
+from mlnb.io import urls
+from mlnb.io.urls import redacted, redacted_error
 
 ROWS = [(f"text {row} {'.' * 1000}", [f"label{row % 7}"]) for row in range(3300)]
 TSV = "".join(f"{text}\t{label}\n" for text, (label,) in ROWS).encode()
@@ -158,7 +158,7 @@ def test_a_failed_download_names_its_cause(server, path, cause):
 
 
 def test_a_silent_server_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(http_file, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(urls, "TIMEOUT_SECONDS", 0.05)
     assert "timed out" in failure(f"http://{server.host}/silent/a.tsv")
 
 

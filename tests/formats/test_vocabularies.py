@@ -6,8 +6,7 @@ import pytest
 from vocabularies import HEAD, TURTLE, K
 
 from mlnb import DataError
-from mlnb.io.readers.label_files import read_hierarchy, read_label_names
-from mlnb.io.readers.vocabularies import read_vocabulary
+from mlnb.io.readers.label_files import read_hierarchy, read_label_names, read_vocabulary
 from mlnb.labels import ALTERNATIVE, HIDDEN, PREFERRED, Concept, Name
 
 

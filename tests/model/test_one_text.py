@@ -37,7 +37,7 @@ def test_one_text_is_refused_for_the_same_faults(monkeypatch):
     of_features = mlnb.train(sparse.csr_array(np.eye(2)), [["a"], ["b"]], preset="fast")
     with pytest.raises(DataError, match="holds text, but the model learns from numbered features"):
         of_features.predict(["oak"])
-    monkeypatch.setattr("mlnb.io.objects.lists.MAX_DOCUMENT_BYTES", 3)
+    monkeypatch.setattr("mlnb.io.lists.MAX_DOCUMENT_BYTES", 3)
     with pytest.raises(DataError, match="document 1: it has more than 3 bytes"):
         predict(["oäk"])
 

@@ -4,7 +4,7 @@ import pytest
 from corpora import corpus, file_bytes, micro_f1, plain_model, stored_counts
 
 import mlnb
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.memory import MemoryBudget
 
 TEXTS, LABELS = corpus(3000, labels=200, length=40)

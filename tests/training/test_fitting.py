@@ -8,7 +8,7 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import mlnb
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.naive_bayes.search import Hits
 from mlnb.settings import changed
 from mlnb.training.folds import Truth, folds_of

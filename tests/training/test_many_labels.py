@@ -9,7 +9,7 @@ import pytest
 from corpora import file_bytes
 
 import mlnb
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.labels import NO_NAMES
 from mlnb.memory import MemoryBudget, threads_within_budget
 from mlnb.settings import Settings, changed

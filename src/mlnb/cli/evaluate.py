@@ -10,7 +10,7 @@ from mlnb.cli.messages import clear_progress
 from mlnb.cli.outputs import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, shortened, show, show_json
 from mlnb.errors import UsageError, import_extra
-from mlnb.io.opening.streams import COMPRESSIONS
+from mlnb.io.streams import COMPRESSIONS
 from mlnb.reporting import log
 
 _NOT_CSV = tuple(f".{end}" for end in ("tsv", "json", "jsonl", "parquet", "xlsx", "xls", *COMPRESSIONS))

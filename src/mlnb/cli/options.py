@@ -10,13 +10,13 @@ import click
 from mlnb.cli.messages import be_quiet
 from mlnb.io.corpus import (
     FEATURE_ZERO,
+    FORMATS,
     MAX_DOCUMENT_BYTES,
     MAX_DOCUMENT_LABELS,
     MAX_JSON_DEPTH,
     Corpus,
     read,
 )
-from mlnb.io.registry import FORMATS
 from mlnb.settings import DESCRIPTIONS, Settings, parse_value
 
 Decorator = Callable[[Any], Any]

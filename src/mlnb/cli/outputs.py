@@ -16,8 +16,8 @@ from mlnb.cli.options import Decorator, reader_flags
 from mlnb.cli.terminal import counted, file_size, standard_output
 from mlnb.errors import OutputError, UsageError
 from mlnb.files import as_output_error, atomic_write, is_stream
-from mlnb.io.opening.streams import COMPRESSIONS
 from mlnb.io.outputs import check_not_input, check_output, format_for, input_that_is, local_inputs
+from mlnb.io.streams import COMPRESSIONS
 from mlnb.reporting import log, progress
 from mlnb.storage.journal import journal_of, read_on
 from mlnb.storage.replacing import check_replaceable, save_guard

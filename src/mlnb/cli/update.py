@@ -10,8 +10,8 @@ from mlnb.cli import options
 from mlnb.cli.outputs import check_model_target, save_model
 from mlnb.errors import ModelError, UsageError
 from mlnb.files import is_stream
-from mlnb.io.opening.urls import redacted
 from mlnb.io.outputs import is_model_file, is_same_file
+from mlnb.io.urls import redacted
 from mlnb.reporting import log
 from mlnb.storage.replacing import update_lock
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from mlnb.dask.cluster import Cluster, Future
 from mlnb.errors import DataError
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.corpus import Corpus, Purpose, read
-from mlnb.io.files.fragments import (
+from mlnb.io.inputs import (
     Fragment,
     FragmentPlan,
     ScanResult,
@@ -18,9 +18,9 @@ from mlnb.io.files.fragments import (
     plan_fragments,
     scan,
 )
-from mlnb.io.opening.streams import check_exists
-from mlnb.io.opening.urls import is_url, local_path, redacted
+from mlnb.io.streams import check_exists
 from mlnb.io.tables.rows import log_summary
+from mlnb.io.urls import is_url, local_path, redacted
 from mlnb.records import Documents
 from mlnb.reporting import captured, log, progress
 

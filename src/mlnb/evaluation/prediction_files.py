@@ -15,13 +15,12 @@ from mlnb.evaluation.label_table import check_per_label, label_table
 from mlnb.evaluation.measures.confusion import Confusions
 from mlnb.evaluation.measures.ranks import PROPENSITY
 from mlnb.evaluation.scorecard import Scorecard, as_probabilities
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
-from mlnb.io.corpus import Corpus, read
-from mlnb.io.kinds import is_table
-from mlnb.io.opening.streams import display_name
+from mlnb.io.corpus import Corpus, is_table, read
 from mlnb.io.readers.label_files import read_hierarchy
 from mlnb.io.readers.predictions import read_predictions
+from mlnb.io.streams import display_name
 from mlnb.model.requests import checked_top_k
 from mlnb.predictions import PredictionBatch, Predictions
 from mlnb.records import Documents

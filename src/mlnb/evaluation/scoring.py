@@ -11,7 +11,7 @@ from mlnb.evaluation.report.origin import Origin
 from mlnb.evaluation.report.page import report_page
 from mlnb.evaluation.run import Run
 from mlnb.files import FilePath, atomic_write
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.io.outputs import check_output
 from mlnb.model import Model, load, model_text_columns

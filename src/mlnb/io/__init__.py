@@ -1,5 +1,5 @@
-"""Files and Python objects to Documents, and Predictions to files.
+"""Files and Python objects to Documents, and predictions to files.
 
-`batching` is the entry point. A file goes through `opening` (bytes, then UTF-8 lines), one of the `readers`
-(ParsedRows) and `tables` (checked Documents); `files` runs those steps. Python values go through `objects`.
+`batches` is the entry point. `inputs` takes a file through `streams` (bytes), `text_stream` (UTF-8 lines),
+`detection`, one of the `readers` (ParsedRows) and `tables` (checked Documents).
 """

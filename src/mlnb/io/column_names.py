@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from mlnb.errors import UsageError
-from mlnb.io.corpus import Corpus, column_names, read
-from mlnb.io.kinds import is_table
+from mlnb.io.corpus import Corpus, column_names, is_table, read
 
 Names = str | Iterable[str] | None
 

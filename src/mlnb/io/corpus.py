@@ -1,19 +1,16 @@
-"""Files or a table of documents, and how to read them."""
+"""A corpus: files or a table of documents, their formats, and the options for reading them."""
 
 import codecs
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from mlnb.errors import UsageError
 from mlnb.files import FilePath
-from mlnb.io.kinds import collected, is_table, refuse_splits
-from mlnb.io.registry import FORMATS
 
 Purpose = Literal["train", "predict", "evaluate"]
-
 # What messages call a table, where they would give a file's name.
 TABLE_NAME = "the table"
 FEATURE_ZERO = ("keep", "ignore")
@@ -22,6 +19,73 @@ MAX_DOCUMENT_LABELS = 100_000
 MAX_JSON_DEPTH = 64
 # Python's own JSON parser recurses, and must not run out of stack.
 _DEEPEST_JSON = 500
+
+
+class Format(NamedTuple):
+    """A reader is called with its input and a ReadContext, and yields ParsedRows.
+
+    Its input is a TextStream, or an InputStream if the format has `magic`.
+    """
+
+    # "module.function" in `readers/`. Imported on first use, since some load Numba or much of pyarrow.
+    reader: str
+    suffixes: tuple[str, ...] = ()
+    # The first bytes of a binary format.
+    magic: bytes | tuple[bytes, ...] = b""
+    # Whether the reader follows --text-column, --label-column and --keep-column.
+    has_columns: bool = False
+    # Whether a text format can be cut at line ends and read in parallel: see `inputs.Fragment`.
+    splittable: bool = False
+
+
+FORMATS = {
+    "tsv": Format("lines.read_tsv", ("tsv", "tab"), has_columns=True, splittable=True),
+    "csv": Format("delimited.read_delimited", ("csv",), has_columns=True, splittable=True),
+    "parquet": Format("columnar.read_parquet", ("parquet",), magic=b"PAR1\x15", has_columns=True),
+    "arrow": Format(
+        "columnar.read_arrow", ("arrow", "feather"), magic=(b"ARROW1", b"\xff" * 4), has_columns=True
+    ),
+    "xlsx": Format("xlsx.read_xlsx", ("xlsx", "xlsm"), magic=b"PK\x03\x04", has_columns=True),
+    "jsonl": Format("jsonl.read_jsonl", ("jsonl", "json", "ndjson"), has_columns=True, splittable=True),
+    "lines": Format("lines.read_lines", splittable=True),
+    "fasttext": Format("lines.read_fasttext", splittable=True),
+    "libmultilabel": Format("lines.read_libmultilabel", splittable=True),
+    "sparse": Format("sparse.read_sparse", ("svm", "libsvm"), splittable=True),
+    "arff": Format("arff.read_arff", ("arff",)),
+    "document": Format("folder.read_document"),
+    "folder": Format("folder.read_folder"),
+}
+
+
+def is_dataset(value: Any) -> bool:
+    """A Hugging Face Dataset or IterableDataset."""
+    return hasattr(type(value), "with_format") and not isinstance(value, dict)
+
+
+def is_table(value: Any) -> bool:
+    # Asked of the class: a pandas Series answers for its index's values, and a lazy frame would do work.
+    kind = type(value)
+    return hasattr(kind, "columns") or hasattr(kind, "read_next_batch") or is_dataset(value)
+
+
+def collected(table: Any) -> Any:
+    """The rows of a Polars LazyFrame. Any other table is returned as it is."""
+    return table.collect() if hasattr(type(table), "sink_parquet") else table
+
+
+def refuse_splits(value: Any) -> None:
+    if isinstance(value, dict) and len(value) and all(map(is_dataset, value.values())):
+        raise UsageError(
+            f"a {type(value).__name__} holds splits: give one, such as dataset[{next(iter(value))!r}]"
+        )
+
+
+def is_tabular(value: Any) -> bool:
+    """An array, column, table or matrix of NumPy, SciPy, pandas, Polars, Arrow or Hugging Face."""
+    return not isinstance(value, list | tuple) and (
+        is_table(value)
+        or any(hasattr(value, name) for name in ("shape", "__arrow_c_stream__", "__arrow_c_array__"))
+    )
 
 
 @dataclass(frozen=True)

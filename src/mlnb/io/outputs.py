@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mlnb.errors import OutputError, UsageError
 from mlnb.files import FilePath, as_output_error, check_writable, is_stream
-from mlnb.io.opening.urls import arff_label_file, is_url, local_path, redacted
+from mlnb.io.urls import arff_label_file, is_url, local_path, redacted
 
 # After the eight bytes of the header's length.
 OPENING = b'{"__metadata__":{"checksum":"'

@@ -208,7 +208,7 @@ def write_parquet(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from mlnb.io.opening.blocks import in_groups
+    from mlnb.io.text_stream import in_groups
 
     kept, blank = _output_names(keep_column), Strings.blank(0)
 

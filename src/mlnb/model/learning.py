@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from mlnb.errors import DataError, UsageError
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, text_columns_of
-from mlnb.io.opening.urls import is_url, redacted
+from mlnb.io.urls import is_url, redacted
 from mlnb.labels import NO_NAMES, LabelNames, first_names
 from mlnb.memory import LEAST_HONOURED, MemoryBudget
 from mlnb.model.vocabularies import with_vocabulary

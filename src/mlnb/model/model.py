@@ -10,9 +10,9 @@ from typing import Any
 
 from mlnb.errors import UsageError
 from mlnb.files import FilePath, is_stream
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names, index_of
-from mlnb.io.objects.lists import lone_text
+from mlnb.io.lists import lone_text
 from mlnb.model.describing import rule_in_words, validation_facts, vocabulary_facts
 from mlnb.model.explanations import explanations_of
 from mlnb.model.journalled import prepare_to_save, with_journal

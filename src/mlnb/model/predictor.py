@@ -147,7 +147,7 @@ class Predictor:
         for batch in batches:
             check_kind(batch, self.parts.is_text)
             if batch.may_have_row_numbers and not self._has_feature_zero:
-                from mlnb.io.readers.row_numbers import without_feature_zero
+                from mlnb.io.readers.sparse import without_feature_zero
 
                 batch = without_feature_zero(batch)
             if len(batch) <= rows:

@@ -22,7 +22,7 @@ Names = Mapping[str, Sequence[str]]
 def _read(
     path: Any, language: str, is_closed: bool, earlier: ConceptScheme | None
 ) -> tuple[ConceptScheme, Hierarchy]:
-    from mlnb.io.readers.vocabularies import read_vocabulary
+    from mlnb.io.readers.label_files import read_vocabulary
 
     vocabulary = read_vocabulary(path)
     scheme = scheme_of(vocabulary, language, is_closed, earlier)

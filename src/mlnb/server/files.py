@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from mlnb.errors import ModelError
-from mlnb.io.opening.urls import redacted
+from mlnb.io.urls import redacted
 
 # Differs whenever a file was replaced or written to; None for a missing one.
 FileVersion = tuple[int, ...] | None

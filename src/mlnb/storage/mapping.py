@@ -13,8 +13,8 @@ import numpy as np
 
 from mlnb.arrays import Array
 from mlnb.errors import ModelError
-from mlnb.io.opening.urls import redacted
 from mlnb.io.outputs import OPENING
+from mlnb.io.urls import redacted
 from mlnb.storage.container import CHECKSUM, checksum_of
 
 _MADV_POPULATE_READ = 22

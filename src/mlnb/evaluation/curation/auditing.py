@@ -12,7 +12,7 @@ from mlnb.evaluation.curation.held_out import Probabilities, folds_of, held_out_
 from mlnb.evaluation.curation.limits import DEFAULT_ROWS, MOST_AUDITED, check_row_count
 from mlnb.evaluation.curation.similarity import TfIdf
 from mlnb.evaluation.curation.suspicion import Given, verdicts_of
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.model.learning import check_encoder, configuration_of
 from mlnb.naive_bayes.examples import text_keys_of

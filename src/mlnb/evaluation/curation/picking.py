@@ -13,7 +13,7 @@ from mlnb.errors import UsageError
 from mlnb.evaluation.curation.held_out import are_chosen
 from mlnb.evaluation.curation.limits import DEFAULT_ROWS, MOST_PICKED, check_row_count
 from mlnb.evaluation.curation.similarity import TfIdf
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.model import Model, decode_batches, model_text_columns
 from mlnb.model.inspection import documents_with_ids, stored_text_keys

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mlnb.evaluation.measures.ranks import PROPENSITY
 from mlnb.io.corpus import Corpus
-from mlnb.io.opening.urls import redacted
+from mlnb.io.urls import redacted
 
 _LABELS_NAMED = 5
 

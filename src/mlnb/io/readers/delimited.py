@@ -18,9 +18,8 @@ from mlnb.arrays import Longs
 from mlnb.errors import DataError
 from mlnb.io.arrow import TEXT, Column, blanked, bools_of, strings_of, text_scalar
 from mlnb.io.corpus import Corpus
-from mlnb.io.opening.blocks import LineBlock, TextStream, too_long
-from mlnb.io.opening.streams import HEAD_BYTES
-from mlnb.io.readers.csv_records import QuotingError, csv_records, first_record, loose_cells
+from mlnb.io.readers.small_tables import QuotingError, csv_records, first_record, loose_cells
+from mlnb.io.streams import HEAD_BYTES
 from mlnb.io.tables.columns import (
     HEADER_ROWS,
     by_number,
@@ -32,6 +31,7 @@ from mlnb.io.tables.columns import (
 )
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.table_reader import TableReader, as_array
+from mlnb.io.text_stream import LineBlock, TextStream, too_long
 
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _UNCLOSED = "a quote opens here and is not closed properly"

@@ -11,15 +11,13 @@ import numpy as np
 from mlnb.arrays import offsets_of
 from mlnb.errors import DataError
 from mlnb.io.corpus import Corpus
-from mlnb.io.opening.blocks import TextStream, in_groups, too_long
-from mlnb.io.opening.streams import open_input
-from mlnb.io.readers.json_layouts import with_metadata
-from mlnb.io.readers.json_records import parse_line
+from mlnb.io.readers.json_records import parse_line, with_metadata
+from mlnb.io.streams import open_input
 from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES
 from mlnb.io.tables.fields import text_in
-from mlnb.io.tables.labels import cleaned
-from mlnb.io.tables.nested import labels_in, scalar_text
+from mlnb.io.tables.labels import cleaned, labels_in, scalar_text
 from mlnb.io.tables.rows import ParsedRows, ReadContext
+from mlnb.io.text_stream import TextStream, in_groups, too_long
 from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.strings import Strings

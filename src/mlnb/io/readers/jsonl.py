@@ -17,15 +17,14 @@ import pyarrow.json
 from mlnb.arrays import Longs, offsets_of
 from mlnb.errors import quoted
 from mlnb.io.arrow import TEXT, Column, column_of, strings_of
-from mlnb.io.opening.blocks import BLOCK_BYTES, Item, LineBlock, TextStream, in_groups
-from mlnb.io.readers.json_layouts import documents_in
-from mlnb.io.readers.json_records import Record, RecordStream, parse_line
+from mlnb.io.readers.json_records import Record, RecordStream, documents_in, parse_line
 from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, column_key, listing
 from mlnb.io.tables.fields import plain_key, text_in
 from mlnb.io.tables.label_cells import CellSplitter, merged
-from mlnb.io.tables.nested import labels_in, scalar_text
+from mlnb.io.tables.labels import labels_in, scalar_text
 from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.io.tables.table_reader import TableReader, as_array
+from mlnb.io.text_stream import BLOCK_BYTES, Item, LineBlock, TextStream, in_groups
 from mlnb.records import Documents
 from mlnb.strings import Strings
 

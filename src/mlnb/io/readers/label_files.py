@@ -1,34 +1,27 @@
-"""Files about labels: their names, a plain list of them, and their hierarchy. Also lists of ids."""
+"""Files about labels: their names, a list of them, a vocabulary and a hierarchy. Also lists of ids."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
-
-import numpy as np
 
 from mlnb.errors import DataError, UsageError, quoted
 from mlnb.files import FilePath
-from mlnb.io.opening.naming import format_by_name
-from mlnb.io.opening.urls import redacted
-from mlnb.io.readers.csv_records import loose_cells
-from mlnb.io.readers.name_tables import Layout, named_rows
-from mlnb.io.readers.skos import is_rdf
+from mlnb.io.readers.skos import is_rdf, read_skos
 from mlnb.io.readers.small_tables import (
     HEADER_LINES,
-    Lines,
     filled_lines,
+    lines_of,
+    loose_cells,
     opened_text,
     table_rows,
-    valid_blocks,
 )
-from mlnb.io.readers.vocabularies import skos_or_lines
+from mlnb.io.streams import format_by_name
 from mlnb.io.tables.labels import clean_label, composed, label_text
-from mlnb.labels import NO_NAMES, LabelNames, VocabularyFile, variants_of
+from mlnb.io.urls import redacted
+from mlnb.labels import Concept, LabelNames, VocabularyFile
 from mlnb.reporting import log
 from mlnb.strings import Strings
-
-_ROWS_AT_ONCE = 1 << 15
 
 
 def read_label_names(names: FilePath | Mapping[Any, Any], language: str = "") -> LabelNames:
@@ -37,7 +30,10 @@ def read_label_names(names: FilePath | Mapping[Any, Any], language: str = "") ->
     Of a table with a column for each language, `language` picks one.
     """
     if isinstance(names, str | os.PathLike):
-        return _names_in_file(names, language)
+        # Imported only for a file, since it loads pyarrow.
+        from mlnb.io.readers.names import read_name_table
+
+        return read_name_table(names, language)
     if not hasattr(names, "items"):
         raise UsageError(f"label names must be a file or a mapping, not {type(names).__name__}")
     labels, texts = list[str](), list[str]()
@@ -56,6 +52,27 @@ def read_label_list(path: FilePath) -> list[str]:
     """One label a line. What follows a tab is ignored, so a file of label names serves too."""
     labels = (clean_label(line.partition("\t")[0]) for _, line in filled_lines(path))
     return list(dict.fromkeys(filter(None, labels)))
+
+
+def read_vocabulary(path: Any) -> VocabularyFile:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"a vocabulary is the path of a file, not {type(path).__name__}")
+    source, content = _skos_or_lines(path)
+    if isinstance(content, VocabularyFile):
+        return content
+    if next((line for _, line in content if line.strip()), "").lstrip()[:1] in ("{", "["):
+        raise DataError(f"{source}: JSON-LD is not read; save the vocabulary as Turtle, RDF/XML or N-Triples")
+    from mlnb.io.readers.names import Layout, named_rows
+
+    concepts = dict[str, Concept]()
+    layout = Layout.of(line for _, line in content)
+    for _, uri, row in named_rows(source, content[layout.skipped_lines :], layout, has_notations=True):
+        if (concept := concepts.setdefault(uri, row)) is not row:
+            concept.names += row.names
+            concept.notation, concept.is_retired = concept.notation or row.notation, not concept.names
+    if not concepts:
+        raise DataError(f"{source}: lists no concept")
+    return VocabularyFile(source, concepts, set())
 
 
 def read_ids(ids: Any) -> list[str]:
@@ -106,52 +123,8 @@ def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
         yield clean_label(label_text(label, "label names")), texts
 
 
-def _names_in_file(path: FilePath, language: str) -> LabelNames:
-    # Imported here, since it loads pyarrow.
-    from mlnb.io.readers.plain_names import NamedLines, split_plain
-
-    with opened_text(path) as text:
-        if is_rdf(text):
-            raise DataError(f"{text.name}: is SKOS; give it as --vocabulary, not as --label-names")
-        source, blocks = text.name, list(valid_blocks(text))
-    layout = Layout.of(block.line(row) for block in blocks for row in range(len(block)))
-    parts, lines = split_plain(blocks, layout)
-    del blocks
-    named = _named_lines(source, lines, layout, language)
-    while piece := list(islice(named, _ROWS_AT_ONCE)):
-        own, labels, names = zip(*piece, strict=True)
-        parts.append(NamedLines(np.array(own), Strings.of(labels), Strings.of(names)))
-    if not parts:
-        return NO_NAMES
-    order = np.argsort(np.concatenate([part.numbers for part in parts]), kind="stable")
-    pairs = (
-        Strings.join([part.labels for part in parts]).take(order),
-        Strings.join([part.names for part in parts]).take(order),
-    )
-    del parts, lines, order
-    return LabelNames.of_pairs(*pairs)
-
-
-def _named_lines(source: str, lines: Lines, layout: Layout, language: str) -> Iterator[tuple[int, str, str]]:
-    """Each name, after the number of its line and its label."""
-    tags, nameless = dict[str, bool](), 0
-    for number, label, concept in named_rows(source, lines, layout, has_notations=False):
-        for name in concept.names:
-            if name.language not in tags:
-                tags[name.language] = not name.language or bool(variants_of(language, [name.language]))
-        nameless += concept.is_retired
-        for name in [name for name in concept.names if tags[name.language]] or concept.names:
-            yield number, label, name.text
-    if len(stated := list(filter(None, tags))) > 1 and not variants_of(language, stated):
-        log.info(f"{source}: has names in {', '.join(stated)}, and the first are shown; --language picks one")
-    if nameless:
-        log.info(
-            f"{source}: {nameless:,} of its rows have no name; as --vocabulary, it would retire those labels"
-        )
-
-
 def _hierarchy_rows(path: FilePath) -> Iterator[Sequence[str]]:
-    name, content = skos_or_lines(path)
+    name, content = _skos_or_lines(path)
     if isinstance(content, VocabularyFile):
         if not content.links:
             raise DataError(f"{name}: has no skos:broader or skos:narrower")
@@ -202,3 +175,9 @@ def _hierarchy_pair(pair: Any) -> list[str]:
     if len(nodes) != 2 or not all(nodes):
         raise DataError(f"the hierarchy: expected a (parent, child) pair, found {pair!r:.80}")
     return nodes
+
+
+def _skos_or_lines(path: str | os.PathLike[str]) -> tuple[str, VocabularyFile | list[tuple[int, str]]]:
+    """The file's name, and its concepts if it is RDF, or else its numbered lines."""
+    with opened_text(path) as text:
+        return text.name, read_skos(text) if is_rdf(text) else list(lines_of(text))

@@ -13,11 +13,10 @@ from mlnb.arrays import Floats, Ids, Longs, Ragged, join_offsets, offsets_of
 from mlnb.errors import DataError, UsageError, quoted
 from mlnb.files import FilePath
 from mlnb.io.corpus import MAX_JSON_DEPTH
-from mlnb.io.opening.streams import display_name, open_input
 from mlnb.io.outputs import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
-from mlnb.io.readers.csv_records import QuotingError, csv_records
 from mlnb.io.readers.json_records import parse_line
-from mlnb.io.readers.small_tables import numbered_lines
+from mlnb.io.readers.small_tables import QuotingError, csv_records, numbered_lines
+from mlnb.io.streams import display_name, open_input
 from mlnb.io.tables.labels import clean_label, label_text
 from mlnb.predictions import PredictionBatch
 from mlnb.strings import Strings

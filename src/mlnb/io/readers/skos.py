@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 from xml.parsers import expat
 
 from mlnb.errors import DataError
-from mlnb.io.opening.urls import file_name
 from mlnb.io.readers.small_tables import valid_blocks
 from mlnb.io.tables.labels import composed
+from mlnb.io.urls import file_name
 from mlnb.labels import ALTERNATIVE, HIDDEN, PREFERRED, Concept, Name, VocabularyFile, language_tag
 
 if TYPE_CHECKING:
-    from mlnb.io.opening.blocks import TextStream
+    from mlnb.io.text_stream import TextStream
 
 _SKOS, _SKOS_XL = "http://www.w3.org/2004/02/skos/core#", "http://www.w3.org/2008/05/skos-xl#"
 _TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"

@@ -1,8 +1,9 @@
-"""The lines and cells of the files that go with documents: names, hierarchies, lists and predictions."""
+"""Numbered lines and their cells, by Python's CSV parser: for names, hierarchies, lists and predictions."""
 
 from __future__ import annotations
 
 import contextlib
+import csv
 import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -10,24 +11,68 @@ from typing import TYPE_CHECKING
 from mlnb.errors import DataError
 from mlnb.files import FilePath
 from mlnb.io.corpus import Corpus
-from mlnb.io.opening.streams import open_input
-from mlnb.io.readers.csv_records import QuotingError, csv_records
-
-if TYPE_CHECKING:
-    from mlnb.io.opening.blocks import LineBlock, TextStream
+from mlnb.io.streams import open_input
 
 # With their numbers. They can be gone through more than once.
 Lines = Iterable[tuple[int, str]]
-
 HEADER_LINES = 20
 # RDF/XML may be all one line.
 _LONGEST_LINE = 1 << 30
 
 
+class QuotingError(ValueError):
+    """The parser's complaint, and the number of the line at which it stopped."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"broken quoting: {cause}")
+        self.line = line
+        self.needs_more_lines = "end of data" in cause
+
+
+def allow_long_cells() -> None:
+    # The csv module's limit is global, so it is only ever raised. Ours is --max-document-bytes.
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+
+
+def csv_records(
+    lines: Iterable[tuple[int, str]], delimiter: str, skip_spaces: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """Parses numbered lines into each record's last line number and cells. Raises QuotingError."""
+    number = 0
+
+    def texts() -> Iterator[str]:
+        nonlocal number
+        for number, line in lines:  # noqa: B007
+            yield line + "\n"
+
+    allow_long_cells()
+    try:
+        for cells in csv.reader(texts(), delimiter=delimiter, strict=True, skipinitialspace=skip_spaces):
+            yield number, cells
+    except csv.Error as error:
+        raise QuotingError(number, str(error)) from None
+
+
+def first_record(lines: list[str], delimiter: str) -> list[str]:
+    """The cells of the record that starts on the first line, whatever its quoting."""
+    allow_long_cells()
+    lines = [line.replace("\r", " ") for line in lines]
+    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+
+
+def loose_cells(line: str, delimiter: str) -> list[str]:
+    """One line's cells, whatever its quoting. For headers and detection."""
+    return first_record([line], delimiter)
+
+
+if TYPE_CHECKING:
+    from mlnb.io.text_stream import LineBlock, TextStream
+
+
 @contextlib.contextmanager
 def opened_text(path: FilePath) -> Iterator[TextStream]:
     # Imported here, since it loads pyarrow.
-    from mlnb.io.opening.blocks import TextStream
+    from mlnb.io.text_stream import TextStream
 
     with open_input(os.fspath(path)) as stream:
         yield TextStream(stream, Corpus((), max_document_bytes=_LONGEST_LINE))

@@ -1,32 +1,45 @@
-"""The `sparse` format: LSHTC, LIBSVM and Extreme Classification Repository files."""
+"""The `sparse` format of LSHTC, LIBSVM and the Extreme Classification Repository: `7, 21,4 3:2 9:0.5`."""
 
 import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import offsets_of
+from mlnb.arrays import Array, Bytes, Floats, Keys, Longs, offsets_of
 from mlnb.errors import quoted
 from mlnb.io.arrow import take
-from mlnb.io.opening.blocks import LineBlock, TextStream
-from mlnb.io.readers import sparse_kernel
-from mlnb.io.readers.row_numbers import FeatureZero
 from mlnb.io.tables.labels import no_labels
 from mlnb.io.tables.rows import ParsedRows, ReadContext
+from mlnb.io.text_stream import LineBlock, TextStream
+from mlnb.jit.kernels import inlined, kernel, subkernel
 from mlnb.records import Documents, Features
 from mlnb.strings import Strings
 from mlnb.threads import ordered_map
 
 _HEADER = re.compile(r"\s*(?:(?P<rows>\d{1,18})\s+\d+\s+\d+|(?P<id>id\s*,\s*)?data)\s*", re.I | re.ASCII)
+GOOD, BAD_LABEL, BAD_FEATURE, ID_TOO_LARGE, BAD_VALUE, NEGATIVE = range(6)
 _CAUSES = {
-    sparse_kernel.BAD_LABEL: "expected labels as numbers with commas between them, found {}",
-    sparse_kernel.BAD_FEATURE: "expected feature:count, found {}",
-    sparse_kernel.ID_TOO_LARGE: "the feature id in {} is larger than 2^63",
-    sparse_kernel.BAD_VALUE: "the value in {} is not a finite number",
-    sparse_kernel.NEGATIVE: "the value in {} is negative, so it is not a count",
+    BAD_LABEL: "expected labels as numbers with commas between them, found {}",
+    BAD_FEATURE: "expected feature:count, found {}",
+    ID_TOO_LARGE: "the feature id in {} is larger than 2^63",
+    BAD_VALUE: "the value in {} is not a finite number",
+    NEGATIVE: "the value in {} is negative, so it is not a count",
 }
+
+# A row number is typically this many times the row's largest count. The commonest word is not.
+_MIN_RATIO = 10
+_MIN_DISTINCT_SHARE = 0.9
+# Not quite all: a row numbered 0 has no such feature.
+_MIN_LEADING_SHARE = 0.98
+# With fewer rows, prediction ignores feature 0 only if the model has no such feature.
+_MIN_ROWS = 20
+_TAB, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _ZERO, _NINE, _COLON, _E, _CAPITAL_E = b"\t #+,-.09:eE"
+_LARGEST_KEY = np.uint64(1 << 63)
+_LARGEST_VALUE = float(np.finfo(np.float32).max)
+_POWERS = 10.0 ** np.arange(-80, 81)
 
 
 def read_sparse(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
@@ -54,7 +67,7 @@ def read_sparse(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
 def _parse(block: LineBlock) -> ParsedRows:
     lines = len(block)
     colons, commas = (np.count_nonzero(block.array == mark) for mark in b":,")
-    out = sparse_kernel.Parsed(
+    out = Parsed(
         feature_offsets=np.empty(lines + 1, np.int64),
         keys=np.empty(colons, np.uint64),
         values=np.empty(colons, np.float32),
@@ -64,7 +77,7 @@ def _parse(block: LineBlock) -> ParsedRows:
         status=np.empty(lines, np.uint8),
         fault_places=np.empty(lines, np.int64),
     )
-    sparse_kernel.parse_sparse(block.array, block.starts, block.ends, out)
+    parse_sparse(block.array, block.starts, block.ends, out)
     faults = {}
     for row in np.flatnonzero(out.status).tolist():
         place = out.fault_places[row]
@@ -102,3 +115,189 @@ def _with_ids(rows: ParsedRows) -> ParsedRows:
     assert rows.blank is not None
     unnamed = dict.fromkeys(np.flatnonzero((counts == 0) & ~rows.blank).tolist(), "the row has no id")
     return replace(rows, documents=documents, faults=unnamed | rows.faults)
+
+
+class FeatureZero:
+    """Decides whether to ignore feature 0. It uses only the first block, which every fragment reads."""
+
+    def __init__(self, first: ParsedRows, context: ReadContext, has_size_header: bool) -> None:
+        choice = context.corpus.feature_zero
+        self._ignored, self._doubtful = choice == "ignore", False
+        # Only the Extreme Classification Repository writes that header, and its feature 0 is real.
+        if choice is None and not has_size_header and (leading := _leading_values(first)) is not None:
+            values, largest_others = leading
+            model_decides = len(values) < _MIN_ROWS and context.purpose != "train"
+            self._ignored = not model_decides and _are_row_numbers(values, largest_others)
+            self._doubtful = not self._ignored
+            if self._ignored:
+                context.detected.append("feature 0 ignored as a row number (--feature-zero keep overrules)")
+
+    def applied(self, documents: Documents) -> Documents:
+        if self._ignored:
+            return without_feature_zero(documents)
+        return replace(documents, may_have_row_numbers=True) if self._doubtful else documents
+
+
+def without_feature_zero(documents: Documents) -> Documents:
+    features = documents.content
+    assert isinstance(features, Features)
+    kept = features.keys != 0
+    offsets = features.offsets - np.searchsorted(np.flatnonzero(~kept), features.offsets)
+    return replace(documents, content=Features(offsets, features.keys[kept], features.values[kept]))
+
+
+def _leading_values(rows: ParsedRows) -> tuple[Floats, Array] | None:
+    """Each row's feature 0 and its largest other value, if feature 0 leads the rows."""
+    features = rows.documents.content
+    assert isinstance(features, Features)
+    starts = features.offsets[:-1][np.diff(features.offsets) > 0]
+    leads = features.keys[starts] == 0
+    if len(starts) == 0 or leads.mean() < _MIN_LEADING_SHARE:
+        return None
+    largest_others = np.maximum.reduceat(np.where(features.keys == 0, 1, features.values), starts)
+    return features.values[starts[leads]], largest_others[leads]
+
+
+def _are_row_numbers(values: Floats, largest_others: Array) -> bool:
+    return bool(
+        (values == np.floor(values)).all()
+        and len(np.unique(values)) >= _MIN_DISTINCT_SHARE * len(values)
+        and np.median(values / largest_others) >= _MIN_RATIO
+    )
+
+
+class Parsed(NamedTuple):
+    """Room for the result. A bad line has a status, and the place in the data where it went wrong."""
+
+    feature_offsets: Longs  # lines + 1
+    keys: Keys  # one for each colon
+    values: Floats
+    label_offsets: Longs  # lines + 1
+    label_bounds: Longs  # commas + lines + 1
+    label_bytes: Bytes  # as long as the data
+    status: Bytes  # lines
+    fault_places: Longs
+
+
+@inlined
+def _byte(data: Bytes, at: int) -> int:
+    # An unsigned index spares Numba's test for a negative one.
+    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
+
+
+@inlined
+def _is_digit(byte: int) -> bool:
+    return _ZERO <= byte <= _NINE
+
+
+@inlined
+def _after_spaces(data: Bytes, at: int) -> int:
+    while _byte(data, at) == _SPACE or _byte(data, at) == _TAB:
+        at += 1
+    return at
+
+
+@subkernel
+def _decimal(data: Bytes, at: int) -> tuple[float, int]:
+    """The number that starts at `at`, and its end; the end is -1 if there is none."""
+    sign = -1.0 if _byte(data, at) == _MINUS else 1.0
+    if _byte(data, at) == _MINUS or _byte(data, at) == _PLUS:
+        at += 1
+    mantissa = exponent = digits = fraction = 0
+    while _is_digit(_byte(data, at)) or (_byte(data, at) == _DOT and not fraction):
+        if _byte(data, at) == _DOT:
+            fraction = 1
+        else:
+            digits += 1
+            exponent -= fraction
+            if mantissa < 10**17:
+                mantissa = 10 * mantissa + _byte(data, at) - _ZERO
+            else:
+                exponent += 1
+        at += 1
+    if digits and (_byte(data, at) == _E or _byte(data, at) == _CAPITAL_E):
+        direction = -1 if _byte(data, at + 1) == _MINUS else 1
+        at += 2 if _byte(data, at + 1) == _MINUS or _byte(data, at + 1) == _PLUS else 1
+        power = digits = 0
+        while _is_digit(_byte(data, at)):
+            if power < 10**12:
+                power = 10 * power + _byte(data, at) - _ZERO
+            digits += 1
+            at += 1
+        exponent += direction * power
+    # Beyond the table a float32 is zero or infinite anyway.
+    place = 0 if exponent < -80 else 160 if exponent > 80 else exponent + 80
+    return sign * mantissa * _POWERS[place], at if digits else -1
+
+
+@subkernel
+def _labels(data: Bytes, at: int, end: int, out: Parsed, count: int) -> tuple[int, int, int]:
+    """Returns the status, where the features start, and the new count of labels."""
+    expected = False
+    while True:
+        stop = at + (_byte(data, at) == _MINUS or _byte(data, at) == _PLUS)
+        first_digit = stop
+        while _is_digit(_byte(data, stop)) or (_byte(data, stop) == _DOT and stop > first_digit):
+            stop += 1
+        if at == end or _byte(data, stop) == _COLON or _byte(data, at) == _HASH:
+            return BAD_LABEL if expected else GOOD, at, count
+        after = _after_spaces(data, stop)
+        expected = _byte(data, after) == _COMMA
+        if stop == first_digit or not (expected or after > stop or stop == end):
+            return BAD_LABEL, at, count
+        filled = out.label_bounds[count]
+        for place in range(at, stop):
+            out.label_bytes[filled + place - at] = data[place]
+        count += 1
+        out.label_bounds[count] = filled + stop - at
+        if not expected:
+            return GOOD, after, count
+        at = _after_spaces(data, after + 1)
+
+
+@subkernel
+def _features(data: Bytes, at: int, end: int, out: Parsed, count: int) -> tuple[int, int, int]:
+    """Returns the status, the start of the last pair tried, and the new count of features."""
+    while at < end and _byte(data, at) != _HASH:
+        start = at
+        key = np.uint64(0)
+        while _is_digit(_byte(data, at)):
+            if key > _LARGEST_KEY // np.uint64(10):
+                return ID_TOO_LARGE, start, count
+            key = key * np.uint64(10) + np.uint64(_byte(data, at) - _ZERO)
+            at += 1
+        if at == start or _byte(data, at) != _COLON:
+            return BAD_FEATURE, start, count
+        if key > _LARGEST_KEY:
+            return ID_TOO_LARGE, start, count
+        if _is_digit(_byte(data, at + 1)) and _byte(data, at + 2) == _SPACE:
+            value, at = np.float64(_byte(data, at + 1) - _ZERO), at + 2
+        else:
+            value, at = _decimal(data, at + 1)  # type: ignore[assignment]
+            if at < 0 or value > _LARGEST_VALUE or (at < end and _after_spaces(data, at) == at):
+                return BAD_VALUE, start, count
+            if value < 0:
+                return NEGATIVE, start, count
+        if np.float32(value) > 0:
+            out.keys[np.uint64(count)] = key
+            out.values[np.uint64(count)] = value
+            count += 1
+        at = _after_spaces(data, at)
+    return GOOD, at, count
+
+
+@kernel
+def parse_sparse(data: Bytes, starts: Longs, ends: Longs, out: Parsed) -> None:
+    """Every line must be followed by CR or LF: that is what stops each scan. Zero counts are left out."""
+    out.feature_offsets[0] = out.label_offsets[0] = out.label_bounds[0] = 0
+    for row in range(len(starts)):
+        features = out.feature_offsets[row]
+        status, at, labels = _labels(
+            data, _after_spaces(data, starts[row]), ends[row], out, out.label_offsets[row]
+        )
+        if status == GOOD:
+            status, at, features = _features(data, at, ends[row], out, features)
+        out.status[row] = status
+        out.fault_places[row] = at
+        out.label_offsets[row + 1] = labels
+        out.feature_offsets[row + 1] = features

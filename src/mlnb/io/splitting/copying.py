@@ -21,14 +21,14 @@ import numpy as np
 
 from mlnb.errors import import_extra
 from mlnb.files import atomic_write
-from mlnb.io.opening.blocks import TextStream
-from mlnb.io.opening.streams import InputStream
-from mlnb.io.opening.urls import arff_label_file
-from mlnb.io.readers import workbooks, xlsx
+from mlnb.io.readers import xlsx
 from mlnb.io.readers.folder import list_documents
 from mlnb.io.splitting.sampling import DROPPED, HEADER, Assignment
+from mlnb.io.streams import InputStream
 from mlnb.io.tables.columns import HEADER_ROWS
 from mlnb.io.tables.rows import ParsedRows, ReadContext
+from mlnb.io.text_stream import TextStream
+from mlnb.io.urls import arff_label_file
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -87,7 +87,7 @@ def copy_typed(source: InputStream, format: str, assignment: Assignment, files: 
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from mlnb.io.readers.ipc import record_batches
+    from mlnb.io.readers.columnar import record_batches
 
     if format == "parquet":
         table = pq.ParquetFile(source.seekable_file())
@@ -112,7 +112,7 @@ def copy_table(table: Any, assignment: Assignment, paths: list[str]) -> None:
     """Write the splits of a table in memory as Parquet files."""
     import pyarrow.parquet as pq
 
-    from mlnb.io.objects.tables import as_arrow
+    from mlnb.io.readers.frames import as_arrow
 
     whole = as_arrow(table)
     splits = assignment.splits_of(np.arange(1, len(whole) + 1))
@@ -126,11 +126,9 @@ def copy_xlsx(
 ) -> None:
     """Copy the sheet that was read, with its values and number formats."""
     openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
-    sheet = xlsx.choose_sheet(workbooks.open_workbook(source.seekable_file(), source.name), context)
+    sheet = xlsx.choose_sheet(xlsx.open_workbook(source.seekable_file(), source.name), context)
     owners = assignment.splits_of(np.arange(1, 2 * HEADER_ROWS))
-    rows = workbooks.SheetLayout(sheet).with_merged_cells(
-        workbooks.rows_of(sheet), int(np.argmax(owners != HEADER))
-    )
+    rows = xlsx.SheetLayout(sheet).with_merged_cells(xlsx.rows_of(sheet), int(np.argmax(owners != HEADER)))
     parts = [openpyxl.Workbook(write_only=True).create_sheet(sheet.title) for _ in files]
 
     def copied(cell: Any, part: Any) -> Any:

@@ -13,20 +13,19 @@ import numpy as np
 
 from mlnb.errors import UsageError
 from mlnb.files import FilePath, atomic_write
+from mlnb.io import detection
 from mlnb.io.column_names import ColumnNames, Names
-from mlnb.io.corpus import TABLE_NAME, Corpus, read
-from mlnb.io.files import detection
-from mlnb.io.files.dispatch import parse_file
-from mlnb.io.kinds import is_table
-from mlnb.io.opening.blocks import TextStream
-from mlnb.io.opening.streams import COMPRESSIONS, check_exists, open_input
-from mlnb.io.opening.urls import arff_label_file
+from mlnb.io.corpus import TABLE_NAME, Corpus, is_table, read
+from mlnb.io.inputs import parse_file
 from mlnb.io.outputs import check_output, make_folder
 from mlnb.io.readers import jsonl
-from mlnb.io.readers.shards import is_sharded
+from mlnb.io.readers.columnar import is_sharded
 from mlnb.io.splitting import copying
 from mlnb.io.splitting.sampling import assign_splits
+from mlnb.io.streams import COMPRESSIONS, check_exists, open_input
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
+from mlnb.io.text_stream import TextStream
+from mlnb.io.urls import arff_label_file
 from mlnb.reporting import log, progress
 
 _PARTS = ("train", "dev", "eval")

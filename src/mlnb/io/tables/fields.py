@@ -16,7 +16,7 @@ from mlnb.io.arrow import Column, column_of
 from mlnb.io.tables import notations
 from mlnb.io.tables.columns import TEXT_NAMES, Columns, column_key, listing
 from mlnb.io.tables.label_cells import separator_of
-from mlnb.io.tables.nested import Number, flattened, labels_in, scalar_text
+from mlnb.io.tables.labels import Number, flattened, labels_in, scalar_text
 from mlnb.io.tables.rows import ReadContext
 from mlnb.strings import Strings
 

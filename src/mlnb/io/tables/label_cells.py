@@ -9,8 +9,7 @@ from mlnb.arrays import Longs, offsets_of, row_numbers, select_rows
 from mlnb.errors import quoted
 from mlnb.io.arrow import blanked, bools_of, longs_of, replaced, strings_of, take
 from mlnb.io.corpus import Corpus
-from mlnb.io.tables.labels import Labels, cleaned, no_labels
-from mlnb.io.tables.nested import labels_in
+from mlnb.io.tables.labels import Labels, cleaned, labels_in, no_labels
 from mlnb.io.tables.notations import MAY_BE_SPELT, Spelt, parse
 from mlnb.io.tables.rows import ReadContext, too_many_labels
 from mlnb.strings import Strings

@@ -10,7 +10,7 @@ import re
 import warnings
 from typing import Any, NamedTuple
 
-from mlnb.io.tables.nested import Number
+from mlnb.io.tables.labels import Number
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _NAME = r"(?:new |#<|\[\])?[%@#$]?(?:[A-Za-z_][\w.]*(?:!|<\w+>|\[\] ?)?|Set: |(?i:array)\s+)?"

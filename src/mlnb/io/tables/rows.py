@@ -1,19 +1,20 @@
-"""What every reader yields, and the one place where limits, bad rows and numbering are dealt with."""
+"""Parsed rows: what every reader yields, and the one place for limits, bad rows and numbering."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow.compute as pc
 
-from mlnb.arrays import Bools, Longs, offsets_of, select_rows
+from mlnb.arrays import Bools, Longs, offsets_of, row_numbers, select_rows
 from mlnb.errors import DataError, quoted
-from mlnb.io.arrow import replaced, take
+from mlnb.io.arrow import Column, longs_of, replaced, take
 from mlnb.io.corpus import Corpus, Purpose
-from mlnb.io.opening.blocks import Span, too_long
 from mlnb.io.tables.label_check import LabelCheck, Origin
-from mlnb.io.tables.repeats import ScatterCheck, merge_repeats
+from mlnb.io.text_stream import Span, too_long
 from mlnb.records import Documents, Features
 from mlnb.reporting import log
 from mlnb.strings import Strings
@@ -59,7 +60,7 @@ class ReadContext:
     regrouped: bool = False
     declared_rows: int | None = None
     live: bool = False
-    # For files/fragments.py. A reader must call `note_choice` for each choice that later rows depend on, and
+    # For `inputs.Fragment`. A reader must call `note_choice` for each choice that later rows depend on, and
     # must clear `splittable` if a record goes on into the next block.
     span: Span | None = None
     lines: int = 0
@@ -209,3 +210,52 @@ def _fill_missing_ids(documents: Documents) -> Documents:
     numbers = Strings.of_numbers(documents.first_row + missing)
     given = np.diff(documents.ids.offsets) > 0
     return replace(documents, ids=replaced(documents.ids, missing, numbers), given_ids=given)
+
+
+class ScatterCheck:
+    """Warns once if the ids of the first batch that had merged rows recur, too late to be merged."""
+
+    def __init__(self) -> None:
+        self._ids: Column | None = None
+        self._warned = False
+
+    def add(self, documents: Documents, has_merged: bool) -> None:
+        if self._warned or documents.ids is None:
+            return
+        if self._ids is None:
+            self._ids = documents.ids.to_arrow() if has_merged else None
+            return
+        ids = documents.ids.to_arrow()
+        # Even in a sorted table, one document may lie across the end of a batch.
+        if len(again := ids.filter(pc.is_in(ids, self._ids)).unique()) > 1:
+            self._warned = True
+            log.warning(
+                "%s: rows with one id, such as %s, lie too far apart to be one document; sort them by id",
+                documents.source,
+                quoted(again[0].as_py()),
+            )
+
+
+def merge_repeats(documents: Documents, usable: Bools) -> tuple[Documents, Bools]:
+    """Moves the labels of rows with one id and text to the first of them, and marks the others.
+
+    Only where each has one label, and not all the same: a document that is given twice counts twice.
+    """
+    merged = np.zeros(len(documents), np.bool_)
+    counts = np.diff(documents.label_offsets)
+    if documents.ids is None or not isinstance(documents.content, Strings) or counts.max(initial=0) != 1:
+        return documents, merged
+    codes = longs_of(pc.dictionary_encode(documents.ids.to_arrow()).indices)
+    groups = defaultdict(list)
+    for row in np.flatnonzero(usable & (counts == 1) & (np.bincount(codes)[codes] > 1)).tolist():
+        groups[codes[row], documents.content[row]].append(row)
+    owners = np.arange(len(documents))
+    for rows in groups.values():
+        if len({documents.labels[documents.label_offsets[row]] for row in rows}) > 1:
+            owners[rows], merged[rows[1:]] = rows[0], True
+    if not merged.any():
+        return documents, merged
+    owners = owners[row_numbers(documents.label_offsets)]
+    offsets = offsets_of(np.bincount(owners, minlength=len(documents)))
+    labels = take(documents.labels, np.argsort(owners, kind="stable"))
+    return replace(documents, label_offsets=offsets, labels=labels), merged

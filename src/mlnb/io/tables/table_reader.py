@@ -2,7 +2,9 @@
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,18 +12,20 @@ import pyarrow.compute as pc
 
 from mlnb.arrays import Bools, Longs, offsets_of
 from mlnb.errors import DataError, quoted
-from mlnb.io.arrow import Column, bools_of, column_of, longs_of, strings_of, take, text_scalar
-from mlnb.io.tables.columns import PLURAL_LABEL_NAMES, Columns, column_key
+from mlnb.io.arrow import TEXT, Column, bools_of, column_of, longs_of, strings_of, take, text_scalar
+from mlnb.io.tables.columns import PLURAL_LABEL_NAMES, Columns, choose_columns, column_key
 from mlnb.io.tables.fields import FieldReader
 from mlnb.io.tables.label_cells import CellSplitter, merged
 from mlnb.io.tables.labels import Labels, cleaned, no_labels
 from mlnb.io.tables.rows import ParsedRows, ReadContext
-from mlnb.io.tables.scalars import scalar_texts
 from mlnb.records import Documents
 from mlnb.strings import Strings
 
 _YES = Strings.of(["1", "1.0", "1,0", "1.00", "true", "yes", "x"]).to_arrow()
 _NO = Strings.of(["0", "0.0", "0,0", "0.00", "false", "no", ""]).to_arrow()
+
+# Stored sizes say little about values that repeat, so a batch is never very long.
+MAX_BATCH_ROWS = 8192
 
 
 def is_list(column: Column) -> bool:
@@ -181,3 +185,135 @@ def _not_a_flag(name: str, value: object) -> str:
         f"the 0/1 column {quoted(name)} holds {quoted(value)}; if its cells are labels themselves, "
         "give --label-separator none"
     )
+
+
+class TypedReader:
+    """Chooses columns from a schema, and turns their batches into ParsedRows.
+
+    `constants` are further columns, with one value for all rows. `needed` has places in the schema.
+    """
+
+    def __init__(
+        self, schema: pa.Schema, context: ReadContext, constants: Mapping[str, str] | None = None
+    ) -> None:
+        self._schema, self._context, self._features = schema, context, features_of(schema)
+        added = {name: value for name, value in (constants or {}).items() if name not in schema.names}
+        self._constants = dict(enumerate(added.values(), len(schema)))
+        self._columns = choose_columns([*schema.names, *added], context)
+        self._reader = TableReader(self._columns, context)
+        self.needed: Sequence[int] = [place for place in self._columns.needed if place < len(schema)]
+        context.detected.append(self._columns.describe())
+
+    def rows(self, column_at: Callable[[int], Column], first_row: int, count: int) -> ParsedRows:
+        table = {place: pa.repeat(text_scalar(value), count) for place, value in self._constants.items()}
+        for place in self.needed:
+            try:
+                table[place] = self._values(column_at(place), place)
+            except pa.ArrowException as error:
+                where = f"{self._context.name}, rows {first_row} to {first_row + count - 1}"
+                name = quoted(self._schema.names[place])
+                raise DataError(f"{where}: the column {name} cannot be used: {error}") from None
+        return self._reader.rows(table, np.arange(first_row, first_row + count), {})
+
+    def _values(self, column: Column, place: int) -> Column:
+        field = self._schema.field(place)
+        feature = self._features.get(field.name)
+        column = decoded(as_array(column), field, feature)
+        is_only_label = self._columns.labels == [place] and self._context.corpus.label_separator is None
+        if is_only_label and is_class_label(feature):
+            # A class's name is one label, whatever spaces or commas it has.
+            return pa.LargeListArray.from_arrays(column_of(np.arange(len(column) + 1)), column)
+        return column
+
+
+def decimal_text(value: Decimal) -> str:
+    """Without an exponent, or the zeros that a database's fixed scale adds."""
+    text = f"{value:f}"
+    return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+def scalar_texts(column: Column) -> Column:
+    """A column that is not nested as large_string, with nulls for what is missing."""
+    kind = column.type
+    if pa.types.is_decimal(kind):
+        return _texts(value if value is None else decimal_text(value) for value in column.to_pylist())
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name.startswith("pandas."):
+            values = kind.to_pandas_dtype().__from_arrow__(column)
+            return _texts(
+                None if missing else each for each, missing in zip(values, values.isna(), strict=True)
+            )
+        return _texts(column.to_pylist())
+    text = column.cast(TEXT)
+    if not pa.types.is_floating(kind):
+        return text
+    if kind == pa.float64() and pc.any(pc.match_substring(text, "e+")).as_py():
+        # pandas makes floats of whole numbers if one is missing, and Arrow gives an ISBN an exponent.
+        pairs = zip(column.to_pylist(), text.to_pylist(), strict=True)
+        text = _texts(int(value) if _is_exact_integer(value) else cast for value, cast in pairs)
+    return pc.if_else(pc.is_nan(column), text_scalar(""), text)
+
+
+def _is_exact_integer(value: float | None) -> bool:
+    return value is not None and value.is_integer() and abs(value) <= 2**53
+
+
+def _texts(values: Iterable[Any]) -> Column:
+    return Strings.of("" if value is None else str(value) for value in values).to_arrow()
+
+
+def features_of(schema: pa.Schema) -> dict[str, Any]:
+    """What Hugging Face's `datasets` has noted about each column."""
+    try:
+        return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return {}
+
+
+def decoded(column: Column, field: pa.Field, feature: Any) -> Column:
+    """The values that a file's numbers stand for, according to its metadata."""
+    noted = field.metadata or {}
+    # pyarrow restores this type only once pandas has registered it.
+    if noted.get(b"ARROW:extension:name") == b"pandas.period" and pa.types.is_integer(column.type):
+        return _periods(column, json.loads(noted[b"ARROW:extension:metadata"])["freq"], field.name)
+    return _with_class_names(column, feature)
+
+
+def _periods(ordinals: Column, frequency: str, name: str) -> Column:
+    try:
+        import pandas as pd
+    except ImportError:
+        raise pa.ArrowInvalid(
+            f"{name!r} holds pandas Periods: install pandas, or save them as text"
+        ) from None
+    return _texts(
+        each if each is None else pd.Period(ordinal=each, freq=frequency) for each in ordinals.to_pylist()
+    )
+
+
+def is_class_label(feature: Any) -> bool:
+    return isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+
+
+def _with_class_names(column: Column, feature: Any) -> Column:
+    """Replaces the numbers of each ClassLabel, at any depth, by their names. -1 is no label."""
+    kind = column.type
+    if "ClassLabel" not in str(feature):
+        return column
+    if is_class_label(feature) and pa.types.is_integer(kind):
+        names, numbers = feature.get("names") or [], column.cast(pa.int64()).fill_null(-1).to_numpy()
+        for number in numbers[(numbers < -1) | (numbers >= len(names))][:1]:
+            raise pa.ArrowInvalid(f"the class {number} is not among its {len(names):,} names")
+        return pa.array([None, *map(str, names)], TEXT).take(numbers + 1)
+    if pa.types.is_struct(kind) and isinstance(feature, dict):
+        # Before version 4, a Sequence of a dict was stored as a dict of lists.
+        inner = feature["feature"] if feature.get("_type") == "Sequence" else None
+        own = feature if inner is None else {key: [each] for key, each in inner.items()}
+        fields = [field.name for field in kind]
+        children = map(_with_class_names, column.flatten(), map(own.get, fields))
+        return pa.StructArray.from_arrays(list(children), fields)
+    if pa.types.is_nested(kind) and hasattr(column, "values"):
+        item = feature[0] if isinstance(feature, list) else feature.get("feature")
+        ends = np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy(), dtype=np.int64)
+        return pa.LargeListArray.from_arrays(np.append(0, ends), _with_class_names(column.flatten(), item))
+    return column

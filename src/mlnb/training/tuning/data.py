@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb.errors import DataError
-from mlnb.io.batching import batches
+from mlnb.io.batches import batches
 from mlnb.naive_bayes.counts import Counts
 from mlnb.records import Documents
 from mlnb.reporting import log

@@ -1,17 +1,28 @@
-"""The one place that opens an input and undoes its compression."""
+"""Byte streams: the one place that opens a path, pipe or URL and undoes its compression."""
 
+import bz2
 import contextlib
 import io
+import lzma
 import os
+import re
+import select
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, BinaryIO, cast
 
+from zlib_ng import gzip_ng, zlib_ng
+
 from mlnb.errors import DataError
-from mlnb.io.opening.compression import COMPRESSIONS as COMPRESSIONS
-from mlnb.io.opening.compression import DAMAGE, compression_of, decompressed
-from mlnb.io.opening.pipes import Pipe, is_pipe
-from mlnb.io.opening.urls import file_name, is_url, local_path, redacted
+from mlnb.io.corpus import FORMATS
+from mlnb.io.urls import check_url, file_name, is_url, local_path, open_url, redacted
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 # Enough to tell the format and the encoding.
 HEAD_BYTES = 1 << 16
@@ -20,6 +31,20 @@ _FIRST_TIMEOUT_SECONDS = 0.25
 # A writer that sent this much at once is copying a file, and is given time to fill a block.
 _BULK_BYTES = 1 << 15
 _BULK_TIMEOUT_SECONDS = 0.05
+
+COMPRESSIONS = ("gz", "bz2", "xz", "zst")
+DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib_ng.error, lzma.LZMAError, zstd.ZstdError)
+_MAGIC = re.compile(
+    rb"(?P<gz>\x1f\x8b)|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\x00)"
+    rb"|(?P<zst>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+)
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "bz2": bz2.BZ2Decompressor,
+    "xz": partial(lzma.LZMADecompressor, lzma.FORMAT_XZ),
+    # The window of `zstd --long=31`. By default the library refuses any over 2^27 bytes.
+    "zst": partial(zstd.ZstdDecompressor, options={zstd.DecompressionParameter.window_log_max: 31}),
+}
+_INPUT_BYTES = 1 << 16
 
 
 def display_name(path: str) -> str:
@@ -119,8 +144,6 @@ def open_input(path: str, live: bool = False) -> Iterator[InputStream]:
 def check_exists(path: str) -> None:
     """Raises DataError for a missing input, without opening it: that would use up a pipe."""
     if is_url(path):
-        from mlnb.io.opening.remote import check_url
-
         check_url(path)
     elif path != "-":
         with _path_errors(path):
@@ -133,8 +156,6 @@ def _open_file(path: str) -> contextlib.AbstractContextManager[BinaryIO]:
             raise DataError("standard input is closed")
         return contextlib.nullcontext(sys.stdin.buffer)
     if is_url(path):
-        from mlnb.io.opening.remote import open_url
-
         return open_url(path)
     with _path_errors(path):
         return open(local_path(path), "rb")
@@ -163,3 +184,101 @@ class _Prefixed(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         return self._head.readinto(buffer) or self._rest.readinto(buffer)
+
+
+def format_by_name(path: str) -> str | None:
+    stem, suffix = os.path.splitext(file_name(path).lower())
+    if suffix[1:] in COMPRESSIONS:
+        suffix = os.path.splitext(stem)[1]
+    return next((name for name, format in FORMATS.items() if suffix[1:] in format.suffixes), None)
+
+
+def is_pipe(file: BinaryIO) -> bool:
+    """Whether `file` cannot seek, and the system can tell when it has bytes ready."""
+    try:
+        return not file.seekable() and file.fileno() >= 0 and hasattr(select, "poll")
+    except io.UnsupportedOperation:
+        return False
+
+
+class Pipe(io.RawIOBase):
+    """Reading waits for bytes even in non-blocking mode, where a pause would look like the end."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = cast(io.BufferedIOBase, file)
+        self._poll = select.poll()
+        self._poll.register(file, select.POLLIN)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._next_bytes(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def is_ready(self, timeout: float) -> bool:
+        """Whether bytes, or the end, come within `timeout` seconds."""
+        return bool(self._poll.poll(max(timeout, 0) * 1000))
+
+    def read_ready(self, size: int, timeout: float) -> tuple[bytes, bool]:
+        """Up to `size` bytes that come within `timeout` seconds of the first, and whether the pipe ended."""
+        data = bytearray(part := self._next_bytes(size))
+        deadline = time.monotonic() + timeout
+        while part and len(data) < size and self.is_ready(deadline - time.monotonic()):
+            data += (part := self._next_bytes(size - len(data)))
+        return bytes(data), not part
+
+    def _next_bytes(self, size: int) -> bytes:
+        self._poll.poll()
+        return self._file.read1(size)
+
+
+def compression_of(head: bytes) -> str | None:
+    magic = _MAGIC.match(head)
+    return magic.lastgroup if magic else None
+
+
+def decompressed(file: BinaryIO, compression: str) -> BinaryIO:
+    """The content of all the streams in `file`. Reading raises one of DAMAGE for anything else in it."""
+    if compression == "gz":
+        # Over twice as fast as the zlib in Python or in pyarrow.
+        return cast(BinaryIO, gzip_ng.open(file))  # type: ignore[no-untyped-call]
+    return io.BufferedReader(_MultiStreamReader(file, _DECOMPRESSORS[compression]))
+
+
+class _MultiStreamReader(io.RawIOBase):
+    """Decompresses concatenated streams, each perhaps followed by NUL padding.
+
+    `bz2.open` and `lzma.open` take padding, or a later stream with a damaged start, for the end of the file.
+    """
+
+    def __init__(self, file: BinaryIO, new_decompressor: Callable[[], Any]) -> None:
+        self._file = file
+        self._new_decompressor = new_decompressor
+        self._decompressor = new_decompressor()
+        self._ended = False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._ended:
+            compressed = b""
+            if self._decompressor.eof:
+                if not (compressed := self._after_padding()):
+                    self._ended = True
+                    break
+                self._decompressor = self._new_decompressor()
+            elif self._decompressor.needs_input and not (compressed := self._file.read(_INPUT_BYTES)):
+                raise EOFError("it ends in the middle of a stream")
+            if data := self._decompressor.decompress(compressed, len(buffer)):
+                buffer[: len(data)] = data
+                return len(data)
+        return 0
+
+    def _after_padding(self) -> bytes:
+        compressed: bytes = self._decompressor.unused_data.lstrip(b"\0")
+        while not compressed and (more := self._file.read(_INPUT_BYTES)):
+            compressed = more.lstrip(b"\0")
+        return compressed

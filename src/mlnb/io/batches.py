@@ -1,5 +1,8 @@
-"""Python objects to batches: choose `lists` or `frames`, then pair the documents with their labels."""
+"""The entry point: files, texts, tables or matrices to batches of Documents."""
 
+import itertools
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from numbers import Real
@@ -9,13 +12,85 @@ import numpy as np
 
 from mlnb.arrays import Longs
 from mlnb.errors import DataError, UsageError
-from mlnb.io.corpus import MAX_DOCUMENT_LABELS, Corpus, Purpose, read
-from mlnb.io.kinds import is_table, is_tabular
-from mlnb.io.objects.lists import ListedLabels, check_limit, text_batches
+from mlnb.io.corpus import MAX_DOCUMENT_LABELS, Corpus, Purpose, is_table, is_tabular, read, refuse_splits
+from mlnb.io.lists import ListedLabels, check_limit, text_batches
 from mlnb.io.tables.label_check import LabelCheck, Origin
 from mlnb.io.tables.labels import Labels
+from mlnb.io.urls import is_url
 from mlnb.records import Documents, Features
 from mlnb.strings import Strings
+
+
+def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: int = 1) -> Iterator[Documents]:
+    """Yields non-empty batches of about a megabyte, whose boundaries depend only on the content.
+
+    Labels are read only for "train" and "evaluate"; rows without any are passed on. Rows are numbered
+    from 1 across all files. `threads` speeds up the parsing of `sparse` files and changes nothing else.
+    """
+    if (
+        labels is None
+        and purpose == "predict"
+        and type(documents) is list
+        and documents
+        and type(documents[0]) is str
+    ):
+        # The commonest input is told first, since the tests below take longer than encoding one text.
+        return numbered(text_batches(documents))
+    if isinstance(documents, str) and (purpose == "predict" or labels is not None):
+        raise UsageError("expected a collection of texts, not one string: use [text], or a Path for a file")
+    refuse_splits(documents)
+    if isinstance(documents, Corpus) and documents.table is not None:
+        first = None
+    elif isinstance(documents, Corpus | Documents | str | os.PathLike):
+        first, documents = documents, [documents]
+    elif is_tabular(documents):
+        first = None
+    else:
+        first, documents = _peek(documents)
+
+    needs_labels = labels is None and purpose != "predict"
+    if isinstance(first, Corpus | Documents | os.PathLike) or (needs_labels and isinstance(first, str)):
+        if labels is not None:
+            raise UsageError("labels cannot be given beside files: they are read from the files")
+        return _from_files_or_batches(documents, purpose, threads)
+    if needs_labels and isinstance(documents, tuple) and len(documents) == 2:
+        if all(isinstance(part, tuple) and len(part) == 2 for part in documents):
+            raise UsageError("two pairs may be rows or columns: give the texts and the labels as two lists")
+        documents, labels = documents
+        if labels is None:
+            raise UsageError("the (texts, labels) pair has no labels")
+        return batches(documents, labels, purpose=purpose, threads=threads)
+    return object_batches(documents, labels, purpose)
+
+
+def _peek(documents: Any) -> tuple[Any, Any]:
+    """The first item or None, and the collection with that item still in it."""
+    if isinstance(documents, list | tuple):
+        return documents[0] if documents else None, documents
+    if isinstance(documents, bytes | Mapping | set | frozenset) or not isinstance(documents, Iterable):
+        raise UsageError(
+            f"expected texts in order, a table, a matrix or files, not {type(documents).__name__}"
+        )
+    items = iter(documents)
+    head = list(itertools.islice(items, 1))
+    return head[0] if head else None, itertools.chain(head, items)
+
+
+def _from_files_or_batches(items: Iterable[Any], purpose: Purpose, threads: int) -> Iterator[Documents]:
+    for ready, group in itertools.groupby(items, lambda item: isinstance(item, Documents)):
+        if ready:
+            yield from filter(len, group)
+            continue
+        from mlnb.io.inputs import file_batches
+
+        yield from file_batches([_corpus(item) for item in group], purpose, threads)
+
+
+def _corpus(item: Any) -> Corpus:
+    prose = isinstance(item, str) and " " in item and not re.search(r"[/\\]|\.\w+$", item)
+    if prose and not is_url(item) and not os.path.exists(item):
+        raise DataError(f"{item[:60]!r}: no such file; if this is a text, give the labels too")
+    return item if isinstance(item, Corpus) else read([item])
 
 
 def object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Documents]:
@@ -23,12 +98,12 @@ def object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Do
     if is_table(documents):
         documents = read(documents)
     if isinstance(documents, Corpus):
-        from mlnb.io.objects.tables import table_batches
+        from mlnb.io.readers.frames import table_batches
 
         yield from _with_labels(table_batches(documents, purpose if labels is None else "predict"), labels)
         return
     if is_tabular(documents):
-        from mlnb.io.objects.frames import content_batches
+        from mlnb.io.readers.frames import content_batches
 
         contents = content_batches(documents)
     else:
@@ -80,7 +155,7 @@ def _holds_lists(labels: Any) -> bool:
 def _label_reader(labels: Any) -> Callable[[int], Labels]:
     """A function that gives the labels of the next so many documents, or of as many as are left."""
     if is_tabular(labels):
-        from mlnb.io.objects.frames import frame_labels
+        from mlnb.io.readers.frames import frame_labels
 
         converted = frame_labels(labels)
         return ListedLabels(labels).take if converted is None else _ConvertedLabels(*converted).take

@@ -3,11 +3,9 @@
 import re
 
 from mlnb.errors import DataError, quoted
-from mlnb.io.corpus import Corpus
-from mlnb.io.opening.naming import format_by_name
-from mlnb.io.opening.streams import HEAD_BYTES, InputStream
+from mlnb.io.corpus import FORMATS, Corpus
 from mlnb.io.readers.delimited import DELIMITERS, find_layout, has_header, sample_lines
-from mlnb.io.registry import FORMATS
+from mlnb.io.streams import HEAD_BYTES, InputStream, format_by_name
 from mlnb.io.tables.columns import by_number, named_columns, seems_header
 from mlnb.io.tables.rows import ReadContext
 

@@ -1,1 +1,0 @@
-"""From lists, arrays, matrices and data frames to batches."""
