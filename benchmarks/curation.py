@@ -11,7 +11,7 @@ from benchmarks.processes import Figures
 from benchmarks.runs import Results, checked_sets, parser_for
 from benchmarks.tables import table
 from benchmarks.updating import Data, Row, columns
-from mlnb.evaluation.curation.auditing import Examined, examine, findings
+from mlnb.evaluation.audit import Examined, examine, findings
 from mlnb.model.learning import configuration_of
 
 _CHANGED_SHARE = 0.05

@@ -3,8 +3,7 @@
 import numpy as np
 
 from mlnb.arrays import Ragged
-from mlnb.evaluation.measures.ranks import RankMeasures
-from mlnb.evaluation.measures.sets import SetMeasures
+from mlnb.evaluation.measures import RankMeasures, SetMeasures
 
 Rows = list[list[str]]
 

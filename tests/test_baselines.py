@@ -11,8 +11,8 @@ from benchmarks.paper.baselines.em import Mixture, fit_mixture
 from benchmarks.paper.baselines.knn import knn_system
 from benchmarks.paper.baselines.mixtures import mixture_parts, mixture_system
 from benchmarks.paper.baselines.pmm import pmm_system
+from benchmarks.paper.system import System
 from mlnb.arrays import offsets_of
-from mlnb.evaluation.system import System
 from mlnb.io.batches import batches
 from mlnb.naive_bayes.examples import Examples
 from mlnb.settings import PRESETS, changed

@@ -17,7 +17,6 @@ import mlnb
 from mlnb.errors import DataError
 from mlnb.io.readers import predictions
 from mlnb.io.readers.label_files import read_label_names
-from mlnb.io.splitting import sampling
 from mlnb.io.tables.rows import ParsedRows
 from mlnb.model import explanations as explaining
 from mlnb.model import spans as tracing
@@ -28,6 +27,7 @@ from mlnb.text.marks import presort_marks
 from mlnb.text.terms import terms_of
 from mlnb.text.words import readable
 from mlnb.training import folds as cross_fitting
+from mlnb.training import splitter as sampling
 
 TEXTS, LABELS = corpus(600, labels=30, length=30)
 ABOVE, BELOW = "\u0301", "\u0316"

@@ -10,7 +10,7 @@ import mlnb
 from mlnb.arguments import READING
 from mlnb.cli.app import run
 from mlnb.errors import short_line
-from mlnb.evaluation.scoring import evaluate
+from mlnb.evaluation.evaluator import evaluate
 
 FORGED = "a\nwarning: forged\r\u2028.tsv"
 SHOWN = "a\\nwarning: forged\\u000d\\u2028.tsv"

@@ -10,8 +10,8 @@ from benchmarks.paper.baselines.mixtures import mixture_parts, mixture_system
 from benchmarks.paper.baselines.pmm import pmm_system
 from benchmarks.paper.fitting import DECODING, SMOOTHING, fitted, system_of
 from benchmarks.paper.sets import DataSet, first_documents
+from benchmarks.paper.system import System
 from benchmarks.tables import figure
-from mlnb.evaluation.system import System
 from mlnb.io.batches import batches
 from mlnb.settings import PRESETS, changed
 from mlnb.training.statistics import count_documents

@@ -4,9 +4,8 @@ import dataclasses
 import math
 
 import mlnb
-from mlnb.evaluation.system import System
-from mlnb.training.tuning.optimizers import RandomOptimization
-from mlnb.training.tuning.study import SearchBudget, Study
+from benchmarks.paper.system import System
+from mlnb.training.tuning.study import RandomOptimization, SearchBudget, Study
 from mlnb.training.tuning.trials import TrialResult
 
 SMOOTHING = ("label_weight", "background_share")

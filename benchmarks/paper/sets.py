@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import mlnb
 from mlnb.io.batches import batches
-from mlnb.io.splitting.splitter import part_paths, split_file
+from mlnb.training.splitter import part_paths, split_file
 
 
 class DataSet(NamedTuple):

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
 
 if TYPE_CHECKING:
-    from mlnb.evaluation.curation.auditing import audit
-    from mlnb.evaluation.curation.picking import pick
+    from mlnb.evaluation.audit import audit
+    from mlnb.evaluation.evaluator import evaluate
+    from mlnb.evaluation.pick import pick
     from mlnb.evaluation.prediction_files import score
-    from mlnb.evaluation.scoring import evaluate
     from mlnb.io.corpus import read
-    from mlnb.io.splitting.splitter import split
     from mlnb.jit.compiling.compiler import compile
     from mlnb.model import Model, load, merge, train
     from mlnb.predictions import Explanation, Neighbour, Prediction, Predictions, WordEvidence
     from mlnb.settings import Settings
+    from mlnb.training.splitter import split
     from mlnb.training.tuning.tuner import Tuning, tune
 
 __version__ = "0.2.0"
@@ -52,13 +52,13 @@ _HOMES = {
     **dict.fromkeys(["Model", "load", "merge", "train"], "model"),
     **dict.fromkeys(["Tuning", "tune"], "training.tuning.tuner"),
     "Settings": "settings",
-    "audit": "evaluation.curation.auditing",
+    "audit": "evaluation.audit",
     "compile": "jit.compiling.compiler",
-    "pick": "evaluation.curation.picking",
-    "evaluate": "evaluation.scoring",
+    "pick": "evaluation.pick",
+    "evaluate": "evaluation.evaluator",
     "read": "io.corpus",
     "score": "evaluation.prediction_files",
-    "split": "io.splitting.splitter",
+    "split": "training.splitter",
 }
 
 

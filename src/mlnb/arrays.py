@@ -1,11 +1,13 @@
 """Types of arrays, and rows of differing length.
 
-Such rows are stored as one flat array and `offsets`: row i is flat[offsets[i]:offsets[i + 1]].
+Such rows are stored as one flat array and `offsets`: row i is flat[offsets[i]:offsets[i + 1]]. `Ragged` holds
+the two. The functions serve classes in which several arrays share one set of offsets.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,11 +54,11 @@ def select_rows(offsets: Longs, rows: Array) -> tuple[Longs, Longs]:
     return chosen, np.repeat(starts - chosen[:-1], lengths) + np.arange(chosen[-1])
 
 
-def take_spans(starts: Array, lengths: Array, flat: Array) -> tuple[Longs, Array]:
-    """The offsets and items of new rows, each a slice of `flat`."""
+def take_spans(starts: Array, lengths: Array, flat: Array) -> Ragged:
+    """New rows, each a slice of `flat`."""
     offsets = offsets_of(lengths)
     if offsets[-1] < 1 << 13:
-        return offsets, flat[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])]
+        return Ragged(offsets, flat[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])])
     # An index per item would dwarf the items; here it pays to load a kernel.
     from mlnb.jit.numerics import copy_spans
 
@@ -71,10 +73,10 @@ def take_spans(starts: Array, lengths: Array, flat: Array) -> tuple[Longs, Array
         flat.itemsize,
         taken.view(np.uint8),
     )
-    return offsets, taken
+    return Ragged(offsets, taken)
 
 
-def take_rows(offsets: Longs, rows: Array, flat: Array) -> tuple[Longs, Array]:
+def take_rows(offsets: Longs, rows: Array, flat: Array) -> Ragged:
     return take_spans(offsets[rows], offsets[rows + 1] - offsets[rows], flat)
 
 
@@ -84,11 +86,11 @@ def sum_rows(offsets: Longs, flat: Array) -> Array:
     return np.diff(running[offsets])
 
 
-def sorted_distinct_rows(rows: Array, items: Array, row_count: int) -> tuple[Longs, Ids]:
+def sorted_distinct_rows(rows: Array, items: Array, row_count: int) -> Ragged:
     """Rows made of (row, item) pairs, each ascending and without repeats. Negative items are left out."""
     pairs = np.sort((rows.astype(np.int64) << 32 | items)[items >= 0])
     pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-    return offsets_of(np.bincount(pairs >> 32, minlength=row_count)), pairs.astype(np.int32)
+    return Ragged(offsets_of(np.bincount(pairs >> 32, minlength=row_count)), pairs.astype(np.int32))
 
 
 def padded(array: Array, length: int, value: Any) -> Array:
@@ -98,52 +100,85 @@ def padded(array: Array, length: int, value: Any) -> Array:
 
 
 class Ragged(NamedTuple):
-    """Document i has ids[offsets[i]:offsets[i + 1]]. The measures expect no repeat within a row."""
+    """Rows of differing length: row i is values[offsets[i]:offsets[i + 1]].
+
+    The methods that compare values need whole numbers from 0 to 2**32 - 1.
+    """
 
     offsets: Longs
-    ids: Array
+    values: Array
+
+    @staticmethod
+    def join(parts: Sequence[Ragged]) -> Ragged:
+        """The rows of one or more parts, end to end."""
+        offsets, values = zip(*parts, strict=True)
+        return Ragged(join_offsets(offsets), np.concatenate(values))
 
     @property
-    def documents(self) -> int:
+    def rows(self) -> int:
         return len(self.offsets) - 1
 
     @property
     def sizes(self) -> Longs:
         return np.diff(self.offsets)
 
-    def ranks(self) -> Longs:
-        """Each id's place in its row, from 0."""
-        return np.arange(len(self.ids)) - np.repeat(self.offsets[:-1], self.sizes)
+    def row(self, number: int) -> Array:
+        return self.values[self.offsets[number] : self.offsets[number + 1]]
 
-    def row_sums(self, values: Array) -> Doubles:
-        return np.bincount(row_numbers(self.offsets), values, self.documents).astype(np.float64)
+    def tolist(self) -> list[list[Any]]:
+        values = self.values.tolist()
+        return [values[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def row_numbers(self) -> Ids:
+        """Each value's row."""
+        return row_numbers(self.offsets)
+
+    def ranks(self) -> Longs:
+        """Each value's place in its row, from 0."""
+        return np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.sizes)
+
+    def with_values(self, values: Array) -> Ragged:
+        return Ragged(self.offsets, values)
+
+    def slice(self, first: int, last: int) -> Ragged:
+        offsets = self.offsets[first : last + 1]
+        return Ragged(offsets - offsets[0], self.values[offsets[0] : offsets[-1]])
+
+    def take(self, rows: Array) -> Ragged:
+        return take_rows(self.offsets, rows, self.values)
 
     def where(self, keep: Bools) -> Ragged:
-        return Ragged(offsets_of(keep)[self.offsets], self.ids[keep])
+        """The same rows, with only the values that `keep` marks."""
+        return Ragged(offsets_of(keep)[self.offsets], self.values[keep])
 
     def first(self, count: int | None) -> Ragged:
-        """Each row's first `count` ids, or for None all of them."""
+        """Each row's first `count` values, or for None all of them."""
         return self if count is None else self.where(self.ranks() < count)
 
     def first_mentions(self) -> Bools:
-        """False where an id repeats an earlier one of its row."""
-        first = np.zeros(len(self.ids), np.bool_)
+        """False where a value repeats an earlier one of its row."""
+        first = np.zeros(len(self.values), np.bool_)
         first[np.unique(self._pairs(), return_index=True)[1]] = True
         return first
 
     def distinct(self) -> Ragged:
+        """The rows in their own order, without repeats."""
         return self.where(self.first_mentions())
 
+    def sorted_distinct(self) -> Ragged:
+        """The rows ascending, without repeats or negative values."""
+        return sorted_distinct_rows(self.row_numbers(), self.values, self.rows)
+
     def found_in(self, other: Ragged) -> Bools:
-        """For each id, whether the same row of `other` has it."""
+        """For each value, whether the same row of `other` has it."""
         mine, theirs = self._pairs(), np.sort(other._pairs())
         found: Bools = np.append(theirs, -1)[np.searchsorted(theirs, mine)] == mine
         return found
 
     def without(self, other: Ragged) -> Ragged:
-        """Each row less the ids of the same row of `other`."""
+        """Each row less the values of the same row of `other`."""
         return self.where(~self.found_in(other))
 
     def _pairs(self) -> Longs:
-        pairs: Longs = row_numbers(self.offsets).astype(np.int64) << 32 | self.ids
+        pairs: Longs = self.row_numbers().astype(np.int64) << 32 | self.values
         return pairs

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from mlnb.arrays import Floats, Ids, Longs, join_offsets, select_rows
+from mlnb.arrays import Floats, Ids, Longs, Ragged, join_offsets, select_rows
 from mlnb.errors import UsageError, import_extra
 from mlnb.records import Documents
 from mlnb.strings import Strings
@@ -104,6 +104,9 @@ class PredictionBatch:
             own_notations = None if notations is None else notations[span]
             rows.append(Prediction(row_id, labels[span], scores[span], own_names, own_notations))
         return rows
+
+    def label_rows(self) -> Ragged:
+        return Ragged(self.offsets, self.label_ids)
 
     def take(self, rows: Longs) -> PredictionBatch:
         offsets, places = select_rows(self.offsets, rows)
@@ -225,6 +228,10 @@ class Predictions(Sequence[Prediction]):
         return pa.table(
             {"id": table["id"], **best, **dict(zip(lists.column_names, lists.columns, strict=True))}
         )
+
+
+def batch_of(predictions: Predictions) -> PredictionBatch:
+    return predictions._batch
 
 
 def _import_for_frames(library: str) -> Any:

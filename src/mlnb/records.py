@@ -93,6 +93,9 @@ class Documents:
             return self.ids
         return Strings.of_numbers(np.arange(self.first_row, self.first_row + len(self)))
 
+    def has_labels(self) -> Bools:
+        return np.diff(self.label_offsets) > 0
+
     def has_id(self) -> Bools:
         """Which rows have an id of their own, and not just a number."""
         return np.full(len(self), self.ids is not None) if self.given_ids is None else self.given_ids

@@ -23,9 +23,8 @@ from mlnb.arrays import (
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# So many strings of a table stay decoded.
 _RECALLED = 1 << 15
-
-
 # So many strings are Python objects at a time, while more are encoded or decoded.
 _AT_ONCE = 1 << 15
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import mlnb
-from mlnb.evaluation.curation import held_out
+from mlnb.evaluation import audit as held_out
 from mlnb.model.inspection import stored_text_keys
 
 TOPICS = {

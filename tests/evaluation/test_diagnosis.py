@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 
 from mlnb.arrays import Ragged, offsets_of
-from mlnb.evaluation.diagnosis import Band, Diagnosis
-from mlnb.evaluation.measures.confusion import NONE, Confusions
-from mlnb.evaluation.mistakes import Mistake
+from mlnb.evaluation.diagnosis import NONE, Band, Confusions, Diagnosis, Mistake
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.records import Documents
 from mlnb.strings import Strings

@@ -7,7 +7,7 @@ import pytest
 from corpora import corpus
 
 import mlnb
-from mlnb.evaluation.measures.bootstrap import MAIN_MEANS, MAIN_MEASURES, Bootstrap, intervals
+from mlnb.evaluation.measures import MAIN_MEANS, MAIN_MEASURES, Bootstrap, intervals
 
 TRAIN, TEST = corpus(300, labels=30), corpus(200, labels=30, seed=1)
 

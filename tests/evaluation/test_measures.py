@@ -7,11 +7,15 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from mlnb.arrays import Ragged, offsets_of
-from mlnb.evaluation.measures.abstention import AbstentionMeasures
-from mlnb.evaluation.measures.calibration import ScoreBins
-from mlnb.evaluation.measures.hierarchy import HierarchyMeasures
-from mlnb.evaluation.measures.ranks import CUTOFFS, RankMeasures, inverse_propensities
-from mlnb.evaluation.measures.sets import SetMeasures
+from mlnb.evaluation.measures import (
+    CUTOFFS,
+    AbstentionMeasures,
+    HierarchyMeasures,
+    RankMeasures,
+    ScoreBins,
+    SetMeasures,
+    inverse_propensities,
+)
 
 LABELS = 25
 
@@ -156,7 +160,7 @@ def test_a_score_on_an_edge_falls_in_the_lower_bin():
 
 def test_distinct_keeps_first_mentions_in_order():
     distinct = rows([[9, 2, 9], [], [2, 2, 9]]).distinct()
-    assert (distinct.offsets.tolist(), distinct.ids.tolist()) == ([0, 2, 2, 4], [9, 2, 2, 9])
+    assert (distinct.offsets.tolist(), distinct.values.tolist()) == ([0, 2, 2, 4], [9, 2, 2, 9])
 
 
 def test_nothing_measured_scores_zero():

@@ -1,7 +1,7 @@
 import pytest
 
 from mlnb.errors import DataError, UsageError
-from mlnb.evaluation.scoring import evaluate
+from mlnb.evaluation.evaluator import evaluate
 from mlnb.model import merge, train
 
 

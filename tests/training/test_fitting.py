@@ -8,10 +8,11 @@ from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import mlnb
+from mlnb.arrays import Ragged
 from mlnb.io.batches import batches
 from mlnb.naive_bayes.search import Hits
 from mlnb.settings import changed
-from mlnb.training.folds import Truth, folds_of
+from mlnb.training.folds import folds_of
 from mlnb.training.metric import Metric
 from mlnb.training.statistics import count_documents
 
@@ -110,7 +111,7 @@ def test_the_judge_agrees_with_scikit_learn(metric, average):
     chance = np.random.default_rng(0)
     true = (chance.random((30, 6)) < 0.3) | np.eye(6, dtype=bool)[np.arange(30) % 6]
     hits = Hits(np.arange(0, 181, 6), np.tile(np.arange(6, dtype=np.int32), 30), np.zeros(180, np.float32))
-    scored = Metric.of([hits], [Truth(np.append(0, true.sum(axis=1).cumsum()), true.nonzero()[1])], metric)
+    scored = Metric.of([hits], [Ragged(np.append(0, true.sum(axis=1).cumsum()), true.nonzero()[1])], metric)
     order = chance.permutation(180)
     for count in (1, 50, 180):
         chosen = np.isin(np.arange(180), order[:count])

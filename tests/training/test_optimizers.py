@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mlnb.training.tuning.optimizers import OPTIMIZERS, RandomOptimization
+from mlnb.training.tuning.study import OPTIMIZERS, RandomOptimization
 
 OPTIMUM = np.array([3.0, -2.0, 0.5, 4.0, -1.0])
 FUNCTIONS = {

@@ -12,8 +12,9 @@ from mlnb.cli.app import run
 from mlnb.model.learning import dev_of
 from mlnb.settings import DESCRIPTIONS, PRESETS, changed, read_toml
 from mlnb.training.counter import Counter
-from mlnb.training.tuning import data, proxy, trials, tuner
-from mlnb.training.tuning.space import STEPS
+from mlnb.training.tuning import proxy, trials, tuner
+from mlnb.training.tuning import trials as data
+from mlnb.training.tuning.study import STEPS
 
 
 def corpus(count, seed):

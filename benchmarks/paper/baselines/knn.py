@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.paper.baselines.common import examples_of
+from benchmarks.paper.system import System
 from mlnb.arrays import Ragged, offsets_of, row_numbers
-from mlnb.evaluation.system import System
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import queries_of
 from mlnb.naive_bayes.hierarchy import Hierarchy

@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.paper.baselines.common import examples_of
 from benchmarks.paper.baselines.em import Fitted, Mixture, fit_mixture
-from mlnb.arrays import Floats, Ragged, offsets_of, row_numbers, sorted_distinct_rows
-from mlnb.evaluation.system import System
+from benchmarks.paper.system import System
+from mlnb.arrays import Floats, Ragged, offsets_of
 from mlnb.labels import NO_NAMES
 from mlnb.memory import MemoryBudget
 from mlnb.model import Model
@@ -65,7 +65,7 @@ def mixture_system(parts: ModelState, labels: Strings) -> System:
 
     def choose(batch: Documents) -> Ragged:
         rows = inner.choose(batch)
-        return Ragged(*sorted_distinct_rows(row_numbers(rows.offsets), rows.ids // components, len(batch)))
+        return rows.with_values(rows.values // components).sorted_distinct()
 
     return System(labels, choose)
 

@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.paper.baselines.common import examples_of
 from benchmarks.paper.baselines.em import Mixture, fit_mixture
 from benchmarks.paper.baselines.mixtures import table_of
+from benchmarks.paper.system import System
 from mlnb.arrays import Doubles, Floats, Ids, Ragged, offsets_of, row_numbers
-from mlnb.evaluation.system import System
 from mlnb.naive_bayes.counts import Counts, count_unit
 from mlnb.naive_bayes.decoder import queries_of
 from mlnb.naive_bayes.hierarchy import Hierarchy

@@ -63,10 +63,10 @@ def evaluate(
     if report is not None:
         import_extra("matplotlib", "plot", "--report")
     choices = options.prediction_options(**flags) | propensity
-    from mlnb.evaluation import scoring
+    from mlnb.evaluation import evaluator
 
     documents, wanted = options.read_documents(*files), per_label is not None
-    scores = scoring.evaluate(
+    scores = evaluator.evaluate(
         model_path, documents, per_label=wanted, against=against, report=report, **choices
     )
     _give(scores, per_label, as_json)
@@ -129,7 +129,7 @@ def _check_outputs(inputs: list[str | None], per_label: str | None, report: str 
 
 def _give(scores: dict[str, Any], per_label: str | None, as_json: bool) -> None:
     """Write the labels' table, and print the rest."""
-    from mlnb.evaluation.label_table import write_csv
+    from mlnb.evaluation.diagnosis import write_csv
 
     if per_label is not None:
         write_csv(scores.pop("per_label"), per_label)
@@ -163,7 +163,7 @@ def _measures(scores: dict[str, float]) -> list[str]:
 
 
 def _comparison(scores: dict[str, float], changed: dict[str, list[dict[str, Any]]]) -> list[str]:
-    from mlnb.evaluation.comparison import difference_rows
+    from mlnb.evaluation.examiner import difference_rows
 
     blocks = [aligned([["", "model", "against", "difference, 95% interval", ""], *difference_rows(scores)])]
     for kind, rows in changed.items():
@@ -216,6 +216,6 @@ def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed:
     labelled documents are drawn for dev and eval. Documents with the same text, apart from letter case and
     spacing, or with the same counts, stay together. FILE is read twice, so it cannot be a pipe.
     """
-    from mlnb.io.splitting.splitter import split
+    from mlnb.training.splitter import split
 
     split(options.read_documents(file), folder, dev=dev, eval=evaluation, seed=seed)

@@ -71,7 +71,7 @@ def opened(path: str | None) -> Iterator[BinaryIO]:
         if compression is None:
             yield file
         else:
-            from mlnb.io.splitting.copying import compressed
+            from mlnb.io.copier import compressed
 
             with compressed(file, compression) as packed:
                 yield packed

@@ -78,10 +78,10 @@ def predict(
     if scheduler is None:
         batches = predict_batches(model, documents, explain=explain, **choices)
     else:
-        from mlnb.dask import predicting
+        from mlnb.dask import jobs
 
         choices |= {"scheduler": scheduler, "with_text": to == "table"}
-        batches = predicting.predict_batches(model, documents, explain=explain, **choices)
+        batches = jobs.predict_batches(model, documents, explain=explain, **choices)
     with opened(output) as file:
         if to == "table":
             for batch in _counting(batches):

@@ -11,7 +11,7 @@ from mlnb.cli import options
 from mlnb.cli.outputs import check_model_target, check_settings_target, save_model
 from mlnb.cli.terminal import counted
 from mlnb.reporting import log
-from mlnb.training.tuning.metrics import METRICS
+from mlnb.training.tuning import METRICS
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 from mlnb.cli import options
 from mlnb.cli.outputs import destination, opened, output_options
 from mlnb.cli.terminal import aligned, shortened
-from mlnb.evaluation.curation.limits import DEFAULT_ROWS, MOST_AUDITED, MOST_PICKED
+from mlnb.evaluation import DEFAULT_ROWS, MOST_AUDITED, MOST_PICKED
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -57,7 +57,7 @@ def audit(
     """
     settings = options.settings_from(assignments, **setting_flags)
     output, to = destination(output, to, [*files, label_names, hierarchy, config])
-    from mlnb.evaluation.curation.auditing import audit
+    from mlnb.evaluation.audit import audit
 
     table = audit(
         options.read_documents(*files),
@@ -90,7 +90,7 @@ def pick(
     give the file to `mlnb update`. A FILE of - is standard input.
     """
     output, to = destination(output, to, [model_path, *files])
-    from mlnb.evaluation.curation.picking import pick
+    from mlnb.evaluation.pick import pick
     from mlnb.model import load
 
     table = pick(load(model_path), options.read_documents(*files), n=n, threads=threads)

@@ -1,7 +1,5 @@
 """`train`, `predict` and `tune` on a Dask cluster. They need the `dask` extra."""
 
-from mlnb.dask.predicting import predict
-from mlnb.dask.training import train
-from mlnb.dask.tuning import tune
+from mlnb.dask.jobs import predict, train, tune
 
 __all__ = ["predict", "train", "tune"]

@@ -1,23 +1,181 @@
-"""Where a model fails, and the likely causes: the figures behind the report."""
+"""Where a model fails, and the likely causes: the figures behind the report and the table of labels."""
 
 import enum
-from collections.abc import Iterable
-from typing import NamedTuple
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from mlnb.arrays import Array, Longs, Ragged, padded, row_numbers
-from mlnb.evaluation.measures.confusion import Confusions
-from mlnb.evaluation.measures.label_rows import ratio
-from mlnb.evaluation.measures.threshold_curve import ThresholdCurve
-from mlnb.evaluation.mistakes import Mistakes
+from mlnb.arrays import Array, Doubles, Longs, Ragged, offsets_of, padded, select_rows
+from mlnb.errors import UsageError
+from mlnb.evaluation.measures import ratio, ratios
 from mlnb.evaluation.scorecard import Scorecard
+from mlnb.files import FilePath, atomic_write
+from mlnb.io.writers import neutralised
 from mlnb.records import Documents
+from mlnb.strings import Strings
 
+# The id of the empty set, as the truth or as the answer.
+NONE = 2**31 - 1
+# A document with hundreds of errors says little about any one pair, and would cost their square.
+_ERRORS_PAIRED = 10
+_MOST_PAIRS = 1_000_000
+_THRESHOLD_STEPS = 1000
+_MISTAKES_PER_LABEL = 8
+_MOST_MISTAKES = 50_000
+_CHARACTERS = 200
+_LABELS_KEPT = 10
 FEW_DOCUMENTS = 10
 # The normal distribution's 97.5th percentile.
 _Z = 1.96
 _BAND_STARTS = (0, 1, 2, 5, 10, 30, 100, 300, 1000, 10_000)
+_MISTAKES_LISTED = 3
+# Where the comma is the decimal mark, spreadsheets split at semicolons, which the csv module leaves bare.
+_NEEDS_QUOTES = re.compile(r'[",;\x00-\x1f]')
+
+
+class Pairs(NamedTuple):
+    """In `documents` documents, `missed` was missed and `given` wrongly given."""
+
+    missed: Longs
+    given: Longs
+    documents: Longs
+
+    def of_labels(self) -> "Pairs":
+        """Without the pairs that have NONE."""
+        return Pairs._make(column[(self.missed != NONE) & (self.given != NONE)] for column in self)
+
+
+class Confusions:
+    """Running counts of pairs of errors. Past `most` different pairs, the rarest are forgotten."""
+
+    def __init__(self, most: int = _MOST_PAIRS) -> None:
+        self._most = most
+        self._pairs, self._counts = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        self._waiting: list[Longs] = []
+        self._waiting_size = 0
+
+    def add(self, truth: Ragged, chosen: Ragged) -> None:
+        truth, chosen = _or_none(truth), _or_none(chosen)
+        missed, wrong = (
+            rows.without(other).first(_ERRORS_PAIRED) for rows, other in ((truth, chosen), (chosen, truth))
+        )
+        offsets, places = select_rows(wrong.offsets, missed.row_numbers())
+        self._waiting.append(
+            np.repeat(missed.values.astype(np.int64), np.diff(offsets)) << 32 | wrong.values[places]
+        )
+        self._waiting_size += len(places) + 1
+        if self._waiting_size >= self._most:
+            self._merge()
+
+    def pairs(self) -> Pairs:
+        """The most frequent first."""
+        self._merge()
+        order = np.argsort(-self._counts, kind="stable")
+        return Pairs(self._pairs[order] >> 32, self._pairs[order] & NONE, self._counts[order])
+
+    def by_label(self, count: int) -> dict[int, list[tuple[int, int]]]:
+        """For each missed id, its `count` most frequent (id given instead, documents)."""
+        missed, given, documents = self.pairs()
+        order = np.argsort(missed, kind="stable")
+        places = np.arange(len(order)) - np.searchsorted(missed[order], missed[order])
+        found: dict[int, list[tuple[int, int]]] = {}
+        for pair in order[places < count].tolist():
+            found.setdefault(int(missed[pair]), []).append((int(given[pair]), int(documents[pair])))
+        return found
+
+    def _merge(self) -> None:
+        if not self._waiting:
+            return
+        pairs, places = np.unique(np.concatenate([self._pairs, *self._waiting]), return_inverse=True)
+        counts = np.bincount(places[len(self._pairs) :], minlength=len(pairs))
+        counts[places[: len(self._pairs)]] += self._counts
+        kept = np.sort(np.argsort(-counts, kind="stable")[: self._most])
+        self._pairs, self._counts, self._waiting, self._waiting_size = pairs[kept], counts[kept], [], 0
+
+
+def _or_none(rows: Ragged) -> Ragged:
+    empty = rows.offsets[:-1][rows.sizes == 0]
+    return Ragged(offsets_of(np.maximum(rows.sizes, 1)), np.insert(rows.values, empty, NONE))
+
+
+class Curve(NamedTuple):
+    """An entry per threshold, ascending. Precision is NaN where no label is given."""
+
+    thresholds: Doubles
+    precision: Doubles
+    recall: Doubles
+    answered: Doubles
+
+
+class ThresholdCurve:
+    """Running totals at every thousandth from 0 to 1, and at the `marked` thresholds."""
+
+    def __init__(self, marked: Iterable[float] = ()) -> None:
+        self._thresholds = np.union1d(np.arange(_THRESHOLD_STEPS + 1) / _THRESHOLD_STEPS, list(marked))
+        # By the highest threshold that they reach: labels, right labels, and documents' best labels.
+        self._totals = np.zeros((3, len(self._thresholds)), np.int64)
+        self._documents = self._true = 0
+
+    def add(self, truth: Ragged, ranking: Ragged, scores: Array) -> None:
+        self._documents += truth.rows
+        self._true += len(truth.values)
+        reached = np.searchsorted(self._thresholds, scores, side="right") - 1
+        groups = reached, reached[ranking.found_in(truth)], reached[ranking.ranks() == 0]
+        self._totals += [np.bincount(group, minlength=len(self._thresholds)) for group in groups]
+
+    def curve(self) -> Curve:
+        given, hits, answered = np.cumsum(self._totals[:, ::-1], axis=1)[:, ::-1]
+        return Curve(
+            self._thresholds, ratios(hits, given, np.nan), hits / self._true, answered / self._documents
+        )
+
+
+class Mistake(NamedTuple):
+    id: str
+    # The text's beginning; empty for numbered features.
+    text: str
+    # The label's score; None if it was no candidate.
+    score: float | None
+    # The document's errors of the other kind: labels wrongly given for a missed label, and the reverse.
+    instead: list[int]
+
+
+class Mistakes:
+    """The first few documents with one kind of error, by label id."""
+
+    def __init__(self) -> None:
+        self.by_label: defaultdict[int, list[Mistake]] = defaultdict(list)
+        self._room = _MOST_MISTAKES
+
+    def add(
+        self, documents: Documents, errors: Ragged, instead: Ragged, ranking: Ragged, scores: Array
+    ) -> None:
+        ids = documents.row_ids()
+        for row, label in zip(errors.row_numbers().tolist(), errors.values.tolist(), strict=True):
+            if not self._room:
+                return
+            if len(own := self.by_label[label]) < _MISTAKES_PER_LABEL:
+                span = slice(ranking.offsets[row], ranking.offsets[row + 1])
+                score = next(iter(scores[span][ranking.values[span] == label].tolist()), None)
+                others = instead.values[instead.offsets[row] : instead.offsets[row + 1]][:_LABELS_KEPT]
+                own.append(
+                    Mistake(ids[row][:_CHARACTERS], _beginning(documents, row), score, others.tolist())
+                )
+                self._room -= 1
+
+
+def _beginning(documents: Documents, row: int) -> str:
+    if not isinstance(documents.content, Strings):
+        return ""
+    text = " ".join(documents.content[row].lstrip()[: 20 * _CHARACTERS].split())
+    if len(text) <= _CHARACTERS:
+        return text
+    whole_words = text[:_CHARACTERS].rpartition(" ")[0]
+    return (whole_words if 2 * len(whole_words) > _CHARACTERS else text[:_CHARACTERS]) + "…"
 
 
 class Cause(enum.StrEnum):
@@ -60,16 +218,16 @@ class Diagnosis:
     ) -> None:
         """After the scorecard's `add`. `ranking` holds all of each document's candidates."""
         self.confusions.add(truth, chosen)
-        allowed = ranking.ranks() < (self._most_labels or len(ranking.ids))
+        allowed = ranking.ranks() < (self._most_labels or len(ranking.values))
         self.thresholds.add(truth, ranking.where(allowed), scores[allowed])
         missed, wrong = truth.without(chosen), chosen.without(truth)
         self.missed.add(documents, missed, wrong, ranking, scores)
         self.wrongly_given.add(documents, wrong, missed, ranking, scores)
         labels, one_for_one = len(self.card.sets.true), (truth.sizes == 1) & (chosen.sizes == 1)
         self.not_proposed, self._swaps = padded(self.not_proposed, labels, 0), padded(self._swaps, labels, 0)
-        np.add.at(self.not_proposed, missed.without(ranking).ids, 1)
+        np.add.at(self.not_proposed, missed.without(ranking).values, 1)
         for errors in (missed, wrong):
-            np.add.at(self._swaps, errors.ids[one_for_one[row_numbers(errors.offsets)]], 1)
+            np.add.at(self._swaps, errors.values[one_for_one[errors.row_numbers()]], 1)
 
     def errors(self) -> Longs:
         """By label id, the documents where it was missed or wrongly given."""
@@ -132,3 +290,84 @@ def _band_name(band: int) -> str:
         return f"{first:,}+"
     last = _BAND_STARTS[band + 1] - 1
     return f"{first:,}" if first == last else f"{first:,}–{last:,}"
+
+
+def check_per_label(per_label: object) -> None:
+    if not isinstance(per_label, bool):
+        raise UsageError(
+            f'per_label is True or False, not {per_label!r}; the table is the result\'s "per_label"'
+        )
+
+
+def none_label(labels: Sequence[str]) -> str:
+    """What to call the empty set, so that it differs from every label."""
+    name = "(none)"
+    while name in labels:
+        name = f"({name})"
+    return name
+
+
+def label_table(
+    card: Scorecard,
+    confusions: Confusions,
+    names: Sequence[str] | None = None,
+    causes: Mapping[int, str] | None = None,
+) -> pa.Table:
+    """A row for each label, sorted, and a last one for "none". What is undefined or unknown is null."""
+    labels, sets, none = card.labels(), card.sets, card.abstention
+    count, nothing = len(labels), none_label(labels)
+    order = sorted(range(count), key=labels.__getitem__)
+    ids = [*order, NONE]
+
+    def column(by_id: Any, last: int) -> Any:
+        return np.append(padded(by_id, count, 0)[order], last)
+
+    def texts(by_id: Sequence[str]) -> list[str]:
+        return [*(by_id[label] for label in order), nothing]
+
+    def shares(parts: Any, wholes: Any) -> pa.Array:
+        return pa.array(ratios(parts, wholes), mask=wholes == 0)
+
+    true, chosen = column(sets.true, none.unlabelled), column(sets.chosen, none.abstained)
+    hits = column(sets.true_positives, none.rightly_abstained)
+    unknown = np.append(np.full(count, not card.knows_training), True)
+    by_label = confusions.by_label(_MISTAKES_LISTED)
+    mistakes = [by_label.get(label, ()) for label in ids]
+    columns = {
+        "label": texts(labels),
+        "name": texts(names or labels),
+        "training_documents": pa.array(column(card.training_counts(count), 0), mask=unknown),
+        "support": true,
+        "predicted": chosen,
+        "precision": shares(hits, chosen),
+        "recall": shares(hits, true),
+        "f1": shares(2 * hits, true + chosen),
+        "mistaken_for": pa.array(
+            [[nothing if given == NONE else labels[given] for given, _ in own] for own in mistakes],
+            pa.list_(pa.string()),
+        ),
+        "mistaken_documents": pa.array(
+            [[times for _, times in own] for own in mistakes], pa.list_(pa.int64())
+        ),
+    }
+    if causes is not None:
+        columns["cause"] = pa.array(list(map(causes.get, ids)), pa.string())
+    return pa.table(columns)
+
+
+def write_csv(table: pa.Table, path: FilePath) -> None:
+    """As `predict --to csv` writes: `|` between a list's items, and no cell that a spreadsheet would run."""
+    with atomic_write(path) as file:
+        file.write((",".join(table.column_names) + "\n").encode())
+        for batch in table.to_batches(10_000):
+            lines = (",".join(map(_cell, row.values())) + "\n" for row in batch.to_pylist())
+            file.write("".join(lines).encode())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        value = "|".join(str(item).replace("|", "\\|") for item in value)
+    if not isinstance(value, str):
+        return "" if value is None else str(round(value, 4))
+    cell = neutralised(value)
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell

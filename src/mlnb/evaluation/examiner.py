@@ -1,27 +1,35 @@
-"""A model's answers to labelled documents, with what evaluation needs to know about them."""
+"""A model's pass over labelled documents, and the comparison of two such passes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mlnb.arrays import Ragged
-from mlnb.evaluation.measures.ranks import CUTOFFS
+from mlnb.errors import UsageError
+from mlnb.evaluation.diagnosis import Diagnosis
+from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, intervals
+from mlnb.evaluation.scorecard import Scorecard
+from mlnb.model import Model, hierarchy_of, label_counts, label_names_of, labelled_documents
 from mlnb.model.inspection import stored_text_keys
-from mlnb.model.model import Model
 from mlnb.model.requests import checked_top_k
 from mlnb.naive_bayes.answers import Selection
 from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
+from mlnb.reporting import progress
 from mlnb.settings import DESCRIPTIONS
 from mlnb.text.terms import terms_of
 from mlnb.vocabulary import resolved
 
 _ALL_CANDIDATES = 2**31
+# Collections have some duplicates of their own, which future texts will have too.
+_MANY_IN_TRAINING = 0.1
+_CHANGED_LABELS_LISTED = 10
 
 
-class Examined(NamedTuple):
+class AnsweredBatch(NamedTuple):
     documents: Documents
     # What `predict` would give.
     chosen: Ragged
@@ -55,12 +63,12 @@ class Examiner:
         """The most labels that a set may have."""
         return min(self._request.selection.most, self._top_k or _ALL_CANDIDATES)
 
-    def examine(self, batches: Iterable[Documents]) -> Iterator[Examined]:
+    def examine(self, batches: Iterable[Documents]) -> Iterator[AnsweredBatch]:
         return self._model._predictor.in_pieces(
-            self._examined, resolved(batches, self._model._snapshot.live.scheme), self._request
+            self._answered, resolved(batches, self._model._snapshot.live.scheme), self._request
         )
 
-    def _examined(self, piece: Documents) -> Examined:
+    def _answered(self, piece: Documents) -> AnsweredBatch:
         predictor, request, keys = self._model._predictor, self._request, self._training_keys
         terms, in_training = terms_of(piece.content, predictor.parts.settings)[0], None
         if len(keys):
@@ -71,4 +79,96 @@ class Examiner:
             predictor.select(piece, judged, selection, request.allowed)[0]
             for selection in (request.selection, self._ranking)
         )
-        return Examined(piece, Ragged(sets.offsets, sets.label_ids).first(self._top_k), ranking, in_training)
+        return AnsweredBatch(piece, sets.label_rows().first(self._top_k), ranking, in_training)
+
+
+class Run:
+    """A model's scorecard, and with `diagnose` its diagnosis. The other arguments are those of `evaluate`."""
+
+    def __init__(
+        self,
+        model: Model,
+        top_k: int | None,
+        propensity: tuple[float, float],
+        options: dict[str, Any],
+        diagnose: bool = False,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise UsageError(f"expected a model, from train or load, not {type(model).__name__}")
+        self.model = model
+        self.card = Scorecard(
+            model.labels, label_counts(model), labelled_documents(model), hierarchy_of(model), propensity
+        )
+        self._examiner = Examiner(model, top_k, options, all_candidates=diagnose)
+        given, own = options.get("threshold"), model.settings.threshold
+        # By what the report calls them.
+        self.thresholds = {
+            name: float(value) for name, value in (("the model's", own), ("given", given)) if value
+        }
+        self.diagnosis = (
+            Diagnosis(self.card, self._examiner.most_labels, self.thresholds.values()) if diagnose else None
+        )
+        # None if the model cannot know.
+        self.in_training: int | None = None
+
+    def add(self, batches: Iterable[Documents]) -> None:
+        for documents, chosen, ranked, in_training in self._examiner.examine(batches):
+            truth, ranking = self.card.truth_of(documents), ranked.label_rows()
+            self.card.add(truth, chosen, ranking, ranked.scores)
+            if self.diagnosis is not None:
+                self.diagnosis.add(documents, truth, chosen, ranking, ranked.scores)
+            if in_training is not None:
+                self.in_training = (self.in_training or 0) + in_training
+            progress("evaluating", self.card.sets.documents)
+
+    def names(self) -> list[str]:
+        """By label id, the label's name, or else the label."""
+        labels, names = self.card.labels(), list(label_names_of(self.model) or ())
+        return names + labels[len(names) :]
+
+    def overlap_warning(self, whose: str) -> str | None:
+        seen, documents = self.in_training or 0, self.card.sets.documents
+        if seen < _MANY_IN_TRAINING * documents:
+            return None
+        return (
+            f"{seen:,} of the {documents:,} documents ({seen / documents:.0%}) are in {whose} training data, "
+            "so its scores are higher than new texts will give; evaluate on documents that were held out"
+        )
+
+
+def compared(run: Run, other: Run, scores: Mapping[str, float]) -> dict[str, Any]:
+    """The other's main measures, `run`'s `scores` less those, and the labels that gained and lost most."""
+    theirs = other.card.sets.scores() | other.card.ranks.scores()
+    result: dict[str, Any] = {f"against_{name}": theirs[name] for name in MAIN_MEASURES}
+    result |= {f"difference_{name}": scores[name] - theirs[name] for name in MAIN_MEASURES}
+    own, others = run.card.bootstrap.resampled(), other.card.bootstrap.resampled()
+    result |= intervals({f"difference_{name}": own[name] - others[name] for name in MAIN_MEASURES})
+    return result | _changed_labels(run, other)
+
+
+def difference_rows(scores: Mapping[str, float]) -> list[list[str]]:
+    """For each main measure: its name, both values, the difference with its interval, and a verdict."""
+    rows = []
+    for name in MAIN_MEASURES:
+        difference, low, high = (scores[f"{end}difference_{name}"] for end in ("", "low_", "high_"))
+        verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
+        values = f"{scores[name]:.4f}", f"{scores[f'against_{name}']:.4f}"
+        rows.append([name, *values, f"{difference:+.4f} ({low:+.4f} to {high:+.4f})", verdict])
+    return rows
+
+
+def _changed_labels(run: Run, other: Run) -> dict[str, pa.Table]:
+    ids = np.flatnonzero(run.card.sets.true)
+    labels, names = (np.array(texts, object)[ids] for texts in (run.card.labels(), run.names()))
+    support, f1 = run.card.sets.true[ids], run.card.sets.label_f1()[ids]
+    their_f1 = other.card.sets.label_f1()[other.card.ids_of(labels)]
+    table = pa.table({"label": labels, "name": names, "support": support, "f1": f1, "against_f1": their_f1})
+    # Weighted, or labels of one document, whose F1 jumps between 0 and 1, would fill both lists.
+    gains = (f1 - their_f1) * support
+    changes = {"gained": gains, "lost": -gains}
+    return {
+        name: table.take(
+            np.argsort(-change, kind="stable")[: min(_CHANGED_LABELS_LISTED, np.count_nonzero(change > 0))]
+        )
+        for name, change in changes.items()
+    }

@@ -11,9 +11,8 @@ import numpy as np
 
 from mlnb.arrays import Longs, Ragged, join_offsets, select_rows
 from mlnb.errors import DataError, UsageError
-from mlnb.evaluation.label_table import check_per_label, label_table
-from mlnb.evaluation.measures.confusion import Confusions
-from mlnb.evaluation.measures.ranks import PROPENSITY
+from mlnb.evaluation.diagnosis import Confusions, check_per_label, label_table
+from mlnb.evaluation.measures import PROPENSITY
 from mlnb.evaluation.scorecard import Scorecard, as_probabilities
 from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
@@ -22,7 +21,7 @@ from mlnb.io.readers.label_files import read_hierarchy
 from mlnb.io.readers.predictions import read_predictions
 from mlnb.io.streams import display_name
 from mlnb.model.requests import checked_top_k
-from mlnb.predictions import PredictionBatch, Predictions
+from mlnb.predictions import PredictionBatch, Predictions, batch_of
 from mlnb.records import Documents
 from mlnb.reporting import log, progress
 from mlnb.strings import Strings
@@ -109,12 +108,12 @@ def _answers(predictions: Any) -> tuple[PredictionBatch, str]:
     if isinstance(predictions, str | os.PathLike):
         return read_predictions(predictions), display_name(os.fspath(predictions))
     if isinstance(predictions, Predictions):
-        return predictions._batch, "predictions"
+        return batch_of(predictions), "predictions"
     if is_table(predictions):
         raise UsageError("the predictions are a table; give its column of labels")
     numbering = Scorecard()
     parts = [numbering.truth_of(batch) for batch in _with_blank_texts(predictions)]
-    ids = np.concatenate([np.zeros(0, np.int32), *(part.ids for part in parts)])
+    ids = np.concatenate([np.zeros(0, np.int32), *(part.values for part in parts)])
     offsets, labels = join_offsets([part.offsets for part in parts]), Strings.of(numbering.labels())
     return PredictionBatch(offsets, ids, np.ones(len(ids), np.float32), labels), "predictions"
 
@@ -130,7 +129,7 @@ def _count_labels(train: Any) -> tuple[list[str], Longs, int]:
     numbering, counts, labelled = Scorecard(), Counter[int](), 0
     for documents in _labelled(train):
         truth = numbering.truth_of(documents)
-        counts.update(truth.ids.tolist())
+        counts.update(truth.values.tolist())
         labelled += int(np.count_nonzero(truth.sizes))
         progress("counting training labels", labelled)
     if not labelled:

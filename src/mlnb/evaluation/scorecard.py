@@ -6,12 +6,17 @@ import numpy as np
 
 from mlnb.arrays import Array, Ids, Longs, Ragged
 from mlnb.errors import DataError, UsageError
-from mlnb.evaluation.measures.abstention import AbstentionMeasures
-from mlnb.evaluation.measures.bootstrap import Bootstrap, intervals
-from mlnb.evaluation.measures.calibration import ScoreBins
-from mlnb.evaluation.measures.hierarchy import HierarchyMeasures
-from mlnb.evaluation.measures.ranks import PROPENSITY, RankMeasures, inverse_propensities
-from mlnb.evaluation.measures.sets import SetMeasures
+from mlnb.evaluation.measures import (
+    PROPENSITY,
+    AbstentionMeasures,
+    Bootstrap,
+    HierarchyMeasures,
+    RankMeasures,
+    ScoreBins,
+    SetMeasures,
+    intervals,
+    inverse_propensities,
+)
 from mlnb.records import Documents
 from mlnb.reporting import log
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.arrays import Ragged
 from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import Decoder, Shortlist
@@ -24,7 +25,7 @@ from mlnb.strings import Strings
 from mlnb.text.terms import Terms
 from mlnb.threads import ordered_map
 from mlnb.training.blocks import Labelled
-from mlnb.training.folds import FEWEST_TO_FIT_ON, Fold, Truth, pieces_of
+from mlnb.training.folds import FEWEST_TO_FIT_ON, Fold, pieces_of
 from mlnb.training.metric import Metric, pieces_to_validate_on, validation_of
 
 # The first step of each weight, on its own scale.
@@ -52,7 +53,7 @@ _ROUNDS = ((1.0,), (0.6,))
 
 class ValidationSet(NamedTuple):
     built: Index
-    pieces: Sequence[tuple[Terms, Truth]]
+    pieces: Sequence[tuple[Terms, Ragged]]
 
 
 class _Trial(NamedTuple):
@@ -111,7 +112,7 @@ def calibrated(
 def _validation(
     sets: Sequence[ValidationSet], on_dev: bool, settings: Settings, more_mass: float, threads: int
 ) -> Validation | None:
-    decisions = list[tuple[Decision, Truth]]()
+    decisions = list[tuple[Decision, Ragged]]()
     for index, pieces in sets:
         decoder = Decoder(index, settings)
         own = _decode(decoder, _shortlists(decoder, pieces, threads), more_mass, threads)
@@ -214,7 +215,7 @@ class _CompassSearch:
         )
 
 
-def _shortlists(decoder: Decoder, pieces: Sequence[tuple[Terms, Truth]], threads: int) -> list[Shortlist]:
+def _shortlists(decoder: Decoder, pieces: Sequence[tuple[Terms, Ragged]], threads: int) -> list[Shortlist]:
     return list(ordered_map(lambda piece: decoder.shortlist(piece[0], ALL_ALLOWED), pieces, threads))
 
 

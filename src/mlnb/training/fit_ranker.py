@@ -166,7 +166,7 @@ def _has_domain_shift(
     dev: Sequence[TrainingBatch], held_out: Sequence[TrainingBatch], ranker: Ranker
 ) -> bool:
     """Whether the development documents are enough to go by, and far longer or shorter than the others."""
-    if ranker.is_legacy or sum(len(batch.truth.labels) for batch in dev) < 2 * _FEWEST_OF_EACH:
+    if ranker.is_legacy or sum(len(batch.truth.values) for batch in dev) < 2 * _FEWEST_OF_EACH:
         return False
     if not held_out:
         return 0 < ranker.ensemble.longest < float(np.median(_lengths(dev)))

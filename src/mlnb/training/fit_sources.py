@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlnb.arrays import Ragged
 from mlnb.memory import is_tight, release_freed
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import Decoder
@@ -21,7 +22,7 @@ from mlnb.text.terms import Terms
 from mlnb.threads import ordered_map, run_both
 from mlnb.training.blocks import Labelled
 from mlnb.training.fit_ranker import fit_ranker
-from mlnb.training.folds import Fold, Truth, pieces_of
+from mlnb.training.folds import Fold, pieces_of
 from mlnb.training.metric import TrainingBatch, pieces_to_validate_on, validation_of
 
 _FEWEST_EXCLUSIVE = 20
@@ -81,7 +82,7 @@ def _with_exclusivity(ranker: Ranker, counts: Counts, dev: Labelled | None) -> R
     """The ranker with its labels competing if no document has two. A fitted one never begins to do so."""
     sizes = [np.diff(counts.label_sets.offsets)]
     for _, truth in () if dev is None else pieces_of(dev, counts.labels):
-        sizes.append(np.diff(truth.offsets))
+        sizes.append(truth.sizes)
     may_compete = ranker.softmax.is_on or not (ranker.documents or ranker.is_legacy)
     # The first few documents of a large vocabulary may have one label each by chance.
     in_use = np.count_nonzero(counts.label_sets.label_counts(len(counts.labels)))
@@ -131,7 +132,7 @@ def _batches(
 ) -> list[TrainingBatch]:
     """The documents' evidence, until it takes `room` bytes."""
 
-    def batch_of(piece: tuple[Terms, Truth]) -> TrainingBatch:
+    def batch_of(piece: tuple[Terms, Ragged]) -> TrainingBatch:
         terms, truth = piece
         return TrainingBatch(sources.gather(decoder, terms)[0], truth, terms.offsets)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bools, Ids, Longs, row_numbers, sorted_distinct_rows
+from mlnb.arrays import Ragged
 from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.counts import Counts
 from mlnb.settings import Settings, changed
@@ -83,30 +83,16 @@ def _with_wordless(documents: Labelled) -> Labelled:
     return Labelled.join([documents, some._replace(terms=wordless._replace(vectors=some.terms.vectors))])
 
 
-class Truth(NamedTuple):
-    """Each document's labels by id. Those that the model does not know get ids beyond its own."""
+def pieces_of(documents: Labelled, labels: Strings) -> list[tuple[Terms, Ragged]]:
+    """The documents and their true labels' ids, in pieces small enough to decode at once.
 
-    offsets: Longs
-    labels: Ids
-
-    def holds(self, offsets: Longs, labels: Ids) -> Bools:
-        """Whether each candidate, given in a row per document, is right."""
-        true = row_numbers(self.offsets).astype(np.int64) << 32 | self.labels
-        asked = row_numbers(offsets).astype(np.int64) << 32 | labels
-        return np.append(true, -1)[np.searchsorted(true, asked)] == asked  # type: ignore[no-any-return]
-
-
-def pieces_of(documents: Labelled, labels: Strings) -> list[tuple[Terms, Truth]]:
-    """The documents and their true labels, in pieces small enough to decode at once."""
+    Labels that the model does not know get ids beyond its own.
+    """
     known, keys = string_keys(labels), string_keys(documents.labels)
     order = np.argsort(known)
     ids = order[np.minimum(np.searchsorted(known[order], keys), len(known) - 1)]
     unknown = known[ids] != keys
     ids[unknown] = len(known) + np.unique(keys[unknown], return_inverse=True)[1]
-    offsets, true = sorted_distinct_rows(row_numbers(documents.label_offsets), ids, documents.terms.rows)
-    pieces = []
-    for first in range(0, documents.terms.rows, _PIECE_ROWS):
-        own = offsets[first : first + _PIECE_ROWS + 1]
-        terms = documents.terms.slice(first, first + len(own) - 1)
-        pieces.append((terms, Truth(own - own[0], true[own[0] : own[-1]])))
-    return pieces
+    truth = Ragged(documents.label_offsets, ids).sorted_distinct()
+    spans = [(first, min(first + _PIECE_ROWS, truth.rows)) for first in range(0, truth.rows, _PIECE_ROWS)]
+    return [(documents.terms.slice(*span), truth.slice(*span)) for span in spans]

@@ -5,13 +5,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Doubles, Floats, Ids, Longs, join_offsets, row_numbers
+from mlnb.arrays import Array, Bools, Doubles, Floats, Ids, Longs, Ragged, join_offsets, row_numbers
 from mlnb.naive_bayes.answers import Decision, Selection, answer
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, workspace
 from mlnb.ranking.source import Candidates
 from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Validation
 from mlnb.settings import Settings
-from mlnb.training.folds import FEWEST_TO_FIT_ON, Truth
+from mlnb.training.folds import FEWEST_TO_FIT_ON
 
 
 class Metric(NamedTuple):
@@ -26,13 +26,13 @@ class Metric(NamedTuple):
     empty_is_right: bool = False
 
     @staticmethod
-    def of(candidates: Sequence[Hits | Candidates], truths: Sequence[Truth], name: str) -> "Metric":
+    def of(candidates: Sequence[Hits | Candidates], truths: Sequence[Ragged], name: str) -> "Metric":
         offsets = join_offsets([hits.offsets for hits in candidates])
         labels = np.concatenate([labels for _, labels, *_ in candidates])
         y_true = np.concatenate(
-            [truth.holds(*hits[:2]) for hits, truth in zip(candidates, truths, strict=True)]
+            [Ragged(*hits[:2]).found_in(truth) for hits, truth in zip(candidates, truths, strict=True)]
         )
-        true = np.concatenate([truth.labels for truth in truths])
+        true = np.concatenate([truth.values for truth in truths])
         if name == "macro_f1":
             return Metric(
                 offsets, labels, y_true, labels, np.bincount(true, minlength=labels.max(initial=0) + 1)
@@ -43,7 +43,7 @@ class Metric(NamedTuple):
                 labels,
                 y_true,
                 row_numbers(offsets),
-                np.concatenate([np.diff(truth.offsets) for truth in truths]),
+                np.concatenate([truth.sizes for truth in truths]),
                 empty_is_right=True,
             )
         return Metric(offsets, labels, y_true, np.zeros_like(labels), np.array([len(true)]))
@@ -87,7 +87,7 @@ class TrainingBatch(NamedTuple):
     """Some documents' candidates, with their features, the documents' true labels, and their lengths."""
 
     candidates: Candidates
-    truth: Truth
+    truth: Ragged
     term_offsets: Longs
 
 
@@ -104,7 +104,7 @@ def pieces_to_validate_on(held_out: list[Piece], dev: list[Piece], dev_rows: int
 
 
 def validation_of(
-    decisions: Iterable[tuple[Decision, Truth]],
+    decisions: Iterable[tuple[Decision, Ragged]],
     on_dev: bool,
     settings: Settings,
     label_count: int,
@@ -118,10 +118,12 @@ def validation_of(
     documents = true_labels = 0
     found: list[list[tuple[Floats, Bools, Floats]]] = [[] for _ in selections]
     for decision, truth in decisions:
-        documents, true_labels = documents + len(truth.offsets) - 1, true_labels + len(truth.labels)
+        documents, true_labels = documents + truth.rows, true_labels + len(truth.values)
         for selection, own in zip(selections, found, strict=True):
             (offsets, labels, scores), _ = answer(decision, selection, ALL_ALLOWED, workspace(label_count))
-            own.append((scores, truth.holds(offsets, labels), scores[offsets[:-1][np.diff(offsets) > 0]]))
+            own.append(
+                (scores, Ragged(offsets, labels).found_in(truth), scores[offsets[:-1][np.diff(offsets) > 0]])
+            )
     if not true_labels:
         return None
     (_, in_set, set_bests), (_, is_first, _), (scores, is_right, bests) = (

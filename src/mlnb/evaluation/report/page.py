@@ -1,23 +1,93 @@
-"""The page, and its sections on the measures."""
+"""The report's page: what it was made from, its sections on the measures, and its charts."""
 
 import base64
+import dataclasses
 import hashlib
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence, Set
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from mlnb import __version__
-from mlnb.evaluation.comparison import difference_rows
-from mlnb.evaluation.measures.abstention import AbstentionMeasures
-from mlnb.evaluation.measures.bootstrap import MAIN_MEASURES
-from mlnb.evaluation.measures.ranks import CUTOFFS
-from mlnb.evaluation.report.charts import calibration_section, frequency_sections, threshold_sections
-from mlnb.evaluation.report.labels import LabelSections, shown_name
-from mlnb.evaluation.report.markup import section, table, text
-from mlnb.evaluation.report.origin import Origin
-from mlnb.evaluation.run import Run
+from mlnb.evaluation.diagnosis import Band, Curve
+from mlnb.evaluation.examiner import Run, difference_rows
+from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, PROPENSITY, AbstentionMeasures, ScoreBins
+from mlnb.evaluation.plots import BLUE, GREY, ORANGE, new_figure
+from mlnb.evaluation.report.label_sections import LabelSections, shown_name
+from mlnb.evaluation.report.markup import image, section, table, text
+from mlnb.io.corpus import Corpus
+from mlnb.io.urls import redacted
 
+_LABELS_NAMED = 5
 _AT_K = {"p": "Precision", "r": "Recall", "f1": "F1", "ndcg": "nDCG", "psp": "PSP"}
+_CHART_SIZE = (4.6, 3.4)
+_THRESHOLDS = (0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.95, 0.99)
+
+
+class Origin(NamedTuple):
+    """The arguments of `evaluate`."""
+
+    model: Any
+    # None if labels were given beside them, since strings are then texts, not paths.
+    documents: Any
+    against: Any
+    options: dict[str, Any]
+
+    def files(self) -> list[str]:
+        """The paths of the documents, as far as they are known."""
+        given = self.documents if isinstance(self.documents, list | tuple) else [self.documents]
+        sources = [each for each in given if isinstance(each, Corpus | str | os.PathLike)]
+        return [
+            path
+            for each in sources
+            for path in (each.paths if isinstance(each, Corpus) else [os.fspath(each)])
+        ]
+
+    def inputs(self) -> list[str]:
+        """Those, and the other files that are read."""
+        others = self.model, self.against, self.options.get("only"), self.options.get("exclude")
+        return self.files() + [os.fspath(each) for each in others if isinstance(each, str | os.PathLike)]
+
+    def title(self) -> str:
+        model, files = _file_name(self.model) or "A model", ", ".join(map(_file_name, self.files()))
+        return f"{model} on {files}" if files else f"{model}, evaluated"
+
+    def other_model(self) -> str:
+        return _file_name(self.against) or "another model"
+
+    def given_options(self) -> list[str]:
+        """Each option that is not at its default, as NAME=VALUE. The number of threads changes nothing."""
+        options, defaults = dict(self.options), {"propensity": PROPENSITY}
+        options.pop("threads", None)
+        if isinstance(self.documents, Corpus):
+            options |= vars(dataclasses.replace(self.documents, table=None))
+            defaults |= dataclasses.asdict(Corpus(self.documents.paths))
+        if self.against is not None:
+            options["against"] = self.other_model()
+        return [
+            f"{name}={_shown(value)}"
+            for name, value in options.items()
+            if value is not None and (name not in defaults or _shown(value) != _shown(defaults[name]))
+        ]
+
+
+def _file_name(path: Any) -> str:
+    """Without its folders, since a report is passed on. Empty for what is no path."""
+    if not isinstance(path, str | os.PathLike):
+        return ""
+    return "standard input" if path == "-" else os.path.basename(redacted(os.fspath(path)).rstrip("/"))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        return _file_name(value)
+    if isinstance(value, str) or not isinstance(value, Collection):
+        return str(value)
+    if len(value) > _LABELS_NAMED:
+        return f"{len(value):,} values"
+    return ", ".join(sorted(map(str, value)) if isinstance(value, Set) else map(str, value))
 
 
 def report_page(origin: Origin, run: Run, scores: dict[str, Any], warnings: Sequence[str]) -> str:
@@ -142,5 +212,74 @@ def _abstention_sections(counts: AbstentionMeasures, scores: dict[str, float]) -
             "The ranking of labelled documents",
             f"Only the {labelled:,} with a true label. In “The ranking”, the others always score 0.",
             _ranking_table(scores, "labelled_"),
+        ),
+    ]
+
+
+def threshold_sections(curve: Curve, marked: Mapping[str, float]) -> list[str]:
+    """`marked` names the thresholds that stand out."""
+    figure, (panel,) = new_figure(*_CHART_SIZE)
+    thresholds = sorted({*_THRESHOLDS, *marked.values()})
+    places = np.searchsorted(curve.thresholds, thresholds).tolist()
+    lines = ("precision", BLUE, "-"), ("recall", ORANGE, "-"), ("share answered", GREY, "--")
+    for values, (name, colour, style) in zip(curve[1:], lines, strict=True):
+        panel.plot(
+            curve.thresholds, values, style + "o", color=colour, label=name, markevery=places, markersize=3.5
+        )
+    for number, (name, threshold) in enumerate(marked.items()):
+        panel.axvline(threshold, color="#222222", linewidth=1)
+        side = "right" if threshold > 0.5 else "left"
+        panel.text(threshold, 0.03 + 0.08 * number, f" {name}: {threshold:.6g} ", ha=side)
+    panel.set(xlabel="threshold", xlim=(0, 1.005), ylim=(0, 1.02))
+    figure.legend(frameon=False, ncols=3, loc="outside upper center", columnspacing=1.2)
+    rows = []
+    for threshold, place in zip(thresholds, places, strict=True):
+        names = [name for name, value in marked.items() if value == threshold]
+        figures = [None if np.isnan(column[place]) else column[place] for column in curve[1:]]
+        rows.append([", ".join([f"{threshold:.6g}", *names]), *figures])
+    return [
+        section(
+            "What a threshold trades",
+            "A document is answered if one of its labels reaches the threshold.",
+            image(figure, "Precision, recall and share answered against the threshold"),
+        ),
+        section(
+            "The marked thresholds",
+            "What <code>--threshold</code> gives on these documents.",
+            table(["Threshold", "Precision", "Recall", "Answered"], rows),
+        ),
+    ]
+
+
+def calibration_section(bins: ScoreBins) -> str:
+    figure, (panel,) = new_figure(*_CHART_SIZE)
+    used = bins.labels > 0
+    counts = bins.labels[used]
+    points = bins.score_sums[used] / counts, bins.true_positives[used] / counts
+    panel.plot((0, 1), (0, 1), "--", color=GREY, label="perfect calibration")
+    panel.plot(*points, color=BLUE)
+    areas = 10 + 200 * counts / counts.max(initial=1)
+    panel.scatter(*points, areas, color=BLUE, clip_on=False, label="larger dots hold more labels")
+    panel.set(xlabel="mean score", ylabel="share that is right", xlim=(0, 1), ylim=(0, 1.02))
+    panel.legend(frameon=False, markerscale=0.6)
+    note = f"Each document's best 5 labels. The mean gap is {bins.scores()['calibration_error']:.3f}."
+    return section("Calibration", note, image(figure, "Share of right labels against their score"))
+
+
+def frequency_sections(bands: list[Band]) -> list[str]:
+    figure, (panel,) = new_figure(*_CHART_SIZE)
+    places = np.arange(len(bands))
+    panel.bar(places - 0.2, [band.precision for band in bands], 0.4, color=BLUE, label="precision")
+    panel.bar(places + 0.2, [band.recall for band in bands], 0.4, color=ORANGE, label="recall")
+    panel.set_xticks(places, [band.name for band in bands], rotation=35, ha="right", rotation_mode="anchor")
+    panel.set(xlabel="training documents with the label", ylim=(0, 1.02))
+    panel.grid(visible=False, axis="x")
+    panel.legend(frameon=False, ncols=2, loc="lower left", bbox_to_anchor=(0, 1))
+    return [
+        section("By label frequency", "Micro averages.", image(figure, "Scores by label frequency")),
+        section(
+            "Where the labels are",
+            "Labels are grouped by their number of training documents.",
+            table(["Trained on", "Labels", "True", "Precision", "Recall", "F1"], bands),
         ),
     ]

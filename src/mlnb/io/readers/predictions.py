@@ -118,10 +118,10 @@ def _collect(rows: Iterator[_Row]) -> PredictionBatch:
             labels += own_labels
             scores += own_scores or [1] * len(own_labels)
         given = Ragged(offsets_of(sizes), np.fromiter(map(id_of, labels), np.int32, len(labels)))
-        kept = given.first_mentions() & (given.ids >= 0)
+        kept = given.first_mentions() & (given.values >= 0)
         given, scores = given.where(kept), list(itertools.compress(scores, kept.tolist()))
         score_lines = np.repeat(lines, np.diff(given.offsets)).tolist()
-        return given.offsets, given.ids, np.fromiter(map(_score, scores, score_lines), np.float32)
+        return given.offsets, given.values, np.fromiter(map(_score, scores, score_lines), np.float32)
 
     batches = [next_batch()]
     while len(ids) == len(batches) * _ROWS_AT_ONCE:

@@ -16,16 +16,16 @@ from unittest import mock
 import numpy as np
 
 from mlnb.arrays import Floats
-from mlnb.evaluation.curation.auditing import audit
-from mlnb.evaluation.curation.picking import pick
-from mlnb.evaluation.scoring import evaluate
+from mlnb.evaluation.audit import audit
+from mlnb.evaluation.evaluator import evaluate
+from mlnb.evaluation.pick import pick
 from mlnb.io.corpus import read
-from mlnb.io.splitting.splitter import split
 from mlnb.io.writers import Writer
 from mlnb.model import Model, load, merge, predict_batches, train, updating
 from mlnb.ranking import sources
 from mlnb.settings import PRESETS
 from mlnb.text import encoder
+from mlnb.training.splitter import split
 from mlnb.training.tuning.tuner import tune
 
 _TOPICS = ["bread dough", "river fish", "green tea", "leek soup", "goat cheese", "crème brûlée"]

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mlnb.arrays import Bools, Ragged
-from mlnb.evaluation.measures.ranks import CUTOFFS, RankMeasures
+from mlnb.evaluation.measures import CUTOFFS, RankMeasures
 from mlnb.naive_bayes.answers import Selection, answer
 from mlnb.naive_bayes.decoder import Decoder, Shortlist, plan_search, propose, shortlist_of
 from mlnb.naive_bayes.search import ALL_ALLOWED, Matches, workspace
 from mlnb.records import Documents
-from mlnb.reporting import progress
+from mlnb.reporting import captured, progress
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.state import ModelState
 from mlnb.text.terms import Terms
@@ -24,10 +24,14 @@ from mlnb.training.blocks import Labelled
 from mlnb.training.folds import pieces_of
 from mlnb.training.metric import Metric
 from mlnb.training.statistics import read_dev
-from mlnb.training.tuning.metrics import RANKING_METRICS
+from mlnb.training.tuning import RANKING_METRICS
 from mlnb.training.tuning.study import SearchBudget, Study
-from mlnb.training.tuning.trials import TrialResult
+from mlnb.training.tuning.trials import ModelBuilder, TrialResult
 
+# Each level of a sweep keeps a quarter of the counts of the one before.
+_DIVISOR = 4
+# The sweep ends at a level that scores less than this share of the best level's score.
+_LEAST_SHARE = 0.9
 _TOP_RANKED, _BEST_FITTING, _TRIALS = 200, 100, 100
 # A search has stalled if it ends within this factor of its start's score.
 _STALLED = 1.1
@@ -35,6 +39,27 @@ _STALLED = 1.1
 _MOST_POSTINGS = 30_000_000
 # These change which postings are read.
 _FIXED = {"query_power", "posting_budget", "shortlist"}
+
+
+def sweep_pruning(
+    study: Study, builder: ModelBuilder, parts: ModelState, names: Sequence[str], threads: int
+) -> None:
+    """Give `study` one trial for each level, from that of `parts` down to about one count a label.
+
+    The decoder is fitted again at each level. Heavy pruning can win by far, but only with other smoothing and
+    another prior. Neither change gains alone, so a local search does not find the pair.
+    """
+    by_proxy, best_score = proxy_settings(parts, names), 0.0
+    while by_proxy and study.spent() < 1:
+        fitted = search_by_proxy(study, parts, builder.data.dev, by_proxy, threads)
+        (result,) = study.run_trials([fitted])
+        best_score, kept = max(best_score, result.score), parts.sizes.counts // _DIVISOR
+        if "max_counts" not in names or kept < len(parts.labels) or study.spent() >= 1:
+            return
+        if result.score < _LEAST_SHARE * best_score:
+            return
+        with captured():
+            parts = builder.parts(changed(fitted, {"max_counts": kept}), threads)
 
 
 def proxy_settings(parts: ModelState, names: Sequence[str]) -> list[str]:
@@ -103,7 +128,7 @@ class ProxyEvaluation:
         for truth, ranking in zip(
             self._truths, ordered_map(rank, self._shortlists, self._threads), strict=True
         ):
-            ranks.add(Ragged(*truth), ranking)
+            ranks.add(truth, ranking)
         return ranks.scores()[self._name]
 
     def _score_sets(self, decoder: Decoder) -> float:

@@ -1,23 +1,119 @@
-"""One trial: the model that `train` would give with some settings, scored on the development documents."""
+"""Trials: the models that `train` would give with some settings, and the documents that they share."""
 
 import dataclasses
 import threading
+import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from mlnb.arrays import Ragged
-from mlnb.evaluation.measures.ranks import CUTOFFS, RankMeasures
+import numpy as np
+
+from mlnb.errors import DataError
+from mlnb.evaluation.measures import CUTOFFS, RankMeasures
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.evaluation.system import System
-from mlnb.model import Model, decode_batches
+from mlnb.io.batches import batches
+from mlnb.model import Model, decode_batches, predict_at_once
 from mlnb.naive_bayes.counts import Counts
 from mlnb.records import Documents
-from mlnb.reporting import captured
-from mlnb.settings import DESCRIPTIONS, Settings, Stage, of_stage
-from mlnb.state import ModelState
+from mlnb.reporting import captured, log
+from mlnb.settings import DESCRIPTIONS, Settings, Stage, changed, of_stage
+from mlnb.state import ModelState, TrainingConfiguration
+from mlnb.text.encoder import encoded
+from mlnb.threads import ordered_map
+from mlnb.training.blocks import Block, Labelled, block_of, kept_rows
+from mlnb.training.counter import Counter
+from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.pipeline import assemble
-from mlnb.training.tuning.data import TuningData
-from mlnb.training.tuning.metrics import RANKING_METRICS
+from mlnb.training.statistics import check_kind, count_documents, read_dev
+from mlnb.training.tuning import RANKING_METRICS
+from mlnb.vocabulary import conformed, resolved
+
+_MOST_HELD_OUT, _HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 2000, 6, 10
+
+
+class TuningData(NamedTuple):
+    configuration: TrainingConfiguration
+    blocks: Sequence[Block]
+    # The counted documents that training holds out to fit on.
+    sample: Labelled | None
+    is_text: bool
+    dev: Sequence[Documents]
+
+    def recount(self, settings: Settings, threads: int) -> Counts:
+        counter = Counter(settings, threads, self.configuration.names.labels)
+        for block in self.blocks:
+            counter.add(block)
+        return counter.finish()
+
+
+def read_tuning_data(
+    documents: Any, labels: Any, dev: Any, configuration: TrainingConfiguration, threads: int
+) -> tuple[TuningData, Counts]:
+    """Return the data, and its counts under the configuration's settings. Any input may be a pipe."""
+    development = (
+        [] if dev is None else list(resolved(batches(dev, purpose="evaluate"), configuration.scheme))
+    )
+    if dev is not None and not any(len(batch.labels) for batch in development):
+        source = development[0].source if development else "the development documents"
+        raise DataError(f"{source}: no development row has a label")
+    training = list(
+        conformed(batches(documents, labels, purpose="train", threads=threads), configuration.scheme)
+    )
+    if not all(np.diff(batch.label_offsets).all() for batch in training + development):
+        # Only the verdict is wanted here, and that needs no vectors.
+        plain = configuration._replace(settings=changed(configuration.settings, {"encoder": ""}))
+        whole = count_documents(training, plain.settings, threads)
+        whole.require_labels()
+        sample = read_dev(development, plain.settings, threads, whole.is_text) if development else None
+        _, plain, _ = with_negatives(whole, plain, sample, threads)
+        configuration = plain._replace(
+            settings=changed(plain.settings, {"encoder": configuration.settings.encoder})
+        )
+    settings = configuration.settings
+    if dev is None:
+        training, development = _hold_out(training, settings, threads)
+    negatives = takes_negatives(settings)
+    training = list(encoded(training, settings, threads, negatives))
+    development = list(encoded(development, settings, threads, with_unlabelled=True))
+    statistics = count_documents(
+        training, settings, threads, configuration.names.labels, with_unlabelled=negatives
+    )
+    statistics.require_labels()
+    for batch in development:
+        check_kind(batch, statistics.is_text)
+    blocks = list(ordered_map(lambda batch: block_of(batch, settings, negatives), training, threads))
+    return TuningData(
+        configuration, blocks, statistics.sample, bool(statistics.is_text), development
+    ), statistics.counts
+
+
+def _hold_out(
+    whole: list[Documents], settings: Settings, threads: int
+) -> tuple[list[Documents], list[Documents]]:
+    """Split into training and development batches, by content, so that duplicates stay on one side."""
+    negatives = takes_negatives(settings)
+    hashes = list(
+        ordered_map(lambda batch: block_of(batch, settings, negatives).documents.hashes, whole, threads)
+    )
+    if not sum(map(len, hashes)):
+        return whole, []
+    # The highest hashes, since training takes the lowest for its own fitting.
+    ordered = np.sort(np.concatenate(hashes))[::-1]
+    limit = ordered[min(_MOST_HELD_OUT, len(ordered) // _HELD_OUT_ONE_IN)]
+    if (size := int(np.count_nonzero(ordered > limit))) < _FEWEST_HELD_OUT:
+        raise DataError(
+            f"{whole[0].source}: too few different documents to hold some out for tuning; "
+            "give development documents"
+        )
+    log.info(f"holding out {size:,} of the {len(ordered):,} documents to judge settings on")
+    training, development = [], []
+    for batch, own in zip(whole, hashes, strict=True):
+        held = np.zeros(len(batch), np.bool_)
+        held[kept_rows(batch, negatives)] = own > limit
+        training.append(batch.take(np.flatnonzero(~held)))
+        development.append(batch.take(np.flatnonzero(held)))
+    return list(filter(len, training)), list(filter(len, development))
+
 
 Kept = TypeVar("Kept")
 
@@ -81,22 +177,33 @@ def run_trial(builder: ModelBuilder, settings: Settings, threads: int = 1) -> Tr
     """Build and score a model. Apart from the latency, the result depends on the arguments alone."""
     # Every trial would repeat the messages of training.
     with captured():
-        model = Model(builder.parts(settings, threads))
-        # On one thread, the thread's clock leaves out whatever else the process is doing.
-        system, dev = System.of(model, threads=1 if builder.timed else threads), builder.data.dev
+        model, dev = Model(builder.parts(settings, threads)), builder.data.dev
+        scores, latency = dict[str, float](), 0.0
         if builder.timed:
             # A process's first call loads the kernels.
-            system.choose(dev[0].slice(0, 1))
-        is_ranking = builder.metric in RANKING_METRICS
-        scores, latency = system.evaluate(dev) if builder.timed or not is_ranking else ({}, 0.0)
-        if is_ranking:
+            predict_at_once(model, dev[0].slice(0, 1), threads=1)
+            # On one thread, the thread's clock leaves out whatever else the process is doing.
+            scores, latency = _set_scores(model, dev, 1)
+        if builder.metric in RANKING_METRICS:
             scores = _ranking_scores(model, dev, threads)
-    return TrialResult(scores[builder.metric], model.describe()["bytes"], latency if builder.timed else 0.0)
+        elif not builder.timed:
+            scores, _ = _set_scores(model, dev, threads)
+    return TrialResult(scores[builder.metric], model.describe()["bytes"], latency)
+
+
+def _set_scores(model: Model, dev: Sequence[Documents], threads: int) -> tuple[dict[str, float], float]:
+    """The measures of the chosen sets, and the CPU seconds a document that this thread took for them."""
+    started = time.thread_time()
+    answers = [predict_at_once(model, batch, threads=threads) for batch in dev]
+    seconds, card = time.thread_time() - started, Scorecard(model.labels)
+    for batch, chosen in zip(dev, answers, strict=True):
+        card.sets.add(card.truth_of(batch), chosen.label_rows())
+    return card.sets.scores(), seconds / card.sets.documents
 
 
 def _ranking_scores(model: Model, dev: Sequence[Documents], threads: int) -> dict[str, float]:
     """The measures at k, from rankings as deep as those of `evaluate`."""
     card, ranks = Scorecard(model.labels), RankMeasures()
     for batch, _, ranking in decode_batches(model, dev, top_k=max(CUTOFFS), threads=threads):
-        ranks.add(card.truth_of(batch), Ragged(ranking.offsets, ranking.label_ids))
+        ranks.add(card.truth_of(batch), ranking.label_rows())
     return ranks.scores()

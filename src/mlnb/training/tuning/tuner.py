@@ -16,13 +16,10 @@ from mlnb.reporting import captured, log, progress
 from mlnb.settings import DESCRIPTIONS, Config, Settings, changed, to_toml
 from mlnb.threads import thread_count
 from mlnb.training.pipeline import assemble
-from mlnb.training.tuning.data import read_tuning_data
-from mlnb.training.tuning.metrics import RANKING_METRICS, parse_metric
-from mlnb.training.tuning.optimizers import OPTIMIZERS
-from mlnb.training.tuning.space import names_to_search
-from mlnb.training.tuning.study import Constraints, RunBatch, SearchBudget, Study
-from mlnb.training.tuning.sweep import sweep_pruning
-from mlnb.training.tuning.trials import ModelBuilder, TrialResult, run_trial
+from mlnb.training.tuning import RANKING_METRICS, parse_metric
+from mlnb.training.tuning.proxy import sweep_pruning
+from mlnb.training.tuning.study import OPTIMIZERS, Constraints, RunBatch, SearchBudget, Study, names_to_search
+from mlnb.training.tuning.trials import ModelBuilder, TrialResult, read_tuning_data, run_trial
 
 DEFAULT_SECONDS = 60
 # A batch is twice this many trials, wherever it runs, so that a cluster finds what one machine would.

@@ -14,16 +14,17 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from mlnb.arrays import Array
 from mlnb.errors import import_extra
 from mlnb.files import atomic_write
 from mlnb.io.readers import xlsx
 from mlnb.io.readers.folder import list_documents
-from mlnb.io.splitting.sampling import DROPPED, HEADER, Assignment
 from mlnb.io.streams import InputStream
 from mlnb.io.tables.columns import HEADER_ROWS
 from mlnb.io.tables.rows import ParsedRows, ReadContext
@@ -38,6 +39,27 @@ else:
 _DOCUMENT_COUNT = re.compile(rb"\A\s*\d+(?=[ \t]+\d+[ \t]+\d+\s*$)", re.MULTILINE)
 _BETWEEN_OBJECTS = re.compile(r"[][,\s]*")
 _PARQUET_ROWS = 16_384
+
+
+TRAIN, DEV, EVAL, DROPPED, HEADER = range(5)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The records that do not go to TRAIN, in the file's order: their line or row ranges, and splits."""
+
+    first_place: int
+    starts: Array
+    ends: Array
+    splits: Array
+    sizes: list[int]
+
+    def splits_of(self, places: Array) -> Array:
+        """The split of each line or table row. What precedes the first record is HEADER, for every split."""
+        started, ended = (np.searchsorted(each, places, side="right") for each in (self.starts, self.ends))
+        splits, inside = np.full(len(places), TRAIN), started > ended
+        splits[inside] = self.splits[ended[inside]]
+        return np.where(places < self.first_place, HEADER, splits)
 
 
 def compressed(file: BinaryIO, compression: str | None) -> AbstractContextManager[Any]:

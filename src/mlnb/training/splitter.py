@@ -1,35 +1,47 @@
-"""One file of documents into train, dev and eval: read it once to sample, and once more to copy."""
+"""`mlnb.split`: one file of documents into train, dev and eval. It is read to sample, and again to copy."""
 
 import contextlib
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from mlnb.errors import UsageError
+from mlnb.arrays import Array, Keys, row_numbers
+from mlnb.errors import DataError, UsageError
 from mlnb.files import FilePath, atomic_write
-from mlnb.io import detection
+from mlnb.io import copier, detection
+from mlnb.io.arrow import strings_of, text_scalar
 from mlnb.io.column_names import ColumnNames, Names
+from mlnb.io.copier import DEV, DROPPED, EVAL, TRAIN, Assignment
 from mlnb.io.corpus import TABLE_NAME, Corpus, is_table, read
 from mlnb.io.inputs import parse_file
 from mlnb.io.outputs import check_output, make_folder
 from mlnb.io.readers import jsonl
 from mlnb.io.readers.columnar import is_sharded
-from mlnb.io.splitting import copying
-from mlnb.io.splitting.sampling import assign_splits
 from mlnb.io.streams import COMPRESSIONS, check_exists, open_input
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.io.text_stream import TextStream
 from mlnb.io.urls import arff_label_file
+from mlnb.records import Features
 from mlnb.reporting import log, progress
+from mlnb.strings import Strings
+from mlnb.text.marks import LONG_RUN, presort_marks
 
 _PARTS = ("train", "dev", "eval")
 _ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", re.IGNORECASE)
+# The sizes of the dry run in Puurula (2011), and on small data one in this many documents.
+_DEV_SIZE, _EVAL_SIZE = 1000, 2000
+_DEV_ONE_IN, _EVAL_ONE_IN = 10, 5
+# A record takes up the places (lines, or rows of a table) from `start` to just before `end`.
+_RECORD = np.dtype([("start", "i8"), ("end", "i8"), ("hash", "u8"), ("labelled", "?"), ("bad", "?")])
 
 
 def split(
@@ -123,21 +135,21 @@ def split_file(
     assignment = assign_splits(_numbered(parsed) if layout == "json" else parsed, path, dev, evaluation, seed)
     progress("writing")
     if layout == "folder":
-        copying.copy_folder(path, parse_file(path, context), assignment, paths)
+        copier.copy_folder(path, parse_file(path, context), assignment, paths)
         return assignment.sizes
     with open_input(path) as source, contextlib.ExitStack() as stack:
         files = [stack.enter_context(atomic_write(part)) for part in paths]
-        files = [stack.enter_context(copying.compressed(file, source.compression)) for file in files]
+        files = [stack.enter_context(copier.compressed(file, source.compression)) for file in files]
         if layout in ("parquet", "arrow"):
-            copying.copy_typed(source, layout, assignment, files)
+            copier.copy_typed(source, layout, assignment, files)
         elif layout == "xlsx":
-            copying.copy_xlsx(source, context, assignment, files)
+            copier.copy_xlsx(source, context, assignment, files)
         elif layout == "json":
-            copying.copy_json(TextStream(source, corpus), assignment, files)
+            copier.copy_json(TextStream(source, corpus), assignment, files)
         else:
-            copying.copy_lines(TextStream(source, corpus), assignment, files, recount=layout == "sparse")
+            copier.copy_lines(TextStream(source, corpus), assignment, files, recount=layout == "sparse")
     if layout == "arff":
-        copying.copy_arff_labels(path, paths)
+        copier.copy_arff_labels(path, paths)
     return assignment.sizes
 
 
@@ -151,7 +163,7 @@ def _split_table(
     assignment = assign_splits(
         _checked_rows(context, parse_file(TABLE_NAME, context)), TABLE_NAME, dev, evaluation, seed
     )
-    copying.copy_table(corpus.table, assignment, paths)
+    copier.copy_table(corpus.table, assignment, paths)
     return assignment.sizes
 
 
@@ -194,3 +206,115 @@ def _numbered(parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:
     for rows in parsed:
         yield replace(rows, places=np.arange(first, first + len(rows.places)))
         first += len(rows.places)
+
+
+def assign_splits(
+    parsed: Iterable[ParsedRows], name: str, dev: int | None, evaluation: int | None, seed: int
+) -> Assignment:
+    most = (_DEV_SIZE if dev is None else dev) + (_EVAL_SIZE if evaluation is None else evaluation)
+    # Twice as many as needed, since some groups of duplicates will be too large to fit.
+    groups = 2 * most + 1
+    kept, waiting = [np.zeros(0, _RECORD)], 0
+    dropped: list[Array] = []
+    first_place = documents = labelled = 0
+    for records in _records(parsed, seed):
+        first_place = first_place if dropped else int(records["start"][0])
+        dropped.append(records[records["bad"]])
+        records = records[~records["bad"]]
+        documents += len(records)
+        labelled += int(records["labelled"].sum())
+        kept.append(records)
+        waiting += len(records)
+        # With many duplicates most rows stay. Pruning only once they have doubled keeps the time linear.
+        if waiting > len(kept[0]):
+            kept, waiting = [_first_groups(np.concatenate(kept), groups)], 0
+        progress("sampling", documents)
+    if not labelled:
+        raise DataError(f"{name}: no document has a label")
+    wanted = {
+        DEV: min(_DEV_SIZE, labelled // _DEV_ONE_IN or 1) if dev is None else dev,
+        EVAL: min(_EVAL_SIZE, labelled // _EVAL_ONE_IN or 1) if evaluation is None else evaluation,
+    }
+    if sum(wanted.values()) >= labelled:
+        raise DataError(
+            f"{name}: holding out {sum(wanted.values()):,} of its {labelled:,} labelled documents "
+            "leaves none for training; ask for fewer in dev or eval"
+        )
+    candidates, bad = _first_groups(np.concatenate(kept), groups), np.concatenate(dropped)
+    splits = np.append(_splits_of_candidates(candidates, wanted), np.full(len(bad), DROPPED))
+    records = np.concatenate([candidates, bad])
+    sizes = [int((splits == split).sum()) for split in (DEV, EVAL)]
+    if sum(sizes) < sum(wanted.values()):
+        log.warning(f"{name}: it has so many duplicates that only {sum(sizes):,} documents were held out")
+    held = np.flatnonzero(splits != TRAIN)
+    order = held[np.argsort(records["start"][held])]
+    starts, ends = records["start"][order], records["end"][order]
+    return Assignment(first_place, starts, ends, splits[order], [documents - sum(sizes), *sizes])
+
+
+def _first_groups(records: Array, count: int) -> Array:
+    hashes = np.unique(records["hash"][records["labelled"]])
+    first: Array = records if len(hashes) <= count else records[records["hash"] < hashes[count]]
+    return first
+
+
+def _splits_of_candidates(candidates: Array, wanted: dict[int, int]) -> Array:
+    """Each group of duplicates goes whole to the first split that has room for it."""
+    _, group_of, sizes = np.unique(candidates["hash"], return_inverse=True, return_counts=True)
+    splits, room = np.full(len(sizes), TRAIN), dict(wanted)
+    for group in np.unique(group_of[candidates["labelled"]]).tolist():
+        split = next((split for split in room if room[split] >= sizes[group]), None)
+        if split is not None:
+            splits[group] = split
+            room[split] -= sizes[group]
+    return splits[group_of]
+
+
+def _records(parsed: Iterable[ParsedRows], seed: int) -> Iterator[Array]:
+    """Yield each batch as `_RECORD`s, one batch late: the next one's first row ends its last record."""
+    waiting = None
+    for rows in parsed:
+        records = np.zeros(len(rows.places), _RECORD)
+        records["start"] = rows.places
+        records["hash"] = _hashes(rows.documents.content, seed)
+        records["labelled"] = np.diff(rows.documents.label_offsets) > 0
+        if rows.rejected is not None:
+            records["labelled"] &= ~rows.rejected
+        records["bad"][list(rows.faults)] = True
+        if rows.blank is not None:
+            records = records[records["bad"] | ~rows.blank]
+        if not len(records):
+            continue
+        records["end"] = np.append(records["start"][1:], np.iinfo(np.int64).max)
+        if waiting is not None:
+            waiting["end"][-1] = records["start"][0]
+            yield waiting
+        waiting = records
+    if waiting is not None:
+        yield waiting
+
+
+def _with_sorted_marks(texts: Strings) -> Strings:
+    # A mark takes two bytes or more, so a long run fills one of these stretches with bytes beyond ASCII.
+    stretches = texts.data[: len(texts.data) // LONG_RUN * LONG_RUN].reshape(-1, LONG_RUN)
+    if not (stretches.min(axis=1) >= 0x80).any():
+        return texts
+    return Strings.of(presort_marks(text, "NFKD") for text in texts)
+
+
+def _hashes(content: Strings | Features, seed: int) -> Keys:
+    if isinstance(content, Strings):
+        words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(content.to_arrow()))
+        plain = _with_sorted_marks(strings_of(pc.binary_join(words, text_scalar(" "))))
+        normalised = strings_of(pc.utf8_lower(pc.utf8_normalize(plain.to_arrow(), "NFKD")))
+        data, offsets = normalised.data.tobytes(), normalised.offsets
+    else:
+        order = np.lexsort((content.values, content.keys, row_numbers(content.offsets)))
+        pairs = np.rec.fromarrays([content.keys[order], content.values[order]], formats="<u8,<f4")
+        data, offsets = pairs.tobytes(), content.offsets * pairs.itemsize
+    salt = seed.to_bytes(8, "little")
+    digests = (
+        hashlib.blake2b(data[start:end], digest_size=8, salt=salt).digest()
+        for start, end in pairwise(offsets.tolist())
+    )
+    return np.frombuffer(b"".join(digests), "<u8")

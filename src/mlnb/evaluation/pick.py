@@ -1,4 +1,4 @@
-"""Active learning: the documents that a model is least sure of, and that are unlike each other."""
+"""`mlnb.pick`, for active learning: the documents that a model is least sure of, and unlike each other."""
 
 import dataclasses
 import heapq
@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from mlnb.arrays import Array, Keys, row_numbers
 from mlnb.errors import UsageError
-from mlnb.evaluation.curation.held_out import are_chosen
-from mlnb.evaluation.curation.limits import DEFAULT_ROWS, MOST_PICKED, check_row_count
-from mlnb.evaluation.curation.similarity import TfIdf
+from mlnb.evaluation import DEFAULT_ROWS, MOST_PICKED, check_row_count
+from mlnb.evaluation.similarity import TfIdf
 from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.model import Model, decode_batches, model_text_columns
@@ -110,7 +109,7 @@ def _uncertainties(sets: PredictionBatch, rankings: PredictionBatch, knows_negat
     An empty set stands for "no label" if the model has learnt that, and else for its best label.
     """
     rows, scores = row_numbers(rankings.offsets), rankings.scores.astype(np.float64)
-    is_inside, is_empty = are_chosen(rankings, sets), np.diff(sets.offsets) == 0
+    is_inside, is_empty = rankings.label_rows().found_in(sets.label_rows()), np.diff(sets.offsets) == 0
     if not knows_negatives:
         is_inside[rankings.offsets[:-1][is_empty & (np.diff(rankings.offsets) > 0)]] = True
     weakest, strongest = np.full(len(sets), np.inf), np.zeros(len(sets))

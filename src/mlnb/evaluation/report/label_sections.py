@@ -5,10 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mlnb.evaluation.diagnosis import FEW_DOCUMENTS, Cause, Diagnosis
-from mlnb.evaluation.label_table import none_label
-from mlnb.evaluation.measures.confusion import NONE
-from mlnb.evaluation.mistakes import Mistake
+from mlnb.evaluation.diagnosis import FEW_DOCUMENTS, NONE, Cause, Diagnosis, Mistake, none_label
 from mlnb.evaluation.report.markup import breakable, section, table, text
 
 _FAILING = 12

@@ -1,15 +1,13 @@
-"""A model against labelled documents."""
+"""`mlnb.evaluate`: a model against labelled documents."""
 
 import os
 from typing import Any
 
 from mlnb.errors import UsageError, import_extra
-from mlnb.evaluation.comparison import compared
-from mlnb.evaluation.label_table import check_per_label, label_table
-from mlnb.evaluation.measures.ranks import PROPENSITY
-from mlnb.evaluation.report.origin import Origin
-from mlnb.evaluation.report.page import report_page
-from mlnb.evaluation.run import Run
+from mlnb.evaluation.diagnosis import check_per_label, label_table
+from mlnb.evaluation.examiner import Run, compared
+from mlnb.evaluation.measures import PROPENSITY
+from mlnb.evaluation.report.page import Origin, report_page
 from mlnb.files import FilePath, atomic_write
 from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mlnb.arrays import Ragged
-from mlnb.evaluation.measures.sets import SetMeasures
-from mlnb.evaluation.run import rows_of
+from mlnb.evaluation.measures import SetMeasures
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.model import Model, predict_at_once
 from mlnb.records import Documents
@@ -21,7 +20,7 @@ class System(NamedTuple):
 
     @staticmethod
     def of(model: Model, **options: Any) -> "System":
-        return System(model.labels, lambda batch: rows_of(predict_at_once(model, batch, **options)))
+        return System(model.labels, lambda batch: predict_at_once(model, batch, **options).label_rows())
 
     def evaluate(self, documents: Sequence[Documents]) -> tuple[dict[str, float], float]:
         """The measures of its sets, and the CPU seconds a document that this thread took to choose them."""

@@ -1,22 +1,30 @@
-"""Counting on the workers, and adding up in a tree. The caller's process does the rest."""
+"""The three jobs that a cluster can do: counting for `train`, `predict`, and the trials of `tune`."""
 
+import contextlib
 import pickle
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+from mlnb import model as local
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.files import FilePath
-from mlnb.io.column_names import ColumnNames, Names, text_columns_of
+from mlnb.io.column_names import ColumnNames, Names, index_of, text_columns_of
 from mlnb.model import Model
 from mlnb.model.learning import check_encoder, configuration_of, dev_of, finish_training, train_parts
+from mlnb.model.requests import label_collection
+from mlnb.predictions import PredictedBatch, PredictionBatch, Predictions
+from mlnb.records import Documents
 from mlnb.reporting import Message, progress
 from mlnb.settings import Config, Settings
 from mlnb.state import TrainingConfiguration
 from mlnb.strings import Strings
 from mlnb.threads import thread_count
 from mlnb.training.statistics import CorpusStatistics, add_statistics, count_documents, with_room_for_labels
+from mlnb.training.tuning import tuner
+from mlnb.training.tuning.study import RunBatch
+from mlnb.training.tuning.trials import ModelBuilder, run_trial
 from mlnb.vocabulary import ConceptScheme, conformed
 
 # The settings, the named labels, and any encoder's fingerprint and vocabulary.
@@ -159,3 +167,115 @@ def _report(counted: _Counted) -> tuple[int, list[Message]]:
 
 def _add(job: _CountingJob, first: _Counted, second: _Counted) -> _Counted:
     return _Counted(add_statistics(first.statistics, second.statistics, job[0], 1), [])
+
+
+def predict(
+    model: Model | FilePath,
+    documents: Any,
+    *,
+    text_column: Names = None,
+    id_column: str | None = None,
+    scheduler: Any,
+    **options: Any,
+) -> Iterator[Predictions]:
+    """`Model.predict` on the workers of `scheduler`, an address or a Client, as a stream of batches in order.
+
+    The work begins when the first batch is asked for, and keeps only a little ahead of the caller.
+
+    >>> address = "tcp://HOST:8786"  # doctest: +SKIP
+    >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
+    >>> for batch in mlnb.dask.predict(model, ["a pike", "an oak"], scheduler=address, top_k=1):
+    ...     print([prediction.labels for prediction in batch])
+    [['fish'], ['tree']]
+    """
+    model = model if isinstance(model, Model) else local.load(model)
+    named = ColumnNames(text_column, id=id_column).of_unlabelled(documents, ())
+    return _indexed(predict_batches(model, named, scheduler=scheduler, **options), index_of(documents))
+
+
+def _indexed(batches: Iterator[PredictedBatch], index: Any) -> Iterator[Predictions]:
+    done = 0
+    with contextlib.closing(batches):  # type: ignore[type-var]
+        for _, batch, _ in batches:
+            yield Predictions(batch, None if index is None else index[done : done + len(batch)])
+            done += len(batch)
+
+
+class _PredictionJob(NamedTuple):
+    model: Model
+    options: dict[str, Any]
+    with_text: bool
+
+
+def predict_batches(
+    model: Model,
+    documents: Any,
+    *,
+    scheduler: Any,
+    explain: bool = False,
+    with_text: bool = False,
+    **options: Any,
+) -> Iterator[PredictedBatch]:
+    """As `mlnb.model.predict_batches`. Unless `with_text`, documents come back without their content."""
+    for name in ("only", "exclude"):
+        if options.get(name) is not None:
+            options[name] = label_collection(name, options[name])
+    # This checks the options, and has the tables of labels and names, which need not travel.
+    tables = local.predict_at_once(model, [], **options)
+    job = _PredictionJob(
+        model if explain else model.slim(), options | {"explain": explain, "threads": 1}, with_text
+    )
+    documents = ColumnNames().of_unlabelled(documents, local.model_text_columns(model))
+    return _stream(job, tables, documents, scheduler)
+
+
+def _stream(
+    job: _PredictionJob, tables: PredictionBatch, documents: Any, scheduler: Any
+) -> Iterator[PredictedBatch]:
+    with connected(scheduler) as cluster:
+        partitions = partitions_of(cluster, documents, None, "predict", numbered=True)
+        cluster.broadcast(job)
+        # Ahead of the scans of later files, so that answers soon begin to flow.
+        tasks = (cluster.submit_with_broadcast(_predict, partition, priority=1) for partition in partitions)
+        for batches, messages in cluster.results(tasks):
+            cluster.relay(messages)
+            for batch, predictions, reasons in batches:
+                yield batch, predictions.with_tables_of(tables), reasons
+
+
+def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[PredictedBatch], list[Message]]:
+    batches, nothing = [], PredictionBatch.empty(Strings.blank(0))
+    with messages_to_relay() as messages:
+        stream = local.predict_batches(job.model, _after_clearing(messages, partition), **job.options)
+        for batch, predictions, reasons in stream:
+            shown = batch if job.with_text else replace(batch, content=Strings.blank(len(batch)))
+            batches.append((shown, predictions.with_tables_of(nothing), reasons))
+    return batches, messages
+
+
+def _after_clearing(messages: list[Message], partition: Partition) -> Iterator[Documents]:
+    """The messages so far are about the options, and the caller has had them."""
+    messages.clear()
+    yield from partition.batches()
+
+
+def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) -> tuner.Tuning:
+    """`mlnb.tune`, with each batch of trials spread over the workers of `scheduler`: an address or a Client.
+
+    This process reads the documents, and each worker gets all of them once.
+
+    >>> address = "tcp://HOST:8786"  # doctest: +SKIP
+    >>> texts, labels = ["oak bark", "pike fin"], [["tree"], ["fish"]]
+    >>> dev = ["an oak", "a pike"], labels
+    >>> mlnb.dask.tune(texts, labels, dev=dev, scheduler=address, preset="fast", trials=4).score
+    1.0
+    """
+    with connected(scheduler) as cluster:
+
+        def runner(builder: ModelBuilder) -> RunBatch:
+            cluster.broadcast(builder)
+            return lambda batch: cluster.results(
+                cluster.submit_with_broadcast(run_trial, each) for each in batch
+            )
+
+        return tuner.tune(documents, labels, _runner=runner, **options)

@@ -1,1 +1,0 @@
-"""Which training rows to correct, and which documents to label next."""

@@ -1,0 +1,303 @@
+"""The measures, as running totals over batches of true and predicted label ids.
+
+A batch has a row for each document, and no id twice in a row.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mlnb.arrays import Array, Doubles, Ids, Longs, Ragged, offsets_of, select_rows
+
+CUTOFFS = (1, 3, 5, 10)
+PROPENSITY = (0.55, 1.5)
+# The measures that are means over documents. One without a true label scores 0 in each.
+_MEANS = ("p", "r", "f1", "ndcg")
+# The main measures that are means over documents, and all of them.
+MAIN_MEANS = ("p@1", "f1@5", "ndcg@5")
+MAIN_MEASURES = ("micro_f1", "micro_precision", "micro_recall", *MAIN_MEANS)
+_TOTALS = ("documents", "true", "chosen", "hits", *MAIN_MEANS)
+_GROUPS = 2000
+_RESAMPLES = 1000
+_RESAMPLES_AT_ONCE = 100
+_PERCENTILES = (2.5, 97.5)
+
+
+def ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else 0.0
+
+
+def ratios(parts: Array, wholes: Array, empty: float = 0.0) -> Doubles:
+    shares: Doubles = np.divide(parts, wholes, out=np.full(len(parts), empty), where=wholes > 0)
+    return shares
+
+
+class SetMeasures:
+    """Running totals over batches of true and chosen sets."""
+
+    def __init__(self) -> None:
+        self.documents = 0
+        self._accuracy = 0.0
+        self._example_f1 = 0.0
+        self._per_label = np.zeros((3, 0), np.int64)
+
+    @property
+    def true(self) -> Longs:
+        """By label id: the documents that have it. Ids past the end have not been met."""
+        return self._per_label[0, :]
+
+    @property
+    def chosen(self) -> Longs:
+        return self._per_label[1, :]
+
+    @property
+    def true_positives(self) -> Longs:
+        return self._per_label[2, :]
+
+    def add(self, truth: Ragged, chosen: Ragged) -> Longs:
+        """Returns each document's number of right labels."""
+        hits = chosen.found_in(truth)
+        shared, both = chosen.where(hits).sizes, truth.sizes + chosen.sizes
+        self.documents += truth.rows
+        # Choosing nothing for a document that has no label is the right answer.
+        self._accuracy += ratios(shared, both - shared, empty=1.0).sum()
+        self._example_f1 += ratios(2 * shared, both, empty=1.0).sum()
+        missing = max(truth.values.max(initial=-1), chosen.values.max(initial=-1)) + 1 - len(self.true)
+        if missing > 0:
+            self._per_label = np.pad(self._per_label, ((0, 0), (0, missing)))
+        np.add.at(self.true, truth.values, 1)
+        np.add.at(self.chosen, chosen.values, 1)
+        np.add.at(self.true_positives, chosen.values[hits], 1)
+        return shared
+
+    def label_f1(self) -> Doubles:
+        return ratios(2 * self.true_positives, self.true + self.chosen)
+
+    def scores(self) -> dict[str, float]:
+        true, chosen, hits = self._per_label.sum(axis=1).tolist()
+        in_truth = self.true > 0
+
+        def macro(per_label: Doubles) -> float:
+            return ratio(per_label[in_truth].sum(), in_truth.sum())
+
+        precision, recall = (
+            macro(ratios(self.true_positives, self.chosen)),
+            macro(ratios(self.true_positives, self.true)),
+        )
+        return {
+            "micro_f1": ratio(2 * hits, true + chosen),
+            "micro_precision": ratio(hits, chosen),
+            "micro_recall": ratio(hits, true),
+            "macro_f1": macro(self.label_f1()),
+            "macro_precision": precision,
+            "macro_recall": recall,
+            "lshtc_macro_f1": ratio(2 * precision * recall, precision + recall),
+            "example_f1": ratio(self._example_f1, self.documents),
+            "accuracy": ratio(self._accuracy, self.documents),
+        }
+
+
+class HierarchyMeasures:
+    """Running totals. `edges` are (parent, child) ids; several parents and cycles are allowed."""
+
+    def __init__(self, edges: Iterable[Sequence[int]]) -> None:
+        self._parents: defaultdict[int, list[int]] = defaultdict(list)
+        for parent, child in edges:
+            self._parents[child].append(parent)
+        self._ancestors: dict[int, Ids] = {}
+        self._sets = SetMeasures()
+
+    def add(self, truth: Ragged, chosen: Ragged) -> None:
+        self._sets.add(self._with_ancestors(truth), self._with_ancestors(chosen))
+
+    def scores(self) -> dict[str, float]:
+        scores = self._sets.scores()
+        return {f"hierarchical_{name}": scores[f"micro_{name}"] for name in ("f1", "precision", "recall")}
+
+    def _with_ancestors(self, rows: Ragged) -> Ragged:
+        if not len(rows.values):
+            return rows
+        labels, places = np.unique(rows.values, return_inverse=True)
+        ancestors = [self._label_and_ancestors(label) for label in labels.tolist()]
+        offsets, items = select_rows(offsets_of(list(map(len, ancestors))), places)
+        return Ragged(offsets[rows.offsets], np.concatenate(ancestors)[items]).distinct()
+
+    def _label_and_ancestors(self, label: int) -> Ids:
+        if label not in self._ancestors:
+            seen, waiting = {label}, [label]
+            while waiting:
+                new = set(self._parents.get(waiting.pop(), ())) - seen
+                seen |= new
+                waiting += new
+            self._ancestors[label] = np.fromiter(seen, np.int32, len(seen))
+        return self._ancestors[label]
+
+
+class AbstentionMeasures:
+    """Running counts of documents: all, those with no true label, those given none, and those with both."""
+
+    def __init__(self) -> None:
+        self.documents = self.unlabelled = self.abstained = self.rightly_abstained = 0
+
+    def add(self, truth: Ragged, chosen: Ragged) -> None:
+        unlabelled, abstained = truth.sizes == 0, chosen.sizes == 0
+        self.documents += truth.rows
+        self.unlabelled += int(np.count_nonzero(unlabelled))
+        self.abstained += int(np.count_nonzero(abstained))
+        self.rightly_abstained += int(np.count_nonzero(unlabelled & abstained))
+
+    def scores(self) -> dict[str, float]:
+        return {
+            "none_precision": ratio(self.rightly_abstained, self.abstained),
+            "none_recall": ratio(self.rightly_abstained, self.unlabelled),
+            "answered_share": ratio(self.documents - self.abstained, self.documents),
+        }
+
+
+def inverse_propensities(
+    label_counts: Array, documents: int, a: float = PROPENSITY[0], b: float = PROPENSITY[1]
+) -> Doubles:
+    """1 + C (N_l + B)^-A with C = (ln N - 1)(B + 1)^A, from the counts in N training documents."""
+    # Below three documents the formula's C is negative, and would reward frequent labels.
+    scale = max(math.log(max(documents, 1)) - 1, 0) * (b + 1) ** a
+    weights: Doubles = 1 + scale * (label_counts.astype(np.float64) + b) ** -a
+    return weights
+
+
+class RankMeasures:
+    """Running totals over batches of true sets and rankings.
+
+    `weights` are inverse propensities by label id, and the last one serves every id past the end.
+    Without them there is no psp@k.
+    """
+
+    def __init__(self, weights: Doubles | None = None, cutoffs: Sequence[int] = CUTOFFS) -> None:
+        self._weights = weights
+        self._cutoffs = cutoffs
+        self._documents = self._labelled = 0
+        self._sums = {name: dict.fromkeys(cutoffs, 0.0) for name in (*_MEANS, "psp")}
+        self._best_psp = dict.fromkeys(cutoffs, 0.0)
+        self._discounts = 1 / np.log2(np.arange(max(cutoffs)) + 2)
+
+    def add(self, truth: Ragged, ranking: Ragged) -> dict[str, Doubles]:
+        """Returns each document's own p@k, r@k, f1@k and ndcg@k."""
+        self._documents += truth.rows
+        self._labelled += int(np.count_nonzero(truth.sizes))
+        hits, ranks = ranking.found_in(truth), ranking.ranks()
+        rows, ranks, labels = ranking.row_numbers()[hits], ranks[hits], ranking.values[hits]
+        sizes, lengths, best_gains = truth.sizes[rows], ranking.sizes[rows], np.cumsum(self._discounts)
+        own: dict[str, Any] = {}
+        for k in self._cutoffs:
+            top = ranks < k
+            gains = {
+                "r": 1 / sizes[top],
+                # As in Annif, a ranking shorter than k is judged at its own length.
+                "f1": 2 / (sizes[top] + np.minimum(lengths[top], k)),
+                "ndcg": ratios(self._discounts[ranks[top]], best_gains[np.minimum(sizes[top], k) - 1]),
+            }
+            self._sums["p"][k] += top.sum() / k
+            own[f"p@{k}"] = np.bincount(rows[top], minlength=truth.rows) / k
+            for name, values in gains.items():
+                self._sums[name][k] += values.sum()
+                own[f"{name}@{k}"] = np.bincount(rows[top], values, truth.rows)
+        if self._weights is None:
+            return own
+        hit_weights, true_weights = (self._weights.take(ids, mode="clip") for ids in (labels, truth.values))
+        true_weights, places = (
+            true_weights[np.lexsort((-true_weights, truth.row_numbers()))],
+            truth.ranks(),
+        )
+        for k in self._cutoffs:
+            self._sums["psp"][k] += hit_weights[ranks < k].sum()
+            self._best_psp[k] += true_weights[places < k].sum()
+        return own
+
+    def scores(self) -> dict[str, float]:
+        scores = self._means("", self._documents)
+        if self._weights is not None:
+            scores |= {f"psp@{k}": ratio(self._sums["psp"][k], self._best_psp[k]) for k in self._cutoffs}
+        return scores
+
+    def labelled_scores(self) -> dict[str, float]:
+        """The means over only the documents that have a true label. psp@k never counts the others."""
+        return self._means("labelled_", self._labelled)
+
+    def _means(self, prefix: str, documents: int) -> dict[str, float]:
+        return {
+            f"{prefix}{name}@{k}": ratio(self._sums[name][k], documents)
+            for name in _MEANS
+            for k in self._cutoffs
+        }
+
+
+class ScoreBins:
+    """The first `depth` labels of each ranking, by score, in bins of equal width over (0, 1]."""
+
+    def __init__(self, bins: int = 10, depth: int = 5) -> None:
+        self._depth = depth
+        self.labels = np.zeros(bins)
+        self.true_positives = np.zeros(bins)
+        self.score_sums = np.zeros(bins)
+
+    def add(self, truth: Ragged, ranking: Ragged, scores: Array) -> None:
+        top = ranking.ranks() < self._depth
+        count = len(self.labels)
+        # In single precision, as models give them, so that a score of 0.1 lies on its bin's edge.
+        edges = (np.arange(1, count) / count).astype(np.float32)
+        bins = np.searchsorted(edges, scores[top].astype(np.float32))
+        self.labels += np.bincount(bins, minlength=count)
+        self.true_positives += np.bincount(bins, ranking.found_in(truth)[top], count)
+        self.score_sums += np.bincount(bins, scores[top], count)
+
+    def scores(self) -> dict[str, float]:
+        return {
+            "calibration_error": ratio(np.abs(self.true_positives - self.score_sums).sum(), self.labels.sum())
+        }
+
+
+class Bootstrap:
+    """Running totals for groups of documents, which are resampled whole so that memory stays fixed.
+
+    The first documents have a group each, and later ones join a random one. All draws are seeded and depend
+    only on a document's number, so two instances that saw the same documents give paired resamples.
+    """
+
+    def __init__(self) -> None:
+        self._documents = 0
+        self._totals = np.zeros((len(_TOTALS), _GROUPS))
+        self._random = np.random.default_rng(0)
+
+    def add(self, true: Array, chosen: Array, hits: Array, means: Mapping[str, Doubles]) -> None:
+        """Each document's numbers of labels, and its own value of each of MAIN_MEANS."""
+        numbers = np.arange(self._documents, self._documents + len(true))
+        drawn = (self._random.random(len(true)) * _GROUPS).astype(np.int64)
+        groups = np.where(numbers < _GROUPS, numbers, drawn)
+        columns = np.ones(len(true)), true, chosen, hits, *(means[name] for name in MAIN_MEANS)
+        for totals, column in zip(self._totals, columns, strict=True):
+            np.add.at(totals, groups, column.astype(np.float64))
+        self._documents += len(true)
+
+    def resampled(self) -> dict[str, Doubles]:
+        """Each main measure's value in every resample."""
+        groups, random = min(self._documents, _GROUPS), np.random.default_rng(1)
+        sums = []
+        for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
+            drawn = random.integers(groups, size=(_RESAMPLES_AT_ONCE, groups))
+            sums.append([totals[drawn].sum(axis=1) for totals in self._totals])
+        documents, true, chosen, hits, *means = np.concatenate(sums, axis=1)
+        values = ratios(2 * hits, true + chosen), ratios(hits, chosen), ratios(hits, true)
+        return dict(zip(MAIN_MEASURES, (*values, *(each / documents for each in means)), strict=True))
+
+
+def intervals(resampled: Mapping[str, Doubles]) -> dict[str, float]:
+    """The 95% percentile interval of each, as low_NAME and high_NAME."""
+    return {
+        f"{end}_{name}": value
+        for name, values in resampled.items()
+        for end, value in zip(("low", "high"), np.percentile(values, _PERCENTILES).tolist(), strict=True)
+    }

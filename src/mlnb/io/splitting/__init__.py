@@ -1,1 +1,0 @@
-"""How is one file of documents divided into train, dev and eval?"""
