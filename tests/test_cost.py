@@ -53,7 +53,7 @@ def test_a_row_with_too_many_counts_is_refused_by_file_and_number(preset, tmp_pa
     files = [[("oak", ["a"])] * 5, [("elm", ["b"]), ("no label", []), (text, labels)]]
     for path, rows in zip(paths, files, strict=True):
         path.write_text("".join(json.dumps({"text": text, "labels": own}) + "\n" for text, own in rows))
-    with pytest.raises(DataError, match=r"second.jsonl, document 3: its 20,0.* 20,000 labels .*max_memory"):
+    with pytest.raises(DataError, match=r"second.jsonl, document 3: its 20,0.* 20,000 labels .*--max-memory"):
         mlnb.train(paths, preset=preset)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "mlnb"
 LAYERS = [
-    *("arguments", "errors", "reporting", "files", "jit", "arrays", "threads", "settings", "memory"),
+    *("errors", "reporting", "files", "jit", "arrays", "threads", "settings", "memory"),
     *(
         "strings",
         "records",

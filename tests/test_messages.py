@@ -1,16 +1,13 @@
-"""A file's name or a user's value can neither forge a line nor flood a message."""
+"""A file's name or a user's value is shown as it is, but can neither forge a line nor flood a message."""
 
-import inspect
 import logging
 import pickle
 
 import pytest
 
 import mlnb
-from mlnb.arguments import READING
 from mlnb.cli.app import run
 from mlnb.errors import short_line
-from mlnb.evaluation.evaluator import evaluate
 
 FORGED = "a\nwarning: forged\r\u2028.tsv"
 SHOWN = "a\\nwarning: forged\\u000d\\u2028.tsv"
@@ -47,7 +44,8 @@ def test_a_huge_value_is_cut_in_errors_and_warnings(model, caplog, label):
     with pytest.raises(mlnb.UsageError, match=r"^only: the model has none of these labels") as error:
         model.predict(["oak"], only=[f"<{label}>"])
     model.predict(["oak"], exclude=[f"<{label}>"])
-    for message in (str(error.value), caplog.messages[-1]):
+    (warning,) = (message for message in caplog.messages if message.startswith("exclude:"))
+    for message in (str(error.value), warning):
         assert len(message) <= 1000
         assert "[...]" in message
         assert message.endswith(">'")
@@ -74,36 +72,28 @@ def test_a_long_path_in_a_message_that_fits_is_kept():
 
 def test_the_report_spells_out_control_and_direction_characters(model, tmp_path):
     labels = ["a\x00\x1b\x85\n\u202e\u2067\u200f\u061cb", HUGE[0]]
-    evaluate(model, ["oak\u202e", "pike"], [[label] for label in labels], report=tmp_path / "report.html")
+    mlnb.evaluate(
+        model, ["oak\u202e", "pike"], [[label] for label in labels], report=tmp_path / "report.html"
+    )
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert ">a\\u0000\\u001b\\u0085\\n\\u202e\\u2067\\u200f\\u061cb<" in page
     assert page.replace("\n", "").isprintable()
     assert "x" * 400 not in page
 
 
-@pytest.mark.parametrize(
-    ("written", "shown"),
-    [
-        ("name it with --text-column; see '--text-column'", "name it with text_column; see '--text-column'"),
-        ("\"it's --dev\" in MEKA's file (--dev)", "\"it's --dev\" in MEKA's file (dev)"),
-        ("give --id-column 1 --text-column 'a --b'", "give id_column=1 text_column='a --b'"),
-        ("give --label-separator none", "give mlnb.read(..., label_separator='none')"),
-        ("--format overrules", "mlnb.read(..., format=...) overrules"),
-        ("--format tsv if so", "mlnb.read(..., format='tsv') if so"),
-        ("--replace replaces those", "replace=True replaces those"),
-        ("my --old.csv, a--b: start it with --learn", "my --old.csv, a--b: start it with --learn"),
-    ],
-)
-def test_python_names_arguments_in_errors_and_warnings(written, shown, caplog):
-    logging.getLogger("mlnb").warning("%s", written)
-    assert caplog.messages == [str(mlnb.DataError(written))] == [shown]
-
-
-def test_the_same_fault_names_a_flag_or_an_argument(tmp_path, capfd):
-    (path := tmp_path / "a.csv").write_text("--note,label\noak,tree\n")
-    assert run(["train", str(path), "-o", str(tmp_path / "model")]) == 1
-    assert " --text-column" in capfd.readouterr().err
-    with pytest.raises(mlnb.DataError, match=r" text_column.*'--note'"):
+def test_a_file_name_that_holds_a_flag_is_shown_as_it_is(tmp_path, caplog):
+    path = tmp_path / "export --final v2.csv"
+    with pytest.raises(mlnb.DataError, match=r"/export --final v2\.csv: no such file"):
         mlnb.train(path)
-    columns = {"paths", "text_column", "label_column", "id_column"}
-    assert set(inspect.signature(mlnb.read).parameters) - columns == READING
+    path.write_text("text,label\noak,tree\npike,fish\n")
+    with caplog.at_level(logging.INFO, "mlnb"):
+        mlnb.train(path, preset="fast")
+    assert "/export --final v2.csv: " in caplog.text
+
+
+def test_python_and_the_command_word_a_fault_alike(tmp_path, capfd):
+    (path := tmp_path / "a.csv").write_text("--note,label\noak,tree\n")
+    with pytest.raises(mlnb.DataError, match=r" --text-column.*'--note'") as error:
+        mlnb.train(path)
+    assert run(["train", str(path), "-o", str(tmp_path / "model")]) == 1
+    assert capfd.readouterr().err.endswith(f"mlnb: error: {error.value}\n")

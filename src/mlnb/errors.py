@@ -4,8 +4,6 @@ import importlib
 import re
 from types import ModuleType
 
-from mlnb.arguments import for_the_caller
-
 # Control characters but tab and line feed, direction overrides, and the undecodable bytes of a file name.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Part of ordinary right-to-left text, but in a message they would reorder the words around a value.
@@ -65,10 +63,6 @@ class MlnbError(Exception):
     def __init__(self, *args: object) -> None:
         # A message may quote a file's name or a value, of any length and with any characters.
         super().__init__(*(short_line(each) if isinstance(each, str) else each for each in args))
-
-    def __str__(self) -> str:
-        # Not sooner: an error may travel from a cluster's worker to a command.
-        return for_the_caller(super().__str__())
 
 
 class DataError(MlnbError, ValueError):

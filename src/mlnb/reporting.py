@@ -6,7 +6,6 @@ import logging
 import threading
 from collections.abc import Iterator
 
-from mlnb.arguments import for_the_caller
 from mlnb.errors import short_line
 
 log = logging.getLogger("mlnb")
@@ -39,18 +38,9 @@ def _pass_unless_captured(record: logging.LogRecord) -> bool:
     return False
 
 
-def _word_for_the_caller(record: logging.LogRecord) -> bool:
-    message = record.getMessage()
-    if (worded := for_the_caller(message)) != message:
-        record.msg, record.args = worded, ()
-    return True
-
-
 for _logger in (log, progress_log):
     _logger.addFilter(_keep_to_a_short_line)
     _logger.addFilter(_pass_unless_captured)
-    # Last, since captured messages are logged again where the caller is.
-    _logger.addFilter(_word_for_the_caller)
 
 
 @contextlib.contextmanager

@@ -2,16 +2,8 @@ import logging
 
 import pytest
 
-from mlnb.arguments import naming_flags
 from mlnb.io import text_stream
 from mlnb.io.corpus import read
-
-
-@pytest.fixture(autouse=True)
-def flags_in_messages():
-    """The readers' messages as the command shows them. test_messages.py has their wording in Python."""
-    with naming_flags():
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,6 @@ import pytest
 from formats.reading import rows, texts
 from formats.test_label_cells import records, table
 
-from mlnb.arguments import naming_flags
 from mlnb.errors import DataError
 
 HEADED = "sentence\tclass\n" + "the bark is rough\toak\na leaf in the wind\telm\n" * 3
@@ -76,12 +75,11 @@ def options_of(flags):
 
 
 def remedy_for(source, start, notes, purpose="train"):
-    with naming_flags():
-        try:
-            rows(source, purpose=purpose)
-            message = " ".join(notes.messages)
-        except DataError as error:
-            message = str(error)
+    try:
+        rows(source, purpose=purpose)
+        message = " ".join(notes.messages)
+    except DataError as error:
+        message = str(error)
     notes.clear()
     return next(flags for flags in re.findall(FLAGS, message) if flags.startswith(start))
 

@@ -145,7 +145,7 @@ def test_a_model_that_cannot_forget_says_what_to_do(make, remedy, change):
 
 def test_a_model_that_stores_a_sample_cannot_forget(monkeypatch):
     monkeypatch.setattr("mlnb.memory.MemoryBudget.example_bytes", 30_000)
-    with pytest.raises(mlnb.ModelError, match=r"store only \d+ of its 600.*max_memory"):
+    with pytest.raises(mlnb.ModelError, match=r"store only \d+ of its 600.*--max-memory"):
         mlnb.train(TEXTS, LABELS, threads=1).update(forget=["1"])
 
 

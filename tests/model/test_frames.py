@@ -50,7 +50,7 @@ def test_the_other_functions_take_the_names(model, tmp_path):
 
 
 def test_mistakes_name_the_argument(model):
-    with pytest.raises(mlnb.DataError, match=r" text_column.*'ticket_no', 'message'"):
+    with pytest.raises(mlnb.DataError, match=r" --text-column.*'ticket_no', 'message'"):
         mlnb.train(TICKETS)
     with pytest.raises(mlnb.UsageError, match="only for a table or a Path"):
         model.predict(["oak"], text_column="message")
@@ -71,7 +71,7 @@ def test_text_columns_are_remembered(model, tmp_path, caplog):
     for path in tmp_path.glob("a.*"):
         assert [row.labels for row in model.predict(path, top_k=1)] == [["fish"]]
     assert model.predict(inbox.assign(text="oak"), top_k=1)[0].labels == ["tree"]
-    assert "give text_column='message'" in caplog.text
+    assert "give --text-column 'message'" in caplog.text
 
 
 @pytest.mark.parametrize("index", [None, ["queue"], ["queue", "ticket_no"]])

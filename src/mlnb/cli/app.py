@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import click
 
 from mlnb import __version__
-from mlnb.arguments import naming_flags
 from mlnb.cli.messages import reporting, say
 from mlnb.errors import MlnbError, UsageError
 
@@ -49,7 +48,6 @@ def app() -> None:
     """Give a text its set of labels, out of up to millions. Try `mlnb demo` first."""
 
 
-@naming_flags()
 def run(arguments: Sequence[str]) -> int:
     """Carry out one command and return its exit status."""
     try:
