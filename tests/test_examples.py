@@ -38,11 +38,8 @@ def test_it_has_an_example_that_works(name, request, tmp_path, monkeypatch):
     names = {"mlnb": mlnb}
     if name.startswith("mlnb.dask."):
         names["address"] = request.getfixturevalue("address")
-    if name == "mlnb.compile":
-        if numba.config.DISABLE_JIT:
-            pytest.skip("nothing is compiled")
-        # The suite's cache may be the developer's own, with other versions' kernels.
-        monkeypatch.setattr("mlnb.jit.compiling.compiler.clear_old_entries", lambda: 0)
+    if name == "mlnb.compile" and numba.config.DISABLE_JIT:
+        pytest.skip("nothing is compiled")
     monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     report = []

@@ -10,12 +10,9 @@ import pytest
 import mlnb
 from mlnb.cli.app import run
 from mlnb.jit.compiling import compiler, signatures, workers
-from mlnb.jit.compiling.clearing import clear_old_entries
-from mlnb.jit.kernel_cache import folder_of
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
 
-HEX = "0123456789abcdef"
 # It compiles at once.
 QUICK = json.dumps(["mlnb.ranking.network:probabilities_of", ["float32 1 C"]], separators=(",", ":"))
 
@@ -32,38 +29,6 @@ def forecast(tmp_path, monkeypatch):
     monkeypatch.setattr(signatures, "FORECAST", tmp_path / "forecast.jsonl")
     monkeypatch.setattr(compiler, "SCENES", [QUICK])
     return lambda *lines: signatures.FORECAST.write_text("\n".join(lines))
-
-
-def made(path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()
-    return path
-
-
-def test_only_entries_of_other_versions_of_mlnb_are_cleared(cache, tmp_path):
-    current, name = folder_of("mlnb.text.words"), f"kernel-{HEX}.nbc"
-    changed = current.with_name(f"mlnb.text.words-{HEX}")
-    old = [
-        changed / name,
-        current.with_name(f"mlnb.gone.module-{HEX}") / name,
-        cache / "cpython-39-numba-0.50.0" / current.name / name,
-        cache / "cpython-313t-numba-0.50.0" / current.name / name,
-    ]
-    kept = [
-        current / name,
-        changed / "notes.nbc",
-        changed / "notes.txt",
-        current.with_name(f"benchmarks.knn-{HEX}") / name,
-        cache / "my-numba-things" / changed.name / name,
-        cache / name,
-        tmp_path / "elsewhere" / name,
-    ]
-    for path in old + kept:
-        made(path)
-    current.with_name(f"mlnb.linked-{HEX}").symlink_to(tmp_path / "elsewhere")
-    assert clear_old_entries() == 4
-    assert {path for path in old + kept if path.exists()} == set(kept)
-    assert not (cache / "cpython-39-numba-0.50.0").exists()
 
 
 def test_a_stale_forecast_does_no_harm(cache, forecast, capfd):

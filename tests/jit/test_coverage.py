@@ -217,7 +217,7 @@ def test_most_kernels_are_foreseen_and_so_compiled_side_by_side(rehearsed):
     assert len(rehearsed & set(signatures.forecast())) >= 0.75 * len(rehearsed), "run `make forecast`"
 
 
-def test_compile_adds_nothing_to_a_full_cache_and_clears_old_entries(only_rehearsed, monkeypatch):
+def test_compile_adds_nothing_to_a_full_cache_and_removes_nothing(only_rehearsed, monkeypatch):
     old = Path("cache/cpython-39-numba-0.50.0/mlnb.text.words-0123456789abcdef/split-0123456789abcdef.nbc")
     old.parent.mkdir(parents=True)
     old.touch()
@@ -225,4 +225,4 @@ def test_compile_adds_nothing_to_a_full_cache_and_clears_old_entries(only_rehear
     monkeypatch.setattr(signatures, "forecast", list)
     monkeypatch.setattr("mlnb.jit.compiling.compiler.SCENES", ["fast"])
     assert mlnb.compile(threads=1) == Path("cache").absolute()
-    assert set(Path("cache").rglob("*.nbc")) == before - {old}
+    assert set(Path("cache").rglob("*.nbc")) == before

@@ -77,7 +77,7 @@ def compile(threads: int | None) -> None:
     """Compile everything now, so that no command waits.
 
     The machine code goes to ~/.cache/mlnb, or to the folder that the environment variable MLNB_CACHE_DIR
-    names. What other versions of mlnb left there is removed.
+    names.
     """
     from mlnb.jit.compiling.compiler import compile
 

@@ -7,7 +7,6 @@ import numba
 
 from mlnb.errors import OutputError, UsageError
 from mlnb.jit.compiling import signatures
-from mlnb.jit.compiling.clearing import clear_old_entries
 from mlnb.jit.compiling.rehearsal import SCENES
 from mlnb.jit.compiling.workers import Workers
 from mlnb.jit.kernel_cache import root
@@ -21,7 +20,7 @@ _MOST_WORKERS = 12
 def compile(*, threads: int | None = None) -> Path:
     """Compile all of mlnb's kernels now, so that no later call waits for one. Returns the cache's folder.
 
-    It uses `threads` processes, by default one a core, and removes what other versions left in the cache.
+    It uses `threads` processes, by default one a core.
 
     >>> mlnb.compile(threads=2).is_dir()
     True
@@ -30,8 +29,6 @@ def compile(*, threads: int | None = None) -> Path:
     if numba.config.DISABLE_JIT:
         raise UsageError("nothing can be compiled while NUMBA_DISABLE_JIT is set")
     ready = fill_cache(count)
-    if removed := clear_old_entries():
-        log.info(f"removed the kernels of other versions: {removed:,}")
     log.info(f"all {len(ready)} kernels are ready in {root()}")
     return root()
 
