@@ -246,7 +246,7 @@ def test_numbered_features_are_corrected_too(way):
 
 @pytest.mark.parametrize("kind", ["accurate", "updated", "merged"])
 def test_a_model_of_format_1_can_be_corrected(kind, way, tmp_path):
-    old = record.open_sample(1, kind, tmp_path)
+    old = record.open_sample("broad-1", kind, tmp_path)
     text, documents = record.Corpus().documents(700)[0][0], old.describe()["documents"]
     new = old.update([text], [["new"]], replace=True).update(["heron egret"], [["s1"]], replace=True)
     new.save(tmp_path / "new.mlnb")

@@ -2,13 +2,10 @@
 
 import json
 import logging
-import lzma
 import pickle
 import random
 import shutil
-import tempfile
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +27,6 @@ from mlnb.text import encoder
 library = pytest.importorskip("sentence_transformers", reason="needs the encoder extra: make test-encoder")
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-RELEASED = Path(__file__).parent / "released" / "2-encoder"
 WORDS = {
     "c1": "salmon trout herring tuna cod pike sardine mackerel",
     "c2": "oak birch maple spruce willow cedar pine elm",
@@ -290,33 +286,6 @@ def test_dask_workers_encode(encoded):
         assert not set(encoded) & set(rows(40)[0])
         answers = mlnb.dask.predict(trained, ASKED, scheduler=client, top_k=1)
         assert [row.labels for batch in answers for row in batch] == TRUTH
-
-
-def test_a_released_model_answers_as_it_did(tmp_path):
-    """Recorded once, by `PYTHONPATH=tests python tests/embedding/test_encoder.py`."""
-    (tmp_path / "model.mlnb").write_bytes(lzma.decompress(RELEASED.with_suffix(".mlnb.xz").read_bytes()))
-    expected = json.loads(RELEASED.with_suffix(".json").read_text())
-    for answer, own in zip(
-        mlnb.load(tmp_path / "model.mlnb").predict(list(expected), top_k=4), expected.values(), strict=True
-    ):
-        assert dict(zip(answer.labels, answer.scores, strict=True)) == pytest.approx(own, abs=0.01)
-
-
-if __name__ == "__main__":
-    (texts, labels), (more, others) = rows(300), rows(300, seed=1)
-    mixed = [f"{one} {other.split()[0]}" for one, other in zip(texts, more, strict=True)]
-    noisy = [
-        sorted({*own, *other[: row % 2]}) for row, (own, other) in enumerate(zip(labels, others, strict=True))
-    ]
-    sample = mlnb.train(mixed, noisy, encoder=NAME, label_names={"c1": "Fish", "c4": "Astronomy"})
-    asked = [*ASKED, "oak cod violin", "birch elm tuna pine", "piano harp drum trout", "distant stars"]
-    with tempfile.TemporaryDirectory() as scratch, lzma.open(RELEASED.with_suffix(".mlnb.xz"), "xb") as file:
-        sample.save(Path(scratch, "model.mlnb"))
-        file.write(Path(scratch, "model.mlnb").read_bytes())
-    answers = [dict(zip(each.labels, each.scores, strict=True)) for each in sample.predict(asked, top_k=4)]
-    RELEASED.with_suffix(".json").write_text(
-        json.dumps(dict(zip(asked, answers, strict=True)), indent=1) + "\n"
-    )
 
 
 def test_the_overlay_learns_and_forgets_by_meaning(monkeypatch):

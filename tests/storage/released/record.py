@@ -1,36 +1,36 @@
-"""Records the broad samples of the installed mlnb's model format: generated models, and what they answer.
+"""Records a release's samples: small models of every kind that it can store, and what they answer.
 
-    python tests/storage/released/record.py
-    python tests/storage/released/record.py ADDITION    # models with what was added within a format
+    python tests/storage/released/record.py [KIND]...
 
-It adds files and refuses to replace any. Those of format 1 come from version 0.1.0 (commit a767377).
+Run it with the release's own code. It writes to a folder named for the version, and replaces no file.
+The samples of version 0.1.0 are `broad-1/` and `1-*`.
 """
 
+import contextlib
 import itertools
 import json
 import lzma
 import pickle
 import random
+import socket
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+import httpx
 import numpy as np
+import pyarrow as pa
 import scipy.sparse
 
 import mlnb
 
 FOLDER = Path(__file__).parent
-KINDS = ["accurate", "fast", "paper", "features", "updated", "merged", "slim", "pickle"]
 FEATURE_COUNT = 2000
-# Each addition's folder has these kinds. Only their answers are recorded: how they learn more may improve.
-ADDITIONS = {
-    "2-phrases": ["blended", "exclusive", "names", "biased"],
-    "2-best": ["best"],
-    "2-corrections": ["corrected"],
-    "2-vocabulary": ["vocabulary"],
-    "2-derived": ["derived"],
-}
+LABEL_COUNT = 60
+# A word that only a forgotten document has.
+SECRET = "zyzzyva"
 
 
 class Corpus:
@@ -82,12 +82,6 @@ class Corpus:
         texts, labels = zip(*(self.document(length, label_count) for length in lengths), strict=True)
         return list(texts), list(labels)
 
-    def queries(self):
-        # The longest ones run out of the budgets of postings.
-        lengths = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 30] * 2 + [60, 150, 400]
-        texts = [self.document(length, 300)[0] for length in lengths]
-        return [*texts, " ".join(self.documents(300)[0]), "ÉCORCE, strasse; 猫魚!", "unseen", ""]
-
     def numbered(self, texts):
         """Each text as a list of feature numbers."""
         numbers = self.feature_numbers
@@ -131,139 +125,321 @@ def explained(model, inputs):
     return [explanations(model, inputs["queries"][row]) for row in inputs["explained"]]
 
 
-def brief_answers(model, inputs):
-    queries = inputs["queries"] + inputs["additions"][:8]
-    return {"sets": predictions(model, queries), "top_k": predictions(model, queries, top_k=3)}
-
-
-def counts_of(model):
-    """Each word's cells, which a file may leave to be derived."""
-    offsets, cells = model._parts.counts.table
-    return [sorted(own.tolist()) for own in np.split(cells, offsets[1:-1])]
-
-
-def updated(model, inputs):
-    return model.update(as_input(inputs["additions"]), inputs["added_labels"], **inputs["update_options"])
-
-
-def merged(model, inputs):
-    """With a model that the running code trains. That one is the smaller, so what was fitted stays."""
-    settings = {"preset": model.settings.preset, "stem": model.settings.stem}
-    return mlnb.merge([mlnb.train(as_input(inputs["additions"]), inputs["added_labels"], **settings), model])
-
-
-def make_samples():
-    """Each kind's model, and the inputs to question it with."""
-    corpus = Corpus()
-    (texts, labels), dev = corpus.documents(700), corpus.documents(300)
-    later, (additions, added_labels) = corpus.documents(150, 285), corpus.documents(40, 300)
-    inputs = {
-        "queries": corpus.queries(),
-        "options": {
-            "sets": {},
-            "top_k": {"top_k": 8},
-            "threshold": {"threshold": 0.15},
-            "only": {"only": ["field1", "group0", "s2"], "top_k": 3},
-            "exclude": {"exclude": ["field0", "group1", "s2"]},
-            "set sizes": {"min_labels": 2, "max_labels": 3},
-        },
-        "explained": [2, 4, 6, 8, 10, 19, 21, 24, 28],
-        "additions": additions,
-        "added_labels": [[*own, "new"] if row < 4 else own for row, own in enumerate(added_labels)],
-        "update_options": {"drop_labels": ["s3"], "label_names": {"new": corpus.common[0]}},
+def estimates(classifier, inputs):
+    queries = inputs["queries"]
+    return {
+        "classes": classifier.classes_.tolist(),
+        "labels": classifier.predict(queries),
+        "probabilities": classifier.predict_proba(queries[:4]).tolist(),
     }
-    numbered = inputs | {key: corpus.numbered(inputs[key]) for key in ("queries", "additions")}
-    tree = {"hierarchy": corpus.hierarchy()}
-    named = tree | {"label_names": corpus.names(range(300))}
-    half = texts[:350], labels[:350]
-    accurate = mlnb.train(texts, labels, dev=dev, stem="english", **named)
-    small = mlnb.train(*half, metric="macro_f1", parent_smoothing=2, **named)
-    models = {
-        "accurate": accurate,
-        "fast": mlnb.train(texts, labels, preset="fast", dev=dev, stem="english", **named),
-        "paper": mlnb.train(texts, labels, preset="paper", **tree),
-        "features": mlnb.train(as_input(corpus.numbered(texts)), labels, **tree),
-        "updated": small.update(*later, drop_labels=["s5"]),
-        "merged": mlnb.merge([mlnb.train(*half, **named), mlnb.train(*later)], dev=dev),
-        "slim": accurate.slim(),
-        "pickle": small,
-    }
-    return {kind: (model, numbered if kind == "features" else inputs) for kind, model in models.items()}
 
 
-def with_vocabulary(corpus, texts, labels):
-    """Two languages, notations, a retired concept, a dropped label and a precision."""
-    rows = [f"s{label},{label}.5,{corpus.name(label)},nimi {label}" for label in range(300) if label != 9]
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "subjects.csv")
-        path.write_text("\n".join(["uri,notation,label_en,label_fi", *rows, "s9,,,"]), encoding="utf-8")
-        options = {"hierarchy": corpus.hierarchy(), "precision": 0.8}
-        return mlnb.train(texts, labels, vocabulary=path, **options).update(drop_labels=["s11"])
+def unpack(folder, kind, scratch):
+    """Write a sample's model or pickle to `scratch`, with any journal beside it, and return its path."""
+    stem = FOLDER / folder / kind
+    ending = ".pickle" if stem.with_suffix(".pickle.xz").exists() else ".mlnb"
+    path = scratch / f"{kind}{ending}"
+    path.write_bytes(lzma.decompress(stem.with_suffix(f"{ending}.xz").read_bytes()))
+    if (journal := stem.with_suffix(".journal.xz")).exists():
+        Path(f"{path}.journal").write_bytes(lzma.decompress(journal.read_bytes()))
+    return path
 
 
-def make_added_samples(addition):
-    corpus, inputs = Corpus(), make_samples()["accurate"][1]
-    named = {"hierarchy": corpus.hierarchy(), "label_names": corpus.names(range(300))}
-    texts, labels = corpus.documents(500)
-    negatives = [" ".join(corpus.random.sample(corpus.common, 6)) for _ in range(60)]
-    essays = list(zip(*(corpus.document(300, 270) for _ in range(80)), strict=True))
-    makers = {
-        "blended": lambda: mlnb.train(texts[:300], labels[:300], language="en", **named),
-        "exclusive": lambda: mlnb.train(texts + negatives, [own[:1] for own in labels] + [[]] * 60, **named),
-        "best": lambda: mlnb.train(texts, labels, preset="best", **named),
-        "corrected": lambda: (
-            mlnb.train(texts + list(essays[0][:5]), labels + list(essays[1][:5]), **named)
-            .update(inputs["queries"][3:6], [["s1", "own"], [], ["s2"]], replace=True)
-            .update(forget=["17"], merge_labels={"s7": "s8"})
-        ),
-        "vocabulary": lambda: with_vocabulary(corpus, texts, labels),
-        "derived": lambda: mlnb.train(texts, labels, **named),
-        "names": lambda: mlnb.train(**named),
-        "biased": lambda: mlnb.train(texts, labels, dev=(list(essays[0]), list(essays[1])), **named),
-    }
-    # Mistyped words and compounds.
-    queries = inputs["queries"] + [text[:3] + text[4:].replace(" ", "", 1) for text in inputs["queries"][:12]]
-    return {kind: (makers[kind](), inputs | {"queries": queries}) for kind in ADDITIONS[addition]}
+def open_sample(folder, kind, scratch):
+    """A sample's model or scikit-learn classifier."""
+    path = unpack(folder, kind, scratch)
+    return pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else mlnb.load(path)
 
 
-def paths_of(version, kind):
-    """Of a sample's model, and of its inputs and answers."""
-    stem = FOLDER / f"broad-{version}" / kind
-    return stem.with_suffix(".pickle.xz" if kind == "pickle" else ".mlnb.xz"), stem.with_suffix(".json.xz")
+@contextlib.contextmanager
+def learning_server(path):
+    """Yields a function that posts a body to `/learn`. At the end the server is killed."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "mlnb", "serve", path, "--learn", "--host", "127.0.0.1"]
+    with (
+        subprocess.Popen([*command, "--port", str(port)]) as server,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False) as client,
+    ):
+        try:
+            while server.poll() is None:
+                with contextlib.suppress(httpx.ConnectError):
+                    if client.post("/predict", json={"text": "ready"}).status_code != 503:
+                        break
+                time.sleep(0.2)
+            yield lambda body: client.post("/learn", json=body).raise_for_status()
+        finally:
+            server.kill()
 
 
-def open_sample(version, kind, scratch):
-    content = lzma.decompress(paths_of(version, kind)[0].read_bytes())
-    if kind == "pickle":
-        return pickle.loads(content)
-    (scratch / f"{kind}.mlnb").write_bytes(content)
-    return mlnb.load(scratch / f"{kind}.mlnb")
+def teach(path, bodies, folds=False):
+    """Have a server learn these requests, and kill it before it folds them into the file, or after."""
+    before = path.read_bytes()
+    with learning_server(path) as learn:
+        for body in bodies:
+            learn(body)
+        while folds and SECRET in Path(f"{path}.journal").read_text(encoding="utf-8"):
+            time.sleep(0.2)
+    if not folds and path.read_bytes() != before:
+        sys.exit("the server folded its journal before it was killed: try again on an idle machine")
 
 
-def record(kind, model, inputs, scratch, addition=None):
-    version = addition or model.describe()["format_version"]
-    model_path, answers_path = paths_of(version, kind)
-    model_path.parent.mkdir(exist_ok=True)
-    model.save(saved := scratch / "saved.mlnb")
-    with lzma.open(model_path, "xb") as file:
-        file.write(pickle.dumps(model) if kind == "pickle" else saved.read_bytes())
-    counted = {"counts": counts_of(model)} if kind == "derived" else {}
-    model = open_sample(version, kind, scratch)
-    expected = counted | {
+class Samples:
+    """Each `make_` method returns a model, the bytes of a pickle, or the path of a model with a journal.
+
+    It notes in `inputs` the corrections that must hold, and what was forgotten.
+    """
+
+    def __init__(self, scratch):
+        self.scratch, self.corpus = scratch, Corpus()
+        corpus = self.corpus
+        self.texts, self.labels = corpus.documents(299, LABEL_COUNT)
+        self.dev, self.later = corpus.documents(99, LABEL_COUNT), corpus.documents(60, LABEL_COUNT + 5)
+        self.tree = {"hierarchy": corpus.hierarchy()}
+        self.named = self.tree | {"label_names": corpus.names(range(LABEL_COUNT + 10))}
+        additions, added_labels = corpus.documents(40, LABEL_COUNT + 10)
+        lengths = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 30] * 2 + [60, 400]
+        queries = [corpus.document(length, LABEL_COUNT + 10)[0] for length in lengths]
+        mistyped = [text[:3] + text[4:].replace(" ", "", 1) for text in queries[:8]]
+        self.inputs = {
+            "queries": [*queries, *mistyped, "ÉCORCE, strasse; 猫魚!", "unseen", ""],
+            "options": {
+                "sets": {},
+                "top_k": {"top_k": 8},
+                "threshold": {"threshold": 0.15},
+                "only": {"only": ["field1", "group0", "s2"], "top_k": 3},
+                "exclude": {"exclude": ["field0", "group1", "s2"]},
+                "set sizes": {"min_labels": 2, "max_labels": 3},
+            },
+            "explained": [2, 4, 6, 8, 10, 19, 21, 24, 30],
+            "additions": additions,
+            "added_labels": [[*own, "new"] if row < 4 else own for row, own in enumerate(added_labels)],
+            "update_options": {"drop_labels": ["s3"], "label_names": {"new": corpus.common[0]}},
+            "corrected": {},
+            "forgotten": [],
+        }
+
+    def train(self, **options):
+        return mlnb.train(self.texts, self.labels, **(self.named | options))
+
+    def first_release(self, kind):
+        return open_sample("broad-1", kind, self.scratch)
+
+    def expect(self, text, labels):
+        """Note a correction, and ask for its text and a similar one."""
+        self.inputs["corrected"][text] = labels
+        self.inputs["queries"] += [text, f"{text} {self.corpus.common[1]}"]
+
+    def correction(self, text, labels, **fields):
+        if fields.get("exact", True):
+            self.expect(text, labels)
+        return {"text": text, "labels": labels, **fields}
+
+    def with_ids(self):
+        """A model whose first documents have row numbers, and whose last two have ids."""
+        texts = [f"{self.later[0][0]} {SECRET}", self.later[0][1]]
+        return self.train().update(pa.table({"id": ["t1", "t2"], "text": texts, "labels": [["s0"], ["s1"]]}))
+
+    def with_corrections(self, model):
+        texts, labels = [self.texts[3], *self.later[0][2:4]], [["s1", "own"], [], ["s2"]]
+        for text, own in zip(texts, labels, strict=True):
+            self.expect(text, own)
+        return model.update(texts, labels, replace=True)
+
+    def corrections(self, stored_text):
+        """Requests of every kind that erases no text."""
+        new = self.later[0][5:]
+        return [
+            {"documents": [self.correction(stored_text, ["s1", "s2"])]},
+            {"documents": [self.correction(new[0], ["s4"], id="c1"), self.correction(new[1], ["s0", "s1"])]},
+            {"documents": [self.correction(new[2], ["s1", "own"], id="c2")], "label_names": {"own": "Owl"}},
+            {"documents": [self.correction(new[3], ["s2"], exact=False)]},
+            {"documents": [self.correction(new[4], ["s0"], id="c3", exact=False)]},
+            {"documents": [self.correction(new[5], [])]},
+            {"documents": [self.correction(new[0], ["s0", "s4"], id="c1")]},
+        ]
+
+    def forgets(self, *ids):
+        """Requests that erase text: by replacing it, and by forgetting a taught document and these ids."""
+        self.inputs["forgotten"] += ["c4", *ids]
+        new = self.later[0][20:]
+        return [
+            {"documents": [self.correction(new[2], ["s0", "s2"], id="t2")]},
+            {"documents": [{"id": "c4", "text": f"{new[0]} {SECRET}", "labels": ["s1"]}]},
+            {"forget": ["c4", *ids], "documents": [self.correction(new[1], ["s2", "s4"], id="c5")]},
+        ]
+
+    def saved(self, model):
+        model.save(path := self.scratch / "served.mlnb")
+        return path
+
+    def make_accurate(self):
+        self.inputs["options"]["many"] = {"top_k": 30}
+        return self.train(dev=self.dev)
+
+    def make_best(self):
+        return self.train(preset="best")
+
+    def make_fast(self):
+        return self.train(preset="fast", dev=self.dev)
+
+    def make_paper(self):
+        return mlnb.train(self.texts, self.labels, preset="paper", **self.tree)
+
+    def make_slim(self):
+        return self.with_corrections(self.train()).slim()
+
+    def make_fast_slim(self):
+        return self.train(preset="fast", stem="english").slim()
+
+    def make_stemmed(self):
+        return self.train(stem="english", language="en", metric="macro_f1", parent_smoothing=2)
+
+    def make_features(self):
+        self.inputs |= {key: self.corpus.numbered(self.inputs[key]) for key in ("queries", "additions")}
+        return mlnb.train(as_input(self.corpus.numbered(self.texts)), self.labels, **self.tree)
+
+    def make_encoder(self):
+        return self.train(encoder="sentence-transformers/all-MiniLM-L6-v2")
+
+    def make_names(self):
+        return mlnb.train(**self.named)
+
+    def make_exclusive(self):
+        """One label a document, or none."""
+        negatives = [" ".join(self.corpus.random.sample(self.corpus.common, 6)) for _ in range(60)]
+        return mlnb.train(self.texts + negatives, [own[:1] for own in self.labels] + [[]] * 60, **self.named)
+
+    def make_biased(self):
+        """Development documents unlike the others give each label a bias."""
+        texts, labels = zip(*(self.corpus.document(300, LABEL_COUNT) for _ in range(80)), strict=True)
+        return self.train(dev=(list(texts), list(labels)))
+
+    def make_large(self):
+        """So many documents that some counted word pairs are not indexed. Repeats keep the file small."""
+        return mlnb.train(
+            self.texts + self.texts[:9] * 3301, self.labels + self.labels[:9] * 3301, **self.named
+        )
+
+    def make_sampled(self):
+        """Too little memory to store every document."""
+        return self.train(max_memory="1M")
+
+    def make_grown(self):
+        """It began with too few documents for a ranker, so it keeps whole texts."""
+        essay = self.corpus.document(80, LABEL_COUNT)
+        model = mlnb.train(self.texts[:20], self.labels[:20], **self.named)
+        return model.update([*self.texts[20:60], essay[0]], [*self.labels[20:60], essay[1]])
+
+    def make_merged(self):
+        return mlnb.merge([self.train(), mlnb.train(*self.later)], dev=self.dev)
+
+    def make_threshold(self):
+        """It also remembers the name of its text column."""
+        table = pa.table({"summary": self.texts, "labels": self.labels})
+        return mlnb.train(table, text_column="summary", threshold=0.3, **self.named)
+
+    def make_precision(self):
+        return self.train(preset="fast", dev=self.dev, precision=0.6)
+
+    def make_vocabulary(self):
+        """Two languages, notations, a retired concept, a dropped label and a precision."""
+        rows = [f"s{label},{label}.5,{self.corpus.name(label)},nimi {label}" for label in range(80)]
+        path = self.scratch / "subjects.csv"
+        path.write_text("\n".join(["uri,notation,label_en,label_fi", *rows, "s80,,,"]), encoding="utf-8")
+        self.inputs["options"]["language"] = {"language": "fi"}
+        model = mlnb.train(self.texts, self.labels, vocabulary=path, precision=0.7, **self.tree)
+        return model.update(drop_labels=["s79"])
+
+    def make_corrected(self):
+        self.inputs["forgotten"] += ["17", "t1"]
+        return self.with_corrections(self.with_ids()).update(forget=["17", "t1"], merge_labels={"s7": "s8"})
+
+    def make_journal(self):
+        teach(path := self.saved(self.with_ids()), self.corrections(self.texts[3]))
+        return path
+
+    def make_journal_forgets(self):
+        teach(path := self.saved(self.with_ids()), self.corrections(self.texts[3]) + self.forgets("17", "t1"))
+        return path
+
+    def make_journal_folded(self):
+        path, corrections = self.saved(self.with_ids()), self.corrections(self.texts[3])
+        teach(path, corrections[:3] + self.forgets("17", "t1"), folds=True)
+        teach(path, corrections[3:])
+        return path
+
+    def make_pickle(self):
+        return pickle.dumps(self.train())
+
+    def make_pickle_corrected(self):
+        """Large enough that the corrections are still pending when it is pickled."""
+        model = mlnb.train(self.texts * 2, self.labels * 2, **self.named)
+        return pickle.dumps(self.with_corrections(model))
+
+    def make_classifier(self):
+        from mlnb.sklearn import MLNBClassifier
+
+        classifier = MLNBClassifier(settings={"stem": "english"}, threshold=0.3, **self.named)
+        return pickle.dumps(classifier.fit(self.texts, self.labels))
+
+    def make_old_updated(self):
+        self.texts = Corpus().documents(700)[0]
+        self.inputs["forgotten"] += ["170"]
+        self.expect(self.texts[3], ["s1", "own"])
+        model = self.first_release("accurate").update(*self.later, forget=["170"])
+        return model.update([self.texts[3]], [["s1", "own"]], replace=True)
+
+    def make_old_fast_updated(self):
+        return self.first_release("fast").update(*self.later)
+
+    def make_old_merged(self):
+        return mlnb.merge([self.first_release("merged"), mlnb.train(*self.later)])
+
+    def make_old_saved(self):
+        return self.first_release("merged")
+
+    def make_old_slim(self):
+        return self.first_release("merged").slim()
+
+    def make_old_journal(self):
+        path = unpack("broad-1", "accurate", self.scratch)
+        teach(path, self.corrections(Corpus().documents(700)[0][3]) + self.forgets("17"))
+        return path
+
+
+KINDS = [name.removeprefix("make_").replace("_", "-") for name in vars(Samples) if name.startswith("make_")]
+
+
+def record(kind, scratch):
+    samples, stem = Samples(scratch), FOLDER / mlnb.__version__ / kind
+    made, inputs = getattr(samples, f"make_{kind.replace('-', '_')}")(), samples.inputs
+    if isinstance(made, bytes):
+        files = {".pickle.xz": made}
+    elif isinstance(made, Path):
+        files = {".mlnb.xz": made.read_bytes(), ".journal.xz": Path(f"{made}.journal").read_bytes()}
+    else:
+        files = {".mlnb.xz": samples.saved(made).read_bytes()}
+    stem.parent.mkdir(exist_ok=True)
+    for ending, content in files.items():
+        with lzma.open(stem.with_suffix(ending), "xb") as file:
+            file.write(content)
+    opened = open_sample(mlnb.__version__, kind, scratch)
+    model = getattr(opened, "model_", opened)
+    expected = {
         "inputs": inputs,
         "labels": model.labels,
-        "description": model.describe(),
         "answers": answers(model, inputs),
         "explanations": explained(model, inputs),
+        "description": model.describe(),
     }
-    if kind != "slim" and addition is None:
-        expected["updated"] = brief_answers(updated(model, inputs), inputs)
-        expected["merged"] = brief_answers(merged(model, inputs), inputs)
-    with lzma.open(answers_path, "xb") as file:
+    if opened is not model:
+        expected["estimates"] = estimates(opened, inputs)
+    with lzma.open(stem.with_suffix(".json.xz"), "xb") as file:
         file.write(json.dumps(expected).encode())
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for kind, sample in (make_added_samples(*sys.argv[1:]) if sys.argv[1:] else make_samples()).items():
-            record(kind, *sample, Path(folder), *sys.argv[1:])
+    for kind in sys.argv[1:] or KINDS:
+        with tempfile.TemporaryDirectory() as folder:
+            record(kind, Path(folder))
