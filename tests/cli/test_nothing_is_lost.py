@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mlnb.model import load
-from mlnb.storage.replacing import update_lock
+from mlnb.storage.model_file import update_lock
 
 
 def start(*arguments, python=(), **streams):

@@ -23,7 +23,7 @@ from model.same_counts import (
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.storage.replacing import update_lock
+from mlnb.storage.model_file import update_lock
 
 OLD = recipes(300, topics=("bread", "fish", "tea"))
 SOUPS = recipes(30, seed=1, topics=("soup",))

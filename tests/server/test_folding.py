@@ -70,16 +70,16 @@ def alone():
 
 
 def test_a_fold_keeps_what_comes_meanwhile_and_is_no_swap(monkeypatch, caplog):
-    def write_model(*arguments):
+    def save(*arguments):
         teach(live, "b", "oak fin", "bird")
         write(*arguments)
         teach(live, "c", "elm fin", "bird")
         assert labels_of(polled(live), "oak song") == [["fish"]]
 
-    live, write = server(), live_model.write_model
+    live, write = server(), mlnb.Model.save
     teach(live, "a", "oak song", "fish")
     assert count(alone()) == 4
-    monkeypatch.setattr(live_model, "write_model", write_model)
+    monkeypatch.setattr(mlnb.Model, "save", save)
     live.fold()
     assert count(alone()) == 5
     for model in (polled(live), mlnb.load("tags.mlnb")):
@@ -238,7 +238,7 @@ async def test_a_full_disk_refuses_a_request_and_changes_nothing(monkeypatch):
         assert (await client.post("/learn", json=body)).json()["forgotten"] == 1
 
 
-@pytest.mark.parametrize("failing", [(os, "fsync"), (journal_file, "replacement")], ids=["model", "journal"])
+@pytest.mark.parametrize("failing", [(os, "fsync"), (journal_file, "atomic_write")], ids=["model", "journal"])
 def test_a_failed_fold_loses_nothing_and_is_tried_again_later(monkeypatch, caplog, failing):
     monkeypatch.setattr(fold_schedule, "AFTER_FORGETTING", (0, 0))
     live = server()

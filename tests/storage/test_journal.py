@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from mlnb.errors import ModelError, OutputError
+from mlnb.files import atomic_write
 from mlnb.storage.journal import Entry, appending, journal_of, read_on, rewrite
-from mlnb.storage.replacing import remove_abandoned, replacement
+from mlnb.storage.model_file import remove_abandoned_copies
 
 ENTRIES = [Entry(number, b'{"text":"entry %d \xc3\xa4"}' % number) for number in (1, 2, 3)]
 
@@ -134,8 +135,8 @@ def test_writers_at_once_lose_nothing(unread):
 def test_only_abandoned_temporary_files_are_removed(tmp_path, file):
     (tmp_path / ".tags.mlnb.journal.0123abcd.tmp").write_bytes(file.read_bytes())
     (tmp_path / ".tags.mlnb.0123abcd.tmp").write_text("somebody's notes")
-    with replacement(file) as under_way:
+    with atomic_write(file) as under_way:
         under_way.write(file.read_bytes())
         under_way.flush()
-        remove_abandoned(tmp_path / "tags.mlnb")
+        remove_abandoned_copies(tmp_path / "tags.mlnb")
     assert sorted(os.listdir(tmp_path)) == [".tags.mlnb.0123abcd.tmp", "tags.mlnb.journal"]

@@ -17,7 +17,7 @@ from corpora import file_bytes, shared_model
 import mlnb
 from mlnb.cli.app import run
 from mlnb.io.outputs import is_model_file
-from mlnb.storage.replacing import update_lock
+from mlnb.storage.model_file import update_lock
 
 
 @pytest.fixture

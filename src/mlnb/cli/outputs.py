@@ -6,7 +6,6 @@ import sys
 import time
 import tomllib
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, BinaryIO
 
 import click
@@ -16,11 +15,17 @@ from mlnb.cli.options import Decorator, reader_flags
 from mlnb.cli.terminal import counted, file_size, standard_output
 from mlnb.errors import OutputError, UsageError
 from mlnb.files import as_output_error, atomic_write, is_stream
-from mlnb.io.outputs import check_not_input, check_output, format_for, input_that_is, local_inputs
+from mlnb.io.outputs import (
+    check_not_input,
+    check_output,
+    check_replaceable,
+    format_for,
+    input_that_is,
+    local_inputs,
+)
 from mlnb.io.streams import COMPRESSIONS
 from mlnb.reporting import log, progress
 from mlnb.storage.journal import journal_of, read_on
-from mlnb.storage.replacing import check_replaceable, save_guard
 
 if TYPE_CHECKING:
     from mlnb.model import Model
@@ -107,7 +112,7 @@ def check_model_target(target: str, inputs: Iterable[str | None]) -> None:
 
 
 def _why_uncorrectable() -> str | None:
-    """What the running command's flags tell already. `write_model` checks the model itself."""
+    """What the running command's flags tell already. `Model.save` checks the model itself."""
     context = click.get_current_context()
     if context.command.name == "slim":
         return "it would be slim"
@@ -140,15 +145,11 @@ def _with_arff_labels(inputs: Iterable[str | None]) -> list[str | None]:
     return [*inputs, reader_flags().get("arff_labels")]
 
 
-def save_model(
-    model: "Model", path: str, started: float, guard: AbstractContextManager[None] | None = None
-) -> None:
-    """Save and report. `guard` is that of `update_lock`, from a caller that holds the lock already."""
-    from mlnb.model import write_model
-
+def save_model(model: "Model", path: str, started: float) -> None:
+    """Save and report."""
     progress("saving")
     facts = model.describe()
-    write_model(model, path, guard or save_guard(path))
+    model.save(path)
     sizes = ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("document", "label", "word"))
     size = file_size(os.path.getsize(path) if os.path.isfile(path) else facts["bytes"])
     kind = ("slim " if facts["slim"] else "") + facts["preset"]

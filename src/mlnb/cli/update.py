@@ -9,11 +9,10 @@ import click
 from mlnb.cli import options
 from mlnb.cli.outputs import check_model_target, save_model
 from mlnb.errors import ModelError, UsageError
-from mlnb.files import is_stream
-from mlnb.io.outputs import is_model_file, is_same_file
+from mlnb.files import is_same_file, is_stream
+from mlnb.io.outputs import is_model_file
 from mlnb.io.urls import redacted
 from mlnb.reporting import log
-from mlnb.storage.replacing import update_lock
 
 
 @click.command()
@@ -100,12 +99,13 @@ def update(
     check_model_target(target, [*files, dev, label_names, vocabulary, hierarchy, forget_file])
     from mlnb.io.readers.label_files import read_id_file
     from mlnb.model import load
+    from mlnb.storage.model_file import update_lock
 
     listed = [] if forget_file is None else read_id_file(forget_file)
     if forget_file is not None and not listed:
         log.warning(f"{redacted(forget_file)}: lists no id")
 
-    with update_lock(target) if in_place else contextlib.nullcontext() as guard:
+    with update_lock(target) if in_place else contextlib.nullcontext():
         model = load(model_path).update(
             options.read_documents(*files) if files else None,
             replace=replace,
@@ -121,7 +121,7 @@ def update(
             threshold=threshold,
             threads=threads,
         )
-        save_model(model, target, started, guard)
+        save_model(model, target, started)
 
 
 @click.command()

@@ -2,12 +2,11 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mlnb.errors import OutputError, UsageError
-from mlnb.files import FilePath, as_output_error, check_writable, is_stream
+from mlnb.files import FilePath, as_output_error, check_writable, is_same_file, is_stream, open_to_read
 from mlnb.io.urls import arff_label_file, is_url, local_path, redacted
 
 # After the eight bytes of the header's length.
@@ -21,19 +20,29 @@ _FIRST_MARK_END = 8 + len(OPENING + b'00000000","format":"mlnb"')
 
 
 def is_journal_file(path: FilePath) -> bool:
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         return re.match(JOURNAL_OPENING + b"[0-9a-f]{8} ", file.read(_HEAD_BYTES)) is not None
 
 
 def is_model_file(path: FilePath) -> bool:
     """Whether the file is a model of any format version, even one that is cut short or has flipped bits."""
-    with open(path, "rb") as file:
+    with open_to_read(path) as file:
         head = file.read(_HEAD_BYTES)
     # The high bytes of the header's length are zeros, which text does not have.
     has_length, has_opening = head[4:8] == bytes(4), OPENING.startswith(head[8 : 8 + len(OPENING)])
     if len(head) < _FIRST_MARK_END:
         return has_length and has_opening
     return (has_length or has_opening) and _MARKS.search(head) is not None
+
+
+def check_replaceable(path: FilePath) -> None:
+    """Raise OutputError unless a model may be written to `path`."""
+    with as_output_error(path):
+        if not is_stream(path) and os.path.exists(path) and os.path.getsize(path) and not is_model_file(path):
+            raise OutputError(
+                f"{path}: this file is not an mlnb model, so no model may replace it;"
+                " choose another name, or delete it first"
+            )
 
 
 _STANDARD_INPUT = 0
@@ -93,14 +102,6 @@ def _files_read_for(source: str) -> Iterator[str]:
         for stem, suffix in names:
             if stem in documents and suffix.lower() in _DOCUMENT_SUFFIXES:
                 yield os.path.join(source, stem + suffix)
-
-
-def is_same_file(first: str | int, second: str | int) -> bool:
-    try:
-        one, other = os.stat(first), os.stat(second)
-    except OSError:
-        return False
-    return stat.S_ISREG(one.st_mode) and os.path.samestat(one, other)
 
 
 def make_folder(path: str) -> Path:

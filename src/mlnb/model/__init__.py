@@ -17,7 +17,6 @@ from mlnb.model.model import (
     predict_at_once,
     predict_batches,
     train,
-    write_model,
 )
 
 __all__ = [
@@ -35,5 +34,4 @@ __all__ = [
     "strongest_words",
     "table_shape",
     "train",
-    "write_model",
 ]

@@ -11,7 +11,6 @@ from mlnb.files import FilePath
 from mlnb.model.corrections import Correction, Corrections, check_correctable, corrected, stored_labels
 from mlnb.reporting import captured, log
 from mlnb.storage.journal import Entry, Journal, journal_of, read_on, rewrite
-from mlnb.storage.replacing import remove_abandoned
 from mlnb.update.snapshot import Snapshot
 
 
@@ -137,11 +136,8 @@ def check_no_corrections(path: FilePath, reason: str) -> None:
 
 def prepare_to_save(snapshot: Snapshot, path: FilePath) -> Callable[[], None]:
     """Raise if the journal of `path` stands against saving there. Return what to do once it is saved."""
-    if os.path.exists(journal_of(path).path):
-        if (reason := why_uncorrectable(snapshot)) is not None:
-            check_no_corrections(path, reason)
-        # They take room that the new file may need, and may hold what it has forgotten.
-        remove_abandoned(path)
+    if os.path.exists(journal_of(path).path) and (reason := why_uncorrectable(snapshot)) is not None:
+        check_no_corrections(path, reason)
     return functools.partial(_trim_journal, snapshot, path)
 
 

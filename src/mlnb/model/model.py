@@ -5,7 +5,6 @@ import functools
 import io
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from typing import Any
 
 from mlnb.errors import UsageError
@@ -29,9 +28,8 @@ from mlnb.settings import Config, Settings
 from mlnb.state import ModelState
 from mlnb.storage.container import FORMAT_VERSION, write_container
 from mlnb.storage.journal import journal_of, read_on
-from mlnb.storage.mapping import MappedFiles, open_model_file
+from mlnb.storage.model_file import Origin, read_model_file, write_model_file
 from mlnb.storage.reading import parts_from
-from mlnb.storage.replacing import check_replaceable, replacement, save_guard
 from mlnb.storage.writing import arrays_of, metadata_of
 from mlnb.threads import thread_count
 from mlnb.update.snapshot import Snapshot
@@ -49,11 +47,11 @@ class Model:
     """
 
     def __init__(
-        self, parts: ModelState | Snapshot, files: MappedFiles | None = None, threads: int | None = None
+        self, parts: ModelState | Snapshot, files: Origin | None = None, threads: int | None = None
     ) -> None:
         # Whatever reads the snapshot's arrays must check the files first.
         self._snapshot = parts if isinstance(parts, Snapshot) else Snapshot(parts)
-        self._files, self._threads, overlay = files or MappedFiles(), threads, self._snapshot.overlay
+        self._files, self._threads, overlay = files or Origin(), threads, self._snapshot.overlay
         self._predictor, self._requests = Predictor(overlay, self._files), RequestParser(overlay, self._files)
 
     @property
@@ -199,7 +197,7 @@ class Model:
                 snapshot = Snapshot(with_target(snapshot.compacted(count).live, target))
         if target is not None or snapshot.live.validation is not self._snapshot.live.validation:
             report_threshold(snapshot.live.settings, snapshot.live.validation)
-        return Model(snapshot, files, threads) if snapshot.pending else _derived(snapshot.live, files)
+        return Model(snapshot if snapshot.pending else snapshot.live, Origin([files]), threads)
 
     def slim(self) -> "Model":
         """A smaller model with the same answers. It cannot be updated or merged, and shows no snippets.
@@ -211,15 +209,18 @@ class Model:
         self._files.check()
         return Model(self._parts.slim(), self._files)
 
-    def save(self, path: FilePath) -> None:
+    def save(self, path: FilePath, *, force: bool = False) -> None:
         """Whatever happens, `path` holds either the old file or the whole new one.
 
-        Only a model or an empty file is replaced. If `mlnb update` is at work on it, this waits for its end.
+        Unless `force`, only a model or an empty file is replaced, and the file that this model came from
+        only if nobody else has changed it since. If `mlnb update` is at work on it, this waits for its end.
 
         >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]]).save("nature.mlnb")
         """
-        check_replaceable(path)
-        write_model(self, path, save_guard(path))
+        parts = self._parts
+        then = None if is_stream(path) else prepare_to_save(Snapshot(parts), path)
+        with write_model_file(path, self._files, force, then) as file:
+            write_container(file, arrays_of(parts), metadata_of(parts))
 
     def describe(self) -> dict[str, Any]:
         """Sizes, held-out scores, the rule for sets, the sources and the settings, ready for JSON.
@@ -267,19 +268,6 @@ class Model:
 
     def __deepcopy__(self, _memo: Any) -> "Model":
         return self.__copy__()
-
-
-def _derived(parts: ModelState, files: MappedFiles) -> Model:
-    """A model made from others. It depends on their files only if it has taken over one of their arrays."""
-    return Model(parts, files.viewed_by(arrays_of(parts).values()))
-
-
-def write_model(model: Model, path: FilePath, guard: AbstractContextManager[None]) -> None:
-    """`Model.save` under one of the guards of `storage.replacing`. Any journal of `path` follows it."""
-    parts = model._parts
-    then = None if is_stream(path) else prepare_to_save(Snapshot(parts), path)
-    with replacement(path, guard, then) as file, model._files.checked():
-        write_container(file, arrays_of(parts), metadata_of(parts))
 
 
 def _refuse_internal_options(options: dict[str, Any]) -> None:
@@ -330,8 +318,11 @@ def train(
     return Model(train_parts(documents, labels, configuration, dev, thread_count(threads)))
 
 
-def load(path: FilePath) -> Model:
+def load(path: FilePath, *, mmap: bool = False) -> Model:
     """Open a model file, after checking all of it, with any corrections that a server has in its journal.
+
+    With `mmap` the file is mapped and not copied, so that processes share its memory. It must then be
+    replaced only by renaming: overwriting it, as `cp` does, may kill the process.
 
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]]).save("nature.mlnb")
     >>> mlnb.load("nature.mlnb")
@@ -340,7 +331,7 @@ def load(path: FilePath) -> Model:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a model, not {type(path).__name__}")
     journal = read_on(journal_of(path))
-    content, files = open_model_file(os.fspath(path))
+    content, files = read_model_file(path, mmap)
     snapshot = Snapshot(parts_from(content, os.fspath(path)))
     return Model(with_journal(snapshot, journal, thread_count(None)), files)
 
@@ -355,12 +346,12 @@ def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int |
     if isinstance(models, Model | str | bytes | os.PathLike) or not isinstance(models, Iterable):
         raise UsageError("merge takes a collection of models")
     loaded = [model if isinstance(model, Model) else load(model) for model in models]
-    files = MappedFiles(file for model in loaded for file in model._files)
+    files = Origin(model._files for model in loaded)
     with files.checked():
         parts = merge_parts([model._parts for model in loaded], dev, thread_count(threads), files.check)
         if parts.scheme is not None:
             parts = under_its_vocabulary(parts, thread_count(threads))
-    return _derived(parts, files)
+    return Model(parts, files)
 
 
 def model_text_columns(model: Model) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from mlnb.ranking.ranker import extended, rank
 from mlnb.ranking.source import Trace
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
 from mlnb.records import Documents
-from mlnb.storage.mapping import MappedFiles
+from mlnb.storage.model_file import Origin
 from mlnb.strings import Strings
 from mlnb.text.encoder import Encoder, encoder_of
 from mlnb.text.terms import Terms, terms_of
@@ -43,7 +43,7 @@ class Judged(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, overlay: Overlay, files: MappedFiles) -> None:
+    def __init__(self, overlay: Overlay, files: Origin) -> None:
         self.parts, self.labels, self._files = overlay.live, overlay.labels, files
 
     @functools.cached_property

@@ -18,7 +18,7 @@ from mlnb.naive_bayes.hierarchy import Subtrees
 from mlnb.naive_bayes.search import ALL_ALLOWED
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed, parse_value
-from mlnb.storage.mapping import MappedFiles
+from mlnb.storage.model_file import Origin
 from mlnb.strings import Strings
 from mlnb.text.words import StringIndex, places_among, string_keys
 from mlnb.threads import thread_count
@@ -42,7 +42,7 @@ class Request(NamedTuple):
 class RequestParser:
     """Makes a model's requests. It holds only caches, which threads may fill twice without harm."""
 
-    def __init__(self, overlay: Overlay, files: MappedFiles) -> None:
+    def __init__(self, overlay: Overlay, files: Origin) -> None:
         self._parts, self._retired, self._files = overlay.live, overlay.labels.retired, files
         self._decoders: dict[tuple[tuple[str, Any], ...], Decoder] = {}
 

@@ -1,15 +1,17 @@
 """A model in service, kept equal to its file plus its journal, whoever writes either."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from mlnb.errors import MlnbError, ModelError, quoted
-from mlnb.files import check_writable
-from mlnb.model import Model, predict_batches, write_model
+from mlnb.files import FileVersion, check_writable, version_of
+from mlnb.model import Model, predict_batches
 from mlnb.model.corrections import Corrections, corrected, keys_to_forget
 from mlnb.model.journalled import (
     applied_sequence,
@@ -22,15 +24,14 @@ from mlnb.model.journalled import (
     why_uncorrectable,
 )
 from mlnb.reporting import captured, log
-from mlnb.server.files import FileVersion, private_copy, version_of
 from mlnb.server.fold_schedule import FoldSchedule
 from mlnb.server.label_search import LabelSearch
 from mlnb.server.metrics import Metrics
 from mlnb.server.schemas import ModelSummary
 from mlnb.server.served import ServedModel
 from mlnb.storage.journal import Journal, appending, journal_of, read_on
+from mlnb.storage.model_file import Origin, read_model_file, remove_abandoned_copies, update_lock
 from mlnb.storage.reading import parts_from
-from mlnb.storage.replacing import remove_abandoned, update_lock
 from mlnb.update.changes import Changes
 
 
@@ -44,7 +45,7 @@ class Learnt(NamedTuple):
 class _Loaded:
     """One reading of the model file, and how far the journal has been applied to it."""
 
-    version: FileVersion
+    origin: Origin
     file_mark: tuple[str, int] | None
     takes_journal: bool
     schedule: FoldSchedule
@@ -86,14 +87,14 @@ class LiveModel:
         self._metrics, self._learns = metrics, learns
         # For a change to `_loaded`; held briefly. And for a whole reload or fold, and taken first.
         self._changing, self._replacing = threading.Lock(), threading.Lock()
-        self._journal_seen: FileVersion = None
+        self._journal_seen: FileVersion | None = None
         self._loaded = self._read()
-        self._seen = self._tried = self._loaded.version
+        self._seen = self._tried = self._loaded.origin.version
         if learns:
             check_writable(path)
             # Fails now if the journal cannot be locked or written.
             with appending(self._loaded.journal):
-                remove_abandoned(path)
+                remove_abandoned_copies(path)
         metrics.unfolded.labels(name).set_function(lambda: self.served.snapshot.pending)
 
     @property
@@ -155,12 +156,12 @@ class LiveModel:
         loaded = self._loaded
         # Not the link: it may be repointed meanwhile.
         path = loaded.journal.path.removesuffix(".journal")
-        if version_of(self._path) != loaded.version:
+        if version_of(self._path) != loaded.origin.version:
             return False
-        with update_lock(path) as guard:
-            if version_of(path) != loaded.version:
+        with update_lock(path):
+            if version_of(path) != loaded.origin.version:
                 return False
-            write_model(Model(loaded.served.snapshot.compacted(1)), path, guard)
+            Model(loaded.served.snapshot.compacted(1), loaded.origin).save(path)
         return True
 
     def _follow_journal(self) -> None:
@@ -193,12 +194,14 @@ class LiveModel:
         loaded.apply(read_on(loaded.journal))
         with self._changing:
             loaded.apply(read_on(loaded.journal))
-            self._loaded, self._tried = loaded, loaded.version
+            self._loaded, self._tried = loaded, loaded.origin.version
 
     def _read(self) -> _Loaded:
         # The journal first, as `with_journal` explains.
         journal = read_on(journal_of(self._path))
-        content, modified, version = private_copy(self._path)
+        if os.path.exists(self._path) and not os.path.isfile(self._path):
+            raise ModelError(f"{self._path}: cannot serve the model: it is not a regular file")
+        content, origin = read_model_file(self._path)
         parts = parts_from(content, self._path)
         if not parts.is_text:
             raise ModelError(
@@ -215,13 +218,15 @@ class LiveModel:
             preset=parts.settings.preset,
             labels=len(parts.labels),
             documents=parts.sizes.documents,
-            modified=modified.isoformat(),
+            modified=datetime.fromtimestamp(
+                origin.version.modified_ns / 1e9 if origin.version else 0, UTC
+            ).isoformat(),
             learns=self._learns,
         )
         served = ServedModel(model, summary, self._settings, LabelSearch(parts))
         schedule = FoldSchedule(len(content) / 1e6, time.monotonic())
         loaded = _Loaded(
-            version, parts.journal_mark, takes_journal(snapshot, journal), schedule, served, journal
+            origin, parts.journal_mark, takes_journal(snapshot, journal), schedule, served, journal
         )
         if loaded.takes_journal:
             note_replay(snapshot, journal)

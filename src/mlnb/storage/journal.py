@@ -15,10 +15,17 @@ from typing import BinaryIO, NamedTuple
 from zlib_ng.zlib_ng import crc32
 
 from mlnb.errors import ModelError
-from mlnb.files import FilePath, _copy_access, _sync_folder, as_output_error
+from mlnb.files import (
+    FilePath,
+    as_output_error,
+    atomic_write,
+    copy_access,
+    first_mode,
+    locked_file,
+    sync_folder,
+)
 from mlnb.io.outputs import JOURNAL_OPENING
 from mlnb.reporting import log
-from mlnb.storage.replacing import locked_file, replacement
 
 _VERSION = 1
 _HEADER_BYTES = 512
@@ -65,10 +72,10 @@ def read_on(known: Journal) -> Journal:
     try:
         with contextlib.ExitStack() as stack:
             try:
-                file = stack.enter_context(locked_file(known.path, _open_to_read, shared=True))
+                file = stack.enter_context(locked_file(known.path, shared=True))
             except OSError:
                 # Where there are no locks, there is no writer either.
-                file = stack.enter_context(_open_to_read(known.path))
+                file = stack.enter_context(open(known.path, "rb"))
             return _read(file, known)
     except FileNotFoundError:
         return Journal(known.path)
@@ -106,7 +113,7 @@ class Appender:
             raise
         if not self._is_known:
             # Whoever made the file may have been killed before its name was on disk.
-            _sync_folder(Path(path).parent)
+            sync_folder(Path(path).parent)
         self.journal = Journal(path, header, (), sequence, end + len(lines))
         return self.journal
 
@@ -114,7 +121,7 @@ class Appender:
 @contextlib.contextmanager
 def appending(known: Journal) -> Iterator[Appender]:
     """Lock the journal, making it if need be. Raises OutputError if it cannot be written."""
-    with as_output_error(known.path), locked_file(known.path, _open_to_append) as file:
+    with as_output_error(known.path), locked_file(known.path, opener=_open_to_append) as file:
         try:
             yield Appender(file, known)
         finally:
@@ -130,21 +137,18 @@ def rewrite(known: Journal, entries: Iterable[Entry], folded: int) -> None:
             # Deleted or replaced meanwhile.
             return
         header = later.header._replace(edition=secrets.token_hex(8), folded=folded)
-        with replacement(known.path) as file:
+        with atomic_write(known.path) as file:
             file.write(_header_line(header, later.sequence))
             file.writelines(_line(*entry) for entry in (*entries, *later.entries))
-
-
-def _open_to_read(path: FilePath) -> BinaryIO:
-    return open(path, "rb")
 
 
 def _open_to_append(path: FilePath) -> BinaryIO:
     with contextlib.suppress(FileNotFoundError):
         return open(path, "r+b")
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    model = os.fspath(path).removesuffix(".journal")
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, first_mode(model) if os.path.exists(model) else 0o600)
     with contextlib.suppress(OSError):
-        _copy_access(os.stat(os.fspath(path).removesuffix(".journal")), descriptor)
+        copy_access(model, descriptor)
         # A read-only model can still be replaced, but a journal is written in place.
         os.fchmod(descriptor, os.fstat(descriptor).st_mode & 0o666 | 0o600)
     return open(descriptor, "r+b")
