@@ -1,5 +1,7 @@
+import contextlib
+
 import pytest
-from server.serving import kitchen_model, running, tiny_model
+from server.serving import HeldAnswer, kitchen_model, running, running_here, tiny_model
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +28,18 @@ def guarded(model_files):
     """One model, behind the token s3cret, with at most one label in a set."""
     with running(model_files[0], "--set", "max_labels=1", token="s3cret") as client:
         yield client
+
+
+@pytest.fixture
+def start(model_files):
+    """Starts servers in this process, by default with the kitchen model."""
+    with contextlib.ExitStack() as servers:
+        yield lambda path=model_files[0], **options: servers.enter_context(running_here(path, **options))
+
+
+@pytest.fixture
+def held(start):
+    answer = HeldAnswer()
+    yield answer
+    # Before the servers of `start` stop, which wait for their calls.
+    answer.release.set()

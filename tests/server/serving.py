@@ -1,16 +1,24 @@
-"""A small model, and a real `mlnb serve` on a free loopback port."""
+"""A small model, and real servers on free loopback ports."""
 
 import contextlib
 import os
 import random
 import re
+import socket
 import subprocess
 import sys
+import threading
 import time
 
 import httpx
 
 import mlnb
+from mlnb.server.app import make_app
+from mlnb.server.http_server import serving
+from mlnb.server.limits import Capacity
+from mlnb.server.metrics import Metrics
+from mlnb.server.registry import ModelRegistry
+from mlnb.server.workers import Batcher, answer
 
 MARKUP = "<img src=x onerror=document.title='run'>"
 TOPICS = {
@@ -38,7 +46,7 @@ def tiny_model(label):
 
 @contextlib.contextmanager
 def running(*arguments, token=None, prefix=()):
-    """Yields a client, with the server's process as `process`. `prefix` is a command that starts it."""
+    """Yields a client of `mlnb serve`, with its `process`. `prefix` is a command that starts the server."""
     environment = {name: value for name, value in os.environ.items() if name != "MLNB_TOKEN"}
     environment |= {"MLNB_TOKEN": token} if token else {}
     command = [*prefix, sys.executable, "-m", "mlnb", "serve", *map(str, arguments), "--port", "0"]
@@ -55,6 +63,38 @@ def running(*arguments, token=None, prefix=()):
                 yield client
         finally:
             process.terminate()
+
+
+@contextlib.contextmanager
+def running_here(path, *, answer=answer, threads=1, learns=False, warm=True, **capacity):
+    """Yields a client of a server in this process, with its `registry`. Other keywords are Capacity's."""
+    capacity, metrics = Capacity(**capacity), Metrics()
+    registry = ModelRegistry([str(path)], {}, metrics, learns)
+    if warm:
+        registry.warm_up()
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        contextlib.closing(Batcher(registry, threads, metrics, capacity, answer)) as batcher,
+        serving(make_app(registry, batcher, metrics, None, capacity=capacity), listener, capacity),
+        httpx.Client(
+            base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", trust_env=False, timeout=60
+        ) as client,
+    ):
+        client.registry = registry
+        client.queued = lambda: metrics.registry.get_sample_value("mlnb_queued_texts")
+        yield client
+
+
+class HeldAnswer:
+    """Answers as the server does, but only once `release` is set. `calls` has the texts of each call."""
+
+    def __init__(self):
+        self.release, self.calls = threading.Event(), []
+
+    def __call__(self, served, options, texts):
+        self.calls.append(texts)
+        self.release.wait(60)
+        return answer(served, options, texts)
 
 
 def eventually(condition):

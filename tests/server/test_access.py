@@ -54,6 +54,7 @@ def test_an_allowed_host_that_could_match_nothing_is_refused(name):
         access_for("::1", "::1", [name], {})
 
 
+@pytest.mark.slow
 def test_the_refusal_names_a_flag_that_works(client, model_files):
     def ask(client, host):
         body = {"model": "kitchen", "text": "dough", "explain": True}
@@ -86,6 +87,7 @@ def test_learning_beyond_loopback_needs_a_token():
     assert access_for("0.0.0.0", "0.0.0.0", [], {"MLNB_TOKEN": "t"}, learns=True).token == "t"
 
 
+@pytest.mark.slow
 def test_cors_and_the_access_log(client, model_files):
     page, body = {"origin": "https://app.example"}, {"text": "private dough"}
     asking = {"access-control-request-method": "POST", "access-control-request-headers": "authorization"}

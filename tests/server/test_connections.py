@@ -1,31 +1,23 @@
 """Clients that are slow, gone or unusual, over real sockets."""
 
 import contextlib
-import functools
 import http.client
 import json
 import signal
 import socket
-import threading
 import time
-from types import SimpleNamespace
 
-import httpx
+import psutil
 import pytest
-import uvicorn
-from server.serving import BREAD, eventually, running
+from server.serving import BREAD, eventually, running, running_here
 
-from mlnb.server import http_server as connections
 from mlnb.server import limits
-from mlnb.server import workers as batching
-from mlnb.server.app import make_app
-from mlnb.server.http_server import Server
-from mlnb.server.metrics import Metrics
-from mlnb.server.registry import ModelRegistry
 
 BODY = b'{"text": "dough", "model": "kitchen"}'
 OFFER = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
+# More than the operating system buffers.
+LARGE_REPLIES = b"GET /static/swagger-ui-bundle.js HTTP/1.1\r\nHost: a\r\n\r\n" * 40
 
 
 def post(body=BODY, headers=b""):
@@ -52,6 +44,20 @@ def rest_of(connection):
     return content
 
 
+def open_connections(client):
+    """How many connections a server in this process holds."""
+    sockets = psutil.Process().net_connections("tcp4")
+    return sum(each.laddr.port == client.base_url.port and bool(each.raddr) for each in sockets)
+
+
+@pytest.fixture(autouse=True)
+def servers_log_no_error(capfd, caplog):
+    """uvicorn writes to standard error itself, while asyncio logs."""
+    yield
+    assert [line for line in capfd.readouterr().err.splitlines() if line.startswith("ERROR")] == []
+    assert [record for record in caplog.get_records("call") if record.levelname == "ERROR"] == []
+
+
 @pytest.fixture
 def connect():
     with contextlib.ExitStack() as stack:
@@ -64,54 +70,6 @@ def connect():
             return connection
 
         yield connect
-
-
-@pytest.fixture
-def local(model_files, monkeypatch, caplog):
-    """A server on a thread, so that a test can change its limits. It has room for 8 connections."""
-    monkeypatch.setattr(connections, "_SECONDS_BETWEEN_CHECKS", 0.01)
-    metrics = Metrics()
-    registry = ModelRegistry([str(model_files[0])], {}, metrics)
-    registry.warm_up()
-    with (
-        socket.create_server(("127.0.0.1", 0)) as listener,
-        contextlib.closing(batching.Batcher(registry, 1, metrics)) as batcher,
-        httpx.Client(
-            base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", trust_env=False, timeout=60
-        ) as client,
-    ):
-        protocol = functools.partial(connections.Connection, capacity=8, waiting={})
-        app = make_app(registry, batcher, metrics, None)
-        server = Server(uvicorn.Config(app, http=protocol, lifespan="off", ws="none", log_config=None))
-        # Only the main thread can handle signals.
-        server.capture_signals = contextlib.nullcontext
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
-        client.server, client.open = server, server.server_state.connections
-        client.queued = lambda: metrics.registry.get_sample_value("mlnb_queued_texts")
-        yield client
-        server.should_exit = True
-        thread.join()
-    assert [
-        record
-        for record in caplog.get_records("call")
-        if record.name != "mlnb" and record.levelname == "ERROR"
-    ] == []
-
-
-@pytest.fixture
-def worker(local, monkeypatch):
-    """Calls wait until `release` is set. `texts` notes what they were given."""
-    worker, answer = SimpleNamespace(release=threading.Event(), texts=[]), batching.answer
-
-    def held(served, options, texts):
-        worker.texts += texts
-        worker.release.wait(60)
-        return answer(served, options, texts)
-
-    monkeypatch.setattr(batching, "answer", held)
-    yield worker
-    worker.release.set()
 
 
 @pytest.mark.parametrize(
@@ -157,19 +115,18 @@ def test_what_is_not_http_1_is_refused(client, connect, sent):
 
 
 @pytest.mark.parametrize("sent", [b"", PROBE[:-2], PROBE, PROBE + b"GET /hea"])
-def test_a_connection_without_whole_headers_is_closed(local, connect, monkeypatch, sent):
-    connection = connect(local, sent)
+def test_a_connection_without_whole_headers_is_closed(start, connect, sent):
+    connection = connect(start(header_seconds=0.5), sent)
     if sent.startswith(PROBE):
         assert reply_from(connection)[0] == 200
-    monkeypatch.setattr(limits, "HEADER_SECONDS", 0.05)
     assert rest_of(connection) == b""
 
 
-def test_dripping_headers_gain_no_time(local, connect, monkeypatch):
-    monkeypatch.setattr(limits, "HEADER_SECONDS", 0.2)
+def test_dripping_headers_gain_no_time(start, connect):
+    server = start(header_seconds=0.2)
 
     def drip():
-        connection = connect(local, PROBE[:-2] + b"Cookie: ")
+        connection = connect(server, PROBE[:-2] + b"Cookie: ")
         for _ in range(3000):
             connection.sendall(b"a")
             time.sleep(0.01)
@@ -178,35 +135,40 @@ def test_dripping_headers_gain_no_time(local, connect, monkeypatch):
         drip()
 
 
-def test_a_slow_answer_is_not_taken_for_a_slow_client(local, worker, connect, monkeypatch):
-    busy = connect(local, post())
-    eventually(lambda: worker.texts)
-    monkeypatch.setattr(limits, "HEADER_SECONDS", 0.05)
-    assert rest_of(connect(local)) == b""
-    worker.release.set()
+def test_a_stalled_body_is_given_up(start, connect):
+    status, problem = reply_from(connect(start(body_seconds=0.01), post()[:-1]))
+    assert (status, problem["detail"]) == (408, "the body took more than 0.01 s")
+
+
+def test_a_slow_answer_is_not_taken_for_a_slow_client(start, held, connect):
+    server = start(answer=held, header_seconds=0.5)
+    busy = connect(server, post())
+    eventually(lambda: held.calls)
+    assert rest_of(connect(server)) == b""
+    held.release.set()
     assert is_bread(busy)
 
 
-def test_a_client_that_reads_no_reply_is_dropped(local, connect, monkeypatch):
-    monkeypatch.setattr(limits, "REPLY_SECONDS", 0.05)
-    connection = connect(local, b"GET /static/swagger-ui-bundle.js HTTP/1.1\r\nHost: a\r\n\r\n" * 40)
-    assert connection.recv(12) == b"HTTP/1.1 200"
-    eventually(lambda: not local.open)
+def test_a_client_that_reads_no_reply_is_dropped(start, connect):
+    server = start(reply_seconds=0.05, header_seconds=600)
+    assert connect(server, LARGE_REPLIES).recv(12) == b"HTTP/1.1 200"
+    eventually(lambda: not open_connections(server))
 
 
 @pytest.mark.parametrize("stalled", [PROBE[:-2], post()[:-1]], ids=["headers", "body"])
-def test_stalled_connections_make_way_and_busy_ones_stay(local, worker, connect, monkeypatch, stalled):
-    monkeypatch.setattr(limits, "HEADER_SECONDS", 600)
-    busy = connect(local, post())
-    eventually(lambda: worker.texts)
-    crowd = [connect(local, stalled) for _ in range(20)]
-    assert local.get("/healthz").status_code == 200
+def test_stalled_connections_make_way_and_busy_ones_stay(start, held, connect, stalled):
+    server = start(answer=held, connections=8, header_seconds=600)
+    busy = connect(server, post())
+    eventually(lambda: held.calls)
+    crowd = [connect(server, stalled) for _ in range(20)]
+    assert server.get("/healthz").status_code == 200
     assert rest_of(crowd[0]) == b""
-    eventually(lambda: len(local.open) == 8)
-    worker.release.set()
+    eventually(lambda: open_connections(server) == 8)
+    held.release.set()
     assert is_bread(busy)
 
 
+@pytest.mark.slow
 def test_more_stalled_connections_than_files_lock_nobody_out(model_files, connect):
     with running(model_files[0], prefix=["sh", "-c", 'ulimit -n 128 && exec "$@"', "sh"]) as client:
         for _ in range(150):
@@ -214,13 +176,12 @@ def test_more_stalled_connections_than_files_lock_nobody_out(model_files, connec
         assert is_bread(connect(client, post()))
 
 
-def test_stalled_uploads_make_way_oldest_first(local, connect, monkeypatch):
-    monkeypatch.setattr(limits, "QUEUED_BYTES", 2000)
-    stalled = []
+def test_stalled_uploads_make_way_oldest_first(start, connect):
+    server, stalled = start(queued_bytes=2000), []
     for _ in range(2):
-        stalled.append(connect(local, post(BODY.ljust(1000))[:-1]))
-        local.get("/healthz")
-    assert is_bread(connect(local, post()))
+        stalled.append(connect(server, post(BODY.ljust(1000))[:-1]))
+        server.get("/healthz")
+    assert is_bread(connect(server, post()))
     assert reply_from(stalled[0])[0] == 503
     stalled[1].sendall(b" ")
     assert is_bread(stalled[1])
@@ -229,35 +190,40 @@ def test_stalled_uploads_make_way_oldest_first(local, connect, monkeypatch):
 @pytest.mark.parametrize(
     "sent", [post(), post(BODY.ljust(70_000)), post(BODY.ljust(1 << 20))], ids=["small", "medium", "large"]
 )
-def test_a_request_whose_client_left_is_dropped_from_the_queue(local, worker, connect, sent):
-    busy = connect(local, post(BODY.replace(b"dough", b"yeast")))
-    eventually(lambda: worker.texts)
-    with connect(local, sent):
-        eventually(lambda: local.queued() == 2)
-    eventually(lambda: local.queued() == 1)
-    worker.release.set()
+def test_a_request_whose_client_left_is_dropped_from_the_queue(start, held, connect, sent):
+    server = start(answer=held)
+    busy = connect(server, post(BODY.replace(b"dough", b"yeast")))
+    eventually(lambda: held.calls)
+    with connect(server, sent):
+        eventually(lambda: server.queued() == 2)
+    eventually(lambda: server.queued() == 1)
+    held.release.set()
     assert is_bread(busy)
-    assert is_bread(connect(local, post(BODY.replace(b"dough", b"flour"))))
-    assert worker.texts == ["yeast", "flour"]
+    assert is_bread(connect(server, post(BODY.replace(b"dough", b"flour"))))
+    assert held.calls == [["yeast"], ["flour"]]
 
 
-def test_a_client_may_leave_amid_pipelined_requests(local, worker, connect):
-    with connect(local, post() * 3):
-        eventually(lambda: worker.texts)
-    worker.release.set()
-    eventually(lambda: not local.open and not local.queued())
+def test_a_client_may_leave_amid_pipelined_requests(start, held, connect):
+    server = start(answer=held)
+    with connect(server, post() * 3):
+        eventually(lambda: held.calls)
+    held.release.set()
+    eventually(lambda: not open_connections(server) and not server.queued())
 
 
-def test_a_shutdown_refuses_what_is_left_after_its_time(local, connect, monkeypatch, caplog):
-    monkeypatch.setattr(limits, "SHUTDOWN_SECONDS", 0.05)
-    stalled = connect(local, post()[:-1])
-    local.get("/healthz")
-    local.server.should_exit = True
+def test_a_stop_refuses_or_closes_what_is_left_after_its_time(model_files, connect, capfd):
+    with running_here(model_files[0], shutdown_seconds=0.05, reply_seconds=3600) as server:
+        stalled, not_reading = connect(server, post()[:-1]), connect(server, LARGE_REPLIES)
+        assert not_reading.recv(12) == b"HTTP/1.1 200"
     status, problem = reply_from(stalled)
     assert (status, problem["detail"]) == (503, "the server is shutting down")
-    assert "still busy" in caplog.text
+    assert not open_connections(server)
+    said = capfd.readouterr().err
+    assert "graceful shutdown exceeded" in said
+    assert "Traceback" not in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name
 )
@@ -274,12 +240,29 @@ def test_a_signal_lets_a_request_finish(model_files, connect, number):
         assert client.process.stderr.read() == ""
 
 
-@pytest.mark.parametrize(("before", "stops"), [(signal.SIG_IGN, False), (lambda *_: None, True)])
-def test_a_hangup_stops_the_server_unless_nohup_ignores_it(before, stops):
-    server, original = Server(uvicorn.Config(None, log_config=None)), signal.signal(signal.SIGHUP, before)
-    try:
-        with server.capture_signals():
-            signal.raise_signal(signal.SIGHUP)
-        assert (server.should_exit, signal.getsignal(signal.SIGHUP)) == (stops, before)
-    finally:
-        signal.signal(signal.SIGHUP, original)
+@pytest.mark.slow
+def test_only_a_second_ctrl_c_cuts_a_stop_short(model_files, connect):
+    with running(model_files[0]) as client:
+        idle, first, second = connect(client), connect(client, post()[:-1]), connect(client, post()[:-1])
+        client.get("/healthz")
+        client.process.terminate()
+        assert rest_of(idle) == b""
+        # Within a second, a signal counts as a copy of the last.
+        time.sleep(1.2)
+        client.process.terminate()
+        time.sleep(1.2)
+        first.sendall(b"}")
+        assert is_bread(first)
+        client.process.send_signal(signal.SIGINT)
+        assert rest_of(second) == b""
+        assert client.process.wait() == 128 + signal.SIGINT
+        assert client.process.stderr.read() == ""
+
+
+@pytest.mark.slow
+def test_a_hangup_that_nohup_ignores_does_not_stop_the_server(model_files, connect):
+    with running(model_files[0], prefix=["nohup"]) as client:
+        client.process.send_signal(signal.SIGHUP)
+        assert is_bread(connect(client, post()))
+        client.process.terminate()
+        assert client.process.wait() == 128 + signal.SIGTERM

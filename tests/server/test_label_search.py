@@ -1,10 +1,9 @@
 """Finding labels by name."""
 
 import pytest
-from server.serving import TEA, refusal
+from server.serving import TEA, refusal, running_here
 
 import mlnb
-from mlnb.server.label_search import LabelSearch
 
 NAMES = {
     "1": "Smart art",
@@ -16,11 +15,30 @@ NAMES = {
     "7": "Łódź Straße",
     "pop-art": "Warhol",
 }
+DROPPED = ["0", "art"]
 
 
 @pytest.fixture(scope="module")
-def parts():
-    return mlnb.train(label_names=NAMES)._parts
+def servers(tmp_path_factory):
+    """Two servers with these labels, of which the second also had two better matches that it has dropped."""
+    folder = tmp_path_factory.mktemp("names")
+    (folder / "train.csv").write_text(
+        "id,text,labels\n" + "".join(f"{x},about{x},{x}\n" for x in [*NAMES, *DROPPED])
+    )
+    mlnb.train(label_names=NAMES).save(folder / "whole.mlnb")
+    mlnb.train(folder / "train.csv", label_names=NAMES).save(folder / "less.mlnb")
+    with (
+        running_here(folder / "whole.mlnb") as whole,
+        running_here(folder / "less.mlnb", learns=True) as less,
+    ):
+        assert less.post("/learn", json={"forget": DROPPED}).json()["dropped_labels"] == DROPPED
+        yield whole, less
+
+
+def labels_found(server, text, limit):
+    return [
+        each["label"] for each in server.get("/labels", params={"q": text, "limit": limit}).json()["labels"]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -34,10 +52,10 @@ def parts():
         ("", ["1", "2", "3", "4", "5", "6", "7", "pop-art"]),
     ],
 )
-def test_whole_names_come_first_then_starts_then_words_then_parts(parts, text, found):
-    search = LabelSearch(parts)
-    assert [each["label"] for each in search.find(parts, (), text, 10)] == found
-    assert [each["label"] for each in search.find(parts, {2}, text, 2)] == [x for x in found if x != "3"][:2]
+def test_whole_names_come_first_then_starts_then_words_then_parts(servers, text, found):
+    whole, less = servers
+    assert labels_found(whole, text, 10) == found
+    assert labels_found(less, text, 2) == found[:2]
 
 
 def test_the_route_gives_names_and_has_limits(client):

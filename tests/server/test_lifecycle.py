@@ -1,17 +1,17 @@
 """Starting, warming up, queueing, swapping and stopping."""
 
 import asyncio
-import contextlib
 import gc
+import itertools
 import shutil
 import socket
 import subprocess
 import sys
 import threading
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import numpy as np
 import pytest
 from server.serving import eventually, refusal, running, tiny_model
@@ -19,11 +19,10 @@ from server.serving import eventually, refusal, running, tiny_model
 import mlnb
 from mlnb.cli.app import run
 from mlnb.server import limits
-from mlnb.server import workers as batching
-from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
 from mlnb.server.middleware import access_for
 from mlnb.server.registry import ModelRegistry
+from mlnb.server.workers import SerialWorker
 
 
 @pytest.fixture
@@ -38,62 +37,34 @@ def registry(path):
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
+def send(held):
+    """Posts a body, and returns the future response once the queue holds `total` texts."""
+    with ThreadPoolExecutor(8) as pool:
 
+        def send(server, body, total):
+            response = pool.submit(server.post, "/predict", json=body)
+            eventually(lambda: server.queued() == total or response.done())
+            assert not response.done()
+            return response
 
-@pytest.fixture
-def workers():
-    return 1
-
-
-@pytest.fixture
-async def inside(registry, workers):
-    """A client of an application in this process."""
-    metrics = Metrics()
-    with contextlib.closing(batching.Batcher(registry, workers, metrics)) as batcher:
-        transport = httpx.ASGITransport(make_app(registry, batcher, metrics, None))
-        async with httpx.AsyncClient(transport=transport, base_url="http://mlnb") as client:
-            yield client
-
-
-@pytest.fixture
-def held_worker(registry, monkeypatch):
-    """Calls wait until `release` is set. `sizes` notes how many texts each had."""
-    release, sizes, answer = threading.Event(), [], batching.answer
-
-    def held(served, options, texts):
-        sizes.append(len(texts))
-        release.wait(60)
-        return answer(served, options, texts)
-
-    registry.warm_up()
-    monkeypatch.setattr(batching, "answer", held)
-    return release, sizes
-
-
-async def queued(client, body, total):
-    """The request's task, once the queue holds `total` texts."""
-    task = asyncio.create_task(client.post("/predict", json=body))
-    while f"mlnb_queued_texts {total}.0" not in (await client.get("/metrics")).text:
-        assert not task.done()
-        await asyncio.sleep(0.001)
-    return task
+        yield send
+        held.release.set()
 
 
 def oak_label(registry):
     return registry.find(None).model.predict(["oak"])[0].labels[0]
 
 
-@pytest.mark.anyio
-async def test_nothing_is_ready_before_the_warm_up(registry, inside):
-    for response in (await inside.get("/healthz"), await inside.post("/predict", json={"text": "oak"})):
+def test_nothing_is_ready_before_the_warm_up(start, path):
+    server = start(path, warm=False)
+    for response in (server.get("/healthz"), server.post("/predict", json={"text": "oak"})):
         assert "warming up" in refusal(response, 503)
         assert response.headers["retry-after"] == "1"
-    registry.warm_up()
-    assert (await inside.get("/healthz")).json() == {"status": "ready"}
+    server.registry.warm_up()
+    assert server.get("/healthz").json() == {"status": "ready"}
 
 
+@pytest.mark.slow
 def test_no_request_loads_a_kernel_after_the_warm_up(model_files):
     script = """if True:
         import gc, sys, types
@@ -118,63 +89,69 @@ def test_no_request_loads_a_kernel_after_the_warm_up(model_files):
     assert cold < warm == used
 
 
-@pytest.mark.anyio
-async def test_waiting_requests_share_a_call_and_a_long_one_takes_turns(inside, held_worker):
-    release, sizes = held_worker
-    tasks = [await queued(inside, {"texts": ["oak"] * 130}, 130)]
-    tasks += [await queued(inside, {"text": "pike"}, total) for total in (131, 132, 133)]
-    release.set()
-    rows = [reply.json()["predictions"] for reply in await asyncio.gather(*tasks)]
+def test_waiting_requests_share_a_call_and_a_long_one_takes_turns(start, path, held, send):
+    server = start(path, answer=held)
+    responses = [send(server, {"texts": ["oak"] * 130}, 130)]
+    responses += [send(server, {"text": "pike"}, total) for total in (131, 132, 133)]
+    held.release.set()
+    rows = [each.result().json()["predictions"] for each in responses]
     assert [[row["labels"] for row in own] for own in rows] == [[["tree"]] * 130, *[[["fish"]]] * 3]
-    assert sizes == [64, 3, 64, 2]
+    assert list(map(len, held.calls)) == [64, 3, 64, 2]
 
 
-@pytest.mark.anyio
-@pytest.mark.parametrize("workers", [3])
-async def test_only_small_calls_of_one_kind_wait_for_each_other(inside, held_worker):
-    release, sizes = held_worker
+def test_only_small_calls_of_one_kind_wait_for_each_other(start, path, held, send):
+    server = start(path, answer=held, threads=3)
     bodies = [
         {"text": "oak"},
         {"texts": ["oak"] * 64},
         *[{"text": "oak"}] * 2,
         {"texts": ["oak"] * 5, "top_k": 1},
     ]
-    tasks = [await queued(inside, *each) for each in zip(bodies, (1, 65, 66, 67, 72), strict=True)]
-    await asyncio.to_thread(eventually, lambda: len(sizes) == 3)
-    assert sorted(sizes) == [1, 5, 64]
-    release.set()
-    assert [reply.status_code for reply in await asyncio.gather(*tasks)] == [200] * 5
-    assert sizes[3:] == [2]
+    responses = [send(server, *each) for each in zip(bodies, (1, 65, 66, 67, 72), strict=True)]
+    eventually(lambda: len(held.calls) == 3)
+    assert sorted(map(len, held.calls)) == [1, 5, 64]
+    held.release.set()
+    assert [each.result().status_code for each in responses] == [200] * 5
+    assert list(map(len, held.calls[3:])) == [2]
 
 
-@pytest.mark.anyio
-@pytest.mark.parametrize(("limit", "value"), [("QUEUED_TEXTS", 3), ("QUEUED_BYTES", 35)])
-async def test_a_full_queue_refuses_and_recovers(inside, held_worker, monkeypatch, limit, value):
-    monkeypatch.setattr(limits, limit, value)
-    body = {"texts": ["oak", "pike"]}
-    first = await queued(inside, body, 2)
-    assert "queue is full" in refusal(await inside.post("/predict", json=body), 503)
-    assert (await inside.get("/healthz")).status_code == 200
-    held_worker[0].set()
-    assert (await first).status_code == (await inside.post("/predict", json=body)).status_code == 200
+@pytest.mark.parametrize("capacity", [{"queued_texts": 3}, {"queued_bytes": 35}], ids=str)
+def test_a_full_queue_refuses_and_recovers(start, path, held, send, capacity):
+    server, body = start(path, answer=held, **capacity), {"texts": ["oak", "pike"]}
+    first = send(server, body, 2)
+    assert "queue is full" in refusal(server.post("/predict", json=body), 503)
+    assert server.get("/healthz").status_code == 200
+    held.release.set()
+    assert first.result().status_code == server.post("/predict", json=body).status_code == 200
 
 
-@pytest.mark.anyio
-async def test_a_stalled_body_is_given_up(inside, monkeypatch):
-    async def stalled():
-        yield b"{"
-        await asyncio.Event().wait()
+def test_a_serial_worker_keeps_the_order_and_refuses_what_is_over_its_queue():
+    async def outcomes():
+        worker, order = SerialWorker("test"), itertools.count()
+        calls = [worker.run(lambda: next(order)) for _ in range(limits.QUEUED_CALLS + 1)]
+        return await asyncio.gather(*calls, return_exceptions=True), await worker.run(lambda: "again")
 
-    monkeypatch.setattr(limits, "BODY_SECONDS", 0.01)
-    assert refusal(await inside.post("/predict", content=stalled()), 408)
+    (*results, refused), later = asyncio.run(outcomes())
+    assert (results, refused.status_code, later) == (list(range(limits.QUEUED_CALLS)), 503, "again")
 
 
-@pytest.mark.anyio
-async def test_the_size_of_a_reply_is_limited(registry, inside, monkeypatch):
-    registry.warm_up()
-    monkeypatch.setattr(limits, "ANSWERED_LABELS", 5)
-    assert "3 texts of up to 2" in refusal(await inside.post("/predict", json={"texts": ["oak"] * 3}), 422)
-    assert (await inside.post("/predict", json={"texts": ["oak"] * 3, "top_k": 1})).status_code == 200
+def test_the_size_of_a_reply_is_limited(start, path):
+    words = [f"word{number}" for number in range(101)]
+    mlnb.train(words, [[word] for word in words], preset="fast").save(path)
+    server, texts = start(path), ["word7"] * 1000
+    too_many = server.post("/predict", json={"texts": texts, "top_k": 500})
+    assert "1,000 texts of up to 101" in refusal(too_many, 422)
+    assert server.post("/predict", json={"texts": texts, "top_k": 100}).status_code == 200
+
+
+@pytest.mark.parametrize("route", ["/predict", "/v1/projects/tiny/suggest"])
+def test_a_failure_is_a_problem_whose_cause_only_the_log_has(start, path, capfd, route):
+    def fail(*_):
+        raise MemoryError("private cause")
+
+    body = {"json" if route == "/predict" else "data": {"text": "oak"}}
+    assert "private" not in refusal(start(path, answer=fail).post(route, **body), 500)
+    eventually(lambda: "private cause" in capfd.readouterr().err)
 
 
 @pytest.mark.parametrize("harm", ["empty", "cut", "flip", "delete", "features"])
@@ -200,19 +177,34 @@ def test_a_bad_file_leaves_the_old_model_until_a_good_one_comes(registry, path, 
     assert oak_label(registry) == "wood"
 
 
+def arrays_within(root):
+    """A weak reference to each array that an object holds, however deeply."""
+    seen, unvisited = {}, [root]
+    while unvisited:
+        each = unvisited.pop()
+        if id(each) not in seen and not isinstance(each, type | types.ModuleType | types.FunctionType):
+            seen[id(each)] = each
+            unvisited += gc.get_referents(each)
+    return [weakref.ref(each) for each in seen.values() if isinstance(each, np.ndarray)]
+
+
 def test_a_swap_frees_the_old_model_without_the_garbage_collector(registry, path):
     registry.warm_up()
-    old = weakref.ref(registry.find(None).model._parts.index.idf)
+    old = arrays_within(registry.find(None))
     tiny_model("wood").save(path)
     gc.disable()
     try:
         registry.poll()
         registry.poll()
-        assert old() is None
+        left = {id(each()) for each in old if each() is not None}
     finally:
         gc.enable()
+    assert len(left) < len(old)
+    # Constants that every model has.
+    assert left <= {id(each()) for each in arrays_within(registry.find(None))}
 
 
+@pytest.mark.slow
 def test_swaps_drop_no_request_and_sigterm_ends_the_server(path, tmp_path):
     stop, seen = threading.Event(), set()
 

@@ -11,7 +11,7 @@ from server.serving import MARKUP, SOUP, running
 
 import mlnb
 
-pytestmark = needs_chromium
+pytestmark = [needs_chromium, pytest.mark.slow]
 MANY = [f"kind{number}" for number in range(14)]
 # Each is cut within a word at 200 characters, but for the last two.
 LONG_TEXTS = {

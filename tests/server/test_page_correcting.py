@@ -7,7 +7,7 @@ from server.browsing import browser as browser
 from server.browsing import page as page
 from server.serving import BREAD, FISH, MARKUP, TEA, running
 
-pytestmark = needs_chromium
+pytestmark = [needs_chromium, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 import pydantic
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from server.serving import BREAD, FISH, SOUP, TEA, refusal, running
+from server.serving import BREAD, FISH, SOUP, TEA, refusal, running_here
 
 from mlnb.server import limits
 
@@ -278,6 +278,7 @@ def test_a_bad_form_is_refused(client, form):
     assert refusal(client.post(SUGGEST, content=form), 422)
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_failure(client, tmp_path):
     pytest.importorskip("schemathesis")
     # Without real names, nearly every request would end at a 404.
@@ -304,7 +305,7 @@ def test_the_openapi_document_has_no_python_examples(client):
 
 def test_every_route_uses_the_models_threshold_unless_told_otherwise(kitchen, tmp_path):
     kitchen.update(threshold=1).save(tmp_path / "kitchen.mlnb")
-    with running(tmp_path / "kitchen.mlnb") as client:
+    with running_here(tmp_path / "kitchen.mlnb") as client:
         for asked, is_answered in ({"text": "cod"}, False), ({"text": "cod", "threshold": 0}, True):
             assert bool(client.post("/predict", json=asked).json()["predictions"][0]["labels"]) == is_answered
             assert bool(client.post(SUGGEST, data=asked).json()["results"]) == is_answered

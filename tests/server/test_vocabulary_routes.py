@@ -1,5 +1,5 @@
 import pytest
-from server.serving import running
+from server.serving import running_here
 from vocabularies import LABELS, TEXTS, TURTLE, K
 
 import mlnb
@@ -20,7 +20,7 @@ def path(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(path):
-    with running(path, "--learn") as client:
+    with running_here(path, learns=True) as client:
         yield client
 
 

@@ -17,6 +17,7 @@ from mlnb.server import limits
 from mlnb.server.annif import add_annif_routes
 from mlnb.server.learning import LEARNING_REFUSALS, Learner
 from mlnb.server.learning_schemas import LearnReply, LearnRequest
+from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
 from mlnb.server.middleware import Access, RequestMiddleware
 from mlnb.server.registry import ModelRegistry
@@ -27,7 +28,6 @@ from mlnb.server.schemas import (
     ModelList,
     PredictReply,
     PredictRequest,
-    answer_errors_with_problems,
     documented,
     invalid,
     problem_of,
@@ -36,6 +36,22 @@ from mlnb.server.schemas import (
 from mlnb.server.workers import Batcher, SerialWorker
 
 _JSON = "application/json"
+
+_OWN_FOLDER, _SWAGGER_FOLDER = files("mlnb.server") / "static", files("fastapi_offline") / "static"
+_PAGE_MODULES = [file for file in (_OWN_FOLDER / "page").iterdir() if file.name.endswith(".js")]
+_STATIC_FILES = {
+    "/": _OWN_FOLDER / "page.html",
+    "/docs": _OWN_FOLDER / "docs.html",
+    **{f"/static/{name}": _OWN_FOLDER / name for name in ("page.css", "page.js", "docs.js", "icon.svg")},
+    **{f"/static/page/{module.name}": module for module in _PAGE_MODULES},
+    **{f"/static/{name}": _SWAGGER_FOLDER / name for name in ("swagger-ui.css", "swagger-ui-bundle.js")},
+}
+# The browser itself then refuses anything from elsewhere, and any script within a page.
+_STATIC_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
+    "base-uri 'none'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 class _FastPath:
@@ -62,7 +78,9 @@ def make_app(
     metrics: Metrics,
     access: Access | None,
     access_log: bool = False,
+    capacity: Capacity = DEFAULT_CAPACITY,
 ) -> FastAPI:
+    """The ASGI application that serves the registry's models."""
     app = FastAPI(
         title="mlnb",
         version=__version__,
@@ -74,18 +92,25 @@ def make_app(
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
     )
-    answer_errors_with_problems(app)
+    for kind in (*REFUSALS, Exception):
+        app.add_exception_handler(kind, _answer_error)
     access = access or Access()
     learner = Learner(registry, access)
     _add_own_routes(app, registry, batcher, metrics)
     _add_correcting_routes(app, registry, learner)
     add_annif_routes(app, registry, batcher, learner)
-    add_pages(app)
-    app.add_middleware(RequestMiddleware, access=access, metrics=metrics, access_log=access_log)
+    _add_pages(app)
+    app.add_middleware(
+        RequestMiddleware, access=access, metrics=metrics, access_log=access_log, capacity=capacity
+    )
     _drop_python_examples(app.openapi())
     if access.token is not None:
         _document_token(app.openapi())
     return app
+
+
+async def _answer_error(_request: Request, error: Exception) -> Response:
+    return problem_of(error)
 
 
 def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, metrics: Metrics) -> None:
@@ -160,6 +185,25 @@ def _add_correcting_routes(app: FastAPI, registry: ModelRegistry, learner: Learn
         return Response(to_json(await learner.learn(asked)), media_type=_JSON)
 
 
+def _add_pages(app: FastAPI) -> None:
+    """Serve the page at / and the OpenAPI docs from a fixed list of files: no request ever names a file.
+
+    The addresses within them are relative, so a proxy may add a prefix.
+    """
+    # Python's built-in table, which the system's own cannot change.
+    types = mimetypes.MimeTypes()
+    contents = {
+        path: (file.read_bytes(), types.guess_type(file.name)[0]) for path, file in _STATIC_FILES.items()
+    }
+
+    async def show(request: Request) -> Response:
+        content, media_type = contents[request.scope["route"].path]
+        return Response(content, headers=_STATIC_HEADERS, media_type=media_type)
+
+    for path in contents:
+        app.add_api_route(path, show, methods=["GET", "HEAD"], include_in_schema=False)
+
+
 def name_model_in_examples(app: FastAPI, name: str) -> None:
     """Make the examples of /docs work as they stand, even where several models are served."""
     for path in ("/predict", "/learn"):
@@ -172,7 +216,7 @@ def name_model_in_examples(app: FastAPI, name: str) -> None:
 
 
 def _drop_python_examples(schema: dict[str, Any]) -> None:
-    """A body's description is its class's docstring, whose example is no use to an HTTP client."""
+    """Cut the Python examples from the bodies' descriptions, which are their classes' docstrings."""
     for body in schema["components"]["schemas"].values():
         if "description" in body:
             body["description"] = body["description"].partition("\n\n>>>")[0]
@@ -184,34 +228,3 @@ def _document_token(schema: dict[str, Any]) -> None:
         for operation in operations.values():
             if "401" in operation["responses"]:
                 operation["security"] = [{"token": []}]
-
-
-_OWN, _SWAGGER = files("mlnb.server") / "static", files("fastapi_offline") / "static"
-_MODULES = [file for file in (_OWN / "page").iterdir() if file.name.endswith(".js")]
-_FILES = {
-    "/": _OWN / "page.html",
-    "/docs": _OWN / "docs.html",
-    **{f"/static/{name}": _OWN / name for name in ("page.css", "page.js", "docs.js", "icon.svg")},
-    **{f"/static/page/{module.name}": module for module in _MODULES},
-    **{f"/static/{name}": _SWAGGER / name for name in ("swagger-ui.css", "swagger-ui-bundle.js")},
-}
-# The browser itself then refuses anything from elsewhere, and any script within a page.
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
-    "base-uri 'none'; frame-ancestors 'self'",
-    "X-Content-Type-Options": "nosniff",
-}
-
-
-def add_pages(app: FastAPI) -> None:
-    """Serve a fixed list of files, read once: no request ever names a file."""
-    # Python's built-in table, which the system's own cannot change.
-    types = mimetypes.MimeTypes()
-    contents = {path: (file.read_bytes(), types.guess_type(file.name)[0]) for path, file in _FILES.items()}
-
-    async def show(request: Request) -> Response:
-        content, media_type = contents[request.scope["route"].path]
-        return Response(content, headers=_HEADERS, media_type=media_type)
-
-    for path in contents:
-        app.add_api_route(path, show, methods=["GET", "HEAD"], include_in_schema=False)

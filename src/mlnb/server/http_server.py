@@ -5,23 +5,26 @@ import contextlib
 import functools
 import gc
 import os
-import signal
 import socket
 import sys
 import threading
+import time
 from collections import deque
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from http import HTTPStatus
 from typing import Any, cast
 
 import httptools
 import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from mlnb.errors import MlnbError
 from mlnb.reporting import log
 from mlnb.server import limits
 from mlnb.server.app import make_app, name_model_in_examples
+from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
 from mlnb.server.middleware import CLIENT_LEFT, access_for
 from mlnb.server.registry import ModelRegistry
@@ -33,6 +36,12 @@ from mlnb.threads import thread_count
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # A worker needs the GIL between kernels. After the usual 5 ms, the event loop would have run out of work.
 _SECONDS_WAITING_FOR_THE_GIL = 50e-6
+# Windows delivers Ctrl-C only between waits.
+_SECONDS_BETWEEN_WAKES = 0.2
+# For the requests that a stop cuts short to get their 503.
+_SECONDS_FOR_REFUSALS = 0.5
+# For models, compiled kernels, and connections that are accepted but not yet counted.
+_SPARE_FILES = 64
 
 
 def run(
@@ -47,55 +56,90 @@ def run(
     cors: Sequence[str],
     access_log: bool,
 ) -> None:
-    """Serve until SIGINT, SIGTERM or SIGHUP, then finish the requests under way."""
+    """Serve until a signal raises an exception in this thread, then finish the requests under way."""
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         access, metrics = access_for(host, address, allowed_hosts, os.environ, cors, learns), Metrics()
         registry = ModelRegistry(paths, settings, metrics, learns)
-        batcher = Batcher(registry, thread_count(threads), metrics)
-        protocol = functools.partial(Connection, capacity=allow_connections(), waiting={})
-        app = make_app(registry, batcher, metrics, access, access_log)
+        capacity = Capacity(connections=_allow_connections(DEFAULT_CAPACITY.connections))
+        batcher = Batcher(registry, thread_count(threads), metrics, capacity)
+        app = make_app(registry, batcher, metrics, access, access_log, capacity)
         name_model_in_examples(app, next(iter(registry.models)))
-        config = uvicorn.Config(
-            app,
-            http=cast(type[Connection], protocol),
-            lifespan="off",
-            ws="none",
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-        )
-        server, stop, failures = Server(config), threading.Event(), list[Exception]()
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-
-        def watch_models() -> None:
-            try:
-                registry.warm_up()
-                # Numba's many objects stay for good: going through them would stall requests.
-                gc.freeze()
-                gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-                sys.setswitchinterval(_SECONDS_WAITING_FOR_THE_GIL)
-                log.info(f"serving {', '.join(registry.models)} at {url}")
-                if learns:
-                    # Stopping does not wait for a fold: the journal has everything.
-                    threading.Thread(
-                        target=registry.fold_journals, args=[stop], name="mlnb-folds", daemon=True
-                    ).start()
-                registry.watch_files(stop)
-            except Exception as error:
-                failures.append(error)
-                server.should_exit = True
-
         log.info(f"listening at {url}; warming up")
-        threading.Thread(target=watch_models, name="mlnb-models", daemon=True).start()
+        stop = threading.Event()
+        with contextlib.closing(batcher), serving(app, listener, capacity) as answering:
+            try:
+                _wait_for_either(answering, _start("mlnb-models", lambda: _keep_models(registry, url, stop)))
+            finally:
+                stop.set()
+
+
+@contextlib.contextmanager
+def serving(app: ASGIApp, listener: socket.socket, capacity: Capacity) -> Iterator[Future[None]]:
+    """Answer on another thread until the block ends, then stop gracefully. Yields that thread's outcome.
+
+    Off the main thread uvicorn leaves signals alone, so the command handles them in its usual way.
+    """
+    connections = _Connections(capacity)
+    config = uvicorn.Config(
+        app,
+        http=cast(type[_Connection], functools.partial(_Connection, connections)),
+        timeout_graceful_shutdown=cast(int, capacity.shutdown_seconds),
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+    )
+    server = _Server(config, connections)
+    answering = _start("mlnb-http", lambda: server.run([listener]))
+    try:
+        yield answering
+    finally:
+        server.should_exit = True
+        while not answering.done():
+            # A second Ctrl-C ends the wait, and a second SIGTERM or SIGHUP does not.
+            with contextlib.suppress(SystemExit):
+                wait([answering], _SECONDS_BETWEEN_WAKES)
+
+
+def _keep_models(registry: ModelRegistry, url: str, stop: threading.Event) -> None:
+    """Warm the models up, and then keep them equal to their files."""
+    registry.warm_up()
+    # Numba's many objects stay for good: going through them would stall requests.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    sys.setswitchinterval(_SECONDS_WAITING_FOR_THE_GIL)
+    log.info(f"serving {', '.join(registry.models)} at {url}")
+    if registry.learns:
+        # Stopping does not wait for a fold: the journal has everything.
+        threading.Thread(target=registry.fold_journals, args=[stop], name="mlnb-folds", daemon=True).start()
+    registry.watch_files(stop)
+
+
+def _start(name: str, work: Callable[[], None]) -> Future[None]:
+    """Run the work on a daemon thread. Python's exit would wait for an executor's."""
+    outcome = Future[None]()
+
+    def report() -> None:
         try:
-            server.run([listener])
-        finally:
-            stop.set()
-            batcher.close()
-    if failures:
-        raise failures[0]
+            work()
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    threading.Thread(target=report, name=name, daemon=True).start()
+    return outcome
+
+
+def _wait_for_either(*outcomes: Future[None]) -> None:
+    """Return when the first has ended, or raise its error."""
+    while not (ended := wait(outcomes, _SECONDS_BETWEEN_WAKES, FIRST_COMPLETED).done):
+        pass
+    ended.pop().result()
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -111,48 +155,14 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-_SECONDS_FOR_REFUSALS = 0.5
-
-
-class Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Generator[None, None, None]:
-        """Add SIGHUP, unless nohup has it ignored. uvicorn raises each signal again once it has shut down."""
-        with super().capture_signals(), contextlib.ExitStack() as handlers:
-            if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-                handlers.callback(
-                    signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, self.handle_exit)
-                )
-            yield
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        giving_up = asyncio.create_task(self._give_up())
-        await super().shutdown(sockets)
-        giving_up.cancel()
-
-    async def _give_up(self) -> None:
-        await asyncio.sleep(limits.SHUTDOWN_SECONDS)
-        log.warning(f"closing the connections that were still busy after {limits.SHUTDOWN_SECONDS} s")
-        for task in self.server_state.tasks:
-            task.cancel()
-        await asyncio.sleep(_SECONDS_FOR_REFUSALS)
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
-
-
-_SECONDS_BETWEEN_CHECKS = 1
-# For models, compiled kernels, and connections that are accepted but not yet counted.
-_SPARE_FILES = 64
-
-
-def allow_connections() -> int:
+def _allow_connections(wanted: int) -> int:
     """Raise the limit on open files as far as is needed and allowed. Return how many connections fit."""
     if sys.platform == "win32":
-        return limits.CONNECTIONS
+        return wanted
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    files = limits.CONNECTIONS + _SPARE_FILES
+    files = wanted + _SPARE_FILES
     if hard != resource.RLIM_INFINITY:
         files = min(files, hard)
     if soft != resource.RLIM_INFINITY and soft < files:
@@ -160,15 +170,53 @@ def allow_connections() -> int:
     return max(files - _SPARE_FILES, files // 2)
 
 
-class Connection(HttpToolsProtocol):
-    """One client's connection.
+class _Connections:
+    """The open connections of one server."""
 
-    `waiting` is shared by a server's connections, and holds those that wait for their clients, oldest first.
+    def __init__(self, capacity: Capacity) -> None:
+        self.capacity = capacity
+        self.open: set[asyncio.Transport] = set()
+        # Those that wait for their clients, oldest first.
+        self.waiting: dict[asyncio.Transport, None] = {}
+
+    def make_room(self) -> None:
+        """If there are too many, close the longest waiting that has no reply to send: at worst the newest."""
+        if len(self.open) > self.capacity.connections:
+            oldest = next(each for each in self.waiting if not each.get_write_buffer_size())
+            del self.waiting[oldest]
+            oldest.abort()
+
+
+class _Server(uvicorn.Server):
+    """uvicorn's server, which at last also closes the connections that its graceful stop leaves open."""
+
+    def __init__(self, config: uvicorn.Config, connections: _Connections) -> None:
+        super().__init__(config)
+        self._connections = connections
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().serve(sockets)
+        if self._connections.open:
+            await asyncio.sleep(_SECONDS_FOR_REFUSALS)
+        for transport in list(self._connections.open):
+            transport.abort()
+
+
+class _Connection(HttpToolsProtocol):
+    """One client's connection: uvicorn's HTTP/1.1, with the limits that ASGI middleware cannot see to.
+
+    uvicorn limits neither the time nor the size of headers, waits for ever for a client that reads nothing,
+    lets stalled clients use up all files, and loses the body after an `Upgrade` offer, which Java's client
+    makes by default. Granian and Hypercorn time headers, but do nothing about unread replies or used-up
+    files, and take more processor time a request.
+
+    Beside the callbacks of asyncio and httptools, this relies on uvicorn's `app`, `parser`, `url`, `headers`,
+    `cycle`, `flow`, `on_response_complete` and `timeout_keep_alive_handler`.
     """
 
-    def __init__(self, *, capacity: int, waiting: dict["Connection", None], **arguments: Any) -> None:
+    def __init__(self, connections: _Connections, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._capacity, self._waiting = capacity, waiting
+        self._connections, self._capacity = connections, connections.capacity
         self._application, self.app = self.app, self._answer
         # More than one only if the client pipelines. The first is being answered, by `_task`.
         self._unanswered: deque[RequestResponseCycle] = deque()
@@ -182,18 +230,17 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._transport = transport
         self._wait_for_client()
-        self._timer = self.loop.call_later(_SECONDS_BETWEEN_CHECKS, self._close_if_stalled)
-        if len(self.connections) > self._capacity:
-            # Never one with a reply still to send. At worst it is this one.
-            oldest = next(each for each in self._waiting if not each.transport.get_write_buffer_size())
-            del self._waiting[oldest]
-            oldest.transport.abort()
+        self._check_later()
+        self._connections.open.add(transport)
+        self._connections.make_room()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._timer.cancel()
-        self._waiting.pop(self, None)
+        self._connections.open.discard(self._transport)
+        self._connections.waiting.pop(self._transport, None)
         # uvicorn tells only the last request, and lets a request go on until it next reads or writes.
         for cycle in self._unanswered:
             cycle.disconnected = True
@@ -202,7 +249,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         unread = memoryview(data)
-        while unread and not self.transport.is_closing():
+        while unread and not self._transport.is_closing():
             piece = unread[: limits.HEADER_BYTES - self._header_bytes]
             # The parser's callbacks zero this as soon as the headers end.
             self._header_bytes += len(piece)
@@ -238,7 +285,7 @@ class Connection(HttpToolsProtocol):
         self._header_bytes = 0
         if self._unanswered and not self._headers_to_replay:
             super().on_message_complete()
-            self._waiting.pop(self, None)
+            self._connections.waiting.pop(self._transport, None)
             if len(self._unanswered) == 1:
                 # A large body pauses reading, and only a read shows that the client has left.
                 self.flow.resume_reading()
@@ -253,25 +300,28 @@ class Connection(HttpToolsProtocol):
         """Do nothing: `_close_if_stalled` closes idle connections too."""
 
     def _wait_for_client(self) -> None:
-        self._last_progress = self.loop.time()
-        self._waiting.pop(self, None)
-        self._waiting[self] = None
+        self._last_progress = time.monotonic()
+        self._connections.waiting.pop(self._transport, None)
+        self._connections.waiting[self._transport] = None
+
+    def _check_later(self) -> None:
+        seconds = min(self._capacity.header_seconds, self._capacity.reply_seconds) / 10
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._close_if_stalled)
 
     def _close_if_stalled(self) -> None:
-        """Close if the client sends no whole headers, or reads no reply. `Uploads` times the bodies."""
-        unsent = self.transport.get_write_buffer_size()
+        """Close if the client sends no whole headers, or reads no reply. The middleware times the bodies."""
+        now, unsent = time.monotonic(), self._transport.get_write_buffer_size()
         if unsent != self._unsent_bytes or (self._unanswered and not unsent):
-            self._last_progress, self._unsent_bytes = self.loop.time(), unsent
-        if self.loop.time() - self._last_progress >= (
-            limits.REPLY_SECONDS if unsent else limits.HEADER_SECONDS
-        ):
-            self.transport.abort()
+            self._last_progress, self._unsent_bytes = now, unsent
+        allowed = self._capacity.reply_seconds if unsent else self._capacity.header_seconds
+        if now - self._last_progress >= allowed:
+            self._transport.abort()
         else:
-            self._timer = self.loop.call_later(_SECONDS_BETWEEN_CHECKS, self._close_if_stalled)
+            self._check_later()
 
     def _refuse(self, status: int, detail: str) -> None:
         response = problem(status, detail, {"Connection": "close"})
         lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode()]
         lines += [b"%s: %s" % header for header in response.raw_headers]
-        self.transport.write(b"\r\n".join([*lines, b"", response.body]))
-        self.transport.close()
+        self._transport.write(b"\r\n".join([*lines, b"", response.body]))
+        self._transport.close()

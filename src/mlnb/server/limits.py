@@ -1,5 +1,7 @@
 """How much one request may ask for, and how much may wait. The manual states each of these."""
 
+from dataclasses import dataclass
+
 HEADER_BYTES = 64 << 10
 BODY_BYTES = 4 << 20
 TEXTS = 1000
@@ -25,15 +27,23 @@ FOUND_LABELS = 100
 LEARNT_LABELS = 10_000
 FORGOTTEN_IDS = 10_000
 
-QUEUED_TEXTS = 10_000
-# Requests to learn, and apart from them searches for labels.
+# Waiting requests to learn, and apart from them searches for labels.
 QUEUED_CALLS = 1000
-QUEUED_BYTES = 128 << 20
-CONNECTIONS = 10_000
 
-# From the opening of a connection, or its last reply, to the end of a request's headers.
-HEADER_SECONDS = 10
-BODY_SECONDS = 60
-# During which a client takes nothing of its reply.
-REPLY_SECONDS = 60
-SHUTDOWN_SECONDS = 20
+
+@dataclass(frozen=True)
+class Capacity:
+    """How much a server holds for all its clients together, and how long it waits for them."""
+
+    queued_texts: int = 10_000
+    queued_bytes: int = 128 << 20
+    connections: int = 10_000
+    # From the opening of a connection, or its last reply, to the end of a request's headers.
+    header_seconds: float = 10
+    body_seconds: float = 60
+    # During which a client takes nothing of its reply.
+    reply_seconds: float = 60
+    shutdown_seconds: float = 20
+
+
+DEFAULT_CAPACITY = Capacity()

@@ -21,8 +21,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from mlnb.errors import UsageError
 from mlnb.reporting import log
 from mlnb.server import limits
+from mlnb.server.limits import Capacity
 from mlnb.server.metrics import Metrics
-from mlnb.server.schemas import problem
+from mlnb.server.schemas import problem, queue_is_full
 
 # The message with which a request's task is cancelled when its connection closes.
 CLIENT_LEFT = "the client left"
@@ -34,9 +35,12 @@ _OPEN_FOLDER = "/static/"
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::[0-9]*)?")
 _ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*)://(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::([0-9]{1,5}))?/?")
 _USUAL_PORTS = {"http": "80", "https": "443"}
+_LOGGED_PATH_BYTES = 200
 
 
 class Access(NamedTuple):
+    """Who may ask: the token, the host names that browsers may use, and the pages that may call."""
+
     token: str | None = None
     # The names by which a browser may call the server, beside IP addresses. None allows any.
     hosts: frozenset[str] | None = None
@@ -166,39 +170,39 @@ def _is_ip_address(name: str) -> bool:
     return True
 
 
-class Uploads:
+class _Uploads:
     """The bodies of all requests under way."""
 
-    def __init__(self) -> None:
-        self.held_bytes = 0
+    def __init__(self, capacity: Capacity) -> None:
+        self.capacity, self.held_bytes = capacity, 0
         # Those that hold bytes and wait for more, the longest silent first.
-        self.unfinished: dict[Upload, asyncio.Timeout] = {}
+        self.unfinished: dict[_Upload, asyncio.Timeout] = {}
 
     def make_room(self) -> bool:
         """Drop unfinished bodies until the rest fit, so that stalled clients shut nobody out."""
-        while self.held_bytes > limits.QUEUED_BYTES and self.unfinished:
+        while self.held_bytes > self.capacity.queued_bytes and self.unfinished:
             upload = next(iter(self.unfinished))
             timeout = self.unfinished.pop(upload)
             upload.release()
             if not timeout.expired():
                 timeout.reschedule(0)
-        return self.held_bytes <= limits.QUEUED_BYTES
+        return self.held_bytes <= self.capacity.queued_bytes
 
 
-class Upload:
-    """One request's body. Its bytes count until `release`."""
+class _Upload:
+    """One request's body, read within the limits on time and memory. Its bytes count until `release`."""
 
-    def __init__(self, uploads: Uploads, receive: Receive) -> None:
+    def __init__(self, uploads: _Uploads, receive: Receive) -> None:
         self._uploads, self._receive = uploads, receive
-        self._deadline = time.perf_counter() + limits.BODY_SECONDS
+        self._deadline = time.perf_counter() + uploads.capacity.body_seconds
         self._size, self._is_released = 0, False
 
     async def receive(self) -> Message:
         message = await self._next_message()
         if self._is_released:
-            raise _queue_is_full()
+            raise queue_is_full(self._uploads.capacity.queued_bytes, "bytes")
         if message is None:
-            raise HTTPException(408, f"the body took more than {limits.BODY_SECONDS} s")
+            raise HTTPException(408, f"the body took more than {self._uploads.capacity.body_seconds} s")
         if message["type"] == "http.disconnect":
             raise HTTPException(408, "the client left before the body was whole")
         size = len(message.get("body", b""))
@@ -207,7 +211,7 @@ class Upload:
         if self._size > limits.BODY_BYTES:
             raise HTTPException(413, f"the body has more than {limits.BODY_BYTES:,} bytes")
         if not self._uploads.make_room():
-            raise _queue_is_full()
+            raise queue_is_full(self._uploads.capacity.queued_bytes, "bytes")
         return message
 
     def release(self) -> None:
@@ -227,16 +231,17 @@ class Upload:
             self._uploads.unfinished.pop(self, None)
 
 
-def _queue_is_full() -> HTTPException:
-    return HTTPException(503, f"the queue is full: it holds at most {limits.QUEUED_BYTES:,} bytes")
-
-
 class RequestMiddleware:
-    """Plain ASGI: Starlette's BaseHTTPMiddleware would cost more than a prediction."""
+    """Checks a request's access, limits its body, and records how it was answered.
 
-    def __init__(self, app: ASGIApp, access: Access, metrics: Metrics, access_log: bool) -> None:
+    It is plain ASGI: Starlette's BaseHTTPMiddleware would cost more than a prediction.
+    """
+
+    def __init__(
+        self, app: ASGIApp, access: Access, metrics: Metrics, access_log: bool, capacity: Capacity
+    ) -> None:
         self._app, self._access, self._metrics = app, access, metrics
-        self._uploads, self._access_log = Uploads(), access_log
+        self._uploads, self._access_log = _Uploads(capacity), access_log
         self._answer: ASGIApp = self._answer_if_allowed
         if access.origins:
             # Outside the access rules: a preflight has no token, and a page must be able to read a refusal.
@@ -254,7 +259,7 @@ class RequestMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status, upload = time.perf_counter(), 0, Upload(self._uploads, receive)
+        started, status, upload = time.perf_counter(), 0, _Upload(self._uploads, receive)
         as_sent = scope
         if scope["method"] == "HEAD":
             # A copy: uvicorn leaves out the body by the method in its own.
@@ -284,7 +289,7 @@ class RequestMiddleware:
             status, seconds = status or 500, time.perf_counter() - started
             self._metrics.answered(route, status, seconds)
             if self._access_log:
-                log_request(as_sent, status, seconds)
+                _log_request(as_sent, status, seconds)
 
 
 def _with_slash_toggled(scope: Scope) -> str:
@@ -298,14 +303,11 @@ def _with_slash_toggled(scope: Scope) -> str:
     return to_root + quote(target.lstrip("/")) + (f"?{query}" if query else "")
 
 
-_PATH_BYTES = 200
-
-
-def log_request(scope: Scope, status: int, seconds: float) -> None:
-    """The query is left out, like the headers and the body: any of them may hold a text or a token."""
+def _log_request(scope: Scope, status: int, seconds: float) -> None:
+    """Write a line to standard output, without the query, headers and body: they may hold texts or tokens."""
     now = datetime.now(UTC).isoformat(timespec="milliseconds")
     client = scope["client"][0] if scope.get("client") else "-"
-    path = quote(scope["raw_path"][:_PATH_BYTES], safe="/%")
+    path = quote(scope["raw_path"][:_LOGGED_PATH_BYTES], safe="/%")
     # With nowhere to write, the server should still answer.
     with contextlib.suppress(OSError):
         print(f"{now} {client} {scope['method']} {path} {status} {seconds * 1000:.1f}", flush=True)

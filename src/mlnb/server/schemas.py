@@ -5,7 +5,7 @@ from http import HTTPStatus
 from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import HTTPException, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from starlette.exceptions import HTTPException as RoutingError
@@ -21,6 +21,25 @@ Label = Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)]
 DocumentId = Annotated[str, Field(max_length=limits.ID_CHARACTERS)]
 Language = Annotated[str, Field(max_length=limits.LANGUAGE_CHARACTERS)]
 _Labels = Annotated[tuple[Label, ...], Field(max_length=limits.LISTED_LABELS, fail_fast=True, strict=False)]
+
+# The errors that are a request's fault, and become its reply.
+REFUSALS = (RoutingError, RequestValidationError, MlnbError)
+_PROBLEM_JSON = "application/problem+json"
+# A message may quote the request, which may be long.
+_DETAIL_CHARACTERS = 400
+_PROBLEM_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_STATUS_MEANINGS = {
+    400: "The vocabulary has no names in that language.",
+    401: "The server has a token, and the request lacks it.",
+    403: "The server does not learn, or the request comes from a foreign page.",
+    404: "There is no such model.",
+    408: "The body came too slowly.",
+    413: "The body is too large.",
+    415: "The body is not of type application/json.",
+    422: "The request is malformed, or asks for too much.",
+    503: "The server is warming up or shutting down, or its queue is full.",
+    507: "The journal could not be written, so nothing has changed.",
+}
 
 
 class Options(NamedTuple):
@@ -104,7 +123,11 @@ class PredictRequest(BaseModel):
 _FIELDS = tuple(PredictRequest.model_fields)
 
 
-class Prediction(BaseModel):
+class PredictionEntry(BaseModel):
+    # Its name in the OpenAPI document, and so in generated clients.
+    __qualname__ = "Prediction"
+    model_config = ConfigDict(title="Prediction")
+
     id: str = Field(default_factory=str, description="Present if the request has `id` or `ids`.")
     labels: list[str] = Field(description="Best first.")
     scores: list[float] = Field(description="Above 0, and at most 1.")
@@ -116,7 +139,7 @@ class Prediction(BaseModel):
 
 
 class PredictReply(BaseModel):
-    predictions: list[Prediction] = Field(description="One for each text, in order.")
+    predictions: list[PredictionEntry] = Field(description="One for each text, in order.")
     warnings: list[str] = Field(
         default_factory=list, description="Present if the model lacks some labels of `only` or `exclude`."
     )
@@ -149,7 +172,7 @@ class Health(BaseModel):
 
 
 def request_body(body: type[BaseModel], media_type: str) -> dict[str, Any]:
-    """OpenAPI for a route that reads its body itself."""
+    """Describe for OpenAPI the body of a route that reads it itself."""
     schema = body.model_json_schema()
     schema = _inlined(schema, schema.pop("$defs", {}))
     return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
@@ -166,27 +189,9 @@ def _inlined(node: Any, definitions: dict[str, Any]) -> Any:
     return {name: _inlined(value, definitions) for name, value in node.items()}
 
 
-REFUSALS = (RoutingError, RequestValidationError, MlnbError)
+class ProblemDetails(BaseModel):
+    model_config = ConfigDict(title="Problem")
 
-_MEDIA_TYPE = "application/problem+json"
-# A message may quote the request, which may be long.
-_DETAIL_CHARACTERS = 400
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
-_MEANINGS = {
-    400: "The vocabulary has no names in that language.",
-    401: "The server has a token, and the request lacks it.",
-    403: "The server does not learn, or the request comes from a foreign page.",
-    404: "There is no such model.",
-    408: "The body came too slowly.",
-    413: "The body is too large.",
-    415: "The body is not of type application/json.",
-    422: "The request is malformed, or asks for too much.",
-    503: "The server is warming up or shutting down, or its queue is full.",
-    507: "The journal could not be written, so nothing has changed.",
-}
-
-
-class Problem(BaseModel):
     status: int
     title: str
     detail: str = Field(description="What went wrong, for a person to read.")
@@ -197,17 +202,23 @@ def shortened(message: str) -> str:
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    body = Problem(status=status, title=HTTPStatus(status).phrase, detail=shortened(detail))
-    return Response(body.model_dump_json(), status, headers or _HEADERS.get(status), _MEDIA_TYPE)
+    """The response that refuses a request."""
+    body = ProblemDetails(status=status, title=HTTPStatus(status).phrase, detail=shortened(detail))
+    return Response(body.model_dump_json(), status, headers or _PROBLEM_HEADERS.get(status), _PROBLEM_JSON)
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """A route's refusals, for OpenAPI."""
-    content = {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
-    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
+    """Describe a route's refusals for OpenAPI."""
+    content = {_PROBLEM_JSON: {"schema": ProblemDetails.model_json_schema()}}
+    return {status: {"description": _STATUS_MEANINGS[status], "content": content} for status in statuses}
+
+
+def queue_is_full(most: int, unit: str) -> HTTPException:
+    return HTTPException(503, f"the queue is full: it holds at most {most:,} {unit}")
 
 
 def invalid(error: ValidationError) -> HTTPException:
+    """The refusal of a body that does not fit its schema."""
     return HTTPException(422, _first_error(error.errors(include_url=False, include_input=False)))
 
 
@@ -217,7 +228,9 @@ def _first_error(errors: Sequence[Mapping[str, Any]]) -> str:
 
 
 def problem_of(error: Exception) -> Response:
-    """The response to an error that is one of the REFUSALS."""
+    """The response to an error that a route raised."""
+    if not isinstance(error, REFUSALS):
+        return problem(500, "the server failed; its log has the cause")
     if isinstance(error, RoutingError):
         # FastAPI has 400 for some unreadable bodies and 422 for others.
         is_unreadable = error.status_code == 400 and error.__cause__ is not None
@@ -225,11 +238,3 @@ def problem_of(error: Exception) -> Response:
     return problem(
         422, _first_error(error.errors()) if isinstance(error, RequestValidationError) else str(error)
     )
-
-
-def answer_errors_with_problems(app: FastAPI) -> None:
-    async def refuse(_request: Request, error: Exception) -> Response:
-        return problem_of(error)
-
-    for kind in REFUSALS:
-        app.add_exception_handler(kind, refuse)

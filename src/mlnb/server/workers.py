@@ -16,21 +16,34 @@ from mlnb.model import predict_batches
 from mlnb.predictions import Explanation, PredictionBatch
 from mlnb.reporting import captured
 from mlnb.server import limits
+from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import Options, shortened
+from mlnb.server.schemas import Options, queue_is_full, shortened
 from mlnb.server.served import ServedModel
 
-# Shaped as schemas.Prediction.
+# A long request queues again after so many texts, so that short ones get their turn.
+_TEXTS_A_CALL = 64
+_FEWEST_TO_SPLIT = 8
+# A call with fewer texts, and fewer characters than this, is small: much of it holds the GIL.
+_SMALL_CHARACTERS = 100_000
+
+# What requests must agree on to share a call.
+_BatchKey = tuple[ServedModel, Options]
+# Shaped as schemas.PredictionEntry.
 Row = dict[str, Any]
+Result = TypeVar("Result")
 
 
 class Answer(NamedTuple):
+    """A row for each text, ready for JSON, and the warnings for the sender."""
+
     rows: list[Row]
     warnings: list[str]
 
 
 def answer(served: ServedModel, options: Options, texts: list[str]) -> Answer:
+    """Label the texts with one call of the model, on the calling thread."""
     given = {name: value for name, value in options._asdict().items() if value is not None}
     rows: list[Row] = []
     # A warning about a request goes to its sender, not to the operator's log.
@@ -66,16 +79,6 @@ def _rows_of(predictions: PredictionBatch, reasons: list[list[Explanation]] | No
     ]
 
 
-# A long request queues again after so many texts, so that short ones get their turn.
-_TEXTS_A_CALL = 64
-_FEWEST_TO_SPLIT = 8
-# A call with fewer texts, and fewer characters than this, is small: much of it holds the GIL.
-_SMALL_CHARACTERS = 100_000
-
-# What requests must agree on to share a call.
-_BatchKey = tuple[ServedModel, Options]
-
-
 @dataclass(eq=False, slots=True)
 class _Job:
     texts: list[str]
@@ -83,10 +86,24 @@ class _Job:
 
 
 class Batcher:
-    """Groups requests into calls. Belongs to the event loop's thread, and so needs no lock."""
+    """Groups the requests that wait together into calls of `answer`, and runs these on a pool of threads.
 
-    def __init__(self, registry: ModelRegistry, threads: int, metrics: Metrics) -> None:
-        self._registry, self._metrics = registry, metrics
+    Much of a call's time is the same for one text as for many. Only one small call with the same model and
+    options runs at a time, since two would spend longer handing the GIL back and forth than the second thread
+    saves. An idle server never holds a request back.
+
+    It belongs to the event loop's thread, and so needs no lock.
+    """
+
+    def __init__(
+        self,
+        registry: ModelRegistry,
+        threads: int,
+        metrics: Metrics,
+        capacity: Capacity = DEFAULT_CAPACITY,
+        answer: Callable[[ServedModel, Options, list[str]], Answer] = answer,
+    ) -> None:
+        self._registry, self._metrics, self._capacity, self._answer = registry, metrics, capacity, answer
         self._pool, self._idle_threads = ThreadPoolExecutor(threads, "mlnb-worker"), threads
         self._waiting: dict[_BatchKey, list[_Job]] = {}
         self._in_small_call: set[_BatchKey] = set()
@@ -98,8 +115,8 @@ class Batcher:
         served = self._registry.find(model)
         _check_size(served, texts, options)
         self._registry.require_ready()
-        if self._queued_texts + len(texts) > limits.QUEUED_TEXTS:
-            raise HTTPException(503, f"the queue is full: it holds at most {limits.QUEUED_TEXTS:,} texts")
+        if self._queued_texts + len(texts) > self._capacity.queued_texts:
+            raise queue_is_full(self._capacity.queued_texts, "texts")
         self._queued_texts += len(texts)
         try:
             whole = await self._queue(served, options, texts[:_TEXTS_A_CALL])
@@ -158,7 +175,7 @@ class Batcher:
             # Behind the other keys.
             self._waiting[key] = jobs[taken:]
         self._idle_threads -= 1
-        call = asyncio.get_running_loop().run_in_executor(self._pool, answer, *key, texts)
+        call = asyncio.get_running_loop().run_in_executor(self._pool, self._answer, *key, texts)
         call.add_done_callback(functools.partial(self._deliver, key, jobs[:taken], is_small))
         return True
 
@@ -187,6 +204,7 @@ class Batcher:
 
 
 def _check_size(served: ServedModel, texts: list[str], options: Options) -> None:
+    """Refuse a request whose reply could be over the limits."""
     asked = [count for count in (options.top_k, options.max_labels) if count]
     usual = served.settings.get("max_labels", served.model.settings.max_labels)
     labels = min(*(asked or [usual]), served.summary.labels)
@@ -203,20 +221,18 @@ def _check_size(served: ServedModel, texts: list[str], options: Options) -> None
         )
 
 
-Result = TypeVar("Result")
-
-
 class SerialWorker:
-    """A call whose client has left is dropped if it has not begun, and otherwise finished."""
+    """Runs calls one after another on a thread of its own.
+
+    A call whose client has left is dropped if it has not begun, and otherwise finished.
+    """
 
     def __init__(self, name: str) -> None:
         self._pool, self._queued = ThreadPoolExecutor(1, name), 0
 
     async def run(self, call: Callable[[], Result]) -> Result:
         if self._queued >= limits.QUEUED_CALLS:
-            raise HTTPException(
-                503, f"the queue is full: it holds at most {limits.QUEUED_CALLS:,} such requests"
-            )
+            raise queue_is_full(limits.QUEUED_CALLS, "such requests")
         self._queued += 1
         try:
             return await asyncio.get_running_loop().run_in_executor(self._pool, call)
