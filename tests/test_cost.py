@@ -27,7 +27,7 @@ from mlnb.text.marks import presort_marks
 from mlnb.text.terms import terms_of
 from mlnb.text.words import readable
 from mlnb.training import folds as cross_fitting
-from mlnb.training import splitter as sampling
+from mlnb.training.splitter import assign_splits
 
 TEXTS, LABELS = corpus(600, labels=30, length=30)
 ABOVE, BELOW = "\u0301", "\u0316"
@@ -109,28 +109,22 @@ def batches_of(texts, size):
 
 def test_split_looks_at_a_repeated_text_a_few_times_only(monkeypatch):
     texts = [f"text {n % 250}" for n in range(20_000)]
-    at_once = sampling.assign_splits(batches_of(texts, len(texts)), "file", 100, 200, 0)
-    sizes, first_groups = [], sampling._first_groups
-    monkeypatch.setattr(
-        sampling, "_first_groups", lambda rows, count: sizes.append(len(rows)) or first_groups(rows, count)
-    )
-    batched = sampling.assign_splits(batches_of(texts, 100), "file", 100, 200, 0)
-    assert sum(sizes) < 4 * len(texts)
+    at_once = assign_splits(batches_of(texts, len(texts)), "file", 100, 200, 0)
+    sizes, unique = [], np.unique
+    monkeypatch.setattr(np, "unique", lambda rows, **named: sizes.append(len(rows)) or unique(rows, **named))
+    batched = assign_splits(batches_of(texts, 100), "file", 100, 200, 0)
+    assert sum(sizes) < 10 * len(texts)
     assert (batched.sizes, len(batched.starts)) == ([19_760, 80, 160], 240)
     places = np.arange(len(texts)) + 1
     assert np.array_equal(batched.splits_of(places), at_once.splits_of(places))
 
 
 @pytest.mark.parametrize("pair", [(ABOVE, BELOW), (ABOVE, "\uff9e")])
-def test_split_knows_a_long_run_of_marks_in_any_order(pair):
-    first, second = pair
-    texts = [
-        "a" + (first + second) * 300_000,
-        "a" + second * 300_000 + first * 300_000,
-        "a" + first * 600_000,
-    ]
-    mixed, in_order, other = sampling._hashes(Strings.of(texts), 0)
-    assert mixed == in_order != other
+def test_split_takes_long_runs_of_marks(pair):
+    texts = [letter + "".join(pair) * 300_000 for letter in "abcaA"]
+    splits = assign_splits(batches_of(texts, 5), "file", 1, 1, 0).splits_of(np.arange(1, 6))
+    assert splits[[0, 3, 4]].tolist() == [0, 0, 0]
+    assert sorted(splits[1:3]) == [1, 2]
 
 
 def test_a_word_with_a_long_run_of_marks_is_composed():

@@ -130,7 +130,7 @@ def settings_moved(**options):
     def runner(builder):
         return lambda batch: tried.extend(batch) or [trials.TrialResult(0, 1, 0)] * len(batch)
 
-    tune(_runner=runner, **options)
+    tune(runner=runner, **options)
     return {name for name in DESCRIPTIONS if len({getattr(each, name) for each in tried}) > 1}
 
 
@@ -218,7 +218,7 @@ def test_trials_give_the_same_from_a_pickle_and_on_other_threads():
         copy = pickle.loads(pickle.dumps(builder))
         return lambda batch: [trials.run_trial(copy, settings, 2) for settings in batch]
 
-    assert tune(preset="paper", _runner=runner) == tune(preset="paper") != tune(preset="paper", seed=1)
+    assert tune(preset="paper", runner=runner) == tune(preset="paper") != tune(preset="paper", seed=1)
 
 
 @pytest.mark.parametrize("method", ["random", "spsa"])
@@ -235,7 +235,7 @@ def test_a_cap_on_latency_outranks_the_score():
             trials.TrialResult(0.99 + each.label_weight, 1, 2e3 * each.label_weight) for each in batch
         ]
 
-    tuning = tune(**POOR, search=["label_weight"], max_latency=10_000, trials=60, _runner=runner)
+    tuning = tune(**POOR, search=["label_weight"], max_latency=10_000, trials=60, runner=runner)
     assert 0.004 < tuning.settings.label_weight <= 0.005
 
 

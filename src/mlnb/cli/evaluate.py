@@ -214,7 +214,8 @@ def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed:
 
     The three keep FILE's format, compression, header, columns and order; text is written as UTF-8. Only
     labelled documents are drawn for dev and eval. Documents with the same text, apart from letter case and
-    spacing, or with the same counts, stay together. FILE is read twice, so it cannot be a pipe.
+    spacing, or with the same counts, stay together, as near-duplicates mostly do. FILE is read twice, so it
+    cannot be a pipe.
     """
     from mlnb.training.splitter import split
 

@@ -278,4 +278,4 @@ def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) 
                 cluster.submit_with_broadcast(run_trial, each) for each in batch
             )
 
-        return tuner.tune(documents, labels, _runner=runner, **options)
+        return tuner.tune(documents, labels, runner=runner, **options)

@@ -15,7 +15,6 @@ from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.model import Model, decode_batches
 from mlnb.model.learning import check_encoder, configuration_of, train_parts
-from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
 from mlnb.reporting import captured, log, progress
@@ -25,7 +24,7 @@ from mlnb.strings import Strings
 from mlnb.text.encoder import encoded
 from mlnb.text.terms import Terms, terms_of
 from mlnb.threads import thread_count
-from mlnb.training.sampling import content_hashes
+from mlnb.training.sampling import content_hashes, fold_numbers, group_hashes, text_hashes
 
 _SIMILAR_ROWS, _SNIPPET_CHARACTERS, _DUPLICATES_NAMED = 3, 100, 10
 _LIST = pa.list_(pa.string())
@@ -42,7 +41,6 @@ _SCHEMA = pa.schema(
 )
 FOLDS = 5
 _CANDIDATES = 30
-_LARGEST_GROUP_SHARE = 0.1
 # How many of a row's likeliest labels lend probability to those that they are confused with, and how much.
 _LENDERS, _LENT = 3, 0.5
 # A given label with this probability is as likely wrong as right.
@@ -152,16 +150,20 @@ def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, t
     if len(rows := np.flatnonzero(np.diff(terms.offsets))) < len(whole):
         log.warning(f"{whole.source}: left out {len(whole) - len(rows):,} of the rows for having no words")
         whole, terms = whole.take(rows), terms.take(rows)
-    text_keys, names = text_keys_of(terms, whole.content), sorted({*whole.labels, *configuration.names})
+    text_keys, names = (
+        text_hashes(terms, whole.content, settings.seed),
+        sorted({*whole.labels, *configuration.names}),
+    )
     ids = {label: place for place, label in enumerate(names)}
     offsets, own = sorted_distinct_rows(
         row_numbers(whole.label_offsets),
         np.array([ids[label] for label in whole.labels], np.int64),
         len(whole),
     )
-    found = held_out_probabilities(
-        whole, folds_of(terms, text_keys, settings.seed), ids, configuration, threads
-    )
+    groups = group_hashes(content_hashes(terms, settings.seed), text_keys)
+    # The groups are dealt out by rank, so that even a few of them fill every fold.
+    folds = fold_numbers(np.unique(groups, return_inverse=True)[1].astype(np.uint64), FOLDS)
+    found = held_out_probabilities(whole, folds, ids, configuration, threads)
     given = Given(row_numbers(offsets).astype(np.int64), own.astype(np.int64))
     return Examined(whole, terms, text_keys, names, given, found)
 
@@ -246,15 +248,6 @@ def _text_of(documents: Documents, row: int) -> str:
     return documents.content[row] if isinstance(documents.content, Strings) else ""
 
 
-def folds_of(terms: Terms, text_keys: Keys, seed: int) -> Longs:
-    """Each row's fold. Duplicates always share one, and near-duplicates usually do."""
-    hashes = content_hashes(terms, seed)
-    _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
-    # So many rows are alike by a template or a small vocabulary, and would leave too little to train on.
-    is_crowded = sizes[groups] > max(_LARGEST_GROUP_SHARE * terms.rows, FOLDS)
-    return np.unique(np.where(is_crowded, text_keys, hashes), return_inverse=True)[1] % FOLDS
-
-
 def held_out_probabilities(
     documents: Documents,
     folds: Longs,
@@ -262,7 +255,7 @@ def held_out_probabilities(
     configuration: TrainingConfiguration,
     threads: int,
 ) -> Probabilities:
-    if len(np.unique(folds[np.diff(documents.label_offsets) > 0])) < 2:
+    if len(np.unique(folds[documents.has_labels()])) < 2:
         raise DataError(f"{documents.source}: too few different rows have labels to check one by the others")
     parts, warnings = [], dict[str, None]()
     for fold in np.unique(folds).tolist():

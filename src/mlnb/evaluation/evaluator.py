@@ -7,7 +7,7 @@ from mlnb.errors import UsageError, import_extra
 from mlnb.evaluation.diagnosis import check_per_label, label_table
 from mlnb.evaluation.examiner import Run, compared
 from mlnb.evaluation.measures import PROPENSITY
-from mlnb.evaluation.report.page import Origin, report_page
+from mlnb.evaluation.report.page import Provenance, report_page
 from mlnb.files import FilePath, atomic_write
 from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
@@ -47,7 +47,7 @@ def evaluate(
     """
     check_per_label(per_label)
     documents = ColumnNames(text_column, label_column, id_column).of(documents, labels)
-    origin = Origin(
+    provenance = Provenance(
         model,
         documents if labels is None else None,
         against,
@@ -56,7 +56,7 @@ def evaluate(
     if report is not None:
         if not isinstance(report, str | os.PathLike):
             raise UsageError(f"report is the path of a file to write, not {type(report).__name__}")
-        check_output(os.fspath(report), origin.inputs())
+        check_output(os.fspath(report), provenance.inputs())
         import_extra("matplotlib", "plot", "the report")
     run = Run(_opened(model), top_k, propensity, options, diagnose=per_label or report is not None)
     other = None if against is None else Run(_opened(against), top_k, propensity, options)
@@ -86,7 +86,7 @@ def evaluate(
             run.card, run.diagnosis.confusions, run.names(), run.diagnosis.causes()
         )
     if report is not None:
-        page = report_page(origin, run, scores, list(filter(None, warnings)))
+        page = report_page(provenance, run, scores, list(filter(None, warnings)))
         with atomic_write(report) as file:
             file.write(page.encode())
         log.info(f"wrote {report}")

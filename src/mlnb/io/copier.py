@@ -41,6 +41,7 @@ _BETWEEN_OBJECTS = re.compile(r"[][,\s]*")
 _PARQUET_ROWS = 16_384
 
 
+# The first three are in the order of the parts' files.
 TRAIN, DEV, EVAL, DROPPED, HEADER = range(5)
 
 

@@ -16,13 +16,13 @@ from mlnb.text.words import string_keys
 from mlnb.training.blocks import Block, Labelled, counts_per_row, most_counts_at_once
 from mlnb.training.counter import Counter
 from mlnb.training.rare_bigrams import hide_rare_bigrams
+from mlnb.training.sampling import MOST_DUPLICATES, fold_numbers, sample_rows
 from mlnb.training.sums import subtract_counts
 
 FEWEST_TO_FIT_ON = 100
 # Fewer do for a ranker, which leans on the starting one.
 FEWEST_FOR_A_RANKER = 15
 _FOLDS = 6
-_MOST_COPIES = 20
 _PIECE_ROWS = 128
 _ONE_WORDLESS_IN = 10
 
@@ -41,12 +41,11 @@ def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, thread
     # Each fold has a table of its own. Where there is no room for them all, they are made anew for each use.
     have_room = fold_count * len(counts.table.cells) <= 2 * MemoryBudget.of(settings).counts_in_memory
     for fold in range(fold_count):
-        documents = sample.take(np.flatnonzero(sample.hashes % np.uint64(fold_count) == fold))
+        documents = sample.take(np.flatnonzero(fold_numbers(sample.hashes, fold_count) == fold))
         if 0 < documents.terms.rows < counts.documents:
             rest = functools.partial(_without, counts, documents, settings, threads)
-            yield Fold(
-                _with_wordless(_with_few_copies(documents)), functools.cache(rest) if have_room else rest
-            )
+            fitted_on = documents.take(sample_rows(documents.hashes, copies=MOST_DUPLICATES))
+            yield Fold(_with_wordless(fitted_on), functools.cache(rest) if have_room else rest)
 
 
 def _without(counts: Counts, documents: Labelled, settings: Settings, threads: int) -> Counts:
@@ -61,13 +60,6 @@ def _without(counts: Counts, documents: Labelled, settings: Settings, threads: i
         counter.add(Block(documents.take(rows)))
         counts = subtract_counts(counts, counter.finish(), threads)
     return hide_rare_bigrams(counts)
-
-
-def _with_few_copies(documents: Labelled) -> Labelled:
-    """The documents with at most a few copies of each text, so that one text cannot outweigh the rest."""
-    order = np.argsort(documents.hashes, kind="stable")
-    hashes = documents.hashes[order]
-    return documents.take(order[np.arange(len(hashes)) - np.searchsorted(hashes, hashes) < _MOST_COPIES])
 
 
 def _with_wordless(documents: Labelled) -> Labelled:

@@ -15,6 +15,7 @@ from mlnb.reporting import log
 from mlnb.settings import Settings, changed
 from mlnb.state import TrainingConfiguration
 from mlnb.training.blocks import Labelled, UnlabelledRows, block_of
+from mlnb.training.sampling import fold_numbers, sample_rows
 from mlnb.training.statistics import CorpusStatistics, add_statistics, count_documents
 
 _MOST_ROWS, _MOST_TERMS, _ROWS_OF_ANY_LENGTH = 4000, 400_000, 400
@@ -32,7 +33,7 @@ class Rows(NamedTuple):
 def sampled_rows(offsets: Longs, hashes: Keys, wanted: Bools | bool = True) -> Longs:
     """A bounded sample of the wanted rows that have words: one of each text, lowest hashes first."""
     rows = np.flatnonzero((np.diff(offsets) > 0) & wanted)
-    rows = rows[np.unique(hashes[rows], return_index=True)[1][:_MOST_ROWS]]
+    rows = rows[sample_rows(hashes[rows], _MOST_ROWS, copies=1)]
     fitting = np.searchsorted(np.cumsum(np.diff(offsets)[rows]), _MOST_TERMS)
     return rows[: max(int(fitting), _ROWS_OF_ANY_LENGTH)]
 
@@ -59,7 +60,7 @@ def separability(labelled: Rows, unlabelled: Rows) -> float:
     finds words that come with labels, as abuse does among ordinary posts.
     """
     offsets, keys, hashes = _joined([labelled, unlabelled])
-    has_labels, folds = np.arange(len(hashes)) < len(labelled.hashes), hashes % np.uint64(_FOLDS)
+    has_labels, folds = np.arange(len(hashes)) < len(labelled.hashes), fold_numbers(hashes, _FOLDS)
     rows, words, lengths = row_numbers(offsets), np.unique(keys, return_inverse=True)[1], np.diff(offsets)
     values = np.log(len(hashes) / np.bincount(words))[words] + 1
     values /= np.sqrt(np.bincount(rows, values**2))[rows]
@@ -136,9 +137,7 @@ def with_negatives(
     log.info(f"{name}: took {count:,} of the rows as negatives, to which no label applies: {reason}")
     if rows is not None:
         most = _NEGATIVES_PER_DOCUMENT * sum(each.labelled_documents for each in counts)
-        rows = rows.take(
-            np.sort(np.argsort(rows.hashes, kind="stable")[: max(most, _NEGATIVES_ALWAYS_TAKEN)])
-        )
+        rows = rows.take(np.sort(sample_rows(rows.hashes, max(most, _NEGATIVES_ALWAYS_TAKEN))))
         if len(rows.hashes) < count:
             log.info(
                 f"a sample of {len(rows.hashes):,} of them was used; development documents with the true"

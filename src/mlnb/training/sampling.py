@@ -1,7 +1,12 @@
-"""Samples of documents, chosen by content so that order and sharding do not matter."""
+"""Every sample of documents: to store, to hold out, and to divide into folds or parts.
+
+Documents are ordered by a seeded hash of their content, and the first ones are taken (bottom-k sampling). So
+the input's order and sharding make no difference. Documents with the same hash are duplicates, and are never
+parted.
+"""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -9,9 +14,19 @@ import numpy as np
 from mlnb.arrays import Array, Keys, Longs
 from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import mix, mix_all
-from mlnb.naive_bayes.examples import CORRECTION, Examples
+from mlnb.naive_bayes.examples import CORRECTION, Examples, text_keys_of
 from mlnb.naive_bayes.table import MAX_COLUMNS
+from mlnb.records import Features
+from mlnb.strings import Strings
 from mlnb.text.terms import Terms
+from mlnb.text.words import string_keys
+
+# A budget under which no document is sampled out.
+ROOM_FOR_ALL = 1 << 60
+# More duplicates than this would outweigh the other documents of a sample.
+MOST_DUPLICATES = 20
+# In small data a group is crowded sooner: when it has over one in so many documents, and more than a few.
+_CROWDED_ONE_IN, _NEVER_CROWDED = 100, 5
 
 
 def content_hashes(terms: Terms, seed: int) -> Keys:
@@ -21,7 +36,7 @@ def content_hashes(terms: Terms, seed: int) -> Keys:
     three times in four.
     """
     hashes = np.empty(terms.rows, np.uint64)
-    # HashedDocuments of ready-made features may all have the same keys, and differ in their values.
+    # Rows of ready-made features may all have the same keys, and differ in their values.
     keys = terms.keys if terms.normalised is not None else mix_all(terms.keys + terms.counts.view(np.uint32))
     _hash_documents(terms.offsets, keys, np.uint64(seed), hashes)
     return hashes
@@ -36,6 +51,62 @@ def _hash_documents(offsets: Longs, keys: Keys, seed: np.uint64, hashes: Keys) -
             second = min(second, max(first, key))
             first = min(first, key)
         hashes[row] = mix(mix(mix(first + seed) + second) + third)
+
+
+def text_hashes(terms: Terms, content: Strings | Features, seed: int) -> Keys:
+    """A hash that only exact duplicates share: the same counts, or the same words in the same order."""
+    keys = text_keys_of(terms, content)
+    if isinstance(content, Strings) and len(wordless := np.flatnonzero(np.diff(terms.offsets) == 0)):
+        keys[wordless] = string_keys(Strings.of("".join(text.split()) for text in content.take(wordless)))
+    return mix_all(keys + np.uint64(seed))
+
+
+def group_hashes(hashes: Keys, exact: Keys, population: Iterable[Keys] | None = None) -> Keys:
+    """The documents' content hashes, but their `exact` ones from `text_hashes` where a group is crowded.
+
+    Many documents share a content hash by a template, by common words or by having none. As one group they
+    would make up much of a part, or fit in none. If the documents are a sample, `population` gives the
+    content hashes of all, in pieces.
+    """
+    distinct, places = np.unique(hashes, return_inverse=True)
+    sizes, documents = np.zeros(len(distinct) + 1, np.int64), 0
+    for piece in [hashes] if population is None else population:
+        at = np.searchsorted(distinct, piece)
+        sizes += np.bincount(at[np.append(distinct, np.uint64(0))[at] == piece], minlength=len(sizes))
+        documents += len(piece)
+    most = min(max(documents // _CROWDED_ONE_IN, _NEVER_CROWDED), MOST_DUPLICATES)
+    return np.where(sizes[places] > most, exact, hashes)
+
+
+def sample_rows(hashes: Keys, count: int | None = None, copies: int | None = None) -> Longs:
+    """The `count` rows with the lowest hashes, lowest first, and of duplicates only the first `copies`."""
+    rows = np.argsort(hashes, kind="stable")
+    if copies is not None:
+        ordered = hashes[rows]
+        rows = rows[np.arange(len(rows)) - np.searchsorted(ordered, ordered) < copies]
+    return rows[:count]
+
+
+def fold_numbers(hashes: Keys, folds: int) -> Longs:
+    """Each row's fold, from 0."""
+    return (hashes % np.uint64(folds)).astype(np.int64)
+
+
+def hold_out(hashes: Keys, sizes: Sequence[int]) -> Longs:
+    """Each row's part: from 1 for the held-out parts, which have at most these `sizes`, and 0 for the rest.
+
+    Each group of duplicates, lowest hash first, goes whole to the first part that has room for it.
+    """
+    _, groups, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    parts, room = np.zeros(len(counts), np.int64), list(sizes)
+    for group, count in enumerate(counts.tolist()):
+        part = next((part for part, left in enumerate(room) if left >= count), None)
+        if part is not None:
+            parts[group] = part + 1
+            room[part] -= count
+        elif not any(room):
+            break
+    return parts[groups]
 
 
 class HashedDocuments(Protocol):
@@ -99,10 +170,6 @@ class Reservoir(Generic[Part]):
             self._parts[place] = self._below_limit(part)
         if len(self._parts) > 8 and len(hashes) < 100 * len(self._parts):
             self._parts = [self._parts[0].join(self._parts)]
-
-
-# A budget under which no document is sampled out.
-ROOM_FOR_ALL = 1 << 60
 
 
 def example_reservoir(budget: int) -> Reservoir[Examples]:

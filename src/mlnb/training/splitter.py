@@ -1,24 +1,21 @@
 """`mlnb.split`: one file of documents into train, dev and eval. It is read to sample, and again to copy."""
 
 import contextlib
-import hashlib
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
-from mlnb.arrays import Array, Keys, row_numbers
+from mlnb.arrays import Array
 from mlnb.errors import DataError, UsageError
 from mlnb.files import FilePath, atomic_write
 from mlnb.io import copier, detection
-from mlnb.io.arrow import strings_of, text_scalar
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.io.copier import DEV, DROPPED, EVAL, TRAIN, Assignment
 from mlnb.io.corpus import TABLE_NAME, Corpus, is_table, read
@@ -30,18 +27,25 @@ from mlnb.io.streams import COMPRESSIONS, check_exists, open_input
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.io.text_stream import TextStream
 from mlnb.io.urls import arff_label_file
-from mlnb.records import Features
 from mlnb.reporting import log, progress
-from mlnb.strings import Strings
-from mlnb.text.marks import LONG_RUN, presort_marks
+from mlnb.settings import Settings
+from mlnb.text.terms import terms_of
+from mlnb.training.sampling import MOST_DUPLICATES, content_hashes, group_hashes, hold_out, text_hashes
 
 _PARTS = ("train", "dev", "eval")
 _ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", re.IGNORECASE)
 # The sizes of the dry run in Puurula (2011), and on small data one in this many documents.
 _DEV_SIZE, _EVAL_SIZE = 1000, 2000
 _DEV_ONE_IN, _EVAL_ONE_IN = 10, 5
-# A record takes up the places (lines, or rows of a table) from `start` to just before `end`.
-_RECORD = np.dtype([("start", "i8"), ("end", "i8"), ("hash", "u8"), ("labelled", "?"), ("bad", "?")])
+# A record takes up the places (lines, or rows of a table) from `start` to just before `end`. It has the
+# hashes of `content_hashes` and `text_hashes`.
+_RECORD = np.dtype(
+    [("start", "i8"), ("end", "i8"), ("hash", "u8"), ("exact", "u8"), ("labelled", "?"), ("bad", "?")]
+)
+# Candidates beyond twice the documents wanted, since some groups of duplicates will be too large to fit.
+_SPARE_TEXTS = 50 * MOST_DUPLICATES
+# The content hashes of a larger file wait on disk.
+_HASH_BYTES_IN_MEMORY = 8 << 20
 
 
 def split(
@@ -60,7 +64,7 @@ def split(
     `file` is a path or the result of `read`, and the parts keep its format; those of a table are Parquet.
     `dev` and `eval` are numbers of documents:
     by default 1,000 and 2,000, or a tenth and a fifth of all if that is fewer. Duplicates stay
-    together, and `seed` decides which are drawn.
+    together, as near-duplicates mostly do, and `seed` decides which are drawn.
 
     >>> import pathlib
     >>> _ = pathlib.Path("all.tsv").write_text("".join(f"oak {n}\\ttree\\n" for n in range(10)))
@@ -208,66 +212,92 @@ def _numbered(parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:
         first += len(rows.places)
 
 
+class _RecordSample:
+    """The records that may still be held out: those with either of their hashes below `limit`.
+
+    The limit falls as records come, and leaves the exact hashes of `texts` labelled texts below it.
+    """
+
+    def __init__(self, texts: int) -> None:
+        self.limit = np.uint64(2**64 - 1)
+        self._texts, self._kept, self._waiting = texts, [np.zeros(0, _RECORD)], 0
+
+    def add(self, records: Array) -> None:
+        self._kept.append(self._below_limit(records))
+        self._waiting += len(self._kept[-1])
+        # With many duplicates most rows stay. Pruning only once they have doubled keeps the time linear.
+        if self._waiting > len(self._kept[0]):
+            self._prune()
+
+    def finish(self) -> Array:
+        """The labelled records, and their exact duplicates."""
+        self._prune()
+        (records,) = self._kept
+        found: Array = records[np.isin(records["exact"], records["exact"][records["labelled"]])]
+        return found
+
+    def _prune(self) -> None:
+        records = np.concatenate(self._kept)
+        if len(hashes := np.unique(records["exact"][records["labelled"]])) > self._texts:
+            self.limit = min(self.limit, hashes[self._texts])
+        self._kept, self._waiting = [self._below_limit(records)], 0
+
+    def _below_limit(self, records: Array) -> Array:
+        below: Array = records[np.minimum(records["hash"], records["exact"]) < self.limit]
+        return below
+
+
 def assign_splits(
     parsed: Iterable[ParsedRows], name: str, dev: int | None, evaluation: int | None, seed: int
 ) -> Assignment:
+    """Choose the records for dev and eval, in one pass that keeps only those that may still be chosen."""
     most = (_DEV_SIZE if dev is None else dev) + (_EVAL_SIZE if evaluation is None else evaluation)
-    # Twice as many as needed, since some groups of duplicates will be too large to fit.
-    groups = 2 * most + 1
-    kept, waiting = [np.zeros(0, _RECORD)], 0
-    dropped: list[Array] = []
+    candidates, dropped = _RecordSample(2 * most + _SPARE_TEXTS), list[Array]()
     first_place = documents = labelled = 0
-    for records in _records(parsed, seed):
-        first_place = first_place if dropped else int(records["start"][0])
-        dropped.append(records[records["bad"]])
-        records = records[~records["bad"]]
-        documents += len(records)
-        labelled += int(records["labelled"].sum())
-        kept.append(records)
-        waiting += len(records)
-        # With many duplicates most rows stay. Pruning only once they have doubled keeps the time linear.
-        if waiting > len(kept[0]):
-            kept, waiting = [_first_groups(np.concatenate(kept), groups)], 0
-        progress("sampling", documents)
-    if not labelled:
-        raise DataError(f"{name}: no document has a label")
-    wanted = {
-        DEV: min(_DEV_SIZE, labelled // _DEV_ONE_IN or 1) if dev is None else dev,
-        EVAL: min(_EVAL_SIZE, labelled // _EVAL_ONE_IN or 1) if evaluation is None else evaluation,
-    }
-    if sum(wanted.values()) >= labelled:
-        raise DataError(
-            f"{name}: holding out {sum(wanted.values()):,} of its {labelled:,} labelled documents "
-            "leaves none for training; ask for fewer in dev or eval"
+    with tempfile.SpooledTemporaryFile(_HASH_BYTES_IN_MEMORY) as all_hashes:
+        for records in _records(parsed, seed):
+            first_place = first_place if dropped else int(records["start"][0])
+            dropped.append(records[records["bad"]])
+            records = records[~records["bad"]]
+            candidates.add(records)
+            all_hashes.write(records["hash"][records["labelled"]].tobytes())
+            documents, labelled = documents + len(records), labelled + int(records["labelled"].sum())
+            progress("sampling", documents)
+        wanted, records = _sizes_wanted(name, labelled, dev, evaluation), candidates.finish()
+        all_hashes.seek(0)
+        pieces = iter(lambda: all_hashes.read(_HASH_BYTES_IN_MEMORY), b"")
+        groups = group_hashes(
+            records["hash"], records["exact"], (np.frombuffer(piece, np.uint64) for piece in pieces)
         )
-    candidates, bad = _first_groups(np.concatenate(kept), groups), np.concatenate(dropped)
-    splits = np.append(_splits_of_candidates(candidates, wanted), np.full(len(bad), DROPPED))
-    records = np.concatenate([candidates, bad])
-    sizes = [int((splits == split).sum()) for split in (DEV, EVAL)]
-    if sum(sizes) < sum(wanted.values()):
+    # The sizes matter more than keeping near-duplicates together, which a small file may not allow.
+    for hashes in (groups, records["exact"]):
+        is_complete, splits = hashes < candidates.limit, np.full(len(records), TRAIN)
+        splits[is_complete] = hold_out(hashes[is_complete], wanted)
+        if (sizes := [int((splits == split).sum()) for split in (DEV, EVAL)]) == wanted:
+            break
+    else:
         log.warning(f"{name}: it has so many duplicates that only {sum(sizes):,} documents were held out")
+    bad = np.concatenate(dropped)
+    records, splits = np.concatenate([records, bad]), np.append(splits, np.full(len(bad), DROPPED))
     held = np.flatnonzero(splits != TRAIN)
     order = held[np.argsort(records["start"][held])]
     starts, ends = records["start"][order], records["end"][order]
     return Assignment(first_place, starts, ends, splits[order], [documents - sum(sizes), *sizes])
 
 
-def _first_groups(records: Array, count: int) -> Array:
-    hashes = np.unique(records["hash"][records["labelled"]])
-    first: Array = records if len(hashes) <= count else records[records["hash"] < hashes[count]]
-    return first
-
-
-def _splits_of_candidates(candidates: Array, wanted: dict[int, int]) -> Array:
-    """Each group of duplicates goes whole to the first split that has room for it."""
-    _, group_of, sizes = np.unique(candidates["hash"], return_inverse=True, return_counts=True)
-    splits, room = np.full(len(sizes), TRAIN), dict(wanted)
-    for group in np.unique(group_of[candidates["labelled"]]).tolist():
-        split = next((split for split in room if room[split] >= sizes[group]), None)
-        if split is not None:
-            splits[group] = split
-            room[split] -= sizes[group]
-    return splits[group_of]
+def _sizes_wanted(name: str, labelled: int, dev: int | None, evaluation: int | None) -> list[int]:
+    if not labelled:
+        raise DataError(f"{name}: no document has a label")
+    wanted = [
+        min(_DEV_SIZE, labelled // _DEV_ONE_IN or 1) if dev is None else dev,
+        min(_EVAL_SIZE, labelled // _EVAL_ONE_IN or 1) if evaluation is None else evaluation,
+    ]
+    if sum(wanted) >= labelled:
+        raise DataError(
+            f"{name}: holding out {sum(wanted):,} of its {labelled:,} labelled documents "
+            "leaves none for training; ask for fewer in dev or eval"
+        )
+    return wanted
 
 
 def _records(parsed: Iterable[ParsedRows], seed: int) -> Iterator[Array]:
@@ -276,8 +306,10 @@ def _records(parsed: Iterable[ParsedRows], seed: int) -> Iterator[Array]:
     for rows in parsed:
         records = np.zeros(len(rows.places), _RECORD)
         records["start"] = rows.places
-        records["hash"] = _hashes(rows.documents.content, seed)
-        records["labelled"] = np.diff(rows.documents.label_offsets) > 0
+        content = rows.documents.content
+        terms, _ = terms_of(content, Settings())
+        records["hash"], records["exact"] = content_hashes(terms, seed), text_hashes(terms, content, seed)
+        records["labelled"] = rows.documents.has_labels()
         if rows.rejected is not None:
             records["labelled"] &= ~rows.rejected
         records["bad"][list(rows.faults)] = True
@@ -292,29 +324,3 @@ def _records(parsed: Iterable[ParsedRows], seed: int) -> Iterator[Array]:
         waiting = records
     if waiting is not None:
         yield waiting
-
-
-def _with_sorted_marks(texts: Strings) -> Strings:
-    # A mark takes two bytes or more, so a long run fills one of these stretches with bytes beyond ASCII.
-    stretches = texts.data[: len(texts.data) // LONG_RUN * LONG_RUN].reshape(-1, LONG_RUN)
-    if not (stretches.min(axis=1) >= 0x80).any():
-        return texts
-    return Strings.of(presort_marks(text, "NFKD") for text in texts)
-
-
-def _hashes(content: Strings | Features, seed: int) -> Keys:
-    if isinstance(content, Strings):
-        words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(content.to_arrow()))
-        plain = _with_sorted_marks(strings_of(pc.binary_join(words, text_scalar(" "))))
-        normalised = strings_of(pc.utf8_lower(pc.utf8_normalize(plain.to_arrow(), "NFKD")))
-        data, offsets = normalised.data.tobytes(), normalised.offsets
-    else:
-        order = np.lexsort((content.values, content.keys, row_numbers(content.offsets)))
-        pairs = np.rec.fromarrays([content.keys[order], content.values[order]], formats="<u8,<f4")
-        data, offsets = pairs.tobytes(), content.offsets * pairs.itemsize
-    salt = seed.to_bytes(8, "little")
-    digests = (
-        hashlib.blake2b(data[start:end], digest_size=8, salt=salt).digest()
-        for start, end in pairwise(offsets.tolist())
-    )
-    return np.frombuffer(b"".join(digests), "<u8")

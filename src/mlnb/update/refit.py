@@ -19,6 +19,7 @@ from mlnb.text.normalisation import normalise
 from mlnb.text.terms import terms_of
 from mlnb.text.words import readable
 from mlnb.training.blocks import Labelled
+from mlnb.training.sampling import sample_rows
 from mlnb.training.statistics import held_out_reservoir
 from mlnb.training.sums import stored_documents
 
@@ -80,7 +81,7 @@ def _rows_to_hold_out(counts: Counts, settings: Settings) -> Longs:
     assert examples is not None
     # Unless the model takes negatives, a document without labels is mostly one whose labels were dropped.
     rows = np.flatnonzero((np.diff(examples.label_offsets) > 0) | (settings.unlabelled == "negative"))
-    return np.sort(rows[np.argsort(examples.hashes[rows], kind="stable")[: settings.held_out]])
+    return np.sort(rows[sample_rows(examples.hashes[rows], settings.held_out)])
 
 
 def _joined(earlier: WholeTexts, added: Sequence[Labelled]) -> WholeTexts:

@@ -26,7 +26,7 @@ _CHART_SIZE = (4.6, 3.4)
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.95, 0.99)
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """The arguments of `evaluate`."""
 
     model: Any
@@ -90,13 +90,13 @@ def _shown(value: Any) -> str:
     return ", ".join(sorted(map(str, value)) if isinstance(value, Set) else map(str, value))
 
 
-def report_page(origin: Origin, run: Run, scores: dict[str, Any], warnings: Sequence[str]) -> str:
+def report_page(provenance: Provenance, run: Run, scores: dict[str, Any], warnings: Sequence[str]) -> str:
     diagnosis = run.diagnosis
     assert diagnosis is not None
     labels = LabelSections(diagnosis, run.names())
     sections = [
         *_measure_sections(scores),
-        *(_comparison_sections(scores, origin.other_model()) if "gained" in scores else ()),
+        *(_comparison_sections(scores, provenance.other_model()) if "gained" in scores else ()),
         labels.causes(),
         labels.failing(),
         *threshold_sections(diagnosis.thresholds.curve(), run.thresholds),
@@ -117,14 +117,14 @@ def report_page(origin: Origin, run: Run, scores: dict[str, Any], warnings: Sequ
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{text(origin.title())}</title>
+<title>{text(provenance.title())}</title>
 <style>{style}</style>
-<h1>{text(origin.title())}</h1>
+<h1>{text(provenance.title())}</h1>
 <p>{scores["documents"]:,} documents with {scores["labels"]:,} different labels,
 {scores["unseen_labels"]:,} of them unseen in training. A document has
 {scores["true_labels_per_document"]:.2f} labels on average and was given
 {scores["chosen_labels_per_document"]:.2f}.</p>
-<p>{_how_made(origin, run)}</p>
+<p>{_how_made(provenance, run)}</p>
 {alerts}<main>
 {"".join(sections)}</main>
 <script>{script}</script>
@@ -132,9 +132,9 @@ def report_page(origin: Origin, run: Run, scores: dict[str, Any], warnings: Sequ
 """
 
 
-def _how_made(origin: Origin, run: Run) -> str:
-    top_k, own = origin.options["top_k"], run.thresholds.get("the model's")
-    options = ", ".join(f"<code>{text(option)}</code>" for option in origin.given_options())
+def _how_made(provenance: Provenance, run: Run) -> str:
+    top_k, own = provenance.options["top_k"], run.thresholds.get("the model's")
+    options = ", ".join(f"<code>{text(option)}</code>" for option in provenance.given_options())
     return (
         f"Made by mlnb {__version__} with {options or 'the default options'}"
         + (f", so the best {top_k} of each ranking are chosen" if top_k else "")

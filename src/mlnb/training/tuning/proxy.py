@@ -23,6 +23,7 @@ from mlnb.threads import ordered_map
 from mlnb.training.blocks import Labelled
 from mlnb.training.folds import pieces_of
 from mlnb.training.metric import Metric
+from mlnb.training.sampling import sample_rows
 from mlnb.training.statistics import read_dev
 from mlnb.training.tuning import RANKING_METRICS
 from mlnb.training.tuning.study import SearchBudget, Study
@@ -103,7 +104,7 @@ class ProxyEvaluation:
         by_words = {"order": "score", "shortlist": _BEST_FITTING, "prior_exponent": 0, "frequency_weight": 0}
         fitting = Decoder(parts.index, changed(parts.settings, by_words))
         # In order of their hashes, so that the first documents are a fair sample.
-        pieces = pieces_of(dev.take(np.argsort(dev.hashes, kind="stable")), parts.labels)
+        pieces = pieces_of(dev.take(sample_rows(dev.hashes)), parts.labels)
         self._shortlists: list[Shortlist] = []
         for shortlist in ordered_map(lambda piece: _truncated(piece[0], whole, fitting), pieces, threads):
             self._shortlists.append(shortlist)

@@ -47,12 +47,6 @@ STEPS = {
     "iteration_threshold": 0.8,
     "rejection_margin": 1.2,
 }
-_OF_THE_PAPER = (
-    *("prune_period", "prune_threshold", "max_counts", "idf_smoothing"),
-    *("label_weight", "background_share", "size_prior", "uniform_prior"),
-)
-_OF_EVERY_OTHER = ("length_power", "mass_smoothing", "label_weight", "background_share", "query_power")
-_OF_SETS = ("size_prior", "prior_exponent", "frequency_weight", "label_bonus")
 # These leave the order of the labels alone, so a search for a good one would move them at random.
 _NOT_OF_RANKINGS = {"label_bonus", "iteration_threshold"}
 # On a log scale 0 is infinitely far away. These stand next to it, where it means "none".
@@ -82,20 +76,33 @@ def names_to_search(
 
 
 def _usual(configuration: TrainingConfiguration, caps_size: bool, caps_latency: bool) -> list[str]:
-    """The default search space. Settings that buy accuracy with size or time are in it only under a cap."""
+    """The default search space: the settings of the mechanisms that are in use.
+
+    Those that buy accuracy with size or time are in it only under a cap.
+    """
     settings = configuration.settings
+    divides_weights, chooses_sets = settings.weighting in ("log", "bm25"), not settings.ranker
+    # The prior of the paper's Eq. 6, with nothing added.
+    is_plain_prior = (settings.prior_exponent, settings.frequency_weight, settings.label_bonus) == (1, 0, 0)
     groups = [
-        (settings.preset == "paper", _OF_THE_PAPER),
-        (settings.preset != "paper", _OF_EVERY_OTHER),
-        (settings.preset != "paper" and not settings.ranker, _OF_SETS),
+        (settings.prune_period, ("prune_period", "prune_threshold", "max_counts")),
+        (settings.weighting == "online_tfidf", ("idf_smoothing",)),
+        (divides_weights, ("length_power",)),
+        (settings.mass_smoothing, ("mass_smoothing",)),
+        (True, ("label_weight", "background_share")),
+        (divides_weights, ("query_power",)),
+        (chooses_sets, ("size_prior",)),
+        (chooses_sets and is_plain_prior, ("uniform_prior",)),
+        (chooses_sets and not is_plain_prior, ("prior_exponent", "frequency_weight", "label_bonus")),
         (settings.ranker, ("neighbours",)),
         (settings.iteration_pruning, ("iteration_threshold",)),
         (settings.weighting == "bm25", ("bm25_k1", "bm25_b")),
-        (len(configuration.hierarchy.parents) > 0, ("parent_smoothing",)),
+        (len(configuration.hierarchy.parents), ("parent_smoothing",)),
         (caps_size, ("max_counts",)),
-        (caps_size and settings.preset != "paper", ("max_postings",)),
+        (caps_size and settings.max_postings, ("max_postings",)),
         (caps_size and settings.ranker, ("max_neighbour_postings",)),
-        (caps_latency and settings.preset != "paper", ("posting_budget", "shortlist")),
+        (caps_latency and settings.posting_budget, ("posting_budget",)),
+        (caps_latency and settings.shortlist, ("shortlist",)),
         (caps_latency and settings.ranker, ("neighbour_budget",)),
     ]
     return [name for applies, names in groups if applies for name in names]

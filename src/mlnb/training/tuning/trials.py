@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from mlnb.arrays import Keys, Ragged, offsets_of
 from mlnb.errors import DataError
 from mlnb.evaluation.measures import CUTOFFS, RankMeasures
 from mlnb.evaluation.scorecard import Scorecard
@@ -19,11 +20,13 @@ from mlnb.reporting import captured, log
 from mlnb.settings import DESCRIPTIONS, Settings, Stage, changed, of_stage
 from mlnb.state import ModelState, TrainingConfiguration
 from mlnb.text.encoder import encoded
+from mlnb.text.terms import terms_of
 from mlnb.threads import ordered_map
 from mlnb.training.blocks import Block, Labelled, block_of, kept_rows
 from mlnb.training.counter import Counter
 from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.pipeline import assemble
+from mlnb.training.sampling import content_hashes, group_hashes, hold_out, text_hashes
 from mlnb.training.statistics import check_kind, count_documents, read_dev
 from mlnb.training.tuning import RANKING_METRICS
 from mlnb.vocabulary import conformed, resolved
@@ -59,7 +62,7 @@ def read_tuning_data(
     training = list(
         conformed(batches(documents, labels, purpose="train", threads=threads), configuration.scheme)
     )
-    if not all(np.diff(batch.label_offsets).all() for batch in training + development):
+    if not all(batch.has_labels().all() for batch in training + development):
         # Only the verdict is wanted here, and that needs no vectors.
         plain = configuration._replace(settings=changed(configuration.settings, {"encoder": ""}))
         whole = count_documents(training, plain.settings, threads)
@@ -90,28 +93,32 @@ def read_tuning_data(
 def _hold_out(
     whole: list[Documents], settings: Settings, threads: int
 ) -> tuple[list[Documents], list[Documents]]:
-    """Split into training and development batches, by content, so that duplicates stay on one side."""
+    """Split into training and development batches, with duplicates on one side."""
     negatives = takes_negatives(settings)
-    hashes = list(
-        ordered_map(lambda batch: block_of(batch, settings, negatives).documents.hashes, whole, threads)
-    )
-    if not sum(map(len, hashes)):
+
+    def hashes_of(batch: Documents) -> tuple[Keys, Keys]:
+        content = batch.content.take(kept_rows(batch, negatives))
+        terms, _ = terms_of(content, settings)
+        return content_hashes(terms, settings.seed), text_hashes(terms, content, settings.seed)
+
+    hashed = list(ordered_map(hashes_of, whole, threads))
+    if not any(len(hashes) for hashes, _ in hashed):
         return whole, []
+    groups = group_hashes(*map(np.concatenate, zip(*hashed, strict=True)))
     # The highest hashes, since training takes the lowest for its own fitting.
-    ordered = np.sort(np.concatenate(hashes))[::-1]
-    limit = ordered[min(_MOST_HELD_OUT, len(ordered) // _HELD_OUT_ONE_IN)]
-    if (size := int(np.count_nonzero(ordered > limit))) < _FEWEST_HELD_OUT:
+    is_held = hold_out(~groups, [min(_MOST_HELD_OUT, len(groups) // _HELD_OUT_ONE_IN)]) > 0
+    if (size := int(is_held.sum())) < _FEWEST_HELD_OUT:
         raise DataError(
             f"{whole[0].source}: too few different documents to hold some out for tuning; "
             "give development documents"
         )
-    log.info(f"holding out {size:,} of the {len(ordered):,} documents to judge settings on")
+    log.info(f"holding out {size:,} of the {len(groups):,} documents to judge settings on")
     training, development = [], []
-    for batch, own in zip(whole, hashes, strict=True):
-        held = np.zeros(len(batch), np.bool_)
-        held[kept_rows(batch, negatives)] = own > limit
-        training.append(batch.take(np.flatnonzero(~held)))
-        development.append(batch.take(np.flatnonzero(held)))
+    by_batch = Ragged(offsets_of([len(hashes) for hashes, _ in hashed]), is_held)
+    for number, batch in enumerate(whole):
+        held = kept_rows(batch, negatives)[by_batch.row(number)]
+        training.append(batch.take(np.delete(np.arange(len(batch)), held)))
+        development.append(batch.take(held))
     return list(filter(len, training)), list(filter(len, development))
 
 

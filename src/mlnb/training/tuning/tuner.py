@@ -86,7 +86,7 @@ def tune(
     vocabulary: FilePath | None = None,
     config: Config | None = None,
     threads: int | None = None,
-    _runner: Callable[[ModelBuilder], RunBatch] | None = None,
+    runner: Callable[[ModelBuilder], RunBatch] | None = None,
     **settings: Any,
 ) -> Tuning:
     """Search for the settings that score best on `dev`, or on documents held out for that.
@@ -96,6 +96,7 @@ def tune(
     The search ends after `time` seconds or so many `trials` (by default 60 seconds), or at Ctrl-C. Settings
     that are given a value keep it, unless `search` names them: it replaces the usual list of what to search.
     `max_size` caps the model's bytes, and `max_latency` its CPU milliseconds a document.
+    `runner` is how `mlnb.dask.tune` has the trials run elsewhere.
 
     >>> texts, labels = ["oak bark", "pike fin"], [["tree"], ["fish"]]
     >>> dev = ["an oak", "a pike"], labels
@@ -141,7 +142,7 @@ def tune(
     def run_here(batch: Sequence[Settings]) -> Iterator[TrialResult]:
         return (run_trial(builder, each, threads) for each in batch)
 
-    run_batch = _runner(builder) if _runner else run_here
+    run_batch = runner(builder) if runner else run_here
     study = Study(start, metric, run_batch, OPTIMIZERS[method], budget, constraints)
     try:
         sweep_pruning(study, builder, parts, names, threads)
