@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mlnb.training.splitter import split
     from mlnb.training.tuning.tuner import Tuning, tune
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DataError",
     "Explanation",

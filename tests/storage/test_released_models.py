@@ -1,5 +1,6 @@
 """What a release stored must answer as it did when released/record.py ran, and must go on learning."""
 
+import itertools
 import json
 import lzma
 import pickle
@@ -70,6 +71,16 @@ def assert_close(actual, expected, where=""):
         assert actual == expected, where
 
 
+def assert_explains_as_recorded(model, sample):
+    found, expected = record.explained(model, sample.inputs), sample.expected["explanations"]
+    for now, then in zip(itertools.chain(*found), itertools.chain(*expected), strict=True):
+        # Models trained by 0.1.0 were recorded with a partial name as `matched_name` too.
+        if then["matched_name"] and then.get("partial_name", now["partial_name"]):
+            assert (now["matched_name"], now["partial_name"]) == (None, then["matched_name"])
+            now["matched_name"] = now["partial_name"]
+    assert_close(found, expected)
+
+
 def assert_corrections_hold(model, inputs):
     for text, labels in inputs.get("corrected", {}).items():
         (answer,) = model.predict([text])
@@ -108,7 +119,7 @@ def test_it_answers_as_recorded(sample):
     assert_close(record.answers(model, inputs), expected["answers"])
     alone = [record.predictions(model, [query])[0] for query in inputs["queries"]]
     assert_close(alone, expected["answers"]["sets"])
-    assert_close(record.explained(model, inputs), expected["explanations"])
+    assert_explains_as_recorded(model, sample)
     assert_corrections_hold(model, inputs)
     assert list(model.labels) == expected["labels"]
     kept = expected["description"].keys() - LAYOUT - (REBUILT if "journal" in kind else set())
@@ -129,7 +140,7 @@ def test_saving_pickling_and_slimming_change_no_answer(sample, tmp_path):
             continue
         assert_close(record.answers(again, inputs), expected["answers"])
         if again is not slim:
-            assert_close(record.explained(again, inputs), expected["explanations"])
+            assert_explains_as_recorded(again, sample)
 
 
 @full_samples

@@ -131,12 +131,7 @@ def _name_matches(
     if text is None or not names:
         return [_NameMatch(None, None, []) for _ in labels]
     marks = dict(zip(names, mark_names(text, names, stemmer_for(parts.settings.language)), strict=True))
-    return [
-        _best_match(own, marks)._replace(whole=own[0])
-        if reasons.any_part_matches
-        else _best_match(own, marks)
-        for own, reasons in zip(choices, found, strict=True)
-    ]
+    return [_best_match(own, marks) for own in choices]
 
 
 def _names_of(parts: ModelState, label: int, reasons: Reasons) -> list[str]:
@@ -145,7 +140,7 @@ def _names_of(parts: ModelState, label: int, reasons: Reasons) -> list[str]:
         return []
     names = ((parts.names[label] if parts.names else "") or parts.labels[label]).split("\t")
     first = names.pop(min(reasons.name, len(names) - 1))
-    return [first] if reasons.any_part_matches else [first, *names]
+    return [first, *names]
 
 
 def _best_match(names: list[str], marks: dict[str, NameMarks]) -> _NameMatch:

@@ -125,8 +125,6 @@ class Reasons:
     substitute_for: dict[int, list[int]] = field(default_factory=dict)
     # Which of the label's names the text holds, whole or in part.
     name: int | None = None
-    # Models of the first release call that name matched even where the text has only a part of it.
-    any_part_matches: bool = False
 
 
 @dataclass(frozen=True)

@@ -167,7 +167,6 @@ class Names(Source):
             features = candidates.evidence[candidate]
             if max(features[at.name_words], features[at.name_letters]) >= self.least_explained:
                 reasons.name = int(judged[candidate] - self.index.offsets[candidates.labels[candidate]])
-                reasons.any_part_matches = self.version == 1
 
     def to_arrays(self) -> dict[str, Any]:
         return {

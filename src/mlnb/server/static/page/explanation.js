@@ -33,8 +33,7 @@ export function renderExplanation() {
 }
 
 function explain(reason, text) {
-  const { words, neighbours, partial_name: partial, name_spans: nameSpans } = reason;
-  const whole = !partial && nameSpans.length > 0 && reason.matched_name;
+  const { words, neighbours, matched_name: whole, partial_name: partial, name_spans: nameSpans } = reason;
   byId("why-note").textContent = [
     words.length ? "The stronger a word's colour, the more it speaks for the label." : "",
     whole ? `The underlined words match its name “${whole}”.` : "",
