@@ -71,8 +71,12 @@ def file_bytes(model):
     return pickle.dumps(model)
 
 
+def state_of(model):
+    return model._parts
+
+
 def source_of(model, name):
-    return next(source for source in model._parts.sources.members if source.name == name)
+    return next(source for source in state_of(model).sources.members if source.name == name)
 
 
 def stored_counts(model):

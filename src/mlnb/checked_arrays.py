@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.arrays import Array, Floats, Keys, Longs
-from mlnb.naive_bayes.postings import Postings
+from mlnb.arrays import Array, Floats, Ids, Keys, Longs, Packed
+from mlnb.naive_bayes.postings import Postings, mask_for
 from mlnb.naive_bayes.table import COLUMN_SHIFT, MAX_AMOUNT, MAX_COLUMNS, Table
 from mlnb.strings import Strings
 
@@ -20,10 +20,19 @@ class DamageError(Exception):
 
 
 def flattened(entries: Mapping[str, Any]) -> dict[str, Array]:
-    """Plain arrays for these entries. Strings and (offsets, items) pairs become NAME.offsets and NAME."""
-    arrays = {}
+    """Plain arrays for these entries.
+
+    Strings, postings and (offsets, items) pairs become NAME.offsets and NAME. Postings with a patch add
+    NAME.patch.rows, NAME.patch.offsets and NAME.patch.
+    """
+    arrays: dict[str, Array] = {}
     for name, entry in entries.items():
-        if isinstance(entry, Strings):
+        if isinstance(entry, Postings):
+            if len(entry.patch.starts):
+                rows, offsets, items = entry.patch_rows()
+                arrays |= flattened({f"{name}.patch.rows": rows, f"{name}.patch": (offsets, items)})
+            entry = entry.offsets, entry.entries
+        elif isinstance(entry, Strings):
             entry = entry.offsets, entry.data
         if isinstance(entry, tuple):
             arrays[f"{name}.offsets"], arrays[name] = entry
@@ -53,6 +62,8 @@ def ascends(values: Array, strictly: bool = False) -> bool:
 
 
 class CheckedArrays:
+    """A file's arrays by name. Each reader raises DamageError unless the array is as it should be."""
+
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._arrays = arrays
 
@@ -84,6 +95,12 @@ class CheckedArrays:
         array = self.plain(name, np.float32, *shape)
         require(_is_within(array, max(low, -_LARGEST), _LARGEST), name)
         return array
+
+    def ids(self, name: str, below: int) -> Ids:
+        """Distinct ids in ascending order."""
+        ids = self.numbers(name, np.int32, None, 0, below)
+        require(ascends(ids, strictly=True), name, "is out of order")
+        return ids
 
     def keys(self, name: str) -> Keys:
         keys = self.plain(name, np.uint64)
@@ -121,14 +138,25 @@ class CheckedArrays:
                 raise DamageError(f"{name} is not UTF-8") from None
         return Strings(data, offsets)
 
-    def postings(self, name: str, rows: int | None, columns: int) -> Postings:
-        entries = self.plain(name, np.uint32)
+    def postings(
+        self, name: str, rows: int, columns: int, all_rows: int = 0, all_columns: int = 0
+    ) -> Postings:
+        """`all_rows` and `all_columns` count those that came with a patch too, if there are any."""
+        all_rows, all_columns = max(all_rows, rows), max(all_columns, columns)
+        require(all_columns <= MAX_COLUMNS, name)
+        entries = self._entries(name, columns)
         postings = Postings.of(self.offsets(name, rows, len(entries), columns, np.uint32), entries, columns)
-        require(columns <= MAX_COLUMNS, name)
-        require(
-            all((piece & postings.column_mask).max() < max(columns, 1) for piece in _pieces(entries)), name
-        )
-        return postings
+        name += ".patch"
+        if name not in self and f"{name}.rows" not in self:
+            return postings._replace(columns=all_columns)
+        changed, entries = self.ids(f"{name}.rows", all_rows), self._entries(name, all_columns)
+        offsets = self.offsets(name, len(changed), len(entries), all_columns)
+        return postings.with_patch(changed, offsets, entries, all_columns)
+
+    def _entries(self, name: str, columns: int) -> Packed:
+        entries, mask = self.plain(name, np.uint32), mask_for(columns)
+        require(all((piece & mask).max() < max(columns, 1) for piece in _pieces(entries)), name)
+        return entries
 
     def table(self, name: str, rows: int, columns: int) -> Table:
         cells, below = self.plain(name, np.uint64), columns << int(COLUMN_SHIFT)

@@ -52,7 +52,7 @@ class Settings:
     preset: str = _setting(
         "accurate",
         "count",
-        "The preset that gave the other values.",
+        "The preset that gave the other values. It decides nothing itself.",
         choices=("accurate", "best", "fast", "paper"),
     )
 
@@ -101,6 +101,10 @@ class Settings:
     )
     encoder_tokens: int = _setting(128, "count", "The encoder reads this many tokens of a text.", 16, 32_768)
     ranker: bool = _setting(True, "count", "Keep documents, and let the ranker decide on the labels.")
+    full_linear: bool = _setting(
+        False, "count", "Give the ranker linear weights for every label as well, which are slow to fit."
+    )
+    neighbour_candidates: int = _setting(20, "count", "Labels that the neighbours propose.", 1, 10_000, "log")
 
     mass_smoothing: float = _setting(
         20.0, "index", "Average documents added to each label's mass.", 0, 1e6, "log"
@@ -214,7 +218,9 @@ DESCRIPTIONS: dict[str, Description] = {
 
 PRESETS: dict[str, Settings] = {
     "accurate": Settings(),
-    "best": Settings(preset="best", held_out=16_000, shortlist=40, neighbours=40),
+    "best": Settings(
+        preset="best", full_linear=True, neighbour_candidates=40, held_out=16_000, shortlist=40, neighbours=40
+    ),
     "fast": Settings(
         preset="fast",
         word_pairs=False,

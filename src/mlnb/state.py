@@ -109,8 +109,7 @@ class ModelState:
         )
 
     def slim(self) -> "ModelState":
-        sources = self.sources.map(lambda source: source.slim())
-        return replace(self, counts=None, sources=sources, format_version=None, whole_texts=NO_WHOLE_TEXTS)
+        return replace(self, counts=None, format_version=None, whole_texts=NO_WHOLE_TEXTS)
 
     def configuration(self) -> TrainingConfiguration:
         names = NO_NAMES

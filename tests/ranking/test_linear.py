@@ -247,7 +247,10 @@ def test_the_evidence_survives_saving_slimming_and_dropping_lone_pairs(monkeypat
 def test_damaged_arrays_are_refused(name, change):
     texts, labels = inflected()
     model = trained([*texts, "other"], [*labels, []], unlabelled="negative")
-    arrays, sizes = flattened(linear(model).to_arrays()), Dimensions(len(model._parts.index.idf), 4, 17)
+    arrays, sizes = (
+        flattened(linear(model).to_arrays()),
+        Dimensions.unpatched(len(model._parts.index.idf), 4, 17),
+    )
     assert SparseLinear.from_arrays(CheckedArrays(arrays), sizes, SparseLinear.defaults).model
     with pytest.raises(DamageError):
         SparseLinear.from_arrays(

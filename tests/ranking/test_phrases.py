@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 import mlnb
-from mlnb.arrays import offsets_of
+from mlnb.arrays import Ragged, offsets_of
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
 from mlnb.labels import NameLists
 from mlnb.naive_bayes.search import workspace
-from mlnb.ranking.lexicon import Texts
 from mlnb.ranking.phrase_index import COUNT, INSIDE, SPREAD, find_matches, index_phrases
 from mlnb.ranking.source import Dimensions, TrainingData
 from mlnb.ranking.sources import phrases as phrase_statistics
@@ -32,7 +31,9 @@ def matches(names, texts, stemmer=""):
     """For each text, the measures of each name that matches."""
     index, normalised = indexed([[name] for name in names], stemmer), normalise(Strings.of(texts))
     snowball = text_snowball_keys(normalised, stemmer) if stemmer else NO_STEMS
-    found = find_matches(index, Texts.of(normalised), snowball, workspace(len(index.words) + 1))
+    found = find_matches(
+        index, Ragged(normalised.offsets, normalised.data), snowball, workspace(len(index.words) + 1)
+    )
     return [
         {names[index.labels[found.phrases[match]]]: found.measures[match] for match in range(first, last)}
         for first, last in zip(found.offsets, found.offsets[1:], strict=False)
@@ -167,7 +168,7 @@ def test_without_a_fold_it_is_as_if_fitted_on_the_rest(most_words, monkeypatch):
     chance, words = random.Random(1), ["glacier", "sea", "ice", "results", "cities", "and", "so", "on"]
     texts = [" ".join(chance.choices(words, k=6)) for _ in range(90)]
     parts = mlnb.train(texts, [[chance.choice("1234")] for _ in texts], label_names=NAMES)._parts
-    examples, recipe = parts.counts.examples, parts.recipe()
+    examples, recipe = parts.counts.examples, parts.configuration()
     visible = np.arange(len(examples.hashes)) % 3 > 0
     fold = TrainingData(parts.counts, examples, visible, None, parts.settings, recipe.names, None, True, 1)
     whole = Phrases.fit(fold._replace(visible=np.ones_like(visible)), Phrases.defaults)
@@ -194,14 +195,14 @@ def test_without_a_fold_it_is_as_if_fitted_on_the_rest(most_words, monkeypatch):
 def test_damaged_arrays_are_refused(model, name, value):
     source = phrases_of(model)
     arrays = {key: array.copy() for key, array in flattened(source.to_arrays()).items()}
-    Phrases.from_arrays(CheckedArrays(arrays), Dimensions(0, 4, 0), source.parameters)
+    Phrases.from_arrays(CheckedArrays(arrays), Dimensions.unpatched(0, 4, 0), source.parameters)
     arrays[name][1] = value
     with pytest.raises(DamageError):
-        Phrases.from_arrays(CheckedArrays(arrays), Dimensions(0, 4, 0), source.parameters)
+        Phrases.from_arrays(CheckedArrays(arrays), Dimensions.unpatched(0, 4, 0), source.parameters)
 
 
 def test_a_model_opens_without_its_stemmer(model, caplog):
     source = phrases_of(model)
     arrays, parameters = CheckedArrays(flattened(source.to_arrays())), {**source.parameters, "stemmer": "xx"}
-    assert Phrases.from_arrays(arrays, Dimensions(0, 4, 0), parameters).parameters["stemmer"] == ""
+    assert Phrases.from_arrays(arrays, Dimensions.unpatched(0, 4, 0), parameters).parameters["stemmer"] == ""
     assert "PyStemmer lacks 'xx'" in caplog.text

@@ -67,7 +67,6 @@ def test_it_explains_and_slims(model):
     (neighbour,) = model.explain(UNSEEN[0], top_k=1)[0].neighbours
     assert (neighbour.similarity, len(neighbour.snippet.split())) == (0.25, 2)
     assert best(model.slim()) == best(model)
-    assert model.slim().explain(UNSEEN[0], top_k=1)[0].neighbours == []
 
 
 def test_a_version_without_it_says_so(model, tmp_path):

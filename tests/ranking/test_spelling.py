@@ -43,7 +43,7 @@ def respelled(model, text, index=None):
     parts = model._parts
     index = index or parts.index
     terms = terms_of(Strings.of([text]), parts.settings)[0]
-    terms, (_, shares) = source_of(model, "spelling").respell(terms, index)
+    terms, (_, shares) = source_of(model, "spelling").correct(terms, index)
     assert len(set(terms.keys.tolist())) == len(terms.keys)
     known = dict(zip(parts.counts.words.tolist(), map(readable, parts.counts.spellings), strict=True))
     counted = zip(terms.keys.tolist(), terms.counts.tolist(), strict=True)
@@ -235,6 +235,6 @@ def test_a_model_of_stems_respells_nothing():
 )
 def test_damaged_arrays_are_refused(model, name, damage):
     arrays = source_of(model, "spelling").to_arrays()
-    dimensions = Dimensions(len(model._parts.index.idf), len(TOPICS), len(TEXTS))
+    dimensions = Dimensions.unpatched(len(model._parts.index.idf), len(TOPICS), len(TEXTS))
     with pytest.raises(DamageError, match=name):
         Spelling.from_arrays(CheckedArrays(arrays | {name: damage(arrays[name])}), dimensions, {})

@@ -1,6 +1,6 @@
 """A whole source of evidence: the labels of the training documents that have as many terms as the text."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -37,9 +37,6 @@ class SameLength(Source):
         np.add.at(shares, cells, 1)
         examples[cells] = documents[seen]
         return cls(parameters, shares / np.maximum(shares.sum(axis=1, keepdims=True), 1), examples)
-
-    def slim(self):
-        return replace(self, examples=np.full_like(self.examples, -1))
 
     def propose(self, batch):
         lengths = np.minimum(np.diff(batch.terms.offsets), LONGEST)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from mlnb.cli.messages import hide_progress
-from mlnb.cli.options import Decorator, reader_flags
+from mlnb.cli.options import Decorator, reader_flags, settings_from
 from mlnb.cli.terminal import counted, file_size, standard_output
 from mlnb.errors import OutputError, UsageError
 from mlnb.files import as_output_error, atomic_write, is_stream
@@ -25,6 +25,7 @@ from mlnb.io.outputs import (
 )
 from mlnb.io.streams import COMPRESSIONS
 from mlnb.reporting import log, progress
+from mlnb.settings import choose_settings
 from mlnb.storage.journal import journal_of, read_on
 
 if TYPE_CHECKING:
@@ -116,8 +117,11 @@ def _why_uncorrectable() -> str | None:
     context = click.get_current_context()
     if context.command.name == "slim":
         return "it would be slim"
-    preset = context.params.get("preset")
-    return f"its preset would be {preset}" if preset in ("fast", "paper") else None
+    # A config may be a pipe, which can be read only once.
+    if "preset" not in (flags := context.params) or flags["config"]:
+        return None
+    settings, _ = choose_settings(flags["preset"], None, settings_from(flags["assignments"]))
+    return None if settings.ranker else "it would store no documents"
 
 
 def check_settings_target(target: str, inputs: Iterable[str | None]) -> None:

@@ -26,7 +26,7 @@ from mlnb.text.stemming import check_language_code
 from mlnb.text.words import check_language
 from mlnb.training.blocks import Labelled
 from mlnb.training.label_memory import bytes_for_named, has_room, no_room
-from mlnb.training.merge import check_mergeable, merged, with_sources_of
+from mlnb.training.merge import check_mergeable, merged
 from mlnb.training.negatives import with_negatives
 from mlnb.training.pipeline import assemble
 from mlnb.training.statistics import CorpusStatistics, count_documents, read_dev, usable
@@ -218,5 +218,12 @@ def merge_parts(
     )
     _, configuration, development = with_negatives(statistics, configuration, development, threads)
     return assemble(
-        counts, configuration, largest.is_text, threads, None, development, with_sources_of(largest, models)
+        counts,
+        configuration,
+        largest.is_text,
+        threads,
+        None,
+        development,
+        largest,
+        others=[each.sources for each in models],
     )

@@ -11,7 +11,7 @@ from mlnb.naive_bayes.answers import Decision, Selection, answer
 from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.naive_bayes.search import workspace
 from mlnb.predictions import PredictionBatch
-from mlnb.ranking.ranker import extended, rank
+from mlnb.ranking.ranker import score_candidates
 from mlnb.ranking.source import Trace
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
 from mlnb.records import Documents
@@ -75,16 +75,8 @@ class Predictor:
             return Judged(decision, [Trace(_NAIVE_BAYES, trace)])
         ranker, wanted, exact = parts.ranker, max(top_k, selection.fewest), parts.exact_answers
         corrected = exact.look_up(text_keys_of(terms, documents.content)) if exact else None
-
-        def ranked(at_least: int) -> Judged:
-            candidates, traces = parts.sources.gather(
-                decoder, terms, allowed, at_least, corrected and corrected.labels
-            )
-            return Judged(rank(ranker, candidates, terms.offsets, decoder.prior.log_frequencies), traces)
-
-        judged = ranked(wanted)
-        if wanted > decoder.scorer.shortlist and not ranker.is_legacy:
-            judged = Judged(extended(ranked(0).decision, judged.decision), judged.traces)
+        required = corrected and corrected.labels
+        judged = Judged(*score_candidates(parts.sources, ranker, decoder, terms, allowed, wanted, required))
         if corrected is None:
             return judged
         return Judged(corrected.imposed_on(judged.decision), judged.traces, corrected.rows)

@@ -13,7 +13,7 @@ import numpy as np
 from mlnb.arrays import Array, Floats, Ids, Keys, Longs, Packed, int64, offsets_of, take_spans
 from mlnb.errors import DataError
 from mlnb.jit.kernels import inlined, kernel, subkernel
-from mlnb.jit.numerics import bits_of, float_of, mix, mix_all
+from mlnb.jit.numerics import bits_of, float_of, mix, mix_all, unmix_all
 from mlnb.naive_bayes.table import Table, amount_of, column_of
 from mlnb.text.keys import SortedKeys, find_key
 from mlnb.threads import ordered_map, row_ranges
@@ -79,6 +79,19 @@ class Postings(NamedTuple):
     def with_rows(self, kept: Longs) -> "Postings":
         """Only these rows, renumbered. The others must be empty."""
         return self._replace(offsets=self.offsets[np.append(kept, -1)])
+
+    def patch_rows(self) -> tuple[Ids, Longs, Packed]:
+        """The patch's row ids in ascending order, with the offsets and entries of those rows alone."""
+        rows = unmix_all(self.patch.rows.keys).astype(np.int32)
+        order = np.argsort(rows)
+        return rows[order], *take_spans(
+            self.patch.starts[order], self.patch.lengths[order], self.patch.entries
+        )
+
+    def with_patch(self, rows: Ids, offsets: Longs, entries: Packed, columns: int) -> "Postings":
+        """These postings with the patch that `patch_rows` gave, and the number of columns that it had."""
+        patch = _with_rows(NO_PATCH, rows, np.diff(offsets), entries, mask_for(columns))
+        return self._replace(columns=columns, patch=patch)
 
 
 class Renumbered(NamedTuple):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bools, Floats, Ids, Longs, Packed, int64
+from mlnb.arrays import Bools, Floats, Ids, Longs, Packed, Ragged, int64
 from mlnb.jit.kernels import inlined, routine, subkernel
 from mlnb.jit.numerics import ONE, ZERO, bits_of, float_of, log32, mix, prefetch
 from mlnb.naive_bayes.postings import Postings, value_of, widened
@@ -92,6 +92,11 @@ class Hits(NamedTuple):
     offsets: Longs
     columns: Ids
     scores: Floats
+
+    def first(self, count: int) -> "Hits":
+        """Each row's first `count` hits."""
+        offsets, places = Ragged(self.offsets, np.arange(len(self.columns))).first(count)
+        return Hits(offsets, self.columns[places], self.scores[places])
 
 
 class Matches(NamedTuple):

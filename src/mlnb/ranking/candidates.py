@@ -1,17 +1,20 @@
 """A model's sources together: the union of their proposals, and one table of their features."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlnb.arrays import Bools, Ids, Longs
 from mlnb.jit.kernels import routine
+from mlnb.labels import LabelNames, NameLists
+from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.decoder import Decoder, Scorer, SearchPlan, plan_search
 from mlnb.naive_bayes.index import Index
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Queries, unite, workspace
 from mlnb.ranking.source import Batch, Candidates, Delta, Proposal, Source, Trace, TrainingData
+from mlnb.ranking.sources.spelling import Spelling
 from mlnb.text.terms import TermRows, Terms
 from mlnb.text.weighting import fill_unit_vectors
 
@@ -53,8 +56,22 @@ class NewLabels(NamedTuple):
         return traces
 
 
+class Proposals(NamedTuple):
+    """What all sources propose for a batch."""
+
+    batch: Batch
+    of_members: list[Proposal]
+    of_new_labels: list[Proposal]
+
+    def longer(self) -> "Proposals | None":
+        """With as many labels as `batch.at_least` asks for. None if the usual ones are so many."""
+        if not any(each.longer for each in self.of_members):
+            return None
+        return self._replace(of_members=[each.longer or each for each in self.of_members])
+
+
 class Sources:
-    """Raises ValueError if a feature is filled twice, or read before it is filled."""
+    """A model's sources. Raises ValueError if a feature is filled twice, or read before it is filled."""
 
     def __init__(self, members: Iterable[Source] = ()) -> None:
         self.members = tuple(members)
@@ -72,61 +89,80 @@ class Sources:
     def map(self, change: Callable[[Source], Source]) -> "Sources":
         return Sources(map(change, self.members))
 
-    @property
-    def has_new_labels(self) -> bool:
-        return self._new_labels is not None
+    def rebuilt(
+        self, data: TrainingData, old_words: Ids | None, others: Iterable["Sources"] = ()
+    ) -> "Sources":
+        """Each source rebuilt on the data. `others` are those of any models that are merged in."""
+        members = [each for sources in others for each in sources.members]
+        return self.map(
+            lambda source: source.rebuilt(
+                data, old_words, [each for each in members if type(each) is type(source)]
+            )
+        )
 
     def patched(self, delta: Delta) -> "Sources":
+        """Each source patched. If the delta has new labels, call `with_new_labels` next."""
         sources = copy.copy(self)
         sources.members = tuple(source.patched(delta) for source in self.members)
         return sources
 
-    def with_new_labels(self, data: TrainingData, ids: Ids) -> "Sources":
-        """These sources, which also find the labels of `data` by name. `ids` are theirs in the model."""
-        fitted = [
-            (source.fit(data, source.parameters), columns)
+    def with_new_labels(self, new: Mapping[str, Sequence[str]], first: int) -> "Sources":
+        """These sources, which also find by name all labels that came after the last rebuild.
+
+        `new` has those labels with any given names, in the order of their ids from `first`. It is not saved.
+        """
+        labels = LabelNames.of(new)
+        names = NameLists.of(labels.labels, labels.joined)
+        if not len(names.names):
+            return self
+        indexed = [
+            (own, columns)
             for source, columns in zip(self.members, self._columns, strict=True)
-            if source.reads_names
+            if (own := source.for_names(names)) is not None
         ]
         sources = copy.copy(self)
-        sources._new_labels = NewLabels(fitted, ids, int(ids.min()))
+        sources._new_labels = NewLabels(indexed, label_ids(labels.labels, new) + np.int32(first), first)
         return sources
 
-    def gather(
-        self,
-        decoder: Decoder,
-        terms: Terms,
-        allowed: Bools = ALL_ALLOWED,
-        at_least: int = 0,
-        required: Hits | None = None,
-    ) -> tuple[Candidates, list[Trace]]:
-        """The candidates, among them any that are `required`, with their features and the sources' traces.
+    def gather(self, decoder: Decoder, terms: Terms) -> tuple[Candidates, list[Trace]]:
+        """The usual candidates with their features, and the sources' traces."""
+        return self.fill(self.propose(decoder, terms))
+
+    def propose(
+        self, decoder: Decoder, terms: Terms, allowed: Bools = ALL_ALLOWED, at_least: int = 0
+    ) -> Proposals:
+        """Correct the terms' spelling, and let each source search.
 
         `allowed` adds each source's best allowed labels to the usual ones, beside which they are judged.
         """
-        masks = (ALL_ALLOWED, allowed) if len(allowed) else (ALL_ALLOWED,)
-        states = []
+        masks, corrections = (ALL_ALLOWED, allowed) if len(allowed) else (ALL_ALLOWED,), None
         for source in self.members:
-            terms, state = source.respell(terms, decoder.index)
-            states.append(state)
+            if isinstance(source, Spelling):
+                terms, corrections = source.correct(terms, decoder.index)
         search, vectors = _weigh(terms.bare(), decoder.index, decoder.scorer)
-        batch = Batch(terms, decoder, search, vectors, masks, at_least, workspace(search.walk.columns))
-        proposals = [
-            source.propose(batch) if state is None else Proposal((), state)
-            for source, state in zip(self.members, states, strict=True)
-        ]
-        by_name = [] if self._new_labels is None else self._new_labels.propose(batch)
-        lists = [each.lists[mask] for mask in range(len(masks)) for each in proposals + by_name if each.lists]
-        if required is not None:
-            lists.append(required)
-        united = unite(lists or [_nothing(terms.rows)], batch.space)
+        space = workspace(search.walk.columns)
+        batch = Batch(terms, corrections, decoder, search, vectors, masks, at_least, space)
+        of_members = [source.propose(batch) for source in self.members]
+        return Proposals(
+            batch, of_members, [] if self._new_labels is None else self._new_labels.propose(batch)
+        )
+
+    def fill(
+        self, proposals: Proposals, before: Hits | None = None, after: Hits | None = None
+    ) -> tuple[Candidates, list[Trace]]:
+        """The proposed labels, between any others, as candidates with their features; and the traces."""
+        batch, of_members, of_new_labels = proposals
+        every = [each.lists for each in of_members + of_new_labels if each.lists]
+        proposed = [lists[mask] for mask in range(len(batch.masks)) for lists in every]
+        lists = [hits for hits in (before, *proposed, after) if hits is not None]
+        united = unite(lists or [_nothing(batch.terms.rows)], batch.space)
         candidates = _blank_candidates(united.offsets, united.columns, len(self.features))
         traces = [
             Trace(source, source.fill(batch, proposal, candidates, columns))
-            for source, proposal, columns in zip(self.members, proposals, self._columns, strict=True)
+            for source, proposal, columns in zip(self.members, of_members, self._columns, strict=True)
         ]
         if self._new_labels is not None:
-            traces += self._new_labels.fill(batch, by_name, candidates)
+            traces += self._new_labels.fill(batch, of_new_labels, candidates)
         return candidates, traces
 
 

@@ -52,6 +52,10 @@ class FeatureSpace(NamedTuple):
     word_numbers: Ids
     word_factors: Floats
 
+    def with_words(self, kept: Longs) -> "FeatureSpace":
+        """The same features for a vocabulary of only these word ids, renumbered."""
+        return self._replace(word_numbers=self.word_numbers[kept])
+
 
 def feature_count(space: FeatureSpace) -> int:
     return len(space.ngrams.idf) + len(space.word_factors)

@@ -14,6 +14,7 @@ from mlnb.arrays import (
     Ids,
     Keys,
     Longs,
+    Ragged,
     int64,
     offsets_of,
     row_numbers,
@@ -41,21 +42,10 @@ _BLOCK = 64
 _LONGEST_STEM = 128
 
 
-class Texts(NamedTuple):
-    """Strings as routines take them."""
-
-    offsets: Longs
-    data: Bytes
-
-    @staticmethod
-    def of(strings: Strings) -> "Texts":
-        return Texts(strings.offsets, strings.data)
-
-
 class Lexicon(NamedTuple):
     """The distinct words of all names, in the order of their stems' keys, which may repeat."""
 
-    spellings: Texts
+    spellings: Ragged
     stems: SortedKeys
     # A bit for the top bits of each of those keys, so that most beginnings of words cost no look-up.
     stem_filter: Bytes
@@ -70,7 +60,7 @@ class Lexicon(NamedTuple):
         marked, shift = np.zeros(1 << bits, np.bool_), np.uint64(64 - bits)
         marked[stems >> shift] = True
         return Lexicon(
-            Texts.of(spellings),
+            Ragged(spellings.offsets, spellings.data),
             SortedKeys.of(stems),
             np.packbits(marked, bitorder="little"),
             shift,
@@ -146,7 +136,7 @@ def _find_forms(
                 while 0 <= word < len(stems) and stems[word] == stems[start]:
                     closeness = _closeness(
                         normalised[own[place, 0] : own[place, 1]],
-                        spellings.data[spellings.offsets[word] : spellings.offsets[word + 1]],
+                        spellings.values[spellings.offsets[word] : spellings.offsets[word + 1]],
                     )
                     if closeness >= LEAST_CLOSENESS:
                         size = _add_form(forms, first, size, word, closeness)
@@ -191,7 +181,7 @@ def _find_stems(lexicon: Lexicon, normalised: Bytes, spans: Longs, found: Keys, 
     for place in range(int64(count)):
         word = int64(find_key(stems, found[place]))
         found[place] = word
-        prefetch(lexicon.spellings.data, lexicon.spellings.offsets[max(word, 0)])
+        prefetch(lexicon.spellings.values, lexicon.spellings.offsets[max(word, 0)])
 
 
 @inlined

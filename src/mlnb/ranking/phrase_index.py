@@ -17,6 +17,7 @@ from mlnb.arrays import (
     Keys,
     Longs,
     Packed,
+    Ragged,
     offsets_of,
     row_numbers,
     sum_rows,
@@ -28,7 +29,7 @@ from mlnb.jit.numerics import ONE, ZERO, larger, log32, mix_all, prefetch
 from mlnb.labels import NameLists
 from mlnb.naive_bayes.counts import inverse_of
 from mlnb.naive_bayes.search import Workspace
-from mlnb.ranking.lexicon import MOST_FORMS, NAMES_AT_ONCE, Forms, Lexicon, Texts, build_lexicon, forms_of
+from mlnb.ranking.lexicon import MOST_FORMS, NAMES_AT_ONCE, Forms, Lexicon, build_lexicon, forms_of
 from mlnb.strings import Strings
 from mlnb.text.keys import KeyTable
 from mlnb.text.normalisation import normalise
@@ -185,11 +186,11 @@ class _Occurrences(NamedTuple):
 
 
 @routine
-def find_matches(index: PhraseIndex, texts: Texts, snowball: Keys, space: Workspace) -> PhraseMatches:
+def find_matches(index: PhraseIndex, texts: Ragged, snowball: Keys, space: Workspace) -> PhraseMatches:
     """`snowball` has the keys of the Snowball stems of the texts' words, or is empty."""
     assert max(len(index.labels), len(index.by_word)) < len(space.slots)
-    words = split_words(texts.data, texts.offsets)
-    forms, places = _forms_in_order(index.lexicon, texts.data, words, snowball)
+    words = split_words(texts.values, texts.offsets)
+    forms, places = _forms_in_order(index.lexicon, texts.values, words, snowball)
     rows, distinct = len(words.offsets) - 1, min(len(places), len(index.by_word)) + 1
     seen = _Occurrences(
         np.empty(distinct, np.int32),

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Floats, Longs, row_numbers
+from mlnb.arrays import Array, Bools, Floats, Longs, Ragged, row_numbers
 from mlnb.jit.kernels import routine, subkernel
 from mlnb.naive_bayes.answers import Decision
+from mlnb.naive_bayes.decoder import Decoder
+from mlnb.naive_bayes.search import ALL_ALLOWED, Hits
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.network import Network, fixed_network, log_odds_of, probabilities_of, side_by_side
-from mlnb.ranking.source import Candidates
+from mlnb.ranking.source import Candidates, Trace
 from mlnb.ranking.thresholds import Rule, margins_of
+from mlnb.text.terms import Terms
 
 NO_BIASES = np.zeros(0, np.float32)
 # `tools/fit_pretrained_ranker.py` writes it. A model saves its own copy, so a new file changes no model.
@@ -50,10 +53,12 @@ class Ranker(NamedTuple):
     softmax: Softmax = Softmax()
     # Added to each label's log odds, where development documents were unlike the training ones. Else empty.
     label_biases: Floats = NO_BIASES
+    # Whether the labels that a long ranking adds are judged with the usual ones, and change their scores.
+    ranks_all_together: bool = False
 
     @property
     def is_legacy(self) -> bool:
-        """Whether it predates the pretrained ranker. It then answers, and is refitted, as it was at first."""
+        """Whether it predates the pretrained ranker."""
         return not len(self.ensemble.network.output_weights)
 
     @property
@@ -88,6 +93,64 @@ def pretrained_ranker(sources: Sources) -> Ranker:
         others.hidden_weights[:, 1], others.output_weights[1] = -others.hidden_weights[:, 0], -1
         network = side_by_side(network, others)
     return Ranker(network, Rule(**shipped["rule"]), 0, Ensemble(network, 1.0))
+
+
+def score_candidates(
+    sources: Sources,
+    ranker: Ranker,
+    decoder: Decoder,
+    terms: Terms,
+    allowed: Bools = ALL_ALLOWED,
+    at_least: int = 0,
+    required: Hits | None = None,
+) -> tuple[Decision, list[Trace]]:
+    """Each text's candidates with their scores and the chosen set, and the traces that explain them.
+
+    They include the `required` labels, the best `allowed` ones, and `at_least` so many if those are found.
+    """
+
+    def ranked(candidates: Candidates) -> Decision:
+        return rank(ranker, candidates, terms.offsets, decoder.prior.log_frequencies)
+
+    proposals = sources.propose(decoder, terms, allowed, at_least)
+    longer = proposals.longer()
+    if longer is not None and ranker.ranks_all_together:
+        proposals, longer = longer, None
+    candidates, traces = sources.fill(proposals, after=required)
+    usual = ranked(candidates)
+    if longer is None:
+        return usual, traces
+    # Features are relative to the other candidates, so more of those would change the first labels' scores.
+    # The usual candidates therefore keep theirs, and only the added ones are judged among all.
+    candidates, traces = sources.fill(longer, before=Hits(usual.offsets, usual.labels, usual.scores))
+    offsets, labels, evidence, floors = candidates
+    is_added = Ragged(offsets, labels).ranks() >= np.repeat(np.diff(usual.offsets), np.diff(offsets))
+    added = Candidates(offsets - usual.offsets, labels[is_added], evidence[is_added], floors[is_added])
+    return _extended(usual, ranked(added), is_added), traces
+
+
+def _extended(usual: Decision, added: Decision, is_added: Bools) -> Decision:
+    """Each text's usual candidates, followed by its added ones, whose scores are moved below theirs."""
+    rows, usual_rows = row_numbers(added.offsets), row_numbers(usual.offsets)
+    lowest, least, highest = np.full((3, len(usual.offsets) - 1), [[np.inf], [1], [-np.inf]], np.float32)
+    np.minimum.at(lowest, usual_rows, usual.scores)
+    np.minimum.at(least, usual_rows, usual.probabilities)
+    np.maximum.at(highest, rows, added.scores)
+    scores = added.scores - np.maximum(highest - lowest + _GAP, 0)[rows]
+    probabilities = least[rows] * np.exp(np.minimum(scores - lowest[rows], 0))
+
+    def joined(head: Array, tail: Array | bool) -> Array:
+        values = np.empty(len(is_added), head.dtype)
+        values[~is_added], values[is_added] = head, tail
+        return values
+
+    return Decision(
+        usual.offsets + added.offsets,
+        joined(usual.labels, added.labels),
+        joined(usual.scores, scores),
+        joined(usual.probabilities, probabilities),
+        joined(usual.chosen, False),
+    )
 
 
 @routine
@@ -151,23 +214,3 @@ def _keep_the_best(decision: Decision) -> None:
                 chosen[best], best = False, hit
             else:
                 chosen[hit] = False
-
-
-def extended(usual: Decision, wider: Decision) -> Decision:
-    """`wider`, in which the usual candidates keep their scores, and the others follow them in their order."""
-    rows, usual_rows, count = row_numbers(wider.offsets), row_numbers(usual.offsets), len(usual.offsets) - 1
-    keys = rows.astype(np.int64) << 32 | wider.labels
-    order = np.argsort(keys)
-    places = order[np.searchsorted(keys[order], usual_rows.astype(np.int64) << 32 | usual.labels)]
-    is_added = np.ones(len(keys), np.bool_)
-    is_added[places] = False
-
-    lowest, least, highest = np.full((3, count), [[np.inf], [1], [-np.inf]], np.float32)
-    np.minimum.at(lowest, usual_rows, usual.scores)
-    np.minimum.at(least, usual_rows, usual.probabilities)
-    np.maximum.at(highest, rows[is_added], wider.scores[is_added])
-    scores = wider.scores - np.maximum(highest - lowest + _GAP, 0)[rows]
-    probabilities = least[rows] * np.exp(np.minimum(scores - lowest[rows], 0))
-    chosen = np.zeros(len(keys), np.bool_)
-    scores[places], probabilities[places], chosen[places] = usual.scores, usual.probabilities, usual.chosen
-    return Decision(wider.offsets, wider.labels, scores, probabilities, chosen)

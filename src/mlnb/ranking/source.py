@@ -13,10 +13,10 @@ from mlnb.naive_bayes.counts import Counts, joined_names
 from mlnb.naive_bayes.decoder import Decoder, SearchPlan
 from mlnb.naive_bayes.examples import Examples
 from mlnb.naive_bayes.hierarchy import Hierarchy
-from mlnb.naive_bayes.index import Index
 from mlnb.naive_bayes.search import Hits, Queries, Workspace
 from mlnb.settings import Settings
 from mlnb.strings import Strings
+from mlnb.text.spelling import SpellingCorrections
 from mlnb.text.terms import Terms
 
 Parameters = Mapping[str, Any]
@@ -76,15 +76,26 @@ class Delta(NamedTuple):
 class Dimensions(NamedTuple):
     """How many words, labels and stored documents a saved model has."""
 
+    # At the last rebuild.
     words: int
     labels: int
     documents: int
+    # With those that deltas have added since. A removed document keeps its number.
+    all_words: int
+    all_labels: int
+    all_documents: int
+
+    @staticmethod
+    def unpatched(words: int, labels: int, documents: int) -> "Dimensions":
+        return Dimensions(words, labels, documents, words, labels, documents)
 
 
 class Batch(NamedTuple):
     """Texts to label, with what all sources share."""
 
+    # After spelling correction, and what that did if it was applied.
     terms: Terms
+    corrections: SpellingCorrections | None
     # Has the model's index, and the settings of this call.
     decoder: Decoder
     search: SearchPlan
@@ -92,7 +103,7 @@ class Batch(NamedTuple):
     vectors: Queries
     # A list of candidates is wanted for each of these label masks. The first is empty, which allows all.
     masks: tuple[Bools, ...]
-    # The caller wants so many labels, if there are that many.
+    # The caller wants so many labels. A source that can meet that gives `Proposal.longer`.
     at_least: int
     # Scratch arrays with a place for each label. `workspace` gives larger ones.
     space: Workspace
@@ -103,6 +114,8 @@ class Proposal(NamedTuple):
 
     lists: Sequence[Hits] = ()
     state: Any = None
+    # Only if `Batch.at_least` is more than the source proposes by itself: the proposal that is so long.
+    longer: "Proposal | None" = None
 
 
 class Candidates(NamedTuple):
@@ -121,7 +134,7 @@ class Reasons:
     # Pairs of the id of one of the text's words and its weight, and of a stored document and its similarity.
     words: list[tuple[int, float]] = field(default_factory=list)
     neighbours: list[tuple[int, float]] = field(default_factory=list)
-    # By word id, the keys of the text's unknown words (or word pairs) that the word stands in for.
+    # By word id, the keys of the text's unknown words (or word pairs) that the word was substituted for.
     substitute_for: dict[int, list[int]] = field(default_factory=dict)
     # Which of the label's names the text holds, whole or in part.
     name: int | None = None
@@ -135,8 +148,8 @@ class Source:
     """
 
     name: ClassVar[str]
-    # A saved ranker's weights fit the features as they were. So to change a formula, register a copy of the
-    # class with a higher version, and keep the old one for old models.
+    # A saved ranker's weights fit the features as they were. So a new formula needs a higher version, and the
+    # old one's scoring moves to `storage/old_sources.py`.
     version: ClassVar[int] = 1
     # A named tuple with an integer field for each feature that it fills or reads: that feature's column.
     Columns: ClassVar[Any]
@@ -147,8 +160,6 @@ class Source:
     # The `parameters` of a new model: floats, strings, booleans, or integers from 0. They are saved, so a
     # value may change without a new version. A new name or type needs one, since old files lack it.
     defaults: ClassVar[Parameters] = {}
-    # Whether it finds labels by their names. Until `rebuilt`, new labels then get a source of their own.
-    reads_names: ClassVar[bool] = False
 
     parameters: Parameters
 
@@ -169,35 +180,31 @@ class Source:
         """This source as if it had never seen the documents that the fold holds out."""
         return self.fit(fold, self.parameters)
 
-    def rebuilt(self, data: TrainingData, old_words: Ids | None) -> Self:
-        """This source after documents, labels or names were added or removed.
+    def finished(self, words: Longs) -> Self:
+        """This source as a model keeps it: with only these word ids, renumbered, and nothing just for folds.
 
+        The other words have an IDF of 0.
+        """
+        return self
+
+    def rebuilt(self, data: TrainingData, old_words: Ids | None, others: Sequence[Self] = ()) -> Self:
+        """This source fitted anew on changed data. It ignores its patches, which the data includes.
+
+        It may reuse what is dear to make, also from `others`: its kind in the models that are merged in.
         If its stored documents are still the first ones, `old_words` gives each word's former id, or -1.
         """
         return self.fit(data, self.parameters)
 
     def patched(self, delta: Delta) -> Self:
-        """This source after a small change, in a time that follows the change. `rebuilt` comes later.
+        """This source after a small change, in a time that follows the change.
 
-        It may learn nothing, but from now on it meets the new ids of words and labels.
+        It may learn nothing until it is rebuilt, but from now on it meets the new ids of words and labels.
         """
         return self
 
-    def merged_with(self, other: Self) -> Self:
-        """This source with what another model's has that is dear to make again. `rebuilt` follows."""
-        return self
-
-    def with_words(self, kept: Longs) -> Self:
-        """This source for a vocabulary of only these word ids, renumbered. The others have an IDF of 0."""
-        return self
-
-    def slim(self) -> Self:
-        """This source without what only updating and merging need."""
-        return self
-
-    def respell(self, terms: Terms, index: Index) -> tuple[Terms, Any]:
-        """The terms that all sources are to search for, and what `fill` then gets as its proposal's state."""
-        return terms, None
+    def for_names(self, names: NameLists) -> Self | None:
+        """Its kind for labels that have only these names. None if it has no index that new labels miss."""
+        return None
 
     def propose(self, batch: Batch) -> Proposal:
         return Proposal()
@@ -210,7 +217,7 @@ class Source:
         """Add to the reasons for the candidate with this index."""
 
     def to_arrays(self) -> dict[str, Any]:
-        """What to save, by name: arrays of integers or floats, Strings, or pairs of offsets and an array."""
+        """What to save, by name: arrays of numbers, Strings, Postings, or pairs of offsets and an array."""
         return {}
 
     @classmethod

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mlnb.arrays import Array, Bools, Floats, Ids, Vectors
+from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.errors import import_extra
 from mlnb.jit.kernels import kernel
 
@@ -53,6 +54,32 @@ class VectorIndex:
         pieces = np.array_split(vectors, len(vectors) // _ROWS_AT_ONCE + 1)
         lists = np.concatenate([(piece.astype(np.float32) @ centres.T).argmax(axis=1) for piece in pieces])
         return cls(vectors, centres, lists.astype(np.int32))
+
+    @staticmethod
+    def from_arrays(
+        arrays: CheckedArrays, name: str, count: int, all_count: int, width: int
+    ) -> "VectorIndex":
+        """Load what `to_arrays` gave: `count` vectors, and a patch that makes them up to `all_count`."""
+        vectors = arrays.plain(f"{name}.vectors", np.int8, count, width)
+        centres, lists = np.zeros((0, width), np.float32), np.zeros(0, np.int32)
+        if f"{name}.centres" in arrays or f"{name}.lists" in arrays:
+            centres = arrays.floats(f"{name}.centres", None, width, low=-np.inf)
+            require(0 < len(centres) <= count, f"{name}.centres")
+            lists = arrays.numbers(f"{name}.lists", np.int32, count, 0, len(centres))
+        index, name = VectorIndex(vectors, centres, lists), f"{name}.patch"
+        if all_count == count and f"{name}.numbers" not in arrays and f"{name}.vectors" not in arrays:
+            return index
+        numbers = arrays.ids(f"{name}.numbers", all_count)
+        require(np.count_nonzero(numbers >= count) == all_count - count, f"{name}.numbers", "has a gap")
+        return index.patched(numbers, arrays.plain(f"{name}.vectors", np.int8, len(numbers), width))
+
+    def to_arrays(self, name: str) -> dict[str, Array]:
+        inverted = {f"{name}.centres": self.centres, f"{name}.lists": self.lists} if len(self.centres) else {}
+        return {f"{name}.vectors": self.vectors, **inverted}
+
+    def patched(self, numbers: Array, vectors: Vectors) -> "VectorIndex":
+        """This index with the vectors of these numbers replaced or appended."""
+        return PatchedIndex(self, numbers, vectors) if len(numbers) else self
 
     @functools.cached_property
     def _scales(self) -> Floats:
@@ -131,6 +158,14 @@ class PatchedIndex(VectorIndex):
         distinct, places = np.unique(numbers[::-1], return_index=True)
         self._numbers: Ids = distinct.astype(np.int32)
         self._patch: VectorIndex = VectorIndex.of(vectors[::-1][places])
+
+    def to_arrays(self, name: str) -> dict[str, Array]:
+        patch = f"{name}.patch"
+        return {
+            **super().to_arrays(name),
+            f"{patch}.numbers": self._numbers,
+            f"{patch}.vectors": self._patch.vectors,
+        }
 
     def take(self, numbers: Array) -> Vectors:
         vectors, is_patched = np.empty((len(numbers), self.vectors.shape[1]), np.int8), self._has(numbers)

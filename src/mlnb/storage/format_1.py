@@ -32,6 +32,8 @@ FROZEN_SETTINGS = {
     "encoder": "",
     "encoder_tokens": 128,
     "ranker": True,
+    "full_linear": False,
+    "neighbour_candidates": 20,
     "mass_smoothing": 20.0,
     "parent_smoothing": 0.0,
     "max_postings": 400,
@@ -67,6 +69,8 @@ FROZEN_SETTINGS = {
     "min_labels": 1,
     "max_labels": 100,
 }
+# In format 2, these followed from a preset's name.
+_FROZEN_BY_PRESET = {"best": {"full_linear": True, "neighbour_candidates": 40}}
 
 # Each source's features, in the order of the network's inputs, and its parameters.
 _SOURCES = {
@@ -98,6 +102,11 @@ _RENAMED = {
     "labels.parents": "sources.hierarchy.parents",
     "documents.lots": "documents.hashes",
 }
+
+
+def with_frozen_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """A file's settings, with the values of those that it lacks."""
+    return FROZEN_SETTINGS | _FROZEN_BY_PRESET.get(str(values.get("preset")), {}) | values
 
 
 def upgraded(arrays: dict[str, Array], metadata: dict[str, Any]) -> tuple[dict[str, Array], dict[str, Any]]:

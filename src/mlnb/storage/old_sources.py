@@ -59,7 +59,7 @@ class LinearModel(NamedTuple):
     def of(
         words: Array, labels: Array, weights: Array, scales: Floats, sizes: Dimensions, parameters: Parameters
     ) -> "LinearModel":
-        rows, columns = inverse_of(words, sizes.words), inverse_of(labels, sizes.labels)
+        rows, columns = inverse_of(words, sizes.words), inverse_of(labels, sizes.all_labels)
         start, bias_value = np.float32(parameters["start"]), np.float32(parameters["bias_value"])
         return LinearModel(rows, columns, labels.astype(np.int32), weights, scales, start, bias_value)
 
@@ -76,8 +76,8 @@ class Linear(Source):
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
         return cls(parameters, _fit(data, parameters))
 
-    def with_words(self, kept: Longs) -> Self:
-        return replace(self, model=self.model._replace(rows=self.model.rows[kept]))
+    def finished(self, words: Longs) -> Self:
+        return replace(self, model=self.model._replace(rows=self.model.rows[words]))
 
     def patched(self, delta: Delta) -> Self:
         columns = padded(self.model.columns, delta.label_count, -1)
@@ -128,7 +128,7 @@ def _fit(data: TrainingData, parameters: Parameters) -> LinearModel:
     known = _most_frequent(words, len(idf), 2, _MOST_WORDS)
     width = -(-len(chosen) // LANES) * LANES
     weights = np.zeros((len(known) + 1, width), np.float32)
-    dimensions = Dimensions(len(idf), label_count, len(rows))
+    dimensions = Dimensions.unpatched(len(idf), label_count, len(rows))
     model = LinearModel.of(known, chosen, weights, np.ones(width, np.float32), dimensions, parameters)
     counts = take_rows(examples.offsets, rows, examples.counts)[1]
     documents = Queries(offsets, words, unit_vectors(offsets, words, counts, idf))

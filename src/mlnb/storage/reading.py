@@ -110,7 +110,7 @@ def _settings(values: dict[str, Any]) -> Settings:
         if (choices := DESCRIPTIONS[name].choices) and isinstance(value, str) and value not in choices:
             raise _TooNewError(f"the {name} {value!r}")
     try:
-        return changed(Settings(), format_1.FROZEN_SETTINGS | values)
+        return changed(Settings(), format_1.with_frozen_settings(values))
     except UsageError as error:
         raise DamageError(str(error)) from None
 
@@ -130,7 +130,7 @@ def _parts(arrays: CheckedArrays, metadata: Any, version: int) -> ModelState:
     sizes = Sizes(*(_field(_field(metadata, "sizes", dict), name, int) for name in Sizes._fields))
     index, parents = _index(arrays, metadata, len(labels)), arrays.strings("hierarchy.parents")
     ids = arrays.strings("documents.ids") if settings.ranker else None
-    dimensions = Dimensions(len(index.idf), len(labels), len(ids or ()))
+    dimensions = Dimensions.unpatched(len(index.idf), len(labels), len(ids or ()))
     try:
         sources = Sources(
             _source(kind, entry, arrays, dimensions) for kind, entry in zip(kinds, entries, strict=True)
@@ -279,7 +279,7 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
         Ensemble(empty_network(width)),
     )
     if not extensions.keys() - {"corrections", "vocabulary", "derived"}:
-        return ranker
+        return ranker._replace(ranks_all_together=True)
     blend, competition = _field(extensions, "blend", dict), _field(extensions, "competition", dict)
     if "label_biases" in extensions:
         ranker = ranker._replace(label_biases=arrays.floats("ranker.label_biases", label_count, low=_ANY))

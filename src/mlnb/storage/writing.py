@@ -42,7 +42,7 @@ def metadata_of(parts: ModelState) -> dict[str, Any]:
     if parts.validation is not None:
         metadata["validation"] = parts.validation._asdict()
     if parts.ranker is not None:
-        network, rule, documents, (starting, share, longest), competition, _ = parts.ranker
+        network, rule, documents, (starting, share, longest), competition, *_ = parts.ranker
         metadata["ranker"] = {"output_bias": network.output_bias, **rule._asdict(), "documents": documents}
         metadata["ranker"]["fitted_at"] = parts.fitted_at
         if not parts.ranker.is_legacy:
@@ -74,7 +74,7 @@ def arrays_of(parts: ModelState) -> dict[str, Array]:
         "words.idf": index.idf,
         "words.background": index.background,
         "words.mass": index.word_mass,
-        "postings": index.postings[:2],
+        "postings": index.postings,
         "sets.keys": index.set_keys.keys,
         "sets.shares": index.set_shares,
         "sets.size_shares": index.size_shares,

@@ -215,7 +215,7 @@ UNKNOWN, CORRECTED, SPLIT = range(3)
 
 _FEWEST_LETTERS = 3
 # Short nonsense is often one edit from some word. So in a text without a known word, a string of this many
-# letters (the index) stands only for one of so many commonest words.
+# letters (the index) is only corrected to one of so many commonest words.
 _RANKS_WITHOUT_CONTEXT = np.array([0, 0, 0, 0, 100, 2000, 20_000])
 _WORDS_PER_PART = 3
 # A later part starts after so many letters, and may take back a few that the beginning matched by chance.
@@ -223,7 +223,7 @@ _SHORTEST_HEAD, _OVERLAP = 3, 2
 
 
 class Substitutes(NamedTuple):
-    """A row per text of known words and pairs, each with the key of the unknown one that it stands for."""
+    """A row per text of known words and pairs, each with the key of the unknown one that it replaces."""
 
     offsets: Longs
     words: Ids
@@ -231,10 +231,16 @@ class Substitutes(NamedTuple):
     counts: Floats
 
 
+class SpellingCorrections(NamedTuple):
+    substitutes: Substitutes
+    # A row per text, with the share of its first words that are UNKNOWN, CORRECTED and SPLIT.
+    shares: Floats
+
+
 class _Dictionary(NamedTuple):
     vocabulary: SortedKeys
     idf: Floats
-    # These need no stand-in, and are none.
+    # These need no substitute, and are none.
     new_words: SortedKeys
     similar: SimilarWords
 
@@ -266,11 +272,8 @@ def correct_spelling(
     new_words: SortedKeys,
     similar: SimilarWords,
     words: int,
-) -> tuple[TermRows, Substitutes, Floats]:
-    """Add stand-ins for the unknown ones among each text's first `words` words.
-
-    Returns the terms, the stand-ins, and a row per text with the share of those words for each outcome.
-    """
+) -> tuple[TermRows, SpellingCorrections]:
+    """The terms with substitutes added for the unknown ones among each text's first `words` words."""
     rows = len(text_offsets) - 1
     # A word gives at most a pair and the words of two parts, and never more than it has bytes.
     room = min(rows * words * (2 * _WORDS_PER_PART + 1), len(normalised))
@@ -300,7 +303,7 @@ def correct_spelling(
         np.empty(room, np.float32),
     )
     size = _add_substitutes(terms, substitutes, vocabulary.keys, TermRows(offsets, keys, counts))
-    return TermRows(offsets, keys[:size], counts[:size]), substitutes, shares
+    return TermRows(offsets, keys[:size], counts[:size]), SpellingCorrections(substitutes, shares)
 
 
 @inlined
@@ -454,7 +457,7 @@ def _append_parts(
 
 @subkernel
 def _add_substitutes(terms: TermRows, substitutes: Substitutes, word_keys: Keys, united: TermRows) -> int:
-    """Copy the terms and add the stand-ins, so that each row's keys stay distinct. Returns the new size."""
+    """Copy the terms and add the substitutes, so that each row's keys stay distinct. Returns the new size."""
     offsets, keys, counts = united
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):

@@ -123,8 +123,13 @@ def _held_out_batches(
 
 
 def _room_for_evidence(settings: Settings) -> float:
-    """`best` holds out more documents, with more candidates each, than `MemoryBudget` allows for."""
-    return settings.max_memory / 8 if settings.preset == "best" else math.inf
+    """`MemoryBudget` allows for the default numbers of held-out documents and of candidates, but no more."""
+    is_allowed_for = (
+        settings.held_out <= Settings.held_out
+        and 0 < settings.shortlist <= Settings.shortlist
+        and settings.neighbour_candidates <= Settings.neighbour_candidates
+    )
+    return math.inf if is_allowed_for else settings.max_memory / 8
 
 
 def _batches(

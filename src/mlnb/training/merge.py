@@ -15,7 +15,6 @@ from mlnb.naive_bayes.examples import Identities, text_keys_of
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.index import document_mass_of
 from mlnb.naive_bayes.table import column_sums
-from mlnb.ranking.source import Source
 from mlnb.records import Features
 from mlnb.settings import changed, of_stage
 from mlnb.state import ModelState, TrainingConfiguration
@@ -112,13 +111,3 @@ def merged(
     return counts, abstaining(
         configuration
     ) if abstains and configuration.settings.unlabelled == "negative" else configuration
-
-
-def with_sources_of(largest: ModelState, models: Sequence[ModelState]) -> ModelState:
-    """The largest model, whose sources have been shown those of their kind in the others."""
-
-    def shown(source: Source) -> Source:
-        others = (each for parts in models for each in parts.sources.members if type(each) is type(source))
-        return functools.reduce(type(source).merged_with, others, source)
-
-    return dataclasses.replace(largest, sources=largest.sources.map(shown))

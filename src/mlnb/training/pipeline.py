@@ -1,5 +1,6 @@
 """Counts to a model's parts: build the index and the sources, and fit what needs fitting."""
 
+from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
@@ -33,16 +34,17 @@ def assemble(
     dev: Labelled | None = None,
     earlier: ModelState | None = None,
     old_words: Ids | None = None,
+    others: Sequence[Sources] = (),
 ) -> ModelState:
     """The model of these counts, fitted on `sample` (counted documents to hold out) and on `dev`.
 
     It has the sources of the `earlier` model, and without such documents also what that had fitted.
-    `old_words` is as `Source.rebuilt` takes it.
+    `old_words` and `others` are as `Sources.rebuilt` takes them.
     """
 
     def fit_sources(data: TrainingData) -> Sources:
         if earlier is not None:
-            return earlier.sources.map(lambda source: source.rebuilt(data, old_words))
+            return earlier.sources.rebuilt(data, old_words, others)
         wanted = ((kind, kind.parameters_for(data.settings)) for kind in current_sources())
         return Sources(
             kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None

@@ -33,6 +33,7 @@ def hide_rare_bigrams(counts: Counts) -> Counts:
 def without_hidden_words(index: Index, sources: Sources) -> tuple[Index, Sources]:
     """The index and the sources with only the other words, renumbered."""
     kept = np.flatnonzero(index.idf)
+    sources = sources.map(lambda source: source.finished(kept))
     if len(kept) == len(index.idf):
         return index, sources
     return index._replace(
@@ -41,4 +42,4 @@ def without_hidden_words(index: Index, sources: Sources) -> tuple[Index, Sources
         background=index.background[kept],
         word_mass=index.word_mass[kept],
         postings=index.postings.with_rows(kept),
-    ), sources.map(lambda source: source.with_words(kept))
+    ), sources

@@ -7,18 +7,15 @@ import numpy as np
 
 from mlnb.arrays import Bools, Keys, Longs, offsets_of, padded, row_numbers, sorted_distinct_rows
 from mlnb.errors import UsageError
-from mlnb.labels import LabelNames, names_of
-from mlnb.naive_bayes.counts import check_label_count, label_ids
+from mlnb.naive_bayes.counts import check_label_count
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID
 from mlnb.naive_bayes.index import Index
 from mlnb.naive_bayes.search import Queries
-from mlnb.ranking.candidates import Sources
-from mlnb.ranking.source import ChangedDocuments, Delta, TrainingData
+from mlnb.ranking.source import ChangedDocuments, Delta
 from mlnb.records import Documents
 from mlnb.state import ModelState
 from mlnb.text.weighting import unit_vectors
 from mlnb.training.blocks import Block, Labelled, block_of, check_rows
-from mlnb.training.counter import Counter
 from mlnb.update.changes import Changes, RemovedDocument
 from mlnb.update.labels import LabelTable
 from mlnb.update.ledger import NO_ROWS, Ledger, text_id
@@ -153,23 +150,11 @@ def _changed(rows: Longs, numbered: Numbered, documents: Labelled, index: Index)
 def _with_ranking(live: ModelState, amendment: Delta, labels: LabelTable) -> ModelState:
     ranker, sources = live.ranker, live.sources.patched(amendment)
     assert ranker is not None
-    new = amendment.new_labels
-    if live.is_text and any(sources.has_new_labels or names_of(label, new) for label in new):
-        sources = _with_new_labels(sources, live, labels)
+    if live.is_text and amendment.new_labels:
+        sources = sources.with_new_labels(labels.new, len(labels.base.labels))
     if len(ranker.label_biases):
         ranker = ranker._replace(label_biases=padded(ranker.label_biases, labels.id_count, 0))
     return dataclasses.replace(live, sources=sources, ranker=ranker)
-
-
-def _with_new_labels(sources: Sources, live: ModelState, labels: LabelTable) -> Sources:
-    counts = Counter(live.settings, 1, labels.new).finish()
-    assert counts.examples is not None
-    nothing = np.zeros(0, np.bool_), np.zeros(0, np.float32)
-    names = LabelNames.of(labels.new)
-    data = TrainingData(counts, counts.examples, *nothing, live.settings, names, live.hierarchy, True, 1)
-    return sources.with_new_labels(
-        data, label_ids(counts.labels, labels.new) + np.int32(len(labels.base.labels))
-    )
 
 
 def _with_exact_answers(live: ModelState, overlay: Overlay, changed: Longs) -> ModelState:

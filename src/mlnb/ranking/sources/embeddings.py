@@ -13,6 +13,7 @@ from mlnb.labels import names_of
 from mlnb.naive_bayes.postings import Postings
 from mlnb.naive_bayes.search import (
     ALL_ALLOWED,
+    NO_BIAS,
     Hits,
     Matches,
     Queries,
@@ -36,7 +37,7 @@ from mlnb.ranking.source import (
     TrainingData,
 )
 from mlnb.ranking.sources.neighbours import with_labels_of
-from mlnb.ranking.vectors import Nearest, PatchedIndex, VectorIndex, unit
+from mlnb.ranking.vectors import Nearest, VectorIndex, unit
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.encoder import encoder_of, name_vectors, quantised
@@ -74,6 +75,7 @@ class _Columns(NamedTuple):
 class _Names(NamedTuple):
     # Label i has the names from offsets[i] to offsets[i + 1].
     offsets: Longs
+    # With those of the index's patch.
     keys: Keys
     vectors: VectorIndex
 
@@ -107,28 +109,26 @@ class Embeddings(Source):
     names: _Names
     weights: DenseWeights
     visible: Bools = field(default_factory=lambda: ALL_ALLOWED)
-    # The names of models that are being merged in.
-    other_names: tuple[_Names, ...] = ()
 
     @classmethod
     def parameters_for(cls, settings: Settings) -> Parameters | None:
         return {**cls.defaults, "fingerprint": encoder_of(settings).fingerprint} if settings.encoder else None
 
     @classmethod
-    def fit(cls, data: TrainingData, parameters: Parameters, earlier: "Embeddings | None" = None) -> Self:
+    def fit(cls, data: TrainingData, parameters: Parameters, earlier: Sequence[Self] = ()) -> Self:
+        """Names that the `earlier` sources have are not encoded again."""
         examples, seed = data.examples, data.settings.seed
         vectors = examples.vectors
         if vectors is None:
             vectors = np.zeros((0, int(parameters["fingerprint"].partition(":")[0])), np.int8)
         vectors.flags.writeable = False
         centroids = centroids_of(data, vectors)
-        known = () if earlier is None else (earlier.names, *earlier.other_names)
         return cls(
             parameters,
-            VectorIndex.of(vectors, seed, earlier.documents.centres if earlier else None),
+            VectorIndex.of(vectors, seed, earlier[0].documents.centres if earlier else None),
             Postings.of_lists(examples.label_offsets, examples.labels, len(centroids)),
             VectorIndex.of(centroids, seed),
-            _encoded_names(data, parameters["fingerprint"], vectors[:0], known),
+            _encoded_names(data, parameters["fingerprint"], vectors[:0], [each.names for each in earlier]),
             fit_dense_weights(data, vectors, centroids),
         )
 
@@ -138,11 +138,8 @@ class Embeddings(Source):
         weights = fit_dense_weights(fold, vectors, centroids.vectors)
         return replace(self, centroids=centroids, weights=weights, visible=fold.visible)
 
-    def merged_with(self, other: Self) -> Self:
-        return replace(self, other_names=(*self.other_names, other.names))
-
-    def rebuilt(self, data: TrainingData, old_words: Ids | None) -> Self:
-        return self.fit(data, self.parameters, self)
+    def rebuilt(self, data: TrainingData, old_words: Ids | None, others: Sequence[Self] = ()) -> Self:
+        return self.fit(data, self.parameters, (self, *others))
 
     def patched(self, delta: Delta) -> Self:
         """The dense weights wait for `rebuilt`. A vector that is all 0 is near nothing."""
@@ -150,11 +147,11 @@ class Embeddings(Source):
         none = self.documents.vectors[:0]
         vectors = none if added.encoded is None else added.encoded
         blanks = np.zeros((len(removed.rows), none.shape[1]), np.int8)
-        documents = PatchedIndex(self.documents, added.rows, vectors)
+        documents = self.documents.patched(added.rows, vectors)
         gone = documents.take(removed.rows)
         return replace(
             self,
-            documents=PatchedIndex(documents, removed.rows, blanks),
+            documents=documents.patched(removed.rows, blanks),
             labels=with_labels_of(self.labels, delta),
             centroids=_moved(self.centroids, self.labels.columns, delta, vectors, gone),
             names=_with_new_names(self.names, delta, self.parameters["fingerprint"]),
@@ -165,16 +162,21 @@ class Embeddings(Source):
         assert queries is not None
         documents = self.documents.nearest(queries, wanted["voters"], self.visible)
         votes, space = plan_walk(self.labels, _votes_of(documents), 0), workspace(self.labels.columns)
-        lists, found = [], []
-        for mask in batch.masks:
-            centroids = self.centroids.nearest(queries, wanted["by_centroid"], mask)
-            by_name = max(wanted["by_name"], batch.at_least)
-            names = self.names.vectors.nearest(queries, by_name, mask[owners] if len(mask) else None)
-            names = names._replace(numbers=np.append(owners, np.int32(-1))[names.numbers])
-            voted = search_products(votes, votes.weights[:0], mask, wanted["by_votes"], space)
-            lists.append(unite([voted, _hits_of(centroids), _hits_of(names)], space))
-            found.append(_Found(documents, votes, centroids, names))
-        return Proposal(lists, found[0])
+        voted = [search_products(votes, NO_BIAS, mask, wanted["by_votes"], space) for mask in batch.masks]
+        centroids = [self.centroids.nearest(queries, wanted["by_centroid"], mask) for mask in batch.masks]
+
+        def with_names(count: int) -> Proposal:
+            names = []
+            for mask in batch.masks:
+                nearest = self.names.vectors.nearest(queries, count, mask[owners] if len(mask) else None)
+                names.append(nearest._replace(numbers=np.append(owners, np.int32(-1))[nearest.numbers]))
+            by_mask = zip(voted, map(_hits_of, centroids), map(_hits_of, names), strict=True)
+            return Proposal(
+                [unite(own, space) for own in by_mask], _Found(documents, votes, centroids[0], names[0])
+            )
+
+        longer = with_names(batch.at_least) if batch.at_least > wanted["by_name"] else None
+        return with_names(wanted["by_name"])._replace(longer=longer)
 
     def fill(
         self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns
@@ -231,59 +233,47 @@ class Embeddings(Source):
         reasons.neighbours = sorted(similarities.items(), key=lambda pair: -pair[1])[:_MOST_EXPLAINED]
 
     def to_arrays(self) -> dict[str, Any]:
-        arrays = {
-            "labels": self.labels[:2],
+        return {
+            "labels": self.labels,
             "names.offsets": self.names.offsets,
             "names.keys": self.names.keys,
+            **self.documents.to_arrays("documents"),
+            **self.centroids.to_arrays("centroids"),
+            **self.names.vectors.to_arrays("names"),
+            **{f"linear.{name}": array for name, array in self.weights._asdict().items()},
         }
-        indexes = {"documents": self.documents, "centroids": self.centroids, "names": self.names.vectors}
-        for name, index in indexes.items():
-            arrays[f"{name}.vectors"] = index.vectors
-            if len(index.centres):
-                arrays |= {f"{name}.centres": index.centres, f"{name}.lists": index.lists}
-        return arrays | {f"linear.{name}": array for name, array in self.weights._asdict().items()}
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
-        mean, labels = arrays.floats("linear.mean", low=-np.inf), dimensions.labels
-        require(parameters["fingerprint"].startswith(f"{len(mean)}:") and len(mean), "the fingerprint")
-        keys = arrays.plain("names.keys", np.uint64)
+        _, labels, documents, _, all_labels, all_documents = dimensions
+        mean, keys = arrays.floats("linear.mean", low=-np.inf), arrays.plain("names.keys", np.uint64)
+        width, offsets = len(mean), arrays.offsets("names", all_labels, len(keys))
+        require(parameters["fingerprint"].startswith(f"{width}:") and width, "the fingerprint")
         return cls(
             parameters,
-            _read_index(arrays, "documents", dimensions.documents, len(mean)),
-            arrays.postings("labels", dimensions.documents, labels),
-            _read_index(arrays, "centroids", labels, len(mean)),
+            VectorIndex.from_arrays(arrays, "documents", documents, all_documents, width),
+            arrays.postings("labels", documents, labels, all_documents, all_labels),
+            VectorIndex.from_arrays(arrays, "centroids", labels, all_labels, width),
             _Names(
-                arrays.offsets("names", labels, len(keys)),
-                keys,
-                _read_index(arrays, "names", len(keys), len(mean)),
+                offsets, keys, VectorIndex.from_arrays(arrays, "names", offsets[labels], len(keys), width)
             ),
             DenseWeights(
                 mean,
-                arrays.plain("linear.weights", np.int8, labels + 1, len(mean)),
+                arrays.plain("linear.weights", np.int8, labels + 1, width),
                 arrays.floats("linear.scales", labels + 1),
                 arrays.floats("linear.biases", labels + 1, low=-np.inf),
             ),
         )
 
 
-def _read_index(arrays: CheckedArrays, name: str, count: int, dimensions: int) -> VectorIndex:
-    vectors = arrays.plain(f"{name}.vectors", np.int8, count, dimensions)
-    if f"{name}.centres" not in arrays and f"{name}.lists" not in arrays:
-        return VectorIndex(vectors, np.zeros((0, dimensions), np.float32), np.zeros(0, np.int32))
-    centres = arrays.floats(f"{name}.centres", None, dimensions, low=-np.inf)
-    require(0 < len(centres) <= count, f"{name}.centres")
-    return VectorIndex(vectors, centres, arrays.numbers(f"{name}.lists", np.int32, count, 0, len(centres)))
-
-
-def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: tuple[_Names, ...]) -> _Names:
+def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: Sequence[_Names]) -> _Names:
     """The vectors of all labels' names. Only those that are not known are encoded."""
     given = dict(data.label_names.items())
     by_label = [_spoken(label, given) for label in data.counts.labels]
     names = Strings.of(name for own in by_label for name in own)
     keys = string_keys(names)
     have, vectors = (
-        [keys[:0], *(each.keys for each in known)],
+        [keys[:0], *(each.keys[: len(each.vectors.vectors)] for each in known)],
         [none, *(each.vectors.vectors for each in known)],
     )
     distinct, firsts = np.unique(keys, return_index=True)
@@ -305,7 +295,7 @@ def _with_new_names(names: _Names, delta: Delta, fingerprint: str) -> _Names:
     if not len(new):
         return names._replace(offsets=offsets)
     vectors = name_vectors(encoder_of(delta.settings, fingerprint), new, 1)
-    index = PatchedIndex(names.vectors, np.arange(len(names.keys), offsets[-1]), vectors)
+    index = names.vectors.patched(np.arange(len(names.keys), offsets[-1]), vectors)
     return _Names(offsets, np.append(names.keys, string_keys(new)), index)
 
 
@@ -316,7 +306,8 @@ def _moved(centroids: VectorIndex, known: int, delta: Delta, new: Vectors, gone:
     """
     added, removed = delta.added, delta.removed
     given = np.concatenate([added.labels, removed.labels])
-    labels, places = np.unique(given, return_inverse=True)
+    labels = np.union1d(given, np.arange(known, delta.label_count))
+    places = np.searchsorted(labels, given)
     signs = np.repeat([1, -1], [len(added.labels), len(removed.labels)])
     vectors = np.concatenate(
         [new[row_numbers(added.label_offsets)], gone[row_numbers(removed.label_offsets)]]
@@ -326,7 +317,7 @@ def _moved(centroids: VectorIndex, known: int, delta: Delta, new: Vectors, gone:
     sums = np.zeros((len(labels), new.shape[1]), np.float32)
     sums[is_old] = unit(centroids.take(labels[is_old])) * before[is_old, None]
     np.add.at(sums, places, unit(vectors) * signs[:, None])
-    return PatchedIndex(centroids, labels, quantised(sums * (after > 0)[:, None]))
+    return centroids.patched(labels, quantised(sums * (after > 0)[:, None]))
 
 
 def _spoken(label: str, given: Mapping[str, Sequence[str]]) -> list[str]:

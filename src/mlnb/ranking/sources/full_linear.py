@@ -1,4 +1,4 @@
-"""Linear weights for every label, fitted against each document's likeliest wrong labels. Only in `best`.
+"""Linear weights for every label, fitted against each document's likeliest wrong labels.
 
 They have seen no unlikely label as a negative, so they judge candidates but cannot propose any.
 """
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mlnb.arrays import Floats, Longs, row_numbers, take_rows
-from mlnb.checked_arrays import CheckedArrays, require
+from mlnb.checked_arrays import CheckedArrays
 from mlnb.jit.kernels import kernel, subkernel
 from mlnb.jit.numerics import ZERO, prefetch
 from mlnb.memory import MemoryBudget
@@ -73,7 +73,7 @@ class FullLinear(Source):
 
     @classmethod
     def parameters_for(cls, settings: Settings) -> Parameters | None:
-        return cls.defaults if settings.preset == "best" else None
+        return cls.defaults if settings.full_linear else None
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
@@ -88,8 +88,8 @@ class FullLinear(Source):
         )
         return cls(parameters, space, fit_weights(problem, negatives, _SOLVER, data.threads)[0])
 
-    def with_words(self, kept: Longs) -> Self:
-        return replace(self, space=self.space._replace(word_numbers=self.space.word_numbers[kept]))
+    def finished(self, words: Longs) -> Self:
+        return replace(self, space=self.space.with_words(words))
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:
         vectors = text_features(self.space, batch.vectors, None)
@@ -105,8 +105,7 @@ class FullLinear(Source):
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
-        words = arrays.numbers("words", np.int32, None, 0, dimensions.words)
-        require(np.all(np.diff(words) > 0), cls.name, "is out of order")
+        words = arrays.ids("words", dimensions.words)
         factors = arrays.floats("word_factors", len(words))
         columns = min(dimensions.labels, MOST_COLUMNS)
         entries = arrays.numbers("entries", np.uint32, None, 0, columns << WEIGHT_BITS)

@@ -59,7 +59,7 @@ class Siblings(Source):
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
         parents = arrays.numbers("parents", np.int32, None, -1, dimensions.labels)
-        require(len(parents) in (0, dimensions.labels), "the number of parents")
+        require(len(parents) in (0, dimensions.all_labels), "the number of parents")
         return cls(parameters, parents)
 
 

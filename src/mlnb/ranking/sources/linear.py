@@ -4,6 +4,7 @@ Work is counted in terms visited by one pass over all columns, and is estimated 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -127,11 +128,6 @@ class SparseLinear(Source):
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
         return cls(parameters, *_fit(data, plan_of(data, parameters["allowance"])))
 
-    def rebuilt(self, data: TrainingData, old_words: Ids | None) -> Self:
-        # A ranker that has learnt to rely on the weights must not lose them as the data grows.
-        plan = plan_of(data, self.parameters["allowance"], is_needed=self.model is not None)
-        return type(self)(self.parameters, *_fit(data, plan))
-
     def without(self, fold: TrainingData) -> Self:
         if self.mined is None:
             return self if self.model is None else self.rebuilt(fold, None)
@@ -139,20 +135,21 @@ class SparseLinear(Source):
         model, _ = _fit(fold, plan._replace(rows=plan.rows[fold.visible[plan.rows]]), self.mined)
         return type(self)(self.parameters, model)
 
+    def finished(self, words: Longs) -> Self:
+        if self.model is None:
+            return self
+        return type(self)(self.parameters, self.model._replace(space=self.model.space.with_words(words)))
+
+    def rebuilt(self, data: TrainingData, old_words: Ids | None, others: Sequence[Self] = ()) -> Self:
+        # A ranker that has learnt to rely on the weights must not lose them as the data grows.
+        plan = plan_of(data, self.parameters["allowance"], is_needed=self.model is not None)
+        return type(self)(self.parameters, *_fit(data, plan))
+
     def patched(self, delta: Delta) -> Self:
         if self.model is None:
             return self
         columns = padded(self.model.columns, delta.label_count, -1)
         return replace(self, model=self.model._replace(columns=columns))
-
-    def with_words(self, kept: Longs) -> Self:
-        if self.model is None:
-            return self
-        space = self.model.space._replace(word_numbers=self.model.space.word_numbers[kept])
-        return replace(self, model=self.model._replace(space=space))
-
-    def slim(self) -> Self:
-        return replace(self, mined=None)
 
     def propose(self, batch: Batch) -> Proposal:
         if (model := self.model) is None:
@@ -187,12 +184,9 @@ class SparseLinear(Source):
         require(parameters["allowance"] > 0, "allowance")
         if "labels" not in arrays and "entries" not in arrays:
             return cls(parameters)
-        labels = arrays.numbers("labels", np.int32, None, 0, dimensions.labels)
-        words = arrays.numbers("words", np.int32, None, 0, dimensions.words)
+        labels, words = arrays.ids("labels", dimensions.labels), arrays.ids("words", dimensions.words)
         wanted = NgramRange(*arrays.numbers("ngram_range", np.int32, 3, 1, _MOST_NGRAM_WORDS + 1).tolist())
         require(wanted.shortest <= wanted.longest <= _LONGEST_NGRAM, "ngram_range")
-        is_ordered = np.all(np.diff(words) > 0) and np.all(np.diff(labels) > 0)
-        require(is_ordered, cls.name, "is out of order")
         keys = arrays.keys("ngrams")
         ngrams = Ngrams(SortedKeys.of(keys), arrays.floats("ngram_idf", len(keys)), wanted)
         space = FeatureSpace(
@@ -201,7 +195,7 @@ class SparseLinear(Source):
         entries = arrays.numbers("entries", np.uint32, None, 0, (len(labels) + 1) << WEIGHT_BITS)
         offsets = arrays.offsets("entries", feature_count(space), len(entries))
         weights = SparseWeights(offsets, entries, arrays.floats("biases", len(labels) + 1, low=-np.inf))
-        return cls(parameters, _Model(space, weights, labels, inverse_of(labels, dimensions.labels)))
+        return cls(parameters, _Model(space, weights, labels, inverse_of(labels, dimensions.all_labels)))
 
 
 def plan_of(data: TrainingData, allowance: int, is_needed: bool = False) -> Plan | None:

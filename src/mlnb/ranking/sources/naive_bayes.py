@@ -49,7 +49,10 @@ class NaiveBayes(Source):
 
     def propose(self, batch: Batch) -> Proposal:
         scorer, space = batch.decoder.scorer, batch.space
-        return Proposal([propose(batch.search, scorer, mask, batch.at_least, space) for mask in batch.masks])
+        lists = [propose(batch.search, scorer, mask, batch.at_least, space) for mask in batch.masks]
+        if batch.at_least <= scorer.shortlist:
+            return Proposal(lists)
+        return Proposal([hits.first(scorer.shortlist) for hits in lists], longer=Proposal(lists))
 
     def fill(
         self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns

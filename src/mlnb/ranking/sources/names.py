@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from mlnb.arrays import (
+    Array,
     Bools,
     Bytes,
     Doubles,
@@ -18,6 +19,7 @@ from mlnb.arrays import (
     Keys,
     Longs,
     Packed,
+    Ragged,
     int64,
     join_offsets,
     padded,
@@ -42,7 +44,7 @@ from mlnb.naive_bayes.search import (
     workspace,
 )
 from mlnb.naive_bayes.table import transpose
-from mlnb.ranking.lexicon import NAMES_AT_ONCE, Texts
+from mlnb.ranking.lexicon import NAMES_AT_ONCE
 from mlnb.ranking.source import (
     Batch,
     Candidates,
@@ -84,7 +86,7 @@ class NameIndex(NamedTuple):
     # Label i has the names from offsets[i] to offsets[i + 1].
     offsets: Longs
     owners: Ids
-    normalised: Texts
+    normalised: Ragged
     stems: SortedKeys
     # A bit per top 20 bits of a stem's hash state, so that most prefixes of a text cost no look-up.
     stem_filter: Bytes
@@ -106,7 +108,7 @@ class NameIndex(NamedTuple):
         return NameIndex(
             offsets,
             row_numbers(offsets),
-            Texts.of(normalised),
+            Ragged(normalised.offsets, normalised.data),
             stems,
             stem_filter,
             postings,
@@ -121,7 +123,6 @@ class Names(Source):
     Columns = _Columns
     fixed_weights: ClassVar = {"name_words": 2, "name_letters": 1.5}
     defaults: ClassVar = {"candidates": 10}
-    reads_names = True
     # Names are proposed from so many bytes at a text's start, and so many postings of their stems.
     searched: ClassVar[tuple[int, int]] = _OPENING, 1000
     # A name explains a label when this share of its stems, or of its runs of letters, is in the text.
@@ -140,12 +141,17 @@ class Names(Source):
         offsets = padded(self.index.offsets, delta.label_count + 1, self.index.offsets[-1])
         return replace(self, index=self.index._replace(offsets=offsets))
 
+    def for_names(self, names: NameLists) -> Self:
+        index = _index_names(names)
+        reliability = _reliability_of(np.zeros(len(index.owners)), 0)
+        return replace(self, index=index._replace(reliability=reliability, bias=_bias_of(reliability)))
+
     def propose(self, batch: Batch) -> Proposal:
         index, wanted = self.index, self.parameters["candidates"]
         if batch.terms.normalised is None or not len(index.owners):
             return Proposal()
         texts, space = (
-            Texts.of(batch.terms.normalised),
+            Ragged(batch.terms.normalised.offsets, batch.terms.normalised.data),
             workspace(max(len(index.owners), len(index.stems.keys))),
         )
         names, labels = _find_names(index, texts, ALL_ALLOWED, wanted, self.searched, space)
@@ -173,14 +179,14 @@ class Names(Source):
             "by_label.offsets": self.index.offsets,
             "folded": self.index.normalised,
             "stems": self.index.stems.keys,
-            "postings": self.index.postings[:2],
+            "postings": self.index.postings,
             "reliability": self.index.reliability,
         }
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
         normalised, stems = arrays.strings("folded"), arrays.keys("stems")
-        offsets = arrays.offsets("by_label", dimensions.labels, len(normalised))
+        offsets = arrays.offsets("by_label", dimensions.all_labels, len(normalised))
         postings = arrays.postings("postings", len(stems), len(normalised))
         reliability = arrays.floats("reliability", len(normalised), low=-np.inf)
         return cls(parameters, NameIndex.of(offsets, normalised, SortedKeys.of(stems), postings, reliability))
@@ -236,7 +242,7 @@ def _shares(offsets: Longs, weights: Doubles) -> Floats:
 
 
 def _with_reliability(names: NameIndex, data: TrainingData) -> NameIndex:
-    normalised, counts = Strings(names.normalised.data, names.normalised.offsets), data.counts
+    normalised, counts = Strings(names.normalised.values, names.normalised.offsets), data.counts
     documents, most = counts.label_sets.label_counts(len(counts.labels)), counts.frequencies.max(initial=0)
     reliability = np.empty(len(normalised), np.float32)
     for first in range(0, len(normalised), NAMES_AT_ONCE):
@@ -246,8 +252,12 @@ def _with_reliability(names: NameIndex, data: TrainingData) -> NameIndex:
         frequencies, rarest = np.zeros(len(places), np.int64), np.full(len(words.offsets) - 1, most)
         frequencies[places >= 0] = counts.frequencies[places[places >= 0]]
         np.minimum.at(rarest, row_numbers(words.offsets), frequencies)
-        reliability[own] = np.round(np.log((documents[names.owners[own]] + 0.5) / (rarest + 1)), 3)
+        reliability[own] = _reliability_of(documents[names.owners[own]], rarest)
     return names._replace(reliability=reliability, bias=_bias_of(reliability))
+
+
+def _reliability_of(label_documents: Array, word_documents: Array | int) -> Floats:
+    return np.round(np.log((label_documents + 0.5) / (word_documents + 1)), 3).astype(np.float32)
 
 
 def _bias_of(reliability: Floats) -> Floats:
@@ -256,12 +266,12 @@ def _bias_of(reliability: Floats) -> Floats:
 
 @routine
 def _find_names(
-    names: NameIndex, texts: Texts, allowed: Bools, wanted: int, searched: tuple[int, int], space: Workspace
+    names: NameIndex, texts: Ragged, allowed: Bools, wanted: int, searched: tuple[int, int], space: Workspace
 ) -> tuple[Hits, Hits]:
     """The names with the largest share of their stems in a text, and their labels. `allowed` is by name."""
     assert len(names.stems.keys) < len(space.slots)
     opening, budget = searched
-    room = min(len(texts.data), (len(texts.offsets) - 1) * min(opening, len(names.stems.keys))) + 1
+    room = min(len(texts.values), (len(texts.offsets) - 1) * min(opening, len(names.stems.keys))) + 1
     offsets = np.empty(len(texts.offsets), np.int64)
     stems, weights = np.empty(room, np.int32), np.empty(room, np.float32)
     states, ends = np.empty(_OPENING, np.uint64), np.empty(_OPENING, np.uint32)
@@ -277,12 +287,12 @@ def _find_names(
 
 @subkernel
 def _find_stems(
-    texts: Texts, opening: int, names: NameIndex, slots: Ids, states: Keys, ends: Packed, found: Queries
+    texts: Ragged, opening: int, names: NameIndex, slots: Ids, states: Keys, ends: Packed, found: Queries
 ) -> int:
     offsets, stems, weights = found
     size = offsets[0] = 0
     for row in range(len(offsets) - 1):
-        text = texts.data[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + opening)]
+        text = texts.values[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + opening)]
         for place in ends[: _likely_stems(text, names, states, ends)]:
             stem = find_key(names.stems, states[place])
             if stem >= 0:
@@ -328,7 +338,7 @@ def _likely_stems(text: Bytes, names: NameIndex, states: Keys, ends: Packed) -> 
 
 @routine
 def _fill(
-    names: NameIndex, texts: Texts, found: Hits, candidates: Candidates, at: _Columns, shares: Floats
+    names: NameIndex, texts: Ragged, found: Hits, candidates: Candidates, at: _Columns, shares: Floats
 ) -> Ids:
     """Fill the features. Returns, per candidate, the name that they are about, or -1."""
     judged, tables = np.empty(len(candidates.labels), np.int32), np.zeros((2, 1 << _RUN_BITS), np.uint8)
@@ -345,7 +355,7 @@ def _next_run(run: int, byte: int) -> tuple[int, int]:
 
 @subkernel
 def _judge_names(
-    texts: Texts,
+    texts: Ragged,
     index: NameIndex,
     found: Hits,
     candidates: Candidates,
@@ -359,10 +369,10 @@ def _judge_names(
     # Per run of four bytes: how early the text has it, and the longest whole name that has it.
     earliness, longest = tables[0], tables[1]
     for row in range(len(offsets) - 1):
-        text = texts.data[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + _OPENING)]
+        text = texts.values[texts.offsets[row] : min(texts.offsets[row + 1], texts.offsets[row] + _OPENING)]
         first, last = offsets[row], offsets[row + 1]
         for label in labels[first:last]:
-            prefetch(names.data, names.offsets[name_offsets[label]])
+            prefetch(names.values, names.offsets[name_offsets[label]])
         run = uint32(0x20202020)
         for place in range(len(text)):
             run, slot = _next_run(run, text[place])
@@ -373,7 +383,7 @@ def _judge_names(
         for hit in range(first, last):
             features, best, judged[hit] = evidence[hit], -1.0, -1
             for name in range(name_offsets[labels[hit]], name_offsets[labels[hit] + 1]):
-                letters = names.data[names.offsets[name] : names.offsets[name + 1]]
+                letters = names.values[names.offsets[name] : names.offsets[name + 1]]
                 runs, present, total, latest = max(len(letters) - 3, 1), 0, 0, 255
                 run = uint32(0x20202020)
                 for place in range(len(letters)):
@@ -395,7 +405,7 @@ def _judge_names(
             for hit in range(first, last):
                 if evidence[hit, at.name_letters] < 0.8:
                     continue
-                letters = names.data[names.offsets[judged[hit]] : names.offsets[judged[hit] + 1]]
+                letters = names.values[names.offsets[judged[hit]] : names.offsets[judged[hit] + 1]]
                 length, inside, run = min(len(letters), 255), 0, uint32(0x20202020)
                 for place in range(len(letters)):
                     run, slot = _next_run(run, letters[place])

@@ -1,6 +1,7 @@
 """The nearest training documents, and their votes for labels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -77,7 +78,7 @@ class Neighbours(Source):
 
     @classmethod
     def parameters_for(cls, settings: Settings) -> Parameters:
-        return {**cls.defaults, "candidates": 40} if settings.preset == "best" else cls.defaults
+        return {**cls.defaults, "candidates": settings.neighbour_candidates}
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters, earlier: Renumbered | None = None) -> Self:
@@ -88,13 +89,17 @@ class Neighbours(Source):
     def without(self, fold: TrainingData) -> Self:
         return replace(self, visible=fold.visible)
 
-    def rebuilt(self, data: TrainingData, old_words: Ids | None) -> Self:
+    def finished(self, words: Longs) -> Self:
+        return replace(self, by_word=self.by_word.with_rows(words))
+
+    def rebuilt(self, data: TrainingData, old_words: Ids | None, others: Sequence[Self] = ()) -> Self:
         """The old documents' postings are kept while their weights are recent."""
-        if old_words is None or _age(self.by_word.columns) != _age(len(data.visible)):
+        documents = len(self.labels.offsets) - 1
+        if old_words is None or _age(documents) != _age(len(data.visible)):
             return self.fit(data, self.parameters)
-        return self.fit(
-            data, self.parameters, Renumbered(self.by_word, np.where(data.idf > 0, old_words, -1))
-        )
+        unpatched = Postings.of(self.by_word.offsets, self.by_word.entries, documents)
+        has_row = (data.idf > 0) & (old_words < len(unpatched.offsets) - 1)
+        return self.fit(data, self.parameters, Renumbered(unpatched, np.where(has_row, old_words, -1)))
 
     def patched(self, delta: Delta) -> Self:
         added, removed = delta.added, delta.removed
@@ -108,9 +113,6 @@ class Neighbours(Source):
         most = delta.settings.max_neighbour_postings
         by_word, _ = patched(self.by_word, cells, delta.document_count, most)
         return replace(self, by_word=by_word, labels=with_labels_of(self.labels, delta))
-
-    def with_words(self, kept: Longs) -> Self:
-        return replace(self, by_word=self.by_word.with_rows(kept))
 
     def propose(self, batch: Batch) -> Proposal:
         settings, space = batch.decoder.settings, workspace(max(self.by_word.columns, self.labels.columns))
@@ -134,13 +136,15 @@ class Neighbours(Source):
         reasons.neighbours += zip(nearest.columns[own].tolist(), similarities.tolist(), strict=True)
 
     def to_arrays(self) -> dict[str, Any]:
-        return {"postings": self.by_word[:2], "labels": self.labels[:2]}
+        return {"postings": self.by_word, "labels": self.labels}
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
-        words, labels, documents = dimensions
-        by_word = arrays.postings("postings", words, documents)
-        return cls(parameters, by_word, arrays.postings("labels", documents, labels))
+        words, labels, documents, all_words, all_labels, all_documents = dimensions
+        by_word = arrays.postings("postings", words, documents, all_words, all_documents)
+        return cls(
+            parameters, by_word, arrays.postings("labels", documents, labels, all_documents, all_labels)
+        )
 
 
 def index_documents(

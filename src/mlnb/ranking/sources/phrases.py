@@ -9,13 +9,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Bools, Floats, Ids, Keys, Longs, offsets_of, padded, take_rows
+from mlnb.arrays import Bools, Floats, Ids, Keys, Longs, Ragged, offsets_of, padded, take_rows
 from mlnb.checked_arrays import CheckedArrays, ascends, require
 from mlnb.jit.kernels import kernel, routine, subkernel
 from mlnb.jit.numerics import ONE, ZERO, log32, mix_all, prefetch
+from mlnb.labels import NameLists
 from mlnb.naive_bayes.examples import Examples
 from mlnb.naive_bayes.search import Hits, Workspace, workspace
-from mlnb.ranking.lexicon import Forms, Lexicon, Texts, forms_of
+from mlnb.ranking.lexicon import Forms, Lexicon, forms_of
 from mlnb.ranking.phrase_index import (
     CLOSENESS,
     COUNT,
@@ -107,12 +108,11 @@ class Phrases(Source):
     fixed_weights: ClassVar = {"phrase_trained_score": 4, "phrase_rank": 3}
     # `stemmer` follows the setting `language`.
     defaults: ClassVar = {"candidates": 50, "stemmer": ""}
-    reads_names = True
 
     index: PhraseIndex
     statistics: Floats
     named_shares: Floats
-    # What those two were made from. It is not saved, since an update counts again.
+    # What those two were made from, for folds to subtract their documents from.
     tally: Longs | None = None
 
     @classmethod
@@ -129,11 +129,16 @@ class Phrases(Source):
         statistics, named_shares = statistics_of(self.index, tally, fold)
         return replace(self, statistics=statistics, named_shares=named_shares, tally=None)
 
+    def finished(self, words: Longs) -> Self:
+        return replace(self, tally=None)
+
     def patched(self, delta: Delta) -> Self:
         return replace(self, named_shares=padded(self.named_shares, delta.label_count, 0))
 
-    def slim(self) -> Self:
-        return replace(self, tally=None)
+    def for_names(self, names: NameLists) -> Self:
+        index, labels = index_phrases(names, self.parameters["stemmer"]), len(names.offsets) - 1
+        statistics = np.zeros((len(index.labels), 3), np.float32)
+        return type(self)(self.parameters, index, statistics, np.zeros(labels, np.float32))
 
     def propose(self, batch: Batch) -> Proposal:
         index, normalised, stemmer = self.index, batch.terms.normalised, self.parameters["stemmer"]
@@ -141,7 +146,7 @@ class Phrases(Source):
             return Proposal()
         snowball = text_snowball_keys(normalised, stemmer) if stemmer else NO_STEMS
         space = workspace(max(len(index.labels), len(index.by_word)))
-        found = _find(index, self.statistics, Texts.of(normalised), snowball, space)
+        found = _find(index, self.statistics, Ragged(normalised.offsets, normalised.data), snowball, space)
         most = self.parameters["candidates"]
         return Proposal([_best(index.labels, found, mask, most) for mask in batch.masks], found)
 
@@ -201,7 +206,7 @@ class Phrases(Source):
             )
             parameters = {**parameters, "stemmer": ""}
         statistics = arrays.floats("statistics", len(labels), 3, low=-np.inf)
-        return cls(parameters, index, statistics, arrays.floats("named_shares", dimensions.labels))
+        return cls(parameters, index, statistics, arrays.floats("named_shares", dimensions.all_labels))
 
 
 def _sorted_keys(arrays: CheckedArrays, name: str, count: int) -> Keys:
@@ -317,7 +322,7 @@ def statistics_of(index: PhraseIndex, tally: Longs, data: TrainingData) -> tuple
 
 @routine
 def _find(
-    index: PhraseIndex, statistics: Floats, texts: Texts, snowball: Keys, space: Workspace
+    index: PhraseIndex, statistics: Floats, texts: Ragged, snowball: Keys, space: Workspace
 ) -> _ScoredMatches:
     matches = find_matches(index, texts, snowball, space)
     found = _ScoredMatches(

@@ -1,6 +1,7 @@
-"""Typos, compounds and unseen inflections: an unknown word stands for the known words that it resembles.
+"""Spelling correction, for typos, compounds and unseen inflections.
 
-This source proposes no labels. It adds those words to a text's terms, where all other sources find them.
+`correct` is a step before the sources: it adds the known words that an unknown one resembles to a text's
+terms. As a source it proposes no labels, and only tells the ranker how much was corrected.
 """
 
 from dataclasses import dataclass, replace
@@ -29,13 +30,14 @@ from mlnb.text.spelling import (
     SPLIT,
     UNKNOWN,
     SimilarWords,
+    SpellingCorrections,
     Substitutes,
     correct_spelling,
     index_spellings,
 )
 from mlnb.text.terms import Terms
 
-# Only the commonest words stand in for others. Indexing one takes about a twentieth of these bytes.
+# Only the commonest words are substitutes. Indexing one takes about a twentieth of these bytes.
 _MOST_WORDS = 100_000
 _BYTES_FOR_A_WORD = 1 << 14
 # How many words of a text are looked at. A vocabulary with more than the most words lacks few that matter.
@@ -43,7 +45,7 @@ _OPENING, _SHORT_OPENING = 512, 24
 
 
 class _Columns(NamedTuple):
-    # Shares of the text's opening: unknown words with no stand-in, with one for the whole, and for parts.
+    # Shares of the text's opening: unknown words with no substitute, with one for the whole, and for parts.
     unknown_words: int
     respelled_words: int
     split_words: int
@@ -69,24 +71,25 @@ class Spelling(Source):
         """A word that only the fold's documents have is not in its index, and so is never found."""
         return self
 
-    def with_words(self, kept: Longs) -> Self:
-        words = np.searchsorted(kept, self.similar.words).astype(np.int32)
-        return replace(self, similar=self.similar._replace(words=words))
+    def finished(self, words: Longs) -> Self:
+        renumbered = np.searchsorted(words, self.similar.words).astype(np.int32)
+        return replace(self, similar=self.similar._replace(words=renumbered))
 
-    def respell(self, terms: Terms, index: Index) -> tuple[Terms, Any]:
+    def correct(self, terms: Terms, index: Index) -> tuple[Terms, SpellingCorrections | None]:
+        """The terms that all sources are to search for, and what was corrected in them."""
         normalised = terms.normalised
         if normalised is None or not len(self.similar.words):
             return terms, None
-        lexicon = index.vocabulary, index.idf, index.new_words.vocabulary, self.similar
-        rows, substitutes, shares = correct_spelling(
-            terms.bare(), normalised.data, normalised.offsets, *lexicon, self.opening
+        dictionary = index.vocabulary, index.idf, index.new_words.vocabulary, self.similar
+        rows, corrections = correct_spelling(
+            terms.bare(), normalised.data, normalised.offsets, *dictionary, self.opening
         )
-        return Terms(*rows, normalised, terms.vectors), (substitutes, shares)
+        return Terms(*rows, normalised, terms.vectors), corrections
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
-        if proposal.state is None:
+        if batch.corrections is None:
             return None
-        substitutes, shares = proposal.state
+        substitutes, shares = batch.corrections
         _fill(shares, candidates, columns)
         return substitutes, candidates.offsets
 
