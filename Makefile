@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Extra arguments for the target's command: make test ARGS="-k measures"
 ARGS ?=
 
-.PHONY: paper demo test test-encoder test-lowest test-annif lint docs forecast pretrained-ranker bench fuzz
+.PHONY: paper demo test test-encoder test-lowest test-annif lint docs manifest pretrained-ranker bench fuzz
 
 demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
@@ -30,8 +30,8 @@ lint: $(VENV)/has-tools
 docs: $(VENV)/has-tools
 	$(BIN)/python -m tools.manual docs
 
-forecast: $(VENV)/has-tools
-	$(BIN)/python -m tools.forecast_kernels
+manifest: $(VENV)/has-encoder
+	$(BIN)/python -m tools.manifest
 
 pretrained-ranker: $(VENV)/has-tools
 	$(BIN)/python -m tools.fit_pretrained_ranker "$(MLNB_DATA)"

@@ -8,7 +8,7 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "mlnb"
 LAYERS = [
-    *("errors", "reporting", "files", "jit", "arrays", "threads", "settings", "memory"),
+    *("errors", "reporting", "files", "jit", "arrays", "threads", "jit.compiler", "settings", "memory"),
     *(
         "strings",
         "records",
@@ -22,9 +22,11 @@ LAYERS = [
     ),
     *("vocabulary", "state", "training", "update", "storage", "model", "evaluation"),
     # Programs that train and use whole models.
-    *("training.tuning", "jit.compiling"),
+    *("training.tuning",),
     # The interfaces. The command line starts the others, so it comes last.
     *("sklearn", "dask", "server", "cli", "__main__"),
+    # It uses mlnb as its users do.
+    "jit.warm_up",
 ]
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mlnb.evaluation.pick import pick
     from mlnb.evaluation.prediction_files import score
     from mlnb.io.corpus import read
-    from mlnb.jit.compiling.compiler import compile
+    from mlnb.jit.compiler import compile
     from mlnb.model import Model, load, merge, train
     from mlnb.predictions import Explanation, Neighbour, Prediction, Predictions, WordEvidence
     from mlnb.settings import Settings
@@ -53,7 +53,7 @@ _HOMES = {
     **dict.fromkeys(["Tuning", "tune"], "training.tuning.tuner"),
     "Settings": "settings",
     "audit": "evaluation.audit",
-    "compile": "jit.compiling.compiler",
+    "compile": "jit.compiler",
     "pick": "evaluation.pick",
     "evaluate": "evaluation.evaluator",
     "read": "io.corpus",

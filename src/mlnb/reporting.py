@@ -11,7 +11,7 @@ from mlnb.errors import short_line
 log = logging.getLogger("mlnb")
 progress_log = logging.getLogger("mlnb.progress")
 # Names each kernel as its compiling starts, and gives an empty message at the end. Only for its own handlers.
-compiling_log = logging.getLogger("mlnb.jit.compiling")
+compiling_log = logging.getLogger("mlnb.compiling")
 compiling_log.propagate = False
 compiling_log.setLevel(logging.DEBUG)
 

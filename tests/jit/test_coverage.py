@@ -1,4 +1,4 @@
-"""After `mlnb compile`, nothing compiles. A failure here asks for more in src/mlnb/compiling/rehearsal.py."""
+"""After `mlnb compile`, nothing compiles. A failure here asks for more in src/mlnb/jit/warm_up.py."""
 
 import ast
 import importlib
@@ -17,14 +17,12 @@ from clusters import local_cluster
 from server.serving import running
 
 import mlnb
-from mlnb.cli.app import COMMANDS
-from mlnb.jit.compiling import signatures
-from mlnb.jit.compiling.compiler import fill_cache
-from mlnb.jit.kernel_cache import CacheEntry
-from mlnb.jit.kernels import declared
+from mlnb.cli.app import COMMANDS, run
+from mlnb.jit.compiler import MANIFEST, compile_signatures, parse_signature, run_workloads
+from mlnb.jit.kernels import cache_entry, declared
 from mlnb.settings import PRESETS
 
-pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")]
 
 RELEASED = Path(__file__).parents[1] / "storage" / "released"
 EXTRAS = "dask faiss fastapi matplotlib openpyxl pandas scipy sentence_transformers sklearn torch"
@@ -38,23 +36,34 @@ for command in sys.argv[1:]:
 
 
 @pytest.fixture(scope="module")
-def rehearsed(tmp_path_factory):
-    """This fills the suite's own cache, so nothing is compiled twice. The workers find no extra."""
+def listed():
+    """These fixtures fill the suite's own cache, so nothing is compiled twice."""
+    return compile_signatures(MANIFEST.read_text().splitlines(), 2)
+
+
+@pytest.fixture(scope="module")
+def warmed_up(listed, tmp_path_factory):
+    """The workers find no extra."""
     hidden = tmp_path_factory.mktemp("extras")
     for name in EXTRAS.split():
         (hidden / f"{name}.py").write_text("raise ImportError")
     with mock.patch.object(sys, "path", [str(hidden), *sys.path]):
-        return fill_cache(2)
+        return run_workloads(2)
+
+
+@pytest.fixture(scope="module")
+def compiled(listed, warmed_up):
+    return listed | warmed_up
 
 
 @pytest.fixture
-def only_rehearsed(rehearsed, tmp_path, monkeypatch):
+def newly_compiled(compiled, tmp_path, monkeypatch):
     """The test's processes get a cache as `mlnb compile` leaves it, and must add nothing to it."""
-    code = {each: CacheEntry(*signatures.parsed(each)).read() for each in rehearsed}
+    code = {each: cache_entry(*parse_signature(each)).read() for each in compiled}
     monkeypatch.setenv("MLNB_CACHE_DIR", str(cache := tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     for signature, content in code.items():
-        CacheEntry(*signatures.parsed(signature)).write(content)
+        cache_entry(*parse_signature(signature)).write(content)
     before = set(cache.rglob("*.nbc"))
     return lambda: sorted(f"{new.parent.name}/{new.name}" for new in set(cache.rglob("*.nbc")) - before)
 
@@ -65,7 +74,7 @@ def run_commands(commands):
 
 
 def write_data():
-    """Unlike the rehearsal's, and large enough for a model to get an overlay of its own accord."""
+    """Unlike the warm-up's, and large enough for a model to get an overlay of its own accord."""
     draw = random.Random(1)
     words = ["".join(draw.choices("abcdefghijklmnoprstuväö", k=draw.randrange(3, 12))) for _ in range(8000)]
     rows = []
@@ -133,13 +142,13 @@ def test_every_command_is_tried():
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_no_command_compiles_with_any_preset(preset, only_rehearsed):
+def test_no_command_compiles_with_any_preset(preset, newly_compiled):
     write_data()
     run_commands([*commands_for(preset, "jsonl"), *commands_for(preset, "svm")])
-    assert only_rehearsed() == []
+    assert newly_compiled() == []
 
 
-def test_nor_do_the_other_commands_and_the_learning_server(only_rehearsed):
+def test_nor_do_the_other_commands_and_the_learning_server(newly_compiled):
     write_data()
     run_commands(OTHER_COMMANDS)
     with running("m.mlnb", "--learn") as client:
@@ -147,10 +156,10 @@ def test_nor_do_the_other_commands_and_the_learning_server(only_rehearsed):
         assert client.post("/learn", json=correction).status_code == 200
         assert client.post("/predict", json={"text": "new word", "explain": True}).status_code == 200
     run_commands(["predict m.mlnb test.jsonl"])
-    assert only_rehearsed() == []
+    assert newly_compiled() == []
 
 
-def test_nor_does_a_cluster(only_rehearsed):
+def test_nor_does_a_cluster(newly_compiled):
     write_data()
     with local_cluster(1) as cluster:
         commands = [
@@ -159,10 +168,10 @@ def test_nor_does_a_cluster(only_rehearsed):
             for command in (f"train train.{kind} -o m.mlnb --preset {preset}", f"predict m.mlnb test.{kind}")
         ]
         run_commands([f"{command} --scheduler {cluster.scheduler_address}" for command in commands])
-    assert only_rehearsed() == []
+    assert newly_compiled() == []
 
 
-def test_nor_do_the_models_of_earlier_releases(only_rehearsed):
+def test_nor_do_the_models_of_earlier_releases(newly_compiled):
     write_data()
     commands = []
     for number, sample in enumerate(sorted(RELEASED.rglob("*.mlnb*"))):
@@ -178,7 +187,7 @@ def test_nor_do_the_models_of_earlier_releases(only_rehearsed):
                 "slim" not in sample.name
             )
     run_commands(commands)
-    assert only_rehearsed() == []
+    assert newly_compiled() == []
 
 
 def kernels_named_in(module):
@@ -193,12 +202,7 @@ def kernels_named_in(module):
     return by_compiled, by_python
 
 
-def resolved(kernel):
-    """Other tests declare twins of kernels, under the same names."""
-    return getattr(sys.modules[kernel.__module__], kernel.__name__, None)
-
-
-def test_every_kernel_is_rehearsed_unless_only_other_kernels_call_it(rehearsed):
+def test_every_kernel_is_compiled_ahead_unless_only_other_kernels_call_it(compiled):
     names = [
         each.name for each in pkgutil.walk_packages(mlnb.__path__, "mlnb.") if "__main__" not in each.name
     ]
@@ -206,23 +210,24 @@ def test_every_kernel_is_rehearsed_unless_only_other_kernels_call_it(rehearsed):
         set().union(*each)
         for each in zip(*(kernels_named_in(importlib.import_module(n)) for n in names), strict=True)
     )
-    own = {each for each in declared if each.__module__ in names and each is resolved(each)}
+    own = {each for each in declared if each.__module__ in names}
     needed = by_python | (own - by_compiled)
     assert len(needed) > 50
-    missed = needed - {signatures.parsed(each)[0] for each in rehearsed}
+    missed = needed - {parse_signature(each)[0] for each in compiled}
     assert sorted(f"{each.__module__}.{each.__name__}" for each in missed) == []
 
 
-def test_most_kernels_are_foreseen_and_so_compiled_side_by_side(rehearsed):
-    assert len(rehearsed & set(signatures.forecast())) >= 0.75 * len(rehearsed), "run `make forecast`"
+def test_most_kernels_are_in_the_manifest_and_so_compiled_side_by_side(listed, warmed_up):
+    assert len(warmed_up & listed) >= 0.75 * len(warmed_up), "run `make manifest`"
 
 
-def test_compile_adds_nothing_to_a_full_cache_and_removes_nothing(only_rehearsed, monkeypatch):
-    old = Path("cache/cpython-39-numba-0.50.0/mlnb.text.words-0123456789abcdef/split-0123456789abcdef.nbc")
-    old.parent.mkdir(parents=True)
-    old.touch()
+def test_compile_adds_nothing_to_a_full_cache_and_leaves_other_installations_alone(newly_compiled, capfd):
+    own = next(Path("cache").rglob("*.nbc"))
+    other_mlnb = own.parent.with_name("mlnb.text.words-0123456789abcdef")
+    for folder in (other_mlnb, Path("cache", "cpython-39-numba-0.50.0", own.parent.name)):
+        folder.mkdir(parents=True)
+        (folder / own.name).touch()
     before = set(Path("cache").rglob("*.nbc"))
-    monkeypatch.setattr(signatures, "forecast", list)
-    monkeypatch.setattr("mlnb.jit.compiling.compiler.SCENES", ["fast"])
-    assert mlnb.compile(threads=1) == Path("cache").absolute()
+    assert run(["compile", "--threads", "2"]) == 0
+    assert f"ready in {Path('cache').absolute()}" in capfd.readouterr().err
     assert set(Path("cache").rglob("*.nbc")) == before

@@ -9,10 +9,13 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from jit.tiny_kernels import doubled
+from numba.core.codegen import AOTCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
 import mlnb
-from mlnb.jit import kernel_cache, machine_code, processor
+from mlnb.jit import machine_code
+from mlnb.jit.kernels import cache_entry
 
 SCRIPT = """
 import logging
@@ -45,15 +48,35 @@ def run(package, cache, message="compiling", **variables):
     return int(done.stdout), message in done.stderr
 
 
+@pytest.fixture(params=["tested Numba", "untested Numba"])
+def either_numba(request, untested_numba, monkeypatch):
+    if request.param == "untested Numba":
+        monkeypatch.setenv("PYTHONPATH", untested_numba["PYTHONPATH"])
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("either_numba")
 def test_the_cache_is_used_until_a_callee_changes(package, tmp_path):
     cache, installed = tmp_path / "cache", set(package.rglob("*"))
-    assert [run(package, cache), run(package, cache)] == [(1, True), (1, False)]
+    assert run(package, cache) == (1, True)
+    written = {path: path.stat().st_mtime_ns for path in cache.rglob("*")}
+    assert run(package, cache) == (1, False)
+    # So the cache, and below the installation, may be read-only.
+    assert {path: path.stat().st_mtime_ns for path in cache.rglob("*")} == written
     (package / "callee.py").write_text(HEAD + "@subkernel\ndef inner(): return 2")
     assert run(package, cache) == (2, True)
-    # So the installation may be read-only.
     assert set(package.rglob("*")) == installed
 
 
+@pytest.mark.slow
+def test_code_that_was_running_during_an_upgrade_is_not_cached_as_the_new(package, tmp_path):
+    upgrade = HEAD + "@subkernel\ndef inner(): return 2"
+    with open(package / "caller.py", "a") as caller:
+        caller.write(f"\nimport pathlib\npathlib.Path('mlnb/callee.py').write_text({upgrade!r})")
+    assert [run(package, tmp_path / "cache") for _ in range(2)] == [(1, True), (2, True)]
+
+
+@pytest.mark.slow
 def test_a_kernel_of_another_package_is_cached_until_its_callee_changes(package, tmp_path):
     (outside := tmp_path / "elsewhere" / "outside").mkdir(parents=True)
     (package / "caller.py").rename(outside / "caller.py")
@@ -66,6 +89,7 @@ def test_a_kernel_of_another_package_is_cached_until_its_callee_changes(package,
     assert run(package, cache) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_damaged_file_is_never_run_and_is_replaced_without_a_warning(package, tmp_path):
     cache = tmp_path / "cache"
     run(package, cache)
@@ -83,8 +107,8 @@ def test_a_damaged_file_is_never_run_and_is_replaced_without_a_warning(package, 
 def entry(tmp_path, monkeypatch):
     """Makes the cache's entry for some function, which already holds `b"code"`."""
     monkeypatch.setenv("MLNB_CACHE_DIR", str(tmp_path))
-    kernel_cache.CacheEntry(processor.standard_for, "types").write(b"code")
-    return lambda: kernel_cache.CacheEntry(processor.standard_for, "types")
+    cache_entry(doubled, "types").write(b"code")
+    return lambda: cache_entry(doubled, "types")
 
 
 def test_an_entry_stays_whole_while_another_process_writes_it_again(entry):
@@ -109,20 +133,26 @@ def test_modules_that_import_each_other_have_a_cache_key(package, tmp_path):
     assert run(package, tmp_path / "cache") == (1, True)
 
 
+@pytest.mark.usefixtures("either_numba")
 def test_a_cache_folder_that_cannot_be_made_only_costs_time_and_is_reported(package):
     cache = package / "caller.py" / "cache"
-    assert run(package, cache) == (1, True)
     assert run(package, cache, "set MLNB_CACHE_DIR") == (1, True)
 
 
-def test_a_module_imported_from_its_package_is_part_of_the_cache_key():
-    source = b"from mlnb.ranking import network as net\nfrom mlnb.text import (\n    words,\n)\n"
-    assert {"mlnb.ranking.network", "mlnb.text.words"} <= kernel_cache._imports_of(source)
+@pytest.mark.slow
+def test_a_module_imported_from_its_package_is_part_of_the_cache_key(package, tmp_path):
+    callee = (package / "callee.py").rename(package / "text" / "callee.py")
+    (package / "caller.py").write_text(
+        HEAD + "from mlnb.text import (\n    callee as c,\n)\n@kernel\ndef answer(): return c.inner()"
+    )
+    assert run(package, tmp_path / "cache") == (1, True)
+    callee.write_text(HEAD + "@subkernel\ndef inner(): return 2")
+    assert run(package, tmp_path / "cache") == (2, True)
 
 
 def runs_on(triple, features):
-    host = processor.Processor(triple, "some-model", ",".join(features))
-    return [each.name for each in processor.standard_for(host)]
+    host = machine_code.Processor(triple, "some-model", ",".join(features))
+    return [each.name for each in machine_code.standard_for(host)]
 
 
 def test_a_processor_runs_the_levels_of_which_it_has_every_instruction():
@@ -137,11 +167,12 @@ def test_a_processor_runs_the_levels_of_which_it_has_every_instruction():
 
 
 with_avx2 = pytest.mark.skipif(
-    platform.machine() != "x86_64" or processor.runnable()[0].name != "x86-64-v3", reason="needs AVX2"
+    platform.machine() != "x86_64" or machine_code.runnable()[0].name != "x86-64-v3", reason="needs AVX2"
 )
 
 
 @with_avx2
+@pytest.mark.slow
 def test_a_moved_cache_serves_any_processor_that_has_its_instructions(package, tmp_path):
     assert run(package, tmp_path / "built") == (1, True)
     cache = (tmp_path / "built").rename(tmp_path / "moved")
@@ -159,9 +190,9 @@ def test_a_moved_cache_serves_any_processor_that_has_its_instructions(package, t
 @with_avx2
 @pytest.mark.parametrize("level", ["x86-64", "x86-64-v2", "x86-64-v3"])
 def test_code_has_only_the_instructions_of_its_level(level, monkeypatch):
-    assembly, emit = [], machine_code._Standalone.emit_native_object
+    assembly, emit = [], AOTCodeLibrary.emit_native_object
     monkeypatch.setattr(
-        machine_code._Standalone,
+        AOTCodeLibrary,
         "emit_native_object",
         lambda library: assembly.append(library.get_asm_str()) or emit(library),
     )
@@ -170,7 +201,7 @@ def test_code_has_only_the_instructions_of_its_level(level, monkeypatch):
         for place in range(len(values)):
             values[place] *= 2
 
-    target = processor.runnable()[0]._replace(name=level)
+    target = machine_code.runnable()[0]._replace(name=level)
     with global_compiler_lock:
         code = machine_code.assemble(double, numba.float32[::1], {}, target)
     machine_code.load(code)(values := np.ones(100, np.float32))

@@ -1,4 +1,4 @@
-"""Guards for what runtime/boxing.py and runtime/kernels.py assume about Numba, NumPy and Python."""
+"""Guards for what boxing.py and machine_code.py assume about Numba, NumPy and Python."""
 
 import gc
 import inspect
@@ -8,25 +8,18 @@ import weakref
 import numba
 import numpy as np
 import pytest
+from jit.tiny_kernels import ROWS, Rows, cut_and_scaled, doubled
 
-from mlnb.jit import kernels, machine_code
-from mlnb.jit.boxing import Checked, OtherTypesError, checked
-from mlnb.naive_bayes.search import Queries
-from mlnb.ranking.network import probabilities_of
+from mlnb.jit import OtherTypesError, kernels, machine_code
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
 
-GOOD = Queries(np.zeros(2, np.int64), np.arange(4, dtype=np.int32), np.ones(4, np.float32)), 3, 0.5
+GOOD = ROWS, 3, 0.5
 
 
 @pytest.fixture(scope="module")
 def entry_point():
-    def enter(arguments):
-        queries, count, factor = arguments.value
-        return checked((Queries(queries.offsets, queries.words[:count], queries.weights * factor), count))
-
-    (compiled,) = numba.njit((Checked(numba.typeof(GOOD)),))(enter).overloads.values()
-    return compiled.entry_point
+    return cut_and_scaled.version_for(numba.typeof(GOOD))
 
 
 def with_words(words):
@@ -34,9 +27,9 @@ def with_words(words):
 
 
 def test_results_come_back_as_they_were_made(entry_point):
-    queries, count = entry_point(GOOD)
-    assert (type(queries), count) == (Queries, 3)
-    assert (queries.words.tolist(), queries.weights.tolist()) == ([0, 1, 2], [0.5] * 4)
+    rows, count = entry_point(GOOD)
+    assert (type(rows), count) == (Rows, 3)
+    assert (rows.words.tolist(), rows.weights.tolist()) == ([0, 1, 2], [0.5] * 4)
     assert entry_point((GOOD[0], np.int64(2), np.float64(1)))[1] == 2
 
 
@@ -85,16 +78,14 @@ def test_a_call_keeps_neither_its_arguments_nor_its_results(entry_point):
 
 
 def test_a_result_never_views_an_argument_that_it_does_not_hold(entry_point):
-    queries, _ = entry_point(GOOD)
-    assert queries.offsets is GOOD[0].offsets
-    assert not np.shares_memory(queries.words, GOOD[0].words)
+    rows, _ = entry_point(GOOD)
+    assert rows.offsets is GOOD[0].offsets
+    assert not np.shares_memory(rows.words, GOOD[0].words)
 
 
 def test_other_types_get_machine_code_of_their_own():
-    twin = kernels.routine(probabilities_of.__wrapped__)
-    for log_odds in (np.zeros(2, np.float32), np.zeros(2, np.int32), np.zeros(2, np.float32)):
-        assert twin(log_odds).tolist() == [0.5, 0.5]
-    assert len(twin.versions) == 2
+    assert [doubled(1), doubled(0.25), doubled(2)] == [2, 0.5, 4]
+    assert len(doubled.versions) == 2
 
 
 def test_a_subkernel_becomes_machine_code_only_inside_its_caller():
@@ -108,22 +99,24 @@ def test_a_subkernel_becomes_machine_code_only_inside_its_caller():
     caller = numba.njit(lambda count: triangle(count))
     assert caller(5) == 10
     (inner,) = triangle.overloads.values()
-    assert isinstance(inner.library, machine_code.LinkedOnly)
     # Were there machine code for it, a caller that does not inline it would run that, unoptimised.
     assert inner.library.get_pointer_to_function(inner.fndesc.llvm_func_name) == 0
 
 
-@pytest.mark.parametrize(
-    "subclass",
-    [machine_code.LinkedOnly, machine_code.InnerCompiler, machine_code._Standalone, machine_code._Codegen],
-)
-def test_numba_still_has_the_methods_that_are_overridden(subclass):
-    overridden = [name for name, member in vars(subclass).items() if inspect.isfunction(member)]
-    assert overridden
-    assert all(hasattr(subclass.__base__, name) for name in overridden)
+def test_numba_still_has_the_methods_that_are_overridden():
+    classes = [each for each in vars(machine_code).values() if inspect.isclass(each)]
+    overrides = [
+        (each.__base__, name)
+        for each in classes
+        if each.__module__ == machine_code.__name__ and each.__base__.__module__.startswith("numba")
+        for name, member in vars(each).items()
+        if inspect.isfunction(member)
+    ]
+    assert overrides
+    assert [(base, name) for base, name in overrides if not hasattr(base, name)] == []
 
 
 def test_compiling_leaves_the_garbage_collector_on_even_when_it_fails():
     with pytest.raises(numba.TypingError):
-        kernels.routine(probabilities_of.__wrapped__)(np.zeros(2), np.zeros(2))
+        doubled(1, 2)
     assert gc.isenabled()

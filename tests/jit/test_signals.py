@@ -26,6 +26,7 @@ def command_that_runs(source, prepare=with_default_handlers):
     return done.returncode, done.stdout, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["accurate", "fast"])
 def test_an_interrupt_of_prediction_is_always_a_keyboard_interrupt(tmp_path, preset):
     shared_model(preset).save(tmp_path / "model.mlnb")

@@ -79,6 +79,6 @@ def compile(threads: int | None) -> None:
     The machine code goes to ~/.cache/mlnb, or to the folder that the environment variable MLNB_CACHE_DIR
     names.
     """
-    from mlnb.jit.compiling.compiler import compile
+    from mlnb.jit.compiler import compile
 
     compile(threads=threads)

@@ -15,10 +15,7 @@ from numba.core import cgutils
 from numba.extending import NativeValue, box, intrinsic, make_attribute_wrapper, models, register_model, unbox
 from numba.np.numpy_support import as_dtype
 
-
-class OtherTypesError(TypeError):
-    """The arguments are not of the types that this machine code was compiled for. It has not run."""
-
+from mlnb.jit import OtherTypesError
 
 _NUMPY_SCALARS: list[type[Any]] = [np.dtype(code).type for code in "?bBhHiIlLqQfd"]
 _SCALARS: list[type[Any]] = [bool, int, float, *_NUMPY_SCALARS]

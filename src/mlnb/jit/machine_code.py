@@ -1,25 +1,45 @@
-"""A function to an object file, and an object file to a function. This uses Numba's private classes.
+"""Compiling a kernel to an object file, and loading one. This uses Numba's private classes.
 
 Numba's own way compiles for this very processor, and to load code it parses the bitcode and compiles its
-runtime, which takes six times as long.
+runtime, which takes six times as long. Code for a standard processor can move between machines.
 """
 
+import contextlib
 import ctypes
 import functools
+import gc
 import importlib
-from collections.abc import Callable
+import pickle
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
+import numba
 from llvmlite import binding as llvm
 from numba import _dynfunc, config
-from numba.core import codegen, compiler
+from numba.core import codegen, compiler, serialize
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment, lookup_environment
 from numba.core.registry import cpu_target
 from numba.core.runtime import _nrt_python
 
-from mlnb.jit.processor import Processor
+from mlnb.jit.boxing import Checked, checked
+from mlnb.jit.kernel_cache import CacheEntry
+from mlnb.reporting import compiling
 
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ENVIRONMENT = "NumbaEnv"
+# What each level of the x86-64 ABI adds, as LLVM names it. Level 4 is left out: many servers lack AVX-512.
+_X86_LEVELS = {
+    "x86-64": set[str](),
+    "x86-64-v2": {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"},
+    "x86-64-v3": {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"},
+}
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str = ""
 
 
 class MachineCode(NamedTuple):
@@ -31,7 +51,74 @@ class MachineCode(NamedTuple):
     environments: dict[str, tuple[str, list[Any]]]
 
 
-class LinkedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
+def inner_options(allocates: bool) -> dict[str, Any]:
+    """Numba's options for a function that is compiled into its callers."""
+    return _OPTIONS | {"_nrt": allocates, "no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
+
+
+def inner_function(function: Callable[..., Any], inline: bool) -> Any:
+    return numba.njit(forceinline=inline, **inner_options(allocates=False))(function)
+
+
+def targets() -> list[Hashable]:
+    """What cached code may have been compiled for, the fastest first."""
+    return [(*processor, config.USING_SVML) for processor in runnable()]
+
+
+def entry_point(
+    kernel: Callable[..., Any], types: Any, allocates: bool, cached: CacheEntry
+) -> Callable[..., Any]:
+    """A function of a tuple of arguments of these types, from the cache or newly compiled."""
+
+    def enter(arguments: Any) -> Any:
+        return checked(kernel(*arguments.value))
+
+    # The machine code's symbols are made from these names, and must differ between functions.
+    enter.__module__, enter.__qualname__ = kernel.__module__, f"{kernel.__qualname__}.enter"
+    with global_compiler_lock:
+        if (content := cached.read()) is not None:
+            return load(pickle.loads(content))
+        with compiling(), _without_collecting():
+            code = assemble(enter, Checked(types), _OPTIONS | {"_nrt": allocates}, runnable()[0])
+        cached.write(serialize.dumps(code))
+        return load(code)
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The compiler makes so many objects that searching them for cycles would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@functools.cache
+def runnable() -> list[Processor]:
+    """The processors whose code this machine runs, the fastest first. Numba's settings can lower them."""
+    return standard_for(Processor(*cpu_target.target_context.codegen().magic_tuple()))
+
+
+def standard_for(host: Processor) -> list[Processor]:
+    """The standard processors whose instructions the host has, the fastest first."""
+    family = host.triple.partition("-")[0]
+    if family in ("aarch64", "arm64"):
+        return [Processor(host.triple, "generic")]
+    if family != "x86_64":
+        return [host]
+    present = {each[1:] for each in host.features.split(",") if each.startswith("+")}
+    levels = []
+    for name, needed in _X86_LEVELS.items():
+        if not needed <= present:
+            break
+        levels.append(Processor(host.triple, name))
+    return levels[::-1]
+
+
+class _LinkedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Code that only runs inside its callers. Numba would optimise it anew at every level."""
 
     _final_module: Any
@@ -48,9 +135,9 @@ class LinkedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
         self._final_module = code
 
 
-class InnerCompiler(compiler.Compiler):  # type: ignore[misc]
+class _InnerCompiler(compiler.Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = LinkedOnly(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
 
 
@@ -102,7 +189,7 @@ def assemble(
     return MachineCode(library.emit_native_object(), function.__qualname__, entry_symbol, environments)
 
 
-def load(code: MachineCode) -> Any:
+def load(code: MachineCode) -> Callable[..., Any]:
     """The function, in an engine of its own: symbols from different runs of the compiler may clash."""
     _export_runtime()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
@@ -116,7 +203,10 @@ def load(code: MachineCode) -> Any:
         environments[-1].consts[:] = constants
         ctypes.c_void_p.from_address(engine.get_global_value_address(symbol)).value = id(environments[-1])
     address = engine.get_function_address(code.entry_symbol)
-    return _dynfunc.make_function(modules[0], code.name, "", address, environments[0], (engine, environments))
+    function: Callable[..., Any] = _dynfunc.make_function(
+        modules[0], code.name, "", address, environments[0], (engine, environments)
+    )
+    return function
 
 
 @functools.cache

@@ -1,15 +1,22 @@
-"""Arithmetic and copying that Numba's own does too slowly, or not the same on every machine."""
+"""Arithmetic and copying that Numba's own does too slowly, or not the same on every machine.
 
+Some functions are written twice: as LLVM instructions, which need Numba's private classes, and in plain
+Python with the same result, which says what they do and serves an untested Numba.
+"""
+
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from mlnb.jit.kernels import inlined, kernel
+from mlnb.jit.kernels import IS_NUMBA_TESTED, inlined, kernel
+
+if IS_NUMBA_TESTED:
+    from numba.core import cgutils
 
 LANES = 32
 ZERO = np.float32(0)
@@ -37,24 +44,32 @@ def unmix_all(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return keys ^ (keys >> _SHIFT)
 
 
-def _reinterpret(source: Any, target: Any) -> Any:
+def _intrinsic(declare: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """With a tested Numba, replace the decorated function by the instructions that `declare` emits."""
+    return lambda plain: intrinsic(declare) if IS_NUMBA_TESTED else inlined(plain)
+
+
+def _bitcast(source: Any, target: Any) -> Any:
     def declare(_typing: Any, _value: Any) -> Any:
         def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
             return builder.bitcast(arguments[0], context.get_value_type(target))
 
         return target(source), build
 
-    return intrinsic(declare)
+    return declare
 
 
-bits_of = _reinterpret(types.float32, types.int32)
-float_of = _reinterpret(types.int32, types.float32)
+@_intrinsic(_bitcast(types.float32, types.int32))
+def bits_of(value: Any) -> Any:
+    return np.float32(value).view(np.int32)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def larger(_typing: Any, first: Any, _second: Any) -> Any:
-    """`max` of two numbers, in the first one's type. Numba's is a branch, or a slow masked store."""
+@_intrinsic(_bitcast(types.int32, types.float32))
+def float_of(bits: Any) -> Any:
+    return np.int32(bits).view(np.float32)
 
+
+def _maximum(_typing: Any, first: Any, _second: Any) -> Any:
     def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         kind = arguments[0].type
         if isinstance(first, types.Integer):
@@ -65,6 +80,12 @@ def larger(_typing: Any, first: Any, _second: Any) -> Any:
         return builder.call(function, arguments, fastmath=flags)
 
     return first(first, first), build
+
+
+@_intrinsic(_maximum)
+def larger(first: Any, second: Any) -> Any:
+    """`max` of two numbers, in the first one's type. Numba's is a branch, or a slow masked store."""
+    return max(first, type(first)(second))
 
 
 @inlined
@@ -79,16 +100,10 @@ def log32(value: Any) -> Any:
     return np.float32(exponent) * np.float32(0.6931471805599453) + ratio * (np.float32(2) + square * series)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, place: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [place])
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_typing: Any, array: Any, _place: Any) -> Any:
-    """Start loading array.flat[place] into the cache. Any place is safe."""
-
+def _prefetch(_typing: Any, array: Any, _place: Any) -> Any:
     def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        pointer = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        pointer = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [pointer, *map(cgutils.int32_t, (0, 3, 1))])
@@ -96,14 +111,12 @@ def prefetch(_typing: Any, array: Any, _place: Any) -> Any:
     return types.void(array, types.intp), build
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def add_rows(_typing: Any, total: Any, factors: Any, matrix: Any, _rows: Any, _column: Any) -> Any:
-    """total[c:c + LANES] += sum over i of factors[i] * matrix[rows[i], c:c + LANES], for c = column.
+@_intrinsic(_prefetch)
+def prefetch(array: Any, place: Any) -> None:
+    """Start loading array.flat[place] into the cache. Any place is safe."""
 
-    The sums stay in registers, which Numba's loops do not manage, and are added in order.
-    `total` and `matrix` are contiguous float32; `matrix` may also be int8.
-    """
 
+def _vector_sums(_typing: Any, total: Any, factors: Any, matrix: Any, _rows: Any, _column: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sums, weights, table, rows = (
             context.make_array(kind)(context, builder, value)
@@ -129,6 +142,18 @@ def add_rows(_typing: Any, total: Any, factors: Any, matrix: Any, _rows: Any, _c
     return types.void(total, factors, matrix, types.int32[::1], types.intp), build
 
 
+@_intrinsic(_vector_sums)
+def add_rows(total: Any, factors: Any, matrix: Any, rows: Any, column: Any) -> None:
+    """Add these rows, each times its factor, to `total`, in the LANES columns from `column` on.
+
+    As an intrinsic it keeps the sums in registers, which Numba's loops do not manage.
+    `total` and `matrix` are contiguous float32; `matrix` may also be int8.
+    """
+    for place in range(len(rows)):
+        for lane in range(column, column + LANES):
+            total[lane] += factors[place] * np.float32(matrix[rows[place], lane])
+
+
 @kernel
 def copy_spans(
     source: NDArray[np.uint8],
@@ -137,6 +162,7 @@ def copy_spans(
     item_size: int,
     target: NDArray[np.uint8],
 ) -> None:
+    """Copy the items from each of `starts` on to that row of `target`."""
     for row in range(len(starts)):
         prefetch(source, starts[min(row + 8, len(starts) - 1)] * item_size)
         span, copy = source[starts[row] * item_size :], target[offsets[row] * item_size :]

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+# Their handlers raise. An alarm is how programs set a time limit.
+_INTERRUPTING = [*_STOPPING, *([signal.SIGALRM] if hasattr(signal, "SIGALRM") else [])]
 _SHIELDED = "mlnb-shielded"
 _REPEAT_SECONDS, _RETRY_SECONDS = 1.0, 0.05
 
@@ -34,6 +36,34 @@ def run_shielded(work: Callable[[], Result]) -> Result:
 
 def has_shielded_work() -> bool:
     return any(thread.name.startswith(_SHIELDED) for thread in threading.enumerate())
+
+
+def run_uninterrupted(work: Callable[[], Result]) -> Result:
+    """Run short work on this thread, and the handlers of any interrupts only after it."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    handlers: dict[int, Callable[..., Any]] = {
+        number: each for number in _INTERRUPTING if callable(each := signal.getsignal(number))
+    }
+    held, is_working = list[int](), True
+
+    def hold(number: int, frame: Any) -> None:
+        # It stays in place if another handler raises while they are being put back.
+        if is_working:
+            held.append(number)
+        else:
+            handlers[number](number, frame)
+
+    try:
+        for number in handlers:
+            signal.signal(number, hold)
+        return work()
+    finally:
+        is_working = False
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for caught in held:
+            handlers[caught](caught, None)
 
 
 class StopSignals:

@@ -1,0 +1,177 @@
+"""The warm-up workloads, which use mlnb on generated data so that it calls every kernel with every type.
+
+This is the program that the workers of `compiler` run. It uses mlnb only as its users can.
+"""
+
+import contextlib
+import functools
+import gc
+import importlib
+import json
+import random
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numba
+
+import mlnb
+from mlnb.cli.app import run
+from mlnb.jit.compiler import parse_signature, signatures_in_use
+from mlnb.settings import PRESETS
+
+_TOPICS = ["bread dough", "river fish", "green tea", "leek soup", "goat cheese", "crème brûlée"]
+_NAMES = {str(label): name for label, name in enumerate(_TOPICS)}
+_HIERARCHY = [("0", "1"), ("0", "2"), ("3", "4")]
+# Enough for a ranker to be fitted on held-out documents.
+_DOCUMENTS = 400
+# So many in each give enough counts for a small update to be kept pending. A smaller model is rebuilt.
+_RARE_WORDS = 80
+
+
+def _write_documents(stem: Path, count: int, numbered: bool = False, rare_words: int = 0) -> Path:
+    draw, lines = random.Random(0), []
+    for row in range(count):
+        labels = draw.sample(list(_NAMES), draw.choice([1, 1, 2]))
+        common = (int(draw.choice(labels)) * 30 + draw.randrange(1, 60) for _ in range(draw.randrange(5, 40)))
+        numbers = sorted({*common, *draw.sample(range(300, 20_000), rare_words)})
+        if numbered:
+            lines.append(f"{','.join(labels)} {' '.join(f'{number}:1' for number in numbers)}")
+        else:
+            words = [_NAMES[draw.choice(labels)], *(f"recipe{chr(97 + n % 26)}{n // 26}" for n in numbers)]
+            lines.append(json.dumps({"id": f"{stem.name}-{row}", "text": " ".join(words), "labels": labels}))
+    path = stem.with_suffix(".svm" if numbered else ".jsonl")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def _predict(model: mlnb.Model, file: Path) -> None:
+    few = file if file.suffix == ".svm" else ["Fihs with brûlée and leeks, unheardof", "", "oak"]
+    model.predict(few, threads=1)
+    model.predict(few, top_k=100, threads=1)
+    model.predict(few, only=["1"], threshold=0.5, threads=1)
+    if isinstance(few, list):
+        model.explain(few[0], threads=1)
+
+
+def _reloaded(model: mlnb.Model, path: Path) -> mlnb.Model:
+    model.save(path)
+    return mlnb.load(path)
+
+
+def _updated(model: mlnb.Model, folder: Path) -> Iterator[mlnb.Model]:
+    """The model after each kind of small update, and as each comes back from a file."""
+    # A long text is copied by a kernel of its own.
+    texts, labels = ["Oak bark and fish", "leek " * 2000], [["tree", "1"], ["3"]]
+    updates: list[dict[str, Any]] = [{"documents": texts, "labels": labels, "label_names": {"tree": "oak"}}]
+    if model.settings.ranker:
+        corrected = _write_documents(folder / "corrections" / "train", 2)
+        updates += [{"documents": corrected, "replace": True}, {"forget": ["train-7"]}]
+    for number, update in enumerate(updates):
+        yield (model := model.update(**update, threads=1))
+        yield (model := _reloaded(model, folder / f"updated-{number}.mlnb"))
+
+
+def _life_of_a_model(folder: Path, numbered: bool = False, **settings: Any) -> None:
+    (folder / "corrections").mkdir()
+    file = _write_documents(folder / "train", _DOCUMENTS, numbered, _RARE_WORDS)
+    few = _write_documents(folder / "few", 5, numbered)
+    fresh = mlnb.train(file, label_names=_NAMES, hierarchy=_HIERARCHY, threads=1, **settings)
+    loaded = _reloaded(fresh, saved := folder / "model.mlnb")
+    models = [
+        fresh,
+        loaded,
+        _reloaded(loaded.slim(), folder / "slim.mlnb"),
+        mlnb.merge([loaded, mlnb.train(few, threads=1, **settings)], threads=1),
+        loaded.update(few, drop_labels=["5"], merge_labels=[("4", "3")], threads=1),
+        *([loaded.update(few, threads=1)] if numbered else _updated(loaded, folder)),
+    ]
+    for model in models:
+        _predict(model, few)
+    mlnb.evaluate(loaded, few, against=fresh, per_label=True, threads=1)
+    mlnb.pick(loaded, few, n=3, threads=1)
+    # Only the command writes predictions.
+    command = ["predict", saved, few, "-o", folder / "out.jsonl", "--explain", "--threads", 1]
+    if status := run(list(map(str, command))):
+        sys.exit(status)
+
+
+def _other_work(folder: Path) -> None:
+    file, few = _write_documents(folder / "train", _DOCUMENTS), _write_documents(folder / "few", 20)
+    mlnb.split(file, folder / "parts")
+    mlnb.audit(file, threads=1)
+    _predict(mlnb.train(label_names=_NAMES, threads=1), few)
+    unusual: dict[str, Any] = {"precision": 0.5, "stem": "english", "parent_smoothing": 1, "max_counts": 100}
+    _predict(mlnb.train(file, dev=few, hierarchy=_HIERARCHY, threads=1, **unusual), few)
+    mlnb.tune(file, dev=few, trials=2, threads=1)
+    # This search goes by proxy.
+    mlnb.tune(file, dev=few, preset="paper", search=["max_counts", "label_weight"], trials=2, threads=1)
+
+
+def _with_an_encoder(folder: Path) -> None:
+    """With a table of random word vectors, which needs no download. Without the extra, with nothing."""
+    try:
+        importlib.import_module("faiss")
+        library = importlib.import_module("sentence_transformers")
+        modules = importlib.import_module("sentence_transformers.sentence_transformer.modules")
+        tokenizers = importlib.import_module("tokenizers")
+    except ImportError:
+        return
+    words = {word: number for number, word in enumerate(["?", *" ".join(_TOPICS).split()])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, unk_token="?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    table = modules.StaticEmbedding(tokenizer, embedding_dim=64)
+    library.SentenceTransformer(modules=[table]).save(str(folder / "encoder"), create_model_card=False)
+    for preset, settings in PRESETS.items():
+        if settings.ranker:
+            (folder / preset).mkdir()
+            _life_of_a_model(folder / preset, preset=preset, encoder=folder / "encoder")
+
+
+# Each takes an empty folder. The longest is first.
+WORKLOADS: dict[str, Callable[[Path], None]] = {
+    "encoder": _with_an_encoder,
+    **{preset: functools.partial(_life_of_a_model, preset=preset) for preset in PRESETS},
+    **{
+        f"{preset} with numbered features": functools.partial(_life_of_a_model, numbered=True, preset=preset)
+        for preset in PRESETS
+    },
+    "other work": _other_work,
+}
+
+
+def _carry_out(task: str) -> None:
+    if task in WORKLOADS:
+        WORKLOADS[task](Path(tempfile.mkdtemp()))
+        return
+    kernel, types = parse_signature(task)
+    # The kernel may take other arguments by now, and a workload then compiles it.
+    with contextlib.suppress(numba.NumbaError, TypeError):
+        kernel.version_for(types)
+
+
+def _serve(folder: str) -> None:
+    """Read tasks, one a line: a signature, or a workload's name. Answer each with a line of JSON.
+
+    That lists the signatures that the task was the first to use here. An empty line asks for the workloads.
+    """
+    gc.set_threshold(200_000)
+    tempfile.tempdir = folder
+    known: set[str] = set()
+    try:
+        for line in sys.stdin:
+            if task := line.strip():
+                _carry_out(task)
+            new = signatures_in_use() - known
+            known |= new
+            print(json.dumps(sorted(new) if task else list(WORKLOADS)), flush=True)
+    finally:
+        # The process that made it may have been killed.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])
