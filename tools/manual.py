@@ -16,7 +16,8 @@ from mlnb.settings import DESCRIPTIONS, PRESETS, Stage
 _GENERATED = "<!-- Written by `make docs` from the code. Change the code, not this page. -->"
 _COMMANDS_INTRODUCTION = """\
 Results go to standard output, and all messages to standard error. A file named with `-o` is replaced only
-once the new one is whole. The exit status is 1 for bad data, a bad model or a failed write, 2 for a bad call,
+once the new one is whole, and [only by its own kind](formats.md#which-files-an-output-replaces).
+The exit status is 1 for bad data, a bad model or a failed write, 2 for a bad call,
 and 128 plus the signal's number after SIGHUP, Ctrl-C, SIGTERM or a closed pipe. On a terminal, control
 characters in labels and texts are spelled out.
 

@@ -158,7 +158,7 @@ def test_the_demo_learns_and_its_commands_can_be_repeated(mlnb):
 
 def test_the_demo_keeps_other_peoples_files(mlnb):
     Path("train.jsonl").write_text('{"text": "mine"}\n')
-    assert mlnb("demo", "--dir", ".").failed(2, "train.jsonl", "overwrite")
+    assert mlnb("demo", "--dir", ".").failed(1, "train.jsonl", "--force")
     assert Path("train.jsonl").read_text() == '{"text": "mine"}\n'
 
 

@@ -179,7 +179,7 @@ def test_python_writes_what_the_command_does(mlnb):
     ("file", "output", "options", "phrase"),
     [
         ("train.tsv", ".", {}, "would overwrite the input"),
-        ("train.tsv", "models", {}, "this file is a model"),
+        ("train.tsv", "models", {}, "dev.tsv: this file is not a part of a split"),
         ("train.tsv", "out", {"dev": 0.1}, "dev must be a whole number"),
         ("train.tsv", "out", {"eval": -1}, "eval must be a whole number"),
         ("train.tsv", "out", {"seed": None}, "seed must be a whole number"),

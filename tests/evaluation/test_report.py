@@ -75,6 +75,6 @@ def test_a_thresholds_row_is_what_that_threshold_gives(model, report, preset, op
 def test_it_never_replaces_an_input_or_a_model(model, tmp_path):
     (tmp_path / "test.tsv").write_text("oak\ta\n")
     model.save(tmp_path / "model.mlnb")
-    for name, message in (("test.tsv", "overwrite the input"), ("model.mlnb", "is a model")):
+    for name, message in (("test.tsv", "overwrite the input"), ("model.mlnb", "is not an mlnb report")):
         with pytest.raises(mlnb.MlnbError, match=message):
             mlnb.evaluate(model, [str(tmp_path / "test.tsv")], report=tmp_path / name)

@@ -14,10 +14,10 @@ import click
 
 from mlnb.cli import options
 from mlnb.cli.messages import clear_progress
+from mlnb.cli.outputs import check_model_target
 from mlnb.cli.terminal import show
-from mlnb.errors import DataError, UsageError, one_line
-from mlnb.files import atomic_write
-from mlnb.io.outputs import make_folder
+from mlnb.errors import DataError, one_line
+from mlnb.io.outputs import DEMO_DOCUMENTS, check_output, make_folder, write_output
 from mlnb.reporting import progress
 
 _SENTENCES = (
@@ -28,7 +28,6 @@ _SENTENCES = (
 )
 _ONE_IN = 6
 _FEWEST_DOCUMENTS = 100
-_ID_PREFIX = "docstring-"
 # Tests, other people's packages, and folders of generated or repeated text.
 _LEFT_OUT = {"encodings", "idlelib", "lib2to3", "pydoc_data", "test", "tests", "turtledemo"}
 _FEWEST_WORDS = 6
@@ -36,18 +35,22 @@ _FEWEST_WORDS = 6
 
 @click.command()
 @click.option("--dir", "folder", metavar="DIR", default="mlnb-demo", help="Where to write the demo's files.")
+@options.force
 @options.threads
 @options.quiet
-def demo(folder: str, threads: int | None) -> None:
+def demo(folder: str, force: bool, threads: int | None) -> None:
     """Train and try a model on Python's own docstrings.
 
     Each docstring of the installed standard library is labelled with its package, module and class. The
     demo prints every command that it runs, so that you can repeat it on your own files.
     """
     train, test, model = (make_folder(folder) / name for name in ("train.jsonl", "test.jsonl", "demo.mlnb"))
+    for path in (train, test):
+        check_output(path, DEMO_DOCUMENTS, force=force)
+    check_model_target(str(model), [], force)
     _write_documents(train, test)
     flags = [] if threads is None else ["--threads", str(threads)]
-    _run("train", str(train), "-o", str(model), *flags)
+    _run("train", str(train), "-o", str(model), *flags, *(["--force"] if force else []))
     _run("evaluate", str(model), str(test), *flags)
     for sentence in _SENTENCES[:-1]:
         _run("predict", str(model), "--to", "table", "--text", sentence)
@@ -57,10 +60,8 @@ def demo(folder: str, threads: int | None) -> None:
 def _write_documents(train: Path, test: Path) -> None:
 
     lines: dict[Path, list[str]] = {train: [], test: []}
-    for path in lines:
-        _refuse_foreign(path)
     for number, (text, labels) in enumerate(_standard_library_documents(), 1):
-        row = {"id": f"{_ID_PREFIX}{number}", "text": text, "labels": labels}
+        row = {"id": f"docstring-{number}", "text": text, "labels": labels}
         lines[train if zlib.crc32(text.encode()) % _ONE_IN else test].append(json.dumps(row) + "\n")
     if len(lines[train]) < _FEWEST_DOCUMENTS:
         raise DataError("the demo reads the standard library's source files, and this Python has too few")
@@ -69,18 +70,10 @@ def _write_documents(train: Path, test: Path) -> None:
         "The documents are docstrings of Python's standard library, labelled by package, module and class.\n"
     )
     for path, rows in lines.items():
-        with atomic_write(path) as file:
+        with write_output(path, DEMO_DOCUMENTS) as file:
             file.write("".join(rows).encode())
         show(f"  {one_line(str(path))}: {len(rows):,} documents\n")
     show(f"A row looks like this:\n  {min(lines[train], key=lambda row: abs(len(row) - 130))}")
-
-
-def _refuse_foreign(path: Path) -> None:
-    """Refuse to replace a file that the demo did not write: its file names are common ones."""
-    if path.is_file():
-        with path.open("rb") as file:
-            if _ID_PREFIX.encode() not in file.read(30):
-                raise UsageError(f"{path}: the demo would overwrite this file; choose another --dir")
 
 
 def _run(*arguments: str) -> None:

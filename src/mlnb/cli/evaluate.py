@@ -10,6 +10,7 @@ from mlnb.cli.messages import clear_progress
 from mlnb.cli.outputs import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, shortened, show, show_json
 from mlnb.errors import UsageError, import_extra
+from mlnb.io.outputs import LABEL_FIGURES, REPORT
 from mlnb.io.streams import COMPRESSIONS
 from mlnb.reporting import log
 
@@ -37,6 +38,7 @@ _per_label = click.option("--per-label", metavar="CSV", help="Also write every l
 @click.option(
     "--report", metavar="HTML", help="Also write a page that says what to fix. Needs the plot extra."
 )
+@options.force
 @_propensity
 @_top_k
 @options.choosing
@@ -50,6 +52,7 @@ def evaluate(
     per_label: str | None,
     against: str | None,
     report: str | None,
+    force: bool,
     propensity: dict[str, Any],
     **flags: Any,
 ) -> None:
@@ -59,7 +62,7 @@ def evaluate(
     """
     options.check_one_standard_input(*files)
     inputs = [model_path, against, *files, flags["only"], flags["exclude"]]
-    _check_outputs(inputs, per_label, report)
+    _check_outputs(inputs, per_label, report, force)
     if report is not None:
         import_extra("matplotlib", "plot", "--report")
     choices = options.prediction_options(**flags) | propensity
@@ -67,7 +70,7 @@ def evaluate(
 
     documents, wanted = options.read_documents(*files), per_label is not None
     scores = evaluator.evaluate(
-        model_path, documents, per_label=wanted, against=against, report=report, **choices
+        model_path, documents, per_label=wanted, against=against, report=report, force=force, **choices
     )
     _give(scores, per_label, as_json)
 
@@ -81,6 +84,7 @@ def evaluate(
     "--train", metavar="FILE", help="The training documents, for psp@k and the count of unseen labels."
 )
 @options.hierarchy
+@options.force
 @_propensity
 @_top_k
 @options.reader
@@ -92,6 +96,7 @@ def score(
     per_label: str | None,
     train: str | None,
     hierarchy: str | None,
+    force: bool,
     propensity: dict[str, Any],
     top_k: int | None,
 ) -> None:
@@ -101,7 +106,7 @@ def score(
     format of predict but the table. A row's labels, best first, serve as both the chosen set and the ranking.
     """
     options.check_one_standard_input(gold, predictions, train)
-    _check_outputs([gold, predictions, train, hierarchy], per_label)
+    _check_outputs([gold, predictions, train, hierarchy], per_label, None, force)
     from mlnb.evaluation import prediction_files
 
     scores = prediction_files.score(
@@ -116,15 +121,17 @@ def score(
     _give(scores, per_label, as_json)
 
 
-def _check_outputs(inputs: list[str | None], per_label: str | None, report: str | None = None) -> None:
-    targets = [output for output in (per_label, report) if output is not None]
+def _check_outputs(inputs: list[str | None], per_label: str | None, report: str | None, force: bool) -> None:
     check_standard_output(inputs)
-    for target in targets:
-        check_target(target, inputs)
-    if per_label is not None and per_label.lower().endswith(_NOT_CSV):
+    if report is not None:
+        check_target(report, REPORT, inputs, force)
+    if per_label is None:
+        return
+    check_target(per_label, LABEL_FIGURES, inputs, force)
+    if per_label.lower().endswith(_NOT_CSV):
         raise UsageError(f"{per_label}: --per-label writes plain CSV; use a name that ends in .csv")
-    if len(set(map(os.path.realpath, targets))) < len(targets):
-        raise UsageError(f"{targets[0]}: --per-label and --report need a file each")
+    if report is not None and os.path.realpath(report) == os.path.realpath(per_label):
+        raise UsageError(f"{per_label}: --per-label and --report need a file each")
 
 
 def _give(scores: dict[str, Any], per_label: str | None, as_json: bool) -> None:
@@ -191,6 +198,7 @@ def _grid(cells: dict[str, str], names: list[str], width: int) -> str:
 @click.option(
     "-o", "--output", "folder", metavar="DIR", required=True, help="The folder for the three files."
 )
+@options.force
 @click.option(
     "--dev",
     type=click.IntRange(0),
@@ -209,7 +217,7 @@ def _grid(cells: dict[str, str], names: list[str], width: int) -> str:
 )
 @options.reader
 @options.quiet
-def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed: int) -> None:
+def split(file: str, folder: str, force: bool, dev: int | None, evaluation: int | None, seed: int) -> None:
     """Split documents into train, dev and eval files.
 
     The three keep FILE's format, compression, header, columns and order; text is written as UTF-8. Only
@@ -219,4 +227,4 @@ def split(file: str, folder: str, dev: int | None, evaluation: int | None, seed:
     """
     from mlnb.training.splitter import split
 
-    split(options.read_documents(file), folder, dev=dev, eval=evaluation, seed=seed)
+    split(options.read_documents(file), folder, dev=dev, eval=evaluation, seed=seed, force=force)

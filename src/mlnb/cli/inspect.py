@@ -8,6 +8,7 @@ import click
 from mlnb.cli import options
 from mlnb.cli.outputs import check_standard_output, check_target
 from mlnb.cli.terminal import aligned, file_size, show, show_json
+from mlnb.io.outputs import PLOT
 from mlnb.reporting import log
 
 _WORDS_SHOWN, _LABELS_SHOWN = 20, 10
@@ -25,12 +26,15 @@ _WORDS_SHOWN, _LABELS_SHOWN = 20, 10
     metavar="PNG",
     help="Also draw words per label and labels per word, as PNG, SVG or PDF. Needs the plot extra.",
 )
+@options.force
 @options.quiet
-def inspect(model_path: str, as_json: bool, label: str | None, all_labels: bool, plot: str | None) -> None:
+def inspect(
+    model_path: str, as_json: bool, label: str | None, all_labels: bool, plot: str | None, force: bool
+) -> None:
     """Show a model's size, held-out scores, rule for sets, labels and settings, or a label's words."""
     check_standard_output([model_path])
     if plot is not None:
-        check_target(plot, [model_path])
+        check_target(plot, PLOT, [model_path], force)
     from mlnb.model import load, strongest_words, table_shape
     from mlnb.model.inspection import commonest_labels, label_named
 

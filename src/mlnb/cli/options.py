@@ -181,6 +181,11 @@ threads = click.option(
 scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Work on this Dask cluster, such as tcp://HOST:8786."
 )
+force = click.option(
+    "--force",
+    is_flag=True,
+    help="Overwrite a file that is not an output of the same kind. An input is never overwritten.",
+)
 quiet = click.option(
     "-q",
     "--quiet",

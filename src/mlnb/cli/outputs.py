@@ -4,7 +4,6 @@ import contextlib
 import os
 import sys
 import time
-import tomllib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -13,16 +12,8 @@ import click
 from mlnb.cli.messages import hide_progress
 from mlnb.cli.options import Decorator, reader_flags, settings_from
 from mlnb.cli.terminal import counted, file_size, standard_output
-from mlnb.errors import OutputError, UsageError
-from mlnb.files import as_output_error, atomic_write, is_stream
-from mlnb.io.outputs import (
-    check_not_input,
-    check_output,
-    check_replaceable,
-    format_for,
-    input_that_is,
-    local_inputs,
-)
+from mlnb.io import outputs
+from mlnb.io.outputs import OutputKind
 from mlnb.io.streams import COMPRESSIONS
 from mlnb.reporting import log, progress
 from mlnb.settings import choose_settings
@@ -31,8 +22,13 @@ from mlnb.storage.journal import journal_of, read_on
 if TYPE_CHECKING:
     from mlnb.model import Model
 
-_STANDARD_OUTPUT = 1
-_SETTINGS_BYTES = 1 << 20
+_FORMAT_OF_SUFFIX = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".tsv": "tsv",
+    ".csv": "csv",
+    ".parquet": "parquet",
+}
 
 
 def output_options(*formats: str) -> Decorator:
@@ -51,10 +47,12 @@ def output_options(*formats: str) -> Decorator:
     return lambda command: output(to(command))
 
 
-def destination(output: str | None, to: str | None, inputs: list[str | None]) -> tuple[str | None, str]:
+def destination(
+    output: str | None, to: str | None, kind: OutputKind, inputs: list[str | None], force: bool
+) -> tuple[str | None, str]:
     """The checked path, which is None for standard output, and the format."""
     if output is not None and output != "-":
-        check_target(output, inputs)
+        check_target(output, kind, inputs, force)
         return output, to or _format_named_by(output) or "jsonl"
     check_standard_output(inputs)
     if sys.stdout is not None and sys.stdout.isatty():
@@ -66,14 +64,14 @@ def destination(output: str | None, to: str | None, inputs: list[str | None]) ->
 
 
 @contextlib.contextmanager
-def opened(path: str | None) -> Iterator[BinaryIO]:
+def opened(path: str | None, kind: OutputKind) -> Iterator[BinaryIO]:
     """Standard output, or a file that appears once it is whole."""
     if path is None:
         with standard_output() as file:
             yield file
         return
     compression = _without_compression(path)[1]
-    with atomic_write(path) as file:
+    with outputs.write_output(path, kind) as file:
         if compression is None:
             yield file
         else:
@@ -93,18 +91,17 @@ def _format_named_by(path: str) -> str | None:
     name = _without_compression(path)[0]
     if name.endswith((".xlsx", ".xls")):
         raise click.UsageError(f"{path}: workbooks are not written; use a name such as .csv or .parquet.")
-    return format_for(name)
+    return _FORMAT_OF_SUFFIX.get(os.path.splitext(name)[1])
 
 
-def check_target(target: str, inputs: Iterable[str | None]) -> None:
-    """Fail before any work if `target` cannot be written, is one of `inputs`, or is a model or a journal."""
-    check_output(target, _with_arff_labels(inputs))
+def check_target(target: str, kind: OutputKind, inputs: Iterable[str | None], force: bool) -> None:
+    """`check_output`, with the inputs that the running command's reading flags name."""
+    outputs.check_output(target, kind, _with_arff_labels(inputs), force=force)
 
 
-def check_model_target(target: str, inputs: Iterable[str | None]) -> None:
-    """Fail before any work if `target` cannot be written, is one of `inputs`, or is no model."""
-    check_not_input(target, _with_arff_labels(inputs))
-    check_replaceable(target)
+def check_model_target(target: str, inputs: Iterable[str | None], force: bool) -> None:
+    """`check_target` for a model, which must also be able to take the corrections in any journal."""
+    check_target(target, outputs.MODEL, inputs, force)
     # A damaged journal would keep the new model from loading.
     if read_on(journal_of(target)).entries and (reason := _why_uncorrectable()) is not None:
         from mlnb.model.journalled import check_no_corrections
@@ -124,36 +121,19 @@ def _why_uncorrectable() -> str | None:
     return None if settings.ranker else "it would store no documents"
 
 
-def check_settings_target(target: str, inputs: Iterable[str | None]) -> None:
-    """As `check_target`, and replace only TOML: `mlnb tune -o *.tsv` would hit a file of documents."""
-    check_target(target, inputs)
-    if is_stream(target) or not os.path.isfile(target) or target.lower().endswith(".toml"):
-        return
-    with as_output_error(target), open(target, "rb") as file:
-        try:
-            tomllib.loads(file.read(_SETTINGS_BYTES).decode("utf-8-sig"))
-        except (ValueError, RecursionError):
-            raise OutputError(
-                f"{target}: this file is not TOML, so no settings may replace it;"
-                " choose another name, or delete it first"
-            ) from None
-
-
 def check_standard_output(inputs: Iterable[str | None]) -> None:
-    """Refuse `>> INPUT`: it would spoil the input, and `predict` would read its own output for ever."""
-    if (source := input_that_is(_STANDARD_OUTPUT, local_inputs(_with_arff_labels(inputs)))) is not None:
-        raise UsageError(f"{source}: standard output goes to this input file")
+    outputs.check_standard_output(_with_arff_labels(inputs))
 
 
 def _with_arff_labels(inputs: Iterable[str | None]) -> list[str | None]:
     return [*inputs, reader_flags().get("arff_labels")]
 
 
-def save_model(model: "Model", path: str, started: float) -> None:
-    """Save and report."""
+def save_model(model: "Model", path: str, started: float, force: bool) -> None:
+    """Save the model, and say what it holds."""
     progress("saving")
     facts = model.describe()
-    model.save(path)
+    model.save(path, force=force)
     sizes = ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("document", "label", "word"))
     size = file_size(os.path.getsize(path) if os.path.isfile(path) else facts["bytes"])
     kind = ("slim " if facts["slim"] else "") + facts["preset"]

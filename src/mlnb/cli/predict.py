@@ -12,7 +12,7 @@ import click
 from mlnb.cli import options
 from mlnb.cli.outputs import destination, opened, output_options
 from mlnb.cli.terminal import aligned, counted, shortened
-from mlnb.io.outputs import OUTPUT_FORMATS
+from mlnb.io.outputs import OUTPUT_FORMATS, PREDICTIONS
 from mlnb.reporting import captured, log, progress
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ _NEIGHBOURS_SHOWN = 3
     "--text", "texts", metavar="TEXT", multiple=True, help="Label this text, not a file. Repeatable."
 )
 @output_options(*OUTPUT_FORMATS)
+@options.force
 @click.option(
     "--top-k", type=click.IntRange(1), metavar="K", help="Give the best K labels, not the chosen set."
 )
@@ -50,6 +51,7 @@ def predict(
     texts: tuple[str, ...],
     output: str | None,
     to: str | None,
+    force: bool,
     explain: bool,
     allow_formulas: bool,
     scheduler: str | None,
@@ -66,7 +68,8 @@ def predict(
         if sys.stdin is None or sys.stdin.isatty():
             raise click.UsageError("Give a FILE or --text.")
         files = ("-",)
-    output, to = destination(output, to, [model_path, *files, flags["only"], flags["exclude"]])
+    inputs = [model_path, *files, flags["only"], flags["exclude"]]
+    output, to = destination(output, to, PREDICTIONS, inputs, force)
     choices = options.prediction_options(**flags)
     # A file appears only when it is complete, and a cluster takes its rows in large pieces.
     to_stream = output is None or (os.path.exists(output) and not os.path.isfile(output))
@@ -82,7 +85,7 @@ def predict(
 
         choices |= {"scheduler": scheduler, "with_text": to == "table"}
         batches = jobs.predict_batches(model, documents, explain=explain, **choices)
-    with opened(output) as file:
+    with opened(output, PREDICTIONS) as file:
         if to == "table":
             for batch in _counting(batches):
                 _write_table(file, batch, with_text=len(texts) != 1)

@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from mlnb.cli import options
-from mlnb.cli.outputs import check_model_target, check_settings_target, save_model
+from mlnb.cli.outputs import check_model_target, check_target, save_model
 from mlnb.cli.terminal import counted
+from mlnb.io.outputs import TUNED_SETTINGS
 from mlnb.reporting import log
 from mlnb.training.tuning import METRICS
 
@@ -17,6 +18,7 @@ from mlnb.training.tuning import METRICS
 @click.command()
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @options.model_output
+@options.force
 @options.setting_choice("preset", "The kind of model.")
 @options.encoder
 @options.dev
@@ -41,6 +43,7 @@ from mlnb.training.tuning import METRICS
 def train(
     files: tuple[str, ...],
     output: str,
+    force: bool,
     dev: str | None,
     label_names: str | None,
     vocabulary: str | None,
@@ -62,7 +65,8 @@ def train(
     options.check_one_target(setting_flags["precision"], setting_flags["threshold"])
     settings = options.settings_from(assignments, **setting_flags)
     options.check_one_standard_input(*files, dev)
-    check_model_target(output, [*files, dev, label_names, vocabulary, hierarchy, config])
+    inputs = [*files, dev, label_names, vocabulary, hierarchy, config, settings.get("encoder")]
+    check_model_target(output, inputs, force)
     from mlnb.model import Model, train
 
     learn: Callable[..., Model] = train
@@ -81,12 +85,13 @@ def train(
         threads=threads,
         **settings,
     )
-    save_model(model, output, started)
+    save_model(model, output, started, force)
 
 
 @click.command()
 @options.files
 @click.option("-o", "--output", metavar="TOML", required=True, help="Where to write the settings.")
+@options.force
 @options.setting_choice("preset", "The kind of model.")
 @click.option("--dev", metavar="FILE", help="Labelled documents to judge on.  [default: some of FILE]")
 @click.option(
@@ -112,6 +117,7 @@ def train(
 def tune(
     files: tuple[str, ...],
     output: str,
+    force: bool,
     dev: str | None,
     search: tuple[str, ...],
     assignments: tuple[str, ...],
@@ -131,7 +137,7 @@ def tune(
     settings["metric"] = metric or settings.get("metric")
     options.check_one_standard_input(*files, dev)
     inputs = [*files, dev, *(keywords[name] for name in ("label_names", "vocabulary", "hierarchy", "config"))]
-    check_settings_target(output, inputs)
+    check_target(output, TUNED_SETTINGS, inputs, force)
     from mlnb.training.tuning.tuner import Tuning, describe_changes, tune
 
     run_search: Callable[..., Tuning] = tune
@@ -146,7 +152,7 @@ def tune(
         **keywords,
         **settings,
     )
-    tuning.save(output)
+    tuning.save(output, force=force)
     for line in describe_changes(tuning):
         log.info(line)
     log.info(

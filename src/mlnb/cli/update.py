@@ -19,6 +19,7 @@ from mlnb.reporting import log
 @options.model
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option("-o", "--output", metavar="MODEL", help="Where to write the result.  [default: in place]")
+@options.force
 @click.option(
     "--replace",
     is_flag=True,
@@ -50,6 +51,7 @@ def update(
     model_path: str,
     files: tuple[str, ...],
     output: str | None,
+    force: bool,
     replace: bool,
     forget: tuple[str, ...],
     forget_file: str | None,
@@ -96,7 +98,7 @@ def update(
         raise UsageError(f"{target}: only a file can be updated in place; name a new file with -o")
     if in_place and not is_model_file(model_path):
         raise ModelError(f"{model_path}: not an mlnb model")
-    check_model_target(target, [*files, dev, label_names, vocabulary, hierarchy, forget_file])
+    check_model_target(target, [*files, dev, label_names, vocabulary, hierarchy, forget_file], force)
     from mlnb.io.readers.label_files import read_id_file
     from mlnb.model import load
     from mlnb.storage.model_file import update_lock
@@ -121,41 +123,46 @@ def update(
             threshold=threshold,
             threads=threads,
         )
-        save_model(model, target, started)
+        # In place, the model is an input, so another program's change to it is never overwritten.
+        save_model(model, target, started, force and not in_place)
 
 
 @click.command()
 @click.argument("model_paths", metavar="MODEL...", nargs=-1, required=True)
 @options.model_output
+@options.force
 @options.dev
 @options.reader
 @options.threads
 @options.quiet
-def merge(model_paths: tuple[str, ...], output: str, dev: str | None, threads: int | None) -> None:
+def merge(
+    model_paths: tuple[str, ...], output: str, force: bool, dev: str | None, threads: int | None
+) -> None:
     """Make one model from several that were trained apart.
 
     Thresholds and calibration come from the largest model, or are fitted anew with --dev.
     """
     started = time.monotonic()
-    check_model_target(output, [*model_paths, dev])
+    check_model_target(output, [*model_paths, dev], force)
     from mlnb.model import load, merge
 
     models = [load(path) for path in model_paths]
     merged = merge(models, dev=options.read_if_given(dev), threads=threads)
-    save_model(merged, output, started)
+    save_model(merged, output, started, force)
 
 
 @click.command()
 @options.model
 @options.model_output
+@options.force
 @options.quiet
-def slim(model_path: str, output: str) -> None:
+def slim(model_path: str, output: str, force: bool) -> None:
     """Write a smaller copy of a model, for prediction only.
 
     The copy cannot be updated or merged, so keep the original.
     """
     started = time.monotonic()
-    check_model_target(output, [model_path])
+    check_model_target(output, [model_path], force)
     from mlnb.model import load
 
-    save_model(load(model_path).slim(), output, started)
+    save_model(load(model_path).slim(), output, started, force)

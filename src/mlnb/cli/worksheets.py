@@ -8,6 +8,7 @@ from mlnb.cli import options
 from mlnb.cli.outputs import destination, opened, output_options
 from mlnb.cli.terminal import aligned, shortened
 from mlnb.evaluation import DEFAULT_ROWS, MOST_AUDITED, MOST_PICKED
+from mlnb.io.outputs import WORKSHEET, check_replaceable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,6 +28,7 @@ _worksheet_options = output_options("jsonl", "tsv", "csv")
     help="The most rows to list.",
 )
 @_worksheet_options
+@options.force
 @options.setting_choice("preset", "The kind of model that judges.")
 @options.encoder
 @options.label_names
@@ -42,6 +44,7 @@ def audit(
     n: int,
     output: str | None,
     to: str | None,
+    force: bool,
     label_names: str | None,
     hierarchy: str | None,
     config: str | None,
@@ -56,7 +59,8 @@ def audit(
     `mlnb update --replace`.
     """
     settings = options.settings_from(assignments, **setting_flags)
-    output, to = destination(output, to, [*files, label_names, hierarchy, config])
+    inputs = [*files, label_names, hierarchy, config, settings.get("encoder")]
+    output, to = destination(output, to, WORKSHEET, inputs, force)
     from mlnb.evaluation.audit import audit
 
     table = audit(
@@ -68,7 +72,7 @@ def audit(
         threads=threads,
         **settings,
     )
-    _write_worksheet(table, output, to, ["id", "score", "remove", "add", "duplicates", "text"])
+    _write_worksheet(table, output, to, force, ["id", "score", "remove", "add", "duplicates", "text"])
 
 
 @click.command()
@@ -78,30 +82,40 @@ def audit(
     "-n", type=click.IntRange(1, MOST_PICKED), default=DEFAULT_ROWS, metavar="N", help="How many to pick."
 )
 @_worksheet_options
+@options.force
 @options.reader
 @options.threads
 @options.quiet
 def pick(
-    model_path: str, files: tuple[str, ...], n: int, output: str | None, to: str | None, threads: int | None
+    model_path: str,
+    files: tuple[str, ...],
+    n: int,
+    output: str | None,
+    to: str | None,
+    force: bool,
+    threads: int | None,
 ) -> None:
     """Choose the documents most worth labelling next.
 
     They are those that the model is unsure of, and are unlike each other. Fill in the column `labels`, and
     give the file to `mlnb update`. A FILE of - is standard input.
     """
-    output, to = destination(output, to, [model_path, *files])
+    output, to = destination(output, to, WORKSHEET, [model_path, *files], force)
     from mlnb.evaluation.pick import pick
     from mlnb.model import load
 
     table = pick(load(model_path), options.read_documents(*files), n=n, threads=threads)
-    _write_worksheet(table, output, to, ["id", "score", "suggested", "text"])
+    _write_worksheet(table, output, to, force, ["id", "score", "suggested", "text"])
 
 
-def _write_worksheet(table: "pa.Table", output: str | None, to: str, shown: list[str]) -> None:
+def _write_worksheet(table: "pa.Table", output: str | None, to: str, force: bool, shown: list[str]) -> None:
     """A table for reading has only the `shown` columns, and of those only the ones that hold something."""
     from mlnb.io.writers import cell_text, worksheet_lines
 
-    with opened(output) as file:
+    if output is not None and not force:
+        # A person may have filled in the last worksheet while this one was being made.
+        check_replaceable(output, WORKSHEET)
+    with opened(output, WORKSHEET) as file:
         if to == "parquet":
             import pyarrow.parquet as pq
 

@@ -13,7 +13,8 @@ from mlnb.arrays import Array, Doubles, Longs, Ragged, offsets_of, padded, selec
 from mlnb.errors import UsageError
 from mlnb.evaluation.measures import ratio, ratios
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.files import FilePath, atomic_write
+from mlnb.files import FilePath
+from mlnb.io.outputs import LABEL_FIGURES, write_output
 from mlnb.io.writers import neutralised
 from mlnb.records import Documents
 from mlnb.strings import Strings
@@ -357,7 +358,7 @@ def label_table(
 
 def write_csv(table: pa.Table, path: FilePath) -> None:
     """As `predict --to csv` writes: `|` between a list's items, and no cell that a spreadsheet would run."""
-    with atomic_write(path) as file:
+    with write_output(path, LABEL_FIGURES) as file:
         file.write((",".join(table.column_names) + "\n").encode())
         for batch in table.to_batches(10_000):
             lines = (",".join(map(_cell, row.values())) + "\n" for row in batch.to_pylist())

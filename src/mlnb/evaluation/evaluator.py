@@ -8,10 +8,10 @@ from mlnb.evaluation.diagnosis import check_per_label, label_table
 from mlnb.evaluation.examiner import Run, compared
 from mlnb.evaluation.measures import PROPENSITY
 from mlnb.evaluation.report.page import Provenance, report_page
-from mlnb.files import FilePath, atomic_write
+from mlnb.files import FilePath
 from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
-from mlnb.io.outputs import check_output
+from mlnb.io.outputs import REPORT, check_output, write_output
 from mlnb.model import Model, load, model_text_columns
 from mlnb.reporting import log
 
@@ -29,6 +29,7 @@ def evaluate(
     per_label: bool = False,
     against: Model | FilePath | None = None,
     report: FilePath | None = None,
+    force: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Score a model, or its file, on labelled documents: a path or several, or texts and their `labels`.
@@ -36,7 +37,7 @@ def evaluate(
     `top_k` and `options` are those of `Model.predict`. The F measures and accuracy judge the labels that
     `predict` would give; the measures at k judge the ranking. `propensity` holds A and B for psp@k.
     `per_label` adds an Arrow table under that key. `against` is another model, and adds the differences from
-    it. `report` is where to write an HTML page.
+    it. `report` is where to write an HTML page, which replaces only a report, unless `force`.
 
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
     >>> scores = mlnb.evaluate(model, ["an oak", "a pike"], [["tree"], ["fish", "lake"]], per_label=True)
@@ -56,7 +57,7 @@ def evaluate(
     if report is not None:
         if not isinstance(report, str | os.PathLike):
             raise UsageError(f"report is the path of a file to write, not {type(report).__name__}")
-        check_output(os.fspath(report), provenance.inputs())
+        check_output(report, REPORT, provenance.inputs(), force=force)
         import_extra("matplotlib", "plot", "the report")
     run = Run(_opened(model), top_k, propensity, options, diagnose=per_label or report is not None)
     other = None if against is None else Run(_opened(against), top_k, propensity, options)
@@ -87,7 +88,7 @@ def evaluate(
         )
     if report is not None:
         page = report_page(provenance, run, scores, list(filter(None, warnings)))
-        with atomic_write(report) as file:
+        with write_output(report, REPORT) as file:
             file.write(page.encode())
         log.info(f"wrote {report}")
     return scores

@@ -8,7 +8,8 @@ import numpy as np
 
 from mlnb.arrays import Array
 from mlnb.errors import UsageError, import_extra
-from mlnb.files import FilePath, atomic_write
+from mlnb.files import FilePath
+from mlnb.io.outputs import PLOT, write_output
 
 BLUE, ORANGE, GREY = "#2166ac", "#d6604d", "#999999"
 _IMAGE_FORMATS = ("png", "svg", "pdf")
@@ -42,7 +43,7 @@ def plot_table_shape(words_per_label: Array, labels_per_word: Array, path: FileP
     figure, (left, right) = new_figure(10, 4, columns=2)
     _plot_falling(left, words_per_label, "label", "word")
     _plot_falling(right, labels_per_word, "word", "label")
-    with atomic_write(path) as file:
+    with write_output(path, PLOT) as file:
         figure.savefig(file, format=image_format, dpi=150)
 
 

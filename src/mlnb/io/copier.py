@@ -22,7 +22,7 @@ import numpy as np
 
 from mlnb.arrays import Array
 from mlnb.errors import import_extra
-from mlnb.files import atomic_write
+from mlnb.io.outputs import SPLIT_PART, write_output
 from mlnb.io.readers import xlsx
 from mlnb.io.readers.folder import list_documents
 from mlnb.io.streams import InputStream
@@ -140,7 +140,7 @@ def copy_table(table: Any, assignment: Assignment, paths: list[str]) -> None:
     whole = as_arrow(table)
     splits = assignment.splits_of(np.arange(1, len(whole) + 1))
     for split, path in enumerate(paths):
-        with atomic_write(path) as file:
+        with write_output(path, SPLIT_PART) as file:
             pq.write_table(whole.filter(splits == split), file)
 
 
@@ -194,5 +194,5 @@ def copy_folder(folder: str, parsed: Iterable[ParsedRows], assignment: Assignmen
 def copy_arff_labels(path: str, paths: list[str]) -> None:
     source, *targets = (Path(arff_label_file(each)) for each in (path, *paths))
     for target in targets if source.is_file() else ():
-        with atomic_write(target) as file:
+        with write_output(target, SPLIT_PART) as file:
             file.write(source.read_bytes())

@@ -1,22 +1,55 @@
-"""Checks that keep an output from destroying an input, a model or a journal."""
+"""The output formats, and which files an output may replace.
 
+An output replaces only an empty file or an output of its own kind, unless forced, and never an input.
+Most kinds are told by their content. A file that cannot be, such as a part of a split or a worksheet that
+a person may have filled in, gets a hidden checksum file beside it, and counts only while it is unchanged.
+"""
+
+import contextlib
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
-from mlnb.errors import OutputError, UsageError
-from mlnb.files import FilePath, as_output_error, check_writable, is_same_file, is_stream, open_to_read
+from mlnb.errors import DataError, OutputError, UsageError
+from mlnb.files import (
+    FilePath,
+    as_output_error,
+    atomic_write,
+    check_writable,
+    is_same_file,
+    is_stream,
+    open_to_read,
+)
+from mlnb.io.streams import open_input
 from mlnb.io.urls import arff_label_file, is_url, local_path, redacted
+
+OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
+# The columns of predictions, in order. The first three are always there.
+PREDICTION_COLUMNS = ("id", "labels", "scores", "names", "notations", "explanations")
+# What stands between the labels in a cell, and between the cells.
+LIST_SEPARATORS = {"tsv": " ", "csv": "|", "kaggle": " "}
+DELIMITERS = {"tsv": "\t", "csv": ",", "kaggle": ","}
+# The start of a spreadsheet formula. Leading apostrophes match too, so that escaping can be undone.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 # After the eight bytes of the header's length.
 OPENING = b'{"__metadata__":{"checksum":"'
-JOURNAL_OPENING = b"mlnb journal "
+JOURNAL_OPENING, JOURNAL_SUFFIX = b"mlnb journal ", ".journal"
 
 # No more than a tar header, so that an archive of models is not taken for one.
 _HEAD_BYTES = 512
 _MARKS = re.compile(rb'"format":\s*"mlnb"|\\"tokeniser_version\\"')
 _FIRST_MARK_END = 8 + len(OPENING + b'00000000","format":"mlnb"')
+
+_STANDARD_INPUT, _STANDARD_OUTPUT = 0, 1
+_DOCUMENT_SUFFIXES = (".txt", ".tsv", ".key")
+# A character takes up to four of the 255 bytes that a file's name may have.
+_NAME_IN_CHECKSUM_FILE = 56
+_BLOCK_BYTES = 1 << 20
 
 
 def is_journal_file(path: FilePath) -> bool:
@@ -35,55 +68,159 @@ def is_model_file(path: FilePath) -> bool:
     return (has_length or has_opening) and _MARKS.search(head) is not None
 
 
-def check_replaceable(path: FilePath) -> None:
-    """Raise OutputError unless a model may be written to `path`."""
+def _holds_only_predictions(path: FilePath) -> bool:
+    """Whether the file has only the columns of predictions. With another, it may be labelled documents."""
+    try:
+        columns = _columns_of(path)
+    except (DataError, OSError, ValueError, RecursionError):
+        return False
+    return tuple(columns[:3]) == PREDICTION_COLUMNS[:3] and set(columns) <= set(PREDICTION_COLUMNS)
+
+
+def _columns_of(path: FilePath) -> list[str]:
+    """The columns of Parquet, the keys in the first line of JSON Lines, or else the first line's cells."""
+    with open_input(os.path.abspath(path)) as stream:
+        if stream.head.startswith(b"PAR1"):
+            import pyarrow.parquet as pq
+
+            return list(pq.ParquetFile(stream.seekable_file()).schema_arrow.names)
+        line = stream.head.partition(b"\n")[0].decode()
+    return list(json.loads(line)) if line.startswith("{") else re.split("[,\t]", line)
+
+
+def _opening_with(pattern: bytes) -> Callable[[FilePath], bool]:
+    def matches(path: FilePath) -> bool:
+        with open(path, "rb") as file:
+            return re.match(pattern, file.read(_HEAD_BYTES)) is not None
+
+    return matches
+
+
+class OutputKind(NamedTuple):
+    """A kind of file that mlnb writes. Checksum files hold the `name`, so it must stay as it is."""
+
+    name: str
+    description: str
+    # Must hold for no file that a user has made.
+    is_shown_by: Callable[[FilePath], bool] = lambda _path: False
+
+
+MODEL = OutputKind("model", "an mlnb model", is_model_file)
+PREDICTIONS = OutputKind("predictions", "predictions as mlnb wrote them", _holds_only_predictions)
+WORKSHEET = OutputKind("worksheet", "a worksheet as mlnb wrote it")
+SPLIT_PART = OutputKind("split", "a part of a split as mlnb wrote it")
+DEMO_DOCUMENTS = OutputKind("demo", "the demo's documents", _opening_with(b'{"id": "docstring-'))
+PLOT = OutputKind("plot", "a plot as mlnb wrote it")
+TUNED_SETTINGS = OutputKind("settings", "settings that mlnb tuned", _opening_with(b"# mlnb tune: "))
+LABEL_FIGURES = OutputKind(
+    "per-label",
+    "the labels' figures as mlnb wrote them",
+    _opening_with(
+        b"label,name,training_documents,support,predicted,precision,recall,f1,"
+        b"mistaken_for,mistaken_documents(,cause)?\n"
+    ),
+)
+REPORT = OutputKind(
+    "report",
+    "an mlnb report",
+    _opening_with(
+        b'<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+        b'<meta http-equiv="Content-Security-Policy" content="'
+        b"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-"
+    ),
+)
+
+
+def check_output(
+    path: FilePath, kind: OutputKind, inputs: Iterable[str | None] = (), *, force: bool = False
+) -> None:
+    """Fail before any work if `path` cannot be written, is one of `inputs`, or may not be replaced."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"expected the path of a file to write, not {type(path).__name__}")
+    _check_not_input(os.fspath(path), kind, inputs)
+    check_writable(path)
+    if not force:
+        check_replaceable(path, kind)
+
+
+def check_replaceable(path: FilePath, kind: OutputKind) -> None:
+    """Raise OutputError if `path` is a file that is neither empty nor an output of this kind."""
+    if not _is_replaceable(path, kind):
+        raise OutputError(
+            f"{path}: this file is not {kind.description}; write elsewhere, or give --force to overwrite it"
+        )
+
+
+@contextlib.contextmanager
+def write_output(path: FilePath, kind: OutputKind) -> Iterator[BinaryIO]:
+    """`atomic_write` to a path that `check_output` has passed, such that it passes the next time too."""
+    with atomic_write(path) as file:
+        yield file
+    # Without its checksum the output is still whole, and only harder to replace.
+    with contextlib.suppress(OSError):
+        if not is_stream(path):
+            _checksum_file(path).unlink(missing_ok=True)
+            if not kind.is_shown_by(path):
+                with open(_checksum_file(path), "xb") as record:
+                    record.write(_checksum_line(path, kind))
+
+
+def _is_replaceable(path: FilePath, kind: OutputKind) -> bool:
     with as_output_error(path):
-        if not is_stream(path) and os.path.exists(path) and os.path.getsize(path) and not is_model_file(path):
-            raise OutputError(
-                f"{path}: this file is not an mlnb model, so no model may replace it;"
-                " choose another name, or delete it first"
-            )
+        if is_stream(path) or not os.path.exists(path) or not os.path.getsize(path) or kind.is_shown_by(path):
+            return True
+        record = _checksum_file(path)
+        return record.is_file() and record.read_bytes() == _checksum_line(path, kind)
 
 
-_STANDARD_INPUT = 0
-_DOCUMENT_SUFFIXES = (".txt", ".tsv", ".key")
+def _checksum_file(path: FilePath) -> Path:
+    target = Path(os.path.realpath(path))
+    name = target.name
+    if len(name) > _NAME_IN_CHECKSUM_FILE:
+        name = f"{name[:_NAME_IN_CHECKSUM_FILE]}{zlib.crc32(os.fsencode(name)):08x}"
+    return target.with_name(f".{name}.mlnb-crc")
 
 
-def check_output(target: str, inputs: Iterable[str | None]) -> None:
-    """Fail before any work if `target` cannot be written, is one of `inputs`, or is a model or a journal."""
-    check_not_input(target, inputs)
-    with as_output_error(target):
-        if is_stream(target) or not os.access(target, os.R_OK):
-            return
-        if is_model_file(target):
-            raise OutputError(f"{target}: this file is a model, and the output is not; choose another name")
-        if is_journal_file(target):
-            raise OutputError(f"{target}: this file is a model's journal of corrections; choose another name")
+def _checksum_line(path: FilePath, kind: OutputKind) -> bytes:
+    checksum = 0
+    with open(path, "rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+        return f"{kind.name} {file.tell()} {checksum:08x}\n".encode()
 
 
-def check_not_input(target: str, inputs: Iterable[str | None]) -> None:
+def _check_not_input(target: str, kind: OutputKind, inputs: Iterable[str | None]) -> None:
     if target in ("", "-"):
         raise UsageError(f"the output needs a file name, not {target!r}")
     if is_url(target) or local_path(target) != target:
         raise UsageError(f"{redacted(target)}: the output needs a file name; only inputs may be URLs")
-    sources = local_inputs(inputs)
-    if (source := input_that_is(target, sources)) is not None:
+    sources = _local_inputs(inputs)
+    if (source := _input_that_is(target, sources)) is not None:
         shown = "on standard input" if source == "-" else source
         raise UsageError(f"{target}: the output would overwrite the input {shown}; choose another name")
     path = Path(os.path.realpath(target))
-    for source in sources if path.suffix.lower() in _DOCUMENT_SUFFIXES else ():
-        if path.parent == Path(os.path.realpath(source)):
+    for source in filter(os.path.isdir, sources):
+        folder = Path(os.path.realpath(source))
+        if path.parent == folder and path.suffix.lower() in _DOCUMENT_SUFFIXES:
             raise UsageError(f"{target}: the output would be a document of the input folder {source}")
-    check_writable(target)
+        # Any file there may be read: a shard, a document in a subfolder, or a part of an encoder.
+        if folder in path.parents and not _is_replaceable(target, kind):
+            raise UsageError(f"{target}: the output would overwrite a file of the input folder {source}")
 
 
-def local_inputs(inputs: Iterable[str | None]) -> list[str]:
+def check_standard_output(inputs: Iterable[str | None]) -> None:
+    """Refuse `>> INPUT`: it would spoil the input, and `predict` would read its own output for ever."""
+    if (source := _input_that_is(_STANDARD_OUTPUT, _local_inputs(inputs))) is not None:
+        raise UsageError(f"{source}: standard output goes to this input file")
+
+
+def _local_inputs(inputs: Iterable[str | None]) -> list[str]:
     """The paths of the inputs, and of the archive in `zip://a.tsv::archive.zip`."""
     names = filter(None, inputs)
     return [local_path(name.rpartition("::")[2] if is_url(name) else name) for name in names]
 
 
-def input_that_is(output: str | int, sources: Iterable[str]) -> str | None:
+def _input_that_is(output: str | int, sources: Iterable[str]) -> str | None:
     """The first file that is read for `sources` and is `output`, under whatever name."""
     if os.path.isfile(output):
         for source in sources:
@@ -94,8 +231,9 @@ def input_that_is(output: str | int, sources: Iterable[str]) -> str | None:
 
 
 def _files_read_for(source: str) -> Iterator[str]:
+    """The file and those that may be read with it, or the documents of a folder."""
     if not os.path.isdir(source):
-        yield from (source, arff_label_file(source))
+        yield from (source, arff_label_file(source), os.path.realpath(source) + JOURNAL_SUFFIX)
     elif os.access(source, os.R_OK):
         names = [os.path.splitext(name) for name in os.listdir(source) if not name.startswith(".")]
         documents = {stem for stem, suffix in names if suffix.lower() == ".txt"}
@@ -110,25 +248,3 @@ def make_folder(path: str) -> Path:
     except OSError as error:
         raise OutputError(f"{path}: cannot make this folder: {error.strerror}") from error
     return Path(path)
-
-
-OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
-
-
-# What stands between the labels in a cell, and between the cells.
-LIST_SEPARATORS = {"tsv": " ", "csv": "|", "kaggle": " "}
-
-
-DELIMITERS = {"tsv": "\t", "csv": ",", "kaggle": ","}
-
-
-# The start of a spreadsheet formula. Leading apostrophes match too, so that escaping can be undone.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
-
-_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".tsv": "tsv", ".csv": "csv", ".parquet": "parquet"}
-
-
-def format_for(path: str) -> str | None:
-    """The output format that a file's name suggests, if any."""
-    return _SUFFIXES.get(os.path.splitext(path)[1].lower())

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mlnb.errors import OutputError, UsageError
-from mlnb.io.outputs import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS
+from mlnb.io.outputs import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS, PREDICTION_COLUMNS
 from mlnb.io.string_arrays import (
     Part,
     concatenate,
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
-_OWN_COLUMNS = ("id", "labels", "scores", "names", "notations", "explanations")
 _WITH_COLUMNS = ("jsonl", "tsv", "csv")
 _FORBIDDEN_IN_LABELS = {"tsv": b" ", "csv": b"|", "lshtc": b" ,", "kaggle": b' ,"', "fasttext": b" "}
 _ROW_GROUP_BYTES = 32 << 20
@@ -162,7 +161,7 @@ def _output_names(names: Sequence[str]) -> dict[str, str]:
     shown = {}
     for name in names:
         shown[name] = name
-        while shown[name].lower() in _OWN_COLUMNS or (shown[name] != name and shown[name] in names):
+        while shown[name].lower() in PREDICTION_COLUMNS or (shown[name] != name and shown[name] in names):
             shown[name] = f"input_{shown[name]}"
     return shown
 

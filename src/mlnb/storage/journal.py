@@ -24,7 +24,7 @@ from mlnb.files import (
     locked_file,
     sync_folder,
 )
-from mlnb.io.outputs import JOURNAL_OPENING
+from mlnb.io.outputs import JOURNAL_OPENING, JOURNAL_SUFFIX
 from mlnb.reporting import log
 
 _VERSION = 1
@@ -62,7 +62,7 @@ class Journal(NamedTuple):
 
 def journal_of(model_path: FilePath) -> Journal:
     """The model's journal, unread."""
-    return Journal(os.path.realpath(model_path) + ".journal")
+    return Journal(os.path.realpath(model_path) + JOURNAL_SUFFIX)
 
 
 def read_on(known: Journal) -> Journal:

@@ -28,7 +28,7 @@ from mlnb.files import (
     remove_abandoned,
     version_of,
 )
-from mlnb.io.outputs import OPENING, check_replaceable, is_journal_file, is_model_file
+from mlnb.io.outputs import MODEL, OPENING, check_replaceable, is_journal_file, is_model_file
 from mlnb.io.urls import redacted
 from mlnb.reporting import log
 from mlnb.storage.container import CHECKSUM, checksum_of
@@ -217,7 +217,7 @@ def write_model_file(
                 then()
 
     if not force:
-        check_replaceable(path)
+        check_replaceable(path, MODEL)
     # They take room that the new file may need, and may hold what it has forgotten.
     remove_abandoned_copies(path)
     with atomic_write(path, guard()) as file, origin.checked():
@@ -237,7 +237,7 @@ def _check_target(path: FilePath, origin: Origin) -> None:
                 f"{path}: another model made from this file was saved to it, and this one would undo that;"
                 " go on from that model, or pass force=True"
             )
-    check_replaceable(path)
+    check_replaceable(path, MODEL)
 
 
 def _changed_error(path: FilePath) -> OutputError:

@@ -14,13 +14,13 @@ import numpy as np
 
 from mlnb.arrays import Array
 from mlnb.errors import DataError, UsageError
-from mlnb.files import FilePath, atomic_write
+from mlnb.files import FilePath
 from mlnb.io import copier, detection
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.io.copier import DEV, DROPPED, EVAL, TRAIN, Assignment
 from mlnb.io.corpus import TABLE_NAME, Corpus, is_table, read
 from mlnb.io.inputs import parse_file
-from mlnb.io.outputs import check_output, make_folder
+from mlnb.io.outputs import SPLIT_PART, check_output, make_folder, write_output
 from mlnb.io.readers import jsonl
 from mlnb.io.readers.columnar import is_sharded
 from mlnb.io.streams import COMPRESSIONS, check_exists, open_input
@@ -58,6 +58,7 @@ def split(
     dev: int | None = None,
     eval: int | None = None,
     seed: int = 0,
+    force: bool = False,
 ) -> tuple[Path, Path, Path]:
     """Split a file of documents into train, dev and eval files in the folder `output`. Returns their paths.
 
@@ -65,6 +66,7 @@ def split(
     `dev` and `eval` are numbers of documents:
     by default 1,000 and 2,000, or a tenth and a fifth of all if that is fewer. Duplicates stay
     together, as near-duplicates mostly do, and `seed` decides which are drawn.
+    Only the unchanged parts of an earlier split are replaced, unless `force`.
 
     >>> import pathlib
     >>> _ = pathlib.Path("all.tsv").write_text("".join(f"oak {n}\\ttree\\n" for n in range(10)))
@@ -87,13 +89,13 @@ def split(
     seed = _whole("seed", seed)
     if corpus.table is None:
         paths = part_paths(corpus.paths[0], folder)
-        _prepare(corpus, folder, paths)
+        _prepare(corpus, folder, paths, force)
         sizes = split_file(corpus, paths, dev, eval, seed)
     else:
         paths = [os.path.join(folder, f"{part}.parquet") for part in _PARTS]
         make_folder(folder)
         for path in paths:
-            check_output(path, [])
+            check_output(path, SPLIT_PART, force=force)
         sizes = _split_table(corpus, paths, dev, eval, seed)
     for path, size in zip(paths, sizes, strict=True):
         log.info(f"wrote {path}: {size:,} document{'s' * (size != 1)}")
@@ -107,16 +109,16 @@ def _whole(name: str, value: int) -> int:
     return int(value)
 
 
-def _prepare(corpus: Corpus, folder: str, paths: list[str]) -> None:
+def _prepare(corpus: Corpus, folder: str, paths: list[str], force: bool) -> None:
     """Make the folder, and fail before any work if a part would destroy something."""
     (file,) = corpus.paths
     make_folder(folder)
     for path in paths:
         if os.path.isdir(file) and os.path.lexists(path):
             raise UsageError(f"{path}: this exists already, and split never replaces a folder")
-        check_output(path, [file, corpus.arff_labels])
+        check_output(path, SPLIT_PART, [file, corpus.arff_labels], force=force)
         if os.path.isfile(arff_label_file(file)):
-            check_output(arff_label_file(path), [file, corpus.arff_labels])
+            check_output(arff_label_file(path), SPLIT_PART, [file, corpus.arff_labels], force=force)
 
 
 def part_paths(path: str, folder: str) -> list[str]:
@@ -142,7 +144,7 @@ def split_file(
         copier.copy_folder(path, parse_file(path, context), assignment, paths)
         return assignment.sizes
     with open_input(path) as source, contextlib.ExitStack() as stack:
-        files = [stack.enter_context(atomic_write(part)) for part in paths]
+        files = [stack.enter_context(write_output(part, SPLIT_PART)) for part in paths]
         files = [stack.enter_context(copier.compressed(file, source.compression)) for file in files]
         if layout in ("parquet", "arrow"):
             copier.copy_typed(source, layout, assignment, files)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mlnb.errors import UsageError
-from mlnb.files import FilePath, atomic_write
+from mlnb.files import FilePath
 from mlnb.io.column_names import ColumnNames, Names
+from mlnb.io.outputs import TUNED_SETTINGS, check_output, write_output
 from mlnb.model.learning import check_encoder, configuration_of, dev_of
 from mlnb.reporting import captured, log, progress
 from mlnb.settings import DESCRIPTIONS, Config, Settings, changed, to_toml
@@ -48,14 +49,15 @@ class Tuning:
     # The measure that the scores are of.
     metric: str = "micro_f1"
 
-    def save(self, path: FilePath) -> None:
-        """Write every setting as TOML, for `config` of `train`."""
+    def save(self, path: FilePath, *, force: bool = False) -> None:
+        """Write every setting as TOML, for `config` of `train`. Replaces only such a file, unless `force`."""
+        check_output(path, TUNED_SETTINGS, force=force)
         heading = (
             f"# mlnb tune: {self.metric} {self.score:.4f} on the development documents, "
             f"from {self.start_score:.4f}, in {self.trials} trials\n"
         )
         heading += "".join(f"# {line}\n" for line in describe_changes(self))
-        with atomic_write(path) as file:
+        with write_output(path, TUNED_SETTINGS) as file:
             file.write((heading + to_toml(dataclasses.asdict(self.settings))).encode())
 
 
