@@ -4,20 +4,28 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Extra arguments for the target's command: make test ARGS="-k measures"
 ARGS ?=
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: paper demo test test-encoder test-lowest test-annif lint docs manifest pretrained-ranker bench fuzz
+.PHONY: paper demo kernels test test-slow test-encoder test-lowest test-annif lint docs manifest pretrained-ranker bench fuzz
 
 demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
 
-test: $(VENV)/has-tools
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+# Before the tests, whose workers would each compile the same kernels.
+kernels: $(VENV)/has-tools
+	$(if $(NUMBA_DISABLE_JIT),,$(BIN)/mlnb compile)
+
+test: kernels
+	$(BIN)/python $(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: kernels
+	$(BIN)/python $(PYTEST) -m slow $(ARGS)
 
 test-encoder: $(VENV)/has-encoder
-	$(MAKE) test
+	$(MAKE) test test-slow
 
 test-lowest: $(VENV)-lowest/has-tools
-	$(VENV)-lowest/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(VENV)-lowest/bin/python $(PYTEST) $(ARGS)
 
 test-annif: $(VENV)/has-tools $(VENV)-annif/has-annif
 	MLNB_ANNIF=$(abspath $(VENV)-annif/bin/annif) $(BIN)/python -m pytest tests/server/test_annif.py $(ARGS)
@@ -66,7 +74,7 @@ $(VENV)-lowest/has-tools: pyproject.toml src/mlnb/__init__.py
 	$(PYTHON) tools/lowest_versions.py > $(VENV)-lowest/constraints.txt
 	$(VENV)-lowest/bin/python -m pip install --quiet --disable-pip-version-check \
 		--constraint $(VENV)-lowest/constraints.txt --editable '.[all]' \
-		httpx hypothesis pandas playwright polars pytest pytest-xdist safetensors
+		httpx hypothesis pandas playwright polars pytest pytest-timeout pytest-xdist safetensors
 	@touch $@
 
 # Apart, because Annif pins other versions of NumPy and scikit-learn.
