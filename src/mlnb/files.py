@@ -95,8 +95,8 @@ def check_writable(path: FilePath) -> None:
 def atomic_write(path: FilePath, guard: AbstractContextManager[None] | None = None) -> Iterator[BinaryIO]:
     """Write a temporary file, sync it, and rename it to `path`. A link is followed, and access is kept.
 
-    `guard` is entered around the renaming, which it can delay or refuse. The new file is locked until then
-    and until the guard has exited, so that no other writer comes in between.
+    `guard` is entered around the renaming, which it can delay or refuse. The new file stays locked until
+    the guard has exited, so that no other writer comes in between.
     """
     with as_output_error(path):
         if is_stream(path):
@@ -113,7 +113,11 @@ def atomic_write(path: FilePath, guard: AbstractContextManager[None] | None = No
             file.flush()
             os.fsync(file.fileno())
             with guard or contextlib.nullcontext():
-                _give_name(file, name)
+                if not name.exists():
+                    _link(file, name)
+                if os.name == "nt":
+                    # Windows renames no open file.
+                    file.close()
                 name.replace(target)
                 sync_folder(target.parent)
 
@@ -128,9 +132,12 @@ def _temporary_for(target: Path) -> Iterator[tuple[BinaryIO, Path]]:
     mode = first_mode(target)
 
     def create(path: str, flags: int) -> int:
-        if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
-            with contextlib.suppress(OSError):
-                return os.open(target.parent, os.O_TMPFILE | os.O_RDWR, mode)
+        with contextlib.suppress(OSError):
+            # A system may make such files and yet refuse to name them, so try that on an empty one.
+            with open(_open_unnamed(target.parent, mode), "wb") as trial:
+                _link(trial, name)
+            name.unlink()
+            return _open_unnamed(target.parent, mode)
         return os.open(path, flags, mode)
 
     try:
@@ -140,14 +147,15 @@ def _temporary_for(target: Path) -> Iterator[tuple[BinaryIO, Path]]:
         name.unlink(missing_ok=True)
 
 
-def _give_name(file: BinaryIO, name: Path) -> None:
-    """Make the temporary file ready to be renamed from `name`."""
-    if os.name != "posix":
-        # Windows renames no open file.
-        file.close()
-    elif not name.exists():
-        # With a descriptor given, Python calls `linkat`, which follows the link in /proc.
-        os.link(f"/proc/self/fd/{file.fileno()}", name, src_dir_fd=file.fileno())
+def _open_unnamed(folder: Path, mode: int) -> int:
+    if sys.platform != "linux":
+        raise OSError(errno.ENOTSUP, "this system has no unnamed files")
+    return os.open(folder, os.O_TMPFILE | os.O_RDWR, mode)
+
+
+def _link(unnamed: BinaryIO, name: Path) -> None:
+    # With a descriptor given, Python calls `linkat`, which follows the link in /proc.
+    os.link(f"/proc/self/fd/{unnamed.fileno()}", name, src_dir_fd=unnamed.fileno())
 
 
 def remove_abandoned(target: FilePath, is_ours: Callable[[str], bool]) -> None:
@@ -158,22 +166,24 @@ def remove_abandoned(target: FilePath, is_ours: Callable[[str], bool]) -> None:
         for found in filter(pattern.fullmatch, os.listdir(folder)):
             temporary = os.path.join(folder, found)
             with contextlib.suppress(OSError):
-                if os.path.isfile(temporary) and _is_abandoned(temporary) and is_ours(temporary):
+                if os.path.isfile(temporary) and _is_abandoned(temporary, is_ours):
                     os.unlink(temporary)
 
 
-def _is_abandoned(temporary: str) -> bool:
+def _is_abandoned(temporary: str, is_ours: Callable[[str], bool]) -> bool:
     with open(temporary, "rb") as file:
         status = os.fstat(file.fileno())
         is_old = time.time() - status.st_mtime > _SECONDS_UNTIL_ABANDONED
         try:
             with _flock(file, shared=True, wait=False):
-                # A new file is empty until its writer has locked it.
-                return is_old or status.st_size > 0
+                pass
         except BlockingIOError:
             return False
         except OSError:
-            return is_old
+            # Without locks, only its age tells.
+            return is_old and is_ours(temporary)
+    # A new file is empty until its writer has locked it.
+    return is_ours(temporary) if status.st_size else is_old
 
 
 def write_through(file: BinaryIO, contents: Iterable[memoryview]) -> None:
@@ -354,6 +364,7 @@ def open_to_read(path: FilePath) -> Iterator[BinaryIO]:
 def _flock(
     file: BinaryIO, shared: bool = False, wait: bool = True, on_wait: Callable[[], None] | None = None
 ) -> Iterator[None]:
+    # Not filelock, which has no shared lock on a descriptor, nor portalocker, which only wraps this call.
     try:
         import fcntl
     except ImportError:
@@ -371,5 +382,4 @@ def _flock(
         yield
     finally:
         # Closing would not unlock it while a child that was forked meanwhile lives.
-        if not file.closed:
-            fcntl.flock(file, fcntl.LOCK_UN)
+        fcntl.flock(file, fcntl.LOCK_UN)

@@ -39,7 +39,7 @@ def test_many_threads_with_different_options_change_nothing(model):
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 def test_a_mapped_model_works_after_fork(model, tmp_path):
     model.save(tmp_path / "model")
-    loaded = mlnb.load(tmp_path / "model")
+    loaded = mlnb.load(tmp_path / "model", mmap=True)
     expected = loaded.predict(TEXTS, threads=2)
 
     def check():

@@ -149,7 +149,9 @@ def test_saving_a_model_that_was_loaded_before_a_fold_loses_nothing():
     teach(live, "b", "oak fin", "bird")
     forget(live, "a")
     live.fold()
-    earlier.save("tags.mlnb")
+    with pytest.raises(mlnb.OutputError, match="has changed since the model was loaded"):
+        earlier.save("tags.mlnb")
+    earlier.save("tags.mlnb", force=True)
     assert (labels_of(polled(live), "oak fin"), count(live.served.model)) == ([["bird"]], 5)
 
 

@@ -2,11 +2,11 @@
 
 import errno
 import os
-import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from file_systems import AWKWARD, acl_of, mode_of, needs_acls, refuse, set_acl
 
 from mlnb.errors import ModelError, OutputError
 from mlnb.files import atomic_write
@@ -113,7 +113,28 @@ def test_it_lies_beside_the_real_file_with_its_permissions(tmp_path, model_mode,
     (tmp_path / "link.mlnb").symlink_to("real.mlnb")
     append(journal_of(tmp_path / "link.mlnb"), b"{}")
     rewrite(read_on(journal_of(tmp_path / "link.mlnb")), [], 1)
-    assert stat.S_IMODE((tmp_path / "real.mlnb.journal").stat().st_mode) == mode
+    assert mode_of(tmp_path / "real.mlnb.journal") == mode
+
+
+@needs_acls
+def test_it_gets_the_models_access_control_list(unread, tmp_path):
+    (model := tmp_path / "tags.mlnb").touch()
+    set_acl(model, "u::rw,u:1234:rw,g::-,o::-")
+    append(unread, b"{}")
+    assert acl_of(unread.path) == acl_of(model)
+    rewrite(read_on(unread), [], 1)
+    assert acl_of(unread.path) == acl_of(model)
+
+
+@pytest.mark.parametrize("mount", AWKWARD.values(), ids=AWKWARD)
+def test_it_works_on_awkward_file_systems(unread, tmp_path, monkeypatch, mount):
+    (tmp_path / "tags.mlnb").touch(0o600)
+    mount(monkeypatch)
+    for entry in ENTRIES[:2]:
+        append(unread, entry.content)
+    rewrite(read_on(unread), ENTRIES[1:2], 2)
+    append(unread, ENTRIES[2].content)
+    assert (read_on(unread).entries, mode_of(unread.path)) == (ENTRIES[1:], 0o600)
 
 
 def test_writers_at_once_lose_nothing(unread):
@@ -132,7 +153,9 @@ def test_writers_at_once_lose_nothing(unread):
     assert {each.content for each in entries} == {b'{"n":%d}' % number for number in range(100)}
 
 
-def test_only_abandoned_temporary_files_are_removed(tmp_path, file):
+def test_only_abandoned_temporary_files_are_removed(tmp_path, file, monkeypatch):
+    # So that the file which is being written has a name.
+    monkeypatch.setattr(os, "link", refuse)
     (tmp_path / ".tags.mlnb.journal.0123abcd.tmp").write_bytes(file.read_bytes())
     (tmp_path / ".tags.mlnb.0123abcd.tmp").write_text("somebody's notes")
     with atomic_write(file) as under_way:

@@ -1,4 +1,4 @@
-"""A loaded model refuses to work once its file is overwritten in place, and outlives all else."""
+"""A loaded model outlives its file. A mapped one refuses to work once that is overwritten in place."""
 
 import copy
 import gc
@@ -12,8 +12,10 @@ from corpora import corpus, file_bytes, shared_model
 
 import mlnb
 from mlnb import ModelError
+from mlnb.cli.app import run
 from mlnb.model import label_counts, predict_batches, strongest_words, table_shape
 from mlnb.storage.container import read_container, write_container
+from mlnb.storage.model_file import read_model_file, write_model_file
 
 TEXTS, LABELS = corpus(30, seed=2)
 OVERWRITTEN = "model.mlnb: the file was overwritten while the model was in use"
@@ -65,9 +67,26 @@ def empty_under_another_name(path):
     empty(path.rename("moved"))
 
 
+@pytest.mark.parametrize("change", [empty, flip_a_bit])
+def test_by_default_a_model_does_not_depend_on_its_file(path, change):
+    model = mlnb.load(path)
+    change(path)
+    for use in USES.values():
+        use(model)
+    assert model.predict(TEXTS) == shared_model("accurate").predict(TEXTS)
+
+
+def test_the_command_answers_the_same_from_a_mapped_model(path, capfd):
+    answers = []
+    for flags in ([], ["--mmap"]):
+        assert run(["predict", "model.mlnb", "--text", TEXTS[0], *flags]) == 0
+        answers.append(capfd.readouterr().out)
+    assert answers[0] == answers[1] != ""
+
+
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
 def test_every_use_notices(path, use):
-    model = mlnb.load(path)
+    model = mlnb.load(path, mmap=True)
     empty(path)
     with pytest.raises(ModelError, match=OVERWRITTEN):
         use(model)
@@ -76,7 +95,7 @@ def test_every_use_notices(path, use):
 
 @pytest.mark.parametrize("change", [flip_a_bit, copy_with_same_size_and_time, empty_under_another_name])
 def test_every_change_is_noticed_by_the_model_and_its_copies(path, change):
-    model = mlnb.load(path)
+    model = mlnb.load(path, mmap=True)
     models = [model, model.slim(), copy.copy(model), copy.deepcopy(model)]
     change(path)
     for each in models:
@@ -85,7 +104,7 @@ def test_every_change_is_noticed_by_the_model_and_its_copies(path, change):
 
 
 def test_a_model_that_has_seen_a_change_stays_refused(path):
-    model, content = mlnb.load(path), path.read_bytes()
+    model, content = mlnb.load(path, mmap=True), path.read_bytes()
     for written in (b"", content):
         path.write_bytes(written)
         with pytest.raises(ModelError, match=OVERWRITTEN):
@@ -106,7 +125,7 @@ def test_a_model_that_has_seen_a_change_stays_refused(path):
     ids=["replace", "delete", "move", "chmod", "link", "touch", "same bytes"],
 )
 def test_a_model_whose_bytes_stay_keeps_working(path, change):
-    model = mlnb.load(path)
+    model = mlnb.load(path, mmap=True)
     change(path)
     for use in USES.values():
         use(model)
@@ -114,18 +133,22 @@ def test_a_model_whose_bytes_stay_keeps_working(path, change):
 
 
 def test_a_stream_stops_at_the_next_batch(path):
-    batches = predict_batches(mlnb.load(path), TEXTS * 30, threads=1)
+    batches = predict_batches(mlnb.load(path, mmap=True), TEXTS * 30, threads=1)
     next(batches)
     empty(path)
     with pytest.raises(ModelError, match=OVERWRITTEN):
         next(batches)
 
 
-def test_a_change_during_a_save_is_not_saved(path, monkeypatch):
-    model = mlnb.load(path)
-    monkeypatch.setattr("mlnb.storage.container.write_through", lambda *_: flip_a_bit(path))
+def test_a_change_during_a_save_is_not_saved(path):
+    def save():
+        with write_model_file("saved.mlnb", origin) as file:
+            file.write(content)
+            flip_a_bit(path)
+
+    content, origin = read_model_file(path, mmap=True)
     with pytest.raises(ModelError, match=OVERWRITTEN):
-        model.save("saved.mlnb")
+        save()
     assert os.listdir() == ["model.mlnb"]
 
 
@@ -143,7 +166,7 @@ def test_a_change_while_documents_are_read_is_noticed(path, use):
         yield from TEXTS
 
     with pytest.raises(ModelError, match=OVERWRITTEN):
-        use(mlnb.load(path), texts())
+        use(mlnb.load(path, mmap=True), texts())
 
 
 @pytest.mark.parametrize("preset", ["accurate", "fast"])
@@ -163,7 +186,7 @@ def test_answers_and_new_models_outlive_the_file(path, preset):
 
 
 def test_a_new_model_that_shares_arrays_with_the_file_notices(path):
-    merged = mlnb.merge([path])
+    merged = mlnb.merge([mlnb.load(path, mmap=True)])
     empty(path)
     with pytest.raises(ModelError, match=OVERWRITTEN):
         merged.save("saved.mlnb")
@@ -172,13 +195,19 @@ def test_a_new_model_that_shares_arrays_with_the_file_notices(path):
 def test_a_dropped_model_leaves_no_file_open(path):
     gc.collect()
     before = len(os.listdir("/dev/fd"))
-    mlnb.load(path).predict(TEXTS[:1])
+    model = mlnb.load(path, mmap=True)
+    model.predict(TEXTS[:1])
+    model.save(path)
+    del model
     assert len(os.listdir("/dev/fd")) == before
 
 
 def test_an_exit_handler_can_save_a_loaded_model(path):
-    script = (
-        "import atexit; atexit.register(lambda: m.save('saved')); import mlnb; m = mlnb.load('model.mlnb')"
-    )
+    script = """
+import atexit
+atexit.register(lambda: model.save("saved"))
+import mlnb
+model = mlnb.load("model.mlnb", mmap=True)
+"""
     subprocess.run([sys.executable, "-c", script], check=True)
     assert path.with_name("saved").read_bytes() == path.read_bytes()

@@ -41,6 +41,11 @@ _NEIGHBOURS_SHOWN = 3
 @click.option(
     "--allow-formulas", is_flag=True, help="In csv, leave cells that a spreadsheet would run as they are."
 )
+@click.option(
+    "--mmap",
+    is_flag=True,
+    help="Map the model, so that processes share its memory. Nothing may then overwrite its file in place.",
+)
 @options.reader
 @options.scheduler
 @options.threads
@@ -54,6 +59,7 @@ def predict(
     force: bool,
     explain: bool,
     allow_formulas: bool,
+    mmap: bool,
     scheduler: str | None,
     **flags: Any,
 ) -> None:
@@ -77,7 +83,7 @@ def predict(
     from mlnb.io.writers import Writer, write_parquet
     from mlnb.model import load, predict_at_once, predict_batches
 
-    model = load(model_path)
+    model = load(model_path, mmap=mmap)
     if scheduler is None:
         batches = predict_batches(model, documents, explain=explain, **choices)
     else:

@@ -18,7 +18,6 @@ from mlnb.errors import ModelError, OutputError
 from mlnb.files import (
     FilePath,
     FileVersion,
-    as_output_error,
     atomic_write,
     has_locked,
     is_same_file,
@@ -59,7 +58,8 @@ class _LoadedPath:
     path: str
     # What the file held at the loading, or after the latest save of one of those models.
     fingerprint: _Fingerprint
-    saved_by: "Origin | None" = None
+    # Weak, since a cycle would keep a dropped model's file mapped.
+    saved_by: "weakref.ref[Origin] | None" = None
 
 
 class _Mapping:
@@ -103,7 +103,7 @@ class Origin:
     the model has all that the file has, or would undo what another made from the same file has saved.
     """
 
-    __slots__ = ("_mappings", "_parents", "_paths", "version")
+    __slots__ = ("__weakref__", "_mappings", "_parents", "_paths", "version")
 
     def __init__(self, parents: Iterable["Origin"] = ()) -> None:
         self._parents: tuple[Origin, ...] = tuple(parent for parent in parents if parent._paths)
@@ -129,7 +129,9 @@ class Origin:
     def _loaded_as(self, path: FilePath) -> list[_LoadedPath]:
         return [loaded for loaded in self._paths if is_same_file(loaded.path, path)]
 
-    def _descends_from(self, ancestor: "Origin") -> bool:
+    def _includes_last_save(self, loaded: _LoadedPath) -> bool:
+        """Whether the model that last saved there, if any, is this one or among its ancestors."""
+        ancestor = self if loaded.saved_by is None else loaded.saved_by()
         waiting, seen = [self], {self}
         while waiting and ancestor not in seen:
             parents = set(waiting.pop()._parents) - seen
@@ -203,16 +205,17 @@ def write_model_file(
 
     @contextlib.contextmanager
     def guard() -> Iterator[None]:
+        is_update = has_locked(path)
         with contextlib.ExitStack() as stack:
             # A file that is missing or cannot be locked has no update under way, since `update_lock` fails.
             with contextlib.suppress(OSError):
                 stack.enter_context(_locked(path))
             if not force:
-                _check_target(path, origin)
+                _check_target(path, origin, is_update)
             written = _Fingerprint.of(file)
             yield
             for loaded in origin._loaded_as(path):
-                loaded.fingerprint, loaded.saved_by = written, origin
+                loaded.fingerprint, loaded.saved_by = written, weakref.ref(origin)
             if then is not None:
                 then()
 
@@ -224,15 +227,16 @@ def write_model_file(
         yield file
 
 
-def _check_target(path: FilePath, origin: Origin) -> None:
-    if has_locked(path) and not os.path.exists(path):
-        raise _changed_error(path)
+def _check_target(path: FilePath, origin: Origin, is_update: bool) -> None:
+    # A model may take the place of its file that was moved away, except in the middle of an update.
+    if is_update and not os.path.exists(path):
+        raise _changed_error(path, is_update)
     if loaded_paths := origin._loaded_as(path):
-        with as_output_error(path), open_to_read(path) as file:
+        with open_to_read(path) as file:
             found = _Fingerprint.of(file)
         if any(loaded.fingerprint != found for loaded in loaded_paths):
-            raise _changed_error(path)
-        if not all(origin._descends_from(loaded.saved_by or origin) for loaded in loaded_paths):
+            raise _changed_error(path, is_update)
+        if not all(map(origin._includes_last_save, loaded_paths)):
             raise OutputError(
                 f"{path}: another model made from this file was saved to it, and this one would undo that;"
                 " go on from that model, or pass force=True"
@@ -240,8 +244,8 @@ def _check_target(path: FilePath, origin: Origin) -> None:
     check_replaceable(path, MODEL)
 
 
-def _changed_error(path: FilePath) -> OutputError:
-    if has_locked(path):
+def _changed_error(path: FilePath, is_update: bool) -> OutputError:
+    if is_update:
         return OutputError(
             f"{path}: another program changed or removed this file during the update, so the update was not"
             " saved; run it again"
