@@ -4,6 +4,7 @@ import json
 import logging
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import click
@@ -106,12 +107,40 @@ def test_an_error_does_not_pass_on_escape_codes(mlnb):
     assert outcome.failed(1, "\\u001b[2J.jsonl")
 
 
-def test_progress_reaches_a_log_file_and_quiet_keeps_only_warnings(capfd, monkeypatch):
-    monkeypatch.setattr(messages, "_SECONDS_BETWEEN_LINES", 0)
+@pytest.fixture
+def wait(monkeypatch):
+    """wait(seconds) moves a clock that otherwise stands still."""
+    waits = []
+    monkeypatch.setattr(time, "monotonic", lambda: sum(waits))
+    return waits.append
+
+
+@pytest.mark.parametrize(
+    ("seconds", "done", "total", "estimate"),
+    [
+        (10, 100, 600, ", about 50 s left"),
+        (10, 100, 6100, ", about 10 min left"),
+        (1, 10, 1000, ""),
+        (10, 0, 50, ""),
+        (10, 9, 10, ""),
+    ],
+)
+def test_the_time_left_follows_the_pace(capfd, wait, seconds, done, total, estimate):
     with messages.reporting():
+        wait(9)
+        progress("counting", 0, total)
+        wait(seconds)
+        progress("counting", done, total)
+    assert capfd.readouterr().err == f"counting: {done} of {total:,}{estimate}\n"
+
+
+def test_progress_reaches_a_log_file_and_quiet_keeps_only_warnings(capfd, wait):
+    with messages.reporting():
+        wait(60)
         progress("counting", 1000, 2000)
         log.info("a note")
         messages.be_quiet()
+        wait(60)
         progress("counting", 2000, 2000)
         log.info("another")
         log.warning("mind %s", "this")
@@ -119,11 +148,11 @@ def test_progress_reaches_a_log_file_and_quiet_keeps_only_warnings(capfd, monkey
     assert log.level == logging.NOTSET
 
 
-def test_the_bar_shows_markup_as_typed(capfd, monkeypatch):
-    monkeypatch.setattr(messages, "_SECONDS_BEFORE_BAR", 0)
+def test_the_bar_shows_markup_as_typed(capfd, monkeypatch, wait):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     with messages.reporting():
+        wait(60)
         progress("reading [/red]", 5)
         log.warning("label [bold]x")
     shown = capfd.readouterr().err

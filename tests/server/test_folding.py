@@ -178,7 +178,7 @@ def test_a_model_that_cannot_take_corrections_does_not_get_in_their_way(capfd, c
     assert "could not take the corrections in" in capfd.readouterr().err
     with pytest.raises(mlnb.OutputError, match="choose another name, or delete that file first"):
         mlnb.load("tags.mlnb").slim().save("tags.mlnb")
-    assert run(["predict", "tags.mlnb", "train.csv", "-o", "tags.mlnb.journal"]) == 1
+    assert run(["predict", "tags.mlnb", "train.csv", "-o", "tags.mlnb.journal", "--force"]) == 2
     assert on_disk() == before
     retrain("--preset", "fast", output="fast")
     os.replace("fast", "tags.mlnb")

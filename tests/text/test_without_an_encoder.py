@@ -6,7 +6,6 @@ import sys
 import pytest
 
 import mlnb
-from mlnb.cli.messages import _time_left
 from mlnb.text import encoder
 
 
@@ -36,9 +35,3 @@ def test_an_encoder_needs_a_ranker():
 def test_fingerprints_that_differ_or_are_malformed(other):
     assert encoder.same_encoder("2:AAAAAA==", "2:AQAAAA==")
     assert not encoder.same_encoder("2:AAAAAA==", other)
-
-
-def test_the_time_left_follows_the_pace():
-    assert _time_left(10, 100, 500) == ", about 50 s left"
-    assert _time_left(10, 100, 6000) == ", about 10 min left"
-    assert _time_left(1, 10, 990) == _time_left(10, 0, 50) == _time_left(10, 9, 1) == ""

@@ -1,7 +1,6 @@
 """Where a model fails, and the likely causes: the figures behind the report and the table of labels."""
 
 import enum
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from mlnb.evaluation.measures import ratio, ratios
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.files import FilePath
 from mlnb.io.outputs import LABEL_FIGURES, write_output
-from mlnb.io.writers import neutralised
+from mlnb.io.writers import quoted_cells
 from mlnb.records import Documents
 from mlnb.strings import Strings
 
@@ -34,8 +33,6 @@ FEW_DOCUMENTS = 10
 _Z = 1.96
 _BAND_STARTS = (0, 1, 2, 5, 10, 30, 100, 300, 1000, 10_000)
 _MISTAKES_LISTED = 3
-# Where the comma is the decimal mark, spreadsheets split at semicolons, which the csv module leaves bare.
-_NEEDS_QUOTES = re.compile(r'[",;\x00-\x1f]')
 
 
 class Pairs(NamedTuple):
@@ -361,8 +358,9 @@ def write_csv(table: pa.Table, path: FilePath) -> None:
     with write_output(path, LABEL_FIGURES) as file:
         file.write((",".join(table.column_names) + "\n").encode())
         for batch in table.to_batches(10_000):
-            lines = (",".join(map(_cell, row.values())) + "\n" for row in batch.to_pylist())
-            file.write("".join(lines).encode())
+            cells = (Strings.of(map(_cell, column.to_pylist())) for column in batch.columns)
+            columns = [quoted_cells(own, "csv", neutralise_formulas=True) for own in cells]
+            file.write("".join(",".join(row) + "\n" for row in zip(*columns, strict=True)).encode())
 
 
 def _cell(value: Any) -> str:
@@ -370,5 +368,4 @@ def _cell(value: Any) -> str:
         value = "|".join(str(item).replace("|", "\\|") for item in value)
     if not isinstance(value, str):
         return "" if value is None else str(round(value, 4))
-    cell = neutralised(value)
-    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+    return value

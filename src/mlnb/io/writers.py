@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from mlnb.errors import OutputError, UsageError
-from mlnb.io.outputs import DELIMITERS, FORMULA, LIST_SEPARATORS, OUTPUT_FORMATS, PREDICTION_COLUMNS
+from mlnb.io.outputs import DELIMITERS, FORMULA, LIST_SEPARATORS, PREDICTION_COLUMNS
 from mlnb.io.string_arrays import (
     Part,
     concatenate,
@@ -42,9 +42,9 @@ _LAST_SPACE, _LAST_BREAK = re.compile(r".+\s", re.DOTALL), re.compile(r".+\W", r
 
 
 class Writer:
-    """Writes a row for each document. Call `write` for each batch, then `finish`; `file` stays open.
+    """Writes predictions in one of OUTPUT_FORMATS. Call `write` for each batch, then `finish`.
 
-    Raises UsageError at once if the format cannot hold the kept columns or explanations.
+    `file` stays open. Raises UsageError at once if the format cannot hold the kept columns or explanations.
     """
 
     def __init__(
@@ -56,8 +56,6 @@ class Writer:
         explain: bool = False,
         neutralise_formulas: bool = True,
     ) -> None:
-        if format not in OUTPUT_FORMATS:
-            raise UsageError(f"unknown output format {format!r}; choose from {', '.join(OUTPUT_FORMATS)}")
         if (keep_column or explain) and format not in _WITH_COLUMNS:
             what = "explanations" if explain else "kept columns"
             raise UsageError(f"the {format} format cannot hold {what}; use --to jsonl, csv or tsv")
@@ -88,9 +86,7 @@ class Writer:
 
     def finish(self) -> None:
         """Writes the header if no batch came, and flushes."""
-        self._write_header(
-            ["id", "labels", "scores", *self._kept.values(), *["explanations"] * self._explain]
-        )
+        self._write_header([*PREDICTION_COLUMNS[:3], *self._kept.values(), *["explanations"] * self._explain])
         self._file.flush()
 
     def _write_all(self, data: memoryview) -> None:
@@ -135,13 +131,13 @@ class Writer:
             self._header_due = False
 
     def _quoted(self, cells: Strings) -> Strings:
-        return _quoted_cells(cells, self._format, self._neutralise)
+        return quoted_cells(cells, self._format, self._neutralise)
 
 
-def _quoted_cells(cells: Strings, format: str, neutralise_formulas: bool) -> Strings:
+def quoted_cells(cells: Strings, format: str, neutralise_formulas: bool) -> Strings:
     """The cells as they stand in a file of one of the DELIMITERS' formats."""
     if neutralise_formulas:
-        cells = map_rows(cells, rows_starting_with(cells, b"'=+-@\t\r"), neutralised)
+        cells = map_rows(cells, rows_starting_with(cells, b"'=+-@\t\r"), _neutralised)
     # Where the comma is the decimal mark, spreadsheets split at semicolons.
     special = rows_containing(cells, b'"' if format == "tsv" else b'",;', controls=True)
     return map_rows(cells, special, lambda cell: '"' + cell.replace('"', '""') + '"')
@@ -166,7 +162,7 @@ def _output_names(names: Sequence[str]) -> dict[str, str]:
     return shown
 
 
-def neutralised(cell: str) -> str:
+def _neutralised(cell: str) -> str:
     """The cell, with an apostrophe before it if a spreadsheet would run it."""
     return "'" + cell if FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell) else cell
 
@@ -231,7 +227,7 @@ def worksheet_lines(table: "pa.Table", format: str) -> Iterator[str]:
         return
     columns = _cells(table.to_pydict(), format)
     quoted = [
-        _quoted_cells(Strings.of([name, *own]), format, format == "csv") for name, own in columns.items()
+        quoted_cells(Strings.of([name, *own]), format, format == "csv") for name, own in columns.items()
     ]
     # Without the mark, Excel takes UTF-8 for the system's code page.
     start = "\ufeff" * (format == "csv" and any((column.data > 127).any() for column in quoted))
