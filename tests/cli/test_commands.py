@@ -142,6 +142,7 @@ def test_a_slim_model_predicts_alike_and_refuses_updates(mlnb, model):
     assert mlnb("update", "small", "test.tsv").failed(1, "slim")
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_its_commands_can_be_repeated(mlnb):
     outcome = mlnb("demo", "--dir", "my demo")
     assert outcome.status == 0, outcome.err
@@ -154,6 +155,7 @@ def test_the_demo_learns_and_its_commands_can_be_repeated(mlnb):
     assert ["logging", "logging.handlers", "logging.handlers.SocketHandler"] in (
         row["labels"] for row in rows
     )
+    assert mlnb("demo", "--dir", "my demo").status == 0
 
 
 def test_the_demo_keeps_other_peoples_files(mlnb):

@@ -86,7 +86,7 @@ def test_a_signal_leaves_the_old_output_and_nothing_else(mlnb, model, tmp_path, 
         # This is more than a pipe holds, so the command is at work when the call returns.
         process.stdin.write((b"dough " * 200 + b"\n") * 3000)
         process.stdin.flush()
-        assert len(list(tmp_path.iterdir())) == len(before) + 1
+        assert (process.poll(), Path("test.tsv").read_bytes()) == (None, before["test.tsv"])
         process.send_signal(stop)
         assert (process.communicate()[1], process.returncode) == (b"", 128 + stop)
     assert contents(tmp_path) == before
