@@ -104,7 +104,7 @@ def atomic_write(path: FilePath, guard: AbstractContextManager[None] | None = No
                 yield file
             return
         target = Path(os.path.realpath(path))
-        with _temporary_for(target) as (file, name), contextlib.ExitStack() as stack:
+        with _temporary_for(target) as (file, name, is_unnamed), contextlib.ExitStack() as stack:
             # The lock also tells this file from one that a killed writer has left.
             with contextlib.suppress(OSError):
                 stack.enter_context(_flock(file))
@@ -113,7 +113,7 @@ def atomic_write(path: FilePath, guard: AbstractContextManager[None] | None = No
             file.flush()
             os.fsync(file.fileno())
             with guard or contextlib.nullcontext():
-                if not name.exists():
+                if is_unnamed:
                     _link(file, name)
                 if os.name == "nt":
                     # Windows renames no open file.
@@ -123,28 +123,34 @@ def atomic_write(path: FilePath, guard: AbstractContextManager[None] | None = No
 
 
 @contextlib.contextmanager
-def _temporary_for(target: Path) -> Iterator[tuple[BinaryIO, Path]]:
-    """A new file beside `target`, and a hidden name for it, which is removed at the end.
+def _temporary_for(target: Path) -> Iterator[tuple[BinaryIO, Path, bool]]:
+    """A new file beside `target`, a hidden name that is removed at the end, and whether it lacks that yet.
 
-    Where the system allows, the file does not have the name yet, so that a kill leaves nothing behind.
+    It is unnamed wherever the system allows, so that a kill leaves nothing behind.
     """
     name = target.with_name(f".{target.name[:_NAME_IN_TEMPORARY]}.{secrets.token_hex(4)}.tmp")
     mode = first_mode(target)
 
     def create(path: str, flags: int) -> int:
-        with contextlib.suppress(OSError):
-            # A system may make such files and yet refuse to name them, so try that on an empty one.
-            with open(_open_unnamed(target.parent, mode), "wb") as trial:
-                _link(trial, name)
-            name.unlink()
-            return _open_unnamed(target.parent, mode)
-        return os.open(path, flags, mode)
+        return _open_unnamed(target.parent, mode) if is_unnamed else os.open(path, flags, mode)
 
     try:
+        is_unnamed = _can_be_named_later(name)
         with open(name, "x+b", opener=create) as file:
-            yield file, name
+            yield file, name, is_unnamed
     finally:
         name.unlink(missing_ok=True)
+
+
+def _can_be_named_later(name: Path) -> bool:
+    """Try it with an empty file, since a system may make unnamed files and yet refuse to link them."""
+    try:
+        with open(_open_unnamed(name.parent, 0o600), "wb") as trial:
+            _link(trial, name)
+    except OSError:
+        return False
+    name.unlink()
+    return True
 
 
 def _open_unnamed(folder: Path, mode: int) -> int:
