@@ -4,11 +4,11 @@ import functools
 import io
 import unicodedata
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import mlnb
-from mlnb.naive_bayes import search as workspace
 from mlnb.settings import Settings
 from mlnb.storage.container import read_container, write_container
 from mlnb.strings import Strings
@@ -88,9 +88,12 @@ def model_file(path, chance):
         path.write_bytes(with_bad_values(chance.choice(model_files()), chance))
     elif chance.random() < 0.9:
         path.write_bytes(with_right_checksum(path.read_bytes()))
-    model = mlnb.load(path)
-    # Scratch arrays left from a larger model would hide an overrun.
-    vars(workspace._local).clear()
+    # A new thread has new scratch arrays. Those left from a larger model would hide an overrun.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(use_model, mlnb.load(path), chance).result()
+
+
+def use_model(model, chance):
     if chance.random() < 0.1:
         model = model.update(
             ["elm bark"], [["tree"]], drop_labels=model.labels[: chance.randrange(3)], threads=1

@@ -19,6 +19,9 @@ from mlnb.settings import PRESETS, changed
 from mlnb.strings import Strings
 from mlnb.training.statistics import count_documents
 
+# The baselines compile kernels of their own.
+pytestmark = pytest.mark.slow
+
 WORDS, LABELS = 30, 4
 SETTINGS = changed(PRESETS["paper"], {"prune_threshold": 0, "iteration_pruning": False})
 
@@ -118,7 +121,7 @@ class Task:
 
     def sets(self, system):
         rows = system.choose(self.dev[0])
-        return [sorted(own.tolist()) for own in np.split(rows.ids, rows.offsets[1:-1])]
+        return [sorted(own.tolist()) for own in np.split(rows.values, rows.offsets[1:-1])]
 
 
 @pytest.fixture(scope="module")

@@ -31,6 +31,7 @@ def rows_of(path):
     return [(row[0].split(","), [int(pair.split(":")[0]) for pair in row[1:]]) for row in rows]
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_corpus(corpus, tmp_path):
     for seed, same in [(0, True), (1, False)]:
         synthetic.generate(tmp_path, FRACTION, seed, held_out=200)
@@ -38,6 +39,7 @@ def test_the_seed_decides_the_corpus(corpus, tmp_path):
             assert ((tmp_path / part).read_bytes() == (corpus / part).read_bytes()) == same
 
 
+@pytest.mark.slow
 def test_the_corpus_has_the_scaled_shape(corpus):
     rows = rows_of(corpus / "train.txt")
     labels = Counter(label for row, _ in rows for label in row)
@@ -50,6 +52,7 @@ def test_the_corpus_has_the_scaled_shape(corpus):
     assert len(rows_of(corpus / "test.txt")) == 200
 
 
+@pytest.mark.slow
 def test_held_out_labels_follow_from_the_words(corpus):
     rows, held_out = rows_of(corpus / "train.txt"), rows_of(corpus / "test.txt")
     counts = np.zeros((3237, 651))
@@ -143,11 +146,12 @@ def test_the_svms_abstain_and_are_scored_on_every_test_file(compare_on_a_small_s
     assert "| SVM, characters, on `test-typos` |" in markdown
 
 
-def test_an_svm_is_skipped_past_its_limit(compare_on_a_small_set, monkeypatch):
-    monkeypatch.setattr(compare, "_MOST_SVM_LABELS", 1)
+def test_an_svm_is_skipped_past_its_limit(compare_on_a_small_set, tmp_path):
+    rows = "".join(f"oak\tl{label}\n" for label in range(5001))
+    (tmp_path / "small" / "train.tsv.gz").write_bytes(gzip.compress(rows.encode()))
     saved, markdown = compare_on_a_small_set("svm_pairs")
     assert (saved["rows"], saved["failures"], list(saved["skipped"])) == ({}, {}, ["small/svm_pairs"])
-    assert "Skipped: small/svm_pairs, since the set has 2 labels, and an SVM's limit is 1" in markdown
+    assert "Skipped: small/svm_pairs, since the set has 5,001 labels, and an SVM's limit is 5,000" in markdown
 
 
 def compared(system, training, batch, latency, size):

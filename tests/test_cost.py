@@ -18,15 +18,14 @@ from mlnb.errors import DataError
 from mlnb.io.readers import predictions
 from mlnb.io.readers.label_files import read_label_names
 from mlnb.io.tables.rows import ParsedRows
-from mlnb.model import explanations as explaining
-from mlnb.model import spans as tracing
+from mlnb.model import spans
 from mlnb.records import Documents
-from mlnb.settings import PRESETS, Settings
+from mlnb.settings import PRESETS
 from mlnb.strings import Strings
 from mlnb.text.marks import presort_marks
 from mlnb.text.terms import terms_of
 from mlnb.text.words import readable
-from mlnb.training import folds as cross_fitting
+from mlnb.training import folds
 from mlnb.training.splitter import assign_splits
 
 TEXTS, LABELS = corpus(600, labels=30, length=30)
@@ -70,21 +69,21 @@ def test_the_limit_is_exact_follows_the_budget_and_holds_for_updates():
 @pytest.mark.parametrize("preset", ["fast", "accurate"])
 def test_held_out_documents_are_counted_in_parts_to_the_same_model(preset, monkeypatch):
     whole = file_bytes(mlnb.train(TEXTS, LABELS, preset=preset))
-    sizes, subtract = [], cross_fitting.subtract_counts
+    sizes, subtract = [], folds.subtract_counts
 
     def noting(counts, part, threads):
         sizes.append(len(part.table.cells))
         return subtract(counts, part, threads)
 
-    monkeypatch.setattr(cross_fitting, "subtract_counts", noting)
-    monkeypatch.setattr(cross_fitting, "most_counts_at_once", lambda _settings: 500)
+    monkeypatch.setattr(folds, "subtract_counts", noting)
+    monkeypatch.setattr(folds, "most_counts_at_once", lambda _settings: 500)
     assert file_bytes(mlnb.train(TEXTS, LABELS, preset=preset)) == whole
     assert 0 < max(sizes) < 1000
 
 
 def test_folds_that_do_not_fit_are_not_kept_and_give_the_same_model(monkeypatch):
     whole = file_bytes(mlnb.train(TEXTS, LABELS, preset="fast"))
-    tables, alive, subtract = [], [], cross_fitting.subtract_counts
+    tables, alive, subtract = [], [], folds.subtract_counts
 
     def noting(*arguments):
         alive.append(sum(table() is not None for table in tables))
@@ -93,8 +92,8 @@ def test_folds_that_do_not_fit_are_not_kept_and_give_the_same_model(monkeypatch)
         return rest
 
     no_room = SimpleNamespace(of=lambda _settings: SimpleNamespace(counts_in_memory=0))
-    monkeypatch.setattr(cross_fitting, "subtract_counts", noting)
-    monkeypatch.setattr(cross_fitting, "MemoryBudget", no_room)
+    monkeypatch.setattr(folds, "subtract_counts", noting)
+    monkeypatch.setattr(folds, "MemoryBudget", no_room)
     assert file_bytes(mlnb.train(TEXTS, LABELS, preset="fast")) == whole
     assert len(alive) >= 6
     assert max(alive) == 0
@@ -147,37 +146,37 @@ def test_one_label_may_have_very_many_names():
     assert read_label_names({"a": names + names[:5]}) == {"a": names}
 
 
-def keys_of(text, settings):
-    return terms_of(Strings.of([text]), settings)[0].keys
+def explained_words(model, text):
+    (why,) = model.explain(text, top_k=1)
+    return why.words
 
 
 @pytest.mark.parametrize("section", [1, 7, 100])
 def test_words_are_located_alike_whatever_the_sections(section, monkeypatch):
-    chance, settings = random.Random(section), Settings(pair_words=40)
+    chance = random.Random(section)
     pieces = ["oak", "C++", "c#", "é", ABOVE, BELOW, "日本", "ไทย", "ﬁ", "\u00ad", "😀", "\u3000", *"。、，"]
     text = (
         "".join(chance.choices(pieces * 8 + [" "] * 30 + list(map(chr, range(128))), k=1500)) + " oak" * 120
     )
-    keys = keys_of(text, settings)
-    whole = explaining._locate(text, keys, settings)
-    assert set(whole) == set(keys.tolist())
-    monkeypatch.setattr(tracing, "SECTION", section)
-    assert explaining._locate(text, keys, settings) == whole
+    model = mlnb.train([text, "zzzzzz"], [["a"], ["b"]], preset="fast", word_pairs=True, pair_words=40)
+    whole = explained_words(model, text)
+    assert len(whole) == len(terms_of(Strings.of([text]), model.settings)[0].keys)
+    assert all(word.spans for word in whole)
+    monkeypatch.setattr(spans, "SECTION", section)
+    assert explained_words(model, text) == whole
 
 
 @pytest.mark.parametrize("sentence", ["oak bark and elm leaf ", "日本の森。"])
-def test_locating_words_takes_no_more_memory_in_a_longer_text(sentence, monkeypatch):
-    monkeypatch.setattr(tracing, "SECTION", 10_000)
-    keys = keys_of(sentence, Settings())
-    explaining._locate(sentence, keys, Settings())
-    short, long = (peak_bytes(explaining._locate, sentence * n, keys, Settings()) for n in (10_000, 50_000))
-    assert long < 1.2 * short
+def test_explaining_a_long_text_takes_little_more_memory_than_predicting(sentence, monkeypatch):
+    monkeypatch.setattr(spans, "SECTION", 10_000)
+    model, text = mlnb.train([sentence, "cod"], [["a"], ["b"]], preset="fast"), sentence * 50_000
+    assert explained_words(model, sentence)
+    assert peak_bytes(model.explain, text) < 1.2 * peak_bytes(model.predict, [text])
 
 
-@pytest.mark.parametrize("rows", [3, 4, 5, 8])
+@pytest.mark.parametrize("rows", [4095, 4096, 4097, 8192])
 def test_predictions_are_read_in_batches_and_each_label_is_cleaned_once(rows, tmp_path, monkeypatch):
     path, spellings, clean = tmp_path / "answers.tsv", [], predictions.clean_label
-    monkeypatch.setattr(predictions, "_ROWS_AT_ONCE", 4)
     monkeypatch.setattr(predictions, "clean_label", lambda label: spellings.append(label) or clean(label))
     table = "id\tlabels\tscores\n" + "".join(f"r{n}\té b e{ABOVE}\t0.5 {n} 1\n" for n in range(rows))
     path.write_text(table, "utf-8")

@@ -129,6 +129,7 @@ def reader(tmp_path, monkeypatch, capfd):
         yield Reader(capfd, stack)
 
 
+@pytest.mark.slow
 def test_the_readme_works_on_the_demo(reader):
     reader.command("mlnb demo --dir mlnb-demo", None)
     reader.done = Counter(demo=1)

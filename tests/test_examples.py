@@ -25,6 +25,11 @@ PUBLIC = {
 }
 # The example of their base class serves them all.
 KINDS_OF_ERROR = {f"mlnb.{kind.__name__}" for kind in mlnb.MlnbError.__subclasses__()}
+SLOW = ("mlnb.compile", "mlnb.dask.")
+NAMES = [
+    pytest.param(name, marks=pytest.mark.slow) if name.startswith(SLOW) else name
+    for name in sorted(PUBLIC.keys() - KINDS_OF_ERROR)
+]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +38,7 @@ def address():
         yield cluster.scheduler_address
 
 
-@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - KINDS_OF_ERROR))
+@pytest.mark.parametrize("name", NAMES)
 def test_it_has_an_example_that_works(name, request, tmp_path, monkeypatch):
     names = {"mlnb": mlnb}
     if name.startswith("mlnb.dask."):

@@ -39,6 +39,7 @@ def config(tmp_path):
     return "--config", str(path)
 
 
+@pytest.mark.slow
 def test_the_papers_tables_are_printed(tables, config):
     rows = tables(*config, "--trials", "2")
     assert rows["set"] == ["6", "360", "300", "1.500"]
@@ -50,12 +51,14 @@ def test_the_papers_tables_are_printed(tables, config):
     assert rows["GIA"][0] == rows["+ caching"][0] == rows["+ removal: EGIA"][0] == rows["MLNB"][2]
 
 
+@pytest.mark.slow
 def test_tuning_writes_its_settings_and_an_unlabelled_test_file_is_left_out(tables, tmp_path):
     rows = tables("--time", "0.1", "--tables", "results", "--systems", "mlnb", labelled=False)
     assert rows["micro-F1"] == ["dry_dev", "dry_eval", "ms a document"]
     assert f"micro_f1 {rows['MLNB'][0]} " in (tmp_path / "work" / "set.toml").read_text()
 
 
+@pytest.mark.slow
 def test_additions_and_searches_are_compared(tables, config):
     rows = tables(*config, "--tables", "additions", "searches", "--trials", "2")
     assert sum("parent_smoothing" in title for title in rows) == 3
