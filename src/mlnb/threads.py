@@ -1,4 +1,4 @@
-"""Threads for kernels. Pools are short-lived, so a fork never inherits one."""
+"""Sharing work among threads. Pools are short-lived, so a fork never inherits one."""
 
 import functools
 import math
@@ -15,8 +15,21 @@ import numpy as np
 from mlnb.arrays import Array, Longs, offsets_of
 from mlnb.errors import UsageError
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_STRETCH = 1 << 17
 # Version 2 of control groups has the quota and its period in one file, version 1 in two.
 _QUOTA_FILES = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+
+
+def thread_count(requested: int | None) -> int:
+    """The number asked for, or every core that this process may use."""
+    if requested is None:
+        return usable_cpus()
+    if isinstance(requested, bool) or not isinstance(requested, (int, np.integer)) or requested < 1:
+        raise UsageError(f"threads must be a whole number of at least 1, not {requested!r}")
+    return int(requested)
 
 
 def usable_cpus() -> int:
@@ -51,21 +64,6 @@ def _text(path: Path) -> str:
         return os.fsdecode(path.read_bytes())
     except OSError:
         return ""
-
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_STRETCH = 1 << 17
-
-
-def thread_count(requested: int | None) -> int:
-    """The number asked for, or every core that this process may use."""
-    if requested is None:
-        return usable_cpus()
-    if isinstance(requested, bool) or not isinstance(requested, (int, np.integer)) or requested < 1:
-        raise UsageError(f"threads must be a whole number of at least 1, not {requested!r}")
-    return int(requested)
 
 
 def ordered_map(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numba
 import pytest
@@ -52,6 +53,29 @@ def test_a_stale_manifest_does_no_harm_and_nothing_is_compiled_twice(cache, temp
     ]
     assert compile_signatures(manifest, 1) == compile_signatures([QUICK], 1) == {QUICK}
     assert (len(list(cache.rglob("*.nbc"))), len(started), list(temporary.iterdir())) == (1, 1, [])
+
+
+@pytest.mark.slow
+def test_kernels_are_compiled_ahead_with_an_untested_numba_too(cache, untested_numba):
+    program = (
+        "import logging, sys\n"
+        "logging.basicConfig()\n"
+        "from jit.tiny_kernels import doubled\n"
+        "from mlnb.jit.compiler import compile_signatures\n"
+        "print(len(compile_signatures(sys.argv[1:], 1)), doubled(1), flush=True)\n"
+        "doubled(0.5)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program, QUICK, QUICK.replace('"int64"', '"int64","int64"')],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | untested_numba,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    # The warning comes when a kernel has to be compiled.
+    answer, warning = done.stdout.splitlines()
+    assert (answer, "not tested with Numba 9.0.0" in warning) == ("1 2", True)
 
 
 def test_a_cache_that_cannot_be_written_is_an_error(cache):
@@ -102,12 +126,12 @@ def test_the_folders_of_killed_compiles_are_removed_once_they_are_old(temporary,
 def test_a_terminal_shows_each_kernel_and_is_left_clean(cache, quiet):
     pty = pytest.importorskip("pty")
     program = (
-        "import numpy, sys\n"
+        f"import sys; sys.path.append({os.path.dirname(__file__)!r})\n"
         "from mlnb.cli import messages\n"
-        "from mlnb.ranking.network import probabilities_of\n"
+        "from tiny_kernels import doubled\n"
         "with messages.reporting():\n"
         f"    {quiet} and messages.be_quiet()\n"
-        "    probabilities_of(numpy.zeros(1, 'float32'))\n"
+        "    doubled(1)\n"
         "    print('result', file=sys.stderr)"
     )
     screen, terminal = pty.openpty()

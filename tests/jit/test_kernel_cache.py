@@ -1,3 +1,4 @@
+import ast
 import os
 import platform
 import shutil
@@ -15,6 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 import mlnb
 from mlnb.jit import machine_code
+from mlnb.jit.kernel_cache import PLAIN_PYTHON
 from mlnb.jit.kernels import cache_entry
 
 SCRIPT = """
@@ -148,6 +150,21 @@ def test_a_module_imported_from_its_package_is_part_of_the_cache_key(package, tm
     assert run(package, tmp_path / "cache") == (1, True)
     callee.write_text(HEAD + "@subkernel\ndef inner(): return 2")
     assert run(package, tmp_path / "cache") == (2, True)
+
+
+def test_no_kernel_names_anything_from_a_module_that_the_cache_key_leaves_out():
+    decorators, compiled, found = {"kernel", "routine", "subkernel", "inlined"}, 0, []
+    for path in Path(mlnb.__file__).parent.rglob("*.py"):
+        top = ast.parse(path.read_text("utf-8")).body
+        plain = (node for node in top if isinstance(node, ast.ImportFrom) and node.module in PLAIN_PYTHON)
+        left_out = {alias.asname or alias.name for node in plain for alias in node.names}
+        for function in top:
+            if decorators & set(map(ast.unparse, getattr(function, "decorator_list", ()))):
+                names = (node for statement in function.body for node in ast.walk(statement))
+                found += [(function.name, n.id) for n in names if getattr(n, "id", None) in left_out]
+                compiled += 1
+    assert compiled > 100
+    assert found == []
 
 
 def runs_on(triple, features):

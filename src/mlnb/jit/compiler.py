@@ -23,8 +23,9 @@ import numpy as np
 from numba import types
 
 from mlnb.errors import MlnbError, OutputError, UsageError
+from mlnb.jit.fallback import warn_of_untested_numba
 from mlnb.jit.kernel_cache import root, scratch_folder
-from mlnb.jit.kernels import IS_NUMBA_TESTED, TESTED_NUMBAS, cache_entry, declared
+from mlnb.jit.kernels import IS_NUMBA_TESTED, cache_entry, declared
 from mlnb.reporting import log, progress
 from mlnb.threads import thread_count
 
@@ -45,10 +46,7 @@ def compile(*, threads: int | None = None) -> Path:
     if numba.config.DISABLE_JIT:
         raise UsageError("nothing can be compiled while NUMBA_DISABLE_JIT is set")
     if not IS_NUMBA_TESTED:
-        log.warning(
-            f"mlnb is not tested with Numba {numba.__version__}, and makes slower code with it, for this"
-            f" processor only; to avoid that, install numba=={TESTED_NUMBAS[-1]}.*"
-        )
+        warn_of_untested_numba()
     ready = compile_signatures(MANIFEST.read_text().splitlines(), count) | run_workloads(count)
     log.info(f"all {len(ready)} kernels are ready in {root()}")
     return root()

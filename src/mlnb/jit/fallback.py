@@ -4,6 +4,7 @@ The answers are the same. The code is slower, since it counts references, and it
 """
 
 import contextlib
+import functools
 import inspect
 import pickle
 from collections.abc import Callable, Hashable
@@ -18,10 +19,18 @@ from numba.extending import register_jitable
 from mlnb.jit import OtherTypesError
 from mlnb.jit.kernel_cache import CacheEntry, scratch_folder
 from mlnb.jit.signals import run_uninterrupted
-from mlnb.reporting import compiling
+from mlnb.reporting import compiling, log
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _types_by_form: dict[Hashable, Any] = {}
+
+
+@functools.cache
+def warn_of_untested_numba() -> None:
+    log.warning(
+        f"this mlnb was not tested with Numba {numba.__version__}, so it compiles slower code, for this"
+        " processor only: upgrade mlnb, or install an earlier Numba"
+    )
 
 
 def inner_options(allocates: bool) -> dict[str, Any]:
@@ -42,8 +51,10 @@ def entry_point(
     kernel: Callable[..., Any], types: Any, allocates: bool, cached: CacheEntry
 ) -> Callable[..., Any]:
     """A function of a tuple of arguments of these types, from the cache or newly compiled."""
-    function = inspect.unwrap(kernel)
-    dispatcher = _through_cache(function, types, cached)
+    function, content = inspect.unwrap(kernel), cached.read()
+    if content is None:
+        warn_of_untested_numba()
+    dispatcher = _through_cache(function, types, content, cached)
     if dispatcher is None:
         with compiling():
             dispatcher = numba.njit(tuple(types), **_OPTIONS)(function)
@@ -58,13 +69,14 @@ def entry_point(
     return enter
 
 
-def _through_cache(function: Callable[..., Any], types: Any, cached: CacheEntry) -> Any:
+def _through_cache(
+    function: Callable[..., Any], types: Any, content: bytes | None, cached: CacheEntry
+) -> Any:
     """The compiled function, or None if Numba cannot be given a folder to cache it in.
 
     Numba's cache needs to write, runs damaged files, and misses a change to a callee in another module.
-    So it only ever sees a scratch folder, whose files are kept as one entry of our cache.
+    So it only ever sees a scratch folder, whose files are kept as the `content` of one entry of our cache.
     """
-    content = cached.read()
     known: dict[str, bytes] = pickle.loads(content) if content else {}
     with contextlib.suppress(OSError), scratch_folder() as folder:
         for name, data in known.items():

@@ -25,8 +25,8 @@ from mlnb.files import atomic_write
 from mlnb.reporting import log
 
 _IMPORT = re.compile(r"\nfrom (mlnb\.[\w.]+) import (\([^)]*\)|.*)")
-# Nothing in these modules is ever compiled into a kernel.
-_PLAIN_PYTHON = {
+# Nothing in these modules is ever compiled into a kernel, so a change to them needs no compiling.
+PLAIN_PYTHON = {
     "mlnb.records",
     "mlnb.errors",
     "mlnb.jit.kernel_cache",
@@ -130,7 +130,7 @@ def _dependencies(module: str) -> list[str]:
     found, waiting = set(), {module}
     while waiting:
         found |= waiting
-        waiting = set().union(*map(_imports_of, waiting)) - found - _PLAIN_PYTHON
+        waiting = set().union(*map(_imports_of, waiting)) - found - PLAIN_PYTHON
     return sorted(found)
 
 
