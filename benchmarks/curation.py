@@ -11,7 +11,7 @@ from benchmarks.processes import Figures
 from benchmarks.runs import Results, checked_sets, parser_for
 from benchmarks.tables import table
 from benchmarks.updating import Data, Row, columns
-from mlnb.evaluation.audit import Examined, examine, findings
+from mlnb.evaluation.audit import AuditedRows, examine, findings
 from mlnb.model.learning import configuration_of
 
 _CHANGED_SHARE = 0.05
@@ -31,12 +31,12 @@ def damaged(rows: list[Row], seed: int) -> tuple[list[Row], set[int]]:
     return rows, set(changed)
 
 
-def cleanlab_rankings(examined: Examined) -> dict[str, np.ndarray]:
+def cleanlab_rankings(audited: AuditedRows) -> dict[str, np.ndarray]:
     """Its defaults, on the same probabilities: by the label quality score, and as its filter ranks them."""
     from cleanlab import filter, multilabel_classification, rank
 
-    found, given, count = examined.found, examined.given, len(examined.documents)
-    probabilities = np.zeros((count, len(examined.labels)))
+    found, given, count = audited.found, audited.given, len(audited.documents)
+    probabilities = np.zeros((count, len(audited.labels)))
     probabilities[found.rows, found.labels] = found.values
     if len(given.rows) > count:
         labels = [
@@ -58,10 +58,10 @@ def cleanlab_rankings(examined: Examined) -> dict[str, np.ndarray]:
 def audited(data: Data, with_cleanlab: bool) -> Figures:
     """The share of the changed rows that are among as many first rows."""
     rows, changed = damaged(data.rows, data.seed)
-    examined = examine(*columns(rows), configuration_of(None, data.names, None, None, {}), data.threads)
-    rankings = {"audit": findings(examined, len(changed))["id"].to_pylist()}
-    for name, ranking in (cleanlab_rankings(examined) if with_cleanlab else {}).items():
-        rankings[name] = examined.documents.row_ids().listed(ranking[: len(changed)])
+    audited = examine(*columns(rows), configuration_of(None, data.names, None, None, {}), data.threads)
+    rankings = {"audit": findings(audited, len(changed))["id"].to_pylist()}
+    for name, ranking in (cleanlab_rankings(audited) if with_cleanlab else {}).items():
+        rankings[name] = audited.documents.row_ids().listed(ranking[: len(changed)])
     return {name: len(changed & {int(id) - 1 for id in ids}) / len(changed) for name, ids in rankings.items()}
 
 

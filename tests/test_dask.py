@@ -41,6 +41,8 @@ from mlnb.cli.app import run
 from mlnb.dask import partitions
 from mlnb.io.text_stream import BLOCK_BYTES
 
+pytestmark = pytest.mark.slow
+
 ROWS = recipes(400)
 TEXTS = [text for text, _ in recipes(40, seed=2)]
 # Three and a half blocks, in few enough rows to be quick.
@@ -119,14 +121,17 @@ def test_split_compressed_and_remote_files_give_the_local_model(client, long_fil
     assert counts_of(remote) == counts_of(local)
     assert remote.settings == local.settings
     assert answers(remote, TEXTS) == answers(local, TEXTS)
-    assert list(remote._parts.document_ids or ()) == list(local._parts.document_ids or ())
+    if preset == "accurate":
+        ids = [str(row) for row in range(1, local.describe()["documents"] + 1, 7)]
+        assert counts_of(remote.update(forget=ids)) == counts_of(local.update(forget=ids))
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_texts_in_memory_are_dealt_out(client, monkeypatch, preset):
-    monkeypatch.setitem(partitions._LOADED_BATCHES, "train", 1)
-    model = mlnb.dask.train(*columns(LONG_ROWS), scheduler=client, preset=preset, held_out=200)
-    assert model.describe()["documents"] == len(LONG_ROWS)
+def test_texts_in_memory_are_dealt_out(client, preset):
+    before = tasks_of(client).get("count", 0)
+    model = mlnb.dask.train(*columns(LONG_ROWS * 2), scheduler=client, preset=preset, held_out=200)
+    assert tasks_of(client)["count"] - before > 1
+    assert model.describe()["documents"] == 2 * len(LONG_ROWS)
     assert [best_label(model, words) for words in TOPICS.values()] == list(TOPICS)
 
 
@@ -376,14 +381,13 @@ def test_a_scheduler_that_goes_away_is_an_error(caplog):
     assert "has no workers yet" in caplog.text
 
 
-def test_an_unreachable_scheduler_is_one_line_of_error(monkeypatch, capfd):
-    monkeypatch.setattr("mlnb.dask.cluster._CONNECT_SECONDS", 1)
+def test_an_unreachable_scheduler_is_one_line_of_error(capfd):
     write_tsv(Path("small.tsv"), ROWS)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         assert run(["train", "small.tsv", "-o", "model.mlnb", "--scheduler", address]) == 1
-    assert capfd.readouterr().err == f"mlnb: error: {address}: no Dask scheduler answered within 1 seconds\n"
+    assert capfd.readouterr().err == f"mlnb: error: {address}: no Dask scheduler answered within 5 seconds\n"
     assert os.listdir() == ["small.tsv"]
 
 

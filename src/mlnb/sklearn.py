@@ -5,18 +5,19 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from itertools import chain, compress, pairwise
+from itertools import chain, compress
 from numbers import Real
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Array, Longs, offsets_of
+from mlnb.arrays import Array, Ragged, offsets_of
 from mlnb.errors import DataError, UsageError, import_extra
 from mlnb.io.readers.label_files import read_label_names
 from mlnb.model import label_counts, train
 from mlnb.model.learning import configuration_of
 from mlnb.model.requests import label_collection
+from mlnb.predictions import batch_of
 
 import_extra("sklearn.base", "sklearn", "mlnb.sklearn")
 
@@ -33,7 +34,7 @@ _EVERY_CANDIDATE = {"threshold": 0.0, "max_labels": 2**31 - 1}
 
 
 class _Form(NamedTuple):
-    """How y was given, which is how `predict` answers."""
+    """How y was given, which is how `predict` answers. Pickled estimators hold it by this name."""
 
     kind: Literal["single labels", "label lists", "an indicator matrix"]
     dtype: Any = None
@@ -43,12 +44,11 @@ class _Form(NamedTuple):
 
 
 class _Target(NamedTuple):
-    """Row i has the classes classes[members[offsets[i]:offsets[i + 1]]]."""
+    """y, taken apart. `members` has each row's places in `classes`."""
 
     form: _Form
     classes: Array
-    offsets: Longs
-    members: Array
+    members: Ragged
 
 
 class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -105,17 +105,18 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """Labels in the form that y had. Lists are best first."""
-        offsets, members = self._choose(X)
+        chosen = self._choose(X)
         kind, dtype, sparse_type, _ = self._form
+        classes = self.classes_[chosen.values]
         if self._always_one():
-            return self.classes_[members]
+            return classes
         if kind == "single labels":
-            answers = np.full(len(offsets) - 1, None)
-            answers[np.diff(offsets) > 0] = self.classes_[members]
+            answers = np.full(chosen.rows, None)
+            answers[chosen.sizes > 0] = classes
             return answers
         if kind == "label lists":
-            return _split(offsets, self.classes_[members].tolist())
-        matrix = _indicator(offsets, members, len(self.classes_)).astype(dtype)
+            return chosen.with_values(classes).tolist()
+        matrix = _indicator(chosen, len(self.classes_)).astype(dtype)
         return matrix.toarray() if sparse_type is None else sparse_type(matrix)
 
     def predict_proba(self, X: Any) -> Array:
@@ -124,7 +125,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         With single labels and no None among them, each row is scaled to sum to 1, so even a text that fits no
         class can look sure. A text without a known word then gets the classes' frequencies.
         """
-        offsets, members, scores = self._answer(X, _EVERY_CANDIDATE)
+        (offsets, members), scores = self._answer(X, _EVERY_CANDIDATE)
         shape = (len(offsets) - 1, len(self.classes_))
         table: Array = sparse.csr_array((scores.astype(np.float64), members, offsets), shape).toarray()
         if self._always_one():
@@ -153,13 +154,14 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Micro-F1, which for single labels without None is accuracy. An unseen label counts as missed."""
-        offsets, members = self._choose(X)
-        truth = self._of_same_form(_target_of(y))
-        validation.check_consistent_length(offsets[1:], truth.offsets[1:], sample_weight)
+        chosen, truth = self._choose(X), self._of_same_form(_target_of(y))
+        validation.check_consistent_length(chosen.sizes, truth.members.sizes, sample_weight)
         classes = multiclass.unique_labels(self.classes_, truth.classes)
-        given = _indicator(offsets, np.searchsorted(classes, self.classes_)[members], len(classes))
-        true = _indicator(truth.offsets, np.searchsorted(classes, truth.classes)[truth.members], len(classes))
-        weights = np.ones(len(offsets) - 1) if sample_weight is None else np.asarray(sample_weight, float)
+        given, true = (
+            _indicator(rows.with_values(np.searchsorted(classes, own)[rows.values]), len(classes))
+            for rows, own in ((chosen, self.classes_), (truth.members, truth.classes))
+        )
+        weights = np.ones(chosen.rows) if sample_weight is None else np.asarray(sample_weight, float)
         total = weights @ (given.sum(axis=1) + true.sum(axis=1))
         return float(2 * weights @ given.multiply(true).sum(axis=1) / total) if total else 0.0
 
@@ -181,20 +183,20 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 self.__dict__.pop(name, None)
         documents = self._documents_of(X, reset=afresh)
         target = _target_of(y) if afresh else self._of_same_form(_target_of(y))
-        validation.check_consistent_length(documents, target.offsets[1:])
+        validation.check_consistent_length(documents, target.members.sizes)
         known = [target.classes, *([] if afresh else [self.classes_])]
         if announced is not None and target.form.kind != "an indicator matrix":
             known.append(np.asarray(announced))
         classes: Array = multiclass.unique_labels(*known) if len(known) > 1 else target.classes
         columns = _columns_by_label(classes)
         spelled = np.array(list(columns), object)[np.searchsorted(classes, target.classes)]
-        labels, threads = _split(target.offsets, spelled[target.members].tolist()), self._threads()
+        labels = target.members.with_values(spelled[target.members.values]).tolist()
         # The model would also predict a label that has only a name, and `classes_` has no place for that.
         names = {} if self.label_names is None else read_label_names(self.label_names)
         names = {label: own for label, own in names.items() if label in columns}
         if self.label_names is not None and not names:
             raise DataError(f"label_names names none of the classes, such as {next(iter(columns))!r}")
-        shared: dict[str, Any] = {"label_names": names or None, "threads": threads}
+        shared: dict[str, Any] = {"label_names": names or None, "threads": self._threads()}
         if afresh:
             settings = self._settings_for(target.form)
             model = train(
@@ -227,7 +229,8 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if any(isinstance(item, str) for item in column):
                 return column
             # Texts that are all missing, or none at all, look like no other input.
-            if not reset and self.model_._parts.is_text and not any(map(_is_number_or_row, column)):
+            is_blank = not any(map(_is_number_or_row, column))
+            if is_blank and not reset and self.model_.describe()["input"] == "text":
                 return column
         return validation.validate_data(self, X, reset=reset, accept_sparse="csr", ensure_non_negative=True)
 
@@ -246,23 +249,24 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _threads(self) -> int:
         return int(effective_n_jobs(self.n_jobs))
 
-    def _answer(self, X: Any, options: Mapping[str, Any]) -> tuple[Longs, Array, Array]:
+    def _answer(self, X: Any, options: Mapping[str, Any]) -> tuple[Ragged, Array]:
+        """Each document's labels as places in `classes_`, and their scores."""
         validation.check_is_fitted(self)
         documents = self._documents_of(X, reset=False)
-        found = self.model_.predict(documents, threads=self._threads(), **options)._batch
-        return found.offsets, self._columns[found.label_ids], found.scores
+        found = batch_of(self.model_.predict(documents, threads=self._threads(), **options))
+        return Ragged(found.offsets, self._columns[found.label_ids]), found.scores
 
-    def _choose(self, X: Any) -> tuple[Longs, Array]:
+    def _choose(self, X: Any) -> Ragged:
         validation.check_is_fitted(self)
         if self._form.kind != "single labels":
-            return self._answer(X, {"threshold": self.threshold})[:2]
+            return self._answer(X, {"threshold": self.threshold})[0]
         if not self._always_one():
             one = {"max_labels": 1} if self.threshold is None else {"top_k": 1, "threshold": self.threshold}
-            return self._answer(X, one)[:2]
-        offsets, members, _ = self._answer(X, {"top_k": 1})
-        best = np.full(len(offsets) - 1, self._frequencies().argmax())
-        best[np.diff(offsets) > 0] = members
-        return np.arange(len(offsets)), best
+            return self._answer(X, one)[0]
+        first, _ = self._answer(X, {"top_k": 1})
+        best = np.full(first.rows, self._frequencies().argmax())
+        best[first.sizes > 0] = first.values
+        return Ragged(np.arange(first.rows + 1), best)
 
     def _frequencies(self) -> Array:
         return np.bincount(self._columns, label_counts(self.model_), len(self.classes_))
@@ -312,7 +316,7 @@ def _target_of(y: Any) -> _Target:
     if (matrix.data != 1).any():
         raise DataError("Unknown label type: a two-dimensional y must hold only 0 and 1")
     form = _Form("an indicator matrix", y.dtype, type(y) if sparse.issparse(y) else None)
-    return _Target(form, np.arange(y.shape[1]), matrix.indptr, matrix.indices)
+    return _Target(form, np.arange(y.shape[1]), Ragged(matrix.indptr, matrix.indices))
 
 
 def _are_flags(rows: Any) -> bool:
@@ -328,16 +332,15 @@ def _are_flags(rows: Any) -> bool:
 def _single(y: Array) -> _Target:
     has_class = np.array([label is not None for label in y], np.bool_)
     classes, members = _classes_in(_array_of(y[has_class].tolist()) if y.dtype == object else y)
-    return _Target(
-        _Form("single labels", has_none=not has_class.all()), classes, offsets_of(has_class), members
-    )
+    form = _Form("single labels", has_none=not has_class.all())
+    return _Target(form, classes, Ragged(offsets_of(has_class), members))
 
 
 def _listed(rows: Any) -> _Target:
     lists = [[] if row is None else list(row) for row in rows]
     classes, members = _classes_in(_array_of(list(chain.from_iterable(lists))))
     form = _Form("label lists", has_none=any(row is None for row in rows))
-    return _Target(form, classes, offsets_of(list(map(len, lists))), members)
+    return _Target(form, classes, Ragged(offsets_of(list(map(len, lists))), members))
 
 
 def _array_of(labels: list[Any]) -> Array:
@@ -369,11 +372,8 @@ def _columns_by_label(classes: Array) -> dict[str, int]:
     return columns
 
 
-def _split(offsets: Longs, items: list[Any]) -> list[list[Any]]:
-    return [items[start:end] for start, end in pairwise(offsets.tolist())]
-
-
-def _indicator(offsets: Longs, members: Array, width: int) -> Any:
-    matrix = sparse.csr_array((np.ones(len(members), bool), members, offsets), (len(offsets) - 1, width))
+def _indicator(rows: Ragged, width: int) -> Any:
+    offsets, members = rows
+    matrix = sparse.csr_array((np.ones(len(members), bool), members, offsets), (rows.rows, width))
     matrix.sum_duplicates()
     return matrix

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 
 import mlnb
-from mlnb.evaluation import audit as held_out
 from mlnb.model.inspection import stored_text_keys
 
 TOPICS = {
@@ -63,26 +62,16 @@ def test_a_label_too_many():
     assert found.select(["id", "add", "remove"]).to_pylist() == [{"id": "201", "add": [], "remove": ["tea"]}]
 
 
-def test_no_model_sees_the_row_that_it_judges_or_a_duplicate(monkeypatch):
-    seen, judged, train, decode = [], [], held_out.train_parts, held_out.decode_batches
+def test_no_model_sees_the_row_that_it_judges_or_a_duplicate():
+    def leaks(twins):
+        """How many rows are offered the label of their twin, which no other row has."""
+        labels = [[f"{side}-{row}"] for side in "ab" for row in range(40)] + [["a-0"]] * 30
+        found = mlnb.audit(texts + twins + texts[:1] * 30, labels, n=110, preset="fast").to_pylist()
+        return sum(label[2:] == row["labels"][0][2:] for row in found for label in row["add"])
 
-    def spy(function, place, texts):
-        def call(*arguments, **options):
-            texts.append([text.lower().strip("!") for text in arguments[place].content])
-            return function(*arguments, **options)
-
-        return call
-
-    monkeypatch.setattr(held_out, "train_parts", spy(train, 0, seen))
-    monkeypatch.setattr(held_out, "decode_batches", spy(decode, 1, judged))
-    texts, labels = recipes(40)
-    mlnb.audit(
-        texts + [text.upper() + "!" for text in texts] + texts[:1] * 30,
-        labels * 2 + labels[:1] * 30,
-        preset="fast",
-    )
-    assert sum(map(len, judged)) == 110
-    assert [set(own) & set(other) for own, other in zip(seen, judged, strict=True)] == [set()] * 5
+    texts = [" ".join(f"w{row}x{word}" for word in range(6)) for row in range(40)]
+    assert leaks([text.upper() + "!" for text in texts]) == 0
+    assert leaks([f"{text.split()[0]} other{row}" for row, text in enumerate(texts)]) > 30
 
 
 def test_duplicates_that_disagree_are_listed_among_many_worse_rows():

@@ -75,5 +75,5 @@ def test_documents_from_the_training_data_are_counted(model, caplog):
 
 def test_a_model_of_the_first_format_knows_its_training_documents():
     old = mlnb.load(Path(__file__).parents[1] / "storage" / "released" / "1-accurate.mlnb")
-    text = min(old._parts.counts.examples.snippets, key=len)
+    text = min((each.snippet for why in old.explain("oak") for each in why.neighbours), key=len)
     assert mlnb.evaluate(old, [text, "zzqx"], [old.labels[:1]] * 2)["documents_in_training"] == 1

@@ -1,4 +1,3 @@
-import dataclasses
 import random
 
 import numpy as np
@@ -36,6 +35,12 @@ def test_held_out_documents_meet_neither_themselves_nor_their_duplicates(copies)
     assert np.mean([each.scores[0] for each in model.predict(texts, top_k=1)]) < 0.42
 
 
+def cells_of(counts):
+    words = np.repeat(counts.words, np.diff(counts.table.offsets))
+    labels = counts.labels.listed(counts.table.columns())
+    return dict(zip(zip(words, labels, strict=True), counts.table.amounts(), strict=True))
+
+
 def test_a_folds_counts_are_those_of_the_other_documents():
     texts, labels = corpus(200)
     texts, labels = [f"{text} id{row}" for row, text in enumerate(texts)] * 2, labels * 2
@@ -47,8 +52,8 @@ def test_a_folds_counts_are_those_of_the_other_documents():
     for fold in folds:
         held = {text.strip() for text in fold.documents.terms.normalised}
         rest = [row for row in zip(texts, labels, strict=True) if row[0] not in held]
-        without = mlnb.Model(dataclasses.replace(model._parts, counts=fold.counts()))
-        assert stored_counts(without) == stored_counts(plain_model(*map(list, zip(*rest, strict=True))))
+        others = count_documents(batches(*map(list, zip(*rest, strict=True)), purpose="train"), settings, 1)
+        assert cells_of(fold.counts()) == cells_of(others.counts)
 
 
 @pytest.mark.parametrize("preset", ["fast", "accurate"])

@@ -28,7 +28,7 @@ def names_for(count):
 
 @pytest.fixture
 def dear_labels(monkeypatch):
-    monkeypatch.setattr("mlnb.training.label_memory._PER_LABEL", 100_000)
+    monkeypatch.setattr("mlnb.training.label_memory.BYTES_PER_LABEL", 100_000)
 
 
 def advised(refusal):
@@ -71,9 +71,9 @@ def test_a_tiny_budget_refuses_no_labels_that_the_least_honoured_one_holds(dear_
     assert len(mlnb.train(*labelled(3000), max_memory="1M", held_out=0).labels) == 3000
 
 
-def test_the_sample_beside_many_labels_is_the_same_however_they_were_counted(dear_labels, monkeypatch):
-    monkeypatch.setattr("mlnb.memory._COPIES_OF_AN_EXAMPLE", 100)
+def test_the_sample_beside_many_labels_is_the_same_however_they_were_counted(dear_labels):
     settings, (texts, labels) = Settings(max_memory=500 << 20), labelled(3000)
+    texts = [text + "".join(f" x{word}" for word in range(200)) for text in texts]
 
     def tally(period=0, **options):
         own = changed(settings, {"prune_period": period})
@@ -87,11 +87,11 @@ def test_the_sample_beside_many_labels_is_the_same_however_they_were_counted(dea
 
 
 def test_documents_past_the_last_column_are_sampled_and_the_summary_says_so(monkeypatch, caplog):
-    for module in "counting.examples", "model.learning":
+    for module in "training.sampling", "model.learning":
         monkeypatch.setattr(f"mlnb.{module}.MAX_COLUMNS", 256)
     with caplog.at_level("INFO"):
         model = mlnb.train(*labelled(1000), held_out=0)
-    assert len(model._parts.document_ids) == 255
+    assert mlnb.evaluate(model, *labelled(1000))["documents_in_training"] == 255
     assert "255 of the 1,000 documents as neighbours; no model stores more than 256" in caplog.text
 
 

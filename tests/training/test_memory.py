@@ -34,6 +34,7 @@ def peak_megabytes(path, preset, max_memory):
     return int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) / 1024
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells")
 @pytest.mark.parametrize("preset", ["accurate", "fast"])
 def test_the_peak_stays_within_the_budget(preset, tmp_path):
@@ -48,11 +49,12 @@ def test_words_take_room_from_the_counts_up_to_a_half():
     assert none > some > many == none // 2
 
 
-def test_more_words_than_the_budget_holds_are_reported(monkeypatch, caplog):
-    mlnb.train(TEXTS, LABELS, preset="fast", calibrate=False)
+@pytest.mark.slow
+def test_more_words_than_the_budget_holds_are_reported(caplog):
+    options = {"preset": "fast", "calibrate": False, "max_memory": "500M"}
+    mlnb.train(TEXTS, LABELS, **options)
     assert "distinct words" not in caplog.text
-    monkeypatch.setattr("mlnb.memory._BYTES_PER_WORD", 10**8)
-    mlnb.train(TEXTS, LABELS, preset="fast", calibrate=False)
+    mlnb.train([" ".join(f"w{row}x{word}" for word in range(1500)) for row in range(1000)], LABELS, **options)
     assert "max_memory may have been exceeded" in caplog.text
 
 

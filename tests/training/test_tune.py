@@ -9,19 +9,18 @@ import pytest
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.model.learning import dev_of
+from mlnb.model.learning import configuration_of, dev_of
 from mlnb.settings import DESCRIPTIONS, PRESETS, changed, read_toml
 from mlnb.training.counter import Counter
 from mlnb.training.tuning import proxy, trials, tuner
-from mlnb.training.tuning import trials as data
-from mlnb.training.tuning.study import STEPS
+from mlnb.training.tuning.study import STEPS, names_to_search
 
 
-def corpus(count, seed):
+def corpus(count, seed, label_count=12):
     """Noisy enough that settings matter."""
     draw, texts, labels = random.Random(seed), [], []
     for _ in range(count):
-        own = sorted({int(12 * draw.random() ** 2) for _ in range(draw.choice([1, 2, 3]))})
+        own = sorted({int(label_count * draw.random() ** 2) for _ in range(draw.choice([1, 2, 3]))})
         words = [f"w{label * 8 + draw.randrange(20)}" for label in own for _ in range(3)]
         texts.append(" ".join(words + [f"w{draw.randrange(300)}" for _ in range(5)]))
         labels.append([f"l{label}" for label in own])
@@ -99,14 +98,13 @@ def test_a_precision_or_threshold_is_passed_on_and_leaves_the_search_alone(prese
     assert settings == mlnb.train(*TRAIN, config=plain, **target).settings
 
 
-def test_a_search_for_rankings_leaves_good_sets(monkeypatch):
-    def micro_f1():
-        tuning = tune(preset="fast", metric="ndcg@5", search=["label_weight"], label_weight=0.002)
-        return mlnb.evaluate(mlnb.train(*TRAIN, config=tuning), *DEV)["micro_f1"]
-
-    refitted = micro_f1()
-    monkeypatch.setattr(tuner, "_with_fitted_bonus", lambda _, settings, __: settings)
-    assert refitted > micro_f1()
+def test_a_search_for_rankings_leaves_good_sets():
+    tuning = tune(preset="fast", metric="ndcg@5", search=["label_weight"], label_weight=0.002)
+    before, refitted = (
+        mlnb.evaluate(mlnb.train(*TRAIN, config=tuning, label_bonus=bonus), *DEV)["micro_f1"]
+        for bonus in tuning.changes["label_bonus"]
+    )
+    assert refitted > before
 
 
 def test_a_search_for_rankings_moves_nothing_that_only_sets_depend_on():
@@ -141,13 +139,43 @@ def test_the_paper_preset_searches_what_the_paper_did_but_no_given_value():
     }
 
 
+WEIGHTS = "length_power mass_smoothing label_weight background_share query_power"
+WITH_RANKER = f"{WEIGHTS} neighbours", "max_counts max_postings max_neighbour_postings"
+SPACES = {
+    "accurate": (*WITH_RANKER, "posting_budget shortlist neighbour_budget"),
+    "best": (*WITH_RANKER, "posting_budget shortlist neighbour_budget"),
+    "fast": (
+        f"{WEIGHTS} size_prior prior_exponent frequency_weight label_bonus",
+        "max_counts max_postings",
+        "posting_budget shortlist",
+    ),
+    "paper": (
+        "prune_period prune_threshold max_counts idf_smoothing label_weight background_share size_prior"
+        " uniform_prior iteration_threshold",
+        "",
+        "",
+    ),
+}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("name", PRESETS)
+def test_the_search_space_follows_from_the_values_whatever_the_preset_is_called(preset, name):
+    settings = dataclasses.replace(PRESETS[preset], preset=name)
+    configuration = configuration_of(None, None, None, None, {})._replace(settings=settings)
+    usual, for_size, for_latency = map(str.split, SPACES[preset])
+    assert names_to_search(configuration, None, "micro_f1", False, False) == usual
+    assert names_to_search(configuration, None, "micro_f1", True, False) == usual + for_size
+    assert names_to_search(configuration, None, "micro_f1", False, True) == usual + for_latency
+
+
 @pytest.mark.parametrize(
     ("name", "recounts", "indexes"),
     [("label_weight", 0, 1), ("mass_smoothing", 0, 5), ("idf_smoothing", 4, 5)],
 )
 def test_only_what_a_setting_changes_is_made_again(monkeypatch, name, recounts, indexes):
     counted, indexed = spy(monkeypatch, Counter, "finish"), spy(monkeypatch, trials, "assemble")
-    tokenised = spy(monkeypatch, data, "block_of")
+    tokenised = spy(monkeypatch, trials, "block_of")
     tune(preset="paper", mass_smoothing=1, search=[name], trials=4)
     assert (len(tokenised), len(counted), len(indexed)) == (1, 1 + recounts, indexes)
 
@@ -160,19 +188,21 @@ def test_every_searchable_setting_can_move():
 @pytest.mark.parametrize("metric", ["micro_f1", "ndcg@5", "f1@5"])
 def test_a_proxy_evaluation_that_cuts_nothing_scores_as_a_trial_does(metric):
     model = mlnb.train(*TRAIN, preset="paper")
-    stage = proxy.ProxyEvaluation(model._parts, dev_of(DEV, model.settings, None, 1), metric, 1)
+    data, _ = trials.read_tuning_data(*TRAIN, DEV, configuration_of("paper", None, None, None, {}), 1)
+    state = trials.ModelBuilder(data, metric).state(model.settings, 1)
+    stage = proxy.ProxyEvaluation(state, dev_of(DEV, model.settings, None, 1), metric, 1)
     changes = [{"label_weight": weight, "size_prior": 0.5} for weight in (0.1, 0.5, 0.9)]
     scores = [result.score for result in stage.run_batch([changed(model.settings, each) for each in changes])]
     assert scores == pytest.approx([mlnb.evaluate(model, *DEV, **each)[metric] for each in changes])
     assert len(set(scores)) == 3
 
 
-def test_what_a_proxy_evaluation_finds_is_judged_by_a_true_trial(monkeypatch):
-    monkeypatch.setattr(proxy, "_TOP_RANKED", 1)
-    monkeypatch.setattr(proxy, "_BEST_FITTING", 1)
-    tuning = tune(preset="paper", trials=1)
+def test_what_a_proxy_evaluation_finds_is_judged_by_a_true_trial():
+    # So many labels that the proxy's lists are cut.
+    train, dev = corpus(4000, 1, label_count=1500), corpus(100, 2, label_count=1500)
+    tuning = mlnb.tune(*train, dev=dev, preset="paper", trials=1, threads=1)
     assert tuning.score > tuning.start_score + 0.05
-    assert mlnb.evaluate(mlnb.train(*TRAIN, **vars(tuning.settings)), *DEV)["micro_f1"] == tuning.score
+    assert mlnb.evaluate(mlnb.train(*train, config=tuning), *dev)["micro_f1"] == tuning.score
 
 
 @pytest.mark.parametrize("method", ["random", "spsa"])

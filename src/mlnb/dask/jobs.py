@@ -27,9 +27,6 @@ from mlnb.training.tuning.study import RunBatch
 from mlnb.training.tuning.trials import ModelBuilder, run_trial
 from mlnb.vocabulary import ConceptScheme, conformed
 
-# The settings, the named labels, and any encoder's fingerprint and vocabulary.
-_CountingJob = tuple[Settings, Strings, str | None, ConceptScheme | None]
-
 
 def train(
     documents: Any = None,
@@ -71,14 +68,16 @@ def train(
             cluster, documents, labels, "train", numbered=configuration.settings.ranker
         )
         statistics = _count_partitions(cluster, partitions, configuration)
-    return Model(
-        finish_training(
-            with_room_for_labels(statistics, configuration.names, configuration.settings),
-            configuration,
-            development,
-            threads,
-        )
-    )
+    statistics = with_room_for_labels(statistics, configuration.names, configuration.settings)
+    return Model(finish_training(statistics, configuration, development, threads))
+
+
+class _CountingJob(NamedTuple):
+    settings: Settings
+    named_labels: Strings
+    # Of the encoder, if there is one.
+    fingerprint: str | None
+    scheme: ConceptScheme | None
 
 
 @dataclass(frozen=True)
@@ -121,14 +120,8 @@ class _TreeReduction:
 def _count_partitions(
     cluster: Cluster, partitions: Iterable[Partition], configuration: TrainingConfiguration
 ) -> CorpusStatistics:
-    cluster.broadcast(
-        (
-            configuration.settings,
-            configuration.names.labels,
-            check_encoder(configuration.settings),
-            configuration.scheme,
-        )
-    )
+    settings, named_labels = configuration.settings, configuration.names.labels
+    cluster.broadcast(_CountingJob(settings, named_labels, check_encoder(settings), configuration.scheme))
     tree, done = _TreeReduction(cluster), 0
 
     def reports() -> Iterator[Future]:
@@ -144,7 +137,7 @@ def _count_partitions(
         progress("counting", done)
     progress("adding up")
     root = tree.root()
-    return count_documents((), configuration.settings, 1) if root is None else root.result().statistics
+    return count_documents((), settings, 1) if root is None else root.result().statistics
 
 
 def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> _Counted:
@@ -166,7 +159,7 @@ def _report(counted: _Counted) -> tuple[int, list[Message]]:
 
 
 def _add(job: _CountingJob, first: _Counted, second: _Counted) -> _Counted:
-    return _Counted(add_statistics(first.statistics, second.statistics, job[0], 1), [])
+    return _Counted(add_statistics(first.statistics, second.statistics, job.settings, 1), [])
 
 
 def predict(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlnb.arrays import Array, Bools, Keys, Longs, row_numbers, sorted_distinct_rows
+from mlnb.arrays import Array, Bools, Keys, Longs, Ragged, row_numbers
 from mlnb.errors import DataError
 from mlnb.evaluation import DEFAULT_ROWS, MOST_AUDITED, check_row_count
 from mlnb.evaluation.similarity import TfIdf
@@ -39,7 +39,7 @@ _SCHEMA = pa.schema(
         "similar": pa.list_(_SIMILAR),
     }
 )
-FOLDS = 5
+_FOLDS = 5
 _CANDIDATES = 30
 # How many of a row's likeliest labels lend probability to those that they are confused with, and how much.
 _LENDERS, _LENT = 3, 0.5
@@ -55,7 +55,7 @@ _USUALLY_FOUND = 0.4
 _FEW_WITH_SEVERAL = 0.05
 
 
-class Given(NamedTuple):
+class GivenLabels(NamedTuple):
     """An entry for each row and each of its distinct labels."""
 
     rows: Longs
@@ -80,17 +80,19 @@ class Verdicts(NamedTuple):
     removed: Bools
 
 
-class Examined(NamedTuple):
+class AuditedRows(NamedTuple):
     """The rows that have words, and what models that never saw them say. Label ids index `labels`."""
 
     documents: Documents
     terms: Terms
     text_keys: Keys
     labels: list[str]
-    given: Given
+    given: GivenLabels
     found: Probabilities
 
-    def labels_in(self, row: int, entries: Given | Probabilities, wanted: Array | None = None) -> list[str]:
+    def labels_in(
+        self, row: int, entries: GivenLabels | Probabilities, wanted: Array | None = None
+    ) -> list[str]:
         places = range(*np.searchsorted(entries.rows, [row, row + 1]))
         return [self.labels[entries.labels[at]] for at in places if wanted is None or wanted[at]]
 
@@ -131,7 +133,8 @@ def audit(
     return findings(examine(documents, labels, configuration, thread_count(threads)), n)
 
 
-def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, threads: int) -> Examined:
+def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, threads: int) -> AuditedRows:
+    """Read the documents, and have each judged by a model that was trained on the other folds."""
     settings = configuration.settings
     check_encoder(settings)
     if not settings.ranker:
@@ -155,97 +158,14 @@ def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, t
         sorted({*whole.labels, *configuration.names}),
     )
     ids = {label: place for place, label in enumerate(names)}
-    offsets, own = sorted_distinct_rows(
-        row_numbers(whole.label_offsets),
-        np.array([ids[label] for label in whole.labels], np.int64),
-        len(whole),
-    )
+    own = Ragged(whole.label_offsets, np.array([ids[label] for label in whole.labels], np.int64))
+    own = own.sorted_distinct()
     groups = group_hashes(content_hashes(terms, settings.seed), text_keys)
     # The groups are dealt out by rank, so that even a few of them fill every fold.
-    folds = fold_numbers(np.unique(groups, return_inverse=True)[1].astype(np.uint64), FOLDS)
+    folds = fold_numbers(np.unique(groups, return_inverse=True)[1].astype(np.uint64), _FOLDS)
     found = held_out_probabilities(whole, folds, ids, configuration, threads)
-    given = Given(row_numbers(offsets).astype(np.int64), own.astype(np.int64))
-    return Examined(whole, terms, text_keys, names, given, found)
-
-
-def findings(examined: Examined, n: int) -> pa.Table:
-    documents, given, found = examined.documents, examined.given, examined.found
-    scores, added, removed = verdicts_of(found, given, len(documents))
-    suspects, copies = np.union1d(found.rows[added], given.rows[removed]), _disagreeing(examined)
-    rows = _listed(suspects, copies, scores, n)
-    log.info(f"{documents.source}: listed the {len(rows):,} most doubtful of {len(documents):,} rows")
-    if copies:
-        shown = len(copies.keys() & rows)
-        log.info(f"of all rows, {len(copies):,} have a duplicate with other labels; {shown:,} are listed")
-    ids, similarity, records = documents.row_ids(), TfIdf(examined.terms), list[dict[str, Any]]()
-    for row in rows:
-        progress("finding similar rows", len(records), len(rows))
-        own = examined.labels_in(row, given)
-        add, remove = examined.labels_in(row, found, added), examined.labels_in(row, given, removed)
-        others = [
-            other
-            for labels, same in copies.get(row, {}).items()
-            if list(labels) != own
-            for other in same[:_DUPLICATES_NAMED]
-        ]
-        records.append(
-            {
-                "id": ids[row],
-                "score": round(float(scores[row]), 4),
-                "labels": own,
-                "suggested": [label for label in own if label not in remove] + add,
-                "add": add,
-                "remove": remove,
-                "text": _text_of(documents, row),
-                "duplicates": [ids[other] for other in sorted(others)[:_DUPLICATES_NAMED]],
-                "similar": _similar_rows(examined, ids, similarity, row),
-            }
-        )
-    table = pa.Table.from_pylist(records, _SCHEMA)
-    return table if isinstance(documents.content, Strings) else table.drop_columns("text")
-
-
-# The rows that have one text, by their labels.
-_Copies = dict[tuple[str, ...], list[int]]
-
-
-def _disagreeing(examined: Examined) -> dict[int, _Copies]:
-    """For each row whose text also stands with other labels, all the rows with that text."""
-    _, texts, counts = np.unique(examined.text_keys, return_inverse=True, return_counts=True)
-    by_text = defaultdict[int, _Copies](dict)
-    for row in np.flatnonzero(counts[texts] > 1).tolist():
-        by_text[texts[row]].setdefault(tuple(examined.labels_in(row, examined.given)), []).append(row)
-    return {row: own for own in by_text.values() if len(own) > 1 for rows in own.values() for row in rows}
-
-
-def _listed(suspects: Longs, copies: dict[int, _Copies], scores: Array, n: int) -> list[int]:
-    """The worst rows. Duplicates that disagree are surely wrong somewhere, so they may take a quarter."""
-
-    def worst_first(rows: Any) -> list[int]:
-        return sorted(rows, key=lambda row: (-scores[row], row))
-
-    reserved = worst_first(copies)[: n // 4]
-    return worst_first(list(dict.fromkeys(reserved + worst_first({*suspects.tolist(), *copies})))[:n])
-
-
-def _similar_rows(examined: Examined, ids: Strings, similarity: TfIdf, row: int) -> list[dict[str, Any]]:
-    cosines = similarity.cosines(row)
-    cosines[examined.text_keys == examined.text_keys[row]] = 0
-    nearest = np.argpartition(-cosines, min(_SIMILAR_ROWS, len(cosines) - 1))[:_SIMILAR_ROWS].tolist()
-    return [
-        {
-            "id": ids[other],
-            "similarity": round(float(cosines[other]), 4),
-            "labels": examined.labels_in(other, examined.given),
-            "text": " ".join(_text_of(examined.documents, other)[:_SNIPPET_CHARACTERS].split()),
-        }
-        for other in sorted(nearest, key=lambda other: (-cosines[other], other))
-        if cosines[other] > 0
-    ]
-
-
-def _text_of(documents: Documents, row: int) -> str:
-    return documents.content[row] if isinstance(documents.content, Strings) else ""
+    given = GivenLabels(own.row_numbers().astype(np.int64), own.values.astype(np.int64))
+    return AuditedRows(whole, terms, text_keys, names, given, found)
 
 
 def held_out_probabilities(
@@ -255,11 +175,12 @@ def held_out_probabilities(
     configuration: TrainingConfiguration,
     threads: int,
 ) -> Probabilities:
+    """Cross-validated predictions: for each fold, those of a model that was trained on the others."""
     if len(np.unique(folds[documents.has_labels()])) < 2:
         raise DataError(f"{documents.source}: too few different rows have labels to check one by the others")
     parts, warnings = [], dict[str, None]()
     for fold in np.unique(folds).tolist():
-        progress("checking folds", fold, FOLDS)
+        progress("checking folds", fold, _FOLDS)
         rows, rest = np.flatnonzero(folds == fold), documents.take(np.flatnonzero(folds != fold))
         with captured(logging.INFO) as messages:
             model = Model(train_parts(rest, None, configuration, None, threads))
@@ -277,7 +198,89 @@ def held_out_probabilities(
     return Probabilities._make(each[order] for each in found)
 
 
-def verdicts_of(found: Probabilities, given: Given, row_count: int) -> Verdicts:
+def findings(audited: AuditedRows, n: int) -> pa.Table:
+    """The table that `audit` returns."""
+    documents, given, found = audited.documents, audited.given, audited.found
+    scores, added, removed = verdicts_of(found, given, len(documents))
+    suspects, copies = np.union1d(found.rows[added], given.rows[removed]), _disagreeing(audited)
+    rows = _listed(suspects, copies, scores, n)
+    log.info(f"{documents.source}: listed the {len(rows):,} most doubtful of {len(documents):,} rows")
+    if copies:
+        shown = len(copies.keys() & rows)
+        log.info(f"of all rows, {len(copies):,} have a duplicate with other labels; {shown:,} are listed")
+    ids, similarity, records = documents.row_ids(), TfIdf(audited.terms), list[dict[str, Any]]()
+    for row in rows:
+        progress("finding similar rows", len(records), len(rows))
+        own = audited.labels_in(row, given)
+        add, remove = audited.labels_in(row, found, added), audited.labels_in(row, given, removed)
+        others = [
+            other
+            for labels, same in copies.get(row, {}).items()
+            if list(labels) != own
+            for other in same[:_DUPLICATES_NAMED]
+        ]
+        records.append(
+            {
+                "id": ids[row],
+                "score": round(float(scores[row]), 4),
+                "labels": own,
+                "suggested": [label for label in own if label not in remove] + add,
+                "add": add,
+                "remove": remove,
+                "text": _text_of(documents, row),
+                "duplicates": [ids[other] for other in sorted(others)[:_DUPLICATES_NAMED]],
+                "similar": _similar_rows(audited, ids, similarity, row),
+            }
+        )
+    table = pa.Table.from_pylist(records, _SCHEMA)
+    return table if isinstance(documents.content, Strings) else table.drop_columns("text")
+
+
+# The rows that have one text, by their labels.
+_Copies = dict[tuple[str, ...], list[int]]
+
+
+def _disagreeing(audited: AuditedRows) -> dict[int, _Copies]:
+    """For each row whose text also stands with other labels, all the rows with that text."""
+    _, texts, counts = np.unique(audited.text_keys, return_inverse=True, return_counts=True)
+    by_text = defaultdict[int, _Copies](dict)
+    for row in np.flatnonzero(counts[texts] > 1).tolist():
+        by_text[texts[row]].setdefault(tuple(audited.labels_in(row, audited.given)), []).append(row)
+    return {row: own for own in by_text.values() if len(own) > 1 for rows in own.values() for row in rows}
+
+
+def _listed(suspects: Longs, copies: dict[int, _Copies], scores: Array, n: int) -> list[int]:
+    """The worst rows. Duplicates that disagree are surely wrong somewhere, so they may take a quarter."""
+
+    def worst_first(rows: Any) -> list[int]:
+        return sorted(rows, key=lambda row: (-scores[row], row))
+
+    reserved = worst_first(copies)[: n // 4]
+    return worst_first(list(dict.fromkeys(reserved + worst_first({*suspects.tolist(), *copies})))[:n])
+
+
+def _similar_rows(audited: AuditedRows, ids: Strings, similarity: TfIdf, row: int) -> list[dict[str, Any]]:
+    cosines = similarity.cosines(row)
+    cosines[audited.text_keys == audited.text_keys[row]] = 0
+    nearest = np.argpartition(-cosines, min(_SIMILAR_ROWS, len(cosines) - 1))[:_SIMILAR_ROWS].tolist()
+    return [
+        {
+            "id": ids[other],
+            "similarity": round(float(cosines[other]), 4),
+            "labels": audited.labels_in(other, audited.given),
+            "text": " ".join(_text_of(audited.documents, other)[:_SNIPPET_CHARACTERS].split()),
+        }
+        for other in sorted(nearest, key=lambda other: (-cosines[other], other))
+        if cosines[other] > 0
+    ]
+
+
+def _text_of(documents: Documents, row: int) -> str:
+    return documents.content[row] if isinstance(documents.content, Strings) else ""
+
+
+def verdicts_of(found: Probabilities, given: GivenLabels, row_count: int) -> Verdicts:
+    """How wrong each row's labels look, and what they might be instead."""
     found_pairs, given_pairs = found.rows << 32 | found.labels, given.rows << 32 | given.labels
     is_other, own = ~np.isin(found_pairs, given_pairs), _sums_at(given_pairs, found_pairs, found.values)
     sizes = np.bincount(given.rows, minlength=row_count)
@@ -286,9 +289,9 @@ def verdicts_of(found: Probabilities, given: Given, row_count: int) -> Verdicts:
 
 
 def _of_single_labels(
-    found: Probabilities, given: Given, own: Array, is_other: Bools, sizes: Longs
+    found: Probabilities, given: GivenLabels, own: Array, is_other: Bools, sizes: Longs
 ) -> Verdicts:
-    """Goes by how implausible the given label is. A margin would favour labels that are much alike."""
+    """Verdicts by how implausible the given label is. A margin would favour labels that are much alike."""
     count = len(sizes)
     is_judged = np.isin(given.rows, found.rows)
     plausibility = (own + _LENT * _borrowed(found, given, count)) / (1 + _LENT)
@@ -301,8 +304,13 @@ def _of_single_labels(
     return Verdicts(scores, added, removed)
 
 
-def _of_label_sets(found: Probabilities, given: Given, own: Array, is_other: Bools, sizes: Longs) -> Verdicts:
-    """Many right labels are hard to predict. One is doubted only beside a better one, or if usually found."""
+def _of_label_sets(
+    found: Probabilities, given: GivenLabels, own: Array, is_other: Bools, sizes: Longs
+) -> Verdicts:
+    """Verdicts mostly by the labels that seem to be missing.
+
+    Many right labels are hard to predict, so one is doubted only beside a better one, or if usually found.
+    """
     count, documents = len(sizes), np.bincount(given.labels)[given.labels]
     usual = np.bincount(given.labels, own)[given.labels] / (documents + 1)
     doubt = _DOUBTFUL / (_DOUBTFUL + own) * np.isin(given.rows, found.rows)
@@ -313,7 +321,7 @@ def _of_label_sets(found: Probabilities, given: Given, own: Array, is_other: Boo
     return Verdicts(np.maximum(missing, _row_maxima(given.rows, doubt * usual, count)), added, removed)
 
 
-def _borrowed(found: Probabilities, given: Given, row_count: int) -> Array:
+def _borrowed(found: Probabilities, given: GivenLabels, row_count: int) -> Array:
     """Each given label's mean probability in the rows that have the same likely labels as its own.
 
     One row's small probabilities are mostly noise. This tells a label that is near the likely ones from one

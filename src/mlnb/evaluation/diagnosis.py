@@ -70,7 +70,7 @@ class Confusions:
             self._merge()
 
     def pairs(self) -> Pairs:
-        """The most frequent first."""
+        """The pairs so far, the most frequent first."""
         self._merge()
         order = np.argsort(-self._counts, kind="stable")
         return Pairs(self._pairs[order] >> 32, self._pairs[order] & NONE, self._counts[order])
@@ -157,9 +157,9 @@ class Mistakes:
             if not self._room:
                 return
             if len(own := self.by_label[label]) < _MISTAKES_PER_LABEL:
-                span = slice(ranking.offsets[row], ranking.offsets[row + 1])
-                score = next(iter(scores[span][ranking.values[span] == label].tolist()), None)
-                others = instead.values[instead.offsets[row] : instead.offsets[row + 1]][:_LABELS_KEPT]
+                is_label = ranking.row(row) == label
+                score = next(iter(ranking.with_values(scores).row(row)[is_label].tolist()), None)
+                others = instead.row(row)[:_LABELS_KEPT]
                 own.append(
                     Mistake(ids[row][:_CHARACTERS], _beginning(documents, row), score, others.tolist())
                 )
@@ -214,7 +214,7 @@ class Diagnosis:
     def add(
         self, documents: Documents, truth: Ragged, chosen: Ragged, ranking: Ragged, scores: Array
     ) -> None:
-        """After the scorecard's `add`. `ranking` holds all of each document's candidates."""
+        """Add a batch that the scorecard has had. `ranking` holds all of each document's candidates."""
         self.confusions.add(truth, chosen)
         allowed = ranking.ranks() < (self._most_labels or len(ranking.values))
         self.thresholds.add(truth, ranking.where(allowed), scores[allowed])
@@ -236,10 +236,8 @@ class Diagnosis:
         """The likely cause for each label id that has an error: the first rule that applies."""
         sets, trained = self.card.sets, self.card.training_counts()
         missed, wrong = sets.true - sets.true_positives, sets.chosen - sets.true_positives
-        pairs, (as_missed, as_given) = (
-            self.confusions.pairs().of_labels(),
-            np.zeros((2, len(missed)), np.int64),
-        )
+        pairs = self.confusions.pairs().of_labels()
+        as_missed, as_given = np.zeros((2, len(missed)), np.int64)
         np.maximum.at(as_missed, pairs.missed, pairs.documents)
         np.maximum.at(as_given, pairs.given, pairs.documents)
         commonest = np.where(wrong > missed, as_given, as_missed)
@@ -354,7 +352,7 @@ def label_table(
 
 
 def write_csv(table: pa.Table, path: FilePath) -> None:
-    """As `predict --to csv` writes: `|` between a list's items, and no cell that a spreadsheet would run."""
+    """Write the table with `|` between the items of a list, and no cell that a spreadsheet would run."""
     with write_output(path, LABEL_FIGURES) as file:
         file.write((",".join(table.column_names) + "\n").encode())
         for batch in table.to_batches(10_000):

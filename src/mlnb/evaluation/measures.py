@@ -38,7 +38,7 @@ def ratios(parts: Array, wholes: Array, empty: float = 0.0) -> Doubles:
 
 
 class SetMeasures:
-    """Running totals over batches of true and chosen sets."""
+    """Accuracy, precision, recall and the F1 family of the chosen sets."""
 
     def __init__(self) -> None:
         self.documents = 0
@@ -103,7 +103,10 @@ class SetMeasures:
 
 
 class HierarchyMeasures:
-    """Running totals. `edges` are (parent, child) ids; several parents and cycles are allowed."""
+    """Hierarchical precision, recall and F1: the micro measures after adding every label's ancestors.
+
+    `edges` are (parent, child) ids; several parents and cycles are allowed.
+    """
 
     def __init__(self, edges: Iterable[Sequence[int]]) -> None:
         self._parents: defaultdict[int, list[int]] = defaultdict(list)
@@ -139,7 +142,10 @@ class HierarchyMeasures:
 
 
 class AbstentionMeasures:
-    """Running counts of documents: all, those with no true label, those given none, and those with both."""
+    """How well a classifier abstains: "none" scored as one more class.
+
+    It counts all documents, those with no true label, those given none, and those with both.
+    """
 
     def __init__(self) -> None:
         self.documents = self.unlabelled = self.abstained = self.rightly_abstained = 0
@@ -170,7 +176,7 @@ def inverse_propensities(
 
 
 class RankMeasures:
-    """Running totals over batches of true sets and rankings.
+    """Precision, recall, F1, nDCG and propensity-scored precision at k, of rankings.
 
     `weights` are inverse propensities by label id, and the last one serves every id past the end.
     Without them there is no psp@k.
@@ -208,10 +214,7 @@ class RankMeasures:
         if self._weights is None:
             return own
         hit_weights, true_weights = (self._weights.take(ids, mode="clip") for ids in (labels, truth.values))
-        true_weights, places = (
-            true_weights[np.lexsort((-true_weights, truth.row_numbers()))],
-            truth.ranks(),
-        )
+        true_weights, places = true_weights[np.lexsort((-true_weights, truth.row_numbers()))], truth.ranks()
         for k in self._cutoffs:
             self._sums["psp"][k] += hit_weights[ranks < k].sum()
             self._best_psp[k] += true_weights[places < k].sum()
@@ -236,7 +239,7 @@ class RankMeasures:
 
 
 class ScoreBins:
-    """The first `depth` labels of each ranking, by score, in bins of equal width over (0, 1]."""
+    """Calibration: the first `depth` labels of each ranking, by score, in equal bins over (0, 1]."""
 
     def __init__(self, bins: int = 10, depth: int = 5) -> None:
         self._depth = depth
@@ -261,10 +264,11 @@ class ScoreBins:
 
 
 class Bootstrap:
-    """Running totals for groups of documents, which are resampled whole so that memory stays fixed.
+    """Resamples of the main measures, for their confidence intervals.
 
-    The first documents have a group each, and later ones join a random one. All draws are seeded and depend
-    only on a document's number, so two instances that saw the same documents give paired resamples.
+    Groups of documents are resampled whole, so that memory stays fixed. The first documents have a group
+    each, and later ones join a random one. All draws are seeded and depend only on a document's number, so
+    two instances that saw the same documents give paired resamples.
     """
 
     def __init__(self) -> None:

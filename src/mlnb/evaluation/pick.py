@@ -62,7 +62,7 @@ def pick(
     check_row_count(n, MOST_PICKED)
     documents = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model_text_columns(model))
     room, waiting, count = min(_CANDIDATES_PER_PICK * n, _MOST_CANDIDATES), list[_Candidates](), 0
-    for piece in _judged(model, documents, threads):
+    for piece in _scored_candidates(model, documents, threads):
         waiting.append(piece)
         if (count := count + len(piece.text_keys)) > 2 * room or len(waiting) > room:
             waiting, count = [_most_uncertain(waiting, room)], room
@@ -83,7 +83,7 @@ def pick(
     return _table(picks)
 
 
-def _judged(model: Model, documents: Any, threads: int | None) -> Iterator[_Candidates]:
+def _scored_candidates(model: Model, documents: Any, threads: int | None) -> Iterator[_Candidates]:
     """The documents in pieces, without those that have no word or that the model stores."""
     stored, read, known = stored_text_keys(model), 0, 0
     stream = batches(documents, purpose="predict")
@@ -94,9 +94,9 @@ def _judged(model: Model, documents: Any, threads: int | None) -> Iterator[_Cand
         suggested = dataclasses.replace(
             piece, label_offsets=sets.offsets, labels=sets.label_table.take(sets.label_ids)
         )
-        judged = _Candidates(suggested, _uncertainties(sets, rankings, takes_negatives(model.settings)), keys)
+        scored = _Candidates(suggested, _uncertainties(sets, rankings, takes_negatives(model.settings)), keys)
         if len(rows := np.flatnonzero(~is_known & (np.diff(terms.offsets) > 0))):
-            yield judged.take(rows)
+            yield scored.take(rows)
         read, known = read + len(piece), known + int(is_known.sum())
         progress("reading", read)
     if known:
@@ -120,7 +120,7 @@ def _uncertainties(sets: PredictionBatch, rankings: PredictionBatch, knows_negat
 
 
 def _most_uncertain(parts: Sequence[_Candidates], count: int) -> _Candidates:
-    """Of copies the first stays. Ties go by a hash, so that no part of the input is favoured."""
+    """The `count` most uncertain different texts. Ties go by a hash, which favours no part of the input."""
     joined = _Candidates(
         Documents.join([part.documents for part in parts]),
         np.concatenate([part.uncertainties for part in parts]),

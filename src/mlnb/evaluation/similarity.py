@@ -10,7 +10,10 @@ _MOST_TERMS = 100
 
 
 class TfIdf:
-    """A model's index of neighbours will not do: only some presets have one, and only of training rows."""
+    """An inverted index of some documents' TF-IDF vectors.
+
+    A model's index of neighbours will not do: only some presets have one, and only of training rows.
+    """
 
     def __init__(self, terms: Terms) -> None:
         _, words, frequencies = np.unique(terms.keys, return_inverse=True, return_counts=True)

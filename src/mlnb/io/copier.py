@@ -21,11 +21,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from mlnb.arrays import Array
-from mlnb.errors import import_extra
+from mlnb.errors import UsageError, import_extra
+from mlnb.io import detection
+from mlnb.io.inputs import parse_file
 from mlnb.io.outputs import SPLIT_PART, write_output
-from mlnb.io.readers import xlsx
+from mlnb.io.readers import jsonl, xlsx
+from mlnb.io.readers.columnar import is_sharded
 from mlnb.io.readers.folder import list_documents
-from mlnb.io.streams import InputStream
+from mlnb.io.streams import InputStream, open_input
 from mlnb.io.tables.columns import HEADER_ROWS
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.text_stream import TextStream
@@ -63,6 +66,54 @@ class Assignment:
         return np.where(places < self.first_place, HEADER, splits)
 
 
+def layout_of(path: str, context: ReadContext) -> str:
+    """The file's format, or "json" for JSON that is not one object a line."""
+    if is_sharded(path, context.corpus):
+        raise UsageError(f"{path}: split takes one file, not a folder of them; in Python it takes a table")
+    if os.path.isdir(path):
+        return "folder"
+    with open_input(path) as source:
+        format = context.corpus.format or detection.binary_format(source)
+        if format in ("parquet", "arrow", "xlsx"):
+            return format
+        sample = TextStream(source, context.corpus).sample
+        format = format or detection.text_format(sample, context)
+        return "json" if format == "jsonl" and jsonl.NOT_ONE_A_LINE.match(sample) else format
+
+
+def copy_file(path: str, layout: str, context: ReadContext, assignment: Assignment, paths: list[str]) -> None:
+    """Write each split of a file or folder to its path."""
+    if layout == "folder":
+        _copy_folder(path, parse_file(path, context), assignment, paths)
+        return
+    with open_input(path) as source, contextlib.ExitStack() as stack:
+        files = [stack.enter_context(write_output(part, SPLIT_PART)) for part in paths]
+        files = [stack.enter_context(compressed(file, source.compression)) for file in files]
+        if layout in ("parquet", "arrow"):
+            _copy_typed(source, layout, assignment, files)
+        elif layout == "xlsx":
+            _copy_xlsx(source, context, assignment, files)
+        elif layout == "json":
+            _copy_json(TextStream(source, context.corpus), assignment, files)
+        else:
+            _copy_lines(TextStream(source, context.corpus), assignment, files, recount=layout == "sparse")
+    if layout == "arff":
+        _copy_arff_labels(path, paths)
+
+
+def copy_table(table: Any, assignment: Assignment, paths: list[str]) -> None:
+    """Write the splits of a table in memory as Parquet files."""
+    import pyarrow.parquet as pq
+
+    from mlnb.io.readers.frames import as_arrow
+
+    whole = as_arrow(table)
+    splits = assignment.splits_of(np.arange(1, len(whole) + 1))
+    for split, path in enumerate(paths):
+        with write_output(path, SPLIT_PART) as file:
+            pq.write_table(whole.filter(splits == split), file)
+
+
 def compressed(file: BinaryIO, compression: str | None) -> AbstractContextManager[Any]:
     """Wrap `file` for writing, and leave it open. The same data always gives the same bytes."""
     if compression is None:
@@ -77,7 +128,7 @@ def compressed(file: BinaryIO, compression: str | None) -> AbstractContextManage
     return openers[compression](file, "wb")
 
 
-def copy_lines(text: TextStream, assignment: Assignment, files: list[BinaryIO], recount: bool) -> None:
+def _copy_lines(text: TextStream, assignment: Assignment, files: list[BinaryIO], recount: bool) -> None:
     """Copy by lines. With `recount`, a first line of `documents features labels` gets its split's size."""
     for block in text.blocks():
         splits = assignment.splits_of(block.line_numbers())
@@ -93,7 +144,7 @@ def copy_lines(text: TextStream, assignment: Assignment, files: list[BinaryIO], 
             file.write(header + b"".join(data for owner, data in runs if owner == split))
 
 
-def copy_json(text: TextStream, assignment: Assignment, files: list[BinaryIO]) -> None:
+def _copy_json(text: TextStream, assignment: Assignment, files: list[BinaryIO]) -> None:
     """Write each split as a JSON array. Unlike the other formats, this one is held in memory."""
     source = text.check(b"".join(text.chunks))[0].decode()
     decoder, objects, at = json.JSONDecoder(strict=False, parse_int=str), [], 0
@@ -105,7 +156,7 @@ def copy_json(text: TextStream, assignment: Assignment, files: list[BinaryIO]) -
         file.write(("[\n" + ",\n".join(itertools.compress(objects, splits == split)) + "\n]\n").encode())
 
 
-def copy_typed(source: InputStream, format: str, assignment: Assignment, files: list[BinaryIO]) -> None:
+def _copy_typed(source: InputStream, format: str, assignment: Assignment, files: list[BinaryIO]) -> None:
     """Copy a Parquet or an Arrow file."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -131,20 +182,7 @@ def copy_typed(source: InputStream, format: str, assignment: Assignment, files: 
                     writer.write_batch(batch.filter(splits == split))
 
 
-def copy_table(table: Any, assignment: Assignment, paths: list[str]) -> None:
-    """Write the splits of a table in memory as Parquet files."""
-    import pyarrow.parquet as pq
-
-    from mlnb.io.readers.frames import as_arrow
-
-    whole = as_arrow(table)
-    splits = assignment.splits_of(np.arange(1, len(whole) + 1))
-    for split, path in enumerate(paths):
-        with write_output(path, SPLIT_PART) as file:
-            pq.write_table(whole.filter(splits == split), file)
-
-
-def copy_xlsx(
+def _copy_xlsx(
     source: InputStream, context: ReadContext, assignment: Assignment, files: list[BinaryIO]
 ) -> None:
     """Copy the sheet that was read, with its values and number formats."""
@@ -171,7 +209,7 @@ def copy_xlsx(
         part.parent.save(file)
 
 
-def copy_folder(folder: str, parsed: Iterable[ParsedRows], assignment: Assignment, paths: list[str]) -> None:
+def _copy_folder(folder: str, parsed: Iterable[ParsedRows], assignment: Assignment, paths: list[str]) -> None:
     """Copy each document's files: those that share its name. `paths` must not exist yet."""
     files_of: dict[str, list[str]] = defaultdict(list)
     documents, others = list_documents(folder, wants_labels=True)
@@ -191,7 +229,7 @@ def copy_folder(folder: str, parsed: Iterable[ParsedRows], assignment: Assignmen
             part.rename(target)
 
 
-def copy_arff_labels(path: str, paths: list[str]) -> None:
+def _copy_arff_labels(path: str, paths: list[str]) -> None:
     source, *targets = (Path(arff_label_file(each)) for each in (path, *paths))
     for target in targets if source.is_file() else ():
         with write_output(target, SPLIT_PART) as file:

@@ -16,12 +16,14 @@ from mlnb.strings import Strings
 from mlnb.text.terms import Spans, Terms, terms_of
 from mlnb.training.sampling import Reservoir, content_hashes
 
-# They may take this part of the stored documents' room.
+# Rows without labels may take one part in so many of the stored documents' room.
 _SHARE_OF_ROOM = 8
 _BATCH_BYTES = 1 << 20
 
 
 class UnlabelledRows(NamedTuple):
+    """Rows without labels, as they were read, while it is open whether they are negatives."""
+
     content: Strings | Features
     ids: Strings
     has_id: Bools
@@ -82,7 +84,10 @@ class Labelled(NamedTuple):
 
 
 class Block(NamedTuple):
-    """`spans` is there for text; `ids`, `snippets` and `identities` where documents are to be stored."""
+    """A tokenised batch.
+
+    `spans` is there for text; `ids`, `snippets` and `identities` where documents are to be stored.
+    """
 
     documents: Labelled
     spans: Spans | None = None
@@ -95,18 +100,15 @@ class Block(NamedTuple):
 
 
 def kept_rows(batch: Documents, with_unlabelled: bool) -> Longs:
-    return np.flatnonzero((np.diff(batch.label_offsets) > 0) | with_unlabelled)
+    return np.flatnonzero(batch.has_labels() | with_unlabelled)
 
 
 def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False) -> Block:
     """Tokenise a batch. Its rows without labels are set aside if they may yet be taken as negatives."""
     content, label_offsets = batch.content, batch.label_offsets
     ids = batch.row_ids() if settings.ranker else None
-    rows, unlabelled, unlabelled_rows = (
-        kept_rows(batch, with_unlabelled),
-        np.flatnonzero(np.diff(label_offsets) == 0),
-        None,
-    )
+    rows, unlabelled = kept_rows(batch, with_unlabelled), np.flatnonzero(~batch.has_labels())
+    unlabelled_rows = None
     if len(unlabelled) and ids is not None and settings.unlabelled != "skip" and not with_unlabelled:
         waiting = content.take(unlabelled)
         hashes = content_hashes(terms_of(waiting, settings)[0], settings.seed)

@@ -159,13 +159,13 @@ def _run_epoch(
         _step(state, rate, min(_DECAY * 30 * _BATCH / len(order), 1.0))
 
 
-# How strongly they are drawn towards no change, so that a few documents do no harm.
+# How strongly a scaling is drawn towards no change, so that a few documents do no harm.
 _PULL = 20.0
 _LEAST_SLOPE = 0.1
 
 
 def platt_scaling(log_odds: Floats, y_true: Bools) -> tuple[float, float]:
-    """For labels that are right or wrong each on its own."""
+    """The slope and shift that calibrate the log odds of labels that are right or wrong each on its own."""
     slope, shift = stacking([log_odds], y_true, [1.0])
     return max(slope, _LEAST_SLOPE), shift
 
@@ -184,7 +184,7 @@ def stacking(log_odds: Sequence[Floats], y_true: Bools, weights: Sequence[float]
 
 
 def softmax_scaling(offsets: Longs, log_odds: Floats, y_true: Bools) -> tuple[float, float]:
-    """For a softmax over each row's candidates and the case, which scores 0, that none is right."""
+    """The slope and shift for a softmax over a row's candidates and "none is right", which scores 0."""
     rows, inputs = row_numbers(offsets), np.stack([np.clip(log_odds, -50, 50), np.ones(len(y_true))])
 
     def derivatives(coefficients: Doubles) -> tuple[Doubles, Doubles]:

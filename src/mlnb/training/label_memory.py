@@ -14,7 +14,7 @@ from mlnb.strings import Strings
 from mlnb.text.keys import KeyTable
 
 # At the peak, when a model without the held-out documents stands beside the whole one.
-_PER_LABEL, _PER_SET, _PER_MEMBER = 90, 70, 24
+BYTES_PER_LABEL, _PER_SET, _PER_MEMBER = 90, 70, 24
 # For a name and for each of its bytes. With a ranker it is also in two indexes.
 _PER_NAME, _PER_INDEXED_NAME = (20, 2), (140, 3)
 # What training takes however few the labels, without and with a ranker.
@@ -27,13 +27,18 @@ _ADVISED_STEP = 100 << 20
 def bytes_for_named(names: LabelNames, settings: Settings) -> int:
     each, per_byte = _PER_INDEXED_NAME if settings.ranker else _PER_NAME
     count = len(names) + int(np.count_nonzero(names.joined.data == ord("\t")))
-    return _PER_LABEL * len(names) + len(names.labels.data) + each * count + per_byte * len(names.joined.data)
+    return (
+        BYTES_PER_LABEL * len(names)
+        + len(names.labels.data)
+        + each * count
+        + per_byte * len(names.joined.data)
+    )
 
 
 def bytes_for_unnamed(labels: Strings, settings: Settings, is_text: bool) -> Longs:
-    """For each label. One that is made of words serves as its own name."""
+    """The bytes for each label. One that is made of words serves as its own name."""
     (each, per_byte), sizes = _PER_INDEXED_NAME, np.diff(labels.offsets)
-    costs: Longs = _PER_LABEL + sizes
+    costs: Longs = BYTES_PER_LABEL + sizes
     return costs + are_wordlike(labels) * (each + per_byte * sizes) if settings.ranker and is_text else costs
 
 
@@ -47,7 +52,10 @@ def has_room(settings: Settings, label_bytes: int) -> bool:
 
 
 def no_room(settings: Settings, labels: int, sets: int | None, label_bytes: int) -> DataError:
-    """`sets` is None before any document is read. The advice then allows a set for each label."""
+    """The error that advises a larger max_memory.
+
+    `sets` is None before any document is read. The advice then allows a set for each label.
+    """
     what = (
         f"{labels:,} named labels" if sets is None else f"{labels:,} labels and their {sets:,} distinct sets"
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Doubles, Floats, Ids, Longs, Ragged, join_offsets, row_numbers
+from mlnb.arrays import Array, Bools, Doubles, Floats, Ids, Longs, Ragged, row_numbers
 from mlnb.naive_bayes.answers import Decision, Selection, answer
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, workspace
 from mlnb.ranking.source import Candidates
@@ -27,26 +27,15 @@ class Metric(NamedTuple):
 
     @staticmethod
     def of(candidates: Sequence[Hits | Candidates], truths: Sequence[Ragged], name: str) -> "Metric":
-        offsets = join_offsets([hits.offsets for hits in candidates])
-        labels = np.concatenate([labels for _, labels, *_ in candidates])
-        y_true = np.concatenate(
-            [Ragged(*hits[:2]).found_in(truth) for hits, truth in zip(candidates, truths, strict=True)]
-        )
-        true = np.concatenate([truth.values for truth in truths])
+        pieces = [Ragged(*hits[:2]) for hits in candidates]
+        y_true = np.concatenate([piece.found_in(truth) for piece, truth in zip(pieces, truths, strict=True)])
+        (offsets, labels), true = Ragged.join(pieces), Ragged.join(truths)
         if name == "macro_f1":
-            return Metric(
-                offsets, labels, y_true, labels, np.bincount(true, minlength=labels.max(initial=0) + 1)
-            )
+            per_label = np.bincount(true.values, minlength=labels.max(initial=0) + 1)
+            return Metric(offsets, labels, y_true, labels, per_label)
         if name == "example_f1":
-            return Metric(
-                offsets,
-                labels,
-                y_true,
-                row_numbers(offsets),
-                np.concatenate([truth.sizes for truth in truths]),
-                empty_is_right=True,
-            )
-        return Metric(offsets, labels, y_true, np.zeros_like(labels), np.array([len(true)]))
+            return Metric(offsets, labels, y_true, row_numbers(offsets), true.sizes, empty_is_right=True)
+        return Metric(offsets, labels, y_true, np.zeros_like(labels), np.array([len(true.values)]))
 
     def score(self, chosen: Bools) -> float:
         groups, true = self.groups[chosen], self.true_per_group
@@ -70,14 +59,11 @@ class Metric(NamedTuple):
         groups, y_true = self.groups[order][by_group], self.y_true[order][by_group]
         starts = np.searchsorted(groups, groups)
         before: Longs = np.cumsum(y_true) - y_true
-        true_positives_before, size_before = (
-            before - before[starts],
-            self.true_per_group[groups] + np.arange(len(groups)) - starts,
-        )
+        hits_before = before - before[starts]
+        size_before = self.true_per_group[groups] + np.arange(len(groups)) - starts
+        f1_before = 2 * hits_before / np.maximum(size_before, 1)
         gains = np.empty(len(order))
-        gains[by_group] = 2 * (true_positives_before + y_true) / (
-            size_before + 1
-        ) - 2 * true_positives_before / np.maximum(size_before, 1)
+        gains[by_group] = 2 * (hits_before + y_true) / (size_before + 1) - f1_before
         if self.empty_is_right:
             gains[by_group] -= size_before == 0
         return np.cumsum(gains) / np.count_nonzero(self.true_per_group)

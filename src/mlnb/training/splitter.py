@@ -1,6 +1,5 @@
 """`mlnb.split`: one file of documents into train, dev and eval. It is read to sample, and again to copy."""
 
-import contextlib
 import os
 import re
 import tempfile
@@ -15,17 +14,14 @@ import numpy as np
 from mlnb.arrays import Array
 from mlnb.errors import DataError, UsageError
 from mlnb.files import FilePath
-from mlnb.io import copier, detection
+from mlnb.io import copier
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.io.copier import DEV, DROPPED, EVAL, TRAIN, Assignment
 from mlnb.io.corpus import TABLE_NAME, Corpus, is_table, read
 from mlnb.io.inputs import parse_file
-from mlnb.io.outputs import SPLIT_PART, check_output, make_folder, write_output
-from mlnb.io.readers import jsonl
-from mlnb.io.readers.columnar import is_sharded
-from mlnb.io.streams import COMPRESSIONS, check_exists, open_input
+from mlnb.io.outputs import SPLIT_PART, check_output, make_folder
+from mlnb.io.streams import COMPRESSIONS, check_exists
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
-from mlnb.io.text_stream import TextStream
 from mlnb.io.urls import arff_label_file
 from mlnb.reporting import log, progress
 from mlnb.settings import Settings
@@ -63,9 +59,8 @@ def split(
     """Split a file of documents into train, dev and eval files in the folder `output`. Returns their paths.
 
     `file` is a path or the result of `read`, and the parts keep its format; those of a table are Parquet.
-    `dev` and `eval` are numbers of documents:
-    by default 1,000 and 2,000, or a tenth and a fifth of all if that is fewer. Duplicates stay
-    together, as near-duplicates mostly do, and `seed` decides which are drawn.
+    `dev` and `eval` are numbers of documents: by default 1,000 and 2,000, or a tenth and a fifth of all if
+    that is fewer. Duplicates stay together, as near-duplicates mostly do. `seed` decides which are drawn.
     Only the unchanged parts of an earlier split are replaced, unless `force`.
 
     >>> import pathlib
@@ -136,26 +131,11 @@ def split_file(
     """Write the parts of the corpus's one file to `paths`, and return their numbers of documents."""
     (path,) = corpus.paths
     context = ReadContext(path, corpus, "evaluate")
-    layout = _layout(path, context)
+    layout = copier.layout_of(path, context)
     parsed = _checked_rows(context, parse_file(path, context))
     assignment = assign_splits(_numbered(parsed) if layout == "json" else parsed, path, dev, evaluation, seed)
     progress("writing")
-    if layout == "folder":
-        copier.copy_folder(path, parse_file(path, context), assignment, paths)
-        return assignment.sizes
-    with open_input(path) as source, contextlib.ExitStack() as stack:
-        files = [stack.enter_context(write_output(part, SPLIT_PART)) for part in paths]
-        files = [stack.enter_context(copier.compressed(file, source.compression)) for file in files]
-        if layout in ("parquet", "arrow"):
-            copier.copy_typed(source, layout, assignment, files)
-        elif layout == "xlsx":
-            copier.copy_xlsx(source, context, assignment, files)
-        elif layout == "json":
-            copier.copy_json(TextStream(source, corpus), assignment, files)
-        else:
-            copier.copy_lines(TextStream(source, corpus), assignment, files, recount=layout == "sparse")
-    if layout == "arff":
-        copier.copy_arff_labels(path, paths)
+    copier.copy_file(path, layout, context, assignment, paths)
     return assignment.sizes
 
 
@@ -171,21 +151,6 @@ def _split_table(
     )
     copier.copy_table(corpus.table, assignment, paths)
     return assignment.sizes
-
-
-def _layout(path: str, context: ReadContext) -> str:
-    """The file's format, or "json" for JSON that is not one object a line."""
-    if is_sharded(path, context.corpus):
-        raise UsageError(f"{path}: split takes one file, not a folder of them; in Python it takes a table")
-    if os.path.isdir(path):
-        return "folder"
-    with open_input(path) as source:
-        format = context.corpus.format or detection.binary_format(source)
-        if format in ("parquet", "arrow", "xlsx"):
-            return format
-        sample = TextStream(source, context.corpus).sample
-        format = format or detection.text_format(sample, context)
-        return "json" if format == "jsonl" and jsonl.NOT_ONE_A_LINE.match(sample) else format
 
 
 def _checked_rows(context: ReadContext, parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:

@@ -32,10 +32,8 @@ class LabelSections:
         card, self._diagnosis = diagnosis.card, diagnosis
         self._labels, self._names, self._none = card.labels(), names, none_label(card.labels())
         self._causes, self._errors = diagnosis.causes(), diagnosis.errors()
-        self._pairs, self._mistaken_for = (
-            diagnosis.confusions.pairs().of_labels(),
-            diagnosis.confusions.by_label(1),
-        )
+        self._pairs = diagnosis.confusions.pairs().of_labels()
+        self._mistaken_for = diagnosis.confusions.by_label(1)
         self._trained, self._f1 = card.training_counts(), card.sets.label_f1()
         self._true, self._chosen, self._hits = card.sets.true, card.sets.chosen, card.sets.true_positives
 

@@ -12,7 +12,7 @@ _TEXT_CHARACTERS = 400
 
 
 def section(heading: str, note: str, body: str, wide: bool = False) -> str:
-    """The three parts are HTML."""
+    """A section of the page. Its three parts are HTML already."""
     opening = '<section class="wide">' if wide else "<section>"
     return f"{opening}\n<h2>{heading}</h2>\n<p>{note}</p>\n{body}\n</section>\n"
 
@@ -23,7 +23,7 @@ def image(figure: Any, description: str) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]], kind: str = "") -> str:
-    """`kind` holds classes of report.css. A column is one of text if its first row has a string."""
+    """A table with the CSS classes in `kind`. A column is one of text if its first row has a string."""
     if not rows:
         return "<p>None.</p>"
     classes = [' class="text"' if isinstance(value, str) else "" for value in rows[0]]

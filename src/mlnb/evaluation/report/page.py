@@ -27,7 +27,7 @@ _THRESHOLDS = (0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.95, 0.99)
 
 
 class Provenance(NamedTuple):
-    """The arguments of `evaluate`."""
+    """What a report was made from: the arguments of `evaluate`."""
 
     model: Any
     # None if labels were given beside them, since strings are then texts, not paths.
@@ -74,7 +74,7 @@ class Provenance(NamedTuple):
 
 
 def _file_name(path: Any) -> str:
-    """Without its folders, since a report is passed on. Empty for what is no path."""
+    """The name without its folders, since a report is passed on. Empty for what is no path."""
     if not isinstance(path, str | os.PathLike):
         return ""
     return "standard input" if path == "-" else os.path.basename(redacted(os.fspath(path)).rstrip("/"))
@@ -99,11 +99,11 @@ def report_page(provenance: Provenance, run: Run, scores: dict[str, Any], warnin
         *(_comparison_sections(scores, provenance.other_model()) if "gained" in scores else ()),
         labels.causes(),
         labels.failing(),
-        *threshold_sections(diagnosis.thresholds.curve(), run.thresholds),
+        *_threshold_sections(diagnosis.thresholds.curve(), run.thresholds),
         section("The ranking", "PSP is precision with more weight on rare labels.", _ranking_table(scores)),
-        calibration_section(run.card.bins),
+        _calibration_section(run.card.bins),
         *_abstention_sections(run.card.abstention, scores),
-        *frequency_sections(diagnosis.bands()),
+        *_frequency_sections(diagnosis.bands()),
         labels.confused(),
         labels.every_label(),
     ]
@@ -216,8 +216,8 @@ def _abstention_sections(counts: AbstentionMeasures, scores: dict[str, float]) -
     ]
 
 
-def threshold_sections(curve: Curve, marked: Mapping[str, float]) -> list[str]:
-    """`marked` names the thresholds that stand out."""
+def _threshold_sections(curve: Curve, marked: Mapping[str, float]) -> list[str]:
+    """The chart and the table of what thresholds give. `marked` names those that stand out."""
     figure, (panel,) = new_figure(*_CHART_SIZE)
     thresholds = sorted({*_THRESHOLDS, *marked.values()})
     places = np.searchsorted(curve.thresholds, thresholds).tolist()
@@ -251,7 +251,7 @@ def threshold_sections(curve: Curve, marked: Mapping[str, float]) -> list[str]:
     ]
 
 
-def calibration_section(bins: ScoreBins) -> str:
+def _calibration_section(bins: ScoreBins) -> str:
     figure, (panel,) = new_figure(*_CHART_SIZE)
     used = bins.labels > 0
     counts = bins.labels[used]
@@ -266,7 +266,7 @@ def calibration_section(bins: ScoreBins) -> str:
     return section("Calibration", note, image(figure, "Share of right labels against their score"))
 
 
-def frequency_sections(bands: list[Band]) -> list[str]:
+def _frequency_sections(bands: list[Band]) -> list[str]:
     figure, (panel,) = new_figure(*_CHART_SIZE)
     places = np.arange(len(bands))
     panel.bar(places - 0.2, [band.precision for band in bands], 0.4, color=BLUE, label="precision")

@@ -43,68 +43,68 @@ _FIXED = {"query_power", "posting_budget", "shortlist"}
 
 
 def sweep_pruning(
-    study: Study, builder: ModelBuilder, parts: ModelState, names: Sequence[str], threads: int
+    study: Study, builder: ModelBuilder, state: ModelState, names: Sequence[str], threads: int
 ) -> None:
-    """Give `study` one trial for each level, from that of `parts` down to about one count a label.
+    """Give `study` one trial for each level, from that of `state` down to about one count a label.
 
     The decoder is fitted again at each level. Heavy pruning can win by far, but only with other smoothing and
     another prior. Neither change gains alone, so a local search does not find the pair.
     """
-    by_proxy, best_score = proxy_settings(parts, names), 0.0
+    by_proxy, best_score = proxy_settings(state, names), 0.0
     while by_proxy and study.spent() < 1:
-        fitted = search_by_proxy(study, parts, builder.data.dev, by_proxy, threads)
+        fitted = search_by_proxy(study, state, builder.data.dev, by_proxy, threads)
         (result,) = study.run_trials([fitted])
-        best_score, kept = max(best_score, result.score), parts.sizes.counts // _DIVISOR
-        if "max_counts" not in names or kept < len(parts.labels) or study.spent() >= 1:
+        best_score, kept = max(best_score, result.score), state.sizes.counts // _DIVISOR
+        if "max_counts" not in names or kept < len(state.labels) or study.spent() >= 1:
             return
         if result.score < _LEAST_SHARE * best_score:
             return
         with captured():
-            parts = builder.parts(changed(fitted, {"max_counts": kept}), threads)
+            state = builder.state(changed(fitted, {"max_counts": kept}), threads)
 
 
-def proxy_settings(parts: ModelState, names: Sequence[str]) -> list[str]:
+def proxy_settings(state: ModelState, names: Sequence[str]) -> list[str]:
     """The settings that can be searched by proxy; none if that would neither save time nor serve a sweep."""
-    settings = parts.settings
-    is_useful = len(parts.labels) > _TOP_RANKED + _BEST_FITTING or "max_counts" in names
+    settings = state.settings
+    is_useful = len(state.labels) > _TOP_RANKED + _BEST_FITTING or "max_counts" in names
     if settings.ranker or settings.shortlist or not is_useful:
         return []
     return [name for name in names if DESCRIPTIONS[name].stage == "decode" and name not in _FIXED]
 
 
 def search_by_proxy(
-    main: Study, parts: ModelState, dev: Sequence[Documents], names: Sequence[str], threads: int
+    main: Study, state: ModelState, dev: Sequence[Documents], names: Sequence[str], threads: int
 ) -> Settings:
     """The best settings of a search that takes at most half of the time that `main` has left."""
     now = time.monotonic()
     budget = SearchBudget(max(main.budget.started + main.budget.seconds - now, 1e-3) / 2, _TRIALS, now)
     progress("tuning by proxy")
     proxy = ProxyEvaluation(
-        parts, read_dev(dev, parts.settings, threads, parts.is_text), main.metric, threads
+        state, read_dev(dev, state.settings, threads, state.is_text), main.metric, threads
     )
     study = Study(
-        parts.settings, main.metric, proxy.run_batch, main.optimizer_type, budget, stage="tuning by proxy"
+        state.settings, main.metric, proxy.run_batch, main.optimizer_type, budget, stage="tuning by proxy"
     )
-    study.run(names, parts, 1)
+    study.run(names, state, 1)
     # Long steps come only after a stalled search: taken first, they can lead to a poorer optimum.
     if (reached := study.best[1].score) <= _STALLED * study.first.score:
         study.budget = budget._replace(trials=2 * _TRIALS)
-        study.probe(names, parts)
+        study.probe(names, state)
         if study.best[1].score > reached:
-            study.run(names, parts, 1)
+            study.run(names, state, 1)
     return study.best[0]
 
 
 class ProxyEvaluation:
     """Scores decoding settings on shortlists that were made once."""
 
-    def __init__(self, parts: ModelState, dev: Labelled, metric: str, threads: int) -> None:
-        self._index, self._name, self._threads = parts.index, metric, threads
-        whole = Decoder(parts.index, parts.settings)
+    def __init__(self, state: ModelState, dev: Labelled, metric: str, threads: int) -> None:
+        self._index, self._name, self._threads = state.index, metric, threads
+        whole = Decoder(state.index, state.settings)
         by_words = {"order": "score", "shortlist": _BEST_FITTING, "prior_exponent": 0, "frequency_weight": 0}
-        fitting = Decoder(parts.index, changed(parts.settings, by_words))
+        fitting = Decoder(state.index, changed(state.settings, by_words))
         # In order of their hashes, so that the first documents are a fair sample.
-        pieces = pieces_of(dev.take(sample_rows(dev.hashes)), parts.labels)
+        pieces = pieces_of(dev.take(sample_rows(dev.hashes)), state.labels)
         self._shortlists: list[Shortlist] = []
         for shortlist in ordered_map(lambda piece: _truncated(piece[0], whole, fitting), pieces, threads):
             self._shortlists.append(shortlist)
@@ -112,7 +112,7 @@ class ProxyEvaluation:
                 break
         self._truths = [truth for _, truth in pieces[: len(self._shortlists)]]
         listed = [each.listed for each in self._shortlists]
-        self._metric = Metric.of(listed, self._truths, parts.settings.metric)
+        self._metric = Metric.of(listed, self._truths, state.settings.metric)
 
     def run_batch(self, batch: Sequence[Settings]) -> Iterator[TrialResult]:
         score = self._score_rankings if self._name in RANKING_METRICS else self._score_sets

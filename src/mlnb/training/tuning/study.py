@@ -129,17 +129,17 @@ class _Axis(NamedTuple):
         return float(places[values.index(values[-1])])
 
 
-def _axis(name: str, parts: ModelState) -> _Axis:
-    start, labels, documents = getattr(parts.settings, name), len(parts.labels), parts.sizes.documents
+def _axis(name: str, state: ModelState) -> _Axis:
+    start, labels, documents = getattr(state.settings, name), len(state.labels), state.sizes.documents
     # A limit does nothing until it falls below what there is, so its steps start there.
     reach = {
         "prune_period": documents,
-        "max_counts": parts.sizes.counts,
+        "max_counts": state.sizes.counts,
         "max_postings": labels,
         "shortlist": labels,
         "max_neighbour_postings": documents,
-        "posting_budget": len(parts.index.postings.entries),
-        "neighbour_budget": parts.sizes.counts,
+        "posting_budget": len(state.index.postings.entries),
+        "neighbour_budget": state.sizes.counts,
     }.get(name)
     if reach is not None and (start == 0 or start > 1.01 * reach):
         return _Axis(name, start, reach, 1)
@@ -297,18 +297,18 @@ class Study:
         """The share of the budget that has gone."""
         return self.budget.spent(self.trials)
 
-    def probe(self, names: Sequence[str], parts: ModelState) -> None:
+    def probe(self, names: Sequence[str], state: ModelState) -> None:
         """Try a long step each way for each setting in turn. Short ones cannot leave a plateau."""
         for name in names:
             if self.spent() >= 1:
                 return
-            space = Space([name], dataclasses.replace(parts, settings=self.best[0]))
+            space = Space([name], dataclasses.replace(state, settings=self.best[0]))
             self.run_trials([space.settings_at(np.array([step])) for step in (-_LONG_STEP, _LONG_STEP)])
 
-    def run(self, names: Sequence[str], parts: ModelState, pairs: int) -> None:
-        """Search from the best so far, in batches of twice `pairs` trials. `parts` give the data's sizes."""
+    def run(self, names: Sequence[str], state: ModelState, pairs: int) -> None:
+        """Search from the best so far, in batches of twice `pairs` trials. `state` gives the data's sizes."""
         (start, result), began = self.best, self.spent()
-        space = Space(names, dataclasses.replace(parts, settings=start))
+        space = Space(names, dataclasses.replace(state, settings=start))
         objective = self._constraints.objective
         optimizer = self.optimizer_type(space.low, space.high, objective(result), start.seed)
         for moving in itertools.cycle(space.coordinate_blocks()):

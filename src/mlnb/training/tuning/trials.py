@@ -35,6 +35,8 @@ _MOST_HELD_OUT, _HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 2000, 6, 10
 
 
 class TuningData(NamedTuple):
+    """What all trials share: training documents, tokenised beforehand, and development documents."""
+
     configuration: TrainingConfiguration
     blocks: Sequence[Block]
     # The counted documents that training holds out to fit on.
@@ -85,9 +87,8 @@ def read_tuning_data(
     for batch in development:
         check_kind(batch, statistics.is_text)
     blocks = list(ordered_map(lambda batch: block_of(batch, settings, negatives), training, threads))
-    return TuningData(
-        configuration, blocks, statistics.sample, bool(statistics.is_text), development
-    ), statistics.counts
+    data = TuningData(configuration, blocks, statistics.sample, bool(statistics.is_text), development)
+    return data, statistics.counts
 
 
 def _hold_out(
@@ -166,16 +167,16 @@ class ModelBuilder:
         with self._lock:
             return self._counts.get(settings, lambda: self.data.recount(settings, threads))
 
-    def parts(self, settings: Settings, threads: int) -> ModelState:
+    def state(self, settings: Settings, threads: int) -> ModelState:
         data = self.data
         configuration = data.configuration._replace(settings=settings, pinned=frozenset(DESCRIPTIONS))
         counts = self.counts(settings, threads)
         if not settings.ranker:
             with self._lock:
-                parts = self._indexed.get(
+                state = self._indexed.get(
                     settings, lambda: assemble(counts, configuration, data.is_text, threads)
                 )
-            return dataclasses.replace(parts, settings=settings)
+            return dataclasses.replace(state, settings=settings)
         # A ranker learns from the decoder's evidence, so every setting changes it.
         return assemble(counts, configuration, data.is_text, threads, data.sample)
 
@@ -184,7 +185,7 @@ def run_trial(builder: ModelBuilder, settings: Settings, threads: int = 1) -> Tr
     """Build and score a model. Apart from the latency, the result depends on the arguments alone."""
     # Every trial would repeat the messages of training.
     with captured():
-        model, dev = Model(builder.parts(settings, threads)), builder.data.dev
+        model, dev = Model(builder.state(settings, threads)), builder.data.dev
         scores, latency = dict[str, float](), 0.0
         if builder.timed:
             # A process's first call loads the kernels.

@@ -113,10 +113,8 @@ def tune(
     constraints = Constraints(_bytes(max_size), _limit("max_latency", max_latency) / 1000)
     metric = None if metric is None else parse_metric(metric)
     settings["metric"] = None if metric in RANKING_METRICS else metric
-    configuration, threads = (
-        configuration_of(preset, label_names, hierarchy, config, settings, vocabulary),
-        thread_count(threads),
-    )
+    configuration = configuration_of(preset, label_names, hierarchy, config, settings, vocabulary)
+    threads = thread_count(threads)
     metric = metric or configuration.settings.metric
     # A threshold would hide the rule for sets from the search, so trials run without one.
     target = {
@@ -138,7 +136,7 @@ def tune(
         development = dev_of(data.dev, start, None, threads)
         start = assemble(counts, configuration, data.is_text, threads, data.sample, development).settings
     del counts
-    parts, interrupted = builder.parts(start, threads), False
+    state, interrupted = builder.state(start, threads), False
     progress("judging the start")
 
     def run_here(batch: Sequence[Settings]) -> Iterator[TrialResult]:
@@ -147,8 +145,8 @@ def tune(
     run_batch = runner(builder) if runner else run_here
     study = Study(start, metric, run_batch, OPTIMIZERS[method], budget, constraints)
     try:
-        sweep_pruning(study, builder, parts, names, threads)
-        study.run(names, parts, _PAIRS)
+        sweep_pruning(study, builder, state, names, threads)
+        study.run(names, state, _PAIRS)
     except KeyboardInterrupt:
         interrupted = True
     best, result = study.best
@@ -173,10 +171,8 @@ def _calibrates(settings: Settings) -> bool:
 def _with_fitted_bonus(builder: ModelBuilder, settings: Settings, threads: int) -> Settings:
     """Fit `label_bonus` again: weights that rank better change the sets' sizes, and it changes no ranking."""
     data, pinned = builder.data, frozenset(DESCRIPTIONS) - {"label_bonus"}
-    configuration, dev = (
-        data.configuration._replace(settings=settings, pinned=pinned),
-        dev_of(data.dev, settings, None, threads),
-    )
+    configuration = data.configuration._replace(settings=settings, pinned=pinned)
+    dev = dev_of(data.dev, settings, None, threads)
     with captured():
         counts = builder.counts(settings, threads)
         return assemble(counts, configuration, data.is_text, threads, data.sample, dev).settings
