@@ -154,6 +154,7 @@ def test_only_classes_get_names():
     assert classifier.model_.predict(["wren"])[0].names[0] == "Birds"
 
 
+@pytest.mark.slow
 def test_pipeline_search_clone_and_joblib(tmp_path):
     pipeline = make_pipeline(CountVectorizer(), plain())
     grid = {"mlnbclassifier__settings__max_labels": [1, 3], "mlnbclassifier__preset": ["fast", "accurate"]}

@@ -10,6 +10,7 @@ LONG = "balance_not_updated_after_cheque_or_cash_deposit"
 
 
 @needs_chromium
+@pytest.mark.slow
 def test_labels_sort_by_number_and_stay_readable_on_a_phone(page, tmp_path):
     model = mlnb.train(["oak", "cod", "rye"], ["tree", "fish", LONG], preset="fast")
     texts, labels = ["oak"] * 1000 + ["cod"] * 9 + ["oak"] * 20, ["tree"] * 1000 + ["fish"] * 9 + [LONG] * 20

@@ -2,6 +2,8 @@ import pytest
 
 import mlnb
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("preset", "micro_f1", "precision"), [("paper", 0.2, 0.3), ("fast", 0.51, 0.6), ("accurate", 0.585, 0.74)]

@@ -226,6 +226,7 @@ def test_spsa_leaves_a_plateau():
     assert tuning.score > tuning.start_score + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("MLNB_DATA" not in os.environ, reason="needs MLNB_DATA")
 @pytest.mark.parametrize("method", ["random", "spsa"])
 def test_tuning_finds_the_heavy_pruning_that_suits_cooking(method):
