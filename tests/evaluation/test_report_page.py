@@ -1,5 +1,6 @@
 """The report of `evaluate` in a browser."""
 
+import pytest
 from server.browsing import PHONE, needs_chromium
 from server.browsing import browser as browser
 from server.browsing import page as page
