@@ -15,7 +15,7 @@ from mlnb.naive_bayes.decoder import Decoder
 from mlnb.naive_bayes.search import Queries
 from mlnb.ranking.features import text_features
 from mlnb.ranking.source import Dimensions, TrainingData
-from mlnb.ranking.sources.linear import SparseLinear
+from mlnb.ranking.sources.linear import Linear
 from mlnb.ranking.svm import Solver, SvmProblem, fit_weights, mine_negatives, pairs_of, scores_of
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
@@ -50,9 +50,9 @@ def evidence(model, text):
     parts = model._parts
     terms, _ = terms_of(Strings.of([text]), parts.settings)
     candidates, _ = parts.sources.gather(Decoder(parts.index, parts.settings), terms)
-    columns = [parts.sources.features.index(name) for name in SparseLinear.features()]
+    columns = [parts.sources.features.index(name) for name in Linear.features()]
     return {
-        model.labels[label]: SparseLinear.Columns(*row[columns].tolist())
+        model.labels[label]: Linear.Columns(*row[columns].tolist())
         for label, row in zip(candidates.labels, candidates.evidence, strict=True)
     }
 
@@ -173,7 +173,7 @@ def test_head_labels_caps_the_labels_or_turns_weights_off():
 def test_a_smaller_allowance_drops_ngrams_and_then_documents():
     data = data_of(trained(*corpus(600)))
     plans = [
-        SparseLinear.fit(data, SparseLinear.defaults | {"allowance": allowance}).mined.plan
+        Linear.fit(data, Linear.defaults | {"allowance": allowance}).mined.plan
         for allowance in (10**7, 10**6, 5 * 10**5, 10**5)
     ]
     assert [plan.ngram_range and plan.ngram_range[:2] for plan in plans] == [(2, 4), (4, 4), None, None]
@@ -192,12 +192,12 @@ def test_many_rare_labels_get_weights_only_if_all_can_or_the_model_had_them():
     texts = [f"w{row % 1000} x{row}" for row in range(3000)]
     data = data_of(trained(texts, [text.split()[:1] for text in texts], head_labels=1000))
     full, tight = (
-        SparseLinear.fit(data, SparseLinear.defaults),
-        SparseLinear.defaults | {"allowance": 2 * 10**6},
+        Linear.fit(data, Linear.defaults),
+        Linear.defaults | {"allowance": 2 * 10**6},
     )
     assert len(full.model.labels) == 1000
-    assert SparseLinear.fit(data, tight).model is None
-    assert 256 <= len(SparseLinear(tight, full.model).rebuilt(data, None).model.labels) < 1000
+    assert Linear.fit(data, tight).model is None
+    assert 256 <= len(Linear(tight, full.model).rebuilt(data, None).model.labels) < 1000
 
 
 def test_a_fold_learns_nothing_from_its_held_out_documents():
@@ -251,11 +251,9 @@ def test_damaged_arrays_are_refused(name, change):
         flattened(linear(model).to_arrays()),
         Dimensions.unpatched(len(model._parts.index.idf), 4, 17),
     )
-    assert SparseLinear.from_arrays(CheckedArrays(arrays), sizes, SparseLinear.defaults).model
+    assert Linear.from_arrays(CheckedArrays(arrays), sizes, Linear.defaults).model
     with pytest.raises(DamageError):
-        SparseLinear.from_arrays(
-            CheckedArrays(arrays | {name: change(arrays[name])}), sizes, SparseLinear.defaults
-        )
+        Linear.from_arrays(CheckedArrays(arrays | {name: change(arrays[name])}), sizes, Linear.defaults)
 
 
 @pytest.mark.parametrize("texts", [[""] * 4, ["a"] * 4, ["", "a", "", "b"]])

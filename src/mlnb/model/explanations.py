@@ -75,7 +75,7 @@ def _words(parts: ModelState, text: str | None, found: list[Reasons]) -> list[li
     by_id = dict(zip(words, shown, strict=True))
     rows = []
     for reasons in found:
-        # Several known words may stand for one typed word, which is listed once.
+        # Several known words may be substitutes for one typed word, which is listed once.
         firsts, weights = dict[object, int](), defaultdict[int, float](float)
         for word, weight in reasons.words:
             typed_as = tuple(by_id[word][1]) if word in reasons.substitute_for else word

@@ -58,7 +58,7 @@ class Ranker(NamedTuple):
 
     @property
     def is_legacy(self) -> bool:
-        """Whether it predates the pretrained ranker."""
+        """Whether it is of format 1, which has no pretrained ranker."""
         return not len(self.ensemble.network.output_weights)
 
     @property

@@ -151,6 +151,8 @@ class Source:
     # A saved ranker's weights fit the features as they were. So a new formula needs a higher version, and the
     # old one's scoring moves to `storage/old_sources.py`.
     version: ClassVar[int] = 1
+    # True of those old ones. They take patches, but a model that has one needs new sources to be rebuilt.
+    is_read_only: ClassVar[bool] = False
     # A named tuple with an integer field for each feature that it fills or reads: that feature's column.
     Columns: ClassVar[Any]
     # Those of the fields that it only reads. A source before it in the registry must fill them.

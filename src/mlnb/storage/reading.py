@@ -22,7 +22,6 @@ from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
 from mlnb.ranking.network import Network, empty_network
 from mlnb.ranking.ranker import Ensemble, Ranker, Softmax
 from mlnb.ranking.source import Dimensions, Source
-from mlnb.ranking.sources import find_source
 from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Rule, Validation
 from mlnb.reporting import log
@@ -30,6 +29,7 @@ from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.state import NO_WHOLE_TEXTS, JournalMark, ModelState, Sizes, WholeTexts
 from mlnb.storage import format_1
 from mlnb.storage.container import read_container
+from mlnb.storage.old_sources import find_source
 from mlnb.strings import Strings
 from mlnb.text.keys import SortedKeys
 from mlnb.text.stemming import stemmer_fingerprint, stems_agree

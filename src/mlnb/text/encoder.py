@@ -122,9 +122,9 @@ def _is_encoder(folder: str) -> bool:
 
 
 def _location(name: str, is_checked: bool) -> str:
-    """The folder that stands in for the encoder on this machine, or else its name.
+    """The folder of the encoder's local copy, or else its name.
 
-    Unless a fingerprint will be checked, only a folder of the same name may stand in, and not for another.
+    Unless a fingerprint will be checked, only a folder of the same name will do, and not for another folder.
     """
     if not (folder := os.environ.get(FOLDER_VARIABLE)) or (not is_checked and os.path.isdir(name)):
         return name

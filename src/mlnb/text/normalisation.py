@@ -20,7 +20,7 @@ _PLUS, _HASH = b"+#"
 _POOL_START = 0x1100
 _MOST_MARKS = 32
 _ROOM_FOR_A_CHARACTER = 4 * _MOST_MARKS + 128
-# What a byte folds to on its own; 0 if that depends on its neighbours.
+# What a byte is normalised to on its own; 0 if that depends on its neighbours.
 _ASCII = np.zeros(256, np.uint8)
 _ASCII[:128] = [ord(c.lower()) if c.isalnum() else SPACE * (c not in "+#") for c in map(chr, range(128))]
 

@@ -4,16 +4,14 @@ from pkgutil import resolve_name
 
 from mlnb.ranking.source import Source
 
-# A new model has these, in this order. Of several versions of one source it has the last.
+# A new model has these, in this order. They are given by name, so that importing one does not import all.
 REGISTRY = [
     "mlnb.ranking.sources.naive_bayes:NaiveBayes",
     "mlnb.ranking.sources.neighbours:Neighbours",
     "mlnb.ranking.sources.hierarchy:Siblings",
     "mlnb.ranking.sources.names:Names",
-    "mlnb.ranking.sources.names:NamesInLead",
     "mlnb.ranking.sources.phrases:Phrases",
-    "mlnb.storage.old_sources:Linear",
-    "mlnb.ranking.sources.linear:SparseLinear",
+    "mlnb.ranking.sources.linear:Linear",
     "mlnb.ranking.sources.embeddings:Embeddings",
     "mlnb.ranking.sources.full_linear:FullLinear",
     "mlnb.ranking.sources.spelling:Spelling",
@@ -23,9 +21,4 @@ REGISTRY = [
 
 
 def current_sources() -> list[type[Source]]:
-    return list({kind.name: kind for kind in map(resolve_name, REGISTRY)}.values())
-
-
-def find_source(name: str, version: int) -> type[Source] | None:
-    kinds = map(resolve_name, REGISTRY)
-    return next((kind for kind in kinds if (kind.name, kind.version) == (name, version)), None)
+    return list(map(resolve_name, REGISTRY))

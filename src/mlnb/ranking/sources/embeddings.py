@@ -50,7 +50,7 @@ _HAS_A_WORD = re.compile(r"[^\W\d_]{3}|[^\W\x00-\x7f]")
 _VOTE_DECAY = 4
 
 
-class _Columns(NamedTuple):
+class _EmbeddingColumns(NamedTuple):
     # A gap is the distance to the text's best. A lead is the share of the way from the last of the nearest
     # to a cosine of 1, and so means much the same with any encoder.
     centroid_cosine: int
@@ -72,7 +72,7 @@ class _Columns(NamedTuple):
     dense_no_label_score: int
 
 
-class _Names(NamedTuple):
+class _NameVectors(NamedTuple):
     # Label i has the names from offsets[i] to offsets[i + 1].
     offsets: Longs
     # With those of the index's patch.
@@ -80,7 +80,7 @@ class _Names(NamedTuple):
     vectors: VectorIndex
 
 
-class _Found(NamedTuple):
+class _NearestOfEach(NamedTuple):
     documents: Nearest
     votes: Walk
     centroids: Nearest
@@ -91,7 +91,7 @@ class _Found(NamedTuple):
 @dataclass(frozen=True)
 class Embeddings(Source):
     name = "embeddings"
-    Columns = _Columns
+    Columns = _EmbeddingColumns
     fixed_weights: ClassVar = {
         "name_lead": 4,
         "nearest_name": 0.5,
@@ -106,7 +106,7 @@ class Embeddings(Source):
     # Per stored document, its labels.
     labels: Postings
     centroids: VectorIndex
-    names: _Names
+    names: _NameVectors
     weights: DenseWeights
     visible: Bools = field(default_factory=lambda: ALL_ALLOWED)
 
@@ -172,14 +172,15 @@ class Embeddings(Source):
                 names.append(nearest._replace(numbers=np.append(owners, np.int32(-1))[nearest.numbers]))
             by_mask = zip(voted, map(_hits_of, centroids), map(_hits_of, names), strict=True)
             return Proposal(
-                [unite(own, space) for own in by_mask], _Found(documents, votes, centroids[0], names[0])
+                [unite(own, space) for own in by_mask],
+                _NearestOfEach(documents, votes, centroids[0], names[0]),
             )
 
         longer = with_names(batch.at_least) if batch.at_least > wanted["by_name"] else None
         return with_names(wanted["by_name"])._replace(longer=longer)
 
     def fill(
-        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns
+        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _EmbeddingColumns
     ) -> tuple[Hits, Matches]:
         at, (documents, votes, centroids, names), queries = columns, proposal.state, batch.terms.vectors
         assert queries is not None
@@ -254,7 +255,7 @@ class Embeddings(Source):
             VectorIndex.from_arrays(arrays, "documents", documents, all_documents, width),
             arrays.postings("labels", documents, labels, all_documents, all_labels),
             VectorIndex.from_arrays(arrays, "centroids", labels, all_labels, width),
-            _Names(
+            _NameVectors(
                 offsets, keys, VectorIndex.from_arrays(arrays, "names", offsets[labels], len(keys), width)
             ),
             DenseWeights(
@@ -266,7 +267,9 @@ class Embeddings(Source):
         )
 
 
-def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: Sequence[_Names]) -> _Names:
+def _encoded_names(
+    data: TrainingData, fingerprint: str, none: Vectors, known: Sequence[_NameVectors]
+) -> _NameVectors:
     """The vectors of all labels' names. Only those that are not known are encoded."""
     given = dict(data.label_names.items())
     by_label = [_spoken(label, given) for label in data.counts.labels]
@@ -283,10 +286,10 @@ def _encoded_names(data: TrainingData, fingerprint: str, none: Vectors, known: S
         vectors.append(name_vectors(encoder, names.take(new), data.threads))
     distinct, firsts = np.unique(np.concatenate(have), return_index=True)
     found = np.concatenate(vectors)[firsts[np.searchsorted(distinct, keys)]]
-    return _Names(offsets_of(list(map(len, by_label))), keys, VectorIndex.of(found, data.settings.seed))
+    return _NameVectors(offsets_of(list(map(len, by_label))), keys, VectorIndex.of(found, data.settings.seed))
 
 
-def _with_new_names(names: _Names, delta: Delta, fingerprint: str) -> _Names:
+def _with_new_names(names: _NameVectors, delta: Delta, fingerprint: str) -> _NameVectors:
     by_label = [_spoken(label, delta.new_labels) for label in delta.new_labels]
     if not by_label:
         return names
@@ -296,7 +299,7 @@ def _with_new_names(names: _Names, delta: Delta, fingerprint: str) -> _Names:
         return names._replace(offsets=offsets)
     vectors = name_vectors(encoder_of(delta.settings, fingerprint), new, 1)
     index = names.vectors.patched(np.arange(len(names.keys), offsets[-1]), vectors)
-    return _Names(offsets, np.append(names.keys, string_keys(new)), index)
+    return _NameVectors(offsets, np.append(names.keys, string_keys(new)), index)
 
 
 def _moved(centroids: VectorIndex, known: int, delta: Delta, new: Vectors, gone: Vectors) -> VectorIndex:

@@ -52,7 +52,7 @@ _BYTES_PER_TERM, _BYTES_PER_DOCUMENT = 40, 1600
 _SHARES = 3
 
 
-class _Columns(NamedTuple):
+class _FullLinearColumns(NamedTuple):
     full_score: int
     # How far that is below the score of the text's best candidate.
     full_shortfall: int
@@ -65,7 +65,7 @@ class FullLinear(Source):
     """A fold finds its own negatives: those found with a held-out document count against its labels."""
 
     name = "full_linear"
-    Columns = _Columns
+    Columns = _FullLinearColumns
 
     space: FeatureSpace
     # A column for each label.
@@ -91,7 +91,9 @@ class FullLinear(Source):
     def finished(self, words: Longs) -> Self:
         return replace(self, space=self.space.with_words(words))
 
-    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:
+    def fill(
+        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _FullLinearColumns
+    ) -> None:
         vectors = text_features(self.space, batch.vectors, None)
         _fill(self.weights, vectors, candidates, columns, batch.space.totals)
 
@@ -158,7 +160,7 @@ def _add_up(weights: SparseWeights, vectors: Queries, row: int, totals: Floats) 
 
 @kernel
 def _fill(
-    weights: SparseWeights, vectors: Queries, candidates: Candidates, at: _Columns, totals: Floats
+    weights: SparseWeights, vectors: Queries, candidates: Candidates, at: _FullLinearColumns, totals: Floats
 ) -> None:
     """`totals` is scratch, all zero."""
     offsets, labels, evidence, _ = candidates

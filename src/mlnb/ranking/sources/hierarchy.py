@@ -21,7 +21,7 @@ from mlnb.ranking.source import (
 )
 
 
-class _Columns(NamedTuple):
+class _SiblingColumns(NamedTuple):
     sibling_votes: int
     vote_share: int
 
@@ -29,7 +29,7 @@ class _Columns(NamedTuple):
 @dataclass(frozen=True)
 class Siblings(Source):
     name = "hierarchy"
-    Columns = _Columns
+    Columns = _SiblingColumns
     needs = ("vote_share",)
 
     # Each label's first parent, or -1; empty without a hierarchy.
@@ -49,7 +49,9 @@ class Siblings(Source):
             replace(self, parents=padded(self.parents, delta.label_count, -1)) if len(self.parents) else self
         )
 
-    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:
+    def fill(
+        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _SiblingColumns
+    ) -> None:
         if len(self.parents):
             _fill(self.parents, candidates, columns, batch.space.totals)
 
@@ -64,7 +66,7 @@ class Siblings(Source):
 
 
 @kernel
-def _fill(parents: Ids, candidates: Candidates, at: _Columns, totals: Floats) -> None:
+def _fill(parents: Ids, candidates: Candidates, at: _SiblingColumns, totals: Floats) -> None:
     """Three passes over a text's candidates: add to each parent's total, read it, and clear it."""
     offsets, labels, evidence, _ = candidates
     for row in range(len(offsets) - 1):

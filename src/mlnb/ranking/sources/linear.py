@@ -76,7 +76,7 @@ _FEW_LABELS, _SHORTEST_FOR_MANY = 256, 4
 _LEAST_SHARE_OF_WORDS = 1 / 3
 
 
-class _Columns(NamedTuple):
+class _LinearColumns(NamedTuple):
     has_weights: int
     # About 2 for a clear yes, and 0 or less for a clear no.
     linear_score: int
@@ -87,7 +87,7 @@ class _Columns(NamedTuple):
     no_label_score: int
 
 
-class _Model(NamedTuple):
+class _LinearModel(NamedTuple):
     space: FeatureSpace
     # A column for each of `labels`, and a last one for having no label.
     weights: SparseWeights
@@ -115,13 +115,13 @@ class _Mined(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SparseLinear(Source):
+class Linear(Source):
     name = "linear"
     version = 2
-    Columns = _Columns
+    Columns = _LinearColumns
     defaults: ClassVar = {"candidates": 10, "allowance": 150_000_000}
 
-    model: _Model | None = None
+    model: _LinearModel | None = None
     mined: _Mined | None = None
 
     @classmethod
@@ -160,7 +160,7 @@ class SparseLinear(Source):
             [best_of(scores, model.labels, mask, wanted, batch.space) for mask in batch.masks], scores
         )
 
-    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _LinearColumns) -> None:
         if self.model is not None:
             _fill(self.model.columns, proposal.state, proposal.lists[0], candidates, columns)
 
@@ -195,7 +195,9 @@ class SparseLinear(Source):
         entries = arrays.numbers("entries", np.uint32, None, 0, (len(labels) + 1) << WEIGHT_BITS)
         offsets = arrays.offsets("entries", feature_count(space), len(entries))
         weights = SparseWeights(offsets, entries, arrays.floats("biases", len(labels) + 1, low=-np.inf))
-        return cls(parameters, _Model(space, weights, labels, inverse_of(labels, dimensions.all_labels)))
+        return cls(
+            parameters, _LinearModel(space, weights, labels, inverse_of(labels, dimensions.all_labels))
+        )
 
 
 def plan_of(data: TrainingData, allowance: int, is_needed: bool = False) -> Plan | None:
@@ -251,7 +253,7 @@ def _ngram_range(data: TrainingData, rows: Longs, labels: int, spare_terms: floa
 
 def _fit(
     data: TrainingData, plan: Plan | None, mined: _Mined | None = None
-) -> tuple[_Model | None, _Mined | None]:
+) -> tuple[_LinearModel | None, _Mined | None]:
     """Fit as planned, on negatives that were mined before or are mined now."""
     if plan is None:
         return None, None
@@ -274,7 +276,7 @@ def _fit(
     else:
         negatives = _renumbered(mined.negatives, columns, inverse_of(rows, len(data.visible)))
     weights, _ = fit_weights(problem, negatives, Solver(mined.cost, _PASSES, _LEAST_WEIGHT), data.threads)
-    return _Model(space, weights, labels, columns[:no_label]), mined
+    return _LinearModel(space, weights, labels, columns[:no_label]), mined
 
 
 def _renumbered(pairs: Longs, new_columns: Array, new_documents: Array) -> Longs:
@@ -283,7 +285,7 @@ def _renumbered(pairs: Longs, new_columns: Array, new_documents: Array) -> Longs
 
 
 @kernel
-def _fill(columns: Ids, scores: Floats, best: Hits, candidates: Candidates, at: _Columns) -> None:
+def _fill(columns: Ids, scores: Floats, best: Hits, candidates: Candidates, at: _LinearColumns) -> None:
     for row in range(len(scores)):
         own, highest = scores[row], best.scores[best.offsets[row] : best.offsets[row + 1]]
         first, second = highest[0] if len(highest) else ZERO, highest[1] if len(highest) > 1 else ZERO

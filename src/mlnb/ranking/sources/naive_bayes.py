@@ -19,7 +19,7 @@ from mlnb.text.weighting import of_word
 _TINY = np.float32(1e-20)
 
 
-class _Columns(NamedTuple):
+class _NaiveBayesColumns(NamedTuple):
     # Per unit of the text's weight. A relative value is divided by that of the text's best candidate.
     likelihood: int
     relative_likelihood: int
@@ -44,7 +44,7 @@ class _Columns(NamedTuple):
 
 class NaiveBayes(Source):
     name = "naive_bayes"
-    Columns = _Columns
+    Columns = _NaiveBayesColumns
     fixed_weights: ClassVar = {"cosine": 2, "relative_cosine": 1.5}
 
     def propose(self, batch: Batch) -> Proposal:
@@ -55,7 +55,7 @@ class NaiveBayes(Source):
         return Proposal([hits.first(scorer.shortlist) for hits in lists], longer=Proposal(lists))
 
     def fill(
-        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns
+        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _NaiveBayesColumns
     ) -> tuple[Queries, Matches]:
         search, decoder, space = batch.search, batch.decoder, batch.space
         ranked, weights = proposal.lists[0], batch.vectors.weights
@@ -78,7 +78,7 @@ def _fill(
     unit_weights: Floats,
     ranked: Hits,
     candidates: Candidates,
-    at: _Columns,
+    at: _NaiveBayesColumns,
     space: Workspace,
 ) -> Matches:
     """Fill the features. Returns each candidate's ratios, r_m(n)."""
@@ -95,7 +95,7 @@ def _fill_word_features(
     shortlist: Shortlist,
     unit_weights: Floats,
     evidence: Floats,
-    at: _Columns,
+    at: _NaiveBayesColumns,
 ) -> None:
     listed, matches, queries = shortlist.listed, shortlist.matches, shortlist.queries
     for row in range(len(listed.offsets) - 1):

@@ -65,13 +65,13 @@ from mlnb.text.words import HASH_START, hash_byte, spell, string_keys
 _UNIT = 2.0**30
 _MOST_NAMES_PER_STEM = 1000
 _FILTER_SHIFT = np.uint64(44)
-# Only this many bytes of a text are searched; more would fill the table of runs.
+# Names are judged on this many bytes of a text; more would fill the table of runs.
 _OPENING = 2000
 _RUN_BITS = 15
 _EARLINESS = (1 + 254 / np.sqrt(1 + np.arange(_OPENING) / 40)).astype(np.uint8)
 
 
-class _Columns(NamedTuple):
+class _NameColumns(NamedTuple):
     # All are about the candidate's best-matching name.
     name_words: int
     name_letters: int
@@ -119,14 +119,17 @@ class NameIndex(NamedTuple):
 
 @dataclass(frozen=True)
 class Names(Source):
+    """Proposes only from a text's lead, since the source `phrases` finds whole names in the rest."""
+
     name = "names"
-    Columns = _Columns
+    version = 2
+    Columns = _NameColumns
     fixed_weights: ClassVar = {"name_words": 2, "name_letters": 1.5}
-    defaults: ClassVar = {"candidates": 10}
+    defaults: ClassVar = {"candidates": 5}
     # Names are proposed from so many bytes at a text's start, and so many postings of their stems.
-    searched: ClassVar[tuple[int, int]] = _OPENING, 1000
+    searched: ClassVar[tuple[int, int]] = 200, 300
     # A name explains a label when this share of its stems, or of its runs of letters, is in the text.
-    least_explained: ClassVar[float] = 0.7
+    least_explained: ClassVar[float] = 0.25
 
     index: NameIndex
 
@@ -161,7 +164,7 @@ class Names(Source):
             names, lists = unite([names, more_names], space), [*lists, labels]
         return Proposal(lists, (texts, names, space.totals))
 
-    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _NameColumns) -> Any:
         if not proposal.lists:
             return None
         texts, found, scratch = proposal.state
@@ -190,15 +193,6 @@ class Names(Source):
         postings = arrays.postings("postings", len(stems), len(normalised))
         reliability = arrays.floats("reliability", len(normalised), low=-np.inf)
         return cls(parameters, NameIndex.of(offsets, normalised, SortedKeys.of(stems), postings, reliability))
-
-
-class NamesInLead(Names):
-    """Searches only a text's lead, since the source `phrases` finds whole names in the rest."""
-
-    version = 2
-    defaults: ClassVar = {"candidates": 5}
-    searched = 200, 300
-    least_explained = 0.25
 
 
 def _index_names(lists: NameLists) -> NameIndex:
@@ -338,7 +332,7 @@ def _likely_stems(text: Bytes, names: NameIndex, states: Keys, ends: Packed) -> 
 
 @routine
 def _fill(
-    names: NameIndex, texts: Ragged, found: Hits, candidates: Candidates, at: _Columns, shares: Floats
+    names: NameIndex, texts: Ragged, found: Hits, candidates: Candidates, at: _NameColumns, shares: Floats
 ) -> Ids:
     """Fill the features. Returns, per candidate, the name that they are about, or -1."""
     judged, tables = np.empty(len(candidates.labels), np.int32), np.zeros((2, 1 << _RUN_BITS), np.uint8)
@@ -359,7 +353,7 @@ def _judge_names(
     index: NameIndex,
     found: Hits,
     candidates: Candidates,
-    at: _Columns,
+    at: _NameColumns,
     shares: Floats,
     tables: Bytes,
     judged: Ids,

@@ -46,7 +46,7 @@ _MOST_EXPLAINED = 5
 _TINY = np.float32(1e-20)
 
 
-class _Columns(NamedTuple):
+class _NeighbourColumns(NamedTuple):
     # A voter is a neighbour that has the label. Sharp votes favour the very nearest.
     votes: int
     vote_share: int
@@ -66,7 +66,7 @@ class _Columns(NamedTuple):
 @dataclass(frozen=True)
 class Neighbours(Source):
     name = "neighbours"
-    Columns = _Columns
+    Columns = _NeighbourColumns
     needs = ("relative_cosine",)
     fixed_weights: ClassVar = {"vote_share": 2.5}
     defaults: ClassVar = {"candidates": 20, "copy_trust": 0.35}
@@ -124,7 +124,7 @@ class Neighbours(Source):
         return Proposal([labels for labels, _ in found], found[0][1])
 
     def fill(
-        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns
+        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _NeighbourColumns
     ) -> tuple[Hits, Matches]:
         (nearest, votes), trust = proposal.state, self.parameters["copy_trust"]
         return nearest, _fill(votes, nearest.scores, trust, candidates, columns, batch.space)
@@ -202,7 +202,12 @@ def plan_votes(labels: Postings, nearest: Hits) -> Walk:
 
 @routine
 def _fill(
-    votes: Walk, similarities: Floats, trust: float, candidates: Candidates, at: _Columns, space: Workspace
+    votes: Walk,
+    similarities: Floats,
+    trust: float,
+    candidates: Candidates,
+    at: _NeighbourColumns,
+    space: Workspace,
 ) -> Matches:
     """Fill the features and the floors. Returns each candidate's voters."""
     voters = match(votes, candidates.offsets, candidates.labels, space)
@@ -213,7 +218,12 @@ def _fill(
 
 @subkernel
 def _fill_votes(
-    votes: Walk, similarities: Floats, voters: Matches, candidates: Candidates, at: _Columns, fits: Floats
+    votes: Walk,
+    similarities: Floats,
+    voters: Matches,
+    candidates: Candidates,
+    at: _NeighbourColumns,
+    fits: Floats,
 ) -> None:
     """`fits` is all zero, and sums for each neighbour how well its labels fit the text."""
     offsets, _, evidence, _ = candidates
@@ -261,7 +271,7 @@ def _fill_votes(
 
 
 @subkernel
-def _trust_copies(trust: np.float32, candidates: Candidates, at: _Columns) -> None:
+def _trust_copies(trust: np.float32, candidates: Candidates, at: _NeighbourColumns) -> None:
     """Put a floor under the probability of the labels of a text's near-duplicate.
 
     Duplicates are held out together, so the ranker has seen few texts with so close a neighbour.

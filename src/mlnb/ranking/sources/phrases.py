@@ -62,7 +62,7 @@ _MOST_WORDS = 2_500_000
 RARITY, PRECISION, LIFT = range(3)
 
 
-class _Columns(NamedTuple):
+class _PhraseColumns(NamedTuple):
     # Of the candidate's best match, and 0 without one. These need no training documents:
     phrase_score: int
     phrase_rank: int
@@ -104,7 +104,7 @@ class _Documents(NamedTuple):
 @dataclass(frozen=True)
 class Phrases(Source):
     name = "phrases"
-    Columns = _Columns
+    Columns = _PhraseColumns
     fixed_weights: ClassVar = {"phrase_trained_score": 4, "phrase_rank": 3}
     # `stemmer` follows the setting `language`.
     defaults: ClassVar = {"candidates": 50, "stemmer": ""}
@@ -150,7 +150,7 @@ class Phrases(Source):
         most = self.parameters["candidates"]
         return Proposal([_best(index.labels, found, mask, most) for mask in batch.masks], found)
 
-    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _PhraseColumns) -> Any:
         if not proposal.lists:
             return None
         learnt = self.statistics, self.named_shares
@@ -404,7 +404,7 @@ def _fill(
     named_shares: Floats,
     found: _ScoredMatches,
     candidates: Candidates,
-    at: _Columns,
+    at: _PhraseColumns,
     slots: Ids,
 ) -> Ids:
     """Fill the features. Returns, per candidate, the phrase that they are about, or -1."""
@@ -420,7 +420,7 @@ def _describe(
     named_shares: Floats,
     found: _ScoredMatches,
     candidates: Candidates,
-    at: _Columns,
+    at: _PhraseColumns,
     slots: Ids,
     judged: Ids,
 ) -> None:

@@ -13,7 +13,7 @@ from mlnb.jit.numerics import ONE, log32
 from mlnb.ranking.source import Batch, Candidates, Dimensions, Parameters, Proposal, Source, TrainingData
 
 
-class _Columns(NamedTuple):
+class _PriorColumns(NamedTuple):
     label_frequency: int
     label_rarity: int
     text_length: int
@@ -21,14 +21,14 @@ class _Columns(NamedTuple):
 
 class Priors(Source):
     name = "priors"
-    Columns = _Columns
+    Columns = _PriorColumns
 
-    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> None:
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _PriorColumns) -> None:
         _fill(batch.decoder.index.label_counts, batch.vectors.offsets, candidates, columns)
 
 
 @kernel
-def _fill(label_counts: Longs, term_offsets: Longs, candidates: Candidates, at: _Columns) -> None:
+def _fill(label_counts: Longs, term_offsets: Longs, candidates: Candidates, at: _PriorColumns) -> None:
     for row in range(len(term_offsets) - 1):
         length = log32(np.float32(1 + term_offsets[row + 1] - term_offsets[row]))
         for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):

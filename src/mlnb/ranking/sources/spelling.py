@@ -44,7 +44,7 @@ _BYTES_FOR_A_WORD = 1 << 14
 _OPENING, _SHORT_OPENING = 512, 24
 
 
-class _Columns(NamedTuple):
+class _SpellingColumns(NamedTuple):
     # Shares of the text's opening: unknown words with no substitute, with one for the whole, and for parts.
     unknown_words: int
     respelled_words: int
@@ -54,7 +54,7 @@ class _Columns(NamedTuple):
 @dataclass(frozen=True)
 class Spelling(Source):
     name = "spelling"
-    Columns = _Columns
+    Columns = _SpellingColumns
 
     similar: SimilarWords
     opening: int
@@ -86,7 +86,9 @@ class Spelling(Source):
         )
         return Terms(*rows, normalised, terms.vectors), corrections
 
-    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _Columns) -> Any:
+    def fill(
+        self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _SpellingColumns
+    ) -> Any:
         if batch.corrections is None:
             return None
         substitutes, shares = batch.corrections
@@ -116,7 +118,7 @@ class Spelling(Source):
 
 
 @kernel
-def _fill(shares: Floats, candidates: Candidates, at: _Columns) -> None:
+def _fill(shares: Floats, candidates: Candidates, at: _SpellingColumns) -> None:
     for row in range(len(shares)):
         for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
             features = candidates.evidence[hit]
