@@ -6,7 +6,6 @@ import pytest
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.model import spans as tracing
 from mlnb.model.spans import mark_names
 
 NAMES = {
@@ -78,7 +77,7 @@ def test_a_label_without_its_name_in_the_text_marks_nothing(model):
 
 
 def test_marks_are_limited_and_run_across_sections(monkeypatch):
-    monkeypatch.setattr(tracing, "SECTION", 50)
+    monkeypatch.setattr("mlnb.model.spans.SECTION", 50)
     text = "é rice, " * 150
     whole, partial = mark_names(text, ["rice", "wild rice"], "")
     assert whole.whole == partial.parts == [(8 * place + 2, 8 * place + 6) for place in range(100)]

@@ -1,23 +1,24 @@
 """Preset `best`, and its linear weights for every label."""
 
+import dataclasses
 import logging
 import random
 
 import numpy as np
 import pytest
+from corpora import source_of, state_of
+from storage.released import record
 
 import mlnb
 from benchmarks import comparison_report
 from benchmarks.tables import at_least
 from mlnb.arrays import row_numbers
 from mlnb.naive_bayes.decoder import Decoder
-from mlnb.ranking.candidates import _weigh
 from mlnb.ranking.features import text_features
 from mlnb.ranking.sources.full_linear import FullLinear
 from mlnb.ranking.svm import scores_of
-from mlnb.records import Documents
 from mlnb.strings import Strings
-from mlnb.training.blocks import block_of
+from mlnb.text.terms import terms_of
 
 
 def documents(labels, each=4):
@@ -31,25 +32,21 @@ def documents(labels, each=4):
 
 
 def full_linear(model):
-    return next((each for each in model._parts.sources.members if isinstance(each, FullLinear)), None)
+    return next((each for each in state_of(model).sources.members if isinstance(each, FullLinear)), None)
 
 
 def gathered(model, texts):
     """The texts' candidates, and their vectors."""
-    batch = Documents(Strings.of(texts), np.arange(len(texts) + 1), Strings.of(["any"] * len(texts)))
-    terms, decoder = (
-        block_of(batch, model.settings).documents.terms,
-        Decoder(model._parts.index, model.settings),
-    )
-    vectors = _weigh(terms.bare(), decoder.index, decoder.scorer)[1]
-    return model._parts.sources.gather(decoder, terms)[0], vectors
+    state, terms = state_of(model), terms_of(Strings.of(texts), model.settings)[0]
+    proposals = state.sources.propose(Decoder(state.index, model.settings), terms)
+    return state.sources.fill(proposals)[0], proposals.batch.vectors
 
 
 def best_by_the_weights(model, labels):
     """For each label's two words among noise, the candidate that the weights alone score highest."""
     texts = [f"first{label} second{label} noise1 noise2" for label in labels]
     (offsets, ids, evidence, _), _ = gathered(model, texts)
-    scores = evidence[:, model._parts.sources.features.index("full_score")]
+    scores = evidence[:, state_of(model).sources.features.index("full_score")]
     assert np.all(np.maximum.reduceat(scores, offsets[:-1]) > 0.2)
     rows = (slice(*offsets[row : row + 2]) for row in range(len(texts)))
     return [model.labels[ids[own][scores[own].argmax()]] for own in rows]
@@ -72,6 +69,35 @@ def model():
 def test_only_best_has_the_weights(model):
     assert full_linear(mlnb.train(*documents(range(5)))) is None
     assert best_by_the_weights(model, range(300)) == named(range(300))
+
+
+def test_it_is_accurate_with_other_settings():
+    settings = {
+        "full_linear": True,
+        "neighbour_candidates": 40,
+        "held_out": 16_000,
+        "shortlist": 40,
+        "neighbours": 40,
+    }
+    # So little memory cuts the held-out evidence short.
+    data, shared = documents(range(300), each=8), {"max_memory": "6M", "threads": 1}
+    best, spelt_out = mlnb.train(*data, preset="best", **shared), mlnb.train(*data, **settings, **shared)
+    assert spelt_out.settings == dataclasses.replace(best.settings, preset="accurate")
+    assert source_of(spelt_out, "neighbours").parameters["candidates"] == 40
+    assert spelt_out.predict(data[0][:300], top_k=5) == best.predict(data[0][:300], top_k=5)
+
+
+def test_the_name_of_the_preset_decides_nothing():
+    data = documents(range(20))
+    renamed = mlnb.train(*data, config=mlnb.Settings(preset="best"))
+    assert renamed.predict(data[0], top_k=5) == mlnb.train(*data).predict(data[0], top_k=5)
+
+
+def test_a_model_and_a_config_from_before_those_settings_get_them(tmp_path):
+    (tmp_path / "tuned.toml").write_text('preset = "best"\nshortlist = 30\n')
+    configured = mlnb.train(*documents(range(5)), config=tmp_path / "tuned.toml")
+    for model in configured, record.open_sample("0.2.0", "best", tmp_path):
+        assert (model.settings.full_linear, model.settings.neighbour_candidates) == (True, 40)
 
 
 def test_a_label_with_one_document_has_weights():
@@ -116,8 +142,8 @@ def test_little_memory_fits_on_fewer_documents(model, caplog):
     with caplog.at_level(logging.DEBUG, "mlnb.progress"):
         small = mlnb.train(*documents(range(300), each=8), preset="best", max_memory="6M", threads=1)
     fitted_on = [each.progress[2] for each in caplog.records if each.msg == "finding likely wrong labels"]
-    assert 0 < max(fitted_on) < len(small._parts.counts.examples.hashes)
-    assert small._parts.ranker.documents < 500 < model._parts.ranker.documents
+    assert 0 < max(fitted_on) < len(state_of(small).counts.examples.hashes)
+    assert state_of(small).ranker.documents < 500 < state_of(model).ranker.documents
 
 
 def test_it_shows_progress(caplog):
@@ -131,7 +157,7 @@ def test_it_shows_progress(caplog):
 def test_a_candidate_has_the_score_of_its_label(model):
     source, (candidates, vectors) = full_linear(model), gathered(model, documents(range(9), each=1)[0])
     scores = scores_of(source.weights, text_features(source.space, vectors, None))
-    own = candidates.evidence[:, model._parts.sources.features.index("full_score")]
+    own = candidates.evidence[:, state_of(model).sources.features.index("full_score")]
     assert own == pytest.approx(scores[row_numbers(candidates.offsets), candidates.labels], abs=1e-6)
     assert own.min() < 0 < 1 < own.max()
 

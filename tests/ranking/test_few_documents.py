@@ -6,10 +6,10 @@ import random
 
 import numpy as np
 import pytest
-from corpora import corpus, file_bytes, label_sets, micro_f1, shared_model, source_of
+from corpora import corpus, file_bytes, label_sets, micro_f1, shared_model, source_of, state_of
 
 import mlnb
-from mlnb.ranking import ranker as starting
+from mlnb.ranking import ranker
 
 NAMES = {"c1": "Sea turtles", "c2": "Rice", "c3": "Irrigation", "c4": "Forest fires"}
 TREES = ["alder", "birch", "cedar", "hazel", "larch", "maple", "poplar", "rowan", "spruce", "willow"]
@@ -54,14 +54,14 @@ def test_more_documents_never_make_a_model_clearly_worse():
 
 def test_the_shipped_ranker_fits_the_features_of_a_new_model():
     """If this fails, run `python -m tools.fit_pretrained_ranker`."""
-    shipped = json.loads(starting.PRETRAINED_FILE.read_text())
-    assert list(shipped["features"]) == shared_model("accurate")._parts.sources.features
+    shipped = json.loads(ranker.PRETRAINED_FILE.read_text())
+    assert list(shipped["features"]) == state_of(shared_model("accurate")).sources.features
 
 
-def test_a_saved_model_does_not_depend_on_the_shipped_ranker(monkeypatch):
+def test_a_saved_model_does_not_depend_on_the_shipped_ranker(monkeypatch, tmp_path):
     model = mlnb.train(*corpus(40))
     saved, texts = file_bytes(model), corpus(20, seed=1)[0]
-    monkeypatch.setattr(starting, "_shipped", None)
+    monkeypatch.setattr(ranker, "PRETRAINED_FILE", tmp_path / "missing.json")
     assert pickle.loads(saved).predict(texts) == model.predict(texts)
     assert pickle.loads(saved).update(texts[:1], [["new"]]).predict(texts[:1], top_k=9)[0].labels.count("new")
 
@@ -100,7 +100,7 @@ def test_an_update_on_one_label_does_not_spoil_the_ranker(snippets):
     texts = [f"z{row % 7} z{row % 11} z{row % 13} x{row % 5 + 1} w{row % 70}" for row in range(400)]
     updated = model.update(texts, [["new"]] * len(texts))
     assert micro_f1(updated.predict(asked), truth) > micro_f1(model.predict(asked), truth) - 0.03
-    assert updated._parts.ranker.documents > 600 if snippets else updated._parts.ranker.documents == 300
+    assert state_of(updated).ranker.documents > 600 if snippets else state_of(updated).ranker.documents == 300
 
 
 def test_one_document_does_not_make_named_labels_exclusive():

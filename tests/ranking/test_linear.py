@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from corpora import corpus, file_bytes, source_of
+from corpora import corpus, file_bytes, source_of, state_of
 
 import mlnb
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
@@ -47,10 +47,10 @@ def weighted_labels(model):
 
 def evidence(model, text):
     """Each candidate's linear features, by label."""
-    parts = model._parts
-    terms, _ = terms_of(Strings.of([text]), parts.settings)
-    candidates, _ = parts.sources.gather(Decoder(parts.index, parts.settings), terms)
-    columns = [parts.sources.features.index(name) for name in Linear.features()]
+    state = state_of(model)
+    terms, _ = terms_of(Strings.of([text]), state.settings)
+    candidates, _ = state.sources.gather(Decoder(state.index, state.settings), terms)
+    columns = [state.sources.features.index(name) for name in Linear.features()]
     return {
         model.labels[label]: Linear.Columns(*row[columns].tolist())
         for label, row in zip(candidates.labels, candidates.evidence, strict=True)
@@ -58,10 +58,10 @@ def evidence(model, text):
 
 
 def data_of(model):
-    parts = model._parts
-    counts, visible = parts.counts, np.ones(len(parts.counts.examples.hashes), bool)
-    idf = idf_of(counts.frequencies, counts.documents, parts.settings.idf_smoothing)
-    return TrainingData(counts, counts.examples, visible, idf, parts.settings, {}, parts.hierarchy, True, 1)
+    state = state_of(model)
+    counts, visible = state.counts, np.ones(len(state.counts.examples.hashes), bool)
+    idf = idf_of(counts.frequencies, counts.documents, state.settings.idf_smoothing)
+    return TrainingData(counts, counts.examples, visible, idf, state.settings, {}, state.hierarchy, True, 1)
 
 
 def random_problem(documents, columns, noise=0.0):
@@ -204,8 +204,8 @@ def test_a_fold_learns_nothing_from_its_held_out_documents():
     texts, labels = corpus(200)
     model = trained([*texts, "quiz jazz", "quiz jazz"], [*labels, ["new"], ["new"]])
     data = data_of(model)
-    data.visible[200:] = False
-    whole, blind = linear(model).model, linear(model).without(data).model
+    source = Linear.fit(data, Linear.defaults)
+    whole, blind = source.model, source.without(data._replace(visible=np.arange(202) < 200)).model
     own_words = data.examples.words[data.examples.offsets[200] :]
     new = list(model.labels).index("new")
     assert whole.columns[new] >= 0 > blind.columns[new]
@@ -213,19 +213,24 @@ def test_a_fold_learns_nothing_from_its_held_out_documents():
     assert len(blind.labels) == len(whole.labels) - 1
 
 
-def test_threads_change_nothing(monkeypatch):
-    texts, labels = corpus(600, labels=40)
-    alone = file_bytes(trained(texts, labels, calibrate=True))
-    monkeypatch.setattr("mlnb.ranking.svm._TERMS_AT_ONCE", 5000)
-    monkeypatch.setattr("mlnb.ranking.svm._SCORES_AT_ONCE", 1000)
-    assert file_bytes(trained(texts, labels, calibrate=True, threads=3)) == alone
+def test_threads_change_nothing():
+    """The problem is so large that both mining and fitting take it in several pieces."""
+    problem, _, y_true = random_problem(2000, 300)
+    everything = pairs_of(*np.nonzero(np.ones_like(y_true.T)))
+    alone, together = (
+        (mine_negatives(problem, 0, threads), fit_weights(problem, everything, Solver(0.5, 2, 0.01), threads))
+        for threads in (1, 3)
+    )
+    np.testing.assert_equal(together, alone)
+    data = corpus(600, labels=40)
+    assert file_bytes(trained(*data, calibrate=True, threads=3)) == file_bytes(trained(*data, calibrate=True))
 
 
-def test_the_evidence_survives_saving_slimming_and_dropping_lone_pairs(monkeypatch):
-    monkeypatch.setattr("mlnb.training.rare_bigrams._MANY_DOCUMENTS", 100)
+def test_the_evidence_survives_saving_slimming_and_dropping_rare_bigrams():
     texts, labels = corpus(300)
-    model = trained(texts, labels)
-    assert len(model._parts.index.idf) < len(model._parts.counts.words)
+    # Only so many documents make a model drop them.
+    model = trained(texts + ["filler"] * 30_000, labels + [["filler"]] * 30_000)
+    assert len(state_of(model).index.idf) < len(state_of(model).counts.words)
     for row in random.Random(0).sample(range(300), 5):
         found = evidence(model, texts[row])
         assert max(found, key=lambda label: found[label].linear_score) in labels[row]
@@ -249,7 +254,7 @@ def test_damaged_arrays_are_refused(name, change):
     model = trained([*texts, "other"], [*labels, []], unlabelled="negative")
     arrays, sizes = (
         flattened(linear(model).to_arrays()),
-        Dimensions.unpatched(len(model._parts.index.idf), 4, 17),
+        Dimensions.unpatched(len(state_of(model).index.idf), 4, 17),
     )
     assert Linear.from_arrays(CheckedArrays(arrays), sizes, Linear.defaults).model
     with pytest.raises(DamageError):

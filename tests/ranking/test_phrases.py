@@ -5,15 +5,16 @@ import random
 
 import numpy as np
 import pytest
+from corpora import state_of
 
 import mlnb
 from mlnb.arrays import Ragged, offsets_of
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
 from mlnb.labels import NameLists
+from mlnb.naive_bayes.examples import Examples
 from mlnb.naive_bayes.search import workspace
 from mlnb.ranking.phrase_index import COUNT, INSIDE, SPREAD, find_matches, index_phrases
 from mlnb.ranking.source import Dimensions, TrainingData
-from mlnb.ranking.sources import phrases as phrase_statistics
 from mlnb.ranking.sources.phrases import LIFT, PRECISION, RARITY, Phrases
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
@@ -46,7 +47,7 @@ def count(name, text, stemmer=""):
 
 
 def phrases_of(model):
-    return next(source for source in model._parts.sources.members if source.name == "phrases")
+    return next(source for source in state_of(model).sources.members if source.name == "phrases")
 
 
 @pytest.mark.parametrize(
@@ -162,15 +163,17 @@ def test_an_update_counts_as_training_does(model):
     assert np.array_equal(phrases_of(updated).statistics, phrases_of(model).statistics)
 
 
-@pytest.mark.parametrize("most_words", [10**6, 300], ids=["all", "sampled"])
-def test_without_a_fold_it_is_as_if_fitted_on_the_rest(most_words, monkeypatch):
-    monkeypatch.setattr(phrase_statistics, "_MOST_WORDS", most_words)
+@pytest.mark.parametrize("doublings", [0, 12], ids=["all", "sampled"])
+def test_without_a_fold_it_is_as_if_fitted_on_the_rest(doublings):
+    """Documents are sampled once they have millions of words."""
     chance, words = random.Random(1), ["glacier", "sea", "ice", "results", "cities", "and", "so", "on"]
     texts = [" ".join(chance.choices(words, k=6)) for _ in range(90)]
-    parts = mlnb.train(texts, [[chance.choice("1234")] for _ in texts], label_names=NAMES)._parts
-    examples, recipe = parts.counts.examples, parts.configuration()
+    state = state_of(mlnb.train(texts, [[chance.choice("1234")] for _ in texts], label_names=NAMES))
+    examples, names = state.counts.examples, state.configuration().names
+    for _ in range(doublings):
+        examples = Examples.join([examples, examples])
     visible = np.arange(len(examples.hashes)) % 3 > 0
-    fold = TrainingData(parts.counts, examples, visible, None, parts.settings, recipe.names, None, True, 1)
+    fold = TrainingData(state.counts, examples, visible, None, state.settings, names, None, True, 1)
     whole = Phrases.fit(fold._replace(visible=np.ones_like(visible)), Phrases.defaults)
     subtracted, fitted = whole.without(fold), Phrases.fit(fold, Phrases.defaults)
     assert np.array_equal(subtracted.statistics, fitted.statistics)

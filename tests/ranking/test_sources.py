@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from corpora import corpus, source_of
+from corpora import corpus, source_of, state_of
 from ranking.toy_source import SameLength
 
 import mlnb
@@ -47,8 +47,8 @@ def test_it_proposes_and_the_ranker_learns_its_feature(model):
     assert best(model) == [["2 words"], ["3 words"], []]
     assert best(model, exclude=["2 words"]) == [[], ["3 words"], []]
     assert model.predict(["new all"])[0].labels == ["2 words"]
-    assert model._parts.sources.features[-1] == "share_of_same_length"
-    assert model._parts.ranker.network.hidden_weights[-1].any()
+    assert state_of(model).sources.features[-1] == "share_of_same_length"
+    assert state_of(model).ranker.network.hidden_weights[-1].any()
 
 
 def test_it_is_saved_and_loaded(model, tmp_path):
@@ -83,21 +83,29 @@ def test_an_older_model_keeps_its_own_sources_and_merges_with_a_newer(monkeypatc
     monkeypatch.setattr(sources, "REGISTRY", [*sources.REGISTRY, LINE])
     small, large = mlnb.train(*corpus(100, seed=1)), mlnb.train(*corpus(400, seed=1))
     for later in (pickle.loads(pickle.dumps(old)), old.update(["w1"], [["new"]]), mlnb.merge([small, old])):
-        assert later._parts.sources.features == old._parts.sources.features
-    assert mlnb.merge([old, large])._parts.sources.features == large._parts.sources.features
+        assert state_of(later).sources.features == state_of(old).sources.features
+    assert state_of(mlnb.merge([old, large])).sources.features == state_of(large).sources.features
 
 
-class SecondVersion(SameLength):
-    version = 2
-
-
-def test_a_model_keeps_the_version_and_parameters_of_its_source(model, monkeypatch):
-    sources.REGISTRY.append("ranking.test_sources:SecondVersion")
+def test_a_model_keeps_the_parameters_of_its_source(model, monkeypatch):
     monkeypatch.setattr(SameLength, "defaults", {"least_share": 0.9})
     kept = source_of(pickle.loads(pickle.dumps(model)).update(*documents([3])), "same_length")
     new = source_of(mlnb.train(*documents([3])), "same_length")
-    assert (kept.version, kept.parameters) == (1, {"least_share": 0.5})
-    assert (new.version, new.parameters) == (2, {"least_share": 0.9})
+    assert (kept.parameters, new.parameters) == ({"least_share": 0.5}, {"least_share": 0.9})
+
+
+def test_a_model_with_another_version_of_a_source_is_refused(model, monkeypatch):
+    saved = pickle.dumps(model)
+    monkeypatch.setattr(SameLength, "version", 2)
+    with pytest.raises(mlnb.ModelError, match="version 1 of the source of evidence 'same_length'"):
+        pickle.loads(saved)
+
+
+def test_it_searches_once_for_a_long_ranking(model, monkeypatch):
+    searches, propose = [], SameLength.propose
+    monkeypatch.setattr(SameLength, "propose", lambda *given: searches.append(given) or propose(*given))
+    assert model.predict(UNSEEN[:1], top_k=100)[0].labels == ["2 words"]
+    assert len(searches) == 1
 
 
 def test_a_source_must_come_after_the_features_that_it_reads():

@@ -1,4 +1,4 @@
-"""An unknown word stands for the known words that it most resembles."""
+"""Spelling correction: an unknown word counts as the known words that it most resembles."""
 
 import itertools
 import pickle
@@ -6,17 +6,15 @@ import random
 
 import numpy as np
 import pytest
-from corpora import file_bytes, source_of
+from corpora import file_bytes, source_of, state_of
 
 import mlnb
 from mlnb.checked_arrays import CheckedArrays, DamageError
 from mlnb.ranking.source import Dimensions
-from mlnb.ranking.sources import spelling
 from mlnb.ranking.sources.spelling import Spelling
 from mlnb.strings import Strings
 from mlnb.text.terms import terms_of
 from mlnb.text.words import readable
-from mlnb.training import rare_bigrams as lone_pairs
 
 TOPICS = {
     "A1": ["the chicken will roast", "chicken soup", "roast chicken", "chickpea soup"],
@@ -38,20 +36,20 @@ def best(model, texts):
     return [each.labels for each in model.predict(texts, top_k=1)]
 
 
-def respelled(model, text, index=None):
+def corrected(model, text, index=None):
     """The count of each known term of the text, by its spelling; and the source's features."""
-    parts = model._parts
-    index = index or parts.index
-    terms = terms_of(Strings.of([text]), parts.settings)[0]
+    state = state_of(model)
+    index = index or state.index
+    terms = terms_of(Strings.of([text]), state.settings)[0]
     terms, (_, shares) = source_of(model, "spelling").correct(terms, index)
     assert len(set(terms.keys.tolist())) == len(terms.keys)
-    known = dict(zip(parts.counts.words.tolist(), map(readable, parts.counts.spellings), strict=True))
+    known = dict(zip(state.counts.words.tolist(), map(readable, state.counts.spellings), strict=True))
     counted = zip(terms.keys.tolist(), terms.counts.tolist(), strict=True)
     return {known[key]: count for key, count in counted if key in known}, shares[0].tolist()
 
 
 def substitutes(model, text):
-    return set(respelled(model, text)[0])
+    return set(corrected(model, text)[0])
 
 
 @pytest.mark.parametrize(
@@ -78,9 +76,9 @@ def test_the_commonest_word_wins_and_a_known_word_is_left_alone(model):
 
 
 def test_a_text_with_typos_gets_the_counts_and_pairs_of_the_clean_one(model):
-    clean = respelled(model, "the chicken will roast chicken soup, chicken")[0]
+    clean = corrected(model, "the chicken will roast chicken soup, chicken")[0]
     assert {"the chicken", "chicken will", "roast chicken"} < set(clean)
-    assert respelled(model, "the chiken wll raost chiken soup, chicken")[0] == clean
+    assert corrected(model, "the chiken wll raost chiken soup, chicken")[0] == clean
 
 
 def test_pairs_are_remade_only_where_the_settings_count_them(model):
@@ -89,7 +87,7 @@ def test_pairs_are_remade_only_where_the_settings_count_them(model):
 
 def test_parts_stand_for_the_words_that_begin_so_and_share_the_count(model):
     count = model.settings.lead_weight
-    assert respelled(model, "kirjastoissa")[0] == {"kirjasto": count / 2, "kirjaston": count / 2}
+    assert corrected(model, "kirjastoissa")[0] == {"kirjasto": count / 2, "kirjaston": count / 2}
     assert substitutes(model, "kirjastonhoitaja") == {"kirjaston"}
     assert substitutes(model, "ferrypayments") == {"ferry", "payment"}
     assert substitutes(model, "verkkopalveluissa") == {"palvelu", "palvelut"}
@@ -97,7 +95,7 @@ def test_parts_stand_for_the_words_that_begin_so_and_share_the_count(model):
 
 
 def test_the_features_are_shares_of_the_words(model):
-    assert respelled(model, "soup xyzzy chiken raost paymnet ferryboats kirjastoissa soup")[1] == [
+    assert corrected(model, "soup xyzzy chiken raost paymnet ferryboats kirjastoissa soup")[1] == [
         1 / 8,
         3 / 8,
         2 / 8,
@@ -129,7 +127,7 @@ def test_nonsense_gets_no_label(model):
 
 def test_a_script_without_spaces_is_left_as_it_is(model):
     assert substitutes(model, "東京 chiken") == substitutes(model, "東京 chicken")
-    assert respelled(model, "東京大学")[1] == [0, 0, 0]
+    assert corrected(model, "東京大学")[1] == [0, 0, 0]
 
 
 def one_edit_from(word, letters):
@@ -153,18 +151,18 @@ def test_edits_agree_with_a_search_of_all_words():
     found = 0
     for typed in sorted({random_word() for _ in range(300)}.difference(words)):
         edits = one_edit_from(typed, letters)
-        near, (counts, shares) = [word for word in words if word in edits], respelled(model, typed)
+        near, (counts, shares) = [word for word in words if word in edits], corrected(model, typed)
         assert (list(counts) if shares[1] else []) == near[:1]
         found += bool(near)
     assert 50 < found < 250
 
 
 def test_a_word_that_only_held_out_documents_have_is_unknown_and_never_found(model):
-    index = model._parts.index
-    held_out = np.array([word == "card" for word in model._parts.counts.spellings])
+    index = state_of(model).index
+    held_out = np.array([word == "card" for word in state_of(model).counts.spellings])
     fold = index._replace(idf=np.where(held_out, np.float32(0), index.idf))
-    assert set(respelled(model, "late carx", fold)[0]) == {"late", "cart"}
-    assert "cart" in respelled(model, "late card", fold)[0]
+    assert set(corrected(model, "late carx", fold)[0]) == {"late", "cart"}
+    assert "cart" in corrected(model, "late card", fold)[0]
 
 
 def test_slim_and_loaded_models_answer_alike_and_a_batch_as_single_texts(model):
@@ -187,12 +185,12 @@ def test_an_explanation_points_at_the_words_as_typed(model, slim):
     }
 
 
-def test_a_word_with_several_stand_ins_is_explained_once(model):
+def test_a_word_with_several_substitutes_is_explained_once(model):
     (explanation,) = model.explain("kirjastoissa", top_k=1)
     assert [(each.word, each.spans) for each in explanation.words] == [("kirjastoissa", [(0, 12)])]
 
 
-def test_a_model_without_documents_learns_to_respell_from_an_update():
+def test_a_model_without_documents_learns_spelling_from_an_update():
     model = mlnb.train(label_names={"A1": "chicken", "E5": "mountain"})
     assert best(model.update(["volcano erupts"], [["E5"]]), ["vulcano"]) == [["E5"]]
     assert best(pickle.loads(pickle.dumps(model)), ["vulcano", "chicken"]) == [[], ["A1"]]
@@ -204,21 +202,23 @@ def test_new_words_are_found_after_an_update_or_a_merge(model):
         assert best(grown, ["vulcano", "chikcen"]) == [["E5"], ["A1"]]
 
 
-def test_words_are_renumbered_when_lone_pairs_are_dropped(monkeypatch):
-    monkeypatch.setattr(lone_pairs, "_MANY_DOCUMENTS", 0)
-    model = mlnb.train(TEXTS, LABELS)
-    assert len(model._parts.index.idf) < len(model._parts.counts.words)
+def test_words_are_renumbered_when_rare_bigrams_are_dropped():
+    model = mlnb.train(TEXTS + ["0"] * 30_000, LABELS + [["E5"]] * 30_000, calibrate=False)
+    assert len(state_of(model).index.idf) < len(state_of(model).counts.words)
     assert substitutes(model, "chikcen paymnet") == {"chicken", "payment"}
 
 
-def test_a_large_vocabulary_offers_its_commonest_words_to_a_short_opening(model, monkeypatch):
-    monkeypatch.setattr(spelling, "_MOST_WORDS", 2)
-    large, late = pickle.loads(pickle.dumps(mlnb.train(TEXTS, LABELS))), "0 " * 30 + "chiken"
-    assert substitutes(large, "chiken paymnet İstanbul") == {"chicken", "istanbul"}
+def test_a_large_vocabulary_offers_its_commonest_words_to_a_short_opening(model):
+    # These are commoner than "payment", and rarer than "chicken" once its texts are repeated.
+    others = " ".join(map("".join, itertools.product("jqwxyz", repeat=7)))[: 8 * 100_000]
+    texts, labels = TEXTS + TEXTS[:4] + [others] * 3, LABELS + LABELS[:4] + [["E5"]] * 3
+    large, late = pickle.loads(file_bytes(mlnb.train(texts, labels, calibrate=False))), "0 " * 30 + "chiken"
+    assert substitutes(large, "chiken pamyent İstanbul") == {"chicken", "istanbul"}
+    assert substitutes(model, "pamyent") == {"payment"}
     assert (substitutes(large, late), substitutes(model, late)) == (set(), {"chicken"})
 
 
-def test_a_model_of_stems_respells_nothing():
+def test_a_model_of_stems_corrects_nothing():
     pytest.importorskip("Stemmer")
     model = pickle.loads(pickle.dumps(mlnb.train(TEXTS, LABELS, stem="english")))
     assert best(model, ["chickens", "chikcen"]) == [["A1"], []]
@@ -235,6 +235,6 @@ def test_a_model_of_stems_respells_nothing():
 )
 def test_damaged_arrays_are_refused(model, name, damage):
     arrays = source_of(model, "spelling").to_arrays()
-    dimensions = Dimensions.unpatched(len(model._parts.index.idf), len(TOPICS), len(TEXTS))
+    dimensions = Dimensions.unpatched(len(state_of(model).index.idf), len(TOPICS), len(TEXTS))
     with pytest.raises(DamageError, match=name):
         Spelling.from_arrays(CheckedArrays(arrays | {name: damage(arrays[name])}), dimensions, {})

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mlnb.ranking import vectors
+from mlnb.checked_arrays import CheckedArrays
 from mlnb.ranking.vectors import VectorIndex, unit
 from mlnb.text.encoder import quantised
 
@@ -38,13 +38,31 @@ def test_blank_vectors_are_near_nothing():
     assert VectorIndex.of(STORED[:0]).nearest(QUERIES[:1], 5).numbers.tolist() == [[-1]]
 
 
-@pytest.mark.parametrize("share", [1, 0.5, 0.01])
-def test_many_vectors_are_searched_by_lists(share, monkeypatch):
+@pytest.fixture(scope="module")
+def large():
+    """More vectors than are searched exactly."""
     pytest.importorskip("faiss", reason="needs the encoder extra")
-    monkeypatch.setattr(vectors, "_MOST_EXACT", 1000)
-    allowed, index = np.random.default_rng(1).random(len(STORED)) < share, VectorIndex.of(STORED)
-    assert len(index.centres) == 70
-    found = index.nearest(QUERIES, 7, None if share == 1 else allowed)
+    chance, count = np.random.default_rng(2), 200_001
+    return VectorIndex.of(
+        quantised(TOPICS[chance.integers(60, size=count)] + chance.normal(size=(count, 24)) / 2)
+    )
+
+
+@pytest.mark.parametrize("share", [1, 0.5, 0.01])
+def test_many_vectors_are_searched_by_lists(large, share):
+    allowed = np.random.default_rng(1).random(len(large.vectors)) < share
+    assert len(large.centres) == 447
+    found = large.nearest(QUERIES, 7, None if share == 1 else allowed)
     assert allowed[found.numbers].all()
-    assert np.mean(found.numbers == by_brute_force(7, allowed)[0]) > 0.95
-    assert VectorIndex.of(np.concatenate([STORED, QUERIES]), centres=index.centres).centres is index.centres
+    exact = VectorIndex(large.vectors, large.centres[:0], large.lists[:0]).nearest(QUERIES, 7, allowed)
+    assert np.mean(found.numbers == exact.numbers) > 0.95
+
+
+def test_the_lists_are_saved_and_their_centres_serve_a_grown_index(large):
+    count, patched = len(large.vectors), large.patched(np.array([5, len(large.vectors)]), QUERIES[:2])
+    loaded = VectorIndex.from_arrays(CheckedArrays(patched.to_arrays("own")), "own", count, count + 1, 24)
+    assert np.array_equal(loaded.lists, large.lists)
+    assert loaded.nearest(QUERIES[:2], 1).numbers.tolist() == [[5], [count]]
+    np.testing.assert_equal(loaded.nearest(QUERIES, 7), patched.nearest(QUERIES, 7))
+    grown = VectorIndex.of(np.concatenate([large.vectors, QUERIES]), centres=loaded.centres)
+    assert grown.centres is large.centres

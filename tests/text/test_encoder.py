@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 from clusters import local_cluster
-from corpora import file_bytes, label_sets
+from corpora import file_bytes, label_sets, state_of
 from distributed import Client
 from server.serving import running
 from sklearn.base import clone
@@ -20,7 +20,6 @@ from sklearn.base import clone
 import mlnb
 import mlnb.dask
 from mlnb.cli.app import run
-from mlnb.ranking import vectors
 from mlnb.sklearn import MLNBClassifier
 from mlnb.text import encoder
 
@@ -66,14 +65,16 @@ def own_folder(folder, tmp_path):
 @pytest.fixture
 def encoded(monkeypatch, model):
     """How often each text has gone through the encoder."""
-    seen, run_encoder = Counter(), encoder.Encoder._run
+    seen = Counter()
 
-    def counting(self, texts, *rest):
-        seen.update(texts)
-        return run_encoder(self, texts, *rest)
+    def counting(encode):
+        return lambda self, texts, **options: seen.update(texts) or encode(self, texts, **options)
 
     encoder.encoder_of(model.settings).latest_names = None
-    monkeypatch.setattr(encoder.Encoder, "_run", counting)
+    for method in "encode_query", "encode_document":
+        monkeypatch.setattr(
+            library.SentenceTransformer, method, counting(getattr(library.SentenceTransformer, method))
+        )
     return seen
 
 
@@ -87,7 +88,7 @@ def test_other_words_for_the_same_thing_get_the_label(model):
     assert best(model, ["", "  "]) == [[], []]
     assert best(model, ASKED[:1], only=["c3"]) == [["c3"]]
     fitted = mlnb.train(*rows(400), encoder=NAME, preset="best")
-    assert fitted._parts.ranker.documents
+    assert state_of(fitted).ranker.documents
     assert best(fitted) == TRUTH
 
 
@@ -95,6 +96,19 @@ def test_a_label_with_only_a_name_is_found_by_meaning(model):
     named = mlnb.train(label_names={"c1": "Fish", "c2": "Trees", "c3": "Music"}, encoder=NAME)
     assert best(named) == best(pickle.loads(file_bytes(named)).update(*rows(3))) == TRUTH
     assert best(model.update(label_names={"c4": "Astronomy"}), ["stars, planets and galaxies"]) == [["c4"]]
+
+
+def test_the_first_labels_do_not_depend_on_how_many_are_asked_for():
+    names = dict(enumerate(" ".join(WORDS.values()).split()))
+    named = mlnb.train(label_names={f"c{number}": name for number, name in names.items()}, encoder=NAME)
+    few = named.predict(ASKED, top_k=10)
+    for top_k in 18, 24:
+        for short, long in zip(few, named.predict(ASKED, top_k=top_k), strict=True):
+            assert (len(long.labels), long.labels[:10], long.scores[:10]) == (
+                top_k,
+                short.labels,
+                short.scores,
+            )
 
 
 def test_saved_and_slim_models_answer_alike_and_explain_by_similar_documents(model, tmp_path):
@@ -235,7 +249,8 @@ def test_a_download_is_announced_and_its_failure_explained(monkeypatch, caplog):
 
 
 def test_opening_inspecting_slimming_and_merging_load_no_encoder(model, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(encoder, "_loaded", None)
+    # Looking for the encoder would now fail.
+    monkeypatch.setenv("MLNB_ENCODER_DIR", str(tmp_path / "missing"))
     model.save(path := str(tmp_path / "model.mlnb"))
     assert run(["inspect", path]) == 0
     assert NAME in capsys.readouterr().out
@@ -251,15 +266,6 @@ def test_an_encoders_own_code_is_never_run(own_folder, tmp_path):
     with pytest.raises(mlnb.ModelError, match="cannot load the encoder"):
         mlnb.train(*rows(2), encoder=str(own_folder))
     assert not (tmp_path / "ran").exists()
-
-
-def test_a_model_of_many_vectors_is_saved_with_its_lists(monkeypatch):
-    monkeypatch.setattr(vectors, "_MOST_EXACT", 20)
-    many = mlnb.train(*rows(60), encoder=NAME)
-    again = pickle.loads(file_bytes(many))
-    assert b"documents.lists" in file_bytes(again)
-    assert again.predict(ASKED, top_k=3) == many.predict(ASKED, top_k=3)
-    assert best(again.update(*rows(5, seed=1))) == TRUTH
 
 
 def test_the_command_and_the_server(tmp_path, capsys):

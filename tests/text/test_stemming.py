@@ -1,5 +1,6 @@
 import pytest
 import Stemmer
+from corpora import state_of
 
 import mlnb
 from mlnb.strings import Strings
@@ -53,7 +54,9 @@ def test_an_unknown_language_is_refused():
 
 
 def test_stems_agree_until_the_stemmer_changes(monkeypatch):
-    counts = mlnb.train(TEXTS, [["a"], ["b"]], preset="fast", stem="english", word_pairs=True)._parts.counts
+    counts = state_of(
+        mlnb.train(TEXTS, [["a"], ["b"]], preset="fast", stem="english", word_pairs=True)
+    ).counts
     assert stems_agree(counts.words, counts.spellings, "english")
     assert not stems_agree(counts.words, counts.spellings, "german")
     assert stems_agree(counts.words, Strings.blank(len(counts.words)), "german")

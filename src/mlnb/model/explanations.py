@@ -1,27 +1,21 @@
 """Reasons for an answer, read off the numbers that gave it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Keys, Longs
+from mlnb.arrays import Longs
 from mlnb.jit.numerics import unmix_all
 from mlnb.model.predictor import Judged
-from mlnb.model.spans import MOST_SPANS, NameMarks, mark_names, sections_of
+from mlnb.model.spans import MOST_SPANS, NameMarks, locate_terms, mark_names
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking.source import Reasons
 from mlnb.records import Documents
-from mlnb.settings import Settings
 from mlnb.state import ModelState
 from mlnb.strings import Strings
 from mlnb.text.stemming import stemmer_for
-from mlnb.text.terms import pair_keys_of
-from mlnb.text.words import stem_words
 from mlnb.update.state import Overlay
-
-Spans = dict[int, list[tuple[int, int]]]
 
 
 class _NameMatch(NamedTuple):
@@ -69,7 +63,7 @@ def _words(parts: ModelState, text: str | None, found: list[Reasons]) -> list[li
         # Also when there is no word, so that the server's warm-up loads these kernels with any text.
         typed = {word: own for reasons in found for word, own in reasons.substitute_for.items()}
         forms = [[key, *typed.get(word, ())] for word, key in zip(words, keys.tolist(), strict=True)]
-        spans = _locate(text, np.array([key for own in forms for key in own], np.uint64), parts.settings)
+        spans = locate_terms(text, np.array([key for own in forms for key in own], np.uint64), parts.settings)
         places = [sorted({span for key in own for span in spans[key]})[:MOST_SPANS] for own in forms]
         shown = [(text[slice(*own[0])], own) for own in places]
     by_id = dict(zip(words, shown, strict=True))
@@ -85,36 +79,6 @@ def _words(parts: ModelState, text: str | None, found: list[Reasons]) -> list[li
             [WordEvidence(by_id[word][0], weight, by_id[word][1]) for word, weight in strongest_first]
         )
     return rows
-
-
-def _locate(text: str, wanted: Keys, settings: Settings) -> Spans:
-    """The first places of each wanted word or pair, in characters."""
-    found: Spans = defaultdict(list)
-    for keys, starts, ends in _occurrences(text, settings):
-        used = np.isin(keys, wanted)
-        for key, start, end in zip(
-            keys[used].tolist(), starts[used].tolist(), ends[used].tolist(), strict=True
-        ):
-            if len(found[key]) < MOST_SPANS:
-                found[key].append((start, end))
-        if full := [key for key, spans in found.items() if len(spans) == MOST_SPANS]:
-            wanted = np.setdiff1d(wanted, np.array(full, np.uint64))
-    return found
-
-
-def _occurrences(text: str, settings: Settings) -> Iterator[tuple[Keys, Longs, Longs]]:
-    """The keys, starts and ends of each section's words, and at last those of the word pairs."""
-    leading, missing = [], settings.pair_words if settings.word_pairs else 0
-    for normalised, split, starts, ends in sections_of(text):
-        keys = (stem_words(split, normalised, settings.stem) if settings.stem else split).keys
-        words = keys, starts, ends
-        if missing > 0:
-            leading.append([each[:missing] for each in words])
-            missing -= len(keys)
-        yield words
-    if leading:
-        keys, starts, ends = map(np.concatenate, zip(*leading, strict=True))
-        yield pair_keys_of(keys), starts[:-1], ends[1:]
 
 
 def _neighbours(overlay: Overlay, reasons: Reasons) -> list[Neighbour]:

@@ -1,6 +1,7 @@
 """Where words and labels' names stand in a text as it was typed."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -8,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bools, Longs, offsets_of
+from mlnb.arrays import Bools, Keys, Longs, offsets_of
 from mlnb.ranking.lexicon import LEAST_CLOSENESS, LONGEST_ENDING, stems_of_words
 from mlnb.ranking.phrase_index import MOST_WORDS, without_qualifier
+from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise, normalise_with_origins
 from mlnb.text.stemming import snowball_keys
-from mlnb.text.words import Words, split_words
+from mlnb.text.terms import pair_keys_of
+from mlnb.text.words import Words, split_words, stem_words
 
 # The most places that an explanation gives for one word or name.
 MOST_SPANS = 100
@@ -30,7 +33,7 @@ _LONGEST_PART = 40
 Span = tuple[int, int]
 
 
-class Section(NamedTuple):
+class _Section(NamedTuple):
     """A part of a text, normalised, with its words and their spans in the whole text's characters."""
 
     normalised: Strings
@@ -39,7 +42,7 @@ class Section(NamedTuple):
     ends: Longs
 
 
-def sections_of(text: str) -> Iterator[Section]:
+def _sections_of(text: str) -> Iterator[_Section]:
     first = 0
     while first < len(text):
         cut = _SEPARATOR.search(text, first + SECTION)
@@ -48,7 +51,7 @@ def sections_of(text: str) -> Iterator[Section]:
         first = last
 
 
-def _traced(text: str, first: int) -> Section:
+def _traced(text: str, first: int) -> _Section:
     source = Strings.of([text])
     normalised, origins = normalise_with_origins(source)
     words = split_words(normalised.data, normalised.offsets)
@@ -58,7 +61,37 @@ def _traced(text: str, first: int) -> Section:
         characters[origins[byte]] for byte in (spans[:, 0], spans[:, 1] - 1, spans[:, 1])
     )
     # Marks are reordered, so the last byte may not come from the last character; the one after it is sure.
-    return Section(normalised, words, starts, np.maximum(lasts + 1, afters))
+    return _Section(normalised, words, starts, np.maximum(lasts + 1, afters))
+
+
+def locate_terms(text: str, wanted: Keys, settings: Settings) -> dict[int, list[Span]]:
+    """The first places of each wanted word or pair, in characters."""
+    found: dict[int, list[Span]] = defaultdict(list)
+    for keys, starts, ends in _occurrences(text, settings):
+        used = np.isin(keys, wanted)
+        for key, start, end in zip(
+            keys[used].tolist(), starts[used].tolist(), ends[used].tolist(), strict=True
+        ):
+            if len(found[key]) < MOST_SPANS:
+                found[key].append((start, end))
+        if full := [key for key, spans in found.items() if len(spans) == MOST_SPANS]:
+            wanted = np.setdiff1d(wanted, np.array(full, np.uint64))
+    return found
+
+
+def _occurrences(text: str, settings: Settings) -> Iterator[tuple[Keys, Longs, Longs]]:
+    """The keys, starts and ends of each section's words, and at last those of the word pairs."""
+    leading, missing = [], settings.pair_words if settings.word_pairs else 0
+    for normalised, split, starts, ends in _sections_of(text):
+        keys = (stem_words(split, normalised, settings.stem) if settings.stem else split).keys
+        words = keys, starts, ends
+        if missing > 0:
+            leading.append([each[:missing] for each in words])
+            missing -= len(keys)
+        yield words
+    if leading:
+        keys, starts, ends = map(np.concatenate, zip(*leading, strict=True))
+        yield pair_keys_of(keys), starts[:-1], ends[1:]
 
 
 @dataclass
@@ -78,7 +111,7 @@ class _NameWord(NamedTuple):
 
 def mark_names(text: str, names: Sequence[str], stemmer: str) -> list[NameMarks]:
     marks, phrases = [NameMarks() for _ in names], _words_of(names, stemmer)
-    for section in sections_of(text):
+    for section in _sections_of(text):
         words = _TextWords(section, stemmer)
         for phrase, own in zip(phrases, marks, strict=True):
             if phrase and len(own.whole) < MOST_SPANS:
@@ -90,7 +123,7 @@ def mark_names(text: str, names: Sequence[str], stemmer: str) -> list[NameMarks]
     return marks
 
 
-def _spans(section: Section, firsts: Longs, lasts: Longs) -> list[Span]:
+def _spans(section: _Section, firsts: Longs, lasts: Longs) -> list[Span]:
     """The spans from these words to those, with any that overlap joined, as pairs of ideographs do."""
     spans: list[Span] = []
     for start, end in sorted(zip(section.starts[firsts].tolist(), section.ends[lasts].tolist(), strict=True)):
@@ -130,7 +163,7 @@ def _is_inflection(word: str, of: _NameWord) -> bool:
 class _TextWords:
     """A section's words, to look a name's words up in."""
 
-    def __init__(self, section: Section, stemmer: str) -> None:
+    def __init__(self, section: _Section, stemmer: str) -> None:
         _, firsts, self._which = np.unique(section.words.keys, return_index=True, return_inverse=True)
         self._spellings = _spelt(section.normalised, section.words.spans[firsts])
         self._ids = {word: number for number, word in enumerate(self._spellings)}

@@ -86,11 +86,6 @@ class Sources:
             self.features += source.features()
             self._columns.append(source.Columns._make(map(self.features.index, source.Columns._fields)))
 
-    @property
-    def are_read_only(self) -> bool:
-        """Whether any is of an old version. Then all must be fitted anew, as must the ranker."""
-        return any(source.is_read_only for source in self.members)
-
     def map(self, change: Callable[[Source], Source]) -> "Sources":
         return Sources(map(change, self.members))
 
@@ -98,7 +93,7 @@ class Sources:
         self, data: TrainingData, old_words: Ids | None, others: Iterable["Sources"] = ()
     ) -> "Sources":
         """Each source rebuilt on the data. `others` are those of any models that are merged in."""
-        assert not self.are_read_only
+        assert not any(source.is_read_only for source in self.members)
         members = [each for sources in others for each in sources.members]
         return self.map(
             lambda source: source.rebuilt(

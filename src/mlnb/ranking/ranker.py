@@ -72,8 +72,8 @@ class Ranker(NamedTuple):
 
 
 @functools.cache
-def _shipped() -> Any:
-    return json.loads(PRETRAINED_FILE.read_bytes())
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
 
 
 def pretrained_ranker(sources: Sources) -> Ranker:
@@ -81,7 +81,7 @@ def pretrained_ranker(sources: Sources) -> Ranker:
 
     Features that it was not fitted on count by their sources' `fixed_weights`.
     """
-    shipped = _shipped()
+    shipped = _read_json(PRETRAINED_FILE)
     unused = {"weights": [0.0] * len(shipped["output_weights"]), "lowest": 0.0, "highest": 0.0}
     features = [shipped["features"].get(name, unused) for name in sources.features]
     weights, lowest, highest = (np.array([each[key] for each in features], np.float32) for key in unused)
