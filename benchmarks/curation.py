@@ -58,10 +58,10 @@ def cleanlab_rankings(audited: AuditedRows) -> dict[str, np.ndarray]:
 def audited(data: Data, with_cleanlab: bool) -> Figures:
     """The share of the changed rows that are among as many first rows."""
     rows, changed = damaged(data.rows, data.seed)
-    audited = examine(*columns(rows), configuration_of(None, data.names, None, None, {}), data.threads)
-    rankings = {"audit": findings(audited, len(changed))["id"].to_pylist()}
-    for name, ranking in (cleanlab_rankings(audited) if with_cleanlab else {}).items():
-        rankings[name] = audited.documents.row_ids().listed(ranking[: len(changed)])
+    judged = examine(*columns(rows), configuration_of(None, data.names, None, None, {}), data.threads)
+    rankings = {"audit": findings(judged, len(changed))["id"].to_pylist()}
+    for name, ranking in (cleanlab_rankings(judged) if with_cleanlab else {}).items():
+        rankings[name] = judged.documents.row_ids().listed(ranking[: len(changed)])
     return {name: len(changed & {int(id) - 1 for id in ids}) / len(changed) for name, ids in rankings.items()}
 
 

@@ -258,6 +258,13 @@ def test_another_version_on_the_cluster_is_refused(client, monkeypatch):
         mlnb.dask.train(*columns(ROWS), scheduler=client)
 
 
+def test_the_version_that_counts_is_the_one_that_runs(client, monkeypatch):
+    """An editable install keeps its old metadata when its source is upgraded."""
+    monkeypatch.setattr("mlnb.__version__", "0.0.0")
+    with pytest.raises(mlnb.UsageError, match=r"the scheduler has mlnb 0\.0\.0"):
+        mlnb.dask.train(*columns(ROWS), scheduler=client)
+
+
 def test_a_worker_that_joins_late_with_another_version_is_refused(tmp_path):
     Path("other.py").write_text("import mlnb\nmlnb.__version__ = '0.0.0'\n")
     with local_cluster(0, preload=[str(tmp_path / "other.py")]) as cluster:

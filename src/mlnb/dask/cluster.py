@@ -231,11 +231,21 @@ def _is_reachable(client: Any) -> bool:
 
 def _check_versions(client: Any, address: str) -> None:
     """Refuse another version of mlnb: it might tokenise differently, and nothing later would show it."""
-    versions = client.get_versions(packages=["mlnb"])
-    members = {f"the worker {name}": each for name, each in versions["workers"].items()}
-    for name, member in ({"the scheduler": versions["scheduler"]} | members).items():
-        if (version := member["packages"].get("mlnb")) != __version__:
+
+    # Dask would read the installed metadata, which an editable install leaves behind when its source changes.
+    def imported_version() -> str | None:
+        try:
+            from mlnb import __version__ as version
+        except ImportError:
+            return None
+        return version
+
+    workers = client.run(imported_version, on_error="ignore")
+    versions = {"the scheduler": client.run_on_scheduler(imported_version)}
+    versions |= {f"the worker {name}": version for name, version in workers.items()}
+    for name, version in versions.items():
+        if version != __version__:
             found = f"mlnb {version}" if version else "no mlnb"
             raise UsageError(f"{address}: {name} has {found}, but needs mlnb {__version__}")
-    if not members:
+    if not workers:
         log.warning(f"{address}: the scheduler has no workers yet; waiting for one")
