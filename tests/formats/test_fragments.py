@@ -74,7 +74,7 @@ def test_fragments_make_the_whole(tmp_path, name, purpose):
 
 @pytest.mark.parametrize("name", FORMS)
 def test_a_bad_row_has_the_line_that_it_has_in_the_whole(tmp_path, name):
-    path = written(tmp_path / name, {LATE: b"\xff\xfe\xfd\xfc\xfb\n"})
+    path = written(tmp_path / name, {LATE: "é".encode() * 2000 + b"\xff\n"})
     with pytest.raises(mlnb.DataError, match=r"line 2\d\d\d") as whole:
         list(batches(path, purpose="train"))
     errors = [str(error) for fragment in fragments_of(mlnb.read(path)) if (error := scan(fragment).error)]
@@ -116,6 +116,12 @@ def test_a_file_whose_fragments_might_be_misread_stays_whole(tmp_path, name):
 def test_a_file_in_another_encoding_stays_whole(tmp_path, encoding):
     path = written(tmp_path / "plain.tsv")
     path.write_bytes(path.read_bytes().decode().encode(encoding))
+    assert fragments_of(mlnb.read(path)) == []
+
+
+def test_a_file_whose_other_encoding_shows_late_stays_whole(tmp_path):
+    path = tmp_path / "late.tsv"
+    path.write_bytes(b"the old oak\ta\n" * 200_000 + "café au lait\ta\n".encode("cp1252"))
     assert fragments_of(mlnb.read(path)) == []
 
 

@@ -6,7 +6,6 @@ import pytest
 from formats.reading import ids, rows
 
 import mlnb
-from mlnb.io import inputs
 from mlnb.io.batches import batches
 
 CONTENTS = {
@@ -16,16 +15,22 @@ CONTENTS = {
 }
 
 
+def expected_ids(suffix, purpose):
+    """A row without an id has its number across the files. The bad row, the 11th, is kept for prediction."""
+    if suffix != "csv":
+        return list(map(str, range(1, 81 if suffix == "svm" else 41)))
+    return [str(row) for row in range(1, 28) if row != 11 or purpose == "predict"] + ["x"] * 14
+
+
 @pytest.mark.parametrize("purpose", ["train", "predict"])
 @pytest.mark.parametrize("suffix", CONTENTS)
-def test_joined_batches_have_the_same_rows(suffix, purpose, write, monkeypatch):
+def test_joined_batches_have_the_same_rows(suffix, purpose, write):
     paths = [write(f"{number}.{suffix}", CONTENTS[suffix](number)) for number in range(40)]
     corpus = mlnb.read(paths, skip_bad_rows=True)
     assert len(list(batches(corpus, purpose=purpose))) <= 4
-    joined = rows(corpus, purpose=purpose), ids(corpus, purpose)
-    monkeypatch.setattr(inputs, "_FEW_FILES", 40)
-    assert len(list(batches(corpus, purpose=purpose))) == 40
-    assert joined == (rows(corpus, purpose=purpose), ids(corpus, purpose))
+    alone = [mlnb.read(path, skip_bad_rows=True) for path in paths]
+    assert rows(corpus, purpose=purpose) == [row for each in alone for row in rows(each, purpose=purpose)]
+    assert ids(corpus, purpose) == expected_ids(suffix, purpose)
 
 
 def test_kept_columns_are_joined_too(write):

@@ -3,17 +3,17 @@
 import gzip
 import os
 import queue
+import select
 import subprocess
 import sys
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from formats.reading import rows
 
 import mlnb
-from mlnb.io import streams
-from mlnb.io import streams as pipes
 from mlnb.model import predict_batches
 
 # Only a failing test waits so long.
@@ -27,6 +27,7 @@ STREAMS = {
     "tsv with a header": ("id\ttext\n", "a\toak\n", "b\tcod\n", {}),
     "csv": ("\nid,text\n", 'a,"oak\nbark"\n', f'b,"{"cod " * 50}\nfin"\n', {}),
     "jsonl": ("\ufeff\n", '{"text": "oak"}\n', '{"text": "cod é"}\n', {}),
+    "late accent": ("", "oak bark\n", "森 cod\n", {}),
     "fasttext": ("", "__label__tree oak\n", "__label__fish cod\n", {}),
     "libmultilabel": ("", "a\ttree\toak\n", "b\tfish\tcod\n", {"format": "libmultilabel"}),
     "sparse": ("2 9 9\n", "1 3:1\n", "2 4:1\n", {}),
@@ -47,21 +48,20 @@ def models(write):
 def feed(monkeypatch):
     """feed(parts) makes standard input a pipe that gets its next part only when the reader waits for it."""
     read_end, write_end = os.pipe()
-    monkeypatch.setattr(streams, "_FIRST_TIMEOUT_SECONDS", 0)
-    next_bytes = pipes.Pipe._next_bytes
-
     with open(read_end) as stdin, open(write_end, "wb", buffering=0) as writer:
 
         def start(parts):
             parts = iter(parts)
 
-            def writing_first(pipe, size):
-                if not pipe.is_ready(0):
+            def poll(timeout=None):
+                """The system's, except that a wait with a timeout ends at once, and one without is fed."""
+                is_ready = bool(select.select([read_end], [], [], 0)[0])
+                if not is_ready and timeout is None:
                     part = next(parts, None)
                     writer.close() if part is None else writer.write(part)
-                return next_bytes(pipe, size)
+                return [(read_end, select.POLLIN)] * (is_ready or timeout is None)
 
-            monkeypatch.setattr(pipes.Pipe, "_next_bytes", writing_first)
+            monkeypatch.setattr(select, "poll", lambda: SimpleNamespace(register=lambda *_: None, poll=poll))
             monkeypatch.setattr(sys, "stdin", stdin)
 
         yield start

@@ -97,7 +97,6 @@ AMBIGUOUS = [
     ("a.csv", "text,tags,labels\noak,a,b", "--label-column", {"label_column": "labels"}, ["b"]),
     ("a.tsv", "text\tclass\noak\ta", "--label-column", {"label_column": "class"}, ["a"]),
     ("a.csv", "oak,a\nelm,b", "--text-column 1", {"text_column": "1", "label_column": "2"}, ["a"]),
-    ("a.tsv", "дуб и кора\tдерево".encode("cp1251"), "--encoding", {"encoding": "cp1251"}, ["дерево"]),
 ]  # fmt: skip
 
 
@@ -118,14 +117,16 @@ def test_a_separator_that_shows_only_later(write):
 TSV = (b"\ncaf\xc3\xa9\ta\n", b"\nelm\tb\n")
 CSV = (b"text,labels\ncaf\xc3\xa9,a\n", b"\nelm,b\n")
 JSONL = (b'\n{"text":"caf\xc3\xa9","labels":["a"]}\n', b'\n{"text":"elm","labels":["b"]}\n')
+# The damage lies beyond the bytes from which the encoding is told.
+DAMAGED = b"caf" * 700 + b"\xe9"
 BAD_ROWS = [
     ("a.tsv", TSV, b"x\ty\tz", "more than one tab"),
-    ("a.tsv", TSV, b"caf\xe9\tx", "not valid UTF-8"),
+    ("a.tsv", TSV, DAMAGED + b"\tx", "not valid UTF-8"),
     ("a.tsv", TSV, b"x" * 2000 + b"\ty", "--max-document-bytes"),
     ("a.csv", CSV, b"x,y,z", "expected 2 columns, found 3"),
     ("a.csv", CSV, b"x", "expected 2 columns, found 1"),
     ("a.csv", CSV, b'"x,y', "not closed"),
-    ("a.csv", CSV, b'"caf\xe9",y', "not valid UTF-8"),
+    ("a.csv", CSV, b'"%b",y' % DAMAGED, "not valid UTF-8"),
     ("a.jsonl", JSONL, b'{"text": "x"', "not valid JSON"),
     ("a.jsonl", JSONL, b'{"text": "x"}{"text": "y"}', "not valid JSON"),
     ("a.jsonl", JSONL, b'["x"]', "expected an object"),
@@ -165,12 +166,6 @@ def test_prediction_gets_an_empty_document_for_a_skipped_row(name, around, bad, 
 def test_line_numbers_count_the_breaks_inside_cells(write):
     with pytest.raises(DataError, match="line 302: expected 2 columns"):
         rows(write("a.csv", "text,labels\n" + '"one\ntwo\nthree",a\n' * 100 + "x,y,z\n"))
-
-
-@pytest.mark.usefixtures("small_blocks")
-def test_a_mixture_of_encodings_is_refused(write):
-    with pytest.raises(DataError, match="line 101: this line is UTF-8"):
-        rows(write("a.tsv", "café\ta\n".encode("cp1252") + b"oak\ta\n" * 99 + "café\ta\n".encode()))
 
 
 def test_labels_under_another_key_later_on_are_not_lost(write):

@@ -44,7 +44,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests.append((self.path, self.headers["Authorization"]))
-        _, manner, name = self.path.partition("?")[0].split("/")
+        *_, manner, name = self.path.partition("?")[0].split("/")
         data = FILES.get(name, TSV)
         with contextlib.suppress(ConnectionError):
             if manner.isdigit():
@@ -53,6 +53,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 self.answer(302, {"Location": self.server.moved_to, "Content-Length": 0}, b"")
             elif manner == "cookie" and self.headers["Cookie"] != "visit=1":
                 self.answer(302, {"Location": self.path, "Set-Cookie": "visit=1", "Content-Length": 0}, b"")
+            elif manner == "always-busy" or (manner == "busy" and len(self.server.requests) < 3):
+                self.answer(429, {"Retry-After": 0, "Content-Length": 0}, b"")
+            elif "gzip" in manner:
+                body = gzip.compress(data, 1)[: -20 if manner == "gzip-cut" else None]
+                headers = {"Content-Encoding": "gzip", "Content-Length": len(body), "Accept-Ranges": "bytes"}
+                self.answer(200, headers, body)
             elif manner == "silent":
                 self.rfile.read()
             elif manner.startswith("chunked"):
@@ -70,10 +76,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
             headers["Accept-Ranges"] = "bytes"
         if manner == "ranges-changing":
             headers["ETag"] = f'"{len(self.server.requests)}"'
-        if self.headers["Range"] and manner != "ranges-ignored":
-            start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-            self.answer(206, headers | {"Content-Length": len(data) - start}, data[start:])
+        if (self.headers["Range"] and manner != "ranges-ignored") or manner == "always-short":
+            start = int(self.headers.get("Range", "0").removeprefix("bytes=").removesuffix("-"))
+            part = data[start:][: {"ranges-short": 50_000, "always-short": 700_000}.get(manner)]
+            headers["Content-Range"] = f"bytes {start}-{start + len(part) - 1}/{len(data)}"
+            part = b"" if manner == "ranges-empty" else part
+            self.answer(206, headers | {"Content-Length": len(part)}, part)
         else:
             self.answer(200, headers, data[: len(data) // 2] if manner == "cut" else data)
 
@@ -115,7 +123,20 @@ def failure(url, **options):
 
 
 @pytest.mark.parametrize("name", ["a.tsv", "a.tsv.gz", "a.parquet"])
-@pytest.mark.parametrize("manner", ["plain", "chunked", "unsized", "ranges", "ranges-ignored"])
+@pytest.mark.parametrize(
+    "manner",
+    [
+        "plain",
+        "chunked",
+        "unsized",
+        "ranges",
+        "ranges-ignored",
+        "ranges-short",
+        "always-short",
+        "gzip",
+        "busy",
+    ],
+)
 def test_a_download_gives_every_row_without_an_extra(server, manner, name, monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
     assert rows(f"http://{server.host}/{manner}/{name}") == ROWS
@@ -125,8 +146,19 @@ def test_a_redirect_gets_the_cookie_that_it_set(server):
     assert rows(f"http://{server.host}/cookie/a.tsv") == ROWS
 
 
+def test_a_proxy_is_used_unless_the_host_is_exempt(server, monkeypatch):
+    with serving() as proxy:
+        monkeypatch.setenv("http_proxy", f"http://{proxy.host}")
+        assert rows(f"http://{server.host}/plain/a.tsv") == ROWS
+        assert (len(server.requests), len(proxy.requests)) == (1, 0)
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        assert rows(f"http://{server.host}/plain/a.tsv") == ROWS
+        assert (len(server.requests), len(proxy.requests)) == (1, 1)
+
+
 @pytest.mark.parametrize("name", ["a.tsv", "a.parquet"])
-@pytest.mark.parametrize("manner", ["ranges", "ranges-ignored"])
+@pytest.mark.parametrize("manner", ["ranges", "ranges-ignored", "ranges-short"])
 def test_a_file_with_ranges_is_cut_into_pieces(server, manner, name):
     assert_fragments_make_the_whole(mlnb.read(f"http://{server.host}/{manner}/{name}"))
 
@@ -143,11 +175,14 @@ def test_a_file_without_ranges_stays_whole(server, manner):
         ("403/a.tsv", "cannot read: the server answered 403 Forbidden"),
         ("404/a.tsv", "no such file: the server answered 404 Not Found"),
         ("429/a.tsv", "cannot read: the server answered 429 Too Many Requests"),
+        ("always-busy/a.tsv", "cannot read: the server answered 429 Too Many Requests"),
+        ("gzip-cut/a.tsv", "cannot read: Compressed file ended before"),
+        ("ranges-empty/a.parquet", "cannot read: the connection closed before the end"),
         ("500/a.tsv", "cannot read: the server answered 500 Internal Server Error"),
         ("202/a.tsv", "cannot read: the server answered 202, without the whole file"),
-        ("cut/a.tsv", "cannot read: the connection closed after"),
-        ("cut/a.tsv.gz", "cannot read: the connection closed after"),
-        ("cut/a.parquet", "cannot read: the connection closed after"),
+        ("cut/a.tsv", "cannot read: the connection closed before the end"),
+        ("cut/a.tsv.gz", "cannot read: the connection closed before the end"),
+        ("cut/a.parquet", "cannot read: the connection closed before the end"),
         ("chunked-cut/a.tsv", "cannot read: the connection closed before the end"),
         ("ranges-changing/a.parquet", "cannot read: the file changed on the server"),
     ],

@@ -146,7 +146,7 @@ def _copy_lines(text: TextStream, assignment: Assignment, files: list[BinaryIO],
 
 def _copy_json(text: TextStream, assignment: Assignment, files: list[BinaryIO]) -> None:
     """Write each split as a JSON array. Unlike the other formats, this one is held in memory."""
-    source = text.check(b"".join(text.chunks))[0].decode()
+    source = "".join(text.pieces())
     decoder, objects, at = json.JSONDecoder(strict=False, parse_int=str), [], 0
     while (gap := _BETWEEN_OBJECTS.match(source, at)) and gap.end() < len(source):
         at = decoder.raw_decode(source, gap.end())[1]
@@ -187,9 +187,9 @@ def _copy_xlsx(
 ) -> None:
     """Copy the sheet that was read, with its values and number formats."""
     openpyxl = import_extra("openpyxl", "excel", f"reading {source.name}")
-    sheet = xlsx.choose_sheet(xlsx.open_workbook(source.seekable_file(), source.name), context)
+    sheet = xlsx.open_sheet(source, context)
     owners = assignment.splits_of(np.arange(1, 2 * HEADER_ROWS))
-    rows = xlsx.SheetLayout(sheet).with_merged_cells(xlsx.rows_of(sheet), int(np.argmax(owners != HEADER)))
+    rows = sheet.rows(int(np.argmax(owners != HEADER)))
     parts = [openpyxl.Workbook(write_only=True).create_sheet(sheet.title) for _ in files]
 
     def copied(cell: Any, part: Any) -> Any:

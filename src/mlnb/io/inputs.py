@@ -21,7 +21,7 @@ from mlnb.io.readers.columnar import is_sharded, read_shards
 from mlnb.io.streams import HEAD_BYTES, check_exists, display_name, open_input
 from mlnb.io.tables.columns import without_columns
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
-from mlnb.io.text_stream import BLOCK_BYTES, UTF8_OR_UNKNOWN, Span, TextStream, in_groups
+from mlnb.io.text_stream import BLOCK_BYTES, Span, TextStream, in_groups
 from mlnb.io.urls import is_url, local_path
 from mlnb.records import Documents
 from mlnb.strings import Strings
@@ -90,13 +90,17 @@ def parse_file(path: str, context: ReadContext) -> Iterator[ParsedRows]:
             return
         text = TextStream(stream, corpus, context.span)
         format = format or detection.text_format(text.sample, context)
-        context.detected.append(", ".join(filter(None, [format, stream.compression, text.encoding])))
+        encoding = None if text.is_utf8 else text.encoding
+        context.detected.append(", ".join(filter(None, [format, stream.compression, encoding])))
         context.live = stream.live
         if stream.live and not corpus.format and len(text.sample) < HEAD_BYTES:
             context.detected.append("told from the lines that came first (--format overrules)")
-        context.splittable = FORMATS[format].splittable and text.encoding in UTF8_OR_UNKNOWN
-        text.check.on_other_encoding = context.note_choice
-        yield from _run_reader(FORMATS[format], text, context)
+        context.splittable = FORMATS[format].splittable and text.is_utf8
+        try:
+            yield from _run_reader(FORMATS[format], text, context)
+        finally:
+            # Another encoding may have shown only after the first block.
+            context.splittable &= text.is_utf8
         context.lines = text.lines
 
 

@@ -24,7 +24,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-# Enough to tell the format and the encoding.
+# Enough to tell the format.
 HEAD_BYTES = 1 << 16
 # How long a live pipe may take to add to its first bytes, from which the format is told.
 _FIRST_TIMEOUT_SECONDS = 0.25

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -27,17 +27,15 @@ _BLANKS = b" \t\r\n"
 # What files have before their first row: comments, a count file's header, Excel's `sep=`, JSON's bracket.
 _PREAMBLE = re.compile(rb"(?:\s*+(?:%.*|#(?: .*)?|\d+ \d+ \d+|(?:Id,)?Data|sep=.|[\[{])[ \r]*\n)*+\s*")
 
-UTF8_OR_UNKNOWN = (None, "utf-8", "utf-8-sig")
-# UTF-32's marks come first: the little-endian one begins as UTF-16's does.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
-_NON_ASCII_RUN = re.compile(rb"[\x80-\xff]+")
+
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# Those in which Windows saves text. One Latin page only: a few accented letters do not tell them apart.
+_CODE_PAGES = ("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "big5")
+# Short, so that a damaged character further down is an error in its line and does not sway the guess.
+_SAMPLE_BYTES = 1 << 11
+# Bytes that do not decode become a lone surrogate, which fails the same check as invalid UTF-8.
+_MARK_ERRORS = "mlnb.mark"
+codecs.register_error(_MARK_ERRORS, lambda error: ("\ud800", cast(UnicodeDecodeError, error).end))
 
 
 def too_long(limit: int) -> str:
@@ -129,23 +127,58 @@ class Span(NamedTuple):
 class TextStream:
     """An input decoded to UTF-8. `sample` is its beginning, for detection; its last line may be cut short.
 
+    `encoding` is None while none was given and all bytes were ASCII. `remedy` ends the messages about it.
     With a `span`, only the first block and that span are read. `lines` counts the span's lines so far.
     """
 
-    def __init__(self, stream: InputStream, corpus: Corpus, span: Span | None = None) -> None:
-        self.name = stream.name
-        self.encoding = corpus.encoding or detect_encoding(stream)
-        self.check = Utf8Check(self.name, known=self.encoding is not None)
-        self._stream, self._corpus, self._span, self.lines = stream, corpus, span, 0
-        chunks = utf8_chunks(stream, self.encoding, BLOCK_BYTES)
+    def __init__(
+        self,
+        stream: InputStream,
+        corpus: Corpus,
+        span: Span | None = None,
+        remedy: str = "name the encoding with --encoding",
+    ) -> None:
+        self.name, self.encoding, self.lines = stream.name, corpus.encoding, 0
+        self._stream, self._corpus, self._span, self._remedy = stream, corpus, span, remedy
+        chunks = self._as_utf8(iter(lambda: stream.read(BLOCK_BYTES), b""))
         first = self._first_chunk(chunks)
-        self.chunks: Iterable[bytes] = itertools.chain([first], chunks)
+        self._chunks: Iterable[bytes] = itertools.chain([first], chunks)
         if b"\n" not in first and b"\r" in first[:-1]:
             first = first.replace(b"\r", b"\n")
-            self.chunks = (chunk.replace(b"\r", b"\n") for chunk in self.chunks)
+            self._chunks = (chunk.replace(b"\r", b"\n") for chunk in self._chunks)
         self.sample = first[: first.rfind(b"\n") + 1 or None] if stream.live else first
         if span is not None:
-            self.chunks = itertools.chain([first[: first.rfind(b"\n") + 1]], _chunks_of(stream, span))
+            rest = self._as_utf8(_chunks_of(stream, span))
+            self._chunks = itertools.chain([first[: first.rfind(b"\n") + 1]], rest)
+
+    @property
+    def is_utf8(self) -> bool:
+        """Whether the bytes so far needed no transcoding."""
+        return self.encoding in (None, "utf-8", "utf-8-sig")
+
+    def _as_utf8(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """The chunks in UTF-8, not yet validated."""
+        while self.encoding is None and (chunk := next(chunks, b"")):
+            # ASCII says nothing about the encoding, and needs none. UTF-16 has NUL bytes.
+            if chunk.isascii() and b"\0" not in chunk:
+                yield chunk
+                continue
+            sample, held = _encoding_sample(chunk, chunks)
+            self.encoding, chunks = _detected_encoding(sample), itertools.chain(held, chunks)
+            if not self.encoding.startswith("utf"):
+                log.warning("%s: read as %s; if that is wrong, %s", self.name, self.encoding, self._remedy)
+        if self.is_utf8:
+            yield from chunks
+            return
+        try:
+            for text in codecs.iterdecode(chunks, str(self.encoding), _MARK_ERRORS):
+                yield text.encode(errors="surrogatepass")
+        except UnicodeError:
+            # A codec may refuse the whole file, as utf-16 does one without a byte-order mark.
+            raise DataError(f"{self.name}, line 1: {self._invalid()}") from None
+
+    def _invalid(self) -> str:
+        return f"not valid {'UTF-8' if self.is_utf8 else self.encoding}; {self._remedy}"
 
     def _first_chunk(self, chunks: Iterator[bytes]) -> bytes:
         """The first chunk. On a live pipe, waits for a whole line from which the format can be detected."""
@@ -175,8 +208,7 @@ class TextStream:
                     raise DataError(f"{self.name}, line {line}: {cause}")
                 block = LineBlock(b"?\n", line, {0: cause})
             else:
-                data, faults = self.check(data)
-                block = _without_inner_boms(LineBlock(data, line, faults))
+                block = _without_inner_boms(self._validated(data, line))
             if measure_lines and len(block.data) > limit:
                 long = np.flatnonzero(block.ends - block.starts > limit)
                 block.faults.update(dict.fromkeys(long.tolist(), too_long(limit)))
@@ -186,6 +218,33 @@ class TextStream:
                 line += len(block)
                 self.lines += len(block)
             yield block
+
+    def valid_blocks(self) -> Iterator[LineBlock]:
+        """Yields the blocks of a file whose lines cannot be skipped. Raises for the first bad one."""
+        for block in self.blocks():
+            for row, cause in block.faults.items():
+                raise DataError(f"{self.name}, line {block.first_line + row}: {cause}")
+            yield block
+
+    def pieces(self) -> Iterator[str]:
+        """Yields the text in pieces that need not end with a line. Bytes that do not decode are an error."""
+        line = 1
+        try:
+            for piece in codecs.iterdecode(self._chunks, "utf-8"):
+                line += piece.count("\n")
+                yield piece
+        except UnicodeDecodeError as error:
+            line += error.object.count(b"\n", 0, error.start)
+            raise DataError(f"{self.name}, line {line}: {self._invalid()}") from None
+
+    def _validated(self, data: bytes, first_line: int) -> LineBlock:
+        """The lines as valid UTF-8, with a fault for each that was not."""
+        if data.isascii() or is_utf8(data):
+            return LineBlock(data, first_line, {})
+        lines = data.split(b"\n")
+        valid = [line.decode(errors="replace").encode() for line in lines]
+        faults = {row: self._invalid() for row, line in enumerate(lines) if line != valid[row]}
+        return LineBlock(b"\n".join(valid), first_line, faults)
 
     def _runs_of_lines(self) -> Iterator[bytes | None]:
         """Yields whole lines, or None as soon as a line passes the limit; its rest is discarded."""
@@ -217,7 +276,7 @@ class TextStream:
     def _chunks_to_the_end(self) -> Iterator[tuple[bytes, bool]]:
         """Each chunk, and whether it is the last. A live pipe is not read ahead."""
         held = b""
-        for chunk in filter(None, self.chunks):
+        for chunk in filter(None, self._chunks):
             if held:
                 yield held, False
             held = chunk
@@ -226,6 +285,27 @@ class TextStream:
                 yield chunk[:whole], False
                 held = chunk[whole:]
         yield held, True
+
+
+def _detected_encoding(sample: bytes) -> str:
+    import chardet
+
+    choices = _UNICODE if sample.isascii() else _UNICODE + _CODE_PAGES
+    found = chardet.detect(sample, include_encodings=choices, no_match_encoding=None, compat_names=False)
+    return found["encoding"] or "utf-8"
+
+
+def _encoding_sample(chunk: bytes, later: Iterator[bytes]) -> tuple[bytes, list[bytes]]:
+    """The bytes around the chunk's first one beyond ASCII, and the chunks that were taken to get them."""
+    first = int(np.argmax(np.frombuffer(chunk, np.uint8) >= 0x80))
+    # A multiple of four keeps the units of UTF-16 and UTF-32 whole.
+    start = max(first - _SAMPLE_BYTES // 4, 0) // 4 * 4
+    sample, held = chunk[start:], [chunk]
+    # A chunk may end within that character. A live pipe is read no further than its line.
+    while len(sample) < _SAMPLE_BYTES and b"\n" not in sample[first - start :] and (more := next(later, b"")):
+        sample += more
+        held.append(more)
+    return sample[:_SAMPLE_BYTES], held
 
 
 def _chunks_of(stream: InputStream, span: Span) -> Iterator[bytes]:
@@ -248,90 +328,3 @@ def _without_inner_boms(block: LineBlock) -> LineBlock:
         return block
     data = block.data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
     return LineBlock(data, block.first_line, block.faults)
-
-
-def detect_encoding(source: InputStream) -> str | None:
-    """The Unicode encoding shown by a byte-order mark or by UTF-16's NUL bytes, if any."""
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if source.head.startswith(mark):
-            return encoding
-    # Text has no NUL, but UTF-16 has one beside each space, tab, newline and Latin letter.
-    even, odd = source.head[0::2].count(0), source.head[1::2].count(0)
-    if max(even, odd) > max(len(source.head) / 40, 10 * min(even, odd), 1):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def utf8_chunks(source: InputStream, encoding: str | None, size: int) -> Iterator[bytes]:
-    """The source as UTF-8. If `encoding` is UTF-8 or unknown, validation is left to `Utf8Check`."""
-    if encoding in UTF8_OR_UNKNOWN:
-        yield from iter(lambda: source.read(size), b"")
-        return
-    decoder = codecs.getincrementaldecoder(encoding)()
-    lines = 1
-    while True:
-        chunk = source.read(size)
-        try:
-            data = decoder.decode(chunk, final=not chunk).encode()
-        except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):
-                lines += error.object[: error.start].decode(encoding, "replace").count("\n")
-            raise DataError(
-                f"{source.name}, line {lines}: not valid {encoding}; the file is truncated, or needs "
-                "another --encoding"
-            ) from None
-        lines += data.count(b"\n")
-        yield data
-        if not chunk:
-            return
-
-
-class Utf8Check:
-    """Validates blocks of lines. Unless `known`, the first non-ASCII block decides: UTF-8 or cp1252."""
-
-    def __init__(self, name: str, known: bool) -> None:
-        self._name = name
-        self._encoding = "utf-8" if known else None
-        self.on_other_encoding: Callable[[], None] = lambda: None
-
-    def __call__(self, data: bytes) -> tuple[bytes, dict[int, str]]:
-        """`data` as valid UTF-8, and the error for each line (from 0) that is in another encoding."""
-        if data.isascii():
-            return data, {}
-        valid = is_utf8(data)
-        if self._encoding is None:
-            self._encoding = "utf-8" if valid or not _looks_like_cp1252(data) else "cp1252"
-            if self._encoding == "cp1252":
-                self.on_other_encoding()
-                log.warning("%s: not UTF-8, so read as Windows-1252; --encoding overrules", self._name)
-        if valid and self._encoding == "utf-8":
-            return data, {}
-        causes = enumerate(map(self._fault, data.split(b"\n")))
-        faults = {line: cause for line, cause in causes if cause}
-        return data.decode(self._encoding, "replace").encode(), faults
-
-    def _fault(self, line: bytes) -> str | None:
-        if line.isascii():
-            return None
-        if self._encoding == "utf-8":
-            return None if _decodes(line, "utf-8") else "not valid UTF-8; name the encoding with --encoding"
-        if _decodes(line, "utf-8"):
-            return "this line is UTF-8 but others are not; mend the file, or name one with --encoding"
-        return None if _decodes(line, "cp1252") else "neither UTF-8 nor Windows-1252; use --encoding"
-
-
-def _decodes(data: bytes, encoding: str) -> bool:
-    try:
-        data.decode(encoding)
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _looks_like_cp1252(data: bytes) -> bool:
-    """Whether the runs of non-ASCII bytes are short, unlike those of other scripts, and not UTF-8."""
-    first = _NON_ASCII_RUN.search(data)
-    start = first.start() if first else 0
-    runs = _NON_ASCII_RUN.findall(data, start, start + (1 << 20))
-    in_utf8 = sum(1 for run in runs if _UTF8_CHARACTER.match(run))
-    return 10 * in_utf8 < len(runs) and 10 * sum(len(run) > 3 for run in runs) < len(runs)

@@ -1,18 +1,17 @@
-"""URLs: how to show one without its secrets, and how to open it."""
+"""URLs: how to show one without its secrets, and how to open it.
 
-import base64
+Requests reads HTTP and fsspec reads the rest. Each is imported only when such a URL is opened.
+"""
+
 import contextlib
+import gzip
 import io
 import os
 import re
-import string
 from collections.abc import Iterator
 from http import HTTPStatus
-from http.client import HTTPResponse, IncompleteRead, responses
 from typing import Any, BinaryIO
-from urllib import request
-from urllib.error import URLError
-from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from mlnb.errors import DataError, MlnbError, import_extra
 
@@ -24,6 +23,9 @@ _USER = re.compile(r"(?<=://)([^/?#]*|[^/?#:\[]*:(?!\d*[/?#]|:)[^@]*)@")
 _QUERY_IN_TEXT = re.compile(r"\?[^\s'\"]+")
 
 TIMEOUT_SECONDS = 300
+_RETRIES = 5
+_CUT_SHORT = "the connection closed before the end of the file"
+# A seek this far ahead reads on, which is cheaper than a new request.
 _MAX_SKIP_BYTES = 1 << 20
 
 
@@ -88,7 +90,7 @@ def open_url(url: str) -> BinaryIO:
     """A file that raises only DataError, and whose `read` gives fewer bytes than asked only at the end."""
     with _as_data_error(url):
         if is_http(url):
-            return io.BufferedReader(_RemoteFile(url, HttpFile(url)))
+            return io.BufferedReader(_RemoteFile(url, _HttpFile(url)))
         system, path = _file_system(url)
         return io.BufferedReader(_RemoteFile(url, system.open(path, "rb"), system))
 
@@ -97,7 +99,7 @@ def check_url(url: str) -> None:
     with _as_data_error(url):
         if is_http(url):
             # Not HEAD: a signed URL is often valid for GET alone.
-            HttpFile(url).close()
+            _HttpFile(url).close()
         else:
             _file_system(url)
 
@@ -122,15 +124,22 @@ def _as_data_error(url: str) -> Iterator[None]:
 
 
 def _cause(error: BaseException, url: str) -> str:
+    from http.client import responses
+
     # fsspec turns every HTTP status into FileNotFoundError.
     status = getattr(error, "status", None) or getattr(error.__cause__, "status", None)
     if isinstance(status, int):
         answer = f"the server answered {status} {responses.get(status, '')}".rstrip()
+        if status < 300:
+            answer = f"the server answered {status}, without the whole file"
         return f"no such file: {answer}" if status in (404, 410) else f"cannot read: {answer}"
     if isinstance(error, FileNotFoundError):
         return "no such file"
-    if isinstance(error, URLError):
-        error = OSError(error.reason)
+    # The HTTP client wraps the plain cause in several errors of its own.
+    while type(error).__module__.startswith(("requests.", "urllib3.")):
+        if (inner := error.__cause__ or error.__context__) is None:
+            break
+        error = inner
     return f"cannot read: {redacted_error(error, url)}"
 
 
@@ -166,42 +175,35 @@ class _RemoteFile(io.RawIOBase):
             self._file.close()
 
 
-class HttpFile:
-    """Streams one response. If the server offers ranges it can seek, at the cost of a new request."""
+class _HttpFile:
+    """Streams a download. If the server offers ranges it can seek, at the cost of a new request."""
 
     def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            parts.port  # noqa: B018 (raises for a bad one)
-        except ValueError:
-            raise ValueError("not a valid URL; in a password, write / ? and # as %2F, %3F and %23") from None
-        user, _, host = parts.netloc.rpartition("@")
-        path, query = (quote(part, string.punctuation) for part in (parts.path, parts.query))
-        self._url = parts._replace(netloc=host, path=path, query=query, fragment="").geturl()
-        # Download links often set a cookie and then redirect.
-        self._opener = request.build_opener(
-            _BasicAuthentication(self._url, user), request.HTTPCookieProcessor()
-        )
-        self._response = self._get({})
-        self._size = self._response.length
-        self._version = _version_of(self._response)
-        self._has_ranges = self._response.headers.get("Accept-Ranges") == "bytes"
-        # Where the caller is in the file, and where the response is.
-        self._position = self._received = 0
+        self._session, self._url = _http_session(url)
+        self._size, self._version = self._request(None)
+        has_ranges = self._response.headers.get("Accept-Ranges") == "bytes" or self._is_partial
+        self._is_seekable = has_ranges and self._size is not None
+        self._position = 0
 
     def read(self, size: int) -> bytes:
         if self._size is not None and self._position >= self._size:
             return b""
-        if not self._received <= self._position <= self._received + _MAX_SKIP_BYTES:
-            self._request_range()
-        while self._received < self._position:
-            self._receive(min(self._position - self._received, _MAX_SKIP_BYTES))
-        data = self._receive(size)
-        self._position += len(data)
-        return data
+        if not 0 <= self._position - self._received <= _MAX_SKIP_BYTES:
+            self._request_rest()
+        while True:
+            skip = min(self._position - self._received, _MAX_SKIP_BYTES)
+            data = self._receive(skip or size)
+            if not data and self._size is not None:
+                if not self._is_partial or self._received == self._start:
+                    raise OSError(_CUT_SHORT)
+                # A server may send less of a range than was asked for.
+                self._request_rest()
+            elif not data or not skip:
+                self._position += len(data)
+                return data
 
     def seekable(self) -> bool:
-        return self._has_ranges and self._size is not None
+        return self._is_seekable
 
     def tell(self) -> int:
         return self._position
@@ -212,59 +214,81 @@ class HttpFile:
 
     def close(self) -> None:
         self._response.close()
-
-    def _get(self, headers: dict[str, str]) -> HTTPResponse:
-        outgoing = request.Request(self._url, headers={"User-Agent": "mlnb", "Accept": "*/*", **headers})
-        response: HTTPResponse = self._opener.open(outgoing, timeout=TIMEOUT_SECONDS)
-        if response.status != HTTPStatus.OK and not (
-            headers and response.status == HTTPStatus.PARTIAL_CONTENT
-        ):
-            response.close()
-            raise OSError(f"the server answered {response.status}, without the whole file")
-        return response
-
-    def _request_range(self) -> None:
-        self._response.close()
-        self._response = response = self._get({"Range": f"bytes={self._position}-"})
-        if response.status == HTTPStatus.PARTIAL_CONTENT:
-            self._received, span = self._position, response.headers.get("Content-Range", "")
-            fits = span.startswith(f"bytes {self._position}-") and span.endswith((f"/{self._size}", "/*"))
-        else:
-            # The server ignored the range, and starts over.
-            self._received, fits = 0, response.length == self._size
-        if not fits or _version_of(response) != self._version:
-            raise OSError("the file changed on the server while it was read")
+        self._session.close()
 
     def _receive(self, size: int) -> bytes:
+        from urllib3.exceptions import ProtocolError
+
         try:
-            data = self._response.read(size)
-        except IncompleteRead:
-            raise OSError("the connection closed before the end of the file") from None
-        if not data and self._size is not None:
-            raise OSError(f"the connection closed after {self._received:,} of {self._size:,} bytes")
+            data: bytes = self._body.read(size)
+        except ProtocolError:
+            raise OSError(_CUT_SHORT) from None
         self._received += len(data)
         return data
 
+    def _request_rest(self) -> None:
+        self._response.close()
+        size, version = self._request(self._position)
+        # A range may leave the file's size open.
+        if version != self._version or (size != self._size and not (size is None and self._is_partial)):
+            raise OSError("the file changed on the server while it was read")
 
-def _version_of(response: HTTPResponse) -> str | None:
-    return response.headers.get("ETag") or response.headers.get("Last-Modified")
+    def _request(self, start: int | None) -> tuple[int | None, str | None]:
+        """Asks for the file, or for its bytes from `start`. Returns its size and version, if stated."""
+        asked = {} if start is None else {"Range": f"bytes={start}-"}
+        self._response = self._session.get(self._url, headers=asked, stream=True, timeout=TIMEOUT_SECONDS)
+        status, headers = self._response.status_code, self._response.headers
+        self._body, size = self._response.raw, self._response.raw.length_remaining
+        self._is_partial = status == HTTPStatus.PARTIAL_CONTENT
+        # A server that ignores the range starts over.
+        self._start = self._received = (start or 0) * self._is_partial
+        is_usable = status == HTTPStatus.OK
+        span = re.fullmatch(rf"bytes {self._start}-\d+/(\d+|\*)", headers.get("Content-Range", ""))
+        if self._is_partial and span:
+            size = None if span[1] == "*" else int(span[1])
+            is_usable = size is not None or start is not None
+        if not is_usable:
+            self.close()
+            raise _StatusError(status)
+        # The size and any ranges count the encoded bytes, so they are of no use then.
+        if "gzip" in headers.get("Content-Encoding", "").lower():
+            # Not the client's own decoder, which takes a truncated stream for a whole one.
+            self._body, size = gzip.GzipFile(fileobj=self._body), None
+        return size, headers.get("ETag") or headers.get("Last-Modified")
 
 
-class _BasicAuthentication(request.BaseHandler):
-    """Sends the URL's `user:password` to its own origin, and to no other that a redirect leads to.
+class _StatusError(OSError):
+    """An HTTP answer that does not hold the file."""
 
-    urllib's password managers ignore the scheme, so a redirect from https to http would expose it.
-    """
+    def __init__(self, status: int) -> None:
+        self.status = status
 
-    def __init__(self, url: str, user: str) -> None:
-        self._origin = urlsplit(url)[:2]
-        self._credentials = user and unquote_to_bytes(user if ":" in user else f"{user}:")
 
-    def http_request(self, outgoing: request.Request) -> request.Request:
-        if self._credentials and urlsplit(outgoing.full_url)[:2] == self._origin:
-            outgoing.add_unredirected_header(
-                "Authorization", f"Basic {base64.b64encode(self._credentials).decode()}"
-            )
-        return outgoing
+def _http_session(url: str) -> tuple[Any, str]:
+    """A session that sends the URL's user and password to its own origin alone, and the URL without them."""
+    import ssl
 
-    https_request = http_request
+    import requests
+    from urllib3 import Retry
+
+    try:
+        parts = urlsplit(url)
+        parts.port  # noqa: B018 (raises for a bad one)
+    except ValueError:
+        raise ValueError("not a valid URL; in a password, write / ? and # as %2F, %3F and %23") from None
+    session: Any = requests.Session()
+    credentials, _, host = parts.netloc.rpartition("@")
+    if credentials:
+        session.auth = tuple(map(unquote_to_bytes, credentials.partition(":")[::2]))
+    # Ranges count the bytes as they are sent.
+    session.headers.update({"User-Agent": "mlnb", "Accept-Encoding": "identity"})
+    # The system's certificates include a company's own, unlike those that come with Requests.
+    trusted = ssl.get_default_verify_paths()
+    session.verify = trusted.cafile or trusted.capath or True
+    # Only an answer with Retry-After is asked for again.
+    retry = Retry(
+        _RETRIES, connect=0, read=0, other=0, raise_on_status=False, retry_after_max=TIMEOUT_SECONDS
+    )
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
+    return session, parts._replace(netloc=host).geturl()

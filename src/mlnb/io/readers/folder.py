@@ -184,9 +184,7 @@ def _content(path: str, corpus: Corpus) -> str:
 
 def _whole_text(text: TextStream, corpus: Corpus) -> str:
     data = bytearray()
-    for block in text.blocks():
-        for row, cause in block.faults.items():
-            raise DataError(f"{text.name}, line {block.first_line + row}: {cause}")
+    for block in text.valid_blocks():
         data += block.data
         if len(data) > corpus.max_document_bytes + len(b"\r\n"):
             raise DataError(f"{text.name}: {too_long(corpus.max_document_bytes)}")

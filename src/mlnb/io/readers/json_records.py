@@ -81,10 +81,8 @@ class RecordStream:
     """
 
     def __init__(self, text: TextStream, reading: ReadContext) -> None:
-        self._text = text
         self._reading = reading
-        self._chunks = iter(text.chunks)
-        self._partial_character = b""
+        self._pieces = text.pieces()
         self._buffer = ""
         self._position = 0
         self._line = 1
@@ -138,22 +136,14 @@ class RecordStream:
         return record
 
     def _fill(self, wanted: int) -> bool:
-        """Read at least `wanted` more bytes into the buffer, or all that remain. False if none did."""
-        parts, size = [self._partial_character], 0
-        while size < wanted and (chunk := next(self._chunks, None)) is not None:
-            parts.append(chunk)
-            size += len(chunk)
-        data = b"".join(parts)
-        if not data:
+        """Reads at least `wanted` more characters into the buffer, or all that remain. False if none did."""
+        parts, size = [self._buffer[self._position :]], 0
+        while size < wanted and (piece := next(self._pieces, "")):
+            parts.append(piece)
+            size += len(piece)
+        if not size:
             return False
-        # Keep back the last character beyond ASCII: its other bytes may be yet to come.
-        tail = re.search(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z", data[-3:]) if size >= wanted else None
-        self._partial_character = tail.group() if tail else b""
-        data, faults = self._text.check(data[: len(data) - len(self._partial_character)])
-        if faults:
-            line = self._line + self._buffer.count("\n", self._position) + min(faults)
-            raise self._reading.error(line, faults[min(faults)])
-        self._buffer, self._position = self._buffer[self._position :] + data.decode(), 0
+        self._buffer, self._position = "".join(parts), 0
         return True
 
 

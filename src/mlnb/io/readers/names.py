@@ -23,7 +23,6 @@ from mlnb.io.readers.small_tables import (
     csv_records,
     each_row,
     opened_text,
-    valid_blocks,
 )
 from mlnb.io.tables.labels import clean_label, composed
 from mlnb.io.text_stream import LineBlock
@@ -61,7 +60,7 @@ def read_name_table(path: FilePath, language: str) -> LabelNames:
     with opened_text(path) as text:
         if is_rdf(text):
             raise DataError(f"{text.name}: is SKOS; give it as --vocabulary, not as --label-names")
-        source, blocks = text.name, list(valid_blocks(text))
+        source, blocks = text.name, list(text.valid_blocks())
     layout = Layout.of(block.line(row) for block in blocks for row in range(len(block)))
     parts, lines = _split_plain(blocks, layout)
     del blocks

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 from xml.parsers import expat
 
 from mlnb.errors import DataError
-from mlnb.io.readers.small_tables import valid_blocks
 from mlnb.io.tables.labels import composed
 from mlnb.io.urls import file_name
 from mlnb.labels import ALTERNATIVE, HIDDEN, PREFERRED, Concept, Name, VocabularyFile, language_tag
@@ -46,7 +45,7 @@ def is_rdf(text: TextStream) -> bool:
 def read_skos(text: TextStream) -> VocabularyFile:
     import pyoxigraph
 
-    chunks: Iterator[bytes] = (block.data for block in valid_blocks(text))
+    chunks: Iterator[bytes] = (block.data for block in text.valid_blocks())
     syntax = pyoxigraph.RdfFormat.TURTLE
     if _XML.match(text.sample):
         chunks, syntax = _well_formed(chunks, text.name), pyoxigraph.RdfFormat.RDF_XML

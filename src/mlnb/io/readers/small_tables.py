@@ -66,7 +66,7 @@ def loose_cells(line: str, delimiter: str) -> list[str]:
 
 
 if TYPE_CHECKING:
-    from mlnb.io.text_stream import LineBlock, TextStream
+    from mlnb.io.text_stream import TextStream
 
 
 @contextlib.contextmanager
@@ -75,7 +75,9 @@ def opened_text(path: FilePath) -> Iterator[TextStream]:
     from mlnb.io.text_stream import TextStream
 
     with open_input(os.fspath(path)) as stream:
-        yield TextStream(stream, Corpus((), max_document_bytes=_LONGEST_LINE))
+        yield TextStream(
+            stream, Corpus((), max_document_bytes=_LONGEST_LINE), remedy="save the file as UTF-8"
+        )
 
 
 def numbered_lines(path: FilePath) -> Iterator[tuple[int, str]]:
@@ -85,16 +87,8 @@ def numbered_lines(path: FilePath) -> Iterator[tuple[int, str]]:
 
 
 def lines_of(text: TextStream) -> Iterator[tuple[int, str]]:
-    for block in valid_blocks(text):
+    for block in text.valid_blocks():
         yield from enumerate(block.lines(), block.first_line)
-
-
-def valid_blocks(text: TextStream) -> Iterator[LineBlock]:
-    for block in text.blocks():
-        if block.faults:
-            line = block.first_line + min(block.faults)
-            raise DataError(f"{text.name}, line {line}: not valid UTF-8; save the file as UTF-8")
-        yield block
 
 
 def filled_lines(path: FilePath) -> Iterator[tuple[int, str]]:

@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 from xml.parsers import expat
@@ -39,16 +39,76 @@ _TRANSITIONAL = {
     b"spreadsheetml/main": b"spreadsheetml/2006/main",
     b"officeDocument/relationships": b"officeDocument/2006/relationships",
 }
-_WORKBOOK = "xl/workbook.xml"
 _TO_BE_CALCULATED = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
+
+
+class Sheet:
+    """A worksheet, with what openpyxl's streaming reader misses: merged cells, and formulas without results.
+
+    They come from a pass over the sheet's XML, since merged ranges are listed after the last row.
+    """
+
+    def __init__(self, workbook: Any, sheet: Any) -> None:
+        self.title: str = sheet.title
+        self.top = _top_rows(sheet)
+        self._sheet = sheet
+        # By first row, the column and last row of each range.
+        self._merged = defaultdict[int, list[tuple[int, int]]](list)
+        # The cells with formulas, but for those that store a text, which may well be empty.
+        self._numeric_formulas = set[str]()
+        # Programs that cannot calculate store 0, and ask the spreadsheet to do it.
+        settings = workbook.archive.read(workbook.parser.workbook_part_name)
+        self._has_placeholders = bool(_TO_BE_CALCULATED.search(settings))
+        self._cell: dict[str, str] = {}
+        parser = expat.ParserCreate()
+        parser.StartElementHandler = self._note
+        parts = {each.name: link.target for each, link in workbook.parser.find_sheets()}
+        with workbook.archive.open(parts[sheet.title]) as source:
+            parser.ParseFile(source)
+
+    def _note(self, tag: str, attributes: dict[str, str]) -> None:
+        tag = tag.rpartition(":")[2]
+        if tag == "c":
+            self._cell = attributes
+        elif tag == "f" and self._cell.get("t") != "str":
+            self._numeric_formulas.add(self._cell.get("r", ""))
+        elif tag == "mergeCell":
+            from openpyxl.utils import range_boundaries
+
+            column, first, _, last = range_boundaries(attributes["ref"])
+            if first and last > first and column and column <= _LAST_COLUMN:
+                self._merged[first].append((column - 1, last))
+
+    def fault_of(self, cell: Any) -> str:
+        """Why the cell holds nothing to read, or ""."""
+        if cell.data_type == "e" and cell.value:
+            return f"the cell {cell.coordinate} holds the error {cell.value}; mend or clear it"
+        is_unset = cell.value is None or (self._has_placeholders and cell.value == 0)
+        if is_unset and getattr(cell, "coordinate", None) in self._numeric_formulas:
+            return f"the formula in {cell.coordinate} has no stored result; save the file from a spreadsheet"
+        return ""
+
+    def rows(self, header_rows: int) -> Iterator[Sequence[Any]]:
+        """Yields the rows, with a merged cell below the header in each filled row that it spans."""
+        from openpyxl.cell.read_only import EMPTY_CELL
+
+        spanning: dict[int, tuple[Any, int]] = {}
+        for number, row in enumerate(_stored_rows(self._sheet), 1):
+            if spanning and any(cell.value is not None for cell in row):
+                spanning = {column: span for column, span in spanning.items() if span[1] >= number}
+                row = [*row, *[EMPTY_CELL] * (max(spanning, default=0) + 1 - len(row))]
+                for column, (cell, _) in spanning.items():
+                    row[column] = cell
+            for column, last in self._merged.get(number, ()) if number > header_rows else ():
+                if column < len(row):
+                    spanning[column] = row[column], last
+            yield row
 
 
 def read_xlsx(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]:
     context.unit = "row"
-    file = stream.seekable_file()
     try:
-        _refuse_zip_bomb(file, context)
-        yield from _read_sheet(choose_sheet(open_workbook(file, stream.name), context), context)
+        yield from _read_sheet(open_sheet(stream, context), context)
     except (MlnbError, MemoryError):
         raise
     # openpyxl has no error class of its own: damage surfaces as almost anything.
@@ -56,9 +116,37 @@ def read_xlsx(stream: InputStream, context: ReadContext) -> Iterator[ParsedRows]
         raise DataError(f"{stream.name}: not an xlsx workbook, or truncated or damaged: {error}") from None
 
 
-def _refuse_zip_bomb(file: BinaryIO, context: ReadContext) -> None:
+def open_sheet(stream: InputStream, context: ReadContext) -> Sheet:
+    """The first visible sheet that has a header, or else the first that has anything."""
+    workbook = _open_workbook(stream.seekable_file(), context)
+    sheets = [sheet for sheet in workbook.wb.worksheets if sheet.sheet_state == "visible"]
+    tops = {sheet: _top_rows(sheet) for sheet in sheets}
+    headed = [sheet for sheet in sheets if find_header(tops[sheet], context.corpus) is not None]
+    chosen = headed or [sheet for sheet in sheets if any(map(any, tops[sheet]))] or sheets
+    if len(chosen) > 1:
+        log.warning(
+            "%s: only the sheet %s is read, of %d", context.name, quoted(chosen[0].title), len(chosen)
+        )
+    context.detected.append(f"sheet {quoted(chosen[0].title)}")
+    return Sheet(workbook, chosen[0])
+
+
+def _open_workbook(file: BinaryIO, context: ReadContext) -> Any:
+    """openpyxl's ExcelReader. Unlike `load_workbook`, it tells where in the archive each sheet lies."""
+    archive = zipfile.ZipFile(file)
+    _refuse_zip_bomb(archive, context)
+    excel = import_extra("openpyxl.reader.excel", "excel", f"reading {context.name}")
+    if _STRICT in archive.read("_rels/.rels"):
+        file = _transitional(archive)
+    with warnings.catch_warnings(action="ignore"):
+        workbook = excel.ExcelReader(file, read_only=True, data_only=True)
+        workbook.read()
+    return workbook
+
+
+def _refuse_zip_bomb(archive: zipfile.ZipFile, context: ReadContext) -> None:
     """Raises for a part that unpacks far beyond its size: openpyxl holds all strings in memory."""
-    for part in zipfile.ZipFile(file).infolist():
+    for part in archive.infolist():
         if part.file_size > max(
             context.corpus.max_document_bytes, _MAX_COMPRESSION_RATIO * part.compress_size
         ):
@@ -68,21 +156,31 @@ def _refuse_zip_bomb(file: BinaryIO, context: ReadContext) -> None:
             )
 
 
-def choose_sheet(book: Any, context: ReadContext) -> Any:
-    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    tops = {sheet: list(itertools.islice(_cells(sheet), HEADER_ROWS)) for sheet in sheets}
-    headed = [sheet for sheet in sheets if find_header(tops[sheet], context.corpus) is not None]
-    chosen = headed or [sheet for sheet in sheets if any(map(any, tops[sheet]))] or sheets
-    if len(chosen) > 1:
-        log.warning(
-            "%s: only the sheet %s is read, of %d", context.name, quoted(chosen[0].title), len(chosen)
-        )
-    context.detected.append(f"sheet {quoted(chosen[0].title)}")
-    return chosen[0]
+def _transitional(strict: zipfile.ZipFile) -> BinaryIO:
+    """A Strict workbook under the usual namespaces. Its cells need no change."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name in (name for name in strict.namelist() if name.endswith((".xml", ".rels"))):
+            content = strict.read(name)
+            for old, new in _TRANSITIONAL.items():
+                content = content.replace(
+                    b'="' + _STRICT + old, b'="http://schemas.openxmlformats.org/' + new
+                )
+            archive.writestr(name, content)
+    return file
 
 
-def _cells(sheet: Any) -> Iterator[list[str]]:
-    return (list(map(_displayed_text, row)) for row in rows_of(sheet))
+def _stored_rows(sheet: Any) -> Iterator[Sequence[Any]]:
+    # Some programs record a wrong size for the sheet, and rows beyond it would be lost.
+    sheet.reset_dimensions()
+    for number, row in enumerate(sheet.iter_rows()):
+        if number > _LAST_ROW:
+            raise ValueError("it has more rows than Excel allows")
+        yield row
+
+
+def _top_rows(sheet: Any) -> list[list[str]]:
+    return [list(map(_displayed_text, row)) for row in itertools.islice(_stored_rows(sheet), HEADER_ROWS)]
 
 
 def _displayed_text(cell: Any) -> str:
@@ -105,8 +203,8 @@ def _displayed_text(cell: Any) -> str:
     return str(value).removesuffix(".0")
 
 
-def _read_sheet(sheet: Any, context: ReadContext) -> Iterator[ParsedRows]:
-    top = list(itertools.islice(_cells(sheet), HEADER_ROWS))
+def _read_sheet(sheet: Sheet, context: ReadContext) -> Iterator[ParsedRows]:
+    top = sheet.top
     filled = [index for index, cells in enumerate(top) if any(cells)]
     if by_number(context.corpus):
         header = header_despite_numbers(top, context.corpus)
@@ -134,106 +232,16 @@ class _Record(NamedTuple):
     fault: str
 
 
-def _records(sheet: Any, header_rows: int, columns: Columns) -> Iterator[_Record]:
-    layout = SheetLayout(sheet)
+def _records(sheet: Sheet, header_rows: int, columns: Columns) -> Iterator[_Record]:
     # A kept column is only copied, whatever it shows.
     used = replace(columns, kept={}).needed
-    rows = layout.with_merged_cells(rows_of(sheet), header_rows)
+    rows = sheet.rows(header_rows)
     for number, row in itertools.islice(enumerate(rows, 1), header_rows, None):
         cells = list(map(_displayed_text, row)) + [""] * len(columns.names)
         faults = {
-            place: fault for place in used if place < len(row) and (fault := layout.fault_of(row[place]))
+            place: fault for place in used if place < len(row) and (fault := sheet.fault_of(row[place]))
         }
         for place in faults:
             cells[place] = ""
         if faults or "".join(cells).strip():
             yield _Record(number, cells, next(iter(faults.values()), ""))
-
-
-def open_workbook(file: BinaryIO, name: str) -> Any:
-    openpyxl = import_extra("openpyxl", "excel", f"reading {name}")
-    if _STRICT in (archive := zipfile.ZipFile(file)).read("_rels/.rels"):
-        file = _transitional(archive)
-    with warnings.catch_warnings(action="ignore"):
-        return openpyxl.load_workbook(file, read_only=True, data_only=True)
-
-
-def _transitional(strict: zipfile.ZipFile) -> BinaryIO:
-    """The same workbook under the usual namespaces. Its cells need no change."""
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name in (name for name in strict.namelist() if name.endswith((".xml", ".rels"))):
-            content = strict.read(name)
-            for old, new in _TRANSITIONAL.items():
-                content = content.replace(
-                    b'="' + _STRICT + old, b'="http://schemas.openxmlformats.org/' + new
-                )
-            archive.writestr(name, content)
-    return file
-
-
-def rows_of(sheet: Any) -> Iterator[Sequence[Any]]:
-    # Some programs record a wrong size for the sheet, and rows beyond it would be lost.
-    sheet.reset_dimensions()
-    for number, row in enumerate(sheet.iter_rows()):
-        if number > _LAST_ROW:
-            raise ValueError("it has more rows than Excel allows")
-        yield row
-
-
-class SheetLayout:
-    """From a pass over the sheet's XML, since merged ranges are listed after the last row."""
-
-    def __init__(self, sheet: Any) -> None:
-        # By first row, the column and last row of each range.
-        self._merged = defaultdict[int, list[tuple[int, int]]](list)
-        # The cells with formulas, but for those that store a text, which may well be empty.
-        self._numeric_formulas = set[str]()
-        archive = sheet.parent._archive
-        # Programs that cannot calculate store 0, and ask the spreadsheet to do it.
-        self._has_placeholders = _WORKBOOK in archive.namelist() and bool(
-            _TO_BE_CALCULATED.search(archive.read(_WORKBOOK))
-        )
-        self._cell: dict[str, str] = {}
-        parser = expat.ParserCreate()
-        parser.StartElementHandler = self._note
-        with sheet._get_source() as source:
-            parser.ParseFile(source)
-
-    def _note(self, tag: str, attributes: dict[str, str]) -> None:
-        tag = tag.rpartition(":")[2]
-        if tag == "c":
-            self._cell = attributes
-        elif tag == "f" and self._cell.get("t") != "str":
-            self._numeric_formulas.add(self._cell.get("r", ""))
-        elif tag == "mergeCell":
-            from openpyxl.utils import range_boundaries
-
-            column, first, _, last = range_boundaries(attributes["ref"])
-            if first and last > first and column and column <= _LAST_COLUMN:
-                self._merged[first].append((column - 1, last))
-
-    def fault_of(self, cell: Any) -> str:
-        """Why the cell holds nothing to read, or ""."""
-        if cell.data_type == "e" and cell.value:
-            return f"the cell {cell.coordinate} holds the error {cell.value}; mend or clear it"
-        is_unset = cell.value is None or (self._has_placeholders and cell.value == 0)
-        if is_unset and getattr(cell, "coordinate", None) in self._numeric_formulas:
-            return f"the formula in {cell.coordinate} has no stored result; save the file from a spreadsheet"
-        return ""
-
-    def with_merged_cells(self, rows: Iterable[Sequence[Any]], header_rows: int) -> Iterator[Sequence[Any]]:
-        """Repeats each merged cell below the header in the rows that it spans, unless they are empty."""
-        from openpyxl.cell.read_only import EMPTY_CELL
-
-        spanning: dict[int, tuple[Any, int]] = {}
-        for number, row in enumerate(rows, 1):
-            if spanning and any(cell.value is not None for cell in row):
-                spanning = {column: span for column, span in spanning.items() if span[1] >= number}
-                row = [*row, *[EMPTY_CELL] * (max(spanning, default=0) + 1 - len(row))]
-                for column, (cell, _) in spanning.items():
-                    row[column] = cell
-            for column, last in self._merged.get(number, ()) if number > header_rows else ():
-                if column < len(row):
-                    spanning[column] = row[column], last
-            yield row
