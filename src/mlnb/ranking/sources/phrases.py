@@ -57,7 +57,7 @@ _HELD, _STRENGTH, _RIGHT = range(3)
 # Strengths are whole numbers of this unit, so that a fold can be subtracted exactly.
 _UNIT = 1024
 # Documents with more words than this in all are sampled.
-_MOST_WORDS = 2_500_000
+_MOST_COUNTED_WORDS = 2_500_000
 # The columns of the statistics.
 RARITY, PRECISION, LIFT = range(3)
 
@@ -230,7 +230,7 @@ def tally_of(index: PhraseIndex, data: TrainingData, chosen: Bools, stemmer: str
 
 def _sampled(examples: Examples) -> Bools:
     """The documents that are counted. They are chosen by their hashes, so their order does not matter."""
-    share = min(_MOST_WORDS / max(len(examples.words), 1), 1.0)
+    share = min(_MOST_COUNTED_WORDS / max(len(examples.words), 1), 1.0)
     return (mix_all(examples.hashes) >> np.uint64(32)) < share * 2**32
 
 
