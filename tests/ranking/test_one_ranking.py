@@ -1,5 +1,10 @@
+import json
+import lzma
+import pickle
+
 import pytest
 from corpora import corpus
+from storage.released import record
 
 import mlnb
 
@@ -15,3 +20,13 @@ def test_the_first_labels_do_not_depend_on_how_many_are_asked_for(exclusive):
         assert (long.labels[:10], long.scores[:10]) == (short.labels, short.scores)
         assert long.scores == sorted(long.scores, reverse=True)
     assert [each.label for each in model.explain(asked[0], top_k=150)] == many[0].labels
+
+
+def test_a_model_of_format_1_still_judges_all_of_a_long_ranking_together(tmp_path):
+    model = record.open_sample("broad-1", "accurate", tmp_path)
+    asked = json.loads(lzma.decompress((record.FOLDER / "broad-1" / "accurate.json.xz").read_bytes()))[
+        "inputs"
+    ]["queries"]
+    few, many = ([each.scores[:10] for each in model.predict(asked, top_k=k)] for k in (10, 60))
+    assert few != many
+    assert [each.scores[:10] for each in pickle.loads(pickle.dumps(model)).predict(asked, top_k=60)] == many
