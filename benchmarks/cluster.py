@@ -13,8 +13,8 @@ from benchmarks.runs import PRESETS, Results, absolute, parser_for
 from benchmarks.tables import side_by_side
 from mlnb.io.inputs import Fragment, number_fragments, plan_fragments, scan
 from mlnb.io.text_stream import BLOCK_BYTES
-from mlnb.model.learning import configuration_of, finish_training
 from mlnb.training.statistics import add_statistics, count_documents
+from mlnb.training.train import configuration_of, finish_training
 
 
 def stages(folder: Path, preset: str, piece_count: int) -> Figures:

@@ -12,7 +12,7 @@ from benchmarks.runs import Results, checked_sets, parser_for
 from benchmarks.tables import table
 from benchmarks.updating import Data, Row, columns
 from mlnb.evaluation.audit import AuditedRows, examine, findings
-from mlnb.model.learning import configuration_of
+from mlnb.training.train import configuration_of
 
 _CHANGED_SHARE = 0.05
 _ROUND, _MOST_PICKED, _AT_RANDOM = 200, 1800, (1600, 3000)

@@ -8,7 +8,7 @@ import mlnb
 from benchmarks.processes import Figures, isolated, timed
 from benchmarks.runs import Results, parser_for
 from benchmarks.tables import table
-from mlnb.model.learning import configuration_of
+from mlnb.training.train import configuration_of
 
 _PREFIXES = """@prefix skos: <http://www.w3.org/2004/02/skos/core#> .
 @prefix c: <http://example.org/concept/> .

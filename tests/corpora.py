@@ -5,6 +5,7 @@ import pickle
 import random
 
 import mlnb
+from mlnb.model.inspection import counts_of
 from mlnb.naive_bayes.counts import count_unit
 from mlnb.text.words import readable
 
@@ -72,7 +73,7 @@ def file_bytes(model):
 
 
 def state_of(model):
-    return model._parts
+    return model.state
 
 
 def source_of(model, name):
@@ -81,7 +82,7 @@ def source_of(model, name):
 
 def stored_counts(model):
     """The table of counts, by (word, label)."""
-    counts, unit = model._parts.counts, count_unit(model.settings)
+    counts, unit = counts_of(model.state), count_unit(model.settings)
     offsets, labels, amounts = counts.table.offsets, counts.table.columns(), counts.table.amounts()
     return {
         (readable(word), model.labels[labels[cell]]): amounts[cell] / unit

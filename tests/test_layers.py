@@ -20,7 +20,7 @@ LAYERS = [
         "checked_arrays",
         "ranking",
     ),
-    *("vocabulary", "state", "training", "update", "storage", "model", "evaluation"),
+    *("vocabulary", "state", "training", "storage", "update", "model", "evaluation"),
     # Programs that train and use whole models.
     *("training.tuning",),
     # The interfaces. The command line starts the others, so it comes last.

@@ -18,7 +18,6 @@ import numpy as np
 
 import mlnb
 from benchmarks.datasets import label_names_of, read_rows, unpack
-from mlnb.model.learning import dev_of
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.network import Network, empty_network, fixed_network, log_odds_of
@@ -29,6 +28,7 @@ from mlnb.training.fit_network import fit_network, platt_scaling
 from mlnb.training.fit_ranker import fit_rule
 from mlnb.training.folds import pieces_of
 from mlnb.training.metric import TrainingBatch, metric_of
+from mlnb.training.train import dev_of
 
 # Scores from few documents are reported on the sets that are not here.
 SETS = ("tib-sid", "kirjastonhoitaja", "debtags", "cooking", "clinc-oos", "told-br")

@@ -46,6 +46,18 @@ def require(condition: Any, name: str, fault: str = "is out of range") -> None:
         raise DamageError(f"{name} {fault}")
 
 
+def field_of(metadata: Any, name: str, kind: type) -> Any:
+    """A value of a file's JSON, which must have this type. A number must be one that kernels can take."""
+    require(
+        isinstance(metadata, dict) and type(metadata.get(name)) is kind,
+        name,
+        "is missing or of the wrong type",
+    )
+    require(kind is not float or abs(metadata[name]) < _LARGEST, name)
+    require(kind is not int or 0 <= metadata[name] < 2**63, name)
+    return metadata[name]
+
+
 def _pieces(values: Array, overlap: int = 0) -> Iterator[Array]:
     """Each stays in the cache for all that is asked of it, so that a large model is read only once more."""
     flat = values.reshape(-1)

@@ -30,7 +30,7 @@ class LabelNames(Mapping[str, list[str]]):
         if isinstance(names, LabelNames):
             return names
         labels = sorted(names)
-        joined = ("\t".join(name.replace("\t", " ") for name in names[label]) for label in labels)
+        joined = (join_names(names[label]) for label in labels)
         return LabelNames(Strings.of(labels), Strings.of(joined))
 
     @staticmethod
@@ -136,6 +136,10 @@ def first_names(labels: Strings, joined: Strings) -> Strings:
     if (is_named := starts < ends).all():
         return joined
     return Strings.join([joined, labels]).take(np.arange(len(labels)) + np.where(is_named, 0, len(labels)))
+
+
+def join_names(names: Iterable[str]) -> str:
+    return "\t".join(name.replace("\t", " ") for name in names)
 
 
 def _split(joined: str) -> list[str]:

@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -132,6 +132,14 @@ class PredictionBatch:
         if self.ids is not None:
             return self.ids
         return Strings.of_numbers(np.arange(self.first_row, self.first_row + len(self)))
+
+
+class Predicted(NamedTuple):
+    """Some documents, their predictions and, if asked for, each label's explanation."""
+
+    documents: Documents
+    predictions: PredictionBatch
+    explanations: list[list[Explanation]] | None = None
 
 
 class Predictions(Sequence[Prediction]):
@@ -293,7 +301,3 @@ class Explanation:
     matched_name: str | None
     partial_name: str | None = None
     name_spans: list[tuple[int, int]] = field(default_factory=list)
-
-
-# Some documents, their predictions and, if asked for, each one's explanations.
-PredictedBatch = tuple[Documents, PredictionBatch, list[list[Explanation]] | None]

@@ -20,6 +20,7 @@ from mlnb.arrays import (
     select_rows,
     take_rows,
 )
+from mlnb.errors import DataError
 from mlnb.strings import Strings
 
 
@@ -87,6 +88,15 @@ class Documents:
 
     def __len__(self) -> int:
         return len(self.content)
+
+    def check_kind(self, is_text: bool | None) -> bool:
+        """Whether these are texts, which must agree with a model's `is_text` where that is known."""
+        if is_text is not None and isinstance(self.content, Strings) != is_text:
+            kinds = "numbered features", "text"
+            raise DataError(
+                f"{self.source}: holds {kinds[not is_text]}, but the model learns from {kinds[is_text]}"
+            )
+        return isinstance(self.content, Strings)
 
     def row_ids(self) -> Strings:
         if self.ids is not None:

@@ -13,11 +13,11 @@ import numpy as np
 
 from mlnb.arrays import Array, Ragged, offsets_of
 from mlnb.errors import DataError, UsageError, import_extra
+from mlnb.io.lists import label_collection
 from mlnb.io.readers.label_files import read_label_names
-from mlnb.model import label_counts, train
-from mlnb.model.learning import configuration_of
-from mlnb.model.requests import label_collection
+from mlnb.model import train
 from mlnb.predictions import batch_of
+from mlnb.training.train import configuration_of
 
 import_extra("sklearn.base", "sklearn", "mlnb.sklearn")
 
@@ -269,7 +269,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return Ragged(np.arange(first.rows + 1), best)
 
     def _frequencies(self) -> Array:
-        return np.bincount(self._columns, label_counts(self.model_), len(self.classes_))
+        return np.bincount(self._columns, self.model_.state.label_counts, len(self.classes_))
 
 
 def _single_column(X: Any) -> list[Any] | None:

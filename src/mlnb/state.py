@@ -1,15 +1,19 @@
-"""All that a model consists of."""
+"""All that a model consists of, as plain values that never change."""
 
+import bisect
 import functools
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Keys
-from mlnb.labels import NO_NAMES, LabelNames, first_names, language_tag, variants_of
-from mlnb.naive_bayes.counts import Counts
-from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.arrays import Bools, Ids, Keys, Longs, offsets_of
+from mlnb.labels import NO_NAMES, LabelNames, first_names, join_names, language_tag, variants_of
+from mlnb.naive_bayes.counts import Counts, inverse_of, label_ids
+from mlnb.naive_bayes.examples import NO_IDENTITIES, Examples, Identities
+from mlnb.naive_bayes.hierarchy import Hierarchy, Subtrees
 from mlnb.naive_bayes.index import Index
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
@@ -17,7 +21,14 @@ from mlnb.ranking.ranker import Ranker
 from mlnb.ranking.thresholds import Validation
 from mlnb.settings import Settings
 from mlnb.strings import Strings
+from mlnb.text.words import StringIndex, places_among, string_keys
 from mlnb.vocabulary import ConceptScheme
+
+NO_ROWS = np.zeros(0, np.int64)
+# A journal's id, and the number of the last of its entries that the model has.
+JournalMark = tuple[str, int]
+# A binary search for one label takes as long as hashing so many.
+_LABELS_PER_SEARCH = 500
 
 
 class TrainingConfiguration(NamedTuple):
@@ -26,8 +37,8 @@ class TrainingConfiguration(NamedTuple):
     settings: Settings
     # The settings that the user chose, which calibration leaves alone.
     pinned: frozenset[str]
-    names: LabelNames
-    hierarchy: Hierarchy
+    names: LabelNames = NO_NAMES
+    hierarchy: Hierarchy = Hierarchy(Strings.blank(0), Strings.blank(0))
     scheme: ConceptScheme | None = None
     # Labels that the user has dropped.
     dropped: frozenset[str] = frozenset()
@@ -35,88 +46,285 @@ class TrainingConfiguration(NamedTuple):
     text_columns: tuple[str, ...] = ()
 
 
-class Sizes(NamedTuple):
-    """Facts about the counts that outlive them in a slim model."""
+@dataclass(frozen=True, eq=False)
+class LabelTable:
+    """A model's labels. Callers see them sorted, whatever their ids.
 
-    documents: int
-    counts: int
-    pruned_counts: int
+    Models share a table until their labels differ, and so share what it has worked out.
+    """
+
+    # Those of the last rebuild, sorted, and then the `added` ones in the order in which they came.
+    by_id: Strings
+    # Per id, the label's names with tabs between; None if no label has any.
+    names: Strings | None
+    hierarchy: Hierarchy
+    scheme: ConceptScheme | None = None
+    # As in `TrainingConfiguration`.
+    dropped: frozenset[str] = frozenset()
+    added: int = 0
+    # The ids of those that have since lost their last document, and have no name.
+    retired: frozenset[int] = frozenset()
+
+    def __len__(self) -> int:
+        """The number of labels in use."""
+        return len(self.by_id) - len(self.retired)
+
+    @property
+    def first_added(self) -> int:
+        return len(self.by_id) - self.added
+
+    @functools.cached_property
+    def _added_ids(self) -> dict[str, int]:
+        added = self.by_id.slice(self.first_added, len(self.by_id))
+        return {label: place for place, label in enumerate(added, self.first_added)}
+
+    @functools.cached_property
+    def _in_use_by_key(self) -> StringIndex:
+        index = StringIndex.of(self.by_id)
+        index.rows[np.isin(index.rows, list(self.retired))] = -1
+        return index
+
+    @functools.cached_property
+    def _subtrees(self) -> Subtrees:
+        return Subtrees.of(self.hierarchy)
+
+    def subtrees(self, nodes: Sequence[str]) -> tuple[Ids, list[str]]:
+        """The ids of the labels at and under these nodes, and the nodes that the model does not have."""
+        keys = string_keys(Strings.of(nodes))
+        is_unknown = (self._in_use_by_key.find(keys) < 0) & (places_among(keys, self._subtrees.parents) < 0)
+        ids = self._in_use_by_key.find(self._subtrees.with_descendants(keys))
+        return ids[ids >= 0], list(compress(nodes, is_unknown))
+
+    def added_names(self) -> dict[str, list[str]]:
+        """Each added label with its names, in the order of the ids."""
+        return {label: self.names_of(place) for label, place in self._added_ids.items()}
+
+    def names_of(self, label_id: int) -> list[str]:
+        joined = "" if self.names is None else self.names[label_id]
+        return joined.split("\t") if joined else []
+
+    def find(self, label: str) -> int:
+        """The label's id, even if it is retired, or -1."""
+        place = bisect.bisect_left(self.by_id, label, hi=self.first_added)
+        is_found = place < self.first_added and self.by_id[place] == label
+        return place if is_found else self._added_ids.get(label, -1)
+
+    def lacking(self, labels: Collection[str]) -> list[str]:
+        """Those of these labels that are not in use, sorted."""
+        if len(labels) * _LABELS_PER_SEARCH < len(self):
+            return sorted(
+                label for label in labels if (place := self.find(label)) < 0 or place in self.retired
+            )
+        return sorted(compress(labels, label_ids(labels, self.sorted) < 0))
+
+    def with_added(self, names: Mapping[str, Sequence[str]]) -> "LabelTable":
+        """The table with these new labels, whose ids follow in this order."""
+        new, joined = Strings.of(names), self.names
+        if joined is not None or any(names.values()):
+            earlier = Strings.blank(len(self.by_id)) if joined is None else joined
+            joined = Strings.join([earlier, Strings.of(map(join_names, names.values()))])
+        return replace(self, by_id=Strings.join([self.by_id, new]), names=joined, added=self.added + len(new))
+
+    @functools.cached_property
+    def in_use(self) -> Bools:
+        in_use = np.ones(len(self.by_id), np.bool_)
+        in_use[list(self.retired)] = False
+        return in_use
+
+    @functools.cached_property
+    def order(self) -> Longs | None:
+        """The ids of the labels in use, sorted by label. None if that is all ids in their order."""
+        if not (self.added or self.retired):
+            return None
+        added = sorted(self._added_ids)
+        places = [bisect.bisect_left(self.by_id, label, hi=self.first_added) for label in added]
+        order = np.insert(np.arange(self.first_added), places, [self._added_ids[label] for label in added])
+        return order[self.in_use[order]] if self.retired else order
+
+    @functools.cached_property
+    def ranks(self) -> Ids | None:
+        """Each id's place in `sorted`."""
+        return None if self.order is None else inverse_of(self.order, len(self.by_id))
+
+    @functools.cached_property
+    def sorted(self) -> Strings:
+        return self._sorted(self.by_id)
+
+    def _sorted(self, by_id: Strings) -> Strings:
+        return by_id if self.order is None else by_id.take(self.order)
+
+    def given_names(self) -> LabelNames:
+        if self.names is None:
+            return NO_NAMES
+        names = self._sorted(self.names)
+        return LabelNames(self.sorted, names).take(np.flatnonzero(np.diff(names.offsets)))
+
+    @functools.cached_property
+    def shown_names(self) -> Strings | None:
+        """For each of `sorted`, the name to show: its first, or else the label itself."""
+        return None if self.names is None else self._sorted(first_names(self.by_id, self.names))
+
+    @functools.cached_property
+    def notations(self) -> Strings | None:
+        """For each of `sorted`; blank where it has none."""
+        return None if self.scheme is None else self.scheme.notations_of(self.sorted)
+
+    @functools.cached_property
+    def _translations(self) -> dict[str, Strings]:
+        return {}
+
+    def shown_in(self, language: str) -> Strings | None:
+        """`shown_names` in one of `ModelState.languages`, where there are such; for "" the usual ones."""
+        if not language or self.scheme is None:
+            return self.shown_names
+        if language not in self._translations:
+            usual = self.shown_names or self.sorted
+            self._translations[language] = self.scheme.shown_in(language, self.sorted, usual)
+        return self._translations[language]
 
 
 class WholeTexts(NamedTuple):
-    """Of some stored documents, to fit the ranker again on. They are in the order of their text keys."""
+    """The texts of some stored documents, to fit the ranker again on, in the order of their text keys."""
 
     keys: Keys
     texts: Strings
 
 
 NO_WHOLE_TEXTS = WholeTexts(np.zeros(0, np.uint64), Strings.blank(0))
-# A journal's id, and the number of the last of its entries that the model has.
-JournalMark = tuple[str, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class DocumentStore:
+    """What a model has learnt from. Everything else in it is derived from this; `update/store.py` changes it.
+
+    A stored document's row counts on through the segments, and a removed one keeps its row until a rebuild.
+    """
+
+    # The counts of the last rebuild, and then those of later edits. A slim model has none.
+    segments: tuple[Counts, ...]
+    # The tombstones: the rows that were forgotten or replaced, ascending.
+    removed: Longs = field(default_factory=lambda: NO_ROWS)
+    # Whether those hold a text or an id that no file may keep.
+    must_erase: bool = False
+    whole_texts: WholeTexts = NO_WHOLE_TEXTS
+    # All that a slim model keeps of its segments.
+    slim_ids: tuple[Strings, ...] = ()
+
+    @functools.cached_property
+    def examples(self) -> list[Examples]:
+        """Each segment's stored documents. Empty for a model that keeps only their sums."""
+        return [counts.examples for counts in self.segments if counts.examples is not None]
+
+    @functools.cached_property
+    def ids(self) -> tuple[Strings, ...]:
+        """Each segment's documents' ids."""
+        return tuple(examples.ids for examples in self.examples) or self.slim_ids
+
+    @functools.cached_property
+    def starts(self) -> Longs:
+        """Each segment's first row, and at last the number of rows."""
+        return offsets_of(list(map(len, self.ids)))
+
+    @property
+    def rows(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def documents(self) -> int:
+        return sum(counts.documents for counts in self.segments) - len(self.removed)
+
+    @property
+    def pending(self) -> int:
+        """The documents that were added or removed since the last rebuild."""
+        return sum(counts.documents for counts in self.segments[1:]) + len(self.removed)
+
+    def locate(self, rows: Longs) -> list[Longs]:
+        """For each segment, its own numbers of these rows, which ascend."""
+        ends = np.searchsorted(rows, self.starts).tolist()
+        return [rows[ends[at] : ends[at + 1]] - self.starts[at] for at in range(len(self.examples))]
+
+    def identities(self, rows: Longs) -> Identities:
+        """`rows` ascend."""
+        located = zip(self.examples, self.locate(rows), strict=True)
+        return Identities.join(
+            [NO_IDENTITIES, *(each.identities.take(own) for each, own in located if len(own))]
+        )
+
+    def id_and_snippet(self, row: int) -> tuple[str, str]:
+        segment = bisect.bisect_right(self.starts, row) - 1
+        own = row - self.starts[segment]
+        return self.ids[segment][own], self.examples[segment].snippets[own] if self.examples else ""
+
+
+class Sizes(NamedTuple):
+    """Facts about the store that outlive it in a slim model. The last two are those of the last rebuild."""
+
+    documents: int
+    counts: int
+    pruned_counts: int
+
+
+@dataclass(frozen=True, eq=False)
 class ModelState:
+    """The store, and what is derived from it. Pending edits are patched into the derived parts."""
+
     settings: Settings
     pinned: frozenset[str]
     is_text: bool
-    sizes: Sizes
-    labels: Strings
-    # Per label, the names that it was given with tabs between; None if no label has any.
-    names: Strings | None
-    hierarchy: Hierarchy
-    index: Index
-    # None in a slim model.
-    counts: Counts | None
-    # Without `settings.ranker` there are no sources, and the next two are None.
-    sources: Sources
-    ranker: Ranker | None
-    document_ids: Strings | None
+    text_columns: tuple[str, ...]
     # The fingerprint of the stemmer that it was trained with; empty if there was none, or it is not known.
     stemmer: str
-    # That of the file that it was loaded from, if any.
-    format_version: int | None = None
-    exact_answers: ExactAnswers = NO_EXACT_ANSWERS
-    # The model's documents when the ranker was fitted; 0 if that is unknown, or it was on development ones.
-    fitted_at: int = 0
-    whole_texts: WholeTexts = NO_WHOLE_TEXTS
-    journal_mark: JournalMark | None = None
+    store: DocumentStore
+    sizes: Sizes
+    labels: LabelTable
+    index: Index
+    # Without `settings.ranker` there are no sources and no ranker.
+    sources: Sources
+    ranker: Ranker | None
+    # The model's documents when the ranker was fitted.
+    fitted_at: int
     # From when the ranker, or the decoder's weights, were last fitted.
-    validation: Validation | None = None
-    # As in `TrainingConfiguration`.
-    scheme: ConceptScheme | None = None
-    dropped: frozenset[str] = frozenset()
-    text_columns: tuple[str, ...] = ()
+    validation: Validation | None
+    exact_answers: ExactAnswers = NO_EXACT_ANSWERS
+    # By label id, the share of its mass by which pending edits have made a label grow or shrink.
+    drifts: Mapping[int, float] = field(default_factory=dict)
+    journal_mark: JournalMark | None = None
+    # That of the file that it was loaded from, while it is unchanged.
+    format_version: int | None = None
 
-    @functools.cached_property
-    def shown_names(self) -> Strings | None:
-        """The name to show for each label: its first, or else the label itself."""
-        return None if self.names is None else first_names(self.labels, self.names)
+    @property
+    def is_slim(self) -> bool:
+        return not self.store.segments
 
     @property
     def languages(self) -> list[str]:
         """Those in which it has names, the one that it shows first."""
-        scheme = self.scheme
-        if scheme is None:
+        if (scheme := self.labels.scheme) is None:
             return [language_tag(self.settings.language)] if self.settings.language else []
         return list(dict.fromkeys([*variants_of(scheme.language, scheme.languages), *scheme.languages]))
 
     @property
     def encoder_fingerprint(self) -> str | None:
-        return next(
-            (each.parameters["fingerprint"] for each in self.sources.members if each.name == "embeddings"),
-            None,
-        )
+        embeddings = (each for each in self.sources.members if each.name == "embeddings")
+        return next((each.parameters["fingerprint"] for each in embeddings), None)
+
+    @property
+    def label_counts(self) -> Longs:
+        """The documents of each of `labels.sorted`."""
+        order = self.labels.order
+        return self.index.label_counts.copy() if order is None else self.index.label_counts[order]
 
     def slim(self) -> "ModelState":
-        return replace(self, counts=None, format_version=None, whole_texts=NO_WHOLE_TEXTS)
+        return replace(self, store=DocumentStore((), slim_ids=self.store.ids), drifts={}, format_version=None)
 
     def configuration(self) -> TrainingConfiguration:
-        names = NO_NAMES
-        if self.names is not None:
-            names = LabelNames(self.labels, self.names).take(np.flatnonzero(np.diff(self.names.offsets)))
-            # An overlay's new labels stand after the base's, wherever they sort.
-            names = names.in_order()
+        labels = self.labels
         return TrainingConfiguration(
-            self.settings, self.pinned, names, self.hierarchy, self.scheme, self.dropped, self.text_columns
+            self.settings,
+            self.pinned,
+            labels.given_names(),
+            labels.hierarchy,
+            labels.scheme,
+            labels.dropped,
+            self.text_columns,
         )

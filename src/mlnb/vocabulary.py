@@ -1,10 +1,11 @@
 """A controlled vocabulary as a model keeps it, and turning documents' labels into its concepts."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from mlnb.arrays import Array, Bools, Ids, Keys, Longs, offsets_of, row_numbers
 from mlnb.errors import DataError, UsageError, quoted
 from mlnb.labels import PREFERRED, Concept, Name, VocabularyFile, language_tag, variants_of
 from mlnb.naive_bayes.counts import check_label_count, word_ids
+from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.strings import Strings
@@ -233,6 +235,10 @@ class Conformer:
         batch = replace(batch, label_offsets=offsets, labels=labels.take(np.flatnonzero(~found.is_retired)))
         return batch.take(rows), rows
 
+    def conform_all(self, batches: Iterable[Documents]) -> Iterator[Documents]:
+        yield from filter(len, (self.conform(batch)[0] for batch in batches))
+        self.report()
+
     def report(self) -> None:
         unknown, by_name, replaced, retired = (sorted(met) for met in self._met.values())
         if by_name:
@@ -251,16 +257,56 @@ class Conformer:
             )
 
 
-def conformed(batches: Iterable[Documents], scheme: ConceptScheme | None) -> Iterator[Documents]:
-    if scheme is None:
-        yield from batches
-        return
-    conformer = Conformer(scheme, scheme.is_closed)
-    yield from filter(len, (conformer.conform(batch)[0] for batch in batches))
-    conformer.report()
+def conformed(batches: Iterable[Documents], scheme: ConceptScheme | None) -> Iterable[Documents]:
+    return batches if scheme is None else Conformer(scheme, scheme.is_closed).conform_all(batches)
 
 
 def resolved(batches: Iterable[Documents], scheme: ConceptScheme | None) -> Iterator[Documents]:
     """For documents to measure on: a label that the model cannot give stays, and counts as missed."""
     for batch in batches:
         yield batch if scheme is None else replace(batch, labels=resolve(scheme, batch.labels).labels)
+
+
+Names = Mapping[str, Sequence[str]]
+
+
+def read_scheme(
+    path: Any, language: str, is_closed: bool, earlier: ConceptScheme | None
+) -> tuple[ConceptScheme, Hierarchy]:
+    from mlnb.io.readers.label_files import read_vocabulary
+
+    vocabulary = read_vocabulary(path)
+    scheme = scheme_of(vocabulary, language, is_closed, earlier)
+    hierarchy, in_use = _hierarchy_of(vocabulary), int(scheme.in_use.sum())
+    replaced = np.count_nonzero(scheme.successors >= 0) - in_use
+    log.info(
+        f"{vocabulary.source}: {in_use:,} concepts in use and {len(scheme.uris) - in_use:,} retired"
+        f" ({replaced:,} with one replacement); {len(hierarchy.parents):,} links"
+    )
+    return scheme, hierarchy
+
+
+def _hierarchy_of(vocabulary: VocabularyFile) -> Hierarchy:
+    retired = {uri for uri, concept in vocabulary.concepts.items() if concept.is_retired}
+    return Hierarchy.of(link for link in vocabulary.links if link[0] != link[1] and retired.isdisjoint(link))
+
+
+def canonical_names(names: Names, scheme: ConceptScheme | None) -> dict[str, list[str]]:
+    """Names that the user gave, each followed by the vocabulary's. They bring no retired concept back."""
+    if scheme is None or not names:
+        return {label: list(own) for label, own in names.items()}
+    concepts = scheme.find(Strings.of(names))
+    check_known(scheme, list(itertools.compress(names, concepts == UNKNOWN)))
+    known = scheme.names_of(concepts[concepts != UNKNOWN])
+    return {
+        label: list(dict.fromkeys([*own, *known.get(label, ())]))
+        for (label, own), is_kept in zip(names.items(), np.append(scheme.in_use, True)[concepts], strict=True)
+        if is_kept
+    }
+
+
+def check_known(scheme: ConceptScheme, unknown: Sequence[str], remedy: str = "") -> None:
+    if unknown and scheme.is_closed:
+        raise UsageError(f"the vocabulary is closed, and lacks {listed(unknown)}{remedy}")
+    if unknown:
+        log.warning(f"the vocabulary lacks {len(unknown):,} of the labels: {listed(unknown)}{remedy}")

@@ -8,6 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import mlnb
+from mlnb.model import inspection
 
 PRESETS = ("accurate", "fast", "paper")
 TOPICS = {
@@ -57,7 +58,7 @@ def write_tsv(path, rows):
 
 def counts_of(model):
     """As plain values. The cells of a table's row come in no fixed order, so they are sorted."""
-    counts = model._parts.counts
+    counts = inspection.counts_of(model.state)
     table, sets = counts.table, counts.label_sets
     cells = [np.sort(table.cells[start:end]).tolist() for start, end in pairwise(table.offsets)]
     return {

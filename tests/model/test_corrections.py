@@ -7,6 +7,9 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 from corpora import corpus, file_bytes, shared_model
+from mlnb.model.corrections import Correction, Corrections, corrected
+from mlnb.update.changes import Edit
+from mlnb.update.compaction import compact
 from model.same_counts import answers, counts_of
 from storage.released import record
 
@@ -14,9 +17,6 @@ import mlnb
 from mlnb.cli.app import run
 from mlnb.io.readers.label_files import read_ids
 from mlnb.model import updating
-from mlnb.model.corrections import Correction, Corrections, corrected
-from mlnb.update.changes import Edit
-from mlnb.update.compaction import compact
 
 TEXTS, LABELS = corpus(600)
 SECRET = {"id": "patient-4711", "text": "Xylophonist Quagmires w1 w2 w3", "labels": ["L000", "confidential"]}

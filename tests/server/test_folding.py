@@ -8,13 +8,14 @@ from pathlib import Path
 
 import httpx
 import pytest
+from mlnb.model.corrections import Correction, Corrections, stored_labels
 from server.serving import refusal
 
 import mlnb
 from benchmarks import kills
 from mlnb.cli.app import run
-from mlnb.model.corrections import Correction, Corrections, stored_labels
-from mlnb.server import fold_schedule, live_model
+from mlnb.server import live_model
+from mlnb.server import live_model as fold_schedule
 from mlnb.server.app import make_app
 from mlnb.server.metrics import Metrics
 from mlnb.server.registry import ModelRegistry
@@ -249,20 +250,20 @@ def test_a_failed_fold_loses_nothing_and_is_tried_again_later(monkeypatch, caplo
     forget(live, "b")
     with monkeypatch.context() as patch:
         patch.setattr(*failing, disk_is_full)
-        live.fold_if_due()
-        live.fold_if_due()
+        live.checkpoint_if_due()
+        live.checkpoint_if_due()
     assert caplog.text.count("No space left") == 1
     assert count(live.served.model) == count(mlnb.load("tags.mlnb")) == 5
     monkeypatch.setattr(fold_schedule, "SECONDS_AFTER_FAILURE", 0)
     # As a killed fold leaves it.
     shutil.copy("tags.mlnb.journal", ".tags.mlnb.journal.0123abcd.tmp")
-    live.fold_if_due()
+    live.checkpoint_if_due()
     assert b"quuxitis" not in on_disk()
     assert count(alone()) == 5
 
 
 def test_a_larger_model_is_folded_later():
-    schedule = fold_schedule.FoldSchedule(megabytes=400, last_correction=0)
+    schedule = fold_schedule.CheckpointSchedule(megabytes=400, last_correction=0)
     schedule.note(100, forgets=False)
     assert [schedule.is_due(now, False) for now in (559, 560)] == [False, True]
     assert schedule.is_due(100, is_urgent=True)

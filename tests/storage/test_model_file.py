@@ -18,7 +18,7 @@ import mlnb
 from mlnb import ModelError
 from mlnb.checked_arrays import CheckedArrays, DamageError
 from mlnb.settings import DESCRIPTIONS
-from mlnb.storage import format_1
+from mlnb.storage import upgrade as format_1
 from mlnb.storage.container import read_container, write_container
 from mlnb.storage.reading import parts_from
 

@@ -9,9 +9,9 @@ import pytest
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.model.learning import configuration_of, dev_of
 from mlnb.settings import DESCRIPTIONS, PRESETS, changed, read_toml
 from mlnb.training.counter import Counter
+from mlnb.training.train import configuration_of, dev_of
 from mlnb.training.tuning import proxy, trials, tuner
 from mlnb.training.tuning.study import STEPS, names_to_search
 

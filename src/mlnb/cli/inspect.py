@@ -35,24 +35,24 @@ def inspect(
     check_standard_output([model_path])
     if plot is not None:
         check_target(plot, PLOT, [model_path], force)
-    from mlnb.model import load, strongest_words, table_shape
-    from mlnb.model.inspection import commonest_labels, label_named
+    from mlnb.model import load
+    from mlnb.model.inspection import commonest_labels, label_named, strongest_words, table_shape
 
     model = load(model_path)
     if label is None:
         facts = model.describe() | {
-            "commonest_labels": commonest_labels(model, None if all_labels else _LABELS_SHOWN)
+            "commonest_labels": commonest_labels(model.state, None if all_labels else _LABELS_SHOWN)
         }
         text = _describe(facts)
     else:
-        label = label_named(model, label)
-        words = strongest_words(model, label, _WORDS_SHOWN)
+        label = label_named(model.state, label)
+        words = strongest_words(model.state, label, _WORDS_SHOWN)
         facts = {"label": label, "words": [{"word": word, "weight": weight} for word, weight in words]}
         text = aligned([("weight", "word"), *((f"{weight:.3f}", word) for word, weight in words)])
     if plot is not None:
         from mlnb.evaluation.plots import plot_table_shape
 
-        plot_table_shape(*table_shape(model), plot)
+        plot_table_shape(*table_shape(model.state), plot)
         log.info(f"wrote {plot}")
     if as_json:
         show_json(facts)

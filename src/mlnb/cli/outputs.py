@@ -104,7 +104,7 @@ def check_model_target(target: str, inputs: Iterable[str | None], force: bool) -
     check_target(target, outputs.MODEL, inputs, force)
     # A damaged journal would keep the new model from loading.
     if read_on(journal_of(target)).entries and (reason := _why_uncorrectable()) is not None:
-        from mlnb.model.journalled import check_no_corrections
+        from mlnb.update.history import check_no_corrections
 
         check_no_corrections(target, reason)
 
@@ -132,8 +132,9 @@ def _with_arff_labels(inputs: Iterable[str | None]) -> list[str | None]:
 def save_model(model: "Model", path: str, started: float, force: bool) -> None:
     """Save the model, and say what it holds."""
     progress("saving")
-    facts = model.describe()
+    model = model.erased()
     model.save(path, force=force)
+    facts = model.describe()
     sizes = ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("document", "label", "word"))
     size = file_size(os.path.getsize(path) if os.path.isfile(path) else facts["bytes"])
     kind = ("slim " if facts["slim"] else "") + facts["preset"]

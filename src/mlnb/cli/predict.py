@@ -16,7 +16,7 @@ from mlnb.io.outputs import OUTPUT_FORMATS, PREDICTIONS
 from mlnb.reporting import captured, log, progress
 
 if TYPE_CHECKING:
-    from mlnb.predictions import Explanation, PredictedBatch
+    from mlnb.predictions import Explanation, Predicted
 
 _TEXT_LENGTH = 40
 _WORDS_SHOWN = 5
@@ -81,23 +81,22 @@ def predict(
     to_stream = output is None or (os.path.exists(output) and not os.path.isfile(output))
     documents = list(texts) or options.read_documents(*files, live=to_stream and scheduler is None)
     from mlnb.io.writers import Writer, write_parquet
-    from mlnb.model import load, predict_at_once, predict_batches
+    from mlnb.model import load
 
     model = load(model_path, mmap=mmap)
     if scheduler is None:
-        batches = predict_batches(model, documents, explain=explain, **choices)
+        batches = model.predict_batches(documents, choices, explain)
     else:
         from mlnb.dask import jobs
 
-        choices |= {"scheduler": scheduler, "with_text": to == "table"}
-        batches = jobs.predict_batches(model, documents, explain=explain, **choices)
+        batches = jobs.predict_batches(model, documents, choices, scheduler, explain, with_text=to == "table")
     with opened(output, PREDICTIONS) as file:
         if to == "table":
             for batch in _counting(batches):
                 _write_table(file, batch, with_text=len(texts) != 1)
         elif to == "parquet":
             with captured():
-                empty = predict_at_once(model, [], **choices)
+                empty = model.predictor(choices).predict_all([])
             write_parquet(file, _counting(batches), empty, options.kept_columns(), explain)
         else:
             kept = options.kept_columns()
@@ -105,12 +104,12 @@ def predict(
                 file, to, keep_column=kept, explain=explain, neutralise_formulas=not allow_formulas
             )
             for batch in _counting(batches):
-                writer.write(*batch)
+                writer.write(batch)
                 file.flush()
             writer.finish()
 
 
-def _counting(batches: Iterable[PredictedBatch]) -> Iterator[PredictedBatch]:
+def _counting(batches: Iterable[Predicted]) -> Iterator[Predicted]:
     done = empty = 0
     for batch in batches:
         yield batch
@@ -122,7 +121,7 @@ def _counting(batches: Iterable[PredictedBatch]) -> Iterator[PredictedBatch]:
         log.info(f"{empty:,} of {counted(done, 'document')} got no label")
 
 
-def _write_table(file: BinaryIO, batch: PredictedBatch, with_text: bool) -> None:
+def _write_table(file: BinaryIO, batch: Predicted, with_text: bool) -> None:
     """Write one batch under its own header, a line for each label."""
     from mlnb.strings import Strings
 

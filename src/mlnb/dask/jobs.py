@@ -11,17 +11,16 @@ from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.files import FilePath
 from mlnb.io.column_names import ColumnNames, Names, index_of, text_columns_of
+from mlnb.io.lists import label_collection
 from mlnb.model import Model
-from mlnb.model.learning import check_encoder, configuration_of, dev_of, finish_training, train_parts
-from mlnb.model.requests import label_collection
-from mlnb.predictions import PredictedBatch, PredictionBatch, Predictions
-from mlnb.records import Documents
+from mlnb.predictions import Predicted, PredictionBatch, Predictions
 from mlnb.reporting import Message, progress
 from mlnb.settings import Config, Settings
 from mlnb.state import TrainingConfiguration
 from mlnb.strings import Strings
 from mlnb.threads import thread_count
 from mlnb.training.statistics import CorpusStatistics, add_statistics, count_documents, with_room_for_labels
+from mlnb.training.train import check_encoder, configuration_of, dev_of, finish_training, train_state
 from mlnb.training.tuning import tuner
 from mlnb.training.tuning.study import RunBatch
 from mlnb.training.tuning.trials import ModelBuilder, run_trial
@@ -61,7 +60,7 @@ def train(
     documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
     configuration = configuration._replace(text_columns=text_columns_of(documents))
     if documents is None:
-        return Model(train_parts(documents, labels, configuration, dev, threads))
+        return Model(train_state(documents, labels, configuration, dev, threads))
     development = dev_of(dev, configuration.settings, configuration.scheme, threads)
     with connected(scheduler) as cluster:
         partitions = partitions_of(
@@ -183,13 +182,13 @@ def predict(
     """
     model = model if isinstance(model, Model) else local.load(model)
     named = ColumnNames(text_column, id=id_column).of_unlabelled(documents, ())
-    return _indexed(predict_batches(model, named, scheduler=scheduler, **options), index_of(documents))
+    return _indexed(predict_batches(model, named, options, scheduler), index_of(documents))
 
 
-def _indexed(batches: Iterator[PredictedBatch], index: Any) -> Iterator[Predictions]:
+def _indexed(batches: Iterator[Predicted], index: Any) -> Iterator[Predictions]:
     done = 0
     with contextlib.closing(batches):  # type: ignore[type-var]
-        for _, batch, _ in batches:
+        for batch in (each.predictions for each in batches):
             yield Predictions(batch, None if index is None else index[done : done + len(batch)])
             done += len(batch)
 
@@ -197,34 +196,33 @@ def _indexed(batches: Iterator[PredictedBatch], index: Any) -> Iterator[Predicti
 class _PredictionJob(NamedTuple):
     model: Model
     options: dict[str, Any]
+    explains: bool
     with_text: bool
 
 
 def predict_batches(
     model: Model,
     documents: Any,
-    *,
+    options: dict[str, Any],
     scheduler: Any,
-    explain: bool = False,
+    explains: bool = False,
     with_text: bool = False,
-    **options: Any,
-) -> Iterator[PredictedBatch]:
-    """As `mlnb.model.predict_batches`. Unless `with_text`, documents come back without their content."""
+) -> Iterator[Predicted]:
+    """As `Model.predict_batches`. Unless `with_text`, documents come back without their content."""
+    options = dict(options)
     for name in ("only", "exclude"):
         if options.get(name) is not None:
             options[name] = label_collection(name, options[name])
     # This checks the options, and has the tables of labels and names, which need not travel.
-    tables = local.predict_at_once(model, [], **options)
-    job = _PredictionJob(
-        model if explain else model.slim(), options | {"explain": explain, "threads": 1}, with_text
-    )
-    documents = ColumnNames().of_unlabelled(documents, local.model_text_columns(model))
+    tables = model.predictor(options).predict_all([])
+    job = _PredictionJob(model if explains else model.slim(), options | {"threads": 1}, explains, with_text)
+    documents = ColumnNames().of_unlabelled(documents, model.state.text_columns)
     return _stream(job, tables, documents, scheduler)
 
 
 def _stream(
     job: _PredictionJob, tables: PredictionBatch, documents: Any, scheduler: Any
-) -> Iterator[PredictedBatch]:
+) -> Iterator[Predicted]:
     with connected(scheduler) as cluster:
         partitions = partitions_of(cluster, documents, None, "predict", numbered=True)
         cluster.broadcast(job)
@@ -232,24 +230,20 @@ def _stream(
         tasks = (cluster.submit_with_broadcast(_predict, partition, priority=1) for partition in partitions)
         for batches, messages in cluster.results(tasks):
             cluster.relay(messages)
-            for batch, predictions, reasons in batches:
-                yield batch, predictions.with_tables_of(tables), reasons
+            for each in batches:
+                yield each._replace(predictions=each.predictions.with_tables_of(tables))
 
 
-def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[PredictedBatch], list[Message]]:
+def _predict(job: _PredictionJob, partition: Partition) -> tuple[list[Predicted], list[Message]]:
     batches, nothing = [], PredictionBatch.empty(Strings.blank(0))
     with messages_to_relay() as messages:
-        stream = local.predict_batches(job.model, _after_clearing(messages, partition), **job.options)
-        for batch, predictions, reasons in stream:
+        predictor = job.model.predictor(job.options, explains=job.explains)
+        # The messages so far are about the options, and the caller has had them.
+        messages.clear()
+        for batch, predictions, explanations in predictor.stream(partition.batches()):
             shown = batch if job.with_text else replace(batch, content=Strings.blank(len(batch)))
-            batches.append((shown, predictions.with_tables_of(nothing), reasons))
+            batches.append(Predicted(shown, predictions.with_tables_of(nothing), explanations))
     return batches, messages
-
-
-def _after_clearing(messages: list[Message], partition: Partition) -> Iterator[Documents]:
-    """The messages so far are about the options, and the caller has had them."""
-    messages.clear()
-    yield from partition.batches()
 
 
 def tune(documents: Any, labels: Any = None, *, scheduler: Any, **options: Any) -> tuner.Tuning:

@@ -13,8 +13,7 @@ from mlnb.evaluation import DEFAULT_ROWS, MOST_AUDITED, check_row_count
 from mlnb.evaluation.similarity import TfIdf
 from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
-from mlnb.model import Model, decode_batches
-from mlnb.model.learning import check_encoder, configuration_of, train_parts
+from mlnb.model import Model
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
 from mlnb.reporting import captured, log, progress
@@ -25,6 +24,7 @@ from mlnb.text.encoder import encoded
 from mlnb.text.terms import Terms, terms_of
 from mlnb.threads import thread_count
 from mlnb.training.sampling import content_hashes, fold_numbers, group_hashes, text_hashes
+from mlnb.training.train import check_encoder, configuration_of, train_state
 
 _SIMILAR_ROWS, _SNIPPET_CHARACTERS, _DUPLICATES_NAMED = 3, 100, 10
 _LIST = pa.list_(pa.string())
@@ -183,12 +183,12 @@ def held_out_probabilities(
         progress("checking folds", fold, _FOLDS)
         rows, rest = np.flatnonzero(folds == fold), documents.take(np.flatnonzero(folds != fold))
         with captured(logging.INFO) as messages:
-            model = Model(train_parts(rest, None, configuration, None, threads))
+            model = Model(train_state(rest, None, configuration, None, threads))
         warnings = warnings or {text: None for level, text in messages if level >= logging.WARNING}
         ids = np.array([label_ids[label] for label in model.labels], np.int64)
-        pieces = list(decode_batches(model, documents.take(rows), top_k=_CANDIDATES, threads=threads))
-        sets = PredictionBatch.join([piece for _, piece, _ in pieces])
-        ranked = PredictionBatch.join([piece for _, _, piece in pieces])
+        pieces = list(model.predictor({"threads": threads}).rank([documents.take(rows)], _CANDIDATES))
+        sets = PredictionBatch.join([piece.sets for piece in pieces])
+        ranked = PredictionBatch.join([piece.rankings for piece in pieces])
         own, labels = rows[row_numbers(ranked.offsets)], ids[ranked.label_ids]
         parts.append((own, labels, ranked.scores, ranked.label_rows().found_in(sets.label_rows())))
     for text in warnings:

@@ -12,7 +12,7 @@ from mlnb.files import FilePath
 from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.io.outputs import REPORT, check_output, write_output
-from mlnb.model import Model, load, model_text_columns
+from mlnb.model import Model, load
 from mlnb.reporting import log
 
 
@@ -61,7 +61,7 @@ def evaluate(
         import_extra("matplotlib", "plot", "the report")
     run = Run(_opened(model), top_k, propensity, options, diagnose=per_label or report is not None)
     other = None if against is None else Run(_opened(against), top_k, propensity, options)
-    documents = ColumnNames().of(documents, labels, model_text_columns(run.model))
+    documents = ColumnNames().of(documents, labels, run.model.state.text_columns)
     stream = batches(documents, labels, purpose="evaluate")
     if other is None:
         run.add(stream)

@@ -11,19 +11,17 @@ from mlnb.errors import UsageError
 from mlnb.evaluation.diagnosis import Diagnosis
 from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, intervals
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.model import Model, hierarchy_of, label_counts, label_names_of, labelled_documents
-from mlnb.model.inspection import stored_text_keys
-from mlnb.model.requests import checked_top_k
-from mlnb.naive_bayes.answers import Selection
+from mlnb.model import Model
+from mlnb.model.inspection import labelled_documents, stored_text_keys
+from mlnb.model.predictor import NO_LIMIT, checked_top_k
 from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
 from mlnb.reporting import progress
 from mlnb.settings import DESCRIPTIONS
-from mlnb.text.terms import terms_of
+from mlnb.text.words import places_among
 from mlnb.vocabulary import resolved
 
-_ALL_CANDIDATES = 2**31
 # Collections have some duplicates of their own, which future texts will have too.
 _MANY_IN_TRAINING = 0.1
 _CHANGED_LABELS_LISTED = 10
@@ -52,34 +50,25 @@ class Examiner:
             top_k = checked_top_k(top_k)
             given = {name: value for name, value in options.items() if value is not None}
             options = {"threshold": 0.0, "max_labels": DESCRIPTIONS["max_labels"].high} | given
-        depth = max(*CUTOFFS, top_k or 0)
-        self._model, self._top_k = model, top_k
-        self._request = model._requests.parse(**options)._replace(top_k=depth)
-        self._ranking = Selection(False, 0.0, 0, _ALL_CANDIDATES if all_candidates else depth)
-        self._training_keys = stored_text_keys(model)
+        self._state, self._top_k = model.state, top_k
+        self._predictor, self._all_candidates = model.predictor(options), all_candidates
+        self._training_keys = stored_text_keys(self._state)
 
     @property
     def most_labels(self) -> int:
         """The most labels that a set may have."""
-        return min(self._request.selection.most, self._top_k or _ALL_CANDIDATES)
+        return min(self._predictor.selection.most, self._top_k or NO_LIMIT)
 
     def examine(self, batches: Iterable[Documents]) -> Iterator[AnsweredBatch]:
-        return self._model._predictor.in_pieces(
-            self._answered, resolved(batches, self._model._snapshot.live.scheme), self._request
-        )
-
-    def _answered(self, piece: Documents) -> AnsweredBatch:
-        predictor, request, keys = self._model._predictor, self._request, self._training_keys
-        terms, in_training = terms_of(piece.content, predictor.parts.settings)[0], None
-        if len(keys):
-            own = text_keys_of(terms, piece.content)
-            in_training = int(np.count_nonzero(keys.take(keys.searchsorted(own), mode="clip") == own))
-        judged = predictor.decide(piece, request, terms)
-        sets, ranking = (
-            predictor.select(piece, judged, selection, request.allowed)[0]
-            for selection in (request.selection, self._ranking)
-        )
-        return AnsweredBatch(piece, sets.label_rows().first(self._top_k), ranking, in_training)
+        stored, depth = self._training_keys, max(*CUTOFFS, self._top_k or 0)
+        batches = resolved(batches, self._state.labels.scheme)
+        for documents, terms, sets, rankings in self._predictor.rank(batches, depth, self._all_candidates):
+            in_training = None
+            if len(stored):
+                in_training = int(
+                    np.count_nonzero(places_among(text_keys_of(terms, documents.content), stored) >= 0)
+                )
+            yield AnsweredBatch(documents, sets.label_rows().first(self._top_k), rankings, in_training)
 
 
 class Run:
@@ -95,9 +84,13 @@ class Run:
     ) -> None:
         if not isinstance(model, Model):
             raise UsageError(f"expected a model, from train or load, not {type(model).__name__}")
-        self.model = model
+        self.model, state = model, model.state
         self.card = Scorecard(
-            model.labels, label_counts(model), labelled_documents(model), hierarchy_of(model), propensity
+            model.labels,
+            state.label_counts,
+            labelled_documents(state),
+            state.labels.hierarchy.edges(),
+            propensity,
         )
         self._examiner = Examiner(model, top_k, options, all_candidates=diagnose)
         given, own = options.get("threshold"), model.settings.threshold
@@ -123,7 +116,7 @@ class Run:
 
     def names(self) -> list[str]:
         """By label id, the label's name, or else the label."""
-        labels, names = self.card.labels(), list(label_names_of(self.model) or ())
+        labels, names = self.card.labels(), list(self.model.state.labels.shown_names or ())
         return names + labels[len(names) :]
 
     def overlap_warning(self, whose: str) -> str | None:

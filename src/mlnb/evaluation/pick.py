@@ -14,7 +14,7 @@ from mlnb.evaluation import DEFAULT_ROWS, MOST_PICKED, check_row_count
 from mlnb.evaluation.similarity import TfIdf
 from mlnb.io.batches import batches
 from mlnb.io.column_names import ColumnNames, Names
-from mlnb.model import Model, decode_batches, model_text_columns
+from mlnb.model import Model
 from mlnb.model.inspection import documents_with_ids, stored_text_keys
 from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.predictions import PredictionBatch
@@ -60,7 +60,7 @@ def pick(
     if not isinstance(model, Model):
         raise UsageError(f"pick takes a Model, not {type(model).__name__}")
     check_row_count(n, MOST_PICKED)
-    documents = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model_text_columns(model))
+    documents = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model.state.text_columns)
     room, waiting, count = min(_CANDIDATES_PER_PICK * n, _MOST_CANDIDATES), list[_Candidates](), 0
     for piece in _scored_candidates(model, documents, threads):
         waiting.append(piece)
@@ -75,7 +75,7 @@ def pick(
     weights = candidates.uncertainties - candidates.uncertainties.min() + 1e-6
     picks = candidates.take(_covering(weights, similarity, n))
     numbers = picks.documents.row_ids().take(np.flatnonzero(~picks.documents.has_id()))
-    if clashes := documents_with_ids(model, numbers):
+    if clashes := documents_with_ids(model.state, numbers):
         log.warning(
             f"the picks go by their row numbers, which are also the ids of {clashes:,} of the model's"
             " documents: an update that replaces would lose those, so only add the picks, or give them ids"
@@ -85,10 +85,9 @@ def pick(
 
 def _scored_candidates(model: Model, documents: Any, threads: int | None) -> Iterator[_Candidates]:
     """The documents in pieces, without those that have no word or that the model stores."""
-    stored, read, known = stored_text_keys(model), 0, 0
+    stored, read, known = stored_text_keys(model.state), 0, 0
     stream = batches(documents, purpose="predict")
-    for piece, sets, rankings in decode_batches(model, stream, top_k=_RANKED, threads=threads):
-        terms, _ = terms_of(piece.content, model.settings)
+    for piece, terms, sets, rankings in model.predictor({"threads": threads}).rank(stream, _RANKED):
         keys = text_keys_of(terms, piece.content)
         is_known = np.searchsorted(stored, keys) < np.searchsorted(stored, keys, "right")
         suggested = dataclasses.replace(

@@ -20,7 +20,7 @@ from mlnb.io.corpus import Corpus, is_table, read
 from mlnb.io.readers.label_files import read_hierarchy
 from mlnb.io.readers.predictions import read_predictions
 from mlnb.io.streams import display_name
-from mlnb.model.requests import checked_top_k
+from mlnb.model.predictor import checked_top_k
 from mlnb.predictions import PredictionBatch, Predictions, batch_of
 from mlnb.records import Documents
 from mlnb.reporting import log, progress

@@ -1,13 +1,14 @@
 """Texts and labels held in Python's own collections. Arrow is not imported for them."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from mlnb.arrays import offsets_of
-from mlnb.errors import DataError
+from mlnb.errors import DataError, UsageError
 from mlnb.io.corpus import MAX_DOCUMENT_BYTES
 from mlnb.io.tables.labels import (
     Labels,
@@ -98,3 +99,15 @@ def _members(row: Any, number: int) -> Iterable[Any]:
         # A set's order changes from run to run.
         return sorted(label_text(label, f"document {number}") for label in row)
     return [row] if isinstance(row, str | bytes | Mapping) or not isinstance(row, Iterable) else row
+
+
+def label_collection(option: str, labels: Any) -> list[str]:
+    """Labels as the readers spell them, from a collection or a file."""
+    from mlnb.io.readers.label_files import read_label_list
+    from mlnb.io.tables.labels import clean_label, label_text
+
+    if isinstance(labels, os.PathLike):
+        return read_label_list(labels)
+    if isinstance(labels, str | bytes) or not isinstance(labels, Iterable):
+        raise UsageError(f"{option} takes a collection of labels or a Path, not {labels!r}")
+    return [clean_label(label_text(label, option)) for label in labels]

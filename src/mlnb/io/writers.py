@@ -22,7 +22,7 @@ from mlnb.io.string_arrays import (
     rows_starting_with,
     take,
 )
-from mlnb.predictions import Explanation, PredictedBatch, PredictionBatch, Predictions
+from mlnb.predictions import Explanation, Predicted, PredictionBatch, Predictions
 from mlnb.records import Documents
 from mlnb.strings import Strings
 
@@ -66,17 +66,13 @@ class Writer:
         self._neutralise = neutralise_formulas and format == "csv"
         self._header_due = format in DELIMITERS
 
-    def write(
-        self,
-        documents: Documents,
-        predictions: PredictionBatch,
-        explanations: list[list[Explanation]] | None = None,
-    ) -> None:
-        """Takes what `predict_batches` yields. Raises OutputError for a label that the format cannot hold."""
+    def write(self, batch: Predicted) -> None:
+        """Raises OutputError for a label that the format cannot hold."""
+        documents, predictions = batch.documents, batch.predictions
         if len(predictions) == 0:
             return
         labels = take(predictions.label_table, predictions.label_ids)
-        extras = _extra_columns((documents, predictions, explanations), self._kept, self._explain)
+        extras = _extra_columns(batch, self._kept, self._explain)
         if self._format == "jsonl":
             parts = _json_parts(documents.row_ids(), labels, predictions, extras)
         else:
@@ -143,7 +139,7 @@ def quoted_cells(cells: Strings, format: str, neutralise_formulas: bool) -> Stri
     return map_rows(cells, special, lambda cell: '"' + cell.replace('"', '""') + '"')
 
 
-def _extra_columns(batch: PredictedBatch, kept: dict[str, str], explain: bool) -> dict[str, Strings]:
+def _extra_columns(batch: Predicted, kept: dict[str, str], explain: bool) -> dict[str, Strings]:
     """The kept columns under their `_output_names`, and the explanations as JSON."""
     documents, predictions, explanations = batch
     extras = {shown: documents.kept_columns[name] for name, shown in kept.items()}
@@ -194,7 +190,7 @@ def _json_parts(
 
 def write_parquet(
     file: BinaryIO,
-    batches: Iterable[PredictedBatch],
+    batches: Iterable[Predicted],
     empty: PredictionBatch,
     keep_column: Sequence[str],
     explain: bool,
@@ -207,14 +203,14 @@ def write_parquet(
 
     kept, blank = _output_names(keep_column), Strings.blank(0)
 
-    def table_of(batch: PredictedBatch) -> pa.Table:
+    def table_of(batch: Predicted) -> pa.Table:
         table = Predictions(batch[1]).to_arrow()
         for name, column in _extra_columns(batch, kept, explain).items():
             table = table.append_column(name, column.to_arrow())
         return table
 
     nothing = replace(Documents.unlabelled(blank), kept_columns=dict.fromkeys(kept, blank))
-    with pq.ParquetWriter(file, table_of((nothing, empty, None)).schema) as writer:
+    with pq.ParquetWriter(file, table_of(Predicted(nothing, empty)).schema) as writer:
         for group in in_groups(map(table_of, batches), lambda table: table.nbytes, _ROW_GROUP_BYTES):
             writer.write_table(pa.concat_tables(group))
 

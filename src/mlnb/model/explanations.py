@@ -1,21 +1,21 @@
 """Reasons for an answer, read off the numbers that gave it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.arrays import Longs
 from mlnb.jit.numerics import unmix_all
-from mlnb.model.predictor import Judged
 from mlnb.model.spans import MOST_SPANS, NameMarks, locate_terms, mark_names
+from mlnb.naive_bayes.answers import Decision
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
-from mlnb.ranking.source import Reasons
+from mlnb.ranking.source import Reasons, Trace
 from mlnb.records import Documents
 from mlnb.state import ModelState
 from mlnb.strings import Strings
 from mlnb.text.stemming import stemmer_for
-from mlnb.update.state import Overlay
 
 
 class _NameMatch(NamedTuple):
@@ -25,26 +25,31 @@ class _NameMatch(NamedTuple):
 
 
 def explanations_of(
-    overlay: Overlay, documents: Documents, judged: Judged, predictions: PredictionBatch, places: Longs
+    state: ModelState,
+    documents: Documents,
+    decision: Decision,
+    traces: Sequence[Trace],
+    predictions: PredictionBatch,
+    places: Longs,
 ) -> list[list[Explanation]]:
     """A list for each document. `places` gives each predicted label's index among the candidates."""
-    parts, found = overlay.live, [Reasons() for _ in places]
-    for trace in judged.traces:
+    found = [Reasons() for _ in places]
+    for trace in traces:
         for candidate, reasons in zip(places.tolist(), found, strict=True):
             trace.explain(candidate, reasons)
     rows = []
     for row, prediction in enumerate(predictions):
         text = documents.content[row] if isinstance(documents.content, Strings) else None
         own = slice(predictions.offsets[row], predictions.offsets[row + 1])
-        labels, words = judged.decision.labels[places[own]].tolist(), _words(parts, text, found[own])
-        names = _name_matches(parts, text, labels, found[own])
+        labels, words = decision.labels[places[own]].tolist(), _words(state, text, found[own])
+        names = _name_matches(state, text, labels, found[own])
         explanations = [
             Explanation(
                 prediction.labels[rank],
                 prediction.scores[rank],
                 None if prediction.names is None else prediction.names[rank],
                 words[rank],
-                _neighbours(overlay, reasons),
+                _neighbours(state, reasons),
                 *names[rank],
             )
             for rank, reasons in enumerate(found[own])
@@ -53,17 +58,17 @@ def explanations_of(
     return rows
 
 
-def _words(parts: ModelState, text: str | None, found: list[Reasons]) -> list[list[WordEvidence]]:
+def _words(state: ModelState, text: str | None, found: list[Reasons]) -> list[list[WordEvidence]]:
     """For each of a text's labels, its words as they stand in the text, strongest first."""
     words = sorted({word for reasons in found for word, _ in reasons.words})
-    keys = parts.index.keys_of(np.array(words, np.int64))
+    keys = state.index.keys_of(np.array(words, np.int64))
     if text is None:
         shown = [(str(feature), list[tuple[int, int]]()) for feature in unmix_all(keys).tolist()]
     else:
         # Also when there is no word, so that the server's warm-up loads these kernels with any text.
         typed = {word: own for reasons in found for word, own in reasons.substitute_for.items()}
         forms = [[key, *typed.get(word, ())] for word, key in zip(words, keys.tolist(), strict=True)]
-        spans = locate_terms(text, np.array([key for own in forms for key in own], np.uint64), parts.settings)
+        spans = locate_terms(text, np.array([key for own in forms for key in own], np.uint64), state.settings)
         places = [sorted({span for key in own for span in spans[key]})[:MOST_SPANS] for own in forms]
         shown = [(text[slice(*own[0])], own) for own in places]
     by_id = dict(zip(words, shown, strict=True))
@@ -81,28 +86,30 @@ def _words(parts: ModelState, text: str | None, found: list[Reasons]) -> list[li
     return rows
 
 
-def _neighbours(overlay: Overlay, reasons: Reasons) -> list[Neighbour]:
-    found = ((*overlay.id_and_snippet(document), similarity) for document, similarity in reasons.neighbours)
+def _neighbours(state: ModelState, reasons: Reasons) -> list[Neighbour]:
+    found = (
+        (*state.store.id_and_snippet(document), similarity) for document, similarity in reasons.neighbours
+    )
     return [Neighbour(own_id, similarity, snippet) for own_id, snippet, similarity in found]
 
 
 def _name_matches(
-    parts: ModelState, text: str | None, labels: list[int], found: list[Reasons]
+    state: ModelState, text: str | None, labels: list[int], found: list[Reasons]
 ) -> list[_NameMatch]:
     """For each of a text's labels, the name that spoke for it, or another of its names that stands whole."""
-    choices = [_names_of(parts, label, reasons) for label, reasons in zip(labels, found, strict=True)]
+    choices = [_names_of(state, label, reasons) for label, reasons in zip(labels, found, strict=True)]
     names = list({name: None for own in choices for name in own})
     if text is None or not names:
         return [_NameMatch(None, None, []) for _ in labels]
-    marks = dict(zip(names, mark_names(text, names, stemmer_for(parts.settings.language)), strict=True))
+    marks = dict(zip(names, mark_names(text, names, stemmer_for(state.settings.language)), strict=True))
     return [_best_match(own, marks) for own in choices]
 
 
-def _names_of(parts: ModelState, label: int, reasons: Reasons) -> list[str]:
+def _names_of(state: ModelState, label: int, reasons: Reasons) -> list[str]:
     """The label's names with the one that spoke for it first; none if none did."""
     if reasons.name is None:
         return []
-    names = ((parts.names[label] if parts.names else "") or parts.labels[label]).split("\t")
+    names = state.labels.names_of(label) or [state.labels.by_id[label]]
     first = names.pop(min(reasons.name, len(names) - 1))
     return [first, *names]
 

@@ -1,5 +1,7 @@
-"""Looking inside a model, for reports and plots."""
+"""Looking inside a model, for `describe`, reports and plots. Nothing here rebuilds it."""
 
+import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -7,71 +9,114 @@ import numpy as np
 from mlnb.arrays import Array, Keys, Longs
 from mlnb.errors import ModelError, UsageError
 from mlnb.jit.numerics import unmix_all
-from mlnb.model.model import Model
-from mlnb.naive_bayes.counts import word_weights
+from mlnb.naive_bayes.counts import Counts, label_ids, word_weights
+from mlnb.state import ModelState
+from mlnb.storage.container import FORMAT_VERSION
+from mlnb.storage.writing import arrays_of
 from mlnb.strings import Strings
 from mlnb.text.words import readable, string_keys
-from mlnb.training.merge import counts_of
-from mlnb.update.labels import LabelTable
-from mlnb.update.ledger import Ledger
+from mlnb.update.store import live_rows, rows_with_ids, total_counts
 
 
-def label_counts(model: Model) -> Longs:
-    """Training documents per entry of `Model.labels`."""
-    with model._files.checked():
-        counts, order = model._snapshot.live.index.label_counts, model._snapshot.overlay.labels.order
-        return counts.copy() if order is None else counts[order]
+def describe(state: ModelState) -> dict[str, Any]:
+    index = state.index
+    return {
+        "preset": state.settings.preset,
+        "input": "text" if state.is_text else "features",
+        "documents": state.sizes.documents,
+        "labels": len(state.labels),
+        "words": int(np.count_nonzero(index.idf) + np.count_nonzero(index.new_words.idf)),
+        "counts": state.sizes.counts,
+        "pruned_counts": state.sizes.pruned_counts,
+        "postings": len(index.postings.entries),
+        "pending": state.store.pending,
+        "bytes": sum(array.nbytes for array in arrays_of(state).values()),
+        "slim": state.is_slim,
+        "format_version": state.format_version or FORMAT_VERSION,
+        "validation": _validation_facts(state),
+        "rule": _rule_in_words(state),
+        "languages": state.languages,
+        "vocabulary": _vocabulary_facts(state),
+        "sources": [source.name for source in state.sources.members],
+        "settings": dataclasses.asdict(state.settings),
+    }
 
 
-def label_names_of(model: Model) -> Strings | None:
-    """The name to show for each entry of `Model.labels`; None if no label has one."""
-    with model._files.checked():
-        return model._snapshot.overlay.labels.shown_names
+def _validation_facts(state: ModelState) -> dict[str, Any] | None:
+    if (validation := state.validation) is None:
+        return None
+    source = "development" if validation.on_dev else "held-out"
+    scores = {name: round(value, 4) for name, value in validation.scores(state.settings.threshold).items()}
+    return {"source": source, "documents": validation.documents, **scores}
 
 
-def labelled_documents(model: Model) -> int:
+def _rule_in_words(state: ModelState) -> str:
+    settings, ranker = state.settings, state.ranker
+    if settings.threshold:
+        purpose = f", chosen for a precision of {settings.precision:g}" if settings.precision else ""
+        which = "the best label, if it" if ranker and ranker.softmax.is_on else "every label that"
+        return f"{which} scores at least {settings.threshold:g}{purpose}"
+    if ranker is None:
+        return "the likeliest set that EGIA finds"
+    cut, best_power, frequency_power = ranker.rule
+    factors = [(best_power, "the text's best score"), (frequency_power, "the label's frequency")]
+    bar = f"{math.exp(min(cut, 0)):.2g}" + "".join(
+        f" * ({name})^{power:g}" for power, name in factors if power
+    )
+    if ranker.softmax.is_on and settings.min_labels <= 1:
+        return "the best label" + f", if it scores at least {bar}" * (not settings.min_labels)
+    fewest = f", and at least {settings.min_labels}" if settings.min_labels else ""
+    return f"every label that scores at least {bar}{fewest}"
+
+
+def _vocabulary_facts(state: ModelState) -> dict[str, Any] | None:
+    if (scheme := state.labels.scheme) is None:
+        return None
+    in_use = int(scheme.in_use.sum())
+    return {"concepts": in_use, "retired": len(scheme.uris) - in_use, "closed": scheme.is_closed}
+
+
+def labelled_documents(state: ModelState) -> int:
     """The number of training documents, without the negatives."""
-    with model._files.checked():
-        parts = model._snapshot.live
-        return round(parts.sizes.documents * (1 - float(parts.index.size_shares[0])))
+    return round(state.sizes.documents * (1 - float(state.index.size_shares[0])))
 
 
-def hierarchy_of(model: Model) -> list[tuple[str, str]]:
-    return model._snapshot.live.hierarchy.edges()
+def counts_of(state: ModelState) -> Counts:
+    """The counts with all pending edits. The model must not be slim."""
+    return total_counts(state.store, state.labels.given_names().labels, state.settings, 1)
 
 
-def table_shape(model: Model) -> tuple[Longs, Longs]:
+def table_shape(state: ModelState) -> tuple[Longs, Longs]:
     """Words per label and labels per word: of the counts, or in a slim model of the postings."""
-    counts, postings = model._parts.counts, model._parts.index.postings
     offsets: Array
-    with model._files.checked():
-        if counts is None:
-            offsets, labels = postings.offsets, (postings.entries & postings.column_mask).view(np.int32)
-        else:
-            offsets, labels = counts.table.offsets, counts.table.columns()
-        return np.bincount(labels, minlength=postings.columns), np.diff(offsets)
+    if state.is_slim:
+        postings = state.index.postings
+        offsets, labels = postings.offsets, (postings.entries & postings.column_mask).view(np.int32)
+    else:
+        table = counts_of(state).table
+        offsets, labels = table.offsets, table.columns()
+    return np.bincount(labels, minlength=len(state.labels)), np.diff(offsets)
 
 
-def commonest_labels(model: Model, count: int | None) -> list[dict[str, Any]]:
+def commonest_labels(state: ModelState, count: int | None) -> list[dict[str, Any]]:
     """Each label with its name and its number of training documents, the commonest first."""
-    table, counts = model._snapshot.overlay.labels, label_counts(model)
+    table, counts = state.labels, state.label_counts
     order = np.argsort(-counts, kind="stable")[:count]
-    labels = table.sorted.listed(order)
     names = [None] * len(order) if table.shown_names is None else table.shown_names.listed(order)
-    rows = zip(labels, names, counts[order].tolist(), strict=True)
+    rows = zip(table.sorted.listed(order), names, counts[order].tolist(), strict=True)
     return [{"label": label, "name": name, "documents": documents} for label, name, documents in rows]
 
 
-def label_named(model: Model, wanted: str) -> str:
+def label_named(state: ModelState, wanted: str) -> str:
     """The label itself if the model has it, or else the one with this name, in any case."""
-    parts = model._parts
-    if LabelTable(parts).find(wanted) >= 0:
+    table = state.labels
+    if not table.lacking([wanted]):
         return wanted
-    normalised, names = wanted.strip().casefold(), parts.names or Strings.blank(len(parts.labels))
+    name, names = wanted.strip().casefold(), table.names or Strings.blank(len(table.by_id))
     found = [
         label
-        for label, own in zip(parts.labels, names, strict=True)
-        if normalised and normalised in f"{label}\t{own}".casefold().split("\t")
+        for label, own, is_in_use in zip(table.by_id, names, table.in_use, strict=True)
+        if name and is_in_use and name in f"{label}\t{own}".casefold().split("\t")
     ]
     if not found:
         raise UsageError(f"the model has no label {wanted!r}, and none of that name")
@@ -82,48 +127,33 @@ def label_named(model: Model, wanted: str) -> str:
     return found[0]
 
 
-def strongest_words(model: Model, label: str, count: int) -> list[tuple[str, float]]:
+def strongest_words(state: ModelState, label: str, count: int) -> list[tuple[str, float]]:
     """The label's likeliest words, each with its share of the label's weighted counts."""
-    parts = model._parts
-    if parts.counts is None:
+    if state.is_slim:
         raise ModelError(
             "a slim model does not hold its words' spellings; use the model that it was made from"
         )
-    if (column := LabelTable(parts).find(label)) < 0:
+    counts = counts_of(state)
+    if (column := label_ids([label], counts.labels)[0]) < 0:
         raise UsageError(f"the model has no label {label!r}")
-    counts = parts.counts
-    with model._files.checked():
-        cells = np.flatnonzero(counts.table.columns() == column)
-        words = np.searchsorted(counts.table.offsets, cells, "right") - 1
-        amounts = counts.table._replace(cells=counts.table.cells[cells]).amounts()
-        weights = amounts * word_weights(counts.frequencies, counts.documents, parts.settings)[words]
-        best = np.argsort(-weights, kind="stable")[:count]
-        spellings = (
-            map(readable, counts.spellings.take(words[best]))
-            if parts.is_text
-            else map(str, unmix_all(counts.words[words[best]]))
-        )
-        return list(zip(spellings, (weights[best] / weights.sum()).tolist(), strict=True))
+    cells = np.flatnonzero(counts.table.columns() == column)
+    words = np.searchsorted(counts.table.offsets, cells, "right") - 1
+    amounts = counts.table._replace(cells=counts.table.cells[cells]).amounts()
+    weights = amounts * word_weights(counts.frequencies, counts.documents, state.settings)[words]
+    best = np.argsort(-weights, kind="stable")[:count]
+    spellings = (
+        map(readable, counts.spellings.take(words[best]))
+        if state.is_text
+        else map(str, unmix_all(counts.words[words[best]]))
+    )
+    return list(zip(spellings, (weights[best] / weights.sum()).tolist(), strict=True))
 
 
-def stored_text_keys(model: Model) -> Keys:
+def stored_text_keys(state: ModelState) -> Keys:
     """The sorted keys of the texts that the model stores: none without a ranker, or if it is slim."""
-    parts, ledger = model._snapshot.live, model._snapshot.overlay.ledger
-    if parts.counts is None or parts.counts.examples is None:
-        return np.zeros(0, np.uint64)
-    with model._files.checked():
-        if ledger is None:
-            # An older file, whose keys must be derived.
-            examples = counts_of(parts, "evaluated").examples
-            assert examples is not None
-            ledger = Ledger(examples.identified, examples.ids)
-        keys = np.delete(np.concatenate([ledger.base.text_keys, ledger.recent.text_keys]), ledger.removed)
-    return np.sort(keys)
+    return np.sort(state.store.identities(live_rows(state.store)).text_keys)
 
 
-def documents_with_ids(model: Model, ids: Strings) -> int:
+def documents_with_ids(state: ModelState, ids: Strings) -> int:
     """How many stored documents were given one of these ids."""
-    if (ledger := model._snapshot.overlay.ledger) is None:
-        return 0
-    with model._files.checked():
-        return len(ledger.with_ids(string_keys(ids)))
+    return len(rows_with_ids(state.store, string_keys(ids)))

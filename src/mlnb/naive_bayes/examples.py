@@ -82,14 +82,8 @@ class Examples(NamedTuple):
     hashes: Keys
     ids: Strings
     snippets: Strings
-    vectors: Vectors | None = None
-    # None in an older file, until `training/updating.py` derives them.
-    identities: Identities | None = None
-
-    @property
-    def identified(self) -> Identities:
-        assert self.identities is not None
-        return self.identities
+    vectors: Vectors | None
+    identities: Identities
 
     def take(self, rows: Array) -> "Examples":
         return Examples(
@@ -100,7 +94,7 @@ class Examples(NamedTuple):
             self.ids.take(rows),
             self.snippets.take(rows),
             None if self.vectors is None else self.vectors[rows],
-            self.identified.take(rows),
+            self.identities.take(rows),
         )
 
     @classmethod
@@ -118,7 +112,7 @@ class Examples(NamedTuple):
             Strings.join(ids),
             Strings.join(snippets),
             joined_vectors(vectors),
-            Identities.join([part.identified for part in parts]),
+            Identities.join([part.identities for part in parts]),
         )
 
     def renamed(self, new_words: Ids, new_labels: Ids) -> "Examples":

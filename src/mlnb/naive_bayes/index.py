@@ -50,7 +50,7 @@ class Index(NamedTuple):
     set_shares: Floats
     size_shares: Floats
     known_words: int
-    # The weighted counts of an average document; 0 in an older file, until `training/updating.py` derives it.
+    # The weighted counts of an average document.
     document_mass: float
     new_words: NewWords = NO_NEW_WORDS
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bools, Ids, Keys, Longs, offsets_of, row_numbers, take_rows
+from mlnb.arrays import Bools, Ids, Keys, Longs, Ragged, offsets_of, row_numbers, take_rows, take_spans
 from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.examples import CORRECTION, Examples
 from mlnb.naive_bayes.search import Hits
@@ -41,34 +41,38 @@ class ExactAnswers(NamedTuple):
     keys: Keys
     offsets: Longs
     labels: Ids
-    # These go first. None withdraws a correction.
-    recent: Mapping[int, Sequence[int] | None] = {}
 
     @staticmethod
     def of(examples: Examples | None) -> "ExactAnswers":
         """Of several corrections of one text, the latest holds."""
-        if examples is None or examples.identities is None:
+        if examples is None:
             return NO_EXACT_ANSWERS
         latest_first = np.flatnonzero(examples.identities.have(CORRECTION))[::-1]
         keys, places = np.unique(examples.identities.text_keys[latest_first], return_index=True)
         return ExactAnswers(keys, *take_rows(examples.label_offsets, latest_first[places], examples.labels))
 
     def __bool__(self) -> bool:
-        return bool(len(self.keys) or self.recent)
+        return len(self.keys) > 0
+
+    def replacing(self, withdrawn: Keys, answers: Mapping[int, Sequence[int]]) -> "ExactAnswers":
+        """Without the `withdrawn` texts, and then with these labels by text key."""
+        kept = np.flatnonzero(~np.isin(self.keys, withdrawn))
+        labels = np.array([label for own in answers.values() for label in own], np.int32)
+        new = Ragged(offsets_of([len(own) for own in answers.values()]), labels)
+        keys = np.append(self.keys[kept], np.array(list(answers), np.uint64))
+        order = np.argsort(keys, kind="stable")
+        return ExactAnswers(
+            keys[order], *Ragged.join([take_rows(self.offsets, kept, self.labels), new]).take(order)
+        )
 
     def look_up(self, text_keys: Keys) -> Corrected | None:
         """None if none of the texts was corrected."""
-        found: list[Sequence[int] | None] = [None] * len(text_keys)
-        if len(self.keys):
-            places = self.keys.searchsorted(text_keys) % len(self.keys)
-            for row in (self.keys[places] == text_keys).nonzero()[0].tolist():
-                found[row] = self.labels[self.offsets[places[row]] : self.offsets[places[row] + 1]].tolist()
-        found = list(map(self.recent.get, text_keys.tolist(), found))
-        if found.count(None) == len(found):
+        places = self.keys.searchsorted(text_keys) % len(self.keys)
+        if not (is_corrected := self.keys[places] == text_keys).any():
             return None
-        labels = np.array([label for own in found for label in own or ()], np.int32)
-        hits = Hits(offsets_of([len(own or ()) for own in found]), labels, np.ones(len(labels), np.float32))
-        return Corrected(np.array([own is not None for own in found]), hits)
+        starts = self.offsets[places]
+        offsets, labels = take_spans(starts, (self.offsets[places + 1] - starts) * is_corrected, self.labels)
+        return Corrected(is_corrected, Hits(offsets, labels, np.ones(len(labels), np.float32)))
 
 
 NO_EXACT_ANSWERS = ExactAnswers(np.zeros(0, np.uint64), np.zeros(1, np.int64), np.zeros(0, np.int32))

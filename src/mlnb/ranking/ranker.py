@@ -57,11 +57,6 @@ class Ranker(NamedTuple):
     ranks_all_together: bool = False
 
     @property
-    def is_legacy(self) -> bool:
-        """Whether it is of format 1, which has no pretrained ranker."""
-        return not len(self.ensemble.network.output_weights)
-
-    @property
     def lacks_documents(self) -> bool:
         """Whether more training documents would improve it. Label biases tie it to development ones."""
         return not self.documents or (self.ensemble.share > 0 and not len(self.label_biases))

@@ -13,8 +13,7 @@ from mlnb.errors import quoted
 from mlnb.io.tables.columns import TEXT_NAMES
 from mlnb.labels import variants_of
 from mlnb.server import limits
-from mlnb.server.learning import LEARNING_REFUSALS, Learner
-from mlnb.server.learning_schemas import LearnRequest
+from mlnb.server.learning import LEARNING_REFUSALS, Learner, LearnRequest
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import DocumentId, Label, Language, Options, documented, invalid, request_body
 from mlnb.server.served import ServedModel
@@ -128,12 +127,12 @@ def _whole_text(text: str, metadata: Mapping[str, Any] | None) -> str:
 
 
 def _vocabulary(served: ServedModel) -> Vocabulary:
-    languages, summary = sorted(served.snapshot.live.languages), served.summary
+    languages, summary = sorted(served.state.languages), served.summary
     return Vocabulary(vocab_id=summary.name, languages=languages, size=summary.labels, loaded=True)
 
 
 def _project(served: ServedModel) -> Project:
-    language = next(iter(served.snapshot.live.languages), "und")
+    language = next(iter(served.state.languages), "und")
     return Project(
         project_id=served.summary.name,
         name=served.summary.name,
@@ -182,13 +181,13 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
     async def suggestions(
         project_id: str, texts: list[str], asked: SuggestOptions
     ) -> list[list[dict[str, Any]]]:
-        parts = registry.find(project_id).snapshot.live
-        language = (asked.language or None) if parts.languages else None
-        if language and not variants_of(language, parts.languages):
+        state = registry.find(project_id).state
+        language = (asked.language or None) if state.languages else None
+        if language and not variants_of(language, state.languages):
             raise HTTPException(400, f"the vocabulary has no names in the language {quoted(language)}")
         if not asked.limit:
             return [[] for _ in texts]
-        threshold = parts.settings.threshold if asked.threshold is None else asked.threshold
+        threshold = state.settings.threshold if asked.threshold is None else asked.threshold
         options = Options(top_k=min(asked.limit, limits.LABELS), threshold=threshold, language=language)
         return [
             [

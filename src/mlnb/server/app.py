@@ -15,8 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from mlnb import __version__
 from mlnb.server import limits
 from mlnb.server.annif import add_annif_routes
-from mlnb.server.learning import LEARNING_REFUSALS, Learner
-from mlnb.server.learning_schemas import LearnReply, LearnRequest
+from mlnb.server.learning import LEARNING_REFUSALS, Learner, LearnReply, LearnRequest
 from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
 from mlnb.server.middleware import Access, RequestMiddleware

@@ -115,7 +115,9 @@ def _keep_models(registry: ModelRegistry, url: str, stop: threading.Event) -> No
     log.info(f"serving {', '.join(registry.models)} at {url}")
     if registry.learns:
         # Stopping does not wait for a fold: the journal has everything.
-        threading.Thread(target=registry.fold_journals, args=[stop], name="mlnb-folds", daemon=True).start()
+        threading.Thread(
+            target=registry.write_checkpoints, args=[stop], name="mlnb-folds", daemon=True
+        ).start()
     registry.watch_files(stop)
 
 

@@ -1,44 +1,69 @@
 """A model in service, kept equal to its file plus its journal, whoever writes either."""
 
 import logging
+import math
 import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from mlnb.errors import MlnbError, ModelError, quoted
+from mlnb.errors import MlnbError, ModelError
 from mlnb.files import FileVersion, check_writable, version_of
-from mlnb.model import Model, predict_batches
-from mlnb.model.corrections import Corrections, corrected, keys_to_forget
-from mlnb.model.journalled import (
+from mlnb.io.outputs import JOURNAL_SUFFIX
+from mlnb.model import Model
+from mlnb.reporting import captured, log
+from mlnb.server.metrics import Metrics
+from mlnb.server.schemas import ModelSummary
+from mlnb.server.served import LabelSearch, ServedModel
+from mlnb.storage.journal import Journal, appending, journal_of, read_on
+from mlnb.storage.model_file import Origin, read_model_file, remove_abandoned_copies, update_lock
+from mlnb.storage.reading import read_state
+from mlnb.update.history import (
+    Correction,
+    Learnt,
     applied_sequence,
-    encoded,
+    learn,
     marked,
-    note_replay,
     replayed,
     takes_journal,
     unapplied,
-    why_uncorrectable,
 )
-from mlnb.reporting import captured, log
-from mlnb.server.fold_schedule import FoldSchedule
-from mlnb.server.label_search import LabelSearch
-from mlnb.server.metrics import Metrics
-from mlnb.server.schemas import ModelSummary
-from mlnb.server.served import ServedModel
-from mlnb.storage.journal import Journal, appending, journal_of, read_on
-from mlnb.storage.model_file import Origin, read_model_file, remove_abandoned_copies, update_lock
-from mlnb.storage.reading import parts_from
-from mlnb.update.changes import Changes
+from mlnb.update.rebuild import is_rebuild_due, rebuild
+from mlnb.update.store import why_uncorrectable
+
+# Seconds, and seconds more for each megabyte of the model.
+AFTER_FORGETTING = 1.0, 0.1
+AFTER_LAST_CORRECTION = 60.0, 1.0
+SECONDS_AFTER_FAILURE = 60.0
 
 
-class Learnt(NamedTuple):
-    changes: Changes
-    # For the sender, not for the operator's log.
-    warnings: list[str]
+@dataclass
+class CheckpointSchedule:
+    """When to save the corrections in the model file. That rewrites it, so a larger one waits longer.
+
+    Times are those of `time.monotonic`.
+    """
+
+    megabytes: float
+    last_correction: float
+    first_forgetting: float = math.inf
+    last_failure: float = -math.inf
+
+    def note(self, now: float, forgets: bool) -> None:
+        self.last_correction = now
+        if forgets:
+            self.first_forgetting = min(self.first_forgetting, now)
+
+    def is_due(self, now: float, is_urgent: bool) -> bool:
+        if now < self.last_failure + SECONDS_AFTER_FAILURE:
+            return False
+        waits = (self.first_forgetting, AFTER_FORGETTING), (self.last_correction, AFTER_LAST_CORRECTION)
+        return is_urgent or any(
+            now >= since + seconds + per_megabyte * self.megabytes for since, (seconds, per_megabyte) in waits
+        )
 
 
 @dataclass
@@ -47,32 +72,34 @@ class _Loaded:
 
     origin: Origin
     file_mark: tuple[str, int] | None
+    # The edits that were pending in the file.
+    file_pending: int
     takes_journal: bool
-    schedule: FoldSchedule
+    schedule: CheckpointSchedule
     served: ServedModel
     journal: Journal
 
     def apply(self, journal: Journal, warm_up: bool = False) -> None:
         """Take over the entries that others have written."""
-        snapshot = self.served.snapshot
+        state = self.served.state
         if self.takes_journal:
-            if entries := unapplied(snapshot, journal):
+            if entries := unapplied(state, journal):
                 self.schedule.note(time.monotonic(), any(each.forget for each in entries))
-            if (newer := replayed(snapshot, journal, entries, 1)) is not snapshot:
+            if (newer := replayed(state, journal, entries, 1)) is not state:
                 served = self.served.at(newer)
                 if warm_up:
                     served.warm_up()
                 self.served = served
         self.journal = journal._replace(entries=())
 
-    def is_fold_due(self) -> bool:
-        snapshot, now = self.served.snapshot, time.monotonic()
+    def is_checkpoint_due(self) -> bool:
+        state, now = self.served.state, time.monotonic()
         if self.is_untrimmed():
             return self.schedule.is_due(now, is_urgent=True)
-        return snapshot.live.journal_mark != self.file_mark and self.schedule.is_due(now, snapshot.is_due)
+        return state.journal_mark != self.file_mark and self.schedule.is_due(now, is_rebuild_due(state))
 
     def is_untrimmed(self) -> bool:
-        """Whether a fold was killed, or ran out of disk, between writing the model and the journal."""
+        """Whether a checkpoint was killed, or ran out of disk, between writing the model and the journal."""
         header, mark = self.journal.header, self.file_mark
         return header is not None and mark is not None and mark[0] == header.id and header.folded < mark[1]
 
@@ -85,7 +112,7 @@ class LiveModel:
     ) -> None:
         self._name, self._path, self._settings = name, path, settings
         self._metrics, self._learns = metrics, learns
-        # For a change to `_loaded`; held briefly. And for a whole reload or fold, and taken first.
+        # For a change to `_loaded`; held briefly. And for a whole reload or checkpoint, and taken first.
         self._changing, self._replacing = threading.Lock(), threading.Lock()
         self._journal_seen: FileVersion | None = None
         self._loaded = self._read()
@@ -95,29 +122,35 @@ class LiveModel:
             # Fails now if the journal cannot be locked or written.
             with appending(self._loaded.journal):
                 remove_abandoned_copies(path)
-        metrics.unfolded.labels(name).set_function(lambda: self.served.snapshot.pending)
+        metrics.unfolded.labels(name).set_function(self._changes_not_in_the_file)
 
     @property
     def served(self) -> ServedModel:
         return self._loaded.served
 
-    def learn(self, corrections: Corrections, forgotten_ids: Sequence[str]) -> Learnt:
-        """Apply the corrections, put them on disk, and only then let predictions see them."""
+    def _changes_not_in_the_file(self) -> int:
+        loaded = self._loaded
+        return loaded.served.state.store.pending - loaded.file_pending
+
+    def learn(
+        self, documents: Sequence[Correction], forget: Sequence[str], names: Mapping[str, str]
+    ) -> tuple[Learnt, list[str]]:
+        """Apply corrections, put them on disk, and only then let predictions see them.
+
+        The warnings are returned, since they are for the sender and not for the operator's log.
+        """
         with self._changing, appending((loaded := self._loaded).journal) as appender:
             loaded.apply(appender.journal)
-            before = loaded.served.snapshot
-            keys, unknown_ids = keys_to_forget(before, forgotten_ids)
-            corrections = Corrections(corrections.documents, keys, corrections.names)
-            with captured(logging.WARNING) as warnings:
-                after, changes = corrected(before, corrections, 1)
-            if corrections.documents or keys:
-                journal = appender.append(encoded(corrections), applied_sequence(before, loaded.journal))
-                loaded.served, loaded.journal = loaded.served.at(marked(after, journal)), journal
-                loaded.schedule.note(time.monotonic(), bool(keys))
+            before = loaded.served.state
+            with captured(logging.INFO) as messages:
+                learnt = learn(before, documents, forget, names)
+            if learnt.entry.documents or learnt.entry.forget:
+                journal = appender.append(learnt.entry.to_json(), applied_sequence(before, loaded.journal))
+                loaded.served, loaded.journal = loaded.served.at(marked(learnt.state, journal)), journal
+                loaded.schedule.note(time.monotonic(), bool(learnt.entry.forget))
         for change in ("added", "replaced", "forgotten"):
-            self._metrics.corrections.labels(self._name, change).inc(getattr(changes, change))
-        unknown = [f"forget: no document has the id {quoted(each)}" for each in unknown_ids]
-        return Learnt(changes, [*unknown, *(text for _, text in warnings)])
+            self._metrics.corrections.labels(self._name, change).inc(getattr(learnt.changes, change))
+        return learnt, [text for level, text in messages if level >= logging.WARNING]
 
     def poll(self) -> None:
         """Follow the journal. Reload a changed file once, when two polls agree: a copy may be under way."""
@@ -131,21 +164,21 @@ class LiveModel:
             finally:
                 self._replacing.release()
 
-    def fold_if_due(self) -> None:
-        if self._loaded.is_fold_due():
-            self.fold()
+    def checkpoint_if_due(self) -> None:
+        if self._loaded.is_checkpoint_due():
+            self.checkpoint()
 
-    def fold(self) -> None:
+    def checkpoint(self) -> None:
         """Write the corrections so far into the model file. Predictions and corrections go on meanwhile."""
         with self._replacing:
             try:
                 if not self._write():
                     return
-                # Read back, since the compacted model would keep the old file's copy in memory.
+                # Read back, since a rebuilt model would keep the old file's copy in memory.
                 self._reload()
                 has_failed = self._loaded.is_untrimmed()
             except Exception as error:
-                log.warning(f"{self._cause(error)}; the corrections stay in the journal, to be folded later")
+                log.warning(f"{self._cause(error)}; the corrections stay in the journal, to be saved later")
                 has_failed = True
             if has_failed:
                 self._loaded.schedule.last_failure = time.monotonic()
@@ -155,13 +188,14 @@ class LiveModel:
         """Return False if the file is no longer the one in service, which is for `poll` to see to."""
         loaded = self._loaded
         # Not the link: it may be repointed meanwhile.
-        path = loaded.journal.path.removesuffix(".journal")
+        path = loaded.journal.path.removesuffix(JOURNAL_SUFFIX)
         if version_of(self._path) != loaded.origin.version:
             return False
         with update_lock(path):
             if version_of(path) != loaded.origin.version:
                 return False
-            Model(loaded.served.snapshot.compacted(1), loaded.origin).save(path)
+            state = loaded.served.state
+            Model(rebuild(state, 1) if is_rebuild_due(state) else state, loaded.origin, 1).save(path)
         return True
 
     def _follow_journal(self) -> None:
@@ -202,34 +236,34 @@ class LiveModel:
         if os.path.exists(self._path) and not os.path.isfile(self._path):
             raise ModelError(f"{self._path}: cannot serve the model: it is not a regular file")
         content, origin = read_model_file(self._path)
-        parts = parts_from(content, self._path)
-        if not parts.is_text:
+        state = read_state(content, self._path)
+        if not state.is_text:
             raise ModelError(
                 f"{self._path}: the model learnt from numbered features, and the server takes texts"
             )
-        model = Model(parts)
-        snapshot = model._snapshot
-        if self._learns and (reason := why_uncorrectable(snapshot)) is not None:
+        if self._learns and (reason := why_uncorrectable(state)) is not None:
             raise ModelError(f"{self._path}: cannot serve it with --learn: {reason}")
+        model = Model(state)
         # Checks the settings against this model.
-        predict_batches(model, [], **self._settings)
+        model.predictor(self._settings)
+        modified = datetime.fromtimestamp(origin.version.modified_ns / 1e9 if origin.version else 0, UTC)
         summary = ModelSummary(
             name=self._name,
-            preset=parts.settings.preset,
-            labels=len(parts.labels),
-            documents=parts.sizes.documents,
-            modified=datetime.fromtimestamp(
-                origin.version.modified_ns / 1e9 if origin.version else 0, UTC
-            ).isoformat(),
+            preset=state.settings.preset,
+            labels=len(state.labels),
+            documents=state.sizes.documents,
+            modified=modified.isoformat(),
             learns=self._learns,
         )
-        served = ServedModel(model, summary, self._settings, LabelSearch(parts))
-        schedule = FoldSchedule(len(content) / 1e6, time.monotonic())
         loaded = _Loaded(
-            origin, parts.journal_mark, takes_journal(snapshot, journal), schedule, served, journal
+            origin,
+            state.journal_mark,
+            state.store.pending,
+            takes_journal(state, journal),
+            CheckpointSchedule(len(content) / 1e6, time.monotonic()),
+            ServedModel(model, summary, self._settings, LabelSearch(state.labels)),
+            journal,
         )
-        if loaded.takes_journal:
-            note_replay(snapshot, journal)
         loaded.apply(journal)
         return loaded
 

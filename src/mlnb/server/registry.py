@@ -64,8 +64,8 @@ class ModelRegistry:
         for live in self._live.values():
             live.poll()
 
-    def fold_journals(self, stop: threading.Event) -> None:
-        """One model at a time, so that folding takes at most one core and one model's memory."""
+    def write_checkpoints(self, stop: threading.Event) -> None:
+        """One model at a time, so that this takes at most one core and one model's memory."""
         while not stop.wait(_POLL_SECONDS):
             for live in self._live.values():
-                live.fold_if_due()
+                live.checkpoint_if_due()

@@ -43,7 +43,7 @@ _STATUS_MEANINGS = {
 
 
 class Options(NamedTuple):
-    """Keywords of `predict_batches`. Requests that agree on them can share a call."""
+    """Options of `Model.predict`, and whether to explain. Requests that agree on them can share a call."""
 
     top_k: int | None = None
     threshold: float | None = None

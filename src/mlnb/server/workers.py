@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fastapi import HTTPException
 
-from mlnb.model import predict_batches
+from mlnb.io.batches import batches
 from mlnb.predictions import Explanation, PredictionBatch
 from mlnb.reporting import captured
 from mlnb.server import limits
@@ -44,14 +44,17 @@ class Answer(NamedTuple):
 
 def answer(served: ServedModel, options: Options, texts: list[str]) -> Answer:
     """Label the texts with one call of the model, on the calling thread."""
-    given = {name: value for name, value in options._asdict().items() if value is not None}
+    given = {
+        name: value for name, value in options._asdict().items() if name != "explain" and value is not None
+    }
     rows: list[Row] = []
     # A warning about a request goes to its sender, not to the operator's log.
     with captured(logging.WARNING) as warnings:
-        for _, predictions, reasons in predict_batches(
-            served.model, texts, threads=1, **{**served.settings, **given}
-        ):
-            rows += _rows_of(predictions, reasons)
+        predictor = served.model.predictor(
+            {**served.settings, **given, "threads": 1}, explains=options.explain
+        )
+        for each in predictor.stream(batches(texts, purpose="predict")):
+            rows += _rows_of(each.predictions, each.explanations)
     return Answer(rows, [shortened(text) for _, text in warnings])
 
 

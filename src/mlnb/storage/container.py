@@ -18,7 +18,7 @@ from mlnb.files import write_through
 from mlnb.io.outputs import OPENING
 from mlnb.threads import ordered_map, thread_count
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _TYPES = {
     f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}").str

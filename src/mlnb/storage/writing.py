@@ -1,28 +1,37 @@
-"""A model's parts as named arrays and metadata. docs/model-file.md gives the layout."""
+"""A model's state as named arrays and metadata. docs/model-file.md gives the layout."""
 
 import dataclasses
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from mlnb.arrays import Array
+from mlnb.arrays import Array, Longs, take_spans
 from mlnb.checked_arrays import flattened
 from mlnb.naive_bayes.counts import Counts
 from mlnb.ranking.network import Network
-from mlnb.state import ModelState
+from mlnb.ranking.ranker import Ranker
+from mlnb.state import NO_ROWS, LabelTable, ModelState
+from mlnb.storage.container import write_container
 from mlnb.strings import Strings
 from mlnb.text.terms import TOKENISER_VERSION
 
 
-def metadata_of(parts: ModelState) -> dict[str, Any]:
+def write_state(file: BinaryIO, state: ModelState) -> None:
+    """Write the model as it is, pending edits included. It must have nothing to erase."""
+    assert not state.store.must_erase
+    write_container(file, arrays_of(state), _metadata_of(state))
+
+
+def _metadata_of(state: ModelState) -> dict[str, Any]:
+    extensions: dict[str, Any] = {}
     metadata: dict[str, Any] = {
         "tokeniser_version": TOKENISER_VERSION,
-        "stemmer": parts.stemmer,
-        "input": "text" if parts.is_text else "features",
-        "settings": dataclasses.asdict(parts.settings),
-        "pinned": sorted(parts.pinned),
-        "sizes": parts.sizes._asdict(),
-        "slim": parts.counts is None,
+        "stemmer": state.stemmer,
+        "input": "text" if state.is_text else "features",
+        "settings": dataclasses.asdict(state.settings),
+        "pinned": sorted(state.pinned),
+        "sizes": state.sizes._asdict(),
+        "slim": state.is_slim,
         "sources": [
             {
                 "name": each.name,
@@ -30,46 +39,62 @@ def metadata_of(parts: ModelState) -> dict[str, Any]:
                 "features": each.features(),
                 "parameters": each.parameters,
             }
-            for each in parts.sources.members
+            for each in state.sources.members
         ],
-        "document_mass": parts.index.document_mass,
-        "extensions": {},
+        "document_mass": state.index.document_mass,
+        "extensions": extensions,
     }
-    if parts.journal_mark is not None:
-        metadata["journal"] = dict(zip(("id", "entry"), parts.journal_mark, strict=True))
-    if parts.text_columns:
-        metadata["text_columns"] = parts.text_columns
-    if parts.validation is not None:
-        metadata["validation"] = parts.validation._asdict()
-    if parts.ranker is not None:
-        network, rule, documents, (starting, share, longest), competition, *_ = parts.ranker
-        metadata["ranker"] = {"output_bias": network.output_bias, **rule._asdict(), "documents": documents}
-        metadata["ranker"]["fitted_at"] = parts.fitted_at
-        if not parts.ranker.is_legacy:
-            blend = {"output_bias": starting.output_bias, "share": share, "longest": longest}
-            metadata["extensions"] = {"blend": blend, "competition": competition._asdict()}
-        if len(parts.ranker.label_biases):
-            metadata["extensions"]["label_biases"] = {}
-    if derived := _derived(parts):
-        metadata["extensions"]["derived"] = derived
-    if parts.exact_answers:
-        metadata["extensions"]["corrections"] = {}
-    if (scheme := parts.scheme) is not None:
+    if state.journal_mark is not None:
+        metadata["journal"] = dict(zip(("id", "entry"), state.journal_mark, strict=True))
+    if state.text_columns:
+        metadata["text_columns"] = state.text_columns
+    if state.validation is not None:
+        metadata["validation"] = state.validation._asdict()
+    if state.ranker is not None:
+        metadata["ranker"] = _ranker_fields(state.ranker) | {"fitted_at": state.fitted_at}
+        if len(state.ranker.label_biases):
+            extensions["label_biases"] = {}
+    if derived := _derived_of_built(state):
+        extensions["derived"] = derived
+    if state.exact_answers:
+        extensions["corrections"] = {}
+    if (scheme := state.labels.scheme) is not None:
         languages = {"languages": list(scheme.preferred), "language": scheme.language}
-        metadata["extensions"]["vocabulary"] = languages | {"closed": scheme.is_closed}
+        extensions["vocabulary"] = languages | {"closed": scheme.is_closed}
+    if _has_pending(state):
+        added = [
+            {"derived": _derived(each), "pruned_counts": each.pruned} for each in state.store.segments[1:]
+        ]
+        segments = [{} for _ in state.store.ids[1:]] if state.is_slim else added
+        sizes = {"labels": state.labels.added, "known_words": state.index.known_words}
+        extensions["pending"] = sizes | {"segments": segments}
     return metadata
 
 
-def arrays_of(parts: ModelState) -> dict[str, Array]:
-    index, derived = parts.index, _derived(parts)
-    entries: dict[str, Any] = {
-        "labels": parts.labels,
-        "labels.names": parts.names,
+def _has_pending(state: ModelState) -> bool:
+    index, labels = state.index, state.labels
+    has_segments = len(state.store.segments) > 1 or len(state.store.ids) > 1
+    return has_segments or bool(labels.added or labels.retired or len(index.new_words.ids))
+
+
+def _ranker_fields(ranker: Ranker) -> dict[str, Any]:
+    pretrained, share, longest = ranker.ensemble
+    return {
+        "output_bias": ranker.network.output_bias,
+        **ranker.rule._asdict(),
+        "documents": ranker.documents,
+        "ensemble": {"output_bias": pretrained.output_bias, "share": share, "longest": longest},
+        "softmax": ranker.softmax._asdict(),
+        "ranks_all_together": ranker.ranks_all_together,
+    }
+
+
+def arrays_of(state: ModelState) -> dict[str, Array]:
+    index, store = state.index, state.store
+    entries = _label_entries(state.labels) | {
         "labels.mass": index.label_mass,
         "labels.norms": index.label_norms,
         "labels.counts": index.label_counts,
-        "hierarchy.parents": parts.hierarchy.parents,
-        "hierarchy.children": parts.hierarchy.children,
         "words.keys": index.vocabulary.keys,
         "words.idf": index.idf,
         "words.background": index.background,
@@ -78,65 +103,118 @@ def arrays_of(parts: ModelState) -> dict[str, Array]:
         "sets.keys": index.set_keys.keys,
         "sets.shares": index.set_shares,
         "sets.size_shares": index.size_shares,
-        "documents.ids": parts.document_ids,
     }
-    for source in parts.sources.members:
-        entries |= {f"sources.{source.name}.{name}": entry for name, entry in source.to_arrays().items()}
-    if parts.ranker is not None:
-        entries |= _network_entries("ranker", parts.ranker.network)
-        if not parts.ranker.is_legacy:
-            entries |= _network_entries("ranker.starting", parts.ranker.ensemble.network)
-        if len(parts.ranker.label_biases):
-            entries["ranker.label_biases"] = parts.ranker.label_biases
-    if exact := parts.exact_answers:
+    for source in state.sources.members:
+        entries |= _within(f"sources.{source.name}.", source.to_arrays())
+    if (ranker := state.ranker) is not None:
+        entries |= _within("ranker.", _network_entries(ranker.network))
+        entries |= _within("ranker.pretrained.", _network_entries(ranker.ensemble.network))
+        if len(ranker.label_biases):
+            entries["ranker.label_biases"] = ranker.label_biases
+    if exact := state.exact_answers:
         entries |= {"corrections.keys": exact.keys, "corrections.labels": (exact.offsets, exact.labels)}
-    if len(parts.whole_texts.keys):
-        entries |= {"whole_texts.keys": parts.whole_texts.keys, "whole_texts": parts.whole_texts.texts}
-    if parts.dropped:
-        entries["labels.dropped"] = Strings.of(sorted(parts.dropped))
-    if (scheme := parts.scheme) is not None:
-        entries |= {
-            f"vocabulary.{name}": getattr(scheme, name)
-            for name in ("uris", "successors", "notations", "names")
-        }
-        entries |= {f"vocabulary.preferred.{at}": names for at, names in enumerate(scheme.preferred.values())}
-    if parts.counts is not None:
-        entries |= _count_entries(parts.counts)
-    return flattened({name: entry for name, entry in entries.items() if name not in derived})
+    if len(store.whole_texts.keys):
+        entries |= {"whole_texts.keys": store.whole_texts.keys, "whole_texts": store.whole_texts.texts}
+    if _has_pending(state):
+        entries |= _within("pending.", _pending_entries(state))
+    return flattened(entries | _store_entries(state))
 
 
-def _derived(parts: ModelState) -> list[str]:
-    """The entries that the file leaves out, since others determine them."""
-    if (counts := parts.counts) is None:
-        return []
-    derivable = {
-        "counts.words": np.array_equal(counts.words, parts.index.vocabulary.keys),
-        "counts.table": counts.is_plain_sum and counts.stores_all,
+def _within(prefix: str, entries: dict[str, Any]) -> dict[str, Any]:
+    return {prefix + name: entry for name, entry in entries.items()}
+
+
+def _label_entries(labels: LabelTable) -> dict[str, Any]:
+    entries: dict[str, Any] = {
+        "labels": labels.by_id,
+        "labels.names": labels.names,
+        "labels.dropped": Strings.of(sorted(labels.dropped)) if labels.dropped else None,
+        "hierarchy.parents": labels.hierarchy.parents,
+        "hierarchy.children": labels.hierarchy.children,
     }
-    return [name for name, is_derivable in derivable.items() if is_derivable]
+    if (scheme := labels.scheme) is not None:
+        own = {name: getattr(scheme, name) for name in ("uris", "successors", "notations", "names")}
+        own |= {f"preferred.{at}": names for at, names in enumerate(scheme.preferred.values())}
+        entries |= _within("vocabulary.", own)
+    return entries
 
 
-def _network_entries(prefix: str, network: Network) -> dict[str, Any]:
-    return {f"{prefix}.{name}": entry for name, entry in network._asdict().items() if name != "output_bias"}
+def _network_entries(network: Network) -> dict[str, Any]:
+    return {name: entry for name, entry in network._asdict().items() if name != "output_bias"}
 
 
-def _count_entries(counts: Counts) -> dict[str, Any]:
-    entries = {
+def _pending_entries(state: ModelState) -> dict[str, Any]:
+    words, drifted = state.index.new_words, sorted(state.drifts)
+    return {
+        "words.keys": words.vocabulary.keys,
+        "words.ids": words.ids,
+        "words.idf": words.idf,
+        "words.background": words.background,
+        "words.mass": words.word_mass,
+        "retired": np.array(sorted(state.labels.retired), np.int32),
+        "removed": state.store.removed.astype(np.int32),
+        "drifts.labels": np.array(drifted, np.int32),
+        "drifts": np.array([state.drifts[label] for label in drifted], np.float64),
+    }
+
+
+def _store_entries(state: ModelState) -> dict[str, Any]:
+    store, entries = state.store, {}
+    prefixes = ["", *(f"pending.{number}." for number in range(max(len(store.segments), len(store.ids))))]
+    for prefix, ids in zip(prefixes, store.ids, strict=False):
+        entries[f"{prefix}documents.ids"] = ids
+    removed = store.locate(store.removed) or [NO_ROWS] * len(store.segments)
+    for prefix, counts, rows in zip(prefixes, store.segments, removed, strict=False):
+        own, derived = _count_entries(counts, rows), _derived(counts) if prefix else _derived_of_built(state)
+        if prefix:
+            # Those of the first segment are the model's, and its source's.
+            own |= {
+                "counts.labels": counts.labels,
+                "documents.vectors": counts.examples and counts.examples.vectors,
+            }
+        if "counts.table" not in derived:
+            own["counts.table"] = counts.table
+        entries |= _within(prefix, {name: entry for name, entry in own.items() if name not in derived})
+    return entries
+
+
+def _derived(counts: Counts) -> list[str]:
+    """The entries that the file leaves out, since others determine them."""
+    return ["counts.table"] if counts.is_plain_sum and counts.stores_all else []
+
+
+def _derived_of_built(state: ModelState) -> list[str]:
+    if state.is_slim:
+        return []
+    counts = state.store.segments[0]
+    return ["counts.words"] * np.array_equal(counts.words, state.index.vocabulary.keys) + _derived(counts)
+
+
+def _count_entries(counts: Counts, removed: Longs) -> dict[str, Any]:
+    entries: dict[str, Any] = {
         "counts.words": counts.words,
         "counts.spellings": counts.spellings,
         "counts.frequencies": counts.frequencies,
-        "counts.table": counts.counted,
         "counts.sets": counts.label_sets[:2],
         "counts.set_documents": counts.label_sets.documents,
     }
     if (examples := counts.examples) is None:
         return entries
-    if examples.identities is not None:
-        entries |= {f"documents.{name}": entry for name, entry in examples.identities._asdict().items()}
-    return entries | {
-        "documents.words": (examples.offsets, examples.words),
-        "documents.counts": examples.counts,
-        "documents.labels": (examples.label_offsets, examples.labels),
-        "documents.hashes": examples.hashes,
-        "documents.snippets": examples.snippets,
+    own = {
+        "words": (examples.offsets, examples.words),
+        "counts": examples.counts,
+        "labels": (examples.label_offsets, examples.labels),
+        "hashes": examples.hashes,
+        # A replaced document's successor has the same words, but its signs and case may have been corrected.
+        "snippets": _blanked(examples.snippets, removed),
     }
+    return entries | _within("documents.", own | examples.identities._asdict())
+
+
+def _blanked(strings: Strings, rows: Longs) -> Strings:
+    if not len(rows):
+        return strings
+    lengths = np.diff(strings.offsets)
+    lengths[rows] = 0
+    offsets, data = take_spans(strings.offsets[:-1], lengths, strings.data)
+    return Strings(data, offsets)

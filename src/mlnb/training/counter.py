@@ -101,7 +101,7 @@ class Counter:
             self._frequencies = np.append(self._frequencies, np.zeros(self._words.size, np.int64))
         rows = _PendingRows(terms.offsets, words, terms.counts, label_offsets, labels)
         self._count(rows, label_bytes)
-        if block.ids is not None and block.snippets is not None:
+        if block.ids is not None and block.snippets is not None and block.identities is not None:
             self._examples.add(
                 Examples(
                     *rows._replace(shares=terms.counts.copy()),

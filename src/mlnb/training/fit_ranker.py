@@ -12,7 +12,7 @@ from mlnb.ranking.thresholds import Rule, margins_of
 from mlnb.reporting import log
 from mlnb.settings import Settings
 from mlnb.training.fit_network import fit_network, label_biases, platt_scaling, softmax_scaling, stacking
-from mlnb.training.folds import FEWEST_FOR_A_RANKER, FEWEST_TO_FIT_ON
+from mlnb.training.folds import FEWEST_FOR_A_RANKER
 from mlnb.training.metric import Metric, TrainingBatch, metric_of
 
 _EVERY_CANDIDATE = Rule(-np.inf)
@@ -101,18 +101,18 @@ def fit_ranker(
     if not ranker.documents:
         log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
     # The user's own network is calibrated on the held-out documents already.
-    if for_scaling := dev or ([] if ranker.documents or ranker.is_legacy else held_out):
+    if for_scaling := dev or ([] if ranker.documents else held_out):
         y_true = metric_of(for_scaling, "micro_f1").y_true
-        if y_true.any() or ranker.is_legacy:
+        if y_true.any():
             ranker = ranker.rescaled(*platt_scaling(_log_odds(ranker, for_scaling), y_true))
     for_rule = dev if is_shifted or _documents(dev) >= _DEV_TO_FIT_THE_RULE_ON else held_out + dev
-    if _documents(for_rule) < (FEWEST_TO_FIT_ON if ranker.is_legacy else FEWEST_FOR_A_RANKER):
+    if _documents(for_rule) < FEWEST_FOR_A_RANKER:
         return ranker
     metric = metric_of(for_rule, settings.metric)
     if ranker.softmax.is_on and metric.y_true.any():
         slope, shift = softmax_scaling(metric.offsets, _log_odds(ranker, for_rule), metric.y_true)
         ranker = ranker._replace(softmax=Softmax(True, slope, -shift))
-    if not (ranker.is_legacy or metric.y_true.sum() >= _FEWEST_FOR_A_RULE or is_shifted):
+    if not (metric.y_true.sum() >= _FEWEST_FOR_A_RULE or is_shifted):
         return ranker
     ranker = ranker._replace(rule=fit_rule(ranker, for_rule, metric, log_frequencies, settings))
     if not is_shifted:
@@ -128,9 +128,9 @@ def _with_own_network(
     """The ranker with a network fitted on these documents, if they have enough right and wrong labels."""
     batches = held_out + dev
     metric = metric_of(batches, "micro_f1")
-    y_true, fewest = metric.y_true, FEWEST_TO_FIT_ON if earlier.is_legacy else FEWEST_FOR_A_RANKER
+    y_true = metric.y_true
     examples = min(int(y_true.sum()), int((~y_true).sum()))
-    if _documents(batches) < fewest or examples < _FEWEST_OF_EACH:
+    if _documents(batches) < FEWEST_FOR_A_RANKER or examples < _FEWEST_OF_EACH:
         return earlier
     weights = np.ones(len(y_true), np.float32)
     weights[sum(len(batch.candidates.evidence) for batch in held_out) :] = _DEV_WEIGHT
@@ -138,8 +138,6 @@ def _with_own_network(
     ranker = earlier._replace(
         network=fit_network(evidence, y_true, weights, seed, threads), documents=_documents(batches)
     )
-    if earlier.is_legacy:
-        return ranker
     longest = max(_LONG_TEXT, *(_longest(part) for part in (held_out, dev) if part))
     ranker = ranker._replace(ensemble=Ensemble(earlier.ensemble.network, 0.0, longest))
     if (share := _EXAMPLES_FOR_HALF / (_EXAMPLES_FOR_HALF + examples)) < _LEAST_SHARE:
@@ -166,7 +164,7 @@ def _has_domain_shift(
     dev: Sequence[TrainingBatch], held_out: Sequence[TrainingBatch], ranker: Ranker
 ) -> bool:
     """Whether the development documents are enough to go by, and far longer or shorter than the others."""
-    if ranker.is_legacy or sum(len(batch.truth.values) for batch in dev) < 2 * _FEWEST_OF_EACH:
+    if sum(len(batch.truth.values) for batch in dev) < 2 * _FEWEST_OF_EACH:
         return False
     if not held_out:
         return 0 < ranker.ensemble.longest < float(np.median(_lengths(dev)))

@@ -83,7 +83,7 @@ def _with_exclusivity(ranker: Ranker, counts: Counts, dev: Labelled | None) -> R
     sizes = [np.diff(counts.label_sets.offsets)]
     for _, truth in () if dev is None else pieces_of(dev, counts.labels):
         sizes.append(truth.sizes)
-    may_compete = ranker.softmax.is_on or not (ranker.documents or ranker.is_legacy)
+    may_compete = ranker.softmax.is_on or not ranker.documents
     # The first few documents of a large vocabulary may have one label each by chance.
     in_use = np.count_nonzero(counts.label_sets.label_counts(len(counts.labels)))
     may_compete &= counts.labelled_documents >= _FEWEST_EXCLUSIVE or bool(2 * in_use >= len(counts.labels))

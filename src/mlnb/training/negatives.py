@@ -4,6 +4,7 @@ Rows that nobody has labelled yet look like the labelled ones. Negatives can be 
 """
 
 import math
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -108,14 +109,14 @@ def with_negatives(
     configuration: TrainingConfiguration,
     dev: Labelled | None,
     threads: int,
-    earlier: Counts | None = None,
+    earlier: Sequence[Counts] = (),
     fingerprint: str | None = None,
 ) -> tuple[CorpusStatistics, TrainingConfiguration, Labelled | None]:
     """All three with the rows without labels taken in or left out, and a note that says which and why.
 
     `earlier` has the documents of a model that is being updated, and `fingerprint` is its encoder's.
     """
-    counts = [statistics.counts] if earlier is None else [statistics.counts, earlier]
+    counts = [statistics.counts, *earlier]
     in_dev = 0 if dev is None else int(np.count_nonzero(~_has_labels(dev)))
     if not statistics.unlabelled and not in_dev:
         return statistics, configuration, dev

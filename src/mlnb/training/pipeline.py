@@ -14,7 +14,7 @@ from mlnb.ranking.source import TrainingData
 from mlnb.ranking.sources import current_sources
 from mlnb.ranking.thresholds import with_threshold
 from mlnb.reporting import log
-from mlnb.state import ModelState, Sizes, TrainingConfiguration
+from mlnb.state import DocumentStore, LabelTable, ModelState, Sizes, TrainingConfiguration
 from mlnb.text.stemming import stemmer_fingerprint
 from mlnb.text.weighting import idf_of
 from mlnb.threads import run_both
@@ -38,12 +38,12 @@ def assemble(
 ) -> ModelState:
     """The model of these counts, fitted on `sample` (counted documents to hold out) and on `dev`.
 
-    It has the sources of the `earlier` model, and without such documents also what that had fitted.
+    It has any sources of the `earlier` model, and without such documents also what that had fitted.
     `old_words` and `others` are as `Sources.rebuilt` takes them.
     """
 
     def fit_sources(data: TrainingData) -> Sources:
-        if earlier is not None:
+        if earlier is not None and earlier.sources.members:
             return earlier.sources.rebuilt(data, old_words, others)
         wanted = ((kind, kind.parameters_for(data.settings)) for kind in current_sources())
         return Sources(
@@ -52,7 +52,7 @@ def assemble(
 
     settings, sources, ranker = configuration.settings, Sources(), earlier.ranker if earlier else None
     if earlier and ranker and len(ranker.label_biases):
-        biases = np.append(ranker.label_biases, np.float32(0))[label_ids(counts.labels, earlier.labels)]
+        biases = np.append(ranker.label_biases, np.float32(0))[label_ids(counts.labels, earlier.labels.by_id)]
         ranker = ranker._replace(label_biases=biases)
     threads = threads_within_budget(threads, settings, len(counts.labels))
     release_freed(settings.max_memory)
@@ -96,30 +96,24 @@ def assemble(
         lambda: joined_names(counts.labels, configuration.names),
         threads,
     )
-    fitted_at = earlier.fitted_at if earlier and sample is None else counts.documents
+    is_refitted = earlier is None or earlier.ranker is None or sample is not None
     validation = validation or (earlier.validation if earlier else None)
+    dropped = frozenset(compress(configuration.dropped, label_ids(configuration.dropped, counts.labels) < 0))
     return ModelState(
-        with_threshold(settings, validation),
-        configuration.pinned,
-        is_text,
-        Sizes(counts.documents, len(counts.table.cells), counts.pruned),
-        counts.labels,
-        names,
-        configuration.hierarchy,
-        index,
-        counts,
-        sources,
-        ranker,
-        None if examples is None else examples.ids,
-        earlier.stemmer if earlier else settings.stem and stemmer_fingerprint(settings.stem),
-        exact_answers=ExactAnswers.of(examples),
-        fitted_at=fitted_at if ranker and dev is None else 0,
-        validation=validation,
+        settings=with_threshold(settings, validation),
+        pinned=configuration.pinned,
+        is_text=is_text,
         text_columns=configuration.text_columns,
-        scheme=configuration.scheme,
-        dropped=frozenset(
-            compress(configuration.dropped, label_ids(configuration.dropped, counts.labels) < 0)
-        ),
+        stemmer=earlier.stemmer if earlier else settings.stem and stemmer_fingerprint(settings.stem),
+        store=DocumentStore((counts,)),
+        sizes=Sizes(counts.documents, len(counts.table.cells), counts.pruned),
+        labels=LabelTable(counts.labels, names, configuration.hierarchy, configuration.scheme, dropped),
+        index=index,
+        sources=sources,
+        ranker=ranker,
+        fitted_at=earlier.fitted_at if earlier and not is_refitted else counts.documents,
+        validation=validation,
+        exact_answers=ExactAnswers.of(examples),
     )
 
 

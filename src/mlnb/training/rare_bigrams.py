@@ -8,9 +8,11 @@ import dataclasses
 
 import numpy as np
 
+from mlnb.arrays import Longs
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.index import Index
 from mlnb.ranking.candidates import Sources
+from mlnb.strings import Strings
 from mlnb.text.keys import SortedKeys
 from mlnb.text.words import are_pairs
 
@@ -22,11 +24,15 @@ def hides_rare_bigrams(documents: int) -> bool:
     return documents >= _MANY_DOCUMENTS
 
 
+def shown_frequencies(frequencies: Longs, spellings: Strings, documents: int) -> Longs:
+    """The frequencies with those of such pairs set to 0, so that they get no postings."""
+    if not hides_rare_bigrams(documents):
+        return frequencies
+    return np.where(are_pairs(spellings) & (frequencies < 2), 0, frequencies)
+
+
 def hide_rare_bigrams(counts: Counts) -> Counts:
-    """The counts with those pairs' frequencies set to 0, so that they get no postings."""
-    if not hides_rare_bigrams(counts.documents):
-        return counts
-    frequencies = np.where(are_pairs(counts.spellings) & (counts.frequencies < 2), 0, counts.frequencies)
+    frequencies = shown_frequencies(counts.frequencies, counts.spellings, counts.documents)
     return dataclasses.replace(counts, frequencies=frequencies)
 
 

@@ -179,4 +179,4 @@ def example_reservoir(budget: int) -> Reservoir[Examples]:
 
 def _priorities(part: Examples) -> Keys:
     """Corrections are the last to be sampled out."""
-    return np.where(part.identified.have(CORRECTION), np.uint64(0), part.hashes)
+    return np.where(part.identities.have(CORRECTION), np.uint64(0), part.hashes)

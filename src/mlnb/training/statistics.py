@@ -52,16 +52,6 @@ def _listed(sources: tuple[str, ...]) -> str:
     return ", ".join(sources[:3]) + (", ..." if len(sources) > 3 else "") or "the documents"
 
 
-def check_kind(batch: Documents, is_text: bool | None) -> bool:
-    """Whether the batch is text, which must agree with `is_text` where that is known."""
-    if is_text is not None and isinstance(batch.content, Strings) != is_text:
-        kinds = "numbered features", "text"
-        raise DataError(
-            f"{batch.source}: holds {kinds[not is_text]}, but the model learns from {kinds[is_text]}"
-        )
-    return isinstance(batch.content, Strings)
-
-
 class _InputReader:
     """Tokenises batches on threads, and notes what they were."""
 
@@ -90,7 +80,7 @@ class _InputReader:
         """Each batch, and the number of rows in the files before its own."""
         rows_before = 0
         for batch in batches:
-            self.is_text = check_kind(batch, self.is_text)
+            self.is_text = batch.check_kind(self.is_text)
             if self.sources and batch.source not in self.sources:
                 rows_before = batch.first_row - 1
             self.sources[batch.source] = None

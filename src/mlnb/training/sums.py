@@ -1,11 +1,12 @@
 """Adding and subtracting counts, and counting stored documents again."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from mlnb.arrays import Array, Longs, take_rows
+from mlnb.arrays import Array, Keys, Longs, take_rows
 from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.counts import (
     Counts,
@@ -15,7 +16,7 @@ from mlnb.naive_bayes.counts import (
     word_ids,
     word_weights,
 )
-from mlnb.naive_bayes.examples import Examples
+from mlnb.naive_bayes.examples import CORRECTION, Examples
 from mlnb.naive_bayes.label_sets import LabelSets
 from mlnb.naive_bayes.table import Renamed, Spread, Table, add_tables, prune
 from mlnb.records import Documents
@@ -29,23 +30,21 @@ from mlnb.training.counter import Counter
 from mlnb.training.sampling import ROOM_FOR_ALL, example_reservoir
 
 
-def add_counts(
-    first: Counts,
-    second: Counts,
-    settings: Settings,
-    threads: int,
-    retired: Collection[str] = (),
-    keeps_all: bool = False,
+def sum_of_counts(
+    parts: Sequence[Counts], settings: Settings, threads: int, keeps_all: bool = False
 ) -> Counts:
-    """The counts of both sets of documents, within the memory budget, without `first`'s retired labels.
+    return functools.reduce(
+        lambda first, second: add_counts(first, second, settings, threads, keeps_all), parts
+    )
 
-    `keeps_all` samples no stored document out.
-    """
-    kept = np.flatnonzero(label_ids(first.labels, retired) < 0)
-    labels, places = distinct(Strings.join([first.labels.take(kept), second.labels]))
+
+def add_counts(
+    first: Counts, second: Counts, settings: Settings, threads: int, keeps_all: bool = False
+) -> Counts:
+    """The counts of both sets of documents, within the memory budget. `keeps_all` stores them all."""
+    labels, places = distinct(Strings.join([first.labels, second.labels]))
     check_label_count(len(labels))
-    new_labels = np.full(len(first.labels), -1, np.int32), places[len(kept) :]
-    new_labels[0][kept] = places[: len(kept)]
+    new_labels = np.split(places, [len(first.labels)])
 
     fresh = np.flatnonzero(word_ids(second.words, first.words) < 0)
     gaps = np.searchsorted(first.words, second.words[fresh])
@@ -82,9 +81,7 @@ def add_counts(
         table = prune(table, weights, 0.0, budget.counts_kept, 1.0)
     spellings, label_sets, examples = rest
     pruned = first.pruned + second.pruned + size - len(table.cells)
-    is_plain_sum = (
-        first.is_plain_sum and second.is_plain_sum and not pruned and len(kept) == len(first.labels)
-    )
+    is_plain_sum = first.is_plain_sum and second.is_plain_sum and not pruned
     return Counts(words, spellings, frequencies, labels, table, label_sets, examples, pruned, is_plain_sum)
 
 
@@ -147,35 +144,35 @@ def stored_documents(counts: Counts, rows: Array) -> Labelled:
     return Labelled(terms, label_offsets, counts.labels.take(labels), examples.hashes[rows])
 
 
-def without_documents(
-    counts: Counts, removed: Longs, named: Collection[str] | Strings, settings: Settings, threads: int
+def recounted(
+    selections: Sequence[tuple[Counts, Longs]],
+    labels: Collection[str] | Strings,
+    settings: Settings,
+    threads: int,
 ) -> Counts:
-    """The counts of the other documents. Words and unnamed labels that only the removed ones had are gone."""
-    examples = counts.examples
-    assert examples is not None
-    rows = np.delete(np.arange(counts.documents), removed)
-    stays = np.ones(len(counts.labels), np.bool_)
-    stays[take_rows(examples.label_offsets, removed, examples.labels)[1]] = False
-    stays |= label_ids(counts.labels, named) >= 0
-    counter = Counter(settings, threads, counts.labels.take(np.flatnonzero(stays)))
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        counter.add(Block(stored_documents(counts, rows[first : first + _ROWS_AT_ONCE])))
+    """The counts of some stored documents of each of these counts, with `labels` whether used or not."""
+    counter = Counter(settings, threads, labels, keeps_all=True)
+    for counts, chosen in selections:
+        assert counts.examples is not None
+        examples = counts.examples
+        for rows in (chosen[first : first + _ROWS_AT_ONCE] for first in range(0, len(chosen), _ROWS_AT_ONCE)):
+            stored = examples.ids.take(rows), examples.snippets.take(rows), examples.identities.take(rows)
+            counter.add(Block(stored_documents(counts, rows), None, *stored))
     fresh = counter.finish()
-    old_words = np.searchsorted(counts.words, fresh.words)
-    kept = examples.take(rows).renamed(
-        inverse_of(old_words, len(counts.words)), label_ids(counts.labels, fresh.labels)
-    )
-    fresh = dataclasses.replace(fresh, spellings=counts.spellings.take(old_words), examples=kept)
-    if not settings.stem:
-        return fresh
-    # One that only got other labels keeps its spellings. Under another id, the same stems may be other words.
-    before, after = (each.identified.text_keys ^ each.identified.id_keys for each in (examples, kept))
-    gone = removed[~np.isin(before[removed], after)]
-    return _respelled(fresh, stored_documents(counts, gone).terms.keys, settings)
+    # Each word is spelled as in the first of the counts that has it.
+    unspelled, owners, spellings = np.arange(len(fresh.words)), list[Longs](), list[Strings]()
+    for counts, _ in selections:
+        words = word_ids(fresh.words[unspelled], counts.words)
+        owners.append(unspelled[words >= 0])
+        spellings.append(counts.spellings.take(words[words >= 0]))
+        if not len(unspelled := unspelled[words < 0]):
+            break
+    order = inverse_of(np.concatenate(owners), len(fresh.words))
+    return dataclasses.replace(fresh, spellings=Strings.join(spellings).take(order))
 
 
-def _respelled(counts: Counts, keys: Array, settings: Settings) -> Counts:
-    """A stem is spelled as in its first document, which may be gone. So these are spelled anew.
+def without_spellings_of(counts: Counts, keys: Keys, settings: Settings) -> Counts:
+    """The counts with these stems spelled anew, since a stem is spelled as in its first document.
 
     They take their first spelling in the snippets, or else the stem itself.
     """
@@ -202,22 +199,23 @@ def _respelled(counts: Counts, keys: Array, settings: Settings) -> Counts:
     )
 
 
-def with_labels_merged(counts: Counts, merged: Mapping[str, str], settings: Settings, threads: int) -> Counts:
-    """The counts with each of these labels turned into another."""
-    labels, columns = distinct(Strings.of(merged.get(label, label) for label in counts.labels))
-    rows = np.arange(len(counts.words), dtype=np.int32)
+def relabelled(counts: Counts, targets: Mapping[str, str | None], settings: Settings, threads: int) -> Counts:
+    """The counts with each of these labels turned into another, or for None dropped."""
+    renamed = [targets.get(label, label) for label in counts.labels]
+    labels, places = distinct(Strings.of(filter(None, renamed)))
+    rows, columns = np.arange(len(counts.words), dtype=np.int32), np.full(len(renamed), -1, np.int32)
+    columns[[label is not None for label in renamed]] = places
+    label_sets, examples = LabelSets.total([counts.label_sets.renamed(columns)]), None
+    if counts.examples is not None:
+        examples = counts.examples.renamed(rows, columns)
+        # A text whose corrected labels are all dropped is not thereby corrected to none.
+        is_emptied = (np.diff(examples.label_offsets) == 0) & (np.diff(counts.examples.label_offsets) > 0)
+        is_exact = examples.identities.have(CORRECTION) & ~is_emptied
+        examples = examples._replace(identities=examples.identities.flagged(CORRECTION, is_exact))
+    changed_counts = dataclasses.replace(counts, labels=labels, label_sets=label_sets, examples=examples)
+    if counts.stores_all:
+        # A document that is left with fewer labels now divides its counts among those.
+        return recounted([(changed_counts, np.arange(counts.documents))], labels, settings, threads)
     nothing = Renamed(Table.empty(len(rows)), rows, columns)
-    counts = dataclasses.replace(
-        counts,
-        labels=labels,
-        counted=add_tables(nothing, Spread.of(Renamed(counts.table, rows, columns)), len(labels), threads),
-        label_sets=LabelSets.total([counts.label_sets.renamed(columns)]),
-        examples=counts.examples and counts.examples.renamed(rows, columns),
-        is_plain_sum=False,
-    )
-    # A document that had both labels now divides its counts among fewer.
-    return (
-        without_documents(counts, np.zeros(0, np.int64), (), settings, threads)
-        if counts.stores_all
-        else counts
-    )
+    table = add_tables(nothing, Spread.of(Renamed(counts.table, rows, columns)), len(labels), threads)
+    return dataclasses.replace(changed_counts, counted=table, is_plain_sum=False)

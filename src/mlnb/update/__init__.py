@@ -1,1 +1,1 @@
-"""Recent changes on top of a model, and compacting the two into one."""
+"""Changing a model: `edit.apply` changes the document store, and then patches or rebuilds the rest."""

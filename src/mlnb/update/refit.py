@@ -1,19 +1,19 @@
-"""When an update fits a ranker anew, and on which documents. They must be like the whole model's.
+"""When a rebuild fits the ranker anew, and on which documents. They must be like the whole model's.
 
 A stored document has its terms, but the ranker's evidence also needs its text.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from mlnb.arrays import Longs
+from mlnb.arrays import Bools, Keys, Longs
 from mlnb.naive_bayes.counts import Counts, word_ids
-from mlnb.naive_bayes.examples import CORRECTION, text_keys_of
-from mlnb.ranking.ranker import Ranker
+from mlnb.naive_bayes.examples import Examples, text_keys_of
+from mlnb.ranking.candidates import Sources
+from mlnb.reporting import log
 from mlnb.settings import Settings
-from mlnb.state import NO_WHOLE_TEXTS, ModelState, WholeTexts
+from mlnb.state import NO_WHOLE_TEXTS, DocumentStore, ModelState, WholeTexts
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
 from mlnb.text.terms import terms_of
@@ -28,84 +28,158 @@ _GROWTH = 1.25
 _LEAST_SHARE_WHOLE = 0.75
 
 
-class Refit(NamedTuple):
-    """The ranker to start from, the documents to hold out (None keeps it), and the texts to save."""
-
-    ranker: Ranker | None
-    sample: Labelled | None
-    whole_texts: WholeTexts
+def is_outdated(state: ModelState) -> bool:
+    """Whether the model has a source that can still answer, but no longer learn."""
+    return any(source.is_read_only for source in state.sources.members)
 
 
-def may_refit(parts: ModelState) -> bool:
-    return parts.ranker is not None and bool(parts.ranker.lacks_documents or parts.fitted_at)
+def may_refit(state: ModelState) -> bool:
+    """Label biases show that the model is for texts unlike its documents, which cannot then calibrate it."""
+    return state.ranker is not None and not len(state.ranker.label_biases)
 
 
-def plan_refit(earlier: ModelState, added: Sequence[Labelled], counts: Counts, settings: Settings) -> Refit:
-    """`counts` include the added documents, of which `added` are samples."""
-    ranker = earlier.ranker
-    if ranker is None or not may_refit(earlier):
-        return Refit(ranker, None, NO_WHOLE_TEXTS)
-    if ranker.is_legacy:
-        return Refit(ranker, _still_stored(added[-1], counts) if added else None, NO_WHOLE_TEXTS)
-    if ranker.lacks_documents:
-        is_due = min(counts.documents, settings.held_out) > _GROWTH * ranker.documents
-    else:
-        is_due = counts.documents > _GROWTH * earlier.fitted_at
-    is_due &= bool(added)
-    # A model that was trained on enough documents never starts to keep more than their snippets.
-    keeps_texts = settings.snippets and (ranker.lacks_documents or len(earlier.whole_texts.keys))
-    if not (is_due or keeps_texts):
-        return Refit(ranker, None, NO_WHOLE_TEXTS)
-    rows = _rows_to_hold_out(counts, settings)
-    stored, kept = stored_documents(counts, rows), NO_WHOLE_TEXTS
-    if earlier.is_text:
-        stored, kept = _with_texts(stored, counts, rows, _joined(earlier.whole_texts, added), settings)
-    if not keeps_texts:
-        kept = NO_WHOLE_TEXTS
-    if not is_due or stored.terms.rows < _LEAST_SHARE_WHOLE * len(rows):
-        return Refit(ranker, None, kept)
-    sample = held_out_reservoir(settings)
-    sample.add(stored)
+def with_whole_texts(state: ModelState, store: DocumentStore, sample: Labelled | None) -> DocumentStore:
+    """The edited store, with the texts that a later refit will need. `sample` is of its last segment.
+
+    A model that was trained on enough documents never starts to keep more than their snippets.
+    """
+    ranker, settings = state.ranker, state.settings
+    is_growing = ranker is not None and (ranker.lacks_documents or len(store.whole_texts.keys))
+    if not (is_growing and may_refit(state) and state.is_text and settings.snippets):
+        return replace(store, whole_texts=NO_WHOLE_TEXTS)
+    eligible = np.concatenate([_may_be_held_out(each, settings) for each in store.examples])
+    eligible[store.removed] = False
+    rows = _held_out_rows(np.concatenate([each.hashes for each in store.examples]), eligible, settings)
+    newest, own = store.examples[-1], store.locate(rows)[-1]
+    # A text that its snippet holds whole need not be kept twice.
+    cut = newest.identities.text_keys[own[~_are_whole(newest, own, settings)]]
+    old, new = store.whole_texts, _texts_of(sample)
+    old = _taken(old, np.isin(old.keys, store.identities(rows).text_keys))
+    return replace(store, whole_texts=_joined(old, _taken(new, np.isin(new.keys, cut))))
+
+
+def plan_refit(
+    state: ModelState,
+    counts: Counts,
+    settings: Settings,
+    sample: Labelled | None,
+    has_dev: bool,
+    keeps_ranker: bool,
+) -> tuple[ModelState, Labelled | None]:
+    """The model whose fitted parts a rebuild starts from, and the documents to hold out, if any.
+
+    `counts` are the rebuild's, and `sample` has the texts of some of its latest documents.
+    """
+    ranker, examples = state.ranker, counts.examples
+    if ranker is None or examples is None:
+        return state, None
+    is_migration = is_outdated(state)
+    if not is_migration and (keeps_ranker or not _has_outgrown_its_ranker(state, counts.documents)):
+        return state, None
+    rows = _held_out_rows(examples.hashes, _may_be_held_out(examples, settings), settings)
+    documents = stored_documents(counts, rows)
+    if state.is_text:
+        texts, is_whole = _best_texts(
+            examples, rows, _joined(state.store.whole_texts, _texts_of(sample)), settings
+        )
+        if not is_migration and is_whole.sum() < _LEAST_SHARE_WHOLE * len(rows):
+            return state, None
+        texts = _completed(texts, is_whole, counts, rows) if is_migration else texts
+        documents = documents._replace(terms=documents.terms._replace(normalised=normalise(texts)))
+        documents = documents if is_migration else documents.take(np.flatnonzero(is_whole))
+    held_out = held_out_reservoir(settings)
+    held_out.add(documents)
+    if is_migration:
+        _report_migration(ranker.documents > 0 and not has_dev)
+        return replace(state, sources=Sources(), ranker=None, validation=None), held_out.finish()
+    if state.validation is not None and state.validation.on_dev and not has_dev:
+        log.warning(
+            "the model has outgrown its ranker, which is fitted and calibrated anew on held-out documents;"
+            " to calibrate it on the development documents again, update it with --dev"
+        )
     # A network that the model has outgrown must yield to the new one, though that has no more documents.
-    return Refit(ranker if ranker.lacks_documents else ranker._replace(documents=1), sample.finish(), kept)
+    return replace(
+        state, ranker=ranker if ranker.lacks_documents else ranker._replace(documents=1)
+    ), held_out.finish()
 
 
-def _still_stored(sample: Labelled, counts: Counts) -> Labelled | None:
-    """The sample, unless a correction may have removed some of it."""
-    assert counts.examples is not None
-    return None if counts.examples.identified.have(CORRECTION).any() else sample
+def _has_outgrown_its_ranker(state: ModelState, documents: int) -> bool:
+    ranker, most = state.ranker, state.settings.held_out
+    if ranker is None or not may_refit(state) or not any(each.documents for each in state.store.segments[1:]):
+        return False
+    if ranker.lacks_documents:
+        return min(documents, most) > _GROWTH * ranker.documents
+    # With development documents, a network may have seen more than the model has.
+    return documents > _GROWTH * state.fitted_at and min(documents, most) >= min(ranker.documents, most)
 
 
-def _rows_to_hold_out(counts: Counts, settings: Settings) -> Longs:
-    examples = counts.examples
-    assert examples is not None
-    # Unless the model takes negatives, a document without labels is mostly one whose labels were dropped.
-    rows = np.flatnonzero((np.diff(examples.label_offsets) > 0) | (settings.unlabelled == "negative"))
-    return np.sort(rows[sample_rows(examples.hashes[rows], settings.held_out)])
+def _report_migration(loses_calibration: bool) -> None:
+    log.info("the model is of an older format, so it gets today's sources of evidence and a new ranker")
+    if loses_calibration:
+        log.warning(
+            "the old ranker's calibration is lost, and the new one is calibrated on stored documents;"
+            " if the model was trained with --dev, update it with those documents again"
+        )
 
 
-def _joined(earlier: WholeTexts, added: Sequence[Labelled]) -> WholeTexts:
-    keys, texts = [earlier.keys], [earlier.texts]
-    for terms in (sample.terms for sample in added):
-        assert terms.normalised is not None
-        keys.append(text_keys_of(terms, terms.normalised))
-        texts.append(Strings.of(map(readable, terms.normalised)))
-    distinct, firsts = np.unique(np.concatenate(keys), return_index=True)
-    return WholeTexts(distinct, Strings.join(texts).take(firsts))
+def _may_be_held_out(examples: Examples, settings: Settings) -> Bools:
+    """Unless the model takes negatives, a document without labels is mostly one whose labels were dropped."""
+    return (np.diff(examples.label_offsets) > 0) | (settings.unlabelled == "negative")
 
 
-def _with_texts(
-    stored: Labelled, counts: Counts, rows: Longs, known: WholeTexts, settings: Settings
-) -> tuple[Labelled, WholeTexts]:
-    """Those of the stored documents whose whole text is known, with it; and the texts that no snippet has."""
-    assert counts.examples is not None
-    keys, snippets = counts.examples.identified.text_keys[rows], counts.examples.snippets.take(rows)
-    is_whole = text_keys_of(terms_of(snippets, settings)[0], snippets) == keys
-    places = np.where(is_whole, -1, word_ids(keys, known.keys))
-    usable = np.flatnonzero(is_whole | (places >= 0))
-    texts = Strings.join([snippets, known.texts]).take(
-        np.where(is_whole, np.arange(len(rows)), len(rows) + places)[usable]
+def _held_out_rows(hashes: Keys, eligible: Bools, settings: Settings) -> Longs:
+    rows = np.flatnonzero(eligible)
+    return np.sort(rows[sample_rows(hashes[rows], settings.held_out)])
+
+
+def _are_whole(examples: Examples, rows: Longs, settings: Settings) -> Bools:
+    """Which of these documents' snippets are their whole texts."""
+    snippets = examples.snippets.take(rows)
+    return np.equal(
+        text_keys_of(terms_of(snippets, settings)[0], snippets), examples.identities.text_keys[rows]
     )
-    stored, needed = stored.take(usable), np.unique(places[places >= 0])
-    with_texts = stored._replace(terms=stored.terms._replace(normalised=normalise(texts)))
-    return with_texts, WholeTexts(known.keys[needed], known.texts.take(needed))
+
+
+def _texts_of(sample: Labelled | None) -> WholeTexts:
+    if sample is None or (normalised := sample.terms.normalised) is None:
+        return NO_WHOLE_TEXTS
+    return WholeTexts(text_keys_of(sample.terms, normalised), Strings.of(map(readable, normalised)))
+
+
+def _taken(texts: WholeTexts, wanted: Bools) -> WholeTexts:
+    return texts if wanted.all() else WholeTexts(texts.keys[wanted], texts.texts.take(np.flatnonzero(wanted)))
+
+
+def _joined(old: WholeTexts, new: WholeTexts) -> WholeTexts:
+    """`new` need not be in order."""
+    if not len(new.keys):
+        return old
+    keys, firsts = np.unique(np.concatenate([old.keys, new.keys]), return_index=True)
+    return WholeTexts(keys, Strings.join([old.texts, new.texts]).take(firsts))
+
+
+def _best_texts(
+    examples: Examples, rows: Longs, known: WholeTexts, settings: Settings
+) -> tuple[Strings, Bools]:
+    """Each of these documents' whole text, or else its snippet; and which are whole."""
+    is_whole = _are_whole(examples, rows, settings)
+    places = np.where(is_whole, -1, word_ids(examples.identities.text_keys[rows], known.keys))
+    texts = Strings.join([examples.snippets.take(rows), known.texts])
+    return texts.take(np.where(places < 0, np.arange(len(rows)), len(rows) + places)), is_whole | (
+        places >= 0
+    )
+
+
+def _completed(texts: Strings, is_whole: Bools, counts: Counts, rows: Longs) -> Strings:
+    """The texts with each snippet followed by its document's other words, in which names can be found too."""
+    assert counts.examples is not None
+    offsets, words, completed = counts.examples.offsets, counts.examples.words, list(texts)
+    for place, opening in zip(
+        np.flatnonzero(~is_whole), normalise(texts.take(np.flatnonzero(~is_whole))), strict=True
+    ):
+        spelled = map(
+            readable, counts.spellings.listed(words[offsets[rows[place]] : offsets[rows[place] + 1]])
+        )
+        seen = set(readable(opening).split())
+        completed[place] += "".join(f" {word}" for word in spelled if " " not in word and word not in seen)
+    return Strings.of(completed)

@@ -104,7 +104,7 @@ class ProxyEvaluation:
         by_words = {"order": "score", "shortlist": _BEST_FITTING, "prior_exponent": 0, "frequency_weight": 0}
         fitting = Decoder(state.index, changed(state.settings, by_words))
         # In order of their hashes, so that the first documents are a fair sample.
-        pieces = pieces_of(dev.take(sample_rows(dev.hashes)), state.labels)
+        pieces = pieces_of(dev.take(sample_rows(dev.hashes)), state.labels.by_id)
         self._shortlists: list[Shortlist] = []
         for shortlist in ordered_map(lambda piece: _truncated(piece[0], whole, fitting), pieces, threads):
             self._shortlists.append(shortlist)

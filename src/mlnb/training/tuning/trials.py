@@ -13,7 +13,7 @@ from mlnb.errors import DataError
 from mlnb.evaluation.measures import CUTOFFS, RankMeasures
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.io.batches import batches
-from mlnb.model import Model, decode_batches, predict_at_once
+from mlnb.model import Model
 from mlnb.naive_bayes.counts import Counts
 from mlnb.records import Documents
 from mlnb.reporting import captured, log
@@ -27,7 +27,7 @@ from mlnb.training.counter import Counter
 from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.pipeline import assemble
 from mlnb.training.sampling import content_hashes, group_hashes, hold_out, text_hashes
-from mlnb.training.statistics import check_kind, count_documents, read_dev
+from mlnb.training.statistics import count_documents, read_dev
 from mlnb.training.tuning import RANKING_METRICS
 from mlnb.vocabulary import conformed, resolved
 
@@ -85,7 +85,7 @@ def read_tuning_data(
     )
     statistics.require_labels()
     for batch in development:
-        check_kind(batch, statistics.is_text)
+        batch.check_kind(statistics.is_text)
     blocks = list(ordered_map(lambda batch: block_of(batch, settings, negatives), training, threads))
     data = TuningData(configuration, blocks, statistics.sample, bool(statistics.is_text), development)
     return data, statistics.counts
@@ -189,7 +189,7 @@ def run_trial(builder: ModelBuilder, settings: Settings, threads: int = 1) -> Tr
         scores, latency = dict[str, float](), 0.0
         if builder.timed:
             # A process's first call loads the kernels.
-            predict_at_once(model, dev[0].slice(0, 1), threads=1)
+            model.predictor({"threads": 1}).predict(dev[0].slice(0, 1))
             # On one thread, the thread's clock leaves out whatever else the process is doing.
             scores, latency = _set_scores(model, dev, 1)
         if builder.metric in RANKING_METRICS:
@@ -201,8 +201,8 @@ def run_trial(builder: ModelBuilder, settings: Settings, threads: int = 1) -> Tr
 
 def _set_scores(model: Model, dev: Sequence[Documents], threads: int) -> tuple[dict[str, float], float]:
     """The measures of the chosen sets, and the CPU seconds a document that this thread took for them."""
-    started = time.thread_time()
-    answers = [predict_at_once(model, batch, threads=threads) for batch in dev]
+    started, predictor = time.thread_time(), model.predictor({"threads": threads})
+    answers = [predictor.predict_all([batch]) for batch in dev]
     seconds, card = time.thread_time() - started, Scorecard(model.labels)
     for batch, chosen in zip(dev, answers, strict=True):
         card.sets.add(card.truth_of(batch), chosen.label_rows())
@@ -212,6 +212,6 @@ def _set_scores(model: Model, dev: Sequence[Documents], threads: int) -> tuple[d
 def _ranking_scores(model: Model, dev: Sequence[Documents], threads: int) -> dict[str, float]:
     """The measures at k, from rankings as deep as those of `evaluate`."""
     card, ranks = Scorecard(model.labels), RankMeasures()
-    for batch, _, ranking in decode_batches(model, dev, top_k=max(CUTOFFS), threads=threads):
-        ranks.add(card.truth_of(batch), ranking.label_rows())
+    for each in model.predictor({"threads": threads}).rank(dev, max(CUTOFFS)):
+        ranks.add(card.truth_of(each.documents), each.rankings.label_rows())
     return ranks.scores()

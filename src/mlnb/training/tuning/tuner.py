@@ -12,11 +12,11 @@ from mlnb.errors import UsageError
 from mlnb.files import FilePath
 from mlnb.io.column_names import ColumnNames, Names
 from mlnb.io.outputs import TUNED_SETTINGS, check_output, write_output
-from mlnb.model.learning import check_encoder, configuration_of, dev_of
 from mlnb.reporting import captured, log, progress
 from mlnb.settings import DESCRIPTIONS, Config, Settings, changed, to_toml
 from mlnb.threads import thread_count
 from mlnb.training.pipeline import assemble
+from mlnb.training.train import check_encoder, configuration_of, dev_of
 from mlnb.training.tuning import RANKING_METRICS, parse_metric
 from mlnb.training.tuning.proxy import sweep_pruning
 from mlnb.training.tuning.study import OPTIMIZERS, Constraints, RunBatch, SearchBudget, Study, names_to_search

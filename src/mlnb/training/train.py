@@ -1,18 +1,17 @@
-"""Training and merging, from a caller's arguments to a model's parts."""
+"""Training, from a caller's arguments to a model's state."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from mlnb.errors import DataError, UsageError
 from mlnb.io.batches import batches
-from mlnb.io.column_names import ColumnNames, text_columns_of
+from mlnb.io.column_names import text_columns_of
 from mlnb.io.urls import is_url, redacted
 from mlnb.labels import NO_NAMES, LabelNames, first_names
 from mlnb.memory import LEAST_HONOURED, MemoryBudget
-from mlnb.model.vocabularies import with_vocabulary
 from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.table import MAX_COLUMNS
@@ -26,11 +25,16 @@ from mlnb.text.stemming import check_language_code
 from mlnb.text.words import check_language
 from mlnb.training.blocks import Labelled
 from mlnb.training.label_memory import bytes_for_named, has_room, no_room
-from mlnb.training.merge import check_mergeable, merged
 from mlnb.training.negatives import with_negatives
 from mlnb.training.pipeline import assemble
 from mlnb.training.statistics import CorpusStatistics, count_documents, read_dev, usable
-from mlnb.vocabulary import ConceptScheme, conformed, resolved
+from mlnb.vocabulary import (
+    ConceptScheme,
+    canonical_names,
+    conformed,
+    read_scheme,
+    resolved,
+)
 
 
 def names_from(label_names: Any, language: str) -> LabelNames:
@@ -101,7 +105,7 @@ def dev_of(
     )
 
 
-def train_parts(
+def train_state(
     documents: Any, labels: Any, configuration: TrainingConfiguration, dev: Any, threads: int
 ) -> ModelState:
     check_encoder(configuration.settings)
@@ -144,49 +148,49 @@ def finish_training(
     statistics, configuration, dev = with_negatives(
         statistics, configuration, usable(dev, statistics.counts), threads
     )
-    parts = assemble(
+    state = assemble(
         statistics.counts, configuration, bool(statistics.is_text), threads, statistics.sample, dev
     )
-    _report(parts, configuration, label_bytes)
-    report_threshold(parts.settings, parts.validation)
-    return parts
+    _report(state, configuration, label_bytes)
+    report_threshold(state.settings, state.validation)
+    return state
 
 
-def _report(parts: ModelState, configuration: TrainingConfiguration, label_bytes: int) -> None:
-    if parts.sizes.documents and not parts.sizes.counts:
-        cause = "pruning left no counts" if parts.sizes.pruned_counts else "no document has any word"
+def _report(state: ModelState, configuration: TrainingConfiguration, label_bytes: int) -> None:
+    if state.sizes.documents and not state.sizes.counts:
+        cause = "pruning left no counts" if state.sizes.pruned_counts else "no document has any word"
         log.warning(f"{cause}, so Naive Bayes has learnt nothing")
-    words = 0 if parts.counts is None else len(parts.counts.words)
-    budget = MemoryBudget.of(parts.settings, words, label_bytes)
-    if words > budget.most_words and parts.settings.max_memory >= LEAST_HONOURED:
+    words, stored = len(state.store.segments[0].words), state.store.rows
+    budget = MemoryBudget.of(state.settings, words, label_bytes)
+    if words > budget.most_words and state.settings.max_memory >= LEAST_HONOURED:
         log.warning(
             f"max_memory may have been exceeded: it has no room for {words:,} distinct words, which are never"
-            " pruned" + "; word_pairs=false gives fewer" * (parts.is_text and parts.settings.word_pairs)
+            " pruned" + "; word_pairs=false gives fewer" * (state.is_text and state.settings.word_pairs)
         )
-    if parts.document_ids is not None and len(parts.document_ids) < parts.sizes.documents:
-        sample = f"a sample of {len(parts.document_ids):,} of the {parts.sizes.documents:,} documents"
-        if parts.sizes.documents < MAX_COLUMNS:
+    if state.store.examples and stored < state.sizes.documents:
+        sample = f"a sample of {stored:,} of the {state.sizes.documents:,} documents"
+        if state.sizes.documents < MAX_COLUMNS:
             log.info(f"max_memory allowed {sample} as neighbours")
         else:
             log.info(f"max_memory allowed {sample} as neighbours; no model stores more than {MAX_COLUMNS:,}")
-    _report_names(parts, configuration)
+    _report_names(state, configuration)
     nodes = configuration.hierarchy.parents, configuration.hierarchy.children
-    if len(nodes[0]) and not any((label_ids(each, parts.labels) >= 0).any() for each in nodes):
+    if len(nodes[0]) and not any((label_ids(each, state.labels.by_id) >= 0).any() for each in nodes):
         log.warning(
             f"no label is in the hierarchy, whose nodes are such as {configuration.hierarchy.children[0]!r}"
         )
 
 
-def _report_names(parts: ModelState, configuration: TrainingConfiguration) -> None:
-    if parts.names is None:
+def _report_names(state: ModelState, configuration: TrainingConfiguration) -> None:
+    if state.labels.names is None:
         return
-    names, is_named = configuration.names, np.diff(parts.names.offsets) > 0
-    if parts.sizes.documents and not parts.index.label_counts[is_named].any():
+    names, is_named = configuration.names, np.diff(state.labels.names.offsets) > 0
+    if state.sizes.documents and not state.index.label_counts[is_named].any():
         log.warning(f"no label in use has a name; the names are for labels such as {names.labels[0]!r}")
     if configuration.scheme is None and not is_named.all():
         firsts, unnamed = (
             first_names(names.labels, names.joined),
-            parts.labels.take(np.flatnonzero(~is_named)),
+            state.labels.by_id.take(np.flatnonzero(~is_named)),
         )
         if len(twins := np.flatnonzero(label_ids(firsts, unnamed) >= 0)):
             log.warning(
@@ -195,35 +199,18 @@ def _report_names(parts: ModelState, configuration: TrainingConfiguration) -> No
             )
 
 
-def merge_parts(
-    models: Sequence[ModelState], dev: Any, threads: int, check_files: Callable[[], None]
-) -> ModelState:
-    """`check_files` raises if a file that `models` map was overwritten while `dev` was read."""
-    if not models:
-        raise UsageError("there is no model to merge")
-    largest = max(models, key=lambda parts: parts.sizes.documents)
-    for parts in models:
-        check_mergeable(largest, parts)
-    if dev is not None:
-        dev = ColumnNames().of_dev(dev, largest.text_columns)
-        check_encoder(largest.settings, largest.encoder_fingerprint)
-    development = dev_of(
-        dev, largest.settings, largest.scheme, threads, largest.is_text, largest.encoder_fingerprint
-    )
-    check_files()
-    counts, configuration = merged(models, largest, threads)
-    statistics, development = (
-        CorpusStatistics(counts, None, largest.is_text, 0, ()),
-        usable(development, counts),
-    )
-    _, configuration, development = with_negatives(statistics, configuration, development, threads)
-    return assemble(
-        counts,
-        configuration,
-        largest.is_text,
-        threads,
-        None,
-        development,
-        largest,
-        others=[each.sources for each in models],
+def with_vocabulary(configuration: TrainingConfiguration, path: Any, is_closed: Any) -> TrainingConfiguration:
+    """The configuration's own names come before the vocabulary's, and its own hierarchy prevails."""
+    if not isinstance(is_closed, bool | np.bool_):
+        raise UsageError(f"closed_vocabulary is True or False, not {is_closed!r:.80}")
+    if path is None:
+        if is_closed:
+            raise UsageError("--closed-vocabulary needs --vocabulary")
+        return configuration
+    scheme, hierarchy = read_scheme(path, configuration.settings.language, bool(is_closed), None)
+    names = scheme.names_of(np.flatnonzero(scheme.in_use)) | canonical_names(configuration.names, scheme)
+    return configuration._replace(
+        names=LabelNames.of(names),
+        hierarchy=configuration.hierarchy if len(configuration.hierarchy.parents) else hierarchy,
+        scheme=scheme,
     )

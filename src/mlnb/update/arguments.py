@@ -1,0 +1,130 @@
+"""From the arguments of `Model.update` to an edit."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mlnb.errors import DataError, UsageError, quoted
+from mlnb.io.corpus import Corpus
+from mlnb.io.lists import label_collection
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.records import Documents
+from mlnb.reporting import log
+from mlnb.settings import parse_value
+from mlnb.state import LabelTable, ModelState
+from mlnb.training.train import check_encoder, dev_of, names_from, training_batches
+from mlnb.update.checks import check_editable, checked
+from mlnb.update.edit import Edit
+from mlnb.update.vocabulary import canonical_merges, newer_vocabulary
+from mlnb.vocabulary import canonical_names
+
+_JOINTS = (" ", ", ", ",", "; ", ";")
+
+
+def edit_of(
+    state: ModelState,
+    documents: Any,
+    labels: Any,
+    threads: int,
+    *,
+    replace: Any,
+    forget: Any,
+    dev: Any,
+    label_names: Any,
+    drop_labels: Any,
+    merge_labels: Any,
+    hierarchy: Any,
+    vocabulary: Any,
+    language: Any,
+    precision: Any,
+    threshold: Any,
+) -> Edit:
+    """The edit that these arguments ask for, checked. The documents are not read yet."""
+    from mlnb.io.readers.label_files import read_hierarchy, read_ids
+
+    if not isinstance(replace, bool | np.bool_):
+        raise UsageError(f"replace is True or False, not {replace!r:.80}")
+    if language is not None and (vocabulary is None or not isinstance(language, str)):
+        raise UsageError("--language is a code such as fi, and goes with --vocabulary")
+    target, ids = _target_of(precision, threshold), read_ids(forget)
+    # Before any large file is read.
+    check_editable(state, bool(replace or ids))
+    names = names_from(label_names, next(iter(state.languages), ""))
+    dropped, merged = frozenset(label_collection("drop_labels", drop_labels)), _label_pairs(merge_labels)
+    leaving = dropped.union(old for old, _ in merged)
+    newer = Edit() if vocabulary is None else newer_vocabulary(vocabulary, language, state, leaving)
+    scheme, batches = newer.scheme or state.labels.scheme, training_batches(documents, labels, threads)
+    if labels is None and _guesses_separator(documents):
+        batches = _without_split_labels(batches, state.labels)
+    if documents is not None or dev is not None:
+        check_encoder(state.settings, state.encoder_fingerprint)
+    edit = newer._replace(
+        batches=None if documents is None else batches,
+        replaces=bool(replace) and documents is not None,
+        forget_ids=ids,
+        names={**newer.names, **canonical_names(names, scheme)},
+        dropped=dropped | newer.dropped,
+        merged=[*newer.merged, *canonical_merges(merged, scheme)],
+        hierarchy=newer.hierarchy if hierarchy is None else Hierarchy.of(read_hierarchy(hierarchy)),
+        dev=dev_of(dev, state.settings, scheme, threads, state.is_text, state.encoder_fingerprint),
+        target=target,
+    )
+    edit, unknown = checked(state, edit)
+    if unknown and documents is None and not edit.forget:
+        others = f", nor the other {len(unknown) - 1:,}" * (len(unknown) > 1)
+        raise UsageError(f"nothing to forget: no document has the id {quoted(unknown[0])}{others}")
+    if unknown:
+        log.warning(f"no document has {len(unknown):,} of the ids to forget, such as {quoted(unknown[0])}")
+    return edit
+
+
+def _target_of(precision: Any, threshold: Any) -> dict[str, Any]:
+    if precision is not None and threshold is not None:
+        raise UsageError("give a precision or a threshold, not both")
+    if precision is None and threshold is None:
+        return {}
+    given = {"precision": precision, "threshold": threshold}
+    return {name: parse_value(name, 0 if value is None else value) for name, value in given.items()}
+
+
+def _label_pairs(merges: Any) -> list[tuple[str, str]]:
+    given = merges.items() if isinstance(merges, Mapping) else merges
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise UsageError(f"merge_labels takes a mapping or (old, new) pairs, not {merges!r:.80}")
+    pairs = []
+    for pair in given:
+        labels = [] if isinstance(pair, str | os.PathLike) else label_collection("merge_labels", pair)
+        if len(labels) != 2 or not all(labels):
+            raise UsageError(f"merge_labels: expected an old label and a new one, found {pair!r:.80}")
+        pairs.append((labels[0], labels[1]))
+    return pairs
+
+
+def _guesses_separator(documents: Any) -> bool:
+    """Whether these are files, whose reader must tell by itself what separates the labels."""
+    first = documents[0] if isinstance(documents, list | tuple) and documents else documents
+    return (
+        first.label_separator is None if isinstance(first, Corpus) else isinstance(first, str | os.PathLike)
+    )
+
+
+def _without_split_labels(batches: Iterable[Documents], table: LabelTable) -> Iterator[Documents]:
+    """Refuses a row whose labels, some of them new, are the pieces of one that the model has.
+
+    A few typed rows seldom show the reader that `green tea` is one label.
+    """
+    for batch in batches:
+        labels, offsets = list(batch.labels), batch.label_offsets
+        new = set(table.lacking(set(labels)))
+        for row in np.flatnonzero(np.diff(offsets) > 1).tolist() if new else ():
+            own = labels[offsets[row] : offsets[row + 1]]
+            for joint in () if new.isdisjoint(own) else _JOINTS:
+                if table.find(whole := joint.join(own)) >= 0:
+                    raise DataError(
+                        f"{batch.source}: the row {quoted(batch.row_ids()[row])} was read as {len(own)}"
+                        f" labels, but the model has the one label {quoted(whole)}; give --label-separator"
+                        f" '|' to keep it whole, or {joint.strip() or 'space'!r} to split it"
+                    )
+        yield batch

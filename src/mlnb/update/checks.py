@@ -1,0 +1,145 @@
+"""The checks that every edit passes, against mistakes that would lose a text or miss a document."""
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from mlnb.arrays import Longs
+from mlnb.errors import DataError, ModelError, UsageError, quoted
+from mlnb.naive_bayes.examples import GIVEN_ID, text_keys_of
+from mlnb.records import Documents
+from mlnb.state import DocumentStore, ModelState
+from mlnb.strings import Strings
+from mlnb.text.terms import terms_of
+from mlnb.text.words import string_keys
+from mlnb.update.edit import Edit
+from mlnb.update.store import (
+    ids_of,
+    keys_of_ids,
+    require_counts,
+    rows_with_ids,
+    rows_with_texts,
+    why_uncorrectable,
+)
+from mlnb.vocabulary import Conformer
+
+# As a data frame writes a column of whole numbers that has a gap.
+_WITH_POINT = re.compile(r"([0-9]+)\.0+")
+_ROUNDED = re.compile(r"[0-9](?:[.,]([0-9]+))?E\+[0-9]+")
+
+
+def check_editable(state: ModelState, removes_documents: bool) -> None:
+    if removes_documents and (reason := why_uncorrectable(state)) is not None:
+        raise ModelError(reason)
+    require_counts(state, "updated")
+
+
+def checked(state: ModelState, edit: Edit) -> tuple[Edit, list[str]]:
+    """The edit as `apply` takes it, and the ids to forget that no document has.
+
+    Its documents are checked as they are read.
+    """
+    check_editable(state, edit.replaces or bool(edit.forget_ids))
+    if unknown := state.labels.lacking(edit.dropped):
+        raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
+    keys, unknown = keys_of_ids(state.store, edit.forget_ids) if edit.forget_ids else ([], [])
+    edit = with_canonical_labels(state, edit._replace(forget_ids=(), forget=keys), may_refuse=True)
+    if edit.replaces:
+        edit = edit._replace(batches=_checked_replacements(edit.batches or (), state))
+    return edit, unknown
+
+
+def with_canonical_labels(state: ModelState, edit: Edit, may_refuse: bool) -> Edit:
+    """The edit with its documents' labels turned into the concepts of any vocabulary."""
+    if edit.batches is None or (scheme := edit.scheme or state.labels.scheme) is None:
+        return edit
+    conformer = Conformer(scheme, may_refuse and scheme.is_closed)
+    if isinstance(edit.is_exact, bool):
+        return edit._replace(batches=conformer.conform_all(edit.batches))
+    # A row may be left out, and its flag with it.
+    batch, rows = conformer.conform(Documents.join(list(edit.batches)))
+    conformer.report()
+    return edit._replace(batches=[batch], is_exact=edit.is_exact[rows])
+
+
+def _checked_replacements(batches: Iterable[Documents], state: ModelState) -> Iterator[Documents]:
+    for batch in batches:
+        batch.check_kind(state.is_text)
+        if batch.ids is not None and batch.has_id().any():
+            batch = _with_ids_as_meant(batch, state)
+            _check_ids(batch, state.store)
+        if isinstance(batch.content, Strings):
+            _check_blank_texts(batch, batch.content, state.store)
+        yield batch
+
+
+def _rows_with(store: DocumentStore, ids: Iterable[str]) -> Longs:
+    return rows_with_ids(store, string_keys(Strings.of(ids)))
+
+
+def _with_ids_as_meant(batch: Documents, state: ModelState) -> Documents:
+    """Where a row has a stored document's text, that document tells what the row's id stands for.
+
+    It may be that document's id as a spreadsheet saves it, or its row number, which must not replace another
+    document that was given the number as its id.
+    """
+    store, keys = state.store, text_keys_of(terms_of(batch.content, state.settings)[0], batch.content)
+    rows, by_text = rows_with_texts(store, keys), defaultdict[int, dict[str, bool]](dict)
+    stored = store.identities(rows)
+    for name, key, is_given in zip(
+        ids_of(store, rows), stored.text_keys.tolist(), stored.have(GIVEN_ID), strict=True
+    ):
+        by_text[key][name] = is_given
+    ids, has_id = list(batch.row_ids()), batch.has_id().copy()
+    for row in np.flatnonzero(has_id).tolist():
+        name, own = ids[row], by_text[int(keys[row])]
+        if name not in own:
+            ids[row] = next((original for original in own if _is_respelled(original, name)), name)
+    numbers = [row for row, name in enumerate(ids) if not by_text[int(keys[row])].get(name, True)]
+    taken = set(ids_of(store, _rows_with(store, (ids[row] for row in numbers)))) if numbers else ()
+    has_id[[row for row in numbers if ids[row] in taken]] = False
+    return dataclasses.replace(batch, ids=Strings.of(ids), given_ids=has_id)
+
+
+def _is_respelled(original: str, saved: str) -> bool:
+    """With the apostrophe that guards against formulas, without leading zeros, or rounded as 1.23457E+15."""
+    if not (original.isascii() and original.isdigit()):
+        return saved == "'" + original
+    if rounded := _ROUNDED.fullmatch(saved):
+        return f"{float(original):.{len(rounded[1] or '')}E}" == saved.replace(",", ".")
+    return saved == original.lstrip("0")
+
+
+def _check_ids(batch: Documents, store: DocumentStore) -> None:
+    given = batch.row_ids().listed(np.flatnonzero(batch.has_id()))
+    spelled = {match[1]: match[0] for match in map(_WITH_POINT.fullmatch, given) if match}
+    if not spelled:
+        return
+    known = set(ids_of(store, _rows_with(store, spelled.values())))
+    for whole in ids_of(store, _rows_with(store, spelled)):
+        if spelled[whole] not in known:
+            raise DataError(
+                f"{batch.source}: no document has the id {quoted(spelled[whole])}, but one has"
+                f" {quoted(whole)}; write the ids without a decimal point"
+            )
+
+
+def _check_blank_texts(batch: Documents, texts: Strings, store: DocumentStore) -> None:
+    blank = np.flatnonzero([not text.strip() for text in texts])
+    if not len(blank):
+        return
+    if len(nameless := blank[~batch.has_id()[blank]]):
+        raise DataError(
+            f"{batch.source}: row {batch.row_ids()[nameless[0]]} has neither a text nor an id, so it corrects"
+            " no document"
+        )
+    rows = _rows_with(store, batch.row_ids().take(blank))
+    for examples, own in zip(store.examples, store.locate(rows), strict=True):
+        if len(worded := own[examples.offsets[own] < examples.offsets[own + 1]]):
+            raise DataError(
+                f"{batch.source}: the row with the id {quoted(examples.ids[worded[0]])} has no text, and"
+                " would erase that document's. Give the text with its labels, or forget the document"
+            )

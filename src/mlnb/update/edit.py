@@ -1,0 +1,307 @@
+"""An edit, and `apply`: how Python, the command, the server and the journal all change a model."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlnb.arrays import Bools, Longs
+from mlnb.errors import UsageError, quoted
+from mlnb.labels import LabelNames, names_of
+from mlnb.naive_bayes.counts import Counts, label_ids
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.ranking.thresholds import report_threshold, with_threshold
+from mlnb.records import Documents
+from mlnb.reporting import log
+from mlnb.settings import changed
+from mlnb.state import DocumentStore, LabelTable, ModelState, TrainingConfiguration
+from mlnb.training.blocks import Labelled
+from mlnb.training.negatives import with_negatives
+from mlnb.training.statistics import CorpusStatistics, count_documents
+from mlnb.update.overlay import patch
+from mlnb.update.rebuild import has_room_for, is_rebuild_due, rebuild
+from mlnb.update.refit import may_refit, with_whole_texts
+from mlnb.update.store import (
+    DocumentKey,
+    append,
+    forget,
+    ids_of,
+    labels_of,
+    relabel,
+    rows_with_keys,
+    text_id,
+    upsert,
+)
+from mlnb.vocabulary import ConceptScheme
+
+_LABELS_NAMED = 3
+
+
+class Edit(NamedTuple):
+    """Documents are forgotten and labels dropped, then documents and names are added, then labels merged."""
+
+    # None if no documents were given.
+    batches: Iterable[Documents] | None = None
+    # Whether they take the place of their duplicates, and which of them then pin their labels.
+    replaces: bool = False
+    is_exact: Bools | bool = True
+    # `checks.checked` turns the ids into keys.
+    forget_ids: Sequence[str] = ()
+    forget: Sequence[DocumentKey] = ()
+    names: Mapping[str, Sequence[str]] = {}
+    dropped: frozenset[str] = frozenset()
+    merged: Sequence[tuple[str, str]] = ()
+    hierarchy: Hierarchy | None = None
+    # A newer vocabulary, and those of `dropped` that it has done away with.
+    scheme: ConceptScheme | None = None
+    obsolete: frozenset[str] = frozenset()
+    dev: Labelled | None = None
+    # New values for the settings `precision` and `threshold`.
+    target: Mapping[str, Any] = {}
+
+
+class ReplacedDocument(NamedTuple):
+    # None if it had only a row number.
+    id: str | None
+    labels: list[str]
+    is_exact: bool
+    # The number of the given document that replaced it, if that has the same text.
+    same_text_as: int | None
+
+
+class Changes(NamedTuple):
+    """What an edit did. A document that replaced others is not among those added."""
+
+    added: int
+    replaced: int
+    forgotten: int
+    new_labels: Sequence[str]
+    merged_labels: Sequence[str]
+    dropped_labels: Sequence[str]
+    # After a replacing edit: the id of each of its documents, and the earlier ones that they replaced.
+    ids: Sequence[str] = ()
+    predecessors: Sequence[ReplacedDocument] = ()
+
+    def summary(self) -> str:
+        documents = f"{self.added:,} added, {self.replaced:,} replaced, {self.forgotten:,} forgotten"
+        kinds = {"new": self.new_labels, "merged": self.merged_labels, "dropped": self.dropped_labels}
+        labels = ", ".join(f"{len(own):,} {kind}{_some_of(own)}" for kind, own in kinds.items())
+        return f"documents: {documents}; labels: {labels}"
+
+
+def _some_of(labels: Sequence[str]) -> str:
+    named = [*map(quoted, labels[:_LABELS_NAMED]), *["..."] * (len(labels) > _LABELS_NAMED)]
+    return f" ({', '.join(named)})" if named else ""
+
+
+def apply(state: ModelState, edit: Edit, threads: int, may_wait: bool = False) -> tuple[ModelState, Changes]:
+    """The model after an edit that `checks.checked` has passed, and what changed.
+
+    With `may_wait`, a correction is patched in even when a rebuild is due, for the caller to do that later.
+    """
+    new, configuration, dev = _counted(state, edit, threads)
+    settings, forgotten = configuration.settings, rows_with_keys(state.store, edit.forget)
+    store = relabel(forget(state.store, forgotten), dict.fromkeys(edit.dropped), settings, threads)
+    store, successors = (
+        upsert(store, new.counts, edit.is_exact) if edit.replaces else (append(store, new.counts), {})
+    )
+    store = with_whole_texts(state, store, new.sample)
+    merged = _resolved_merges(state.labels, new.counts, edit)
+
+    if may_wait or (settings == state.settings and _is_patchable(state, edit, store)):
+        after = patch(state, store, edit.names)
+        if not may_wait and is_rebuild_due(after):
+            after = rebuild(after, threads, sample=new.sample)
+    else:
+        _warn_of_names_alone(state, edit, new.counts)
+        after = rebuild(
+            dataclasses.replace(state, store=relabel(store, merged, settings, threads)),
+            threads,
+            _edited_configuration(state, edit, new.counts, merged)._replace(settings=settings),
+            new.sample,
+            dev,
+            may_sample=bool(new.counts.documents) and not edit.replaces,
+            # Its other labels are to keep their scores.
+            keeps_ranker=bool(edit.dropped),
+        )
+    after = _with_target(after, edit.target)
+    if edit.target or after.validation is not state.validation:
+        report_threshold(after.settings, after.validation)
+    changes = _changes(state, after, edit, store, forgotten, successors, merged)
+    return dataclasses.replace(after, format_version=None), changes
+
+
+def _counted(
+    state: ModelState, edit: Edit, threads: int
+) -> tuple[CorpusStatistics, TrainingConfiguration, Labelled | None]:
+    """The edit's documents, settings and development documents, once rows without labels are judged."""
+    settings = state.settings if may_refit(state) else changed(state.settings, {"held_out": 0})
+    named, fingerprint = edit.names.keys() - edit.dropped, state.encoder_fingerprint
+    new = count_documents(
+        edit.batches or (), settings, threads, named, state.is_text, edit.replaces, fingerprint, edit.replaces
+    )
+    configuration = TrainingConfiguration(state.settings, state.pinned)
+    new, configuration, dev = with_negatives(
+        new, configuration, edit.dev, threads, state.store.segments, fingerprint
+    )
+    if edit.batches is not None and not (edit.replaces or new.counts.documents):
+        new.require_labels()
+    return new, configuration, dev
+
+
+def _is_patchable(state: ModelState, edit: Edit, store: DocumentStore) -> bool:
+    """Whether the edit only adds and removes a few documents, and names only the labels that they bring."""
+    new, labels = store.segments[-1], state.labels
+    if edit.dropped or edit.merged or edit.hierarchy or edit.scheme or edit.dev:
+        return False
+    if not has_room_for(state, store.pending) or (new.examples is not None and not new.stores_all):
+        return False
+    in_documents = set(_labels_of_documents(new)) if edit.names else set()
+    return all(
+        list(names) == labels.names_of(known) if (known := labels.find(label)) >= 0 else label in in_documents
+        for label, names in edit.names.items()
+    )
+
+
+def _labels_of_documents(counts: Counts) -> Iterable[str]:
+    return compress(counts.labels, counts.label_sets.label_counts(len(counts.labels)))
+
+
+def _resolved_merges(labels: LabelTable, new: Counts, edit: Edit) -> dict[str, str]:
+    """The label that each merged one ends in, once all merges are made in turn."""
+    if not edit.merged:
+        return {}
+    involved = {label for pair in edit.merged for label in pair}
+    present = involved.difference(labels.lacking(involved), edit.dropped) | _among(involved, new)
+    merged, origins = dict[str, str](), dict[str, list[str]]()
+    for old, target in edit.merged:
+        if old not in present:
+            raise UsageError(f"cannot merge the label {old!r}: the model does not have it")
+        if old == target:
+            raise UsageError(f"cannot merge the label {old!r} into itself")
+        moved = origins.pop(old, [old])
+        origins.setdefault(target, [target] * (target in present)).extend(moved)
+        merged |= dict.fromkeys(moved, target)
+        present.remove(old)
+        present.add(target)
+    return {old: target for old, target in merged.items() if old != target}
+
+
+def _among(labels: frozenset[str] | set[str], counts: Counts) -> set[str]:
+    return set(compress(labels, label_ids(labels, counts.labels) >= 0))
+
+
+def _edited_configuration(
+    state: ModelState, edit: Edit, new: Counts, merged: Mapping[str, str]
+) -> TrainingConfiguration:
+    """The model's names, hierarchy and vocabulary after the edit."""
+    old = state.configuration()
+    scheme, dropped = edit.scheme or old.scheme, old.dropped | (edit.dropped - edit.obsolete)
+    names = _without(old.names, edit.dropped) | LabelNames.of(edit.names)
+    if scheme is not None and dropped:
+        # A concept that is taught again gets its names back.
+        names = LabelNames.of(scheme.names_for(_among(dropped, new))) | names
+    hierarchy = old.hierarchy if edit.hierarchy is None else edit.hierarchy
+    if merged:
+        targets = set(merged.values())
+        present = targets.difference(state.labels.lacking(targets), edit.dropped) | _among(targets, new)
+        names = _with_names_merged(names, merged, present)
+        edges = (
+            (merged.get(parent, parent), merged.get(child, child)) for parent, child in hierarchy.edges()
+        )
+        hierarchy = Hierarchy.of(edge for edge in edges if edge[0] != edge[1])
+    return old._replace(names=names, hierarchy=hierarchy, scheme=scheme, dropped=dropped)
+
+
+def _without(names: LabelNames, labels: Iterable[str]) -> LabelNames:
+    return names.take(np.flatnonzero(label_ids(names.labels, list(labels)) < 0))
+
+
+def _with_names_merged(names: LabelNames, merged: Mapping[str, str], present: set[str]) -> LabelNames:
+    kept, gained = _without(names, merged), dict[str, list[str]]()
+    for old, new in merged.items():
+        if moved := names.get(old):
+            # A label that served as its own name still does, and is still shown so.
+            own = gained.get(new) or (names_of(new, kept) if new in present else kept.get(new, []))
+            gained[new] = list(dict.fromkeys([*own, *moved]))
+    return kept | LabelNames.of(gained)
+
+
+def _warn_of_names_alone(state: ModelState, edit: Edit, new: Counts) -> None:
+    if state.ranker is not None or edit.scheme or not edit.names:
+        return
+    if unlearnt := state.labels.lacking(set(edit.names).difference(edit.dropped, _labels_of_documents(new))):
+        log.warning(
+            f"{len(unlearnt):,} of the named labels, such as {unlearnt[0]!r}, are new and have no document;"
+            " only the presets accurate and best predict a label from its name alone"
+        )
+
+
+def _with_target(state: ModelState, target: Mapping[str, Any]) -> ModelState:
+    if not target:
+        return state
+    if target["precision"] and state.validation is None:
+        raise UsageError(
+            "this model has no record of held-out documents to choose a threshold on: give development"
+            " documents too (--dev), or set a threshold outright"
+        )
+    return dataclasses.replace(
+        state, settings=with_threshold(changed(state.settings, target), state.validation)
+    )
+
+
+def _changes(
+    before: ModelState,
+    after: ModelState,
+    edit: Edit,
+    store: DocumentStore,
+    forgotten: Longs,
+    successors: Mapping[int, int],
+    merged: Mapping[str, str],
+) -> Changes:
+    """`store` is as the edit left it, with its documents as the last segment. Warns of what may surprise."""
+    new, first = store.segments[-1], before.store.rows
+    come = {*new.labels, *merged.values()}
+    new_labels = sorted(set(before.labels.lacking(come)).difference(after.labels.lacking(come)))
+    removed = np.union1d(forgotten, np.array([row for row in successors if row < first], np.int64))
+    left = {label for own in labels_of(before.store, removed) for label in own} if len(removed) else set()
+    dropped = sorted(set(after.labels.lacking(left)).difference(merged) | edit.dropped)
+    if revived := sorted(before.labels.dropped.intersection(new_labels)):
+        log.warning(
+            f"taught {len(revived):,} of the labels again that were dropped earlier{_some_of(revived)}"
+        )
+    added = new.documents - len(set(successors.values()))
+    changes = Changes(added, len(successors), len(forgotten), new_labels, sorted(merged), dropped)
+    if not edit.replaces:
+        return changes
+
+    assert new.examples is not None
+    ids, given = list(new.examples.ids), new.examples.identities
+    if overruled := [ids[row - first] for row in successors if row >= first]:
+        log.warning(
+            f"{len(overruled):,} of the rows, such as {quoted(overruled[0])}, are replaced by a later row"
+            " with the same id or text; to keep the labels of both, put them in one row"
+        )
+    if unlabelled := new.documents - new.labelled_documents:
+        log.info(f"took {unlabelled:,} of the rows as corrected to no label")
+    text_keys, old = given.text_keys.tolist(), before.store.identities(removed)
+    predecessors = []
+    for row, name, labels, text_key, flags in zip(
+        removed.tolist(),
+        ids_of(before.store, removed),
+        labels_of(before.store, removed),
+        old.text_keys.tolist(),
+        old.flags,
+        strict=True,
+    ):
+        heir = successors.get(row)
+        same_text_as = heir if heir is not None and text_keys[heir] == text_key else None
+        own_id = name if flags & GIVEN_ID else None
+        predecessors.append(ReplacedDocument(own_id, labels, bool(flags & CORRECTION), same_text_as))
+    rows = zip(ids, given.have(GIVEN_ID), text_keys, strict=True)
+    return changes._replace(
+        ids=[name if has_id else text_id(key) for name, has_id, key in rows], predecessors=predecessors
+    )

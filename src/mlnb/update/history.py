@@ -1,0 +1,282 @@
+"""The corrections of a model's journal: recording them, replaying them, and trimming those that are saved."""
+
+import functools
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnb.arrays import offsets_of
+from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
+from mlnb.files import FilePath
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID
+from mlnb.records import Documents
+from mlnb.reporting import captured, log
+from mlnb.state import ModelState
+from mlnb.storage.journal import Entry, Journal, journal_of, read_on, rewrite
+from mlnb.strings import Strings
+from mlnb.training.blocks import block_of
+from mlnb.update.checks import checked, with_canonical_labels
+from mlnb.update.edit import Changes, Edit, apply
+from mlnb.update.store import DocumentKey, labels_of, rows_with_texts, why_uncorrectable
+
+_ENTRY_VERSION = 2
+# So many entries are replayed one by one, and give the very scores that the server gave. More are joined.
+_MOST_REPLAYED_APART = 100
+
+
+class Correction(NamedTuple):
+    """A document that replaces its duplicates. Unless it is exact, its text is not pinned to its labels."""
+
+    text: str
+    labels: Sequence[str]
+    id: str | None = None
+    is_exact: bool = True
+
+
+class Corrections(NamedTuple):
+    """An entry of the journal. Forgetting comes first, and `names` count only for labels that it makes."""
+
+    documents: Sequence[Correction] = ()
+    forget: Sequence[DocumentKey] = ()
+    names: Mapping[str, str] = {}
+    version: int = _ENTRY_VERSION
+
+    def to_json(self) -> bytes:
+        documents = [
+            {"id": each.id, "text": each.text, "labels": list(each.labels), "exact": each.is_exact}
+            for each in self.documents
+        ]
+        forget = [f"{key:016x}" + f":{row_key:016x}" * bool(row_key) for key, row_key in self.forget]
+        fields = {
+            "documents": documents,
+            "forget": forget,
+            "names": dict(self.names),
+            "version": self.version,
+        }
+        return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+
+    @staticmethod
+    def of(entry: Entry, path: str) -> "Corrections":
+        try:
+            fields = json.loads(entry.content)
+            documents = [Correction(d["text"], d["labels"], d["id"], d["exact"]) for d in fields["documents"]]
+            forget = [DocumentKey(*(int(part, 16) for part in key.split(":"))) for key in fields["forget"]]
+            return Corrections(documents, forget, dict(fields["names"]), int(fields.get("version", 1)))
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            raise ModelError(f"{path}: entry {entry.sequence} of the journal is malformed") from None
+
+
+class Learnt(NamedTuple):
+    state: ModelState
+    changes: Changes
+    # What was applied, for the journal: its labels are canonical, and its ids are as they were meant.
+    entry: Corrections
+    unknown_ids: list[str]
+
+
+def learn(
+    state: ModelState, documents: Sequence[Correction], forget: Sequence[str], names: Mapping[str, str]
+) -> Learnt:
+    """Check and apply corrections. A rebuild that falls due is left to the caller."""
+    edit = _edit_of(Corrections(documents, (), names), state)
+    edit, unknown_ids = checked(state, edit._replace(forget_ids=forget))
+    edit = edit._replace(batches=list(edit.batches or ()))
+    entry = Corrections(
+        _documents_of(edit), edit.forget, {label: own[0] for label, own in edit.names.items()}
+    )
+    return Learnt(*apply(state, _edit_of(entry, state), 1, may_wait=True), entry, unknown_ids)
+
+
+def _edit_of(corrections: Corrections, state: ModelState) -> Edit:
+    documents = corrections.documents
+    used = {label for each in documents for label in each.labels}
+    names = {
+        label: [name]
+        for label, name in corrections.names.items()
+        if name and label in used and state.labels.find(label) < 0
+    }
+    is_exact = np.array([each.is_exact for each in documents], np.bool_)
+    return Edit([_batch_of(documents)], True, is_exact, forget=corrections.forget, names=names)
+
+
+def _batch_of(documents: Sequence[Correction]) -> Documents:
+    return Documents(
+        Strings.of(each.text for each in documents),
+        offsets_of([len(each.labels) for each in documents]),
+        Strings.of(label for each in documents for label in each.labels),
+        Strings.of(each.id or str(row) for row, each in enumerate(documents, 1)),
+        given_ids=np.array([bool(each.id) for each in documents], np.bool_),
+    )
+
+
+def _documents_of(edit: Edit) -> list[Correction]:
+    (batch,) = edit.batches or ()
+    assert isinstance(batch.content, Strings)
+    labels, is_exact = list(batch.labels), np.broadcast_to(edit.is_exact, len(batch)).tolist()
+    label_lists = (list(dict.fromkeys(labels[start:end])) for start, end in pairwise(batch.label_offsets))
+    ids = (name if has_id else None for name, has_id in zip(batch.row_ids(), batch.has_id(), strict=True))
+    return list(map(Correction, batch.content, label_lists, ids, is_exact))
+
+
+def applied_sequence(state: ModelState, journal: Journal) -> int:
+    """The last of the journal's entries that the model has; 0 for none."""
+    mark = state.journal_mark
+    return mark[1] if mark is not None and journal.header is not None and mark[0] == journal.header.id else 0
+
+
+def marked(state: ModelState, journal: Journal) -> ModelState:
+    """The model, noting that it has the whole journal."""
+    if journal.header is None or applied_sequence(state, journal) >= journal.sequence:
+        return state
+    return replace(state, journal_mark=(journal.header.id, journal.sequence))
+
+
+def unapplied(state: ModelState, journal: Journal) -> list[Corrections]:
+    """The entries that the model lacks."""
+    applied = applied_sequence(state, journal)
+    return [Corrections.of(entry, journal.path) for entry in journal.entries if entry.sequence > applied]
+
+
+def replayed(state: ModelState, journal: Journal, entries: Sequence[Corrections], threads: int) -> ModelState:
+    """The model with the entries that `unapplied` gave."""
+    # The first version of entries was always joined, and answers as it did.
+    are_apart = len(entries) <= _MOST_REPLAYED_APART and all(entry.version > 1 for entry in entries)
+    try:
+        # Whoever sent the corrections has had their warnings.
+        with captured(logging.INFO):
+            for entry in entries if are_apart else _joined(entries):
+                # A journal may be older than the vocabulary, and what was acknowledged is never refused.
+                edit = with_canonical_labels(state, _edit_of(entry, state), may_refuse=False)
+                state, _ = apply(state, edit, threads, may_wait=True)
+    except (DataError, UsageError) as error:
+        raise ModelError(f"{journal.path}: cannot apply the journal: {error}") from None
+    return marked(state, journal)
+
+
+def _joined(entries: Sequence[Corrections]) -> Iterator[Corrections]:
+    """Join neighbouring entries wherever one edit changes the store as several would."""
+    documents, forget, names = list[Correction](), list[DocumentKey](), dict[str, str]()
+    labels = set[str]()
+    for entry in entries:
+        # An edit forgets first, and inexact documents that follow each other in it do not replace each other.
+        meeting = [*documents[-1:], *entry.documents[:1]]
+        if documents and (entry.forget or not any(each.is_exact for each in meeting)):
+            yield Corrections(documents, forget, names)
+            documents, forget, names, labels = [], [], {}, set()
+        documents += entry.documents
+        forget += entry.forget
+        # Only the entry that makes a label names it.
+        names |= {label: name for label, name in entry.names.items() if label not in labels}
+        labels.update(label for each in entry.documents for label in each.labels)
+    if documents or forget:
+        yield Corrections(documents, forget, names)
+
+
+def takes_journal(state: ModelState, journal: Journal) -> bool:
+    """Whether a model that was just read can take the journal's corrections. Says what becomes of them."""
+    reason = why_uncorrectable(state)
+    if reason is not None and journal.entries:
+        log.warning(f"{journal.path}: its corrections are left out: {reason}")
+    elif journal.entries and not applied_sequence(state, journal):
+        _note_that_all_apply(journal)
+    return reason is None
+
+
+def with_journal(state: ModelState, journal: Journal, threads: int) -> ModelState:
+    """A model as read from its file, with the corrections that the file lacks.
+
+    Read the journal first: it may be trimmed for a newer file at any time, but never for an older one.
+    """
+    if journal.header is None or not takes_journal(state, journal):
+        return state
+    return replayed(state, journal, unapplied(state, journal), threads)
+
+
+def _note_that_all_apply(journal: Journal) -> None:
+    log.info(
+        f"{journal.path}: all its corrections apply on top of this model;"
+        " to start afresh without them, delete that file"
+    )
+
+
+def check_no_corrections(path: FilePath, reason: str) -> None:
+    """Refuse to put a model that, for this reason, cannot take corrections in place of one that has some."""
+    if (journal := read_on(journal_of(path))).entries:
+        raise OutputError(
+            f"{path}: the new model could not take the corrections in {journal.path} ({reason});"
+            " choose another name, or delete that file first"
+        )
+
+
+def prepare_to_save(state: ModelState, path: FilePath) -> Callable[[], None]:
+    """Raise if the journal of `path` stands against saving there. Return what to do once it is saved."""
+    if os.path.exists(journal_of(path).path) and (reason := why_uncorrectable(state)) is not None:
+        check_no_corrections(path, reason)
+    return functools.partial(_trim_journal, state, path)
+
+
+def _trim_journal(state: ModelState, path: FilePath) -> None:
+    """After the model was written to `path`: erase from the journal what the model no longer stores.
+
+    The rest stays, for a retrained model to take over.
+    """
+    try:
+        journal = read_on(journal_of(path))
+        if (saved := applied_sequence(state, journal)) and why_uncorrectable(state) is None:
+            earlier = [entry for entry in journal.entries if entry.sequence <= saved]
+            kept = _still_stored(state, earlier, journal.path)
+            rewrite(journal, [*kept, *journal.entries[len(earlier) :]], saved)
+        elif journal.entries:
+            _note_that_all_apply(journal)
+    except MlnbError as error:
+        log.warning(f"{error}; the model was saved, but its journal may still hold what it has forgotten")
+
+
+def _still_stored(state: ModelState, entries: Sequence[Entry], path: str) -> Iterator[Entry]:
+    decoded = [Corrections.of(entry, path) for entry in entries]
+    # An earlier correction of the same document would pass for the one that the model stores.
+    latest = {(each.id, each.text): place for place, entry in enumerate(decoded) for each in entry.documents}
+    current = [
+        [each for each in entry.documents if latest[each.id, each.text] == place]
+        for place, entry in enumerate(decoded)
+    ]
+    stored = iter(_stored_labels(state, [each for documents in current for each in documents]))
+    # A label's name moves to the first document that still has the label.
+    names: dict[str, str] = {}
+    for entry, corrections, documents in zip(entries, decoded, current, strict=True):
+        names |= corrections.names
+        kept = [each._replace(labels=labels) for each in documents if (labels := next(stored)) is not None]
+        own_names = {label: names.pop(label) for each in kept for label in each.labels if label in names}
+        if kept or corrections.forget:
+            yield Entry(entry.sequence, corrections._replace(documents=kept, names=own_names).to_json())
+
+
+def _stored_labels(state: ModelState, documents: Sequence[Correction]) -> list[list[str] | None]:
+    """The labels with which the model stores each of these corrections now, or None if it does not."""
+    given = block_of(_batch_of(documents), state.settings, with_unlabelled=True).identities
+    assert given is not None
+    rows, found = (
+        rows_with_texts(state.store, given.text_keys),
+        dict[tuple[int, int, bool], list[list[str]]](),
+    )
+    identities = (each.tolist() for each in state.store.identities(rows))
+    for id_key, text_key, flags, labels in zip(*identities, labels_of(state.store, rows), strict=True):
+        # A correction without an id may have taken over one.
+        for key in {0, id_key if flags & GIVEN_ID else 0}:
+            found.setdefault((key, text_key, bool(flags & CORRECTION)), []).append(labels)
+    keys = zip((given.id_keys * given.have(GIVEN_ID)).tolist(), given.text_keys.tolist(), strict=True)
+    return [
+        _own_among(found.get((*key, document.is_exact), []), document.labels)
+        for key, document in zip(keys, documents, strict=True)
+    ]
+
+
+def _own_among(stored: Sequence[list[str]], given: Sequence[str]) -> list[str] | None:
+    """Inexact duplicates are stored side by side, and only their labels tell them apart."""
+    return next((labels for labels in stored if set(labels) == set(given)), stored[-1] if stored else None)

@@ -1,0 +1,102 @@
+"""One model from several that were trained apart."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mlnb.errors import ModelError, UsageError
+from mlnb.io.column_names import ColumnNames
+from mlnb.labels import NO_NAMES
+from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.settings import changed, of_stage
+from mlnb.state import ModelState, TrainingConfiguration
+from mlnb.text.encoder import same_encoder
+from mlnb.training.negatives import abstaining, with_negatives
+from mlnb.training.pipeline import assemble
+from mlnb.training.statistics import CorpusStatistics, usable
+from mlnb.training.sums import sum_of_counts
+from mlnb.training.train import check_encoder, dev_of
+from mlnb.update.edit import apply
+from mlnb.update.refit import plan_refit
+from mlnb.update.store import require_counts, total_counts
+from mlnb.update.vocabulary import following
+
+# With the text settings, these decide what a count means, and whether documents are stored.
+_MUST_AGREE = ("weighting", "length_power", "idf_smoothing", "bm25_k1", "bm25_b", "bm25_length", "ranker")
+
+
+def merge_states(models: Sequence[ModelState], dev: Any, threads: int) -> ModelState:
+    """The model of all their documents. The largest one's settings, names and ranker prevail."""
+    if not models:
+        raise UsageError("there is no model to merge")
+    largest = max(models, key=lambda state: state.sizes.documents)
+    for state in models:
+        require_counts(state, "merged")
+        _check_mergeable(largest, state)
+    settings, fingerprint = largest.settings, largest.encoder_fingerprint
+    if dev is not None:
+        dev = ColumnNames().of_dev(dev, largest.text_columns)
+        check_encoder(settings, fingerprint)
+    dev = dev_of(dev, settings, largest.labels.scheme, threads, largest.is_text, fingerprint)
+
+    configuration = _joined_configuration(models, largest)
+    each = [
+        total_counts(state.store, state.labels.given_names().labels, settings, threads) for state in models
+    ]
+    counts = sum_of_counts(each, settings, threads)
+    statistics = CorpusStatistics(counts, None, largest.is_text, 0, ())
+    _, configuration, dev = with_negatives(statistics, configuration, usable(dev, counts), threads)
+    earlier, held_out = plan_refit(largest, counts, configuration.settings, None, dev is not None, True)
+    merged = assemble(
+        counts,
+        configuration,
+        largest.is_text,
+        threads,
+        held_out,
+        dev,
+        earlier,
+        others=[each.sources for each in models],
+    )
+    if configuration.scheme is None:
+        return merged
+    # The other models may have labels that the vocabulary has retired, or knows by name.
+    edit = following(configuration.scheme, merged)
+    return apply(merged, edit, threads)[0] if edit.dropped or edit.merged else merged
+
+
+def _check_mergeable(first: ModelState, second: ModelState) -> None:
+    if first.is_text != second.is_text:
+        raise ModelError("cannot merge a model of text with one of numbered features")
+    pairs = {
+        name: (getattr(first.settings, name), getattr(second.settings, name))
+        for name in (*of_stage(first.settings, "text"), *_MUST_AGREE)
+    }
+    own_encoder, other_encoder = first.encoder_fingerprint, second.encoder_fingerprint
+    if own_encoder != other_encoder and not same_encoder(own_encoder or "", other_encoder or ""):
+        names = " and ".join(state.settings.encoder or "none" for state in (first, second))
+        raise ModelError(f"cannot merge models with different encoders ({names})")
+    if own_encoder:
+        pairs["encoder_tokens"] = first.settings.encoder_tokens, second.settings.encoder_tokens
+    if differences := [
+        f"{name} ({own!r} and {other!r})" for name, (own, other) in pairs.items() if own != other
+    ]:
+        raise ModelError(f"cannot merge models that differ in {', '.join(differences)}")
+
+
+def _joined_configuration(models: Sequence[ModelState], largest: ModelState) -> TrainingConfiguration:
+    settings, names, by_priority = largest.settings, NO_NAMES, (largest, *models)
+    for state in by_priority:
+        names = state.labels.given_names() | names
+    taking_negatives = [state.settings for state in models if state.settings.unlabelled == "negative"]
+    if settings.unlabelled == "auto" and taking_negatives:
+        settings = changed(settings, {"unlabelled": "negative"})
+    configuration = TrainingConfiguration(
+        settings,
+        largest.pinned,
+        names,
+        Hierarchy.of(edge for state in models for edge in state.labels.hierarchy.edges()),
+        next((state.labels.scheme for state in by_priority if state.labels.scheme is not None), None),
+        frozenset[str]().union(*(state.labels.dropped for state in models)),
+        next(filter(None, (state.text_columns for state in by_priority)), ()),
+    )
+    abstains = settings.unlabelled == "negative" and any(not each.min_labels for each in taking_negatives)
+    return abstaining(configuration) if abstains else configuration

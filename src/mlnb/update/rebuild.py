@@ -1,0 +1,81 @@
+"""Deriving a model anew from its document store, and when that is due."""
+
+import dataclasses
+
+import numpy as np
+
+from mlnb.arrays import Ids
+from mlnb.errors import UsageError
+from mlnb.naive_bayes.counts import Counts, inverse_of
+from mlnb.naive_bayes.examples import CORRECTION
+from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
+from mlnb.training.blocks import Labelled
+from mlnb.training.pipeline import assemble
+from mlnb.training.statistics import usable
+from mlnb.update.refit import is_outdated, plan_refit
+from mlnb.update.store import total_counts
+
+# Patches stand for at most this share of the documents, so each change bears a fixed part of a rebuild.
+_PENDING_SHARE = 0.1
+_MOST_PENDING = 5000
+# A label costs a rebuild as much as this share of a document.
+_DOCUMENTS_PER_LABEL = 0.01
+# The postings of a label whose mass has grown or shrunk by this factor would mislead.
+_MOST_DRIFT = 2.0
+
+
+def has_room_for(state: ModelState, pending: int) -> bool:
+    """Whether so many added and removed documents may wait for the next rebuild."""
+    built = state.store.segments[0]
+    size = built.documents + _DOCUMENTS_PER_LABEL * len(built.labels)
+    return pending <= min(_PENDING_SHARE * size, _MOST_PENDING) and not is_outdated(state)
+
+
+def is_rebuild_due(state: ModelState) -> bool:
+    has_drifted = not all(1 / _MOST_DRIFT < 1 + drift < _MOST_DRIFT for drift in state.drifts.values())
+    return has_drifted or not has_room_for(state, state.store.pending)
+
+
+def rebuild(
+    state: ModelState,
+    threads: int,
+    configuration: TrainingConfiguration | None = None,
+    sample: Labelled | None = None,
+    dev: Labelled | None = None,
+    *,
+    may_sample: bool = False,
+    keeps_ranker: bool = False,
+) -> ModelState:
+    """The model of `state.store`, with nothing pending. The rest of `state` gives what was fitted before.
+
+    `sample` has the texts of some of the latest documents. Unless `may_sample`, a model with corrections
+    keeps all its documents whatever its memory budget, so that it can take the next.
+    """
+    store, configuration = state.store, configuration or state.configuration()
+    is_corrected = len(store.removed) > 0 or any(
+        each.identities.have(CORRECTION).any() for each in store.examples
+    )
+    keeps_all = is_corrected and not may_sample
+    counts = total_counts(store, configuration.names.labels, configuration.settings, threads, keeps_all)
+    if not len(counts.labels):
+        raise UsageError("a model must keep at least one label")
+    dev = usable(dev, counts)
+    earlier, held_out = plan_refit(
+        state, counts, configuration.settings, sample, dev is not None, keeps_ranker
+    )
+    old_words = _old_word_ids(state, counts)
+    built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, old_words)
+    store = DocumentStore(built.store.segments, whole_texts=store.whole_texts)
+    return dataclasses.replace(built, store=store, journal_mark=state.journal_mark)
+
+
+def _old_word_ids(state: ModelState, counts: Counts) -> Ids | None:
+    """Each word's id in the old index, or -1. None unless the indexed documents are still the first ones."""
+    before, now = state.store.segments[0].examples, counts.examples
+    if len(state.store.removed) or not (before and now):
+        return None
+    if not np.array_equal(now.hashes[: len(before.hashes)], before.hashes):
+        return None
+    # In a sound model every indexed word is a counted one, and so not beyond the last.
+    places = np.searchsorted(counts.words, state.index.vocabulary.keys)
+    return None if places.max(initial=-1) == len(counts.words) else inverse_of(places, len(counts.words))
