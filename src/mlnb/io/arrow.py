@@ -39,6 +39,11 @@ def column_of(numbers: Array) -> Column:
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, buffer])
 
 
+def list_column(offsets: Longs, items: Column) -> Column:
+    """A column whose row i is the list items[offsets[i]:offsets[i + 1]]."""
+    return pa.LargeListArray.from_arrays(column_of(offsets), items)
+
+
 def text_scalar(text: str) -> Any:
     return Strings.of([text]).to_arrow()[0]
 

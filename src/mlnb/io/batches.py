@@ -14,7 +14,7 @@ from mlnb.arrays import Longs
 from mlnb.errors import DataError, UsageError
 from mlnb.io.corpus import MAX_DOCUMENT_LABELS, Corpus, Purpose, is_table, is_tabular, read, refuse_splits
 from mlnb.io.lists import ListedLabels, check_limit, text_batches
-from mlnb.io.tables.label_check import LabelCheck, Origin
+from mlnb.io.tables.label_check import LabelCheck, LabelOrigin
 from mlnb.io.tables.labels import Labels
 from mlnb.io.urls import is_url
 from mlnb.records import Documents, Features
@@ -60,7 +60,7 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
         if labels is None:
             raise UsageError("the (texts, labels) pair has no labels")
         return batches(documents, labels, purpose=purpose, threads=threads)
-    return object_batches(documents, labels, purpose)
+    return _object_batches(documents, labels, purpose)
 
 
 def _peek(documents: Any) -> tuple[Any, Any]:
@@ -93,7 +93,7 @@ def _corpus(item: Any) -> Corpus:
     return item if isinstance(item, Corpus) else read([item])
 
 
-def object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Documents]:
+def _object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Documents]:
     contents: Iterable[Strings | Features]
     if is_table(documents):
         documents = read(documents)
@@ -126,7 +126,7 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
         yield from unlabelled
         return
     take_labels = _label_reader(labels)
-    check, origin = LabelCheck(), Origin(cells=not _holds_lists(labels), in_python=True)
+    check, origin = LabelCheck(), LabelOrigin(cells=not _holds_lists(labels), in_python=True)
     done = 0
     for batch in unlabelled:
         offsets, strings = take_labels(len(batch))

@@ -38,6 +38,7 @@ class Format(NamedTuple):
     splittable: bool = False
 
 
+# To add a format, write its reader in `readers/` and give it a line here.
 FORMATS = {
     "tsv": Format("lines.read_tsv", ("tsv", "tab"), has_columns=True, splittable=True),
     "csv": Format("delimited.read_delimited", ("csv",), has_columns=True, splittable=True),
@@ -55,37 +56,6 @@ FORMATS = {
     "document": Format("folder.read_document"),
     "folder": Format("folder.read_folder"),
 }
-
-
-def is_dataset(value: Any) -> bool:
-    """A Hugging Face Dataset or IterableDataset."""
-    return hasattr(type(value), "with_format") and not isinstance(value, dict)
-
-
-def is_table(value: Any) -> bool:
-    # Asked of the class: a pandas Series answers for its index's values, and a lazy frame would do work.
-    kind = type(value)
-    return hasattr(kind, "columns") or hasattr(kind, "read_next_batch") or is_dataset(value)
-
-
-def collected(table: Any) -> Any:
-    """The rows of a Polars LazyFrame. Any other table is returned as it is."""
-    return table.collect() if hasattr(type(table), "sink_parquet") else table
-
-
-def refuse_splits(value: Any) -> None:
-    if isinstance(value, dict) and len(value) and all(map(is_dataset, value.values())):
-        raise UsageError(
-            f"a {type(value).__name__} holds splits: give one, such as dataset[{next(iter(value))!r}]"
-        )
-
-
-def is_tabular(value: Any) -> bool:
-    """An array, column, table or matrix of NumPy, SciPy, pandas, Polars, Arrow or Hugging Face."""
-    return not isinstance(value, list | tuple) and (
-        is_table(value)
-        or any(hasattr(value, name) for name in ("shape", "__arrow_c_stream__", "__arrow_c_array__"))
-    )
 
 
 @dataclass(frozen=True)
@@ -200,3 +170,35 @@ def _limit(name: str, value: int, highest: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= value <= highest:
         raise UsageError(f"{name} must be a whole number from 1 to {highest:,}, not {value!r}")
     return int(value)
+
+
+def is_dataset(value: Any) -> bool:
+    """A Hugging Face Dataset or IterableDataset."""
+    return hasattr(type(value), "with_format") and not isinstance(value, dict)
+
+
+def is_table(value: Any) -> bool:
+    """A data frame or the like, told by its interface so that its library need not be imported."""
+    # Asked of the class: a pandas Series answers for its index's values, and a lazy frame would do work.
+    kind = type(value)
+    return hasattr(kind, "columns") or hasattr(kind, "read_next_batch") or is_dataset(value)
+
+
+def collected(table: Any) -> Any:
+    """The rows of a Polars LazyFrame. Any other table is returned as it is."""
+    return table.collect() if hasattr(type(table), "sink_parquet") else table
+
+
+def refuse_splits(value: Any) -> None:
+    if isinstance(value, dict) and len(value) and all(map(is_dataset, value.values())):
+        raise UsageError(
+            f"a {type(value).__name__} holds splits: give one, such as dataset[{next(iter(value))!r}]"
+        )
+
+
+def is_tabular(value: Any) -> bool:
+    """An array, column, table or matrix of NumPy, SciPy, pandas, Polars, Arrow or Hugging Face."""
+    return not isinstance(value, list | tuple) and (
+        is_table(value)
+        or any(hasattr(value, name) for name in ("shape", "__arrow_c_stream__", "__arrow_c_array__"))
+    )

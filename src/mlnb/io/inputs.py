@@ -112,7 +112,10 @@ def _run_reader(format: Format, input: Any, context: ReadContext) -> Iterator[Pa
 
 
 def joined(batches: Iterable[Documents]) -> Iterator[Documents]:
-    """The same rows with the same ids, with consecutive small batches joined up to about a block."""
+    """The same rows with the same ids, with consecutive small batches joined up to about a block.
+
+    Every later step has a fixed cost for each batch.
+    """
     group: list[Documents] = []
     size = 0
     for batch in batches:

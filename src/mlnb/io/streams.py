@@ -33,7 +33,7 @@ _BULK_BYTES = 1 << 15
 _BULK_TIMEOUT_SECONDS = 0.05
 
 COMPRESSIONS = ("gz", "bz2", "xz", "zst")
-DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib_ng.error, lzma.LZMAError, zstd.ZstdError)
+_DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib_ng.error, lzma.LZMAError, zstd.ZstdError)
 _MAGIC = re.compile(
     rb"(?P<gz>\x1f\x8b)|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\x00)"
     rb"|(?P<zst>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
@@ -51,8 +51,15 @@ def display_name(path: str) -> str:
     return "standard input" if path == "-" else redacted(path)
 
 
+def format_by_name(path: str) -> str | None:
+    stem, suffix = os.path.splitext(file_name(path).lower())
+    if suffix[1:] in COMPRESSIONS:
+        suffix = os.path.splitext(stem)[1]
+    return next((name for name, format in FORMATS.items() if suffix[1:] in format.suffixes), None)
+
+
 class InputStream:
-    """An input's bytes, decompressed. `head` shows the first of them without using them up.
+    """An input's bytes, _decompressed. `head` shows the first of them without using them up.
 
     `live` asks for bytes as soon as they arrive. It stays true only for a pipe that is not compressed.
     """
@@ -60,7 +67,7 @@ class InputStream:
     def __init__(self, name: str, file: BinaryIO, live: bool = False) -> None:
         self.name = name
         self.compression: str | None = None
-        pipe = Pipe(file) if is_pipe(file) else None
+        pipe = _Pipe(file) if _is_pipe(file) else None
         self._file = self._raw_file = file if pipe is None else io.BufferedReader(pipe)
         self._live_pipe = pipe if live else None
         self._timeout = _FIRST_TIMEOUT_SECONDS
@@ -68,9 +75,9 @@ class InputStream:
         self.head = self._unread = b""
         while len(self.head) < HEAD_BYTES and b"\n" not in self.head and not self._ended:
             self.head += self._read(HEAD_BYTES - len(self.head))
-        if compression := compression_of(self.head):
+        if compression := _compression_of(self.head):
             self.compression, self._live_pipe = compression, None
-            self._file = decompressed(io.BufferedReader(_Prefixed(self.head, self._file)), compression)
+            self._file = _decompressed(io.BufferedReader(_Prefixed(self.head, self._file)), compression)
             self.head = self._read(HEAD_BYTES)
         self._unread = self.head
 
@@ -124,7 +131,7 @@ class InputStream:
     def as_data_error(self) -> Iterator[None]:
         try:
             yield
-        except DAMAGE as error:
+        except _DAMAGE as error:
             what = (
                 f"the {self.compression} data is truncated or damaged" if self.compression else "cannot read"
             )
@@ -186,14 +193,7 @@ class _Prefixed(io.RawIOBase):
         return self._head.readinto(buffer) or self._rest.readinto(buffer)
 
 
-def format_by_name(path: str) -> str | None:
-    stem, suffix = os.path.splitext(file_name(path).lower())
-    if suffix[1:] in COMPRESSIONS:
-        suffix = os.path.splitext(stem)[1]
-    return next((name for name, format in FORMATS.items() if suffix[1:] in format.suffixes), None)
-
-
-def is_pipe(file: BinaryIO) -> bool:
+def _is_pipe(file: BinaryIO) -> bool:
     """Whether `file` cannot seek, and the system can tell when it has bytes ready."""
     try:
         return not file.seekable() and file.fileno() >= 0 and hasattr(select, "poll")
@@ -201,7 +201,7 @@ def is_pipe(file: BinaryIO) -> bool:
         return False
 
 
-class Pipe(io.RawIOBase):
+class _Pipe(io.RawIOBase):
     """Reading waits for bytes even in non-blocking mode, where a pause would look like the end."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -234,13 +234,13 @@ class Pipe(io.RawIOBase):
         return self._file.read1(size)
 
 
-def compression_of(head: bytes) -> str | None:
+def _compression_of(head: bytes) -> str | None:
     magic = _MAGIC.match(head)
     return magic.lastgroup if magic else None
 
 
-def decompressed(file: BinaryIO, compression: str) -> BinaryIO:
-    """The content of all the streams in `file`. Reading raises one of DAMAGE for anything else in it."""
+def _decompressed(file: BinaryIO, compression: str) -> BinaryIO:
+    """The content of all the streams in `file`. Reading raises one of _DAMAGE for anything else in it."""
     if compression == "gz":
         # Over twice as fast as the zlib in Python or in pyarrow.
         return cast(BinaryIO, gzip_ng.open(file))  # type: ignore[no-untyped-call]

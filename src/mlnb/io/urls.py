@@ -46,7 +46,7 @@ def is_url(path: str) -> bool:
     return bool(_URL.match(local_path(path)))
 
 
-def is_http(path: str) -> bool:
+def _is_http(path: str) -> bool:
     return bool(_HTTP_URL.match(path))
 
 
@@ -59,7 +59,7 @@ def redacted(path: str) -> str:
     if not is_url(path):
         return path
     name = _USER.sub("", path).partition("?")[0]
-    return name.partition("#")[0] if is_http(name) else name
+    return name.partition("#")[0] if _is_http(name) else name
 
 
 def redacted_error(error: BaseException, url: str) -> str:
@@ -76,7 +76,7 @@ def redacted_error(error: BaseException, url: str) -> str:
 
 def file_name(name: str) -> str:
     """The part of a redacted name that has the file's suffix: `a.tsv` in `zip://a.tsv::all.zip`."""
-    if not is_url(name) or is_http(name):
+    if not is_url(name) or _is_http(name):
         return name
     return next(link for link in name.split("::") if "://" in link)
 
@@ -89,7 +89,7 @@ def arff_label_file(path: str) -> str:
 def open_url(url: str) -> BinaryIO:
     """A file that raises only DataError, and whose `read` gives fewer bytes than asked only at the end."""
     with _as_data_error(url):
-        if is_http(url):
+        if _is_http(url):
             return io.BufferedReader(_RemoteFile(url, _HttpFile(url)))
         system, path = _file_system(url)
         return io.BufferedReader(_RemoteFile(url, system.open(path, "rb"), system))
@@ -97,7 +97,7 @@ def open_url(url: str) -> BinaryIO:
 
 def check_url(url: str) -> None:
     with _as_data_error(url):
-        if is_http(url):
+        if _is_http(url):
             # Not HEAD: a signed URL is often valid for GET alone.
             _HttpFile(url).close()
         else:

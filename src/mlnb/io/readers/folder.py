@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import offsets_of
 from mlnb.errors import DataError
 from mlnb.io.corpus import Corpus
 from mlnb.io.readers.json_records import parse_line, with_metadata
 from mlnb.io.streams import open_input
 from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES
 from mlnb.io.tables.fields import text_in
-from mlnb.io.tables.labels import cleaned, labels_in, scalar_text
+from mlnb.io.tables.labels import cleaned, flattened_labels, labels_in, scalar_text
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.text_stream import TextStream, in_groups, too_long
 from mlnb.records import Documents
@@ -31,7 +30,7 @@ class DocumentFile(NamedTuple):
     subjects: str | None = None
 
 
-class _Entry(NamedTuple):
+class _FileContent(NamedTuple):
     id: str
     text: str = ""
     labels: tuple[str, ...] = ()
@@ -44,11 +43,11 @@ def read_document(text: TextStream, context: ReadContext) -> Iterator[ParsedRows
         raise context.file_error("the document format has no labels; to train, put the files in a folder")
     context.unit, context.live = "document", False
     try:
-        entry = _Entry(_printable(context.name), _whole_text(text, context.corpus))
+        entry = _FileContent(_printable(context.name), _whole_text(text, context.corpus))
     except DataError as error:
         if not context.corpus.skip_bad_rows:
             raise
-        entry = _Entry(_printable(context.name), fault=str(error))
+        entry = _FileContent(_printable(context.name), fault=str(error))
     return _rows([entry])
 
 
@@ -63,7 +62,7 @@ def read_folder(path: str, context: ReadContext) -> Iterator[ParsedRows]:
     if "/" in files[0].path:
         context.detected.append("labels from the names of its subfolders")
 
-    def entries() -> Iterator[_Entry]:
+    def entries() -> Iterator[_FileContent]:
         for file in files:
             entry = _entry(path, file, context)
             skipped.extend([file.path] * entry.blank)
@@ -124,13 +123,12 @@ def _printable(name: str) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
-def _rows(entries: Iterable[_Entry]) -> Iterator[ParsedRows]:
+def _rows(entries: Iterable[_FileContent]) -> Iterator[ParsedRows]:
     first = 1
     for group in in_groups(entries, lambda entry: len(entry.text)):
-        offsets = offsets_of([len(entry.labels) for entry in group])
         documents = Documents(
             Strings.of(entry.text for entry in group),
-            *cleaned(offsets, Strings.of(label for entry in group for label in entry.labels)),
+            *cleaned(*flattened_labels([entry.labels for entry in group])),
             Strings.of(entry.id for entry in group),
         )
         faults = {row: entry.fault for row, entry in enumerate(group) if entry.fault}
@@ -139,10 +137,10 @@ def _rows(entries: Iterable[_Entry]) -> Iterator[ParsedRows]:
         first += len(group)
 
 
-def _entry(folder: str, file: DocumentFile, context: ReadContext) -> _Entry:
+def _entry(folder: str, file: DocumentFile, context: ReadContext) -> _FileContent:
     name, path = _printable(file.stem), os.path.join(folder, file.path)
     try:
-        entry = _Entry(name, _content(path, context.corpus), tuple(name.split("/")[:-1]))
+        entry = _FileContent(name, _content(path, context.corpus), tuple(name.split("/")[:-1]))
         if path.lower().endswith(".json"):
             entry = _from_json(entry, path, context)
         if not context.wants_labels:
@@ -151,22 +149,22 @@ def _entry(folder: str, file: DocumentFile, context: ReadContext) -> _Entry:
             return entry
         lines = _content(os.path.join(folder, file.subjects), context.corpus).split("\n")
     except DataError as error:
-        return _Entry(name, fault=str(error))
+        return _FileContent(name, fault=str(error))
     return entry._replace(labels=(*entry.labels, *(line.strip().partition("\t")[0] for line in lines)))
 
 
-def _from_json(entry: _Entry, path: str, context: ReadContext) -> _Entry:
+def _from_json(entry: _FileContent, path: str, context: ReadContext) -> _FileContent:
     """The document that a .json file holds. It is blank if the file is no object with a text."""
     if not entry.text.lstrip().startswith("{"):
-        return _Entry(entry.id, blank=True)
+        return _FileContent(entry.id, blank=True)
     record = parse_line(1, entry.text, context.corpus.max_json_depth)
     if record.fault:
         raise DataError(f"{path}: {record.fault}")
     fields = with_metadata(record.fields)
     if fields.keys().isdisjoint(TEXT_NAMES):
-        return _Entry(entry.id, blank=True)
+        return _FileContent(entry.id, blank=True)
     try:
-        return _Entry(
+        return _FileContent(
             next((scalar_text(fields[key], "an id") for key in ID_NAMES if fields.get(key)), entry.id),
             "\n".join(filter(None, (text_in(fields.get(key)) for key in TEXT_NAMES))),
             tuple(

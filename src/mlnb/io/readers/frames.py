@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from mlnb.arrays import Array, Longs
 from mlnb.errors import DataError, UsageError, quoted
-from mlnb.io.arrow import Column, column_of, strings_of
+from mlnb.io.arrow import Column, list_column, strings_of
 from mlnb.io.corpus import MAX_DOCUMENT_BYTES, TABLE_NAME, Corpus, Purpose, collected, is_dataset, is_table
 from mlnb.io.lists import (
     BATCH_BYTES,
@@ -59,7 +59,7 @@ def read_table(context: ReadContext) -> Iterator[ParsedRows]:
         return
     if hasattr(table, "iloc"):
         table = _with_index_columns(table, named_columns(context.corpus))
-    schema, column_at, count = columns_of(table)
+    schema, column_at, count = _columns_of(table)
     reader = TypedReader(schema, context)
     cells = {place: column_at(place) for place in reader.needed}
     for first in range(0, count, _BATCH_ROWS):
@@ -90,7 +90,7 @@ def _with_index_columns(frame: Any, named: list[str]) -> Any:
     return frame
 
 
-def columns_of(table: Any) -> tuple[pa.Schema, Callable[[int], Column], int]:
+def _columns_of(table: Any) -> tuple[pa.Schema, Callable[[int], Column], int]:
     """The columns' names and notes, a function that converts one of them, and the number of rows.
 
     Column by column: one that Arrow cannot hold does no harm unless it is used.
@@ -117,7 +117,7 @@ def _untyped(names: Any) -> pa.Schema:
     return pa.schema([(str(name), pa.null()) for name in names])
 
 
-def arrow_column(values: Any) -> Column | None:
+def _arrow_column(values: Any) -> Column | None:
     """The values as an Arrow column, or None if Arrow cannot hold them, as with mixed types."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
@@ -130,14 +130,14 @@ def arrow_column(values: Any) -> Column | None:
 
 
 def _any_column(values: Any) -> Column:
-    if (column := arrow_column(values)) is not None:
+    if (column := _arrow_column(values)) is not None:
         return column
     items = list(values)
     if any(map(_holds_objects, items)):
         return _nested_column(items)
     if any(isinstance(item, list | tuple | set | frozenset | np.ndarray) for item in items):
         offsets, labels = ListedLabels(items).take(len(items))
-        return pa.LargeListArray.from_arrays(column_of(offsets), labels.to_arrow())
+        return list_column(offsets, labels.to_arrow())
     return Strings.of(_cell_text(item, row) for row, item in enumerate(items, 1)).to_arrow()
 
 
@@ -189,7 +189,7 @@ def content_batches(documents: Any) -> Iterator[Strings | Features]:
         return _feature_batches(documents)
     if hasattr(documents, "shape") and len(documents.shape) != 1:
         raise UsageError(f"expected one text for each document, not an array of shape {documents.shape}")
-    column = arrow_column(documents)
+    column = _arrow_column(documents)
     return text_batches(documents) if column is None else _arrow_texts(column)
 
 
@@ -249,7 +249,7 @@ def frame_labels(labels: Any) -> Labels | None:
             return _indicator_labels(labels)
         if getattr(labels, "shape", None) == ():
             raise UsageError("labels must be a collection with an entry per document")
-        column = arrow_column(labels)
+        column = _arrow_column(labels)
         return None if column is None else as_labels(column)
     except pa.ArrowException as error:
         raise DataError(f"the labels cannot be used: {error}") from None
@@ -268,7 +268,7 @@ def _indicator_labels(matrix: Any) -> Labels:
 
 
 def _table_labels(table: Any) -> Labels:
-    schema, stored, _ = columns_of(collected(table))
+    schema, stored, _ = _columns_of(collected(table))
     names, features = schema.names, features_of(schema)
 
     def column(place: int) -> Column:

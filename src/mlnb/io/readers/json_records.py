@@ -80,8 +80,8 @@ class RecordStream:
     Not ijson or json-stream: both respell numbers (1e3, -0), which are labels here, and name no line.
     """
 
-    def __init__(self, text: TextStream, reading: ReadContext) -> None:
-        self._reading = reading
+    def __init__(self, text: TextStream, context: ReadContext) -> None:
+        self._context = context
         self._pieces = text.pieces()
         self._buffer = ""
         self._position = 0
@@ -98,9 +98,9 @@ class RecordStream:
                 if self._peek() == ",":
                     self._advance(self._position + 1)
                 elif self._peek() not in ("]", ""):
-                    raise self._reading.error(self._line, "not valid JSON: expected ',' or ']'")
+                    raise self._context.error(self._line, "not valid JSON: expected ',' or ']'")
             if not self._peek():
-                raise self._reading.error(self._line, "the JSON array is not closed; the file is truncated")
+                raise self._context.error(self._line, "the JSON array is not closed; the file is truncated")
             self._advance(self._position + 1)
 
     def _advance(self, to: int) -> None:
@@ -116,7 +116,7 @@ class RecordStream:
                 return self._buffer[self._position : self._position + 1]
 
     def _next_record(self) -> Record:
-        corpus = self._reading.corpus
+        corpus = self._context.corpus
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._buffer, self._position)
@@ -125,12 +125,12 @@ class RecordStream:
                 buffered = len(self._buffer) - self._position
                 incomplete = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 16
                 if incomplete and buffered > corpus.max_document_bytes:
-                    raise self._reading.error(self._line, too_long(corpus.max_document_bytes)) from None
+                    raise self._context.error(self._line, too_long(corpus.max_document_bytes)) from None
                 if not incomplete or not self._fill(min(buffered, corpus.max_document_bytes + 1 - buffered)):
                     self._advance(error.pos)
-                    raise self._reading.error(self._line, f"not valid JSON: {error.msg}") from None
+                    raise self._context.error(self._line, f"not valid JSON: {error.msg}") from None
             except (ValueError, RecursionError) as error:
-                raise self._reading.error(self._line, _cause(error, corpus.max_json_depth)) from None
+                raise self._context.error(self._line, _cause(error, corpus.max_json_depth)) from None
         record = _record(self._line, self._buffer[self._position : end], value, corpus.max_json_depth)
         self._advance(end)
         return record

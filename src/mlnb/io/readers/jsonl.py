@@ -14,14 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from mlnb.arrays import Longs, offsets_of
+from mlnb.arrays import Longs
 from mlnb.errors import quoted
-from mlnb.io.arrow import TEXT, Column, column_of, strings_of
+from mlnb.io.arrow import TEXT, Column, list_column, strings_of
 from mlnb.io.readers.json_records import Record, RecordStream, documents_in, parse_line
 from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, column_key, listing
 from mlnb.io.tables.fields import plain_key, text_in
 from mlnb.io.tables.label_cells import CellSplitter, merged
-from mlnb.io.tables.labels import labels_in, scalar_text
+from mlnb.io.tables.labels import flattened_labels, labels_in, scalar_text
 from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.io.tables.table_reader import TableReader, as_array
 from mlnb.io.text_stream import BLOCK_BYTES, Item, LineBlock, TextStream, in_groups
@@ -32,22 +32,22 @@ NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
 _SAMPLE_RECORDS = 200
 
 
-def read_jsonl(text: TextStream, reading: ReadContext) -> Iterator[ParsedRows]:
-    reader = _Reader(reading)
+def read_jsonl(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
+    reader = _JsonReader(context)
     if NOT_ONE_A_LINE.match(text.sample):
-        reading.splittable = False
-        alone, stream = _is_alone(iter(RecordStream(text, reading)))
+        context.splittable = False
+        alone, stream = _is_alone(iter(RecordStream(text, context)))
         alone &= not text.sample.lstrip().startswith(b"[")
-        documents = (each for record in stream for each in documents_in(record, reading, alone))
+        documents = (each for record in stream for each in documents_in(record, context, alone))
         for records in in_groups(documents, lambda record: record.size):
             reader.detect_columns(records)
             yield reader.from_records(records)
         return
     alone, blocks = False, text.blocks()
-    if not reading.live and reading.span is None and b"\n" not in text.sample.strip():
+    if not context.live and context.span is None and b"\n" not in text.sample.strip():
         alone, blocks = _is_alone(block for block in blocks if not block.blank().all())
     for block in blocks:
-        block.faults.update(_lines_over_label_limit(block, reading))
+        block.faults.update(_lines_over_label_limit(block, context))
         alone = alone and np.count_nonzero(~block.blank()).item() == 1
         reader.detect_columns(reader.records(block, alone))
         yield reader.from_arrow(block) or reader.from_records(list(reader.records(block, alone)))
@@ -59,23 +59,23 @@ def _is_alone(items: Iterator[Item]) -> tuple[bool, Iterator[Item]]:
     return len(first) == 1, itertools.chain(first, items)
 
 
-def _lines_over_label_limit(block: LineBlock, reading: ReadContext) -> dict[int, str]:
+def _lines_over_label_limit(block: LineBlock, context: ReadContext) -> dict[int, str]:
     """The error for each long line with too many labels, found without parsing the line."""
     long = np.flatnonzero(block.ends - block.starts > BLOCK_BYTES).tolist()
-    if not long or not reading.wants_labels:
+    if not long or not context.wants_labels:
         return {}
-    limit = reading.corpus.max_document_labels
-    keys = "|".join(map(re.escape, reading.corpus.label_column or LABEL_NAMES))
+    limit = context.corpus.max_document_labels
+    keys = "|".join(map(re.escape, context.corpus.label_column or LABEL_NAMES))
     item = r'\s*+(?:"[^"\\]++"|\d++|\{[^{}]*+\})\s*+,'
     over_limit = re.compile(rf'\s*\{{[^[{{]*?"(?i:{keys})"\s*:\s*\[(?:{item}){{{limit}}}+')
     return {row: too_many_labels(limit) for row in long if over_limit.match(block.line(row))}
 
 
-class _Reader:
-    def __init__(self, reading: ReadContext) -> None:
-        self._reading = reading
+class _JsonReader:
+    def __init__(self, context: ReadContext) -> None:
+        self._context = context
         self._table: TableReader | None = None
-        self._strings = CellSplitter(reading)
+        self._strings = CellSplitter(context)
         # Columns that are passed on as they were parsed, for `FieldReader`.
         self._sources: set[int] = set()
         self._keys: dict[int, str] = {}
@@ -85,32 +85,32 @@ class _Reader:
             if row in block.faults:
                 yield Record(block.first_line + row, 0, {}, block.faults[row])
             else:
-                depth = self._reading.corpus.max_json_depth
+                depth = self._context.corpus.max_json_depth
                 record = parse_line(block.first_line + row, block.line(row), depth)
-                yield from documents_in(record, self._reading, alone)
+                yield from documents_in(record, self._context, alone)
 
     def detect_columns(self, records: Iterable[Record]) -> None:
         """Choose the columns from the first records' keys. Default text and id keys may first occur later."""
         if self._table is not None:
             return
-        corpus = self._reading.corpus
+        corpus = self._context.corpus
         keys: dict[str, str] = {}
         label_keys = set(map(column_key, corpus.label_column or LABEL_NAMES))
         label_keys |= {key.partition(".")[0] for key in label_keys}
         for count, record in enumerate(records):
             if record.fault and not corpus.skip_bad_rows:
-                raise self._reading.error(record.line, record.fault)
+                raise self._context.error(record.line, record.fault)
             for key in record.fields:
                 keys.setdefault(column_key(key), key)
-            if count >= _SAMPLE_RECORDS and not (self._reading.wants_labels and label_keys.isdisjoint(keys)):
+            if count >= _SAMPLE_RECORDS and not (self._context.wants_labels and label_keys.isdisjoint(keys)):
                 break
         if keys:
-            self._reading.note_choice()
-            self._reading.detected.append(choose_columns(list(keys.values()), self._reading).describe())
+            self._context.note_choice()
+            self._context.detected.append(choose_columns(list(keys.values()), self._context).describe())
             later = [*TEXT_NAMES, "answer", *(ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ())]
             names = [*keys.values(), *(name for name in later if name not in keys)]
-            columns = choose_columns(names, self._reading)
-            self._table = TableReader(columns, self._reading)
+            columns = choose_columns(names, self._context)
+            self._table = TableReader(columns, self._context)
             self._keys = {column: column_key(columns.names[column]) for column in columns.needed}
             self._sources = {*map(columns.source, columns.fields), *columns.verdicts} - {
                 *columns.kept.values()
@@ -127,8 +127,8 @@ class _Reader:
         if (block.array[block.ends[filled] - 1] != ord("}")).any():
             return None
         columns = self._table.columns
-        has_metadata = not self._reading.corpus.text_column and b'"metadata"' in block.data
-        if columns.fields or columns.statuses or has_metadata or self._reading.regrouped:
+        has_metadata = not self._context.corpus.text_column and b'"metadata"' in block.data
+        if columns.fields or columns.statuses or has_metadata or self._context.regrouped:
             return None
         try:
             first = json.loads(block.line(filled[0]))
@@ -160,12 +160,12 @@ class _Reader:
         # "[" and "{" differ in one bit.
         openers = np.flatnonzero((block.array | 0x20) == ord("{"))
         most = np.diff(np.searchsorted(openers, block.newlines), prepend=0).max()
-        return bool(most <= self._reading.corpus.max_json_depth)
+        return bool(most <= self._context.corpus.max_json_depth)
 
     def _strings_are_cells(self) -> bool:
         """Whether a string in place of the list is a cell to split, or a 0/1 flag, and not one label."""
         assert self._table is not None
-        return self._reading.corpus.label_separator is not None or len(self._table.columns.labels) > 1
+        return self._context.corpus.label_separator is not None or len(self._table.columns.labels) > 1
 
     def from_records(self, records: list[Record]) -> ParsedRows:
         places = np.array([record.line for record in records], np.int64)
@@ -177,7 +177,7 @@ class _Reader:
         values: dict[int, list[Any]] = {column: [] for column in columns.needed}
         if overlap := self._sources & {*columns.used} - {*columns.statuses}:
             name = quoted(columns.names[min(overlap)])
-            raise self._reading.file_error(f"{name} cannot be used both whole and by its fields")
+            raise self._context.file_error(f"{name} cannot be used both whole and by its fields")
         for row, record in enumerate(records):
             try:
                 cells = {} if record.fault else self._cells(record)
@@ -198,7 +198,7 @@ class _Reader:
         if (
             columns.labels
             and cells.keys().isdisjoint(columns.labels)
-            and not self._reading.corpus.label_column
+            and not self._context.corpus.label_column
         ):
             for key in fields.keys() & set(LABEL_NAMES):
                 raise ValueError(f"the labels are under {quoted(key)}, unlike those of earlier rows")
@@ -223,15 +223,14 @@ class _Reader:
         if column not in self._table.columns.labels or (self._strings_are_cells() and not has_lists):
             return Strings.of(values).to_arrow()
         strings = Strings.of(value if isinstance(value, str) else "" for value in values)
-        lists: list[list[str]] = [[] if isinstance(value, str) else value for value in values]
-        listed = offsets_of(list(map(len, lists))), Strings.of(itertools.chain.from_iterable(lists))
-        if self._reading.corpus.label_separator is None:
+        listed = flattened_labels([[] if isinstance(value, str) else value for value in values])
+        if self._context.corpus.label_separator is None:
             return _lists(*merged([listed, self._strings.unsplit(strings)]))
         return _lists(*merged([listed, self._strings(strings, places, faults)]))
 
 
 def _lists(offsets: Longs, items: Strings) -> Column:
-    return pa.LargeListArray.from_arrays(column_of(offsets), items.to_arrow())
+    return list_column(offsets, items.to_arrow())
 
 
 def _arrow_type(value: Any) -> pa.DataType:

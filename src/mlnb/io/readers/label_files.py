@@ -95,9 +95,9 @@ def read_id_file(path: FilePath) -> list[str]:
             header = [cell.strip().casefold() for cell in loose_cells(line, delimiter)]
             # Further down a list, a lone "id" is one of the ids.
             if "id" in header and (index == 0 or len(header) > 1):
-                column, rows = header.index("id"), table_rows(name, lines[index + 1 :], delimiter)
-                return [own for _, cells in rows if column < len(cells) and (own := cells[column].strip())]
-    rows = table_rows(name, lines, "\t")
+                column, below = header.index("id"), table_rows(name, lines[index + 1 :], delimiter)
+                return [own for _, cells in below if column < len(cells) and (own := cells[column].strip())]
+    rows = list(table_rows(name, lines, "\t"))
     for number, cells in rows:
         # A guess at the column could remove the wrong documents for good.
         if "".join(cells[1:]).strip():
@@ -135,7 +135,7 @@ def _hierarchy_rows(path: FilePath) -> Iterator[Sequence[str]]:
     if delimiter is None:
         rows = [(number, line.split("\t" if "\t" in line.strip() else None)) for number, line in lines]
     else:
-        rows = table_rows(name, lines, delimiter)
+        rows = list(table_rows(name, lines, delimiter))
     heading = [cell.strip().casefold() for cell in rows[0][1]] if rows else []
     if "parent" in heading and "child" in heading:
         # Under a header, further columns are no steps of a path.

@@ -19,7 +19,7 @@ from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.strings import Strings
 
-PREFIX = b"__label__"
+_PREFIX = b"__label__"
 
 
 def read_lines(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
@@ -156,22 +156,25 @@ def read_fasttext(text: TextStream, context: ReadContext) -> Iterator[ParsedRows
     for block in text.blocks():
         starts, ends = _label_tokens(block)
         offsets = np.searchsorted(starts, np.append(block.starts, len(block.data)))
-        labels = cut(block.array, starts + len(PREFIX), ends)
+        labels = cut(block.array, starts + len(_PREFIX), ends)
         places = block.line_numbers()
         if separator and separator != "none":
-            offsets_of_pieces, labels = _pieces(labels, separator)
+            offsets_of_pieces, labels = _split_labels(labels, separator)
             label_offsets = offsets_of_pieces[offsets]
         else:
             label_offsets = offsets
         kept = cleaned(label_offsets, labels) if context.wants_labels else no_labels(len(block))
         yield ParsedRows(
-            Documents(_without(block, starts, ends, offsets), *kept), places, block.faults, block.blank()
+            Documents(_without_labels(block, starts, ends, offsets), *kept),
+            places,
+            block.faults,
+            block.blank(),
         )
 
 
-def _pieces(labels: Strings, separator: str) -> Labels:
+def _split_labels(labels: Strings, separator: str) -> Labels:
     """Splits `oak,elm` and `oak,__label__elm`."""
-    column = pc.replace_substring(labels.to_arrow(), separator + PREFIX.decode(), separator)
+    column = pc.replace_substring(labels.to_arrow(), separator + _PREFIX.decode(), separator)
     pieces = pc.utf8_split_whitespace(column) if separator == " " else pc.split_pattern(column, separator)
     return longs_of(pieces.offsets), strings_of(pieces.values)
 
@@ -181,13 +184,13 @@ def _label_tokens(block: LineBlock) -> tuple[Longs, Longs]:
     starts = block.find("_")
     # Index -1 is the block's last newline, which serves as the space before its first byte.
     starts = starts[data[starts - 1] <= ord(" ")]
-    for place, byte in enumerate(PREFIX):
+    for place, byte in enumerate(_PREFIX):
         starts = starts[data[starts + place] == byte]
     spaces = np.flatnonzero(data <= ord(" "))
     return starts, spaces[np.searchsorted(spaces, starts)]
 
 
-def _without(block: LineBlock, starts: Longs, ends: Longs, offsets: Longs) -> Strings:
+def _without_labels(block: LineBlock, starts: Longs, ends: Longs, offsets: Longs) -> Strings:
     """Each line without its labels. Line i has the labels from offsets[i] to offsets[i + 1]."""
     ends = ends + (block.array[ends] == ord(" "))
     rest = cut(block.array, np.append(0, ends), np.append(starts, len(block.data)))

@@ -21,8 +21,8 @@ from mlnb.io.readers.small_tables import (
     Lines,
     QuotingError,
     csv_records,
-    each_row,
     opened_text,
+    table_rows,
 )
 from mlnb.io.tables.labels import clean_label, composed
 from mlnb.io.text_stream import LineBlock
@@ -105,7 +105,7 @@ def named_rows(
     `has_notations` says that without a header the third column is a notation, even if it has letters.
     """
     delimiter, _, header, key, columns = layout
-    for number, cells in each_row(name, lines, delimiter):
+    for number, cells in table_rows(name, lines, delimiter):
         label = clean_label(cells[key]) if key < len(cells) else ""
         # A title above a vocabulary must not pass for a retired subject.
         is_bare = len(cells) < 2 or (has_notations and not header and not cells[1].strip())

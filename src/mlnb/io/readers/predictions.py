@@ -69,7 +69,8 @@ def read_predictions(path: FilePath, *, format: str | None = None) -> Prediction
 
 def _parquet_predictions(path: str) -> PredictionBatch:
     import pyarrow as pa
-    import pyarrow.parquet as pq
+
+    from mlnb.io.readers.columnar import parquet_file
 
     def rows(file: Any) -> Iterator[_Row]:
         present = [name for name in ("id", "labels", "scores") if name in file.schema_arrow.names]
@@ -82,7 +83,7 @@ def _parquet_predictions(path: str) -> PredictionBatch:
 
     with open_input(path) as stream:
         try:
-            return _collect(rows(pq.ParquetFile(stream.seekable_file())))
+            return _collect(rows(parquet_file(stream.seekable_file())))
         except _BadRowError as error:
             raise DataError(f"{stream.name}, row {error.line}: {error}") from None
         except (pa.ArrowException, OSError) as error:

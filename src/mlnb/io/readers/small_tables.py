@@ -29,7 +29,7 @@ class QuotingError(ValueError):
         self.needs_more_lines = "end of data" in cause
 
 
-def allow_long_cells() -> None:
+def _allow_long_cells() -> None:
     # The csv module's limit is global, so it is only ever raised. Ours is --max-document-bytes.
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
@@ -45,7 +45,7 @@ def csv_records(
         for number, line in lines:  # noqa: B007
             yield line + "\n"
 
-    allow_long_cells()
+    _allow_long_cells()
     try:
         for cells in csv.reader(texts(), delimiter=delimiter, strict=True, skipinitialspace=skip_spaces):
             yield number, cells
@@ -55,7 +55,7 @@ def csv_records(
 
 def first_record(lines: list[str], delimiter: str) -> list[str]:
     """The cells of the record that starts on the first line, whatever its quoting."""
-    allow_long_cells()
+    _allow_long_cells()
     lines = [line.replace("\r", " ") for line in lines]
     return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
 
@@ -95,11 +95,7 @@ def filled_lines(path: FilePath) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in numbered_lines(path) if line.strip())
 
 
-def table_rows(name: str, lines: Lines, delimiter: str) -> list[tuple[int, list[str]]]:
-    return list(each_row(name, lines, delimiter))
-
-
-def each_row(name: str, lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def table_rows(name: str, lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row that has any, with its line's number. The quoting is checked first."""
 
     def rows() -> Iterator[tuple[int, list[str]]]:

@@ -1,4 +1,7 @@
-"""The `sparse` format of LSHTC, LIBSVM and the Extreme Classification Repository: `7, 21,4 3:2 9:0.5`."""
+"""The `sparse` format of LSHTC, LIBSVM and the Extreme Classification Repository: `7, 21,4 3:2 9:0.5`.
+
+The first LSHTC challenge keeps each row's number in feature 0. The compiled parser comes last.
+"""
 
 import itertools
 import re
@@ -20,13 +23,13 @@ from mlnb.strings import Strings
 from mlnb.threads import ordered_map
 
 _HEADER = re.compile(r"\s*(?:(?P<rows>\d{1,18})\s+\d+\s+\d+|(?P<id>id\s*,\s*)?data)\s*", re.I | re.ASCII)
-GOOD, BAD_LABEL, BAD_FEATURE, ID_TOO_LARGE, BAD_VALUE, NEGATIVE = range(6)
+_GOOD, _BAD_LABEL, _BAD_FEATURE, _ID_TOO_LARGE, _BAD_VALUE, _NEGATIVE = range(6)
 _CAUSES = {
-    BAD_LABEL: "expected labels as numbers with commas between them, found {}",
-    BAD_FEATURE: "expected feature:count, found {}",
-    ID_TOO_LARGE: "the feature id in {} is larger than 2^63",
-    BAD_VALUE: "the value in {} is not a finite number",
-    NEGATIVE: "the value in {} is negative, so it is not a count",
+    _BAD_LABEL: "expected labels as numbers with commas between them, found {}",
+    _BAD_FEATURE: "expected feature:count, found {}",
+    _ID_TOO_LARGE: "the feature id in {} is larger than 2^63",
+    _BAD_VALUE: "the value in {} is not a finite number",
+    _NEGATIVE: "the value in {} is negative, so it is not a count",
 }
 
 # A row number is typically this many times the row's largest count. The commonest word is not.
@@ -36,6 +39,7 @@ _MIN_DISTINCT_SHARE = 0.9
 _MIN_LEADING_SHARE = 0.98
 # With fewer rows, prediction ignores feature 0 only if the model has no such feature.
 _MIN_ROWS = 20
+
 _TAB, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _ZERO, _NINE, _COLON, _E, _CAPITAL_E = b"\t #+,-.09:eE"
 _LARGEST_KEY = np.uint64(1 << 63)
 _LARGEST_VALUE = float(np.finfo(np.float32).max)
@@ -54,7 +58,7 @@ def read_sparse(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     feature_zero = None
     for rows in ordered_map(_parse, filter(len, blocks), 1 if context.live else context.threads):
         if feature_zero is None:
-            feature_zero = FeatureZero(rows, context, has_size_header=context.declared_rows is not None)
+            feature_zero = _FeatureZero(rows, context, has_size_header=context.declared_rows is not None)
         rows = replace(rows, documents=feature_zero.applied(rows.documents))
         if header and header["id"]:
             rows = _with_ids(rows)
@@ -117,7 +121,7 @@ def _with_ids(rows: ParsedRows) -> ParsedRows:
     return replace(rows, documents=documents, faults=unnamed | rows.faults)
 
 
-class FeatureZero:
+class _FeatureZero:
     """Decides whether to ignore feature 0. It uses only the first block, which every fragment reads."""
 
     def __init__(self, first: ParsedRows, context: ReadContext, has_size_header: bool) -> None:
@@ -240,18 +244,18 @@ def _labels(data: Bytes, at: int, end: int, out: Parsed, count: int) -> tuple[in
         while _is_digit(_byte(data, stop)) or (_byte(data, stop) == _DOT and stop > first_digit):
             stop += 1
         if at == end or _byte(data, stop) == _COLON or _byte(data, at) == _HASH:
-            return BAD_LABEL if expected else GOOD, at, count
+            return _BAD_LABEL if expected else _GOOD, at, count
         after = _after_spaces(data, stop)
         expected = _byte(data, after) == _COMMA
         if stop == first_digit or not (expected or after > stop or stop == end):
-            return BAD_LABEL, at, count
+            return _BAD_LABEL, at, count
         filled = out.label_bounds[count]
         for place in range(at, stop):
             out.label_bytes[filled + place - at] = data[place]
         count += 1
         out.label_bounds[count] = filled + stop - at
         if not expected:
-            return GOOD, after, count
+            return _GOOD, after, count
         at = _after_spaces(data, after + 1)
 
 
@@ -263,27 +267,27 @@ def _features(data: Bytes, at: int, end: int, out: Parsed, count: int) -> tuple[
         key = np.uint64(0)
         while _is_digit(_byte(data, at)):
             if key > _LARGEST_KEY // np.uint64(10):
-                return ID_TOO_LARGE, start, count
+                return _ID_TOO_LARGE, start, count
             key = key * np.uint64(10) + np.uint64(_byte(data, at) - _ZERO)
             at += 1
         if at == start or _byte(data, at) != _COLON:
-            return BAD_FEATURE, start, count
+            return _BAD_FEATURE, start, count
         if key > _LARGEST_KEY:
-            return ID_TOO_LARGE, start, count
+            return _ID_TOO_LARGE, start, count
         if _is_digit(_byte(data, at + 1)) and _byte(data, at + 2) == _SPACE:
             value, at = np.float64(_byte(data, at + 1) - _ZERO), at + 2
         else:
             value, at = _decimal(data, at + 1)  # type: ignore[assignment]
             if at < 0 or value > _LARGEST_VALUE or (at < end and _after_spaces(data, at) == at):
-                return BAD_VALUE, start, count
+                return _BAD_VALUE, start, count
             if value < 0:
-                return NEGATIVE, start, count
+                return _NEGATIVE, start, count
         if np.float32(value) > 0:
             out.keys[np.uint64(count)] = key
             out.values[np.uint64(count)] = value
             count += 1
         at = _after_spaces(data, at)
-    return GOOD, at, count
+    return _GOOD, at, count
 
 
 @kernel
@@ -295,7 +299,7 @@ def parse_sparse(data: Bytes, starts: Longs, ends: Longs, out: Parsed) -> None:
         status, at, labels = _labels(
             data, _after_spaces(data, starts[row]), ends[row], out, out.label_offsets[row]
         )
-        if status == GOOD:
+        if status == _GOOD:
             status, at, features = _features(data, at, ends[row], out, features)
         out.status[row] = status
         out.fault_places[row] = at

@@ -226,13 +226,13 @@ def _read_sheet(sheet: Sheet, context: ReadContext) -> Iterator[ParsedRows]:
         yield reader.rows(table, np.array([record.number for record in group], np.int64), faults)
 
 
-class _Record(NamedTuple):
+class _SheetRow(NamedTuple):
     number: int
     cells: list[str]
     fault: str
 
 
-def _records(sheet: Sheet, header_rows: int, columns: Columns) -> Iterator[_Record]:
+def _records(sheet: Sheet, header_rows: int, columns: Columns) -> Iterator[_SheetRow]:
     # A kept column is only copied, whatever it shows.
     used = replace(columns, kept={}).needed
     rows = sheet.rows(header_rows)
@@ -244,4 +244,4 @@ def _records(sheet: Sheet, header_rows: int, columns: Columns) -> Iterator[_Reco
         for place in faults:
             cells[place] = ""
         if faults or "".join(cells).strip():
-            yield _Record(number, cells, next(iter(faults.values()), ""))
+            yield _SheetRow(number, cells, next(iter(faults.values()), ""))

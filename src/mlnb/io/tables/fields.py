@@ -8,15 +8,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from mlnb.arrays import Bools, offsets_of
+from mlnb.arrays import Bools
 from mlnb.errors import quoted
-from mlnb.io.arrow import Column, column_of
+from mlnb.io.arrow import Column, list_column
 from mlnb.io.tables import notations
 from mlnb.io.tables.columns import TEXT_NAMES, Columns, column_key, listing
 from mlnb.io.tables.label_cells import separator_of
-from mlnb.io.tables.labels import Number, flattened, labels_in, scalar_text
+from mlnb.io.tables.labels import Number, flattened, flattened_labels, labels_in, scalar_text
 from mlnb.io.tables.rows import ReadContext
 from mlnb.strings import Strings
 
@@ -47,11 +46,6 @@ def _inner_text(value: Any) -> str:
     return (
         _inner_text([value.get(name) for name in TEXT_NAMES]) if isinstance(value, dict) else text_in(value)
     )
-
-
-def _label_lists(lists: list[list[str]]) -> Column:
-    offsets = column_of(offsets_of(np.array(list(map(len, lists)), np.int64)))
-    return pa.LargeListArray.from_arrays(offsets, Strings.of(itertools.chain.from_iterable(lists)).to_arrow())
 
 
 class _Search:
@@ -146,7 +140,10 @@ class FieldReader:
                 rejected[row] |= not found
                 self._context.rejected += (search.rejected - before) * bool(found)
         self._check_found(position, search)
-        return _label_lists(cells) if is_labels else Strings.of(map(" ".join, cells)).to_arrow()
+        if not is_labels:
+            return Strings.of(map(" ".join, cells)).to_arrow()
+        offsets, labels = flattened_labels(cells)
+        return list_column(offsets, labels.to_arrow())
 
     def _strings(self, position: int, values: list[Any]) -> list[str]:
         if position in self._columns.labels:

@@ -15,7 +15,7 @@ from mlnb.io.tables.rows import ReadContext, too_many_labels
 from mlnb.strings import Strings
 
 # In order of precedence: a label often holds a comma, and rarely a bar.
-SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
+_SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
 _SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t", "newline": "\n"}
 _URI = re.compile(r"<[^<>\s]*:[^<>\s]*>|(?:://|\burn:)[^\s|]*+")
 # Within a URI, a mark that neither ends it nor starts the next.
@@ -139,7 +139,7 @@ class CellSplitter:
     def _has_too_many(self, cell: str) -> bool:
         """Whether a cell is far over the label limit. Stops early, as a full split needs much memory."""
         limit = self._context.corpus.max_document_labels
-        separator = self._separator or next((mark for mark in SEPARATORS if mark in cell), " ")
+        separator = self._separator or next((mark for mark in _SEPARATORS if mark in cell), " ")
         pieces = cell.split(None if separator == " " else separator, 2 * limit)
         return separator != "none" and len(pieces) > 2 * limit
 
@@ -151,13 +151,13 @@ class CellSplitter:
         is_whole = self._separator == "none" or (not is_given and "c(" in self._notations)
         masked = None if is_given or is_whole else _with_uris_masked(cells)
         cells = masked or cells
-        if not is_given and not is_whole and self._separator not in SEPARATORS:
+        if not is_given and not is_whole and self._separator not in _SEPARATORS:
             self._detect(cells, places)
         self._context.note_cells(self._separator)
         if is_whole:
             return np.arange(len(cells) + 1), cells
         if self._separator in (None, " "):
-            offsets, labels = split_at_spaces(_without_end_marks(cells) if is_given else cells)
+            offsets, labels = _split_at_spaces(_without_end_marks(cells) if is_given else cells)
         else:
             pieces = pc.split_pattern(cells.to_arrow(), self._separator)
             offsets, labels = longs_of(pieces.offsets).copy(), strings_of(pieces.values)
@@ -167,12 +167,12 @@ class CellSplitter:
 
     def _detect(self, cells: Strings, places: Longs) -> None:
         data = cells.data.tobytes()
-        if any(mark.encode() in data for mark in SEPARATORS):
+        if any(mark.encode() in data for mark in _SEPARATORS):
             # A URI in <> may hold any mark.
             bare = pc.replace_substring_regex(cells.to_arrow(), r"<[^<>\s]*:[^<>\s]*>", "u")
             bare = pc.utf8_trim_whitespace(bare)
-            holders = {mark: bools_of(pc.match_substring(bare, mark)) for mark in SEPARATORS}
-            if found := [mark for mark in SEPARATORS if holders[mark].any()]:
+            holders = {mark: bools_of(pc.match_substring(bare, mark)) for mark in _SEPARATORS}
+            if found := [mark for mark in _SEPARATORS if holders[mark].any()]:
                 mark, marked = found[0], holders[found[0]]
                 only_spaced = bools_of(pc.match_substring(bare, " ")) & ~marked
                 mixed = any(
@@ -187,17 +187,17 @@ class CellSplitter:
                     row = int(marked.argmax())
                     raise self._context.error(
                         int(places[row]),
-                        f"cannot tell whether {SEPARATORS[mark]} separate the labels in "
+                        f"cannot tell whether {_SEPARATORS[mark]} separate the labels in "
                         f"{quoted(cells[row])}, as other rows differ; give --label-separator {mark!r}, "
                         "'space', 'none' or another",
                     )
-                self._decide(mark, SEPARATORS[mark])
+                self._decide(mark, _SEPARATORS[mark])
                 return
         if self._separator is None:
             self._detect_spaces(cells, places)
 
     def _detect_spaces(self, cells: Strings, places: Longs) -> None:
-        spaced = np.flatnonzero(np.diff(split_at_spaces(cells)[0]) > 1)
+        spaced = np.flatnonzero(np.diff(_split_at_spaces(cells)[0]) > 1)
         if len(spaced) == 0:
             return
         row = int(spaced[0])
@@ -266,7 +266,7 @@ def _without_end_marks(cells: Strings) -> Strings:
     return strings_of(pc.replace_substring_regex(cells.to_arrow(), r"[,;](\s|$)", " "))
 
 
-def split_at_spaces(cells: Strings) -> Labels:
+def _split_at_spaces(cells: Strings) -> Labels:
     data = cells.data
     if len(data) and data.max() >= 0x80:
         pieces = pc.utf8_split_whitespace(cells.to_arrow())

@@ -31,7 +31,7 @@ _WEIGHT = re.compile(r"(.+?)(?:::?|=| ?\()(?:0?\.\d+|[01](?:\.0+)?)\)?")
 _LINKING_WORDS = {"&", "-", "/", "+", ">", "->", "and", "or", "of", "the", "not", "non"}
 
 
-class Origin(NamedTuple):
+class LabelOrigin(NamedTuple):
     """How labels were read, which decides the remedy.
 
     `cells`: from text that --label-separator can split. `separator` is what it was split at, if anything.
@@ -54,7 +54,7 @@ class LabelCheck:
         self._checked = 0
         self._warned = False
 
-    def add(self, documents: Documents, origin: Origin) -> None:
+    def add(self, documents: Documents, origin: LabelOrigin) -> None:
         """Raises DataError if the first rows can only be flags."""
         if self._warned or self._labels > _MOST_LABELS or len(documents.labels) == 0:
             return
@@ -79,16 +79,16 @@ class LabelCheck:
         if not self._checked and len(self._rows) >= _FIRST_ROWS:
             self.finish(origin)
 
-    def finish(self, origin: Origin) -> None:
+    def finish(self, origin: LabelOrigin) -> None:
         if self._warned or self._checked == len(self._rows):
             return
         self._checked = len(self._rows)
-        if finding := next(_Sample(self._rows, origin).findings(), None):
+        if finding := next(_LabelSample(self._rows, origin).findings(), None):
             self._warned = True
             log.warning("%s: %s", self._source, finding)
 
 
-def _are_indicators(rows: list[list[str]], origin: Origin) -> bool:
+def _are_indicators(rows: list[list[str]], origin: LabelOrigin) -> bool:
     widths = set(map(len, rows))
     if len(widths) > 1 or widths == {1} or not all(label.lower() in _FLAGS for row in rows for label in row):
         return False
@@ -102,8 +102,8 @@ def _are_probabilities(labels: Collection[str]) -> bool:
     return bool(fractions) and all(re.fullmatch(r"0?\.\d+|[\d.]+e-\d+", label) for label in fractions)
 
 
-class _Sample:
-    def __init__(self, rows: list[list[str]], origin: Origin) -> None:
+class _LabelSample:
+    def __init__(self, rows: list[list[str]], origin: LabelOrigin) -> None:
         self._rows = rows
         self._origin = origin
         self._counts = Counter(label for row in rows for label in row)

@@ -3,6 +3,7 @@
 Arrow is imported only for a batch, so that predicting one text does without it.
 """
 
+import itertools
 import json
 import math
 import re
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.arrays import Longs
+from mlnb.arrays import Longs, offsets_of
 from mlnb.errors import DataError, quoted
 from mlnb.strings import Strings
 
@@ -32,6 +33,10 @@ _ID_KEY = re.compile(r"(?:^|_)(?i:id)$|[a-z]I[dD]$")
 
 def no_labels(rows: int) -> Labels:
     return np.zeros(rows + 1, np.int64), Strings.blank(0)
+
+
+def flattened_labels(rows: Sequence[Sequence[str]]) -> Labels:
+    return offsets_of(list(map(len, rows))), Strings.of(itertools.chain.from_iterable(rows))
 
 
 def composed(text: str) -> str:

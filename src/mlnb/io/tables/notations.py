@@ -80,7 +80,7 @@ def parse(cell: str) -> Spelt | None:
         return _quoted_items(cell)
     if not (opening := _OPENING.match(cell)):
         return None
-    parser = _Parser(cell)
+    parser = _NotationParser(cell)
     with contextlib.suppress(ValueError, SyntaxError):
         value = parser.value(0)
         if _ENDING.fullmatch(cell, parser.at):
@@ -107,7 +107,7 @@ def _quoted_items(cell: str) -> Spelt | None:
     return None
 
 
-class _Parser:
+class _NotationParser:
     def __init__(self, cell: str) -> None:
         self._cell = cell
         self.at = 0

@@ -13,7 +13,7 @@ from mlnb.arrays import Bools, Longs, offsets_of, row_numbers, select_rows
 from mlnb.errors import DataError, quoted
 from mlnb.io.arrow import Column, longs_of, replaced, take
 from mlnb.io.corpus import Corpus, Purpose
-from mlnb.io.tables.label_check import LabelCheck, Origin
+from mlnb.io.tables.label_check import LabelCheck, LabelOrigin
 from mlnb.io.text_stream import Span, too_long
 from mlnb.records import Documents, Features
 from mlnb.reporting import log
@@ -66,7 +66,7 @@ class ReadContext:
     lines: int = 0
     choices: int = 0
     splittable: bool = False
-    origin: Origin = field(default_factory=Origin)
+    origin: LabelOrigin = field(default_factory=LabelOrigin)
 
     @property
     def wants_labels(self) -> bool:
@@ -92,7 +92,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
 
     A skipped row keeps its number. For prediction it stays as an empty document, so that output lines up.
     """
-    check, scatter = LabelCheck(), ScatterCheck()
+    check, scatter = LabelCheck(), _ScatterCheck()
     for rows in parsed:
         if len(rows.places) == 0:
             continue
@@ -125,7 +125,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
         context.rows += len(documents)
         left_out = bad | rejected
         if context.wants_labels:
-            documents, merged = merge_repeats(documents, ~left_out)
+            documents, merged = _merge_repeats(documents, ~left_out)
             if context.span is None:
                 scatter.add(documents, bool(merged.any()))
             context.rejected += int(rejected.sum())
@@ -212,7 +212,7 @@ def _fill_missing_ids(documents: Documents) -> Documents:
     return replace(documents, ids=replaced(documents.ids, missing, numbers), given_ids=given)
 
 
-class ScatterCheck:
+class _ScatterCheck:
     """Warns once if the ids of the first batch that had merged rows recur, too late to be merged."""
 
     def __init__(self) -> None:
@@ -236,7 +236,7 @@ class ScatterCheck:
             )
 
 
-def merge_repeats(documents: Documents, usable: Bools) -> tuple[Documents, Bools]:
+def _merge_repeats(documents: Documents, usable: Bools) -> tuple[Documents, Bools]:
     """Moves the labels of rows with one id and text to the first of them, and marks the others.
 
     Only where each has one label, and not all the same: a document that is given twice counts twice.

@@ -12,7 +12,16 @@ import pyarrow.compute as pc
 
 from mlnb.arrays import Bools, Longs, offsets_of
 from mlnb.errors import DataError, quoted
-from mlnb.io.arrow import TEXT, Column, bools_of, column_of, longs_of, strings_of, take, text_scalar
+from mlnb.io.arrow import (
+    TEXT,
+    Column,
+    bools_of,
+    list_column,
+    longs_of,
+    strings_of,
+    take,
+    text_scalar,
+)
 from mlnb.io.tables.columns import PLURAL_LABEL_NAMES, Columns, choose_columns, column_key
 from mlnb.io.tables.fields import FieldReader
 from mlnb.io.tables.label_cells import CellSplitter, merged
@@ -26,84 +35,6 @@ _NO = Strings.of(["0", "0.0", "0,0", "0.00", "false", "no", ""]).to_arrow()
 
 # Stored sizes say little about values that repeat, so a batch is never very long.
 MAX_BATCH_ROWS = 8192
-
-
-def is_list(column: Column) -> bool:
-    return pa.types.is_nested(column.type) and column.type.num_fields == 1 and hasattr(column, "values")
-
-
-def as_array(column: Column) -> Column:
-    """The column as one array, neither chunked nor dictionary-encoded."""
-    if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    if pa.types.is_dictionary(column.type):
-        return as_text(column.dictionary).take(column.indices)
-    return column
-
-
-def as_text(column: Column) -> Column:
-    """Any column as valid large_string, with "" for what is missing. Raises ArrowException."""
-    column = as_array(column)
-    if pa.types.is_nested(column.type):
-        serialised = (json.dumps(value, ensure_ascii=False, default=str) for value in column.to_pylist())
-        return Strings.of("" if text == "null" else text for text in serialised).to_arrow()
-    text = scalar_texts(column)
-    text.validate(full=True)
-    return pc.coalesce(text, text_scalar("")) if text.null_count else text
-
-
-def list_items(column: Column) -> Labels:
-    """Flattens a column of lists. An item such as Annif's {uri: ...} becomes its URI."""
-    lengths = np.zeros(len(column), np.int64)
-    lengths[bools_of(column.is_valid())] = longs_of(pc.list_value_length(column).drop_null())
-    items = pc.list_flatten(column)
-    if pa.types.is_struct(items.type) and items.type.get_field_index("uri") >= 0:
-        items = pc.struct_field(items, "uri")
-    if pa.types.is_nested(items.type):
-        raise pa.ArrowInvalid(f"expected strings or numbers, found {items.type}")
-    return offsets_of(lengths), strings_of(as_text(items))
-
-
-def as_labels(column: Column) -> Labels:
-    """The labels of a column that has a list, or a single label, in each row."""
-    column = as_array(column)
-    if is_list(column):
-        return cleaned(*list_items(column))
-    if pa.types.is_nested(column.type):
-        raise pa.ArrowInvalid(f"expected labels, found {column.type}")
-    return cleaned(np.arange(len(column) + 1), strings_of(as_text(column)))
-
-
-def as_flags(column: Column) -> tuple[Bools, Bools]:
-    """Which cells say yes, and which say neither yes nor no."""
-    text = pc.ascii_lower(pc.utf8_trim_whitespace(as_text(column)))
-    yes = bools_of(pc.is_in(text, _YES))
-    return yes, ~yes & ~bools_of(pc.is_in(text, _NO))
-
-
-def flag_labels(flags: list[Bools], names: Strings) -> Labels:
-    """The labels of a 0/1 column for each of `names`."""
-    rows, columns = np.nonzero(np.stack(flags, axis=1))
-    return cleaned(np.searchsorted(rows, np.arange(len(flags[0]) + 1)), take(names, columns))
-
-
-def as_document_text(column: Column) -> Column:
-    column = as_array(column)
-    if is_list(column):
-        offsets, words = list_items(column)
-        lists = pa.LargeListArray.from_arrays(column_of(offsets), words.to_arrow())
-        return pc.binary_join(lists, text_scalar(" "))
-    if pa.types.is_nested(column.type):
-        raise pa.ArrowInvalid(f"expected text, found {column.type}")
-    return as_text(column)
-
-
-def _join_with_newline(first: Strings, second: Strings) -> Strings:
-    if len(first.data) == 0 or len(second.data) == 0:
-        return first if len(first.data) else second
-    both = (np.diff(first.offsets) > 0) & (np.diff(second.offsets) > 0)
-    breaks = Strings(np.full(both.sum(), ord("\n"), np.uint8), offsets_of(both))
-    return strings_of(pc.binary_join_element_wise(first.to_arrow(), second.to_arrow(), breaks.to_arrow()))
 
 
 class TableReader:
@@ -134,7 +65,7 @@ class TableReader:
         columns = self.columns
         try:
             table, rejected = self._fields.read(table, faults, len(places))
-            texts = [strings_of(as_document_text(table[column])) for column in columns.text]
+            texts = [strings_of(_as_document_text(table[column])) for column in columns.text]
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
             documents = Documents(
                 functools.reduce(_join_with_newline, texts),
@@ -176,17 +107,6 @@ class TableReader:
         return merged(parts) if parts else no_labels(len(places))
 
 
-def _count_filled(column: Column) -> int:
-    return int(np.count_nonzero(np.diff(strings_of(as_text(column)).offsets)))
-
-
-def _not_a_flag(name: str, value: object) -> str:
-    return (
-        f"the 0/1 column {quoted(name)} holds {quoted(value)}; if its cells are labels themselves, "
-        "give --label-separator none"
-    )
-
-
 class TypedReader:
     """Chooses columns from a schema, and turns their batches into ParsedRows.
 
@@ -220,10 +140,99 @@ class TypedReader:
         feature = self._features.get(field.name)
         column = decoded(as_array(column), field, feature)
         is_only_label = self._columns.labels == [place] and self._context.corpus.label_separator is None
-        if is_only_label and is_class_label(feature):
+        if is_only_label and _is_class_label(feature):
             # A class's name is one label, whatever spaces or commas it has.
-            return pa.LargeListArray.from_arrays(column_of(np.arange(len(column) + 1)), column)
+            return list_column(np.arange(len(column) + 1), column)
         return column
+
+
+def _count_filled(column: Column) -> int:
+    return int(np.count_nonzero(np.diff(strings_of(as_text(column)).offsets)))
+
+
+def _not_a_flag(name: str, value: object) -> str:
+    return (
+        f"the 0/1 column {quoted(name)} holds {quoted(value)}; if its cells are labels themselves, "
+        "give --label-separator none"
+    )
+
+
+def is_list(column: Column) -> bool:
+    return pa.types.is_nested(column.type) and column.type.num_fields == 1 and hasattr(column, "values")
+
+
+def as_array(column: Column) -> Column:
+    """The column as one array, neither chunked nor dictionary-encoded."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        return as_text(column.dictionary).take(column.indices)
+    return column
+
+
+def as_text(column: Column) -> Column:
+    """Any column as valid large_string, with "" for what is missing. Raises ArrowException."""
+    column = as_array(column)
+    if pa.types.is_nested(column.type):
+        serialised = (json.dumps(value, ensure_ascii=False, default=str) for value in column.to_pylist())
+        return Strings.of("" if text == "null" else text for text in serialised).to_arrow()
+    text = _scalar_texts(column)
+    text.validate(full=True)
+    return pc.coalesce(text, text_scalar("")) if text.null_count else text
+
+
+def _list_items(column: Column) -> Labels:
+    """Flattens a column of lists. An item such as Annif's {uri: ...} becomes its URI."""
+    lengths = np.zeros(len(column), np.int64)
+    lengths[bools_of(column.is_valid())] = longs_of(pc.list_value_length(column).drop_null())
+    items = pc.list_flatten(column)
+    if pa.types.is_struct(items.type) and items.type.get_field_index("uri") >= 0:
+        items = pc.struct_field(items, "uri")
+    if pa.types.is_nested(items.type):
+        raise pa.ArrowInvalid(f"expected strings or numbers, found {items.type}")
+    return offsets_of(lengths), strings_of(as_text(items))
+
+
+def as_labels(column: Column) -> Labels:
+    """The labels of a column that has a list, or a single label, in each row."""
+    column = as_array(column)
+    if is_list(column):
+        return cleaned(*_list_items(column))
+    if pa.types.is_nested(column.type):
+        raise pa.ArrowInvalid(f"expected labels, found {column.type}")
+    return cleaned(np.arange(len(column) + 1), strings_of(as_text(column)))
+
+
+def as_flags(column: Column) -> tuple[Bools, Bools]:
+    """Which cells say yes, and which say neither yes nor no."""
+    text = pc.ascii_lower(pc.utf8_trim_whitespace(as_text(column)))
+    yes = bools_of(pc.is_in(text, _YES))
+    return yes, ~yes & ~bools_of(pc.is_in(text, _NO))
+
+
+def flag_labels(flags: list[Bools], names: Strings) -> Labels:
+    """The labels of a 0/1 column for each of `names`."""
+    rows, columns = np.nonzero(np.stack(flags, axis=1))
+    return cleaned(np.searchsorted(rows, np.arange(len(flags[0]) + 1)), take(names, columns))
+
+
+def _as_document_text(column: Column) -> Column:
+    column = as_array(column)
+    if is_list(column):
+        offsets, words = _list_items(column)
+        lists = list_column(offsets, words.to_arrow())
+        return pc.binary_join(lists, text_scalar(" "))
+    if pa.types.is_nested(column.type):
+        raise pa.ArrowInvalid(f"expected text, found {column.type}")
+    return as_text(column)
+
+
+def _join_with_newline(first: Strings, second: Strings) -> Strings:
+    if len(first.data) == 0 or len(second.data) == 0:
+        return first if len(first.data) else second
+    both = (np.diff(first.offsets) > 0) & (np.diff(second.offsets) > 0)
+    breaks = Strings(np.full(both.sum(), ord("\n"), np.uint8), offsets_of(both))
+    return strings_of(pc.binary_join_element_wise(first.to_arrow(), second.to_arrow(), breaks.to_arrow()))
 
 
 def decimal_text(value: Decimal) -> str:
@@ -232,7 +241,7 @@ def decimal_text(value: Decimal) -> str:
     return text.rstrip("0").removesuffix(".") if "." in text else text
 
 
-def scalar_texts(column: Column) -> Column:
+def _scalar_texts(column: Column) -> Column:
     """A column that is not nested as large_string, with nulls for what is missing."""
     kind = column.type
     if pa.types.is_decimal(kind):
@@ -291,7 +300,7 @@ def _periods(ordinals: Column, frequency: str, name: str) -> Column:
     )
 
 
-def is_class_label(feature: Any) -> bool:
+def _is_class_label(feature: Any) -> bool:
     return isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
 
 
@@ -300,7 +309,7 @@ def _with_class_names(column: Column, feature: Any) -> Column:
     kind = column.type
     if "ClassLabel" not in str(feature):
         return column
-    if is_class_label(feature) and pa.types.is_integer(kind):
+    if _is_class_label(feature) and pa.types.is_integer(kind):
         names, numbers = feature.get("names") or [], column.cast(pa.int64()).fill_null(-1).to_numpy()
         for number in numbers[(numbers < -1) | (numbers >= len(names))][:1]:
             raise pa.ArrowInvalid(f"the class {number} is not among its {len(names):,} names")
@@ -315,5 +324,5 @@ def _with_class_names(column: Column, feature: Any) -> Column:
     if pa.types.is_nested(kind) and hasattr(column, "values"):
         item = feature[0] if isinstance(feature, list) else feature.get("feature")
         ends = np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy(), dtype=np.int64)
-        return pa.LargeListArray.from_arrays(np.append(0, ends), _with_class_names(column.flatten(), item))
+        return list_column(np.append(0, ends), _with_class_names(column.flatten(), item))
     return column
