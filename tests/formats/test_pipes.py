@@ -14,7 +14,6 @@ import pytest
 from formats.reading import rows
 
 import mlnb
-from mlnb.model import predict_batches
 
 # Only a failing test waits so long.
 TIMEOUT = 120
@@ -89,7 +88,7 @@ def test_each_row_is_answered_before_the_next_is_sent(name, split, threads, feed
         assert len(answers) == 2
 
     feed(conversation())
-    for _, predictions, _ in predict_batches(model, live(**options), threads=threads):
+    for _, predictions, _ in model.predict_batches(live(**options), {"threads": threads}):
         answers += predictions
     assert answers == list(model.predict(corpus("rows", header + first + second, **options)))
 
