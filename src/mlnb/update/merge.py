@@ -16,7 +16,7 @@ from mlnb.training.statistics import CorpusStatistics, usable
 from mlnb.training.sums import sum_of_counts
 from mlnb.training.train import check_encoder, dev_of
 from mlnb.update.edit import apply
-from mlnb.update.refit import plan_refit
+from mlnb.update.refit import migrated, plan_refit
 from mlnb.update.store import require_counts, total_counts
 from mlnb.update.vocabulary import following
 
@@ -38,7 +38,7 @@ def merge_states(models: Sequence[ModelState], dev: Any, threads: int) -> ModelS
         check_encoder(settings, fingerprint)
     dev = dev_of(dev, settings, largest.labels.scheme, threads, largest.is_text, fingerprint)
 
-    configuration = _joined_configuration(models, largest)
+    configuration = migrated(largest, _joined_configuration(models, largest))
     each = [
         total_counts(state.store, state.labels.given_names().labels, settings, threads) for state in models
     ]

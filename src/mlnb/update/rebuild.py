@@ -12,7 +12,7 @@ from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
 from mlnb.training.blocks import Labelled
 from mlnb.training.pipeline import assemble
 from mlnb.training.statistics import usable
-from mlnb.update.refit import is_outdated, plan_refit
+from mlnb.update.refit import is_outdated, migrated, plan_refit
 from mlnb.update.store import total_counts
 
 # Patches stand for at most this share of the documents, so each change bears a fixed part of a rebuild.
@@ -51,7 +51,7 @@ def rebuild(
     `sample` has the texts of some of the latest documents. Unless `may_sample`, a model with corrections
     keeps all its documents whatever its memory budget, so that it can take the next.
     """
-    store, configuration = state.store, configuration or state.configuration()
+    store, configuration = state.store, migrated(state, configuration or state.configuration())
     is_corrected = len(store.removed) > 0 or any(
         each.identities.have(CORRECTION).any() for each in store.examples
     )

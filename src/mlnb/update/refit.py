@@ -12,8 +12,8 @@ from mlnb.naive_bayes.counts import Counts, word_ids
 from mlnb.naive_bayes.examples import Examples, text_keys_of
 from mlnb.ranking.candidates import Sources
 from mlnb.reporting import log
-from mlnb.settings import Settings
-from mlnb.state import NO_WHOLE_TEXTS, DocumentStore, ModelState, WholeTexts
+from mlnb.settings import Settings, changed
+from mlnb.state import NO_WHOLE_TEXTS, DocumentStore, ModelState, TrainingConfiguration, WholeTexts
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
 from mlnb.text.terms import terms_of
@@ -31,6 +31,15 @@ _LEAST_SHARE_WHOLE = 0.75
 def is_outdated(state: ModelState) -> bool:
     """Whether the model has a source that can still answer, but no longer learn."""
     return any(source.is_read_only for source in state.sources.members)
+
+
+def migrated(state: ModelState, configuration: TrainingConfiguration) -> TrainingConfiguration:
+    """The configuration for any new sources. The default of the old linear weights would cramp today's."""
+    if not is_outdated(state) or "head_labels" in configuration.pinned:
+        return configuration
+    return configuration._replace(
+        settings=changed(configuration.settings, {"head_labels": Settings.head_labels})
+    )
 
 
 def may_refit(state: ModelState) -> bool:
