@@ -11,6 +11,7 @@ from benchmarks.runs import Results, checked_sets, parser_for
 from benchmarks.tables import table
 from benchmarks.updating import Data, Row, columns, leave_out, recall_of_labels
 from mlnb.evaluation.plots import BLUE, GREY, new_figure
+from mlnb.update.rebuild import has_room_for, rebuild
 
 _FIRST_DOCUMENTS, _CORRECTIONS, _TIMED = 100, 1000, 100
 
@@ -49,7 +50,7 @@ def cost(data: Data, repeats: int) -> Figures:
         for name, model in ("tenth", tenth), ("whole", whole):
             first[name] += _corrected(model, rows[:_TIMED])[1]
     corrected, times = _corrected(whole, rows)
-    assert corrected._snapshot.pending >= len(rows), "the overlay was compacted"
+    assert corrected.state.store.pending >= len(rows), "the model was rebuilt"
 
     def slowdown(predict: Callable[[mlnb.Model], object]) -> float:
         turns = [[_seconds(partial(predict, model)) for model in (corrected, whole)] for _ in range(repeats)]
@@ -83,14 +84,14 @@ def new_labels(data: Data) -> Figures:
     new, old, added = leave_out(data.rows, data.seed)
     model = _trained(data, old)
     # As many as the overlay takes.
-    added = added[: model._snapshot.room]
+    added = [row for pending, row in enumerate(added, 1) if has_room_for(model.state, pending)]
     new &= {label for _, labels in added for label in labels}
     for text, labels in added:
         model = model.update([text], [labels], threads=1)
     return {
-        "pending": model._snapshot.pending,
+        "pending": model.state.store.pending,
         "overlay": recall_of_labels(data, model, new),
-        "compacted": recall_of_labels(data, mlnb.Model(model._parts), new),
+        "rebuilt": recall_of_labels(data, mlnb.Model(rebuild(model.state, 1)), new),
     }
 
 
@@ -110,7 +111,7 @@ def render(rows: dict[str, Figures]) -> str:
         elif "sizes" in row:
             figures = {way: f"{row[way][-1]:.4f}" for way in ("taught", "at_once")}
         else:
-            figures = {way: f"{row[way]:.3f}" for way in ("overlay", "compacted")}
+            figures = {way: f"{row[way]:.3f}" for way in ("overlay", "rebuilt")}
             figures["documents in the overlay"] = str(row["pending"])
         lines += [[name, *each] for each in figures.items()]
     return table(["", "", "measured"], lines)

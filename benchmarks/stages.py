@@ -39,10 +39,10 @@ class Clock:
 
 
 def time_training(clock: Clock, model: Model, source: Path) -> None:
-    parts, size = model._parts, source.stat().st_size
+    state, size = model.state, source.stat().st_size
 
     def count(blocks: list[Any]) -> None:
-        counter = Counter(parts.settings, 1)
+        counter = Counter(state.settings, 1)
         for block in blocks:
             counter.add(block)
         counter.finish()
@@ -51,17 +51,17 @@ def time_training(clock: Clock, model: Model, source: Path) -> None:
         return list(batches(path, purpose="train"))
 
     [documents] = clock.each("Reading", "an input byte", size, read, [source])
-    tokenise = partial(block_of, settings=parts.settings)
+    tokenise = partial(block_of, settings=state.settings)
     blocks = clock.each("Tokenising", "an input byte", size, tokenise, documents)
     clock.each("Counting", "an input byte", size, count, [blocks])
-    index = partial(build_index, settings=parts.settings, hierarchy=parts.hierarchy, threads=1)
-    clock.each("Indexing", "a count", parts.sizes.counts, index, [parts.counts])
+    index = partial(build_index, settings=state.settings, hierarchy=state.labels.hierarchy, threads=1)
+    clock.each("Indexing", "a count", state.sizes.counts, index, state.store.segments)
 
 
 def time_prediction(clock: Clock, model: Model, texts: list[str]) -> None:
-    parts, settings = model._parts, model.settings
-    index, decoder = parts.index, Decoder(parts.index, settings)
-    scorer, space = decoder.scorer, workspace(max(len(parts.labels), parts.sizes.documents))
+    state, settings = model.state, model.settings
+    index, decoder = state.index, Decoder(state.index, settings)
+    scorer, space = decoder.scorer, workspace(max(len(state.labels), state.sizes.documents))
     pieces = [Strings.of(texts[first : first + _PIECE_TEXTS]) for first in range(0, len(texts), _PIECE_TEXTS)]
 
     def per_text(stage: str, work: Callable[..., Any], *lists: Any) -> list[Any]:
@@ -82,11 +82,11 @@ def time_prediction(clock: Clock, model: Model, texts: list[str]) -> None:
     per_posting(
         "Collecting their postings", walks, lambda walk, hits: match(walk, *hits[:2], space), walks, listed
     )
-    if parts.ranker is None:
+    if state.ranker is None:
         shortlists = [decoder.shortlist(own, ALL_ALLOWED) for own in terms]
         per_text("EGIA", partial(decoder.decide, with_sets=True), shortlists)
         return
-    (by_word,) = (each.by_word for each in parts.sources.members if isinstance(each, Neighbours))
+    (by_word,) = (each.by_word for each in state.sources.members if isinstance(each, Neighbours))
     vectors = [
         own._replace(weights=unit_vectors(*own[:2], counts, index.idf)) for (own, *_), counts in planned
     ]
@@ -97,8 +97,8 @@ def time_prediction(clock: Clock, model: Model, texts: list[str]) -> None:
         lambda walk: search_products(walk, NO_BIAS, ALL_ALLOWED, settings.neighbours, space),
         walks,
     )
-    found = [(parts.sources.gather(decoder, own)[0], own.offsets) for own in terms]
-    per_text("The ranker", lambda own: rank(parts.ranker, *own, decoder.prior.log_frequencies), found)
+    found = [(state.sources.gather(decoder, own)[0], own.offsets) for own in terms]
+    per_text("The ranker", lambda own: rank(state.ranker, *own, decoder.prior.log_frequencies), found)
 
 
 def measure(source: Path, work: Path, preset: str, repeats: int) -> Figures:

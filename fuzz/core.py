@@ -2,15 +2,17 @@
 
 import functools
 import io
+import lzma
 import unicodedata
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
 import mlnb
 from mlnb.settings import Settings
-from mlnb.storage.container import read_container, write_container
+from mlnb.storage.container import FORMAT_VERSION, read_container, write_container
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise_with_origins
 from mlnb.text.terms import terms_of
@@ -21,6 +23,7 @@ SAMPLES = [
     "東京タワーへ行く ﾀﾜｰｶﾞ น้ำตก\n한국어 हिन्दी 🌳❤\ufe0f ﷺ ㌀ ½",
 ]
 QUERIES = ["oak bark érable w1 w2 w3", "猫 fur fish", ""]
+RELEASED = Path(__file__).parents[1] / "tests" / "storage" / "released"
 ODD_FACTS = [None, True, -1, 0, 1, 2**31 - 1, 2**63, 1e-300, 1e17, -1e17, float("nan"), "", "none", [], {}]
 
 
@@ -47,8 +50,17 @@ def model_files():
     labels = [["tree", f"group{row % 2}"] for row in range(16)] + [["pet"], ["tree"]]
     extras = {"label_names": {"7": ["Fish", "Érable"]}, "hierarchy": [("all", "pet"), ("all", "tree")]}
     accurate, fast = (mlnb.train(texts, labels, preset=preset, **extras) for preset in ("accurate", "fast"))
-    models = accurate, accurate.slim(), fast, mlnb.train(texts, labels, preset="paper")
-    return [model.__reduce__()[1][0] for model in models]
+    # Large enough that edits stay pending.
+    larger = mlnb.train([f"{text} n{row}" for row, text in enumerate(texts * 3)], labels * 3, **extras)
+    edited = larger.update(["oak bark w1 w1 n1", "wing"], [["tree"], ["bird"]], replace=True)
+    assert edited.state.store.pending
+    models = accurate, accurate.slim(), edited, edited.slim(), fast, mlnb.train(texts, labels, preset="paper")
+    first, second = RELEASED / "1-accurate.mlnb", RELEASED / "0.2.0" / "grown.mlnb.xz"
+    return [
+        *(model.__reduce__()[1][0] for model in models),
+        first.read_bytes(),
+        lzma.decompress(second.read_bytes()),
+    ]
 
 
 def with_right_checksum(content):
@@ -59,8 +71,9 @@ def with_right_checksum(content):
 
 def with_bad_values(content, chance):
     """Damage that keeps the layout, and so reaches the checks behind it."""
-    arrays, facts, _ = read_container(memoryview(bytearray(content)), "a seed")
-    groups = [facts, *facts.values(), *facts["sources"], *(each["parameters"] for each in facts["sources"])]
+    arrays, facts, version = read_container(memoryview(bytearray(content)), "a seed")
+    sources = facts.get("sources", [])
+    groups = [facts, *facts.values(), *sources, *(each["parameters"] for each in sources)]
     for _ in range(chance.choice([1, 1, 2, 4])):
         array = arrays[chance.choice(list(arrays))].reshape(-1)
         if chance.random() < 0.15 or not len(array):
@@ -79,7 +92,8 @@ def with_bad_values(content, chance):
             case _:
                 stretch[:] = np.array(chance.choice([0, 1, -1, 2**24, 2**59, -(2**59)])).astype(array.dtype)
     write_container(file := io.BytesIO(), arrays, facts)
-    return file.getvalue()
+    written, original = (b'"format_version":"%d"' % each for each in (FORMAT_VERSION, version))
+    return with_right_checksum(file.getvalue().replace(written, original, 1))
 
 
 def model_file(path, chance):

@@ -9,12 +9,12 @@ import mlnb
 from benchmarks.paper.baselines.common import GIA, MULTINOMIAL_NB
 from benchmarks.paper.baselines.em import Mixture, fit_mixture
 from benchmarks.paper.baselines.knn import knn_system
-from benchmarks.paper.baselines.mixtures import mixture_parts, mixture_system
+from benchmarks.paper.baselines.mixtures import mixture_state, mixture_system
 from benchmarks.paper.baselines.pmm import pmm_system
 from benchmarks.paper.system import System
 from mlnb.arrays import offsets_of
 from mlnb.io.batches import batches
-from mlnb.naive_bayes.examples import Examples
+from mlnb.naive_bayes.examples import NO_IDENTITIES, Examples
 from mlnb.settings import PRESETS, changed
 from mlnb.strings import Strings
 from mlnb.training.statistics import count_documents
@@ -51,6 +51,8 @@ def fit(counts, sets, mixture, pseudo_count=0.1):
         np.zeros(len(sets), np.uint64),
         blank,
         blank,
+        None,
+        NO_IDENTITIES,
     )
     fitted = fit_mixture(examples, examples.counts, (WORDS, LABELS), mixture, pseudo_count)
     dense = np.full((LABELS, mixture.components, WORDS), float(pseudo_count))
@@ -167,7 +169,7 @@ def test_gia_is_egia_without_the_devices_that_change_answers(task):
 def test_a_mixture_without_either_layer_is_mlnb(task, weighting):
     settings = changed(SETTINGS, {"weighting": weighting})
     texts = written(*task.test)[0]
-    found = mlnb.Model(mixture_parts(task.counts, settings, Mixture())).predict(texts, top_k=LABELS)
+    found = mlnb.Model(mixture_state(task.counts, settings, Mixture())).predict(texts, top_k=LABELS)
     expected = task.model(weighting=weighting).predict(texts, top_k=LABELS)
     assert found.to_sparse().toarray() == pytest.approx(expected.to_sparse().toarray(), abs=1e-4)
 
@@ -175,7 +177,7 @@ def test_a_mixture_without_either_layer_is_mlnb(task, weighting):
 def test_components_help_where_a_label_has_several_senses():
     task, settings = Task(2), changed(SETTINGS, {"weighting": "none", "label_weight": 0.9})
     systems = (
-        mixture_system(mixture_parts(task.counts, settings, mixture, 0.1), task.counts.labels)
+        mixture_system(mixture_state(task.counts, settings, mixture, 0.1), task.counts.labels)
         for mixture in (Mixture(1, True), Mixture(2, True, True, 15))
     )
     one, two = (system.evaluate(task.dev)[0]["micro_f1"] for system in systems)
@@ -210,4 +212,4 @@ def test_knn_scores_as_the_best_of_the_plain_votes(task):
 
 def test_systems_that_need_the_documents_say_so(task):
     with pytest.raises(mlnb.UsageError, match="every training document"):
-        pmm_system(task.model()._parts.counts, SETTINGS)
+        pmm_system(task.model().state.store.segments[0], SETTINGS)

@@ -5,6 +5,8 @@ An example runs in an empty folder, with `mlnb` imported. Those of `mlnb.dask` a
 
 import doctest
 import inspect
+import re
+from pathlib import Path
 
 import numba
 import pytest
@@ -14,6 +16,8 @@ import mlnb
 import mlnb.dask
 import mlnb.sklearn
 
+# Of the methods of Model, the public ones are those that this page shows.
+MANUAL = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in (mlnb, mlnb.sklearn, mlnb.dask)
@@ -21,7 +25,7 @@ PUBLIC = {
 } | {
     f"mlnb.Model.{name}": method
     for name, method in inspect.getmembers(mlnb.Model, inspect.isfunction)
-    if not name.startswith("_")
+    if not name.startswith("_") and re.search(rf"[.`]{name}\b", MANUAL)
 }
 # The example of their base class serves them all.
 KINDS_OF_ERROR = {f"mlnb.{kind.__name__}" for kind in mlnb.MlnbError.__subclasses__()}

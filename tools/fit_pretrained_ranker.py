@@ -113,12 +113,12 @@ def evidence_of(known: list[Row], asked: list[Row], names: Any) -> list[Training
         texts, labels = [], []
     if not (texts or names):
         return []
-    parts = mlnb.train(texts, labels, label_names=names, calibrate=False, unlabelled="negative")._parts
-    documents = dev_of(tuple(map(list, zip(*asked, strict=True))), parts.settings, None, 1)
-    decoder = Decoder(parts.index, parts.settings)
+    state = mlnb.train(texts, labels, label_names=names, calibrate=False, unlabelled="negative").state
+    documents = dev_of(tuple(map(list, zip(*asked, strict=True))), state.settings, None, 1)
+    decoder = Decoder(state.index, state.settings)
     return [
-        TrainingBatch(parts.sources.gather(decoder, terms)[0], truth, terms.offsets)
-        for terms, truth in pieces_of(documents, parts.labels)
+        TrainingBatch(state.sources.gather(decoder, terms)[0], truth, terms.offsets)
+        for terms, truth in pieces_of(documents, state.labels.by_id)
     ]
 
 
@@ -161,7 +161,7 @@ def main(data: Path) -> None:
     logging.getLogger("mlnb").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as work:
         batches = [batch for task in tasks(data, Path(work)) for batch in evidence_of(*task)]
-    contents = fitted(mlnb.train(label_names={"label": "name"})._parts.sources, batches)
+    contents = fitted(mlnb.train(label_names={"label": "name"}).state.sources, batches)
     PRETRAINED_FILE.write_text(json.dumps(contents, separators=(",", ":")).replace('},"', '},\n"') + "\n")
 
 

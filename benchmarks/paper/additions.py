@@ -19,7 +19,7 @@ def additions(data: DataSet, settings, trials):
 
     def train(**values):
         dev = data.dev if values.get("calibrate", True) else None
-        return mlnb.train(data.train, dev=dev, threads=1, **values)._parts
+        return mlnb.train(data.train, dev=dev, threads=1, **values).state
 
     def score(system, documents):
         return system.evaluate(documents)[0]["micro_f1"]
@@ -30,10 +30,10 @@ def additions(data: DataSet, settings, trials):
     def changed(base, plain, name, value):
         if DESCRIPTIONS[name].stage == "decode":
             return system_of(plain, **{name: value})
-        parts = train(**{**base, name: value}, hierarchy=data.hierarchy)
+        state = train(**{**base, name: value}, hierarchy=data.hierarchy)
         # Other word weights need other smoothing, which `paper` does not fit by itself.
-        needs_fitting = name == "weighting" and not parts.settings.calibrate
-        return fitted(system_of, parts, DECODING, data.dev, trials if needs_fitting else 0)
+        needs_fitting = name == "weighting" and not state.settings.calibrate
+        return fitted(system_of, state, DECODING, data.dev, trials if needs_fitting else 0)
 
     for base in (vars(settings), {"preset": "fast"}):
         preset, plain = base["preset"], train(**base)

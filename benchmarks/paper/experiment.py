@@ -6,7 +6,7 @@ import mlnb
 from benchmarks.paper.baselines.common import GIA, MULTINOMIAL_NB
 from benchmarks.paper.baselines.em import Mixture
 from benchmarks.paper.baselines.knn import knn_system
-from benchmarks.paper.baselines.mixtures import mixture_parts, mixture_system
+from benchmarks.paper.baselines.mixtures import mixture_state, mixture_system
 from benchmarks.paper.baselines.pmm import pmm_system
 from benchmarks.paper.fitting import DECODING, SMOOTHING, fitted, system_of
 from benchmarks.paper.sets import DataSet, first_documents
@@ -51,7 +51,7 @@ def train(data: DataSet, settings) -> mlnb.Model:
 
 def naive_bayes(data: DataSet, settings, trials) -> System:
     model = train(data, changed(settings, {**MULTINOMIAL_NB, "order": "score", "shortlist": 1}))
-    return fitted(system_of, model._parts, SMOOTHING, data.dev, trials)
+    return fitted(system_of, model.state, SMOOTHING, data.dev, trials)
 
 
 def results(data: DataSet, settings, names, trials):
@@ -78,7 +78,7 @@ def results(data: DataSet, settings, names, trials):
         title, mixture = MIXTURES[name]
         make_system = functools.partial(mixture_system, labels=counts().labels)
         return title, fitted(
-            make_system, mixture_parts(counts(), settings, mixture), DECODING, data.dev, trials
+            make_system, mixture_state(counts(), settings, mixture), DECODING, data.dev, trials
         )
 
     for name in names:

@@ -12,27 +12,27 @@ SMOOTHING = ("label_weight", "background_share")
 DECODING = (*SMOOTHING, "size_prior", "iteration_threshold")
 
 
-def system_of(parts, **options):
-    return System.of(mlnb.Model(parts), threads=1, **options)
+def system_of(state, **options):
+    return System.of(mlnb.Model(state), threads=1, **options)
 
 
-def fitted(make_system, parts, names, dev, trials):
-    """`make_system(parts)` with the best values of `names` that Random Optimization finds on `dev`."""
+def fitted(make_system, state, names, dev, trials):
+    """`make_system(state)` with the best values of `names` that Random Optimization finds on `dev`."""
 
     def system_with(settings):
-        return make_system(dataclasses.replace(parts, settings=settings))
+        return make_system(dataclasses.replace(state, settings=settings))
 
     def result(settings):
         return TrialResult(system_with(settings).evaluate(dev)[0]["micro_f1"])
 
     if not trials:
-        return make_system(parts)
+        return make_system(state)
     study = Study(
-        parts.settings,
+        state.settings,
         "micro_f1",
         lambda batch: map(result, batch),
         RandomOptimization,
         SearchBudget(math.inf, trials, 0.0),
     )
-    study.run(names, parts, 1)
+    study.run(names, state, 1)
     return system_with(study.best[0])

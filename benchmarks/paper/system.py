@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from mlnb.arrays import Ragged
 from mlnb.evaluation.measures import SetMeasures
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.model import Model, predict_at_once
+from mlnb.model import Model
 from mlnb.records import Documents
 from mlnb.strings import Strings
 
@@ -20,7 +20,8 @@ class System(NamedTuple):
 
     @staticmethod
     def of(model: Model, **options: Any) -> "System":
-        return System(model.labels, lambda batch: predict_at_once(model, batch, **options).label_rows())
+        predictor = model.predictor(options)
+        return System(model.labels, lambda batch: predictor.predict_all([batch]).label_rows())
 
     def evaluate(self, documents: Sequence[Documents]) -> tuple[dict[str, float], float]:
         """The measures of its sets, and the CPU seconds a document that this thread took to choose them."""

@@ -23,7 +23,7 @@ from mlnb.text.weighting import Weighting, weigh_documents
 from mlnb.training.pipeline import assemble
 
 
-def mixture_parts(
+def mixture_state(
     counts: Counts, settings: Settings, mixture: Mixture, smoothing: float = 10.0
 ) -> ModelState:
     """`counts` must hold the documents. EM adds to each multinomial the mass of `smoothing` average ones.
@@ -53,15 +53,15 @@ def mixture_parts(
         examples=None,
         pruned=size - len(table.cells),
     )
-    recipe = TrainingConfiguration(
+    configuration = TrainingConfiguration(
         changed(settings, {"ranker": False}), frozenset(), NO_NAMES, Hierarchy.of(())
     )
-    return assemble(refitted, recipe, len(counts.spellings.data) > 0, 1)
+    return assemble(refitted, configuration, len(counts.spellings.data) > 0, 1)
 
 
-def mixture_system(parts: ModelState, labels: Strings) -> System:
+def mixture_system(state: ModelState, labels: Strings) -> System:
     """The labels whose components the decoder chooses."""
-    inner, components = System.of(Model(parts), threads=1), len(parts.labels) // len(labels)
+    inner, components = System.of(Model(state), threads=1), len(state.labels) // len(labels)
 
     def choose(batch: Documents) -> Ragged:
         rows = inner.choose(batch)
