@@ -25,8 +25,8 @@ _LABELS = [f"topic{number}" for number in range(40)]
 _TEACHERS, _ASKERS = 3, 2
 _TEXTS_A_REQUEST = 500
 _SECONDS_BETWEEN_CORRECTIONS = 0.02
-_SECONDS_TO_FOLD = 300
-_KILLS_FOR_EACH_WHOLE_FOLD = 5
+_SECONDS_FOR_A_CHECKPOINT = 300
+_KILLS_FOR_EACH_WHOLE_CHECKPOINT = 5
 
 # By id: a text and its sorted labels, or None once it is forgotten.
 Documents = dict[str, tuple[str, list[str]] | None]
@@ -170,21 +170,21 @@ def keep_asking(server: Server, draw: random.Random) -> int:
     return answered
 
 
-def folds_finished(server: Server) -> int:
-    folds = re.search(r'mlnb_folds_total.*"done"} (\d+)', server.call("/metrics"))
-    return int(folds[1]) if folds else 0
+def checkpoints_finished(server: Server) -> int:
+    checkpoints = re.search(r'mlnb_folds_total.*"done"} (\d+)', server.call("/metrics"))
+    return int(checkpoints[1]) if checkpoints else 0
 
 
-def wait_for_a_fold(server: Server, clients: Sequence[Future[Any]]) -> None:
+def wait_for_a_checkpoint(server: Server, clients: Sequence[Future[Any]]) -> None:
     """Ends early if a client has failed."""
-    deadline = time.monotonic() + _SECONDS_TO_FOLD
-    while not (folds_finished(server) or any(each.done() for each in clients)):
+    deadline = time.monotonic() + _SECONDS_FOR_A_CHECKPOINT
+    while not (checkpoints_finished(server) or any(each.done() for each in clients)):
         if time.monotonic() > deadline:
-            raise RuntimeError(f"no fold finished in {_SECONDS_TO_FOLD} s")
+            raise RuntimeError(f"no checkpoint finished in {_SECONDS_FOR_A_CHECKPOINT} s")
         time.sleep(0.1)
 
 
-def is_folding(path: Path) -> bool:
+def is_in_a_checkpoint(path: Path) -> bool:
     with path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -209,12 +209,12 @@ def run(folder: Path, kills: int, documents: int, longest: float, seed: int) -> 
             teaching = [pool.submit(teacher.teach, server) for teacher in teachers]
             asking = [pool.submit(keep_asking, server, random.Random(draw.random())) for _ in range(_ASKERS)]
             try:
-                # A fold under load can outlast `longest`, and then its end would never be tried.
-                if counts["kills"] % _KILLS_FOR_EACH_WHOLE_FOLD == 0:
-                    wait_for_a_fold(server, [*teaching, *asking])
+                # A checkpoint under load can outlast `longest`, and then its end would never be tried.
+                if counts["kills"] % _KILLS_FOR_EACH_WHOLE_CHECKPOINT == 0:
+                    wait_for_a_checkpoint(server, [*teaching, *asking])
                 time.sleep(draw.uniform(0, longest))
-                counts["folds finished"] += folds_finished(server)
-                counts["kills during a fold"] += is_folding(path)
+                counts["checkpoints finished"] += checkpoints_finished(server)
+                counts["kills during a checkpoint"] += is_in_a_checkpoint(path)
             finally:
                 server.kill()
             counts["kills"] += 1
