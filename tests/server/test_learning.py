@@ -105,9 +105,17 @@ def test_forgetting_soon_leaves_no_trace_on_disk(learner, path):
 def test_documents_of_one_request_that_replace_each_other_get_a_warning(learner):
     rows = [{"id": "twice", "text": "eel pie", "labels": [label]} for label in (BREAD, FISH)]
     (warning,) = learn(learner, *rows)["warnings"]
-    assert "1 of them, such as 'twice', gave way" in warning
+    assert "1 of the rows, such as 'twice', are replaced by a later row" in warning
     assert answer(learner, "eel pie")["labels"] == [FISH]
     assert "warnings" not in learn(learner, rows[0])
+
+
+def test_a_blank_text_needs_an_id_and_erases_no_text(learner):
+    learn(learner, {"id": "worded", "text": "leek pie", "labels": [SOUP]})
+    body = {"documents": [{"id": "worded", "text": " ", "labels": [FISH]}]}
+    assert "would erase that document's" in refusal(learner.post("/learn", json=body), 422)
+    assert answer(learner, "leek pie")["labels"] == [SOUP]
+    assert learn(learner, {"id": "wordless", "text": " ", "labels": []})["added"] == 1
 
 
 def test_annifs_route_learns_and_replaces(learner):
@@ -131,7 +139,7 @@ GOOD = {"text": "never learnt", "labels": [FISH]}
         ({}, "nothing to do"),
         ({"document": [GOOD]}, "unknown field 'document'"),
         ({"documents": [GOOD, {"text": "cod"}]}, "documents.1.labels"),
-        ({"documents": [GOOD, {"text": " ", "labels": []}]}, "documents.1.text: it is empty"),
+        ({"documents": [GOOD, {"text": " ", "labels": []}]}, "row 2 has neither a text nor an id"),
         ({"documents": [{**GOOD, "label": "a"}]}, "unknown field 'label'"),
         ({"documents": [{**GOOD, "labels": FISH}]}, "documents.0.labels"),
         ({"documents": [{**GOOD, "text": "\ud800"}]}, "Invalid JSON"),
@@ -193,10 +201,11 @@ def test_a_start_that_could_not_learn_is_refused(tmp_path, path, capfd):
     assert os.listdir(tmp_path) == ["tiny.mlnb"]
 
 
+@pytest.mark.slow
 def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kitchen, tmp_path):
     script = """if True:
         import gc, os, sys, types
-        from mlnb.model.corrections import Correction, Corrections
+        from mlnb.update.history import Correction
         from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
 
@@ -213,7 +222,7 @@ def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kit
             ([Correction(texts[0], [], "7")], ["3"]),
             ([], ["7"]),
         ):
-            live.learn(Corrections(documents), forget)
+            live.learn(documents, forget, {})
             for options in (Options(), Options(3, 0.1, 2, 5, None, ("new",), True)):
                 answer(live.served, options, [*texts, "dough"])
         print(warm, loaded())

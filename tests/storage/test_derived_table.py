@@ -6,6 +6,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import mlnb
+from mlnb.model.inspection import counts_of
 
 
 def documents(count, seed):
@@ -19,7 +20,7 @@ def trained(seed=0, **settings):
 
 
 def cells(model):
-    table = model._parts.counts.table
+    table = counts_of(model.erased().state).table
     return [
         sorted(table.cells[start:end]) for start, end in zip(table.offsets, table.offsets[1:], strict=False)
     ]
@@ -35,6 +36,7 @@ CASES = {
     ),
     "names alone": (lambda: mlnb.train(label_names={"a": "oak"}), True),
     "updated": (lambda: trained().update(*documents(30, 1)), True),
+    "pending": (lambda: trained().update(*documents(2, 1)), True),
     "forgotten": (lambda: trained().update(forget=["3"]), True),
     "labels merged": (lambda: trained().update(merge_labels={"a": "b"}), True),
     "merged": (lambda: mlnb.merge([trained(), trained(1)]), True),
@@ -59,9 +61,11 @@ def test_a_loaded_model_has_the_same_counts(make, is_left_out, tmp_path):
     assert (tmp_path / "b.mlnb").read_bytes() == (tmp_path / "a.mlnb").read_bytes()
 
 
-def test_predicting_correcting_and_describing_do_not_derive_it(tmp_path):
+def test_predicting_correcting_saving_and_describing_do_not_derive_it(tmp_path):
     mlnb.train(*documents(1500, 0)).save(tmp_path / "a.mlnb")
     model = mlnb.load(tmp_path / "a.mlnb")
     model.describe()
-    model.update(["w1 w2"], [["a"]], replace=True).explain("w1 w3")
-    assert "table" not in vars(model._parts.counts.counted)
+    corrected = model.update(["w1 w2"], [["a"]], replace=True)
+    corrected.explain("w1 w3")
+    corrected.save(tmp_path / "a.mlnb")
+    assert "table" not in vars(model.state.store.segments[0].counted)

@@ -13,7 +13,7 @@ from corpora import corpus, file_bytes, shared_model
 import mlnb
 from mlnb import ModelError
 from mlnb.cli.app import run
-from mlnb.model import label_counts, predict_batches, strongest_words, table_shape
+from mlnb.model.inspection import strongest_words, table_shape
 from mlnb.storage.container import read_container, write_container
 from mlnb.storage.model_file import read_model_file, write_model_file
 
@@ -30,9 +30,9 @@ USES = {
     "save": lambda model: model.save("saved.mlnb"),
     "pickle": pickle.dumps,
     "describe": lambda model: model.describe(),
-    "words": lambda model: strongest_words(model, "L001", 3),
-    "shape": table_shape,
-    "label counts": label_counts,
+    "words": lambda model: strongest_words(model.state, "L001", 3),
+    "shape": lambda model: table_shape(model.state),
+    "label counts": lambda model: model.state.label_counts,
 }
 
 
@@ -133,7 +133,7 @@ def test_a_model_whose_bytes_stay_keeps_working(path, change):
 
 
 def test_a_stream_stops_at_the_next_batch(path):
-    batches = predict_batches(mlnb.load(path, mmap=True), TEXTS * 30, threads=1)
+    batches = mlnb.load(path, mmap=True).predict_batches(TEXTS * 30, {"threads": 1})
     next(batches)
     empty(path)
     with pytest.raises(ModelError, match=OVERWRITTEN):

@@ -45,10 +45,10 @@ def test_updating_under_another_stemmer_does_not_hide_the_difference(model, chan
 
 
 def test_a_model_without_a_fingerprint_is_checked_by_its_words(model, change_stemmer, caplog):
-    old = pickle.dumps(mlnb.Model(dataclasses.replace(model._parts, stemmer="")))
-    assert pickle.loads(old)._parts.stemmer == stemmer_fingerprint("english")
+    old = pickle.dumps(mlnb.Model(dataclasses.replace(model.state, stemmer="")))
+    assert pickle.loads(old).state.stemmer == stemmer_fingerprint("english")
     change_stemmer()
-    assert pickle.loads(old)._parts.stemmer == ""
+    assert pickle.loads(old).state.stemmer == ""
     assert WARNING in caplog.text
 
 

@@ -46,4 +46,15 @@ class Capacity:
     shutdown_seconds: float = 20
 
 
+@dataclass(frozen=True)
+class CheckpointWaits:
+    """How long corrections stay in the journal alone. A checkpoint rewrites the file, so its size counts."""
+
+    # Seconds, and seconds more for each megabyte of the model.
+    after_forgetting: tuple[float, float] = 1.0, 0.1
+    after_last_correction: tuple[float, float] = 60.0, 1.0
+    seconds_after_failure: float = 60.0
+
+
 DEFAULT_CAPACITY = Capacity()
+DEFAULT_WAITS = CheckpointWaits()

@@ -15,6 +15,7 @@ from mlnb.files import FileVersion, check_writable, version_of
 from mlnb.io.outputs import JOURNAL_SUFFIX
 from mlnb.model import Model
 from mlnb.reporting import captured, log
+from mlnb.server.limits import DEFAULT_WAITS, CheckpointWaits
 from mlnb.server.metrics import Metrics
 from mlnb.server.schemas import ModelSummary
 from mlnb.server.served import LabelSearch, ServedModel
@@ -34,19 +35,12 @@ from mlnb.update.history import (
 from mlnb.update.rebuild import is_rebuild_due, rebuild
 from mlnb.update.store import why_uncorrectable
 
-# Seconds, and seconds more for each megabyte of the model.
-AFTER_FORGETTING = 1.0, 0.1
-AFTER_LAST_CORRECTION = 60.0, 1.0
-SECONDS_AFTER_FAILURE = 60.0
-
 
 @dataclass
 class CheckpointSchedule:
-    """When to save the corrections in the model file. That rewrites it, so a larger one waits longer.
+    """When to save the corrections in the model file. Times are those of `time.monotonic`."""
 
-    Times are those of `time.monotonic`.
-    """
-
+    waits: CheckpointWaits
     megabytes: float
     last_correction: float
     first_forgetting: float = math.inf
@@ -58,9 +52,12 @@ class CheckpointSchedule:
             self.first_forgetting = min(self.first_forgetting, now)
 
     def is_due(self, now: float, is_urgent: bool) -> bool:
-        if now < self.last_failure + SECONDS_AFTER_FAILURE:
+        if now < self.last_failure + self.waits.seconds_after_failure:
             return False
-        waits = (self.first_forgetting, AFTER_FORGETTING), (self.last_correction, AFTER_LAST_CORRECTION)
+        waits = (
+            (self.first_forgetting, self.waits.after_forgetting),
+            (self.last_correction, self.waits.after_last_correction),
+        )
         return is_urgent or any(
             now >= since + seconds + per_megabyte * self.megabytes for since, (seconds, per_megabyte) in waits
         )
@@ -108,10 +105,16 @@ class LiveModel:
     """Predictions take no lock: they read `served`, which is replaced whole."""
 
     def __init__(
-        self, name: str, path: str, settings: Mapping[str, Any], metrics: Metrics, learns: bool
+        self,
+        name: str,
+        path: str,
+        settings: Mapping[str, Any],
+        metrics: Metrics,
+        learns: bool,
+        waits: CheckpointWaits = DEFAULT_WAITS,
     ) -> None:
         self._name, self._path, self._settings = name, path, settings
-        self._metrics, self._learns = metrics, learns
+        self._metrics, self._learns, self._waits = metrics, learns, waits
         # For a change to `_loaded`; held briefly. And for a whole reload or checkpoint, and taken first.
         self._changing, self._replacing = threading.Lock(), threading.Lock()
         self._journal_seen: FileVersion | None = None
@@ -260,7 +263,7 @@ class LiveModel:
             state.journal_mark,
             state.store.pending,
             takes_journal(state, journal),
-            CheckpointSchedule(len(content) / 1e6, time.monotonic()),
+            CheckpointSchedule(self._waits, len(content) / 1e6, time.monotonic()),
             ServedModel(model, summary, self._settings, LabelSearch(state.labels)),
             journal,
         )
