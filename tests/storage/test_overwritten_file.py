@@ -156,9 +156,11 @@ def test_a_change_during_a_save_is_not_saved(path):
     "use",
     [
         lambda model, texts: model.update(texts, LABELS),
+        lambda model, texts: model.update(texts, LABELS, replace=True),
+        lambda model, texts: model.update(forget=["3"], dev=(texts, LABELS)),
         lambda model, texts: mlnb.merge([model, model], dev=(texts, LABELS)),
     ],
-    ids=["update", "merge"],
+    ids=["update", "replace", "dev", "merge"],
 )
 def test_a_change_while_documents_are_read_is_noticed(path, use):
     def texts():

@@ -177,6 +177,7 @@ class Model:
                 documents,
                 labels,
                 count,
+                self._origin.check,
                 replace=replace,
                 forget=forget,
                 dev=dev,
@@ -319,4 +320,5 @@ def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int |
     loaded = [model if isinstance(model, Model) else load(model) for model in models]
     origin = Origin(model._origin for model in loaded)
     with origin.checked():
-        return Model(merge_states([model.state for model in loaded], dev, thread_count(threads)), origin)
+        states = [model.state for model in loaded]
+        return Model(merge_states(states, dev, thread_count(threads), origin.check), origin)

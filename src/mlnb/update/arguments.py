@@ -1,7 +1,7 @@
 """From the arguments of `Model.update` to an edit."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ def edit_of(
     documents: Any,
     labels: Any,
     threads: int,
+    check_file: Callable[[], None],
     *,
     replace: Any,
     forget: Any,
@@ -41,7 +42,10 @@ def edit_of(
     precision: Any,
     threshold: Any,
 ) -> Edit:
-    """The edit that these arguments ask for, checked. The documents are not read yet."""
+    """The edit that these arguments ask for, checked. The documents are not read yet.
+
+    `check_file` raises if a file that the state maps was overwritten, as it may be while input is awaited.
+    """
     from mlnb.io.readers.label_files import read_hierarchy, read_ids
 
     if not isinstance(replace, bool | np.bool_):
@@ -61,7 +65,7 @@ def edit_of(
     if documents is not None or dev is not None:
         check_encoder(state.settings, state.encoder_fingerprint)
     edit = newer._replace(
-        batches=None if documents is None else batches,
+        batches=None if documents is None else _checking_file(batches, check_file),
         replaces=bool(replace) and documents is not None,
         forget_ids=ids,
         names={**newer.names, **canonical_names(names, scheme)},
@@ -71,6 +75,7 @@ def edit_of(
         dev=dev_of(dev, state.settings, scheme, threads, state.is_text, state.encoder_fingerprint),
         target=target,
     )
+    check_file()
     edit, unknown = checked(state, edit)
     if unknown and documents is None and not edit.forget:
         others = f", nor the other {len(unknown) - 1:,}" * (len(unknown) > 1)
@@ -78,6 +83,13 @@ def edit_of(
     if unknown:
         log.warning(f"no document has {len(unknown):,} of the ids to forget, such as {quoted(unknown[0])}")
     return edit
+
+
+def _checking_file(batches: Iterable[Documents], check_file: Callable[[], None]) -> Iterator[Documents]:
+    for batch in batches:
+        check_file()
+        yield batch
+    check_file()
 
 
 def _target_of(precision: Any, threshold: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """One model from several that were trained apart."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mlnb.errors import ModelError, UsageError
@@ -24,7 +24,9 @@ from mlnb.update.vocabulary import following
 _MUST_AGREE = ("weighting", "length_power", "idf_smoothing", "bm25_k1", "bm25_b", "bm25_length", "ranker")
 
 
-def merge_states(models: Sequence[ModelState], dev: Any, threads: int) -> ModelState:
+def merge_states(
+    models: Sequence[ModelState], dev: Any, threads: int, check_files: Callable[[], None]
+) -> ModelState:
     """The model of all their documents. The largest one's settings, names and ranker prevail."""
     if not models:
         raise UsageError("there is no model to merge")
@@ -37,6 +39,8 @@ def merge_states(models: Sequence[ModelState], dev: Any, threads: int) -> ModelS
         dev = ColumnNames().of_dev(dev, largest.text_columns)
         check_encoder(settings, fingerprint)
     dev = dev_of(dev, settings, largest.labels.scheme, threads, largest.is_text, fingerprint)
+    # A mapped file may have been overwritten while those documents were read.
+    check_files()
 
     configuration = migrated(largest, _joined_configuration(models, largest))
     each = [
