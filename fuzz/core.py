@@ -53,7 +53,9 @@ def model_files():
     # Large enough that edits stay pending.
     larger = mlnb.train([f"{text} n{row}" for row, text in enumerate(texts * 3)], labels * 3, **extras)
     edited = larger.update(["oak bark w1 w1 n1", "wing"], [["tree"], ["bird"]], replace=True)
-    assert edited.state.store.pending
+    edited = edited.update(["wing"], [["pet"]], replace=True).update(["fin"], [["fish"]])
+    assert edited.state.labels.retired
+    assert len(edited.state.store.segments) > 2
     models = accurate, accurate.slim(), edited, edited.slim(), fast, mlnb.train(texts, labels, preset="paper")
     first, second = RELEASED / "1-accurate.mlnb", RELEASED / "0.2.0" / "grown.mlnb.xz"
     return [
@@ -74,6 +76,7 @@ def with_bad_values(content, chance):
     arrays, facts, version = read_container(memoryview(bytearray(content)), "a seed")
     sources = facts.get("sources", [])
     groups = [facts, *facts.values(), *sources, *(each["parameters"] for each in sources)]
+    groups += facts.get("extensions", {}).values()
     for _ in range(chance.choice([1, 1, 2, 4])):
         array = arrays[chance.choice(list(arrays))].reshape(-1)
         if chance.random() < 0.15 or not len(array):
@@ -112,6 +115,8 @@ def use_model(model, chance):
         model = model.update(
             ["elm bark"], [["tree"]], drop_labels=model.labels[: chance.randrange(3)], threads=1
         )
+    elif chance.random() < 0.1:
+        model = model.update(["wing"], [["tree"]], replace=True, forget=["3"], threads=1)
     options = chance.choice([{}, {"top_k": 9}, {"only": model.labels[:2]}])
     for prediction in model.predict(QUERIES, threads=1, **options):
         assert all(0 < score <= 1 for score in prediction.scores)

@@ -13,14 +13,16 @@ import pytest
 import safetensors
 import safetensors.numpy
 from corpora import corpus, file_bytes, shared_model, source_of
+from storage.edits import with_pending_edits
 
 import mlnb
 from mlnb import ModelError
 from mlnb.checked_arrays import CheckedArrays, DamageError
 from mlnb.settings import DESCRIPTIONS
-from mlnb.storage import upgrade as format_1
-from mlnb.storage.container import read_container, write_container
-from mlnb.storage.reading import parts_from
+from mlnb.storage.container import CHECKSUM, checksum_of, read_container, write_container
+from mlnb.storage.reading import read_state
+from mlnb.storage.upgrade import FROZEN_SETTINGS
+from mlnb.text.keys import SortedKeys
 
 TEXTS = corpus(100, seed=2)[0]
 PRESETS = pytest.mark.parametrize("preset", ["paper", "fast", "accurate"])
@@ -47,7 +49,7 @@ def whole_file():
 
 
 def opened(content):
-    return mlnb.Model(parts_from(memoryview(bytearray(content)), "m.mlnb"))
+    return mlnb.Model(read_state(memoryview(bytearray(content)), "m.mlnb"))
 
 
 def contents():
@@ -77,8 +79,9 @@ def assert_refused(content, message="m.mlnb: "):
 
 
 @PRESETS
-def test_saving_and_loading_changes_nothing(preset, tmp_path):
-    model = shared_model(preset)
+@pytest.mark.parametrize("has_pending", [False, True])
+def test_saving_and_loading_changes_nothing(preset, has_pending, tmp_path):
+    model = with_pending_edits(shared_model(preset)) if has_pending else shared_model(preset)
     loaded = mlnb.load(saved(model, tmp_path / "model"))
     assert file_bytes(loaded) == file_bytes(model)
     assert loaded.predict(TEXTS) == model.predict(TEXTS)
@@ -134,12 +137,12 @@ def test_a_loaded_model_outlives_the_replacing_of_its_file(tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_model(tmp_path, monkeypatch):
-    def half_written(file, *_):
-        file.write(b"half")
+    def disk_is_full(descriptor):
+        os.ftruncate(descriptor, 4)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     path = saved(shared_model("fast"), tmp_path / "model")
-    monkeypatch.setattr("mlnb.model.model.write_container", half_written)
+    monkeypatch.setattr(os, "fsync", disk_is_full)
     with pytest.raises(mlnb.OutputError, match="No space left"):
         shared_model("paper").save(path)
     assert mlnb.load(path).settings.preset == "fast"
@@ -210,12 +213,11 @@ def test_newer_files_ask_for_an_upgrade():
         assert_refused(content, f"^m.mlnb: has {named}, which this mlnb does not know: upgrade mlnb$")
 
 
-def test_a_setting_that_a_file_lacks_has_its_frozen_value_and_not_the_default(monkeypatch):
-    assert set(format_1.FROZEN_SETTINGS) == set(DESCRIPTIONS)
+def test_a_setting_that_a_file_lacks_has_its_frozen_value_and_not_the_default():
+    assert set(FROZEN_SETTINGS) == set(DESCRIPTIONS)
     arrays, facts = contents()
-    del facts["settings"]["shortlist"]
-    monkeypatch.setattr("mlnb.storage.reading.Settings", functools.partial(mlnb.Settings, shortlist=77))
-    assert opened(rewritten(arrays, facts)).settings.shortlist == 20
+    del facts["settings"]["unlabelled"]
+    assert opened(rewritten(arrays, facts)).settings.unlabelled == "skip" != mlnb.Settings().unlabelled
 
 
 def test_a_bad_list_of_sources_under_a_right_checksum():
@@ -281,8 +283,8 @@ def bad_values(name, array):
         return [np.nan, np.inf, -np.inf]
     if array.dtype in (np.int32, np.int64):
         return [-2, np.iinfo(array.dtype).max]
-    # Any bits make a weight or a hash. All ones are no UTF-8, no column in range and no first key.
-    any_bits = "sources.linear.weights", "documents.hashes", "documents.id_keys", "documents.text_keys"
+    # Any bits make a weight or a key. All ones are no UTF-8, column in range, first key or sampled hash.
+    any_bits = "sources.linear.weights", "documents.id_keys", "documents.text_keys"
     return [] if name in any_bits else [np.iinfo(array.dtype).max]
 
 
@@ -317,22 +319,32 @@ def test_repeated_words_cannot_make_an_update_overrun():
     assert np.diff(postings.offsets).max() <= postings.columns
 
 
-def test_a_large_file_is_checked_in_pieces(monkeypatch):
-    whole = opened(whole_file())
-    for module in "storage.container", "checked_arrays", "text.vocabulary":
-        monkeypatch.setattr(f"mlnb.{module}._PIECE", 1001 if module == "storage.container" else 3)
-    found = opened(whole_file())
-    assert found.__reduce__()[1][0] == whole_file()
-    assert np.array_equal(found._parts.index.vocabulary.starts, whole._parts.index.vocabulary.starts)
-    for place in range(1, 9):
-        offsets = np.arange(10)
+def test_long_arrays_are_checked_across_their_pieces():
+    # Whatever power of two a piece has, one ends near each of these places.
+    rows = 2**18
+    for place in (2**power + step for power in range(10, 18) for step in (-1, 0, 1)):
+        offsets = np.arange(rows + 1)
         offsets[place] += 2
         with pytest.raises(DamageError):
-            CheckedArrays({"own.offsets": offsets}).offsets("own", 9, 9)
-    text = np.frombuffer("aé文😀".encode(), np.uint8)
-    assert CheckedArrays({"own": text, "own.offsets": np.array([0, 10])}).strings("own")[0] == "aé文😀"
+            CheckedArrays({"own.offsets": offsets}).offsets("own", rows, rows)
+    text = "aé文😀" * rows
+    data = np.frombuffer(text.encode(), np.uint8)
+    assert CheckedArrays({"own": data, "own.offsets": np.array([0, len(data)])}).strings("own")[0] == text
     with pytest.raises(DamageError, match="not UTF-8"):
-        CheckedArrays({"own": text[:9], "own.offsets": np.array([0, 9])}).strings("own")
+        CheckedArrays({"own": data[:-1], "own.offsets": np.array([0, len(data) - 1])}).strings("own")
+
+
+def test_the_keys_of_a_large_vocabulary_are_all_in_their_buckets():
+    keys = np.unique(np.random.default_rng(0).integers(2**64, size=200_000, dtype=np.uint64))
+    _, starts, shift = SortedKeys.of(keys)
+    assert np.array_equal(starts, np.searchsorted(keys >> shift, np.arange(len(starts), dtype=np.uint64)))
+
+
+def test_a_large_files_checksum_is_that_of_one_pass():
+    content = np.zeros(300 << 20, np.uint8)
+    content[:: 1 << 21] = np.arange(150)
+    content[CHECKSUM] = ord("0")
+    assert checksum_of(content.data) == b"%08x" % zlib.crc32(content)
 
 
 def test_a_stored_count_of_zero_is_refused_but_the_least_above_it_is_not():

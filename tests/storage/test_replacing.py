@@ -21,6 +21,7 @@ from file_systems import AWKWARD, as_smb_share, needs_root, refuse
 import mlnb
 from mlnb.cli.app import run
 from mlnb.io.outputs import is_model_file
+from mlnb.storage.container import FORMAT_VERSION
 from mlnb.storage.model_file import update_lock
 
 CHANGED = "this file has changed since the model was loaded"
@@ -105,7 +106,7 @@ def test_a_model_replaces_no_other_kind_of_file(path, content):
         lambda content: content[:20],
         lambda content: content[:-9],
         lambda content: content[:100] + bytes(5000) + content[5100:],
-        lambda content: content.replace(b'"format_version":"2"', b'"format_version":"9"'),
+        lambda content: content.replace(b'"format_version":"%d"' % FORMAT_VERSION, b'"format_version":"9"'),
     ],
     ids=["empty", "20 bytes", "cut short", "zeroed", "later format"],
 )

@@ -43,6 +43,8 @@ _ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
 # No document has a count of 0. BM25 could weigh it as NaN, which would spoil its cell's column.
 _LEAST_COUNT = float(np.finfo(np.float32).smallest_subnormal)
+# No sample takes a document with this hash, so a recount would lose it.
+_UNSAMPLED_HASH = 2**64 - 1
 _EXTENSIONS = {"label_biases", "corrections", "vocabulary", "derived", "pending"}
 # Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
 _COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker|vocabulary)\..*")
@@ -196,9 +198,9 @@ def _labels(arrays: CheckedArrays, extensions: Any) -> LabelTable:
 
 def _drifts(arrays: CheckedArrays, label_count: int) -> dict[int, float]:
     labels = arrays.ids("pending.drifts.labels", label_count)
-    return dict(
-        zip(labels.tolist(), arrays.plain("pending.drifts", np.float64, len(labels)).tolist(), strict=True)
-    )
+    drifts = arrays.plain("pending.drifts", np.float64, len(labels))
+    require(np.isfinite(drifts).all(), "pending.drifts")
+    return dict(zip(labels.tolist(), drifts.tolist(), strict=True))
 
 
 def _text_columns(names: Any) -> tuple[str, ...]:
@@ -251,6 +253,7 @@ def _index(arrays: CheckedArrays, metadata: Any, labels: LabelTable) -> Index:
     require(mass > 0 or metadata.get("slim"), "document_mass")
     new_words = NO_NEW_WORDS if pending is None else _new_words(arrays.within("pending.words."), len(words))
     known_words = int(np.count_nonzero(idf)) if pending is None else field_of(pending, "known_words", int)
+    require(known_words <= max(len(words), 1) + len(new_words.ids), "known_words")
     return Index(
         SortedKeys.of(words),
         idf,
@@ -405,7 +408,7 @@ def _examples(
         words,
         arrays.numbers("documents.counts", np.float32, len(words), _LEAST_COUNT, math.inf),
         *arrays.lists("documents.labels", len(ids), label_count),
-        arrays.plain("documents.hashes", np.uint64, len(ids)),
+        arrays.numbers("documents.hashes", np.uint64, len(ids), 0, _UNSAMPLED_HASH),
         ids,
         arrays.strings("documents.snippets", len(ids)),
         vectors,
