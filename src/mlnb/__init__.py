@@ -1,6 +1,7 @@
 """Multi-label text classification for up to millions of labels: see `train`, `load` and `Model`."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
@@ -59,7 +60,13 @@ _HOMES = {
     "read": "io.corpus",
     "score": "evaluation.prediction_files",
     "split": "training.splitter",
+    # Not public, but pickles of what the functions return name them.
+    "Corpus": "io.corpus",
+    "Strings": "strings",
 }
+# Pickles of earlier releases name these modules. The package stands in for them, and finds their classes.
+_FORMER_MODULES = "documents", "formats", "formats.corpus", "tuning", "tuning.tuner"
+sys.modules.update({f"mlnb.{name}": sys.modules[__name__] for name in _FORMER_MODULES})
 
 
 def __dir__() -> list[str]:

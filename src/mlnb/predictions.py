@@ -153,6 +153,9 @@ class Predictions(Sequence[Prediction]):
     ['id', 'labels', 'scores']
     """
 
+    # A pickle of version 0.1.0 has none.
+    _index: Any = None
+
     def __init__(self, batch: PredictionBatch, index: Any = None) -> None:
         self._batch, self._index = batch, index
 
@@ -301,3 +304,7 @@ class Explanation:
     matched_name: str | None
     partial_name: str | None = None
     name_spans: list[tuple[int, int]] = field(default_factory=list)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of version 0.1.0 has no spans.
+        vars(self).update({"name_spans": []} | state)

@@ -198,6 +198,11 @@ class Settings:
     min_labels: int = _setting(1, "decode", "The fewest labels in a set; 0 allows abstaining.", 0, _MANY)
     max_labels: int = _setting(100, "decode", "The most labels in a set.", 1, _MANY)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An older pickle lacks what its preset's name implied. Version 0.1.0 skipped rows without labels.
+        preset = PRESETS.get(state["preset"], PRESETS["accurate"])
+        vars(self).update(vars(preset) | {"unlabelled": "skip"} | state)
+
 
 def changed(settings: Settings, values: Mapping[str, object]) -> Settings:
     """A copy with new values, checked. They may be spelled as on a command line."""

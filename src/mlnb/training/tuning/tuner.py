@@ -49,6 +49,10 @@ class Tuning:
     # The measure that the scores are of.
     metric: str = "micro_f1"
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of version 0.1.0 has neither.
+        vars(self).update({"changes": {}, "metric": state["settings"].metric} | state)
+
     def save(self, path: FilePath, *, force: bool = False) -> None:
         """Write every setting as TOML, for `config` of `train`. Replaces only such a file, unless `force`."""
         check_output(path, TUNED_SETTINGS, force=force)
