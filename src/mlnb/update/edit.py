@@ -143,6 +143,8 @@ def _counted(
     new = count_documents(
         edit.batches or (), settings, threads, named, state.is_text, edit.replaces, fingerprint, edit.replaces
     )
+    # A correction without labels says that none applies, so it is already counted.
+    new = new._replace(unlabelled=0) if edit.replaces else new
     configuration = TrainingConfiguration(state.settings, state.pinned)
     new, configuration, dev = with_negatives(
         new, configuration, edit.dev, threads, state.store.segments, fingerprint
