@@ -104,7 +104,7 @@ class Predictor:
         self._decoder = cache.decoder(settings)
         self.selection = _selection(cache.state, self._decoder.settings, top_k, threshold, settings)
         # Only the caller's own limit cuts a corrected set short.
-        self._cuts_corrections = bool(top_k) or "max_labels" in settings
+        self._most_corrected = min(top_k or NO_LIMIT, settings.get("max_labels", NO_LIMIT))
         self._top_k = top_k
         self._allowed = self._selectable = _allowed(cache.state, only, exclude)
         if (labels := cache.state.labels).retired:
@@ -208,8 +208,9 @@ class Predictor:
     ) -> tuple[PredictionBatch, Longs]:
         """The predictions, and the index of each predicted label among the candidates."""
         table, most = self._state.labels, selection.most
-        if corrected is not None and not self._cuts_corrections:
-            selection = selection._replace(most=max(most, len(corrected.labels.columns)))
+        if corrected is not None:
+            needed = min(len(corrected.labels.columns), self._most_corrected)
+            selection = selection._replace(most=max(most, needed))
         (offsets, labels, scores), places = answer(
             decision, selection, self._selectable, workspace(len(table.by_id))
         )
