@@ -8,6 +8,7 @@ import mlnb
 from mlnb.model.inspection import counts_of
 from mlnb.naive_bayes.counts import count_unit
 from mlnb.text.words import readable
+from mlnb.update.rebuild import rebuild
 
 # Everything that the reference depends on, so that the presets can change.
 PLAIN = {
@@ -74,6 +75,15 @@ def file_bytes(model):
 
 def state_of(model):
     return model.state
+
+
+def rebuilt(model):
+    """With no edit pending."""
+    return mlnb.Model(rebuild(model.state, 1))
+
+
+def pending(model):
+    return model.describe()["pending"]
 
 
 def source_of(model, name):

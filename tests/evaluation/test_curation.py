@@ -182,4 +182,4 @@ def test_row_numbers_that_are_ids_in_the_model_are_warned_of(model, caplog):
 
 def test_a_model_of_the_first_release_knows_its_texts_too():
     old = mlnb.load(Path(__file__).parents[1] / "storage/released/1-accurate.mlnb")
-    assert len(stored_text_keys(old)) == old.describe()["documents"]
+    assert len(stored_text_keys(old.state)) == old.describe()["documents"]

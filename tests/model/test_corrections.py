@@ -1,4 +1,4 @@
-"""Replacing, forgetting and merging labels, in the overlay and at once."""
+"""Replacing, forgetting and merging labels, patched in and after a rebuild."""
 
 from pathlib import Path
 
@@ -6,17 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from corpora import corpus, file_bytes, shared_model
-from mlnb.model.corrections import Correction, Corrections, corrected
-from mlnb.update.changes import Edit
-from mlnb.update.compaction import compact
+from corpora import corpus, file_bytes, pending, rebuilt, shared_model
 from model.same_counts import answers, counts_of
 from storage.released import record
 
 import mlnb
 from mlnb.cli.app import run
 from mlnb.io.readers.label_files import read_ids
-from mlnb.model import updating
 
 TEXTS, LABELS = corpus(600)
 SECRET = {"id": "patient-4711", "text": "Xylophonist Quagmires w1 w2 w3", "labels": ["L000", "confidential"]}
@@ -31,12 +27,6 @@ def numbered(texts=TEXTS, labels=LABELS):
     return [{"id": f"d{number}", "text": text, "labels": own} for number, (text, own) in rows]
 
 
-@pytest.fixture(params=["overlay", "at once"])
-def way(request, monkeypatch):
-    monkeypatch.setattr(updating, "_TINY", 0 if request.param == "overlay" else 10**9)
-    return request.param
-
-
 @pytest.fixture(scope="module")
 def model():
     return mlnb.train(table(*numbered()), threads=1)
@@ -47,44 +37,46 @@ def scores(model, text, **options):
     return dict(zip(answer.labels, answer.scores, strict=True))
 
 
-def test_a_corrected_text_gets_exactly_its_labels_and_the_old_model_is_unchanged(model, way):
+def test_a_corrected_text_gets_exactly_its_labels_and_the_old_model_is_unchanged(model, update):
     before = answers(model, TEXTS[:40])
-    new = model.update(table({"id": "d3", "text": TEXTS[3], "labels": ["L011", "new"]}), replace=True)
-    assert bool(new._snapshot.pending) == (way == "overlay")
-    for each in (new, new.slim(), mlnb.Model(new._parts)):
+    new = update(model, table({"id": "d3", "text": TEXTS[3], "labels": ["L011", "new"]}), replace=True)
+    for each in (new, new.slim()):
         assert scores(each, TEXTS[3].upper() + "!") == {"L011": 1, "new": 1}
     assert scores(new, TEXTS[3], exclude=["new"]) == {"L011": 1}
     assert new.describe()["documents"] == 600
     assert answers(model, TEXTS[:40]) == before
 
 
-def test_a_text_can_be_corrected_to_no_label(model, way):
+@pytest.mark.parametrize("unlabelled", ["auto", "skip", "negative"])
+def test_a_text_can_be_corrected_to_no_label(unlabelled, update, caplog):
+    model = mlnb.train(TEXTS[:100], LABELS[:100], unlabelled=unlabelled, calibrate=False)
     assert scores(model, TEXTS[3])
-    assert scores(model.update([TEXTS[3]], [[]], replace=True), TEXTS[3]) == {}
+    assert scores(update(model, [TEXTS[3]], [[]], replace=True), TEXTS[3]) == {}
+    assert "left out" not in caplog.text
 
 
-def test_similar_texts_move_towards_a_correction(model, way):
+def test_similar_texts_move_towards_a_correction(model, update):
     similar, wrong = TEXTS[3] + " x7", LABELS[3][0]
     right = min(set(model.labels) - set(LABELS[3]))
     before = scores(model, similar, top_k=12)
-    after = scores(model.update([TEXTS[3]], [[right]], replace=True), similar, top_k=12)
+    after = scores(update(model, [TEXTS[3]], [[right]], replace=True), similar, top_k=12)
     assert after[right] > before.get(right, 0) + 0.1
     assert after[wrong] < before[wrong]
 
 
-def test_two_updates_of_one_model_do_not_see_each_other(model, way):
-    start = model.update(["heron egret"], [["bird"]])
-    first = start.update(["heron pike perch"], [["fish"]])
+def test_two_updates_of_one_model_do_not_see_each_other(model, update):
+    start = update(model, ["heron egret"], [["bird"]])
+    first = update(start, ["heron pike perch"], [["fish"]])
     expected = answers(first, ["pike perch", "heron", "birch"])
-    second = start.update(["heron birch"], [["tree"]])
+    second = update(start, ["heron birch"], [["tree"]])
     assert answers(first, ["pike perch", "heron", "birch"]) == expected
     assert list(scores(first, "pike perch", top_k=1)) == ["fish"]
     assert list(scores(second, "birch", top_k=1)) == ["tree"]
     assert "fish" not in second.labels
 
 
-def test_new_labels_take_their_sorted_place_in_every_output(model, way):
-    new = model.update(["heron egret"], [["Aves"]], label_names={"Aves": "Wading birds"})
+def test_new_labels_take_their_sorted_place_in_every_output(model, update):
+    new = update(model, ["heron egret"], [["Aves"]], label_names={"Aves": "Wading birds"})
     assert new.labels[0] == "Aves"
     predictions = new.predict(["an egret", "wading birds"], top_k=1)
     assert [(each.labels, each.names) for each in predictions] == [(["Aves"], ["Wading birds"])] * 2
@@ -96,34 +88,34 @@ def test_new_labels_take_their_sorted_place_in_every_output(model, way):
 
 @pytest.mark.parametrize("settings", [{}, {"stem": "english"}, {"preset": "best"}], ids=str)
 @pytest.mark.parametrize("comes_later", [False, True])
-def test_a_forgotten_document_leaves_no_trace(way, settings, comes_later):
+def test_a_forgotten_document_leaves_no_trace(update, settings, comes_later):
     rows = numbered()[:200]
     start = mlnb.train(table(*rows, *[SECRET] * (not comes_later)), threads=1, **settings)
-    knowing = start.update(table(SECRET), replace=True) if comes_later else start
+    knowing = update(start, table(SECRET), replace=True) if comes_later else start
     traces = [b"patient-4711", b"xylophon", b"quagmir", b"confidential"]
     assert all(trace in file_bytes(knowing).lower() for trace in traces)
-    forgetful = knowing.update(forget=["patient-4711"])
+    forgetful = update(knowing, forget=["patient-4711"])
     assert "confidential" not in scores(forgetful, SECRET["text"], top_k=20)
     assert not any(trace in file_bytes(forgetful).lower() for trace in traces)
     assert counts_of(forgetful) == counts_of(mlnb.train(table(*rows), threads=1, **settings))
 
 
-def test_a_forgotten_word_goes_though_another_document_has_the_same_stems(way):
+def test_a_forgotten_word_goes_though_another_document_has_the_same_stems(update):
     secret = SECRET | {"text": "Xylophonists played"}
     twin = SECRET | {"id": "twin", "text": "xylophonist plays"}
     start = mlnb.train(table(secret, *numbered()[:200], twin), threads=1, stem="english")
     assert b"xylophonists" in file_bytes(start)
-    assert b"xylophonists" not in file_bytes(start.update(forget=[SECRET["id"]])).lower()
+    assert b"xylophonists" not in file_bytes(update(start, forget=[SECRET["id"]])).lower()
 
 
-def test_a_row_without_an_id_never_replaces_by_its_number(way):
-    new = shared_model("accurate").update(["heron egret"], [["bird"]], replace=True)
+def test_a_row_without_an_id_never_replaces_by_its_number(update):
+    new = update(shared_model("accurate"), ["heron egret"], [["bird"]], replace=True)
     assert new.describe()["documents"] == 601
     assert new.update([TEXTS[7]], [["bird"]], replace=True).describe()["documents"] == 601
 
 
-def test_a_repeated_id_counts_twice_with_a_warning(model, way, caplog):
-    assert model.update(table(numbered()[5])).describe()["documents"] == 601
+def test_a_repeated_id_counts_twice_with_a_warning(model, update, caplog):
+    assert update(model, table(numbered()[5])).describe()["documents"] == 601
     assert "1 of the documents repeat an id, such as 'd5'" in caplog.text
 
 
@@ -143,10 +135,9 @@ def test_a_model_that_cannot_forget_says_what_to_do(make, remedy, change):
         make().update(**change)
 
 
-def test_a_model_that_stores_a_sample_cannot_forget(monkeypatch):
-    monkeypatch.setattr("mlnb.memory.MemoryBudget.example_bytes", 30_000)
+def test_a_model_that_stores_a_sample_cannot_forget():
     with pytest.raises(mlnb.ModelError, match=r"store only \d+ of its 600.*--max-memory"):
-        mlnb.train(TEXTS, LABELS, threads=1).update(forget=["1"])
+        mlnb.train(TEXTS, LABELS, threads=1, max_memory="2M").update(forget=["1"])
 
 
 @pytest.mark.parametrize(
@@ -165,31 +156,31 @@ def test_a_bad_correction_is_refused(model, options, cause):
         model.update(**options)
 
 
-def test_corrections_that_replace_each_other_get_a_warning(model, way, caplog):
+def test_corrections_that_replace_each_other_get_a_warning(model, update, caplog):
     rows = [{"id": "d3", "text": TEXTS[3], "labels": own} for own in (["L001", "L003"], ["L002"])]
-    model.update(table(rows[0]), replace=True).update(table(rows[1]), replace=True)
+    update(model, table(rows[0]), replace=True).update(table(rows[1]), replace=True)
     assert "a later row" not in caplog.text
-    assert scores(model.update(table(*rows), replace=True), TEXTS[3]) == {"L002": 1}
+    assert scores(update(model, table(*rows), replace=True), TEXTS[3]) == {"L002": 1}
     assert "1 of the rows, such as 'd3', are replaced by a later row" in caplog.text
 
 
-def test_a_correction_may_have_a_row_for_each_label(model, way):
+def test_a_correction_may_have_a_row_for_each_label(model, update):
     rows = [{"id": "d3", "text": TEXTS[3], "label": label} for label in ("L001", "L002")]
-    assert scores(model.update(table(*rows), replace=True), TEXTS[3]) == {"L001": 1, "L002": 1}
+    assert scores(update(model, table(*rows), replace=True), TEXTS[3]) == {"L001": 1, "L002": 1}
 
 
-def test_a_correction_without_a_text_does_not_erase_the_stored_one(model, way):
+def test_a_correction_without_a_text_does_not_erase_the_stored_one(model, update):
     with pytest.raises(mlnb.DataError, match="the id 'd3' has no text"):
-        model.update(table({"id": "d3", "text": " ", "labels": ["L001"]}), replace=True)
+        update(model, table({"id": "d3", "text": " ", "labels": ["L001"]}), replace=True)
     blank = table({"id": "blank", "text": "", "labels": ["L001"]})
-    assert model.update(blank, replace=True).update(blank, replace=True).describe()["documents"] == 601
+    assert update(model, blank, replace=True).update(blank, replace=True).describe()["documents"] == 601
 
 
-def test_a_correction_whose_id_gained_a_decimal_point_is_refused(model, way):
+def test_a_correction_whose_id_gained_a_decimal_point_is_refused(model, update):
     whole, pointed = (table({"id": own, "text": "heron", "labels": ["L001"]}) for own in ("17", "17.0"))
     with pytest.raises(mlnb.DataError, match=r"the id '17\.0', but one has '17'"):
-        model.update(whole).update(pointed, replace=True)
-    both = model.update(whole).update(pointed)
+        update(model, whole).update(pointed, replace=True)
+    both = update(model, whole).update(pointed)
     assert both.update(pointed, replace=True).describe()["documents"] == 602
 
 
@@ -227,28 +218,28 @@ def test_a_merged_label_brings_its_names_and_its_place_in_the_hierarchy():
     assert list(scores(moved, "w1 w20", top_k=5, only=["birds"])) == ["L003"]
 
 
-def test_a_label_that_is_new_in_the_overlay_brings_its_name_to_a_merge():
+def test_a_pending_label_brings_its_name_to_a_merge():
     model = mlnb.train(TEXTS, LABELS, threads=1, label_names={"L001": "Larks", "L002": "Finches"})
-    # Its id follows those of the base, though it sorts before them.
-    corrections = Corrections([Correction("auks dive", ["A"])], (), {"A": "Auks"})
-    snapshot, _ = corrected(model._snapshot, corrections, 1)
-    parts, _ = compact(snapshot.overlay, Edit(merged=[("A", "L002")]), 1)
-    assert parts.recipe().names == {"L001": ["Larks"], "L002": ["Finches", "Auks"]}
+    # Its id follows the others, though it sorts before them.
+    taught = model.update(["auks dive"], [["A"]], label_names={"A": "Auks"})
+    assert pending(taught)
+    merged = taught.update(merge_labels={"A": "L002"})
+    assert merged.state.labels.given_names() == {"L001": ["Larks"], "L002": ["Finches", "Auks"]}
 
 
-def test_numbered_features_are_corrected_too(way):
+def test_numbered_features_are_corrected_too(update):
     matrix = scipy.sparse.csr_array(np.random.RandomState(0).rand(300, 60) < 0.15, dtype=np.float32)
     start = mlnb.train(matrix, [[f"L{row % 5}"] for row in range(300)], threads=1)
-    new = start.update(matrix[[4]], [["other"]], replace=True)
+    new = update(start, matrix[[4]], [["other"]], replace=True)
     assert new.predict(matrix[[4]])[0].labels == ["other"]
     assert new.describe()["documents"] == 300
 
 
 @pytest.mark.parametrize("kind", ["accurate", "updated", "merged"])
-def test_a_model_of_format_1_can_be_corrected(kind, way, tmp_path):
+def test_a_model_of_format_1_can_be_corrected(kind, update, tmp_path):
     old = record.open_sample("broad-1", kind, tmp_path)
     text, documents = record.Corpus().documents(700)[0][0], old.describe()["documents"]
-    new = old.update([text], [["new"]], replace=True).update(["heron egret"], [["s1"]], replace=True)
+    new = update(old.update([text], [["new"]], replace=True), ["heron egret"], [["s1"]], replace=True)
     new.save(tmp_path / "new.mlnb")
     for each in (new, mlnb.load(tmp_path / "new.mlnb")):
         assert scores(each, text) == {"new": 1}
@@ -260,7 +251,7 @@ def test_a_model_begun_from_names_refits_its_ranker_as_it_grows():
     model = mlnb.train(label_names={label: label for own in LABELS for label in own}, threads=1)
     for first in range(0, 600, 20):
         model = model.update(TEXTS[first : first + 20], LABELS[first : first + 20], threads=1)
-    assert model._parts.ranker.documents > 450
+    assert model.state.ranker.documents > 450
     taught, at_once = (
         mlnb.evaluate(each, *corpus(500, seed=1)) for each in (model, shared_model("accurate"))
     )
@@ -279,3 +270,60 @@ def test_the_command_says_what_it_did(model, tmp_path, monkeypatch, capfd):
         " 1 dropped ('L003')"
     ) in capfd.readouterr().err
     assert mlnb.load("m.mlnb").describe()["documents"] == 598
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.parametrize("threshold", [0, 0.5])
+def test_a_corrected_set_is_given_whole(threshold, exclusive, update):
+    labels = [own[:1] for own in LABELS] if exclusive else LABELS
+    many = [f"M{number:03}" for number in range(150)]
+    new = update(mlnb.train(TEXTS, labels, threshold=threshold, threads=1), [TEXTS[3]], [many], replace=True)
+    for each in (new, new.slim()):
+        assert scores(each, TEXTS[3]) == dict.fromkeys(many, 1)
+    assert scores(new, TEXTS[3], threshold=0.9) == dict.fromkeys(many, 1)
+    assert [why.label for why in new.explain(TEXTS[3])] == list(scores(new, TEXTS[3]))
+    assert len(scores(new, TEXTS[3], top_k=5)) == len(scores(new, TEXTS[3], max_labels=5)) == 5
+    # The limit still holds for the other texts of the call.
+    similar = TEXTS[3] + " x7"
+    assert new.predict([TEXTS[3], similar])[1].labels == list(scores(new, similar))
+
+
+@pytest.mark.parametrize("at_training", [True, False])
+def test_refitting_goes_on_after_development_documents(at_training):
+    dev = corpus(150, seed=9)
+    model = mlnb.train(TEXTS[:150], LABELS[:150], dev=dev if at_training else None, threads=1)
+    model = model if at_training else model.update(dev=dev, threads=1)
+    assert model.describe()["validation"]["source"] == "development"
+    for first in range(150, 600, 75):
+        model = model.update(TEXTS[first : first + 75], LABELS[first : first + 75], threads=1)
+    assert model.describe()["validation"]["source"] == "held-out"
+    assert model.describe()["validation"]["documents"] > 450
+
+
+@pytest.mark.parametrize("settings", [{}, {"stem": "english"}, {"preset": "best"}], ids=str)
+@pytest.mark.parametrize("comes_later", [False, True])
+def test_forgotten_words_are_unknown_before_the_save(comes_later, settings):
+    start = mlnb.train(table(*numbered()[:200], *[SECRET] * (not comes_later)), threads=1, **settings)
+    knowing = start.update(table(SECRET)) if comes_later else start
+    forgetful = knowing.update(forget=[SECRET["id"]])
+    assert pending(forgetful)
+    for text in "Xylophonist Quagmires", "quagmires", "xylophonst", "quagmirelike":
+        assert scores(forgetful, text) == scores(rebuilt(forgetful), "unheard of") == {}
+        assert scores(forgetful, text, top_k=5) == scores(rebuilt(forgetful), text, top_k=5)
+    assert "confidential" in scores(knowing, "Xylophonist Quagmires")
+    again = forgetful.update(table(SECRET))
+    assert pending(again)
+    assert "confidential" in scores(again, "Xylophonist Quagmires")
+    assert counts_of(again) == counts_of(knowing)
+
+
+def test_forgetting_one_of_three_identical_rows_removes_one(update):
+    model = mlnb.train(["heron egret"] * 3 + TEXTS[:100], [["bird"]] * 3 + LABELS[:100], calibrate=False)
+    fewer = update(model, forget=["1"])
+    assert fewer.describe()["documents"] == 102
+    assert [near.id for near in fewer.explain("heron egret")[0].neighbours] == ["2", "3"]
+
+
+def test_a_correction_with_neither_text_nor_id_is_refused(model):
+    with pytest.raises(mlnb.DataError, match="row 2 has neither a text nor an id"):
+        model.update(["heron", " "], [["bird"], ["bird"]], replace=True)

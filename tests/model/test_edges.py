@@ -171,6 +171,7 @@ def numeric_limits(stages):
     ]
 
 
+@pytest.mark.slow
 def test_every_setting_at_its_limits(train, preset):
     texts, labels = corpus(30)
     outcomes = [

@@ -17,7 +17,6 @@ from model.same_counts import (
 )
 
 import mlnb
-from mlnb.model import hierarchy_of
 
 LARGE = recipes(300, topics=("bread", "fish"))
 SMALL = recipes(150, seed=1, topics=("tea", "soup"))
@@ -74,7 +73,7 @@ def test_names_and_hierarchies_are_joined_and_the_largest_model_wins():
         "Seafood",
         "Infusions",
     ]
-    assert sorted(hierarchy_of(merged)) == [("drink", "tea"), ("food", "fish")]
+    assert sorted(merged.state.labels.hierarchy.edges()) == [("drink", "tea"), ("food", "fish")]
 
 
 @pytest.mark.parametrize("preset", ["accurate", "fast"])

@@ -46,7 +46,7 @@ def test_a_model_that_has_answered_lets_go_of_its_file_at_once(tmp_path):
     shared_model("fast").save(tmp_path / "model.mlnb")
     model = mlnb.load(tmp_path / "model.mlnb")
     assert model.predict(TEXTS[:1])[0].labels
-    mapped = weakref.ref(model._parts.index.idf)
+    mapped = weakref.ref(model.state.index.idf)
     gc.disable()
     try:
         del model

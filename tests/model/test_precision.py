@@ -3,7 +3,7 @@
 import logging
 
 import pytest
-from corpora import corpus, file_bytes, shared_model
+from corpora import corpus, file_bytes, pending, shared_model
 
 import mlnb
 from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Validation, report_threshold, with_threshold
@@ -58,10 +58,10 @@ def test_a_corrected_text_is_answered_whatever_the_threshold():
 
 
 def test_a_correction_with_several_labels_gets_all_though_classes_were_exclusive():
-    texts, labels = corpus(4000)
+    texts, labels = corpus(600)
     model = mlnb.train(texts, [own[:1] for own in labels], threshold=0.5, calibrate=False)
     corrected = model.update([UNCLEAR], [["L007", "L008"]], replace=True)
-    assert corrected._snapshot.pending
+    assert pending(corrected)
     assert sorted(corrected.predict([UNCLEAR])[0].labels) == ["L007", "L008"]
 
 

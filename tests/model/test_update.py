@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse
-from corpora import corpus, source_of
+from corpora import corpus, rebuilt, source_of
 from hypothesis import given, settings
 from model.same_counts import (
     NOISY,
@@ -43,15 +43,15 @@ def test_updating_in_any_steps_equals_training_at_once(shards):
         model = model.update(*columns(shard), threads=1)
     whole = trained([row for shard in shards for row in shard])
     assert counts_of(model) == counts_of(whole)
-    assert answers(model) == answers(whole)
+    assert answers(rebuilt(model)) == answers(whole)
 
 
 def test_an_update_keeps_the_calibration():
     first = trained(OLD, dev=columns(NOISY))
     assert first.settings != trained(OLD[:1]).settings
     updated, whole = first.update(*columns(SOUPS)), trained(OLD + SOUPS, **calibration_of(first))
-    assert updated.settings == first.settings
-    assert answers(updated, TEXTS) == answers(whole, TEXTS)
+    assert updated.settings == rebuilt(updated).settings == first.settings
+    assert answers(rebuilt(updated), TEXTS) == answers(whole, TEXTS)
 
 
 def test_cut_lists_are_the_same_after_an_update():
@@ -83,7 +83,7 @@ def test_neighbours_include_the_new_documents(tmp_path):
 
 
 def test_stored_documents_and_linear_weights_are_those_of_training_at_once():
-    updated = trained(OLD, "accurate", calibrate=False).update(*columns(SOUPS))
+    updated = rebuilt(trained(OLD, "accurate", calibrate=False).update(*columns(SOUPS)))
     assert answers(updated, TEXTS) == answers(trained(OLD + SOUPS, "accurate", calibrate=False), TEXTS)
 
 
@@ -91,7 +91,7 @@ def test_a_few_documents_join_the_kept_postings_of_the_others():
     texts, labels = corpus(700, seed=3)
     first = mlnb.train(texts[:680], labels[:680], calibrate=False, max_neighbour_postings=50)
     new = [f"{text} fresh{row % 3}" for row, text in enumerate(texts[680:])]
-    updated = first.update(new, labels[680:])
+    updated = rebuilt(first.update(new, labels[680:]))
     whole = mlnb.train(texts[:680] + new, labels, calibrate=False, max_neighbour_postings=50)
     before, after, anew = map(document_postings, (first, updated, whole))
     assert after != anew
@@ -109,8 +109,8 @@ def test_documents_pushed_out_by_the_budget_leave_the_index():
     texts, labels = corpus(1230, seed=3)
     options = {"calibrate": False, "max_memory": "4M"}
     first = mlnb.train(texts[:1200], labels[:1200], **options)
-    updated = first.update(texts[1200:], labels[1200:])
-    assert len(updated._parts.document_ids) < 1200
+    updated = rebuilt(first.update(texts[1200:], labels[1200:]))
+    assert updated.state.store.rows < 1200
     assert document_postings(updated) == document_postings(mlnb.train(texts, labels, **options))
 
 
@@ -120,20 +120,19 @@ def document_postings(model):
     rows = np.split(entries, offsets[1:-1])
     return {
         key: list(zip((row & ~mask).tolist(), (row & mask).tolist(), strict=True))
-        for key, row in zip(model._parts.index.vocabulary.keys.tolist(), rows, strict=True)
+        for key, row in zip(model.state.index.vocabulary.keys.tolist(), rows, strict=True)
     }
 
 
-def test_a_pair_of_words_is_indexed_once_two_documents_have_it(monkeypatch, tmp_path):
-    monkeypatch.setattr("mlnb.training.rare_bigrams._MANY_DOCUMENTS", 100)
-
+@pytest.mark.slow
+def test_a_pair_of_words_is_indexed_once_two_documents_have_it(tmp_path):
     def words(model):
         return {word.word for word in model.explain("okra gumbo", top_k=1)[0].words}
 
-    once = trained([*OLD, ("okra gumbo", ["soup"])], "accurate")
+    once = trained([*recipes(30_000), ("okra gumbo", ["soup"])], "accurate", calibrate=False)
     once.save(tmp_path / "once.mlnb")
     assert words(once) == words(mlnb.load(tmp_path / "once.mlnb")) == {"okra", "gumbo"}
-    assert words(once.update(["okra gumbo again"], [["soup"]])) == {"okra", "gumbo", "okra gumbo"}
+    assert words(rebuilt(once.update(["okra gumbo again"], [["soup"]]))) == {"okra", "gumbo", "okra gumbo"}
 
 
 def test_names_are_added_and_replaced_and_others_stay(model):
@@ -225,6 +224,7 @@ def test_a_failed_update_in_place_leaves_the_file(tmp_path, capfd):
     assert {each.name for each in tmp_path.iterdir()} == {"model.mlnb", "bad.tsv"}
 
 
+@pytest.mark.slow
 def test_two_updates_in_place_at_once_both_count(tmp_path):
     path, cakes = tmp_path / "model.mlnb", [("sponge icing", ["cake"])] * 3
     trained(OLD).save(path)

@@ -4,11 +4,10 @@ import logging
 import pickle
 
 import pytest
-from corpora import file_bytes, stored_counts
+from corpora import file_bytes, rebuilt, stored_counts
 from vocabularies import LABELS, TEXTS, TURTLE, K, short
 
 import mlnb
-from mlnb.model import hierarchy_of, label_counts, updating
 
 NEWER = (
     TURTLE.replace('"kala"@fi', '"kalat"@fi').replace("k:tea a skos:Concept ;", "k:tea owl:deprecated true ;")
@@ -30,15 +29,18 @@ def model(file):
     return mlnb.train(TEXTS, LABELS, vocabulary=file(), language="fi")
 
 
-@pytest.fixture(params=["compaction", "overlay"])
-def either_way(request, monkeypatch):
-    if request.param == "overlay":
-        monkeypatch.setattr(updating, "_TINY", 0)
-        monkeypatch.setattr("mlnb.update.snapshot._SHARE", 100)
+@pytest.fixture
+def larger(file):
+    """With enough documents for an edit to be patched in."""
+    return mlnb.train(TEXTS * 20, LABELS * 20, vocabulary=file(), language="fi")
+
+
+def hierarchy_of(model):
+    return list(model.state.labels.hierarchy.edges())
 
 
 def documents_of(model):
-    return dict(zip(short(model.labels), label_counts(model).tolist(), strict=True))
+    return dict(zip(short(model.labels), model.state.label_counts.tolist(), strict=True))
 
 
 def test_concepts_in_use_are_the_labels(model):
@@ -79,11 +81,11 @@ def test_old_records_and_names_give_the_same_model_as_current_uris(file, preset)
     assert file_bytes(given) == file_bytes(clean)
 
 
-def test_a_retired_concept_stays_retired(model, either_way, caplog):
+def test_a_retired_concept_stays_retired(model, larger, update, caplog):
     for replace in False, True:
-        later = model.update(["warm buns", "late meal"], [[K + "rolls"], [K + "supper"]], replace=replace)
-        assert documents_of(later) == {"bread": 2, "fish": 1, "food": 0, "tea": 1}
-        assert later.describe()["documents"] == 4
+        later = update(larger, ["warm buns", "late meal"], [[K + "rolls"], [K + "supper"]], replace=replace)
+        assert documents_of(later) == {"bread": 21, "fish": 20, "food": 0, "tea": 20}
+        assert later.describe()["documents"] == 61
     assert "skipped the documents with no other label (1)" in caplog.text
     assert K + "supper" not in model.update(label_names={K + "supper": "Supper"}).labels
     other = mlnb.train(["warm buns", "late meal"], [[K + "rolls"], [K + "supper", K + "tea"]])
@@ -96,13 +98,13 @@ def test_a_replaced_concept_counts_as_its_replacement_in_evaluation(model):
     assert mlnb.evaluate(model, TEXTS[:2], [[K + "buns"], ["kala"]])["p@1"] == 1
 
 
-def test_a_dropped_label_can_be_taught_again_and_is_named(model, either_way, file, caplog):
-    dropped = pickle.loads(pickle.dumps(model.update(drop_labels=[K + "tea"])))
+def test_a_dropped_label_can_be_taught_again_and_is_named(larger, update, file, caplog):
+    dropped = pickle.loads(pickle.dumps(larger.update(drop_labels=[K + "tea"])))
     assert K + "tea" not in dropped.update(vocabulary=file()).labels
-    again = dropped.update(["oolong pot"], [[K + "tea"]])
+    again = update(dropped, ["oolong pot"], [[K + "tea"]])
     assert f"dropped earlier ('{K}tea')" in caplog.text
     assert again.predict(["oolong pot"], top_k=1)[0].names == ["tee"]
-    assert not again._parts.dropped
+    assert not rebuilt(again).state.labels.dropped
 
 
 def test_unknown_labels_are_listed_and_learnt(file, caplog):
@@ -119,7 +121,7 @@ def test_a_refusal_names_the_right_row_after_one_that_was_left_out(id, place, fi
         mlnb.train(mlnb.read(path), vocabulary=file(), closed_vocabulary=True)
 
 
-def test_a_closed_vocabulary_refuses_them_for_good(file, either_way):
+def test_a_closed_vocabulary_refuses_them_for_good(file):
     with pytest.raises(mlnb.DataError, match="row 2: the vocabulary is closed, and lacks 'soup'"):
         mlnb.train(TEXTS, [[K + "tea"], ["soup"], []], vocabulary=file(), closed_vocabulary=True)
     closed = mlnb.train(TEXTS, LABELS, vocabulary=file(), closed_vocabulary=True)
@@ -143,7 +145,7 @@ def test_a_newer_vocabulary_gives_what_training_with_it_would(model, file, caplo
     at_once = mlnb.train(TEXTS, LABELS, vocabulary=newer, language="fi")
     assert documents_of(updated) == documents_of(at_once) == {"bread": 1, "drink": 1, "fish": 1, "meal": 0}
     assert stored_counts(updated) == stored_counts(at_once)
-    assert updated._parts.recipe().names == at_once._parts.recipe().names
+    assert updated.state.labels.given_names() == at_once.state.labels.given_names()
     assert hierarchy_of(updated) == hierarchy_of(at_once)
 
 
@@ -162,6 +164,6 @@ def test_a_name_of_two_concepts_and_a_circle_of_replacements_lead_nowhere(file):
     extra = """k:toast a skos:Concept ; skos:prefLabel "bread"@en .
     k:x owl:deprecated true ; dct:isReplacedBy k:y . k:y owl:deprecated true ; dct:isReplacedBy k:x ."""
     model = mlnb.train(TEXTS[:2], [["bread"], [K + "x"]], vocabulary=file(TURTLE + extra))
-    assert [label for label, count in zip(model.labels, label_counts(model), strict=True) if count] == [
+    assert [label for label, count in zip(model.labels, model.state.label_counts, strict=True) if count] == [
         "bread"
     ]

@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from corpora import source_of, state_of
+from corpora import rebuilt, source_of, state_of
 from storage.released import record
 
 import mlnb
@@ -120,7 +120,9 @@ def test_it_answers_the_same_when_loaded_or_slim(model, tmp_path):
 
 def test_updating_and_merging_with_accurate_fit_the_new_labels(model):
     more = documents(range(300, 310))
-    for grown in (model.update(*more), mlnb.merge([mlnb.train(*more), model])):
+    patched = model.update(*more)
+    assert patched.predict(["first305 second305 noise1"])[0].labels == ["label305"]
+    for grown in (rebuilt(patched), mlnb.merge([mlnb.train(*more), model])):
         assert grown.settings.preset == "best"
         assert best_by_the_weights(grown, range(295, 310)) == named(range(295, 310))
 
@@ -142,7 +144,7 @@ def test_little_memory_fits_on_fewer_documents(model, caplog):
     with caplog.at_level(logging.DEBUG, "mlnb.progress"):
         small = mlnb.train(*documents(range(300), each=8), preset="best", max_memory="6M", threads=1)
     fitted_on = [each.progress[2] for each in caplog.records if each.msg == "finding likely wrong labels"]
-    assert 0 < max(fitted_on) < len(state_of(small).counts.examples.hashes)
+    assert 0 < max(fitted_on) < state_of(small).store.rows
     assert state_of(small).ranker.documents < 500 < state_of(model).ranker.documents
 
 

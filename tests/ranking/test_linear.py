@@ -11,6 +11,7 @@ from corpora import corpus, file_bytes, source_of, state_of
 
 import mlnb
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
+from mlnb.model.inspection import counts_of
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.naive_bayes.search import Queries
 from mlnb.ranking.features import text_features
@@ -59,9 +60,11 @@ def evidence(model, text):
 
 def data_of(model):
     state = state_of(model)
-    counts, visible = state.counts, np.ones(len(state.counts.examples.hashes), bool)
+    counts, visible = counts_of(state), np.ones(state.store.rows, bool)
     idf = idf_of(counts.frequencies, counts.documents, state.settings.idf_smoothing)
-    return TrainingData(counts, counts.examples, visible, idf, state.settings, {}, state.hierarchy, True, 1)
+    return TrainingData(
+        counts, counts.examples, visible, idf, state.settings, {}, state.labels.hierarchy, True, 1
+    )
 
 
 def random_problem(documents, columns, noise=0.0):
@@ -100,6 +103,7 @@ def test_the_solver_finds_the_exact_weights():
     assert slacks == pytest.approx((np.maximum(2 - exact, 0) * y_true).sum(axis=0), rel=0.01)
 
 
+@pytest.mark.slow
 def test_mined_negatives_give_nearly_the_weights_of_all_negatives():
     problem, matrix, y_true = random_problem(600, 60)
     negatives, _ = mine_negatives(problem, 0, 1)
@@ -230,7 +234,7 @@ def test_the_evidence_survives_saving_slimming_and_dropping_rare_bigrams():
     texts, labels = corpus(300)
     # Only so many documents make a model drop them.
     model = trained(texts + ["filler"] * 30_000, labels + [["filler"]] * 30_000)
-    assert len(state_of(model).index.idf) < len(state_of(model).counts.words)
+    assert len(state_of(model).index.idf) < len(counts_of(state_of(model)).words)
     for row in random.Random(0).sample(range(300), 5):
         found = evidence(model, texts[row])
         assert max(found, key=lambda label: found[label].linear_score) in labels[row]

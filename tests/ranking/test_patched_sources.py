@@ -7,6 +7,7 @@ from corpora import corpus, state_of
 import mlnb
 from mlnb.arrays import offsets_of, padded
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
+from mlnb.model.inspection import counts_of
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.naive_bayes.postings import Cells, patched
 from mlnb.naive_bayes.search import Queries
@@ -108,12 +109,20 @@ def test_unpatched_sources_save_no_patch(state):
 
 
 def test_rebuilding_ignores_the_patches(state):
-    sources, counts = state.sources, state.counts
+    sources, counts = state.sources, counts_of(state)
     for delta in deltas_of(state):
         sources = sources.patched(delta)
     visible, names = np.ones(len(TEXTS), np.bool_), state.configuration().names
     data = TrainingData(
-        counts, counts.examples, visible, state.index.idf, state.settings, names, state.hierarchy, True, 1
+        counts,
+        counts.examples,
+        visible,
+        state.index.idf,
+        state.settings,
+        names,
+        state.labels.hierarchy,
+        True,
+        1,
     )
     old_words = np.arange(len(state.index.idf), dtype=np.int32)
     expected = saved(state.sources.rebuilt(data, old_words))

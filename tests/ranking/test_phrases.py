@@ -11,6 +11,7 @@ import mlnb
 from mlnb.arrays import Ragged, offsets_of
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
 from mlnb.labels import NameLists
+from mlnb.model.inspection import counts_of
 from mlnb.naive_bayes.examples import Examples
 from mlnb.naive_bayes.search import workspace
 from mlnb.ranking.phrase_index import COUNT, INSIDE, SPREAD, find_matches, index_phrases
@@ -169,11 +170,11 @@ def test_without_a_fold_it_is_as_if_fitted_on_the_rest(doublings):
     chance, words = random.Random(1), ["glacier", "sea", "ice", "results", "cities", "and", "so", "on"]
     texts = [" ".join(chance.choices(words, k=6)) for _ in range(90)]
     state = state_of(mlnb.train(texts, [[chance.choice("1234")] for _ in texts], label_names=NAMES))
-    examples, names = state.counts.examples, state.configuration().names
+    examples, names = counts_of(state).examples, state.configuration().names
     for _ in range(doublings):
         examples = Examples.join([examples, examples])
     visible = np.arange(len(examples.hashes)) % 3 > 0
-    fold = TrainingData(state.counts, examples, visible, None, state.settings, names, None, True, 1)
+    fold = TrainingData(counts_of(state), examples, visible, None, state.settings, names, None, True, 1)
     whole = Phrases.fit(fold._replace(visible=np.ones_like(visible)), Phrases.defaults)
     subtracted, fitted = whole.without(fold), Phrases.fit(fold, Phrases.defaults)
     assert np.array_equal(subtracted.statistics, fitted.statistics)

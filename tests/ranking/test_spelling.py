@@ -6,10 +6,11 @@ import random
 
 import numpy as np
 import pytest
-from corpora import file_bytes, source_of, state_of
+from corpora import file_bytes, rebuilt, source_of, state_of
 
 import mlnb
 from mlnb.checked_arrays import CheckedArrays, DamageError
+from mlnb.model.inspection import counts_of
 from mlnb.ranking.source import Dimensions
 from mlnb.ranking.sources.spelling import Spelling
 from mlnb.strings import Strings
@@ -43,7 +44,8 @@ def corrected(model, text, index=None):
     terms = terms_of(Strings.of([text]), state.settings)[0]
     terms, (_, shares) = source_of(model, "spelling").correct(terms, index)
     assert len(set(terms.keys.tolist())) == len(terms.keys)
-    known = dict(zip(state.counts.words.tolist(), map(readable, state.counts.spellings), strict=True))
+    counts = counts_of(state)
+    known = dict(zip(counts.words.tolist(), map(readable, counts.spellings), strict=True))
     counted = zip(terms.keys.tolist(), terms.counts.tolist(), strict=True)
     return {known[key]: count for key, count in counted if key in known}, shares[0].tolist()
 
@@ -159,7 +161,7 @@ def test_edits_agree_with_a_search_of_all_words():
 
 def test_a_word_that_only_held_out_documents_have_is_unknown_and_never_found(model):
     index = state_of(model).index
-    held_out = np.array([word == "card" for word in state_of(model).counts.spellings])
+    held_out = np.array([word == "card" for word in counts_of(state_of(model)).spellings])
     fold = index._replace(idf=np.where(held_out, np.float32(0), index.idf))
     assert set(corrected(model, "late carx", fold)[0]) == {"late", "cart"}
     assert "cart" in corrected(model, "late card", fold)[0]
@@ -198,13 +200,13 @@ def test_a_model_without_documents_learns_spelling_from_an_update():
 
 def test_new_words_are_found_after_an_update_or_a_merge(model):
     more = ["volcano erupts"], [["E5"]]
-    for grown in (model.update(*more), mlnb.merge([model, mlnb.train(*more)])):
+    for grown in (rebuilt(model.update(*more)), mlnb.merge([model, mlnb.train(*more)])):
         assert best(grown, ["vulcano", "chikcen"]) == [["E5"], ["A1"]]
 
 
 def test_words_are_renumbered_when_rare_bigrams_are_dropped():
     model = mlnb.train(TEXTS + ["0"] * 30_000, LABELS + [["E5"]] * 30_000, calibrate=False)
-    assert len(state_of(model).index.idf) < len(state_of(model).counts.words)
+    assert len(state_of(model).index.idf) < len(counts_of(state_of(model)).words)
     assert substitutes(model, "chikcen paymnet") == {"chicken", "payment"}
 
 

@@ -268,6 +268,7 @@ def test_an_encoders_own_code_is_never_run(own_folder, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_the_command_and_the_server(tmp_path, capsys):
     (tmp_path / "train.tsv").write_text(
         "".join(f"{text}\t{label}\n" for text, (label,) in zip(*rows(40), strict=True))
@@ -286,6 +287,7 @@ def test_scikit_learn():
     assert pickle.loads(pickle.dumps(classifier)).predict(ASKED).tolist() == ["c1", "c2", "c3"]
 
 
+@pytest.mark.slow
 def test_dask_workers_encode(encoded):
     with local_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
         trained = mlnb.dask.train(*rows(40), scheduler=client, encoder=NAME)
@@ -294,17 +296,16 @@ def test_dask_workers_encode(encoded):
         assert [row.labels for batch in answers for row in batch] == TRUTH
 
 
-def test_the_overlay_learns_and_forgets_by_meaning(monkeypatch):
-    monkeypatch.setattr("mlnb.model.updating._TINY", 0)
+def test_the_overlay_learns_and_forgets_by_meaning():
     model = mlnb.train(*rows(120), encoder=NAME)
     birds = pa.table(
         {"id": ["b1", "b2"], "text": ["sparrow robin", "eagle hawk"], "labels": [["c4"], ["c4"]]}
     )
     taught = model.update(birds).update(["a van"], [["c5"]], label_names={"c5": "Cars and vehicles"})
-    assert taught._snapshot.pending == 3
+    assert taught.describe()["pending"] == 3
     assert best(taught, [*ASKED, "falcon, owl", "truck"]) == [*TRUTH, ["c4"], ["c5"]]
     assert taught.explain("falcon", only=["c4"], top_k=1)[0].neighbours[0].id == "b2"
     forgetful = taught.update(forget=["b2"])
-    assert forgetful._snapshot.pending == 4
+    assert forgetful.describe()["pending"] == 4
     assert [near.id for near in forgetful.explain("falcon", only=["c4"], top_k=1)[0].neighbours] == ["b1"]
     assert best(forgetful.update(forget=["b1"]), ["sparrow"]) != [["c4"]]

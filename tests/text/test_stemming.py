@@ -56,7 +56,7 @@ def test_an_unknown_language_is_refused():
 def test_stems_agree_until_the_stemmer_changes(monkeypatch):
     counts = state_of(
         mlnb.train(TEXTS, [["a"], ["b"]], preset="fast", stem="english", word_pairs=True)
-    ).counts
+    ).store.segments[0]
     assert stems_agree(counts.words, counts.spellings, "english")
     assert not stems_agree(counts.words, counts.spellings, "german")
     assert stems_agree(counts.words, Strings.blank(len(counts.words)), "german")

@@ -87,7 +87,7 @@ def test_the_sample_beside_many_labels_is_the_same_however_they_were_counted(dea
 
 
 def test_documents_past_the_last_column_are_sampled_and_the_summary_says_so(monkeypatch, caplog):
-    for module in "training.sampling", "model.learning":
+    for module in "training.sampling", "training.train":
         monkeypatch.setattr(f"mlnb.{module}.MAX_COLUMNS", 256)
     with caplog.at_level("INFO"):
         model = mlnb.train(*labelled(1000), held_out=0)
