@@ -104,7 +104,7 @@ class Predictor:
         self._decoder = cache.decoder(settings)
         self.selection = _selection(cache.state, self._decoder.settings, top_k, threshold, settings)
         # Only the caller's own limit cuts a corrected set short.
-        self._most_corrected = min(top_k or NO_LIMIT, settings.get("max_labels", NO_LIMIT))
+        self._most_corrected = min(top_k or NO_LIMIT, int(settings.get("max_labels", NO_LIMIT)))
         self._top_k = top_k
         self._allowed = self._selectable = _allowed(cache.state, only, exclude)
         if (labels := cache.state.labels).retired:
