@@ -51,7 +51,7 @@ def model_files():
     extras = {"label_names": {"7": ["Fish", "Érable"]}, "hierarchy": [("all", "pet"), ("all", "tree")]}
     accurate, fast = (mlnb.train(texts, labels, preset=preset, **extras) for preset in ("accurate", "fast"))
     # Large enough that edits stay pending.
-    larger = mlnb.train([f"{text} n{row}" for row, text in enumerate(texts * 3)], labels * 3, **extras)
+    larger = mlnb.train([f"{text} n{row}" for row, text in enumerate(texts * 6)], labels * 6, **extras)
     edited = larger.update(["oak bark w1 w1 n1", "wing"], [["tree"], ["bird"]], replace=True)
     edited = edited.update(["wing"], [["pet"]], replace=True).update(["fin"], [["fish"]])
     assert edited.state.labels.retired

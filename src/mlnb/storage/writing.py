@@ -152,7 +152,7 @@ def _pending_entries(state: ModelState) -> dict[str, Any]:
         "words.background": words.background,
         "words.mass": words.word_mass,
         "retired": np.array(sorted(state.labels.retired), np.int32),
-        "removed": state.store.removed.astype(np.int32),
+        "removed": None if state.is_slim else state.store.removed.astype(np.int32),
         "drifts.labels": np.array(drifted, np.int32),
         "drifts": np.array([state.drifts[label] for label in drifted], np.float64),
     }
