@@ -247,6 +247,15 @@ def test_a_model_of_format_1_can_be_corrected(kind, update, tmp_path):
     assert old.update(forget=["300"]).describe()["documents"] == documents - 1
 
 
+@pytest.mark.parametrize("way", ["update", "merge"])
+def test_a_model_of_format_1_gets_todays_sources_and_says_what_it_loses(way, tmp_path, caplog):
+    old = record.open_sample("broad-1", "accurate", tmp_path)
+    new = old.update(["heron egret"], [["s1"]]) if way == "update" else mlnb.merge([old])
+    assert "spelling" in set(new.describe()["sources"]) - set(old.describe()["sources"])
+    assert pending(new.update(["pike"], [["s1"]])) == 1
+    assert caplog.text.count("the old ranker's calibration is lost") == 1
+
+
 def test_a_model_begun_from_names_refits_its_ranker_as_it_grows():
     model = mlnb.train(label_names={label: label for own in LABELS for label in own}, threads=1)
     for first in range(0, 600, 20):

@@ -135,3 +135,33 @@ def test_no_copy_has_a_trace_of_a_text_that_is_gone(edit, traces, comes, stem, t
         assert [trace for trace in traces if trace in content.lower()] == []
     assert [each.name for each in tmp_path.iterdir()] == [path.name]
     assert answers(mlnb.load(path), QUERIES) == answers(model.slim(), QUERIES)
+
+
+@pytest.mark.parametrize("preset", ["paper", "fast", "accurate"])
+def test_a_rebuild_comes_once_a_tenth_of_the_documents_are_pending(preset):
+    texts, labels = corpus(61, seed=7)
+    model = shared_model(preset).update(texts[:60], labels[:60])
+    assert (pending(model), pending(model.update(texts[60:], labels[60:]))) == (60, 0)
+
+
+def test_a_rebuild_comes_once_a_label_has_doubled_or_halved():
+    texts = [f"{text} heron" for text in NEW_TEXTS]
+    model = mlnb.train([*texts[:4], *TEXTS], [*[["bird"]] * 4, *LABELS], calibrate=False, mass_smoothing=0)
+    assert [pending(model.update(texts[4:end], [["bird"]] * (end - 4))) for end in (5, 12)] == [1, 0]
+    assert [pending(model.update(forget=ids)) for ids in (["1"], ["1", "2", "3"])] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"drop_labels": ["L001"]},
+        {"merge_labels": {"L001": "L002"}},
+        {"label_names": {"L001": "Larks"}},
+        {"hierarchy": [("L000", "L001")]},
+        {"dev": (TEXTS, LABELS)},
+    ],
+    ids=lambda edit: next(iter(edit)),
+)
+def test_what_cannot_be_patched_rebuilds(edit):
+    described = shared_model("fast").update(["heron egret"], [["bird"]]).update(**edit).describe()
+    assert (described["pending"], described["documents"]) == (0, 601)
