@@ -25,8 +25,6 @@ from mlnb.text.words import StringIndex, places_among, string_keys
 from mlnb.vocabulary import ConceptScheme
 
 NO_ROWS = np.zeros(0, np.int64)
-# A journal's id, and the number of the last of its entries that the model has.
-JournalMark = tuple[str, int]
 # A binary search for one label takes as long as hashing so many.
 _LABELS_PER_SEARCH = 500
 
@@ -124,6 +122,14 @@ class LabelTable:
             earlier = Strings.blank(len(self.by_id)) if joined is None else joined
             joined = Strings.join([earlier, Strings.of(map(join_names, names.values()))])
         return replace(self, by_id=Strings.join([self.by_id, new]), names=joined, added=self.added + len(new))
+
+    def with_names(self, names: Mapping[int, Sequence[str]]) -> "LabelTable":
+        """The table with other names for the labels with these ids."""
+        rows, earlier = np.arange(len(self.by_id)), self.names or Strings.blank(len(self.by_id))
+        rows[list(names)] = len(rows) + np.arange(len(names))
+        return replace(
+            self, names=Strings.join([earlier, Strings.of(map(join_names, names.values()))]).take(rows)
+        )
 
     @functools.cached_property
     def in_use(self) -> Bools:
@@ -288,7 +294,8 @@ class ModelState:
     exact_answers: ExactAnswers = NO_EXACT_ANSWERS
     # By label id, the share of its mass by which pending edits have made a label grow or shrink.
     drifts: Mapping[int, float] = field(default_factory=dict)
-    journal_mark: JournalMark | None = None
+    # By a journal's id, the last of its entries that the model has. A merged model may have several.
+    journal_marks: Mapping[str, int] = field(default_factory=dict)
     # That of the file that it was loaded from, while it is unchanged.
     format_version: int | None = None
 

@@ -48,11 +48,24 @@ def test_unicode_is_read_in_any_script(text, encoding, mark, write, notes):
     assert "read as" not in notes.text
 
 
-@pytest.mark.parametrize("lines", [1, 300])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Paiement refusé\tSociété", "Produit à échanger\tRetour", "Mise à jour\tCompte"],
+        ["CRÈME FRAÎCHE\tCRÈMERIE", "PÂTES AUX ŒUFS\tÉPICERIE", "THÉ VERT\tÉPICERIE"],
+        ["AÇÚCAR\tMERCEARIA", "PÃO\tPADARIA"],
+        ["è già così\tcittà"],
+        ["é\ta"],
+    ],
+)
+def test_short_rows_in_windows_1252(lines, write):
+    expected = [(text, [label]) for text, label in (line.split("\t") for line in lines)]
+    assert rows(write("a.tsv", "\r\n".join(lines).encode("cp1252"))) == expected
+
+
 @pytest.mark.parametrize(("text", "encoding"), OTHER_SCRIPTS)
-def test_another_script_is_read_with_a_warning(text, encoding, lines, write, notes):
-    assert rows(write("a.tsv", f"{text}\ta\n".encode(encoding) * lines)) == [(text, ["a"])] * lines
-    assert "--encoding" in notes.text
+def test_another_code_page_is_read_when_it_is_named(text, encoding, corpus):
+    assert rows(corpus("a.tsv", f"{text}\ta\n".encode(encoding), encoding=encoding)) == [(text, ["a"])]
 
 
 def test_a_given_encoding_overrules_the_guess(corpus, notes):
@@ -86,12 +99,20 @@ def test_utf8_is_read_whatever_its_first_line_suggests(first, between, corpus):
     ("encoding", "damage", "shown"),
     [("utf-8", b"\xe9", "UTF-8"), ("cp1252", b"\x81", "cp1252"), ("utf-16-le", b"\0\xd8", "utf-16-le")],
 )
-def test_bytes_that_do_not_decode_cost_only_their_line(encoding, damage, shown, corpus):
+@pytest.mark.parametrize("before", [1, 10, 200])
+def test_bytes_that_do_not_decode_cost_only_their_line(encoding, damage, shown, before, corpus):
     line = "café au lait\ta\n".encode(encoding)
-    content = line * 200 + damage + line * 2
-    with pytest.raises(DataError, match=f"a.tsv, line 201: not valid {shown}; .* --encoding"):
+    content = line * before + damage + line * 2
+    with pytest.raises(DataError, match=f"a.tsv, line {before + 1}: not valid {shown}; .* --encoding"):
         rows(corpus("a.tsv", content))
-    assert rows(corpus("a.tsv", content, skip_bad_rows=True)) == [("café au lait", ["a"])] * 201
+    assert rows(corpus("a.tsv", content, skip_bad_rows=True)) == [("café au lait", ["a"])] * (before + 1)
+
+
+@pytest.mark.parametrize(("encoding", "damage"), [("utf-8", b"\xe9"), ("utf-16-le", b"\0\xd8")])
+def test_damage_does_not_overrule_a_byte_order_mark(encoding, damage, corpus):
+    content = "\ufeffoak\ta\n".encode(encoding) + damage + " café\ta\n".encode(encoding)
+    with pytest.raises(DataError, match=r"a.tsv, line 2: not valid (UTF-8|utf-16)"):
+        rows(corpus("a.tsv", content))
 
 
 @pytest.mark.usefixtures("small_blocks")

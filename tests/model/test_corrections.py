@@ -336,3 +336,16 @@ def test_forgetting_one_of_three_identical_rows_removes_one(update):
 def test_a_correction_with_neither_text_nor_id_is_refused(model):
     with pytest.raises(mlnb.DataError, match="row 2 has neither a text nor an id"):
         model.update(["heron", " "], [["bird"], ["bird"]], replace=True)
+
+
+def test_other_words_with_the_same_stems_are_erased():
+    secret = SECRET | {"text": "Browning Hastings"}
+    start = mlnb.train(table(*numbered()[:200], secret), threads=1, stem="english")
+    saved = file_bytes(start.update(table(secret | {"text": "brown haste"}), replace=True)).lower()
+    assert b"browning" not in saved
+    assert b"hastings" not in saved
+
+
+def test_a_corrected_set_is_not_made_up_under_a_threshold(model):
+    corrected = model.update([TEXTS[3]], [["L011"]], replace=True, threshold=0.5)
+    assert scores(corrected, TEXTS[3], min_labels=3) == {"L011": 1}

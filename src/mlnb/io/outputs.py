@@ -101,7 +101,7 @@ class OutputKind(NamedTuple):
 
     name: str
     description: str
-    # Must hold for no file that a user has made.
+    # Tells the kind by its content. It must hold for no file of labelled documents.
     is_shown_by: Callable[[FilePath], bool] = lambda _path: False
 
 
@@ -199,6 +199,12 @@ def _check_not_input(target: str, kind: OutputKind, inputs: Iterable[str | None]
         shown = "on standard input" if source == "-" else source
         raise UsageError(f"{target}: the output would overwrite the input {shown}; choose another name")
     path = Path(os.path.realpath(target))
+    if (
+        path.suffix == JOURNAL_SUFFIX
+        and path.with_suffix("").is_file()
+        and is_model_file(path.with_suffix(""))
+    ):
+        raise UsageError(f"{target}: that is the name of a model's journal; choose another name")
     for source in filter(os.path.isdir, sources):
         folder = Path(os.path.realpath(source))
         if path.parent == folder and path.suffix.lower() in _DOCUMENT_SUFFIXES:

@@ -29,9 +29,8 @@ _PREAMBLE = re.compile(rb"(?:\s*+(?:%.*|#(?: .*)?|\d+ \d+ \d+|(?:Id,)?Data|sep=.
 
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-# Those in which Windows saves text. One Latin page only: a few accented letters do not tell them apart.
-_CODE_PAGES = ("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "big5")
-# Short, so that a damaged character further down is an error in its line and does not sway the guess.
+# Excel's. With more code pages to choose from, short rows such as product names are often guessed wrong.
+_CODE_PAGES = ("cp1252",)
 _SAMPLE_BYTES = 1 << 11
 # Bytes that do not decode become a lone surrogate, which fails the same check as invalid UTF-8.
 _MARK_ERRORS = "mlnb.mark"
@@ -296,7 +295,10 @@ def _detected_encoding(sample: bytes) -> str:
 
 
 def _encoding_sample(chunk: bytes, later: Iterator[bytes]) -> tuple[bytes, list[bytes]]:
-    """The bytes around the chunk's first one beyond ASCII, and the chunks that were taken to get them."""
+    """The bytes around the chunk's first one beyond ASCII, and the chunks that were taken to get them.
+
+    They end with its line, so that damage further down is an error there and does not sway the guess.
+    """
     first = int(np.argmax(np.frombuffer(chunk, np.uint8) >= 0x80))
     # A multiple of four keeps the units of UTF-16 and UTF-32 whole.
     start = max(first - _SAMPLE_BYTES // 4, 0) // 4 * 4
@@ -305,7 +307,8 @@ def _encoding_sample(chunk: bytes, later: Iterator[bytes]) -> tuple[bytes, list[
     while len(sample) < _SAMPLE_BYTES and b"\n" not in sample[first - start :] and (more := next(later, b"")):
         sample += more
         held.append(more)
-    return sample[:_SAMPLE_BYTES], held
+    end = sample.find(b"\n", first - start) + 1 or len(sample)
+    return sample[: min(end + -end % 4, _SAMPLE_BYTES)], held
 
 
 def _chunks_of(stream: InputStream, span: Span) -> Iterator[bytes]:

@@ -105,7 +105,8 @@ class Predictor:
         self.selection = _selection(cache.state, self._decoder.settings, top_k, threshold, settings)
         # Only the caller's own limit cuts a corrected set short.
         self._most_corrected = min(top_k or NO_LIMIT, int(settings.get("max_labels", NO_LIMIT)))
-        self._top_k = top_k
+        self._top_k, self._gives_sets = top_k, threshold is None and not top_k
+        # Sources propose the allowed labels. Of those, one that is out of use is scored but never given.
         self._allowed = self._selectable = _allowed(cache.state, only, exclude)
         if (labels := cache.state.labels).retired:
             self._selectable = self._allowed & labels.in_use if len(self._allowed) else labels.in_use
@@ -215,11 +216,11 @@ class Predictor:
             decision, selection, self._selectable, workspace(len(table.by_id))
         )
         if corrected is not None:
-            # A corrected set is given whole, and is not made up to the fewest labels.
             rows = Ragged(offsets, places)
             is_corrected = corrected.rows[rows.row_numbers()]
-            kept = is_corrected & decision.chosen[places]
-            kept |= (rows.ranks() < most) & ~(is_corrected & selection.only_chosen)
+            # A corrected set is given whole. As a set it gets no other label, whatever `min_labels` says.
+            is_pinned, is_padding = is_corrected & decision.chosen[places], is_corrected & self._gives_sets
+            kept = is_pinned | ((rows.ranks() < most) & ~is_padding)
             (offsets, places), labels, scores = rows.where(kept), labels[kept], scores[kept]
         if table.ranks is not None:
             labels = table.ranks[labels]

@@ -68,7 +68,7 @@ class _Loaded:
     """One reading of the model file, and how far the journal has been applied to it."""
 
     origin: Origin
-    file_mark: tuple[str, int] | None
+    file_marks: Mapping[str, int]
     # The edits that were pending in the file.
     file_pending: int
     takes_journal: bool
@@ -93,12 +93,12 @@ class _Loaded:
         state, now = self.served.state, time.monotonic()
         if self.is_untrimmed():
             return self.schedule.is_due(now, is_urgent=True)
-        return state.journal_mark != self.file_mark and self.schedule.is_due(now, is_rebuild_due(state))
+        return state.journal_marks != self.file_marks and self.schedule.is_due(now, is_rebuild_due(state))
 
     def is_untrimmed(self) -> bool:
         """Whether a checkpoint was killed, or ran out of disk, between writing the model and the journal."""
-        header, mark = self.journal.header, self.file_mark
-        return header is not None and mark is not None and mark[0] == header.id and header.folded < mark[1]
+        header = self.journal.header
+        return header is not None and header.folded < self.file_marks.get(header.id, 0)
 
 
 class LiveModel:
@@ -260,7 +260,7 @@ class LiveModel:
         )
         loaded = _Loaded(
             origin,
-            state.journal_mark,
+            state.journal_marks,
             state.store.pending,
             takes_journal(state, journal),
             CheckpointSchedule(self._waits, len(content) / 1e6, time.monotonic()),

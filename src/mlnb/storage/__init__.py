@@ -1,1 +1,1 @@
-"""A model's parts to and from the model file."""
+"""A model's state to and from the model file."""

@@ -28,7 +28,7 @@ from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Rule, Validation
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed
-from mlnb.state import DocumentStore, JournalMark, LabelTable, ModelState, Sizes, WholeTexts
+from mlnb.state import DocumentStore, LabelTable, ModelState, Sizes, WholeTexts
 from mlnb.storage.container import FORMAT_VERSION, read_container
 from mlnb.storage.old_sources import find_source
 from mlnb.storage.upgrade import upgraded, with_frozen_settings
@@ -147,6 +147,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
             counts.append(_pending_counts(own, fields, labels, ids[number : number + 1], vectors, settings))
         store = _store(arrays, counts, pending is not None)
         require(store.documents == sizes.documents, "counts.set_documents")
+    marks = field_of(metadata, "journals", dict)
     return ModelState(
         settings=settings,
         pinned=frozenset(pinned),
@@ -167,7 +168,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
         if "corrections" in extensions
         else NO_EXACT_ANSWERS,
         drifts={} if pending is None else _drifts(arrays, len(labels.by_id)),
-        journal_mark=_journal_mark(metadata["journal"]) if "journal" in metadata else None,
+        journal_marks={name: field_of(marks, name, int) for name in marks},
         format_version=version,
     )
 
@@ -237,10 +238,6 @@ def _validation(fields: Any) -> Validation:
     by_rule, *by_threshold = map(Outcome._make, rows)
     require(all(each.right <= each.given for each in by_threshold), "validation")
     return Validation._make([field_of(fields, "on_dev", bool), *sizes, by_rule, by_threshold])
-
-
-def _journal_mark(mark: Any) -> JournalMark:
-    return field_of(mark, "id", str), field_of(mark, "entry", int)
 
 
 def _index(arrays: CheckedArrays, metadata: Any, labels: LabelTable) -> Index:

@@ -143,6 +143,8 @@ def upgraded(
             "stemmer": "",
             "extensions": {},
         }
+    mark = metadata.get("journal")
+    metadata = metadata | {"journals": {} if mark is None else {field_of(mark, "id", str): mark.get("entry")}}
     # Format 2 lacks the same things wherever it was written from format 1 without an update.
     checked, documents = CheckedArrays(arrays), field_of(field_of(metadata, "sizes", dict), "documents", int)
     if settings.ranker:

@@ -42,10 +42,9 @@ def _metadata_of(state: ModelState) -> dict[str, Any]:
             for each in state.sources.members
         ],
         "document_mass": state.index.document_mass,
+        "journals": dict(sorted(state.journal_marks.items())),
         "extensions": extensions,
     }
-    if state.journal_mark is not None:
-        metadata["journal"] = dict(zip(("id", "entry"), state.journal_mark, strict=True))
     if state.text_columns:
         metadata["text_columns"] = state.text_columns
     if state.validation is not None:

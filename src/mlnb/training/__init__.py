@@ -1,1 +1,1 @@
-"""From documents to a model's parts: count, hold out, fit."""
+"""From documents to a model's state: count, hold out, fit."""

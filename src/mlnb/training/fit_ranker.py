@@ -62,14 +62,14 @@ def fit_rule(
 
 
 _FEWEST_OF_EACH = 50
-# With so many right labels to learn from, the user's network should count as much as the starting one.
+# With so many right labels to learn from, the user's network should count as much as the pretrained one.
 _EXAMPLES_FOR_HALF = 300
 # A smaller share is not worth running a second network for.
 _LEAST_SHARE = 0.1
 _FOLDS = 3
-# A rule fitted on fewer right labels does worse than the starting ranker's.
+# A rule fitted on fewer right labels does worse than the pretrained ranker's.
 _FEWEST_FOR_A_RULE = 150
-# A text of fewer terms is never left to the starting network for its length.
+# A text of fewer terms is never left to the pretrained network for its length.
 _LONG_TEXT = 200
 # With fewer development documents, held-out ones help to fit the rule.
 _DEV_TO_FIT_THE_RULE_ON = 500
@@ -150,9 +150,9 @@ def _with_own_network(
         network = fit_network(evidence[~held], y_true[~held], weights[~held], seed, threads)
         own[held] = log_odds_of(network, evidence[held])
     opinions = own, log_odds_of(earlier.ensemble.network, evidence)
-    own_weight, starting_weight, shift = stacking(opinions, y_true, [1 - share, share])
-    slope = max(own_weight + starting_weight, 0.1)
-    share = round(min(max(starting_weight / slope, 0.0), 1.0), 3)
+    own_weight, pretrained_weight, shift = stacking(opinions, y_true, [1 - share, share])
+    slope = max(own_weight + pretrained_weight, 0.1)
+    share = round(min(max(pretrained_weight / slope, 0.0), 1.0), 3)
     return ranker._replace(ensemble=ranker.ensemble._replace(share=share)).rescaled(slope, shift)
 
 

@@ -38,7 +38,7 @@ class _FoldModel(NamedTuple):
 
 def fit_with_ranker(
     data: TrainingData,
-    fit_sources: Callable[[TrainingData], Sources],
+    sources_for: Callable[[TrainingData], Sources],
     ranker: Ranker | None,
     folds: Iterable[Fold] | None,
     dev: Labelled | None,
@@ -49,7 +49,7 @@ def fit_with_ranker(
     fold_models = (_fold_model(data, fold) for fold in folds or ())
     # The first fold's index is built beside the whole model, where there is room for both.
     whole, ready = run_both(
-        lambda: (fit_sources(data), _index_of(data)),
+        lambda: (sources_for(data), _index_of(data)),
         lambda: list(islice(fold_models, 1)),
         1 if is_tight(settings.max_memory) else threads,
     )
@@ -109,16 +109,16 @@ def _held_out_batches(
     batches: list[TrainingBatch] = []
     while (fold := ready.pop() if ready else next(rest, None)) is not None:
         progress("holding out")
-        blind, decoder = (
+        without_fold, decoder = (
             sources.map(lambda source: source.without(fold.data)),
             Decoder(fold.built, fold.data.settings),
         )
         room = _room_for_evidence(fold.data.settings) - sum(
             each.candidates.evidence.nbytes for each in batches
         )
-        batches += _batches(blind, decoder, fold.documents, fold.data, room)
+        batches += _batches(without_fold, decoder, fold.documents, fold.data, room)
         # Each fold has a table and an index of its own, which must go before the next are made.
-        del fold, blind, decoder
+        del fold, without_fold, decoder
     return batches
 
 

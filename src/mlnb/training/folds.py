@@ -20,7 +20,7 @@ from mlnb.training.sampling import MOST_DUPLICATES, fold_numbers, sample_rows
 from mlnb.training.sums import subtract_counts
 
 FEWEST_TO_FIT_ON = 100
-# Fewer do for a ranker, which leans on the starting one.
+# Fewer do for a ranker, which leans on the pretrained one.
 FEWEST_FOR_A_RANKER = 15
 _FOLDS = 6
 _PIECE_ROWS = 128

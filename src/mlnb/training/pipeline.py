@@ -1,4 +1,4 @@
-"""Counts to a model's parts: build the index and the sources, and fit what needs fitting."""
+"""Counts to a model's state: build the index and the sources, and fit what needs fitting."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -42,7 +42,7 @@ def assemble(
     `old_words` and `others` are as `Sources.rebuilt` takes them.
     """
 
-    def fit_sources(data: TrainingData) -> Sources:
+    def sources_for(data: TrainingData) -> Sources:
         if earlier is not None and earlier.sources.members:
             return earlier.sources.rebuilt(data, old_words, others)
         wanted = ((kind, kind.parameters_for(data.settings)) for kind in current_sources())
@@ -81,7 +81,7 @@ def assemble(
             is_text,
             threads,
         )
-        index, sources, ranker, validation = fit_with_ranker(data, fit_sources, ranker, folds, dev)
+        index, sources, ranker, validation = fit_with_ranker(data, sources_for, ranker, folds, dev)
     if (
         earlier
         and earlier.ranker

@@ -148,7 +148,7 @@ def count_documents(
 def with_room_for_labels(
     statistics: CorpusStatistics, names: LabelNames, settings: Settings
 ) -> CorpusStatistics:
-    """For a sum of tallies, none of which has seen all the labels."""
+    """The statistics cut to leave room for all labels, which no part of a sum has seen."""
     counts = statistics.counts
     unnamed = counts.labels.take(np.flatnonzero(label_ids(counts.labels, names.labels) < 0))
     label_bytes = bytes_for_named(names, settings) + bytes_for_sets(counts.label_sets)

@@ -97,23 +97,27 @@ def _some_of(labels: Sequence[str]) -> str:
     return f" ({', '.join(named)})" if named else ""
 
 
-def apply(state: ModelState, edit: Edit, threads: int, may_wait: bool = False) -> tuple[ModelState, Changes]:
+def apply(
+    state: ModelState, edit: Edit, threads: int, defers_rebuild: bool = False
+) -> tuple[ModelState, Changes]:
     """The model after an edit that `checks.checked` has passed, and what changed.
 
-    With `may_wait`, a correction is patched in even when a rebuild is due, for the caller to do that later.
+    With `defers_rebuild`, a correction is patched in even when a rebuild is due, which the caller does later.
     """
     new, configuration, dev = _counted(state, edit, threads)
     settings, forgotten = configuration.settings, rows_with_keys(state.store, edit.forget)
     store = relabel(forget(state.store, forgotten), dict.fromkeys(edit.dropped), settings, threads)
     store, successors = (
-        upsert(store, new.counts, edit.is_exact) if edit.replaces else (append(store, new.counts), {})
+        upsert(store, new.counts, edit.is_exact, settings)
+        if edit.replaces
+        else (append(store, new.counts), {})
     )
     store = with_whole_texts(state, store, new.sample)
     merged = _resolved_merges(state.labels, new.counts, edit)
 
-    if may_wait or (settings == state.settings and _is_patchable(state, edit, store)):
+    if defers_rebuild or (settings == state.settings and _is_patchable(state, edit, store)):
         after = patch(state, store, edit.names)
-        if not may_wait and is_rebuild_due(after):
+        if not defers_rebuild and is_rebuild_due(after):
             after = rebuild(after, threads, sample=new.sample)
     else:
         _warn_of_names_alone(state, edit, new.counts)
@@ -123,7 +127,7 @@ def apply(state: ModelState, edit: Edit, threads: int, may_wait: bool = False) -
             _edited_configuration(state, edit, new.counts, merged)._replace(settings=settings),
             new.sample,
             dev,
-            may_sample=bool(new.counts.documents) and not edit.replaces,
+            holds_to_budget=bool(new.counts.documents) and not edit.replaces,
             # Its other labels are to keep their scores.
             keeps_ranker=bool(edit.dropped),
         )
@@ -162,8 +166,9 @@ def _is_patchable(state: ModelState, edit: Edit, store: DocumentStore) -> bool:
     if not has_room_for(state, store.pending) or (new.examples is not None and not new.stores_all):
         return False
     in_documents = set(_labels_of_documents(new)) if edit.names else set()
+    lacking = set(labels.lacking(edit.names))
     return all(
-        list(names) == labels.names_of(known) if (known := labels.find(label)) >= 0 else label in in_documents
+        label in in_documents if label in lacking else list(names) == labels.names_of(labels.find(label))
         for label, names in edit.names.items()
     )
 

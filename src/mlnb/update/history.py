@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import offsets_of
+from mlnb.arrays import Ragged, offsets_of
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
 from mlnb.files import FilePath
-from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Identities
 from mlnb.records import Documents
 from mlnb.reporting import captured, log
 from mlnb.state import ModelState
@@ -90,17 +90,15 @@ def learn(
     entry = Corrections(
         _documents_of(edit), edit.forget, {label: own[0] for label, own in edit.names.items()}
     )
-    return Learnt(*apply(state, _edit_of(entry, state), 1, may_wait=True), entry, unknown_ids)
+    return Learnt(*apply(state, _edit_of(entry, state), 1, defers_rebuild=True), entry, unknown_ids)
 
 
 def _edit_of(corrections: Corrections, state: ModelState) -> Edit:
     documents = corrections.documents
-    used = {label for each in documents for label in each.labels}
-    names = {
-        label: [name]
-        for label, name in corrections.names.items()
-        if name and label in used and state.labels.find(label) < 0
-    }
+    made = state.labels.lacking(
+        corrections.names.keys() & {label for each in documents for label in each.labels}
+    )
+    names = {label: [corrections.names[label]] for label in made if corrections.names[label]}
     is_exact = np.array([each.is_exact for each in documents], np.bool_)
     return Edit([_batch_of(documents)], True, is_exact, forget=corrections.forget, names=names)
 
@@ -126,15 +124,14 @@ def _documents_of(edit: Edit) -> list[Correction]:
 
 def applied_sequence(state: ModelState, journal: Journal) -> int:
     """The last of the journal's entries that the model has; 0 for none."""
-    mark = state.journal_mark
-    return mark[1] if mark is not None and journal.header is not None and mark[0] == journal.header.id else 0
+    return 0 if journal.header is None else state.journal_marks.get(journal.header.id, 0)
 
 
 def marked(state: ModelState, journal: Journal) -> ModelState:
     """The model, noting that it has the whole journal."""
     if journal.header is None or applied_sequence(state, journal) >= journal.sequence:
         return state
-    return replace(state, journal_mark=(journal.header.id, journal.sequence))
+    return replace(state, journal_marks={**state.journal_marks, journal.header.id: journal.sequence})
 
 
 def unapplied(state: ModelState, journal: Journal) -> list[Corrections]:
@@ -153,7 +150,7 @@ def replayed(state: ModelState, journal: Journal, entries: Sequence[Corrections]
             for entry in entries if are_apart else _joined(entries):
                 # A journal may be older than the vocabulary, and what was acknowledged is never refused.
                 edit = with_canonical_labels(state, _edit_of(entry, state), may_refuse=False)
-                state, _ = apply(state, edit, threads, may_wait=True)
+                state, _ = apply(state, edit, threads, defers_rebuild=True)
     except (DataError, UsageError) as error:
         raise ModelError(f"{journal.path}: cannot apply the journal: {error}") from None
     return marked(state, journal)
@@ -249,18 +246,39 @@ def _still_stored(state: ModelState, entries: Sequence[Entry], path: str) -> Ite
     stored = iter(_stored_labels(state, [each for documents in current for each in documents]))
     # A label's name moves to the first document that still has the label.
     names: dict[str, str] = {}
-    for entry, corrections, documents in zip(entries, decoded, current, strict=True):
+    for entry, corrections, documents, gone in zip(
+        entries, decoded, current, _texts_gone(state, decoded), strict=True
+    ):
         names |= corrections.names
         kept = [each._replace(labels=labels) for each in documents if (labels := next(stored)) is not None]
         own_names = {label: names.pop(label) for each in kept for label in each.labels if label in names}
-        if kept or corrections.forget:
-            yield Entry(entry.sequence, corrections._replace(documents=kept, names=own_names).to_json())
+        if kept or corrections.forget or gone:
+            trimmed = corrections._replace(
+                documents=kept, forget=[*corrections.forget, *gone], names=own_names
+            )
+            yield Entry(entry.sequence, trimmed.to_json())
+
+
+def _identities_of(state: ModelState, documents: Sequence[Correction]) -> Identities:
+    identities = block_of(_batch_of(documents), state.settings, with_unlabelled=True).identities
+    assert identities is not None
+    return identities
+
+
+def _texts_gone(state: ModelState, entries: Sequence[Corrections]) -> Iterator[list[DocumentKey]]:
+    """For each entry, the keys of its texts that the model no longer has.
+
+    In a retrained model its corrections would have removed the training rows with those texts.
+    """
+    keys = _identities_of(state, [each for entry in entries for each in entry.documents]).text_keys
+    is_gone = ~np.isin(keys, state.store.identities(rows_with_texts(state.store, keys)).text_keys)
+    for own in Ragged(offsets_of([len(entry.documents) for entry in entries]), keys).where(is_gone).tolist():
+        yield list(map(DocumentKey, own))
 
 
 def _stored_labels(state: ModelState, documents: Sequence[Correction]) -> list[list[str] | None]:
     """The labels with which the model stores each of these corrections now, or None if it does not."""
-    given = block_of(_batch_of(documents), state.settings, with_unlabelled=True).identities
-    assert given is not None
+    given = _identities_of(state, documents)
     rows, found = (
         rows_with_texts(state.store, given.text_keys),
         dict[tuple[int, int, bool], list[list[str]]](),

@@ -1,5 +1,6 @@
 """One model from several that were trained apart."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,15 +9,13 @@ from mlnb.io.column_names import ColumnNames
 from mlnb.labels import NO_NAMES
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.settings import changed, of_stage
-from mlnb.state import ModelState, TrainingConfiguration
+from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
 from mlnb.text.encoder import same_encoder
 from mlnb.training.negatives import abstaining, with_negatives
-from mlnb.training.pipeline import assemble
-from mlnb.training.statistics import CorpusStatistics, usable
-from mlnb.training.sums import sum_of_counts
+from mlnb.training.statistics import CorpusStatistics
 from mlnb.training.train import check_encoder, dev_of
 from mlnb.update.edit import apply
-from mlnb.update.refit import migrated, plan_refit
+from mlnb.update.rebuild import rebuild
 from mlnb.update.store import require_counts, total_counts
 from mlnb.update.vocabulary import following
 
@@ -42,22 +41,24 @@ def merge_states(
     # A mapped file may have been overwritten while those documents were read.
     check_files()
 
-    configuration = migrated(largest, _joined_configuration(models, largest))
-    each = [
-        total_counts(state.store, state.labels.given_names().labels, settings, threads) for state in models
+    totals = [
+        total_counts(each.store, each.labels.given_names().labels, settings, threads) for each in models
     ]
-    counts = sum_of_counts(each, settings, threads)
-    statistics = CorpusStatistics(counts, None, largest.is_text, 0, ())
-    _, configuration, dev = with_negatives(statistics, configuration, usable(dev, counts), threads)
-    earlier, held_out = plan_refit(largest, counts, configuration.settings, None, dev is not None, True)
-    merged = assemble(
-        counts,
-        configuration,
-        largest.is_text,
+    statistics, configuration = (
+        CorpusStatistics(totals[0], None, largest.is_text, 0, ()),
+        _joined_configuration(models, largest),
+    )
+    _, configuration, dev = with_negatives(statistics, configuration, dev, threads, totals[1:])
+    # Where an input's journal lies beside the merged file, the entries that it had must not apply again.
+    marks = dict(sorted(mark for each in models for mark in each.journal_marks.items()))
+    store = DocumentStore(tuple(totals), whole_texts=largest.store.whole_texts)
+    merged = rebuild(
+        dataclasses.replace(largest, store=store, journal_marks=marks),
         threads,
-        held_out,
-        dev,
-        earlier,
+        configuration,
+        dev=dev,
+        holds_to_budget=True,
+        keeps_ranker=True,
         others=[each.sources for each in models],
     )
     if configuration.scheme is None:

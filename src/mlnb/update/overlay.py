@@ -59,7 +59,7 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
         sources = state.sources.patched(
             Delta(gained, lost, store.rows, index.label_counts, settings, new_labels)
         )
-        if new_labels and state.is_text:
+        if state.is_text and labels.added and (new_labels or labels.names is not state.labels.names):
             sources = sources.with_new_labels(labels.added_names(), labels.first_added)
         if len(ranker.label_biases):
             ranker = ranker._replace(label_biases=padded(ranker.label_biases, len(labels.by_id), 0))
@@ -71,6 +71,10 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
 
 
 def _with_labels_of(labels: LabelTable, added: Counts, names: Mapping[str, Sequence[str]]) -> LabelTable:
+    if returning := {
+        place: own for label, own in names.items() if (place := labels.find(label)) in labels.retired
+    }:
+        labels = labels.with_names(returning)
     new = {label: names.get(label, ()) for label in added.labels if labels.find(label) < 0}
     if not new:
         return labels

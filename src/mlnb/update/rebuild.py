@@ -1,6 +1,7 @@
 """Deriving a model anew from its document store, and when that is due."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from mlnb.arrays import Ids
 from mlnb.errors import UsageError
 from mlnb.naive_bayes.counts import Counts, inverse_of
 from mlnb.naive_bayes.examples import CORRECTION
+from mlnb.ranking.candidates import Sources
 from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
 from mlnb.training.blocks import Labelled
 from mlnb.training.pipeline import assemble
@@ -43,19 +45,21 @@ def rebuild(
     sample: Labelled | None = None,
     dev: Labelled | None = None,
     *,
-    may_sample: bool = False,
+    holds_to_budget: bool = False,
     keeps_ranker: bool = False,
+    others: Sequence[Sources] = (),
 ) -> ModelState:
     """The model of `state.store`, with nothing pending. The rest of `state` gives what was fitted before.
 
-    `sample` has the texts of some of the latest documents. Unless `may_sample`, a model with corrections
-    keeps all its documents whatever its memory budget, so that it can take the next.
+    `sample` has the texts of some of the latest documents, and `others` are the sources of any models that
+    are merged. A model with corrections keeps all its documents, so that it can take the next, unless this
+    `holds_to_budget`.
     """
     store, configuration = state.store, migrated(state, configuration or state.configuration())
     is_corrected = len(store.removed) > 0 or any(
         each.identities.have(CORRECTION).any() for each in store.examples
     )
-    keeps_all = is_corrected and not may_sample
+    keeps_all = is_corrected and not holds_to_budget
     counts = total_counts(store, configuration.names.labels, configuration.settings, threads, keeps_all)
     if not len(counts.labels):
         raise UsageError("a model must keep at least one label")
@@ -63,10 +67,10 @@ def rebuild(
     earlier, held_out = plan_refit(
         state, counts, configuration.settings, sample, dev is not None, keeps_ranker
     )
-    old_words = _old_word_ids(state, counts)
-    built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, old_words)
+    old_words = None if others else _old_word_ids(state, counts)
+    built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, old_words, others)
     store = DocumentStore(built.store.segments, whole_texts=store.whole_texts)
-    return dataclasses.replace(built, store=store, journal_mark=state.journal_mark)
+    return dataclasses.replace(built, store=store, journal_marks=state.journal_marks)
 
 
 def _old_word_ids(state: ModelState, counts: Counts) -> Ids | None:

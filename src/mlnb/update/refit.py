@@ -106,7 +106,7 @@ def plan_refit(
             "the model has outgrown its ranker, which is fitted and calibrated anew on held-out documents;"
             " to calibrate it on the development documents again, update it with --dev"
         )
-    # A network that the model has outgrown must yield to the new one, though that has no more documents.
+    # Of two networks, fitting keeps the one with more documents. An outgrown one must yield all the same.
     return replace(
         state, ranker=ranker if ranker.lacks_documents else ranker._replace(documents=1)
     ), held_out.finish()

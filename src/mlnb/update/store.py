@@ -12,7 +12,7 @@ import numpy as np
 from mlnb.arrays import Bools, Keys, Longs, take_rows
 from mlnb.errors import ModelError, UsageError, quoted
 from mlnb.naive_bayes.counts import Counts, label_ids, word_ids
-from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Identities
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities
 from mlnb.reporting import log
 from mlnb.settings import Settings
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
@@ -202,7 +202,9 @@ class _Duplicates:
         return {row: self._identities.pop(row) for row in rows if row in self._identities}
 
 
-def upsert(store: DocumentStore, new: Counts, is_exact: Bools | bool) -> tuple[DocumentStore, dict[int, int]]:
+def upsert(
+    store: DocumentStore, new: Counts, is_exact: Bools | bool, settings: Settings
+) -> tuple[DocumentStore, dict[int, int]]:
     """The store with these documents in place of their duplicates; and by each of those rows, its successor.
 
     A successor is a number among the new documents. An exact one is a correction, which pins its labels.
@@ -227,7 +229,7 @@ def upsert(store: DocumentStore, new: Counts, is_exact: Bools | bool) -> tuple[D
         replaced = duplicates.pop(identity)
         successors |= dict.fromkeys(replaced, number)
         stored.append(identity := _with_inherited_id(identity, replaced.values()))
-        must_erase |= not all(_lives_on_in(old, identity) for old in replaced.values())
+        must_erase |= not all(_keeps_text_and_id(old, identity) for old in replaced.values())
         if identity.flags & CORRECTION:
             duplicates.add(store.rows + number, identity)
         else:
@@ -237,7 +239,12 @@ def upsert(store: DocumentStore, new: Counts, is_exact: Bools | bool) -> tuple[D
     identities = Identities(np.array(id_keys, np.uint64), given.text_keys, np.array(flags, np.uint8))
     new = replace(new, examples=new.examples._replace(ids=Strings.of(ids), identities=identities))
     removed = np.union1d(store.removed, np.array(list(successors), np.int64))
-    return replace(store, segments=(*store.segments, new), removed=removed, must_erase=must_erase), successors
+    after = replace(store, segments=(*store.segments, new), removed=removed)
+    if settings.stem:
+        # The same stems may come from other words, whose spellings the counts hold.
+        pairs = ((row, store.rows + number) for row, number in successors.items())
+        must_erase |= any(after.id_and_snippet(old)[1] != after.id_and_snippet(new)[1] for old, new in pairs)
+    return replace(after, must_erase=must_erase), successors
 
 
 def _with_inherited_id(new: _Identity, replaced: Iterable[_Identity]) -> _Identity:
@@ -249,7 +256,7 @@ def _with_inherited_id(new: _Identity, replaced: Iterable[_Identity]) -> _Identi
     return donor._replace(flags=donor.flags & int(GIVEN_ID) | new.flags)
 
 
-def _lives_on_in(old: _Identity, new: _Identity) -> bool:
+def _keeps_text_and_id(old: _Identity, new: _Identity) -> bool:
     return old.text_key == new.text_key and (old.id_key == new.id_key or not old.flags & GIVEN_ID)
 
 
@@ -330,9 +337,14 @@ def _recounted(store: DocumentStore, named: Strings, settings: Settings, threads
     old, kept = gone.examples.identities, counts.examples.identities
     # A row number that was also a removed document's id must not name its row from now on.
     kept.id_keys[np.isin(kept.id_keys, old.id_keys[old.have(GIVEN_ID)]) & ~kept.have(GIVEN_ID)] = 0
-    if not settings.stem:
+    if not (settings.stem and store.must_erase):
         return counts
-    # One that only got other labels keeps its spellings. Under another id, the same stems may be other words.
-    rows = np.flatnonzero(~np.isin(old.text_keys ^ old.id_keys, kept.text_keys ^ kept.id_keys))
+    # A document that only got other labels keeps its spellings.
+    rows = np.flatnonzero(~np.isin(_fingerprints(gone.examples), _fingerprints(counts.examples)))
     words = take_rows(gone.examples.offsets, rows, gone.examples.words).values
     return without_spellings_of(counts, gone.words[words], settings)
+
+
+def _fingerprints(examples: Examples) -> Keys:
+    """A hash of each document's id, terms and snippet."""
+    return examples.identities.id_keys ^ examples.identities.text_keys ^ string_keys(examples.snippets)
