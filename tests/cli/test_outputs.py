@@ -163,6 +163,13 @@ def test_an_output_that_a_person_has_edited_is_kept(mlnb, call, output, edit):
     assert contents() == before
 
 
+def test_an_output_may_not_take_the_name_of_a_journal(mlnb):
+    assert mlnb("predict", "model.mlnb", "test.tsv", "-o", "model.mlnb.journal").failed(
+        2, "a model's journal"
+    )
+    assert not Path("model.mlnb.journal").exists()
+
+
 def test_a_worksheet_that_is_filled_in_during_the_next_run_is_kept(mlnb):
     assert mlnb(*PICK.split(), "-o", "next.jsonl").status == 0
     filled = Path("next.jsonl").read_text().replace('"labels": []', '"labels": ["tea"]')

@@ -29,9 +29,9 @@ _PREAMBLE = re.compile(rb"(?:\s*+(?:%.*|#(?: .*)?|\d+ \d+ \d+|(?:Id,)?Data|sep=.
 
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-# Excel's. With more code pages to choose from, short rows such as product names are often guessed wrong.
-_CODE_PAGES = ("cp1252",)
 _SAMPLE_BYTES = 1 << 11
+# In UTF-16 and UTF-32, NUL bytes may complete its line break.
+_FIRST_LINE_BEYOND_ASCII = re.compile(rb"[\0-\x7f]*+[^\n]++\n\0{0,3}")
 # Bytes that do not decode become a lone surrogate, which fails the same check as invalid UTF-8.
 _MARK_ERRORS = "mlnb.mark"
 codecs.register_error(_MARK_ERRORS, lambda error: ("\ud800", cast(UnicodeDecodeError, error).end))
@@ -289,8 +289,10 @@ class TextStream:
 def _detected_encoding(sample: bytes) -> str:
     import chardet
 
-    choices = _UNICODE if sample.isascii() else _UNICODE + _CODE_PAGES
-    found = chardet.detect(sample, include_encodings=choices, no_match_encoding=None, compat_names=False)
+    # Excel's. With more code pages to choose from, short rows such as product names are often guessed wrong.
+    page = None if sample.isascii() else "cp1252"
+    choices = [*_UNICODE, page] if page else _UNICODE
+    found = chardet.detect(sample, include_encodings=choices, no_match_encoding=page, compat_names=False)
     return found["encoding"] or "utf-8"
 
 
@@ -307,8 +309,8 @@ def _encoding_sample(chunk: bytes, later: Iterator[bytes]) -> tuple[bytes, list[
     while len(sample) < _SAMPLE_BYTES and b"\n" not in sample[first - start :] and (more := next(later, b"")):
         sample += more
         held.append(more)
-    end = sample.find(b"\n", first - start) + 1 or len(sample)
-    return sample[: min(end + -end % 4, _SAMPLE_BYTES)], held
+    line = _FIRST_LINE_BEYOND_ASCII.match(sample)
+    return sample[: min(line.end() if line else len(sample), _SAMPLE_BYTES)], held
 
 
 def _chunks_of(stream: InputStream, span: Span) -> Iterator[bytes]:
