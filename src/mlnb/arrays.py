@@ -32,18 +32,24 @@ uint32: Any = np.uint32
 
 def offsets_of(lengths: Array | Sequence[int]) -> Longs:
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
+
+
+def sizes_of(offsets: Array) -> Array:
+    """Each row's length. `np.diff` takes several times as long for the few rows of an edit or a request."""
+    sizes: Array = offsets[1:] - offsets[:-1]
+    return sizes
 
 
 def join_offsets(parts: Sequence[Longs]) -> Longs:
     """The offsets of several sets of rows laid end to end."""
-    return offsets_of(np.concatenate([np.diff(part) for part in parts]) if parts else ())
+    return offsets_of(np.concatenate(list(map(sizes_of, parts))) if parts else ())
 
 
 def row_numbers(offsets: Longs) -> Ids:
     """For each flat item, the row that holds it."""
-    return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
+    return np.arange(len(offsets) - 1, dtype=np.int32).repeat(sizes_of(offsets))
 
 
 def select_rows(offsets: Longs, rows: Array) -> tuple[Longs, Longs]:
@@ -58,7 +64,7 @@ def take_spans(starts: Array, lengths: Array, flat: Array) -> Ragged:
     """New rows, each a slice of `flat`."""
     offsets = offsets_of(lengths)
     if offsets[-1] < 1 << 13:
-        return Ragged(offsets, flat[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])])
+        return Ragged(offsets, flat[(starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])])
     # An index per item would dwarf the items; here it pays to load a kernel.
     from mlnb.jit.numerics import copy_spans
 
@@ -82,14 +88,17 @@ def take_rows(offsets: Longs, rows: Array, flat: Array) -> Ragged:
 
 def sum_rows(offsets: Longs, flat: Array) -> Array:
     """Each row's sum, for integers. Unsigned ones wrap around."""
-    running = np.concatenate([np.zeros(1, flat.dtype), np.cumsum(flat, dtype=flat.dtype)])
-    return np.diff(running[offsets])
+    running = np.zeros(len(flat) + 1, flat.dtype)
+    np.add.accumulate(flat, out=running[1:], dtype=flat.dtype)
+    return sizes_of(running[offsets])
 
 
 def sorted_distinct_rows(rows: Array, items: Array, row_count: int) -> Ragged:
     """Rows made of (row, item) pairs, each ascending and without repeats. Negative items are left out."""
     pairs = np.sort((rows.astype(np.int64) << 32 | items)[items >= 0])
-    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+    is_first = np.ones(len(pairs), np.bool_)
+    is_first[1:] = pairs[1:] != pairs[:-1]
+    pairs = pairs[is_first]
     return Ragged(offsets_of(np.bincount(pairs >> 32, minlength=row_count)), pairs.astype(np.int32))
 
 
@@ -120,7 +129,7 @@ class Ragged(NamedTuple):
 
     @property
     def sizes(self) -> Longs:
-        return np.diff(self.offsets)
+        return sizes_of(self.offsets)
 
     def row(self, number: int) -> Array:
         return self.values[self.offsets[number] : self.offsets[number + 1]]

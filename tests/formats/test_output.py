@@ -16,7 +16,7 @@ from mlnb.io.outputs import OUTPUT_FORMATS
 from mlnb.io.readers.predictions import read_predictions
 from mlnb.io.tables.labels import clean_label
 from mlnb.io.writers import Writer
-from mlnb.predictions import Explanation, PredictionBatch, WordEvidence
+from mlnb.predictions import Explanation, Predicted, PredictionBatch, WordEvidence
 from mlnb.records import Documents
 from mlnb.strings import Strings
 
@@ -36,7 +36,7 @@ def written(format, answers, names=None, kept=None, explanations=None, **options
     writer = Writer(
         file := io.BytesIO(), format, keep_column=list(columns), explain=bool(explanations), **options
     )
-    writer.write(documents, predictions, explanations)
+    writer.write(Predicted(documents, predictions, explanations))
     writer.finish()
     return file.getvalue().decode()
 

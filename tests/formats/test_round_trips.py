@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pytest
 from formats.reading import rows, texts
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -66,6 +66,8 @@ VALUES = st.floats(0, 2.0**100, width=32, exclude_min=True) | st.integers(1, 100
     ENDINGS,
 )
 def test_sparse(corpus, expected, style, ending):
+    # Lists of nothing but 0 and 1 may be rows of flags, and are asked about.
+    assume({label for _, labels in expected for label in labels} - {"0", "1"})
     lines = (
         f"{', '.join(labels)} {' '.join(f'{key}:{style.format(value)}' for key, value in pairs)}{ending}"
         for pairs, labels in expected

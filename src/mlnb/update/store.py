@@ -86,7 +86,11 @@ def rows_with_ids(store: DocumentStore, keys: Keys) -> Longs:
 def _rows_having(store: DocumentStore, field: str, keys: Keys) -> Longs:
     if not len(keys):
         return NO_ROWS
-    found = (np.isin(getattr(each.identities, field), keys).nonzero()[0] for each in store.examples)
+    columns = (getattr(each.identities, field) for each in store.examples)
+    # Most edits have one document, for which `isin` would take longer to start than to compare.
+    found = (
+        (column == keys[0] if len(keys) == 1 else np.isin(column, keys)).nonzero()[0] for column in columns
+    )
     return np.concatenate([NO_ROWS, *map(np.add, found, store.starts)])
 
 
