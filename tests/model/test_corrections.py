@@ -55,6 +55,13 @@ def test_a_text_can_be_corrected_to_no_label(unlabelled, update, caplog):
     assert "left out" not in caplog.text
 
 
+def test_a_text_whose_corrected_labels_are_all_dropped_is_predicted_again(model):
+    corrected = model.update(TEXTS[3:6], [["new"], ["new", "L011"], []], replace=True)
+    dropped = corrected.update(drop_labels=["new"])
+    assert scores(dropped, TEXTS[3])
+    assert [scores(dropped, text) for text in TEXTS[4:6]] == [{"L011": 1}, {}]
+
+
 def test_similar_texts_move_towards_a_correction(model, update):
     similar, wrong = TEXTS[3] + " x7", LABELS[3][0]
     right = min(set(model.labels) - set(LABELS[3]))

@@ -120,10 +120,12 @@ def heir(new, replaced):
 
 
 def relabelled(rows, targets):
-    return [
-        row._replace(labels=frozenset(targets.get(label, label) for label in row.labels) - {None})
-        for row in rows
-    ]
+    def changed(row):
+        labels = frozenset(targets.get(label, label) for label in row.labels) - {None}
+        # A text whose corrected labels are all dropped is not thereby corrected to none.
+        return row._replace(labels=labels, is_exact=row.is_exact and bool(labels) == bool(row.labels))
+
+    return list(map(changed, rows))
 
 
 class Editor:
