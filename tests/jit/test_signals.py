@@ -1,4 +1,4 @@
-import os
+import contextlib
 import signal
 import subprocess
 import sys
@@ -35,6 +35,7 @@ def test_an_interrupt_of_prediction_is_always_a_keyboard_interrupt(tmp_path, pre
     assert (done.returncode, done.stdout, done.stderr) == (0, "400\n", "")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 @pytest.mark.parametrize("stop", STOPS)
 def test_a_signal_ends_prediction_on_one_thread_and_leaves_no_file(tmp_path, stop):
     shared_model("accurate").save(tmp_path / "model.mlnb")
@@ -47,18 +48,21 @@ def test_a_signal_ends_prediction_on_one_thread_and_leaves_no_file(tmp_path, sto
         preexec_fn=with_default_handlers,
         stderr=subprocess.PIPE,
     ) as process:
-        while process.poll() is None and not any(written(path) for path in set(tmp_path.iterdir()) - before):
+        while process.poll() is None and not has_written(process, tmp_path):
             time.sleep(0.01)
         process.send_signal(stop)
         assert (process.communicate()[1], process.returncode) == (b"", 128 + stop)
     assert set(tmp_path.iterdir()) == before
 
 
-def written(path):
-    try:
-        return os.path.getsize(path) > 0
-    except FileNotFoundError:
-        return False
+def has_written(process, folder):
+    """Whether it has put something in a new file there, which may have no name yet."""
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            target = link.readlink()
+            if target.parent == folder and target.suffix not in (".mlnb", ".txt") and link.stat().st_size:
+                return True
+    return False
 
 
 def test_a_repeated_signal_does_not_stop_the_cleaning_up():
