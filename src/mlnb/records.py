@@ -1,9 +1,9 @@
-"""The batches of documents that every layer passes."""
+"""The batches of documents that every layer passes, and the schema by which they were read."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from mlnb.arrays import (
     Array,
     Bools,
+    Doubles,
     Floats,
     Keys,
     Longs,
@@ -22,6 +23,74 @@ from mlnb.arrays import (
 )
 from mlnb.errors import DataError
 from mlnb.strings import Strings
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How records are read: the names of their columns by role, and the choices that outlive training.
+
+    Without `texts` there were no named columns, as with a list of texts or a file without a header.
+    """
+
+    texts: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    id: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    group: str | None = None
+    label_separator: str | None = None
+    label_path: str | None = None
+    feature_zero: str | None = None
+    date_order: str | None = None
+    # False where the model does not know all its text columns: a table may then have the usual ones instead.
+    is_strict: bool = True
+
+    @property
+    def columns(self) -> list[str]:
+        single = filter(None, (self.id, self.time, self.weight, self.group))
+        return [*self.texts, *self.fields, *self.labels, *self.targets, *single]
+
+    def stated(self) -> dict[str, Any]:
+        """The entries that differ from those of an empty schema."""
+        return {name: value for name, value in asdict(self).items() if value != getattr(Schema, name)}
+
+    def __or__(self, other: Schema) -> Schema:
+        """As with dicts, what the second states prevails."""
+        return Schema(**self.stated() | other.stated())
+
+
+NO_SCHEMA = Schema()
+
+
+@dataclass(frozen=True)
+class FieldValues:
+    """A row of strings `column=value` for each document: row i is values[offsets[i]:offsets[i + 1]]."""
+
+    offsets: Longs
+    values: Strings
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @staticmethod
+    def blank(count: int) -> FieldValues:
+        return FieldValues(np.zeros(count + 1, np.int64), _NO_STRINGS)
+
+    @staticmethod
+    def join(parts: Sequence[FieldValues]) -> FieldValues:
+        return FieldValues(
+            join_offsets([part.offsets for part in parts]), Strings.join([part.values for part in parts])
+        )
+
+    def slice(self, first: int, last: int) -> FieldValues:
+        offsets = self.offsets[first : last + 1]
+        return FieldValues(offsets - offsets[0], self.values.slice(offsets[0], offsets[-1]))
+
+    def take(self, rows: Array) -> FieldValues:
+        offsets, places = select_rows(self.offsets, rows)
+        return FieldValues(offsets, self.values.take(places))
 
 
 @dataclass(frozen=True)
@@ -81,6 +150,14 @@ class Documents:
     vectors: Vectors | None = None
     # Which of `ids` the user gave. The others are row numbers. None if all were given.
     given_ids: Bools | None = None
+    fields: FieldValues | None = None
+    # Days since 1970, and NaN where a row has none.
+    times: Doubles | None = None
+    weights: Floats | None = None
+    # An empty string where a row is in no group.
+    groups: Strings | None = None
+    # As the reader resolved it. A later batch of a file may state more, such as a label separator.
+    schema: Schema = NO_SCHEMA
 
     @staticmethod
     def unlabelled(content: Strings | Features, first_row: int = 1) -> Documents:
@@ -121,7 +198,14 @@ class Documents:
             source=self.source,
             vectors=None if self.vectors is None else self.vectors[rows],
             given_ids=self.has_id()[rows],
+            schema=self.schema,
+            **self.record_columns(rows),
         )
+
+    def record_columns(self, rows: Array) -> dict[str, Any]:
+        """The fields, times, weights and groups of these rows, by name, if there are any."""
+        columns = {name: getattr(self, name) for name in ("fields", "times", "weights", "groups")}
+        return {name: column.take(rows) for name, column in columns.items() if column is not None}
 
     @staticmethod
     def join(parts: Sequence[Documents]) -> Documents:
@@ -145,6 +229,11 @@ class Documents:
             may_have_row_numbers=first.may_have_row_numbers,
             vectors=None if first.vectors is None else np.concatenate([part.vectors for part in parts]),
             given_ids=None if is_numbered else np.concatenate([part.has_id() for part in parts]),
+            fields=_joined_column(parts, "fields", FieldValues.join, FieldValues.blank),
+            times=_joined_column(parts, "times", np.concatenate, lambda count: np.full(count, np.nan)),
+            weights=_joined_column(parts, "weights", np.concatenate, lambda count: np.ones(count, "f4")),
+            groups=_joined_column(parts, "groups", Strings.join, Strings.blank),
+            schema=last.schema | first.schema,
         )
 
     def slice(self, first: int, last: int) -> Documents:
@@ -161,7 +250,21 @@ class Documents:
             self.live and last == len(self),
             vectors=None if self.vectors is None else self.vectors[first:last],
             given_ids=None if self.given_ids is None else self.given_ids[first:last],
+            fields=None if self.fields is None else self.fields.slice(first, last),
+            times=None if self.times is None else self.times[first:last],
+            weights=None if self.weights is None else self.weights[first:last],
+            groups=None if self.groups is None else self.groups.slice(first, last),
+            schema=self.schema,
         )
+
+
+def _joined_column(
+    parts: Sequence[Documents], name: str, join: Callable[[Any], Any], blank: Callable[[int], Any]
+) -> Any:
+    """An optional column of several batches, with blanks for those that lack it. None if all do."""
+    if all(getattr(part, name) is None for part in parts):
+        return None
+    return join([blank(len(part)) if (own := getattr(part, name)) is None else own for part in parts])
 
 
 _NO_STRINGS = Strings.blank(0)

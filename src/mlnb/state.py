@@ -19,6 +19,7 @@ from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
 from mlnb.ranking.ranker import Ranker
 from mlnb.ranking.thresholds import Validation
+from mlnb.records import NO_SCHEMA, Schema
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.words import StringIndex, places_among, string_keys
@@ -40,8 +41,7 @@ class TrainingConfiguration(NamedTuple):
     scheme: ConceptScheme | None = None
     # Labels that the user has dropped.
     dropped: frozenset[str] = frozenset()
-    # Those that were named in training, for tables that have no usual ones.
-    text_columns: tuple[str, ...] = ()
+    schema: Schema = NO_SCHEMA
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,7 +277,7 @@ class ModelState:
     settings: Settings
     pinned: frozenset[str]
     is_text: bool
-    text_columns: tuple[str, ...]
+    schema: Schema
     # The fingerprint of the stemmer that it was trained with; empty if there was none, or it is not known.
     stemmer: str
     store: DocumentStore
@@ -333,5 +333,5 @@ class ModelState:
             labels.hierarchy,
             labels.scheme,
             labels.dropped,
-            self.text_columns,
+            self.schema,
         )

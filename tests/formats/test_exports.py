@@ -12,6 +12,7 @@ import pytest
 from formats.reading import ids, rows, texts
 
 from mlnb import DataError, read, split
+from mlnb.records import Schema
 
 OAK, RYE = "Prune an old oak", "Bake a rye loaf"
 RIGHT = [(OAK, ["trees", "garden work"]), (RYE, ["bread"])]
@@ -227,7 +228,7 @@ def test_a_header_of_numbered_columns_is_no_document(header, text, label, corpus
 
 def test_a_models_text_columns_are_found_in_a_page_of_results(corpus):
     page = corpus("a.json", json.dumps({"total": 1, "issues": [{"fields": {"summary": OAK}}]}))
-    assert texts(replace(page, model_text_column=("fields.summary",))) == [OAK]
+    assert texts(replace(page, model_schema=Schema(("fields.summary",)))) == [OAK]
 
 
 def test_a_row_for_each_label_must_be_near_the_others(notes):

@@ -9,6 +9,7 @@ import click
 
 from mlnb.cli.messages import be_quiet
 from mlnb.io.corpus import (
+    DATE_ORDERS,
     FEATURE_ZERO,
     FORMATS,
     MAX_DOCUMENT_BYTES,
@@ -48,13 +49,26 @@ def _reader_flag(name: str, metavar: str | None, meaning: str, **attributes: Any
 reader = _together(
     _reader_flag("--format", "FORMAT", f"Overrule detection: {', '.join(FORMATS)}."),
     _reader_flag("--encoding", "NAME", "The documents' encoding, such as utf-16 or cp1252."),
-    _reader_flag("--text-column", "NAME", "A column or field of text. Repeatable.", multiple=True),
+    _reader_flag("--text-column", "NAME", "A column of text. Repeatable.", multiple=True),
     _reader_flag(
         "--label-column", "NAME", "A column of labels, or one label's 0/1 column. Repeatable.", multiple=True
     ),
+    _reader_flag(
+        "--field-column", "NAME", "A column of categories, lists or numbers. Repeatable.", multiple=True
+    ),
+    _reader_flag(
+        "--target-column", "NAME", "A column that is a question of its own. Repeatable.", multiple=True
+    ),
     _reader_flag("--id-column", "NAME", "The column of document ids."),
+    _reader_flag("--time-column", "NAME", "The column of dates or times."),
+    _reader_flag("--weight-column", "NAME", "The column that says how much a row counts."),
+    _reader_flag("--group-column", "NAME", "The column that tells which rows are held out together."),
     _reader_flag(
         "--label-separator", "TEXT", "What separates a cell's labels: the text itself, space or none."
+    ),
+    _reader_flag("--label-path", "TEXT", "What separates the steps of labels such as 'Home > Seats'."),
+    _reader_flag(
+        "--date-order", None, "The order of day, month and year in dates.", type=click.Choice(DATE_ORDERS)
     ),
     _reader_flag("--arff-labels", "XML", "Mulan's list of the label attributes of an ARFF file."),
     _reader_flag(

@@ -10,7 +10,7 @@ from mlnb import model as local
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.files import FilePath
-from mlnb.io.column_names import ColumnNames, Names, index_of, text_columns_of
+from mlnb.io.column_names import ColumnNames, Names, index_of
 from mlnb.io.lists import label_collection
 from mlnb.model import Model
 from mlnb.predictions import Predicted, PredictionBatch, Predictions
@@ -58,16 +58,16 @@ def train(
     )
     threads = thread_count(threads)
     documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
-    configuration = configuration._replace(text_columns=text_columns_of(documents))
     if documents is None:
         return Model(train_state(documents, labels, configuration, dev, threads))
-    development = dev_of(dev, configuration.settings, configuration.scheme, threads)
     with connected(scheduler) as cluster:
         partitions = partitions_of(
             cluster, documents, labels, "train", numbered=configuration.settings.ranker
         )
         statistics = _count_partitions(cluster, partitions, configuration)
     statistics = with_room_for_labels(statistics, configuration.names, configuration.settings)
+    dev = ColumnNames().of_dev(dev, statistics.schema)
+    development = dev_of(dev, configuration.settings, configuration.scheme, threads)
     return Model(finish_training(statistics, configuration, development, threads))
 
 
@@ -181,7 +181,7 @@ def predict(
     [['fish'], ['tree']]
     """
     model = model if isinstance(model, Model) else local.load(model)
-    named = ColumnNames(text_column, id=id_column).of_unlabelled(documents, ())
+    named = ColumnNames(text_column, id=id_column).of_unlabelled(documents)
     return _indexed(predict_batches(model, named, options, scheduler), index_of(documents))
 
 
@@ -216,7 +216,7 @@ def predict_batches(
     # This checks the options, and has the tables of labels and names, which need not travel.
     tables = model.predictor(options).predict_all([])
     job = _PredictionJob(model if explains else model.slim(), options | {"threads": 1}, explains, with_text)
-    documents = ColumnNames().of_unlabelled(documents, model.state.text_columns)
+    documents = ColumnNames().of_unlabelled(documents, model.state.schema)
     return _stream(job, tables, documents, scheduler)
 
 

@@ -61,7 +61,7 @@ def evaluate(
         import_extra("matplotlib", "plot", "the report")
     run = Run(_opened(model), top_k, propensity, options, diagnose=per_label or report is not None)
     other = None if against is None else Run(_opened(against), top_k, propensity, options)
-    documents = ColumnNames().of(documents, labels, run.model.state.text_columns)
+    documents = ColumnNames().of(documents, labels, run.model.state.schema)
     stream = batches(documents, labels, purpose="evaluate")
     if other is None:
         run.add(stream)

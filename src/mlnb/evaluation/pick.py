@@ -60,7 +60,7 @@ def pick(
     if not isinstance(model, Model):
         raise UsageError(f"pick takes a Model, not {type(model).__name__}")
     check_row_count(n, MOST_PICKED)
-    documents = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model.state.text_columns)
+    documents = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model.state.schema)
     room, waiting, count = min(_CANDIDATES_PER_PICK * n, _MOST_CANDIDATES), list[_Candidates](), 0
     for piece in _scored_candidates(model, documents, threads):
         waiting.append(piece)

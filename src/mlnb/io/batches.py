@@ -3,8 +3,8 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -12,12 +12,21 @@ import numpy as np
 
 from mlnb.arrays import Longs
 from mlnb.errors import DataError, UsageError
-from mlnb.io.corpus import MAX_DOCUMENT_LABELS, Corpus, Purpose, is_table, is_tabular, read, refuse_splits
+from mlnb.io.corpus import (
+    MAX_DOCUMENT_LABELS,
+    Corpus,
+    Purpose,
+    is_records,
+    is_table,
+    is_tabular,
+    read,
+    refuse_splits,
+)
 from mlnb.io.lists import ListedLabels, check_limit, text_batches
 from mlnb.io.tables.label_check import LabelCheck, LabelOrigin
 from mlnb.io.tables.labels import Labels
 from mlnb.io.urls import is_url
-from mlnb.records import Documents, Features
+from mlnb.records import Documents, Features, Schema
 from mlnb.strings import Strings
 
 
@@ -39,6 +48,8 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
     if isinstance(documents, str) and (purpose == "predict" or labels is not None):
         raise UsageError("expected a collection of texts, not one string: use [text], or a Path for a file")
     refuse_splits(documents)
+    if is_records(documents):
+        documents = read(documents)
     if isinstance(documents, Corpus) and documents.table is not None:
         first = None
     elif isinstance(documents, Corpus | Documents | str | os.PathLike):
@@ -61,6 +72,11 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
             raise UsageError("the (texts, labels) pair has no labels")
         return batches(documents, labels, purpose=purpose, threads=threads)
     return _object_batches(documents, labels, purpose)
+
+
+def documents_of(records: Sequence[Mapping[str, Any]], schema: Schema, purpose: Purpose) -> Documents:
+    """One or more dicts as one batch, read as a table with those keys would be under a model's schema."""
+    return Documents.join(list(batches(replace(read(records), model_schema=schema), purpose=purpose)))
 
 
 def _peek(documents: Any) -> tuple[Any, Any]:
@@ -133,9 +149,7 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
         if len(offsets) - 1 < len(batch):
             raise DataError(f"there are more documents than the {done + len(offsets) - 1:,} rows of labels")
         check_limit(offsets, MAX_DOCUMENT_LABELS, "labels", batch.first_row)
-        labelled = Documents(
-            batch.content, offsets, strings, batch.ids, batch.first_row, given_ids=batch.given_ids
-        )
+        labelled = replace(batch, label_offsets=offsets, labels=strings, source="the documents")
         check.add(labelled, origin)
         yield labelled
         done += len(batch)

@@ -2,18 +2,22 @@
 
 import codecs
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from mlnb.errors import UsageError
 from mlnb.files import FilePath
+
+if TYPE_CHECKING:
+    from mlnb.records import Schema
 
 Purpose = Literal["train", "predict", "evaluate"]
 # What messages call a table, where they would give a file's name.
 TABLE_NAME = "the table"
 FEATURE_ZERO = ("keep", "ignore")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_DOCUMENT_LABELS = 100_000
 MAX_JSON_DEPTH = 64
@@ -58,6 +62,14 @@ FORMATS = {
 }
 
 
+# For each entry of a schema, the option that overrules it.
+SCHEMA_OPTIONS = {
+    **{f"{role}s": f"{role}_column" for role in ("text", "field", "label", "target")},
+    **{role: f"{role}_column" for role in ("id", "time", "weight", "group")},
+    **{name: name for name in ("label_separator", "label_path", "feature_zero", "date_order")},
+}
+
+
 @dataclass(frozen=True)
 class Corpus:
     """What `read` returns. Nothing is opened until it is given to train, predict or evaluate."""
@@ -81,8 +93,29 @@ class Corpus:
     live: bool = False
     # A data frame or the like, in place of `paths`.
     table: Any = field(default=None, compare=False, repr=False)
-    # The text columns that a model was trained on, for a table that has no usual ones.
-    model_text_column: tuple[str, ...] = ()
+    field_column: tuple[str, ...] = ()
+    target_column: tuple[str, ...] = ()
+    time_column: str | None = None
+    weight_column: str | None = None
+    group_column: str | None = None
+    label_path: str | None = None
+    date_order: str | None = None
+    # That of the model which the documents are for. The options above overrule it.
+    model_schema: "Schema | None" = None
+
+    @property
+    def given_schema(self) -> "Schema":
+        """What the options state."""
+        # Imported here, since `mlnb --help` does without NumPy.
+        from mlnb.records import Schema
+
+        return Schema(**{entry: getattr(self, option) for entry, option in SCHEMA_OPTIONS.items()})
+
+    @property
+    def schema(self) -> "Schema":
+        """What the options state, and else the model's schema. The readers detect the rest."""
+        given, known = self.given_schema, self.model_schema
+        return given if known is None else known | given
 
 
 def read(
@@ -92,8 +125,15 @@ def read(
     encoding: str | None = None,
     text_column: str | Iterable[str] = (),
     label_column: str | Iterable[str] = (),
+    field_column: str | Iterable[str] = (),
+    target_column: str | Iterable[str] = (),
     id_column: str | None = None,
+    time_column: str | None = None,
+    weight_column: str | None = None,
+    group_column: str | None = None,
     label_separator: str | None = None,
+    label_path: str | None = None,
+    date_order: str | None = None,
     arff_labels: FilePath | None = None,
     skip_bad_rows: bool = False,
     max_document_bytes: int = MAX_DOCUMENT_BYTES,
@@ -122,14 +162,18 @@ def read(
         raise UsageError(f"feature_zero must be 'keep' or 'ignore', not {feature_zero!r}")
     if label_separator == "":
         raise UsageError("the label separator is empty; use 'none' for one label a cell")
-    table = collected(paths) if is_table(paths) else None
+    if label_path is not None and not (isinstance(label_path, str) and label_path.strip()):
+        raise UsageError(f"label_path is the mark between a path's steps, such as '>', not {label_path!r}")
+    if date_order not in (None, *DATE_ORDERS):
+        raise UsageError(f"date_order must be one of {', '.join(DATE_ORDERS)}, not {date_order!r}")
+    table = collected(paths) if is_table(paths) or is_records(paths) else None
     return Corpus(
         _file_names(paths) if table is None else (),
         format,
         None if encoding is None else _codec_name(encoding),
         column_names(text_column),
         column_names(label_column),
-        None if id_column is None else str(id_column),
+        _column_name(id_column),
         label_separator,
         None if arff_labels is None else os.fspath(arff_labels),
         skip_bad_rows,
@@ -138,6 +182,13 @@ def read(
         _limit("max_json_depth", max_json_depth, _DEEPEST_JSON),
         feature_zero=feature_zero,
         table=table,
+        field_column=column_names(field_column),
+        target_column=column_names(target_column),
+        time_column=_column_name(time_column),
+        weight_column=_column_name(weight_column),
+        group_column=_column_name(group_column),
+        label_path=label_path,
+        date_order=date_order,
     )
 
 
@@ -156,6 +207,10 @@ def _file_names(paths: FilePath | Iterable[FilePath]) -> tuple[str, ...]:
 
 def column_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
     return (str(names),) if isinstance(names, str | int) else tuple(dict.fromkeys(map(str, names or ())))
+
+
+def _column_name(name: str | None) -> str | None:
+    return None if name is None else str(name)
 
 
 def _codec_name(encoding: str) -> str:
@@ -182,6 +237,11 @@ def is_table(value: Any) -> bool:
     # Asked of the class: a pandas Series answers for its index's values, and a lazy frame would do work.
     kind = type(value)
     return hasattr(kind, "columns") or hasattr(kind, "read_next_batch") or is_dataset(value)
+
+
+def is_records(value: Any) -> bool:
+    """A list of dicts, each of which is a record."""
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
 
 
 def collected(table: Any) -> Any:

@@ -60,7 +60,7 @@ class Model:
         self, documents: Any, options: Mapping[str, Any], explains: bool = False
     ) -> Iterator[Predicted]:
         """`predict` as a stream, for mlnb's own packages."""
-        named = ColumnNames().of_unlabelled(documents, self._state.text_columns)
+        named = ColumnNames().of_unlabelled(documents, self._state.schema)
         return self.predictor(options, explains=explains).stream(batches(named, purpose="predict"))
 
     @functools.cached_property
@@ -115,7 +115,7 @@ class Model:
                     predictor.predict(Documents.unlabelled(lone_text(documents[0]))).predictions
                 )
             return Predictions(predictor.predict_all(batches(documents, purpose="predict")))
-        named = ColumnNames(text_column, id=id_column).of_unlabelled(documents, self._state.text_columns)
+        named = ColumnNames(text_column, id=id_column).of_unlabelled(documents, self._state.schema)
         return Predictions(predictor.predict_all(batches(named, purpose="predict")), index_of(documents))
 
     def explain(self, text: Any, **options: Any) -> list[Explanation]:
@@ -169,7 +169,7 @@ class Model:
         [1.0, 1.0]
         """
         count, state = thread_count(threads), self._state
-        columns, remembered = ColumnNames(text_column, label_column, id_column), state.text_columns
+        columns, remembered = ColumnNames(text_column, label_column, id_column), state.schema
         documents, dev = columns.of(documents, labels, remembered), columns.of_dev(dev, remembered)
         with self._origin.checked():
             edit = edit_of(
@@ -284,10 +284,11 @@ def train(
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish", "lake"]], preset="fast")
     <mlnb.Model fast: 3 labels from 2 documents>
     """
+    options = ColumnNames(text_column, label_column, id_column, **ColumnNames.options_in(settings))
     configuration = configuration_of(
         preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary
     )
-    documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
+    documents, dev = options.of_training(documents, labels, dev)
     return Model(train_state(documents, labels, configuration, dev, thread_count(threads)))
 
 

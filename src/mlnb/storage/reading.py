@@ -26,6 +26,7 @@ from mlnb.ranking.ranker import NO_BIASES, Ensemble, Ranker, Softmax
 from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Rule, Validation
+from mlnb.records import NO_SCHEMA, Schema
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.state import DocumentStore, LabelTable, ModelState, Sizes, WholeTexts
@@ -152,7 +153,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
         settings=settings,
         pinned=frozenset(pinned),
         is_text=is_text,
-        text_columns=_text_columns(metadata.get("text_columns", [])),
+        schema=_schema(metadata.get("schema", {})),
         stemmer=field_of(metadata, "stemmer", str),
         store=store,
         sizes=sizes,
@@ -204,9 +205,17 @@ def _drifts(arrays: CheckedArrays, label_count: int) -> dict[int, float]:
     return dict(zip(labels.tolist(), drifts.tolist(), strict=True))
 
 
-def _text_columns(names: Any) -> tuple[str, ...]:
-    require(isinstance(names, list) and all(isinstance(name, str) for name in names), "text_columns")
-    return tuple(names)
+def _schema(entries: Any) -> Schema:
+    require(isinstance(entries, dict), "schema")
+    for name, value in entries.items():
+        if name not in vars(NO_SCHEMA):
+            raise _TooNewError(f"{name!r} in its schema")
+        empty = getattr(NO_SCHEMA, name)
+        if isinstance(empty, tuple):
+            require(isinstance(value, list) and all(isinstance(each, str) for each in value), "schema")
+        else:
+            require(isinstance(value, str if empty is None else bool) and value != "", "schema")
+    return Schema(**{name: tuple(each) if isinstance(each, list) else each for name, each in entries.items()})  # type: ignore[arg-type]
 
 
 def _exact_answers(arrays: CheckedArrays, label_count: int) -> ExactAnswers:

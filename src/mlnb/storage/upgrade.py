@@ -143,6 +143,8 @@ def upgraded(
             "stemmer": "",
             "extensions": {},
         }
+    if "text_columns" in metadata:
+        metadata = metadata | {"schema": {"texts": metadata["text_columns"], "is_strict": False}}
     mark = metadata.get("journal")
     metadata = metadata | {"journals": {} if mark is None else {field_of(mark, "id", str): mark.get("entry")}}
     # Format 2 lacks the same things wherever it was written from format 1 without an update.

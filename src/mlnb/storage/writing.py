@@ -45,8 +45,8 @@ def _metadata_of(state: ModelState) -> dict[str, Any]:
         "journals": dict(sorted(state.journal_marks.items())),
         "extensions": extensions,
     }
-    if state.text_columns:
-        metadata["text_columns"] = state.text_columns
+    if schema := state.schema.stated():
+        metadata["schema"] = schema
     if state.validation is not None:
         metadata["validation"] = state.validation._asdict()
     if state.ranker is not None:

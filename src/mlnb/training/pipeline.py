@@ -103,7 +103,7 @@ def assemble(
         settings=with_threshold(settings, validation),
         pinned=configuration.pinned,
         is_text=is_text,
-        text_columns=configuration.text_columns,
+        schema=configuration.schema,
         stemmer=earlier.stemmer if earlier else settings.stem and stemmer_fingerprint(settings.stem),
         store=DocumentStore((counts,)),
         sizes=Sizes(counts.documents, len(counts.table.cells), counts.pruned),

@@ -11,7 +11,7 @@ from mlnb.errors import DataError
 from mlnb.labels import LabelNames
 from mlnb.memory import MemoryBudget, threads_within_budget
 from mlnb.naive_bayes.counts import Counts, counts_add_up, label_ids
-from mlnb.records import Documents
+from mlnb.records import NO_SCHEMA, Documents, Schema
 from mlnb.reporting import log, progress
 from mlnb.settings import Settings, changed
 from mlnb.strings import Strings
@@ -38,6 +38,7 @@ class CorpusStatistics(NamedTuple):
     unlabelled_rows: UnlabelledRows | None = None
     # What the budget has set aside for labels.
     label_bytes: int = 0
+    schema: Schema = NO_SCHEMA
 
     @property
     def name(self) -> str:
@@ -58,7 +59,7 @@ class _InputReader:
     def __init__(
         self, is_text: bool | None, for_counting: bool, with_unlabelled: bool, fingerprint: str | None
     ) -> None:
-        self._fingerprint = fingerprint
+        self._fingerprint, self.schema = fingerprint, NO_SCHEMA
         self.is_text, self.unlabelled, self.sources = is_text, 0, dict[str, None]()
         self._for_counting, self._with_unlabelled = for_counting, with_unlabelled
 
@@ -83,7 +84,7 @@ class _InputReader:
             self.is_text = batch.check_kind(self.is_text)
             if self.sources and batch.source not in self.sources:
                 rows_before = batch.first_row - 1
-            self.sources[batch.source] = None
+            self.sources[batch.source], self.schema = None, batch.schema | self.schema
             yield batch, rows_before
 
 
@@ -142,6 +143,7 @@ def count_documents(
         tuple(reading.sources),
         unlabelled_rows.finish() if unlabelled_rows else None,
         counter.label_bytes,
+        reading.schema,
     )
 
 
@@ -178,6 +180,7 @@ def add_statistics(
         first.unlabelled + second.unlabelled,
         tuple(dict.fromkeys(first.sources + second.sources)),
         unlabelled_rows.finish() if unlabelled_rows else None,
+        schema=second.schema | first.schema,
     )
 
 

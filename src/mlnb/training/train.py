@@ -1,5 +1,6 @@
 """Training, from a caller's arguments to a model's state."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from mlnb.errors import DataError, UsageError
 from mlnb.io.batches import batches
-from mlnb.io.column_names import text_columns_of
+from mlnb.io.column_names import ColumnNames
 from mlnb.io.urls import is_url, redacted
 from mlnb.labels import NO_NAMES, LabelNames, first_names
 from mlnb.memory import LEAST_HONOURED, MemoryBudget
@@ -16,7 +17,7 @@ from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.table import MAX_COLUMNS
 from mlnb.ranking.thresholds import report_threshold
-from mlnb.records import Documents
+from mlnb.records import NO_SCHEMA, Documents
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
 from mlnb.state import ModelState, TrainingConfiguration
@@ -109,11 +110,13 @@ def train_state(
     documents: Any, labels: Any, configuration: TrainingConfiguration, dev: Any, threads: int
 ) -> ModelState:
     check_encoder(configuration.settings)
-    configuration = configuration._replace(text_columns=text_columns_of(documents))
+    rest = iter(training_batches(documents, labels, threads))
+    first = list(itertools.islice(rest, 1))
+    dev = ColumnNames().of_dev(dev, first[0].schema if first else NO_SCHEMA)
     # The small file first: its faults should not wait for the large one.
     development = dev_of(dev, configuration.settings, configuration.scheme, threads)
     statistics = count_documents(
-        conformed(training_batches(documents, labels, threads), configuration.scheme),
+        conformed(itertools.chain(first, rest), configuration.scheme),
         configuration.settings,
         threads,
         configuration.names.labels,
@@ -145,6 +148,7 @@ def finish_training(
             "of the training and the development documents, one is text and the other numbered features"
         )
     label_bytes = statistics.label_bytes
+    configuration = configuration._replace(schema=statistics.schema | configuration.schema)
     statistics, configuration, dev = with_negatives(
         statistics, configuration, usable(dev, statistics.counts), threads
     )

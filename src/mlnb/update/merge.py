@@ -35,7 +35,7 @@ def merge_states(
         _check_mergeable(largest, state)
     settings, fingerprint = largest.settings, largest.encoder_fingerprint
     if dev is not None:
-        dev = ColumnNames().of_dev(dev, largest.text_columns)
+        dev = ColumnNames().of_dev(dev, largest.schema)
         check_encoder(settings, fingerprint)
     dev = dev_of(dev, settings, largest.labels.scheme, threads, largest.is_text, fingerprint)
     # A mapped file may have been overwritten while those documents were read.
@@ -101,7 +101,7 @@ def _joined_configuration(models: Sequence[ModelState], largest: ModelState) -> 
         Hierarchy.of(edge for state in models for edge in state.labels.hierarchy.edges()),
         next((state.labels.scheme for state in by_priority if state.labels.scheme is not None), None),
         frozenset[str]().union(*(state.labels.dropped for state in models)),
-        next(filter(None, (state.text_columns for state in by_priority)), ()),
+        next((state.schema for state in by_priority if state.schema.texts), largest.schema),
     )
     abstains = settings.unlabelled == "negative" and any(not each.min_labels for each in taking_negatives)
     return abstaining(configuration) if abstains else configuration

@@ -13,8 +13,8 @@ from mlnb.io.corpus import Corpus
 from mlnb.io.readers.json_records import parse_line, with_metadata
 from mlnb.io.streams import open_input
 from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES
-from mlnb.io.tables.fields import text_in
 from mlnb.io.tables.labels import cleaned, flattened_labels, labels_in, scalar_text
+from mlnb.io.tables.nested import text_in
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.text_stream import TextStream, in_groups, too_long
 from mlnb.records import Documents

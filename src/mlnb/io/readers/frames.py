@@ -16,7 +16,16 @@ import pyarrow as pa
 from mlnb.arrays import Array, Longs
 from mlnb.errors import DataError, UsageError, quoted
 from mlnb.io.arrow import Column, list_column, strings_of
-from mlnb.io.corpus import MAX_DOCUMENT_BYTES, TABLE_NAME, Corpus, Purpose, collected, is_dataset, is_table
+from mlnb.io.corpus import (
+    MAX_DOCUMENT_BYTES,
+    TABLE_NAME,
+    Corpus,
+    Purpose,
+    collected,
+    is_dataset,
+    is_records,
+    is_table,
+)
 from mlnb.io.lists import (
     BATCH_BYTES,
     ROW_BYTES,
@@ -24,7 +33,8 @@ from mlnb.io.lists import (
     check_limit,
     text_batches,
 )
-from mlnb.io.tables.columns import ID_NAMES, column_key, named_columns
+from mlnb.io.readers.jsonl import read_records
+from mlnb.io.tables.columns import ID_NAMES, column_key
 from mlnb.io.tables.labels import Labels, is_missing, label_text
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.io.tables.table_reader import (
@@ -33,11 +43,11 @@ from mlnb.io.tables.table_reader import (
     as_flags,
     as_labels,
     as_text,
-    decimal_text,
     decoded,
     features_of,
     flag_labels,
 )
+from mlnb.io.tables.values import decimal_text
 from mlnb.records import Documents, Features
 from mlnb.strings import Strings
 
@@ -54,11 +64,14 @@ def table_batches(corpus: Corpus, purpose: Purpose) -> Iterator[Documents]:
 
 def read_table(context: ReadContext) -> Iterator[ParsedRows]:
     table, context.unit = context.corpus.table, "row"
+    if is_records(table):
+        yield from read_records(table, context)
+        return
     if is_dataset(table):
         yield from _read_dataset(table, context)
         return
     if hasattr(table, "iloc"):
-        table = _with_index_columns(table, named_columns(context.corpus))
+        table = _with_index_columns(table, context.corpus.schema.columns)
     schema, column_at, count = _columns_of(table)
     reader = TypedReader(schema, context)
     cells = {place: column_at(place) for place in reader.needed}

@@ -10,8 +10,8 @@ import numpy as np
 
 from mlnb.errors import quoted
 from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, named_columns
-from mlnb.io.tables.fields import plain_key
 from mlnb.io.tables.labels import Number
+from mlnb.io.tables.nested import plain_key
 from mlnb.io.tables.rows import ReadContext
 from mlnb.io.text_stream import TextStream, too_long
 
@@ -159,14 +159,12 @@ def with_metadata(fields: dict[str, Any]) -> dict[str, Any]:
 
 def documents_in(record: Record, context: ReadContext, alone: bool) -> list[Record]:
     """The documents in a record: nearly always itself. `alone` says that the file has no other record."""
-    named = context.corpus.text_column
-    fields = record.fields if named else with_metadata(record.fields)
+    named = context.corpus.schema.texts
+    fields = record.fields if context.corpus.text_column else with_metadata(record.fields)
     texts = _keys_named(fields, named or TEXT_NAMES)
     if not texts:
         is_document = _keys_named(fields, (*ID_NAMES, *(context.corpus.label_column or LABEL_NAMES)))
-        wanted = named or (*TEXT_NAMES, *context.corpus.model_text_column)
-        is_document = is_document or _keys_named(fields, wanted)
-        rows = [] if is_document else _page(fields, wanted) or _split_table(fields)
+        rows = [] if is_document else _page(fields, named or TEXT_NAMES) or _split_table(fields)
     elif alone and _is_named_page(fields, texts[0], context):
         rows = [{texts[0]: row} for row in fields[texts[0]]]
     else:
@@ -177,7 +175,10 @@ def documents_in(record: Record, context: ReadContext, alone: bool) -> list[Reco
         context.detected.append("one object that holds many documents")
     context.regrouped = True
     return [
-        Record(record.line, record.size // len(rows), row if named else with_metadata(row)) for row in rows
+        Record(
+            record.line, record.size // len(rows), row if context.corpus.text_column else with_metadata(row)
+        )
+        for row in rows
     ]
 
 

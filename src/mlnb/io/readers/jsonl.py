@@ -6,7 +6,8 @@ Arrow reads a block whose lines all have the shape of its first. Any other block
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ from mlnb.errors import quoted
 from mlnb.io.arrow import TEXT, Column, list_column, strings_of
 from mlnb.io.readers.json_records import Record, RecordStream, documents_in, parse_line
 from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, column_key, listing
-from mlnb.io.tables.fields import plain_key, text_in
 from mlnb.io.tables.label_cells import CellSplitter, merged
-from mlnb.io.tables.labels import flattened_labels, labels_in, scalar_text
+from mlnb.io.tables.labels import flattened_labels, is_missing, labels_in, scalar_text
+from mlnb.io.tables.nested import plain_key, text_in
 from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.io.tables.table_reader import TableReader, as_array
 from mlnb.io.text_stream import BLOCK_BYTES, Item, LineBlock, TextStream, in_groups
@@ -30,6 +31,7 @@ from mlnb.strings import Strings
 
 NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
 _SAMPLE_RECORDS = 200
+_BATCH_RECORDS = 2048
 
 
 def read_jsonl(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
@@ -51,6 +53,29 @@ def read_jsonl(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
         alone = alone and np.count_nonzero(~block.blank()).item() == 1
         reader.detect_columns(reader.records(block, alone))
         yield reader.from_arrow(block) or reader.from_records(list(reader.records(block, alone)))
+
+
+def read_records(dicts: Sequence[Any], context: ReadContext) -> Iterator[ParsedRows]:
+    """Reads Python's dicts as the objects of a file would be read."""
+    reader = _JsonReader(context)
+    for first in range(0, len(dicts), _BATCH_RECORDS):
+        records = [
+            Record(row, 0, {str(key): _plain(value) for key, value in each.items()})
+            if isinstance(each, Mapping)
+            else Record(row, 0, {}, f"expected a dict, found {type(each).__name__}")
+            for row, each in enumerate(dicts[first : first + _BATCH_RECORDS], first + 1)
+        ]
+        reader.detect_columns(records)
+        yield reader.from_records(records)
+
+
+def _plain(value: Any) -> Any:
+    """A collection as a list, and None for any kind of missing value."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    if isinstance(value, tuple | np.ndarray):
+        return list(value)
+    return None if is_missing(value) or type(value).__name__ == "NaTType" else value
 
 
 def _is_alone(items: Iterator[Item]) -> tuple[bool, Iterator[Item]]:
@@ -76,7 +101,7 @@ class _JsonReader:
         self._context = context
         self._table: TableReader | None = None
         self._strings = CellSplitter(context)
-        # Columns that are passed on as they were parsed, for `FieldReader`.
+        # Columns that are passed on as they were parsed, for `NestedReader`.
         self._sources: set[int] = set()
         self._keys: dict[int, str] = {}
 
@@ -95,7 +120,7 @@ class _JsonReader:
             return
         corpus = self._context.corpus
         keys: dict[str, str] = {}
-        label_keys = set(map(column_key, corpus.label_column or LABEL_NAMES))
+        label_keys = set(map(column_key, corpus.schema.labels + corpus.schema.targets or LABEL_NAMES))
         label_keys |= {key.partition(".")[0] for key in label_keys}
         for count, record in enumerate(records):
             if record.fault and not corpus.skip_bad_rows:
@@ -106,13 +131,14 @@ class _JsonReader:
                 break
         if keys:
             self._context.note_choice()
-            self._context.detected.append(choose_columns(list(keys.values()), self._context).describe())
+            found = choose_columns(list(keys.values()), self._context)
+            self._context.detected.append(found.describe())
             later = [*TEXT_NAMES, "answer", *(ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ())]
             names = [*keys.values(), *(name for name in later if name not in keys)]
-            columns = choose_columns(names, self._context)
+            columns = replace(choose_columns(names, self._context), schema=found.schema)
             self._table = TableReader(columns, self._context)
             self._keys = {column: column_key(columns.names[column]) for column in columns.needed}
-            self._sources = {*map(columns.source, columns.fields), *columns.verdicts} - {
+            self._sources = {*map(columns.source, columns.dotted), *columns.verdicts} - {
                 *columns.kept.values()
             }
             self._sources |= {*columns.statuses, *columns.statuses.values()}
@@ -128,7 +154,7 @@ class _JsonReader:
             return None
         columns = self._table.columns
         has_metadata = not self._context.corpus.text_column and b'"metadata"' in block.data
-        if columns.fields or columns.statuses or has_metadata or self._context.regrouped:
+        if columns.dotted or columns.statuses or has_metadata or self._context.regrouped:
             return None
         try:
             first = json.loads(block.line(filled[0]))
@@ -212,7 +238,7 @@ class _JsonReader:
             elif column in columns.text:
                 cells[column] = text_in(value)
             else:
-                cells[column] = scalar_text(json.dumps(value, ensure_ascii=False), "text")
+                cells[column] = scalar_text(json.dumps(value, ensure_ascii=False, default=str), "text")
         return cells
 
     def _column(self, column: int, values: list[Any], places: Longs, faults: dict[int, str]) -> Column:

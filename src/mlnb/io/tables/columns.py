@@ -1,14 +1,15 @@
-"""Which of a table's named columns hold the text, the labels and the id."""
+"""Which of a table's named columns hold the texts, the fields, the labels and so on."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from mlnb.errors import DataError, quoted
-from mlnb.io.corpus import Corpus
+from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus
 from mlnb.io.tables.labels import composed
 from mlnb.io.tables.rows import ParsedRows, ReadContext
+from mlnb.records import NO_SCHEMA, Schema
 from mlnb.reporting import log
 from mlnb.strings import Strings
 
@@ -31,7 +32,7 @@ _LONGEST_NAME = 300
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in `names`: the header, then the dotted fields. `kept` is keyed by the names as given."""
+    """Positions in `names`: the header, then the dotted names. `kept` is keyed by the names as given."""
 
     names: Sequence[str]
     text: list[int]
@@ -39,16 +40,23 @@ class Columns:
     id: int | None
     kept: dict[str, int]
 
-    # A dotted field's column, and the path within its cells.
-    fields: dict[int, tuple[int, str]] = field(default_factory=dict)
+    # A dotted name's column, and the path within its cells.
+    dotted: dict[int, tuple[int, str]] = field(default_factory=dict)
     # Columns that may say that a row's annotation was rejected.
     verdicts: list[int] = field(default_factory=list)
     # For a label column with an entry for each annotator, the column with each entry's status.
     statuses: dict[int, int] = field(default_factory=dict)
+    # Each with its name in the schema, which starts its values.
+    fields: dict[int, str] = field(default_factory=dict)
+    targets: dict[int, str] = field(default_factory=dict)
+    time: int | None = None
+    weight: int | None = None
+    group: int | None = None
+    schema: Schema = NO_SCHEMA
 
     @property
     def header(self) -> Sequence[str]:
-        return self.names[: len(self.names) - len(self.fields)]
+        return self.names[: len(self.names) - len(self.dotted)]
 
     @property
     def needed(self) -> list[int]:
@@ -63,19 +71,22 @@ class Columns:
         return {column for column, name in zip(self.labels, names, strict=True) if counts[name] > 1}
 
     def source(self, column: int) -> int:
-        return self.fields.get(column, (column, ""))[0]
+        return self.dotted.get(column, (column, ""))[0]
+
+    @property
+    def roles(self) -> dict[str, list[int]]:
+        single = {"ids": self.id, "times": self.time, "weights": self.weight, "groups": self.group}
+        several = {"fields": [*self.fields], "labels": self.labels, "targets": [*self.targets]}
+        return {"text": self.text, **several, **{role: [at] for role, at in single.items() if at is not None}}
 
     @property
     def used(self) -> list[int]:
-        return sorted(
-            {*self.text, *self.labels, *self.kept.values(), *([] if self.id is None else [self.id])}
-        )
+        return sorted({*self.kept.values()}.union(*self.roles.values()))
 
     def describe(self) -> str:
-        roles = {"text": self.text, "labels": self.labels, "ids": [] if self.id is None else [self.id]}
         return "; ".join(
             f"{role} from {listing(list(dict.fromkeys(self.names[column] for column in columns)))}"
-            for role, columns in roles.items()
+            for role, columns in self.roles.items()
             if columns
         )
 
@@ -90,14 +101,13 @@ def listing(names: Sequence[str]) -> str:
 
 
 def named_columns(corpus: Corpus) -> list[str]:
-    return [*corpus.text_column, *corpus.label_column, *filter(None, [corpus.id_column])]
+    return corpus.given_schema.columns
 
 
 def by_number(corpus: Corpus) -> bool:
     """Whether all columns were given as numbers, which means that the file has no header."""
-    return bool(corpus.text_column) and all(
-        name.isascii() and name.isdigit() for name in named_columns(corpus)
-    )
+    names = named_columns(corpus) if corpus.text_column else corpus.schema.columns
+    return bool(corpus.schema.texts) and all(name.isascii() and name.isdigit() for name in names)
 
 
 def known_names(cells: Sequence[str], corpus: Corpus) -> int:
@@ -106,7 +116,7 @@ def known_names(cells: Sequence[str], corpus: Corpus) -> int:
     given = set(map(column_key, named_columns(corpus)))
     given |= {name.partition(".")[0] for name in given}
     return (
-        len(names & {*TEXT_NAMES, *LABEL_NAMES, *map(column_key, corpus.model_text_column)} - given)
+        len(names & {*TEXT_NAMES, *LABEL_NAMES, *map(column_key, corpus.schema.columns)} - given)
         + len(names & {*ID_NAMES})
         + 2 * len(names & given)
     )
@@ -162,7 +172,7 @@ def header_despite_numbers(rows: Sequence[Sequence[str]], corpus: Corpus) -> int
     if usual is not None and _names_columns(rows[usual]):
         return usual
     top = next((index for index, cells in enumerate(rows) if "".join(cells).strip()), 0)
-    text = max(int(corpus.text_column[0][:9]) - 1, 0)
+    text = max(int(corpus.schema.texts[0][:9]) - 1, 0)
     return top if rows and len(rows[top]) > text and seems_header(rows[top:], text) else None
 
 
@@ -184,99 +194,142 @@ def find_header(rows: Sequence[Sequence[str]], corpus: Corpus, min_names: int = 
     return best
 
 
-def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
-    corpus = context.corpus
-    places: dict[str, list[int]] = {}
-    for column, name in enumerate(names):
-        places.setdefault(column_key(name), []).append(column)
+class _Header:
+    """Finds columns by name, and adds a position for each dotted name."""
 
-    def failure(cause: str) -> DataError:
-        return DataError(f"{context.name}: {cause}; the columns are {listing(names)}")
+    def __init__(self, names: Sequence[str], context: ReadContext) -> None:
+        self.names, self._own, self._context = list(names), names, context
+        self.dotted: dict[int, tuple[int, str]] = {}
+        self.places: dict[str, list[int]] = {}
+        for column, name in enumerate(names):
+            self.places.setdefault(column_key(name), []).append(column)
 
-    fields: dict[int, tuple[int, str]] = {}
-    dotted: list[str] = []
+    def failure(self, cause: str) -> DataError:
+        return DataError(f"{self._context.name}: {cause}; the columns are {listing(self._own)}")
 
-    def find_all(name: str) -> list[int]:
+    def has(self, name: str) -> bool:
+        return column_key(name) in self.places or bool(self._starts(column_key(name)))
+
+    def _starts(self, key: str) -> list[str]:
+        """The columns into which a dotted name may lead."""
+        return [start for start in self.places if key.startswith(f"{start}.") and key != f"{start}."]
+
+    def find_all(self, name: str) -> list[int]:
         key = column_key(name)
-        if found := places.get(key):
-            return [column for column in found if names[column] == name] or found
-        starts = [start for start in places if key.startswith(f"{start}.") and key != f"{start}."]
-        if not starts:
-            raise failure(f"no column is named {quoted(name)}")
+        if found := self.places.get(key):
+            return [column for column in found if self.names[column] == name] or found
+        if not (starts := self._starts(key)):
+            raise self.failure(f"no column is named {quoted(name)}")
         start = max(starts, key=len)
-        fields[len(names) + len(dotted)] = places[start][0], key[len(start) + 1 :]
-        dotted.append(name)
-        return [len(names) + len(dotted) - 1]
+        self.dotted[len(self.names)] = self.places[start][0], key[len(start) + 1 :]
+        self.names.append(name)
+        return [len(self.names) - 1]
 
-    def find(name: str) -> int:
-        first, *others = find_all(name)
+    def find_each(self, names: Sequence[str]) -> list[int]:
+        return [column for name in names for column in self.find_all(name)]
+
+    def find(self, name: str) -> int:
+        first, *others = self.find_all(name)
         if others:
-            raise failure(f"more than one column is named {quoted(name)}")
+            raise self.failure(f"more than one column is named {quoted(name)}")
         return first
+
+
+def _wanted(header: _Header, context: ReadContext) -> Schema:
+    """The columns to read: those that options name, and those of the model that this purpose has use for."""
+    given, known = context.corpus.given_schema, context.corpus.model_schema or NO_SCHEMA
+    unused = {"predict": ("labels", "targets", "time", "weight", "group")}.get(context.purpose, ())
+    optional = {"id", *(("time", "weight", "group") if context.purpose == "evaluate" else ())}
+    if not known.is_strict:
+        optional.add("texts")
+    taken = {}
+    for role, value in known.stated().items():
+        if role in unused or not SCHEMA_OPTIONS.get(role, "").endswith("_column") or getattr(given, role):
+            continue
+        missing = [name for name in ([value] if isinstance(value, str) else value) if not header.has(name)]
+        if missing and role not in optional:
+            flag = SCHEMA_OPTIONS[role].replace("_", "-")
+            raise header.failure(
+                f"the model was trained with the column {quoted(missing[0])}, which is missing: add it, or"
+                f" name what to read instead with --{flag}"
+            )
+        if not missing:
+            taken[role] = value
+    wanted = Schema(**taken) | given
+    return wanted if context.wants_labels else replace(wanted, labels=(), targets=())
+
+
+def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
+    """Options come first, then the model's schema, and then the usual names."""
+    corpus, header = context.corpus, _Header(names, context)
+    wanted, places = _wanted(header, context), header.places
+    claimed = set(map(column_key, [*named_columns(corpus), *wanted.columns]))
 
     def usual(choices: Sequence[str]) -> list[str]:
         return [name for name in choices if name in places and name not in claimed]
 
-    claimed = set(map(column_key, named_columns(corpus)))
     text_names = [*TEXT_NAMES, *filter(_CONTINUED_TEXT.fullmatch, places)]
-    text = [column for name in corpus.text_column for column in find_all(name)]
-    text = text or [column for name in usual(text_names) for column in places[name]]
-    if not corpus.text_column and (remembered := _model_text_columns(places, bool(text), context)):
-        text = [column for name in remembered for column in find_all(name)]
+    text = header.find_each(wanted.texts) or [column for name in usual(text_names) for column in places[name]]
     if not text:
-        raise failure("no text column was found: name it with --text-column")
-    labels: list[int] = []
-    verdicts: list[int] = []
-    statuses: dict[int, int] = {}
-    if context.wants_labels:
-        labels = [column for name in corpus.label_column for column in find_all(name)]
-        labels = labels or [column for name in usual(LABEL_NAMES) for column in places[name]]
+        raise header.failure("no text column was found: name it with --text-column")
+    labels = header.find_each(wanted.labels)
+    if context.wants_labels and not labels and not wanted.targets:
+        labels = [column for name in usual(LABEL_NAMES) for column in places[name]]
         if not labels:
-            raise failure("no label column was found: name it with --label-column")
-        if len(usual(LABEL_NAMES)) > 1 and not corpus.label_column:
+            raise header.failure("no label column was found: name it with --label-column")
+        if len(usual(LABEL_NAMES)) > 1:
             candidates = listing([names[column] for column in labels])
-            raise failure(f"any of {candidates} may hold the labels: choose with --label-column")
-        keys = {column: column_key([*names, *dotted][column]) for column in labels}
-        numbered = (key for key in places if _unnumbered(key) in keys.values())
-        labels += [places[key][0] for key in numbered if key not in keys.values()]
-        statuses = {at: places[f"{key}.status"][0] for at, key in keys.items() if f"{key}.status" in places}
-        # Beside other labels, a status is that of the ticket or the article.
-        is_annotation = any(re.search("annotation|responses", key) for key in keys.values())
-        verdicts = [places[key][0] for key in usual(["answer", "was_cancelled", *["status"] * is_annotation])]
-    id_names = [corpus.id_column] if corpus.id_column else [name for name in ID_NAMES if name in places]
-    id = find(id_names[0]) if id_names else None
-    kept = {name: find(name) for name in corpus.keep_column}
-    columns = Columns([*names, *dotted], text, labels, id, kept, fields, verdicts, statuses)
-    if not corpus.text_column and context.wants_labels:
-        unused = (name for column, name in enumerate(names) if column not in (*text, *labels, id))
+            raise header.failure(f"any of {candidates} may hold the labels: choose with --label-column")
+    keys = {column: column_key(header.names[column]) for column in labels}
+    numbered = (key for key in places if _unnumbered(key) in keys.values())
+    labels += [places[key][0] for key in numbered if key not in keys.values()]
+    statuses = {at: places[f"{key}.status"][0] for at, key in keys.items() if f"{key}.status" in places}
+    # Beside other labels, a status is that of the ticket or the article.
+    is_annotation = any(re.search("annotation|responses", key) for key in keys.values())
+    verdict_names = usual(["answer", "was_cancelled", *["status"] * is_annotation]) if labels else []
+    id_name = wanted.id or next((name for name in ID_NAMES if name in places), None)
+    single = id_name, wanted.time, wanted.weight, wanted.group
+    id, time, weight, group = (None if name is None else header.find(name) for name in single)
+    # The model's spelling of a name prevails, since it is part of each value.
+    spellings = {column_key(name): name for name in (corpus.model_schema or NO_SCHEMA).columns}
+
+    def named(columns: Sequence[int]) -> dict[int, str]:
+        return {at: spellings.get(column_key(header.names[at]), header.names[at]) for at in columns}
+
+    fields, targets = named(header.find_each(wanted.fields)), named(header.find_each(wanted.targets))
+    several = (tuple(dict.fromkeys(each.values())) for each in (named(text), fields, named([*keys]), targets))
+    found = (None if at is None else header.names[at] for at in (id, time, weight, group))
+    if not wanted.texts and context.wants_labels:
+        used = {*text, *labels, *fields, *targets, id, time, weight, group}
+        unused = (name for column, name in enumerate(names) if column not in used)
         context.unused_text = [name for name in unused if _last_word(name) in _TEXT_WORDS]
-    return columns
-
-
-def _model_text_columns(keys: Collection[str], has_usual: bool, context: ReadContext) -> tuple[str, ...]:
-    """The columns that the model was trained on, if the table has them all, and no usual ones."""
-    remembered = context.corpus.model_text_column
-    # A dotted name leads into the column that it starts with.
-    found = (any(f"{column_key(name)}.".startswith(f"{key}.") for key in keys) for name in remembered)
-    if not remembered or not all(found):
-        return ()
-    # From here on the choice stands, as if the user had made it.
-    context.corpus = replace(
-        context.corpus, model_text_column=(), text_column=() if has_usual else remembered
+    return Columns(
+        header.names,
+        text,
+        labels,
+        id,
+        {name: header.find(name) for name in corpus.keep_column},
+        header.dotted,
+        [places[key][0] for key in verdict_names],
+        statuses,
+        fields,
+        targets,
+        time,
+        weight,
+        group,
+        # Numbers mean nothing in another file, but a field's values are of no use without them.
+        NO_SCHEMA
+        if by_number(corpus) and not (fields or targets)
+        else Schema(**dict(zip(SCHEMA_OPTIONS, [*several, *found], strict=False))),  # type: ignore[arg-type]
     )
-    if has_usual:
-        flags = " ".join(f"--text-column {quoted(name)}" for name in remembered)
-        log.warning(
-            "%s: the usual text columns are read; for those that the model was trained on, give %s",
-            context.name,
-            flags,
-        )
-    return context.corpus.text_column
 
 
 def without_columns(parsed: Iterator[ParsedRows], context: ReadContext) -> Iterator[ParsedRows]:
     """Applies the column options to a format that has no named columns: only the text can be kept."""
     corpus = context.corpus
+    for role in ("field", "target", "time", "weight", "group"):
+        if getattr(corpus, f"{role}_column"):
+            raise context.file_error(f"this format has no columns, so --{role}-column cannot be used")
     if corpus.text_column or corpus.label_column:
         ignored = named_columns(corpus)[0]
         log.warning("%s: this format has no columns, so %s is ignored", context.name, ignored)

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from mlnb.arrays import Bools, Longs, offsets_of, row_numbers, select_rows
 from mlnb.errors import DataError, quoted
 from mlnb.io.arrow import Column, longs_of, replaced, take
-from mlnb.io.corpus import Corpus, Purpose
+from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus, Purpose
 from mlnb.io.tables.label_check import LabelCheck, LabelOrigin
 from mlnb.io.text_stream import Span, too_long
-from mlnb.records import Documents, Features
+from mlnb.records import Documents, Features, Schema
 from mlnb.reporting import log
 from mlnb.strings import Strings
 
@@ -72,6 +72,12 @@ class ReadContext:
     def wants_labels(self) -> bool:
         return self.purpose != "predict"
 
+    @property
+    def choices_made(self) -> Schema:
+        """The schema's entries that are not columns."""
+        stated = self.corpus.schema.stated().items()
+        return Schema(**{name: value for name, value in stated if SCHEMA_OPTIONS.get(name) == name})
+
     def note_choice(self) -> None:
         self.choices += 1
 
@@ -113,7 +119,10 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
                 ", ".join(map(quoted, context.unused_text[:12])),
             )
             context.unused_text = []
-        documents = replace(rows.documents, first_row=first_row, source=context.name, live=context.live)
+        schema = context.choices_made | rows.documents.schema
+        documents = replace(
+            rows.documents, first_row=first_row, source=context.name, live=context.live, schema=schema
+        )
         bad = np.zeros(len(documents), np.bool_)
         bad[list(faults)] = True
         rejected = np.zeros_like(bad) if rows.rejected is None else rows.rejected & ~bad
@@ -183,6 +192,7 @@ def _select(documents: Documents, rows: Longs) -> Documents:
         ids=None if documents.ids is None else take(documents.ids, rows),
         given_ids=None if documents.given_ids is None else documents.given_ids[rows],
         kept_columns={name: take(column, rows) for name, column in documents.kept_columns.items()},
+        **documents.record_columns(rows),
     )
 
 

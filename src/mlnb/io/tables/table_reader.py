@@ -3,7 +3,6 @@
 import functools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -23,11 +22,12 @@ from mlnb.io.arrow import (
     text_scalar,
 )
 from mlnb.io.tables.columns import PLURAL_LABEL_NAMES, Columns, choose_columns, column_key
-from mlnb.io.tables.fields import FieldReader
 from mlnb.io.tables.label_cells import CellSplitter, merged
 from mlnb.io.tables.labels import Labels, cleaned, no_labels
+from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
-from mlnb.records import Documents
+from mlnb.io.tables.values import days_of, decimal_text, field_value, named_values, target_value, weights_of
+from mlnb.records import Documents, FieldValues
 from mlnb.strings import Strings
 
 _YES = Strings.of(["1", "1.0", "1,0", "1.00", "true", "yes", "x"]).to_arrow()
@@ -48,7 +48,7 @@ class TableReader:
             column: CellSplitter(context, column_key(columns.names[column]) in PLURAL_LABEL_NAMES)
             for column in columns.labels
         }
-        self._fields = FieldReader(columns, context)
+        self._nested = NestedReader(columns, context)
         # Columns that repeat a name, as Jira's do, each hold a label.
         detects = context.corpus.label_separator is None
         self._whole = columns.repeated if detects else set()
@@ -64,7 +64,7 @@ class TableReader:
     ) -> ParsedRows:
         columns = self.columns
         try:
-            table, rejected = self._fields.read(table, faults, len(places))
+            table, rejected = self._nested.read(table, faults, len(places))
             texts = [strings_of(_as_document_text(table[column])) for column in columns.text]
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
             documents = Documents(
@@ -74,11 +74,30 @@ class TableReader:
                 kept_columns={
                     name: strings_of(as_text(table[place])) for name, place in columns.kept.items()
                 },
+                schema=columns.schema,
+                **self._record_columns(table, faults),
             )
         except pa.ArrowException as error:
             where = f"{self._context.unit}s {places[0]} to {places[-1]}"
             raise DataError(f"{self._context.name}, {where}: a column cannot be used: {error}") from None
         return ParsedRows(documents, places, faults, blank, rejected)
+
+    def _record_columns(self, table: Mapping[int, Column], faults: dict[int, str]) -> dict[str, Any]:
+        """Those of a batch's fields, times, weights and groups that the table has."""
+        columns, found = self.columns, dict[str, Any]()
+        if columns.fields:
+            parts = [
+                named_values(name, _cells(table[at]), field_value) for at, name in columns.fields.items()
+            ]
+            found["fields"] = FieldValues(*merged(parts))
+        if columns.time is not None:
+            found["times"] = days_of(strings_of(as_text(table[columns.time])), faults)
+        if columns.weight is not None:
+            weights = weights_of(strings_of(as_text(table[columns.weight])), faults)
+            found["weights"] = weights.astype(np.float32)
+        if columns.group is not None:
+            found["groups"] = Strings.of(map(target_value, strings_of(as_text(table[columns.group]))))
+        return found
 
     def _labels(self, table: Mapping[int, Column], places: Longs, faults: dict[int, str]) -> Labels:
         parts, flags, flag_names = [], [], []
@@ -104,6 +123,8 @@ class TableReader:
             parts.append(self._splitters[position](strings_of(as_text(column)), places, faults))
         if flags:
             parts.append(flag_labels(flags, Strings.of(flag_names)))
+        for position, name in self.columns.targets.items():
+            parts.append(named_values(name, _cells(table[position]), target_value))
         return merged(parts) if parts else no_labels(len(places))
 
 
@@ -193,6 +214,14 @@ def _list_items(column: Column) -> Labels:
     return offsets_of(lengths), strings_of(as_text(items))
 
 
+def _cells(column: Column) -> Labels:
+    """Each row's value, or the items of its list."""
+    column = as_array(column)
+    if is_list(column):
+        return _list_items(column)
+    return np.arange(len(column) + 1), strings_of(as_text(column))
+
+
 def as_labels(column: Column) -> Labels:
     """The labels of a column that has a list, or a single label, in each row."""
     column = as_array(column)
@@ -233,12 +262,6 @@ def _join_with_newline(first: Strings, second: Strings) -> Strings:
     both = (np.diff(first.offsets) > 0) & (np.diff(second.offsets) > 0)
     breaks = Strings(np.full(both.sum(), ord("\n"), np.uint8), offsets_of(both))
     return strings_of(pc.binary_join_element_wise(first.to_arrow(), second.to_arrow(), breaks.to_arrow()))
-
-
-def decimal_text(value: Decimal) -> str:
-    """Without an exponent, or the zeros that a database's fixed scale adds."""
-    text = f"{value:f}"
-    return text.rstrip("0").removesuffix(".") if "." in text else text
 
 
 def _scalar_texts(column: Column) -> Column:

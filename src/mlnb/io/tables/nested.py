@@ -90,7 +90,7 @@ class _Search:
             self.keys_instead = self.keys_instead or list(map(str, fields))
 
 
-class FieldReader:
+class NestedReader:
     """Makes plain columns of text, or of lists of labels, from nested ones."""
 
     def __init__(self, columns: Columns, context: ReadContext) -> None:
@@ -112,9 +112,10 @@ class FieldReader:
             if isinstance(column, list) or column.null_count < count:
                 rejected |= [_is_rejected({key: value}) for value in _python_values(column)]
         for position in columns.used:
-            source, path = columns.fields.get(position, (position, ""))
-            is_objects = position in (*columns.text, *columns.labels) and _has_objects(table[source])
-            if position in columns.fields or position in columns.statuses or is_objects:
+            source, path = columns.dotted.get(position, (position, ""))
+            may_nest = position in (*columns.text, *columns.labels, *columns.fields, *columns.targets)
+            is_objects = may_nest and _has_objects(table[source])
+            if position in columns.dotted or position in columns.statuses or is_objects:
                 values = _python_values(table[source])
                 if position in columns.statuses:
                     pairs = zip(values, _python_values(table[columns.statuses[position]]), strict=True)
@@ -140,7 +141,7 @@ class FieldReader:
                 rejected[row] |= not found
                 self._context.rejected += (search.rejected - before) * bool(found)
         self._check_found(position, search)
-        if not is_labels:
+        if not (is_labels or position in self._columns.fields or position in self._columns.targets):
             return Strings.of(map(" ".join, cells)).to_arrow()
         offsets, labels = flattened_labels(cells)
         return list_column(offsets, labels.to_arrow())
@@ -152,6 +153,8 @@ class FieldReader:
             if separator in (None, "none"):
                 return labels
             return [part for label in labels for part in label.split(None if separator == " " else separator)]
+        if position in self._columns.fields or position in self._columns.targets:
+            return [label for value in values for label in labels_in(value)]
         if position in self._columns.text:
             return list(filter(None, map(text_in, values)))
         if len(values) == 1 and not isinstance(values[0], dict):
@@ -160,7 +163,7 @@ class FieldReader:
 
     def _check_found(self, position: int, search: _Search) -> None:
         """Raises for a mistyped field, which would read as empty in every row."""
-        if position in self._found or position not in self._columns.fields:
+        if position in self._found or position not in self._columns.dotted:
             return
         if search.found:
             self._found.add(position)
