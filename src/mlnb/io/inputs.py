@@ -21,6 +21,7 @@ from mlnb.io.readers.columnar import is_sharded, read_shards
 from mlnb.io.streams import HEAD_BYTES, check_exists, display_name, open_input
 from mlnb.io.tables.columns import without_columns
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
+from mlnb.io.tables.times import with_times
 from mlnb.io.text_stream import BLOCK_BYTES, Span, TextStream, in_groups
 from mlnb.io.urls import is_url, local_path
 from mlnb.records import Documents
@@ -61,6 +62,10 @@ def _batches(inputs: list[tuple[Corpus, str]], purpose: Purpose, threads: int) -
 
 
 def parse_file(path: str, context: ReadContext) -> Iterator[ParsedRows]:
+    return with_times(_parsed_rows(path, context), context)
+
+
+def _parsed_rows(path: str, context: ReadContext) -> Iterator[ParsedRows]:
     corpus = context.corpus
     if corpus.table is not None:
         from mlnb.io.readers.frames import read_table

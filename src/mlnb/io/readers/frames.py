@@ -47,6 +47,7 @@ from mlnb.io.tables.table_reader import (
     features_of,
     flag_labels,
 )
+from mlnb.io.tables.times import with_times
 from mlnb.io.tables.values import decimal_text
 from mlnb.records import Documents, Features
 from mlnb.strings import Strings
@@ -59,7 +60,7 @@ _FEATURE_BYTES = 8
 
 def table_batches(corpus: Corpus, purpose: Purpose) -> Iterator[Documents]:
     context = ReadContext(TABLE_NAME, corpus, purpose)
-    return filter(len, validate_rows(context, read_table(context), 1))
+    return filter(len, validate_rows(context, with_times(read_table(context), context), 1))
 
 
 def read_table(context: ReadContext) -> Iterator[ParsedRows]:

@@ -39,6 +39,8 @@ class ParsedRows:
     faults: dict[int, str] = field(default_factory=dict)
     blank: Bools | None = None
     rejected: Bools | None = None
+    # Until `times.with_times` has made them the documents' times.
+    time_cells: Strings | None = None
 
 
 @dataclass

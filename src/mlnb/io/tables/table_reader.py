@@ -26,7 +26,7 @@ from mlnb.io.tables.label_cells import CellSplitter, merged
 from mlnb.io.tables.labels import Labels, cleaned, no_labels
 from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
-from mlnb.io.tables.values import days_of, decimal_text, field_value, named_values, target_value, weights_of
+from mlnb.io.tables.values import WeightReader, decimal_text, field_value, named_values, target_value
 from mlnb.records import Documents, FieldValues
 from mlnb.strings import Strings
 
@@ -49,6 +49,7 @@ class TableReader:
             for column in columns.labels
         }
         self._nested = NestedReader(columns, context)
+        self._weights = WeightReader(context)
         # Columns that repeat a name, as Jira's do, each hold a label.
         detects = context.corpus.label_separator is None
         self._whole = columns.repeated if detects else set()
@@ -77,24 +78,22 @@ class TableReader:
                 schema=columns.schema,
                 **self._record_columns(table, faults),
             )
+            time_cells = None if columns.time is None else strings_of(as_text(table[columns.time]))
         except pa.ArrowException as error:
             where = f"{self._context.unit}s {places[0]} to {places[-1]}"
             raise DataError(f"{self._context.name}, {where}: a column cannot be used: {error}") from None
-        return ParsedRows(documents, places, faults, blank, rejected)
+        return ParsedRows(documents, places, faults, blank, rejected, time_cells)
 
     def _record_columns(self, table: Mapping[int, Column], faults: dict[int, str]) -> dict[str, Any]:
-        """Those of a batch's fields, times, weights and groups that the table has."""
+        """Those of a batch's fields, weights and groups that the table has."""
         columns, found = self.columns, dict[str, Any]()
         if columns.fields:
             parts = [
                 named_values(name, _cells(table[at]), field_value) for at, name in columns.fields.items()
             ]
             found["fields"] = FieldValues(*merged(parts))
-        if columns.time is not None:
-            found["times"] = days_of(strings_of(as_text(table[columns.time])), faults)
         if columns.weight is not None:
-            weights = weights_of(strings_of(as_text(table[columns.weight])), faults)
-            found["weights"] = weights.astype(np.float32)
+            found["weights"] = self._weights(strings_of(as_text(table[columns.weight])), faults)
         if columns.group is not None:
             found["groups"] = Strings.of(map(target_value, strings_of(as_text(table[columns.group]))))
         return found

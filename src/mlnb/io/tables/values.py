@@ -1,24 +1,25 @@
-"""The cells of fields and targets as `column=value`, and those of times and weights as numbers."""
+"""The cells of fields and targets as `column=value`, and those of weights as numbers."""
 
 import contextlib
-import datetime
-import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
 
 import numpy as np
 
-from mlnb.arrays import Doubles, offsets_of, select_rows
+from mlnb.arrays import Floats, offsets_of, select_rows
 from mlnb.errors import quoted
 from mlnb.io.arrow import longs_of, strings_of, take
 from mlnb.io.tables import notations
 from mlnb.io.tables.labels import Labels, composed, labels_in
+from mlnb.io.tables.rows import ReadContext
 from mlnb.strings import Strings
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
-_SECONDS_A_DAY = 86_400
+# Ambiguous unless its mark is the column's decimal mark.
+_THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_MOST_WEIGHT = 1e30
 
 
 def decimal_text(value: Decimal) -> str:
@@ -65,34 +66,38 @@ def _items(cell: str) -> list[str]:
     return [cell]
 
 
-def days_of(cells: Strings, faults: dict[int, str]) -> Doubles:
-    """ISO dates as days since 1970, and NaN for an empty cell."""
-    return _numbers(cells, _days, math.nan, "a date such as 2024-12-31", faults)
+class WeightReader:
+    """Reads a column of weights, batch by batch. An empty cell weighs 1."""
+
+    def __init__(self, context: ReadContext) -> None:
+        self._context, self._has_decimal_commas = context, False
+
+    def __call__(self, cells: Strings, faults: dict[int, str]) -> Floats:
+        encoded = cells.to_arrow().dictionary_encode()
+        texts, codes = [text.strip() for text in strings_of(encoded.dictionary)], longs_of(encoded.indices)
+        if not self._has_decimal_commas and any(map(_has_decimal_comma, texts)):
+            self._has_decimal_commas = True
+            self._context.note_choice()
+        weights, causes = np.ones(len(texts), np.float32), {}
+        for place, text in enumerate(texts):
+            try:
+                weights[place] = self._weight(text) if text else 1
+            except ValueError as error:
+                causes[place] = f"the weight {quoted(text)} {error}"
+        for row in np.flatnonzero(np.isin(codes, list(causes))).tolist():
+            faults.setdefault(row, causes[codes[row]])
+        return weights[codes]
+
+    def _weight(self, text: str) -> float:
+        if (grouped := _THOUSANDS.fullmatch(text)) and (grouped[1] == ",") != self._has_decimal_commas:
+            whole = text.replace(grouped[1], "")
+            raise ValueError(f"may be {whole} or {text.replace(',', '.')}0; write one of these")
+        if not _NUMBER.fullmatch(number := text.replace(",", ".")):
+            raise ValueError("is no number such as 2 or 0.5")
+        if not 0 <= float(number) <= _MOST_WEIGHT:
+            raise ValueError(f"does not lie between 0 and {_MOST_WEIGHT:.0e}")
+        return float(number)
 
 
-def weights_of(cells: Strings, faults: dict[int, str]) -> Doubles:
-    """An empty cell weighs 1."""
-    return _numbers(cells, _weight, 1.0, "a weight of 0 or more", faults)
-
-
-def _days(text: str) -> float:
-    time = datetime.datetime.fromisoformat(text)
-    return time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp() / _SECONDS_A_DAY
-
-
-def _weight(text: str) -> float:
-    if not 0 <= (weight := float(text)) <= np.finfo(np.float32).max:
-        raise ValueError(text)
-    return weight
-
-
-def _numbers(
-    cells: Strings, parse: Callable[[str], float], missing: float, expected: str, faults: dict[int, str]
-) -> Doubles:
-    numbers = np.full(len(cells), missing)
-    for row, cell in enumerate(map(str.strip, cells)):
-        try:
-            numbers[row] = parse(cell) if cell else missing
-        except ValueError:
-            faults.setdefault(row, f"expected {expected}, found {quoted(cell)}")
-    return numbers
+def _has_decimal_comma(text: str) -> bool:
+    return "," in text and bool(_NUMBER.fullmatch(text.replace(",", "."))) and not _THOUSANDS.fullmatch(text)
