@@ -17,7 +17,7 @@ import mlnb
 from mlnb.errors import DataError
 from mlnb.io.readers import predictions
 from mlnb.io.readers.label_files import read_label_names
-from mlnb.io.tables.rows import ParsedRows
+from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.model import spans
 from mlnb.records import Documents
 from mlnb.settings import PRESETS
@@ -99,6 +99,9 @@ def test_folds_that_do_not_fit_are_not_kept_and_give_the_same_model(monkeypatch)
     assert max(alive) == 0
 
 
+SPLIT_CONTEXT = ReadContext("file", mlnb.read("file"), "evaluate")
+
+
 def batches_of(texts, size):
     for first in range(0, len(texts), size):
         own = texts[first : first + size]
@@ -108,10 +111,10 @@ def batches_of(texts, size):
 
 def test_split_looks_at_a_repeated_text_a_few_times_only(monkeypatch):
     texts = [f"text {n % 250}" for n in range(20_000)]
-    at_once = assign_splits(batches_of(texts, len(texts)), "file", 100, 200, 0)
+    at_once = assign_splits(batches_of(texts, len(texts)), SPLIT_CONTEXT, 100, 200, 0)
     sizes, unique = [], np.unique
     monkeypatch.setattr(np, "unique", lambda rows, **named: sizes.append(len(rows)) or unique(rows, **named))
-    batched = assign_splits(batches_of(texts, 100), "file", 100, 200, 0)
+    batched = assign_splits(batches_of(texts, 100), SPLIT_CONTEXT, 100, 200, 0)
     assert sum(sizes) < 10 * len(texts)
     assert (batched.sizes, len(batched.starts)) == ([19_760, 80, 160], 240)
     places = np.arange(len(texts)) + 1
@@ -121,7 +124,7 @@ def test_split_looks_at_a_repeated_text_a_few_times_only(monkeypatch):
 @pytest.mark.parametrize("pair", [(ABOVE, BELOW), (ABOVE, "\uff9e")])
 def test_split_takes_long_runs_of_marks(pair):
     texts = [letter + "".join(pair) * 300_000 for letter in "abcaA"]
-    splits = assign_splits(batches_of(texts, 5), "file", 1, 1, 0).splits_of(np.arange(1, 6))
+    splits = assign_splits(batches_of(texts, 5), SPLIT_CONTEXT, 1, 1, 0).splits_of(np.arange(1, 6))
     assert splits[[0, 3, 4]].tolist() == [0, 0, 0]
     assert sorted(splits[1:3]) == [1, 2]
 

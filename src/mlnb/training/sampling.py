@@ -98,6 +98,11 @@ def hold_out(hashes: Keys, sizes: Sequence[int]) -> Longs:
     Each group of duplicates, lowest hash first, goes whole to the first part that has room for it.
     """
     _, groups, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    return hold_out_groups(counts, sizes)[groups]
+
+
+def hold_out_groups(counts: Longs, sizes: Sequence[int]) -> Longs:
+    """The part of each group, which has so many rows."""
     parts, room = np.zeros(len(counts), np.int64), list(sizes)
     for group, count in enumerate(counts.tolist()):
         part = next((part for part, left in enumerate(room) if left >= count), None)
@@ -106,7 +111,7 @@ def hold_out(hashes: Keys, sizes: Sequence[int]) -> Longs:
             room[part] -= count
         elif not any(room):
             break
-    return parts[groups]
+    return parts
 
 
 class HashedDocuments(Protocol):

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -23,10 +23,20 @@ from mlnb.io.outputs import SPLIT_PART, check_output, make_folder
 from mlnb.io.streams import COMPRESSIONS, check_exists
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.io.urls import arff_label_file
+from mlnb.jit.numerics import mix_all
+from mlnb.records import Documents
 from mlnb.reporting import log, progress
 from mlnb.settings import Settings
 from mlnb.text.terms import terms_of
-from mlnb.training.sampling import MOST_DUPLICATES, content_hashes, group_hashes, hold_out, text_hashes
+from mlnb.text.words import places_among, string_keys
+from mlnb.training.sampling import (
+    MOST_DUPLICATES,
+    content_hashes,
+    group_hashes,
+    hold_out,
+    hold_out_groups,
+    text_hashes,
+)
 
 _PARTS = ("train", "dev", "eval")
 _ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", re.IGNORECASE)
@@ -34,14 +44,16 @@ _ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", r
 _DEV_SIZE, _EVAL_SIZE = 1000, 2000
 _DEV_ONE_IN, _EVAL_ONE_IN = 10, 5
 # A record takes up the places (lines, or rows of a table) from `start` to just before `end`. It has the
-# hashes of `content_hashes` and `text_hashes`.
+# hashes of `content_hashes` and `text_hashes`. In a split by time or group, "hash" is its moment or group.
 _RECORD = np.dtype(
     [("start", "i8"), ("end", "i8"), ("hash", "u8"), ("exact", "u8"), ("labelled", "?"), ("bad", "?")]
 )
 # Candidates beyond twice the documents wanted, since some groups of duplicates will be too large to fit.
 _SPARE_TEXTS = 50 * MOST_DUPLICATES
-# The content hashes of a larger file wait on disk.
-_HASH_BYTES_IN_MEMORY = 8 << 20
+# More wait on disk.
+_RECORDS_IN_MEMORY = 1 << 18
+# A moment is the number of microseconds by which it precedes the far future, so the newest is the lowest.
+_FAR_FUTURE, _MICROSECONDS_A_DAY, _NO_MOMENT = 2**62, 86_400e6, np.uint64(2**63 - 1)
 
 
 def split(
@@ -51,6 +63,9 @@ def split(
     text_column: Names = None,
     label_column: Names = None,
     id_column: str | None = None,
+    time_column: str | None = None,
+    group_column: str | None = None,
+    date_order: str | None = None,
     dev: int | None = None,
     eval: int | None = None,
     seed: int = 0,
@@ -61,6 +76,8 @@ def split(
     `file` is a path or the result of `read`, and the parts keep its format; those of a table are Parquet.
     `dev` and `eval` are numbers of documents: by default 1,000 and 2,000, or a tenth and a fifth of all if
     that is fewer. Duplicates stay together, as near-duplicates mostly do. `seed` decides which are drawn.
+    With `time_column` the newest documents go to eval and those before them to dev, and with `group_column`
+    whole groups are drawn; no moment or group is parted, even where the sizes suffer.
     Only the unchanged parts of an earlier split are replaced, unless `force`.
 
     >>> import pathlib
@@ -76,7 +93,10 @@ def split(
     if not isinstance(output, str | os.PathLike):
         raise UsageError(f"output is the path of a folder, not {type(output).__name__}")
     corpus, folder = file if isinstance(file, Corpus) else read(file), os.fsdecode(output)
-    corpus = ColumnNames(text_column, label_column, id_column).of(corpus)
+    by = {"time_column": time_column, "group_column": group_column, "date_order": date_order}
+    corpus = ColumnNames(text_column, label_column, id_column, **by).of(corpus)
+    if corpus.time_column and corpus.group_column:
+        raise UsageError("split divides by time or by group: give --time-column or --group-column, not both")
     if len(corpus.paths) > 1:
         raise UsageError(f"split takes one file, not {len(corpus.paths)}")
     dev = None if dev is None else _whole("dev", dev)
@@ -133,7 +153,9 @@ def split_file(
     context = ReadContext(path, corpus, "evaluate")
     layout = copier.layout_of(path, context)
     parsed = _checked_rows(context, parse_file(path, context))
-    assignment = assign_splits(_numbered(parsed) if layout == "json" else parsed, path, dev, evaluation, seed)
+    assignment = assign_splits(
+        _numbered(parsed) if layout == "json" else parsed, context, dev, evaluation, seed
+    )
     progress("writing")
     copier.copy_file(path, layout, context, assignment, paths)
     return assignment.sizes
@@ -147,7 +169,7 @@ def _split_table(
         corpus = replace(corpus, table=corpus.table.read_all())
     context = ReadContext(TABLE_NAME, corpus, "evaluate")
     assignment = assign_splits(
-        _checked_rows(context, parse_file(TABLE_NAME, context)), TABLE_NAME, dev, evaluation, seed
+        _checked_rows(context, parse_file(TABLE_NAME, context)), context, dev, evaluation, seed
     )
     copier.copy_table(corpus.table, assignment, paths)
     return assignment.sizes
@@ -214,28 +236,64 @@ class _RecordSample:
         return below
 
 
+class _GroupSample:
+    """The lowest hashes of labelled records, `count` at most, and how many such records have each."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self.hashes, self.sizes = count, np.zeros(0, np.uint64), np.zeros(0, np.int64)
+        # The labelled records that have no time.
+        self.left_out = 0
+
+    def add(self, records: Array) -> None:
+        own = records["hash"][records["labelled"]]
+        self.left_out += int(np.count_nonzero(own == _NO_MOMENT))
+        own = own[own != _NO_MOMENT]
+        hashes, places = np.unique(np.append(self.hashes, own), return_inverse=True)
+        sizes = np.bincount(places, np.append(self.sizes, np.ones(len(own)))).astype(np.int64)
+        self.hashes, self.sizes = hashes[: self._count], sizes[: self._count]
+
+
 def assign_splits(
-    parsed: Iterable[ParsedRows], name: str, dev: int | None, evaluation: int | None, seed: int
+    parsed: Iterable[ParsedRows], context: ReadContext, dev: int | None, evaluation: int | None, seed: int
 ) -> Assignment:
-    """Choose the records for dev and eval, in one pass that keeps only those that may still be chosen."""
+    """Choose the records for dev and eval. Only those that may still be chosen are kept in memory."""
+    name, corpus = context.name, context.corpus
     most = (_DEV_SIZE if dev is None else dev) + (_EVAL_SIZE if evaluation is None else evaluation)
-    candidates, dropped = _RecordSample(2 * most + _SPARE_TEXTS), list[Array]()
+    kind = _GroupSample if corpus.time_column or corpus.group_column else _RecordSample
+    sample, dropped = kind(2 * most + _SPARE_TEXTS), list[Array]()
     first_place = documents = labelled = 0
-    with tempfile.SpooledTemporaryFile(_HASH_BYTES_IN_MEMORY) as all_hashes:
-        for records in _records(parsed, seed):
+    with tempfile.SpooledTemporaryFile(_RECORDS_IN_MEMORY * _RECORD.itemsize) as spool:
+        for records in _records(parsed, context, seed):
             first_place = first_place if dropped else int(records["start"][0])
             dropped.append(records[records["bad"]])
             records = records[~records["bad"]]
-            candidates.add(records)
-            all_hashes.write(records["hash"][records["labelled"]].tobytes())
+            sample.add(records)
+            spool.write(records.tobytes())
             documents, labelled = documents + len(records), labelled + int(records["labelled"].sum())
             progress("sampling", documents)
-        wanted, records = _sizes_wanted(name, labelled, dev, evaluation), candidates.finish()
-        all_hashes.seek(0)
-        pieces = iter(lambda: all_hashes.read(_HASH_BYTES_IN_MEMORY), b"")
-        groups = group_hashes(
-            records["hash"], records["exact"], (np.frombuffer(piece, np.uint64) for piece in pieces)
-        )
+        wanted = _sizes_wanted(name, labelled, dev, evaluation)
+        spool.seek(0)
+        pieces = iter(lambda: spool.read(_RECORDS_IN_MEMORY * _RECORD.itemsize), b"")
+        everything = (np.frombuffer(piece, _RECORD) for piece in pieces)
+        if isinstance(sample, _RecordSample):
+            records, splits = _drawn_records(sample, everything, wanted, name)
+        else:
+            divide = _newest_moments if corpus.time_column else _drawn_groups
+            records, splits = divide(sample, everything, wanted, name)
+    sizes, bad = [int((splits == split).sum()) for split in (DEV, EVAL)], np.concatenate(dropped)
+    records, splits = np.concatenate([records, bad]), np.append(splits, np.full(len(bad), DROPPED))
+    held = np.flatnonzero(splits != TRAIN)
+    order = held[np.argsort(records["start"][held])]
+    starts, ends = records["start"][order], records["end"][order]
+    return Assignment(first_place, starts, ends, splits[order], [documents - sum(sizes), *sizes])
+
+
+def _drawn_records(
+    candidates: _RecordSample, everything: Iterable[Array], wanted: list[int], name: str
+) -> tuple[Array, Array]:
+    """Some records, among them all that are held out, and their splits."""
+    records, population = candidates.finish(), (piece["hash"][piece["labelled"]] for piece in everything)
+    groups = group_hashes(records["hash"], records["exact"], population)
     # The sizes matter more than keeping near-duplicates together, which a small file may not allow.
     for hashes in (groups, records["exact"]):
         is_complete, splits = hashes < candidates.limit, np.full(len(records), TRAIN)
@@ -244,12 +302,53 @@ def assign_splits(
             break
     else:
         log.warning(f"{name}: it has so many duplicates that only {sum(sizes):,} documents were held out")
-    bad = np.concatenate(dropped)
-    records, splits = np.concatenate([records, bad]), np.append(splits, np.full(len(bad), DROPPED))
-    held = np.flatnonzero(splits != TRAIN)
-    order = held[np.argsort(records["start"][held])]
-    starts, ends = records["start"][order], records["end"][order]
-    return Assignment(first_place, starts, ends, splits[order], [documents - sum(sizes), *sizes])
+    return records, splits
+
+
+def _drawn_groups(
+    groups: _GroupSample, everything: Iterable[Array], wanted: list[int], name: str
+) -> tuple[Array, Array]:
+    """The records of the groups that are held out, and their splits."""
+    _check_enough(groups, wanted, name, "groups")
+    splits = hold_out_groups(groups.sizes, wanted)
+    for split, size in zip((DEV, EVAL), wanted, strict=True):
+        if size and split not in splits:
+            # Every group that is left is too large, so the part gets the smallest of them, or else of all.
+            has_spare = np.bincount(splits)[splits] > 1
+            splits[np.lexsort((groups.sizes, splits != TRAIN, ~has_spare))[0]] = split
+    return _held_out(everything, lambda hashes: np.append(splits, TRAIN)[places_among(hashes, groups.hashes)])
+
+
+def _newest_moments(
+    moments: _GroupSample, everything: Iterable[Array], wanted: list[int], name: str
+) -> tuple[Array, Array]:
+    """The records of the newest moments, and their splits. Each part ends where it is nearest to its size."""
+    _check_enough(moments, wanted, name, "different times")
+    dev, evaluation = wanted
+    # Each part that is wanted, and train, must be left one moment.
+    in_eval = _nearest_count(moments.sizes[: -1 - bool(dev)], evaluation)
+    in_both = in_eval + _nearest_count(moments.sizes[in_eval:-1], dev)
+    oldest = np.append(np.uint64(0), moments.hashes)[[in_eval, in_both]]
+    if moments.left_out:
+        log.warning(f"{name}: {moments.left_out:,} of the labelled documents have no time, and go to train")
+    return _held_out(everything, lambda hashes: np.array([EVAL, DEV, TRAIN])[np.searchsorted(oldest, hashes)])
+
+
+def _nearest_count(sizes: Array, wanted: int) -> int:
+    """How many of the first sizes add up most nearly to what is wanted: at least one, unless that is 0."""
+    return wanted and int(np.abs(np.cumsum(sizes) - wanted).argmin()) + 1
+
+
+def _check_enough(groups: _GroupSample, wanted: list[int], name: str, kind: str) -> None:
+    if len(groups.sizes) < (parts := 1 + np.count_nonzero(wanted)):
+        raise DataError(
+            f"{name}: {parts} parts need as many {kind}, but its labelled documents have {len(groups.sizes)}"
+        )
+
+
+def _held_out(everything: Iterable[Array], splits_of: Callable[[Array], Array]) -> tuple[Array, Array]:
+    records = np.concatenate([piece[splits_of(piece["hash"]) != TRAIN] for piece in everything])
+    return records, splits_of(records["hash"])
 
 
 def _sizes_wanted(name: str, labelled: int, dev: int | None, evaluation: int | None) -> list[int]:
@@ -267,15 +366,14 @@ def _sizes_wanted(name: str, labelled: int, dev: int | None, evaluation: int | N
     return wanted
 
 
-def _records(parsed: Iterable[ParsedRows], seed: int) -> Iterator[Array]:
+def _records(parsed: Iterable[ParsedRows], context: ReadContext, seed: int) -> Iterator[Array]:
     """Yield each batch as `_RECORD`s, one batch late: the next one's first row ends its last record."""
     waiting = None
     for rows in parsed:
         records = np.zeros(len(rows.places), _RECORD)
         records["start"] = rows.places
-        content = rows.documents.content
-        terms, _ = terms_of(content, Settings())
-        records["hash"], records["exact"] = content_hashes(terms, seed), text_hashes(terms, content, seed)
+        if len(rows.faults) < len(records):
+            records["hash"], records["exact"] = _hashes(rows.documents, context, seed)
         records["labelled"] = rows.documents.has_labels()
         if rows.rejected is not None:
             records["labelled"] &= ~rows.rejected
@@ -291,3 +389,20 @@ def _records(parsed: Iterable[ParsedRows], seed: int) -> Iterator[Array]:
         waiting = records
     if waiting is not None:
         yield waiting
+
+
+def _hashes(documents: Documents, context: ReadContext, seed: int) -> tuple[Array, Array]:
+    """Each document's "hash" and "exact" of `_RECORD`."""
+    corpus, times, groups = context.corpus, documents.times, documents.groups
+    if (corpus.time_column and times is None) or (corpus.group_column and groups is None):
+        raise context.file_error("this format has no columns, so it cannot be split by time or by group")
+    if times is not None:
+        moments = _FAR_FUTURE - np.rint(np.nan_to_num(times) * _MICROSECONDS_A_DAY).astype(np.int64)
+        hashes = np.where(np.isnan(times), _NO_MOMENT, moments.astype(np.uint64))
+        return hashes, hashes
+    terms, _ = terms_of(documents.content, Settings())
+    exact = text_hashes(terms, documents.content, seed)
+    if groups is None:
+        return content_hashes(terms, seed), exact
+    # A document in no group stays with its duplicates.
+    return np.where(np.diff(groups.offsets) > 0, mix_all(string_keys(groups) + np.uint64(seed)), exact), exact
