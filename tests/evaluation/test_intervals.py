@@ -7,7 +7,7 @@ import pytest
 from corpora import corpus
 
 import mlnb
-from mlnb.evaluation.measures import MAIN_MEANS, MAIN_MEASURES, Bootstrap, intervals
+from mlnb.evaluation.measures import MAIN_MEANS, MAIN_MEASURES, Bootstrap, document_counts, intervals
 
 TRAIN, TEST = corpus(300, labels=30), corpus(200, labels=30, seed=1)
 
@@ -20,7 +20,8 @@ def model():
 def interval_of(hits, batch):
     bootstrap = Bootstrap()
     for part in np.split(hits, range(batch, len(hits), batch)):
-        bootstrap.add(np.ones(len(part)), np.ones(len(part)), part, dict.fromkeys(MAIN_MEANS, part))
+        ones = np.ones(len(part))
+        bootstrap.add(document_counts(ones, ones, part, dict.fromkeys(MAIN_MEANS, part)))
     return intervals(bootstrap.resampled())
 
 

@@ -147,13 +147,26 @@ def _give(scores: dict[str, Any], per_label: str | None, as_json: bool) -> None:
     clear_progress()
     if as_json:
         show_json(scores | changed)
-    else:
-        show("\n".join(filter(None, _measures(scores) + (_comparison(scores, changed) if changed else []))))
+        return
+    periods = _periods(scores.pop("periods", []))
+    blocks = [*_measures(scores), periods, *(_comparison(scores, changed) if changed else [])]
+    show("\n".join(filter(None, blocks)))
+
+
+def _periods(rows: list[dict[str, Any]]) -> str:
+    if not rows:
+        return ""
+    names = [name for name in rows[0] if name not in ("first_day", "last_day", "f1@5")]
+    return aligned([names, *([_cell(row[name]) for name in names] for row in rows)])
+
+
+def _cell(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
 
 
 def _measures(scores: dict[str, float]) -> list[str]:
     cells = {
-        name: f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+        name: _cell(value)
         for name, value in scores.items()
         if "difference_" not in name and not name.startswith("against_")
     }
@@ -224,6 +237,9 @@ def split(file: str, folder: str, force: bool, dev: int | None, evaluation: int 
     labelled documents are drawn for dev and eval. Documents with the same text, apart from letter case and
     spacing, or with the same counts, stay together, as near-duplicates mostly do. FILE is read twice, so it
     cannot be a pipe.
+
+    With --time-column, eval gets the newest documents and dev those before them. With --group-column, whole
+    groups are drawn. No moment or group is parted, so the sizes are met only as nearly as that allows.
     """
     from mlnb.training.splitter import split
 

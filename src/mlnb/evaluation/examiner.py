@@ -107,7 +107,7 @@ class Run:
     def add(self, batches: Iterable[Documents]) -> None:
         for documents, chosen, ranked, in_training in self._examiner.examine(batches):
             truth, ranking = self.card.truth_of(documents), ranked.label_rows()
-            self.card.add(truth, chosen, ranking, ranked.scores)
+            self.card.add(truth, chosen, ranking, ranked.scores, documents.times)
             if self.diagnosis is not None:
                 self.diagnosis.add(documents, truth, chosen, ranking, ranked.scores)
             if in_training is not None:

@@ -263,6 +263,21 @@ class ScoreBins:
         }
 
 
+def document_counts(
+    true: Array, chosen: Array, hits: Array, means: Mapping[str, Doubles]
+) -> dict[str, Array]:
+    """What each document adds to the totals: its numbers of labels, and its value of each of MAIN_MEANS."""
+    columns = np.ones(len(true)), true, chosen, hits, *(means[name] for name in MAIN_MEANS)
+    return dict(zip(_TOTALS, columns, strict=True))
+
+
+def measures_of(totals: Mapping[str, Doubles]) -> dict[str, Doubles]:
+    """The main measures of some sets of documents, from each set's sums of `document_counts`."""
+    documents, true, chosen, hits, *means = (totals[name] for name in _TOTALS)
+    values = ratios(2 * hits, true + chosen), ratios(hits, chosen), ratios(hits, true)
+    return dict(zip(MAIN_MEASURES, (*values, *(each / documents for each in means)), strict=True))
+
+
 class Bootstrap:
     """Resamples of the main measures, for their confidence intervals.
 
@@ -276,15 +291,14 @@ class Bootstrap:
         self._totals = np.zeros((len(_TOTALS), _GROUPS))
         self._random = np.random.default_rng(0)
 
-    def add(self, true: Array, chosen: Array, hits: Array, means: Mapping[str, Doubles]) -> None:
-        """Each document's numbers of labels, and its own value of each of MAIN_MEANS."""
-        numbers = np.arange(self._documents, self._documents + len(true))
-        drawn = (self._random.random(len(true)) * _GROUPS).astype(np.int64)
+    def add(self, counts: Mapping[str, Array]) -> None:
+        """`counts` are those of `document_counts`."""
+        numbers = self._documents + np.arange(len(counts["documents"]))
+        drawn = (self._random.random(len(numbers)) * _GROUPS).astype(np.int64)
         groups = np.where(numbers < _GROUPS, numbers, drawn)
-        columns = np.ones(len(true)), true, chosen, hits, *(means[name] for name in MAIN_MEANS)
-        for totals, column in zip(self._totals, columns, strict=True):
-            np.add.at(totals, groups, column.astype(np.float64))
-        self._documents += len(true)
+        for totals, name in zip(self._totals, _TOTALS, strict=True):
+            np.add.at(totals, groups, counts[name].astype(np.float64))
+        self._documents += len(numbers)
 
     def resampled(self) -> dict[str, Doubles]:
         """Each main measure's value in every resample."""
@@ -293,9 +307,7 @@ class Bootstrap:
         for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
             drawn = random.integers(groups, size=(_RESAMPLES_AT_ONCE, groups))
             sums.append([totals[drawn].sum(axis=1) for totals in self._totals])
-        documents, true, chosen, hits, *means = np.concatenate(sums, axis=1)
-        values = ratios(2 * hits, true + chosen), ratios(hits, chosen), ratios(hits, true)
-        return dict(zip(MAIN_MEASURES, (*values, *(each / documents for each in means)), strict=True))
+        return measures_of(dict(zip(_TOTALS, np.concatenate(sums, axis=1), strict=True)))
 
 
 def intervals(resampled: Mapping[str, Doubles]) -> dict[str, float]:

@@ -68,10 +68,12 @@ def score(
     for documents, rows in _paired(gold, answers, name):
         offsets, places = select_rows(answers.offsets, rows)
         truth, given = card.truth_of(documents), Ragged(offsets, ids[answers.label_ids[places]])
-        card.add(truth, given.first(top_k), given, None if scores is None else scores[places])
+        card.add(
+            truth, given.first(top_k), given, None if scores is None else scores[places], documents.times
+        )
         if per_label:
             confusions.add(truth, given.first(top_k))
-    result: dict[str, Any] = card.scores() | card.intervals()
+    result: dict[str, Any] = card.scores() | card.intervals() | card.by_period()
     if len(answers.label_ids) and not card.sets.true[card.sets.chosen > 0].any():
         log.warning(f"{name}: no predicted label occurs anywhere in the true labels")
     if per_label:

@@ -1,10 +1,11 @@
 """Every measure at once, over labels given by name."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from mlnb.arrays import Array, Ids, Longs, Ragged
+from mlnb.arrays import Array, Doubles, Ids, Longs, Ragged
 from mlnb.errors import DataError, UsageError
 from mlnb.evaluation.measures import (
     PROPENSITY,
@@ -14,9 +15,11 @@ from mlnb.evaluation.measures import (
     RankMeasures,
     ScoreBins,
     SetMeasures,
+    document_counts,
     intervals,
     inverse_propensities,
 )
+from mlnb.evaluation.periods import PeriodMeasures
 from mlnb.records import Documents
 from mlnb.reporting import log
 
@@ -64,6 +67,7 @@ class Scorecard:
         self.abstention = AbstentionMeasures()
         self.bins = ScoreBins()
         self.bootstrap = Bootstrap()
+        self.periods = PeriodMeasures()
         self.ranks = RankMeasures(
             None
             if self._counts is None
@@ -93,9 +97,18 @@ class Scorecard:
         self._source = documents.source
         return Ragged(documents.label_offsets, self.ids_of(documents.labels)).distinct()
 
-    def add(self, truth: Ragged, chosen: Ragged, ranking: Ragged, scores: Array | None) -> None:
+    def add(
+        self,
+        truth: Ragged,
+        chosen: Ragged,
+        ranking: Ragged,
+        scores: Array | None,
+        times: Doubles | None = None,
+    ) -> None:
         hits, means = self.sets.add(truth, chosen), self.ranks.add(truth, ranking)
-        self.bootstrap.add(truth.sizes, chosen.sizes, hits, means)
+        counts = document_counts(truth.sizes, chosen.sizes, hits, means)
+        self.bootstrap.add(counts)
+        self.periods.add(times, counts)
         self.abstention.add(truth, chosen)
         if scores is not None:
             self._has_scores = True
@@ -137,6 +150,10 @@ class Scorecard:
     def intervals(self) -> dict[str, float]:
         """The ends of the main measures' 95% confidence intervals."""
         return intervals(self.bootstrap.resampled())
+
+    def by_period(self) -> dict[str, list[dict[str, Any]]]:
+        """The periods' scores under the key `periods`, if any document has a time."""
+        return {"periods": rows} if (rows := self.periods.rows()) else {}
 
     def _count_unseen(self) -> int:
         # A model also has the labels that were only given a name.

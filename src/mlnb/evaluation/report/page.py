@@ -96,6 +96,7 @@ def report_page(provenance: Provenance, run: Run, scores: dict[str, Any], warnin
     labels = LabelSections(diagnosis, run.names())
     sections = [
         *_measure_sections(scores),
+        *_period_sections(scores.get("periods", [])),
         *(_comparison_sections(scores, provenance.other_model()) if "gained" in scores else ()),
         labels.causes(),
         labels.failing(),
@@ -181,6 +182,34 @@ def _measure_sections(scores: dict[str, float]) -> list[str]:
             "The chosen labels",
             f"Accuracy (mean overlap with the truth) is {scores['accuracy']:.3f}.",
             table(["Average", "Precision", "Recall", "F1"], averages),
+        ),
+    ]
+
+
+def _period_sections(periods: list[dict[str, Any]]) -> list[str]:
+    if not periods:
+        return []
+    figure, (panel,) = new_figure(*_CHART_SIZE)
+    dated = [row for row in periods if row["first_day"]]
+    lines = ("f1", "F1", "#222222"), ("precision", "Precision", BLUE), ("recall", "Recall", ORANGE)
+    for name, title, colour in reversed(lines):
+        panel.plot([row[f"micro_{name}"] for row in dated], "o-", color=colour, label=title, markersize=3.5)
+    names = [row["period"] for row in dated]
+    panel.set_xticks(range(len(dated)), names, rotation=45, ha="right", rotation_mode="anchor")
+    panel.set(ylim=(0, 1.02))
+    figure.legend(frameon=False, ncols=3, loc="outside upper center", reverse=True)
+    keys = ["period", "documents", *(f"micro_{name}" for name, _, _ in lines), "p@1"]
+    header = ["Period", "Documents", *(title for _, title, _ in lines), "P@1"]
+    return [
+        section(
+            "Over time",
+            "Micro averages. If they fall, the records have changed since training.",
+            image(figure, "Scores by period"),
+        ),
+        section(
+            "By period",
+            f"From {dated[0]['first_day']} to {dated[-1]['last_day']}.",
+            table(header, [[row[key] for key in keys] for row in periods], "unbroken"),
         ),
     ]
 
