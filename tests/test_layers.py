@@ -11,6 +11,7 @@ LAYERS = [
     *("errors", "reporting", "files", "jit", "arrays", "threads", "jit.compiler", "settings", "memory"),
     *(
         "strings",
+        "label_paths",
         "records",
         "labels",
         "predictions",

@@ -1,6 +1,7 @@
 """Files about labels: their names, a list of them, a vocabulary and a hierarchy. Also lists of ids."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -19,9 +20,14 @@ from mlnb.io.readers.small_tables import (
 from mlnb.io.streams import format_by_name
 from mlnb.io.tables.labels import clean_label, composed, label_text
 from mlnb.io.urls import redacted
+from mlnb.label_paths import MOST_STEPS, canonical_path, nodes_of, path_of
 from mlnb.labels import Concept, LabelNames, VocabularyFile
 from mlnb.reporting import log
 from mlnb.strings import Strings
+
+_LONGEST_PATH = 1000
+_PATH_MARK = re.compile(r"-?>+|::|[»›→/|\\]")
+_HIERARCHY_HEADER = re.compile(r"(?i)(?=.*\bparent\b)(?=.*\bchild(ren)?\b)[\w\s,;\"]*")
 
 
 def read_label_names(names: FilePath | Mapping[Any, Any], language: str = "") -> LabelNames:
@@ -105,15 +111,21 @@ def read_id_file(path: FilePath) -> list[str]:
     return [cells[0].strip() for _, cells in rows]
 
 
-def read_hierarchy(hierarchy: FilePath | Iterable[Any]) -> list[tuple[str, str]]:
-    """Distinct (parent, child) pairs, from lines that each hold a pair or a path from the root."""
+def read_hierarchy(
+    hierarchy: FilePath | Iterable[Any], label_path: str | None = None
+) -> list[tuple[str, str]]:
+    """Distinct (parent, child) pairs, from lines that each hold a pair or a path from the root.
+
+    With the separator `label_path`, a line may also be one path, and the nodes are paths.
+    """
     if isinstance(hierarchy, str | os.PathLike):
-        paths = _hierarchy_rows(hierarchy)
+        paths = _hierarchy_rows(hierarchy, label_path)
     elif isinstance(hierarchy, Iterable) and not isinstance(hierarchy, Mapping):
         paths = map(_hierarchy_pair, hierarchy)
     else:
         raise UsageError(f"a hierarchy is a file or (parent, child) pairs, not {type(hierarchy).__name__}")
-    return list(dict.fromkeys(pair for path in paths for pair in pairwise(path)))
+    nodes = ([canonical_path(node, label_path) for node in path] for path in paths)
+    return list(dict.fromkeys(pair for path in nodes for pair in pairwise(path)))
 
 
 def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
@@ -123,7 +135,7 @@ def _named_items(names: Mapping[Any, Any]) -> Iterator[tuple[str, list[str]]]:
         yield clean_label(label_text(label, "label names")), texts
 
 
-def _hierarchy_rows(path: FilePath) -> Iterator[Sequence[str]]:
+def _hierarchy_rows(path: FilePath, label_path: str | None) -> Iterator[Sequence[str]]:
     name, content = _skos_or_lines(path)
     if isinstance(content, VocabularyFile):
         if not content.links:
@@ -132,6 +144,14 @@ def _hierarchy_rows(path: FilePath) -> Iterator[Sequence[str]]:
         return
     lines = [(number, line) for number, line in content if line.strip()]
     delimiter = next((mark for mark in "\t;," if all(mark in line for _, line in lines)), None)
+    has_header = any(_HIERARCHY_HEADER.fullmatch(line) for _, line in lines[:1])
+    if not has_header and not any("\t" in line.strip() for _, line in lines):
+        if label_path is None:
+            _refuse_paths(name, lines, splits_at_spaces=delimiter is None)
+        elif any(label_path in line for _, line in lines):
+            paths = (loose_cells(line, "\t")[0] for _, line in lines if not line.startswith("# "))
+            yield from (nodes_of(clean_label(each), label_path) for each in paths)
+            return
     if delimiter is None:
         rows = [(number, line.split("\t" if "\t" in line.strip() else None)) for number, line in lines]
     else:
@@ -143,20 +163,20 @@ def _hierarchy_rows(path: FilePath) -> Iterator[Sequence[str]]:
         if columns[0] > columns[1]:
             raise DataError(f"{name}, line {rows[0][0]}: the parent must come first; swap the columns")
         rows = [(number, [cells[at] for at in columns if at < len(cells)]) for number, cells in rows[1:]]
-    lists_children, long = heading[:2] == ["parent", "children"], []
+    lists_children, chains = heading[:2] == ["parent", "children"], []
     if not lists_children and {"parent", "children"} <= set(heading):
         raise DataError(f"{name}, line {rows[0][0]}: the parent must come first, and then its children")
     for number, cells in rows[lists_children:]:
         nodes = list(filter(None, map(clean_label, cells)))
+        if len(nodes) > MOST_STEPS and not lists_children:
+            raise DataError(f"{name}, line {number}: a path may have at most {MOST_STEPS} steps")
         if not cells[0].strip() if lists_children else len(nodes) < 2:
             raise DataError(f"{name}, line {number}: expected a parent and a child, or a path from the root")
         if lists_children:
             yield from ((nodes[0], child) for child in nodes[1:])
-            continue
-        if len(nodes) > 2:
-            long.append(nodes)
-        yield nodes
-    if long:
+        else:
+            chains.append(nodes)
+    if long := [nodes for nodes in chains if len(nodes) > 2]:
         # Paths begin at roots, which stand nowhere else.
         is_doubtful = not {nodes[0] for nodes in long}.isdisjoint(
             node for nodes in long for node in nodes[1:]
@@ -167,6 +187,50 @@ def _hierarchy_rows(path: FilePath) -> Iterator[Sequence[str]]:
             f" {' > '.join(map(quoted, long[0][:3]))}; if each is a parent and its children,"
             f" add the first line {header}"
         )
+    yield from _with_namesakes_apart(name, chains, label_path or ">") if long else chains
+
+
+def _refuse_paths(name: str, lines: list[tuple[int, str]], splits_at_spaces: bool) -> None:
+    """Raises for a line that is one path: a mark stands between its words, or another line is its start."""
+    whole = {line.strip() for _, line in lines}
+    for number, line in lines:
+        words = set(line.split())
+        for mark in _PATH_MARK.finditer(line, 0, _LONGEST_PATH):
+            is_alone = splits_at_spaces and (mark[0] in words or (len(words) == 1 and "://" not in line))
+            if is_alone or line[: mark.start()].strip() in whole:
+                raise DataError(
+                    f"{name}, line {number}: {quoted(line.strip())} seems to be one path: give --label-path"
+                    f" '{mark[0]}', or else put a tab between each parent and its child"
+                )
+
+
+def _with_namesakes_apart(name: str, chains: list[list[str]], separator: str) -> Iterator[Sequence[str]]:
+    """The paths from the root, where a name that has other descendants in another branch becomes its path.
+
+    The bare name, which may be a label, stays a child of each of its parents.
+    """
+    # A line that starts at a name speaks of it wherever it stands.
+    inner = {node for nodes in chains for node in nodes[1:-1]} - {nodes[0] for nodes in chains}
+    # For each of those, its descendants under each of its paths.
+    below: dict[str, dict[str, set[str]]] = {node: {} for node in inner}
+    for nodes in chains:
+        for depth in (depth for depth, node in enumerate(nodes) if node in inner):
+            path = path_of(nodes[: depth + 1], separator)
+            below[nodes[depth]].setdefault(path, set()).update(nodes[depth + 1 :])
+    namesakes = {node for node in inner if len(set(map(frozenset, below[node].values()))) > 1}
+    if namesakes:
+        first, second, *_ = map(quoted, below[min(namesakes)])
+        log.info(
+            f"{name}: nodes of one name in different branches are kept apart, such as {first} and {second};"
+            " if they are one node with several parents, give a parent and a child on each line"
+        )
+    for nodes in chains:
+        own = [
+            path_of(nodes[: depth + 1], separator) if node in namesakes else node
+            for depth, node in enumerate(nodes[:-1])
+        ]
+        yield own
+        yield from zip(own, nodes[1:], strict=True)
 
 
 def _hierarchy_pair(pair: Any) -> list[str]:
