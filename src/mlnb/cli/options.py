@@ -15,6 +15,7 @@ from mlnb.io.corpus import (
     MAX_DOCUMENT_BYTES,
     MAX_DOCUMENT_LABELS,
     MAX_JSON_DEPTH,
+    OF_TRAINING,
     Corpus,
     read,
 )
@@ -108,7 +109,8 @@ def read_documents(*paths: str, live: bool = False) -> Corpus:
 
 
 def read_if_given(path: str | None) -> Corpus | None:
-    return None if path is None else read_documents(path)
+    """Further documents, such as those for development. They need only texts, fields and labels."""
+    return None if path is None else replace(read_documents(path), **dict.fromkeys(OF_TRAINING))  # type: ignore[arg-type]
 
 
 def kept_columns() -> tuple[str, ...]:

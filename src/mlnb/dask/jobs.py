@@ -10,8 +10,8 @@ from mlnb import model as local
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.files import FilePath
-from mlnb.io.column_names import ColumnNames, Names, index_of
 from mlnb.io.lists import label_collection
+from mlnb.io.options import ReadOptions, index_of
 from mlnb.model import Model
 from mlnb.predictions import Predicted, PredictionBatch, Predictions
 from mlnb.reporting import Message, progress
@@ -31,9 +31,6 @@ def train(
     documents: Any = None,
     labels: Any = None,
     *,
-    text_column: Names = None,
-    label_column: Names = None,
-    id_column: str | None = None,
     scheduler: Any,
     preset: str | None = None,
     dev: Any = None,
@@ -53,11 +50,12 @@ def train(
     >>> mlnb.dask.train(["oak bark", "pike fin"], [["tree"], ["fish"]], scheduler=address).labels
     ('fish', 'tree')
     """
+    reading = ReadOptions.taken_from(settings)
     configuration = configuration_of(
         preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary
     )
     threads = thread_count(threads)
-    documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
+    documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     if documents is None:
         return Model(train_state(documents, labels, configuration, dev, threads))
     with connected(scheduler) as cluster:
@@ -66,7 +64,7 @@ def train(
         )
         statistics = _count_partitions(cluster, partitions, configuration)
     statistics = with_room_for_labels(statistics, configuration.names, configuration.settings)
-    dev = ColumnNames().of_dev(dev, statistics.schema)
+    dev = ReadOptions().of_dev(dev, statistics.schema)
     development = dev_of(dev, configuration.settings, configuration.scheme, threads)
     return Model(finish_training(statistics, configuration, development, threads))
 
@@ -165,8 +163,6 @@ def predict(
     model: Model | FilePath,
     documents: Any,
     *,
-    text_column: Names = None,
-    id_column: str | None = None,
     scheduler: Any,
     **options: Any,
 ) -> Iterator[Predictions]:
@@ -181,7 +177,7 @@ def predict(
     [['fish'], ['tree']]
     """
     model = model if isinstance(model, Model) else local.load(model)
-    named = ColumnNames(text_column, id=id_column).of_unlabelled(documents)
+    named = ReadOptions.taken_from(options).of_unlabelled(documents)
     return _indexed(predict_batches(model, named, options, scheduler), index_of(documents))
 
 
@@ -216,7 +212,7 @@ def predict_batches(
     # This checks the options, and has the tables of labels and names, which need not travel.
     tables = model.predictor(options).predict_all([])
     job = _PredictionJob(model if explains else model.slim(), options | {"threads": 1}, explains, with_text)
-    documents = ColumnNames().of_unlabelled(documents, model.state.schema)
+    documents = ReadOptions().of_unlabelled(documents, model.state.schema)
     return _stream(job, tables, documents, scheduler)
 
 

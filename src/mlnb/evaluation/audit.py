@@ -12,7 +12,7 @@ from mlnb.errors import DataError
 from mlnb.evaluation import DEFAULT_ROWS, MOST_AUDITED, check_row_count
 from mlnb.evaluation.similarity import TfIdf
 from mlnb.io.batches import batches
-from mlnb.io.column_names import ColumnNames, Names
+from mlnb.io.options import ReadOptions
 from mlnb.model import Model
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
@@ -101,9 +101,6 @@ def audit(
     documents: Any,
     labels: Any = None,
     *,
-    text_column: Names = None,
-    label_column: Names = None,
-    id_column: str | None = None,
     n: int = DEFAULT_ROWS,
     preset: str | None = None,
     label_names: Any = None,
@@ -124,7 +121,7 @@ def audit(
     [{'id': '20', 'add': ['tree'], 'remove': ['fish']}]
     """
     check_row_count(n, MOST_AUDITED)
-    documents = ColumnNames(text_column, label_column, id_column).of(documents, labels)
+    documents = ReadOptions.taken_from(settings).of(documents, labels)
     configuration = configuration_of(preset, label_names, hierarchy, config, settings)
     # A model that abstains would suggest removing labels, and none in their place.
     configuration = configuration._replace(

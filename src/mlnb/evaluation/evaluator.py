@@ -10,7 +10,7 @@ from mlnb.evaluation.measures import PROPENSITY
 from mlnb.evaluation.report.page import Provenance, report_page
 from mlnb.files import FilePath
 from mlnb.io.batches import batches
-from mlnb.io.column_names import ColumnNames, Names
+from mlnb.io.options import ReadOptions
 from mlnb.io.outputs import REPORT, check_output, write_output
 from mlnb.model import Model, load
 from mlnb.reporting import log
@@ -21,9 +21,6 @@ def evaluate(
     documents: Any,
     labels: Any = None,
     *,
-    text_column: Names = None,
-    label_column: Names = None,
-    id_column: str | None = None,
     top_k: int | None = None,
     propensity: tuple[float, float] = PROPENSITY,
     per_label: bool = False,
@@ -48,7 +45,7 @@ def evaluate(
     {'label': ['fish', 'lake', 'tree', '(none)'], 'recall': [1.0, 0.0, 1.0, None]}
     """
     check_per_label(per_label)
-    documents = ColumnNames(text_column, label_column, id_column).of(documents, labels)
+    documents = ReadOptions.taken_from(options).of(documents, labels)
     provenance = Provenance(
         model,
         documents if labels is None else None,
@@ -62,7 +59,7 @@ def evaluate(
         import_extra("matplotlib", "plot", "the report")
     run = Run(_opened(model), top_k, propensity, options, diagnose=per_label or report is not None)
     other = None if against is None else Run(_opened(against), top_k, propensity, options)
-    documents = ColumnNames().of(documents, labels, run.model.state.schema)
+    documents = ReadOptions().of(documents, labels, run.model.state.schema)
     stream = batches(documents, labels, purpose="evaluate")
     if other is None:
         run.add(stream)

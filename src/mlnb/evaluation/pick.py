@@ -13,7 +13,7 @@ from mlnb.errors import UsageError
 from mlnb.evaluation import DEFAULT_ROWS, MOST_PICKED, check_row_count
 from mlnb.evaluation.similarity import TfIdf
 from mlnb.io.batches import batches
-from mlnb.io.column_names import ColumnNames, Names
+from mlnb.io.options import ReadOptions
 from mlnb.model import Model
 from mlnb.model.inspection import documents_with_ids, stored_text_keys
 from mlnb.naive_bayes.examples import text_keys_of
@@ -43,12 +43,11 @@ def pick(
     model: Model,
     documents: Any,
     *,
-    text_column: Names = None,
-    id_column: str | None = None,
     n: int = DEFAULT_ROWS,
     threads: int | None = None,
+    **options: Any,
 ) -> pa.Table:
-    """The `n` documents most worth labelling, best first. `documents` are as `Model.predict` takes them.
+    """The `n` documents most worth labelling, best first. They are read as `Model.predict` reads them.
 
     The columns are `id`, `score` (the uncertainty), an empty `labels` to fill in, the `suggested` labels and
     `text`. Memory depends on `n`, not on the number of documents. Texts that the model stores are left out.
@@ -60,7 +59,7 @@ def pick(
     if not isinstance(model, Model):
         raise UsageError(f"pick takes a Model, not {type(model).__name__}")
     check_row_count(n, MOST_PICKED)
-    documents = ColumnNames(text_column, id=id_column).of_unlabelled(documents, model.state.schema)
+    documents = ReadOptions(**options).of_unlabelled(documents, model.state.schema)
     room, waiting, count = min(_CANDIDATES_PER_PICK * n, _MOST_CANDIDATES), list[_Candidates](), 0
     for piece in _scored_candidates(model, documents, threads):
         waiting.append(piece)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from itertools import count
 from operator import eq
 from typing import Any
@@ -15,8 +15,8 @@ from mlnb.evaluation.diagnosis import Confusions, check_per_label, label_table
 from mlnb.evaluation.measures import PROPENSITY
 from mlnb.evaluation.scorecard import Scorecard, as_probabilities
 from mlnb.io.batches import batches
-from mlnb.io.column_names import ColumnNames, Names
-from mlnb.io.corpus import Corpus, is_table, read
+from mlnb.io.corpus import Corpus, is_records, is_table
+from mlnb.io.options import ReadOptions
 from mlnb.io.readers.label_files import read_hierarchy
 from mlnb.io.readers.predictions import read_predictions
 from mlnb.io.streams import display_name
@@ -31,20 +31,18 @@ def score(
     gold: Any,
     predictions: Any,
     *,
-    text_column: Names = None,
-    label_column: Names = None,
-    id_column: str | None = None,
     train: Any = None,
     hierarchy: Any = None,
     top_k: int | None = None,
     propensity: tuple[float, float] = PROPENSITY,
     per_label: bool = False,
+    **options: Any,
 ) -> dict[str, Any]:
     """Score predictions from any tool, with the measures of `evaluate`.
 
     `gold` and `train` are each a file of labelled documents, the result of `read`, a table, a (texts, labels)
     pair, or a list of each document's labels. `predictions` is a file, a `Predictions`, or such a list.
-    A row of it is the ranking, and all of it or its first `top_k` the set.
+    A row of it is the ranking, and all of it or its first `top_k` the set. `options` are those of `read`.
 
     >>> mlnb.score([["tree"], ["fish", "lake"]], [["tree"], ["fish"]])["micro_f1"]
     0.8
@@ -52,11 +50,8 @@ def score(
     check_per_label(per_label)
     if top_k is not None:
         checked_top_k(top_k)
-    columns = ColumnNames(text_column, label_column, id_column)
-    gold, train = (
-        _corpus_or_object(gold, columns),
-        _corpus_or_object(train, ColumnNames(text_column, label_column)),
-    )
+    reading = ReadOptions(**options)
+    gold, train = _corpus_or_object(gold, reading.of), _corpus_or_object(train, reading.of_dev)
     edges = [] if hierarchy is None else read_hierarchy(hierarchy)
     if train is None:
         card = Scorecard(hierarchy=edges, propensity=propensity)
@@ -84,10 +79,11 @@ def score(
     return result
 
 
-def _corpus_or_object(documents: Any, columns: ColumnNames) -> Any:
-    if isinstance(documents, str | os.PathLike) or is_table(documents):
-        documents = read(documents)
-    return columns.of(documents) if isinstance(documents, Corpus) else documents
+def _corpus_or_object(documents: Any, with_options: Callable[[Any], Any]) -> Any:
+    is_read = (
+        isinstance(documents, str | os.PathLike | Corpus) or is_table(documents) or is_records(documents)
+    )
+    return with_options(documents) if is_read else documents
 
 
 def _labelled(documents: Any) -> Iterator[Documents]:

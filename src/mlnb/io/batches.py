@@ -48,6 +48,8 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
     if isinstance(documents, str) and (purpose == "predict" or labels is not None):
         raise UsageError("expected a collection of texts, not one string: use [text], or a Path for a file")
     refuse_splits(documents)
+    if labels is None and purpose != "predict" and is_table_and_labels(documents):
+        documents, labels = documents
     if is_records(documents):
         documents = read(documents)
     if isinstance(documents, Corpus) and documents.table is not None:
@@ -57,7 +59,7 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
     elif is_tabular(documents):
         first = None
     else:
-        first, documents = _peek(documents)
+        first, documents = peek(documents)
 
     needs_labels = labels is None and purpose != "predict"
     if isinstance(first, Corpus | Documents | os.PathLike) or (needs_labels and isinstance(first, str)):
@@ -79,7 +81,17 @@ def documents_of(records: Sequence[Mapping[str, Any]], schema: Schema, purpose: 
     return Documents.join(list(batches(replace(read(records), model_schema=schema), purpose=purpose)))
 
 
-def _peek(documents: Any) -> tuple[Any, Any]:
+def is_table_and_labels(documents: Any) -> bool:
+    """Whether this is a pair of a table and its labels, which may be a table too."""
+    if not (isinstance(documents, tuple) and len(documents) == 2):
+        return False
+    first = documents[0].table if isinstance(documents[0], Corpus) else documents[0]
+    return (is_table(first) or is_records(first)) and not isinstance(
+        documents[1], Corpus | str | os.PathLike | None
+    )
+
+
+def peek(documents: Any) -> tuple[Any, Any]:
     """The first item or None, and the collection with that item still in it."""
     if isinstance(documents, list | tuple):
         return documents[0] if documents else None, documents
@@ -99,14 +111,15 @@ def _from_files_or_batches(items: Iterable[Any], purpose: Purpose, threads: int)
             continue
         from mlnb.io.inputs import file_batches
 
-        yield from file_batches([_corpus(item) for item in group], purpose, threads)
+        yield from file_batches([corpus_of(item) for item in group], purpose, threads)
 
 
-def _corpus(item: Any) -> Corpus:
+def corpus_of(item: Any) -> Corpus:
+    """A path, a table or a list of dicts as a Corpus."""
     prose = isinstance(item, str) and " " in item and not re.search(r"[/\\]|\.\w+$", item)
     if prose and not is_url(item) and not os.path.exists(item):
         raise DataError(f"{item[:60]!r}: no such file; if this is a text, give the labels too")
-    return item if isinstance(item, Corpus) else read([item])
+    return item if isinstance(item, Corpus) else read(item if is_table(item) or is_records(item) else [item])
 
 
 def _object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[Documents]:
@@ -116,7 +129,7 @@ def _object_batches(documents: Any, labels: Any, purpose: Purpose) -> Iterator[D
     if isinstance(documents, Corpus):
         from mlnb.io.readers.frames import table_batches
 
-        yield from _with_labels(table_batches(documents, purpose if labels is None else "predict"), labels)
+        yield from _with_labels(table_batches(documents, purpose, labels is None), labels)
         return
     if is_tabular(documents):
         from mlnb.io.readers.frames import content_batches

@@ -68,6 +68,8 @@ SCHEMA_OPTIONS = {
     **{role: f"{role}_column" for role in ("id", "time", "weight", "group")},
     **{name: name for name in ("label_separator", "label_path", "feature_zero", "date_order")},
 }
+# Development documents can do without these columns. Where they have them, the schema finds them.
+OF_TRAINING = ("id_column", "time_column", "weight_column", "group_column")
 
 
 @dataclass(frozen=True)

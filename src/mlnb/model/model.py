@@ -9,8 +9,8 @@ from typing import Any
 from mlnb.errors import UsageError
 from mlnb.files import FilePath, is_stream
 from mlnb.io.batches import batches
-from mlnb.io.column_names import ColumnNames, Names, index_of
 from mlnb.io.lists import lone_text
+from mlnb.io.options import ReadOptions, index_of
 from mlnb.model.inspection import describe
 from mlnb.model.predictor import Predictor, PredictorCache
 from mlnb.predictions import Explanation, Predicted, Predictions
@@ -60,7 +60,7 @@ class Model:
         self, documents: Any, options: Mapping[str, Any], explains: bool = False
     ) -> Iterator[Predicted]:
         """`predict` as a stream, for mlnb's own packages."""
-        named = ColumnNames().of_unlabelled(documents, self._state.schema)
+        named = ReadOptions().of_unlabelled(documents, self._state.schema)
         return self.predictor(options, explains=explains).stream(batches(named, purpose="predict"))
 
     @functools.cached_property
@@ -77,8 +77,6 @@ class Model:
         self,
         documents: Any,
         *,
-        text_column: Names = None,
-        id_column: str | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
         only: Any = None,
@@ -89,17 +87,18 @@ class Model:
     ) -> Predictions:
         """Each document's labels, best first.
 
-        `documents` is a collection of texts, a sparse matrix, a table, a Path or the result of `mlnb.read`.
+        `documents` is a collection of texts, a sparse matrix, a table, a list of dicts, a Path or the result
+        of `mlnb.read`. Columns are read as they were in training.
         The answer is the model's chosen set; `top_k` and `threshold` give the best few, or all that score so
         much, instead. `only` and `exclude` are collections of labels, each standing for its subtree too.
         `language` asks for the names in another of the vocabulary's languages.
-        `settings` are those of the decoder, such as `min_labels` and `max_labels`.
+        `settings` are those of the decoder, such as `min_labels` and `max_labels`, and the options of `read`.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> [each.labels for each in model.predict(["an old oak", "a pike"])]
         [['tree'], ['fish']]
         """
-        count = thread_count(threads)
+        count, reading = thread_count(threads), ReadOptions.taken_from(settings) if settings else None
         if settings or not (top_k is threshold is only is exclude is language is None):
             options = {"top_k": top_k, "threshold": threshold, "only": only, "exclude": exclude}
             predictor = self.predictor(settings | options | {"language": language, "threads": count})
@@ -107,26 +106,33 @@ class Model:
             predictor = usual
         else:
             predictor = self._usual_predictors[count] = self.predictor({"threads": count})
-        has_texts = type(documents) is list and documents and type(documents[0]) is str
-        if has_texts and text_column is None and id_column is None:
+        if type(documents) is list and documents and type(documents[0]) is str and not reading:
             # The commonest input is told first, since looking for tables would slow one text down.
             if len(documents) == 1:
                 return Predictions(
                     predictor.predict(Documents.unlabelled(lone_text(documents[0]))).predictions
                 )
             return Predictions(predictor.predict_all(batches(documents, purpose="predict")))
-        named = ColumnNames(text_column, id=id_column).of_unlabelled(documents, self._state.schema)
+        named = (reading or ReadOptions()).of_unlabelled(documents, self._state.schema)
         return Predictions(predictor.predict_all(batches(named, purpose="predict")), index_of(documents))
 
     def explain(self, text: Any, **options: Any) -> list[Explanation]:
-        """Why `predict`, with the same options, gives each of its labels to one text (or one sparse row).
+        """Why `predict`, with the same options, gives each of its labels to one document.
+
+        That is a text, a record as a dict, or one row of a table or a sparse matrix.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> (why,) = model.explain("an old Oak")
         >>> why.label, why.words[0].word, why.neighbours[0].snippet
         ('tree', 'Oak', 'oak bark')
         """
-        stream = self.predict_batches([text] if isinstance(text, str) else text, options, explains=True)
+        # `frame.iloc[0]` is a Series, as a column of texts is.
+        is_row = hasattr(text, "iloc") and text.ndim == 1 and len(text) > 1
+        one = text.to_dict() if is_row and text.index.inferred_type == "string" else text
+        documents = ReadOptions.taken_from(options).of_unlabelled(
+            [one] if isinstance(one, str | Mapping) else one
+        )
+        stream = self.predict_batches(documents, options, explains=True)
         rows = [row for each in stream for row in each.explanations or ()]
         if len(rows) != 1:
             raise UsageError(f"explain takes one text, not {len(rows):,}")
@@ -137,9 +143,6 @@ class Model:
         documents: Any = None,
         labels: Any = None,
         *,
-        text_column: Names = None,
-        label_column: Names = None,
-        id_column: str | None = None,
         replace: bool = False,
         forget: Any = (),
         dev: Any = None,
@@ -152,6 +155,7 @@ class Model:
         precision: float | None = None,
         threshold: float | None = None,
         threads: int | None = None,
+        **options: Any,
     ) -> "Model":
         """A new model that has also learnt these documents and names. This one stays as it is.
 
@@ -159,7 +163,7 @@ class Model:
         and that text then gets exactly these labels. `forget` is a collection of ids, or the Path of a file
         of them. `merge_labels` maps old labels to new ones. `dev` gives documents to calibrate anew on.
         `vocabulary` is a first or a newer one, and `language` picks its names.
-        `precision` or `threshold` changes the setting of that name.
+        `precision` or `threshold` changes the setting of that name. `options` are those of `read`.
         A few documents take milliseconds, whatever the model's size.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
@@ -169,8 +173,8 @@ class Model:
         [1.0, 1.0]
         """
         count, state = thread_count(threads), self._state
-        columns, remembered = ColumnNames(text_column, label_column, id_column), state.schema
-        documents, dev = columns.of(documents, labels, remembered), columns.of_dev(dev, remembered)
+        reading = ReadOptions(**options)
+        documents, dev = reading.of(documents, labels, state.schema), reading.of_dev(dev, state.schema)
         with self._origin.checked():
             edit = edit_of(
                 state,
@@ -259,9 +263,6 @@ def train(
     documents: Any = None,
     labels: Any = None,
     *,
-    text_column: Names = None,
-    label_column: Names = None,
-    id_column: str | None = None,
     preset: str | None = None,
     dev: Any = None,
     label_names: Any = None,
@@ -274,7 +275,7 @@ def train(
 ) -> Model:
     """Learn from files or tables, or from texts (or a sparse matrix) and their labels.
 
-    `text_column`, `label_column` and `id_column` name their columns, as in `read`.
+    The options of `read`, such as `text_column` and `field_column`, are keywords too. The model keeps them.
     `dev` is a file or a (texts, labels) pair; it fits thresholds and calibration, and is not counted.
     `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. `vocabulary` is a
     file of SKOS or of Annif's; with `closed_vocabulary` other labels are refused. With names, there need be
@@ -284,11 +285,11 @@ def train(
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish", "lake"]], preset="fast")
     <mlnb.Model fast: 3 labels from 2 documents>
     """
-    options = ColumnNames(text_column, label_column, id_column, **ColumnNames.options_in(settings))
+    reading = ReadOptions.taken_from(settings)
     configuration = configuration_of(
         preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary
     )
-    documents, dev = options.of_training(documents, labels, dev)
+    documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     return Model(train_state(documents, labels, configuration, dev, thread_count(threads)))
 
 
@@ -309,8 +310,12 @@ def load(path: FilePath, *, mmap: bool = False) -> Model:
     return Model(with_journal(read_state(content, os.fspath(path)), journal, thread_count(None)), origin)
 
 
-def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int | None = None) -> Model:
+def merge(
+    models: Iterable[Model | FilePath], *, dev: Any = None, threads: int | None = None, **options: Any
+) -> Model:
     """One model from several, or from their files. What was fitted comes from the largest, or from `dev`.
+
+    `options` are those of `read`, for `dev`.
 
     >>> trees, fish = mlnb.train(["oak bark"], [["tree"]]), mlnb.train(["pike fin"], [["fish"]])
     >>> mlnb.merge([trees, fish]).labels
@@ -318,6 +323,7 @@ def merge(models: Iterable[Model | FilePath], *, dev: Any = None, threads: int |
     """
     if isinstance(models, Model | str | bytes | os.PathLike) or not isinstance(models, Iterable):
         raise UsageError("merge takes a collection of models")
+    dev = ReadOptions(**options).of(dev)
     loaded = [model if isinstance(model, Model) else load(model) for model in models]
     origin = Origin(model._origin for model in loaded)
     with origin.checked():

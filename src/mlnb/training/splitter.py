@@ -15,10 +15,10 @@ from mlnb.arrays import Array
 from mlnb.errors import DataError, UsageError
 from mlnb.files import FilePath
 from mlnb.io import copier
-from mlnb.io.column_names import ColumnNames, Names
 from mlnb.io.copier import DEV, DROPPED, EVAL, TRAIN, Assignment
 from mlnb.io.corpus import TABLE_NAME, Corpus, is_table, read
 from mlnb.io.inputs import parse_file
+from mlnb.io.options import ReadOptions
 from mlnb.io.outputs import SPLIT_PART, check_output, make_folder
 from mlnb.io.streams import COMPRESSIONS, check_exists
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
@@ -60,16 +60,11 @@ def split(
     file: FilePath | Corpus | Any,
     output: FilePath,
     *,
-    text_column: Names = None,
-    label_column: Names = None,
-    id_column: str | None = None,
-    time_column: str | None = None,
-    group_column: str | None = None,
-    date_order: str | None = None,
     dev: int | None = None,
     eval: int | None = None,
     seed: int = 0,
     force: bool = False,
+    **options: Any,
 ) -> tuple[Path, Path, Path]:
     """Split a file of documents into train, dev and eval files in the folder `output`. Returns their paths.
 
@@ -78,7 +73,7 @@ def split(
     that is fewer. Duplicates stay together, as near-duplicates mostly do. `seed` decides which are drawn.
     With `time_column` the newest documents go to eval and those before them to dev, and with `group_column`
     whole groups are drawn; no moment or group is parted, even where the sizes suffer.
-    Only the unchanged parts of an earlier split are replaced, unless `force`.
+    Only the unchanged parts of an earlier split are replaced, unless `force`. `options` are those of `read`.
 
     >>> import pathlib
     >>> _ = pathlib.Path("all.tsv").write_text("".join(f"oak {n}\\ttree\\n" for n in range(10)))
@@ -93,8 +88,7 @@ def split(
     if not isinstance(output, str | os.PathLike):
         raise UsageError(f"output is the path of a folder, not {type(output).__name__}")
     corpus, folder = file if isinstance(file, Corpus) else read(file), os.fsdecode(output)
-    by = {"time_column": time_column, "group_column": group_column, "date_order": date_order}
-    corpus = ColumnNames(text_column, label_column, id_column, **by).of(corpus)
+    corpus = ReadOptions(**options).of(corpus)
     if corpus.time_column and corpus.group_column:
         raise UsageError("split divides by time or by group: give --time-column or --group-column, not both")
     if len(corpus.paths) > 1:

@@ -1,6 +1,5 @@
 """Training, from a caller's arguments to a model's state."""
 
-import itertools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mlnb.errors import DataError, UsageError
-from mlnb.io.batches import batches
-from mlnb.io.column_names import ColumnNames
+from mlnb.io.batches import batches, peek
+from mlnb.io.options import ReadOptions
 from mlnb.io.urls import is_url, redacted
 from mlnb.labels import NO_NAMES, LabelNames, first_names
 from mlnb.memory import LEAST_HONOURED, MemoryBudget
@@ -17,7 +16,7 @@ from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.table import MAX_COLUMNS
 from mlnb.ranking.thresholds import report_threshold
-from mlnb.records import NO_SCHEMA, Documents
+from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
 from mlnb.state import ModelState, TrainingConfiguration
@@ -110,13 +109,11 @@ def train_state(
     documents: Any, labels: Any, configuration: TrainingConfiguration, dev: Any, threads: int
 ) -> ModelState:
     check_encoder(configuration.settings)
-    rest = iter(training_batches(documents, labels, threads))
-    first = list(itertools.islice(rest, 1))
-    dev = ColumnNames().of_dev(dev, first[0].schema if first else NO_SCHEMA)
+    stream, dev = with_dev_read_alike(training_batches(documents, labels, threads), dev)
     # The small file first: its faults should not wait for the large one.
     development = dev_of(dev, configuration.settings, configuration.scheme, threads)
     statistics = count_documents(
-        conformed(itertools.chain(first, rest), configuration.scheme),
+        conformed(stream, configuration.scheme),
         configuration.settings,
         threads,
         configuration.names.labels,
@@ -129,6 +126,14 @@ def training_batches(documents: Any, labels: Any, threads: int) -> Iterable[Docu
     if documents is None and labels is not None:
         raise UsageError("labels were given without documents")
     return () if documents is None else batches(documents, labels, purpose="train", threads=threads)
+
+
+def with_dev_read_alike(training: Iterable[Documents], dev: Any) -> tuple[Iterable[Documents], Any]:
+    """The training batches, and `dev` under the schema by which the first of them was read."""
+    if dev is None:
+        return training, dev
+    first, training = peek(training)
+    return training, dev if first is None else ReadOptions().of_dev(dev, first.schema)
 
 
 def finish_training(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mlnb.errors import ModelError, UsageError
-from mlnb.io.column_names import ColumnNames
+from mlnb.io.options import ReadOptions
 from mlnb.labels import NO_NAMES
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.settings import changed, of_stage
@@ -35,7 +35,7 @@ def merge_states(
         _check_mergeable(largest, state)
     settings, fingerprint = largest.settings, largest.encoder_fingerprint
     if dev is not None:
-        dev = ColumnNames().of_dev(dev, largest.schema)
+        dev = ReadOptions().of_dev(dev, largest.schema)
         check_encoder(settings, fingerprint)
     dev = dev_of(dev, settings, largest.labels.scheme, threads, largest.is_text, fingerprint)
     # A mapped file may have been overwritten while those documents were read.

@@ -58,8 +58,8 @@ _ROWS_CONVERTED_AT_ONCE = 1 << 18
 _FEATURE_BYTES = 8
 
 
-def table_batches(corpus: Corpus, purpose: Purpose) -> Iterator[Documents]:
-    context = ReadContext(TABLE_NAME, corpus, purpose)
+def table_batches(corpus: Corpus, purpose: Purpose, has_labels: bool) -> Iterator[Documents]:
+    context = ReadContext(TABLE_NAME, corpus, purpose, has_labels=has_labels)
     return filter(len, validate_rows(context, with_times(read_table(context), context), 1))
 
 

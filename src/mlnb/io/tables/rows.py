@@ -69,10 +69,18 @@ class ReadContext:
     choices: int = 0
     splittable: bool = False
     origin: LabelOrigin = field(default_factory=LabelOrigin)
+    # False where the labels are given beside the table.
+    has_labels: bool = True
+
+    def __post_init__(self) -> None:
+        # The label separator is taken over later, since it holds only for the model's own label columns.
+        choices = self.choices_made.stated()
+        choices.pop("label_separator", None)
+        self.corpus = replace(self.corpus, **choices)
 
     @property
     def wants_labels(self) -> bool:
-        return self.purpose != "predict"
+        return self.purpose != "predict" and self.has_labels
 
     @property
     def choices_made(self) -> Schema:

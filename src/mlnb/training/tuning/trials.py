@@ -28,6 +28,7 @@ from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.pipeline import assemble
 from mlnb.training.sampling import content_hashes, group_hashes, hold_out, text_hashes
 from mlnb.training.statistics import count_documents, read_dev
+from mlnb.training.train import with_dev_read_alike
 from mlnb.training.tuning import RANKING_METRICS
 from mlnb.vocabulary import conformed, resolved
 
@@ -55,15 +56,14 @@ def read_tuning_data(
     documents: Any, labels: Any, dev: Any, configuration: TrainingConfiguration, threads: int
 ) -> tuple[TuningData, Counts]:
     """Return the data, and its counts under the configuration's settings. Any input may be a pipe."""
+    stream, dev = with_dev_read_alike(batches(documents, labels, purpose="train", threads=threads), dev)
     development = (
         [] if dev is None else list(resolved(batches(dev, purpose="evaluate"), configuration.scheme))
     )
     if dev is not None and not any(len(batch.labels) for batch in development):
         source = development[0].source if development else "the development documents"
         raise DataError(f"{source}: no development row has a label")
-    training = list(
-        conformed(batches(documents, labels, purpose="train", threads=threads), configuration.scheme)
-    )
+    training = list(conformed(stream, configuration.scheme))
     if not all(batch.has_labels().all() for batch in training + development):
         # Only the verdict is wanted here, and that needs no vectors.
         plain = configuration._replace(settings=changed(configuration.settings, {"encoder": ""}))

@@ -10,7 +10,7 @@ from typing import Any
 
 from mlnb.errors import UsageError
 from mlnb.files import FilePath
-from mlnb.io.column_names import ColumnNames, Names
+from mlnb.io.options import ReadOptions
 from mlnb.io.outputs import TUNED_SETTINGS, check_output, write_output
 from mlnb.reporting import captured, log, progress
 from mlnb.settings import DESCRIPTIONS, Config, Settings, changed, to_toml
@@ -75,9 +75,6 @@ def tune(
     documents: Any,
     labels: Any = None,
     *,
-    text_column: Names = None,
-    label_column: Names = None,
-    id_column: str | None = None,
     preset: str | None = None,
     dev: Any = None,
     metric: str | None = None,
@@ -117,6 +114,7 @@ def tune(
     constraints = Constraints(_bytes(max_size), _limit("max_latency", max_latency) / 1000)
     metric = None if metric is None else parse_metric(metric)
     settings["metric"] = None if metric in RANKING_METRICS else metric
+    reading = ReadOptions.taken_from(settings)
     configuration = configuration_of(preset, label_names, hierarchy, config, settings, vocabulary)
     threads = thread_count(threads)
     metric = metric or configuration.settings.metric
@@ -132,7 +130,7 @@ def tune(
     names = names_to_search(configuration, search, metric, max_size is not None, max_latency is not None)
 
     check_encoder(configuration.settings)
-    documents, dev = ColumnNames(text_column, label_column, id_column).of_training(documents, labels, dev)
+    documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     data, counts = read_tuning_data(documents, labels, dev, configuration, threads)
     configuration = data.configuration
     builder, start = ModelBuilder(data, metric, max_latency is not None, counts), configuration.settings
