@@ -61,6 +61,7 @@ class Settings:
     pair_words: int = _setting(16, "text", "Pairs come from this many words at a text's start.", 2, _MANY)
     lead_words: int = _setting(12, "text", "The first words of a text that form its lead.", 0, _MANY)
     lead_weight: float = _setting(4.0, "text", "How many times a word in the lead counts.", 0.01, 100, "log")
+    field_weight: float = _setting(8.0, "text", "How many times a field's value counts.", 0.01, 100, "log")
 
     weighting: str = _setting(
         "log",

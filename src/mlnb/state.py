@@ -292,6 +292,8 @@ class ModelState:
     # From when the ranker, or the decoder's weights, were last fitted.
     validation: Validation | None
     exact_answers: ExactAnswers = NO_EXACT_ANSWERS
+    # By field, the precisions of its terms that the last rebuild found of use.
+    field_precisions: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # By label id, the share of its mass by which pending edits have made a label grow or shrink.
     drifts: Mapping[int, float] = field(default_factory=dict)
     # By a journal's id, the last of its entries that the model has. A merged model may have several.

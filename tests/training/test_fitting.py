@@ -47,7 +47,7 @@ def test_a_folds_counts_are_those_of_the_other_documents():
     model = plain_model(texts, labels)
     settings = changed(model.settings, {"calibrate": True, "held_out": 150})
     tally = count_documents(batches(texts, labels, purpose="train"), settings, 1)
-    folds = list(folds_of(tally.counts, tally.sample, settings, 1))
+    folds = list(folds_of(tally.counts, tally.sample, settings, 1, {}))
     assert 100 < sum(fold.documents.terms.rows for fold in folds) <= 150
     for fold in folds:
         held = {text.strip() for text in fold.documents.terms.normalised}

@@ -1,7 +1,7 @@
 """Reasons for an answer, read off the numbers that gave it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from mlnb.ranking.source import Reasons, Trace
 from mlnb.records import Documents
 from mlnb.state import ModelState
 from mlnb.strings import Strings
+from mlnb.text.field_terms import readable_values
 from mlnb.text.stemming import stemmer_for
 
 
@@ -41,7 +42,10 @@ def explanations_of(
     for row, prediction in enumerate(predictions):
         text = documents.content[row] if isinstance(documents.content, Strings) else None
         own = slice(predictions.offsets[row], predictions.offsets[row + 1])
-        labels, words = decision.labels[places[own]].tolist(), _words(state, text, found[own])
+        fields = (
+            {} if documents.fields is None else readable_values(documents.fields.slice(row, row + 1).values)
+        )
+        labels, words = decision.labels[places[own]].tolist(), _words(state, text, fields, found[own])
         names = _name_matches(state, text, labels, found[own])
         explanations = [
             Explanation(
@@ -58,8 +62,13 @@ def explanations_of(
     return rows
 
 
-def _words(state: ModelState, text: str | None, found: list[Reasons]) -> list[list[WordEvidence]]:
-    """For each of a text's labels, its words as they stand in the text, strongest first."""
+def _words(
+    state: ModelState, text: str | None, fields: Mapping[int, str], found: list[Reasons]
+) -> list[list[WordEvidence]]:
+    """For each of a text's labels, its words as they stand in the text, strongest first.
+
+    `fields` has the record's values by the keys of their terms. They have no place in the text.
+    """
     words = sorted({word for reasons in found for word, _ in reasons.words})
     keys = state.index.keys_of(np.array(words, np.int64))
     if text is None:
@@ -70,14 +79,18 @@ def _words(state: ModelState, text: str | None, found: list[Reasons]) -> list[li
         forms = [[key, *typed.get(word, ())] for word, key in zip(words, keys.tolist(), strict=True)]
         spans = locate_terms(text, np.array([key for own in forms for key in own], np.uint64), state.settings)
         places = [sorted({span for key in own for span in spans[key]})[:MOST_SPANS] for own in forms]
-        shown = [(text[slice(*own[0])], own) for own in places]
+        shown = [
+            (fields.get(key) or text[slice(*own[0])], own)
+            for key, own in zip(keys.tolist(), places, strict=True)
+        ]
     by_id = dict(zip(words, shown, strict=True))
     rows = []
     for reasons in found:
-        # Several known words may be substitutes for one typed word, which is listed once.
+        # Several known words may be substitutes for one typed word, which is listed once. So is a number.
         firsts, weights = dict[object, int](), defaultdict[int, float](float)
         for word, weight in reasons.words:
-            typed_as = tuple(by_id[word][1]) if word in reasons.substitute_for else word
+            spelling, own = by_id[word]
+            typed_as = tuple(own) if word in reasons.substitute_for else word if own else spelling
             weights[firsts.setdefault(typed_as, word)] += weight
         strongest_first = sorted(weights.items(), key=lambda pair: -pair[1])
         rows.append(

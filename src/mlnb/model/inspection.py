@@ -14,7 +14,9 @@ from mlnb.state import ModelState
 from mlnb.storage.container import FORMAT_VERSION
 from mlnb.storage.writing import arrays_of
 from mlnb.strings import Strings
-from mlnb.text.words import readable, string_keys
+from mlnb.text.field_terms import readable_term
+from mlnb.text.words import string_keys
+from mlnb.training.field_selection import hide_unused_fields
 from mlnb.update.store import live_rows, rows_with_ids, total_counts
 
 
@@ -139,10 +141,11 @@ def strongest_words(state: ModelState, label: str, count: int) -> list[tuple[str
     cells = np.flatnonzero(counts.table.columns() == column)
     words = np.searchsorted(counts.table.offsets, cells, "right") - 1
     amounts = counts.table._replace(cells=counts.table.cells[cells]).amounts()
-    weights = amounts * word_weights(counts.frequencies, counts.documents, state.settings)[words]
-    best = np.argsort(-weights, kind="stable")[:count]
+    frequencies = hide_unused_fields(counts, state.field_precisions).frequencies
+    weights = amounts * word_weights(frequencies, counts.documents, state.settings)[words]
+    best = np.argsort(-weights, kind="stable")[: min(count, np.count_nonzero(weights))]
     spellings = (
-        map(readable, counts.spellings.take(words[best]))
+        map(readable_term, counts.spellings.take(words[best]))
         if state.is_text
         else map(str, unmix_all(counts.words[words[best]]))
     )

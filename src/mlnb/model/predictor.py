@@ -29,7 +29,7 @@ from mlnb.state import ModelState
 from mlnb.storage.model_file import Origin
 from mlnb.strings import Strings
 from mlnb.text.encoder import Encoder, encoder_of
-from mlnb.text.terms import Terms, terms_of
+from mlnb.text.terms import Terms, terms_of_records
 from mlnb.threads import ordered_map, thread_count
 
 Result = TypeVar("Result")
@@ -147,7 +147,9 @@ class Predictor:
         state, decoder, exact = self._state, self._decoder, self._state.exact_answers
         documents.check_kind(state.is_text)
         self._cache.origin.check()
-        terms, _ = terms_of(documents.content, state.settings)
+        terms = terms_of_records(documents, state.settings)
+        if terms.fields is not None and not decoder.ignores_unknown_terms:
+            terms = terms._replace(fields=terms.fields.where(state.index.has_words(terms.fields.keys)))
         if state.settings.encoder:
             terms = terms._replace(vectors=self._vectors_of(documents))
         if state.ranker is None:

@@ -30,7 +30,7 @@ from mlnb.naive_bayes.search import (
 from mlnb.settings import Settings
 from mlnb.text.keys import SortedKeys, find_key
 from mlnb.text.terms import TermRows, Terms
-from mlnb.text.weighting import NONE, Weighting, damp, of_word
+from mlnb.text.weighting import LOG, NONE, Weighting, damp, of_word
 
 
 class Shortlist(NamedTuple):
@@ -82,6 +82,11 @@ class Decoder:
             np.float32(odds * settings.background_share),
             np.float32(odds * (1 - settings.background_share) / index.known_words),
         )
+
+    @property
+    def ignores_unknown_terms(self) -> bool:
+        """Otherwise they count in a text's length, and so change the other terms' weights."""
+        return self.scorer.weighting.scheme in (LOG, NONE)
 
     def shortlist(self, terms: Terms, allowed: Bools, at_least: int = 0) -> Shortlist:
         at_least, space = max(at_least, self.settings.min_labels), workspace(self.index.postings.columns)

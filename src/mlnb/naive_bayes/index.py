@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Doubles, Floats, Ids, Keys, Longs, int64
+from mlnb.arrays import Array, Bools, Doubles, Floats, Ids, Keys, Longs, int64
 from mlnb.jit.kernels import kernel
-from mlnb.naive_bayes.counts import Counts, word_weights
+from mlnb.naive_bayes.counts import Counts, word_ids, word_weights
 from mlnb.naive_bayes.hierarchy import Hierarchy, smooth_towards_parents
 from mlnb.naive_bayes.postings import Postings, build_postings, value_of
 from mlnb.naive_bayes.table import Table, amount_of, column_of, column_sums
@@ -53,6 +53,11 @@ class Index(NamedTuple):
     # The weighted counts of an average document.
     document_mass: float
     new_words: NewWords = NO_NEW_WORDS
+
+    def has_words(self, keys: Keys) -> Bools:
+        return (word_ids(keys, self.vocabulary.keys) >= 0) | (
+            word_ids(keys, self.new_words.vocabulary.keys) >= 0
+        )
 
     def keys_of(self, words: Array) -> Keys:
         old, new = self.vocabulary.keys, self.new_words

@@ -34,6 +34,7 @@ from mlnb.storage.container import FORMAT_VERSION, read_container
 from mlnb.storage.old_sources import find_source
 from mlnb.storage.upgrade import upgraded, with_frozen_settings
 from mlnb.strings import Strings
+from mlnb.text.field_terms import EXACT
 from mlnb.text.keys import SortedKeys
 from mlnb.text.stemming import stemmer_fingerprint, stems_agree
 from mlnb.text.terms import TOKENISER_VERSION
@@ -168,6 +169,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
         exact_answers=_exact_answers(arrays, len(labels.by_id))
         if "corrections" in extensions
         else NO_EXACT_ANSWERS,
+        field_precisions=_field_precisions(metadata.get("field_precisions", {})),
         drifts={} if pending is None else _drifts(arrays, len(labels.by_id)),
         journal_marks={name: field_of(marks, name, int) for name in marks},
         format_version=version,
@@ -216,6 +218,13 @@ def _schema(entries: Any) -> Schema:
         else:
             require(isinstance(value, str if empty is None else bool) and value != "", "schema")
     return Schema(**{name: tuple(each) if isinstance(each, list) else each for name, each in entries.items()})  # type: ignore[arg-type]
+
+
+def _field_precisions(by_field: Any) -> dict[str, list[int]]:
+    require(isinstance(by_field, dict), "field_precisions")
+    for own in by_field.values():
+        require(isinstance(own, list) and all(each in range(EXACT + 1) for each in own), "field_precisions")
+    return dict(by_field)
 
 
 def _exact_answers(arrays: CheckedArrays, label_count: int) -> ExactAnswers:

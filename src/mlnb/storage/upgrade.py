@@ -30,6 +30,7 @@ FROZEN_SETTINGS = {
     "pair_words": 16,
     "lead_words": 12,
     "lead_weight": 4.0,
+    "field_weight": 8.0,
     "weighting": "log",
     "length_power": 0.7,
     "idf_smoothing": 0.5,

@@ -47,6 +47,8 @@ def _metadata_of(state: ModelState) -> dict[str, Any]:
     }
     if schema := state.schema.stated():
         metadata["schema"] = schema
+    if state.field_precisions:
+        metadata["field_precisions"] = state.field_precisions
     if state.validation is not None:
         metadata["validation"] = state.validation._asdict()
     if state.ranker is not None:

@@ -1,18 +1,32 @@
-"""Documents to Terms: each one's distinct words (and word pairs), with how often they occur."""
+"""Documents to Terms: each one's distinct words, word pairs and field values, with how often they occur."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Bytes, Floats, Ids, Keys, Longs, Packed, Vectors, join_offsets, take_rows
+from mlnb.arrays import (
+    Array,
+    Bools,
+    Bytes,
+    Floats,
+    Ids,
+    Keys,
+    Longs,
+    Packed,
+    Vectors,
+    join_offsets,
+    offsets_of,
+    take_rows,
+)
 from mlnb.jit.kernels import inlined, routine, subkernel
 from mlnb.jit.numerics import ONE, mix, mix_all
-from mlnb.records import Features
+from mlnb.records import Documents, Features, FieldValues
 from mlnb.settings import Settings
 from mlnb.strings import Strings
+from mlnb.text.field_terms import spell_fields
 from mlnb.text.normalisation import normalise, normalise_bytes, unicode_table
-from mlnb.text.words import Words, split_words, stem_words
+from mlnb.text.words import Words, split_words, stem_words, string_keys
 
 # Raise it with any change to the keys that a text gives: saved models depend on them.
 TOKENISER_VERSION = 1
@@ -30,6 +44,27 @@ class TermRows(NamedTuple):
     keys: Keys
     counts: Floats
 
+    @staticmethod
+    def blank(rows: int) -> "TermRows":
+        return TermRows(np.zeros(rows + 1, np.int64), np.zeros(0, np.uint64), _NO_VALUES)
+
+    def slice(self, first: int, last: int) -> "TermRows":
+        offsets = self.offsets[first : last + 1]
+        start, end = offsets[0], offsets[-1]
+        return TermRows(offsets - start, self.keys[start:end], self.counts[start:end])
+
+    def take(self, rows: Array) -> "TermRows":
+        offsets, keys = take_rows(self.offsets, rows, self.keys)
+        return TermRows(offsets, keys, take_rows(self.offsets, rows, self.counts)[1])
+
+    def where(self, keep: Bools) -> "TermRows":
+        return TermRows(offsets_of(keep)[self.offsets], self.keys[keep], self.counts[keep])
+
+    @staticmethod
+    def join(parts: Sequence["TermRows"]) -> "TermRows":
+        offsets, keys, counts = zip(*parts, strict=True)
+        return TermRows(join_offsets(offsets), np.concatenate(keys), np.concatenate(counts))
+
 
 class Terms(NamedTuple):
     """A row of distinct keys per document, and its normalised text (None for ready-made features)."""
@@ -40,39 +75,71 @@ class Terms(NamedTuple):
     normalised: Strings | None
     # Only where the model has a sentence encoder.
     vectors: Vectors | None = None
+    # Only for records with fields. The first three entries are those of the text alone.
+    fields: TermRows | None = None
 
     @property
     def rows(self) -> int:
         return len(self.offsets) - 1
 
-    def bare(self) -> TermRows:
+    def of_text(self) -> TermRows:
         return TermRows(self.offsets, self.keys, self.counts)
 
+    def bare(self) -> TermRows:
+        """All that is counted and searched for: in each row the text's terms, and then the fields'."""
+        return self.of_text() if self.fields is None else _side_by_side(self.of_text(), self.fields)
+
+    def sizes(self) -> Longs:
+        """The number of each row's `bare` terms."""
+        return np.diff(self.offsets if self.fields is None else self.offsets + self.fields.offsets)
+
     def slice(self, first: int, last: int) -> "Terms":
-        offsets = self.offsets[first : last + 1]
-        own, normalised = (
-            slice(offsets[0], offsets[-1]),
+        return Terms(
+            *self.of_text().slice(first, last),
             None if self.normalised is None else self.normalised.slice(first, last),
+            None if self.vectors is None else self.vectors[first:last],
+            None if self.fields is None else self.fields.slice(first, last),
         )
-        vectors = None if self.vectors is None else self.vectors[first:last]
-        return Terms(offsets - offsets[0], self.keys[own], self.counts[own], normalised, vectors)
 
     def take(self, rows: Array) -> "Terms":
-        offsets, keys = take_rows(self.offsets, rows, self.keys)
-        normalised = None if self.normalised is None else self.normalised.take(rows)
-        vectors = None if self.vectors is None else self.vectors[rows]
-        return Terms(offsets, keys, take_rows(self.offsets, rows, self.counts)[1], normalised, vectors)
+        return Terms(
+            *self.of_text().take(rows),
+            None if self.normalised is None else self.normalised.take(rows),
+            None if self.vectors is None else self.vectors[rows],
+            None if self.fields is None else self.fields.take(rows),
+        )
 
     @staticmethod
     def join(parts: Sequence["Terms"]) -> "Terms":
         texts = [part.normalised for part in parts if part.normalised is not None]
+        has_fields = any(part.fields for part in parts)
         return Terms(
-            join_offsets([part.offsets for part in parts]),
-            np.concatenate([part.keys for part in parts]),
-            np.concatenate([part.counts for part in parts]),
+            *TermRows.join([part.of_text() for part in parts]),
             Strings.join(texts) if texts else None,
             joined_vectors([part.vectors for part in parts]),
+            TermRows.join([part.fields or TermRows.blank(part.rows) for part in parts])
+            if has_fields
+            else None,
         )
+
+
+@routine
+def _side_by_side(first: TermRows, second: TermRows) -> TermRows:
+    """Each row of `first` followed by the same row of `second`."""
+    room, size = len(first.keys) + len(second.keys), 0
+    offsets, keys, counts = (
+        np.empty(len(first.offsets), np.int64),
+        np.empty(room, np.uint64),
+        np.empty(room, np.float32),
+    )
+    offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        for part in (first, second):
+            for term in range(part.offsets[row], part.offsets[row + 1]):
+                keys[size], counts[size] = part.keys[term], part.counts[term]
+                size += 1
+        offsets[row + 1] = size
+    return TermRows(offsets, keys, counts)
 
 
 def joined_vectors(parts: Sequence[Vectors | None]) -> Vectors | None:
@@ -118,6 +185,23 @@ def terms_of(content: Strings | Features, settings: Settings) -> tuple[Terms, Sp
         return Terms(*rows, normalised), Spans(words.spans, sources)
     rows, data, offsets, spans = _tokenise(content.data, content.offsets, unicode_table(), options)
     return Terms(*rows, Strings(data, offsets)), spans
+
+
+def field_terms_of(fields: FieldValues, settings: Settings) -> tuple[TermRows, Strings]:
+    """Each record's distinct field terms, and their spellings. A repeated value counts once."""
+    starts, spellings = spell_fields(fields.values)
+    rows, sources = _distinct(starts[fields.offsets], string_keys(spellings), _NO_VALUES, (0, 0, 1.0))
+    rows.counts.fill(settings.field_weight)
+    has_repeats = len(rows.keys) < len(spellings)
+    return rows, spellings.take(sources[: len(rows.keys)] >> 1) if has_repeats else spellings
+
+
+def terms_of_records(documents: Documents, settings: Settings) -> Terms:
+    """The terms of their texts and of any fields."""
+    terms, _ = terms_of(documents.content, settings)
+    if documents.fields is None:
+        return terms
+    return terms._replace(fields=field_terms_of(documents.fields, settings)[0])
 
 
 @routine

@@ -123,11 +123,24 @@ def stem_words(words: Words, normalised: Strings, language: str) -> Words:
     return words._replace(keys=stem_keys(spell(normalised, words.spans[first]), language)[which])
 
 
+def are_fields(spellings: Strings) -> Bools:
+    """Which of them are the terms of fields, and so start with a byte below any of normalised text."""
+    starts, ends = spellings.offsets[:-1], spellings.offsets[1:]
+    if not len(spellings.data):
+        return np.zeros(len(starts), np.bool_)
+    fields: Bools = (starts < ends) & (spellings.data.take(starts, mode="clip") < BEFORE_IDEOGRAPH)
+    return fields
+
+
 def are_pairs(spellings: Strings) -> Bools:
     """Which of them are word pairs, and so hold a space."""
     pairs = np.zeros(len(spellings), np.bool_)
     pairs[np.searchsorted(spellings.offsets, np.flatnonzero(spellings.data == SPACE), "right") - 1] = True
-    return pairs
+    return pairs & ~are_fields(spellings)
+
+
+def are_words(spellings: Strings) -> Bools:
+    return ~(are_pairs(spellings) | are_fields(spellings))
 
 
 def character_counts(strings: Strings) -> Array:

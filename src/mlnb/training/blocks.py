@@ -8,12 +8,14 @@ import numpy as np
 from mlnb.arrays import Array, Bools, Bytes, Keys, Longs, join_offsets, select_rows
 from mlnb.errors import DataError, quoted
 from mlnb.jit.kernels import kernel
+from mlnb.jit.numerics import mix_all
 from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.examples import Identities, text_keys_of
-from mlnb.records import Documents, Features
+from mlnb.records import Documents, Features, FieldValues
 from mlnb.settings import Settings
 from mlnb.strings import Strings
-from mlnb.text.terms import Spans, Terms, terms_of
+from mlnb.text.terms import Spans, Terms, field_terms_of, terms_of, terms_of_records
+from mlnb.text.words import spell, string_keys
 from mlnb.training.sampling import Reservoir, content_hashes
 
 # Rows without labels may take one part in so many of the stored documents' room.
@@ -28,31 +30,40 @@ class UnlabelledRows(NamedTuple):
     ids: Strings
     has_id: Bools
     hashes: Keys
+    fields: FieldValues | None = None
 
     def take(self, rows: Array) -> "UnlabelledRows":
         return UnlabelledRows(
-            self.content.take(rows), self.ids.take(rows), self.has_id[rows], self.hashes[rows]
+            self.content.take(rows),
+            self.ids.take(rows),
+            self.has_id[rows],
+            self.hashes[rows],
+            None if self.fields is None else self.fields.take(rows),
         )
 
     @classmethod
     def join(cls, parts: Sequence["UnlabelledRows"]) -> "UnlabelledRows":
-        contents, ids, has_id, hashes = zip(*parts, strict=True)
+        contents, ids, has_id, hashes, fields = zip(*parts, strict=True)
+        values = [own or FieldValues.blank(len(each)) for own, each in zip(fields, ids, strict=True)]
         return UnlabelledRows(
             type(contents[0]).join(contents),
             Strings.join(ids),
             np.concatenate(has_id),
             np.concatenate(hashes),
+            FieldValues.join(values) if any(fields) else None,
         )
 
     def sizes(self) -> Longs:
         """Bytes per row."""
         per_item = 1 if isinstance(self.content, Strings) else 12
         sizes: Longs = per_item * np.diff(self.content.offsets) + np.diff(self.ids.offsets) + 24
+        if self.fields is not None:
+            sizes += np.diff(self.fields.values.offsets[self.fields.offsets] + 8 * self.fields.offsets)
         return sizes
 
     def batches(self) -> list[Documents]:
         whole = Documents.unlabelled(self.content)
-        whole.ids, whole.given_ids = self.ids, self.has_id
+        whole.ids, whole.given_ids, whole.fields = self.ids, self.has_id, self.fields
         starts = np.flatnonzero(np.diff(np.cumsum(self.sizes()) // _BATCH_BYTES, prepend=-1)).tolist()
         return list(map(whole.slice, starts, [*starts[1:], len(whole)]))
 
@@ -97,6 +108,21 @@ class Block(NamedTuple):
     # How many rows had no label, and those rows themselves if they were set aside.
     unlabelled: int = 0
     unlabelled_rows: UnlabelledRows | None = None
+    field_spellings: Strings | None = None
+
+    def spellings(self, places: Longs) -> Strings:
+        """Those of the documents' `bare` terms at these places. They are blank where there is no text."""
+        terms = self.documents.terms
+        if self.spans is None or terms.normalised is None:
+            return Strings.blank(len(places))
+        if terms.fields is None or self.field_spellings is None:
+            return spell(terms.normalised, self.spans.of(places))
+        rows = np.searchsorted(terms.offsets + terms.fields.offsets, places, "right") - 1
+        in_text, in_fields = places - terms.fields.offsets[rows], places - terms.offsets[rows + 1]
+        is_field = in_text >= terms.offsets[rows + 1]
+        words = spell(terms.normalised, self.spans.of(in_text[~is_field]))
+        both = Strings.join([words, self.field_spellings.take(in_fields[is_field])])
+        return both.take(np.argsort(np.argsort(is_field, kind="stable")))
 
 
 def kept_rows(batch: Documents, with_unlabelled: bool) -> Longs:
@@ -111,15 +137,23 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
     unlabelled_rows = None
     if len(unlabelled) and ids is not None and settings.unlabelled != "skip" and not with_unlabelled:
         waiting = content.take(unlabelled)
-        hashes = content_hashes(terms_of(waiting, settings)[0], settings.seed)
-        unlabelled_rows = UnlabelledRows(waiting, ids.take(unlabelled), batch.has_id()[unlabelled], hashes)
+        hashes = _hashes_of(
+            terms_of_records(batch.take(unlabelled), settings), batch, unlabelled, settings.seed
+        )
+        values = None if batch.fields is None else batch.fields.take(unlabelled)
+        unlabelled_rows = UnlabelledRows(
+            waiting, ids.take(unlabelled), batch.has_id()[unlabelled], hashes, values
+        )
     if len(rows) < len(batch):
         content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
         ids = None if ids is None else ids.take(rows)
     terms, spans = terms_of(content, settings)
     if batch.vectors is not None:
         terms = terms._replace(vectors=batch.vectors[rows])
-    snippets = identities = None
+    snippets = identities = field_spellings = None
+    if batch.fields is not None:
+        fields, field_spellings = field_terms_of(batch.fields.take(rows), settings)
+        terms = terms._replace(fields=fields)
     if ids is not None:
         identities = Identities.of(ids, batch.has_id()[rows], text_keys_of(terms, content))
         snippets = (
@@ -127,8 +161,22 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
             if isinstance(content, Strings)
             else Strings.blank(len(rows))
         )
-    documents = Labelled(terms, label_offsets, batch.labels, content_hashes(terms, settings.seed))
-    return Block(documents, spans, ids, snippets, identities, len(unlabelled), unlabelled_rows)
+    documents = Labelled(terms, label_offsets, batch.labels, _hashes_of(terms, batch, rows, settings.seed))
+    return Block(
+        documents, spans, ids, snippets, identities, len(unlabelled), unlabelled_rows, field_spellings
+    )
+
+
+def _hashes_of(terms: Terms, batch: Documents, rows: Longs, seed: int) -> Keys:
+    """The content hashes of these rows of the batch, which have these terms.
+
+    Records without a text are no duplicates for having the same fields. Held out together, they would leave
+    no record with their values to learn from.
+    """
+    hashes = content_hashes(terms, seed)
+    if terms.fields is not None and len(wordless := np.flatnonzero(np.diff(terms.offsets) == 0)):
+        hashes[wordless] = mix_all(hashes[wordless] + string_keys(batch.row_ids().take(rows[wordless])))
+    return hashes
 
 
 def _openings(texts: Strings, characters: int) -> Strings:
@@ -163,7 +211,7 @@ def most_counts_at_once(settings: Settings) -> int:
 
 def counts_per_row(documents: Labelled) -> Longs:
     """Words times labels. A label that is repeated counts again."""
-    counts: Longs = np.diff(documents.terms.offsets) * np.diff(documents.label_offsets)
+    counts: Longs = documents.terms.sizes() * np.diff(documents.label_offsets)
     return counts
 
 
@@ -174,7 +222,7 @@ def check_rows(batch: Documents, documents: Labelled, settings: Settings, rows_b
     """
     limit, label_offsets = most_counts_at_once(settings), documents.label_offsets
     for place in np.flatnonzero(counts_per_row(documents) > limit).tolist():
-        words = int(documents.terms.offsets[place + 1] - documents.terms.offsets[place])
+        words = int(documents.terms.sizes()[place])
         labels = len(set(documents.labels.slice(label_offsets[place], label_offsets[place + 1])))
         if words * labels > limit:
             row = int(kept_rows(batch, with_unlabelled=documents.terms.rows == len(batch))[place])

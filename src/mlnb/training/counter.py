@@ -26,7 +26,7 @@ from mlnb.settings import Settings
 from mlnb.strings import Strings, distinct
 from mlnb.text.keys import KeyTable
 from mlnb.text.weighting import Weighting, weigh_documents
-from mlnb.text.words import spell, string_keys
+from mlnb.text.words import string_keys
 from mlnb.threads import looked_up, run_both
 from mlnb.training.blocks import Block, Labelled
 from mlnb.training.label_memory import SetCensus, bytes_for_sets, bytes_for_unnamed, has_room, no_room
@@ -92,19 +92,17 @@ class Counter:
             self._label_bytes += int(label_bytes.sum())
             self.documents += terms.rows
             return
-        words, firsts = self._words.enter(terms.keys)
-        if block.spans is None or terms.normalised is None:
-            self._spellings.append(Strings.blank(len(firsts)))
-        else:
-            self._spellings.append(spell(terms.normalised, block.spans.of(firsts)))
+        offsets, keys, counts = terms.bare()
+        words, firsts = self._words.enter(keys)
+        self._spellings.append(block.spellings(firsts))
         if self._words.size > len(self._frequencies):
             self._frequencies = np.append(self._frequencies, np.zeros(self._words.size, np.int64))
-        rows = _PendingRows(terms.offsets, words, terms.counts, label_offsets, labels)
+        rows = _PendingRows(offsets, words, counts, label_offsets, labels)
         self._count(rows, label_bytes)
         if block.ids is not None and block.snippets is not None and block.identities is not None:
             self._examples.add(
                 Examples(
-                    *rows._replace(shares=terms.counts.copy()),
+                    *rows._replace(shares=counts.copy()),
                     hashes,
                     block.ids,
                     block.snippets,

@@ -15,6 +15,7 @@ from mlnb.text.terms import Terms, terms_of
 from mlnb.text.words import string_keys
 from mlnb.training.blocks import Block, Labelled, counts_per_row, most_counts_at_once
 from mlnb.training.counter import Counter
+from mlnb.training.field_selection import FieldPrecisions, hide_unused_fields
 from mlnb.training.rare_bigrams import hide_rare_bigrams
 from mlnb.training.sampling import MOST_DUPLICATES, fold_numbers, sample_rows
 from mlnb.training.sums import subtract_counts
@@ -33,7 +34,9 @@ class Fold(NamedTuple):
     counts: Callable[[], Counts]
 
 
-def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, threads: int) -> Iterator[Fold]:
+def folds_of(
+    counts: Counts, sample: Labelled | None, settings: Settings, threads: int, precisions: FieldPrecisions
+) -> Iterator[Fold]:
     """The sample in folds of about a sixth of all documents at most, so that the rest is like the whole."""
     if sample is None or sample.terms.rows < (FEWEST_FOR_A_RANKER if settings.ranker else FEWEST_TO_FIT_ON):
         return
@@ -43,12 +46,14 @@ def folds_of(counts: Counts, sample: Labelled | None, settings: Settings, thread
     for fold in range(fold_count):
         documents = sample.take(np.flatnonzero(fold_numbers(sample.hashes, fold_count) == fold))
         if 0 < documents.terms.rows < counts.documents:
-            rest = functools.partial(_without, counts, documents, settings, threads)
+            rest = functools.partial(_without, counts, documents, settings, threads, precisions)
             fitted_on = documents.take(sample_rows(documents.hashes, copies=MOST_DUPLICATES))
             yield Fold(_with_wordless(fitted_on), functools.cache(rest) if have_room else rest)
 
 
-def _without(counts: Counts, documents: Labelled, settings: Settings, threads: int) -> Counts:
+def _without(
+    counts: Counts, documents: Labelled, settings: Settings, threads: int, precisions: FieldPrecisions
+) -> Counts:
     """Subtract the documents' counts. They must not be pruned, so they are made a part at a time."""
     plain = changed(
         settings,
@@ -59,7 +64,7 @@ def _without(counts: Counts, documents: Labelled, settings: Settings, threads: i
         counter = Counter(plain, threads)
         counter.add(Block(documents.take(rows)))
         counts = subtract_counts(counts, counter.finish(), threads)
-    return hide_rare_bigrams(counts)
+    return hide_unused_fields(hide_rare_bigrams(counts), precisions)
 
 
 def _with_wordless(documents: Labelled) -> Labelled:

@@ -229,7 +229,7 @@ def _some_of(documents: Labelled, wanted: Bools) -> Rows:
 
 
 def _keys_of(documents: Labelled) -> Rows:
-    return Rows(documents.terms.offsets, documents.terms.keys, documents.hashes)
+    return Rows(*documents.terms.bare()[:2], documents.hashes)
 
 
 def _has_labels(documents: Labelled) -> Bools:

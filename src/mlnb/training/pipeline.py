@@ -19,6 +19,7 @@ from mlnb.text.stemming import stemmer_fingerprint
 from mlnb.text.weighting import idf_of
 from mlnb.threads import run_both
 from mlnb.training.blocks import Labelled
+from mlnb.training.field_selection import hide_unused_fields, select_fields
 from mlnb.training.fit_decoder import calibrated
 from mlnb.training.fit_sources import fit_with_ranker
 from mlnb.training.folds import folds_of
@@ -56,6 +57,7 @@ def assemble(
         ranker = ranker._replace(label_biases=biases)
     threads = threads_within_budget(threads, settings, len(counts.labels))
     release_freed(settings.max_memory)
+    precisions = select_fields(counts, sample, earlier.field_precisions if earlier else {})
     if not settings.calibrate:
         if dev is not None and not settings.precision:
             log.warning(
@@ -63,8 +65,8 @@ def assemble(
             )
         sample = None
     has_folds = settings.calibrate and not (sample is None and dev is None)
-    folds = folds_of(counts, sample, settings, threads) if has_folds else None
-    shown = hide_rare_bigrams(counts)
+    folds = folds_of(counts, sample, settings, threads, precisions) if has_folds else None
+    shown = hide_unused_fields(hide_rare_bigrams(counts), precisions)
     if (examples := counts.examples) is None:
         settings, index, validation = calibrated(shown, configuration, folds, dev, threads)
     else:
@@ -114,6 +116,7 @@ def assemble(
         fitted_at=earlier.fitted_at if earlier and not is_refitted else counts.documents,
         validation=validation,
         exact_answers=ExactAnswers.of(examples),
+        field_precisions=precisions,
     )
 
 

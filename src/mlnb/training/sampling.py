@@ -11,7 +11,7 @@ from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
-from mlnb.arrays import Array, Keys, Longs
+from mlnb.arrays import Array, Keys, Longs, sum_rows
 from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import mix, mix_all
 from mlnb.naive_bayes.examples import CORRECTION, Examples, text_keys_of
@@ -33,12 +33,15 @@ def content_hashes(terms: Terms, seed: int) -> Keys:
     """A MinHash signature per document, which duplicates always share and near-duplicates often.
 
     It hashes the document's three smallest word keys: texts that share 90% of their words agree on those
-    three times in four.
+    three times in four. Only a record without words goes by its fields.
     """
     hashes = np.empty(terms.rows, np.uint64)
     # Rows of ready-made features may all have the same keys, and differ in their values.
     keys = terms.keys if terms.normalised is not None else mix_all(terms.keys + terms.counts.view(np.uint32))
     _hash_documents(terms.offsets, keys, np.uint64(seed), hashes)
+    if terms.fields is not None:
+        of_fields = mix_all(hashes + sum_rows(terms.fields.offsets, terms.fields.keys))
+        hashes = np.where(np.diff(terms.offsets) == 0, of_fields, hashes)
     return hashes
 
 

@@ -94,7 +94,7 @@ def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
 
     def costs_of(part: Labelled) -> Longs:
         text = 0 if part.terms.normalised is None else np.diff(part.terms.normalised.offsets)
-        sizes: Longs = 12 * np.diff(part.terms.offsets) + text
+        sizes: Longs = 12 * part.terms.sizes() + text
         return np.maximum(sizes, typical)
 
     return Reservoir(documents * typical, costs_of)

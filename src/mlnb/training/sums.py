@@ -23,7 +23,7 @@ from mlnb.records import Documents
 from mlnb.settings import Settings, changed
 from mlnb.strings import Strings, distinct
 from mlnb.text.terms import Terms
-from mlnb.text.words import readable, stem_keys, stems_of
+from mlnb.text.words import are_fields, readable, stem_keys, stems_of
 from mlnb.threads import run_both
 from mlnb.training.blocks import Block, Labelled, block_of
 from mlnb.training.counter import Counter
@@ -177,6 +177,7 @@ def without_spellings_of(counts: Counts, keys: Keys, settings: Settings) -> Coun
     They take their first spelling in the snippets, or else the stem itself.
     """
     words = np.setdiff1d(word_ids(keys, counts.words), [-1])
+    words = words[~are_fields(counts.spellings.take(words))]
     old = counts.spellings.take(words)
     if counts.examples is None or not len(old.data):
         return counts

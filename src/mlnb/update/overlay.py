@@ -22,6 +22,7 @@ from mlnb.settings import Settings
 from mlnb.state import DocumentStore, LabelTable, ModelState
 from mlnb.text.keys import SortedKeys
 from mlnb.text.weighting import Weighting, idf_of, unit_vectors
+from mlnb.training.field_selection import hide_unused_fields
 from mlnb.training.rare_bigrams import shown_frequencies
 from mlnb.update.store import (
     counts_of_rows,
@@ -44,7 +45,8 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
     removed_rows = np.setdiff1d(store.removed, state.store.removed, assume_unique=True)
     removed = counts_of_rows(store, removed_rows, settings) if len(removed_rows) else None
     labels = _with_labels_of(state.labels, added, names)
-    index = _with_words_of(state.index, added, state.sizes.documents + added.documents, settings)
+    shown = hide_unused_fields(added, state.field_precisions)
+    index = _with_words_of(state.index, shown, state.sizes.documents + added.documents, settings)
     index, drifts = _with_counts(index, added, removed, labels, settings)
     labels = _without_unused(labels, index, added, removed)
     drifts = {**state.drifts, **{label: state.drifts.get(label, 0) + own for label, own in drifts.items()}}

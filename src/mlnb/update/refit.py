@@ -16,8 +16,8 @@ from mlnb.settings import Settings, changed
 from mlnb.state import NO_WHOLE_TEXTS, DocumentStore, ModelState, TrainingConfiguration, WholeTexts
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
-from mlnb.text.terms import terms_of
-from mlnb.text.words import readable
+from mlnb.text.terms import Terms, terms_of
+from mlnb.text.words import are_fields, readable
 from mlnb.training.blocks import Labelled
 from mlnb.training.sampling import sample_rows
 from mlnb.training.statistics import held_out_reservoir
@@ -86,7 +86,7 @@ def plan_refit(
     if not is_migration and (keeps_ranker or not _has_outgrown_its_ranker(state, counts.documents)):
         return state, None
     rows = _held_out_rows(examples.hashes, _may_be_held_out(examples, settings), settings)
-    documents = stored_documents(counts, rows)
+    documents = _with_fields_apart(stored_documents(counts, rows), counts)
     if state.is_text:
         texts, is_whole = _best_texts(
             examples, rows, _joined(state.store.whole_texts, _texts_of(sample)), settings
@@ -110,6 +110,16 @@ def plan_refit(
     return replace(
         state, ranker=ranker if ranker.lacks_documents else ranker._replace(documents=1)
     ), held_out.finish()
+
+
+def _with_fields_apart(stored: Labelled, counts: Counts) -> Labelled:
+    """The documents as they were read. Once stored, their fields are terms like any other."""
+    if not len(fields := counts.words[are_fields(counts.spellings)]):
+        return stored
+    rows, is_field = stored.terms.bare(), word_ids(stored.terms.keys, fields) >= 0
+    return stored._replace(
+        terms=Terms(*rows.where(~is_field), None, stored.terms.vectors, rows.where(is_field))
+    )
 
 
 def _has_outgrown_its_ranker(state: ModelState, documents: int) -> bool:

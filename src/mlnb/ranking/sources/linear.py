@@ -49,7 +49,7 @@ from mlnb.ranking.svm import (
     split_pairs,
 )
 from mlnb.text.keys import SortedKeys
-from mlnb.text.words import are_pairs, character_counts
+from mlnb.text.words import are_words, character_counts
 
 _PASSES = 4
 _LEAST_WEIGHT = 0.04
@@ -234,7 +234,7 @@ def _ngram_range(data: TrainingData, rows: Longs, labels: int, spare_terms: floa
     """The best n-grams that add no more than so many terms to the average document."""
     spellings, examples = data.counts.spellings, data.examples
     offsets, terms = take_rows(examples.offsets, rows, examples.words)
-    is_word = ~are_pairs(spellings)[terms]
+    is_word = are_words(spellings)[terms]
     if not data.is_text or not is_word.any():
         return None
     words = sum_rows(offsets, is_word.astype(np.int32))

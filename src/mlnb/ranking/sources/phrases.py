@@ -45,7 +45,7 @@ from mlnb.ranking.source import (
 )
 from mlnb.reporting import log
 from mlnb.text.stemming import NO_STEMS, snowball_keys, stemmer_for, text_snowball_keys
-from mlnb.text.words import are_pairs
+from mlnb.text.words import are_words
 
 # A match whose score is this far below the text's best has a relative score of 0.
 _RANGE = np.float32(8)
@@ -241,15 +241,15 @@ def _read_only(array: Any) -> Any:
 
 
 def _forms_by_word(index: PhraseIndex, data: TrainingData, rows: Longs, stemmer: str) -> Forms:
-    """The forms of the vocabulary's words. Pairs, and words that none of these documents has, get none."""
+    """The forms of the vocabulary's words. Other terms, and words that these documents lack, get none."""
     spellings, examples = data.counts.spellings, data.examples
     wanted = np.zeros(len(spellings), np.bool_)
     wanted[take_rows(examples.offsets, rows, examples.words)[1]] = True
     words = np.flatnonzero(wanted)
     own = spellings.take(words)
     spans = np.stack([own.offsets[:-1], own.offsets[1:]], axis=1)
-    pairs = are_pairs(own)
-    spans[pairs, 1] = spans[pairs, 0]
+    others = ~are_words(own)
+    spans[others, 1] = spans[others, 0]
     forms = forms_of(index.lexicon, own.data, spans, snowball_keys(own, stemmer))
     lengths = np.zeros(len(spellings), np.int8)
     lengths[words] = np.diff(forms.offsets)

@@ -82,9 +82,9 @@ class Spelling(Source):
             return terms, None
         dictionary = index.vocabulary, index.idf, index.new_words.vocabulary, self.similar
         rows, corrections = correct_spelling(
-            terms.bare(), normalised.data, normalised.offsets, *dictionary, self.opening
+            terms.of_text(), normalised.data, normalised.offsets, *dictionary, self.opening
         )
-        return Terms(*rows, normalised, terms.vectors), corrections
+        return Terms(*rows, normalised, terms.vectors, terms.fields), corrections
 
     def fill(
         self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _SpellingColumns
