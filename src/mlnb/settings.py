@@ -97,6 +97,9 @@ class Settings:
         "Whether a row without labels is a `negative` example or one to `skip`; `auto` judges by the data.",
         choices=("auto", "negative", "skip"),
     )
+    half_life: float = _setting(
+        0.0, "count", "Days in which a dated record's weight halves; 0 for never.", 0, 1e6, "log"
+    )
     encoder: str = _setting(
         "", "count", "A sentence encoder's name or folder; empty for none.", verbatim=True
     )

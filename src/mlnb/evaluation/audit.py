@@ -23,7 +23,7 @@ from mlnb.strings import Strings
 from mlnb.text.encoder import encoded
 from mlnb.text.terms import Terms, terms_of
 from mlnb.threads import thread_count
-from mlnb.training.sampling import content_hashes, fold_numbers, group_hashes, text_hashes
+from mlnb.training.sampling import content_hashes, fold_numbers, group_hashes, text_hashes, with_groups
 from mlnb.training.train import check_encoder, configuration_of, train_state
 
 _SIMILAR_ROWS, _SNIPPET_CHARACTERS, _DUPLICATES_NAMED = 3, 100, 10
@@ -158,6 +158,7 @@ def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, t
     own = Ragged(whole.label_offsets, np.array([ids[label] for label in whole.labels], np.int64))
     own = own.sorted_distinct()
     groups = group_hashes(content_hashes(terms, settings.seed), text_keys)
+    groups = with_groups(groups, whole, np.arange(len(whole)), settings.seed)
     # The groups are dealt out by rank, so that even a few of them fill every fold.
     folds = fold_numbers(np.unique(groups, return_inverse=True)[1].astype(np.uint64), _FOLDS)
     found = held_out_probabilities(whole, folds, ids, configuration, threads)

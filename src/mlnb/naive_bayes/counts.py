@@ -11,6 +11,7 @@ from mlnb.errors import DataError
 from mlnb.labels import LabelNames
 from mlnb.naive_bayes.examples import Examples
 from mlnb.naive_bayes.label_sets import LabelSets
+from mlnb.naive_bayes.sample_weights import PLAIN_SCALE, WeightScale
 from mlnb.naive_bayes.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, transpose
 from mlnb.settings import Settings
 from mlnb.strings import Strings
@@ -27,12 +28,15 @@ class DerivedTable:
     unit: float
     word_count: int
     label_count: int
+    scale: WeightScale
 
     @functools.cached_property
     def table(self) -> Table:
         offsets, words, counts, label_offsets, labels = self.examples[:5]
         shares, frequencies = np.empty(len(words), np.float32), np.zeros(self.word_count, np.int64)
         weigh_documents(offsets, words, counts, label_offsets, self.weighting, 0, frequencies, shares)
+        if self.examples.weights is not None:
+            shares *= np.repeat(self.scale.effective(self.examples.weights, len(offsets) - 1), np.diff(offsets))
         by_word = transpose(offsets, words, shares, self.unit, self.word_count)
         del shares
         rows, columns = (np.arange(size, dtype=np.int32) for size in (self.word_count, self.label_count))
@@ -56,6 +60,8 @@ class Counts:
     # Whether the table is the plain sum of its documents as they now are: nothing was pruned or discounted,
     # no weight depended on the order, and no document has lost a label that had a share of its counts.
     is_plain_sum: bool = False
+    # That on which the table and the label sets have their documents' weights.
+    scale: WeightScale = PLAIN_SCALE
 
     @property
     def table(self) -> Table:

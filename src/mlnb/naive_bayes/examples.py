@@ -9,6 +9,7 @@ from mlnb.arrays import Array, Bools, Bytes, Floats, Ids, Keys, Longs, Vectors, 
 from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import bits_of, mix
 from mlnb.naive_bayes.label_sets import rename_labels
+from mlnb.naive_bayes.sample_weights import SampleWeights
 from mlnb.records import Features
 from mlnb.strings import Strings
 from mlnb.text.terms import Terms, joined_vectors
@@ -84,6 +85,7 @@ class Examples(NamedTuple):
     snippets: Strings
     vectors: Vectors | None
     identities: Identities
+    weights: SampleWeights | None = None
 
     def take(self, rows: Array) -> "Examples":
         return Examples(
@@ -95,11 +97,12 @@ class Examples(NamedTuple):
             self.snippets.take(rows),
             None if self.vectors is None else self.vectors[rows],
             self.identities.take(rows),
+            self.weights and self.weights.take(rows),
         )
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
-        offsets, words, counts, label_offsets, labels, hashes, ids, snippets, vectors, _ = zip(
+        offsets, words, counts, label_offsets, labels, hashes, ids, snippets, vectors, *_ = zip(
             *parts, strict=True
         )
         return Examples(
@@ -113,6 +116,7 @@ class Examples(NamedTuple):
             Strings.join(snippets),
             joined_vectors(vectors),
             Identities.join([part.identities for part in parts]),
+            SampleWeights.join([part.weights for part in parts], list(map(len, hashes))),
         )
 
     def renamed(self, new_words: Ids, new_labels: Ids) -> "Examples":
@@ -125,4 +129,5 @@ class Examples(NamedTuple):
         """Bytes per document."""
         strings = np.diff(self.ids.offsets) + np.diff(self.snippets.offsets)
         sizes: Longs = 8 * np.diff(self.offsets) + 4 * np.diff(self.label_offsets) + strings + 40
+        sizes += 12 * (self.weights is not None)
         return sizes + (0 if self.vectors is None else self.vectors.shape[1])

@@ -45,7 +45,9 @@ class Index(NamedTuple):
     label_mass: Floats
     # The Euclidean length of each label's postings.
     label_norms: Floats
+    # Each label's documents: their number, and the sum of their effective weights.
     label_counts: Longs
+    label_weights: Doubles
     set_keys: SortedKeys
     set_shares: Floats
     size_shares: Floats
@@ -68,7 +70,7 @@ class Index(NamedTuple):
         return keys
 
 
-def document_mass_of(label_masses: Doubles, documents: int) -> float:
+def document_mass_of(label_masses: Doubles, documents: float) -> float:
     return float(max(label_masses.sum(), 1.0) / max(documents, 1))
 
 
@@ -76,7 +78,9 @@ def build_index(counts: Counts, settings: Settings, hierarchy: Hierarchy, thread
     label_count, documents = len(counts.labels), counts.documents
     table, weights = counts.table, word_weights(counts.frequencies, documents, settings)
     mass = column_sums(table, weights, label_count)
-    per_document = document_mass_of(mass, documents)
+    sets = counts.label_sets
+    total_weight = float(sets.weighted_documents.sum())
+    per_document = document_mass_of(mass, total_weight)
     if settings.parent_smoothing and len(hierarchy.parents):
         borrowed = settings.parent_smoothing * per_document
         table = smooth_towards_parents(
@@ -96,8 +100,7 @@ def build_index(counts: Counts, settings: Settings, hierarchy: Hierarchy, thread
     )
     squares = np.zeros(label_count)
     _sum_squares(postings, squares)
-    sets = counts.label_sets
-    shares = sets.documents / max(documents, 1)
+    shares = sets.weighted_documents / (total_weight or 1)
     return Index(
         SortedKeys.of(counts.words),
         idf_of(counts.frequencies, documents, settings.idf_smoothing),
@@ -107,6 +110,7 @@ def build_index(counts: Counts, settings: Settings, hierarchy: Hierarchy, thread
         (smoothed / per_document).astype(np.float32),
         np.sqrt(squares).astype(np.float32),
         sets.label_counts(label_count),
+        sets.label_weights(label_count),
         SortedKeys.of(sets.keys()),
         shares.astype(np.float32),
         np.bincount(np.diff(sets.offsets), shares, 2).astype(np.float32),

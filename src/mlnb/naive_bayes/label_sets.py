@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Ids, Keys, Longs, join_offsets, row_numbers, sorted_distinct_rows, sum_rows, take_rows
+from mlnb.arrays import Doubles, Ids, Keys, Longs, join_offsets, row_numbers, sorted_distinct_rows, sum_rows, take_rows
 from mlnb.jit.numerics import mix_all
 
 
@@ -22,16 +22,30 @@ class LabelSets(NamedTuple):
     offsets: Longs
     labels: Ids
     documents: Longs
+    # The sum of each set's documents' effective weights. None if each counts 1.
+    weights: Doubles | None = None
+
+    @property
+    def weighted_documents(self) -> Doubles:
+        return self.documents.astype(np.float64) if self.weights is None else self.weights
+
+    def scaled(self, factor: float) -> "LabelSets":
+        return self if factor == 1 else self._replace(weights=self.weighted_documents * factor)
 
     def keys(self) -> Keys:
         return sum_rows(self.offsets, member_keys(self.labels))
 
     def renamed(self, new_ids: Ids) -> "LabelSets":
-        return LabelSets(*rename_labels(self.offsets, self.labels, new_ids), self.documents)
+        return LabelSets(*rename_labels(self.offsets, self.labels, new_ids), self.documents, self.weights)
 
     def label_counts(self, label_count: int) -> Longs:
         weights = np.repeat(self.documents, np.diff(self.offsets))
         return np.bincount(self.labels, weights, label_count).astype(np.int64)
+
+    def label_weights(self, label_count: int) -> Doubles:
+        """Each label's documents, counted by their weights."""
+        weights = np.repeat(self.weighted_documents, np.diff(self.offsets))
+        return np.bincount(self.labels, weights, label_count).astype(np.float64)
 
     @staticmethod
     def total(parts: Sequence["LabelSets"]) -> "LabelSets":
@@ -45,6 +59,11 @@ class LabelSets(NamedTuple):
         order = np.argsort(keys)
         keys = keys[order]
         firsts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
-        documents = sum_rows(np.append(firsts, len(keys)), joined.documents[order])
+        bounds = np.append(firsts, len(keys))
+        documents, weights = sum_rows(bounds, joined.documents[order]), None
         kept = documents > 0
-        return LabelSets(*take_rows(joined.offsets, order[firsts[kept]], joined.labels), documents[kept])
+        if any(part.weights is not None for part in parts):
+            each = np.concatenate([part.weighted_documents for part in parts])
+            weights = np.maximum(sum_rows(bounds, each[order])[kept], 0)
+        sets = take_rows(joined.offsets, order[firsts[kept]], joined.labels)
+        return LabelSets(*sets, documents[kept], weights)

@@ -31,7 +31,7 @@ class Prior(NamedTuple):
     def of(index: Index, settings: Settings) -> "Prior":
         label_count, rest = len(index.label_counts), 1 - settings.size_prior
         log_frequencies = np.empty(label_count, np.float32)
-        _fill_logs(np.maximum(index.label_counts, 0.5).astype(np.float32), log_frequencies)
+        _fill_logs(np.maximum(index.label_weights, 0.5).astype(np.float32), log_frequencies)
         return Prior(
             index.set_keys,
             index.set_shares,

@@ -281,6 +281,14 @@ def prune(table: Table, row_weights: Floats, threshold: float, most: int, discou
     return Table(table.offsets, table.cells[: table.offsets[-1]])
 
 
+def scaled(table: Table, factor: float) -> Table:
+    """The table with every amount multiplied by `factor`."""
+    if factor == 1:
+        return table
+    copy = Table(table.offsets.copy(), table.cells.copy())
+    return prune(copy, np.ones(len(table.offsets) - 1, np.float32), 0.0, len(table.cells), factor)
+
+
 @inlined
 def _grade(cell: np.uint64, weight: np.float32) -> int:
     return bits_of(np.float32(amount_of(cell)) * weight) >> 16 & _GRADES - 1  # type: ignore[no-any-return]

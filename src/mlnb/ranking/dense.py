@@ -129,6 +129,7 @@ def fit_dense_weights(data: TrainingData, vectors: Vectors, centroids: Vectors) 
         dimensions,
         len(labels),
         pairs_of(columns[given], np.append(row_numbers(label_offsets), unlabelled)),
+        data.weights()[rows],
     )
     negatives = _confusable_pairs(data, rows, vectors, centroids)
     negatives = pairs_of(columns[negatives >> 32], places[negatives & 0xFFFFFFFF])

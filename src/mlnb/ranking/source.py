@@ -37,6 +37,10 @@ class TrainingData(NamedTuple):
     is_text: bool
     threads: int
 
+    def weights(self) -> Floats:
+        """Each stored document's effective weight: 1 for a new one of the mean weight, and never 0."""
+        return self.counts.scale.effective(self.examples.weights, len(self.visible))
+
     def name_lists(self) -> NameLists:
         """The names to look for in texts."""
         labels = self.counts.labels
@@ -53,6 +57,8 @@ class ChangedDocuments(NamedTuple):
     label_offsets: Longs
     labels: Ids
     encoded: Vectors | None
+    # As `TrainingData.weights` gives them.
+    weights: Floats
 
 
 class Delta(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from mlnb.arrays import Array, Bools, Floats, Ids, Longs, Packed, int64, offsets_of, row_numbers, sum_rows
 from mlnb.jit.kernels import inlined, kernel, routine, subkernel
 from mlnb.jit.numerics import ZERO, mix, prefetch
+from mlnb.naive_bayes.sample_weights import NO_WEIGHTS, without_ones
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Queries, Workspace, workspace
 from mlnb.naive_bayes.selection import item_of, key_of, score_of, select_best
 from mlnb.threads import ordered_map, row_ranges
@@ -48,6 +49,8 @@ class SvmProblem(NamedTuple):
     features: int
     columns: int
     positives: Longs
+    # Each document's factor on the cost. Empty if all are 1.
+    sample_weights: Floats = NO_WEIGHTS
 
 
 class Solver(NamedTuple):
@@ -115,6 +118,7 @@ class _Members(NamedTuple):
     duals: Floats
     biases: Floats
     slacks: Floats
+    sample_weights: Floats
 
 
 def pairs_of(columns: Array, documents: Array) -> Longs:
@@ -142,9 +146,11 @@ def fit_weights(
     biases, slacks = np.zeros((2, problem.columns), np.float32)
     terms = sum_rows(offsets, np.diff(problem.vectors.offsets)[members >> 1])
 
+    factors = without_ones(problem.sample_weights)
+
     def fit_range(bounds: tuple[int, int]) -> Longs:
         own = slice(*bounds)
-        columns = _Members(offsets[own.start : own.stop + 1], members, duals, biases[own], slacks[own])
+        columns = _Members(offsets[own.start : own.stop + 1], members, duals, biases[own], slacks[own], factors)
         entries = np.empty(np.minimum(terms[own], problem.features).sum(), np.int64)
         scratch = np.zeros(problem.features, np.float32)
         return entries[: _fit_columns(problem.vectors, solver, columns, own.start, scratch, entries)].copy()
@@ -183,10 +189,10 @@ def _swap(members: Ids, duals: Floats, first: int, second: int) -> None:
 
 
 @subkernel
-def _descend(vectors: Queries, solver: Solver, members: Ids, duals: Floats, weights: Floats) -> float:
+def _descend(vectors: Queries, solver: Solver, members: Ids, duals: Floats, sample_weights: Floats, weights: Floats) -> float:
     """Fit one column, and return its bias."""
     offsets, features, values = vectors
-    diagonal = 0.5 / solver.cost
+    diagonal = unweighted = 0.5 / solver.cost
     bias, active, state = 0.0, len(members), np.uint64(len(members))
     for done in range(solver.passes):
         for place in range(active):
@@ -202,6 +208,8 @@ def _descend(vectors: Queries, solver: Solver, members: Ids, duals: Floats, weig
             member, dual = members[place], duals[place]
             own = slice(offsets[member >> 1], offsets[(member >> 1) + 1])
             score = _dot(features[own], values[own], weights) + bias
+            if len(sample_weights):
+                diagonal = unweighted / sample_weights[member >> 1]
             gradient = (-score if member & 1 else score - _POSITIVE_MARGIN) + diagonal * dual
             change = max(-gradient / (1 + _BIAS_SQUARE + diagonal), -dual)
             if change != 0:
@@ -236,7 +244,7 @@ def _fit_columns(
     for place in range(len(columns.biases)):
         own, column = slice(columns.offsets[place], columns.offsets[place + 1]), first + place
         members, duals = columns.members[own], columns.duals[own]
-        columns.biases[place] = _descend(vectors, solver, members, duals, weights)
+        columns.biases[place] = _descend(vectors, solver, members, duals, columns.sample_weights, weights)
         terms, dual_sum = 0, 0.0
         for number, member in enumerate(members):
             terms += offsets[(member >> 1) + 1] - offsets[member >> 1]
@@ -271,6 +279,9 @@ def mine_negatives(problem: SvmProblem, seed: int, threads: int) -> tuple[Longs,
         weights, slacks = fit_weights(problem, negatives, _ROUGH, threads)
         negatives = np.sort(np.concatenate([negatives, *_highest_scoring(problem.vectors, weights, threads)]))
         negatives = negatives[np.diff(negatives, prepend=-1) != 0]
+    if len(problem.sample_weights):
+        columns, documents = split_pairs(problem.positives)
+        sizes = np.bincount(columns, problem.sample_weights[documents], problem.columns)
     return negatives, _cost_for(float(slacks[:-1].sum(dtype=np.float64) / sizes[:-1].sum()))
 
 

@@ -18,6 +18,7 @@ from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.index import NO_NEW_WORDS, Index, NewWords
 from mlnb.naive_bayes.label_sets import LabelSets
+from mlnb.naive_bayes.sample_weights import PLAIN_SCALE, SampleWeights, WeightScale
 from mlnb.naive_bayes.table import MAX_COLUMNS, Table
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
@@ -269,6 +270,10 @@ def _index(arrays: CheckedArrays, metadata: Any, labels: LabelTable) -> Index:
     new_words = NO_NEW_WORDS if pending is None else _new_words(arrays.within("pending.words."), len(words))
     known_words = int(np.count_nonzero(idf)) if pending is None else field_of(pending, "known_words", int)
     require(known_words <= max(len(words), 1) + len(new_words.ids), "known_words")
+    label_counts = arrays.numbers("labels.counts", np.int64, label_count, 0, _MOST_DOCUMENTS)
+    label_weights = label_counts.astype(np.float64)
+    if "labels.weights" in arrays:
+        label_weights = arrays.numbers("labels.weights", np.float64, label_count, 0, _MOST_DOCUMENTS)
     return Index(
         SortedKeys.of(words),
         idf,
@@ -279,7 +284,8 @@ def _index(arrays: CheckedArrays, metadata: Any, labels: LabelTable) -> Index:
         ),
         arrays.floats("labels.mass", label_count),
         arrays.floats("labels.norms", label_count),
-        arrays.numbers("labels.counts", np.int64, label_count, 0, _MOST_DOCUMENTS),
+        label_counts,
+        label_weights,
         SortedKeys.of(sets),
         arrays.floats("sets.shares", len(sets)),
         arrays.floats("sets.size_shares"),
@@ -394,11 +400,14 @@ def _counts(
     examples = _examples(arrays, ids[0], len(words), len(labels), vectors) if ids else None
     set_documents = arrays.numbers("counts.set_documents", np.int64, None, 1, _MOST_DOCUMENTS)
     require((documents := set_documents.sum(dtype=np.float64)) < _MOST_DOCUMENTS, "counts.set_documents")
+    scale, set_weights = _scale(arrays), None
+    if "counts.set_weights" in arrays:
+        set_weights = arrays.numbers("counts.set_weights", np.float64, len(set_documents), 0, _MOST_DOCUMENTS)
     table: Table | DerivedTable
     if "counts.table" not in derived:
         table = arrays.table("counts.table", len(words), len(labels))
     elif examples is not None and len(examples.hashes) == documents and counts_add_up(settings):
-        table = DerivedTable(examples, Weighting.of(settings), count_unit(settings), len(words), len(labels))
+        table = DerivedTable(examples, Weighting.of(settings), count_unit(settings), len(words), len(labels), scale)
     else:
         raise DamageError("counts.table cannot be derived")
     return Counts(
@@ -407,11 +416,29 @@ def _counts(
         arrays.numbers("counts.frequencies", np.int64, len(words), 0, documents + 1),
         labels,
         table,
-        LabelSets(*arrays.lists("counts.sets", len(set_documents), len(labels)), set_documents),
+        LabelSets(*arrays.lists("counts.sets", len(set_documents), len(labels)), set_documents, set_weights),
         examples,
         field_of(fields, "pruned_counts", int),
         "counts.table" in derived,
+        scale,
     )
+
+
+def _scale(arrays: CheckedArrays) -> WeightScale:
+    if "counts.scale" not in arrays:
+        return PLAIN_SCALE
+    mean, origin, half_life = arrays.plain("counts.scale", np.float64, 3).tolist()
+    require(_LEAST_COUNT <= mean < math.inf and 0 <= half_life < math.inf, "counts.scale")
+    require(math.isfinite(origin) if half_life else math.isnan(origin), "counts.scale")
+    return WeightScale(mean, origin if half_life else None, half_life)
+
+
+def _sample_weights(arrays: CheckedArrays, documents: int) -> SampleWeights | None:
+    if "documents.weights" not in arrays and "documents.times" not in arrays:
+        return None
+    times = arrays.plain("documents.times", np.float64, documents)
+    require(not np.isinf(times).any(), "documents.times")
+    return SampleWeights(arrays.numbers("documents.weights", np.float32, documents, _LEAST_COUNT, math.inf), times)
 
 
 def _examples(
@@ -432,4 +459,5 @@ def _examples(
             arrays.plain("documents.text_keys", np.uint64, len(ids)),
             arrays.numbers("documents.flags", np.uint8, len(ids), 0, int(GIVEN_ID | CORRECTION) + 1),
         ),
+        _sample_weights(arrays, len(ids)),
     )

@@ -44,6 +44,7 @@ FROZEN_SETTINGS = {
     "max_memory": 4 << 30,
     "snippets": 200,
     "seed": 0,
+    "half_life": 0.0,
     "unlabelled": "skip",
     "encoder": "",
     "encoder_tokens": 128,

@@ -8,6 +8,7 @@ import numpy as np
 from mlnb.arrays import Array, Longs, take_spans
 from mlnb.checked_arrays import flattened
 from mlnb.naive_bayes.counts import Counts
+from mlnb.naive_bayes.sample_weights import PLAIN_SCALE
 from mlnb.ranking.network import Network
 from mlnb.ranking.ranker import Ranker
 from mlnb.state import NO_ROWS, LabelTable, ModelState
@@ -96,6 +97,7 @@ def arrays_of(state: ModelState) -> dict[str, Array]:
         "labels.mass": index.label_mass,
         "labels.norms": index.label_norms,
         "labels.counts": index.label_counts,
+        "labels.weights": None if np.array_equal(index.label_weights, index.label_counts) else index.label_weights,
         "words.keys": index.vocabulary.keys,
         "words.idf": index.idf,
         "words.background": index.background,
@@ -198,7 +200,10 @@ def _count_entries(counts: Counts, removed: Longs) -> dict[str, Any]:
         "counts.frequencies": counts.frequencies,
         "counts.sets": counts.label_sets[:2],
         "counts.set_documents": counts.label_sets.documents,
+        "counts.set_weights": counts.label_sets.weights,
     }
+    if counts.scale != PLAIN_SCALE:
+        entries["counts.scale"] = np.array(counts.scale, np.float64)
     if (examples := counts.examples) is None:
         return entries
     own = {
@@ -209,6 +214,8 @@ def _count_entries(counts: Counts, removed: Longs) -> dict[str, Any]:
         # A replaced document's successor has the same words, but its signs and case may have been corrected.
         "snippets": _blanked(examples.snippets, removed),
     }
+    if examples.weights is not None:
+        own |= {"weights": examples.weights.given, "times": examples.weights.times}
     return entries | _within("documents.", own | examples.identities._asdict())
 
 

@@ -1,6 +1,7 @@
 """Labelled documents, tokenised and ready to count. Making a block needs no shared state."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import mix_all
 from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.examples import Identities, text_keys_of
-from mlnb.records import Documents, Features, FieldValues
+from mlnb.naive_bayes.sample_weights import SampleWeights
+from mlnb.records import Documents, Features
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.terms import Spans, Terms, field_terms_of, terms_of, terms_of_records
 from mlnb.text.words import spell, string_keys
-from mlnb.training.sampling import Reservoir, content_hashes
+from mlnb.training.sampling import Reservoir, content_hashes, resampled_rows, with_groups
 
 # Rows without labels may take one part in so many of the stored documents' room.
 _SHARE_OF_ROOM = 8
@@ -26,46 +28,29 @@ _BATCH_BYTES = 1 << 20
 class UnlabelledRows(NamedTuple):
     """Rows without labels, as they were read, while it is open whether they are negatives."""
 
-    content: Strings | Features
-    ids: Strings
-    has_id: Bools
+    documents: Documents
     hashes: Keys
-    fields: FieldValues | None = None
 
     def take(self, rows: Array) -> "UnlabelledRows":
-        return UnlabelledRows(
-            self.content.take(rows),
-            self.ids.take(rows),
-            self.has_id[rows],
-            self.hashes[rows],
-            None if self.fields is None else self.fields.take(rows),
-        )
+        return UnlabelledRows(self.documents.take(rows), self.hashes[rows])
 
     @classmethod
     def join(cls, parts: Sequence["UnlabelledRows"]) -> "UnlabelledRows":
-        contents, ids, has_id, hashes, fields = zip(*parts, strict=True)
-        values = [own or FieldValues.blank(len(each)) for own, each in zip(fields, ids, strict=True)]
-        return UnlabelledRows(
-            type(contents[0]).join(contents),
-            Strings.join(ids),
-            np.concatenate(has_id),
-            np.concatenate(hashes),
-            FieldValues.join(values) if any(fields) else None,
-        )
+        documents, hashes = zip(*parts, strict=True)
+        return UnlabelledRows(Documents.join(documents), np.concatenate(hashes))
 
     def sizes(self) -> Longs:
         """Bytes per row."""
-        per_item = 1 if isinstance(self.content, Strings) else 12
-        sizes: Longs = per_item * np.diff(self.content.offsets) + np.diff(self.ids.offsets) + 24
-        if self.fields is not None:
-            sizes += np.diff(self.fields.values.offsets[self.fields.offsets] + 8 * self.fields.offsets)
+        content, ids = self.documents.content, self.documents.row_ids()
+        per_item = 1 if isinstance(content, Strings) else 12
+        sizes: Longs = per_item * np.diff(content.offsets) + np.diff(ids.offsets) + 24
+        if (fields := self.documents.fields) is not None:
+            sizes += np.diff(fields.values.offsets[fields.offsets] + 8 * fields.offsets)
         return sizes
 
     def batches(self) -> list[Documents]:
-        whole = Documents.unlabelled(self.content)
-        whole.ids, whole.given_ids, whole.fields = self.ids, self.has_id, self.fields
         starts = np.flatnonzero(np.diff(np.cumsum(self.sizes()) // _BATCH_BYTES, prepend=-1)).tolist()
-        return list(map(whole.slice, starts, [*starts[1:], len(whole)]))
+        return list(map(self.documents.slice, starts, [*starts[1:], len(self.documents)]))
 
 
 def unlabelled_reservoir(settings: Settings) -> Reservoir[UnlabelledRows]:
@@ -79,10 +64,16 @@ class Labelled(NamedTuple):
     label_offsets: Longs
     labels: Strings
     hashes: Keys
+    weights: SampleWeights | None = None
 
     def take(self, rows: Array) -> "Labelled":
         offsets, places = select_rows(self.label_offsets, rows)
-        return Labelled(self.terms.take(rows), offsets, self.labels.take(places), self.hashes[rows])
+        weights = self.weights and self.weights.take(rows)
+        return Labelled(self.terms.take(rows), offsets, self.labels.take(places), self.hashes[rows], weights)
+
+    def resampled(self) -> "Labelled":
+        """The documents, each as often as its given weight says."""
+        return self if self.weights is None else self.take(resampled_rows(self.weights, self.hashes))
 
     @classmethod
     def join(cls, parts: Sequence["Labelled"]) -> "Labelled":
@@ -91,6 +82,7 @@ class Labelled(NamedTuple):
             join_offsets([part.label_offsets for part in parts]),
             Strings.join([part.labels for part in parts]),
             np.concatenate([part.hashes for part in parts]),
+            SampleWeights.join([part.weights for part in parts], [part.terms.rows for part in parts]),
         )
 
 
@@ -125,6 +117,10 @@ class Block(NamedTuple):
         return both.take(np.argsort(np.argsort(is_field, kind="stable")))
 
 
+def without_zero_weights(batch: Documents) -> Documents:
+    return batch if batch.weights is None or batch.weights.all() else batch.take(np.flatnonzero(batch.weights))
+
+
 def kept_rows(batch: Documents, with_unlabelled: bool) -> Longs:
     return np.flatnonzero(batch.has_labels() | with_unlabelled)
 
@@ -132,18 +128,15 @@ def kept_rows(batch: Documents, with_unlabelled: bool) -> Longs:
 def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False) -> Block:
     """Tokenise a batch. Its rows without labels are set aside if they may yet be taken as negatives."""
     content, label_offsets = batch.content, batch.label_offsets
-    ids = batch.row_ids() if settings.ranker else None
+    weights = SampleWeights.of(batch)
+    # Weighted documents are stored while training under any preset, since their scale is known only at last.
+    ids = batch.row_ids() if settings.ranker or weights else None
     rows, unlabelled = kept_rows(batch, with_unlabelled), np.flatnonzero(~batch.has_labels())
     unlabelled_rows = None
-    if len(unlabelled) and ids is not None and settings.unlabelled != "skip" and not with_unlabelled:
-        waiting = content.take(unlabelled)
-        hashes = _hashes_of(
-            terms_of_records(batch.take(unlabelled), settings), batch, unlabelled, settings.seed
-        )
-        values = None if batch.fields is None else batch.fields.take(unlabelled)
-        unlabelled_rows = UnlabelledRows(
-            waiting, ids.take(unlabelled), batch.has_id()[unlabelled], hashes, values
-        )
+    if len(unlabelled) and settings.ranker and settings.unlabelled != "skip" and not with_unlabelled:
+        waiting = replace(batch.take(unlabelled), vectors=None)
+        hashes = _hashes_of(terms_of_records(waiting, settings), batch, unlabelled, settings.seed)
+        unlabelled_rows = UnlabelledRows(waiting, hashes)
     if len(rows) < len(batch):
         content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
         ids = None if ids is None else ids.take(rows)
@@ -161,7 +154,8 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
             if isinstance(content, Strings)
             else Strings.blank(len(rows))
         )
-    documents = Labelled(terms, label_offsets, batch.labels, _hashes_of(terms, batch, rows, settings.seed))
+    hashes = with_groups(_hashes_of(terms, batch, rows, settings.seed), batch, rows, settings.seed)
+    documents = Labelled(terms, label_offsets, batch.labels, hashes, weights and weights.take(rows))
     return Block(
         documents, spans, ids, snippets, identities, len(unlabelled), unlabelled_rows, field_spellings
     )

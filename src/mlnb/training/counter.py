@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Floats, Ids, Longs, join_offsets, row_numbers, sorted_distinct_rows
+from mlnb.arrays import Doubles, Floats, Ids, Longs, join_offsets, row_numbers, sorted_distinct_rows
 from mlnb.memory import MemoryBudget, release_freed, threads_within_budget
 from mlnb.naive_bayes.counts import (
     Counts,
@@ -21,7 +21,8 @@ from mlnb.naive_bayes.counts import (
 )
 from mlnb.naive_bayes.examples import NO_IDENTITIES, Examples
 from mlnb.naive_bayes.label_sets import LabelSets
-from mlnb.naive_bayes.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, prune, transpose
+from mlnb.naive_bayes.sample_weights import PLAIN_SCALE, SampleWeights, WeightScale
+from mlnb.naive_bayes.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, prune, scaled, transpose
 from mlnb.settings import Settings
 from mlnb.strings import Strings, distinct
 from mlnb.text.keys import KeyTable
@@ -58,12 +59,17 @@ class Counter:
         named_labels: Collection[str] | Strings = (),
         keeps_all: bool = False,
         named_bytes: int | None = None,
+        scale: WeightScale | None = None,
     ) -> None:
         """`named_labels` become labels even if no document has them. `keeps_all` samples no document out.
 
         Given `named_bytes`, which those take with their names, all labels count against the budget.
+        Without a `scale` for the documents' weights, one is made from the documents so far at each chunk.
         """
         self.documents = 0
+        self._scale, self._fits_scale, self._was_rescaled = scale or PLAIN_SCALE, scale is None, False
+        # For each part of the chunk.
+        self._chunk_weights: list[SampleWeights | None] = [None]
         self._settings, self._threads = settings, threads
         self._keeps_all, self._weighting = keeps_all, Weighting.of(settings)
         self._charges_labels, self._label_bytes = named_bytes is not None, named_bytes or 0
@@ -98,7 +104,7 @@ class Counter:
         if self._words.size > len(self._frequencies):
             self._frequencies = np.append(self._frequencies, np.zeros(self._words.size, np.int64))
         rows = _PendingRows(offsets, words, counts, label_offsets, labels)
-        self._count(rows, label_bytes)
+        self._count(rows, label_bytes, block.documents.weights)
         if block.ids is not None and block.snippets is not None and block.identities is not None:
             self._examples.add(
                 Examples(
@@ -108,6 +114,7 @@ class Counter:
                     block.snippets,
                     terms.vectors,
                     block.identities,
+                    block.documents.weights,
                 )
             )
         if self._charges_labels and not has_room(self._settings, self.label_bytes):
@@ -124,7 +131,8 @@ class Counter:
             raise no_room(self._settings, self._labels.size, len(self._census), needed)
         word_order, ordered = run_both(self._words.keys.argsort, self._sorted_labels, self._threads)
         labels, new_labels = ordered
-        self._label_sets = [part.renamed(new_labels) for part in (*self._label_sets, self._chunk_sets())]
+        self._close_chunk()
+        self._label_sets = [part.renamed(new_labels) for part in self._label_sets]
         self._label_sets = [label_sets := LabelSets.total(self._label_sets)]
         if self._charges_labels and not has_room(self._settings, self.label_bytes):
             raise no_room(self._settings, len(labels), len(label_sets.documents), self.label_bytes)
@@ -148,9 +156,10 @@ class Counter:
             labels,
             self._table,
             label_sets,
-            examples if self._settings.ranker else None,
+            examples if self._settings.ranker or examples.weights else None,
             self._pruned,
-            not self._pruned and counts_add_up(self._settings),
+            not (self._pruned or self._was_rescaled) and counts_add_up(self._settings),
+            self._scale,
         )
 
     def _share_out(self, words: int) -> None:
@@ -187,7 +196,7 @@ class Counter:
             np.add.at(label_bytes, rows[firsts], new)
         return *sorted_distinct_rows(rows, labels, terms.rows), label_bytes
 
-    def _count(self, rows: _PendingRows, label_bytes: Longs) -> None:
+    def _count(self, rows: _PendingRows, label_bytes: Longs, weights: SampleWeights | None) -> None:
         """Weigh rows, whose `shares` are still raw counts, into the chunk. Flush and prune it when due."""
         loads = np.cumsum(np.diff(rows.offsets) * (np.diff(rows.label_offsets) + 2) + 8)
         period, first = self._settings.prune_period, 0
@@ -199,6 +208,7 @@ class Counter:
                 due = min(due, first + period - self.documents % period)
             last = min(due, len(loads))
             self._weigh(rows, first, last)
+            self._chunk_weights.append(weights and weights.take(slice(first, last)))
             self._chunk_load += int(loads[last - 1]) - before
             self._label_bytes += int(label_bytes[first:last].sum())
             first = last
@@ -246,8 +256,33 @@ class Counter:
         labels = np.concatenate([part.labels for part in self._chunk])
         return LabelSets(offsets, labels, np.ones(len(offsets) - 1, np.int64))
 
+    def _close_chunk(self) -> None:
+        """Note the chunk's label sets, with its documents' weights applied to those and to its shares."""
+        weights = self._weigh_chunk()
+        self._label_sets.append(self._chunk_sets()._replace(weights=weights))
+
+    def _weigh_chunk(self) -> Doubles | None:
+        sizes = [len(part.offsets) - 1 for part in self._chunk]
+        given, self._chunk_weights = SampleWeights.join(self._chunk_weights, sizes), [None]
+        if self._fits_scale:
+            own = WeightScale.of(given, self._settings.half_life)
+            self._rescale(self._scale.joined(self.documents - sum(sizes), own, sum(sizes)))
+        if self._scale == PLAIN_SCALE and given is None:
+            return None
+        weights = self._scale.effective(given, sum(sizes))
+        for part, own_weights in zip(self._chunk, np.split(weights, np.cumsum(sizes)[:-1]), strict=True):
+            part.shares[:] *= np.repeat(own_weights, np.diff(part.offsets))
+        return weights.astype(np.float64)
+
+    def _rescale(self, scale: WeightScale) -> None:
+        if scale != self._scale and self.documents > self._chunk_documents:
+            factor, self._was_rescaled = scale.factor_for(self._scale), True
+            self._table = scaled(self._table, factor)
+            self._label_sets = [part.scaled(factor) for part in self._label_sets]
+        self._scale = scale
+
     def _note_chunk_sets(self) -> None:
-        self._label_sets.append(self._chunk_sets())
+        self._close_chunk()
         if (
             sum(len(part.documents) for part in self._label_sets)
             > 2 * len(self._label_sets[0].documents) + 10**6

@@ -17,7 +17,7 @@ from mlnb.training.blocks import Block, Labelled, counts_per_row, most_counts_at
 from mlnb.training.counter import Counter
 from mlnb.training.field_selection import FieldPrecisions, hide_unused_fields
 from mlnb.training.rare_bigrams import hide_rare_bigrams
-from mlnb.training.sampling import MOST_DUPLICATES, fold_numbers, sample_rows
+from mlnb.training.sampling import MOST_DUPLICATES, content_hashes, fold_numbers, sample_rows
 from mlnb.training.sums import subtract_counts
 
 FEWEST_TO_FIT_ON = 100
@@ -47,8 +47,15 @@ def folds_of(
         documents = sample.take(np.flatnonzero(fold_numbers(sample.hashes, fold_count) == fold))
         if 0 < documents.terms.rows < counts.documents:
             rest = functools.partial(_without, counts, documents, settings, threads, precisions)
-            fitted_on = documents.take(sample_rows(documents.hashes, copies=MOST_DUPLICATES))
-            yield Fold(_with_wordless(fitted_on), functools.cache(rest) if have_room else rest)
+            yield Fold(_to_fit_on(documents, settings), functools.cache(rest) if have_room else rest)
+
+
+def _to_fit_on(documents: Labelled, settings: Settings) -> Labelled:
+    # Only duplicates are limited, and not the other rows of a group.
+    own = documents.hashes + content_hashes(documents.terms, settings.seed)
+    rows = np.sort(sample_rows(own, copies=MOST_DUPLICATES))
+    rows = rows[sample_rows(documents.hashes[rows])]
+    return _with_wordless(documents.take(rows).resampled())
 
 
 def _without(
@@ -61,7 +68,7 @@ def _without(
     )
     parts = np.cumsum(counts_per_row(documents)) // most_counts_at_once(settings)
     for rows in np.split(np.arange(len(parts)), np.flatnonzero(np.diff(parts)) + 1):
-        counter = Counter(plain, threads)
+        counter = Counter(plain, threads, scale=counts.scale)
         counter.add(Block(documents.take(rows)))
         counts = subtract_counts(counts, counter.finish(), threads)
     return hide_unused_fields(hide_rare_bigrams(counts), precisions)

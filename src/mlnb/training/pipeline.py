@@ -1,6 +1,7 @@
 """Counts to a model's state: build the index and the sources, and fit what needs fitting."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -24,6 +25,7 @@ from mlnb.training.fit_decoder import calibrated
 from mlnb.training.fit_sources import fit_with_ranker
 from mlnb.training.folds import folds_of
 from mlnb.training.rare_bigrams import hide_rare_bigrams, without_hidden_words
+from mlnb.training.sums import on_own_scale
 
 
 def assemble(
@@ -56,6 +58,8 @@ def assemble(
         biases = np.append(ranker.label_biases, np.float32(0))[label_ids(counts.labels, earlier.labels.by_id)]
         ranker = ranker._replace(label_biases=biases)
     threads = threads_within_budget(threads, settings, len(counts.labels))
+    counts = on_own_scale(counts, settings, threads)
+    counts = counts if settings.ranker else replace(counts, examples=None)
     release_freed(settings.max_memory)
     precisions = select_fields(counts, sample, earlier.field_precisions if earlier else {})
     if not settings.calibrate:

@@ -1,8 +1,8 @@
 """Every sample of documents: to store, to hold out, and to divide into folds or parts.
 
 Documents are ordered by a seeded hash of their content, and the first ones are taken (bottom-k sampling). So
-the input's order and sharding make no difference. Documents with the same hash are duplicates, and are never
-parted.
+the input's order and sharding make no difference. Documents with the same hash are duplicates, or were given
+the same group, and are never parted.
 """
 
 import operator
@@ -15,8 +15,9 @@ from mlnb.arrays import Array, Keys, Longs, sum_rows
 from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import mix, mix_all
 from mlnb.naive_bayes.examples import CORRECTION, Examples, text_keys_of
+from mlnb.naive_bayes.sample_weights import SampleWeights, WeightScale
 from mlnb.naive_bayes.table import MAX_COLUMNS
-from mlnb.records import Features
+from mlnb.records import Documents, Features
 from mlnb.strings import Strings
 from mlnb.text.terms import Terms
 from mlnb.text.words import string_keys
@@ -56,6 +57,14 @@ def _hash_documents(offsets: Longs, keys: Keys, seed: np.uint64, hashes: Keys) -
         hashes[row] = mix(mix(mix(first + seed) + second) + third)
 
 
+def with_groups(hashes: Keys, documents: Documents, rows: Array, seed: int) -> Keys:
+    """The hashes of these rows, but for a row that names a group the one that all of that group share."""
+    if documents.groups is None:
+        return hashes
+    groups = documents.groups.take(rows)
+    return np.where(np.diff(groups.offsets) > 0, mix_all(string_keys(groups) + np.uint64(seed)), hashes)
+
+
 def text_hashes(terms: Terms, content: Strings | Features, seed: int) -> Keys:
     """A hash that only exact duplicates share: the same counts, or the same words in the same order."""
     keys = text_keys_of(terms, content)
@@ -88,6 +97,20 @@ def sample_rows(hashes: Keys, count: int | None = None, copies: int | None = Non
         ordered = hashes[rows]
         rows = rows[np.arange(len(rows)) - np.searchsorted(ordered, ordered) < copies]
     return rows[:count]
+
+
+def resampled_rows(weights: SampleWeights | None, hashes: Keys) -> Longs:
+    """Rows drawn in proportion to their given weights, so that what is fitted on them needs no weights.
+
+    They are as many as the weights are worth: the effective sample size. Equal weights give each row once.
+    """
+    if weights is None or not len(hashes):
+        return np.arange(len(hashes))
+    order = np.argsort(hashes, kind="stable")
+    shares = WeightScale.of(weights, 0).effective(weights, len(hashes))[order].astype(np.float64)
+    shares = np.minimum(shares, MOST_DUPLICATES)
+    ends = np.round(np.cumsum(shares) * (shares.sum() / np.square(shares).sum()))
+    return np.sort(np.repeat(order, np.diff(ends, prepend=0).astype(np.int64)))
 
 
 def fold_numbers(hashes: Keys, folds: int) -> Longs:

@@ -18,7 +18,8 @@ from mlnb.naive_bayes.counts import (
 )
 from mlnb.naive_bayes.examples import CORRECTION, Examples
 from mlnb.naive_bayes.label_sets import LabelSets
-from mlnb.naive_bayes.table import Renamed, Spread, Table, add_tables, prune
+from mlnb.naive_bayes.sample_weights import WeightScale
+from mlnb.naive_bayes.table import Renamed, Spread, Table, add_tables, prune, scaled
 from mlnb.records import Documents
 from mlnb.settings import Settings, changed
 from mlnb.strings import Strings, distinct
@@ -42,6 +43,8 @@ def add_counts(
     first: Counts, second: Counts, settings: Settings, threads: int, keeps_all: bool = False
 ) -> Counts:
     """The counts of both sets of documents, within the memory budget. `keeps_all` stores them all."""
+    scale = first.scale.joined(first.documents, second.scale, second.documents)
+    first, second = _rescaled(first, scale), _rescaled(second, scale)
     labels, places = distinct(Strings.join([first.labels, second.labels]))
     check_label_count(len(labels))
     new_labels = np.split(places, [len(first.labels)])
@@ -82,7 +85,32 @@ def add_counts(
     spellings, label_sets, examples = rest
     pruned = first.pruned + second.pruned + size - len(table.cells)
     is_plain_sum = first.is_plain_sum and second.is_plain_sum and not pruned
-    return Counts(words, spellings, frequencies, labels, table, label_sets, examples, pruned, is_plain_sum)
+    return Counts(words, spellings, frequencies, labels, table, label_sets, examples, pruned, is_plain_sum, scale)
+
+
+def _rescaled(counts: Counts, scale: WeightScale) -> Counts:
+    """The counts on another scale, but for rounding."""
+    if counts.scale == scale or not counts.documents:
+        return counts
+    factor = scale.factor_for(counts.scale)
+    table, label_sets = scaled(counts.table, factor), counts.label_sets.scaled(factor)
+    return dataclasses.replace(counts, counted=table, label_sets=label_sets, is_plain_sum=False, scale=scale)
+
+
+def on_scale(counts: Counts, scale: WeightScale, settings: Settings, threads: int) -> Counts:
+    """The counts with their documents weighted on this scale: exactly, if all are stored."""
+    if counts.examples is None or counts.examples.weights is None or not counts.stores_all:
+        return _rescaled(counts, scale)
+    if counts.scale == scale and counts.is_plain_sum:
+        return counts
+    return recounted([(counts, np.arange(counts.documents))], counts.labels, settings, threads, scale)
+
+
+def on_own_scale(counts: Counts, settings: Settings, threads: int) -> Counts:
+    """The counts as if their documents had been weighted all at once, if all are stored."""
+    if counts.examples is None or not counts.stores_all:
+        return counts
+    return on_scale(counts, WeightScale.of(counts.examples.weights, settings.half_life), settings, threads)
 
 
 def within_budget(counts: Counts, settings: Settings, label_bytes: int) -> Counts:
@@ -106,7 +134,7 @@ def within_budget(counts: Counts, settings: Settings, label_bytes: int) -> Count
 
 
 def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
-    """`whole` without a part of its documents. All ids and the stored documents stay as they are."""
+    """`whole` without a part of its documents, on its scale. All ids and the stored documents stay."""
     places = word_ids(part.words, whole.words)
     part_rows = np.flatnonzero(places >= 0)
     rows = places[part_rows]
@@ -118,7 +146,9 @@ def subtract_counts(whole: Counts, part: Counts, threads: int) -> Counts:
         whole.table, *(np.arange(len(each), dtype=np.int32) for each in (whole.words, whole.labels))
     )
     removed = Spread.of(Renamed(part.table, shared, columns))
-    removed_sets = part.label_sets.renamed(columns)._replace(documents=-part.label_sets.documents)
+    removed_sets = part.label_sets.renamed(columns)
+    weights = None if removed_sets.weights is None else -removed_sets.weights
+    removed_sets = removed_sets._replace(documents=-removed_sets.documents, weights=weights)
     return dataclasses.replace(
         whole,
         frequencies=frequencies,
@@ -141,7 +171,8 @@ def stored_documents(counts: Counts, rows: Array) -> Labelled:
         offsets, counts.words[words], take_rows(examples.offsets, rows, examples.counts)[1], None, vectors
     )
     label_offsets, labels = take_rows(examples.label_offsets, rows, examples.labels)
-    return Labelled(terms, label_offsets, counts.labels.take(labels), examples.hashes[rows])
+    weights = examples.weights and examples.weights.take(rows)
+    return Labelled(terms, label_offsets, counts.labels.take(labels), examples.hashes[rows], weights)
 
 
 def recounted(
@@ -149,9 +180,10 @@ def recounted(
     labels: Collection[str] | Strings,
     settings: Settings,
     threads: int,
+    scale: WeightScale | None = None,
 ) -> Counts:
     """The counts of some stored documents of each of these counts, with `labels` whether used or not."""
-    counter = Counter(settings, threads, labels, keeps_all=True)
+    counter = Counter(settings, threads, labels, keeps_all=True, scale=scale)
     for counts, chosen in selections:
         assert counts.examples is not None
         examples = counts.examples

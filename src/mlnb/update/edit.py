@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb.arrays import Bools, Longs
-from mlnb.errors import UsageError, quoted
+from mlnb.errors import DataError, UsageError, quoted
 from mlnb.labels import LabelNames, names_of
 from mlnb.naive_bayes.counts import Counts, label_ids
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID
@@ -144,9 +144,12 @@ def _counted(
     """The edit's documents, settings and development documents, once rows without labels are judged."""
     settings = state.settings if may_refit(state) else changed(state.settings, {"held_out": 0})
     named, fingerprint = edit.names.keys() - edit.dropped, state.encoder_fingerprint
+    batches = (_weighted(batch, state, edit.replaces) for batch in edit.batches or ())
     new = count_documents(
-        edit.batches or (), settings, threads, named, state.is_text, edit.replaces, fingerprint, edit.replaces
+        batches, settings, threads, named, state.is_text, edit.replaces, fingerprint, edit.replaces
     )
+    if not settings.ranker:
+        new = new._replace(counts=dataclasses.replace(new.counts, examples=None))
     # A correction without labels says that none applies, so it is already counted.
     new = new._replace(unlabelled=0) if edit.replaces else new
     configuration = TrainingConfiguration(state.settings, state.pinned)
@@ -156,6 +159,16 @@ def _counted(
     if edit.batches is not None and not (edit.replaces or new.counts.documents):
         new.require_labels()
     return new, configuration, dev
+
+
+def _weighted(batch: Documents, state: ModelState, is_correction: bool) -> Documents:
+    """The batch with its weights. If it has none, each row gets the mean weight of the model's documents."""
+    if batch.weights is None and (mean := state.store.segments[0].scale.mean) != 1:
+        return dataclasses.replace(batch, weights=np.full(len(batch), mean, np.float32))
+    if is_correction and batch.weights is not None and not batch.weights.all():
+        name = quoted(batch.row_ids()[int(batch.weights.argmin())])
+        raise DataError(f"{batch.source}, row {name}: a correction cannot weigh 0; forget the record instead")
+    return batch
 
 
 def _is_patchable(state: ModelState, edit: Edit, store: DocumentStore) -> bool:

@@ -16,7 +16,7 @@ from mlnb.training.statistics import CorpusStatistics
 from mlnb.training.train import check_encoder, dev_of
 from mlnb.update.edit import apply
 from mlnb.update.rebuild import rebuild
-from mlnb.update.store import require_counts, total_counts
+from mlnb.update.store import require_counts, total_counts, why_uncorrectable
 from mlnb.update.vocabulary import following
 
 # With the text settings, these decide what a count means, and whether documents are stored.
@@ -79,6 +79,10 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
     if own_encoder != other_encoder and not same_encoder(own_encoder or "", other_encoder or ""):
         names = " and ".join(state.settings.encoder or "none" for state in (first, second))
         raise ModelError(f"cannot merge models with different encoders ({names})")
+    scales = [state.store.segments[0].scale for state in (first, second)]
+    # Stored documents are weighted anew, but sums cannot be.
+    if why_uncorrectable(second) and any(scale.half_life for scale in scales):
+        pairs["half_life"] = first.settings.half_life, second.settings.half_life
     if own_encoder:
         pairs["encoder_tokens"] = first.settings.encoder_tokens, second.settings.encoder_tokens
     if differences := [

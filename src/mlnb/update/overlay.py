@@ -24,6 +24,7 @@ from mlnb.text.keys import SortedKeys
 from mlnb.text.weighting import Weighting, idf_of, unit_vectors
 from mlnb.training.field_selection import hide_unused_fields
 from mlnb.training.rare_bigrams import shown_frequencies
+from mlnb.training.sums import on_scale
 from mlnb.update.store import (
     counts_of_rows,
     labels_of,
@@ -41,7 +42,8 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
 
     `names` are for the labels that the segment brings.
     """
-    settings, added = state.settings, store.segments[-1]
+    settings = state.settings
+    added = on_scale(store.segments[-1], store.segments[0].scale, settings, 1)
     removed_rows = np.setdiff1d(store.removed, state.store.removed, assume_unique=True)
     removed = counts_of_rows(store, removed_rows, settings) if len(removed_rows) else None
     labels = _with_labels_of(state.labels, added, names)
@@ -168,9 +170,11 @@ def _with_counts(
     """Naive Bayes' index with the postings of these words patched, and each changed label's drift."""
     label_count, parts = len(table.by_id), []
     label_counts = padded(index.label_counts, label_count, 0).copy()
+    label_weights = padded(index.label_weights, label_count, 0).copy()
     for counts, sign in [(added, 1), (removed, -1)] if removed else [(added, 1)]:
         own = _label_ids(table, counts)
         label_counts[own] += sign * counts.label_sets.label_counts(len(own))
+        label_weights[own] = np.maximum(label_weights[own] + sign * counts.label_sets.label_weights(len(own)), 0)
         parts.append(_masses(index, counts, own, sign, settings))
     cells = Cells._make(map(np.concatenate, zip(*parts, strict=True)))
     touched, places = np.unique(cells.columns, return_inverse=True)
@@ -187,7 +191,7 @@ def _with_counts(
     sums = np.bincount(np.searchsorted(touched, squares.columns), squares.amounts, len(touched))
     norms[touched] = np.sqrt(np.maximum(norms[touched] ** 2 + sums, (_LEAST_NORM * norms[touched]) ** 2))
     index = index._replace(
-        postings=postings, label_mass=label_mass, label_norms=norms, label_counts=label_counts
+        postings=postings, label_mass=label_mass, label_norms=norms, label_counts=label_counts, label_weights=label_weights
     )
     drifts: Doubles = np.where(is_new, 0, changes / scales)
     return _with_background(index, cells), dict(zip(touched.tolist(), drifts.tolist(), strict=True))
@@ -197,7 +201,7 @@ def _with_background(index: Index, cells: Cells) -> Index:
     """Add the cells to the new words' masses, and to their mean probability in a label."""
     new, own = index.new_words, cells.rows >= len(index.idf)
     words, masses = cells.rows[own] - len(index.idf), cells.amounts[own]
-    shares = masses / (np.maximum(index.label_counts[cells.columns[own]], 1) * len(index.label_counts))
+    shares = masses / (np.maximum(index.label_weights[cells.columns[own]], 1) * len(index.label_counts))
     word_mass, background = new.word_mass.copy(), new.background.copy()
     np.add.at(word_mass, words, masses.astype(np.float32))
     np.add.at(background, words, shares.astype(np.float32))
@@ -215,13 +219,14 @@ def _changed(rows: Longs, counts: Counts, index: Index, labels: LabelTable) -> C
     offsets, own = offsets_of(is_indexed)[examples.offsets], examples.words[is_indexed]
     vectors = Queries(offsets, words[own], unit_vectors(offsets, own, examples.counts[is_indexed], idf))
     label_rows = rename_labels(examples.label_offsets, examples.labels, _label_ids(labels, counts))
-    return ChangedDocuments(rows, vectors, *label_rows, examples.vectors)
+    weights = counts.scale.effective(examples.weights, len(rows))
+    return ChangedDocuments(rows, vectors, *label_rows, examples.vectors, weights)
 
 
 def _without_rows(documents: ChangedDocuments) -> ChangedDocuments:
-    rows, (offsets, words, weights), label_offsets, labels, _ = documents
+    rows, (offsets, words, weights), label_offsets, labels, *_ = documents
     return ChangedDocuments(
-        rows[:0], Queries(offsets[:1], words[:0], weights[:0]), label_offsets[:1], labels[:0], None
+        rows[:0], Queries(offsets[:1], words[:0], weights[:0]), label_offsets[:1], labels[:0], None, weights[:0]
     )
 
 

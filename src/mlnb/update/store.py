@@ -294,8 +294,9 @@ def with_segments_merged(store: DocumentStore, settings: Settings) -> DocumentSt
 
 
 def counts_of_rows(store: DocumentStore, rows: Longs, settings: Settings) -> Counts:
-    """`rows` ascend."""
-    return recounted(list(zip(store.segments, store.locate(rows), strict=True)), (), settings, 1)
+    """The counts of these rows, which ascend, on the scale of the last rebuild."""
+    selections = list(zip(store.segments, store.locate(rows), strict=True))
+    return recounted(selections, (), settings, 1, store.segments[0].scale)
 
 
 def words_left_without_documents(store: DocumentStore, keys: Keys) -> Keys:

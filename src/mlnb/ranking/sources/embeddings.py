@@ -11,6 +11,7 @@ from mlnb.arrays import Array, Bools, Floats, Ids, Keys, Longs, Vectors, offsets
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.labels import names_of
 from mlnb.naive_bayes.postings import Postings
+from mlnb.naive_bayes.sample_weights import without_ones
 from mlnb.naive_bayes.search import (
     ALL_ALLOWED,
     NO_BIAS,
@@ -36,7 +37,7 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
-from mlnb.ranking.sources.neighbours import with_labels_of
+from mlnb.ranking.sources.neighbours import read_weights, with_labels_of, with_weights_of
 from mlnb.ranking.vectors import Nearest, VectorIndex, unit
 from mlnb.settings import Settings
 from mlnb.strings import Strings
@@ -108,6 +109,8 @@ class Embeddings(Source):
     centroids: VectorIndex
     names: _NameVectors
     weights: DenseWeights
+    # Per stored document, its effective weight. Empty if each is 1.
+    sample_weights: Floats
     visible: Bools = field(default_factory=lambda: ALL_ALLOWED)
 
     @classmethod
@@ -130,13 +133,14 @@ class Embeddings(Source):
             VectorIndex.of(centroids, seed),
             _encoded_names(data, parameters["fingerprint"], vectors[:0], [each.names for each in earlier]),
             fit_dense_weights(data, vectors, centroids),
+            without_ones(data.weights()),
         )
 
     def without(self, fold: TrainingData) -> Self:
         vectors = self.documents.vectors
         centroids = VectorIndex.of(centroids_of(fold, vectors), fold.settings.seed, self.centroids.centres)
         weights = fit_dense_weights(fold, vectors, centroids.vectors)
-        return replace(self, centroids=centroids, weights=weights, visible=fold.visible)
+        return replace(self, centroids=centroids, weights=weights, sample_weights=without_ones(fold.weights()), visible=fold.visible)
 
     def rebuilt(self, data: TrainingData, old_words: Ids | None, others: Sequence[Self] = ()) -> Self:
         return self.fit(data, self.parameters, (self, *others))
@@ -153,6 +157,7 @@ class Embeddings(Source):
             self,
             documents=documents.patched(removed.rows, blanks),
             labels=with_labels_of(self.labels, delta),
+            sample_weights=with_weights_of(self.sample_weights, delta),
             centroids=_moved(self.centroids, self.labels.columns, delta, vectors, gone),
             names=_with_new_names(self.names, delta, self.parameters["fingerprint"]),
         )
@@ -161,7 +166,8 @@ class Embeddings(Source):
         queries, wanted, owners = batch.terms.vectors, self.parameters, row_numbers(self.names.offsets)
         assert queries is not None
         documents = self.documents.nearest(queries, wanted["voters"], self.visible)
-        votes, space = plan_walk(self.labels, _votes_of(documents), 0), workspace(self.labels.columns)
+        votes = plan_walk(self.labels, _votes_of(documents, self.sample_weights), 0)
+        space = workspace(self.labels.columns)
         voted = [search_products(votes, NO_BIAS, mask, wanted["by_votes"], space) for mask in batch.masks]
         centroids = [self.centroids.nearest(queries, wanted["by_centroid"], mask) for mask in batch.masks]
 
@@ -236,6 +242,7 @@ class Embeddings(Source):
     def to_arrays(self) -> dict[str, Any]:
         return {
             "labels": self.labels,
+            "weights": self.sample_weights,
             "names.offsets": self.names.offsets,
             "names.keys": self.names.keys,
             **self.documents.to_arrays("documents"),
@@ -264,6 +271,7 @@ class Embeddings(Source):
                 arrays.floats("linear.scales", labels + 1),
                 arrays.floats("linear.biases", labels + 1, low=-np.inf),
             ),
+            read_weights(arrays, dimensions),
         )
 
 
@@ -336,12 +344,14 @@ def _hits_of(nearest: Nearest) -> Hits:
     return Hits(offsets_of(found.sum(axis=1)), nearest.numbers[found], nearest.cosines[found])
 
 
-def _votes_of(documents: Nearest) -> Queries:
+def _votes_of(documents: Nearest, weights: Floats) -> Queries:
     """Each text's voters, with shares of a vote."""
     found, cosines = documents.numbers >= 0, documents.cosines
     span = cosines[:, :1] - np.where(found, cosines, cosines[:, :1]).min(axis=1, keepdims=True)
     votes = np.exp(_VOTE_DECAY * np.minimum(cosines - cosines[:, :1], 0) / (span + 0.01)) * found
-    votes /= np.maximum(votes.sum(axis=1, keepdims=True), 1)
+    if len(weights):
+        votes *= weights[documents.numbers]
+    votes /= np.maximum(votes.sum(axis=1, keepdims=True), 1e-20)
     return Queries(offsets_of(found.sum(axis=1)), documents.numbers[found], votes[found].astype(np.float32))
 
 

@@ -269,7 +269,7 @@ def _fit(
         np.append(row_numbers(label_offsets), unlabelled),
     )
     space, vectors = stored_features(data.counts, examples, data.idf, rows, plan.ngram_range)
-    problem = SvmProblem(vectors, feature_count(space), len(classes), positives)
+    problem = SvmProblem(vectors, feature_count(space), len(classes), positives, data.weights()[rows])
     if mined is None:
         negatives, cost = mine_negatives(problem, data.settings.seed, data.threads)
         mined = _Mined(plan._replace(labels=labels), _renumbered(negatives, classes, rows), cost)

@@ -7,12 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Bools, Floats, Ids, Longs, row_numbers
+from mlnb.arrays import Bools, Floats, Ids, Longs, padded, row_numbers
 from mlnb.checked_arrays import CheckedArrays
 from mlnb.jit.kernels import routine, subkernel
 from mlnb.jit.numerics import ONE, ZERO, log32
 from mlnb.naive_bayes.examples import Examples
 from mlnb.naive_bayes.postings import Cells, Postings, Renumbered, build_postings, merge_postings, patched
+from mlnb.naive_bayes.sample_weights import NO_WEIGHTS, without_ones
 from mlnb.naive_bayes.search import (
     ALL_ALLOWED,
     Hits,
@@ -74,6 +75,8 @@ class Neighbours(Source):
     # Per word, the documents that have it; per document, its labels.
     by_word: Postings
     labels: Postings
+    # Per document, its effective weight. Empty if each is 1.
+    weights: Floats
     visible: Bools = field(default_factory=lambda: ALL_ALLOWED)
 
     @classmethod
@@ -84,10 +87,11 @@ class Neighbours(Source):
     def fit(cls, data: TrainingData, parameters: Parameters, earlier: Renumbered | None = None) -> Self:
         examples, most = data.examples, data.settings.max_neighbour_postings
         labels = Postings.of_lists(examples.label_offsets, examples.labels, len(data.counts.labels))
-        return cls(parameters, index_documents(examples, data.idf, most, data.threads, earlier), labels)
+        by_word = index_documents(examples, data.idf, most, data.threads, earlier)
+        return cls(parameters, by_word, labels, without_ones(data.weights()))
 
     def without(self, fold: TrainingData) -> Self:
-        return replace(self, visible=fold.visible)
+        return replace(self, weights=without_ones(fold.weights()), visible=fold.visible)
 
     def finished(self, words: Longs) -> Self:
         return replace(self, by_word=self.by_word.with_rows(words))
@@ -112,13 +116,14 @@ class Neighbours(Source):
         )
         most = delta.settings.max_neighbour_postings
         by_word, _ = patched(self.by_word, cells, delta.document_count, most)
-        return replace(self, by_word=by_word, labels=with_labels_of(self.labels, delta))
+        labels, weights = with_labels_of(self.labels, delta), with_weights_of(self.weights, delta)
+        return replace(self, by_word=by_word, labels=labels, weights=weights)
 
     def propose(self, batch: Batch) -> Proposal:
         settings, space = batch.decoder.settings, workspace(max(self.by_word.columns, self.labels.columns))
         limits = settings.neighbour_budget, settings.neighbours, self.parameters["candidates"]
         found = [
-            _search(self.by_word, self.labels, batch.vectors, self.visible, mask, limits, space)
+            _search(self.by_word, self.labels, self.weights, batch.vectors, self.visible, mask, limits, space)
             for mask in batch.masks
         ]
         return Proposal([labels for labels, _ in found], found[0][1])
@@ -136,15 +141,14 @@ class Neighbours(Source):
         reasons.neighbours += zip(nearest.columns[own].tolist(), similarities.tolist(), strict=True)
 
     def to_arrays(self) -> dict[str, Any]:
-        return {"postings": self.by_word, "labels": self.labels}
+        return {"postings": self.by_word, "labels": self.labels, "weights": self.weights}
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
         words, labels, documents, all_words, all_labels, all_documents = dimensions
         by_word = arrays.postings("postings", words, documents, all_words, all_documents)
-        return cls(
-            parameters, by_word, arrays.postings("labels", documents, labels, all_documents, all_labels)
-        )
+        own_labels = arrays.postings("labels", documents, labels, all_documents, all_labels)
+        return cls(parameters, by_word, own_labels, read_weights(arrays, dimensions))
 
 
 def index_documents(
@@ -168,6 +172,20 @@ def with_labels_of(labels: Postings, delta: Delta) -> Postings:
     return patched(labels, cells, delta.label_count, 0)[0]
 
 
+def with_weights_of(weights: Floats, delta: Delta) -> Floats:
+    """Each document's effective weight, with those of the added documents. Empty while each is 1."""
+    added = delta.added.weights
+    if not len(weights) and (added == 1).all():
+        return weights
+    return np.append(padded(weights, delta.document_count - len(added), 1), added)
+
+
+def read_weights(arrays: CheckedArrays, dimensions: Dimensions) -> Floats:
+    if "weights" not in arrays or not len(arrays.floats("weights")):
+        return NO_WEIGHTS
+    return arrays.floats("weights", dimensions.all_documents)
+
+
 def _age(documents: int) -> tuple[int, int]:
     """A value that changes when the documents have grown by about a tenth, or their ids need another bit."""
     return int(math.log(max(documents, 1), _GROWTH)), max(documents - 1, 1).bit_length()
@@ -177,6 +195,7 @@ def _age(documents: int) -> tuple[int, int]:
 def _search(
     by_word: Postings,
     labels: Postings,
+    weights: Floats,
     vectors: Queries,
     visible: Bools,
     allowed: Bools,
@@ -187,16 +206,18 @@ def _search(
     budget, neighbours, wanted = limits
     no_bias = vectors.weights[:0]
     nearest = search_products(plan_walk(by_word, vectors, budget), no_bias, visible, neighbours, space)
-    votes = plan_votes(labels, nearest)
+    votes = plan_votes(labels, weights, nearest)
     return search_products(votes, no_bias, allowed, wanted, space), (nearest, votes)
 
 
 @routine
-def plan_votes(labels: Postings, nearest: Hits) -> Walk:
-    """A walk over the neighbours' labels, in which each neighbour's vote is its similarity cubed."""
+def plan_votes(labels: Postings, weights: Floats, nearest: Hits) -> Walk:
+    """A walk over the neighbours' labels, in which a vote is the similarity cubed, times any weight."""
     votes = np.empty(len(nearest.scores), np.float32)
     for voter, similarity in enumerate(nearest.scores):
         votes[voter] = similarity * similarity * similarity
+        if len(weights):
+            votes[voter] *= weights[nearest.columns[voter]]
     return plan_walk(labels, Queries(nearest.offsets, nearest.columns, votes), 0)
 
 
@@ -231,7 +252,9 @@ def _fill_votes(
         first, last = votes.offsets[row], votes.offsets[row + 1]
         if first == last:
             continue
-        nearest, strongest = similarities[first], votes.weights[first] + _TINY
+        nearest, strongest = similarities[first], _TINY
+        for voter in range(first, last):
+            strongest = max(strongest, votes.weights[voter] + _TINY)
         total, sharp_total, sizes = _TINY, _TINY, ZERO
         for voter in range(first, last):
             total += votes.weights[voter]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Floats, Longs
+from mlnb.arrays import Doubles, Floats, Longs
 from mlnb.checked_arrays import CheckedArrays
 from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import ONE, log32
@@ -24,17 +24,17 @@ class Priors(Source):
     Columns = _PriorColumns
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _PriorColumns) -> None:
-        _fill(batch.decoder.index.label_counts, batch.vectors.offsets, candidates, columns)
+        _fill(batch.decoder.index.label_weights, batch.vectors.offsets, candidates, columns)
 
 
 @kernel
-def _fill(label_counts: Longs, term_offsets: Longs, candidates: Candidates, at: _PriorColumns) -> None:
+def _fill(label_weights: Doubles, term_offsets: Longs, candidates: Candidates, at: _PriorColumns) -> None:
     for row in range(len(term_offsets) - 1):
         length = log32(np.float32(1 + term_offsets[row + 1] - term_offsets[row]))
         for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
             features, frequency = (
                 candidates.evidence[hit],
-                np.float32(1 + label_counts[candidates.labels[hit]]),
+                np.float32(1 + label_weights[candidates.labels[hit]]),
             )
             features[at.label_frequency], features[at.label_rarity] = log32(frequency), ONE / frequency
             features[at.text_length] = length

@@ -22,11 +22,11 @@ from mlnb.state import ModelState, TrainingConfiguration
 from mlnb.text.encoder import encoded
 from mlnb.text.terms import terms_of
 from mlnb.threads import ordered_map
-from mlnb.training.blocks import Block, Labelled, block_of, kept_rows
+from mlnb.training.blocks import Block, Labelled, block_of, kept_rows, without_zero_weights
 from mlnb.training.counter import Counter
 from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.pipeline import assemble
-from mlnb.training.sampling import content_hashes, group_hashes, hold_out, text_hashes
+from mlnb.training.sampling import content_hashes, group_hashes, hold_out, text_hashes, with_groups
 from mlnb.training.statistics import count_documents, read_dev
 from mlnb.training.train import with_dev_read_alike
 from mlnb.training.tuning import RANKING_METRICS
@@ -63,7 +63,7 @@ def read_tuning_data(
     if dev is not None and not any(len(batch.labels) for batch in development):
         source = development[0].source if development else "the development documents"
         raise DataError(f"{source}: no development row has a label")
-    training = list(conformed(stream, configuration.scheme))
+    training = list(map(without_zero_weights, conformed(stream, configuration.scheme)))
     if not all(batch.has_labels().all() for batch in training + development):
         # Only the verdict is wanted here, and that needs no vectors.
         plain = configuration._replace(settings=changed(configuration.settings, {"encoder": ""}))
@@ -98,9 +98,11 @@ def _hold_out(
     negatives = takes_negatives(settings)
 
     def hashes_of(batch: Documents) -> tuple[Keys, Keys]:
-        content = batch.content.take(kept_rows(batch, negatives))
+        content = batch.content.take(rows := kept_rows(batch, negatives))
         terms, _ = terms_of(content, settings)
-        return content_hashes(terms, settings.seed), text_hashes(terms, content, settings.seed)
+        own = content_hashes(terms, settings.seed), text_hashes(terms, content, settings.seed)
+        near, exact = (with_groups(each, batch, rows, settings.seed) for each in own)
+        return near, exact
 
     hashed = list(ordered_map(hashes_of, whole, threads))
     if not any(len(hashes) for hashes, _ in hashed):
