@@ -27,7 +27,12 @@ def plain(**parameters):
     return MLNBClassifier("fast", settings={"calibrate": False}, **parameters)
 
 
-@parametrize_with_checks([MLNBClassifier(), MLNBClassifier("fast")])
+def expected_failures(estimator):
+    reason = "only the ratios of weights matter, whereas repeated rows are more data"
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+
+
+@parametrize_with_checks([MLNBClassifier(), MLNBClassifier("fast")], expected_failed_checks=expected_failures)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -41,6 +46,16 @@ def test_label_lists_give_the_librarys_answers(preset):
     np.testing.assert_array_equal(classifier.predict_proba(NEW_TEXTS), scores)
     passing = classifier.set_params(threshold=0.3).predict(NEW_TEXTS)
     np.testing.assert_array_equal(BINARIZER.transform(passing), scores >= 0.3)
+
+
+@pytest.mark.parametrize("heavy", ["fish", "weapon"])
+def test_sample_weights_count_in_fit_and_partial_fit(heavy):
+    texts, labels = ["pike", "pike", "oak"], np.array(["fish", "weapon", "tree"])
+    weights = np.where(labels == heavy, 5, 1)
+    assert plain().fit(texts, labels, sample_weight=weights).predict(["pike"]) == [heavy]
+    assert plain().fit(texts, labels).partial_fit(texts, labels, None, weights).predict(["pike"]) == [heavy]
+    with pytest.raises(ValueError, match="Negative values"):
+        plain().fit(texts, labels, sample_weight=-weights)
 
 
 @pytest.mark.parametrize("column", [np.array, pd.Series, pl.Series, tuple])

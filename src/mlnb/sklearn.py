@@ -4,19 +4,22 @@
 # ruff: noqa: E402, N803
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import chain, compress
 from numbers import Real
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Array, Ragged, offsets_of
+from mlnb.arrays import Array, Floats, Ragged, offsets_of
 from mlnb.errors import DataError, UsageError, import_extra
+from mlnb.io.batches import batches
 from mlnb.io.lists import label_collection
 from mlnb.io.readers.label_files import read_label_names
 from mlnb.model import train
 from mlnb.predictions import batch_of
+from mlnb.records import Documents
 from mlnb.training.train import configuration_of
 
 import_extra("sklearn.base", "sklearn", "mlnb.sklearn")
@@ -95,13 +98,13 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.settings = {**(self.settings or {}), **changes}
         return self
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn afresh."""
-        return self._learn(X, y, None, afresh=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn afresh. Only the ratios of the weights matter, and a row of weight 0 is left out."""
+        return self._learn(X, y, None, sample_weight, afresh=True)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn more. New classes are welcome at any time, so `classes` is never needed."""
-        return self._learn(X, y, classes, afresh=not self.__sklearn_is_fitted__())
+        return self._learn(X, y, classes, sample_weight, afresh=not self.__sklearn_is_fitted__())
 
     def predict(self, X: Any) -> Any:
         """Labels in the form that y had. Lists are best first."""
@@ -176,7 +179,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.classifier_tags.poor_score = True
         return tags
 
-    def _learn(self, X: Any, y: Any, announced: Any, afresh: bool) -> Self:
+    def _learn(self, X: Any, y: Any, announced: Any, sample_weight: Any, afresh: bool) -> Self:
         if afresh:
             # A failed fit must not leave the old model beside the new number of features.
             for name in ("model_", "n_features_in_", "feature_names_in_"):
@@ -197,6 +200,9 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.label_names is not None and not names:
             raise DataError(f"label_names names none of the classes, such as {next(iter(columns))!r}")
         shared: dict[str, Any] = {"label_names": names or None, "threads": self._threads()}
+        if sample_weight is not None:
+            weights = _weights_of(sample_weight, target.members.rows)
+            documents, labels = _weighted(batches(documents, labels, purpose="train"), weights), None
         if afresh:
             settings = self._settings_for(target.form)
             model = train(
@@ -269,7 +275,25 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return Ragged(np.arange(first.rows + 1), best)
 
     def _frequencies(self) -> Array:
-        return np.bincount(self._columns, self.model_.state.label_counts, len(self.classes_))
+        weights, order = self.model_.state.index.label_weights, self.model_.state.labels.order
+        return np.bincount(self._columns, weights if order is None else weights[order], len(self.classes_))
+
+
+def _weights_of(sample_weight: Any, rows: int) -> Floats:
+    weights: Floats = validation.check_array(
+        sample_weight, ensure_2d=False, dtype=np.float32, ensure_non_negative=True, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise DataError(f"sample_weight has the shape {weights.shape}, but there are {rows:,} rows")
+    if not weights.any():
+        raise DataError("every sample weight is zero, so there is nothing to learn from")
+    return weights
+
+
+def _weighted(parts: Iterable[Documents], weights: Floats) -> Iterator[Documents]:
+    for batch in parts:
+        yield replace(batch, weights=weights[: len(batch)].copy())
+        weights = weights[len(batch) :]
 
 
 def _single_column(X: Any) -> list[Any] | None:

@@ -36,7 +36,9 @@ class DerivedTable:
         shares, frequencies = np.empty(len(words), np.float32), np.zeros(self.word_count, np.int64)
         weigh_documents(offsets, words, counts, label_offsets, self.weighting, 0, frequencies, shares)
         if self.examples.weights is not None:
-            shares *= np.repeat(self.scale.effective(self.examples.weights, len(offsets) - 1), np.diff(offsets))
+            shares *= np.repeat(
+                self.scale.effective(self.examples.weights, len(offsets) - 1), np.diff(offsets)
+            )
         by_word = transpose(offsets, words, shares, self.unit, self.word_count)
         del shares
         rows, columns = (np.arange(size, dtype=np.int32) for size in (self.word_count, self.label_count))

@@ -5,7 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Doubles, Ids, Keys, Longs, join_offsets, row_numbers, sorted_distinct_rows, sum_rows, take_rows
+from mlnb.arrays import (
+    Doubles,
+    Ids,
+    Keys,
+    Longs,
+    join_offsets,
+    row_numbers,
+    sorted_distinct_rows,
+    sum_rows,
+    take_rows,
+)
 from mlnb.jit.numerics import mix_all
 
 

@@ -150,7 +150,9 @@ def fit_weights(
 
     def fit_range(bounds: tuple[int, int]) -> Longs:
         own = slice(*bounds)
-        columns = _Members(offsets[own.start : own.stop + 1], members, duals, biases[own], slacks[own], factors)
+        columns = _Members(
+            offsets[own.start : own.stop + 1], members, duals, biases[own], slacks[own], factors
+        )
         entries = np.empty(np.minimum(terms[own], problem.features).sum(), np.int64)
         scratch = np.zeros(problem.features, np.float32)
         return entries[: _fit_columns(problem.vectors, solver, columns, own.start, scratch, entries)].copy()
@@ -189,7 +191,9 @@ def _swap(members: Ids, duals: Floats, first: int, second: int) -> None:
 
 
 @subkernel
-def _descend(vectors: Queries, solver: Solver, members: Ids, duals: Floats, sample_weights: Floats, weights: Floats) -> float:
+def _descend(
+    vectors: Queries, solver: Solver, members: Ids, duals: Floats, sample_weights: Floats, weights: Floats
+) -> float:
     """Fit one column, and return its bias."""
     offsets, features, values = vectors
     diagonal = unweighted = 0.5 / solver.cost

@@ -407,7 +407,9 @@ def _counts(
     if "counts.table" not in derived:
         table = arrays.table("counts.table", len(words), len(labels))
     elif examples is not None and len(examples.hashes) == documents and counts_add_up(settings):
-        table = DerivedTable(examples, Weighting.of(settings), count_unit(settings), len(words), len(labels), scale)
+        table = DerivedTable(
+            examples, Weighting.of(settings), count_unit(settings), len(words), len(labels), scale
+        )
     else:
         raise DamageError("counts.table cannot be derived")
     return Counts(
@@ -438,7 +440,9 @@ def _sample_weights(arrays: CheckedArrays, documents: int) -> SampleWeights | No
         return None
     times = arrays.plain("documents.times", np.float64, documents)
     require(not np.isinf(times).any(), "documents.times")
-    return SampleWeights(arrays.numbers("documents.weights", np.float32, documents, _LEAST_COUNT, math.inf), times)
+    return SampleWeights(
+        arrays.numbers("documents.weights", np.float32, documents, _LEAST_COUNT, math.inf), times
+    )
 
 
 def _examples(

@@ -97,7 +97,9 @@ def arrays_of(state: ModelState) -> dict[str, Array]:
         "labels.mass": index.label_mass,
         "labels.norms": index.label_norms,
         "labels.counts": index.label_counts,
-        "labels.weights": None if np.array_equal(index.label_weights, index.label_counts) else index.label_weights,
+        "labels.weights": None
+        if np.array_equal(index.label_weights, index.label_counts)
+        else index.label_weights,
         "words.keys": index.vocabulary.keys,
         "words.idf": index.idf,
         "words.background": index.background,

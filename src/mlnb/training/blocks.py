@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Bytes, Keys, Longs, join_offsets, select_rows
+from mlnb.arrays import Array, Bytes, Keys, Longs, join_offsets, select_rows
 from mlnb.errors import DataError, quoted
 from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import mix_all
 from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.examples import Identities, text_keys_of
 from mlnb.naive_bayes.sample_weights import SampleWeights
-from mlnb.records import Documents, Features
+from mlnb.records import Documents
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.terms import Spans, Terms, field_terms_of, terms_of, terms_of_records
@@ -118,7 +118,9 @@ class Block(NamedTuple):
 
 
 def without_zero_weights(batch: Documents) -> Documents:
-    return batch if batch.weights is None or batch.weights.all() else batch.take(np.flatnonzero(batch.weights))
+    return (
+        batch if batch.weights is None or batch.weights.all() else batch.take(np.flatnonzero(batch.weights))
+    )
 
 
 def kept_rows(batch: Documents, with_unlabelled: bool) -> Longs:

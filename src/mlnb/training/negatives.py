@@ -220,7 +220,9 @@ def _stored(counts: Counts) -> Rows:
 
 
 def _tokenised(rows: UnlabelledRows | None, settings: Settings) -> list[Rows]:
-    batches = [] if rows is None else rows.take(sampled_rows(rows.documents.content.offsets, rows.hashes)).batches()
+    batches = (
+        [] if rows is None else rows.take(sampled_rows(rows.documents.content.offsets, rows.hashes)).batches()
+    )
     return [_keys_of(block_of(batch, settings, with_unlabelled=True).documents) for batch in batches]
 
 

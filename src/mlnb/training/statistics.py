@@ -17,7 +17,15 @@ from mlnb.settings import Settings, changed
 from mlnb.strings import Strings
 from mlnb.text.encoder import encoded
 from mlnb.threads import ordered_map, run_both
-from mlnb.training.blocks import Block, Labelled, UnlabelledRows, block_of, check_rows, unlabelled_reservoir, without_zero_weights
+from mlnb.training.blocks import (
+    Block,
+    Labelled,
+    UnlabelledRows,
+    block_of,
+    check_rows,
+    unlabelled_reservoir,
+    without_zero_weights,
+)
 from mlnb.training.counter import Counter
 from mlnb.training.label_memory import bytes_for_named, bytes_for_sets, bytes_for_unnamed, has_room, no_room
 from mlnb.training.sampling import Reservoir
@@ -72,7 +80,9 @@ class _InputReader:
             return block
 
         # This thread reads and counts, which is as much work as tokenising: it needs a core of its own.
-        batches = encoded(map(without_zero_weights, batches), settings, threads, self._with_unlabelled, self._fingerprint)
+        batches = encoded(
+            map(without_zero_weights, batches), settings, threads, self._with_unlabelled, self._fingerprint
+        )
         for block in ordered_map(tokenise, self._checked(batches), threads, threads - 1):
             self.unlabelled += block.unlabelled
             yield block

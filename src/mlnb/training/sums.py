@@ -85,7 +85,9 @@ def add_counts(
     spellings, label_sets, examples = rest
     pruned = first.pruned + second.pruned + size - len(table.cells)
     is_plain_sum = first.is_plain_sum and second.is_plain_sum and not pruned
-    return Counts(words, spellings, frequencies, labels, table, label_sets, examples, pruned, is_plain_sum, scale)
+    return Counts(
+        words, spellings, frequencies, labels, table, label_sets, examples, pruned, is_plain_sum, scale
+    )
 
 
 def _rescaled(counts: Counts, scale: WeightScale) -> Counts:

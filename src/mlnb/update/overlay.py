@@ -174,7 +174,9 @@ def _with_counts(
     for counts, sign in [(added, 1), (removed, -1)] if removed else [(added, 1)]:
         own = _label_ids(table, counts)
         label_counts[own] += sign * counts.label_sets.label_counts(len(own))
-        label_weights[own] = np.maximum(label_weights[own] + sign * counts.label_sets.label_weights(len(own)), 0)
+        label_weights[own] = np.maximum(
+            label_weights[own] + sign * counts.label_sets.label_weights(len(own)), 0
+        )
         parts.append(_masses(index, counts, own, sign, settings))
     cells = Cells._make(map(np.concatenate, zip(*parts, strict=True)))
     touched, places = np.unique(cells.columns, return_inverse=True)
@@ -191,7 +193,11 @@ def _with_counts(
     sums = np.bincount(np.searchsorted(touched, squares.columns), squares.amounts, len(touched))
     norms[touched] = np.sqrt(np.maximum(norms[touched] ** 2 + sums, (_LEAST_NORM * norms[touched]) ** 2))
     index = index._replace(
-        postings=postings, label_mass=label_mass, label_norms=norms, label_counts=label_counts, label_weights=label_weights
+        postings=postings,
+        label_mass=label_mass,
+        label_norms=norms,
+        label_counts=label_counts,
+        label_weights=label_weights,
     )
     drifts: Doubles = np.where(is_new, 0, changes / scales)
     return _with_background(index, cells), dict(zip(touched.tolist(), drifts.tolist(), strict=True))
@@ -226,7 +232,12 @@ def _changed(rows: Longs, counts: Counts, index: Index, labels: LabelTable) -> C
 def _without_rows(documents: ChangedDocuments) -> ChangedDocuments:
     rows, (offsets, words, weights), label_offsets, labels, *_ = documents
     return ChangedDocuments(
-        rows[:0], Queries(offsets[:1], words[:0], weights[:0]), label_offsets[:1], labels[:0], None, weights[:0]
+        rows[:0],
+        Queries(offsets[:1], words[:0], weights[:0]),
+        label_offsets[:1],
+        labels[:0],
+        None,
+        weights[:0],
     )
 
 

@@ -140,7 +140,13 @@ class Embeddings(Source):
         vectors = self.documents.vectors
         centroids = VectorIndex.of(centroids_of(fold, vectors), fold.settings.seed, self.centroids.centres)
         weights = fit_dense_weights(fold, vectors, centroids.vectors)
-        return replace(self, centroids=centroids, weights=weights, sample_weights=without_ones(fold.weights()), visible=fold.visible)
+        return replace(
+            self,
+            centroids=centroids,
+            weights=weights,
+            sample_weights=without_ones(fold.weights()),
+            visible=fold.visible,
+        )
 
     def rebuilt(self, data: TrainingData, old_words: Ids | None, others: Sequence[Self] = ()) -> Self:
         return self.fit(data, self.parameters, (self, *others))
@@ -242,7 +248,7 @@ class Embeddings(Source):
     def to_arrays(self) -> dict[str, Any]:
         return {
             "labels": self.labels,
-            "weights": self.sample_weights,
+            "weights": self.sample_weights if len(self.sample_weights) else None,
             "names.offsets": self.names.offsets,
             "names.keys": self.names.keys,
             **self.documents.to_arrays("documents"),

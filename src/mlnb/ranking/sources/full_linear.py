@@ -84,7 +84,11 @@ class FullLinear(Source):
         space, vectors = stored_features(data.counts, data.examples, data.idf, rows, None)
         columns = min(len(data.counts.labels), MOST_COLUMNS)
         problem = SvmProblem(
-            vectors, feature_count(space), columns, pairs_of(given, row_numbers(label_offsets)), data.weights()[rows]
+            vectors,
+            feature_count(space),
+            columns,
+            pairs_of(given, row_numbers(label_offsets)),
+            data.weights()[rows],
         )
         return cls(parameters, space, fit_weights(problem, negatives, _SOLVER, data.threads)[0])
 

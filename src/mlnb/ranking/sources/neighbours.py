@@ -141,7 +141,8 @@ class Neighbours(Source):
         reasons.neighbours += zip(nearest.columns[own].tolist(), similarities.tolist(), strict=True)
 
     def to_arrays(self) -> dict[str, Any]:
-        return {"postings": self.by_word, "labels": self.labels, "weights": self.weights}
+        weights = self.weights if len(self.weights) else None
+        return {"postings": self.by_word, "labels": self.labels, "weights": weights}
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
@@ -181,9 +182,7 @@ def with_weights_of(weights: Floats, delta: Delta) -> Floats:
 
 
 def read_weights(arrays: CheckedArrays, dimensions: Dimensions) -> Floats:
-    if "weights" not in arrays or not len(arrays.floats("weights")):
-        return NO_WEIGHTS
-    return arrays.floats("weights", dimensions.all_documents)
+    return arrays.floats("weights", dimensions.all_documents) if "weights" in arrays else NO_WEIGHTS
 
 
 def _age(documents: int) -> tuple[int, int]:
