@@ -193,7 +193,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes: Array = multiclass.unique_labels(*known) if len(known) > 1 else target.classes
         columns = _columns_by_label(classes)
         spelled = np.array(list(columns), object)[np.searchsorted(classes, target.classes)]
-        labels = target.members.with_values(spelled[target.members.values]).tolist()
+        labels: Any = target.members.with_values(spelled[target.members.values]).tolist()
         # The model would also predict a label that has only a name, and `classes_` has no place for that.
         names = {} if self.label_names is None else read_label_names(self.label_names)
         names = {label: own for label, own in names.items() if label in columns}

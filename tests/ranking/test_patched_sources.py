@@ -40,7 +40,8 @@ def documents_at(rows, labels, state, chance):
     weights = np.full(5 * len(rows), 5**-0.5, np.float32)
     vectors = Queries(offsets_of([5] * len(rows)), np.int32(words).ravel(), weights)
     encoded = encoder_of(state.settings).encode(ASKED[: len(rows)], 1) if state.settings.encoder else None
-    return ChangedDocuments(np.int64(rows), vectors, np.arange(len(rows) + 1), np.int32(labels), encoded)
+    own = np.arange(len(rows) + 1), np.int32(labels), encoded, np.full(len(rows), 0.5, np.float32)
+    return ChangedDocuments(np.int64(rows), vectors, *own)
 
 
 def deltas_of(state):
