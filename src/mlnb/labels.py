@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Longs, offsets_of, take_spans
+from mlnb.arrays import Array, Bools, Ids, Longs, offsets_of, take_spans
 from mlnb.strings import Strings, distinct, ranks_of
 
 _TAB = ord("\t")
@@ -136,6 +136,34 @@ def first_names(labels: Strings, joined: Strings) -> Strings:
     if (is_named := starts < ends).all():
         return joined
     return Strings.join([joined, labels]).take(np.arange(len(labels)) + np.where(is_named, 0, len(labels)))
+
+
+def target_numbers(labels: Strings, targets: Sequence[str]) -> Ids:
+    """For each label `target=value`, its target's place. Any other label gets the number of targets."""
+    numbers = np.full(len(labels), len(targets), np.int32)
+    # Longer names last, since the labels of `a=b` also start with `a=`.
+    for number, name in sorted(enumerate(targets), key=lambda each: len(each[1])):
+        prefix = f"{name}=".encode()
+        rows = np.flatnonzero(np.diff(labels.offsets) > len(prefix))
+        for place, byte in enumerate(prefix):
+            rows = rows[labels.data[labels.offsets[rows] + place] == byte]
+        numbers[rows] = number
+    return numbers
+
+
+def target_value(label: str, targets: Sequence[str]) -> str:
+    """The label without any `target=` at its start."""
+    return target_values(Strings.of([label]), targets)[0] if targets else label
+
+
+def target_values(labels: Strings, targets: Sequence[str]) -> Strings:
+    """`target_value` for all labels at once."""
+    if not targets:
+        return labels
+    lengths = np.array([*(len(f"{name}=".encode()) for name in targets), 0])
+    starts = labels.offsets[:-1] + lengths[target_numbers(labels, targets)]
+    offsets, data = take_spans(starts, labels.offsets[1:] - starts, labels.data)
+    return Strings(data, offsets)
 
 
 def join_names(names: Iterable[str]) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from mlnb.arrays import Floats, Ids, Longs, Ragged, join_offsets, select_rows
+from mlnb.arrays import Floats, Ids, Longs, Ragged, join_offsets, row_numbers, select_rows
 from mlnb.errors import UsageError, import_extra
 from mlnb.records import Documents
 from mlnb.strings import Strings
@@ -52,6 +52,8 @@ class PredictionBatch:
     ids: Strings | None = None
     first_row: int = 1
     notation_table: Strings | None = None
+    # The model's targets, each with whether it takes one value at most.
+    targets: Mapping[str, bool] | None = None
 
     @staticmethod
     def empty(
@@ -75,7 +77,19 @@ class PredictionBatch:
             None if numbered else Strings.join([part.row_ids() for part in parts]),
             parts[0].first_row,
             parts[0].notation_table,
+            parts[0].targets,
         )
+
+    @staticmethod
+    def merge(parts: Sequence[PredictionBatch]) -> PredictionBatch:
+        """Several targets' predictions for the same rows, as one. Each row's best labels come first."""
+        if len(parts) == 1:
+            return parts[0]
+        scores = np.concatenate([part.scores for part in parts])
+        order = np.lexsort((-scores, np.concatenate([row_numbers(part.offsets) for part in parts])))
+        label_ids = np.concatenate([part.label_ids for part in parts])[order]
+        offsets = np.sum([part.offsets for part in parts], axis=0)
+        return replace(parts[0], offsets=offsets, label_ids=label_ids, scores=scores[order])
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -18,7 +18,8 @@ from mlnb.naive_bayes.index import Index
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
 from mlnb.ranking.ranker import Ranker
-from mlnb.ranking.thresholds import Validation
+from mlnb.ranking.targets import Target
+from mlnb.ranking.thresholds import Validation, report_threshold
 from mlnb.records import NO_SCHEMA, Schema
 from mlnb.settings import Settings
 from mlnb.strings import Strings
@@ -294,6 +295,8 @@ class ModelState:
     exact_answers: ExactAnswers = NO_EXACT_ANSWERS
     # By field, the precisions of its terms that the last rebuild found of use.
     field_precisions: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # Those of the schema, and then one for all other labels. Empty if the schema has none.
+    targets: tuple[Target, ...] = ()
     # By label id, the share of its mass by which pending edits have made a label grow or shrink.
     drifts: Mapping[int, float] = field(default_factory=dict)
     # By a journal's id, the last of its entries that the model has. A merged model may have several.
@@ -322,6 +325,13 @@ class ModelState:
         """The documents of each of `labels.sorted`."""
         order = self.labels.order
         return self.index.label_counts.copy() if order is None else self.index.label_counts[order]
+
+    def report_thresholds(self) -> None:
+        """Say what to expect of any threshold: each target's, or the model's."""
+        for target in (targets := [each for each in self.targets if each.validation is not None]):
+            report_threshold(target.settings_in(self.settings), target.validation, target.name)
+        if not targets:
+            report_threshold(self.settings, self.validation)
 
     def slim(self) -> "ModelState":
         return replace(self, store=DocumentStore((), slim_ids=self.store.ids), drifts={}, format_version=None)

@@ -57,7 +57,7 @@ class Examiner:
     @property
     def most_labels(self) -> int:
         """The most labels that a set may have."""
-        return min(self._predictor.selection.most, self._top_k or NO_LIMIT)
+        return min(self._predictor.most_labels, self._top_k or NO_LIMIT)
 
     def examine(self, batches: Iterable[Documents]) -> Iterator[AnsweredBatch]:
         stored, depth = self._training_keys, max(*CUTOFFS, self._top_k or 0)

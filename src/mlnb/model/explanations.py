@@ -8,6 +8,7 @@ import numpy as np
 
 from mlnb.arrays import Longs
 from mlnb.jit.numerics import unmix_all
+from mlnb.labels import target_value
 from mlnb.model.spans import MOST_SPANS, NameMarks, locate_terms, mark_names
 from mlnb.naive_bayes.answers import Decision
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
@@ -122,7 +123,7 @@ def _names_of(state: ModelState, label: int, reasons: Reasons) -> list[str]:
     """The label's names with the one that spoke for it first; none if none did."""
     if reasons.name is None:
         return []
-    names = state.labels.names_of(label) or [state.labels.by_id[label]]
+    names = state.labels.names_of(label) or [target_value(state.labels.by_id[label], state.schema.targets)]
     first = names.pop(min(reasons.name, len(names) - 1))
     return [first, *names]
 

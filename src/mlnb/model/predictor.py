@@ -4,6 +4,8 @@ import functools
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,12 +18,14 @@ from mlnb.model.explanations import explanations_of
 from mlnb.naive_bayes.answers import Decision, Selection, answer
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.naive_bayes.examples import text_keys_of
-from mlnb.naive_bayes.search import ALL_ALLOWED, workspace
+from mlnb.naive_bayes.search import ALL_ALLOWED, unite, workspace
 from mlnb.predictions import Predicted, PredictionBatch
+from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import Corrected
-from mlnb.ranking.ranker import score_candidates
+from mlnb.ranking.ranker import Ranker, score_candidates
 from mlnb.ranking.source import Trace
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
+from mlnb.ranking.targets import ALL_LABELS, Target, TargetLabels, labels_by_target
 from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed, parse_value
@@ -66,6 +70,15 @@ class PredictorCache:
         return decoder
 
     @functools.cached_property
+    def target_labels(self) -> list[TargetLabels]:
+        state = self.state
+        return labels_by_target(state.schema.targets, state.labels.by_id, state.index.label_counts)
+
+    @functools.cached_property
+    def target_settings(self) -> list[Settings]:
+        return [target.settings_in(self.state.settings) for target in self.state.targets]
+
+    @functools.cached_property
     def encoder(self) -> Encoder:
         return encoder_of(self.state.settings, self.state.encoder_fingerprint)
 
@@ -79,8 +92,21 @@ class Ranked(NamedTuple):
     rankings: PredictionBatch
 
 
+class _Question(NamedTuple):
+    """What a call asks of one target, or of a model without targets."""
+
+    target: Target | None
+    labels: TargetLabels
+    decoder: Decoder
+    ranker: Ranker | None
+    selection: Selection
+    # Sources propose the allowed labels. Of those, one that is out of use is scored but never given.
+    allowed: Bools
+    selectable: Bools
+
+
 class _ScoredCandidates(NamedTuple):
-    terms: Terms
+    question: _Question
     decision: Decision
     # What explains the candidates.
     traces: list[Trace]
@@ -102,23 +128,51 @@ class Predictor:
             # A narrow list's labels may stand far down the postings.
             settings.setdefault("posting_budget", 0)
         self._decoder = cache.decoder(settings)
-        self.selection = _selection(cache.state, self._decoder.settings, top_k, threshold, settings)
         # Only the caller's own limit cuts a corrected set short.
         self._most_corrected = min(top_k or NO_LIMIT, int(settings.get("max_labels", NO_LIMIT)))
         self._top_k, self._gives_sets = top_k, threshold is None and not top_k
-        # Sources propose the allowed labels. Of those, one that is out of use is scored but never given.
-        self._allowed = self._selectable = _allowed(cache.state, only, exclude)
-        if (labels := cache.state.labels).retired:
-            self._selectable = self._allowed & labels.in_use if len(self._allowed) else labels.in_use
+        allowed = _allowed(cache, only, exclude)
+        self._questions = [self._question(each, allowed, threshold, settings) for each in cache.target_labels]
+        self._targets = {each.name: each.softmax.is_on for each in cache.state.targets[:-1]} or None
+
+    def _question(
+        self, labels: TargetLabels, allowed: Bools, threshold: Any, given: Mapping[str, Any]
+    ) -> _Question:
+        state, decoder, target = self._state, self._decoder, None
+        ranker, settings = state.ranker, decoder.settings
+        is_exclusive = ranker is not None and ranker.softmax.is_on
+        if labels is not ALL_LABELS:
+            target, own = state.targets[labels.number], self._cache.target_settings[labels.number]
+            decoder = self._cache.decoder({"min_labels": own.min_labels, **given})
+            ranker, is_exclusive = ranker and target.ranker_in(ranker), target.softmax.is_on
+            settings = replace(decoder.settings, threshold=own.threshold)
+            allowed = allowed & labels.mask if len(allowed) else allowed
+        selectable = allowed
+        if (table := state.labels).retired:
+            selectable = allowed & table.in_use if len(allowed) else table.in_use
+        selection = _selection(settings, is_exclusive, self._top_k, threshold, given)
+        return _Question(target, labels, decoder, ranker, selection, allowed, selectable)
+
+    @property
+    def most_labels(self) -> int:
+        """The most labels that an answer may have."""
+        return sum(each.selection.most for each in self._questions)
 
     def predict(self, documents: Documents) -> Predicted:
         """The answers to a few hundred documents at most."""
-        _, decision, traces, corrected = self._score(documents, self._top_k)
-        predictions, places = self._select(documents, decision, self.selection, corrected)
+        _, scored = self._score(documents, self._top_k)
+        selected = [self._select(documents, each) for each in scored]
+        predictions = PredictionBatch.merge([own for own, _ in selected])
         if not self._explains:
             return Predicted(documents, predictions)
-        explanations = explanations_of(self._state, documents, decision, traces, predictions, places)
-        return Predicted(documents, predictions, explanations)
+        by_target = [
+            explanations_of(self._state, documents, each.decision, each.traces, *own)
+            for each, own in zip(scored, selected, strict=True)
+        ]
+        if len(by_target) == 1:
+            return Predicted(documents, predictions, by_target[0])
+        rows = (chain.from_iterable(row) for row in zip(*by_target, strict=True))
+        return Predicted(documents, predictions, [sorted(row, key=lambda each: -each.score) for row in rows])
 
     def stream(self, batches: Iterable[Documents]) -> Iterator[Predicted]:
         """`predict` for any number of documents, in order and in constant memory."""
@@ -131,9 +185,12 @@ class Predictor:
         ranking = Selection(False, 0.0, 0, NO_LIMIT if all_candidates else depth)
 
         def ranked(piece: Documents) -> Ranked:
-            terms, decision, _, corrected = self._score(piece, depth)
-            sets, _ = self._select(piece, decision, self.selection, corrected)
-            return Ranked(piece, terms, sets, self._select(piece, decision, ranking, None)[0])
+            terms, scored = self._score(piece, depth)
+            sets, rankings = (
+                PredictionBatch.merge([self._select(piece, each, selection)[0] for each in scored])
+                for selection in (None, ranking)
+            )
+            return Ranked(piece, terms, sets, rankings)
 
         return self._in_pieces(ranked, batches, depth)
 
@@ -141,28 +198,22 @@ class Predictor:
         if pieces := [each.predictions for each in self.stream(batches)]:
             return PredictionBatch.join(pieces)
         labels = self._state.labels
-        return PredictionBatch.empty(labels.sorted, labels.shown_in(self._language), labels.notations)
+        empty = PredictionBatch.empty(labels.sorted, labels.shown_in(self._language), labels.notations)
+        return replace(empty, targets=self._targets)
 
-    def _score(self, documents: Documents, at_least: int) -> _ScoredCandidates:
-        state, decoder, exact = self._state, self._decoder, self._state.exact_answers
+    def _score(self, documents: Documents, at_least: int) -> tuple[Terms, list[_ScoredCandidates]]:
+        state, exact = self._state, self._state.exact_answers
         documents.check_kind(state.is_text)
         self._cache.origin.check()
         terms = terms_of_records(documents, state.settings)
-        if terms.fields is not None and not decoder.ignores_unknown_terms:
+        if terms.fields is not None and not self._decoder.ignores_unknown_terms:
             terms = terms._replace(fields=terms.fields.where(state.index.has_words(terms.fields.keys)))
         if state.settings.encoder:
             terms = terms._replace(vectors=self._vectors_of(documents))
-        if state.ranker is None:
-            decision, trace = decoder.decode(terms, self._allowed, at_least, self.selection.only_chosen)
-            return _ScoredCandidates(terms, decision, [Trace(_NAIVE_BAYES, trace)], None)
         corrected = exact.look_up(text_keys_of(terms, documents.content)) if exact else None
-        at_least, required = max(at_least, self.selection.fewest), corrected and corrected.labels
-        decision, traces = score_candidates(
-            state.sources, state.ranker, decoder, terms, self._allowed, at_least, required
-        )
-        return _ScoredCandidates(
-            terms, corrected.imposed_on(decision) if corrected else decision, traces, corrected
-        )
+        if state.ranker is None:
+            return terms, [_decoded(each, terms, at_least) for each in self._questions]
+        return terms, [_ranked(each, state.sources, terms, at_least, corrected) for each in self._questions]
 
     def _in_pieces(
         self, work: Callable[[Documents], Result], batches: Iterable[Documents], at_least: int
@@ -207,15 +258,17 @@ class Predictor:
         return self._cache.encoder.encode(list(documents.content), self._threads)
 
     def _select(
-        self, documents: Documents, decision: Decision, selection: Selection, corrected: Corrected | None
+        self, documents: Documents, scored: _ScoredCandidates, ranking: Selection | None = None
     ) -> tuple[PredictionBatch, Longs]:
-        """The predictions, and the index of each predicted label among the candidates."""
+        """What the call asks for, or else a `ranking`, and each label's index among the candidates."""
+        question, decision, _, corrected = scored
+        selection, corrected = (question.selection, corrected) if ranking is None else (ranking, None)
         table, most = self._state.labels, selection.most
         if corrected is not None:
             needed = min(len(corrected.labels.columns), self._most_corrected)
             selection = selection._replace(most=max(most, needed))
         (offsets, labels, scores), places = answer(
-            decision, selection, self._selectable, workspace(len(table.by_id))
+            decision, selection, question.selectable, workspace(len(table.by_id))
         )
         if corrected is not None:
             rows = Ragged(offsets, places)
@@ -230,7 +283,37 @@ class Predictor:
             (table.sorted, table.shown_in(self._language)),
             (documents.ids, documents.first_row),
         )
-        return PredictionBatch(offsets, labels, scores, *shown, *rows_known_as, table.notations), places
+        return PredictionBatch(
+            offsets, labels, scores, *shown, *rows_known_as, table.notations, self._targets
+        ), places
+
+
+def _decoded(question: _Question, terms: Terms, at_least: int) -> _ScoredCandidates:
+    target, labels, decoder, _, selection, allowed, _ = question
+    if target is None:
+        decision, trace = decoder.decode(terms, allowed, at_least, selection.only_chosen)
+    else:
+        shortlist = labels.shortlist(decoder, terms, allowed, at_least)
+        decision, trace = target.decide(decoder, shortlist), (shortlist.queries, shortlist.ratios)
+    return _ScoredCandidates(question, decision, [Trace(_NAIVE_BAYES, trace)], None)
+
+
+def _ranked(
+    question: _Question, sources: Sources, terms: Terms, at_least: int, corrected: Corrected | None
+) -> _ScoredCandidates:
+    target, labels, decoder, ranker, selection, allowed, _ = question
+    assert ranker is not None
+    required = labels.always_proposed(terms.rows, allowed)
+    if corrected is not None:
+        corrected = corrected if target is None else corrected.among(labels.mask, target.is_required)
+        space = workspace(decoder.index.postings.columns)
+        required = corrected.labels if required is None else unite([required, corrected.labels], space)
+    decision, traces = score_candidates(
+        sources, ranker, decoder, terms, allowed, max(at_least, selection.fewest), required, labels.mask
+    )
+    return _ScoredCandidates(
+        question, corrected.imposed_on(decision) if corrected else decision, traces, corrected
+    )
 
 
 def checked_top_k(top_k: Any) -> int:
@@ -243,7 +326,7 @@ def checked_top_k(top_k: Any) -> int:
 
 
 def _selection(
-    state: ModelState, settings: Settings, top_k: int, threshold: Any, given: Mapping[str, Any]
+    settings: Settings, is_exclusive: bool, top_k: int, threshold: Any, given: Mapping[str, Any]
 ) -> Selection:
     """The model's sets, unless the call or the model has a threshold, or the call a `top_k`.
 
@@ -258,7 +341,7 @@ def _selection(
     if "max_labels" in given:
         most = min(most, settings.max_labels)
     fewest = min(settings.min_labels, most) if "min_labels" in given else 0
-    if is_usual and state.ranker is not None and state.ranker.softmax.is_on:
+    if is_usual and is_exclusive:
         most = max(fewest, 1)
     return Selection(False, settings.threshold if is_usual else float(threshold or 0), fewest, most)
 
@@ -272,15 +355,17 @@ def _language_tag(state: ModelState, wanted: Any) -> str:
     return "" if found[0] == known[0] else found[0]
 
 
-def _allowed(state: ModelState, only: Any, exclude: Any) -> Bools:
+def _allowed(cache: PredictorCache, only: Any, exclude: Any) -> Bools:
+    """The labels that may be given. A node stands for those under it, and a target's name for its own."""
     if only is None and exclude is None:
         return ALL_ALLOWED
+    state, targets = cache.state, cache.state.schema.targets
     allowed = np.full(len(state.labels.by_id), only is None)
     for option, given in (("only", only), ("exclude", exclude)):
         if given is None:
             continue
         nodes = label_collection(option, given)
-        ids, unknown = state.labels.subtrees(nodes)
+        ids, unknown = state.labels.subtrees([node for node in nodes if node not in targets])
         if unknown and option == "only" and len(unknown) == len(nodes):
             raise UsageError(f"only: the model has none of these labels, such as {unknown[0]!r}")
         if unknown:
@@ -288,6 +373,9 @@ def _allowed(state: ModelState, only: Any, exclude: Any) -> Bools:
                 f"{option}: the model does not have {len(unknown):,} of these labels, such as {unknown[0]!r}"
             )
         allowed[ids] = option == "only"
+        for each in cache.target_labels:
+            if each.number < len(targets) and targets[each.number] in nodes:
+                allowed[each.mask] = option == "only"
     if not allowed.any():
         log.warning("only and exclude leave no label, so every answer is empty")
     return allowed

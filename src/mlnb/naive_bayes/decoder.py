@@ -1,5 +1,6 @@
 """The decoder: an index and one choice of settings, from a text's terms to its scored labels."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -87,6 +88,11 @@ class Decoder:
     def ignores_unknown_terms(self) -> bool:
         """Otherwise they count in a text's length, and so change the other terms' weights."""
         return self.scorer.weighting.scheme in (LOG, NONE)
+
+    @functools.cached_property
+    def total_mass(self) -> float:
+        """That of all words, in average documents."""
+        return max(float(self.index.word_mass.sum(dtype=np.float64)), 1.0)
 
     def shortlist(self, terms: Terms, allowed: Bools, at_least: int = 0) -> Shortlist:
         at_least, space = max(at_least, self.settings.min_labels), workspace(self.index.postings.columns)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mlnb.arrays import Bools, Ids, Longs
 from mlnb.jit.kernels import routine
-from mlnb.labels import LabelNames, NameLists
+from mlnb.labels import LabelNames, NameLists, target_values
 from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.decoder import Decoder, Scorer, SearchPlan, plan_search
 from mlnb.naive_bayes.index import Index
@@ -107,13 +107,15 @@ class Sources:
         sources.members = tuple(source.patched(delta) for source in self.members)
         return sources
 
-    def with_new_labels(self, new: Mapping[str, Sequence[str]], first: int) -> "Sources":
+    def with_new_labels(
+        self, new: Mapping[str, Sequence[str]], first: int, targets: Sequence[str] = ()
+    ) -> "Sources":
         """These sources, which also find by name all labels that came after the last rebuild.
 
         `new` has those labels with any given names, in the order of their ids from `first`. It is not saved.
         """
         labels = LabelNames.of(new)
-        names = NameLists.of(labels.labels, labels.joined)
+        names = NameLists.of(target_values(labels.labels, targets), labels.joined)
         if not len(names.names):
             return self
         indexed = [
@@ -130,13 +132,18 @@ class Sources:
         return self.fill(self.propose(decoder, terms))
 
     def propose(
-        self, decoder: Decoder, terms: Terms, allowed: Bools = ALL_ALLOWED, at_least: int = 0
+        self,
+        decoder: Decoder,
+        terms: Terms,
+        allowed: Bools = ALL_ALLOWED,
+        at_least: int = 0,
+        among: Bools = ALL_ALLOWED,
     ) -> Proposals:
-        """Correct the terms' spelling, and let each source search.
+        """Correct the terms' spelling, and let each source search `among` one target's labels, or all.
 
         `allowed` adds each source's best allowed labels to the usual ones, beside which they are judged.
         """
-        masks, corrections = (ALL_ALLOWED, allowed) if len(allowed) else (ALL_ALLOWED,), None
+        masks, corrections = (among, allowed) if len(allowed) else (among,), None
         for source in self.members:
             if isinstance(source, Spelling):
                 terms, corrections = source.correct(terms, decoder.index)

@@ -22,6 +22,12 @@ class Corrected(NamedTuple):
     rows: Bools
     labels: Hits
 
+    def among(self, mask: Bools, is_required: bool) -> "Corrected":
+        """The corrections of one target's labels. One that lacks a required answer leaves it to the model."""
+        offsets, labels = Ragged(*self.labels[:2]).where(mask[self.labels.columns])
+        rows = np.diff(offsets) > 0 if is_required else self.rows
+        return Corrected(rows, Hits(offsets, labels, np.ones(len(labels), np.float32)))
+
     def imposed_on(self, decision: Decision) -> Decision:
         """The decision as corrected. The labels must be among its candidates."""
         rows = row_numbers(decision.offsets).astype(np.int64)

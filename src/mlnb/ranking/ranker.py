@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Floats, Longs, Ragged, row_numbers
+from mlnb.arrays import Array, Bools, Floats, Ids, Longs, Ragged, row_numbers
 from mlnb.jit.kernels import routine, subkernel
 from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.decoder import Decoder
@@ -98,16 +98,18 @@ def score_candidates(
     allowed: Bools = ALL_ALLOWED,
     at_least: int = 0,
     required: Hits | None = None,
+    among: Bools = ALL_ALLOWED,
 ) -> tuple[Decision, list[Trace]]:
     """Each text's candidates with their scores and the chosen set, and the traces that explain them.
 
     They include the `required` labels, the best `allowed` ones, and `at_least` so many if those are found.
+    For a target, all are `among` its labels.
     """
 
     def ranked(candidates: Candidates) -> Decision:
         return rank(ranker, candidates, terms.offsets, decoder.prior.log_frequencies)
 
-    proposals = sources.propose(decoder, terms, allowed, at_least)
+    proposals = sources.propose(decoder, terms, allowed, at_least, among)
     longer = proposals.longer()
     if longer is not None and ranker.ranks_all_together:
         proposals, longer = longer, None
@@ -181,6 +183,18 @@ def rank(ranker: Ranker, candidates: Candidates, term_offsets: Longs, log_freque
     decision = Decision(offsets, labels, log_odds, probabilities, chosen)
     if ranker.softmax.is_on:
         _keep_the_best(decision)
+    return decision
+
+
+@routine
+def choose_one(softmax: Softmax, offsets: Longs, labels: Ids, log_odds: Floats) -> Decision:
+    """Each row's best label, if that is likelier than having none."""
+    probabilities, chosen = np.empty(len(labels), np.float32), np.empty(len(labels), np.bool_)
+    _softmax(softmax, offsets, log_odds, probabilities)
+    for hit in range(len(labels)):
+        chosen[hit] = softmax.slope * log_odds[hit] > softmax.none_score
+    decision = Decision(offsets, labels, log_odds, probabilities, chosen)
+    _keep_the_best(decision)
     return decision
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mlnb.arrays import Bools, Floats, Ids, Longs, Vectors
 from mlnb.checked_arrays import CheckedArrays
-from mlnb.labels import LabelNames, NameLists
+from mlnb.labels import LabelNames, NameLists, target_values
 from mlnb.naive_bayes.counts import Counts, joined_names
 from mlnb.naive_bayes.decoder import Decoder, SearchPlan
 from mlnb.naive_bayes.examples import Examples
@@ -36,6 +36,8 @@ class TrainingData(NamedTuple):
     hierarchy: Hierarchy
     is_text: bool
     threads: int
+    # The names of the model's targets.
+    targets: tuple[str, ...] = ()
 
     def weights(self) -> Floats:
         """Each stored document's effective weight: 1 for a new one of the mean weight, and never 0."""
@@ -46,7 +48,7 @@ class TrainingData(NamedTuple):
         labels = self.counts.labels
         if not self.is_text:
             return NameLists(np.zeros(len(labels) + 1, np.int64), Strings.blank(0))
-        return NameLists.of(labels, joined_names(labels, self.label_names))
+        return NameLists.of(target_values(labels, self.targets), joined_names(labels, self.label_names))
 
 
 class ChangedDocuments(NamedTuple):
@@ -73,6 +75,7 @@ class Delta(NamedTuple):
     settings: Settings
     # The labels that this change makes, in the order of their ids, with any names that they were given.
     new_labels: Mapping[str, Sequence[str]]
+    targets: tuple[str, ...] = ()
 
     @property
     def label_count(self) -> int:
@@ -107,7 +110,8 @@ class Batch(NamedTuple):
     search: SearchPlan
     # The same terms as `search.queries`, as TF-IDF vectors of length 1.
     vectors: Queries
-    # A list of candidates is wanted for each of these label masks. The first is empty, which allows all.
+    # A list of candidates is wanted for each of these label masks. The first has the labels that compete:
+    # those of one target, or it is empty, which allows all.
     masks: tuple[Bools, ...]
     # The caller wants so many labels. A source that can meet that gives `Proposal.longer`.
     at_least: int

@@ -75,6 +75,18 @@ class Validation(NamedTuple):
     def source(self) -> str:
         return f"{self.documents:,} {'development' if self.on_dev else 'held-out'} documents"
 
+    @staticmethod
+    def pooled(parts: Sequence["Validation"]) -> "Validation":
+        """That of several targets on the same documents. Labels are summed, and documents averaged."""
+        given, right, answered = np.sum([[each.by_rule, *each.by_threshold] for each in parts], axis=0).T
+        by_rule, *by_threshold = map(
+            Outcome, given.tolist(), right.tolist(), (answered // len(parts)).tolist()
+        )
+        true_labels, first_right = np.sum(
+            [(each.true_labels, each.first_right) for each in parts], 0
+        ).tolist()
+        return Validation(*parts[0][:2], true_labels, first_right // len(parts), by_rule, by_threshold)
+
     def scores(self, threshold: float) -> dict[str, float]:
         """Those under a threshold, or for 0 under the fitted rule."""
         columns = np.array(self.by_threshold).T
@@ -126,9 +138,9 @@ def with_threshold(settings: Settings, validation: Validation | None) -> Setting
     return changed(settings, {"threshold": _choice(validation, settings)[0]})
 
 
-def report_threshold(settings: Settings, validation: Validation | None) -> None:
-    """Say what to expect of the model's threshold, if it has one."""
-    precision, threshold = settings.precision, settings.threshold
+def report_threshold(settings: Settings, validation: Validation | None, target: str = "") -> None:
+    """Say what to expect of the threshold of a model or of one of its targets, if it has one."""
+    precision, threshold, about = settings.precision, settings.threshold, target and f"{target}: "
     if not threshold:
         return
     verdict = _choice(validation, settings)[1] if precision else "reached"
@@ -140,21 +152,24 @@ def report_threshold(settings: Settings, validation: Validation | None) -> None:
         )
         remedy = "give development documents (--dev)" if validation is None else "ask for less, or label more"
         log.warning(
-            f"{lacking} to vouch for a precision of {precision:g}, so the threshold is a guess; {remedy}"
+            f"{about}{lacking} to vouch for a precision of {precision:g}, so the threshold is a guess;"
+            f" {remedy}"
         )
     elif verdict == "out of reach":
         log.warning(
-            f"a precision of {precision:g} cannot be reached, so the threshold is the most precise one"
+            f"{about}a precision of {precision:g} cannot be reached, so the threshold is the most precise one"
         )
     if validation is None:
-        log.info(f"threshold {threshold:g}")
+        log.info(f"{about}threshold {threshold:g}")
         return
     scores = validation.scores(threshold)
     if not scores["answered"]:
-        log.warning(f"none of the {validation.source} reaches the threshold {threshold:g}: expect no answers")
+        log.warning(
+            f"{about}none of the {validation.source} reaches the threshold {threshold:g}: expect no answers"
+        )
         return
     log.info(
-        f"threshold {threshold:g}: expect precision {scores['micro_precision']:.3f}, recall"
+        f"{about}threshold {threshold:g}: expect precision {scores['micro_precision']:.3f}, recall"
         f" {scores['micro_recall']:.3f} and an answer for {scores['answered']:.1%} of texts"
         f" (on {validation.source})"
     )

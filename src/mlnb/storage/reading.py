@@ -26,6 +26,7 @@ from mlnb.ranking.network import Network
 from mlnb.ranking.ranker import NO_BIASES, Ensemble, Ranker, Softmax
 from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources.embeddings import Embeddings
+from mlnb.ranking.targets import Target
 from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Rule, Validation
 from mlnb.records import NO_SCHEMA, Schema
 from mlnb.reporting import log
@@ -48,9 +49,9 @@ _MOST_DOCUMENTS = 2**50
 _LEAST_COUNT = float(np.finfo(np.float32).smallest_subnormal)
 # No sample takes a document with this hash, so a recount would lose it.
 _UNSAMPLED_HASH = 2**64 - 1
-_EXTENSIONS = {"label_biases", "corrections", "vocabulary", "derived", "pending"}
+_EXTENSIONS = {"label_biases", "corrections", "vocabulary", "derived", "pending", "targets"}
 # Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
-_COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker|vocabulary)\..*")
+_COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker|targets|vocabulary)\..*")
 
 
 class _TooNewError(Exception):
@@ -115,7 +116,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
     require(all(isinstance(name, str) for name in pinned), "pinned")
     require(metadata.get("input") in ("text", "features"), "input")
     sizes = Sizes(*(field_of(field_of(metadata, "sizes", dict), name, int) for name in Sizes._fields))
-    labels = _labels(arrays, extensions)
+    labels, schema = _labels(arrays, extensions), _schema(metadata.get("schema", {}))
     index = _index(arrays, metadata, labels)
 
     added = [] if pending is None else field_of(pending, "segments", list)
@@ -136,7 +137,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
     except ValueError as error:
         raise DamageError(str(error)) from None
     if labels.added and is_text and settings.ranker:
-        sources = sources.with_new_labels(labels.added_names(), labels.first_added)
+        sources = sources.with_new_labels(labels.added_names(), labels.first_added, schema.targets)
     vectors = next((each.documents.vectors for each in sources.members if isinstance(each, Embeddings)), None)
     require((vectors is None) == (not settings.encoder), "the encoder", "does not fit the list of sources")
     require(vectors is None or is_text, "the encoder", "does not fit the input")
@@ -155,7 +156,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
         settings=settings,
         pinned=frozenset(pinned),
         is_text=is_text,
-        schema=_schema(metadata.get("schema", {})),
+        schema=schema,
         stemmer=field_of(metadata, "stemmer", str),
         store=store,
         sizes=sizes,
@@ -171,6 +172,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
         if "corrections" in extensions
         else NO_EXACT_ANSWERS,
         field_precisions=_field_precisions(metadata.get("field_precisions", {})),
+        targets=_targets(arrays, extensions, schema.targets, len(sources.features) if settings.ranker else 0),
         drifts={} if pending is None else _drifts(arrays, len(labels.by_id)),
         journal_marks={name: field_of(marks, name, int) for name in marks},
         format_version=version,
@@ -336,10 +338,37 @@ def _network(arrays: CheckedArrays, name: str, metadata: Any, width: int) -> Net
     )
 
 
+def _softmax(owner: Any) -> Softmax:
+    fields = field_of(owner, "softmax", dict)
+    return Softmax(*(field_of(fields, name, kind) for name, kind in Softmax.__annotations__.items()))
+
+
+def _targets(arrays: CheckedArrays, extensions: Any, names: Sequence[str], width: int) -> tuple[Target, ...]:
+    """`width` is the number of the ranker's features, or 0 for a model without one."""
+    if not names and "targets" not in extensions:
+        return ()
+    entries = field_of(extensions, "targets", list)
+    require(len(entries) == len(names) + 1 > 1, "the list of targets", "does not fit the schema")
+    return tuple(
+        Target(
+            name,
+            field_of(entry, "required", bool),
+            _softmax(entry),
+            _ranker(arrays.within(f"targets.{number}."), {"ranker": entry["ranker"]}, width, 0)
+            if width and "ranker" in entry
+            else None,
+            _validation(entry["validation"]) if "validation" in entry else None,
+        )
+        for number, (name, entry) in enumerate(zip([*names, ""], entries, strict=True))
+    )
+
+
 def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) -> Ranker:
     fitted = field_of(metadata, "ranker", dict)
-    ensemble, softmax = field_of(fitted, "ensemble", dict), field_of(fitted, "softmax", dict)
-    has_biases = "label_biases" in metadata["extensions"]
+    ensemble, has_biases = (
+        field_of(fitted, "ensemble", dict),
+        "label_biases" in metadata.get("extensions", ()),
+    )
     return Ranker(
         _network(arrays, "ranker", fitted, width),
         Rule(*(field_of(fitted, name, float) for name in Rule._fields)),
@@ -349,7 +378,7 @@ def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) 
             field_of(ensemble, "share", float),
             field_of(ensemble, "longest", int),
         ),
-        Softmax(*(field_of(softmax, name, kind) for name, kind in Softmax.__annotations__.items())),
+        _softmax(fitted),
         arrays.floats("ranker.label_biases", label_count, low=_ANY) if has_biases else NO_BIASES,
         field_of(fitted, "ranks_all_together", bool),
     )

@@ -11,6 +11,7 @@ from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.sample_weights import PLAIN_SCALE
 from mlnb.ranking.network import Network
 from mlnb.ranking.ranker import Ranker
+from mlnb.ranking.targets import Target
 from mlnb.state import NO_ROWS, LabelTable, ModelState
 from mlnb.storage.container import write_container
 from mlnb.strings import Strings
@@ -56,6 +57,8 @@ def _metadata_of(state: ModelState) -> dict[str, Any]:
         metadata["ranker"] = _ranker_fields(state.ranker) | {"fitted_at": state.fitted_at}
         if len(state.ranker.label_biases):
             extensions["label_biases"] = {}
+    if state.targets:
+        extensions["targets"] = list(map(_target_fields, state.targets))
     if derived := _derived_of_built(state):
         extensions["derived"] = derived
     if state.exact_answers:
@@ -91,6 +94,15 @@ def _ranker_fields(ranker: Ranker) -> dict[str, Any]:
     }
 
 
+def _target_fields(target: Target) -> dict[str, Any]:
+    fields: dict[str, Any] = {"required": target.is_required, "softmax": target.softmax._asdict()}
+    if target.ranker is not None:
+        fields["ranker"] = _ranker_fields(target.ranker)
+    if target.validation is not None:
+        fields["validation"] = target.validation._asdict()
+    return fields
+
+
 def arrays_of(state: ModelState) -> dict[str, Array]:
     index, store = state.index, state.store
     entries = _label_entries(state.labels) | {
@@ -111,11 +123,9 @@ def arrays_of(state: ModelState) -> dict[str, Array]:
     }
     for source in state.sources.members:
         entries |= _within(f"sources.{source.name}.", source.to_arrays())
-    if (ranker := state.ranker) is not None:
-        entries |= _within("ranker.", _network_entries(ranker.network))
-        entries |= _within("ranker.pretrained.", _network_entries(ranker.ensemble.network))
-        if len(ranker.label_biases):
-            entries["ranker.label_biases"] = ranker.label_biases
+    entries |= _ranker_entries(state.ranker)
+    for number, target in enumerate(state.targets):
+        entries |= _within(f"targets.{number}.", _ranker_entries(target.ranker))
     if exact := state.exact_answers:
         entries |= {"corrections.keys": exact.keys, "corrections.labels": (exact.offsets, exact.labels)}
     if len(store.whole_texts.keys):
@@ -142,6 +152,14 @@ def _label_entries(labels: LabelTable) -> dict[str, Any]:
         own |= {f"preferred.{at}": names for at, names in enumerate(scheme.preferred.values())}
         entries |= _within("vocabulary.", own)
     return entries
+
+
+def _ranker_entries(ranker: Ranker | None) -> dict[str, Any]:
+    if ranker is None:
+        return {}
+    entries = _within("ranker.", _network_entries(ranker.network))
+    entries |= _within("ranker.pretrained.", _network_entries(ranker.ensemble.network))
+    return entries | {"ranker.label_biases": ranker.label_biases if len(ranker.label_biases) else None}
 
 
 def _network_entries(network: Network) -> dict[str, Any]:

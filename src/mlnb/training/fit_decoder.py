@@ -15,8 +15,16 @@ from mlnb.arrays import Ragged
 from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import Decoder, Shortlist
-from mlnb.naive_bayes.index import Index, build_index
-from mlnb.naive_bayes.search import ALL_ALLOWED
+from mlnb.naive_bayes.index import Index
+from mlnb.ranking.ranker import Softmax
+from mlnb.ranking.targets import (
+    ALL_LABELS,
+    Target,
+    TargetLabels,
+    build_shared_index,
+    labels_by_target,
+    with_validations,
+)
 from mlnb.ranking.thresholds import Validation
 from mlnb.reporting import log, progress
 from mlnb.settings import DESCRIPTIONS, Settings, changed
@@ -25,7 +33,8 @@ from mlnb.strings import Strings
 from mlnb.text.terms import Terms
 from mlnb.threads import ordered_map
 from mlnb.training.blocks import Labelled
-from mlnb.training.folds import FEWEST_TO_FIT_ON, Fold, pieces_of
+from mlnb.training.fit_network import softmax_scaling
+from mlnb.training.folds import FEWEST_TO_FIT_ON, Fold, of_target, pieces_of
 from mlnb.training.metric import Metric, pieces_to_validate_on, validation_of
 
 # The first step of each weight, on its own scale.
@@ -52,8 +61,35 @@ _ROUNDS = ((1.0,), (0.6,))
 
 
 class ValidationSet(NamedTuple):
+    """Documents with their true labels, or with those of one target, and an index that has not seen them."""
+
     built: Index
     pieces: Sequence[tuple[Terms, Ragged]]
+    target: Target | None = None
+    labels: TargetLabels = ALL_LABELS
+
+    def decoder(self, settings: Settings) -> Decoder:
+        return Decoder(self.built, settings if self.target is None else self.target.settings_in(settings))
+
+    def shortlists(self, settings: Settings, threads: int) -> list[Shortlist]:
+        decoder = self.decoder(settings)
+        return list(ordered_map(lambda piece: self.labels.shortlist(decoder, piece[0]), self.pieces, threads))
+
+    def decode(
+        self, settings: Settings, shortlists: Sequence[Shortlist], more_mass: float, threads: int
+    ) -> list[Decision]:
+        decoder, mass = self.decoder(settings), self.built.label_mass
+        shrinkage = mass / np.maximum(mass + np.float32(more_mass), 1e-6)
+
+        def decide(shortlist: Shortlist) -> Decision:
+            rescored = decoder.rescored(shortlist, shrinkage)
+            return (
+                decoder.decide(rescored, True)
+                if self.target is None
+                else self.target.decide(decoder, rescored)
+            )
+
+        return list(ordered_map(decide, shortlists, threads))
 
 
 class _Trial(NamedTuple):
@@ -78,62 +114,123 @@ def moved(name: str, value: float, step: float) -> float:
 def calibrated(
     counts: Counts,
     configuration: TrainingConfiguration,
+    targets: tuple[Target, ...],
     folds: Iterable[Fold] | None,
     dev: Labelled | None,
     threads: int,
-) -> tuple[Settings, Index, Validation | None]:
-    """The settings with the weights fitted on `dev` and the folds, and the index under those."""
+) -> tuple[Settings, Index, tuple[Target, ...], Validation | None]:
+    """The settings and targets as fitted on `dev` and the folds, and the index under those."""
     settings, index, validation = configuration.settings, None, None
     held_out = [] if dev is None else [Fold(dev, lambda: counts)]
     if dev is None or dev.terms.rows < _DEV_TO_CALIBRATE_ON:
         held_out += folds or ()
     dev_rows = 0 if dev is None else dev.terms.rows
     if settings.calibrate and sum(documents.terms.rows for documents, _ in held_out) >= FEWEST_TO_FIT_ON:
-        settings, sets, more_mass = _search_weights(held_out, counts.labels, configuration, threads)
+        settings, sets, more_mass = _search_weights(held_out, counts.labels, configuration, targets, threads)
         if dev is not None and not more_mass:
             index = sets[0].built
-        first = int(dev is not None)
+        targets = tuple(_with_softmax(each, sets, settings, more_mass, threads) for each in targets)
+        first = 0 if dev is None else len(sets) // len(held_out)
         sets, on_dev = pieces_to_validate_on(sets[first:], sets[:first], dev_rows)
-        validation = _validation(sets, on_dev, settings, more_mass, threads)
+        targets, validation = _validated(sets, targets, on_dev, settings, more_mass, threads)
         del sets
     elif folds is not None:
         log.warning(f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} distinct documents)")
     del held_out
     if index is None:
         progress("indexing")
-        index = build_index(counts, settings, configuration.hierarchy, threads)
+        index = _index_of(counts, configuration._replace(settings=settings), threads)
     if validation is None and dev is not None:
-        validation = _validation(
-            [ValidationSet(index, pieces_of(dev, counts.labels))], True, settings, 0, threads
+        sets = _sets_of(index, dev, counts.labels, targets)
+        targets, validation = _validated(sets, targets, True, settings, 0, threads)
+    return settings, index, targets, validation
+
+
+def _index_of(counts: Counts, configuration: TrainingConfiguration, threads: int) -> Index:
+    names = configuration.schema.targets
+    return build_shared_index(counts, configuration.settings, configuration.hierarchy, threads, names)
+
+
+def _sets_of(
+    index: Index, documents: Labelled, labels: Strings, targets: Sequence[Target]
+) -> list[ValidationSet]:
+    """One for each target that has labels, or else one for all labels."""
+    names = [target.name for target in targets[:-1]]
+    return [
+        ValidationSet(
+            index,
+            pieces_of(of_target(documents, names, own.number), labels),
+            targets[own.number] if targets else None,
+            own,
         )
-    return settings, index, validation
+        for own in labels_by_target(names, labels, index.label_counts)
+    ]
 
 
-def _validation(
-    sets: Sequence[ValidationSet], on_dev: bool, settings: Settings, more_mass: float, threads: int
-) -> Validation | None:
+def _decisions(
+    sets: Sequence[ValidationSet], target: Target | None, settings: Settings, more_mass: float, threads: int
+) -> list[tuple[Decision, Ragged]]:
+    """The answers in one target's sets, or in all, each piece's with its true labels."""
     decisions = list[tuple[Decision, Ragged]]()
-    for index, pieces in sets:
-        decoder = Decoder(index, settings)
-        own = _decode(decoder, _shortlists(decoder, pieces, threads), more_mass, threads)
-        decisions += zip(own, (truth for _, truth in pieces), strict=True)
-    return validation_of(decisions, on_dev, settings, sets[0].built.postings.columns)
+    for each in sets:
+        if target is None or (each.target and each.target.name == target.name):
+            own = each._replace(target=target).decode(
+                settings, each.shortlists(settings, threads), more_mass, threads
+            )
+            decisions += zip(own, (truth for _, truth in each.pieces), strict=True)
+    return decisions
+
+
+def _with_softmax(
+    target: Target, sets: Sequence[ValidationSet], settings: Settings, more_mass: float, threads: int
+) -> Target:
+    """The target with its probabilities calibrated, if its labels exclude one another."""
+    if not (target.softmax.is_on and (found := _decisions(sets, target, settings, more_mass, threads))):
+        return target
+    decisions, truths = zip(*found, strict=True)
+    metric = Metric.of(decisions, truths, "micro_f1")
+    slope, shift = softmax_scaling(
+        metric.offsets, np.concatenate([each.scores for each in decisions]), metric.y_true
+    )
+    return target._replace(softmax=Softmax(True, slope, 0.0 if target.is_required else -shift))
+
+
+def _validated(
+    sets: Sequence[ValidationSet],
+    targets: tuple[Target, ...],
+    on_dev: bool,
+    settings: Settings,
+    more_mass: float,
+    threads: int,
+) -> tuple[tuple[Target, ...], Validation | None]:
+    """The targets with their validations, and that of the whole model."""
+
+    def validation(target: Target | None) -> Validation | None:
+        decisions, is_exclusive = (
+            _decisions(sets, target, settings, more_mass, threads),
+            bool(target and target.softmax.is_on),
+        )
+        return validation_of(decisions, on_dev, settings, sets[0].built.postings.columns, is_exclusive)
+
+    return with_validations(targets, list(map(validation, targets))) if targets else ((), validation(None))
 
 
 def _search_weights(
-    held_out: list[Fold], labels: Strings, configuration: TrainingConfiguration, threads: int
+    held_out: list[Fold],
+    labels: Strings,
+    configuration: TrainingConfiguration,
+    targets: Sequence[Target],
+    threads: int,
 ) -> tuple[Settings, list[ValidationSet], float]:
     """The best settings, the last round's sets, and how much `mass_smoothing` then grew."""
     settings, validation_sets, more_mass = configuration.settings, list[ValidationSet](), 0.0
-    pieces = [pieces_of(fold.documents, labels) for fold in held_out]
     for done, scales in enumerate(_ROUNDS):
         progress("calibrating", done, len(_ROUNDS))
         if more_mass or not validation_sets:
             validation_sets.clear()
-            indexes = (
-                build_index(fold.counts(), settings, configuration.hierarchy, threads) for fold in held_out
-            )
-            validation_sets = list(map(ValidationSet, indexes, pieces))
+            for documents, counts in held_out:
+                index = _index_of(counts(), configuration._replace(settings=settings), threads)
+                validation_sets += _sets_of(index, documents, labels, targets)
         before, settings = (
             settings,
             calibrate(validation_sets, settings, configuration.pinned, scales, threads),
@@ -151,17 +248,14 @@ def calibrate(
 ) -> Settings:
     """A compass search from `settings`, under which the indexes were built: a sweep for each step scale."""
     searching = changed(settings, {"shortlist": min(settings.shortlist or _WIDEST_LIST, _WIDEST_LIST)})
-    shortlists = [
-        _shortlists(Decoder(index, searching), pieces, threads) for index, pieces in validation_sets
-    ]
+    shortlists = [each.shortlists(searching, threads) for each in validation_sets]
     truths = [truth for each in validation_sets for _, truth in each.pieces]
     metric = Metric.of([each.listed for own in shortlists for each in own], truths, settings.metric)
 
     def try_out(trial: Settings) -> _Trial:
         decoded: list[Decision] = []
-        for (index, _), own in zip(validation_sets, shortlists, strict=True):
-            more_mass = trial.mass_smoothing - settings.mass_smoothing
-            decoded += _decode(Decoder(index, trial), own, more_mass, threads)
+        for each, own in zip(validation_sets, shortlists, strict=True):
+            decoded += each.decode(trial, own, trial.mass_smoothing - settings.mass_smoothing, threads)
         scores = np.concatenate([each.scores for each in decoded])
         chosen = np.concatenate([each.chosen for each in decoded])
         score = metric.score(chosen) + _RANKING_WEIGHT * metric.precision_at_1(scores)
@@ -213,19 +307,3 @@ class _CompassSearch:
         return self._try_out(
             changed(start.settings, {name: moved(name, getattr(start.settings, name), step)})
         )
-
-
-def _shortlists(decoder: Decoder, pieces: Sequence[tuple[Terms, Ragged]], threads: int) -> list[Shortlist]:
-    return list(ordered_map(lambda piece: decoder.shortlist(piece[0], ALL_ALLOWED), pieces, threads))
-
-
-def _decode(
-    decoder: Decoder, shortlists: Sequence[Shortlist], more_mass: float, threads: int
-) -> list[Decision]:
-    mass = decoder.index.label_mass
-    shrinkage = mass / np.maximum(mass + np.float32(more_mass), 1e-6)
-
-    def decode(shortlist: Shortlist) -> Decision:
-        return decoder.decide(decoder.rescored(shortlist, shrinkage), True)
-
-    return list(ordered_map(decode, shortlists, threads))

@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mlnb.arrays import Floats, Longs, row_numbers
 from mlnb.ranking.network import log_odds_of
 from mlnb.ranking.ranker import NO_BIASES, Ensemble, Ranker, Softmax, ensemble_log_odds, rank
+from mlnb.ranking.targets import Target
 from mlnb.ranking.thresholds import Rule, margins_of
-from mlnb.reporting import log
 from mlnb.settings import Settings
 from mlnb.training.fit_network import fit_network, label_biases, platt_scaling, softmax_scaling, stacking
 from mlnb.training.folds import FEWEST_FOR_A_RANKER
@@ -98,8 +99,6 @@ def fit_ranker(
         held_out = held_out[: _HELD_OUT_PER_UNLIKE * len(dev)]
     if _documents(held_out + dev) > earlier.documents:
         ranker = _with_own_network(earlier, held_out, dev, settings.seed, threads)
-    if not ranker.documents:
-        log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
     # The user's own network is calibrated on the held-out documents already.
     if for_scaling := dev or ([] if ranker.documents else held_out):
         y_true = metric_of(for_scaling, "micro_f1").y_true
@@ -120,6 +119,42 @@ def fit_ranker(
     # Last, since on their own documents the biases would make the rule too sure.
     biases = label_biases(_log_odds(ranker, dev), metric.y_true, metric.labels, len(log_frequencies))
     return ranker._replace(label_biases=biases)
+
+
+def fit_target_rankers(
+    held_out: list[TrainingBatch],
+    dev: list[TrainingBatch],
+    earlier: Ranker,
+    targets: Sequence[Target],
+    log_frequencies: Floats,
+    settings: Settings,
+    threads: int,
+) -> tuple[Ranker, tuple[Target, ...]]:
+    """One network for all targets, from which each gets its own scaling and rule."""
+    fitted, numbers = list(targets), sorted({batch.target for batch in held_out + dev})
+    if not numbers:
+        return earlier, tuple(targets)
+    # A document has a row for each target.
+    shared = earlier._replace(documents=earlier.documents * len(numbers))
+    shared = fit_ranker(held_out, dev, shared, log_frequencies, settings, threads)
+    biases = shared.label_biases * 0
+    for number in numbers:
+        target, own_settings = targets[number], targets[number].settings_in(settings)
+        if target.softmax.is_on:
+            # With one label at most, the mean of the documents' F1 is the accuracy. The cut is fitted even
+            # where an answer is required, since an update may end that.
+            metric = "macro_f1" if settings.metric == "macro_f1" else "example_f1"
+            own_settings = replace(own_settings, metric=metric, min_labels=0)
+        start = shared._replace(softmax=target.softmax, rule=(target.ranker or earlier).rule)
+        own_held_out, own_dev = ([each for each in part if each.target == number] for part in (held_out, dev))
+        ranker = fit_ranker(own_held_out, own_dev, start, log_frequencies, own_settings, threads)
+        if len(ranker.label_biases) == len(biases):
+            biases += ranker.label_biases
+        fitted[number] = target._replace(
+            softmax=ranker.softmax, ranker=ranker._replace(label_biases=NO_BIASES)
+        )
+    shared = shared._replace(documents=shared.documents // len(numbers))
+    return shared._replace(label_biases=biases) if dev else shared, tuple(fitted)
 
 
 def _with_own_network(

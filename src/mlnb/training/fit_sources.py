@@ -1,7 +1,7 @@
 """Fitting a model's sources, and gathering their evidence on documents that they have not seen."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,21 +11,26 @@ from mlnb.arrays import Ragged
 from mlnb.memory import is_tight, release_freed
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import Decoder
-from mlnb.naive_bayes.index import Index, build_index
+from mlnb.naive_bayes.index import Index
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.ranker import Ranker, pretrained_ranker, rank
 from mlnb.ranking.source import TrainingData
+from mlnb.ranking.targets import (
+    Target,
+    build_shared_index,
+    labels_by_target,
+    may_be_exclusive,
+    with_validations,
+)
 from mlnb.ranking.thresholds import Validation
-from mlnb.reporting import progress
+from mlnb.reporting import log, progress
 from mlnb.settings import Settings
 from mlnb.text.terms import Terms
 from mlnb.threads import ordered_map, run_both
 from mlnb.training.blocks import Labelled
-from mlnb.training.fit_ranker import fit_ranker
-from mlnb.training.folds import Fold, pieces_of
+from mlnb.training.fit_ranker import fit_ranker, fit_target_rankers
+from mlnb.training.folds import Fold, of_target, pieces_of
 from mlnb.training.metric import TrainingBatch, pieces_to_validate_on, validation_of
-
-_FEWEST_EXCLUSIVE = 20
 
 
 class _FoldModel(NamedTuple):
@@ -42,7 +47,8 @@ def fit_with_ranker(
     ranker: Ranker | None,
     folds: Iterable[Fold] | None,
     dev: Labelled | None,
-) -> tuple[Index, Sources, Ranker, Validation | None]:
+    targets: tuple[Target, ...] = (),
+) -> tuple[Index, Sources, Ranker, tuple[Target, ...], Validation | None]:
     """The index, the sources, and a ranker fitted on the folds and `dev`. Without folds, `ranker` stays."""
     progress("indexing")
     settings, threads = data.settings, data.threads
@@ -54,11 +60,11 @@ def fit_with_ranker(
         1 if is_tight(settings.max_memory) else threads,
     )
     sources, index = whole
-    ranker = _with_exclusivity(
-        ranker or pretrained_ranker(sources), data.counts, dev if settings.calibrate else None
-    )
+    ranker = ranker or pretrained_ranker(sources)
+    if not targets:
+        ranker = _with_exclusivity(ranker, data.counts, dev if settings.calibrate else None)
     if folds is None and dev is None:
-        return index, sources, ranker, None
+        return index, sources, ranker, targets, None
     decoder = Decoder(index, settings)
     held_out, on_dev = run_both(
         lambda: _held_out_batches(sources, ready, fold_models),
@@ -69,13 +75,30 @@ def fit_with_ranker(
     release_freed(settings.max_memory)
     frequencies = decoder.prior.log_frequencies
     if settings.calibrate:
-        ranker = fit_ranker(held_out, on_dev, ranker, frequencies, settings, threads)
+        if targets:
+            ranker, targets = fit_target_rankers(
+                held_out, on_dev, ranker, targets, frequencies, settings, threads
+            )
+        else:
+            ranker = fit_ranker(held_out, on_dev, ranker, frequencies, settings, threads)
+        if not ranker.documents:
+            log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
     batches, is_dev = pieces_to_validate_on(held_out, on_dev, 0 if dev is None else dev.terms.rows)
-    decisions = (
-        (rank(ranker, each.candidates, each.term_offsets, frequencies), each.truth) for each in batches
-    )
-    validation = validation_of(decisions, is_dev, settings, len(frequencies), ranker.softmax.is_on)
-    return index, sources, ranker, validation
+
+    def validation(own: Ranker, settings: Settings, number: int) -> Validation | None:
+        decisions = (
+            (rank(own, each.candidates, each.term_offsets, frequencies), each.truth)
+            for each in batches
+            if each.target == number
+        )
+        return validation_of(decisions, is_dev, settings, len(frequencies), own.softmax.is_on)
+
+    if not targets:
+        return index, sources, ranker, targets, validation(ranker, settings, 0)
+    own = [
+        validation(each.ranker_in(ranker), each.settings_in(settings), at) for at, each in enumerate(targets)
+    ]
+    return index, sources, ranker, *with_validations(targets, own)
 
 
 def _with_exclusivity(ranker: Ranker, counts: Counts, dev: Labelled | None) -> Ranker:
@@ -84,16 +107,16 @@ def _with_exclusivity(ranker: Ranker, counts: Counts, dev: Labelled | None) -> R
     for _, truth in () if dev is None else pieces_of(dev, counts.labels):
         sizes.append(truth.sizes)
     may_compete = ranker.softmax.is_on or not ranker.documents
-    # The first few documents of a large vocabulary may have one label each by chance.
-    in_use = np.count_nonzero(counts.label_sets.label_counts(len(counts.labels)))
-    may_compete &= counts.labelled_documents >= _FEWEST_EXCLUSIVE or bool(2 * in_use >= len(counts.labels))
+    may_compete &= may_be_exclusive(
+        counts.label_sets.label_counts(len(counts.labels)), counts.labelled_documents
+    )
     is_on = may_compete and int(np.concatenate(sizes).max(initial=0)) == 1
     return ranker._replace(softmax=ranker.softmax._replace(is_on=is_on))
 
 
 def _index_of(data: TrainingData) -> Index:
     release_freed(data.settings.max_memory)
-    return build_index(data.counts, data.settings, data.hierarchy, data.threads)
+    return build_shared_index(data.counts, data.settings, data.hierarchy, data.threads, data.targets)
 
 
 def _fold_model(whole: TrainingData, fold: Fold) -> _FoldModel:
@@ -113,7 +136,7 @@ def _held_out_batches(
             sources.map(lambda source: source.without(fold.data)),
             Decoder(fold.built, fold.data.settings),
         )
-        room = _room_for_evidence(fold.data.settings) - sum(
+        room = _room_for_evidence(fold.data.settings, fold.data.targets) - sum(
             each.candidates.evidence.nbytes for each in batches
         )
         batches += _batches(without_fold, decoder, fold.documents, fold.data, room)
@@ -122,10 +145,11 @@ def _held_out_batches(
     return batches
 
 
-def _room_for_evidence(settings: Settings) -> float:
+def _room_for_evidence(settings: Settings, targets: Sequence[str]) -> float:
     """`MemoryBudget` allows for the default numbers of held-out documents and of candidates, but no more."""
     is_allowed_for = (
-        settings.held_out <= Settings.held_out
+        not targets
+        and settings.held_out <= Settings.held_out
         and 0 < settings.shortlist <= Settings.shortlist
         and settings.neighbour_candidates <= Settings.neighbour_candidates
     )
@@ -135,17 +159,24 @@ def _room_for_evidence(settings: Settings) -> float:
 def _batches(
     sources: Sources, decoder: Decoder, documents: Labelled, data: TrainingData, room: float = math.inf
 ) -> list[TrainingBatch]:
-    """The documents' evidence, until it takes `room` bytes."""
+    """The documents' evidence for each target, until it takes `room` bytes."""
+    labels = data.counts.labels
+    targets = labels_by_target(data.targets, labels, decoder.index.label_counts)
 
-    def batch_of(piece: tuple[Terms, Ragged]) -> TrainingBatch:
-        terms, truth = piece
-        return TrainingBatch(sources.gather(decoder, terms)[0], truth, terms.offsets)
+    def batches_of(pieces: Sequence[tuple[Terms, Ragged]]) -> list[TrainingBatch]:
+        found = []
+        for target, (terms, truth) in zip(targets, pieces, strict=True):
+            proposals = sources.propose(decoder, terms, among=target.mask)
+            candidates, _ = sources.fill(proposals, after=target.always_proposed(terms.rows))
+            found.append(TrainingBatch(candidates, truth, terms.offsets, target.number))
+        return found
 
     release_freed(data.settings.max_memory)
     batches = []
-    for batch in ordered_map(batch_of, pieces_of(documents, data.counts.labels), data.threads):
+    by_target = [pieces_of(of_target(documents, data.targets, each.number), labels) for each in targets]
+    for found in ordered_map(batches_of, zip(*by_target, strict=True), data.threads):
         if room <= 0:
             break
-        batches.append(batch)
-        room -= batch.candidates.evidence.nbytes
+        batches += found
+        room -= sum(each.candidates.evidence.nbytes for each in found)
     return batches

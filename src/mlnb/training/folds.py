@@ -1,12 +1,13 @@
 """Documents to fit on, each with counts that it and its duplicates have no part in."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.arrays import Ragged
+from mlnb.labels import target_numbers
 from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.counts import Counts
 from mlnb.settings import Settings, changed
@@ -85,6 +86,15 @@ def _with_wordless(documents: Labelled) -> Labelled:
     some = documents.take(np.arange(0, documents.terms.rows, _ONE_WORDLESS_IN))
     wordless, _ = terms_of(Strings.blank(some.terms.rows), Settings())
     return Labelled.join([documents, some._replace(terms=wordless._replace(vectors=some.terms.vectors))])
+
+
+def of_target(documents: Labelled, targets: Sequence[str], number: int) -> Labelled:
+    """The documents with only the labels of the target with this number."""
+    if not targets:
+        return documents
+    is_own = target_numbers(documents.labels, targets) == number
+    offsets, places = Ragged(documents.label_offsets, np.arange(len(is_own))).where(is_own)
+    return documents._replace(label_offsets=offsets, labels=documents.labels.take(places))
 
 
 def pieces_of(documents: Labelled, labels: Strings) -> list[tuple[Terms, Ragged]]:

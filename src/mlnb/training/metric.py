@@ -26,7 +26,9 @@ class Metric(NamedTuple):
     empty_is_right: bool = False
 
     @staticmethod
-    def of(candidates: Sequence[Hits | Candidates], truths: Sequence[Ragged], name: str) -> "Metric":
+    def of(
+        candidates: Sequence[Hits | Candidates | Decision], truths: Sequence[Ragged], name: str
+    ) -> "Metric":
         pieces = [Ragged(*hits[:2]) for hits in candidates]
         y_true = np.concatenate([piece.found_in(truth) for piece, truth in zip(pieces, truths, strict=True)])
         (offsets, labels), true = Ragged.join(pieces), Ragged.join(truths)
@@ -75,6 +77,8 @@ class TrainingBatch(NamedTuple):
     candidates: Candidates
     truth: Ragged
     term_offsets: Longs
+    # The number of the target that candidates and true labels are of.
+    target: int = 0
 
 
 def metric_of(batches: Sequence[TrainingBatch], name: str) -> Metric:

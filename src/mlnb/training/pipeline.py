@@ -13,6 +13,7 @@ from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import ExactAnswers
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.sources import current_sources
+from mlnb.ranking.targets import targets_of
 from mlnb.ranking.thresholds import with_threshold
 from mlnb.reporting import log
 from mlnb.state import DocumentStore, LabelTable, ModelState, Sizes, TrainingConfiguration
@@ -71,8 +72,9 @@ def assemble(
     has_folds = settings.calibrate and not (sample is None and dev is None)
     folds = folds_of(counts, sample, settings, threads, precisions) if has_folds else None
     shown = hide_unused_fields(hide_rare_bigrams(counts), precisions)
+    targets = targets_of(configuration.schema.targets, counts, settings, earlier.targets if earlier else ())
     if (examples := counts.examples) is None:
-        settings, index, validation = calibrated(shown, configuration, folds, dev, threads)
+        settings, index, targets, validation = calibrated(shown, configuration, targets, folds, dev, threads)
     else:
         idf = idf_of(shown.frequencies, shown.documents, settings.idf_smoothing)
         visible = np.ones(len(examples.hashes), np.bool_)
@@ -86,8 +88,11 @@ def assemble(
             configuration.hierarchy,
             is_text,
             threads,
+            configuration.schema.targets,
         )
-        index, sources, ranker, validation = fit_with_ranker(data, sources_for, ranker, folds, dev)
+        index, sources, ranker, targets, validation = fit_with_ranker(
+            data, sources_for, ranker, folds, dev, targets
+        )
     if (
         earlier
         and earlier.ranker
@@ -121,6 +126,7 @@ def assemble(
         validation=validation,
         exact_answers=ExactAnswers.of(examples),
         field_precisions=precisions,
+        targets=targets,
     )
 
 

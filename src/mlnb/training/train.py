@@ -15,7 +15,6 @@ from mlnb.memory import LEAST_HONOURED, MemoryBudget
 from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.table import MAX_COLUMNS
-from mlnb.ranking.thresholds import report_threshold
 from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
@@ -161,7 +160,7 @@ def finish_training(
         statistics.counts, configuration, bool(statistics.is_text), threads, statistics.sample, dev
     )
     _report(state, configuration, label_bytes)
-    report_threshold(state.settings, state.validation)
+    state.report_thresholds()
     return state
 
 

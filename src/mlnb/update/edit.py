@@ -13,7 +13,7 @@ from mlnb.labels import LabelNames, names_of
 from mlnb.naive_bayes.counts import Counts, label_ids
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID
 from mlnb.naive_bayes.hierarchy import Hierarchy
-from mlnb.ranking.thresholds import report_threshold, with_threshold
+from mlnb.ranking.thresholds import with_threshold
 from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import changed
@@ -133,7 +133,7 @@ def apply(
         )
     after = _with_target(after, edit.target)
     if edit.target or after.validation is not state.validation:
-        report_threshold(after.settings, after.validation)
+        after.report_thresholds()
     changes = _changes(state, after, edit, store, forgotten, successors, merged)
     return dataclasses.replace(after, format_version=None), changes
 

@@ -61,10 +61,10 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
         lost = _changed(removed_rows, removed, index, labels) if removed else _without_rows(gained)
         new_labels = dict(list(labels.added_names().items())[state.labels.added :])
         sources = state.sources.patched(
-            Delta(gained, lost, store.rows, index.label_counts, settings, new_labels)
+            Delta(gained, lost, store.rows, index.label_counts, settings, new_labels, state.schema.targets)
         )
         if state.is_text and labels.added and (new_labels or labels.names is not state.labels.names):
-            sources = sources.with_new_labels(labels.added_names(), labels.first_added)
+            sources = sources.with_new_labels(labels.added_names(), labels.first_added, state.schema.targets)
         if len(ranker.label_biases):
             ranker = ranker._replace(label_biases=padded(ranker.label_biases, len(labels.by_id), 0))
         exact = _with_corrections(state.exact_answers, store, np.union1d(removed_rows, added_rows), labels)

@@ -100,7 +100,7 @@ def plan_refit(
     held_out.add(documents)
     if is_migration:
         _report_migration(ranker.documents > 0 and not has_dev)
-        return replace(state, sources=Sources(), ranker=None, validation=None), held_out.finish()
+        return replace(state, sources=Sources(), ranker=None, validation=None, targets=()), held_out.finish()
     if state.validation is not None and state.validation.on_dev and not has_dev:
         log.warning(
             "the model has outgrown its ranker, which is fitted and calibrated anew on held-out documents;"

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlnb.arrays import Array, Bools, Floats, Ids, Keys, Longs, Vectors, offsets_of, row_numbers, select_rows
 from mlnb.checked_arrays import CheckedArrays, require
-from mlnb.labels import names_of
+from mlnb.labels import names_of, target_value
 from mlnb.naive_bayes.postings import Postings
 from mlnb.naive_bayes.sample_weights import without_ones
 from mlnb.naive_bayes.search import (
@@ -286,7 +286,7 @@ def _encoded_names(
 ) -> _NameVectors:
     """The vectors of all labels' names. Only those that are not known are encoded."""
     given = dict(data.label_names.items())
-    by_label = [_spoken(label, given) for label in data.counts.labels]
+    by_label = [_spoken(label, given, data.targets) for label in data.counts.labels]
     names = Strings.of(name for own in by_label for name in own)
     keys = string_keys(names)
     have, vectors = (
@@ -304,7 +304,7 @@ def _encoded_names(
 
 
 def _with_new_names(names: _NameVectors, delta: Delta, fingerprint: str) -> _NameVectors:
-    by_label = [_spoken(label, delta.new_labels) for label in delta.new_labels]
+    by_label = [_spoken(label, delta.new_labels, delta.targets) for label in delta.new_labels]
     if not by_label:
         return names
     offsets = np.append(names.offsets, names.offsets[-1] + offsets_of(list(map(len, by_label)))[1:])
@@ -337,11 +337,11 @@ def _moved(centroids: VectorIndex, known: int, delta: Delta, new: Vectors, gone:
     return centroids.patched(labels, quantised(sums * (after > 0)[:, None]))
 
 
-def _spoken(label: str, given: Mapping[str, Sequence[str]]) -> list[str]:
+def _spoken(label: str, given: Mapping[str, Sequence[str]], targets: Sequence[str]) -> list[str]:
     """A label's names. One that is its own name is read as words: `food-safety` as "food safety"."""
-    names = names_of(label, given)
     if given.get(label):
-        return [name.replace("\t", " ") for name in names]
+        return [name.replace("\t", " ") for name in given[label]]
+    names = names_of(target_value(label, targets), {})
     return [name.replace("_", " ").replace("-", " ") for name in names if _HAS_A_WORD.search(name)]
 
 

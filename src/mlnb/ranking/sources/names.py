@@ -34,7 +34,6 @@ from mlnb.labels import NameLists
 from mlnb.naive_bayes.counts import inverse_of, word_ids
 from mlnb.naive_bayes.postings import Postings, build_postings
 from mlnb.naive_bayes.search import (
-    ALL_ALLOWED,
     Hits,
     Queries,
     Workspace,
@@ -157,12 +156,10 @@ class Names(Source):
             Ragged(batch.terms.normalised.offsets, batch.terms.normalised.data),
             workspace(max(len(index.owners), len(index.stems.keys))),
         )
-        names, labels = _find_names(index, texts, ALL_ALLOWED, wanted, self.searched, space)
-        lists = [labels]
-        for mask in batch.masks[1:]:
-            more_names, labels = _find_names(index, texts, mask[index.owners], wanted, self.searched, space)
-            names, lists = unite([names, more_names], space), [*lists, labels]
-        return Proposal(lists, (texts, names, space.totals))
+        masks = (mask[index.owners] if len(mask) else mask for mask in batch.masks)
+        found = [_find_names(index, texts, mask, wanted, self.searched, space) for mask in masks]
+        names = unite([own for own, _ in found], space) if len(found) > 1 else found[0][0]
+        return Proposal([labels for _, labels in found], (texts, names, space.totals))
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _NameColumns) -> Any:
         if not proposal.lists:
