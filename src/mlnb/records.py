@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -44,7 +45,10 @@ class Schema:
     label_path: str | None = None
     feature_zero: str | None = None
     date_order: str | None = None
-    # False where the model does not know all its text columns: a table may then have the usual ones instead.
+    # What was found to separate a cell's labels, where that was not given; "none" if a cell was one label.
+    found_separator: str | None = None
+    # False if the records did not all have these texts, labels and targets, or if that is not known. A table
+    # then needs only some of them, or the usual ones.
     is_strict: bool = True
 
     @property
@@ -54,14 +58,31 @@ class Schema:
 
     def stated(self) -> dict[str, Any]:
         """The entries that differ from those of an empty schema."""
-        return {name: value for name, value in asdict(self).items() if value != getattr(Schema, name)}
+        return {name: value for name, value in vars(self).items() if value != getattr(Schema, name)}
 
     def __or__(self, other: Schema) -> Schema:
         """As with dicts, what the second states prevails."""
         return Schema(**self.stated() | other.stated())
 
+    def joined(self, other: Schema) -> Schema:
+        """The schema of records that were read by either: all their columns, and else this one's choices."""
+        if self == other:
+            return self
+        entries = other.stated() | self.stated()
+        for role in ("texts", "fields", "labels", "targets"):
+            # The one with more columns knows their order better.
+            more, fewer = sorted((getattr(self, role), getattr(other, role)), key=len, reverse=True)
+            entries[role] = tuple(dict.fromkeys(more + fewer))
+            if role != "fields" and more != fewer and self.texts and other.texts:
+                entries["is_strict"] = False
+        if len({each.label_separator or each.found_separator for each in (self, other)} - {None}) > 1:
+            entries |= {"label_separator": None, "found_separator": SEVERAL_SEPARATORS}
+        return Schema(**entries)
+
 
 NO_SCHEMA = Schema()
+# The `found_separator` of files that differed in it.
+SEVERAL_SEPARATORS = "several"
 
 
 @dataclass(frozen=True)
@@ -233,7 +254,7 @@ class Documents:
             times=_joined_column(parts, "times", np.concatenate, lambda count: np.full(count, np.nan)),
             weights=_joined_column(parts, "weights", np.concatenate, lambda count: np.ones(count, "f4")),
             groups=_joined_column(parts, "groups", Strings.join, Strings.blank),
-            schema=last.schema | first.schema,
+            schema=functools.reduce(Schema.joined, (part.schema for part in parts)),
         )
 
     def slice(self, first: int, last: int) -> Documents:

@@ -54,5 +54,5 @@ def test_a_model_keeps_its_schema(tmp_path):
     assert model.predict([record], top_k=1)[0].labels == ["kind=fish"]
     assert mlnb.evaluate(model, RECORDS)["micro_f1"] == 1
     assert model.update([RECORDS[0] | {"no": "c", "kind": "bush"}]).state.schema == SCHEMA
-    with pytest.raises(mlnb.DataError, match="'by', which is missing"):
+    with pytest.raises(mlnb.DataError, match="'by', 'parts', which are missing"):
         model.predict([{"summary": "pike"}])

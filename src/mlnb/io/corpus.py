@@ -1,6 +1,7 @@
 """A corpus: files or a table of documents, their formats, and the options for reading them."""
 
 import codecs
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -105,7 +106,7 @@ class Corpus:
     # That of the model which the documents are for. The options above overrule it.
     model_schema: "Schema | None" = None
 
-    @property
+    @functools.cached_property
     def given_schema(self) -> "Schema":
         """What the options state."""
         # Imported here, since `mlnb --help` does without NumPy.
@@ -113,7 +114,7 @@ class Corpus:
 
         return Schema(**{entry: getattr(self, option) for entry, option in SCHEMA_OPTIONS.items()})
 
-    @property
+    @functools.cached_property
     def schema(self) -> "Schema":
         """What the options state, and else the model's schema. The readers detect the rest."""
         given, known = self.given_schema, self.model_schema

@@ -94,7 +94,7 @@ class _InputReader:
             self.is_text = batch.check_kind(self.is_text)
             if self.sources and batch.source not in self.sources:
                 rows_before = batch.first_row - 1
-            self.sources[batch.source], self.schema = None, batch.schema | self.schema
+            self.sources[batch.source], self.schema = None, self.schema.joined(batch.schema)
             yield batch, rows_before
 
 
@@ -190,7 +190,7 @@ def add_statistics(
         first.unlabelled + second.unlabelled,
         tuple(dict.fromkeys(first.sources + second.sources)),
         unlabelled_rows.finish() if unlabelled_rows else None,
-        schema=second.schema | first.schema,
+        schema=first.schema.joined(second.schema),
     )
 
 

@@ -1,6 +1,7 @@
 """One model from several that were trained apart."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from mlnb.errors import ModelError, UsageError
 from mlnb.io.options import ReadOptions
 from mlnb.labels import NO_NAMES
 from mlnb.naive_bayes.hierarchy import Hierarchy
+from mlnb.records import Schema
 from mlnb.settings import changed, of_stage
 from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
 from mlnb.text.encoder import same_encoder
@@ -35,7 +37,7 @@ def merge_states(
         _check_mergeable(largest, state)
     settings, fingerprint = largest.settings, largest.encoder_fingerprint
     if dev is not None:
-        dev = ReadOptions().of_dev(dev, largest.schema)
+        dev = ReadOptions().of_dev(dev, _joined_schema([largest, *models]))
         check_encoder(settings, fingerprint)
     dev = dev_of(dev, settings, largest.labels.scheme, threads, largest.is_text, fingerprint)
     # A mapped file may have been overwritten while those documents were read.
@@ -85,10 +87,21 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
         pairs["half_life"] = first.settings.half_life, second.settings.half_life
     if own_encoder:
         pairs["encoder_tokens"] = first.settings.encoder_tokens, second.settings.encoder_tokens
+    if first.schema.label_path and second.schema.label_path:
+        pairs["label_path"] = first.schema.label_path, second.schema.label_path
+    for one, other in ((first.schema, second.schema), (second.schema, first.schema)):
+        for name in sorted({*one.texts, *one.fields} & {*other.labels, *other.targets} - {*one.labels}):
+            raise ModelError(
+                f"cannot merge models of which one reads the column {name!r} and one predicts it"
+            )
     if differences := [
         f"{name} ({own!r} and {other!r})" for name, (own, other) in pairs.items() if own != other
     ]:
         raise ModelError(f"cannot merge models that differ in {', '.join(differences)}")
+
+
+def _joined_schema(models: Sequence[ModelState]) -> Schema:
+    return functools.reduce(Schema.joined, (state.schema for state in models))
 
 
 def _joined_configuration(models: Sequence[ModelState], largest: ModelState) -> TrainingConfiguration:
@@ -105,7 +118,7 @@ def _joined_configuration(models: Sequence[ModelState], largest: ModelState) -> 
         Hierarchy.of(edge for state in models for edge in state.labels.hierarchy.edges()),
         next((state.labels.scheme for state in by_priority if state.labels.scheme is not None), None),
         frozenset[str]().union(*(state.labels.dropped for state in models)),
-        next((state.schema for state in by_priority if state.schema.texts), largest.schema),
+        _joined_schema(by_priority),
     )
     abstains = settings.unlabelled == "negative" and any(not each.min_labels for each in taking_negatives)
     return abstaining(configuration) if abstains else configuration

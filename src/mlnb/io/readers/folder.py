@@ -160,7 +160,7 @@ def _from_json(entry: _FileContent, path: str, context: ReadContext) -> _FileCon
     record = parse_line(1, entry.text, context.corpus.max_json_depth)
     if record.fault:
         raise DataError(f"{path}: {record.fault}")
-    fields = with_metadata(record.fields)
+    fields = with_metadata(record.fields, context.corpus)
     if fields.keys().isdisjoint(TEXT_NAMES):
         return _FileContent(entry.id, blank=True)
     try:

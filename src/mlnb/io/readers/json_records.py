@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb.errors import quoted
-from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, named_columns
+from mlnb.io.corpus import Corpus
+from mlnb.io.tables.columns import ID_NAMES, TEXT_NAMES, label_names, text_names
 from mlnb.io.tables.labels import Number
 from mlnb.io.tables.nested import plain_key
 from mlnb.io.tables.rows import ReadContext
@@ -147,24 +148,28 @@ class RecordStream:
         return True
 
 
-def with_metadata(fields: dict[str, Any]) -> dict[str, Any]:
-    """The fields, with the texts of Annif's `metadata` among them."""
+def with_metadata(fields: dict[str, Any], corpus: Corpus) -> dict[str, Any]:
+    """The fields, with those of Annif's `metadata` among them that are texts or in the schema."""
     metadata = fields.get("metadata")
     if not isinstance(metadata, dict):
         return fields
-    own = set(map(plain_key, fields))
-    texts = {key: text for key, text in metadata.items() if type(text) is str}
-    return fields | {key: text for key, text in texts.items() if plain_key(key) in {*TEXT_NAMES} - own}
+    own, named = set(map(plain_key, fields)), set(map(plain_key, corpus.schema.columns))
+    usual = set(map(plain_key, text_names(corpus)))
+    return fields | {
+        key: value
+        for key, value in metadata.items()
+        if plain_key(key) in (named | usual if type(value) is str else named) - own
+    }
 
 
 def documents_in(record: Record, context: ReadContext, alone: bool) -> list[Record]:
     """The documents in a record: nearly always itself. `alone` says that the file has no other record."""
-    named = context.corpus.schema.texts
-    fields = record.fields if context.corpus.text_column else with_metadata(record.fields)
-    texts = _keys_named(fields, named or TEXT_NAMES)
+    corpus = context.corpus
+    fields = with_metadata(record.fields, corpus)
+    texts = _keys_named(fields, text_names(corpus))
     if not texts:
-        is_document = _keys_named(fields, (*ID_NAMES, *(context.corpus.label_column or LABEL_NAMES)))
-        rows = [] if is_document else _page(fields, named or TEXT_NAMES) or _split_table(fields)
+        is_document = _keys_named(fields, (*ID_NAMES, *label_names(corpus)))
+        rows = [] if is_document else _page(fields, text_names(corpus)) or _split_table(fields)
     elif alone and _is_named_page(fields, texts[0], context):
         rows = [{texts[0]: row} for row in fields[texts[0]]]
     else:
@@ -174,12 +179,7 @@ def documents_in(record: Record, context: ReadContext, alone: bool) -> list[Reco
     if not context.regrouped:
         context.detected.append("one object that holds many documents")
     context.regrouped = True
-    return [
-        Record(
-            record.line, record.size // len(rows), row if context.corpus.text_column else with_metadata(row)
-        )
-        for row in rows
-    ]
+    return [Record(record.line, record.size // len(rows), with_metadata(row, corpus)) for row in rows]
 
 
 def _keys_named(fields: dict[str, Any], names: tuple[str, ...]) -> list[str]:
@@ -193,17 +193,17 @@ def _is_objects(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
 
 
-def _page(fields: dict[str, Any], text_names: tuple[str, ...]) -> list[dict[str, Any]]:
+def _page(fields: dict[str, Any], names: tuple[str, ...]) -> list[dict[str, Any]]:
     """The rows of {"total": 2, "issues": [...]}: its one list of objects that have a text."""
-    lists = [value for value in fields.values() if _is_objects(value) and _keys_named(value[0], text_names)]
+    lists = [value for value in fields.values() if _is_objects(value) and _keys_named(value[0], names)]
     return lists[0] if len(lists) == 1 else []
 
 
 def _is_named_page(fields: dict[str, Any], key: str, context: ReadContext) -> bool:
     """Whether all the columns were named through one list, as in issues.fields.summary."""
-    names = named_columns(context.corpus)
+    names = context.corpus.schema.columns
     through = all(plain_key(name).startswith(f"{plain_key(key)}.") for name in names)
-    return bool(context.corpus.text_column) and through and _is_objects(fields[key])
+    return bool(context.corpus.schema.texts) and through and _is_objects(fields[key])
 
 
 def _split_table(fields: dict[str, Any]) -> list[dict[str, Any]]:
@@ -219,8 +219,8 @@ def _split_table(fields: dict[str, Any]) -> list[dict[str, Any]]:
 def _transposed(fields: dict[str, Any], texts: list[str], context: ReadContext) -> list[dict[str, Any]]:
     """The rows of an object whose values are columns: lists, or as pandas writes them, objects by row."""
     corpus, first = context.corpus, fields[texts[0]]
-    labels = _keys_named(fields, corpus.label_column or LABEL_NAMES)
-    ids = _keys_named(fields, (corpus.id_column,) if corpus.id_column else ID_NAMES)
+    labels = _keys_named(fields, label_names(corpus))
+    ids = _keys_named(fields, (corpus.schema.id,) if corpus.schema.id else ID_NAMES)
     if isinstance(first, list) and first:
         columns = {
             key: value
@@ -231,11 +231,7 @@ def _transposed(fields: dict[str, Any], texts: list[str], context: ReadContext) 
         is_words = all(isinstance(item, str) and " " not in item for item in first)
         if is_words and not labels and not ids:
             return []
-    elif (
-        isinstance(first, dict)
-        and first
-        and plain_key(texts[0]) in map(plain_key, corpus.text_column or TEXT_NAMES)
-    ):
+    elif isinstance(first, dict) and first and plain_key(texts[0]) in map(plain_key, text_names(corpus)):
         if any(name in first for name in TEXT_NAMES):
             return []
         columns = {

@@ -3,6 +3,7 @@
 Arrow reads a block whose lines all have the shape of its first. Any other block goes to Python's parser.
 """
 
+import functools
 import itertools
 import json
 import re
@@ -18,13 +19,21 @@ import pyarrow.json
 from mlnb.arrays import Longs
 from mlnb.errors import quoted
 from mlnb.io.arrow import TEXT, Column, list_column, strings_of
-from mlnb.io.readers.json_records import Record, RecordStream, documents_in, parse_line
-from mlnb.io.tables.columns import ID_NAMES, LABEL_NAMES, TEXT_NAMES, choose_columns, column_key, listing
+from mlnb.io.readers.json_records import Record, RecordStream, documents_in, parse_line, with_metadata
+from mlnb.io.tables.columns import (
+    ID_NAMES,
+    LABEL_NAMES,
+    TEXT_NAMES,
+    choose_columns,
+    column_key,
+    label_names,
+    listing,
+)
 from mlnb.io.tables.label_cells import CellSplitter, merged
 from mlnb.io.tables.labels import flattened_labels, is_missing, labels_in, scalar_text
 from mlnb.io.tables.nested import plain_key, text_in
 from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
-from mlnb.io.tables.table_reader import TableReader, as_array
+from mlnb.io.tables.table_reader import TableReader, as_array, as_text
 from mlnb.io.text_stream import BLOCK_BYTES, Item, LineBlock, TextStream, in_groups
 from mlnb.records import Documents
 from mlnb.strings import Strings
@@ -57,16 +66,18 @@ def read_jsonl(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
 
 def read_records(dicts: Sequence[Any], context: ReadContext) -> Iterator[ParsedRows]:
     """Reads Python's dicts as the objects of a file would be read."""
+
+    def record(row: int, given: Any) -> Record:
+        if not isinstance(given, Mapping):
+            return Record(row, 0, {}, f"expected a dict, found {type(given).__name__}")
+        fields = {str(key): _plain(value) for key, value in given.items()}
+        return Record(row, 0, with_metadata(fields, context.corpus))
+
     reader = _JsonReader(context)
+    reader.detect_columns(itertools.starmap(record, enumerate(dicts, 1)))
     for first in range(0, len(dicts), _BATCH_RECORDS):
-        records = [
-            Record(row, 0, {str(key): _plain(value) for key, value in each.items()})
-            if isinstance(each, Mapping)
-            else Record(row, 0, {}, f"expected a dict, found {type(each).__name__}")
-            for row, each in enumerate(dicts[first : first + _BATCH_RECORDS], first + 1)
-        ]
-        reader.detect_columns(records)
-        yield reader.from_records(records)
+        rows = enumerate(dicts[first : first + _BATCH_RECORDS], first + 1)
+        yield reader.from_records(list(itertools.starmap(record, rows)))
 
 
 def _plain(value: Any) -> Any:
@@ -90,7 +101,7 @@ def _lines_over_label_limit(block: LineBlock, context: ReadContext) -> dict[int,
     if not long or not context.wants_labels:
         return {}
     limit = context.corpus.max_document_labels
-    keys = "|".join(map(re.escape, context.corpus.label_column or LABEL_NAMES))
+    keys = "|".join(map(re.escape, label_names(context.corpus)))
     item = r'\s*+(?:"[^"\\]++"|\d++|\{[^{}]*+\})\s*+,'
     over_limit = re.compile(rf'\s*\{{[^[{{]*?"(?i:{keys})"\s*:\s*\[(?:{item}){{{limit}}}+')
     return {row: too_many_labels(limit) for row in long if over_limit.match(block.line(row))}
@@ -100,10 +111,16 @@ class _JsonReader:
     def __init__(self, context: ReadContext) -> None:
         self._context = context
         self._table: TableReader | None = None
-        self._strings = CellSplitter(context)
         # Columns that are passed on as they were parsed, for `NestedReader`.
         self._sources: set[int] = set()
         self._keys: dict[int, str] = {}
+        # The text columns that no record has had so far.
+        self._unseen: list[int] = []
+
+    @functools.cached_property
+    def _strings(self) -> CellSplitter:
+        """Made once the columns are chosen, which may settle the separator."""
+        return CellSplitter(self._context)
 
     def records(self, block: LineBlock, alone: bool) -> Iterator[Record]:
         for row in np.flatnonzero(~block.blank()).tolist():
@@ -120,28 +137,49 @@ class _JsonReader:
             return
         corpus = self._context.corpus
         keys: dict[str, str] = {}
-        label_keys = set(map(column_key, corpus.schema.labels + corpus.schema.targets or LABEL_NAMES))
-        label_keys |= {key.partition(".")[0] for key in label_keys}
+        wants_labels = self._context.wants_labels
+        label_keys = _first_keys(label_names(corpus))
+        # An empty value is often left out, so a column may first occur in a later record.
+        named = corpus.schema if wants_labels else replace(corpus.schema, labels=(), targets=())
+        awaited = [
+            _first_keys([name]) for name in (*named.texts, *named.fields, *named.labels, *named.targets)
+        ]
         for count, record in enumerate(records):
             if record.fault and not corpus.skip_bad_rows:
                 raise self._context.error(record.line, record.fault)
             for key in record.fields:
-                keys.setdefault(column_key(key), key)
-            if count >= _SAMPLE_RECORDS and not (self._context.wants_labels and label_keys.isdisjoint(keys)):
+                keys.setdefault(plain_key(key), key)
+            if count >= _SAMPLE_RECORDS and not any(
+                own.isdisjoint(keys) for own in [*awaited, *[label_keys] * wants_labels]
+            ):
                 break
-        if keys:
-            self._context.note_choice()
-            found = choose_columns(list(keys.values()), self._context)
-            self._context.detected.append(found.describe())
-            later = [*TEXT_NAMES, "answer", *(ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ())]
-            names = [*keys.values(), *(name for name in later if name not in keys)]
-            columns = replace(choose_columns(names, self._context), schema=found.schema)
-            self._table = TableReader(columns, self._context)
-            self._keys = {column: column_key(columns.names[column]) for column in columns.needed}
-            self._sources = {*map(columns.source, columns.dotted), *columns.verdicts} - {
-                *columns.kept.values()
-            }
-            self._sources |= {*columns.statuses, *columns.statuses.values()}
+        if not keys:
+            return
+        self._context.note_choice()
+        found = choose_columns(list(keys.values()), self._context)
+        self._context.detected.append(found.describe())
+        # Where the schema leaves it open, more texts may first occur later still.
+        is_open = not corpus.text_column and not named.is_strict and {*found.schema.texts} <= {*named.texts}
+        later = [*(named.texts if is_open else () if named.texts else TEXT_NAMES), "answer"]
+        later += ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ()
+        names = [*keys.values(), *(name for name in later if _first_keys([name]).isdisjoint(keys))]
+        columns = replace(choose_columns(names, self._context), schema=found.schema)
+        self._table = TableReader(columns, self._context)
+        self._unseen = [column for column in columns.text if len(keys) <= column < len(names)]
+        self._keys = {column: column_key(columns.names[column]) for column in columns.needed}
+        self._sources = {*map(columns.source, columns.dotted), *columns.verdicts} - {*columns.kept.values()}
+        self._sources |= {*columns.statuses, *columns.statuses.values()}
+
+    def _rows(self, table: dict[int, Column], places: Longs, faults: dict[int, str]) -> ParsedRows:
+        """The batch's rows, under a schema with the texts that have occurred so far."""
+        assert self._table is not None
+        columns = self._table.columns
+        unseen = [column for column in self._unseen if not len(strings_of(as_text(table[column])).data)]
+        if unseen != self._unseen:
+            texts = tuple(columns.names[column] for column in columns.text if column not in unseen)
+            schema = replace(columns.schema, texts=texts, is_strict=False)
+            self._unseen, self._table.columns = unseen, replace(columns, schema=schema)
+        return self._table.rows(table, places, faults)
 
     def from_arrow(self, block: LineBlock) -> ParsedRows | None:
         """Parse with Arrow. None if the block has a fault, or if Python's parser might read it otherwise."""
@@ -161,6 +199,9 @@ class _JsonReader:
             names = {column: columns.names[column] for column in columns.needed}
             types = {name: _arrow_type(first.get(name)) for name in names.values()}
             types |= {names[c]: pa.list_(TEXT) for c in columns.labels if first.get(names[c]) is None}
+            # A field's number has one spelling anyway.
+            numbers = (names[c] for c in columns.fields if isinstance(first.get(names[c]), float))
+            types |= dict.fromkeys(numbers, pa.float64())
             table = pyarrow.json.read_json(
                 pa.BufferReader(block.data),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
@@ -171,16 +212,17 @@ class _JsonReader:
             return None
         cells = {column: as_array(table[name]) for column, name in names.items()}
         # A missing value may be a key spelled another way, which only the slow path can see.
-        usual = [column for column in cells if names[column] in first or column in columns.labels]
+        valued = {*columns.fields, *columns.targets}
+        usual = [column for column in cells if names[column] in first or column in {*columns.labels, *valued}]
         if len(table) != len(filled) or not set(usual) & set(columns.text):
             return None
-        nested = any(pa.types.is_nested(cells[column].type) for column in cells.keys() - set(columns.labels))
+        nested = any(pa.types.is_nested(cells[c].type) for c in cells.keys() - {*columns.labels, *valued})
         if nested or any(_has_nulls(cells[column]) for column in usual):
             return None
         for column in columns.labels:
             if cells[column].type == TEXT and not self._strings_are_cells():
                 cells[column] = _lists(*self._strings.unsplit(strings_of(cells[column])))
-        return self._table.rows(cells, block.first_line + filled, {})
+        return self._rows(cells, block.first_line + filled, {})
 
     def _is_shallow(self, block: LineBlock) -> bool:
         # "[" and "{" differ in one bit.
@@ -191,7 +233,13 @@ class _JsonReader:
     def _strings_are_cells(self) -> bool:
         """Whether a string in place of the list is a cell to split, or a 0/1 flag, and not one label."""
         assert self._table is not None
-        return self._context.corpus.label_separator is not None or len(self._table.columns.labels) > 1
+        return self._has_separator() or len(self._table.columns.labels) > 1
+
+    def _has_separator(self) -> bool:
+        return bool(self._context.corpus.label_separator) or self._context.known_separator not in (
+            None,
+            "none",
+        )
 
     def from_records(self, records: list[Record]) -> ParsedRows:
         places = np.array([record.line for record in records], np.int64)
@@ -212,7 +260,7 @@ class _JsonReader:
             for column, found in values.items():
                 found.append(cells.get(column, ""))
         table = {column: self._column(column, found, places, faults) for column, found in values.items()}
-        return self._table.rows(table, places, faults)
+        return self._rows(table, places, faults)
 
     def _cells(self, record: Record) -> dict[int, Any]:
         assert self._table is not None
@@ -224,7 +272,7 @@ class _JsonReader:
         if (
             columns.labels
             and cells.keys().isdisjoint(columns.labels)
-            and not self._context.corpus.label_column
+            and not self._context.corpus.schema.labels
         ):
             for key in fields.keys() & set(LABEL_NAMES):
                 raise ValueError(f"the labels are under {quoted(key)}, unlike those of earlier rows")
@@ -250,9 +298,14 @@ class _JsonReader:
             return Strings.of(values).to_arrow()
         strings = Strings.of(value if isinstance(value, str) else "" for value in values)
         listed = flattened_labels([[] if isinstance(value, str) else value for value in values])
-        if self._context.corpus.label_separator is None:
+        if not self._has_separator():
             return _lists(*merged([listed, self._strings.unsplit(strings)]))
         return _lists(*merged([listed, self._strings(strings, places, faults)]))
+
+
+def _first_keys(names: Iterable[str]) -> set[str]:
+    """The keys under which a record may have these columns: a dotted name may lead into its first part."""
+    return {key for name in map(column_key, names) for key in (name, name.partition(".")[0])}
 
 
 def _lists(offsets: Longs, items: Strings) -> Column:

@@ -18,7 +18,7 @@ from mlnb.io.tables.labels import no_labels
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.text_stream import LineBlock, TextStream
 from mlnb.jit.kernels import inlined, kernel, subkernel
-from mlnb.records import Documents, Features
+from mlnb.records import Documents, Features, Schema
 from mlnb.strings import Strings
 from mlnb.threads import ordered_map
 
@@ -135,6 +135,7 @@ class _FeatureZero:
             self._doubtful = not self._ignored
             if self._ignored:
                 context.detected.append("feature 0 ignored as a row number (--feature-zero keep overrules)")
+                context.found |= Schema(feature_zero="ignore")
 
     def applied(self, documents: Documents) -> Documents:
         if self._ignored:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from mlnb.errors import DataError, quoted
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus
@@ -26,6 +27,9 @@ ID_NAMES = ("id", "document_id")
 _TEXT_WORDS = {*TEXT_NAMES, "subject", "summary", "headline", "overview", "message", "sentence", "question"}
 _TEXT_WORDS |= {"comment", "review", "query", "utterance", "synopsis", "excerpt", "subtitle", "details"}
 _LABEL_WORDS = {*LABEL_NAMES, "class", "classes", "topic", "topics", "intent", "keywords", "genres"}
+# The columns that `audit` and `pick` write. A record's own column of such a name gets `input_` before it.
+WORKSHEET_NAMES = ("id", "score", "labels", "suggested", "add", "remove", "text", "duplicates", "similar")
+_SEVERAL, _SINGLE = ("texts", "fields", "labels", "targets"), ("id", "time", "weight", "group")
 HEADER_ROWS = 30
 _LONGEST_NAME = 300
 
@@ -102,6 +106,21 @@ def listing(names: Sequence[str]) -> str:
 
 def named_columns(corpus: Corpus) -> list[str]:
     return corpus.given_schema.columns
+
+
+def text_names(corpus: Corpus) -> tuple[str, ...]:
+    """The names under which a record may have its text."""
+    return corpus.text_column or (*corpus.schema.texts, *TEXT_NAMES)
+
+
+def label_names(corpus: Corpus) -> tuple[str, ...]:
+    """The names under which a record may have its labels."""
+    schema = corpus.schema
+    return (*schema.labels, *schema.targets, *(() if corpus.label_column else LABEL_NAMES))
+
+
+def worksheet_name(name: str) -> str:
+    return f"input_{name}" if column_key(name) in WORKSHEET_NAMES else name
 
 
 def by_number(corpus: Corpus) -> bool:
@@ -207,8 +226,25 @@ class _Header:
     def failure(self, cause: str) -> DataError:
         return DataError(f"{self._context.name}: {cause}; the columns are {listing(self._own)}")
 
+    def missing(self, names: Sequence[str], role: str) -> DataError:
+        """The error for a table that lacks these of the model's columns."""
+        what, which = (
+            ("columns", "which are missing: add them")
+            if names[1:]
+            else ("column", "which is missing: add it")
+        )
+        flag = SCHEMA_OPTIONS[role].replace("_", "-")
+        return self.failure(
+            f"the model was trained with the {what} {listing(names)}, {which}, even if empty, or name what to"
+            f" read instead with --{flag}"
+        )
+
     def has(self, name: str) -> bool:
         return column_key(name) in self.places or bool(self._starts(column_key(name)))
+
+    @property
+    def is_worksheet(self) -> bool:
+        return {"score", "suggested", "text"} <= self.places.keys()
 
     def _starts(self, key: str) -> list[str]:
         """The columns into which a dotted name may lead."""
@@ -236,27 +272,62 @@ class _Header:
 
 
 def _wanted(header: _Header, context: ReadContext) -> Schema:
-    """The columns to read: those that options name, and those of the model that this purpose has use for."""
+    """The columns to read: those that options name, and else the model's that this purpose has use for."""
     given, known = context.corpus.given_schema, context.corpus.model_schema or NO_SCHEMA
-    unused = {"predict": ("labels", "targets", "time", "weight", "group")}.get(context.purpose, ())
-    optional = {"id", *(("time", "weight", "group") if context.purpose == "evaluate" else ())}
-    if not known.is_strict:
-        optional.add("texts")
-    taken = {}
-    for role, value in known.stated().items():
-        if role in unused or not SCHEMA_OPTIONS.get(role, "").endswith("_column") or getattr(given, role):
+    # Such a table has a record's texts in one, and the usual names.
+    is_bare = header.is_worksheet or (
+        "text" in header.places and not any(map(header.has, known.texts + known.fields))
+    )
+    optional = {"id", *(_SINGLE if context.purpose == "evaluate" else ())}
+    if is_bare or not known.is_strict:
+        optional |= {"texts", "labels", "targets", *(("fields", *_SINGLE) if is_bare else ())}
+    if is_asked := given.labels or given.targets:
+        optional |= {"labels", "targets"}
+    unused = {*(() if context.wants_labels else ("labels", "targets"))}
+    unused |= {"time", "weight", "group"} if context.purpose == "predict" else set()
+    taken: dict[str, Any] = {}
+    for role in (*_SEVERAL, *_SINGLE):
+        if role in unused or getattr(given, role) or not (own := getattr(known, role)):
             continue
-        missing = [name for name in ([value] if isinstance(value, str) else value) if not header.has(name)]
-        if missing and role not in optional:
-            flag = SCHEMA_OPTIONS[role].replace("_", "-")
-            raise header.failure(
-                f"the model was trained with the column {quoted(missing[0])}, which is missing: add it, or"
-                f" name what to read instead with --{flag}"
-            )
-        if not missing:
-            taken[role] = value
+        names = own if role in _SEVERAL else (own,)
+        if header.is_worksheet:
+            names = () if role in ("texts", "labels", "id") else tuple(map(worksheet_name, names))
+        present = tuple(filter(header.has, names))
+        if present != names and role not in optional:
+            missing = [name for name in names if name not in present]
+            raise header.missing(missing, role)
+        taken[role] = present if role in _SEVERAL else next(iter(present), None)
+    if is_bare and known.texts and known.is_strict:
+        taken["texts"] = ("text",)
+        if context.wants_labels and not is_asked and not taken.get("labels"):
+            if "labels" in header.places and (header.is_worksheet or not taken.get("targets")):
+                taken["labels"] = ("labels",)
+            elif (
+                not taken.get("targets")
+                and (role := "labels" if known.labels else "targets") in known.stated()
+            ):
+                raise header.missing(getattr(known, role), role)
     wanted = Schema(**taken) | given
     return wanted if context.wants_labels else replace(wanted, labels=(), targets=())
+
+
+def _schema_names(header: _Header, context: ReadContext) -> dict[str, str]:
+    """By a column's key, what the model calls it. That name is part of a field's or a target's values."""
+    given, known = context.corpus.given_schema, context.corpus.model_schema
+    if known is None:
+        return {}
+    names = {column_key(each): name for name in known.columns for each in (worksheet_name(name), name)}
+    is_learnt = context.purpose == "train"
+    for role in ("fields", "targets"):
+        named, own = (list(map(column_key, getattr(each, role))) for each in (given, known))
+        new = [key for key in named if key not in own]
+        replaced = [key for key in own if key not in named and not (is_learnt and header.has(key))]
+        if len(new) == len(replaced):
+            names |= {key: names[old] for key, old in zip(new, replaced, strict=True)}
+        elif new and is_learnt:
+            name = quoted(getattr(given, role)[named.index(new[0])])
+            raise context.file_error(f"{name} is not among the model's {role}; to add it, train a new model")
+    return names
 
 
 def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
@@ -268,9 +339,12 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     def usual(choices: Sequence[str]) -> list[str]:
         return [name for name in choices if name in places and name not in claimed]
 
-    text_names = [*TEXT_NAMES, *filter(_CONTINUED_TEXT.fullmatch, places)]
-    text = header.find_each(wanted.texts) or [column for name in usual(text_names) for column in places[name]]
-    if not text:
+    text = header.find_each(wanted.texts) or [column for name in usual(TEXT_NAMES) for column in places[name]]
+    is_continued = not text or any(column_key(header.names[column]) == "text" for column in text)
+    continued = [
+        places[name][0] for name in usual([*filter(_CONTINUED_TEXT.fullmatch, places)]) if is_continued
+    ]
+    if not text + continued:
         raise header.failure("no text column was found: name it with --text-column")
     labels = header.find_each(wanted.labels)
     if context.wants_labels and not labels and not wanted.targets:
@@ -290,22 +364,33 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     id_name = wanted.id or next((name for name in ID_NAMES if name in places), None)
     single = id_name, wanted.time, wanted.weight, wanted.group
     id, time, weight, group = (None if name is None else header.find(name) for name in single)
-    # The model's spelling of a name prevails, since it is part of each value.
-    spellings = {column_key(name): name for name in (corpus.model_schema or NO_SCHEMA).columns}
+    spellings = _schema_names(header, context)
 
     def named(columns: Sequence[int]) -> dict[int, str]:
         return {at: spellings.get(column_key(header.names[at]), header.names[at]) for at in columns}
 
     fields, targets = named(header.find_each(wanted.fields)), named(header.find_each(wanted.targets))
-    several = (tuple(dict.fromkeys(each.values())) for each in (named(text), fields, named([*keys]), targets))
-    found = (None if at is None else header.names[at] for at in (id, time, weight, group))
+    roles = named(text), fields, named([*keys]), targets
+    found: dict[str, Any] = {
+        role: tuple(dict.fromkeys(own.values())) for role, own in zip(_SEVERAL, roles, strict=True)
+    }
+    found |= {
+        role: header.names[at]
+        for role, at in zip(_SINGLE, (id, time, weight, group), strict=True)
+        if at is not None
+    }
+    # Numbers mean nothing in another file, but a field's values are of no use without them.
+    schema = NO_SCHEMA if by_number(corpus) and not (fields or targets) else Schema(**found)
+    known_labels = {*(corpus.model_schema or NO_SCHEMA).labels}
+    if not header.is_worksheet and ({*schema.labels} <= known_labels if schema.labels else not known_labels):
+        context.follow_model_separator()
     if not wanted.texts and context.wants_labels:
         used = {*text, *labels, *fields, *targets, id, time, weight, group}
         unused = (name for column, name in enumerate(names) if column not in used)
         context.unused_text = [name for name in unused if _last_word(name) in _TEXT_WORDS]
     return Columns(
         header.names,
-        text,
+        text + continued,
         labels,
         id,
         {name: header.find(name) for name in corpus.keep_column},
@@ -317,10 +402,7 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
         time,
         weight,
         group,
-        # Numbers mean nothing in another file, but a field's values are of no use without them.
-        NO_SCHEMA
-        if by_number(corpus) and not (fields or targets)
-        else Schema(**dict(zip(SCHEMA_OPTIONS, [*several, *found], strict=False))),  # type: ignore[arg-type]
+        schema,
     )
 
 
@@ -333,6 +415,8 @@ def without_columns(parsed: Iterator[ParsedRows], context: ReadContext) -> Itera
     if corpus.text_column or corpus.label_column:
         ignored = named_columns(corpus)[0]
         log.warning("%s: this format has no columns, so %s is ignored", context.name, ignored)
+    if not (corpus.model_schema or NO_SCHEMA).labels:
+        context.follow_model_separator()
     for rows in parsed:
         content, kept = rows.documents.content, {}
         for name in corpus.keep_column:

@@ -12,6 +12,7 @@ from mlnb.io.corpus import Corpus
 from mlnb.io.tables.labels import Labels, cleaned, labels_in, no_labels
 from mlnb.io.tables.notations import MAY_BE_SPELT, Spelt, parse
 from mlnb.io.tables.rows import ReadContext, too_many_labels
+from mlnb.records import Schema
 from mlnb.strings import Strings
 
 # In order of precedence: a label often holds a comma, and rarely a bar.
@@ -52,6 +53,7 @@ class CellSplitter:
         if faults:
             cells = blanked(cells, np.fromiter(faults, np.int64))
         listed, from_lists = self._spelt(cells, faults)
+        self._follow_model(cells)
         is_open = self._separator is None and not self._whole
         # Label Studio wraps several labels in an object, and writes a single one bare.
         if is_open and len(listed) and re.match(r'\{"\w+": ?\[', cells[int(listed[0])]):
@@ -63,6 +65,16 @@ class CellSplitter:
             return cleaned(*self._split(cells, places))
         return cleaned(*merged([self._split(blanked(cells, listed), places), from_lists]))
 
+    def _follow_model(self, cells: Strings) -> None:
+        """Takes the separator that training found, unless the cells have a mark that goes before it."""
+        known = self._context.known_separator
+        if known is None or self._separator is not None or self._whole or not len(cells.data):
+            return
+        before = "|" if known == "none" else "".join(_SEPARATORS).partition(known)[0]
+        if not any(mark.encode() in cells.data.tobytes() for mark in before):
+            self._separator, self._whole = (None, True) if known == "none" else (known, False)
+            self._context.note_choice()
+
     def unsplit(self, strings: Strings) -> Labels:
         """The labels of JSON's strings. Each is one label, unless it surely spells a list."""
         if len(strings.data):
@@ -70,6 +82,8 @@ class CellSplitter:
         faults: dict[int, str] = {}
         # `[deleted]` is a label, unless other strings show that brackets hold lists.
         if not self._notations and not _shows_list(strings):
+            if re.search(rb"[ ,;]", strings.data.tobytes()):
+                self._context.found |= Schema(found_separator="none")
             return cleaned(np.arange(len(strings) + 1), strings)
         listed, from_lists = self._spelt(strings, faults)
         whole = blanked(strings, np.setdiff1d(listed, np.fromiter(faults, np.int64)))
@@ -212,6 +226,7 @@ class CellSplitter:
 
     def _decide(self, separator: str, name: str) -> None:
         self._separator = separator
+        self._context.found |= Schema(found_separator=separator)
         self._context.note_choice()
         self._context.detected.append(f"labels separated by {name}")
 

@@ -15,7 +15,7 @@ from mlnb.io.arrow import Column, longs_of, replaced, take
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus, Purpose
 from mlnb.io.tables.label_check import LabelCheck, LabelOrigin
 from mlnb.io.text_stream import Span, too_long
-from mlnb.records import Documents, Features, Schema
+from mlnb.records import NO_SCHEMA, SEVERAL_SEPARATORS, Documents, Features, Schema
 from mlnb.reporting import log
 from mlnb.strings import Strings
 
@@ -71,6 +71,10 @@ class ReadContext:
     origin: LabelOrigin = field(default_factory=LabelOrigin)
     # False where the labels are given beside the table.
     has_labels: bool = True
+    # What the readers have found that later reading should follow: see `Schema`.
+    found: Schema = NO_SCHEMA
+    # The separator that was found in training, if this input has the same label column.
+    known_separator: str | None = None
 
     def __post_init__(self) -> None:
         # The label separator is taken over later, since it holds only for the model's own label columns.
@@ -87,6 +91,17 @@ class ReadContext:
         """The schema's entries that are not columns."""
         stated = self.corpus.schema.stated().items()
         return Schema(**{name: value for name, value in stated if SCHEMA_OPTIONS.get(name) == name})
+
+    def follow_model_separator(self) -> None:
+        """Called once the labels prove to be in the model's own columns. An option still prevails."""
+        known = self.corpus.model_schema or NO_SCHEMA
+        self.corpus = replace(self.corpus, label_separator=self.corpus.schema.label_separator)
+        if (
+            not self.corpus.label_separator
+            and len(known.labels) < 2
+            and known.found_separator != SEVERAL_SEPARATORS
+        ):
+            self.known_separator = known.found_separator
 
     def note_choice(self) -> None:
         self.choices += 1
@@ -129,7 +144,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
                 ", ".join(map(quoted, context.unused_text[:12])),
             )
             context.unused_text = []
-        schema = context.choices_made | rows.documents.schema
+        schema = context.choices_made | context.found | rows.documents.schema
         documents = replace(
             rows.documents, first_row=first_row, source=context.name, live=context.live, schema=schema
         )

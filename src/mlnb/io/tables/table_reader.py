@@ -26,7 +26,7 @@ from mlnb.io.tables.label_cells import CellSplitter, merged
 from mlnb.io.tables.labels import Labels, cleaned, no_labels
 from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
-from mlnb.io.tables.values import WeightReader, decimal_text, field_value, named_values, target_value
+from mlnb.io.tables.values import WeightReader, decimal_text, named_values, target_value
 from mlnb.records import Documents, FieldValues
 from mlnb.strings import Strings
 
@@ -88,9 +88,7 @@ class TableReader:
         """Those of a batch's fields, weights and groups that the table has."""
         columns, found = self.columns, dict[str, Any]()
         if columns.fields:
-            parts = [
-                named_values(name, _cells(table[at]), field_value) for at, name in columns.fields.items()
-            ]
+            parts = [_values(name, table[at], is_field=True) for at, name in columns.fields.items()]
             found["fields"] = FieldValues(*merged(parts))
         if columns.weight is not None:
             found["weights"] = self._weights(strings_of(as_text(table[columns.weight])), faults)
@@ -123,7 +121,7 @@ class TableReader:
         if flags:
             parts.append(flag_labels(flags, Strings.of(flag_names)))
         for position, name in self.columns.targets.items():
-            parts.append(named_values(name, _cells(table[position]), target_value))
+            parts.append(_values(name, table[position], is_field=False))
         return merged(parts) if parts else no_labels(len(places))
 
 
@@ -213,12 +211,14 @@ def _list_items(column: Column) -> Labels:
     return offsets_of(lengths), strings_of(as_text(items))
 
 
-def _cells(column: Column) -> Labels:
-    """Each row's value, or the items of its list."""
+def _values(name: str, column: Column, is_field: bool) -> Labels:
+    """The values of a field or a target."""
     column = as_array(column)
     if is_list(column):
-        return _list_items(column)
-    return np.arange(len(column) + 1), strings_of(as_text(column))
+        return named_values(name, _list_items(column), is_field, are_items=True)
+    return named_values(
+        name, (np.arange(len(column) + 1), strings_of(as_text(column))), is_field, are_items=False
+    )
 
 
 def as_labels(column: Column) -> Labels:

@@ -1,22 +1,26 @@
 """The cells of fields and targets as `column=value`, and those of weights as numbers."""
 
 import contextlib
+import json
 import re
-from collections.abc import Callable
 from decimal import Decimal
 
 import numpy as np
+import pyarrow.compute as pc
 
 from mlnb.arrays import Floats, offsets_of, select_rows
 from mlnb.errors import quoted
-from mlnb.io.arrow import longs_of, strings_of, take
+from mlnb.io.arrow import bools_of, longs_of, strings_of, take, text_scalar
 from mlnb.io.tables import notations
-from mlnb.io.tables.labels import Labels, composed, labels_in
+from mlnb.io.tables.labels import Labels, Number, composed, labels_in
 from mlnb.io.tables.rows import ReadContext
 from mlnb.strings import Strings
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
+_MOMENT = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[ T]00:00:00|[ T]([0-9:]{8}))(?:\.0+)?")
+# For Arrow: any other cell is one value, as it stands.
+_MAY_CHANGE = r"(?i)^$|^[\s\[({]|\s$|[^ -~]|[|;]|^[-+.\d][-+.\d :et]*$|^(true|false)$"
 # Ambiguous unless its mark is the column's decimal mark.
 _THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _MOST_WEIGHT = 1e30
@@ -43,27 +47,45 @@ def field_value(text: str) -> str:
     ['58', '58', '58', '58', 'true', 'oak']
     """
     text = target_value(text)
+    if moment := _MOMENT.fullmatch(text):
+        return " ".join(filter(None, moment.groups()))
     return decimal_text(Decimal(text) or Decimal()) if _NUMBER.fullmatch(text) else text
 
 
-def named_values(name: str, cells: Labels, spelling: Callable[[str], str]) -> Labels:
-    """`name=value` for each cell, and for each item of one that spells a list. None for an empty value."""
+def named_values(name: str, cells: Labels, is_field: bool, are_items: bool) -> Labels:
+    """`name=value` for each cell, and for each item of one that spells a list. None for an empty value.
+
+    `are_items` says that the cells come from lists, and so are one value each.
+    """
     offsets, items = cells
     encoded = items.to_arrow().dictionary_encode()
+    distinct = strings_of(encoded.dictionary)
+    may_change = bools_of(pc.match_substring_regex(encoded.dictionary, _MAY_CHANGE))
+    spelling = field_value if is_field else target_value
     lists = [
-        [f"{name}={value}" for value in map(spelling, _items(cell)) if value]
-        for cell in strings_of(encoded.dictionary)
+        list(filter(None, map(spelling, [cell] if are_items else _items(cell, is_field))))
+        for cell in distinct.listed(np.flatnonzero(may_change))
     ]
-    bounds, places = select_rows(offsets_of(list(map(len, lists))), longs_of(encoded.indices))
-    return bounds[offsets], take(Strings.of(value for values in lists for value in values), places)
+    counts = np.ones(len(distinct), np.int64)
+    counts[may_change] = list(map(len, lists))
+    values = Strings.join([distinct, Strings.of(value for own in lists for value in own)])
+    sources = np.arange(len(distinct)).repeat(counts)
+    sources[may_change.repeat(counts)] = np.arange(len(distinct), len(values))
+    bounds, places = select_rows(offsets_of(counts), longs_of(encoded.indices))
+    named = pc.binary_join_element_wise(text_scalar(name), values.to_arrow(), text_scalar("="))
+    return bounds[offsets], take(strings_of(named), sources[places])
 
 
-def _items(cell: str) -> list[str]:
+def _items(cell: str, is_field: bool) -> list[str]:
+    """The items of a list that a cell spells. Those of a field may also stand between bars or semicolons."""
     if cell.lstrip().startswith(("[", "{", "(")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return labels_in(json.loads(cell, parse_int=Number, parse_float=Number))
         with contextlib.suppress(ValueError):
-            if (spelt := notations.parse(cell)) and (spelt.certain or spelt.notation == "["):
+            # NumPy prints a list of numbers without commas. `[deleted]` is a value.
+            if (spelt := notations.parse(cell)) and (spelt.certain or re.fullmatch(r"\[[-\d\s.]*\]", cell)):
                 return labels_in(spelt.value)
-    return [cell]
+    return re.split("[|;]", cell) if is_field else [cell]
 
 
 class WeightReader:
