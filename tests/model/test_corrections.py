@@ -41,7 +41,8 @@ def test_a_corrected_text_gets_exactly_its_labels_and_the_old_model_is_unchanged
     before = answers(model, TEXTS[:40])
     new = update(model, table({"id": "d3", "text": TEXTS[3], "labels": ["L011", "new"]}), replace=True)
     for each in (new, new.slim()):
-        assert scores(each, TEXTS[3].upper() + "!") == {"L011": 1, "new": 1}
+        assert scores(each, TEXTS[3].replace(" ", "\r\n\u00a0") + " ") == {"L011": 1, "new": 1}
+        assert max(scores(each, TEXTS[3].upper() + "!").values()) < 1
     assert scores(new, TEXTS[3], exclude=["new"]) == {"L011": 1}
     assert new.describe()["documents"] == 600
     assert answers(model, TEXTS[:40]) == before
@@ -66,7 +67,8 @@ def test_similar_texts_move_towards_a_correction(model, update):
     similar, wrong = TEXTS[3] + " x7", LABELS[3][0]
     right = min(set(model.labels) - set(LABELS[3]))
     before = scores(model, similar, top_k=12)
-    after = scores(update(model, [TEXTS[3]], [[right]], replace=True), similar, top_k=12)
+    correction = table({"id": "d3", "text": TEXTS[3], "labels": [right]})
+    after = scores(update(model, correction, replace=True), similar, top_k=12)
     assert after[right] > before.get(right, 0) + 0.1
     assert after[wrong] < before[wrong]
 
@@ -172,7 +174,7 @@ def test_corrections_that_replace_each_other_get_a_warning(model, update, caplog
 
 
 def test_a_correction_may_have_a_row_for_each_label(model, update):
-    rows = [{"id": "d3", "text": TEXTS[3], "label": label} for label in ("L001", "L002")]
+    rows = [{"id": "d3", "text": TEXTS[3], "labels": label} for label in ("L001", "L002")]
     assert scores(update(model, table(*rows), replace=True), TEXTS[3]) == {"L001": 1, "L002": 1}
 
 

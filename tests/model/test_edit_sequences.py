@@ -99,6 +99,12 @@ class Reference(NamedTuple):
             raise RefusalError("that is no id, but the row number of")
         return rows
 
+    def pinned(self, own_id, text):
+        """The labels that a record gets at score 1, if a correction answers for it."""
+        by_id = {row.id: row.labels for row in self.rows if row.is_exact and row.text == text}
+        agreed = next(iter(by_id.values())) if not own_id and len({*by_id.values()}) == 1 else None
+        return by_id.get(own_id, by_id.get(None, agreed))
+
     def trained(self, **settings):
         edit = Edit(self.rows, named=self.named)
         return mlnb.train(edit.table, label_names=edit.names, threads=1, **settings)
@@ -109,14 +115,13 @@ def numbered(rows):
 
 
 def are_duplicates(old, new):
-    return old.id == new.id if old.id and new.id else old.text == new.text
+    return old.id == new.id if old.id else old.text == new.text
 
 
 def heir(new, replaced):
-    """A correction without an id takes over the first id, or else row number, of those that it replaces."""
-    own_id = next(filter(None, (row.id for row in (new, *replaced))), None)
+    """A correction without an id takes over the first row number of those that it replaces."""
     number = next(filter(None, (row.number for row in replaced)), None)
-    return new._replace(id=own_id, number=None if own_id else number, is_exact=True)
+    return new._replace(number=None if new.id else number, is_exact=True)
 
 
 def relabelled(rows, targets):
@@ -140,6 +145,8 @@ class Editor:
         # The latest rows are the likeliest to be pending.
         other = draw.choice(earlier[-draw.choice([4, len(earlier)]) :]) if earlier else None
         text = other.text if other and draw.random() < 0.35 else " ".join(words)
+        # The same words, but other content.
+        text += " ?" * (draw.random() < 0.1)
         own_id = draw.choice([None, None, f"d{next(self.serials)}", other and other.id])
         labels = draw.sample([*LABELS, f"rare{draw.randrange(12)}"], draw.randint(1, 3))
         return Row(own_id, text, frozenset(() if may_lack_labels and draw.random() < 0.2 else labels))
@@ -337,8 +344,12 @@ class Trial:
             assert way.model.state.sizes.documents == len(rows)
             answers[way] = dict(zip(texts, way.answers(texts), strict=True))
             assert set().union(*answers[way].values()) <= self.reference.labels
-            for text, labels in {row.text: row.labels for row in rows if row.is_exact}.items():
-                assert answers[way][text] == dict.fromkeys(labels, 1), (way, text)
+            for text in texts:
+                if (labels := self.reference.pinned(None, text)) is not None:
+                    assert answers[way][text] == dict.fromkeys(labels, 1), (way, text)
+            for row, answer in zip(rows, answers_of(way.model, Edit(rows).table), strict=True):
+                if (labels := self.reference.pinned(row.id, row.text)) is not None:
+                    assert answer == dict.fromkeys(labels, 1), (way, row)
         rebuilds = {way: [*self.histories[way], self.pending(way)] for way in self.ways}
         for first, second in itertools.combinations(self.ways, 2):
             if rebuilds[first] == rebuilds[second]:

@@ -23,7 +23,7 @@ from mlnb.reporting import log
 @click.option(
     "--replace",
     is_flag=True,
-    help="Take the rows as corrections: each replaces the documents with its id or, lacking one, its text.",
+    help="Take the rows as corrections: each replaces the record with its id, or its content and no id.",
 )
 @click.option("--forget", metavar="ID", multiple=True, help="Remove the documents with this id. Repeatable.")
 @click.option("--forget-file", metavar="FILE", help="Remove the documents with these ids, listed one a line.")

@@ -14,8 +14,8 @@ from mlnb.state import ModelState
 from mlnb.storage.container import FORMAT_VERSION
 from mlnb.storage.writing import arrays_of
 from mlnb.strings import Strings
+from mlnb.text.content import id_keys_of
 from mlnb.text.field_terms import readable_term
-from mlnb.text.words import string_keys
 from mlnb.training.field_selection import hide_unused_fields
 from mlnb.update.store import live_rows, rows_with_ids, total_counts
 
@@ -159,4 +159,4 @@ def stored_text_keys(state: ModelState) -> Keys:
 
 def documents_with_ids(state: ModelState, ids: Strings) -> int:
     """How many stored documents were given one of these ids."""
-    return len(rows_with_ids(state.store, string_keys(ids)))
+    return len(rows_with_ids(state.store, id_keys_of(ids)))

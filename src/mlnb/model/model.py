@@ -159,17 +159,17 @@ class Model:
     ) -> "Model":
         """A new model that has also learnt these documents and names. This one stays as it is.
 
-        With `replace` the documents are corrections: each replaces those with its id, or else with its text,
-        and that text then gets exactly these labels. `forget` is a collection of ids, or the Path of a file
-        of them. `merge_labels` maps old labels to new ones. `dev` gives documents to calibrate anew on.
-        `vocabulary` is a first or a newer one, and `language` picks its names.
+        With `replace` the documents are corrections: each replaces the record with its id or, of those
+        without one, its content, and then gets exactly these labels. `forget` is a collection of ids, or the
+        Path of a file of them. `merge_labels` maps old labels to new ones. `dev` gives documents to calibrate
+        anew on. `vocabulary` is a first or a newer one, and `language` picks its names.
         `precision` or `threshold` changes the setting of that name. `options` are those of `read`.
         A few documents take milliseconds, whatever the model's size.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> model.update(["robin song"], [["bird"]]).labels
         ('bird', 'fish', 'tree')
-        >>> model.update(["pike fin"], [["fish", "lake"]], replace=True).predict(["Pike fin"])[0].scores
+        >>> model.update(["pike fin"], [["fish", "lake"]], replace=True).predict(["pike fin"])[0].scores
         [1.0, 1.0]
         """
         count, state = thread_count(threads), self._state

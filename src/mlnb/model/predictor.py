@@ -17,7 +17,6 @@ from mlnb.labels import variants_of
 from mlnb.model.explanations import explanations_of
 from mlnb.naive_bayes.answers import Decision, Selection, answer
 from mlnb.naive_bayes.decoder import Decoder
-from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.naive_bayes.search import ALL_ALLOWED, unite, workspace
 from mlnb.predictions import Predicted, PredictionBatch
 from mlnb.ranking.candidates import Sources
@@ -210,7 +209,7 @@ class Predictor:
             terms = terms._replace(fields=terms.fields.where(state.index.has_words(terms.fields.keys)))
         if state.settings.encoder:
             terms = terms._replace(vectors=self._vectors_of(documents))
-        corrected = exact.look_up(text_keys_of(terms, documents.content)) if exact else None
+        corrected = exact.look_up(documents, terms) if exact else None
         if state.ranker is None:
             return terms, [_decoded(each, terms, at_least) for each in self._questions]
         return terms, [_ranked(each, state.sources, terms, at_least, corrected) for each in self._questions]

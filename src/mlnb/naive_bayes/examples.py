@@ -1,4 +1,4 @@
-"""The training documents that a model stores, and what tells them apart: their ids and their texts."""
+"""The training documents that a model stores, and what tells them apart: their ids and their content."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from mlnb.naive_bayes.label_sets import rename_labels
 from mlnb.naive_bayes.sample_weights import SampleWeights
 from mlnb.records import Features
 from mlnb.strings import Strings
+from mlnb.text.content import id_keys_of
 from mlnb.text.terms import Terms, joined_vectors
 from mlnb.text.words import string_keys
 from mlnb.threads import looked_up
@@ -21,15 +22,22 @@ GIVEN_ID, CORRECTION = np.uint8(1), np.uint8(2)
 
 
 class Identities(NamedTuple):
-    """Each document's hash of its id, hash of its text, and flags."""
+    """Each document's hashes of its id, of its terms and of its exact content, and its flags."""
 
     id_keys: Keys
     text_keys: Keys
+    # 0 where only the terms are known, as in formats 1 and 2.
+    content_keys: Keys
     flags: Bytes
 
     @staticmethod
-    def of(ids: Strings, has_id: Bools, text_keys: Keys) -> "Identities":
-        return Identities(string_keys(ids), text_keys, has_id * GIVEN_ID)
+    def of(ids: Strings, has_id: Bools, text_keys: Keys, content_keys: Keys) -> "Identities":
+        return Identities(id_keys_of(ids), text_keys, content_keys, has_id * GIVEN_ID)
+
+    @property
+    def keys(self) -> Keys:
+        """What each goes by if not by its id: its content or, where that is not known, its terms."""
+        return np.where(self.content_keys, self.content_keys, self.text_keys)
 
     @staticmethod
     def join(parts: Sequence["Identities"]) -> "Identities":
@@ -45,13 +53,13 @@ class Identities(NamedTuple):
         return self.flags & flag != 0  # type: ignore[no-any-return]
 
 
-NO_IDENTITIES = Identities(np.zeros(0, np.uint64), np.zeros(0, np.uint64), np.zeros(0, np.uint8))
+NO_IDENTITIES = Identities._make([*np.zeros((3, 0), np.uint64), np.zeros(0, np.uint8)])
 
 
 def text_keys_of(terms: Terms, content: Strings | Features) -> Keys:
-    """A hash of each document's terms and counts: what older files stored too. Saved models depend on it.
+    """A hash of each document's terms and counts, whatever its case and punctuation.
 
-    A text's terms count in their order. A text without any goes by its characters.
+    Saved models depend on it. A text's terms count in their order. One without any goes by its characters.
     """
     keys, is_text = np.empty(terms.rows, np.uint64), isinstance(content, Strings)
     if _hash_terms(terms.offsets, terms.keys, terms.counts, is_text, keys) and is_text:
@@ -128,6 +136,6 @@ class Examples(NamedTuple):
     def sizes(self) -> Longs:
         """Bytes per document."""
         strings = np.diff(self.ids.offsets) + np.diff(self.snippets.offsets)
-        sizes: Longs = 8 * np.diff(self.offsets) + 4 * np.diff(self.label_offsets) + strings + 40
+        sizes: Longs = 8 * np.diff(self.offsets) + 4 * np.diff(self.label_offsets) + strings + 48
         sizes += 12 * (self.weights is not None)
         return sizes + (0 if self.vectors is None else self.vectors.shape[1])

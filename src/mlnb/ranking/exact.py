@@ -1,14 +1,16 @@
-"""Texts that were corrected, and get exactly their corrected labels."""
+"""Records that were corrected, and get exactly their corrected labels."""
 
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bools, Ids, Keys, Longs, Ragged, offsets_of, row_numbers, take_rows, take_spans
+from mlnb.arrays import Bools, Ids, Keys, Longs, Ragged, row_numbers, take_spans
 from mlnb.naive_bayes.answers import Decision
-from mlnb.naive_bayes.examples import CORRECTION, Examples
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities, text_keys_of
 from mlnb.naive_bayes.search import Hits
+from mlnb.records import Documents
+from mlnb.text.content import content_keys_of, id_keys_of
+from mlnb.text.terms import Terms
 
 # A corrected text's other candidates keep their order, with this part of their probabilities.
 _REJECTED = np.float32(0.001)
@@ -42,43 +44,70 @@ class Corrected(NamedTuple):
 
 
 class ExactAnswers(NamedTuple):
-    """The sorted keys of the corrected texts, and a row of labels for each."""
+    """The corrections, sorted by their `Identities.keys` and then by age, and a row of labels for each."""
 
     keys: Keys
+    # 0 for one that answers for every record with its key: it has no id, or is known only by its terms.
+    id_keys: Keys
     offsets: Longs
     labels: Ids
+    # Whether any key may be one of terms.
+    by_terms: bool = False
 
     @staticmethod
     def of(examples: Examples | None) -> "ExactAnswers":
-        """Of several corrections of one text, the latest holds."""
         if examples is None:
             return NO_EXACT_ANSWERS
-        latest_first = np.flatnonzero(examples.identities.have(CORRECTION))[::-1]
-        keys, places = np.unique(examples.identities.text_keys[latest_first], return_index=True)
-        return ExactAnswers(keys, *take_rows(examples.label_offsets, latest_first[places], examples.labels))
+        rows = np.flatnonzero(examples.identities.have(CORRECTION))
+        labels = Ragged(examples.label_offsets, examples.labels).take(rows)
+        return NO_EXACT_ANSWERS.replacing(NO_EXACT_ANSWERS.keys, examples.identities.take(rows), labels)
 
     def __bool__(self) -> bool:
         return len(self.keys) > 0
 
-    def replacing(self, withdrawn: Keys, answers: Mapping[int, Sequence[int]]) -> "ExactAnswers":
-        """Without the `withdrawn` texts, and then with these labels by text key."""
-        kept = np.flatnonzero(~np.isin(self.keys, withdrawn))
-        labels = np.array([label for own in answers.values() for label in own], np.int32)
-        new = Ragged(offsets_of([len(own) for own in answers.values()]), labels)
-        keys = np.append(self.keys[kept], np.array(list(answers), np.uint64))
+    def replacing(self, withdrawn: Keys, new: Identities, labels: Ragged) -> "ExactAnswers":
+        """Without the corrections that have the `withdrawn` keys, and then with the `new` ones."""
+        kept, has_content = np.flatnonzero(~np.isin(self.keys, withdrawn)), new.content_keys != 0
+        keys = np.append(self.keys[kept], new.keys)
+        id_keys = np.append(self.id_keys[kept], new.id_keys * (new.have(GIVEN_ID) & has_content))
         order = np.argsort(keys, kind="stable")
-        return ExactAnswers(
-            keys[order], *Ragged.join([take_rows(self.offsets, kept, self.labels), new]).take(order)
-        )
+        labels = Ragged.join([Ragged(self.offsets, self.labels).take(kept), labels]).take(order)
+        return ExactAnswers(keys[order], id_keys[order], *labels, self.by_terms or not has_content.all())
 
-    def look_up(self, text_keys: Keys) -> Corrected | None:
-        """None if none of the texts was corrected."""
-        places = self.keys.searchsorted(text_keys) % len(self.keys)
-        if not (is_corrected := self.keys[places] == text_keys).any():
+    def look_up(self, documents: Documents, terms: Terms) -> Corrected | None:
+        """None if no correction answers for any of the documents."""
+        found = self._places(content_keys_of(documents), documents)
+        if self.by_terms:
+            found = self._places(text_keys_of(terms, documents.content), documents) | found
+        if not found:
             return None
-        starts = self.offsets[places]
+        places = np.full(len(documents), -1)
+        places[list(found)] = list(found.values())
+        starts, is_corrected = self.offsets[places], places >= 0
         offsets, labels = take_spans(starts, (self.offsets[places + 1] - starts) * is_corrected, self.labels)
         return Corrected(is_corrected, Hits(offsets, labels, np.ones(len(labels), np.float32)))
 
+    def _places(self, keys: Keys, documents: Documents) -> dict[int, int]:
+        """By row, the correction that answers for it, among those with its key.
 
-NO_EXACT_ANSWERS = ExactAnswers(np.zeros(0, np.uint64), np.zeros(1, np.int64), np.zeros(0, np.int32))
+        That is its own latest, or else the latest without an id. A row without an id of its own also takes
+        those of records with ids, if they all agree.
+        """
+        firsts, ends = self.keys.searchsorted(keys), self.keys.searchsorted(keys, "right")
+        if not len(rows := (firsts < ends).nonzero()[0]):
+            return {}
+        own_ids = id_keys_of(documents.row_ids().take(rows)) * documents.has_id()[rows]
+        places, labels = {}, Ragged(self.offsets, self.labels)
+        for row, own in zip(rows.tolist(), own_ids.tolist(), strict=True):
+            alike = range(firsts[row], ends[row])
+            by_id = dict(zip(self.id_keys[firsts[row] : ends[row]].tolist(), alike, strict=True))
+            if own in by_id or 0 in by_id:
+                places[row] = by_id[own if own in by_id else 0]
+            elif not own and len({frozenset(labels.row(place).tolist()) for place in by_id.values()}) == 1:
+                places[row] = alike[-1]
+        return places
+
+
+NO_EXACT_ANSWERS = ExactAnswers(
+    np.zeros(0, np.uint64), np.zeros(0, np.uint64), np.zeros(1, np.int64), np.zeros(0, np.int32)
+)

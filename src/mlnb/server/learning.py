@@ -23,7 +23,7 @@ class LearnDocument(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
 
     id: DocumentId | None = Field(
-        None, description="It replaces the documents with this id; without one, those with the same text."
+        None, description="It replaces the documents with this id, and those with its content and no id."
     )
     text: str
     labels: list[Label] = Field(

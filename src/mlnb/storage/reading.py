@@ -168,7 +168,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
         else None,
         fitted_at=field_of(metadata["ranker"], "fitted_at", int) if settings.ranker else 0,
         validation=_validation(metadata["validation"]) if "validation" in metadata else None,
-        exact_answers=_exact_answers(arrays, len(labels.by_id))
+        exact_answers=_exact_answers(arrays, extensions["corrections"], len(labels.by_id))
         if "corrections" in extensions
         else NO_EXACT_ANSWERS,
         field_precisions=_field_precisions(metadata.get("field_precisions", {})),
@@ -230,9 +230,15 @@ def _field_precisions(by_field: Any) -> dict[str, list[int]]:
     return dict(by_field)
 
 
-def _exact_answers(arrays: CheckedArrays, label_count: int) -> ExactAnswers:
-    keys = arrays.keys("corrections.keys")
-    return ExactAnswers(keys, *arrays.lists("corrections.labels", len(keys), label_count))
+def _exact_answers(arrays: CheckedArrays, fields: Any, label_count: int) -> ExactAnswers:
+    keys = arrays.plain("corrections.keys", np.uint64)
+    require(ascends(keys), "corrections.keys")
+    return ExactAnswers(
+        keys,
+        arrays.plain("corrections.id_keys", np.uint64, len(keys)),
+        *arrays.lists("corrections.labels", len(keys), label_count),
+        field_of(fields, "by_terms", bool),
+    )
 
 
 def _scheme(arrays: CheckedArrays, fields: Any) -> ConceptScheme:
@@ -490,6 +496,7 @@ def _examples(
         Identities(
             arrays.plain("documents.id_keys", np.uint64, len(ids)),
             arrays.plain("documents.text_keys", np.uint64, len(ids)),
+            arrays.plain("documents.content_keys", np.uint64, len(ids)),
             arrays.numbers("documents.flags", np.uint8, len(ids), 0, int(GIVEN_ID | CORRECTION) + 1),
         ),
         _sample_weights(arrays, len(ids)),

@@ -19,6 +19,7 @@ from mlnb.ranking.network import empty_network
 from mlnb.ranking.ranker import Softmax
 from mlnb.records import Features
 from mlnb.settings import Settings
+from mlnb.text.content import id_keys_of
 from mlnb.text.terms import Terms
 from mlnb.training.rare_bigrams import shown_frequencies
 
@@ -153,9 +154,12 @@ def upgraded(
     checked, documents = CheckedArrays(arrays), field_of(field_of(metadata, "sizes", dict), "documents", int)
     if settings.ranker:
         arrays, metadata = _with_whole_ranker(arrays, metadata, documents)
+    if "corrections" in field_of(metadata, "extensions", dict):
+        arrays = arrays | {"corrections.id_keys": np.zeros_like(checked.keys("corrections.keys"))}
+        metadata = metadata | {"extensions": metadata["extensions"] | {"corrections": {"by_terms": True}}}
     if field_of(metadata, "slim", bool):
         return arrays, {"document_mass": 0.0} | metadata
-    if settings.ranker and not any(f"documents.{name}" in checked for name in Identities._fields):
+    if settings.ranker:
         identities = _identities(checked, metadata.get("input") == "text")
         arrays = arrays | {f"documents.{name}": array for name, array in identities._asdict().items()}
     if not metadata.get("document_mass"):
@@ -191,7 +195,16 @@ def _words(arrays: CheckedArrays) -> Keys:
 
 
 def _identities(arrays: CheckedArrays, is_text: bool) -> Identities:
+    """The documents are known only by their terms."""
     ids, words = arrays.strings("documents.ids"), _words(arrays)
+    unknown = np.zeros(len(ids), np.uint64)
+    if any(f"documents.{name}" in arrays for name in Identities._fields):
+        id_keys, text_keys = (
+            arrays.plain(f"documents.{name}_keys", np.uint64, len(ids)) for name in ("id", "text")
+        )
+        # Ids were hashed as they were spelt, and 0 stands for none.
+        normal = id_keys_of(ids) * (id_keys != 0)
+        return Identities(normal, text_keys, unknown, arrays.plain("documents.flags", np.uint8, len(ids)))
     offsets, own = arrays.lists("documents.words", len(ids), len(words))
     terms = Terms(offsets, words[own], arrays.plain("documents.counts", np.float32, len(own)), None)
     content = arrays.strings("documents.snippets", len(ids)) if is_text else Features(*terms.bare())
@@ -199,7 +212,7 @@ def _identities(arrays: CheckedArrays, is_text: bool) -> Identities:
     numbers = [int(each) if re.fullmatch("[1-9][0-9]{0,11}", each) else 0 for each in ids]
     are_rows = min(filter(None, numbers), default=1) <= _LATEST_FIRST_ROW
     has_id = np.array([not (number and are_rows) for number in numbers], np.bool_)
-    return Identities.of(ids, has_id, text_keys_of(terms, content))
+    return Identities.of(ids, has_id, text_keys_of(terms, content), unknown)
 
 
 def _document_mass(arrays: CheckedArrays, documents: int, settings: Settings) -> float:

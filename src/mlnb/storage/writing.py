@@ -5,14 +5,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from mlnb.arrays import Array, Longs, take_spans
+from mlnb.arrays import Array
 from mlnb.checked_arrays import flattened
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.sample_weights import PLAIN_SCALE
 from mlnb.ranking.network import Network
 from mlnb.ranking.ranker import Ranker
 from mlnb.ranking.targets import Target
-from mlnb.state import NO_ROWS, LabelTable, ModelState
+from mlnb.state import LabelTable, ModelState
 from mlnb.storage.container import write_container
 from mlnb.strings import Strings
 from mlnb.text.terms import TOKENISER_VERSION
@@ -62,7 +62,7 @@ def _metadata_of(state: ModelState) -> dict[str, Any]:
     if derived := _derived_of_built(state):
         extensions["derived"] = derived
     if state.exact_answers:
-        extensions["corrections"] = {}
+        extensions["corrections"] = {"by_terms": state.exact_answers.by_terms}
     if (scheme := state.labels.scheme) is not None:
         languages = {"languages": list(scheme.preferred), "language": scheme.language}
         extensions["vocabulary"] = languages | {"closed": scheme.is_closed}
@@ -127,7 +127,8 @@ def arrays_of(state: ModelState) -> dict[str, Array]:
     for number, target in enumerate(state.targets):
         entries |= _within(f"targets.{number}.", _ranker_entries(target.ranker))
     if exact := state.exact_answers:
-        entries |= {"corrections.keys": exact.keys, "corrections.labels": (exact.offsets, exact.labels)}
+        own = {"keys": exact.keys, "id_keys": exact.id_keys, "labels": (exact.offsets, exact.labels)}
+        entries |= _within("corrections.", own)
     if len(store.whole_texts.keys):
         entries |= {"whole_texts.keys": store.whole_texts.keys, "whole_texts": store.whole_texts.texts}
     if _has_pending(state):
@@ -186,9 +187,8 @@ def _store_entries(state: ModelState) -> dict[str, Any]:
     prefixes = ["", *(f"pending.{number}." for number in range(max(len(store.segments), len(store.ids))))]
     for prefix, ids in zip(prefixes, store.ids, strict=False):
         entries[f"{prefix}documents.ids"] = ids
-    removed = store.locate(store.removed) or [NO_ROWS] * len(store.segments)
-    for prefix, counts, rows in zip(prefixes, store.segments, removed, strict=False):
-        own, derived = _count_entries(counts, rows), _derived(counts) if prefix else _derived_of_built(state)
+    for prefix, counts in zip(prefixes, store.segments, strict=False):
+        own, derived = _count_entries(counts), _derived(counts) if prefix else _derived_of_built(state)
         if prefix:
             # Those of the first segment are the model's, and its source's.
             own |= {
@@ -213,7 +213,7 @@ def _derived_of_built(state: ModelState) -> list[str]:
     return ["counts.words"] * np.array_equal(counts.words, state.index.vocabulary.keys) + _derived(counts)
 
 
-def _count_entries(counts: Counts, removed: Longs) -> dict[str, Any]:
+def _count_entries(counts: Counts) -> dict[str, Any]:
     entries: dict[str, Any] = {
         "counts.words": counts.words,
         "counts.spellings": counts.spellings,
@@ -231,18 +231,8 @@ def _count_entries(counts: Counts, removed: Longs) -> dict[str, Any]:
         "counts": examples.counts,
         "labels": (examples.label_offsets, examples.labels),
         "hashes": examples.hashes,
-        # A replaced document's successor has the same words, but its signs and case may have been corrected.
-        "snippets": _blanked(examples.snippets, removed),
+        "snippets": examples.snippets,
     }
     if examples.weights is not None:
         own |= {"weights": examples.weights.given, "times": examples.weights.times}
     return entries | _within("documents.", own | examples.identities._asdict())
-
-
-def _blanked(strings: Strings, rows: Longs) -> Strings:
-    if not len(rows):
-        return strings
-    lengths = np.diff(strings.offsets)
-    lengths[rows] = 0
-    offsets, data = take_spans(strings.offsets[:-1], lengths, strings.data)
-    return Strings(data, offsets)

@@ -66,7 +66,7 @@ def _encode(code: int, normalised: Bytes, size: int) -> int:
 
 
 @inlined
-def _decode(data: Bytes, place: int, end: int) -> tuple[int, int]:
+def decode_character(data: Bytes, place: int, end: int) -> tuple[int, int]:
     """The code point at `place`, and the place after it. It stays in range even for invalid UTF-8."""
     code = int64(data[place])
     more = (code >= 0xC0) + (code >= 0xE0) + (code >= 0xF0)
@@ -140,7 +140,7 @@ def _fold_texts(
             if size + end - place + _ROOM_FOR_A_CHARACTER > len(normalised):
                 return -1
             origin, before = place, size
-            code, place = _decode(data, place, end)
+            code, place = decode_character(data, place, end)
             entry = int64(table[table[code >> 8] + (code & 0xFF)])
             expands = entry >> 29 == _EXPANDS
             for part in range(entry & 31 if expands else 1):

@@ -16,6 +16,7 @@ from mlnb.naive_bayes.sample_weights import SampleWeights
 from mlnb.records import Documents
 from mlnb.settings import Settings
 from mlnb.strings import Strings
+from mlnb.text.content import content_keys_of
 from mlnb.text.terms import Spans, Terms, field_terms_of, terms_of, terms_of_records
 from mlnb.text.words import spell, string_keys
 from mlnb.training.sampling import Reservoir, content_hashes, resampled_rows, with_groups
@@ -150,7 +151,8 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
         fields, field_spellings = field_terms_of(batch.fields.take(rows), settings)
         terms = terms._replace(fields=fields)
     if ids is not None:
-        identities = Identities.of(ids, batch.has_id()[rows], text_keys_of(terms, content))
+        keys = text_keys_of(terms, content), content_keys_of(batch)[rows]
+        identities = Identities.of(ids, batch.has_id()[rows], *keys)
         snippets = (
             _openings(content, settings.snippets)
             if isinstance(content, Strings)

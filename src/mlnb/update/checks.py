@@ -9,19 +9,19 @@ import numpy as np
 
 from mlnb.arrays import Longs
 from mlnb.errors import DataError, ModelError, UsageError, quoted
-from mlnb.naive_bayes.examples import GIVEN_ID, text_keys_of
+from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.records import Documents
 from mlnb.state import DocumentStore, ModelState
 from mlnb.strings import Strings
-from mlnb.text.terms import terms_of
-from mlnb.text.words import string_keys
+from mlnb.text.content import id_keys_of
+from mlnb.training.blocks import block_of
 from mlnb.update.edit import Edit
 from mlnb.update.store import (
+    copies_of,
     ids_of,
     keys_of_ids,
     require_counts,
     rows_with_ids,
-    rows_with_texts,
     why_uncorrectable,
 )
 from mlnb.vocabulary import Conformer
@@ -77,28 +77,30 @@ def _checked_replacements(batches: Iterable[Documents], state: ModelState) -> It
 
 
 def _rows_with(store: DocumentStore, ids: Iterable[str]) -> Longs:
-    return rows_with_ids(store, string_keys(Strings.of(ids)))
+    return rows_with_ids(store, id_keys_of(Strings.of(ids)))
 
 
 def _with_ids_as_meant(batch: Documents, state: ModelState) -> Documents:
-    """Where a row has a stored document's text, that document tells what the row's id stands for.
+    """Where a row has a stored document's content, that document tells what the row's id stands for.
 
     It may be that document's id as a spreadsheet saves it, or its row number, which must not replace another
     document that was given the number as its id.
     """
-    store, keys = state.store, text_keys_of(terms_of(batch.content, state.settings)[0], batch.content)
-    rows, by_text = rows_with_texts(store, keys), defaultdict[int, dict[str, bool]](dict)
-    stored = store.identities(rows)
-    for name, key, is_given in zip(
-        ids_of(store, rows), stored.text_keys.tolist(), stored.have(GIVEN_ID), strict=True
-    ):
-        by_text[key][name] = is_given
+    store, block = state.store, block_of(batch, state.settings, with_unlabelled=True)
+    assert block.identities is not None
+    assert block.snippets is not None
+    copies = copies_of(store, block.identities, block.snippets, state.settings)
+    keys, rows = block.identities.keys, np.array(list(copies), np.int64)
+    by_content = defaultdict[int, dict[str, bool]](dict)
+    are_given = store.identities(rows).have(GIVEN_ID)
+    for key, name, is_given in zip(copies.values(), ids_of(store, rows), are_given, strict=True):
+        by_content[key][name] = is_given
     ids, has_id = list(batch.row_ids()), batch.has_id().copy()
     for row in np.flatnonzero(has_id).tolist():
-        name, own = ids[row], by_text[int(keys[row])]
+        name, own = ids[row], by_content[int(keys[row])]
         if name not in own:
             ids[row] = next((original for original in own if _is_respelled(original, name)), name)
-    numbers = [row for row, name in enumerate(ids) if not by_text[int(keys[row])].get(name, True)]
+    numbers = [row for row, name in enumerate(ids) if not by_content[int(keys[row])].get(name, True)]
     taken = set(ids_of(store, _rows_with(store, (ids[row] for row in numbers)))) if numbers else ()
     has_id[[row for row in numbers if ids[row] in taken]] = False
     return dataclasses.replace(batch, ids=Strings.of(ids), given_ids=has_id)

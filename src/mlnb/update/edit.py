@@ -26,6 +26,7 @@ from mlnb.update.rebuild import has_room_for, is_rebuild_due, rebuild
 from mlnb.update.refit import may_refit, with_whole_texts
 from mlnb.update.store import (
     DocumentKey,
+    Upserted,
     append,
     forget,
     ids_of,
@@ -48,6 +49,8 @@ class Edit(NamedTuple):
     # Whether they take the place of their duplicates, and which of them then pin their labels.
     replaces: bool = False
     is_exact: Bools | bool = True
+    # For an older journal on its own model: documents with the same terms count as the same.
+    by_terms: bool = False
     # `checks.checked` turns the ids into keys.
     forget_ids: Sequence[str] = ()
     forget: Sequence[DocumentKey] = ()
@@ -68,7 +71,7 @@ class ReplacedDocument(NamedTuple):
     id: str | None
     labels: list[str]
     is_exact: bool
-    # The number of the given document that replaced it, if that has the same text.
+    # The number of the given document that replaced it, if that has the same content.
     same_text_as: int | None
 
 
@@ -107,12 +110,12 @@ def apply(
     new, configuration, dev = _counted(state, edit, threads)
     settings, forgotten = configuration.settings, rows_with_keys(state.store, edit.forget)
     store = relabel(forget(state.store, forgotten), dict.fromkeys(edit.dropped), settings, threads)
-    store, successors = (
-        upsert(store, new.counts, edit.is_exact, settings)
+    upserted = (
+        upsert(store, new.counts, edit.is_exact, settings, edit.by_terms)
         if edit.replaces
-        else (append(store, new.counts), {})
+        else Upserted(append(store, new.counts))
     )
-    store = with_whole_texts(state, store, new.sample)
+    store = with_whole_texts(state, upserted.store, new.sample)
     merged = _resolved_merges(state.labels, new.counts, edit)
 
     if defers_rebuild or (settings == state.settings and _is_patchable(state, edit, store)):
@@ -134,7 +137,7 @@ def apply(
     after = _with_target(after, edit.target)
     if edit.target or after.validation is not state.validation:
         after.report_thresholds()
-    changes = _changes(state, after, edit, store, forgotten, successors, merged)
+    changes = _changes(state, after, edit, upserted, forgotten, merged)
     return dataclasses.replace(after, format_version=None), changes
 
 
@@ -277,12 +280,12 @@ def _changes(
     before: ModelState,
     after: ModelState,
     edit: Edit,
-    store: DocumentStore,
+    upserted: Upserted,
     forgotten: Longs,
-    successors: Mapping[int, int],
     merged: Mapping[str, str],
 ) -> Changes:
-    """`store` is as the edit left it, with its documents as the last segment. Warns of what may surprise."""
+    """`upserted` has the edit's documents as its store's last segment. Warns of what may surprise."""
+    store, successors, rewritten = upserted
     new, first = store.segments[-1], before.store.rows
     come = {*new.labels, *merged.values()}
     new_labels = sorted(set(before.labels.lacking(come)).difference(after.labels.lacking(come)))
@@ -307,21 +310,17 @@ def _changes(
         )
     if unlabelled := new.documents - new.labelled_documents:
         log.info(f"took {unlabelled:,} of the rows as corrected to no label")
-    text_keys, old = given.text_keys.tolist(), before.store.identities(removed)
-    predecessors = []
-    for row, name, labels, text_key, flags in zip(
-        removed.tolist(),
+    old = (
         ids_of(before.store, removed),
         labels_of(before.store, removed),
-        old.text_keys.tolist(),
-        old.flags,
-        strict=True,
-    ):
-        heir = successors.get(row)
-        same_text_as = heir if heir is not None and text_keys[heir] == text_key else None
+        before.store.identities(removed).flags,
+    )
+    predecessors = []
+    for row, name, labels, flags in zip(removed.tolist(), *old, strict=True):
+        same_text_as = None if row in rewritten else successors.get(row)
         own_id = name if flags & GIVEN_ID else None
         predecessors.append(ReplacedDocument(own_id, labels, bool(flags & CORRECTION), same_text_as))
-    rows = zip(ids, given.have(GIVEN_ID), text_keys, strict=True)
+    rows = zip(ids, given.have(GIVEN_ID), given.keys.tolist(), strict=True)
     return changes._replace(
         ids=[name if has_id else text_id(key) for name, has_id, key in rows], predecessors=predecessors
     )

@@ -4,9 +4,9 @@ import functools
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +20,15 @@ from mlnb.reporting import captured, log
 from mlnb.state import ModelState
 from mlnb.storage.journal import Entry, Journal, journal_of, read_on, rewrite
 from mlnb.strings import Strings
+from mlnb.text.words import string_keys
 from mlnb.training.blocks import block_of
 from mlnb.update.checks import checked, with_canonical_labels
 from mlnb.update.edit import Changes, Edit, apply
-from mlnb.update.store import DocumentKey, labels_of, rows_with_texts, why_uncorrectable
+from mlnb.update.store import DocumentKey, copies_of, labels_of, why_uncorrectable
 
-_ENTRY_VERSION = 2
+_ENTRY_VERSION = 3
+# Up to this version of entries, documents with the same terms counted as the same.
+_LAST_BY_TERMS = 2
 # So many entries are replayed one by one, and give the very scores that the server gave. More are joined.
 _MOST_REPLAYED_APART = 100
 
@@ -144,19 +147,34 @@ def replayed(state: ModelState, journal: Journal, entries: Sequence[Corrections]
     """The model with the entries that `unapplied` gave."""
     # The first version of entries was always joined, and answers as it did.
     are_apart = len(entries) <= _MOST_REPLAYED_APART and all(entry.version > 1 for entry in entries)
+    # On the model that they were made for, older entries do what was acknowledged.
+    is_old = not any(each.identities.content_keys.any() for each in state.store.examples)
     try:
         # Whoever sent the corrections has had their warnings.
         with captured(logging.INFO):
-            for entry in entries if are_apart else _joined(entries):
-                # A journal may be older than the vocabulary, and what was acknowledged is never refused.
-                edit = with_canonical_labels(state, _edit_of(entry, state), may_refuse=False)
-                state, _ = apply(state, edit, threads, defers_rebuild=True)
+            for is_older, run in groupby(entries, lambda entry: entry.version <= _LAST_BY_TERMS):
+                for entry in run if are_apart else _joined(run):
+                    # A journal may be older than the vocabulary, and what was acknowledged is never refused.
+                    edit = with_canonical_labels(state, _edit_of(entry, state), may_refuse=False)
+                    if is_older:
+                        edit = edit._replace(by_terms=is_old, forget=_with_ids_in_nfc(edit.forget, state))
+                    state, _ = apply(state, edit, threads, defers_rebuild=True)
     except (DataError, UsageError) as error:
         raise ModelError(f"{journal.path}: cannot apply the journal: {error}") from None
     return marked(state, journal)
 
 
-def _joined(entries: Sequence[Corrections]) -> Iterator[Corrections]:
+def _with_ids_in_nfc(keys: Sequence[DocumentKey], state: ModelState) -> list[DocumentKey]:
+    """An older entry has the hash of an id as it was spelt."""
+    known = dict[int, int]()
+    for examples in state.store.examples if keys else ():
+        spelt, normal = string_keys(examples.ids), examples.identities.id_keys
+        differs = (spelt != normal) & examples.identities.have(GIVEN_ID)
+        known.update(zip(spelt[differs].tolist(), normal[differs].tolist(), strict=True))
+    return [each._replace(key=known.get(each.key, each.key)) for each in keys]
+
+
+def _joined(entries: Iterable[Corrections]) -> Iterator[Corrections]:
     """Join neighbouring entries wherever one edit changes the store as several would."""
     documents, forget, names = list[Correction](), list[DocumentKey](), dict[str, str]()
     labels = set[str]()
@@ -259,10 +277,12 @@ def _still_stored(state: ModelState, entries: Sequence[Entry], path: str) -> Ite
             yield Entry(entry.sequence, trimmed.to_json())
 
 
-def _identities_of(state: ModelState, documents: Sequence[Correction]) -> Identities:
-    identities = block_of(_batch_of(documents), state.settings, with_unlabelled=True).identities
-    assert identities is not None
-    return identities
+def _copies(state: ModelState, documents: Sequence[Correction]) -> tuple[Identities, dict[int, int]]:
+    """The documents' identities, and `copies_of` them in the model."""
+    block = block_of(_batch_of(documents), state.settings, with_unlabelled=True)
+    assert block.identities is not None
+    assert block.snippets is not None
+    return block.identities, copies_of(state.store, block.identities, block.snippets, state.settings)
 
 
 def _texts_gone(state: ModelState, entries: Sequence[Corrections]) -> Iterator[list[DocumentKey]]:
@@ -270,25 +290,25 @@ def _texts_gone(state: ModelState, entries: Sequence[Corrections]) -> Iterator[l
 
     In a retrained model its corrections would have removed the training rows with those texts.
     """
-    keys = _identities_of(state, [each for entry in entries for each in entry.documents]).text_keys
-    is_gone = ~np.isin(keys, state.store.identities(rows_with_texts(state.store, keys)).text_keys)
+    given, copies = _copies(state, [each for entry in entries for each in entry.documents])
+    keys = given.keys
+    is_gone = ~np.isin(keys, np.array(list(copies.values()), np.uint64))
     for own in Ragged(offsets_of([len(entry.documents) for entry in entries]), keys).where(is_gone).tolist():
         yield list(map(DocumentKey, own))
 
 
 def _stored_labels(state: ModelState, documents: Sequence[Correction]) -> list[list[str] | None]:
     """The labels with which the model stores each of these corrections now, or None if it does not."""
-    given = _identities_of(state, documents)
-    rows, found = (
-        rows_with_texts(state.store, given.text_keys),
-        dict[tuple[int, int, bool], list[list[str]]](),
-    )
-    identities = (each.tolist() for each in state.store.identities(rows))
-    for id_key, text_key, flags, labels in zip(*identities, labels_of(state.store, rows), strict=True):
-        # A correction without an id may have taken over one.
-        for key in {0, id_key if flags & GIVEN_ID else 0}:
-            found.setdefault((key, text_key, bool(flags & CORRECTION)), []).append(labels)
-    keys = zip((given.id_keys * given.have(GIVEN_ID)).tolist(), given.text_keys.tolist(), strict=True)
+    given, copies = _copies(state, documents)
+    rows, found = np.array(list(copies), np.int64), dict[tuple[int, int, bool], list[list[str]]]()
+    stored = state.store.identities(rows)
+    columns = stored.id_keys.tolist(), stored.content_keys, stored.flags, labels_of(state.store, rows)
+    for key, id_key, content_key, flags, labels in zip(copies.values(), *columns, strict=True):
+        own = id_key if flags & GIVEN_ID else 0
+        # A correction that is known only by its terms may have taken over an id.
+        for each in {own} if content_key else {0, own}:
+            found.setdefault((each, key, bool(flags & CORRECTION)), []).append(labels)
+    keys = zip((given.id_keys * given.have(GIVEN_ID)).tolist(), given.keys.tolist(), strict=True)
     return [
         _own_among(found.get((*key, document.is_exact), []), document.labels)
         for key, document in zip(keys, documents, strict=True)

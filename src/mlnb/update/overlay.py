@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlnb.arrays import Doubles, Floats, Ids, Keys, Longs, offsets_of, padded, row_numbers
+from mlnb.arrays import Doubles, Floats, Ids, Keys, Longs, Ragged, offsets_of, padded, row_numbers
 from mlnb.errors import UsageError
 from mlnb.naive_bayes.counts import Counts, check_label_count, word_ids
 from mlnb.naive_bayes.examples import CORRECTION
@@ -28,7 +28,7 @@ from mlnb.training.sums import on_scale
 from mlnb.update.store import (
     counts_of_rows,
     labels_of,
-    rows_with_texts,
+    rows_with_contents,
     with_segments_merged,
     words_left_without_documents,
 )
@@ -244,11 +244,12 @@ def _without_rows(documents: ChangedDocuments) -> ChangedDocuments:
 def _with_corrections(
     exact: ExactAnswers, store: DocumentStore, rows: Longs, labels: LabelTable
 ) -> ExactAnswers:
-    """With the latest correction, if any is left, of each text that a correction among these rows has."""
+    """With the corrections that are left of each key that a correction among these rows has."""
     changed = store.identities(rows)
-    if not len(keys := changed.text_keys[changed.have(CORRECTION)]):
+    if not len(keys := changed.keys[changed.have(CORRECTION)]):
         return exact
-    rows = rows_with_texts(store, keys)
+    rows = rows_with_contents(store, keys)
     rows = rows[store.identities(rows).have(CORRECTION)]
-    own = (list(map(labels.find, each)) for each in labels_of(store, rows))
-    return exact.replacing(keys, dict(zip(store.identities(rows).text_keys.tolist(), own, strict=True)))
+    own = labels_of(store, rows)
+    ids = np.array([labels.find(label) for each in own for label in each], np.int32)
+    return exact.replacing(keys, store.identities(rows), Ragged(offsets_of(list(map(len, own))), ids))

@@ -13,7 +13,7 @@ from mlnb.naive_bayes.examples import Examples, text_keys_of
 from mlnb.ranking.candidates import Sources
 from mlnb.reporting import log
 from mlnb.settings import Settings, changed
-from mlnb.state import NO_WHOLE_TEXTS, DocumentStore, ModelState, TrainingConfiguration, WholeTexts
+from mlnb.state import NO_ROWS, NO_WHOLE_TEXTS, DocumentStore, ModelState, TrainingConfiguration, WholeTexts
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
 from mlnb.text.terms import Terms, terms_of
@@ -63,7 +63,9 @@ def with_whole_texts(state: ModelState, store: DocumentStore, sample: Labelled |
     # A text that its snippet holds whole need not be kept twice.
     cut = newest.identities.text_keys[own[~_are_whole(newest, own, settings)]]
     old, new = store.whole_texts, _texts_of(sample)
-    old = _taken(old, np.isin(old.keys, store.identities(rows).text_keys))
+    # A text that must be erased may have the same terms as one that stays.
+    erased = store.identities(store.removed if store.must_erase else NO_ROWS).text_keys
+    old = _taken(old, np.isin(old.keys, np.setdiff1d(store.identities(rows).text_keys, erased)))
     return replace(store, whole_texts=_joined(old, _taken(new, np.isin(new.keys, cut))))
 
 

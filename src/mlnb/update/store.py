@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from mlnb.reporting import log
 from mlnb.settings import Settings
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
 from mlnb.strings import Strings
+from mlnb.text.content import canonical, id_keys_of
 from mlnb.text.words import string_keys
 from mlnb.training.sums import add_counts, recounted, relabelled, sum_of_counts, without_spellings_of
 
@@ -26,22 +27,23 @@ _TEXT_ID = re.compile("text-([0-9a-f]{16})")
 class DocumentKey(NamedTuple):
     """Names documents in a way that holds in a retrained model too."""
 
-    # The hash of their id or, for those that were given none, of their text.
+    # The hash of their id or, for those that were given none, of their content or their terms.
     key: int
-    # The hash of the row number of one among those with that text; 0 for all of them.
+    # The hash of the row number of one among those with that content; 0 for all of them.
     row_key: int = 0
 
 
 class _Identity(NamedTuple):
     id: str
     id_key: int
-    text_key: int
+    # As in `Identities.keys`.
+    key: int
     flags: int
 
 
-def text_id(text_key: int) -> str:
+def text_id(key: int) -> str:
     """The id of a correction that came without one."""
-    return f"text-{text_key:016x}"
+    return f"text-{key:016x}"
 
 
 def why_uncorrectable(state: ModelState) -> str | None:
@@ -73,8 +75,37 @@ def live_rows(store: DocumentStore) -> Longs:
     return np.delete(np.arange(store.rows), store.removed)
 
 
-def rows_with_texts(store: DocumentStore, keys: Keys) -> Longs:
-    return _live(store, _rows_having(store, "text_keys", keys))
+def rows_with_contents(store: DocumentStore, keys: Keys) -> Longs:
+    """The rows whose `Identities.keys` are among these."""
+    rows = _live(store, _rows_having(store, "text_keys", keys))
+    rows = rows[store.identities(rows).content_keys == 0] if len(rows) else rows
+    return np.union1d(rows, _live(store, _rows_having(store, "content_keys", keys)))
+
+
+def copies_of(store: DocumentStore, new: Identities, snippets: Strings, settings: Settings) -> dict[int, int]:
+    """By each row that has the content of one of these documents, that document's key.
+
+    A row that is known only by its terms counts unless its snippet shows it to be another.
+    """
+    rows, keys = rows_with_contents(store, np.append(new.content_keys, new.text_keys)), new.keys
+    stored, copies, by_terms = store.identities(rows), dict[int, int](), defaultdict[int, list[int]](list)
+    for number, text_key in enumerate(new.text_keys):
+        by_terms[text_key].append(number)
+    for row, text_key, content_key in zip(rows.tolist(), stored.text_keys, stored.content_keys, strict=True):
+        if content_key:
+            copies[row] = int(content_key)
+            continue
+        for number in by_terms[text_key]:
+            if _open_alike(store.id_and_snippet(row)[1], snippets[number], settings):
+                copies.setdefault(row, int(keys[number]))
+    return copies
+
+
+def _open_alike(first: str, second: str, settings: Settings) -> bool:
+    """Whether two snippets may be of one text. Where they were cut, white space may have moved the cut."""
+    shorter, longer = sorted(map(canonical, (first, second)), key=len)
+    is_cut = not shorter or max(len(first), len(second)) >= settings.snippets
+    return longer.startswith(shorter[:-1]) if is_cut else shorter == longer
 
 
 def rows_with_ids(store: DocumentStore, keys: Keys) -> Longs:
@@ -114,8 +145,12 @@ def labels_of(store: DocumentStore, rows: Longs) -> list[list[str]]:
 
 
 def _identities(store: DocumentStore, rows: Longs) -> dict[int, _Identity]:
-    columns = (each.tolist() for each in store.identities(rows))
-    return dict(zip(rows.tolist(), map(_Identity, ids_of(store, rows), *columns), strict=True))
+    return dict(zip(rows.tolist(), _listed(ids_of(store, rows), store.identities(rows)), strict=True))
+
+
+def _listed(ids: Iterable[str], identities: Identities) -> Iterator[_Identity]:
+    columns = identities.id_keys, identities.keys, identities.flags
+    return map(_Identity, ids, *(each.tolist() for each in columns))
 
 
 def keys_of_ids(store: DocumentStore, ids: Sequence[str]) -> tuple[list[DocumentKey], list[str]]:
@@ -123,7 +158,7 @@ def keys_of_ids(store: DocumentStore, ids: Sequence[str]) -> tuple[list[Document
 
     A row number counts only if no document was ever given that id, so forgetting twice is harmless.
     """
-    id_keys, by_key = string_keys(Strings.of(ids)), defaultdict[int, dict[int, _Identity]](dict)
+    id_keys, by_key = id_keys_of(Strings.of(ids)), defaultdict[int, dict[int, _Identity]](dict)
     rows = _rows_having(store, "id_keys", id_keys)
     for row, identity in _identities(store, rows).items():
         by_key[identity.id_key][row] = identity
@@ -132,7 +167,7 @@ def keys_of_ids(store: DocumentStore, ids: Sequence[str]) -> tuple[list[Document
         if given := [row for row, identity in by_key[id_key].items() if identity.flags & GIVEN_ID]:
             keys = {DocumentKey(id_key) for row in given if row in live}
         else:
-            keys = {DocumentKey(each.text_key, id_key) for row, each in by_key[id_key].items() if row in live}
+            keys = {DocumentKey(each.key, id_key) for row, each in by_key[id_key].items() if row in live}
         if len(keys) > 1:
             raise UsageError(
                 f"cannot forget {quoted(name)}: that is no id, but the row number of {len(keys):,}"
@@ -151,9 +186,12 @@ def rows_with_keys(store: DocumentStore, keys: Sequence[DocumentKey]) -> Longs:
     if not keys:
         return NO_ROWS
     hashes, copies = np.array([each.key for each in keys], np.uint64), defaultdict[int, dict[int, int]](dict)
-    for row, identity in _identities(store, rows_with_texts(store, hashes)).items():
-        if not identity.flags & GIVEN_ID:
-            copies[identity.text_key][row] = identity.id_key
+    # A key of terms, from an older model or journal, also names the rows of a model that was trained since.
+    for column in ("content_keys", "text_keys"):
+        found = _live(store, _rows_having(store, column, hashes))
+        stored = store.identities(found)
+        for place in np.flatnonzero(~stored.have(GIVEN_ID)).tolist():
+            copies[int(getattr(stored, column)[place])][int(found[place])] = int(stored.id_keys[place])
     rows, moved = rows_with_ids(store, hashes).tolist(), list[int]()
     for key, row_key in keys:
         own = [row for row, id_key in copies[key].items() if row_key in (0, id_key)]
@@ -161,7 +199,7 @@ def rows_with_keys(store: DocumentStore, keys: Sequence[DocumentKey]) -> Longs:
         moved += [key] if row_key and not own else []
         for row in own:
             del copies[key][row]
-    # In a retrained model the row may have another number. One copy of its text then stands for it.
+    # In a retrained model the row may have another number. One copy of its content then stands for it.
     rows += [copies[key].popitem()[0] for key in moved if copies[key]]
     return np.unique(np.array(rows, np.int64))
 
@@ -187,81 +225,90 @@ def append(store: DocumentStore, new: Counts) -> DocumentStore:
 
 
 class _Duplicates:
-    """Rows by id and by text. Duplicates share an id or, unless both have one, a text."""
+    """The rows that a document replaces: those with its id, and those with its content and no id.
 
-    def __init__(self) -> None:
-        self._identities: dict[int, _Identity] = {}
+    `takes_ids` has one without an id replace those with an id too, as older journals meant it to.
+    """
+
+    def __init__(self, takes_ids: bool) -> None:
+        self._takes_ids, self._identities = takes_ids, dict[int, _Identity]()
         self._rows: dict[tuple[str, int], list[int]] = defaultdict(list)
 
     def add(self, row: int, identity: _Identity) -> None:
         self._identities[row], has_id = identity, identity.flags & GIVEN_ID
         if has_id:
             self._rows["id", identity.id_key].append(row)
-        self._rows["text with an id" if has_id else "text", identity.text_key].append(row)
+        self._rows["content with an id" if has_id else "content", identity.key].append(row)
 
     def pop(self, identity: _Identity) -> dict[int, _Identity]:
-        has_id = identity.flags & GIVEN_ID
-        other = ("id", identity.id_key) if has_id else ("text with an id", identity.text_key)
-        rows = self._rows.pop(("text", identity.text_key), []) + self._rows.pop(other, [])
+        rows = self._rows.pop(("content", identity.key), [])
+        if identity.flags & GIVEN_ID:
+            rows += self._rows.pop(("id", identity.id_key), [])
+        elif self._takes_ids:
+            rows += self._rows.pop(("content with an id", identity.key), [])
         return {row: self._identities.pop(row) for row in rows if row in self._identities}
 
 
-def upsert(
-    store: DocumentStore, new: Counts, is_exact: Bools | bool, settings: Settings
-) -> tuple[DocumentStore, dict[int, int]]:
-    """The store with these documents in place of their duplicates; and by each of those rows, its successor.
+class Upserted(NamedTuple):
+    store: DocumentStore
+    # By each row that was replaced, the number of its successor among the new documents.
+    successors: Mapping[int, int] = {}
+    # Those of the rows whose successor has other content.
+    rewritten: frozenset[int] = frozenset()
 
-    A successor is a number among the new documents. An exact one is a correction, which pins its labels.
+
+def upsert(
+    store: DocumentStore, new: Counts, is_exact: Bools | bool, settings: Settings, by_terms: bool
+) -> Upserted:
+    """Store these documents in place of their duplicates. An exact one is a correction, and pins its labels.
+
+    With `by_terms` they are known only by their terms, as is all in the store.
     """
     assert new.examples is not None
-    given, duplicates = new.examples.identities.flagged(CORRECTION, is_exact), _Duplicates()
-    rows = np.union1d(
-        rows_with_texts(store, given.text_keys), rows_with_ids(store, given.id_keys[given.have(GIVEN_ID)])
-    )
-    for row, identity in _identities(store, rows).items():
-        duplicates.add(row, identity)
-    stored, successors, inexact, must_erase = (
-        list[_Identity](),
-        dict[int, int](),
-        list[int](),
-        store.must_erase,
-    )
-    for number, identity in enumerate(map(_Identity, new.examples.ids, *(each.tolist() for each in given))):
+    given, snippets = new.examples.identities.flagged(CORRECTION, is_exact), new.examples.snippets
+    if by_terms:
+        given = given._replace(content_keys=np.zeros_like(given.content_keys))
+    copies = copies_of(store, given, Strings.blank(len(snippets)) if by_terms else snippets, settings)
+    named = rows_with_ids(store, given.id_keys[given.have(GIVEN_ID)])
+    duplicates = _Duplicates(takes_ids=by_terms)
+    for row, identity in _identities(store, np.union1d(np.array(list(copies), np.int64), named)).items():
+        duplicates.add(row, identity._replace(key=copies.get(row, 0)))
+    stored, successors, inexact = list[_Identity](), dict[int, int](), list[int]()
+    rewritten, must_erase = set[int](), store.must_erase
+    for number, identity in enumerate(_listed(new.examples.ids, given)):
         # Training documents that come back together may be copies, so only a correction replaces them.
         while inexact and identity.flags & CORRECTION:
             duplicates.add(store.rows + inexact[-1], stored[inexact.pop()])
         replaced = duplicates.pop(identity)
         successors |= dict.fromkeys(replaced, number)
         stored.append(identity := _with_inherited_id(identity, replaced.values()))
-        must_erase |= not all(_keeps_text_and_id(old, identity) for old in replaced.values())
+        rewritten.update(row for row, old in replaced.items() if old.key != identity.key)
+        must_erase |= any(old.flags & GIVEN_ID and old.id_key != identity.id_key for old in replaced.values())
         if identity.flags & CORRECTION:
             duplicates.add(store.rows + number, identity)
         else:
             inexact.append(number)
     _warn_of_row_numbers(store, given, successors)
     ids, id_keys, _, flags = list(zip(*stored, strict=True)) or [()] * 4
-    identities = Identities(np.array(id_keys, np.uint64), given.text_keys, np.array(flags, np.uint8))
+    identities = given._replace(id_keys=np.array(id_keys, np.uint64), flags=np.array(flags, np.uint8))
     new = replace(new, examples=new.examples._replace(ids=Strings.of(ids), identities=identities))
     removed = np.union1d(store.removed, np.array(list(successors), np.int64))
     after = replace(store, segments=(*store.segments, new), removed=removed)
-    if settings.stem:
-        # The same stems may come from other words, whose spellings the counts hold.
-        pairs = ((row, store.rows + number) for row, number in successors.items())
-        must_erase |= any(after.id_and_snippet(old)[1] != after.id_and_snippet(new)[1] for old, new in pairs)
-    return replace(after, must_erase=must_erase), successors
+    if by_terms:
+        pairs = ((after.id_and_snippet(row)[1], snippets[number]) for row, number in successors.items())
+        must_erase |= not all(_open_alike(*pair, settings) for pair in pairs)
+    return Upserted(
+        replace(after, must_erase=must_erase or bool(rewritten)), successors, frozenset(rewritten)
+    )
 
 
 def _with_inherited_id(new: _Identity, replaced: Iterable[_Identity]) -> _Identity:
-    """A document without an id takes over that of one that it replaces, and can still be forgotten by it."""
+    """A document without an id goes by the name of one that it replaces, and can still be forgotten by it."""
     if new.flags & GIVEN_ID:
         return new
-    own = _Identity(text_id(new.text_key), 0, new.text_key, 0)
+    own = _Identity(text_id(new.key), 0, new.key, 0)
     donor = max([own, *replaced], key=lambda each: (each.flags & GIVEN_ID, each.id_key != 0))
     return donor._replace(flags=donor.flags & int(GIVEN_ID) | new.flags)
-
-
-def _keeps_text_and_id(old: _Identity, new: _Identity) -> bool:
-    return old.text_key == new.text_key and (old.id_key == new.id_key or not old.flags & GIVEN_ID)
 
 
 def _warn_of_row_numbers(store: DocumentStore, new: Identities, successors: Mapping[int, int]) -> None:
@@ -351,5 +398,5 @@ def _recounted(store: DocumentStore, named: Strings, settings: Settings, threads
 
 
 def _fingerprints(examples: Examples) -> Keys:
-    """A hash of each document's id, terms and snippet."""
-    return examples.identities.id_keys ^ examples.identities.text_keys ^ string_keys(examples.snippets)
+    """A hash of each document's id, content and snippet."""
+    return examples.identities.id_keys ^ examples.identities.keys ^ string_keys(examples.snippets)
