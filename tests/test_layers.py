@@ -11,8 +11,8 @@ LAYERS = [
     *("errors", "reporting", "files", "jit", "arrays", "threads", "jit.compiler", "settings", "memory"),
     *(
         "strings",
-        "label_paths",
         "records",
+        "label_paths",
         "labels",
         "predictions",
         "text",

@@ -1,9 +1,12 @@
 """Labels that are paths, such as `Home > Seats`: their spelling, their names and their hierarchy."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from mlnb.errors import DataError, quoted
+from mlnb.records import Documents
+from mlnb.strings import Strings
 
 # Each step's node repeats the steps before it, so a path costs the square of its length.
 MOST_STEPS = 100
@@ -32,8 +35,23 @@ def canonical_path(path: str, separator: str | None) -> str:
     return path_of(steps_of(path, separator), separator) if separator else path
 
 
+def with_canonical_paths(batch: Documents, separator: str | None) -> Documents:
+    if not separator:
+        return batch
+    labels = list(batch.labels)
+    paths = {label: canonical_path(label, separator) for label in set(labels)}
+    return replace(batch, labels=Strings.of(map(paths.__getitem__, labels)))
+
+
 def last_step(path: str, separator: str) -> str:
-    return steps_of(path, separator)[-1]
+    # A tab would make it two names.
+    return steps_of(path, separator)[-1].replace("\t", " ")
+
+
+def with_last_steps(labels: Strings, names: Strings | None, separator: str) -> Strings:
+    """Each label's given names, or else the last step of its path."""
+    given = Strings.blank(len(labels)) if names is None else names
+    return Strings.of(own or last_step(label, separator) for label, own in zip(labels, given, strict=True))
 
 
 def nodes_of(path: str, separator: str) -> list[str]:

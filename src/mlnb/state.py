@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.arrays import Bools, Ids, Keys, Longs, offsets_of
+from mlnb.label_paths import canonical_path, last_step, with_last_steps
 from mlnb.labels import NO_NAMES, LabelNames, first_names, join_names, language_tag, variants_of
 from mlnb.naive_bayes.counts import Counts, inverse_of, label_ids
 from mlnb.naive_bayes.examples import NO_IDENTITIES, Examples, Identities
@@ -44,6 +45,13 @@ class TrainingConfiguration(NamedTuple):
     dropped: frozenset[str] = frozenset()
     schema: Schema = NO_SCHEMA
 
+    def with_paths(self, labels: Strings) -> "TrainingConfiguration":
+        """With the names and the hierarchy that these sorted labels give, if they are paths."""
+        if not (separator := self.schema.label_path):
+            return self
+        names = LabelNames(labels, with_last_steps(labels, None, separator)) | self.names
+        return self._replace(names=names, hierarchy=self.hierarchy.with_paths(labels, separator))
+
 
 @dataclass(frozen=True, eq=False)
 class LabelTable:
@@ -63,6 +71,8 @@ class LabelTable:
     added: int = 0
     # The ids of those that have since lost their last document, and have no name.
     retired: frozenset[int] = frozenset()
+    # As in the schema. What paths add to `names` and `hierarchy` is not stored, so it goes with its label.
+    label_path: str | None = None
 
     def __len__(self) -> int:
         """The number of labels in use."""
@@ -84,12 +94,22 @@ class LabelTable:
         return index
 
     @functools.cached_property
+    def whole_hierarchy(self) -> Hierarchy:
+        """The given one, and that of the paths."""
+        return self.hierarchy.with_paths(compress(self.by_id, self.in_use), self.label_path)
+
+    @functools.cached_property
+    def all_names(self) -> Strings | None:
+        """As `names`, where a path that was given none has its last step."""
+        return with_last_steps(self.by_id, self.names, self.label_path) if self.label_path else self.names
+
+    @functools.cached_property
     def _subtrees(self) -> Subtrees:
-        return Subtrees.of(self.hierarchy)
+        return Subtrees.of(self.whole_hierarchy)
 
     def subtrees(self, nodes: Sequence[str]) -> tuple[Ids, list[str]]:
         """The ids of the labels at and under these nodes, and the nodes that the model does not have."""
-        keys = string_keys(Strings.of(nodes))
+        keys = string_keys(Strings.of(canonical_path(node, self.label_path) for node in nodes))
         is_unknown = (self._in_use_by_key.find(keys) < 0) & (places_among(keys, self._subtrees.parents) < 0)
         ids = self._in_use_by_key.find(self._subtrees.with_descendants(keys))
         return ids[ids >= 0], list(compress(nodes, is_unknown))
@@ -99,6 +119,11 @@ class LabelTable:
         return {label: self.names_of(place) for label, place in self._added_ids.items()}
 
     def names_of(self, label_id: int) -> list[str]:
+        if given := self.given_names_of(label_id):
+            return given
+        return [last_step(self.by_id[label_id], self.label_path)] if self.label_path else []
+
+    def given_names_of(self, label_id: int) -> list[str]:
         joined = "" if self.names is None else self.names[label_id]
         return joined.split("\t") if joined else []
 
@@ -169,7 +194,7 @@ class LabelTable:
     @functools.cached_property
     def shown_names(self) -> Strings | None:
         """For each of `sorted`, the name to show: its first, or else the label itself."""
-        return None if self.names is None else self._sorted(first_names(self.by_id, self.names))
+        return None if self.all_names is None else self._sorted(first_names(self.by_id, self.all_names))
 
     @functools.cached_property
     def notations(self) -> Strings | None:

@@ -11,7 +11,8 @@ import numpy as np
 
 from mlnb.arrays import Array, Bools, Ids, Keys, Longs, offsets_of, row_numbers
 from mlnb.errors import DataError, UsageError, quoted
-from mlnb.labels import PREFERRED, Concept, Name, VocabularyFile, language_tag, variants_of
+from mlnb.label_paths import canonical_path, with_canonical_paths
+from mlnb.labels import PREFERRED, Concept, LabelNames, Name, VocabularyFile, language_tag, variants_of
 from mlnb.naive_bayes.counts import check_label_count, word_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.records import Documents
@@ -257,13 +258,18 @@ class Conformer:
             )
 
 
-def conformed(batches: Iterable[Documents], scheme: ConceptScheme | None) -> Iterable[Documents]:
+def conformed(
+    batches: Iterable[Documents], scheme: ConceptScheme | None, label_path: str | None
+) -> Iterable[Documents]:
+    batches = (with_canonical_paths(batch, label_path) for batch in batches)
     return batches if scheme is None else Conformer(scheme, scheme.is_closed).conform_all(batches)
 
 
-def resolved(batches: Iterable[Documents], scheme: ConceptScheme | None) -> Iterator[Documents]:
+def resolved(
+    batches: Iterable[Documents], scheme: ConceptScheme | None, label_path: str | None
+) -> Iterator[Documents]:
     """For documents to measure on: a label that the model cannot give stays, and counts as missed."""
-    for batch in batches:
+    for batch in conformed(batches, None, label_path):
         yield batch if scheme is None else replace(batch, labels=resolve(scheme, batch.labels).labels)
 
 
@@ -289,6 +295,12 @@ def read_scheme(
 def _hierarchy_of(vocabulary: VocabularyFile) -> Hierarchy:
     retired = {uri for uri, concept in vocabulary.concepts.items() if concept.is_retired}
     return Hierarchy.of(link for link in vocabulary.links if link[0] != link[1] and retired.isdisjoint(link))
+
+
+def by_canonical_paths(names: LabelNames, label_path: str | None) -> LabelNames:
+    if not label_path:
+        return names
+    return LabelNames.of({canonical_path(label, label_path): own for label, own in names.items()})
 
 
 def canonical_names(names: Names, scheme: ConceptScheme | None) -> dict[str, list[str]]:

@@ -181,7 +181,9 @@ vocabulary = click.option(
     help="The concepts, their names and hierarchy: SKOS, or Annif's TSV or CSV.",
 )
 language = click.option("--language", metavar="CODE", help="The language of the texts and names, such as fi.")
-hierarchy = click.option("--hierarchy", metavar="FILE", help="A parent and its child, one pair a line.")
+hierarchy = click.option(
+    "--hierarchy", metavar="FILE", help="A parent and its child on each line, or a path from the root."
+)
 config = click.option("--config", metavar="TOML", help="A file of settings. Flags overrule it.")
 encoder = click.option(
     "--encoder", metavar="NAME_OR_FOLDER", help="A sentence encoder, to add meaning. Needs the encoder extra."

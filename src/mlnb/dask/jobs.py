@@ -52,7 +52,14 @@ def train(
     """
     reading = ReadOptions.taken_from(settings)
     configuration = configuration_of(
-        preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary
+        preset,
+        label_names,
+        hierarchy,
+        config,
+        settings,
+        vocabulary,
+        closed_vocabulary,
+        reading.label_path_of(documents),
     )
     threads = thread_count(threads)
     documents, dev = reading.of(documents, labels), reading.of_dev(dev)
@@ -65,7 +72,9 @@ def train(
         statistics = _count_partitions(cluster, partitions, configuration)
     statistics = with_room_for_labels(statistics, configuration.names, configuration.settings)
     dev = ReadOptions().of_dev(dev, statistics.schema)
-    development = dev_of(dev, configuration.settings, configuration.scheme, threads)
+    development = dev_of(
+        dev, configuration.settings, configuration.scheme, threads, label_path=configuration.schema.label_path
+    )
     return Model(finish_training(statistics, configuration, development, threads))
 
 
@@ -75,6 +84,7 @@ class _CountingJob(NamedTuple):
     # Of the encoder, if there is one.
     fingerprint: str | None
     scheme: ConceptScheme | None
+    label_path: str | None
 
 
 @dataclass(frozen=True)
@@ -118,7 +128,15 @@ def _count_partitions(
     cluster: Cluster, partitions: Iterable[Partition], configuration: TrainingConfiguration
 ) -> CorpusStatistics:
     settings, named_labels = configuration.settings, configuration.names.labels
-    cluster.broadcast(_CountingJob(settings, named_labels, check_encoder(settings), configuration.scheme))
+    cluster.broadcast(
+        _CountingJob(
+            settings,
+            named_labels,
+            check_encoder(settings),
+            configuration.scheme,
+            configuration.schema.label_path,
+        )
+    )
     tree, done = _TreeReduction(cluster), 0
 
     def reports() -> Iterator[Future]:
@@ -138,11 +156,11 @@ def _count_partitions(
 
 
 def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> _Counted:
-    settings, named_labels, fingerprint, scheme = job
+    settings, named_labels, fingerprint, scheme, label_path = job
     with messages_to_relay() as messages:
         check_encoder(settings, fingerprint)
         statistics = count_documents(
-            conformed(partition.batches(), scheme),
+            conformed(partition.batches(), scheme, label_path),
             settings,
             1,
             named_labels if with_named_labels else (),

@@ -13,6 +13,7 @@ from mlnb.evaluation import DEFAULT_ROWS, MOST_AUDITED, check_row_count
 from mlnb.evaluation.similarity import TfIdf
 from mlnb.io.batches import batches
 from mlnb.io.options import ReadOptions
+from mlnb.label_paths import with_canonical_paths
 from mlnb.model import Model
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
@@ -121,8 +122,11 @@ def audit(
     [{'id': '20', 'add': ['tree'], 'remove': ['fish']}]
     """
     check_row_count(n, MOST_AUDITED)
-    documents = ReadOptions.taken_from(settings).of(documents, labels)
-    configuration = configuration_of(preset, label_names, hierarchy, config, settings)
+    reading = ReadOptions.taken_from(settings)
+    documents = reading.of(documents, labels)
+    configuration = configuration_of(
+        preset, label_names, hierarchy, config, settings, label_path=reading.label_path_of(documents)
+    )
     # A model that abstains would suggest removing labels, and none in their place.
     configuration = configuration._replace(
         settings=changed(configuration.settings, {"precision": 0, "threshold": 0})
@@ -144,7 +148,7 @@ def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, t
     )
     if not read:
         raise DataError("there are no documents to audit")
-    whole = Documents.join(read)
+    whole = with_canonical_paths(Documents.join(read), configuration.schema.label_path)
     del read
     terms, _ = terms_of(whole.content, settings)
     if len(rows := np.flatnonzero(np.diff(terms.offsets))) < len(whole):

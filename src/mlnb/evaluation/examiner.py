@@ -61,7 +61,7 @@ class Examiner:
 
     def examine(self, batches: Iterable[Documents]) -> Iterator[AnsweredBatch]:
         stored, depth = self._training_keys, max(*CUTOFFS, self._top_k or 0)
-        batches = resolved(batches, self._state.labels.scheme)
+        batches = resolved(batches, self._state.labels.scheme, self._state.schema.label_path)
         for documents, terms, sets, rankings in self._predictor.rank(batches, depth, self._all_candidates):
             in_training = None
             if len(stored):
@@ -91,6 +91,7 @@ class Run:
             labelled_documents(state),
             state.labels.hierarchy.edges(),
             propensity,
+            state.schema.label_path,
         )
         self._examiner = Examiner(model, top_k, options, all_candidates=diagnose)
         given, own = options.get("threshold"), model.settings.threshold

@@ -110,10 +110,14 @@ class HierarchyMeasures:
 
     def __init__(self, edges: Iterable[Sequence[int]]) -> None:
         self._parents: defaultdict[int, list[int]] = defaultdict(list)
-        for parent, child in edges:
-            self._parents[child].append(parent)
         self._ancestors: dict[int, Ids] = {}
         self._sets = SetMeasures()
+        self.link(edges)
+
+    def link(self, edges: Iterable[Sequence[int]]) -> None:
+        """Adds edges. The ancestors of the labels that were met before must stay the same."""
+        for parent, child in edges:
+            self._parents[child].append(parent)
 
     def add(self, truth: Ragged, chosen: Ragged) -> None:
         self._sets.add(self._with_ancestors(truth), self._with_ancestors(chosen))

@@ -20,6 +20,7 @@ from mlnb.io.options import ReadOptions
 from mlnb.io.readers.label_files import read_hierarchy
 from mlnb.io.readers.predictions import read_predictions
 from mlnb.io.streams import display_name
+from mlnb.label_paths import canonical_path, with_canonical_paths
 from mlnb.model.predictor import checked_top_k
 from mlnb.predictions import PredictionBatch, Predictions, batch_of
 from mlnb.records import Documents
@@ -52,17 +53,22 @@ def score(
         checked_top_k(top_k)
     reading = ReadOptions(**options)
     gold, train = _corpus_or_object(gold, reading.of), _corpus_or_object(train, reading.of_dev)
-    edges = [] if hierarchy is None else read_hierarchy(hierarchy)
+    label_path = reading.label_path_of(gold)
+    edges = [] if hierarchy is None else read_hierarchy(hierarchy, label_path)
     if train is None:
-        card = Scorecard(hierarchy=edges, propensity=propensity)
+        card = Scorecard(hierarchy=edges, propensity=propensity, label_path=label_path)
     else:
-        card = Scorecard(*_count_labels(train), edges, propensity)
+        card = Scorecard(*_count_labels(train), edges, propensity, label_path)
     answers, name = _answers(predictions)
-    ids, scores = card.ids_of(answers.label_table), as_probabilities(answers.scores, name)
+    ids = card.ids_of(canonical_path(label, label_path) for label in answers.label_table)
+    scores = as_probabilities(answers.scores, name)
     confusions = Confusions()
     for documents, rows in _paired(gold, answers, name):
         offsets, places = select_rows(answers.offsets, rows)
-        truth, given = card.truth_of(documents), Ragged(offsets, ids[answers.label_ids[places]])
+        truth, given = (
+            card.truth_of(with_canonical_paths(documents, label_path)),
+            Ragged(offsets, ids[answers.label_ids[places]]),
+        )
         card.add(
             truth, given.first(top_k), given, None if scores is None else scores[places], documents.times
         )

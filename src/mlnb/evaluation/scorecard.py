@@ -20,6 +20,7 @@ from mlnb.evaluation.measures import (
     inverse_propensities,
 )
 from mlnb.evaluation.periods import PeriodMeasures
+from mlnb.label_paths import path_edges
 from mlnb.records import Documents
 from mlnb.reporting import log
 
@@ -56,6 +57,7 @@ class Scorecard:
         training_documents: int = 0,
         hierarchy: Sequence[tuple[str, str]] = (),
         propensity: tuple[float, float] = PROPENSITY,
+        label_path: str | None = None,
     ) -> None:
         if not all(0 < value < 100 for value in propensity):
             raise UsageError(f"the propensity's A and B must lie between 0 and 100, not {propensity}")
@@ -73,8 +75,16 @@ class Scorecard:
             if self._counts is None
             else inverse_propensities(self._counts, training_documents, *propensity)
         )
-        edges = self.ids_of(label for edge in hierarchy for label in edge).reshape(-1, 2)
-        self._hierarchy = HierarchyMeasures(edges.tolist()) if hierarchy else None
+        self._hierarchy = HierarchyMeasures(self._edge_ids(hierarchy)) if hierarchy or label_path else None
+        self._label_path, self._given_edges = label_path, hierarchy
+        # The labels before this id have had their paths added to the hierarchy.
+        self._linked = 0
+
+    def _edge_ids(self, edges: Iterable[tuple[str, str]]) -> list[list[int]]:
+        pairs: list[list[int]] = (
+            self.ids_of(label for edge in edges for label in edge).reshape(-1, 2).tolist()
+        )
+        return pairs
 
     def ids_of(self, labels: Iterable[str]) -> Ids:
         ids = self._ids
@@ -114,6 +124,10 @@ class Scorecard:
             self._has_scores = True
             self.bins.add(truth, ranking, scores)
         if self._hierarchy is not None:
+            if self._label_path and self._linked < len(self._ids):
+                edges = path_edges(self.labels()[self._linked :], self._label_path, self._given_edges)
+                self._hierarchy.link(self._edge_ids(sorted(edges.difference(self._given_edges))))
+                self._linked = len(self._ids)
             self._hierarchy.add(truth, chosen)
 
     def scores(self) -> dict[str, float]:

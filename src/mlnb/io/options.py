@@ -50,6 +50,11 @@ class ReadOptions:
         own = ReadOptions(**{name: value for name, value in self._given.items() if name not in OF_TRAINING})
         return own._applied(dev, schema, strings_are_paths=True, may_be_texts=True)
 
+    def label_path_of(self, documents: Any) -> str | None:
+        """The separator of the labels' paths, if it was given here or to `read`."""
+        first = documents[0] if isinstance(documents, list | tuple) and documents else documents
+        return (first.label_path if isinstance(first, Corpus) else None) or self._given.get("label_path")
+
     def _applied(
         self, documents: Any, schema: Schema | None, strings_are_paths: bool, may_be_texts: bool = False
     ) -> Any:
@@ -64,9 +69,10 @@ class ReadOptions:
         if items and all(isinstance(item, kinds) or is_table(item) or is_records(item) for item in items):
             corpora = [self._corpus(item, schema) for item in items]
             return corpora if is_several else corpora[0]
-        if documents is not None and self._given and not may_be_texts:
+        # Labels from any source may be paths.
+        if documents is not None and (given := self._given.keys() - {"label_path"}) and not may_be_texts:
             kind = type(documents).__name__
-            raise UsageError(f"{next(iter(self._given))} is only for a table or a Path, not a {kind}")
+            raise UsageError(f"{min(given)} is only for a table or a Path, not a {kind}")
         return documents
 
     def _corpus(self, item: Any, schema: Schema | None) -> Corpus:

@@ -9,6 +9,7 @@ import numpy as np
 from mlnb.arrays import Array, Keys, Longs
 from mlnb.errors import ModelError, UsageError
 from mlnb.jit.numerics import unmix_all
+from mlnb.label_paths import canonical_path
 from mlnb.naive_bayes.counts import Counts, label_ids, word_weights
 from mlnb.state import ModelState
 from mlnb.storage.container import FORMAT_VERSION
@@ -112,9 +113,9 @@ def commonest_labels(state: ModelState, count: int | None) -> list[dict[str, Any
 def label_named(state: ModelState, wanted: str) -> str:
     """The label itself if the model has it, or else the one with this name, in any case."""
     table = state.labels
-    if not table.lacking([wanted]):
-        return wanted
-    name, names = wanted.strip().casefold(), table.names or Strings.blank(len(table.by_id))
+    if not table.lacking([label := canonical_path(wanted, table.label_path)]):
+        return label
+    name, names = wanted.strip().casefold(), table.all_names or Strings.blank(len(table.by_id))
     found = [
         label
         for label, own, is_in_use in zip(table.by_id, names, table.in_use, strict=True)

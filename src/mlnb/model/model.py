@@ -174,6 +174,8 @@ class Model:
         """
         count, state = thread_count(threads), self._state
         reading = ReadOptions(**options)
+        if reading.label_path_of(documents) not in (None, state.schema.label_path):
+            raise UsageError("--label-path is fixed when a model is trained; an update cannot change it")
         documents, dev = reading.of(documents, labels, state.schema), reading.of_dev(dev, state.schema)
         with self._origin.checked():
             edit = edit_of(
@@ -287,7 +289,14 @@ def train(
     """
     reading = ReadOptions.taken_from(settings)
     configuration = configuration_of(
-        preset, label_names, hierarchy, config, settings, vocabulary, closed_vocabulary
+        preset,
+        label_names,
+        hierarchy,
+        config,
+        settings,
+        vocabulary,
+        closed_vocabulary,
+        reading.label_path_of(documents),
     )
     documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     return Model(train_state(documents, labels, configuration, dev, thread_count(threads)))

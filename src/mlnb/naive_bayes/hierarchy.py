@@ -16,6 +16,7 @@ from mlnb.arrays import (
     select_rows,
     sorted_distinct_rows,
 )
+from mlnb.label_paths import path_edges
 from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.table import COLUMN_SHIFT, Renamed, Spread, Table, add_tables, column_sums, prune
 from mlnb.strings import Strings, distinct
@@ -51,6 +52,10 @@ class Hierarchy(NamedTuple):
 
     def edges(self) -> list[tuple[str, str]]:
         return list(zip(self.parents, self.children, strict=True))
+
+    def with_paths(self, labels: Iterable[str], label_path: str | None) -> "Hierarchy":
+        """With the edges that the labels spell, if they are paths."""
+        return Hierarchy.of(path_edges(labels, label_path, self.edges())) if label_path else self
 
     def of_labels(self, labels: Strings) -> ParentLists:
         children = label_ids(self.children, labels)

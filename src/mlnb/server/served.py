@@ -44,7 +44,9 @@ class _NameList:
 
     def __init__(self, table: LabelTable, first: int) -> None:
         count = len(table.by_id)
-        names = Strings.blank(count - first) if table.names is None else table.names.slice(first, count)
+        names = (
+            Strings.blank(count - first) if table.all_names is None else table.all_names.slice(first, count)
+        )
         # By length, without a sort, which would hold the GIL throughout.
         by_length: dict[int, tuple[io.StringIO, array[int]]] = defaultdict(
             lambda: (io.StringIO(), array("i"))

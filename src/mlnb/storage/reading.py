@@ -116,7 +116,8 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
     require(all(isinstance(name, str) for name in pinned), "pinned")
     require(metadata.get("input") in ("text", "features"), "input")
     sizes = Sizes(*(field_of(field_of(metadata, "sizes", dict), name, int) for name in Sizes._fields))
-    labels, schema = _labels(arrays, extensions), _schema(metadata.get("schema", {}))
+    schema = _schema(metadata.get("schema", {}))
+    labels = _labels(arrays, extensions, schema.label_path)
     index = _index(arrays, metadata, labels)
 
     added = [] if pending is None else field_of(pending, "segments", list)
@@ -179,7 +180,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
     )
 
 
-def _labels(arrays: CheckedArrays, extensions: Any) -> LabelTable:
+def _labels(arrays: CheckedArrays, extensions: Any, label_path: str | None) -> LabelTable:
     labels, parents, pending = (
         arrays.strings("labels"),
         arrays.strings("hierarchy.parents"),
@@ -198,6 +199,7 @@ def _labels(arrays: CheckedArrays, extensions: Any) -> LabelTable:
         frozenset(arrays.strings("labels.dropped") if "labels.dropped" in arrays else ()),
         added,
         frozenset(retired),
+        label_path,
     )
     require(len(table.added_names()) == added, "labels", "has one twice")
     return table

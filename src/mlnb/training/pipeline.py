@@ -73,8 +73,9 @@ def assemble(
     folds = folds_of(counts, sample, settings, threads, precisions) if has_folds else None
     shown = hide_unused_fields(hide_rare_bigrams(counts), precisions)
     targets = targets_of(configuration.schema.targets, counts, settings, earlier.targets if earlier else ())
+    whole = configuration.with_paths(counts.labels)
     if (examples := counts.examples) is None:
-        settings, index, targets, validation = calibrated(shown, configuration, targets, folds, dev, threads)
+        settings, index, targets, validation = calibrated(shown, whole, targets, folds, dev, threads)
     else:
         idf = idf_of(shown.frequencies, shown.documents, settings.idf_smoothing)
         visible = np.ones(len(examples.hashes), np.bool_)
@@ -84,8 +85,8 @@ def assemble(
             visible,
             idf,
             settings,
-            configuration.names,
-            configuration.hierarchy,
+            whole.names,
+            whole.hierarchy,
             is_text,
             threads,
             configuration.schema.targets,
@@ -118,7 +119,14 @@ def assemble(
         stemmer=earlier.stemmer if earlier else settings.stem and stemmer_fingerprint(settings.stem),
         store=DocumentStore((counts,)),
         sizes=Sizes(counts.documents, len(counts.table.cells), counts.pruned),
-        labels=LabelTable(counts.labels, names, configuration.hierarchy, configuration.scheme, dropped),
+        labels=LabelTable(
+            counts.labels,
+            names,
+            configuration.hierarchy,
+            configuration.scheme,
+            dropped,
+            label_path=configuration.schema.label_path,
+        ),
         index=index,
         sources=sources,
         ranker=ranker,

@@ -15,7 +15,7 @@ from mlnb.memory import LEAST_HONOURED, MemoryBudget
 from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.table import MAX_COLUMNS
-from mlnb.records import Documents
+from mlnb.records import Documents, Schema
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
 from mlnb.state import ModelState, TrainingConfiguration
@@ -29,6 +29,7 @@ from mlnb.training.pipeline import assemble
 from mlnb.training.statistics import CorpusStatistics, count_documents, read_dev, usable
 from mlnb.vocabulary import (
     ConceptScheme,
+    by_canonical_paths,
     canonical_names,
     conformed,
     read_scheme,
@@ -55,6 +56,7 @@ def configuration_of(
     values: Mapping[str, Any],
     vocabulary: Any = None,
     is_closed: Any = False,
+    label_path: str | None = None,
 ) -> TrainingConfiguration:
     from mlnb.io.readers.label_files import read_hierarchy
 
@@ -75,8 +77,9 @@ def configuration_of(
     configuration = TrainingConfiguration(
         settings,
         pinned,
-        names_from(label_names, settings.language),
-        Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy)),
+        by_canonical_paths(names_from(label_names, settings.language), label_path),
+        Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy, label_path)),
+        schema=Schema(label_path=label_path),
     )
     configuration = with_vocabulary(configuration, vocabulary, is_closed)
     if not has_room(settings, named_bytes := bytes_for_named(configuration.names, settings)):
@@ -96,11 +99,16 @@ def dev_of(
     threads: int,
     is_text: bool | None = None,
     fingerprint: str | None = None,
+    label_path: str | None = None,
 ) -> Labelled | None:
     if dev is None:
         return None
     return read_dev(
-        resolved(batches(dev, purpose="evaluate"), scheme), settings, threads, is_text, fingerprint
+        resolved(batches(dev, purpose="evaluate"), scheme, label_path),
+        settings,
+        threads,
+        is_text,
+        fingerprint,
     )
 
 
@@ -110,9 +118,10 @@ def train_state(
     check_encoder(configuration.settings)
     stream, dev = with_dev_read_alike(training_batches(documents, labels, threads), dev)
     # The small file first: its faults should not wait for the large one.
-    development = dev_of(dev, configuration.settings, configuration.scheme, threads)
+    label_path = configuration.schema.label_path
+    development = dev_of(dev, configuration.settings, configuration.scheme, threads, label_path=label_path)
     statistics = count_documents(
-        conformed(stream, configuration.scheme),
+        conformed(stream, configuration.scheme, label_path),
         configuration.settings,
         threads,
         configuration.names.labels,
@@ -182,11 +191,11 @@ def _report(state: ModelState, configuration: TrainingConfiguration, label_bytes
         else:
             log.info(f"max_memory allowed {sample} as neighbours; no model stores more than {MAX_COLUMNS:,}")
     _report_names(state, configuration)
-    nodes = configuration.hierarchy.parents, configuration.hierarchy.children
-    if len(nodes[0]) and not any((label_ids(each, state.labels.by_id) >= 0).any() for each in nodes):
-        log.warning(
-            f"no label is in the hierarchy, whose nodes are such as {configuration.hierarchy.children[0]!r}"
-        )
+    nodes = state.labels.whole_hierarchy
+    if state.schema.label_path and not len(nodes.parents):
+        log.warning(f"no label has the separator {state.schema.label_path!r}, so there is no hierarchy")
+    elif len(nodes.parents) and not any((label_ids(each, state.labels.by_id) >= 0).any() for each in nodes):
+        log.warning(f"no label is in the hierarchy, whose nodes are such as {nodes.children[0]!r}")
 
 
 def _report_names(state: ModelState, configuration: TrainingConfiguration) -> None:

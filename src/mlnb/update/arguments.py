@@ -9,6 +9,7 @@ import numpy as np
 from mlnb.errors import DataError, UsageError, quoted
 from mlnb.io.corpus import Corpus
 from mlnb.io.lists import label_collection
+from mlnb.label_paths import canonical_path
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.records import Documents
 from mlnb.reporting import log
@@ -56,7 +57,11 @@ def edit_of(
     # Before any large file is read.
     check_editable(state, bool(replace or ids))
     names = names_from(label_names, next(iter(state.languages), ""))
-    dropped, merged = frozenset(label_collection("drop_labels", drop_labels)), _label_pairs(merge_labels)
+    label_path = state.schema.label_path
+    dropped = frozenset(
+        canonical_path(each, label_path) for each in label_collection("drop_labels", drop_labels)
+    )
+    merged = _label_pairs(merge_labels, label_path)
     leaving = dropped.union(old for old, _ in merged)
     newer = Edit() if vocabulary is None else newer_vocabulary(vocabulary, language, state, leaving)
     scheme, batches = newer.scheme or state.labels.scheme, training_batches(documents, labels, threads)
@@ -71,8 +76,12 @@ def edit_of(
         names={**newer.names, **canonical_names(names, scheme)},
         dropped=dropped | newer.dropped,
         merged=[*newer.merged, *canonical_merges(merged, scheme)],
-        hierarchy=newer.hierarchy if hierarchy is None else Hierarchy.of(read_hierarchy(hierarchy)),
-        dev=dev_of(dev, state.settings, scheme, threads, state.is_text, state.encoder_fingerprint),
+        hierarchy=newer.hierarchy
+        if hierarchy is None
+        else Hierarchy.of(read_hierarchy(hierarchy, label_path)),
+        dev=dev_of(
+            dev, state.settings, scheme, threads, state.is_text, state.encoder_fingerprint, label_path
+        ),
         target=target,
     )
     check_file()
@@ -101,7 +110,7 @@ def _target_of(precision: Any, threshold: Any) -> dict[str, Any]:
     return {name: parse_value(name, 0 if value is None else value) for name, value in given.items()}
 
 
-def _label_pairs(merges: Any) -> list[tuple[str, str]]:
+def _label_pairs(merges: Any, label_path: str | None) -> list[tuple[str, str]]:
     given = merges.items() if isinstance(merges, Mapping) else merges
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise UsageError(f"merge_labels takes a mapping or (old, new) pairs, not {merges!r:.80}")
@@ -110,7 +119,7 @@ def _label_pairs(merges: Any) -> list[tuple[str, str]]:
         labels = [] if isinstance(pair, str | os.PathLike) else label_collection("merge_labels", pair)
         if len(labels) != 2 or not all(labels):
             raise UsageError(f"merge_labels: expected an old label and a new one, found {pair!r:.80}")
-        pairs.append((labels[0], labels[1]))
+        pairs.append((canonical_path(labels[0], label_path), canonical_path(labels[1], label_path)))
     return pairs
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mlnb.arrays import Longs
 from mlnb.errors import DataError, ModelError, UsageError, quoted
+from mlnb.label_paths import canonical_path
 from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.records import Documents
 from mlnb.state import DocumentStore, ModelState
@@ -24,7 +25,7 @@ from mlnb.update.store import (
     rows_with_ids,
     why_uncorrectable,
 )
-from mlnb.vocabulary import Conformer
+from mlnb.vocabulary import Conformer, conformed
 
 # As a data frame writes a column of whole numbers that has a gap.
 _WITH_POINT = re.compile(r"([0-9]+)\.0+")
@@ -53,7 +54,12 @@ def checked(state: ModelState, edit: Edit) -> tuple[Edit, list[str]]:
 
 
 def with_canonical_labels(state: ModelState, edit: Edit, may_refuse: bool) -> Edit:
-    """The edit with its documents' labels turned into the concepts of any vocabulary."""
+    """The edit with its documents' labels turned into canonical paths, and the concepts of any vocabulary."""
+    if label_path := state.schema.label_path:
+        edit = edit._replace(
+            batches=None if edit.batches is None else conformed(edit.batches, None, label_path),
+            names={canonical_path(label, label_path): own for label, own in edit.names.items()},
+        )
     if edit.batches is None or (scheme := edit.scheme or state.labels.scheme) is None:
         return edit
     conformer = Conformer(scheme, may_refuse and scheme.is_closed)

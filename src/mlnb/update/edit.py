@@ -184,7 +184,9 @@ def _is_patchable(state: ModelState, edit: Edit, store: DocumentStore) -> bool:
     in_documents = set(_labels_of_documents(new)) if edit.names else set()
     lacking = set(labels.lacking(edit.names))
     return all(
-        label in in_documents if label in lacking else list(names) == labels.names_of(labels.find(label))
+        label in in_documents
+        if label in lacking
+        else list(names) == labels.given_names_of(labels.find(label))
         for label, names in edit.names.items()
     )
 

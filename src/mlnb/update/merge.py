@@ -39,7 +39,9 @@ def merge_states(
     if dev is not None:
         dev = ReadOptions().of_dev(dev, _joined_schema([largest, *models]))
         check_encoder(settings, fingerprint)
-    dev = dev_of(dev, settings, largest.labels.scheme, threads, largest.is_text, fingerprint)
+    dev = dev_of(
+        dev, settings, largest.labels.scheme, threads, largest.is_text, fingerprint, largest.schema.label_path
+    )
     # A mapped file may have been overwritten while those documents were read.
     check_files()
 
@@ -77,6 +79,7 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
         name: (getattr(first.settings, name), getattr(second.settings, name))
         for name in (*of_stage(first.settings, "text"), *_MUST_AGREE)
     }
+    pairs["label_path"] = first.schema.label_path, second.schema.label_path
     own_encoder, other_encoder = first.encoder_fingerprint, second.encoder_fingerprint
     if own_encoder != other_encoder and not same_encoder(own_encoder or "", other_encoder or ""):
         names = " and ".join(state.settings.encoder or "none" for state in (first, second))

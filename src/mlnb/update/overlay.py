@@ -89,7 +89,9 @@ def _with_labels_of(labels: LabelTable, added: Counts, names: Mapping[str, Seque
 
 def _without_unused(labels: LabelTable, index: Index, added: Counts, removed: Counts | None) -> LabelTable:
     changed = set(map(labels.find, [*added.labels, *(removed.labels if removed else ())]))
-    unused = {label for label in changed if not index.label_counts[label] and not labels.names_of(label)}
+    unused = {
+        label for label in changed if not index.label_counts[label] and not labels.given_names_of(label)
+    }
     retired = labels.retired - changed | unused
     if len(retired) == len(labels.by_id):
         raise UsageError("a model must keep at least one label")

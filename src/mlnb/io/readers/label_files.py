@@ -191,13 +191,15 @@ def _hierarchy_rows(path: FilePath, label_path: str | None) -> Iterator[Sequence
 
 
 def _refuse_paths(name: str, lines: list[tuple[int, str]], splits_at_spaces: bool) -> None:
-    """Raises for a line that is one path: a mark stands between its words, or another line is its start."""
+    """Raises for a line that is one path: a mark joins its words, or another line is its start."""
     whole = {line.strip() for _, line in lines}
     for number, line in lines:
         words = set(line.split())
         for mark in _PATH_MARK.finditer(line, 0, _LONGEST_PATH):
-            is_alone = splits_at_spaces and (mark[0] in words or (len(words) == 1 and "://" not in line))
-            if is_alone or line[: mark.start()].strip() in whole:
+            # A pair has two words. An arrow that closes no <URI> is part of no id.
+            is_arrow = len(words) > 2 and mark[0] not in "::/|\\" and "<" not in line
+            is_path = mark[0] in words or is_arrow or (len(words) == 1 and "://" not in line)
+            if (splits_at_spaces and is_path) or line[: mark.start()].strip() in whole:
                 raise DataError(
                     f"{name}, line {number}: {quoted(line.strip())} seems to be one path: give --label-path"
                     f" '{mark[0]}', or else put a tab between each parent and its child"

@@ -59,7 +59,7 @@ class CellSplitter:
         if is_open and len(listed) and re.match(r'\{"\w+": ?\[', cells[int(listed[0])]):
             self._whole = True
             self._context.note_choice()
-        if self._whole:
+        if self._whole or (is_open and self._holds_one_path_each(blanked(cells, listed), places)):
             return cleaned(*merged([(np.arange(len(cells) + 1), blanked(cells, listed)), from_lists]))
         if len(listed) == 0:
             return cleaned(*self._split(cells, places))
@@ -74,6 +74,29 @@ class CellSplitter:
         if not any(mark.encode() in cells.data.tobytes() for mark in before):
             self._separator, self._whole = (None, True) if known == "none" else (known, False)
             self._context.note_choice()
+
+    def _holds_one_path_each(self, cells: Strings, places: Longs) -> bool:
+        """Whether the labels are paths, and nothing separates several so far. Decides on a mark that does."""
+        if not (joint := self._context.corpus.schema.label_path):
+            return False
+        data = cells.data.tobytes()
+        if marks := [mark for mark in _SEPARATORS if mark not in joint and mark.encode() in data]:
+            if marks[0] == ",":
+                self._check_commas_start_paths(list(cells), places, joint)
+            self._decide(marks[0], _SEPARATORS[marks[0]])
+            return False
+        # Spaces may separate only paths such as `use::edit role::app`, each of which is one word.
+        words = [word for cell in set(cells) if " " in cell.strip() for word in cell.split()]
+        return joint in _SEPARATORS or not words or not all(joint in word.strip(joint) for word in words)
+
+    def _check_commas_start_paths(self, cells: list[str], places: Longs, joint: str) -> None:
+        """Asks unless what follows a comma mostly starts at a root, as `Pots, Pans > Woks` does not."""
+        starts = {cell: [piece.partition(joint)[0].strip() for piece in cell.split(",")] for cell in cells}
+        roots = {own[0] for own in starts.values()}
+        odd = [cell for cell, own in starts.items() if not roots.issuperset(filter(None, own))]
+        if 2 * len(odd) > sum(len(own) > 1 for own in starts.values()):
+            cause = f"{quoted(odd[0])} may be one path or several; give --label-separator none or ','"
+            raise self._context.error(int(places[cells.index(odd[0])]), cause)
 
     def unsplit(self, strings: Strings) -> Labels:
         """The labels of JSON's strings. Each is one label, unless it surely spells a list."""

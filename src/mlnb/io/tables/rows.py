@@ -15,6 +15,7 @@ from mlnb.io.arrow import Column, longs_of, replaced, take
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus, Purpose
 from mlnb.io.tables.label_check import LabelCheck, LabelOrigin
 from mlnb.io.text_stream import Span, too_long
+from mlnb.label_paths import with_canonical_paths
 from mlnb.records import NO_SCHEMA, SEVERAL_SEPARATORS, Documents, Features, Schema
 from mlnb.reporting import log
 from mlnb.strings import Strings
@@ -172,7 +173,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
             documents = _without_content_of(documents, bad)
         if not (context.span and context.span.start):
             check.add(documents, context.origin)
-        yield documents
+        yield with_canonical_paths(documents, schema.label_path)
     check.finish(context.origin)
     if context.span is None:
         log_summary(context)

@@ -97,7 +97,7 @@ def _usual(configuration: TrainingConfiguration, caps_size: bool, caps_latency: 
         (settings.ranker, ("neighbours",)),
         (settings.iteration_pruning, ("iteration_threshold",)),
         (settings.weighting == "bm25", ("bm25_k1", "bm25_b")),
-        (len(configuration.hierarchy.parents), ("parent_smoothing",)),
+        (len(configuration.hierarchy.parents) or configuration.schema.label_path, ("parent_smoothing",)),
         (caps_size, ("max_counts",)),
         (caps_size and settings.max_postings, ("max_postings",)),
         (caps_size and settings.ranker, ("max_neighbour_postings",)),

@@ -57,13 +57,12 @@ def read_tuning_data(
 ) -> tuple[TuningData, Counts]:
     """Return the data, and its counts under the configuration's settings. Any input may be a pipe."""
     stream, dev = with_dev_read_alike(batches(documents, labels, purpose="train", threads=threads), dev)
-    development = (
-        [] if dev is None else list(resolved(batches(dev, purpose="evaluate"), configuration.scheme))
-    )
+    scheme, label_path = configuration.scheme, configuration.schema.label_path
+    development = [] if dev is None else list(resolved(batches(dev, purpose="evaluate"), scheme, label_path))
     if dev is not None and not any(len(batch.labels) for batch in development):
         source = development[0].source if development else "the development documents"
         raise DataError(f"{source}: no development row has a label")
-    training = list(map(without_zero_weights, conformed(stream, configuration.scheme)))
+    training = list(map(without_zero_weights, conformed(stream, scheme, label_path)))
     if not all(batch.has_labels().all() for batch in training + development):
         # Only the verdict is wanted here, and that needs no vectors.
         plain = configuration._replace(settings=changed(configuration.settings, {"encoder": ""}))

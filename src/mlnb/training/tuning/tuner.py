@@ -115,7 +115,15 @@ def tune(
     metric = None if metric is None else parse_metric(metric)
     settings["metric"] = None if metric in RANKING_METRICS else metric
     reading = ReadOptions.taken_from(settings)
-    configuration = configuration_of(preset, label_names, hierarchy, config, settings, vocabulary)
+    configuration = configuration_of(
+        preset,
+        label_names,
+        hierarchy,
+        config,
+        settings,
+        vocabulary,
+        label_path=reading.label_path_of(documents),
+    )
     threads = thread_count(threads)
     metric = metric or configuration.settings.metric
     # A threshold would hide the rule for sets from the search, so trials run without one.
