@@ -60,6 +60,14 @@ class Schema:
         """The entries that differ from those of an empty schema."""
         return {name: value for name, value in vars(self).items() if value != getattr(Schema, name)}
 
+    def described(self) -> dict[str, Any]:
+        """For people and JSON: every entry, with the separator that holds, whether given or found."""
+        entries = {name: list(each) if isinstance(each, tuple) else each for name, each in vars(self).items()}
+        if (found := entries.pop("found_separator")) != SEVERAL_SEPARATORS:
+            entries["label_separator"] = self.label_separator or ("space" if found == " " else found)
+        del entries["is_strict"]
+        return entries
+
     def __or__(self, other: Schema) -> Schema:
         """As with dicts, what the second states prevails."""
         return Schema(**self.stated() | other.stated())

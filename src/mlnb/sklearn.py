@@ -15,7 +15,9 @@ import numpy as np
 from mlnb.arrays import Array, Floats, Ragged, offsets_of
 from mlnb.errors import DataError, UsageError, import_extra
 from mlnb.io.batches import batches
+from mlnb.io.corpus import is_records, is_table
 from mlnb.io.lists import label_collection
+from mlnb.io.options import ReadOptions
 from mlnb.io.readers.label_files import read_label_names
 from mlnb.model import train
 from mlnb.predictions import batch_of
@@ -55,11 +57,11 @@ class _Target(NamedTuple):
 
 
 class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Learns from texts or a matrix of counts, and from label lists, an indicator matrix or single labels.
+    """Learns from texts, a table or counts, and from label lists, an indicator matrix or single labels.
 
-    `preset`, `label_names` and `hierarchy` are those of `mlnb.train`. `settings` is a dict of its other
-    keywords; a search can name one as `settings__NAME`. With `threshold`, `predict` gives the labels that
-    score so much, instead of the model's chosen set. `n_jobs` counts threads.
+    `preset`, `text_column`, `field_column`, `label_names` and `hierarchy` are those of `mlnb.train`.
+    `settings` is a dict of its other keywords; a search can name one as `settings__NAME`. With `threshold`,
+    `predict` gives the labels that score so much, instead of the model's chosen set. `n_jobs` counts threads.
 
     None in y, or a row of zeros in a matrix, says that no class applies. With single labels, `predict`
     answers None and heeds `threshold` only if y had None or `settings` has a `precision` or `threshold`;
@@ -73,10 +75,16 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     [['tree']]
     """
 
+    # An estimator from an earlier release's pickle has neither.
+    text_column: Any = None
+    field_column: Any = None
+
     def __init__(
         self,
         preset: str = "accurate",
         *,
+        text_column: Any = None,
+        field_column: Any = None,
         settings: Mapping[str, Any] | None = None,
         threshold: float | None = None,
         label_names: Any = None,
@@ -84,6 +92,8 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         n_jobs: int | None = None,
     ) -> None:
         self.preset = preset
+        self.text_column = text_column
+        self.field_column = field_column
         self.settings = settings
         self.threshold = threshold
         self.label_names = label_names
@@ -200,11 +210,17 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.label_names is not None and not names:
             raise DataError(f"label_names names none of the classes, such as {next(iter(columns))!r}")
         shared: dict[str, Any] = {"label_names": names or None, "threads": self._threads()}
+        settings = self._settings_for(target.form)
+        reading = ReadOptions.taken_from(settings)
+        documents = (
+            reading.of(documents, labels)
+            if afresh
+            else ReadOptions().of(documents, labels, self.model_.state.schema)
+        )
         if sample_weight is not None:
             weights = _weights_of(sample_weight, target.members.rows)
             documents, labels = _weighted(batches(documents, labels, purpose="train"), weights), None
         if afresh:
-            settings = self._settings_for(target.form)
             model = train(
                 documents, labels, preset=self.preset, hierarchy=self.hierarchy, **shared, **settings
             )
@@ -218,7 +234,8 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _settings_for(self, form: _Form) -> dict[str, Any]:
-        settings = {name: value for name, value in (self.settings or {}).items() if value is not None}
+        given = {"text_column": self.text_column, "field_column": self.field_column, **(self.settings or {})}
+        settings = {name: value for name, value in given.items() if value is not None}
         if "vocabulary" in settings:
             raise UsageError("a vocabulary has labels that classes_ lacks: use label_names, or mlnb.train")
         # An empty list may also mean "not labelled yet", which the library judges from the data.
@@ -231,6 +248,9 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _documents_of(self, X: Any, reset: bool) -> Any:
         if isinstance(X, str):
             raise UsageError("X must be a collection of texts, not one string: use [text]")
+        are_named = self.text_column is not None if reset else bool(self.model_.state.schema.texts)
+        if is_records(X) or (is_table(X) and (are_named or _has_text_and_more(X))):
+            return X
         if (column := _single_column(X)) is not None:
             if any(isinstance(item, str) for item in column):
                 return column
@@ -294,6 +314,13 @@ def _weighted(parts: Iterable[Documents], weights: Floats) -> Iterator[Documents
     for batch in parts:
         yield replace(batch, weights=weights[: len(batch)].copy())
         weights = weights[len(batch) :]
+
+
+def _has_text_and_more(table: Any) -> bool:
+    """Whether a table has several columns, and is no matrix of counts."""
+    return len(table.columns) > 1 and any(
+        isinstance(cell, str) for cell in np.asarray(table[:100], object).flat
+    )
 
 
 def _single_column(X: Any) -> list[Any] | None:

@@ -1,7 +1,12 @@
 """Records are read by a schema, which the model keeps."""
 
+import datetime
+import json
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import mlnb
@@ -56,3 +61,41 @@ def test_a_model_keeps_its_schema(tmp_path):
     assert model.update([RECORDS[0] | {"no": "c", "kind": "bush"}]).state.schema == SCHEMA
     with pytest.raises(mlnb.DataError, match="'by', 'parts', which are missing"):
         model.predict([{"summary": "pike"}])
+
+
+@pytest.mark.parametrize(
+    ("spellings", "expected"),
+    [
+        ([58, 58.0, "58", " 58.00", np.int8(58), Decimal("58.0"), [58], "[58]"], ["58"]),
+        ([0.1, "0.10", np.float32(0.1), "1e-1"], ["0.1"]),
+        ([10**16, 1e16, "10000000000000000"], ["10000000000000000"]),
+        ([True, "True", "TRUE", np.True_], ["true"]),
+        ([None, "", " ", float("nan"), pd.NA, pd.NaT, [], [None], "[]"], []),
+        (["2024-02-03", datetime.date(2024, 2, 3), pd.Timestamp("2024-02-03")], ["2024-02-03"]),
+        (["2024-02-03T10:30:00", datetime.datetime(2024, 2, 3, 10, 30)], ["2024-02-03 10:30:00"]),
+        (["a|b c", "a; b c", ["a", "b c"], ("a", "b c"), np.array(["a", "b c"])], ["a", "b c"]),
+        ([["[s.l.]"]], ["[s.l.]"]),
+        ([np.array([1, 2]), [1.0, 2.0]], ["1", "2"]),
+        (["Ha\u0308me, Eva", "H\xe4me, Eva"], ["H\xe4me, Eva"]),
+    ],
+)
+def test_a_value_has_one_spelling_from_any_source(spellings, expected, tmp_path):
+    for value in spellings:
+        records = [{"text": "oak", "by": value}]
+        frame = pd.DataFrame(records)
+        frame.to_csv(tmp_path / "a.csv", index=False)
+        frame.to_parquet(tmp_path / "a.parquet")
+        frame.to_excel(tmp_path / "a.xlsx", index=False)
+        (tmp_path / "a.jsonl").write_text(json.dumps(records[0], default=as_json) + "\n")
+        for source in (records, frame, pl.read_parquet(tmp_path / "a.parquet"), *tmp_path.iterdir()):
+            if isinstance(value, np.float32) and str(source).endswith("xlsx"):
+                # pandas writes it with the digits of a wider type.
+                continue
+            [read] = batches(mlnb.read(source, field_column="by"), purpose="predict")
+            assert list(read.fields.values) == [f"by={each}" for each in expected], (value, source)
+
+
+def as_json(value):
+    if isinstance(value, np.ndarray | np.integer | np.bool_):
+        return value.tolist()
+    return None if pd.isna(value) else str(value)

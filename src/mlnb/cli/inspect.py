@@ -31,7 +31,7 @@ _WORDS_SHOWN, _LABELS_SHOWN = 20, 10
 def inspect(
     model_path: str, as_json: bool, label: str | None, all_labels: bool, plot: str | None, force: bool
 ) -> None:
-    """Show a model's size, held-out scores, rule for sets, labels and settings, or a label's words."""
+    """Show a model's size, schema, held-out scores, rule, labels and settings, or a label's words."""
     check_standard_output([model_path])
     if plot is not None:
         check_target(plot, PLOT, [model_path], force)
@@ -63,6 +63,11 @@ def inspect(
 def _describe(facts: dict[str, Any]) -> str:
     own = dict(facts)
     settings, labels, validation = map(own.pop, ("settings", "commonest_labels", "validation"))
+    schema = [
+        (f"  {name.replace('_', ' ')}", ", ".join(value) if isinstance(value, list) else value)
+        for name, value in own.pop("schema").items()
+        if value
+    ]
     own["sources"] = ", ".join(own["sources"]) or "Naive Bayes alone"
     own["languages"] = ", ".join(own["languages"]) or "not stated"
     form = "{concepts:,} concepts, and {retired:,} retired"
@@ -78,6 +83,7 @@ def _describe(facts: dict[str, Any]) -> str:
     shown = "labels" if len(labels) == facts["labels"] else f"the {len(labels)} commonest labels"
     blocks = [
         aligned(rows),
+        *(["schema\n" + aligned(schema)] if schema else []),
         scores,
         f"{shown}, with their documents\n"
         + aligned([(f"  {each['documents']:,}", each["label"], each["name"] or "") for each in labels]),

@@ -18,7 +18,7 @@ from mlnb.io.inputs import (
     plan_fragments,
     scan,
 )
-from mlnb.io.streams import check_exists
+from mlnb.io.streams import check_exists, is_pipe
 from mlnb.io.tables.rows import log_summary
 from mlnb.io.urls import is_url, local_path, redacted
 from mlnb.records import Documents
@@ -74,8 +74,7 @@ def _absolute(path: str) -> str:
 
 
 def _is_process_local(path: str) -> bool:
-    is_pipe = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-    return path == "-" or path.startswith(_OF_THIS_PROCESS) or is_pipe
+    return is_pipe(path) or path.startswith(_OF_THIS_PROCESS)
 
 
 class _File(NamedTuple):

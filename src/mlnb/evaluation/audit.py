@@ -13,6 +13,7 @@ from mlnb.evaluation import DEFAULT_ROWS, MOST_AUDITED, check_row_count
 from mlnb.evaluation.similarity import TfIdf
 from mlnb.io.batches import batches
 from mlnb.io.options import ReadOptions
+from mlnb.io.writers import with_record_columns
 from mlnb.label_paths import with_canonical_paths
 from mlnb.model import Model
 from mlnb.predictions import PredictionBatch
@@ -114,7 +115,7 @@ def audit(
 
     The columns are `id`, `score`, the row's `labels`, the `suggested` ones, which of those to `add` and which
     to `remove`, `text`, the ids of `duplicates` that have other labels, and `similar` rows. It trains five
-    models, and holds the documents in memory.
+    models, and holds the documents in memory. Targets, fields, times, weights and groups have their columns.
 
     >>> texts = [f"{word} {number}" for word in ("oak bark", "pike fin") for number in range(20)]
     >>> labels = [["tree"]] * 19 + [["fish"]] * 21
@@ -234,7 +235,8 @@ def findings(audited: AuditedRows, n: int) -> pa.Table:
                 "similar": _similar_rows(audited, ids, similarity, row),
             }
         )
-    table = pa.Table.from_pylist(records, _SCHEMA)
+    listed = documents.take(np.array(rows, np.int64))
+    table = with_record_columns(pa.Table.from_pylist(records, _SCHEMA), listed, documents.schema)
     return table if isinstance(documents.content, Strings) else table.drop_columns("text")
 
 

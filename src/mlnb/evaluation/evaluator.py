@@ -1,6 +1,8 @@
 """`mlnb.evaluate`: a model against labelled documents."""
 
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from mlnb.errors import UsageError, import_extra
@@ -10,9 +12,11 @@ from mlnb.evaluation.measures import PROPENSITY
 from mlnb.evaluation.report.page import Provenance, report_page
 from mlnb.files import FilePath
 from mlnb.io.batches import batches
-from mlnb.io.options import ReadOptions
+from mlnb.io.options import ReadOptions, corpora_in
 from mlnb.io.outputs import REPORT, check_output, write_output
+from mlnb.io.streams import is_pipe
 from mlnb.model import Model, load
+from mlnb.records import Documents, Schema
 from mlnb.reporting import log
 
 
@@ -59,15 +63,10 @@ def evaluate(
         import_extra("matplotlib", "plot", "the report")
     run = Run(_opened(model), top_k, propensity, options, diagnose=per_label or report is not None)
     other = None if against is None else Run(_opened(against), top_k, propensity, options)
-    documents = ReadOptions().of(documents, labels, run.model.state.schema)
-    stream = batches(documents, labels, purpose="evaluate")
     if other is None:
-        run.add(stream)
+        run.add(_batches(documents, labels, run.model.state.schema))
     else:
-        # The documents may be a pipe, so both models read each batch as it passes.
-        for batch in stream:
-            run.add([batch])
-            other.add([batch])
+        _add_to_both(run, other, documents, labels)
 
     scores: dict[str, Any] = run.card.scores()
     if run.in_training is not None:
@@ -90,6 +89,29 @@ def evaluate(
             file.write(page.encode())
         log.info(f"wrote {report}")
     return scores
+
+
+def _batches(documents: Any, labels: Any, schema: Schema) -> Iterator[Documents]:
+    return batches(ReadOptions().of(documents, labels, schema), labels, purpose="evaluate")
+
+
+def _add_to_both(run: Run, other: Run, documents: Any, labels: Any) -> None:
+    """Gives each model its own texts and fields, and both the labels that the first one reads."""
+    schema, theirs = run.model.state.schema, other.model.state.schema
+    corpora = [corpus for corpus in corpora_in(documents) if not corpus.text_column]
+    if not corpora or theirs.texts in ((), schema.texts):
+        fields = tuple(dict.fromkeys(schema.fields + theirs.fields))
+        # The documents may be a pipe, so both models read each batch as it passes.
+        for batch in _batches(documents, labels, replace(schema, fields=fields)):
+            run.add([batch])
+            other.add([batch])
+        return
+    for corpus in corpora:
+        if hasattr(corpus.table, "read_next_batch") or any(map(is_pipe, corpus.paths)):
+            raise UsageError("the models have different text columns, so the documents cannot be a stream")
+    run.add(_batches(documents, labels, schema))
+    theirs = replace(schema, texts=theirs.texts, fields=theirs.fields, is_strict=theirs.is_strict)
+    other.add(_batches(documents, labels, theirs))
 
 
 def _opened(model: Model | FilePath) -> Model:

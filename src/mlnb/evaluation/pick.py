@@ -14,11 +14,12 @@ from mlnb.evaluation import DEFAULT_ROWS, MOST_PICKED, check_row_count
 from mlnb.evaluation.similarity import TfIdf
 from mlnb.io.batches import batches
 from mlnb.io.options import ReadOptions
+from mlnb.io.writers import with_record_columns
 from mlnb.model import Model
 from mlnb.model.inspection import documents_with_ids, stored_text_keys
 from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.predictions import PredictionBatch
-from mlnb.records import Documents
+from mlnb.records import Documents, Schema
 from mlnb.reporting import log, progress
 from mlnb.strings import Strings
 from mlnb.text.terms import terms_of
@@ -50,7 +51,8 @@ def pick(
     """The `n` documents most worth labelling, best first. They are read as `Model.predict` reads them.
 
     The columns are `id`, `score` (the uncertainty), an empty `labels` to fill in, the `suggested` labels and
-    `text`. Memory depends on `n`, not on the number of documents. Texts that the model stores are left out.
+    `text`, and those of the model's targets, fields, time, weight and group. Memory depends on `n`, not on
+    the number of documents. Texts that the model stores are left out.
 
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
     >>> mlnb.pick(model, ["an old oak", "bark or fin", "a pike"], n=1)["text"].to_pylist()
@@ -59,7 +61,7 @@ def pick(
     if not isinstance(model, Model):
         raise UsageError(f"pick takes a Model, not {type(model).__name__}")
     check_row_count(n, MOST_PICKED)
-    documents = ReadOptions(**options).of_unlabelled(documents, model.state.schema)
+    documents = ReadOptions(**options).of_unlabelled(documents, model.state.schema, whole_records=True)
     room, waiting, count = min(_CANDIDATES_PER_PICK * n, _MOST_CANDIDATES), list[_Candidates](), 0
     for piece in _scored_candidates(model, documents, threads):
         waiting.append(piece)
@@ -67,7 +69,7 @@ def pick(
             waiting, count = [_most_uncertain(waiting, room)], room
     if not waiting:
         nothing = Documents.unlabelled(Strings.blank(0))
-        return _table(_Candidates(nothing, np.zeros(0), np.zeros(0, np.uint64)))
+        return _table(_Candidates(nothing, np.zeros(0), np.zeros(0, np.uint64)), model.state.schema)
     candidates = _most_uncertain(waiting, room)
     similarity = TfIdf(terms_of(candidates.documents.content, model.settings)[0])
     # From the surest candidate, since without a ranker all margins are small.
@@ -79,7 +81,7 @@ def pick(
             f"the picks go by their row numbers, which are also the ids of {clashes:,} of the model's"
             " documents: an update that replaces would lose those, so only add the picks, or give them ids"
         )
-    return _table(picks)
+    return _table(picks, model.state.schema)
 
 
 def _scored_candidates(model: Model, documents: Any, threads: int | None) -> Iterator[_Candidates]:
@@ -148,7 +150,7 @@ def _covering(weights: Array, similarity: TfIdf, count: int) -> Array:
     return np.array(picks, np.int64)
 
 
-def _table(picks: _Candidates) -> pa.Table:
+def _table(picks: _Candidates, schema: Schema) -> pa.Table:
     documents, lists = picks.documents, pa.list_(pa.string())
     columns = {
         "id": documents.row_ids().to_arrow(),
@@ -160,4 +162,4 @@ def _table(picks: _Candidates) -> pa.Table:
     }
     if isinstance(documents.content, Strings):
         columns["text"] = documents.content.to_arrow()
-    return pa.table(columns)
+    return with_record_columns(pa.table(columns), documents, schema)

@@ -103,6 +103,8 @@ class Corpus:
     group_column: str | None = None
     label_path: str | None = None
     date_order: str | None = None
+    # Set by `pick`, which passes on the time, weight and group that prediction has no use for.
+    whole_records: bool = False
     # That of the model which the documents are for. The options above overrule it.
     model_schema: "Schema | None" = None
 

@@ -42,8 +42,12 @@ class ReadOptions:
                 raise UsageError(f"give labels or {name}, not both")
         return self._applied(documents, schema, strings_are_paths=labels is None)
 
-    def of_unlabelled(self, documents: Any, schema: Schema | None = None) -> Any:
-        return self._applied(documents, schema, strings_are_paths=False)
+    def of_unlabelled(self, documents: Any, schema: Schema | None = None, whole_records: bool = False) -> Any:
+        """`whole_records` is as in a Corpus."""
+        applied = self._applied(documents, schema, strings_are_paths=False)
+        if whole_records and (corpora := corpora_in(applied)):
+            return [replace(corpus, whole_records=True) for corpus in corpora]
+        return applied
 
     def of_dev(self, dev: Any, schema: Schema | None = None) -> Any:
         """Development documents, which may be a (texts, labels) pair although the others are a table."""
@@ -79,6 +83,12 @@ class ReadOptions:
         corpus = corpus_of(item)
         added = {name: own for name, own in self._given.items() if getattr(corpus, name) == _DEFAULTS[name]}
         return replace(corpus, **added, model_schema=schema or corpus.model_schema)
+
+
+def corpora_in(documents: Any) -> list[Corpus]:
+    """The tables and files among documents to which options have been applied."""
+    items = documents if isinstance(documents, list | tuple) else [documents]
+    return [item for item in items if isinstance(item, Corpus)]
 
 
 def index_of(documents: Any) -> Any:

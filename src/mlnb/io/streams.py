@@ -148,6 +148,11 @@ def open_input(path: str, live: bool = False) -> Iterator[InputStream]:
         yield stream
 
 
+def is_pipe(path: str) -> bool:
+    """Whether this is standard input, a named pipe or a device, which can be read only once."""
+    return path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
+
+
 def check_exists(path: str) -> None:
     """Raises DataError for a missing input, without opening it: that would use up a pipe."""
     if is_url(path):

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+import numpy as np
+
 from mlnb.errors import OutputError, UsageError
 from mlnb.io.outputs import DELIMITERS, FORMULA, LIST_SEPARATORS, PREDICTION_COLUMNS
 from mlnb.io.string_arrays import (
@@ -23,7 +25,7 @@ from mlnb.io.string_arrays import (
     take,
 )
 from mlnb.predictions import Explanation, Predicted, PredictionBatch, Predictions
-from mlnb.records import Documents
+from mlnb.records import Documents, Schema
 from mlnb.strings import Strings
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ _CELL_UNITS = 32_000
 # A label that neither the readers nor a spreadsheet take for anything else.
 _PLAIN_LABEL = re.compile(r"(?!(?i:true|false)$)[^\W\d][\w.:/#+-]*|0|[1-9][0-9]{0,10}")
 _LABEL_COLUMNS = ("labels", "suggested", "add", "remove")
+# A field's or a target's value that reads back as it is, and that no spreadsheet would run.
+_PLAIN_VALUE = re.compile(r"\w[^|;]*|-[0-9.]+")
 _LAST_SPACE, _LAST_BREAK = re.compile(r".+\s", re.DOTALL), re.compile(r".+\W", re.DOTALL)
 
 
@@ -215,6 +219,45 @@ def write_parquet(
             writer.write_table(pa.concat_tables(group))
 
 
+def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema) -> "pa.Table":
+    """A worksheet of these documents, with a column for each target and field, and for what else they have.
+
+    The targets' values move there from `labels`, and stand in its place if there are no other labels.
+    """
+    import pyarrow as pa
+
+    from mlnb.io.tables.columns import worksheet_name
+
+    def values_of(name: str, rows: list[list[str]]) -> pa.Array:
+        start = f"{name}="
+        own = [[value.removeprefix(start) for value in row if value.startswith(start)] for row in rows]
+        if all(len(row) < 2 and all(map(_PLAIN_VALUE.fullmatch, row)) for row in own):
+            return pa.array(map("".join, own), pa.string())
+        return pa.array(own, pa.list_(pa.string()))
+
+    labels, place = sheet["labels"].to_pylist(), sheet.column_names.index("labels")
+    for name in reversed(schema.targets):
+        sheet = sheet.add_column(place + 1, worksheet_name(name), values_of(name, labels))
+    if starts := tuple(f"{name}=" for name in schema.targets):
+        others = [[label for label in row if not label.startswith(starts)] for row in labels]
+        sheet = sheet.set_column(place, "labels", pa.array(others, pa.list_(pa.string())))
+        sheet = sheet if schema.labels else sheet.remove_column(place)
+    columns: dict[str, Any] = {}
+    if schema.time and documents.times is not None:
+        moments = np.round(documents.times * 86_400).astype("datetime64[s]")
+        columns[schema.time] = [str(each).removesuffix("T00:00:00").replace("NaT", "") for each in moments]
+    if schema.weight and documents.weights is not None:
+        columns[schema.weight] = [float(str(weight)) for weight in documents.weights]
+    if schema.group and documents.groups is not None:
+        columns[schema.group] = list(documents.groups)
+    if (fields := documents.fields) is not None:
+        rows = [list(fields.slice(row, row + 1).values) for row in range(len(fields))]
+        columns |= {name: values_of(name, rows) for name in schema.fields}
+    for name, column in columns.items():
+        sheet = sheet.append_column(worksheet_name(name), pa.array(column))
+    return sheet
+
+
 def worksheet_lines(table: "pa.Table", format: str) -> Iterator[str]:
     """The lines of a jsonl, csv or tsv file that a person edits. Its ids, labels and texts read back."""
     if format == "jsonl":
@@ -233,13 +276,14 @@ def worksheet_lines(table: "pa.Table", format: str) -> Iterator[str]:
 
 
 def _cells(columns: dict[str, list[Any]], format: str) -> dict[str, list[str]]:
-    from mlnb.io.tables.columns import CONTINUED_TEXT
+    from mlnb.io.tables.columns import CONTINUED_TEXT, WORKSHEET_NAMES
 
     labels = {label for name in _LABEL_COLUMNS for own in columns.get(name, ()) for label in own}
     are_plain = all(map(_PLAIN_LABEL.fullmatch, labels))
     cells = {}
     for name, values in columns.items():
-        if name in _LABEL_COLUMNS and not are_plain:
+        has_values = name not in WORKSHEET_NAMES and any(isinstance(own, list) for own in values)
+        if has_values or (name in _LABEL_COLUMNS and not are_plain):
             cells[name] = [json.dumps(own, ensure_ascii=False) for own in values]
         elif name == "text" and format == "csv":
             pieces = list(map(_pieces, values))

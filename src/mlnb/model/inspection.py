@@ -26,6 +26,7 @@ def describe(state: ModelState) -> dict[str, Any]:
     return {
         "preset": state.settings.preset,
         "input": "text" if state.is_text else "features",
+        "schema": state.schema.described(),
         "documents": state.sizes.documents,
         "labels": len(state.labels),
         "words": int(np.count_nonzero(index.idf) + np.count_nonzero(index.new_words.idf)),

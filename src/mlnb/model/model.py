@@ -230,7 +230,7 @@ class Model:
             return Model(rebuild(self._state, thread_count(self._threads)), self._origin)
 
     def describe(self) -> dict[str, Any]:
-        """Sizes, held-out scores, the rule for sets, the sources and the settings, ready for JSON.
+        """The schema, sizes, held-out scores, rule for sets, sources and settings, ready for JSON.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> model.describe()["documents"]

@@ -278,13 +278,14 @@ def _wanted(header: _Header, context: ReadContext) -> Schema:
     is_bare = header.is_worksheet or (
         "text" in header.places and not any(map(header.has, known.texts + known.fields))
     )
-    optional = {"id", *(_SINGLE if context.purpose == "evaluate" else ())}
+    optional = {"id", *(() if context.purpose == "train" else _SINGLE)}
     if is_bare or not known.is_strict:
         optional |= {"texts", "labels", "targets", *(("fields", *_SINGLE) if is_bare else ())}
     if is_asked := given.labels or given.targets:
         optional |= {"labels", "targets"}
     unused = {*(() if context.wants_labels else ("labels", "targets"))}
-    unused |= {"time", "weight", "group"} if context.purpose == "predict" else set()
+    if context.purpose == "predict" and not context.corpus.whole_records:
+        unused |= {"time", "weight", "group"}
     taken: dict[str, Any] = {}
     for role in (*_SEVERAL, *_SINGLE):
         if role in unused or getattr(given, role) or not (own := getattr(known, role)):

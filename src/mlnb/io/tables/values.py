@@ -82,8 +82,8 @@ def _items(cell: str, is_field: bool) -> list[str]:
         with contextlib.suppress(ValueError, RecursionError):
             return labels_in(json.loads(cell, parse_int=Number, parse_float=Number))
         with contextlib.suppress(ValueError):
-            # NumPy prints a list of numbers without commas. `[deleted]` is a value.
-            if (spelt := notations.parse(cell)) and (spelt.certain or re.fullmatch(r"\[[-\d\s.]*\]", cell)):
+            # `[deleted]` may be an answer, which must stay as it is.
+            if (spelt := notations.parse(cell)) and spelt.certain and (is_field or re.search("['\",]", cell)):
                 return labels_in(spelt.value)
     return re.split("[|;]", cell) if is_field else [cell]
 
