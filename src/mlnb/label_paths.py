@@ -44,8 +44,10 @@ def with_canonical_paths(batch: Documents, separator: str | None) -> Documents:
 
 
 def last_step(path: str, separator: str) -> str:
+    """The path's name. A root has none, and is its own name like any other label."""
+    *above, last = steps_of(path, separator)
     # A tab would make it two names.
-    return steps_of(path, separator)[-1].replace("\t", " ")
+    return last.replace("\t", " ") if above else ""
 
 
 def with_last_steps(labels: Strings, names: Strings | None, separator: str) -> Strings:

@@ -121,7 +121,8 @@ class LabelTable:
     def names_of(self, label_id: int) -> list[str]:
         if given := self.given_names_of(label_id):
             return given
-        return [last_step(self.by_id[label_id], self.label_path)] if self.label_path else []
+        name = self.label_path and last_step(self.by_id[label_id], self.label_path)
+        return [name] if name else []
 
     def given_names_of(self, label_id: int) -> list[str]:
         joined = "" if self.names is None else self.names[label_id]

@@ -112,6 +112,16 @@ def test_an_update_takes_paths_in_any_spacing(model, tmp_path):
         trained().update(written(tmp_path / "new.csv", ROWS), label_path=">")
 
 
+def test_a_targets_values_may_be_paths():
+    records = [{"text": text, "shelf": label} for text, label in [*ROWS, ("fun", "Toys")]]
+    model = mlnb.train(records, target_column="shelf", label_path=">")
+    assert [model.predict([text])[0].labels for text in ("dresses", "toys")] == [
+        [f"shelf={DRESSES}"],
+        ["shelf=Toys"],
+    ]
+    assert under(model, "shelf=Men & Boys") == [f"shelf={BOOTS}"]
+
+
 def test_merged_models_have_the_paths_of_both():
     first, second = trained(ROWS[:3], label_path=">"), trained(ROWS[3:], label_path=">")
     assert under(mlnb.merge([first, second]), "Women") == [DRESSES, SHOES, HEELS]
