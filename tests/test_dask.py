@@ -226,6 +226,18 @@ def test_warnings_reach_the_caller_once(client, long_file, caplog):
     assert sorted(message for message in caplog.messages if str(long_file) in message) == sorted(local)
 
 
+@pytest.mark.parametrize("settled_at", [5, -1])
+def test_paths_and_the_order_of_dates_are_those_of_a_local_training(client, tmp_path, settled_at):
+    rows = [f"{text},Food>{labels[0]},01/02/2024\n" for text, labels in LONG_ROWS]
+    rows[settled_at] = rows[settled_at].replace("01/02/", "13/02/")
+    (path := tmp_path / "dated.csv").write_text("text,label,when\n" + "".join(rows))
+    options = {"time_column": "when", "label_path": ">", "preset": "fast"}
+    model, local = mlnb.dask.train(path, scheduler=client, **options), mlnb.train(path, **options)
+    assert (model.state.schema, model.state.schema.date_order) == (local.state.schema, "dmy")
+    assert model.labels == local.labels == tuple(f"Food > {topic}" for topic in sorted(TOPICS))
+    assert list(model.predict(TEXTS, only=["Food"])) == list(local.predict(TEXTS))
+
+
 def test_a_file_with_a_late_choice_is_read_whole(client, tmp_path, caplog):
     rows = [(text, labels[:1]) for text, labels in LONG_ROWS]
     rows[1500], rows[3000] = ("cod broth", ["fish;soup"]), ("rye", ["dark bread"])
