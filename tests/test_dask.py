@@ -126,6 +126,19 @@ def test_split_compressed_and_remote_files_give_the_local_model(client, long_fil
         assert counts_of(remote.update(forget=ids)) == counts_of(local.update(forget=ids))
 
 
+def test_a_records_rows_are_joined_across_fragments(client, tmp_path):
+    lines = [f"r{number}\t{text}\t{own[0]}\n" for number, (text, own) in enumerate(LONG_ROWS)]
+    (path := tmp_path / "ids.tsv").write_text("".join(["id\ttext\tlabels\n", *lines]))
+    assert mlnb.dask.train(path, preset="fast", scheduler=client).describe()["documents"] == len(lines)
+    path.write_text(f"{path.read_text()}r0\t{LONG_ROWS[0][0]}\tlate\n")
+    model = mlnb.dask.train(path, preset="fast", scheduler=client)
+    assert model.describe()["documents"] == len(lines)
+    assert counts_of(model) == counts_of(mlnb.train(path, preset="fast"))
+    path.write_text(f"{path.read_text()}r1\tanother record\tlate\n")
+    with pytest.raises(mlnb.DataError, match="'r1' stands for different records"):
+        mlnb.dask.train(path, preset="fast", scheduler=client)
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_texts_in_memory_are_dealt_out(client, preset):
     before = tasks_of(client).get("count", 0)

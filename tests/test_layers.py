@@ -8,7 +8,18 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "mlnb"
 LAYERS = [
-    *("errors", "reporting", "files", "jit", "arrays", "threads", "jit.compiler", "settings", "memory"),
+    *(
+        "errors",
+        "reporting",
+        "files",
+        "spool",
+        "jit",
+        "arrays",
+        "threads",
+        "jit.compiler",
+        "settings",
+        "memory",
+    ),
     *(
         "strings",
         "records",

@@ -25,6 +25,9 @@ from mlnb.arrays import (
 from mlnb.errors import DataError
 from mlnb.strings import Strings
 
+# In place of the name of the column of ids: there is none, whatever the columns are called.
+NO_ID = "none"
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -53,7 +56,7 @@ class Schema:
 
     @property
     def columns(self) -> list[str]:
-        single = filter(None, (self.id, self.time, self.weight, self.group))
+        single = filter(None, (self.id if self.id != NO_ID else None, self.time, self.weight, self.group))
         return [*self.texts, *self.fields, *self.labels, *self.targets, *single]
 
     def stated(self) -> dict[str, Any]:
@@ -187,6 +190,10 @@ class Documents:
     groups: Strings | None = None
     # As the reader resolved it. A later batch of a file may state more, such as a label separator.
     schema: Schema = NO_SCHEMA
+    # Neither an option nor a model has said where the ids are. Only a reader's own batches tell.
+    has_guessed_ids: bool = False
+    # The rows that say so outright if no label applies, as flags that are all false do.
+    is_explicit: Bools | None = None
 
     @staticmethod
     def unlabelled(content: Strings | Features, first_row: int = 1) -> Documents:
@@ -232,8 +239,10 @@ class Documents:
         )
 
     def record_columns(self, rows: Array) -> dict[str, Any]:
-        """The fields, times, weights and groups of these rows, by name, if there are any."""
-        columns = {name: getattr(self, name) for name in ("fields", "times", "weights", "groups")}
+        """The optional columns of these rows, such as their fields, by name, if there are any."""
+        columns = {
+            name: getattr(self, name) for name in ("fields", "times", "weights", "groups", "is_explicit")
+        }
         return {name: column.take(rows) for name, column in columns.items() if column is not None}
 
     @staticmethod
@@ -263,6 +272,10 @@ class Documents:
             weights=_joined_column(parts, "weights", np.concatenate, lambda count: np.ones(count, "f4")),
             groups=_joined_column(parts, "groups", Strings.join, Strings.blank),
             schema=functools.reduce(Schema.joined, (part.schema for part in parts)),
+            has_guessed_ids=any(part.has_guessed_ids for part in parts),
+            is_explicit=_joined_column(
+                parts, "is_explicit", np.concatenate, lambda count: np.zeros(count, bool)
+            ),
         )
 
     def slice(self, first: int, last: int) -> Documents:
@@ -283,6 +296,7 @@ class Documents:
             times=None if self.times is None else self.times[first:last],
             weights=None if self.weights is None else self.weights[first:last],
             groups=None if self.groups is None else self.groups.slice(first, last),
+            is_explicit=None if self.is_explicit is None else self.is_explicit[first:last],
             schema=self.schema,
         )
 

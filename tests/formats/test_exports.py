@@ -231,15 +231,6 @@ def test_a_models_text_columns_are_found_in_a_page_of_results(corpus):
     assert texts(replace(page, model_schema=Schema(("fields.summary",)))) == [OAK]
 
 
-def test_a_row_for_each_label_must_be_near_the_others(notes):
-    ids = list(range(1500)) * 3
-    table = pa.table({"id": ids, "text": [OAK] * 4500, "label": ["a"] * 1500 + ["b"] * 1500 + ["c"] * 1500})
-    rows(table.sort_by("id"))
-    assert "too far apart" not in notes.text
-    rows(table)
-    assert notes.text.count("too far apart to be one document; sort them by id") == 1
-
-
 def test_unused_text_columns_are_named(notes):
     rows(pa.table({"subject": ["Oak"], "body": [OAK], "subject_id": [1], "label": ["trees"]}))
     assert "leaves out 'subject';" in notes.text

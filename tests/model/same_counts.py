@@ -67,7 +67,7 @@ def counts_of(model):
         "frequencies": counts.frequencies.tolist(),
         "labels": list(counts.labels),
         "cells": cells,
-        "label sets": [array.tolist() for array in sets],
+        "label sets": [array.tolist() for array in sets if array is not None],
     }
 
 

@@ -79,7 +79,7 @@ class Reference(NamedTuple):
         rows = [row for row in self.rows if row not in forgotten]
         rows = relabelled(rows, dict.fromkeys(edit.dropped))
         gone, added, replaced = sum(row in forgotten for row in self.rows), 0, 0
-        for new in numbered(edit.rows):
+        for new in numbered(edit.rows) if edit.replace else joined(edit.rows):
             if not new.text:
                 raise RefusalError("has no text" if new.id else "neither a text nor an id")
             twins = [row for row in rows if edit.replace and are_duplicates(row, new)]
@@ -105,13 +105,22 @@ class Reference(NamedTuple):
         agreed = next(iter(by_id.values())) if not own_id and len({*by_id.values()}) == 1 else None
         return by_id.get(own_id, by_id.get(None, agreed))
 
-    def trained(self, **settings):
+    def trained(self, id_column="id", **settings):
         edit = Edit(self.rows, named=self.named)
-        return mlnb.train(edit.table, label_names=edit.names, threads=1, **settings)
+        return mlnb.train(edit.table, label_names=edit.names, id_column=id_column, threads=1, **settings)
 
 
 def numbered(rows):
     return [row if row.id else row._replace(number=str(number)) for number, row in enumerate(rows, 1)]
+
+
+def joined(rows):
+    """The rows, numbered, with those that have one id and text as one."""
+    records = {}
+    for row in numbered(rows):
+        first = records.setdefault(key := (row.id, row.number, row.text), row)
+        records[key] = first._replace(labels=first.labels | row.labels)
+    return list(records.values())
 
 
 def are_duplicates(old, new):
@@ -158,7 +167,10 @@ class Editor:
         return rows
 
     def correction(self, reference):
-        edit = Edit(self.rows(self.draw.randint(1, 3), reference.rows, may_lack_labels=True), replace=True)
+        rows = self.rows(self.draw.randint(1, 3), reference.rows, may_lack_labels=True)
+        # A table may have a row for each of a record's labels, but a request has not.
+        lone = Counter((row.id, row.text) for row in rows if row.id and len(row.labels) == 1)
+        edit = Edit([row for row in rows if lone[row.id, row.text] < 2] or rows[:1], replace=True)
         return edit._replace(forget=self.forgetting(reference).forget) if self.draw.random() < 0.2 else edit
 
     def naming(self, reference):
@@ -376,10 +388,11 @@ class Trial:
 
 def run_trial(seed, folder, capfd):
     editor = Editor(seed)
-    reference = Reference(numbered(editor.rows(DOCUMENTS)))
+    given = Reference(editor.rows(DOCUMENTS))
+    reference = Reference(joined(given.rows))
     settings = {"calibrate": seed % 3 == 2, "weighting": "bm25" if seed % 5 == 3 else "log"}
     paths = [folder / f"{name}.mlnb" for name in ("python", "command", "server")]
-    reference.trained(unlabelled="skip" if seed % 4 < 2 else "auto", **settings).save(paths[0])
+    given.trained(unlabelled="skip" if seed % 4 < 2 else "auto", **settings).save(paths[0])
     for path in paths[1:]:
         shutil.copy(paths[0], path)
     with Server(paths[2], capfd) as server:
@@ -387,7 +400,9 @@ def run_trial(seed, folder, capfd):
         for _ in range(STEPS):
             trial.step(editor)
         # A document that was corrected to no label still counts, as a negative does in training.
-        at_once = counts_of(trial.reference.trained(unlabelled="negative", **settings | {"calibrate": False}))
+        at_once = counts_of(
+            trial.reference.trained("none", unlabelled="negative", **settings | {"calibrate": False})
+        )
         for way in trial.ways:
             way.reopen()
             assert counts_of(way.model) == counts_of(rebuilt(mlnb.load(way.path))) == at_once

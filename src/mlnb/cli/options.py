@@ -60,7 +60,7 @@ reader = _together(
     _reader_flag(
         "--target-column", "NAME", "A column that is a question of its own. Repeatable.", multiple=True
     ),
-    _reader_flag("--id-column", "NAME", "The column of document ids."),
+    _reader_flag("--id-column", "NAME", "The column of document ids, or none."),
     _reader_flag("--time-column", "NAME", "The column of dates or times."),
     _reader_flag("--weight-column", "NAME", "The column that says how much a row counts."),
     _reader_flag("--group-column", "NAME", "The column that tells which rows are held out together."),

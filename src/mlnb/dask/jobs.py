@@ -2,19 +2,23 @@
 
 import contextlib
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from mlnb import model as local
+from mlnb.arrays import Keys
 from mlnb.dask.cluster import Cluster, Future, connected, messages_to_relay
 from mlnb.dask.partitions import Partition, partitions_of
 from mlnb.files import FilePath
+from mlnb.io.inputs import Fragment
 from mlnb.io.lists import label_collection
 from mlnb.io.options import ReadOptions, index_of
+from mlnb.io.repeated_ids import given_id_keys, has_repeats
 from mlnb.model import Model
 from mlnb.predictions import Predicted, PredictionBatch, Predictions
-from mlnb.reporting import Message, progress
+from mlnb.records import Documents
+from mlnb.reporting import Message, log, progress
 from mlnb.settings import Config, Settings
 from mlnb.state import TrainingConfiguration
 from mlnb.strings import Strings
@@ -65,11 +69,14 @@ def train(
     documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     if documents is None:
         return Model(train_state(documents, labels, configuration, dev, threads))
-    with connected(scheduler) as cluster:
-        partitions = partitions_of(
-            cluster, documents, labels, "train", numbered=configuration.settings.ranker
-        )
-        statistics = _count_partitions(cluster, partitions, configuration)
+    for reads_here in (False, True):
+        with connected(scheduler) as cluster:
+            numbered = configuration.settings.ranker
+            partitions = partitions_of(cluster, documents, labels, "train", numbered, reads_here)
+            if (statistics := _count_partitions(cluster, partitions, configuration)) is not None:
+                break
+        log.info("an id repeats, so this process reads the input again, to join the rows of each record")
+    assert statistics is not None
     statistics = with_room_for_labels(statistics, configuration.names, configuration.settings)
     dev = ReadOptions().of_dev(dev, statistics.schema)
     development = dev_of(
@@ -91,6 +98,8 @@ class _CountingJob(NamedTuple):
 class _Counted:
     statistics: CorpusStatistics
     messages: list[Message]
+    # Of the rows that a worker has read itself, and so has not joined.
+    id_keys: Sequence[Keys] = ()
 
     def __sizeof__(self) -> int:
         """Dask places and spills results by their size."""
@@ -126,7 +135,8 @@ class _TreeReduction:
 
 def _count_partitions(
     cluster: Cluster, partitions: Iterable[Partition], configuration: TrainingConfiguration
-) -> CorpusStatistics:
+) -> CorpusStatistics | None:
+    """None if an id repeats in what the workers read."""
     settings, named_labels = configuration.settings, configuration.names.labels
     cluster.broadcast(
         _CountingJob(
@@ -137,7 +147,7 @@ def _count_partitions(
             configuration.schema.label_path,
         )
     )
-    tree, done = _TreeReduction(cluster), 0
+    tree = _TreeReduction(cluster)
 
     def reports() -> Iterator[Future]:
         for place, partition in enumerate(partitions):
@@ -146,10 +156,15 @@ def _count_partitions(
             tree.add(leaf)
             yield report
 
-    for documents, messages in cluster.results(reports()):
-        cluster.relay(messages)
-        done += documents
-        progress("counting", done)
+    def id_keys() -> Iterator[Keys]:
+        done = 0
+        for documents, messages, keys in cluster.results(reports()):
+            cluster.relay(messages)
+            progress("counting", done := done + documents)
+            yield from keys
+
+    if has_repeats(id_keys()):
+        return None
     progress("adding up")
     root = tree.root()
     return count_documents((), settings, 1) if root is None else root.result().statistics
@@ -157,20 +172,28 @@ def _count_partitions(
 
 def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> _Counted:
     settings, named_labels, fingerprint, scheme, label_path = job
+    id_keys = list[Keys]()
+
+    def noted() -> Iterator[Documents]:
+        for batch in partition.batches():
+            if isinstance(partition, Fragment):
+                id_keys.append(given_id_keys(batch))
+            yield batch
+
     with messages_to_relay() as messages:
         check_encoder(settings, fingerprint)
         statistics = count_documents(
-            conformed(partition.batches(), scheme, label_path),
+            conformed(noted(), scheme, label_path),
             settings,
             1,
             named_labels if with_named_labels else (),
             fingerprint=fingerprint,
         )
-    return _Counted(statistics, messages)
+    return _Counted(statistics, messages, id_keys)
 
 
-def _report(counted: _Counted) -> tuple[int, list[Message]]:
-    return counted.statistics.counts.documents, counted.messages
+def _report(counted: _Counted) -> tuple[int, list[Message], Sequence[Keys]]:
+    return counted.statistics.counts.documents, counted.messages, counted.id_keys
 
 
 def _add(job: _CountingJob, first: _Counted, second: _Counted) -> _Counted:

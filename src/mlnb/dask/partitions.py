@@ -44,16 +44,22 @@ Partition = Fragment | LoadedPartition
 
 
 def partitions_of(
-    cluster: Cluster, documents: Any, labels: Any, purpose: Purpose, numbered: bool
+    cluster: Cluster, documents: Any, labels: Any, purpose: Purpose, numbered: bool, reads_here: bool = False
 ) -> Iterator[Partition]:
-    """Divide the input, in order. Unless `numbered`, rows may get other numbers than in a local run."""
+    """Divide the input, in order. Unless `numbered`, rows may get other numbers than in a local run.
+
+    The rows of a record are joined only in what this process reads, which with `reads_here` is all.
+    """
     kinds = (Corpus, os.PathLike, *([str] if purpose == "train" else []))
     items = documents if isinstance(documents, list | tuple) else [documents]
     are_files = all(isinstance(item, kinds) and getattr(item, "table", None) is None for item in items)
-    if labels is not None or not items or not are_files:
+    if reads_here or labels is not None or not items or not are_files:
         return _loaded(batches(documents, labels, purpose=purpose), purpose)
     corpora = [item if isinstance(item, Corpus) else read([item]) for item in items]
     wholes = [_whole(corpus, path, purpose) for corpus in corpora for path in corpus.paths]
+    if purpose == "train" and any(_is_process_local(whole.path) for whole in wholes):
+        # A pipe could not be read again, should an id prove to repeat.
+        return _loaded(batches(documents, purpose=purpose), purpose)
     return _partitions_of_files(cluster, wholes, numbered)
 
 

@@ -147,11 +147,16 @@ def _paired(gold: Any, predictions: PredictionBatch, name: str) -> Iterator[tupl
     in_order = predictions.ids is None or all(map(eq, ids, map(str, count(1))))
     all_numbers = in_order or set(ids) == set(map(str, range(1, len(ids) + 1)))
     end, skips_rows = 0, isinstance(gold, Corpus) and gold.skip_bad_rows
+    # `predict` answers every row, also those that are joined to an earlier one in the gold.
+    firsts = dict[str, int]()
+    repeats = {row for row, each in enumerate(ids) if firsts.setdefault(each, row) != row}
     for documents in _labelled(gold):
-        start = documents.first_row - 1
+        start = documents.first_row - 1 if skips_rows and documents.ids is None else end
         rows = np.arange(start, start + len(documents))
         if skips_rows and documents.ids is not None:
-            rows = _find_in_order(documents, ids, start, name)
+            rows = _find_in_order(documents, ids, max(start, documents.first_row - 1), name)
+        elif repeats and documents.ids is not None:
+            rows = _passing_over(repeats, documents, ids, start)
         end = int(rows[-1]) + 1
         if end > len(ids):
             continue
@@ -164,8 +169,19 @@ def _paired(gold: Any, predictions: PredictionBatch, name: str) -> Iterator[tupl
                     )
         yield documents, rows
         progress("scoring", end, len(ids))
-    if end > len(ids) or (end < len(ids) and not skips_rows):
+    if end > len(ids) or not (skips_rows or repeats.issuperset(range(end, len(ids)))):
         raise DataError(f"{name} has {len(ids):,} rows, but {_name_of(gold, 'gold')} has {end:,}")
+
+
+def _passing_over(repeats: set[int], documents: Documents, ids: list[str], start: int) -> Longs:
+    """The documents' rows from `start` on, without those of the `repeats` that have other ids."""
+    rows = []
+    for wanted in documents.row_ids():
+        while start in repeats and ids[start] != wanted:
+            start += 1
+        rows.append(start)
+        start += 1
+    return np.array(rows, np.int64)
 
 
 def _find_in_order(documents: Documents, ids: list[str], start: int, name: str) -> Longs:

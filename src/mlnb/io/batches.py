@@ -30,12 +30,31 @@ from mlnb.records import Documents, Features, Schema
 from mlnb.strings import Strings
 
 
-def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: int = 1) -> Iterator[Documents]:
+def batches(
+    documents: Any, labels: Any = None, *, purpose: Purpose, threads: int = 1, corrects: bool = False
+) -> Iterator[Documents]:
     """Yields non-empty batches of about a megabyte, whose boundaries depend only on the content.
 
-    Labels are read only for "train" and "evaluate"; rows without any are passed on. Rows are numbered
-    from 1 across all files. `threads` speeds up the parsing of `sparse` files and changes nothing else.
+    Labels are read only for "train" and "evaluate". Rows without any are passed on, and the rows of a record
+    are joined, as corrections are if `corrects`. Rows are numbered from 1 across all files. `threads` speeds
+    up the parsing of `sparse` files and changes nothing else.
     """
+    rows = _row_batches(documents, labels, purpose, threads)
+    return rows if purpose == "predict" else _records(rows, purpose, corrects)
+
+
+def _records(rows: Iterator[Documents], purpose: Purpose, corrects: bool) -> Iterator[Documents]:
+    for batch in rows:
+        if batch.ids is None or not batch.has_id().any():
+            yield batch
+            continue
+        from mlnb.io.repeated_ids import with_records_joined
+
+        # Only in training does it matter whether an id is one.
+        yield from with_records_joined(itertools.chain([batch], rows), purpose == "train", corrects)
+
+
+def _row_batches(documents: Any, labels: Any, purpose: Purpose, threads: int) -> Iterator[Documents]:
     if (
         labels is None
         and purpose == "predict"
@@ -72,13 +91,13 @@ def batches(documents: Any, labels: Any = None, *, purpose: Purpose, threads: in
         documents, labels = documents
         if labels is None:
             raise UsageError("the (texts, labels) pair has no labels")
-        return batches(documents, labels, purpose=purpose, threads=threads)
+        return _row_batches(documents, labels, purpose, threads)
     return _object_batches(documents, labels, purpose)
 
 
 def documents_of(records: Sequence[Mapping[str, Any]], schema: Schema, purpose: Purpose) -> Documents:
     """One or more dicts as one batch, read as a table with those keys would be under a model's schema."""
-    return Documents.join(list(batches(replace(read(records), model_schema=schema), purpose=purpose)))
+    return Documents.join(list(_row_batches(replace(read(records), model_schema=schema), None, purpose, 1)))
 
 
 def is_table_and_labels(documents: Any) -> bool:

@@ -264,6 +264,5 @@ def number_fragments(
         total.rows += own.rows
         total.skipped += own.skipped
         total.rejected += own.rejected
-        total.merged += own.merged
         total.declared_rows = own.declared_rows
     return result, total

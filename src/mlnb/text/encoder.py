@@ -6,8 +6,6 @@ import dataclasses
 import functools
 import importlib.util
 import os
-import pickle
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from mlnb.arrays import Array, Floats, Keys, Longs, Vectors
-from mlnb.errors import DataError, ModelError, OutputError, UsageError, import_extra
+from mlnb.errors import DataError, ModelError, UsageError, import_extra
 from mlnb.records import Documents
 from mlnb.reporting import log, progress
 from mlnb.settings import Settings
+from mlnb.spool import Spool
 from mlnb.strings import Strings
 from mlnb.text.words import string_keys
 
@@ -203,28 +202,22 @@ def encoded(
             ((np.diff(batch.label_offsets) > 0) | with_unlabelled) & (batch.vectors is None)
         )
 
-    with tempfile.TemporaryFile() as spool:
+    with Spool[Documents]() as spool:
         sizes = []
         for batch in batches:
             sizes.append(len(rows_of(batch)))
-            try:
-                pickle.dump(batch, spool)
-            except OSError as error:
-                raise OutputError(
-                    f"cannot keep the documents in {tempfile.gettempdir()}: {error.strerror}"
-                ) from None
-        spool.seek(0)
+            spool.append(batch)
         done, total, encoder = 0, sum(sizes), None
-        for size in sizes:
-            batch = pickle.load(spool)
-            if batch.vectors is None:
-                encoder, rows = encoder or encoder_of(settings, fingerprint), rows_of(batch)
-                vectors = np.zeros((len(batch), encoder.dimensions), np.int8)
-                vectors[rows] = _vectors_of(
-                    encoder, batch.content.listed(rows), threads, done=done, total=total
-                )
-                batch, done = dataclasses.replace(batch, vectors=vectors), done + size
-            yield batch
+        for batch, size in zip(spool, sizes, strict=True):
+            if batch.vectors is not None:
+                yield batch
+                continue
+            assert isinstance(batch.content, Strings)
+            encoder, rows = encoder or encoder_of(settings, fingerprint), rows_of(batch)
+            vectors = np.zeros((len(batch), encoder.dimensions), np.int8)
+            vectors[rows] = _vectors_of(encoder, batch.content.listed(rows), threads, done=done, total=total)
+            done += size
+            yield dataclasses.replace(batch, vectors=vectors)
 
 
 def name_vectors(encoder: Encoder, names: Strings, threads: int) -> Vectors:

@@ -130,10 +130,16 @@ def train_state(
     return finish_training(statistics, configuration, development, threads)
 
 
-def training_batches(documents: Any, labels: Any, threads: int) -> Iterable[Documents]:
+def training_batches(
+    documents: Any, labels: Any, threads: int, corrects: bool = False
+) -> Iterable[Documents]:
     if documents is None and labels is not None:
         raise UsageError("labels were given without documents")
-    return () if documents is None else batches(documents, labels, purpose="train", threads=threads)
+    return (
+        ()
+        if documents is None
+        else batches(documents, labels, purpose="train", threads=threads, corrects=corrects)
+    )
 
 
 def with_dev_read_alike(training: Iterable[Documents], dev: Any) -> tuple[Iterable[Documents], Any]:

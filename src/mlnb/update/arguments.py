@@ -64,7 +64,10 @@ def edit_of(
     merged = _label_pairs(merge_labels, label_path)
     leaving = dropped.union(old for old, _ in merged)
     newer = Edit() if vocabulary is None else newer_vocabulary(vocabulary, language, state, leaving)
-    scheme, batches = newer.scheme or state.labels.scheme, training_batches(documents, labels, threads)
+    scheme, batches = (
+        newer.scheme or state.labels.scheme,
+        training_batches(documents, labels, threads, bool(replace)),
+    )
     if labels is None and _guesses_separator(documents):
         batches = _without_split_labels(batches, state.labels)
     if documents is not None or dev is not None:

@@ -25,7 +25,7 @@ from mlnb.io.tables.notations import QUOTED
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.text_stream import LineBlock, TextStream
 from mlnb.io.urls import arff_label_file, local_path, redacted
-from mlnb.records import Documents, Features
+from mlnb.records import NO_ID, Documents, Features
 from mlnb.strings import Strings
 
 # A quote that is never closed takes the rest of the line, so that no part is scanned twice.
@@ -140,14 +140,15 @@ class _ArffParser:
         self._omitted_is_zero = np.array([attribute.omitted_is_zero for attribute in attributes])
         is_string = np.array([attribute.is_string for attribute in attributes]) & ~self._is_label
         named = [column_key(attribute.name) for attribute in attributes]
-        wanted = [column_key(context.corpus.id_column)] if context.corpus.id_column else ID_NAMES
+        id_column = None if context.corpus.id_column == NO_ID else context.corpus.id_column
+        wanted = [column_key(id_column)] if id_column else ID_NAMES
         # In a bag of words, "id" is just another word.
-        self._is_id = np.isin(named, wanted) & (is_string | bool(context.corpus.id_column))
+        self._is_id = np.isin(named, wanted) & (is_string | bool(id_column))
         self._is_text = is_string & ~self._is_id
         self._is_feature = ~(self._is_label | self._is_id | self._is_text)
         self._keys = (np.cumsum(self._is_feature) - 1).astype(np.uint64)
-        if context.corpus.id_column and not self._is_id.any():
-            raise DataError(f"{context.name}: no attribute is named {quoted(context.corpus.id_column)}")
+        if id_column and not self._is_id.any():
+            raise DataError(f"{context.name}: no attribute is named {quoted(id_column)}")
         if self._is_text.any() and self._is_feature.any():
             raise DataError(
                 f"{context.name}: it has both counts and the string attribute "

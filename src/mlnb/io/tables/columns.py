@@ -10,7 +10,7 @@ from mlnb.errors import DataError, quoted
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus
 from mlnb.io.tables.labels import composed
 from mlnb.io.tables.rows import ParsedRows, ReadContext
-from mlnb.records import NO_SCHEMA, Schema
+from mlnb.records import NO_ID, NO_SCHEMA, Schema
 from mlnb.reporting import log
 from mlnb.strings import Strings
 
@@ -363,7 +363,7 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     is_annotation = any(re.search("annotation|responses", key) for key in keys.values())
     verdict_names = usual(["answer", "was_cancelled", *["status"] * is_annotation]) if labels else []
     id_name = wanted.id or next((name for name in ID_NAMES if name in places), None)
-    single = id_name, wanted.time, wanted.weight, wanted.group
+    single = None if corpus.schema.id == NO_ID else id_name, wanted.time, wanted.weight, wanted.group
     id, time, weight, group = (None if name is None else header.find(name) for name in single)
     spellings = _schema_names(header, context)
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow.compute as pc
 
-from mlnb.arrays import Bools, Longs, offsets_of, row_numbers, select_rows
+from mlnb.arrays import Bools, Longs, offsets_of, select_rows
 from mlnb.errors import DataError, quoted
-from mlnb.io.arrow import Column, longs_of, replaced, take
+from mlnb.io.arrow import replaced, take
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus, Purpose
 from mlnb.io.tables.label_check import LabelCheck, LabelOrigin
 from mlnb.io.text_stream import Span, too_long
 from mlnb.label_paths import with_canonical_paths
-from mlnb.records import NO_SCHEMA, SEVERAL_SEPARATORS, Documents, Features, Schema
+from mlnb.records import NO_ID, NO_SCHEMA, SEVERAL_SEPARATORS, Documents, Features, Schema
 from mlnb.reporting import log
 from mlnb.strings import Strings
 
@@ -57,7 +55,6 @@ class ReadContext:
     rows: int = 0
     skipped: int = 0
     rejected: int = 0
-    merged: int = 0
     unused_text: list[str] = field(default_factory=list)
     # Whether the documents are not the input's own records, so that `split` cannot copy them.
     regrouped: bool = False
@@ -124,7 +121,7 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
 
     A skipped row keeps its number. For prediction it stays as an empty document, so that output lines up.
     """
-    check, scatter = LabelCheck(), _ScatterCheck()
+    check = LabelCheck()
     for rows in parsed:
         if len(rows.places) == 0:
             continue
@@ -155,17 +152,12 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
         if rows.blank is not None and rows.blank.any():
             present = np.flatnonzero(bad | ~rows.blank)
             documents, bad, rejected = _select(documents, present), bad[present], rejected[present]
-        documents = _fill_missing_ids(documents)
+        documents = _with_ids_as_chosen(documents, context.corpus.schema.id)
         first_row += len(documents)
         context.rows += len(documents)
         left_out = bad | rejected
         if context.wants_labels:
-            documents, merged = _merge_repeats(documents, ~left_out)
-            if context.span is None:
-                scatter.add(documents, bool(merged.any()))
             context.rejected += int(rejected.sum())
-            context.merged += int(merged.sum())
-            left_out |= merged
         if left_out.any() and context.wants_labels:
             numbered = replace(documents, ids=documents.row_ids(), given_ids=documents.has_id())
             documents = _select(numbered, np.flatnonzero(~left_out))
@@ -191,9 +183,6 @@ def log_summary(context: ReadContext) -> None:
     if context.rejected:
         count = f"{context.rejected:,} annotation{'s' * (context.rejected > 1)}"
         log.warning("%s: left out %s marked as rejected, ignored, cancelled or draft", context.name, count)
-    if context.merged:
-        count = f"{context.merged:,} row{'s' * (context.merged > 1)}"
-        log.info("%s: %s gave another label to a document with the same id and text", context.name, count)
     if skipped:
         log.warning("%s: skipped %s bad row%s", context.name, f"{skipped:,}", "" if skipped == 1 else "s")
 
@@ -236,62 +225,16 @@ def _without_content_of(documents: Documents, bad: Bools) -> Documents:
     return replace(documents, content=content)
 
 
-def _fill_missing_ids(documents: Documents) -> Documents:
-    """Replaces each empty id with the row's number."""
+def _with_ids_as_chosen(documents: Documents, chosen: str | None) -> Documents:
+    """Replaces each empty id with the row's number. `chosen` is the column that an option or model names."""
+    if chosen == NO_ID:
+        return replace(documents, ids=None, schema=replace(documents.schema, id=NO_ID))
     if documents.ids is None or len(documents.ids.data) == 0:
         return replace(documents, ids=None)
+    documents.has_guessed_ids = chosen is None
     missing = np.flatnonzero(np.diff(documents.ids.offsets) == 0)
     if len(missing) == 0:
         return documents
     numbers = Strings.of_numbers(documents.first_row + missing)
     given = np.diff(documents.ids.offsets) > 0
     return replace(documents, ids=replaced(documents.ids, missing, numbers), given_ids=given)
-
-
-class _ScatterCheck:
-    """Warns once if the ids of the first batch that had merged rows recur, too late to be merged."""
-
-    def __init__(self) -> None:
-        self._ids: Column | None = None
-        self._warned = False
-
-    def add(self, documents: Documents, has_merged: bool) -> None:
-        if self._warned or documents.ids is None:
-            return
-        if self._ids is None:
-            self._ids = documents.ids.to_arrow() if has_merged else None
-            return
-        ids = documents.ids.to_arrow()
-        # Even in a sorted table, one document may lie across the end of a batch.
-        if len(again := ids.filter(pc.is_in(ids, self._ids)).unique()) > 1:
-            self._warned = True
-            log.warning(
-                "%s: rows with one id, such as %s, lie too far apart to be one document; sort them by id",
-                documents.source,
-                quoted(again[0].as_py()),
-            )
-
-
-def _merge_repeats(documents: Documents, usable: Bools) -> tuple[Documents, Bools]:
-    """Moves the labels of rows with one id and text to the first of them, and marks the others.
-
-    Only where each has one label, and not all the same: a document that is given twice counts twice.
-    """
-    merged = np.zeros(len(documents), np.bool_)
-    counts = np.diff(documents.label_offsets)
-    if documents.ids is None or not isinstance(documents.content, Strings) or counts.max(initial=0) != 1:
-        return documents, merged
-    codes = longs_of(pc.dictionary_encode(documents.ids.to_arrow()).indices)
-    groups = defaultdict(list)
-    for row in np.flatnonzero(usable & (counts == 1) & (np.bincount(codes)[codes] > 1)).tolist():
-        groups[codes[row], documents.content[row]].append(row)
-    owners = np.arange(len(documents))
-    for rows in groups.values():
-        if len({documents.labels[documents.label_offsets[row]] for row in rows}) > 1:
-            owners[rows], merged[rows[1:]] = rows[0], True
-    if not merged.any():
-        return documents, merged
-    owners = owners[row_numbers(documents.label_offsets)]
-    offsets = offsets_of(np.bincount(owners, minlength=len(documents)))
-    labels = take(documents.labels, np.argsort(owners, kind="stable"))
-    return replace(documents, label_offsets=offsets, labels=labels), merged
