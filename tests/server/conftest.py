@@ -1,12 +1,17 @@
 import contextlib
 
 import pytest
-from server.serving import HeldAnswer, kitchen_model, running, running_here, tiny_model
+from server.serving import HeldAnswer, kitchen_model, running, running_here, ticket_model, tiny_model
 
 
 @pytest.fixture(scope="session")
 def kitchen():
     return kitchen_model()
+
+
+@pytest.fixture(scope="session")
+def desk():
+    return ticket_model()
 
 
 @pytest.fixture(scope="session")

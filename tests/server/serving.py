@@ -40,6 +40,45 @@ def kitchen_model():
     return mlnb.train(texts, labels, label_names={label: name for label, (name, _) in TOPICS.items()})
 
 
+QUEUES = {"billing": "invoice refund charge receipt", "network": "router cable outage packet"}
+TEAMS = {58: "north", 59: "south", 60: "west"}
+TICKET_COLUMNS = {
+    "text_column": ["summary", "details"],
+    "field_column": ["reporter", "sites"],
+    "target_column": ["queue", "team"],
+    "id_column": "key",
+    "time_column": "opened",
+    "weight_column": "votes",
+    "group_column": "customer",
+}
+
+
+def tickets(count=200):
+    """The words tell a ticket's queue, and only its reporter tells its team."""
+    draw, rows = random.Random(2), []
+    for number in range(count):
+        queue, reporter = draw.choice(list(QUEUES)), draw.choice(list(TEAMS))
+        rows.append(
+            {
+                "key": f"T{number}",
+                "opened": f"2024-{1 + number // 28:02}-{1 + number % 28:02}",
+                "summary": " ".join(draw.sample(QUEUES[queue].split(), 2)),
+                "details": f"seen in case{number}",
+                "reporter": reporter,
+                "sites": draw.sample(["Oslo", "Lima", "Pune"], draw.randrange(3)),
+                "votes": 1 + number % 3,
+                "customer": f"c{number // 2}",
+                "queue": queue,
+                "team": TEAMS[reporter],
+            }
+        )
+    return rows
+
+
+def ticket_model(**columns):
+    return mlnb.train(mlnb.read(tickets(), **TICKET_COLUMNS | columns), threads=1)
+
+
 def tiny_model(label):
     return mlnb.train(["oak bark", "pike fin"], [[label], ["fish"]], preset="fast")
 

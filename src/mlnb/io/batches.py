@@ -95,9 +95,12 @@ def _row_batches(documents: Any, labels: Any, purpose: Purpose, threads: int) ->
     return _object_batches(documents, labels, purpose)
 
 
-def documents_of(records: Sequence[Mapping[str, Any]], schema: Schema, purpose: Purpose) -> Documents:
+def documents_of(
+    records: Sequence[Mapping[str, Any]], schema: Schema, purpose: Purpose, **options: Any
+) -> Documents:
     """One or more dicts as one batch, read as a table with those keys would be under a model's schema."""
-    return Documents.join(list(_row_batches(replace(read(records), model_schema=schema), None, purpose, 1)))
+    corpus = replace(read(records, **options), model_schema=schema)
+    return Documents.join(list(_row_batches(corpus, None, purpose, 1)))
 
 
 def is_table_and_labels(documents: Any) -> bool:

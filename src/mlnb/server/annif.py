@@ -1,6 +1,6 @@
 """The part of Annif's REST API that lists projects, suggests subjects and learns. A project is a model."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
@@ -11,19 +11,24 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
 from mlnb import __version__
 from mlnb.errors import quoted
 from mlnb.io.tables.columns import TEXT_NAMES
+from mlnb.io.tables.nested import plain_key
 from mlnb.labels import variants_of
+from mlnb.records import Schema
 from mlnb.server import limits
 from mlnb.server.learning import LEARNING_REFUSALS, Learner, LearnRequest
+from mlnb.server.records import Record, find_columns, keys_of
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import DocumentId, Label, Language, Options, documented, invalid, request_body
 from mlnb.server.served import ServedModel
-from mlnb.server.workers import Batcher
+from mlnb.server.workers import Batcher, NamedText, Texts
 
 _FORM = "application/x-www-form-urlencoded"
 _MOST_FORM_FIELDS = 100
 _Metadata = Annotated[
     dict[str, Any] | None,
-    Field(max_length=_MOST_FORM_FIELDS, description=f"Of these, {', '.join(TEXT_NAMES)} join the text."),
+    Field(
+        max_length=_MOST_FORM_FIELDS, description="The columns of the model's schema. A missing one is empty."
+    ),
 ]
 
 
@@ -120,10 +125,22 @@ class DocumentSuggestions(Suggestions):
     document_id: str | None
 
 
-def _whole_text(text: str, metadata: Mapping[str, Any] | None) -> str:
-    """As the readers of files join them."""
-    fields = {name.lower(): value for name, value in (metadata or {}).items() if isinstance(value, str)}
-    return "\n".join(filter(None, [*map(fields.get, TEXT_NAMES), text]))
+def _records_of(documents: Sequence[Document | IndexedDocument], schema: Schema) -> list[Record]:
+    """The documents as records. Annif's clients cannot see the schema, so a missing column is empty.
+
+    A document's text fills the column `text`, or else follows the last of the model's texts.
+    """
+    keys = keys_of([each.metadata or {} for each in documents])
+    texts = (schema.texts if schema.is_strict or find_columns(schema.texts, keys) else ()) or TEXT_NAMES
+    last, records = find_columns(["text"], texts).get("text", texts[-1]), list[Record]()
+    columns = [*texts, *schema.fields, *filter(None, [schema.time, schema.weight, schema.group])]
+    for each in documents:
+        values = {plain_key(key): value for key, value in (each.metadata or {}).items()}
+        record = {column: values.get(plain_key(column)) for column in columns}
+        if each.text:
+            record[last] = f"{record[last]}\n{each.text}" if record[last] else each.text
+        records.append({schema.id or "id": each.document_id, **record})
+    return records
 
 
 def _vocabulary(served: ServedModel) -> Vocabulary:
@@ -145,8 +162,8 @@ def _project(served: ServedModel) -> Project:
     )
 
 
-async def _form_of(request: Request) -> SuggestForm:
-    """Parse the form. Starlette's parser would silently garble text that is raw UTF-8 or not UTF-8."""
+async def _form_of(request: Request) -> tuple[SuggestForm, dict[str, str]]:
+    """The form and its metadata. Starlette's parser would garble text that is raw UTF-8 or not UTF-8."""
     if request.headers.get("content-type", _FORM).partition(";")[0].strip().lower() != _FORM:
         raise HTTPException(422, f"the body must be a form, of type {_FORM}")
     body = await request.body()
@@ -155,22 +172,21 @@ async def _form_of(request: Request) -> SuggestForm:
         metadata = {
             name.removeprefix("metadata_"): fields[name] for name in fields if name.startswith("metadata_")
         }
-        form = SuggestForm.model_validate(fields)
-        return form.model_copy(update={"text": _whole_text(form.text, metadata)})
+        return SuggestForm.model_validate(fields), metadata
     except ValidationError as error:
         raise invalid(error) from None
     except ValueError:
         raise HTTPException(422, f"the form must be UTF-8, with at most {_MOST_FORM_FIELDS} fields") from None
 
 
-def _learn_request(project_id: str, documents: list[IndexedDocument]) -> LearnRequest:
+def _learn_request(project_id: str, documents: list[IndexedDocument], schema: Schema) -> LearnRequest:
     own = [
         {
             "id": each.document_id,
-            "text": _whole_text(each.text, each.metadata),
+            "record": record,
             "labels": [subject.uri or subject.label for subject in each.subjects],
         }
-        for each in documents
+        for each, record in zip(documents, _records_of(documents, schema), strict=True)
     ]
     subjects = (subject for each in documents for subject in each.subjects)
     names = {subject.uri: subject.label for subject in subjects if subject.uri and subject.label}
@@ -179,14 +195,19 @@ def _learn_request(project_id: str, documents: list[IndexedDocument]) -> LearnRe
 
 def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, learner: Learner) -> None:
     async def suggestions(
-        project_id: str, texts: list[str], asked: SuggestOptions
+        project_id: str, documents: list[Document], asked: SuggestOptions
     ) -> list[list[dict[str, Any]]]:
         state = registry.find(project_id).state
         language = (asked.language or None) if state.languages else None
         if language and not variants_of(language, state.languages):
             raise HTTPException(400, f"the vocabulary has no names in the language {quoted(language)}")
         if not asked.limit:
-            return [[] for _ in texts]
+            return [[] for _ in documents]
+        texts: Texts = [each.text for each in documents]
+        if any(each.metadata for each in documents):
+            texts = _records_of(documents, state.schema)
+        elif any(each.document_id for each in documents):
+            texts = [NamedText(each.document_id or "", each.text) for each in documents]
         threshold = state.settings.threshold if asked.threshold is None else asked.threshold
         options = Options(top_k=min(asked.limit, limits.LABELS), threshold=threshold, language=language)
         return [
@@ -223,8 +244,9 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
         openapi_extra=request_body(SuggestForm, _FORM),
     )
     async def suggest(project_id: str, request: Request) -> Any:
-        form = await _form_of(request)
-        return {"results": (await suggestions(project_id, [form.text], form))[0]}
+        form, metadata = await _form_of(request)
+        document = Document.model_construct(text=form.text, metadata=metadata)
+        return {"results": (await suggestions(project_id, [document], form))[0]}
 
     @app.post(
         "/v1/projects/{project_id}/suggest-batch",
@@ -235,9 +257,7 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
     async def suggest_batch(
         project_id: str, batch: DocumentList, asked: Annotated[SuggestOptions, Query()]
     ) -> Any:
-        found = await suggestions(
-            project_id, [_whole_text(each.text, each.metadata) for each in batch.documents], asked
-        )
+        found = await suggestions(project_id, batch.documents, asked)
         return [
             {"results": results, "document_id": document.document_id}
             for document, results in zip(batch.documents, found, strict=True)
@@ -253,10 +273,10 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
     )
     async def learn_documents(project_id: str, request: Request) -> None:
         body = await learner.body_of(request)
-        registry.find(project_id)
+        schema = registry.find(project_id).state.schema
         try:
             documents = IndexedDocuments.model_validate_json(body).root
-            asked = _learn_request(project_id, documents) if documents else None
+            asked = _learn_request(project_id, documents, schema) if documents else None
         except ValidationError as error:
             raise invalid(error) from None
         if asked is not None:

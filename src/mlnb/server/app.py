@@ -32,7 +32,7 @@ from mlnb.server.schemas import (
     problem_of,
     request_body,
 )
-from mlnb.server.workers import Batcher, SerialWorker
+from mlnb.server.workers import Batcher, NamedText, SerialWorker, Texts
 
 _JSON = "application/json"
 
@@ -120,13 +120,16 @@ def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, met
         return Health(status="ready")
 
     async def predict(request: Request) -> Response:
-        """Give one text, or each of several, its labels."""
+        """Give one text, or each of several texts or records, its labels."""
         try:
             asked = PredictRequest.model_validate_json(await request.body())
         except ValidationError as error:
             raise invalid(error) from None
-        rows, warnings = await batcher.predict(asked.model, asked.all_texts(), asked.options())
+        texts: Texts = asked.records or asked.all_texts()
         if (ids := asked.all_ids()) is not None:
+            texts = list(map(NamedText, ids, texts))
+        rows, warnings = await batcher.predict(asked.model, texts, asked.options())
+        if ids is not None:
             rows = [{"id": own, **row} for own, row in zip(ids, rows, strict=True)]
         reply = {"predictions": rows, "warnings": warnings} if warnings else {"predictions": rows}
         return Response(to_json(reply), media_type=_JSON)

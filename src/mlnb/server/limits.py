@@ -4,7 +4,11 @@ from dataclasses import dataclass
 
 HEADER_BYTES = 64 << 10
 BODY_BYTES = 4 << 20
+# Or records.
 TEXTS = 1000
+# The different keys of a request's records, and the length of one.
+COLUMNS = 1000
+KEY_CHARACTERS = 1000
 # Of top_k and max_labels.
 LABELS = 1000
 # Lower, because each label forced into a set costs EGIA another round.

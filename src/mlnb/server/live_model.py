@@ -18,7 +18,7 @@ from mlnb.reporting import captured, log
 from mlnb.server.limits import DEFAULT_WAITS, CheckpointWaits
 from mlnb.server.metrics import Metrics
 from mlnb.server.schemas import ModelSummary
-from mlnb.server.served import LabelSearch, ServedModel
+from mlnb.server.served import LabelSearch, ServedModel, schema_summary
 from mlnb.storage.journal import Journal, appending, journal_of, read_on
 from mlnb.storage.model_file import Origin, read_model_file, remove_abandoned_copies, update_lock
 from mlnb.storage.reading import read_state
@@ -257,6 +257,7 @@ class LiveModel:
             documents=state.sizes.documents,
             modified=modified.isoformat(),
             learns=self._learns,
+            columns=schema_summary(state),
         )
         loaded = _Loaded(
             origin,

@@ -67,7 +67,7 @@ def with_known_fields(body: Any, fields: Collection[str]) -> Any:
 
 
 class PredictRequest(BaseModel):
-    """Either `text` or `texts`, and the options of `mlnb predict`."""
+    """One of `text`, `texts` and `records`, and the options of `mlnb predict`."""
 
     model_config = ConfigDict(
         strict=True,
@@ -78,6 +78,9 @@ class PredictRequest(BaseModel):
     text: str | None = Field(None, description="One text.")
     texts: Annotated[list[str], Field(max_length=limits.TEXTS, fail_fast=True)] | None = Field(
         None, description="Several texts."
+    )
+    records: Annotated[list[dict[str, Any]], Field(max_length=limits.TEXTS, fail_fast=True)] | None = Field(
+        None, description="Rows of a table, with the texts and fields of the model's `schema`, and any id."
     )
     id: DocumentId | None = Field(None, description="With `text`: an id, to be given back.")
     ids: Annotated[list[DocumentId], Field(max_length=limits.TEXTS, fail_fast=True)] | None = Field(
@@ -92,7 +95,7 @@ class PredictRequest(BaseModel):
     max_labels: _LabelCount | None = Field(None, description="The most labels to give.")
     only: _Labels | None = Field(None, description="Give only these labels and their subtrees.")
     exclude: _Labels | None = Field(None, description="Never give these labels or their subtrees.")
-    explain: bool = Field(False, description="Say which words and training documents speak for each label.")
+    explain: bool = Field(False, description="Say which words, fields and documents speak for each label.")
     language: Language | None = Field(None, description="Give the names in this language of the vocabulary.")
 
     @model_validator(mode="before")
@@ -102,10 +105,10 @@ class PredictRequest(BaseModel):
 
     @model_validator(mode="after")
     def _has_texts(self) -> Self:
-        if (self.text is None) == (self.texts is None):
-            raise ValueError("give either text or texts")
+        if (self.text, self.texts, self.records).count(None) != 2:
+            raise ValueError("give either text or texts, or else records")
         if (self.id is not None and self.text is None) or (self.ids is not None and self.texts is None):
-            raise ValueError("id goes with text, and ids with texts")
+            raise ValueError("id goes with text, and ids with texts; a record holds its own")
         if self.ids is not None and len(self.ids) != len(self.all_texts()):
             raise ValueError(f"there are {len(self.ids):,} ids for {len(self.all_texts()):,} texts")
         return self
@@ -128,7 +131,7 @@ class PredictionEntry(BaseModel):
     __qualname__ = "Prediction"
     model_config = ConfigDict(title="Prediction")
 
-    id: str = Field(default_factory=str, description="Present if the request has `id` or `ids`.")
+    id: str = Field(default_factory=str, description="Present if the text or record came with one.")
     labels: list[str] = Field(description="Best first.")
     scores: list[float] = Field(description="Above 0, and at most 1.")
     names: list[str] = Field(default_factory=list, description="Present if the model has label names.")
@@ -139,10 +142,26 @@ class PredictionEntry(BaseModel):
 
 
 class PredictReply(BaseModel):
-    predictions: list[PredictionEntry] = Field(description="One for each text, in order.")
+    predictions: list[PredictionEntry] = Field(description="One for each text or record, in order.")
     warnings: list[str] = Field(
         default_factory=list, description="Present if the model lacks some labels of `only` or `exclude`."
     )
+
+
+class SchemaSummary(BaseModel):
+    """The columns by which a model reads records. All are empty if it was trained without named columns."""
+
+    model_config = ConfigDict(title="Schema")
+
+    texts: list[str]
+    fields: list[str]
+    labels: list[str]
+    targets: list[str] = Field(description="Each is a question of its own, with the labels `column=value`.")
+    single_valued: list[str] = Field(description="The targets that take one value.")
+    id: str | None
+    time: str | None
+    weight: str | None
+    group: str | None
 
 
 class ModelSummary(BaseModel):
@@ -152,6 +171,8 @@ class ModelSummary(BaseModel):
     documents: int = Field(description="How many it was trained on.")
     modified: str = Field(description="When the file in service was written, in ISO 8601.")
     learns: bool = Field(description="Whether the server takes corrections.")
+    # Pydantic has a method named `schema`.
+    columns: SchemaSummary = Field(serialization_alias="schema")
 
 
 class ModelList(BaseModel):

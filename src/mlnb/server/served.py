@@ -9,14 +9,15 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any
 
 from mlnb.io.batches import batches
 from mlnb.model import Model
 from mlnb.reporting import captured
-from mlnb.server.schemas import ModelSummary
+from mlnb.server.records import read_by_schema
+from mlnb.server.schemas import ModelSummary, SchemaSummary
 from mlnb.state import LabelTable, ModelState
 from mlnb.strings import Strings
 from mlnb.update.history import Correction, learn
@@ -99,6 +100,11 @@ class LabelSearch:
         return [{"label": label, "name": names[0] if names else label} for label, names in found]
 
 
+def schema_summary(state: ModelState) -> SchemaSummary:
+    single_valued = [target.name for target in state.targets if target.name and target.softmax.is_on]
+    return SchemaSummary(**asdict(state.schema), single_valued=single_valued)
+
+
 @dataclass(frozen=True, eq=False)
 class ServedModel:
     """A request keeps the version that it began with."""
@@ -116,7 +122,8 @@ class ServedModel:
     def at(self, state: ModelState) -> "ServedModel":
         """The same file's model, after corrections."""
         sizes = {"labels": len(state.labels), "documents": state.sizes.documents}
-        return replace(self, model=Model(state), summary=self.summary.model_copy(update=sizes))
+        summary = self.summary.model_copy(update={**sizes, "columns": schema_summary(state)})
+        return replace(self, model=Model(state), summary=summary)
 
     def find_labels(self, text: str, limit: int) -> list[dict[str, str]]:
         return self.label_search.find(self.state.labels, text, limit)
@@ -131,7 +138,9 @@ class ServedModel:
         # A state never changes, so none of this is kept. A long text is copied by a kernel of its own.
         plain, long, labels = _WARM_UP_TEXTS[0], _WARM_UP_TEXTS[1] * 500, [self.state.labels.sorted[0]]
         new = [] if self.state.labels.scheme is not None else ["warm-up"]
-        documents = [Correction(plain, labels + new, "warm-up"), Correction(long, labels, None, False)]
+        fields = [f"{column}=1" for column in self.state.schema.fields]
+        record = Correction(plain, labels + new, "warm-up", fields=fields, time=0, weight=1, group="warm-up")
+        documents = [record, Correction(long, labels, None, False)]
         with captured():
             state = learn(self.state, documents, (), {"warm-up": "Name"}).state
             self.at(state)._predict_every_way()
@@ -141,5 +150,8 @@ class ServedModel:
     def _predict_every_way(self) -> None:
         usual = {**self.settings, "threads": 1}
         narrow = usual | {"top_k": 1, "only": [self.state.labels.sorted[0]]}
+        schema = self.state.schema
+        record = dict.fromkeys(schema.texts or ["text"], _WARM_UP_TEXTS[0]) | dict.fromkeys(schema.fields, 1)
+        documents = [*batches(_WARM_UP_TEXTS, purpose="predict"), read_by_schema([record], schema)]
         for predictor in (self.model.predictor(usual), self.model.predictor(narrow, explains=True)):
-            predictor.predict_all(batches(_WARM_UP_TEXTS, purpose="predict"))
+            predictor.predict_all(documents)

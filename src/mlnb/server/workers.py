@@ -4,23 +4,29 @@ import asyncio
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from fastapi import HTTPException
 
+from mlnb.errors import DataError
 from mlnb.io.batches import batches
+from mlnb.io.corpus import is_records
 from mlnb.predictions import Explanation, PredictionBatch
+from mlnb.records import Documents
 from mlnb.reporting import captured
 from mlnb.server import limits
 from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
+from mlnb.server.records import as_table, keys_of, read_by_schema
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import Options, queue_is_full, shortened
 from mlnb.server.served import ServedModel
+from mlnb.strings import Strings
 
 # A long request queues again after so many texts, so that short ones get their turn.
 _TEXTS_A_CALL = 64
@@ -28,11 +34,20 @@ _FEWEST_TO_SPLIT = 8
 # A call with fewer texts, and fewer characters than this, is small: much of it holds the GIL.
 _SMALL_CHARACTERS = 100_000
 
-# What requests must agree on to share a call.
-_BatchKey = tuple[ServedModel, Options]
+# What requests must agree on to share a call. The last is what `_shape_of` gives.
+_BatchKey = tuple[ServedModel, Options, Hashable]
+# All are strings, or NamedTexts, or records.
+Texts = Sequence[Any]
 # Shaped as schemas.PredictionEntry.
 Row = dict[str, Any]
 Result = TypeVar("Result")
+
+
+class NamedText(NamedTuple):
+    """A text with its id, since a correction answers only for its own record."""
+
+    id: str
+    text: str
 
 
 class Answer(NamedTuple):
@@ -42,8 +57,8 @@ class Answer(NamedTuple):
     warnings: list[str]
 
 
-def answer(served: ServedModel, options: Options, texts: list[str]) -> Answer:
-    """Label the texts with one call of the model, on the calling thread."""
+def answer(served: ServedModel, options: Options, texts: Texts) -> Answer:
+    """Label the texts or records with one call of the model, on the calling thread."""
     given = {
         name: value for name, value in options._asdict().items() if name != "explain" and value is not None
     }
@@ -53,9 +68,22 @@ def answer(served: ServedModel, options: Options, texts: list[str]) -> Answer:
         predictor = served.model.predictor(
             {**served.settings, **given, "threads": 1}, explains=options.explain
         )
-        for each in predictor.stream(batches(texts, purpose="predict")):
+        records = read_by_schema(texts, served.state.schema) if is_records(texts) else None
+        for each in predictor.stream(_batches_of(texts) if records is None else [records]):
             rows += _rows_of(each.predictions, each.explanations)
+    if records is not None and records.ids is not None:
+        named = zip(rows, records.ids, records.has_id(), strict=True)
+        rows = [{"id": own, **row} if is_given else row for row, own, is_given in named]
     return Answer(rows, [shortened(text) for _, text in warnings])
+
+
+def _batches_of(texts: Texts) -> Iterable[Documents]:
+    if not (texts and isinstance(texts[0], NamedText)):
+        return batches(texts, purpose="predict")
+    batch = Documents.unlabelled(Strings.of(each.text for each in texts))
+    batch.ids = Strings.of(each.id.strip() for each in texts)
+    batch.given_ids = np.diff(batch.ids.offsets) > 0
+    return [batch]
 
 
 def _rounded(score: float) -> float:
@@ -84,7 +112,7 @@ def _rows_of(predictions: PredictionBatch, reasons: list[list[Explanation]] | No
 
 @dataclass(eq=False, slots=True)
 class _Job:
-    texts: list[str]
+    texts: Texts
     done: asyncio.Future[Answer]
 
 
@@ -104,7 +132,7 @@ class Batcher:
         threads: int,
         metrics: Metrics,
         capacity: Capacity = DEFAULT_CAPACITY,
-        answer: Callable[[ServedModel, Options, list[str]], Answer] = answer,
+        answer: Callable[[ServedModel, Options, Texts], Answer] = answer,
     ) -> None:
         self._registry, self._metrics, self._capacity, self._answer = registry, metrics, capacity, answer
         self._pool, self._idle_threads = ThreadPoolExecutor(threads, "mlnb-worker"), threads
@@ -114,32 +142,43 @@ class Batcher:
         self._queued_texts = 0
         metrics.queued.set_function(lambda: self._queued_texts)
 
-    async def predict(self, model: str | None, texts: list[str], options: Options) -> Answer:
-        served = self._registry.find(model)
+    async def predict(self, model: str | None, texts: Texts, options: Options) -> Answer:
+        served, shape = self._registry.find(model), _shape_of(texts)
+        if are_records := isinstance(shape, frozenset):
+            texts = as_table(texts, served.state.schema)
         _check_size(served, texts, options)
         self._registry.require_ready()
         if self._queued_texts + len(texts) > self._capacity.queued_texts:
             raise queue_is_full(self._capacity.queued_texts, "texts")
         self._queued_texts += len(texts)
         try:
-            whole = await self._queue(served, options, texts[:_TEXTS_A_CALL])
-            for first in range(_TEXTS_A_CALL, len(texts), _TEXTS_A_CALL):
-                part = await self._queue(served, options, texts[first : first + _TEXTS_A_CALL])
-                whole.rows.extend(part.rows)
-            return whole
+            return await self._in_parts((served, options, shape), texts)
+        except DataError:
+            if not are_records:
+                raise
+            # The fault may be another request's. Read alone, this one raises only its own, with its own row.
+            await asyncio.to_thread(read_by_schema, texts, served.state.schema)
+            return await self._in_parts((served, options, object()), texts)
         finally:
             self._queued_texts -= len(texts)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    async def _queue(self, served: ServedModel, options: Options, texts: list[str]) -> Answer:
+    async def _in_parts(self, key: _BatchKey, texts: Texts) -> Answer:
+        whole = await self._queue(key, texts[:_TEXTS_A_CALL])
+        for first in range(_TEXTS_A_CALL, len(texts), _TEXTS_A_CALL):
+            part = await self._queue(key, texts[first : first + _TEXTS_A_CALL])
+            whole.rows.extend(part.rows)
+        return whole
+
+    async def _queue(self, key: _BatchKey, texts: Texts) -> Answer:
         loop = asyncio.get_running_loop()
         if self._idle_threads and not self._dispatch_is_due:
             # Not at once: requests that arrived with this one run first, and join it.
             loop.call_soon(self._dispatch)
             self._dispatch_is_due = True
-        key, job = (served, options), _Job(texts, loop.create_future())
+        job = _Job(texts, loop.create_future())
         self._waiting.setdefault(key, []).append(job)
         try:
             return await job.done
@@ -159,7 +198,7 @@ class Batcher:
 
     def _start_call(self, key: _BatchKey) -> bool:
         """Start a call for these requests. Return False if they should wait for the small call under way."""
-        jobs, texts, taken = self._waiting[key], list[str](), 0
+        jobs, texts, taken = self._waiting[key], list[Any](), 0
         # Half of what is under way: the event loop then answers one half while the model has the other.
         enough = max(self._queued_texts // 2, _FEWEST_TO_SPLIT)
         while (
@@ -168,7 +207,7 @@ class Batcher:
             texts += jobs[taken].texts
             taken += 1
         is_full = len(texts) + (len(jobs[taken].texts) if taken < len(jobs) else 1) > _TEXTS_A_CALL
-        is_small = not is_full and sum(map(len, texts)) < _SMALL_CHARACTERS
+        is_small = not is_full and _characters_in(texts) < _SMALL_CHARACTERS
         if is_small:
             if key in self._in_small_call:
                 return False
@@ -178,7 +217,7 @@ class Batcher:
             # Behind the other keys.
             self._waiting[key] = jobs[taken:]
         self._idle_threads -= 1
-        call = asyncio.get_running_loop().run_in_executor(self._pool, self._answer, *key, texts)
+        call = asyncio.get_running_loop().run_in_executor(self._pool, self._answer, *key[:2], texts)
         call.add_done_callback(functools.partial(self._deliver, key, jobs[:taken], is_small))
         return True
 
@@ -191,7 +230,7 @@ class Batcher:
         if call.cancelled():
             return
         self._dispatch()
-        # Texts were checked on arrival, so a failure is the options' fault, which all these jobs share.
+        # Texts were checked on arrival, so a failure is due to the options, or to a record: see `predict`.
         error, end = call.exception(), 0
         for job in jobs:
             start, end = end, end + len(job.texts)
@@ -206,7 +245,24 @@ class Batcher:
             self._metrics.labelled(key[0].summary.name, (row["scores"] for row in call.result().rows))
 
 
-def _check_size(served: ServedModel, texts: list[str], options: Options) -> None:
+def _shape_of(texts: Texts) -> Hashable:
+    """Whether texts have ids, or else the keys of records, which decide the columns that are read."""
+    if not texts or type(texts[0]) is not dict:
+        return bool(texts) and isinstance(texts[0], NamedText)
+    # Nested columns are known only once they are read, so such records share no call.
+    is_nested = any(isinstance(value, dict) for record in texts for value in record.values())
+    return frozenset([object()] if is_nested else keys_of(texts))
+
+
+def _characters_in(texts: Texts) -> int:
+    if not texts or type(texts[0]) is str:
+        return sum(map(len, texts))
+    if isinstance(texts[0], NamedText):
+        return sum(len(each.text) for each in texts)
+    return sum(len(str(value)) for record in texts for value in record.values() if value is not None)
+
+
+def _check_size(served: ServedModel, texts: Texts, options: Options) -> None:
     """Refuse a request whose reply could be over the limits."""
     asked = [count for count in (options.top_k, options.max_labels) if count]
     usual = served.settings.get("max_labels", served.model.settings.max_labels)
@@ -218,7 +274,7 @@ def _check_size(served: ServedModel, texts: list[str], options: Options) -> None
             f"{len(texts):,} texts of up to {labels:,} labels exceed the limit of {most:,} labels"
             f"{' explained' * options.explain} in a reply: send fewer texts, or lower top_k or max_labels",
         )
-    if options.explain and sum(map(len, texts)) > limits.EXPLAINED_CHARACTERS:
+    if options.explain and _characters_in(texts) > limits.EXPLAINED_CHARACTERS:
         raise HTTPException(
             422, f"explain takes at most {limits.EXPLAINED_CHARACTERS:,} characters a request"
         )

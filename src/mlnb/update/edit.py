@@ -33,6 +33,7 @@ from mlnb.update.store import (
     labels_of,
     relabel,
     rows_with_keys,
+    sample_weights_of,
     text_id,
     upsert,
 )
@@ -73,6 +74,9 @@ class ReplacedDocument(NamedTuple):
     is_exact: bool
     # The number of the given document that replaced it, if that has the same content.
     same_text_as: int | None
+    # As in `SampleWeights`.
+    weight: float
+    time: float
 
 
 class Changes(NamedTuple):
@@ -316,12 +320,15 @@ def _changes(
         ids_of(before.store, removed),
         labels_of(before.store, removed),
         before.store.identities(removed).flags,
+        *(column.tolist() for column in sample_weights_of(before.store, removed)),
     )
     predecessors = []
-    for row, name, labels, flags in zip(removed.tolist(), *old, strict=True):
+    for row, name, labels, flags, weight, time in zip(removed.tolist(), *old, strict=True):
         same_text_as = None if row in rewritten else successors.get(row)
         own_id = name if flags & GIVEN_ID else None
-        predecessors.append(ReplacedDocument(own_id, labels, bool(flags & CORRECTION), same_text_as))
+        predecessors.append(
+            ReplacedDocument(own_id, labels, bool(flags & CORRECTION), same_text_as, weight, time)
+        )
     rows = zip(ids, given.have(GIVEN_ID), given.keys.tolist(), strict=True)
     return changes._replace(
         ids=[name if has_id else text_id(key) for name, has_id, key in rows], predecessors=predecessors

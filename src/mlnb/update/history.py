@@ -3,19 +3,20 @@
 import functools
 import json
 import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
-from typing import NamedTuple
+from itertools import chain, groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Ragged, offsets_of
+from mlnb.arrays import Bools, Longs, Ragged, offsets_of
 from mlnb.errors import DataError, MlnbError, ModelError, OutputError, UsageError
 from mlnb.files import FilePath
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Identities
-from mlnb.records import Documents
+from mlnb.records import Documents, FieldValues, Schema
 from mlnb.reporting import captured, log
 from mlnb.state import ModelState
 from mlnb.storage.journal import Entry, Journal, journal_of, read_on, rewrite
@@ -40,6 +41,24 @@ class Correction(NamedTuple):
     labels: Sequence[str]
     id: str | None = None
     is_exact: bool = True
+    # The rest of a record, as `Documents` holds it.
+    fields: Sequence[str] = ()
+    time: float | None = None
+    weight: float | None = None
+    group: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        rest = {"fields": list(self.fields), "time": self.time, "weight": self.weight, "group": self.group}
+        always = {"id": self.id, "text": self.text, "labels": list(self.labels), "exact": self.is_exact}
+        return always | {name: value for name, value in rest.items() if value not in (None, "", [])}
+
+    @staticmethod
+    def of(saved: Mapping[str, Any]) -> "Correction":
+        time, weight = (float(saved[name]) if name in saved else None for name in ("time", "weight"))
+        if not (math.isfinite(time or 0) and 0 <= (weight or 0) <= np.finfo(np.float32).max):
+            raise ValueError("a time or a weight is out of range")
+        rest = list(map(str, saved.get("fields", ()))), time, weight, str(saved.get("group", ""))
+        return Correction(saved["text"], saved["labels"], saved["id"], saved["exact"], *rest)
 
 
 class Corrections(NamedTuple):
@@ -51,13 +70,9 @@ class Corrections(NamedTuple):
     version: int = _ENTRY_VERSION
 
     def to_json(self) -> bytes:
-        documents = [
-            {"id": each.id, "text": each.text, "labels": list(each.labels), "exact": each.is_exact}
-            for each in self.documents
-        ]
         forget = [f"{key:016x}" + f":{row_key:016x}" * bool(row_key) for key, row_key in self.forget]
         fields = {
-            "documents": documents,
+            "documents": [each.to_json() for each in self.documents],
             "forget": forget,
             "names": dict(self.names),
             "version": self.version,
@@ -68,7 +83,7 @@ class Corrections(NamedTuple):
     def of(entry: Entry, path: str) -> "Corrections":
         try:
             fields = json.loads(entry.content)
-            documents = [Correction(d["text"], d["labels"], d["id"], d["exact"]) for d in fields["documents"]]
+            documents = list(map(Correction.of, fields["documents"]))
             forget = [DocumentKey(*(int(part, 16) for part in key.split(":"))) for key in fields["forget"]]
             return Corrections(documents, forget, dict(fields["names"]), int(fields.get("version", 1)))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
@@ -89,9 +104,11 @@ def learn(
     """Check and apply corrections. A rebuild that falls due is left to the caller."""
     edit = _edit_of(Corrections(documents, (), names), state)
     edit, unknown_ids = checked(state, edit._replace(forget_ids=forget))
-    edit = edit._replace(batches=list(edit.batches or ()))
+    (batch,) = edit.batches or ()
     entry = Corrections(
-        _documents_of(edit), edit.forget, {label: own[0] for label, own in edit.names.items()}
+        corrections_in(batch, edit.is_exact),
+        edit.forget,
+        {label: own[0] for label, own in edit.names.items()},
     )
     return Learnt(*apply(state, _edit_of(entry, state), 1, defers_rebuild=True), entry, unknown_ids)
 
@@ -103,26 +120,49 @@ def _edit_of(corrections: Corrections, state: ModelState) -> Edit:
     )
     names = {label: [corrections.names[label]] for label in made if corrections.names[label]}
     is_exact = np.array([each.is_exact for each in documents], np.bool_)
-    return Edit([_batch_of(documents)], True, is_exact, forget=corrections.forget, names=names)
+    return Edit([_batch_of(documents, state.schema)], True, is_exact, forget=corrections.forget, names=names)
 
 
-def _batch_of(documents: Sequence[Correction]) -> Documents:
-    return Documents(
+def _batch_of(documents: Sequence[Correction], schema: Schema) -> Documents:
+    """The documents as the model would read them: a retrained one may have lost some of their columns."""
+    batch = Documents(
         Strings.of(each.text for each in documents),
         offsets_of([len(each.labels) for each in documents]),
         Strings.of(label for each in documents for label in each.labels),
         Strings.of(each.id or str(row) for row, each in enumerate(documents, 1)),
         given_ids=np.array([bool(each.id) for each in documents], np.bool_),
     )
+    if starts := tuple(f"{column}=" for column in schema.fields):
+        rows = [[value for value in each.fields if value.startswith(starts)] for each in documents]
+        batch.fields = FieldValues(offsets_of(list(map(len, rows))), Strings.of(chain.from_iterable(rows)))
+    if schema.time:
+        batch.times = np.array([np.nan if each.time is None else each.time for each in documents], np.float64)
+    if schema.weight:
+        batch.weights = np.array(
+            [1 if each.weight is None else each.weight for each in documents], np.float32
+        )
+    if schema.group:
+        batch.groups = Strings.of(each.group for each in documents)
+    return batch
 
 
-def _documents_of(edit: Edit) -> list[Correction]:
-    (batch,) = edit.batches or ()
+def corrections_in(batch: Documents, is_exact: Bools | bool = True) -> list[Correction]:
+    """A correction for each of the batch's rows."""
     assert isinstance(batch.content, Strings)
-    labels, is_exact = list(batch.labels), np.broadcast_to(edit.is_exact, len(batch)).tolist()
-    label_lists = (list(dict.fromkeys(labels[start:end])) for start, end in pairwise(batch.label_offsets))
+    count, fields = len(batch), batch.fields or FieldValues.blank(len(batch))
+    labels = (list(dict.fromkeys(row)) for row in _rows(batch.label_offsets, batch.labels))
     ids = (name if has_id else None for name, has_id in zip(batch.row_ids(), batch.has_id(), strict=True))
-    return list(map(Correction, batch.content, label_lists, ids, is_exact))
+    times, weights = (
+        [None] * count if column is None else [None if math.isnan(each) else each for each in column.tolist()]
+        for column in (batch.times, batch.weights)
+    )
+    rest = _rows(fields.offsets, fields.values), times, weights, batch.groups or [""] * count
+    return list(map(Correction, batch.content, labels, ids, np.broadcast_to(is_exact, count).tolist(), *rest))
+
+
+def _rows(offsets: Longs, strings: Strings) -> Iterator[list[str]]:
+    items = list(strings)
+    return (items[start:end] for start, end in pairwise(offsets))
 
 
 def applied_sequence(state: ModelState, journal: Journal) -> int:
@@ -256,9 +296,9 @@ def _trim_journal(state: ModelState, path: FilePath) -> None:
 def _still_stored(state: ModelState, entries: Sequence[Entry], path: str) -> Iterator[Entry]:
     decoded = [Corrections.of(entry, path) for entry in entries]
     # An earlier correction of the same document would pass for the one that the model stores.
-    latest = {(each.id, each.text): place for place, entry in enumerate(decoded) for each in entry.documents}
+    latest = {_same_in(each): place for place, entry in enumerate(decoded) for each in entry.documents}
     current = [
-        [each for each in entry.documents if latest[each.id, each.text] == place]
+        [each for each in entry.documents if latest[_same_in(each)] == place]
         for place, entry in enumerate(decoded)
     ]
     stored = iter(_stored_labels(state, [each for documents in current for each in documents]))
@@ -277,9 +317,14 @@ def _still_stored(state: ModelState, entries: Sequence[Entry], path: str) -> Ite
             yield Entry(entry.sequence, trimmed.to_json())
 
 
+def _same_in(document: Correction) -> tuple[str | None, ...]:
+    """What successive corrections of one document have in common."""
+    return document.id, document.text, *sorted(document.fields)
+
+
 def _copies(state: ModelState, documents: Sequence[Correction]) -> tuple[Identities, dict[int, int]]:
     """The documents' identities, and `copies_of` them in the model."""
-    block = block_of(_batch_of(documents), state.settings, with_unlabelled=True)
+    block = block_of(_batch_of(documents, state.schema), state.settings, with_unlabelled=True)
     assert block.identities is not None
     assert block.snippets is not None
     return block.identities, copies_of(state.store, block.identities, block.snippets, state.settings)

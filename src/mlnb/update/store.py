@@ -13,6 +13,7 @@ from mlnb.arrays import Bools, Keys, Longs, take_rows
 from mlnb.errors import ModelError, UsageError, quoted
 from mlnb.naive_bayes.counts import Counts, label_ids, word_ids
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities
+from mlnb.naive_bayes.sample_weights import SampleWeights
 from mlnb.reporting import log
 from mlnb.settings import Settings
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
@@ -142,6 +143,15 @@ def labels_of(store: DocumentStore, rows: Longs) -> list[list[str]]:
         for counts, examples, own in zip(store.segments, store.examples, store.locate(rows), strict=True)
         for row in own.tolist()
     ]
+
+
+def sample_weights_of(store: DocumentStore, rows: Longs) -> SampleWeights:
+    """`rows` ascend."""
+    located = store.locate(rows)
+    parts = [
+        each.weights and each.weights.take(own) for each, own in zip(store.examples, located, strict=True)
+    ]
+    return SampleWeights.join(parts, list(map(len, located))) or SampleWeights.plain(len(rows))
 
 
 def _identities(store: DocumentStore, rows: Longs) -> dict[int, _Identity]:

@@ -5,6 +5,7 @@ import { byId, say, setText, show } from "./dom.js";
 import { dropSavedDrafts } from "./drafts.js";
 import { isWide } from "./explanation.js";
 import { chooseModel, loadModels } from "./models.js";
+import { caption, fillBoxes, sameColumns } from "./record.js";
 import { isAnswered, passing, question, sameQuestion, state, update } from "./state.js";
 import { counted } from "./wording.js";
 
@@ -16,13 +17,13 @@ const INVITATION = byId("empty").textContent;
 
 let underWay = new AbortController();
 
-/** Asks about the text in the box, in place of any question under way. */
+/** Asks about what the form holds, in place of any question under way. */
 export async function ask({ needsText = true } = {}) {
   underWay.abort();
   const { signal } = (underWay = new AbortController());
   const options = { signal, onWait: (message) => say("status", message) };
-  const { text } = question();
-  const isBlank = !text.trim();
+  const typed = question();
+  const isBlank = !caption(typed);
   show("retry", false);
   say("status", isBlank ? "" : "Working…");
   update(isBlank ? { answer: null, isAsking: false } : { isAsking: true });
@@ -33,7 +34,9 @@ export async function ask({ needsText = true } = {}) {
   try {
     await loadModels(options);
     if (isBlank) return;
-    showAnswer(await answerTo({ model: state.model.name, text }, options));
+    // The model may have turned out to have other columns.
+    const asked = sameColumns(typed, question()) ? { ...typed, model: state.model.name } : question();
+    showAnswer(await answerTo(asked, state.model.schema, options));
   } catch (error) {
     if (signal.aborted) return;
     underWay.abort();
@@ -52,18 +55,22 @@ export function refresh() {
 }
 
 /** Puts a question in the form, and asks it. */
-export function open({ model, text }) {
-  byId("text").value = text;
-  byId("text").focus();
+export function open({ model, text, record }) {
   chooseModel(model);
+  fillBoxes({ text, record });
+  byId("text").focus();
+  update();
   if (state.model.name === model) ask({ needsText: false });
   else say("status", `The server no longer has the model “${model}”.`, true);
 }
 
-async function answerTo(asked, options) {
-  const explain = asked.text.length <= EXPLAINED_CHARACTERS || Array.from(asked.text).length <= EXPLAINED_CHARACTERS;
+async function answerTo(asked, schema, options) {
+  const { model, text, record } = asked;
+  const sent = record ? [...record.values()].join("") : text;
+  const explain = sent.length <= EXPLAINED_CHARACTERS || Array.from(sent).length <= EXPLAINED_CHARACTERS;
+  const body = { model, explain, ...(record ? { records: [Object.fromEntries(record)] } : { text }) };
   const predict = async (selection) => {
-    const { predictions } = await call("predict", { ...options, body: { ...asked, explain, ...selection } });
+    const { predictions } = await call("predict", { ...options, body: { ...body, ...selection } });
     const [{ labels, scores, names, notations, explanations }] = predictions;
     return labels.map((label, at) => ({
       label,
@@ -76,7 +83,7 @@ async function answerTo(asked, options) {
   const [set, ranking] = await Promise.all([predict({}), predict(RANKING)]);
   const rows = [...new Map([...ranking, ...set].map((row) => [row.label, row])).values()];
   rows.sort((a, b) => b.score - a.score);
-  return { ...asked, rows, chosen: new Set(set.map(({ label }) => label)), isExplained: explain, isOutdated: false };
+  return { ...asked, schema, rows, chosen: new Set(set.map(({ label }) => label)), isExplained: explain, isOutdated: false };
 }
 
 function showAnswer(answer) {
@@ -93,7 +100,7 @@ function staleness() {
   const { answer, model, isAsking } = state;
   if (!answer) return "";
   if (answer.model !== model.name) return `From the model ${answer.model}`;
-  if (!isAnswered()) return "For the earlier text";
+  if (!isAnswered()) return `For the earlier ${answer.record ? "record" : "text"}`;
   return !answer.isOutdated ? "" : isAsking ? "Updating…" : "May be out of date";
 }
 
@@ -114,10 +121,12 @@ byId("ask").addEventListener("submit", (event) => {
   // Whoever enters a token, or tries again to reach the server, need not have a text yet.
   ask({ needsText: byId("token-field").hidden && event.submitter !== byId("retry") });
 });
-byId("text").addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("ask").requestSubmit();
+byId("ask").addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+  event.preventDefault();
+  byId("ask").requestSubmit();
 });
-byId("text").addEventListener("input", () => {
+byId("ask").addEventListener("input", () => {
   if (!state.isAsking && byId("retry").hidden && byId("token-field").hidden) say("status", "");
   update();
 });

@@ -3,6 +3,7 @@
 import { open, refresh } from "./asking.js";
 import { byId, say, setText, show } from "./dom.js";
 import { currentDraft, discard, dropSavedDrafts, openDraft, ticked } from "./drafts.js";
+import { caption } from "./record.js";
 import { saves, SAVED, send, takeBack, undoable } from "./saves.js";
 import { canCorrect, sameLabels, sameQuestion, state, update } from "./state.js";
 import { counted, excerpt } from "./wording.js";
@@ -31,12 +32,12 @@ export function renderCorrecting() {
   byId("undo").setAttribute("aria-disabled", isSending);
   show("discard", hasChanges && canCorrect() && !isSending, "save");
   show("next", isSaved && canCorrect());
-  setText(byId("undo"), !last || sameQuestion(last, answer) ? "Undo" : `Undo “${excerpt(last.text)}”`);
+  setText(byId("undo"), !last || sameQuestion(last, answer) ? "Undo" : `Undo “${excerpt(caption(last))}”`);
   show("undo", Boolean(last), "save");
 
   // "Saved" must not stand under ticks that have changed since.
   if (hasChanges && !isSending && !report?.isError) report = null;
-  const subject = report && !(canCorrect() && sameQuestion(report.about, answer)) ? `“${excerpt(report.about.text)}”: ` : "";
+  const subject = report && !(canCorrect() && sameQuestion(report.about, answer)) ? `“${excerpt(caption(report.about))}”: ` : "";
   say("save-status", report ? subject + report.message : hasChanges ? "Not saved yet." : "", Boolean(report?.isError));
 }
 
@@ -68,11 +69,11 @@ function save() {
   write(draft, wording, async (onWait) => {
     const outcome = await send(draft, rows.map(({ label, name, isNew }) => ({ label, name, isNew })), onWait);
     draft.isSaved = sameLabels([...draft.ticked.keys()], labels);
-    return describe(labels, outcome);
+    return describe(draft, labels, outcome);
   });
 }
 
-function describe(labels, { reply, isRepeat, followsLost }) {
+function describe({ record }, labels, { reply, isRepeat, followsLost }) {
   const { new_labels: made, dropped_labels: dropped, replaced, undo, warnings = [] } = reply;
   if (isRepeat) {
     return followsLost
@@ -81,7 +82,7 @@ function describe(labels, { reply, isRepeat, followsLost }) {
   }
   return [
     labels.length > 0 ? `Saved ${counted(labels.length, "label")}${made.length > 0 ? `, ${made.length} new` : ""}.` : "Saved: no label applies.",
-    replaced > 0 && `It replaces ${counted(replaced, "document")} with this text.`,
+    replaced > 0 && `It replaces ${counted(replaced, "document")}${record ? "" : " with this text"}.`,
     dropped.length > 0 && `The model dropped ${counted(dropped.length, "label")} that no document has now.`,
     followsLost && "The earlier attempt had arrived, and Undo goes back only to that.",
     !undo && "It cannot be undone.",

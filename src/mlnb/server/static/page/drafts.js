@@ -1,8 +1,9 @@
 // Choices that are not saved yet. Each draft belongs to one question, and waits while others are asked.
 
 import { passing, sameLabels, sameQuestion, state } from "./state.js";
+import { areRivals, withoutRivals } from "./targets.js";
 
-// {model, text, ticked: Map of rows by label, touched: likewise, wasSent, isSaved}, newest first.
+// {model, text, record, ticked: Map of rows by label, touched: likewise, wasSent, isSaved}, newest first.
 let drafts = [];
 
 const byLabel = (rows) => new Map(rows.map((row) => [row.label, row]));
@@ -15,14 +16,17 @@ export const ticked = () => currentDraft()?.ticked ?? byLabel(passing());
 
 /** The answer's draft, which is begun if there is none. */
 export function openDraft() {
-  const { model, text } = state.answer;
-  if (!currentDraft()) drafts.unshift({ model, text, ticked: ticked(), touched: new Map() });
+  const { model, text, record } = state.answer;
+  if (!currentDraft()) drafts.unshift({ model, text, record, ticked: ticked(), touched: new Map() });
   return Object.assign(currentDraft(), { isSaved: false });
 }
 
 export function tick(row, isTicked) {
   const draft = openDraft();
   draft.touched.set(row.label, row);
+  for (const label of isTicked ? draft.ticked.keys() : []) {
+    if (areRivals(label, row.label, state.answer.schema)) draft.ticked.delete(label);
+  }
   if (isTicked) draft.ticked.set(row.label, row);
   else draft.ticked.delete(row.label);
   // A row that was added and then unticked stays, so that it can be ticked again.
@@ -36,7 +40,8 @@ export function followThreshold() {
   const draft = currentDraft();
   if (!draft || draft.isSaved) return;
   const isTouched = ({ label }) => draft.touched.has(label);
-  draft.ticked = byLabel([...passing().filter((row) => !isTouched(row)), ...[...draft.ticked.values()].filter(isTouched)]);
+  const byHand = [...draft.ticked.values()].filter(isTouched);
+  draft.ticked = byLabel(withoutRivals([...byHand, ...passing().filter((row) => !isTouched(row))], state.answer.schema));
 }
 
 export function discard(draft) {

@@ -1,4 +1,4 @@
-// Why the picked label was given: its words in the text, and similar training documents.
+// Why the picked label was given: its words in the text, the record's fields, and similar training documents.
 
 import { byId, fromTemplate } from "./dom.js";
 import { state, update } from "./state.js";
@@ -9,6 +9,9 @@ const FAINTEST = 0.15;
 
 // As in page.css.
 export const isWide = matchMedia("(min-width: 52rem)");
+
+// A field's value comes as a word, such as `reporter = 58`, that has no place in the text.
+const isField = ({ spans }) => spans.length === 0;
 
 // Held here, because the panel leaves the document with a row that it stands in.
 const panel = byId("why");
@@ -21,8 +24,9 @@ export function renderExplanation() {
   panel.hidden = !row || (isWide.matches && !state.answer.isExplained);
   if (panel.hidden) return;
   const reason = state.answer.rows.find(({ label }) => label === state.picked)?.reason;
-  byId("why-label").textContent = row.querySelector(".name").textContent;
-  byId("marked").hidden = !reason;
+  byId("why-label").textContent = row.dataset.title;
+  byId("marked").hidden = !reason || !state.answer.text;
+  byId("evidence").hidden = !reason?.words.some(isField);
   byId("similar").hidden = !reason?.neighbours.length;
   if (!reason) {
     byId("why-note").textContent = state.answer.isExplained ? "The model did not propose it." : "The text is too long to explain.";
@@ -45,6 +49,7 @@ function explain(reason, text) {
   box.scrollTop = (box.querySelector("mark")?.offsetTop ?? 0) - box.clientHeight / 3;
   // The keyboard needs a stop here only to scroll.
   box.tabIndex = box.scrollHeight > box.clientHeight ? 0 : -1;
+  byId("field-values").replaceChildren(...words.filter(isField).map((field) => fieldRow(field, words[0].weight)));
   byId("neighbours").replaceChildren(...neighbours.map((neighbour) => neighbourRow(neighbour, text)));
 }
 
@@ -72,6 +77,14 @@ function marked(text, words, nameSpans, nameClass) {
     }
   }
   return pieces;
+}
+
+function fieldRow({ word, weight }, strongest) {
+  const row = document.createElement("li");
+  const mark = row.appendChild(document.createElement("mark"));
+  mark.textContent = word;
+  mark.style.setProperty("--strength", weight / strongest);
+  return row;
 }
 
 function neighbourRow({ id, similarity, snippet }, text) {

@@ -3,6 +3,7 @@
 import { open } from "./asking.js";
 import { byId, fromTemplate, show } from "./dom.js";
 import { discard, unsavedDrafts } from "./drafts.js";
+import { caption } from "./record.js";
 import { SAVED, saves, UNDONE } from "./saves.js";
 import { isAnswered, sameQuestion, state, update } from "./state.js";
 import { counted, excerpt } from "./wording.js";
@@ -30,12 +31,12 @@ export function renderHistory() {
 }
 
 function entryRow(entry) {
-  const { model, text, status = UNSAVED, rows = [...entry.ticked.values()] } = entry;
+  const { model, status = UNSAVED, rows = [...entry.ticked.values()] } = entry;
   const row = fromTemplate("entry-row");
   const part = (selector) => row.querySelector(selector);
   const names = rows.map(({ name }) => name).join(" · ") || "No label applies";
   row.dataset.status = status;
-  part(".open").textContent = excerpt(text);
+  part(".open").textContent = excerpt(caption(entry));
   part(".open").addEventListener("click", () => open(entry));
   part(".state").textContent = status;
   part(".given").textContent = model === state.model.name ? names : `In ${model}: ${names}`;

@@ -1,15 +1,18 @@
-// The list of labels. It is one stop for Tab, and the arrow keys move within it.
+// The list of labels, under a heading for each target. It is one stop for Tab, and the arrow keys move within it.
 
 import { byId, fromTemplate, setName, setText, show } from "./dom.js";
 import { currentDraft, tick, ticked } from "./drafts.js";
 import { isWide } from "./explanation.js";
 import { canCorrect, passing, state, update } from "./state.js";
+import { isSingleValued, questionsOf, targetOf } from "./targets.js";
 import { spelled } from "./wording.js";
 
 const ALWAYS_SHOWN = 10;
+const ALWAYS_SHOWN_OF_EACH = 3;
 
 // An element lasts as long as its label is listed, so that it keeps the focus.
 const elements = new Map();
+const headings = new Map();
 let listed = [];
 let lastFocused = null;
 
@@ -21,38 +24,54 @@ export function renderLabels() {
   const kept = state.answer ? ticked() : new Map();
   const passed = new Set(state.answer ? passing().map(({ label }) => label) : []);
   const drafted = new Map([...(currentDraft()?.touched ?? []), ...kept]);
+  const questions = state.answer ? questionsOf(state.answer.schema) : [];
+  const alwaysShown = questions.length > 1 ? ALWAYS_SHOWN_OF_EACH : ALWAYS_SHOWN;
   const isListed = ({ label }, rank) =>
-    state.showsAll || rank < ALWAYS_SHOWN || drafted.has(label) || passed.has(label) || label === state.picked;
-  const proposed = rows.filter(isListed);
-  const added = new Map(drafted);
-  for (const { label } of rows) added.delete(label);
-  listed = [...proposed, ...[...added.values()].map(({ label, name, isNew }) => ({ label, name, isNew }))];
+    state.showsAll || rank < alwaysShown || drafted.has(label) || passed.has(label) || label === state.picked;
+  const unproposed = new Map(drafted);
+  for (const { label } of rows) unproposed.delete(label);
+  const added = [...unproposed.values()].map(({ label, name, isNew }) => ({ label, name, isNew }));
+  // A model of targets alone may still have been taught an ordinary label.
+  const groups = [...new Set(state.answer ? [...questions, null] : [])].map((target) => {
+    const isOwn = ({ label }) => targetOf(label, state.answer.schema) === target;
+    return { target, rows: [...rows.filter(isOwn).filter(isListed), ...added.filter(isOwn)] };
+  });
+  listed = groups.flatMap((group) => group.rows);
+  const hiddenRows = rows.length + added.length - listed.length;
 
-  arrange();
+  arrange(groups.filter((group) => group.rows.length > 0));
   const stop = [lastFocused, state.picked, listed[0]?.label].find((label) => elements.has(label));
   for (const row of listed) fill(row, kept.has(row.label), passed.has(row.label));
   if (stop !== undefined) controlOf(stop).tabIndex = 0;
   if (hadFocus && !byId("labels").contains(document.activeElement)) {
     (stop === undefined ? byId("text") : controlOf(stop)).focus({ preventScroll: true });
   }
-  setText(byId("more"), state.showsAll ? "Show fewer" : `Show ${rows.length - proposed.length} more`);
-  show("more", state.showsAll || proposed.length < rows.length);
+  setText(byId("more"), state.showsAll ? "Show fewer" : `Show ${hiddenRows} more`);
+  show("more", state.showsAll || hiddenRows > 0);
   byId("keys").hidden = listed.length === 0;
   byId("learning-keys").hidden = !state.model?.learns;
 }
 
-function arrange() {
+function arrange(groups) {
   const labels = new Set(listed.map(({ label }) => label));
   for (const [label, element] of elements) {
     if (labels.has(label)) continue;
     element.remove();
     elements.delete(label);
   }
+  for (const label of labels) if (!elements.has(label)) elements.set(label, newElement(label));
+  const hasHeadings = state.answer?.schema.targets.length > 0;
+  const wanted = groups.flatMap(({ target, rows }) => [...(hasHeadings ? [headingOf(target)] : []), ...rows.map(({ label }) => elements.get(label))]);
+  for (const heading of headings.values()) if (!wanted.includes(heading)) heading.remove();
   const list = byId("labels");
-  listed.forEach(({ label }, place) => {
-    if (!elements.has(label)) elements.set(label, newElement(label));
-    if (list.children[place] !== elements.get(label)) list.insertBefore(elements.get(label), list.children[place] ?? null);
+  wanted.forEach((element, place) => {
+    if (list.children[place] !== element) list.insertBefore(element, list.children[place] ?? null);
   });
+}
+
+function headingOf(target) {
+  if (!headings.has(target)) headings.set(target, Object.assign(document.createElement("h3"), { textContent: target ?? "Other labels", dir: "auto" }));
+  return headings.get(target);
 }
 
 function newElement(label) {
@@ -92,15 +111,20 @@ function fill({ label, name, notation, score, isNew }, isKept, isPassed) {
   element.classList.toggle("kept", isKept);
   element.classList.toggle("rejected", isPassed && !isKept);
   element.classList.toggle("picked", label === state.picked);
-  setName(part(".name"), name);
+  const { schema } = state.answer;
+  const target = targetOf(label, schema);
+  const shown = target !== null && name === label ? label.slice(target.length + 1) : name;
+  element.dataset.title = target === null ? shown : `${target} = ${shown}`;
+  setName(part(".name"), shown);
   setName(part(".id"), notation || (name === label ? "" : label));
   setText(part(".unseen"), isKept ? "" : " (left out)");
   setText(part(".change"), isKept === isPassed ? "" : isPassed ? "rejected" : isNew ? "new" : "added");
   setText(part(".score"), score === undefined ? "" : spelled(score));
   part(".bar span").style.width = `${100 * (score ?? 0)}%`;
   part(".tick").hidden = !state.model.learns;
-  Object.assign(box, { checked: isKept, disabled: !canCorrect(), tabIndex: -1 });
-  box.setAttribute("aria-label", score === undefined ? name : `${name}, ${spelled(score)}`);
+  // Radio buttons without a name leave the arrow keys and their rivals to this page.
+  Object.assign(box, { type: isSingleValued(label, schema) ? "radio" : "checkbox", checked: isKept, disabled: !canCorrect(), tabIndex: -1 });
+  box.setAttribute("aria-label", element.dataset.title + (score === undefined ? "" : `, ${spelled(score)}`));
   button.tabIndex = -1;
   button.setAttribute("aria-expanded", label === state.picked);
 }

@@ -2,6 +2,7 @@
 
 import { call, RequestError } from "./api.js";
 import { byId } from "./dom.js";
+import { drawBoxes } from "./record.js";
 import { state, update } from "./state.js";
 import { counted } from "./wording.js";
 
@@ -35,5 +36,6 @@ export function chooseModel(name) {
     counted(model.documents, "document"),
     model.learns && "learns from corrections",
   ].filter(Boolean).join(" · ");
+  drawBoxes(model);
   update({ model });
 }

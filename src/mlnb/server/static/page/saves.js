@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { sameLabels, sameQuestion } from "./state.js";
 
-// {model, text, rows, undo, made, status}, newest first. A request whose reply was lost leaves the status in doubt.
+// {model, text, record, rows, undo, made, status}, newest first. A request whose reply was lost leaves the status in doubt.
 export let saves = [];
 export const [SAVED, MAYBE_SAVED, UNDONE, MAYBE_UNDONE] = ["saved", "maybe saved", "undone", "maybe undone"];
 
@@ -12,13 +12,14 @@ const labelsOf = ({ rows }) => rows.map(({ label }) => label);
 /** Only the newest: an older save's `undo` knows nothing of what came after it. */
 export const undoable = (model) => saves.find((save) => save.model === model && save.undo && save.status !== UNDONE);
 
-/** Saves the rows as the text's labels. Gives the reply, and what the model turned out to have before. */
-export async function send({ model, text }, rows, onWait) {
-  const save = { model, text, rows, undo: null, status: MAYBE_SAVED };
+/** Saves the rows as the labels of the text or record. Gives the reply, and what the model turned out to have before. */
+export async function send({ model, text, record }, rows, onWait) {
+  const save = { model, text, record, rows, undo: null, status: MAYBE_SAVED };
   const labels = labelsOf(save);
   const names = rows.filter(({ label, name, isNew }) => isNew && name !== label).map(({ label, name }) => [label, name]);
-  // Without an id it replaces the documents with the same text, so a repeat does no harm.
-  const body = { model, documents: [{ text, labels }], ...(names.length > 0 && { label_names: Object.fromEntries(names) }) };
+  // It replaces the documents with its id, or else with the same content, so a repeat does no harm.
+  const correction = record ? { record: Object.fromEntries(record), labels } : { text, labels };
+  const body = { model, documents: [correction], ...(names.length > 0 && { label_names: Object.fromEntries(names) }) };
   const lost = saves.filter((other) => other.status === MAYBE_SAVED && sameQuestion(other, save));
   let reply;
   try {

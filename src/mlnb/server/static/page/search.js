@@ -4,6 +4,7 @@ import { call } from "./api.js";
 import { byId, fromTemplate, say, setName, show } from "./dom.js";
 import { tick } from "./drafts.js";
 import { canCorrect, sameQuestion, state, update } from "./state.js";
+import { questionsOf, targetOf } from "./targets.js";
 import { counted } from "./wording.js";
 
 const MATCHES = 20;
@@ -12,7 +13,7 @@ const PAUSE_MILLISECONDS = 120;
 const input = byId("search");
 const cleaned = (text) => text.toWellFormed().normalize().replace(/\s+/g, " ").trim();
 
-// The options listed, of which the last may be {name, isNew}, and the text that found them.
+// The options listed, of which the last may be {name, target, isNew}, and the text that found them.
 let options = [];
 let searched = null;
 let active = -1;
@@ -54,12 +55,22 @@ async function search() {
   if (!text) return close();
   const found = await find(text);
   if (!found) return;
-  const exists = found.some(({ label, name }) => label === text || name === text);
-  list(exists ? found : [...found, { name: text, isNew: true }], text);
+  list([...found, ...newOptions(text, found)], text);
   // Enter alone never makes a label, or every slip of the finger would.
   activate(found.length > 0 ? 0 : -1);
   const count = found.length < MATCHES ? `Found ${counted(found.length, "label")}` : `The first ${MATCHES} matches`;
   say("search-status", `${count}.`);
+}
+
+/** What the text could be made into: a label, or a value of one of the targets. */
+function newOptions(text, found) {
+  const { schema } = state.answer;
+  const named = targetOf(text, schema);
+  const possible = named === null ? questionsOf(schema).map((target) => [target, text]) : [[named, text.slice(named.length + 1).trim()]];
+  const exists = (wanted) => found.some(({ label, name }) => label === wanted || name === wanted);
+  return possible
+    .filter(([target, name]) => name && !exists(target === null ? name : `${target}=${name}`))
+    .map(([target, name]) => ({ name, target, isNew: true }));
 }
 
 function list(found, text = null) {
@@ -73,9 +84,9 @@ function list(found, text = null) {
 
 function optionRow(option, place) {
   const row = Object.assign(fromTemplate("match-row"), { id: `match-${place}` });
-  const { label, name, isNew } = option;
+  const { label, name, target, isNew } = option;
   row.classList.toggle("new", Boolean(isNew));
-  setName(row.querySelector(".match"), isNew ? `Make a new label “${name}”` : name);
+  setName(row.querySelector(".match"), isNew ? `Make a new ${target ?? "label"} “${name}”` : name);
   row.querySelector(".quiet").textContent = isNew || name === label ? "" : label;
   row.addEventListener("click", () => choose(option));
   return row;
@@ -105,6 +116,10 @@ function clear() {
 
 function choose(option) {
   if (!option.isNew) return add(option);
+  if (option.target !== null) {
+    const label = `${option.target}=${option.name}`;
+    return add({ label, name: label, isNew: true });
+  }
   close();
   byId("new-name").value = option.name;
   byId("new-id").value = "";

@@ -1,12 +1,13 @@
 // What the page knows. Handlers change it and call `update`, and each part then draws itself from it.
 
-import { byId } from "./dom.js";
+import { content, sameContent } from "./record.js";
+import { withoutRivals } from "./targets.js";
 import { hundredths } from "./wording.js";
 
 export const state = {
   // The summary of the model in the menu.
   model: null,
-  // {model, text, rows: [{label, name, score, reason}], chosen: Set, isExplained, isOutdated}
+  // {model, text, record, schema, rows: [{label, name, score, reason}], chosen: Set, isExplained, isOutdated}
   answer: null,
   isAsking: false,
   // In hundredths, or null for the model's own choice.
@@ -27,9 +28,9 @@ export function update(changes = {}) {
   for (const render of renderers) render();
 }
 
-/** A question is a model's name and a text. Answers, drafts and saves each belong to one. */
-export const question = () => ({ model: state.model?.name, text: byId("text").value.toWellFormed() });
-export const sameQuestion = (a, b) => Boolean(a && b) && a.model === b.model && a.text === b.text;
+/** A question is a model's name and a text or a record. Answers, drafts and saves each belong to one. */
+export const question = () => ({ model: state.model?.name, ...content() });
+export const sameQuestion = (a, b) => Boolean(a && b) && a.model === b.model && sameContent(a, b);
 export const isAnswered = () => sameQuestion(state.answer, question());
 export const canCorrect = () => Boolean(state.model?.learns) && isAnswered();
 
@@ -37,6 +38,7 @@ export const sameLabels = (a, b) => a.length === b.length && a.every((label) => 
 
 /** The answer's rows that reach the threshold, or without one the model's chosen set. */
 export function passing(threshold = state.threshold) {
-  const { rows, chosen } = state.answer;
-  return rows.filter(({ label, score }) => (threshold === null ? chosen.has(label) : hundredths(score) >= threshold));
+  const { rows, chosen, schema } = state.answer;
+  const passes = ({ label, score }) => (threshold === null ? chosen.has(label) : hundredths(score) >= threshold);
+  return withoutRivals(rows.filter(passes), schema);
 }
