@@ -12,6 +12,7 @@ from mlnb.server import limits
 
 NEW = {"summary": "refund the router", "details": None, "reporter": 58, "sites": ["Oslo", "Lima"]}
 BOTH = ["queue=network", "team=west"]
+MISSING = "'reporter', which is missing: add it, even if empty; the columns are"
 ANNIF = "/v1/projects/desk"
 
 
@@ -85,8 +86,8 @@ def test_fields_decide_and_are_explained(server):
 @pytest.mark.parametrize(
     ("body", "phrase"),
     [
-        ({"records": [{"summary": "cable", "details": "", "sites": []}]}, "'reporter', which is missing"),
-        ({"records": [{}]}, "'summary', which is missing"),
+        ({"records": [{"summary": "cable", "details": "", "sites": []}]}, MISSING),
+        ({"records": [{}]}, "empty"),
         ({"records": [NEW], "text": "cable"}, "or else records"),
         ({"records": [NEW], "ids": ["1"]}, "a record holds its own"),
         ({"records": ["cable"]}, "records.0"),
@@ -105,15 +106,15 @@ def test_bad_records_are_refused_with_their_cause(server, body, phrase):
 def test_requests_share_a_call_but_not_its_faults(start, path, held):
     server = start(path, answer=held)
     bad, lacking = NEW | {"summary": [["nested"]]}, {"summary": "cable", "details": ""}
-    records = [NEW, NEW | {"reporter": 59}, bad, NEW | {"reporter": 60}]
+    records = [NEW, NEW | {"reporter": 59}, bad, NEW | {"reporter": 60}, lacking]
     with ThreadPoolExecutor(len(records)) as pool:
         replies = []
         for record in records:
             replies.append(pool.submit(server.post, "/predict", json={"records": [record]}))
             eventually(lambda: held.calls and server.queued() == len(replies))
-        assert "'reporter'" in refusal(server.post("/predict", json={"records": [lacking]}), 422)
         held.release.set()
     assert list(map(len, held.calls[:2])) == [1, 3]
+    assert "'reporter'" in refusal(replies.pop().result(), 422)
     assert "row 1:" in refusal(replies.pop(2).result(), 422)
     for reply, team in zip(replies, ["north", "south", "west"], strict=True):
         assert f"team={team}" in reply.result().json()["predictions"][0]["labels"]
@@ -194,7 +195,7 @@ def test_a_correction_answers_for_its_own_id_however_that_is_sent(server):
 @pytest.mark.parametrize(
     ("document", "phrase"),
     [
-        ({"record": {"summary": "cable", "details": ""}, "labels": BOTH}, "'reporter', which is missing"),
+        ({"record": {"summary": "cable", "details": ""}, "labels": BOTH}, "'reporter', 'sites', which are"),
         ({"record": NEW | {"queue": "network"}}, "a record with the column 'team'"),
         ({"record": NEW, "text": "cable", "labels": BOTH}, "either text or record"),
         ({"record": NEW | {"opened": "soon"}, "labels": BOTH}, "row 2"),

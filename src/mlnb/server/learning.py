@@ -195,7 +195,7 @@ def _own_labels(documents: Sequence[LearnDocument], schema: Schema) -> list[Sequ
         record, is_alone = document.record or {}, document.labels is None
         found = find_columns(columns if is_alone else schema.targets, record)
         missing = [column for column in columns if column not in found]
-        if is_alone and (missing or not columns):
+        if is_alone and ((missing and schema.is_strict) or not found):
             remedy = f", or a record with the column {quoted(missing[0])}" if columns else ""
             raise HTTPException(422, f"documents.{place}.labels: give the labels{remedy}")
         rows.append({key: record[key] for key in found.values()})

@@ -1,19 +1,23 @@
 """The records of a request: checking their columns, and reading them by a model's schema."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fastapi import HTTPException
 
-from mlnb.errors import DataError, quoted
+from mlnb.errors import DataError
 from mlnb.io.batches import documents_of
 from mlnb.io.corpus import TABLE_NAME, Purpose
-from mlnb.io.tables.columns import listing
+from mlnb.io.tables.columns import TEXT_NAMES
 from mlnb.io.tables.nested import plain_key
 from mlnb.records import Documents, Schema
 from mlnb.server import limits
 
 Record = Mapping[str, Any]
+
+# A remedy that only the command and Python have.
+_FLAG_REMEDY = re.compile(r", or name what to read instead with --[a-z-]+")
 
 
 def keys_of(records: Sequence[Record]) -> list[str]:
@@ -39,19 +43,9 @@ def find_columns(columns: Iterable[str | None], keys: Iterable[str]) -> dict[str
 
 
 def as_table(records: Sequence[Record], schema: Schema) -> list[Record]:
-    """The records, each with every column that the model reads, so that any few of them can be read apart.
-
-    As in a data frame, a column is missing only if no record has it.
-    """
-    keys, needed = keys_of(records), (*schema.texts, *schema.fields)
-    found = find_columns([*needed, schema.id, schema.time, schema.weight, schema.group], keys)
-    if schema.is_strict and (missing := [column for column in needed if column not in found]):
-        raise HTTPException(
-            422,
-            f"the model reads the column {quoted(missing[0])}, which is missing; it may be null. The records"
-            f" have {listing(keys) or 'no keys'}",
-        )
-    blank = dict.fromkeys(found.values())
+    """The records, each with those of the model's columns that any has, so that some can be read apart."""
+    columns = [*schema.columns, *TEXT_NAMES]
+    blank = dict.fromkeys(find_columns(columns, keys_of(records)).values())
     return [{**blank, **record} for record in records]
 
 
@@ -62,4 +56,4 @@ def read_by_schema(
     try:
         return documents_of(records, schema, purpose, **options)
     except DataError as error:
-        raise DataError(str(error).replace(TABLE_NAME, "the records", 1)) from None
+        raise DataError(_FLAG_REMEDY.sub("", str(error)).replace(TABLE_NAME, "the records", 1)) from None
