@@ -36,7 +36,7 @@ def test_a_record_is_asked_explained_corrected_and_undone(page, server):
     expect(page.locator("#ask label:visible")).to_have_text(columns)
     expect(page.locator("#ask textarea")).to_have_count(2)
     ask(page, **record, key="N1")
-    expect(page.locator("#labels h3")).to_have_text(["queue", "team"])
+    expect(page.locator("#labels > h3")).to_have_text(["queue", "team"])
     expect(kept).to_have_text(["billing", "north"])
     page.get_by_role("button", name="billing").click()
     expect(page.locator("#marked mark").last).to_contain_text("refund")
@@ -44,7 +44,7 @@ def test_a_record_is_asked_explained_corrected_and_undone(page, server):
     expect(page.locator("#why-label")).to_have_text("team = north")
     expect(page.locator("#field-values li").first).to_have_text("reporter = 58")
 
-    page.get_by_role("radio", name="team = west").check()
+    page.get_by_role("checkbox", name="team = west").check()
     expect(kept).to_have_text(["billing", "west"])
     page.locator("#threshold").fill("0.01")
     expect(kept).to_have_text(["billing", "west"])
@@ -69,7 +69,7 @@ def test_fields_alone_are_asked_on_a_phone_and_a_plain_model_has_one_box(page, s
     page.set_viewport_size(PHONE)
     visit(page, server)
     ask(page, reporter="59", sites=MARKUP)
-    expect(page.get_by_role("radio", name="team = south")).to_be_checked()
+    expect(page.get_by_role("checkbox", name="team = south")).to_be_checked()
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
     page.get_by_role("textbox", name="reporter").fill("60")
     expect(page.locator("#stale")).to_have_text("For the earlier record")
@@ -78,4 +78,4 @@ def test_fields_alone_are_asked_on_a_phone_and_a_plain_model_has_one_box(page, s
     page.get_by_role("combobox", name="Model").select_option("kitchen")
     expect(page.locator(".kept .name")).to_have_text(["Bread"])
     expect(page.locator("#ask label:visible")).to_have_text(["Text"])
-    expect(page.locator("#labels h3")).to_have_count(0)
+    expect(page.locator("#labels > h3")).to_have_count(0)

@@ -201,7 +201,6 @@ def _own_labels(documents: Sequence[LearnDocument], schema: Schema) -> list[Sequ
         rows.append({key: record[key] for key in found.values()})
     if not any(rows):
         return [()] * len(rows)
-    # Without their ids, or the reader would join rows that are to replace each other.
     found = find_columns(columns, keys_of(rows))
     labels, targets = (tuple(filter(found.__contains__, own)) for own in (schema.labels, schema.targets))
     alone = replace(schema, fields=(), labels=labels, targets=targets, time=None, weight=None, group=None)

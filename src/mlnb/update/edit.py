@@ -316,11 +316,13 @@ def _changes(
         )
     if unlabelled := new.documents - new.labelled_documents:
         log.info(f"took {unlabelled:,} of the rows as corrected to no label")
+    weights = sample_weights_of(before.store, removed)
     old = (
         ids_of(before.store, removed),
         labels_of(before.store, removed),
         before.store.identities(removed).flags,
-        *(column.tolist() for column in sample_weights_of(before.store, removed)),
+        weights.given.tolist(),
+        weights.times.tolist(),
     )
     predecessors = []
     for row, name, labels, flags, weight, time in zip(removed.tolist(), *old, strict=True):

@@ -4,7 +4,7 @@ import { byId, fromTemplate, setName, setText, show } from "./dom.js";
 import { currentDraft, tick, ticked } from "./drafts.js";
 import { isWide } from "./explanation.js";
 import { canCorrect, passing, state, update } from "./state.js";
-import { isSingleValued, questionsOf, targetOf } from "./targets.js";
+import { questionsOf, targetOf } from "./targets.js";
 import { spelled } from "./wording.js";
 
 const ALWAYS_SHOWN = 10;
@@ -111,8 +111,7 @@ function fill({ label, name, notation, score, isNew }, isKept, isPassed) {
   element.classList.toggle("kept", isKept);
   element.classList.toggle("rejected", isPassed && !isKept);
   element.classList.toggle("picked", label === state.picked);
-  const { schema } = state.answer;
-  const target = targetOf(label, schema);
+  const target = targetOf(label, state.answer.schema);
   const shown = target !== null && name === label ? label.slice(target.length + 1) : name;
   element.dataset.title = target === null ? shown : `${target} = ${shown}`;
   setName(part(".name"), shown);
@@ -122,8 +121,7 @@ function fill({ label, name, notation, score, isNew }, isKept, isPassed) {
   setText(part(".score"), score === undefined ? "" : spelled(score));
   part(".bar span").style.width = `${100 * (score ?? 0)}%`;
   part(".tick").hidden = !state.model.learns;
-  // Radio buttons without a name leave the arrow keys and their rivals to this page.
-  Object.assign(box, { type: isSingleValued(label, schema) ? "radio" : "checkbox", checked: isKept, disabled: !canCorrect(), tabIndex: -1 });
+  Object.assign(box, { checked: isKept, disabled: !canCorrect(), tabIndex: -1 });
   box.setAttribute("aria-label", element.dataset.title + (score === undefined ? "" : `, ${spelled(score)}`));
   button.tabIndex = -1;
   button.setAttribute("aria-expanded", label === state.picked);

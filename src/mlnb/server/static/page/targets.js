@@ -4,10 +4,9 @@
 export const targetOf = (label, { targets }) =>
   targets.filter((target) => label.startsWith(`${target}=`)).sort((a, b) => b.length - a.length)[0] ?? null;
 
-export const isSingleValued = (label, schema) => schema.single_valued.includes(targetOf(label, schema));
-
 /** Whether choosing one of these labels rules out the other. */
-export const areRivals = (a, b, schema) => a !== b && isSingleValued(a, schema) && targetOf(a, schema) === targetOf(b, schema);
+export const areRivals = (a, b, schema) =>
+  a !== b && schema.single_valued.includes(targetOf(a, schema)) && targetOf(a, schema) === targetOf(b, schema);
 
 /** Of each single-valued target only the first row stays. */
 export const withoutRivals = (rows, schema) =>
