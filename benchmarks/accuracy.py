@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 
 import mlnb
-from benchmarks.datasets import label_names_of, read_rows, unpack
+from benchmarks.datasets import label_names_of, read_rows, unlabelled_of, unpack
 from benchmarks.processes import Figures
 from benchmarks.runs import COMPARED_PRESETS, Results, checked_sets, parser_for
 from benchmarks.tables import table
@@ -44,7 +44,8 @@ def measure(
 ) -> Figures:
     """The scores on each test file of a model of the `first` documents that lacks the named sources."""
     folder, kept = unpack(source, work), [kind for kind in current_sources() if kind.name not in without]
-    options = {"label_names": label_names_of(source), "dev": folder / "dev.tsv", **options}
+    given = {"label_names": label_names_of(source), "dev": folder / "dev.tsv"}
+    options = {**given, "unlabelled": unlabelled_of(folder), **options}
     texts, labels = read_rows(folder / "train.tsv")
     with mock.patch.object(pipeline, "current_sources", return_value=kept):
         started = time.process_time()

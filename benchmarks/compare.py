@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.comparison_report import plot, render
-from benchmarks.datasets import further_tests, label_names_of, read_rows, unpack
+from benchmarks.datasets import further_tests, label_names_of, read_rows, unlabelled_of, unpack
 from benchmarks.environments import PEERS, SVMS, python_of
 from benchmarks.processes import Figures, isolated
 from benchmarks.runs import (
@@ -47,7 +47,7 @@ def measurement(name: str, system: str, data: Path, arguments: argparse.Namespac
         if is_peer:
             return run_peer("train", data=data) | {"options": run_peer("calibrate", data=data)["options"]}
         options = {"preset": system, "dev": data / "dev.tsv", "label_names": names}
-        return train_preset(data / "train.tsv", model, threads, **options)
+        return train_preset(data / "train.tsv", model, threads, unlabelled=unlabelled_of(data), **options)
 
     def predict() -> Figures:
         if is_peer:

@@ -17,7 +17,7 @@ _FIRST_DOCUMENTS, _CORRECTIONS, _TIMED = 100, 1000, 100
 
 
 def _trained(data: Data, rows: list[Row]) -> mlnb.Model:
-    return mlnb.train(*columns(rows), label_names=data.names, threads=1)
+    return mlnb.train(*columns(rows), threads=1, **data.options)
 
 
 def _seconds(work: Callable[[], object]) -> float:

@@ -58,7 +58,8 @@ def cleanlab_rankings(audited: AuditedRows) -> dict[str, np.ndarray]:
 def audited(data: Data, with_cleanlab: bool) -> Figures:
     """The share of the changed rows that are among as many first rows."""
     rows, changed = damaged(data.rows, data.seed)
-    judged = examine(*columns(rows), configuration_of(None, data.names, None, None, {}), data.threads)
+    configuration = configuration_of(None, data.names, None, None, {"unlabelled": data.options["unlabelled"]})
+    judged = examine(*columns(rows), configuration, data.threads)
     rankings = {"audit": findings(judged, len(changed))["id"].to_pylist()}
     for name, ranking in (cleanlab_rankings(judged) if with_cleanlab else {}).items():
         rankings[name] = judged.documents.row_ids().listed(ranking[: len(changed)])
@@ -69,7 +70,7 @@ def picked(data: Data) -> Figures:
     """Micro-F1 on `test`, of random documents and after each round of picking."""
 
     def trained(rows: list[Row]) -> mlnb.Model:
-        return mlnb.train(*columns(rows), label_names=data.names, threads=data.threads)
+        return mlnb.train(*columns(rows), threads=data.threads, **data.options)
 
     figures = {f"{size:,} at random": data.micro_f1(trained(data.rows[:size])) for size in _AT_RANDOM}
     rows, texts = data.rows[:_ROUND], columns(data.rows)[0]

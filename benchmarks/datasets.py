@@ -37,6 +37,12 @@ def label_names_of(source: Path) -> Path | None:
     return names if names.is_file() else None
 
 
+def unlabelled_of(folder: Path) -> str:
+    """The setting for an unpacked set, where a row without labels always means that none applies."""
+    with open(folder / "train.tsv", "rb") as file:
+        return "negative" if any(line.endswith(b"\t\n") for line in file) else "auto"
+
+
 def read_rows(path: Path | str) -> tuple[list[str], list[list[str]]]:
     with open(path, encoding="utf-8", newline="\n") as file:
         rows = [line.split("\t") for line in file]

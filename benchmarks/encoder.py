@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 import mlnb
-from benchmarks.datasets import label_names_of, read_rows, unpack
+from benchmarks.datasets import label_names_of, read_rows, unlabelled_of, unpack
 from benchmarks.processes import Figures
 from benchmarks.runs import Results, checked_sets, parser_for
 from benchmarks.tables import figure, table
@@ -70,7 +70,11 @@ def measure(source: Path, work: Path, kept: KeptVectors, with_documents: bool, *
     texts, labels = read_rows(folder / "test.tsv")
     options = {**settings, "label_names": label_names_of(source)}
     if with_documents:
-        options |= {"documents": folder / "train.tsv", "dev": folder / "dev.tsv"}
+        options |= {
+            "documents": folder / "train.tsv",
+            "dev": folder / "dev.tsv",
+            "unlabelled": unlabelled_of(folder),
+        }
     elif options["label_names"] is None:
         own = {label for row in read_rows(folder / "train.tsv")[1] for label in row}
         options["label_names"] = {label: label.replace("_", " ").replace("-", " ") for label in own}

@@ -46,7 +46,7 @@ def main() -> None:
     for name in checked_sets(parser, arguments.data, arguments.sets):
         data = Data(arguments.data / name, arguments.work, 1, 0)
         for source, dev in ("held out", None), ("dev", data.dev):
-            model = mlnb.train(*columns(data.rows), preset=arguments.preset, dev=dev, label_names=data.names)
+            model = mlnb.train(*columns(data.rows), preset=arguments.preset, dev=dev, **data.options)
             for precision in arguments.precisions:
                 results.measure(f"{name}, {source}, {precision:g}", partial(outcome, data, model, precision))
     results.finish()

@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.datasets import label_names_of, read_rows, unpack
+from benchmarks.datasets import label_names_of, read_rows, unlabelled_of, unpack
 from benchmarks.processes import Figures, isolated, run_command, timed
 from benchmarks.runs import PRESETS, Repeated, Results, checked_sets, parser_for, slim_path, train_preset
 from benchmarks.tables import TARGET_HEADER, at_least, at_most, figure, table, untargeted
@@ -39,6 +39,7 @@ class Bench(NamedTuple):
 
     def train(self, preset: str, threads: int) -> Figures:
         options = {"preset": preset, "dev": self.data / "dev.tsv", "label_names": self.label_names}
+        options["unlabelled"] = unlabelled_of(self.data)
         return train_preset(self.data / "train.tsv", self.model(preset), threads, **options)
 
     def train_tightly(self, preset: str) -> Figures:

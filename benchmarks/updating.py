@@ -4,9 +4,10 @@ import random
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import mlnb
-from benchmarks.datasets import label_names_of, read_rows, unpack
+from benchmarks.datasets import label_names_of, read_rows, unlabelled_of, unpack
 from benchmarks.processes import Figures
 from benchmarks.runs import PRESETS, Results, checked_sets, parser_for
 from benchmarks.tables import table
@@ -26,11 +27,11 @@ class Data:
         random.Random(seed).shuffle(self.rows)
         self.dev, self.test = read_rows(folder / "dev.tsv"), read_rows(folder / "test.tsv")
         self.names, self.threads, self.seed = label_names_of(source), threads, seed
+        # What every training on the set is given.
+        self.options: dict[str, Any] = {"label_names": self.names, "unlabelled": unlabelled_of(folder)}
 
     def train(self, rows: list[Row], preset: str) -> mlnb.Model:
-        return mlnb.train(
-            *columns(rows), preset=preset, dev=self.dev, label_names=self.names, threads=self.threads
-        )
+        return mlnb.train(*columns(rows), preset=preset, dev=self.dev, threads=self.threads, **self.options)
 
     def scores(self, model: mlnb.Model) -> Figures:
         """As it is, and with `dev` given to the last step."""

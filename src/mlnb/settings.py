@@ -94,7 +94,7 @@ class Settings:
     unlabelled: str = _setting(
         "auto",
         "count",
-        "Whether a row without labels is a `negative` example or one to `skip`; `auto` judges by the data.",
+        "Whether a row without labels is a `negative` example or one to `skip`; `auto` skips it or asks.",
         choices=("auto", "negative", "skip"),
     )
     half_life: float = _setting(

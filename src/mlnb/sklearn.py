@@ -226,6 +226,8 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
             self._form = target.form
         else:
+            if target.form.has_none and "unlabelled" not in self.model_.state.pinned:
+                shared["unlabelled"] = "negative"
             model = self.model_.update(documents, labels, **shared)
             self._form = self._form._replace(has_none=self._form.has_none or target.form.has_none)
         self.model_: Any = model
@@ -238,7 +240,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         settings = {name: value for name, value in given.items() if value is not None}
         if "vocabulary" in settings:
             raise UsageError("a vocabulary has labels that classes_ lacks: use label_names, or mlnb.train")
-        # An empty list may also mean "not labelled yet", which the library judges from the data.
+        # An empty list may also mean "not labelled yet", so the library may ask.
         if form.kind == "label lists" and not form.has_none:
             return settings
         if "unlabelled" in configuration_of(self.preset, None, None, settings.get("config"), {}).pinned:

@@ -1,15 +1,18 @@
 """Rows without labels: negatives, or not labelled yet."""
 
+import json
 import logging
 import pickle
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from corpora import corpus, file_bytes, label_sets, micro_f1
 
 import mlnb
+from mlnb.cli.app import run
 
 
 def chatter(count, seed=0):
@@ -27,6 +30,10 @@ def with_chatter(labelled, negatives):
     return texts + chatter(negatives), labels + [[]] * negatives
 
 
+def abstaining(*data, **options):
+    return mlnb.train(*data, unlabelled="negative", **options)
+
+
 def answered(model, texts, **options):
     return np.mean([bool(each.labels) for each in model.predict(texts, **options)])
 
@@ -36,11 +43,13 @@ NEW_CHATTER = chatter(300, seed=1)
 
 
 @pytest.mark.parametrize("negatives", [25, 2000])
-def test_a_model_abstains_where_rows_without_labels_differ(negatives, caplog):
+def test_rows_that_differ_are_asked_about_and_a_model_abstains_on_negatives(negatives, caplog):
     caplog.set_level(logging.INFO, "mlnb")
-    model = mlnb.train(*with_chatter(800, negatives))
+    question = r"such as '[wxy]\d.*differ from the labelled ones.*--unlabelled negative.*--unlabelled skip"
+    with pytest.raises(mlnb.DataError, match=question):
+        mlnb.train(*with_chatter(800, negatives))
+    model = abstaining(*with_chatter(800, negatives))
     assert f"took {negatives:,} of the rows as negatives" in caplog.text
-    assert "they differ from the labelled rows (AUC" in caplog.text
     assert (model.settings.unlabelled, model.describe()["documents"]) == ("negative", 800 + negatives)
     for copy in (model, pickle.loads(file_bytes(model)).slim()):
         assert answered(copy, NEW_CHATTER) < 0.2
@@ -68,7 +77,7 @@ def test_the_setting_overrules_the_data(caplog):
 
 def test_a_model_abstains_only_with_cause_and_leave():
     assert mlnb.train(*corpus(200), unlabelled="negative").settings.min_labels == 1
-    assert answered(mlnb.train(*with_chatter(400, 200), min_labels=1), NEW_CHATTER) == 1
+    assert answered(abstaining(*with_chatter(400, 200), min_labels=1), NEW_CHATTER) == 1
 
 
 @pytest.mark.parametrize("texts", [chatter(3), [""] * 50, chatter(1) * 50], ids=["few", "empty", "copies"])
@@ -83,7 +92,41 @@ def test_a_guess_from_few_rows_does_not_bind_updates():
     texts, labels = corpus(100)
     model = mlnb.train(texts, [own * (row % 2) for row, own in enumerate(labels)])
     assert model.settings.unlabelled == "auto"
-    assert model.update(*with_chatter(300, 300)).settings.unlabelled == "negative"
+    with pytest.raises(mlnb.DataError, match="--unlabelled negative"):
+        model.update(*with_chatter(300, 300))
+
+
+@pytest.mark.parametrize(("answer", "documents"), [("negative", 300), ("skip", 200)])
+def test_a_model_remembers_the_answer(answer, documents, tmp_path):
+    mlnb.train(*corpus(200), calibrate=False).save(path := tmp_path / "m.mlnb")
+    (more := tmp_path / "more.tsv").write_text(
+        f"text\tlabels\n{corpus(1)[0][0]}\tL001\n" + "\t\n".join([*chatter(50), ""])
+    )
+    assert run(["update", str(path), str(more)]) == 1
+    assert run(["update", str(path), str(more), "--unlabelled", answer]) == 0
+    assert run(["update", str(path), str(more)]) == 0
+    assert mlnb.load(path).describe()["documents"] == documents + 2
+
+
+@pytest.mark.parametrize("form", ["columns", "frame", "map", "json map", "matrix"])
+def test_rows_that_say_none_outright_are_negatives_and_blank_ones_are_not(form, tmp_path, caplog):
+    texts = corpus(100)[0]
+    flags = [{"a": row % 3 == 0, "b": row % 3 == 1} for row in range(90)] + [{"a": None, "b": None}] * 10
+    table, mapped = pa.Table.from_pylist(flags), pa.table({"text": texts, "labels": flags})
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, mapped.to_pylist())))
+    data = {
+        "columns": [mlnb.read(table.append_column("text", pa.array(texts)), label_column=["a", "b"])],
+        "frame": [texts, table],
+        "map": [mapped],
+        "json map": [tmp_path / "a.jsonl"],
+        "matrix": [texts[:90], np.array([[*row.values()] for row in flags[:90]], int)],
+    }[form]
+    model = mlnb.train(*data, calibrate=False)
+    assert (model.describe()["documents"], model.settings.min_labels) == (90, 0)
+    assert ("left out 10 of the rows" in caplog.text) == (form != "matrix")
+    assert model.update(*data).describe()["documents"] == 180
+    with pytest.raises(mlnb.DataError, match="--unlabelled skip"):
+        model.update(chatter(100), [[]] * 100)
 
 
 def test_rows_without_the_only_label_are_negatives():
@@ -115,7 +158,10 @@ def test_negatives_alone_are_refused():
 
 def test_negatives_among_the_development_documents_are_enough():
     texts, labels = corpus(300, seed=2)
-    model = mlnb.train(*corpus(600), dev=(texts + chatter(200), labels + [[]] * 200))
+    dev = texts + chatter(200), labels + [[]] * 200
+    with pytest.raises(mlnb.DataError, match="the development documents: the rows without labels, such as '"):
+        mlnb.train(*corpus(600), dev=dev)
+    model = abstaining(*corpus(600), dev=dev)
     assert model.describe()["documents"] == 600
     assert answered(model, NEW_CHATTER) < 0.2 < 0.9 < answered(model, NEW_TEXTS)
 
@@ -129,9 +175,12 @@ def test_development_rows_that_await_labels_do_not_raise_the_threshold():
 
 
 def test_updates_and_merges_keep_and_take_negatives(caplog):
-    abstaining, plain = mlnb.train(*with_chatter(400, 100)), mlnb.train(*corpus(700, seed=3))
-    assert abstaining.update(chatter(2, seed=5), [[], []]).describe()["documents"] == 502
-    for model in (plain.update(chatter(300), [[]] * 300), mlnb.merge([plain, abstaining])):
+    cautious, plain = abstaining(*with_chatter(400, 100)), mlnb.train(*corpus(700, seed=3))
+    assert cautious.update(chatter(2, seed=5), [[], []]).describe()["documents"] == 502
+    for model in (
+        plain.update(chatter(300), [[]] * 300, unlabelled="negative"),
+        mlnb.merge([plain, cautious]),
+    ):
         assert (model.settings.unlabelled, model.settings.min_labels) == ("negative", 0)
         texts, labels = corpus(400, seed=7)
         refitted = model.update(dev=(texts + chatter(200, seed=7), labels + [[]] * 200))
@@ -150,16 +199,16 @@ def test_numbered_features_can_be_negatives():
         return scipy.sparse.csr_array(np.array([np.bincount(row, minlength=1500) for row in numbers]))
 
     texts, labels = with_chatter(400, 200)
-    assert answered(mlnb.train(matrix(texts), labels), matrix(NEW_CHATTER)) < 0.2
+    assert answered(abstaining(matrix(texts), labels), matrix(NEW_CHATTER)) < 0.2
 
 
 def test_the_threads_do_not_change_the_file():
     data = with_chatter(400, 200)
-    assert file_bytes(mlnb.train(*data, threads=1)) == file_bytes(mlnb.train(*data, threads=3))
+    assert file_bytes(abstaining(*data, threads=1)) == file_bytes(abstaining(*data, threads=3))
 
 
 def test_tuning_keeps_the_negatives():
-    tuning = mlnb.tune(*with_chatter(400, 200), trials=1)
+    tuning = mlnb.tune(*with_chatter(400, 200), trials=1, unlabelled="negative")
     assert (tuning.settings.unlabelled, tuning.settings.min_labels) == ("negative", 0)
 
 
@@ -177,14 +226,13 @@ def test_example_f1_counts_an_empty_answer_as_right():
 
 def test_an_update_of_negatives_alone_does_not_silence_the_model():
     texts, labels = corpus(300, length=60)
-    model = mlnb.train(texts + chatter(40), [own[:1] for own in labels] + [[]] * 40)
+    model = abstaining(texts + chatter(40), [own[:1] for own in labels] + [[]] * 40)
     assert answered(model.update(chatter(1500, seed=4), [[]] * 1500), corpus(200, seed=1, length=60)[0]) > 0.9
 
 
-@pytest.mark.parametrize("unlabelled", ["auto", "negative"])
-def test_a_flood_of_negatives_leaves_room_for_the_labelled_rows(unlabelled, caplog):
+def test_a_flood_of_negatives_leaves_room_for_the_labelled_rows(caplog):
     caplog.set_level(logging.INFO, "mlnb")
-    model = mlnb.train(*with_chatter(100, 8000), unlabelled=unlabelled)
+    model = abstaining(*with_chatter(100, 8000))
     assert model.describe()["documents"] == 3100
     assert "a sample of 3,000 of them was used" in caplog.text
 

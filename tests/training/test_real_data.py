@@ -39,7 +39,7 @@ def test_the_default_preset_on_other_kinds_of_task(data_folder, name, files, flo
     """Each floor is a little below what it scores."""
     folder = data_folder / name
     extras = {keyword: folder / file for keyword, file in files.items()}
-    model = mlnb.train(folder / "train.tsv.gz", dev=folder / "dev.tsv.gz", **extras)
+    model = mlnb.train(folder / "train.tsv.gz", dev=folder / "dev.tsv.gz", unlabelled="negative", **extras)
     measures = mlnb.evaluate(model, folder / "test.tsv.gz")
     for measure, floor in floors.items():
         assert measures[measure] >= floor, measure

@@ -251,3 +251,6 @@ def setting_choice(name: str, meaning: str) -> Decorator:
     """A flag for a setting with a few named values. Left out, it leaves the choice to --config or --set."""
     choices = click.Choice(DESCRIPTIONS[name].choices)
     return click.option(f"--{name}", type=choices, help=f"{meaning}  [default: {getattr(Settings, name)}]")
+
+
+unlabelled = setting_choice("unlabelled", "What a row without labels is taken for.")

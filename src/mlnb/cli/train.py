@@ -29,7 +29,7 @@ from mlnb.training.tuning import METRICS
 )
 @options.language
 @options.hierarchy
-@options.setting_choice("unlabelled", "What a row without labels is taken for.")
+@options.unlabelled
 @options.setting_choice("metric", "The measure that sets are chosen for.")
 @options.target
 @options.config
@@ -103,6 +103,7 @@ def train(
 @click.option("--search", metavar="NAME", multiple=True, help="Search only this setting. Repeatable.")
 @click.option("--max-size", metavar="SIZE", help="The largest model allowed, such as 20M.")
 @click.option("--max-latency", type=float, metavar="MS", help="The most CPU milliseconds a document.")
+@options.unlabelled
 @options.label_names
 @options.vocabulary
 @options.language
@@ -125,6 +126,7 @@ def tune(
     metric: str | None,
     seed: int | None,
     language: str | None,
+    unlabelled: str | None,
     scheduler: str | None,
     **keywords: Any,
 ) -> None:
@@ -133,7 +135,9 @@ def tune(
     A setting that is given a value keeps it, unless --search names it. Ctrl-C ends the search and writes the
     best so far.
     """
-    settings = options.settings_from(assignments, preset=preset, seed=seed, language=language)
+    settings = options.settings_from(
+        assignments, preset=preset, seed=seed, language=language, unlabelled=unlabelled
+    )
     settings["metric"] = metric or settings.get("metric")
     options.check_one_standard_input(*files, dev)
     inputs = [*files, dev, *(keywords[name] for name in ("label_names", "vocabulary", "hierarchy", "config"))]

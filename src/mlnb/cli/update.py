@@ -44,6 +44,7 @@ from mlnb.reporting import log
     "--drop-label", "drop_labels", metavar="LABEL", multiple=True, help="Remove a label. Repeatable."
 )
 @options.target
+@options.unlabelled
 @options.reader
 @options.threads
 @options.quiet
@@ -64,6 +65,7 @@ def update(
     drop_labels: tuple[str, ...],
     precision: float | None,
     threshold: float | None,
+    unlabelled: str | None,
     threads: int | None,
 ) -> None:
     """Add, correct or forget documents, and change labels, names, the hierarchy or the threshold.
@@ -121,6 +123,7 @@ def update(
             drop_labels=drop_labels,
             precision=precision,
             threshold=threshold,
+            unlabelled=unlabelled,
             threads=threads,
         )
         # In place, the model is an input, so another program's change to it is never overwritten.
@@ -132,11 +135,17 @@ def update(
 @options.model_output
 @options.force
 @options.dev
+@options.unlabelled
 @options.reader
 @options.threads
 @options.quiet
 def merge(
-    model_paths: tuple[str, ...], output: str, force: bool, dev: str | None, threads: int | None
+    model_paths: tuple[str, ...],
+    output: str,
+    force: bool,
+    dev: str | None,
+    unlabelled: str | None,
+    threads: int | None,
 ) -> None:
     """Make one model from several that were trained apart.
 
@@ -147,7 +156,7 @@ def merge(
     from mlnb.model import load, merge
 
     models = [load(path) for path in model_paths]
-    merged = merge(models, dev=options.read_if_given(dev), threads=threads)
+    merged = merge(models, dev=options.read_if_given(dev), unlabelled=unlabelled, threads=threads)
     save_model(merged, output, started, force)
 
 

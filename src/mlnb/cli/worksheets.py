@@ -30,6 +30,7 @@ _worksheet_options = output_options("jsonl", "tsv", "csv")
 @_worksheet_options
 @options.force
 @options.setting_choice("preset", "The kind of model that judges.")
+@options.unlabelled
 @options.encoder
 @options.label_names
 @options.hierarchy

@@ -176,7 +176,11 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
     if labels is None:
         yield from unlabelled
         return
-    take_labels = _label_reader(labels)
+    take_labels, is_explicit = _label_reader(labels), None
+    if is_tabular(labels):
+        from mlnb.io.readers.frames import flagged_rows
+
+        is_explicit = flagged_rows(labels)
     check, origin = LabelCheck(), LabelOrigin(cells=not _holds_lists(labels), in_python=True)
     done = 0
     for batch in unlabelled:
@@ -185,6 +189,7 @@ def _with_labels(unlabelled: Iterator[Documents], labels: Any) -> Iterator[Docum
             raise DataError(f"there are more documents than the {done + len(offsets) - 1:,} rows of labels")
         check_limit(offsets, MAX_DOCUMENT_LABELS, "labels", batch.first_row)
         labelled = replace(batch, label_offsets=offsets, labels=strings, source="the documents")
+        labelled.is_explicit = None if is_explicit is None else is_explicit[done : done + len(batch)]
         check.add(labelled, origin)
         yield labelled
         done += len(batch)

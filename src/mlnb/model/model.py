@@ -23,6 +23,7 @@ from mlnb.storage.model_file import Origin, read_model_file, write_model_file
 from mlnb.storage.reading import read_state
 from mlnb.storage.writing import write_state
 from mlnb.threads import thread_count
+from mlnb.training.negatives import with_answer
 from mlnb.training.train import configuration_of, train_state
 from mlnb.update.arguments import edit_of
 from mlnb.update.edit import apply
@@ -154,6 +155,7 @@ class Model:
         language: str | None = None,
         precision: float | None = None,
         threshold: float | None = None,
+        unlabelled: str | None = None,
         threads: int | None = None,
         **options: Any,
     ) -> "Model":
@@ -163,8 +165,8 @@ class Model:
         without one, its content, and then gets exactly these labels. `forget` is a collection of ids, or the
         Path of a file of them. `merge_labels` maps old labels to new ones. `dev` gives documents to calibrate
         anew on. `vocabulary` is a first or a newer one, and `language` picks its names.
-        `precision` or `threshold` changes the setting of that name. `options` are those of `read`.
-        A few documents take milliseconds, whatever the model's size.
+        `precision`, `threshold` or `unlabelled` changes the setting of that name. `options` are those of
+        `read`. A few documents take milliseconds, whatever the model's size.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> model.update(["robin song"], [["bird"]]).labels
@@ -172,7 +174,7 @@ class Model:
         >>> model.update(["pike fin"], [["fish", "lake"]], replace=True).predict(["pike fin"])[0].scores
         [1.0, 1.0]
         """
-        count, state = thread_count(threads), self._state
+        count, state = thread_count(threads), with_answer(self._state, unlabelled)
         reading = ReadOptions(**options)
         if reading.label_path_of(documents) not in (None, state.schema.label_path):
             raise UsageError("--label-path is fixed when a model is trained; an update cannot change it")
@@ -320,11 +322,16 @@ def load(path: FilePath, *, mmap: bool = False) -> Model:
 
 
 def merge(
-    models: Iterable[Model | FilePath], *, dev: Any = None, threads: int | None = None, **options: Any
+    models: Iterable[Model | FilePath],
+    *,
+    dev: Any = None,
+    unlabelled: str | None = None,
+    threads: int | None = None,
+    **options: Any,
 ) -> Model:
     """One model from several, or from their files. What was fitted comes from the largest, or from `dev`.
 
-    `options` are those of `read`, for `dev`.
+    `unlabelled` is the setting of that name, and `options` are those of `read`, for `dev`.
 
     >>> trees, fish = mlnb.train(["oak bark"], [["tree"]]), mlnb.train(["pike fin"], [["fish"]])
     >>> mlnb.merge([trees, fish]).labels
@@ -336,5 +343,5 @@ def merge(
     loaded = [model if isinstance(model, Model) else load(model) for model in models]
     origin = Origin(model._origin for model in loaded)
     with origin.checked():
-        states = [model.state for model in loaded]
+        states = [with_answer(model.state, unlabelled) for model in loaded]
         return Model(merge_states(states, dev, thread_count(threads), origin.check), origin)

@@ -148,6 +148,9 @@ def upgraded(
         }
     if "text_columns" in metadata:
         metadata = metadata | {"schema": {"texts": metadata["text_columns"], "is_strict": False}}
+    if settings.unlabelled == "negative":
+        # It holds for later rows too, even if it was guessed.
+        metadata = metadata | {"pinned": [*field_of(metadata, "pinned", list), "unlabelled"]}
     mark = metadata.get("journal")
     metadata = metadata | {"journals": {} if mark is None else {field_of(mark, "id", str): mark.get("entry")}}
     # Format 2 lacks the same things wherever it was written from format 1 without an update.

@@ -1,20 +1,25 @@
 """Whether rows without labels are negatives, to which no label applies, or are not labelled yet.
 
-Rows that nobody has labelled yet look like the labelled ones. Negatives can be told from them.
+Rows that look like the labelled ones await labels. Others may be negatives, or a backlog from another time or
+source, which only the user can tell.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.arrays import Array, Bools, Doubles, Ids, Keys, Longs, join_offsets, row_numbers, take_rows
+from mlnb.errors import DataError, quoted
 from mlnb.naive_bayes.counts import Counts
 from mlnb.reporting import log
 from mlnb.settings import Settings, changed
-from mlnb.state import TrainingConfiguration
+from mlnb.state import ModelState, TrainingConfiguration
+from mlnb.strings import Strings
+from mlnb.text.words import readable
 from mlnb.training.blocks import Labelled, UnlabelledRows, block_of
 from mlnb.training.sampling import fold_numbers, sample_rows
 from mlnb.training.statistics import CorpusStatistics, add_statistics, count_documents
@@ -100,6 +105,7 @@ _FEWEST_TO_JUDGE = 5
 # With fewer rows of either kind the classifiers may just be too weak, so a later update judges again.
 _FEWEST_TO_RULE_OUT = 400
 _STANDARD_ERRORS = 3
+_EXAMPLES = 3
 # More negatives would crowd the labelled documents out of the samples that are stored and held out.
 _NEGATIVES_PER_DOCUMENT, _NEGATIVES_ALWAYS_TAKEN = 30, 2000
 
@@ -115,27 +121,35 @@ def with_negatives(
     """All three with the rows without labels taken in or left out, and a note that says which and why.
 
     `earlier` has the documents of a model that is being updated, and `fingerprint` is its encoder's.
+    Raises DataError where the user must say what the rows are.
     """
     counts = [statistics.counts, *earlier]
     in_dev = 0 if dev is None else int(np.count_nonzero(~_has_labels(dev)))
     if not statistics.unlabelled and not in_dev:
         return statistics, configuration, dev
-    settings, reason = _decided(configuration.settings, counts, statistics.unlabelled_rows, dev)
-    rows, statistics, configuration = (
-        statistics.unlabelled_rows,
-        statistics._replace(unlabelled_rows=None),
-        configuration._replace(settings=settings),
+    verdict, reason, rows = _decided(configuration, statistics, counts, dev)
+    waiting, statistics = statistics.unlabelled_rows, statistics._replace(unlabelled_rows=None)
+    # The rows at hand may be a sample.
+    count = (
+        0
+        if rows is None or waiting is None
+        else statistics.unlabelled * len(rows.hashes) // max(len(waiting.hashes), 1)
     )
+    if count < statistics.unlabelled:
+        why = reason if rows is None else "they are blank, where others say outright that no label applies"
+        log.warning(
+            f"{statistics.name}: left out {statistics.unlabelled - count:,} of the rows for having no"
+            f" labels: {why}"
+        )
+    settings = changed(configuration.settings, {"unlabelled": verdict})
+    configuration = configuration._replace(settings=settings)
     if not takes_negatives(settings):
-        if statistics.unlabelled:
-            log.warning(
-                f"{statistics.name}: left out {statistics.unlabelled:,} of the rows for having no labels:"
-                f" {reason}"
-            )
         return statistics, configuration, dev and dev.take(np.flatnonzero(_has_labels(dev)))
-    name = statistics.name if statistics.unlabelled else "the development documents"
-    count = statistics.unlabelled or in_dev
-    log.info(f"{name}: took {count:,} of the rows as negatives, to which no label applies: {reason}")
+    if count or in_dev:
+        name = statistics.name if count else "the development documents"
+        log.info(
+            f"{name}: took {count or in_dev:,} of the rows as negatives, to which no label applies: {reason}"
+        )
     if rows is not None:
         most = _NEGATIVES_PER_DOCUMENT * sum(each.labelled_documents for each in counts)
         rows = rows.take(np.sort(sample_rows(rows.hashes, max(most, _NEGATIVES_ALWAYS_TAKEN))))
@@ -162,28 +176,63 @@ def abstaining(configuration: TrainingConfiguration) -> TrainingConfiguration:
     return configuration._replace(settings=changed(configuration.settings, {"min_labels": 0}))
 
 
+def with_answer(state: ModelState, unlabelled: str | None) -> ModelState:
+    """The model with the user's word, if any, on what rows without labels are."""
+    if unlabelled is None:
+        return state
+    settings = changed(state.settings, {"unlabelled": unlabelled})
+    return (
+        state
+        if unlabelled == "auto"
+        else replace(state, settings=settings, pinned=state.pinned | {"unlabelled"})
+    )
+
+
 def _decided(
-    settings: Settings, counts: list[Counts], rows: UnlabelledRows | None, dev: Labelled | None
-) -> tuple[Settings, str]:
-    """The settings with `unlabelled` as the data would have it, and the reason."""
+    configuration: TrainingConfiguration,
+    statistics: CorpusStatistics,
+    counts: list[Counts],
+    dev: Labelled | None,
+) -> tuple[str, str, UnlabelledRows | None]:
+    """The value for the setting `unlabelled`, the reason, and the rows to take as negatives."""
+    settings, rows = configuration.settings, statistics.unlabelled_rows
+    known = settings.unlabelled
     if not settings.ranker:
-        return settings, "only a preset with a ranker learns from such rows"
-    if settings.unlabelled != "auto":
-        return settings, f"the setting unlabelled is {settings.unlabelled}"
+        return known, "only a preset with a ranker learns from such rows", None
+    # Unless the user chose it, `negative` came from rows that said so, and tells nothing of others.
+    if known == "skip" or (known == "negative" and (rows is None or "unlabelled" in configuration.pinned)):
+        return known, f"the setting unlabelled is {known}", rows
+    if rows is not None and (is_explicit := rows.documents.is_explicit) is not None and is_explicit.any():
+        return "negative", "they say so outright", rows.take(np.flatnonzero(is_explicit))
     # Rows are compared with labelled ones from the same input, since two inputs can differ in other ways.
-    pairs = [(sample_of(list(map(_stored, counts))), sample_of(_tokenised(rows, settings)))]
-    if dev is not None:
-        pairs.append((_some_of(dev, _has_labels(dev)), _some_of(dev, ~_has_labels(dev))))
-    verdict, reason = _judge(*max(pairs, key=lambda pair: len(pair[1].hashes)), counts)
-    reason += f"; --unlabelled {'skip' if verdict == 'negative' else 'negative'} overrules this"
-    return changed(settings, {"unlabelled": verdict}), reason
+    labelled, unlabelled = sample_of(list(map(_stored, counts))), sample_of(_tokenised(rows, settings))
+    name, texts = (
+        statistics.name,
+        rows and rows.take(sample_rows(rows.hashes, _EXAMPLES, 1)).documents.content,
+    )
+    if dev is not None and known == "auto":
+        in_dev = _some_of(dev, ~_has_labels(dev))
+        if len(in_dev.hashes) > len(unlabelled.hashes):
+            labelled, unlabelled, name = _some_of(dev, _has_labels(dev)), in_dev, "the development documents"
+            texts = dev.take(np.flatnonzero(~_has_labels(dev))[:_EXAMPLES]).terms.normalised
+    if len(unlabelled.hashes) and len({label for each in counts for label in islice(each.labels, 2)}) == 1:
+        return "negative", "there is only one label, which without them every text would get", rows
+    verdict, reason = _judge(labelled, unlabelled, counts)
+    if verdict is None:
+        shown = (
+            ", ".join(quoted(readable(text).strip()) for text in texts) if isinstance(texts, Strings) else ""
+        )
+        raise DataError(
+            f"{name}: the rows without labels{shown and f', such as {shown},'} {reason}."
+            " Give --unlabelled negative if no label applies to them, or --unlabelled skip if"
+            " they are not labelled yet"
+        )
+    return verdict if known == "auto" else known, f"{reason}; --unlabelled negative overrules this", None
 
 
-def _judge(labelled: Rows, unlabelled: Rows, counts: list[Counts]) -> tuple[str, str]:
-    """The setting to take, which stays `auto` while the rows are too few, and the reason."""
+def _judge(labelled: Rows, unlabelled: Rows, counts: list[Counts]) -> tuple[str | None, str]:
+    """The setting to take, which stays `auto` while the rows are too few, or None to ask; and the reason."""
     sizes = len(labelled.hashes), len(unlabelled.hashes)
-    if sizes[1] and len({label for each in counts for label in islice(each.labels, 2)}) == 1:
-        return "negative", "there is only one label, which without them every text would get"
     if min(sizes) < _FEWEST_TO_JUDGE:
         return "auto", "there are too few rows to tell whether no label applies or they await labels"
     area = separability(labelled, unlabelled)
@@ -195,11 +244,11 @@ def _judge(labelled: Rows, unlabelled: Rows, counts: list[Counts]) -> tuple[str,
         return verdict, f"they are much like the labelled rows {measured}, so they seem to await labels"
     if area < by_chance:
         return "auto", f"so few rows may differ from the labelled ones {measured} by chance"
-    return "negative", f"they differ from the labelled rows {measured}"
+    return None, f"differ from the labelled ones {measured}"
 
 
 def _minimum_auc(labels: int) -> float:
-    """How well negatives must stand out.
+    """How well the rows must stand out to raise the question.
 
     Rows that await labels are often the newest, and so differ somewhat too. The more labels there are, the
     less likely it is that none applies.

@@ -111,17 +111,23 @@ def _joined_configuration(models: Sequence[ModelState], largest: ModelState) -> 
     settings, names, by_priority = largest.settings, NO_NAMES, (largest, *models)
     for state in by_priority:
         names = state.labels.given_names() | names
-    taking_negatives = [state.settings for state in models if state.settings.unlabelled == "negative"]
+    taking_negatives, pinned = (
+        [state for state in models if state.settings.unlabelled == "negative"],
+        largest.pinned,
+    )
     if settings.unlabelled == "auto" and taking_negatives:
         settings = changed(settings, {"unlabelled": "negative"})
+        pinned |= taking_negatives[0].pinned & {"unlabelled"}
     configuration = TrainingConfiguration(
         settings,
-        largest.pinned,
+        pinned,
         names,
         Hierarchy.of(edge for state in models for edge in state.labels.hierarchy.edges()),
         next((state.labels.scheme for state in by_priority if state.labels.scheme is not None), None),
         frozenset[str]().union(*(state.labels.dropped for state in models)),
         _joined_schema(by_priority),
     )
-    abstains = settings.unlabelled == "negative" and any(not each.min_labels for each in taking_negatives)
+    abstains = settings.unlabelled == "negative" and any(
+        not each.settings.min_labels for each in taking_negatives
+    )
     return abstaining(configuration) if abstains else configuration

@@ -202,6 +202,7 @@ class _ArffParser:
         documents = Documents(
             content, *(labels if self._context.wants_labels else no_labels(len(block))), ids
         )
+        documents.is_explicit = np.ones(len(documents), np.bool_)
         return ParsedRows(documents, block.line_numbers(), faults | block.faults, blank)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlnb.arrays import Array, Longs
+from mlnb.arrays import Array, Bools, Longs
 from mlnb.errors import DataError, UsageError, quoted
 from mlnb.io.arrow import Column, list_column, strings_of
 from mlnb.io.corpus import (
@@ -45,6 +45,7 @@ from mlnb.io.tables.table_reader import (
     as_text,
     decoded,
     features_of,
+    filled_rows,
     flag_labels,
 )
 from mlnb.io.tables.times import with_times
@@ -267,6 +268,14 @@ def frame_labels(labels: Any) -> Labels | None:
         return None if column is None else as_labels(column)
     except pa.ArrowException as error:
         raise DataError(f"the labels cannot be used: {error}") from None
+
+
+def flagged_rows(labels: Any) -> Bools | None:
+    """Which rows of an indicator matrix or a table of flags have a flag, set or not. None for others."""
+    if not is_table(labels):
+        return np.ones(labels.shape[0], np.bool_) if _is_matrix(labels) else None
+    schema, stored, count = _columns_of(collected(labels))
+    return filled_rows(map(stored, range(len(schema))), count) if len(schema) > 1 else None
 
 
 def _indicator_labels(matrix: Any) -> Labels:

@@ -30,7 +30,7 @@ from mlnb.io.tables.columns import (
     listing,
 )
 from mlnb.io.tables.label_cells import CellSplitter, merged
-from mlnb.io.tables.labels import flattened_labels, is_missing, labels_in, scalar_text
+from mlnb.io.tables.labels import flattened_labels, is_flag_map, is_missing, labels_in, scalar_text
 from mlnb.io.tables.nested import plain_key, text_in
 from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.io.tables.table_reader import TableReader, as_array, as_text
@@ -260,7 +260,12 @@ class _JsonReader:
             for column, found in values.items():
                 found.append(cells.get(column, ""))
         table = {column: self._column(column, found, places, faults) for column, found in values.items()}
-        return self._rows(table, places, faults)
+        rows, keys = self._rows(table, places, faults), {self._keys.get(column) for column in columns.labels}
+        if (is_explicit := rows.documents.is_explicit) is not None:
+            for row in np.flatnonzero(~rows.documents.has_labels()).tolist():
+                fields = records[row].fields.items()
+                is_explicit[row] |= any(is_flag_map(value) for key, value in fields if plain_key(key) in keys)
+        return rows
 
     def _cells(self, record: Record) -> dict[int, Any]:
         assert self._table is not None

@@ -146,6 +146,12 @@ def _labels_of_item(item: Any) -> list[str]:
     )
 
 
+def is_flag_map(value: Any) -> bool:
+    """Whether a value says of some labels whether they apply, as {"oak": false, "elm": 0} does."""
+    flags = [flag for flag in value.values() if flag is not None] if isinstance(value, dict) else []
+    return bool(flags) and all(map(_is_weight, flags))
+
+
 def _is_flag(value: Any) -> bool:
     """Whether a value is true, false or a probability. A whole number is as likely a label's code."""
     is_fraction = isinstance(value, float) or (isinstance(value, Number) and "." in value)

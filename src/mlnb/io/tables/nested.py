@@ -15,7 +15,7 @@ from mlnb.io.arrow import Column, list_column
 from mlnb.io.tables import notations
 from mlnb.io.tables.columns import TEXT_NAMES, Columns, column_key, listing
 from mlnb.io.tables.label_cells import separator_of
-from mlnb.io.tables.labels import Number, flattened, flattened_labels, labels_in, scalar_text
+from mlnb.io.tables.labels import Number, flattened, flattened_labels, is_flag_map, labels_in, scalar_text
 from mlnb.io.tables.rows import ReadContext
 from mlnb.strings import Strings
 
@@ -122,6 +122,14 @@ class NestedReader:
                     values, path = [{"value": value, "status": status} for value, status in pairs], "value"
                 made[position] = self._column(position, values, path, faults, rejected)
         return {**table, **made}, rejected
+
+    def have_flag_maps(self, table: Mapping[int, Column], count: int) -> Bools:
+        """Which rows have a map from labels to flags or scores for their labels."""
+        found = np.zeros(count, np.bool_)
+        for position in self._columns.labels:
+            if position in table and _has_objects(table[position]):
+                found |= list(map(is_flag_map, _python_values(table[position])))
+        return found
 
     def _column(
         self, position: int, values: list[Any], path: str, faults: dict[int, str], rejected: Bools

@@ -65,7 +65,7 @@ class TableReader:
     ) -> ParsedRows:
         columns = self.columns
         try:
-            table, rejected = self._nested.read(table, faults, len(places))
+            given, (table, rejected) = table, self._nested.read(table, faults, len(places))
             texts = [strings_of(_as_document_text(table[column])) for column in columns.text]
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
             documents = Documents(
@@ -79,6 +79,8 @@ class TableReader:
                 **self._record_columns(table, faults),
             )
             time_cells = None if columns.time is None else strings_of(as_text(table[columns.time]))
+            if not documents.has_labels().all():
+                documents.is_explicit = self._has_flags(given, len(places))
         except pa.ArrowException as error:
             where = f"{self._context.unit}s {places[0]} to {places[-1]}"
             raise DataError(f"{self._context.name}, {where}: a column cannot be used: {error}") from None
@@ -96,6 +98,11 @@ class TableReader:
             found["groups"] = Strings.of(map(target_value, strings_of(as_text(table[columns.group]))))
         return found
 
+    def _has_flags(self, table: Mapping[int, Column], count: int) -> Bools:
+        """Which rows have a flag, set or not. A row that is blank in all may await its labels."""
+        columns = (table[at] for at, is_flag in self._is_flag.items() if is_flag and at in table)
+        return filled_rows(columns, count) | self._nested.have_flag_maps(table, count)
+
     def _labels(self, table: Mapping[int, Column], places: Longs, faults: dict[int, str]) -> Labels:
         parts, flags, flag_names = [], [], []
         for position in self.columns.labels:
@@ -108,7 +115,7 @@ class TableReader:
                 continue
             if self._is_flag.get(position, True):
                 yes, odd = as_flags(column)
-                if position not in self._is_flag and (filled := _count_filled(column)):
+                if position not in self._is_flag and (filled := filled_rows([column], len(places)).sum()):
                     self._is_flag[position] = 2 * odd.sum() <= filled
                     self._context.note_choice()
                 if self._is_flag.get(position, True):
@@ -164,8 +171,12 @@ class TypedReader:
         return column
 
 
-def _count_filled(column: Column) -> int:
-    return int(np.count_nonzero(np.diff(strings_of(as_text(column)).offsets)))
+def filled_rows(columns: Iterable[Column], count: int) -> Bools:
+    """Which of the rows have something in any of these columns."""
+    filled = np.zeros(count, np.bool_)
+    for column in columns:
+        filled |= np.diff(strings_of(pc.utf8_trim_whitespace(as_text(column))).offsets) > 0
+    return filled
 
 
 def _not_a_flag(name: str, value: object) -> str:
