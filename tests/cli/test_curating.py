@@ -5,6 +5,7 @@ import gzip
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from mlnb import load
@@ -25,7 +26,7 @@ def training_rows(names=None):
 
 
 def accept_in_a_spreadsheet(path, respell=str):
-    """Copies each suggestion over the labels, and saves as Excel does where the comma is the decimal mark."""
+    """Accepts each suggestion, and saves as Excel does where the comma is the decimal mark."""
     with open(path, encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     for cell in (cell for row in rows for cell in row.values()):
@@ -34,7 +35,9 @@ def accept_in_a_spreadsheet(path, respell=str):
     with open(path, "w", encoding="utf-8-sig", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), delimiter=";")
         writer.writeheader()
-        writer.writerows(row | {"id": respell(row["id"]), "labels": row["suggested"]} for row in rows)
+        writer.writerows(
+            row | {"id": respell(row["id"]), "labels": row["suggested"], "checked": "x"} for row in rows
+        )
     return rows
 
 
@@ -118,6 +121,44 @@ def test_picked_rows_are_labelled_and_learnt(mlnb, model):
     assert "left out 5 of the 60" in again.err
 
 
+@pytest.mark.parametrize("saved_as", ["a.csv", "a.xlsx", "a.jsonl"])
+def test_only_the_rows_that_were_changed_or_checked_are_corrections(mlnb, corpus, saved_as):
+    rows = training_rows()
+    for row in rows[:6]:
+        row.update(text=f"-{row['text']} 1.50 é", labels=["fish" if row["labels"] == ["tea"] else "tea"])
+    write_rows("rows.jsonl", rows)
+    mlnb("train", "rows.jsonl", "-o", "m.mlnb")
+    mlnb("audit", "rows.jsonl", "-o", "a.csv")
+    sheet = pd.read_csv("a.csv")
+    save = {
+        "a.csv": lambda: sheet.to_csv(saved_as, sep=";", index=False, encoding="cp1252"),
+        "a.xlsx": lambda: sheet.to_excel(saved_as, index=False),
+        "a.jsonl": lambda: sheet.to_json(saved_as, orient="records", lines=True),
+    }[saved_as]
+    save()
+    unedited = mlnb("update", "m.mlnb", saved_as, "--replace").err
+    assert f"left out {len(sheet)} of the {len(sheet)} rows" in unedited
+    assert "0 added, 0 replaced" in unedited
+    sheet = sheet.astype({"checked": object})
+    sheet.loc[0, "labels"], sheet.loc[1, "checked"], sheet.loc[2, "checked"] = "new", "x", "no"
+    save()
+    edited = mlnb("update", "m.mlnb", saved_as, "--replace").err
+    assert f"left out {len(sheet) - 2} of the" in edited
+    assert "0 added, 2 replaced" in edited
+    answers = load("m.mlnb").predict([text.removeprefix("'") for text in sheet["text"][:3]])
+    assert [set(each.scores) == {1} for each in answers] == [True, True, False]
+
+
+@pytest.mark.parametrize("flags", [[], ["--replace"]])
+def test_a_pick_that_was_left_empty_is_not_learnt_unless_it_was_checked(mlnb, model, flags):
+    mlnb("pick", model, "test.tsv", "-n", 9, "-o", "p.csv")
+    sheet = pd.read_csv("p.csv", dtype=str)
+    sheet.loc[0, "labels"], sheet.loc[1, "checked"] = "tea", "yes"
+    sheet.to_csv("p.csv", index=False)
+    assert "left out 7 of the 9 rows" in mlnb("update", model, "p.csv", *flags).err
+    assert load(model).describe()["documents"] == 302
+
+
 def test_the_output_options(mlnb, model):
     mlnb("pick", model, "test.tsv", "-n", 3, "-o", "p.jsonl.gz")
     assert (
@@ -126,7 +167,10 @@ def test_the_output_options(mlnb, model):
     )
     header, *lines = mlnb("pick", model, "test.tsv", "-n", 3, "--to", "table").out.splitlines()
     assert (header.split(), len(lines)) == (["id", "score", "suggested", "text"], 3)
-    assert mlnb("pick", model, "train.tsv", "--to", "csv").out == "id,score,labels,suggested,text\n"
+    assert (
+        mlnb("pick", model, "train.tsv", "--to", "csv").out
+        == "id,score,labels,checked,suggested,text,fingerprint\n"
+    )
     assert mlnb("pick", model, "train.tsv", "--to", "table").status == 0
     assert mlnb("pick", model, "test.tsv", "-o", "test.tsv").failed(2, "test.tsv")
     assert mlnb("audit", "train.tsv", "-o", "train.tsv").failed(2, "train.tsv")

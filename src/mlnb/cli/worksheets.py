@@ -56,8 +56,8 @@ def audit(
     """List the training rows whose labels look wrong or incomplete.
 
     Each row is judged by a model that saw neither it nor its duplicates. Duplicates that disagree are listed
-    too. Correct the column `labels`, delete the rows that you did not check, and give the file to
-    `mlnb update --replace`.
+    too. Correct the column `labels`, or put an x in `checked` where it is right, and give the file to
+    `mlnb update --replace`, which leaves out the other rows.
     """
     settings = options.settings_from(assignments, **setting_flags)
     inputs = [*files, label_names, hierarchy, config, settings.get("encoder")]
@@ -99,7 +99,7 @@ def pick(
     """Choose the documents most worth labelling next.
 
     They are those that the model is unsure of, and are unlike each other. Fill in the column `labels`, and
-    give the file to `mlnb update`. A FILE of - is standard input.
+    give the file to `mlnb update`, which leaves out the other rows. A FILE of - is standard input.
     """
     output, to = destination(output, to, WORKSHEET, [model_path, *files], force)
     from mlnb.evaluation.pick import pick

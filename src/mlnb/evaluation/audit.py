@@ -116,6 +116,7 @@ def audit(
     The columns are `id`, `score`, the row's `labels`, the `suggested` ones, which of those to `add` and which
     to `remove`, `text`, the ids of `duplicates` that have other labels, and `similar` rows. It trains five
     models, and holds the documents in memory. Targets, fields, times, weights and groups have their columns.
+    `Model.update` takes from the table only the rows that were changed, or have a mark in `checked`.
 
     >>> texts = [f"{word} {number}" for word in ("oak bark", "pike fin") for number in range(20)]
     >>> labels = [["tree"]] * 19 + [["fish"]] * 21

@@ -222,11 +222,13 @@ def write_parquet(
 def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema) -> "pa.Table":
     """A worksheet of these documents, with a column for each target and field, and for what else they have.
 
-    The targets' values move there from `labels`, and stand in its place if there are no other labels.
+    The targets' values move there from `labels`, and stand in its place if there are no other labels. Two
+    more columns let a reader tell which rows a person has seen to.
     """
     import pyarrow as pa
 
     from mlnb.io.tables.columns import worksheet_name
+    from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, fingerprint
 
     def values_of(name: str, rows: list[list[str]]) -> pa.Array:
         start = f"{name}="
@@ -255,7 +257,11 @@ def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema)
         columns |= {name: values_of(name, rows) for name in schema.fields}
     for name, column in columns.items():
         sheet = sheet.append_column(worksheet_name(name), pa.array(column))
-    return sheet
+    if not isinstance(documents.content, Strings):
+        return sheet
+    marks, fingerprints = [""] * len(labels), map(fingerprint, documents.content, labels)
+    sheet = sheet.add_column(sheet.column_names.index("suggested"), CHECKED, pa.array(marks, pa.string()))
+    return sheet.append_column(FINGERPRINT, pa.array(fingerprints, pa.string()))
 
 
 def worksheet_lines(table: "pa.Table", format: str) -> Iterator[str]:
@@ -305,7 +311,7 @@ def cell_text(value: Any) -> str:
 
 
 def _pieces(text: str) -> list[str]:
-    """The text in pieces that fit a cell, cut between words: the reader joins them with line breaks."""
+    """The text in pieces that fit a cell, cut between words where it can be."""
     length = _CELL_UNITS if max(text, default="") <= "\uffff" else _CELL_UNITS // 2
     pieces, start = [], 0
     while len(text) - start > length:

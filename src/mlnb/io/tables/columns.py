@@ -10,6 +10,7 @@ from mlnb.errors import DataError, quoted
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus
 from mlnb.io.tables.labels import composed
 from mlnb.io.tables.rows import ParsedRows, ReadContext
+from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT
 from mlnb.records import NO_ID, NO_SCHEMA, Schema
 from mlnb.reporting import log
 from mlnb.strings import Strings
@@ -28,7 +29,19 @@ _TEXT_WORDS = {*TEXT_NAMES, "subject", "summary", "headline", "overview", "messa
 _TEXT_WORDS |= {"comment", "review", "query", "utterance", "synopsis", "excerpt", "subtitle", "details"}
 _LABEL_WORDS = {*LABEL_NAMES, "class", "classes", "topic", "topics", "intent", "keywords", "genres"}
 # The columns that `audit` and `pick` write. A record's own column of such a name gets `input_` before it.
-WORKSHEET_NAMES = ("id", "score", "labels", "suggested", "add", "remove", "text", "duplicates", "similar")
+WORKSHEET_NAMES = (
+    "id",
+    "score",
+    "labels",
+    "suggested",
+    "add",
+    "remove",
+    "text",
+    "duplicates",
+    "similar",
+    CHECKED,
+    FINGERPRINT,
+)
 _SEVERAL, _SINGLE = ("texts", "fields", "labels", "targets"), ("id", "time", "weight", "group")
 HEADER_ROWS = 30
 _LONGEST_NAME = 300
@@ -57,6 +70,10 @@ class Columns:
     weight: int | None = None
     group: int | None = None
     schema: Schema = NO_SCHEMA
+    # Whether the text is a worksheet's, and so was written by mlnb.
+    is_worksheet: bool = False
+    # By name, those of a worksheet's columns that tell which rows are to be learnt.
+    review: dict[str, int] = field(default_factory=dict)
 
     @property
     def header(self) -> Sequence[str]:
@@ -85,7 +102,7 @@ class Columns:
 
     @property
     def used(self) -> list[int]:
-        return sorted({*self.kept.values()}.union(*self.roles.values()))
+        return sorted({*self.kept.values(), *self.review.values()}.union(*self.roles.values()))
 
     def describe(self) -> str:
         return "; ".join(
@@ -389,6 +406,7 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
         used = {*text, *labels, *fields, *targets, id, time, weight, group}
         unused = (name for column, name in enumerate(names) if column not in used)
         context.unused_text = [name for name in unused if _last_word(name) in _TEXT_WORDS]
+    is_reviewed = header.is_worksheet and context.purpose == "train"
     return Columns(
         header.names,
         text + continued,
@@ -404,6 +422,8 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
         weight,
         group,
         schema,
+        header.is_worksheet and [column_key(header.names[at]) for at in text] == ["text"],
+        {name: places[name][0] for name in (CHECKED, FINGERPRINT) if is_reviewed and name in places},
     )
 
 

@@ -55,6 +55,8 @@ class ReadContext:
     rows: int = 0
     skipped: int = 0
     rejected: int = 0
+    # Whether this is a worksheet, of which the rows that nobody has seen to count as rejected.
+    is_reviewed: bool = False
     unused_text: list[str] = field(default_factory=list)
     # Whether the documents are not the input's own records, so that `split` cannot copy them.
     regrouped: bool = False
@@ -180,7 +182,12 @@ def log_summary(context: ReadContext) -> None:
         )
     if not context.rows and context.wants_labels:
         log.warning("%s: it holds no documents", context.name)
-    if context.rejected:
+    if context.rejected and context.is_reviewed:
+        log.warning(
+            f"{context.name}: left out {context.rejected:,} of the {context.rows:,} rows, which were not"
+            " changed; to confirm one as it is, put an x in its column checked"
+        )
+    elif context.rejected:
         count = f"{context.rejected:,} annotation{'s' * (context.rejected > 1)}"
         log.warning("%s: left out %s marked as rejected, ignored, cancelled or draft", context.name, count)
     if skipped:

@@ -27,6 +27,7 @@ from mlnb.io.tables.labels import Labels, cleaned, no_labels
 from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.values import WeightReader, decimal_text, named_values, target_value
+from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, whole_texts
 from mlnb.records import Documents, FieldValues
 from mlnb.strings import Strings
 
@@ -67,6 +68,7 @@ class TableReader:
         try:
             given, (table, rejected) = table, self._nested.read(table, faults, len(places))
             texts = [strings_of(_as_document_text(table[column])) for column in columns.text]
+            texts = [whole_texts(texts)] if columns.is_worksheet else texts
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
             documents = Documents(
                 functools.reduce(_join_with_newline, texts),
@@ -79,7 +81,10 @@ class TableReader:
                 **self._record_columns(table, faults),
             )
             time_cells = None if columns.time is None else strings_of(as_text(table[columns.time]))
-            if not documents.has_labels().all():
+            if columns.review:
+                rejected |= ~self._are_reviewed(documents, table)
+                documents.is_explicit = ~rejected
+            elif not documents.has_labels().all():
                 documents.is_explicit = self._has_flags(given, len(places))
         except pa.ArrowException as error:
             where = f"{self._context.unit}s {places[0]} to {places[-1]}"
@@ -96,6 +101,15 @@ class TableReader:
             found["weights"] = self._weights(strings_of(as_text(table[columns.weight])), faults)
         if columns.group is not None:
             found["groups"] = Strings.of(map(target_value, strings_of(as_text(table[columns.group]))))
+        return found
+
+    def _are_reviewed(self, documents: Documents, table: Mapping[int, Column]) -> Bools:
+        """Which of a worksheet's rows a person has changed, or marked as checked."""
+        self._context.is_reviewed, found = True, np.zeros(len(documents), np.bool_)
+        if (place := self.columns.review.get(CHECKED)) is not None:
+            found |= np.logical_or(*as_flags(table[place]))
+        if (place := self.columns.review.get(FINGERPRINT)) is not None:
+            found |= are_changed(documents, strings_of(as_text(table[place])))
         return found
 
     def _has_flags(self, table: Mapping[int, Column], count: int) -> Bools:

@@ -1,0 +1,45 @@
+"""Reading back a worksheet of `audit` or `pick`: which of its rows a person has seen to."""
+
+import json
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from mlnb.arrays import Bools
+from mlnb.io.outputs import FORMULA
+from mlnb.records import Documents
+from mlnb.strings import Strings
+
+# The column in which a person marks a row as right, and the one that tells whether a row was changed.
+CHECKED, FINGERPRINT = "checked", "fingerprint"
+_NOT_LETTERS = re.compile("[^A-Za-z]+")
+
+
+def fingerprint(text: str, labels: Iterable[str]) -> str:
+    """A short hash of a row, which a spreadsheet takes for no number.
+
+    Of the text it has only the ASCII letters, since spreadsheets respell numbers, signs and accents unasked.
+    A row without labels has none of it: a new text alone does not say that no label applies.
+    """
+    own = sorted(set(labels))
+    letters = _NOT_LETTERS.sub("", text).lower() if own else ""
+    return f"f{zlib.crc32(json.dumps([letters, own]).encode()):08x}"
+
+
+def are_changed(documents: Documents, fingerprints: Strings) -> Bools:
+    """Which rows differ from those that were written. A row that a person has added has no fingerprint."""
+    assert isinstance(documents.content, Strings)
+    labels = list(documents.labels)
+    rows = (labels[start:end] for start, end in pairwise(documents.label_offsets.tolist()))
+    return np.not_equal(list(map(fingerprint, documents.content, rows)), list(fingerprints))
+
+
+def whole_texts(columns: Sequence[Strings]) -> Strings:
+    """The texts whose pieces stand in these columns, each perhaps guarded against being run as a formula."""
+    return Strings.of(
+        "".join(cell.removeprefix("'") if FORMULA.match(cell) else cell for cell in cells)
+        for cells in zip(*columns, strict=True)
+    )
