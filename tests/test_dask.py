@@ -34,6 +34,7 @@ from model.same_counts import (
     trained,
     write_tsv,
 )
+from training.weighted_records import table_of, topics
 
 import mlnb
 import mlnb.dask
@@ -457,3 +458,18 @@ def test_a_frame_keeps_its_column_names_and_its_index(client):
     joined = pd.concat(batch.to_pandas() for batch in mlnb.dask.predict(model, frame, scheduler=client))
     assert joined.index.equals(frame.index)
     assert joined.equals(mlnb.train(frame, **options).predict(frame).to_pandas())
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_weights_and_times_give_the_model_of_one_machine(client, preset, tmp_path):
+    texts, labels, weights = topics(900)
+    labels = ["renamed" if label == "l0" and day >= 600 else label for day, label in enumerate(labels)]
+    dates = pd.date_range("2020-01-01", periods=900).strftime("%Y-%m-%d")
+    frame = pd.DataFrame({"text": texts, "label": labels, "date": dates, "weight": weights})
+    paths = [tmp_path / f"{first}.csv" for first in (0, 300, 600)]
+    for path in paths:
+        frame[int(path.stem) :][:300].to_csv(path, index=False)
+    corpus = mlnb.read(paths, time_column="date", weight_column="weight")
+    here, there = mlnb.train(corpus, preset=preset), mlnb.dask.train(corpus, preset=preset, scheduler=client)
+    assert there.settings.half_life == here.settings.half_life > 0
+    assert table_of(there) == table_of(here)

@@ -98,7 +98,12 @@ class Settings:
         choices=("auto", "negative", "skip"),
     )
     half_life: float = _setting(
-        0.0, "count", "Days in which a dated record's weight halves; 0 for never.", 0, 1e6, "log"
+        0.0,
+        "count",
+        "Days in which a dated record's weight halves; 0 for never. Chosen unless given.",
+        0,
+        1e6,
+        "log",
     )
     encoder: str = _setting(
         "", "count", "A sentence encoder's name or folder; empty for none.", verbatim=True

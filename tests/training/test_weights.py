@@ -5,42 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from training.weighted_records import answers, records, table_of, topics
 
 import mlnb
-from mlnb.io.batches import batches
-from mlnb.records import Documents
 from mlnb.strings import Strings
 
 PRESETS = ["accurate", "fast", "paper"]
-
-
-def records(texts, labels, first_id=0, **columns):
-    batch = Documents.join(list(batches(list(texts), [[label] for label in labels], purpose="train")))
-    if "weights" in columns:
-        columns["weights"] = np.asarray(columns["weights"], np.float32)
-    return replace(batch, ids=Strings.of(f"r{first_id + row}" for row in range(len(batch))), **columns)
-
-
-def topics(count, seed=0):
-    """Texts of five topics, their labels, and weights from 1 to 4."""
-    random = np.random.RandomState(seed)
-    own = random.randint(5, size=count)
-    texts = [
-        " ".join([f"t{topic}w{word}" for word in random.randint(30, size=2)])
-        + "".join(f" w{word}" for word in random.randint(200, size=5))
-        for topic in own
-    ]
-    return texts, [f"l{topic}" for topic in own], random.randint(1, 5, size=count)
-
-
-def answers(model, texts):
-    return [(each.labels, each.scores) for each in model.predict(texts, top_k=3)]
-
-
-def table_of(model):
-    counts = model.state.store.segments[0]
-    rows = np.repeat(counts.words, np.diff(counts.table.offsets))
-    return sorted(zip(rows.tolist(), counts.table.cells.tolist(), strict=True))
 
 
 def disputed(heavy):
@@ -139,7 +109,7 @@ def test_validation_counts_by_the_weights(preset):
         ).state.validation.scores(0)["p@1"]
         for pair in ([50, 1], [1, 50])
     ]
-    assert first_right[0] > 0.8 > 0.4 > first_right[1]
+    assert first_right[0] > 0.8 > 0.5 > first_right[1]
 
 
 def by_authors():

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -187,7 +188,8 @@ def held_out_probabilities(
         progress("checking folds", fold, _FOLDS)
         rows, rest = np.flatnonzero(folds == fold), documents.take(np.flatnonzero(folds != fold))
         with captured(logging.INFO) as messages:
-            model = Model(train_state(rest, None, configuration, None, threads))
+            # An old row is to be checked against all others, and not just the newest.
+            model = Model(train_state(replace(rest, times=None), None, configuration, None, threads))
         warnings = warnings or {text: None for level, text in messages if level >= logging.WARNING}
         ids = np.array([label_ids[label] for label in model.labels], np.int64)
         pieces = list(model.predictor({"threads": threads}).rank([documents.take(rows)], _CANDIDATES))

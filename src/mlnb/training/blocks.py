@@ -72,9 +72,11 @@ class Labelled(NamedTuple):
         weights = self.weights and self.weights.take(rows)
         return Labelled(self.terms.take(rows), offsets, self.labels.take(places), self.hashes[rows], weights)
 
-    def resampled(self) -> "Labelled":
-        """The documents, each as often as its given weight says."""
-        return self if self.weights is None else self.take(resampled_rows(self.weights, self.hashes))
+    def resampled(self, half_life: float = 0) -> "Labelled":
+        """The documents, each as often as its weight says, under this half-life."""
+        return (
+            self if self.weights is None else self.take(resampled_rows(self.weights, self.hashes, half_life))
+        )
 
     @classmethod
     def join(cls, parts: Sequence["Labelled"]) -> "Labelled":

@@ -124,14 +124,16 @@ def calibrated(
     held_out = [] if dev is None else [Fold(dev, lambda: counts)]
     if dev is None or dev.terms.rows < _DEV_TO_CALIBRATE_ON:
         held_out += folds or ()
-    dev_rows = 0 if dev is None else dev.terms.rows
-    if settings.calibrate and sum(documents.terms.rows for documents, _ in held_out) >= FEWEST_TO_FIT_ON:
+    # The newest documents are the most like those to come, and so stand in for development ones.
+    leads = dev is not None or any(fold.is_by_time for fold in held_out)
+    if settings.calibrate and sum(fold.documents.terms.rows for fold in held_out) >= FEWEST_TO_FIT_ON:
         settings, sets, more_mass = _search_weights(held_out, counts.labels, configuration, targets, threads)
         if dev is not None and not more_mass:
             index = sets[0].built
         targets = tuple(_with_softmax(each, sets, settings, more_mass, threads) for each in targets)
-        first = 0 if dev is None else len(sets) // len(held_out)
-        sets, on_dev = pieces_to_validate_on(sets[first:], sets[:first], dev_rows)
+        first, rows = (len(sets) // len(held_out), held_out[0].documents.terms.rows) if leads else (0, 0)
+        sets, on_dev = pieces_to_validate_on(sets[first:], sets[:first], rows)
+        on_dev &= dev is not None
         targets, validation = _validated(sets, targets, on_dev, settings, more_mass, threads)
         del sets
     elif folds is not None:
@@ -228,7 +230,7 @@ def _search_weights(
         progress("calibrating", done, len(_ROUNDS))
         if more_mass or not validation_sets:
             validation_sets.clear()
-            for documents, counts in held_out:
+            for documents, counts, _ in held_out:
                 index = _index_of(counts(), configuration._replace(settings=settings), threads)
                 validation_sets += _sets_of(index, documents, labels, targets)
         before, settings = (

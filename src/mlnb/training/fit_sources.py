@@ -39,6 +39,7 @@ class _FoldModel(NamedTuple):
     documents: Labelled
     data: TrainingData
     built: Index
+    is_by_time: bool
 
 
 def fit_with_ranker(
@@ -66,11 +67,15 @@ def fit_with_ranker(
     if folds is None and dev is None:
         return index, sources, ranker, targets, None
     decoder = Decoder(index, settings)
-    held_out, on_dev = run_both(
+    # The newest documents are the most like those to come, and so stand in for development ones.
+    newest = ready[0].documents if dev is None and ready and ready[0].is_by_time else None
+    by_fold, on_dev = run_both(
         lambda: _held_out_batches(sources, ready, fold_models),
         lambda: [] if dev is None else _batches(sources, decoder, dev, data),
         threads,
     )
+    on_dev = on_dev if newest is None else by_fold.pop(0)
+    held_out = [batch for batches in by_fold for batch in batches]
     progress("fitting the ranker")
     release_freed(settings.max_memory)
     frequencies = decoder.prior.log_frequencies
@@ -83,7 +88,10 @@ def fit_with_ranker(
             ranker = fit_ranker(held_out, on_dev, ranker, frequencies, settings, threads)
         if not ranker.documents:
             log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
-    batches, is_dev = pieces_to_validate_on(held_out, on_dev, 0 if dev is None else dev.terms.rows)
+    batches, is_dev = pieces_to_validate_on(
+        held_out, on_dev, leading.terms.rows if (leading := dev or newest) else 0
+    )
+    is_dev &= newest is None
 
     def validation(own: Ranker, settings: Settings, number: int) -> Validation | None:
         decisions = (
@@ -120,16 +128,14 @@ def _index_of(data: TrainingData) -> Index:
 
 
 def _fold_model(whole: TrainingData, fold: Fold) -> _FoldModel:
-    data = whole._replace(
-        counts=fold.counts(), visible=~np.isin(whole.examples.hashes, fold.documents.hashes)
-    )
-    return _FoldModel(fold.documents, data, _index_of(data))
+    data = whole._replace(counts=fold.counts(), visible=~fold.split.hides(whole.examples))
+    return _FoldModel(fold.documents, data, _index_of(data), fold.is_by_time)
 
 
 def _held_out_batches(
     sources: Sources, ready: list[_FoldModel], rest: Iterator[_FoldModel]
-) -> list[TrainingBatch]:
-    batches: list[TrainingBatch] = []
+) -> list[list[TrainingBatch]]:
+    by_fold: list[list[TrainingBatch]] = []
     while (fold := ready.pop() if ready else next(rest, None)) is not None:
         progress("holding out")
         without_fold, decoder = (
@@ -137,12 +143,12 @@ def _held_out_batches(
             Decoder(fold.built, fold.data.settings),
         )
         room = _room_for_evidence(fold.data.settings, fold.data.targets) - sum(
-            each.candidates.evidence.nbytes for each in batches
+            each.candidates.evidence.nbytes for batches in by_fold for each in batches
         )
-        batches += _batches(without_fold, decoder, fold.documents, fold.data, room)
+        by_fold.append(_batches(without_fold, decoder, fold.documents, fold.data, room))
         # Each fold has a table and an index of its own, which must go before the next are made.
         del fold, without_fold, decoder
-    return batches
+    return by_fold
 
 
 def _room_for_evidence(settings: Settings, targets: Sequence[str]) -> float:

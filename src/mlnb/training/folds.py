@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Ragged
+from mlnb.arrays import Bools, Keys, Longs, Ragged
 from mlnb.labels import target_numbers
 from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.counts import Counts
+from mlnb.naive_bayes.sample_weights import WeightScale
 from mlnb.settings import Settings, changed
 from mlnb.strings import Strings
 from mlnb.text.terms import Terms, terms_of
@@ -18,51 +20,137 @@ from mlnb.training.blocks import Block, Labelled, counts_per_row, most_counts_at
 from mlnb.training.counter import Counter
 from mlnb.training.field_selection import FieldPrecisions, hide_unused_fields
 from mlnb.training.rare_bigrams import hide_rare_bigrams
-from mlnb.training.sampling import MOST_DUPLICATES, content_hashes, fold_numbers, sample_rows
-from mlnb.training.sums import subtract_counts
+from mlnb.training.sampling import (
+    MOST_DUPLICATES,
+    UNDATED,
+    DatedDocuments,
+    content_hashes,
+    fold_numbers,
+    hold_out,
+    recency_keys,
+    sample_rows,
+)
+from mlnb.training.sums import on_scale, stored_documents, subtract_counts
 
 FEWEST_TO_FIT_ON = 100
 # Fewer do for a ranker, which leans on the pretrained one.
 FEWEST_FOR_A_RANKER = 15
 _FOLDS = 6
+# The model that judged a further period would have under half of the documents.
+_MOST_PERIODS = 3
+_HIDDEN_ONE_IN = 3
 _PIECE_ROWS = 128
 _ONE_WORDLESS_IN = 10
 
 
+class Split(NamedTuple):
+    """What a fold hides from the model that judges it: these groups, and all documents from some time on."""
+
+    hashes: Keys
+    # In a split by time, the last of the `recency_keys` to hide.
+    newest: np.uint64 | None = None
+
+    def hides(self, documents: DatedDocuments) -> Bools:
+        is_own = np.isin(documents.hashes, self.hashes)
+        return is_own if self.newest is None else is_own | (recency_keys(documents) <= self.newest)
+
+
 class Fold(NamedTuple):
     documents: Labelled
-    # Gives the counts of all other documents.
+    # Gives the counts of the documents that the split does not hide.
     counts: Callable[[], Counts]
+    split: Split = Split(np.zeros(0, np.uint64))
+
+    @property
+    def is_by_time(self) -> bool:
+        return self.split.newest is not None
+
+
+def split_by_time(
+    sample: DatedDocuments, stored: DatedDocuments, size: int, number: int = 0
+) -> tuple[Split, Longs] | None:
+    """The split and the rows for the `size` newest documents, or for an earlier period of as many.
+
+    Their groups' older documents are hidden too, so no more groups are taken than leave most `stored` ones.
+    Returns None if that gives too few to fit on.
+    """
+    keys = recency_keys(sample)
+    period = np.sort(keys[keys < UNDATED])[number * size :][:size]
+    if len(period) < FEWEST_TO_FIT_ON:
+        return None
+    rows = np.flatnonzero((period[0] <= keys) & (keys <= period[-1]))
+    older = stored.hashes[recency_keys(stored) > period[-1]]
+    related = older[np.isin(older, sample.hashes[rows])]
+    rows = rows[
+        ~np.isin(sample.hashes[rows], related[hold_out(related, [len(older) // _HIDDEN_ONE_IN]) == 0])
+    ]
+    return (Split(sample.hashes[rows], period[-1]), rows) if len(rows) >= FEWEST_TO_FIT_ON else None
 
 
 def folds_of(
     counts: Counts, sample: Labelled | None, settings: Settings, threads: int, precisions: FieldPrecisions
 ) -> Iterator[Fold]:
-    """The sample in folds of about a sixth of all documents at most, so that the rest is like the whole."""
+    """The sample in folds of about a sixth of all documents at most, so that the rest is like the whole.
+
+    If the documents have dates, the first fold has the newest, and only older ones judge them.
+    """
     if sample is None or sample.terms.rows < (FEWEST_FOR_A_RANKER if settings.ranker else FEWEST_TO_FIT_ON):
         return
     fold_count = max(round(_FOLDS * sample.terms.rows / counts.documents), 1)
     # Each fold has a table of its own. Where there is no room for them all, they are made anew for each use.
     have_room = fold_count * len(counts.table.cells) <= 2 * MemoryBudget.of(settings).counts_in_memory
-    for fold in range(fold_count):
-        documents = sample.take(np.flatnonzero(fold_numbers(sample.hashes, fold_count) == fold))
-        if 0 < documents.terms.rows < counts.documents:
-            rest = functools.partial(_without, counts, documents, settings, threads, precisions)
-            yield Fold(_to_fit_on(documents, settings), functools.cache(rest) if have_room else rest)
+    # A decoder has few weights to fit, for which the newest period is enough.
+    periods = 0 if not counts.scale.half_life else _MOST_PERIODS if settings.ranker else 1
+    for split, rows in _splits(sample, counts.examples or sample, fold_count, periods):
+        if 0 < len(rows) < counts.documents:
+            rest = functools.partial(_without, counts, sample, split, settings, threads, precisions)
+            half_life = counts.scale.half_life if split.newest is None else 0
+            fitted_on = _with_wordless(_few_duplicates(sample.take(rows), settings.seed).resampled(half_life))
+            yield Fold(fitted_on, functools.cache(rest) if have_room else rest, split)
 
 
-def _to_fit_on(documents: Labelled, settings: Settings) -> Labelled:
-    # Only duplicates are limited, and not the other rows of a group.
-    own = documents.hashes + content_hashes(documents.terms, settings.seed)
+def _splits(sample: Labelled, stored: DatedDocuments, count: int, periods: int) -> list[tuple[Split, Longs]]:
+    """At most so many splits, each with the rows of the sample that it holds out.
+
+    Where records age, only so many `periods` are held out: a model that saw the future is too good.
+    """
+    numbers = range(min(count, periods or 1))
+    by_time = (split_by_time(sample, stored, sample.terms.rows // count, number) for number in numbers)
+    splits = list(filter(None, takewhile(bool, by_time)))
+    if splits and periods:
+        return splits
+    rest, count = np.arange(sample.terms.rows), count - len(splits)
+    rest = np.delete(rest, splits[0][1]) if splits else rest
+    by_hash = (rest[fold_numbers(sample.hashes[rest], count) == fold] for fold in range(count))
+    return [*splits, *((Split(sample.hashes[rows]), rows) for rows in by_hash)]
+
+
+def _few_duplicates(documents: Labelled, seed: int) -> Labelled:
+    """The documents by their hashes, with only a few of each set of duplicates. A group may have more."""
+    own = documents.hashes + content_hashes(documents.terms, seed)
     rows = np.sort(sample_rows(own, copies=MOST_DUPLICATES))
-    rows = rows[sample_rows(documents.hashes[rows])]
-    return _with_wordless(documents.take(rows).resampled())
+    return documents.take(rows[sample_rows(documents.hashes[rows])])
 
 
 def _without(
-    counts: Counts, documents: Labelled, settings: Settings, threads: int, precisions: FieldPrecisions
+    counts: Counts,
+    sample: Labelled,
+    split: Split,
+    settings: Settings,
+    threads: int,
+    precisions: FieldPrecisions,
 ) -> Counts:
-    """Subtract the documents' counts. They must not be pruned, so they are made a part at a time."""
+    """Subtract the hidden documents' counts. They must not be pruned, so they are made a part at a time."""
+    if (examples := counts.examples) is None or examples.weights is None or not counts.stores_all:
+        documents = sample.take(np.flatnonzero(split.hides(sample)))
+    else:
+        # A sample of the newest documents lacks the older ones of their groups.
+        documents = stored_documents(counts, np.flatnonzero(is_hidden := split.hides(examples)))
+        if split.newest is not None:
+            # Ages count from the newest document that is left, as they do in the whole model.
+            older = examples.weights.take(np.flatnonzero(~is_hidden))
+            scale = WeightScale.of(older, settings.half_life)._replace(mean=counts.scale.mean)
+            counts = on_scale(counts, scale, settings, threads)
     plain = changed(
         settings,
         {"ranker": False, "prune_period": 0, "prune_threshold": 0, "max_counts": 0, "max_memory": 2**50},

@@ -25,6 +25,7 @@ from mlnb.training.field_selection import hide_unused_fields, select_fields
 from mlnb.training.fit_decoder import calibrated
 from mlnb.training.fit_sources import fit_with_ranker
 from mlnb.training.folds import folds_of
+from mlnb.training.half_life import with_half_life
 from mlnb.training.rare_bigrams import hide_rare_bigrams, without_hidden_words
 from mlnb.training.sums import on_own_scale
 
@@ -59,10 +60,12 @@ def assemble(
         biases = np.append(ranker.label_biases, np.float32(0))[label_ids(counts.labels, earlier.labels.by_id)]
         ranker = ranker._replace(label_biases=biases)
     threads = threads_within_budget(threads, settings, len(counts.labels))
-    counts = on_own_scale(counts, settings, threads)
-    counts = counts if settings.ranker else replace(counts, examples=None)
     release_freed(settings.max_memory)
     precisions = select_fields(counts, sample, earlier.field_precisions if earlier else {})
+    if sample is not None and "half_life" not in configuration.pinned:
+        settings = with_half_life(hide_unused_fields(counts, precisions), settings, threads)
+        configuration = configuration._replace(settings=settings)
+    counts = on_own_scale(counts, settings, threads)
     if not settings.calibrate:
         if dev is not None and not settings.precision:
             log.warning(
@@ -71,6 +74,7 @@ def assemble(
         sample = None
     has_folds = settings.calibrate and not (sample is None and dev is None)
     folds = folds_of(counts, sample, settings, threads, precisions) if has_folds else None
+    counts = counts if settings.ranker else replace(counts, examples=None)
     shown = hide_unused_fields(hide_rare_bigrams(counts), precisions)
     targets = targets_of(configuration.schema.targets, counts, settings, earlier.targets if earlier else ())
     whole = configuration.with_paths(counts.labels)

@@ -2,7 +2,7 @@
 
 Documents are ordered by a seeded hash of their content, and the first ones are taken (bottom-k sampling). So
 the input's order and sharding make no difference. Documents with the same hash are duplicates, or were given
-the same group, and are never parted.
+the same group, and are never parted. Of dated documents, the newest are held out.
 """
 
 import operator
@@ -28,6 +28,8 @@ ROOM_FOR_ALL = 1 << 60
 MOST_DUPLICATES = 20
 # In small data a group is crowded sooner: when it has over one in so many documents, and more than a few.
 _CROWDED_ONE_IN, _NEVER_CROWDED = 100, 5
+# The least of the `recency_keys` of documents without a time.
+UNDATED = np.uint64(2**63)
 
 
 def content_hashes(terms: Terms, seed: int) -> Keys:
@@ -99,15 +101,37 @@ def sample_rows(hashes: Keys, count: int | None = None, copies: int | None = Non
     return rows[:count]
 
 
-def resampled_rows(weights: SampleWeights | None, hashes: Keys) -> Longs:
-    """Rows drawn in proportion to their given weights, so that what is fitted on them needs no weights.
+def recency_keys(documents: "DatedDocuments") -> Keys:
+    """Keys that order documents from the newest to the oldest, then those without a time; else by hash."""
+    return _recency_keys(documents.hashes, documents.weights)
+
+
+def newest_first(hashes: Keys, weights: SampleWeights | None) -> Keys:
+    """Other hashes for the same groups, which order them by their newest documents, and else as before."""
+    _, groups = np.unique(hashes, return_inverse=True)
+    newest = np.full(len(hashes), 2**64 - 1, np.uint64)
+    np.minimum.at(newest, groups, _recency_keys(hashes, weights))
+    return newest[groups]
+
+
+def _recency_keys(hashes: Keys, weights: SampleWeights | None) -> Keys:
+    keys = hashes >> np.uint64(1) | UNDATED
+    if weights is not None and len(dated := np.flatnonzero(~np.isnan(weights.times))):
+        # 40 bits of seconds, counted backwards, and 23 of the hash.
+        seconds = np.clip(2**39 - weights.times[dated] * 86_400, 0, 2**40 - 1).astype(np.uint64)
+        keys[dated] = seconds << np.uint64(23) | hashes[dated] >> np.uint64(41)
+    return keys
+
+
+def resampled_rows(weights: SampleWeights, hashes: Keys, half_life: float = 0) -> Longs:
+    """Rows drawn in proportion to their weights, so that what is fitted on them needs no weights.
 
     They are as many as the weights are worth: the effective sample size. Equal weights give each row once.
     """
-    if weights is None or not len(hashes):
-        return np.arange(len(hashes))
+    if not len(hashes):
+        return np.arange(0)
     order = np.argsort(hashes, kind="stable")
-    shares = WeightScale.of(weights, 0).effective(weights, len(hashes))[order].astype(np.float64)
+    shares = WeightScale.of(weights, half_life).effective(weights, len(hashes))[order].astype(np.float64)
     shares = np.minimum(shares, MOST_DUPLICATES)
     ends = np.round(np.cumsum(shares) * (shares.sum() / np.square(shares).sum()))
     return np.sort(np.repeat(order, np.diff(ends, prepend=0).astype(np.int64)))
@@ -138,6 +162,13 @@ def hold_out_groups(counts: Longs, sizes: Sequence[int]) -> Longs:
         elif not any(room):
             break
     return parts
+
+
+class DatedDocuments(Protocol):
+    @property
+    def hashes(self) -> Keys: ...
+    @property
+    def weights(self) -> SampleWeights | None: ...
 
 
 class HashedDocuments(Protocol):

@@ -28,7 +28,7 @@ from mlnb.training.blocks import (
 )
 from mlnb.training.counter import Counter
 from mlnb.training.label_memory import bytes_for_named, bytes_for_sets, bytes_for_unnamed, has_room, no_room
-from mlnb.training.sampling import Reservoir
+from mlnb.training.sampling import Reservoir, recency_keys
 from mlnb.training.sums import add_counts, within_budget
 
 _DEV_DOCUMENTS = 4000
@@ -107,7 +107,7 @@ def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
         sizes: Longs = 12 * part.terms.sizes() + text
         return np.maximum(sizes, typical)
 
-    return Reservoir(documents * typical, costs_of)
+    return Reservoir(documents * typical, costs_of, recency_keys)
 
 
 def held_out_reservoir(settings: Settings) -> Reservoir[Labelled]:

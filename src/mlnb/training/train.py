@@ -183,6 +183,8 @@ def _report(state: ModelState, configuration: TrainingConfiguration, label_bytes
     if state.sizes.documents and not state.sizes.counts:
         cause = "pruning left no counts" if state.sizes.pruned_counts else "no document has any word"
         log.warning(f"{cause}, so Naive Bayes has learnt nothing")
+    if state.settings.half_life and state.store.segments[0].scale.origin is None:
+        log.warning("half_life has no effect, since no record has a date: give --time-column")
     words, stored = len(state.store.segments[0].words), state.store.rows
     budget = MemoryBudget.of(state.settings, words, label_bytes)
     if words > budget.most_words and state.settings.max_memory >= LEAST_HONOURED:

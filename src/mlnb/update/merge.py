@@ -86,7 +86,7 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
         raise ModelError(f"cannot merge models with different encoders ({names})")
     scales = [state.store.segments[0].scale for state in (first, second)]
     # Stored documents are weighted anew, but sums cannot be.
-    if why_uncorrectable(second) and any(scale.half_life for scale in scales):
+    if any(map(why_uncorrectable, (first, second))) and any(scale.half_life for scale in scales):
         pairs["half_life"] = first.settings.half_life, second.settings.half_life
     if own_encoder:
         pairs["encoder_tokens"] = first.settings.encoder_tokens, second.settings.encoder_tokens

@@ -19,7 +19,7 @@ from mlnb.text.normalisation import normalise
 from mlnb.text.terms import Terms, terms_of
 from mlnb.text.words import are_fields, readable
 from mlnb.training.blocks import Labelled
-from mlnb.training.sampling import sample_rows
+from mlnb.training.sampling import recency_keys, sample_rows
 from mlnb.training.statistics import held_out_reservoir
 from mlnb.training.sums import stored_documents
 
@@ -58,7 +58,7 @@ def with_whole_texts(state: ModelState, store: DocumentStore, sample: Labelled |
         return replace(store, whole_texts=NO_WHOLE_TEXTS)
     eligible = np.concatenate([_may_be_held_out(each, settings) for each in store.examples])
     eligible[store.removed] = False
-    rows = _held_out_rows(np.concatenate([each.hashes for each in store.examples]), eligible, settings)
+    rows = _held_out_rows(np.concatenate(list(map(recency_keys, store.examples))), eligible, settings)
     newest, own = store.examples[-1], store.locate(rows)[-1]
     # A text that its snippet holds whole need not be kept twice.
     cut = newest.identities.text_keys[own[~_are_whole(newest, own, settings)]]
@@ -87,7 +87,7 @@ def plan_refit(
     is_migration = is_outdated(state)
     if not is_migration and (keeps_ranker or not _has_outgrown_its_ranker(state, counts.documents)):
         return state, None
-    rows = _held_out_rows(examples.hashes, _may_be_held_out(examples, settings), settings)
+    rows = _held_out_rows(recency_keys(examples), _may_be_held_out(examples, settings), settings)
     documents = _with_fields_apart(stored_documents(counts, rows), counts)
     if state.is_text:
         texts, is_whole = _best_texts(
@@ -148,9 +148,9 @@ def _may_be_held_out(examples: Examples, settings: Settings) -> Bools:
     return (np.diff(examples.label_offsets) > 0) | (settings.unlabelled == "negative")
 
 
-def _held_out_rows(hashes: Keys, eligible: Bools, settings: Settings) -> Longs:
+def _held_out_rows(keys: Keys, eligible: Bools, settings: Settings) -> Longs:
     rows = np.flatnonzero(eligible)
-    return np.sort(rows[sample_rows(hashes[rows], settings.held_out)])
+    return np.sort(rows[sample_rows(keys[rows], settings.held_out)])
 
 
 def _are_whole(examples: Examples, rows: Longs, settings: Settings) -> Bools:

@@ -15,6 +15,7 @@ from mlnb.evaluation.scorecard import Scorecard
 from mlnb.io.batches import batches
 from mlnb.model import Model
 from mlnb.naive_bayes.counts import Counts
+from mlnb.naive_bayes.sample_weights import SampleWeights
 from mlnb.records import Documents
 from mlnb.reporting import captured, log
 from mlnb.settings import DESCRIPTIONS, Settings, Stage, changed, of_stage
@@ -24,10 +25,19 @@ from mlnb.text.terms import terms_of
 from mlnb.threads import ordered_map
 from mlnb.training.blocks import Block, Labelled, block_of, kept_rows, without_zero_weights
 from mlnb.training.counter import Counter
+from mlnb.training.half_life import with_half_life
 from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.pipeline import assemble
-from mlnb.training.sampling import content_hashes, group_hashes, hold_out, text_hashes, with_groups
+from mlnb.training.sampling import (
+    content_hashes,
+    group_hashes,
+    hold_out,
+    newest_first,
+    text_hashes,
+    with_groups,
+)
 from mlnb.training.statistics import count_documents, read_dev
+from mlnb.training.sums import on_own_scale
 from mlnb.training.train import with_dev_read_alike
 from mlnb.training.tuning import RANKING_METRICS
 from mlnb.vocabulary import conformed, resolved
@@ -85,15 +95,18 @@ def read_tuning_data(
     statistics.require_labels()
     for batch in development:
         batch.check_kind(statistics.is_text)
+    if "half_life" not in configuration.pinned:
+        settings = with_half_life(statistics.counts, settings, threads)
+        configuration = configuration._replace(settings=settings, pinned=configuration.pinned | {"half_life"})
     blocks = list(ordered_map(lambda batch: block_of(batch, settings, negatives), training, threads))
     data = TuningData(configuration, blocks, statistics.sample, bool(statistics.is_text), development)
-    return data, statistics.counts
+    return data, on_own_scale(statistics.counts, settings, threads)
 
 
 def _hold_out(
     whole: list[Documents], settings: Settings, threads: int
 ) -> tuple[list[Documents], list[Documents]]:
-    """Split into training and development batches, with duplicates on one side."""
+    """Split into training and development batches, with duplicates on one side. The newest are held out."""
     negatives = takes_negatives(settings)
 
     def hashes_of(batch: Documents) -> tuple[Keys, Keys]:
@@ -107,8 +120,16 @@ def _hold_out(
     if not any(len(hashes) for hashes, _ in hashed):
         return whole, []
     groups = group_hashes(*map(np.concatenate, zip(*hashed, strict=True)))
+    weights = [(own := SampleWeights.of(batch)) and own.take(kept_rows(batch, negatives)) for batch in whole]
+    sizes = [len(hashes) for hashes, _ in hashed]
     # The highest hashes, since training takes the lowest for its own fitting.
-    is_held = hold_out(~groups, [min(_MOST_HELD_OUT, len(groups) // _HELD_OUT_ONE_IN)]) > 0
+    is_held = (
+        hold_out(
+            newest_first(~groups, SampleWeights.join(weights, sizes)),
+            [min(_MOST_HELD_OUT, len(groups) // _HELD_OUT_ONE_IN)],
+        )
+        > 0
+    )
     if (size := int(is_held.sum())) < _FEWEST_HELD_OUT:
         raise DataError(
             f"{whole[0].source}: too few different documents to hold some out for tuning; "
@@ -116,7 +137,7 @@ def _hold_out(
         )
     log.info(f"holding out {size:,} of the {len(groups):,} documents to judge settings on")
     training, development = [], []
-    by_batch = Ragged(offsets_of([len(hashes) for hashes, _ in hashed]), is_held)
+    by_batch = Ragged(offsets_of(sizes), is_held)
     for number, batch in enumerate(whole):
         held = kept_rows(batch, negatives)[by_batch.row(number)]
         training.append(batch.take(np.delete(np.arange(len(batch)), held)))
