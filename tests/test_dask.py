@@ -252,6 +252,22 @@ def test_paths_and_the_order_of_dates_are_those_of_a_local_training(client, tmp_
     assert list(model.predict(TEXTS, only=["Food"])) == list(local.predict(TEXTS))
 
 
+def test_workers_read_by_the_schema(client, tmp_path):
+    rows = [(text, len(labels), "|".join(labels)) for text, labels in LONG_ROWS]
+    table = pd.DataFrame(rows, columns=["title", "size", "tags"])
+    table.to_csv(path := tmp_path / "a.csv", index=False)
+    later = table[:50].assign(description="tea", category="other")
+    later.to_csv(inbox := tmp_path / "b.csv", index=False)
+    options = {"field_column": "size", "dev": inbox, "preset": "fast"}
+    model, local = mlnb.dask.train(path, scheduler=client, **options), mlnb.train(path, **options)
+    assert model.describe()["schema"] == local.describe()["schema"]
+    assert (model.state.schema.texts, model.describe()["schema"]["label_separator"]) == (("title",), "|")
+    for given in (inbox, later, later.to_dict("records")):
+        assert list(chain(*mlnb.dask.predict(model, given, scheduler=client))) == list(
+            local.predict(table[:50])
+        )
+
+
 def test_a_file_with_a_late_choice_is_read_whole(client, tmp_path, caplog):
     rows = [(text, labels[:1]) for text, labels in LONG_ROWS]
     rows[1500], rows[3000] = ("cod broth", ["fish;soup"]), ("rye", ["dark bread"])
