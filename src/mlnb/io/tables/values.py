@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import unicodedata
 from decimal import Decimal
 
 import numpy as np
@@ -17,10 +18,13 @@ from mlnb.io.tables.rows import ReadContext
 from mlnb.strings import Strings
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
+_FULL_WIDTH = re.compile("[\uff0b-\uff19]+")
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 _MOMENT = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[ T]00:00:00|[ T]([0-9:]{8}))(?:\.0+)?")
 # For Arrow: any other cell is one value, as it stands.
-_MAY_CHANGE = r"(?i)^$|^[\s\[({]|\s$|[^ -~]|[|;]|^[-+.\d][-+.\d :et]*$|^(true|false)$"
+_MAY_CHANGE = r"(?i)^$|^[\s\[({]|\s$|[^ -~]|[|;]|^[-+.\d][-+.,\d :et]*$|^(true|false|#?n/?an?|null)$"
+# How pandas, R, spreadsheets and databases write a missing value.
+_MISSING = {"NaN", "nan", "NA", "N/A", "n/a", "#N/A", "NULL", "null"}
 # Ambiguous unless its mark is the column's decimal mark.
 _THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _MOST_WEIGHT = 1e30
@@ -47,9 +51,14 @@ def field_value(text: str) -> str:
     ['58', '58', '58', '58', 'true', 'oak']
     """
     text = target_value(text)
+    if text in _MISSING:
+        return ""
     if moment := _MOMENT.fullmatch(text):
         return " ".join(filter(None, moment.groups()))
-    return decimal_text(Decimal(text) or Decimal()) if _NUMBER.fullmatch(text) else text
+    number = unicodedata.normalize("NFKC", text) if _FULL_WIDTH.fullmatch(text) else text
+    if _has_decimal_comma(number):
+        number = number.replace(",", ".")
+    return decimal_text(Decimal(number) or Decimal()) if _NUMBER.fullmatch(number) else text
 
 
 def named_values(name: str, cells: Labels, is_field: bool, are_items: bool) -> Labels:
