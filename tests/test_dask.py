@@ -262,8 +262,8 @@ def test_workers_read_by_the_schema(client, tmp_path):
     model, local = mlnb.dask.train(path, scheduler=client, **options), mlnb.train(path, **options)
     assert model.describe()["schema"] == local.describe()["schema"]
     assert (model.state.schema.texts, model.describe()["schema"]["label_separator"]) == (("title",), "|")
-    for given in (inbox, later, later.to_dict("records")):
-        assert list(chain(*mlnb.dask.predict(model, given, scheduler=client))) == list(
+    for rows in (inbox, later, later.to_dict("records")):
+        assert list(chain(*mlnb.dask.predict(model, rows, scheduler=client))) == list(
             local.predict(table[:50])
         )
 

@@ -211,6 +211,9 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise DataError(f"label_names names none of the classes, such as {next(iter(columns))!r}")
         shared: dict[str, Any] = {"label_names": names or None, "threads": self._threads()}
         settings = self._settings_for(target.form)
+        if is_table(documents) or is_records(documents):
+            # Each row of X stands alone, whatever its column `id` says.
+            settings.setdefault("id_column", "none")
         reading = ReadOptions.taken_from(settings)
         documents = (
             reading.of(documents, labels)

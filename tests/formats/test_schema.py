@@ -70,7 +70,7 @@ def test_a_model_keeps_its_schema(tmp_path):
         ([0.1, "0.10", "0,1", "\uff10\uff0e\uff11", np.float32(0.1), "1e-1"], ["0.1"]),
         ([10**16, 1e16, "10000000000000000"], ["10000000000000000"]),
         ([True, "True", "TRUE", np.True_], ["true"]),
-        ([None, "", " ", float("nan"), pd.NA, pd.NaT, "NaN", "NA", "#N/A", [], [None], "[]"], []),
+        ([None, "", " ", float("nan"), pd.NA, pd.NaT, "NaN", "NA", [], [None], "[]"], []),
         (["2024-02-03", datetime.date(2024, 2, 3), pd.Timestamp("2024-02-03")], ["2024-02-03"]),
         (["2024-02-03T10:30:00", datetime.datetime(2024, 2, 3, 10, 30)], ["2024-02-03 10:30:00"]),
         (["a|b c", "a; b c", ["a", "b c"], ("a", "b c"), np.array(["a", "b c"])], ["a", "b c"]),

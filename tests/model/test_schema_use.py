@@ -170,7 +170,7 @@ def test_a_worksheet_reads_back_as_its_records(suffix, tmp_path, monkeypatch):
     table[:1].drop(columns=["queue", "size"]).to_parquet("inbox.parquet")
     assert run(["pick", "model", "inbox.parquet", "-o", f"sheet.{suffix}"]) == 0
     corpus = mlnb.read(f"sheet.{suffix}")
-    [found] = batches(replace(corpus, model_schema=model.state.schema), purpose="train")
+    [found] = batches(replace(corpus, model_schema=model.state.schema), purpose="evaluate")
     [given] = batches(mlnb.read(table[:1], **options), purpose="train")
     for name in ("content", "ids", "times", "weights", "groups"):
         assert list(getattr(found, name)) == list(getattr(given, name))
