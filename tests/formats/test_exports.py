@@ -179,11 +179,11 @@ def test_annifs_metadata_is_text(corpus):
     assert rows(corpus("a.jsonl", lines(records))) == [(f"{RYE}\nKnead", ["bread"]), (OAK, ["u:1"])]
 
 
-def test_rows_with_one_id_and_text_are_one_document_unless_they_are_copies(corpus, notes):
+def test_rows_with_one_id_and_text_are_one_document(corpus, notes):
     content = f"id,text,label\n1,{OAK},trees\n2,{RYE},bread\n1,{OAK},garden\n2,{RYE},bread\n1,Fell it,trees\n"
-    expected = [(OAK, ["trees", "garden"]), (RYE, ["bread"]), (RYE, ["bread"]), ("Fell it", ["trees"])]
-    assert rows(corpus("a.csv", content)) == expected
-    assert "1 row gave another label" in notes.text
+    found = [(text, set(labels)) for text, labels in rows(corpus("a.csv", content, id_column="id"))]
+    assert found == [(OAK, {"trees", "garden"}), (RYE, {"bread"}), ("Fell it", {"trees"})]
+    assert "joined 2 of the rows" in notes.text
 
 
 def test_repeated_columns_are_labels_and_numbers_never_learn_the_header(corpus):

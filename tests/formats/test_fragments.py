@@ -21,7 +21,7 @@ FORMS = {
     "header.tsv": ("\ufefflabels\ttext\r\n", lambda row, text, labels: f"{'|'.join(labels)}\t{text}\r\n"),
     "ids.csv": (
         "id;text;tags\n",
-        lambda row, text, labels: f'{"x" * (row % 2)};"{text}";{",".join(labels)}\n',
+        lambda row, text, labels: f'{("x" + str(row)) * (row % 2)};"{text}";{",".join(labels)}\n',
     ),
     "rows.jsonl": ("", lambda row, text, labels: json.dumps({"text": text, "labels": labels}) + "\n"),
     "fasttext.txt": ("", lambda row, text, labels: f"__label__{labels[0]} {text}\n"),

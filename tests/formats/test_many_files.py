@@ -11,7 +11,9 @@ from mlnb.io.batches import batches
 CONTENTS = {
     "tsv": lambda number: f"oak {number}\ta{number % 3} b\n",
     "svm": lambda number: f"{number % 3} {number + 1}:2 99:1\n4 5:1\n",
-    "csv": lambda number: f"id,text,labels\n{'x' * (number > 25)},oak {number},a\n" + "bad\n" * (number == 9),
+    "csv": lambda number: (
+        f"id,text,labels\n{str(-number) * (number > 25)},oak {number},a\n" + "bad\n" * (number == 9)
+    ),
 }
 
 
@@ -19,7 +21,8 @@ def expected_ids(suffix, purpose):
     """A row without an id has its number across the files. The bad row, the 11th, is kept for prediction."""
     if suffix != "csv":
         return list(map(str, range(1, 81 if suffix == "svm" else 41)))
-    return [str(row) for row in range(1, 28) if row != 11 or purpose == "predict"] + ["x"] * 14
+    numbers = [row for row in range(1, 28) if row != 11 or purpose == "predict"]
+    return list(map(str, [*numbers, *range(-26, -40, -1)]))
 
 
 @pytest.mark.parametrize("purpose", ["train", "predict"])

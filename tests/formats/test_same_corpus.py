@@ -149,7 +149,8 @@ def test_parquet_through_a_pipe(tmp_path):
 
 def test_libmultilabel(corpus):
     two = lines(lambda text, labels: f"{' '.join(labels)}\t{text}")
-    three = corpus("3.txt", lines(lambda t, labels: f"x\t{' '.join(labels)}\t{t}"), format="libmultilabel")
+    with_ids = lines(lambda text, labels: f"x\t{' '.join(labels)}\t{text}")
+    three = corpus("3.txt", with_ids, format="libmultilabel", id_column="id")
     assert rows(corpus("2.txt", two, format="libmultilabel")) == rows(three) == CORPUS
     assert set(ids(three)) == {"x"}
 

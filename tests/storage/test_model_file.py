@@ -284,7 +284,13 @@ def bad_values(name, array):
     if array.dtype in (np.int32, np.int64):
         return [-2, np.iinfo(array.dtype).max]
     # Any bits make a weight or a key. All ones are no UTF-8, column in range, first key or sampled hash.
-    any_bits = "sources.linear.weights", "documents.id_keys", "documents.text_keys"
+    any_bits = (
+        "sources.linear.weights",
+        "documents.id_keys",
+        "documents.text_keys",
+        "documents.content_keys",
+        "corrections.id_keys",
+    )
     return [] if name in any_bits else [np.iinfo(array.dtype).max]
 
 
