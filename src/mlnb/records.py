@@ -48,6 +48,9 @@ class Schema:
     label_path: str | None = None
     feature_zero: str | None = None
     date_order: str | None = None
+    label_mark: str | None = None
+    label_spelling: str | None = None
+    empty_label: tuple[str, ...] = ()
     # What was found to separate a cell's labels, where that was not given; "none" if a cell was one label.
     found_separator: str | None = None
     # False if the records did not all have these texts, labels and targets, or if that is not known. A table

@@ -210,11 +210,14 @@ def test_ids_before_short_texts_ask(corpus):
     assert texts(corpus("a.tsv", content, id_column="1", text_column="2")) == ["ladle", "tin opener"]
 
 
-def test_a_title_above_a_tsv_is_skipped_or_named(corpus, notes):
+def test_a_title_above_a_tsv_is_skipped_or_asked_about(corpus):
     body = f"{OAK}\ttrees\n" * 6
     assert rows(corpus("a.tsv", f"My notes\t\n\t\n{body}")) == [(OAK, ["trees"])] * 6
-    assert len(rows(corpus("a.tsv", f"My notes\t\n{body}"))) == 7
-    assert "'My notes' is read as a document" in notes.text
+    titled = f"My notes\t\n{body}"
+    with pytest.raises(DataError, match=r"line 1: only 'My notes' .*--skip-bad-rows .*--format tsv"):
+        rows(corpus("a.tsv", titled))
+    assert len(rows(corpus("a.tsv", titled, skip_bad_rows=True))) == 6
+    assert len(rows(corpus("a.tsv", titled, format="tsv"))) == 7
 
 
 @pytest.mark.parametrize(("header", "text", "label"), [("V1\tV2", "V1", "V2"), ("0\t1", "1", "2")])
@@ -229,11 +232,6 @@ def test_a_header_of_numbered_columns_is_no_document(header, text, label, corpus
 def test_a_models_text_columns_are_found_in_a_page_of_results(corpus):
     page = corpus("a.json", json.dumps({"total": 1, "issues": [{"fields": {"summary": OAK}}]}))
     assert texts(replace(page, model_schema=Schema(("fields.summary",)))) == [OAK]
-
-
-def test_unused_text_columns_are_named(notes):
-    rows(pa.table({"subject": ["Oak"], "body": [OAK], "subject_id": [1], "label": ["trees"]}))
-    assert "leaves out 'subject';" in notes.text
 
 
 def test_xml_is_refused_by_name(corpus):

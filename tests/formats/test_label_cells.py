@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import os
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -87,8 +88,8 @@ def test_a_spelt_list_needs_no_question(cells, write, notes):
         (["<urn:a,b>, <urn:c>", "<urn:d><urn:e>"], [["urn:a,b", "urn:c"], ["urn:d", "urn:e"]]),
     ],
 )
-def test_cells(cells, expected, write):
-    assert labels(write("a.csv", table(*cells))) == expected
+def test_cells(cells, expected, corpus):
+    assert labels(corpus("a.csv", table(*cells), label_spelling="keep")) == expected
 
 
 @pytest.mark.parametrize(
@@ -154,14 +155,27 @@ SUSPECT = [
     ([["yes", "no"], ["no", "no"]], "look like flags"),
     ([["0.1", "0.9"], ["1.0", "2e-05"]], "look like scores"),
     (["010", "100", "110"], "if the digits are flags"),
-    (["3", "3.0", "4"], "'3' and '3.0' are two labels"),
-    (["oak + elm", "oak", "elm"], r"'oak \+ elm' was read as one label"),
     ([["oak|elm"], ["ash"], ["fir"]], "'oak|elm' was read as one label"),
     ([["['oak'", "'elm']"], ["ash"]], "stray bracket"),
     ([["oak:0.9", "elm:0.2"], ["oak:0.4"]], "a weight"),
     ([f"t{number}" for number in range(40)], "40 rows have 40 different labels"),
+]
+# Python's lists take no flag, and can be read in only one way.
+ASKED = [
+    (["3", "3.0", "4"], "'3' and '3.0'"),
+    (["oak", "NA", "elm"], "'NA' may mean"),
+    (["oak + elm", "oak", "elm"], r"'oak \+ elm' was read as one label"),
     ([*["oak", "elm", "ash"] * 30_000, "oak;fir"], "'oak;fir'"),
 ]
+
+
+@pytest.mark.parametrize(("values", "cause"), ASKED, ids=[cause for _, cause in ASKED])
+def test_what_a_file_is_asked_about_gives_a_warning_in_a_list(values, cause, write, notes):
+    with pytest.raises(DataError, match=cause):
+        rows(write("a.jsonl", records(*values)))
+    rows(["oak"] * len(values), values)
+    (message,) = warned(notes)
+    assert re.search(cause, message)
 
 
 @pytest.mark.parametrize(("values", "cause"), SUSPECT, ids=[cause for _, cause in SUSPECT])

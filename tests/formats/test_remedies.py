@@ -35,13 +35,13 @@ REMEDIES = [
     ("a.tsv", "кора дуба\tдерево".encode("cp1251"), "--encoding", "cp1251", [["дерево"]]),
     ("a.tsv", "bark\tdřín\n".encode("cp1250"), "--encoding", "cp1250", [["dřín"]]),
     ("a.arff", ARFF.replace(" r\n", " 'r: -C -1'\n"), "--id-column", "name", [["oak"]]),
-    ("a.csv", table("Old oak", "Old", name="label"), "--label-separator 'none'", "", [["Old oak"], ["Old"]]),
+    ("a.csv", table("Old oak", "Old", name="label"), "--label-separator none", "", [["Old oak"], ["Old"]]),
     ("a.csv", table("oak;elm", "ash,red"), "--label-separator ';'", "", [["oak", "elm"], ["ash,red"]]),
     ("a.csv", table("['tis"), "--label-separator", "", [["['tis"]]),
     ("a.csv", table("Oak (red, white)", "Elm"), "--label-separator", "", [["Oak (red, white)"], ["Elm"]]),
     ("a.csv", table(*["New York", "Rome"] * 3), "--label-separator", "", [["New York"], ["Rome"]] * 3),
     ("a.tsv", "a\tnot spam\nb\tspam\n", "--label-separator", "", [["not spam"], ["spam"]]),
-    *(("a.csv", table(f"oak{joint}elm", "oak", "elm"), "--label-separator", "", OAK_ELM)
+    *(("a.csv", table(f"oak{joint}elm", "oak", "elm"), "--label-separator '", "", OAK_ELM)
       for joint in ["/", " & ", "\\n"]),
     *(("a.csv", table(f"[oak{joint}elm]", "[oak]", "[elm]"), "--label-separator", "", OAK_ELM)
       for joint in [" ", "; "]),
@@ -97,13 +97,6 @@ def test_the_remedy_gives_the_right_texts(name, content, start, value, expected,
     assert [
         text.strip() for text in texts(corpus(name, content, **options_of(f"{remedy} {value}")))
     ] == expected
-
-
-def test_the_remedy_for_a_text_column_left_out(corpus, notes):
-    content = f"body,subject,label\nbark,{PROSE},oak\n"
-    flag = remedy_for(corpus("a.csv", content), "--text-column", notes)
-    both = corpus("a.csv", content, **options_of(f"{flag} body {flag} subject"))
-    assert rows(both) == [(f"bark\n{PROSE}", ["oak"])]
 
 
 def test_the_remedy_for_arff_without_labels(corpus, write, notes):

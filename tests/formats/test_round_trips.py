@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 pytestmark = pytest.mark.usefixtures("small_blocks")
 quickly = settings(max_examples=50)
 
-WORDS = st.text("ab7é語_-", min_size=1, max_size=5)
+WORDS = st.text("ab7é語_-", min_size=1, max_size=5).filter(lambda word: word.strip("-"))
 ANY_LABELS = st.text("ab'\",|\\[] é\n", min_size=1, max_size=6).map(str.strip).filter(bool)
 ANY_TEXTS = st.text("ab ,;|\t\"'\n\r\\{[%é語🌳\u2028", max_size=150).map("x{}".format)
 LINE_TEXTS = st.text("ab ,;\"'\\_é語🌳\u2028\x85", max_size=150).map("x{}x".format)
@@ -44,7 +44,7 @@ def test_fasttext(corpus, expected, ending):
 def test_csv(corpus, expected, delimiter, spell):
     writer = csv.writer(file := io.StringIO(), delimiter=delimiter)
     writer.writerows([("text", "labels"), *((text, spell(labels)) for text, labels in expected)])
-    assert rows(corpus("a.csv", file.getvalue(), format="csv")) == expected
+    assert rows(corpus("a.csv", file.getvalue(), format="csv", label_spelling="keep")) == expected
 
 
 @quickly
@@ -52,8 +52,9 @@ def test_csv(corpus, expected, delimiter, spell):
 def test_json(corpus, expected, escaped, indent):
     records = [{"text": text, "labels": labels} for text, labels in expected]
     lines = "\n".join(json.dumps(record, ensure_ascii=escaped) for record in records)
-    assert rows(corpus("a.jsonl", lines)) == expected
-    assert rows(corpus("a.json", json.dumps(records, ensure_ascii=escaped, indent=indent))) == expected
+    assert rows(corpus("a.jsonl", lines, label_spelling="keep")) == expected
+    array = json.dumps(records, ensure_ascii=escaped, indent=indent)
+    assert rows(corpus("a.json", array, label_spelling="keep")) == expected
 
 
 VALUES = st.floats(0, 2.0**100, width=32, exclude_min=True) | st.integers(1, 1000).map(float)

@@ -42,6 +42,17 @@ def test_a_real_feature_stays(name, corpus):
     assert not has_feature_zero(corpus("a.txt", REAL[name], feature_zero="ignore"))
 
 
+def test_an_amount_is_asked_about_and_the_answer_is_remembered(corpus):
+    incomes = lines(lambda row: 20_000 + 9000 * (row % 3) + row * 7919 % 5003)
+    with pytest.raises(mlnb.DataError, match=r"--feature-zero keep .* --feature-zero ignore"):
+        rows(corpus("a.txt", incomes))
+    for choice in ("keep", "ignore"):
+        model = mlnb.train(corpus("a.txt", incomes, feature_zero=choice), preset="paper")
+        for later in (incomes, lines()):
+            told = model.predict(corpus("b.txt", later, feature_zero=choice), top_k=3)
+            assert list(model.predict(corpus("b.txt", later), top_k=3)) == list(told)
+
+
 def test_every_piece_follows_the_beginning_of_the_file(corpus):
     content = (lines(count=1500) + lines(lambda row: 1, 2000)).replace("\n", " 12345:1" * 130 + "\n")
     assert not has_feature_zero(corpus("a.txt", content))

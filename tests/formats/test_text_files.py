@@ -25,9 +25,6 @@ READINGS = [
     ("a.jsonl", '{"text": "oak", "labels": ["Trees, old"]}', [("oak", ["Trees, old"])]),
     ("a.jsonl", '{"text": "oak", "labels": "old trees"}', [("oak", ["old trees"])]),
     ("a.tsv", "oak\tNA null 007 1.0", [("oak", ODD_LABELS)]),
-    ("a.csv", "text,label\n" + "".join(f"NA,{x}\n" for x in ODD_LABELS), [("NA", [x]) for x in ODD_LABELS]),
-    ("a.jsonl", '{"text": 1.50, "labels": [1.0, 1, "007", null]}', [("1.50", ["1.0", "1", "007"])]),
-    ("a.jsonl", '{"text":"a","labels":[1]}\n{"text":"b","labels":[1.0]}', [("a", ["1"]), ("b", ["1.0"])]),
     ("a.jsonl", '{"text":"a","labels":["x"]}\n{"Text":"b","LABELS":"y"}', [("a", ["x"]), ("b", ["y"])]),
     ("a.jsonl", '{"text":"a","labels":[]}\n{"title":"T","text":"b"}', [("a", []), ("T\nb", [])]),
     ("a.jsonl", '{"text": ["old", "oak"], "labels": ["x"]}', [("old oak", ["x"])]),
@@ -68,15 +65,30 @@ def test_prose_is_not_taken_for_another_format(first, write):
     assert texts(write("a.txt", f"{first}\noak\nelm\n")) == [first, "oak", "elm"]
 
 
-def test_fasttext_keeps_a_comma_and_warns(write, notes):
-    assert rows(write("a.txt", "__label__oak, __label__elm bark")) == [("bark", ["oak,", "elm"])]
-    assert "'oak,' was read with a stray" in notes.text
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", "text,label\nNA,NA\nNA,null\nNA,007\nNA,1.0\n", [("NA", [x]) for x in ODD_LABELS]),
+        ("a.jsonl", '{"text": 1.50, "labels": [1.0, 1, "007", null]}', [("1.50", ["1.0", "1", "007"])]),
+        ("a.jsonl", '{"text":"a","labels":[1]}\n{"text":"b","labels":[1.0]}', [("a", ["1"]), ("b", ["1.0"])]),
+    ],
+)  # fmt: skip
+def test_labels_can_be_kept_as_typed(name, content, expected, corpus):
+    assert rows(corpus(name, content, empty_label="", label_spelling="keep")) == expected
 
 
-def test_a_json_string_that_looks_like_several_labels(corpus, notes):
+def test_a_comma_after_a_label_of_fasttext(corpus):
+    line = "__label__oak, __label__elm bark"
+    with pytest.raises(DataError, match="'oak,' was read"):
+        rows(corpus("a.txt", line))
+    assert rows(corpus("a.txt", line, label_separator="none")) == [("bark", ["oak,", "elm"])]
+
+
+def test_a_json_string_that_looks_like_several_labels(corpus):
     line = '{"text": "oak", "labels": "a,b"}\n'
-    assert rows(corpus("a.jsonl", line)) == [("oak", ["a,b"])]
-    assert "--label-separator" in notes.text
+    with pytest.raises(DataError, match="--label-separator"):
+        rows(corpus("a.jsonl", line))
+    assert rows(corpus("a.jsonl", line, label_separator="none")) == [("oak", ["a,b"])]
     mixed = line + '{"text": "elm", "labels": ["c,d"]}'
     assert rows(corpus("a.jsonl", mixed, label_separator=",")) == [("oak", ["a", "b"]), ("elm", ["c,d"])]
 
@@ -111,7 +123,7 @@ def test_ambiguity_stops_with_the_flag_that_settles_it(name, content, flag, opti
 def test_a_separator_that_shows_only_later(write):
     assert rows(write("a.tsv", "oak\ta\n" * 200 + "elm\ta,b\n"))[-1] == ("elm", ["a", "b"])
     with pytest.raises(DataError, match="line 201: cannot tell"):
-        rows(write("a.tsv", "oak\ta b\n" * 200 + "elm\ta,b\n"))
+        rows(write("a.tsv", "old oak\ta b\nold oak\ta\n" * 100 + "elm\ta,b\n"))
 
 
 TSV = (b"\ncaf\xc3\xa9\ta\n", b"\nelm\tb\n")

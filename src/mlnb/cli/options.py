@@ -12,6 +12,7 @@ from mlnb.io.corpus import (
     DATE_ORDERS,
     FEATURE_ZERO,
     FORMATS,
+    LABEL_SPELLINGS,
     MAX_DOCUMENT_BYTES,
     MAX_DOCUMENT_LABELS,
     MAX_JSON_DEPTH,
@@ -66,6 +67,18 @@ reader = _together(
     _reader_flag("--group-column", "NAME", "The column that tells which rows are held out together."),
     _reader_flag(
         "--label-separator", "TEXT", "What separates a cell's labels: the text itself, space or none."
+    ),
+    _reader_flag(
+        "--label-mark", "TEXT", "The value that gives a row its column's name as a label, such as Ja."
+    ),
+    _reader_flag(
+        "--label-spelling",
+        None,
+        "Whether to join labels that differ only in case, width or a final stop, in lower case.",
+        type=click.Choice(LABEL_SPELLINGS),
+    ),
+    _reader_flag(
+        "--empty-label", "TEXT", "A value that means no label, such as NA, or ''. Repeatable.", multiple=True
     ),
     _reader_flag("--label-path", "TEXT", "What separates the steps of labels such as 'Home > Seats'."),
     _reader_flag(

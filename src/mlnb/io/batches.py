@@ -208,6 +208,14 @@ def _holds_lists(labels: Any) -> bool:
 
 def _label_reader(labels: Any) -> Callable[[int], Labels]:
     """A function that gives the labels of the next so many documents, or of as many as are left."""
+    source = None if is_tabular(labels) else getattr(labels, "source", None)
+    feature = (getattr(source, "features", None) or {}).get(getattr(labels, "column_name", None))
+    if names := getattr(getattr(feature, "feature", feature), "names", None):
+        # A column of a Hugging Face dataset holds the numbers of its ClassLabel's names, and -1 for none.
+        labels = (
+            [names[number] for number in np.ravel(row) if number is not None and number >= 0]
+            for row in labels
+        )
     if is_tabular(labels):
         from mlnb.io.readers.frames import frame_labels
 

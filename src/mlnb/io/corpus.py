@@ -18,6 +18,7 @@ Purpose = Literal["train", "predict", "evaluate"]
 # What messages call a table, where they would give a file's name.
 TABLE_NAME = "the table"
 FEATURE_ZERO = ("keep", "ignore")
+LABEL_SPELLINGS = ("keep", "join")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 MAX_DOCUMENT_BYTES = 64 << 20
 MAX_DOCUMENT_LABELS = 100_000
@@ -68,6 +69,7 @@ SCHEMA_OPTIONS = {
     **{f"{role}s": f"{role}_column" for role in ("text", "field", "label", "target")},
     **{role: f"{role}_column" for role in ("id", "time", "weight", "group")},
     **{name: name for name in ("label_separator", "label_path", "feature_zero", "date_order")},
+    **{name: name for name in ("label_mark", "label_spelling", "empty_label")},
 }
 # Development documents can do without these columns. Where they have them, the schema finds them.
 OF_TRAINING = ("id_column", "time_column", "weight_column", "group_column")
@@ -103,6 +105,9 @@ class Corpus:
     group_column: str | None = None
     label_path: str | None = None
     date_order: str | None = None
+    label_mark: str | None = None
+    label_spelling: str | None = None
+    empty_label: tuple[str, ...] = ()
     # Set by `pick`, which passes on the time, weight and group that prediction has no use for.
     whole_records: bool = False
     # That of the model which the documents are for. The options above overrule it.
@@ -138,6 +143,9 @@ def read(
     group_column: str | None = None,
     label_separator: str | None = None,
     label_path: str | None = None,
+    label_mark: str | None = None,
+    label_spelling: str | None = None,
+    empty_label: str | Iterable[str] = (),
     date_order: str | None = None,
     arff_labels: FilePath | None = None,
     skip_bad_rows: bool = False,
@@ -151,7 +159,10 @@ def read(
     The format, encoding, columns and label separator are detected unless given. `label_separator` is
     the separating text itself, "space", or "none" for one label a cell. With `skip_bad_rows`, rows
     that cannot be read are counted and reported instead of raising DataError. `feature_zero` is "keep"
-    or "ignore", for `sparse` files; by default feature 0 is ignored where it is a row number.
+    or "ignore", for `sparse` files. `label_spelling` is "keep", or "join" to read `Oak.` as `oak`.
+    `empty_label` has the values that mean no label, such as "NA", or is "" if there are none. `label_mark` is
+    the value, such as "Checked", by which a row gets a label column's name as a label. Where a file
+    has two readings, DataError names the option for each.
 
     >>> import pathlib, tempfile, mlnb
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -165,6 +176,8 @@ def read(
         raise UsageError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
     if feature_zero not in (None, *FEATURE_ZERO):
         raise UsageError(f"feature_zero must be 'keep' or 'ignore', not {feature_zero!r}")
+    if label_spelling not in (None, *LABEL_SPELLINGS):
+        raise UsageError(f"label_spelling must be 'keep' or 'join', not {label_spelling!r}")
     if label_separator == "":
         raise UsageError("the label separator is empty; use 'none' for one label a cell")
     if label_path is not None and not (isinstance(label_path, str) and label_path.strip()):
@@ -194,6 +207,9 @@ def read(
         group_column=_column_name(group_column),
         label_path=label_path,
         date_order=date_order,
+        label_mark=_column_name(label_mark) or None,
+        label_spelling=label_spelling,
+        empty_label=column_names(empty_label),
     )
 
 

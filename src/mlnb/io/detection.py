@@ -4,9 +4,10 @@ import re
 
 from mlnb.errors import DataError, quoted
 from mlnb.io.corpus import FORMATS, Corpus
-from mlnb.io.readers.delimited import DELIMITERS, find_layout, has_header, sample_lines
+from mlnb.io.readers.delimited import DELIMITERS, TABBED_URIS, find_layout, has_header, sample_lines
 from mlnb.io.streams import HEAD_BYTES, InputStream, format_by_name
 from mlnb.io.tables.columns import by_number, named_columns, seems_header
+from mlnb.io.tables.label_cells import separator_of
 from mlnb.io.tables.rows import ReadContext
 
 # Files with these formats' suffixes often hold another format, so their content is looked at first.
@@ -93,7 +94,7 @@ def _format_by_header(lines: list[str], named: str | None, corpus: Corpus) -> st
 
 def _format_without_header(sample: bytes, lines: list[str], named: str | None, context: ReadContext) -> str:
     filled = [line for line in lines if line.strip()]
-    if filled and 2 * sum(" __label__" in " " + line.replace("\t", " ") for line in filled) >= len(filled):
+    if filled and 2 * sum(bool(re.search(r'(?:^"?|\s)__label__', line)) for line in filled) >= len(filled):
         return "fasttext"
     tabbed = sum("\t" in line for line in filled)
     mostly_tabbed = 2 * tabbed > len(filled)
@@ -161,12 +162,16 @@ def _check_first_cells(lines: list[str], context: ReadContext) -> None:
 
 def _check_column_order(lines: list[str], context: ReadContext) -> None:
     """Raises if tab-separated lines seem to be anything but text<TAB>labels."""
-    rows = [line.rstrip("\t").split("\t") for line in lines]
+    if separator_of(context.corpus) == "\t":
+        return
+    rows = [
+        line.rstrip("\t").split("\t") for line in lines if not TABBED_URIS.fullmatch(line.partition("\t")[2])
+    ]
     if 2 * sum(len(cells) > 2 for cells in rows) > len(rows):
         raise DataError(
             f"{context.name}, line 1: more than two columns, and no header with a usual name. Give "
-            "--format libmultilabel for id<TAB>labels<TAB>text, or --text-column and --label-column (by "
-            "number if there is no header)"
+            "--format libmultilabel for id<TAB>labels<TAB>text, --label-separator tab for "
+            "text<TAB>label<TAB>label, or --text-column and --label-column (by number if there is no header)"
         )
     pairs = [cells for cells in rows if len(cells) == 2]
     first, second = ([cells[column].strip() for cells in pairs] for column in (0, 1))

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.errors import DataError, UsageError
+from mlnb.errors import DataError, UsageError, quoted
 from mlnb.io.batches import batches, peek
 from mlnb.io.options import ReadOptions
+from mlnb.io.tables.labels import joined_spelling, split_target
 from mlnb.io.urls import is_url, redacted
 from mlnb.labels import NO_NAMES, LabelNames, first_names
 from mlnb.memory import LEAST_HONOURED, MemoryBudget
@@ -168,6 +169,7 @@ def finish_training(
         )
     label_bytes = statistics.label_bytes
     configuration = configuration._replace(schema=statistics.schema | configuration.schema)
+    _check_spellings(configuration)
     statistics, configuration, dev = with_negatives(
         statistics, configuration, usable(dev, statistics.counts), threads
     )
@@ -177,6 +179,19 @@ def finish_training(
     _report(state, configuration, label_bytes)
     state.report_thresholds()
     return state
+
+
+def _check_spellings(configuration: TrainingConfiguration) -> None:
+    """Refuses names and a hierarchy for labels that joining has respelt, as they would be other labels."""
+    schema, nodes = configuration.schema, configuration.hierarchy
+    if schema.label_spelling != "join":
+        return
+    for label in (*configuration.names.labels, *nodes.parents, *nodes.children):
+        if (value := split_target(label, schema)[1]) != joined_spelling(value):
+            raise UsageError(
+                f"the names or the hierarchy have {quoted(value)}, which --label-spelling join reads as "
+                f"{quoted(joined_spelling(value))} in documents; spell it so, or give --label-spelling keep"
+            )
 
 
 def _report(state: ModelState, configuration: TrainingConfiguration, label_bytes: int) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mlnb.arrays import Longs
 from mlnb.errors import DataError, ModelError, UsageError, quoted
+from mlnb.io.tables.labels import with_chosen_labels
 from mlnb.label_paths import canonical_path
 from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.records import Documents
@@ -55,6 +56,8 @@ def checked(state: ModelState, edit: Edit) -> tuple[Edit, list[str]]:
 
 def with_canonical_labels(state: ModelState, edit: Edit, may_refuse: bool) -> Edit:
     """The edit with its documents' labels turned into canonical paths, and the concepts of any vocabulary."""
+    if edit.batches is not None and (state.schema.label_spelling or state.schema.empty_label):
+        edit = edit._replace(batches=(with_chosen_labels(batch, state.schema) for batch in edit.batches))
     if label_path := state.schema.label_path:
         edit = edit._replace(
             batches=None if edit.batches is None else conformed(edit.batches, None, label_path),

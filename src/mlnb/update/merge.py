@@ -80,6 +80,8 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
         for name in (*of_stage(first.settings, "text"), *_MUST_AGREE)
     }
     pairs["label_path"] = first.schema.label_path, second.schema.label_path
+    if "join" in (first.schema.label_spelling, second.schema.label_spelling):
+        pairs["label_spelling"] = first.schema.label_spelling, second.schema.label_spelling
     own_encoder, other_encoder = first.encoder_fingerprint, second.encoder_fingerprint
     if own_encoder != other_encoder and not same_encoder(own_encoder or "", other_encoder or ""):
         names = " and ".join(state.settings.encoder or "none" for state in (first, second))

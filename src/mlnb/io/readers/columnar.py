@@ -1,8 +1,10 @@
 """Parquet and Arrow files, alone or as the shards of one table in a folder."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
@@ -10,9 +12,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from mlnb.errors import DataError, MlnbError
+from mlnb.io.arrow import Column
 from mlnb.io.corpus import Corpus
 from mlnb.io.streams import InputStream, open_input
-from mlnb.io.tables.columns import listing
+from mlnb.io.tables.columns import SAMPLE_ROWS, listing
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.table_reader import MAX_BATCH_ROWS, TypedReader
 from mlnb.io.text_stream import BLOCK_BYTES, Span, too_long
@@ -36,7 +39,7 @@ def read_parquet(
     context.unit, context.splittable = "row", True
     try:
         file = parquet_file(stream.seekable_file())
-        reader = TypedReader(file.schema_arrow, context, constants)
+        reader = TypedReader(file.schema_arrow, context, partial(_first_cells, file, context), constants)
         start, end, first_row = context.span or Span(0, file.num_row_groups, 1)
         if start:
             # The file's first rows settle choices such as the label separator.
@@ -52,6 +55,15 @@ def read_parquet(
         ) from None
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         raise DataError(f"{stream.name}: not a Parquet file, or truncated or damaged: {error}") from None
+
+
+def _first_cells(file: Any, context: ReadContext, place: int) -> Column:
+    """The start of a column of strings, unless the rows are too large to unpack it just for a look."""
+    field, stored = file.schema_arrow.field(place), file.num_row_groups and file.metadata.row_group(0)
+    limit = min(context.corpus.max_document_bytes, BLOCK_BYTES)
+    if not stored or "string" not in str(field.type) or stored.total_byte_size >= limit * stored.num_rows:
+        return pa.nulls(0)
+    return next(file.iter_batches(SAMPLE_ROWS, [0], [field.name], use_threads=False)).column(0)
 
 
 def group_sizes(file: BinaryIO) -> list[int]:
@@ -107,8 +119,9 @@ def read_arrow(
     context.unit = "row"
     try:
         batches = record_batches(stream.seekable_file())
-        reader, first_row = TypedReader(batches.schema, context, constants), 1
-        for stored in batches:
+        first = next(iter(batches), pa.RecordBatch.from_pylist([], batches.schema))
+        reader, first_row = TypedReader(batches.schema, context, first.column, constants), 1
+        for stored in itertools.chain([first], batches):
             # Nothing has checked the file's offsets yet.
             stored.select(reader.needed).validate(full=True)
             for start in range(0, len(stored), MAX_BATCH_ROWS):

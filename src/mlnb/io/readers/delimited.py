@@ -18,11 +18,13 @@ from mlnb.arrays import Longs
 from mlnb.errors import DataError
 from mlnb.io.arrow import TEXT, Column, blanked, bools_of, strings_of, text_scalar
 from mlnb.io.corpus import Corpus
-from mlnb.io.readers.small_tables import QuotingError, csv_records, first_record, loose_cells
+from mlnb.io.readers.small_tables import QuotingError, csv_records, loose_cells, loose_records
 from mlnb.io.streams import HEAD_BYTES
 from mlnb.io.tables.columns import (
     HEADER_ROWS,
+    SAMPLE_ROWS,
     by_number,
+    check_text_columns,
     choose_columns,
     find_header,
     header_despite_numbers,
@@ -34,6 +36,8 @@ from mlnb.io.tables.table_reader import TableReader, as_array
 from mlnb.io.text_stream import LineBlock, TextStream, too_long
 
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
+# Annif's scripts write a tab between a text's subjects.
+TABBED_URIS = re.compile(r"(?:\s*+<[^<>\s:]++:[^<>\s]*+>)++\s*+")
 _UNCLOSED = "a quote opens here and is not closed properly"
 # An unfinished record below this size is tried again with every block: a live pipe may send no more.
 _SHORT_RECORD_BYTES = 1 << 16
@@ -81,7 +85,7 @@ def read_delimited(text: TextStream, context: ReadContext, delimiters: str = ",;
     names = [name.strip() for name in loose_cells(first.line(top), delimiter)]
     if by_number(context.corpus) and first.line(top).count('"') % 2:
         # The first row may go on after a quoted line break.
-        names = max(names, first_record(lines[top:], delimiter), key=len)
+        names = max(names, next(loose_records(lines[top:], delimiter)), key=len)
     if by_number(context.corpus):
         above = [loose_cells(line, delimiter) for line in lines]
         header = header_despite_numbers(above, context.corpus)
@@ -100,6 +104,10 @@ def read_delimited(text: TextStream, context: ReadContext, delimiters: str = ",;
     except DataError as error:
         hint = "" if by_number(context.corpus) else " (without a header: --text-column 1 --label-column 2)"
         raise DataError(f"{error}{hint}") from None
+    if len(columns.used) < len(names):
+        sample = [first.line(row) for row in range(top, min(len(first), top + SAMPLE_ROWS))]
+        below = [cells for cells in loose_records(sample, delimiter) if len(cells) == len(names)]
+        check_text_columns(columns, context, lambda at: [cells[at] for cells in below])
     context.detected += [f"columns separated by {DELIMITERS[delimiter]}", columns.describe()]
     parser = _DelimitedParser(
         context, TableReader(columns, context), delimiter, prefer_lines=delimiters == "\t"

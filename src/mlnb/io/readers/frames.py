@@ -34,7 +34,7 @@ from mlnb.io.lists import (
     text_batches,
 )
 from mlnb.io.readers.jsonl import read_records
-from mlnb.io.tables.columns import ID_NAMES, column_key
+from mlnb.io.tables.columns import ID_NAMES, SAMPLE_ROWS, column_key
 from mlnb.io.tables.labels import Labels, is_missing, label_text
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.io.tables.table_reader import (
@@ -75,7 +75,8 @@ def read_table(context: ReadContext) -> Iterator[ParsedRows]:
     if hasattr(table, "iloc"):
         table = _with_index_columns(table, context.corpus.schema.columns)
     schema, column_at, count = _columns_of(table)
-    reader = TypedReader(schema, context)
+    has_head = hasattr(table, "iloc") or hasattr(table, "to_series")
+    reader = TypedReader(schema, context, _columns_of(table.head(SAMPLE_ROWS))[1] if has_head else column_at)
     cells = {place: column_at(place) for place in reader.needed}
     for first in range(0, count, _BATCH_ROWS):
         batch = {place: column.slice(first, _BATCH_ROWS) for place, column in cells.items()}
@@ -86,7 +87,7 @@ def _read_dataset(dataset: Any, context: ReadContext) -> Iterator[ParsedRows]:
     reader, first_row = None, 1
     # Not `dataset.data`, which still has the rows that a filter removed, in their order before a shuffle.
     for batch in dataset.with_format("arrow").iter(_BATCH_ROWS):
-        reader = reader or TypedReader(_with_features(batch, dataset).schema, context)
+        reader = reader or TypedReader(_with_features(batch, dataset).schema, context, batch.column)
         yield reader.rows(batch.column, first_row, len(batch))
         first_row += len(batch)
 

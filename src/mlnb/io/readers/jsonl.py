@@ -23,14 +23,23 @@ from mlnb.io.readers.json_records import Record, RecordStream, documents_in, par
 from mlnb.io.tables.columns import (
     ID_NAMES,
     LABEL_NAMES,
+    SAMPLE_ROWS,
     TEXT_NAMES,
+    check_text_columns,
     choose_columns,
     column_key,
     label_names,
     listing,
 )
 from mlnb.io.tables.label_cells import CellSplitter, merged
-from mlnb.io.tables.labels import flattened_labels, is_flag_map, is_missing, labels_in, scalar_text
+from mlnb.io.tables.labels import (
+    flattened_labels,
+    is_flag_map,
+    is_missing,
+    labels_in,
+    scalar_text,
+    strings_in,
+)
 from mlnb.io.tables.nested import plain_key, text_in
 from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.io.tables.table_reader import TableReader, as_array, as_text
@@ -39,7 +48,6 @@ from mlnb.records import Documents
 from mlnb.strings import Strings
 
 NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
-_SAMPLE_RECORDS = 200
 _BATCH_RECORDS = 2048
 
 
@@ -137,6 +145,7 @@ class _JsonReader:
             return
         corpus = self._context.corpus
         keys: dict[str, str] = {}
+        sample: list[dict[str, Any]] = []
         wants_labels = self._context.wants_labels
         label_keys = _first_keys(label_names(corpus))
         # An empty value is often left out, so a column may first occur in a later record.
@@ -147,9 +156,10 @@ class _JsonReader:
         for count, record in enumerate(records):
             if record.fault and not corpus.skip_bad_rows:
                 raise self._context.error(record.line, record.fault)
+            sample += [record.fields] * (count < SAMPLE_ROWS)
             for key in record.fields:
                 keys.setdefault(plain_key(key), key)
-            if count >= _SAMPLE_RECORDS and not any(
+            if count >= SAMPLE_ROWS and not any(
                 own.isdisjoint(keys) for own in [*awaited, *[label_keys] * wants_labels]
             ):
                 break
@@ -157,6 +167,9 @@ class _JsonReader:
             return
         self._context.note_choice()
         found = choose_columns(list(keys.values()), self._context)
+        check_text_columns(
+            found, self._context, lambda at: strings_in(row.get(found.names[at]) for row in sample)
+        )
         self._context.detected.append(found.describe())
         # Where the schema leaves it open, more texts may first occur later still.
         is_open = not corpus.text_column and not named.is_strict and {*found.schema.texts} <= {*named.texts}
@@ -301,7 +314,7 @@ class _JsonReader:
         has_lists = any(isinstance(value, list) for value in values)
         if column not in self._table.columns.labels or (self._strings_are_cells() and not has_lists):
             return Strings.of(values).to_arrow()
-        strings = Strings.of(value if isinstance(value, str) else "" for value in values)
+        strings = Strings.of(strings_in(values))
         listed = flattened_labels([[] if isinstance(value, str) else value for value in values])
         if not self._has_separator():
             return _lists(*merged([listed, self._strings.unsplit(strings)]))
@@ -321,7 +334,8 @@ def _arrow_type(value: Any) -> pa.DataType:
     """The type to parse `value` as. A float fails as TEXT, so that Python's parser keeps its spelling."""
     if isinstance(value, list):
         return pa.list_(_arrow_type(value[0]) if value and not isinstance(value[0], list) else TEXT)
-    if isinstance(value, dict):
+    # A number in the object may be a score, which Python's parser heeds.
+    if isinstance(value, dict) and not any(isinstance(each, int | float) for each in value.values()):
         return pa.struct({"uri": TEXT})
     return pa.bool_() if isinstance(value, bool) else pa.int64() if isinstance(value, int) else TEXT
 

@@ -9,14 +9,13 @@ import pyarrow.compute as pc
 from mlnb.arrays import Longs, offsets_of
 from mlnb.errors import DataError, quoted
 from mlnb.io.arrow import blanked, bools_of, cut, longs_of, replaced, strings_of, take
-from mlnb.io.readers.delimited import has_header, read_delimited, sample_lines
+from mlnb.io.readers.delimited import TABBED_URIS, has_header, read_delimited, sample_lines
 from mlnb.io.tables.columns import known_names, without_columns
 from mlnb.io.tables.label_cells import CellSplitter, separator_of
 from mlnb.io.tables.labels import Labels, cleaned, no_labels
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.text_stream import LineBlock, TextStream
 from mlnb.records import Documents
-from mlnb.reporting import log
 from mlnb.strings import Strings
 
 _PREFIX = b"__label__"
@@ -49,12 +48,15 @@ def _title_lines(lines: list[str], context: ReadContext) -> int:
     title = next((line.strip() for line in lines[:first] if line.strip()), None)
     if title is None or first > 5 or not all(rest):
         return 0
-    if not lines[first - 1].strip():
-        context.detected.append(f"the title {quoted(title)} is skipped")
-        return first
-    if len(rest) >= 5 and not (context.span and context.span.start):
-        log.warning("%s: %s is read as a document; if it is a title, remove it", context.name, quoted(title))
-    return 0
+    if lines[first - 1].strip():
+        corpus = context.corpus
+        if len(rest) < 5 or corpus.format or corpus.model_schema is not None or not context.wants_labels:
+            return 0
+        if not corpus.skip_bad_rows:
+            remedy = "give --skip-bad-rows if it is a title, or --format tsv if it is a document"
+            raise context.error(first, f"only {quoted(title)} has no labels; {remedy}")
+    context.detected.append(f"the title {quoted(title)} is skipped")
+    return first
 
 
 def read_tsv(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
@@ -64,13 +66,19 @@ def read_tsv(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
 
 
 def _read_text_and_labels(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
-    split = CellSplitter(context)
+    split, by_tabs = CellSplitter(context), separator_of(context.corpus) == "\t"
     title = _title_lines(sample_lines(text.sample), context)
     for block in text.blocks():
         (texts, cells), tabs = _cells(block, 2)
+        if len(wide := np.flatnonzero(tabs > 1)):
+            rests = Strings.of(block.line(row).partition("\t")[2] for row in wide.tolist())
+            are_labels = np.array([by_tabs or bool(TABBED_URIS.fullmatch(rest)) for rest in rests])
+            cells = replaced(cells, wide[are_labels], take(rests, np.flatnonzero(are_labels)))
+            tabs[wide[are_labels]] = 1
         blank = block.blank() | (block.line_numbers() <= title)
         faults = dict.fromkeys(
-            np.flatnonzero(tabs > 1).tolist(), "more than one tab; expected text<TAB>labels"
+            np.flatnonzero(tabs > 1).tolist(),
+            "more than one tab; expected text<TAB>labels, or give --label-separator tab",
         )
         if context.wants_labels:
             untabbed = np.flatnonzero((tabs == 0) & ~blank).tolist()
@@ -153,7 +161,7 @@ def _unquoted(block: LineBlock, starts: Longs, ends: Longs) -> Strings:
 def read_fasttext(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
     separator = separator_of(context.corpus)
     context.note_cells("none" if separator == "none" else None)
-    for block in text.blocks():
+    for block in map(_without_quoting, text.blocks()):
         starts, ends = _label_tokens(block)
         offsets = np.searchsorted(starts, np.append(block.starts, len(block.data)))
         labels = cut(block.array, starts + len(_PREFIX), ends)
@@ -170,6 +178,19 @@ def read_fasttext(text: TextStream, context: ReadContext) -> Iterator[ParsedRows
             block.faults,
             block.blank(),
         )
+
+
+def _without_quoting(block: LineBlock) -> LineBlock:
+    """fastText's lines as they were before a CSV writer put those with a comma or a quote in quotes."""
+    if not (rows := np.flatnonzero(block.array[block.starts] == ord('"')).tolist()):
+        return block
+    lines, faults = list(_unquoted(block, block.starts, block.ends)), dict(block.faults)
+    for row in rows:
+        if lines[row].startswith('"__label__'):
+            faults.setdefault(
+                row, "a quote before the first label is not closed on this line; join the lines"
+            )
+    return LineBlock("".join(f"{line}\n" for line in lines).encode(), block.first_line, faults)
 
 
 def _split_labels(labels: Strings, separator: str) -> Labels:

@@ -53,16 +53,15 @@ def csv_records(
         raise QuotingError(number, str(error)) from None
 
 
-def first_record(lines: list[str], delimiter: str) -> list[str]:
-    """The cells of the record that starts on the first line, whatever its quoting."""
+def loose_records(lines: list[str], delimiter: str) -> Iterator[list[str]]:
+    """The cells of each record, whatever its quoting."""
     _allow_long_cells()
-    lines = [line.replace("\r", " ") for line in lines]
-    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+    return csv.reader((line.replace("\r", " ") for line in lines), delimiter=delimiter, skipinitialspace=True)
 
 
 def loose_cells(line: str, delimiter: str) -> list[str]:
     """One line's cells, whatever its quoting. For headers and detection."""
-    return first_record([line], delimiter)
+    return next(loose_records([line], delimiter), [])
 
 
 if TYPE_CHECKING:

@@ -128,14 +128,23 @@ class _FeatureZero:
         choice = context.corpus.feature_zero
         self._ignored, self._doubtful = choice == "ignore", False
         # Only the Extreme Classification Repository writes that header, and its feature 0 is real.
-        if choice is None and not has_size_header and (leading := _leading_values(first)) is not None:
-            values, largest_others = leading
-            model_decides = len(values) < _MIN_ROWS and context.purpose != "train"
-            self._ignored = not model_decides and _are_row_numbers(values, largest_others)
-            self._doubtful = not self._ignored
-            if self._ignored:
-                context.detected.append("feature 0 ignored as a row number (--feature-zero keep overrules)")
-                context.found |= Schema(feature_zero="ignore")
+        if choice is not None or has_size_header or (leading := _leading_values(first)) is None:
+            return
+        values, largest_others = leading
+        is_large = _are_large_and_distinct(values, largest_others)
+        is_training = context.purpose == "train" and context.corpus.model_schema is None
+        if is_large and (is_training or len(values) >= _MIN_ROWS) and _follow_rows(values, first):
+            self._ignored = True
+            context.detected.append("feature 0 ignored as a row number (--feature-zero keep overrules)")
+        elif is_large and is_training:
+            raise context.file_error(
+                f"feature 0 leads each row with a large value of its own, such as "
+                f"{', '.join(f'{value:.0f}' for value in values[:3])}; give --feature-zero keep if that is "
+                "an amount, or --feature-zero ignore if it numbers the rows"
+            )
+        self._doubtful = not self._ignored
+        if is_training:
+            context.found |= Schema(feature_zero="ignore" if self._ignored else "keep")
 
     def applied(self, documents: Documents) -> Documents:
         if self._ignored:
@@ -163,7 +172,18 @@ def _leading_values(rows: ParsedRows) -> tuple[Floats, Array] | None:
     return features.values[starts[leads]], largest_others[leads]
 
 
-def _are_row_numbers(values: Floats, largest_others: Array) -> bool:
+def _follow_rows(values: Floats, rows: ParsedRows) -> bool:
+    """Whether the values count the rows, or change little from row to row beside the counts of many words."""
+    features, steps = rows.documents.content, np.diff(values)
+    assert isinstance(features, Features)
+    if len(steps) < 2 or (steps == steps[0]).all():
+        return len(steps) > 1
+    are_words = len(np.unique(features.keys)) > len(values) and not (features.values % 1).any()
+    low, high = np.percentile(values, [25, 75])
+    return bool(are_words and _MIN_RATIO * np.median(np.abs(steps)) < high - low)
+
+
+def _are_large_and_distinct(values: Floats, largest_others: Array) -> bool:
     return bool(
         (values == np.floor(values)).all()
         and len(np.unique(values)) >= _MIN_DISTINCT_SHARE * len(values)

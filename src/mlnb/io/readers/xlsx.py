@@ -20,6 +20,7 @@ from mlnb.io.tables.columns import (
     HEADER_ROWS,
     Columns,
     by_number,
+    check_text_columns,
     choose_columns,
     find_header,
     header_despite_numbers,
@@ -218,6 +219,9 @@ def _read_sheet(sheet: Sheet, context: ReadContext) -> Iterator[ParsedRows]:
     else:
         start, names = len(top), []
     reader = TableReader(choose_columns(names, context), context)
+    check_text_columns(
+        reader.columns, context, lambda at: ["".join(cells[at : at + 1]) for cells in top[start:]]
+    )
     context.detected.append(reader.columns.describe())
     records = _records(sheet, start, reader.columns)
     for group in in_groups(records, lambda record: sum(map(len, record.cells)) + len(record.cells)):

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mlnb.errors import DataError, quoted
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus
+from mlnb.io.tables.label_check import flags
 from mlnb.io.tables.labels import composed
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT
@@ -43,7 +44,10 @@ WORKSHEET_NAMES = (
     FINGERPRINT,
 )
 _SEVERAL, _SINGLE = ("texts", "fields", "labels", "targets"), ("id", "time", "weight", "group")
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")
 HEADER_ROWS = 30
+# The columns are judged by so many rows.
+SAMPLE_ROWS = 200
 _LONGEST_NAME = 300
 
 
@@ -402,10 +406,6 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     known_labels = {*(corpus.model_schema or NO_SCHEMA).labels}
     if not header.is_worksheet and ({*schema.labels} <= known_labels if schema.labels else not known_labels):
         context.follow_model_separator()
-    if not wanted.texts and context.wants_labels:
-        used = {*text, *labels, *fields, *targets, id, time, weight, group}
-        unused = (name for column, name in enumerate(names) if column not in used)
-        context.unused_text = [name for name in unused if _last_word(name) in _TEXT_WORDS]
     is_reviewed = header.is_worksheet and context.purpose == "train"
     return Columns(
         header.names,
@@ -425,6 +425,45 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
         header.is_worksheet and [column_key(header.names[at]) for at in text] == ["text"],
         {name: places[name][0] for name in (CHECKED, FINGERPRINT) if is_reviewed and name in places},
     )
+
+
+def check_text_columns(
+    columns: Columns, context: ReadContext, cells_of: Callable[[int], Sequence[str]]
+) -> None:
+    """Asks if the guessed text columns leave out running text. `cells_of` gives a column's first cells."""
+    corpus, keys = context.corpus, [column_key(columns.names[column]) for column in columns.text]
+    # A title or a body is a part of the text, but a column that is called `text` claims to be all of it.
+    is_whole = "text" in keys
+    if not context.wants_labels or corpus.schema.texts or (is_whole and corpus.model_schema is not None):
+        return
+    taken = {*columns.needed, *columns.used}
+    left_out = {at: cells for at in range(len(columns.header)) if at not in taken and (cells := cells_of(at))}
+    used = sum(len(cell) for at in columns.text for cell in cells_of(at)) if left_out else 0
+    running = [
+        at
+        for at, cells in left_out.items()
+        if columns.names[at]
+        and (sum(map(len, cells)) > used or (not is_whole and 2 * sum(map(bool, cells)) > len(cells)))
+        and _is_running_text([cell[:_LONGEST_NAME] for cell in cells if cell.strip()])
+    ]
+    if running:
+        names = [columns.names[at] for at in running]
+        chosen = [*dict.fromkeys(columns.names[at] for at in columns.text)]
+        raise context.file_error(
+            f"the text leaves out {listing(names)}, with running text such as "
+            f"{quoted(max(left_out[running[0]], key=len))}; give {flags('--text-column', chosen + names)} to "
+            f"read it, or {flags('--text-column', chosen)} to leave it out"
+        )
+
+
+def _is_running_text(cells: Sequence[str]) -> bool:
+    """Whether cells differ, and have several words that are no names, codes or items of a list."""
+    cells = [re.sub(r"<[^<>]*>", " ", cell) for cell in cells if not cell.startswith(("[", "{"))]
+    words = [word for cell in cells for word in cell.split()]
+    plain = sum(word.isalpha() and not word[0].isupper() for word in words)
+    # Chinese, Japanese and Thai have no spaces between their words.
+    plain += sum(len(_UNSPACED.findall(cell)) for cell in cells) // 3
+    return 2 * len(set(cells)) > len(cells) and plain >= 2 * len(cells) and 3 * plain > len(words)
 
 
 def without_columns(parsed: Iterator[ParsedRows], context: ReadContext) -> Iterator[ParsedRows]:

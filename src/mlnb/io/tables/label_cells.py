@@ -1,6 +1,7 @@
 """Splitting cells such as `oak elm`, `oak; elm` or `['oak', 'elm']` into labels."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pyarrow.compute as pc
@@ -9,6 +10,8 @@ from mlnb.arrays import Longs, offsets_of, row_numbers, select_rows
 from mlnb.errors import quoted
 from mlnb.io.arrow import blanked, bools_of, longs_of, replaced, strings_of, take
 from mlnb.io.corpus import Corpus
+from mlnb.io.tables.columns import PLURAL_LABEL_NAMES
+from mlnb.io.tables.label_check import SEPARATOR_WORDS, Pieces, separator_flag
 from mlnb.io.tables.labels import Labels, cleaned, labels_in, no_labels
 from mlnb.io.tables.notations import MAY_BE_SPELT, Spelt, parse
 from mlnb.io.tables.rows import ReadContext, too_many_labels
@@ -17,30 +20,34 @@ from mlnb.strings import Strings
 
 # In order of precedence: a label often holds a comma, and rarely a bar.
 _SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", "\n": "line breaks"}
-_SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t", "newline": "\n"}
 _URI = re.compile(r"<[^<>\s]*:[^<>\s]*>|(?:://|\burn:)[^\s|]*+")
 # Within a URI, a mark that neither ends it nor starts the next.
 _OWN_MARK = re.compile(r"[,;](?!$|<|\w+://|urn:)")
+# What makes a mark part of a label: a backslash, a name's brackets, quotes around an item, or an entity.
+_PROTECTED = (
+    r"""\\[,;|]|\w ?\([^()|]*[,;][^()|]*\)|(?:^|[,;|] ?)"[^"]*[,;|][^"]*"|&(?:amp|[lg]t|quot|#\d+);"""
+)
 # Unicode's noncharacters stand in for those marks during the split.
-_STAND_INS = {",": "\ufdd0", ";": "\ufdd1"}
+_STAND_INS = {",": "\ufdd0", ";": "\ufdd1", "|": "\ufdd2"}
 _SAMPLE_CELLS = 2000
 _LONG_CELL = 1 << 20
 
 
 def separator_of(corpus: Corpus) -> str | None:
     given = corpus.label_separator
-    return given and _SEPARATOR_WORDS.get(given, given)
+    return given and SEPARATOR_WORDS.get(given, given)
 
 
 class CellSplitter:
     """Splits one column, batch by batch. The first cells that show a separator decide it for the file.
 
-    `spaces_expected` is false where a cell with spaces may as well be one label of several words.
+    `column` is its name, if it has one. Under a singular name, a cell may as well be one label.
     """
 
-    def __init__(self, context: ReadContext, spaces_expected: bool = True) -> None:
+    def __init__(self, context: ReadContext, column: str | None = None) -> None:
         self._context = context
-        self._spaces_expected = spaces_expected
+        self._column = column
+        self._sample = Counter[str]()
         self._separator = separator_of(context.corpus)
         self._notations: set[str] = set()
         self._whole = False
@@ -186,10 +193,16 @@ class CellSplitter:
         is_given = self._context.corpus.label_separator is not None
         # R writes a single label without its c().
         is_whole = self._separator == "none" or (not is_given and "c(" in self._notations)
-        masked = None if is_given or is_whole else _with_uris_masked(cells)
+        has_marks = not is_whole and (not is_given or self._separator in _STAND_INS)
+        masked = _with_own_marks_masked(cells, in_uris=not is_given) if has_marks else None
+        if has_marks and self._separator is None and b"\\," in cells.data.tobytes():
+            self._decide(",", _SEPARATORS[","])
         cells = masked or cells
-        if not is_given and not is_whole and self._separator not in _SEPARATORS:
-            self._detect(cells, places)
+        if not is_given and not is_whole:
+            before = self._separator
+            if self._separator not in _SEPARATORS:
+                self._detect(cells, places)
+            self._check_pieces(cells, places, is_new=self._separator != before)
         self._context.note_cells(self._separator)
         if is_whole:
             return np.arange(len(cells) + 1), cells
@@ -211,41 +224,56 @@ class CellSplitter:
             holders = {mark: bools_of(pc.match_substring(bare, mark)) for mark in _SEPARATORS}
             if found := [mark for mark in _SEPARATORS if holders[mark].any()]:
                 mark, marked = found[0], holders[found[0]]
+                tight = (pc.match_substring_regex(bare, rf"\S{other}[^\s\d]") for other in found[1:])
+                rivals = [other for other, rows in zip(found[1:], tight, strict=True) if bools_of(rows).any()]
                 only_spaced = bools_of(pc.match_substring(bare, " ")) & ~marked
-                mixed = any(
-                    bools_of(pc.match_substring_regex(bare, rf"\S{m}[^\s\d]")).any() for m in found[1:]
-                )
-                is_rare = only_spaced.sum() > 10 * marked.sum() or (
-                    mark in ",;" and only_spaced.sum() > 2 * marked.sum() and _words_recombine(cells, mark)
-                )
+                if self._separator == " " or only_spaced.sum() > 10 * marked.sum():
+                    rivals.append(" ")
                 # As in Stack Exchange's |oak|elm|.
-                is_enclosed = bools_of(pc.match_substring_regex(bare, r"^(\|.*\|)?$")).all()
-                if not is_enclosed and (self._separator == " " or mixed or is_rare):
+                if rivals and not bools_of(pc.match_substring_regex(bare, r"^(\|.*\|)?$")).all():
                     row = int(marked.argmax())
                     raise self._context.error(
                         int(places[row]),
                         f"cannot tell whether {_SEPARATORS[mark]} separate the labels in "
-                        f"{quoted(cells[row])}, as other rows differ; give --label-separator {mark!r}, "
-                        "'space', 'none' or another",
+                        f"{_shown(cells[row])}, as other rows differ; give {separator_flag(mark)}, "
+                        f"{separator_flag(rivals[0])}, or {separator_flag(None)} if a cell is one label",
                     )
                 self._decide(mark, _SEPARATORS[mark])
                 return
-        if self._separator is None:
-            self._detect_spaces(cells, places)
+        if self._separator is None and (np.diff(_split_at_spaces(cells)[0]) > 1).any():
+            self._decide(" ", "spaces")
 
-    def _detect_spaces(self, cells: Strings, places: Longs) -> None:
-        spaced = np.flatnonzero(np.diff(_split_at_spaces(cells)[0]) > 1)
-        if len(spaced) == 0:
+    def _check_pieces(self, cells: Strings, places: Longs, is_new: bool) -> None:
+        """Asks if the first cells do not show that spaces or commas separate labels: names have them too."""
+        joint, span = self._separator, self._context.span
+        is_judged = self._sample.total() >= _SAMPLE_CELLS or (span and span.start)
+        is_settled = joint and (joint == self._context.known_separator or self._context.corpus.label_path)
+        if is_settled or (is_judged and not is_new):
             return
-        row = int(spaced[0])
-        if not self._spaces_expected and _may_be_phrases(
-            cells.slice(0, min(len(cells), row + _SAMPLE_CELLS))
-        ):
-            cause = (
-                f"{quoted(cells[row])} may be one label or several; give --label-separator 'none' or 'space'"
-            )
-            raise self._context.error(int(places[row]), cause)
-        self._decide(" ", "spaces")
+        marked = bools_of(pc.match_substring(cells.to_arrow(), joint or " "))
+        first = max(int(marked.argmax()) - _SAMPLE_CELLS // 2, 0)
+        self._sample.update(cells.slice(first, min(len(cells), first + _SAMPLE_CELLS)))
+        if joint not in (" ", ",") or not (pieces := Pieces(self._sample, joint)).cut:
+            return
+        linked, name = pieces.linked(), self._column
+        if joint == " ":
+            names = linked or ([] if name in (None, *PLURAL_LABEL_NAMES) else pieces.unproven())
+        else:
+            is_plural = name is None or re.search("[^su]s$", name)
+            # Where few cells have a comma, the pieces of a list would be found among the others.
+            is_usual = 2 * len(linked) <= len(pieces.cut) and 4 * len(pieces.cut) > len(self._sample)
+            names, linked = [] if is_plural and is_usual else pieces.unproven(), []
+        if not (names := names or pieces.together(3 if joint == " " else 2)):
+            return
+        # In `oak & elm`, the link may be what separates.
+        link = next((f" {own[1]} " for cell in linked if len(own := pieces.cut[cell]) == 3), "")
+        several = separator_flag(link if link and Pieces(self._sample, link).apart() else joint)
+        row = next((row for row, cell in enumerate(cells) if cell == names[0]), 0)
+        raise self._context.error(
+            int(places[row]),
+            f"{', '.join(map(_shown, names[:3]))} may be one label or several, as the pieces seldom occur "
+            f"apart; give {separator_flag(None)} for one, or {several} for several",
+        )
 
     def _decide(self, separator: str, name: str) -> None:
         self._separator = separator
@@ -263,40 +291,31 @@ def _shows_list(strings: Strings) -> bool:
     return bool((starts & marked).any())
 
 
-def _may_be_phrases(cells: Strings) -> bool:
-    """Labels also occur alone, and in any place in a cell; the words of `Billing Dispute` do not."""
-    rows = {tuple(cell.split()) for cell in cells}
-    alone = {words[0] for words in rows if len(words) == 1}
-    several = [words for words in rows if len(words) > 1]
-    if 2 * sum(not alone.isdisjoint(words) for words in several) < len(several):
-        return True
-    first = {words[0] for words in rows if words}
-    fixed = [words for words in several if first.isdisjoint(words[1:]) and all(map(str.isalpha, words))]
-    return 4 * len(fixed) > 3 * len(several)
-
-
-def _words_recombine(cells: Strings, mark: str) -> bool:
-    """Whether most cells with spaces and without the mark hold a word that is a label elsewhere."""
-    sample = set(cells.slice(0, min(len(cells), _SAMPLE_CELLS)))
-    labels = {label.strip() for cell in sample for label in cell.split(mark)}
-    spaced = [words for cell in sample if mark not in cell and len(words := cell.split()) > 1]
-    return 2 * sum(not labels.isdisjoint(words) for words in spaced) > len(spaced)
-
-
-def _with_uris_masked(cells: Strings) -> Strings | None:
-    """The cells with stand-ins for the commas and semicolons inside URIs, or None if there may be none."""
+def _with_own_marks_masked(cells: Strings, in_uris: bool) -> Strings | None:
+    """The cells with stand-ins for the marks that are part of a label, or None if they have none."""
     data = cells.data.tobytes()
-    if b":" not in data or not any(mark.encode() in data for mark in _STAND_INS):
+    if not any(mark.encode() in data for mark in _STAND_INS) or not any(mark in data for mark in b':\\("&'):
         return None
-    rows = np.flatnonzero(
-        bools_of(pc.match_substring_regex(cells.to_arrow(), r"(://|<\w+:|\burn:)\S*[,;]\S"))
-    )
+    pattern = _PROTECTED + r"|(://|<\w+:|\burn:)\S*[,;]\S" * in_uris
+    # Arrow's \w is only ASCII.
+    rows = np.flatnonzero(bools_of(pc.match_substring_regex(cells.to_arrow(), pattern.replace(r"\w ?", ""))))
 
-    def mask(uri: re.Match[str]) -> str:
+    def mask_uri(uri: re.Match[str]) -> str:
         return _OWN_MARK.sub(lambda mark: _STAND_INS[mark[0]], uri[0])
 
-    masked = Strings.of(_URI.sub(mask, cell) for cell in cells.listed(rows))
-    return replaced(cells, rows, masked) if len(rows) else None
+    def mask(found: re.Match[str]) -> str:
+        before, inner = (
+            found[0].split('"')[:2] if found[0].endswith('"') else ("", found[0].removeprefix("\\"))
+        )
+        return before + inner.translate(str.maketrans(_STAND_INS))
+
+    masked = (re.sub(_PROTECTED, mask, cell) for cell in cells.listed(rows))
+    masked = (_URI.sub(mask_uri, cell) if in_uris else cell for cell in masked)
+    return replaced(cells, rows, Strings.of(masked)) if len(rows) else None
+
+
+def _shown(cell: str) -> str:
+    return quoted(cell.translate({ord(stand_in): mark for mark, stand_in in _STAND_INS.items()}))
 
 
 def _without_end_marks(cells: Strings) -> Strings:

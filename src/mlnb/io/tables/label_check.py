@@ -1,15 +1,20 @@
-"""Checks the labels that were read, from any source, for signs of a failed split or of rows of flags."""
+"""Checks the labels that were read, from any source, for signs that they were meant otherwise.
+
+Where a flag gives the other reading, the check stops and asks. Where none does, it warns.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.errors import DataError, quoted
-from mlnb.records import Documents
+from mlnb.io.tables.labels import joined_spelling, split_target
+from mlnb.records import NO_SCHEMA, Documents, Schema
 from mlnb.reporting import log
 
 _FIRST_ROWS = 2000
@@ -28,13 +33,20 @@ _STRAY = re.compile(
     r"""|^\w?[\[({]["']|["'][\])}]$|><|> <|__label__"""
 )
 _WEIGHT = re.compile(r"(.+?)(?:::?|=| ?\()(?:0?\.\d+|[01](?:\.0+)?)\)?")
-_LINKING_WORDS = {"&", "-", "/", "+", ">", "->", "and", "or", "of", "the", "not", "non"}
+# What stands within a name, and is no label by itself.
+_LINK = re.compile(r"(?<!\S)(?:[&/+>-]+|and|or|of|the|not|non)(?!\S)")
+# What programs write for a missing value.
+_PLACEHOLDER = re.compile(r"[#<(]?(?i:n[/.]?a\.?|nan|null|nil)[>)]?|None|undefined|\\N|[-\u2013\u2014.?]+")
+# Rarer spellings change a model too little to stop for.
+_LEAST_RESPELT_SHARE = 0.01
+SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t", "newline": "\n"}
 
 
 class LabelOrigin(NamedTuple):
     """How labels were read, which decides the remedy.
 
     `cells`: from text that --label-separator can split. `separator` is what it was split at, if anything.
+    `may_ask` is false where no flag can be given, or a model has settled how labels are read.
     """
 
     cells: bool = False
@@ -42,15 +54,116 @@ class LabelOrigin(NamedTuple):
     separator_given: bool = False
     has_columns: bool = False
     in_python: bool = False
+    may_ask: bool = False
+
+
+class Pieces:
+    """Cells, each with its number of rows, cut at one joint: are the pieces labels, or parts of names?"""
+
+    def __init__(self, cells: Mapping[str, int], joint: str) -> None:
+        self._cells, self._joint = cells, joint
+        self._pieces = {cell: [*filter(None, map(str.strip, cell.split(joint)))] for cell in cells}
+        self._alone = {own[0] for own in self._pieces.values() if len(own) == 1}
+        self.cut = {cell: own for cell, own in self._pieces.items() if len(own) > 1}
+
+    def apart(self) -> list[str]:
+        """The cells whose pieces all occur apart, if half of the cut ones do.
+
+        A piece does if it stands alone, or both first and last, as no word of a phrase or path does.
+        """
+        cut = self.cut.values()
+        free = self._alone | ({own[0] for own in cut} & {own[-1] for own in cut})
+        found = [cell for cell, own in self.cut.items() if free.issuperset(own)]
+        return found if 2 * len(found) >= len(cut) else []
+
+    def unproven(self) -> list[str]:
+        """The cells of words, unless the pieces mix as labels do: they stand alone, and change places."""
+        cut, firsts = self.cut.values(), {own[0] for own in self._pieces.values() if own}
+        mix = 2 * sum(not self._alone.isdisjoint(own) for own in cut) >= len(cut)
+        mix &= 4 * sum(not firsts.isdisjoint(own[1:]) for own in cut) >= len(cut)
+        if self._joint == " ":
+            return [] if mix else [cell for cell, own in self.cut.items() if any(map(str.isalpha, own))]
+        # A name has a comma or two, and a list any number.
+        if mix or (4 * sum(len(own) > 3 for own in cut) > len(cut) and not self.linked()):
+            return []
+        names = [cell for cell in self.cut if any(map(str.isalpha, cell.replace(",", " ").split()))]
+        return [cell for cell in names if ", " in cell or _LINK.search(cell)]
+
+    def together(self, rows: int) -> list[str]:
+        """The cells that seem to be one name, as pieces show that keep together in so many `rows`."""
+        counts, cuts = Counter[str](), Counter[tuple[str, str]]()
+        for cell, own in self._pieces.items():
+            for piece in own:
+                counts[piece] += self._cells[cell]
+            for pair in pairwise(own):
+                cuts[pair] += self._cells[cell]
+        # Only the next word counts: `Kitchen` goes on as `Garden > Pots` and as `Garden > Bins`.
+        following, preceding = defaultdict(set), defaultdict(set)
+        for own in self._pieces.values():
+            for left, right in pairwise(["", *own, ""]):
+                following[left].add(right.partition(" ")[0])
+                preceding[right].add(left.rpartition(" ")[2])
+        names = {cell: own for cell, own in self.cut.items() if self._may_be_name(cell)}
+        fixed = {pair for pair in cuts if len(following[pair[0]]) == len(preceding[pair[1]]) == 1}
+        bound = {pair for pair in fixed if max(counts[pair[0]], counts[pair[1]]) >= rows}
+        found = [cell for cell, own in names.items() if not bound.isdisjoint(pairwise(own))]
+        if found and (10 * len(bound) >= len(counts) or 2 * len(found) > len(self.cut)):
+            return found
+        # `machine learning` and `deep learning` recur, and their words are never alone or mixed freely.
+        found = [
+            cell
+            for cell, own in names.items()
+            if self._alone.isdisjoint(own) and min(len(following[own[0]]), len(preceding[own[-1]])) == 1
+        ]
+        recur = sum(map(self._cells.__getitem__, found)) >= rows * len(found)
+        return found if recur and 2 * len(found) > len(self.cut) else []
+
+    def _may_be_name(self, cell: str) -> bool:
+        """Codes are no words, and in a name a space follows the comma."""
+        return all(map(str.isalpha, cell.split())) if self._joint == " " else f"{self._joint} " in cell
+
+    def linked(self) -> list[str]:
+        """The cells with a word such as `&` or `of`."""
+        return [cell for cell in self.cut if set(_LINK.findall(cell)) - self._alone]
+
+
+def are_questions(answers: list[list[set[str]]], may_agree: bool = False) -> bool:
+    """Whether sources of labels, each with its labels in each row, answer different questions.
+
+    Parts of one set draw on the same values, and repeat none within a row unless they `may_agree`,
+    as annotators do.
+    """
+    values = [own for rows in answers if len(own := set().union(*rows)) > 1]
+    if len(values) < 2:
+        return False
+    repeats = sum(sum(map(len, row)) > len(set().union(*row)) for row in zip(*answers, strict=True))
+    holders = Counter(value for own in values for value in own)
+    have_own = sum(2 * sum(holders[value] == 1 for value in own) > len(own) for own in values) == len(values)
+    return have_own or (not may_agree and 10 * repeats > len(answers[0]))
+
+
+def flags(name: str, values: Iterable[str], joint: str = " ") -> str:
+    """A flag with each of the values, as a shell takes them."""
+    return joint.join(f"{name} {shlex.quote(value)}" for value in values)
+
+
+def separator_flag(separator: str | None) -> str:
+    word = next((word for word, mark in SEPARATOR_WORDS.items() if mark == separator), separator or "none")
+    return "--label-separator " + (word if word.isalpha() else f"'{word}'")
+
+
+class _Finding(NamedTuple):
+    message: str
+    is_question: bool = False
 
 
 class LabelCheck:
-    """Keeps a bounded sample of one input's rows, and warns at most once."""
+    """Keeps a bounded sample of one input's rows, and asks or warns at most once."""
 
     def __init__(self) -> None:
         self._rows: list[list[str]] = []
         self._labels = 0
-        self._source = ""
+        self._source, self._schema = "", NO_SCHEMA
         self._checked = 0
         self._warned = False
 
@@ -70,7 +183,7 @@ class LabelCheck:
         for start, end in zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True):
             self._rows.append(labels.listed(np.arange(start, min(end, start + _LABELS_OF_A_ROW))))
             self._labels += len(self._rows[-1])
-        self._source = documents.source
+        self._source, self._schema = documents.source, documents.schema
         if is_first and len(filled) == len(documents) and _are_indicators(self._rows, origin):
             raise DataError(
                 f"{self._source}: the labels are equally long lists of 0 and 1. List the labels "
@@ -83,9 +196,13 @@ class LabelCheck:
         if self._warned or self._checked == len(self._rows):
             return
         self._checked = len(self._rows)
-        if finding := next(_LabelSample(self._rows, origin).findings(), None):
+        findings = list(_LabelSample(self._rows, origin, self._schema).findings())
+        for message, is_question in findings:
+            if is_question and origin.may_ask:
+                raise DataError(f"{self._source}: {message}")
+        if findings:
             self._warned = True
-            log.warning("%s: %s", self._source, finding)
+            log.warning("%s: %s", self._source, findings[0].message)
 
 
 def _are_indicators(rows: list[list[str]], origin: LabelOrigin) -> bool:
@@ -103,27 +220,32 @@ def _are_probabilities(labels: Collection[str]) -> bool:
 
 
 class _LabelSample:
-    def __init__(self, rows: list[list[str]], origin: LabelOrigin) -> None:
-        self._rows = rows
-        self._origin = origin
-        self._counts = Counter(label for row in rows for label in row)
-        self._alone = {row[0] for row in rows if len(row) == 1}
-        self._several = [row for row in rows if len(row) > 1]
+    def __init__(self, rows: list[list[str]], origin: LabelOrigin, schema: Schema) -> None:
+        self._origin, self._schema = origin, schema
+        self._with_targets = Counter(label for row in rows for label in row)
+        # A target's values are never split, so only their spellings are checked.
+        own = ([label for label in row if not split_target(label, schema)[0]] for row in rows)
+        self._rows = list(filter(None, own)) if schema.targets else rows
+        self._counts = Counter(label for row in self._rows for label in row)
+        self._alone = {row[0] for row in self._rows if len(row) == 1}
+        self._several = [row for row in self._rows if len(row) > 1]
         # The user has said that a cell is one label.
         self._is_whole = origin.separator == "none" and origin.separator_given
+        self._is_guessed = origin.cells and not origin.separator_given and not origin.in_python
 
-    def findings(self) -> Iterator[str]:
+    def findings(self) -> Iterator[_Finding]:
         """The likeliest cause comes first."""
-        yield from self._flags()
-        yield from self._numbers_spelt_twice()
+        yield from map(_Finding, self._flags())
         if not self._is_whole:
             yield from self._joined()
             if self._several or len(self._counts) != 2:
                 yield from self._strays()
-        yield from self._weights()
-        if self._origin.separator and not self._origin.separator_given:
-            yield from self._phrases()
-        yield from self._all_different()
+        if not self._schema.empty_label:
+            yield from self._placeholders()
+        if not self._schema.label_spelling:
+            yield from self._spellings()
+        yield from map(_Finding, self._weights())
+        yield from map(_Finding, self._all_different())
 
     def _flags(self) -> Iterator[str]:
         remedy = "list the labels themselves, or give each a 0/1 column"
@@ -138,83 +260,91 @@ class _LabelSample:
         if odd:
             yield f"rows such as {quoted(' '.join(odd[0]))} look like flags, not labels; {remedy}"
 
-    def _numbers_spelt_twice(self) -> Iterator[str]:
-        for label in self._counts:
-            if (whole := re.fullmatch(r"(-?\d+)\.0", label)) and whole[1] in self._counts:
-                yield f"{whole[1]!r} and {label!r} are two labels; if they are one, spell them alike"
+    def _placeholders(self) -> Iterator[_Finding]:
+        """A mark for a missing value fills its cell, and is no code among others, as `NA` is beside `EU`."""
+        mixed = {label for row in self._several if len(set(row)) > 1 for label in row}
+        values = dict.fromkeys(split_target(label, self._schema)[1] for label in self._with_targets)
+        found = [value for value in values if _PLACEHOLDER.fullmatch(value) and value not in mixed]
+        codes = [value for value in values if re.fullmatch("[A-Z][A-Za-z]?|[a-z]{2}", value)]
+        if len(codes) > 2 and 2 * len(codes) > len(values):
+            found = [value for value in found if value not in codes]
+        if found:
+            remedy = f"give {flags('--empty-label', found[:5])} if so, or --empty-label '' to learn it"
+            yield _Finding(
+                f"{', '.join(map(quoted, found[:5]))} may mean that a row has no label; "
+                + ("if so, give None instead" if self._origin.in_python else remedy),
+                is_question=True,
+            )
 
-    def _joined(self) -> Iterator[str]:
+    def _spellings(self) -> Iterator[_Finding]:
+        counts, groups = self._with_targets, defaultdict(list)
+        for label, _ in counts.most_common():
+            start, value = split_target(label, self._schema)
+            groups[start, joined_spelling(value)].append(label)
+        if found := [labels for labels in groups.values() if len(labels) > 1]:
+            listed = "; ".join(" and ".join(map(quoted, labels[:4])) for labels in found[:4])
+            more = f"; and {len(found) - 4:,} more" * (len(found) > 4)
+            remedy = "give --label-spelling join if they are the same, or --label-spelling keep if not"
+            yield _Finding(
+                f"some labels differ only in how they are typed: {listed}{more}; "
+                + ("if they are the same, spell them alike" if self._origin.in_python else remedy),
+                sum(counts[label] for labels in found for label in labels[1:])
+                >= _LEAST_RESPELT_SHARE * counts.total(),
+            )
+
+    def _joined(self) -> Iterator[_Finding]:
         holders: dict[str, list[str]] = {}
         for label in self._counts:
-            # A URI's slashes, commas and hashes are its own.
-            bare = re.sub(r"://(?:(?![,;]\w+://)[^\s|])*+", "", label)
+            # A URI's slashes, commas and hashes are its own, and so is what stands in brackets.
+            bare = re.sub(r"://(?:(?![,;]\w+://)[^\s|])*+|\([^()]*\)", "", label)
             for joint in dict.fromkeys(_JOINT.findall(bare)):
                 holders.setdefault(
                     joint if joint in (" and ", " - ") else joint.strip() or joint[0], []
                 ).append(label)
+        holders.pop(self._schema.label_path or "", None)
+        holders.pop(self._origin.separator or "", None)
         for joint in sorted(holders, key=lambda joint: (joint.isspace(), -len(holders[joint])))[:8]:
             if examples := self._joined_by(joint, holders[joint]):
-                yield f"{_examples(examples)} read as one label; if that is several, {self._to_split(joint)}"
+                message = f"{_examples(examples)} read as one label; {self._either(joint)}"
+                yield _Finding(message, self._is_guessed)
 
     def _joined_by(self, joint: str, labels: list[str]) -> list[str]:
         """Those of the labels that seem to be several with `joint` between them."""
-        parts = {label: [part.strip() for part in label.split(joint) if part.strip()] for label in labels}
-        parts = {label: own for label, own in parts.items() if len(own) > 1}
-        # A part is a label if it stands alone, or both first and last, as no word of a phrase or path does.
-        free = {own[0] for own in parts.values()} & {own[-1] for own in parts.values()}
-        known = free.union(label.removeprefix(joint) for label in self._counts)
-        joined = [label for label, own in parts.items() if known.issuperset(own)]
-        if 2 * len(joined) >= len(parts):
-            return joined
-        is_separator = joint in "|;\t\n、，；" or (joint == "," and self._origin.cells)
+        others = {label: count for label, count in self._counts.items() if joint not in label}
+        pieces = Pieces(others | {label: self._counts[label] for label in labels}, joint)
+        if apart := pieces.apart():
+            return apart
         is_unsplit = not self._several or (self._origin.cells and self._origin.separator is None)
-        two_classes = len(self._counts) == 2 < len(self._rows) and joint == ","
-        if is_separator and is_unsplit and not two_classes and not self._origin.separator_given:
-            return list(parts)
+        if not is_unsplit or self._origin.separator_given:
+            return []
+        if joint == "," and self._origin.cells:
+            is_common = 4 * len(labels) >= len(self._counts) or not any(", " in label for label in labels)
+            return labels if is_common and not pieces.linked() and not pieces.together(2) else []
         # Codes such as `cs.AI stat.ML` are not the words of a phrase.
-        codes = [label for label, own in parts.items() if all(re.search(r"\w[-_.:]\w", part) for part in own)]
-        return codes if joint == " " and is_unsplit and 2 * len(codes) > len(parts) else []
+        cut = pieces.cut.items()
+        codes = [label for label, own in cut if all(re.search(r"\w[-_.:]\w", piece) for piece in own)]
+        if joint == " ":
+            return codes if 2 * len(codes) > len(cut) else []
+        return [label for label in labels if label in pieces.cut] if joint in "|;\t\n、，；" else []
 
-    def _strays(self) -> Iterator[str]:
+    def _strays(self) -> Iterator[_Finding]:
         unpaired = [label for label in self._counts if _has_unpaired_bracket(label)]
         strays = [label for label in self._counts if _STRAY.search(label) or re.fullmatch(r"\[.*\]", label)]
         if found := strays or unpaired:
-            origin = self._origin
-            if origin.cells and (mark := re.search("^[,;|]|[,;|]$", found[0])) and not origin.in_python:
-                remedy = f"if it separates labels, give --label-separator {mark[0]!r}"
-            elif origin.separator and not strays:
-                remedy = "if a cell is one label, give --label-separator none"
+            cause = f"{_examples(found)} read with a stray bracket, quote or separator"
+            if self._is_guessed and (mark := re.search("^[,;|]|[,;|]$", found[0])):
+                one, other = separator_flag(mark[0]), separator_flag(self._origin.separator)
+                yield _Finding(f"{cause}; give {one} if it separates labels, or else {other}", True)
+            elif self._is_guessed and self._origin.separator and not strays:
+                one, other = separator_flag(None), separator_flag(self._origin.separator)
+                yield _Finding(f"{cause}; give {one} if a cell is one label, or else {other}", True)
             else:
-                remedy = "if that is not meant, list each document's labels without it"
-            yield f"{_examples(found)} read with a stray bracket, quote or separator; {remedy}"
+                yield _Finding(f"{cause}; if that is not meant, list each document's labels without it")
 
     def _weights(self) -> Iterator[str]:
         weighted = {label: found[1] for label in self._counts if (found := _WEIGHT.fullmatch(label[-200:]))}
         if len(set(weighted.values())) > 1 and 2 * len(weighted) > len(self._counts):
             yield f"{_examples(list(weighted))} read whole; if the number is a weight, leave it out"
-
-    def _phrases(self) -> Iterator[str]:
-        counts, alone = self._counts, self._alone
-        pairs = Counter(pair for row in self._several for pair in pairwise(row))
-        bound = [pair for pair, count in pairs.items() if counts[pair[0]] == counts[pair[1]] == count > 2]
-        bound = [pair for pair in bound if all(map(str.isalpha, pair))]
-        distinct = list(dict.fromkeys(map(tuple, self._several)))
-        examples = [row for row in distinct if not _LINKING_WORDS.isdisjoint(set(row) - alone)]
-        for first, link, last in (row for row in examples if len(row) == 3):
-            if link in _LINKING_WORDS and {first, last} <= alone and self._origin.separator == " ":
-                yield f"{link!r} was read as a label; if it separates labels, {self._to_split(f' {link} ')}"
-        if 10 * len(bound) >= len(counts):
-            examples += [row for row in distinct if not set(bound).isdisjoint(pairwise(row))]
-        # Labels also occur alone or in many combinations; the words of `machine learning` do not.
-        phrases = [row for row in distinct if alone.isdisjoint(row) and all(map(str.isalpha, row))]
-        if 2 * len(phrases) > len(distinct) and len(self._rows) >= 10 * (len(distinct) + len(alone)):
-            examples += phrases
-        if examples and self._origin.separator in (" ", ","):
-            joint = " " if self._origin.separator == " " else ", "
-            yield (
-                f"{_examples(list(dict.fromkeys(map(joint.join, examples))))} read as several labels, "
-                "but the words belong together; if a cell is one label, give --label-separator none"
-            )
 
     def _all_different(self) -> Iterator[str]:
         rows = len(self._rows)
@@ -223,20 +353,18 @@ class _LabelSample:
             common = [joint for joint, count in joints.most_common(2) if 2 * count > rows and joint.strip()]
             remedy = "check that they are not ids or texts"
             if common and not self._is_whole and not any("://" in label for label in self._counts):
-                remedy = f"if each is several, {self._to_split(common[0].strip())}"
+                remedy = self._either(common[0].strip())
             elif self._origin.has_columns:
                 remedy = "if they are ids or texts, name another column with --label-column"
             some = ", ".join(map(quoted, list(self._counts)[:3]))
             yield f"{rows:,} rows have {len(self._counts):,} different labels, such as {some}; {remedy}"
 
-    def _to_split(self, joint: str) -> str:
-        if self._origin.in_python:
-            return "give a list for each document"
-        if not self._origin.cells:
-            return "list each by itself"
-        return "give --label-separator " + {" ": "space", "\t": "tab", "\n": "newline"}.get(
-            joint, f"'{joint}'"
-        )
+    def _either(self, joint: str) -> str:
+        """How to split labels at `joint`, and how to keep them whole."""
+        if self._origin.in_python or not self._origin.cells:
+            return "if that is several, list each by itself"
+        keep = f", or {separator_flag(self._origin.separator)} if it is one" * self._is_guessed
+        return f"give {separator_flag(joint)} if that is several{keep}"
 
 
 def _has_unpaired_bracket(label: str) -> bool:

@@ -8,7 +8,8 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
@@ -17,17 +18,21 @@ import numpy as np
 
 from mlnb.arrays import Longs, offsets_of
 from mlnb.errors import DataError, quoted
+from mlnb.records import Documents, Schema
 from mlnb.strings import Strings
 
 # Row i has the labels strings[offsets[i]:offsets[i + 1]].
 Labels = tuple[Longs, Strings]
 
 _MAX_COMBINING_MARKS = 200
+# No-break spaces, and what has no width. The joiners stay, since they spell Persian words and emoji.
+_INVISIBLE = str.maketrans("\u00a0\u2007\u202f", "   ", "\u00ad\u200b\u2060\ufeff")
 
 # The first of these that an object has is its label.
 _NAMING_KEYS = ("uri", "name", "label")
 # An object with only these keys describes one label, even if all its values are numbers.
 _DESCRIBING_KEYS = {*_NAMING_KEYS, "id", "score", "confidence"}
+_SCORE_KEY = re.compile("score|confidence|prob", re.IGNORECASE)
 _ID_KEY = re.compile(r"(?:^|_)(?i:id)$|[a-z]I[dD]$")
 
 
@@ -53,8 +58,8 @@ def composed(text: str) -> str:
 
 
 def clean_label(label: str) -> str:
-    """The label in NFC, without spaces around it or <> around a URI. May be empty."""
-    label = composed(label).strip()
+    """The label in NFC, with plain spaces and none around it, and no <> around a URI. May be empty."""
+    label = (label if label.isascii() else composed(label.translate(_INVISIBLE))).strip()
     if label.startswith("<") and label.endswith(">") and ":" in label:
         return label[1:-1].strip()
     return label
@@ -71,11 +76,49 @@ def cleaned(offsets: Longs, labels: Strings) -> Labels:
         and not (data[starts] == ord("<")).any()
     ):
         return offsets, labels
+    return _mapped(offsets, labels, clean_label)
 
+
+def joined_spelling(label: str) -> str:
+    """The one spelling of labels that differ only in case, width, spacing or a final stop. URIs stay.
+
+    >>> [joined_spelling(label) for label in ("Rye  Bread.", "\uff33crum", "3.0", "C#")]
+    ['rye bread', 'scrum', '3', 'c#']
+    """
+    if "://" in label or len(label) > _MAX_COMBINING_MARKS:
+        return label
+    lower = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", lower.rstrip(" .,;\u3002")) or label
+
+
+def split_target(label: str, schema: Schema) -> tuple[str, str]:
+    """A target's `column=` and value. For any other label, "" and the label."""
+    start = next((f"{name}=" for name in schema.targets if label.startswith(f"{name}=")), "")
+    return start, label[len(start) :]
+
+
+def with_chosen_labels(batch: Documents, schema: Schema) -> Documents:
+    """The batch under the `empty_label` and `label_spelling` of its own schema, or else of this one."""
+    if not (any(schema.empty_label) or schema.label_spelling == "join") or not len(batch.labels):
+        return batch
+    schema |= batch.schema
+    spell = joined_spelling if schema.label_spelling == "join" else str
+    empty = set(map(spell, schema.empty_label))
+
+    def chosen(label: str) -> str:
+        start, value = split_target(label, schema)
+        return "" if spell(value) in empty else start + spell(value)
+
+    offsets, labels = _mapped(batch.label_offsets, batch.labels, chosen)
+    return replace(batch, label_offsets=offsets, labels=labels)
+
+
+def _mapped(offsets: Longs, labels: Strings, change: Callable[[str], str]) -> Labels:
+    """Changes each distinct label once, and drops those that end up empty."""
     from mlnb.io.arrow import longs_of, strings_of, take
 
     encoded = labels.to_arrow().dictionary_encode()
-    distinct = Strings.of(map(clean_label, strings_of(encoded.dictionary)))
+    distinct = Strings.of(map(change, strings_of(encoded.dictionary)))
     codes = longs_of(encoded.indices)
     kept = np.flatnonzero(np.diff(distinct.offsets)[codes])
     return np.searchsorted(kept, offsets), take(distinct, codes[kept])
@@ -132,8 +175,7 @@ def _labels_of_item(item: Any) -> list[str]:
     describes = item.keys() <= _DESCRIBING_KEYS and not any(_is_flag(item.get(key)) for key in _NAMING_KEYS)
     if not describes and all(map(_is_weight, item.values())) and not _has_id(item):
         return [scalar_text(key, "a label") for key, weight in item.items() if float(weight or 0) >= 0.5]
-    is_denied = _is_flag(item.get("value")) and float(item["value"]) < 0.5
-    if is_denied or item.get("answer") in ("reject", "ignore"):
+    if is_denied(item) or item.get("answer") in ("reject", "ignore"):
         return []
     for key in _NAMING_KEYS:
         if item.get(key) not in (None, ""):
@@ -152,9 +194,24 @@ def is_flag_map(value: Any) -> bool:
     return bool(flags) and all(map(_is_weight, flags))
 
 
+def is_denied(item: dict[Any, Any]) -> bool:
+    """Whether an object that describes a label has a score below 0.5, or the `value` false.
+
+    Its score is its only fraction from 0 to 1, or else the number under a key that says so.
+    """
+    numbers = {key: value for key, value in item.items() if value is not None and _is_weight(value)}
+    fractions = [
+        value
+        for key, value in numbers.items()
+        if _is_flag(value) and key not in _NAMING_KEYS and (key == "value" or not isinstance(value, bool))
+    ]
+    scores = [value for key, value in numbers.items() if _SCORE_KEY.search(str(key))] or fractions
+    return len(scores) == 1 and float(scores[0]) < 0.5
+
+
 def _is_flag(value: Any) -> bool:
     """Whether a value is true, false or a probability. A whole number is as likely a label's code."""
-    is_fraction = isinstance(value, float) or (isinstance(value, Number) and "." in value)
+    is_fraction = isinstance(value, float) or (isinstance(value, Number) and not value.isdigit())
     return isinstance(value, bool) or (is_fraction and 0 <= float(value) <= 1)
 
 
@@ -180,6 +237,11 @@ def scalar_text(value: Any, role: str) -> str:
         return value if isinstance(value, str) else label_text(value, role)
     except DataError:
         return str(value)
+
+
+def strings_in(values: Iterable[Any]) -> list[str]:
+    """The values, with "" for each that is no string."""
+    return [value if isinstance(value, str) else "" for value in values]
 
 
 def flattened(values: Sequence[Any]) -> Iterator[Any]:

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import itertools
 import json
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,19 +15,36 @@ from mlnb.arrays import Bools
 from mlnb.errors import quoted
 from mlnb.io.arrow import Column, list_column
 from mlnb.io.tables import notations
-from mlnb.io.tables.columns import TEXT_NAMES, Columns, column_key, listing
+from mlnb.io.tables.columns import SAMPLE_ROWS, TEXT_NAMES, Columns, column_key, listing
 from mlnb.io.tables.label_cells import separator_of
-from mlnb.io.tables.labels import Number, flattened, flattened_labels, is_flag_map, labels_in, scalar_text
+from mlnb.io.tables.label_check import are_questions, flags
+from mlnb.io.tables.labels import (
+    Number,
+    flattened,
+    flattened_labels,
+    is_denied,
+    is_flag_map,
+    labels_in,
+    scalar_text,
+)
 from mlnb.io.tables.rows import ReadContext
 from mlnb.strings import Strings
 
 plain_key = functools.lru_cache(1024)(column_key)
 # How annotation tools mark an annotation that does not count.
 _REJECTED = {"answer": ("reject", "ignore"), "was_cancelled": ("true",), "status": ("discarded", "draft")}
+# The step `kind:topic` keeps the objects whose `kind` is `topic`.
+_SELECTOR = re.compile(r"([^.:]+):([^.]+)\.")
 
 
 def _is_rejected(fields: Mapping[str, Any]) -> bool:
-    return any(key in fields and str(fields[key]).strip().lower() in _REJECTED[key] for key in _REJECTED)
+    return any(key in fields and _verdict(fields[key]) in _REJECTED[key] for key in _REJECTED)
+
+
+def _verdict(value: Any) -> str:
+    """A tool writes its verdicts in lower case, and only its truth values in other ways."""
+    text = "" if value is None else str(value).strip()
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def text_in(value: Any) -> str:
@@ -85,7 +104,15 @@ class _Search:
         elif self._skip_rejected and _is_rejected(marks):
             self.rejected += 1
         elif key is not None:
-            yield from self.values(fields[key], path[len(plain_key(str(key))) + 1 :])
+            rest = path[len(plain_key(str(key))) + 1 :]
+            if rest or not (self._skip_rejected and isinstance(fields[key], str) and is_denied(fields)):
+                yield from self.values(fields[key], rest)
+        elif (selector := _SELECTOR.match(path)) and selector[1] in map(plain_key, map(str, fields)):
+            if any(
+                plain_key(str(key)) == selector[1] and plain_key(str(fields[key])) == selector[2]
+                for key in fields
+            ):
+                yield from self.values(fields, path[selector.end() :])
         elif fields:
             self.keys_instead = self.keys_instead or list(map(str, fields))
 
@@ -97,6 +124,7 @@ class NestedReader:
         self._columns = columns
         self._context = context
         self._found: set[int] = set()
+        self._has_verdicts: bool | None = None
 
     def read(
         self, table: Mapping[int, Column], faults: dict[int, str], count: int
@@ -110,7 +138,13 @@ class NestedReader:
         for position in columns.verdicts:
             key, column = plain_key(columns.names[position]), table[position]
             if isinstance(column, list) or column.null_count < count:
-                rejected |= [_is_rejected({key: value}) for value in _python_values(column)]
+                verdicts = list(map(_verdict, _python_values(column)))
+                # A column of people's answers may have the word `reject` too, but among others.
+                if key == "answer" and self._has_verdicts is None and any(verdicts):
+                    self._has_verdicts = {"", "accept", *_REJECTED[key]}.issuperset(verdicts)
+                    self._context.note_choice()
+                if key != "answer" or self._has_verdicts:
+                    rejected |= [verdict in _REJECTED[key] for verdict in verdicts]
         for position in columns.used:
             source, path = columns.dotted.get(position, (position, ""))
             may_nest = position in (*columns.text, *columns.labels, *columns.fields, *columns.targets)
@@ -135,7 +169,9 @@ class NestedReader:
         self, position: int, values: list[Any], path: str, faults: dict[int, str], rejected: Bools
     ) -> Column:
         is_labels = position in self._columns.labels
-        search = _Search(skip_rejected=is_labels)
+        if is_labels and position in self._columns.dotted and position not in self._found:
+            self._check_questions(position, values[:SAMPLE_ROWS], path)
+        search = _Search(skip_rejected=is_labels or position in self._columns.targets)
         cells: list[list[str]] = []
         for row, value in enumerate(values):
             before = search.rejected
@@ -153,6 +189,23 @@ class NestedReader:
             return Strings.of(map(" ".join, cells)).to_arrow()
         offsets, labels = flattened_labels(cells)
         return list_column(offsets, labels.to_arrow())
+
+    def _check_questions(self, position: int, values: list[Any], path: str) -> None:
+        """Asks if the labels come from a list with an object for each of several questions."""
+        corpus, steps = self._context.corpus, path.split(".")
+        if corpus.label_separator or corpus.model_schema is not None:
+            return
+        for depth in range(len(steps)):
+            if selectors := _questions([_all_at(value, steps[:depth]) for value in values], steps[depth:]):
+                name = self._columns.names[position].split(".")
+                start, end = name[: depth - len(steps)], name[depth - len(steps) :]
+                columns = [".".join([*start, step, *end]) for step in selectors[:4]]
+                raise self._context.file_error(
+                    f"the labels answer several questions, {listing(selectors)}; in place of this label "
+                    f"column give {flags('--target-column', columns)} to answer each, or "
+                    f"{flags('--label-column', columns[:1])} for one; or add --label-separator none to pool "
+                    "them in one set"
+                )
 
     def _strings(self, position: int, values: list[Any]) -> list[str]:
         if position in self._columns.labels:
@@ -182,6 +235,29 @@ class NestedReader:
             raise self._context.file_error(
                 f"no row has the field {name}; on the way to it there is {instead}"
             )
+
+
+def _all_at(value: Any, steps: list[str]) -> list[Any]:
+    """What a path leads to. Nothing in a broken cell, which is reported when it is read."""
+    try:
+        return list(flattened([*_Search(True).values(_parsed(value), plain_key(".".join(steps)))]))
+    except (ValueError, RecursionError):
+        return []
+
+
+def _questions(rows: list[list[Any]], steps: list[str]) -> list[str]:
+    """The steps such as `kind:topic` that most rows have an object for, and that lead to different labels."""
+    holders: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        pairs = (pair for each in row if isinstance(each, dict) for pair in each.items())
+        for key, name in dict.fromkeys(pair for pair in pairs if type(pair[1]) is str and "." not in pair[1]):
+            holders[str(key)][f"{key}:{name}"] += plain_key(str(key)) != steps[0]
+    for counts in holders.values():
+        selectors = [step for step, count in counts.items() if 2 * count > sum(map(bool, rows))]
+        answers = [[set(map(str, _all_at(row, [step, *steps]))) for row in rows] for step in selectors]
+        if are_questions(answers, may_agree=True):
+            return selectors
+    return []
 
 
 def _has_objects(column: Column) -> bool:

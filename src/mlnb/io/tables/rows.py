@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mlnb.arrays import Bools, Longs, offsets_of, select_rows
-from mlnb.errors import DataError, quoted
+from mlnb.errors import DataError
 from mlnb.io.arrow import replaced, take
-from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus, Purpose
+from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus, Purpose, is_records
 from mlnb.io.tables.label_check import LabelCheck, LabelOrigin
+from mlnb.io.tables.labels import with_chosen_labels
 from mlnb.io.text_stream import Span, too_long
 from mlnb.label_paths import with_canonical_paths
 from mlnb.records import NO_ID, NO_SCHEMA, SEVERAL_SEPARATORS, Documents, Features, Schema
@@ -57,7 +58,6 @@ class ReadContext:
     rejected: int = 0
     # Whether this is a worksheet, of which the rows that nobody has seen to count as rejected.
     is_reviewed: bool = False
-    unused_text: list[str] = field(default_factory=list)
     # Whether the documents are not the input's own records, so that `split` cannot copy them.
     regrouped: bool = False
     declared_rows: int | None = None
@@ -81,6 +81,9 @@ class ReadContext:
         choices = self.choices_made.stated()
         choices.pop("label_separator", None)
         self.corpus = replace(self.corpus, **choices)
+        # What is only measured is read as the model's data was, and a server's client has no flags.
+        is_open = self.purpose == "train" and not is_records(self.corpus.table)
+        self.origin = self.origin._replace(may_ask=is_open or self.corpus.model_schema is None)
 
     @property
     def wants_labels(self) -> bool:
@@ -108,7 +111,7 @@ class ReadContext:
 
     def note_cells(self, separator: str | None = None) -> None:
         """Tells the check on labels that they come from text that --label-separator would split."""
-        given = self.corpus.label_separator is not None
+        given = self.corpus.label_separator is not None or (separator or "none") == self.known_separator
         self.origin = self.origin._replace(cells=True, separator=separator, separator_given=given)
 
     def file_error(self, cause: str) -> DataError:
@@ -137,17 +140,11 @@ def validate_rows(context: ReadContext, parsed: Iterable[ParsedRows], first_row:
         if context.detected:
             log.info("%s: %s", context.name, "; ".join(context.detected))
             context.detected.clear()
-        if context.unused_text and not (context.span and context.span.start):
-            log.warning(
-                "%s: the text leaves out %s; to choose its columns, give --text-column for each",
-                context.name,
-                ", ".join(map(quoted, context.unused_text[:12])),
-            )
-            context.unused_text = []
         schema = context.choices_made | context.found | rows.documents.schema
         documents = replace(
             rows.documents, first_row=first_row, source=context.name, live=context.live, schema=schema
         )
+        documents = with_chosen_labels(documents, schema)
         bad = np.zeros(len(documents), np.bool_)
         bad[list(faults)] = True
         rejected = np.zeros_like(bad) if rows.rejected is None else rows.rejected & ~bad

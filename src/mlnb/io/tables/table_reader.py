@@ -2,7 +2,9 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from mlnb.errors import DataError, quoted
 from mlnb.io.arrow import (
     TEXT,
     Column,
+    blanked,
     bools_of,
     list_column,
     longs_of,
@@ -21,9 +24,17 @@ from mlnb.io.arrow import (
     take,
     text_scalar,
 )
-from mlnb.io.tables.columns import PLURAL_LABEL_NAMES, Columns, choose_columns, column_key
+from mlnb.io.tables.columns import (
+    SAMPLE_ROWS,
+    Columns,
+    check_text_columns,
+    choose_columns,
+    column_key,
+    listing,
+)
 from mlnb.io.tables.label_cells import CellSplitter, merged
-from mlnb.io.tables.labels import Labels, cleaned, no_labels
+from mlnb.io.tables.label_check import Pieces, are_questions, flags
+from mlnb.io.tables.labels import Labels, cleaned, no_labels, strings_in
 from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.values import WeightReader, decimal_text, named_values, target_value
@@ -36,6 +47,7 @@ _NO = Strings.of(["0", "0.0", "0,0", "0.00", "false", "no", ""]).to_arrow()
 
 # Stored sizes say little about values that repeat, so a batch is never very long.
 MAX_BATCH_ROWS = 8192
+_FURTHER_HEADERS = 3
 
 
 class TableReader:
@@ -46,8 +58,7 @@ class TableReader:
         self._context = context
         context.origin = context.origin._replace(has_columns=True)
         self._splitters = {
-            column: CellSplitter(context, column_key(columns.names[column]) in PLURAL_LABEL_NAMES)
-            for column in columns.labels
+            column: CellSplitter(context, column_key(columns.names[column])) for column in columns.labels
         }
         self._nested = NestedReader(columns, context)
         self._weights = WeightReader(context)
@@ -56,6 +67,7 @@ class TableReader:
         self._whole = columns.repeated if detects else set()
         may_be_flags = len(columns.labels) > 1 and detects
         self._is_flag: dict[int, bool] = {} if may_be_flags else dict.fromkeys(columns.labels, False)
+        self._is_first = context.wants_labels
 
     def table_of(self, records: list[list[str]]) -> dict[int, Column]:
         """The needed columns of rows of cells."""
@@ -65,8 +77,17 @@ class TableReader:
         self, table: Mapping[int, Column], places: Longs, faults: dict[int, str], blank: Bools | None = None
     ) -> ParsedRows:
         columns = self.columns
+        is_first, self._is_first = self._is_first, False
         try:
+            if headers := is_first and self._further_headers(table):
+                table = {
+                    at: blanked(strings_of(as_text(cells)), np.arange(headers)).to_arrow()
+                    for at, cells in table.items()
+                }
             given, (table, rejected) = table, self._nested.read(table, faults, len(places))
+            rejected[:headers] = True
+            if is_first and not self._is_flag and not self._context.corpus.label_mark:
+                self._check_label_columns(table)
             texts = [strings_of(_as_document_text(table[column])) for column in columns.text]
             texts = [whole_texts(texts)] if columns.is_worksheet else texts
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
@@ -90,6 +111,55 @@ class TableReader:
             where = f"{self._context.unit}s {places[0]} to {places[-1]}"
             raise DataError(f"{self._context.name}, {where}: a column cannot be used: {error}") from None
         return ParsedRows(documents, places, faults, blank, rejected, time_cells)
+
+    def _further_headers(self, table: Mapping[int, Column]) -> int:
+        """How many of the first rows go on with the header, by repeating a name or in JSON."""
+        if any(
+            isinstance(cells, list) or "string" not in str(cells.type).partition("<")[0]
+            for cells in table.values()
+        ):
+            return 0
+        names = [self.columns.names[at] for at in table]
+        rows = list(
+            zip(*(as_text(cells.slice(0, SAMPLE_ROWS)).to_pylist() for cells in table.values()), strict=True)
+        )
+        for count in range(min(len(rows) - 1, _FURTHER_HEADERS), 0, -1):
+            cells, below = rows[count - 1], rows[count:]
+            # A text may well be `text`, and a label that recurs is a label.
+            repeats = any(
+                cells[at] == name and " " in name and all(row[at] != name for row in below)
+                for at, name in enumerate(names)
+            )
+            if repeats or (all(map(_is_object, cells)) and not all(map(_is_object, below[0]))):
+                self._context.detected.append(f"{count + 1} header rows")
+                # They are left out as rejected rows are, so that all rows keep their numbers.
+                self._context.rejected -= count * (not (self._context.span and self._context.span.start))
+                return count
+        return 0
+
+    def _check_label_columns(self, table: Mapping[int, Column]) -> None:
+        """Finds the mark that several label columns share, or asks if each may be a question of its own."""
+        answers = {
+            self.columns.names[at]: found
+            for at in self.columns.labels
+            if at not in self._whole and any(found := _single_values(as_array(table[at])))
+        }
+        values = sorted(
+            {value for own in answers.values() for value in own} - {""}, key=lambda value: (len(value), value)
+        )
+        if len(answers) < 2 or self._context.corpus.model_schema is not None:
+            return
+        # `Checked` beside nothing, or beside its own denial: `Unchecked`, `Not checked`.
+        if len(values) <= 2 and values[-1].lower().endswith(values[0].lower()):
+            self._context.corpus = replace(self._context.corpus, label_mark=values[0])
+            self._context.detected.append(f"a column's name is a label where it holds {quoted(values[0])}")
+        elif are_questions([[{value} - {""} for value in own] for own in answers.values()]):
+            marks = f"add {flags('--label-mark', values, ' or ')}, whichever means yes, to learn the names; "
+            raise self._context.file_error(
+                f"{listing(list(answers))} each hold one value a row, such as {listing(values[:3])}; "
+                f"{marks * (len(values) == 2)}if each is a question of its own, give instead "
+                f"{flags('--target-column', answers)}; or add --label-separator none to pool them in one set"
+            )
 
     def _record_columns(self, table: Mapping[int, Column], faults: dict[int, str]) -> dict[str, Any]:
         """Those of a batch's fields, weights and groups that the table has."""
@@ -118,9 +188,15 @@ class TableReader:
         return filled_rows(columns, count) | self._nested.have_flag_maps(table, count)
 
     def _labels(self, table: Mapping[int, Column], places: Longs, faults: dict[int, str]) -> Labels:
-        parts, flags, flag_names = [], [], []
+        parts, marked, flag_names = [], [], []
         for position in self.columns.labels:
             column, name = as_array(table[position]), self.columns.names[position]
+            if mark := self._context.corpus.label_mark:
+                self._is_flag[position] = True
+                cells = _only_items(column) if is_list(column) else strings_of(as_text(column))
+                marked.append(np.array([cell.strip().lower() == mark.lower() for cell in cells], np.bool_))
+                flag_names.append(name)
+                continue
             if pa.types.is_nested(column.type):
                 parts.append(as_labels(column))
                 continue
@@ -133,14 +209,14 @@ class TableReader:
                     self._is_flag[position] = 2 * odd.sum() <= filled
                     self._context.note_choice()
                 if self._is_flag.get(position, True):
-                    flags.append(yes)
+                    marked.append(yes)
                     flag_names.append(name)
                     for row in np.flatnonzero(odd).tolist():
                         faults.setdefault(row, _not_a_flag(name, column[row].as_py()))
                     continue
             parts.append(self._splitters[position](strings_of(as_text(column)), places, faults))
-        if flags:
-            parts.append(flag_labels(flags, Strings.of(flag_names)))
+        if marked:
+            parts.append(flag_labels(marked, Strings.of(flag_names)))
         for position, name in self.columns.targets.items():
             parts.append(_values(name, table[position], is_field=False))
         return merged(parts) if parts else no_labels(len(places))
@@ -149,16 +225,22 @@ class TableReader:
 class TypedReader:
     """Chooses columns from a schema, and turns their batches into ParsedRows.
 
-    `constants` are further columns, with one value for all rows. `needed` has places in the schema.
+    `top_of` gives the start of any column. `constants` are further columns, with one value for all rows.
+    `needed` has places in the schema.
     """
 
     def __init__(
-        self, schema: pa.Schema, context: ReadContext, constants: Mapping[str, str] | None = None
+        self,
+        schema: pa.Schema,
+        context: ReadContext,
+        top_of: Callable[[int], Column],
+        constants: Mapping[str, str] | None = None,
     ) -> None:
         self._schema, self._context, self._features = schema, context, features_of(schema)
         added = {name: value for name, value in (constants or {}).items() if name not in schema.names}
         self._constants = dict(enumerate(added.values(), len(schema)))
         self._columns = choose_columns([*schema.names, *added], context)
+        check_text_columns(self._columns, context, lambda at: _sample(top_of, at) if at < len(schema) else [])
         self._reader = TableReader(self._columns, context)
         self.needed: Sequence[int] = [place for place in self._columns.needed if place < len(schema)]
         context.detected.append(self._columns.describe())
@@ -193,10 +275,40 @@ def filled_rows(columns: Iterable[Column], count: int) -> Bools:
     return filled
 
 
+def _sample(column_at: Callable[[int], Column], place: int) -> list[str]:
+    """A column's first strings. One that cannot be read does no harm unless it is used."""
+    try:
+        (column := column_at(place)).validate(full=True)
+        return strings_in(column.slice(0, SAMPLE_ROWS).to_pylist() if "string" in str(column.type) else [])
+    except (pa.ArrowException, ValueError):
+        return []
+
+
+def _is_object(cell: str) -> bool:
+    return cell.startswith('{"') and cell.endswith("}")
+
+
+def _only_items(column: Column) -> Strings:
+    """Each list as a cell."""
+    offsets, items = _list_items(column)
+    return strings_of(pc.binary_join(list_column(offsets, items.to_arrow()), text_scalar("|")))
+
+
+def _single_values(column: Column) -> list[str]:
+    """The first cells of a column that has one value a row, and is no column of flags. Otherwise none."""
+    column = column.slice(0, SAMPLE_ROWS)
+    text = _only_items(column) if is_list(column) else strings_of(as_text(column))
+    cells = [cell.strip() for cell in text]
+    if 2 * as_flags(text.to_arrow())[1].sum() <= sum(map(bool, cells)):
+        return []
+    has_lists = any(re.search(r"[|;\n]|^[\[{]", cell) for cell in cells)
+    return [] if has_lists or any(Pieces(dict.fromkeys(cells, 1), joint).apart() for joint in ", ") else cells
+
+
 def _not_a_flag(name: str, value: object) -> str:
     return (
         f"the 0/1 column {quoted(name)} holds {quoted(value)}; if its cells are labels themselves, "
-        "give --label-separator none"
+        "give --label-separator none, or name it with --target-column instead"
     )
 
 
@@ -263,10 +375,10 @@ def as_flags(column: Column) -> tuple[Bools, Bools]:
     return yes, ~yes & ~bools_of(pc.is_in(text, _NO))
 
 
-def flag_labels(flags: list[Bools], names: Strings) -> Labels:
+def flag_labels(marked: list[Bools], names: Strings) -> Labels:
     """The labels of a 0/1 column for each of `names`."""
-    rows, columns = np.nonzero(np.stack(flags, axis=1))
-    return cleaned(np.searchsorted(rows, np.arange(len(flags[0]) + 1)), take(names, columns))
+    rows, columns = np.nonzero(np.stack(marked, axis=1))
+    return cleaned(np.searchsorted(rows, np.arange(len(marked[0]) + 1)), take(names, columns))
 
 
 def _as_document_text(column: Column) -> Column:
