@@ -28,6 +28,14 @@ TOPICS = {
     "http://example.org/soup?&lt;hot&gt;": (MARKUP, "broth ladle simmer stock leek bowl"),
 }
 BREAD, FISH, TEA, SOUP = TOPICS
+# For the start of a script, in which `loaded()` then counts the kernels in memory.
+KERNEL_COUNTER = """
+import gc, types
+
+def loaded():
+    functions = (each for each in gc.get_objects() if isinstance(each, types.FunctionType))
+    return sum(len(getattr(each, "versions", ())) for each in functions)
+"""
 
 
 def kitchen_model():

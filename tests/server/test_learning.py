@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from server.serving import BREAD, FISH, SOUP, TEA, eventually, refusal, running, tiny_model
+from server.serving import BREAD, FISH, KERNEL_COUNTER, SOUP, TEA, eventually, refusal, running, tiny_model
 
 import mlnb
 from mlnb.cli.app import run
@@ -204,14 +204,10 @@ def test_a_start_that_could_not_learn_is_refused(tmp_path, path, capfd):
 @pytest.mark.slow
 def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kitchen, tmp_path):
     script = """if True:
-        import gc, os, sys, types
+        import os, sys
         from mlnb.update.history import Correction
         from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
-
-        def loaded():
-            functions = (each for each in gc.get_objects() if isinstance(each, types.FunctionType))
-            return sum(len(getattr(each, "versions", ())) for each in functions)
 
         registry = ModelRegistry(["kitchen.mlnb"], {}, Metrics(), learns=True)
         registry.warm_up()
@@ -228,5 +224,7 @@ def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kit
         print(warm, loaded())
     """
     kitchen.save(tmp_path / "kitchen.mlnb")
-    warm, used = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split()
+    warm, used = subprocess.check_output(
+        [sys.executable, "-c", KERNEL_COUNTER + script], cwd=tmp_path
+    ).split()
     assert warm == used

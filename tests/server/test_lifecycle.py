@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from server.serving import eventually, refusal, running, tiny_model
+from server.serving import KERNEL_COUNTER, eventually, refusal, running, tiny_model
 
 import mlnb
 from mlnb.cli.app import run
@@ -67,13 +67,9 @@ def test_nothing_is_ready_before_the_warm_up(start, path):
 @pytest.mark.slow
 def test_no_request_loads_a_kernel_after_the_warm_up(model_files):
     script = """if True:
-        import gc, sys, types
+        import sys
         from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
-
-        def loaded():
-            functions = (each for each in gc.get_objects() if isinstance(each, types.FunctionType))
-            return sum(len(getattr(each, "versions", ())) for each in functions)
 
         registry = ModelRegistry(sys.argv[1:], {}, Metrics())
         counts = [loaded()]
@@ -85,7 +81,9 @@ def test_no_request_loads_a_kernel_after_the_warm_up(model_files):
                     answer(served, options, texts)
         print(*counts, loaded())
     """
-    cold, warm, used = map(int, subprocess.check_output([sys.executable, "-c", script, *model_files]).split())
+    cold, warm, used = map(
+        int, subprocess.check_output([sys.executable, "-c", KERNEL_COUNTER + script, *model_files]).split()
+    )
     assert cold < warm == used
 
 

@@ -1,11 +1,13 @@
 """Records through the server: predicting, Annif's metadata, learning, and the journal."""
 
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
-from server.serving import eventually, refusal, ticket_model, tickets
+from server.serving import KERNEL_COUNTER, TICKET_COLUMNS, eventually, refusal, ticket_model, tickets
 
 import mlnb
 from mlnb.server import limits
@@ -268,3 +270,52 @@ def test_forgetting_a_record_erases_its_fields(server, path):
     server.registry.find_live(None).checkpoint()
     for file in (path, path.with_name("desk.mlnb.journal")):
         assert not {word for word in (b"Quuxville", b"zx81") if word in file.read_bytes()}
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+def test_a_slim_model_of_any_preset_takes_records(start, tmp_path, preset):
+    model = mlnb.train(tickets(60), **TICKET_COLUMNS, preset=preset, threads=1)
+    model.slim().save(tmp_path / "slim.mlnb")
+    assert_same(predicted(start(tmp_path / "slim.mlnb"), NEW, explain=True), model.predict([NEW]))
+
+
+def test_nested_columns_are_read_and_taught(start, tmp_path):
+    def nested(row):
+        return {"issue": {name: row[name] for name in ("summary", "reporter", "queue") if name in row}}
+
+    columns = {
+        "text_column": "issue.summary",
+        "field_column": "issue.reporter",
+        "label_column": "issue.queue",
+    }
+    model = mlnb.train(list(map(nested, tickets(60))), **columns, threads=1)
+    model.save(tmp_path / "nested.mlnb")
+    server = start(tmp_path / "nested.mlnb", learns=True)
+    flat = {"issue.summary": NEW["summary"], "issue.reporter": "58"}
+    assert_same(predicted(server, nested(NEW)) + predicted(server, flat), model.predict([nested(NEW)] * 2))
+    lacking = {"records": [nested({"summary": "cable"})]}
+    assert "'issue.reporter'" in refusal(server.post("/predict", json=lacking), 422)
+    learn(server, {"record": nested(NEW | {"queue": "legal"})})
+    assert pinned(predicted(server, flat)[0]) == ["legal"]
+
+
+@pytest.mark.slow
+def test_no_record_loads_a_kernel_after_the_warm_up(path):
+    script = """if True:
+        import json, sys
+        from mlnb.update.history import Correction
+        from mlnb.server.workers import Options, answer
+        from mlnb.server.registry import Metrics, ModelRegistry
+
+        registry = ModelRegistry(["desk.mlnb"], {}, Metrics(), learns=True)
+        registry.warm_up()
+        warm, live = loaded(), registry.find_live(None)
+        for own in ("T1", None):
+            for options in (Options(), Options(top_k=3, explain=True)):
+                answer(live.served, options, json.loads(sys.argv[1]))
+            live.learn([Correction("cable", ["team=x"], own, True, ["sites=Oslo"], 19875, 2, "c1")], [], {})
+        print(warm, loaded())
+    """
+    command = [sys.executable, "-c", KERNEL_COUNTER + script, json.dumps(tickets(5))]
+    warm, used = subprocess.check_output(command, cwd=path.parent).split()
+    assert warm == used
