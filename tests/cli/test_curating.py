@@ -135,6 +135,9 @@ def test_only_the_rows_that_were_changed_or_checked_are_corrections(mlnb, corpus
         "a.xlsx": lambda: sheet.to_excel(saved_as, index=False),
         "a.jsonl": lambda: sheet.to_json(saved_as, orient="records", lines=True),
     }[saved_as]
+    sheet.loc[3:, "text"] = sheet["text"].str.replace("1.50", "1,5")
+    sheet["fingerprint"] = " " + sheet["fingerprint"]
+    sheet.loc[len(sheet) - 1, "fingerprint"] = None
     save()
     unedited = mlnb("update", "m.mlnb", saved_as, "--replace").err
     assert f"left out {len(sheet)} of the {len(sheet)} rows" in unedited

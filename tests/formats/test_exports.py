@@ -181,8 +181,8 @@ def test_annifs_metadata_is_text(corpus):
 
 def test_rows_with_one_id_and_text_are_one_document(corpus, notes):
     content = f"id,text,label\n1,{OAK},trees\n2,{RYE},bread\n1,{OAK},garden\n2,{RYE},bread\n1,Fell it,trees\n"
-    found = [(text, set(labels)) for text, labels in rows(corpus("a.csv", content, id_column="id"))]
-    assert found == [(OAK, {"trees", "garden"}), (RYE, {"bread"}), ("Fell it", {"trees"})]
+    expected = [(OAK, ["trees", "garden"]), (RYE, ["bread"]), ("Fell it", ["trees"])]
+    assert rows(corpus("a.csv", content, id_column="id")) == expected
     assert "joined 2 of the rows" in notes.text
 
 

@@ -149,10 +149,10 @@ def test_parquet_through_a_pipe(tmp_path):
 
 def test_libmultilabel(corpus):
     two = lines(lambda text, labels: f"{' '.join(labels)}\t{text}")
-    with_ids = lines(lambda text, labels: f"x\t{' '.join(labels)}\t{text}")
-    three = corpus("3.txt", with_ids, format="libmultilabel", id_column="id")
+    three = "".join(f"x{number}\t{line}\n" for number, line in enumerate(two.splitlines()))
+    three = corpus("3.txt", three, format="libmultilabel")
     assert rows(corpus("2.txt", two, format="libmultilabel")) == rows(three) == CORPUS
-    assert set(ids(three)) == {"x"}
+    assert ids(three) == [f"x{number}" for number in range(len(CORPUS))]
 
 
 def test_columns_by_name_and_by_number(corpus):

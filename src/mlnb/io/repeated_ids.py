@@ -21,7 +21,7 @@ from mlnb.reporting import log, progress
 from mlnb.spool import Spool
 from mlnb.strings import Strings
 from mlnb.text.content import content_keys_of, id_keys_of
-from mlnb.text.words import places_among
+from mlnb.text.words import places_among, string_keys
 
 # A run has about so many ids alone, or so many rows and labels.
 _IDS_IN_A_RUN, _ITEMS_IN_A_RUN = 1 << 21, 1 << 20
@@ -158,7 +158,7 @@ def _no_id(first: Documents, second: Documents) -> DataError:
 def _with_labels_of_later_rows(
     run: _Rows, runs: Spool[_Rows], corrects: bool
 ) -> tuple[Bools, Longs, Strings]:
-    """Which of the run's rows are their records' first; and for each row, the labels that it then has."""
+    """Which of the run's rows are their records' first; and for each row, its distinct labels then."""
     wanted, size = np.unique(run.record_keys), len(run.numbers)
     related = _Rows.join(
         [each.take(np.flatnonzero(places_among(each.record_keys, wanted) >= 0)) for each in runs]
@@ -171,5 +171,7 @@ def _with_labels_of_later_rows(
     is_first = (owners == related.numbers)[np.searchsorted(related.numbers, run.numbers)]
     rows = (owners - run.numbers[0])[row_numbers(related.label_offsets)]
     places = np.flatnonzero((rows >= 0) & (rows < size))
+    pairs = string_keys(related.labels)[places] + mix_all(rows[places].astype(np.uint64))
+    places = places[np.sort(np.unique(pairs, return_index=True)[1])]
     offsets = offsets_of(np.bincount(rows[places], minlength=size))
     return is_first, offsets, related.labels.take(places[np.argsort(rows[places], kind="stable")])

@@ -10,6 +10,7 @@ import numpy as np
 
 from mlnb.arrays import Bools
 from mlnb.io.outputs import FORMULA
+from mlnb.io.tables.labels import composed
 from mlnb.records import Documents
 from mlnb.strings import Strings
 
@@ -25,16 +26,17 @@ def fingerprint(text: str, labels: Iterable[str]) -> str:
     A row without labels has none of it: a new text alone does not say that no label applies.
     """
     own = sorted(set(labels))
-    letters = _NOT_LETTERS.sub("", text).lower() if own else ""
+    letters = _NOT_LETTERS.sub("", composed(text)).lower() if own else ""
     return f"f{zlib.crc32(json.dumps([letters, own]).encode()):08x}"
 
 
 def are_changed(documents: Documents, fingerprints: Strings) -> Bools:
-    """Which rows differ from those that were written. A row that a person has added has no fingerprint."""
+    """Which rows differ from those that were written. Of one without a fingerprint that is not known."""
     assert isinstance(documents.content, Strings)
     labels = list(documents.labels)
     rows = (labels[start:end] for start, end in pairwise(documents.label_offsets.tolist()))
-    return np.not_equal(list(map(fingerprint, documents.content, rows)), list(fingerprints))
+    pairs = zip(map(str.strip, fingerprints), map(fingerprint, documents.content, rows), strict=True)
+    return np.array([written.lower() not in ("", found) for written, found in pairs], np.bool_)
 
 
 def whole_texts(columns: Sequence[Strings]) -> Strings:
