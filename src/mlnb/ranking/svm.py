@@ -43,7 +43,7 @@ class SparseWeights(NamedTuple):
 
 
 class SvmProblem(NamedTuple):
-    """Vectors of length 1 at most, and the pairs of each column with its documents."""
+    """Vectors, and the pairs of each column with its documents."""
 
     vectors: Queries
     features: int
@@ -51,6 +51,8 @@ class SvmProblem(NamedTuple):
     positives: Longs
     # Each document's factor on the cost. Empty if all are 1.
     sample_weights: Floats = NO_WEIGHTS
+    # Each vector's squared length. Empty if none is longer than 1.
+    squares: Floats = NO_WEIGHTS
 
 
 class Solver(NamedTuple):
@@ -119,6 +121,7 @@ class _Members(NamedTuple):
     biases: Floats
     slacks: Floats
     sample_weights: Floats
+    squares: Floats
 
 
 def pairs_of(columns: Array, documents: Array) -> Longs:
@@ -151,7 +154,13 @@ def fit_weights(
     def fit_range(bounds: tuple[int, int]) -> Longs:
         own = slice(*bounds)
         columns = _Members(
-            offsets[own.start : own.stop + 1], members, duals, biases[own], slacks[own], factors
+            offsets[own.start : own.stop + 1],
+            members,
+            duals,
+            biases[own],
+            slacks[own],
+            factors,
+            problem.squares,
         )
         entries = np.empty(np.minimum(terms[own], problem.features).sum(), np.int64)
         scratch = np.zeros(problem.features, np.float32)
@@ -192,10 +201,10 @@ def _swap(members: Ids, duals: Floats, first: int, second: int) -> None:
 
 @subkernel
 def _descend(
-    vectors: Queries, solver: Solver, members: Ids, duals: Floats, sample_weights: Floats, weights: Floats
+    vectors: Queries, solver: Solver, members: Ids, duals: Floats, columns: _Members, weights: Floats
 ) -> float:
     """Fit one column, and return its bias."""
-    offsets, features, values = vectors
+    (offsets, features, values), sample_weights, squares = vectors, columns.sample_weights, columns.squares
     diagonal = unweighted = 0.5 / solver.cost
     bias, active, state = 0.0, len(members), np.uint64(len(members))
     for done in range(solver.passes):
@@ -215,7 +224,8 @@ def _descend(
             if len(sample_weights):
                 diagonal = unweighted / sample_weights[member >> 1]
             gradient = (-score if member & 1 else score - _POSITIVE_MARGIN) + diagonal * dual
-            change = max(-gradient / (1 + _BIAS_SQUARE + diagonal), -dual)
+            square = squares[member >> 1] if len(squares) else 1.0
+            change = max(-gradient / (square + _BIAS_SQUARE + diagonal), -dual)
             if change != 0:
                 step = np.float32(-change if member & 1 else change)
                 _add(features[own], values[own], step, weights)
@@ -248,7 +258,7 @@ def _fit_columns(
     for place in range(len(columns.biases)):
         own, column = slice(columns.offsets[place], columns.offsets[place + 1]), first + place
         members, duals = columns.members[own], columns.duals[own]
-        columns.biases[place] = _descend(vectors, solver, members, duals, columns.sample_weights, weights)
+        columns.biases[place] = _descend(vectors, solver, members, duals, columns, weights)
         terms, dual_sum = 0, 0.0
         for number, member in enumerate(members):
             terms += offsets[(member >> 1) + 1] - offsets[member >> 1]

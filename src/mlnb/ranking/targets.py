@@ -203,12 +203,13 @@ def build_shared_index(
     whole, numbers, parts = counts.label_sets, target_numbers(counts.labels, names), []
     for number in np.unique(numbers):
         own = Ragged(whole.offsets, whole.labels).where(numbers[whole.labels] == number)
-        parts.append(LabelSets(*own, whole.documents * (own.sizes > 0)))
+        parts.append(LabelSets(*own, whole.documents * (own.sizes > 0), whole.weighted_documents))
     sets = LabelSets.total(parts)
-    answered = max(int(sets.documents.sum()) / max(counts.labelled_documents, 1), 1.0)
+    labelled = float(whole.weighted_documents[np.diff(whole.offsets) > 0].sum())
+    answered = max(float(sets.weighted_documents.sum()) / (labelled or 1), 1.0)
     smoothing = {name: getattr(settings, name) / answered for name in ("mass_smoothing", "parent_smoothing")}
     index = build_index(counts, replace(settings, **smoothing), hierarchy, threads)
-    shares = sets.documents / max(counts.documents, 1)
+    shares = sets.weighted_documents / (whole.weighted_documents.sum() or 1)
     size_shares = np.bincount(np.diff(sets.offsets), shares / answered, 2)
     size_shares[0] = index.size_shares[0]
     return index._replace(

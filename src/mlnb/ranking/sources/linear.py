@@ -14,6 +14,7 @@ from mlnb.arrays import Array, Floats, Ids, Longs, padded, row_numbers, sum_rows
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import ZERO
+from mlnb.labels import target_numbers
 from mlnb.naive_bayes.counts import inverse_of
 from mlnb.naive_bayes.search import Hits
 from mlnb.ranking.features import (
@@ -24,6 +25,7 @@ from mlnb.ranking.features import (
     stored_features,
     text_features,
 )
+from mlnb.ranking.relevance import fit_by_target
 from mlnb.ranking.source import (
     Batch,
     Candidates,
@@ -275,7 +277,13 @@ def _fit(
         mined = _Mined(plan._replace(labels=labels), _renumbered(negatives, classes, rows), cost)
     else:
         negatives = _renumbered(mined.negatives, columns, inverse_of(rows, len(data.visible)))
-    weights, _ = fit_weights(problem, negatives, Solver(mined.cost, _PASSES, _LEAST_WEIGHT), data.threads)
+    solver = Solver(mined.cost, _PASSES, _LEAST_WEIGHT)
+    if data.targets:
+        numbers = np.append(target_numbers(data.counts.labels.take(labels), data.targets), -1)
+        masks = [numbers == number for number in range(len(data.targets))]
+        weights = fit_by_target(problem, negatives, solver, masks, data.threads)
+    else:
+        weights, _ = fit_weights(problem, negatives, solver, data.threads)
     return _LinearModel(space, weights, labels, columns[:no_label]), mined
 
 
