@@ -14,6 +14,8 @@ import numpy as np
 from mlnb.arrays import Array, Bools, Ids, Longs, offsets_of, take_spans
 from mlnb.strings import Strings, distinct, ranks_of
 
+# What measures and messages call the labels that belong to no target.
+OTHER_LABELS = "(other labels)"
 _TAB = ord("\t")
 _WORDLIKE = re.compile(r"(?!.*://)(?!.*\d{3}).*[^\W\d_]", re.DOTALL)
 

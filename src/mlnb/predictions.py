@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
@@ -12,12 +12,15 @@ import numpy as np
 
 from mlnb.arrays import Floats, Ids, Longs, Ragged, join_offsets, row_numbers, select_rows
 from mlnb.errors import UsageError, import_extra
+from mlnb.labels import target_numbers, target_values
 from mlnb.records import Documents
 from mlnb.strings import Strings
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# The columns of predictions, in order. The first three are always there.
+PREDICTION_COLUMNS = ("id", "labels", "scores", "names", "notations", "explanations")
 _ROWS_AT_ONCE = 1024
 
 
@@ -142,10 +145,55 @@ class PredictionBatch:
         tables = {"names": self.name_table, "notations": self.notation_table}
         return {name: table for name, table in tables.items() if table is not None}
 
+    def target_columns(self) -> list[TargetColumns]:
+        """Each target's answers. One that takes a single value has only its best, even in a ranking."""
+        if not self.targets:
+            return []
+        labels, targets, columns = self.label_table.take(self.label_ids), list(self.targets), []
+        numbers, values = target_numbers(labels, targets), target_values(labels, targets)
+        for number, names in enumerate(target_column_names(targets)):
+            is_single = self.targets[targets[number]]
+            own = Ragged(self.offsets, np.arange(len(labels))).where(numbers == number)
+            offsets, places = own.first(1 if is_single else None)
+            columns.append(TargetColumns(names, is_single, offsets, values.take(places), self.scores[places]))
+        return columns
+
     def row_ids(self) -> Strings:
         if self.ids is not None:
             return self.ids
         return Strings.of_numbers(np.arange(self.first_row, self.first_row + len(self)))
+
+
+class TargetColumns(NamedTuple):
+    """One target's answers, as outputs show them: a row of values for each document, best first."""
+
+    # Of the column of values, and of that of scores.
+    names: tuple[str, str]
+    # Whether a row has one value at most, which is then not shown as a list.
+    is_single: bool
+    offsets: Longs
+    values: Strings
+    scores: Floats
+
+    def to_arrow(self) -> dict[str, pa.Array]:
+        import pyarrow as pa
+
+        flat = dict(zip(self.names, (self.values.to_arrow(), pa.array(self.scores)), strict=True))
+        if not self.is_single:
+            return {name: pa.LargeListArray.from_arrays(self.offsets, own) for name, own in flat.items()}
+        firsts = pa.array(self.offsets[:-1], mask=np.diff(self.offsets) == 0)
+        return {name: own.take(firsts) for name, own in flat.items()}
+
+
+def target_column_names(targets: Iterable[str]) -> list[tuple[str, str]]:
+    """Each target's columns, `NAME` and `NAME_score`. `predicted_` is prefixed until they clash with none."""
+    taken, names = set(PREDICTION_COLUMNS), []
+    for name in targets:
+        while {name.lower(), f"{name}_score".lower()} & taken:
+            name = f"predicted_{name}"
+        names.append((name, f"{name}_score"))
+        taken.update(map(str.lower, names[-1]))
+    return names
 
 
 class Predicted(NamedTuple):
@@ -207,7 +255,11 @@ class Predictions(Sequence[Prediction]):
         return sparse.csr_array((batch.scores, batch.label_ids, batch.offsets), shape=shape).sorted_indices()
 
     def to_arrow(self) -> pa.Table:
-        """A table with the columns id, labels, scores and, where the model has them, names and notations."""
+        """A table with the columns id, labels, scores and, where the model has them, names and notations.
+
+        Each target then has a column with its value, and `NAME_score`. Both are null where it has no answer,
+        and lists if it may have several.
+        """
         import pyarrow as pa
 
         batch = self._batch
@@ -217,10 +269,13 @@ class Predictions(Sequence[Prediction]):
         }
         flat |= {name: table.take(batch.label_ids).to_arrow() for name, table in batch.descriptions().items()}
         lists = {name: pa.LargeListArray.from_arrays(batch.offsets, values) for name, values in flat.items()}
-        return pa.table({"id": batch.row_ids().to_arrow(), **lists})
+        targets = {name: own for each in batch.target_columns() for name, own in each.to_arrow().items()}
+        return pa.table({"id": batch.row_ids().to_arrow(), **lists, **targets})
 
     def to_pandas(self) -> Any:
         """`to_arrow`'s columns and the best `label` and its `score`, under the index of a pandas input.
+
+        With targets, their columns stand in place of those two, here and in `to_polars`.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> model.predict(["a pike", "an oak"]).to_pandas()["label"].tolist()
@@ -247,6 +302,10 @@ class Predictions(Sequence[Prediction]):
         import pyarrow as pa
 
         table, offsets = self.to_arrow(), self._batch.offsets
+        if targets := self._batch.targets:
+            # Their columns take the place of the best label's.
+            own = list(chain.from_iterable(target_column_names(targets)))
+            return table.select(["id", *own, *table.column_names[1 : -len(own)]])
         firsts = pa.array(offsets[:-1], mask=np.diff(offsets) == 0)
         lists = table.drop_columns("id")
         best = {name[:-1]: lists[name].combine_chunks().values.take(firsts) for name in lists.column_names}

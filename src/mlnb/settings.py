@@ -58,7 +58,9 @@ class Settings:
 
     stem: str = _setting("", "text", "The Snowball stemmer to apply, such as `german`; empty for none.")
     word_pairs: bool = _setting(True, "text", "Count pairs of adjacent words as well as words.")
-    pair_words: int = _setting(16, "text", "Pairs come from this many words at a text's start.", 2, _MANY)
+    pair_words: int = _setting(
+        16, "text", "Pairs come from this many words at a text's start; with targets, from 100.", 2, _MANY
+    )
     lead_words: int = _setting(12, "text", "The first words of a text that form its lead.", 0, _MANY)
     lead_weight: float = _setting(4.0, "text", "How many times a word in the lead counts.", 0.01, 100, "log")
     field_weight: float = _setting(8.0, "text", "How many times a field's value counts.", 0.01, 100, "log")

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlnb.arrays import Bools, Ids, Keys, Longs, offsets_of
 from mlnb.label_paths import canonical_path, last_step, with_last_steps
-from mlnb.labels import NO_NAMES, LabelNames, first_names, join_names, language_tag, variants_of
+from mlnb.labels import NO_NAMES, OTHER_LABELS, LabelNames, first_names, join_names, language_tag, variants_of
 from mlnb.naive_bayes.counts import Counts, inverse_of, label_ids
 from mlnb.naive_bayes.examples import NO_IDENTITIES, Examples, Identities
 from mlnb.naive_bayes.hierarchy import Hierarchy, Subtrees
@@ -355,7 +355,9 @@ class ModelState:
     def report_thresholds(self) -> None:
         """Say what to expect of any threshold: each target's, or the model's."""
         for target in (targets := [each for each in self.targets if each.validation is not None]):
-            report_threshold(target.settings_in(self.settings), target.validation, target.name)
+            report_threshold(
+                target.settings_in(self.settings), target.validation, target.name or OTHER_LABELS
+            )
         if not targets:
             report_threshold(self.settings, self.validation)
 

@@ -1,12 +1,16 @@
 """Several questions in one model."""
 
+import csv
+import json
 import pickle
 import random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import mlnb
+from mlnb.cli.app import run
 
 TARGETS = ["colour", "size", "damage", "extras"]
 WORDS = {
@@ -140,3 +144,244 @@ def test_the_paper_scores_a_target_as_a_model_of_its_own_would():
     ):
         assert own.labels == other.labels
         assert own.scores == pytest.approx(other.scores, abs=1e-3)
+
+
+def test_long_rankings_sum_to_at_most_one_and_leave_the_best_alone():
+    rows = [
+        {"text": f"item kind{number % 80} lot{number}", "kind": f"k{number % 80}"} for number in range(400)
+    ]
+    model = mlnb.train(pa.Table.from_pylist(rows), target_column="kind")
+    (usual,), (long,) = model.predict(["item kind7"]), model.predict(["item kind7"], top_k=80)
+    assert len(long.labels) == 80
+    assert sum(long.scores) <= 1 + 1e-5
+    assert (long.labels[0], long.scores[0]) == ("kind=k7", pytest.approx(usual.scores[0], abs=0.01))
+
+
+def test_a_threshold_may_leave_a_target_unanswered(accurate):
+    found = answers(accurate, "azure wool cowl", threshold=0.9)
+    assert (found["colour"], found["size"]) == (["blue"], [])
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_each_target_holds_a_precision_by_a_threshold_of_its_own(preset):
+    def half_told(rows):
+        sizes = list(WORDS["size"].values())
+        for row in rows[::2]:
+            row["text"] = " ".join(word for word in row["text"].split() if word not in sizes)
+        return rows
+
+    model = trained(half_told(garments(600)), preset=preset, precision=0.95)
+    scores = mlnb.evaluate(model, pa.Table.from_pylist(half_told(garments(400, 1))))["targets"]
+    assert min(each["micro_precision"] for each in scores.values()) > 0.9
+    assert 0.4 < scores["size"]["answered_share"] < 0.65
+    assert scores["colour"]["answered_share"] > 0.95
+
+
+def test_a_correction_of_one_target_leaves_the_required_ones_to_the_model(accurate):
+    text = "azure tiny ripped wool cowl"
+    corrected = accurate.update([text], [["colour=green"]], replace=True)
+    rebuilt = corrected.update(pa.Table.from_pylist(garments(100, 3)))
+    assert (corrected.describe()["pending"], rebuilt.describe()["pending"]) == (1, 0)
+    for model in (corrected, rebuilt):
+        found = by_target(model.predict([text])[0])
+        assert found["colour"] == {"green": 1}
+        assert (len(found["size"]), found["damage"]) == (1, {})
+        assert model.describe()["targets"]["size"]["answers"] == "exactly one"
+
+
+def test_an_update_brings_new_values(model, tmp_path):
+    rows = [
+        row | {"text": row["text"].replace("crimson", "amber"), "colour": "yellow"}
+        for row in garments(60, 4)
+        if row["colour"] == "red"
+    ]
+    for count in (8, len(rows)):
+        model.update(pa.Table.from_pylist(rows[:count])).save(tmp_path / f"{count}.mlnb")
+        updated = mlnb.load(tmp_path / f"{count}.mlnb")
+        assert answers(updated, "amber tiny cowl")["colour"] == ["yellow"]
+        assert answers(updated, "azure tiny cowl")["colour"] == ["blue"]
+
+
+def test_a_value_is_its_labels_name_and_the_target_is_not(accurate):
+    patched = accurate.update(["ochre tiny cowl"], [["colour=yellow", "size=small", "extras=hood"]])
+    names = {
+        each.label: (each.matched_name, each.partial_name)
+        for each in patched.explain("yellow large", top_k=9)
+    }
+    assert (names["colour=yellow"], names["size=large"]) == (("yellow", None), ("large", None))
+    assert not any(each.matched_name or each.partial_name for each in patched.explain("colour size", top_k=9))
+
+
+def test_a_forgotten_value_leaves_no_trace(accurate, tmp_path):
+    row = garments(1, 5)[0] | {"colour": "vermilion"}
+    model = accurate.update(pa.Table.from_pylist([row])).update(forget=[row["id"]])
+    assert "vermilion" not in answers(model, row["text"], top_k=9)["colour"]
+    model.save(tmp_path / "model.mlnb")
+    assert b"vermilion" not in (tmp_path / "model.mlnb").read_bytes()
+
+
+def test_a_target_that_comes_to_have_several_values_gives_sets(accurate):
+    rows = [row | {"colour": [row["colour"], "striped"]} for row in garments(40, 6)]
+    model = accurate.update(pa.Table.from_pylist(rows))
+    assert model.describe()["targets"]["colour"]["answers"] == "one or more"
+    assert set(answers(model, "azure tiny cowl")["colour"]) <= {"blue", "striped"}
+
+
+def test_models_merge_only_with_the_same_targets(accurate):
+    merged = mlnb.merge([accurate, trained(garments(50, 7))])
+    assert answers(merged, "azure tiny cowl") == answers(accurate, "azure tiny cowl")
+    table = pa.Table.from_pylist(garments(50, 7))
+    fewer = mlnb.train(table, target_column=["colour"])
+    with pytest.raises(mlnb.ModelError, match="targets"):
+        mlnb.merge([accurate, fewer])
+    with pytest.raises(mlnb.DataError, match="'size' is not among the model's targets"):
+        fewer.update(table, target_column=["colour", "size"])
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_targets_stand_beside_a_column_of_labels(preset):
+    table = pa.Table.from_pylist(garments(300))
+    model = mlnb.train(table, target_column=["colour", "size"], label_column="extras", preset=preset)
+    found = model.predict(["azure tiny wool girdle"])[0].labels
+    assert (
+        {"belt", "colour=blue", "size=small"} <= set(found) <= {"colour=blue", "size=small", *WORDS["extras"]}
+    )
+    assert len(model.predict(["xyzzy"])[0].labels) == 2
+    assert list(mlnb.evaluate(model, table)["targets"]) == ["colour", "size", "(other labels)"]
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_values_that_never_go_together_are_not_given_together(preset, tmp_path):
+    def animals(count, seed):
+        draw, rows = random.Random(seed), []
+        for _ in range(count):
+            kind = draw.choice(["pike", "pike", "pike", "carp", "wren", "crow", "lark", "swan", "rook"])
+            words = [*draw.sample(FILLERS, 3), *[kind] * (draw.random() < 0.5)]
+            rows.append(
+                {
+                    "text": " ".join(words),
+                    "class": "fish" if kind in ("pike", "carp") else "bird",
+                    "kind": kind,
+                }
+            )
+        return pa.Table.from_pylist(rows)
+
+    mlnb.train(animals(600, 0), target_column=["class", "kind"], preset=preset).save(tmp_path / "model.mlnb")
+    model, texts = mlnb.load(tmp_path / "model.mlnb"), animals(300, 1)["text"].to_pylist()
+    assert model.describe()["targets"]["kind"]["tied_to"] == ["class"]
+    found = model.predict(texts)
+    assert found == model.predict(texts, top_k=1)
+    assert all(
+        (row["class"] == "fish") == (row["kind"] in ("pike", "carp")) for row in found.to_arrow().to_pylist()
+    )
+    assert "class=bird" in model.predict(["pike"], exclude=["class=fish"])[0].labels
+
+
+def test_unrelated_targets_are_not_tied(accurate):
+    assert not any(each["tied_to"] for each in accurate.describe()["targets"].values())
+
+
+SCORED = [
+    {"text": "azure tiny cowl", "colour": "blue", "size": "small", "damage": None, "extras": ["hood"]},
+    {
+        "text": "azure huge ripped cowl",
+        "colour": "red",
+        "size": "large",
+        "damage": "torn",
+        "extras": ["hood"],
+    },
+    {
+        "text": "crimson huge cowl",
+        "colour": "pink",
+        "size": "large",
+        "damage": "torn",
+        "extras": ["hood", "zip"],
+    },
+    {"text": "crimson tiny girdle", "colour": "red", "size": "small", "damage": None, "extras": ["belt"]},
+]
+
+
+def test_evaluate_measures_each_target(accurate):
+    table = pa.Table.from_pylist(SCORED)
+    scores = mlnb.evaluate(accurate, table, per_label=True)
+    accuracies = {name: own["accuracy"] for name, own in scores["targets"].items()}
+    assert accuracies == {"colour": 0.5, "size": 1, "damage": 0.75, "extras": 0.875}
+    assert (scores["mean_target_accuracy"], scores["all_targets_right"]) == (0.78125, 0.5)
+    assert scores["targets"]["damage"]["answered_share"] == 0.25
+    (pink,) = (row for row in scores["per_label"].to_pylist() if row["label"] == "colour=pink")
+    assert "colour=red" in str(pink)
+    (torn,) = (row for row in scores["per_label"].to_pylist() if row["label"] == "damage=torn")
+    assert "colour=red" not in str(torn)
+    assert mlnb.score(table, accurate.predict(table), target_column=TARGETS)["targets"] == scores["targets"]
+    assert mlnb.evaluate(accurate, table, top_k=2)["chosen_labels_per_document"] == 8
+
+
+def test_frames_have_a_column_for_each_target_and_one_for_its_score(accurate):
+    predictions = accurate.predict([row["text"] for row in SCORED[:2]])
+    own = [f"{name}{end}" for name in TARGETS for end in ("", "_score")]
+    assert predictions.to_arrow().column_names == ["id", "labels", "scores", *own]
+    frame, polars = predictions.to_pandas(), predictions.to_polars()
+    assert list(frame.columns) == polars.columns == ["id", *own, "labels", "scores"]
+    assert frame["size"].tolist() == ["small", "large"]
+    assert frame["extras"].tolist() == [["hood"], ["hood"]]
+    assert polars["damage"].to_list() == [None, "torn"]
+    assert polars["damage_score"].to_list() == [None, by_target(predictions[1])["damage"]["torn"]]
+    assert accurate.predict(["azure"], top_k=3).to_pandas()["colour"].tolist() == ["blue"]
+    assert accurate.predict([]).to_arrow().schema == predictions.to_arrow().schema
+
+
+def test_columns_that_would_clash_get_a_prefix():
+    table = pa.table(
+        {
+            "text": ["oak", "pike"],
+            "scores": ["a", "b"],
+            "a": ["c", "d"],
+            "a_score": ["e", "f"],
+            "a=b": ["g", "h"],
+        }
+    )
+    model = mlnb.train(table, target_column=["scores", "a", "a_score", "a=b"])
+    (row,) = model.predict(["pike"]).to_arrow().to_pylist()
+    assert [row[name] for name in ("predicted_scores", "a", "predicted_a_score", "a=b")] == list("bdfh")
+
+
+@pytest.fixture
+def files(accurate, tmp_path):
+    accurate.save(tmp_path / "model.mlnb")
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in SCORED))
+    return [str(tmp_path / "model.mlnb"), str(tmp_path / "rows.jsonl")]
+
+
+@pytest.mark.parametrize("end", ["jsonl", "csv", "tsv", "parquet"])
+def test_files_of_predictions_have_the_targets_columns(files, tmp_path, end):
+    output = tmp_path / f"out.{end}"
+    # The second run replaces the first one's file, as it may any predictions.
+    for more in ([], ["--keep-column", "size"]):
+        assert not run(["predict", *files, "-o", str(output), *more])
+    if end == "parquet":
+        rows = pq.read_table(output).to_pylist()
+    elif end == "jsonl":
+        rows = list(map(json.loads, output.read_text().splitlines()))
+    else:
+        rows = list(csv.DictReader(output.read_text().splitlines(), delimiter="," if end == "csv" else "\t"))
+    none, hood = ("", "hood") if end.endswith("sv") else (None, ["hood"])
+    assert [rows[0][name] for name in (*TARGETS, "damage_score", "input_size")] == [
+        "blue",
+        "small",
+        none,
+        hood,
+        none,
+        "small",
+    ]
+    assert float(rows[1]["damage_score"]) > 0.5
+    assert mlnb.score(files[1], output, target_column=TARGETS)["all_targets_right"] == 0.5
+
+
+def test_the_commands_and_the_report_show_each_target(files, tmp_path, capfd):
+    assert not run(["evaluate", *files, "--report", str(tmp_path / "report.html")])
+    lines = [line.split() for line in capfd.readouterr().out.splitlines()]
+    assert ["all_targets_right", "0.5000"] in lines
+    assert ["damage", "0.7500"] in [line[:2] for line in lines]
+    assert "50.0% of the documents have all targets right" in (tmp_path / "report.html").read_text()
+    assert not run(["inspect", files[0]])
+    assert any("damage" in line and "at most one" in line for line in capfd.readouterr().out.splitlines())

@@ -148,12 +148,13 @@ def _give(scores: dict[str, Any], per_label: str | None, as_json: bool) -> None:
     if as_json:
         show_json(scores | changed)
         return
-    periods = _periods(scores.pop("periods", []))
-    blocks = [*_measures(scores), periods, *(_comparison(scores, changed) if changed else [])]
+    periods = _table(scores.pop("periods", []))
+    targets = _table([{"target": name} | own for name, own in scores.pop("targets", {}).items()])
+    blocks = [targets, *_measures(scores), periods, *(_comparison(scores, changed) if changed else [])]
     show("\n".join(filter(None, blocks)))
 
 
-def _periods(rows: list[dict[str, Any]]) -> str:
+def _table(rows: list[dict[str, Any]]) -> str:
     if not rows:
         return ""
     names = [name for name in rows[0] if name not in ("first_day", "last_day", "f1@5")]

@@ -68,6 +68,16 @@ def _describe(facts: dict[str, Any]) -> str:
         for name, value in own.pop("schema").items()
         if value
     ]
+    targets = [
+        (
+            f"  {name}",
+            f"{each['values']:,} values",
+            each["answers"],
+            each["rule"],
+            f"micro_f1 {each['validation']['micro_f1']:.3f}" if each["validation"] else "",
+        )
+        for name, each in own.pop("targets", {}).items()
+    ]
     own["sources"] = ", ".join(own["sources"]) or "Naive Bayes alone"
     own["languages"] = ", ".join(own["languages"]) or "not stated"
     form = "{concepts:,} concepts, and {retired:,} retired"
@@ -84,6 +94,7 @@ def _describe(facts: dict[str, Any]) -> str:
     blocks = [
         aligned(rows),
         *(["schema\n" + aligned(schema)] if schema else []),
+        *(["targets\n" + aligned(targets)] if targets else []),
         scores,
         f"{shown}, with their documents\n"
         + aligned([(f"  {each['documents']:,}", each["label"], each["name"] or "") for each in labels]),

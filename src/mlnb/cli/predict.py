@@ -101,7 +101,12 @@ def predict(
         else:
             kept = options.kept_columns()
             writer = Writer(
-                file, to, keep_column=kept, explain=explain, neutralise_formulas=not allow_formulas
+                file,
+                to,
+                keep_column=kept,
+                explain=explain,
+                neutralise_formulas=not allow_formulas,
+                targets=model.state.schema.targets,
             )
             for batch in _counting(batches):
                 writer.write(batch)

@@ -64,6 +64,7 @@ def train(
         vocabulary,
         closed_vocabulary,
         reading.label_path_of(documents),
+        reading.has_targets(documents),
     )
     threads = thread_count(threads)
     documents, dev = reading.of(documents, labels), reading.of_dev(dev)

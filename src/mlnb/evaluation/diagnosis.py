@@ -215,9 +215,16 @@ class Diagnosis:
         self, documents: Documents, truth: Ragged, chosen: Ragged, ranking: Ragged, scores: Array
     ) -> None:
         """Add a batch that the scorecard has had. `ranking` holds all of each document's candidates."""
-        self.confusions.add(truth, chosen)
-        allowed = ranking.ranks() < (self._most_labels or len(ranking.values))
+        allowed = self.card.are_first(ranking, self._most_labels)
         self.thresholds.add(truth, ranking.where(allowed), scores[allowed])
+        # A label is mistaken only for another of its target.
+        for own_truth, own_chosen in zip(self.card.split(truth), self.card.split(chosen), strict=True):
+            self._add_errors(documents, own_truth, own_chosen, ranking, scores)
+
+    def _add_errors(
+        self, documents: Documents, truth: Ragged, chosen: Ragged, ranking: Ragged, scores: Array
+    ) -> None:
+        self.confusions.add(truth, chosen)
         missed, wrong = truth.without(chosen), chosen.without(truth)
         self.missed.add(documents, missed, wrong, ranking, scores)
         self.wrongly_given.add(documents, wrong, missed, ranking, scores)

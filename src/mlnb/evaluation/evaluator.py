@@ -39,7 +39,8 @@ def evaluate(
     `predict` would give; the measures at k judge the ranking. `propensity` holds A and B for psp@k.
     `per_label` adds an Arrow table under that key. `against` is another model, and adds the differences from
     it. `report` is where to write an HTML page, which replaces only a report, unless `force`. With a time
-    column, `periods` lists the main measures of each calendar period.
+    column, `periods` lists the main measures of each calendar period. With targets, `targets` has each
+    one's measures by its name.
 
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
     >>> scores = mlnb.evaluate(model, ["an oak", "a pike"], [["tree"], ["fish", "lake"]], per_label=True)
@@ -71,7 +72,7 @@ def evaluate(
     scores: dict[str, Any] = run.card.scores()
     if run.in_training is not None:
         scores["documents_in_training"] = run.in_training
-    scores |= run.card.intervals() | run.card.by_period()
+    scores |= run.card.intervals() | run.card.by_target() | run.card.by_period()
     warnings = [run.overlap_warning("the model's")]
     if other is not None:
         scores |= compared(run, other, scores)

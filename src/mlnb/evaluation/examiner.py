@@ -30,7 +30,7 @@ _CHANGED_LABELS_LISTED = 10
 
 class AnsweredBatch(NamedTuple):
     documents: Documents
-    # What `predict` would give.
+    # What `predict` would give, but not yet cut to `top_k`.
     chosen: Ragged
     ranking: PredictionBatch
     # How many of the documents have the text of a training document; None if the model stores none.
@@ -70,7 +70,7 @@ class Examiner:
                 in_training = int(
                     np.count_nonzero(places_among(text_keys_of(terms, documents.content), stored) >= 0)
                 )
-            yield AnsweredBatch(documents, sets.label_rows().first(self._top_k), rankings, in_training)
+            yield AnsweredBatch(documents, sets.label_rows(), rankings, in_training)
 
 
 class Run:
@@ -94,9 +94,14 @@ class Run:
             state.labels.hierarchy.edges(),
             propensity,
             state.schema.label_path,
+            state.schema.targets,
         )
+        self._top_k = top_k
         self._examiner = Examiner(model, top_k, options, all_candidates=diagnose)
         given, own = options.get("threshold"), model.settings.threshold
+        if state.targets and model.settings.precision:
+            # Each target has its own.
+            own = 0
         # By what the report calls them.
         self.thresholds = {
             name: float(value) for name, value in (("the model's", own), ("given", given)) if value
@@ -110,6 +115,7 @@ class Run:
     def add(self, batches: Iterable[Documents]) -> None:
         for documents, chosen, ranked, in_training in self._examiner.examine(batches):
             truth, ranking = self.card.truth_of(documents), ranked.label_rows()
+            chosen = chosen.where(self.card.are_first(chosen, self._top_k))
             self.card.add(truth, chosen, ranking, ranked.scores, documents.times)
             if self.diagnosis is not None:
                 self.diagnosis.add(documents, truth, chosen, ranking, ranked.scores)

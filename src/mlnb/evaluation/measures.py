@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from mlnb.arrays import Array, Doubles, Ids, Longs, Ragged, offsets_of, select_rows
+from mlnb.labels import OTHER_LABELS
 
 CUTOFFS = (1, 3, 5, 10)
 PROPENSITY = (0.55, 1.5)
@@ -22,6 +23,7 @@ _MEANS = ("p", "r", "f1", "ndcg")
 MAIN_MEANS = ("p@1", "f1@5", "ndcg@5")
 MAIN_MEASURES = ("micro_f1", "micro_precision", "micro_recall", *MAIN_MEANS)
 _TOTALS = ("documents", "true", "chosen", "hits", *MAIN_MEANS)
+_OF_A_TARGET = ("accuracy", "macro_f1", "micro_f1", "micro_precision", "micro_recall")
 _GROUPS = 2000
 _RESAMPLES = 1000
 _RESAMPLES_AT_ONCE = 100
@@ -143,6 +145,41 @@ class HierarchyMeasures:
                 waiting += new
             self._ancestors[label] = np.fromiter(seen, np.int32, len(seen))
         return self._ancestors[label]
+
+
+class TargetMeasures:
+    """Each target's set measures, their means, and the share of documents with all targets right."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self._all_right = names, 0
+        self._sets = [SetMeasures() for _ in range(len(names) + 1)]
+        self._answered = [0] * len(self._sets)
+
+    def add(self, truths: Sequence[Ragged], answers: Sequence[Ragged]) -> None:
+        """Both have a part for each target, and at last one for the labels of none."""
+        are_right = []
+        for number, (truth, chosen) in enumerate(zip(truths, answers, strict=True)):
+            are_right.append(2 * self._sets[number].add(truth, chosen) == truth.sizes + chosen.sizes)
+            self._answered[number] += int(np.count_nonzero(chosen.sizes))
+        self._all_right += int(np.all(are_right[:-1], axis=0).sum())
+
+    def by_target(self) -> dict[str, dict[str, float]]:
+        rows = {}
+        for name, sets, answered in zip(
+            [*self._names, OTHER_LABELS], self._sets, self._answered, strict=True
+        ):
+            if name in self._names or len(sets.true):
+                scores = sets.scores()
+                rows[name] = {each: scores[each] for each in _OF_A_TARGET}
+                rows[name]["answered_share"] = ratio(answered, sets.documents)
+        return rows
+
+    def scores(self) -> dict[str, float]:
+        rows = list(self.by_target().values())[: len(self._names)]
+        means = {
+            f"mean_target_{name}": sum(row[name] for row in rows) / len(rows) for name in _OF_A_TARGET[:3]
+        }
+        return means | {"all_targets_right": ratio(self._all_right, self._sets[0].documents)}
 
 
 class AbstentionMeasures:

@@ -69,12 +69,12 @@ def score(
             card.truth_of(with_canonical_paths(documents, label_path)),
             Ragged(offsets, ids[answers.label_ids[places]]),
         )
-        card.add(
-            truth, given.first(top_k), given, None if scores is None else scores[places], documents.times
-        )
+        chosen = given.where(card.are_first(given, top_k))
+        card.add(truth, chosen, given, None if scores is None else scores[places], documents.times)
         if per_label:
-            confusions.add(truth, given.first(top_k))
-    result: dict[str, Any] = card.scores() | card.intervals() | card.by_period()
+            for of_a_target in zip(card.split(truth), card.split(chosen), strict=True):
+                confusions.add(*of_a_target)
+    result: dict[str, Any] = card.scores() | card.intervals() | card.by_target() | card.by_period()
     if len(answers.label_ids) and not card.sets.true[card.sets.chosen > 0].any():
         log.warning(f"{name}: no predicted label occurs anywhere in the true labels")
     if per_label:

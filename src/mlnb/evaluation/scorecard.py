@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.arrays import Array, Doubles, Ids, Longs, Ragged
+from mlnb.arrays import Array, Bools, Doubles, Ids, Longs, Ragged
 from mlnb.errors import DataError, UsageError
 from mlnb.evaluation.measures import (
     PROPENSITY,
@@ -15,14 +15,17 @@ from mlnb.evaluation.measures import (
     RankMeasures,
     ScoreBins,
     SetMeasures,
+    TargetMeasures,
     document_counts,
     intervals,
     inverse_propensities,
 )
 from mlnb.evaluation.periods import PeriodMeasures
 from mlnb.label_paths import path_edges
+from mlnb.labels import target_numbers
 from mlnb.records import Documents
 from mlnb.reporting import log
+from mlnb.strings import Strings
 
 # fastText adds 0.00001 to each probability, and other tools round.
 _ROUNDING = 1e-3
@@ -47,7 +50,7 @@ class Scorecard:
     """Running totals for one evaluation.
 
     The training labels keep their places as ids, so a model's predictions need no translating.
-    Other labels are numbered as they are met.
+    Other labels are numbered as they are met. Without `targets`, it takes any that the documents have.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Scorecard:
         hierarchy: Sequence[tuple[str, str]] = (),
         propensity: tuple[float, float] = PROPENSITY,
         label_path: str | None = None,
+        targets: Sequence[str] = (),
     ) -> None:
         if not all(0 < value < 100 for value in propensity):
             raise UsageError(f"the propensity's A and B must lie between 0 and 100, not {propensity}")
@@ -79,6 +83,9 @@ class Scorecard:
         self._label_path, self._given_edges = label_path, hierarchy
         # The labels before this id have had their paths added to the hierarchy.
         self._linked = 0
+        self._target_names, self._targets = targets, TargetMeasures(targets)
+        # By label id, as far as they have been needed.
+        self._target_numbers = np.zeros(0, np.int32)
 
     def _edge_ids(self, edges: Iterable[tuple[str, str]]) -> list[list[int]]:
         pairs: list[list[int]] = (
@@ -105,7 +112,30 @@ class Scorecard:
 
     def truth_of(self, documents: Documents) -> Ragged:
         self._source = documents.source
+        if (names := documents.schema.targets) and not (self._target_names or self.sets.documents):
+            self._target_names, self._targets = names, TargetMeasures(names)
         return Ragged(documents.label_offsets, self.ids_of(documents.labels)).distinct()
+
+    def split(self, rows: Ragged) -> list[Ragged]:
+        """The rows with each target's labels, and at last with those that belong to none."""
+        return [rows.where(own) for own in self._target_masks(rows)] if self._target_names else [rows]
+
+    def are_first(self, rows: Ragged, count: int | None) -> Bools:
+        """Which labels are among the first `count` of their row, or of their target in it."""
+        are_first = np.ones(len(rows.values), np.bool_)
+        if count is not None:
+            for own in self._target_masks(rows):
+                are_first[own] = rows.where(own).ranks() < count
+        return are_first
+
+    def _target_masks(self, rows: Ragged) -> list[Bools]:
+        if not self._target_names:
+            return [np.ones(len(rows.values), np.bool_)]
+        if len(self._target_numbers) < len(self._ids):
+            new = Strings.of(self.labels()[len(self._target_numbers) :])
+            self._target_numbers = np.append(self._target_numbers, target_numbers(new, self._target_names))
+        numbers = self._target_numbers[rows.values]
+        return [numbers == number for number in range(len(self._target_names) + 1)]
 
     def add(
         self,
@@ -120,6 +150,8 @@ class Scorecard:
         self.bootstrap.add(counts)
         self.periods.add(times, counts)
         self.abstention.add(truth, chosen)
+        if self._target_names:
+            self._targets.add(self.split(truth), self.split(chosen))
         if scores is not None:
             self._has_scores = True
             self.bins.add(truth, ranking, scores)
@@ -135,7 +167,8 @@ class Scorecard:
         documents, unlabelled = self.sets.documents, self.abstention.unlabelled
         if unlabelled == documents:
             raise DataError(f"{self._source}: no document has a label, so there is nothing to score against")
-        scores = self.sets.scores() | self.ranks.scores()
+        scores = self._targets.scores() if self._target_names else {}
+        scores |= self.sets.scores() | self.ranks.scores()
         if unlabelled:
             # Where the classifier does abstain, rows without labels are no surprise.
             say = log.info if self.abstention.rightly_abstained else log.warning
@@ -164,6 +197,10 @@ class Scorecard:
     def intervals(self) -> dict[str, float]:
         """The ends of the main measures' 95% confidence intervals."""
         return intervals(self.bootstrap.resampled())
+
+    def by_target(self) -> dict[str, dict[str, dict[str, float]]]:
+        """Each target's scores under the key `targets`, if there are any."""
+        return {"targets": self._targets.by_target()} if self._target_names else {}
 
     def by_period(self) -> dict[str, list[dict[str, Any]]]:
         """The periods' scores under the key `periods`, if any document has a time."""

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from mlnb.errors import UsageError
 from mlnb.io.batches import corpus_of, is_table_and_labels, peek
@@ -56,8 +56,15 @@ class ReadOptions:
 
     def label_path_of(self, documents: Any) -> str | None:
         """The separator of the labels' paths, if it was given here or to `read`."""
+        return cast(str | None, self._option_of(documents, "label_path"))
+
+    def has_targets(self, documents: Any) -> bool:
+        """Whether target columns were named, here or to `read`."""
+        return bool(self._option_of(documents, "target_column"))
+
+    def _option_of(self, documents: Any, name: str) -> Any:
         first = documents[0] if isinstance(documents, list | tuple) and documents else documents
-        return (first.label_path if isinstance(first, Corpus) else None) or self._given.get("label_path")
+        return (getattr(first, name) if isinstance(first, Corpus) else None) or self._given.get(name)
 
     def _applied(
         self, documents: Any, schema: Schema | None, strings_are_paths: bool, may_be_texts: bool = False

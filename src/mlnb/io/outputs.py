@@ -28,8 +28,6 @@ from mlnb.io.streams import open_input
 from mlnb.io.urls import arff_label_file, is_url, local_path, redacted
 
 OUTPUT_FORMATS = ("jsonl", "tsv", "csv", "lshtc", "kaggle", "fasttext")
-# The columns of predictions, in order. The first three are always there.
-PREDICTION_COLUMNS = ("id", "labels", "scores", "names", "notations", "explanations")
 # What stands between the labels in a cell, and between the cells.
 LIST_SEPARATORS = {"tsv": " ", "csv": "|", "kaggle": " "}
 DELIMITERS = {"tsv": "\t", "csv": ",", "kaggle": ","}
@@ -70,11 +68,16 @@ def is_model_file(path: FilePath) -> bool:
 
 def _holds_only_predictions(path: FilePath) -> bool:
     """Whether the file has only the columns of predictions. With another, it may be labelled documents."""
+    # Late, since the command's help needs this module and not NumPy.
+    from mlnb.predictions import PREDICTION_COLUMNS
+
     try:
         columns = _columns_of(path)
     except (DataError, OSError, ValueError, RecursionError):
         return False
-    return tuple(columns[:3]) == PREDICTION_COLUMNS[:3] and set(columns) <= set(PREDICTION_COLUMNS)
+    others = [name for name in columns if name not in PREDICTION_COLUMNS]
+    are_targets = others[1::2] == [f"{name}_score" for name in others[::2]]
+    return tuple(columns[:3]) == PREDICTION_COLUMNS[:3] and are_targets
 
 
 def _columns_of(path: FilePath) -> list[str]:

@@ -6,14 +6,15 @@ Whatever needs pyarrow imports it late, so that `predict --text` does without.
 import dataclasses
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from mlnb.errors import OutputError, UsageError
-from mlnb.io.outputs import DELIMITERS, FORMULA, LIST_SEPARATORS, PREDICTION_COLUMNS
+from mlnb.io.outputs import DELIMITERS, FORMULA, LIST_SEPARATORS
 from mlnb.io.string_arrays import (
     Part,
     concatenate,
@@ -24,7 +25,15 @@ from mlnb.io.string_arrays import (
     rows_starting_with,
     take,
 )
-from mlnb.predictions import Explanation, Predicted, PredictionBatch, Predictions
+from mlnb.predictions import (
+    PREDICTION_COLUMNS,
+    Explanation,
+    Predicted,
+    PredictionBatch,
+    Predictions,
+    TargetColumns,
+    target_column_names,
+)
 from mlnb.records import Documents, Schema
 from mlnb.strings import Strings
 
@@ -59,13 +68,15 @@ class Writer:
         keep_column: Sequence[str] = (),
         explain: bool = False,
         neutralise_formulas: bool = True,
+        targets: Collection[str] = (),
     ) -> None:
         if (keep_column or explain) and format not in _WITH_COLUMNS:
             what = "explanations" if explain else "kept columns"
             raise UsageError(f"the {format} format cannot hold {what}; use --to jsonl, csv or tsv")
         self._file = file
         self._format = format
-        self._kept = _output_names(keep_column)
+        self._targets = list(chain.from_iterable(target_column_names(targets)))
+        self._kept = _output_names(keep_column, targets)
         self._explain = explain
         self._neutralise = neutralise_formulas and format == "csv"
         self._header_due = format in DELIMITERS
@@ -86,7 +97,9 @@ class Writer:
 
     def finish(self) -> None:
         """Writes the header if no batch came, and flushes."""
-        self._write_header([*PREDICTION_COLUMNS[:3], *self._kept.values(), *["explanations"] * self._explain])
+        self._write_header(
+            [*PREDICTION_COLUMNS[:3], *self._targets, *self._kept.values(), *["explanations"] * self._explain]
+        )
         self._file.flush()
 
     def _write_all(self, data: memoryview) -> None:
@@ -119,6 +132,12 @@ class Writer:
                 names = take(table, predictions.label_ids)
                 names = map_rows(names, rows_containing(names, b"|"), lambda name: name.replace("|", "\\|"))
                 columns[column] = join_lists(names, offsets, b"|")
+            for target in predictions.target_columns():
+                cells = (
+                    join_lists(each, target.offsets, separator)
+                    for each in (target.values, format_scores(target.scores))
+                )
+                columns |= zip(target.names, cells, strict=True)
         columns |= extras
         self._write_header(list(columns))
         delimiter = DELIMITERS[self._format].encode()
@@ -152,12 +171,12 @@ def _extra_columns(batch: Predicted, kept: dict[str, str], explain: bool) -> dic
     return extras
 
 
-def _output_names(names: Sequence[str]) -> dict[str, str]:
+def _output_names(names: Sequence[str], targets: Iterable[str]) -> dict[str, str]:
     """Each kept column's name in the output: `input_` is prefixed until it clashes with no other."""
-    shown = {}
+    shown, taken = {}, [*PREDICTION_COLUMNS, *map(str.lower, chain(*target_column_names(targets)))]
     for name in names:
         shown[name] = name
-        while shown[name].lower() in PREDICTION_COLUMNS or (shown[name] != name and shown[name] in names):
+        while shown[name].lower() in taken or (shown[name] != name and shown[name] in names):
             shown[name] = f"input_{shown[name]}"
     return shown
 
@@ -186,10 +205,25 @@ def _json_parts(
     for key, table in predictions.descriptions().items():
         names = _escaped(take(table, predictions.label_ids))
         parts += [f', "{key}": ['.encode(), join_lists(names, offsets, b", ", b'"'), b"]"]
+    for target in predictions.target_columns():
+        parts += _json_target_parts(target)
     for name, column in extras.items():
         value: list[Part] = [column] if name == "explanations" else [b'"', _escaped(column), b'"']
         parts += [f", {json.dumps(name)}: ".encode(), *value]
     return [*parts, b"}"]
+
+
+def _json_target_parts(target: TargetColumns) -> list[Part]:
+    values = join_lists(_escaped(target.values), target.offsets, b", ", b'"')
+    scores = join_lists(format_scores(target.scores), target.offsets, b", ")
+    parts: list[Part] = []
+    for name, cells in zip(target.names, (values, scores), strict=True):
+        parts.append(f", {json.dumps(name)}: ".encode())
+        if target.is_single:
+            parts.append(map_rows(cells, np.flatnonzero(np.diff(target.offsets) == 0), lambda _: "null"))
+        else:
+            parts += [b"[", cells, b"]"]
+    return parts
 
 
 def write_parquet(
@@ -205,7 +239,7 @@ def write_parquet(
 
     from mlnb.io.text_stream import in_groups
 
-    kept, blank = _output_names(keep_column), Strings.blank(0)
+    kept, blank = _output_names(keep_column, empty.targets or ()), Strings.blank(0)
 
     def table_of(batch: Predicted) -> pa.Table:
         table = Predictions(batch[1]).to_arrow()

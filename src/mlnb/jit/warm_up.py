@@ -111,6 +111,17 @@ def _other_work(folder: Path) -> None:
     mlnb.tune(file, dev=few, preset="paper", search=["max_counts", "label_weight"], trials=2, threads=1)
 
 
+def _with_targets(folder: Path) -> None:
+    file = folder / "train.csv"
+    rows = (f"{_NAMES[label]} {row},{label},{int(label) % 2}" for row in range(40) for label in _NAMES)
+    file.write_text("\n".join(["text,topic,kind", *rows]))
+    for preset in ("accurate", "fast"):
+        model = mlnb.train(file, target_column=["topic", "kind"], preset=preset, threads=1)
+        for each in (model, _reloaded(model, folder / f"{preset}.mlnb")):
+            each.predict(["oak", ""], threads=1)
+            each.predict(["oak", ""], top_k=100, exclude=["kind=0"], threads=1)
+
+
 def _with_an_encoder(folder: Path) -> None:
     """With a table of random word vectors, which needs no download. Without the extra, with nothing."""
     try:
@@ -140,6 +151,7 @@ WORKLOADS: dict[str, Callable[[Path], None]] = {
         for preset in PRESETS
     },
     "other work": _other_work,
+    "targets": _with_targets,
 }
 
 

@@ -10,7 +10,12 @@ from mlnb.arrays import Array, Keys, Longs
 from mlnb.errors import ModelError, UsageError
 from mlnb.jit.numerics import unmix_all
 from mlnb.label_paths import canonical_path
+from mlnb.labels import OTHER_LABELS
 from mlnb.naive_bayes.counts import Counts, label_ids, word_weights
+from mlnb.ranking.ranker import Ranker
+from mlnb.ranking.targets import labels_by_target
+from mlnb.ranking.thresholds import Validation
+from mlnb.settings import Settings
 from mlnb.state import ModelState
 from mlnb.storage.container import FORMAT_VERSION
 from mlnb.storage.writing import arrays_of
@@ -19,6 +24,14 @@ from mlnb.text.content import id_keys_of
 from mlnb.text.field_terms import readable_term
 from mlnb.training.field_selection import hide_unused_fields
 from mlnb.update.store import live_rows, rows_with_ids, total_counts
+
+# By whether a target's labels exclude one another, and whether it needs one.
+_ANSWERS = {
+    (True, True): "exactly one",
+    (True, False): "at most one",
+    (False, True): "one or more",
+    (False, False): "any number",
+}
 
 
 def describe(state: ModelState) -> dict[str, Any]:
@@ -37,8 +50,9 @@ def describe(state: ModelState) -> dict[str, Any]:
         "bytes": sum(array.nbytes for array in arrays_of(state).values()),
         "slim": state.is_slim,
         "format_version": state.format_version or FORMAT_VERSION,
-        "validation": _validation_facts(state),
-        "rule": _rule_in_words(state),
+        "validation": _validation_facts(state.validation, state.settings),
+        "rule": "each target's own" if state.targets else _rule_in_words(state.settings, state.ranker),
+        **({"targets": _target_facts(state)} if state.targets else {}),
         "languages": state.languages,
         "vocabulary": _vocabulary_facts(state),
         "sources": [source.name for source in state.sources.members],
@@ -46,28 +60,44 @@ def describe(state: ModelState) -> dict[str, Any]:
     }
 
 
-def _validation_facts(state: ModelState) -> dict[str, Any] | None:
-    if (validation := state.validation) is None:
+def _target_facts(state: ModelState) -> dict[str, Any]:
+    facts, names = {}, state.schema.targets
+    for number, mask, _ in labels_by_target(names, state.labels.by_id, state.index.label_counts):
+        target = state.targets[number]
+        settings, ranker = target.settings_in(state.settings), state.ranker and target.ranker_in(state.ranker)
+        facts[target.name or OTHER_LABELS] = {
+            "values": int(np.count_nonzero(mask & state.labels.in_use)),
+            "answers": _ANSWERS[target.softmax.is_on, target.is_required],
+            "rule": _rule_in_words(settings, ranker, target.softmax.is_on),
+            "tied_to": [names[tie.other] for tie in target.ties],
+            "validation": _validation_facts(target.validation, settings),
+        }
+    return facts
+
+
+def _validation_facts(validation: Validation | None, settings: Settings) -> dict[str, Any] | None:
+    if validation is None:
         return None
     source = "development" if validation.on_dev else "held-out"
-    scores = {name: round(value, 4) for name, value in validation.scores(state.settings.threshold).items()}
+    scores = {name: round(value, 4) for name, value in validation.scores(settings.threshold).items()}
     return {"source": source, "documents": validation.documents, **scores}
 
 
-def _rule_in_words(state: ModelState) -> str:
-    settings, ranker = state.settings, state.ranker
+def _rule_in_words(settings: Settings, ranker: Ranker | None, is_exclusive: bool = False) -> str:
+    is_exclusive = is_exclusive if ranker is None else ranker.softmax.is_on
     if settings.threshold:
         purpose = f", chosen for a precision of {settings.precision:g}" if settings.precision else ""
-        which = "the best label, if it" if ranker and ranker.softmax.is_on else "every label that"
+        which = "the best label, if it" if is_exclusive else "every label that"
         return f"{which} scores at least {settings.threshold:g}{purpose}"
     if ranker is None:
-        return "the likeliest set that EGIA finds"
+        best = "the best label" + ", if it is likelier than none" * (not settings.min_labels)
+        return best if is_exclusive else "the likeliest set that EGIA finds"
     cut, best_power, frequency_power = ranker.rule
     factors = [(best_power, "the text's best score"), (frequency_power, "the label's frequency")]
     bar = f"{math.exp(min(cut, 0)):.2g}" + "".join(
         f" * ({name})^{power:g}" for power, name in factors if power
     )
-    if ranker.softmax.is_on and settings.min_labels <= 1:
+    if is_exclusive and settings.min_labels <= 1:
         return "the best label" + f", if it scores at least {bar}" * (not settings.min_labels)
     fewest = f", and at least {settings.min_labels}" if settings.min_labels else ""
     return f"every label that scores at least {bar}{fewest}"

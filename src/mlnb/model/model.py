@@ -299,6 +299,7 @@ def train(
         vocabulary,
         closed_vocabulary,
         reading.label_path_of(documents),
+        reading.has_targets(documents),
     )
     documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     return Model(train_state(documents, labels, configuration, dev, thread_count(threads)))

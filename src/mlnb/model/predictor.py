@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mlnb.arrays import Bools, Longs, Ragged, Vectors
+from mlnb.arrays import Bools, Longs, Ragged, Vectors, row_numbers
 from mlnb.errors import UsageError, quoted
 from mlnb.io.lists import label_collection
 from mlnb.labels import variants_of
@@ -25,6 +25,7 @@ from mlnb.ranking.ranker import Ranker, score_candidates
 from mlnb.ranking.source import Trace
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
 from mlnb.ranking.targets import ALL_LABELS, Target, TargetLabels, labels_by_target
+from mlnb.ranking.ties import Answer, reconciled
 from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed, parse_value
@@ -154,8 +155,8 @@ class Predictor:
 
     @property
     def most_labels(self) -> int:
-        """The most labels that an answer may have."""
-        return sum(each.selection.most for each in self._questions)
+        """The most labels that an answer may have, or with targets the answer to one."""
+        return max(each.selection.most for each in self._questions)
 
     def predict(self, documents: Documents) -> Predicted:
         """The answers to a few hundred documents at most."""
@@ -211,8 +212,10 @@ class Predictor:
             terms = terms._replace(vectors=self._vectors_of(documents))
         corrected = exact.look_up(documents, terms) if exact else None
         if state.ranker is None:
-            return terms, [_decoded(each, terms, at_least) for each in self._questions]
-        return terms, [_ranked(each, state.sources, terms, at_least, corrected) for each in self._questions]
+            scored = [_decoded(each, terms, at_least) for each in self._questions]
+        else:
+            scored = [_ranked(each, state.sources, terms, at_least, corrected) for each in self._questions]
+        return terms, scored if len(scored) == 1 else _reconciled(scored)
 
     def _in_pieces(
         self, work: Callable[[Documents], Result], batches: Iterable[Documents], at_least: int
@@ -310,9 +313,33 @@ def _ranked(
     decision, traces = score_candidates(
         sources, ranker, decoder, terms, allowed, max(at_least, selection.fewest), required, labels.mask
     )
+    if target is not None and target.softmax.is_on and at_least > decoder.scorer.shortlist:
+        # The labels that a long ranking adds had no part in the softmax.
+        rows, probabilities = row_numbers(decision.offsets), decision.probabilities
+        sums = np.maximum(np.bincount(rows, probabilities), 1).astype(np.float32)
+        decision = decision._replace(probabilities=probabilities / sums[rows])
     return _ScoredCandidates(
         question, corrected.imposed_on(decision) if corrected else decision, traces, corrected
     )
+
+
+def _reconciled(scored: list[_ScoredCandidates]) -> list[_ScoredCandidates]:
+    """The targets' candidates, once those of tied targets agree."""
+    tied, answers = {}, {}
+    for place, (question, decision, _, _) in enumerate(scored):
+        if (target := question.target) is not None and target.ties:
+            # A target that is left out altogether still guides the others.
+            mask = question.selectable if question.selectable.any() else question.labels.mask
+            tied[place] = target, mask[decision.labels], question.labels.number
+            answers[question.labels.number] = Answer.of(decision, mask[decision.labels], target.is_required)
+    scored = scored.copy()
+    for place, (target, is_eligible, number) in tied.items():
+        others = [(tie, answers[tie.other]) for tie in target.ties if tie.other in answers]
+        decision = reconciled(
+            scored[place].decision, is_eligible, answers[number], others, target.is_required
+        )
+        scored[place] = scored[place]._replace(decision=decision)
+    return scored
 
 
 def checked_top_k(top_k: Any) -> int:

@@ -4,7 +4,7 @@ They share the index and the sources. Candidates, features, probabilities and th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from mlnb.naive_bayes.label_sets import LabelSets
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, unite, workspace
 from mlnb.ranking.ranker import Ranker, Softmax, choose_one
 from mlnb.ranking.thresholds import Validation, with_threshold
+from mlnb.ranking.ties import Tie, ties_of
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.keys import SortedKeys
@@ -33,6 +34,7 @@ _ALWAYS_PROPOSED = 32
 _NONE_BELOW_BEST = 10
 # The first few documents of a large vocabulary may have one label each by chance.
 _FEWEST_EXCLUSIVE = 20
+_PAIR_WORDS = 100
 
 
 class Target(NamedTuple):
@@ -45,6 +47,7 @@ class Target(NamedTuple):
     softmax: Softmax
     ranker: Ranker | None = None
     validation: Validation | None = None
+    ties: Sequence[Tie] = ()
 
     def settings_in(self, settings: Settings) -> Settings:
         """The model's settings, with this target's fewest labels and its threshold for any precision."""
@@ -139,6 +142,11 @@ def labels_by_target(names: Sequence[str], labels: Strings, label_counts: Longs)
     ]
 
 
+def with_target_defaults(settings: Settings, pinned: Container[str]) -> Settings:
+    """The defaults for a model with targets. Their answers lie all over a text, and not just in its lead."""
+    return settings if "pair_words" in pinned else replace(settings, pair_words=_PAIR_WORDS)
+
+
 def may_be_exclusive(label_counts: Longs, documents: int) -> bool:
     """Whether so many documents with one label each are enough to show that the labels exclude each other."""
     return documents >= _FEWEST_EXCLUSIVE or bool(2 * np.count_nonzero(label_counts) >= len(label_counts))
@@ -158,18 +166,22 @@ def targets_of(
     for number, name in enumerate([*names, ""]):
         is_own = numbers == number
         sizes = sum_rows(sets.offsets, is_own[sets.labels].astype(np.int64))
-        is_exclusive = bool(sizes.max(initial=0) <= 1) and (
-            bool(name) or may_be_exclusive(label_counts[is_own], int(sets.documents[sizes > 0].sum()))
-        )
+        is_exclusive, answered = bool(sizes.max(initial=0) <= 1), int(sets.documents[sizes > 0].sum())
+        if not name:
+            is_exclusive &= answered > 0 and may_be_exclusive(label_counts[is_own], answered)
         lacks = sum_rows(uncorrected.offsets, is_own[uncorrected.labels].astype(np.int64)) == 0
         without = int(uncorrected.documents[lacks & is_evidence].sum())
         target = before.get(name) or Target(name, False, Softmax())
+        if target.softmax.is_on and not is_exclusive:
+            # Its rule was fitted to choose one label at most, and would now let nearly all through.
+            target = target._replace(ranker=None)
         softmax = target.softmax._replace(is_on=is_exclusive)
         if not settings.ranker and (name not in before or target.is_required != (not without)):
             none_score = settings.prior_exponent * math.log(without / counts.documents) if without else 0.0
             softmax = Softmax(is_exclusive, 1.0, none_score)
         targets.append(target._replace(is_required=not without, softmax=softmax))
-    return tuple(targets)
+    ties = ties_of(sets, numbers, [number for number in range(len(names)) if targets[number].softmax.is_on])
+    return tuple(target._replace(ties=ties.get(number, ())) for number, target in enumerate(targets))
 
 
 def with_validations(

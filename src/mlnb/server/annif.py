@@ -216,7 +216,7 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
                 for label, name, score, notation in zip_longest(
                     row["labels"], row.get("names") or row["labels"], row["scores"], row.get("notations", ())
                 )
-            ]
+            ][: asked.limit]
             for row in (await batcher.predict(project_id, texts, options)).rows
         ]
 

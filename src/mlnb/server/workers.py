@@ -266,7 +266,8 @@ def _check_size(served: ServedModel, texts: Texts, options: Options) -> None:
     """Refuse a request whose reply could be over the limits."""
     asked = [count for count in (options.top_k, options.max_labels) if count]
     usual = served.settings.get("max_labels", served.model.settings.max_labels)
-    labels = min(*(asked or [usual]), served.summary.labels)
+    # The limits of a call hold for each target.
+    labels = min(min(asked or [usual]) * max(len(served.state.targets), 1), served.summary.labels)
     most = limits.EXPLAINED_LABELS if options.explain else limits.ANSWERED_LABELS
     if len(texts) * labels > most:
         raise HTTPException(

@@ -28,6 +28,7 @@ from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.ranking.targets import Target
 from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Rule, Validation
+from mlnb.ranking.ties import Tie
 from mlnb.records import NO_SCHEMA, Schema
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed
@@ -357,18 +358,25 @@ def _targets(arrays: CheckedArrays, extensions: Any, names: Sequence[str], width
         return ()
     entries = field_of(extensions, "targets", list)
     require(len(entries) == len(names) + 1 > 1, "the list of targets", "does not fit the schema")
-    return tuple(
-        Target(
+    targets = []
+    for number, (name, entry) in enumerate(zip([*names, ""], entries, strict=True)):
+        own = arrays.within(f"targets.{number}.")
+        target = Target(
             name,
             field_of(entry, "required", bool),
             _softmax(entry),
-            _ranker(arrays.within(f"targets.{number}."), {"ranker": entry["ranker"]}, width, 0)
-            if width and "ranker" in entry
-            else None,
+            _ranker(own, {"ranker": entry["ranker"]}, width, 0) if width and "ranker" in entry else None,
             _validation(entry["validation"]) if "validation" in entry else None,
+            [_tie(own, each, len(names)) for each in field_of(entry, "ties", list)],
         )
-        for number, (name, entry) in enumerate(zip([*names, ""], entries, strict=True))
-    )
+        targets.append(target)
+    return tuple(targets)
+
+
+def _tie(arrays: CheckedArrays, fields: Any, targets: int) -> Tie:
+    other, lift = field_of(fields, "other", int), field_of(fields, "lift", float)
+    require(other < targets and 0 < lift < 1, "a tie between targets")
+    return Tie(other, arrays.numbers(f"ties.{other}", np.int64, None, 0, MAX_COLUMNS << 32), lift)
 
 
 def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) -> Ranker:

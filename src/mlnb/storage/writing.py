@@ -96,6 +96,7 @@ def _ranker_fields(ranker: Ranker) -> dict[str, Any]:
 
 def _target_fields(target: Target) -> dict[str, Any]:
     fields: dict[str, Any] = {"required": target.is_required, "softmax": target.softmax._asdict()}
+    fields["ties"] = [{"other": tie.other, "lift": tie.lift} for tie in target.ties]
     if target.ranker is not None:
         fields["ranker"] = _ranker_fields(target.ranker)
     if target.validation is not None:
@@ -125,7 +126,8 @@ def arrays_of(state: ModelState) -> dict[str, Array]:
         entries |= _within(f"sources.{source.name}.", source.to_arrays())
     entries |= _ranker_entries(state.ranker)
     for number, target in enumerate(state.targets):
-        entries |= _within(f"targets.{number}.", _ranker_entries(target.ranker))
+        ties = {f"ties.{tie.other}": tie.pairs for tie in target.ties}
+        entries |= _within(f"targets.{number}.", _ranker_entries(target.ranker) | ties)
     if exact := state.exact_answers:
         own = {"keys": exact.keys, "id_keys": exact.id_keys, "labels": (exact.offsets, exact.labels)}
         entries |= _within("corrections.", own)

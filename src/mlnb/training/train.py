@@ -16,6 +16,7 @@ from mlnb.memory import LEAST_HONOURED, MemoryBudget
 from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.table import MAX_COLUMNS
+from mlnb.ranking.targets import with_target_defaults
 from mlnb.records import Documents, Schema
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
@@ -58,6 +59,7 @@ def configuration_of(
     vocabulary: Any = None,
     is_closed: Any = False,
     label_path: str | None = None,
+    has_targets: bool = False,
 ) -> TrainingConfiguration:
     from mlnb.io.readers.label_files import read_hierarchy
 
@@ -66,6 +68,8 @@ def configuration_of(
     settings, pinned = choose_settings(
         preset, config, {name: value for name, value in values.items() if value is not None}
     )
+    if has_targets:
+        settings = with_target_defaults(settings, pinned)
     if settings.max_memory < LEAST_HONOURED:
         log.info(f"a max_memory below {LEAST_HONOURED >> 20}M is exceeded: the libraries take most of that")
     check_language_code(settings.language)

@@ -82,6 +82,7 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
     pairs["label_path"] = first.schema.label_path, second.schema.label_path
     if "join" in (first.schema.label_spelling, second.schema.label_spelling):
         pairs["label_spelling"] = first.schema.label_spelling, second.schema.label_spelling
+    pairs["targets"] = sorted(first.schema.targets), sorted(second.schema.targets)
     own_encoder, other_encoder = first.encoder_fingerprint, second.encoder_fingerprint
     if own_encoder != other_encoder and not same_encoder(own_encoder or "", other_encoder or ""):
         names = " and ".join(state.settings.encoder or "none" for state in (first, second))

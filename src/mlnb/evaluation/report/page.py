@@ -95,6 +95,7 @@ def report_page(provenance: Provenance, run: Run, scores: dict[str, Any], warnin
     assert diagnosis is not None
     labels = LabelSections(diagnosis, run.names())
     sections = [
+        *_target_sections(scores),
         *_measure_sections(scores),
         *_period_sections(scores.get("periods", [])),
         *(_comparison_sections(scores, provenance.other_model()) if "gained" in scores else ()),
@@ -162,6 +163,18 @@ def _comparison_sections(scores: dict[str, Any], other: str) -> list[str]:
         body = table(["Label", "True", "F1", "Against"], changed, "names")
         sections.append(section(f"Labels that {kind} most", "By the change in F1 times the documents.", body))
     return sections
+
+
+def _target_sections(scores: dict[str, Any]) -> list[str]:
+    if "targets" not in scores:
+        return []
+    rows = [[name, *own.values()] for name, own in scores["targets"].items()]
+    header = ["Target", "Accuracy", "Macro F1", "Micro F1", "Precision", "Recall", "Answered"]
+    note = (
+        f"The mean accuracy is {scores['mean_target_accuracy']:.3f}, and {scores['all_targets_right']:.1%} of"
+        " the documents have all targets right. The other sections count all targets' labels together."
+    )
+    return [section("The targets", note, table(header, rows, "names"), wide=True)]
 
 
 def _measure_sections(scores: dict[str, float]) -> list[str]:

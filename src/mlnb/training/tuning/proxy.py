@@ -67,7 +67,7 @@ def proxy_settings(state: ModelState, names: Sequence[str]) -> list[str]:
     """The settings that can be searched by proxy; none if that would neither save time nor serve a sweep."""
     settings = state.settings
     is_useful = len(state.labels) > _TOP_RANKED + _BEST_FITTING or "max_counts" in names
-    if settings.ranker or settings.shortlist or not is_useful:
+    if settings.ranker or settings.shortlist or state.targets or not is_useful:
         return []
     return [name for name in names if DESCRIPTIONS[name].stage == "decode" and name not in _FIXED]
 

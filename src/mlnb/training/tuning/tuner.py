@@ -123,6 +123,7 @@ def tune(
         settings,
         vocabulary,
         label_path=reading.label_path_of(documents),
+        has_targets=reading.has_targets(documents),
     )
     threads = thread_count(threads)
     metric = metric or configuration.settings.metric
