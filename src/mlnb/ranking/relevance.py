@@ -30,6 +30,8 @@ _POWER = 0.35
 _LEAST_DOCUMENTS = 10.0
 # Scaled features separate the labels with smaller weights, and so need more regularisation.
 _COST_FACTOR = 0.15
+# The more labels a target has beyond these, the more of a text bears on it, and the less scaling helps.
+_FEW_LABELS = 5
 
 
 def fit_by_target(
@@ -45,8 +47,9 @@ def fit_by_target(
         own = problem._replace(positives=np.sort(own_positives))
         scales, own_solver = np.ones(problem.features, np.float32), solver
         if columns is not others:
-            own, scales = _scaled(own)
-            own_solver = Solver(solver.cost * _COST_FACTOR, solver.passes, float(WEIGHT_STEP))
+            strength = min(_FEW_LABELS / _perplexity(own.positives >> 32), 1.0)
+            own, scales = _scaled(own, _POWER * strength)
+            own_solver = Solver(solver.cost * _COST_FACTOR**strength, solver.passes, float(WEIGHT_STEP))
         weights, _ = fit_weights(own, own_negatives, own_solver, threads)
         entries.append(_unscaled_entries(weights, scales, solver.least_weight))
         biases[columns] = weights.biases[columns]
@@ -55,7 +58,13 @@ def fit_by_target(
     return SparseWeights(starts, joined.astype(np.uint32), biases)
 
 
-def _scaled(problem: SvmProblem) -> tuple[SvmProblem, Floats]:
+def _perplexity(labels: Longs) -> float:
+    """As how many equally common labels these count."""
+    shares = np.unique(labels, return_counts=True)[1] / max(len(labels), 1)
+    return float(np.exp(-np.sum(shares * np.log(shares))))
+
+
+def _scaled(problem: SvmProblem, power: float) -> tuple[SvmProblem, Floats]:
     """The problem with its features scaled, so that the vectors' mean square is 1, and the scales."""
     offsets, features, values = problem.vectors
     rows, documents = row_numbers(offsets), len(offsets) - 1
@@ -65,7 +74,7 @@ def _scaled(problem: SvmProblem) -> tuple[SvmProblem, Floats]:
     frequencies = np.bincount(features, weights[rows], problem.features).astype(np.float64)
     by_column = offsets_of(np.bincount(columns))
     _fill_relevance(problem.vectors, weights, by_column, members, frequencies, scratch, relevance)
-    scales = ((relevance + _LEAST_RELEVANCE) ** _POWER).astype(np.float32)
+    scales = ((relevance + _LEAST_RELEVANCE) ** power).astype(np.float32)
     squares = np.bincount(rows, (values * scales[features]) ** 2, documents)
     mean = max(float(squares.mean()), 1e-12)
     scales /= np.float32(np.sqrt(mean))
