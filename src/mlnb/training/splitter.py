@@ -23,12 +23,11 @@ from mlnb.io.outputs import SPLIT_PART, check_output, make_folder
 from mlnb.io.streams import COMPRESSIONS, check_exists
 from mlnb.io.tables.rows import ParsedRows, ReadContext, validate_rows
 from mlnb.io.urls import arff_label_file
-from mlnb.jit.numerics import mix_all
 from mlnb.records import Documents
 from mlnb.reporting import log, progress
 from mlnb.settings import Settings
 from mlnb.text.terms import terms_of
-from mlnb.text.words import places_among, string_keys
+from mlnb.text.words import places_among
 from mlnb.training.sampling import (
     MOST_DUPLICATES,
     content_hashes,
@@ -36,6 +35,7 @@ from mlnb.training.sampling import (
     hold_out,
     hold_out_groups,
     text_hashes,
+    with_groups,
 )
 
 _PARTS = ("train", "dev", "eval")
@@ -399,4 +399,4 @@ def _hashes(documents: Documents, context: ReadContext, seed: int) -> tuple[Arra
     if groups is None:
         return content_hashes(terms, seed), exact
     # A document in no group stays with its duplicates.
-    return np.where(np.diff(groups.offsets) > 0, mix_all(string_keys(groups) + np.uint64(seed)), exact), exact
+    return with_groups(exact, documents, np.arange(len(documents)), seed), exact

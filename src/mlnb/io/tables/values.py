@@ -124,7 +124,7 @@ class WeightReader:
             whole = text.replace(grouped[1], "")
             raise ValueError(f"may be {whole} or {text.replace(',', '.')}0; write one of these")
         if not _NUMBER.fullmatch(number := text.replace(",", ".")):
-            raise ValueError("is no number such as 2 or 0.5")
+            raise ValueError("is no plain number, such as 1250 or 0.5")
         if not 0 <= float(number) <= _MOST_WEIGHT:
             raise ValueError(f"does not lie between 0 and {_MOST_WEIGHT:.0e}")
         return float(number)
