@@ -89,3 +89,19 @@ def test_the_command_and_the_report_give_them(model, tmp_path, capfd):
     ]
     assert 'alt="Scores by period"' in report.read_text()
     assert f">2024</td><td>50</td><td>{rows[1]['micro_f1']:.3f}<" in report.read_text()
+
+
+def test_each_target_has_its_accuracy_in_each_period(tmp_path, capfd):
+    names = ["kind", "_price $^$"]
+    frame = pd.DataFrame(
+        {"text": ["oak", "pike"] * 2, "kind": ["tree", "fish"] * 2, names[1]: ["a", "b"] * 2}
+    )
+    mlnb.train(frame, target_column=names, preset="fast").save(model := tmp_path / "model.mlnb")
+    frame.loc[3, "kind"] = "tree"
+    frame.assign(when=[2023, 2023, 2024, 2024]).to_csv(later := tmp_path / "later.csv", index=False)
+    rows = mlnb.evaluate(model, later, time_column="when")["periods"]
+    assert [[row["targets"][name]["accuracy"] for name in names] for row in rows] == [[1, 1], [0.5, 1]]
+    report = tmp_path / "report.html"
+    assert run(["evaluate", str(model), str(later), "--time-column", "when", "--report", str(report)]) == 0
+    assert capfd.readouterr().out.splitlines()[-1].split() == ["2024", "0.5000", "1.0000"]
+    assert ">2024</td><td>0.500</td><td>1.000<" in report.read_text()

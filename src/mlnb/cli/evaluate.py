@@ -137,6 +137,7 @@ def _check_outputs(inputs: list[str | None], per_label: str | None, report: str 
 def _give(scores: dict[str, Any], per_label: str | None, as_json: bool) -> None:
     """Write the labels' table, and print the rest."""
     from mlnb.evaluation.diagnosis import write_csv
+    from mlnb.evaluation.periods import accuracy_rows
 
     if per_label is not None:
         write_csv(scores.pop("per_label"), per_label)
@@ -148,16 +149,17 @@ def _give(scores: dict[str, Any], per_label: str | None, as_json: bool) -> None:
     if as_json:
         show_json(scores | changed)
         return
-    periods = _table(scores.pop("periods", []))
+    periods = scores.pop("periods", [])
+    by_period = _table(periods), aligned([list(map(_cell, row)) for row in accuracy_rows(periods)])
     targets = _table([{"target": name} | own for name, own in scores.pop("targets", {}).items()])
-    blocks = [targets, *_measures(scores), periods, *(_comparison(scores, changed) if changed else [])]
+    blocks = [targets, *_measures(scores), *by_period, *(_comparison(scores, changed) if changed else [])]
     show("\n".join(filter(None, blocks)))
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
     if not rows:
         return ""
-    names = [name for name in rows[0] if name not in ("first_day", "last_day", "f1@5")]
+    names = [name for name in rows[0] if name not in ("first_day", "last_day", "f1@5", "targets")]
     return aligned([names, *([_cell(row[name]) for name in names] for row in rows)])
 
 

@@ -155,13 +155,15 @@ class TargetMeasures:
         self._sets = [SetMeasures() for _ in range(len(names) + 1)]
         self._answered = [0] * len(self._sets)
 
-    def add(self, truths: Sequence[Ragged], answers: Sequence[Ragged]) -> None:
-        """Both have a part for each target, and at last one for the labels of none."""
-        are_right = []
+    def add(self, truths: Sequence[Ragged], answers: Sequence[Ragged]) -> dict[str, Doubles]:
+        """Returns each document's accuracy by target. Both have a part for each, and one for other labels."""
+        accuracies = []
         for number, (truth, chosen) in enumerate(zip(truths, answers, strict=True)):
-            are_right.append(2 * self._sets[number].add(truth, chosen) == truth.sizes + chosen.sizes)
+            hits = self._sets[number].add(truth, chosen)
+            accuracies.append(ratios(hits, truth.sizes + chosen.sizes - hits, empty=1.0))
             self._answered[number] += int(np.count_nonzero(chosen.sizes))
-        self._all_right += int(np.all(are_right[:-1], axis=0).sum())
+        self._all_right += int(np.count_nonzero(np.min(accuracies[:-1], axis=0) == 1))
+        return dict(zip(self._names, accuracies[:-1], strict=True))
 
     def by_target(self) -> dict[str, dict[str, float]]:
         rows = {}

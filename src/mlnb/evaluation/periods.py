@@ -35,16 +35,21 @@ class PeriodMeasures:
     """Running totals for each day in UTC, which are summed into periods once all days are known."""
 
     def __init__(self) -> None:
+        # A day's totals are the sums of these counts, and then those of these targets' accuracies.
         self._names: list[str] = []
+        self._targets: list[str] = []
         self._days: dict[date | None, Doubles] = {}
 
-    def add(self, times: Doubles | None, counts: Mapping[str, Array]) -> None:
-        """`counts` are those of `document_counts`."""
-        self._names = list(counts)
+    def add(
+        self, times: Doubles | None, counts: Mapping[str, Array], accuracies: Mapping[str, Array]
+    ) -> None:
+        """`counts` are those of `document_counts`, and `accuracies` each document's by target."""
+        self._names, self._targets = list(counts), list(accuracies)
         if times is None:
             times = np.full(len(counts["documents"]), np.nan)
         days, places = np.unique(np.floor(times), return_inverse=True)
-        sums = np.stack([np.bincount(places, column, len(days)) for column in counts.values()], axis=1)
+        columns = *counts.values(), *accuracies.values()
+        sums = np.stack([np.bincount(places, column, len(days)) for column in columns], axis=1)
         for number, own in zip(days.tolist(), sums, strict=True):
             day = None if np.isnan(number) else day_of(number)
             self._days[day] = self._days.get(day, 0) + own
@@ -73,8 +78,20 @@ class PeriodMeasures:
         return _PERIODS[chosen]
 
     def _row(self, name: str, days: list[Any], first: str | None, last: str | None) -> dict[str, Any]:
-        totals = dict(
-            zip(self._names, np.sum([self._days[day] for day in days], axis=0)[:, None], strict=True)
-        )
-        row = {"period": name, "first_day": first, "last_day": last, "documents": int(totals["documents"][0])}
-        return row | {measure: float(values[0]) for measure, values in measures_of(totals).items()}
+        counts, of_targets = np.split(np.sum([self._days[day] for day in days], axis=0), [len(self._names)])
+        totals = dict(zip(self._names, counts[:, None], strict=True))
+        documents = int(totals["documents"][0])
+        row: dict[str, Any] = {"period": name, "first_day": first, "last_day": last, "documents": documents}
+        row |= {measure: float(values[0]) for measure, values in measures_of(totals).items()}
+        if self._targets:
+            accuracies = zip(self._targets, (of_targets / documents).tolist(), strict=True)
+            row["targets"] = {target: {"accuracy": accuracy} for target, accuracy in accuracies}
+        return row
+
+
+def accuracy_rows(periods: list[dict[str, Any]]) -> list[list[Any]]:
+    """A header, and then each period with each target's accuracy. Empty without periods or targets."""
+    if not periods or "targets" not in periods[0]:
+        return []
+    rows = ([row["period"], *(own["accuracy"] for own in row["targets"].values())] for row in periods)
+    return [["accuracy in", *periods[0]["targets"]], *rows]

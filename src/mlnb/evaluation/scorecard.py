@@ -148,10 +148,9 @@ class Scorecard:
         hits, means = self.sets.add(truth, chosen), self.ranks.add(truth, ranking)
         counts = document_counts(truth.sizes, chosen.sizes, hits, means)
         self.bootstrap.add(counts)
-        self.periods.add(times, counts)
         self.abstention.add(truth, chosen)
-        if self._target_names:
-            self._targets.add(self.split(truth), self.split(chosen))
+        accuracies = self._targets.add(self.split(truth), self.split(chosen)) if self._target_names else {}
+        self.periods.add(times, counts, accuracies)
         if scores is not None:
             self._has_scores = True
             self.bins.add(truth, ranking, scores)

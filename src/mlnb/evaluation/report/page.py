@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb import __version__
+from mlnb.errors import short_line
 from mlnb.evaluation.diagnosis import Band, Curve
 from mlnb.evaluation.examiner import Run, difference_rows
 from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, PROPENSITY, AbstentionMeasures, ScoreBins
+from mlnb.evaluation.periods import accuracy_rows
 from mlnb.evaluation.plots import BLUE, GREY, ORANGE, new_figure
 from mlnb.evaluation.report.label_sections import LabelSections, shown_name
 from mlnb.evaluation.report.markup import image, section, table, text
@@ -22,6 +24,7 @@ from mlnb.io.urls import redacted
 
 _LABELS_NAMED = 5
 _AT_K = {"p": "Precision", "r": "Recall", "f1": "F1", "ndcg": "nDCG", "psp": "PSP"}
+_MOST_LINES = 10
 _CHART_SIZE = (4.6, 3.4)
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.95, 0.99)
 
@@ -202,29 +205,48 @@ def _measure_sections(scores: dict[str, float]) -> list[str]:
 def _period_sections(periods: list[dict[str, Any]]) -> list[str]:
     if not periods:
         return []
-    figure, (panel,) = new_figure(*_CHART_SIZE)
+    keys = ["period", "documents", "micro_f1", "micro_precision", "micro_recall", "p@1"]
+    header = ["Period", "Documents", "F1", "Precision", "Recall", "P@1"]
+    rows = [[row[key] for key in keys] for row in periods]
     dated = [row for row in periods if row["first_day"]]
-    lines = ("f1", "F1", "#222222"), ("precision", "Precision", BLUE), ("recall", "Recall", ORANGE)
-    for name, title, colour in reversed(lines):
-        panel.plot([row[f"micro_{name}"] for row in dated], "o-", color=colour, label=title, markersize=3.5)
-    names = [row["period"] for row in dated]
-    panel.set_xticks(range(len(dated)), names, rotation=45, ha="right", rotation_mode="anchor")
-    panel.set(ylim=(0, 1.02))
-    figure.legend(frameon=False, ncols=3, loc="outside upper center", reverse=True)
-    keys = ["period", "documents", *(f"micro_{name}" for name, _, _ in lines), "p@1"]
-    header = ["Period", "Documents", *(title for _, title, _ in lines), "P@1"]
-    return [
-        section(
-            "Over time",
-            "Micro averages. If they fall, the records have changed since training.",
-            image(figure, "Scores by period"),
-        ),
+    lines = {title: [row[key] for row in dated] for title, key in zip(header[2:5], keys[2:5], strict=True)}
+    if lines["Precision"] == lines["Recall"]:
+        # F1 would hide both.
+        lines = {"F1": lines["F1"]}
+    note = "Micro averages. If they fall, the records have changed since training."
+    sections = [
+        section("Over time", note, _period_chart(dated, lines, "Scores by period")),
         section(
             "By period",
             f"From {dated[0]['first_day']} to {dated[-1]['last_day']}.",
-            table(header, [[row[key] for key in keys] for row in periods], "unbroken"),
+            table(header, rows, "unbroken"),
         ),
     ]
+    if accuracies := accuracy_rows(periods):
+        (_, *names), *rows = accuracies
+        lines = {name: [row["targets"][name]["accuracy"] for row in dated] for name in names[:_MOST_LINES]}
+        note = "Accuracy" + f" of the first {_MOST_LINES}" * (len(names) > _MOST_LINES) + "."
+        sections += [
+            section("The targets over time", note, _period_chart(dated, lines, "Targets by period")),
+            section("The targets by period", "Accuracy.", table(["Period", *names], rows, "unbroken")),
+        ]
+    return sections
+
+
+def _period_chart(periods: list[dict[str, Any]], lines: Mapping[str, list[float]], description: str) -> str:
+    figure, (panel,) = new_figure(*_CHART_SIZE)
+    panel.set_prop_cycle(
+        color=[BLUE, ORANGE, GREY, "#1b7837", "#762a83"] * 2, linestyle=["-"] * 5 + ["--"] * 5
+    )
+    drawn = [panel.plot(values, marker="o", markersize=3.5)[0] for values in lines.values()]
+    names = [row["period"] for row in periods]
+    panel.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+    panel.set(ylim=(0, 1.02))
+    titles = [short_line(title, 20) for title in lines]
+    for title in figure.legend(drawn, titles, frameon=False, ncols=3, loc="outside upper center").get_texts():
+        # A column's name may have dollar signs.
+        title.set_parse_math(False)
+    return image(figure, description)
 
 
 def _ranking_table(scores: dict[str, float], prefix: str = "") -> str:
