@@ -149,8 +149,8 @@ READINGS = {
         [["trees"]],
     ),
     "a second header row": (
-        sheet(["Q1", "Q1 Tags"], ["Your view?", "Q1 Tags"], [OAK, "trees"]),
-        {"text_column": "Q1", "label_column": "Q1 Tags"},
+        sheet(["Q1", "Tags"], ["Your view?", "Tags"], [OAK, "trees"]),
+        {"text_column": "Q1"},
         [["trees"]],
     ),
 }  # fmt: skip

@@ -114,13 +114,13 @@ def assemble(
     )
     is_refitted = earlier is None or earlier.ranker is None or sample is not None
     validation = validation or (earlier.validation if earlier else None)
-    if len(counts.label_sets.documents) == 1 and counts.documents > 1 and not len(configuration.names) > 1:
+    if len(counts.label_sets.documents) == 1 and counts.documents > 1 and len(configuration.names) <= 1:
         log.warning(
             "all the documents have the same labels, which teaches nothing: any text will get them; add"
             " documents with other labels, or with none and --unlabelled negative"
         )
         # Any answer is right on such documents, so their scores promise nothing.
-        validation = None if dev is None else validation
+        validation = None
     dropped = frozenset(compress(configuration.dropped, label_ids(configuration.dropped, counts.labels) < 0))
     return ModelState(
         settings=with_threshold(settings, validation),

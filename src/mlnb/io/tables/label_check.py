@@ -91,19 +91,18 @@ class Pieces:
 
     def together(self, rows: int) -> list[str]:
         """The cells that seem to be one name, as pieces show that keep together in so many `rows`."""
-        counts, cuts = Counter[str](), Counter[tuple[str, str]]()
+        if not (names := {cell: own for cell, own in self.cut.items() if self._may_be_name(cell)}):
+            return []
+        counts = Counter[str]()
         for cell, own in self._pieces.items():
-            for piece in own:
-                counts[piece] += self._cells[cell]
-            for pair in pairwise(own):
-                cuts[pair] += self._cells[cell]
+            counts.update(dict.fromkeys(own, self._cells[cell]))
         # Only the next word counts: `Kitchen` goes on as `Garden > Pots` and as `Garden > Bins`.
         following, preceding = defaultdict(set), defaultdict(set)
         for own in self._pieces.values():
             for left, right in pairwise(["", *own, ""]):
                 following[left].add(right.partition(" ")[0])
                 preceding[right].add(left.rpartition(" ")[2])
-        names = {cell: own for cell, own in self.cut.items() if self._may_be_name(cell)}
+        cuts = {pair for own in self.cut.values() for pair in pairwise(own)}
         fixed = {pair for pair in cuts if len(following[pair[0]]) == len(preceding[pair[1]]) == 1}
         bound = {pair for pair in fixed if max(counts[pair[0]], counts[pair[1]]) >= rows}
         found = [cell for cell, own in names.items() if not bound.isdisjoint(pairwise(own))]

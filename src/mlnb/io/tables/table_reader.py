@@ -119,15 +119,16 @@ class TableReader:
             for cells in table.values()
         ):
             return 0
-        names = [self.columns.names[at] for at in table]
+        # A text may well be `text`.
+        names = ["" if at in self.columns.text else self.columns.names[at] for at in table]
         rows = list(
             zip(*(as_text(cells.slice(0, SAMPLE_ROWS)).to_pylist() for cells in table.values()), strict=True)
         )
         for count in range(min(len(rows) - 1, _FURTHER_HEADERS), 0, -1):
             cells, below = rows[count - 1], rows[count:]
-            # A text may well be `text`, and a label that recurs is a label.
+            # A label that recurs is a label.
             repeats = any(
-                cells[at] == name and " " in name and all(row[at] != name for row in below)
+                cells[at] == name and len(name) > 2 and all(row[at] != name for row in below)
                 for at, name in enumerate(names)
             )
             if repeats or (all(map(_is_object, cells)) and not all(map(_is_object, below[0]))):
