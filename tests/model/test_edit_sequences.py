@@ -107,7 +107,8 @@ class Reference(NamedTuple):
 
     def trained(self, id_column="id", **settings):
         edit = Edit(self.rows, named=self.named)
-        return mlnb.train(edit.table, label_names=edit.names, id_column=id_column, threads=1, **settings)
+        reading = {"id_column": id_column, "label_spelling": "keep"}
+        return mlnb.train(edit.table, label_names=edit.names, threads=1, **reading, **settings)
 
 
 def numbered(rows):
