@@ -319,3 +319,14 @@ def test_no_record_loads_a_kernel_after_the_warm_up(path):
     command = [sys.executable, "-c", KERNEL_COUNTER + script, json.dumps(tickets(5))]
     warm, used = subprocess.check_output(command, cwd=path.parent).split()
     assert warm == used
+
+
+def test_a_correction_may_bring_a_path_in_any_spacing(start, tmp_path):
+    path, stools = tmp_path / "shop.mlnb", "Home > Seats > Stools"
+    mlnb.train(["oak bench", "steel spade"], [["Home > Seats"], ["Garden > Tools"]], label_path=">").save(
+        path
+    )
+    server = start(path, learns=True)
+    assert learn(server, {"text": "three legs", "labels": ["Home>Seats>Stools"]})["new_labels"] == [stools]
+    answer = mlnb.load(path).predict(["three legs"], only=["Home"])[0]
+    assert (answer.labels, answer.names) == ([stools], ["Stools"])

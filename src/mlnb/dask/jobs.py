@@ -63,8 +63,7 @@ def train(
         settings,
         vocabulary,
         closed_vocabulary,
-        reading.label_path_of(documents),
-        reading.has_targets(documents),
+        reading.schema_of(documents),
     )
     threads = thread_count(threads)
     documents, dev = reading.of(documents, labels), reading.of_dev(dev)

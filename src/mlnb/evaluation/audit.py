@@ -128,13 +128,7 @@ def audit(
     reading = ReadOptions.taken_from(settings)
     documents = reading.of(documents, labels)
     configuration = configuration_of(
-        preset,
-        label_names,
-        hierarchy,
-        config,
-        settings,
-        label_path=reading.label_path_of(documents),
-        has_targets=reading.has_targets(documents),
+        preset, label_names, hierarchy, config, settings, given=reading.schema_of(documents)
     )
     # A model that abstains would suggest removing labels, and none in their place.
     configuration = configuration._replace(

@@ -53,7 +53,7 @@ def score(
         checked_top_k(top_k)
     reading = ReadOptions(**options)
     gold, train = _corpus_or_object(gold, reading.of), _corpus_or_object(train, reading.of_dev)
-    label_path = reading.label_path_of(gold)
+    label_path = reading.schema_of(gold).label_path
     edges = [] if hierarchy is None else read_hierarchy(hierarchy, label_path)
     if train is None:
         card = Scorecard(hierarchy=edges, propensity=propensity, label_path=label_path)

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from mlnb.errors import UsageError
 from mlnb.io.batches import corpus_of, is_table_and_labels, peek
@@ -54,17 +54,10 @@ class ReadOptions:
         own = ReadOptions(**{name: value for name, value in self._given.items() if name not in OF_TRAINING})
         return own._applied(dev, schema, strings_are_paths=True, may_be_texts=True)
 
-    def label_path_of(self, documents: Any) -> str | None:
-        """The separator of the labels' paths, if it was given here or to `read`."""
-        return cast(str | None, self._option_of(documents, "label_path"))
-
-    def has_targets(self, documents: Any) -> bool:
-        """Whether target columns were named, here or to `read`."""
-        return bool(self._option_of(documents, "target_column"))
-
-    def _option_of(self, documents: Any, name: str) -> Any:
+    def schema_of(self, documents: Any) -> Schema:
+        """What was stated here or to `read`, before any document is read."""
         first = documents[0] if isinstance(documents, list | tuple) and documents else documents
-        return (getattr(first, name) if isinstance(first, Corpus) else None) or self._given.get(name)
+        return self._corpus(first if isinstance(first, Corpus) else Corpus(()), None).given_schema
 
     def _applied(
         self, documents: Any, schema: Schema | None, strings_are_paths: bool, may_be_texts: bool = False

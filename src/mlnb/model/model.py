@@ -176,7 +176,7 @@ class Model:
         """
         count, state = thread_count(threads), with_answer(self._state, unlabelled)
         reading = ReadOptions(**options)
-        if reading.label_path_of(documents) not in (None, state.schema.label_path):
+        if reading.schema_of(documents).label_path not in (None, state.schema.label_path):
             raise UsageError("--label-path is fixed when a model is trained; an update cannot change it")
         documents, dev = reading.of(documents, labels, state.schema), reading.of_dev(dev, state.schema)
         with self._origin.checked():
@@ -298,8 +298,7 @@ def train(
         settings,
         vocabulary,
         closed_vocabulary,
-        reading.label_path_of(documents),
-        reading.has_targets(documents),
+        reading.schema_of(documents),
     )
     documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     return Model(train_state(documents, labels, configuration, dev, thread_count(threads)))

@@ -17,7 +17,7 @@ from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.table import MAX_COLUMNS
 from mlnb.ranking.targets import with_target_defaults
-from mlnb.records import Documents, Schema
+from mlnb.records import NO_SCHEMA, Documents, Schema
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
 from mlnb.state import ModelState, TrainingConfiguration
@@ -58,8 +58,7 @@ def configuration_of(
     values: Mapping[str, Any],
     vocabulary: Any = None,
     is_closed: Any = False,
-    label_path: str | None = None,
-    has_targets: bool = False,
+    given: Schema = NO_SCHEMA,
 ) -> TrainingConfiguration:
     from mlnb.io.readers.label_files import read_hierarchy
 
@@ -68,7 +67,7 @@ def configuration_of(
     settings, pinned = choose_settings(
         preset, config, {name: value for name, value in values.items() if value is not None}
     )
-    if has_targets:
+    if given.targets:
         settings = with_target_defaults(settings, pinned)
     if settings.max_memory < LEAST_HONOURED:
         log.info(f"a max_memory below {LEAST_HONOURED >> 20}M is exceeded: the libraries take most of that")
@@ -82,9 +81,9 @@ def configuration_of(
     configuration = TrainingConfiguration(
         settings,
         pinned,
-        by_canonical_paths(names_from(label_names, settings.language), label_path),
-        Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy, label_path)),
-        schema=Schema(label_path=label_path),
+        by_canonical_paths(names_from(label_names, settings.language), given.label_path),
+        Hierarchy.of(() if hierarchy is None else read_hierarchy(hierarchy, given.label_path)),
+        schema=Schema(label_path=given.label_path),
     )
     configuration = with_vocabulary(configuration, vocabulary, is_closed)
     if not has_room(settings, named_bytes := bytes_for_named(configuration.names, settings)):

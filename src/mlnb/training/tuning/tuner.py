@@ -116,14 +116,7 @@ def tune(
     settings["metric"] = None if metric in RANKING_METRICS else metric
     reading = ReadOptions.taken_from(settings)
     configuration = configuration_of(
-        preset,
-        label_names,
-        hierarchy,
-        config,
-        settings,
-        vocabulary,
-        label_path=reading.label_path_of(documents),
-        has_targets=reading.has_targets(documents),
+        preset, label_names, hierarchy, config, settings, vocabulary, given=reading.schema_of(documents)
     )
     threads = thread_count(threads)
     metric = metric or configuration.settings.metric
