@@ -350,3 +350,11 @@ def test_a_vocabulary_is_refused(tmp_path):
     classifier = MLNBClassifier(settings={"vocabulary": tmp_path / "subjects.ttl"})
     with pytest.raises(ValueError, match="use label_names"):
         classifier.fit(["oak", "pike"], ["tree", "fish"])
+
+
+def test_classes_that_are_paths_keep_their_spelling():
+    classifier = MLNBClassifier(settings={"label_path": ">"})
+    classifier.fit(["oak bench", "steel spade"], ["Home>Seats", "Garden>Tools"])
+    classifier.partial_fit(["brass lamp"], ["Home>Lights"])
+    assert classifier.model_.labels == ("Garden > Tools", "Home > Lights", "Home > Seats")
+    assert classifier.predict(["tools", "brass lamp"]).tolist() == ["Garden>Tools", "Home>Lights"]

@@ -19,6 +19,7 @@ from mlnb.io.corpus import is_records, is_table
 from mlnb.io.lists import label_collection
 from mlnb.io.options import ReadOptions
 from mlnb.io.readers.label_files import read_label_names
+from mlnb.label_paths import canonical_path
 from mlnb.model import train
 from mlnb.predictions import batch_of
 from mlnb.records import Documents
@@ -201,12 +202,15 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if announced is not None and target.form.kind != "an indicator matrix":
             known.append(np.asarray(announced))
         classes: Array = multiclass.unique_labels(*known) if len(known) > 1 else target.classes
-        columns = _columns_by_label(classes)
+        label_path = (
+            (self.settings or {}).get("label_path") if afresh else self.model_.state.schema.label_path
+        )
+        columns = _columns_by_label(classes, label_path)
         spelled = np.array(list(columns), object)[np.searchsorted(classes, target.classes)]
         labels: Any = target.members.with_values(spelled[target.members.values]).tolist()
         # The model would also predict a label that has only a name, and `classes_` has no place for that.
         names = {} if self.label_names is None else read_label_names(self.label_names)
-        names = {label: own for label, own in names.items() if label in columns}
+        names = {label: own for label, own in names.items() if canonical_path(label, label_path) in columns}
         if self.label_names is not None and not names:
             raise DataError(f"label_names names none of the classes, such as {next(iter(columns))!r}")
         shared: dict[str, Any] = {"label_names": names or None, "threads": self._threads()}
@@ -224,6 +228,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             weights = _weights_of(sample_weight, target.members.rows)
             documents, labels = _weighted(batches(documents, labels, purpose="train"), weights), None
         if afresh:
+            settings["label_path"] = label_path
             model = train(
                 documents, labels, preset=self.preset, hierarchy=self.hierarchy, **shared, **settings
             )
@@ -415,10 +420,11 @@ def _classes_in(labels: Array) -> tuple[Array, Array]:
     return np.unique(labels, return_inverse=True)
 
 
-def _columns_by_label(classes: Array) -> dict[str, int]:
+def _columns_by_label(classes: Array, label_path: str | None) -> dict[str, int]:
     """Each class's column, by the label that the model has for it."""
     columns: dict[str, int] = {}
-    for column, label in enumerate(label_collection("y", classes.tolist())):
+    labels = (canonical_path(label, label_path) for label in label_collection("y", classes.tolist()))
+    for column, label in enumerate(labels):
         if not label:
             raise DataError(f"a class cannot be blank, as {classes[column]!r} is")
         if columns.setdefault(label, column) != column:
