@@ -150,7 +150,7 @@ def test_only_rows_that_are_learnt_from_are_encoded(encoded):
     chatter = [f"what time is it in room {row}" for row in range(100)]
     mlnb.train(texts + chatter, labels + [[]] * 100, encoder=NAME, unlabelled="skip")
     assert not set(chatter) & set(encoded)
-    abstaining = mlnb.train(texts + chatter, labels + [[]] * 100, encoder=NAME)
+    abstaining = mlnb.train(texts + chatter, labels + [[]] * 100, encoder=NAME, unlabelled="negative")
     assert {encoded[text] for text in chatter} == {1}
     assert label_sets(abstaining.predict(["when does the meeting start", "tuna cod"])) == [set(), {"c1"}]
 

@@ -308,7 +308,8 @@ class Samples:
     def make_exclusive(self):
         """One label a document, or none."""
         negatives = [" ".join(self.corpus.random.sample(self.corpus.common, 6)) for _ in range(60)]
-        return mlnb.train(self.texts + negatives, [own[:1] for own in self.labels] + [[]] * 60, **self.named)
+        labels = [own[:1] for own in self.labels] + [[]] * 60
+        return mlnb.train(self.texts + negatives, labels, unlabelled="negative", **self.named)
 
     def make_biased(self):
         """Development documents unlike the others give each label a bias."""
