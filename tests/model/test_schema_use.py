@@ -92,6 +92,13 @@ def test_what_prediction_can_do_without(model, tmp_path):
         mlnb.evaluate(model, [{"text": "pike", "category": "fish"}])
 
 
+def test_a_label_that_is_a_columns_name_makes_no_header(tmp_path):
+    flags = pd.DataFrame({"text": ["oak", "pike"], "tree": [1, 0], "fish": [0, 1]})
+    model = mlnb.train(flags, label_column=["tree", "fish"], preset="fast")
+    (tmp_path / "a.tsv").write_text("oak\ttree\npike\tfish\n")
+    assert mlnb.evaluate(model, tmp_path / "a.tsv")["documents"] == 2
+
+
 def test_a_model_of_plain_texts_takes_the_usual_columns():
     model = mlnb.train(TICKETS["summary"], TICKETS["queue"], preset="fast")
     assert schema_of(model) == {}

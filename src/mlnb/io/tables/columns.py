@@ -155,8 +155,11 @@ def known_names(cells: Sequence[str], corpus: Corpus) -> int:
     names = {column_key(cell) for cell in cells if len(cell) < _LONGEST_NAME}
     given = set(map(column_key, named_columns(corpus)))
     given |= {name.partition(".")[0] for name in given}
+    # One name of the model's other columns may as well be a label, in a file without a header.
+    learnt = names & set(map(column_key, corpus.schema.columns))
+    learnt = learnt if len(learnt) > 1 else set(map(column_key, corpus.schema.texts))
     return (
-        len(names & {*TEXT_NAMES, *LABEL_NAMES, *map(column_key, corpus.schema.columns)} - given)
+        len(names & {*TEXT_NAMES, *LABEL_NAMES, *learnt} - given)
         + len(names & {*ID_NAMES})
         + 2 * len(names & given)
     )
