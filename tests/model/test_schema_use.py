@@ -12,6 +12,7 @@ from sklearn.base import clone
 import mlnb
 from mlnb.cli.app import run
 from mlnb.io.batches import batches
+from mlnb.records import Schema
 from mlnb.sklearn import MLNBClassifier
 
 WORDS = {"tree": "oak", "fish": "pike", "bird": "robin"}
@@ -217,3 +218,9 @@ def test_scikit_learn_takes_a_frame_with_fields(weights):
 def test_an_unknown_keyword_is_refused(model):
     with pytest.raises(TypeError, match="'text_columns'"):
         model.update(TICKETS, text_columns="summary")
+
+
+def test_a_model_that_knows_only_its_named_texts_also_takes_the_usual_ones(model):
+    released = mlnb.Model(replace(model.state, schema=Schema(("summary",), is_strict=False)))
+    for record in ({"summary": "pike", "description": "oak oak"}, {"title": "pike"}):
+        assert mlnb.evaluate(released, [record | {"category": "fish"}], top_k=1)["micro_f1"] == 1

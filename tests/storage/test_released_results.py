@@ -32,6 +32,8 @@ def as_then(now, then):
 @every_version
 def test_they_hold_what_they_held(version):
     expected = json.loads((FOLDER / f"results-{version}.json").read_text())
+    # An internal field that `read` always left empty.
+    assert expected["corpus"].pop("model_text_column", []) == []
     found = {name: as_json(each) for name, each in opened(version).items()}
     assert as_then(found, expected) == expected
 
