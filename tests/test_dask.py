@@ -34,6 +34,7 @@ from model.same_counts import (
     trained,
     write_tsv,
 )
+from model.test_targets import TARGETS, garments
 from training.weighted_records import table_of, topics
 
 import mlnb
@@ -489,3 +490,12 @@ def test_weights_and_times_give_the_model_of_one_machine(client, preset, tmp_pat
     here, there = mlnb.train(corpus, preset=preset), mlnb.dask.train(corpus, preset=preset, scheduler=client)
     assert there.settings.half_life == here.settings.half_life > 0
     assert table_of(there) == table_of(here)
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_targets_get_the_answers_of_one_machine(client, preset):
+    frame, options = pd.DataFrame(garments(300)), {"target_column": TARGETS, "preset": preset}
+    model = mlnb.dask.train(frame, scheduler=client, **options)
+    joined = pd.concat(batch.to_pandas() for batch in mlnb.dask.predict(model, frame, scheduler=client))
+    assert joined.equals(mlnb.train(frame, **options).predict(frame).to_pandas())
+    assert joined["colour"].equals(frame["colour"])

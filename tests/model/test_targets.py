@@ -385,3 +385,14 @@ def test_the_commands_and_the_report_show_each_target(files, tmp_path, capfd):
     assert "50.0% of the documents have all targets right" in (tmp_path / "report.html").read_text()
     assert not run(["inspect", files[0]])
     assert any("damage" in line and "at most one" in line for line in capfd.readouterr().out.splitlines())
+
+
+def test_fast_scores_are_about_as_high_as_they_are_right():
+    model, rows = trained(garments(300), preset="fast"), garments(100, 1)
+    frame = model.predict([row["text"] for row in rows]).to_pandas()
+    assert frame["colour"].tolist() == [row["colour"] for row in rows]
+    assert frame["colour_score"].mean() > 0.95
+
+
+def test_too_few_records_to_calibrate_on_still_leave_an_optional_target_empty():
+    assert answers(trained(garments(40), preset="fast"), "xyzzy")["damage"] == []

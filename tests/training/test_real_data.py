@@ -43,3 +43,22 @@ def test_the_default_preset_on_other_kinds_of_task(data_folder, name, files, flo
     measures = mlnb.evaluate(model, folder / "test.tsv.gz")
     for measure, floor in floors.items():
         assert measures[measure] >= floor, measure
+
+
+def test_ten_targets_in_one_model(data_folder):
+    train, dev, test = (data_folder / "hoasa" / f"{part}.jsonl.gz" for part in ("train", "dev", "test"))
+    aspects = [
+        "ac",
+        "air_panas",
+        "bau",
+        "general",
+        "kebersihan",
+        "linen",
+        "service",
+        "sunrise_meal",
+        "tv",
+        "wifi",
+    ]
+    measures = mlnb.evaluate(mlnb.train(train, dev=dev, target_column=aspects), test)
+    assert measures["mean_target_accuracy"] >= 0.955
+    assert measures["all_targets_right"] >= 0.67

@@ -30,8 +30,8 @@ from mlnb.text.terms import Terms
 
 # So many of a target's commonest labels are candidates for every text.
 _ALWAYS_PROPOSED = 32
-# Where an answer is required, having none scores this far below the best label.
-_NONE_BELOW_BEST = 10
+# Where an answer is required, the score of having none. The best label's is 0.
+_NONE_IF_REQUIRED = -10.0
 # The first few documents of a large vocabulary may have one label each by chance.
 _FEWEST_EXCLUSIVE = 20
 _PAIR_WORDS = 100
@@ -66,7 +66,7 @@ class Target(NamedTuple):
         return choose_one(self.softmax, offsets, labels, self.log_odds(decoder, shortlist))
 
     def log_odds(self, decoder: Decoder, shortlist: Shortlist) -> Floats:
-        """The listed labels' Naive Bayes scores, less that of having none."""
+        """The labels' Naive Bayes scores, less the background's, or if one is required the best one's."""
         offsets, labels, scores = shortlist.listed
         rows = row_numbers(offsets)
         if not self.is_required:
@@ -78,7 +78,7 @@ class Target(NamedTuple):
         )
         best = np.full(len(offsets) - 1, -np.inf, np.float32)
         np.maximum.at(best, rows, scores)
-        return scores - best[rows] + np.float32(_NONE_BELOW_BEST)
+        return scores - best[rows]
 
 
 def _background_scores(decoder: Decoder, shortlist: Shortlist) -> Floats:
@@ -177,11 +177,19 @@ def targets_of(
             target = target._replace(ranker=None)
         softmax = target.softmax._replace(is_on=is_exclusive)
         if not settings.ranker and (name not in before or target.is_required != (not without)):
-            none_score = settings.prior_exponent * math.log(without / counts.documents) if without else 0.0
-            softmax = Softmax(is_exclusive, 1.0, none_score)
+            softmax = Softmax(is_exclusive, 1.0, _none_score(without, counts.documents, settings))
         targets.append(target._replace(is_required=not without, softmax=softmax))
     ties = ties_of(sets, numbers, [number for number in range(len(names)) if targets[number].softmax.is_on])
     return tuple(target._replace(ties=ties.get(number, ())) for number, target in enumerate(targets))
+
+
+def _none_score(without: int, documents: int, settings: Settings) -> float:
+    """Without a ranker, the log prior of having no label, as if that were a label of so many documents."""
+    if not without:
+        return _NONE_IF_REQUIRED
+    return settings.prior_exponent * math.log(without / documents) + settings.frequency_weight * math.log(
+        without
+    )
 
 
 def with_validations(

@@ -54,6 +54,7 @@ _LONGEST_WALK = 5
 _LAST_STEP = 0.08
 _SAME_SIZE = 0.03
 _WIDEST_LIST = 100
+_SOFTMAX_ROUNDS = 3
 # So many development documents are enough to calibrate on without held-out ones.
 _DEV_TO_CALIBRATE_ON = 1500
 # The step scales of each round of calibration. Between rounds the shortlists are searched anew.
@@ -191,10 +192,12 @@ def _with_softmax(
         return target
     decisions, truths = zip(*found, strict=True)
     metric = Metric.of(decisions, truths, "micro_f1")
-    slope, shift = softmax_scaling(
-        metric.offsets, np.concatenate([each.scores for each in decisions]), metric.y_true
-    )
-    return target._replace(softmax=Softmax(True, slope, 0.0 if target.is_required else -shift))
+    scores, (slope, none_score) = np.concatenate([each.scores for each in decisions]), target.softmax[1:]
+    # Naive Bayes' scores lie far closer together than log odds, and one fit moves the slope only so far.
+    for _ in range(_SOFTMAX_ROUNDS):
+        factor, shift = softmax_scaling(metric.offsets, slope * scores - none_score, metric.y_true)
+        slope, none_score = slope * factor, none_score if target.is_required else none_score * factor - shift
+    return target._replace(softmax=Softmax(True, slope, none_score))
 
 
 def _validated(
