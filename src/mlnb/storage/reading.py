@@ -12,7 +12,6 @@ import numpy as np
 from mlnb.arrays import Vectors
 from mlnb.checked_arrays import CheckedArrays, DamageError, ascends, field_of, require
 from mlnb.errors import ModelError, UsageError
-from mlnb.jit.numerics import LANES
 from mlnb.naive_bayes.counts import Counts, DerivedTable, count_unit, counts_add_up
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities
 from mlnb.naive_bayes.hierarchy import Hierarchy
@@ -22,19 +21,15 @@ from mlnb.naive_bayes.sample_weights import PLAIN_SCALE, SampleWeights, WeightSc
 from mlnb.naive_bayes.table import MAX_COLUMNS, Table
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
-from mlnb.ranking.network import Network
-from mlnb.ranking.ranker import NO_BIASES, Ensemble, Ranker, Softmax
 from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources.embeddings import Embeddings
-from mlnb.ranking.targets import Target
-from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Rule, Validation
-from mlnb.ranking.ties import Tie
 from mlnb.records import NO_SCHEMA, Schema
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed
 from mlnb.state import DocumentStore, LabelTable, ModelState, Sizes, WholeTexts
 from mlnb.storage.container import FORMAT_VERSION, read_container
 from mlnb.storage.old_sources import find_source
+from mlnb.storage.rankers import read_ranker, read_targets, read_validation
 from mlnb.storage.upgrade import upgraded, with_frozen_settings
 from mlnb.strings import Strings
 from mlnb.text.field_terms import EXACT
@@ -44,7 +39,6 @@ from mlnb.text.terms import TOKENISER_VERSION
 from mlnb.text.weighting import Weighting
 from mlnb.vocabulary import NO_SUCCESSOR, ConceptScheme
 
-_ANY = -math.inf
 _MOST_DOCUMENTS = 2**50
 # No document has a count of 0. BM25 could weigh it as NaN, which would spoil its cell's column.
 _LEAST_COUNT = float(np.finfo(np.float32).smallest_subnormal)
@@ -165,16 +159,18 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
         labels=labels,
         index=index,
         sources=sources,
-        ranker=_ranker(arrays, metadata, len(sources.features), len(labels.by_id))
+        ranker=read_ranker(arrays, metadata, len(sources.features), len(labels.by_id))
         if settings.ranker
         else None,
         fitted_at=field_of(metadata["ranker"], "fitted_at", int) if settings.ranker else 0,
-        validation=_validation(metadata["validation"]) if "validation" in metadata else None,
+        validation=read_validation(metadata["validation"]) if "validation" in metadata else None,
         exact_answers=_exact_answers(arrays, extensions["corrections"], len(labels.by_id))
         if "corrections" in extensions
         else NO_EXACT_ANSWERS,
         field_precisions=_field_precisions(metadata.get("field_precisions", {})),
-        targets=_targets(arrays, extensions, schema.targets, len(sources.features) if settings.ranker else 0),
+        targets=read_targets(
+            arrays, extensions, schema.targets, len(sources.features) if settings.ranker else 0
+        ),
         drifts={} if pending is None else _drifts(arrays, len(labels.by_id)),
         journal_marks={name: field_of(marks, name, int) for name in marks},
         format_version=version,
@@ -259,17 +255,6 @@ def _scheme(arrays: CheckedArrays, fields: Any) -> ConceptScheme:
     )
 
 
-def _validation(fields: Any) -> Validation:
-    sizes = [field_of(fields, name, int) for name in ("documents", "true_labels", "first_right")]
-    rows = [field_of(fields, "by_rule", list), *field_of(fields, "by_threshold", list)]
-    require(sizes[0] and len(rows) == 1 + len(THRESHOLDS), "validation")
-    require(all(isinstance(row, list) and len(row) == len(Outcome._fields) for row in rows), "validation")
-    require(all(type(count) is int and 0 <= count < 2**63 for row in rows for count in row), "validation")
-    by_rule, *by_threshold = map(Outcome._make, rows)
-    require(all(each.right <= each.given for each in by_threshold), "validation")
-    return Validation._make([field_of(fields, "on_dev", bool), *sizes, by_rule, by_threshold])
-
-
 def _index(arrays: CheckedArrays, metadata: Any, labels: LabelTable) -> Index:
     words, sets, label_count = arrays.keys("words.keys"), arrays.keys("sets.keys"), len(labels.by_id)
     idf, pending, mass = (
@@ -333,71 +318,6 @@ def _source(kind: type[Source], entry: Any, arrays: CheckedArrays, dimensions: D
         return kind.from_arrays(arrays.within(f"sources.{kind.name}."), dimensions, parameters)
     except DamageError as damage:
         raise DamageError(f"in the source {kind.name}, {damage}") from None
-
-
-def _network(arrays: CheckedArrays, name: str, metadata: Any, width: int) -> Network:
-    output = arrays.floats(f"{name}.output_weights", low=_ANY)
-    require(len(output) % LANES == 0, f"{name}.output_weights")
-    return Network(
-        arrays.floats(f"{name}.hidden_weights", width, len(output), low=_ANY),
-        output,
-        field_of(metadata, "output_bias", float),
-        arrays.floats(f"{name}.lowest", width, low=_ANY),
-        arrays.floats(f"{name}.highest", width, low=_ANY),
-    )
-
-
-def _softmax(owner: Any) -> Softmax:
-    fields = field_of(owner, "softmax", dict)
-    return Softmax(*(field_of(fields, name, kind) for name, kind in Softmax.__annotations__.items()))
-
-
-def _targets(arrays: CheckedArrays, extensions: Any, names: Sequence[str], width: int) -> tuple[Target, ...]:
-    """`width` is the number of the ranker's features, or 0 for a model without one."""
-    if not names and "targets" not in extensions:
-        return ()
-    entries = field_of(extensions, "targets", list)
-    require(len(entries) == len(names) + 1 > 1, "the list of targets", "does not fit the schema")
-    targets = []
-    for number, (name, entry) in enumerate(zip([*names, ""], entries, strict=True)):
-        own = arrays.within(f"targets.{number}.")
-        target = Target(
-            name,
-            field_of(entry, "required", bool),
-            _softmax(entry),
-            _ranker(own, {"ranker": entry["ranker"]}, width, 0) if width and "ranker" in entry else None,
-            _validation(entry["validation"]) if "validation" in entry else None,
-            [_tie(own, each, len(names)) for each in field_of(entry, "ties", list)],
-        )
-        targets.append(target)
-    return tuple(targets)
-
-
-def _tie(arrays: CheckedArrays, fields: Any, targets: int) -> Tie:
-    other, lift = field_of(fields, "other", int), field_of(fields, "lift", float)
-    require(other < targets and 0 < lift < 1, "a tie between targets")
-    return Tie(other, arrays.numbers(f"ties.{other}", np.int64, None, 0, MAX_COLUMNS << 32), lift)
-
-
-def _ranker(arrays: CheckedArrays, metadata: Any, width: int, label_count: int) -> Ranker:
-    fitted = field_of(metadata, "ranker", dict)
-    ensemble, has_biases = (
-        field_of(fitted, "ensemble", dict),
-        "label_biases" in metadata.get("extensions", ()),
-    )
-    return Ranker(
-        _network(arrays, "ranker", fitted, width),
-        Rule(*(field_of(fitted, name, float) for name in Rule._fields)),
-        field_of(fitted, "documents", int),
-        Ensemble(
-            _network(arrays, "ranker.pretrained", ensemble, width),
-            field_of(ensemble, "share", float),
-            field_of(ensemble, "longest", int),
-        ),
-        _softmax(fitted),
-        arrays.floats("ranker.label_biases", label_count, low=_ANY) if has_biases else NO_BIASES,
-        field_of(fitted, "ranks_all_together", bool),
-    )
 
 
 def _store(arrays: CheckedArrays, segments: list[Counts], has_pending: bool) -> DocumentStore:
