@@ -90,6 +90,16 @@ def test_the_newest_records_are_judged_without_their_groups_older_ones(preset):
     assert apart.scores(0)["p@1"] > 0.9 > 0.5 > grouped.scores(0)["p@1"]
 
 
+def test_later_development_records_shift_labels_until_newer_records_are_learnt():
+    whole = drifting(1200, since=800)
+    older, dev, newer = whole.slice(0, 830), whole.slice(830, 1000), whole.slice(1000, 1200)
+    model = mlnb.train(older, dev=dev, half_life=2000)
+    biases = dict(zip(model.labels, model.state.ranker.label_biases, strict=True))
+    assert biases["renamed"] > 0 > biases["l0"]
+    assert len(model.update(forget=list(older.ids)[:100]).state.ranker.label_biases) == len(biases)
+    assert not len(model.update(newer).state.ranker.label_biases)
+
+
 def test_updating_merging_and_forgetting_give_the_counts_of_training():
     whole = drifting(300, 200)
     first, second = whole.slice(0, 150), whole.slice(150, 300)

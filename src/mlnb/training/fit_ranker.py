@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlnb.arrays import Floats, Longs, row_numbers
-from mlnb.ranking.network import log_odds_of
+from mlnb.ranking.network import log_odds_of, probabilities_of
 from mlnb.ranking.ranker import NO_BIASES, Ensemble, Ranker, Softmax, ensemble_log_odds, rank
 from mlnb.ranking.targets import Target
 from mlnb.ranking.thresholds import Rule, margins_of
@@ -75,6 +75,7 @@ _LONG_TEXT = 200
 # With fewer development documents, held-out ones help to fit the rule.
 _DEV_TO_FIT_THE_RULE_ON = 500
 _DEV_WEIGHT = 2
+_FEWEST_FOR_A_BIAS = 10
 _UNLIKE_LENGTHS, _HELD_OUT_PER_UNLIKE = 3, 2
 
 
@@ -155,6 +156,25 @@ def fit_target_rankers(
         )
     shared = shared._replace(documents=shared.documents // len(numbers))
     return shared._replace(label_biases=biases) if dev else shared, tuple(fitted)
+
+
+def with_label_shift(
+    ranker: Ranker, targets: Sequence[Target], dev: list[TrainingBatch], label_count: int
+) -> Ranker:
+    """The ranker with biases for the labels that have become commoner or rarer by the development documents.
+
+    Only a label that they have often, or were expected to, gets one: the others' would be chance.
+    """
+    if not dev or len(ranker.label_biases):
+        return ranker
+    rankers = [target.ranker_in(ranker) for target in targets] or [ranker]
+    log_odds = np.concatenate([_log_odds(rankers[batch.target], [batch]) for batch in dev])
+    _, labels, y_true, *_ = metric_of(dev, "micro_f1")
+    found, expected = (
+        np.bincount(labels, each, label_count) for each in (y_true, probabilities_of(log_odds))
+    )
+    is_frequent = np.maximum(found, expected) >= _FEWEST_FOR_A_BIAS
+    return ranker._replace(label_biases=label_biases(log_odds, y_true, labels, label_count) * is_frequent)
 
 
 def _with_own_network(

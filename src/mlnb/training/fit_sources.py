@@ -28,7 +28,7 @@ from mlnb.settings import Settings
 from mlnb.text.terms import Terms
 from mlnb.threads import ordered_map, run_both
 from mlnb.training.blocks import Labelled
-from mlnb.training.fit_ranker import fit_ranker, fit_target_rankers
+from mlnb.training.fit_ranker import fit_ranker, fit_target_rankers, with_label_shift
 from mlnb.training.folds import Fold, of_target, pieces_of
 from mlnb.training.metric import TrainingBatch, pieces_to_validate_on, validation_of
 
@@ -86,6 +86,8 @@ def fit_with_ranker(
             )
         else:
             ranker = fit_ranker(held_out, on_dev, ranker, frequencies, settings, threads)
+        if settings.half_life and dev is not None:
+            ranker = with_label_shift(ranker, targets, on_dev, len(frequencies))
         if not ranker.documents:
             log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
     batches, is_dev = pieces_to_validate_on(

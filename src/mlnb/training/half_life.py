@@ -26,8 +26,9 @@ _NEIGHBOURS, _POSTINGS, _JUDGED_AT_ONCE = 100, 4000, 256
 _HALVINGS = 6
 # A half-life must beat none by so many standard errors.
 _STANDARD_ERRORS = 2.0
-# Naive Bayes alone needs more documents than neighbours do, and so a half-life so many times as long.
-_WITHOUT_A_RANKER = 2
+# A model does best with so many times the neighbours' half-life: its other parts need more documents, and it
+# serves for longer than the period that was judged.
+_STRETCH = 3
 
 
 def with_half_life(counts: Counts, settings: Settings, threads: int) -> Settings:
@@ -52,8 +53,7 @@ def with_half_life(counts: Counts, settings: Settings, threads: int) -> Settings
     voters = voters[sample_rows(examples.hashes[voters], _MOST_VOTERS)]
     idf = idf_of(counts.frequencies, counts.documents, settings.idf_smoothing)
     half_life = _best_half_life(examples.take(judged), examples.take(voters), idf, threads)
-    if not settings.ranker:
-        half_life = min(_WITHOUT_A_RANKER * half_life, DESCRIPTIONS["half_life"].high)
+    half_life = min(float(f"{_STRETCH * half_life:.2g}"), DESCRIPTIONS["half_life"].high)
     if not half_life:
         log.info("half-life: none, since counting old records less did not predict the newest ones better")
     elif counts.stores_all:
@@ -75,8 +75,7 @@ def _best_half_life(judged: Examples, voters: Examples, idf: Floats, threads: in
     times = voters.weights.times[~np.isnan(voters.weights.times)]
     if not len(times) or not (span := float(np.diff(np.quantile(times, [0.01, 0.99]))[0])):
         return 0.0
-    longest = min(span, DESCRIPTIONS["half_life"].high)
-    half_lives = [0.0, *(float(f"{longest / 2**halvings:.2g}") for halvings in range(_HALVINGS + 1))]
+    half_lives = [0.0, *(span / 2**halvings for halvings in range(_HALVINGS + 1))]
     weights = [
         WeightScale.of(voters.weights, each).effective(voters.weights, len(voters.hashes))
         for each in half_lives

@@ -11,6 +11,7 @@ from mlnb.memory import release_freed, threads_within_budget
 from mlnb.naive_bayes.counts import Counts, joined_names, label_ids
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import ExactAnswers
+from mlnb.ranking.ranker import NO_BIASES, Ranker
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.sources import current_sources
 from mlnb.ranking.targets import targets_of
@@ -28,6 +29,9 @@ from mlnb.training.folds import folds_of
 from mlnb.training.half_life import with_half_life
 from mlnb.training.rare_bigrams import hide_rare_bigrams, without_hidden_words
 from mlnb.training.sums import on_own_scale
+
+# Label biases for drift last until the documents have aged by this share of a half-life.
+_BIASES_LAST = 0.05
 
 
 def assemble(
@@ -55,10 +59,7 @@ def assemble(
             kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None
         )
 
-    settings, sources, ranker = configuration.settings, Sources(), earlier.ranker if earlier else None
-    if earlier and ranker and len(ranker.label_biases):
-        biases = np.append(ranker.label_biases, np.float32(0))[label_ids(counts.labels, earlier.labels.by_id)]
-        ranker = ranker._replace(label_biases=biases)
+    settings, sources = configuration.settings, Sources()
     threads = threads_within_budget(threads, settings, len(counts.labels))
     release_freed(settings.max_memory)
     precisions = select_fields(counts, sample, earlier.field_precisions if earlier else {})
@@ -66,6 +67,7 @@ def assemble(
         settings = with_half_life(hide_unused_fields(counts, precisions), settings, threads)
         configuration = configuration._replace(settings=settings)
     counts = on_own_scale(counts, settings, threads)
+    ranker = _ranker_of(earlier, counts) if earlier else None
     if not settings.calibrate:
         if dev is not None and not settings.precision:
             log.warning(
@@ -147,6 +149,18 @@ def assemble(
         field_precisions=precisions,
         targets=targets,
     )
+
+
+def _ranker_of(earlier: ModelState, counts: Counts) -> Ranker | None:
+    """The earlier model's ranker, for the labels of these counts."""
+    if (ranker := earlier.ranker) is None or not len(ranker.label_biases):
+        return ranker
+    before, now = earlier.store.segments[0].scale.origin, counts.scale.origin
+    if before is not None and now is not None and now - before > _BIASES_LAST * counts.scale.half_life:
+        # The newer documents now say what the biases did.
+        return ranker._replace(label_biases=NO_BIASES)
+    biases = np.append(ranker.label_biases, np.float32(0))[label_ids(counts.labels, earlier.labels.by_id)]
+    return ranker._replace(label_biases=biases)
 
 
 def _warn_of_a_new_kind(is_new: bool, kind: str) -> None:

@@ -43,8 +43,11 @@ def migrated(state: ModelState, configuration: TrainingConfiguration) -> Trainin
 
 
 def may_refit(state: ModelState) -> bool:
-    """Label biases show that the model is for texts unlike its documents, which cannot then calibrate it."""
-    return state.ranker is not None and not len(state.ranker.label_biases)
+    """Label biases show that the model is for texts unlike its documents, which cannot then calibrate it.
+
+    With a half-life they only show that the documents are old, which newer ones mend.
+    """
+    return state.ranker is not None and (not len(state.ranker.label_biases) or state.settings.half_life > 0)
 
 
 def with_whole_texts(state: ModelState, store: DocumentStore, sample: Labelled | None) -> DocumentStore:
