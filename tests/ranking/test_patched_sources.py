@@ -41,7 +41,7 @@ def documents_at(rows, labels, state, chance):
     vectors = Queries(offsets_of([5] * len(rows)), np.int32(words).ravel(), weights)
     encoded = encoder_of(state.settings).encode(ASKED[: len(rows)], 1) if state.settings.encoder else None
     own = np.arange(len(rows) + 1), np.int32(labels), encoded, np.full(len(rows), 0.5, np.float32)
-    return ChangedDocuments(np.int64(rows), vectors, *own)
+    return ChangedDocuments(np.int64(rows), vectors, *own, vectors.words, state.store.segments[0].spellings)
 
 
 def deltas_of(state):

@@ -22,7 +22,7 @@ from mlnb.storage.writing import arrays_of
 from mlnb.strings import Strings
 from mlnb.text.content import id_keys_of
 from mlnb.text.field_terms import readable_term
-from mlnb.training.field_selection import hide_unused_fields
+from mlnb.training.field_selection import weigh_fields
 from mlnb.update.store import live_rows, rows_with_ids, total_counts
 
 # By whether a target's labels exclude one another, and whether it needs one.
@@ -173,7 +173,7 @@ def strongest_words(state: ModelState, label: str, count: int) -> list[tuple[str
     cells = np.flatnonzero(counts.table.columns() == column)
     words = np.searchsorted(counts.table.offsets, cells, "right") - 1
     amounts = counts.table._replace(cells=counts.table.cells[cells]).amounts()
-    frequencies = hide_unused_fields(counts, state.field_precisions).frequencies
+    frequencies = weigh_fields(counts, state.field_precisions).frequencies
     weights = amounts * word_weights(frequencies, counts.documents, state.settings)[words]
     best = np.argsort(-weights, kind="stable")[: min(count, np.count_nonzero(weights))]
     spellings = (

@@ -61,6 +61,9 @@ class ChangedDocuments(NamedTuple):
     encoded: Vectors | None
     # As `TrainingData.weights` gives them.
     weights: Floats
+    # The words of `vectors` are spelled as these rows of `spellings`.
+    spelled_as: Ids
+    spellings: Strings
 
 
 class Delta(NamedTuple):
@@ -183,6 +186,11 @@ class Source:
     def parameters_for(cls, settings: Settings) -> Parameters | None:
         """Those of a new model with these settings, or None if it is not to have this source."""
         return cls.defaults
+
+    @classmethod
+    def is_for(cls, data: TrainingData) -> bool:
+        """Whether a new model of this data is to have this source, if its settings allow."""
+        return True
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Doubles, Longs, Ragged
+from mlnb.arrays import Array, Doubles, Longs, Ragged
 from mlnb.naive_bayes.counts import Counts, inverse_of, label_ids, word_ids
 from mlnb.strings import Strings
 from mlnb.text.field_terms import EXACT, kinds_of, spell_fields
@@ -28,6 +28,7 @@ _STANDARD_ERRORS = 3.0
 # A sample in which fewer values come again cannot show that they are useless.
 _FEWEST_REPEATS = 30
 _MOST_RANGES = 2
+_RAREST_ONE_IN = 8
 # A group's mean is shrunk as if the group had so many more members of no particular kind.
 _SHRINKAGE = 2
 
@@ -74,20 +75,22 @@ def select_fields(counts: Counts, sample: Labelled | None, earlier: FieldPrecisi
     return dict(sorted(precisions.items()))
 
 
-def are_hidden(spellings: Strings, precisions: FieldPrecisions) -> Bools:
-    """Which of these terms are of a field, or a precision, that is not in use."""
-    hidden = are_fields(spellings)
-    if len(words := np.flatnonzero(hidden)):
-        kinds, kind_of = kinds_of(spellings.take(words))
-        unused = [precision not in precisions.get(column, [EXACT]) for column, precision in kinds]
-        hidden[words] = np.array(unused)[kind_of]
-    return hidden
+def weigh_fields(counts: Counts, precisions: FieldPrecisions, documents: int | None = None) -> Counts:
+    """The counts with the frequencies from which the fields' terms are to get their IDFs.
 
-
-def hide_unused_fields(counts: Counts, precisions: FieldPrecisions) -> Counts:
-    if not (hidden := are_hidden(counts.spellings, precisions)).any():
+    A term that is not in use has 0, and so no postings. A rare value of a field that was judged has that of a
+    common one, or a record's few names would outweigh its text. `documents` is the model's number, if these
+    counts are only a part.
+    """
+    if not len(words := np.flatnonzero(are_fields(counts.spellings))):
         return counts
-    return dataclasses.replace(counts, frequencies=np.where(hidden, 0, counts.frequencies))
+    kinds, kind_of = kinds_of(counts.spellings.take(words))
+    is_used = np.array([precision in precisions.get(column, [EXACT]) for column, precision in kinds])
+    is_judged = np.array([column in precisions for column, _ in kinds])
+    least = is_judged[kind_of] * ((documents or counts.documents) // _RAREST_ONE_IN)
+    frequencies, own = counts.frequencies.copy(), counts.frequencies[words]
+    frequencies[words] = np.where(is_used[kind_of] & (own > 0), np.maximum(own, least), 0)
+    return dataclasses.replace(counts, frequencies=frequencies)
 
 
 def _documents(counts: Counts, sample: Labelled | None) -> tuple[Ragged, Ragged] | None:

@@ -18,7 +18,7 @@ from mlnb.text.terms import Terms, terms_of
 from mlnb.text.words import string_keys
 from mlnb.training.blocks import Block, Labelled, counts_per_row, most_counts_at_once
 from mlnb.training.counter import Counter
-from mlnb.training.field_selection import FieldPrecisions, hide_unused_fields
+from mlnb.training.field_selection import FieldPrecisions, weigh_fields
 from mlnb.training.rare_bigrams import hide_rare_bigrams
 from mlnb.training.sampling import (
     MOST_DUPLICATES,
@@ -160,7 +160,7 @@ def _without(
         counter = Counter(plain, threads, scale=counts.scale)
         counter.add(Block(documents.take(rows)))
         counts = subtract_counts(counts, counter.finish(), threads)
-    return hide_unused_fields(hide_rare_bigrams(counts), precisions)
+    return weigh_fields(hide_rare_bigrams(counts), precisions)
 
 
 def _with_wordless(documents: Labelled) -> Labelled:

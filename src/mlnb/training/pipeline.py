@@ -22,7 +22,7 @@ from mlnb.text.stemming import stemmer_fingerprint
 from mlnb.text.weighting import idf_of
 from mlnb.threads import run_both
 from mlnb.training.blocks import Labelled
-from mlnb.training.field_selection import hide_unused_fields, select_fields
+from mlnb.training.field_selection import select_fields, weigh_fields
 from mlnb.training.fit_decoder import calibrated
 from mlnb.training.fit_sources import fit_with_ranker
 from mlnb.training.folds import folds_of
@@ -54,7 +54,9 @@ def assemble(
     def sources_for(data: TrainingData) -> Sources:
         if earlier is not None and earlier.sources.members:
             return earlier.sources.rebuilt(data, old_words, others)
-        wanted = ((kind, kind.parameters_for(data.settings)) for kind in current_sources())
+        wanted = (
+            (kind, kind.parameters_for(data.settings)) for kind in current_sources() if kind.is_for(data)
+        )
         return Sources(
             kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None
         )
@@ -64,7 +66,7 @@ def assemble(
     release_freed(settings.max_memory)
     precisions = select_fields(counts, sample, earlier.field_precisions if earlier else {})
     if sample is not None and "half_life" not in configuration.pinned:
-        settings = with_half_life(hide_unused_fields(counts, precisions), settings, threads)
+        settings = with_half_life(weigh_fields(counts, precisions), settings, threads)
         configuration = configuration._replace(settings=settings)
     counts = on_own_scale(counts, settings, threads)
     ranker = _ranker_of(earlier, counts) if earlier else None
@@ -77,7 +79,7 @@ def assemble(
     has_folds = settings.calibrate and not (sample is None and dev is None)
     folds = folds_of(counts, sample, settings, threads, precisions) if has_folds else None
     counts = counts if settings.ranker else replace(counts, examples=None)
-    shown = hide_unused_fields(hide_rare_bigrams(counts), precisions)
+    shown = weigh_fields(hide_rare_bigrams(counts), precisions)
     targets = targets_of(configuration.schema.targets, counts, settings, earlier.targets if earlier else ())
     whole = configuration.with_paths(counts.labels)
     if (examples := counts.examples) is None:

@@ -22,7 +22,7 @@ from mlnb.settings import Settings
 from mlnb.state import DocumentStore, LabelTable, ModelState
 from mlnb.text.keys import SortedKeys
 from mlnb.text.weighting import Weighting, idf_of, unit_vectors
-from mlnb.training.field_selection import hide_unused_fields
+from mlnb.training.field_selection import weigh_fields
 from mlnb.training.rare_bigrams import shown_frequencies
 from mlnb.training.sums import on_scale
 from mlnb.update.store import (
@@ -47,8 +47,10 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
     removed_rows = np.setdiff1d(store.removed, state.store.removed, assume_unique=True)
     removed = counts_of_rows(store, removed_rows, settings) if len(removed_rows) else None
     labels = _with_labels_of(state.labels, added, names)
-    shown = hide_unused_fields(added, state.field_precisions)
-    index = _with_words_of(state.index, shown, state.sizes.documents + added.documents, settings)
+    documents = state.sizes.documents + added.documents
+    index = _with_words_of(
+        state.index, weigh_fields(added, state.field_precisions, documents), documents, settings
+    )
     index, drifts = _with_counts(index, added, removed, labels, settings)
     labels = _without_unused(labels, index, added, removed)
     drifts = {**state.drifts, **{label: state.drifts.get(label, 0) + own for label, own in drifts.items()}}
@@ -228,7 +230,7 @@ def _changed(rows: Longs, counts: Counts, index: Index, labels: LabelTable) -> C
     vectors = Queries(offsets, words[own], unit_vectors(offsets, own, examples.counts[is_indexed], idf))
     label_rows = rename_labels(examples.label_offsets, examples.labels, _label_ids(labels, counts))
     weights = counts.scale.effective(examples.weights, len(rows))
-    return ChangedDocuments(rows, vectors, *label_rows, examples.vectors, weights)
+    return ChangedDocuments(rows, vectors, *label_rows, examples.vectors, weights, own, counts.spellings)
 
 
 def _without_rows(documents: ChangedDocuments) -> ChangedDocuments:
@@ -240,6 +242,8 @@ def _without_rows(documents: ChangedDocuments) -> ChangedDocuments:
         labels[:0],
         None,
         weights[:0],
+        words[:0],
+        documents.spellings,
     )
 
 

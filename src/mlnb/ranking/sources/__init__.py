@@ -14,6 +14,7 @@ REGISTRY = [
     "mlnb.ranking.sources.linear:Linear",
     "mlnb.ranking.sources.embeddings:Embeddings",
     "mlnb.ranking.sources.full_linear:FullLinear",
+    "mlnb.ranking.sources.fields:Fields",
     "mlnb.ranking.sources.spelling:Spelling",
     "mlnb.ranking.sources.priors:Coverage",
     "mlnb.ranking.sources.priors:Priors",
