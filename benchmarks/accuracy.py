@@ -1,4 +1,4 @@
-"""Each preset's accuracy, what each part of `accurate` is worth, and its accuracy from few documents."""
+"""Accuracy: of each preset, without each part of `accurate` or of a record, and from few documents."""
 
 import time
 from collections.abc import Collection
@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 
 import mlnb
-from benchmarks.datasets import label_names_of, read_rows, unlabelled_of, unpack
+from benchmarks.datasets import RECORD_SETS, label_names_of, read_rows, records_of, unlabelled_of, unpack
 from benchmarks.processes import Figures
 from benchmarks.runs import COMPARED_PRESETS, Results, checked_sets, parser_for
 from benchmarks.tables import table
@@ -36,6 +36,8 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "no extra weight for the lead": {"lead_weight": 1},
     "no dev": {"dev": None},
 }
+# Each leaves out the columns of one role, on the sets of records that have those.
+_OPTIONAL_ROLES = {"field_column": "no fields"}
 _FEW = (0, 5, 20, 60, 200, 1000)
 
 
@@ -54,6 +56,17 @@ def measure(
     for path in sorted(source.glob("test*.tsv.gz"), key=lambda path: len(path.name)):
         figures[path.name.removesuffix(".tsv.gz")] = mlnb.evaluate(model, mlnb.read([path]), threads=1)
     return figures
+
+
+def measure_records(source: Path, without: str | None = None, **options: Any) -> Figures:
+    """The scores on `test` of a model of a set of records, read without the columns of one role."""
+    columns, names_from = RECORD_SETS[source.name]
+    roles = {role: names for role, names in columns.items() if role != without}
+    train, dev, test = (mlnb.read([records_of(source, part)], **roles) for part in ("train", "dev", "test"))
+    names = label_names_of(source.with_name(names_from)) if names_from else None
+    started = time.process_time()
+    model = mlnb.train(train, threads=1, **{"label_names": names, "dev": dev, **options})
+    return {"training_seconds": time.process_time() - started, "test": mlnb.evaluate(model, test, threads=1)}
 
 
 def render(rows: dict[str, Figures]) -> str:
@@ -82,7 +95,9 @@ def _cell(scores: Figures | None) -> str:
 
 
 def variants_of(step: str, source: Path) -> dict[str, dict[str, Any]]:
-    named = label_names_of(source) is not None
+    named, records = label_names_of(source) is not None, RECORD_SETS.get(source.name)
+    if records and step != "test":
+        return {}
     if step == "ablation":
         return _VARIANTS
     if step == "few":
@@ -90,6 +105,9 @@ def variants_of(step: str, source: Path) -> dict[str, dict[str, Any]]:
     systems: dict[str, dict[str, Any]] = {
         f"`{preset}`": {"preset": preset} for preset in COMPARED_PRESETS if preset != "paper"
     }
+    for role, variant in _OPTIONAL_ROLES.items():
+        if records and role in records.columns:
+            systems[f"`accurate`, {variant}"] = {"without": role}
     return systems | ({"`accurate` without names": {"label_names": None}} if named else {})
 
 
@@ -99,13 +117,16 @@ def main() -> None:
     parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
     arguments = parser.parse_args()
     results = Results(arguments.work / "results" / "accuracy", render, keep=arguments.keep)
-    for name in checked_sets(parser, arguments.data, arguments.sets):
+    for name in checked_sets(parser, arguments.data, arguments.sets, with_records=True):
         source = arguments.data / name
+        work = (
+            partial(measure_records, source)
+            if name in RECORD_SETS
+            else partial(measure, source, arguments.work)
+        )
         for step in arguments.steps:
             for variant, options in variants_of(step, source).items():
-                results.measure(
-                    f"{step}: {name}: {variant}", partial(measure, source, arguments.work, **options)
-                )
+                results.measure(f"{step}: {name}: {variant}", partial(work, **options))
     results.finish()
 
 

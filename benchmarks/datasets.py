@@ -1,10 +1,41 @@
-"""The data folder: a folder per set, with train, dev and test as `text<TAB>label label`, gzipped."""
+"""The data folder: a folder per set, with train, dev and test as `text<TAB>label label`, gzipped.
+
+A set of records has those three as compressed JSON Lines instead.
+"""
 
 import gzip
 import shutil
 from pathlib import Path
+from typing import Any, NamedTuple
 
 PARTS = ("train", "dev", "test")
+
+
+class RecordSet(NamedTuple):
+    # The keywords of `mlnb.read` that give each column its role.
+    columns: dict[str, Any]
+    # The set whose label names it has.
+    names_from: str | None = None
+
+
+RECORD_SETS = {
+    "tib-records": RecordSet(
+        {
+            "text_column": ["title", "abstract"],
+            "label_column": "labels",
+            "field_column": [
+                "creators",
+                "contributors",
+                "publisher",
+                "series",
+                "collection",
+                "type",
+                "language",
+            ],
+        },
+        names_from="tib-sid",
+    ),
+}
 
 
 def available_sets(data: Path) -> list[str]:
@@ -13,6 +44,14 @@ def available_sets(data: Path) -> list[str]:
         folder for folder in data.iterdir() if all((folder / f"{part}.tsv.gz").is_file() for part in PARTS)
     ]
     return [folder.name for folder in sorted(complete, key=lambda f: (f / "train.tsv.gz").stat().st_size)]
+
+
+def available_record_sets(data: Path) -> list[str]:
+    return [name for name in RECORD_SETS if all(any((data / name).glob(f"{part}.jsonl*")) for part in PARTS)]
+
+
+def records_of(source: Path, part: str) -> Path:
+    return next(source.glob(f"{part}.jsonl*"))
 
 
 def further_tests(source: Path) -> list[str]:

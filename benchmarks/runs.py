@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.datasets import available_sets
+from benchmarks.datasets import available_record_sets, available_sets
 from benchmarks.processes import ROOT, BenchmarkError, Figures, isolated, timed
 
 PRESETS = ("accurate", "fast", "paper")
@@ -45,8 +45,11 @@ def parser_for(description: str | None, repeats: int, *, needs_data: bool) -> ar
     return parser
 
 
-def checked_sets(parser: argparse.ArgumentParser, data: Path, wanted: list[str] | None) -> list[str]:
+def checked_sets(
+    parser: argparse.ArgumentParser, data: Path, wanted: list[str] | None, with_records: bool = False
+) -> list[str]:
     found = available_sets(data) if data.is_dir() else []
+    found += available_record_sets(data) if with_records else []
     if not found:
         parser.error(f"{data} has no folder with train.tsv.gz, dev.tsv.gz and test.tsv.gz")
     if missing := sorted(set(wanted or ()) - set(found)):
