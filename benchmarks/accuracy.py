@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
+
 import mlnb
 from benchmarks.datasets import RECORD_SETS, label_names_of, read_rows, records_of, unlabelled_of, unpack
 from benchmarks.processes import Figures
 from benchmarks.runs import COMPARED_PRESETS, Results, checked_sets, parser_for
 from benchmarks.tables import table
+from mlnb.io.batches import batches
 from mlnb.ranking.sources import current_sources
+from mlnb.records import Documents
 from mlnb.training import pipeline
 
 _MEASURES = {
@@ -37,7 +41,14 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "no dev": {"dev": None},
 }
 # Each leaves out the columns of one role, on the sets of records that have those.
-_OPTIONAL_ROLES = {"field_column": "no fields"}
+_OPTIONAL_ROLES = {"field_column": "no fields", "time_column": "no time"}
+_DATED_VARIANTS: dict[str, dict[str, Any]] = {
+    "`accurate`, shuffled dates": {"shuffles_dates": True},
+    "`accurate`, no dev": {"dev": None},
+    "`accurate`, precision 0.9": {"precision": 0.9},
+    "`accurate`, precision 0.9, no dev": {"precision": 0.9, "dev": None},
+}
+_TARGET_MEASURES = {"accuracy": "accuracy", "precision": "micro_precision", "answered": "answered_share"}
 _FEW = (0, 5, 20, 60, 200, 1000)
 
 
@@ -58,14 +69,20 @@ def measure(
     return figures
 
 
-def measure_records(source: Path, without: str | None = None, **options: Any) -> Figures:
+def measure_records(
+    source: Path, without: str | None = None, shuffles_dates: bool = False, **options: Any
+) -> Figures:
     """The scores on `test` of a model of a set of records, read without the columns of one role."""
     columns, names_from = RECORD_SETS[source.name]
     roles = {role: names for role, names in columns.items() if role != without}
     train, dev, test = (mlnb.read([records_of(source, part)], **roles) for part in ("train", "dev", "test"))
+    documents: Any = train
+    if shuffles_dates:
+        documents = Documents.join(list(batches(train, purpose="train")))
+        np.random.RandomState(0).shuffle(documents.times)
     names = label_names_of(source.with_name(names_from)) if names_from else None
     started = time.process_time()
-    model = mlnb.train(train, threads=1, **{"label_names": names, "dev": dev, **options})
+    model = mlnb.train(documents, threads=1, **{"label_names": names, "dev": dev, **options})
     return {"training_seconds": time.process_time() - started, "test": mlnb.evaluate(model, test, threads=1)}
 
 
@@ -81,6 +98,13 @@ def render(rows: dict[str, Figures]) -> str:
         for system, scores in systems.items()
     ]
     tables = [table(["On test", *_MEASURES], tested)]
+    by_target = [
+        [f"{name}, {system}: {target}", *(f"{own[key]:.3f}" for key in _TARGET_MEASURES.values())]
+        for name, systems in steps["test"].items()
+        for system, scores in systems.items()
+        for target, own in scores.get("targets", {}).items()
+    ]
+    tables += [table(["By target", *_TARGET_MEASURES], by_target)] if by_target else []
     for step, heading in (("ablation", "Variant"), ("few", "Documents")):
         variants = dict.fromkeys(variant for own in steps[step].values() for variant in own)
         cells = [
@@ -108,6 +132,8 @@ def variants_of(step: str, source: Path) -> dict[str, dict[str, Any]]:
     for role, variant in _OPTIONAL_ROLES.items():
         if records and role in records.columns:
             systems[f"`accurate`, {variant}"] = {"without": role}
+    if records and "time_column" in records.columns:
+        systems |= _DATED_VARIANTS
     return systems | ({"`accurate` without names": {"label_names": None}} if named else {})
 
 

@@ -19,6 +19,14 @@ class RecordSet(NamedTuple):
 
 
 RECORD_SETS = {
+    "sip-tickets": RecordSet(
+        {
+            "text_column": "summary",
+            "field_column": ["reporter", "project", "component", "priority", "hours_estimate"],
+            "time_column": "date",
+            "target_column": ["category", "subcategory"],
+        }
+    ),
     "tib-records": RecordSet(
         {
             "text_column": ["title", "abstract"],
