@@ -96,6 +96,8 @@ class LabelTable:
     @functools.cached_property
     def whole_hierarchy(self) -> Hierarchy:
         """The given one, and that of the paths."""
+        if not self.label_path:
+            return self.hierarchy
         return self.hierarchy.with_paths(compress(self.by_id, self.in_use), self.label_path)
 
     @functools.cached_property

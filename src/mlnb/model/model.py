@@ -24,7 +24,7 @@ from mlnb.storage.reading import read_state
 from mlnb.storage.writing import write_state
 from mlnb.threads import thread_count
 from mlnb.training.negatives import with_answer
-from mlnb.training.train import configuration_of, train_state
+from mlnb.training.train import check_encoder, configuration_of, train_state
 from mlnb.update.arguments import edit_of
 from mlnb.update.edit import apply
 from mlnb.update.history import prepare_to_save, with_journal
@@ -300,6 +300,8 @@ def train(
         closed_vocabulary,
         reading.schema_of(documents),
     )
+    # Before an iterator is looked into, which cannot be undone.
+    check_encoder(configuration.settings)
     documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     return Model(train_state(documents, labels, configuration, dev, thread_count(threads)))
 
