@@ -22,7 +22,7 @@ _FULL_WIDTH = re.compile("[\uff0b-\uff19]+")
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 _MOMENT = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[ T]00:00:00|[ T]([0-9:]{8}))(?:\.0+)?")
 # For Arrow: any other cell is one value, as it stands.
-_MAY_CHANGE = r"(?i)^$|^[\s\[({]|\s$|[^ -~]|[|;]|^[-+.\d][-+.,\d :et]*$|^(true|false|#?n/?an?|null)$"
+_MAY_CHANGE = r"(?i)^$|^[\s\[({]|\s$|[^ -~À-ɏ]|[|;]|^[-+.\d][-+.,\d :et]*$|^(true|false|#?n/?an?|null)$"
 # How pandas, R, spreadsheets and databases write a missing value.
 _MISSING = {"NaN", "nan", "NA", "N/A", "n/a", "#N/A", "NULL", "null"}
 # Ambiguous unless its mark is the column's decimal mark.

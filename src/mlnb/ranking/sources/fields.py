@@ -14,7 +14,7 @@ import numpy as np
 from mlnb.arrays import Array, Floats, Ids, Longs, Ragged, int64, row_numbers
 from mlnb.checked_arrays import CheckedArrays, ascends, require
 from mlnb.jit.kernels import inlined, routine, subkernel
-from mlnb.jit.numerics import ONE, ZERO, log32
+from mlnb.jit.numerics import ONE, ZERO, larger, log32
 from mlnb.naive_bayes.counts import inverse_of
 from mlnb.naive_bayes.decoder import queries_of
 from mlnb.naive_bayes.postings import mask_for, posting_of
@@ -44,12 +44,15 @@ _WIDTH = len(_PER_SLOT)
 _POOLED = ("any_value", "typical_value")
 _ANY_VALUE, _TYPICAL_VALUE, _FIRST_SLOT = range(len(_POOLED) + 1)
 _FEATURES = (*_POOLED, *(f"field_{slot}_{name}" for slot in range(_SLOTS) for name in _PER_SLOT))
+_FEATURE_COUNT = len(_FEATURES)
 
 _WORD_SHIFT, _SLOT_SHIFT = 32, 25
 _LABEL_MASK = (1 << _SLOT_SHIFT) - 1
 _HALF = np.float32(0.5)
 # A value with more labels proposes none.
 _MOST_LABELS = 256
+# So many rows are also kept dense, if they have one in so many of the labels.
+_DENSE_ROWS, _DENSE_ONE_IN = 64, 64
 
 
 class _ValueCounts(NamedTuple):
@@ -76,6 +79,28 @@ class _ValueCounts(NamedTuple):
 _NO_COUNTS = _ValueCounts(np.zeros(0, np.int64), np.zeros(0, np.float32))
 
 
+class _DenseRows(NamedTuple):
+    """The longest rows again, in which a search would be slow. They are not saved."""
+
+    # Where each starts among the cells, the longest first.
+    starts: Longs
+    # A row per label, and a column for each of those.
+    weights: Floats
+
+    @staticmethod
+    def of(counts: _ValueCounts) -> "_DenseRows":
+        labels = counts.cells & _LABEL_MASK
+        starts, label_count = np.flatnonzero(labels == 0), int(labels.max(initial=0))
+        lengths = np.diff(starts, append=len(labels))
+        rows = np.flatnonzero(lengths > label_count // _DENSE_ONE_IN)
+        rows = rows[np.argsort(-lengths[rows], kind="stable")[:_DENSE_ROWS]]
+        weights = np.zeros((label_count, len(rows)), np.float32)
+        for column, row in enumerate(rows):
+            own = slice(starts[row] + 1, starts[row] + lengths[row])
+            weights[labels[own] - 1, column] = counts.weights[own]
+        return _DenseRows(starts[rows], weights)
+
+
 class _Rows(NamedTuple):
     """Where each of some values has its row in the fitted counts and in the patch, and its total."""
 
@@ -94,6 +119,7 @@ class Fields(Source):
     # The fields in the order in which they got their slots. The ranker's weights depend on it.
     columns: tuple[str, ...]
     counts: _ValueCounts
+    dense: _DenseRows
     # What deltas have added and taken away.
     patch: _ValueCounts = _NO_COUNTS
 
@@ -110,7 +136,8 @@ class Fields(Source):
         prefixes = prefixes[inverse_of(words, len(is_value))[examples.words[places]]]
         values = Ragged(np.searchsorted(places, examples.offsets), prefixes).take(rows)
         labels = Ragged(examples.label_offsets, examples.labels).take(rows)
-        return cls(parameters, columns, _ValueCounts.of(*_cells(values, labels, data.weights()[rows])))
+        counts = _ValueCounts.of(*_cells(values, labels, data.weights()[rows]))
+        return cls(parameters, columns, counts, _DenseRows.of(counts))
 
     def without(self, fold: TrainingData) -> Self:
         return self.fit(fold, self.parameters, self.columns)
@@ -149,7 +176,7 @@ class Fields(Source):
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: Sequence[int]) -> None:
         if proposal.state is not None:
             offsets, rows = proposal.state
-            _fill(self.counts, self.patch, offsets, rows, candidates, columns[0])
+            _fill(self.counts, self.dense, self.patch, offsets, rows, candidates, columns[0])
 
     def to_arrays(self) -> dict[str, Array | Strings]:
         return {
@@ -168,7 +195,10 @@ class Fields(Source):
             require((cells & _LABEL_MASK).max(initial=0) <= dimensions.all_labels, f"{name}.cells")
             return _ValueCounts(cells, arrays.floats(f"{name}.weights", len(cells), low=-np.inf))
 
-        return cls(parameters, tuple(arrays.strings("columns")), checked("counts"), checked("patch"))
+        counts = checked("counts")
+        return cls(
+            parameters, tuple(arrays.strings("columns")), counts, _DenseRows.of(counts), checked("patch")
+        )
 
 
 def _prefixes(words: Array, spellings: Strings, columns: tuple[str, ...]) -> tuple[tuple[str, ...], Longs]:
@@ -265,7 +295,8 @@ def _add_hits(counts: _ValueCounts, span: Longs, labels: Ids, places: Longs, hit
     while size > 1:
         half = size >> 1
         for hit in range(len(labels)):
-            places[hit] += half * (cells[np.uint64(places[hit] + half)] <= first + labels[hit])
+            # The sign bit decides, since a comparison may become a branch that is hard to predict.
+            places[hit] += half & ~(first + labels[hit] - cells[np.uint64(places[hit] + half)] >> 63)
         size -= half
     for hit in range(len(labels)):
         place = np.uint64(places[hit])
@@ -274,56 +305,90 @@ def _add_hits(counts: _ValueCounts, span: Longs, labels: Ids, places: Longs, hit
 
 @subkernel
 def _find_hits(
-    counts: _ValueCounts, patch: _ValueCounts, span: Longs, labels: Ids, places: Longs, hits: Floats
+    counts: _ValueCounts,
+    dense: _DenseRows,
+    patch: _ValueCounts,
+    span: Longs,
+    labels: Ids,
+    places: Longs,
+    hits: Floats,
 ) -> None:
-    for hit in range(len(labels)):
-        hits[hit] = 0
-    _add_hits(counts, span, labels, places, hits)
+    column = 0
+    while column < len(dense.starts) and dense.starts[column] != span[0]:
+        column += 1
+    is_dense = column < len(dense.starts) and span[0] < span[1]
+    for hit, label in enumerate(labels):
+        hits[hit] = (
+            dense.weights[np.uint32(label), column] if is_dense and label < len(dense.weights) else ZERO
+        )
+    if not is_dense:
+        _add_hits(counts, span, labels, places, hits)
     _add_hits(patch, span[2:], labels, places, hits)
     # Taking away what was added may leave a rounding error.
     for hit in range(len(labels)):
-        hits[hit] = max(hits[hit], ZERO)
+        hits[hit] = larger(hits[hit], ZERO)
 
 
 @routine
 def _fill(
-    counts: _ValueCounts, patch: _ValueCounts, offsets: Longs, rows: _Rows, candidates: Candidates, first: int
+    counts: _ValueCounts,
+    dense: _DenseRows,
+    patch: _ValueCounts,
+    offsets: Longs,
+    rows: _Rows,
+    candidates: Candidates,
+    first: int,
 ) -> None:
     """`offsets` are those of the records' values, and `first` is the column of the first feature."""
-    room = len(candidates.labels)
+    room = 0
+    for row in range(len(offsets) - 1):
+        room = max(room, candidates.offsets[row + 1] - candidates.offsets[row])
     places, sizes, hits = np.empty(room, np.int64), np.empty(room, np.float32), np.empty(room, np.float32)
+    # A row for each feature, so that the arithmetic runs on vectors.
+    features = np.zeros((_FEATURE_COUNT, room), np.float32)
     for row in range(len(offsets) - 1):
         own = slice(candidates.offsets[row], candidates.offsets[row + 1])
-        labels, evidence = candidates.labels[own], candidates.evidence[own]
-        _find_hits(counts, patch, rows.spans[-1], labels, places, sizes)
+        labels = candidates.labels[own]
+        _find_hits(counts, dense, patch, rows.spans[-1], labels, places, sizes)
         for term in range(offsets[row], offsets[row + 1]):
             span, documents = rows.spans[term], rows.documents[term]
             if documents > 0:
                 cell = counts.cells[span[0]] if span[0] < span[1] else patch.cells[span[2]]
-                slot = first + _FIRST_SLOT + _WIDTH * (cell >> _SLOT_SHIFT & _SLOTS - 1)
-                _find_hits(counts, patch, span, labels, places, hits)
-                _add_value(
-                    hits, sizes, documents, documents / (rows.documents[-1] + ONE), evidence, first, slot
-                )
+                slot = _FIRST_SLOT + _WIDTH * (cell >> _SLOT_SHIFT & _SLOTS - 1)
+                _find_hits(counts, dense, patch, span, labels, places, hits)
+                part = documents / (rows.documents[-1] + ONE)
+                _add_value(hits[: len(labels)], sizes, documents, part, features, slot)
+        _move(features, candidates.evidence[own], first)
 
 
 @subkernel
 def _add_value(
-    hits: Floats,
-    sizes: Floats,
-    documents: np.float32,
-    part: np.float32,
-    evidence: Floats,
-    first: int,
-    slot: int,
+    hits: Floats, sizes: Floats, documents: np.float32, part: np.float32, features: Floats, slot: int
 ) -> None:
     """Take a value into one record's features. Its `documents` are this `part` of all."""
-    log_documents = log32(ONE + documents)
+    any_value, typical = features[_ANY_VALUE], features[_TYPICAL_VALUE]
+    shares, lifts, most_documents = (
+        features[slot + _SHARE],
+        features[slot + _LIFT],
+        features[slot + _DOCUMENTS],
+    )
+    scale, log_documents = ONE / (documents + ONE), log32(ONE + documents)
+    for hit in range(len(hits)):
+        lifts[hit] += log32((hits[hit] + _HALF) / (part * sizes[hit] + _HALF))
+    for hit in range(len(hits)):
+        typical[hit] = larger(typical[hit], hits[hit] * np.sqrt(scale / (sizes[hit] + ONE)))
+    for hit in range(len(hits)):
+        any_value[hit] += hits[hit] * scale * (ONE - any_value[hit])
+    for hit in range(len(hits)):
+        shares[hit] = larger(shares[hit], np.sqrt(hits[hit] * scale))
+    for hit in range(len(hits)):
+        most_documents[hit] = larger(most_documents[hit], log_documents)
+
+
+@subkernel
+def _move(features: Floats, evidence: Floats, first: int) -> None:
+    """Write one record's features, and leave them 0 for the next."""
     for hit in range(len(evidence)):
-        features, share = evidence[hit], min(hits[hit] / (documents + ONE), ONE)
-        typical = np.sqrt(share * hits[hit] / (sizes[hit] + ONE))
-        features[first + _ANY_VALUE] += share * (ONE - features[first + _ANY_VALUE])
-        features[first + _TYPICAL_VALUE] = max(features[first + _TYPICAL_VALUE], typical)
-        features[slot + _SHARE] = max(features[slot + _SHARE], np.sqrt(share))
-        features[slot + _LIFT] += log32((hits[hit] + _HALF) / (part * sizes[hit] + _HALF))
-        features[slot + _DOCUMENTS] = max(features[slot + _DOCUMENTS], log_documents)
+        own = evidence[hit][first:]
+        for feature in range(_FEATURE_COUNT):
+            own[feature], features[feature, hit] = features[feature, hit], ZERO
