@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 
 import mlnb
+from mlnb.arrays import row_numbers
+from mlnb.io.batches import documents_of
+from mlnb.naive_bayes.decoder import Decoder
 from mlnb.strings import Strings
 from mlnb.text.field_terms import EXACT, spell_fields
+from mlnb.text.terms import terms_of_records
 
 PRESETS = ["accurate", "fast", "paper"]
 TEAMS = ["billing", "network", "printers", "security"]
@@ -195,3 +199,56 @@ def test_negatives_keep_their_fields():
     model = train(records[:600], unlabelled="negative")
     pairs = zip(model.predict(records[600:]), records[600:], strict=True)
     assert np.mean([list(answer.labels) == record["labels"] for answer, record in pairs]) > 0.95
+
+
+def field_features(model, records):
+    """By record and candidate label, the features of the source `fields`."""
+    state, documents = (
+        model.state,
+        documents_of(records, model.state.schema, "predict"),
+    )
+    terms = terms_of_records(documents, state.settings)
+    found, _ = state.sources.gather(Decoder(state.index, state.settings), terms)
+    names = ["field_0_share", "field_0_lift", "field_0_documents"]
+    features = found.evidence[:, list(map(state.sources.features.index, names))].tolist()
+    keys = zip(row_numbers(found.offsets).tolist(), state.labels.by_id.listed(found.labels), strict=True)
+    return dict(zip(keys, features, strict=True))
+
+
+def test_the_source_counts_the_documents_with_a_value_also_after_a_patch():
+    records = [
+        each | {"labels": ["network"]} if row % 7 == 0 else each for row, each in enumerate(tickets(600))
+    ]
+    new = [each | {"reporter": "Ada"} for each in tickets(2, seed=1)] + tickets(3, seed=2)
+    model = train(records, ["reporter"]).update(new, forget=[each["id"] for each in records[:3]])
+    assert model.state.store.pending
+    kept, asked = records[3:] + new, records[:20] + new
+    features = field_features(model, asked)
+    for (row, label), found in features.items():
+        same = [each["labels"] for each in kept if each["reporter"] == asked[row]["reporter"]]
+        hits, size = same.count([label]), sum(each["labels"] == [label] for each in kept)
+        lift = (hits + 0.5) / (len(same) * size / (len(kept) + 1) + 0.5)
+        expected = [(hits / (len(same) + 1)) ** 0.5, np.log(lift), np.log1p(len(same))]
+        assert found == pytest.approx(expected, abs=0.01)
+    assert len(features) > 2 * len(asked)
+
+
+def test_only_a_model_with_fields_has_the_source(accurate):
+    assert "any_value" in accurate.state.sources.features
+    assert "any_value" not in train(tickets(50), []).state.sources.features
+
+
+def test_more_fields_than_slots_all_count():
+    records = [each | {f"f{each['reporter'] % 12}": each["reporter"]} for each in tickets(1200)]
+    records = [{f"f{number}": None for number in range(12)} | each for each in records]
+    assert accuracy(train(records[:1000], [f"f{number}" for number in range(12)]), records[1000:]) > 0.95
+
+
+def test_records_without_a_text_are_audited_and_picked():
+    records = [each | {"text": ""} for each in tickets(400)]
+    model, wrong = train(records, ["reporter"]), min(set(TEAMS).difference(records[5]["labels"]))
+    records[5] = records[5] | {"labels": [wrong]}
+    assert mlnb.audit(records, field_column="reporter", threads=1)["id"][0].as_py() == records[5]["id"]
+    assert (
+        len(mlnb.pick(model, [each | {"text": "", "reporter": 99} for each in tickets(9, seed=1)], n=1)) == 1
+    )

@@ -24,7 +24,7 @@ from mlnb.settings import Config, changed
 from mlnb.state import TrainingConfiguration
 from mlnb.strings import Strings
 from mlnb.text.encoder import encoded
-from mlnb.text.terms import Terms, terms_of
+from mlnb.text.terms import Terms, terms_of_records
 from mlnb.threads import thread_count
 from mlnb.training.sampling import content_hashes, fold_numbers, group_hashes, text_hashes, with_groups
 from mlnb.training.train import check_encoder, configuration_of, train_state
@@ -153,8 +153,8 @@ def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, t
         raise DataError("there are no documents to audit")
     whole = with_canonical_paths(Documents.join(read), configuration.schema.label_path)
     del read
-    terms, _ = terms_of(whole.content, settings)
-    if len(rows := np.flatnonzero(np.diff(terms.offsets))) < len(whole):
+    terms = terms_of_records(whole, settings)
+    if len(rows := np.flatnonzero(terms.sizes())) < len(whole):
         log.warning(f"{whole.source}: left out {len(whole) - len(rows):,} of the rows for having no words")
         whole, terms = whole.take(rows), terms.take(rows)
     text_keys, names = (

@@ -13,9 +13,8 @@ from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, intervals
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.io.tables.labels import with_chosen_labels
 from mlnb.model import Model
-from mlnb.model.inspection import labelled_documents, stored_text_keys
+from mlnb.model.inspection import comparison_keys, labelled_documents, stored_text_keys
 from mlnb.model.predictor import NO_LIMIT, checked_top_k
-from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
 from mlnb.reporting import progress
@@ -67,9 +66,8 @@ class Examiner:
         for documents, terms, sets, rankings in self._predictor.rank(batches, depth, self._all_candidates):
             in_training = None
             if len(stored):
-                in_training = int(
-                    np.count_nonzero(places_among(text_keys_of(terms, documents.content), stored) >= 0)
-                )
+                keys = comparison_keys(self._state, documents, terms)
+                in_training = int(np.count_nonzero(places_among(keys, stored) >= 0))
             yield AnsweredBatch(documents, sets.label_rows(), rankings, in_training)
 
 

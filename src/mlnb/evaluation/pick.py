@@ -16,13 +16,12 @@ from mlnb.io.batches import batches
 from mlnb.io.options import ReadOptions
 from mlnb.io.writers import with_record_columns
 from mlnb.model import Model
-from mlnb.model.inspection import documents_with_ids, stored_text_keys
-from mlnb.naive_bayes.examples import text_keys_of
+from mlnb.model.inspection import comparison_keys, documents_with_ids, stored_text_keys
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents, Schema
 from mlnb.reporting import log, progress
 from mlnb.strings import Strings
-from mlnb.text.terms import terms_of
+from mlnb.text.terms import terms_of_records
 from mlnb.training.negatives import takes_negatives
 
 _CANDIDATES_PER_PICK, _MOST_CANDIDATES = 20, 20_000
@@ -71,7 +70,7 @@ def pick(
         nothing = Documents.unlabelled(Strings.blank(0))
         return _table(_Candidates(nothing, np.zeros(0), np.zeros(0, np.uint64)), model.state.schema)
     candidates = _most_uncertain(waiting, room)
-    similarity = TfIdf(terms_of(candidates.documents.content, model.settings)[0])
+    similarity = TfIdf(terms_of_records(candidates.documents, model.settings))
     # From the surest candidate, since without a ranker all margins are small.
     weights = candidates.uncertainties - candidates.uncertainties.min() + 1e-6
     picks = candidates.take(_covering(weights, similarity, n))
@@ -89,13 +88,13 @@ def _scored_candidates(model: Model, documents: Any, threads: int | None) -> Ite
     stored, read, known = stored_text_keys(model.state), 0, 0
     stream = batches(documents, purpose="predict")
     for piece, terms, sets, rankings in model.predictor({"threads": threads}).rank(stream, _RANKED):
-        keys = text_keys_of(terms, piece.content)
+        keys = comparison_keys(model.state, piece, terms)
         is_known = np.searchsorted(stored, keys) < np.searchsorted(stored, keys, "right")
         suggested = dataclasses.replace(
             piece, label_offsets=sets.offsets, labels=sets.label_table.take(sets.label_ids)
         )
         scored = _Candidates(suggested, _uncertainties(sets, rankings, takes_negatives(model.settings)), keys)
-        if len(rows := np.flatnonzero(~is_known & (np.diff(terms.offsets) > 0))):
+        if len(rows := np.flatnonzero(~is_known & (terms.sizes() > 0))):
             yield scored.take(rows)
         read, known = read + len(piece), known + int(is_known.sum())
         progress("reading", read)

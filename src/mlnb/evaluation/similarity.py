@@ -15,7 +15,8 @@ class TfIdf:
     A model's index of neighbours will not do: only some presets have one, and only of training rows.
     """
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, documents: Terms) -> None:
+        terms = Terms(*documents.bare(), None)
         _, words, frequencies = np.unique(terms.keys, return_inverse=True, return_counts=True)
         rows = row_numbers(terms.offsets)
         weights = np.log1p(terms.counts) * np.log((terms.rows + 1) / frequencies)[words]

@@ -122,6 +122,18 @@ def _with_targets(folder: Path) -> None:
             each.predict(["oak", ""], top_k=100, exclude=["kind=0"], threads=1)
 
 
+def _with_fields(folder: Path) -> None:
+    records = [
+        {"id": f"r{row}", "text": f"recipe{row}", "size": row % 6 + row / 1000, "labels": [str(row % 6)]}
+        for row in range(_DOCUMENTS)
+    ]
+    for preset in PRESETS:
+        model = mlnb.train(records, field_column="size", preset=preset, threads=1)
+        for number, each in enumerate((model, model.update([records[0] | {"id": "new"}], threads=1))):
+            for own in (each, _reloaded(each, folder / f"{preset}-{number}.mlnb")):
+                own.explain(records[:1], threads=1)
+
+
 def _with_an_encoder(folder: Path) -> None:
     """With a table of random word vectors, which needs no download. Without the extra, with nothing."""
     try:
@@ -152,6 +164,7 @@ WORKLOADS: dict[str, Callable[[Path], None]] = {
     },
     "other work": _other_work,
     "targets": _with_targets,
+    "fields": _with_fields,
 }
 
 

@@ -12,16 +12,19 @@ from mlnb.jit.numerics import unmix_all
 from mlnb.label_paths import canonical_path
 from mlnb.labels import OTHER_LABELS
 from mlnb.naive_bayes.counts import Counts, label_ids, word_weights
+from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.ranking.ranker import Ranker
 from mlnb.ranking.targets import labels_by_target
 from mlnb.ranking.thresholds import Validation
+from mlnb.records import Documents
 from mlnb.settings import Settings
 from mlnb.state import ModelState
 from mlnb.storage.container import FORMAT_VERSION
 from mlnb.storage.writing import arrays_of
 from mlnb.strings import Strings
-from mlnb.text.content import id_keys_of
+from mlnb.text.content import content_keys_of, id_keys_of
 from mlnb.text.field_terms import readable_term
+from mlnb.text.terms import Terms
 from mlnb.training.field_selection import weigh_fields
 from mlnb.update.store import live_rows, rows_with_ids, total_counts
 
@@ -185,8 +188,14 @@ def strongest_words(state: ModelState, label: str, count: int) -> list[tuple[str
 
 
 def stored_text_keys(state: ModelState) -> Keys:
-    """The sorted keys of the texts that the model stores: none without a ranker, or if it is slim."""
-    return np.sort(state.store.identities(live_rows(state.store)).text_keys)
+    """The sorted `comparison_keys` of what the model stores: none without a ranker, or if it is slim."""
+    identities = state.store.identities(live_rows(state.store))
+    return np.sort(identities.content_keys if state.schema.fields else identities.text_keys)
+
+
+def comparison_keys(state: ModelState, documents: Documents, terms: Terms) -> Keys:
+    """Keys that tell whether the model has learnt these documents: by their words, unless it has fields."""
+    return content_keys_of(documents) if state.schema.fields else text_keys_of(terms, documents.content)
 
 
 def documents_with_ids(state: ModelState, ids: Strings) -> int:

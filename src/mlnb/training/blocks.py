@@ -9,7 +9,6 @@ import numpy as np
 from mlnb.arrays import Array, Bytes, Keys, Longs, join_offsets, select_rows
 from mlnb.errors import DataError, quoted
 from mlnb.jit.kernels import kernel
-from mlnb.jit.numerics import mix_all
 from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.examples import Identities, text_keys_of
 from mlnb.naive_bayes.sample_weights import SampleWeights
@@ -18,8 +17,8 @@ from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.content import content_keys_of
 from mlnb.text.terms import Spans, Terms, field_terms_of, terms_of, terms_of_records
-from mlnb.text.words import spell, string_keys
-from mlnb.training.sampling import Reservoir, content_hashes, resampled_rows, with_groups
+from mlnb.text.words import spell
+from mlnb.training.sampling import Reservoir, apart_if_wordless, content_hashes, resampled_rows, with_groups
 
 # Rows without labels may take one part in so many of the stored documents' room.
 _SHARE_OF_ROOM = 8
@@ -140,7 +139,8 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
     unlabelled_rows = None
     if len(unlabelled) and settings.ranker and settings.unlabelled != "skip" and not with_unlabelled:
         waiting = replace(batch.take(unlabelled), vectors=None)
-        hashes = _hashes_of(terms_of_records(waiting, settings), batch, unlabelled, settings.seed)
+        hashes = content_hashes(terms_of_records(waiting, settings), settings.seed)
+        hashes = apart_if_wordless(hashes, batch, unlabelled)
         unlabelled_rows = UnlabelledRows(waiting, hashes)
     if len(rows) < len(batch):
         content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
@@ -160,23 +160,11 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
             if isinstance(content, Strings)
             else Strings.blank(len(rows))
         )
-    hashes = with_groups(_hashes_of(terms, batch, rows, settings.seed), batch, rows, settings.seed)
+    hashes = with_groups(content_hashes(terms, settings.seed), batch, rows, settings.seed)
     documents = Labelled(terms, label_offsets, batch.labels, hashes, weights and weights.take(rows))
     return Block(
         documents, spans, ids, snippets, identities, len(unlabelled), unlabelled_rows, field_spellings
     )
-
-
-def _hashes_of(terms: Terms, batch: Documents, rows: Longs, seed: int) -> Keys:
-    """The content hashes of these rows of the batch, which have these terms.
-
-    Records without a text are no duplicates for having the same fields. Held out together, they would leave
-    no record with their values to learn from.
-    """
-    hashes = content_hashes(terms, seed)
-    if terms.fields is not None and len(wordless := np.flatnonzero(np.diff(terms.offsets) == 0)):
-        hashes[wordless] = mix_all(hashes[wordless] + string_keys(batch.row_ids().take(rows[wordless])))
-    return hashes
 
 
 def _openings(texts: Strings, characters: int) -> Strings:

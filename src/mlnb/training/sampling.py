@@ -19,6 +19,7 @@ from mlnb.naive_bayes.sample_weights import SampleWeights, WeightScale
 from mlnb.naive_bayes.table import MAX_COLUMNS
 from mlnb.records import Documents, Features
 from mlnb.strings import Strings
+from mlnb.text.normalisation import normalise
 from mlnb.text.terms import Terms
 from mlnb.text.words import string_keys
 
@@ -28,6 +29,8 @@ ROOM_FOR_ALL = 1 << 60
 MOST_DUPLICATES = 20
 # In small data a group is crowded sooner: when it has over one in so many documents, and more than a few.
 _CROWDED_ONE_IN, _NEVER_CROWDED = 100, 5
+# The bytes of what may stand for no text, such as dashes.
+_LONGEST_PLACEHOLDER = 32
 # The least of the `recency_keys` of documents without a time.
 UNDATED = np.uint64(2**63)
 
@@ -61,10 +64,27 @@ def _hash_documents(offsets: Longs, keys: Keys, seed: np.uint64, hashes: Keys) -
 
 def with_groups(hashes: Keys, documents: Documents, rows: Array, seed: int) -> Keys:
     """The hashes of these rows, but for a row that names a group the one that all of that group share."""
+    hashes = apart_if_wordless(hashes, documents, rows)
     if documents.groups is None:
         return hashes
     groups = documents.groups.take(rows)
     return np.where(np.diff(groups.offsets) > 0, mix_all(string_keys(groups) + np.uint64(seed)), hashes)
+
+
+def apart_if_wordless(hashes: Keys, documents: Documents, rows: Array) -> Keys:
+    """The hashes of these rows, but for a record with fields and no words one of its own.
+
+    Such records are no duplicates for having the same fields. Held out together, they would leave none with
+    their values to learn from.
+    """
+    if documents.fields is None or not isinstance(texts := documents.content, Strings):
+        return hashes
+    short = np.flatnonzero(np.diff(texts.offsets)[rows] <= _LONGEST_PLACEHOLDER)
+    # Normalised, a text without words is one space.
+    wordless, hashes = short[np.diff(normalise(texts.take(rows[short])).offsets) <= 1], hashes.copy()
+    if len(wordless):
+        hashes[wordless] = mix_all(hashes[wordless] + string_keys(documents.row_ids().take(rows[wordless])))
+    return hashes
 
 
 def text_hashes(terms: Terms, content: Strings | Features, seed: int) -> Keys:

@@ -30,6 +30,7 @@ from mlnb.text.terms import terms_of
 from mlnb.text.words import places_among
 from mlnb.training.sampling import (
     MOST_DUPLICATES,
+    apart_if_wordless,
     content_hashes,
     group_hashes,
     hold_out,
@@ -397,6 +398,8 @@ def _hashes(documents: Documents, context: ReadContext, seed: int) -> tuple[Arra
     terms, _ = terms_of(documents.content, Settings())
     exact = text_hashes(terms, documents.content, seed)
     if groups is None:
-        return content_hashes(terms, seed), exact
+        rows = np.arange(len(documents))
+        near = apart_if_wordless(content_hashes(terms, seed), documents, rows)
+        return near, apart_if_wordless(exact, documents, rows)
     # A document in no group stays with its duplicates.
     return with_groups(exact, documents, np.arange(len(documents)), seed), exact
