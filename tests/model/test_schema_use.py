@@ -224,3 +224,34 @@ def test_a_model_that_knows_only_its_named_texts_also_takes_the_usual_ones(model
     released = mlnb.Model(replace(model.state, schema=Schema(("summary",), is_strict=False)))
     for record in ({"summary": "pike", "description": "oak oak"}, {"title": "pike"}):
         assert mlnb.evaluate(released, [record | {"category": "fish"}], top_k=1)["micro_f1"] == 1
+
+
+def test_a_new_name_stands_for_the_column_that_is_absent(tmp_path):
+    table = TICKETS.assign(site=TICKETS["queue"] + "s", size=TICKETS["by"].map({0: "small", 1: "large"}))
+    roles = {"field_column": ["by", "site"], "target_column": ["queue", "size"]}
+    model = mlnb.train(table, text_column="summary", **roles)
+    renamed = table.rename(columns={"by": "author", "queue": "team"})
+    renamed.to_json(path := tmp_path / "a.jsonl", orient="records", lines=True)
+    for given in (renamed, renamed.to_dict("records"), path):
+        assert model.predict(given, field_column="author") == model.predict(table)
+    assert model.predict(table, field_column="site") == model.predict(table)
+    options = {"field_column": "author", "target_column": "team"}
+    assert mlnb.evaluate(model, renamed, **options)["micro_f1"] == mlnb.evaluate(model, table)["micro_f1"]
+    assert model.update(renamed, **options).predict(table) == model.update(table).predict(table)
+    with pytest.raises(mlnb.DataError, match="'by', which is missing"):
+        model.predict(renamed, field_column="site")
+    with pytest.raises(mlnb.DataError, match="'no' is not among the model's fields"):
+        model.predict(table, field_column="no")
+    with pytest.raises(mlnb.DataError, match=r"'author' is not among .* lacks \('by', 'site'\)"):
+        model.predict(renamed.drop(columns="site"), field_column="author")
+    with pytest.raises(mlnb.DataError, match="'no' is not among the model's targets"):
+        mlnb.evaluate(model, table, target_column="no")
+
+
+@pytest.mark.parametrize("answer", ["label_column", "target_column"])
+@pytest.mark.parametrize(
+    "inputs", [{"text_column": ["summary", "Queue"]}, {"text_column": "summary", "field_column": "queue"}]
+)
+def test_an_answer_is_no_input(inputs, answer):
+    with pytest.raises(mlnb.DataError, match="'queue' is both an input and an answer"):
+        mlnb.train(TICKETS, **inputs, **{answer: "queue"})

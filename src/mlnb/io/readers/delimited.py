@@ -24,7 +24,6 @@ from mlnb.io.tables.columns import (
     HEADER_ROWS,
     SAMPLE_ROWS,
     by_number,
-    check_text_columns,
     choose_columns,
     find_header,
     header_despite_numbers,
@@ -33,6 +32,7 @@ from mlnb.io.tables.columns import (
 )
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.table_reader import TableReader, as_array
+from mlnb.io.tables.text_check import check_text_columns
 from mlnb.io.text_stream import LineBlock, TextStream, too_long
 
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}

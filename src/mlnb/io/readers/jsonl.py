@@ -25,7 +25,6 @@ from mlnb.io.tables.columns import (
     LABEL_NAMES,
     SAMPLE_ROWS,
     TEXT_NAMES,
-    check_text_columns,
     choose_columns,
     column_key,
     label_names,
@@ -43,6 +42,7 @@ from mlnb.io.tables.labels import (
 from mlnb.io.tables.nested import plain_key, text_in
 from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.io.tables.table_reader import TableReader, as_array, as_text
+from mlnb.io.tables.text_check import check_text_columns
 from mlnb.io.text_stream import BLOCK_BYTES, Item, LineBlock, TextStream, in_groups
 from mlnb.records import Documents
 from mlnb.strings import Strings

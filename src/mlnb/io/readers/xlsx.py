@@ -20,13 +20,13 @@ from mlnb.io.tables.columns import (
     HEADER_ROWS,
     Columns,
     by_number,
-    check_text_columns,
     choose_columns,
     find_header,
     header_despite_numbers,
 )
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.table_reader import TableReader
+from mlnb.io.tables.text_check import check_text_columns
 from mlnb.io.text_stream import in_groups
 from mlnb.reporting import log
 

@@ -2,13 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mlnb.errors import DataError, quoted
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus
-from mlnb.io.tables.label_check import flags
 from mlnb.io.tables.labels import composed
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT
@@ -44,7 +43,6 @@ WORKSHEET_NAMES = (
     FINGERPRINT,
 )
 _SEVERAL, _SINGLE = ("texts", "fields", "labels", "targets"), ("id", "time", "weight", "group")
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")
 HEADER_ROWS = 30
 # The columns are judged by so many rows.
 SAMPLE_ROWS = 200
@@ -295,7 +293,7 @@ class _Header:
         return first
 
 
-def _wanted(header: _Header, context: ReadContext) -> Schema:
+def _wanted(header: _Header, context: ReadContext, paired: dict[str, dict[str, str]]) -> Schema:
     """The columns to read: those that options name, and else the model's that this purpose has use for."""
     given, known = context.corpus.given_schema, context.corpus.model_schema or NO_SCHEMA
     # Such a table has a record's texts in one, and the usual names.
@@ -312,12 +310,15 @@ def _wanted(header: _Header, context: ReadContext) -> Schema:
         unused |= {"time", "weight", "group"}
     taken: dict[str, Any] = {}
     for role in (*_SEVERAL, *_SINGLE):
-        if role in unused or getattr(given, role) or not (own := getattr(known, role)):
+        is_overruled = getattr(given, role) and role not in ("fields", "targets")
+        if role in unused or is_overruled or not (own := getattr(known, role)):
             continue
         names = own if role in _SEVERAL else (own,)
         if header.is_worksheet:
             names = () if role in ("texts", "labels", "id") else tuple(map(worksheet_name, names))
-        present = tuple(filter(header.has, names))
+        if named := paired.get(role, {}):
+            names = tuple(named.get(old, name) for old, name in zip(own, names, strict=True))
+        present = tuple(name for name in names if header.has(name) or name in named.values())
         if present != names and role not in optional:
             missing = [name for name in names if name not in present]
             raise header.missing(missing, role)
@@ -332,33 +333,43 @@ def _wanted(header: _Header, context: ReadContext) -> Schema:
                 and (role := "labels" if known.labels else "targets") in known.stated()
             ):
                 raise header.missing(getattr(known, role), role)
-    wanted = Schema(**taken) | given
+    wanted = Schema(**taken) | Schema(
+        **{key: own for key, own in given.stated().items() if key not in paired}
+    )
     return wanted if context.wants_labels else replace(wanted, labels=(), targets=())
 
 
-def _schema_names(header: _Header, context: ReadContext) -> dict[str, str]:
-    """By a column's key, what the model calls it. That name is part of a field's or a target's values."""
-    given, known = context.corpus.given_schema, context.corpus.model_schema
-    if known is None:
-        return {}
-    names = {column_key(each): name for name in known.columns for each in (worksheet_name(name), name)}
+def _paired(header: _Header, context: ReadContext) -> dict[str, dict[str, str]]:
+    """For fields and targets: the column that an option names for each of the model's.
+
+    New names stand for those that the table lacks, or, except in training, for all that are not named.
+    """
+    given, known, paired = context.corpus.given_schema, context.corpus.model_schema, {}
     is_learnt = context.purpose == "train"
-    for role in ("fields", "targets"):
-        named, own = (list(map(column_key, getattr(each, role))) for each in (given, known))
-        new = [key for key in named if key not in own]
-        replaced = [key for key in own if key not in named and not (is_learnt and header.has(key))]
-        if len(new) == len(replaced):
-            names |= {key: names[old] for key, old in zip(new, replaced, strict=True)}
-        elif new and is_learnt:
-            name = quoted(getattr(given, role)[named.index(new[0])])
-            raise context.file_error(f"{name} is not among the model's {role}; to add it, train a new model")
-    return names
+    for role in ("fields", "targets") if context.wants_labels else ("fields",):
+        named = {column_key(name): name for name in getattr(given, role)}
+        # A model of plain labels may have learnt them as `column=value`.
+        if known is None or not named or not (is_learnt or role == "fields" or known.targets):
+            continue
+        own = getattr(known, role)
+        same = {name: named.pop(column_key(name)) for name in own if column_key(name) in named}
+        rest = [name for name in own if name not in same]
+        absent = [old for old in rest if not header.has(worksheet_name(old) if header.is_worksheet else old)]
+        replaced = rest if len(rest) == len(named) and not is_learnt else absent
+        if named and len(named) != len(replaced):
+            raise context.file_error(
+                f"{quoted([*named.values()][-1])} is not among the model's {role}; give one new name for each"
+                f" that the table lacks ({listing(absent) or 'it lacks none'}), or train a new model"
+            )
+        paired[role] = same | dict(zip(replaced, named.values(), strict=False))
+    return paired
 
 
 def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     """Options come first, then the model's schema, and then the usual names."""
     corpus, header = context.corpus, _Header(names, context)
-    wanted, places = _wanted(header, context), header.places
+    paired = _paired(header, context)
+    wanted, places = _wanted(header, context, paired), header.places
     claimed = set(map(column_key, [*named_columns(corpus), *wanted.columns]))
 
     def usual(choices: Sequence[str]) -> list[str]:
@@ -389,12 +400,20 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     id_name = wanted.id or next((name for name in ID_NAMES if name in places), None)
     single = None if corpus.schema.id == NO_ID else id_name, wanted.time, wanted.weight, wanted.group
     id, time, weight, group = (None if name is None else header.find(name) for name in single)
-    spellings = _schema_names(header, context)
+    # What the model calls each column, since that is part of a field's or a target's values.
+    learnt = (corpus.model_schema or NO_SCHEMA).columns
+    spellings = {column_key(each): name for name in learnt for each in (worksheet_name(name), name)}
+    spellings |= {column_key(new): old for own in paired.values() for old, new in own.items()}
 
     def named(columns: Sequence[int]) -> dict[int, str]:
         return {at: spellings.get(column_key(header.names[at]), header.names[at]) for at in columns}
 
     fields, targets = named(header.find_each(wanted.fields)), named(header.find_each(wanted.targets))
+    inputs = {header.dotted.get(at, at) for at in (*text, *fields)}
+    for at in (*labels, *targets):
+        if header.dotted.get(at, at) in inputs or header.dotted.get(at, (at,))[0] in fields:
+            cause = "is both an input and an answer, so the model would only copy it; name it in one role"
+            raise context.file_error(f"the column {quoted(header.names[at])} {cause}")
     roles = named(text), fields, named([*keys]), targets
     found: dict[str, Any] = {
         role: tuple(dict.fromkeys(own.values())) for role, own in zip(_SEVERAL, roles, strict=True)
@@ -428,45 +447,6 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
         header.is_worksheet and [column_key(header.names[at]) for at in text] == ["text"],
         {name: places[name][0] for name in (CHECKED, FINGERPRINT) if is_reviewed and name in places},
     )
-
-
-def check_text_columns(
-    columns: Columns, context: ReadContext, cells_of: Callable[[int], Sequence[str]]
-) -> None:
-    """Asks if the guessed text columns leave out running text. `cells_of` gives a column's first cells."""
-    corpus, keys = context.corpus, [column_key(columns.names[column]) for column in columns.text]
-    # A title or a body is a part of the text, but a column that is called `text` claims to be all of it.
-    is_whole = "text" in keys
-    if not context.wants_labels or corpus.schema.texts or (is_whole and corpus.model_schema is not None):
-        return
-    taken = {*columns.needed, *columns.used}
-    left_out = {at: cells for at in range(len(columns.header)) if at not in taken and (cells := cells_of(at))}
-    used = sum(len(cell) for at in columns.text for cell in cells_of(at)) if left_out else 0
-    running = [
-        at
-        for at, cells in left_out.items()
-        if columns.names[at]
-        and (sum(map(len, cells)) > used or (not is_whole and 2 * sum(map(bool, cells)) > len(cells)))
-        and _is_running_text([cell[:_LONGEST_NAME] for cell in cells if cell.strip()])
-    ]
-    if running:
-        names = [columns.names[at] for at in running]
-        chosen = [*dict.fromkeys(columns.names[at] for at in columns.text)]
-        raise context.file_error(
-            f"the text leaves out {listing(names)}, with running text such as "
-            f"{quoted(max(left_out[running[0]], key=len))}; give {flags('--text-column', chosen + names)} to "
-            f"read it, or {flags('--text-column', chosen)} to leave it out"
-        )
-
-
-def _is_running_text(cells: Sequence[str]) -> bool:
-    """Whether cells differ, and have several words that are no names, codes or items of a list."""
-    cells = [re.sub(r"<[^<>]*>", " ", cell) for cell in cells if not cell.startswith(("[", "{"))]
-    words = [word for cell in cells for word in cell.split()]
-    plain = sum(word.isalpha() and not word[0].isupper() for word in words)
-    # Chinese, Japanese and Thai have no spaces between their words.
-    plain += sum(len(_UNSPACED.findall(cell)) for cell in cells) // 3
-    return 2 * len(set(cells)) > len(cells) and plain >= 2 * len(cells) and 3 * plain > len(words)
 
 
 def without_columns(parsed: Iterator[ParsedRows], context: ReadContext) -> Iterator[ParsedRows]:

@@ -27,7 +27,6 @@ from mlnb.io.arrow import (
 from mlnb.io.tables.columns import (
     SAMPLE_ROWS,
     Columns,
-    check_text_columns,
     choose_columns,
     column_key,
     listing,
@@ -37,6 +36,7 @@ from mlnb.io.tables.label_check import Pieces, are_questions, flags
 from mlnb.io.tables.labels import Labels, cleaned, no_labels, strings_in
 from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
+from mlnb.io.tables.text_check import check_text_columns
 from mlnb.io.tables.values import WeightReader, decimal_text, named_values, target_value
 from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, whole_texts
 from mlnb.records import Documents, FieldValues
