@@ -7,8 +7,10 @@ import pytest
 
 import mlnb
 from mlnb.arrays import row_numbers
+from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
 from mlnb.io.batches import documents_of
 from mlnb.naive_bayes.decoder import Decoder
+from mlnb.ranking.source import Dimensions
 from mlnb.strings import Strings
 from mlnb.text.field_terms import EXACT, spell_fields
 from mlnb.text.terms import terms_of_records
@@ -252,3 +254,27 @@ def test_records_without_a_text_are_audited_and_picked():
     assert (
         len(mlnb.pick(model, [each | {"text": "", "reporter": 99} for each in tickets(9, seed=1)], n=1)) == 1
     )
+
+
+def test_the_source_weighs_documents():
+    records = [each | {"weight": 1} for each in tickets(300)]
+    new = [
+        each | {"reporter": "Ada", "labels": [label], "weight": weight}
+        for each, label, weight in zip(tickets(2, seed=1), TEAMS, (9, 1), strict=False)
+    ]
+    trained = train(records + new, ["reporter"], weight_column="weight")
+    for model in (trained, train(records, ["reporter"], weight_column="weight").update(new)):
+        heavy, light = (field_features(model, new)[0, label][0] for label in TEAMS[:2])
+        assert heavy / light == pytest.approx(3, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda cells: cells[::-1].copy(), lambda cells: cells + 4, lambda cells: cells + (1 << 60)]
+)
+def test_damaged_counts_of_the_source_are_refused(accurate, damage):
+    [source] = [each for each in accurate.state.sources.members if each.name == "fields"]
+    arrays, sizes = flattened(source.to_arrays()), Dimensions.unpatched(len(accurate.state.index.idf), 4, 600)
+    assert source.from_arrays(CheckedArrays(arrays), sizes, source.parameters).columns == ("reporter",)
+    arrays["counts.cells"] = damage(arrays["counts.cells"])
+    with pytest.raises(DamageError, match=r"counts\.cells"):
+        source.from_arrays(CheckedArrays(arrays), sizes, source.parameters)
