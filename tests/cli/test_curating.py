@@ -162,6 +162,64 @@ def test_a_pick_that_was_left_empty_is_not_learnt_unless_it_was_checked(mlnb, mo
     assert load(model).describe()["documents"] == 302
 
 
+def edit_sheet(path, drop=(), **columns):
+    """Fills in the first cells of these columns."""
+    sheet = pd.read_csv(path, dtype=str)
+    for name, cells in columns.items():
+        sheet.loc[: len(cells) - 1, name] = cells
+    sheet.drop(columns=list(drop)).to_csv(path, index=False)
+    return sheet
+
+
+@pytest.mark.parametrize(("command", "saved"), [("audit", "{}"), ("audit", "{}.0"), ("pick", "{}")])
+def test_a_row_number_never_acts_as_an_id(mlnb, corpus, command, saved):
+    rows = [{"text": FISH, "labels": ["tea"]}, *training_rows()]
+    write_rows("rows.jsonl", [row | {"key": len(rows) - at} for at, row in enumerate(rows)])
+    mlnb("train", "rows.jsonl", "--id-column", "key", "-o", "m.mlnb")
+    mlnb(command, *(["rows.jsonl"] if command == "audit" else ["m.mlnb", "test.tsv"]), "-o", "s.csv")
+    number = pd.read_csv("s.csv")["id"][0]
+    edit_sheet("s.csv", labels=["new"], id=[saved.format(number)])
+    assert "1 added, 0 replaced" in mlnb("update", "m.mlnb", "s.csv", "--replace", "-o", "new.mlnb").err
+    assert load("new.mlnb").describe()["documents"] == len(rows) + 1
+    edit_sheet("s.csv", id=[str(number % len(rows) + 1)])
+    assert "0 added, 1 replaced" in mlnb("update", "m.mlnb", "s.csv", "--replace").err
+    edit_sheet("s.csv", drop=["fingerprint"], checked=["x"])
+    assert mlnb("update", "m.mlnb", "s.csv", "--replace").failed(1, "lost its column fingerprint")
+    assert mlnb("update", "m.mlnb", "s.csv", "--replace", "--id-column", "none").status == 0
+
+
+@pytest.mark.parametrize("columns", [["score"], ["suggested"], ["score", "suggested"], ["score", "checked"]])
+def test_a_worksheet_is_known_without_some_of_its_columns(mlnb, model, columns):
+    mlnb("pick", model, "test.tsv", "-n", 4, "-o", "p.csv")
+    edit_sheet("p.csv", drop=columns)
+    assert "left out 4 of the 4 rows" in mlnb("update", model, "p.csv", "--replace").err
+
+
+@pytest.mark.parametrize("mark", ["?", "todo", "wrong"])
+def test_an_unclear_mark_is_an_error(mlnb, model, mark):
+    mlnb("pick", model, "test.tsv", "-n", 4, "-o", "p.csv")
+    edit_sheet("p.csv", checked=["x", mark])
+    assert mlnb("update", model, "p.csv").failed(1, f"line 3: the column checked holds '{mark}'")
+
+
+@pytest.mark.parametrize(
+    ("trained", "typed", "expected"),
+    [
+        ("oak", ["Old elm", "Ash, green"], {"Old elm", "Ash, green"}),
+        ("oak|fir", ["Old elm | ash", "Red; yew"], {"Old elm", "ash", "Red; yew"}),
+        ("oak fir", ["elm ash", "yew|box"], {"elm", "ash", "yew", "box"}),
+        ("oak;fir", ["Old elm; ash", "yew|box"], {"Old elm", "ash", "yew", "box"}),
+    ],
+)
+def test_typed_labels_are_split_at_bars_and_as_in_training(mlnb, corpus, trained, typed, expected):
+    Path("trees.csv").write_text(f"text,labels\nbark,{trained}\nleaf,oak\nroot,fir\n")
+    mlnb("train", "trees.csv", "-o", "m.mlnb")
+    mlnb("pick", "m.mlnb", "test.tsv", "-n", 3, "-o", "p.csv")
+    edit_sheet("p.csv", labels=typed)
+    assert mlnb("update", "m.mlnb", "p.csv").status == 0
+    assert {*load("m.mlnb").labels} - {"oak", "fir"} == expected
+
+
 def test_the_output_options(mlnb, model):
     mlnb("pick", model, "test.tsv", "-n", 3, "-o", "p.jsonl.gz")
     assert (

@@ -170,14 +170,12 @@ def test_a_precision_in_the_config_changes_no_finding():
     assert mlnb.audit(*rows, threshold=1) == mlnb.audit(*rows)
 
 
-def test_row_numbers_that_are_ids_in_the_model_are_warned_of(model, caplog):
-    mlnb.pick(model, ["dough or cod"])
-    assert "row numbers" not in caplog.text
+def test_a_picked_row_replaces_only_by_an_id_of_its_own(model):
     with_id = model.update(pa.table({"id": ["1"], "text": ["rye loaf"], "labels": ["bread"]}))
-    mlnb.pick(with_id, pa.table({"id": ["1"], "text": ["dough or cod"]}))
-    assert "row numbers" not in caplog.text
-    mlnb.pick(with_id, ["dough or cod"])
-    assert "also the ids of 1 of the model's documents" in caplog.text
+    for pool, added in ((pa.table({"id": ["1"], "text": ["dough or cod"]}), 0), (["dough or cod"], 1)):
+        sheet = mlnb.pick(with_id, pool).to_pandas().assign(labels="fish")
+        updated = with_id.update(sheet, replace=True)
+        assert updated.describe()["documents"] == with_id.describe()["documents"] + added
 
 
 def test_a_model_of_the_first_release_knows_its_texts_too():

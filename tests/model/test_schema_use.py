@@ -62,6 +62,16 @@ def test_detected_columns_bind_dev_and_later_tables():
     assert mlnb.tune(usual, dev=dev, preset="fast", trials=1).score == 1
 
 
+def test_text_and_labels_are_accepted_by_a_model_with_another_label_column():
+    table = TICKETS[["summary", "queue"]].set_axis(["text", "category"], axis=1)
+    model, usual = mlnb.train(table, preset="fast"), table.rename(columns={"category": "labels"})
+    assert mlnb.evaluate(model, usual)["micro_f1"] == 1
+    assert mlnb.evaluate(model, table.assign(labels="other"))["micro_f1"] == 1
+    updated = model.update(usual.assign(labels="other"))
+    assert "other" in updated.labels
+    assert schema_of(updated) == schema_of(model)
+
+
 def test_options_overrule_the_schema(model):
     assert set(best(model, DECOYS, text_column="description")) == {"tree"}
     assert mlnb.evaluate(model, DECOYS, label_column="category")["micro_f1"] == 0

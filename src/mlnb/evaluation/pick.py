@@ -16,7 +16,7 @@ from mlnb.io.batches import batches
 from mlnb.io.options import ReadOptions
 from mlnb.io.writers import with_record_columns
 from mlnb.model import Model
-from mlnb.model.inspection import comparison_keys, documents_with_ids, stored_text_keys
+from mlnb.model.inspection import comparison_keys, stored_text_keys
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents, Schema
 from mlnb.reporting import log, progress
@@ -74,12 +74,6 @@ def pick(
     # From the surest candidate, since without a ranker all margins are small.
     weights = candidates.uncertainties - candidates.uncertainties.min() + 1e-6
     picks = candidates.take(_covering(weights, similarity, n))
-    numbers = picks.documents.row_ids().take(np.flatnonzero(~picks.documents.has_id()))
-    if clashes := documents_with_ids(model.state, numbers):
-        log.warning(
-            f"the picks go by their row numbers, which are also the ids of {clashes:,} of the model's"
-            " documents: an update that replaces would lose those, so only add the picks, or give them ids"
-        )
     return _table(picks, model.state.schema)
 
 

@@ -257,12 +257,12 @@ def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema)
     """A worksheet of these documents, with a column for each target and field, and for what else they have.
 
     The targets' values move there from `labels`, and stand in its place if there are no other labels. Two
-    more columns let a reader tell which rows a person has seen to.
+    more columns let a reader tell which rows a person has seen to, and which ids are only row numbers.
     """
     import pyarrow as pa
 
     from mlnb.io.tables.columns import worksheet_name
-    from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, fingerprint
+    from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, NUMBERED, fingerprint
 
     def values_of(name: str, rows: list[list[str]]) -> pa.Array:
         start = f"{name}="
@@ -293,7 +293,9 @@ def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema)
         sheet = sheet.append_column(worksheet_name(name), pa.array(column))
     if not isinstance(documents.content, Strings):
         return sheet
-    marks, fingerprints = [""] * len(labels), map(fingerprint, documents.content, labels)
+    marks, fingerprints = [""] * len(labels), list(map(fingerprint, documents.content, labels))
+    for row in np.flatnonzero(~documents.has_id()).tolist():
+        fingerprints[row] += NUMBERED + sheet["id"][row].as_py()
     sheet = sheet.add_column(sheet.column_names.index("suggested"), CHECKED, pa.array(marks, pa.string()))
     return sheet.append_column(FINGERPRINT, pa.array(fingerprints, pa.string()))
 

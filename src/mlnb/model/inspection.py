@@ -22,11 +22,11 @@ from mlnb.state import ModelState
 from mlnb.storage.container import FORMAT_VERSION
 from mlnb.storage.writing import arrays_of
 from mlnb.strings import Strings
-from mlnb.text.content import content_keys_of, id_keys_of
+from mlnb.text.content import content_keys_of
 from mlnb.text.field_terms import readable_term
 from mlnb.text.terms import Terms
 from mlnb.training.field_selection import weigh_fields
-from mlnb.update.store import live_rows, rows_with_ids, total_counts
+from mlnb.update.store import live_rows, total_counts
 
 # By whether a target's labels exclude one another, and whether it needs one.
 _ANSWERS = {
@@ -196,8 +196,3 @@ def stored_text_keys(state: ModelState) -> Keys:
 def comparison_keys(state: ModelState, documents: Documents, terms: Terms) -> Keys:
     """Keys that tell whether the model has learnt these documents: by their words, unless it has fields."""
     return content_keys_of(documents) if state.schema.fields else text_keys_of(terms, documents.content)
-
-
-def documents_with_ids(state: ModelState, ids: Strings) -> int:
-    """How many stored documents were given one of these ids."""
-    return len(rows_with_ids(state.store, id_keys_of(ids)))

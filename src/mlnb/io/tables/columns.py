@@ -266,7 +266,10 @@ class _Header:
 
     @property
     def is_worksheet(self) -> bool:
-        return {"score", "suggested", "text"} <= self.places.keys()
+        """A person may have deleted some of its columns, and an older one has only the last two."""
+        names = self.places.keys()
+        has_own = len({CHECKED, FINGERPRINT, "suggested"} & names) > 1 or {"suggested", "score"} <= names
+        return has_own and "text" in names
 
     def _starts(self, key: str) -> list[str]:
         """The columns into which a dotted name may lead."""
@@ -308,6 +311,7 @@ def _wanted(header: _Header, context: ReadContext, paired: dict[str, dict[str, s
     unused = {*(() if context.wants_labels else ("labels", "targets"))}
     if context.purpose == "predict" and not context.corpus.whole_records:
         unused |= {"time", "weight", "group"}
+    has_usual_names = {"text", "labels"} <= header.places.keys() and "labels" not in known.columns
     taken: dict[str, Any] = {}
     for role in (*_SEVERAL, *_SINGLE):
         is_overruled = getattr(given, role) and role not in ("fields", "targets")
@@ -319,6 +323,8 @@ def _wanted(header: _Header, context: ReadContext, paired: dict[str, dict[str, s
         if named := paired.get(role, {}):
             names = tuple(named.get(old, name) for old, name in zip(own, names, strict=True))
         present = tuple(name for name in names if header.has(name) or name in named.values())
+        if role == "labels" and role not in optional and not present and has_usual_names:
+            names = present = ("labels",)
         if present != names and role not in optional:
             missing = [name for name in names if name not in present]
             raise header.missing(missing, role)
@@ -426,7 +432,9 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     # Numbers mean nothing in another file, but a field's values are of no use without them.
     schema = NO_SCHEMA if by_number(corpus) and not (fields or targets) else Schema(**found)
     known_labels = {*(corpus.model_schema or NO_SCHEMA).labels}
-    if not header.is_worksheet and ({*schema.labels} <= known_labels if schema.labels else not known_labels):
+    if header.is_worksheet:
+        context.follow_worksheet_separator()
+    elif {*schema.labels} <= known_labels if schema.labels else not known_labels:
         context.follow_model_separator()
     is_reviewed = header.is_worksheet and context.purpose == "train"
     return Columns(

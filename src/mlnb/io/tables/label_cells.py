@@ -198,6 +198,9 @@ class CellSplitter:
         if has_marks and self._separator is None and b"\\," in cells.data.tobytes():
             self._decide(",", _SEPARATORS[","])
         cells = masked or cells
+        if second := self._context.second_separator:
+            cells = _without_end_marks(cells) if second == " " else cells
+            cells = strings_of(pc.replace_substring(cells.to_arrow(), second, "|"))
         if not is_given and not is_whole:
             before = self._separator
             if self._separator not in _SEPARATORS:

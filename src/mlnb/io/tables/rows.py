@@ -11,7 +11,7 @@ from mlnb.arrays import Bools, Longs, offsets_of, select_rows
 from mlnb.errors import DataError
 from mlnb.io.arrow import replaced, take
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus, Purpose, is_records
-from mlnb.io.tables.label_check import LabelCheck, LabelOrigin
+from mlnb.io.tables.label_check import SEPARATOR_WORDS, LabelCheck, LabelOrigin
 from mlnb.io.tables.labels import with_chosen_labels
 from mlnb.io.text_stream import Span, too_long
 from mlnb.label_paths import with_canonical_paths
@@ -75,6 +75,8 @@ class ReadContext:
     found: Schema = NO_SCHEMA
     # The separator that was found in training, if this input has the same label column.
     known_separator: str | None = None
+    # In a worksheet, the model's separator, which a person may type as well as bars.
+    second_separator: str | None = None
 
     def __post_init__(self) -> None:
         # The label separator is taken over later, since it holds only for the model's own label columns.
@@ -105,6 +107,14 @@ class ReadContext:
             and known.found_separator != SEVERAL_SEPARATORS
         ):
             self.known_separator = known.found_separator
+
+    def follow_worksheet_separator(self) -> None:
+        """Called for a worksheet, whose labels stand between bars. An option still prevails."""
+        if not self.corpus.label_separator and "|" not in (self.corpus.label_path or ""):
+            known = self.corpus.model_schema or NO_SCHEMA
+            own = known.label_separator or known.found_separator or ""
+            own = SEPARATOR_WORDS.get(own, own)
+            self.known_separator, self.second_separator = "|", own if own in (" ", ",", ";") else None
 
     def note_choice(self) -> None:
         self.choices += 1

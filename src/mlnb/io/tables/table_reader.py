@@ -38,7 +38,7 @@ from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.text_check import check_text_columns
 from mlnb.io.tables.values import WeightReader, decimal_text, named_values, target_value
-from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, whole_texts
+from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, whole_texts, without_row_numbers
 from mlnb.records import Documents, FieldValues
 from mlnb.strings import Strings
 
@@ -103,8 +103,9 @@ class TableReader:
             )
             time_cells = None if columns.time is None else strings_of(as_text(table[columns.time]))
             if columns.review:
-                rejected |= ~self._are_reviewed(documents, table)
+                rejected |= ~self._are_reviewed(documents, table, faults)
                 documents.is_explicit = ~rejected
+                documents.ids = documents.ids and self._own_ids(documents.ids, table)
             elif not documents.has_labels().all():
                 documents.is_explicit = self._has_flags(given, len(places))
         except pa.ArrowException as error:
@@ -174,14 +175,30 @@ class TableReader:
             found["groups"] = Strings.of(map(target_value, strings_of(as_text(table[columns.group]))))
         return found
 
-    def _are_reviewed(self, documents: Documents, table: Mapping[int, Column]) -> Bools:
+    def _are_reviewed(
+        self, documents: Documents, table: Mapping[int, Column], faults: dict[int, str]
+    ) -> Bools:
         """Which of a worksheet's rows a person has changed, or marked as checked."""
         self._context.is_reviewed, found = True, np.zeros(len(documents), np.bool_)
         if (place := self.columns.review.get(CHECKED)) is not None:
-            found |= np.logical_or(*as_flags(table[place]))
+            found, unclear = as_flags(cells := as_text(table[place]))
+            for row in np.flatnonzero(unclear).tolist():
+                cause = f"the column {CHECKED} holds {quoted(cells[row].as_py())}"
+                faults.setdefault(row, f"{cause}; put an x there to confirm the row, or leave it empty")
         if (place := self.columns.review.get(FINGERPRINT)) is not None:
             found |= are_changed(documents, strings_of(as_text(table[place])))
         return found
+
+    def _own_ids(self, ids: Strings, table: Mapping[int, Column]) -> Strings:
+        """A worksheet's ids without its row numbers, which may be the ids of other records."""
+        if (place := self.columns.review.get(FINGERPRINT)) is not None:
+            return without_row_numbers(ids, strings_of(as_text(table[place])))
+        if any(id[:1].isdigit() for id in ids):
+            raise self._context.file_error(
+                f"the worksheet has lost its column {FINGERPRINT}, which tells ids from row numbers: put it"
+                " back, or give --id-column none"
+            )
+        return ids
 
     def _has_flags(self, table: Mapping[int, Column], count: int) -> Bools:
         """Which rows have a flag, set or not. A row that is blank in all may await its labels."""

@@ -17,6 +17,8 @@ from mlnb.strings import Strings
 # The column in which a person marks a row as right, and the one that tells whether a row was changed.
 CHECKED, FINGERPRINT = "checked", "fingerprint"
 _NOT_LETTERS = re.compile("[^A-Za-z]+")
+# The fingerprint of a row that has no id ends in this, and in the number that stands in its column `id`.
+NUMBERED = "_row_"
 
 
 def fingerprint(text: str, labels: Iterable[str]) -> str:
@@ -35,8 +37,18 @@ def are_changed(documents: Documents, fingerprints: Strings) -> Bools:
     assert isinstance(documents.content, Strings)
     labels = list(documents.labels)
     rows = (labels[start:end] for start, end in pairwise(documents.label_offsets.tolist()))
-    pairs = zip(map(str.strip, fingerprints), map(fingerprint, documents.content, rows), strict=True)
-    return np.array([written.lower() not in ("", found) for written, found in pairs], np.bool_)
+    hashes = (each.strip().lower().partition(NUMBERED)[0] for each in fingerprints)
+    pairs = zip(hashes, map(fingerprint, documents.content, rows), strict=True)
+    return np.array([written not in ("", found) for written, found in pairs], np.bool_)
+
+
+def without_row_numbers(ids: Strings, fingerprints: Strings) -> Strings:
+    """The ids, empty where one is its row's number, even if saved as 7.0 or 1,234."""
+    numbers = (each.strip().lower().partition(NUMBERED)[2] for each in fingerprints)
+    return Strings.of(
+        "" if number in (re.sub(r"[.,]0+$", "", id), re.sub(r"[.,'\s]", "", id)) else id
+        for id, number in zip(ids, numbers, strict=True)
+    )
 
 
 def whole_texts(columns: Sequence[Strings]) -> Strings:
