@@ -33,7 +33,7 @@ NO_ID = "none"
 class Schema:
     """How records are read: the names of their columns by role, and the choices that outlive training.
 
-    Without `texts` there were no named columns, as with a list of texts or a file without a header.
+    Without `texts` or `fields` there were no named columns, as with a list or a file without a header.
     """
 
     texts: tuple[str, ...] = ()

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mlnb
@@ -278,3 +279,25 @@ def test_damaged_counts_of_the_source_are_refused(accurate, damage):
     arrays["counts.cells"] = damage(arrays["counts.cells"])
     with pytest.raises(DamageError, match=r"counts\.cells"):
         source.from_arrays(CheckedArrays(arrays), sizes, source.parameters)
+
+
+@pytest.mark.parametrize("kind", ["dicts", "frame", "csv", "jsonl", "parquet"])
+def test_a_table_needs_no_text_column(kind, tmp_path):
+    frame = pd.DataFrame(tickets(300))[["id", "reporter", "labels"]]
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_parquet(tmp_path / "a.parquet")
+    table = {"dicts": frame.to_dict("records"), "frame": frame}.get(kind, tmp_path / f"a.{kind}")
+    train(table, ["reporter"]).save(tmp_path / "model.mlnb")
+    model = mlnb.load(tmp_path / "model.mlnb")
+    assert (model.state.schema.texts, model.state.schema.fields) == ((), ("reporter",))
+    assert mlnb.evaluate(model, table)["micro_f1"] == 1
+    assert answers(model, frame.assign(title="billing")) == answers(model, frame)
+    new = [{"id": f"new {row}", "reporter": "Ada", "labels": ["legal"]} for row in range(3)]
+    assert accuracy(model.update(new), [{"reporter": "Ada", "labels": ["legal"]}]) == 1
+
+
+def test_fields_do_not_pass_over_running_text_in_silence():
+    frame = pd.DataFrame(tickets(50)).rename(columns={"text": "summary"})
+    with pytest.raises(mlnb.DataError, match="leaves out 'summary'"):
+        train(frame, ["reporter"])

@@ -330,3 +330,12 @@ def test_a_correction_may_bring_a_path_in_any_spacing(start, tmp_path):
     assert learn(server, {"text": "three legs", "labels": ["Home>Seats>Stools"]})["new_labels"] == [stools]
     answer = mlnb.load(path).predict(["three legs"], only=["Home"])[0]
     assert (answer.labels, answer.names) == ([stools], ["Stools"])
+
+
+def test_a_model_of_fields_alone_answers_and_learns(start, tmp_path):
+    records = [{"reporter": row % 3, "labels": [f"team {row % 3}"]} for row in range(60)]
+    mlnb.train(records, field_column="reporter").save(tmp_path / "fields.mlnb")
+    server = start(tmp_path / "fields.mlnb", learns=True)
+    learn(server, {"id": "new", "record": {"reporter": 58}, "labels": ["legal"]})
+    answers = predicted(server, {"reporter": 2}, {"reporter": 58})
+    assert [answer["labels"] for answer in answers] == [["team 2"], ["legal"]]

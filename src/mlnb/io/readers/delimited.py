@@ -163,8 +163,9 @@ class _DelimitedParser:
         for index, cause in block.faults.items():
             if index < records.used:
                 faults[int(np.searchsorted(starts, index, "right")) - 1] = cause
-        # Empty rows, and the header again where files were joined, are told by their first text cell.
-        position = self._reader.columns.source(self._reader.columns.text[0])
+        # Empty rows, and the header again where files were joined, are told by their first text or field.
+        columns = self._reader.columns
+        position = columns.source([*columns.text, *columns.fields][0])
         cells = records.table[position]
         blank = np.zeros(len(starts), np.bool_)
         suspects = pc.or_(pc.equal(cells, text_scalar(self._names[position])), pc.ascii_is_space(cells))

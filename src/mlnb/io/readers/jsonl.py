@@ -124,6 +124,7 @@ class _JsonReader:
         self._keys: dict[int, str] = {}
         # The text columns that no record has had so far.
         self._unseen: list[int] = []
+        self._has_text = True
 
     @functools.cached_property
     def _strings(self) -> CellSplitter:
@@ -177,7 +178,7 @@ class _JsonReader:
         later += ID_NAMES[:1] if keys.keys().isdisjoint(ID_NAMES) else ()
         names = [*keys.values(), *(name for name in later if _first_keys([name]).isdisjoint(keys))]
         columns = replace(choose_columns(names, self._context), schema=found.schema)
-        self._table = TableReader(columns, self._context)
+        self._table, self._has_text = TableReader(columns, self._context), bool(found.text)
         self._unseen = [column for column in columns.text if len(keys) <= column < len(names)]
         self._keys = {column: column_key(columns.names[column]) for column in columns.needed}
         self._sources = {*map(columns.source, columns.dotted), *columns.verdicts} - {*columns.kept.values()}
@@ -227,7 +228,9 @@ class _JsonReader:
         # A missing value may be a key spelled another way, which only the slow path can see.
         valued = {*columns.fields, *columns.targets}
         usual = [column for column in cells if names[column] in first or column in {*columns.labels, *valued}]
-        if len(table) != len(filled) or not set(usual) & set(columns.text):
+        if len(table) != len(filled) or not set(usual) & set(
+            columns.text if self._has_text else columns.fields
+        ):
             return None
         nested = any(pa.types.is_nested(cells[c].type) for c in cells.keys() - {*columns.labels, *valued})
         if nested or any(_has_nulls(cells[column]) for column in usual):
@@ -285,7 +288,9 @@ class _JsonReader:
         columns = self._table.columns
         fields = {plain_key(key): value for key, value in record.fields.items()}
         cells = {column: fields[key] for column, key in self._keys.items() if key in fields}
-        if cells.keys().isdisjoint(map(columns.source, columns.text)):
+        if (self._has_text or not columns.fields) and cells.keys().isdisjoint(
+            map(columns.source, columns.text)
+        ):
             raise ValueError(f"the object has no text; its keys are {listing(list(record.fields))}")
         if (
             columns.labels

@@ -381,12 +381,14 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
     def usual(choices: Sequence[str]) -> list[str]:
         return [name for name in choices if name in places and name not in claimed]
 
-    text = header.find_each(wanted.texts) or [column for name in usual(TEXT_NAMES) for column in places[name]]
+    # A model of fields alone takes no text that a later table happens to have.
+    guessed = () if wanted.fields and corpus.model_schema and not corpus.model_schema.texts else TEXT_NAMES
+    text = header.find_each(wanted.texts) or [column for name in usual(guessed) for column in places[name]]
     is_continued = not text or any(column_key(header.names[column]) == "text" for column in text)
     continued = [
         places[name][0] for name in usual([*filter(_CONTINUED_TEXT.fullmatch, places)]) if is_continued
     ]
-    if not text + continued:
+    if not (text or continued or wanted.fields):
         raise header.failure("no text column was found: name it with --text-column")
     labels = header.find_each(wanted.labels)
     if context.wants_labels and not labels and not wanted.targets:

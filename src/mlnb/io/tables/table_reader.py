@@ -92,7 +92,7 @@ class TableReader:
             texts = [whole_texts(texts)] if columns.is_worksheet else texts
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
             documents = Documents(
-                functools.reduce(_join_with_newline, texts),
+                functools.reduce(_join_with_newline, texts) if texts else Strings.blank(len(places)),
                 *self._labels(table, places, faults),
                 None if ids is None else strings_of(ids),
                 kept_columns={

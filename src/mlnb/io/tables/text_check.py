@@ -19,7 +19,11 @@ def check_text_columns(
     corpus, keys = context.corpus, [column_key(columns.names[column]) for column in columns.text]
     # A title or a body is a part of the text, but a column that is called `text` claims to be all of it.
     is_whole = "text" in keys
-    if not context.wants_labels or corpus.schema.texts or (is_whole and corpus.model_schema is not None):
+    if (
+        not context.wants_labels
+        or corpus.schema.texts
+        or (corpus.model_schema is not None and (is_whole or not keys))
+    ):
         return
     taken = {*columns.needed, *columns.used}
     left_out = {at: cells for at in range(len(columns.header)) if at not in taken and (cells := cells_of(at))}
@@ -34,10 +38,11 @@ def check_text_columns(
     if running:
         names = [columns.names[at] for at in running]
         chosen = [*dict.fromkeys(columns.names[at] for at in columns.text)]
+        without = flags("--text-column", chosen) if chosen else "an empty column as --text-column"
         raise context.file_error(
             f"the text leaves out {listing(names)}, with running text such as "
             f"{quoted(max(left_out[running[0]], key=len))}; give {flags('--text-column', chosen + names)} to "
-            f"read it, or {flags('--text-column', chosen)} to leave it out"
+            f"read it, or {without} to leave it out"
         )
 
 
