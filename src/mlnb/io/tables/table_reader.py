@@ -38,7 +38,7 @@ from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.text_check import check_text_columns
 from mlnb.io.tables.values import WeightReader, decimal_text, named_values, target_value
-from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, whole_texts, without_row_numbers
+from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, own_ids, whole_texts
 from mlnb.records import Documents, FieldValues
 from mlnb.strings import Strings
 
@@ -105,7 +105,9 @@ class TableReader:
             if columns.review:
                 rejected |= ~self._are_reviewed(documents, table, faults)
                 documents.is_explicit = ~rejected
-                documents.ids = documents.ids and self._own_ids(documents.ids, table)
+                place = columns.review.get(FINGERPRINT)
+                fingerprints = None if place is None else strings_of(as_text(table[place]))
+                documents.ids = documents.ids and own_ids(documents.ids, fingerprints, self._context)
             elif not documents.has_labels().all():
                 documents.is_explicit = self._has_flags(given, len(places))
         except pa.ArrowException as error:
@@ -188,17 +190,6 @@ class TableReader:
         if (place := self.columns.review.get(FINGERPRINT)) is not None:
             found |= are_changed(documents, strings_of(as_text(table[place])))
         return found
-
-    def _own_ids(self, ids: Strings, table: Mapping[int, Column]) -> Strings:
-        """A worksheet's ids without its row numbers, which may be the ids of other records."""
-        if (place := self.columns.review.get(FINGERPRINT)) is not None:
-            return without_row_numbers(ids, strings_of(as_text(table[place])))
-        if any(id[:1].isdigit() for id in ids):
-            raise self._context.file_error(
-                f"the worksheet has lost its column {FINGERPRINT}, which tells ids from row numbers: put it"
-                " back, or give --id-column none"
-            )
-        return ids
 
     def _has_flags(self, table: Mapping[int, Column], count: int) -> Bools:
         """Which rows have a flag, set or not. A row that is blank in all may await its labels."""

@@ -11,6 +11,7 @@ import numpy as np
 from mlnb.arrays import Bools
 from mlnb.io.outputs import FORMULA
 from mlnb.io.tables.labels import composed
+from mlnb.io.tables.rows import ReadContext
 from mlnb.records import Documents
 from mlnb.strings import Strings
 
@@ -42,8 +43,15 @@ def are_changed(documents: Documents, fingerprints: Strings) -> Bools:
     return np.array([written not in ("", found) for written, found in pairs], np.bool_)
 
 
-def without_row_numbers(ids: Strings, fingerprints: Strings) -> Strings:
-    """The ids, empty where one is its row's number, even if saved as 7.0 or 1,234."""
+def own_ids(ids: Strings, fingerprints: Strings | None, context: ReadContext) -> Strings:
+    """The ids, empty where one is only its row's number, even if saved as 7.0 or 1,234."""
+    if fingerprints is None:
+        if any(id[:1].isdigit() for id in ids):
+            raise context.file_error(
+                f"the worksheet has lost its column {FINGERPRINT}, which tells ids from row numbers: put it"
+                " back, or give --id-column none"
+            )
+        return ids
     numbers = (each.strip().lower().partition(NUMBERED)[2] for each in fingerprints)
     return Strings.of(
         "" if number in (re.sub(r"[.,]0+$", "", id), re.sub(r"[.,'\s]", "", id)) else id
