@@ -176,6 +176,65 @@ def test_running_text_that_is_left_out_is_asked_about(prose, source, corpus):
     assert answers_to(corpus("a.json", objects)) == answers
 
 
+@pytest.mark.parametrize("case", [str.upper, str.title])
+def test_running_text_in_capitals_is_asked_about(case, source):
+    content = sheet(["title", "story", "tags"], ["One", case(OAK), "trees"], ["Two", case(RYE), "bread"])
+    assert answers_to(source(content)) == [{"text_column": ["title", "story"]}, {"text_column": ["title"]}]
+
+
+def test_a_small_share_of_the_text_is_no_question(source):
+    lines = [["One", OAK * 3, "seen by me", "trees"], ["Two", RYE * 3, "not so sure", "bread"]]
+    content = sheet(["title", "description", "notes", "tags"], *lines)
+    assert rows(source(content))[0] == (f"One\n{OAK * 3}", ["trees"])
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("label", "good|bad|very good|very bad|fair"),
+        ("category", "Science|Fiction|Science Fiction|History"),
+        ("category", "Tea > Green|Pots > Woks"),
+        ("labels", "Level 1|Level 2|Level 3"),
+        ("labels", "Home Repair|Home Cleaning|Car Repair|Car Cleaning|Other"),
+        ("subjects", "Roe, Ann|Doe, Bob|Roe, Bob|Doe, Ann"),
+        ("tags", "machine learning|deep learning|deep learning theory"),
+    ],
+)
+def test_one_label_of_several_words_is_not_split_in_silence(name, cells, corpus):
+    content = table(*cells.split("|") * 5, name=name)
+    assert answers_to(corpus("a.csv", content))[0] == {"label_separator": "none"}
+
+
+@pytest.mark.parametrize(
+    ("name", "joint", "cells"),
+    [
+        ("tags", ", ", ["War, Sea", "Farce", "Drama", "Farce, Drama", "War, Spy, Drama", "Noir, Crime"] * 5),
+        ("tags", ", ", ["food, rye", "food, cod", "park, oak", "park, elm", "food, rye, yeast"] * 5),
+        ("tags", " ", ["food rye", "food cod", "park oak", "park elm", "food rye yeast"] * 5),
+        ("tags", " ", ["food", "food rye", "food cod", "park", "park oak"] * 5),
+        ("tags", ", ", ["old oak, rye", "old oak, rye", "rye, cod", "elm, fir, cod", "tea, rye, old oak"]),
+        ("tags", ", ", ["oak, elm, fir", "rye", "cod", "tea", "ash"]),
+        ("label", " ", ["oak", "elm", "fir", "oak elm", "elm fir"] * 5),
+        (
+            "category",
+            "|",
+            ["Customer Service", "Billing Issue", "Login Issue", "Arts and Crafts", "Spam"] * 2,
+        ),
+        ("label", "|", ["Level 1", "Level 2", "Level 3"] * 2),
+    ],
+)
+def test_plain_cells_are_read_without_a_question(name, joint, cells, source, notes):
+    assert labels(source(table(*cells, name=name))) == [cell.split(joint) for cell in cells]
+    assert not [record for record in notes.records if record.levelno >= logging.WARNING]
+
+
+def test_a_model_remembers_that_cells_are_whole(corpus):
+    content = table(*["Old Trees", "Rye Bread"] * 2, name="category")
+    model = mlnb.train(corpus("a.csv", content), preset="fast")
+    updated = model.update(corpus("b.csv", table("Sea Fish", name="category")))
+    assert sorted(updated.labels) == ["Old Trees", "Rye Bread", "Sea Fish"]
+
+
 def test_a_shorter_note_beside_the_text_is_no_question(source):
     content = sheet(["text", "note", "tags"], [OAK, "seen by me", "trees"], [RYE, "not so sure", "bread"])
     assert rows(source(content)) == [(OAK, ["trees"]), (RYE, ["bread"])]

@@ -51,6 +51,8 @@ class CellSplitter:
         self._separator = separator_of(context.corpus)
         self._notations: set[str] = set()
         self._whole = False
+        # Whether spaces proved to join words. A mark may still turn out to separate labels.
+        self._has_phrases = False
 
     def __call__(self, cells: Strings, places: Longs, faults: dict[int, str]) -> Labels:
         """Splits the cells. Adds to `faults` those that are a broken list, or far over the label limit."""
@@ -207,7 +209,7 @@ class CellSplitter:
                 self._detect(cells, places)
             self._check_pieces(cells, places, is_new=self._separator != before)
         self._context.note_cells(self._separator)
-        if is_whole:
+        if is_whole or (self._has_phrases and self._separator is None):
             return np.arange(len(cells) + 1), cells
         if self._separator in (None, " "):
             offsets, labels = _split_at_spaces(_without_end_marks(cells) if is_given else cells)
@@ -243,7 +245,15 @@ class CellSplitter:
                     )
                 self._decide(mark, _SEPARATORS[mark])
                 return
-        if self._separator is None and (np.diff(_split_at_spaces(cells)[0]) > 1).any():
+        if self._separator or self._has_phrases or not (np.diff(_split_at_spaces(cells)[0]) > 1).any():
+            return
+        is_singular = self._column is not None and not _is_plural(self._column)
+        if is_singular and Pieces(self._sample + _sample_of(cells, " "), " ").are_phrases():
+            self._has_phrases = True
+            self._context.found |= Schema(found_separator="none")
+            self._context.note_choice()
+            self._context.detected.append("one label in each cell")
+        else:
             self._decide(" ", "spaces")
 
     def _check_pieces(self, cells: Strings, places: Longs, is_new: bool) -> None:
@@ -251,22 +261,23 @@ class CellSplitter:
         joint, span = self._separator, self._context.span
         is_judged = self._sample.total() >= _SAMPLE_CELLS or (span and span.start)
         is_settled = joint and (joint == self._context.known_separator or self._context.corpus.label_path)
-        if is_settled or (is_judged and not is_new):
+        if is_settled or ((is_judged or self._has_phrases) and not is_new):
             return
-        marked = bools_of(pc.match_substring(cells.to_arrow(), joint or " "))
-        first = max(int(marked.argmax()) - _SAMPLE_CELLS // 2, 0)
-        self._sample.update(cells.slice(first, min(len(cells), first + _SAMPLE_CELLS)))
+        self._sample += _sample_of(cells, joint or " ")
         if joint not in (" ", ",") or not (pieces := Pieces(self._sample, joint)).cut:
             return
         linked, name = pieces.linked(), self._column
         if joint == " ":
             names = linked or ([] if name in (None, *PLURAL_LABEL_NAMES) else pieces.unproven())
         else:
-            is_plural = name is None or re.search("[^su]s$", name)
-            # Where few cells have a comma, the pieces of a list would be found among the others.
-            is_usual = 2 * len(linked) <= len(pieces.cut) and 4 * len(pieces.cut) > len(self._sample)
-            names, linked = [] if is_plural and is_usual else pieces.unproven(), []
-        if not (names := names or pieces.together(3 if joint == " " else 2)):
+            # Where few cells have a comma, the pieces of a list would be found among others that repeat.
+            is_usual = 4 * len(pieces.cut) > len(self._sample) or not (
+                pieces.repeat() or pieces.capitalised()
+            )
+            is_usual &= 2 * len(linked) <= len(pieces.cut) and (name is None or _is_plural(name))
+            names, linked = [] if is_usual else pieces.unproven(), []
+        names = names or pieces.together(3 if joint == " " else 2)
+        if not (names := names or (pieces.patterned() if name else [])):
             return
         # In `oak & elm`, the link may be what separates.
         link = next((f" {own[1]} " for cell in linked if len(own := pieces.cut[cell]) == 3), "")
@@ -283,6 +294,17 @@ class CellSplitter:
         self._context.found |= Schema(found_separator=separator)
         self._context.note_choice()
         self._context.detected.append(f"labels separated by {name}")
+
+
+def _is_plural(name: str) -> bool:
+    return name in PLURAL_LABEL_NAMES or bool(re.search("[^su]s$", name))
+
+
+def _sample_of(cells: Strings, joint: str) -> Counter[str]:
+    """The cells around the first that has `joint`, each with its number of rows."""
+    marked = bools_of(pc.match_substring(cells.to_arrow(), joint))
+    first = max(int(marked.argmax()) - _SAMPLE_CELLS // 2, 0)
+    return Counter(cells.slice(first, min(len(cells), first + _SAMPLE_CELLS)))
 
 
 def _shows_list(strings: Strings) -> bool:

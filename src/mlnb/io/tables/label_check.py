@@ -65,6 +65,13 @@ class Pieces:
         self._pieces = {cell: [*filter(None, map(str.strip, cell.split(joint)))] for cell in cells}
         self._alone = {own[0] for own in self._pieces.values() if len(own) == 1}
         self.cut = {cell: own for cell, own in self._pieces.items() if len(own) > 1}
+        cut = self.cut.values()
+        # In how many cut cells a piece follows another, although it starts a cell elsewhere.
+        firsts = {own[0] for own in self._pieces.values() if own}
+        self._moved = sum(not firsts.isdisjoint(own[1:]) for own in cut)
+        self._uses = Counter(piece for own in cut for piece in own)
+        self._places = Counter(piece for _, piece in {place for own in cut for place in enumerate(own)})
+        self._worded = [cell for cell, own in self.cut.items() if any(map(str.isalpha, own))]
 
     def apart(self) -> list[str]:
         """The cells whose pieces all occur apart, if half of the cut ones do.
@@ -74,15 +81,47 @@ class Pieces:
         cut = self.cut.values()
         free = self._alone | ({own[0] for own in cut} & {own[-1] for own in cut})
         found = [cell for cell, own in self.cut.items() if free.issuperset(own)]
-        return found if 2 * len(found) >= len(cut) else []
+        return found if 2 * len(found) >= len(self.cut) else []
+
+    def repeat(self) -> bool:
+        """Whether there are two rows for each cell, so that what is missing from them tells something."""
+        return sum(self._cells[cell] for cell in self._cells if cell) >= 2 * sum(map(bool, self._cells))
+
+    def are_phrases(self) -> bool:
+        """Whether the cells are plainly whole: they repeat, and their words are never alone or moved."""
+        if not self.repeat() or 2 * len(self._worded) <= len(self.cut) or self._grow():
+            return False
+        # Another mark may separate labels, or the steps of a path.
+        if any(re.search(r"[>/+:]|\s-+\s", cell) for cell in self.cut):
+            return False
+        # Among many names, a word such as `Service` starts one and ends another by chance.
+        return self._alone.isdisjoint(self._uses) and 10 * self._moved <= len(self.cut)
+
+    def patterned(self) -> list[str]:
+        """The cells, if like `Level 1` and `Level 2` they have as many pieces, which recur in one place."""
+        cut, kinds = self.cut.values(), len(self._uses)
+        if len(set(map(len, cut))) > 1 or not kinds == self._places.total() < self._uses.total():
+            return []
+        recur = sum(self._cells[cell] * len(own) for cell, own in self.cut.items()) >= 2 * kinds
+        # `oak` beside `oak bark` is a list that goes on.
+        if not recur or 2 * sum(own[0] in self._alone for own in cut) >= len(cut):
+            return []
+        return self._worded if self._joint == " " else self.capitalised()
+
+    def capitalised(self) -> list[str]:
+        """The cut cells that are written as a heading or an inverted name is."""
+        return [cell for cell in self.cut if self._may_be_name(cell) and cell != cell.lower()]
 
     def unproven(self) -> list[str]:
         """The cells of words, unless the pieces mix as labels do: they stand alone, and change places."""
-        cut, firsts = self.cut.values(), {own[0] for own in self._pieces.values() if own}
+        cut = self.cut.values()
         mix = 2 * sum(not self._alone.isdisjoint(own) for own in cut) >= len(cut)
-        mix &= 4 * sum(not firsts.isdisjoint(own[1:]) for own in cut) >= len(cut)
+        mix &= 4 * self._moved >= len(cut)
         if self._joint == " ":
-            return [] if mix else [cell for cell, own in self.cut.items() if any(map(str.isalpha, own))]
+            # `very` keeps its place, and `Science` meets no word but `Fiction`.
+            loose = self._alone | {piece for piece, places in self._places.items() if places > 1}
+            mix &= 4 * sum(self._uses[piece] for piece in loose) >= 3 * self._uses.total()
+            return [] if mix and self._uses.total() > len(self._uses) else self._worded
         # A name has a comma or two, and a list any number.
         if mix or (4 * sum(len(own) > 3 for own in cut) > len(cut) and not self.linked()):
             return []
@@ -92,6 +131,9 @@ class Pieces:
     def together(self, rows: int) -> list[str]:
         """The cells that seem to be one name, as pieces show that keep together in so many `rows`."""
         if not (names := {cell: own for cell, own in self.cut.items() if self._may_be_name(cell)}):
+            return []
+        # A word moves between names by chance, but what stands between commas moves only in a list.
+        if self._joint != " " and 4 * self._moved >= len(self.cut):
             return []
         counts = Counter[str]()
         for cell, own in self._pieces.items():
@@ -114,8 +156,15 @@ class Pieces:
             for cell, own in names.items()
             if self._alone.isdisjoint(own) and min(len(following[own[0]]), len(preceding[own[-1]])) == 1
         ]
+        if self._grow() and (self._joint != " " or not self.capitalised()):
+            found = [cell for cell in found if len(following[self.cut[cell][0]]) == 1]
         recur = sum(map(self._cells.__getitem__, found)) >= rows * len(found)
         return found if recur and 2 * len(found) > len(self.cut) else []
+
+    def _grow(self) -> bool:
+        """Whether many cut cells are another with one more piece, as lists are."""
+        cut = set(map(tuple, self.cut.values()))
+        return 10 * sum(own[:-1] in cut for own in cut) >= len(cut)
 
     def _may_be_name(self, cell: str) -> bool:
         """Codes are no words, and in a name a space follows the comma."""

@@ -32,7 +32,7 @@ def check_text_columns(
         at
         for at, cells in left_out.items()
         if columns.names[at]
-        and (sum(map(len, cells)) > used or (not is_whole and 2 * sum(map(bool, cells)) > len(cells)))
+        and sum(map(len, cells)) > (used if is_whole else used / 3)
         and _is_running_text([cell[:_CHARACTERS_JUDGED] for cell in cells if cell.strip()])
     ]
     if running:
@@ -51,6 +51,9 @@ def _is_running_text(cells: Sequence[str]) -> bool:
     cells = [re.sub(r"<[^<>]*>", " ", cell) for cell in cells if not cell.startswith(("[", "{"))]
     words = [word for cell in cells for word in cell.split()]
     plain = sum(word.isalpha() and not word[0].isupper() for word in words)
+    # Capitals mark no names in a long run of words with few marks between them.
+    if (bare := sum(map(str.isalpha, words))) >= max(4 * len(cells), 0.7 * len(words)):
+        plain = bare
     # Chinese, Japanese and Thai have no spaces between their words.
     plain += sum(len(_UNSPACED.findall(cell)) for cell in cells) // 3
     return 2 * len(set(cells)) > len(cells) and plain >= 2 * len(cells) and 3 * plain > len(words)
