@@ -358,3 +358,10 @@ def test_classes_that_are_paths_keep_their_spelling():
     classifier.partial_fit(["brass lamp"], ["Home>Lights"])
     assert classifier.model_.labels == ("Garden > Tools", "Home > Lights", "Home > Seats")
     assert classifier.predict(["tools", "brass lamp"]).tolist() == ["Garden>Tools", "Home>Lights"]
+
+
+def test_several_columns_of_classes_are_referred_to_targets():
+    y = pd.DataFrame({"category": ["tree", "fish"], "subcategory": ["oak", None]})
+    for given in (y, pl.DataFrame(y.fillna("").to_dict("list")), y.to_numpy(str)):
+        with pytest.raises(mlnb.DataError, match=r"mlnb\.train\(table, target_column="):
+            MLNBClassifier().fit(["oak", "pike"], given)

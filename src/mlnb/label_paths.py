@@ -1,5 +1,6 @@
 """Labels that are paths, such as `Home > Seats`: their spelling, their names and their hierarchy."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -10,11 +11,20 @@ from mlnb.strings import Strings
 
 # Each step's node repeats the steps before it, so a path costs the square of its length.
 MOST_STEPS = 100
+_TARGET = re.compile(r"[^=\s][^=]*=(?=\S)")
 
 
 def steps_of(path: str, separator: str) -> list[str]:
-    """The path's parts, from the root."""
-    steps = [step for part in path.split(separator) if (step := part.strip())]
+    """The path's parts, from the root. A target's `column=` belongs to the first.
+
+    >>> steps_of("shelf=/home/seats", "/"), steps_of("wait=>5 days", ">")
+    (['shelf=home', 'seats'], ['wait=>5 days'])
+    """
+    target = _TARGET.match(path)
+    start = target[0] if target and "=" not in separator and separator not in target[0] else ""
+    steps = [step for part in path[len(start) :].split(separator) if (step := part.strip())]
+    if start:
+        steps = [start + steps[0], *steps[1:]] if len(steps) > 1 else [path]
     if len(steps) > MOST_STEPS:
         raise DataError(f"the label {quoted(path)} is a path of more than {MOST_STEPS} steps")
     return steps or [path]

@@ -371,6 +371,11 @@ def _target_of(y: Any) -> _Target:
         y = np.asarray(rows)
         if y.ndim != 2 or y.shape[1] == 1:
             return _single(validation.column_or_1d(y, warn=True))
+        if y.dtype.kind in "OUS" and any(isinstance(cell, str | bytes) for cell in y.flat):
+            raise DataError(
+                "Unknown label type: y has several columns of text. For a question in each column, use"
+                " mlnb.train(table, target_column=[...]); for one set of labels, give a list for each row"
+            )
     matrix = sparse.csr_array(validation.check_array(y, accept_sparse="csr", input_name="y"), copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()

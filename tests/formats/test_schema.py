@@ -74,6 +74,9 @@ def test_a_model_keeps_its_schema(tmp_path):
         (["2024-02-03", datetime.date(2024, 2, 3), pd.Timestamp("2024-02-03")], ["2024-02-03"]),
         (["2024-02-03T10:30:00", datetime.datetime(2024, 2, 3, 10, 30)], ["2024-02-03 10:30:00"]),
         (["a|b c", "a; b c", ["a", "b c"], ("a", "b c"), np.array(["a", "b c"])], ["a", "b c"]),
+        ([{"a": 1}, {"a": 1.0}], ["a:1"]),
+        ([{"a": 2, "b": True, "c": False}], ["a:2", "b"]),
+        ([{"city": "Oulu", "floor": 3}], ["city:Oulu", "floor:3"]),
         ([["[s.l.]"]], ["[s.l.]"]),
         ([np.array([1, 2]), [1.0, 2.0]], ["1", "2"]),
         (["Ha\u0308me, Eva", "H\xe4me, Eva"], ["H\xe4me, Eva"]),
@@ -95,7 +98,63 @@ def test_a_value_has_one_spelling_from_any_source(spellings, expected, tmp_path)
             assert list(read.fields.values) == [f"by={each}" for each in expected], (value, source)
 
 
+@pytest.mark.parametrize(
+    ("moment", "zone", "expected"),
+    [
+        ("2020-01-02", "UTC", "2020-01-02"),
+        ("2020-01-02 10:00", "Europe/Helsinki", "2020-01-02 08:00:00"),
+        ("2020-01-02 10:00:00.5", None, "2020-01-02 10:00:00.500000"),
+    ],
+)
+def test_a_timestamp_has_one_spelling(moment, zone, expected, tmp_path):
+    frame = pd.DataFrame({"text": ["oak"], "by": [pd.Timestamp(moment, tz=zone)]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    for source in (frame, frame.to_dict("records"), tmp_path / "a.csv"):
+        [read] = batches(mlnb.read(source, field_column="by"), purpose="predict")
+        assert list(read.fields.values) == [f"by={expected}"]
+
+
 def as_json(value):
     if isinstance(value, np.ndarray | np.integer | np.bool_):
         return value.tolist()
     return None if pd.isna(value) else str(value)
+
+
+def target_values(cells, **options):
+    table = pd.DataFrame({"text": "oak", "kind": cells, "tags": "x y"})
+    frame, dicts = (
+        [value.removeprefix("kind=") for batch in batches(each, purpose="train") for value in batch.labels]
+        for each in (
+            mlnb.read(table, target_column="kind", **options),
+            mlnb.read(table.to_dict("records"), target_column="kind", **options),
+        )
+    )
+    assert frame == dicts
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "expected"),
+    [
+        ("a | b", {}, ["a", "b"]),
+        ("a|b", {"label_separator": "|"}, ["a", "b"]),
+        ("a, b", {"label_separator": ","}, ["a", "b"]),
+        ("a b", {"label_separator": "space"}, ["a", "b"]),
+        ("a b", {"label_separator": "space", "label_column": "tags"}, ["x", "y", "a b"]),
+        ("a|b", {"label_separator": "none"}, ["a|b"]),
+        ("a|b", {"label_path": "|"}, ["a|b"]),
+        ("a, b", {}, ["a, b"]),
+    ],
+)
+def test_a_targets_cell_is_split_at_bars_or_as_given(cell, options, expected):
+    assert target_values([cell], **options) == expected
+
+
+def test_a_target_whose_pieces_occur_apart_is_asked_about():
+    cells = ["a", "b", "a;b", "c", "b;c"]
+    with pytest.raises(mlnb.DataError, match="one value of 'kind'; give --label-separator ';' if"):
+        target_values(cells)
+    assert target_values(cells, label_separator="|") == cells
+    table = pd.DataFrame({"text": "oak", "kind": cells})
+    model = mlnb.train(table, target_column="kind", label_separator=";", preset="fast")
+    assert sorted(model.update(table.assign(kind="c;d")).labels) == [f"kind={each}" for each in "abcd"]

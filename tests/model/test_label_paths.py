@@ -122,6 +122,25 @@ def test_a_targets_values_may_be_paths():
     assert under(model, "shelf=Men & Boys") == [f"shelf={BOOTS}"]
 
 
+def test_a_targets_value_that_is_no_path_stays_as_it_is():
+    records = [
+        {"text": "slow", "shelf": ">Home>Seats", "wait": ">5 days"},
+        {"text": "quick", "shelf": "Toys", "wait": "1 day>"},
+    ]
+    model = mlnb.train(records, target_column=["shelf", "wait"], label_path=">", preset="fast")
+    model = model.update(["slower"], [["wait=>9 days"]])
+    assert {*model.labels} == {
+        "shelf=Home > Seats",
+        "shelf=Toys",
+        "wait=>5 days",
+        "wait=1 day>",
+        "wait=>9 days",
+    }
+    assert model.predict(["slow"], only=["wait=>5 days"])[0].labels == ["wait=>5 days"]
+    with pytest.raises(mlnb.DataError, match="rename the target 'a / b'"):
+        mlnb.train([{"text": "slow", "a / b": "c"}], target_column="a / b", label_path="/")
+
+
 def test_merged_models_have_the_paths_of_both():
     first, second = trained(ROWS[:3], label_path=">"), trained(ROWS[3:], label_path=">")
     assert under(mlnb.merge([first, second]), "Women") == [DRESSES, SHOES, HEELS]

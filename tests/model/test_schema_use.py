@@ -265,3 +265,11 @@ def test_a_new_name_stands_for_the_column_that_is_absent(tmp_path):
 def test_an_answer_is_no_input(inputs, answer):
     with pytest.raises(mlnb.DataError, match="'queue' is both an input and an answer"):
         mlnb.train(TICKETS, **inputs, **{answer: "queue"})
+
+
+def test_a_row_of_totals_changes_no_model_and_keeps_its_place(model, caplog):
+    total = pd.DataFrame([{"no": "Total", "summary": None, "by": 18, "queue": None}])
+    table = pd.concat([TICKETS, total], ignore_index=True)
+    assert mlnb.train(table, **NAMES).predict(DECOYS) == model.predict(DECOYS)
+    assert "left out 1 of the rows" in caplog.text
+    assert model.predict(table).to_pandas()["id"].tolist() == table["no"].tolist()

@@ -396,3 +396,17 @@ def test_fast_scores_are_about_as_high_as_they_are_right():
 
 def test_too_few_records_to_calibrate_on_still_leave_an_optional_target_empty():
     assert answers(trained(garments(40), preset="fast"), "xyzzy")["damage"] == []
+
+
+def test_a_label_outside_every_target_is_refused(accurate):
+    for options in ({}, {"replace": True}):
+        with pytest.raises(mlnb.DataError, match=r"'small' belongs to none .* write it as 'size=small'$"):
+            accurate.update(["tiny coat"], [["colour=red", "small"]], **options)
+    with pytest.raises(mlnb.DataError, match="write it as 'colour=pink' or 'size=pink'"):
+        accurate.update(label_names={"pink": "rosy"})
+    for new in ("scarlet", "size=scarlet"):
+        with pytest.raises(mlnb.UsageError, match="write the new label as 'colour=scarlet'"):
+            accurate.update(merge_labels={"colour=red": new})
+    assert "colour=scarlet" in accurate.update(merge_labels={"colour=red": "colour=scarlet"}).labels
+    mixed = trained([row | {"tags": ["coat"]} for row in garments(30)], label_column="tags", preset="fast")
+    assert "shirt" in mixed.update(["tiny shirt"], [["shirt"]]).labels

@@ -137,12 +137,13 @@ class ServedModel:
             self.find_labels("", 1)
         # A state never changes, so none of this is kept. A long text is copied by a kernel of its own.
         plain, long, labels = _WARM_UP_TEXTS[0], _WARM_UP_TEXTS[1] * 500, [self.state.labels.sorted[0]]
-        new = [] if self.state.labels.scheme is not None else ["warm-up"]
+        label = f"{targets[0]}=warm-up" if (targets := self.state.schema.targets) else "warm-up"
+        new = [] if self.state.labels.scheme is not None else [label]
         fields = [f"{column}=1" for column in self.state.schema.fields]
         record = Correction(plain, labels + new, "warm-up", fields=fields, time=0, weight=1, group="warm-up")
         documents = [record, Correction(long, labels, None, False)]
         with captured():
-            state = learn(self.state, documents, (), {"warm-up": "Name"}).state
+            state = learn(self.state, documents, (), {label: "Name"}).state
             self.at(state)._predict_every_way()
             state = learn(state, [Correction(long, labels)], ["warm-up"], {}).state
             self.at(state)._predict_every_way()

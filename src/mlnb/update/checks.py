@@ -9,8 +9,9 @@ import numpy as np
 
 from mlnb.arrays import Longs
 from mlnb.errors import DataError, ModelError, UsageError, quoted
-from mlnb.io.tables.labels import with_chosen_labels
+from mlnb.io.tables.labels import split_target, with_chosen_labels
 from mlnb.label_paths import canonical_path
+from mlnb.labels import target_numbers
 from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.records import Documents
 from mlnb.state import DocumentStore, ModelState
@@ -31,6 +32,7 @@ from mlnb.vocabulary import Conformer, conformed
 # As a data frame writes a column of whole numbers that has a gap.
 _WITH_POINT = re.compile(r"([0-9]+)\.0+")
 _ROUNDED = re.compile(r"[0-9](?:[.,]([0-9]+))?E\+[0-9]+")
+_TARGETS_NAMED = 3
 
 
 def check_editable(state: ModelState, removes_documents: bool) -> None:
@@ -49,6 +51,8 @@ def checked(state: ModelState, edit: Edit) -> tuple[Edit, list[str]]:
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
     keys, unknown = keys_of_ids(state.store, edit.forget_ids) if edit.forget_ids else ([], [])
     edit = with_canonical_labels(state, edit._replace(forget_ids=(), forget=keys), may_refuse=True)
+    if _has_only_targets(state):
+        edit = _within_targets(edit, state)
     if edit.replaces:
         edit = edit._replace(batches=_checked_replacements(edit.batches or (), state))
     return edit, unknown
@@ -72,6 +76,40 @@ def with_canonical_labels(state: ModelState, edit: Edit, may_refuse: bool) -> Ed
     batch, rows = conformer.conform(Documents.join(list(edit.batches)))
     conformer.report()
     return edit._replace(batches=[batch], is_exact=edit.is_exact[rows])
+
+
+def _has_only_targets(state: ModelState) -> bool:
+    """Whether the model has targets, and neither a label column nor a label outside them."""
+    targets, labels = state.schema.targets, state.labels
+    if not targets or state.schema.labels:
+        return False
+    return bool((target_numbers(labels.by_id, targets)[labels.in_use] < len(targets)).all())
+
+
+def _within_targets(edit: Edit, state: ModelState) -> Edit:
+    """Refuses a label outside every target, which would open a question of its own."""
+    schema = state.schema
+
+    def check(labels: Iterable[str], where: str) -> None:
+        for label in labels:
+            if not all(split_target(label, schema)):
+                meant = [f"{name}={label}" for name in schema.targets]
+                known = [each for each in meant if not state.labels.lacking([each])]
+                raise DataError(
+                    f"{where}: the label {quoted(label)} belongs to none of the model's targets; write it as"
+                    f" {' or '.join(map(quoted, (known or meant)[:_TARGETS_NAMED]))}"
+                )
+
+    def checked_batch(batch: Documents) -> Documents:
+        check(dict.fromkeys(batch.labels), batch.source)
+        return batch
+
+    check(edit.names, "label_names")
+    for old, new in edit.merged:
+        if (start := split_target(old, schema)[0]) and not new.startswith(start):
+            meant = quoted(start + split_target(new, schema)[1])
+            raise UsageError(f"cannot merge {quoted(old)} out of its target; write the new label as {meant}")
+    return edit if edit.batches is None else edit._replace(batches=map(checked_batch, edit.batches))
 
 
 def _checked_replacements(batches: Iterable[Documents], state: ModelState) -> Iterator[Documents]:

@@ -43,6 +43,7 @@ from mlnb.io.tables.nested import plain_key, text_in
 from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
 from mlnb.io.tables.table_reader import TableReader, as_array, as_text
 from mlnb.io.tables.text_check import check_text_columns
+from mlnb.io.tables.values import field_items
 from mlnb.io.text_stream import BLOCK_BYTES, Item, LineBlock, TextStream, in_groups
 from mlnb.records import Documents
 from mlnb.strings import Strings
@@ -151,9 +152,8 @@ class _JsonReader:
         label_keys = _first_keys(label_names(corpus))
         # An empty value is often left out, so a column may first occur in a later record.
         named = corpus.schema if wants_labels else replace(corpus.schema, labels=(), targets=())
-        awaited = [
-            _first_keys([name]) for name in (*named.texts, *named.fields, *named.labels, *named.targets)
-        ]
+        fields = (*named.fields, *(corpus.model_schema or named).fields)
+        awaited = [_first_keys([name]) for name in (*named.texts, *fields, *named.labels, *named.targets)]
         for count, record in enumerate(records):
             if record.fault and not corpus.skip_bad_rows:
                 raise self._context.error(record.line, record.fault)
@@ -309,7 +309,9 @@ class _JsonReader:
             elif column in columns.text:
                 cells[column] = text_in(value)
             else:
-                cells[column] = scalar_text(json.dumps(value, ensure_ascii=False, default=str), "text")
+                is_field = column in columns.fields and column not in columns.kept.values()
+                spelt = json.dumps(field_items(value) if is_field else value, ensure_ascii=False, default=str)
+                cells[column] = scalar_text(spelt, "text")
         return cells
 
     def _column(self, column: int, values: list[Any], places: Longs, faults: dict[int, str]) -> Column:

@@ -422,6 +422,11 @@ def choose_columns(names: Sequence[str], context: ReadContext) -> Columns:
         if header.dotted.get(at, at) in inputs or header.dotted.get(at, (at,))[0] in fields:
             cause = "is both an input and an answer, so the model would only copy it; name it in one role"
             raise context.file_error(f"the column {quoted(header.names[at])} {cause}")
+    for name in targets.values():
+        if (mark := corpus.schema.label_path) and mark in name:
+            raise context.file_error(
+                f"rename the target {quoted(name)}: {quoted(mark)} separates a path's steps"
+            )
     roles = named(text), fields, named([*keys]), targets
     found: dict[str, Any] = {
         role: tuple(dict.fromkeys(own.values())) for role, own in zip(_SEVERAL, roles, strict=True)

@@ -7,7 +7,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -271,7 +271,7 @@ class _LabelSample:
     def __init__(self, rows: list[list[str]], origin: LabelOrigin, schema: Schema) -> None:
         self._origin, self._schema = origin, schema
         self._with_targets = Counter(label for row in rows for label in row)
-        # A target's values are never split, so only their spellings are checked.
+        # A target's values are split in a way of their own, and so are checked apart.
         own = ([label for label in row if not split_target(label, schema)[0]] for row in rows)
         self._rows = list(filter(None, own)) if schema.targets else rows
         self._counts = Counter(label for row in self._rows for label in row)
@@ -288,6 +288,8 @@ class _LabelSample:
             yield from self._joined()
             if self._several or len(self._counts) != 2:
                 yield from self._strays()
+        if not self._schema.label_separator:
+            yield from self._joined_values()
         if not self._schema.empty_label:
             yield from self._placeholders()
         if not self._schema.label_spelling:
@@ -355,6 +357,21 @@ class _LabelSample:
             if examples := self._joined_by(joint, holders[joint]):
                 message = f"{_examples(examples)} read as one label; {self._either(joint)}"
                 yield _Finding(message, self._is_guessed)
+
+    def _joined_values(self) -> Iterator[_Finding]:
+        """A target's values whose pieces all occur apart."""
+        by_target: dict[str, dict[str, int]] = defaultdict(dict)
+        for label, count in self._with_targets.items():
+            start, value = split_target(label, self._schema)
+            by_target[start][value] = count
+        by_target.pop("", None)
+        for (start, values), joint in product(by_target.items(), ";,/+ "):
+            if joint not in (self._schema.label_path or "") and (apart := Pieces(values, joint).apart()):
+                yield _Finding(
+                    f"{_examples(apart)} read as one value of {quoted(start[:-1])}; give "
+                    f"{separator_flag(joint)} if that is several, or {separator_flag('|')} if it is one",
+                    is_question=True,
+                )
 
     def _joined_by(self, joint: str, labels: list[str]) -> list[str]:
         """Those of the labels that seem to be several with `joint` between them."""

@@ -28,6 +28,7 @@ from mlnb.io.tables.labels import (
     scalar_text,
 )
 from mlnb.io.tables.rows import ReadContext
+from mlnb.io.tables.values import field_items
 from mlnb.strings import Strings
 
 plain_key = functools.lru_cache(1024)(column_key)
@@ -214,7 +215,9 @@ class NestedReader:
             if separator in (None, "none"):
                 return labels
             return [part for label in labels for part in label.split(None if separator == " " else separator)]
-        if position in self._columns.fields or position in self._columns.targets:
+        if position in self._columns.fields:
+            return field_items(values)
+        if position in self._columns.targets:
             return [label for value in values for label in labels_in(value)]
         if position in self._columns.text:
             return list(filter(None, map(text_in, values)))

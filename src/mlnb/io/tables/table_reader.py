@@ -37,7 +37,7 @@ from mlnb.io.tables.labels import Labels, cleaned, no_labels, strings_in
 from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.text_check import check_text_columns
-from mlnb.io.tables.values import WeightReader, decimal_text, named_values, target_value
+from mlnb.io.tables.values import WeightReader, decimal_text, named_values, target_value, value_separator
 from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, own_ids, whole_texts
 from mlnb.records import Documents, FieldValues
 from mlnb.strings import Strings
@@ -68,6 +68,7 @@ class TableReader:
         may_be_flags = len(columns.labels) > 1 and detects
         self._is_flag: dict[int, bool] = {} if may_be_flags else dict.fromkeys(columns.labels, False)
         self._is_first = context.wants_labels
+        self._value_separator = value_separator(columns, context.corpus)
 
     def table_of(self, records: list[list[str]]) -> dict[int, Column]:
         """The needed columns of rows of cells."""
@@ -227,7 +228,7 @@ class TableReader:
         if marked:
             parts.append(flag_labels(marked, Strings.of(flag_names)))
         for position, name in self.columns.targets.items():
-            parts.append(_values(name, table[position], is_field=False))
+            parts.append(_values(name, table[position], is_field=False, separator=self._value_separator))
         return merged(parts) if parts else no_labels(len(places))
 
 
@@ -357,14 +358,13 @@ def _list_items(column: Column) -> Labels:
     return offsets_of(lengths), strings_of(as_text(items))
 
 
-def _values(name: str, column: Column, is_field: bool) -> Labels:
+def _values(name: str, column: Column, is_field: bool, separator: str | None = None) -> Labels:
     """The values of a field or a target."""
     column = as_array(column)
     if is_list(column):
-        return named_values(name, _list_items(column), is_field, are_items=True)
-    return named_values(
-        name, (np.arange(len(column) + 1), strings_of(as_text(column))), is_field, are_items=False
-    )
+        return named_values(name, _list_items(column), is_field, are_items=True, separator=None)
+    cells = np.arange(len(column) + 1), strings_of(as_text(column))
+    return named_values(name, cells, is_field, are_items=False, separator=separator)
 
 
 def as_labels(column: Column) -> Labels:

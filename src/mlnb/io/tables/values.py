@@ -4,7 +4,9 @@ import contextlib
 import json
 import re
 import unicodedata
+from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,17 +14,20 @@ import pyarrow.compute as pc
 from mlnb.arrays import Floats, offsets_of, select_rows
 from mlnb.errors import quoted
 from mlnb.io.arrow import bools_of, longs_of, strings_of, take, text_scalar
+from mlnb.io.corpus import Corpus
 from mlnb.io.tables import notations
-from mlnb.io.tables.labels import Labels, Number, composed, labels_in
+from mlnb.io.tables.columns import Columns
+from mlnb.io.tables.label_check import SEPARATOR_WORDS
+from mlnb.io.tables.labels import Labels, Number, composed, is_flag_map, labels_in
 from mlnb.io.tables.rows import ReadContext
 from mlnb.strings import Strings
 
 _NUMBER = re.compile(r"[-+]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][-+]?[0-9]{1,2})?")
 _FULL_WIDTH = re.compile("[\uff0b-\uff19]+")
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
-_MOMENT = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[ T]00:00:00|[ T]([0-9:]{8}))(?:\.0+)?")
+_MOMENT = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[-+.:0-9Z]{2,30}")
 # For Arrow: any other cell is one value, as it stands.
-_MAY_CHANGE = r"(?i)^$|^[\s\[({]|\s$|[^ -~À-ɏ]|[|;]|^[-+.\d][-+.,\d :et]*$|^(true|false|#?n/?an?|null)$"
+_MAY_CHANGE = r"(?i)^$|^[\s\[({]|\s$|[^ -~À-ɏ]|[|;]|^[-+.\d][-+.,\d :etz]*$|^(true|false|#?n/?an?|null)$"
 # How pandas, R, spreadsheets and databases write a missing value.
 _MISSING = {"NaN", "nan", "NA", "N/A", "n/a", "#N/A", "NULL", "null"}
 # Ambiguous unless its mark is the column's decimal mark.
@@ -53,26 +58,42 @@ def field_value(text: str) -> str:
     text = target_value(text)
     if text in _MISSING:
         return ""
-    if moment := _MOMENT.fullmatch(text):
-        return " ".join(filter(None, moment.groups()))
+    if _MOMENT.fullmatch(text):
+        with contextlib.suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            in_utc = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+            return str(in_utc).removesuffix(" 00:00:00")
     number = unicodedata.normalize("NFKC", text) if _FULL_WIDTH.fullmatch(text) else text
     if _has_decimal_comma(number):
         number = number.replace(",", ".")
     return decimal_text(Decimal(number) or Decimal()) if _NUMBER.fullmatch(number) else text
 
 
-def named_values(name: str, cells: Labels, is_field: bool, are_items: bool) -> Labels:
+def value_separator(columns: Columns, corpus: Corpus) -> str | None:
+    """What separates the values in a target's cell: the label separator if one was given, and else bars."""
+    schema = corpus.schema
+    given = corpus.label_separator if columns.is_worksheet else schema.label_separator
+    separator = given and SEPARATOR_WORDS.get(given, given)
+    # Spaces are then meant for the label columns, and a value such as `in progress` stays whole.
+    if not separator or (separator == " " and (columns.labels or schema.labels)):
+        return None if "|" in (schema.label_path or "") else "|"
+    return None if separator == "none" else separator
+
+
+def named_values(name: str, cells: Labels, is_field: bool, are_items: bool, separator: str | None) -> Labels:
     """`name=value` for each cell, and for each item of one that spells a list. None for an empty value.
 
-    `are_items` says that the cells come from lists, and so are one value each.
+    `are_items` says that the cells come from lists, and so are one value each. `separator` is a target's.
     """
     offsets, items = cells
     encoded = items.to_arrow().dictionary_encode()
     distinct = strings_of(encoded.dictionary)
     may_change = bools_of(pc.match_substring_regex(encoded.dictionary, _MAY_CHANGE))
+    if separator:
+        may_change = may_change | bools_of(pc.match_substring(encoded.dictionary, separator))
     spelling = field_value if is_field else target_value
     lists = [
-        list(filter(None, map(spelling, [cell] if are_items else _items(cell, is_field))))
+        list(filter(None, map(spelling, [cell] if are_items else _items(cell, is_field, separator))))
         for cell in distinct.listed(np.flatnonzero(may_change))
     ]
     counts = np.ones(len(distinct), np.int64)
@@ -85,16 +106,40 @@ def named_values(name: str, cells: Labels, is_field: bool, are_items: bool) -> L
     return bounds[offsets], take(strings_of(named), sources[places])
 
 
-def _items(cell: str, is_field: bool) -> list[str]:
-    """The items of a list that a cell spells. Those of a field may also stand between bars or semicolons."""
+def _items(cell: str, is_field: bool, separator: str | None) -> list[str]:
+    """The items of a list that a cell spells, or between separators: for a field, bars or semicolons."""
+    items_in = field_items if is_field else labels_in
     if cell.lstrip().startswith(("[", "{", "(")):
         with contextlib.suppress(ValueError, RecursionError):
-            return labels_in(json.loads(cell, parse_int=Number, parse_float=Number))
+            return items_in(json.loads(cell, parse_int=Number, parse_float=Number))
         with contextlib.suppress(ValueError):
             # `[deleted]` may be an answer, which must stay as it is.
             if (spelt := notations.parse(cell)) and spelt.certain and (is_field or re.search("['\",]", cell)):
-                return labels_in(spelt.value)
-    return re.split("[|;]", cell) if is_field else [cell]
+                return items_in(spelt.value)
+    if is_field:
+        return re.split("[|;]", cell)
+    return cell.split(separator) if separator else [cell]
+
+
+def field_items(value: Any) -> list[str]:
+    """The items of a field's list or object. An object without a name gives `key:value` for each entry.
+
+    >>> field_items([{"name": "oak"}, {"rooms": 2.0, "lift": True, "pool": False}])
+    ['oak', 'rooms:2', 'lift']
+    """
+    if isinstance(value, list | tuple):
+        return [item for each in value for item in field_items(each)]
+    if not isinstance(value, dict):
+        return labels_in(value)
+    if not is_flag_map(value):
+        with contextlib.suppress(ValueError):
+            return labels_in(value)
+    return [
+        str(key) if own is True else f"{key}:{item}"
+        for key, own in value.items()
+        for item in map(field_value, field_items(own))
+        if item and own is not False
+    ]
 
 
 class WeightReader:
