@@ -118,10 +118,12 @@ class Pieces:
         mix = 2 * sum(not self._alone.isdisjoint(own) for own in cut) >= len(cut)
         mix &= 4 * self._moved >= len(cut)
         if self._joint == " ":
-            # `very` keeps its place, and `Science` meets no word but `Fiction`.
+            # `very` never stands alone, and keeps its place.
             loose = self._alone | {piece for piece, places in self._places.items() if places > 1}
             mix &= 4 * sum(self._uses[piece] for piece in loose) >= 3 * self._uses.total()
-            return [] if mix and self._uses.total() > len(self._uses) else self._worded
+            # `Science` and `Fiction` do stand alone, but meet no other word.
+            mix &= self._uses.total() > len(self._uses) or (len(cut) > 1 and not self.capitalised())
+            return [] if mix else self._worded
         # A name has a comma or two, and a list any number.
         if mix or (4 * sum(len(own) > 3 for own in cut) > len(cut) and not self.linked()):
             return []
