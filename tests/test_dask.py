@@ -494,7 +494,8 @@ def test_weights_and_times_give_the_model_of_one_machine(client, preset, tmp_pat
 
 @pytest.mark.parametrize("preset", ["accurate", "fast"])
 def test_targets_get_the_answers_of_one_machine(client, preset):
-    frame, options = pd.DataFrame(garments(300)), {"target_column": TARGETS, "preset": preset}
+    frame = pd.DataFrame(garments(300))
+    options = {"target_column": TARGETS, "preset": preset, "unlabelled": "negative"}
     model = mlnb.dask.train(frame, scheduler=client, **options)
     joined = pd.concat(batch.to_pandas() for batch in mlnb.dask.predict(model, frame, scheduler=client))
     assert joined.equals(mlnb.train(frame, **options).predict(frame).to_pandas())

@@ -41,6 +41,7 @@ def garments(count, seed=0):
 
 
 def trained(rows, **options):
+    options = {"unlabelled": "negative"} | options
     return mlnb.train(pa.Table.from_pylist(rows), target_column=TARGETS, threads=1, **options)
 
 
@@ -72,7 +73,7 @@ def test_each_target_gets_as_many_answers_as_its_training_data_has(model):
     found = answers(model, "azure tiny ripped wool cowl")
     assert (found["colour"], found["size"], found["damage"]) == (["blue"], ["small"], ["torn"])
     assert found["extras"][0] == "hood"
-    assert answers(model, "azure tiny warm wool coat cowl")["damage"] == []
+    assert bool(answers(model, "azure tiny warm wool coat cowl")["damage"]) != model.settings.ranker
     torn = answers(model, "azure emerald tiny huge ripped spotted")
     assert len(torn["colour"]) == len(torn["size"]) == 1 >= len(torn["damage"])
 
@@ -128,7 +129,7 @@ def test_saving_slimming_and_pickling_change_no_answer(model, tmp_path):
 def test_targets_of_every_kind_are_learnt(preset):
     model, rows = trained(garments(300), preset=preset), garments(200, 1)
     found = list(map(by_target, model.predict([row["text"] for row in rows])))
-    for name in TARGETS:
+    for name in TARGETS if preset == "accurate" else set(TARGETS) - {"damage"}:
         truths = [row[name] if name == "extras" else filter(None, [row[name]]) for row in rows]
         assert sum(set(own[name]) == set(truth) for own, truth in zip(found, truths, strict=True)) >= 180
 
@@ -394,10 +395,6 @@ def test_fast_scores_are_about_as_high_as_they_are_right():
     assert frame["colour_score"].mean() > 0.95
 
 
-def test_too_few_records_to_calibrate_on_still_leave_an_optional_target_empty():
-    assert answers(trained(garments(40), preset="fast"), "xyzzy")["damage"] == []
-
-
 def test_a_label_outside_every_target_is_refused(accurate):
     for options in ({}, {"replace": True}):
         with pytest.raises(mlnb.DataError, match=r"'small' belongs to none .* write it as 'size=small'$"):
@@ -410,3 +407,89 @@ def test_a_label_outside_every_target_is_refused(accurate):
     assert "colour=scarlet" in accurate.update(merge_labels={"colour=red": "colour=scarlet"}).labels
     mixed = trained([row | {"tags": ["coat"]} for row in garments(30)], label_column="tags", preset="fast")
     assert "shirt" in mixed.update(["tiny shirt"], [["shirt"]]).labels
+
+
+def of_two_targets(rows, names=("colour", "size"), **options):
+    return mlnb.train(pa.Table.from_pylist(rows), target_column=list(names), threads=1, **options)
+
+
+def blanked(rows, name="size"):
+    return [row | {name: None} if number % 3 else row for number, row in enumerate(rows)]
+
+
+@pytest.mark.parametrize("options", [{}, {"unlabelled": "skip"}, {"preset": "fast"}, {"preset": "paper"}])
+def test_a_partly_labelled_target_still_answers(options, caplog):
+    if "preset" in options:
+        # Their priors outweigh the words of so few and short texts.
+        options = options | {"prior_exponent": 0.0, "frequency_weight": 0.0}
+    dev = pa.Table.from_pylist([row | {"size": None} for row in garments(120, 2)])
+    model, rows = of_two_targets(blanked(garments(300)), dev=dev, **options), garments(100, 1)
+    assert "size: left out 200 of the rows" in caplog.text
+    for each in (model, model.update(pa.Table.from_pylist(blanked(garments(150, 3))))):
+        assert each.describe()["targets"]["size"]["answers"] == "exactly one"
+        found = each.predict([row["text"] for row in rows]).to_arrow()["size"].to_pylist()
+        assert sum(own == row["size"] for own, row in zip(found, rows, strict=True)) >= 95
+
+
+def test_blank_cells_in_rows_that_differ_need_the_users_word():
+    rows, names = garments(300), ["colour", "damage"]
+    with pytest.raises(mlnb.DataError, match=r"damage: the rows with a blank cell differ.*--unlabelled"):
+        of_two_targets(rows, names)
+    with pytest.raises(mlnb.DataError, match="damage: the rows with a blank cell differ"):
+        of_two_targets([row for row in rows if row["damage"]], names).update(
+            pa.Table.from_pylist(garments(100, 1))
+        )
+    for word, kind in (("skip", "exactly one"), ("negative", "at most one")):
+        model = of_two_targets(rows, names, unlabelled=word).update(pa.Table.from_pylist(garments(100, 1)))
+        assert model.describe()["targets"]["damage"]["answers"] == kind
+
+
+def test_blank_cells_beside_a_single_value_mean_none_even_once_another_comes():
+    rows = [row for row in garments(300) if row["damage"] != "stained"]
+    model = of_two_targets(rows, ["colour", "damage"])
+    for each in (model, model.update(pa.Table.from_pylist(garments(100, 1)))):
+        assert answers(each, "azure tiny warm wool coat cowl")["damage"] == []
+        assert answers(each, "azure tiny ripped wool coat cowl")["damage"] == ["torn"]
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+def test_presets_without_a_ranker_leave_blank_cells_out(preset, caplog):
+    model = trained(garments(40), preset=preset)
+    assert model.describe()["targets"]["damage"]["answers"] == "exactly one"
+    assert "damage: left out" in caplog.text
+    assert "only a preset with a ranker learns from such rows" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["", "xyzzy", "azure", "tiny"])
+def test_the_scores_of_a_required_target_sum_to_one(model, text):
+    found = by_target(model.predict([text], top_k=3)[0])
+    assert [sum(found[name].values()) for name in ("colour", "size")] == pytest.approx([1, 1], abs=1e-3)
+
+
+def test_audit_judges_each_target_on_its_own():
+    rows = garments(150)
+    wrong = [row for row in rows if row["colour"] == "blue"][:3]
+    for row in wrong:
+        row["colour"] = "green"
+    found = mlnb.audit(pa.Table.from_pylist(rows), target_column=["colour", "size"], n=3).to_pylist()
+    assert {row["id"] for row in found} == {row["id"] for row in wrong}
+    assert all((row["add"], row["remove"]) == (["colour=blue"], ["colour=green"]) for row in found)
+
+
+def test_evaluate_measures_only_the_targets_that_were_read(accurate):
+    scores = mlnb.evaluate(
+        accurate, pa.Table.from_pylist(SCORED).select(["text", "size"]), target_column="size"
+    )
+    assert list(scores["targets"]) == ["size"]
+    assert scores["mean_target_accuracy"] == scores["all_targets_right"] == scores["micro_f1"] == 1
+
+
+def test_evaluate_leaves_out_the_blank_cells_of_a_required_target(accurate, tmp_path):
+    rows = [row | {"day": f"202{number % 3}-01-01"} for number, row in enumerate(blanked(garments(60, 1)))]
+    table, report = pa.Table.from_pylist(rows), tmp_path / "report.html"
+    scores = mlnb.evaluate(accurate, table, time_column="day", report=report)
+    assert scores["targets"]["size"]["accuracy"] == scores["targets"]["size"]["answered_share"] == 1
+    assert scores["all_targets_right"] > 0.9
+    assert [row["targets"].get("size") for row in scores["periods"]] == [{"accuracy": 1}, None, None]
+    alone = mlnb.evaluate(accurate, table.select(["text", "size"]), target_column="size")
+    assert (alone["documents"], alone["micro_f1"]) == (20, 1)

@@ -16,6 +16,7 @@ from mlnb.io.batches import batches
 from mlnb.io.options import ReadOptions
 from mlnb.io.writers import with_record_columns
 from mlnb.label_paths import with_canonical_paths
+from mlnb.labels import target_numbers
 from mlnb.model import Model
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
@@ -207,7 +208,7 @@ def held_out_probabilities(
 def findings(audited: AuditedRows, n: int) -> pa.Table:
     """The table that `audit` returns."""
     documents, given, found = audited.documents, audited.given, audited.found
-    scores, added, removed = verdicts_of(found, given, len(documents))
+    scores, added, removed = _verdicts_by_target(audited)
     suspects, copies = np.union1d(found.rows[added], given.rows[removed]), _disagreeing(audited)
     rows = _listed(suspects, copies, scores, n)
     log.info(f"{documents.source}: listed the {len(rows):,} most doubtful of {len(documents):,} rows")
@@ -284,6 +285,22 @@ def _similar_rows(audited: AuditedRows, ids: Strings, similarity: TfIdf, row: in
 
 def _text_of(documents: Documents, row: int) -> str:
     return documents.content[row] if isinstance(documents.content, Strings) else ""
+
+
+def _verdicts_by_target(audited: AuditedRows) -> Verdicts:
+    """Each target is judged on its own labels, and a row has the highest of its scores."""
+    given, found, count = audited.given, audited.found, len(audited.documents)
+    numbers = target_numbers(Strings.of(audited.labels), audited.documents.schema.targets)
+    scores, added, removed = np.zeros(count), np.zeros_like(found.chosen), np.zeros(len(given.rows), np.bool_)
+    for number in np.unique(numbers[given.labels]):
+        in_found, in_given = numbers[found.labels] == number, numbers[given.labels] == number
+        own, added[in_found], removed[in_given] = verdicts_of(
+            Probabilities._make(each[in_found] for each in found),
+            GivenLabels._make(each[in_given] for each in given),
+            count,
+        )
+        scores = np.maximum(scores, own)
+    return Verdicts(scores, added, removed)
 
 
 def verdicts_of(found: Probabilities, given: GivenLabels, row_count: int) -> Verdicts:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlnb.arrays import Ragged
+from mlnb.arrays import Bools, Ragged, take_rows
 from mlnb.errors import UsageError
 from mlnb.evaluation.diagnosis import Diagnosis
 from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, intervals
@@ -114,12 +114,35 @@ class Run:
         for documents, chosen, ranked, in_training in self._examiner.examine(batches):
             truth, ranking = self.card.truth_of(documents), ranked.label_rows()
             chosen = chosen.where(self.card.are_first(chosen, self._top_k))
-            self.card.add(truth, chosen, ranking, ranked.scores, documents.times)
+            scores, known = ranked.scores, self._known_answers(documents, truth)
+            if known is not None and not known.all():
+                if not len(rows := np.flatnonzero(known.any(axis=0))):
+                    continue
+                is_kept = self.card.are_known(ranking, known)
+                ranking, chosen = ranking.where(is_kept), chosen.where(self.card.are_known(chosen, known))
+                _, scores = take_rows(ranking.offsets, rows, scores[is_kept])
+                documents, known = documents.take(rows), known[:, rows]
+                truth, chosen, ranking = truth.take(rows), chosen.take(rows), ranking.take(rows)
+            self.card.add(truth, chosen, ranking, scores, documents.times, known)
             if self.diagnosis is not None:
-                self.diagnosis.add(documents, truth, chosen, ranking, ranked.scores)
+                self.diagnosis.add(documents, truth, chosen, ranking, scores)
             if in_training is not None:
                 self.in_training = (self.in_training or 0) + in_training
             progress("evaluating", self.card.sets.documents)
+
+    def _known_answers(self, documents: Documents, truth: Ragged) -> Bools | None:
+        """By target, the documents whose answer is known. A blank is one for an optional target, if read."""
+        state, read = self.model.state, documents.schema
+        if not state.targets:
+            return None
+        known = np.array([own.sizes > 0 for own in self.card.split(truth)])
+        for own, target in zip(known, state.targets, strict=True):
+            if target.name:
+                is_read = target.name in read.targets or not read.targets
+            else:
+                is_read = bool(read.labels or (state.schema.labels and not read.targets))
+            own |= is_read and not target.is_required
+        return known
 
     def names(self) -> list[str]:
         """By label id, the label's name, or else the label."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.arrays import Array, Doubles, Ids, Longs, Ragged, offsets_of, select_rows
+from mlnb.arrays import Array, Bools, Doubles, Ids, Longs, Ragged, offsets_of, select_rows
 from mlnb.labels import OTHER_LABELS
 
 CUTOFFS = (1, 3, 5, 10)
@@ -151,18 +151,24 @@ class TargetMeasures:
     """Each target's set measures, their means, and the share of documents with all targets right."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._names, self._all_right = names, 0
+        self._names, self._all_right, self._documents = names, 0, 0
         self._sets = [SetMeasures() for _ in range(len(names) + 1)]
         self._answered = [0] * len(self._sets)
 
-    def add(self, truths: Sequence[Ragged], answers: Sequence[Ragged]) -> dict[str, Doubles]:
-        """Returns each document's accuracy by target. Both have a part for each, and one for other labels."""
-        accuracies = []
-        for number, (truth, chosen) in enumerate(zip(truths, answers, strict=True)):
+    def add(self, truths: Sequence[Ragged], answers: Sequence[Ragged], known: Bools) -> dict[str, Doubles]:
+        """Returns each document's accuracy by target, or NaN where its answer is not `known`.
+
+        All three have a part for each target, and one for other labels.
+        """
+        accuracies = np.full(known.shape, np.nan)
+        for number, rows in enumerate(map(np.flatnonzero, known)):
+            truth, chosen = truths[number].take(rows), answers[number].take(rows)
             hits = self._sets[number].add(truth, chosen)
-            accuracies.append(ratios(hits, truth.sizes + chosen.sizes - hits, empty=1.0))
+            accuracies[number, rows] = ratios(hits, truth.sizes + chosen.sizes - hits, empty=1.0)
             self._answered[number] += int(np.count_nonzero(chosen.sizes))
-        self._all_right += int(np.count_nonzero(np.min(accuracies[:-1], axis=0) == 1))
+        are_judged = known[:-1].any(axis=0)
+        self._all_right += int(np.count_nonzero(are_judged & ~(accuracies[:-1] < 1).any(axis=0)))
+        self._documents += int(np.count_nonzero(are_judged))
         return dict(zip(self._names, accuracies[:-1], strict=True))
 
     def by_target(self) -> dict[str, dict[str, float]]:
@@ -170,18 +176,19 @@ class TargetMeasures:
         for name, sets, answered in zip(
             [*self._names, OTHER_LABELS], self._sets, self._answered, strict=True
         ):
-            if name in self._names or len(sets.true):
+            if sets.documents if name in self._names else len(sets.true):
                 scores = sets.scores()
                 rows[name] = {each: scores[each] for each in _OF_A_TARGET}
                 rows[name]["answered_share"] = ratio(answered, sets.documents)
         return rows
 
     def scores(self) -> dict[str, float]:
-        rows = list(self.by_target().values())[: len(self._names)]
+        if not (rows := [row for name, row in self.by_target().items() if name in self._names]):
+            return {}
         means = {
             f"mean_target_{name}": sum(row[name] for row in rows) / len(rows) for name in _OF_A_TARGET[:3]
         }
-        return means | {"all_targets_right": ratio(self._all_right, self._sets[0].documents)}
+        return means | {"all_targets_right": ratio(self._all_right, self._documents)}
 
 
 class AbstentionMeasures:

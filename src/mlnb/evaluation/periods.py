@@ -35,7 +35,7 @@ class PeriodMeasures:
     """Running totals for each day in UTC, which are summed into periods once all days are known."""
 
     def __init__(self) -> None:
-        # A day's totals are the sums of these counts, and then those of these targets' accuracies.
+        # A day's totals are the sums of these counts, of these targets' accuracies, and of their documents.
         self._names: list[str] = []
         self._targets: list[str] = []
         self._days: dict[date | None, Doubles] = {}
@@ -43,12 +43,13 @@ class PeriodMeasures:
     def add(
         self, times: Doubles | None, counts: Mapping[str, Array], accuracies: Mapping[str, Array]
     ) -> None:
-        """`counts` are those of `document_counts`, and `accuracies` each document's by target."""
+        """`counts` are those of `document_counts`, and `accuracies` each document's by target or NaN."""
         self._names, self._targets = list(counts), list(accuracies)
         if times is None:
             times = np.full(len(counts["documents"]), np.nan)
         days, places = np.unique(np.floor(times), return_inverse=True)
-        columns = *counts.values(), *accuracies.values()
+        known = [~np.isnan(each) for each in accuracies.values()]
+        columns = *counts.values(), *map(np.nan_to_num, accuracies.values()), *known
         sums = np.stack([np.bincount(places, column, len(days)) for column in columns], axis=1)
         for number, own in zip(days.tolist(), sums, strict=True):
             day = None if np.isnan(number) else day_of(number)
@@ -84,14 +85,17 @@ class PeriodMeasures:
         row: dict[str, Any] = {"period": name, "first_day": first, "last_day": last, "documents": documents}
         row |= {measure: float(values[0]) for measure, values in measures_of(totals).items()}
         if self._targets:
-            accuracies = zip(self._targets, (of_targets / documents).tolist(), strict=True)
-            row["targets"] = {target: {"accuracy": accuracy} for target, accuracy in accuracies}
+            sums = zip(self._targets, *of_targets.reshape(2, -1).tolist(), strict=True)
+            row["targets"] = {target: {"accuracy": right / known} for target, right, known in sums if known}
         return row
 
 
 def accuracy_rows(periods: list[dict[str, Any]]) -> list[list[Any]]:
-    """A header, and then each period with each target's accuracy. Empty without periods or targets."""
-    if not periods or "targets" not in periods[0]:
+    """A header, and then each period with each target's accuracy or "". Empty without periods or targets."""
+    if not (names := dict.fromkeys(name for row in periods for name in row.get("targets", ()))):
         return []
-    rows = ([row["period"], *(own["accuracy"] for own in row["targets"].values())] for row in periods)
-    return [["accuracy in", *periods[0]["targets"]], *rows]
+    rows = (
+        [row["period"], *(row["targets"].get(name, {}).get("accuracy", "") for name in names)]
+        for row in periods
+    )
+    return [["accuracy in", *names], *rows]

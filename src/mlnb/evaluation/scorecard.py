@@ -128,6 +128,11 @@ class Scorecard:
                 are_first[own] = rows.where(own).ranks() < count
         return are_first
 
+    def are_known(self, rows: Ragged, known: Bools) -> Bools:
+        """Which labels are of a target whose answer is `known` for their row."""
+        found: Bools = known[np.argmax(self._target_masks(rows), axis=0), rows.row_numbers()]
+        return found
+
     def _target_masks(self, rows: Ragged) -> list[Bools]:
         if not self._target_names:
             return [np.ones(len(rows.values), np.bool_)]
@@ -144,12 +149,17 @@ class Scorecard:
         ranking: Ragged,
         scores: Array | None,
         times: Doubles | None = None,
+        known: Bools | None = None,
     ) -> None:
+        """`known` says for each target, and at last for other labels, which documents' answers are known."""
         hits, means = self.sets.add(truth, chosen), self.ranks.add(truth, ranking)
         counts = document_counts(truth.sizes, chosen.sizes, hits, means)
         self.bootstrap.add(counts)
         self.abstention.add(truth, chosen)
-        accuracies = self._targets.add(self.split(truth), self.split(chosen)) if self._target_names else {}
+        accuracies = {}
+        if self._target_names:
+            known = np.ones((len(self._target_names) + 1, truth.rows), np.bool_) if known is None else known
+            accuracies = self._targets.add(self.split(truth), self.split(chosen), known)
         self.periods.add(times, counts, accuracies)
         if scores is not None:
             self._has_scores = True

@@ -310,8 +310,9 @@ def _ranked(
         corrected = corrected if target is None else corrected.among(labels.mask, target.is_required)
         space = workspace(decoder.index.postings.columns)
         required = corrected.labels if required is None else unite([required, corrected.labels], space)
+    fewest, classes = max(at_least, selection.fewest), target.required_values(labels) if target else 0
     decision, traces = score_candidates(
-        sources, ranker, decoder, terms, allowed, max(at_least, selection.fewest), required, labels.mask
+        sources, ranker, decoder, terms, allowed, fewest, required, labels.mask, classes
     )
     if target is not None and target.softmax.is_on and at_least > decoder.scorer.shortlist:
         # The labels that a long ranking adds had no part in the softmax.

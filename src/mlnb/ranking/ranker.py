@@ -99,11 +99,12 @@ def score_candidates(
     at_least: int = 0,
     required: Hits | None = None,
     among: Bools = ALL_ALLOWED,
+    classes: int = 0,
 ) -> tuple[Decision, list[Trace]]:
     """Each text's candidates with their scores and the chosen set, and the traces that explain them.
 
     They include the `required` labels, the best `allowed` ones, and `at_least` so many if those are found.
-    For a target, all are `among` its labels.
+    For a target, all are `among` its labels, and `classes` is as `with_one_right` takes it.
     """
 
     def ranked(candidates: Candidates) -> Decision:
@@ -114,7 +115,7 @@ def score_candidates(
     if longer is not None and ranker.ranks_all_together:
         proposals, longer = longer, None
     candidates, traces = sources.fill(proposals, after=required)
-    usual = ranked(candidates)
+    usual = with_one_right(ranked(candidates), ranker.softmax, classes)
     if longer is None:
         return usual, traces
     # Features are relative to the other candidates, so more of those would change the first labels' scores.
@@ -124,6 +125,22 @@ def score_candidates(
     is_added = Ragged(offsets, labels).ranks() >= np.repeat(np.diff(usual.offsets), np.diff(offsets))
     added = Candidates(offsets - usual.offsets, labels[is_added], evidence[is_added], floors[is_added])
     return _extended(usual, ranked(added), is_added), traces
+
+
+def with_one_right(decision: Decision, softmax: Softmax, classes: int) -> Decision:
+    """The probabilities given that one of so many classes is right. For 0 classes they stay.
+
+    "None" then stands for the classes that are no candidates, and none of those beats the average candidate.
+    """
+    if not classes:
+        return decision
+    rows, sizes = row_numbers(decision.offsets), np.diff(decision.offsets)
+    scores, best = softmax.slope * decision.scores.astype(np.float64), np.full(len(sizes), -np.inf)
+    np.maximum.at(best, rows, scores)
+    odds = np.exp(np.maximum(scores - best[rows], -60))
+    sums, none = np.bincount(rows, odds, len(sizes)), np.exp(np.minimum(softmax.none_score - best, 60))
+    none = np.minimum(none, np.maximum(classes - sizes, 0) * sums / np.maximum(sizes, 1))
+    return decision._replace(probabilities=(odds / (sums + none)[rows]).astype(np.float32))
 
 
 def _extended(usual: Decision, added: Decision, is_added: Bools) -> Decision:

@@ -35,20 +35,29 @@ _FEW_LABELS = 5
 
 
 def fit_by_target(
-    problem: SvmProblem, negatives: Longs, solver: Solver, targets: list[Bools], threads: int
+    problem: SvmProblem,
+    negatives: Longs,
+    solver: Solver,
+    targets: list[Bools],
+    documents: list[Bools],
+    threads: int,
 ) -> SparseWeights:
-    """`fit_weights`, where each of these masks has one target's columns. Other columns scale nothing."""
+    """`fit_weights`, where each of these masks has one target's columns. Other columns scale nothing.
+
+    Each target, and at last the other columns, learns from its own `documents`.
+    """
     others = ~np.any(targets, axis=0)
     entries, biases = [], np.zeros(problem.columns, np.float32)
-    for columns in (*targets, others):
+    for columns, is_used in zip((*targets, others), documents, strict=True):
         own_positives, own_negatives = (
             pairs[columns[pairs >> 32]] for pairs in (problem.positives, negatives)
         )
+        own_negatives = own_negatives[is_used[split_pairs(own_negatives)[1]]]
         own = problem._replace(positives=np.sort(own_positives))
         scales, own_solver = np.ones(problem.features, np.float32), solver
         if columns is not others:
             strength = min(_FEW_LABELS / _perplexity(own.positives >> 32), 1.0)
-            own, scales = _scaled(own, _POWER * strength)
+            own, scales = _scaled(own, _POWER * strength, is_used)
             own_solver = Solver(solver.cost * _COST_FACTOR**strength, solver.passes, float(WEIGHT_STEP))
         weights, _ = fit_weights(own, own_negatives, own_solver, threads)
         entries.append(_unscaled_entries(weights, scales, solver.least_weight))
@@ -64,11 +73,12 @@ def _perplexity(labels: Longs) -> float:
     return float(np.exp(-np.sum(shares * np.log(shares))))
 
 
-def _scaled(problem: SvmProblem, power: float) -> tuple[SvmProblem, Floats]:
+def _scaled(problem: SvmProblem, power: float, is_used: Bools) -> tuple[SvmProblem, Floats]:
     """The problem with its features scaled, so that the vectors' mean square is 1, and the scales."""
     offsets, features, values = problem.vectors
     rows, documents = row_numbers(offsets), len(offsets) - 1
     weights = problem.sample_weights if len(problem.sample_weights) else np.ones(documents, np.float32)
+    weights = weights * is_used
     columns, members = split_pairs(problem.positives)
     relevance, scratch = np.zeros((2, problem.features))
     frequencies = np.bincount(features, weights[rows], problem.features).astype(np.float64)

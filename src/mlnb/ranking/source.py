@@ -38,6 +38,8 @@ class TrainingData(NamedTuple):
     threads: int
     # The names of the model's targets.
     targets: tuple[str, ...] = ()
+    # For each of them, and at last for the other labels, whether to leave out the documents that have none.
+    required: tuple[bool, ...] = ()
 
     def weights(self) -> Floats:
         """Each stored document's effective weight: 1 for a new one of the mean weight, and never 0."""

@@ -41,7 +41,7 @@ class Target(NamedTuple):
     """How one question is answered. The labels that belong to no target are one more, without a name."""
 
     name: str
-    # Whether every training document has a label of it.
+    # Whether every text has a label of it. A blank cell then says nothing, and is left out.
     is_required: bool
     # It is on if none has two.
     softmax: Softmax
@@ -64,6 +64,11 @@ class Target(NamedTuple):
             return decoder.decide(shortlist, with_sets)
         offsets, labels, _ = shortlist.listed
         return choose_one(self.softmax, offsets, labels, self.log_odds(decoder, shortlist))
+
+    def required_values(self, labels: "TargetLabels") -> int:
+        """The number of its values if exactly one is right, and else 0."""
+        has_one = self.is_required and self.softmax.is_on
+        return len(labels.commonest) if has_one and labels.commonest is not None else 0
 
     def log_odds(self, decoder: Decoder, shortlist: Shortlist) -> Floats:
         """The labels' Naive Bayes scores, less the background's, or if one is required the best one's."""
@@ -153,9 +158,16 @@ def may_be_exclusive(label_counts: Longs, documents: int) -> bool:
 
 
 def targets_of(
-    names: Sequence[str], counts: Counts, settings: Settings, earlier: Sequence[Target] = ()
+    names: Sequence[str],
+    counts: Counts,
+    settings: Settings,
+    optional: Container[str],
+    earlier: Sequence[Target] = (),
 ) -> tuple[Target, ...]:
-    """The targets as the counted documents show them, with whatever the `earlier` ones had fitted."""
+    """The targets as the counted documents show them, with whatever the `earlier` ones had fitted.
+
+    A blank cell means that no value applies only for those whose names are `optional`.
+    """
     if not names:
         return ()
     numbers, sets, targets = target_numbers(counts.labels, names), counts.label_sets, []
@@ -170,7 +182,7 @@ def targets_of(
         if not name:
             is_exclusive &= answered > 0 and may_be_exclusive(label_counts[is_own], answered)
         lacks = sum_rows(uncorrected.offsets, is_own[uncorrected.labels].astype(np.int64)) == 0
-        without = int(uncorrected.documents[lacks & is_evidence].sum())
+        without = int(uncorrected.documents[lacks & is_evidence].sum()) if name in optional else 0
         target = before.get(name) or Target(name, False, Softmax())
         if target.softmax.is_on and not is_exclusive:
             # Its rule was fitted to choose one label at most, and would now let nearly all through.

@@ -77,15 +77,16 @@ class Validation(NamedTuple):
 
     @staticmethod
     def pooled(parts: Sequence["Validation"]) -> "Validation":
-        """That of several targets on the same documents. Labels are summed, and documents averaged."""
+        """That of several targets. Labels are summed, and documents averaged."""
         given, right, answered = np.sum([[each.by_rule, *each.by_threshold] for each in parts], axis=0).T
         by_rule, *by_threshold = map(
             Outcome, given.tolist(), right.tolist(), (answered // len(parts)).tolist()
         )
-        true_labels, first_right = np.sum(
-            [(each.true_labels, each.first_right) for each in parts], 0
+        documents, true_labels, first_right = np.sum(
+            [(each.documents, each.true_labels, each.first_right) for each in parts], 0
         ).tolist()
-        return Validation(*parts[0][:2], true_labels, first_right // len(parts), by_rule, by_threshold)
+        documents, first_right = documents // len(parts), first_right // len(parts)
+        return Validation(parts[0].on_dev, documents, true_labels, first_right, by_rule, by_threshold)
 
     def scores(self, threshold: float) -> dict[str, float]:
         """Those under a threshold, or for 0 under the fitted rule."""

@@ -158,11 +158,11 @@ def _sets_of(
     index: Index, documents: Labelled, labels: Strings, targets: Sequence[Target]
 ) -> list[ValidationSet]:
     """One for each target that has labels, or else one for all labels."""
-    names = [target.name for target in targets[:-1]]
+    names, required = [target.name for target in targets[:-1]], [target.is_required for target in targets]
     return [
         ValidationSet(
             index,
-            pieces_of(of_target(documents, names, own.number), labels),
+            pieces_of(of_target(documents, names, own.number, required), labels),
             targets[own.number] if targets else None,
             own,
         )

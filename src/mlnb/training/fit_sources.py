@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.naive_bayes.index import Index
 from mlnb.ranking.candidates import Sources
-from mlnb.ranking.ranker import Ranker, pretrained_ranker, rank
+from mlnb.ranking.ranker import Ranker, pretrained_ranker, rank, with_one_right
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.targets import (
     Target,
@@ -95,19 +95,22 @@ def fit_with_ranker(
     )
     is_dev &= newest is None
 
-    def validation(own: Ranker, settings: Settings, number: int) -> Validation | None:
-        decisions = (
+    def validation(own: Ranker, settings: Settings, number: int, classes: int = 0) -> Validation | None:
+        ranked = (
             (rank(own, each.candidates, each.term_offsets, frequencies), each.truth)
             for each in batches
             if each.target == number
         )
+        decisions = ((with_one_right(each, own.softmax, classes), truth) for each, truth in ranked)
         return validation_of(decisions, is_dev, settings, len(frequencies), own.softmax.is_on)
 
     if not targets:
         return index, sources, ranker, targets, validation(ranker, settings, 0)
-    own = [
-        validation(each.ranker_in(ranker), each.settings_in(settings), at) for at, each in enumerate(targets)
-    ]
+    own: list[Validation | None] = [None] * len(targets)
+    for labels in labels_by_target(data.targets, data.counts.labels, index.label_counts):
+        at, target = labels.number, targets[labels.number]
+        classes = target.required_values(labels)
+        own[at] = validation(target.ranker_in(ranker), target.settings_in(settings), at, classes)
     return index, sources, ranker, *with_validations(targets, own)
 
 
@@ -171,9 +174,12 @@ def _batches(
     labels = data.counts.labels
     targets = labels_by_target(data.targets, labels, decoder.index.label_counts)
 
-    def batches_of(pieces: Sequence[tuple[Terms, Ragged]]) -> list[TrainingBatch]:
+    def batches_of(pieces: Sequence[tuple[Terms, Ragged] | None]) -> list[TrainingBatch]:
         found = []
-        for target, (terms, truth) in zip(targets, pieces, strict=True):
+        for target, piece in zip(targets, pieces, strict=True):
+            if piece is None:
+                continue
+            terms, truth = piece
             proposals = sources.propose(decoder, terms, among=target.mask)
             candidates, _ = sources.fill(proposals, after=target.always_proposed(terms.rows))
             found.append(TrainingBatch(candidates, truth, terms.offsets, target.number))
@@ -181,8 +187,10 @@ def _batches(
 
     release_freed(data.settings.max_memory)
     batches = []
-    by_target = [pieces_of(of_target(documents, data.targets, each.number), labels) for each in targets]
-    for found in ordered_map(batches_of, zip(*by_target, strict=True), data.threads):
+    by_target = [
+        pieces_of(of_target(documents, data.targets, each.number, data.required), labels) for each in targets
+    ]
+    for found in ordered_map(batches_of, zip_longest(*by_target), data.threads):
         if room <= 0:
             break
         batches += found

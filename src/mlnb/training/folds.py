@@ -176,13 +176,14 @@ def _with_wordless(documents: Labelled) -> Labelled:
     return Labelled.join([documents, some._replace(terms=wordless._replace(vectors=some.terms.vectors))])
 
 
-def of_target(documents: Labelled, targets: Sequence[str], number: int) -> Labelled:
-    """The documents with only the labels of the target with this number."""
+def of_target(documents: Labelled, targets: Sequence[str], number: int, required: Sequence[bool]) -> Labelled:
+    """The documents with only the labels of the target with this number, if required those that have any."""
     if not targets:
         return documents
     is_own = target_numbers(documents.labels, targets) == number
     offsets, places = Ragged(documents.label_offsets, np.arange(len(is_own))).where(is_own)
-    return documents._replace(label_offsets=offsets, labels=documents.labels.take(places))
+    own = documents._replace(label_offsets=offsets, labels=documents.labels.take(places))
+    return own.take(np.flatnonzero(np.diff(offsets))) if required[number] else own
 
 
 def pieces_of(documents: Labelled, labels: Strings) -> list[tuple[Terms, Ragged]]:

@@ -1,7 +1,7 @@
 """Whether rows without labels are negatives, to which no label applies, or are not labelled yet.
 
 Rows that look like the labelled ones await labels. Others may be negatives, or a backlog from another time or
-source, which only the user can tell.
+source, which only the user can tell. The same goes for the rows with a blank cell of a target.
 """
 
 import math
@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Doubles, Ids, Keys, Longs, join_offsets, row_numbers, take_rows
+from mlnb.arrays import Array, Bools, Doubles, Ids, Keys, Longs, Ragged, join_offsets, row_numbers, take_rows
 from mlnb.errors import DataError, quoted
+from mlnb.labels import OTHER_LABELS, target_numbers
 from mlnb.naive_bayes.counts import Counts
+from mlnb.ranking.targets import Target
 from mlnb.reporting import log
 from mlnb.settings import Settings, changed
 from mlnb.state import ModelState, TrainingConfiguration
@@ -106,6 +108,11 @@ _FEWEST_TO_JUDGE = 5
 _FEWEST_TO_RULE_OUT = 400
 _STANDARD_ERRORS = 3
 _EXAMPLES = 3
+_NEEDS_A_RANKER = "only a preset with a ranker learns from such rows"
+_HOW_TO_ANSWER = (
+    "Give --unlabelled negative if no label applies to them, or --unlabelled skip if they are not"
+    " labelled yet"
+)
 # More negatives would crowd the labelled documents out of the samples that are stored and held out.
 _NEGATIVES_PER_DOCUMENT, _NEGATIVES_ALWAYS_TAKEN = 30, 2000
 
@@ -165,6 +172,70 @@ def with_negatives(
     return statistics, abstaining(configuration), dev
 
 
+def optional_targets(
+    configuration: TrainingConfiguration, counts: Sequence[Counts], earlier: Sequence[Target] = ()
+) -> set[str]:
+    """The targets whose blank cells mean that no value applies. "" stands for the other labels.
+
+    Unless the user said, they are those for which it was so, and those that would have only one answer.
+    """
+    settings, schema = configuration.settings, configuration.schema
+    names, optional = [*schema.targets, ""], set() if schema.labels else {""}
+    if takes_negatives(settings):
+        return set(names)
+    if not (schema.targets and settings.ranker) or _skips_by_choice(configuration):
+        return optional
+    values = np.bincount(_targets_of_values(counts, schema.targets), minlength=len(names))
+    optional.update(name for name, count in zip(names, values, strict=True) if count == 1)
+    return optional.union(target.name for target in earlier if not target.is_required)
+
+
+def check_blank_cells(
+    statistics: CorpusStatistics,
+    configuration: TrainingConfiguration,
+    earlier: Sequence[Counts] = (),
+    earlier_targets: Sequence[Target] = (),
+) -> None:
+    """Say what becomes of each target's blank cells. Raises DataError where the user must say."""
+    new, names = statistics.counts, configuration.schema.targets
+    if not names:
+        return
+    counts, sets = [new, *earlier], Ragged(new.label_sets.offsets, new.label_sets.labels)
+    optional = optional_targets(configuration, counts, earlier_targets)
+    numbers = target_numbers(new.labels, names)
+    for number, name in enumerate([*names, ""]):
+        is_blank = (sets.where(numbers[sets.values] == number).sizes == 0) & (sets.sizes > 0)
+        if not (count := int(new.label_sets.documents[is_blank].sum())):
+            continue
+        about = f"{statistics.name}: {name or OTHER_LABELS}:"
+        if name in optional:
+            if name:
+                log.info(f"{about} took {count:,} of the rows as negatives, to which no value applies")
+            continue
+        if not configuration.settings.ranker:
+            reason = _NEEDS_A_RANKER
+        elif _skips_by_choice(configuration):
+            reason = "the setting unlabelled is skip"
+        else:
+            own = [target_numbers(each.labels, names) == number for each in counts]
+            labelled, blank = sample_of(list(map(_stored, counts, own))), _stored(new, own[0], False)
+            verdict, reason = _judge(labelled, blank, max(int(each.sum()) for each in own))
+            if verdict is None:
+                raise DataError(f"{about} the rows with a blank cell {reason}. {_HOW_TO_ANSWER}")
+            reason += "; --unlabelled negative overrules this"
+        log.warning(f"{about} left out {count:,} of the rows for having no labels: {reason}")
+
+
+def _skips_by_choice(configuration: TrainingConfiguration) -> bool:
+    return configuration.settings.unlabelled == "skip" and "unlabelled" in configuration.pinned
+
+
+def _targets_of_values(counts: Sequence[Counts], names: Sequence[str]) -> Ids:
+    """For each distinct label that a document has, the number of its target."""
+    used = {label for each in counts for label in each.labels.take(np.unique(each.label_sets.labels))}
+    return target_numbers(Strings.of(used), names)
+
+
 def takes_negatives(settings: Settings) -> bool:
     return settings.ranker and settings.unlabelled == "negative"
 
@@ -198,7 +269,7 @@ def _decided(
     settings, rows = configuration.settings, statistics.unlabelled_rows
     known = settings.unlabelled
     if not settings.ranker:
-        return known, "only a preset with a ranker learns from such rows", None
+        return known, _NEEDS_A_RANKER, None
     # Unless the user chose it, `negative` came from rows that said so, and tells nothing of others.
     if known == "skip" or (known == "negative" and (rows is None or "unlabelled" in configuration.pinned)):
         return known, f"the setting unlabelled is {known}", rows
@@ -217,20 +288,18 @@ def _decided(
             texts = dev.take(np.flatnonzero(~_has_labels(dev))[:_EXAMPLES]).terms.normalised
     if len(unlabelled.hashes) and len({label for each in counts for label in islice(each.labels, 2)}) == 1:
         return "negative", "there is only one label, which without them every text would get", rows
-    verdict, reason = _judge(labelled, unlabelled, counts)
+    verdict, reason = _judge(labelled, unlabelled, max(map(_labels_in_use, counts)))
     if verdict is None:
         shown = (
             ", ".join(quoted(readable(text).strip()) for text in texts) if isinstance(texts, Strings) else ""
         )
         raise DataError(
-            f"{name}: the rows without labels{shown and f', such as {shown},'} {reason}."
-            " Give --unlabelled negative if no label applies to them, or --unlabelled skip if"
-            " they are not labelled yet"
+            f"{name}: the rows without labels{shown and f', such as {shown},'} {reason}. {_HOW_TO_ANSWER}"
         )
     return verdict if known == "auto" else known, f"{reason}; --unlabelled negative overrules this", None
 
 
-def _judge(labelled: Rows, unlabelled: Rows, counts: list[Counts]) -> tuple[str | None, str]:
+def _judge(labelled: Rows, unlabelled: Rows, labels: int) -> tuple[str | None, str]:
     """The setting to take, which stays `auto` while the rows are too few, or None to ask; and the reason."""
     sizes = len(labelled.hashes), len(unlabelled.hashes)
     if min(sizes) < _FEWEST_TO_JUDGE:
@@ -239,7 +308,7 @@ def _judge(labelled: Rows, unlabelled: Rows, counts: list[Counts]) -> tuple[str 
     # The standard error of the area for two samples of one population.
     by_chance = 0.5 + _STANDARD_ERRORS * math.sqrt((sum(sizes) + 1) / (12 * math.prod(sizes)))
     measured = f"(AUC {area:.2f} on held-out rows)"
-    if area < _minimum_auc(max(map(_labels_in_use, counts))):
+    if area < _minimum_auc(labels):
         verdict = "skip" if min(sizes) >= _FEWEST_TO_RULE_OUT else "auto"
         return verdict, f"they are much like the labelled rows {measured}, so they seem to await labels"
     if area < by_chance:
@@ -260,10 +329,15 @@ def _labels_in_use(counts: Counts) -> int:
     return len(np.unique(counts.label_sets.labels))
 
 
-def _stored(counts: Counts) -> Rows:
+def _stored(counts: Counts, is_own: Bools | None = None, has_own: bool = True) -> Rows:
+    """A sample of the labelled documents, or of those that have, or else lack, one of these labels."""
     examples = counts.examples
     assert examples is not None
-    rows = sampled_rows(examples.offsets, examples.hashes, np.diff(examples.label_offsets) > 0)
+    labels = Ragged(examples.label_offsets, examples.labels)
+    wanted = labels.sizes > 0
+    if is_own is not None:
+        wanted &= (labels.where(is_own[labels.values]).sizes > 0) == has_own
+    rows = sampled_rows(examples.offsets, examples.hashes, wanted)
     offsets, words = take_rows(examples.offsets, rows, examples.words)
     return Rows(offsets, counts.words[words], examples.hashes[rows])
 

@@ -27,6 +27,7 @@ from mlnb.training.fit_decoder import calibrated
 from mlnb.training.fit_sources import fit_with_ranker
 from mlnb.training.folds import folds_of
 from mlnb.training.half_life import with_half_life
+from mlnb.training.negatives import optional_targets
 from mlnb.training.rare_bigrams import hide_rare_bigrams, without_hidden_words
 from mlnb.training.sums import on_own_scale
 
@@ -80,7 +81,9 @@ def assemble(
     folds = folds_of(counts, sample, settings, threads, precisions) if has_folds else None
     counts = counts if settings.ranker else replace(counts, examples=None)
     shown = weigh_fields(hide_rare_bigrams(counts), precisions)
-    targets = targets_of(configuration.schema.targets, counts, settings, earlier.targets if earlier else ())
+    before = earlier.targets if earlier else ()
+    optional = optional_targets(configuration, [counts], before)
+    targets = targets_of(configuration.schema.targets, counts, settings, optional, before)
     whole = configuration.with_paths(counts.labels)
     if (examples := counts.examples) is None:
         settings, index, targets, validation = calibrated(shown, whole, targets, folds, dev, threads)
@@ -98,6 +101,7 @@ def assemble(
             is_text,
             threads,
             configuration.schema.targets,
+            tuple(target.is_required for target in targets),
         )
         index, sources, ranker, targets, validation = fit_with_ranker(
             data, sources_for, ranker, folds, dev, targets

@@ -26,7 +26,7 @@ from mlnb.text.stemming import check_language_code
 from mlnb.text.words import check_language
 from mlnb.training.blocks import Labelled
 from mlnb.training.label_memory import bytes_for_named, has_room, no_room
-from mlnb.training.negatives import with_negatives
+from mlnb.training.negatives import check_blank_cells, with_negatives
 from mlnb.training.pipeline import assemble
 from mlnb.training.statistics import CorpusStatistics, count_documents, read_dev, usable
 from mlnb.vocabulary import (
@@ -176,6 +176,7 @@ def finish_training(
     statistics, configuration, dev = with_negatives(
         statistics, configuration, usable(dev, statistics.counts), threads
     )
+    check_blank_cells(statistics, configuration)
     state = assemble(
         statistics.counts, configuration, bool(statistics.is_text), threads, statistics.sample, dev
     )

@@ -19,7 +19,7 @@ from mlnb.reporting import log
 from mlnb.settings import changed
 from mlnb.state import DocumentStore, LabelTable, ModelState, TrainingConfiguration
 from mlnb.training.blocks import Labelled
-from mlnb.training.negatives import with_negatives
+from mlnb.training.negatives import check_blank_cells, with_negatives
 from mlnb.training.statistics import CorpusStatistics, count_documents
 from mlnb.update.overlay import patch
 from mlnb.update.rebuild import has_room_for, is_rebuild_due, rebuild
@@ -165,6 +165,9 @@ def _counted(
     )
     if edit.batches is not None and not (edit.replaces or new.counts.documents):
         new.require_labels()
+    if not edit.replaces:
+        whole = configuration._replace(schema=state.schema)
+        check_blank_cells(new, whole, state.store.segments, state.targets)
     return new, configuration, dev
 
 

@@ -169,7 +169,7 @@ def _comparison_sections(scores: dict[str, Any], other: str) -> list[str]:
 
 
 def _target_sections(scores: dict[str, Any]) -> list[str]:
-    if "targets" not in scores:
+    if "mean_target_accuracy" not in scores:
         return []
     rows = [[name, *own.values()] for name, own in scores["targets"].items()]
     header = ["Target", "Accuracy", "Macro F1", "Micro F1", "Precision", "Recall", "Answered"]
@@ -224,7 +224,10 @@ def _period_sections(periods: list[dict[str, Any]]) -> list[str]:
     ]
     if accuracies := accuracy_rows(periods):
         (_, *names), *rows = accuracies
-        lines = {name: [row["targets"][name]["accuracy"] for row in dated] for name in names[:_MOST_LINES]}
+        lines = {
+            name: [row["targets"].get(name, {}).get("accuracy", float("nan")) for row in dated]
+            for name in names[:_MOST_LINES]
+        }
         note = "Accuracy" + f" of the first {_MOST_LINES}" * (len(names) > _MOST_LINES) + "."
         sections += [
             section("The targets over time", note, _period_chart(dated, lines, "Targets by period")),

@@ -281,7 +281,11 @@ def _fit(
     if data.targets:
         numbers = np.append(target_numbers(data.counts.labels.take(labels), data.targets), -1)
         masks = [numbers == number for number in range(len(data.targets))]
-        weights = fit_by_target(problem, negatives, solver, masks, data.threads)
+        of_given, answering = target_numbers(data.counts.labels, data.targets)[given], []
+        for number, is_required in enumerate(data.required):
+            has_label = sum_rows(label_offsets, (of_given == number).astype(np.int32)) > 0
+            answering.append(has_label | (not is_required))
+        weights = fit_by_target(problem, negatives, solver, masks, answering, data.threads)
     else:
         weights, _ = fit_weights(problem, negatives, solver, data.threads)
     return _LinearModel(space, weights, labels, columns[:no_label]), mined
