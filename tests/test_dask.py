@@ -99,11 +99,12 @@ def test_at_once_updated_merged_and_on_dask_are_the_same(client, tmp_path, shard
         path.write_text(
             "".join(json.dumps({"text": text, "labels": labels}) + "\n" for text, labels in shard)
         )
-    whole = mlnb.train(paths, preset="fast")
+    options = {"preset": "fast", "label_spelling": "keep"}
+    whole = mlnb.train(paths, **options)
     for other in (
-        mlnb.train(paths[0], preset="fast").update(paths[1:]),
-        mlnb.merge([mlnb.train(path, preset="fast") for path in paths]),
-        mlnb.dask.train(paths, scheduler=client, preset="fast"),
+        mlnb.train(paths[0], **options).update(paths[1:]),
+        mlnb.merge([mlnb.train(path, **options) for path in paths]),
+        mlnb.dask.train(paths, scheduler=client, **options),
     ):
         assert counts_of(other) == counts_of(whole)
         assert answers(other) == answers(whole)
@@ -313,13 +314,14 @@ def test_a_worker_that_joins_late_with_another_version_is_refused(tmp_path):
     with local_cluster(0, preload=[str(tmp_path / "other.py")]) as cluster:
 
         def texts():
-            cluster.scale(1)
             yield "cod"
+            cluster.scale(1)
+            yield "pike"
 
         with pytest.raises(
             mlnb.UsageError, match=f"worker .* has mlnb 0.0.0, but needs mlnb {mlnb.__version__}"
         ):
-            mlnb.dask.train(texts(), [["fish"]], scheduler=cluster.scheduler_address)
+            mlnb.dask.train(texts(), [["fish"]] * 2, scheduler=cluster.scheduler_address)
 
 
 def leftovers(client):
@@ -422,11 +424,13 @@ def test_a_scheduler_that_goes_away_is_an_error(caplog):
         closing = threading.Thread(target=cluster.close)
 
         def texts():
-            closing.start()
+            # The first is looked at before the scheduler is called.
             yield "cod"
+            closing.start()
+            yield "pike"
 
         with pytest.raises(mlnb.MlnbError, match="the scheduler was lost"):
-            mlnb.dask.train(texts(), [["fish"]], scheduler=cluster.scheduler_address)
+            mlnb.dask.train(texts(), [["fish"]] * 2, scheduler=cluster.scheduler_address)
         closing.join()
     assert "has no workers yet" in caplog.text
 

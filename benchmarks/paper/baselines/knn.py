@@ -13,6 +13,7 @@ from mlnb.naive_bayes.decoder import queries_of
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.naive_bayes.index import build_index
 from mlnb.naive_bayes.postings import Postings
+from mlnb.naive_bayes.sample_weights import NO_WEIGHTS
 from mlnb.naive_bayes.search import ALL_ALLOWED, NO_BIAS, Hits, plan_walk, search_products, workspace
 from mlnb.ranking.sources.neighbours import index_documents, plan_votes
 from mlnb.records import Documents
@@ -46,7 +47,7 @@ def knn_system(counts: Counts, settings: Settings, dev: Sequence[Documents]) -> 
         voters = Hits(
             offsets_of(np.minimum(np.diff(nearest.offsets), k)), nearest.columns[near], nearest.scores[near]
         )
-        walk = plan_votes(label_lists, voters)
+        walk = plan_votes(label_lists, NO_WEIGHTS, voters)
         offsets, labels, votes = search_products(walk, NO_BIAS, ALL_ALLOWED, _MOST_LABELS, workspace(widest))
         rows = row_numbers(offsets)
         chosen = votes >= share * votes[offsets[rows]]

@@ -24,7 +24,7 @@ from mlnb.state import TrainingConfiguration
 from mlnb.strings import Strings
 from mlnb.threads import thread_count
 from mlnb.training.statistics import CorpusStatistics, add_statistics, count_documents, with_room_for_labels
-from mlnb.training.train import check_encoder, configuration_of, dev_of, finish_training, train_state
+from mlnb.training.train import check_encoder, dev_of, finish_training, train_state, training_inputs
 from mlnb.training.tuning import tuner
 from mlnb.training.tuning.study import RunBatch
 from mlnb.training.tuning.trials import ModelBuilder, run_trial
@@ -54,8 +54,10 @@ def train(
     >>> mlnb.dask.train(["oak bark", "pike fin"], [["tree"], ["fish"]], scheduler=address).labels
     ('fish', 'tree')
     """
-    reading = ReadOptions.taken_from(settings)
-    configuration = configuration_of(
+    documents, dev, configuration = training_inputs(
+        documents,
+        labels,
+        dev,
         preset,
         label_names,
         hierarchy,
@@ -63,10 +65,8 @@ def train(
         settings,
         vocabulary,
         closed_vocabulary,
-        reading.schema_of(documents),
     )
     threads = thread_count(threads)
-    documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     if documents is None:
         return Model(train_state(documents, labels, configuration, dev, threads))
     for reads_here in (False, True):

@@ -28,7 +28,7 @@ from mlnb.reporting import captured, log, progress
 FRAGMENT_BYTES = {"train": 128 << 20, "predict": 8 << 20}
 # Batches of about a megabyte that travel in one task. Dask frowns on tasks of over 10 MB.
 _LOADED_BATCHES = {"train": 4, "predict": 1}
-_OF_THIS_PROCESS = ("memory://", "/dev/std", "/dev/fd/", "/proc/")
+_DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/")
 
 
 class LoadedPartition(NamedTuple):
@@ -57,7 +57,7 @@ def partitions_of(
         return _loaded(batches(documents, labels, purpose=purpose), purpose)
     corpora = [item if isinstance(item, Corpus) else read([item]) for item in items]
     wholes = [_whole(corpus, path, purpose) for corpus in corpora for path in corpus.paths]
-    if purpose == "train" and any(_is_process_local(whole.path) for whole in wholes):
+    if purpose == "train" and any(_is_read_once(whole.path) for whole in wholes):
         # A pipe could not be read again, should an id prove to repeat.
         return _loaded(batches(documents, purpose=purpose), purpose)
     return _partitions_of_files(cluster, wholes, numbered)
@@ -79,8 +79,12 @@ def _absolute(path: str) -> str:
     return path if path == "-" or is_url(path) else os.path.join(os.getcwd(), local_path(path))
 
 
+def _is_read_once(path: str) -> bool:
+    return is_pipe(path) or path.startswith(_DESCRIPTORS)
+
+
 def _is_process_local(path: str) -> bool:
-    return is_pipe(path) or path.startswith(_OF_THIS_PROCESS)
+    return _is_read_once(path) or path.startswith("memory://")
 
 
 class _File(NamedTuple):

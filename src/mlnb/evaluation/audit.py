@@ -13,7 +13,6 @@ from mlnb.errors import DataError
 from mlnb.evaluation import DEFAULT_ROWS, MOST_AUDITED, check_row_count
 from mlnb.evaluation.similarity import TfIdf
 from mlnb.io.batches import batches
-from mlnb.io.options import ReadOptions
 from mlnb.io.writers import with_record_columns
 from mlnb.label_paths import with_canonical_paths
 from mlnb.labels import target_numbers
@@ -28,7 +27,7 @@ from mlnb.text.encoder import encoded
 from mlnb.text.terms import Terms, terms_of_records
 from mlnb.threads import thread_count
 from mlnb.training.sampling import content_hashes, fold_numbers, group_hashes, text_hashes, with_groups
-from mlnb.training.train import check_encoder, configuration_of, train_state
+from mlnb.training.train import check_encoder, train_state, training_inputs
 
 _SIMILAR_ROWS, _SNIPPET_CHARACTERS, _DUPLICATES_NAMED = 3, 100, 10
 _LIST = pa.list_(pa.string())
@@ -126,10 +125,8 @@ def audit(
     [{'id': '20', 'add': ['tree'], 'remove': ['fish']}]
     """
     check_row_count(n, MOST_AUDITED)
-    reading = ReadOptions.taken_from(settings)
-    documents = reading.of(documents, labels)
-    configuration = configuration_of(
-        preset, label_names, hierarchy, config, settings, given=reading.schema_of(documents)
+    documents, _, configuration = training_inputs(
+        documents, labels, None, preset, label_names, hierarchy, config, settings
     )
     # A model that abstains would suggest removing labels, and none in their place.
     configuration = configuration._replace(

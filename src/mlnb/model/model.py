@@ -24,7 +24,7 @@ from mlnb.storage.reading import read_state
 from mlnb.storage.writing import write_state
 from mlnb.threads import thread_count
 from mlnb.training.negatives import with_answer
-from mlnb.training.train import check_encoder, configuration_of, train_state
+from mlnb.training.train import train_state, training_inputs
 from mlnb.update.arguments import edit_of
 from mlnb.update.edit import apply
 from mlnb.update.history import prepare_to_save, with_journal
@@ -289,8 +289,10 @@ def train(
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish", "lake"]], preset="fast")
     <mlnb.Model fast: 3 labels from 2 documents>
     """
-    reading = ReadOptions.taken_from(settings)
-    configuration = configuration_of(
+    documents, dev, configuration = training_inputs(
+        documents,
+        labels,
+        dev,
         preset,
         label_names,
         hierarchy,
@@ -298,11 +300,7 @@ def train(
         settings,
         vocabulary,
         closed_vocabulary,
-        reading.schema_of(documents),
     )
-    # Before an iterator is looked into, which cannot be undone.
-    check_encoder(configuration.settings)
-    documents, dev = reading.of(documents, labels), reading.of_dev(dev)
     return Model(train_state(documents, labels, configuration, dev, thread_count(threads)))
 
 

@@ -1,5 +1,6 @@
 """The records of a request: checking their columns, and reading them by a model's schema."""
 
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from mlnb.io.corpus import TABLE_NAME, Purpose
 from mlnb.io.tables.columns import TEXT_NAMES
 from mlnb.io.tables.nested import plain_key
 from mlnb.records import Documents, Schema
+from mlnb.reporting import captured, log
 from mlnb.server import limits
 
 Record = Mapping[str, Any]
@@ -54,6 +56,12 @@ def read_by_schema(
 ) -> Documents:
     """The records as documents. `options` are those of `mlnb.read`."""
     try:
-        return documents_of(records, schema, purpose, **options)
+        with captured() as messages:
+            documents = documents_of(records, schema, purpose, **options)
     except DataError as error:
         raise DataError(_FLAG_REMEDY.sub("", str(error)).replace(TABLE_NAME, "the records", 1)) from None
+    # A note on the columns that were read would add a line to the operator's log for every request.
+    for level, text in messages:
+        if level >= logging.WARNING:
+            log.log(level, text)
+    return documents

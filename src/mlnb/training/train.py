@@ -50,6 +50,28 @@ def names_from(label_names: Any, language: str) -> LabelNames:
     return names
 
 
+def training_inputs(
+    documents: Any,
+    labels: Any,
+    dev: Any,
+    preset: str | None,
+    label_names: Any,
+    hierarchy: Any,
+    config: Config | None,
+    keywords: dict[str, Any],
+    vocabulary: Any = None,
+    is_closed: Any = False,
+) -> tuple[Any, Any, TrainingConfiguration]:
+    """The documents and `dev` under the reading options among `keywords`, and what the rest configure."""
+    reading = ReadOptions.taken_from(keywords)
+    configuration = configuration_of(
+        preset, label_names, hierarchy, config, keywords, vocabulary, is_closed, reading.schema_of(documents)
+    )
+    # Before an iterator is looked into, which cannot be undone.
+    check_encoder(configuration.settings)
+    return reading.of(documents, labels), reading.of_dev(dev), configuration
+
+
 def configuration_of(
     preset: str | None,
     label_names: Any,
