@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 import uvloop
 
-from benchmarks.datasets import label_names_of, read_rows, unpack
+from benchmarks.datasets import label_names_of, read_rows, unlabelled_of, unpack
 from benchmarks.processes import ROOT, BenchmarkError, Figures, run_command
 
 _HOST = "127.0.0.1"
@@ -152,7 +152,8 @@ def main() -> int:
     if model is None:
         model, names = work / f"served-{options.set}.mlnb", label_names_of(source)
         naming = ["--label-names", names.resolve()] if names else []
-        run_command([sys.executable, "-m", "mlnb", "train", folder / "train.tsv", "-o", model, *naming])
+        training = ["train", folder / "train.tsv", "-o", model, "--unlabelled", unlabelled_of(folder)]
+        run_command([sys.executable, "-m", "mlnb", *training, *naming])
     texts, _ = read_rows(folder / "test.tsv")
     figures = uvloop.run(measure(model, texts, options.clients, options.seconds, options.threads))
     for name, value in figures.items():

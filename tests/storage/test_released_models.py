@@ -4,6 +4,7 @@ import itertools
 import json
 import lzma
 import pickle
+from collections.abc import Set
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ LAYOUT = {"bytes", "format_version"}
 REBUILT = {"words", "counts", "postings"}
 # Their journals forget, and a model may be rebuilt to erase that before it is written.
 MUST_ERASE = {"journal-forgets", "old-journal"}
+# By folder, the labels of the additions that a sample's vocabulary has retired.
+RETIRED = {"broad-2-vocabulary": {"s9"}}
 
 
 class Sample(NamedTuple):
@@ -32,6 +35,7 @@ class Sample(NamedTuple):
     model: mlnb.Model
     inputs: dict
     expected: dict
+    retired: Set = frozenset()
 
 
 def recorded(folder, kind):
@@ -53,7 +57,9 @@ def sample(request, tmp_path_factory):
     folder, kind = request.param
     opened = record.open_sample(folder, kind, tmp_path_factory.mktemp("sample"))
     expected = recorded(folder, kind)
-    return Sample(kind, getattr(opened, "model_", opened), expected["inputs"], expected)
+    return Sample(
+        kind, getattr(opened, "model_", opened), expected["inputs"], expected, RETIRED.get(folder, set())
+    )
 
 
 def assert_close(actual, expected, where=""):
@@ -115,7 +121,7 @@ def added_labels(inputs):
 
 @every_sample
 def test_it_answers_as_recorded(sample):
-    kind, model, inputs, expected = sample
+    kind, model, inputs, expected, _ = sample
     assert_close(record.answers(model, inputs), expected["answers"])
     alone = [record.predictions(model, [query])[0] for query in inputs["queries"]]
     assert_close(alone, expected["answers"]["sets"])
@@ -128,7 +134,7 @@ def test_it_answers_as_recorded(sample):
 
 @every_sample
 def test_saving_pickling_and_slimming_change_no_answer(sample, tmp_path):
-    kind, model, inputs, expected = sample
+    kind, model, inputs, expected, _ = sample
     whole = reloaded(model, tmp_path), pickle.loads(pickle.dumps(model))
     slim = reloaded(model.slim(), tmp_path)
     assert slim.describe()["slim"]
@@ -148,8 +154,8 @@ def test_it_can_be_updated(sample, tmp_path):
     inputs, options = sample.inputs, sample.inputs["update_options"]
     model = sample.model.update(record.as_input(inputs["additions"]), inputs["added_labels"], **options)
     for each in (model, reloaded(model, tmp_path)):
-        assert {*each.labels} == {*sample.expected["labels"]} - {*options["drop_labels"]} | added_labels(
-            inputs
+        assert {*each.labels} == {*sample.expected["labels"]} - {*options["drop_labels"]} | (
+            added_labels(inputs) - sample.retired
         )
         assert_learnt_the_additions(each, sample)
         assert_remembers(each, sample)
@@ -162,7 +168,7 @@ def test_it_can_be_merged(sample, tmp_path):
     other = mlnb.train(additions, inputs["added_labels"], preset=settings.preset, stem=settings.stem)
     model = mlnb.merge([other, sample.model])
     for each in (model, reloaded(model, tmp_path)):
-        assert {*each.labels} == {*sample.expected["labels"]} | added_labels(inputs)
+        assert {*each.labels} == {*sample.expected["labels"]} | (added_labels(inputs) - sample.retired)
         assert_learnt_the_additions(each, sample)
         assert_remembers(each, sample)
 
@@ -216,9 +222,21 @@ def test_a_model_with_an_encoder_answers_as_recorded_and_learns_more(folder, tmp
     assert_learnt_the_additions(reloaded(updated, tmp_path), Sample("encoder", model, inputs, expected))
 
 
+@pytest.mark.slow
+def test_the_small_sample_with_an_encoder(tmp_path):
+    pytest.importorskip("sentence_transformers", reason="needs the encoder extra: make test-encoder")
+    (path := tmp_path / "encoder.mlnb").write_bytes(
+        lzma.decompress((record.FOLDER / "2-encoder.mlnb.xz").read_bytes())
+    )
+    expected = json.loads((record.FOLDER / "2-encoder.json").read_text())
+    for row, scores in zip(mlnb.load(path).predict(list(expected), top_k=4), expected.values(), strict=True):
+        assert dict(zip(row.labels, row.scores, strict=True)) == pytest.approx(scores, abs=ENCODER_TOLERANCE)
+
+
 @pytest.mark.parametrize("kind", ["paper", "fast", "accurate", "large", "slim", "features"])
-def test_the_small_samples_of_the_first_release(kind):
-    path = record.FOLDER / f"1-{kind}.mlnb"
+@pytest.mark.parametrize("format", [1, 2])
+def test_the_small_samples(format, kind):
+    path = record.FOLDER / f"{format}-{kind}.mlnb"
     model, expected = mlnb.load(path), json.loads(path.with_suffix(".json").read_text())
     queries, new = ["Écorce of an old OAK", "猫 fur", "fish and bark", "unseen"], ["wing"]
     if kind == "features":
