@@ -147,3 +147,10 @@ def test_a_half_life_that_cannot_be_applied_is_named(caplog):
 def test_tuning_judges_on_the_newest_records_and_keeps_the_half_life():
     assert mlnb.tune(drifting(since=750), preset="fast", trials=1).score < 0.85
     assert mlnb.tune(drifting(since=450), preset="fast", trials=1).settings.half_life > 0
+
+
+def test_validation_does_not_count_what_the_ranker_learnt_from_the_same_period():
+    whole = drifting(1000, since=780)
+    older, dev = whole.slice(0, 830), whole.slice(830, 1000)
+    model = mlnb.train(older, dev=dev, half_life=2000)
+    assert model.state.validation.scores(0)["p@1"] < 0.9 < mlnb.evaluate(model, dev)["p@1"]

@@ -42,6 +42,13 @@ class _FoldModel(NamedTuple):
     is_by_time: bool
 
 
+class _Rankers(NamedTuple):
+    """The model's ranker, and any targets with their own."""
+
+    shared: Ranker
+    targets: tuple[Target, ...]
+
+
 def fit_with_ranker(
     data: TrainingData,
     sources_for: Callable[[TrainingData], Sources],
@@ -68,7 +75,8 @@ def fit_with_ranker(
         return index, sources, ranker, targets, None
     decoder = Decoder(index, settings)
     # The newest documents are the most like those to come, and so stand in for development ones.
-    newest = ready[0].documents if dev is None and ready and ready[0].is_by_time else None
+    is_by_time = bool(ready) and ready[0].is_by_time
+    newest = ready[0].documents if dev is None and is_by_time else None
     by_fold, on_dev = run_both(
         lambda: _held_out_batches(sources, ready, fold_models),
         lambda: [] if dev is None else _batches(sources, decoder, dev, data),
@@ -79,16 +87,24 @@ def fit_with_ranker(
     progress("fitting the ranker")
     release_freed(settings.max_memory)
     frequencies = decoder.prior.log_frequencies
-    if settings.calibrate:
+
+    def fitted(start: Ranker, older: list[TrainingBatch], later: list[TrainingBatch]) -> _Rankers:
         if targets:
-            ranker, targets = fit_target_rankers(
-                held_out, on_dev, ranker, targets, frequencies, settings, threads
-            )
+            shared, own = fit_target_rankers(older, later, start, targets, frequencies, settings, threads)
         else:
-            ranker = fit_ranker(held_out, on_dev, ranker, frequencies, settings, threads)
+            shared, own = fit_ranker(older, later, start, frequencies, settings, threads), ()
         if settings.half_life and dev is not None:
-            ranker = with_label_shift(ranker, targets, on_dev, len(frequencies))
-        if not ranker.documents:
+            shared = with_label_shift(shared, own, later, len(frequencies))
+        return _Rankers(shared, own)
+
+    final = judged = _Rankers(ranker, targets)
+    if settings.calibrate:
+        final = judged = fitted(ranker, held_out, on_dev)
+        if is_by_time and settings.half_life and by_fold and on_dev:
+            # A ranker learns the habits of its newest period, and is surer there than it should be later.
+            # So the validation is that of one fitted in the same way, but a period earlier.
+            judged = fitted(ranker, held_out[len(by_fold[0]) :], by_fold[0])
+        if not final.shared.documents:
             log.warning("too little data to fit a ranker on, so the scores are not calibrated for this task")
     batches, is_dev = pieces_to_validate_on(
         held_out, on_dev, leading.terms.rows if (leading := dev or newest) else 0
@@ -105,13 +121,13 @@ def fit_with_ranker(
         return validation_of(decisions, is_dev, settings, len(frequencies), own.softmax.is_on)
 
     if not targets:
-        return index, sources, ranker, targets, validation(ranker, settings, 0)
+        return index, sources, final.shared, (), validation(judged.shared, settings, 0)
     own: list[Validation | None] = [None] * len(targets)
     for labels in labels_by_target(data.targets, data.counts.labels, index.label_counts):
-        at, target = labels.number, targets[labels.number]
+        at, target = labels.number, judged.targets[labels.number]
         classes = target.required_values(labels)
-        own[at] = validation(target.ranker_in(ranker), target.settings_in(settings), at, classes)
-    return index, sources, ranker, *with_validations(targets, own)
+        own[at] = validation(target.ranker_in(judged.shared), target.settings_in(settings), at, classes)
+    return index, sources, final.shared, *with_validations(final.targets, own)
 
 
 def _with_exclusivity(ranker: Ranker, counts: Counts, dev: Labelled | None) -> Ranker:
