@@ -417,11 +417,10 @@ def blanked(rows, name="size"):
     return [row | {name: None} if number % 3 else row for number, row in enumerate(rows)]
 
 
-@pytest.mark.parametrize("options", [{}, {"unlabelled": "skip"}, {"preset": "fast"}, {"preset": "paper"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"unlabelled": "skip"}, {"preset": "fast"}, {"preset": "paper", "prior_exponent": 0.0}]
+)
 def test_a_partly_labelled_target_still_answers(options, caplog):
-    if "preset" in options:
-        # Their priors outweigh the words of so few and short texts.
-        options = options | {"prior_exponent": 0.0, "frequency_weight": 0.0}
     dev = pa.Table.from_pylist([row | {"size": None} for row in garments(120, 2)])
     model, rows = of_two_targets(blanked(garments(300)), dev=dev, **options), garments(100, 1)
     assert "size: left out 200 of the rows" in caplog.text

@@ -293,10 +293,14 @@ class _CompassSearch:
         return self._best.settings
 
     def _walk(self, name: str, step: float) -> bool:
-        """Take steps while they help; returns whether any did."""
-        start = self._best
+        """Take steps while they help or change nothing; returns whether any helped."""
+        start = last = self._best
         for _ in range(_LONGEST_WALK):
-            trial = self._step(self._best, name, step)
+            trial = self._step(last, name, step)
+            # While the prior outweighs the words, every text gets the same answer over several steps.
+            if name == "label_weight" and step > 0 and trial.score == self._best.score:
+                last = trial
+                continue
             surplus = trial.log_size - self._best.log_size
             if name == "label_bonus":
                 self._growth = max(surplus / step, 0.0) or self._growth
@@ -305,7 +309,7 @@ class _CompassSearch:
                 trial = max(trial, balanced, key=lambda each: each.score)
             if trial.score < self._best.score + _LEAST_GAIN:
                 break
-            self._best = trial
+            self._best = last = trial
         return self._best is not start
 
     def _step(self, start: _Trial, name: str, step: float) -> _Trial:

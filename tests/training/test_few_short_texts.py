@@ -1,0 +1,19 @@
+"""`fast` on few and short texts, where the prior can outweigh every word."""
+
+import pyarrow as pa
+import pytest
+from model.test_targets import garments
+
+import mlnb
+
+
+@pytest.mark.parametrize("count", [90, 100, 300])
+def test_targets_are_answered_from_the_words_even_with_too_few_records_to_fit_on(count):
+    rows = pa.Table.from_pylist(garments(count))
+    model = mlnb.train(rows, target_column=["colour", "size"], preset="fast")
+    assert mlnb.evaluate(model, pa.Table.from_pylist(garments(200, 1)))["mean_target_accuracy"] > 0.9
+
+
+def test_the_weights_are_fitted_although_the_first_steps_change_no_answer():
+    model = mlnb.train(pa.Table.from_pylist(garments(100)), label_column="colour", preset="fast")
+    assert mlnb.evaluate(model, pa.Table.from_pylist(garments(200, 1)))["p@1"] == 1
