@@ -200,7 +200,7 @@ def test_a_tsv_with_an_unusual_header_asks(header, corpus):
     with pytest.raises(DataError, match=f"--text-column '{header[0]}' --label-column '{header[1]}'"):
         rows(corpus("a.tsv", content))
     assert len(rows(corpus("a.tsv", content, text_column=header[0], label_column=header[1]))) == 2
-    assert len(rows(corpus("a.tsv", content, format="tsv"))) == 3
+    assert len(rows(corpus("a.tsv", content, format="tsv", label_separator="none"))) == 3
 
 
 def test_ids_before_short_texts_ask(corpus):

@@ -20,7 +20,8 @@ FLAGS = rf"(?:--[a-z-]+(?: (?:{VALUE}))?(?: (?=--))?)+"
 # A file; the remedy as the message starts it; values that only the user can know; the labels with it.
 REMEDIES = [
     ("a.tsv", "oak\tthe bark of a tree\nelm\ta leaf in the wind\n", "--format lib", "", [["oak"], ["elm"]]),
-    ("a.tsv", "bark\tOld oak\nleaf\tYoung elm\n", "--format tsv", "", [["Old", "oak"], ["Young", "elm"]]),
+    ("a.tsv", "bark\tOld oak\nleaf\tYoung elm\n", "--format tsv", "--label-separator none",
+     [["Old oak"], ["Young elm"]]),
     ("a.tsv", HEADED, "--text-column", "", [["oak"], ["elm"]] * 3),
     ("a.jsonl", records([{"kind": "oak", "by": "x"}]), "--label-column", "labels.kind", [["oak"]]),
     ("a.tsv", "7\toak\tbark\n", "--format lib", "", [["oak"]]),

@@ -90,7 +90,8 @@ class CellSplitter:
             return False
         data = cells.data.tobytes()
         if marks := [mark for mark in _SEPARATORS if mark not in joint and mark.encode() in data]:
-            if marks[0] == ",":
+            # A comma is escaped only where others separate.
+            if marks[0] == "," and b"\\," not in data:
                 self._check_commas_start_paths(list(cells), places, joint)
             self._decide(marks[0], _SEPARATORS[marks[0]])
             return False
@@ -266,19 +267,11 @@ class CellSplitter:
         self._sample += _sample_of(cells, joint or " ")
         if joint not in (" ", ",") or not (pieces := Pieces(self._sample, joint)).cut:
             return
-        linked, name = pieces.linked(), self._column
-        if joint == " ":
-            names = linked or ([] if name in (None, *PLURAL_LABEL_NAMES) else pieces.unproven())
-        else:
-            # Where few cells have a comma, the pieces of a list would be found among others that repeat.
-            is_usual = 4 * len(pieces.cut) > len(self._sample) or not (
-                pieces.repeat() or pieces.capitalised()
-            )
-            is_usual &= 2 * len(linked) <= len(pieces.cut) and (name is None or _is_plural(name))
-            names, linked = [] if is_usual else pieces.unproven(), []
-        names = names or pieces.together(3 if joint == " " else 2)
-        if not (names := names or (pieces.patterned() if name else [])):
+        name = self._column
+        expects_lists = name is None or (name in PLURAL_LABEL_NAMES if joint == " " else _is_plural(name))
+        if not (names := pieces.doubtful(expects_lists)):
             return
+        linked = pieces.linked() if joint == " " else []
         # In `oak & elm`, the link may be what separates.
         link = next((f" {own[1]} " for cell in linked if len(own := pieces.cut[cell]) == 3), "")
         several = separator_flag(link if link and Pieces(self._sample, link).apart() else joint)

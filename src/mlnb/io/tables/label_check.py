@@ -7,7 +7,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import pairwise, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,8 @@ _STRAY = re.compile(
 )
 _WEIGHT = re.compile(r"(.+?)(?:::?|=| ?\()(?:0?\.\d+|[01](?:\.0+)?)\)?")
 # What stands within a name, and is no label by itself.
-_LINK = re.compile(r"(?<!\S)(?:[&/+>-]+|and|or|of|the|not|non)(?!\S)")
+_LINK = re.compile(r"(?<!\S)(?:[&/+>»\u203a→\u2013:-]+|and|or|of|the|not|non)(?!\S)")
+_COMPOUND = re.compile(r"\w[-_]\w")
 # What programs write for a missing value.
 _PLACEHOLDER = re.compile(r"[#<(]?(?i:n[/.]?a\.?|nan|null|nil)[>)]?|None|undefined|\\N|[-\u2013\u2014.?]+")
 # Rarer spellings change a model too little to stop for.
@@ -62,16 +63,22 @@ class Pieces:
 
     def __init__(self, cells: Mapping[str, int], joint: str) -> None:
         self._cells, self._joint = cells, joint
-        self._pieces = {cell: [*filter(None, map(str.strip, cell.split(joint)))] for cell in cells}
-        self._alone = {own[0] for own in self._pieces.values() if len(own) == 1}
-        self.cut = {cell: own for cell, own in self._pieces.items() if len(own) > 1}
+        pieces = {cell: [*filter(None, map(str.strip, cell.split(joint)))] for cell in cells}
+        self._alone = {own[0] for own in pieces.values() if len(own) == 1}
+        self.cut = {cell: own for cell, own in pieces.items() if len(own) > 1}
         cut = self.cut.values()
         # In how many cut cells a piece follows another, although it starts a cell elsewhere.
-        firsts = {own[0] for own in self._pieces.values() if own}
+        firsts = {own[0] for own in pieces.values() if own}
         self._moved = sum(not firsts.isdisjoint(own[1:]) for own in cut)
         self._uses = Counter(piece for own in cut for piece in own)
-        self._places = Counter(piece for _, piece in {place for own in cut for place in enumerate(own)})
-        self._worded = [cell for cell, own in self.cut.items() if any(map(str.isalpha, own))]
+        self._rows = sum(cells[cell] for cell in self.cut)
+        # Codes are no words, and in a name a space follows the comma.
+        self._names = [
+            cell
+            for cell in self.cut
+            if (joint == " " or f"{joint} " in cell or _LINK.search(cell))
+            and any(map(str.isalpha, cell.replace(joint, " ").split()))
+        ]
 
     def apart(self) -> list[str]:
         """The cells whose pieces all occur apart, if half of the cut ones do.
@@ -83,13 +90,14 @@ class Pieces:
         found = [cell for cell, own in self.cut.items() if free.issuperset(own)]
         return found if 2 * len(found) >= len(self.cut) else []
 
-    def repeat(self) -> bool:
-        """Whether there are two rows for each cell, so that what is missing from them tells something."""
-        return sum(self._cells[cell] for cell in self._cells if cell) >= 2 * sum(map(bool, self._cells))
+    def linked(self) -> list[str]:
+        """The cells with a word such as `&` or `of`."""
+        return [cell for cell in self.cut if set(_LINK.findall(cell)) - self._alone]
 
     def are_phrases(self) -> bool:
         """Whether the cells are plainly whole: they repeat, and their words are never alone or moved."""
-        if not self.repeat() or 2 * len(self._worded) <= len(self.cut) or self._grow():
+        filled = [rows for cell, rows in self._cells.items() if cell]
+        if sum(filled) < 2 * len(filled) or 2 * len(self._names) <= len(self.cut) or self._grow():
             return False
         # Another mark may separate labels, or the steps of a path.
         if any(re.search(r"[>/+:]|\s-+\s", cell) for cell in self.cut):
@@ -97,84 +105,60 @@ class Pieces:
         # Among many names, a word such as `Service` starts one and ends another by chance.
         return self._alone.isdisjoint(self._uses) and 10 * self._moved <= len(self.cut)
 
-    def patterned(self) -> list[str]:
-        """The cells, if like `Level 1` and `Level 2` they have as many pieces, which recur in one place."""
-        cut, kinds = self.cut.values(), len(self._uses)
-        if len(set(map(len, cut))) > 1 or not kinds == self._places.total() < self._uses.total():
+    def doubtful(self, expects_lists: bool) -> list[str]:
+        """The cells that may be one name. Where lists are expected, that takes a sign of names."""
+        if self._joint == " " and (linked := self.linked()):
+            return linked
+        if self._are_lists() or (expects_lists and not self._are_names()):
             return []
-        recur = sum(self._cells[cell] * len(own) for cell, own in self.cut.items()) >= 2 * kinds
-        # `oak` beside `oak bark` is a list that goes on.
-        if not recur or 2 * sum(own[0] in self._alone for own in cut) >= len(cut):
-            return []
-        return self._worded if self._joint == " " else self.capitalised()
+        return self._names
 
-    def capitalised(self) -> list[str]:
-        """The cut cells that are written as a heading or an inverted name is."""
-        return [cell for cell in self.cut if self._may_be_name(cell) and cell != cell.lower()]
+    def _are_lists(self) -> bool:
+        """Whether the pieces behave as labels do: they stand alone, change places and meet many others."""
+        cut, uses, moves = self.cut.values(), self._uses, 4 * self._moved >= len(self.cut)
+        mix = moves and 2 * sum(not self._alone.isdisjoint(own) for own in cut) >= len(cut)
+        if self._joint != " ":
+            # A name has a comma or two, and a list any number.
+            if 4 * sum(len(own) > 3 for own in cut) > len(cut):
+                return 4 * sum(uses[piece] for piece in uses if _LINK.search(piece)) < uses.total()
+            return mix or (moves and self._all_differ())
+        # `very` never stands alone, and keeps its place.
+        places = Counter(piece for _, piece in {place for own in cut for place in enumerate(own)})
+        loose = sum(uses[piece] for piece in uses if piece in self._alone or places[piece] > 1) / uses.total()
+        # Where hyphens join the words of a label, spaces do not.
+        has_compounds = 8 * sum(map(bool, map(_COMPOUND.search, uses))) > len(uses)
+        may_be_rare_tags = self._all_differ() and not self._are_capitalised()
+        if may_be_rare_tags and (has_compounds or (moves and loose >= 1 / 4)):
+            return True
+        # `Science` and `Fiction` do stand alone, but meet no other word.
+        meet = uses.total() > len(uses) or (len(cut) > 1 and not self._are_capitalised())
+        return mix and meet and loose >= 3 / 4
 
-    def unproven(self) -> list[str]:
-        """The cells of words, unless the pieces mix as labels do: they stand alone, and change places."""
-        cut = self.cut.values()
-        mix = 2 * sum(not self._alone.isdisjoint(own) for own in cut) >= len(cut)
-        mix &= 4 * self._moved >= len(cut)
-        if self._joint == " ":
-            # `very` never stands alone, and keeps its place.
-            loose = self._alone | {piece for piece, places in self._places.items() if places > 1}
-            mix &= 4 * sum(self._uses[piece] for piece in loose) >= 3 * self._uses.total()
-            # `Science` and `Fiction` do stand alone, but meet no other word.
-            mix &= self._uses.total() > len(self._uses) or (len(cut) > 1 and not self.capitalised())
-            return [] if mix else self._worded
-        # A name has a comma or two, and a list any number.
-        if mix or (4 * sum(len(own) > 3 for own in cut) > len(cut) and not self.linked()):
-            return []
-        names = [cell for cell in self.cut if any(map(str.isalpha, cell.replace(",", " ").split()))]
-        return [cell for cell in names if ", " in cell or _LINK.search(cell)]
+    def _are_names(self) -> bool:
+        """Whether the cut cells are written as names, or recur or keep their shape as lists would not."""
+        cut, is_comma = self.cut.values(), self._joint != " "
+        if 2 * len(self.linked()) > len(cut) or (not is_comma and self._are_capitalised()):
+            return True
+        if is_comma and 4 * len(cut) <= len(self._cells):
+            # Where few cells have a comma, the pieces of a list would be found among others that repeat.
+            return self._are_capitalised() or sum(self._cells.values()) >= 2 * len(self._cells)
+        is_fixed = self._rows > 3 and len(set(map(len, cut))) == 1 and not self._moved
+        return (is_fixed or self._rows - len(cut) >= max(2, len(cut) / 8)) and not self._grow()
 
-    def together(self, rows: int) -> list[str]:
-        """The cells that seem to be one name, as pieces show that keep together in so many `rows`."""
-        if not (names := {cell: own for cell, own in self.cut.items() if self._may_be_name(cell)}):
-            return []
-        # A word moves between names by chance, but what stands between commas moves only in a list.
-        if self._joint != " " and 4 * self._moved >= len(self.cut):
-            return []
-        counts = Counter[str]()
-        for cell, own in self._pieces.items():
-            counts.update(dict.fromkeys(own, self._cells[cell]))
-        # Only the next word counts: `Kitchen` goes on as `Garden > Pots` and as `Garden > Bins`.
-        following, preceding = defaultdict(set), defaultdict(set)
-        for own in self._pieces.values():
-            for left, right in pairwise(["", *own, ""]):
-                following[left].add(right.partition(" ")[0])
-                preceding[right].add(left.rpartition(" ")[2])
-        cuts = {pair for own in self.cut.values() for pair in pairwise(own)}
-        fixed = {pair for pair in cuts if len(following[pair[0]]) == len(preceding[pair[1]]) == 1}
-        bound = {pair for pair in fixed if max(counts[pair[0]], counts[pair[1]]) >= rows}
-        found = [cell for cell, own in names.items() if not bound.isdisjoint(pairwise(own))]
-        if found and (10 * len(bound) >= len(counts) or 2 * len(found) > len(self.cut)):
-            return found
-        # `machine learning` and `deep learning` recur, and their words are never alone or mixed freely.
-        found = [
-            cell
-            for cell, own in names.items()
-            if self._alone.isdisjoint(own) and min(len(following[own[0]]), len(preceding[own[-1]])) == 1
-        ]
-        if self._grow() and (self._joint != " " or not self.capitalised()):
-            found = [cell for cell in found if len(following[self.cut[cell][0]]) == 1]
-        recur = sum(map(self._cells.__getitem__, found)) >= rows * len(found)
-        return found if recur and 2 * len(found) > len(self.cut) else []
+    def _all_differ(self) -> bool:
+        """Whether so few cut cells recur that they would be of no use as labels."""
+        return len(self.cut) >= max(5, 0.9 * self._rows)
+
+    def _are_capitalised(self) -> bool:
+        return 2 * sum(any(map(str.istitle, cell.split())) for cell in self._names) > len(self.cut)
 
     def _grow(self) -> bool:
-        """Whether many cut cells are another with one more piece, as lists are."""
+        """Whether many cut cells are another cell and one more piece, and their start has other sequels."""
         cut = set(map(tuple, self.cut.values()))
-        return 10 * sum(own[:-1] in cut for own in cut) >= len(cut)
-
-    def _may_be_name(self, cell: str) -> bool:
-        """Codes are no words, and in a name a space follows the comma."""
-        return all(map(str.isalpha, cell.split())) if self._joint == " " else f"{self._joint} " in cell
-
-    def linked(self) -> list[str]:
-        """The cells with a word such as `&` or `of`."""
-        return [cell for cell in self.cut if set(_LINK.findall(cell)) - self._alone]
+        lone = self._alone if 2 * len(self._alone & self._uses.keys()) > len(self._alone) else set()
+        sequels = Counter(first for first, _ in {own[:2] for own in cut})
+        grown = sum(own[0] in lone or (own[:-1] in cut and sequels[own[0]] > 1) for own in cut)
+        return 10 * grown >= len(cut)
 
 
 def are_questions(answers: list[list[set[str]]], may_agree: bool = False) -> bool:
@@ -386,7 +370,7 @@ class _LabelSample:
             return []
         if joint == "," and self._origin.cells:
             is_common = 4 * len(labels) >= len(self._counts) or not any(", " in label for label in labels)
-            return labels if is_common and not pieces.linked() and not pieces.together(2) else []
+            return labels if is_common and not pieces.linked() and not pieces.doubtful(True) else []
         # Codes such as `cs.AI stat.ML` are not the words of a phrase.
         cut = pieces.cut.items()
         codes = [label for label, own in cut if all(re.search(r"\w[-_.:]\w", piece) for piece in own)]

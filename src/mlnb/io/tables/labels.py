@@ -33,6 +33,7 @@ _NAMING_KEYS = ("uri", "name", "label")
 # An object with only these keys describes one label, even if all its values are numbers.
 _DESCRIBING_KEYS = {*_NAMING_KEYS, "id", "score", "confidence"}
 _SCORE_KEY = re.compile("score|confidence|prob", re.IGNORECASE)
+_FRACTION = re.compile(r"[01]?\.?[0-9]+(?:[eE]-[0-9]+)?")
 _ID_KEY = re.compile(r"(?:^|_)(?i:id)$|[a-z]I[dD]$")
 
 
@@ -205,7 +206,8 @@ def is_denied(item: dict[Any, Any]) -> bool:
         for key, value in numbers.items()
         if _is_flag(value) and key not in _NAMING_KEYS and (key == "value" or not isinstance(value, bool))
     ]
-    scores = [value for key, value in numbers.items() if _SCORE_KEY.search(str(key))] or fractions
+    named = (value for key, value in item.items() if value is not None and _SCORE_KEY.search(str(key)))
+    scores = [value for value in named if _is_weight(value) or _FRACTION.fullmatch(str(value))] or fractions
     return len(scores) == 1 and float(scores[0]) < 0.5
 
 
