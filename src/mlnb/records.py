@@ -195,6 +195,8 @@ class Documents:
     schema: Schema = NO_SCHEMA
     # Neither an option nor a model has said where the ids are. Only a reader's own batches tell.
     has_guessed_ids: bool = False
+    # Its ids may be only row numbers, as in a worksheet without fingerprints.
+    has_doubtful_ids: bool = False
     # The rows that say so outright if no label applies, as flags that are all false do.
     is_explicit: Bools | None = None
 
@@ -237,6 +239,7 @@ class Documents:
             source=self.source,
             vectors=None if self.vectors is None else self.vectors[rows],
             given_ids=self.has_id()[rows],
+            has_doubtful_ids=self.has_doubtful_ids,
             schema=self.schema,
             **self.record_columns(rows),
         )
@@ -276,6 +279,7 @@ class Documents:
             groups=_joined_column(parts, "groups", Strings.join, Strings.blank),
             schema=functools.reduce(Schema.joined, (part.schema for part in parts)),
             has_guessed_ids=any(part.has_guessed_ids for part in parts),
+            has_doubtful_ids=any(part.has_doubtful_ids for part in parts),
             is_explicit=_joined_column(
                 parts, "is_explicit", np.concatenate, lambda count: np.zeros(count, bool)
             ),
@@ -300,6 +304,7 @@ class Documents:
             weights=None if self.weights is None else self.weights[first:last],
             groups=None if self.groups is None else self.groups.slice(first, last),
             is_explicit=None if self.is_explicit is None else self.is_explicit[first:last],
+            has_doubtful_ids=self.has_doubtful_ids,
             schema=self.schema,
         )
 

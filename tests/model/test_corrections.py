@@ -185,12 +185,20 @@ def test_a_correction_without_a_text_does_not_erase_the_stored_one(model, update
     assert update(model, blank, replace=True).update(blank, replace=True).describe()["documents"] == 601
 
 
-def test_a_correction_whose_id_gained_a_decimal_point_is_refused(model, update):
-    whole, pointed = (table({"id": own, "text": "heron", "labels": ["L001"]}) for own in ("17", "17.0"))
-    with pytest.raises(mlnb.DataError, match=r"the id '17\.0', but one has '17'"):
-        update(model, whole).update(pointed, replace=True)
-    both = update(model, whole).update(pointed)
-    assert both.update(pointed, replace=True).describe()["documents"] == 602
+@pytest.mark.parametrize(("stored", "given"), [("17", "17.0"), ("17.0", "17")])
+def test_an_id_with_or_without_a_decimal_point_is_told_by_its_content(model, update, stored, given):
+    def row(id, text="heron", label="L001"):
+        return table({"id": id, "text": text, "labels": [label]})
+
+    first = update(model, row(stored))
+    corrected = first.update(row(given, label="L002"), replace=True)
+    assert corrected.describe()["documents"] == 601
+    for id in (stored, given):
+        (answer,) = corrected.predict([{"id": id, "text": "heron"}])
+        assert (list(answer.labels), list(answer.scores)) == (["L002"], [1])
+    with pytest.raises(mlnb.DataError, match=f"the id '{given}', but one has '{stored}'"):
+        first.update(row(given, "egret"), replace=True)
+    assert first.update(row(given)).update(row(given), replace=True).describe()["documents"] == 602
 
 
 @pytest.mark.parametrize(

@@ -147,6 +147,7 @@ def _can_join(last: Documents, batch: Documents) -> bool:
     named = last.ids is not None and batch.ids is not None
     alike = last.kept_columns.keys() == batch.kept_columns.keys()
     alike &= last.may_have_row_numbers == batch.may_have_row_numbers
+    alike &= last.has_doubtful_ids == batch.has_doubtful_ids
     return (numbered or named) and alike and not batch.live
 
 

@@ -9,7 +9,8 @@ from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities, text_keys_of
 from mlnb.naive_bayes.search import Hits
 from mlnb.records import Documents
-from mlnb.text.content import content_keys_of, id_keys_of
+from mlnb.strings import Strings
+from mlnb.text.content import content_keys_of, id_keys_of, twin_id
 from mlnb.text.terms import Terms
 
 # A corrected text's other candidates keep their order, with this part of their probabilities.
@@ -96,11 +97,13 @@ class ExactAnswers(NamedTuple):
         firsts, ends = self.keys.searchsorted(keys), self.keys.searchsorted(keys, "right")
         if not len(rows := (firsts < ends).nonzero()[0]):
             return {}
-        own_ids = id_keys_of(documents.row_ids().take(rows)) * documents.has_id()[rows]
-        places, labels = {}, Ragged(self.offsets, self.labels)
-        for row, own in zip(rows.tolist(), own_ids.tolist(), strict=True):
+        ids = documents.row_ids().take(rows)
+        spellings = np.stack([id_keys_of(ids), id_keys_of(Strings.of(map(twin_id, ids)))], axis=1)
+        places, labels, has_id = {}, Ragged(self.offsets, self.labels), documents.has_id()
+        for row, (own, twin) in zip(rows.tolist(), spellings.tolist(), strict=True):
             alike = range(firsts[row], ends[row])
             by_id = dict(zip(self.id_keys[firsts[row] : ends[row]].tolist(), alike, strict=True))
+            own = 0 if not has_id[row] else own if own in by_id else twin
             if own in by_id or 0 in by_id:
                 places[row] = by_id[own if own in by_id else 0]
             elif not own and len({frozenset(labels.row(place).tolist()) for place in by_id.values()}) == 1:

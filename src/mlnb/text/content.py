@@ -38,6 +38,12 @@ def id_keys_of(ids: Strings) -> Keys:
     return string_keys(ids if ids.data.max(initial=0) < 0x80 else Strings.of(map(_composed, ids)))
 
 
+def twin_id(id: str) -> str:
+    """`101.0` for `101` and the reverse, as a data frame writes a column of whole numbers that has a gap."""
+    whole = id.removesuffix(".0")
+    return id if not whole.isdigit() else f"{id}.0" if whole == id else whole
+
+
 def content_keys_of(documents: Documents) -> Keys:
     """A hash of each document's `canonical` text or numbered features, and of its fields in any order."""
     content = documents.content

@@ -16,7 +16,7 @@ from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.records import Documents
 from mlnb.state import DocumentStore, ModelState
 from mlnb.strings import Strings
-from mlnb.text.content import id_keys_of
+from mlnb.text.content import id_keys_of, twin_id
 from mlnb.training.blocks import block_of
 from mlnb.update.edit import Edit
 from mlnb.update.store import (
@@ -29,8 +29,6 @@ from mlnb.update.store import (
 )
 from mlnb.vocabulary import Conformer, conformed
 
-# As a data frame writes a column of whole numbers that has a gap.
-_WITH_POINT = re.compile(r"([0-9]+)\.0+")
 _ROUNDED = re.compile(r"[0-9](?:[.,]([0-9]+))?E\+[0-9]+")
 _TARGETS_NAMED = 3
 
@@ -131,7 +129,7 @@ def _with_ids_as_meant(batch: Documents, state: ModelState) -> Documents:
     """Where a row has a stored document's content, that document tells what the row's id stands for.
 
     It may be that document's id as a spreadsheet saves it, or its row number, which must not replace another
-    document that was given the number as its id.
+    document that was given the number as its id. A doubtful id counts only for a document with its content.
     """
     store, block = state.store, block_of(batch, state.settings, with_unlabelled=True)
     assert block.identities is not None
@@ -147,14 +145,20 @@ def _with_ids_as_meant(batch: Documents, state: ModelState) -> Documents:
         name, own = ids[row], by_content[int(keys[row])]
         if name not in own:
             ids[row] = next((original for original in own if _is_respelled(original, name)), name)
-    numbers = [row for row, name in enumerate(ids) if not by_content[int(keys[row])].get(name, True)]
+    numbers = [
+        row
+        for row, name in enumerate(ids)
+        if not by_content[int(keys[row])].get(name, not (batch.has_doubtful_ids and name[:1].isdigit()))
+    ]
     taken = set(ids_of(store, _rows_with(store, (ids[row] for row in numbers)))) if numbers else ()
     has_id[[row for row in numbers if ids[row] in taken]] = False
     return dataclasses.replace(batch, ids=Strings.of(ids), given_ids=has_id)
 
 
 def _is_respelled(original: str, saved: str) -> bool:
-    """With the apostrophe that guards against formulas, without leading zeros, or rounded as 1.23457E+15."""
+    """As a float, with a guard against formulas, without leading zeros, or rounded as 1.23457E+15."""
+    if saved == twin_id(original):
+        return True
     if not (original.isascii() and original.isdigit()):
         return saved == "'" + original
     if rounded := _ROUNDED.fullmatch(saved):
@@ -164,15 +168,15 @@ def _is_respelled(original: str, saved: str) -> bool:
 
 def _check_ids(batch: Documents, store: DocumentStore) -> None:
     given = batch.row_ids().listed(np.flatnonzero(batch.has_id()))
-    spelled = {match[1]: match[0] for match in map(_WITH_POINT.fullmatch, given) if match}
+    spelled = {twin: name for name in given if (twin := twin_id(name)) != name}
     if not spelled:
         return
     known = set(ids_of(store, _rows_with(store, spelled.values())))
-    for whole in ids_of(store, _rows_with(store, spelled)):
-        if spelled[whole] not in known:
+    for twin in ids_of(store, _rows_with(store, spelled)):
+        if spelled[twin] not in known:
             raise DataError(
-                f"{batch.source}: no document has the id {quoted(spelled[whole])}, but one has"
-                f" {quoted(whole)}; write the ids without a decimal point"
+                f"{batch.source}: no document has the id {quoted(spelled[twin])}, but one has"
+                f" {quoted(twin)}; write the ids {'with' if '.' in twin else 'without'} a decimal point"
             )
 
 
