@@ -188,6 +188,30 @@ def test_a_row_number_never_acts_as_an_id(mlnb, corpus, command, saved):
     assert mlnb("update", "m.mlnb", "s.csv", "--replace", "--id-column", "none").status == 0
 
 
+def test_a_worksheet_without_fingerprints_replaces_only_the_records_that_it_shows(mlnb, corpus):
+    rows = [row | {"id": str(at)} for at, row in enumerate(training_rows(), 1)]
+    write_rows("rows.jsonl", rows)
+    mlnb("train", "rows.jsonl", "-o", "m.mlnb")
+    Path("s.csv").write_text(
+        f"id,score,labels,suggested,text\n1,0.9,new,tea,{FISH}\n2,0.8,new,tea,{rows[1]['text']}\n"
+    )
+    assert "1 added, 1 replaced" in mlnb("update", "m.mlnb", "s.csv", "--replace").err
+
+
+def test_a_row_of_several_texts_is_learnt_from_a_worksheet_as_from_its_table(mlnb, corpus):
+    rows = [{"id": f"r{at}", "title": "notes", **row} for at, row in enumerate(training_rows())]
+    rows[0] |= {"text": FISH, "labels": ["tea"]}
+    write_rows("rows.jsonl", rows)
+    write_rows("own.jsonl", [rows[0] | {"labels": ["fish"]}])
+    mlnb("train", "rows.jsonl", "-o", "m.mlnb")
+    mlnb("audit", "rows.jsonl", "-n", 1, "-o", "s.csv")
+    edit_sheet("s.csv", labels=["fish"])
+    for name in ("s.csv", "own.jsonl"):
+        assert "1 replaced" in mlnb("update", "m.mlnb", name, "--replace", "-o", f"{name}.mlnb").err
+    assert load("s.csv.mlnb").predict(rows) == load("own.jsonl.mlnb").predict(rows)
+    assert mlnb("train", "s.csv", "-o", "sheet.mlnb").status == 0
+
+
 @pytest.mark.parametrize("columns", [["score"], ["suggested"], ["score", "suggested"], ["score", "checked"]])
 def test_a_worksheet_is_known_without_some_of_its_columns(mlnb, model, columns):
     mlnb("pick", model, "test.tsv", "-n", 4, "-o", "p.csv")

@@ -124,16 +124,12 @@ READINGS = {
     "escaped": (table(r"Cups\, mugs, Tea", "Tea"), {}, [["Cups, mugs", "Tea"], ["Tea"]]),
     "only escaped": (table(r"Cups\, mugs", "Green tea"), {}, [["Cups, mugs"], ["Green tea"]]),
     "escaped, with the flag": (table(r"a\;b;c"), {"label_separator": ";"}, [["a;b", "c"]]),
+    "escaped in a path": (table(r"Tea > A\, b, Pots"), {"label_path": ">"}, [["Tea > A, b", "Pots"]]),
     "quoted": (table('Tea, "Cups, mugs"', "Tea"), {}, [["Tea", "Cups, mugs"], ["Tea"]]),
     "in brackets": (table("Oak (red, white), Elm", "Elm"), {}, [["Oak (red, white)", "Elm"], ["Elm"]]),
     "an entity": (table("R&amp;D; Tea", "Tea"), {}, [["R&amp;D", "Tea"], ["Tea"]]),
     "no-break spaces": (table("old\u00a0oak|elm\u200b", "old oak"), {}, [["old oak", "elm"], ["old oak"]]),
     "apart": (table("oak, elm", "oak", "elm", name="tag"), {}, [["oak", "elm"], ["oak"], ["elm"]]),
-    "two facets": (
-        table(*["red, hat", "red, cap", "tan, hat", "tan, cap"] * 3),
-        {},
-        [["red", "hat"], ["red", "cap"], ["tan", "hat"], ["tan", "cap"]] * 3,
-    ),
     "North America": (table("NA", "EU", "AS"), {}, [["NA"], ["EU"], ["AS"]]),
     "a denied mark": (columns("Ticked Unticked", "Ticked Ticked"), BOTH, [["a"], ["a", "b"]]),
     "a lone mark": (sheet(["text", "a", "b"], [OAK, "✓", ""], [RYE, "", "✓"]), BOTH, [["a"], ["b"]]),
@@ -194,6 +190,11 @@ def test_a_small_share_of_the_text_is_no_question(source):
         ("label", "good|bad|very good|very bad|fair"),
         ("category", "Science|Fiction|Science Fiction|History"),
         ("category", "Tea > Green|Pots > Woks"),
+        ("categories", "Science|Fiction|Science Fiction|History"),
+        ("tags", "science|fiction|science fiction|history|travel"),
+        ("tags", "red, hat|red, cap|tan, hat|tan, cap"),
+        ("tags", "red, hat|tan, cap|scarf"),
+        ("labels", "lost card|card arrival|card fee|transfer fee|balance"),
         ("labels", "Level 1|Level 2|Level 3"),
         ("labels", "Home Repair|Home Cleaning|Car Repair|Car Cleaning|Other"),
         ("subjects", "Roe, Ann|Doe, Bob|Roe, Bob|Doe, Ann"),
@@ -215,6 +216,10 @@ def test_one_label_of_several_words_is_not_split_in_silence(name, cells, corpus)
         ("tags", ", ", ["old oak, rye", "old oak, rye", "rye, cod", "elm, fir, cod", "tea, rye, old oak"]),
         ("tags", ", ", ["oak, elm, fir", "rye", "cod", "tea", "ash"]),
         ("label", " ", ["oak", "elm", "fir", "oak elm", "elm fir"] * 5),
+        ("tags", " ", ["oak", "elm", "oak elm"] * 5),
+        ("tag", " ", ["oak old-wood", "rye sour-dough", "cod nets", "tea", "elm bark", "fir red-cones sap"]),
+        ("tag", " ", ["oak bark", "rye yeast", "sap oak", "cod", "nets cod bait", "tea rye", "elm fir"]),
+        ("tag", ", ", ["oak, bark", "rye, yeast", "sap, oak", "nets, cod, bait", "tea, rye", "elm, fir"]),
         (
             "category",
             "|",
@@ -226,6 +231,17 @@ def test_one_label_of_several_words_is_not_split_in_silence(name, cells, corpus)
 def test_plain_cells_are_read_without_a_question(name, joint, cells, source, notes):
     assert labels(source(table(*cells, name=name))) == [cell.split(joint) for cell in cells]
     assert not [record for record in notes.records if record.levelno >= logging.WARNING]
+
+
+@pytest.mark.parametrize("role", ["label_column", "target_column"])
+@pytest.mark.parametrize("word", ["Total", "Grand total", "Summe"])
+def test_a_closing_row_of_totals_is_no_record(word, role, source, notes):
+    lines = [["topic", "text", "hours"], ["trees", OAK, 2], ["bread", RYE, 3], ["fish", COD, 1]]
+    options = {role: "topic", "field_column": "hours"}
+    assert rows(source(sheet(*lines, [word, "", 6]), **options)) == rows(source(sheet(*lines), **options))
+    (warning,) = (record.getMessage() for record in notes.records if record.levelno >= logging.WARNING)
+    assert "a row of totals" in warning
+    assert len(rows(source(sheet(*lines, ["fish", "", 6]), **options))) == 4
 
 
 def test_a_model_remembers_that_cells_are_whole(corpus):
@@ -262,6 +278,17 @@ def test_a_scored_label_counts_from_a_half(key, name, corpus):
     content = records([{name: "oak", key: 0.5}, {name: "elm", key: 1e-9}, {name: "fir", key: 0.49}])
     for column in ("labels", f"labels.{name}"):
         assert labels(corpus("a.jsonl", content, label_column=column)) == [["oak"]]
+
+
+def test_a_score_may_be_a_string(corpus):
+    content = records([{"name": "oak", "score": "0.9"}, {"name": "elm", "score": "0.1"}])
+    assert labels(corpus("a.jsonl", content)) == [["oak"]]
+
+
+@pytest.mark.parametrize("mark", [">", "/", "»", "→", "::"])
+def test_commas_within_paths_are_asked_about(mark, corpus):
+    content = table(f"Food, Drink {mark} Tea", f"Toys, Games {mark} Dice", f"Home {mark} Pots")
+    assert answers_to(corpus("a.csv", content))[0] == {"label_separator": "none"}
 
 
 def test_tabs_between_labels(corpus):

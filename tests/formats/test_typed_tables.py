@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import uuid
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 
 import pandas as pd
@@ -15,6 +16,7 @@ from formats.reading import ids, rows
 
 import mlnb
 from mlnb.errors import DataError, UsageError
+from mlnb.io.batches import batches
 
 KEY = uuid.UUID(int=2**127 + 5)
 CLASSES = {"_type": "ClassLabel", "names": ["Trees, old", "Fresh fish"]}
@@ -147,3 +149,35 @@ def test_a_dataset_is_read_as_filtered_and_shuffled(tmp_path):
     assert sorted(rows(list(mlnb.split(dataset, tmp_path / "parts", dev=1, eval=1)))) == sorted(expected)
     with pytest.raises(UsageError, match=r"give one, such as dataset\['train'\]"):
         rows(datasets.DatasetDict(train=dataset))
+
+
+@pytest.mark.parametrize("role", ["field_column", "target_column"])
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([timedelta(days=1, hours=2), timedelta(seconds=1.5)], ["1 days 02:00:00", "00:00:01.5"]),
+        ([timedelta(days=-2), timedelta()], ["-2 days", "0 days"]),
+        ([time(9, 30), time()], ["09:30:00", "00:00:00"]),
+        ([datetime(2024, 1, 2), datetime(2024, 1, 2, 3, 4)], ["2024-01-02", "2024-01-02 03:04:00"]),
+    ],
+)
+def test_a_time_is_the_same_value_from_a_frame_and_its_csv(values, expected, role, tmp_path):
+    columns = {"text": ["oak", "elm"], "labels": ["a", "b"], "v": values}
+    pd.DataFrame(columns).to_csv(tmp_path / "a.csv", index=False)
+    frames = [pd.DataFrame(columns), pd.DataFrame(columns, dtype=object), pl.DataFrame(columns)]
+    for source in [*frames, frames[-1].to_dicts(), tmp_path / "a.csv"]:
+        (batch,) = batches(mlnb.read(source, **{role: "v"}), purpose="train")
+        assert list(batch.fields.values if batch.fields else batch.labels) == [f"v={own}" for own in expected]
+
+
+def test_a_fields_value_does_not_depend_on_how_a_spreadsheet_shows_it():
+    shown = {
+        **dict.fromkeys(["1,250.25", "1.250,25", "1\u00a0250,25", "1'250.25"], "1250.25"),
+        **dict.fromkeys(["-1,250,000", "-1.250.000", "-1 250 000"], "-1250000"),
+        "New\u00a0York": "New York",
+        "1,250": "1,250",
+        "10.100.200.100": "10.100.200.100",
+    }
+    records = [{"text": "oak", "labels": "tree", "v": cell} for cell in shown]
+    (batch,) = batches(mlnb.read(records, field_column="v"), purpose="train")
+    assert list(batch.fields.values) == [f"v={value}" for value in shown.values()]

@@ -179,7 +179,7 @@ def _jsonable(value: Any) -> Any:
 def _cell_text(item: Any, row: int) -> str:
     if isinstance(item, Decimal):
         return "" if item.is_nan() else decimal_text(item)
-    if isinstance(item, uuid.UUID | datetime.date):
+    if isinstance(item, uuid.UUID | datetime.date | datetime.time | datetime.timedelta):
         # pandas' missing time is a date that differs from itself.
         return str(item) if item == item else ""
     return label_text(item, f"{TABLE_NAME}, row {row}")

@@ -37,9 +37,10 @@ from mlnb.io.tables.labels import Labels, cleaned, no_labels, strings_in
 from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.text_check import check_text_columns
-from mlnb.io.tables.values import WeightReader, decimal_text, named_values, target_value, value_separator
+from mlnb.io.tables.values import WeightReader, named_values, scalar_texts, target_value, value_separator
 from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, own_ids, whole_texts
 from mlnb.records import Documents, FieldValues
+from mlnb.reporting import log
 from mlnb.strings import Strings
 
 _YES = Strings.of(["1", "1.0", "1,0", "1.00", "true", "yes", "x"]).to_arrow()
@@ -81,10 +82,7 @@ class TableReader:
         is_first, self._is_first = self._is_first, False
         try:
             if headers := is_first and self._further_headers(table):
-                table = {
-                    at: blanked(strings_of(as_text(cells)), np.arange(headers)).to_arrow()
-                    for at, cells in table.items()
-                }
+                table = _with_rows_blanked(table, np.arange(headers))
             given, (table, rejected) = table, self._nested.read(table, faults, len(places))
             rejected[:headers] = True
             if is_first and not self._is_flag and not self._context.corpus.label_mark:
@@ -92,14 +90,22 @@ class TableReader:
             texts = [strings_of(_as_document_text(table[column])) for column in columns.text]
             texts = [whole_texts(texts)] if columns.is_worksheet else texts
             ids = None if columns.id is None else pc.utf8_trim_whitespace(as_text(table[columns.id]))
+            content = functools.reduce(_join_with_newline, texts) if texts else Strings.blank(len(places))
+            if (last := self._totals_row(table, content, blank)) is not None:
+                cause = "it has no text and a label of its own, as a row of totals does"
+                log.warning("left out %s", *self._context.error(int(places[last]), cause).args)
+                answers = {at: table[at] for at in (*columns.labels, *columns.targets)}
+                table, rejected[last] = table | _with_rows_blanked(answers, np.array([last])), True
+                self._context.rejected -= 1
             documents = Documents(
-                functools.reduce(_join_with_newline, texts) if texts else Strings.blank(len(places)),
+                content,
                 *self._labels(table, places, faults),
                 None if ids is None else strings_of(ids),
                 kept_columns={
                     name: strings_of(as_text(table[place])) for name, place in columns.kept.items()
                 },
                 schema=columns.schema,
+                has_doubtful_ids=columns.is_worksheet and not columns.review,
                 **self._record_columns(table, faults),
             )
             time_cells = None if columns.time is None else strings_of(as_text(table[columns.time]))
@@ -141,6 +147,19 @@ class TableReader:
                 self._context.rejected -= count * (not (self._context.span and self._context.span.start))
                 return count
         return 0
+
+    def _totals_row(self, table: Mapping[int, Column], texts: Strings, blank: Bools | None) -> int | None:
+        """The last row, if it alone has no text, and has neither an id nor any other row's labels."""
+        has_text, columns = np.diff(texts.offsets) > 0, self.columns
+        rows = np.arange(len(texts)) if blank is None else np.flatnonzero(~blank)
+        if len(rows) < 3 or has_text[last := int(rows[-1])] or not has_text[rows[:-1]].all():
+            return None
+        answers = [table[at] for at in (*columns.labels, *columns.targets)]
+        if any(pa.types.is_nested(cells.type) for cells in answers):
+            return None
+        filled = [own for cells in answers if (own := as_text(cells).to_pylist())[last].strip()]
+        has_id = columns.id is not None and as_text(table[columns.id])[last].as_py()
+        return last if filled and not has_id and all(own.count(own[last]) == 1 for own in filled) else None
 
     def _check_label_columns(self, table: Mapping[int, Column]) -> None:
         """Finds the mark that several label columns share, or asks if each may be a question of its own."""
@@ -294,6 +313,10 @@ def _sample(column_at: Callable[[int], Column], place: int) -> list[str]:
         return []
 
 
+def _with_rows_blanked(table: Mapping[int, Column], rows: Longs) -> dict[int, Column]:
+    return {at: blanked(strings_of(as_text(cells)), rows).to_arrow() for at, cells in table.items()}
+
+
 def _is_object(cell: str) -> bool:
     return cell.startswith('{"') and cell.endswith("}")
 
@@ -318,7 +341,8 @@ def _single_values(column: Column) -> list[str]:
 def _not_a_flag(name: str, value: object) -> str:
     return (
         f"the 0/1 column {quoted(name)} holds {quoted(value)}; if its cells are labels themselves, "
-        "give --label-separator none, or name it with --target-column instead"
+        "give --label-separator none, or name it with --target-column instead; or else name what means yes "
+        "with --label-mark"
     )
 
 
@@ -341,7 +365,7 @@ def as_text(column: Column) -> Column:
     if pa.types.is_nested(column.type):
         serialised = (json.dumps(value, ensure_ascii=False, default=str) for value in column.to_pylist())
         return Strings.of("" if text == "null" else text for text in serialised).to_arrow()
-    text = _scalar_texts(column)
+    text = scalar_texts(column)
     text.validate(full=True)
     return pc.coalesce(text, text_scalar("")) if text.null_count else text
 
@@ -409,36 +433,6 @@ def _join_with_newline(first: Strings, second: Strings) -> Strings:
     return strings_of(pc.binary_join_element_wise(first.to_arrow(), second.to_arrow(), breaks.to_arrow()))
 
 
-def _scalar_texts(column: Column) -> Column:
-    """A column that is not nested as large_string, with nulls for what is missing."""
-    kind = column.type
-    if pa.types.is_decimal(kind):
-        return _texts(value if value is None else decimal_text(value) for value in column.to_pylist())
-    if isinstance(kind, pa.BaseExtensionType):
-        if kind.extension_name.startswith("pandas."):
-            values = kind.to_pandas_dtype().__from_arrow__(column)
-            return _texts(
-                None if missing else each for each, missing in zip(values, values.isna(), strict=True)
-            )
-        return _texts(column.to_pylist())
-    text = column.cast(TEXT)
-    if not pa.types.is_floating(kind):
-        return text
-    if kind == pa.float64() and pc.any(pc.match_substring(text, "e+")).as_py():
-        # pandas makes floats of whole numbers if one is missing, and Arrow gives an ISBN an exponent.
-        pairs = zip(column.to_pylist(), text.to_pylist(), strict=True)
-        text = _texts(int(value) if _is_exact_integer(value) else cast for value, cast in pairs)
-    return pc.if_else(pc.is_nan(column), text_scalar(""), text)
-
-
-def _is_exact_integer(value: float | None) -> bool:
-    return value is not None and value.is_integer() and abs(value) <= 2**53
-
-
-def _texts(values: Iterable[Any]) -> Column:
-    return Strings.of("" if value is None else str(value) for value in values).to_arrow()
-
-
 def features_of(schema: pa.Schema) -> dict[str, Any]:
     """What Hugging Face's `datasets` has noted about each column."""
     try:
@@ -463,9 +457,9 @@ def _periods(ordinals: Column, frequency: str, name: str) -> Column:
         raise pa.ArrowInvalid(
             f"{name!r} holds pandas Periods: install pandas, or save them as text"
         ) from None
-    return _texts(
-        each if each is None else pd.Period(ordinal=each, freq=frequency) for each in ordinals.to_pylist()
-    )
+    return Strings.of(
+        "" if each is None else str(pd.Period(ordinal=each, freq=frequency)) for each in ordinals.to_pylist()
+    ).to_arrow()
 
 
 def _is_class_label(feature: Any) -> bool:

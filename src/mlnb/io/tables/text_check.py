@@ -22,6 +22,7 @@ def check_text_columns(
     if (
         not context.wants_labels
         or corpus.schema.texts
+        or columns.is_worksheet
         or (corpus.model_schema is not None and (is_whole or not keys))
     ):
         return

@@ -1,24 +1,26 @@
-"""The cells of fields and targets as `column=value`, and those of weights as numbers."""
+"""The values in cells: typed ones as text, fields and targets as `column=value`, and weights as numbers."""
 
 import contextlib
 import json
 import re
 import unicodedata
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlnb.arrays import Floats, offsets_of, select_rows
 from mlnb.errors import quoted
-from mlnb.io.arrow import bools_of, longs_of, strings_of, take, text_scalar
+from mlnb.io.arrow import TEXT, Column, bools_of, longs_of, strings_of, take, text_scalar
 from mlnb.io.corpus import Corpus
 from mlnb.io.tables import notations
 from mlnb.io.tables.columns import Columns
 from mlnb.io.tables.label_check import SEPARATOR_WORDS
-from mlnb.io.tables.labels import Labels, Number, composed, is_flag_map, labels_in
+from mlnb.io.tables.labels import Labels, Number, clean_label, is_flag_map, labels_in
 from mlnb.io.tables.rows import ReadContext
 from mlnb.strings import Strings
 
@@ -26,12 +28,19 @@ _NUMBER = re.compile(r"[-+]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][-+]?[
 _FULL_WIDTH = re.compile("[\uff0b-\uff19]+")
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 _MOMENT = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[ T][0-9]{2}:[-+.:0-9Z]{2,30}")
+# A duration as pandas or Python writes it, or a time of day.
+_CLOCK = re.compile(r"(?:(-?[0-9]{1,9}) days?,? \+?)?([0-9]{1,2}:[0-9]{2}:[0-9]{2})(\.[0-9]{1,9})?")
 # For Arrow: any other cell is one value, as it stands.
-_MAY_CHANGE = r"(?i)^$|^[\s\[({]|\s$|[^ -~À-ɏ]|[|;]|^[-+.\d][-+.,\d :etz]*$|^(true|false|#?n/?an?|null)$"
+_MAY_CHANGE = r"(?i)^$|^[\s\[({<]|\s$|[^ -~À-ɏ]|[|;]|^[-+.\d][-+.,'\d :adestyz]*$"
+_MAY_CHANGE += r"|^(true|false|#?n/?an?|null)$"
 # How pandas, R, spreadsheets and databases write a missing value.
 _MISSING = {"NaN", "nan", "NA", "N/A", "n/a", "#N/A", "NULL", "null"}
 # Ambiguous unless its mark is the column's decimal mark.
 _THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+# With a mark between its thousands. Four groups between points are an address.
+_GROUPED = re.compile(
+    r"(?!(?:[0-9]+\.){3})[-+]?[1-9][0-9]{0,2}([., '\u2019])[0-9]{3}(?:\1[0-9]{3}){0,4}(?:(?!\1)[.,][0-9]+)?"
+)
 _MOST_WEIGHT = 1e30
 
 
@@ -41,11 +50,55 @@ def decimal_text(value: Decimal) -> str:
     return text.rstrip("0").removesuffix(".") if "." in text else text
 
 
+def scalar_texts(column: Column) -> Column:
+    """A column that is not nested as large_string, with nulls for what is missing."""
+    kind = column.type
+    if pa.types.is_decimal(kind):
+        return _texts(value if value is None else decimal_text(value) for value in column.to_pylist())
+    if pa.types.is_duration(kind):
+        # Arrow would give a count of the column's unit.
+        return _texts(column.cast(pa.duration("us"), safe=False).to_pylist())
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name.startswith("pandas."):
+            values = kind.to_pandas_dtype().__from_arrow__(column)
+            return _texts(
+                None if missing else each for each, missing in zip(values, values.isna(), strict=True)
+            )
+        return _texts(column.to_pylist())
+    text = column.cast(TEXT)
+    if not pa.types.is_floating(kind):
+        return text
+    if kind == pa.float64() and pc.any(pc.match_substring(text, "e+")).as_py():
+        # pandas makes floats of whole numbers if one is missing, and Arrow gives an ISBN an exponent.
+        pairs = zip(column.to_pylist(), text.to_pylist(), strict=True)
+        text = _texts(int(value) if _is_exact_integer(value) else cast for value, cast in pairs)
+    return pc.if_else(pc.is_nan(column), text_scalar(""), text)
+
+
+def _is_exact_integer(value: float | None) -> bool:
+    return value is not None and value.is_integer() and abs(value) <= 2**53
+
+
+def _texts(values: Iterable[Any]) -> Column:
+    return Strings.of("" if value is None else str(value) for value in values).to_arrow()
+
+
 def target_value(text: str) -> str:
-    """A target's value as it was typed, but for what a data frame does to whole numbers and truth values."""
-    text = composed(text).strip()
+    """A target's value as it was typed, but for what a data frame does to numbers, truth values and times."""
+    text = clean_label(text)
     if text.lower() in ("true", "false"):
         return text.lower()
+    if _MOMENT.fullmatch(text):
+        with contextlib.suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            in_utc = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+            return str(in_utc).removesuffix(" 00:00:00")
+    if found := _CLOCK.fullmatch(text):
+        days, clock = int(found[1] or 0), found[2].zfill(8) + (found[3] or "")[:7].rstrip("0").rstrip(".")
+        # Midnight is 00:00:00, and Python's empty duration 0:00:00.
+        if clock == "00:00:00" and not text.startswith(clock):
+            return f"{days} days"
+        return f"{days} days {clock}" if days else clock
     return text.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(text) else text
 
 
@@ -58,13 +111,10 @@ def field_value(text: str) -> str:
     text = target_value(text)
     if text in _MISSING:
         return ""
-    if _MOMENT.fullmatch(text):
-        with contextlib.suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(text)
-            in_utc = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-            return str(in_utc).removesuffix(" 00:00:00")
     number = unicodedata.normalize("NFKC", text) if _FULL_WIDTH.fullmatch(text) else text
-    if _has_decimal_comma(number):
+    if (grouped := _GROUPED.fullmatch(number)) and not _THOUSANDS.fullmatch(number.lstrip("-")):
+        number = number.replace(grouped[1], "").replace(",", ".")
+    elif _has_decimal_comma(number):
         number = number.replace(",", ".")
     return decimal_text(Decimal(number) or Decimal()) if _NUMBER.fullmatch(number) else text
 
