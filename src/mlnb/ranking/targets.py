@@ -23,7 +23,7 @@ from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, unite, workspace
 from mlnb.ranking.ranker import Ranker, Softmax, choose_one
 from mlnb.ranking.thresholds import Validation, with_threshold
 from mlnb.ranking.ties import Tie, ties_of
-from mlnb.settings import Settings, changed
+from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.keys import SortedKeys
 from mlnb.text.terms import Terms
@@ -35,12 +35,6 @@ _NONE_IF_REQUIRED = -10.0
 # The first few documents of a large vocabulary may have one label each by chance.
 _FEWEST_EXCLUSIVE = 20
 _PAIR_WORDS = 100
-_DECODER_WEIGHTS = {
-    "label_weight": 0.15,
-    "prior_exponent": 0.05,
-    "frequency_weight": 0.0,
-    "mass_smoothing": 5.0,
-}
 
 
 class Target(NamedTuple):
@@ -154,14 +148,8 @@ def labels_by_target(names: Sequence[str], labels: Strings, label_counts: Longs)
 
 
 def with_target_defaults(settings: Settings, pinned: Container[str]) -> Settings:
-    """The settings with the defaults of a model with targets, but for the `pinned` ones."""
-    # Their answers lie all over a text, and not just in its lead.
-    defaults: dict[str, float] = {"pair_words": _PAIR_WORDS}
-    if settings.calibrate and not settings.ranker:
-        # These stay if there are too few records to fit them. The preset's suit large vocabularies, and with
-        # a small one its prior would outweigh any word.
-        defaults |= _DECODER_WEIGHTS
-    return changed(settings, {name: value for name, value in defaults.items() if name not in pinned})
+    """The defaults for a model with targets. Their answers lie all over a text, and not just in its lead."""
+    return settings if "pair_words" in pinned else replace(settings, pair_words=_PAIR_WORDS)
 
 
 def may_be_exclusive(label_counts: Longs, documents: int) -> bool:

@@ -46,6 +46,8 @@ _STEPS = {
     "frequency_weight": 0.2,
     "size_prior": 3.0,
 }
+# For targets with too few records to fit on. With so few words, the preset's prior would outweigh them all.
+_FOR_FEW_RECORDS = {"label_weight": 0.15, "mass_smoothing": 5.0, "frequency_weight": 0.0}
 # Smaller gains than this are noise.
 _LEAST_GAIN = 0.001
 # The same weights rank the labels, and the best weights for sets alone can spoil that.
@@ -139,6 +141,9 @@ def calibrated(
         del sets
     elif folds is not None:
         log.warning(f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} distinct documents)")
+        if targets and not any(target.validation for target in targets):
+            free = _FOR_FEW_RECORDS.keys() - configuration.pinned
+            settings = changed(settings, {name: _FOR_FEW_RECORDS[name] for name in free})
     del held_out
     if index is None:
         progress("indexing")
