@@ -244,6 +244,91 @@ def test_a_closing_row_of_totals_is_no_record(word, role, source, notes):
     assert len(rows(source(sheet(*lines, ["fish", "", 6]), **options))) == 4
 
 
+@pytest.mark.parametrize("options", [{}, {"group_column": "hours"}])
+def test_a_row_of_totals_goes_to_no_part(options, write, tmp_path):
+    lines = [[("trees", "bread")[n % 2], f"{OAK} {n}", n] for n in range(12)]
+    path = write("a.csv", sheet(["label", "text", "hours"], *lines, ["Total", "", 66]))
+    parts = mlnb.split(path, tmp_path, **options)
+    copied = [line for part in parts for line in part.read_text().splitlines()[1:]]
+    assert sorted(copied) == sorted(sheet(*lines).splitlines())
+
+
+SURVEY = [[f"R{n}", f"2024-03-0{n + 1}", f"{OAK} {n}", ("trees", "bread")[n % 2]] for n in range(6)]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        [["Respondent", "Start date", "What do you do?", "Themes"]],
+        [["", "", "Open-Ended Response", "Response"]],
+        [["Respondent", "Start date", "What do you do?", "Themes"], ["code", "date", "string", "choice"]],
+    ],
+)
+def test_further_header_rows_are_told_by_the_numbers_below(headers, source):
+    content = sheet(["who", "when", "Q2", "Q3"], *headers, *SURVEY)
+    assert rows(source(content, text_column="Q2", label_column="Q3")) == [(r[2], [r[3]]) for r in SURVEY]
+
+
+@pytest.mark.parametrize("first", [["R9", "unknown", COD, "fish"], ["", "", COD, "trees"]])
+def test_a_first_record_with_gaps_is_no_header(first, source):
+    assert rows(source(sheet(["who", "when", "text", "label"], first, *SURVEY)))[0] == (COD, first[3:])
+
+
+@pytest.mark.parametrize("values", [[101.0, 102.0], [True, False]])
+def test_typed_labels_that_pandas_wrote_can_be_read_as_its_frame(values, corpus):
+    frame = pd.DataFrame({"text": [OAK, RYE], "label": values})
+    content = frame.to_csv(index=False)
+    join, keep = answers_to(corpus("a.csv", content))
+    assert rows(corpus("a.csv", content, **join)) == rows(frame)
+    assert rows(corpus("a.csv", content, **keep)) == [(OAK, [str(values[0])]), (RYE, [str(values[1])])]
+
+
+def test_notations_that_end_in_zero_are_no_question(corpus):
+    content = sheet(["text", "label"], [OAK, "33.0"], [RYE, "33.10"], [COD, "33.1"])
+    assert [own for _, own in rows(corpus("a.csv", content))] == [["33.0"], ["33.10"], ["33.1"]]
+
+
+def scored(shape, high, low):
+    lines = []
+    for text, scores in ((OAK, [high, low]), (RYE, [low, high])):
+        pairs = dict(zip(["trees", "bread"], scores, strict=True))
+        row = {
+            "map": {"labels": pairs},
+            "objects": {"labels": [{"label": label, "score": score} for label, score in pairs.items()]},
+            "lists": {"labels": list(pairs), "scores": scores},
+            "ranking": {"id": text[0], "labels": list(pairs), "scores": scores},
+        }[shape]
+        lines.append(json.dumps(row | {"text": text}))
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("shape", ["map", "objects", "lists", "ranking"])
+def test_scores_in_any_shape_and_scale(shape, corpus):
+    right = [(OAK, ["trees"]), (RYE, ["bread"])]
+    for high, low in ((0.85, 0.03), ("85%", "3 %"), (85, 0)):
+        assert rows(corpus("a.jsonl", scored(shape, high, low))) == right
+    content = scored(shape, 85, 1)
+    with pytest.raises(DataError, match=r"line 1: the score 85 may be a percentage.*'labels\.>=50'"):
+        rows(corpus("a.jsonl", content))
+    assert rows(corpus("a.jsonl", content, label_column="labels.>=50")) == right
+    assert rows(corpus("a.jsonl", content, label_column="labels.>=0.5"))[0] == (OAK, ["trees", "bread"])
+
+
+def test_own_predictions_keep_their_unlikely_labels(corpus):
+    lines = [
+        {"id": "1", "labels": ["trees", "parks"], "scores": [0.9, 0.3], "text": OAK},
+        {"id": "2", "labels": ["bread"], "scores": [0.4], "text": RYE},
+    ]
+    content = "\n".join(map(json.dumps, lines))
+    assert rows(corpus("a.jsonl", content)) == [(OAK, ["trees", "parks"]), (RYE, ["bread"])]
+
+
+def test_forgetting_an_id_as_a_float_is_an_error():
+    model = mlnb.train(pd.DataFrame({"id": [101, 102, 103], "text": [OAK, RYE, COD], "label": list("abc")}))
+    with pytest.raises(DataError, match=r"the id '101\.0', but one has '101'"):
+        model.update(forget=["102", "101.0"])
+
+
 def test_a_model_remembers_that_cells_are_whole(corpus):
     content = table(*["Old Trees", "Rye Bread"] * 2, name="category")
     model = mlnb.train(corpus("a.csv", content), preset="fast")

@@ -373,6 +373,8 @@ def _records(parsed: Iterable[ParsedRows], context: ReadContext, seed: int) -> I
         if rows.rejected is not None:
             records["labelled"] &= ~rows.rejected
         records["bad"][list(rows.faults)] = True
+        if rows.totals_row is not None:
+            records["bad"][rows.totals_row] = True
         if rows.blank is not None:
             records = records[records["bad"] | ~rows.blank]
         if not len(records):

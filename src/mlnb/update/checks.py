@@ -48,6 +48,7 @@ def checked(state: ModelState, edit: Edit) -> tuple[Edit, list[str]]:
     if unknown := state.labels.lacking(edit.dropped):
         raise UsageError(f"cannot drop the label {unknown[0]!r}: the model does not have it")
     keys, unknown = keys_of_ids(state.store, edit.forget_ids) if edit.forget_ids else ([], [])
+    _check_spelling_of_ids(unknown, state.store, "forget")
     edit = with_canonical_labels(state, edit._replace(forget_ids=(), forget=keys), may_refuse=True)
     if _has_only_targets(state):
         edit = _within_targets(edit, state)
@@ -115,7 +116,9 @@ def _checked_replacements(batches: Iterable[Documents], state: ModelState) -> It
         batch.check_kind(state.is_text)
         if batch.ids is not None and batch.has_id().any():
             batch = _with_ids_as_meant(batch, state)
-            _check_ids(batch, state.store)
+            _check_spelling_of_ids(
+                batch.row_ids().listed(np.flatnonzero(batch.has_id())), state.store, batch.source
+            )
         if isinstance(batch.content, Strings):
             _check_blank_texts(batch, batch.content, state.store)
         yield batch
@@ -166,8 +169,7 @@ def _is_respelled(original: str, saved: str) -> bool:
     return saved == original.lstrip("0")
 
 
-def _check_ids(batch: Documents, store: DocumentStore) -> None:
-    given = batch.row_ids().listed(np.flatnonzero(batch.has_id()))
+def _check_spelling_of_ids(given: Iterable[str], store: DocumentStore, source: str) -> None:
     spelled = {twin: name for name in given if (twin := twin_id(name)) != name}
     if not spelled:
         return
@@ -175,7 +177,7 @@ def _check_ids(batch: Documents, store: DocumentStore) -> None:
     for twin in ids_of(store, _rows_with(store, spelled)):
         if spelled[twin] not in known:
             raise DataError(
-                f"{batch.source}: no document has the id {quoted(spelled[twin])}, but one has"
+                f"{source}: no document has the id {quoted(spelled[twin])}, but one has"
                 f" {quoted(twin)}; write the ids {'with' if '.' in twin else 'without'} a decimal point"
             )
 

@@ -104,13 +104,15 @@ def read_delimited(text: TextStream, context: ReadContext, delimiters: str = ",;
     except DataError as error:
         hint = "" if by_number(context.corpus) else " (without a header: --text-column 1 --label-column 2)"
         raise DataError(f"{error}{hint}") from None
+    cells_of = None
     if len(columns.used) < len(names):
         sample = [first.line(row) for row in range(top, min(len(first), top + SAMPLE_ROWS))]
         below = [cells for cells in loose_records(sample, delimiter) if len(cells) == len(names)]
-        check_text_columns(columns, context, lambda at: [cells[at] for cells in below])
+        cells_of = [[cells[at] for cells in below] for at in range(len(names))].__getitem__
+        check_text_columns(columns, context, cells_of)
     context.detected += [f"columns separated by {DELIMITERS[delimiter]}", columns.describe()]
     parser = _DelimitedParser(
-        context, TableReader(columns, context), delimiter, prefer_lines=delimiters == "\t"
+        context, TableReader(columns, context, cells_of), delimiter, prefer_lines=delimiters == "\t"
     )
     yield from parser.parse(itertools.chain([first.part(top)], blocks))
 

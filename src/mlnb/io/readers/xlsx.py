@@ -218,10 +218,12 @@ def _read_sheet(sheet: Sheet, context: ReadContext) -> Iterator[ParsedRows]:
         names = [name.strip() for name in top[start - 1]]
     else:
         start, names = len(top), []
-    reader = TableReader(choose_columns(names, context), context)
-    check_text_columns(
-        reader.columns, context, lambda at: ["".join(cells[at : at + 1]) for cells in top[start:]]
-    )
+
+    def cells_of(at: int) -> list[str]:
+        return ["".join(cells[at : at + 1]) for cells in top[start:]]
+
+    reader = TableReader(choose_columns(names, context), context, cells_of)
+    check_text_columns(reader.columns, context, cells_of)
     context.detected.append(reader.columns.describe())
     records = _records(sheet, start, reader.columns)
     for group in in_groups(records, lambda record: sum(map(len, record.cells)) + len(record.cells)):

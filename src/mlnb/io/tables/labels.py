@@ -32,8 +32,9 @@ _INVISIBLE = str.maketrans("\u00a0\u2007\u202f", "   ", "\u00ad\u200b\u2060\ufef
 _NAMING_KEYS = ("uri", "name", "label")
 # An object with only these keys describes one label, even if all its values are numbers.
 _DESCRIBING_KEYS = {*_NAMING_KEYS, "id", "score", "confidence"}
-_SCORE_KEY = re.compile("score|confidence|prob", re.IGNORECASE)
-_FRACTION = re.compile(r"[01]?\.?[0-9]+(?:[eE]-[0-9]+)?")
+_SCORE_KEY = re.compile("score|confidence|prob|percent", re.IGNORECASE)
+_SCORE = re.compile(r"([0-9]*\.?[0-9]+(?:[eE]-[0-9]+)?)(\s?%)?")
+_LEAST_SCORE = 0.5
 _ID_KEY = re.compile(r"(?:^|_)(?i:id)$|[a-z]I[dD]$")
 
 
@@ -154,8 +155,10 @@ class Number(str):
     __slots__ = ()
 
 
-def labels_in(value: Any) -> list[str]:
+def labels_in(value: Any, least: float | None = None) -> list[str]:
     """The labels in a value, not yet cleaned. Raises ValueError, with the cause, if it holds something else.
+
+    `least` is the score from which a label counts, if the user has named it.
 
     >>> labels_in([{"id": 18, "name": "Drama"}, "History"])
     ['Drama', 'History']
@@ -165,25 +168,48 @@ def labels_in(value: Any) -> list[str]:
     ['oak', 'elm']
     """
     items = value if isinstance(value, list | tuple) else [value]
-    return [label for item in items for label in _labels_of_item(item) if label]
+    if least is None and any(isinstance(item, dict) for item in items):
+        _check_scale(items)
+    return [label for item in items for label in _labels_of_item(item, least) if label]
 
 
-def _labels_of_item(item: Any) -> list[str]:
+def _check_scale(items: Sequence[Any]) -> None:
+    """Raises ValueError if scores above 1 would give other labels as percentages."""
+    objects = [item for item in items if isinstance(item, dict)]
+    scores = [score for item in objects if (score := _score_of(item)) is not None and not _is_map(item)]
+    weights = [_number(weight) for item in objects if _is_map(item) for weight in item.values()]
+    # A map of small numbers holds counts.
+    scores += weights if max(weights, default=0) >= 50 else []
+    if 1 < max(scores, default=0) <= 100 and any(_LEAST_SCORE <= score < 50 for score in scores):
+        raise ValueError(
+            f"the score {max(scores):g} may be a percentage; end --label-column with the least score that "
+            "counts, in quotes: 'labels.>=50' for percentages, or 'labels.>=0' for every label"
+        )
+
+
+def _is_map(item: dict[Any, Any]) -> bool:
+    """Whether an object's keys are labels, and its values their flags or scores."""
+    describes = item.keys() <= _DESCRIBING_KEYS and not any(_is_flag(item.get(key)) for key in _NAMING_KEYS)
+    return not describes and all(map(_is_weight, item.values())) and not _has_id(item)
+
+
+def _labels_of_item(item: Any, least: float | None) -> list[str]:
     if not isinstance(item, dict):
         return [scalar_text(item, "a label")]
     if all(value is None for value in item.values()):
         return []
-    describes = item.keys() <= _DESCRIBING_KEYS and not any(_is_flag(item.get(key)) for key in _NAMING_KEYS)
-    if not describes and all(map(_is_weight, item.values())) and not _has_id(item):
-        return [scalar_text(key, "a label") for key, weight in item.items() if float(weight or 0) >= 0.5]
-    if is_denied(item) or item.get("answer") in ("reject", "ignore"):
+    bound = _LEAST_SCORE if least is None else least
+    if _is_map(item):
+        scored = ((key, weight) for key, weight in item.items() if weight is not None)
+        return [scalar_text(key, "a label") for key, weight in scored if _number(weight) >= bound]
+    if is_denied(item, bound) or item.get("answer") in ("reject", "ignore"):
         return []
     for key in _NAMING_KEYS:
         if item.get(key) not in (None, ""):
-            return labels_in(item[key])
+            return labels_in(item[key], least)
     [first, *others] = item.values()
     if isinstance(first, list) and not others:
-        return labels_in(list(flattened(first)))
+        return labels_in(list(flattened(first)), least)
     raise ValueError(
         f"expected a label, found {_shown(item)}; add the key that holds it to --label-column, after a dot"
     )
@@ -195,11 +221,13 @@ def is_flag_map(value: Any) -> bool:
     return bool(flags) and all(map(_is_weight, flags))
 
 
-def is_denied(item: dict[Any, Any]) -> bool:
-    """Whether an object that describes a label has a score below 0.5, or the `value` false.
+def is_denied(item: dict[Any, Any], least: float = _LEAST_SCORE) -> bool:
+    """Whether an object that describes a label has too low a score, or the `value` false."""
+    return (score := _score_of(item)) is not None and score < least
 
-    Its score is its only fraction from 0 to 1, or else the number under a key that says so.
-    """
+
+def _score_of(item: dict[Any, Any]) -> float | None:
+    """The number under a key that says it is a score, or else an object's only fraction from 0 to 1."""
     numbers = {key: value for key, value in item.items() if value is not None and _is_weight(value)}
     fractions = [
         value
@@ -207,23 +235,33 @@ def is_denied(item: dict[Any, Any]) -> bool:
         if _is_flag(value) and key not in _NAMING_KEYS and (key == "value" or not isinstance(value, bool))
     ]
     named = (value for key, value in item.items() if value is not None and _SCORE_KEY.search(str(key)))
-    scores = [value for value in named if _is_weight(value) or _FRACTION.fullmatch(str(value))] or fractions
-    return len(scores) == 1 and float(scores[0]) < 0.5
+    scores = [value for value in named if _is_weight(value) or _SCORE.fullmatch(str(value))] or fractions
+    return _number(scores[0]) if len(scores) == 1 else None
+
+
+def _number(score: Any) -> float:
+    return float(score[:-1]) / 100 if _is_percentage(score) else float(score or 0)
+
+
+def _is_percentage(value: Any) -> bool:
+    return isinstance(value, str) and value.endswith("%") and bool(_SCORE.fullmatch(value))
 
 
 def _is_flag(value: Any) -> bool:
     """Whether a value is true, false or a probability. A whole number is as likely a label's code."""
+    if _is_percentage(value):
+        return True
     is_fraction = isinstance(value, float) or (isinstance(value, Number) and not value.isdigit())
     return isinstance(value, bool) or (is_fraction and 0 <= float(value) <= 1)
 
 
 def _has_id(item: dict[Any, Any]) -> bool:
     """Whether an object is a record such as {"tag_id": 7}. In a map, `id` may be a label: Indonesian."""
-    return any(_ID_KEY.search(str(key)) and float(value or 0) > 1 for key, value in item.items())
+    return any(_ID_KEY.search(str(key)) and _number(value) > 1 for key, value in item.items())
 
 
 def _is_weight(value: Any) -> bool:
-    return value is None or isinstance(value, Number | int | float | Decimal)
+    return value is None or isinstance(value, Number | int | float | Decimal) or _is_percentage(value)
 
 
 def scalar_text(value: Any, role: str) -> str:

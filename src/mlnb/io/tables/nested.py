@@ -36,6 +36,8 @@ plain_key = functools.lru_cache(1024)(column_key)
 _REJECTED = {"answer": ("reject", "ignore"), "was_cancelled": ("true",), "status": ("discarded", "draft")}
 # The step `kind:topic` keeps the objects whose `kind` is `topic`.
 _SELECTOR = re.compile(r"([^.:]+):([^.]+)\.")
+# The last step `>=50` keeps the labels with at least that score.
+_BOUND = re.compile(r">=([0-9]*\.?[0-9]+)")
 
 
 def _is_rejected(fields: Mapping[str, Any]) -> bool:
@@ -81,6 +83,9 @@ class _Search:
         if not path:
             self.found = True
             yield value
+        elif bound := _BOUND.fullmatch(path):
+            self.found = True
+            yield labels_in(_parsed(value), float(bound[1]))
         elif isinstance(value, list | tuple):
             for item in value:
                 yield from self.values(item, path)

@@ -41,6 +41,8 @@ class ParsedRows:
     rejected: Bools | None = None
     # Until `times.with_times` has made them the documents' times.
     time_cells: Strings | None = None
+    # The rejected row that sums up the others, and so belongs to no part of them.
+    totals_row: int | None = None
 
 
 @dataclass

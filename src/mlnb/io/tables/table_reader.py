@@ -31,6 +31,7 @@ from mlnb.io.tables.columns import (
     column_key,
     listing,
 )
+from mlnb.io.tables.headers import CellsOf, further_headers
 from mlnb.io.tables.label_cells import CellSplitter, merged
 from mlnb.io.tables.label_check import Pieces, are_questions, flags
 from mlnb.io.tables.labels import Labels, cleaned, no_labels, strings_in
@@ -48,15 +49,14 @@ _NO = Strings.of(["0", "0.0", "0,0", "0.00", "false", "no", ""]).to_arrow()
 
 # Stored sizes say little about values that repeat, so a batch is never very long.
 MAX_BATCH_ROWS = 8192
-_FURTHER_HEADERS = 3
 
 
 class TableReader:
     """Turns batches of columns into ParsedRows. The first batch decides which columns are 0/1 flags."""
 
-    def __init__(self, columns: Columns, context: ReadContext) -> None:
+    def __init__(self, columns: Columns, context: ReadContext, cells_of: CellsOf | None = None) -> None:
         self.columns = columns
-        self._context = context
+        self._context, self._cells_of = context, cells_of
         context.origin = context.origin._replace(has_columns=True)
         self._splitters = {
             column: CellSplitter(context, column_key(columns.names[column])) for column in columns.labels
@@ -120,33 +120,21 @@ class TableReader:
         except pa.ArrowException as error:
             where = f"{self._context.unit}s {places[0]} to {places[-1]}"
             raise DataError(f"{self._context.name}, {where}: a column cannot be used: {error}") from None
-        return ParsedRows(documents, places, faults, blank, rejected, time_cells)
+        return ParsedRows(documents, places, faults, blank, rejected, time_cells, last)
 
     def _further_headers(self, table: Mapping[int, Column]) -> int:
-        """How many of the first rows go on with the header, by repeating a name or in JSON."""
+        """How many of the first rows go on with the header. Above typed cells, none does."""
         if any(
             isinstance(cells, list) or "string" not in str(cells.type).partition("<")[0]
             for cells in table.values()
         ):
             return 0
-        # A text may well be `text`.
-        names = ["" if at in self.columns.text else self.columns.names[at] for at in table]
-        rows = list(
-            zip(*(as_text(cells.slice(0, SAMPLE_ROWS)).to_pylist() for cells in table.values()), strict=True)
-        )
-        for count in range(min(len(rows) - 1, _FURTHER_HEADERS), 0, -1):
-            cells, below = rows[count - 1], rows[count:]
-            # A label that recurs is a label.
-            repeats = any(
-                cells[at] == name and len(name) > 2 and all(row[at] != name for row in below)
-                for at, name in enumerate(names)
-            )
-            if repeats or (all(map(_is_object, cells)) and not all(map(_is_object, below[0]))):
-                self._context.detected.append(f"{count + 1} header rows")
-                # They are left out as rejected rows are, so that all rows keep their numbers.
-                self._context.rejected -= count * (not (self._context.span and self._context.span.start))
-                return count
-        return 0
+        top = {at: as_text(cells.slice(0, SAMPLE_ROWS)).to_pylist() for at, cells in table.items()}
+        if count := further_headers(top, self.columns, self._cells_of or (lambda at: top.get(at, []))):
+            self._context.detected.append(f"{count + 1} header rows")
+            # They are left out as rejected rows are, so that all rows keep their numbers.
+            self._context.rejected -= count * (not (self._context.span and self._context.span.start))
+        return count
 
     def _totals_row(self, table: Mapping[int, Column], texts: Strings, blank: Bools | None) -> int | None:
         """The last row, if it alone has no text, and has neither an id nor any other row's labels."""
@@ -269,8 +257,12 @@ class TypedReader:
         added = {name: value for name, value in (constants or {}).items() if name not in schema.names}
         self._constants = dict(enumerate(added.values(), len(schema)))
         self._columns = choose_columns([*schema.names, *added], context)
-        check_text_columns(self._columns, context, lambda at: _sample(top_of, at) if at < len(schema) else [])
-        self._reader = TableReader(self._columns, context)
+
+        def cells_of(at: int) -> list[str]:
+            return _sample(top_of, at) if at < len(schema) else []
+
+        check_text_columns(self._columns, context, cells_of)
+        self._reader = TableReader(self._columns, context, cells_of)
         self.needed: Sequence[int] = [place for place in self._columns.needed if place < len(schema)]
         context.detected.append(self._columns.describe())
 
@@ -315,10 +307,6 @@ def _sample(column_at: Callable[[int], Column], place: int) -> list[str]:
 
 def _with_rows_blanked(table: Mapping[int, Column], rows: Longs) -> dict[int, Column]:
     return {at: blanked(strings_of(as_text(cells)), rows).to_arrow() for at, cells in table.items()}
-
-
-def _is_object(cell: str) -> bool:
-    return cell.startswith('{"') and cell.endswith("}")
 
 
 def _only_items(column: Column) -> Strings:

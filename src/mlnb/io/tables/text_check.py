@@ -1,10 +1,11 @@
 """Checks that the text columns that were found by their names leave out no running text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mlnb.errors import quoted
 from mlnb.io.tables.columns import Columns, column_key, listing
+from mlnb.io.tables.headers import CellsOf
 from mlnb.io.tables.label_check import flags
 from mlnb.io.tables.rows import ReadContext
 
@@ -12,10 +13,8 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")
 _CHARACTERS_JUDGED = 300
 
 
-def check_text_columns(
-    columns: Columns, context: ReadContext, cells_of: Callable[[int], Sequence[str]]
-) -> None:
-    """Asks if the guessed text columns leave out running text. `cells_of` gives a column's first cells."""
+def check_text_columns(columns: Columns, context: ReadContext, cells_of: CellsOf) -> None:
+    """Asks if the guessed text columns leave out running text."""
     corpus, keys = context.corpus, [column_key(columns.names[column]) for column in columns.text]
     # A title or a body is a part of the text, but a column that is called `text` claims to be all of it.
     is_whole = "text" in keys
