@@ -321,6 +321,27 @@ def test_own_predictions_keep_their_unlikely_labels(corpus):
     ]
     content = "\n".join(map(json.dumps, lines))
     assert rows(corpus("a.jsonl", content)) == [(OAK, ["trees", "parks"]), (RYE, ["bread"])]
+    assert rows(corpus("a.jsonl", content, label_column="labels.>=0.35")) == [
+        (OAK, ["trees"]),
+        (RYE, ["bread"]),
+    ]
+
+
+def test_other_rankings_with_low_scores_are_a_question(corpus):
+    lines = [
+        {"text": OAK, "tags": ["trees", "parks"], "confidence": [0.9, 0.3]},
+        {"text": RYE, "tags": ["bread"], "confidence": [0.6]},
+    ]
+    content = "\n".join(map(json.dumps, lines))
+    likely, every = answers_to(corpus("a.jsonl", content))
+    assert rows(corpus("a.jsonl", content, **likely)) == [(OAK, ["trees"]), (RYE, ["bread"])]
+    assert rows(corpus("a.jsonl", content, **every)) == [(OAK, ["trees", "parks"]), (RYE, ["bread"])]
+    model = mlnb.train(corpus("a.jsonl", content, **likely), preset="fast")
+    assert sorted(model.update(corpus("b.jsonl", content.replace("bread", "rye"))).labels) == [
+        "bread",
+        "rye",
+        "trees",
+    ]
 
 
 def test_forgetting_an_id_as_a_float_is_an_error():

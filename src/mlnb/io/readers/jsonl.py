@@ -41,6 +41,7 @@ from mlnb.io.tables.labels import (
 )
 from mlnb.io.tables.nested import plain_key, text_in
 from mlnb.io.tables.rows import ParsedRows, ReadContext, too_many_labels
+from mlnb.io.tables.score_list import ScoreList
 from mlnb.io.tables.table_reader import TableReader, as_array, as_text
 from mlnb.io.tables.text_check import check_text_columns
 from mlnb.io.tables.values import field_items
@@ -50,7 +51,6 @@ from mlnb.strings import Strings
 
 NOT_ONE_A_LINE = re.compile(rb"\s*(\[\s*[]{]|\[\s*\Z|\{[ \t]*\r?\n)")
 _BATCH_RECORDS = 2048
-_SCORES = re.compile("(label_)?(scores?|confidences?|probs?|probabilit(y|ies))")
 
 
 def read_jsonl(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
@@ -127,8 +127,7 @@ class _JsonReader:
         # The text columns that no record has had so far.
         self._unseen: list[int] = []
         self._has_text = True
-        # The key of a list with a score for each label.
-        self._scores: str | None = None
+        self._scores: ScoreList | None = None
 
     @functools.cached_property
     def _strings(self) -> CellSplitter:
@@ -175,8 +174,7 @@ class _JsonReader:
             found, self._context, lambda at: strings_in(row.get(found.names[at]) for row in sample)
         )
         self._context.detected.append(found.describe())
-        if len(found.labels) == 1:
-            self._scores = _key_of_scores(sample, found.names[found.source(found.labels[0])])
+        self._scores = ScoreList.beside_labels(sample, found)
         # Where the schema leaves it open, more texts may first occur later still.
         is_open = not corpus.text_column and not named.is_strict and {*found.schema.texts} <= {*named.texts}
         later = [*(named.texts if is_open else () if named.texts else TEXT_NAMES), "answer"]
@@ -304,11 +302,8 @@ class _JsonReader:
         ):
             for key in fields.keys() & set(LABEL_NAMES):
                 raise ValueError(f"the labels are under {quoted(key)}, unlike those of earlier rows")
-        if self._scores and isinstance(scores := record.fields.get(self._scores), list):
-            labels = cells.get(source := columns.source(columns.labels[0]))
-            if not isinstance(labels, list) or len(labels) != len(scores):
-                raise ValueError(f"{quoted(self._scores)} does not have one score for each label")
-            cells[source] = [{"label": one, "score": its} for one, its in zip(labels, scores, strict=True)]
+        if self._scores and (source := columns.source(columns.labels[0])) in cells:
+            cells[source] = self._scores.paired(cells[source], record.fields)
         for column, value in cells.items():
             if column in self._sources:
                 continue
@@ -336,23 +331,6 @@ class _JsonReader:
         if not self._has_separator():
             return _lists(*merged([listed, self._strings.unsplit(strings)]))
         return _lists(*merged([listed, self._strings(strings, places, faults)]))
-
-
-def _key_of_scores(sample: list[dict[str, Any]], labels: str) -> str | None:
-    """The key of a list of scores beside the list of labels. mlnb's own predictions are chosen already."""
-    first = next((row for row in sample if row.get(labels)), {})
-    if list(first)[:3] == ["id", "labels", "scores"] and not _lists_all_labels(sample):
-        return None
-    lists = {key: value for key, value in first.items() if isinstance(value, list)}
-    keys = [key for key in lists if _SCORES.fullmatch(plain_key(key)) and key != labels]
-    return keys[0] if labels in lists and keys and len(lists[keys[0]]) == len(lists[labels]) else None
-
-
-def _lists_all_labels(sample: list[dict[str, Any]]) -> bool:
-    """Whether several rows rank the same few labels, so that only the scores tell them apart."""
-    ranked = [row.get("labels") for row in sample]
-    sets = {frozenset(map(str, own)) if isinstance(own, list) else frozenset() for own in ranked}
-    return len(sample) > 1 and len(sets) == 1 and len(sets.pop()) > 1
 
 
 def _first_keys(names: Iterable[str]) -> set[str]:
