@@ -46,7 +46,7 @@ _STEPS = {
     "frequency_weight": 0.2,
     "size_prior": 3.0,
 }
-# For targets with too few records to fit on. With so few words, the preset's prior would outweigh them all.
+# For too few documents to fit on. With so few words, the preset's prior would outweigh them all.
 _FOR_FEW_RECORDS = {"label_weight": 0.15, "mass_smoothing": 5.0, "frequency_weight": 0.0}
 # Smaller gains than this are noise.
 _LEAST_GAIN = 0.001
@@ -121,8 +121,12 @@ def calibrated(
     folds: Iterable[Fold] | None,
     dev: Labelled | None,
     threads: int,
+    is_first: bool,
 ) -> tuple[Settings, Index, tuple[Target, ...], Validation | None]:
-    """The settings and targets as fitted on `dev` and the folds, and the index under those."""
+    """The settings and targets as fitted on `dev` and the folds, and the index under those.
+
+    Unless this `is_first` training, too few documents leave the weights as they were.
+    """
     settings, index, validation = configuration.settings, None, None
     held_out = [] if dev is None else [Fold(dev, lambda: counts)]
     if dev is None or dev.terms.rows < _DEV_TO_CALIBRATE_ON:
@@ -141,7 +145,7 @@ def calibrated(
         del sets
     elif folds is not None:
         log.warning(f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} distinct documents)")
-        if targets and not any(target.validation for target in targets):
+        if is_first:
             free = _FOR_FEW_RECORDS.keys() - configuration.pinned
             settings = changed(settings, {name: _FOR_FEW_RECORDS[name] for name in free})
     del held_out

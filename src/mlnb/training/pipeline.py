@@ -86,7 +86,9 @@ def assemble(
     targets = targets_of(configuration.schema.targets, counts, settings, optional, before)
     whole = configuration.with_paths(counts.labels)
     if (examples := counts.examples) is None:
-        settings, index, targets, validation = calibrated(shown, whole, targets, folds, dev, threads)
+        settings, index, targets, validation = calibrated(
+            shown, whole, targets, folds, dev, threads, earlier is None
+        )
     else:
         idf = idf_of(shown.frequencies, shown.documents, settings.idf_smoothing)
         visible = np.ones(len(examples.hashes), np.bool_)
