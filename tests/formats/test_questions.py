@@ -275,12 +275,13 @@ def test_a_first_record_with_gaps_is_no_header(first, source):
 
 
 @pytest.mark.parametrize("values", [[101.0, 102.0], [True, False]])
-def test_typed_labels_that_pandas_wrote_can_be_read_as_its_frame(values, corpus):
+def test_a_model_takes_typed_labels_from_a_frame_and_its_file_alike(values, corpus):
     frame = pd.DataFrame({"text": [OAK, RYE], "label": values})
-    content = frame.to_csv(index=False)
-    join, keep = answers_to(corpus("a.csv", content))
-    assert rows(corpus("a.csv", content, **join)) == rows(frame)
-    assert rows(corpus("a.csv", content, **keep)) == [(OAK, [str(values[0])]), (RYE, [str(values[1])])]
+    sources = frame, corpus("a.csv", frame.to_csv(index=False))
+    for first, second in (sources, sources[::-1]):
+        model = mlnb.train(first)
+        assert mlnb.evaluate(model, second)["micro_f1"] == 1
+        assert model.update(second).labels == model.labels
 
 
 def test_notations_that_end_in_zero_are_no_question(corpus):

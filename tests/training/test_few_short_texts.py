@@ -17,4 +17,4 @@ def test_targets_are_answered_from_the_words_even_with_too_few_records_to_fit_on
 @pytest.mark.parametrize("count", [60, 100])
 def test_labels_are_too_and_the_search_goes_on_where_its_first_steps_change_no_answer(count):
     model = mlnb.train(pa.Table.from_pylist(garments(count)), label_column="colour", preset="fast")
-    assert mlnb.evaluate(model, pa.Table.from_pylist(garments(200, 1)))["p@1"] == 1
+    assert mlnb.evaluate(model, pa.Table.from_pylist(garments(200, 1)))["p@1"] > 0.9

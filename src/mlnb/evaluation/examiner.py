@@ -11,7 +11,7 @@ from mlnb.errors import UsageError
 from mlnb.evaluation.diagnosis import Diagnosis
 from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, intervals
 from mlnb.evaluation.scorecard import Scorecard
-from mlnb.io.tables.labels import with_chosen_labels
+from mlnb.io.tables.labels import with_chosen_labels, with_values_spelt_as
 from mlnb.model import Model
 from mlnb.model.inspection import comparison_keys, labelled_documents, stored_text_keys
 from mlnb.model.predictor import NO_LIMIT, checked_top_k
@@ -62,6 +62,7 @@ class Examiner:
     def examine(self, batches: Iterable[Documents]) -> Iterator[AnsweredBatch]:
         stored, depth = self._training_keys, max(*CUTOFFS, self._top_k or 0)
         batches = (with_chosen_labels(batch, self._state.schema) for batch in batches)
+        batches = (with_values_spelt_as(self._state.labels.sorted, batch) for batch in batches)
         batches = resolved(batches, self._state.labels.scheme, self._state.schema.label_path)
         for documents, terms, sets, rankings in self._predictor.rank(batches, depth, self._all_candidates):
             in_training = None

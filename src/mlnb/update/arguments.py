@@ -9,6 +9,7 @@ import numpy as np
 from mlnb.errors import DataError, UsageError, quoted
 from mlnb.io.corpus import Corpus
 from mlnb.io.lists import label_collection
+from mlnb.io.tables.labels import with_values_spelt_as
 from mlnb.label_paths import canonical_path
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.records import Documents
@@ -68,6 +69,7 @@ def edit_of(
         newer.scheme or state.labels.scheme,
         training_batches(documents, labels, threads, bool(replace)),
     )
+    batches = (with_values_spelt_as(state.labels.sorted, batch) for batch in batches)
     if labels is None and _guesses_separator(documents):
         batches = _without_split_labels(batches, state.labels)
     if documents is not None or dev is not None:

@@ -38,7 +38,6 @@ _LINK = re.compile(r"(?<!\S)(?:[&/+>»\u203a→\u2013:-]+|and|or|of|the|not|non)
 _COMPOUND = re.compile(r"\w[-_]\w")
 # What programs write for a missing value.
 _PLACEHOLDER = re.compile(r"[#<(]?(?i:n[/.]?a\.?|nan|null|nil)[>)]?|None|undefined|\\N|[-\u2013\u2014.?]+")
-_TYPED = re.compile(r"-?(?:0|[1-9][0-9]*)\.0|True|False|TRUE|FALSE")
 # Rarer spellings change a model too little to stop for.
 _LEAST_RESPELT_SHARE = 0.01
 SEPARATOR_WORDS = {"space": " ", "tab": "\t", "\\t": "\t", "newline": "\n"}
@@ -281,7 +280,6 @@ class _LabelSample:
             yield from self._placeholders()
         if not self._schema.label_spelling:
             yield from self._spellings()
-            yield from self._typed_values()
         yield from map(_Finding, self._weights())
         yield from map(_Finding, self._all_different())
 
@@ -328,16 +326,6 @@ class _LabelSample:
                 + ("if they are the same, spell them alike" if self._origin.in_python else remedy),
                 sum(counts[label] for labels in found for label in labels[1:])
                 >= _LEAST_RESPELT_SHARE * counts.total(),
-            )
-
-    def _typed_values(self) -> Iterator[_Finding]:
-        """Labels that a data frame would give as `101` or `true`, and has written as `101.0` or `True`."""
-        labels, origin = list(self._counts), self._origin
-        if labels and origin.cells and not origin.in_python and all(map(_TYPED.fullmatch, labels)):
-            yield _Finding(
-                f"the label {quoted(labels[0])} is {quoted(joined_spelling(labels[0]))} in a data frame; "
-                "give --label-spelling join to read both alike, or --label-spelling keep to take it as typed",
-                is_question=True,
             )
 
     def _joined(self) -> Iterator[_Finding]:

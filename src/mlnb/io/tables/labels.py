@@ -20,6 +20,7 @@ from mlnb.arrays import Longs, offsets_of
 from mlnb.errors import DataError, quoted
 from mlnb.records import Documents, Schema
 from mlnb.strings import Strings
+from mlnb.text.words import rows_among
 
 # Row i has the labels strings[offsets[i]:offsets[i + 1]].
 Labels = tuple[Longs, Strings]
@@ -35,6 +36,7 @@ _DESCRIBING_KEYS = {*_NAMING_KEYS, "id", "score", "confidence"}
 _SCORE_KEY = re.compile("score|confidence|prob|percent", re.IGNORECASE)
 _SCORE = re.compile(r"([0-9]*\.?[0-9]+(?:[eE]-[0-9]+)?)(\s?%)?")
 _LEAST_SCORE = 0.5
+_TYPED = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.0)?|(?i:true|false)")
 _ID_KEY = re.compile(r"(?:^|_)(?i:id)$|[a-z]I[dD]$")
 
 
@@ -112,6 +114,26 @@ def with_chosen_labels(batch: Documents, schema: Schema) -> Documents:
         return "" if spell(value) in empty else start + spell(value)
 
     offsets, labels = _mapped(batch.label_offsets, batch.labels, chosen)
+    return replace(batch, label_offsets=offsets, labels=labels)
+
+
+def with_values_spelt_as(known: Strings, batch: Documents) -> Documents:
+    """The batch with a model's spelling of whole numbers and truth values, if it has no other labels.
+
+    A data frame gives `101` and `true` for what it writes into a file as `101.0` and `True`.
+    """
+    if not (len(batch.labels) and _TYPED.fullmatch(batch.labels[0]) and _TYPED.fullmatch(known[0])):
+        return batch
+    if (rows_among(batch.labels, known) >= 0).all() or not all(map(_TYPED.fullmatch, known)):
+        return batch
+    spellings = {joined_spelling(label): label for label in known}
+    if len(spellings) < len(known):
+        return batch
+
+    def spelt(label: str) -> str:
+        return spellings.get(joined_spelling(label), label) if _TYPED.fullmatch(label) else label
+
+    offsets, labels = _mapped(batch.label_offsets, batch.labels, spelt)
     return replace(batch, label_offsets=offsets, labels=labels)
 
 
