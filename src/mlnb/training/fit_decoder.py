@@ -145,7 +145,7 @@ def calibrated(
         del sets
     elif folds is not None:
         log.warning(f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} distinct documents)")
-        if is_first:
+        if is_first and settings.held_out >= FEWEST_TO_FIT_ON:
             free = _FOR_FEW_RECORDS.keys() - configuration.pinned
             settings = changed(settings, {name: _FOR_FEW_RECORDS[name] for name in free})
     del held_out

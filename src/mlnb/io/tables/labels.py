@@ -20,7 +20,6 @@ from mlnb.arrays import Longs, offsets_of
 from mlnb.errors import DataError, quoted
 from mlnb.records import Documents, Schema
 from mlnb.strings import Strings
-from mlnb.text.words import rows_among
 
 # Row i has the labels strings[offsets[i]:offsets[i + 1]].
 Labels = tuple[Longs, Strings]
@@ -122,9 +121,10 @@ def with_values_spelt_as(known: Strings, batch: Documents) -> Documents:
 
     A data frame gives `101` and `true` for what it writes into a file as `101.0` and `True`.
     """
-    if not (len(batch.labels) and _TYPED.fullmatch(batch.labels[0]) and _TYPED.fullmatch(known[0])):
+    firsts = (batch.labels[0], known[0]) if len(batch.labels) else ()
+    if all(joined_spelling(label) == label for label in firsts) or not all(map(_TYPED.fullmatch, firsts)):
         return batch
-    if (rows_among(batch.labels, known) >= 0).all() or not all(map(_TYPED.fullmatch, known)):
+    if not all(map(_TYPED.fullmatch, known)):
         return batch
     spellings = {joined_spelling(label): label for label in known}
     if len(spellings) < len(known):
