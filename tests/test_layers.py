@@ -23,6 +23,7 @@ LAYERS = [
     *(
         "strings",
         "records",
+        "corrections",
         "label_paths",
         "labels",
         "predictions",

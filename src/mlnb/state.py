@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.arrays import Bools, Ids, Keys, Longs, offsets_of
+from mlnb.corrections import RecordKeys
 from mlnb.label_paths import canonical_path, last_step, with_last_steps
 from mlnb.labels import NO_NAMES, OTHER_LABELS, LabelNames, first_names, join_names, language_tag, variants_of
 from mlnb.naive_bayes.counts import Counts, inverse_of, label_ids
@@ -291,6 +292,17 @@ class DocumentStore:
         return self.ids[segment][own], self.examples[segment].snippets[own] if self.examples else ""
 
 
+class HistoryMark(NamedTuple):
+    """How far a model has followed a history."""
+
+    # The number of the last change that it has.
+    number: int
+    # The serials of the replaced training records that its own training data lacked.
+    lacking: tuple[int, ...] = ()
+    # The documents that it has forgotten, and that the history has yet to erase.
+    owed: tuple[RecordKeys, ...] = ()
+
+
 class Sizes(NamedTuple):
     """Facts about the store that outlive it in a slim model. The last two are those of the last rebuild."""
 
@@ -327,8 +339,8 @@ class ModelState:
     targets: tuple[Target, ...] = ()
     # By label id, the share of its mass by which pending edits have made a label grow or shrink.
     drifts: Mapping[int, float] = field(default_factory=dict)
-    # By a journal's id, the last of its entries that the model has. A merged model may have several.
-    journal_marks: Mapping[str, int] = field(default_factory=dict)
+    # By the id of a history, or of a journal. A merged model may have several.
+    history_marks: Mapping[str, HistoryMark] = field(default_factory=dict)
     # That of the file that it was loaded from, while it is unchanged.
     format_version: int | None = None
 

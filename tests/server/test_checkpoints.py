@@ -16,12 +16,12 @@ from storage.released import record
 import mlnb
 from benchmarks import kills
 from mlnb.cli.app import run
+from mlnb.corrections import Correction
 from mlnb.server.app import make_app
 from mlnb.server.limits import CheckpointWaits
 from mlnb.server.live_model import CheckpointSchedule, LiveModel
 from mlnb.server.metrics import Metrics
 from mlnb.server.registry import ModelRegistry
-from mlnb.update.history import Correction
 from mlnb.update.store import ids_of, live_rows
 from mlnb.update.store import labels_of as labels_of_rows
 

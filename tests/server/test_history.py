@@ -4,9 +4,9 @@ import pytest
 from corpora import corpus
 
 import mlnb
+from mlnb.corrections import Correction
 from mlnb.server.live_model import LiveModel
 from mlnb.server.metrics import Metrics
-from mlnb.update.history import Correction
 
 TEXTS, LABELS = corpus(200)
 SECRET = "zebrasecret w1 w2"

@@ -205,7 +205,7 @@ def test_a_start_that_could_not_learn_is_refused(tmp_path, path, capfd):
 def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kitchen, tmp_path):
     script = """if True:
         import os, sys
-        from mlnb.update.history import Correction
+        from mlnb.corrections import Correction
         from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
 

@@ -303,7 +303,7 @@ def test_nested_columns_are_read_and_taught(start, tmp_path):
 def test_no_record_loads_a_kernel_after_the_warm_up(path):
     script = """if True:
         import json, sys
-        from mlnb.update.history import Correction
+        from mlnb.corrections import Correction
         from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
 

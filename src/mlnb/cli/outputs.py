@@ -17,11 +17,11 @@ from mlnb.io.outputs import OutputKind
 from mlnb.io.streams import COMPRESSIONS
 from mlnb.reporting import log, progress
 from mlnb.settings import choose_settings
-from mlnb.storage.journal import journal_of, read_on
 
 if TYPE_CHECKING:
     from mlnb.model import Model
 
+_HISTORY_SUFFIXES = outputs.HISTORY_SUFFIX, outputs.JOURNAL_SUFFIX
 _FORMAT_OF_SUFFIX = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
@@ -100,13 +100,16 @@ def check_target(target: str, kind: OutputKind, inputs: Iterable[str | None], fo
 
 
 def check_model_target(target: str, inputs: Iterable[str | None], force: bool) -> None:
-    """`check_target` for a model, which must also be able to take the corrections in any journal."""
+    """`check_target` for a model, which must also be able to take the corrections in any history."""
     check_target(target, outputs.MODEL, inputs, force)
-    # A damaged journal would keep the new model from loading.
-    if read_on(journal_of(target)).entries and (reason := _why_uncorrectable()) is not None:
-        from mlnb.update.history import check_no_corrections
+    if any(
+        os.path.exists(name + end) for name in (target, os.path.realpath(target)) for end in _HISTORY_SUFFIXES
+    ):
+        from mlnb.update.history.model_files import check_no_changes, holder_of_changes
 
-        check_no_corrections(target, reason)
+        # A damaged history would keep the new model from being saved.
+        if holder_of_changes(target) and (reason := _why_uncorrectable()) is not None:
+            check_no_changes(target, reason)
 
 
 def _why_uncorrectable() -> str | None:
@@ -132,9 +135,7 @@ def _with_arff_labels(inputs: Iterable[str | None]) -> list[str | None]:
 def save_model(model: "Model", path: str, started: float, force: bool) -> None:
     """Save the model, and say what it holds."""
     progress("saving")
-    model = model.erased()
-    model.save(path, force=force)
-    facts = model.describe()
+    facts = model.saved(path, force).describe()
     sizes = ", ".join(counted(facts[f"{noun}s"], noun) for noun in ("document", "label", "word"))
     size = file_size(os.path.getsize(path) if os.path.isfile(path) else facts["bytes"])
     kind = ("slim " if facts["slim"] else "") + facts["preset"]

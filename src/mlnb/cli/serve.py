@@ -23,7 +23,7 @@ _EXTRA_MODULES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client"
     help="A name by which browsers may call a server that has no token, beside localhost. Repeatable.",
 )
 @click.option(
-    "--learn", is_flag=True, help="Take corrections, and keep them in MODEL.journal and in the model."
+    "--learn", is_flag=True, help="Take corrections, and keep them in MODEL.history and in the model."
 )
 @click.option(
     "--cors",

@@ -27,6 +27,7 @@ from mlnb.reporting import log
 )
 @click.option("--forget", metavar="ID", multiple=True, help="Remove the documents with this id. Repeatable.")
 @click.option("--forget-file", metavar="FILE", help="Remove the documents with these ids, listed one a line.")
+@click.option("--user", metavar="NAME", help="Who makes the change, for the history.  [default: your login]")
 @options.dev
 @options.label_names
 @options.vocabulary
@@ -56,6 +57,7 @@ def update(
     replace: bool,
     forget: tuple[str, ...],
     forget_file: str | None,
+    user: str | None,
     dev: str | None,
     label_names: str | None,
     vocabulary: str | None,
@@ -104,6 +106,8 @@ def update(
     from mlnb.io.readers.label_files import read_id_file
     from mlnb.model import load
     from mlnb.storage.model_file import update_lock
+    from mlnb.update.history.model_files import has_history
+    from mlnb.update.history.recorder import user_or_login
 
     listed = [] if forget_file is None else read_id_file(forget_file)
     if forget_file is not None and not listed:
@@ -124,10 +128,14 @@ def update(
             precision=precision,
             threshold=threshold,
             unlabelled=unlabelled,
+            user=user_or_login(user),
             threads=threads,
         )
         # In place, the model is an input, so another program's change to it is never overwritten.
         save_model(model, target, started, force and not in_place)
+    if (forget or listed) and not in_place:
+        history = ", and so may its history" * has_history(model_path)
+        log.info(f"{model_path} still has what was forgotten{history}; without -o it is erased there")
 
 
 @click.command()

@@ -37,6 +37,9 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 # After the eight bytes of the header's length.
 OPENING = b'{"__metadata__":{"checksum":"'
 JOURNAL_OPENING, JOURNAL_SUFFIX = b"mlnb journal ", ".journal"
+HISTORY_SUFFIX = ".history"
+# The history, the files that SQLite keeps beside it, and the journal that came before it.
+_BESIDE_A_MODEL = (*(HISTORY_SUFFIX + end for end in ("", "-wal", "-shm", "-journal")), JOURNAL_SUFFIX)
 
 # No more than a tar header, so that an archive of models is not taken for one.
 _HEAD_BYTES = 512
@@ -202,12 +205,13 @@ def _check_not_input(target: str, kind: OutputKind, inputs: Iterable[str | None]
         shown = "on standard input" if source == "-" else source
         raise UsageError(f"{target}: the output would overwrite the input {shown}; choose another name")
     path = Path(os.path.realpath(target))
-    if (
-        path.suffix == JOURNAL_SUFFIX
-        and path.with_suffix("").is_file()
-        and is_model_file(path.with_suffix(""))
-    ):
-        raise UsageError(f"{target}: that is the name of a model's journal; choose another name")
+    for name in (path, Path(target)):
+        if (
+            name.suffix in _BESIDE_A_MODEL
+            and (model := name.with_suffix("")).is_file()
+            and is_model_file(model)
+        ):
+            raise UsageError(f"{target}: that is the name of a model's history; choose another name")
     for source in filter(os.path.isdir, sources):
         folder = Path(os.path.realpath(source))
         if path.parent == folder and path.suffix.lower() in _DOCUMENT_SUFFIXES:
@@ -242,7 +246,8 @@ def _input_that_is(output: str | int, sources: Iterable[str]) -> str | None:
 def _files_read_for(source: str) -> Iterator[str]:
     """The file and those that may be read with it, or the documents of a folder."""
     if not os.path.isdir(source):
-        yield from (source, arff_label_file(source), os.path.realpath(source) + JOURNAL_SUFFIX)
+        yield from (source, arff_label_file(source))
+        yield from (name + end for name in (source, os.path.realpath(source)) for end in _BESIDE_A_MODEL)
     elif os.access(source, os.R_OK):
         names = [os.path.splitext(name) for name in os.listdir(source) if not name.startswith(".")]
         documents = {stem for stem, suffix in names if suffix.lower() == ".txt"}

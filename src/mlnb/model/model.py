@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mlnb.errors import UsageError
-from mlnb.files import FilePath, is_stream
+from mlnb.files import FilePath, has_locked, is_stream
 from mlnb.io.batches import batches
 from mlnb.io.lists import lone_text
 from mlnb.io.options import ReadOptions, index_of
@@ -18,8 +18,8 @@ from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings
 from mlnb.state import ModelState
-from mlnb.storage.journal import journal_of, read_on
-from mlnb.storage.model_file import Origin, read_model_file, write_model_file
+from mlnb.storage.journal import read_journal
+from mlnb.storage.model_file import Origin, check_target, read_model_file, write_model_file
 from mlnb.storage.reading import read_state
 from mlnb.storage.writing import write_state
 from mlnb.threads import thread_count
@@ -27,7 +27,8 @@ from mlnb.training.negatives import with_answer
 from mlnb.training.train import train_state, training_inputs
 from mlnb.update.arguments import edit_of
 from mlnb.update.edit import apply
-from mlnb.update.history import prepare_to_save, with_journal
+from mlnb.update.history.model_files import has_history, prepared_for, tidy, with_history
+from mlnb.update.history.recorder import NO_LESSONS, Lessons, Recorder
 from mlnb.update.merge import merge_states
 from mlnb.update.rebuild import rebuild
 
@@ -40,9 +41,16 @@ class Model:
     ('fish', 'tree')
     """
 
-    def __init__(self, state: ModelState, origin: Origin | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        state: ModelState,
+        origin: Origin | None = None,
+        threads: int | None = None,
+        lessons: Lessons = NO_LESSONS,
+    ) -> None:
         """`threads` are for any rebuild that saving needs."""
         self._state, self._origin, self._threads = state, origin or Origin(), threads
+        self._lessons = lessons
         self._cache = PredictorCache(state, self._origin)
         # By the number of threads, those of calls without other options.
         self._usual_predictors: dict[int, Predictor] = {}
@@ -156,6 +164,7 @@ class Model:
         precision: float | None = None,
         threshold: float | None = None,
         unlabelled: str | None = None,
+        user: str | None = None,
         threads: int | None = None,
         **options: Any,
     ) -> "Model":
@@ -168,6 +177,9 @@ class Model:
         `precision`, `threshold` or `unlabelled` changes the setting of that name. `options` are those of
         `read`. A few documents take milliseconds, whatever the model's size.
 
+        If `user` is given, or the model came from a file with a history, saving enters the corrections and
+        erasures in the history beside the saved file.
+
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> model.update(["robin song"], [["bird"]]).labels
         ('bird', 'fish', 'tree')
@@ -179,6 +191,9 @@ class Model:
         if reading.schema_of(documents).label_path not in (None, state.schema.label_path):
             raise UsageError("--label-path is fixed when a model is trained; an update cannot change it")
         documents, dev = reading.of(documents, labels, state.schema), reading.of_dev(dev, state.schema)
+        recorder = Recorder(
+            self._lessons, user, lambda batch: self.predictor({"threads": count}).predict_all([batch])
+        )
         with self._origin.checked():
             edit = edit_of(
                 state,
@@ -186,6 +201,7 @@ class Model:
                 labels,
                 count,
                 self._origin.check,
+                recorder.remembered,
                 replace=replace,
                 forget=forget,
                 dev=dev,
@@ -198,9 +214,10 @@ class Model:
                 precision=precision,
                 threshold=threshold,
             )
-            state, changes = apply(state, edit, count)
+            after, changes = apply(state, recorder.watching(edit), count)
+            after, lessons = recorder.finish(state, after, changes)
         log.info(changes.summary())
-        return Model(state, Origin([self._origin]), threads)
+        return Model(after, Origin([self._origin]), threads, lessons)
 
     def slim(self) -> "Model":
         """A smaller model with the same answers. It cannot be updated or merged, and shows no snippets.
@@ -219,10 +236,23 @@ class Model:
 
         >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]]).save("nature.mlnb")
         """
-        state = self.erased().state
-        then = None if is_stream(path) else prepare_to_save(state, path)
+        self.saved(path, force)
+
+    def saved(self, path: FilePath, force: bool) -> "Model":
+        """`save`, for mlnb's own packages. Returns the model with what the history has added to it."""
+        model, is_file = self, not is_stream(path)
+        if is_file and (self._lessons.unsaved or has_history(path)):
+            # Before anything is entered in the history.
+            if not force:
+                check_target(path, self._origin, has_locked(path))
+            with self._origin.checked():
+                state = prepared_for(path, self._state, self._lessons.unsaved, thread_count(self._threads))
+            model = self if state is self._state else Model(state, self._origin, self._threads)
+        model = model.erased()
+        then = functools.partial(tidy, path, model.state) if is_file else None
         with write_model_file(path, self._origin, force, then) as file:
-            write_state(file, state)
+            write_state(file, model.state)
+        return model
 
     def erased(self) -> "Model":
         """The model as it is saved, for mlnb's own packages: rebuilt if it still holds forgotten text."""
@@ -252,7 +282,7 @@ class Model:
         return _unpickle, (file.getvalue(),)
 
     def __copy__(self) -> "Model":
-        return Model(self._state, self._origin, self._threads)
+        return Model(self._state, self._origin, self._threads, self._lessons)
 
     def __deepcopy__(self, _memo: Any) -> "Model":
         return self.__copy__()
@@ -305,7 +335,7 @@ def train(
 
 
 def load(path: FilePath, *, mmap: bool = False) -> Model:
-    """Open a model file, after checking all of it, with any corrections that a server has in its journal.
+    """Open a model file, after checking all of it, with any changes that only its history has.
 
     With `mmap` the file is mapped and not copied, so that processes share its memory. It must then be
     replaced only by renaming: overwriting it, as `cp` does, may kill the process.
@@ -316,9 +346,13 @@ def load(path: FilePath, *, mmap: bool = False) -> Model:
     """
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a model, not {type(path).__name__}")
-    journal = read_on(journal_of(path))
+    journal = read_journal(path)
     content, origin = read_model_file(path, mmap)
-    return Model(with_journal(read_state(content, os.fspath(path)), journal, thread_count(None)), origin)
+    state = read_state(content, os.fspath(path))
+    if not has_history(path) and journal.id is None:
+        return Model(state, origin)
+    state = with_history(state, path, origin.checksum, journal, thread_count(None))
+    return Model(state, origin, lessons=Lessons(os.path.abspath(path)))
 
 
 def merge(

@@ -128,10 +128,12 @@ def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, met
         texts: Texts = asked.records or asked.all_texts()
         if (ids := asked.all_ids()) is not None:
             texts = list(map(NamedText, ids, texts))
+        # Taken first, so that the answer is never older than it.
+        revision = {"revision": registry.find(asked.model).revision} if registry.learns else {}
         rows, warnings = await batcher.predict(asked.model, texts, asked.options())
         if ids is not None:
             rows = [{"id": own, **row} for own, row in zip(ids, rows, strict=True)]
-        reply = {"predictions": rows, "warnings": warnings} if warnings else {"predictions": rows}
+        reply = {"predictions": rows, **revision, **({"warnings": warnings} if warnings else {})}
         return Response(to_json(reply), media_type=_JSON)
 
     app.add_api_route(

@@ -68,7 +68,11 @@ def run(
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         log.info(f"listening at {url}; warming up")
         stop = threading.Event()
-        with contextlib.closing(batcher), serving(app, listener, capacity) as answering:
+        with (
+            contextlib.closing(registry),
+            contextlib.closing(batcher),
+            serving(app, listener, capacity) as answering,
+        ):
             try:
                 _wait_for_either(answering, _start("mlnb-models", lambda: _keep_models(registry, url, stop)))
             finally:
@@ -114,7 +118,6 @@ def _keep_models(registry: ModelRegistry, url: str, stop: threading.Event) -> No
     sys.setswitchinterval(_SECONDS_WAITING_FOR_THE_GIL)
     log.info(f"serving {', '.join(registry.models)} at {url}")
     if registry.learns:
-        # Stopping does not wait for a fold: the journal has everything.
         threading.Thread(
             target=registry.write_checkpoints, args=[stop], name="mlnb-folds", daemon=True
         ).start()

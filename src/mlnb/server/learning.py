@@ -1,15 +1,14 @@
 """Requests to learn: their bodies, their guards, and the reply with its undo."""
 
-import math
+import sqlite3
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Self
 
 from fastapi import HTTPException, Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import to_json
 
+from mlnb.corrections import Correction, corrections_in
 from mlnb.errors import ModelError, OutputError, quoted
 from mlnb.io.tables.labels import clean_label
 from mlnb.records import Schema
@@ -20,11 +19,12 @@ from mlnb.server.middleware import Access
 from mlnb.server.records import Record, as_table, find_columns, keys_of, read_by_schema
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import DocumentId, Label, invalid, with_known_fields
+from mlnb.server.teaching import Teaching
 from mlnb.server.workers import SerialWorker
-from mlnb.update.edit import Changes
-from mlnb.update.history import Correction, Corrections, corrections_in
+from mlnb.update.history.recorder import USER_CHARACTERS, user_or_login
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ChangeNumber = Annotated[int, Field(ge=0, lt=1 << 53)]
+_Scores = dict[Label, Annotated[float, Field(ge=0, le=1)]]
 
 
 class LearnDocument(BaseModel):
@@ -43,10 +43,22 @@ class LearnDocument(BaseModel):
         " If this is left out, the record must have all the model's label and target columns.",
     )
     exact: bool = Field(True, description="Whether this very text then gets exactly these labels.")
+    revision: _ChangeNumber | None = Field(
+        None,
+        description="The number of the latest change that the sender has seen, as /predict gives it."
+        " If the record has a later one, the request gets 409.",
+    )
+    suggested: _Scores | None = Field(
+        None,
+        description="For the history: the suggested labels and their scores. By default, the model's answer.",
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _has_known_fields(cls, body: Any) -> Any:
+        suggested = body.get("suggested") if isinstance(body, dict) else None
+        if isinstance(suggested, dict) and len(suggested) > limits.LABELS:
+            raise ValueError(f"suggested takes at most {limits.LABELS:,} labels")
         return with_known_fields(body, cls.model_fields)
 
     @model_validator(mode="after")
@@ -57,7 +69,7 @@ class LearnDocument(BaseModel):
 
 
 class LearnRequest(BaseModel):
-    """Documents to learn, ids to forget, or both. Applied whole or not at all, and forgetting first."""
+    """Ids to forget and then documents to learn, or else changes to take back: all of it, or nothing."""
 
     model_config = ConfigDict(
         strict=True,
@@ -71,6 +83,13 @@ class LearnRequest(BaseModel):
     )
 
     model: str | None = Field(None, description="The model's name. Needed when there are several.")
+    user: str = Field("", max_length=USER_CHARACTERS, description="Who makes the change, for the history.")
+    revert: list[_ChangeNumber] = Field(
+        default_factory=list,
+        max_length=limits.TEXTS,
+        fail_fast=True,
+        description="The numbers of changes to take back.",
+    )
     documents: list[LearnDocument] = Field(default_factory=list, max_length=limits.TEXTS, fail_fast=True)
     forget: list[DocumentId] = Field(
         default_factory=list,
@@ -93,8 +112,10 @@ class LearnRequest(BaseModel):
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
-        if not (self.documents or self.forget):
-            raise ValueError("there is nothing to do: give documents or forget")
+        if not (self.documents or self.forget or self.revert):
+            raise ValueError("there is nothing to do: give documents or forget, or else revert")
+        if self.revert and (self.documents or self.forget):
+            raise ValueError("revert goes without documents and forget")
         if sum(len(each.labels or ()) for each in self.documents) > limits.LEARNT_LABELS:
             raise ValueError(f"the documents may have at most {limits.LEARNT_LABELS:,} labels in all")
         return self
@@ -107,16 +128,16 @@ class LearnReply(BaseModel):
     new_labels: list[str]
     dropped_labels: list[str]
     ids: list[str] = Field(description="Each document's id. One without gets `text-` and a hash.")
+    changes: list[int] = Field(description="The numbers of its changes in the history.")
     undo: dict[str, Any] | None = Field(
-        description="A body for /learn that takes this request back. Null if it removed a document whose"
-        " text the server does not have, or if that body would be over the limits."
+        description="A body for /learn that takes this request back. Null if it forgot a document."
     )
     warnings: list[str] = Field(
         default_factory=list, description="Present if, say, an id to forget is unknown."
     )
 
 
-LEARNING_REFUSALS = 401, 403, 404, 408, 413, 415, 422, 503, 507
+LEARNING_REFUSALS = 401, 403, 404, 408, 409, 413, 415, 422, 503, 507
 
 
 class Learner:
@@ -212,70 +233,33 @@ def _own_labels(documents: Sequence[LearnDocument], schema: Schema) -> list[Sequ
 
 
 def _learn(live: LiveModel, asked: LearnRequest) -> dict[str, Any]:
-    schema = live.served.state.schema
-    documents = _corrections(asked.documents, schema)
-    names = {clean_label(label): " ".join(name.split()) for label, name in asked.label_names.items()}
+    teaching = Teaching(
+        _corrections(asked.documents, live.served.state.schema),
+        [each.strip() for each in asked.forget],
+        {clean_label(label): " ".join(name.split()) for label, name in asked.label_names.items()},
+        user_or_login(asked.user),
+        {place: each.revision for place, each in enumerate(asked.documents) if each.revision is not None},
+        {place: each.suggested for place, each in enumerate(asked.documents) if each.suggested is not None},
+        asked.revert,
+    )
     try:
-        (_, changes, entry, unknown_ids), warnings = live.learn(
-            documents, [each.strip() for each in asked.forget], names
-        )
+        done, warnings = live.teach(teaching)
     except (OutputError, ModelError) as error:
         # The cause names paths, which are the operator's business.
         log.warning(f"{error}; refused a correction")
-        cause = getattr(error.__cause__, "strerror", None) or "see the server's log"
-        raise HTTPException(507, f"the journal cannot be written ({cause}), so nothing has changed") from None
-    warnings = [f"forget: no document has the id {quoted(each)}" for each in unknown_ids] + warnings
+        is_plain = isinstance(error.__cause__, sqlite3.OperationalError)
+        cause = error.__cause__ if is_plain else getattr(error.__cause__, "strerror", "see the server's log")
+        raise HTTPException(507, f"the history cannot be written ({cause}), so nothing has changed") from None
+    warnings = [f"forget: no document has the id {quoted(each)}" for each in done.unknown_ids] + warnings
+    undo = {"model": live.served.summary.name, "user": asked.user, "revert": list(done.numbers)}
     reply: dict[str, Any] = {
-        "added": changes.added,
-        "replaced": changes.replaced,
-        "forgotten": changes.forgotten,
-        "new_labels": list(changes.new_labels),
-        "dropped_labels": list(changes.dropped_labels),
-        "ids": list(changes.ids),
-        "undo": _undo(live.served.summary.name, schema, entry, changes),
+        "added": done.added,
+        "replaced": done.replaced,
+        "forgotten": done.forgotten,
+        "new_labels": list(done.new_labels),
+        "dropped_labels": list(done.dropped_labels),
+        "ids": list(done.ids),
+        "changes": list(done.numbers),
+        "undo": undo if done.numbers and done.can_be_reverted else None,
     }
     return {**reply, "warnings": warnings} if warnings else reply
-
-
-def _content_of(document: Correction, schema: Schema) -> dict[str, Any]:
-    """The `text` or the `record` that is read as this document's content."""
-    time = None if document.time is None else (_EPOCH + timedelta(document.time)).isoformat()
-    rest = {schema.time: time, schema.weight: document.weight, schema.group: document.group or None}
-    record: dict[str, Any] = {column: value for column, value in rest.items() if column and value is not None}
-    if not (record or document.fields):
-        return {"text": document.text}
-    for column in schema.fields:
-        start = f"{column}="
-        record[column] = [value.removeprefix(start) for value in document.fields if value.startswith(start)]
-    first, *others = schema.texts or ["text"]
-    return {"record": {first: document.text, **dict.fromkeys(others), **record}}
-
-
-def _undo(model: str, schema: Schema, corrections: Corrections, changes: Changes) -> dict[str, Any] | None:
-    """A request that forgets what this one stored, and stores again what it removed."""
-    restored, characters, replaced_by = [], 0, {key: list[str | None]() for key in changes.ids}
-    for removed in changes.predecessors:
-        if removed.same_text_as is None:
-            return None
-        successor = corrections.documents[removed.same_text_as]
-        characters += len(successor.text) + sum(map(len, successor.fields))
-        if characters > limits.BODY_BYTES:
-            return None
-        time = None if math.isnan(removed.time) else removed.time
-        content = _content_of(successor._replace(time=time, weight=removed.weight), schema)
-        fields = {**content, "labels": list(removed.labels), "exact": removed.is_exact}
-        restored.append(fields if removed.id is None else {"id": removed.id, **fields})
-        replaced_by[changes.ids[removed.same_text_as]].append(removed.id)
-    # A document that its one predecessor will replace needs no forgetting, which would bring on a checkpoint.
-    given = {each.id for each in corrections.documents}
-    forget = [
-        key
-        for key, earlier in replaced_by.items()
-        if earlier != [key] and (key in given or earlier != [None])
-    ]
-    body = {"model": model, "documents": restored, "forget": forget}
-    try:
-        LearnRequest.model_validate(body)
-    except ValidationError:
-        return None
-    return body if len(to_json(body)) <= limits.BODY_BYTES else None

@@ -52,7 +52,7 @@ class Capacity:
 
 @dataclass(frozen=True)
 class CheckpointWaits:
-    """How long corrections stay in the journal alone. A checkpoint rewrites the file, so its size counts."""
+    """How long corrections stay in the history alone. A checkpoint rewrites the file, so its size counts."""
 
     # Seconds, and seconds more for each megabyte of the model.
     after_forgetting: tuple[float, float] = 1.0, 0.1

@@ -23,9 +23,9 @@ class Metrics:
             "mlnb_corrections", "Documents changed.", ["model", "change"], registry=own
         )
         self.unfolded = Gauge(
-            "mlnb_unfolded_changes", "Changes that are only in the journal.", ["model"], registry=own
+            "mlnb_unfolded_changes", "Changes that are only in the history.", ["model"], registry=own
         )
-        self.folds = Counter("mlnb_folds", "Folds of the journal.", ["model", "outcome"], registry=own)
+        self.folds = Counter("mlnb_folds", "Checkpoints.", ["model", "outcome"], registry=own)
         self.queued = Gauge("mlnb_queued_texts", "Texts of the requests under way.", registry=own)
         self.swaps = Counter("mlnb_swaps", "Changed model files.", ["model", "outcome"], registry=own)
         self._seconds = Histogram(

@@ -64,6 +64,10 @@ class ModelRegistry:
         for live in self._live.values():
             live.poll()
 
+    def close(self) -> None:
+        for live in self._live.values():
+            live.close()
+
     def write_checkpoints(self, stop: threading.Event) -> None:
         """One model at a time, so that this takes at most one core and one model's memory."""
         while not stop.wait(_POLL_SECONDS):

@@ -34,11 +34,12 @@ _STATUS_MEANINGS = {
     403: "The server does not learn, or the request comes from a foreign page.",
     404: "There is no such model.",
     408: "The body came too slowly.",
+    409: "A record has changed since the revision that the request saw, so nothing has changed.",
     413: "The body is too large.",
     415: "The body is not of type application/json.",
     422: "The request is malformed, or asks for too much.",
     503: "The server is warming up or shutting down, or its queue is full.",
-    507: "The journal could not be written, so nothing has changed.",
+    507: "The history could not be written, so nothing has changed.",
 }
 
 
@@ -143,6 +144,10 @@ class PredictionEntry(BaseModel):
 
 class PredictReply(BaseModel):
     predictions: list[PredictionEntry] = Field(description="One for each text or record, in order.")
+    revision: int = Field(
+        default_factory=int,
+        description="On a learning server, the number of the latest change that the answer reflects.",
+    )
     warnings: list[str] = Field(
         default_factory=list, description="Present if the model lacks some labels of `only` or `exclude`."
     )

@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any
 
+from mlnb.corrections import Correction
 from mlnb.io.batches import batches
 from mlnb.model import Model
 from mlnb.reporting import captured
@@ -20,7 +21,7 @@ from mlnb.server.records import read_by_schema
 from mlnb.server.schemas import ModelSummary, SchemaSummary
 from mlnb.state import LabelTable, ModelState
 from mlnb.strings import Strings
-from mlnb.update.history import Correction, learn
+from mlnb.update.history.lessons import learn
 
 _WARM_UP_TEXTS = ["plain words", "Ünïcode, e\u0301 and 文字"]
 # More names than this are made ready by the first search for a label, and do not delay the start.
@@ -114,16 +115,18 @@ class ServedModel:
     # The operator's --set.
     settings: Mapping[str, Any]
     label_search: LabelSearch
+    # The number of the last change of its history that it has.
+    revision: int = 0
 
     @property
     def state(self) -> ModelState:
         return self.model.state
 
-    def at(self, state: ModelState) -> "ServedModel":
+    def at(self, state: ModelState, revision: int = 0) -> "ServedModel":
         """The same file's model, after corrections."""
         sizes = {"labels": len(state.labels), "documents": state.sizes.documents}
         summary = self.summary.model_copy(update={**sizes, "columns": schema_summary(state)})
-        return replace(self, model=Model(state), summary=summary)
+        return replace(self, model=Model(state), summary=summary, revision=revision)
 
     def find_labels(self, text: str, limit: int) -> list[dict[str, str]]:
         return self.label_search.find(self.state.labels, text, limit)

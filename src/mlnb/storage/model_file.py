@@ -31,7 +31,7 @@ from mlnb.io.outputs import MODEL, OPENING, check_replaceable, is_journal_file, 
 from mlnb.io.urls import redacted
 from mlnb.reporting import log
 from mlnb.storage.container import CHECKSUM, checksum_of
-from mlnb.storage.journal import journal_of
+from mlnb.storage.journal import journal_path
 
 _ALIGNMENT = 64
 _MADV_POPULATE_READ = 22
@@ -103,7 +103,7 @@ class Origin:
     the model has all that the file has, or would undo what another made from the same file has saved.
     """
 
-    __slots__ = ("__weakref__", "_mappings", "_parents", "_paths", "version")
+    __slots__ = ("__weakref__", "_mappings", "_parents", "_paths", "checksum", "version")
 
     def __init__(self, parents: Iterable["Origin"] = ()) -> None:
         self._parents: tuple[Origin, ...] = tuple(parent for parent in parents if parent._paths)
@@ -111,6 +111,7 @@ class Origin:
         self._mappings: tuple[_Mapping, ...] = tuple({each for p in self._parents for each in p._mappings})
         # That of the regular file that `read_model_file` read, when it began to.
         self.version: FileVersion | None = None
+        self.checksum = ""
 
     def check(self) -> None:
         """Raise ModelError if a mapped file was overwritten in place. Costs one fstat for each."""
@@ -157,6 +158,7 @@ def read_model_file(path: FilePath, mmap: bool = False) -> tuple[memoryview, Ori
                     origin._mappings = (_Mapping(file, name),)
             content = origin._mappings[0].content if origin._mappings else _private_copy(file)
         fingerprint = _Fingerprint(len(content), bytes(content[CHECKSUM]))
+        origin.checksum = f"{fingerprint.checksum.hex()}-{fingerprint.size}"
         # A link that is later pointed elsewhere has changed too.
         names = {str(Path(name).absolute()), os.path.realpath(name)}
         origin._paths = tuple(_LoadedPath(each, fingerprint) for each in names)
@@ -211,7 +213,7 @@ def write_model_file(
             with contextlib.suppress(OSError):
                 stack.enter_context(_locked(path))
             if not force:
-                _check_target(path, origin, is_update)
+                check_target(path, origin, is_update)
             written = _Fingerprint.of(file)
             yield
             for loaded in origin._loaded_as(path):
@@ -227,7 +229,8 @@ def write_model_file(
         yield file
 
 
-def _check_target(path: FilePath, origin: Origin, is_update: bool) -> None:
+def check_target(path: FilePath, origin: Origin, is_update: bool) -> None:
+    """Raise OutputError unless a model with this origin may take the place of `path`."""
     # A model may take the place of its file that was moved away, except in the middle of an update.
     if is_update and not os.path.exists(path):
         raise _changed_error(path, is_update)
@@ -258,5 +261,5 @@ def _changed_error(path: FilePath, is_update: bool) -> OutputError:
 
 def remove_abandoned_copies(path: FilePath) -> None:
     """Delete the temporary files that killed writers of this model, or of its journal, have left."""
-    for target in (path, journal_of(path).path):
+    for target in (path, journal_path(path)):
         remove_abandoned(target, lambda found: is_model_file(found) or is_journal_file(found))

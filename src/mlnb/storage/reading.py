@@ -11,6 +11,7 @@ import numpy as np
 
 from mlnb.arrays import Vectors
 from mlnb.checked_arrays import CheckedArrays, DamageError, ascends, field_of, require
+from mlnb.corrections import RecordKeys
 from mlnb.errors import ModelError, UsageError
 from mlnb.naive_bayes.counts import Counts, DerivedTable, count_unit, counts_add_up
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities
@@ -26,7 +27,7 @@ from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.records import NO_SCHEMA, Schema
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed
-from mlnb.state import DocumentStore, LabelTable, ModelState, Sizes, WholeTexts
+from mlnb.state import DocumentStore, HistoryMark, LabelTable, ModelState, Sizes, WholeTexts
 from mlnb.storage.container import FORMAT_VERSION, read_container
 from mlnb.storage.old_sources import find_source
 from mlnb.storage.rankers import read_ranker, read_targets, read_validation
@@ -147,7 +148,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
             counts.append(_pending_counts(own, fields, labels, ids[number : number + 1], vectors, settings))
         store = _store(arrays, counts, pending is not None)
         require(store.documents == sizes.documents, "counts.set_documents")
-    marks = field_of(metadata, "journals", dict)
+    marks = field_of(metadata, "histories", dict)
     return ModelState(
         settings=settings,
         pinned=frozenset(pinned),
@@ -172,9 +173,15 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
             arrays, extensions, schema.targets, len(sources.features) if settings.ranker else 0
         ),
         drifts={} if pending is None else _drifts(arrays, len(labels.by_id)),
-        journal_marks={name: field_of(marks, name, int) for name in marks},
+        history_marks={name: _history_mark(marks[name]) for name in marks},
         format_version=version,
     )
+
+
+def _history_mark(saved: Any) -> HistoryMark:
+    lacking, owed = field_of(saved, "lacking", list), field_of(saved, "owed", list)
+    require(all(type(each) is int for each in lacking) and all(map(RecordKeys.is_saved, owed)), "histories")
+    return HistoryMark(field_of(saved, "number", int), tuple(lacking), tuple(map(RecordKeys._make, owed)))
 
 
 def _labels(arrays: CheckedArrays, extensions: Any, label_path: str | None) -> LabelTable:

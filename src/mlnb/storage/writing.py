@@ -44,7 +44,7 @@ def _metadata_of(state: ModelState) -> dict[str, Any]:
             for each in state.sources.members
         ],
         "document_mass": state.index.document_mass,
-        "journals": dict(sorted(state.journal_marks.items())),
+        "histories": {name: mark._asdict() for name, mark in sorted(state.history_marks.items())},
         "extensions": extensions,
     }
     if schema := state.schema.stated():

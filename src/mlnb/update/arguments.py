@@ -1,7 +1,7 @@
 """From the arguments of `Model.update` to an edit."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ def edit_of(
     labels: Any,
     threads: int,
     check_file: Callable[[], None],
+    in_history: Callable[[Sequence[str]], Collection[str]],
     *,
     replace: Any,
     forget: Any,
@@ -47,6 +48,7 @@ def edit_of(
     """The edit that these arguments ask for, checked. The documents are not read yet.
 
     `check_file` raises if a file that the state maps was overwritten, as it may be while input is awaited.
+    `in_history` gives those of the unknown ids to forget that the history still has a text for.
     """
     from mlnb.io.readers.label_files import read_hierarchy, read_ids
 
@@ -91,7 +93,9 @@ def edit_of(
     )
     check_file()
     edit, unknown = checked(state, edit)
-    if unknown and documents is None and not edit.forget:
+    remembered = in_history(unknown) if unknown else ()
+    unknown = [name for name in unknown if name not in remembered]
+    if unknown and documents is None and not (edit.forget or remembered):
         others = f", nor the other {len(unknown) - 1:,}" * (len(unknown) > 1)
         raise UsageError(f"nothing to forget: no document has the id {quoted(unknown[0])}{others}")
     if unknown:

@@ -74,7 +74,7 @@ def with_canonical_labels(state: ModelState, edit: Edit, may_refuse: bool) -> Ed
     # A row may be left out, and its flag with it.
     batch, rows = conformer.conform(Documents.join(list(edit.batches)))
     conformer.report()
-    return edit._replace(batches=[batch], is_exact=edit.is_exact[rows])
+    return edit._replace(batches=[batch], is_exact=edit.is_exact[rows], rows=rows)
 
 
 def _has_only_targets(state: ModelState) -> bool:

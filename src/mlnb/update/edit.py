@@ -1,4 +1,4 @@
-"""An edit, and `apply`: how Python, the command, the server and the journal all change a model."""
+"""An edit, and `apply`: how Python, the command, the server and an old journal all change a model."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb.arrays import Bools, Longs
+from mlnb.corrections import DocumentKey
 from mlnb.errors import DataError, UsageError, quoted
 from mlnb.labels import LabelNames, names_of
 from mlnb.naive_bayes.counts import Counts, label_ids
-from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID
+from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.ranking.thresholds import with_threshold
 from mlnb.records import Documents
@@ -25,15 +26,12 @@ from mlnb.update.overlay import patch
 from mlnb.update.rebuild import has_room_for, is_rebuild_due, rebuild
 from mlnb.update.refit import may_refit, with_whole_texts
 from mlnb.update.store import (
-    DocumentKey,
     Upserted,
     append,
     forget,
-    ids_of,
     labels_of,
     relabel,
     rows_with_keys,
-    sample_weights_of,
     text_id,
     upsert,
 )
@@ -50,6 +48,8 @@ class Edit(NamedTuple):
     # Whether they take the place of their duplicates, and which of them then pin their labels.
     replaces: bool = False
     is_exact: Bools | bool = True
+    # Where `is_exact` is an array and some rows were left out, the places of the others.
+    rows: Longs | None = None
     # For an older journal on its own model: documents with the same terms count as the same.
     by_terms: bool = False
     # `checks.checked` turns the ids into keys.
@@ -67,18 +67,6 @@ class Edit(NamedTuple):
     target: Mapping[str, Any] = {}
 
 
-class ReplacedDocument(NamedTuple):
-    # None if it had only a row number.
-    id: str | None
-    labels: list[str]
-    is_exact: bool
-    # The number of the given document that replaced it, if that has the same content.
-    same_text_as: int | None
-    # As in `SampleWeights`.
-    weight: float
-    time: float
-
-
 class Changes(NamedTuple):
     """What an edit did. A document that replaced others is not among those added."""
 
@@ -88,9 +76,13 @@ class Changes(NamedTuple):
     new_labels: Sequence[str]
     merged_labels: Sequence[str]
     dropped_labels: Sequence[str]
-    # After a replacing edit: the id of each of its documents, and the earlier ones that they replaced.
+    # For the history: the store with the edit's documents as its last segment, the rows that were forgotten,
+    # and by each label that was merged or dropped, the one that takes its place or None.
+    upserted: Upserted
+    forgotten_rows: Longs
+    relabelled: Mapping[str, str | None]
+    # After a replacing edit, the id of each of its documents.
     ids: Sequence[str] = ()
-    predecessors: Sequence[ReplacedDocument] = ()
 
     def summary(self) -> str:
         documents = f"{self.added:,} added, {self.replaced:,} replaced, {self.forgotten:,} forgotten"
@@ -169,6 +161,10 @@ def _counted(
         whole = configuration._replace(schema=state.schema)
         check_blank_cells(new, whole, state.store.segments, state.targets)
     return new, configuration, dev
+
+
+def counts_of_corrections(state: ModelState, batches: Iterable[Documents]) -> Counts:
+    return _counted(state, Edit(batches, replaces=True), 1)[0].counts
 
 
 def _weighted(batch: Documents, state: ModelState, is_correction: bool) -> Documents:
@@ -294,7 +290,7 @@ def _changes(
     merged: Mapping[str, str],
 ) -> Changes:
     """`upserted` has the edit's documents as its store's last segment. Warns of what may surprise."""
-    store, successors, rewritten = upserted
+    store, successors, _ = upserted
     new, first = store.segments[-1], before.store.rows
     come = {*new.labels, *merged.values()}
     new_labels = sorted(set(before.labels.lacking(come)).difference(after.labels.lacking(come)))
@@ -306,7 +302,8 @@ def _changes(
             f"taught {len(revived):,} of the labels again that were dropped earlier{_some_of(revived)}"
         )
     added = new.documents - len(set(successors.values()))
-    changes = Changes(added, len(successors), len(forgotten), new_labels, sorted(merged), dropped)
+    counts, relabelled = (added, len(successors), len(forgotten)), {**dict.fromkeys(edit.dropped), **merged}
+    changes = Changes(*counts, new_labels, sorted(merged), dropped, upserted, forgotten, relabelled)
     if not edit.replaces:
         return changes
 
@@ -319,22 +316,5 @@ def _changes(
         )
     if unlabelled := new.documents - new.labelled_documents:
         log.info(f"took {unlabelled:,} of the rows as corrected to no label")
-    weights = sample_weights_of(before.store, removed)
-    old = (
-        ids_of(before.store, removed),
-        labels_of(before.store, removed),
-        before.store.identities(removed).flags,
-        weights.given.tolist(),
-        weights.times.tolist(),
-    )
-    predecessors = []
-    for row, name, labels, flags, weight, time in zip(removed.tolist(), *old, strict=True):
-        same_text_as = None if row in rewritten else successors.get(row)
-        own_id = name if flags & GIVEN_ID else None
-        predecessors.append(
-            ReplacedDocument(own_id, labels, bool(flags & CORRECTION), same_text_as, weight, time)
-        )
     rows = zip(ids, given.have(GIVEN_ID), given.keys.tolist(), strict=True)
-    return changes._replace(
-        ids=[name if has_id else text_id(key) for name, has_id, key in rows], predecessors=predecessors
-    )
+    return changes._replace(ids=[name if has_id else text_id(key) for name, has_id, key in rows])

@@ -53,11 +53,11 @@ def merge_states(
         _joined_configuration(models, largest),
     )
     _, configuration, dev = with_negatives(statistics, configuration, dev, threads, totals[1:])
-    # Where an input's journal lies beside the merged file, the entries that it had must not apply again.
-    marks = dict(sorted(mark for each in models for mark in each.journal_marks.items()))
+    # Where an input's history lies beside the merged file, the changes that it had must not apply again.
+    marks = dict(sorted(mark for each in models for mark in each.history_marks.items()))
     store = DocumentStore(tuple(totals), whole_texts=largest.store.whole_texts)
     merged = rebuild(
-        dataclasses.replace(largest, store=store, journal_marks=marks),
+        dataclasses.replace(largest, store=store, history_marks=marks),
         threads,
         configuration,
         dev=dev,

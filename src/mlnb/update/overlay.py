@@ -100,6 +100,25 @@ def _without_unused(labels: LabelTable, index: Index, added: Counts, removed: Co
     return labels if retired == labels.retired else replace(labels, retired=retired)
 
 
+def without_unused_labels(state: ModelState, names: Mapping[str, str]) -> ModelState:
+    """The model without those of these labels that have no document, just this name, and no concept."""
+    table = state.labels
+    concepts = {} if table.scheme is None else table.scheme.names_for(names)
+    places = {table.find(label): name for label, name in names.items() if label not in concepts}
+    unused = {
+        place
+        for place, name in places.items()
+        if place >= 0 and not state.index.label_counts[place] and table.given_names_of(place) == [name]
+    }
+    if not unused or len(table) <= len(unused):
+        return state
+    table = replace(table.with_names(dict.fromkeys(unused, ())), retired=table.retired | unused)
+    if not (state.is_text and table.added):
+        return replace(state, labels=table)
+    sources = state.sources.with_new_labels(table.added_names(), table.first_added, state.schema.targets)
+    return replace(state, labels=table, sources=sources)
+
+
 def _label_ids(labels: LabelTable, counts: Counts) -> Ids:
     return np.fromiter(map(labels.find, counts.labels), np.int32, len(counts.labels))
 

@@ -70,7 +70,7 @@ def rebuild(
     old_words = None if others else _old_word_ids(state, counts)
     built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, old_words, others)
     store = DocumentStore(built.store.segments, whole_texts=store.whole_texts)
-    return dataclasses.replace(built, store=store, journal_marks=state.journal_marks)
+    return dataclasses.replace(built, store=store, history_marks=state.history_marks)
 
 
 def _old_word_ids(state: ModelState, counts: Counts) -> Ids | None:

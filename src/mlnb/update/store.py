@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.arrays import Bools, Keys, Longs, take_rows
+from mlnb.corrections import DocumentKey
 from mlnb.errors import ModelError, UsageError, quoted
 from mlnb.naive_bayes.counts import Counts, label_ids, word_ids
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities
@@ -25,15 +26,6 @@ from mlnb.training.sums import add_counts, recounted, relabelled, sum_of_counts,
 _TEXT_ID = re.compile("text-([0-9a-f]{16})")
 
 
-class DocumentKey(NamedTuple):
-    """Names documents in a way that holds in a retrained model too."""
-
-    # The hash of their id or, for those that were given none, of their content or their terms.
-    key: int
-    # The hash of the row number of one among those with that content; 0 for all of them.
-    row_key: int = 0
-
-
 class _Identity(NamedTuple):
     id: str
     id_key: int
@@ -45,6 +37,11 @@ class _Identity(NamedTuple):
 def text_id(key: int) -> str:
     """The id of a correction that came without one."""
     return f"text-{key:016x}"
+
+
+def key_of_text_id(name: str) -> int:
+    """The inverse of `text_id`, and 0 for any other id."""
+    return int(spelled[1], 16) if (spelled := _TEXT_ID.fullmatch(name)) else 0
 
 
 def why_uncorrectable(state: ModelState) -> str | None:
@@ -184,15 +181,14 @@ def keys_of_ids(store: DocumentStore, ids: Sequence[str]) -> tuple[list[Document
                 " documents from different inputs. Replace the one that you mean by a row with its text"
                 " and a new id, and forget that"
             )
-        if not keys and (spelled := _TEXT_ID.fullmatch(name)):
-            key = DocumentKey(int(spelled[1], 16))
+        if not keys and (key := DocumentKey(key_of_text_id(name))).key:
             keys = {key} if len(rows_with_keys(store, [key])) else keys
         found |= keys
         unknown += [] if keys else [name]
     return sorted(found), unknown
 
 
-def rows_with_keys(store: DocumentStore, keys: Sequence[DocumentKey]) -> Longs:
+def rows_with_keys(store: DocumentStore, keys: Sequence[DocumentKey], may_have_moved: bool = True) -> Longs:
     if not keys:
         return NO_ROWS
     hashes, copies = np.array([each.key for each in keys], np.uint64), defaultdict[int, dict[int, int]](dict)
@@ -206,7 +202,7 @@ def rows_with_keys(store: DocumentStore, keys: Sequence[DocumentKey]) -> Longs:
     for key, row_key in keys:
         own = [row for row, id_key in copies[key].items() if row_key in (0, id_key)]
         rows += own
-        moved += [key] if row_key and not own else []
+        moved += [key] if row_key and not own and may_have_moved else []
         for row in own:
             del copies[key][row]
     # In a retrained model the row may have another number. One copy of its content then stands for it.
@@ -216,6 +212,16 @@ def rows_with_keys(store: DocumentStore, keys: Sequence[DocumentKey]) -> Longs:
 
 def forget(store: DocumentStore, rows: Longs) -> DocumentStore:
     return replace(store, removed=np.union1d(store.removed, rows), must_erase=True) if len(rows) else store
+
+
+def restore(store: DocumentStore, rows: Longs, new: Counts) -> DocumentStore:
+    """The store with these documents, as they are, in place of these rows."""
+    assert new.examples is not None
+    old, given = store.identities(rows), new.examples.identities
+    contents, ids = np.append(given.content_keys, given.text_keys), given.id_keys[given.have(GIVEN_ID)]
+    is_back = np.isin(old.keys, contents).all() and np.isin(old.id_keys[old.have(GIVEN_ID)], ids).all()
+    removed, must_erase = np.union1d(store.removed, rows), store.must_erase or not is_back
+    return replace(store, segments=(*store.segments, new), removed=removed, must_erase=must_erase)
 
 
 def append(store: DocumentStore, new: Counts) -> DocumentStore:

@@ -1,0 +1,134 @@
+"""One request to teach, within the history's transaction: its revisions, its edit, and its changes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fastapi import HTTPException
+
+from mlnb.corrections import Correction, batch_of
+from mlnb.errors import quoted
+from mlnb.server.served import ServedModel
+from mlnb.state import HistoryMark, ModelState
+from mlnb.storage.history import History, Selection
+from mlnb.update.history.lessons import (
+    Lesson,
+    Suggested,
+    enter,
+    learn,
+    lesson_of,
+    records_named,
+    suggestions_in,
+)
+from mlnb.update.history.replay import caught_up, marked
+from mlnb.update.history.revert import enter_reverts, name_of
+
+
+class Teaching(NamedTuple):
+    """Either changes to take back, or documents to forget and to learn."""
+
+    documents: Sequence[Correction] = ()
+    forget: Sequence[str] = ()
+    names: Mapping[str, str] = {}
+    user: str = ""
+    # By a document's place, the latest change that its sender saw, and the suggestions that were shown.
+    revisions: Mapping[int, int] = {}
+    suggested: Mapping[int, Suggested] = {}
+    revert: Sequence[int] = ()
+
+
+@dataclass
+class Taught:
+    state: ModelState
+    # Those of its changes.
+    numbers: Sequence[int]
+    added: int
+    replaced: int
+    forgotten: int
+    new_labels: Sequence[str]
+    dropped_labels: Sequence[str]
+    ids: Sequence[str]
+    # Whether it leaves a text on disk that must go.
+    erases: bool
+    can_be_reverted: bool = True
+    unknown_ids: Sequence[str] = field(default_factory=list)
+
+
+def taught(served: ServedModel, history: History, mark: HistoryMark, teaching: Teaching) -> Taught:
+    """The model has all changes up to `mark`. An error leaves the transaction to be rolled back."""
+    if teaching.revert:
+        return _reverted(served.state, history, mark, teaching)
+    before = served.state
+    after, changes, documents, unknown_ids, places = learn(
+        before, teaching.documents, teaching.forget, teaching.names
+    )
+    suggested = [teaching.suggested.get(place) for place in places]
+    if None in suggested:
+        predictions = served.model.predictor({**served.settings, "threads": 1}).predict_all(
+            [batch_of(documents, before.schema)]
+        )
+        suggested = [
+            own if given is None else given
+            for given, own in zip(suggested, suggestions_in(predictions), strict=True)
+        ]
+    lesson = lesson_of(before, after, changes, documents, suggested, teaching.user)
+    _check_revisions(history, lesson, [teaching.revisions.get(places[step.place]) for step in lesson.steps])
+    remembered = records_named(history, unknown_ids) if unknown_ids else {}
+    lesson.erased_records = list(remembered.values())
+    numbers = enter(history, lesson, mark.number)
+    has_forgotten = bool(lesson.erased or remembered)
+    return Taught(
+        marked(after, history, mark),
+        numbers,
+        *changes[:4],
+        changes.dropped_labels,
+        changes.ids,
+        erases=has_forgotten or after.store.must_erase,
+        can_be_reverted=not has_forgotten,
+        unknown_ids=[name for name in unknown_ids if name not in remembered],
+    )
+
+
+def _check_revisions(history: History, lesson: Lesson, revisions: Sequence[int | None]) -> None:
+    for step, revision in zip(lesson.steps, revisions, strict=True):
+        document, keys = step.taught.document, step.taught.keys
+        assert document is not None
+        if revision is None:
+            continue
+        for last in filter(None, map(history.last_change_of, {keys.record, keys.content})):
+            # A request that got no reply may be sent again.
+            is_repeat = (last.user, last.action, last.after) == (
+                lesson.user,
+                "correct",
+                sorted(document.labels),
+            )
+            if last.number > revision and not is_repeat:
+                raise HTTPException(
+                    409,
+                    f"{name_of(last)} has changed the record {quoted(document.id)} since revision {revision},"
+                    f" so nothing has changed; to overrule that, send revision {last.number}",
+                )
+
+
+def _reverted(before: ModelState, history: History, mark: HistoryMark, teaching: Teaching) -> Taught:
+    changes = list(history.changes(Selection(teaching.revert)))
+    if missing := set(teaching.revert).difference(each.number for each in changes):
+        raise HTTPException(422, f"revert: there is no change {min(missing)}")
+    outcomes = enter_reverts(before, history, mark, changes, teaching.user)
+    for change, reverter, reason in outcomes:
+        if reverter is None:
+            raise HTTPException(409, f"change {change.number} stays, and nothing has changed: {reason}")
+    after, done = caught_up(before, history, mark), [each.reverter for each in outcomes if each.reverter]
+    labels = {label for each in done for own in (each.before, each.after) for label in own or ()}
+    lacked, lacks = (set(state.labels.lacking(labels)) for state in (before, after))
+    return Taught(
+        after,
+        [each.number for each in done],
+        added=sum(len(each.added) for each in done if not each.withdrawn),
+        replaced=sum(len(each.removed or ()) for each in done if each.added),
+        forgotten=sum(len(each.removed or ()) for each in done if not each.added),
+        new_labels=sorted(lacked - lacks),
+        dropped_labels=sorted(lacks - lacked),
+        ids=[each.id or "" for each in done if each.added],
+        erases=after.store.must_erase,
+    )

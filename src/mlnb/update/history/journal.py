@@ -1,0 +1,140 @@
+"""The journal of version 0.2.0: replaying it as that version did, and moving it into a history."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from mlnb.corrections import Correction, DocumentKey, RecordKeys, batch_of
+from mlnb.errors import DataError, ModelError, UsageError
+from mlnb.naive_bayes.examples import GIVEN_ID
+from mlnb.reporting import captured
+from mlnb.state import HistoryMark, ModelState
+from mlnb.storage.history import History, Version
+from mlnb.storage.journal import Entry, Journal
+from mlnb.strings import Strings
+from mlnb.text.words import string_keys
+from mlnb.training.blocks import block_of
+from mlnb.update.checks import with_canonical_labels
+from mlnb.update.edit import apply
+from mlnb.update.history.lessons import Lesson, Step, edit_of, enter
+from mlnb.update.history.versions import keys_in
+from mlnb.update.store import text_id
+
+# So many entries are replayed one by one, and give the very scores that the server gave. More are joined.
+_MOST_REPLAYED_APART = 100
+
+
+class _Request(NamedTuple):
+    """An entry of the journal. Forgetting comes first, and `names` count only for labels that it makes."""
+
+    documents: Sequence[Correction] = ()
+    forget: Sequence[DocumentKey] = ()
+    names: Mapping[str, str] = {}
+    version: int = 2
+
+    @staticmethod
+    def of(entry: Entry, path: str) -> "_Request":
+        try:
+            fields = json.loads(entry.content)
+            documents = list(map(Correction.of, fields["documents"]))
+            forget = [DocumentKey(*(int(part, 16) for part in key.split(":"))) for key in fields["forget"]]
+            return _Request(documents, forget, dict(fields["names"]), int(fields.get("version", 1)))
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            raise ModelError(f"{path}: entry {entry.sequence} of the journal is malformed") from None
+
+
+def replayed(state: ModelState, journal: Journal, threads: int) -> ModelState:
+    """The model with the entries that it lacks."""
+    if (
+        journal.id is None
+        or (mark := state.history_marks.get(journal.id, HistoryMark(0))).number >= journal.sequence
+    ):
+        return state
+    entries = [_Request.of(entry, journal.path) for entry in journal.entries if entry.sequence > mark.number]
+    # The first version of entries was always joined, and answers as it did.
+    are_apart = len(entries) <= _MOST_REPLAYED_APART and all(entry.version > 1 for entry in entries)
+    # On the model that they were made for, documents with the same terms count as the same.
+    by_terms = not any(each.identities.content_keys.any() for each in state.store.examples)
+    try:
+        # Whoever sent the corrections has had their warnings.
+        with captured(logging.INFO):
+            for entry in entries if are_apart else _joined(entries):
+                # A journal may be older than the vocabulary, and what was acknowledged is never refused.
+                edit = with_canonical_labels(state, edit_of(state, entry.documents, entry.names), False)
+                edit = edit._replace(by_terms=by_terms, forget=_with_ids_in_nfc(entry.forget, state))
+                state, _ = apply(state, edit, threads, defers_rebuild=True)
+    except (DataError, UsageError) as error:
+        raise ModelError(f"{journal.path}: cannot apply the journal: {error}") from None
+    return replace(state, history_marks={**state.history_marks, journal.id: HistoryMark(journal.sequence)})
+
+
+def _with_ids_in_nfc(keys: Sequence[DocumentKey], state: ModelState) -> list[DocumentKey]:
+    """An entry has the hash of an id as it was spelt."""
+    known = dict[int, int]()
+    for examples in state.store.examples if keys else ():
+        spelt, normal = string_keys(examples.ids), examples.identities.id_keys
+        differs = (spelt != normal) & examples.identities.have(GIVEN_ID)
+        known.update(zip(spelt[differs].tolist(), normal[differs].tolist(), strict=True))
+    return [each._replace(key=known.get(each.key, each.key)) for each in keys]
+
+
+def _joined(entries: Iterable[_Request]) -> Iterator[_Request]:
+    """Join neighbouring entries wherever one edit changes the store as several would."""
+    documents, forget, names = list[Correction](), list[DocumentKey](), dict[str, str]()
+    labels = set[str]()
+    for entry in entries:
+        # An edit forgets first, and inexact documents that follow each other in it do not replace each other.
+        meeting = [*documents[-1:], *entry.documents[:1]]
+        if documents and (entry.forget or not any(each.is_exact for each in meeting)):
+            yield _Request(documents, forget, names)
+            documents, forget, names, labels = [], [], {}, set()
+        documents += entry.documents
+        forget += entry.forget
+        # Only the entry that makes a label names it.
+        names |= {label: name for label, name in entry.names.items() if label not in labels}
+        labels.update(label for each in entry.documents for label in each.labels)
+    if documents or forget:
+        yield _Request(documents, forget, names)
+
+
+def labels_taught(journal: Journal) -> set[str]:
+    requests = (_Request.of(entry, journal.path) for entry in journal.entries)
+    return {label for request in requests for each in request.documents for label in each.labels}
+
+
+def migrate(journal: Journal, history: History, state: ModelState) -> None:
+    """Enter the journal's entries that the history lacks. They have neither a user nor a time."""
+    done = history.fact("journal")
+    since = done["sequence"] if done and done["id"] == journal.id else -1
+    if journal.id is None or since >= journal.sequence:
+        return
+    requests = [_Request.of(entry, journal.path) for entry in journal.entries if entry.sequence > since]
+    versions = iter(_versions_of([each for request in requests for each in request.documents], state))
+    # An entry forgets a document by the hash of its id as it was spelt, of its content, or of its terms.
+    known = dict[int, RecordKeys]()
+    for request in requests:
+        steps = [Step(next(versions), None) for _ in request.documents]
+        erased = [
+            RecordKeys(False, row_key, key, 0) for key, row_key in _with_ids_in_nfc(request.forget, state)
+        ]
+        records = [known[key].record for key, _ in request.forget if key in known]
+        enter(history, Lesson("", steps, erased, records, request.names, time=None), 0)
+        spelt = string_keys(Strings.of(each.id or "" for each in request.documents)).tolist()
+        for step, key in zip(steps, spelt, strict=True):
+            known[key if step.taught.keys.has_id else step.taught.keys.text_key] = step.taught.keys
+    history.set_fact(
+        "journal", {"id": journal.id, "sequence": journal.sequence, "number": history.last_number}
+    )
+
+
+def _versions_of(documents: Sequence[Correction], state: ModelState) -> list[Version]:
+    identities = block_of(batch_of(documents, state.schema), state.settings, with_unlabelled=True).identities
+    assert identities is not None
+    return [
+        Version(keys, each, is_taught=True)
+        if each.id
+        else Version(keys._replace(id_key=0), each._replace(id=text_id(keys.content)), is_taught=True)
+        for each, keys in zip(documents, keys_in(identities), strict=True)
+    ]

@@ -1,0 +1,219 @@
+"""Bringing a model up to its history: repeating the changes that it lacks, or carrying corrections over."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from mlnb.arrays import Keys
+from mlnb.corrections import DocumentKey
+from mlnb.errors import DataError, ModelError, UsageError, quoted
+from mlnb.reporting import captured, log
+from mlnb.state import HistoryMark, ModelState
+from mlnb.storage.history import Change, History, Selection, Status, Version
+from mlnb.strings import Strings
+from mlnb.text.words import string_keys
+from mlnb.update.history.versions import (
+    Stored,
+    as_read_by,
+    can_be_stored,
+    relabelled,
+    rows_of,
+    stored_at,
+    stored_records,
+    with_versions,
+)
+from mlnb.update.store import rows_with_keys
+
+# So many requests are repeated one by one, and give the very scores that the server gave. More are joined.
+_MOST_REPEATED_APART = 100
+_LABELS_SKETCHED, _DOCUMENTS_SKETCHED = 64, 128
+# A retrained model has at least this share of the commonest labels of the one before it.
+_LEAST_LABELS_SHARED = 0.25
+_IDS_NAMED = 3
+
+
+def mark_of(state: ModelState, history: History) -> HistoryMark | None:
+    """How far the model has followed the history. None if it is not of the line that made the changes."""
+    if (mark := state.history_marks.get(history.id)) is not None:
+        return mark
+    journal = history.fact("journal")
+    if journal and (mark := state.history_marks.get(journal["id"])) and mark.number >= journal["sequence"]:
+        return mark._replace(number=journal["number"])
+    return None if history.last_number else HistoryMark(0)
+
+
+def marked(state: ModelState, history: History, mark: HistoryMark) -> ModelState:
+    """The model, noting that it has the whole history."""
+    mark = mark._replace(number=max(mark.number, history.last_number))
+    if state.history_marks.get(history.id) == mark:
+        return state
+    return replace(state, history_marks={**state.history_marks, history.id: mark})
+
+
+def caught_up(state: ModelState, history: History, mark: HistoryMark) -> ModelState:
+    """The model with the changes after its mark. Any that it has already do no harm."""
+    changes = list(history.changes(Selection(after=mark.number)))
+    requests = [list(own) for _, own in groupby(changes, lambda change: change.request)]
+    try:
+        # Whoever made the changes has had their warnings.
+        with captured(logging.INFO):
+            for own in requests if len(requests) <= _MOST_REPEATED_APART else [changes]:
+                state = _with_changes(state, history, own)
+    except (DataError, UsageError) as error:
+        raise ModelError(f"{history.path}: cannot apply the history: {error}") from None
+    return marked(state, history, mark)
+
+
+def _with_changes(state: ModelState, history: History, changes: Sequence[Change]) -> ModelState:
+    added = dict[int, int]()
+    for change in changes:
+        for serial in change.removed or ():
+            added.pop(serial, None)
+        added |= dict.fromkeys(change.added, change.number)
+    last = changes[-1].number
+    # A version may also have ended without being replaced.
+    found = [
+        each
+        for each in history.versions(added).values()
+        if each.status is Status.STANDING or each.changed > last
+    ]
+    versions = list(as_read_by(state, history, found).values())
+    keys = {key for change in changes for key in change.withdrawn} | {
+        each.keys.document_key for each in versions
+    }
+    rows = rows_with_keys(state.store, sorted(keys), may_have_moved=False)
+    return with_versions(state, history, rows, versions, any(each.action == "revert" for each in changes))
+
+
+def carried_over(state: ModelState, history: History, until: int) -> tuple[ModelState, HistoryMark]:
+    """A retrained model with what stands of the changes up to this number. Says what that is.
+
+    A correction holds while the training data has what was corrected, or lacks the record.
+    """
+    if not until:
+        return state, HistoryMark(0)
+    with captured(logging.INFO):
+        erased = _rows_of_erased(state, [each for each in history.erasures() if each.changed <= until])
+        standing = [each for each in history.corrections() if each.changed <= until]
+        corrections = [
+            each for each in as_read_by(state, history, standing).values() if can_be_stored(each, state)
+        ]
+        behind = history.versions(serial for each in corrections for serial in each.corrects or ())
+        originals = as_read_by(state, history, behind.values())
+        every = [*corrections, *originals.values()]
+        found = stored_records(state.store, [each.keys for each in every])
+        stored = {
+            each.serial: [row for row in own if row.row not in erased]
+            for each, own in zip(every, found, strict=True)
+        }
+        carried, replaced, lacking, overruled = list[Version](), list[Stored](), list[int](), list[Version]()
+        relabels = history.relabels()
+        for each in corrections:
+            known = [each, *(originals[serial] for serial in each.corrects or () if serial in originals)]
+            rows = [row for version in known for row in stored[version.serial]]
+            # A journal did not say what it corrected, and its exact corrections always held.
+            is_trusted = each.corrects is None and each.document and each.document.is_exact
+            if is_trusted or all(_is_among(row, known, relabels) for row in rows):
+                carried.append(each)
+                replaced += rows
+                lacking += () if rows else each.corrects or ()
+            else:
+                overruled.append(each)
+        rows_out = np.union1d(rows_of(replaced), np.array(list(erased), np.int64))
+        try:
+            state = with_versions(state, history, rows_out, carried)
+        except (DataError, UsageError) as error:
+            raise ModelError(f"{history.path}: cannot apply the history: {error}") from None
+    _report(history.path, len(carried), len(erased), overruled, len(standing) - len(corrections))
+    return state, HistoryMark(until, tuple(sorted(set(lacking))))
+
+
+def _is_among(
+    row: Stored, versions: Iterable[Version], relabels: Sequence[tuple[int, dict[str, str | None]]]
+) -> bool:
+    """Whether a training document is one of these. Its file may or may not have followed merged labels."""
+    return any(
+        row.keys.has_content_of(each.keys)
+        and set(each.document.labels) in map(set, (own, relabelled(own, each.made, relabels)))
+        for each in versions
+        if each.document is not None
+        for own in [row.document.labels]
+    )
+
+
+def _rows_of_erased(state: ModelState, erasures: Sequence[Version]) -> set[int]:
+    """The same record stays out, and a new one with its id does not."""
+    named = [each.keys for each in erasures if each.keys.has_id]
+    found = zip(named, stored_records(state.store, named), strict=True)
+    rows = {each.row for keys, own in found for each in own if each.keys.has_content_of(keys)}
+    others = {each.keys.document_key for each in erasures if not each.keys.has_id}
+    return rows.union(rows_with_keys(state.store, sorted(others)).tolist())
+
+
+def _report(path: str, carried: int, erased: int, overruled: Sequence[Version], unusable: int) -> None:
+    log.info(f"{path}: corrections carried over: {carried:,}; erased documents kept out: {erased:,}")
+    if overruled:
+        ids = [quoted(each.document.id) for each in overruled[:_IDS_NAMED] if each.document]
+        more = ["..."] * (len(overruled) > len(ids))
+        log.warning(
+            f"{path}: {len(overruled):,} of the corrections did not carry over, since the training data now"
+            f" has other labels or content for their records: {', '.join(ids + more)}"
+        )
+    if unusable:
+        log.warning(
+            f"{path}: {unusable:,} of the corrections did not carry over, since their labels are all"
+            " retired, or this model reads its input in another way"
+        )
+
+
+def lift_erasures(state: ModelState, history: History, until: int) -> None:
+    """End each erasure up to this number whose record has since been added to the model again."""
+    # A journal's erasure has only one key, which may be an id's.
+    erasures = [each for each in history.erasures() if each.keys.has_id or not each.keys.content_key]
+    erasures = [each for each in erasures if each.changed <= until]
+    rows = rows_with_keys(state.store, [DocumentKey(each.keys.record) for each in erasures])
+    stored = {each.keys.record: each.keys for each in stored_at(state.store, rows) if each.keys.has_id}
+    for each in erasures:
+        now = stored.get(each.keys.record)
+        is_back = now is not None and (not each.keys.has_id or now.has_content_of(each.keys))
+        if is_back and not history.versions_of(each.keys.record, Status.STANDING):
+            history.set_status([each], Status.PAST, each.changed)
+
+
+def sketch_of(state: ModelState) -> dict[str, list[int]]:
+    """Hashes of a few of the model's labels and documents, by which `is_related` knows its successors."""
+    commonest = np.argsort(-state.label_counts, kind="stable")[:_LABELS_SKETCHED]
+    commonest = commonest[state.label_counts[commonest] > 0]
+    samples = (
+        np.partition(keys, min(_DOCUMENTS_SKETCHED, len(keys) - 1)) for keys in _keys_of(state) if len(keys)
+    )
+    return {
+        "labels": string_keys(state.labels.sorted.take(commonest)).tolist(),
+        "documents": sorted({key for keys in samples for key in keys[:_DOCUMENTS_SKETCHED].tolist()} - {0}),
+    }
+
+
+def sketch_of_labels(labels: Iterable[str]) -> dict[str, list[int]]:
+    return {"labels": string_keys(Strings.of(sorted(labels))).tolist(), "documents": []}
+
+
+def _keys_of(state: ModelState) -> list[Keys]:
+    identities = [each.identities for each in state.store.examples]
+    return [
+        np.concatenate([getattr(each, name) for each in identities]) for name in ("content_keys", "text_keys")
+    ]
+
+
+def is_related(state: ModelState, history: History, needs_documents: bool = False) -> bool:
+    """Whether this may be a retraining of the history's model: it has its labels, or documents too."""
+    sketch = history.fact("sketch") or {}
+    labels, documents = (np.array(sketch.get(name, ()), np.uint64) for name in ("labels", "documents"))
+    shared = np.isin(labels, string_keys(state.labels.sorted)).sum()
+    if shared < _LEAST_LABELS_SHARED * len(labels):
+        return False
+    return not (needs_documents and len(documents)) or any(
+        np.isin(keys, documents).any() for keys in _keys_of(state)
+    )

@@ -1,0 +1,249 @@
+"""From a model's stored documents to versions of records, and back."""
+
+import base64
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlnb.arrays import Array, Longs, offsets_of
+from mlnb.corrections import Correction, RecordKeys, batch_of, corrections_in
+from mlnb.errors import DataError
+from mlnb.naive_bayes.counts import Counts
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Identities
+from mlnb.naive_bayes.sample_weights import SampleWeights
+from mlnb.records import NO_SCHEMA
+from mlnb.settings import of_stage
+from mlnb.state import NO_ROWS, DocumentStore, ModelState
+from mlnb.storage.history import History, Version
+from mlnb.strings import Strings
+from mlnb.text.terms import TOKENISER_VERSION, Terms
+from mlnb.training.blocks import Block, Labelled, block_of
+from mlnb.training.counter import Counter
+from mlnb.training.sums import add_counts
+from mlnb.update.checks import with_canonical_labels
+from mlnb.update.edit import Edit, counts_of_corrections
+from mlnb.update.overlay import patch, without_unused_labels
+from mlnb.update.store import ids_of, labels_of, restore, rows_with_contents, rows_with_ids, sample_weights_of
+
+_TERM_TYPES = {"keys": "<u8", "counts": "<f4", "vector": "i1"}
+
+
+class Stored(NamedTuple):
+    """A document that a model stores."""
+
+    row: int
+    keys: RecordKeys
+    # Without its content. One that was given no id has its row number there.
+    document: Correction
+
+    def holds(self, version: Version) -> bool:
+        """Whether this is that version. Labels that were merged in a pinned one do not make it another."""
+        assert version.document is not None
+        own, other = self.document, version.document
+        is_alike = (own.is_exact and other.is_exact) or set(own.labels) == set(other.labels)
+        return is_alike and self.keys.record == version.keys.record and self.keys.has_content_of(version.keys)
+
+
+def keys_in(identities: Identities) -> list[RecordKeys]:
+    columns = identities.have(GIVEN_ID), identities.id_keys, identities.text_keys, identities.content_keys
+    return list(map(RecordKeys, *(each.tolist() for each in columns)))
+
+
+def stored_at(store: DocumentStore, rows: Longs) -> list[Stored]:
+    """`rows` ascend."""
+    if not len(rows):
+        return []
+    identities, (weights, times) = store.identities(rows), sample_weights_of(store, rows)
+    columns = labels_of(store, rows), ids_of(store, rows), identities.have(CORRECTION).tolist()
+    documents = (
+        Correction("", labels, name, is_exact, (), None if math.isnan(time) else time, weight)
+        for labels, name, is_exact, time, weight in zip(
+            *columns, times.tolist(), weights.tolist(), strict=True
+        )
+    )
+    return list(map(Stored, rows.tolist(), keys_in(identities), documents))
+
+
+def stored_records(store: DocumentStore, wanted: Sequence[RecordKeys]) -> list[list[Stored]]:
+    """For each of these, the model's documents with its id or, if it has none, with its content and no id."""
+    ids = np.array([each.id_key for each in wanted if each.has_id], np.uint64)
+    contents = [key for each in wanted if not each.has_id for key in (each.content_key, each.text_key)]
+    rows = np.union1d(rows_with_ids(store, ids), rows_with_contents(store, np.array(contents, np.uint64)))
+    found = defaultdict[tuple[bool, int], list[Stored]](list)
+    for each in stored_at(store, rows):
+        found[each.keys.has_id, each.keys.record].append(each)
+    # An older format knows a document only by its terms.
+    return [
+        found[each.has_id, each.record] or found[False, each.text_key * (not each.has_id)] for each in wanted
+    ]
+
+
+def version_of(state: ModelState, store: DocumentStore, stored: Stored, given: Correction | None) -> Version:
+    """`given` is a document with the same content. Without one, the stored terms are kept."""
+    _, labels, name, is_exact, _, time, weight, _ = stored.document
+    if given is not None and state.is_text:
+        return Version(
+            stored.keys,
+            Correction(given.text, labels, name, is_exact, given.fields, time, weight, given.group),
+        )
+    segment = int(store.starts.searchsorted(stored.row, "right")) - 1
+    counts, examples, row = (
+        store.segments[segment],
+        store.examples[segment],
+        stored.row - store.starts[segment],
+    )
+    own = slice(*examples.offsets[row : row + 2])
+    arrays: dict[str, Array] = {"keys": counts.words[examples.words[own]], "counts": examples.counts[own]}
+    if examples.vectors is not None:
+        arrays["vector"] = examples.vectors[row]
+    terms = {
+        name: base64.b64encode(own.astype(_TERM_TYPES[name]).tobytes()).decode()
+        for name, own in arrays.items()
+    }
+    rest = {"spellings": counts.spellings.listed(examples.words[own]), "hash": int(examples.hashes[row])}
+    document = stored.document._replace(text=examples.snippets[row])
+    return Version(stored.keys, document, {**terms, **rest, "reading": _reading_of(state)})
+
+
+def _reading_of(state: ModelState) -> str:
+    """A hash of all that decides which terms a text has."""
+    settings = sorted(of_stage(state.settings, "text").items())
+    facts = TOKENISER_VERSION, state.is_text, state.settings.encoder, settings
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def can_be_stored(version: Version, state: ModelState) -> bool:
+    if version.terms is None:
+        return version.document is not None and state.is_text
+    return bool(version.terms.get("reading") == _reading_of(state))
+
+
+def relabelled(
+    labels: Iterable[str], since: int, relabels: Iterable[tuple[int, Mapping[str, Any]]]
+) -> list[str]:
+    """The labels after the merging and dropping that came after the change with this number."""
+    for after, targets in relabels:
+        if after >= since:
+            labels = filter(None, [targets.get(label, label) for label in labels])
+    return list(dict.fromkeys(labels))
+
+
+def as_read_by(state: ModelState, history: History, versions: Iterable[Version]) -> dict[int, Version]:
+    """By their serials, the versions with the labels and keys that they have in this model.
+
+    Those that it could not store are left out: erased ones, and those whose labels are all retired.
+    """
+    relabels, usable = history.relabels(), list[Version]()
+    for each in versions:
+        if each.document is not None:
+            labels = relabelled(each.document.labels, each.made, relabels)
+            # A text whose labels were all dropped is not thereby corrected to none.
+            is_exact = each.document.is_exact and bool(labels or not each.document.labels)
+            usable.append(each._replace(document=each.document._replace(labels=labels, is_exact=is_exact)))
+    documents = [each.document for each in usable if each.document]
+    # A history may be older than the vocabulary, and what was acknowledged is never refused.
+    numbered = batch_of([Correction("", each.labels) for each in documents], NO_SCHEMA)
+    read = dict[int, Version]()
+    for batch in with_canonical_labels(state, Edit([numbered]), may_refuse=False).batches or ():
+        for row, own in zip(map(int, batch.row_ids()), corrections_in(batch), strict=True):
+            version = usable[row - 1]
+            read[version.serial] = version._replace(document=documents[row - 1]._replace(labels=own.labels))
+    if texts := [each for each in read.values() if each.terms is None and state.is_text]:
+        block = block_of(batch_of(_documents_of(texts), state.schema), state.settings, with_unlabelled=True)
+        assert block.identities is not None
+        for each, now in zip(texts, keys_in(block.identities), strict=True):
+            read[each.serial] = each._replace(
+                keys=now._replace(has_id=each.keys.has_id, id_key=each.keys.id_key)
+            )
+    return read
+
+
+def _documents_of(versions: Iterable[Version]) -> list[Correction]:
+    return [each.document for each in versions if each.document is not None]
+
+
+def with_versions(
+    state: ModelState, history: History, withdrawn: Longs, versions: Sequence[Version], unmakes: bool = False
+) -> ModelState:
+    """The model without these rows, and with these versions from `as_read_by`. It is never rebuilt.
+
+    With `unmakes`, a label that a correction made goes with its last document, even if it has a name.
+    """
+    versions = sorted(
+        (each for each in versions if can_be_stored(each, state)), key=lambda each: bool(each.terms)
+    )
+    if not (len(withdrawn) or versions):
+        return state
+    documents, texts = _documents_of(versions), sum(each.terms is None for each in versions)
+    names = history.names(state.labels.lacking({label for each in documents for label in each.labels}))
+    new = counts_of_corrections(state, [batch_of(documents[:texts], state.schema)] if texts else [])
+    if texts < len(versions):
+        new = add_counts(
+            new, _counts_of_terms(state, versions[texts:], history.path), state.settings, 1, True
+        )
+    assert new.examples is not None
+    flags = [
+        each.keys.has_id * GIVEN_ID | own.is_exact * CORRECTION
+        for each, own in zip(versions, documents, strict=True)
+    ]
+    identities = new.examples.identities._replace(
+        id_keys=np.array([each.keys.id_key for each in versions], np.uint64), flags=np.array(flags, np.uint8)
+    )
+    new = replace(new, examples=new.examples._replace(identities=identities))
+    after = patch(
+        state, restore(state.store, withdrawn, new), {label: [name] for label, name in names.items()}
+    )
+    if unmakes:
+        left = {label for own in labels_of(state.store, withdrawn) for label in own}
+        after = without_unused_labels(after, history.names(left))
+    return replace(after, format_version=None)
+
+
+def _counts_of_terms(state: ModelState, versions: Sequence[Version], path: str) -> Counts:
+    documents, saved = _documents_of(versions), [each.terms or {} for each in versions]
+    try:
+        terms, spellings = _terms_in(saved, state)
+        hashes = np.array([each["hash"] for each in saved], np.uint64)
+    except (ValueError, TypeError, LookupError, OverflowError):
+        raise DataError(f"{path}: a record's stored terms are damaged") from None
+    batch = batch_of(documents, state.schema)
+    keys = [
+        np.array(column, np.uint64)
+        for column in list(zip(*(each.keys for each in versions), strict=True))[1:]
+    ]
+    identities = Identities._make([*keys, np.zeros(len(versions), np.uint8)])
+    labelled = Labelled(terms, batch.label_offsets, batch.labels, hashes, SampleWeights.of(batch))
+    snippets = Strings.of(each.text[: state.settings.snippets] for each in documents)
+    counter = Counter(state.settings, 1, keeps_all=True)
+    counter.add(Block(labelled, None, batch.ids, snippets, identities))
+    _, firsts = np.unique(terms.keys, return_index=True)
+    return replace(counter.finish(), spellings=spellings.take(firsts))
+
+
+def _terms_in(saved: Sequence[Mapping[str, Any]], state: ModelState) -> tuple[Terms, Strings]:
+    """The terms that `version_of` kept, and their spellings. Kernels would check nothing of them."""
+
+    def column(name: str) -> list[Array]:
+        return [np.frombuffer(base64.b64decode(each[name]), _TERM_TYPES[name]) for each in saved]
+
+    keys, counts, spellings = column("keys"), column("counts"), [each["spellings"] for each in saved]
+    vectors = None if (known := state.store.examples[0].vectors) is None else np.stack(column("vector"))
+    is_sound = all(
+        len(np.unique(own)) == len(own) == len(amounts) == len(spelt) and np.isfinite(amounts).all()
+        for own, amounts, spelt in zip(keys, counts, spellings, strict=True)
+    )
+    if not is_sound or (vectors is not None and known is not None and vectors.shape[1] != known.shape[1]):
+        raise ValueError("the arrays do not fit each other")
+    terms = Terms(
+        offsets_of(list(map(len, keys))), np.concatenate(keys), np.concatenate(counts), None, vectors
+    )
+    return terms, Strings.of(each for own in spellings for each in own)
+
+
+def rows_of(stored: Iterable[Stored]) -> Longs:
+    return np.unique(np.array([each.row for each in stored], np.int64)) if stored else NO_ROWS
