@@ -13,6 +13,7 @@ import time
 import httpx
 
 import mlnb
+from mlnb.server.access import access_for
 from mlnb.server.app import make_app
 from mlnb.server.http_server import serving
 from mlnb.server.limits import Capacity
@@ -113,16 +114,19 @@ def running(*arguments, token=None, prefix=()):
 
 
 @contextlib.contextmanager
-def running_here(path, *, answer=answer, threads=1, learns=False, warm=True, **capacity):
+def running_here(
+    path, *, answer=answer, threads=1, learns=False, warm=True, users=None, shows_documents=False, **capacity
+):
     """Yields a client of a server in this process, with its `registry`. Other keywords are Capacity's."""
     capacity, metrics = Capacity(**capacity), Metrics()
+    access = access_for("localhost", "127.0.0.1", (), {}, (), learns, users, shows_documents)
     registry = ModelRegistry([str(path)], {}, metrics, learns)
     if warm:
         registry.warm_up()
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         contextlib.closing(Batcher(registry, threads, metrics, capacity, answer)) as batcher,
-        serving(make_app(registry, batcher, metrics, None, capacity=capacity), listener, capacity),
+        serving(make_app(registry, batcher, metrics, access, capacity=capacity), listener, capacity),
         httpx.Client(
             base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", trust_env=False, timeout=60
         ) as client,

@@ -1,17 +1,20 @@
-"""The names by which a browser may call the server."""
+"""Users and their rights, and the names by which the server may be called."""
+
+import shutil
 
 import pytest
-from server.serving import refusal, running
+from server.serving import BREAD, refusal, running
 
 from mlnb.errors import UsageError
-from mlnb.server.middleware import access_for
+from mlnb.server.access import User, access_for
+from mlnb.storage.history import Selection
 
 BROWSER = {"origin": "http://anywhere.example"}
 
 
-def status_for(access, host, headers=BROWSER):
+def status_for(access, host, headers=BROWSER, path="/labels"):
     pairs = [(name.encode(), value.encode()) for name, value in {"host": host, **headers}.items()]
-    reply = access.refusal({"path": "/healthz", "headers": pairs})
+    reply = access.admit({"path": path, "headers": pairs})
     return 200 if reply is None else reply.status_code
 
 
@@ -27,17 +30,29 @@ def status_for(access, host, headers=BROWSER):
         *((host, 403) for host in ("a.tags.example", "localhost:80@other.example", "[::1", "é", "")),
     ],
 )
-def test_a_browser_may_use_only_known_names(host, status):
+def test_only_known_names_may_be_used(host, status):
     access = access_for("own-name", "127.0.1.1", ["Tags.Example:8443", "bücher.example", "::1"], {})
     assert status_for(access, host) == status_for(access, host, {"sec-fetch-mode": "cors"}) == status
-    assert status_for(access, host, {}) == 200
+    assert status_for(access, host, {}) == status
+    assert status_for(access, host, path="/healthz") == 200
+
+
+def test_every_route_but_the_probe_refuses_a_foreign_name(start):
+    server, foreign = start(), {"host": "other.example"}
+    paths = [path.replace("{project_id}", "kitchen") for path in server.get("/openapi.json").json()["paths"]]
+    for path in {"/", "/openapi.json", "/static/page.js", "/nothing", *paths} - {"/healthz"}:
+        for method in ("GET", "POST"):
+            assert "--allowed-host other.example" in refusal(
+                server.request(method, path, headers=foreign), 403
+            )
+    assert server.get("/healthz", headers=foreign).status_code == 200
 
 
 @pytest.mark.parametrize(
     ("address", "names", "environment", "status"),
     [
         ("::1", [], {}, 403),
-        ("::1", [], {"MLNB_TOKEN": "t"}, 200),
+        ("::1", [], {"MLNB_TOKEN": "t"}, 401),
         ("0.0.0.0", [], {}, 200),
         ("0.0.0.0", ["tags.example"], {}, 403),
     ],
@@ -75,16 +90,112 @@ def test_an_origin_that_could_match_nothing_is_refused(origin):
 
 def test_any_page_may_teach_only_where_it_needs_the_token(caplog):
     foreign = {**BROWSER, "host": "localhost", "sec-fetch-site": "cross-site"}
-    assert access_for("::1", "::1", [], {"MLNB_TOKEN": "t"}, ["*"], learns=True).may_teach(foreign)
+    assert not access_for("::1", "::1", [], {"MLNB_TOKEN": "t"}, ["*"], learns=True).why_not_teach(
+        User(), foreign
+    )
     assert not caplog.text
-    assert not access_for("::1", "::1", [], {}, ["*"], learns=True).may_teach(foreign)
+    assert "origin" in access_for("::1", "::1", [], {}, ["*"], learns=True).why_not_teach(User(), foreign)
     assert "--cors '*' without a token" in caplog.text
 
 
 def test_learning_beyond_loopback_needs_a_token():
     with pytest.raises(UsageError, match="needs a token"):
         access_for("0.0.0.0", "0.0.0.0", ["tags.example"], {}, learns=True)
-    assert access_for("0.0.0.0", "0.0.0.0", [], {"MLNB_TOKEN": "t"}, learns=True).token == "t"
+    assert (
+        status_for(access_for("0.0.0.0", "0.0.0.0", [], {"MLNB_TOKEN": "t"}, learns=True), "a.example") == 401
+    )
+
+
+ANN, BOB, SHARED = "secret-" + "a" * 17, "secret-" + "b" * 57, "secret-shared-by-all-programs"
+USERS = f"\ufeff# The team\r\n{ANN} teach Ann  Müller\r\n\r\n  {BOB}\task\tBob\n"
+
+
+def bearer(token):
+    return {"authorization": f"Bearer {token}"}
+
+
+@pytest.fixture
+def users(tmp_path):
+    (tmp_path / "users.txt").write_bytes(USERS.encode())
+    return tmp_path / "users.txt"
+
+
+def test_a_token_gives_the_name_and_the_right(start, users, model_files, tmp_path):
+    server = start(shutil.copy(model_files[0], tmp_path), learns=True, users=users)
+    sessions = [server.get("/session", headers=bearer(token)).json() for token in (ANN, BOB)]
+    assert sessions == [
+        {"user": "Ann Müller", "may_teach": True, "shows_documents": False},
+        {"user": "Bob", "may_teach": False, "shows_documents": False},
+    ]
+    for wrong in ({}, bearer(ANN[:-1]), bearer(ANN + "a"), bearer("Bob"), {"authorization": "Bearer"}):
+        refusal(server.get("/session", headers=wrong), 401)
+    assert server.post("/predict", json={"text": "dough"}, headers=bearer(BOB)).status_code == 200
+
+    own = {"user": "Bob", "documents": [{"id": "1", "text": "rye", "labels": [BREAD]}]}
+    annif = "/v1/projects/kitchen/learn", [{"text": "spelt", "subjects": [{"uri": BREAD}]}]
+    for route, body in (("/learn", own), annif):
+        assert (
+            refusal(server.post(route, json=body, headers=bearer(BOB)), 403) == "Bob may ask, but not teach"
+        )
+    undo = server.post("/learn", json=own, headers=bearer(ANN)).json()["undo"]
+    assert undo["user"] == "Ann Müller"
+    assert server.post(annif[0], json=annif[1], auth=("Bob", ANN)).status_code == 204
+    assert server.post("/learn", json=undo | {"user": "Bob"}, headers=bearer(ANN)).status_code == 200
+    with server.registry.find_live(None).history() as history:
+        assert [change.user for change in history.changes(Selection())] == ["Ann Müller"] * 3
+
+
+def test_without_users_callers_name_themselves(start, model_files, tmp_path):
+    assert start().get("/session").json() == {"user": None, "may_teach": False, "shows_documents": False}
+    server = start(shutil.copy(model_files[0], tmp_path), learns=True, shows_documents=True)
+    assert server.get("/session").json() == {"user": None, "may_teach": True, "shows_documents": True}
+    body = {"user": "Eve", "documents": [{"text": "rye", "labels": [BREAD]}]}
+    assert server.post("/learn", json=body).json()["undo"]["user"] == "Eve"
+
+
+@pytest.mark.slow
+def test_the_shared_token_works_beside_users_under_its_own_name(users, model_files, tmp_path):
+    body = {"user": "Bob", "documents": [{"text": "rye", "labels": [BREAD]}]}
+    with running(shutil.copy(model_files[0], tmp_path), "--learn", "--users", users, token=SHARED) as server:
+        replies = [server.post("/learn", json=body, headers=bearer(token)) for token in (SHARED, BOB)]
+    assert replies[0].json()["undo"]["user"] == "MLNB_TOKEN"
+    refusal(replies[1], 403)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"{ANN} ask Cy", "the token is also that of line 2"),
+        (f"{SHARED} ask Cy", "the token is also that of MLNB_TOKEN"),
+        (f"{ANN}c ask BOB", "the name is also that of line 4"),
+        (f"{ANN[:-1]} ask Cy", "at least 24"),
+        (f"{ANN}é ask Cy", "ASCII"),
+        (f"Cy teach {ANN}c", "the first word must be a token"),
+        (f"Cy {ANN}c teach", "write a token, then ask or teach, then a name"),
+        (f"{ANN}c teach", "then a name"),
+        (f"{ANN}c admin Cy", "ask or teach"),
+        (f"{ANN}c ask Cy # was {ANN}d", "a comment needs a line of its own"),
+        (f"{ANN}c ask {'y' * 101}", "up to 100 printable"),
+        (f"{ANN}c ask M\udcfcller", "UTF-8"),
+    ],
+)
+def test_a_bad_line_of_users_is_named_but_not_shown(users, line, cause):
+    users.write_bytes((USERS + line).encode(errors="surrogateescape"))
+    with pytest.raises(UsageError, match=f"users.txt, line 5: .*{cause}") as error:
+        access_for("::1", "::1", [], {"MLNB_TOKEN": SHARED}, users_path=str(users))
+    assert "secret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "cannot read"), ("# Nobody\n", "there is no user"), ("\n" * 1_000_001, "at most 1,000,000")],
+    ids=["missing", "empty", "huge"],
+)
+def test_a_server_does_not_start_without_its_users(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "users.txt").write_text(content)
+    with pytest.raises(UsageError, match=f"users.txt: .*{cause}"):
+        access_for("::1", "::1", [], {}, users_path=str(tmp_path / "users.txt"))
 
 
 @pytest.mark.slow

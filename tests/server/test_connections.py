@@ -15,13 +15,17 @@ from mlnb.server import limits
 
 BODY = b'{"text": "dough", "model": "kitchen"}'
 OFFER = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
-PROBE = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
+PROBE = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 # More than the operating system buffers.
-LARGE_REPLIES = b"GET /static/swagger-ui-bundle.js HTTP/1.1\r\nHost: a\r\n\r\n" * 40
+LARGE_REPLIES = b"GET /static/swagger-ui-bundle.js HTTP/1.1\r\nHost: localhost\r\n\r\n" * 40
 
 
 def post(body=BODY, headers=b""):
-    return b"POST /predict HTTP/1.1\r\nHost: a\r\n%sContent-Length: %d\r\n\r\n%s" % (headers, len(body), body)
+    return b"POST /predict HTTP/1.1\r\nHost: localhost\r\n%sContent-Length: %d\r\n\r\n%s" % (
+        headers,
+        len(body),
+        body,
+    )
 
 
 def reply_from(connection):

@@ -19,8 +19,8 @@ from server.serving import KERNEL_COUNTER, eventually, refusal, running, tiny_mo
 import mlnb
 from mlnb.cli.app import run
 from mlnb.server import limits
+from mlnb.server.access import access_for
 from mlnb.server.metrics import Metrics
-from mlnb.server.middleware import access_for
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.workers import SerialWorker
 
@@ -232,7 +232,7 @@ def test_swaps_drop_no_request_and_sigterm_ends_the_server(path, tmp_path):
         assert seen == {"tree", "wood", "timber"}
         assert client.base_url.host == "127.0.0.1"
         with socket.create_connection(("127.0.0.1", client.base_url.port)) as leaver:
-            leaver.sendall(b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\n{")
+            leaver.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
         eventually(lambda: 'route="/predict",status="408"' in client.get("/metrics").text)
         client.process.terminate()
         assert client.process.wait() == 143

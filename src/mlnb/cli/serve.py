@@ -20,11 +20,15 @@ _EXTRA_MODULES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client"
     "allowed_hosts",
     metavar="NAME",
     multiple=True,
-    help="A name by which browsers may call a server that has no token, beside localhost. Repeatable.",
+    help="A name by which a server without a token may be called, beside localhost. Repeatable.",
 )
 @click.option(
     "--learn", is_flag=True, help="Take corrections, and keep them in MODEL.history and in the model."
 )
+@click.option(
+    "--users", metavar="FILE", help="Who may call: a line each, with a token, then ask or teach, then a name."
+)
+@click.option("--show-documents", is_flag=True, help="Let replies hold text of the training documents.")
 @click.option(
     "--cors",
     metavar="ORIGIN",
@@ -41,6 +45,8 @@ def serve(
     port: int,
     allowed_hosts: tuple[str, ...],
     learn: bool,
+    users: str | None,
+    show_documents: bool,
     cors: tuple[str, ...],
     access_log: bool,
     assignments: tuple[str, ...],
@@ -48,8 +54,9 @@ def serve(
 ) -> None:
     """Answer over HTTP, and show a page for trying the models.
 
-    Each model is named by its file's stem, and is swapped when its file changes. If the environment variable
-    MLNB_TOKEN is set, clients must send it as a bearer token. Beyond loopback, --learn needs one.
+    Each model is named by its file's stem, and is swapped when its file changes. With --users, or if the
+    environment variable MLNB_TOKEN is set, clients must send a bearer token. Beyond loopback, --learn
+    needs one.
     """
     settings = options.settings_from(assignments)
     for module in _EXTRA_MODULES:
@@ -67,6 +74,8 @@ def serve(
         learns=learn,
         cors=cors,
         access_log=access_log,
+        users_path=users,
+        shows_documents=show_documents,
     )
 
 

@@ -280,4 +280,4 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
         except ValidationError as error:
             raise invalid(error) from None
         if asked is not None:
-            await learner.learn(asked)
+            await learner.learn(request, asked)

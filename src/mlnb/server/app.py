@@ -14,11 +14,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mlnb import __version__
 from mlnb.server import limits
+from mlnb.server.access import Access, Session, session_of
 from mlnb.server.annif import add_annif_routes
 from mlnb.server.learning import LEARNING_REFUSALS, Learner, LearnReply, LearnRequest
 from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
-from mlnb.server.middleware import Access, RequestMiddleware
+from mlnb.server.middleware import RequestMiddleware
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import (
     REFUSALS,
@@ -93,8 +94,8 @@ def make_app(
     )
     for kind in (*REFUSALS, Exception):
         app.add_exception_handler(kind, _answer_error)
-    access = access or Access()
-    learner = Learner(registry, access)
+    access = access or Access(learns=registry.learns)
+    learner = Learner(registry)
     _add_own_routes(app, registry, batcher, metrics)
     _add_correcting_routes(app, registry, learner)
     add_annif_routes(app, registry, batcher, learner)
@@ -103,7 +104,7 @@ def make_app(
         RequestMiddleware, access=access, metrics=metrics, access_log=access_log, capacity=capacity
     )
     _drop_python_examples(app.openapi())
-    if access.token is not None:
+    if access.users is not None:
         _document_token(app.openapi())
     return app
 
@@ -152,6 +153,11 @@ def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, met
         """The models in service."""
         return ModelList(models=[served.summary for served in registry.models.values()])
 
+    @app.get("/session", tags=["labelling"], responses=documented(401))
+    async def show_session(request: Request) -> Session:
+        """Who the caller is, and what they may do."""
+        return session_of(request)
+
     @app.get("/metrics", tags=["operations"], response_class=PlainTextResponse, responses=documented(401))
     async def show_metrics() -> Response:
         """Figures for Prometheus."""
@@ -186,7 +192,7 @@ def _add_correcting_routes(app: FastAPI, registry: ModelRegistry, learner: Learn
             asked = LearnRequest.model_validate_json(await learner.body_of(request))
         except ValidationError as error:
             raise invalid(error) from None
-        return Response(to_json(await learner.learn(asked)), media_type=_JSON)
+        return Response(to_json(await learner.learn(request, asked)), media_type=_JSON)
 
 
 def _add_pages(app: FastAPI) -> None:

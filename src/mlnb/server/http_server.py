@@ -23,10 +23,11 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 from mlnb.errors import MlnbError
 from mlnb.reporting import log
 from mlnb.server import limits
+from mlnb.server.access import access_for
 from mlnb.server.app import make_app, name_model_in_examples
 from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
-from mlnb.server.middleware import CLIENT_LEFT, access_for
+from mlnb.server.middleware import CLIENT_LEFT
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import problem
 from mlnb.server.workers import Batcher
@@ -55,11 +56,16 @@ def run(
     learns: bool,
     cors: Sequence[str],
     access_log: bool,
+    users_path: str | None,
+    shows_documents: bool,
 ) -> None:
     """Serve until a signal raises an exception in this thread, then finish the requests under way."""
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        access, metrics = access_for(host, address, allowed_hosts, os.environ, cors, learns), Metrics()
+        access = access_for(
+            host, address, allowed_hosts, os.environ, cors, learns, users_path, shows_documents
+        )
+        metrics = Metrics()
         registry = ModelRegistry(paths, settings, metrics, learns)
         capacity = Capacity(connections=_allow_connections(DEFAULT_CAPACITY.connections))
         batcher = Batcher(registry, thread_count(threads), metrics, capacity)

@@ -14,8 +14,8 @@ from mlnb.io.tables.labels import clean_label
 from mlnb.records import Schema
 from mlnb.reporting import log
 from mlnb.server import limits
+from mlnb.server.access import teacher_of
 from mlnb.server.live_model import LiveModel
-from mlnb.server.middleware import Access
 from mlnb.server.records import Record, as_table, find_columns, keys_of, read_by_schema
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import DocumentId, Label, invalid, with_known_fields
@@ -83,7 +83,11 @@ class LearnRequest(BaseModel):
     )
 
     model: str | None = Field(None, description="The model's name. Needed when there are several.")
-    user: str = Field("", max_length=USER_CHARACTERS, description="Who makes the change, for the history.")
+    user: str = Field(
+        "",
+        max_length=USER_CHARACTERS,
+        description="Who makes the change, for the history. With `--users`, the token decides.",
+    )
     revert: list[_ChangeNumber] = Field(
         default_factory=list,
         max_length=limits.TEXTS,
@@ -143,25 +147,20 @@ LEARNING_REFUSALS = 401, 403, 404, 408, 409, 413, 415, 422, 503, 507
 class Learner:
     """What /learn and Annif's route share."""
 
-    def __init__(self, registry: ModelRegistry, access: Access) -> None:
-        self._registry, self._access, self._worker = registry, access, SerialWorker("mlnb-learner")
+    def __init__(self, registry: ModelRegistry) -> None:
+        self._registry, self._worker = registry, SerialWorker("mlnb-learner")
 
     async def body_of(self, request: Request) -> bytes:
         """The body of a request that may teach."""
-        if not self._registry.learns:
-            raise HTTPException(403, "this server does not learn: start mlnb serve with --learn")
-        if not self._access.may_teach(request.headers):
-            raise HTTPException(
-                403,
-                "a page of another origin may not teach; if it is yours, start mlnb serve with --cors ORIGIN",
-            )
+        teacher_of(request)
         # No page can send this type to another origin unless a preflight allows it.
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise HTTPException(415, "send the header Content-Type: application/json")
         return await request.body()
 
-    async def learn(self, asked: LearnRequest) -> dict[str, Any]:
+    async def learn(self, request: Request, asked: LearnRequest) -> dict[str, Any]:
         """The reply, shaped as LearnReply."""
+        asked.user = teacher_of(request, asked.user)
         live = self._registry.find_live(asked.model)
         self._registry.require_ready()
         return await self._worker.run(lambda: _learn(live, asked))

@@ -30,6 +30,9 @@ FOUND_LABELS = 100
 # Of all the documents in a request to learn, and of its label_names.
 LEARNT_LABELS = 10_000
 FORGOTTEN_IDS = 10_000
+# Of --users.
+USERS_FILE_CHARACTERS = 1_000_000
+SHORTEST_TOKEN = 24
 
 # Waiting requests to learn, and apart from them searches for labels.
 QUEUED_CALLS = 1000

@@ -31,7 +31,7 @@ _PROBLEM_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1
 _STATUS_MEANINGS = {
     400: "The vocabulary has no names in that language.",
     401: "The server has a token, and the request lacks it.",
-    403: "The server does not learn, or the request comes from a foreign page.",
+    403: "The server does not learn, the caller may not teach, or the request comes from a foreign page.",
     404: "There is no such model.",
     408: "The body came too slowly.",
     409: "A record has changed since the revision that the request saw, so nothing has changed.",
