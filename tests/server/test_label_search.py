@@ -2,6 +2,7 @@
 
 import pytest
 from server.serving import TEA, refusal, running_here
+from vocabularies import LABELS, TEXTS, TURTLE, K, short
 
 import mlnb
 
@@ -14,6 +15,7 @@ NAMES = {
     "6": "C++ (language)",
     "7": "Łódź Straße",
     "pop-art": "Warhol",
+    "food_safety": "Email",
 }
 DROPPED = ["0", "art"]
 
@@ -49,7 +51,11 @@ def labels_found(server, text, limit):
         ("lodz\nstrasse", ["7"]),
         ("artist art", []),
         (".*", []),
-        ("", ["1", "2", "3", "4", "5", "6", "7", "pop-art"]),
+        ("", ["1", "2", "3", "4", "5", "6", "7", "food_safety", "pop-art"]),
+        ("food safety", ["food_safety"]),
+        ("Safety, foo", ["food_safety"]),
+        ("e-mail", ["food_safety"]),
+        ("world art", ["4"]),
     ],
 )
 def test_whole_names_come_first_then_starts_then_words_then_parts(servers, text, found):
@@ -60,10 +66,72 @@ def test_whole_names_come_first_then_starts_then_words_then_parts(servers, text,
 
 def test_the_route_gives_names_and_has_limits(client):
     assert client.get("/labels?model=kitchen&q=krauter").json() == {
-        "labels": [{"label": TEA, "name": "Tee & Kräuter"}]
+        "labels": [{"label": TEA, "name": "Tee & Kräuter"}],
+        "exact": None,
     }
     assert client.get("/labels?model=tiny.v2&limit=1").json() == {
-        "labels": [{"label": "fish", "name": "fish"}]
+        "labels": [{"label": "fish", "name": "fish"}],
+        "exact": None,
     }
     for query in ("model=kitchen&limit=101", f"model=kitchen&q={'a' * 201}", "q=tea"):
         assert refusal(client.get(f"/labels?{query}"), 422)
+
+
+@pytest.fixture(scope="module")
+def catalogue(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("catalogue")
+    more = """k:ale a skos:Concept ; skos:prefLabel "ale"@en ; skos:notation "33.44" .
+        k:beer a skos:Concept ; skos:prefLabel "beer"@en ; skos:notation "3.3" .
+        k:drinks a skos:Concept ; skos:prefLabel "drinks"@en ; skos:notation "33" ."""
+    (folder / "kitchen.ttl").write_text(TURTLE + more, encoding="utf-8")
+    mlnb.train(TEXTS, LABELS, vocabulary=folder / "kitchen.ttl").save(folder / "kitchen.mlnb")
+    with running_here(folder / "kitchen.mlnb", learns=True) as client:
+        yield client
+
+
+def test_notations_are_found_and_the_exact_one_comes_first(catalogue):
+    assert short(labels_found(catalogue, "33", 10)) == ["drinks", "ale"]
+    assert short(labels_found(catalogue, "3.3", 10)) == ["beer"]
+    assert short(labels_found(catalogue, "64", 10)) == ["bread", "fish"]
+
+
+def test_labels_are_found_and_described_in_a_language(catalogue):
+    bread = {"label": K + "bread", "name": "bröd", "notation": "64.1", "broader": ["mat"]}
+    assert catalogue.get("/labels?q=brod&language=sv").json() == {"labels": [bread], "exact": None}
+    assert catalogue.get("/labels?q=loaves&language=sv").json()["labels"] == [bread]
+    assert catalogue.get("/labels?q=brod").json()["labels"] == []
+    asked = {"label": [K + "fish", "gone", K + "bread"], "language": "sv"}
+    fish = {"label": K + "fish", "name": "fish", "notation": "64.2", "broader": ["mat"]}
+    described = catalogue.get("/labels", params=asked).json()["labels"]
+    assert described == [fish, {"label": "gone", "name": "gone"}, bread]
+    assert "only in en, fi, sv" in refusal(catalogue.get("/labels?q=a&language=de"), 422)
+    (model,) = catalogue.get("/models").json()["models"]
+    assert (model["languages"], model["closed_vocabulary"]) == (["en", "fi", "sv"], False)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "exact"),
+    [
+        ("Fish ", "fish"),
+        ("kala", "fish"),
+        ("64.1", "bread"),
+        ("buns", "bread"),
+        (f"<{K}tea>", "tea"),
+        ("fis", None),
+    ],
+)
+def test_exact_is_the_label_that_a_correction_gets(catalogue, spelling, exact):
+    found = catalogue.get("/labels", params={"q": spelling}).json()
+    assert found["exact"] == (exact and K + exact)
+    reply = catalogue.post("/learn", json={"documents": [{"text": "a treat", "labels": [spelling]}]}).json()
+    (answer,) = catalogue.post("/predict", json={"text": "a treat"}).json()["predictions"]
+    assert (answer["labels"], bool(reply["new_labels"])) == ([found["exact"] or spelling], not exact)
+    assert catalogue.post("/learn", json=reply["undo"]).is_success
+
+
+def test_a_path_is_exact_in_any_spelling_and_has_its_parent(start, tmp_path):
+    paths = [["Home > Seats > Stools"], ["Garden > Tools"]]
+    mlnb.train(["three legs", "sharp spade"], paths, label_path=">").save(tmp_path / "shop.mlnb")
+    found = start(tmp_path / "shop.mlnb").get("/labels", params={"q": "Home>Seats>Stools"}).json()
+    stools = {"label": paths[0][0], "name": "Stools", "broader": ["Seats"]}
+    assert found == {"labels": [stools], "exact": paths[0][0]}

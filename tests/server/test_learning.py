@@ -57,7 +57,7 @@ def test_the_next_prediction_and_every_reader_have_the_correction(learner, path)
         (TEA, "Tee & Kräuter", 1),
     ]
     assert sorted(mlnb.load(path).predict([text])[0].labels) == ["crème", TEA]
-    assert learner.get("/labels?q=BRULE").json() == {"labels": [{"label": "crème", "name": "Crème brûlée"}]}
+    assert learner.get("/labels?q=BRULE").json()["labels"] == [{"label": "crème", "name": "Crème brûlée"}]
     again = learn(learner, document)
     assert (again["added"], again["replaced"], again["new_labels"]) == (0, 1, [])
     assert sizes(learner) == (documents + 1, labels + 1)
@@ -77,7 +77,7 @@ def test_undo_takes_back_one_request_after_another(learner, identity):
     assert answer(learner, text) == {"labels": ["rare"], "names": ["rare"], "scores": [1]}
     assert learner.post("/learn", json=first["undo"]).json()["undo"] is None
     assert (answer(learner, text)["labels"], sizes(learner)) == before
-    assert learner.get("/labels?q=rare").json() == {"labels": []}
+    assert learner.get("/labels?q=rare").json() == {"labels": [], "exact": None}
 
 
 @pytest.mark.parametrize("identity", [{}, {"id": "u2"}])

@@ -122,7 +122,7 @@ class Predictor:
         only, exclude, language = (given.pop(name, None) for name in ("only", "exclude", "language"))
         self._threads = thread_count(given.pop("threads", None))
         self._cache, self._state, self._explains = cache, cache.state, explains
-        self._language = "" if language is None else _language_tag(cache.state, language)
+        self._language = "" if language is None else tag_of_names(cache.state, language)
         settings = {name: parse_value(name, value) for name, value in given.items()}
         if only is not None:
             # A narrow list's labels may stand far down the postings.
@@ -373,7 +373,7 @@ def _selection(
     return Selection(False, settings.threshold if is_usual else float(threshold or 0), fewest, most)
 
 
-def _language_tag(state: ModelState, wanted: Any) -> str:
+def tag_of_names(state: ModelState, wanted: Any) -> str:
     """The model's tag for this language; empty if its usual names are in it."""
     known = state.languages
     if not (found := variants_of(wanted, known) if isinstance(wanted, str) else []):

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mlnb import __version__
+from mlnb.model.label_descriptions import describe_labels
 from mlnb.server import limits
 from mlnb.server.access import Access, Session, session_of
 from mlnb.server.annif import add_annif_routes
@@ -24,7 +25,9 @@ from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import (
     REFUSALS,
     Health,
+    Label,
     LabelList,
+    Language,
     ModelList,
     PredictReply,
     PredictRequest,
@@ -174,10 +177,20 @@ def _add_correcting_routes(app: FastAPI, registry: ModelRegistry, learner: Learn
         model: Annotated[str | None, Query(description="Needed when there are several.")] = None,
         q: Annotated[str, Query(max_length=limits.QUERY_CHARACTERS, description="The text to find.")] = "",
         limit: Annotated[int, Query(ge=1, le=limits.FOUND_LABELS)] = 10,
-    ) -> Any:
-        """The labels that hold a text, or have a name that does, ignoring case and accents."""
+        label: Annotated[
+            list[Label] | None, Query(max_length=limits.LABELS, description="Describe these instead.")
+        ] = None,
+        language: Annotated[Language | None, Query(description="That of the names.")] = None,
+    ) -> Response:
+        """Find labels by their names and notations, ignoring case, accents, punctuation and word order."""
         served = registry.find(model)
-        return {"labels": await searcher.run(lambda: served.find_labels(q, limit))}
+
+        def reply() -> dict[str, Any]:
+            if label:
+                return {"labels": [*describe_labels(served.state, label, language).values()], "exact": None}
+            return served.label_search.find(served.state, q, limit, language)
+
+        return Response(to_json(await searcher.run(reply)), media_type=_JSON)
 
     @app.post(
         "/learn",

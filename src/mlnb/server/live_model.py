@@ -16,10 +16,11 @@ from mlnb.errors import MlnbError, ModelError
 from mlnb.files import FileVersion, check_writable, version_of
 from mlnb.model import Model
 from mlnb.reporting import captured, log
+from mlnb.server.label_search import LabelSearch
 from mlnb.server.limits import DEFAULT_WAITS, CheckpointWaits
 from mlnb.server.metrics import Metrics
 from mlnb.server.schemas import ModelSummary
-from mlnb.server.served import LabelSearch, ServedModel, schema_summary
+from mlnb.server.served import ServedModel, schema_summary
 from mlnb.server.teaching import Taught, Teaching, taught
 from mlnb.state import DocumentStore
 from mlnb.storage.history import History, history_path
@@ -335,6 +336,8 @@ class LiveModel:
             documents=state.sizes.documents,
             modified=modified.isoformat(),
             learns=self._learns,
+            languages=state.languages,
+            closed_vocabulary=state.labels.scheme is not None and state.labels.scheme.is_closed,
             columns=schema_summary(state),
         )
         served = ServedModel(Model(state), summary, self._settings, LabelSearch(state.labels))

@@ -176,6 +176,9 @@ class ModelSummary(BaseModel):
     documents: int = Field(description="How many it was trained on.")
     modified: str = Field(description="When the file in service was written, in ISO 8601.")
     learns: bool = Field(description="Whether the server takes corrections.")
+    queue: bool = Field(default=False, description="Whether it has a queue of records to review.")
+    languages: list[str] = Field(description="Those in which it has names, the usual one first.")
+    closed_vocabulary: bool = Field(description="Whether it refuses new labels.")
     # Pydantic has a method named `schema`.
     columns: SchemaSummary = Field(serialization_alias="schema")
 
@@ -187,10 +190,13 @@ class ModelList(BaseModel):
 class FoundLabel(BaseModel):
     label: str
     name: str = Field(description="Its first name, or else the label.")
+    notation: str = Field(default_factory=str, description="Present if its vocabulary gives one.")
+    broader: list[str] = Field(default_factory=list, description="Its parents' names, if it has parents.")
 
 
 class LabelList(BaseModel):
     labels: list[FoundLabel] = Field(description="Best first.")
+    exact: str | None = Field(description="The label that /learn would take `q` for. Null if there is none.")
 
 
 class Health(BaseModel):
