@@ -29,12 +29,6 @@ class RecordKeys(NamedTuple):
     text_key: int
     content_key: int
 
-    @staticmethod
-    def is_saved(value: Any) -> bool:
-        """Whether this is what JSON makes of one."""
-        kinds = list(map(type, value)) if isinstance(value, list) else []
-        return kinds == [bool, int, int, int] and all(0 <= key < 1 << 64 for key in value)
-
     @property
     def content(self) -> int:
         return self.content_key or self.text_key

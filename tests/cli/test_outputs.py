@@ -163,11 +163,11 @@ def test_an_output_that_a_person_has_edited_is_kept(mlnb, call, output, edit):
     assert contents() == before
 
 
-def test_an_output_may_not_take_the_name_of_a_journal(mlnb):
-    assert mlnb("predict", "model.mlnb", "test.tsv", "-o", "model.mlnb.journal").failed(
-        2, "a model's journal"
+def test_an_output_may_not_take_the_name_of_a_history(mlnb):
+    assert mlnb("predict", "model.mlnb", "test.tsv", "-o", "model.mlnb.history").failed(
+        2, "a model's history"
     )
-    assert not Path("model.mlnb.journal").exists()
+    assert not Path("model.mlnb.history").exists()
 
 
 def test_a_worksheet_that_is_filled_in_during_the_next_run_is_kept(mlnb):

@@ -289,7 +289,7 @@ class Server(contextlib.ExitStack):
 
     def apply(self, edit):
         if not (edit.replace or edit.forget):
-            # What /learn cannot do, the command does to the file in service and its journal.
+            # What /learn cannot do, the command does to the file in service and its history.
             with self.following_the_file():
                 return Command(self.path, self.capfd).apply(edit)
         body = {"documents": edit.records, "forget": edit.forget, "label_names": edit.names}

@@ -7,18 +7,18 @@ import unicodedata
 import pyarrow as pa
 import pytest
 from corpora import corpus, file_bytes, pending, rebuilt
+from storage.journals import write_journal
 from storage.released import record
 
 import mlnb
+from mlnb.corrections import Correction
 from mlnb.records import Documents
 from mlnb.server.live_model import LiveModel
 from mlnb.server.metrics import Metrics
-from mlnb.storage.journal import appending, journal_of
+from mlnb.server.teaching import Teaching
 from mlnb.strings import Strings
 from mlnb.text.content import content_keys_of
 from mlnb.text.words import string_keys
-from mlnb.update.history import Correction, Corrections
-from mlnb.update.store import DocumentKey
 
 TEXTS, LABELS = corpus(200)
 LEAD = " ".join(TEXTS[:8])
@@ -143,30 +143,29 @@ def test_an_older_models_snippets_spare_the_records_that_are_plainly_others(tmp_
     assert documents(old.update([f"< {text}"], [["new"]], replace=True)) == documents(old) + 1
 
 
-def write_older_entries(path, *entries):
-    for entry in entries:
-        with appending(journal_of(path)) as appender:
-            appender.append(entry._replace(version=2).to_json())
-
-
 def test_an_older_journal_does_on_its_own_model_what_was_acknowledged(tmp_path):
     path, own_id = record.unpack("0.2.0", "accurate", tmp_path), "cafe\u0301"
     before, spelt = documents(mlnb.load(path)), int(string_keys(Strings.of([own_id]))[0])
     corrections = [Correction("Zebra finch!", ["s1"], own_id), Correction("zebra finch", ["s2"])]
-    write_older_entries(path, *(Corrections([each]) for each in corrections))
+    entries = [{"documents": [each]} for each in corrections]
+    write_journal(path, *entries)
     model = mlnb.load(path)
     assert (documents(model), pinned(model, None, "ZEBRA FINCH")) == (before + 1, ["s2"])
     assert b"finch!" not in file_bytes(model)
-    write_older_entries(path, Corrections(forget=[DocumentKey(spelt)]))
+    write_journal(path, *entries, {"forget": [spelt]})
     assert b"zebra" not in file_bytes(mlnb.load(path))
 
 
 def test_a_retrained_model_takes_a_journal_record_by_record(tmp_path):
     trained(*REPORTS).save(path := tmp_path / "m.mlnb")
-    write_older_entries(path, Corrections([Correction("Annual report", ["any"])]))
+    write_journal(path, {"documents": [Correction("Annual report", ["any"])]})
     live = LiveModel("m", str(path), {}, Metrics(), learns=True)
-    live.learn(
-        [Correction("Annual report", ["first"], "r1"), Correction("Annual report", ["second"], "r2")], [], {}
+    live.teach(
+        Teaching(
+            [Correction("Annual report", ["first"], "r1"), Correction("Annual report", ["second"], "r2")],
+            [],
+            {},
+        )
     )
     live.checkpoint()
     trained(*REPORTS).save(path)

@@ -124,6 +124,7 @@ def running_here(
     if warm:
         registry.warm_up()
     with (
+        contextlib.closing(registry),
         socket.create_server(("127.0.0.1", 0)) as listener,
         contextlib.closing(Batcher(registry, threads, metrics, capacity, answer)) as batcher,
         serving(make_app(registry, batcher, metrics, access, capacity=capacity), listener, capacity),

@@ -1,4 +1,4 @@
-"""A model's file, its journal, and all who write them: servers, checkpoints, updates and retrainings."""
+"""A model's file, its history, and all who write them: servers, checkpoints, updates and retrainings."""
 
 import errno
 import os
@@ -7,21 +7,21 @@ import shutil
 import time
 from pathlib import Path
 
-import httpx
 import pytest
 from corpora import corpus, micro_f1, shared_model
-from server.serving import refusal, running
+from server.serving import running
+from server.teachers import changes_of, forget, on_disk, polled, teach, undo
+from server.teachers import live_model as server
 from storage.released import record
 
 import mlnb
 from benchmarks import kills
 from mlnb.cli.app import run
 from mlnb.corrections import Correction
-from mlnb.server.app import make_app
 from mlnb.server.limits import CheckpointWaits
-from mlnb.server.live_model import CheckpointSchedule, LiveModel
+from mlnb.server.live_model import CheckpointSchedule
 from mlnb.server.metrics import Metrics
-from mlnb.server.registry import ModelRegistry
+from mlnb.server.teaching import Teaching
 from mlnb.update.store import ids_of, live_rows
 from mlnb.update.store import labels_of as labels_of_rows
 
@@ -40,24 +40,6 @@ def retrain(*flags, output="tags.mlnb"):
     return run(["train", "train.csv", "-o", output, *flags])
 
 
-def server(learns=True, path="tags.mlnb", metrics=None, **waits):
-    return LiveModel("tags", path, {}, metrics or Metrics(), learns, CheckpointWaits(**waits))
-
-
-def teach(live, key, text, *labels, names=None):
-    return live.learn([Correction(text, list(labels), key)], [], names or {})[0]
-
-
-def forget(live, *ids):
-    return live.learn([], ids, {})[0]
-
-
-def polled(live):
-    live.poll()
-    live.poll()
-    return live.served.model
-
-
 def labels_of(model, *texts):
     return [sorted(each.labels) for each in model.predict(texts)]
 
@@ -66,26 +48,22 @@ def count(model):
     return model.describe()["documents"]
 
 
-def on_disk():
-    return b"".join(each.read_bytes() for each in Path().iterdir() if "mlnb" in each.name)
-
-
 def alone():
-    """The model file without its journal."""
+    """The model file without its history."""
     return mlnb.load(shutil.copy("tags.mlnb", "copy"))
 
 
 def test_a_checkpoint_keeps_what_comes_meanwhile_and_is_no_swap(monkeypatch, caplog):
-    def save(*arguments):
+    def replace(*arguments, real=os.replace, **folders):
         teach(live, "b", "oak fin", "bird")
-        write(*arguments)
+        real(*arguments, **folders)
         teach(live, "c", "elm fin", "bird")
         assert labels_of(polled(live), "oak song") == [["fish"]]
 
-    live, write = server(), mlnb.Model.save
+    live = server()
     teach(live, "a", "oak song", "fish")
     assert count(alone()) == 4
-    monkeypatch.setattr(mlnb.Model, "save", save)
+    monkeypatch.setattr(os, "replace", replace)
     live.checkpoint()
     assert count(alone()) == 5
     for model in (polled(live), mlnb.load("tags.mlnb")):
@@ -101,26 +79,27 @@ def test_a_retrained_model_takes_over_saved_and_unsaved_corrections(capfd):
     teach(live, "o", "oak bark", "fish")
     forget(live, "e")
     live.checkpoint()
-    assert b"draft" not in on_disk()
+    assert b"draft" not in Path("tags.mlnb").read_bytes()
     teach(live, None, "pike song", "tree")
     capfd.readouterr()
     assert retrain() == 0
-    assert "to start afresh without them, delete that file" in capfd.readouterr().err
+    said = capfd.readouterr().err
+    assert "corrections carried over: 3; erased documents kept out: 1" in said
+    assert "5 documents" in said
     for model in (polled(live), mlnb.load("tags.mlnb")):
         assert labels_of(model, "oak song", "oak bark", "pike song") == [["moss"], ["fish"], ["tree"]]
         assert (model.predict(["oak song"])[0].names, count(model)) == (["Mosses"], 5)
-    os.remove("tags.mlnb.journal")
-    assert count(mlnb.load("tags.mlnb")) == 4
+    live.close()
+    os.remove("tags.mlnb.history")
+    assert (retrain(), count(mlnb.load("tags.mlnb"))) == (0, 4)
 
 
-def test_twins_that_an_undo_restored_keep_their_own_labels_in_the_journal():
+def test_copies_in_one_request_keep_their_own_labels():
     live = server()
-    twins = [Correction("oak song", [label], None, False) for label in ("tree", "bird")]
-    live.learn(twins, [], {})
-    before = Path("tags.mlnb.journal").read_bytes().splitlines()[1:]
-    live.checkpoint()
-    assert count(alone()) == 6
-    assert Path("tags.mlnb.journal").read_bytes().splitlines()[1:] == before
+    live.teach(Teaching([Correction("oak song", [label], None, False) for label in ("tree", "bird")]))
+    assert [each.after for each in changes_of()] == [["tree"], ["bird"]]
+    assert count(mlnb.load("tags.mlnb")) == 6
+    assert (retrain(), count(alone())) == (0, 6)
 
 
 def test_an_update_in_place_and_a_server_lose_nothing_of_each_other():
@@ -136,7 +115,7 @@ def test_an_update_in_place_and_a_server_lose_nothing_of_each_other():
         assert count(model) == 7
 
 
-def test_what_an_update_removes_leaves_the_journal_too():
+def test_what_an_update_removes_leaves_the_history_too():
     live = server()
     teach(live, "secret-id", "quuxitis song", "fish")
     teach(live, "b", "oak fin", "bird", "moss")
@@ -161,10 +140,10 @@ def test_saving_a_model_that_was_loaded_before_a_checkpoint_loses_nothing():
     assert (labels_of(polled(live), "oak fin"), count(live.served.model)) == ([["bird"]], 5)
 
 
-def test_servers_share_the_journal():
+def test_servers_share_the_history():
     one, other, reader = server(), server(), server(learns=False)
     teach(one, "a", "oak song", "fish")
-    assert teach(other, "a", "oak song", "bird").changes.replaced == 1
+    assert teach(other, "a", "oak song", "bird").replaced == 1
     reader.poll()
     assert labels_of(reader.served.model, "oak song") == [["bird"]]
     other.checkpoint()
@@ -184,88 +163,217 @@ def test_a_model_that_cannot_take_corrections_does_not_get_in_their_way(capfd, c
     assert "could not take the corrections in" in capfd.readouterr().err
     with pytest.raises(mlnb.OutputError, match="choose another name, or delete that file first"):
         mlnb.load("tags.mlnb").slim().save("tags.mlnb")
-    assert run(["predict", "tags.mlnb", "train.csv", "-o", "tags.mlnb.journal", "--force"]) == 2
+    assert run(["predict", "tags.mlnb", "train.csv", "-o", "tags.mlnb.history", "--force"]) == 2
     assert on_disk() == before
     retrain("--preset", "fast", output="fast")
     os.replace("fast", "tags.mlnb")
     before = on_disk()
     assert count(mlnb.load("tags.mlnb")) == count(server(learns=False).served.model) == 4
-    assert caplog.text.count("its corrections are left out") == 2
+    assert caplog.text.count("its changes are left out") == 2
     assert labels_of(polled(live), "oak song") == [["fish"]]
     live.checkpoint()
     assert on_disk() == before
 
 
-def test_a_damaged_journal_stops_readers_but_not_a_running_server(caplog):
-    live, reader = server(), server(learns=False)
-    teach(live, "a", "oak song", "fish")
-    teach(live, "b", "oak fin", "bird")
-    file = Path("tags.mlnb.journal")
-    file.write_bytes(file.read_bytes().replace(b"song", b"sung"))
-    with pytest.raises(mlnb.ModelError, match=r"tags\.mlnb\.journal, line 2: the journal is damaged"):
+def test_a_damaged_history_stops_readers_but_not_a_running_server(caplog):
+    reader = server(learns=False)
+    Path("tags.mlnb.history").write_text("Dear diary" * 100)
+    with pytest.raises(mlnb.ModelError, match=r"tags\.mlnb\.history: this is not an mlnb history"):
         mlnb.load("tags.mlnb")
     assert count(polled(reader)) == 4
     assert caplog.text.count("still serving the earlier tags") == 1
 
 
-def test_repointing_a_link_says_that_the_corrections_stay_behind(caplog):
+def test_a_link_keeps_its_history_and_leaves_no_erased_text_behind():
     os.symlink("tags.mlnb", "link")
-    live = server(path="link")
+    live = server("link")
     teach(live, "a", "oak song", "fish")
-    live.checkpoint()
-    assert os.path.islink("link")
-    assert count(alone()) == 5
+    forget(live, "r")
     retrain(output="next.mlnb")
     os.remove("link")
     os.symlink("next.mlnb", "link")
-    assert count(polled(live)) == 4
-    assert "its corrections stay with the file that link led to before" in caplog.text
+    for model in (polled(live), mlnb.load("link")):
+        assert (labels_of(model, "oak song"), stored_ids(model)) == ([["fish"]], ["o", "p", "e", "a"])
+    live.checkpoint()
+    assert os.path.islink("link")
+    assert b"robin" not in on_disk()
+
+
+def test_a_link_follows_the_history_of_its_file_too():
+    teach(server(), "a", "quuxitis song", "fish")
+    os.symlink("tags.mlnb", "link.mlnb")
+    assert count(mlnb.load("link.mlnb")) == 5
+    assert run(["update", "link.mlnb", "--forget", "a"]) == 0
+    assert b"quuxitis" not in on_disk()
+
+
+def test_a_clean_stop_leaves_the_model_whole():
+    live = server()
+    teach(live, "a", "oak song", "fish")
+    forget(live, "r")
+    live.close()
+    assert (labels_of(alone(), "oak song"), count(alone())) == ([["fish"]], 4)
+    assert b"robin" not in on_disk()
+
+
+@pytest.mark.slow
+def test_sigterm_is_a_clean_stop():
+    with running("tags.mlnb", "--learn") as client:
+        client.post("/learn", json={"documents": [{"text": "oak song", "labels": ["fish"]}]})
+    assert count(alone()) == 5
+
+
+def test_an_older_model_does_not_bring_an_erased_record_back():
+    older = Path("tags.mlnb").read_bytes()
+    assert run(["update", "tags.mlnb", "--forget", "r"]) == 0
+    Path("tags.mlnb").write_bytes(older)
+    assert stored_ids(mlnb.load("tags.mlnb")) == ["o", "p", "e"]
+    server(after_forgetting=(0, 0)).checkpoint_if_due()
+    assert b"robin" not in on_disk()
+
+
+def test_an_undo_leaves_later_training_data_alone():
+    live = server()
+    undo(live, teach(live, "new", "ash key", "fish"))
+    undo(live, teach(live, "o", "oak bark", "fish"))
+    Path("train.csv").write_text(TRAINING.replace("oak bark,tree", "oak bark,bird") + "new,ash key,tree\n")
+    assert retrain() == 0
+    model = mlnb.load("tags.mlnb")
+    assert (labels_of(model, "oak bark", "ash key"), count(model)) == ([["bird"], ["tree"]], 5)
+
+
+def test_a_correction_yields_to_a_mended_training_file_and_says_so(capfd):
+    teach(server(), "o", "oak bark", "fish")
+    Path("train.csv").write_text(TRAINING.replace("oak bark,tree", "oak bark,bird"))
+    assert retrain() == 0
+    assert "1 of the corrections did not carry over" in capfd.readouterr().err
+    assert labels_of(mlnb.load("tags.mlnb"), "oak bark") == [["bird"]]
+
+
+@pytest.mark.parametrize(
+    ("row", "is_added_again", "documents"),
+    [("r,robin song,bird", False, 3), ("r,robin song,bird", True, 4), ("r,wren nest,bird", False, 4)],
+)
+def test_an_erased_record_stays_out_until_it_is_added_again_and_its_id_is_free(
+    row, is_added_again, documents
+):
+    assert run(["update", "tags.mlnb", "--forget", "r"]) == 0
+    Path("again.csv").write_text(f"id,text,labels\n{row}\n")
+    if is_added_again:
+        assert run(["update", "tags.mlnb", "again.csv"]) == 0
+    Path("train.csv").write_text(TRAINING.replace("r,robin song,bird", row))
+    assert (retrain(), count(mlnb.load("tags.mlnb"))) == (0, documents)
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+def test_a_record_that_only_the_history_has_can_be_erased(by_command):
+    live = server(after_forgetting=(0, 0))
+    undo(live, teach(live, "secret-id", "quuxitis", "fish"))
+    if by_command:
+        assert run(["update", "tags.mlnb", "--forget", "secret-id"]) == 0
+    else:
+        assert forget(live, "secret-id").unknown_ids == []
+        live.checkpoint_if_due()
+    assert b"quuxitis" not in on_disk()
+    assert b"secret-id" not in on_disk()
+
+
+@pytest.mark.parametrize("next_use", [lambda: mlnb.load("tags.mlnb"), retrain], ids=["load", "retrain"])
+def test_what_was_forgotten_elsewhere_leaves_the_history_once_that_model_is_moved_back(next_use):
+    live = server()
+    teach(live, "a", "quuxitis song", "fish")
+    live.close()
+    assert run(["update", "tags.mlnb", "--forget", "a", "-o", "new.mlnb"]) == 0
+    assert count(mlnb.load("tags.mlnb")) == 5
+    os.replace("new.mlnb", "tags.mlnb")
+    next_use()
+    assert b"quuxitis" not in on_disk()
+    assert count(mlnb.load("tags.mlnb")) == 4
+
+
+@pytest.mark.parametrize("text", ["oak bark", "oak gall"])
+def test_a_record_that_was_forgotten_elsewhere_and_added_again_stays(text):
+    teach(server(), "a", "elm fin", "fish")
+    Path("again.csv").write_text(f"id,text,labels\no,{text},bird\n")
+    assert run(["update", "tags.mlnb", "again.csv", "--forget", "o", "-o", "new.mlnb"]) == 0
+    os.replace("new.mlnb", "tags.mlnb")
+    assert ["o" in stored_ids(mlnb.load("tags.mlnb")) for _ in range(2)] == [True, True]
+
+
+@pytest.mark.parametrize("labels", [("tree", "fish"), ("warm", "cold")])
+def test_a_deleted_models_history_is_set_aside_for_an_unrelated_one(labels, capfd):
+    live = server()
+    teach(live, "a", "quuxitis song", "fish")
+    live.close()
+    os.remove("tags.mlnb")
+    Path("train.csv").write_text("text,labels\nred,{}\ngreen,{}\n".format(*labels))
+    assert (retrain(), count(mlnb.load("tags.mlnb")), changes_of()) == (0, 2, [])
+    (aside,) = Path().glob("tags.mlnb.history.*")
+    assert aside.name in capfd.readouterr().err
+    aside.rename("kept.history")
+    assert [each.id for each in changes_of("kept")] == ["a"]
+    assert b"quuxitis" not in on_disk()
+
+
+def test_a_deleted_models_history_goes_to_its_retraining():
+    live = server()
+    teach(live, "a", "oak song", "fish")
+    live.close()
+    os.remove("tags.mlnb")
+    assert (retrain(), count(alone())) == (0, 5)
+
+
+def test_a_model_with_other_labels_that_is_moved_in_takes_nothing_over(caplog):
+    live = server()
+    teach(live, "a", "oak song", "fish")
+    mlnb.train(["red", "green"], [["warm"], ["cold"]]).save("other")
+    os.replace("other", "tags.mlnb")
+    assert count(mlnb.load("tags.mlnb")) == 2
+    assert "the history of a model with other labels" in caplog.text
+    assert count(polled(live)) == 5
+
+
+def test_an_update_and_a_server_that_change_one_record_are_entered_in_turn():
+    live = server()
+    teach(live, "o", "oak bark", "fish", user="ada")
+    model = mlnb.load("tags.mlnb").update(
+        [{"id": "o", "text": "oak bark", "labels": "moss"}], replace=True, user="bo"
+    )
+    teach(live, "o", "oak bark", "bird", user="ada")
+    teach(live, "a", "oak song", "bird", user="ada")
+    for _ in range(2):
+        model.save("tags.mlnb")
+    changes = [(each.user, each.before, each.after) for each in changes_of() if each.id == "o"]
+    assert changes == [("ada", ["tree"], ["fish"]), ("ada", ["fish"], ["bird"]), ("bo", ["bird"], ["moss"])]
+    for each in (alone(), polled(live)):
+        assert (labels_of(each, "oak bark"), count(each)) == ([["moss"]], 5)
+
+
+def test_python_begins_a_history_only_for_a_named_user():
+    model = mlnb.load("tags.mlnb")
+    model.update(["oak song"], [["fish"]], replace=True).save("plain.mlnb")
+    model.update(["oak song"], [["fish"]], replace=True, user="ada").save("named.mlnb")
+    assert [each.name for each in Path().glob("*.history")] == ["named.mlnb.history"]
+    (change,) = changes_of("named.mlnb")
+    assert (change.user, list(change.suggested)) == ("ada", model.predict(["oak song"])[0].labels)
 
 
 def disk_is_full(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.mark.anyio
-async def test_a_full_disk_refuses_a_request_and_changes_nothing(monkeypatch):
-    registry = ModelRegistry(["tags.mlnb"], {}, Metrics(), learns=True)
-    registry.warm_up()
-    body = {"documents": [{"text": "oak song", "labels": ["moss"]}], "forget": ["o"]}
-    transport = httpx.ASGITransport(make_app(registry, None, Metrics(), None))
-    async with httpx.AsyncClient(transport=transport, base_url="http://mlnb") as client:
-        before = registry.find(None), on_disk()
-        with monkeypatch.context() as patch:
-            patch.setattr(os, "fsync", disk_is_full)
-            assert "No space left" in refusal(await client.post("/learn", json=body), 507)
-        assert (registry.find(None), on_disk()) == before
-        assert (await client.post("/learn", json=body)).json()["forgotten"] == 1
-
-
-@pytest.mark.parametrize("failing", ["tags.mlnb", "tags.mlnb.journal"])
-def test_a_failed_checkpoint_loses_nothing_and_is_tried_again_later(monkeypatch, caplog, failing):
-    def replace(source, target, real=os.replace, **folders):
-        if Path(target).name == failing:
-            disk_is_full()
-        real(source, target, **folders)
-
+def test_a_failed_checkpoint_loses_nothing_and_is_tried_again_later(monkeypatch, caplog):
     live = server(after_forgetting=(0, 0))
     teach(live, "a", "oak song", "fish")
     teach(live, "b", "quuxitis", "fish")
     forget(live, "b")
     with monkeypatch.context() as patch:
-        patch.setattr(os, "replace", replace)
+        patch.setattr(os, "replace", disk_is_full)
         live.checkpoint_if_due()
         live.checkpoint_if_due()
     assert caplog.text.count("No space left") == 1
     assert count(live.served.model) == count(mlnb.load("tags.mlnb")) == 5
     monkeypatch.setattr(time, "monotonic", lambda real=time.monotonic: real() + 60)
-    # As a killed checkpoint leaves it.
-    shutil.copy("tags.mlnb.journal", ".tags.mlnb.journal.0123abcd.tmp")
     live.checkpoint_if_due()
     assert b"quuxitis" not in on_disk()
     assert count(alone()) == 5
@@ -302,7 +410,7 @@ def test_replaying_gives_what_the_server_had(seed):
             )
             for _ in range(draw.randrange(3))
         ]
-        live.learn(own, draw.sample(ids[:-1], draw.random() < 0.2), {})
+        live.teach(Teaching(own, draw.sample(ids[:-1], draw.random() < 0.2)))
         if step % 4 == 3:
             assert state(mlnb.load("tags.mlnb")) == state(live.served.model)
         if step == 20:
@@ -387,7 +495,7 @@ def train_on_copies(before=""):
 def test_forgetting_a_row_number_removes_one_of_its_copies(is_saved):
     train_on_copies()
     live = server()
-    assert [forget(live, "1").changes.forgotten for _ in range(2)] == [1, 0]
+    assert [forget(live, "1").forgotten for _ in range(2)] == [1, 0]
     if is_saved:
         live.checkpoint()
     for model in (live.served.model, server().served.model, mlnb.load("tags.mlnb")):

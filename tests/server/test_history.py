@@ -1,4 +1,4 @@
-"""What a journal's entries come to, after checkpoints, merges and retraining."""
+"""What a history's changes come to, after checkpoints, merges and retraining."""
 
 import pytest
 from corpora import corpus
@@ -7,6 +7,7 @@ import mlnb
 from mlnb.corrections import Correction
 from mlnb.server.live_model import LiveModel
 from mlnb.server.metrics import Metrics
+from mlnb.server.teaching import Teaching
 
 TEXTS, LABELS = corpus(200)
 SECRET = "zebrasecret w1 w2"
@@ -28,7 +29,7 @@ def live(path):
 
 
 def test_a_merge_brings_no_forgotten_correction_back(live, path):
-    live.learn([Correction(SECRET, ["typo"], "X")], [], {})
+    live.teach(Teaching([Correction(SECRET, ["typo"], "X")], [], {}))
     live.checkpoint()
     other = mlnb.train(*corpus(300, seed=1), calibrate=False, threads=1)
     mlnb.merge([other, mlnb.load(path).update(forget=["X"])]).save(path)
@@ -38,8 +39,8 @@ def test_a_merge_brings_no_forgotten_correction_back(live, path):
 
 @pytest.mark.parametrize("has_checkpoint", [False, True])
 def test_a_row_that_was_given_an_id_and_forgotten_stays_out_of_a_retrained_model(live, path, has_checkpoint):
-    live.learn([Correction(TEXTS[5], ["L001"], "X")], [], {})
-    live.learn([], ["X"], {})
+    live.teach(Teaching([Correction(TEXTS[5], ["L001"], "X")], [], {}))
+    live.teach(Teaching([], ["X"], {}))
     if has_checkpoint:
         live.checkpoint()
     trained().save(path)
@@ -48,7 +49,7 @@ def test_a_row_that_was_given_an_id_and_forgotten_stays_out_of_a_retrained_model
 
 def test_a_label_that_comes_back_gets_its_name(live, path):
     for labels, names in (["Q5"], {}), (["L001"], {}), (["Q5"], {"Q5": "Wading birds"}):
-        live.learn([Correction(SECRET, labels, "N")], [], names)
+        live.teach(Teaching([Correction(SECRET, labels, "N")], [], names))
     mlnb.load(path).save(path.with_name("copy.mlnb"))
     answers = [
         model.predict([SECRET, "wading birds"], top_k=1)
@@ -61,6 +62,6 @@ def test_a_label_that_comes_back_gets_its_name(live, path):
 def test_an_empty_correction_changes_the_settings_no_more_than_in_python(path):
     (model := trained(unlabelled="negative")).save(path)
     live = LiveModel("m", str(path), {}, Metrics(), learns=True)
-    _, warnings = live.learn([Correction(TEXTS[3], [])], [], {})
+    _, warnings = live.teach(Teaching([Correction(TEXTS[3], [])], [], {}))
     assert warnings == []
     assert live.served.model.settings == model.update([TEXTS[3]], [[]], replace=True).settings

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from server.serving import BREAD, FISH, KERNEL_COUNTER, SOUP, TEA, eventually, refusal, running, tiny_model
+from server.teachers import on_disk
 
 import mlnb
 from mlnb.cli.app import run
@@ -75,7 +76,7 @@ def test_undo_takes_back_one_request_after_another(learner, identity):
     assert answer(learner, text)["labels"] == []
     learner.post("/learn", json=second["undo"]).raise_for_status()
     assert answer(learner, text) == {"labels": ["rare"], "names": ["rare"], "scores": [1]}
-    assert learner.post("/learn", json=first["undo"]).json()["undo"] is None
+    assert learner.post("/learn", json=first["undo"]).json()["forgotten"] == 1
     assert (answer(learner, text)["labels"], sizes(learner)) == before
     assert learner.get("/labels?q=rare").json() == {"labels": [], "exact": None}
 
@@ -86,19 +87,71 @@ def test_undo_brings_back_a_training_document(learner, identity):
     learn(learner, document, document)
     before = sizes(learner)
     reply = learn(learner, {**identity, "text": document["text"], "labels": [FISH]})
-    assert (reply["replaced"], reply["undo"]["documents"]) == (2, [document] * 2)
+    assert reply["replaced"] == 2
     learner.post("/learn", json=reply["undo"]).raise_for_status()
     assert (answer(learner, document["text"])["labels"], sizes(learner)) == ([TEA], before)
 
 
+def test_a_stale_change_gets_409_and_erases_nobodys_work(learner):
+    text = "a kettle of fish"
+    seen = learner.post("/predict", json={"text": text}).json()["revision"]
+    mine = {"id": "shared", "text": text, "labels": [TEA], "revision": seen}
+    # A request whose reply was lost may be sent again.
+    _, first = (learn(learner, mine, user="ada") for _ in range(2))
+    body = {"user": "bo", "documents": [mine | {"labels": [FISH]}]}
+    assert "'ada' has changed the record 'shared'" in refusal(learner.post("/learn", json=body), 409)
+    learn(learner, mine | {"labels": [FISH], "revision": first["changes"][0]}, user="bo")
+    assert "'bo' has changed its record since" in refusal(learner.post("/learn", json=first["undo"]), 409)
+    assert answer(learner, text)["labels"] == [FISH]
+
+
+def test_undo_takes_back_a_label_with_its_name(learner):
+    text = "wading birds at dusk"
+    before = learner.post("/predict", json={"text": text, "top_k": 3}).json()["predictions"][0]["labels"]
+    reply = learn(learner, {"text": text, "labels": ["Q5"]}, label_names={"Q5": "Wading birds"})
+    undone = learner.post("/learn", json=reply["undo"]).json()
+    assert undone["dropped_labels"] == ["Q5"]
+    after = learner.post("/predict", json={"text": text, "top_k": 3}).json()["predictions"][0]["labels"]
+    assert set(after) <= {*before, BREAD, FISH, TEA, SOUP, "crème"}
+    learner.post("/learn", json=undone["undo"]).raise_for_status()
+    assert answer(learner, text)["names"] == ["Wading birds"]
+
+
+@pytest.mark.parametrize("padding", ["", " and so on" * 40])
+def test_similar_records_that_disagree_are_listed_and_corrected_by_their_ids(start, tmp_path, padding):
+    texts = [f"card blocked abroad {city}{padding}" for city in ("rome", "oslo", "lima")]
+    mlnb.train([*texts, "loan rate", "loan term"], [["card"]] * 3 + [["loan"]] * 2).save(
+        path := tmp_path / "m.mlnb"
+    )
+    server, document = (
+        start(path, learns=True),
+        {"text": f"card blocked abroad{padding}", "labels": ["travel"]},
+    )
+    learn(server, document)
+    found = server.post("/similar", json=document).json()
+    assert sorted((each["id"], each["labels"], "snippet" in each) for each in found["records"]) == [
+        (row, ["card"], False) for row in "123"
+    ]
+    reply = learn(server, {"id": "2", "labels": ["travel"], "revision": found["revision"]})
+    assert (reply["replaced"], sizes(server)) == (1, (6, 3))
+    assert answer(server, texts[1]) == {"labels": ["travel"], "scores": [1]}
+    assert len(server.post("/similar", json=document).json()["records"]) == 2
+    mlnb.train([*texts, "loan rate"], [["card"]] * 3 + [["loan"]]).save(path)
+    assert mlnb.load(path).predict([texts[1]])[0].labels == ["travel"]
+    server.post("/learn", json=reply["undo"]).raise_for_status()
+    assert len(server.post("/similar", json=document).json()["records"]) == 3
+    assert "no document has the id '9'" in refusal(
+        server.post("/learn", json={"documents": [{"id": "9", "labels": []}]}), 422
+    )
+
+
 def test_forgetting_soon_leaves_no_trace_on_disk(learner, path):
     learn(learner, {"id": "patient-zx81", "text": "quuxitis broth", "labels": [SOUP]})
-    assert b"quuxitis" in path.with_name("kitchen.mlnb.journal").read_bytes()
+    assert b"quuxitis" in on_disk(path.parent)
     reply = learn(learner, forget=["patient-zx81", "nobody"])
     assert (reply["forgotten"], reply["warnings"]) == (1, ["forget: no document has the id 'nobody'"])
-    eventually(lambda: b"quuxitis" not in path.with_name("kitchen.mlnb.journal").read_bytes())
-    for file in (path, path.with_name("kitchen.mlnb.journal")):
-        assert not re.search(b"quuxitis|zx81", file.read_bytes())
+    assert reply["undo"] is None
+    eventually(lambda: not re.search(b"quuxitis|zx81", on_disk(path.parent)))
     assert "mlnb_swaps_total{" not in learner.get("/metrics").text
 
 
@@ -206,19 +259,20 @@ def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kit
     script = """if True:
         import os, sys
         from mlnb.corrections import Correction
+        from mlnb.server.teaching import Teaching
         from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
 
         registry = ModelRegistry(["kitchen.mlnb"], {}, Metrics(), learns=True)
         registry.warm_up()
-        assert os.listdir() == ["kitchen.mlnb"]
+        assert registry.find(None).revision == 0
         warm, live, texts = loaded(), registry.find_live(None), ["oak dough cod", "Grüntee ﬁn ที่ " * 900]
         for documents, forget in (
             ([Correction(text, ["new"]) for text in texts], []),
             ([Correction(texts[0], [], "7")], ["3"]),
             ([], ["7"]),
         ):
-            live.learn(documents, forget, {})
+            live.teach(Teaching(documents, forget, {}))
             for options in (Options(), Options(3, 0.1, 2, 5, None, ("new",), True)):
                 answer(live.served, options, [*texts, "dough"])
         print(warm, loaded())

@@ -1,4 +1,4 @@
-"""Records through the server: predicting, Annif's metadata, learning, and the journal."""
+"""Records through the server: predicting, Annif's metadata, learning, and the history."""
 
 import json
 import subprocess
@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import pytest
 from server.serving import KERNEL_COUNTER, TICKET_COLUMNS, eventually, refusal, ticket_model, tickets
+from server.teachers import changes_of, corrections_of, on_disk
 
 import mlnb
 from mlnb.server import limits
@@ -47,9 +48,8 @@ def pinned(answer):
     )
 
 
-def journalled(path):
-    lines = path.with_name("desk.mlnb.journal").read_text().splitlines()[1:]
-    return [document for line in lines for document in json.loads(line.split(" ", 2)[2])["documents"]]
+def kept(path):
+    return [each.to_json() for each in corrections_of(path)]
 
 
 def assert_same(answers, predictions):
@@ -162,7 +162,7 @@ def test_annifs_metadata_fills_the_trained_columns(server, path):
     taught = {**documents[0], "subjects": [{"uri": label} for label in BOTH]}
     assert server.post(f"{ANNIF}/learn", json=[taught]).status_code == 204
     assert pinned(predicted(server, record)[0]) == BOTH
-    assert journalled(path)[0]["fields"] == ["reporter=59"]
+    assert kept(path)[0]["fields"] == ["reporter=59"]
 
 
 @pytest.mark.parametrize(
@@ -210,10 +210,10 @@ def test_a_correction_answers_for_its_own_id_however_that_is_sent(server):
 def test_a_bad_record_teaches_nothing(server, path, document, phrase):
     body = {"documents": [{"text": "cable", "labels": BOTH}, document]}
     assert phrase in refusal(server.post("/learn", json=body), 422)
-    assert not path.with_name("desk.mlnb.journal").exists()
+    assert changes_of(path) == []
 
 
-def test_the_journal_keeps_a_record_whole(server, path, desk):
+def test_the_history_keeps_a_record_whole(server, path, desk):
     record = NEW | {"opened": "2024-06-01", "votes": 2.5, "customer": "c9", "private": "zebrasecret"}
     twin = record | {"reporter": 59}
     learn(server, {"record": record, "labels": BOTH})
@@ -224,8 +224,8 @@ def test_the_journal_keeps_a_record_whole(server, path, desk):
         "weight": 2.5,
         "group": "c9",
     }
-    expected = {"id": None, "text": NEW["summary"], "labels": BOTH, "exact": True, **rest}
-    assert (entries := journalled(path))[0] == expected
+    expected = {"id": changes_of(path)[0].id, "text": NEW["summary"], "labels": BOTH, "exact": True, **rest}
+    assert (entries := kept(path))[0] == expected
 
     asked = [record, twin, record | {"summary": "refund"}]
     rows = [record | {"queue": "network", "team": "west"}, twin | {"queue": "billing", "team": "north"}]
@@ -233,7 +233,7 @@ def test_the_journal_keeps_a_record_whole(server, path, desk):
     for model in (updated, mlnb.load(path)):
         assert_same(predicted(server, *asked), model.predict(asked))
     server.registry.find_live(None).checkpoint()
-    assert journalled(path) == entries
+    assert kept(path) == entries
 
     for columns in ({}, {"field_column": "reporter", "time_column": None}):
         ticket_model(**columns).save(path)
@@ -248,28 +248,23 @@ def test_undo_brings_a_record_back_with_its_time_and_weight(server, path):
     original = tickets()[5]
     before = predicted(server, original, top_k=5)
     record = {name: original[name] for name in ("key", *NEW)}
-    undo = learn(server, {"record": record, "labels": BOTH})["undo"]
-    assert pinned(predicted(server, original)[0]) == BOTH
-    learn(server, *undo["documents"], forget=undo["forget"])
-    restored = journalled(path)[-1]
-    assert (restored["id"], restored["time"], restored["weight"], restored["exact"]) == (
-        "T5",
-        19728,
-        3,
-        False,
-    )
-    (after,) = predicted(server, original, top_k=5)
-    assert after["scores"] == pytest.approx(before[0]["scores"], abs=0.01)
-    # The earlier fields are not in the request.
-    assert learn(server, {"record": record | {"reporter": 1}, "labels": BOTH})["undo"] is None
+    weights = server.registry.find(None).state.index.label_weights
+    # With other fields, the record comes back from its stored terms.
+    for own in (record, record | {"reporter": 1}):
+        undo = learn(server, {"record": own, "labels": BOTH})["undo"]
+        assert pinned(predicted(server, own)[0]) == BOTH
+        server.post("/learn", json=undo).raise_for_status()
+        assert predicted(server, original, top_k=5)[0]["scores"] == pytest.approx(
+            before[0]["scores"], abs=0.01
+        )
+        assert server.registry.find(None).state.index.label_weights == pytest.approx(weights)
 
 
 def test_forgetting_a_record_erases_its_fields(server, path):
     learn(server, {"id": "gone", "record": NEW | {"sites": "Quuxville", "customer": "zx81"}, "labels": BOTH})
     learn(server, forget=["gone"])
     server.registry.find_live(None).checkpoint()
-    for file in (path, path.with_name("desk.mlnb.journal")):
-        assert not {word for word in (b"Quuxville", b"zx81") if word in file.read_bytes()}
+    assert not {word for word in (b"Quuxville", b"zx81") if word in on_disk(path.parent)}
 
 
 @pytest.mark.parametrize("preset", ["fast", "paper"])
@@ -304,6 +299,7 @@ def test_no_record_loads_a_kernel_after_the_warm_up(path):
     script = """if True:
         import json, sys
         from mlnb.corrections import Correction
+        from mlnb.server.teaching import Teaching
         from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
 
@@ -313,7 +309,8 @@ def test_no_record_loads_a_kernel_after_the_warm_up(path):
         for own in ("T1", None):
             for options in (Options(), Options(top_k=3, explain=True)):
                 answer(live.served, options, json.loads(sys.argv[1]))
-            live.learn([Correction("cable", ["team=x"], own, True, ["sites=Oslo"], 19875, 2, "c1")], [], {})
+            document = Correction("cable", ["team=x"], own, True, ["sites=Oslo"], 19875, 2, "c1")
+            live.teach(Teaching([document]))
         print(warm, loaded())
     """
     command = [sys.executable, "-c", KERNEL_COUNTER + script, json.dumps(tickets(5))]

@@ -24,6 +24,7 @@ from mlnb.ranking.exact import Corrected
 from mlnb.ranking.ranker import Ranker, score_candidates
 from mlnb.ranking.source import Trace
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
+from mlnb.ranking.sources.neighbours import Neighbours
 from mlnb.ranking.targets import ALL_LABELS, Target, TargetLabels, labels_by_target
 from mlnb.ranking.ties import Answer, reconciled
 from mlnb.records import Documents
@@ -193,6 +194,14 @@ class Predictor:
             return Ranked(piece, terms, sets, rankings)
 
         return self._in_pieces(ranked, batches, depth)
+
+    def nearest(self, document: Documents) -> list[tuple[int, float]]:
+        """The rows of the stored documents that are most like this one in their words, with their cosines."""
+        _, scored = self._score(document, self._top_k)
+        found = (trace.state[0] for trace in scored[0].traces if isinstance(trace.source, Neighbours))
+        return [
+            pair for hits in found for pair in zip(hits.columns.tolist(), hits.scores.tolist(), strict=True)
+        ]
 
     def predict_all(self, batches: Iterable[Documents]) -> PredictionBatch:
         if pieces := [each.predictions for each in self.stream(batches)]:

@@ -36,6 +36,7 @@ from mlnb.server.schemas import (
     problem_of,
     request_body,
 )
+from mlnb.server.similar import add_similar_route
 from mlnb.server.workers import Batcher, NamedText, SerialWorker, Texts
 
 _JSON = "application/json"
@@ -101,6 +102,7 @@ def make_app(
     learner = Learner(registry)
     _add_own_routes(app, registry, batcher, metrics)
     _add_correcting_routes(app, registry, learner)
+    add_similar_route(app, registry, learner, shows_documents=False)
     add_annif_routes(app, registry, batcher, learner)
     _add_pages(app)
     app.add_middleware(

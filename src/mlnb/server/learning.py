@@ -28,7 +28,7 @@ _Scores = dict[Label, Annotated[float, Field(ge=0, le=1)]]
 
 
 class LearnDocument(BaseModel):
-    """Either `text` or `record`, and its labels."""
+    """Either `text` or `record`, and its labels. With neither, the stored record with this id gets them."""
 
     model_config = ConfigDict(strict=True, extra="forbid")
 
@@ -63,9 +63,13 @@ class LearnDocument(BaseModel):
 
     @model_validator(mode="after")
     def _has_content(self) -> Self:
-        if (self.text is None) == (self.record is None):
-            raise ValueError("give either text or record")
+        if (self.text is None) == (self.record is None) and not self.is_stored:
+            raise ValueError("give either text or record, or else the id and labels of a stored record")
         return self
+
+    @property
+    def is_stored(self) -> bool:
+        return self.text is None and self.record is None and None not in (self.id, self.labels)
 
 
 class LearnRequest(BaseModel):
@@ -118,6 +122,8 @@ class LearnRequest(BaseModel):
     def _has_work(self) -> Self:
         if not (self.documents or self.forget or self.revert):
             raise ValueError("there is nothing to do: give documents or forget, or else revert")
+        if any(stored := [each.is_stored for each in self.documents]) and (self.forget or not all(stored)):
+            raise ValueError("documents without a text or a record go in a request of their own")
         if self.revert and (self.documents or self.forget):
             raise ValueError("revert goes without documents and forget")
         if sum(len(each.labels or ()) for each in self.documents) > limits.LEARNT_LABELS:
@@ -166,7 +172,7 @@ class Learner:
         return await self._worker.run(lambda: _learn(live, asked))
 
 
-def _corrections(documents: Sequence[LearnDocument], schema: Schema) -> list[Correction]:
+def corrections_of(documents: Sequence[LearnDocument], schema: Schema) -> list[Correction]:
     """The documents, with their ids and labels spelt as the file readers would."""
     records, corrections = _read_records(documents, schema), []
     for document, read, own in zip(documents, records, _own_labels(documents, schema), strict=True):
@@ -233,13 +239,14 @@ def _own_labels(documents: Sequence[LearnDocument], schema: Schema) -> list[Sequ
 
 def _learn(live: LiveModel, asked: LearnRequest) -> dict[str, Any]:
     teaching = Teaching(
-        _corrections(asked.documents, live.served.state.schema),
+        corrections_of(asked.documents, live.served.state.schema),
         [each.strip() for each in asked.forget],
         {clean_label(label): " ".join(name.split()) for label, name in asked.label_names.items()},
         user_or_login(asked.user),
         {place: each.revision for place, each in enumerate(asked.documents) if each.revision is not None},
         {place: each.suggested for place, each in enumerate(asked.documents) if each.suggested is not None},
         asked.revert,
+        any(each.is_stored for each in asked.documents),
     )
     try:
         done, warnings = live.teach(teaching)

@@ -33,6 +33,7 @@ FORGOTTEN_IDS = 10_000
 # Of --users.
 USERS_FILE_CHARACTERS = 1_000_000
 SHORTEST_TOKEN = 24
+SIMILAR_RECORDS = 10
 
 # Waiting requests to learn, and apart from them searches for labels.
 QUEUED_CALLS = 1000

@@ -20,6 +20,7 @@ from mlnb.update.history.lessons import (
     records_named,
     suggestions_in,
 )
+from mlnb.update.history.relabel import relabelling
 from mlnb.update.history.replay import caught_up, marked
 from mlnb.update.history.revert import enter_reverts, name_of
 
@@ -35,6 +36,8 @@ class Teaching(NamedTuple):
     revisions: Mapping[int, int] = {}
     suggested: Mapping[int, Suggested] = {}
     revert: Sequence[int] = ()
+    # Whether the documents only name stored records, and give them labels.
+    relabels: bool = False
 
 
 @dataclass
@@ -59,6 +62,8 @@ def taught(served: ServedModel, history: History, mark: HistoryMark, teaching: T
     if teaching.revert:
         return _reverted(served.state, history, mark, teaching)
     before = served.state
+    if teaching.relabels:
+        return _relabelled(before, history, mark, teaching)
     after, changes, documents, unknown_ids, places = learn(
         before, teaching.documents, teaching.forget, teaching.names
     )
@@ -76,6 +81,9 @@ def taught(served: ServedModel, history: History, mark: HistoryMark, teaching: T
     remembered = records_named(history, unknown_ids) if unknown_ids else {}
     lesson.erased_records = list(remembered.values())
     numbers = enter(history, lesson, mark.number)
+    if len(lesson.steps) < len(documents):
+        # Documents that later ones overrule move the scores, and other readers never see them.
+        after = caught_up(before, history, mark)
     has_forgotten = bool(lesson.erased or remembered)
     return Taught(
         marked(after, history, mark),
@@ -118,13 +126,26 @@ def _reverted(before: ModelState, history: History, mark: HistoryMark, teaching:
     for change, reverter, reason in outcomes:
         if reverter is None:
             raise HTTPException(409, f"change {change.number} stays, and nothing has changed: {reason}")
-    after, done = caught_up(before, history, mark), [each.reverter for each in outcomes if each.reverter]
+    return _caught_up(before, history, mark)
+
+
+def _relabelled(before: ModelState, history: History, mark: HistoryMark, teaching: Teaching) -> Taught:
+    lesson = relabelling(before, history, teaching.documents, teaching.names, teaching.user)
+    lesson.steps = [step._replace(suggested=teaching.suggested.get(step.place)) for step in lesson.steps]
+    _check_revisions(history, lesson, [teaching.revisions.get(step.place) for step in lesson.steps])
+    enter(history, lesson, mark.number)
+    return _caught_up(before, history, mark)
+
+
+def _caught_up(before: ModelState, history: History, mark: HistoryMark) -> Taught:
+    """For changes that were entered before the model had them."""
+    after, done = caught_up(before, history, mark), list(history.changes(Selection(after=mark.number)))
     labels = {label for each in done for own in (each.before, each.after) for label in own or ()}
     lacked, lacks = (set(state.labels.lacking(labels)) for state in (before, after))
     return Taught(
         after,
         [each.number for each in done],
-        added=sum(len(each.added) for each in done if not each.withdrawn),
+        added=sum(len(each.added) for each in done if not each.removed),
         replaced=sum(len(each.removed or ()) for each in done if each.added),
         forgotten=sum(len(each.removed or ()) for each in done if not each.added),
         new_labels=sorted(lacked - lacks),

@@ -83,7 +83,8 @@ class Change(NamedTuple):
     after: Sequence[str] | None = None
     suggested: Mapping[str, float] | None = None
     reverts: int | None = None
-    # To repeat it, a model drops the documents with these keys, and then stores the `added` versions.
+    # To repeat it, a model drops the documents with these keys, and then stores the `added` versions. An
+    # erased record with an id is not among them: it goes by the keys of its `removed` versions.
     withdrawn: Sequence[DocumentKey] = ()
     # Serials. None if what it replaced is not known, so that it cannot be taken back.
     removed: Sequence[int] | None = ()
@@ -93,7 +94,7 @@ class Change(NamedTuple):
 _JSON_COLUMNS = [
     Change._fields.index(name) for name in ("before", "after", "suggested", "withdrawn", "removed", "added")
 ]
-_RECORD, _WITHDRAWN = Change._fields.index("record"), Change._fields.index("withdrawn")
+_RECORD = Change._fields.index("record")
 
 
 class Selection(NamedTuple):
@@ -219,9 +220,18 @@ class History(Database):
         values = list(row)
         for place in _JSON_COLUMNS:
             values[place] = self._decoded(values[place])
-        values[_RECORD] %= 1 << 64
-        values[_WITHDRAWN] = list(map(DocumentKey._make, values[_WITHDRAWN]))
-        return Change._make(values)
+        change = Change._make(values)
+        self._check_keys(change.withdrawn, len(DocumentKey._fields))
+        self._check_keys([change.added, change.removed or []])
+        withdrawn = list(map(DocumentKey._make, change.withdrawn))
+        return change._replace(record=change.record % (1 << 64), withdrawn=withdrawn)
+
+    def _check_keys(self, rows: Any, length: int | None = None) -> None:
+        """They must be lists of numbers that fit an array."""
+        for row in rows if isinstance(rows, list) else [None]:
+            fits = isinstance(row, list) and length in (None, len(row))
+            if not (fits and all(isinstance(key, int) and 0 <= key < 1 << 64 for key in row)):
+                raise damaged(self.path)
 
     def change(self, number: int) -> Change | None:
         return next(self.changes(Selection(after=number - 1, before=number + 1)), None)
@@ -276,8 +286,7 @@ class History(Database):
     def _version_of(self, row: Sequence[Any]) -> Version:
         serial, keys, status, made, changed, is_taught, corrects, body = row
         body, keys = self._decoded(body), self._decoded(keys)
-        if not RecordKeys.is_saved(keys):
-            raise damaged(self.path)
+        self._check_keys([keys], len(RecordKeys._fields))
         document, terms = (None, None) if body is None else (Correction.of(body), body.get("terms"))
         own = RecordKeys._make(keys), document, terms, bool(is_taught), self._decoded(corrects)
         return Version(*own, serial, Status(status), made, changed)

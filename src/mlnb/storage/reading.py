@@ -173,15 +173,20 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
             arrays, extensions, schema.targets, len(sources.features) if settings.ranker else 0
         ),
         drifts={} if pending is None else _drifts(arrays, len(labels.by_id)),
-        history_marks={name: _history_mark(marks[name]) for name in marks},
+        history_marks={
+            name: _history_mark(field_of(marks, name, int), arrays.within(f"histories.{name}."))
+            for name in marks
+        },
         format_version=version,
     )
 
 
-def _history_mark(saved: Any) -> HistoryMark:
-    lacking, owed = field_of(saved, "lacking", list), field_of(saved, "owed", list)
-    require(all(type(each) is int for each in lacking) and all(map(RecordKeys.is_saved, owed)), "histories")
-    return HistoryMark(field_of(saved, "number", int), tuple(lacking), tuple(map(RecordKeys._make, owed)))
+def _history_mark(number: int, arrays: CheckedArrays) -> HistoryMark:
+    lacking = arrays.plain("lacking", np.int64).tolist() if "lacking" in arrays else []
+    owed = arrays.plain("owed", np.uint64, None, len(RecordKeys._fields)).tolist() if "owed" in arrays else []
+    return HistoryMark(
+        number, tuple(lacking), tuple(RecordKeys(bool(has_id), *keys) for has_id, *keys in owed)
+    )
 
 
 def _labels(arrays: CheckedArrays, extensions: Any, label_path: str | None) -> LabelTable:

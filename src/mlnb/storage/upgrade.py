@@ -151,12 +151,10 @@ def upgraded(
     if settings.unlabelled == "negative":
         # It holds for later rows too, even if it was guessed.
         metadata = metadata | {"pinned": [*field_of(metadata, "pinned", list), "unlabelled"]}
-    journals = [] if metadata.get("journal") is None else [metadata["journal"]]
-    marks = {
-        field_of(each, "id", str): {"number": each.get("entry"), "lacking": [], "owed": []}
-        for each in journals
+    mark = metadata.get("journal")
+    metadata = metadata | {
+        "histories": {} if mark is None else {field_of(mark, "id", str): mark.get("entry")}
     }
-    metadata = metadata | {"histories": marks}
     # Format 2 lacks the same things wherever it was written from format 1 without an update.
     checked, documents = CheckedArrays(arrays), field_of(field_of(metadata, "sizes", dict), "documents", int)
     if settings.ranker:

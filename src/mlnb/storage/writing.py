@@ -44,7 +44,7 @@ def _metadata_of(state: ModelState) -> dict[str, Any]:
             for each in state.sources.members
         ],
         "document_mass": state.index.document_mass,
-        "histories": {name: mark._asdict() for name, mark in sorted(state.history_marks.items())},
+        "histories": {name: mark.number for name, mark in sorted(state.history_marks.items())},
         "extensions": extensions,
     }
     if schema := state.schema.stated():
@@ -128,6 +128,9 @@ def arrays_of(state: ModelState) -> dict[str, Array]:
     for number, target in enumerate(state.targets):
         ties = {f"ties.{tie.other}": tie.pairs for tie in target.ties}
         entries |= _within(f"targets.{number}.", _ranker_entries(target.ranker) | ties)
+    for name, (_, lacking, owed) in state.history_marks.items():
+        lists = {"lacking": np.array(lacking, np.int64), "owed": np.array(owed, np.uint64)}
+        entries |= _within(f"histories.{name}.", {kind: each for kind, each in lists.items() if len(each)})
     if exact := state.exact_answers:
         own = {"keys": exact.keys, "id_keys": exact.id_keys, "labels": (exact.offsets, exact.labels)}
         entries |= _within("corrections.", own)

@@ -245,5 +245,5 @@ def _enter_erasure(history: History, change: Change, forgotten: Sequence[RecordK
         if keys not in known
     ]
     history.erase(erased, change.number)
-    withdrawn = {each.document_key for each in forgotten} or {DocumentKey(change.record)}
+    withdrawn = {each.document_key for each in forgotten or [each.keys for each in own] if not each.has_id}
     history.add_change(change._replace(withdrawn=sorted(withdrawn), removed=[each.serial for each in erased]))

@@ -10,10 +10,12 @@ from mlnb.corrections import RecordKeys
 from mlnb.errors import MlnbError, ModelError, OutputError
 from mlnb.files import FilePath, as_output_error
 from mlnb.reporting import log
-from mlnb.state import ModelState
+from mlnb.state import HistoryMark, ModelState
 from mlnb.storage.database import create_empty
 from mlnb.storage.history import History, history_path
 from mlnb.storage.journal import Journal, journal_path, read_journal
+from mlnb.storage.model_file import read_model_file
+from mlnb.storage.reading import read_state
 from mlnb.update.history.journal import labels_taught, migrate, replayed
 from mlnb.update.history.lessons import Lesson, enter, records_named
 from mlnb.update.history.replay import (
@@ -26,6 +28,7 @@ from mlnb.update.history.replay import (
     sketch_of,
     sketch_of_labels,
 )
+from mlnb.update.history.versions import stored_records
 from mlnb.update.store import why_uncorrectable
 
 
@@ -94,8 +97,15 @@ def records_remembered(path: FilePath, ids: Sequence[str]) -> dict[str, int]:
 
 def owing(state: ModelState, erased: Sequence[RecordKeys]) -> ModelState:
     """The model, owing these erasures to its histories: it may be saved elsewhere, and moved back."""
-    marks = {name: mark._replace(owed=(*mark.owed, *erased)) for name, mark in state.history_marks.items()}
-    return replace(state, history_marks=marks) if erased else state
+    marks = dict[str, HistoryMark]()
+    for name, mark in state.history_marks.items():
+        owed = [*mark.owed, *erased]
+        # A record that has come back as it was is owed no longer.
+        found = zip(owed, stored_records(state.store, owed), strict=True) if owed else ()
+        marks[name] = mark._replace(
+            owed=tuple(keys for keys, own in found if all(each.keys != keys for each in own))
+        )
+    return state if marks == state.history_marks else replace(state, history_marks=marks)
 
 
 def _with_erasures_entered(state: ModelState, history: History) -> ModelState:
@@ -175,11 +185,20 @@ def prepared_for(path: FilePath, state: ModelState, lessons: Sequence[Lesson], t
                     history.set_fact("sketch", sketch_of_labels(labels_taught(journal)))
                 migrate(journal, history, state)
         with history.reading():
-            is_foreign = mark_of(state, history) is None and not is_related(state, history, is_deleted)
+            is_retrained = mark_of(state, history) is None
+            is_foreign = is_retrained and not is_related(state, history, is_deleted)
+        if is_retrained and not is_deleted:
+            _enter_erasures_of_file(path, history)
         if is_foreign:
             _set_aside(history, path)
         state = _with_lessons_entered(state, history, lessons if is_own else ())
     return state
+
+
+def _enter_erasures_of_file(path: FilePath, history: History) -> None:
+    """The model that is about to be replaced may owe some. A damaged one is replaced all the same."""
+    with contextlib.suppress(ModelError):
+        _with_erasures_entered(read_state(read_model_file(path)[0], os.fspath(path)), history)
 
 
 def _with_lessons_entered(state: ModelState, history: History, lessons: Sequence[Lesson]) -> ModelState:
@@ -205,9 +224,11 @@ def _with_lessons_entered(state: ModelState, history: History, lessons: Sequence
 def _set_aside(history: History, path: FilePath) -> None:
     """Keep another model's history under a name of its own. It is copied, since a server may have it open."""
     with history.reading():
-        aside = f"{history.path}.{history.id}"
+        aside, migrated = f"{history.path}.{history.id}", history.fact("journal")
     create_empty(aside, history.path)
     history.copy_to(aside)
+    if migrated:
+        _delete_journal(read_journal(path), migrated)
     with history.writing():
         history.clear()
     history.scrub()

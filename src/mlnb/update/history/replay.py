@@ -85,6 +85,15 @@ def _with_changes(state: ModelState, history: History, changes: Sequence[Change]
         each.keys.document_key for each in versions
     }
     rows = rows_with_keys(state.store, sorted(keys), may_have_moved=False)
+    if erasures := [each for each in changes if each.action == "forget"]:
+        gone = history.versions(serial for each in erasures for serial in each.removed or ())
+        own = (
+            gone[serial]
+            for each in erasures
+            for serial in each.removed or ()
+            if gone[serial].keys.record == each.record
+        )
+        rows = np.union1d(rows, rows_of(_named_and_erased(state, own)))
     return with_versions(state, history, rows, versions, any(each.action == "revert" for each in changes))
 
 
@@ -144,11 +153,15 @@ def _is_among(
     )
 
 
-def _rows_of_erased(state: ModelState, erasures: Sequence[Version]) -> set[int]:
+def _named_and_erased(state: ModelState, erasures: Iterable[Version]) -> list[Stored]:
     """The same record stays out, and a new one with its id does not."""
     named = [each.keys for each in erasures if each.keys.has_id]
     found = zip(named, stored_records(state.store, named), strict=True)
-    rows = {each.row for keys, own in found for each in own if each.keys.has_content_of(keys)}
+    return [each for keys, own in found for each in own if each.keys.has_content_of(keys)]
+
+
+def _rows_of_erased(state: ModelState, erasures: Sequence[Version]) -> set[int]:
+    rows = {each.row for each in _named_and_erased(state, erasures)}
     others = {each.keys.document_key for each in erasures if not each.keys.has_id}
     return rows.union(rows_with_keys(state.store, sorted(others)).tolist())
 
