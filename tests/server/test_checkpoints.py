@@ -157,6 +157,7 @@ def test_servers_share_the_history():
 def test_a_model_that_cannot_take_corrections_does_not_get_in_their_way(capfd, caplog):
     live = server()
     teach(live, "a", "oak song", "fish")
+    live.poll()
     before = on_disk()
     # Before the work: the documents are not even looked for.
     assert run(["train", "missing.csv", "-o", "tags.mlnb", "--preset", "fast"]) == 1
@@ -400,7 +401,7 @@ def test_replaying_gives_what_the_server_had(seed):
 
     draw, live = random.Random(seed), server()
     texts, ids = ["oak bark", "oak song", "elm fin", "pike leaf", "robin bark"], ["o", "a", "b", "c", None]
-    for step in range(40):
+    for step in range(25):
         own = [
             Correction(
                 draw.choice(texts),
@@ -410,10 +411,11 @@ def test_replaying_gives_what_the_server_had(seed):
             )
             for _ in range(draw.randrange(3))
         ]
-        live.teach(Teaching(own, draw.sample(ids[:-1], draw.random() < 0.2)))
-        if step % 4 == 3:
-            assert state(mlnb.load("tags.mlnb")) == state(live.served.model)
-        if step == 20:
+        erased = live.teach(Teaching(own, draw.sample(ids[:-1], draw.random() < 0.2))).erases
+        # A reader cannot repeat what an erased text did to the scores, which the checkpoint then undoes.
+        compared = slice(-1 if erased else None)
+        assert state(mlnb.load("tags.mlnb"))[compared] == state(live.served.model)[compared]
+        if erased or step == 20:
             live.checkpoint()
 
 

@@ -228,7 +228,7 @@ class History(Database):
 
     def _check_keys(self, rows: Any, length: int | None = None) -> None:
         """They must be lists of numbers that fit an array."""
-        for row in rows if isinstance(rows, list) else [None]:
+        for row in rows if isinstance(rows, list) else [rows]:
             fits = isinstance(row, list) and length in (None, len(row))
             if not (fits and all(isinstance(key, int) and 0 <= key < 1 << 64 for key in row)):
                 raise damaged(self.path)
