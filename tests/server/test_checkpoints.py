@@ -411,7 +411,7 @@ def test_replaying_gives_what_the_server_had(seed):
             )
             for _ in range(draw.randrange(3))
         ]
-        erased = live.teach(Teaching(own, draw.sample(ids[:-1], draw.random() < 0.2))).erases
+        erased = live.teach(Teaching(own, draw.sample(ids[:-1], draw.random() < 0.2)))[0].erases
         # A reader cannot repeat what an erased text did to the scores, which the checkpoint then undoes.
         compared = slice(-1 if erased else None)
         assert state(mlnb.load("tags.mlnb"))[compared] == state(live.served.model)[compared]
