@@ -17,6 +17,7 @@ from mlnb.model.label_descriptions import describe_labels
 from mlnb.server import limits
 from mlnb.server.access import Access, Session, session_of
 from mlnb.server.annif import add_annif_routes
+from mlnb.server.history import add_history_routes
 from mlnb.server.learning import LEARNING_REFUSALS, Learner, LearnReply, LearnRequest
 from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
@@ -103,6 +104,7 @@ def make_app(
     _add_own_routes(app, registry, batcher, metrics)
     _add_correcting_routes(app, registry, learner)
     add_similar_route(app, registry, learner, shows_documents=False)
+    add_history_routes(app, registry)
     add_annif_routes(app, registry, batcher, learner)
     _add_pages(app)
     app.add_middleware(

@@ -30,6 +30,7 @@ FOUND_LABELS = 100
 # Of all the documents in a request to learn, and of its label_names.
 LEARNT_LABELS = 10_000
 FORGOTTEN_IDS = 10_000
+LISTED_CHANGES = 1000
 # Of --users.
 USERS_FILE_CHARACTERS = 1_000_000
 SHORTEST_TOKEN = 24
