@@ -2,10 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from typing import NotRequired
-
-from typing_extensions import TypedDict
 
 from mlnb.errors import UsageError
 from mlnb.model.label_descriptions import DescribedLabel, describe_labels
@@ -17,7 +15,8 @@ Moment = str | date | None
 _SNIPPET_CHARACTERS = 200
 
 
-class ListedChange(TypedDict):
+@dataclass
+class ListedChange:
     """`before` and `after` are null where there was no such record. An erasure blanks them, and the `id`."""
 
     number: int
@@ -31,10 +30,11 @@ class ListedChange(TypedDict):
     suggested: dict[str, float] | None
     reverts: int | None
     reverted_by: int | None
-    text: NotRequired[str]
+    text: str = ""
 
 
-class Acceptance(TypedDict):
+@dataclass
+class Acceptance:
     """Of the `suggested` labels, so many were `accepted`, and so many others `added`. `share` is of 1."""
 
     key: str
@@ -78,7 +78,7 @@ def _seconds_of(name: str, moment: Moment, is_end: bool) -> float | None:
 
 
 def listed(history: History, changes: Sequence[Change], with_texts: bool) -> list[ListedChange]:
-    """The changes, ready for JSON. With `with_texts`, those that have a text give its opening."""
+    """The changes as they are shown. With `with_texts`, those that have a text give its opening."""
     rows = [
         ListedChange(
             number=each.number,
@@ -98,7 +98,7 @@ def listed(history: History, changes: Sequence[Change], with_texts: bool) -> lis
     for row, change in zip(rows, changes, strict=True) if with_texts else ():
         for version in history.versions([*change.added, *(change.removed or ())][:1]).values():
             if change.id is not None and version.document is not None:
-                row["text"] = version.document.text[:_SNIPPET_CHARACTERS]
+                row.text = version.document.text[:_SNIPPET_CHARACTERS]
     return rows
 
 
@@ -107,7 +107,7 @@ def _local(seconds: float) -> datetime:
 
 
 def labels_named_in(rows: Iterable[ListedChange]) -> list[str]:
-    owns = (own for row in rows for own in (row["before"], row["after"], row["suggested"]))
+    owns = (own for row in rows for own in (row.before, row.after, row.suggested))
     return sorted({label for own in owns for label in own or ()})
 
 
@@ -139,7 +139,7 @@ def acceptance(history: History, chosen: Selection) -> dict[str, list[Acceptance
             for label in each:
                 counts["label"][label][name] += 1
     summary = {by: [_acceptance_of(*each) for each in sorted(own.items())] for by, own in counts.items()}
-    summary["label"].sort(key=lambda row: -row["corrections"])
+    summary["label"].sort(key=lambda row: -row.corrections)
     return summary
 
 

@@ -17,13 +17,12 @@ from mlnb.model.change_list import (
     listed,
     selection_of,
 )
-from mlnb.model.label_descriptions import DescribedLabel
 from mlnb.reporting import log
 from mlnb.server import limits
 from mlnb.server.access import session_of, teacher_of
 from mlnb.server.live_model import LiveModel
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import DocumentId, Language, documented
+from mlnb.server.schemas import DocumentId, FoundLabel, Language, documented
 from mlnb.server.workers import SerialWorker
 from mlnb.storage.history import History, Selection
 from mlnb.update.history.recorder import USER_CHARACTERS
@@ -54,7 +53,7 @@ class ChangeQuery(HistoryQuery):
 
 class ChangeList(BaseModel):
     changes: list[ListedChange] = Field(description="Newest first. `text` needs `--show-documents`.")
-    labels: dict[str, DescribedLabel] = Field(description="All that the changes name.")
+    labels: dict[str, FoundLabel] = Field(description="All that the changes name.")
 
 
 class AcceptanceSummary(BaseModel):
@@ -62,7 +61,7 @@ class AcceptanceSummary(BaseModel):
     week: list[Acceptance] = Field(description="By ISO week in the server's time, such as 2026-W14.")
     user: list[Acceptance]
     label: list[Acceptance] = Field(description="The label with the most corrections first.")
-    labels: dict[str, DescribedLabel]
+    labels: dict[str, FoundLabel]
 
 
 def add_history_routes(app: FastAPI, registry: ModelRegistry) -> None:
@@ -71,6 +70,7 @@ def add_history_routes(app: FastAPI, registry: ModelRegistry) -> None:
     shared: dict[str, Any] = {
         "tags": ["learning"],
         "responses": documented(401, 403, 404, 422, 503),
+        "response_model_exclude_defaults": True,
         "dependencies": [Depends(_require_teacher)],
     }
 
@@ -112,11 +112,11 @@ def _changes(live: LiveModel, asked: ChangeQuery, with_texts: bool) -> ChangeLis
     with _reading(live) as history:
         rows = listed(history, list(history.changes(chosen, True, asked.limit)), with_texts)
         labels = described(live.served.state, history, labels_named_in(rows), asked.language)
-    return ChangeList(changes=rows, labels=labels)
+    return ChangeList.model_validate({"changes": rows, "labels": labels})
 
 
 def _summary(live: LiveModel, asked: HistoryQuery) -> AcceptanceSummary:
     with _reading(live) as history:
         rows = acceptance(history, asked.selection())
-        labels = described(live.served.state, history, [row["key"] for row in rows["label"]], asked.language)
-    return AcceptanceSummary(**rows, labels=labels)
+        labels = described(live.served.state, history, [row.key for row in rows["label"]], asked.language)
+    return AcceptanceSummary.model_validate({**rows, "labels": labels})
