@@ -13,7 +13,7 @@ RUN mlnb compile
 RUN install --directory --owner 10001 --group 10001 /models
 
 USER 10001:10001
-# A learning server keeps its journal beside the model and replaces the model, so it needs the whole folder.
+# A learning server keeps its history beside the model and replaces the model, so it needs the whole folder.
 VOLUME /models
 WORKDIR /models
 EXPOSE 8000
