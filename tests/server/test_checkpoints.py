@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from corpora import corpus, micro_f1, shared_model
+from model.same_counts import counts_of
 from server.serving import running
 from server.teachers import changes_of, forget, on_disk, polled, teach, undo
 from server.teachers import live_model as server
@@ -18,10 +19,12 @@ import mlnb
 from benchmarks import kills
 from mlnb.cli.app import run
 from mlnb.corrections import Correction
+from mlnb.model.history import revert_changes
 from mlnb.server.limits import CheckpointWaits
 from mlnb.server.live_model import CheckpointSchedule
 from mlnb.server.metrics import Metrics
 from mlnb.server.teaching import Teaching
+from mlnb.storage.history import Selection
 from mlnb.update.store import ids_of, live_rows
 from mlnb.update.store import labels_of as labels_of_rows
 
@@ -348,6 +351,20 @@ def test_an_update_and_a_server_that_change_one_record_are_entered_in_turn():
     assert changes == [("ada", ["tree"], ["fish"]), ("ada", ["fish"], ["bird"]), ("bo", ["bird"], ["moss"])]
     for each in (alone(), polled(live)):
         assert (labels_of(each, "oak bark"), count(each)) == ([["moss"]], 5)
+
+
+def test_a_model_of_numbered_features_has_a_history_too():
+    Path("rows.txt").write_text("7 1:2 2:1\n8 3:1 4:2\n7 1:1 5:1\n")
+    Path("fix.txt").write_text("9 3:1 4:2\n8 7:1\n")
+    assert run(["train", "rows.txt", "-o", "rows.mlnb"]) == 0
+    before = counts_of(mlnb.load("rows.mlnb"))
+    assert run(["update", "rows.mlnb", "fix.txt", "--replace"]) == 0
+    corrected = counts_of(mlnb.load("rows.mlnb"))
+    assert [(each.before, each.after) for each in changes_of("rows.mlnb")] == [(["8"], ["9"]), (None, ["8"])]
+    assert run(["train", "rows.txt", "-o", "rows.mlnb"]) == 0
+    assert counts_of(mlnb.load("rows.mlnb")) == corrected != before
+    revert_changes("rows.mlnb", Selection([1, 2]), "ada", False, 1)
+    assert counts_of(mlnb.load("rows.mlnb")) == before
 
 
 def test_python_begins_a_history_only_for_a_named_user():

@@ -24,7 +24,7 @@ class Database:
     """
 
     def __init__(self, path: str, writes: bool, in_memory: bool = False) -> None:
-        self.path, self._has_log = path, False
+        self.path, self._writes = path, writes
         # Even a reader may have to roll back what a killed writer began. SQLite reads what it cannot write.
         address = ":memory:" if in_memory else f"{Path(path).absolute().as_uri()}?mode=rw"
         with self._errors(writes):
@@ -87,7 +87,7 @@ class Database:
         if not _is_on_local_disk(self.path):
             return
         with self._errors(writes=True):
-            self._has_log = self.run("PRAGMA journal_mode=WAL").fetchone() == ("wal",)
+            self.run("PRAGMA journal_mode=WAL")
             # The first reading makes the log's two files.
             self.run("PRAGMA schema_version")
         # SQLite copies only the mode to them. The second holds locks and no content, so it is not opened.
@@ -113,8 +113,8 @@ class Database:
         return not is_blocked
 
     def close(self) -> None:
-        if self._has_log:
-            # Without a log it can be read in a read-only folder. This fails while another server has it.
+        if self._writes:
+            # Without a log it can be read in a read-only folder. This fails while a server has it open.
             with contextlib.suppress(sqlite3.Error):
                 self.run("PRAGMA busy_timeout=0")
                 self.run("PRAGMA journal_mode=DELETE")
