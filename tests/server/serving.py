@@ -18,6 +18,7 @@ from mlnb.server.app import make_app
 from mlnb.server.http_server import serving
 from mlnb.server.limits import Capacity
 from mlnb.server.metrics import Metrics
+from mlnb.server.queue import ReviewQueue
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.workers import Batcher, answer
 
@@ -115,24 +116,37 @@ def running(*arguments, token=None, prefix=()):
 
 @contextlib.contextmanager
 def running_here(
-    path, *, answer=answer, threads=1, learns=False, warm=True, users=None, shows_documents=False, **capacity
+    path,
+    *,
+    answer=answer,
+    threads=1,
+    learns=False,
+    warm=True,
+    users=None,
+    shows_documents=False,
+    queue=None,
+    **capacity,
 ):
-    """Yields a client of a server in this process, with its `registry`. Other keywords are Capacity's."""
+    """Yields a client of a server in this process, with its `registry`. Other keywords are Capacity's.
+
+    `queue` is what `mlnb.read` gives. The client's `queue` then scores only when it is told to.
+    """
     capacity, metrics = Capacity(**capacity), Metrics()
     access = access_for("localhost", "127.0.0.1", (), {}, (), learns, users, shows_documents)
     registry = ModelRegistry([str(path)], {}, metrics, learns)
+    queue = queue and ReviewQueue(queue, registry)
     if warm:
         registry.warm_up()
     with (
         contextlib.closing(registry),
         socket.create_server(("127.0.0.1", 0)) as listener,
         contextlib.closing(Batcher(registry, threads, metrics, capacity, answer)) as batcher,
-        serving(make_app(registry, batcher, metrics, access, capacity=capacity), listener, capacity),
+        serving(make_app(registry, batcher, metrics, access, False, capacity, queue), listener, capacity),
         httpx.Client(
             base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", trust_env=False, timeout=60
         ) as client,
     ):
-        client.registry = registry
+        client.registry, client.queue = registry, queue
         client.queued = lambda: metrics.registry.get_sample_value("mlnb_queued_texts")
         yield client
 

@@ -246,6 +246,8 @@ def test_swaps_drop_no_request_and_sigterm_ends_the_server(path, tmp_path):
         (["."], "t", 1, "not a regular file"),
         (["tiny.mlnb", "old/tiny.bin"], "t", 2, "both be named 'tiny'"),
         (["tiny.mlnb", "--set", "stem=german"], "t", 2, "stem is fixed"),
+        (["tiny.mlnb", "--queue", "new.csv"], "t", 2, "--queue needs --learn"),
+        (["tiny.mlnb", "--id-column", "key"], "t", 2, "--id-column is for the file of --queue"),
         (["tiny.mlnb"], "", 2, "MLNB_TOKEN"),
     ],
 )

@@ -293,7 +293,7 @@ def test_schemathesis_finds_no_failure(client, tmp_path):
     command += ["--checks", checks, "--max-examples", "25", "--seed", "1", "--suppress-health-check", "all"]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert "Tested: 13" in finished.stdout
+    assert f"Tested: {sum(map(len, schema['paths'].values()))}" in finished.stdout
 
 
 def test_the_openapi_document_has_no_python_examples(client):

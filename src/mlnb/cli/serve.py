@@ -26,6 +26,9 @@ _EXTRA_MODULES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client"
     "--learn", is_flag=True, help="Take corrections, and keep them in MODEL.history and in the model."
 )
 @click.option(
+    "--queue", metavar="FILE", help="With --learn: records for teachers to label, for the first MODEL."
+)
+@click.option(
     "--users", metavar="FILE", help="Who may call: a line each, with a token, then ask or teach, then a name."
 )
 @click.option("--show-documents", is_flag=True, help="Let replies hold text of the training documents.")
@@ -37,6 +40,7 @@ _EXTRA_MODULES = ("fastapi", "fastapi_offline", "httptools", "prometheus_client"
 )
 @click.option("--access-log", is_flag=True, help="Write a line for each request to standard output.")
 @options.settings
+@options.reader
 @options.threads
 @options.quiet
 def serve(
@@ -45,6 +49,7 @@ def serve(
     port: int,
     allowed_hosts: tuple[str, ...],
     learn: bool,
+    queue: str | None,
     users: str | None,
     show_documents: bool,
     cors: tuple[str, ...],
@@ -59,6 +64,10 @@ def serve(
     needs one.
     """
     settings = options.settings_from(assignments)
+    if queue is not None and not learn:
+        raise click.UsageError("--queue needs --learn.")
+    if queue is None and (flags := options.reader_flags()):
+        raise click.UsageError(f"--{min(flags).replace('_', '-')} is for the file of --queue.")
     for module in _EXTRA_MODULES:
         import_extra(module, "serve", "mlnb serve")
     from mlnb.server.http_server import run
@@ -76,6 +85,7 @@ def serve(
         access_log=access_log,
         users_path=users,
         shows_documents=show_documents,
+        queued=None if queue is None else options.read_documents(queue),
     )
 
 

@@ -17,15 +17,17 @@ from mlnb.io.options import ReadOptions
 from mlnb.io.writers import with_record_columns
 from mlnb.model import Model
 from mlnb.model.inspection import comparison_keys, stored_text_keys
-from mlnb.predictions import PredictionBatch
+from mlnb.model.predictor import Ranked
 from mlnb.records import Documents, Schema
 from mlnb.reporting import log, progress
+from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.terms import terms_of_records
 from mlnb.training.negatives import takes_negatives
 
 _CANDIDATES_PER_PICK, _MOST_CANDIDATES = 20, 20_000
-_RANKED = 10
+# The depth of the rankings from which uncertainty is taken.
+RANKED = 10
 
 
 class _Candidates(NamedTuple):
@@ -81,13 +83,14 @@ def _scored_candidates(model: Model, documents: Any, threads: int | None) -> Ite
     """The documents in pieces, without those that have no word or that the model stores."""
     stored, read, known = stored_text_keys(model.state), 0, 0
     stream = batches(documents, purpose="predict")
-    for piece, terms, sets, rankings in model.predictor({"threads": threads}).rank(stream, _RANKED):
+    for ranked in model.predictor({"threads": threads}).rank(stream, RANKED):
+        piece, terms, sets, _ = ranked
         keys = comparison_keys(model.state, piece, terms)
         is_known = np.searchsorted(stored, keys) < np.searchsorted(stored, keys, "right")
         suggested = dataclasses.replace(
             piece, label_offsets=sets.offsets, labels=sets.label_table.take(sets.label_ids)
         )
-        scored = _Candidates(suggested, _uncertainties(sets, rankings, takes_negatives(model.settings)), keys)
+        scored = _Candidates(suggested, uncertainties_of(ranked, model.settings), keys)
         if len(rows := np.flatnonzero(~is_known & (terms.sizes() > 0))):
             yield scored.take(rows)
         read, known = read + len(piece), known + int(is_known.sum())
@@ -96,11 +99,12 @@ def _scored_candidates(model: Model, documents: Any, threads: int | None) -> Ite
         log.info(f"left out {known:,} of the {read:,} documents, which the model has learnt already")
 
 
-def _uncertainties(sets: PredictionBatch, rankings: PredictionBatch, knows_negatives: bool) -> Array:
+def uncertainties_of(ranked: Ranked, settings: Settings) -> Array:
     """One less the margin between the weakest label in the set and the strongest outside it.
 
     An empty set stands for "no label" if the model has learnt that, and else for its best label.
     """
+    sets, rankings, knows_negatives = ranked.sets, ranked.rankings, takes_negatives(settings)
     rows, scores = row_numbers(rankings.offsets), rankings.scores.astype(np.float64)
     is_inside, is_empty = rankings.label_rows().found_in(sets.label_rows()), np.diff(sets.offsets) == 0
     if not knows_negatives:

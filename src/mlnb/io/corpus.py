@@ -108,7 +108,8 @@ class Corpus:
     label_mark: str | None = None
     label_spelling: str | None = None
     empty_label: tuple[str, ...] = ()
-    # Set by `pick`, which passes on the time, weight and group that prediction has no use for.
+    # Set by `pick` and the queue, which pass on the time, weight and group that prediction has no use for.
+    # Each text column is then kept too, under its `column_key`.
     whole_records: bool = False
     # That of the model which the documents are for. The options above overrule it.
     model_schema: "Schema | None" = None

@@ -22,6 +22,7 @@ from mlnb.server.learning import LEARNING_REFUSALS, Learner, LearnReply, LearnRe
 from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
 from mlnb.server.middleware import RequestMiddleware
+from mlnb.server.queue import ReviewQueue, add_queue_route
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import (
     REFUSALS,
@@ -84,6 +85,7 @@ def make_app(
     access: Access | None,
     access_log: bool = False,
     capacity: Capacity = DEFAULT_CAPACITY,
+    queue: ReviewQueue | None = None,
 ) -> FastAPI:
     """The ASGI application that serves the registry's models."""
     app = FastAPI(
@@ -101,10 +103,11 @@ def make_app(
         app.add_exception_handler(kind, _answer_error)
     access = access or Access(learns=registry.learns)
     learner = Learner(registry)
-    _add_own_routes(app, registry, batcher, metrics)
+    _add_own_routes(app, registry, batcher, metrics, queue)
     _add_correcting_routes(app, registry, learner)
     add_similar_route(app, registry, learner, shows_documents=False)
     add_history_routes(app, registry)
+    add_queue_route(app, registry, learner, queue)
     add_annif_routes(app, registry, batcher, learner)
     _add_pages(app)
     app.add_middleware(
@@ -120,7 +123,9 @@ async def _answer_error(_request: Request, error: Exception) -> Response:
     return problem_of(error)
 
 
-def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, metrics: Metrics) -> None:
+def _add_own_routes(
+    app: FastAPI, registry: ModelRegistry, batcher: Batcher, metrics: Metrics, queue: ReviewQueue | None
+) -> None:
     @app.get("/healthz", tags=["operations"], responses=documented(503))
     async def health() -> Health:
         """Succeeds once every model is loaded and its kernels are warm."""
@@ -158,7 +163,11 @@ def _add_own_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, met
     @app.get("/models", tags=["labelling"], responses=documented(401))
     async def list_models() -> ModelList:
         """The models in service."""
-        return ModelList(models=[served.summary for served in registry.models.values()])
+        summaries = (
+            served.summary.model_copy(update={"queue": queue is not None and queue.model == name})
+            for name, served in registry.models.items()
+        )
+        return ModelList(models=list(summaries))
 
     @app.get("/session", tags=["labelling"], responses=documented(401))
     async def show_session(request: Request) -> Session:
@@ -175,7 +184,7 @@ def _add_correcting_routes(app: FastAPI, registry: ModelRegistry, learner: Learn
     searcher = SerialWorker("mlnb-labels")
 
     @app.get(
-        "/labels", tags=["labelling"], response_model=LabelList, responses=documented(401, 404, 422, 503)
+        "/labels", tags=["labelling"], response_model=LabelList, responses=documented(401, 404, 422, 431, 503)
     )
     async def find_labels(
         model: Annotated[str | None, Query(description="Needed when there are several.")] = None,
@@ -233,7 +242,7 @@ def _add_pages(app: FastAPI) -> None:
 
 def name_model_in_examples(app: FastAPI, name: str) -> None:
     """Make the examples of /docs work as they stand, even where several models are served."""
-    for path in ("/predict", "/learn"):
+    for path in ("/predict", "/learn", "/queue/next"):
         schema = app.openapi()["paths"][path]["post"]["requestBody"]["content"][_JSON]["schema"]
         schema["examples"] = [{"model": name, **example} for example in schema["examples"]]
     for operations in app.openapi()["paths"].values():

@@ -21,6 +21,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from mlnb.errors import MlnbError
+from mlnb.io.corpus import Corpus
 from mlnb.reporting import log
 from mlnb.server import limits
 from mlnb.server.access import access_for
@@ -28,6 +29,7 @@ from mlnb.server.app import make_app, name_model_in_examples
 from mlnb.server.limits import DEFAULT_CAPACITY, Capacity
 from mlnb.server.metrics import Metrics
 from mlnb.server.middleware import CLIENT_LEFT
+from mlnb.server.queue import ReviewQueue
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import problem
 from mlnb.server.workers import Batcher
@@ -58,6 +60,7 @@ def run(
     access_log: bool,
     users_path: str | None,
     shows_documents: bool,
+    queued: Corpus | None,
 ) -> None:
     """Serve until a signal raises an exception in this thread, then finish the requests under way."""
     with _listen(host, port) as listener:
@@ -67,9 +70,10 @@ def run(
         )
         metrics = Metrics()
         registry = ModelRegistry(paths, settings, metrics, learns)
+        queue = None if queued is None else ReviewQueue(queued, registry)
         capacity = Capacity(connections=_allow_connections(DEFAULT_CAPACITY.connections))
         batcher = Batcher(registry, thread_count(threads), metrics, capacity)
-        app = make_app(registry, batcher, metrics, access, access_log, capacity)
+        app = make_app(registry, batcher, metrics, access, access_log, capacity, queue)
         name_model_in_examples(app, next(iter(registry.models)))
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         log.info(f"listening at {url}; warming up")
@@ -80,7 +84,8 @@ def run(
             serving(app, listener, capacity) as answering,
         ):
             try:
-                _wait_for_either(answering, _start("mlnb-models", lambda: _keep_models(registry, url, stop)))
+                keeping = _start("mlnb-models", lambda: _keep_models(registry, queue, url, stop))
+                _wait_for_either(answering, keeping)
             finally:
                 stop.set()
 
@@ -115,8 +120,10 @@ def serving(app: ASGIApp, listener: socket.socket, capacity: Capacity) -> Iterat
                 wait([answering], _SECONDS_BETWEEN_WAKES)
 
 
-def _keep_models(registry: ModelRegistry, url: str, stop: threading.Event) -> None:
+def _keep_models(registry: ModelRegistry, queue: ReviewQueue | None, url: str, stop: threading.Event) -> None:
     """Warm the models up, and then keep them equal to their files."""
+    if queue is not None:
+        queue.score()
     registry.warm_up()
     # Numba's many objects stay for good: going through them would stall requests.
     gc.freeze()
@@ -127,6 +134,8 @@ def _keep_models(registry: ModelRegistry, url: str, stop: threading.Event) -> No
         threading.Thread(
             target=registry.write_checkpoints, args=[stop], name="mlnb-folds", daemon=True
         ).start()
+    if queue is not None:
+        _start("mlnb-order", lambda: queue.keep_scoring(stop))
     registry.watch_files(stop)
 
 

@@ -36,6 +36,9 @@ USERS_FILE_CHARACTERS = 1_000_000
 SHORTEST_TOKEN = 24
 SIMILAR_RECORDS = 10
 
+# Of a record in a review queue, as JSON. It must fit in a request to learn.
+QUEUED_RECORD_BYTES = BODY_BYTES // 2
+
 # Waiting requests to learn, and apart from them searches for labels.
 QUEUED_CALLS = 1000
 
@@ -65,5 +68,16 @@ class CheckpointWaits:
     seconds_after_failure: float = 60.0
 
 
+@dataclass(frozen=True)
+class QueueLimits:
+    """How large a review queue's file may be, and how long a record is kept for someone who is silent."""
+
+    records: int = 500_000
+    # Of the records as JSON.
+    bytes: int = 256 << 20
+    hold_seconds: float = 30 * 60
+
+
+DEFAULT_QUEUE_LIMITS = QueueLimits()
 DEFAULT_CAPACITY = Capacity()
 DEFAULT_WAITS = CheckpointWaits()

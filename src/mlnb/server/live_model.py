@@ -183,6 +183,12 @@ class LiveModel:
         with contextlib.closing(history):
             yield history
 
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[History]:
+        """A transaction in the history, for what is no change of the model. Corrections wait for it."""
+        with self._changing, (history := self._own_history()).writing():
+            yield history
+
     def _own_history(self) -> History:
         """The open history, or else a new one if its file was deleted or replaced."""
         if self._is_closed:

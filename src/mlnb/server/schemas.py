@@ -38,6 +38,7 @@ _STATUS_MEANINGS = {
     413: "The body is too large.",
     415: "The body is not of type application/json.",
     422: "The request is malformed, or asks for too much.",
+    431: "The address and the headers are too long.",
     503: "The server is warming up or shutting down, or its queue is full.",
     507: "The history could not be written, so nothing has changed.",
 }

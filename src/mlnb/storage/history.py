@@ -29,6 +29,10 @@ _TABLES = {
     "links": "(record INTEGER, other INTEGER, PRIMARY KEY (record, other)) WITHOUT ROWID",
     "names": "(label TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID",
     "relabels": "(after INTEGER NOT NULL, targets TEXT NOT NULL)",
+    # Those of storage/queue.py.
+    "holds": """(serial INTEGER PRIMARY KEY, record INTEGER NOT NULL UNIQUE, holder TEXT NOT NULL,
+        until REAL NOT NULL)""",
+    "skips": "(serial INTEGER PRIMARY KEY, record INTEGER NOT NULL)",
 }
 _INDEXES = {
     "changes_by_record": "changes (record)",
@@ -239,7 +243,7 @@ class History(Database):
     def last_change_of(self, record: int) -> Change | None:
         """The latest that changed the record, or put another record in its place."""
         query = "SELECT max(changed) FROM versions WHERE record = ?"
-        (number,) = self.run(query, [_signed(record)]).fetchone()
+        (number,) = self.run(query, [signed(record)]).fetchone()
         return number and self.change(number)
 
     def reverter_of(self, number: int) -> int | None:
@@ -254,7 +258,7 @@ class History(Database):
         values = list(change._replace(user=_composed(change.user), id=change.id and _composed(change.id)))
         for place in _JSON_COLUMNS:
             values[place] = _encoded(values[place])
-        values[_RECORD] = _signed(change.record)
+        values[_RECORD] = signed(change.record)
         self.run(f"INSERT INTO changes VALUES ({', '.join('?' * len(values))})", values)
 
     # Versions
@@ -265,8 +269,8 @@ class History(Database):
 
     def versions_of(self, record: int, status: Status | None = None) -> list[Version]:
         if status is None:
-            return self._versions("record = ?", _signed(record))
-        return self._versions("record = ? AND +status = ?", _signed(record), status)
+            return self._versions("record = ?", signed(record))
+        return self._versions("record = ? AND +status = ?", signed(record), status)
 
     def corrections(self) -> list[Version]:
         """The taught versions that stand."""
@@ -297,7 +301,7 @@ class History(Database):
             {"terms": version.terms} if version.terms else {}
         )
         values = (
-            _signed(version.keys.record),
+            signed(version.keys.record),
             _encoded(version.keys),
             status,
             number,
@@ -324,7 +328,7 @@ class History(Database):
         gone = {each.serial for each in versions}
         for record in {each.keys.record for each in versions}:
             is_whole = not any(each.document for each in self.versions_of(record))
-            rows = self.run("SELECT * FROM changes WHERE record = ? AND id NOT NULL", [_signed(record)])
+            rows = self.run("SELECT * FROM changes WHERE record = ? AND id NOT NULL", [signed(record)])
             for change in map(self._change_of, rows.fetchall()):
                 if is_whole or gone.intersection([*change.added, *(change.removed or ())]):
                     blanks = "id = NULL, before = NULL, after = NULL, suggested = NULL"
@@ -333,11 +337,11 @@ class History(Database):
 
     def link(self, record: int, other: int) -> None:
         """Note that two records are one: a text without an id, and the id that a correction gave it."""
-        pair = [_signed(record), _signed(other)]
+        pair = [signed(record), signed(other)]
         self.run("REPLACE INTO links VALUES (?, ?), (?, ?)", [*pair, *reversed(pair)])
 
     def linked(self, record: int) -> list[int]:
-        rows = self.run("SELECT other FROM links WHERE record = ?", [_signed(record)])
+        rows = self.run("SELECT other FROM links WHERE record = ?", [signed(record)])
         return [other % (1 << 64) for (other,) in rows]
 
     # Labels
@@ -364,7 +368,7 @@ def _encoded(value: Any) -> str | None:
     return None if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _signed(key: int) -> int:
+def signed(key: int) -> int:
     """SQLite's integers have a sign."""
     return key - (key >> 63 << 64)
 

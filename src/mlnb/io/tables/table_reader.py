@@ -101,9 +101,8 @@ class TableReader:
                 content,
                 *self._labels(table, places, faults),
                 None if ids is None else strings_of(ids),
-                kept_columns={
-                    name: strings_of(as_text(table[place])) for name, place in columns.kept.items()
-                },
+                kept_columns={name: strings_of(as_text(table[place])) for name, place in columns.kept.items()}
+                | self._texts_apart(texts),
                 schema=columns.schema,
                 has_doubtful_ids=columns.is_worksheet and not columns.review,
                 **self._record_columns(table, faults),
@@ -121,6 +120,16 @@ class TableReader:
             where = f"{self._context.unit}s {places[0]} to {places[-1]}"
             raise DataError(f"{self._context.name}, {where}: a column cannot be used: {error}") from None
         return ParsedRows(documents, places, faults, blank, rejected, time_cells, last)
+
+    def _texts_apart(self, texts: Sequence[Strings]) -> dict[str, Strings]:
+        """For `whole_records`. Columns of one name are joined, as a worksheet's parts are already."""
+        apart = dict[str, Strings]()
+        for column, own in zip(
+            self.columns.text, texts if self._context.corpus.whole_records else (), strict=False
+        ):
+            name = column_key(self.columns.names[column])
+            apart[name] = _join_with_newline(apart[name], own) if name in apart else own
+        return apart
 
     def _further_headers(self, table: Mapping[int, Column]) -> int:
         """How many of the first rows go on with the header. Above typed cells, none does."""
