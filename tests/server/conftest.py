@@ -24,7 +24,7 @@ def model_files(kitchen, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def client(model_files):
-    with running(*model_files) as client:
+    with running(*model_files, "--show-documents") as client:
         yield client
 
 

@@ -152,7 +152,7 @@ def test_forgetting_soon_leaves_no_trace_on_disk(learner, path):
     assert (reply["forgotten"], reply["warnings"]) == (1, ["forget: no document has the id 'nobody'"])
     assert reply["undo"] is None
     eventually(lambda: not re.search(b"quuxitis|zx81", on_disk(path.parent)))
-    assert "mlnb_swaps_total{" not in learner.get("/metrics").text
+    assert not re.search("mlnb_swaps_total{.*} [1-9]", learner.get("/metrics").text)
 
 
 def test_documents_of_one_request_that_replace_each_other_get_a_warning(learner):

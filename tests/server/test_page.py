@@ -30,7 +30,7 @@ def varied(tmp_path_factory):
     texts = [f"common own{label}" for label in MANY]
     mlnb.train(texts, [[label] for label in MANY], preset="fast").save(folder / "many.mlnb")
     mlnb.train(list(LONG_TEXTS.values()), [[label] for label in LONG_TEXTS]).save(folder / "long.mlnb")
-    with running(folder / "many.mlnb", folder / "long.mlnb") as client:
+    with running(folder / "many.mlnb", folder / "long.mlnb", "--show-documents") as client:
         yield client
 
 

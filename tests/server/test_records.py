@@ -136,7 +136,7 @@ def test_models_show_their_schema(server, client):
     }
     assert not any(client.get("/models").json()["models"][0]["schema"].values())
     described = server.get("/openapi.json").json()["components"]["schemas"]["ModelSummary"]
-    assert described["required"] == list(server.get("/models").json()["models"][0])
+    assert list(described["properties"]) == list(server.get("/models").json()["models"][0])
 
 
 def test_a_model_without_columns_takes_the_usual_ones(client, kitchen):

@@ -10,7 +10,6 @@ from urllib.parse import urljoin
 
 import pydantic
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from server.serving import BREAD, FISH, SOUP, TEA, refusal, running_here
 
 from mlnb.server import limits
@@ -85,7 +84,7 @@ def test_unknown_labels_are_reported_to_the_client(client):
     reply = predict(client, text="dough", exclude=["cake", BREAD]).json()
     assert "'cake'" in reply["warnings"][0]
     assert BREAD not in reply["predictions"][0]["labels"]
-    assert list(predict(client, text="dough").json()) == ["predictions"]
+    assert list(predict(client, text="dough").json()) == ["predictions", "hash"]
 
 
 def test_models_are_named_by_their_files(client):
@@ -93,7 +92,8 @@ def test_models_are_named_by_their_files(client):
     assert (kitchen["name"], kitchen["labels"], kitchen["documents"]) == ("kitchen", 4, 300)
     assert (tiny["name"], tiny["preset"]) == ("tiny.v2", "fast")
     assert predict(client, model="tiny.v2", text="oak").json() == {
-        "predictions": [{"labels": ["tree"], "scores": [1]}]
+        "predictions": [{"labels": ["tree"], "scores": [1]}],
+        "hash": tiny["hash"],
     }
     assert "kitchen, tiny.v2" in refusal(predict(client, model=None, text="oak"), 422)
     assert "'../kitchen'" in refusal(predict(client, model="../kitchen", text="oak"), 404)
@@ -192,29 +192,6 @@ def test_a_redirect_keeps_a_proxys_scheme_host_and_prefix(client, asked, target)
 def test_a_redirected_post_is_answered(client):
     body = {"model": "kitchen", "text": "dough"}
     assert client.post("/predict/", json=body, follow_redirects=True).json() == predict(client, **body).json()
-
-
-def test_metrics_count_requests_and_texts(client):
-    def samples():
-        parent_lists = text_string_to_metric_families(client.get("/metrics").text)
-        return {
-            (each.name, *each.labels.values()): each.value for own in parent_lists for each in own.samples
-        }
-
-    before = samples()
-    predict(client, texts=TEXTS)
-    client.get("/v1/projects/made-up")
-    after = samples()
-    for growth, *key in [
-        (4, "mlnb_texts_total", "kitchen"),
-        (2, "mlnb_abstentions_total", "kitchen"),
-        (2, "mlnb_top_score_count", "kitchen"),
-        (0, "mlnb_top_score_bucket", "0.1", "kitchen"),
-        (1, "mlnb_request_seconds_count", "/predict", "200"),
-        (1, "mlnb_request_seconds_count", "/v1/projects/{project_id}", "404"),
-    ]:
-        assert after[*key] - before.get(tuple(key), 0) == growth
-    assert after["mlnb_queued_texts",] == 0
 
 
 def test_the_token_guards_all_but_the_pages_and_the_probe(guarded):

@@ -18,7 +18,16 @@ from mlnb.server import limits
 from mlnb.server.learning import LEARNING_REFUSALS, Learner, LearnRequest
 from mlnb.server.records import Record, find_columns, keys_of
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import DocumentId, Label, Language, Options, documented, invalid, request_body
+from mlnb.server.schemas import (
+    HASH_HEADER,
+    DocumentId,
+    Label,
+    Language,
+    Options,
+    documented,
+    invalid,
+    request_body,
+)
 from mlnb.server.served import ServedModel
 from mlnb.server.workers import Batcher, NamedText, Texts
 
@@ -195,9 +204,10 @@ def _learn_request(project_id: str, documents: list[IndexedDocument], schema: Sc
 
 def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, learner: Learner) -> None:
     async def suggestions(
-        project_id: str, documents: list[Document], asked: SuggestOptions
+        project_id: str, documents: list[Document], asked: SuggestOptions, response: Response
     ) -> list[list[dict[str, Any]]]:
-        state = registry.find(project_id).state
+        served = registry.find(project_id)
+        state, response.headers[HASH_HEADER] = served.state, served.summary.hash
         language = (asked.language or None) if state.languages else None
         if language and not variants_of(language, state.languages):
             raise HTTPException(400, f"the vocabulary has no names in the language {quoted(language)}")
@@ -217,7 +227,7 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
                     row["labels"], row.get("names") or row["labels"], row["scores"], row.get("notations", ())
                 )
             ][: asked.limit]
-            for row in (await batcher.predict(project_id, texts, options)).rows
+            for row in (await batcher.predict(served, texts, options)).rows
         ]
 
     @app.get("/v1/", tags=["Annif"], responses=documented(401))
@@ -243,10 +253,10 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
         responses=documented(400, 401, 404, 408, 413, 422, 503),
         openapi_extra=request_body(SuggestForm, _FORM),
     )
-    async def suggest(project_id: str, request: Request) -> Any:
+    async def suggest(project_id: str, request: Request, response: Response) -> Any:
         form, metadata = await _form_of(request)
         document = Document.model_construct(text=form.text, metadata=metadata)
-        return {"results": (await suggestions(project_id, [document], form))[0]}
+        return {"results": (await suggestions(project_id, [document], form, response))[0]}
 
     @app.post(
         "/v1/projects/{project_id}/suggest-batch",
@@ -255,9 +265,9 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
         responses=documented(400, 401, 404, 408, 413, 422, 503),
     )
     async def suggest_batch(
-        project_id: str, batch: DocumentList, asked: Annotated[SuggestOptions, Query()]
+        project_id: str, batch: DocumentList, asked: Annotated[SuggestOptions, Query()], response: Response
     ) -> Any:
-        found = await suggestions(project_id, batch.documents, asked)
+        found = await suggestions(project_id, batch.documents, asked, response)
         return [
             {"results": results, "document_id": document.document_id}
             for document, results in zip(batch.documents, found, strict=True)
@@ -271,7 +281,7 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
         responses=documented(*LEARNING_REFUSALS),
         openapi_extra=request_body(IndexedDocuments, "application/json"),
     )
-    async def learn_documents(project_id: str, request: Request) -> None:
+    async def learn_documents(project_id: str, request: Request, response: Response) -> None:
         body = await learner.body_of(request)
         schema = registry.find(project_id).state.schema
         try:
@@ -281,3 +291,4 @@ def add_annif_routes(app: FastAPI, registry: ModelRegistry, batcher: Batcher, le
             raise invalid(error) from None
         if asked is not None:
             await learner.learn(request, asked)
+        response.headers[HASH_HEADER] = registry.find(project_id).summary.hash

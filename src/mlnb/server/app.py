@@ -1,6 +1,7 @@
 """The application: mlnb's own routes, Annif's, and the pages."""
 
 import mimetypes
+from dataclasses import replace
 from importlib.resources import files
 from typing import Annotated, Any, cast
 
@@ -39,7 +40,7 @@ from mlnb.server.schemas import (
     request_body,
 )
 from mlnb.server.similar import add_similar_route
-from mlnb.server.workers import Batcher, NamedText, SerialWorker, Texts
+from mlnb.server.workers import Batcher, NamedText, Row, SerialWorker, Texts
 
 _JSON = "application/json"
 
@@ -105,7 +106,7 @@ def make_app(
     learner = Learner(registry)
     _add_own_routes(app, registry, batcher, metrics, queue)
     _add_correcting_routes(app, registry, learner)
-    add_similar_route(app, registry, learner, shows_documents=False)
+    add_similar_route(app, registry, learner, access.shows_documents)
     add_history_routes(app, registry)
     add_queue_route(app, registry, learner, queue)
     add_annif_routes(app, registry, batcher, learner)
@@ -114,6 +115,7 @@ def make_app(
         RequestMiddleware, access=access, metrics=metrics, access_log=access_log, capacity=capacity
     )
     _drop_python_examples(app.openapi())
+    metrics.add_routes(app.openapi()["paths"])
     if access.users is not None:
         _document_token(app.openapi())
     return app
@@ -121,6 +123,11 @@ def make_app(
 
 async def _answer_error(_request: Request, error: Exception) -> Response:
     return problem_of(error)
+
+
+def _without_neighbours(row: Row) -> Row:
+    """Return the row without similar documents: an id may be a text, and similarities tell its words."""
+    return {**row, "explanations": [replace(each, neighbours=[]) for each in row["explanations"]]}
 
 
 def _add_own_routes(
@@ -141,12 +148,17 @@ def _add_own_routes(
         texts: Texts = asked.records or asked.all_texts()
         if (ids := asked.all_ids()) is not None:
             texts = list(map(NamedText, ids, texts))
-        # Taken first, so that the answer is never older than it.
-        revision = {"revision": registry.find(asked.model).revision} if registry.learns else {}
-        rows, warnings = await batcher.predict(asked.model, texts, asked.options())
+        served = registry.find(asked.model)
+        rows, warnings, _ = await batcher.predict(served, texts, asked.options())
+        if asked.explain and not session_of(request).shows_documents:
+            rows = list(map(_without_neighbours, rows))
         if ids is not None:
             rows = [{"id": own, **row} for own, row in zip(ids, rows, strict=True)]
-        reply = {"predictions": rows, **revision, **({"warnings": warnings} if warnings else {})}
+        reply: dict[str, Any] = {"predictions": rows, "hash": served.summary.hash}
+        if registry.learns or served.revision:
+            reply["revision"] = served.revision
+        if warnings:
+            reply["warnings"] = warnings
         return Response(to_json(reply), media_type=_JSON)
 
     app.add_api_route(
@@ -175,7 +187,7 @@ def _add_own_routes(
         return session_of(request)
 
     @app.get("/metrics", tags=["operations"], response_class=PlainTextResponse, responses=documented(401))
-    async def show_metrics() -> Response:
+    def show_metrics() -> Response:
         """Figures for Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 

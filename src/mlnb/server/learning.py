@@ -18,7 +18,7 @@ from mlnb.server.access import teacher_of
 from mlnb.server.live_model import LiveModel
 from mlnb.server.records import Record, as_table, find_columns, keys_of, read_by_schema
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import DocumentId, Label, invalid, with_known_fields
+from mlnb.server.schemas import DocumentId, Label, ModelHash, invalid, with_known_fields
 from mlnb.server.teaching import Teaching
 from mlnb.server.workers import SerialWorker
 from mlnb.update.history.recorder import USER_CHARACTERS, user_or_login
@@ -139,6 +139,7 @@ class LearnReply(BaseModel):
     dropped_labels: list[str]
     ids: list[str] = Field(description="Each document's id. One without gets `text-` and a hash.")
     changes: list[int] = Field(description="The numbers of its changes in the history.")
+    hash: ModelHash
     undo: dict[str, Any] | None = Field(
         description="A body for /learn that takes this request back. Null if it forgot a document."
     )
@@ -266,6 +267,7 @@ def _learn(live: LiveModel, asked: LearnRequest) -> dict[str, Any]:
         "dropped_labels": list(done.dropped_labels),
         "ids": list(done.ids),
         "changes": list(done.numbers),
+        "hash": live.served.summary.hash,
         "undo": undo if done.numbers and done.can_be_reverted else None,
     }
     return {**reply, "warnings": warnings} if warnings else reply

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import logging
 import math
 import os
@@ -45,6 +46,8 @@ from mlnb.update.history.model_files import (
 from mlnb.update.history.replay import mark_of
 from mlnb.update.rebuild import is_rebuild_due, rebuild
 from mlnb.update.store import why_uncorrectable
+
+_HASH_DIGITS = 16
 
 
 @dataclass
@@ -145,6 +148,7 @@ class LiveModel:
             remove_abandoned_copies(path)
         self._loaded = self._read()
         self._seen = self._tried = self._loaded.origin.version
+        metrics.add_model(name, lambda: self.served)
         metrics.unfolded.labels(name).set_function(self._changes_not_in_the_file)
 
     @property
@@ -337,6 +341,7 @@ class LiveModel:
         modified = datetime.fromtimestamp(origin.version.modified_ns / 1e9 if origin.version else 0, UTC)
         summary = ModelSummary(
             name=self._name,
+            hash=hashlib.sha256(content).hexdigest()[:_HASH_DIGITS],
             preset=state.settings.preset,
             labels=len(state.labels),
             documents=state.sizes.documents,

@@ -15,7 +15,7 @@ from mlnb.server import limits
 from mlnb.server.access import Access
 from mlnb.server.limits import Capacity
 from mlnb.server.metrics import Metrics
-from mlnb.server.schemas import problem, queue_is_full
+from mlnb.server.schemas import HASH_HEADER, problem, queue_is_full
 
 # The message with which a request's task is cancelled when its connection closes.
 CLIENT_LEFT = "the client left"
@@ -103,7 +103,7 @@ class RequestMiddleware:
                 allow_origins=sorted(access.origins),
                 allow_methods=["GET", "HEAD", "POST"],
                 allow_headers=["Authorization", "Content-Type"],
-                expose_headers=["Retry-After"],
+                expose_headers=["Retry-After", HASH_HEADER],
             )
 
     async def _answer_if_allowed(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -21,6 +21,7 @@ Label = Annotated[str, Field(max_length=limits.LABEL_CHARACTERS)]
 DocumentId = Annotated[str, Field(max_length=limits.ID_CHARACTERS)]
 Language = Annotated[str, Field(max_length=limits.LANGUAGE_CHARACTERS)]
 _Labels = Annotated[tuple[Label, ...], Field(max_length=limits.LISTED_LABELS, fail_fast=True, strict=False)]
+ModelHash = Annotated[str, Field(description="The first 16 hexadecimal digits of the model file's SHA-256.")]
 
 # The errors that are a request's fault, and become its reply.
 REFUSALS = (RoutingError, RequestValidationError, MlnbError)
@@ -42,6 +43,10 @@ _STATUS_MEANINGS = {
     503: "The server is warming up or shutting down, or its queue is full.",
     507: "The history could not be written, so nothing has changed.",
 }
+# Those that the application gives. A 431 never reaches it.
+ERROR_STATUSES = sorted({*_STATUS_MEANINGS, 405, 500} - {431})
+# For Annif's replies, whose bodies have no room for it.
+HASH_HEADER = "Mlnb-Hash"
 
 
 class Options(NamedTuple):
@@ -97,7 +102,9 @@ class PredictRequest(BaseModel):
     max_labels: _LabelCount | None = Field(None, description="The most labels to give.")
     only: _Labels | None = Field(None, description="Give only these labels and their subtrees.")
     exclude: _Labels | None = Field(None, description="Never give these labels or their subtrees.")
-    explain: bool = Field(False, description="Say which words, fields and documents speak for each label.")
+    explain: bool = Field(
+        False, description="Say which words, fields and, if shown, documents speak for each label."
+    )
     language: Language | None = Field(None, description="Give the names in this language of the vocabulary.")
 
     @model_validator(mode="before")
@@ -145,9 +152,10 @@ class PredictionEntry(BaseModel):
 
 class PredictReply(BaseModel):
     predictions: list[PredictionEntry] = Field(description="One for each text or record, in order.")
+    hash: ModelHash
     revision: int = Field(
         default_factory=int,
-        description="On a learning server, the number of the latest change that the answer reflects.",
+        description="With --learn or a history, the number of the latest change that the answer reflects.",
     )
     warnings: list[str] = Field(
         default_factory=list, description="Present if the model lacks some labels of `only` or `exclude`."
@@ -172,6 +180,7 @@ class SchemaSummary(BaseModel):
 
 class ModelSummary(BaseModel):
     name: str = Field(description="The file's name without its extension.")
+    hash: ModelHash
     preset: str
     labels: int
     documents: int = Field(description="How many it was trained on.")

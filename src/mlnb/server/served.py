@@ -1,6 +1,6 @@
 """One version of a model in service."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,6 +12,9 @@ from mlnb.server.label_search import LabelSearch
 from mlnb.server.records import read_by_schema
 from mlnb.server.schemas import ModelSummary, SchemaSummary
 from mlnb.state import ModelState
+from mlnb.strings import Strings
+from mlnb.text.normalisation import normalise
+from mlnb.text.terms import words_of
 from mlnb.update.history.lessons import learn
 
 _WARM_UP_TEXTS = ["plain words", "Ünïcode, e\u0301 and 文字"]
@@ -46,6 +49,11 @@ class ServedModel:
         summary = self.summary.model_copy(update={**sizes, "columns": schema_summary(state)})
         return replace(self, model=Model(state), summary=summary, revision=revision)
 
+    def unknown_word_share(self, texts: Sequence[str]) -> float:
+        """Return the share of the texts' words that the model has not learnt; 0 if they have none."""
+        words = words_of(normalise(Strings.of(texts)), self.state.settings).keys
+        return float((~self.state.index.has_words(words)).sum() / max(len(words), 1))
+
     def warm_up(self) -> None:
         """Take every path that a request can, so that none waits for the compiler or fills a cache."""
         self._predict_every_way()
@@ -67,6 +75,7 @@ class ServedModel:
             self.at(state)._predict_every_way()
 
     def _predict_every_way(self) -> None:
+        self.unknown_word_share(_WARM_UP_TEXTS)
         usual = {**self.settings, "threads": 1}
         narrow = usual | {"top_k": 1, "only": [self.state.labels.sorted[0]]}
         schema = self.state.schema

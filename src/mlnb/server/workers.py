@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from fastapi import HTTPException
@@ -55,6 +55,8 @@ class Answer(NamedTuple):
 
     rows: list[Row]
     warnings: list[str]
+    # For the metrics: the texts as they were read. Only a whole call has them.
+    texts: Sequence[str] = ()
 
 
 def answer(served: ServedModel, options: Options, texts: Texts) -> Answer:
@@ -62,7 +64,7 @@ def answer(served: ServedModel, options: Options, texts: Texts) -> Answer:
     given = {
         name: value for name, value in options._asdict().items() if name != "explain" and value is not None
     }
-    rows: list[Row] = []
+    rows, read = list[Row](), list[str]()
     # A warning about a request goes to its sender, not to the operator's log.
     with captured(logging.WARNING) as warnings:
         predictor = served.model.predictor(
@@ -71,10 +73,11 @@ def answer(served: ServedModel, options: Options, texts: Texts) -> Answer:
         records = read_by_schema(texts, served.state.schema) if is_records(texts) else None
         for each in predictor.stream(_batches_of(texts) if records is None else [records]):
             rows += _rows_of(each.predictions, each.explanations)
+            read += cast(Strings, each.documents.content)
     if records is not None and records.ids is not None:
         named = zip(rows, records.ids, records.has_id(), strict=True)
         rows = [{"id": own, **row} if is_given else row for row, own, is_given in named]
-    return Answer(rows, [shortened(text) for _, text in warnings])
+    return Answer(rows, [shortened(text) for _, text in warnings], read)
 
 
 def _batches_of(texts: Texts) -> Iterable[Documents]:
@@ -142,8 +145,8 @@ class Batcher:
         self._queued_texts = 0
         metrics.queued.set_function(lambda: self._queued_texts)
 
-    async def predict(self, model: str | None, texts: Texts, options: Options) -> Answer:
-        served, shape = self._registry.find(model), _shape_of(texts)
+    async def predict(self, served: ServedModel, texts: Texts, options: Options) -> Answer:
+        shape = _shape_of(texts)
         if are_records := isinstance(shape, frozenset):
             texts = as_table(texts, served.state.schema)
         _check_size(served, texts, options)
@@ -237,12 +240,12 @@ class Batcher:
             if job.done.cancelled():
                 continue
             if error is None:
-                rows, warnings = call.result()
+                rows, warnings, _ = call.result()
                 job.done.set_result(Answer(rows[start:end], warnings))
             else:
                 job.done.set_exception(error)
         if error is None:
-            self._metrics.labelled(key[0].summary.name, (row["scores"] for row in call.result().rows))
+            self._metrics.labelled(key[0].summary.name, call.result().texts, call.result().rows)
 
 
 def _shape_of(texts: Texts) -> Hashable:
