@@ -44,13 +44,26 @@ def test_each_cause():
         "a": "under the threshold",
         "b": "never a candidate",
         "c": "confused with another",
-        "s": "confused with another",
+        "s": "outscored by others",
         "d": "confused with another",
-        "t": "confused with another",
+        "t": "given too often",
         "g": "given too often",
         "e": "few documents",
         "n": "not in training",
     }
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("bbbbcc", "confused with another"),
+        ("bbbccc", "outscored by others"),
+        ("bbcdefg", "outscored by others"),
+    ],
+)
+def test_a_label_is_confused_only_if_one_rival_stands_out(given, cause):
+    diagnosis = diagnosed(dict.fromkeys("abcdefg", 50), [("a", rival, "a") for rival in given])
+    assert diagnosis.causes()[0] == cause
 
 
 def test_a_label_that_is_never_found_fails_before_a_common_one_with_more_errors():

@@ -2,6 +2,7 @@ import re
 
 import pytest
 from corpora import corpus
+from vocabularies import LABELS, TEXTS, TURTLE, K
 
 import mlnb
 
@@ -20,6 +21,14 @@ def report(tmp_path):
         return (tmp_path / "report.html").read_text(encoding="utf-8")
 
     return page
+
+
+def threshold_rows(page):
+    """Whether each row is marked, and its cells."""
+    table = (
+        page.partition("The threshold for a precision")[2].partition("<tbody>")[2].partition("</table>")[0]
+    )
+    return [["marked" in row, *re.findall("<td.*?>(.*?)</td>", row)] for row in table.splitlines()]
 
 
 def test_it_stands_alone_and_escapes_labels_and_texts(report):
@@ -55,7 +64,8 @@ def test_a_models_own_threshold_is_used_and_marked(model, report):
     strict = model.update(threshold=0.6543)
     scores = mlnb.evaluate(strict, *TEST)
     assert scores == mlnb.evaluate(model, *TEST, threshold=0.6543) != mlnb.evaluate(model, *TEST)
-    assert f">0.6543, the model&#x27;s</td><td>{scores['micro_precision']:.3f}<" in report(strict, *TEST)
+    marked = [row[:3] for is_marked, *row in threshold_rows(report(strict, *TEST)) if is_marked]
+    assert marked == [["the model&#x27;s", "0.6543", f"{scores['micro_precision']:.3f}"]]
 
 
 @pytest.mark.parametrize(
@@ -64,12 +74,32 @@ def test_a_models_own_threshold_is_used_and_marked(model, report):
 def test_a_thresholds_row_is_what_that_threshold_gives(model, report, preset, options):
     if preset == "fast":
         model = mlnb.train(*corpus(300, labels=30), preset=preset)
-    page, scores = report(model, *TEST, **options), mlnb.evaluate(model, *TEST, threshold=0.2, **options)
-    answered = sum(bool(each.labels) for each in model.predict(TEST[0], threshold=0.2)) / len(TEST[0])
-    cells = (
-        f"<td>{value:.3f}</td>" for value in (scores["micro_precision"], scores["micro_recall"], answered)
-    )
-    assert f">0.2</td>{''.join(cells)}" in page
+    rows = threshold_rows(report(model, *TEST, **options))
+    assert [purpose for is_marked, purpose, *_ in rows if is_marked] == ["fitted rule"]
+    assert len(rows) > 1
+    for is_marked, purpose, threshold, *cells in rows:
+        own = options if is_marked else options | {"threshold": float(threshold)}
+        scores = mlnb.evaluate(model, *TEST, **own)
+        answered = sum(bool(each.labels) for each in model.predict(TEST[0], **own)) / len(TEST[0])
+        assert cells == [
+            f"{value:.3f}" for value in (scores["micro_precision"], scores["micro_recall"], answered)
+        ]
+        if not is_marked:
+            wanted, lower = float(purpose.split()[1]), round(float(threshold) - 0.001, 3)
+            assert scores["micro_precision"] >= wanted
+            assert (
+                not lower
+                or mlnb.evaluate(model, *TEST, threshold=lower, **options)["micro_precision"] < wanted
+            )
+
+
+def test_it_shows_notations_and_the_warning_on_unknown_labels(report, tmp_path, caplog):
+    (tmp_path / "kitchen.ttl").write_text(TURTLE, encoding="utf-8")
+    model = mlnb.train(TEXTS, LABELS, vocabulary=tmp_path / "kitchen.ttl")
+    page = report(model, ["rye", "salmon", "leaves"], [["x"], ["y"], LABELS[2]])
+    assert f">64.1 bread ({K}bread)<" in page
+    assert '<p class="warning">67% of the true labels' in page
+    assert caplog.text.count("are unknown from training") == 1
 
 
 def test_it_never_replaces_an_input_or_a_model(model, tmp_path):

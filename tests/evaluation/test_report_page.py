@@ -29,3 +29,18 @@ def test_labels_sort_by_number_and_stay_readable_on_a_phone(page, tmp_path):
         assert names.all_text_contents() == expected
     assert names.first.bounding_box()["width"] > 100
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+@needs_chromium
+@pytest.mark.slow
+def test_sorting_returns_to_the_top_of_the_table(page, tmp_path):
+    words = [f"word{number}" for number in range(100)]
+    mlnb.evaluate(mlnb.train(words, words, preset="fast"), words, words, report=tmp_path / "report.html")
+    page.set_content((tmp_path / "report.html").read_text(encoding="utf-8"))
+    table = page.locator(".sortable")
+    for first in ("word0", "word99"):
+        table.locator("tr").last.scroll_into_view_if_needed()
+        assert table.evaluate("table => table.scrollTop") > 0
+        page.get_by_role("button", name="Label").click()
+        assert table.evaluate("table => table.scrollTop") == 0
+        assert table.locator("td").first.text_content() == first

@@ -181,6 +181,7 @@ class Cause(enum.StrEnum):
     FEW = "few documents"
     TOO_OFTEN = "given too often"
     CONFUSED = "confused with another"
+    OUTSCORED = "outscored by others"
     NO_CANDIDATE = "never a candidate"
     UNDER = "under the threshold"
 
@@ -208,7 +209,7 @@ class Diagnosis:
         self.missed, self.wrongly_given = Mistakes(), Mistakes()
         # By label id, the misses where it was no candidate.
         self.not_proposed: Longs = np.zeros(0, np.int64)
-        # By label id, its errors of either kind in documents that have one label and were given one.
+        # By label id, its misses in documents that have one label and were given one.
         self._swaps: Longs = np.zeros(0, np.int64)
 
     def add(
@@ -231,8 +232,7 @@ class Diagnosis:
         labels, one_for_one = len(self.card.sets.true), (truth.sizes == 1) & (chosen.sizes == 1)
         self.not_proposed, self._swaps = padded(self.not_proposed, labels, 0), padded(self._swaps, labels, 0)
         np.add.at(self.not_proposed, missed.without(ranking).values, 1)
-        for errors in (missed, wrong):
-            np.add.at(self._swaps, errors.values[one_for_one[errors.row_numbers()]], 1)
+        np.add.at(self._swaps, missed.values[one_for_one[missed.row_numbers()]], 1)
 
     def errors(self) -> Longs:
         """By label id, the documents where it was missed or wrongly given."""
@@ -244,21 +244,20 @@ class Diagnosis:
         sets, trained = self.card.sets, self.card.training_counts()
         missed, wrong = sets.true - sets.true_positives, sets.chosen - sets.true_positives
         pairs = self.confusions.pairs().of_labels()
-        as_missed, as_given = np.zeros((2, len(missed)), np.int64)
-        np.maximum.at(as_missed, pairs.missed, pairs.documents)
-        np.maximum.at(as_given, pairs.given, pairs.documents)
-        commonest = np.where(wrong > missed, as_given, as_missed)
-        has_rival = (commonest > 1) & (3 * commonest >= np.maximum(missed, wrong))
+        as_missed, as_given = (_two_commonest(own, pairs.documents, len(missed)) for own in pairs[:2])
+        first, second = np.where(wrong > missed, as_given, as_missed)
+        has_rival = (first > 1) & (first >= 2 * second) & (3 * first >= np.maximum(missed, wrong))
         rules = {
             Cause.UNSEEN: trained == 0,
             Cause.FEW: trained < FEW_DOCUMENTS,
             Cause.NO_CANDIDATE: (missed >= wrong) & (2 * self.not_proposed > missed),
-            Cause.CONFUSED: has_rival | (2 * self._swaps > missed + wrong),
+            Cause.CONFUSED: has_rival,
             Cause.TOO_OFTEN: wrong > missed,
+            Cause.OUTSCORED: 2 * self._swaps > missed,
             Cause.UNDER: missed > 0,
         }
-        causes, first = list(rules), np.argmax(list(rules.values()), axis=0)
-        return {label: causes[first[label]] for label in np.flatnonzero(self.errors()).tolist()}
+        causes, places = list(rules), np.argmax(list(rules.values()), axis=0)
+        return {label: causes[places[label]] for label in np.flatnonzero(self.errors()).tolist()}
 
     def failing_labels(self, count: int) -> list[int]:
         """The ids whose F1 is most surely low, among those that do no better than the whole.
@@ -285,6 +284,16 @@ class Diagnosis:
             scores = ratio(hits, chosen), ratio(hits, true), ratio(2 * hits, true + chosen)
             bands.append(Band(_band_name(band), int(np.count_nonzero(sets.true[inside])), true, *scores))
         return bands
+
+
+def _two_commonest(labels: Longs, documents: Longs, count: int) -> Longs:
+    """By label id, the documents of its commonest pair, and in a second row of the next. These descend."""
+    found = np.zeros((2, count), np.int64)
+    for row in found:
+        ids, firsts = np.unique(labels, return_index=True)
+        row[ids] = documents[firsts]
+        labels, documents = np.delete(labels, firsts), np.delete(documents, firsts)
+    return found
 
 
 def _band_name(band: int) -> str:

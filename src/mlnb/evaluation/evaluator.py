@@ -1,5 +1,6 @@
 """`mlnb.evaluate`: a model against labelled documents."""
 
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +18,7 @@ from mlnb.io.outputs import REPORT, check_output, write_output
 from mlnb.io.streams import is_pipe
 from mlnb.model import Model, load
 from mlnb.records import Documents, Schema
-from mlnb.reporting import log
+from mlnb.reporting import captured, log
 
 
 def evaluate(
@@ -69,11 +70,12 @@ def evaluate(
     else:
         _add_to_both(run, other, documents, labels)
 
-    scores: dict[str, Any] = run.card.scores()
+    with captured(logging.WARNING) as messages:
+        scores: dict[str, Any] = run.card.scores()
     if run.in_training is not None:
         scores["documents_in_training"] = run.in_training
     scores |= run.card.intervals() | run.card.by_target() | run.card.by_period()
-    warnings = [run.overlap_warning("the model's")]
+    warnings = [*(text for _, text in messages), run.overlap_warning("the model's")]
     if other is not None:
         scores |= compared(run, other, scores)
         warnings.append(other.overlap_warning("the other model's"))

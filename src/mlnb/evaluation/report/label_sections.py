@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from mlnb.evaluation.diagnosis import FEW_DOCUMENTS, NONE, Cause, Diagnosis, Mistake, none_label
+from mlnb.evaluation.examiner import Run
 from mlnb.evaluation.report.markup import breakable, section, table, text
 
 _FAILING = 12
@@ -19,18 +21,24 @@ _REMEDIES = {
     Cause.TOO_OFTEN: "Check whether the documents lack labels that fit. A higher threshold gives fewer.",
     Cause.NO_CANDIDATE: "Nothing in the texts leads to them. Add names, or documents like those missed.",
     Cause.CONFUSED: "Merge labels that mean the same, or add documents that tell them apart.",
+    Cause.OUTSCORED: "No one rival stands out. Add documents like those missed.",
     Cause.UNDER: "Check whether training documents lack them. A lower threshold finds more.",
 }
 
 
-def shown_name(label: str, name: str) -> str:
-    return label if name == label else f"{name} ({label})"
+def shown_labels(run: Run) -> list[str]:
+    """By label id: its notation and its name, if it has them, and the label itself."""
+    shown, notations = [], run.model.state.labels.notations or ()
+    for label, name, notation in zip_longest(run.card.labels(), run.names(), notations, fillvalue=""):
+        words = name if notation in ("", label, name) else f"{notation} {name}"
+        shown.append(words if name == label else f"{words} ({label})")
+    return shown
 
 
 class LabelSections:
-    def __init__(self, diagnosis: Diagnosis, names: Sequence[str]) -> None:
+    def __init__(self, diagnosis: Diagnosis, shown: Sequence[str]) -> None:
         card, self._diagnosis = diagnosis.card, diagnosis
-        self._labels, self._names, self._none = card.labels(), names, none_label(card.labels())
+        self._names, self._none = shown, none_label(card.labels())
         self._causes, self._errors = diagnosis.causes(), diagnosis.errors()
         self._pairs = diagnosis.confusions.pairs().of_labels()
         self._mistaken_for = diagnosis.confusions.by_label(1)
@@ -154,7 +162,7 @@ class LabelSections:
         return ", ".join(f"<bdi>{breakable(self._shown(label))}</bdi>" for label in labels)
 
     def _shown(self, label: int) -> str:
-        return self._none if label == NONE else shown_name(self._labels[label], self._names[label])
+        return self._none if label == NONE else self._names[label]
 
 
 def _counted(count: int, noun: str, plural: str = "") -> str:

@@ -1,7 +1,7 @@
 """Sections, tables and images. Every value of a table is escaped here."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from html import escape
 from typing import Any
 
@@ -22,19 +22,24 @@ def image(figure: Any, description: str) -> str:
     return f'<img alt="{description}" src="data:image/svg+xml;base64,{encoded}">'
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Any]], kind: str = "") -> str:
-    """A table with the CSS classes in `kind`. A column is one of text if its first row has a string."""
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[Any]], kind: str = "", marked: Container[int] = ()
+) -> str:
+    """A table with the CSS classes in `kind`, in which the `marked` rows stand out.
+
+    A column is one of text if its first row has a string.
+    """
     if not rows:
         return "<p>None.</p>"
     classes = [' class="text"' if isinstance(value, str) else "" for value in rows[0]]
 
-    def line(tag: str, values: Iterable[Any]) -> str:
+    def line(tag: str, values: Iterable[Any], is_marked: bool = False) -> str:
         cells = (
             f"<{tag}{own}>{breakable(value)}</{tag}>" for own, value in zip(classes, values, strict=True)
         )
-        return f"<tr>{''.join(cells)}</tr>\n"
+        return ('<tr class="marked">' if is_marked else "<tr>") + f"{''.join(cells)}</tr>\n"
 
-    body = "".join(line("td", row) for row in rows)
+    body = "".join(line("td", row, place in marked) for place, row in enumerate(rows))
     return f'<div class="table {kind}"><table>\n<thead>{line("th", header)}<tbody>{body}</table></div>'
 
 

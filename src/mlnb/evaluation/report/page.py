@@ -17,7 +17,7 @@ from mlnb.evaluation.examiner import Run, difference_rows
 from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, PROPENSITY, AbstentionMeasures, ScoreBins
 from mlnb.evaluation.periods import accuracy_rows
 from mlnb.evaluation.plots import BLUE, GREY, ORANGE, new_figure
-from mlnb.evaluation.report.label_sections import LabelSections, shown_name
+from mlnb.evaluation.report.label_sections import LabelSections, shown_labels
 from mlnb.evaluation.report.markup import image, section, table, text
 from mlnb.io.corpus import Corpus
 from mlnb.io.urls import redacted
@@ -26,7 +26,7 @@ _LABELS_NAMED = 5
 _AT_K = {"p": "Precision", "r": "Recall", "f1": "F1", "ndcg": "nDCG", "psp": "PSP"}
 _MOST_LINES = 10
 _CHART_SIZE = (4.6, 3.4)
-_THRESHOLDS = (0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.95, 0.99)
+_PRECISIONS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 class Provenance(NamedTuple):
@@ -96,15 +96,18 @@ def _shown(value: Any) -> str:
 def report_page(provenance: Provenance, run: Run, scores: dict[str, Any], warnings: Sequence[str]) -> str:
     diagnosis = run.diagnosis
     assert diagnosis is not None
-    labels = LabelSections(diagnosis, run.names())
+    shown = shown_labels(run)
+    labels = LabelSections(diagnosis, shown)
     sections = [
         *_target_sections(scores),
         *_measure_sections(scores),
         *_period_sections(scores.get("periods", [])),
-        *(_comparison_sections(scores, provenance.other_model()) if "gained" in scores else ()),
+        *_comparison_sections(
+            scores, provenance.other_model(), dict(zip(run.card.labels(), shown, strict=True))
+        ),
         labels.causes(),
         labels.failing(),
-        *_threshold_sections(diagnosis.thresholds.curve(), run.thresholds),
+        *_threshold_sections(diagnosis.thresholds.curve(), run.thresholds, _fitted(provenance, run, scores)),
         section("The ranking", "PSP is precision with more weight on rare labels.", _ranking_table(scores)),
         _calibration_section(run.card.bins),
         *_abstention_sections(run.card.abstention, scores),
@@ -148,7 +151,9 @@ def _how_made(provenance: Provenance, run: Run) -> str:
     )
 
 
-def _comparison_sections(scores: dict[str, Any], other: str) -> list[str]:
+def _comparison_sections(scores: dict[str, Any], other: str, shown: Mapping[str, str]) -> list[str]:
+    if "gained" not in scores:
+        return []
     rows = [[name, verdict, *values] for name, *values, verdict in difference_rows(scores)]
     sections = [
         section(
@@ -160,7 +165,7 @@ def _comparison_sections(scores: dict[str, Any], other: str) -> list[str]:
     ]
     for kind in ("gained", "lost"):
         changed = [
-            [shown_name(row["label"], row["name"]), row["support"], row["f1"], row["against_f1"]]
+            [shown[row["label"]], row["support"], row["f1"], row["against_f1"]]
             for row in scores[kind].to_pylist()
         ]
         body = table(["Label", "True", "F1", "Against"], changed, "names")
@@ -283,39 +288,83 @@ def _abstention_sections(counts: AbstentionMeasures, scores: dict[str, float]) -
     ]
 
 
-def _threshold_sections(curve: Curve, marked: Mapping[str, float]) -> list[str]:
-    """The chart and the table of what thresholds give. `marked` names those that stand out."""
-    figure, (panel,) = new_figure(*_CHART_SIZE)
-    thresholds = sorted({*_THRESHOLDS, *marked.values()})
-    places = np.searchsorted(curve.thresholds, thresholds).tolist()
-    lines = ("precision", BLUE, "-"), ("recall", ORANGE, "-"), ("share answered", GREY, "--")
-    for values, (name, colour, style) in zip(curve[1:], lines, strict=True):
-        panel.plot(
-            curve.thresholds, values, style + "o", color=colour, label=name, markevery=places, markersize=3.5
-        )
-    for number, (name, threshold) in enumerate(marked.items()):
-        panel.axvline(threshold, color="#222222", linewidth=1)
-        side = "right" if threshold > 0.5 else "left"
-        panel.text(threshold, 0.03 + 0.08 * number, f" {name}: {threshold:.6g} ", ha=side)
-    panel.set(xlabel="threshold", xlim=(0, 1.005), ylim=(0, 1.02))
-    figure.legend(frameon=False, ncols=3, loc="outside upper center", columnspacing=1.2)
-    rows = []
-    for threshold, place in zip(thresholds, places, strict=True):
-        names = [name for name, value in marked.items() if value == threshold]
-        figures = [None if np.isnan(column[place]) else column[place] for column in curve[1:]]
-        rows.append([", ".join([f"{threshold:.6g}", *names]), *figures])
+class _OperatingPoint(NamedTuple):
+    """A row of the table of thresholds."""
+
+    purpose: str
+    threshold: str
+    precision: float | None
+    recall: float | None
+    answered: float | None
+
+
+def _fitted(provenance: Provenance, run: Run, scores: dict[str, Any]) -> _OperatingPoint | None:
+    """What the model's own choice gave, if that chose the sets and is no single threshold."""
+    if run.thresholds or any(provenance.options.get(name) is not None for name in ("top_k", "threshold")):
+        return None
+    counts, purpose = run.card.abstention, "each target's" if run.model.settings.precision else "fitted rule"
+    answered = 1 - counts.abstained / counts.documents
+    return _OperatingPoint(purpose, "–", scores["micro_precision"], scores["micro_recall"], answered)
+
+
+def _places_for_precisions(curve: Curve) -> dict[int, str]:
+    """By its place, what the lowest threshold above 0 for a round precision is called."""
+    reached = ((each, np.flatnonzero(curve.precision[1:] >= each)) for each in _PRECISIONS)
+    return {int(places[0]) + 1: f"precision {each:g}" for each, places in reached if len(places)}
+
+
+def _threshold_sections(
+    curve: Curve, named: Mapping[str, float], fitted: _OperatingPoint | None
+) -> list[str]:
+    """The chart and the table of what thresholds give. The `named` ones and the fitted rule are marked."""
+
+    def point(purpose: str, place: int) -> _OperatingPoint:
+        figures = (None if np.isnan(column[place]) else float(column[place]) for column in curve[1:])
+        return _OperatingPoint(purpose, f"{curve.thresholds[place]:.6g}", *figures)
+
+    round_ones = _places_for_precisions(curve)
+    rows = [(place, point(purpose, place)) for place, purpose in round_ones.items()]
+    marks = {name: int(curve.thresholds.searchsorted(threshold)) for name, threshold in named.items()}
+    rows += [(place, point(name, place)) for name, place in marks.items()]
+    lines = {f"{name}: {threshold:.6g}": threshold for name, threshold in named.items()}
+    note = (
+        "The lowest <code>--threshold</code> that reaches each precision on these documents. For new ones,"
+        " <code>--precision</code> adds a margin."
+    )
+    if fitted is not None:
+        place = int(np.abs(curve.recall - (fitted.recall or 0)).argmin())
+        rows.append((place, fitted))
+        lines = {"near the model's own choice": curve.thresholds[place]}
+        note += " The model's own choice, in bold, is no single threshold."
+    points = [each for _, each in sorted(rows, key=lambda row: row[0])]
+    marked = [row for row, each in enumerate(points) if each.purpose not in round_ones.values()]
     return [
         section(
             "What a threshold trades",
             "A document is answered if one of its labels reaches the threshold.",
-            image(figure, "Precision, recall and share answered against the threshold"),
+            _threshold_chart(curve, [*round_ones, *marks.values()], lines),
         ),
         section(
-            "The marked thresholds",
-            "What <code>--threshold</code> gives on these documents.",
-            table(["Threshold", "Precision", "Recall", "Answered"], rows),
+            "The threshold for a precision",
+            note,
+            table(["For", "Threshold", "Precision", "Recall", "Answered"], points, "unbroken", marked),
         ),
     ]
+
+
+def _threshold_chart(curve: Curve, places: Sequence[int], lines: Mapping[str, float]) -> str:
+    figure, (panel,) = new_figure(*_CHART_SIZE)
+    styles = ("precision", BLUE, "-"), ("recall", ORANGE, "-"), ("share answered", GREY, "--")
+    for values, (name, colour, style) in zip(curve[1:], styles, strict=True):
+        panel.plot(
+            curve.thresholds, values, style + "o", color=colour, label=name, markevery=places, markersize=3.5
+        )
+    for number, (title, threshold) in enumerate(lines.items()):
+        panel.axvline(threshold, color="#222222", linewidth=1)
+        panel.text(threshold, 0.03 + 0.08 * number, f" {title} ", ha="right" if threshold > 0.5 else "left")
+    panel.set(xlabel="threshold", xlim=(0, 1.005), ylim=(0, 1.02))
+    figure.legend(frameon=False, ncols=3, loc="outside upper center", columnspacing=1.2)
+    return image(figure, "Precision, recall and share answered against the threshold")
 
 
 def _calibration_section(bins: ScoreBins) -> str:

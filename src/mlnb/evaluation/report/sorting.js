@@ -15,6 +15,7 @@ function sortBy(heading) {
   entries.sort((a, b) => (a.isBlank || b.isBlank ? a.isBlank - b.isBlank : sign * compare(a.key, b.key)));
   body.replaceChildren();
   body.append(...entries.map((entry) => entry.row));
+  heading.closest(".sortable").scrollTop = 0;
   for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
 }
