@@ -121,6 +121,29 @@ def test_picked_rows_are_labelled_and_learnt(mlnb, model):
     assert "left out 5 of the 60" in again.err
 
 
+@pytest.mark.parametrize("name", ["p.tsv", "p.csv", "p.jsonl"])
+def test_a_worksheet_has_no_formula_and_reads_back_as_it_was(mlnb, corpus, name):
+    def record(id, text, **more):
+        return {"id": id, "text": text, "@site": "-1.2.5", "+group": f"={id}", **more}
+
+    rows = [record(f"t{n}", **row) for n, row in enumerate(training_rows({"fish": "=fish"}))]
+    write_rows("rows.jsonl", [row | {"@site": f"-1.2.{len(row['labels'][0])}"} for row in rows])
+    new = [record(f"{sign}a", f"{sign[-1]}SUM({FISH} {n})") for n, sign in enumerate([*"=+-@", "'="])]
+    write_rows("new.jsonl", new)
+    columns = ["--field-column", "@site", "--group-column", "+group"]
+    assert mlnb("train", "rows.jsonl", "-o", "m.mlnb", *columns).status == 0
+    assert mlnb("pick", "m.mlnb", "new.jsonl", "-o", name).status == 0
+    if name != "p.jsonl":
+        with open(name, newline="") as file:
+            cells = [cell for row in csv.reader(file, delimiter=",\t"[name == "p.tsv"]) for cell in row]
+        assert not [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))]
+    back = mlnb("predict", "m.mlnb", name, "--explain").rows()
+    same = mlnb("predict", "m.mlnb", "new.jsonl", "--explain").rows()
+    assert len(back) == len(new)
+    assert {row["id"]: row for row in back} == {row["id"]: row for row in same}
+    assert "@site = -1.2.5" in str(back)
+
+
 @pytest.mark.parametrize("saved_as", ["a.csv", "a.xlsx", "a.jsonl"])
 def test_only_the_rows_that_were_changed_or_checked_are_corrections(mlnb, corpus, saved_as):
     rows = training_rows()

@@ -82,6 +82,16 @@ def test_formulas_are_neutralised_unless_allowed():
     assert "'" not in written(*arguments, neutralise_formulas=False)
 
 
+@pytest.mark.parametrize("format", ["csv", "tsv", "kaggle"])
+def test_no_table_has_a_formula_and_each_reads_back(write, format):
+    labels = ["=1+1", "+a", "-a", "@a", "'=a", "'a"]
+    text = written(format, [{label: 1} for label in labels])
+    rows = list(csv.reader(io.StringIO(text), delimiter="\t" if format == "tsv" else ","))
+    assert [row[1] for row in rows[1:]] == ["'=1+1", "'+a", "'-a", "'@a", "''=a", "'a"]
+    assert [row.labels for row in read_predictions(write("out", text))] == [[label] for label in labels]
+    assert "'=1" not in written(format, [{"=1+1": 1}], neutralise_formulas=False)
+
+
 @pytest.mark.parametrize("format", ["jsonl", "csv", "tsv"])
 def test_names_kept_columns_and_explanations(format):
     reasons = [[Explanation("a", 0.5, "Oak", [WordEvidence("bark", 1.5, [(0, 4)])], [], None)]]

@@ -38,9 +38,7 @@ _NEIGHBOURS_SHOWN = 3
 @click.option("--language", metavar="CODE", help="Give the names in this language of the vocabulary.")
 @click.option("--explain", is_flag=True, help="Say which words and training documents speak for each label.")
 @options.keep_column
-@click.option(
-    "--allow-formulas", is_flag=True, help="In csv, leave cells that a spreadsheet would run as they are."
-)
+@click.option("--allow-formulas", is_flag=True, help="Put no ' before cells that a spreadsheet would run.")
 @click.option(
     "--mmap",
     is_flag=True,

@@ -373,7 +373,7 @@ def write_csv(table: pa.Table, path: FilePath) -> None:
         file.write((",".join(table.column_names) + "\n").encode())
         for batch in table.to_batches(10_000):
             cells = (Strings.of(map(_cell, column.to_pylist())) for column in batch.columns)
-            columns = [quoted_cells(own, "csv", neutralise_formulas=True) for own in cells]
+            columns = [quoted_cells(own, "csv") for own in cells]
             file.write("".join(",".join(row) + "\n" for row in zip(*columns, strict=True)).encode())
 
 

@@ -112,6 +112,7 @@ def _parsed_rows(path: str, context: ReadContext) -> Iterator[ParsedRows]:
 def _run_reader(format: Format, input: Any, context: ReadContext) -> Iterator[ParsedRows]:
     module, function = format.reader.split(".")
     reader = getattr(importlib.import_module(f"mlnb.io.readers.{module}"), function)
+    context.may_be_guarded = format in (FORMATS["csv"], FORMATS["tsv"], FORMATS["xlsx"])
     parsed: Iterator[ParsedRows] = reader(input, context)
     return parsed if format.has_columns else without_columns(parsed, context)
 

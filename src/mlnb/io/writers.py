@@ -78,7 +78,7 @@ class Writer:
         self._targets = list(chain.from_iterable(target_column_names(targets)))
         self._kept = _output_names(keep_column, targets)
         self._explain = explain
-        self._neutralise = neutralise_formulas and format == "csv"
+        self._neutralise = neutralise_formulas
         self._header_due = format in DELIMITERS
 
     def write(self, batch: Predicted) -> None:
@@ -153,7 +153,7 @@ class Writer:
         return quoted_cells(cells, self._format, self._neutralise)
 
 
-def quoted_cells(cells: Strings, format: str, neutralise_formulas: bool) -> Strings:
+def quoted_cells(cells: Strings, format: str, neutralise_formulas: bool = True) -> Strings:
     """The cells as they stand in a file of one of the DELIMITERS' formats."""
     if neutralise_formulas:
         cells = map_rows(cells, rows_starting_with(cells, b"'=+-@\t\r"), _neutralised)
@@ -307,9 +307,7 @@ def worksheet_lines(table: "pa.Table", format: str) -> Iterator[str]:
             yield json.dumps(row, ensure_ascii=False) + "\n"
         return
     columns = _cells(table.to_pydict(), format)
-    quoted = [
-        quoted_cells(Strings.of([name, *own]), format, format == "csv") for name, own in columns.items()
-    ]
+    quoted = [quoted_cells(Strings.of([name, *own]), format) for name, own in columns.items()]
     # Without the mark, Excel takes UTF-8 for the system's code page.
     start = "\ufeff" * (format == "csv" and any((column.data > 127).any() for column in quoted))
     for cells in zip(*quoted, strict=True):

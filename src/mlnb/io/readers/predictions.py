@@ -209,7 +209,7 @@ def _table_rows(lines: Lines, top: Lines, format: str) -> Iterator[_Row]:
     for number, cells in rows:
         if len(cells) != len(header):
             raise _BadRowError(number, f"expected {len(header)} columns, found {len(cells)}")
-        if format == "csv" and "'" in "".join(cells):
+        if "'" in "".join(cells):
             cells = [cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell for cell in cells]
         scores = None if scores_at is None else _items(cells[scores_at], separator)
         yield number, cells[id_at].strip(), _items(cells[labels_at], separator), scores

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlnb.errors import DataError, quoted
 from mlnb.io.corpus import SCHEMA_OPTIONS, Corpus
+from mlnb.io.outputs import FORMULA
 from mlnb.io.tables.labels import composed
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT
@@ -139,7 +140,7 @@ def label_names(corpus: Corpus) -> tuple[str, ...]:
 
 
 def worksheet_name(name: str) -> str:
-    return f"input_{name}" if column_key(name) in WORKSHEET_NAMES else name
+    return f"input_{name}" if column_key(name) in WORKSHEET_NAMES or FORMULA.match(name) else name
 
 
 def by_number(corpus: Corpus) -> bool:

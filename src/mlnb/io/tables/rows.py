@@ -60,6 +60,8 @@ class ReadContext:
     rejected: int = 0
     # Whether this is a worksheet, of which the rows that nobody has seen to count as rejected.
     is_reviewed: bool = False
+    # Whether spreadsheets open this format, so that a worksheet's cells have a guard against formulas.
+    may_be_guarded: bool = False
     # Whether the documents are not the input's own records, so that `split` cannot copy them.
     regrouped: bool = False
     declared_rows: int | None = None

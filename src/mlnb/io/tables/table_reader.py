@@ -39,7 +39,7 @@ from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.text_check import check_text_columns
 from mlnb.io.tables.values import WeightReader, named_values, scalar_texts, target_value, value_separator
-from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, own_ids, whole_texts
+from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, own_ids, unguarded, whole_texts
 from mlnb.records import Documents, FieldValues
 from mlnb.reporting import log
 from mlnb.strings import Strings
@@ -80,6 +80,8 @@ class TableReader:
     ) -> ParsedRows:
         columns = self.columns
         is_first, self._is_first = self._is_first, False
+        if columns.is_worksheet and self._context.may_be_guarded:
+            table = {at: cells if at in columns.text else unguarded(cells) for at, cells in table.items()}
         try:
             if headers := is_first and self._further_headers(table):
                 table = _with_rows_blanked(table, np.arange(headers))

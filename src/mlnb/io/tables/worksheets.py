@@ -7,8 +7,11 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mlnb.arrays import Bools
+from mlnb.io.arrow import Column, strings_of
 from mlnb.io.outputs import FORMULA
 from mlnb.io.tables.labels import composed
 from mlnb.io.tables.rows import ReadContext
@@ -59,9 +62,14 @@ def own_ids(ids: Strings, fingerprints: Strings | None, context: ReadContext) ->
     )
 
 
+def unguarded(cells: Column) -> Column:
+    """Return the cells without the apostrophes that kept a spreadsheet from running them."""
+    if cells.type not in (pa.string(), pa.large_string()):
+        return cells
+    return pc.replace_substring_regex(cells, f"^'({FORMULA.pattern})", r"\1")
+
+
 def whole_texts(columns: Sequence[Strings]) -> Strings:
     """The texts whose pieces stand in these columns, each perhaps guarded against being run as a formula."""
-    return Strings.of(
-        "".join(cell.removeprefix("'") if FORMULA.match(cell) else cell for cell in cells)
-        for cells in zip(*columns, strict=True)
-    )
+    pieces = (strings_of(unguarded(column.to_arrow())) for column in columns)
+    return Strings.of(map("".join, zip(*pieces, strict=True)))
