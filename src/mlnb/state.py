@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bools, Ids, Keys, Longs, offsets_of
+from mlnb.arrays import Bools, Ids, Longs, offsets_of
 from mlnb.corrections import RecordKeys
 from mlnb.label_paths import canonical_path, last_step, with_last_steps
 from mlnb.labels import NO_NAMES, OTHER_LABELS, LabelNames, first_names, join_names, language_tag, variants_of
@@ -219,16 +219,6 @@ class LabelTable:
         return self._translations[language]
 
 
-class WholeTexts(NamedTuple):
-    """The texts of some stored documents, to fit the ranker again on, in the order of their text keys."""
-
-    keys: Keys
-    texts: Strings
-
-
-NO_WHOLE_TEXTS = WholeTexts(np.zeros(0, np.uint64), Strings.blank(0))
-
-
 @dataclass(frozen=True, eq=False)
 class DocumentStore:
     """What a model has learnt from. Everything else in it is derived from this; `update/store.py` changes it.
@@ -242,7 +232,6 @@ class DocumentStore:
     removed: Longs = field(default_factory=lambda: NO_ROWS)
     # Whether those hold a text or an id that no file may keep.
     must_erase: bool = False
-    whole_texts: WholeTexts = NO_WHOLE_TEXTS
     # All that a slim model keeps of its segments.
     slim_ids: tuple[Strings, ...] = ()
 

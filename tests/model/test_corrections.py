@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+import safetensors.numpy
 import scipy.sparse
 from corpora import corpus, file_bytes, pending, rebuilt, shared_model
 from model.same_counts import answers, counts_of
@@ -282,6 +283,33 @@ def test_a_model_begun_from_names_refits_its_ranker_as_it_grows():
         mlnb.evaluate(each, *corpus(500, seed=1)) for each in (model, shared_model("accurate"))
     )
     assert taught["micro_f1"] > at_once["micro_f1"] - 0.02
+
+
+def holds_a_passage(model, texts, start):
+    """Whether the file has five words on end that a text has from about this character on."""
+    content = file_bytes(model)
+    return any(" ".join(text[start:].split()[1:6]).encode() in content for text in texts)
+
+
+@pytest.mark.parametrize("snippets", [200, 0])
+def test_a_growing_model_keeps_only_snippets_and_keeps_up_all_the_same(snippets):
+    (texts, labels), test = corpus(400, length=200), corpus(300, seed=1, length=200)
+    model = mlnb.train(texts[:20], labels[:20], snippets=snippets, threads=1)
+    for first in range(20, 400, 20):
+        model = model.update(texts[first : first + 20], labels[first : first + 20], threads=1)
+    assert model.state.ranker.documents > 300
+    assert not holds_a_passage(model, texts, 280)
+    assert holds_a_passage(model, texts, 100) == bool(snippets)
+    taught, at_once = (mlnb.evaluate(each, *test) for each in (model, mlnb.train(texts, labels, threads=1)))
+    assert taught["micro_f1"] > at_once["micro_f1"] - 0.02
+
+
+def test_a_released_file_loses_its_whole_texts_when_it_is_saved(tmp_path):
+    path = record.unpack("0.2.0", "grown", tmp_path)
+    passage = safetensors.numpy.load_file(path)["whole_texts"].tobytes()[-60:]
+    assert passage in path.read_bytes()
+    mlnb.load(path).save(path)
+    assert passage not in path.read_bytes()
 
 
 def test_the_command_says_what_it_did(model, tmp_path, monkeypatch, capfd):

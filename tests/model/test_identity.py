@@ -83,7 +83,6 @@ def test_texts_with_the_same_terms_are_told_apart(first, second, settings, updat
     ],
 )
 def test_a_records_old_text_is_erased_though_the_terms_stay(old, new, trace, settings):
-    # A small model keeps the whole texts of the documents that it is given later.
     small = mlnb.train(TEXTS[:30], LABELS[:30], **settings).update(table(("x", old, ["L001"])))
     for model in (trained(("x", old, ["L001"]), **settings), small):
         assert trace in file_bytes(model)

@@ -27,7 +27,7 @@ from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.records import NO_SCHEMA, Schema
 from mlnb.reporting import log
 from mlnb.settings import DESCRIPTIONS, Settings, changed
-from mlnb.state import DocumentStore, HistoryMark, LabelTable, ModelState, Sizes, WholeTexts
+from mlnb.state import DocumentStore, HistoryMark, LabelTable, ModelState, Sizes
 from mlnb.storage.container import FORMAT_VERSION, read_container
 from mlnb.storage.old_sources import find_source
 from mlnb.storage.rankers import read_ranker, read_targets, read_validation
@@ -334,11 +334,6 @@ def _source(kind: type[Source], entry: Any, arrays: CheckedArrays, dimensions: D
 
 def _store(arrays: CheckedArrays, segments: list[Counts], has_pending: bool) -> DocumentStore:
     store = DocumentStore(tuple(segments))
-    if "whole_texts" in arrays or "whole_texts.keys" in arrays:
-        keys = arrays.keys("whole_texts.keys")
-        store = dataclasses.replace(
-            store, whole_texts=WholeTexts(keys, arrays.strings("whole_texts", len(keys)))
-        )
     if not has_pending:
         return store
     # Only documents that can be counted again are ever removed.

@@ -105,7 +105,7 @@ def _target_fields(target: Target) -> dict[str, Any]:
 
 
 def arrays_of(state: ModelState) -> dict[str, Array]:
-    index, store = state.index, state.store
+    index = state.index
     entries = _label_entries(state.labels) | {
         "labels.mass": index.label_mass,
         "labels.norms": index.label_norms,
@@ -134,8 +134,6 @@ def arrays_of(state: ModelState) -> dict[str, Array]:
     if exact := state.exact_answers:
         own = {"keys": exact.keys, "id_keys": exact.id_keys, "labels": (exact.offsets, exact.labels)}
         entries |= _within("corrections.", own)
-    if len(store.whole_texts.keys):
-        entries |= {"whole_texts.keys": store.whole_texts.keys, "whole_texts": store.whole_texts.texts}
     if _has_pending(state):
         entries |= _within("pending.", _pending_entries(state))
     return flattened(entries | _store_entries(state))

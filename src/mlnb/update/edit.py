@@ -24,7 +24,7 @@ from mlnb.training.negatives import check_blank_cells, with_negatives
 from mlnb.training.statistics import CorpusStatistics, count_documents
 from mlnb.update.overlay import patch
 from mlnb.update.rebuild import has_room_for, is_rebuild_due, rebuild
-from mlnb.update.refit import may_refit, with_whole_texts
+from mlnb.update.refit import may_refit
 from mlnb.update.store import (
     Upserted,
     append,
@@ -111,7 +111,7 @@ def apply(
         if edit.replaces
         else Upserted(append(store, new.counts))
     )
-    store = with_whole_texts(state, upserted.store, new.sample)
+    store = upserted.store
     merged = _resolved_merges(state.labels, new.counts, edit)
 
     if defers_rebuild or (settings == state.settings and _is_patchable(state, edit, store)):

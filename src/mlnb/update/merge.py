@@ -55,7 +55,7 @@ def merge_states(
     _, configuration, dev = with_negatives(statistics, configuration, dev, threads, totals[1:])
     # Where an input's history lies beside the merged file, the changes that it had must not apply again.
     marks = dict(sorted(mark for each in models for mark in each.history_marks.items()))
-    store = DocumentStore(tuple(totals), whole_texts=largest.store.whole_texts)
+    store = DocumentStore(tuple(totals))
     merged = rebuild(
         dataclasses.replace(largest, store=store, history_marks=marks),
         threads,

@@ -69,7 +69,7 @@ def rebuild(
     )
     old_words = None if others else _old_word_ids(state, counts)
     built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, old_words, others)
-    store = DocumentStore(built.store.segments, whole_texts=store.whole_texts)
+    store = DocumentStore(built.store.segments)
     return dataclasses.replace(built, store=store, history_marks=state.history_marks)
 
 

@@ -1,6 +1,7 @@
 """When a rebuild fits the ranker anew, and on which documents. They must be like the whole model's.
 
-A stored document has its terms, but the ranker's evidence also needs its text.
+A stored document has its terms, but the ranker's evidence also needs its text. The model keeps no more of
+that than a snippet, so the rest is made up of the document's words.
 """
 
 from dataclasses import replace
@@ -13,11 +14,11 @@ from mlnb.naive_bayes.examples import Examples, text_keys_of
 from mlnb.ranking.candidates import Sources
 from mlnb.reporting import log
 from mlnb.settings import Settings, changed
-from mlnb.state import NO_ROWS, NO_WHOLE_TEXTS, DocumentStore, ModelState, TrainingConfiguration, WholeTexts
+from mlnb.state import ModelState, TrainingConfiguration
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
 from mlnb.text.terms import Terms, terms_of
-from mlnb.text.words import are_fields, readable
+from mlnb.text.words import are_fields, are_words, readable
 from mlnb.training.blocks import Labelled
 from mlnb.training.sampling import recency_keys, sample_rows
 from mlnb.training.statistics import held_out_reservoir
@@ -25,7 +26,6 @@ from mlnb.training.sums import stored_documents
 
 # A ranker is worth fitting again on so many times its documents.
 _GROWTH = 1.25
-_LEAST_SHARE_WHOLE = 0.75
 
 
 def is_outdated(state: ModelState) -> bool:
@@ -50,28 +50,6 @@ def may_refit(state: ModelState) -> bool:
     return state.ranker is not None and (not len(state.ranker.label_biases) or state.settings.half_life > 0)
 
 
-def with_whole_texts(state: ModelState, store: DocumentStore, sample: Labelled | None) -> DocumentStore:
-    """The edited store, with the texts that a later refit will need. `sample` is of its last segment.
-
-    A model that was trained on enough documents never starts to keep more than their snippets.
-    """
-    ranker, settings = state.ranker, state.settings
-    is_growing = ranker is not None and (ranker.lacks_documents or len(store.whole_texts.keys))
-    if not (is_growing and may_refit(state) and state.is_text and settings.snippets):
-        return replace(store, whole_texts=NO_WHOLE_TEXTS)
-    eligible = np.concatenate([_may_be_held_out(each, settings) for each in store.examples])
-    eligible[store.removed] = False
-    rows = _held_out_rows(np.concatenate(list(map(recency_keys, store.examples))), eligible, settings)
-    newest, own = store.examples[-1], store.locate(rows)[-1]
-    # A text that its snippet holds whole need not be kept twice.
-    cut = newest.identities.text_keys[own[~_are_whole(newest, own, settings)]]
-    old, new = store.whole_texts, _texts_of(sample)
-    # A text that must be erased may have the same terms as one that stays.
-    erased = store.identities(store.removed if store.must_erase else NO_ROWS).text_keys
-    old = _taken(old, np.isin(old.keys, np.setdiff1d(store.identities(rows).text_keys, erased)))
-    return replace(store, whole_texts=_joined(old, _taken(new, np.isin(new.keys, cut))))
-
-
 def plan_refit(
     state: ModelState,
     counts: Counts,
@@ -93,14 +71,9 @@ def plan_refit(
     rows = _held_out_rows(recency_keys(examples), _may_be_held_out(examples, settings), settings)
     documents = _with_fields_apart(stored_documents(counts, rows), counts)
     if state.is_text:
-        texts, is_whole = _best_texts(
-            examples, rows, _joined(state.store.whole_texts, _texts_of(sample)), settings
-        )
-        if not is_migration and is_whole.sum() < _LEAST_SHARE_WHOLE * len(rows):
-            return state, None
-        texts = _completed(texts, is_whole, counts, rows) if is_migration else texts
+        texts, is_whole = _best_texts(examples, rows, sample, settings)
+        texts = _completed(texts, is_whole, counts, rows)
         documents = documents._replace(terms=documents.terms._replace(normalised=normalise(texts)))
-        documents = documents if is_migration else documents.take(np.flatnonzero(is_whole))
     held_out = held_out_reservoir(settings)
     held_out.add(documents)
     if is_migration:
@@ -156,54 +129,33 @@ def _held_out_rows(keys: Keys, eligible: Bools, settings: Settings) -> Longs:
     return np.sort(rows[sample_rows(keys[rows], settings.held_out)])
 
 
-def _are_whole(examples: Examples, rows: Longs, settings: Settings) -> Bools:
-    """Which of these documents' snippets are their whole texts."""
-    snippets = examples.snippets.take(rows)
-    return np.equal(
-        text_keys_of(terms_of(snippets, settings)[0], snippets), examples.identities.text_keys[rows]
-    )
-
-
-def _texts_of(sample: Labelled | None) -> WholeTexts:
-    if sample is None or (normalised := sample.terms.normalised) is None:
-        return NO_WHOLE_TEXTS
-    return WholeTexts(text_keys_of(sample.terms, normalised), Strings.of(map(readable, normalised)))
-
-
-def _taken(texts: WholeTexts, wanted: Bools) -> WholeTexts:
-    return texts if wanted.all() else WholeTexts(texts.keys[wanted], texts.texts.take(np.flatnonzero(wanted)))
-
-
-def _joined(old: WholeTexts, new: WholeTexts) -> WholeTexts:
-    """`new` need not be in order."""
-    if not len(new.keys):
-        return old
-    keys, firsts = np.unique(np.concatenate([old.keys, new.keys]), return_index=True)
-    return WholeTexts(keys, Strings.join([old.texts, new.texts]).take(firsts))
-
-
 def _best_texts(
-    examples: Examples, rows: Longs, known: WholeTexts, settings: Settings
+    examples: Examples, rows: Longs, sample: Labelled | None, settings: Settings
 ) -> tuple[Strings, Bools]:
-    """Each of these documents' whole text, or else its snippet; and which are whole."""
-    is_whole = _are_whole(examples, rows, settings)
-    places = np.where(is_whole, -1, word_ids(examples.identities.text_keys[rows], known.keys))
-    texts = Strings.join([examples.snippets.take(rows), known.texts])
-    return texts.take(np.where(places < 0, np.arange(len(rows)), len(rows) + places)), is_whole | (
-        places >= 0
-    )
+    """Return each document's whole text if `sample` has it, or else its snippet; and which are whole."""
+    texts, keys = examples.snippets.take(rows), examples.identities.text_keys[rows]
+    is_whole = text_keys_of(terms_of(texts, settings)[0], texts) == keys
+    if sample is None or (normalised := sample.terms.normalised) is None:
+        return texts, is_whole
+    known, firsts = np.unique(text_keys_of(sample.terms, normalised), return_index=True)
+    places = np.where(is_whole, -1, word_ids(keys, known))
+    texts = Strings.join([texts, Strings.of(map(readable, normalised.take(firsts)))])
+    chosen = np.where(places < 0, np.arange(len(rows)), len(rows) + places)
+    return texts.take(chosen), is_whole | (places >= 0)
 
 
 def _completed(texts: Strings, is_whole: Bools, counts: Counts, rows: Longs) -> Strings:
-    """The texts with each snippet followed by its document's other words, in which names can be found too."""
+    """Return the texts with each snippet followed by its document's other words, which may be names too.
+
+    Those that count most come first, as the words of the lead did.
+    """
     assert counts.examples is not None
-    offsets, words, completed = counts.examples.offsets, counts.examples.words, list(texts)
-    for place, opening in zip(
-        np.flatnonzero(~is_whole), normalise(texts.take(np.flatnonzero(~is_whole))), strict=True
-    ):
-        spelled = map(
-            readable, counts.spellings.listed(words[offsets[rows[place]] : offsets[rows[place] + 1]])
-        )
+    examples, cut, completed = counts.examples, np.flatnonzero(~is_whole), list(texts)
+    is_word = are_words(counts.spellings)
+    for place, opening in zip(cut, normalise(texts.take(cut)), strict=True):
+        own = slice(*examples.offsets[rows[place] : rows[place] + 2])
+        words = examples.words[own][np.argsort(-examples.counts[own], kind="stable")]
         seen = set(readable(opening).split())
-        completed[place] += "".join(f" {word}" for word in spelled if " " not in word and word not in seen)
+        spelled = map(readable, counts.spellings.listed(words[is_word[words]]))
+        completed[place] += "".join(f" {word}" for word in spelled if word not in seen)
     return Strings.of(completed)
