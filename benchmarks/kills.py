@@ -14,12 +14,13 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlnb
+from mlnb.storage.history import Change, History, Selection
 
 _LABELS = [f"topic{number}" for number in range(40)]
 _TEACHERS, _ASKERS = 3, 2
@@ -27,9 +28,18 @@ _TEXTS_A_REQUEST = 500
 _SECONDS_BETWEEN_CORRECTIONS = 0.02
 _SECONDS_FOR_A_CHECKPOINT = 300
 _KILLS_FOR_EACH_WHOLE_CHECKPOINT = 5
+_SHARE_UNDONE = 0.25
 
-# By id: a text and its sorted labels, or None once it is forgotten.
+# By id: a text and its sorted labels, or None once it is forgotten or undone.
 Documents = dict[str, tuple[str, list[str]] | None]
+
+
+class Entry(NamedTuple):
+    """What the history must say of a change."""
+
+    action: str
+    id: str | None
+    after: Sequence[str] | None
 
 
 def random_document(draw: random.Random) -> tuple[str, list[str]]:
@@ -97,54 +107,97 @@ def serving(path: Path) -> Iterator[Server]:
 
 
 class Teacher:
-    """Adds, replaces and forgets documents of its own, a few in each request."""
+    """A user who adds, replaces and forgets documents of their own, a few at a time, and undoes some."""
 
     def __init__(self, name: str, seed: float) -> None:
         self._name, self._draw = name, random.Random(seed)
         self.acknowledged: Documents = {}
         self._unanswered: Documents = {}
-        self.requests = 0
+        # By their numbers, the changes that replies have named.
+        self._entered: dict[int, Entry] = {}
+        self.requests = self.undos = 0
 
     def teach(self, server: Server) -> None:
         with server.until_killed():
             while True:
-                self._unanswered = changes = self._next_changes()
+                changes = self._next_changes()
+                before = {key: self.acknowledged.get(key) for key in changes}
                 documents = [
                     {"id": key, "text": own[0], "labels": own[1]} for key, own in changes.items() if own
                 ]
-                server.call(
-                    "/learn", {"documents": documents, "forget": [k for k in changes if not changes[k]]}
-                )
-                self.acknowledged |= changes
-                self._unanswered, self.requests = {}, self.requests + 1
-                if missing := missing_from(server, changes):
-                    raise RuntimeError(f"the next request did not see the corrections of {missing}")
+                body = {"documents": documents, "forget": [key for key in changes if not changes[key]]}
+                undo = self._send(server, {**body, "user": self._name}, changes)
+                if undo and self._draw.random() < _SHARE_UNDONE:
+                    self._send(server, undo, before)
+                    self.undos += 1
                 time.sleep(_SECONDS_BETWEEN_CORRECTIONS)
+
+    def _send(self, server: Server, body: dict[str, Any], changes: Documents) -> dict[str, Any] | None:
+        """Make a request that leaves the documents like this. Returns its undo, if it has one."""
+        self._unanswered = changes
+        reply = server.call("/learn", body)
+        self.acknowledged |= changes
+        self._unanswered, self.requests = {}, self.requests + 1
+        if "revert" in body:
+            keys = [self._entered[number].id for number in reversed(body["revert"])]
+            entries = [Entry("revert", key, changes[key] and changes[key][1]) for key in keys]
+        else:
+            entries = [Entry("forget", None, None) for _ in body["forget"]]
+            entries += [Entry("correct", each["id"], each["labels"]) for each in body["documents"]]
+        self._entered.update(zip(reply["changes"], entries, strict=True))
+        if missing := missing_from(server, changes):
+            raise RuntimeError(f"the next request did not see the corrections of {missing}")
+        return reply["undo"]
 
     def _next_changes(self) -> Documents:
         draw, changes = self._draw, Documents()
         stored = [key for key, own in self.acknowledged.items() if own]
         for place in range(draw.randint(1, 4)):
-            # The first is new, and shows after a kill whether the request was applied.
+            # The first is new, and shows after a kill whether the request, or its undo, was applied.
             if place and stored and draw.random() < 0.6:
                 changes[draw.choice(stored)] = random_correction(draw) if draw.random() < 0.6 else None
             else:
                 changes[f"{self._name}-{draw.getrandbits(64):x}"] = random_correction(draw)
         return changes
 
-    def check(self, server: Server) -> bool:
+    def check(self, server: Server, history: Mapping[int, Change]) -> bool:
         """Raise if anything is lost. Return whether a request that got no reply had been applied."""
-        unanswered, self._unanswered = self._unanswered, {}
-        is_applied = any(unanswered.values()) and not missing_from(server, unanswered)
+        unanswered, self._unanswered, is_applied = self._unanswered, {}, False
+        if unanswered:
+            key, first = next(iter(unanswered.items()))
+            is_stored = not missing_from(server, {key: first or self.acknowledged[key]})
+            is_applied = is_stored == bool(first)
         if is_applied:
             self.acknowledged |= unanswered
         # If that request was applied in part, this or the count of documents fails.
         if lost := missing_from(server, self.acknowledged):
             raise RuntimeError(f"lost the corrections of {lost}")
-        forgotten = [key for key, own in self.acknowledged.items() if not own]
-        if forgotten and (reply := server.call("/learn", {"forget": forgotten}))["forgotten"]:
-            raise RuntimeError(f"{reply['forgotten']} forgotten documents are back")
+        self._check_history(history)
         return is_applied
+
+    def _check_history(self, history: Mapping[int, Change]) -> None:
+        for number, entry in self._entered.items():
+            if (change := history.get(number)) is None or change.user != self._name:
+                raise RuntimeError(f"the history lacks change {number}, by {self._name}")
+            # Of an erased record's changes only the user and the action are left.
+            is_erased = change.id is None and not self.acknowledged.get(entry.id or "")
+            wanted = Entry(entry.action, None, None) if is_erased else entry
+            if Entry(change.action, change.id, change.after) != wanted:
+                raise RuntimeError(f"change {number} should be {wanted}, and is {change}")
+
+    def check_forgotten(self, server: Server) -> None:
+        gone = [key for key, own in self.acknowledged.items() if not own]
+        if gone and (reply := server.call("/learn", {"forget": gone, "user": self._name}))["forgotten"]:
+            raise RuntimeError(f"{reply['forgotten']} forgotten or undone documents are back")
+
+
+def history_of(path: Path) -> dict[int, Change]:
+    """The changes by their numbers, which have no gap."""
+    with contextlib.closing(History.beside(path)) as history, history.reading():
+        changes = {each.number: each for each in history.changes(Selection())}
+    if list(changes) != list(range(1, len(changes) + 1)):
+        raise RuntimeError("the history's numbers have a gap")
+    return changes
 
 
 def missing_from(server: Server, documents: Documents) -> list[str]:
@@ -200,7 +253,10 @@ def run(folder: Path, kills: int, documents: int, longest: float, seed: int) -> 
     teachers = [Teacher(f"teacher{number}", draw.random()) for number in range(_TEACHERS)]
     while True:
         with serving(path) as server, ThreadPoolExecutor(_TEACHERS + _ASKERS) as pool:
-            counts["applied without a reply"] += sum(teacher.check(server) for teacher in teachers)
+            history = history_of(path)
+            for teacher in teachers:
+                counts["applied without a reply"] += teacher.check(server, history)
+                teacher.check_forgotten(server)
             expected = documents + sum(bool(own) for each in teachers for own in each.acknowledged.values())
             if (found := server.call("/models")["models"][0]["documents"]) != expected:
                 raise RuntimeError(f"the model has {found} documents, not {expected}")
@@ -223,6 +279,8 @@ def run(folder: Path, kills: int, documents: int, longest: float, seed: int) -> 
                 each.result()
         counts["kills that left a temporary file"] += any(folder.glob(".*.tmp"))
     counts["requests acknowledged"] = sum(teacher.requests for teacher in teachers)
+    counts["undos among them"] = sum(teacher.undos for teacher in teachers)
+    counts["changes in the history"] = len(history)
     return counts
 
 
