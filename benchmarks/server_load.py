@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import httptools
@@ -96,10 +96,13 @@ def predict_request(text: str) -> bytes:
 
 
 @contextlib.contextmanager
-def serving(model: Path, threads: int | None) -> Iterator[tuple[psutil.Process, int]]:
-    command = [sys.executable, "-m", "mlnb", "serve", str(model), "--host", _HOST, "--port", "0"]
-    command += ["--threads", str(threads)] if threads else []
-    environment = {name: value for name, value in os.environ.items() if name != "MLNB_TOKEN"}
+def serving(
+    model: Path, options: Sequence[str], variables: Mapping[str, str] = {}
+) -> Iterator[tuple[psutil.Process, int]]:
+    command = [sys.executable, "-m", "mlnb", "serve", str(model), "--host", _HOST, "--port", "0", *options]
+    environment = {name: value for name, value in os.environ.items() if name != "MLNB_TOKEN"} | dict(
+        variables
+    )
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
         try:
             line = ""
@@ -123,7 +126,7 @@ async def measure(model: Path, texts: list[str], clients: int, seconds: int, thr
     requests = list(map(predict_request, texts))
     with tempfile.TemporaryDirectory() as folder:
         served, successor = (Path(shutil.copy(model, Path(folder, name))) for name in ("model.mlnb", "next"))
-        with serving(served, threads) as (server, port):
+        with serving(served, ["--threads", str(threads)] if threads else []) as (server, port):
             await load(server, port, requests, clients, _WARM_UP_SECONDS)
             figures = {"empty": await load(server, port, [_EMPTY], clients, max(seconds // 3, 1))}
             figures["alone"] = await load(server, port, requests, 1, max(seconds // 10, 1))
