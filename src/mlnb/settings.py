@@ -218,7 +218,7 @@ class Settings:
 def changed(settings: Settings, values: Mapping[str, object]) -> Settings:
     """A copy with new values, checked. They may be spelled as on a command line."""
     parsed: dict[str, Any] = {name: parse_value(name, value) for name, value in values.items()}
-    settings = dataclasses.replace(settings, **parsed)
+    settings = dataclasses.replace(settings, **parsed) if parsed else settings
     if settings.min_labels > settings.max_labels:
         raise UsageError(f"min_labels ({settings.min_labels}) exceeds max_labels ({settings.max_labels})")
     return settings

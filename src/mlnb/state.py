@@ -29,8 +29,8 @@ from mlnb.text.words import StringIndex, places_among, string_keys
 from mlnb.vocabulary import ConceptScheme
 
 NO_ROWS = np.zeros(0, np.int64)
-# A binary search for one label takes as long as hashing so many.
-_LABELS_PER_SEARCH = 500
+# A binary search for one label takes as long as hashing so many, and setting that up as a few searches.
+_LABELS_PER_SEARCH, _FEW_LABELS = 500, 10
 
 
 class TrainingConfiguration(NamedTuple):
@@ -89,6 +89,11 @@ class LabelTable:
         return {label: place for place, label in enumerate(added, self.first_added)}
 
     @functools.cached_property
+    def _known_ids(self) -> dict[str, int]:
+        """Those of the added labels, and of the others that `find` has searched for."""
+        return dict(self._added_ids)
+
+    @functools.cached_property
     def _in_use_by_key(self) -> StringIndex:
         index = StringIndex.of(self.by_id)
         index.rows[np.isin(index.rows, list(self.retired))] = -1
@@ -133,13 +138,16 @@ class LabelTable:
 
     def find(self, label: str) -> int:
         """The label's id, even if it is retired, or -1."""
-        place = bisect.bisect_left(self.by_id, label, hi=self.first_added)
-        is_found = place < self.first_added and self.by_id[place] == label
-        return place if is_found else self._added_ids.get(label, -1)
+        if (place := self._known_ids.get(label)) is None:
+            place = bisect.bisect_left(self.by_id, label, hi=self.first_added)
+            if place == self.first_added or self.by_id[place] != label:
+                return -1
+            self._known_ids[label] = place
+        return place
 
     def lacking(self, labels: Collection[str]) -> list[str]:
         """Those of these labels that are not in use, sorted."""
-        if len(labels) * _LABELS_PER_SEARCH < len(self):
+        if len(labels) <= _FEW_LABELS + len(self) // _LABELS_PER_SEARCH:
             return sorted(
                 label for label in labels if (place := self.find(label)) < 0 or place in self.retired
             )
@@ -265,15 +273,17 @@ class DocumentStore:
 
     def locate(self, rows: Longs) -> list[Longs]:
         """For each segment, its own numbers of these rows, which ascend."""
-        ends = np.searchsorted(rows, self.starts).tolist()
-        return [rows[ends[at] : ends[at + 1]] - self.starts[at] for at in range(len(self.examples))]
+        ends = rows.searchsorted(self.starts).tolist()
+        return [
+            rows[ends[at] : ends[at + 1]] - self.starts[at] if ends[at] < ends[at + 1] else NO_ROWS
+            for at in range(len(self.examples))
+        ]
 
     def identities(self, rows: Longs) -> Identities:
         """`rows` ascend."""
-        located = zip(self.examples, self.locate(rows), strict=True)
-        return Identities.join(
-            [NO_IDENTITIES, *(each.identities.take(own) for each, own in located if len(own))]
-        )
+        located = zip(self.examples, self.locate(rows), strict=True) if len(rows) else ()
+        parts = [each.identities.take(own) for each, own in located if len(own)] or [NO_IDENTITIES]
+        return parts[0] if len(parts) == 1 else Identities.join(parts)
 
     def id_and_snippet(self, row: int) -> tuple[str, str]:
         segment = bisect.bisect_right(self.starts, row) - 1

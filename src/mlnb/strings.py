@@ -154,6 +154,10 @@ def ranks_of(strings: Strings) -> Ids:
 
 def distinct(strings: Strings) -> tuple[Strings, Ids]:
     """The distinct strings, sorted, and each string's place among them."""
+    if len(strings) <= _FEW:
+        texts = list(strings)
+        places = {text: place for place, text in enumerate(sorted(set(texts)))}
+        return Strings.of(places), np.array([places[text] for text in texts], np.int32)
     ranks = ranks_of(strings)
     if np.all(ranks[1:] > ranks[:-1]):
         return strings, ranks

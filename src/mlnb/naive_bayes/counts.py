@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlnb.arrays import Array, Floats, Ids, Keys, Longs
+from mlnb.arrays import Array, Floats, Ids, Keys, Longs, sizes_of
 from mlnb.errors import DataError
 from mlnb.labels import LabelNames
 from mlnb.naive_bayes.examples import Examples
@@ -69,7 +69,7 @@ class Counts:
     def table(self) -> Table:
         return self.counted.table if isinstance(self.counted, DerivedTable) else self.counted
 
-    @property
+    @functools.cached_property
     def documents(self) -> int:
         return int(self.label_sets.documents.sum())
 
@@ -80,7 +80,7 @@ class Counts:
 
     @property
     def labelled_documents(self) -> int:
-        return int(self.label_sets.documents[np.diff(self.label_sets.offsets) > 0].sum())
+        return int(self.label_sets.documents[sizes_of(self.label_sets.offsets) > 0].sum())
 
 
 def count_unit(settings: Settings) -> float:

@@ -5,7 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Bytes, Floats, Ids, Keys, Longs, Vectors, join_offsets, take_rows
+from mlnb.arrays import (
+    Array,
+    Bools,
+    Bytes,
+    Floats,
+    Ids,
+    Keys,
+    Longs,
+    Vectors,
+    join_offsets,
+    sizes_of,
+    take_rows,
+)
 from mlnb.jit.kernels import kernel
 from mlnb.jit.numerics import bits_of, mix
 from mlnb.naive_bayes.label_sets import rename_labels
@@ -63,7 +75,7 @@ def text_keys_of(terms: Terms, content: Strings | Features) -> Keys:
     """
     keys, is_text = np.empty(terms.rows, np.uint64), isinstance(content, Strings)
     if _hash_terms(terms.offsets, terms.keys, terms.counts, is_text, keys) and is_text:
-        wordless = np.flatnonzero(np.diff(terms.offsets) == 0)
+        wordless = np.flatnonzero(sizes_of(terms.offsets) == 0)
         keys[wordless] = string_keys(content.take(wordless))  # type: ignore[arg-type]
     return keys
 
@@ -135,7 +147,7 @@ class Examples(NamedTuple):
 
     def sizes(self) -> Longs:
         """Bytes per document."""
-        strings = np.diff(self.ids.offsets) + np.diff(self.snippets.offsets)
-        sizes: Longs = 8 * np.diff(self.offsets) + 4 * np.diff(self.label_offsets) + strings + 48
+        strings = sizes_of(self.ids.offsets) + sizes_of(self.snippets.offsets)
+        sizes: Longs = 8 * sizes_of(self.offsets) + 4 * sizes_of(self.label_offsets) + strings + 48
         sizes += 12 * (self.weights is not None)
         return sizes + (0 if self.vectors is None else self.vectors.shape[1])

@@ -12,6 +12,7 @@ from mlnb.arrays import (
     Longs,
     join_offsets,
     row_numbers,
+    sizes_of,
     sorted_distinct_rows,
     sum_rows,
     take_rows,
@@ -49,12 +50,12 @@ class LabelSets(NamedTuple):
         return LabelSets(*rename_labels(self.offsets, self.labels, new_ids), self.documents, self.weights)
 
     def label_counts(self, label_count: int) -> Longs:
-        weights = np.repeat(self.documents, np.diff(self.offsets))
+        weights = np.repeat(self.documents, sizes_of(self.offsets))
         return np.bincount(self.labels, weights, label_count).astype(np.int64)
 
     def label_weights(self, label_count: int) -> Doubles:
         """Each label's documents, counted by their weights."""
-        weights = np.repeat(self.weighted_documents, np.diff(self.offsets))
+        weights = np.repeat(self.weighted_documents, sizes_of(self.offsets))
         return np.bincount(self.labels, weights, label_count).astype(np.float64)
 
     @staticmethod
@@ -77,3 +78,6 @@ class LabelSets(NamedTuple):
             weights = np.maximum(sum_rows(bounds, each[order])[kept], 0)
         sets = take_rows(joined.offsets, order[firsts[kept]], joined.labels)
         return LabelSets(*sets, documents[kept], weights)
+
+
+NO_LABEL_SETS = LabelSets(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.int64))

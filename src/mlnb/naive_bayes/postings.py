@@ -10,7 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Floats, Ids, Keys, Longs, Packed, int64, offsets_of, take_spans
+from mlnb.arrays import (
+    Array,
+    Doubles,
+    Floats,
+    Ids,
+    Keys,
+    Longs,
+    Packed,
+    int64,
+    offsets_of,
+    sizes_of,
+    take_spans,
+)
 from mlnb.errors import DataError
 from mlnb.jit.kernels import inlined, kernel, subkernel
 from mlnb.jit.numerics import bits_of, float_of, mix, mix_all, unmix_all
@@ -90,7 +102,7 @@ class Postings(NamedTuple):
 
     def with_patch(self, rows: Ids, offsets: Longs, entries: Packed, columns: int) -> "Postings":
         """These postings with the patch that `patch_rows` gave, and the number of columns that it had."""
-        patch = _with_rows(NO_PATCH, rows, np.diff(offsets), entries, mask_for(columns))
+        patch = _with_rows(NO_PATCH, rows, sizes_of(offsets), entries, mask_for(columns))
         return self._replace(columns=columns, patch=patch)
 
 
@@ -126,7 +138,7 @@ def build_postings(
 
     A row whose weight is 0 keeps none.
     """
-    lengths = np.diff(table.offsets) * (row_weights > 0)
+    lengths = sizes_of(table.offsets) * (row_weights > 0)
     postings = _unfilled(lengths, len(column_scales), most)
 
     def fill(rows: tuple[int, int]) -> None:
@@ -143,7 +155,7 @@ def build_postings(
 
 def merge_postings(first: Renumbered, second: Postings, most: int) -> Postings:
     """Each word's strongest postings of both. They must have the same mask, and no column in common."""
-    lengths = np.append(np.diff(first.postings.offsets), 0)[first.rows] + np.diff(second.offsets)
+    lengths = np.append(sizes_of(first.postings.offsets), 0)[first.rows] + sizes_of(second.offsets)
     merged = _unfilled(lengths, second.columns, most)
     _merge(first, second, merged)
     return merged
@@ -237,6 +249,14 @@ class _CellRows(NamedTuple):
     amounts: Floats
 
 
+class _PatchRows(NamedTuple):
+    """Where a patch has the entries of its rows, in the order of their keys."""
+
+    keys: Keys
+    starts: Longs
+    lengths: Ids
+
+
 def patched(postings: Postings, cells: Cells, columns: int, most: int) -> tuple[Postings, Cells]:
     """The postings with the cells added and each row cut to `most` (0: all), and the change in their squares.
 
@@ -247,23 +267,42 @@ def patched(postings: Postings, cells: Cells, columns: int, most: int) -> tuple[
     keys, squares = np.empty(room, np.uint64), np.empty(len(changes.columns), np.float32)
     keys = keys[: _add(postings, changes, mask, keys, squares)]
     keys.sort()
-    starts = np.searchsorted(keys, np.arange(len(changes.rows) + 1, dtype=np.uint64) << np.uint64(32))
-    lengths = np.minimum(np.diff(starts), most or columns)
+    starts = keys.searchsorted(np.arange(len(changes.rows) + 1, dtype=np.uint64) << np.uint64(32))
+    lengths = np.minimum(sizes_of(starts), most or columns)
     _, entries = take_spans(starts[:-1], lengths, ~keys.astype(np.uint32))
     patch = _with_rows(postings.patch, changes.rows, lengths, entries, mask)
-    rows = np.repeat(changes.rows, np.diff(changes.offsets))
+    rows = changes.rows.repeat(sizes_of(changes.offsets))
     return postings._replace(columns=columns, patch=patch), Cells(rows, changes.columns, squares)
 
 
 def _summed(cells: Cells) -> _CellRows:
-    pairs, which = np.unique(cells.rows.astype(np.int64) << 32 | cells.columns, return_inverse=True)
-    firsts = np.flatnonzero(np.diff(pairs >> 32, prepend=-1))
-    return _CellRows(
-        (pairs[firsts] >> 32).astype(np.int32),
-        np.append(firsts, len(pairs)),
-        pairs.astype(np.int32),
-        np.bincount(which, cells.amounts, len(pairs)).astype(np.float32),
+    pairs = cells.rows.astype(np.int64) << 32 | cells.columns
+    order, size = pairs.argsort(kind="stable"), len(pairs)
+    room = _CellRows(
+        np.empty(size, np.int32),
+        np.empty(size + 1, np.int64),
+        np.empty(size, np.int32),
+        np.empty(size, np.float32),
     )
+    rows, count = _sum_cells(pairs[order], cells.amounts[order].astype(np.float64), room)
+    return _CellRows(room.rows[:rows], room.offsets[: rows + 1], room.columns[:count], room.amounts[:count])
+
+
+@kernel
+def _sum_cells(pairs: Longs, amounts: Doubles, sums: _CellRows) -> tuple[int, int]:
+    """Fill `sums` from sorted pairs of a row and a column. Returns how many rows and cells they have."""
+    rows, count, total = 0, 0, 0.0
+    for place, pair in enumerate(pairs):
+        if not place or pair >> 32 != pairs[place - 1] >> 32:
+            sums.rows[rows], sums.offsets[rows] = pair >> 32, count
+            rows += 1
+        if not place or pair != pairs[place - 1]:
+            sums.columns[count], total = pair & 0xFFFFFFFF, 0.0
+            count += 1
+        total += amounts[place]
+        sums.amounts[count - 1] = total
+    sums.offsets[rows] = count
+    return rows, count
 
 
 def _with_rows(patch: Patch, rows: Ids, lengths: Longs, entries: Packed, mask: np.uint32) -> Patch:
@@ -280,17 +319,34 @@ def _with_rows(patch: Patch, rows: Ids, lengths: Longs, entries: Packed, mask: n
         weakref.finalize(shared, _filled.pop, id(shared))
     shared[start : start + len(entries)] = entries
     keys = mix_all(rows.astype(np.uint64))
-    order = np.argsort(keys)
-    places = np.searchsorted(patch.rows.keys, keys[order])
-    is_new = places == np.searchsorted(patch.rows.keys, keys[order], "right")
-    before = places[is_new]
-    places += np.cumsum(is_new) - is_new
-    starts, all_lengths = np.insert(starts, before, 0), np.insert(patch.lengths, before, 0)
-    starts[places], all_lengths[places] = start + offsets_of(lengths)[order], lengths[order]
-    known = (
-        SortedKeys.of(np.insert(patch.rows.keys, before, keys[order[is_new]])) if len(before) else patch.rows
-    )
-    return Patch(known, starts, all_lengths, shared, mask)
+    order, room = keys.argsort(), len(starts) + len(keys)
+    new = _PatchRows(keys[order], start + offsets_of(lengths)[order], lengths[order].astype(np.int32))
+    both = _PatchRows(np.empty(room, np.uint64), np.empty(room, np.int64), np.empty(room, np.int32))
+    count = _merge_rows(_PatchRows(patch.rows.keys, starts, patch.lengths), new, both)
+    known = SortedKeys.of(both.keys[:count]) if count > len(starts) else patch.rows
+    return Patch(known, both.starts[:count], both.lengths[:count], shared, mask)
+
+
+@kernel
+def _merge_rows(old: _PatchRows, new: _PatchRows, both: _PatchRows) -> int:
+    """Merge rows by their keys. A new one takes the place of an old one. Returns how many there are."""
+    one = count = 0
+    for other in range(len(new.keys) + 1):
+        is_last = other == len(new.keys)
+        while one < len(old.keys) and (is_last or old.keys[one] < new.keys[other]):
+            _copy_row(old, one, both, count)
+            one, count = one + 1, count + 1
+        if not is_last:
+            _copy_row(new, other, both, count)
+            one, count = one + int(one < len(old.keys) and old.keys[one] == new.keys[other]), count + 1
+    return count
+
+
+@inlined
+def _copy_row(source: _PatchRows, row: int, target: _PatchRows, place: int) -> None:
+    target.keys[place] = source.keys[row]
+    target.starts[place] = source.starts[row]
+    target.lengths[place] = source.lengths[row]
 
 
 def _reserved(entries: Packed, count: int) -> int:

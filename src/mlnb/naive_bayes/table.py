@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Doubles, Floats, Ids, Keys, Longs, Packed, int64, offsets_of
+from mlnb.arrays import Doubles, Floats, Ids, Keys, Longs, Packed, int64, offsets_of, sizes_of
 from mlnb.jit.kernels import inlined, kernel
 from mlnb.jit.numerics import bits_of, prefetch
 from mlnb.threads import ordered_map, row_ranges
@@ -80,8 +80,8 @@ def cell_of(column: int, amount: float) -> np.uint64:
 
 def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, sign: int = 1) -> Table:
     """first + sign * second, without cells of 0 or less."""
-    lengths = np.append(np.diff(first.table.offsets), 0)[first.rows]
-    widest = int(np.diff(second.label_offsets).max(initial=0))
+    lengths = np.append(sizes_of(first.table.offsets), 0)[first.rows]
+    widest = int(sizes_of(second.label_offsets).max(initial=0))
 
     def most_cells(bounds: tuple[int, int]) -> int:
         return int(lengths[slice(*bounds)].sum()) + _most_spread(second, *bounds, label_count)
@@ -97,7 +97,7 @@ def add_tables(first: Renamed, second: Spread, label_count: int, threads: int, s
         _add_rows(first, second, sign, start, scratch, sums)
         return Table(sums.offsets, sums.cells[: sums.offsets[-1]])
 
-    loads = offsets_of(lengths + 2 * np.append(np.diff(second.table.offsets), 0)[second.rows] + 1)
+    loads = offsets_of(lengths + 2 * np.append(sizes_of(second.table.offsets), 0)[second.rows] + 1)
     pieces = 1 if threads == 1 else int(loads[-1]) // max(_PIECE_LOAD, 4 * label_count) + 1
     ranges = row_ranges(loads, pieces) or [(0, 0)]
     rooms = dict(zip(ranges, ordered_map(most_cells, ranges, threads), strict=True))

@@ -46,7 +46,9 @@ class ServedModel:
     def at(self, state: ModelState, revision: int = 0) -> "ServedModel":
         """The same file's model, after corrections."""
         sizes = {"labels": len(state.labels), "documents": state.sizes.documents}
-        summary = self.summary.model_copy(update={**sizes, "columns": schema_summary(state)})
+        is_alike = state.schema is self.state.schema and state.targets is self.state.targets
+        columns = self.summary.columns if is_alike else schema_summary(state)
+        summary = self.summary.model_copy(update={**sizes, "columns": columns})
         return replace(self, model=Model(state), summary=summary, revision=revision)
 
     def unknown_word_share(self, texts: Sequence[str]) -> float:

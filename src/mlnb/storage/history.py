@@ -40,6 +40,7 @@ _INDEXES = {
     "versions_by_record": "versions (record)",
     "erased_versions": "versions (changed) WHERE status = 2",
 }
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _VERSION_COLUMNS = "serial, keys, status, made, changed, is_taught, corrects, body"
 
 
@@ -365,7 +366,7 @@ class History(Database):
 
 
 def _encoded(value: Any) -> str | None:
-    return None if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return None if value is None else _ENCODER.encode(value)
 
 
 def signed(key: int) -> int:

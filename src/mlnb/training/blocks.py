@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Bytes, Keys, Longs, join_offsets, select_rows
+from mlnb.arrays import Array, Bytes, Keys, Longs, join_offsets, select_rows, sizes_of
 from mlnb.errors import DataError, quoted
 from mlnb.jit.kernels import kernel
 from mlnb.memory import MemoryBudget
@@ -43,7 +43,7 @@ class UnlabelledRows(NamedTuple):
         """Bytes per row."""
         content, ids = self.documents.content, self.documents.row_ids()
         per_item = 1 if isinstance(content, Strings) else 12
-        sizes: Longs = per_item * np.diff(content.offsets) + np.diff(ids.offsets) + 24
+        sizes: Longs = per_item * sizes_of(content.offsets) + sizes_of(ids.offsets) + 24
         if (fields := self.documents.fields) is not None:
             sizes += np.diff(fields.values.offsets[fields.offsets] + 8 * fields.offsets)
         return sizes
@@ -199,7 +199,7 @@ def most_counts_at_once(settings: Settings) -> int:
 
 def counts_per_row(documents: Labelled) -> Longs:
     """Words times labels. A label that is repeated counts again."""
-    counts: Longs = documents.terms.sizes() * np.diff(documents.label_offsets)
+    counts: Longs = documents.terms.sizes() * sizes_of(documents.label_offsets)
     return counts
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Doubles, Floats, Ids, Longs, join_offsets, row_numbers, sorted_distinct_rows
+from mlnb.arrays import Doubles, Floats, Ids, Longs, join_offsets, row_numbers, sizes_of, sorted_distinct_rows
 from mlnb.memory import MemoryBudget, release_freed, threads_within_budget
 from mlnb.naive_bayes.counts import (
     Counts,
@@ -20,7 +20,7 @@ from mlnb.naive_bayes.counts import (
     word_weights,
 )
 from mlnb.naive_bayes.examples import NO_IDENTITIES, Examples
-from mlnb.naive_bayes.label_sets import LabelSets
+from mlnb.naive_bayes.label_sets import NO_LABEL_SETS, LabelSets
 from mlnb.naive_bayes.sample_weights import PLAIN_SCALE, SampleWeights, WeightScale
 from mlnb.naive_bayes.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, prune, scaled, transpose
 from mlnb.settings import Settings
@@ -32,6 +32,9 @@ from mlnb.threads import looked_up, run_both
 from mlnb.training.blocks import Block, Labelled
 from mlnb.training.label_memory import SetCensus, bytes_for_sets, bytes_for_unnamed, has_room, no_room
 from mlnb.training.sampling import ROOM_FOR_ALL, example_reservoir
+
+# A correction frees too little to be worth asking the system how much memory is in use.
+_LEAST_WORTH_RELEASING = 1 << 16
 
 
 class _PendingRows(NamedTuple):
@@ -48,6 +51,9 @@ _NOTHING = _PendingRows(
     np.zeros(0, np.float32),
     np.zeros(1, np.int64),
     np.zeros(0, np.int32),
+)
+_NO_EXAMPLES = Examples(
+    *_NOTHING, np.zeros(0, np.uint64), Strings.blank(0), Strings.blank(0), None, NO_IDENTITIES
 )
 
 
@@ -80,15 +86,16 @@ class Counter:
         self._frequencies = np.zeros(0, np.int64)
         self._table, self._pruned = Table.empty(), 0
         # Those of the first part are distinct.
-        self._label_sets = [LabelSets.total([])]
+        self._label_sets = [NO_LABEL_SETS]
         self._chunk, self._chunk_load, self._chunk_documents = [_NOTHING], 0, 0
         self._examples = example_reservoir(
             ROOM_FOR_ALL if keeps_all else MemoryBudget.of(settings).example_bytes
         )
         self._share_out(0)
-        blank = Strings.blank(0)
-        self._examples.add(Examples(*_NOTHING, np.zeros(0, np.uint64), blank, blank, None, NO_IDENTITIES))
-        self._enter_labels(named_labels if isinstance(named_labels, Strings) else Strings.of(named_labels))
+        if len(named_labels):
+            self._enter_labels(
+                named_labels if isinstance(named_labels, Strings) else Strings.of(named_labels)
+            )
 
     def add(self, block: Block) -> None:
         terms, hashes = block.documents.terms, block.documents.hashes
@@ -132,7 +139,7 @@ class Counter:
         word_order, ordered = run_both(self._words.keys.argsort, self._sorted_labels, self._threads)
         labels, new_labels = ordered
         self._close_chunk()
-        self._label_sets = [part.renamed(new_labels) for part in self._label_sets]
+        self._label_sets = [part.renamed(new_labels) for part in self._label_sets if len(part.documents)]
         self._label_sets = [label_sets := LabelSets.total(self._label_sets)]
         if self._charges_labels and not has_room(self._settings, self.label_bytes):
             raise no_room(self._settings, len(labels), len(label_sets.documents), self.label_bytes)
@@ -144,7 +151,8 @@ class Counter:
             self._prune(self._settings.prune_threshold, self._budget.counts_kept, 1.0)
 
         def rename() -> tuple[Strings, Examples]:
-            examples = self._examples.finish().renamed(inverse_of(word_order, len(word_order)), new_labels)
+            stored = self._examples.finish() if self._examples else _NO_EXAMPLES
+            examples = stored.renamed(inverse_of(word_order, len(word_order)), new_labels)
             return Strings.join(self._spellings).take(word_order), examples
 
         _, renamed = run_both(add_up, rename, self._threads)
@@ -198,7 +206,7 @@ class Counter:
 
     def _count(self, rows: _PendingRows, label_bytes: Longs, weights: SampleWeights | None) -> None:
         """Weigh rows, whose `shares` are still raw counts, into the chunk. Flush and prune it when due."""
-        loads = np.cumsum(np.diff(rows.offsets) * (np.diff(rows.label_offsets) + 2) + 8)
+        loads = np.cumsum(sizes_of(rows.offsets) * (sizes_of(rows.label_offsets) + 2) + 8)
         period, first = self._settings.prune_period, 0
         while first < len(loads):
             before = int(loads[first - 1]) if first else 0
@@ -271,7 +279,7 @@ class Counter:
             return None
         weights = self._scale.effective(given, sum(sizes))
         for part, own_weights in zip(self._chunk, np.split(weights, np.cumsum(sizes)[:-1]), strict=True):
-            part.shares[:] *= np.repeat(own_weights, np.diff(part.offsets))
+            part.shares[:] *= np.repeat(own_weights, sizes_of(part.offsets))
         return weights.astype(np.float64)
 
     def _rescale(self, scale: WeightScale) -> None:
@@ -291,6 +299,7 @@ class Counter:
 
     def _add_chunk(self, word_order: Ids, new_labels: Ids) -> None:
         offsets, words, shares, label_offsets, labels = zip(*self._chunk, strict=True)
+        is_large = self._chunk_load + len(self._table.cells) > _LEAST_WORTH_RELEASING
         self._chunk, self._chunk_load, self._chunk_documents = [_NOTHING], 0, 0
         new_words = inverse_of(word_order, len(word_order))
         by_word = transpose(
@@ -311,7 +320,8 @@ class Counter:
             self._threads,
         )
         del by_word
-        release_freed(self._settings.max_memory)
+        if is_large:
+            release_freed(self._settings.max_memory)
 
     def _prune(self, threshold: float, most: int, discount: float) -> None:
         size = len(self._table.cells)

@@ -214,7 +214,7 @@ class Reservoir(Generic[Part]):
         self._budget, self._costs_of, self._hashes_of = budget, costs_of, hashes_of
         self._parts: list[Part] = []
         self._cost = 0
-        self._limit = np.uint64(2**64 - 1)
+        self._limit: np.uint64 | None = None
 
     def __bool__(self) -> bool:
         """Whether a part was added, even an empty one."""
@@ -237,6 +237,8 @@ class Reservoir(Generic[Part]):
         return parts[0] if len(parts) == 1 else parts[0].join(parts)
 
     def _below_limit(self, part: Part) -> Part:
+        if self._limit is None:
+            return part
         rows = np.flatnonzero(self._hashes_of(part) < self._limit)
         return part if len(rows) == len(part.hashes) else part.take(rows)
 

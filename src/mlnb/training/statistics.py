@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Longs
+from mlnb.arrays import Longs, sizes_of
 from mlnb.errors import DataError
 from mlnb.labels import LabelNames
 from mlnb.memory import MemoryBudget, threads_within_budget
@@ -103,7 +103,7 @@ def _reservoir(documents: int, settings: Settings) -> Reservoir[Labelled]:
     typical = MemoryBudget.of(settings).held_out_bytes // max(documents, 1) + 1
 
     def costs_of(part: Labelled) -> Longs:
-        text = 0 if part.terms.normalised is None else np.diff(part.terms.normalised.offsets)
+        text = 0 if part.terms.normalised is None else sizes_of(part.terms.normalised.offsets)
         sizes: Longs = 12 * part.terms.sizes() + text
         return np.maximum(sizes, typical)
 

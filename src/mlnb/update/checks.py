@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from mlnb.arrays import Longs
+from mlnb.arrays import Keys, Longs
 from mlnb.errors import DataError, ModelError, UsageError, quoted
 from mlnb.io.tables.labels import split_target, with_chosen_labels
 from mlnb.label_paths import canonical_path
@@ -16,7 +16,7 @@ from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.records import Documents
 from mlnb.state import DocumentStore, ModelState
 from mlnb.strings import Strings
-from mlnb.text.content import id_keys_of, twin_id
+from mlnb.text.content import content_keys_of, id_keys_of, twin_id
 from mlnb.training.blocks import block_of
 from mlnb.update.edit import Edit
 from mlnb.update.store import (
@@ -24,6 +24,7 @@ from mlnb.update.store import (
     ids_of,
     keys_of_ids,
     require_counts,
+    rows_with_contents,
     rows_with_ids,
     why_uncorrectable,
 )
@@ -134,12 +135,10 @@ def _with_ids_as_meant(batch: Documents, state: ModelState) -> Documents:
     It may be that document's id as a spreadsheet saves it, or its row number, which must not replace another
     document that was given the number as its id. A doubtful id counts only for a document with its content.
     """
-    store, block = state.store, block_of(batch, state.settings, with_unlabelled=True)
-    assert block.identities is not None
-    assert block.snippets is not None
-    copies = copies_of(store, block.identities, block.snippets, state.settings)
-    keys, rows = block.identities.keys, np.array(list(copies), np.int64)
-    by_content = defaultdict[int, dict[str, bool]](dict)
+    store, keys = state.store, content_keys_of(batch)
+    if not ((copies := _copies_of(batch, keys, state)) or batch.has_doubtful_ids):
+        return batch
+    rows, by_content = np.array(list(copies), np.int64), defaultdict[int, dict[str, bool]](dict)
     are_given = store.identities(rows).have(GIVEN_ID)
     for key, name, is_given in zip(copies.values(), ids_of(store, rows), are_given, strict=True):
         by_content[key][name] = is_given
@@ -156,6 +155,18 @@ def _with_ids_as_meant(batch: Documents, state: ModelState) -> Documents:
     taken = set(ids_of(store, _rows_with(store, (ids[row] for row in numbers)))) if numbers else ()
     has_id[[row for row in numbers if ids[row] in taken]] = False
     return dataclasses.replace(batch, ids=Strings.of(ids), given_ids=has_id)
+
+
+def _copies_of(batch: Documents, keys: Keys, state: ModelState) -> dict[int, int]:
+    """`copies_of`. The batch is tokenised only if the model knows some documents only by their terms."""
+    store = state.store
+    if all(each.identities.content_keys.all() for each in store.examples):
+        rows = rows_with_contents(store, keys, text_keys=keys[:0])
+        return dict(zip(rows.tolist(), store.identities(rows).content_keys.tolist(), strict=True))
+    block = block_of(batch, state.settings, with_unlabelled=True)
+    assert block.identities is not None
+    assert block.snippets is not None
+    return copies_of(store, block.identities, block.snippets, state.settings)
 
 
 def _is_respelled(original: str, saved: str) -> bool:

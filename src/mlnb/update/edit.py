@@ -293,8 +293,8 @@ def _changes(
     store, successors, _ = upserted
     new, first = store.segments[-1], before.store.rows
     come = {*new.labels, *merged.values()}
-    new_labels = sorted(set(before.labels.lacking(come)).difference(after.labels.lacking(come)))
-    removed = np.union1d(forgotten, np.array([row for row in successors if row < first], np.int64))
+    new_labels = sorted(set(lacked := before.labels.lacking(come)).difference(after.labels.lacking(lacked)))
+    removed = np.array(sorted({*forgotten.tolist(), *(row for row in successors if row < first)}), np.int64)
     left = {label for own in labels_of(before.store, removed) for label in own} if len(removed) else set()
     dropped = sorted(set(after.labels.lacking(left)).difference(merged) | edit.dropped)
     if revived := sorted(before.labels.dropped.intersection(new_labels)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from mlnb.arrays import Doubles, Floats, Ids, Keys, Longs, Ragged, offsets_of, padded, row_numbers
 from mlnb.errors import UsageError
-from mlnb.naive_bayes.counts import Counts, check_label_count, word_ids
+from mlnb.naive_bayes.counts import Counts, check_label_count
 from mlnb.naive_bayes.examples import CORRECTION
 from mlnb.naive_bayes.index import Index, NewWords
 from mlnb.naive_bayes.label_sets import rename_labels
@@ -22,6 +22,7 @@ from mlnb.settings import Settings
 from mlnb.state import DocumentStore, LabelTable, ModelState
 from mlnb.text.keys import SortedKeys
 from mlnb.text.weighting import Weighting, idf_of, unit_vectors
+from mlnb.text.words import places_among
 from mlnb.training.field_selection import weigh_fields
 from mlnb.training.rare_bigrams import shown_frequencies
 from mlnb.training.sums import on_scale
@@ -44,7 +45,7 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
     """
     settings = state.settings
     added = on_scale(store.segments[-1], store.segments[0].scale, settings, 1)
-    removed_rows = np.setdiff1d(store.removed, state.store.removed, assume_unique=True)
+    removed_rows = np.delete(store.removed, store.removed.searchsorted(state.store.removed))
     removed = counts_of_rows(store, removed_rows, settings) if len(removed_rows) else None
     labels = _with_labels_of(state.labels, added, names)
     documents = state.sizes.documents + added.documents
@@ -125,9 +126,10 @@ def _label_ids(labels: LabelTable, counts: Counts) -> Ids:
 
 def _word_ids(index: Index, keys: Keys) -> Ids:
     """-1 for a word that the index lacks."""
-    old, new = word_ids(keys, index.vocabulary.keys), index.new_words
-    new_ids = np.append(new.ids, -1)[word_ids(keys, new.vocabulary.keys)]
-    return np.where(old < 0, new_ids, old).astype(np.int32)
+    old, new = places_among(keys, index.vocabulary.keys), index.new_words
+    places = places_among(keys, new.vocabulary.keys)
+    old[places >= 0] = new.ids[places[places >= 0]]
+    return old
 
 
 def _idf(index: Index, words: Ids) -> Floats:
@@ -274,7 +276,8 @@ def _with_corrections(
     if not len(keys := changed.keys[changed.have(CORRECTION)]):
         return exact
     rows = rows_with_contents(store, keys)
-    rows = rows[store.identities(rows).have(CORRECTION)]
-    own = labels_of(store, rows)
+    found = store.identities(rows)
+    are_exact = found.have(CORRECTION)
+    own = labels_of(store, rows[are_exact])
     ids = np.array([labels.find(label) for each in own for label in each], np.int32)
-    return exact.replacing(keys, store.identities(rows), Ragged(offsets_of(list(map(len, own))), ids))
+    return exact.replacing(keys, found.take(are_exact), Ragged(offsets_of(list(map(len, own))), ids))

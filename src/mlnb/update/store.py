@@ -73,11 +73,12 @@ def live_rows(store: DocumentStore) -> Longs:
     return np.delete(np.arange(store.rows), store.removed)
 
 
-def rows_with_contents(store: DocumentStore, keys: Keys) -> Longs:
-    """The rows whose `Identities.keys` are among these."""
-    rows = _live(store, _rows_having(store, "text_keys", keys))
-    rows = rows[store.identities(rows).content_keys == 0] if len(rows) else rows
-    return np.union1d(rows, _live(store, _rows_having(store, "content_keys", keys)))
+def rows_with_contents(store: DocumentStore, keys: Keys, text_keys: Keys | None = None) -> Longs:
+    """The rows whose `Identities.keys` are among these. Keys of terms may be given apart, to search less."""
+    rows = _rows_having(store, "content_keys", keys[keys != 0])
+    if len(by_terms := _rows_having(store, "text_keys", keys if text_keys is None else text_keys)):
+        rows = np.sort(np.append(rows, by_terms[store.identities(by_terms).content_keys == 0]))
+    return _live(store, rows)
 
 
 def copies_of(store: DocumentStore, new: Identities, snippets: Strings, settings: Settings) -> dict[int, int]:
@@ -85,7 +86,9 @@ def copies_of(store: DocumentStore, new: Identities, snippets: Strings, settings
 
     A row that is known only by its terms counts unless its snippet shows it to be another.
     """
-    rows, keys = rows_with_contents(store, np.append(new.content_keys, new.text_keys)), new.keys
+    rows, keys = rows_with_contents(store, new.content_keys, new.text_keys), new.keys
+    if not len(rows):
+        return {}
     stored, copies, by_terms = store.identities(rows), dict[int, int](), defaultdict[int, list[int]](list)
     for number, text_key in enumerate(new.text_keys):
         by_terms[text_key].append(number)
@@ -109,28 +112,32 @@ def _open_alike(first: str, second: str, settings: Settings) -> bool:
 def rows_with_ids(store: DocumentStore, keys: Keys) -> Longs:
     """The rows that were given an id with one of these hashes."""
     rows = _live(store, _rows_having(store, "id_keys", keys))
-    return rows[store.identities(rows).have(GIVEN_ID)]
+    return rows[store.identities(rows).have(GIVEN_ID)] if len(rows) else rows
 
 
 def _rows_having(store: DocumentStore, field: str, keys: Keys) -> Longs:
     if not len(keys):
         return NO_ROWS
-    columns = (getattr(each.identities, field) for each in store.examples)
-    # Most edits have one document, for which `isin` would take longer to start than to compare.
-    found = (
-        (column == keys[0] if len(keys) == 1 else np.isin(column, keys)).nonzero()[0] for column in columns
-    )
-    return np.concatenate([NO_ROWS, *map(np.add, found, store.starts)])
+    wanted, found = np.sort(keys), []
+    for examples, start in zip(store.examples, store.starts.tolist(), strict=False):
+        column = getattr(examples.identities, field)
+        # Most edits have one document. `isin` would sort the column.
+        nearest = wanted[0] if len(wanted) == 1 else wanted.take(wanted.searchsorted(column), mode="clip")
+        if len(own := (column == nearest).nonzero()[0]):
+            found.append(own + start)
+    return np.concatenate(found) if found else NO_ROWS
 
 
 def _live(store: DocumentStore, rows: Longs) -> Longs:
+    if not (len(rows) and len(store.removed)):
+        return rows
     return rows[np.equal(store.removed.searchsorted(rows), store.removed.searchsorted(rows, "right"))]
 
 
 def ids_of(store: DocumentStore, rows: Longs) -> list[str]:
     """`rows` ascend."""
     located = zip(store.examples, store.locate(rows), strict=True)
-    return [name for examples, own in located for name in examples.ids.listed(own)]
+    return [name for examples, own in located if len(own) for name in examples.ids.listed(own)]
 
 
 def labels_of(store: DocumentStore, rows: Longs) -> list[list[str]]:
@@ -152,6 +159,8 @@ def sample_weights_of(store: DocumentStore, rows: Longs) -> SampleWeights:
 
 
 def _identities(store: DocumentStore, rows: Longs) -> dict[int, _Identity]:
+    if not len(rows):
+        return {}
     return dict(zip(rows.tolist(), _listed(ids_of(store, rows), store.identities(rows)), strict=True))
 
 
@@ -287,7 +296,7 @@ def upsert(
     copies = copies_of(store, given, Strings.blank(len(snippets)) if by_terms else snippets, settings)
     named = rows_with_ids(store, given.id_keys[given.have(GIVEN_ID)])
     duplicates = _Duplicates(takes_ids=by_terms)
-    for row, identity in _identities(store, np.union1d(np.array(list(copies), np.int64), named)).items():
+    for row, identity in _identities(store, np.array(sorted({*copies, *named.tolist()}), np.int64)).items():
         duplicates.add(row, identity._replace(key=copies.get(row, 0)))
     stored, successors, inexact = list[_Identity](), dict[int, int](), list[int]()
     rewritten, must_erase = set[int](), store.must_erase
@@ -308,7 +317,8 @@ def upsert(
     ids, id_keys, _, flags = list(zip(*stored, strict=True)) or [()] * 4
     identities = given._replace(id_keys=np.array(id_keys, np.uint64), flags=np.array(flags, np.uint8))
     new = replace(new, examples=new.examples._replace(ids=Strings.of(ids), identities=identities))
-    removed = np.union1d(store.removed, np.array(list(successors), np.int64))
+    # No row is replaced that was removed already.
+    removed = np.sort(np.append(store.removed, np.array(list(successors), np.int64)), kind="stable")
     after = replace(store, segments=(*store.segments, new), removed=removed)
     if by_terms:
         pairs = ((after.id_and_snippet(row)[1], snippets[number]) for row, number in successors.items())
@@ -328,8 +338,10 @@ def _with_inherited_id(new: _Identity, replaced: Iterable[_Identity]) -> _Identi
 
 
 def _warn_of_row_numbers(store: DocumentStore, new: Identities, successors: Mapping[int, int]) -> None:
-    added = np.setdiff1d(np.flatnonzero(new.have(GIVEN_ID)), list(successors.values()))
-    rows = np.setdiff1d(_live(store, _rows_having(store, "id_keys", new.id_keys[added])), list(successors))
+    is_added = new.have(GIVEN_ID)
+    is_added[list(successors.values())] = False
+    found = _live(store, _rows_having(store, "id_keys", new.id_keys[is_added])).tolist()
+    rows = np.array([row for row in found if row not in successors], np.int64)
     if len(rows := rows[~store.identities(rows).have(GIVEN_ID)]):
         log.warning(
             f"{len(rows):,} of the ids, such as {quoted(ids_of(store, rows[:1])[0])}, are only row numbers"

@@ -63,10 +63,17 @@ class Learnt(NamedTuple):
 
 def edit_of(state: ModelState, documents: Sequence[Correction], names: Mapping[str, str]) -> Edit:
     """The edit that makes these corrections. `names` count only for labels that they make."""
-    made = state.labels.lacking(names.keys() & {label for each in documents for label in each.labels})
     is_exact = np.array([each.is_exact for each in documents], np.bool_)
-    own = {label: [names[label]] for label in made if names[label]}
-    return Edit([batch_of(documents, state.schema)], True, is_exact, names=own)
+    return Edit(
+        [batch_of(documents, state.schema)], True, is_exact, names=_names_made(state, documents, names)
+    )
+
+
+def _names_made(
+    state: ModelState, documents: Sequence[Correction], names: Mapping[str, str]
+) -> dict[str, list[str]]:
+    made = state.labels.lacking(names.keys() & {label for each in documents for label in each.labels})
+    return {label: [names[label]] for label in made if names[label]}
 
 
 def learn(
@@ -80,7 +87,7 @@ def learn(
         range(len(documents)) if edit.rows is None else edit.rows.tolist(),
     )
     # Where a label proves to be a concept's name, it is not made after all.
-    own = edit_of(state, meant, {label: own[0] for label, own in edit.names.items()}).names
+    own = _names_made(state, meant, {label: own[0] for label, own in edit.names.items()})
     after, changes = apply(state, edit._replace(batches=[batch], names=own), 1, defers_rebuild=True)
     return Learnt(after, changes, meant, unknown_ids, places)
 
