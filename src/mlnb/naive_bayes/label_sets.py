@@ -26,6 +26,9 @@ def member_keys(labels: Ids) -> Keys:
 
 
 def rename_labels(offsets: Longs, labels: Ids, new_ids: Ids) -> tuple[Longs, Ids]:
+    """The rows, which ascend, under other ids. They ascend again, without repeats or negative ids."""
+    if len(new_ids) and new_ids[0] >= 0 and (new_ids[1:] > new_ids[:-1]).all():
+        return offsets.copy(), new_ids[labels]
     return sorted_distinct_rows(row_numbers(offsets), new_ids[labels], len(offsets) - 1)
 
 

@@ -68,11 +68,12 @@ class ExactAnswers(NamedTuple):
 
     def replacing(self, withdrawn: Keys, new: Identities, labels: Ragged) -> "ExactAnswers":
         """Without the corrections that have the `withdrawn` keys, and then with the `new` ones."""
-        kept, has_content = np.flatnonzero(~np.isin(self.keys, withdrawn)), new.content_keys != 0
-        keys = np.append(self.keys[kept], new.keys)
-        id_keys = np.append(self.id_keys[kept], new.id_keys * (new.have(GIVEN_ID) & has_content))
-        order = np.argsort(keys, kind="stable")
-        labels = Ragged.join([Ragged(self.offsets, self.labels).take(kept), labels]).take(order)
+        is_kept = np.append(~np.isin(self.keys, withdrawn), np.ones(len(new.flags), np.bool_))
+        keys, has_content = np.concatenate([self.keys, new.keys]), new.content_keys != 0
+        id_keys = np.concatenate([self.id_keys, new.id_keys * (new.have(GIVEN_ID) & has_content)])
+        order = keys.argsort(kind="stable")
+        order = order[is_kept[order]]
+        labels = Ragged.join([Ragged(self.offsets, self.labels), labels]).take(order)
         return ExactAnswers(keys[order], id_keys[order], *labels, self.by_terms or not has_content.all())
 
     def look_up(self, documents: Documents, terms: Terms) -> Corrected | None:
