@@ -259,6 +259,7 @@ def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kit
     script = """if True:
         import os, sys
         from mlnb.corrections import Correction
+        from mlnb.server.live_model import LiveModel
         from mlnb.server.teaching import Teaching
         from mlnb.server.workers import Options, answer
         from mlnb.server.registry import Metrics, ModelRegistry
@@ -275,9 +276,20 @@ def test_no_correction_loads_a_kernel_after_the_warm_up_which_writes_nothing(kit
             live.teach(Teaching(documents, forget, {}))
             for options in (Options(), Options(3, 0.1, 2, 5, None, ("new",), True)):
                 answer(live.served, options, [*texts, "dough"])
+        # The history has only the terms of the training record that these replace.
+        for teaching in (
+            Teaching([Correction("", ["new"], "long")], relabels=True),
+            Teaching([Correction(texts[1], ["new"], "long")]),
+        ):
+            for _ in range(4):
+                teaching = Teaching(revert=live.teach(teaching)[0].numbers)
+                answer(live.served, Options(), texts)
+        # A reader repeats all of it.
+        answer(LiveModel("kitchen", "kitchen.mlnb", {}, Metrics(), learns=False).served, Options(), texts)
         print(warm, loaded())
     """
-    kitchen.save(tmp_path / "kitchen.mlnb")
+    long = {"id": "long", "text": " ".join(f"spice{number}" for number in range(3000)), "labels": ["spice"]}
+    kitchen.update([long]).save(tmp_path / "kitchen.mlnb")
     warm, used = subprocess.check_output(
         [sys.executable, "-c", KERNEL_COUNTER + script], cwd=tmp_path
     ).split()
