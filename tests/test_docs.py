@@ -155,6 +155,12 @@ def test_the_python_pages_print_what_they_show(reader, name):
     assert reader.done["python code"] == text_of(page).count("```py") > 0
 
 
+def test_the_history_page_prints_what_it_shows(reader):
+    page = DOCS / "history.md"
+    reader.follow(page, programs=["mlnb"], check_output=True)
+    assert reader.done.total() == text_of(page).count("\n$ ") > 0
+
+
 def test_the_python_page_has_every_public_name():
     text = text_of(DOCS / "python.md")
     assert [name for name in mlnb.__all__ if f"`{name}`" not in text] == []

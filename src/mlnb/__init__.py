@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mlnb.io.corpus import read
     from mlnb.jit.compiler import compile
     from mlnb.model import Model, load, merge, train
+    from mlnb.model.history import history, revert
     from mlnb.predictions import Explanation, Neighbour, Prediction, Predictions, WordEvidence
     from mlnb.settings import Settings
     from mlnb.training.splitter import split
@@ -37,10 +38,12 @@ __all__ = [
     "audit",
     "compile",
     "evaluate",
+    "history",
     "load",
     "merge",
     "pick",
     "read",
+    "revert",
     "score",
     "split",
     "train",
@@ -51,6 +54,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["Explanation", "Neighbour", "Prediction", "Predictions", "WordEvidence"], "predictions"),
     **dict.fromkeys(["Model", "load", "merge", "train"], "model"),
+    **dict.fromkeys(["history", "revert"], "model.history"),
     **dict.fromkeys(["Tuning", "tune"], "training.tuning.tuner"),
     "Settings": "settings",
     "audit": "evaluation.audit",

@@ -21,6 +21,8 @@ COMMANDS = {
     "split": "evaluate",
     "tune": "train",
     "update": "update",
+    "history": "history",
+    "revert": "history",
     "merge": "update",
     "slim": "update",
     "inspect": "inspect",

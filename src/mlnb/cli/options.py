@@ -217,6 +217,7 @@ force = click.option(
     is_flag=True,
     help="Overwrite a file that is not an output of the same kind. An input is never overwritten.",
 )
+dry_run = click.option("--dry-run", is_flag=True, help="Say what would change, and write nothing.")
 quiet = click.option(
     "-q",
     "--quiet",

@@ -8,6 +8,7 @@ import click
 
 from mlnb.cli import options
 from mlnb.cli.outputs import check_model_target, save_model
+from mlnb.cli.terminal import counted
 from mlnb.errors import ModelError, UsageError
 from mlnb.files import is_same_file, is_stream
 from mlnb.io.outputs import is_model_file
@@ -28,6 +29,7 @@ from mlnb.reporting import log
 @click.option("--forget", metavar="ID", multiple=True, help="Remove the documents with this id. Repeatable.")
 @click.option("--forget-file", metavar="FILE", help="Remove the documents with these ids, listed one a line.")
 @click.option("--user", metavar="NAME", help="Who makes the change, for the history.  [default: your login]")
+@options.dry_run
 @options.dev
 @options.label_names
 @options.vocabulary
@@ -58,6 +60,7 @@ def update(
     forget: tuple[str, ...],
     forget_file: str | None,
     user: str | None,
+    dry_run: bool,
     dev: str | None,
     label_names: str | None,
     vocabulary: str | None,
@@ -104,7 +107,7 @@ def update(
         raise ModelError(f"{model_path}: not an mlnb model")
     check_model_target(target, [*files, dev, label_names, vocabulary, hierarchy, forget_file], force)
     from mlnb.io.readers.label_files import read_id_file
-    from mlnb.model import load
+    from mlnb.model.model import load, load_untouched
     from mlnb.storage.model_file import update_lock
     from mlnb.update.history.model_files import has_history
     from mlnb.update.history.recorder import user_or_login
@@ -113,8 +116,8 @@ def update(
     if forget_file is not None and not listed:
         log.warning(f"{redacted(forget_file)}: lists no id")
 
-    with update_lock(target) if in_place else contextlib.nullcontext():
-        model = load(model_path).update(
+    with update_lock(target) if in_place and not dry_run else contextlib.nullcontext():
+        model = (load_untouched if dry_run else load)(model_path).update(
             options.read_documents(*files) if files else None,
             replace=replace,
             forget=[*forget, *listed],
@@ -131,6 +134,12 @@ def update(
             user=user_or_login(user),
             threads=threads,
         )
+        if dry_run:
+            sizes = (
+                f"{counted(model.state.sizes.documents, 'document')}, {counted(len(model.labels), 'label')}"
+            )
+            log.info(f"dry run: nothing was written; {target} would have {sizes}")
+            return
         # In place, the model is an input, so another program's change to it is never overwritten.
         save_model(model, target, started, force and not in_place)
     if (forget or listed) and not in_place:

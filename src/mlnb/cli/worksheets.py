@@ -111,19 +111,14 @@ def pick(
 
 def _write_worksheet(table: "pa.Table", output: str | None, to: str, force: bool, shown: list[str]) -> None:
     """A table for reading has only the `shown` columns, and of those only the ones that hold something."""
-    from mlnb.io.writers import cell_text, worksheet_lines
+    from mlnb.io.writers import cell_text, worksheet_cells, write_table
 
     if output is not None and not force:
         # A person may have filled in the last worksheet while this one was being made.
         check_replaceable(output, WORKSHEET)
     with opened(output, WORKSHEET) as file:
-        if to == "parquet":
-            import pyarrow.parquet as pq
-
-            pq.write_table(table, file)
-            return
         if to != "table":
-            file.writelines(line.encode() for line in worksheet_lines(table, to))
+            write_table(file, table, to, worksheet_cells)
             return
         columns = [
             [name, *(shortened(cell_text(value), _CELL_LENGTH) for value in table[name].to_pylist())]

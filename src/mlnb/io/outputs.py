@@ -114,6 +114,7 @@ class OutputKind(NamedTuple):
 MODEL = OutputKind("model", "an mlnb model", is_model_file)
 PREDICTIONS = OutputKind("predictions", "predictions as mlnb wrote them", _holds_only_predictions)
 WORKSHEET = OutputKind("worksheet", "a worksheet as mlnb wrote it")
+EXPORT = OutputKind("history", "an export of a history as mlnb wrote it")
 SPLIT_PART = OutputKind("split", "a part of a split as mlnb wrote it")
 DEMO_DOCUMENTS = OutputKind("demo", "the demo's documents", _opening_with(b'{"id": "docstring-'))
 PLOT = OutputKind("plot", "a plot as mlnb wrote it")

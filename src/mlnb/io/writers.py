@@ -1,4 +1,4 @@
-"""Writing predictions and worksheets in each output format.
+"""Writing predictions, worksheets and exports in each output format.
 
 Whatever needs pyarrow imports it late, so that `predict --text` does without.
 """
@@ -6,7 +6,7 @@ Whatever needs pyarrow imports it late, so that `predict --text` does without.
 import dataclasses
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -39,6 +39,9 @@ from mlnb.strings import Strings
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+# From a table's columns and a format, the columns' cells.
+CellsOfTable = Callable[[dict[str, list[Any]], str], dict[str, list[str]]]
 
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _WITH_COLUMNS = ("jsonl", "tsv", "csv")
@@ -253,31 +256,23 @@ def write_parquet(
             writer.write_table(pa.concat_tables(group))
 
 
-def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema) -> "pa.Table":
-    """A worksheet of these documents, with a column for each target and field, and for what else they have.
-
-    The targets' values move there from `labels`, and stand in its place if there are no other labels. Two
-    more columns let a reader tell which rows a person has seen to, and which ids are only row numbers.
-    """
+def values_of(name: str, rows: Iterable[Iterable[str]], separator: str | None = None) -> "pa.Array":
+    """The column of a field or a target, from rows of `name=value`: lists, unless plain cells will do."""
     import pyarrow as pa
 
-    from mlnb.io.tables.columns import worksheet_name
-    from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, NUMBERED, fingerprint
+    start = f"{name}="
+    own = [[value.removeprefix(start) for value in row if value.startswith(start)] for row in rows]
+    values = [value for row in own for value in row]
+    is_plain = all(_PLAIN_VALUE.fullmatch(value) and (separator or "|") not in value for value in values)
+    if is_plain and all(len(row) < 2 for row in own):
+        return pa.array(map("".join, own), pa.string())
+    return pa.array(own, pa.list_(pa.string()))
 
-    def values_of(name: str, rows: list[list[str]]) -> pa.Array:
-        start = f"{name}="
-        own = [[value.removeprefix(start) for value in row if value.startswith(start)] for row in rows]
-        if all(len(row) < 2 and all(map(_PLAIN_VALUE.fullmatch, row)) for row in own):
-            return pa.array(map("".join, own), pa.string())
-        return pa.array(own, pa.list_(pa.string()))
 
-    labels, place = sheet["labels"].to_pylist(), sheet.column_names.index("labels")
-    for name in reversed(schema.targets):
-        sheet = sheet.add_column(place + 1, worksheet_name(name), values_of(name, labels))
-    if starts := tuple(f"{name}=" for name in schema.targets):
-        others = [[label for label in row if not label.startswith(starts)] for row in labels]
-        sheet = sheet.set_column(place, "labels", pa.array(others, pa.list_(pa.string())))
-        sheet = sheet if schema.labels else sheet.remove_column(place)
+def record_columns(documents: Documents, schema: Schema) -> dict[str, "pa.Array"]:
+    """Those of the schema's time, weight, group and fields that the documents have."""
+    import pyarrow as pa
+
     columns: dict[str, Any] = {}
     if schema.time and documents.times is not None:
         moments = np.round(documents.times * 86_400).astype("datetime64[s]")
@@ -289,8 +284,29 @@ def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema)
     if (fields := documents.fields) is not None:
         rows = [list(fields.slice(row, row + 1).values) for row in range(len(fields))]
         columns |= {name: values_of(name, rows) for name in schema.fields}
-    for name, column in columns.items():
-        sheet = sheet.append_column(worksheet_name(name), pa.array(column))
+    return {name: pa.array(column) for name, column in columns.items()}
+
+
+def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema) -> "pa.Table":
+    """A worksheet of these documents, with a column for each target and field, and for what else they have.
+
+    The targets' values move there from `labels`, and stand in its place if there are no other labels. Two
+    more columns let a reader tell which rows a person has seen to, and which ids are only row numbers.
+    """
+    import pyarrow as pa
+
+    from mlnb.io.tables.columns import worksheet_name
+    from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, NUMBERED, fingerprint
+
+    labels, place = sheet["labels"].to_pylist(), sheet.column_names.index("labels")
+    for name in reversed(schema.targets):
+        sheet = sheet.add_column(place + 1, worksheet_name(name), values_of(name, labels))
+    if starts := tuple(f"{name}=" for name in schema.targets):
+        others = [[label for label in row if not label.startswith(starts)] for row in labels]
+        sheet = sheet.set_column(place, "labels", pa.array(others, pa.list_(pa.string())))
+        sheet = sheet if schema.labels else sheet.remove_column(place)
+    for name, column in record_columns(documents, schema).items():
+        sheet = sheet.append_column(worksheet_name(name), column)
     if not isinstance(documents.content, Strings):
         return sheet
     marks, fingerprints = [""] * len(labels), list(map(fingerprint, documents.content, labels))
@@ -300,13 +316,19 @@ def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema)
     return sheet.append_column(FINGERPRINT, pa.array(fingerprints, pa.string()))
 
 
-def worksheet_lines(table: "pa.Table", format: str) -> Iterator[str]:
-    """The lines of a jsonl, csv or tsv file that a person edits. Its ids, labels and texts read back."""
-    if format == "jsonl":
-        for row in table.to_pylist():
-            yield json.dumps(row, ensure_ascii=False) + "\n"
-        return
-    columns = _cells(table.to_pydict(), format)
+def write_table(file: BinaryIO, table: "pa.Table", format: str, cells_of: CellsOfTable) -> None:
+    """Write Parquet, jsonl, csv or tsv. `cells_of` spells the columns of the last two."""
+    if format == "parquet":
+        import pyarrow.parquet as pq
+
+        pq.write_table(table, file)
+    elif format == "jsonl":
+        file.writelines(f"{json.dumps(row, ensure_ascii=False)}\n".encode() for row in table.to_pylist())
+    else:
+        file.writelines(line.encode() for line in _lines(cells_of(table.to_pydict(), format), format))
+
+
+def _lines(columns: dict[str, list[str]], format: str) -> Iterator[str]:
     quoted = [quoted_cells(Strings.of([name, *own]), format) for name, own in columns.items()]
     # Without the mark, Excel takes UTF-8 for the system's code page.
     start = "\ufeff" * (format == "csv" and any((column.data > 127).any() for column in quoted))
@@ -315,7 +337,26 @@ def worksheet_lines(table: "pa.Table", format: str) -> Iterator[str]:
         start = ""
 
 
-def _cells(columns: dict[str, list[Any]], format: str) -> dict[str, list[str]]:
+def plain_cells(columns: dict[str, list[Any]], _format: str) -> dict[str, list[str]]:
+    """Cells for people to read."""
+    return {name: list(map(cell_text, values)) for name, values in columns.items()}
+
+
+def record_cells(columns: dict[str, list[Any]], _format: str) -> dict[str, list[str]]:
+    """Cells that read back as the same records.
+
+    A no-break space guards against formulas: spreadsheets keep it, and to mlnb it is only white space.
+    """
+
+    def cell(value: Any) -> str:
+        text = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else cell_text(value)
+        return text if _neutralised(text) == text else f"\u00a0{text}"
+
+    return {cell(name): list(map(cell, values)) for name, values in columns.items()}
+
+
+def worksheet_cells(columns: dict[str, list[Any]], format: str) -> dict[str, list[str]]:
+    """Cells that a person edits. Their ids, labels and texts read back."""
     from mlnb.io.tables.columns import CONTINUED_TEXT, WORKSHEET_NAMES
 
     labels = {label for name in _LABEL_COLUMNS for own in columns.get(name, ()) for label in own}
@@ -341,7 +382,7 @@ def cell_text(value: Any) -> str:
         return f"{value['id']} ({', '.join(value['labels'])}) {value['text']}".strip()
     if isinstance(value, list):
         return (" | " if value and isinstance(value[0], dict) else "|").join(map(cell_text, value))
-    return str(value)
+    return "" if value is None else str(value)
 
 
 def _pieces(text: str) -> list[str]:

@@ -344,14 +344,31 @@ def load(path: FilePath, *, mmap: bool = False) -> Model:
     >>> mlnb.load("nature.mlnb")
     <mlnb.Model accurate: 2 labels from 2 documents>
     """
+    return _loaded(path, mmap, may_write=True)
+
+
+def load_untouched(path: FilePath) -> Model:
+    """`load`, but an erasure that the model owes to its history is not entered there."""
+    return _loaded(path, mmap=False, may_write=False)
+
+
+def state_in(path: FilePath, mmap: bool = False) -> tuple[ModelState, Origin]:
+    """The model as its file alone has it."""
+    content, origin = read_model_file(_checked(path), mmap)
+    return read_state(content, os.fspath(path)), origin
+
+
+def _checked(path: FilePath) -> FilePath:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected the path of a model, not {type(path).__name__}")
-    journal = read_journal(path)
-    content, origin = read_model_file(path, mmap)
-    state = read_state(content, os.fspath(path))
+    return path
+
+
+def _loaded(path: FilePath, mmap: bool, may_write: bool) -> Model:
+    journal, (state, origin) = read_journal(_checked(path)), state_in(path, mmap)
     if not has_history(path) and journal.id is None:
         return Model(state, origin)
-    state = with_history(state, path, origin.checksum, journal, thread_count(None))
+    state = with_history(state, path, origin.checksum, journal, thread_count(None), may_write)
     return Model(state, origin, lessons=Lessons(os.path.abspath(path)))
 
 

@@ -104,6 +104,10 @@ class Database:
         with self._errors(writes=True):
             self.run("VACUUM INTO ?", [path])
 
+    def copy_into(self, other: "Database") -> None:
+        with self._errors(writes=False):
+            self._connection.backup(other._connection)
+
     def scrub(self) -> bool:
         """Leave nothing that was deleted in the file or its log. False if a reader stood in the way."""
         with self._errors(writes=True):

@@ -46,7 +46,7 @@ def has_history(path: FilePath) -> bool:
 
 
 def with_history(
-    state: ModelState, path: FilePath, checksum: str, journal: Journal, threads: int
+    state: ModelState, path: FilePath, checksum: str, journal: Journal, threads: int, may_write: bool = True
 ) -> ModelState:
     """A model as read from its file, with the changes that the file lacks.
 
@@ -58,7 +58,7 @@ def with_history(
     elif journal.entries:
         log.warning(f"{journal.path}: its corrections are left out: {reason}")
     for history in _histories_of(path, writes=False):
-        state = _with_erasures_entered(state, history)
+        state = _with_erasures_entered(state, history) if may_write else state
         with history.reading():
             if (why := reason or why_foreign(state, history)) is None:
                 state = followed(state, history, checksum)
@@ -147,6 +147,35 @@ def open_to_teach(state: ModelState, path: FilePath, checksum: str, journal: Jou
         history.close()
         raise
     return history
+
+
+@contextlib.contextmanager
+def open_to_read(state: ModelState, path: FilePath, is_copy: bool = False) -> Iterator[History]:
+    """The history at one moment, with any journal's entries, and without what the model has forgotten.
+
+    No file is written: where that takes a change, or with `is_copy`, this is a copy in memory.
+    """
+    journal = read_journal(path)
+    with contextlib.ExitStack() as stack:
+        history = found = History.beside(path)
+        if found is not None:
+            stack.callback(found.close)
+            stack.enter_context(found.reading())
+            if (reason := why_foreign(state, found)) is not None:
+                raise ModelError(f"{found.path}: {reason}")
+        mark = found and mark_of(state, found)
+        if history is None or is_copy or journal.entries or (mark and mark.owed):
+            history = History(history_path(path), writes=True, in_memory=True)
+            stack.callback(history.close)
+            if found is not None:
+                found.copy_into(history)
+            with history.writing():
+                migrate(journal, history, state)
+            _with_erasures_entered(
+                state if why_uncorrectable(state) else replayed(state, journal, 1), history
+            )
+            stack.enter_context(history.reading())
+        yield history
 
 
 def check_no_changes(path: FilePath, reason: str) -> None:
