@@ -46,7 +46,9 @@ class Stored(NamedTuple):
         assert version.document is not None
         own, other = self.document, version.document
         is_alike = (own.is_exact and other.is_exact) or set(own.labels) == set(other.labels)
-        return is_alike and self.keys.record == version.keys.record and self.keys.has_content_of(version.keys)
+        # Not by `record`: a document of an older format has no key for its content.
+        ids = {keys.id_key if keys.has_id else None for keys in (self.keys, version.keys)}
+        return is_alike and len(ids) == 1 and self.keys.has_content_of(version.keys)
 
 
 def keys_in(identities: Identities) -> list[RecordKeys]:
