@@ -3,6 +3,7 @@
 import json
 import lzma
 import os
+import random
 import shutil
 from pathlib import Path
 
@@ -12,13 +13,19 @@ from storage.journals import write_journal
 from storage.released import record
 
 import mlnb
-from mlnb.corrections import Correction
+from mlnb.corrections import Correction, batch_of
 from mlnb.errors import ModelError
 from mlnb.model.history import revert_changes
+from mlnb.records import NO_SCHEMA
+from mlnb.settings import Settings
 from mlnb.storage.history import Selection
 from mlnb.storage.journal import read_journal
 from mlnb.strings import Strings
 from mlnb.text.words import string_keys
+from mlnb.training.blocks import block_of
+from mlnb.update.history.journal import replayed
+from mlnb.update.history.versions import stored_at
+from mlnb.update.store import live_rows
 
 ENTRIES = [{"documents": [Correction(f"entry {number} ä", ["tree"])]} for number in (1, 2, 3)]
 ROWS = [{"id": "o", "text": "oak bark", "label": "tree"}, {"id": "p", "text": "pike fin", "label": "fish"}]
@@ -139,3 +146,33 @@ def test_a_deleted_models_journal_stays_out_of_another_model(path, caplog):
     mlnb.train(["red", "green"], [["warm"], ["cold"]]).save(path)
     assert mlnb.load(path).labels == ("cold", "warm")
     assert "was the history of another model" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_released", [False, True])
+def test_a_long_journal_with_many_forgets_leaves_what_its_entries_leave_one_by_one(is_released, tmp_path):
+    path = record.unpack("0.2.0", "journal", tmp_path)
+    if not is_released:
+        Path(f"{path}.journal").unlink()
+        path.unlink()
+        mlnb.train(ROWS).save(path)
+    draw, texts, ids = random.Random(1), [f"sage {number}" for number in range(60)], list("abcdefghijklmnop")
+    block = block_of(batch_of([Correction(text, ()) for text in texts], NO_SCHEMA), Settings(), True)
+    entries = []
+    for stretch in range(8):
+        keys = (string_keys(Strings.of(ids)), block.identities.text_keys)[stretch % 2].tolist()
+        for _ in range(14):
+            name = draw.choice([None, *draw.sample(ids, 1 + stretch // 4)])
+            document = Correction(draw.choice(texts), [draw.choice("xyz")], name, draw.random() < 0.8)
+            entries += [{"documents": [document]}, {"forget": [draw.choice(keys)]}]
+
+    def documents(state):
+        return sorted((each.keys, each.document) for each in stored_at(state.store, live_rows(state.store)))
+
+    write_journal(path)
+    one_by_one = first = mlnb.load(path).state
+    write_journal(path, *entries)
+    journal = read_journal(path)
+    for end in (50, 100, 150, 200, len(entries)):
+        one_by_one = replayed(one_by_one, journal._replace(entries=journal.entries[:end], sequence=end), 1)
+    assert documents(mlnb.load(path).state) == documents(one_by_one) != documents(first)

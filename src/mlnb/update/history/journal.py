@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from mlnb.corrections import Correction, DocumentKey, RecordKeys, batch_of
 from mlnb.errors import DataError, ModelError, UsageError
-from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.reporting import captured
 from mlnb.state import HistoryMark, ModelState
 from mlnb.storage.history import History, Version
 from mlnb.storage.journal import Entry, Journal
 from mlnb.strings import Strings
+from mlnb.text.content import id_keys_of
 from mlnb.text.words import string_keys
 from mlnb.training.blocks import block_of
 from mlnb.update.checks import with_canonical_labels
@@ -52,7 +52,9 @@ def replayed(state: ModelState, journal: Journal, threads: int) -> ModelState:
         or (mark := state.history_marks.get(journal.id, HistoryMark(0))).number >= journal.sequence
     ):
         return state
-    entries = [_Request.of(entry, journal.path) for entry in journal.entries if entry.sequence > mark.number]
+    entries = _requests_after(mark.number, journal, state)
+    if sum(bool(entry.forget) for entry in entries) > _MOST_REPLAYED_APART:
+        entries = list(_with_forgets_postponed(entries, state))
     # The first version of entries was always joined, and answers as it did.
     are_apart = len(entries) <= _MOST_REPLAYED_APART and all(entry.version > 1 for entry in entries)
     # On the model that they were made for, documents with the same terms count as the same.
@@ -63,28 +65,52 @@ def replayed(state: ModelState, journal: Journal, threads: int) -> ModelState:
             for entry in entries if are_apart else _joined(entries):
                 # A journal may be older than the vocabulary, and what was acknowledged is never refused.
                 edit = with_canonical_labels(state, edit_of(state, entry.documents, entry.names), False)
-                edit = edit._replace(by_terms=by_terms, forget=_with_ids_in_nfc(entry.forget, state))
+                edit = edit._replace(by_terms=by_terms, forget=entry.forget)
                 state, _ = apply(state, edit, threads, defers_rebuild=True)
     except (DataError, UsageError) as error:
         raise ModelError(f"{journal.path}: cannot apply the journal: {error}") from None
     return replace(state, history_marks={**state.history_marks, journal.id: HistoryMark(journal.sequence)})
 
 
-def _with_ids_in_nfc(keys: Sequence[DocumentKey], state: ModelState) -> list[DocumentKey]:
-    """An entry has the hash of an id as it was spelt."""
+def _requests_after(sequence: int, journal: Journal, state: ModelState) -> list[_Request]:
+    """The later entries. Each has the hash of an id as it was spelt, and here gets that of the id in NFC."""
+    requests = [_Request.of(entry, journal.path) for entry in journal.entries]
+    taught = Strings.of(each.id for request in requests for each in request.documents if each.id)
     known = dict[int, int]()
-    for examples in state.store.examples if keys else ():
-        spelt, normal = string_keys(examples.ids), examples.identities.id_keys
-        differs = (spelt != normal) & examples.identities.have(GIVEN_ID)
-        known.update(zip(spelt[differs].tolist(), normal[differs].tolist(), strict=True))
-    return [each._replace(key=known.get(each.key, each.key)) for each in keys]
+    for ids in (*state.store.ids, taught) if any(each.forget for each in requests) else ():
+        spelt, normal = string_keys(ids), id_keys_of(ids)
+        known.update(zip(spelt[spelt != normal].tolist(), normal[spelt != normal].tolist(), strict=True))
+    return [
+        request._replace(forget=[each._replace(key=known.get(each.key, each.key)) for each in request.forget])
+        for entry, request in zip(journal.entries, requests, strict=True)
+        if entry.sequence > sequence
+    ]
+
+
+def _with_forgets_postponed(entries: Sequence[_Request], state: ModelState) -> Iterator[_Request]:
+    """So that more entries can be joined, forgetting waits until a document could make a difference to it."""
+    versions = _versions_of([each for entry in entries for each in entry.documents], state)
+    contents = {key for each in versions for key in (each.keys.text_key, each.keys.content_key)}
+    upcoming, waiting, hashes, may_be_ids = iter(versions), list[DocumentKey](), set[int](), False
+    for entry in entries:
+        waiting += entry.forget
+        hashes.update(each.key for each in entry.forget)
+        may_be_ids |= any(each.key not in contents for each in entry.forget)
+        own = [next(upcoming).keys for _ in entry.documents]
+        # A document without an id may inherit one, and a label that has gone may come back with a name.
+        may_clash = entry.names or (may_be_ids and not all(keys.has_id for keys in own))
+        if may_clash or any(hashes & {keys.id_key, keys.text_key, keys.content_key} for keys in own):
+            yield _Request(forget=waiting)
+            waiting, hashes, may_be_ids = [], set(), False
+        yield entry._replace(forget=())
+    yield _Request(forget=waiting)
 
 
 def _joined(entries: Iterable[_Request]) -> Iterator[_Request]:
     """Join neighbouring entries wherever one edit changes the store as several would."""
     documents, forget, names = list[Correction](), list[DocumentKey](), dict[str, str]()
     labels = set[str]()
-    for entry in entries:
+    for entry in (each for each in entries if each.documents or each.forget):
         # An edit forgets first, and inexact documents that follow each other in it do not replace each other.
         meeting = [*documents[-1:], *entry.documents[:1]]
         if documents and (entry.forget or not any(each.is_exact for each in meeting)):
@@ -110,20 +136,17 @@ def migrate(journal: Journal, history: History, state: ModelState) -> None:
     since = done["sequence"] if done and done["id"] == journal.id else -1
     if journal.id is None or since >= journal.sequence:
         return
-    requests = [_Request.of(entry, journal.path) for entry in journal.entries if entry.sequence > since]
+    requests = _requests_after(since, journal, state)
     versions = iter(_versions_of([each for request in requests for each in request.documents], state))
-    # An entry forgets a document by the hash of its id as it was spelt, of its content, or of its terms.
+    # An entry forgets a document by the hash of its id, of its content, or of its terms.
     known = dict[int, RecordKeys]()
     for request in requests:
         steps = [Step(next(versions), None) for _ in request.documents]
-        erased = [
-            RecordKeys(False, row_key, key, 0) for key, row_key in _with_ids_in_nfc(request.forget, state)
-        ]
+        erased = [RecordKeys(False, row_key, key, 0) for key, row_key in request.forget]
         records = [known[key].record for key, _ in request.forget if key in known]
         enter(history, Lesson("", steps, erased, records, request.names, time=None), 0)
-        spelt = string_keys(Strings.of(each.id or "" for each in request.documents)).tolist()
-        for step, key in zip(steps, spelt, strict=True):
-            known[key if step.taught.keys.has_id else step.taught.keys.text_key] = step.taught.keys
+        for keys in (step.taught.keys for step in steps):
+            known[keys.id_key if keys.has_id else keys.text_key] = keys
     history.set_fact(
         "journal", {"id": journal.id, "sequence": journal.sequence, "number": history.last_number}
     )
