@@ -137,6 +137,10 @@ def test_a_token_gives_the_name_and_the_right(start, users, model_files, tmp_pat
         assert (
             refusal(server.post(route, json=body, headers=bearer(BOB)), 403) == "Bob may ask, but not teach"
         )
+    for method, route in map(
+        str.split, ["GET /history", "GET /history/summary", "POST /similar", "POST /queue/next"]
+    ):
+        assert "Bob may ask" in refusal(server.request(method, route, json={}, headers=bearer(BOB)), 403)
     undo = server.post("/learn", json=own, headers=bearer(ANN)).json()["undo"]
     assert undo["user"] == "Ann Müller"
     assert server.post(annif[0], json=annif[1], auth=("Bob", ANN)).status_code == 204
