@@ -155,9 +155,10 @@ def test_the_python_pages_print_what_they_show(reader, name):
     assert reader.done["python code"] == text_of(page).count("```py") > 0
 
 
-def test_the_history_page_prints_what_it_shows(reader):
-    page = DOCS / "history.md"
-    reader.follow(page, programs=["mlnb"], check_output=True)
+@pytest.mark.parametrize("name", ["history.md", pytest.param("reviewing.md", marks=pytest.mark.slow)])
+def test_the_pages_on_teaching_print_what_they_show(reader, name):
+    page = DOCS / name
+    reader.follow(page, programs=["mlnb", "curl"], check_output=True)
     assert reader.done.total() == text_of(page).count("\n$ ") > 0
 
 

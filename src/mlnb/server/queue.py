@@ -182,8 +182,11 @@ class ReviewQueue:
             place, is_over = file.rows.get(each.record), each.until <= now
             if place is not None and not (is_over or standing.is_erased[place]):
                 is_held[place] = True
+                continue
             # One that has run out on an open record still counts for its holder, until another takes it.
-            elif is_over if place is None else not is_open[place]:
+            # One on a record that this file lacks is another server's.
+            is_useless = is_over if place is None else not is_open[place]
+            if is_useless:
                 drop_holds(history, [each])
         chosen = next((row for row in own if is_open[row]), None)
         if chosen is None:
