@@ -226,10 +226,7 @@ def _add_correcting_routes(app: FastAPI, registry: ModelRegistry, learner: Learn
     )
     async def learn(request: Request) -> Response:
         """Add, replace or forget documents. The reply comes once that is on disk and in use."""
-        try:
-            asked = LearnRequest.model_validate_json(await learner.body_of(request))
-        except ValidationError as error:
-            raise invalid(error) from None
+        asked = await learner.parsed(request, LearnRequest)
         return Response(to_json(await learner.learn(request, asked)), media_type=_JSON)
 
 

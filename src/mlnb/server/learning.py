@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from fastapi import HTTPException, Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -23,6 +23,7 @@ from mlnb.server.teaching import Teaching
 from mlnb.server.workers import SerialWorker
 from mlnb.update.history.recorder import USER_CHARACTERS, user_or_login
 
+_Body = TypeVar("_Body", bound=BaseModel)
 _ChangeNumber = Annotated[int, Field(ge=0, lt=1 << 53)]
 _Scores = dict[Label, Annotated[float, Field(ge=0, le=1)]]
 
@@ -164,6 +165,13 @@ class Learner:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise HTTPException(415, "send the header Content-Type: application/json")
         return await request.body()
+
+    async def parsed(self, request: Request, kind: type[_Body]) -> _Body:
+        """`body_of`, checked against its schema."""
+        try:
+            return kind.model_validate_json(await self.body_of(request))
+        except ValidationError as error:
+            raise invalid(error) from None
 
     async def learn(self, request: Request, asked: LearnRequest) -> dict[str, Any]:
         """The reply, shaped as LearnReply."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import FastAPI, HTTPException, Request, Response
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import to_json
 
 from mlnb.arrays import Array, Bools, Longs
@@ -21,7 +21,7 @@ from mlnb.server.learning import Learner
 from mlnb.server.limits import DEFAULT_QUEUE_LIMITS, QueueLimits
 from mlnb.server.queue_file import QueueFile
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import documented, invalid, request_body, with_known_fields
+from mlnb.server.schemas import documented, request_body, with_known_fields
 from mlnb.server.workers import SerialWorker
 from mlnb.storage.history import History, Status
 from mlnb.storage.queue import (
@@ -282,10 +282,7 @@ def add_queue_route(
     )
     async def next_in_queue(request: Request) -> Response:
         """Give the holder a record to review: the same one, until that is saved or skipped."""
-        try:
-            asked = NextRequest.model_validate_json(await learner.body_of(request))
-        except ValidationError as error:
-            raise invalid(error) from None
+        asked = await learner.parsed(request, NextRequest)
         asked.user, name = teacher_of(request, asked.user), registry.find(asked.model).summary.name
         if queue is None or queue.model != name:
             raise HTTPException(404, f"{name} has no queue: start mlnb serve with it first, and --queue FILE")

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from fastapi import FastAPI, HTTPException, Request
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from mlnb.corrections import batch_of, corrections_in
 from mlnb.server import limits
 from mlnb.server.learning import LearnDocument, Learner, corrections_of
 from mlnb.server.registry import ModelRegistry
-from mlnb.server.schemas import documented, invalid, request_body
+from mlnb.server.schemas import documented, request_body
 from mlnb.server.served import ServedModel
 from mlnb.server.workers import SerialWorker
 from mlnb.update.checks import with_canonical_labels
@@ -73,10 +73,7 @@ def add_similar_route(app: FastAPI, registry: ModelRegistry, learner: Learner, s
     )
     async def find_similar(request: Request) -> Any:
         """The stored records that are like this one, and have other labels."""
-        try:
-            asked = SimilarRequest.model_validate_json(await learner.body_of(request))
-        except ValidationError as error:
-            raise invalid(error) from None
+        asked = await learner.parsed(request, SimilarRequest)
         if asked.is_stored:
             raise HTTPException(422, "give either text or record")
         served = registry.find(asked.model)
