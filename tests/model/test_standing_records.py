@@ -132,6 +132,30 @@ def test_the_export_gives_an_update_and_a_training_the_same_records(case, format
         assert [cell for cell in cells if cell.startswith(tuple("=+-@")) and not cell[1:].isdigit()] == []
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_columns_that_go_by_number_keep_their_places(format, tmp_path):
+    (tmp_path / "rows.csv").write_text(
+        "".join(f"n{row},a note {row},unused,f{row % 2},L{row % 2}\n" for row in range(9))
+    )
+    (tmp_path / "new.csv").write_text("n1,other words,,f0,L0\nn20,more other words,,f1,L1\n")
+    columns = {"id_column": "1", "text_column": "2", "field_column": "4", "label_column": "5"}
+    original = mlnb.train(tmp_path / "rows.csv", **columns, calibrate=False, threads=1)
+    taught, file = original.update(tmp_path / "new.csv", replace=True, user="ada"), tmp_path / f"out.{format}"
+    taught.save(tmp_path / "m.mlnb")
+    assert run(["history", str(tmp_path / "m.mlnb"), "--current", "-o", str(file)]) == 0
+    # Unless columns are named, a TSV file without a known header is taken for text<TAB>labels.
+    flags = columns if format == "tsv" else {}
+    assert corrections_in(original.update(file, replace=True, **flags)) == corrections_in(taught)
+
+
+def test_a_record_is_exported_in_the_models_own_columns(tmp_path):
+    model = mlnb.train(rows := tickets(12), **TICKET_COLUMNS, calibrate=False, threads=1)
+    model.update([rows[1] | {"queue": "new"}], replace=True, user="ada").save(tmp_path / "m.mlnb")
+    joined = {"summary": f"{rows[1]['summary']}\n{rows[1]['details']}", "details": ""}
+    spelt = {"queue": "new", "reporter": str(rows[1]["reporter"]), "sites": ""}
+    assert mlnb.history(tmp_path / "m.mlnb", current=True).to_pylist() == [rows[1] | joined | spelt]
+
+
 def table_of(**labels):
     return [{"id": name, "text": f"the text of {name}", "labels": own} for name, own in labels.items()]
 

@@ -51,6 +51,7 @@ _ROW_GROUP_BYTES = 32 << 20
 _CELL_UNITS = 32_000
 # A label that neither the readers nor a spreadsheet take for anything else.
 _PLAIN_LABEL = re.compile(r"(?!(?i:true|false)$)[^\W\d][\w.:/#+-]*|0|[1-9][0-9]{0,10}")
+_EXPORT_COLUMNS = ("id", "label_names", "label_notations")
 _LABEL_COLUMNS = ("labels", "suggested", "add", "remove")
 # A field's or a target's value that reads back as it is, and that no spreadsheet would run.
 _PLAIN_VALUE = re.compile(r"\w[^|;]*|-[0-9.]+")
@@ -352,7 +353,18 @@ def record_cells(columns: dict[str, list[Any]], _format: str) -> dict[str, list[
         text = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else cell_text(value)
         return text if _neutralised(text) == text else f"\u00a0{text}"
 
-    return {cell(name): list(map(cell, values)) for name, values in columns.items()}
+    return {cell(name): list(map(cell, values)) for name, values in _in_numbered_places(columns).items()}
+
+
+def _in_numbered_places(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """If the model knows its columns by number, each in its place, and the export's own after them."""
+    numbers = [name for name in columns if name not in _EXPORT_COLUMNS]
+    if not (numbers and all(name.isascii() and name.isdigit() for name in numbers)):
+        return columns
+    by_place, blank = {int(name): columns[name] for name in numbers}, [None] * len(columns[numbers[0]])
+    placed = [by_place.get(place, blank) for place in range(1, max(by_place) + 1)]
+    placed += [columns[name] for name in _EXPORT_COLUMNS if name in columns]
+    return {str(place): own for place, own in enumerate(placed, 1)}
 
 
 def worksheet_cells(columns: dict[str, list[Any]], format: str) -> dict[str, list[str]]:

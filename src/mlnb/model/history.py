@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -89,8 +88,8 @@ def _why_none(opened: History, chosen: Selection) -> str:
     if not opened.last_number:
         return "this model has no history yet"
     if chosen.user is not None and not any(opened.changes(Selection(user=chosen.user), limit=1)):
-        users = Counter(each.user for each in opened.changes(Selection())).most_common()
-        named = [quoted(name) for name, _ in users[:_USERS_NAMED]] + ["..."] * (len(users) > _USERS_NAMED)
+        users = opened.users()
+        named = [*map(quoted, users[:_USERS_NAMED])] + ["..."] * (len(users) > _USERS_NAMED)
         return f"no change is by {quoted(chosen.user)}; the users are {', '.join(named)}"
     return "no change meets all the conditions"
 

@@ -255,6 +255,12 @@ class History(Database):
             chain += self.run("SELECT max(number) FROM changes WHERE reverts = ?", chain[-1:]).fetchone()
         return None if len(chain) % 2 else reverter
 
+    def users(self) -> list[str]:
+        """The one with the most changes first."""
+        return [
+            user for (user,) in self.run("SELECT user FROM changes GROUP BY user ORDER BY -count(*), user")
+        ]
+
     def add_change(self, change: Change) -> None:
         values = list(change._replace(user=_composed(change.user), id=change.id and _composed(change.id)))
         for place in _JSON_COLUMNS:
