@@ -4,8 +4,9 @@ import queue
 
 import pytest
 from playwright.sync_api import expect
-from server.browsing import PHONE, Proxy, ask, hold, needs_chromium, press, submit, visit, wait_for
+from server.browsing import PHONE, Proxy, ask, hold, needs_chromium, press, sign_in, submit, visit, wait_for
 from server.browsing import browser as browser
+from server.browsing import new_tab as new_tab
 from server.browsing import page as page
 from server.serving import MARKUP, SOUP, running
 
@@ -97,18 +98,20 @@ def test_the_chosen_model_never_changes_silently(page, client):
 
 def test_the_page_asks_for_the_token(page, guarded):
     page.goto(str(guarded.base_url))
-    token = page.get_by_label("token")
-    token.fill("wrong ü")
-    token.press("Enter")
-    expect(page.locator("#status")).to_have_text("That token is wrong.")
-    token.fill("s3cret")
-    token.press("Enter")
+    sign_in(page, "wrong ü")
+    expect(page.locator("#token-status")).to_have_text("That token is wrong.")
+    expect(page.get_by_label("token")).to_be_empty()
+    page.keyboard.type("s3cret\n")
     expect(page.locator("#text")).to_be_focused()
     expect(page.locator("#status")).to_be_empty()
     # The operator allows one label in a set, which does not shorten the ranking.
     ask(page, "knead dough loaf crust, brine cod fillet")
     expect(page.locator(".kept")).to_have_count(1)
     expect(page.locator(".row")).to_have_count(4)
+    expect(page.locator("#why")).not_to_contain_text("dish")
+    page.reload()
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("token")).to_be_focused()
 
 
 def test_the_api_docs_render_from_this_server_alone(page, client):
@@ -252,7 +255,7 @@ def test_the_slider_agrees_with_the_scores_shown_and_with_the_api(page, client):
         expect(page.locator(".kept")).to_have_count(sum(score >= threshold for score in shown))
 
 
-def test_the_slider_covers_every_label_and_keeps_its_value(page, varied):
+def test_the_slider_covers_every_label_and_starts_afresh_for_each_text(page, varied):
     visit(page, varied, "?model=many")
     ask(page, "common")
     chosen = varied.post("/predict", json={"model": "many", "text": "common"}).json()["predictions"][0]
@@ -264,9 +267,13 @@ def test_the_slider_covers_every_label_and_keeps_its_value(page, varied):
     page.get_by_role("button", name="Show 4 more").click()
     expect(page.locator(".score")).to_have_text(["0.07"] * 14)
     slide(page, 0.07)
-    ask(page, "common common")
-    expect(page.locator("#threshold-value")).to_have_text("0.07")
     expect(page.locator(".kept")).to_have_count(14)
+    expect(page.locator("#status")).to_be_empty()
+    ask(page, "common")
+    expect(page.locator("#threshold-value")).to_have_text("0.07")
+    ask(page, "common ownkind3")
+    expect(page.locator(".kept .name")).to_have_text(["kind3"])
+    expect(page.locator("#tally")).to_have_text("The model chose 1 label")
 
 
 def test_a_cut_snippet_ends_at_a_word(page, varied):

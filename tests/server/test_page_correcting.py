@@ -2,10 +2,29 @@
 
 import pytest
 from playwright.sync_api import expect
-from server.browsing import PHONE, Proxy, ask, hold, needs_chromium, press, visit, wait_for
+from server.browsing import (
+    PHONE,
+    Proxy,
+    ask,
+    box,
+    changes_of,
+    hold,
+    labels_of,
+    lose_reply,
+    needs_chromium,
+    press,
+    release,
+    settled,
+    visit,
+    wait_for,
+)
 from server.browsing import browser as browser
+from server.browsing import new_tab as new_tab
 from server.browsing import page as page
-from server.serving import BREAD, FISH, MARKUP, TEA, running
+from server.serving import BREAD, FISH, MARKUP, TEA, running, running_here
+from vocabularies import LABELS, TEXTS, TURTLE, K
+
+import mlnb
 
 pytestmark = [needs_chromium, pytest.mark.slow]
 
@@ -21,24 +40,8 @@ def server(kitchen, tmp_path_factory):
         yield client
 
 
-def labels_of(server, text, model="kitchen"):
-    return set(
-        server.post("/predict", json={"model": model, "text": text}).json()["predictions"][0]["labels"]
-    )
-
-
 def documents_of(server):
     return {model["name"]: model["documents"] for model in server.get("/models").json()["models"]}
-
-
-def box(page, name):
-    return page.get_by_role("checkbox", name=name)
-
-
-def settled(page, message):
-    """Waits for the outcome of a save or an undo, and for the answer after it."""
-    expect(page.locator("#save-status")).to_contain_text(message)
-    expect(page.locator("#stale")).to_be_empty()
 
 
 def test_correcting_and_undoing_by_keyboard_alone(page, server):
@@ -59,7 +62,7 @@ def test_correcting_and_undoing_by_keyboard_alone(page, server):
     press(page, "Enter")
     expect(search).to_have_attribute("aria-expanded", "false")
     page.keyboard.type("Baking")
-    expect(page.locator("#search-status")).to_have_text("Found no labels.")
+    expect(page.locator("#search-status")).to_have_text("No label matches.")
     press(page, "Enter")
     expect(page.locator("#making")).to_be_hidden()
     press(page, "ArrowDown", "Enter", "Tab")
@@ -75,27 +78,27 @@ def test_correcting_and_undoing_by_keyboard_alone(page, server):
     expect(page.get_by_role("button", name="Save 2 labels")).to_be_focused()
     expect(page.locator(".kept .score")).to_have_text(["1.00", "1.00"])
     assert set(kept.all_inner_texts()) == {"Tee & Kräuter", "Baking"}
-    assert labels_of(server, text) == {TEA, f"{FISH}/baking"}
+    assert labels_of(server, text, "kitchen") == {TEA, f"{FISH}/baking"}
 
     press(page, "Tab", "Tab", "Enter")
     settled(page, "Undone.")
     expect(kept).to_have_text(["Bread"])
     expect(page.locator("#save")).to_be_focused()
-    left = server.get("/labels", params={"model": "kitchen", "q": "baking"}).json()["labels"]
-    expect(page.locator("#save-status")).to_have_text(
-        "Undone. The label “Baking” stays in the model." if left else "Undone."
-    )
+    ask(page, "baking a loaf")
+    expect(page.locator("#labels")).not_to_contain_text("Baking")
 
 
-def test_several_saves_are_undone_in_turn(page, server):
+def test_saves_are_undone_one_at_a_time_and_after_a_reload(page, server):
     first, second, before = "yeast and flour crust", "steep oolong in the kettle", documents_of(server)
     visit(page, server)
     ask(page, first)
     box(page, "Bread").uncheck()
     page.get_by_role("button", name="Save: no label applies").click()
     settled(page, "Saved: no label applies.")
-    assert labels_of(server, first) == set()
+    assert labels_of(server, first, "kitchen") == set()
+    expect(page.locator("#status")).to_have_text("Found no labels.")
     box(page, "Fish").press("Space")
+    expect(page.locator("#status")).to_be_empty()
     press(page, "Control+s")
     settled(page, "Saved 1 label. It replaces 1 document")
     expect(box(page, "Fish")).to_be_focused()
@@ -106,15 +109,22 @@ def test_several_saves_are_undone_in_turn(page, server):
     press(page, "Control+s")
     settled(page, "Saved 1 label.")
     press(page, "Control+s")
-    settled(page, "had this correction already")
+    wait_for(page, lambda: changes_of(server, model="kitchen")[0]["before"] == [TEA])
+    settled(page, "Saved 1 label.")
 
-    states = page.locator("#entries .state")
-    for undone, labels in enumerate([{FISH}, set(), {BREAD}], 1):
-        expect(page.locator("#undo")).to_have_text("Undo" if undone == 1 else f"Undo “{first}”")
-        page.locator("#undo").click()
-        expect(states).to_have_text(["undone"] * undone + ["saved"] * (3 - undone))
-        assert labels_of(server, first) == labels
+    page.locator("#undo").dblclick(delay=200)
+    settled(page, "Undone.")
     expect(page.locator("#undo")).to_be_hidden()
+    assert documents_of(server)["kitchen"] == before["kitchen"] + 1
+    page.reload()
+    for labels in [{FISH}, set()]:
+        assert labels_of(server, first, "kitchen") == labels
+        page.get_by_role("button", name="Undo: ").first.dblclick(delay=200)
+        wait_for(page, lambda labels=labels: labels_of(server, first, "kitchen") != labels)
+        expect(page.locator("#entries .made").first).to_contain_text(
+            f"undid no. {changes_of(server, model='kitchen')[0]['reverts']}"
+        )
+    assert labels_of(server, first, "kitchen") == {BREAD}
     assert documents_of(server) == before
 
 
@@ -145,7 +155,9 @@ def test_unsaved_choices_stay_with_their_text_and_model(page, server):
     expect(page.locator(".kept .name")).to_have_text(["Bread"])
     page.locator("#save").click()
     settled(page, "Saved 1 label.")
-    assert sent == [{"model": "kitchen", "documents": [{"text": text, "labels": [BREAD]}]}]
+    assert [(body["model"], each["text"], each["labels"]) for body in sent for each in body["documents"]] == [
+        ("kitchen", text, [BREAD])
+    ]
     page.locator("#undo").click()
     settled(page, "Undone.")
 
@@ -166,15 +178,6 @@ def test_ticks_made_while_a_save_is_under_way_are_kept(page, server):
     assert len(held) == 1
 
 
-def lose_reply(page, has_arrived):
-    def lose(route):
-        if has_arrived:
-            route.fetch()
-        route.abort()
-
-    page.route("**/learn", lose, times=1)
-
-
 @pytest.mark.parametrize("has_arrived", [False, True])
 def test_a_save_whose_reply_was_lost_is_repeated(page, server, has_arrived):
     text, before = f"scales of a trout {has_arrived}", documents_of(server)["twin"]
@@ -189,49 +192,52 @@ def test_a_save_whose_reply_was_lost_is_repeated(page, server, has_arrived):
     lose_reply(page, has_arrived)
     page.locator("#save").click()
     settled(page, "may or may not have been saved")
-    expect(page.locator("#entries .state")).to_have_text(["maybe saved"])
     page.locator("#save").click()
-    settled(page, "the earlier attempt had arrived" if has_arrived else f"Saved {count} labels, 1 new.")
-    expect(page.locator("#entries .state")).to_have_text(["saved"])
-    expect(page.locator("#undo")).to_be_visible(visible=not has_arrived)
+    settled(page, f"Saved {count} labels")
     assert labels_of(server, text, "twin") >= {FISH, f"s:{has_arrived}"}
     assert documents_of(server)["twin"] == before + 1
+    page.locator("#undo").click()
+    settled(page, "Undone.")
+    assert documents_of(server)["twin"] == before
 
 
-def test_undo_after_a_lost_save_and_with_its_own_reply_lost(page, server):
+def test_other_labels_after_a_lost_save_and_an_undo_with_its_own_reply_lost(page, server):
     text = "a cup of leaves"
     visit(page, server, "?model=twin")
     ask(page, text)
     box(page, "Fish").check()
-    lose_reply(page, has_arrived=True)
+    lose_reply(page)
     page.locator("#save").click()
     settled(page, "may or may not have been saved")
     box(page, "Tee").uncheck()
     page.locator("#save").click()
-    settled(page, "Undo goes back only to that")
-    lose_reply(page, has_arrived=True)
+    settled(page, "Saved 1 label.")
+    lose_reply(page)
     page.locator("#undo").click()
     settled(page, "may or may not have been undone")
-    expect(page.locator("#entries .state")).to_have_text(["maybe undone", "saved"])
     page.locator("#undo").click()
-    expect(page.locator("#entries .state")).to_have_text(["undone", "saved"])
+    settled(page, "Undone.")
     assert labels_of(server, text, "twin") == {TEA, FISH}
 
 
-def test_a_save_that_the_browser_repeats_by_itself_offers_no_false_undo(page, server):
-    saves = []
+def test_a_save_and_an_undo_that_the_browser_repeats_by_itself_count_once(page, server):
+    sent, before = [], documents_of(server)
 
     def relay(request, reply, send):
-        saves.extend([request] * request.startswith(b"POST /learn"))
-        return saves == [request] or send(reply)
+        if not request.startswith(b"POST /learn"):
+            return send(reply)
+        sent.append(request)
+        return sent.count(request) == 1 or send(reply)
 
     with Proxy(server, relay) as proxy:
         visit(page, proxy, "?model=twin")
         ask(page, "simmer a leek")
         page.locator("#save").click()
-        settled(page, "had this correction already")
-    assert len(saves) == 2
-    expect(page.locator("#undo")).to_be_hidden()
+        settled(page, "Saved 1 label.")
+        page.locator("#undo").click()
+        settled(page, "Undone.")
+    assert len(sent) == 4
+    assert documents_of(server) == before
 
 
 def test_a_refused_save_keeps_the_choices(page, server):
@@ -242,7 +248,7 @@ def test_a_refused_save_keeps_the_choices(page, server):
     page.locator("#save").click()
     settled(page, "the disk is full. This attempt saved nothing.")
     expect(box(page, "Fish")).to_be_checked()
-    expect(page.locator("#history")).to_be_hidden()
+    expect(page.locator("#undo")).to_be_hidden()
 
 
 def test_a_slow_or_failed_search_adds_nothing_wrong(page, server):
@@ -251,18 +257,77 @@ def test_a_slow_or_failed_search_adds_nothing_wrong(page, server):
     search = page.locator("#search")
     search.fill("bread")
     expect(page.get_by_role("option", name="Bread", selected=True)).to_be_visible()
-    held = hold(page, "**/labels?*")
-    search.fill("fish")
-    press(page, "Enter")
-    wait_for(page, lambda: held)
-    page.unroute("**/labels?*")
-    page.route("**/labels?*", lambda route: route.abort(), times=1)
+    page.route("**/labels?*q=*", lambda route: route.abort(), times=1)
     search.fill("tee")
+    press(page, "Enter")
     expect(page.locator("#search-status")).to_contain_text("Press Enter to try again")
     expect(page.locator(".row, #matches li")).to_have_count(0)
     press(page, "Enter")
-    page.get_by_role("option", name="Tee & Kräuter").click()
     expect(page.locator(".kept .name")).to_have_text(["Tee & Kräuter"])
+
+
+def test_keys_typed_ahead_of_a_slow_server_all_count(page, server):
+    text = "typed ahead"
+    visit(page, server)
+    ask(page, text)
+    searches, saves = hold(page, "**/labels?*q=*"), hold(page, "**/learn")
+    page.locator("#search").focus()
+    page.keyboard.type("fish\nbread\n")
+    press(page, "Control+s")
+    wait_for(page, lambda: len(searches) >= 2)
+    release(page, "**/labels?*q=*", searches)
+    wait_for(page, lambda: saves)
+    assert set(saves[0].request.post_data_json["documents"][0]["labels"]) == {FISH, BREAD}
+
+    page.keyboard.type("Typing")
+    page.get_by_role("option", name="Make a new label").click()
+    press(page, "Control+s")
+    expect(box(page, "Typing")).to_be_checked()
+    release(page, "**/learn", saves)
+    settled(page, "Saved 3 labels, 1 new.")
+    assert labels_of(server, text, "kitchen") == {FISH, BREAD, "Typing"}
+
+    page.locator("#search").focus()
+    searches = hold(page, "**/labels?*q=*")
+    page.keyboard.type("fihs\n")
+    press(page, "Control+s")
+    wait_for(page, lambda: searches)
+    release(page, "**/labels?*q=*", searches)
+    settled(page, "Not saved, because a label could not be added.")
+    expect(page.locator("#search")).to_have_value("fihs")
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_a_vocabulary_gives_notations_broader_terms_and_languages(page, tmp_path, is_closed):
+    (tmp_path / "k.ttl").write_text(TURTLE, encoding="utf-8")
+    options = {"vocabulary": tmp_path / "k.ttl", "closed_vocabulary": is_closed, "language": "en"}
+    mlnb.train(TEXTS, LABELS, **options).save(tmp_path / "k.mlnb")
+    search, kept = page.locator("#search"), page.locator(".kept")
+    with running_here(tmp_path / "k.mlnb", learns=True) as server:
+        visit(page, server)
+        ask(page, "rye dough")
+        expect(kept.locator(".notation, .name, .broader")).to_have_text(["64.1", "bread", "under food"])
+        search.fill("64.2")
+        expect(page.locator("#matches .match")).to_have_text(["fish"])
+        search.fill("Fish")
+        press(page, "Enter")
+        search.fill("soup")
+        expect(page.locator("#search-status")).to_have_text("No label matches.")
+        expect(page.locator("#matches li")).to_have_count(0 if is_closed else 1)
+        if not is_closed:
+            page.locator("#matches li").click()
+            page.locator("#new-name").fill("Tea")
+            press(page, "Enter")
+            expect(page.locator("#search-status")).to_contain_text("the model's label for “Tea”")
+            expect(page.locator(".row", has=box(page, "tea")).locator(".change")).to_have_text("added")
+            box(page, "tea").uncheck()
+        page.get_by_label("Language of the names").select_option("fi")
+        expect(kept.locator(".name, .broader")).to_have_text(["leipä", "under ruoka", "kala", "under ruoka"])
+        page.locator("#save").click()
+        settled(page, "Saved 2 labels.")
+        assert labels_of(server, "rye dough") == {K + "bread", K + "fish"}
+        page.reload()
+        expect(page.locator("#entries .given")).to_have_text(["64.1 leipä · 64.2 kala"])
 
 
 def test_correcting_fits_a_phone_and_markup_stays_text(page, server):

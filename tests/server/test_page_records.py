@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 from server.browsing import PHONE, needs_chromium, press, visit
 from server.browsing import browser as browser
+from server.browsing import new_tab as new_tab
 from server.browsing import page as page
 from server.serving import MARKUP, running
 
@@ -61,7 +62,7 @@ def test_a_record_is_asked_explained_corrected_and_undone(page, server):
     expect(page.get_by_role("textbox", name="reporter")).to_have_value("")
     page.locator("#entries .open").click()
     expect(page.get_by_role("textbox", name="reporter")).to_have_value("58")
-    page.get_by_role("button", name="Undo").click()
+    page.locator("#undo").click()
     expect(kept).to_have_text(["billing", "north"])
 
 

@@ -1,6 +1,7 @@
 // Requests to the server: the token, time limits, and waiting while it warms up.
 
-import { byId, show } from "./dom.js";
+import { byId, say, show } from "./dom.js";
+import { inTab } from "./memory.js";
 
 const SILENT_SECONDS = 30;
 // A browser reports nothing while it sends, and the server allows a body this long.
@@ -10,35 +11,44 @@ const RETRY_MILLISECONDS = 1000;
 
 /** `isRefusal` says that the server surely did nothing. Otherwise it may have done all that was asked. */
 export class RequestError extends Error {
-  constructor(message, isRefusal = false) {
+  constructor(message, status) {
     super(message);
-    this.isRefusal = isRefusal;
+    this.status = status;
+    // A proxy's 502 or 504, or a server that stops, can come after the work was done. 507 is a full disk.
+    this.isRefusal = (status >= 400 && status < 500) || status === 507;
   }
 }
 
 /** Gives the reply's JSON. Throws a RequestError, whose message is a sentence; also once `signal` aborts. */
-export async function call(route, { body, signal, onWait } = {}) {
+export async function call(route, { query = {}, body, signal, onWait } = {}) {
+  const pairs = Object.entries(query).flatMap(([name, values]) => [values ?? []].flat().map((value) => [name, value]));
+  const address = pairs.length > 0 ? `${route}?${new URLSearchParams(pairs)}` : route;
   for (;;) {
-    const token = byId("token").value.trim();
-    const { status, reply } = await exchange(route, body && JSON.stringify(body), token, signal);
+    const token = inTab.get("token");
+    const { status, reply } = await exchange(address, body && JSON.stringify(body), token, signal);
     if (status === 401) {
-      show("token-field", true);
-      byId("token").focus();
-      throw new RequestError(token ? "That token is wrong." : "Enter the token first.", true);
+      // A request from before the token was entered says nothing about it.
+      if (token === inTab.get("token")) askForToken(Boolean(token));
+      throw new RequestError("Enter the token first.", status);
     }
     if (status === 200 && reply) {
-      show("token-field", false);
+      if (token) show("signing", false);
       return reply;
     }
     const detail = typeof reply?.detail === "string" ? reply.detail : null;
     if (status !== 503 || !detail?.includes("warming up")) {
-      const message = detail ? `The server says: ${detail}.` : `The reply cannot be read (status ${status}).`;
-      // A proxy's 502 or 504, or a server that stops, can come after the work was done. 507 is a full disk.
-      throw new RequestError(message, (status >= 400 && status < 500) || status === 507);
+      throw new RequestError(detail ? `The server says: ${detail}.` : `The reply cannot be read (status ${status}).`, status);
     }
     onWait?.("The server is warming up. Waiting for it…");
     await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
   }
+}
+
+function askForToken(wasWrong) {
+  inTab.set("token", "");
+  if (wasWrong || byId("signing").hidden) say("token-status", wasWrong ? "That token is wrong." : "", true);
+  show("signing", true);
+  byId("token").focus();
 }
 
 /** One request. Only silence ends it, so a slow reply that keeps coming may take any time. */

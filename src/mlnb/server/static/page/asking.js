@@ -1,12 +1,14 @@
 // Asking for a text's labels, and saying when the answer no longer fits.
 
 import { call } from "./api.js";
-import { byId, say, setText, show } from "./dom.js";
-import { dropSavedDrafts } from "./drafts.js";
+import { expireDescriptions, language } from "./descriptions.js";
+import { byId, focusQuestion, onShortcut, say, setText, show } from "./dom.js";
+import { dropSavedDrafts, hasChanges, ticked } from "./drafts.js";
 import { isWide } from "./explanation.js";
+import { inBrowser } from "./memory.js";
 import { chooseModel, loadModels } from "./models.js";
-import { caption, fillBoxes, sameColumns } from "./record.js";
-import { isAnswered, passing, question, sameQuestion, state, update } from "./state.js";
+import { caption, drawItem, fillBoxes, sameColumns } from "./record.js";
+import { isAnswered, passing, question, sameLabels, sameQuestion, state, update } from "./state.js";
 import { counted } from "./wording.js";
 
 // The server's limit, in code points.
@@ -16,6 +18,8 @@ const RANKING = { threshold: 0.01, min_labels: 10, max_labels: 1000 };
 const INVITATION = byId("empty").textContent;
 
 let underWay = new AbortController();
+// The labels that were ticked when the status said how many were found.
+let announced = null;
 
 /** Asks about what the form holds, in place of any question under way. */
 export async function ask({ needsText = true } = {}) {
@@ -23,7 +27,8 @@ export async function ask({ needsText = true } = {}) {
   const { signal } = (underWay = new AbortController());
   const options = { signal, onWait: (message) => say("status", message) };
   const typed = question();
-  const isBlank = !caption(typed);
+  const isBlank = !typed.item && !caption(typed);
+  announced = null;
   show("retry", false);
   say("status", isBlank ? "" : "Working…");
   update(isBlank ? { answer: null, isAsking: false } : { isAsking: true });
@@ -40,8 +45,9 @@ export async function ask({ needsText = true } = {}) {
   } catch (error) {
     if (signal.aborted) return;
     underWay.abort();
-    say("status", error.message, true);
-    show("retry", byId("token-field").hidden);
+    // The form for the token speaks for itself.
+    say("status", byId("signing").hidden || !isBlank ? error.message : "", true);
+    show("retry", byId("signing").hidden);
     if (state.answer) state.answer.isOutdated = true;
     update({ isAsking: false });
   }
@@ -55,11 +61,11 @@ export function refresh() {
 }
 
 /** Puts a question in the form, and asks it. */
-export function open({ model, text, record }) {
+export function open({ model, text, record, item = null }) {
   chooseModel(model);
-  fillBoxes({ text, record });
-  byId("text").focus();
-  update();
+  fillBoxes(item ? { text: "" } : { text, record });
+  update({ item: state.model.name === model ? item : null });
+  focusQuestion();
   if (state.model.name === model) ask({ needsText: false });
   else say("status", `The server no longer has the model “${model}”.`, true);
 }
@@ -68,9 +74,11 @@ async function answerTo(asked, schema, options) {
   const { model, text, record } = asked;
   const sent = record ? [...record.values()].join("") : text;
   const explain = sent.length <= EXPLAINED_CHARACTERS || Array.from(sent).length <= EXPLAINED_CHARACTERS;
-  const body = { model, explain, ...(record ? { records: [Object.fromEntries(record)] } : { text }) };
+  const body = { model, explain, language: language(), ...(record ? { records: [Object.fromEntries(record)] } : { text }) };
+  const revisions = [];
   const predict = async (selection) => {
-    const { predictions } = await call("predict", { ...options, body: { ...body, ...selection } });
+    const { predictions, revision = 0 } = await call("predict", { ...options, body: { ...body, ...selection } });
+    revisions.push(revision);
     const [{ labels, scores, names, notations, explanations }] = predictions;
     return labels.map((label, at) => ({
       label,
@@ -83,7 +91,8 @@ async function answerTo(asked, schema, options) {
   const [set, ranking] = await Promise.all([predict({}), predict(RANKING)]);
   const rows = [...new Map([...ranking, ...set].map((row) => [row.label, row])).values()];
   rows.sort((a, b) => b.score - a.score);
-  return { ...asked, schema, rows, chosen: new Set(set.map(({ label }) => label)), isExplained: explain, isOutdated: false };
+  const chosen = new Set(set.map(({ label }) => label));
+  return { ...asked, schema, rows, chosen, revision: Math.min(...revisions), isExplained: explain, isOutdated: false };
 }
 
 function showAnswer(answer) {
@@ -92,8 +101,11 @@ function showAnswer(answer) {
   // On a phone an explanation stands among the labels, so none opens unasked.
   const first = isWide.matches ? (answer.rows[0]?.label ?? null) : null;
   dropSavedDrafts();
-  update({ answer, isAsking: false, picked: keepsPick ? state.picked : first, showsAll: isRepeat && state.showsAll });
-  say("status", isAnswered() ? `Found ${counted(passing().length, "label")}.` : "");
+  expireDescriptions();
+  update({ answer, isAsking: false, picked: keepsPick ? state.picked : first, ...(!isRepeat && { showsAll: false, threshold: null }) });
+  const found = hasChanges() ? "Found your unsaved choices." : `Found ${counted(passing().length, "label")}.`;
+  say("status", isAnswered() ? found : "");
+  announced = [...ticked().keys()];
 }
 
 function staleness() {
@@ -107,6 +119,11 @@ function staleness() {
 export function renderQuestion() {
   const { answer, isAsking } = state;
   const note = staleness();
+  drawItem(state.item);
+  if (announced && !(answer && sameLabels(announced, [...ticked().keys()]))) {
+    announced = null;
+    say("status", "");
+  }
   setText(byId("stale"), note);
   show("refresh", Boolean(note) && !isAsking);
   document.body.classList.toggle("stale", Boolean(note));
@@ -118,20 +135,20 @@ export function renderQuestion() {
 
 byId("ask").addEventListener("submit", (event) => {
   event.preventDefault();
-  // Whoever enters a token, or tries again to reach the server, need not have a text yet.
-  ask({ needsText: byId("token-field").hidden && event.submitter !== byId("retry") });
+  // Whoever tries again to reach the server need not have a text yet.
+  ask({ needsText: event.submitter !== byId("retry") });
 });
-byId("ask").addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
-  event.preventDefault();
-  byId("ask").requestSubmit();
-});
+onShortcut("enter", () => !state.item, ask);
 byId("ask").addEventListener("input", () => {
-  if (!state.isAsking && byId("retry").hidden && byId("token-field").hidden) say("status", "");
+  if (!state.isAsking && byId("retry").hidden) say("status", "");
   update();
 });
 byId("model").addEventListener("change", () => {
   chooseModel(byId("model").value);
   ask({ needsText: false });
+});
+byId("language").addEventListener("change", () => {
+  inBrowser.set("language", byId("language").value);
+  refresh();
 });
 byId("refresh").addEventListener("click", () => ask());

@@ -21,7 +21,22 @@ export function say(id, message, isError = false) {
 export function show(id, isShown, heir = "text") {
   if (!isShown && byId(id).contains(document.activeElement)) {
     byId(heir).focus({ preventScroll: true });
-    if (document.activeElement !== byId(heir)) byId("text").focus();
+    if (document.activeElement !== byId(heir)) focusQuestion();
   }
   byId(id).hidden = !isShown;
+}
+
+export const focusQuestion = () => byId(byId("item").hidden ? "text" : "item").focus();
+
+/** Ignores the second click of a double click, by which time the button may stand for something else. */
+export const onSingleClick = (button, action) => button.addEventListener("click", (event) => event.detail > 1 || action());
+
+/** Ctrl, or Command, with a key. Holding it down acts once. */
+export function onShortcut(key, applies, action, within = window) {
+  within.addEventListener("keydown", (event) => {
+    if (event.key?.toLowerCase() !== key || !(event.ctrlKey || event.metaKey) || event.altKey || !applies()) return;
+    event.preventDefault();
+    event.stopPropagation();
+    if (!event.repeat) action();
+  });
 }

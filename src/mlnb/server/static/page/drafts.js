@@ -3,21 +3,26 @@
 import { passing, sameLabels, sameQuestion, state } from "./state.js";
 import { areRivals, withoutRivals } from "./targets.js";
 
-// {model, text, record, ticked: Map of rows by label, touched: likewise, wasSent, isSaved}, newest first.
+// Newest first: {model, text, record, item, ticked: Map of rows by label, touched: likewise, revision, suggested,
+// attempts, conflict, wasSent, isSaved}.
 let drafts = [];
 
 const byLabel = (rows) => new Map(rows.map((row) => [row.label, row]));
 
 export const currentDraft = () => drafts.find((draft) => sameQuestion(draft, state.answer));
+export const hasChanges = () => Boolean(currentDraft()) && !currentDraft().isSaved;
 export const unsavedDrafts = () => drafts.filter(({ isSaved }) => !isSaved);
 
 /** The rows that a save would send, by label. */
 export const ticked = () => currentDraft()?.ticked ?? byLabel(passing());
 
-/** The answer's draft, which is begun if there is none. */
+/** The answer's draft, which is begun if there is none. It keeps the revision and the suggestions that it began with. */
 export function openDraft() {
-  const { model, text, record } = state.answer;
-  if (!currentDraft()) drafts.unshift({ model, text, record, ticked: ticked(), touched: new Map() });
+  const { model, text, record, item, revision } = state.answer;
+  if (!currentDraft()) {
+    const suggested = Object.fromEntries(passing(null).map(({ label, score }) => [label, score]));
+    drafts.unshift({ model, text, record, item, revision, suggested, ticked: ticked(), touched: new Map(), attempts: [] });
+  }
   return Object.assign(currentDraft(), { isSaved: false });
 }
 

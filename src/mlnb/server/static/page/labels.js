@@ -1,9 +1,10 @@
 // The list of labels, under a heading for each target. It is one stop for Tab, and the arrow keys move within it.
 
-import { byId, fromTemplate, setName, setText, show } from "./dom.js";
+import { broaderTerms, described } from "./descriptions.js";
+import { byId, focusQuestion, fromTemplate, setName, setText, show } from "./dom.js";
 import { currentDraft, tick, ticked } from "./drafts.js";
 import { isWide } from "./explanation.js";
-import { canCorrect, passing, state, update } from "./state.js";
+import { canCorrect, mayTeach, passing, state, update } from "./state.js";
 import { questionsOf, targetOf } from "./targets.js";
 import { spelled } from "./wording.js";
 
@@ -34,23 +35,30 @@ export function renderLabels() {
   // A model of targets alone may still have been taught an ordinary label.
   const groups = [...new Set(state.answer ? [...questions, null] : [])].map((target) => {
     const isOwn = ({ label }) => targetOf(label, state.answer.schema) === target;
-    return { target, rows: [...rows.filter(isOwn).filter(isListed), ...added.filter(isOwn)] };
+    const own = rows.filter(isOwn).filter(isListed);
+    // Labels from the search stand with the chosen ones, where they are in view.
+    return { target, rows: own.toSpliced(own.findLastIndex(({ label }) => passed.has(label)) + 1, 0, ...added.filter(isOwn)) };
   });
   listed = groups.flatMap((group) => group.rows);
   const hiddenRows = rows.length + added.length - listed.length;
 
   arrange(groups.filter((group) => group.rows.length > 0));
   const stop = [lastFocused, state.picked, listed[0]?.label].find((label) => elements.has(label));
-  for (const row of listed) fill(row, kept.has(row.label), passed.has(row.label));
+  for (const row of listed) fill(described(row), kept.has(row.label), passed.has(row.label));
   if (stop !== undefined) controlOf(stop).tabIndex = 0;
   if (hadFocus && !byId("labels").contains(document.activeElement)) {
-    (stop === undefined ? byId("text") : controlOf(stop)).focus({ preventScroll: true });
+    if (stop === undefined) focusQuestion();
+    else controlOf(stop).focus({ preventScroll: true });
   }
   setText(byId("more"), state.showsAll ? "Show fewer" : `Show ${hiddenRows} more`);
+  byId("more").setAttribute("aria-expanded", state.showsAll);
   show("more", state.showsAll || hiddenRows > 0);
   byId("keys").hidden = listed.length === 0;
-  byId("learning-keys").hidden = !state.model?.learns;
+  byId("learning-keys").hidden = !mayTeach();
 }
+
+/** Puts the keyboard on the best label, or without one in the search. */
+export const focusLabels = () => (listed.length > 0 ? controlOf(listed[0].label) : byId("search")).focus({ preventScroll: true });
 
 function arrange(groups) {
   const labels = new Set(listed.map(({ label }) => label));
@@ -88,7 +96,7 @@ function newElement(label) {
   element.addEventListener("keydown", (event) => {
     if (event.target !== box && event.target !== button) return;
     const target = { ArrowUp: place() - 1, ArrowDown: place() + 1, Home: 0, End: listed.length - 1 }[event.key];
-    if (event.key === "Enter" && event.target === box) toggle();
+    if (event.key === "Enter" && event.target === box && !event.ctrlKey && !event.metaKey) toggle();
     if (target === undefined) return;
     event.preventDefault();
     if (!listed[target]) return;
@@ -104,7 +112,8 @@ function pick(label) {
   elements.get(label)?.scrollIntoView({ block: "nearest" });
 }
 
-function fill({ label, name, notation, score, isNew }, isKept, isPassed) {
+function fill(row, isKept, isPassed) {
+  const { label, name, notation, score, isNew } = row;
   const element = elements.get(label);
   const part = (selector) => element.querySelector(selector);
   const [box, button] = element.querySelectorAll("input, button");
@@ -115,12 +124,15 @@ function fill({ label, name, notation, score, isNew }, isKept, isPassed) {
   const shown = target !== null && name === label ? label.slice(target.length + 1) : name;
   element.dataset.title = target === null ? shown : `${target} = ${shown}`;
   setName(part(".name"), shown);
-  setName(part(".id"), notation || (name === label ? "" : label));
+  setText(part(".notation"), notation ?? "");
+  setText(part(".broader"), broaderTerms(row));
+  setText(part(".id"), notation || name === label ? "" : label);
+  part(".details").title = [broaderTerms(row), label].filter(Boolean).join("\n");
   setText(part(".unseen"), isKept ? "" : " (left out)");
   setText(part(".change"), isKept === isPassed ? "" : isPassed ? "rejected" : isNew ? "new" : "added");
   setText(part(".score"), score === undefined ? "" : spelled(score));
   part(".bar span").style.width = `${100 * (score ?? 0)}%`;
-  part(".tick").hidden = !state.model.learns;
+  part(".tick").hidden = !mayTeach();
   Object.assign(box, { checked: isKept, disabled: !canCorrect(), tabIndex: -1 });
   box.setAttribute("aria-label", element.dataset.title + (score === undefined ? "" : `, ${spelled(score)}`));
   button.tabIndex = -1;

@@ -9,7 +9,7 @@ import { counted } from "./wording.js";
 let models = [];
 
 export async function loadModels(options) {
-  ({ models } = await call("models", options));
+  [{ models }, state.session] = await Promise.all([call("models", options), call("session", options)]);
   const menu = byId("model");
   if (models.length !== menu.length || models.some(({ name }, place) => name !== menu[place].value)) {
     menu.replaceChildren(...models.map(({ name }) => new Option(name, name)));
@@ -24,6 +24,7 @@ export async function loadModels(options) {
 
 export function chooseModel(name) {
   const model = models.find((each) => each.name === name) ?? models[0];
+  const teaches = model.learns && state.session.may_teach;
   const address = new URL(location);
   if (models.length > 1) address.searchParams.set("model", model.name);
   else address.searchParams.delete("model");
@@ -34,8 +35,8 @@ export function chooseModel(name) {
     model.preset,
     counted(model.labels, "label"),
     counted(model.documents, "document"),
-    model.learns && "learns from corrections",
+    teaches && "learns from corrections",
   ].filter(Boolean).join(" · ");
-  drawBoxes(model);
-  update({ model });
+  drawBoxes(model.schema, teaches);
+  update({ model, item: model.name === state.model?.name ? state.item : null });
 }

@@ -7,7 +7,11 @@ import { hundredths } from "./wording.js";
 export const state = {
   // The summary of the model in the menu.
   model: null,
-  // {model, text, record, schema, rows: [{label, name, score, reason}], chosen: Set, isExplained, isOutdated}
+  // The reply of /session.
+  session: null,
+  // The queue's {position, id, record} that stands in place of the form.
+  item: null,
+  // {model, text, record, item, schema, rows: [{label, name, score, reason}], chosen: Set, revision, isExplained, isOutdated}
   answer: null,
   isAsking: false,
   // In hundredths, or null for the model's own choice.
@@ -15,6 +19,12 @@ export const state = {
   // The label whose explanation is open.
   picked: null,
   showsAll: false,
+  // This tab's last save: {question, labels, id, number}.
+  saved: null,
+  // How many saves and undos are under way.
+  pending: 0,
+  // Grows whenever the history may have changed.
+  edition: 0,
 };
 
 const renderers = [];
@@ -29,10 +39,11 @@ export function update(changes = {}) {
 }
 
 /** A question is a model's name and a text or a record. Answers, drafts and saves each belong to one. */
-export const question = () => ({ model: state.model?.name, ...content() });
+export const question = () => ({ model: state.model?.name, ...content(state.item, state.model?.schema) });
 export const sameQuestion = (a, b) => Boolean(a && b) && a.model === b.model && sameContent(a, b);
 export const isAnswered = () => sameQuestion(state.answer, question());
-export const canCorrect = () => Boolean(state.model?.learns) && isAnswered();
+export const mayTeach = () => Boolean(state.model?.learns && state.session.may_teach);
+export const canCorrect = () => mayTeach() && isAnswered();
 
 export const sameLabels = (a, b) => a.length === b.length && a.every((label) => b.includes(label));
 

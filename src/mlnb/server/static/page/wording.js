@@ -6,6 +6,15 @@ const EXCERPT_CHARACTERS = 60;
 export const counted = (count, noun) =>
   `${count === 0 ? "no" : count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
+export const cleaned = (text) => text.toWellFormed().normalize().replace(/\s+/g, " ").trim();
+
+/** The time of day, with the date unless that is today. */
+export function timeOf(iso) {
+  const time = new Date(iso);
+  const isToday = time.toDateString() === new Date().toDateString();
+  return time.toLocaleString(undefined, { timeStyle: "short", dateStyle: isToday ? undefined : "medium" });
+}
+
 /** Rounds down, so that a score as shown passes the same thresholds here as in the API. */
 export const hundredths = (score) => Math.floor(100 * score + 1e-9);
 export const spelled = (score) => (hundredths(score) < 1 ? "<0.01" : (hundredths(score) / 100).toFixed(2));
