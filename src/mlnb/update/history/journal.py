@@ -69,7 +69,9 @@ def replayed(state: ModelState, journal: Journal, threads: int) -> ModelState:
                 state, _ = apply(state, edit, threads, defers_rebuild=True)
     except (DataError, UsageError) as error:
         raise ModelError(f"{journal.path}: cannot apply the journal: {error}") from None
-    return replace(state, history_marks={**state.history_marks, journal.id: HistoryMark(journal.sequence)})
+    return replace(
+        state, history_marks={**state.history_marks, journal.id: mark._replace(number=journal.sequence)}
+    )
 
 
 def _requests_after(sequence: int, journal: Journal, state: ModelState) -> list[_Request]:
