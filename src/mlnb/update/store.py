@@ -20,7 +20,7 @@ from mlnb.settings import Settings
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
 from mlnb.strings import Strings
 from mlnb.text.content import canonical, id_keys_of
-from mlnb.text.words import string_keys
+from mlnb.text.words import places_among, string_keys
 from mlnb.training.sums import add_counts, recounted, relabelled, sum_of_counts, without_spellings_of
 
 _TEXT_ID = re.compile("text-([0-9a-f]{16})")
@@ -118,14 +118,20 @@ def rows_with_ids(store: DocumentStore, keys: Keys) -> Longs:
 def _rows_having(store: DocumentStore, field: str, keys: Keys) -> Longs:
     if not len(keys):
         return NO_ROWS
-    wanted, found = np.sort(keys), []
-    for examples, start in zip(store.examples, store.starts.tolist(), strict=False):
-        column = getattr(examples.identities, field)
-        # Most edits have one document. `isin` would sort the column.
-        nearest = wanted[0] if len(wanted) == 1 else wanted.take(wanted.searchsorted(column), mode="clip")
-        if len(own := (column == nearest).nonzero()[0]):
-            found.append(own + start)
-    return np.concatenate(found) if found else NO_ROWS
+    columns = (getattr(each.identities, field) for each in store.examples)
+    located = zip(_places_of(keys, columns), store.starts.tolist(), strict=False)
+    return np.concatenate([NO_ROWS, *(own + start for own, start in located if len(own))])
+
+
+def _places_of(keys: Keys, columns: Iterable[Keys]) -> Iterator[Longs]:
+    """Where each column has any of these keys. `np.isin` would sort the whole column."""
+    if len(keys) == 1:
+        return ((column == keys[0]).nonzero()[0] for column in columns)
+    # A few keys' low bits rule out nearly all rows.
+    wanted, is_possible = np.sort(keys), np.zeros(1 << 16, np.bool_)
+    is_possible[keys.astype(np.uint16)] = True
+    sifted = ((column, is_possible.take(column.astype(np.uint16)).nonzero()[0]) for column in columns)
+    return (places[places_among(column[places], wanted) >= 0] for column, places in sifted)
 
 
 def _live(store: DocumentStore, rows: Longs) -> Longs:
