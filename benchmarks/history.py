@@ -41,11 +41,11 @@ _THIS = "this"
 _LOAD = "import sys, mlnb; mlnb.load(sys.argv[1])"
 
 
-class Version:
+class Checkout:
     """The source of mlnb at some commit, and the model that it has trained on a set."""
 
-    def __init__(self, checkout: Path, source: Path, data: Path, folder: Path) -> None:
-        self.environment = {"PYTHONPATH": str(checkout / "src")}
+    def __init__(self, root: Path, source: Path, data: Path, folder: Path) -> None:
+        self.environment = {"PYTHONPATH": str(root / "src")}
         self._folder = Path(tempfile.mkdtemp(dir=folder))
         names = ["--label-names", path] if (path := label_names_of(source)) else []
         self.training = ["train", data / "train.tsv", *names, "--threads", 1, "-o"]
@@ -67,7 +67,7 @@ class Version:
     def mlnb(self, *arguments: Any) -> Figures:
         return self.python("-m", "mlnb", *arguments)
 
-    def best(self, repeats: int, model: Path | None, run: Callable[["Version", Path], Figures]) -> Figures:
+    def best(self, repeats: int, model: Path | None, run: Callable[["Checkout", Path], Figures]) -> Figures:
         """The least times of a command, each time on a fresh copy of the model."""
         runs = []
         for _ in range(repeats):
@@ -98,11 +98,11 @@ def _posted(link: http.client.HTTPConnection, document: Mapping[str, Any]) -> fl
     return time.perf_counter() - started
 
 
-def over_http(versions: Mapping[str, Version], documents: Sequence[Mapping[str, Any]]) -> Figures:
+def over_http(checkouts: Mapping[str, Checkout], documents: Sequence[Mapping[str, Any]]) -> Figures:
     """The median latency, and the server's mean CPU time. The servers take turns, request by request."""
     with contextlib.ExitStack() as stack:
-        servers, links, times = {}, {}, {name: list[float]() for name in versions}
-        for name, each in versions.items():
+        servers, links, times = {}, {}, {name: list[float]() for name in checkouts}
+        for name, each in checkouts.items():
             servers[name], port = stack.enter_context(serving(each.copy(), ["--learn"], each.environment))
             links[name] = http.client.HTTPConnection("127.0.0.1", port)
             stack.callback(links[name].close)
@@ -176,9 +176,9 @@ def with_a_journal(model: Path, records: Sequence[Correction]) -> Path:
     return model
 
 
-def erasure(version: Version, model: Path, records: Sequence[Correction]) -> dict[str, float]:
+def erasure(checkout: Checkout, model: Path, records: Sequence[Correction]) -> dict[str, float]:
     """Forget one record, and go on correcting others while the checkpoint erases it from both files."""
-    with _learning(model := version.copy(model)) as live, ThreadPoolExecutor(1) as pool:
+    with _learning(model := checkout.copy(model)) as live, ThreadPoolExecutor(1) as pool:
         live.served.warm_up()
         live.teach(Teaching(forget=[records[0].id]))
         started, checkpoint, waits = time.perf_counter(), pool.submit(live.checkpoint), list[float]()
@@ -202,45 +202,45 @@ def _written(path: Path, records: Sequence[Correction]) -> Path:
     return path
 
 
-def _load(version: Version, model: Path) -> Figures:
-    return version.python("-c", _LOAD, model)
+def _load(checkout: Checkout, model: Path) -> Figures:
+    return checkout.python("-c", _LOAD, model)
 
 
-def _list_a_day(version: Version, model: Path) -> Figures:
-    day = "--since", "2026-01-02", "--until", "2026-01-03"
-    return version.mlnb("history", model, "--user", "user1", *day, "-o", model.with_name("day.jsonl"))
+def _list_a_day(checkout: Checkout, model: Path) -> Figures:
+    day = "--since", "2026-01-02T00:00Z", "--until", "2026-01-02T23:59Z"
+    return checkout.mlnb("history", model, "--user", "user1", *day, "-o", model.with_name("day.jsonl"))
 
 
-def _train(version: Version, model: Path) -> Figures:
-    return version.mlnb(*version.training, model)
+def _train(checkout: Checkout, model: Path) -> Figures:
+    return checkout.mlnb(*checkout.training, model)
 
 
-def _replace(rows: Path, version: Version, model: Path) -> Figures:
-    return version.mlnb("update", model, rows, "--replace", "--threads", 1)
+def _replace(rows: Path, checkout: Checkout, model: Path) -> Figures:
+    return checkout.mlnb("update", model, rows, "--replace", "--threads", 1)
 
 
-def _revert(version: Version, model: Path) -> Figures:
-    return version.mlnb("revert", model, "--user", "user1")
+def _revert(checkout: Checkout, model: Path) -> Figures:
+    return checkout.mlnb("revert", model, "--user", "user1", "--threads", 1)
 
 
 def commands(
-    versions: Mapping[str, Version], data: Path, folder: Path, changes: int, repeats: int
+    checkouts: Mapping[str, Checkout], data: Path, folder: Path, changes: int, repeats: int
 ) -> Iterator[tuple[str, Callable[[], Figures]]]:
-    """Each measurement with its name. Those without a history are made with every version."""
-    this, records, tenth = versions[_THIS], new_records(data, changes), changes // _USERS
+    """Each measurement with its name. Those without a history are made with every checkout."""
+    this, records, tenth = checkouts[_THIS], new_records(data, changes), changes // _USERS
     one, half = (_written(folder / f"{count}.jsonl", records[:count]) for count in (1, changes // 2))
 
-    def of_all(run: Callable[[Version, Path], Figures], models: Mapping[str, Path] = {}) -> Figures:
-        return {name: each.best(repeats, models.get(name), run) for name, each in versions.items()}
+    def of_all(run: Callable[[Checkout, Path], Figures], models: Mapping[str, Path] = {}) -> Figures:
+        return {name: each.best(repeats, models.get(name), run) for name, each in checkouts.items()}
 
-    def of_this(run: Callable[[Version, Path], Figures], model: Path) -> Figures:
+    def of_this(run: Callable[[Checkout, Path], Figures], model: Path) -> Figures:
         return {_THIS: this.best(repeats, model, run)}
 
     yield "load", partial(of_all, _load)
     yield "train", partial(of_all, _train)
     yield "replace 1 row", partial(of_all, partial(_replace, one))
     yield f"replace {changes // 2:,} rows", partial(of_all, partial(_replace, half))
-    journals = {name: with_a_journal(each.copy(), records[:tenth]) for name, each in versions.items()}
+    journals = {name: with_a_journal(each.copy(), records[:tenth]) for name, each in checkouts.items()}
     yield f"a journal of {tenth:,}: load", partial(of_all, _load, journals)
     yield f"a journal of {tenth:,}: replace 1 row", partial(of_all, partial(_replace, one), journals)
     unsaved = with_unsaved_changes(this.copy(), records[:tenth])
@@ -265,15 +265,15 @@ def commands(
 
 
 def render(rows: dict[str, Figures]) -> str:
-    versions = list(dict.fromkeys(name for row in rows.values() for name in row if name != "measured"))
+    checkouts = list(dict.fromkeys(name for row in rows.values() for name in row if name != "measured"))
 
     def cell(name: str, times: Figures) -> str:
         scale, unit = (1000, "ms") if "/learn" in name else (1, "s")
         shown = [figure(scale * each) for each in times.values()]
         return " ".join([f"{each} {unit}" for each in shown[:1]] + [f"({each})" for each in shown[1:]])
 
-    lines = ([name, *(cell(name, row.get(each, {})) for each in versions)] for name, row in rows.items())
-    return table(["time (and CPU time)", *versions], lines)
+    lines = ([name, *(cell(name, row.get(each, {})) for each in checkouts)] for name, row in rows.items())
+    return table(["time (and CPU time)", *checkouts], lines)
 
 
 def main() -> None:
@@ -285,15 +285,17 @@ def main() -> None:
     arguments = parser.parse_args()
     names = checked_sets(parser, arguments.data, [*arguments.posted, *arguments.changed])
     results = Results(arguments.work / "results" / "history", render, keep=arguments.keep)
-    checkouts = {_THIS: ROOT, **{each.name: each for each in arguments.against}}
+    roots = {_THIS: ROOT, **{each.name: each for each in arguments.against}}
     for name in dict.fromkeys(names):
         source, data = arguments.data / name, unpack(arguments.data / name, arguments.work)
         with tempfile.TemporaryDirectory(dir=arguments.work) as folder:
-            versions = {own: Version(each, source, data, Path(folder)) for own, each in checkouts.items()}
+            checkouts = {own: Checkout(each, source, data, Path(folder)) for own, each in roots.items()}
             for kind, documents in _bodies(data).items() if name in arguments.posted else ():
-                results.measure(f"{name}: /learn, {kind}", partial(over_http, versions, documents))
+                results.measure(f"{name}: /learn, {kind}", partial(over_http, checkouts, documents))
             if name in arguments.changed:
-                for own, work in commands(versions, data, Path(folder), arguments.changes, arguments.repeats):
+                for own, work in commands(
+                    checkouts, data, Path(folder), arguments.changes, arguments.repeats
+                ):
                     results.measure(f"{name}: {own}", work)
     results.finish()
 

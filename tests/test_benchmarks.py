@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import compare, comparison_report, scale, speed, synthetic
+import mlnb
+from benchmarks import compare, comparison_report, history, scale, speed, synthetic
 from benchmarks.processes import BenchmarkError, isolated
 from benchmarks.runs import Repeated, Results
 from benchmarks.scoring import score
@@ -287,3 +288,14 @@ def test_a_failure_replaces_its_earlier_row_and_fails_the_run(tmp_path):
     assert "Failed: broken" in (tmp_path / "run.md").read_text()
     with pytest.raises(SystemExit, match="1"):
         second.finish()
+
+
+def test_a_journal_and_a_history_hold_the_same_changes_for_timing(tmp_path):
+    (tmp_path / "train.tsv").write_text("oak bark\ttree\npike fin\tfish\n")
+    records, texts = history.new_records(tmp_path, 30), ["oak bark no0", "pike fin no1", "oak bark no28"]
+    for prepare in (history.with_a_journal, history.with_unsaved_changes):
+        mlnb.train(tmp_path / "train.tsv").save(path := tmp_path / f"{prepare.__name__}.mlnb")
+        content, model = path.read_bytes(), mlnb.load(prepare(path, records))
+        assert path.read_bytes() == content
+        assert model.describe()["documents"] == 2 + 27 - 3
+        assert [each.scores == [1] for each in model.predict(texts)] == [False, True, True]
