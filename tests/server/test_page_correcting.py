@@ -85,7 +85,7 @@ def test_correcting_and_undoing_by_keyboard_alone(page, server):
     expect(kept).to_have_text(["Bread"])
     expect(page.locator("#save")).to_be_focused()
     ask(page, "baking a loaf")
-    expect(page.locator("#labels")).not_to_contain_text("Baking")
+    expect(page.locator("#labels")).not_to_contain_text("baking", ignore_case=True)
 
 
 def test_saves_are_undone_one_at_a_time_and_after_a_reload(page, server):
@@ -299,7 +299,8 @@ def test_keys_typed_ahead_of_a_slow_server_all_count(page, server):
 
 @pytest.mark.parametrize("is_closed", [False, True])
 def test_a_vocabulary_gives_notations_broader_terms_and_languages(page, tmp_path, is_closed):
-    (tmp_path / "k.ttl").write_text(TURTLE, encoding="utf-8")
+    diet = 'k:diet a skos:Concept ; skos:prefLabel "diet-and-health"@en ; skos:notation "64" .'
+    (tmp_path / "k.ttl").write_text(TURTLE + diet, encoding="utf-8")
     options = {"vocabulary": tmp_path / "k.ttl", "closed_vocabulary": is_closed, "language": "en"}
     mlnb.train(TEXTS, LABELS, **options).save(tmp_path / "k.mlnb")
     search, kept = page.locator("#search"), page.locator(".kept")
@@ -307,8 +308,11 @@ def test_a_vocabulary_gives_notations_broader_terms_and_languages(page, tmp_path
         visit(page, server)
         ask(page, "rye dough")
         expect(kept.locator(".notation, .name, .broader")).to_have_text(["64.1", "bread", "under food"])
-        search.fill("64.2")
-        expect(page.locator("#matches .match")).to_have_text(["fish"])
+        for typed in "64", "diet and health":
+            search.fill(typed)
+            press(page, "Enter")
+            expect(kept.locator(".name")).to_have_text(["bread", "diet-and-health"])
+            box(page, "diet").uncheck()
         search.fill("Fish")
         press(page, "Enter")
         search.fill("soup")

@@ -157,6 +157,7 @@ def test_records_on_a_phone_with_a_token_behind_a_reverse_proxy(page, start_queu
         box(page, "team = west").check()
         page.get_by_role("button", name="Pause").click()
         expect(page.get_by_role("textbox", name="summary")).to_be_focused()
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
         page.get_by_role("button", name="Take a record").click()
         page.get_by_role("button", name="billing").click()
         expect(page.locator("#marked mark").last).to_contain_text("refund")

@@ -51,11 +51,12 @@ async function move(options = {}) {
     say("queue-status", reply.item ? "" : held > 0 ? "No record is free." : skipped > 0 ? "Only skipped records are left." : "Every record is done.");
     open({ model, text: "", item: reply.item });
     wantsFocus = Boolean(reply.item);
-    byId("question").scrollIntoView({ block: "nearest" });
   } catch (error) {
-    if (own === moves) say("queue-status", error.message, true);
+    if (own !== moves) return;
+    say("queue-status", error.message, true);
   }
-  if (own === moves) isMoving = false;
+  isMoving = false;
+  byId("question").scrollIntoView({ block: "nearest" });
   update();
 }
 
