@@ -96,10 +96,11 @@ def test_a_stale_change_gets_409_and_erases_nobodys_work(learner):
     text = "a kettle of fish"
     seen = learner.post("/predict", json={"text": text}).json()["revision"]
     mine = {"id": "shared", "text": text, "labels": [TEA], "revision": seen}
-    # A request whose reply was lost may be sent again.
-    _, first = (learn(learner, mine, user="ada") for _ in range(2))
-    body = {"user": "bo", "documents": [mine | {"labels": [FISH]}]}
-    assert "'ada' has changed the record 'shared'" in refusal(learner.post("/learn", json=body), 409)
+    first = learn(learner, mine, user="ada")
+    for user, other in ("bo", {"labels": [FISH]}), ("bo", {}), ("ada", {"text": "a pot of fish"}):
+        refused = learner.post("/learn", json={"user": user, "documents": [mine | other]})
+        assert "'ada' has changed the record 'shared'" in refusal(refused, 409)
+        assert [refused.json()["change"]] == first["changes"]
     learn(learner, mine | {"labels": [FISH], "revision": first["changes"][0]}, user="bo")
     assert "'bo' has changed its record since" in refusal(learner.post("/learn", json=first["undo"]), 409)
     assert answer(learner, text)["labels"] == [FISH]
@@ -134,6 +135,8 @@ def test_similar_records_that_disagree_are_listed_and_corrected_by_their_ids(sta
     ]
     reply = learn(server, {"id": "2", "labels": ["travel"], "revision": found["revision"]})
     assert (reply["replaced"], sizes(server)) == (1, (6, 3))
+    again = learn(server, {"id": "2", "labels": ["travel"], "revision": found["revision"]})
+    assert (again["undo"], again["ids"]) == (reply["undo"], reply["ids"])
     assert answer(server, texts[1]) == {"labels": ["travel"], "scores": [1]}
     assert len(server.post("/similar", json=document).json()["records"]) == 2
     mlnb.train([*texts, "loan rate"], [["card"]] * 3 + [["loan"]]).save(path)

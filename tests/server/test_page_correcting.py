@@ -108,9 +108,10 @@ def test_saves_are_undone_one_at_a_time_and_after_a_reload(page, server):
     ask(page, second)
     press(page, "Control+s")
     settled(page, "Saved 1 label.")
-    press(page, "Control+s")
-    wait_for(page, lambda: changes_of(server, model="kitchen")[0]["before"] == [TEA])
+    with page.expect_response("**/learn"):
+        press(page, "Control+s")
     settled(page, "Saved 1 label.")
+    assert changes_of(server, model="kitchen")[0]["before"] is None
 
     page.locator("#undo").dblclick(delay=200)
     settled(page, "Undone.")

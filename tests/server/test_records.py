@@ -244,6 +244,23 @@ def test_the_history_keeps_a_record_whole(server, path, desk):
         ]
 
 
+@pytest.mark.parametrize("kind", ["id", "no id", "stored", "inexact"])
+def test_a_request_that_is_sent_again_with_its_revision_enters_nothing(server, kind):
+    records, labels = [NEW | {"summary": f"jam {number}"} for number in range(3)], ["queue=new", "team=new"]
+    documents = [
+        {"id": None if kind == "no id" else f"T{number}", "labels": labels, "revision": 0}
+        | {"record": None if kind == "stored" else records[number], "exact": kind != "inexact"}
+        for number in range(2)
+    ]
+    first = learn(server, *documents, user="Zoe\u0308")
+    (last,) = learn(server, {"record": records[2], "labels": labels})["changes"]
+    again = learn(server, *documents, user="Zoe\u0308")
+    assert again == first | {"added": 0, "replaced": 0, "new_labels": []}
+    assert server.post("/predict", json={"records": records}).json()["revision"] == last
+    assert server.get("/history").json()["changes"][0]["number"] == last
+    assert server.post("/learn", json=again["undo"]).json()["changes"] == [last + 1, last + 2]
+
+
 def test_undo_brings_a_record_back_with_its_time_and_weight(server, path):
     original = tickets()[5]
     before = predicted(server, original, top_k=5)

@@ -172,7 +172,7 @@ class LiveModel:
                     raise ModelError(f"{history.path}: {why_foreign(loaded.served.state, history)}")
                 with captured(logging.INFO) as messages:
                     done = taught(loaded.served, history, mark, teaching)
-            if done.numbers:
+            if max(done.numbers, default=0) > mark.number:
                 loaded.take(loaded.served.at(done.state, max(done.numbers)), done.erases)
         for change in ("added", "replaced", "forgotten"):
             self._metrics.corrections.labels(self._name, change).inc(getattr(done, change))

@@ -237,16 +237,30 @@ class ProblemDetails(BaseModel):
     status: int
     title: str
     detail: str = Field(description="What went wrong, for a person to read.")
+    change: int | None = Field(
+        default=None, description="For a stale `revision`, the later change. That revision overrules it."
+    )
+
+
+class Conflict(HTTPException):
+    """The refusal of a document whose record has a change later than its revision."""
+
+    def __init__(self, detail: str, change: int) -> None:
+        super().__init__(409, detail)
+        self.change = change
 
 
 def shortened(message: str) -> str:
     return short_line(message, _DETAIL_CHARACTERS)
 
 
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+def problem(
+    status: int, detail: str, headers: Mapping[str, str] | None = None, change: int | None = None
+) -> Response:
     """The response that refuses a request."""
-    body = ProblemDetails(status=status, title=HTTPStatus(status).phrase, detail=shortened(detail))
-    return Response(body.model_dump_json(), status, headers or _PROBLEM_HEADERS.get(status), _PROBLEM_JSON)
+    title, headers = HTTPStatus(status).phrase, headers or _PROBLEM_HEADERS.get(status)
+    body = ProblemDetails(status=status, title=title, detail=shortened(detail), change=change)
+    return Response(body.model_dump_json(exclude_none=True), status, headers, _PROBLEM_JSON)
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -273,6 +287,8 @@ def problem_of(error: Exception) -> Response:
     """The response to an error that a route raised."""
     if not isinstance(error, REFUSALS):
         return problem(500, "the server failed; its log has the cause")
+    if isinstance(error, Conflict):
+        return problem(error.status_code, error.detail, change=error.change)
     if isinstance(error, RoutingError):
         # FastAPI has 400 for some unreadable bodies and 422 for others.
         is_unreadable = error.status_code == 400 and error.__cause__ is not None

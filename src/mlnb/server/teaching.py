@@ -3,16 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from unicodedata import normalize
 
 from fastapi import HTTPException
 
 from mlnb.corrections import Correction, batch_of
 from mlnb.errors import quoted
+from mlnb.server.schemas import Conflict
 from mlnb.server.served import ServedModel
 from mlnb.state import HistoryMark, ModelState
-from mlnb.storage.history import History, Selection
+from mlnb.storage.history import Change, History, Selection
 from mlnb.update.history.lessons import (
     Lesson,
+    Step,
     Suggested,
     enter,
     learn,
@@ -77,7 +80,9 @@ def taught(served: ServedModel, history: History, mark: HistoryMark, teaching: T
             for given, own in zip(suggested, suggestions_in(predictions), strict=True)
         ]
     lesson = lesson_of(before, after, changes, documents, suggested, teaching.user)
-    _check_revisions(history, lesson, [teaching.revisions.get(places[step.place]) for step in lesson.steps])
+    revisions = [teaching.revisions.get(places[step.place]) for step in lesson.steps]
+    if (repeated := _check_revisions(history, lesson, revisions)) and not teaching.forget:
+        return _unchanged(before, repeated, changes.ids)
     remembered = records_named(history, unknown_ids) if unknown_ids else {}
     lesson.erased_records = list(remembered.values())
     numbers = enter(history, lesson, mark.number)
@@ -97,25 +102,42 @@ def taught(served: ServedModel, history: History, mark: HistoryMark, teaching: T
     )
 
 
-def _check_revisions(history: History, lesson: Lesson, revisions: Sequence[int | None]) -> None:
+def _check_revisions(history: History, lesson: Lesson, revisions: Sequence[int | None]) -> list[int]:
+    """Refuse a stale revision. If the whole lesson was entered already, return its changes' numbers."""
+    repeated = set[int]()
     for step, revision in zip(lesson.steps, revisions, strict=True):
         document, keys = step.taught.document, step.taught.keys
         assert document is not None
         if revision is None:
             continue
         for last in filter(None, map(history.last_change_of, {keys.record, keys.content})):
-            # A request that got no reply may be sent again.
-            is_repeat = (last.user, last.action, last.after) == (
-                lesson.user,
-                "correct",
-                sorted(document.labels),
-            )
-            if last.number > revision and not is_repeat:
-                raise HTTPException(
-                    409,
+            if last.number <= revision:
+                continue
+            if not _repeats(step, lesson.user, last, history):
+                raise Conflict(
                     f"{name_of(last)} has changed the record {quoted(document.id)} since revision {revision},"
                     f" so nothing has changed; to overrule that, send revision {last.number}",
+                    last.number,
                 )
+            # Newer training data may have overruled it in the model.
+            if [stored.holds(step.taught) for stored, _ in step.replaced or ()] == [True]:
+                repeated.add(last.number)
+    return sorted(repeated) if len(repeated) == len(lesson.steps) else []
+
+
+def _repeats(step: Step, user: str, change: Change, history: History) -> bool:
+    """Whether this is that change again, as when a request got no reply."""
+    if (change.user, change.action) != (normalize("NFC", user), "correct"):
+        return False
+    sent, *added = (
+        each.document and each.document.to_json() | {"labels": sorted(each.document.labels)}
+        for each in (step.taught, *history.versions(change.added).values())
+    )
+    return added == [sent]
+
+
+def _unchanged(state: ModelState, numbers: Sequence[int], ids: Sequence[str]) -> Taught:
+    return Taught(state, numbers, 0, 0, 0, (), (), ids, erases=False)
 
 
 def _reverted(before: ModelState, history: History, mark: HistoryMark, teaching: Teaching) -> Taught:
@@ -132,7 +154,9 @@ def _reverted(before: ModelState, history: History, mark: HistoryMark, teaching:
 def _relabelled(before: ModelState, history: History, mark: HistoryMark, teaching: Teaching) -> Taught:
     lesson = relabelling(before, history, teaching.documents, teaching.names, teaching.user)
     lesson.steps = [step._replace(suggested=teaching.suggested.get(step.place)) for step in lesson.steps]
-    _check_revisions(history, lesson, [teaching.revisions.get(step.place) for step in lesson.steps])
+    revisions = [teaching.revisions.get(step.place) for step in lesson.steps]
+    if repeated := _check_revisions(history, lesson, revisions):
+        return _unchanged(before, repeated, [each.id or "" for each in history.changes(Selection(repeated))])
     enter(history, lesson, mark.number)
     return _caught_up(before, history, mark)
 

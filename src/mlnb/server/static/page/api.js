@@ -11,9 +11,11 @@ const RETRY_MILLISECONDS = 1000;
 
 /** `isRefusal` says that the server surely did nothing. Otherwise it may have done all that was asked. */
 export class RequestError extends Error {
-  constructor(message, status) {
+  constructor(message, status, change) {
     super(message);
     this.status = status;
+    // The number of the change that a save conflicts with.
+    this.change = change;
     // A proxy's 502 or 504, or a server that stops, can come after the work was done. 507 is a full disk.
     this.isRefusal = (status >= 400 && status < 500) || status === 507;
   }
@@ -37,7 +39,7 @@ export async function call(route, { query = {}, body, signal, onWait } = {}) {
     }
     const detail = typeof reply?.detail === "string" ? reply.detail : null;
     if (status !== 503 || !detail?.includes("warming up")) {
-      throw new RequestError(detail ? `The server says: ${detail}.` : `The reply cannot be read (status ${status}).`, status);
+      throw new RequestError(detail ? `The server says: ${detail}.` : `The reply cannot be read (status ${status}).`, status, reply?.change);
     }
     onWait?.("The server is warming up. Waiting for it…");
     await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));

@@ -8,22 +8,18 @@ import { sameLabels, state, update } from "./state.js";
 import { timeOf } from "./wording.js";
 
 const CONFLICT = 409;
-// How far back an undo looks for repeats of a save.
-const REPEATS = 20;
-const REPEAT_MILLISECONDS = 3_600_000;
 
 // The changes that this tab made, as JSON of [model, number].
 const own = new Set();
 let lastTurn = Promise.resolve();
 
-/** Someone has changed the record. Sending `revision` overrules them. */
+/** Someone has changed the record. Sending `change` as the revision overrules them. */
 export class ConflictError extends RequestError {
   constructor({ number, user, time, action, after }, labels) {
     const who = user === userName() ? "You have, elsewhere," : `${user || "Someone"} has`;
     const names = after?.map((label) => nameIn(labels, label)).join(" · ") || "no label";
     const what = action === "forget" ? "erased this record" : after ? `changed this record to: ${names}` : "taken back this record's correction";
-    super(`${who} ${what} (${timeOf(time)}).`, CONFLICT);
-    this.revision = number;
+    super(`${who} ${what} (${timeOf(time)}).`, CONFLICT, number);
   }
 }
 
@@ -72,7 +68,7 @@ export async function correct(model, correction, { names = [], attempts, onWait 
     return await learn(model, { documents: [correction], ...(names.length > 0 && { label_names: Object.fromEntries(names) }) }, onWait);
   } catch (error) {
     if (!error.isRefusal) attempts.push(correction.labels);
-    const revision = Number(error.status === CONFLICT && error.message.match(/send revision (\d+)\.$/)?.[1]);
+    const revision = error.change;
     if (!(revision > correction.revision)) throw error;
     const { change, labels } = await readChange(model, revision).catch(() => ({}));
     if (!change) throw error;
@@ -82,25 +78,10 @@ export async function correct(model, correction, { names = [], attempts, onWait 
   }
 }
 
-/** A change, and the earlier ones that it only repeated. A browser repeats a request by itself on a cut connection. */
-async function withRepeats(model, { number, id }) {
-  const { changes } = await readHistory({ model, id, before: number + 1, limit: REPEATS });
-  const repeats = (later, earlier) =>
-    [later, earlier].every(({ action, after }) => action === "correct" && later.before && after && sameLabels(after, later.before)) &&
-    later.user === earlier.user &&
-    new Date(later.time) - new Date(earlier.time) < REPEAT_MILLISECONDS &&
-    !earlier.reverted_by;
-  const numbers = [number];
-  while (changes[0]?.number === number && changes[numbers.length] && repeats(changes[numbers.length - 1], changes[numbers.length])) {
-    numbers.push(changes[numbers.length].number);
-  }
-  return numbers;
-}
-
 /** Takes a change back. That succeeds too if it was taken back already, as by an attempt whose reply was lost. */
 export async function takeBack(model, change, onWait) {
   try {
-    await learn(model, { revert: await withRepeats(model, change) }, onWait);
+    await learn(model, { revert: [change.number] }, onWait);
   } catch (error) {
     if (error.status !== CONFLICT || !(await readChange(model, change.number)).change?.reverted_by) throw error;
   }

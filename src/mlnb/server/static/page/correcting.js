@@ -56,7 +56,9 @@ export async function save() {
     tell(answer, "Not saved, because a label could not be added.", true);
     return false;
   }
-  const draft = Object.assign(openDraft(), { wasSent: true });
+  // With a revision from before the last save, the server knows that save again, and enters nothing.
+  const seen = isSaved() && { revision: state.saved.number - 1 };
+  const draft = Object.assign(openDraft(), { wasSent: true }, seen);
   const [labels, rows] = [[...draft.ticked.keys()], [...draft.ticked.values()]];
   if (underWay?.draft === draft && sameLabels(underWay.labels, labels)) return underWay.done;
   const sending = (underWay = { draft, labels, done: inTurn(() => send(draft, labels, rows)) });
@@ -79,7 +81,7 @@ async function send(draft, labels, rows) {
     return number !== undefined;
   } catch (error) {
     if (error instanceof ConflictError) {
-      draft.conflict = { about: draft, message: `${error.message} Your choices are not saved.`, isError: true, revision: error.revision };
+      draft.conflict = { about: draft, message: `${error.message} Your choices are not saved.`, isError: true, revision: error.change };
       report = draft.conflict;
     } else {
       draft.conflict = null;

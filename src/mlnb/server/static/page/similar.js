@@ -81,7 +81,7 @@ function recordRow({ question, labels: proposed }, { id, labels: stored, similar
         tell("Saved.");
       } catch (error) {
         if (error instanceof ConflictError) {
-          overruled = error.revision;
+          overruled = error.change;
           setText(button, "Overrule");
         }
         tell(failureOf(error, "save"), true);
