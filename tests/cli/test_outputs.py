@@ -252,7 +252,7 @@ def test_python_never_replaces_an_input():
         ("inspect model.mlnb --plot model.mlnb", "the input model.mlnb"),
         ("predict model.mlnb test.tsv -o test.tsv", "the input test.tsv"),
         ("predict model.mlnb test.tsv -o model.mlnb", "the input model.mlnb"),
-        ("predict other.mlnb test.tsv -o other.mlnb.journal", "/other.mlnb.journal;"),
+        ("predict other.mlnb test.tsv -o other.mlnb.history", "input other.mlnb.history;"),
         ("predict model.mlnb a.arff -o a.xml", "the input a.xml"),
         ("predict model.mlnb . -o test.tsv", "a document of the input folder ."),
         ("predict model.mlnb docs -o docs/a.TXT", "the input docs/a.TXT"),
@@ -270,7 +270,7 @@ def test_python_never_replaces_an_input():
     ],
 )
 def test_an_output_never_replaces_an_input(mlnb, call, cause, force):
-    Path("other.mlnb.journal").touch()
+    Path("other.mlnb.history").touch()
     before = contents()
     outcome = mlnb(*call.split(), *force)
     assert outcome.failed(2, cause), outcome

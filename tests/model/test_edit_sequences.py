@@ -26,6 +26,10 @@ LABELS = ["a", "b", "B", "7", "ö", "two words", "tree", "bush"]
 DOCUMENTS, STEPS = 80, 25
 
 
+def summary_of(*counts_and_labels):
+    return Changes(*counts_and_labels, upserted=None, forgotten_rows=None, relabelled={}).summary()
+
+
 class Row(NamedTuple):
     id: str | None
     text: str
@@ -91,7 +95,7 @@ class Reference(NamedTuple):
         named = {merged.get(label, label) for label in self.named.union(edit.named) - set(edit.dropped)}
         after = Reference(relabelled(rows, merged), frozenset(named))
         new, lost = after.labels - self.labels, self.labels - after.labels - merged.keys()
-        return after, Changes(added, replaced, gone, sorted(new), sorted(merged), sorted(lost)).summary()
+        return after, summary_of(added, replaced, gone, sorted(new), sorted(merged), sorted(lost))
 
     def known_as(self, name):
         rows = [row for row in self.rows if name == (row.id or row.number)]
@@ -297,8 +301,8 @@ class Server(contextlib.ExitStack):
         if "detail" in reply:
             return reply["detail"]
         counts = (reply[change] for change in ("added", "replaced", "forgotten"))
-        changes = Changes(*counts, reply["new_labels"], [], reply["dropped_labels"])
-        return "\n".join([*reply.get("warnings", ()), changes.summary()])
+        summary = summary_of(*counts, reply["new_labels"], [], reply["dropped_labels"])
+        return "\n".join([*reply.get("warnings", ()), summary])
 
     @contextlib.contextmanager
     def following_the_file(self):

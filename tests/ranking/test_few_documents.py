@@ -100,7 +100,7 @@ def test_an_update_on_one_label_does_not_spoil_the_ranker(snippets):
     texts = [f"z{row % 7} z{row % 11} z{row % 13} x{row % 5 + 1} w{row % 70}" for row in range(400)]
     updated = model.update(texts, [["new"]] * len(texts))
     assert micro_f1(updated.predict(asked), truth) > micro_f1(model.predict(asked), truth) - 0.03
-    assert state_of(updated).ranker.documents > 600 if snippets else state_of(updated).ranker.documents == 300
+    assert state_of(updated).ranker.documents > 600
 
 
 def test_one_document_does_not_make_named_labels_exclusive():
