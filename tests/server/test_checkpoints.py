@@ -428,11 +428,12 @@ def test_replaying_gives_what_the_server_had(seed):
             )
             for _ in range(draw.randrange(3))
         ]
-        erased = live.teach(Teaching(own, draw.sample(ids[:-1], draw.random() < 0.2)))[0].erases
-        # A reader cannot repeat what an erased text did to the scores, which the checkpoint then undoes.
-        compared = slice(-1 if erased else None)
+        done, warnings = live.teach(Teaching(own, draw.sample(ids[:-1], draw.random() < 0.2)))
+        # Until the checkpoint, a reader lacks what an erased or overruled document did to the scores.
+        differs = done.erases or bool(warnings)
+        compared = slice(-1 if differs else None)
         assert state(mlnb.load("tags.mlnb"))[compared] == state(live.served.model)[compared]
-        if erased or step == 20:
+        if differs or step == 20:
             live.checkpoint()
 
 

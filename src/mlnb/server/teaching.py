@@ -86,9 +86,6 @@ def taught(served: ServedModel, history: History, mark: HistoryMark, teaching: T
     remembered = records_named(history, unknown_ids) if unknown_ids else {}
     lesson.erased_records = list(remembered.values())
     numbers = enter(history, lesson, mark.number)
-    if len(lesson.steps) < len(documents):
-        # Documents that later ones overrule move the scores, and other readers never see them.
-        after = caught_up(before, history, mark)
     has_forgotten = bool(lesson.erased or remembered)
     return Taught(
         marked(after, history, mark),
