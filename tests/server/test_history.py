@@ -2,6 +2,7 @@
 
 import pytest
 from corpora import corpus
+from server.teachers import live_model, teach, undo
 
 import mlnb
 from mlnb.corrections import Correction
@@ -45,6 +46,20 @@ def test_a_row_that_was_given_an_id_and_forgotten_stays_out_of_a_retrained_model
         live.checkpoint()
     trained().save(path)
     assert mlnb.load(path).describe()["documents"] == 199
+
+
+def test_a_word_that_an_undo_takes_away_is_spelling_corrected_again(tmp_path):
+    texts = ["roast chicken", "chicken soup", "card payment", "late payment"] * 5
+    mlnb.train(texts, [["food"], ["food"], ["bank"], ["bank"]] * 5).save(tmp_path / "m.mlnb")
+    live = live_model(tmp_path / "m.mlnb")
+    (before,) = live.served.model.predict(["chikcen"])
+    undo(live, teach(live, None, "chikcen", "bank"))
+    for model in live.served.model, mlnb.load(tmp_path / "m.mlnb"):
+        (after,) = model.predict(["chikcen"])
+        assert (after.labels, after.scores) == (["food"], pytest.approx(before.scores, abs=1e-3))
+    teach(live, None, "chikcen again", "bank")
+    assert live.served.model.predict(["chikcen"])[0].labels == ["bank"]
+    live.close()
 
 
 def test_a_label_that_comes_back_gets_its_name(live, path):

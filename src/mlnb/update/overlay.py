@@ -72,7 +72,8 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
             ranker = ranker._replace(label_biases=padded(ranker.label_biases, len(labels.by_id), 0))
         exact = _with_corrections(state.exact_answers, store, np.union1d(removed_rows, added_rows), labels)
         after = replace(after, sources=sources, ranker=ranker, exact_answers=exact)
-    if removed and store.must_erase:
+    # After an undo too: a word that stayed known would no longer be spelling-corrected.
+    if removed and (store.must_erase or not np.isin(removed.words, added.words).all()):
         index = _without_words(index, words_left_without_documents(store, removed.words))
     return replace(after, index=index, store=with_segments_merged(store, settings))
 

@@ -12,7 +12,7 @@ import numpy as np
 from mlnb.arrays import Floats, Longs
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.jit.kernels import kernel
-from mlnb.naive_bayes.index import Index
+from mlnb.naive_bayes.index import Index, NewWords
 from mlnb.ranking.source import (
     Batch,
     Candidates,
@@ -80,7 +80,10 @@ class Spelling(Source):
         normalised = terms.normalised
         if normalised is None or not len(self.similar.words):
             return terms, None
-        dictionary = index.vocabulary, index.idf, index.new_words.vocabulary, self.similar
+        new = index.new_words
+        # A word whose documents were all taken back is unknown again.
+        counted = new.vocabulary if new.idf.all() else _counted_words(new, len(index.idf))
+        dictionary = index.vocabulary, index.idf, counted, self.similar
         rows, corrections = correct_spelling(
             terms.of_text(), normalised.data, normalised.offsets, *dictionary, self.opening
         )
@@ -115,6 +118,10 @@ class Spelling(Source):
         require(len(entries) == 0 or (entries & RANK_MASK).max() < len(words), "entries")
         (opening,) = arrays.numbers("opening", np.int32, 1, 1, _OPENING + 1).tolist()
         return cls(parameters, SimilarWords(SortedKeys.of(entries), words), opening)
+
+
+def _counted_words(new: NewWords, first_id: int) -> SortedKeys:
+    return SortedKeys.of(new.vocabulary.keys[new.idf[new.ids - first_id] > 0])
 
 
 @kernel
