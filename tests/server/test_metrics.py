@@ -44,8 +44,8 @@ def test_counters_start_at_zero_and_count(start):
 def test_shares_are_those_of_the_latest_texts(start, model_files, tmp_path):
     server = start(shutil.copy(model_files[0], tmp_path), learns=True)
     server.post("/predict", json={"texts": ["kettle unheard of"] * 1000})
-    server.post("/predict", json={"texts": ["Dough yeast, flour rye"] * 750, "top_k": 1})
-    server.post("/predict", json={"records": [{"text": "salmon trout cod rye"}] * 250, "top_k": 1})
+    server.post("/predict", json={"texts": ["Dough yeast, flour rye"] * 750, "top_k": 3})
+    server.post("/predict", json={"records": [{"text": "salmon trout cod rye"}] * 250, "min_labels": 3})
     figures = samples(server)
     shares = {key[1]: value for key, value in figures.items() if key[0] == "mlnb_label_share"}
     assert shares == {BREAD: 0.75, FISH: 0.25}

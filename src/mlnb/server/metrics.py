@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from mlnb.server.schemas import ERROR_STATUSES
+from mlnb.server.schemas import ERROR_STATUSES, Options
 from mlnb.server.served import ServedModel
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -99,10 +99,14 @@ class Metrics:
             for operation in operations.values():
                 self._seconds.labels(route, min(operation["responses"]))
 
-    def labelled(self, model: str, texts: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    def labelled(
+        self, model: str, texts: Sequence[str], rows: Iterable[Mapping[str, Any]], options: Options
+    ) -> None:
+        # A ranking, as the page and Annif's clients ask for, is mostly labels that the model would not give.
+        most = 1 if options.top_k or options.min_labels or options.threshold is not None else None
         top_scores, recent, abstentions = self._top_scores.labels(model), self._recent.answers[model], 0
         for text, row in zip(texts, rows, strict=True):
-            recent.append((text[:_OPENING_CHARACTERS], row["labels"]))
+            recent.append((text[:_OPENING_CHARACTERS], row["labels"][:most]))
             if scores := row["scores"]:
                 top_scores.observe(scores[0])
             else:

@@ -245,7 +245,7 @@ class Batcher:
             else:
                 job.done.set_exception(error)
         if error is None:
-            self._metrics.labelled(key[0].summary.name, call.result().texts, call.result().rows)
+            self._metrics.labelled(key[0].summary.name, call.result().texts, call.result().rows, key[1])
 
 
 def _shape_of(texts: Texts) -> Hashable:
