@@ -81,3 +81,11 @@ def test_no_other_route_gives_a_text_or_a_field(start, private, tmp_path):
     replies.append(server.get("/labels", params={"q": "secret"}))
     # Whoever may teach names records by their ids.
     assert not [each for each in secrets_in(replies) if not each.endswith("i")]
+
+
+def test_a_caller_without_a_token_learns_not_even_a_models_name(guarded):
+    replies = [
+        guarded.get(path, headers={"Authorization": ""})
+        for path in ("/", "/docs", "/openapi.json", "/healthz")
+    ]
+    assert [(each.status_code, "kitchen" in each.text) for each in replies] == [(200, False)] * 4

@@ -74,7 +74,9 @@ def run(
         capacity = Capacity(connections=_allow_connections(DEFAULT_CAPACITY.connections))
         batcher = Batcher(registry, thread_count(threads), metrics, capacity)
         app = make_app(registry, batcher, metrics, access, access_log, capacity, queue)
-        name_model_in_examples(app, next(iter(registry.models)))
+        # The description of the API is open to those who have no token.
+        if access.users is None:
+            name_model_in_examples(app, next(iter(registry.models)))
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         log.info(f"listening at {url}; warming up")
         stop = threading.Event()
