@@ -117,6 +117,22 @@ def test_tabs_get_different_records_and_keep_their_holds(new_tab, start_queue):
     expect(page.locator("#counts")).to_have_text("1 of 4 done · 1 with others")
 
 
+def test_a_saved_record_stays_done_while_its_ticks_are_changed(page, start_queue):
+    server, asked = start_queue(), []
+    page.clock.install()
+    visit(page, server)
+    shows(page, "a")
+    press(page, "Control+s")
+    settled(page, "Saved 1 label.")
+    page.on("request", lambda request: asked.append(request.url))
+    box(page, "Fish").check()
+    page.clock.fast_forward(60_000)
+    expect(page.locator("#counts")).to_have_text("1 of 4 done")
+    press(page, "Control+s")
+    settled(page, "Saved 2 labels.")
+    assert not [url for url in asked if url.endswith("/queue/next")]
+
+
 def test_the_uncertain_order_and_lost_replies(page, start_queue):
     server = start_queue()
     server.queue.score()

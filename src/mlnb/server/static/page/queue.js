@@ -9,7 +9,7 @@ import { inBrowser, inTab } from "./memory.js";
 import { caption } from "./record.js";
 import { isAdding } from "./search.js";
 import { namedUser } from "./session.js";
-import { canCorrect, mayTeach, question, state, update } from "./state.js";
+import { canCorrect, mayTeach, question, sameQuestion, state, update } from "./state.js";
 
 const RENEWAL_MILLISECONDS = 60_000;
 
@@ -30,6 +30,8 @@ let wantsFocus = false;
 
 const hasQueue = () => mayTeach() && state.model.queue;
 const isHeld = () => Boolean(state.item) && state.item.position === latest?.item?.position;
+// This tab has saved the record on show, whatever has been ticked since.
+const isDone = () => sameQuestion(state.saved?.question, question());
 
 async function request(options) {
   user ??= await namedUser((message) => say("queue-status", message));
@@ -63,7 +65,7 @@ async function move(options = {}) {
 /** Keeps the hold. A tab that was asleep for long may have lost it. */
 async function renew() {
   const own = moves;
-  const isInHand = () => own === moves && hasQueue() && isHeld() && !isMoving && !state.pending && !isSaved();
+  const isInHand = () => own === moves && hasQueue() && isHeld() && !isMoving && !state.pending && !isDone();
   if (!isInHand()) return;
   const reply = await request().catch(() => null);
   if (!reply || !isInHand()) return;
@@ -87,7 +89,7 @@ async function next() {
 
 function skip() {
   if (isMoving || state.pending > 0) return;
-  move(isHeld() && !isSaved() ? { skip: state.item.position } : {});
+  move(isHeld() && !isDone() ? { skip: state.item.position } : {});
 }
 
 export function renderQueue() {
@@ -121,7 +123,7 @@ function renderProgress() {
   byId("progress").hidden = !latest;
   if (!latest) return setText(byId("counts"), "");
   const { total, skipped, held } = latest.progress;
-  const done = Math.min(total, latest.progress.done + (isHeld() && isSaved() ? 1 : 0));
+  const done = Math.min(total, latest.progress.done + (isHeld() && isDone() ? 1 : 0));
   const others = held - (latest.item ? 1 : 0);
   const spelled = (count) => count.toLocaleString("en");
   Object.assign(byId("progress"), { max: total || 1, value: done });
