@@ -133,6 +133,18 @@ def test_a_saved_record_stays_done_while_its_ticks_are_changed(page, start_queue
     assert not [url for url in asked if url.endswith("/queue/next")]
 
 
+def test_another_files_record_in_the_same_row_gets_none_of_the_ticks(page, start_queue):
+    server = start_queue(rows=[{"text": TEXTS["a"]}])
+    visit(page, server)
+    box(page, "Fish").check()
+    page.get_by_role("button", name="Pause").click()
+    item = {"position": 1, "id": None, "record": {"text": TEXTS["c"]}}
+    reply = {"item": item, "progress": {"total": 1, "done": 0, "skipped": 0, "held": 1}}
+    page.route("**/queue/next", lambda route: route.fulfill(json=reply))
+    page.get_by_role("button", name="Take a record").click()
+    expect(page.locator(".kept .name")).to_have_text(["Tee & Kräuter"])
+
+
 def test_the_uncertain_order_and_lost_replies(page, start_queue):
     server = start_queue()
     server.queue.score()

@@ -6,7 +6,7 @@ import { clearReport, discardChanges, isSaved, save } from "./correcting.js";
 import { byId, onShortcut, onSingleClick, say, setText, show } from "./dom.js";
 import { focusLabels } from "./labels.js";
 import { inBrowser, inTab } from "./memory.js";
-import { caption } from "./record.js";
+import { caption, sameItem } from "./record.js";
 import { isAdding } from "./search.js";
 import { namedUser } from "./session.js";
 import { canCorrect, mayTeach, question, sameQuestion, state, update } from "./state.js";
@@ -29,7 +29,7 @@ let isMoving = false;
 let wantsFocus = false;
 
 const hasQueue = () => mayTeach() && state.model.queue;
-const isHeld = () => Boolean(state.item) && state.item.position === latest?.item?.position;
+const isHeld = () => sameItem(state.item, latest?.item);
 // This tab has saved the record on show, whatever has been ticked since.
 const isDone = () => sameQuestion(state.saved?.question, question());
 
@@ -89,7 +89,7 @@ async function next() {
 
 function skip() {
   if (isMoving || state.pending > 0) return;
-  move(isHeld() && !isDone() ? { skip: state.item.position } : {});
+  move(isHeld() && !isDone() ? { skip: latest.item.position } : {});
 }
 
 export function renderQueue() {

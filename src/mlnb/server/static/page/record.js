@@ -78,9 +78,11 @@ export function fillBoxes({ text, record }) {
 }
 
 export const sameColumns = (a, b) => JSON.stringify([...(a.record?.keys() ?? [])]) === JSON.stringify([...(b.record?.keys() ?? [])]);
+// Not by position, since the server may be restarted with another file.
+export const sameItem = (a, b) => Boolean(a && b) && (a === b || (a.id === b.id && JSON.stringify(a.record) === JSON.stringify(b.record)));
 export const sameContent = (a, b) =>
   a.item || b.item
-    ? a.item?.position === b.item?.position && a.item.id === b.item.id
+    ? sameItem(a.item, b.item)
     : a.text === b.text && sameColumns(a, b) && [...(a.record ?? [])].every(([column, value]) => value === b.record.get(column));
 
 /** The content as /learn and /similar take it. */
