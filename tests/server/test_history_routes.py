@@ -108,3 +108,12 @@ def test_the_summary_counts_neither_reverted_nor_erased_changes(start, path):
     assert rows["label"] == [(BREAD, 2, 2, 2, 0, 1.0), (FISH, 1, 0, 0, 1, None), (TEA, 1, 1, 0, 0, 0.0)]
     assert reply["labels"][BREAD]["name"] == "Bread"
     assert client.get("/history/summary", params={"user": "bo"}).json()["all"][0]["share"] == 1
+
+
+def test_an_earlier_corrections_labels_are_no_suggestions(start, path):
+    client = start(path, learns=True)
+    teach(client, "ada", "a", [FISH], {BREAD: 0.9})
+    teach(client, "ada", "a", [FISH, TEA])
+    assert client.get("/history").json()["changes"][0]["suggested"] == {FISH: 1}
+    (row,) = client.get("/history/summary").json()["all"]
+    assert (row["corrections"], row["suggested"], row["accepted"]) == (1, 1, 0)

@@ -125,12 +125,15 @@ def acceptance(history: History, chosen: Selection) -> dict[str, list[Acceptance
     """By `week`, `user` and `label`, and for `all`: what became of the labels that were suggested.
 
     Only corrections count, and of those none that was reverted or erased, or has no record of suggestions.
+    Nor does one whose suggestions were only an earlier correction's labels.
     """
     counts = {by: defaultdict[str, Counter[str]](Counter) for by in ("all", "week", "user", "label")}
     for change in history.changes(chosen):
         if change.suggested is None or change.time is None or history.reverter_of(change.number):
             continue
         suggested, given = set(change.suggested), set(change.after or ())
+        if change.before is not None and suggested == set(change.before) and _was_pinned(history, change):
+            continue
         labels = {"suggested": suggested, "accepted": suggested & given, "added": given - suggested}
         own = {"corrections": 1} | {name: len(each) for name, each in labels.items()}
         for by, key in ("all", ""), ("week", f"{_local(change.time):%G-W%V}"), ("user", change.user):
@@ -141,6 +144,12 @@ def acceptance(history: History, chosen: Selection) -> dict[str, list[Acceptance
     summary = {by: [_acceptance_of(*each) for each in sorted(own.items())] for by, own in counts.items()}
     summary["label"].sort(key=lambda row: -row.corrections)
     return summary
+
+
+def _was_pinned(history: History, change: Change) -> bool:
+    """Whether the record had an exact correction, so that its suggestions were a person's labels."""
+    replaced = history.versions(change.removed or ()).values()
+    return any(each.document and each.document.is_exact for each in replaced)
 
 
 def _acceptance_of(key: str, count: Counter[str]) -> Acceptance:
