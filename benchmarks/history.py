@@ -165,7 +165,7 @@ def with_unsaved_changes(model: Path, records: Sequence[Correction]) -> Path:
 
 def with_a_journal(model: Path, records: Sequence[Correction]) -> Path:
     """The changes of `with_unsaved_changes`, each as an entry that version 0.2.0 would have written."""
-    entries: list[dict[str, Any]] = [{"version": 1, "id": "0" * 16}]
+    entries: list[dict[str, Any]] = [{"version": 1, "id": "0" * 16, "edition": "0", "folded": 0}]
     for documents, forget in _requests(records):
         keys = [f"{key:016x}" for key in id_keys_of(Strings.of(forget)).tolist()]
         entries += [{"documents": [each.to_json()], "forget": [], "names": {}} for each in documents]
