@@ -42,6 +42,11 @@ class RecordKeys(NamedTuple):
     def document_key(self) -> DocumentKey:
         return DocumentKey(self.id_key) if self.has_id else DocumentKey(self.content, self.id_key)
 
+    @property
+    def means_all_copies(self) -> bool:
+        """Whether it has neither an id nor a row number, and so names every document with its content."""
+        return not (self.has_id or self.id_key)
+
     def has_content_of(self, other: "RecordKeys") -> bool:
         """Under one id the same terms will do, since a retrained model may read further fields."""
         if self.content_key and self.content_key == other.content_key:

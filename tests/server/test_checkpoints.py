@@ -211,6 +211,42 @@ def test_a_link_follows_the_history_of_its_file_too():
     assert b"quuxitis" not in on_disk()
 
 
+@pytest.mark.parametrize("is_taught_again", [False, True])
+def test_a_server_erases_from_the_history_of_a_links_file_too(is_taught_again):
+    teach(direct := server(), "a", "quuxitis song", "fish")
+    direct.close()
+    os.symlink("tags.mlnb", "link.mlnb")
+    forget(live := server("link.mlnb"), "a")
+    if is_taught_again:
+        teach(live, "a", "quuxitis song", "bird")
+    live.close()
+    assert (b"quuxitis" in on_disk()) == is_taught_again
+    assert count(mlnb.load("link.mlnb")) == count(mlnb.load("tags.mlnb")) == 4 + is_taught_again
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_an_undone_text_is_erased_by_a_command_on_another_name(is_link):
+    undo(live := server(), teach(live, "a", "quuxitis song", "fish"))
+    live.close()
+    if is_link:
+        os.symlink("tags.mlnb", "link.mlnb")
+        assert run(["update", "link.mlnb", "--forget", "a"]) == 0
+    else:
+        assert run(["update", "tags.mlnb", "--forget", "a", "-o", "new.mlnb"]) == 0
+        mlnb.load(shutil.move("new.mlnb", "tags.mlnb"))
+    assert b"quuxitis" not in on_disk()
+
+
+def test_forgetting_again_finishes_what_a_full_disk_cut_short(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", disk_is_full)
+        assert run(["update", "tags.mlnb", "--forget", "r"]) == 1
+    assert b"robin" in on_disk()
+    assert run(["update", "tags.mlnb", "--forget", "typo"]) == 2
+    assert run(["update", "tags.mlnb", "--forget", "r"]) == 0
+    assert b"robin" not in on_disk()
+
+
 def test_a_clean_stop_leaves_the_model_whole():
     live = server()
     teach(live, "a", "oak song", "fish")

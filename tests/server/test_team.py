@@ -180,9 +180,14 @@ class Team:
         if self.draw.random() < 0.5:
             assert bool(self.teach(forget=[key], user=user).numbers) == self.plain.forget(user, key)
         else:
-            assert (self.command("update", "--forget", key, "--user", user) == 0) == self.plain.forget(
-                user, key
-            )
+            # It also finishes an erasure that the file still awaits.
+            in_file = key.encode() in self.path.read_bytes()
+            succeeds = self.command("update", "--forget", key, "--user", user) == 0
+            if self.plain.forget(user, key) or in_file:
+                assert succeeds
+            elif all(each.id != key for each in self.plain.changes):
+                assert not succeeds
+            assert key.encode() not in self.path.read_bytes()
 
     def do_checkpoint(self, _):
         self.live.checkpoint_if_due()

@@ -5,6 +5,7 @@ import lzma
 import os
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -138,6 +139,24 @@ def test_a_journals_erasure_ends_once_the_id_is_added_again(path):
     mlnb.load(path).update(again).save(path)
     mlnb.train(ROWS + again).save(path)
     assert mlnb.load(path).describe()["documents"] == 3
+
+
+@pytest.mark.parametrize("is_served_first", [False, True])
+def test_an_entry_that_a_copy_of_the_model_has_forgotten_is_erased(path, is_served_first):
+    mlnb.train(ROWS).save(path)
+    taught = [Correction("quuxitis", ["tree"], "gone"), Correction("elm leaf", ["tree"])]
+    write_journal(path, {"documents": taught})
+    # As version 0.2.0 left it: the model has had the entry, and owes nothing.
+    state = mlnb.load(path).update(forget=["gone"]).state
+    marks = {name: mark._replace(owed=()) for name, mark in state.history_marks.items()}
+    mlnb.Model(replace(state, history_marks=marks)).save(path.with_name("new"))
+    os.replace(path.with_name("new"), path)
+    assert "quuxitis" not in mlnb.history(path)["snippet"].to_pylist()
+    if is_served_first:
+        live_model(path).close()
+    mlnb.train(ROWS).save(path)
+    assert mlnb.load(path).describe()["documents"] == 3
+    assert b"quuxitis" not in on_disk(path.parent)
 
 
 def test_a_deleted_models_journal_stays_out_of_another_model(path, caplog):

@@ -23,6 +23,7 @@ from mlnb.threads import thread_count
 from mlnb.update.history.model_files import (
     followed,
     has_history,
+    names_of,
     open_to_read,
     open_to_teach,
     with_history,
@@ -152,8 +153,7 @@ def _standing_table(path: FilePath, chosen: Selection) -> pa.Table:
         raise UsageError(f"{path}: the model reads numbered features, which --current cannot export")
     if has_history(path) and (reason := why_uncorrectable(state)) is not None:
         raise ModelError(f"{path}: {reason}")
-    # A model follows the history of a link, and that of the file behind it.
-    for name in [os.path.realpath(path)] * os.path.islink(path) + [os.fspath(path)]:
+    for name in names_of(path):
         with open_to_read(state, name) as opened:
             held |= standing_versions(state, opened, {each.number for each in opened.changes(chosen)})
     documents = whole_records(list(held.values()))

@@ -83,6 +83,7 @@ class _Loaded:
 
     # The file's own path, since a link may be pointed elsewhere.
     path: str
+    is_link: bool
     origin: Origin
     # The store as it was in the file. Any edit gives another.
     file_store: DocumentStore
@@ -116,10 +117,13 @@ class _Loaded:
     def has_news(self) -> bool:
         return self.served.state.store is not self.file_store
 
+    @property
+    def needs_checkpoint(self) -> bool:
+        return self.has_news or self.is_untidy or self.schedule.first_forgetting < math.inf
+
     def is_checkpoint_due(self) -> bool:
         is_urgent = self.is_untidy or (self.has_news and is_rebuild_due(self.served.state))
-        has_work = self.has_news or self.is_untidy or self.schedule.first_forgetting < math.inf
-        return has_work and self.schedule.is_due(time.monotonic(), is_urgent)
+        return self.needs_checkpoint and self.schedule.is_due(time.monotonic(), is_urgent)
 
 
 class LiveModel:
@@ -171,7 +175,7 @@ class LiveModel:
                 if (mark := mark_of(loaded.served.state, history)) is None:
                     raise ModelError(f"{history.path}: {why_foreign(loaded.served.state, history)}")
                 with captured(logging.INFO) as messages:
-                    done = taught(loaded.served, history, mark, teaching)
+                    done = taught(loaded.served, history, mark, teaching, loaded.is_link)
             if max(done.numbers, default=0) > mark.number:
                 loaded.take(loaded.served.at(done.state, max(done.numbers)), done.erases)
         for change in ("added", "replaced", "forgotten"):
@@ -259,9 +263,8 @@ class LiveModel:
 
     def _save_or_warn(self) -> None:
         """For a file that goes out of service."""
-        loaded = self._loaded
         try:
-            if loaded.has_news or loaded.is_untidy or loaded.schedule.first_forgetting < math.inf:
+            if self._loaded.needs_checkpoint:
                 self._write(may_rebuild=False)
         except Exception as error:
             log.warning(f"{self._cause(error)}; the corrections are only in {history_path(self._path)}")
@@ -353,7 +356,7 @@ class LiveModel:
         )
         served = ServedModel(Model(state), summary, self._settings, LabelSearch(state.labels))
         schedule = CheckpointSchedule(self._waits, len(content) / 1e6, time.monotonic())
-        loaded = _Loaded(path, origin, state.store, schedule, served)
+        loaded = _Loaded(path, os.path.islink(self._path), origin, state.store, schedule, served)
         if (newer := with_history(state, self._path, origin.checksum, journal, 1)) is not state:
             loaded.take(served.at(newer), newer.store.must_erase)
         if self._learns:

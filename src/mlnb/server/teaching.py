@@ -23,6 +23,7 @@ from mlnb.update.history.lessons import (
     records_named,
     suggestions_in,
 )
+from mlnb.update.history.model_files import owing
 from mlnb.update.history.relabel import relabelling
 from mlnb.update.history.replay import caught_up, marked
 from mlnb.update.history.revert import enter_reverts, name_of
@@ -60,7 +61,9 @@ class Taught:
     unknown_ids: Sequence[str] = field(default_factory=list)
 
 
-def taught(served: ServedModel, history: History, mark: HistoryMark, teaching: Teaching) -> Taught:
+def taught(
+    served: ServedModel, history: History, mark: HistoryMark, teaching: Teaching, is_link: bool
+) -> Taught:
     """The model has all changes up to `mark`. An error leaves the transaction to be rolled back."""
     if teaching.revert:
         return _reverted(served.state, history, mark, teaching)
@@ -79,14 +82,16 @@ def taught(served: ServedModel, history: History, mark: HistoryMark, teaching: T
             own if given is None else given
             for given, own in zip(suggested, suggestions_in(predictions), strict=True)
         ]
-    lesson = lesson_of(before, after, changes, documents, suggested, teaching.user)
+    remembered = records_named(history, unknown_ids) if unknown_ids else {}
+    lesson = lesson_of(before, after, changes, documents, suggested, teaching.user, remembered.values())
     revisions = [teaching.revisions.get(places[step.place]) for step in lesson.steps]
     if (repeated := _check_revisions(history, lesson, revisions)) and not teaching.forget:
         return _unchanged(before, repeated, changes.ids)
-    remembered = records_named(history, unknown_ids) if unknown_ids else {}
-    lesson.erased_records = list(remembered.values())
     numbers = enter(history, lesson, mark.number)
-    has_forgotten = bool(lesson.erased or remembered)
+    has_forgotten = bool(lesson.erased)
+    if is_link:
+        # The file that it leads to may have a history of its own.
+        after = owing(after, [each.keys for each in lesson.erased])
     return Taught(
         marked(after, history, mark),
         numbers,

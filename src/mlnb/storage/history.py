@@ -25,7 +25,7 @@ _TABLES = {
         reverts INTEGER, withdrawn TEXT NOT NULL, removed TEXT, added TEXT NOT NULL)""",
     "versions": """(serial INTEGER PRIMARY KEY, record INTEGER NOT NULL, keys TEXT NOT NULL,
         status INTEGER NOT NULL, made INTEGER NOT NULL, changed INTEGER NOT NULL, is_taught INTEGER NOT NULL,
-        corrects TEXT, body TEXT)""",
+        corrects TEXT, basis TEXT NOT NULL, body TEXT)""",
     "links": "(record INTEGER, other INTEGER, PRIMARY KEY (record, other)) WITHOUT ROWID",
     "names": "(label TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID",
     "relabels": "(after INTEGER NOT NULL, targets TEXT NOT NULL)",
@@ -41,7 +41,7 @@ _INDEXES = {
     "erased_versions": "versions (changed) WHERE status = 2",
 }
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
-_VERSION_COLUMNS = "serial, keys, status, made, changed, is_taught, corrects, body"
+_VERSION_COLUMNS = "serial, keys, status, made, changed, is_taught, corrects, basis, body"
 
 
 class Status(enum.IntEnum):
@@ -62,6 +62,8 @@ class Version(NamedTuple):
     is_taught: bool = False
     # The serials of the training data's versions that it stands in for; None if a journal did not say.
     corrects: Sequence[int] | None = ()
+    # A hash of how the model read records. The keys of its content hold only where that is the same.
+    basis: str = ""
     # The rest is given by the history.
     serial: int = 0
     status: Status = Status.PAST
@@ -295,12 +297,12 @@ class History(Database):
             raise damaged(self.path) from None
 
     def _version_of(self, row: Sequence[Any]) -> Version:
-        serial, keys, status, made, changed, is_taught, corrects, body = row
+        serial, keys, status, made, changed, is_taught, corrects, basis, body = row
         body, keys = self._decoded(body), self._decoded(keys)
         self._check_keys([keys], len(RecordKeys._fields))
         document, terms = (None, None) if body is None else (Correction.of(body), body.get("terms"))
         own = RecordKeys._make(keys), document, terms, bool(is_taught), self._decoded(corrects)
-        return Version(*own, serial, Status(status), made, changed)
+        return Version(*own, str(basis), serial, Status(status), made, changed)
 
     def add_version(self, version: Version, status: Status, number: int) -> Version:
         """Keep a version that the change with this number brings."""
@@ -315,8 +317,8 @@ class History(Database):
             number,
             version.is_taught,
         )
-        row = [*values, _encoded(version.corrects), _encoded(body)]
-        serial = self.run("INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+        row = [*values, _encoded(version.corrects), version.basis, _encoded(body)]
+        serial = self.run("INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
         return version._replace(serial=serial or 0, status=status, made=number, changed=number)
 
     def set_status(self, versions: Iterable[Version], status: Status, number: int) -> None:

@@ -19,6 +19,7 @@ from mlnb.state import LabelTable, ModelState
 from mlnb.training.train import check_encoder, dev_of, names_from, training_batches
 from mlnb.update.checks import check_editable, checked
 from mlnb.update.edit import Edit
+from mlnb.update.store import ids_of
 from mlnb.update.vocabulary import canonical_merges, newer_vocabulary
 from mlnb.vocabulary import canonical_names
 
@@ -95,12 +96,17 @@ def edit_of(
     edit, unknown = checked(state, edit)
     remembered = in_history(unknown) if unknown else ()
     unknown = [name for name in unknown if name not in remembered]
-    if unknown and documents is None and not (edit.forget or remembered):
+    if unknown and documents is None and not (edit.forget or remembered or _await_erasure(state, unknown)):
         others = f", nor the other {len(unknown) - 1:,}" * (len(unknown) > 1)
         raise UsageError(f"nothing to forget: no document has the id {quoted(unknown[0])}{others}")
     if unknown:
         log.warning(f"no document has {len(unknown):,} of the ids to forget, such as {quoted(unknown[0])}")
     return edit
+
+
+def _await_erasure(state: ModelState, ids: Sequence[str]) -> bool:
+    """Whether one of these is forgotten, but may still be in the model's file, as after a full disk."""
+    return state.store.must_erase and not set(ids).isdisjoint(ids_of(state.store, state.store.removed))
 
 
 def _checking_file(batches: Iterable[Documents], check_file: Callable[[], None]) -> Iterator[Documents]:

@@ -115,6 +115,12 @@ def rows_with_ids(store: DocumentStore, keys: Keys) -> Longs:
     return rows[store.identities(rows).have(GIVEN_ID)] if len(rows) else rows
 
 
+def rows_with_numbers(store: DocumentStore, keys: Keys) -> Longs:
+    """The rows that were given no id, and have a row number with one of these hashes."""
+    rows = _live(store, _rows_having(store, "id_keys", keys))
+    return rows[~store.identities(rows).have(GIVEN_ID)] if len(rows) else rows
+
+
 def _rows_having(store: DocumentStore, field: str, keys: Keys) -> Longs:
     if not len(keys):
         return NO_ROWS
@@ -346,9 +352,8 @@ def _with_inherited_id(new: _Identity, replaced: Iterable[_Identity]) -> _Identi
 def _warn_of_row_numbers(store: DocumentStore, new: Identities, successors: Mapping[int, int]) -> None:
     is_added = new.have(GIVEN_ID)
     is_added[list(successors.values())] = False
-    found = _live(store, _rows_having(store, "id_keys", new.id_keys[is_added])).tolist()
-    rows = np.array([row for row in found if row not in successors], np.int64)
-    if len(rows := rows[~store.identities(rows).have(GIVEN_ID)]):
+    found = rows_with_numbers(store, new.id_keys[is_added]).tolist()
+    if len(rows := np.array([row for row in found if row not in successors], np.int64)):
         log.warning(
             f"{len(rows):,} of the ids, such as {quoted(ids_of(store, rows[:1])[0])}, are only row numbers"
             " in the model. Those rows have other texts and stay; to replace one, also forget its number"

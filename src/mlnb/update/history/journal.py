@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mlnb.corrections import Correction, DocumentKey, RecordKeys, batch_of
 from mlnb.errors import DataError, ModelError, UsageError
+from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.reporting import captured
 from mlnb.state import HistoryMark, ModelState
 from mlnb.storage.history import History, Version
@@ -18,9 +19,9 @@ from mlnb.text.words import string_keys
 from mlnb.training.blocks import block_of
 from mlnb.update.checks import with_canonical_labels
 from mlnb.update.edit import apply
-from mlnb.update.history.lessons import Lesson, Step, edit_of, enter
-from mlnb.update.history.versions import keys_in
-from mlnb.update.store import text_id
+from mlnb.update.history.lessons import Lesson, Step, edit_of, enter, erasures_of
+from mlnb.update.history.versions import as_read_by, basis_of, keys_in
+from mlnb.update.store import live_rows, text_id, why_uncorrectable
 
 # So many entries are replayed one by one, and give the very scores that the server gave. More are joined.
 _MOST_REPLAYED_APART = 100
@@ -138,28 +139,43 @@ def migrate(journal: Journal, history: History, state: ModelState) -> None:
     since = done["sequence"] if done and done["id"] == journal.id else -1
     if journal.id is None or since >= journal.sequence:
         return
-    requests = _requests_after(since, journal, state)
+    requests, first = _requests_after(since, journal, state), history.last_number + 1
     versions = iter(_versions_of([each for request in requests for each in request.documents], state))
     # An entry forgets a document by the hash of its id, of its content, or of its terms.
     known = dict[int, RecordKeys]()
     for request in requests:
         steps = [Step(next(versions), None) for _ in request.documents]
         erased = [RecordKeys(False, row_key, key, 0) for key, row_key in request.forget]
-        records = [known[key].record for key, _ in request.forget if key in known]
-        enter(history, Lesson("", steps, erased, records, request.names, time=None), 0)
+        erased += [known[key] for key, _ in request.forget if key in known]
+        enter(history, Lesson("", steps, erasures_of(state, erased), request.names, time=None), 0)
         for keys in (step.taught.keys for step in steps):
             known[keys.id_key if keys.has_id else keys.text_key] = keys
+    mark = state.history_marks.get(journal.id)
+    if mark is not None and mark.number >= journal.sequence and why_uncorrectable(state) is None:
+        enter(history, Lesson("", erased=_forgotten_elsewhere(state, history, first), time=None), 0)
     history.set_fact(
         "journal", {"id": journal.id, "sequence": journal.sequence, "number": history.last_number}
     )
 
 
+def _forgotten_elsewhere(state: ModelState, history: History, first: int) -> list[Version]:
+    """The corrections from this number on that the model lacks: a copy forgot them, and was moved back."""
+    with captured(logging.INFO):
+        read = as_read_by(state, history, (each for each in history.corrections() if each.made >= first))
+    # An entry without an id may have inherited one.
+    stored = state.store.identities(live_rows(state.store))
+    known = {*stored.id_keys[stored.have(GIVEN_ID)].tolist(), *stored.text_keys.tolist()}
+    lacking = (
+        each.keys for each in read.values() if known.isdisjoint([each.keys.record, each.keys.text_key])
+    )
+    return erasures_of(state, lacking)
+
+
 def _versions_of(documents: Sequence[Correction], state: ModelState) -> list[Version]:
     identities = block_of(batch_of(documents, state.schema), state.settings, with_unlabelled=True).identities
     assert identities is not None
-    return [
-        Version(keys, each, is_taught=True)
-        if each.id
-        else Version(keys._replace(id_key=0), each._replace(id=text_id(keys.content)), is_taught=True)
-        for each, keys in zip(documents, keys_in(identities), strict=True)
-    ]
+    versions = list[Version]()
+    for each, keys in zip(documents, keys_in(identities), strict=True):
+        own = (keys, each) if each.id else (keys._replace(id_key=0), each._replace(id=text_id(keys.content)))
+        versions.append(Version(*own, is_taught=True, basis=basis_of(state, keys)))
+    return versions

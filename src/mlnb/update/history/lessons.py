@@ -16,7 +16,7 @@ from mlnb.strings import Strings
 from mlnb.text.content import id_keys_of
 from mlnb.update.checks import checked
 from mlnb.update.edit import Changes, Edit, apply
-from mlnb.update.history.versions import Stored, relabelled, stored_at, version_of
+from mlnb.update.history.versions import Stored, basis_of, relabelled, stored_at, stored_records, version_of
 from mlnb.update.store import key_of_text_id
 
 # By label, its score.
@@ -39,9 +39,8 @@ class Lesson:
 
     user: str
     steps: Sequence[Step] = ()
-    # The keys of the documents that it forgot, and the records that only the history had.
-    erased: Sequence[RecordKeys] = ()
-    erased_records: Sequence[int] = ()
+    # From `erasures_of`.
+    erased: Sequence[Version] = ()
     # For the labels that it made.
     names: Mapping[str, str] = field(default_factory=dict)
     # By each label that it merged or dropped, the one that takes its place, or None.
@@ -99,8 +98,12 @@ def lesson_of(
     documents: Sequence[Correction],
     suggested: Sequence[Suggested | None],
     user: str,
+    remembered: Iterable[RecordKeys],
 ) -> Lesson:
-    """`documents` are the edit's corrections, and `suggested` has an entry for each."""
+    """`documents` are the edit's corrections, and `suggested` has an entry for each.
+
+    `remembered` are the records to forget that only the history had.
+    """
     (store, successors, rewritten), first = changes.upserted, before.store.rows
     replaced = defaultdict[int, list[tuple[Stored, Version]]](list)
     for stored in stored_at(store, np.array(sorted(row for row in successors if row < first), np.int64)):
@@ -124,7 +127,8 @@ def lesson_of(
     ]
     made = {label: after.labels.given_names_of(after.labels.find(label)) for label in changes.new_labels}
     names = {label: own[0] for label, own in made.items() if own and documents}
-    return Lesson(user, steps, erased_by(changes, before), (), names, changes.relabelled)
+    erased = erasures_of(before, [*erased_by(changes, before), *remembered])
+    return Lesson(user, steps, erased, names, changes.relabelled)
 
 
 def suggestions_in(predictions: PredictionBatch) -> list[Suggested]:
@@ -135,23 +139,41 @@ def suggestions_in(predictions: PredictionBatch) -> list[Suggested]:
 
 
 def erased_by(changes: Changes, before: ModelState) -> list[RecordKeys]:
-    return [each.keys for each in stored_at(before.store, changes.forgotten_rows)]
+    """The forgotten documents' keys. A row number, which a retraining moves, stays only to spare a copy."""
+    if not len(changes.forgotten_rows):
+        return []
+    gone = set(changes.forgotten_rows.tolist())
+    forgotten = [each.keys for each in stored_at(before.store, changes.forgotten_rows)]
+    return [
+        keys if keys.has_id or any(each.row not in gone for each in own) else keys._replace(id_key=0)
+        for keys, own in zip(forgotten, stored_records(before.store, forgotten), strict=True)
+    ]
 
 
-def records_named(history: History, ids: Sequence[str]) -> dict[str, int]:
-    """By those of these ids that the history has a text for, the key of the record."""
+def erasures_of(state: ModelState, forgotten: Iterable[RecordKeys]) -> list[Version]:
+    """What is left of these documents of the model."""
+    return [Version(keys, None, basis=basis_of(state, keys)) for keys in forgotten]
+
+
+def records_named(history: History, ids: Sequence[str]) -> dict[str, RecordKeys]:
+    """By those of these ids that the history has a text for, the keys by which to erase the record."""
     keys = zip(ids, id_keys_of(Strings.of(ids)).tolist(), strict=True)
     named = ((name, key) for name, id_key in keys for key in (id_key, key_of_text_id(name)) if key)
-    return {name: key for name, key in named if any(each.document for each in history.versions_of(key))}
+    return {
+        name: each.keys if each.keys.has_id else each.keys._replace(id_key=0)
+        for name, key in named
+        for each in history.versions_of(key)
+        if each.document
+    }
 
 
 def enter(history: History, lesson: Lesson, seen: int) -> range:
     """Write the lesson of a model that had the changes up to `seen`. Returns its changes' numbers."""
     # A model may be ahead of a history that came from a backup.
     first = number = max(history.last_number, seen) + 1
-    forgotten = defaultdict[int, list[RecordKeys]](list, {record: [] for record in lesson.erased_records})
-    for keys in lesson.erased:
-        forgotten[keys.record].append(keys)
+    forgotten = defaultdict[int, list[Version]](list)
+    for each in lesson.erased:
+        forgotten[each.keys.record].append(each)
     for record, own in forgotten.items():
         _enter_erasure(history, Change(number, first, lesson.time, lesson.user, "forget", record), own)
         number += 1
@@ -233,10 +255,10 @@ def labels_in(history: History, versions: Sequence[Version]) -> list[str] | None
     return sorted({label for each in documents if each for label in each.labels}) if versions else None
 
 
-def _enter_erasure(history: History, change: Change, forgotten: Sequence[RecordKeys]) -> None:
+def _enter_erasure(history: History, change: Change, forgotten: Sequence[Version]) -> None:
     """Erase the forgotten documents' versions and, unless a copy of the record stays, all its others."""
     own = [each for each in history.versions_of(change.record) if each.document]
-    rows = {each.id_key for each in forgotten if not each.has_id and each.id_key}
+    rows = {each.keys.id_key for each in forgotten if not each.keys.has_id and each.keys.id_key}
     copies = [
         each for each in own if rows and each.status is Status.STANDING and each.keys.id_key not in rows
     ]
@@ -246,11 +268,8 @@ def _enter_erasure(history: History, change: Change, forgotten: Sequence[RecordK
         if not any(each.status is Status.STANDING for each in others):
             erased += others
     known = {each.keys for each in erased}
-    erased += [
-        history.add_version(Version(keys, None), Status.ERASED, change.number)
-        for keys in forgotten
-        if keys not in known
-    ]
+    new = {each.keys: each for each in forgotten if each.keys not in known}
+    erased += [history.add_version(each, Status.ERASED, change.number) for each in new.values()]
     history.erase(erased, change.number)
-    withdrawn = {each.document_key for each in forgotten or [each.keys for each in own] if not each.has_id}
+    withdrawn = {each.keys.document_key for each in forgotten if not each.keys.has_id}
     history.add_change(change._replace(withdrawn=sorted(withdrawn), removed=[each.serial for each in erased]))

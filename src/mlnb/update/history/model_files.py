@@ -17,7 +17,7 @@ from mlnb.storage.journal import Journal, journal_path, read_journal
 from mlnb.storage.model_file import read_model_file
 from mlnb.storage.reading import read_state
 from mlnb.update.history.journal import labels_taught, migrate, replayed
-from mlnb.update.history.lessons import Lesson, enter, records_named
+from mlnb.update.history.lessons import Lesson, enter, erasures_of, records_named
 from mlnb.update.history.replay import (
     carried_over,
     caught_up,
@@ -32,9 +32,13 @@ from mlnb.update.history.versions import stored_records
 from mlnb.update.store import why_uncorrectable
 
 
+def names_of(path: FilePath) -> list[str]:
+    """The names whose histories a model follows: its own and, for a link, first that of its file."""
+    return [os.path.realpath(path)] * os.path.islink(path) + [os.fspath(path)]
+
+
 def _histories_of(path: FilePath, writes: bool) -> Iterator[History]:
-    """The history beside the name and, if that is a link, first the one beside the file that it leads to."""
-    for name in [os.path.realpath(path)] * os.path.islink(path) + [os.fspath(path)]:
+    for name in names_of(path):
         if (history := History.beside(name, writes)) is not None:
             with contextlib.closing(history):
                 yield history
@@ -86,9 +90,9 @@ def followed(state: ModelState, history: History, checksum: str) -> ModelState:
     return marked(state, history, mark)
 
 
-def records_remembered(path: FilePath, ids: Sequence[str]) -> dict[str, int]:
+def records_remembered(path: FilePath, ids: Sequence[str]) -> dict[str, RecordKeys]:
     """`records_named` for the histories of this model."""
-    found = dict[str, int]()
+    found = dict[str, RecordKeys]()
     for history in _histories_of(path, writes=False):
         with history.reading():
             found |= records_named(history, ids)
@@ -102,9 +106,10 @@ def owing(state: ModelState, erased: Sequence[RecordKeys]) -> ModelState:
         owed = [*mark.owed, *erased]
         # A record that has come back as it was is owed no longer.
         found = zip(owed, stored_records(state.store, owed), strict=True) if owed else ()
-        marks[name] = mark._replace(
-            owed=tuple(keys for keys, own in found if all(each.keys != keys for each in own))
+        left = (
+            keys for keys, own in found if not any(keys.means_all_copies or each.keys == keys for each in own)
         )
+        marks[name] = mark._replace(owed=tuple(left)) if owed else mark
     return state if marks == state.history_marks else replace(state, history_marks=marks)
 
 
@@ -117,11 +122,8 @@ def _with_erasures_entered(state: ModelState, history: History) -> ModelState:
     try:
         with history.writing():
             done = {each.keys.document_key for each in history.erasures(mark.number)}
-            enter(
-                history,
-                Lesson("", erased=[each for each in mark.owed if each.document_key not in done]),
-                mark.number,
-            )
+            owed = erasures_of(state, (each for each in mark.owed if each.document_key not in done))
+            enter(history, Lesson("", erased=owed), mark.number)
             state = replace(state, history_marks={**state.history_marks, history.id: mark._replace(owed=())})
         _scrub(history)
     except OutputError as error:
@@ -169,11 +171,10 @@ def open_to_read(state: ModelState, path: FilePath, is_copy: bool = False) -> It
             stack.callback(history.close)
             if found is not None:
                 found.copy_into(history)
+            state = state if why_uncorrectable(state) else replayed(state, journal, 1)
             with history.writing():
                 migrate(journal, history, state)
-            _with_erasures_entered(
-                state if why_uncorrectable(state) else replayed(state, journal, 1), history
-            )
+            _with_erasures_entered(state, history)
             stack.enter_context(history.reading())
         yield history
 
@@ -204,30 +205,37 @@ def prepared_for(path: FilePath, state: ModelState, lessons: Sequence[Lesson], t
     journal, is_deleted = read_journal(path), not os.path.exists(path)
     if journal.id in state.history_marks:
         state = replayed(state, journal, threads)
-    if journal.entries or any(each.steps or each.erased or each.erased_records for each in lessons):
+    if journal.entries or any(each.steps or each.erased for each in lessons):
         History.made_beside(path).close()
     for history in _histories_of(path, writes=True):
         is_own = history.path == history_path(path)
         if is_own and journal.entries:
+            # The entries were made for the model that is about to be replaced.
+            earlier = _state_in_file(path)
+            earlier = state if earlier is None else replayed(earlier, journal, threads)
             with history.writing():
                 if not history.last_number and is_deleted:
                     history.set_fact("sketch", sketch_of_labels(labels_taught(journal)))
-                migrate(journal, history, state)
+                migrate(journal, history, earlier)
         with history.reading():
             is_retrained = mark_of(state, history) is None
             is_foreign = is_retrained and not is_related(state, history, is_deleted)
-        if is_retrained and not is_deleted:
-            _enter_erasures_of_file(path, history)
+        # It may also owe erasures.
+        if is_retrained and (earlier := _state_in_file(path)) is not None:
+            _with_erasures_entered(earlier, history)
         if is_foreign:
             _set_aside(history, path)
         state = _with_lessons_entered(state, history, lessons if is_own else ())
     return state
 
 
-def _enter_erasures_of_file(path: FilePath, history: History) -> None:
-    """The model that is about to be replaced may owe some. A damaged one is replaced all the same."""
-    with contextlib.suppress(ModelError):
-        _with_erasures_entered(read_state(read_model_file(path)[0], os.fspath(path)), history)
+def _state_in_file(path: FilePath) -> ModelState | None:
+    """The model at `path`, unless there is none, it is damaged, or it takes no corrections."""
+    try:
+        state = read_state(read_model_file(path)[0], os.fspath(path))
+    except ModelError:
+        return None
+    return None if why_uncorrectable(state) else state
 
 
 def _with_lessons_entered(state: ModelState, history: History, lessons: Sequence[Lesson]) -> ModelState:
@@ -271,6 +279,7 @@ def tidy(path: FilePath, state: ModelState) -> None:
     """After the model was written to `path`: leave in the files beside it nothing that was erased."""
     try:
         for history in _histories_of(path, writes=True) if why_uncorrectable(state) is None else ():
+            _with_erasures_entered(state, history)
             with history.writing():
                 mark, migrated = mark_of(state, history), history.fact("journal")
                 history.set_fact("sketch", sketch_of(state))

@@ -4,7 +4,7 @@ import getpass
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from mlnb.corrections import Correction, corrections_in
+from mlnb.corrections import Correction, RecordKeys, corrections_in
 from mlnb.errors import UsageError
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
@@ -49,13 +49,10 @@ class Recorder:
     ) -> None:
         self._lessons, self._predict = lessons, predict
         self._user = None if user is None and lessons == NO_LESSONS else user_or_login(user)
-        self._documents, self._suggested, self._records = (
-            list[Correction](),
-            list[Suggested](),
-            dict[str, int](),
-        )
+        self._documents, self._suggested = list[Correction](), list[Suggested]()
+        self._records = dict[str, RecordKeys]()
 
-    def remembered(self, ids: Sequence[str]) -> dict[str, int]:
+    def remembered(self, ids: Sequence[str]) -> dict[str, RecordKeys]:
         """Those of these ids that the history has a text for. They will be erased."""
         if self._lessons.path is not None:
             self._records = records_remembered(self._lessons.path, ids)
@@ -74,11 +71,12 @@ class Recorder:
 
     def finish(self, before: ModelState, after: ModelState, changes: Changes) -> tuple[ModelState, Lessons]:
         if after.history_marks:
-            after = owing(after, erased_by(changes, before))
+            after = owing(after, [*erased_by(changes, before), *self._records.values()])
         if self._user is None or not (
             self._documents or changes.forgotten or self._records or changes.relabelled
         ):
             return after, self._lessons
-        lesson = lesson_of(before, after, changes, self._documents, self._suggested, self._user)
-        lesson.erased_records = list(self._records.values())
+        lesson = lesson_of(
+            before, after, changes, self._documents, self._suggested, self._user, self._records.values()
+        )
         return after, self._lessons._replace(unsaved=(*self._lessons.unsaved, lesson))

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from mlnb.arrays import Keys
+from mlnb.arrays import Keys, Longs
 from mlnb.corrections import DocumentKey
 from mlnb.errors import DataError, ModelError, UsageError, quoted
 from mlnb.reporting import captured, log
@@ -19,6 +19,7 @@ from mlnb.update.history.versions import (
     Stored,
     as_read_by,
     can_be_stored,
+    is_comparable,
     relabelled,
     rows_of,
     stored_at,
@@ -85,6 +86,8 @@ def _with_changes(state: ModelState, history: History, changes: Sequence[Change]
         each.keys.document_key for each in versions
     }
     rows = rows_with_keys(state.store, sorted(keys), may_have_moved=False)
+    if not state.store.examples[0].identities.content_keys.all():
+        rows = np.union1d(rows, _rows_known_by_terms(state, history, changes, keys))
     if erasures := [each for each in changes if each.action == "forget"]:
         gone = history.versions(serial for each in erasures for serial in each.removed or ())
         own = (
@@ -97,6 +100,17 @@ def _with_changes(state: ModelState, history: History, changes: Sequence[Change]
     return with_versions(state, history, rows, versions, any(each.action == "revert" for each in changes))
 
 
+def _rows_known_by_terms(
+    state: ModelState, history: History, changes: Sequence[Change], keys: Iterable[DocumentKey]
+) -> Longs:
+    """The rows of an older format that these keys mean, where the changes were made on a retrained model."""
+    removed = history.versions(serial for each in changes for serial in each.removed or ()).values()
+    terms = {each.keys.content_key: each.keys.text_key for each in removed if not each.is_taught}
+    meant = sorted(DocumentKey(terms[key], row_key) for key, row_key in keys if key in terms)
+    rows = rows_with_keys(state.store, meant, may_have_moved=False)
+    return rows[state.store.identities(rows).content_keys == 0]
+
+
 def carried_over(state: ModelState, history: History, until: int) -> tuple[ModelState, HistoryMark]:
     """A retrained model with what stands of the changes up to this number. Says what that is.
 
@@ -105,15 +119,20 @@ def carried_over(state: ModelState, history: History, until: int) -> tuple[Model
     if not until:
         return state, HistoryMark(0)
     with captured(logging.INFO):
-        erased = _rows_of_erased(state, [each for each in history.erasures() if each.changed <= until])
-        standing = [each for each in history.corrections() if each.changed <= until]
+        # One that was erased later can no longer be carried over, and so must take its original with it.
+        erasures = [each for each in history.erasures() if each.made <= until]
+        erased, unrecognised = _rows_of_erased(state, erasures)
+        standing = _corrections_at(history, until)
         corrections = [
             each for each in as_read_by(state, history, standing).values() if can_be_stored(each, state)
         ]
         behind = history.versions(serial for each in corrections for serial in each.corrects or ())
         originals = as_read_by(state, history, behind.values())
         every = [*corrections, *originals.values()]
-        found = stored_records(state.store, [each.keys for each in every])
+        found = stored_records(state.store, [each.keys for each in corrections])
+        for own in _like(state, list(originals.values())):
+            # Several records with an original's terms cannot be told apart.
+            found.append(own if len({row.keys.record for row in own}) == 1 else [])
         stored = {
             each.serial: [row for row in own if row.row not in erased]
             for each, own in zip(every, found, strict=True)
@@ -125,27 +144,50 @@ def carried_over(state: ModelState, history: History, until: int) -> tuple[Model
             rows = [row for version in known for row in stored[version.serial]]
             # A journal did not say what it corrected, and its exact corrections always held.
             is_trusted = each.corrects is None and each.document and each.document.is_exact
-            if is_trusted or all(_is_among(row, known, relabels) for row in rows):
+            if is_trusted or all(_is_among(row, known, relabels, state) for row in rows):
                 carried.append(each)
                 replaced += rows
                 lacking += () if rows else each.corrects or ()
             else:
                 overruled.append(each)
+            if not rows and any(_is_unrecognisable(version, state) for version in known[1:]):
+                unrecognised.add(each.keys.record)
         rows_out = np.union1d(rows_of(replaced), np.array(list(erased), np.int64))
         try:
             state = with_versions(state, history, rows_out, carried)
         except (DataError, UsageError) as error:
             raise ModelError(f"{history.path}: cannot apply the history: {error}") from None
     _report(history.path, len(carried), len(erased), overruled, len(standing) - len(corrections))
+    if unrecognised:
+        log.warning(
+            f"{history.path}: this model reads other columns or words, and so cannot find"
+            f" {len(unrecognised):,} erased or corrected records that had no id; if the training data still"
+            " has them, take them out of it"
+        )
     return state, HistoryMark(until, tuple(sorted(set(lacking))))
 
 
+def _corrections_at(history: History, number: int) -> list[Version]:
+    """The corrections that stood after the change with this number, but for those erased since."""
+    versions = {each.serial: each for each in history.corrections()}
+    serials = set(versions)
+    for change in history.changes(Selection(after=number), newest_first=True):
+        serials.difference_update(change.added)
+        serials.update(change.removed or ())
+    versions |= history.versions(serials.difference(versions))
+    stood = (versions[serial] for serial in sorted(serials.intersection(versions)))
+    return [each for each in stood if each.is_taught and each.document]
+
+
 def _is_among(
-    row: Stored, versions: Iterable[Version], relabels: Sequence[tuple[int, dict[str, str | None]]]
+    row: Stored,
+    versions: Iterable[Version],
+    relabels: Sequence[tuple[int, dict[str, str | None]]],
+    state: ModelState,
 ) -> bool:
     """Whether a training document is one of these. Its file may or may not have followed merged labels."""
     return any(
-        row.keys.has_content_of(each.keys)
+        _may_have_content_of(row, each, state)
         and set(each.document.labels) in map(set, (own, relabelled(own, each.made, relabels)))
         for each in versions
         if each.document is not None
@@ -153,17 +195,42 @@ def _is_among(
     )
 
 
+def _may_have_content_of(row: Stored, version: Version, state: ModelState) -> bool:
+    """For a document of the version's record. Where contents cannot be compared, that is enough."""
+    return row.keys.has_content_of(version.keys) or not is_comparable(version, state)
+
+
+def _is_unrecognisable(version: Version, state: ModelState) -> bool:
+    return not (version.keys.has_id or is_comparable(version, state))
+
+
+def _like(state: ModelState, versions: Sequence[Version]) -> list[list[Stored]]:
+    """Each version's `stored_records` or, if it had no id and other fields, the documents with its terms."""
+    found = stored_records(state.store, [each.keys for each in versions])
+    lost = [at for at, each in enumerate(versions) if not found[at] and _is_unrecognisable(each, state)]
+    by_terms = stored_records(state.store, [versions[at].keys._replace(content_key=0) for at in lost])
+    for at, own in zip(lost, by_terms, strict=True):
+        found[at] = own
+    return found
+
+
 def _named_and_erased(state: ModelState, erasures: Iterable[Version]) -> list[Stored]:
     """The same record stays out, and a new one with its id does not."""
-    named = [each.keys for each in erasures if each.keys.has_id]
-    found = zip(named, stored_records(state.store, named), strict=True)
-    return [each for keys, own in found for each in own if each.keys.has_content_of(keys)]
+    named = [each for each in erasures if each.keys.has_id]
+    found = zip(named, stored_records(state.store, [each.keys for each in named]), strict=True)
+    return [row for each, own in found for row in own if _may_have_content_of(row, each, state)]
 
 
-def _rows_of_erased(state: ModelState, erasures: Sequence[Version]) -> set[int]:
+def _rows_of_erased(state: ModelState, erasures: Sequence[Version]) -> tuple[set[int], set[int]]:
+    """The rows to keep out, and the erased records that the model may have under other keys."""
+    unnamed = [each for each in erasures if not each.keys.has_id]
+    keys, unrecognised = set[DocumentKey](), set[int]()
+    for each, own in zip(unnamed, _like(state, unnamed), strict=True):
+        keys |= {DocumentKey(row.keys.content, each.keys.id_key) for row in own} or {each.keys.document_key}
+        if not own and _is_unrecognisable(each, state):
+            unrecognised.add(each.keys.record)
     rows = {each.row for each in _named_and_erased(state, erasures)}
-    others = {each.keys.document_key for each in erasures if not each.keys.has_id}
-    return rows.union(rows_with_keys(state.store, sorted(others)).tolist())
+    return rows.union(rows_with_keys(state.store, sorted(keys)).tolist()), unrecognised
 
 
 def _report(path: str, carried: int, erased: int, overruled: Sequence[Version], unusable: int) -> None:
@@ -184,15 +251,19 @@ def _report(path: str, carried: int, erased: int, overruled: Sequence[Version], 
 
 def lift_erasures(state: ModelState, history: History, until: int) -> None:
     """End each erasure up to this number whose record has since been added to the model again."""
-    # A journal's erasure has only one key, which may be an id's.
-    erasures = [each for each in history.erasures() if each.keys.has_id or not each.keys.content_key]
-    erasures = [each for each in erasures if each.changed <= until]
+    erasures = [each for each in history.erasures() if each.changed <= until]
+    # Where a copy was spared, finding one says nothing. A journal's one key may be an id's, too.
+    whole = {each.keys.record for each in erasures if each.keys.means_all_copies}
+    erasures = [each for each in erasures if each.keys.has_id or each.keys.record in whole]
     rows = rows_with_keys(state.store, [DocumentKey(each.keys.record) for each in erasures])
-    stored = {each.keys.record: each.keys for each in stored_at(state.store, rows) if each.keys.has_id}
+    found = stored_at(state.store, rows)
+    stored = {row.keys.text_key: row for row in found if not row.keys.has_id}
+    stored |= {row.keys.record: row for row in found}
     for each in erasures:
-        now = stored.get(each.keys.record)
-        is_back = now is not None and (not each.keys.has_id or now.has_content_of(each.keys))
-        if is_back and not history.versions_of(each.keys.record, Status.STANDING):
+        row = stored.get(each.keys.record)
+        if row is None or history.versions_of(row.keys.record, Status.STANDING):
+            continue
+        if not each.keys.has_id or _may_have_content_of(row, each, state):
             history.set_status([each], Status.PAST, each.changed)
 
 

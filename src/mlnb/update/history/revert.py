@@ -96,8 +96,13 @@ class _Reverter:
         self._reverted_records.update(each.keys.record for each in (*ended, *restored) if in_model)
         for each in ended if in_model else ():
             read = self._read.get(each.serial, each)
-            held = [row.keys for row in self._stored.get(each.serial, ()) if row.holds(read)]
-            withdrawn.update(keys.document_key for keys in held or [read.keys])
+            rows = self._stored.get(each.serial, [])
+            held = [row.keys for row in rows if row.holds(read)]
+            if held and len(held) == len(rows):
+                # Without row numbers, which an older model may have otherwise.
+                withdrawn.update(DocumentKey(keys.record) for keys in held)
+            else:
+                withdrawn.update(keys.document_key for keys in held or [read.keys])
         stored = [
             label
             for each in ended

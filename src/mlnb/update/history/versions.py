@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb.arrays import Array, Longs, offsets_of
-from mlnb.corrections import Correction, RecordKeys, batch_of, corrections_in
+from mlnb.corrections import Correction, DocumentKey, RecordKeys, batch_of, corrections_in
 from mlnb.errors import DataError
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Identities
@@ -28,7 +29,17 @@ from mlnb.training.sums import add_counts
 from mlnb.update.checks import with_canonical_labels
 from mlnb.update.edit import Edit, counts_of_corrections
 from mlnb.update.overlay import patch, without_unused_labels
-from mlnb.update.store import ids_of, labels_of, restore, rows_with_contents, rows_with_ids, sample_weights_of
+from mlnb.update.store import (
+    ids_of,
+    labels_of,
+    restore,
+    rows_with_contents,
+    rows_with_ids,
+    rows_with_keys,
+    rows_with_numbers,
+    sample_weights_of,
+    text_id,
+)
 
 _TERM_TYPES = {"keys": "<u8", "counts": "<f4", "vector": "i1"}
 
@@ -76,23 +87,42 @@ def stored_records(store: DocumentStore, wanted: Sequence[RecordKeys]) -> list[l
     ids = np.array([each.id_key for each in wanted if each.has_id], np.uint64)
     contents = [key for each in wanted if not each.has_id for key in (each.content_key, each.text_key)]
     rows = np.union1d(rows_with_ids(store, ids), rows_with_contents(store, np.array(contents, np.uint64)))
-    found = defaultdict[tuple[bool, int], list[Stored]](list)
+    # An older format knows a document only by its terms: it may be the model's, or that of the wanted keys.
+    if terms := [DocumentKey(each.text_key) for each in wanted if not (each.has_id or each.content_key)]:
+        rows = np.union1d(rows, rows_with_keys(store, terms))
+    found, by_terms = defaultdict[tuple[bool, int], list[Stored]](list), defaultdict[int, list[Stored]](list)
     for each in stored_at(store, rows):
         found[each.keys.has_id, each.keys.record].append(each)
-    # An older format knows a document only by its terms.
-    return [
-        found[each.has_id, each.record] or found[False, each.text_key * (not each.has_id)] for each in wanted
-    ]
+        by_terms[each.keys.text_key] += [] if each.keys.has_id else [each]
+
+    def documents_of(keys: RecordKeys) -> list[Stored]:
+        if keys.has_id:
+            return found[True, keys.id_key]
+        if keys.content_key:
+            return found[False, keys.content_key] or found[False, keys.text_key]
+        return by_terms[keys.text_key]
+
+    return list(map(documents_of, wanted))
+
+
+def basis_of(state: ModelState, keys: RecordKeys) -> str:
+    """A hash of what these keys depend on: the model's columns and, without a key of content, its terms."""
+    columns = max(len(state.schema.texts), 1), sorted(state.schema.fields)
+    return f"{zlib.crc32(repr(columns).encode()):08x}{'' if keys.content_key else _reading_of(state)}"
+
+
+def is_comparable(version: Version, state: ModelState) -> bool:
+    """False if the model would give the very same record other keys of content, such as by a new column."""
+    return version.basis.startswith(basis_of(state, version.keys))
 
 
 def version_of(state: ModelState, store: DocumentStore, stored: Stored, given: Correction | None) -> Version:
     """`given` is a document with the same content. Without one, the stored terms are kept."""
     _, labels, name, is_exact, _, time, weight, _ = stored.document
+    basis = basis_of(state, stored.keys)
     if given is not None and state.is_text:
-        return Version(
-            stored.keys,
-            Correction(given.text, labels, name, is_exact, given.fields, time, weight, given.group),
-        )
+        document = Correction(given.text, labels, name, is_exact, given.fields, time, weight, given.group)
+        return Version(stored.keys, document, basis=basis)
     segment = int(store.starts.searchsorted(stored.row, "right")) - 1
     counts, examples, row = (
         store.segments[segment],
@@ -109,7 +139,7 @@ def version_of(state: ModelState, store: DocumentStore, stored: Stored, given: C
     }
     rest = {"spellings": counts.spellings.listed(examples.words[own]), "hash": int(examples.hashes[row])}
     document = stored.document._replace(text=examples.snippets[row])
-    return Version(stored.keys, document, {**terms, **rest, "reading": _reading_of(state)})
+    return Version(stored.keys, document, {**terms, **rest, "reading": _reading_of(state)}, basis=basis)
 
 
 def _reading_of(state: ModelState) -> str:
@@ -181,6 +211,7 @@ def with_versions(
     )
     if not (len(withdrawn) or versions):
         return state
+    versions = _renumbered(versions, state.store, withdrawn)
     documents, texts = _documents_of(versions), sum(each.terms is None for each in versions)
     names = history.names(state.labels.lacking({label for each in documents for label in each.labels}))
     new = counts_of_corrections(state, [batch_of(documents[:texts], state.schema)] if texts else [])
@@ -204,6 +235,38 @@ def with_versions(
         left = {label for own in labels_of(state.store, withdrawn) for label in own}
         after = without_unused_labels(after, history.names(left))
     return replace(after, format_version=None)
+
+
+def _renumbered(versions: Sequence[Version], store: DocumentStore, withdrawn: Longs) -> list[Version]:
+    """The versions, of which those without an id have the row numbers that they have in this model.
+
+    A retraining moves rows, and an old number would name another record to whoever forgets by it.
+    """
+    if all(each.keys.has_id for each in versions):
+        return list(versions)
+    # By the key of its terms, and then by the hash of its row number, each row that makes way.
+    vacated = defaultdict[int, dict[int, Stored]](dict)
+    for row in stored_at(store, withdrawn):
+        if row.keys.id_key and not row.keys.has_id:
+            vacated[row.keys.text_key][row.keys.id_key] = row
+    moved = [
+        place
+        for place, each in enumerate(versions)
+        if not each.keys.has_id and vacated[each.keys.text_key].pop(each.keys.id_key, None) is None
+    ]
+    numbers = np.array([key for place in moved if (key := versions[place].keys.id_key)], np.uint64)
+    taken = set(store.identities(rows_with_numbers(store, numbers)).id_keys.tolist()) if len(numbers) else ()
+    renumbered = list(versions)
+    for place in moved:
+        keys, document = versions[place][:2]
+        assert document is not None
+        if free := vacated[keys.text_key]:
+            row = free.pop(next(iter(free)))
+            keys, document = keys._replace(id_key=row.keys.id_key), document._replace(id=row.document.id)
+        elif keys.id_key in taken:
+            keys, document = keys._replace(id_key=0), document._replace(id=text_id(keys.content))
+        renumbered[place] = versions[place]._replace(keys=keys, document=document)
+    return renumbered
 
 
 def _counts_of_terms(state: ModelState, versions: Sequence[Version], path: str) -> Counts:
