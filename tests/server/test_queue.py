@@ -118,6 +118,17 @@ def test_the_place_survives_a_restart_with_a_longer_file_in_another_order(path, 
         }
 
 
+def test_a_reviewed_id_with_other_content_is_reviewed_again(path):
+    with serve(path) as server:
+        work_through(server, "a")
+    with serve(path, [*ROWS[:4], {"id": "n5", "text": "smoked cod"}]) as server:
+        assert (item := ask(server, "a")["item"])["id"] == "n5"
+        undo = save(server, item)["undo"]
+        assert next_id(server, "a") is None
+        assert server.post("/learn", json=undo).is_success
+        assert next_id(server, "a") == "n5"
+
+
 def test_people_on_two_servers_never_get_the_same_record_or_its_copy(path):
     rows = [{"id": f"n{number}" * (number % 2), "text": f"dough batch{number}"} for number in range(24)]
     rows += rows + [{"id": "", "text": f" dough   batch{number}"} for number in range(24)]

@@ -102,15 +102,14 @@ class _Standing:
         return ~((self._corrections > 0) | self.is_erased | self.is_skipped)
 
     def follow_changes(self, history: History) -> None:
-        erased, rows = [], self._file.rows
+        erased = []
         for serial, keys, status in versions_changed(history, self.number):
             for row in self._corrected.pop(serial, ()):
                 self._corrections[row] -= 1
             if status is Status.ERASED:
                 erased.append(keys)
             elif status is Status.STANDING:
-                # A record without an id takes that of a stored one with its content.
-                self._corrected[serial] = [rows[key] for key in {keys.record, keys.content} if key in rows]
+                self._corrected[serial] = self._file.rows_corrected_by(keys)
                 for row in self._corrected[serial]:
                     self._corrections[row] += 1
         if erased:

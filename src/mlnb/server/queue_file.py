@@ -62,6 +62,16 @@ class QueueFile:
     def documents(self, rows: Longs) -> Documents:
         return _as_sent([from_json(each)["record"] for each in self._items.listed(rows)], self._schema)
 
+    def rows_corrected_by(self, keys: RecordKeys) -> list[int]:
+        """The records with this correction's content, and its id or none."""
+        # A record without an id takes that of a stored one with its content.
+        rows = [self.rows[keys.content]] if keys.content in self.rows else []
+        if keys.has_id and (row := self.rows.get(keys.id_key)) is not None:
+            own = self._identities
+            queued = keys._replace(text_key=int(own.text_keys[row]), content_key=int(own.content_keys[row]))
+            rows += [row] * keys.has_content_of(queued)
+        return rows
+
     def among(self, erased: Sequence[RecordKeys]) -> Bools:
         """Which records have the content of one of these, or its id and its words."""
         contents = np.array([each.content for each in erased], np.uint64)
