@@ -113,7 +113,29 @@ def test_the_summary_counts_neither_reverted_nor_erased_changes(start, path):
 def test_an_earlier_corrections_labels_are_no_suggestions(start, path):
     client = start(path, learns=True)
     teach(client, "ada", "a", [FISH], {BREAD: 0.9})
-    teach(client, "ada", "a", [FISH, TEA])
+    teach(client, "bo", "a", [FISH, TEA])
     assert client.get("/history").json()["changes"][0]["suggested"] == {FISH: 1}
     (row,) = client.get("/history/summary").json()["all"]
     assert (row["corrections"], row["suggested"], row["accepted"]) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("suggested", [{BREAD: 0.9}, None])
+def test_a_save_that_its_user_repeats_or_amends_counts_once(start, path, exact, suggested):
+    client = start(path, learns=True)
+
+    def counts_after(labels, user="ada", text="knead the dough"):
+        document = {"id": "a", "text": text, "labels": labels, "suggested": suggested, "exact": exact}
+        reply = client.post("/learn", json={"user": user, "documents": [document]}).json()
+        return counts(), reply
+
+    def counts():
+        (row,) = client.get("/history/summary").json()["all"]
+        return row["corrections"], row["suggested"], row["accepted"], row["added"]
+
+    assert [counts_after([BREAD, TEA])[0] for _ in range(2)] == [(1, 1, 1, 1)] * 2
+    amended, reply = counts_after([FISH])
+    assert amended == (1, 1, 0, 1)
+    client.post("/learn", json=reply["undo"]).raise_for_status()
+    assert counts() == (1, 1, 1, 1)
+    assert counts_after([BREAD], text="yeast and flour")[0] == (2, 2, 2, 1)

@@ -125,13 +125,19 @@ def acceptance(history: History, chosen: Selection) -> dict[str, list[Acceptance
     """By `week`, `user` and `label`, and for `all`: what became of the labels that were suggested.
 
     Only corrections count, and of those none that was reverted or erased, or has no record of suggestions.
-    Nor does one whose suggestions were only an earlier correction's labels.
+    Nor does one whose suggestions were only an earlier correction's labels. One user's successive corrections
+    of a record count as the first, with the labels of the last.
     """
     counts = {by: defaultdict[str, Counter[str]](Counter) for by in ("all", "week", "user", "label")}
-    for change in history.changes(chosen):
+    # By a change's number, the labels to which its user amended it.
+    amended = dict[int, set[str]]()
+    for change in history.changes(chosen, newest_first=True):
         if change.suggested is None or change.time is None or history.reverter_of(change.number):
             continue
-        suggested, given = set(change.suggested), set(change.after or ())
+        suggested, given = set(change.suggested), amended.pop(change.number, set(change.after or ()))
+        if (earlier := _amended_by(history, change)) is not None:
+            amended[earlier] = given
+            continue
         if change.before is not None and suggested == set(change.before) and _was_pinned(history, change):
             continue
         labels = {"suggested": suggested, "accepted": suggested & given, "added": given - suggested}
@@ -144,6 +150,17 @@ def acceptance(history: History, chosen: Selection) -> dict[str, list[Acceptance
     summary = {by: [_acceptance_of(*each) for each in sorted(own.items())] for by, own in counts.items()}
     summary["label"].sort(key=lambda row: -row.corrections)
     return summary
+
+
+def _amended_by(history: History, change: Change) -> int | None:
+    """The number of the same user's correction of the same content, if this one replaced just that."""
+    if len(change.removed or ()) != 1:
+        return None
+    old, *new = history.versions([*(change.removed or ()), *change.added]).values()
+    if not (old.is_taught and all(old.keys.has_content_of(each.keys) for each in new)):
+        return None
+    earlier = history.change(old.made)
+    return old.made if earlier and earlier.user == change.user and earlier.suggested is not None else None
 
 
 def _was_pinned(history: History, change: Change) -> bool:
