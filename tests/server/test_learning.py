@@ -101,8 +101,10 @@ def test_a_stale_change_gets_409_and_erases_nobodys_work(learner):
         refused = learner.post("/learn", json={"user": user, "documents": [mine | other]})
         assert "'ada' has changed the record 'shared'" in refusal(refused, 409)
         assert [refused.json()["change"]] == first["changes"]
-    learn(learner, mine | {"labels": [FISH], "revision": first["changes"][0]}, user="bo")
-    assert "'bo' has changed its record since" in refusal(learner.post("/learn", json=first["undo"]), 409)
+    second = learn(learner, mine | {"labels": [FISH], "revision": first["changes"][0]}, user="bo")
+    refused = learner.post("/learn", json=first["undo"])
+    assert "'bo' has changed its record since" in refusal(refused, 409)
+    assert [refused.json()["change"]] == second["changes"]
     assert answer(learner, text)["labels"] == [FISH]
 
 

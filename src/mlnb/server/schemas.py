@@ -238,12 +238,12 @@ class ProblemDetails(BaseModel):
     title: str
     detail: str = Field(description="What went wrong, for a person to read.")
     change: int | None = Field(
-        default=None, description="For a stale `revision`, the later change. That revision overrules it."
+        default=None, description="With 409, the record's latest change. That revision overrules it."
     )
 
 
 class Conflict(HTTPException):
-    """The refusal of a document whose record has a change later than its revision."""
+    """The refusal of a stale document, or of a revert. `change` is the record's latest."""
 
     def __init__(self, detail: str, change: int) -> None:
         super().__init__(409, detail)

@@ -146,10 +146,12 @@ def _reverted(before: ModelState, history: History, mark: HistoryMark, teaching:
     changes = list(history.changes(Selection(teaching.revert)))
     if missing := set(teaching.revert).difference(each.number for each in changes):
         raise HTTPException(422, f"revert: there is no change {min(missing)}")
-    outcomes = enter_reverts(before, history, mark, changes, teaching.user)
-    for change, reverter, reason in outcomes:
+    # Read first, since a refusal rolls back the reverts that came before it.
+    latest = {each.number: (history.last_change_of(each.record) or each).number for each in changes}
+    for change, reverter, reason in enter_reverts(before, history, mark, changes, teaching.user):
         if reverter is None:
-            raise HTTPException(409, f"change {change.number} stays, and nothing has changed: {reason}")
+            detail = f"change {change.number} stays, and nothing has changed: {reason}"
+            raise Conflict(detail, latest[change.number])
     return _caught_up(before, history, mark)
 
 
