@@ -95,6 +95,14 @@ def test_notations_are_found_and_the_exact_one_comes_first(catalogue):
     assert short(labels_found(catalogue, "64", 10)) == ["bread", "fish"]
 
 
+def test_a_label_is_found_by_its_notation_and_name_together(catalogue):
+    for text in "64.1 bread", "bread 64.1", "64.1 br":
+        assert short(labels_found(catalogue, text, 10)) == ["bread"]
+    assert labels_found(catalogue, "64.2 bread", 10) == []
+    (found,) = catalogue.get("/labels", params={"q": "64.1 bröd", "language": "sv"}).json()["labels"]
+    assert found["label"] == K + "bread"
+
+
 def test_labels_are_found_and_described_in_a_language(catalogue):
     bread = {"label": K + "bread", "name": "bröd", "notation": "64.1", "broader": ["mat"]}
     assert catalogue.get("/labels?q=brod&language=sv").json() == {"labels": [bread], "exact": None}

@@ -7,7 +7,7 @@ import unicodedata
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -49,21 +49,31 @@ def _has_starts(name: str, starts: Sequence[str]) -> bool:
     return True
 
 
+def _after_notation(notation: str, names: str) -> str:
+    name = names.partition("\t")[0]
+    return f"{notation} {name}" if notation and name else ""
+
+
 class _NameList:
     """The names of the labels from `first` on, shortest first, as the lines of one string.
 
     Without a language's `tag` they are the labels themselves, all their usual names, and their notations.
+    A first name also stands after its notation, as the page and the reports show it.
     """
 
     def __init__(self, table: LabelTable, first: int, tag: str) -> None:
         count = len(table.by_id)
         labels, scheme = table.by_id.slice(first, count), table.scheme
+        notations = None if scheme is None else scheme.notations_of(labels)
+        names: Strings | None
         if tag and scheme:
-            columns = [scheme.shown_in(tag, labels, Strings.blank(len(labels)))]
+            names = scheme.shown_in(tag, labels, Strings.blank(len(labels)))
+            columns: list[Iterable[str]] = [names]
         else:
             names = table.all_names and table.all_names.slice(first, count)
-            notations = None if scheme is None else scheme.notations_of(labels)
             columns = [labels, *filter(None, [names, notations])]
+        if names and notations:
+            columns.append(map(_after_notation, notations, names))
         # By length, without a sort, which would hold the GIL throughout.
         by_length: dict[int, tuple[io.StringIO, array[int]]] = defaultdict(
             lambda: (io.StringIO(), array("i"))
