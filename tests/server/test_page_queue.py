@@ -80,6 +80,8 @@ def test_a_queue_is_worked_through_by_keyboard_alone(new_tab, start_queue):
     shows(page, "d")
     page.locator("#undo").press("Enter")
     settled(page, "It is back in the queue.")
+    expect(page.locator("#counts")).to_have_text("1 of 4 done · 1 skipped")
+    expect(page.locator("#queue-status")).to_be_empty()
     press(page, "Control+k")
     shows(page, "c")
     press(page, "Control+Enter")
@@ -195,8 +197,8 @@ def test_records_on_a_phone_with_a_token_behind_a_reverse_proxy(page, start_queu
         page.reload()
         page.get_by_role("button", name="Undo: Record N1").click()
         expect(page.locator("#undo-status")).to_contain_text("Undone.")
-        page.get_by_role("button", name="Take a record").click()
         shows(page, "N1")
+        expect(page.locator("#counts")).to_have_text("0 of 1 done")
     server.headers["Authorization"] = f"Bearer {'c' * 24}"
     change = changes_of(server)[-1]
     assert (change["user"], change["after"]) == ("Cy", ["queue=billing", "team=west"])

@@ -75,7 +75,7 @@ class QueueProgress(BaseModel):
     total: int = Field(description="The distinct records, without those that were erased.")
     done: int
     skipped: int
-    held: int = Field(description="With the caller's own.")
+    held: int = Field(description="Those that others hold, and the caller's item.")
 
 
 class NextReply(BaseModel):
@@ -192,6 +192,8 @@ class ReviewQueue:
             chosen = self._first(is_open & ~is_held, asked.order)
             # The last one that was saved stays the holder's, so that an undo does not hand it to another.
             drop_holds(history, list(own.values())[1:])
+        # One that an undo has opened again waits for its holder, and is not "with others".
+        is_held[list(own)] = False
         if chosen is not None:
             add_hold(history, Hold(int(file.keys[chosen]), holder, now + self._hold_seconds))
             is_held[chosen] = True

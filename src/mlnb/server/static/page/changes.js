@@ -85,6 +85,7 @@ export async function takeBack(model, change, onWait) {
   } catch (error) {
     if (error.status !== CONFLICT || !(await readChange(model, change.number)).change?.reverted_by) throw error;
   }
+  state.undos++;
   if (state.saved?.question.model === model && state.saved.id === change.id) update({ saved: null });
 }
 

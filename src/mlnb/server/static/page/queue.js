@@ -23,6 +23,7 @@ addEventListener("pageshow", () => inTab.set("holder", ""));
 let latest = null;
 let startedFor = null;
 let moves = 0;
+let undos = 0;
 // The server knows a holder by its name too, so a new name must wait for a reload.
 let user = null;
 let isMoving = false;
@@ -74,6 +75,9 @@ async function renew() {
   update();
 }
 
+/** Takes a record, unless that would displace something on show. */
+const moveIfIdle = () => inTab.get("paused") || state.item || caption(question()) || move();
+
 async function next() {
   if (isMoving || !canCorrect()) return;
   if (!state.item) {
@@ -98,8 +102,13 @@ export function renderQueue() {
     [startedFor, latest, isMoving] = [wanted, null, false];
     moves++;
     say("queue-status", "");
-    // After all parts are drawn, since it may need the box for the name. It displaces nothing that is on show.
-    if (wanted !== null && !inTab.get("paused")) queueMicrotask(() => caption(question()) || move());
+    // After all parts are drawn, since it may need the box for the name.
+    if (wanted !== null) queueMicrotask(moveIfIdle);
+  }
+  // An undo changes the counts, and may put a record back into a queue that was empty.
+  if (undos !== state.undos && !state.pending) {
+    undos = state.undos;
+    if (wanted !== null && !isMoving) queueMicrotask(state.item ? renew : moveIfIdle);
   }
   const hasItem = Boolean(state.item);
   show("queue", hasQueue());

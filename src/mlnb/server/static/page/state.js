@@ -25,6 +25,8 @@ export const state = {
   pending: 0,
   // Grows whenever the history may have changed.
   edition: 0,
+  // How many changes this tab has taken back.
+  undos: 0,
 };
 
 const renderers = [];
