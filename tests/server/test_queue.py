@@ -122,7 +122,8 @@ def test_a_reviewed_id_with_other_content_is_reviewed_again(path):
     with serve(path) as server:
         work_through(server, "a")
     with serve(path, [*ROWS[:4], {"id": "n5", "text": "smoked cod"}]) as server:
-        assert (item := ask(server, "a")["item"])["id"] == "n5"
+        item = ask(server, "a")["item"]
+        assert item["id"] == "n5"
         undo = save(server, item)["undo"]
         assert next_id(server, "a") is None
         assert server.post("/learn", json=undo).is_success
