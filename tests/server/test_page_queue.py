@@ -135,6 +135,69 @@ def test_a_saved_record_stays_done_while_its_ticks_are_changed(page, start_queue
     assert not [url for url in asked if url.endswith("/queue/next")]
 
 
+def test_undoing_a_second_save_leaves_the_first(page, start_queue):
+    visit(page, start_queue())
+    shows(page, "a")
+    press(page, "Control+s")
+    settled(page, "Saved 1 label.")
+    box(page, "Fish").check()
+    press(page, "Control+s")
+    settled(page, "Saved 2 labels.")
+    page.locator("#undo").press("Enter")
+    settled(page, "Undone. Its earlier labels stand.")
+    expect(page.locator("#next")).to_have_text("Next")
+    expect(page.locator("#counts")).to_have_text("1 of 4 done")
+    page.locator("#undo").press("Enter")
+    settled(page, "It is back in the queue.")
+    expect(page.locator("#counts")).to_have_text("0 of 4 done")
+    expect(page.locator("#queue-status")).to_be_empty()
+
+
+def test_a_save_that_was_taken_back_elsewhere_can_be_made_again(page, start_queue):
+    server = start_queue()
+    visit(page, server)
+    shows(page, "a")
+    press(page, "Control+s")
+    settled(page, "Saved 1 label.")
+    server.post("/learn", json={"user": "Bo", "revert": [1]}).raise_for_status()
+    press(page, "Control+Enter")
+    expect(page.locator("#next")).to_have_text("Save and next")
+    expect(page.locator("#counts")).to_have_text("0 of 4 done")
+    shows(page, "a")
+    press(page, "Control+Enter")
+    shows(page, "b")
+    assert changes_of(server)[0]["after"] == [BREAD]
+
+
+def test_saving_and_going_on_from_the_search_box_loses_nothing_typed(page, start_queue):
+    server, search = start_queue(), page.locator("#search")
+    visit(page, server)
+    shows(page, "a")
+    search.fill("fihs")
+    press(page, "Control+Enter")
+    settled(page, "Not saved, because a label could not be added.")
+    search.fill("FISH")
+    expect(page.locator("#matches .match")).to_have_text(["Fish"])
+    press(page, "Control+Enter")
+    shows(page, "b")
+    assert [each["after"] for each in changes_of(server)] == [[BREAD, FISH]]
+
+
+def test_a_skip_after_a_lost_save_puts_nothing_aside(page, start_queue):
+    visit(page, start_queue())
+    shows(page, "a")
+    lose_reply(page)
+    press(page, "Control+Enter")
+    settled(page, "may or may not have been saved")
+    expect(page.locator("#status")).to_have_text("Found your unsaved choices.")
+    page.get_by_role("button", name="Discard changes").click()
+    expect(page.locator("#status")).to_be_empty()
+    press(page, "Control+k")
+    shows(page, "b")
+    page.get_by_role("button", name="Undo: Record a").click()
+    expect(page.locator("#counts")).to_have_text("0 of 4 done")
+
+
 def test_another_files_record_in_the_same_row_gets_none_of_the_ticks(page, start_queue):
     server = start_queue(rows=[{"text": TEXTS["a"]}])
     visit(page, server)

@@ -173,8 +173,10 @@ class ReviewQueue:
         if asked.again:
             drop_skips(history, file.keys[self._followed(history).is_skipped].tolist())
         for row in [row for row in own if asked.skip and file.item(row)["position"] == asked.skip]:
-            add_skip(history, own[row].record)
-            drop_holds(history, [own.pop(row)])
+            # It may have been saved by a request whose reply was lost. An undo must then put it back.
+            if self._followed(history).is_open[row]:
+                add_skip(history, own[row].record)
+                drop_holds(history, [own.pop(row)])
         standing = self._followed(history)
         is_open, is_held = standing.is_open, np.zeros(len(file), np.bool_)
         for each in holds:

@@ -8,7 +8,7 @@ import { isWide } from "./explanation.js";
 import { inBrowser } from "./memory.js";
 import { chooseModel, loadModels } from "./models.js";
 import { caption, drawItem, fillBoxes, sameColumns } from "./record.js";
-import { isAnswered, passing, question, sameLabels, sameQuestion, state, update } from "./state.js";
+import { isAnswered, passing, question, sameQuestion, state, update } from "./state.js";
 import { counted } from "./wording.js";
 
 // The server's limit, in code points.
@@ -18,8 +18,10 @@ const RANKING = { threshold: 0.01, min_labels: 10, max_labels: 1000 };
 const INVITATION = byId("empty").textContent;
 
 let underWay = new AbortController();
-// The labels that were ticked when the status said how many were found.
+// The `choices` of the moment when the status said what was found.
 let announced = null;
+
+const choices = () => JSON.stringify([hasChanges(), [...ticked().keys()].sort()]);
 
 /** Asks about what the form holds, in place of any question under way. */
 export async function ask({ needsText = true } = {}) {
@@ -105,7 +107,7 @@ function showAnswer(answer) {
   update({ answer, isAsking: false, picked: keepsPick ? state.picked : first, ...(!isRepeat && { showsAll: false, threshold: null }) });
   const found = hasChanges() ? "Found your unsaved choices." : `Found ${counted(passing().length, "label")}.`;
   say("status", isAnswered() ? found : "");
-  announced = [...ticked().keys()];
+  announced = choices();
 }
 
 function staleness() {
@@ -120,7 +122,7 @@ export function renderQuestion() {
   const { answer, isAsking } = state;
   const note = staleness();
   drawItem(state.item);
-  if (announced && !(answer && sameLabels(announced, [...ticked().keys()]))) {
+  if (announced && !(answer && announced === choices())) {
     announced = null;
     say("status", "");
   }

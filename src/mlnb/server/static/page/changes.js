@@ -78,15 +78,18 @@ export async function correct(model, correction, { names = [], attempts, onWait 
   }
 }
 
-/** Takes a change back. That succeeds too if it was taken back already, as by an attempt whose reply was lost. */
+/** Takes a change back, and gives the reply. Without one it was taken back already, as by an attempt whose reply was lost. */
 export async function takeBack(model, change, onWait) {
+  let reply;
   try {
-    await learn(model, { revert: [change.number] }, onWait);
+    reply = await learn(model, { revert: [change.number] }, onWait);
   } catch (error) {
     if (error.status !== CONFLICT || !(await readChange(model, change.number)).change?.reverted_by) throw error;
   }
   state.undos++;
-  if (state.saved?.question.model === model && state.saved.id === change.id) update({ saved: null });
+  const { saved } = state;
+  if (saved?.question.model === model && saved.id === change.id) update({ saved: saved.number === change.number ? saved.earlier : null });
+  return reply;
 }
 
 const OUTCOMES = {

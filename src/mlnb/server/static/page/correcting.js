@@ -41,7 +41,7 @@ export function renderCorrecting() {
   show("undo", Boolean(last), "save");
 
   // "Saved" must not stand under ticks that have changed since, nor outlast an undo from the history.
-  if (!pending && !report?.isError && (hasChanges() || (report?.saved && !state.saved))) report = null;
+  if (!pending && !report?.isError && (hasChanges() || (report?.saved && report.saved !== state.saved))) report = null;
   const told = isInConflict && !pending ? currentDraft().conflict : report;
   const subject = told && !(canCorrect() && sameQuestion(told.about, answer)) ? `“${excerpt(caption(told.about))}”: ` : "";
   say("save-status", told ? subject + told.message : hasChanges() ? "Not saved yet." : "", Boolean(told?.isError));
@@ -75,7 +75,8 @@ async function send(draft, labels, rows) {
     const reply = await correct(model, correction, { names, attempts, onWait });
     const [question, [id], [number]] = [{ model, text, record, item }, reply.ids, reply.changes];
     Object.assign(draft, { conflict: null, revision: number ?? revision, isSaved: sameLabels([...draft.ticked.keys()], labels) });
-    if (number !== undefined) state.saved = { question, labels, id, number };
+    const last = sameQuestion(state.saved?.question, question) ? state.saved : null;
+    if (number !== undefined) state.saved = { question, labels, id, number, earlier: last?.number === number ? last.earlier : last };
     rememberQuestion(id, question);
     report = { about: draft, message: describe(draft, labels, reply), isError: number === undefined, saved: state.saved };
     return number !== undefined;
@@ -109,9 +110,9 @@ function undo() {
   inTurn(async () => {
     tell(question, "Undoing…");
     try {
-      await takeBack(question.model, saved, (message) => tell(question, message));
+      const reply = await takeBack(question.model, saved, (message) => tell(question, message));
       dropSavedDrafts();
-      tell(question, question.item ? "Undone. It is back in the queue." : "Undone.");
+      tell(question, reply?.replaced > 0 ? "Undone. Its earlier labels stand." : question.item ? "Undone. It is back in the queue." : "Undone.");
     } catch (error) {
       tell(question, failureOf(error, "undo"), true);
     }

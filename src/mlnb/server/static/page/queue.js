@@ -4,6 +4,7 @@ import { call } from "./api.js";
 import { open } from "./asking.js";
 import { clearReport, discardChanges, isSaved, save } from "./correcting.js";
 import { byId, onShortcut, onSingleClick, say, setText, show } from "./dom.js";
+import { dropSavedDrafts } from "./drafts.js";
 import { focusLabels } from "./labels.js";
 import { inBrowser, inTab } from "./memory.js";
 import { caption, sameItem } from "./record.js";
@@ -49,6 +50,11 @@ async function move(options = {}) {
     const reply = await request(options);
     if (own !== moves) return;
     if (options.skip !== undefined) discardChanges();
+    // Its save has been taken back elsewhere.
+    if (sameItem(reply.item, state.saved?.question.item)) {
+      state.saved = null;
+      dropSavedDrafts();
+    }
     latest = reply;
     const { held, skipped } = reply.progress;
     say("queue-status", reply.item ? "" : held > 0 ? "No record is free." : skipped > 0 ? "Only skipped records are left." : "Every record is done.");

@@ -107,7 +107,8 @@ function newOptions(text, found) {
   const { schema } = state.answer;
   const named = targetOf(text, schema);
   const possible = named === null ? questionsOf(schema).map((target) => [target, text]) : [[named, text.slice(named.length + 1).trim()]];
-  const exists = (wanted) => found.some(({ label, name }) => label === wanted || name === wanted);
+  const plain = (name) => name.toLowerCase().replace(/[\s_-]+/g, " ");
+  const exists = (wanted) => found.some(({ label, name }) => [label, name].map(plain).includes(plain(wanted)));
   return possible
     .filter(([target]) => target !== null || !state.model.closed_vocabulary)
     .filter(([target, name]) => name && !exists(target === null ? name : `${target}=${name}`))
@@ -185,9 +186,14 @@ input.addEventListener("input", () => {
 });
 input.addEventListener("keydown", (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (event.isComposing || event.ctrlKey || event.metaKey || !(step || event.key === "Enter" || event.key === "Escape")) return;
-  event.preventDefault();
+  if (event.isComposing || !(step || event.key === "Enter" || event.key === "Escape")) return;
   const text = cleaned(input.value);
+  if (event.ctrlKey || event.metaKey) {
+    // The queue is about to save and go on, which would lose what was typed.
+    if (event.key === "Enter" && text && state.item) searched === text && active >= 0 ? choose(options[active]) : track(addBest(text));
+    return;
+  }
+  event.preventDefault();
   if (event.key === "Escape") options.length > 0 ? close() : clear();
   // The list may still be that of fewer letters.
   else if (searched !== text) step || !text ? search() : track(addBest(text));

@@ -19,7 +19,7 @@ export const state = {
   // The label whose explanation is open.
   picked: null,
   showsAll: false,
-  // This tab's last save: {question, labels, id, number}.
+  // This tab's last save: {question, labels, id, number, earlier}. `earlier` is its own that it replaced.
   saved: null,
   // How many saves and undos are under way.
   pending: 0,
