@@ -108,7 +108,7 @@ def _rows_known_by_terms(
     terms = {each.keys.content_key: each.keys.text_key for each in removed if not each.is_taught}
     meant = sorted(DocumentKey(terms[key], row_key) for key, row_key in keys if key in terms)
     rows = rows_with_keys(state.store, meant, may_have_moved=False)
-    return rows[state.store.identities(rows).content_keys == 0]
+    return rows[np.flatnonzero(state.store.identities(rows).content_keys == 0)]
 
 
 def carried_over(state: ModelState, history: History, until: int) -> tuple[ModelState, HistoryMark]:
