@@ -118,6 +118,69 @@ def test_one_more_column_keeps_corrections_in_and_erased_records_out(has_ids, mo
     assert stored() == [("1", "oak", "fish"), ("2", "pike", "tree"), ("4", "elm", "tree")]
 
 
+def with_ids(rows):
+    return [row | {"id": f"r{number}"} for number, row in enumerate(rows, 1)]
+
+
+@pytest.mark.parametrize("had_ids", [False, True])
+def test_an_erased_record_stays_out_when_the_ids_come_or_go(had_ids):
+    train(with_ids(ROWS) if had_ids else ROWS)
+    update(forget=["r3" if had_ids else "3"])
+    for _ in range(2):
+        train(ROWS if had_ids else with_ids(ROWS))
+        assert words() == ["elm", "oak", "pike"]
+        assert b"robin" not in on_disk()
+
+
+def test_an_erasure_takes_only_its_own_copy_when_the_ids_go():
+    train(with_ids(rows := [*ROWS, ROWS[2]]))
+    update(forget=["r3"])
+    train(rows)
+    assert words() == ["elm", "oak", "pike", "robin"]
+
+
+def test_erasing_a_taught_text_spares_the_record_with_an_id_and_that_content():
+    train(with_ids(ROWS))
+    taught = teach(live := live_model(), None, "robin song", "fish")
+    forget(live, *taught.ids)
+    live.close()
+    train(with_ids(ROWS))
+    assert ("r3", "robin", "bird") in stored()
+
+
+def test_a_correction_replaces_its_record_when_the_ids_go():
+    train(with_ids(ROWS))
+    update(with_ids(ROWS)[2] | {"labels": "fish"}, replace=True)
+    train(ROWS)
+    assert [each for each in stored() if "robin" in each] == [("r3", "robin", "fish")]
+    mlnb.revert("tags.mlnb", change=1)
+    assert [each for each in stored() if "robin" in each] == [("r3", "robin", "bird")]
+
+
+@pytest.mark.parametrize("rows", [[FIRST, *ROWS], [*ROWS[:2], ROWS[3]]], ids=["moved", "gone"])
+def test_the_id_that_the_history_lists_erases_that_record_after_rows_have_moved(rows):
+    train(ROWS)
+    update(ROWS[2] | {"labels": "fish"}, replace=True)
+    assert mlnb.history("tags.mlnb")["id"].to_pylist() == ["3"]
+    train(rows)
+    before, (name,) = words(), mlnb.history("tags.mlnb")["id"].to_pylist()
+    assert mlnb.history("tags.mlnb", id=name)["number"].to_pylist() == [1]
+    update(forget=[name])
+    assert words() == [word for word in before if word != "robin"]
+    assert b"robin" not in on_disk()
+    assert not mlnb.history("tags.mlnb", id=name).num_rows
+
+
+def test_an_erased_correction_stays_out_although_its_row_had_moved_and_a_copy_was_spared():
+    train(ROWS)
+    update(ROWS[2] | {"labels": "fish"}, replace=True)
+    train([FIRST, *ROWS])
+    update(ROWS[2])
+    update(forget=["4"])
+    train([FIRST, *ROWS])
+    assert "fish" not in [labels for _, word, labels in stored() if word == "robin"]
+
+
 def test_training_warns_of_records_that_it_cannot_find_under_other_columns(caplog):
     train(ROWS)
     update(ROWS[0] | {"labels": "fish"}, replace=True, forget=["3"])

@@ -5,10 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
+import numpy as np
+
 from mlnb.errors import UsageError
 from mlnb.model.label_descriptions import DescribedLabel, describe_labels
 from mlnb.state import ModelState
 from mlnb.storage.history import Change, History, Selection
+from mlnb.strings import Strings
+from mlnb.text.content import id_keys_of
+from mlnb.update.history.versions import keys_in
+from mlnb.update.store import key_of_text_id, rows_with_ids, rows_with_numbers, text_id, why_uncorrectable
 
 Moment = str | date | None
 
@@ -77,7 +83,9 @@ def _seconds_of(name: str, moment: Moment, is_end: bool) -> float | None:
         ) from None
 
 
-def listed(history: History, changes: Sequence[Change], with_texts: bool) -> list[ListedChange]:
+def listed(
+    state: ModelState, history: History, changes: Sequence[Change], with_texts: bool
+) -> list[ListedChange]:
     """The changes as they are shown. With `with_texts`, those that have a text give its opening."""
     rows = [
         ListedChange(
@@ -86,20 +94,43 @@ def listed(history: History, changes: Sequence[Change], with_texts: bool) -> lis
             time=None if each.time is None else _local(each.time).isoformat(timespec="seconds"),
             user=each.user,
             action=each.action,
-            id=each.id,
+            id=name,
             before=each.before,
             after=each.after,
             suggested=None if each.suggested is None else dict(each.suggested),
             reverts=each.reverts,
             reverted_by=history.reverter_of(each.number),
         )
-        for each in changes
+        for each, name in zip(changes, _ids_today(state, changes), strict=True)
     ]
     for row, change in zip(rows, changes, strict=True) if with_texts else ():
         for version in history.versions([*change.added, *(change.removed or ())][:1]).values():
             if change.id is not None and version.document is not None:
                 row.text = version.document.text[:_SNIPPET_CHARACTERS]
     return rows
+
+
+def _ids_today(state: ModelState, changes: Sequence[Change]) -> list[str | None]:
+    """A row number gives way to the content's hash once it has moved: forgetting by it would hit another."""
+    ids = [each.id for each in changes]
+    keys = id_keys_of(Strings.of(name or "" for name in ids)).tolist()
+    numbered = [
+        place
+        for place, each in enumerate(changes)
+        if each.id and keys[place] != each.record and not key_of_text_id(each.id)
+    ]
+    if not numbered or why_uncorrectable(state):
+        return ids
+    store, wanted = state.store, np.array([keys[place] for place in numbered], np.uint64)
+    rows = np.union1d(rows_with_ids(store, wanted), rows_with_numbers(store, wanted))
+    named = defaultdict[int, set[int]](set)
+    for own in keys_in(store.identities(rows)) if len(rows) else ():
+        # An older format has no key of content, and so none to list instead.
+        named[own.id_key].add(own.record if own.has_id else own.content_key)
+    for place in numbered:
+        if named[keys[place]] not in ({changes[place].record}, {0}):
+            ids[place] = text_id(changes[place].record)
+    return ids
 
 
 def _local(seconds: float) -> datetime:

@@ -92,6 +92,8 @@ def _why_none(opened: History, chosen: Selection) -> str:
         users = opened.users()
         named = [*map(quoted, users[:_USERS_NAMED])] + ["..."] * (len(users) > _USERS_NAMED)
         return f"no change is by {quoted(chosen.user)}; the users are {', '.join(named)}"
+    if any(opened.changes(chosen, limit=1)):
+        return "none of the chosen changes counts in a summary"
     return "no change meets all the conditions"
 
 
@@ -122,7 +124,7 @@ def _attributes(rows: Sequence[Any], **types: pa.DataType) -> dict[str, pa.Array
 
 
 def _change_table(state: ModelState, opened: History, chosen: Selection) -> pa.Table:
-    rows = listed(opened, list(opened.changes(chosen)), with_texts=True)
+    rows = listed(state, opened, list(opened.changes(chosen)), with_texts=True)
     descriptions = _descriptions(state, opened, labels_named_in(rows))
     columns = _attributes(
         rows, number=_NUMBER, request=_NUMBER, time=_TEXT, user=_TEXT, action=_TEXT, id=_TEXT

@@ -110,8 +110,9 @@ def _reading(live: LiveModel) -> Iterator[History]:
 def _changes(live: LiveModel, asked: ChangeQuery, with_texts: bool) -> ChangeList:
     chosen = asked.selection()._replace(before=asked.before)
     with _reading(live) as history:
-        rows = listed(history, list(history.changes(chosen, True, asked.limit)), with_texts)
-        labels = described(live.served.state, history, labels_named_in(rows), asked.language)
+        state = live.served.state
+        rows = listed(state, history, list(history.changes(chosen, True, asked.limit)), with_texts)
+        labels = described(state, history, labels_named_in(rows), asked.language)
     return ChangeList.model_validate({"changes": rows, "labels": labels})
 
 

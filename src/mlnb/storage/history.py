@@ -121,7 +121,10 @@ class Selection(NamedTuple):
 _CONDITIONS = Selection._make(
     [
         "number IN (SELECT value FROM json_each(?))",
-        *("user = ?", "time >= ?", "time < ?", "id = ?", "number > ?", "number < ?"),
+        *("user = ?", "time >= ?", "time < ?"),
+        # A record without an id also goes by the hash of its content.
+        "id NOT NULL AND ? IN (id, printf('text-%016x', record))",
+        *("number > ?", "number < ?"),
     ]
 )
 

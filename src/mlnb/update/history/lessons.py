@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -45,6 +45,8 @@ class Lesson:
     names: Mapping[str, str] = field(default_factory=dict)
     # By each label that it merged or dropped, the one that takes its place, or None.
     relabelled: Mapping[str, str | None] = field(default_factory=dict)
+    # The erased records that had an exact correction, whose row number may have moved since.
+    unpinned: Container[int] = ()
     time: float | None = field(default_factory=time.time)
     # The ids of the histories that have it, since a model may be saved twice.
     entered_in: set[str] = field(default_factory=set)
@@ -128,7 +130,9 @@ def lesson_of(
     made = {label: after.labels.given_names_of(after.labels.find(label)) for label in changes.new_labels}
     names = {label: own[0] for label, own in made.items() if own and documents}
     erased = erasures_of(before, [*erased_by(changes, before), *remembered])
-    return Lesson(user, steps, erased, names, changes.relabelled)
+    forgotten = stored_at(before.store, changes.forgotten_rows)
+    unpinned = {each.keys.record for each in forgotten if each.document.is_exact}
+    return Lesson(user, steps, erased, names, changes.relabelled, unpinned)
 
 
 def suggestions_in(predictions: PredictionBatch) -> list[Suggested]:
@@ -175,7 +179,8 @@ def enter(history: History, lesson: Lesson, seen: int) -> range:
     for each in lesson.erased:
         forgotten[each.keys.record].append(each)
     for record, own in forgotten.items():
-        _enter_erasure(history, Change(number, first, lesson.time, lesson.user, "forget", record), own)
+        change = Change(number, first, lesson.time, lesson.user, "forget", record)
+        _enter_erasure(history, change, own, record in lesson.unpinned)
         number += 1
     # Within one lesson, documents that are not exact may be copies of each other.
     for step in lesson.steps:
@@ -255,13 +260,13 @@ def labels_in(history: History, versions: Sequence[Version]) -> list[str] | None
     return sorted({label for each in documents if each for label in each.labels}) if versions else None
 
 
-def _enter_erasure(history: History, change: Change, forgotten: Sequence[Version]) -> None:
+def _enter_erasure(history: History, change: Change, forgotten: Sequence[Version], was_pinned: bool) -> None:
     """Erase the forgotten documents' versions and, unless a copy of the record stays, all its others."""
     own = [each for each in history.versions_of(change.record) if each.document]
     rows = {each.keys.id_key for each in forgotten if not each.keys.has_id and each.keys.id_key}
-    copies = [
-        each for each in own if rows and each.status is Status.STANDING and each.keys.id_key not in rows
-    ]
+    # An exact correction replaced all copies, so no other version of the record stands beside it.
+    standing = [each for each in own if each.status is Status.STANDING and not was_pinned]
+    copies = [each for each in standing if rows and each.keys.id_key not in rows]
     erased = [each for each in own if not copies or each.keys.id_key in rows]
     for record in () if copies else history.linked(change.record):
         others = [each for each in history.versions_of(record) if each.document]

@@ -1,6 +1,7 @@
 """Bringing a model up to its history: repeating the changes that it lacks, or carrying corrections over."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -10,6 +11,7 @@ import numpy as np
 from mlnb.arrays import Keys, Longs
 from mlnb.corrections import DocumentKey
 from mlnb.errors import DataError, ModelError, UsageError, quoted
+from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.reporting import captured, log
 from mlnb.state import HistoryMark, ModelState
 from mlnb.storage.history import Change, History, Selection, Status, Version
@@ -26,7 +28,7 @@ from mlnb.update.history.versions import (
     stored_records,
     with_versions,
 )
-from mlnb.update.store import rows_with_keys
+from mlnb.update.store import rows_with_contents, rows_with_keys
 
 # So many requests are repeated one by one, and give the very scores that the server gave. More are joined.
 _MOST_REPEATED_APART = 100
@@ -138,10 +140,15 @@ def carried_over(state: ModelState, history: History, until: int) -> tuple[Model
             for each, own in zip(every, found, strict=True)
         }
         carried, replaced, lacking, overruled = list[Version](), list[Stored](), list[int](), list[Version]()
-        relabels = history.relabels()
+        relabels, twins = history.relabels(), _across_ids(state, [each for each in every if each.keys.has_id])
         for each in corrections:
             known = [each, *(originals[serial] for serial in each.corrects or () if serial in originals)]
             rows = [row for version in known for row in stored[version.serial]]
+            # A copy with other labels may be another record's, and so overrules nothing.
+            copies = (row for version in known for row in twins.get(version.serial, ()))
+            rows += [
+                row for row in copies if row.row not in erased and _is_among(row, known, relabels, state)
+            ]
             # A journal did not say what it corrected, and its exact corrections always held.
             is_trusted = each.corrects is None and each.document and each.document.is_exact
             if is_trusted or all(_is_among(row, known, relabels, state) for row in rows):
@@ -214,6 +221,30 @@ def _like(state: ModelState, versions: Sequence[Version]) -> list[list[Stored]]:
     return found
 
 
+def _across_ids(state: ModelState, versions: Sequence[Version]) -> dict[int, list[Stored]]:
+    """By serial, the documents with a version's content, if the training data has lost or gained its ids."""
+    have_ids = np.concatenate([each.identities.have(GIVEN_ID) for each in state.store.examples])
+    kinds = {bool(have_ids.any()), bool(have_ids.all())}
+    versions = [each for each in versions if each.keys.content_key and each.keys.has_id not in kinds]
+    keys = np.array([each.keys.content_key for each in versions], np.uint64)
+    found = defaultdict[int, list[Stored]](list)
+    for row in stored_at(state.store, rows_with_contents(state.store, keys)):
+        found[row.keys.content_key].append(row)
+    return {each.serial: found[each.keys.content_key] for each in versions}
+
+
+def _erased_across_ids(state: ModelState, erasures: Sequence[Version]) -> set[int]:
+    """One copy stands for an erased document, unless all were erased."""
+    # A text that was only ever taught says nothing of a record with an id and the same content.
+    taught = {each.keys.record for each in erasures if each.is_taught and not each.corrects}
+    meant = {each.keys: each for each in erasures if each.keys.has_id or each.keys.record not in taught}
+    copies, rows = _across_ids(state, list(meant.values())), set[int]()
+    for keys, each in meant.items():
+        left = [row.row for row in copies.get(each.serial, ()) if row.row not in rows]
+        rows.update(left if keys.means_all_copies else left[:1])
+    return rows
+
+
 def _named_and_erased(state: ModelState, erasures: Iterable[Version]) -> list[Stored]:
     """The same record stays out, and a new one with its id does not."""
     named = [each for each in erasures if each.keys.has_id]
@@ -229,7 +260,7 @@ def _rows_of_erased(state: ModelState, erasures: Sequence[Version]) -> tuple[set
         keys |= {DocumentKey(row.keys.content, each.keys.id_key) for row in own} or {each.keys.document_key}
         if not own and _is_unrecognisable(each, state):
             unrecognised.add(each.keys.record)
-    rows = {each.row for each in _named_and_erased(state, erasures)}
+    rows = {each.row for each in _named_and_erased(state, erasures)} | _erased_across_ids(state, erasures)
     return rows.union(rows_with_keys(state.store, sorted(keys)).tolist()), unrecognised
 
 
