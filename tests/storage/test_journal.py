@@ -159,6 +159,40 @@ def test_an_entry_that_a_copy_of_the_model_has_forgotten_is_erased(path, is_serv
     assert b"quuxitis" not in on_disk(path.parent)
 
 
+def test_loading_erases_from_the_journal_what_the_model_forgot_under_another_name(path):
+    mlnb.train(ROWS).save(path)
+    write_journal(
+        path, {"documents": [Correction("quuxitis", ["tree"], "gone"), Correction("elm", ["tree"])]}
+    )
+    mlnb.load(path).update(forget=["gone"]).save(path.with_name("new"))
+    os.replace(path.with_name("new"), path)
+    for _ in range(2):
+        assert mlnb.load(path).describe()["documents"] == 3
+        assert b"quuxitis" not in on_disk(path.parent)
+    assert [each["text"] for each in mlnb.history(path, current=True).to_pylist()] == ["elm"]
+
+
+def texts_and_labels(path):
+    store = mlnb.load(path).state.store
+    rows = stored_at(store, live_rows(store))
+    return [store.id_and_snippet(each.row)[1] for each in rows], [each.document.labels for each in rows]
+
+
+@pytest.mark.parametrize("is_served_first", [False, True])
+@pytest.mark.parametrize("has_id", [False, True])
+def test_an_entry_without_an_id_is_erased_through_its_released_model(has_id, is_served_first, tmp_path):
+    path = record.unpack("0.2.0", "accurate", tmp_path)
+    texts, labels = texts_and_labels(path)
+    named = [Correction("Quuxitis spreads", labels[0], "q")] * has_id
+    write_journal(path, {"documents": [*named, Correction("quuxitis spreads", labels[1])]})
+    if is_served_first:
+        live_model(path).close()
+    mlnb.load(path).update(forget=mlnb.history(path)["id"].to_pylist()[-1:]).save(path)
+    assert b"uuxitis" not in on_disk(tmp_path)
+    mlnb.train(texts, labels, calibrate=False, threads=1).save(path)
+    assert mlnb.load(path).describe()["documents"] == len(texts)
+
+
 def test_a_deleted_models_journal_stays_out_of_another_model(path, caplog):
     journalled_model(path)
     path.unlink()

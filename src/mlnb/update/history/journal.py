@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from mlnb.corrections import Correction, DocumentKey, RecordKeys, batch_of
 from mlnb.errors import DataError, ModelError, UsageError
 from mlnb.naive_bayes.examples import GIVEN_ID
 from mlnb.reporting import captured
-from mlnb.state import HistoryMark, ModelState
+from mlnb.state import NO_ROWS, HistoryMark, ModelState
 from mlnb.storage.history import History, Version
 from mlnb.storage.journal import Entry, Journal
 from mlnb.strings import Strings
@@ -20,8 +22,8 @@ from mlnb.training.blocks import block_of
 from mlnb.update.checks import with_canonical_labels
 from mlnb.update.edit import apply
 from mlnb.update.history.lessons import Lesson, Step, edit_of, enter, erasures_of
-from mlnb.update.history.versions import as_read_by, basis_of, keys_in
-from mlnb.update.store import live_rows, text_id, why_uncorrectable
+from mlnb.update.history.versions import as_read_by, basis_of, keys_in, stored_at
+from mlnb.update.store import live_rows, rows_with_contents, text_id, why_uncorrectable
 
 # So many entries are replayed one by one, and give the very scores that the server gave. More are joined.
 _MOST_REPLAYED_APART = 100
@@ -140,8 +142,9 @@ def migrate(journal: Journal, history: History, state: ModelState) -> None:
     if journal.id is None or since >= journal.sequence:
         return
     requests, first = _requests_after(since, journal, state), history.last_number + 1
-    versions = iter(_versions_of([each for request in requests for each in request.documents], state))
-    # An entry forgets a document by the hash of its id, of its content, or of its terms.
+    taught = _versions_of([each for request in requests for each in request.documents], state)
+    versions = iter(_with_inherited_ids(taught, state))
+    # By the hash of an id, which is all that an entry says of the record that it forgets.
     known = dict[int, RecordKeys]()
     for request in requests:
         steps = [Step(next(versions), None) for _ in request.documents]
@@ -149,13 +152,31 @@ def migrate(journal: Journal, history: History, state: ModelState) -> None:
         erased += [known[key] for key, _ in request.forget if key in known]
         enter(history, Lesson("", steps, erasures_of(state, erased), request.names, time=None), 0)
         for keys in (step.taught.keys for step in steps):
-            known[keys.id_key if keys.has_id else keys.text_key] = keys
+            if keys.has_id:
+                known[keys.id_key] = keys
+            else:
+                # The journal's own model knows the record only by its terms.
+                history.link(keys.record, keys.text_key)
     mark = state.history_marks.get(journal.id)
     if mark is not None and mark.number >= journal.sequence and why_uncorrectable(state) is None:
         enter(history, Lesson("", erased=_forgotten_elsewhere(state, history, first), time=None), 0)
     history.set_fact(
         "journal", {"id": journal.id, "sequence": journal.sequence, "number": history.last_number}
     )
+
+
+def _with_inherited_ids(versions: Sequence[Version], state: ModelState) -> Iterator[Version]:
+    """On its own model, an entry without an id took that of the record with its terms."""
+    terms = np.array([each.keys.text_key for each in versions if not each.keys.has_id], np.uint64)
+    rows = NO_ROWS if why_uncorrectable(state) else rows_with_contents(state.store, terms)
+    named = {row.keys.text_key: row for row in stored_at(state.store, rows) if row.keys.has_id}
+    for each in versions:
+        assert each.document is not None
+        if not each.keys.has_id and (row := named.get(each.keys.text_key)):
+            keys = each.keys._replace(has_id=True, id_key=row.keys.id_key)
+            yield each._replace(keys=keys, document=each.document._replace(id=row.document.id))
+        else:
+            yield each
 
 
 def _forgotten_elsewhere(state: ModelState, history: History, first: int) -> list[Version]:
@@ -176,6 +197,6 @@ def _versions_of(documents: Sequence[Correction], state: ModelState) -> list[Ver
     assert identities is not None
     versions = list[Version]()
     for each, keys in zip(documents, keys_in(identities), strict=True):
-        own = (keys, each) if each.id else (keys._replace(id_key=0), each._replace(id=text_id(keys.content)))
+        own = (keys, each) if each.id else (keys._replace(id_key=0), each._replace(id=text_id(keys.text_key)))
         versions.append(Version(*own, is_taught=True, basis=basis_of(state, keys)))
     return versions

@@ -260,6 +260,11 @@ def labels_in(history: History, versions: Sequence[Version]) -> list[str] | None
     return sorted({label for each in documents if each for label in each.labels}) if versions else None
 
 
+def _is_journalled_as(version: Version, text_key: int) -> bool:
+    """Whether it is a journal's entry, which the journal's own model stores under this key of terms."""
+    return version.corrects is None and not version.keys.has_id and version.keys.text_key == text_key
+
+
 def _enter_erasure(history: History, change: Change, forgotten: Sequence[Version], was_pinned: bool) -> None:
     """Erase the forgotten documents' versions and, unless a copy of the record stays, all its others."""
     own = [each for each in history.versions_of(change.record) if each.document]
@@ -270,7 +275,9 @@ def _enter_erasure(history: History, change: Change, forgotten: Sequence[Version
     erased = [each for each in own if not copies or each.keys.id_key in rows]
     for record in () if copies else history.linked(change.record):
         others = [each for each in history.versions_of(record) if each.document]
-        if not any(each.status is Status.STANDING for each in others):
+        if all(
+            each.status is not Status.STANDING or _is_journalled_as(each, change.record) for each in others
+        ):
             erased += others
     known = {each.keys for each in erased}
     new = {each.keys: each for each in forgotten if each.keys not in known}

@@ -58,6 +58,8 @@ def with_history(
     """
     reason = why_uncorrectable(state)
     if reason is None:
+        if may_write and journal.id is not None:
+            _erase_from_journal(state, path, checksum, journal)
         state = replayed(state, journal, threads)
     elif journal.entries:
         log.warning(f"{journal.path}: its corrections are left out: {reason}")
@@ -69,6 +71,18 @@ def with_history(
             elif history.last_number:
                 log.warning(f"{history.path}: its changes are left out: {why}")
     return state
+
+
+def _erase_from_journal(state: ModelState, path: FilePath, checksum: str, journal: Journal) -> None:
+    """If the model forgot records while it was away, a history takes the journal's place without them."""
+    mark = state.history_marks.get(journal.id or "")
+    if mark is not None and mark.owed and mark.number >= journal.sequence:
+        try:
+            open_to_teach(state, path, checksum, journal).close()
+        except MlnbError as error:
+            log.warning(f"{error}; {journal.path} may still have records that this model has forgotten")
+        else:
+            tidy(path, state)
 
 
 def why_foreign(state: ModelState, history: History) -> str | None:
