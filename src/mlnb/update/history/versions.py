@@ -256,11 +256,13 @@ def _renumbered(versions: Sequence[Version], store: DocumentStore, withdrawn: Lo
     ]
     numbers = np.array([key for place in moved if (key := versions[place].keys.id_key)], np.uint64)
     taken = set(store.identities(rows_with_numbers(store, numbers)).id_keys.tolist()) if len(numbers) else ()
+    # Their rows made way for a record with an id, and leave no number to a version that never had one.
+    given_ids = {each.keys.text_key for each in versions if each.keys.has_id}
     renumbered = list(versions)
     for place in moved:
         keys, document = versions[place][:2]
         assert document is not None
-        if free := vacated[keys.text_key]:
+        if (free := vacated[keys.text_key]) and (keys.id_key or keys.text_key not in given_ids):
             row = free.pop(next(iter(free)))
             keys, document = keys._replace(id_key=row.keys.id_key), document._replace(id=row.document.id)
         elif keys.id_key in taken:
