@@ -9,6 +9,7 @@ import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from file_systems import acl_of, mode_of, needs_acls, set_acl
@@ -17,6 +18,7 @@ from server.teachers import changes_of, forget, live_model, on_disk, teach
 import mlnb
 from mlnb.corrections import Correction
 from mlnb.server.teaching import Teaching
+from mlnb.storage.history import History
 
 HISTORY = Path("tags.mlnb.history")
 
@@ -122,6 +124,19 @@ def test_a_full_disk_refuses_a_change_whole_and_loses_no_earlier_one():
         assert mlnb.load("tags.mlnb").describe()["documents"] == 3
         teach(live, "c", "yew berry", "tree")
     assert [each.id for each in changes_of()] == ["a", "c"]
+
+
+def test_a_server_begins_its_log_while_another_writer_is_at_work(monkeypatch):
+    with (
+        contextlib.closing(History.made_beside("tags.mlnb")) as first,
+        contextlib.closing(History.made_beside("tags.mlnb")) as second,
+    ):
+        first.run("BEGIN IMMEDIATE")
+        monkeypatch.setattr("mlnb.storage.database._is_on_local_disk", lambda _: True)
+        clock = SimpleNamespace(monotonic=float, sleep=lambda _: first.run("COMMIT"))
+        monkeypatch.setattr("mlnb.storage.database.time", clock)
+        second.use_log()
+        assert second.run("PRAGMA journal_mode").fetchone() == ("wal",)
 
 
 def test_writers_at_once_lose_nothing():

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from mlnb.errors import ModelError, OutputError
 from mlnb.files import as_output_error, copy_access, first_mode, sync_folder
 
-_SECONDS_WAITING = 60
+_SECONDS_WAITING, _SECONDS_BETWEEN_TRIES = 60, 0.01
 # Their processes all run under one kernel, and so share the memory that a write-ahead log needs.
 _LOCAL_FILE_SYSTEMS = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _MOUNTS = "/proc/self/mounts"
@@ -87,13 +88,25 @@ class Database:
         if not _is_on_local_disk(self.path):
             return
         with self._errors(writes=True):
-            self.run("PRAGMA journal_mode=WAL")
+            self._switch_to_log()
             # The first reading makes the log's two files.
             self.run("PRAGMA schema_version")
         # SQLite copies only the mode to them. The second holds locks and no content, so it is not opened.
         with contextlib.suppress(OSError), open(f"{self.path}-wal", "r+b") as log:
             copy_access(self.path, log.fileno())
             os.chown(f"{self.path}-shm", -1, os.stat(self.path).st_gid)
+
+    def _switch_to_log(self) -> None:
+        """Unlike a transaction, this fails at once if another connection is writing, so it is tried again."""
+        deadline = time.monotonic() + _SECONDS_WAITING
+        while True:
+            try:
+                self.run("PRAGMA journal_mode=WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(_SECONDS_BETWEEN_TRIES)
 
     def flush_log(self) -> None:
         """Copy the log into the file, so that the file alone is whole."""
