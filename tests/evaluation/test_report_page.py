@@ -3,6 +3,7 @@
 import pytest
 from server.browsing import PHONE, needs_chromium
 from server.browsing import browser as browser
+from server.browsing import new_tab as new_tab
 from server.browsing import page as page
 
 import mlnb

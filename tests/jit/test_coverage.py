@@ -121,6 +121,9 @@ def commands_for(preset, kind):
     yield f"tune {tuned_on}.{kind} --dev one.{kind} --preset {preset} --trials 2 -o tuned.toml"
     if PRESETS[preset].ranker and kind == "jsonl":
         yield "update m.mlnb one.jsonl --replace --forget d5 -o few.mlnb"
+        yield "update few.mlnb test.jsonl --replace --user ada"
+        yield "history few.mlnb --current -o current.jsonl"
+        yield "revert few.mlnb --user ada"
 
 
 OTHER_COMMANDS = [
