@@ -14,9 +14,8 @@ import mlnb
 from mlnb.settings import Settings
 from mlnb.storage.container import FORMAT_VERSION, read_container, write_container
 from mlnb.strings import Strings
-from mlnb.text.normalisation import normalise_with_origins
+from mlnb.text.normalisation import normalise_traced
 from mlnb.text.terms import terms_of
-from mlnb.text.words import spell
 
 SAMPLES = [
     "Old oak, C++11 c# a+é\nSTRAßE ﬁne co\u00adop a\u0301\u0323 ᾳ\u0345",
@@ -32,12 +31,18 @@ def tokeniser(path, chance):
     place = chance.randint(0, len(text))
     extra = chr(chance.choice([chance.randrange(0x3400), chance.randrange(0xE000, 0x20000)]))
     lines = (text[:place] + extra * chance.choice([1, 2, 300]) + text[place:]).split("\n")
-    settings = Settings(word_pairs=chance.random() < 0.5, stem=chance.choice(["", "", "german"]))
+    settings = Settings(
+        word_pairs=chance.random() < 0.5,
+        stem=chance.choice(["", "", "german"]),
+        tokeniser=chance.choice([1, 2]),
+        dotless_i=chance.random() < 0.2,
+    )
     terms, spans = terms_of(Strings.of(lines), settings)
-    assert all(spell(terms.normalised, spans.of(np.arange(len(terms.keys)))))
-    assert list(normalise_with_origins(Strings.of(lines))[0]) == list(terms.normalised)
-    # Beyond 32 marks in a row, their order is no longer made canonical.
-    if sum(unicodedata.combining(each) > 0 for each in unicodedata.normalize("NFKD", "".join(lines))) <= 32:
+    assert all(spans.spell(terms.normalised, np.arange(len(terms.keys))))
+    assert list(Strings(*normalise_traced(Strings.of(lines), settings)[:2])) == list(terms.normalised)
+    # Beyond 32 marks in a row, their order is no longer made canonical. Signs are read as they were typed.
+    marks = sum(unicodedata.combining(each) > 0 for each in unicodedata.normalize("NFKD", "".join(lines)))
+    if marks <= 32 and settings.tokeniser == 1:
         # The trade and service marks are separators on purpose, though they decompose into letters.
         plain = (line.replace("™", " ").replace("℠", " ") for line in lines)
         decomposed = Strings.of(unicodedata.normalize("NFKD", line) for line in plain)

@@ -1,7 +1,7 @@
 """Write src/mlnb/text/unicode.bin from this Python's Unicode data.
 
 The table is part of the model format: it ships with mlnb so that a model tokenises alike under every
-Python. Today's is Unicode 15.1 (Python 3.13). Making it from another version needs a new TOKENISER_VERSION.
+Python. Today's is Unicode 15.1 (Python 3.13). Making it from another version needs a new tokeniser.
 """
 
 import sys

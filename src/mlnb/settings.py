@@ -56,6 +56,12 @@ class Settings:
         choices=("accurate", "best", "fast", "paper"),
     )
 
+    tokeniser: int = _setting(2, "text", "The version of the rules that turn a text into words.", 1, 2)
+    dotless_i: bool = _setting(
+        False,
+        "text",
+        "The small letter of I is the dotless one. On for Turkish and Azerbaijani unless given.",
+    )
     stem: str = _setting("", "text", "The Snowball stemmer to apply, such as `german`; empty for none.")
     word_pairs: bool = _setting(True, "text", "Count pairs of adjacent words as well as words.")
     pair_words: int = _setting(
@@ -212,7 +218,7 @@ class Settings:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # An older pickle lacks what its preset's name implied. Version 0.1.0 skipped rows without labels.
         preset = PRESETS.get(state["preset"], PRESETS["accurate"])
-        vars(self).update(vars(preset) | {"unlabelled": "skip"} | state)
+        vars(self).update(vars(preset) | {"unlabelled": "skip", "tokeniser": 1} | state)
 
 
 def changed(settings: Settings, values: Mapping[str, object]) -> Settings:
@@ -254,6 +260,7 @@ PRESETS: dict[str, Settings] = {
     ),
     "paper": Settings(
         preset="paper",
+        tokeniser=1,
         word_pairs=False,
         lead_weight=1.0,
         weighting="online_tfidf",

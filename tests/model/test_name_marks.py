@@ -79,7 +79,7 @@ def test_a_label_without_its_name_in_the_text_marks_nothing(model):
 def test_marks_are_limited_and_run_across_sections(monkeypatch):
     monkeypatch.setattr("mlnb.model.spans.SECTION", 50)
     text = "é rice, " * 150
-    whole, partial = mark_names(text, ["rice", "wild rice"], "")
+    whole, partial = mark_names(text, ["rice", "wild rice"], "", mlnb.Settings())
     assert whole.whole == partial.parts == [(8 * place + 2, 8 * place + 6) for place in range(100)]
     assert partial.whole == []
 

@@ -129,7 +129,7 @@ def test_ngrams_are_the_characters_of_distinct_words(text):
     expected = {number: math.log1p(count) * space.ngrams.idf[number] for number, count in counts.items()}
     length = math.hypot(*expected.values())
     one_word = Queries(np.array([0, 1]), np.zeros(1, np.int32), np.ones(1, np.float32))
-    _, features, values = text_features(space, one_word, normalise(Strings.of([text])))
+    _, features, values = text_features(space, one_word, normalise(Strings.of([text]), mlnb.Settings()))
     assert bool(expected) == bool(text)
     assert dict(zip(features[1:].tolist(), values[1:], strict=True)) == pytest.approx(
         {number: 0.8 * value / length for number, value in expected.items()}, rel=1e-4

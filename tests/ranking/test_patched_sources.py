@@ -56,7 +56,7 @@ def deltas_of(state):
 
 def with_new_labels(sources, deltas, state):
     new = {label: names for delta in deltas for label, names in delta.new_labels.items()}
-    return sources.with_new_labels(new, len(state.labels))
+    return sources.with_new_labels(new, len(state.labels), state.settings)
 
 
 def saved(sources):

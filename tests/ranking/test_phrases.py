@@ -26,12 +26,15 @@ FILLER = "so it was " * 1000
 
 def indexed(names, stemmer):
     lists = NameLists(offsets_of(list(map(len, names))), Strings.of(name for own in names for name in own))
-    return index_phrases(lists, stemmer)
+    return index_phrases(lists, stemmer, mlnb.Settings())
 
 
 def matches(names, texts, stemmer=""):
     """For each text, the measures of each name that matches."""
-    index, normalised = indexed([[name] for name in names], stemmer), normalise(Strings.of(texts))
+    index, normalised = (
+        indexed([[name] for name in names], stemmer),
+        normalise(Strings.of(texts), mlnb.Settings()),
+    )
     snowball = text_snowball_keys(normalised, stemmer) if stemmer else NO_STEMS
     found = find_matches(
         index, Ragged(normalised.offsets, normalised.data), snowball, workspace(len(index.words) + 1)

@@ -1,4 +1,4 @@
-"""Saved models depend on the keys that a text gives. A change here needs a new TOKENISER_VERSION."""
+"""Saved models depend on the keys that a text gives. These are the rules of version 1, on which 2 builds."""
 
 import hashlib
 import itertools
@@ -16,20 +16,22 @@ from mlnb.errors import UsageError
 from mlnb.records import Features
 from mlnb.settings import Settings
 from mlnb.strings import Strings
-from mlnb.text.normalisation import normalise, normalise_with_origins
-from mlnb.text.terms import TOKENISER_VERSION, terms_of
+from mlnb.text.normalisation import normalise, normalise_traced
+from mlnb.text.terms import terms_of
 from mlnb.text.words import check_language, readable, spell, split_words
+
+FIRST = Settings(tokeniser=1)
 
 
 def words(text):
-    normalised = normalise(Strings.of([text]))
+    normalised = normalise(Strings.of([text]), FIRST)
     return [
         readable(word) for word in spell(normalised, split_words(normalised.data, normalised.offsets).spans)
     ]
 
 
 def counts(text, **chosen):
-    chosen = {"stem": "", "word_pairs": False, "lead_weight": 1.0} | chosen
+    chosen = {"tokeniser": 1, "word_pairs": False, "lead_weight": 1.0} | chosen
     terms, _ = terms_of(Strings.of([text]), Settings(**chosen))
     return dict(zip(terms.keys.tolist(), terms.counts.tolist(), strict=True))
 
@@ -97,7 +99,6 @@ ANY_TEXTS = st.text(st.sampled_from(TRICKY + "c++#\u0345ᾳ") | st.characters(co
 
 
 def test_golden_keys():
-    assert TOKENISER_VERSION == 1
     assert list(counts("Oak Élm 語")) == [0xF4726A1F975825EF, 0x0F2DA67374843EF8, 0x75592682A9640774]
     assert list(counts("Oak Élm", word_pairs=True))[2] == 0xBA0FC934EA9F7F24
     features = Features(np.array([0, 1]), np.array([7], np.uint64), np.ones(1, np.float32))
@@ -106,7 +107,7 @@ def test_golden_keys():
 
 def test_golden_folding_of_every_character():
     every = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
-    normalised = normalise(Strings.of(["a".join(every), "".join(every)]))
+    normalised = normalise(Strings.of(["a".join(every), "".join(every)]), FIRST)
     keys = split_words(normalised.data, normalised.offsets).keys
     assert hashlib.sha256(keys.astype("<u8").tobytes()).hexdigest()[:16] == "f7e5a0ee1ac76051"
 
@@ -159,10 +160,14 @@ def test_normal_forms_give_the_same_words(text):
         assert counts(unicodedata.normalize(form, text)) == counts(text)
 
 
-@given(st.lists(ANY_TEXTS | st.text("aZ0 ,+#\0é\u0301語"), max_size=5))
-def test_a_text_folds_alike_alone_in_a_batch_and_when_traced(texts):
-    alone = [normalise(Strings.of([text]))[0] for text in texts]
-    assert list(normalise(Strings.of(texts))) == list(normalise_with_origins(Strings.of(texts))[0]) == alone
+@given(
+    st.lists(ANY_TEXTS | st.text("aZ0 ,+#-<=.:)\0é\u0301語"), max_size=5),
+    st.sampled_from([FIRST, Settings()]),
+)
+def test_a_text_folds_alike_alone_in_a_batch_and_when_traced(texts, chosen):
+    alone = [normalise(Strings.of([text]), chosen)[0] for text in texts]
+    traced = Strings(*normalise_traced(Strings.of(texts), chosen)[:2])
+    assert list(normalise(Strings.of(texts), chosen)) == list(traced) == alone
 
 
 @pytest.mark.parametrize(

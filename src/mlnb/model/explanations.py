@@ -115,7 +115,8 @@ def _name_matches(
     names = list({name: None for own in choices for name in own})
     if text is None or not names:
         return [_NameMatch(None, None, []) for _ in labels]
-    marks = dict(zip(names, mark_names(text, names, stemmer_for(state.settings.language)), strict=True))
+    stemmer = stemmer_for(state.settings.language)
+    marks = dict(zip(names, mark_names(text, names, stemmer, state.settings), strict=True))
     return [_best_match(own, marks) for own in choices]
 
 

@@ -14,7 +14,8 @@ from mlnb.ranking.lexicon import LEAST_CLOSENESS, LONGEST_ENDING, stems_of_words
 from mlnb.ranking.phrase_index import MOST_WORDS, without_qualifier
 from mlnb.settings import Settings
 from mlnb.strings import Strings
-from mlnb.text.normalisation import normalise, normalise_with_origins
+from mlnb.text.normalisation import normalise, normalise_traced
+from mlnb.text.shapes import shapes_of
 from mlnb.text.stemming import snowball_keys
 from mlnb.text.terms import pair_keys_of
 from mlnb.text.words import Words, split_words, stem_words
@@ -23,8 +24,8 @@ from mlnb.text.words import Words, split_words, stem_words
 MOST_SPANS = 100
 # A long text is searched a section at a time, since tracing a character takes some 60 bytes.
 SECTION = 1 << 18
-# A section ends before a character that no word holds: ASCII but for + and #, or an ideographic stop.
-_SEPARATOR = re.compile(r"[^0-9A-Za-z+#\x80-\U0010ffff]|[\u3000-\u3002\uff0c]")
+# A section ends between two words, where no sign depends on what is across the cut.
+_SEPARATOR = re.compile(r"(?<![-<>])\s(?![<>])|[,\"*&@_|\u3001\u3002\uff0c]")
 # Fewer letters than this are too easily shared by chance.
 _TELLING = 4
 _LONGEST_PART = 40
@@ -42,18 +43,19 @@ class _Section(NamedTuple):
     ends: Longs
 
 
-def _sections_of(text: str) -> Iterator[_Section]:
+def _sections_of(text: str, settings: Settings) -> Iterator[_Section]:
     first = 0
     while first < len(text):
         cut = _SEPARATOR.search(text, first + SECTION)
         last = cut.start() if cut else len(text)
-        yield _traced(text[first:last], first)
+        yield _traced(text[first:last], first, settings)
         first = last
 
 
-def _traced(text: str, first: int) -> _Section:
+def _traced(text: str, first: int, settings: Settings) -> _Section:
     source = Strings.of([text])
-    normalised, origins = normalise_with_origins(source)
+    data, offsets, _, origins = normalise_traced(source, settings)
+    normalised = Strings(data, offsets)
     words = split_words(normalised.data, normalised.offsets)
     # Per byte, and for the end, the characters that start before it.
     characters, spans = first + offsets_of(source.data & 0xC0 != 0x80), words.spans
@@ -80,15 +82,17 @@ def locate_terms(text: str, wanted: Keys, settings: Settings) -> dict[int, list[
 
 
 def _occurrences(text: str, settings: Settings) -> Iterator[tuple[Keys, Longs, Longs]]:
-    """The keys, starts and ends of each section's words, and at last those of the word pairs."""
+    """The keys, starts and ends of each section's words and shapes, and at last those of the word pairs."""
     leading, missing = [], settings.pair_words if settings.word_pairs else 0
-    for normalised, split, starts, ends in _sections_of(text):
+    for normalised, split, starts, ends in _sections_of(text, settings):
         keys = (stem_words(split, normalised, settings.stem) if settings.stem else split).keys
         words = keys, starts, ends
         if missing > 0:
             leading.append([each[:missing] for each in words])
             missing -= len(keys)
         yield words
+        numbers, shapes = shapes_of(normalised.data, split.spans, settings.tokeniser)
+        yield shapes, starts[numbers], ends[numbers]
     if leading:
         keys, starts, ends = map(np.concatenate, zip(*leading, strict=True))
         yield pair_keys_of(keys), starts[:-1], ends[1:]
@@ -109,9 +113,9 @@ class _NameWord(NamedTuple):
     snowball: int | None
 
 
-def mark_names(text: str, names: Sequence[str], stemmer: str) -> list[NameMarks]:
-    marks, phrases = [NameMarks() for _ in names], _words_of(names, stemmer)
-    for section in _sections_of(text):
+def mark_names(text: str, names: Sequence[str], stemmer: str, settings: Settings) -> list[NameMarks]:
+    marks, phrases = [NameMarks() for _ in names], _words_of(names, stemmer, settings)
+    for section in _sections_of(text, settings):
         words = _TextWords(section, stemmer)
         for phrase, own in zip(phrases, marks, strict=True):
             if phrase and len(own.whole) < MOST_SPANS:
@@ -139,8 +143,8 @@ def _spelt(normalised: Strings, spans: Longs) -> list[str]:
     return [str(data[start:end], "utf-8") for start, end in spans.tolist()]
 
 
-def _words_of(names: Sequence[str], stemmer: str) -> list[list[_NameWord]]:
-    normalised = normalise(Strings.of(map(without_qualifier, names)))
+def _words_of(names: Sequence[str], stemmer: str, settings: Settings) -> list[list[_NameWord]]:
+    normalised = normalise(Strings.of(map(without_qualifier, names)), settings)
     offsets, _, spans = split_words(normalised.data, normalised.offsets)
     spellings = Strings.of(_spelt(normalised, spans))
     snowball = snowball_keys(spellings, stemmer).tolist() or [None] * len(spellings)

@@ -15,6 +15,7 @@ from mlnb.naive_bayes.index import Index
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Queries, unite, workspace
 from mlnb.ranking.source import Batch, Candidates, Delta, Proposal, Source, Trace, TrainingData
 from mlnb.ranking.sources.spelling import Spelling
+from mlnb.settings import Settings
 from mlnb.text.terms import TermRows, Terms
 from mlnb.text.weighting import fill_unit_vectors
 
@@ -108,7 +109,7 @@ class Sources:
         return sources
 
     def with_new_labels(
-        self, new: Mapping[str, Sequence[str]], first: int, targets: Sequence[str] = ()
+        self, new: Mapping[str, Sequence[str]], first: int, settings: Settings, targets: Sequence[str] = ()
     ) -> "Sources":
         """These sources, which also find by name all labels that came after the last rebuild.
 
@@ -121,7 +122,7 @@ class Sources:
         indexed = [
             (own, columns)
             for source, columns in zip(self.members, self._columns, strict=True)
-            if (own := source.for_names(names)) is not None
+            if (own := source.for_names(names, settings)) is not None
         ]
         sources = copy.copy(self)
         sources._new_labels = NewLabels(indexed, label_ids(labels.labels, new) + np.int32(first), first)

@@ -30,6 +30,7 @@ from mlnb.labels import NameLists
 from mlnb.naive_bayes.counts import inverse_of
 from mlnb.naive_bayes.search import Workspace
 from mlnb.ranking.lexicon import MOST_FORMS, NAMES_AT_ONCE, Forms, Lexicon, build_lexicon, forms_of
+from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.keys import KeyTable
 from mlnb.text.normalisation import normalise
@@ -81,13 +82,13 @@ class _Phrases(NamedTuple):
     spellings: Strings
 
 
-def _phrases_of(names: Strings, seen: KeyTable) -> _Phrases:
+def _phrases_of(names: Strings, seen: KeyTable, settings: Settings) -> _Phrases:
     sizes = np.diff(names.offsets)
     bare, filled = sizes.copy(), np.flatnonzero(sizes)
     closed = filled[np.isin(names.data[names.offsets[filled + 1] - 1], list(b")>"))]
     bare[closed] = [len(without_qualifier(name).encode()) for name in names.take(closed)]
     offsets, data = take_spans(names.offsets[:-1], bare, names.data)
-    normalised = normalise(Strings(data, offsets))
+    normalised = normalise(Strings(data, offsets), settings)
     offsets, keys, spans = split_words(normalised.data, normalised.offsets)
     words, firsts = seen.enter(keys)
     lengths = np.minimum(np.diff(offsets), MOST_WORDS)
@@ -95,9 +96,9 @@ def _phrases_of(names: Strings, seen: KeyTable) -> _Phrases:
     return _Phrases(lengths.astype(np.int8), words, bare < sizes, spell(normalised, spans[firsts]))
 
 
-def index_phrases(lists: NameLists, stemmer: str) -> PhraseIndex:
+def index_phrases(lists: NameLists, stemmer: str, settings: Settings) -> PhraseIndex:
     seen, by_label = KeyTable(), lists.offsets
-    pieces = [_phrases_of(piece, seen) for piece in lists.names.pieces(NAMES_AT_ONCE)]
+    pieces = [_phrases_of(piece, seen, settings) for piece in lists.names.pieces(NAMES_AT_ONCE)]
     by_key = np.argsort(seen.keys)
     lexicon, places = build_lexicon(Strings.join([piece.spellings for piece in pieces]).take(by_key), stemmer)
     ids = places[inverse_of(by_key, len(by_key))].astype(np.int32)

@@ -224,7 +224,7 @@ class Source:
         """
         return self
 
-    def for_names(self, names: NameLists) -> Self | None:
+    def for_names(self, names: NameLists, settings: Settings) -> Self | None:
         """Its kind for labels that have only these names. None if it has no index that new labels miss."""
         return None
 

@@ -53,7 +53,7 @@ class ServedModel:
 
     def unknown_word_share(self, texts: Sequence[str]) -> float:
         """Return the share of the texts' words that the model has not learnt; 0 if they have none."""
-        words = words_of(normalise(Strings.of(texts)), self.state.settings).keys
+        words = words_of(normalise(Strings.of(texts), self.state.settings), self.state.settings).keys
         return float((~self.state.index.has_words(words)).sum() / max(len(words), 1))
 
     def warm_up(self) -> None:

@@ -36,7 +36,6 @@ from mlnb.strings import Strings
 from mlnb.text.field_terms import EXACT
 from mlnb.text.keys import SortedKeys
 from mlnb.text.stemming import stemmer_fingerprint, stems_agree
-from mlnb.text.terms import TOKENISER_VERSION
 from mlnb.text.weighting import Weighting
 from mlnb.vocabulary import NO_SUCCESSOR, ConceptScheme
 
@@ -58,9 +57,11 @@ def read_state(content: memoryview, path: str) -> ModelState:
     try:
         arrays, metadata, version = read_container(content, path)
         # What a later version may have added comes first, since it may change the meaning of the rest.
-        if (tokeniser := field_of(metadata, "tokeniser_version", int)) != TOKENISER_VERSION:
+        tokeniser = field_of(metadata, "tokeniser_version", int)
+        if not 1 <= tokeniser <= DESCRIPTIONS["tokeniser"].high:
             raise _TooNewError(f"version {tokeniser} of the tokeniser")
         settings = _settings(field_of(metadata, "settings", dict))
+        require(tokeniser == settings.tokeniser, "tokeniser_version", "does not fit the settings")
         if version < FORMAT_VERSION:
             arrays, metadata = upgraded(arrays, metadata, version, settings)
         if extensions := field_of(metadata, "extensions", dict).keys() - _EXTENSIONS:
@@ -134,7 +135,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
     except ValueError as error:
         raise DamageError(str(error)) from None
     if labels.added and is_text and settings.ranker:
-        sources = sources.with_new_labels(labels.added_names(), labels.first_added, schema.targets)
+        sources = sources.with_new_labels(labels.added_names(), labels.first_added, settings, schema.targets)
     vectors = next((each.documents.vectors for each in sources.members if isinstance(each, Embeddings)), None)
     require((vectors is None) == (not settings.encoder), "the encoder", "does not fit the list of sources")
     require(vectors is None or is_text, "the encoder", "does not fit the input")

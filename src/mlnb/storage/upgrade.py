@@ -26,6 +26,8 @@ from mlnb.training.rare_bigrams import shown_frequencies
 # The value of a setting that a file lacks. A new setting adds the one under which models behave as before.
 FROZEN_SETTINGS = {
     "preset": "accurate",
+    "tokeniser": 1,
+    "dotless_i": False,
     "stem": "",
     "word_pairs": True,
     "pair_words": 16,

@@ -15,7 +15,6 @@ from mlnb.ranking.targets import Target
 from mlnb.state import LabelTable, ModelState
 from mlnb.storage.container import write_container
 from mlnb.strings import Strings
-from mlnb.text.terms import TOKENISER_VERSION
 
 
 def write_state(file: BinaryIO, state: ModelState) -> None:
@@ -27,7 +26,7 @@ def write_state(file: BinaryIO, state: ModelState) -> None:
 def _metadata_of(state: ModelState) -> dict[str, Any]:
     extensions: dict[str, Any] = {}
     metadata: dict[str, Any] = {
-        "tokeniser_version": TOKENISER_VERSION,
+        "tokeniser_version": state.settings.tokeniser,
         "stemmer": state.stemmer,
         "input": "text" if state.is_text else "features",
         "settings": dataclasses.asdict(state.settings),

@@ -12,8 +12,8 @@ from mlnb.jit.kernels import inlined, kernel
 from mlnb.jit.numerics import mix, mix_all
 from mlnb.records import Documents
 from mlnb.strings import Strings
+from mlnb.text.characters import SPACE, decode_character
 from mlnb.text.marks import presort_marks
-from mlnb.text.normalisation import SPACE, decode_character
 from mlnb.text.words import HASH_START, hash_byte, string_keys
 
 # So that no text has the key of an id that is spelt alike.

@@ -39,7 +39,7 @@ def kinds_of(spellings: Strings) -> FieldKinds:
 def readable_term(spelling: str) -> str:
     """A term of any kind as people write it, such as `reporter = 58`."""
     is_field = spelling and ord(spelling[0]) <= EXACT
-    return spelling[1:].replace("=", " = ", 1) if is_field else readable(spelling)
+    return spelling[1:].replace("=", " = ", 1) if is_field else readable(spelling).rstrip()
 
 
 def readable_values(values: Strings) -> dict[int, str]:

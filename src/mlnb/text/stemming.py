@@ -35,6 +35,10 @@ def stemmer_for(code: str) -> str:
     return language
 
 
+def has_dotless_i(code: str, stemmer: str) -> bool:
+    return stemmer == "turkish" or code.partition("_")[0] in ("tr", "tur", "az", "aze")
+
+
 def check_language_code(code: str) -> None:
     """Refuse a malformed code, and say so if a well-formed one has no stemmer. Empty means unknown."""
     if not code:

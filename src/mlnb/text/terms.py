@@ -1,4 +1,4 @@
-"""Documents to Terms: each one's distinct words, word pairs and field values, with how often they occur."""
+"""Documents to Terms: each one's distinct words, word pairs, shapes and field values, with their counts."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,6 @@ from mlnb.arrays import (
     Ids,
     Keys,
     Longs,
-    Packed,
     Vectors,
     join_offsets,
     offsets_of,
@@ -24,13 +23,13 @@ from mlnb.jit.numerics import ONE, mix, mix_all
 from mlnb.records import Documents, Features, FieldValues
 from mlnb.settings import Settings
 from mlnb.strings import Strings
+from mlnb.text.characters import Alphabet, alphabet_of
 from mlnb.text.field_terms import spell_fields
-from mlnb.text.normalisation import normalise, normalise_bytes, unicode_table
-from mlnb.text.words import Words, split_words, stem_words, string_keys
+from mlnb.text.normalisation import Normalised, normalise_bytes, normalise_with_capitals
+from mlnb.text.shapes import NO_SHAPES, Shapes, as_shapes, shapes_of
+from mlnb.text.words import Words, spell, split_words, stem_words, string_keys
 
-# Raise it with any change to the keys that a text gives: saved models depend on them.
-TOKENISER_VERSION = 1
-
+_WORD, _PAIR, _SHAPE = range(3)
 _NO_VALUES = np.zeros(0, np.float32)
 _LARGEST_COUNT = np.float32(1e30)
 # The settings pair_words (0 without pairs), lead_words and lead_weight.
@@ -77,6 +76,8 @@ class Terms(NamedTuple):
     vectors: Vectors | None = None
     # Only for records with fields. The first three entries are those of the text alone.
     fields: TermRows | None = None
+    # Beside `normalised`, byte for byte: 1 where a word has a capital.
+    capitals: Strings | None = None
 
     @property
     def rows(self) -> int:
@@ -99,6 +100,7 @@ class Terms(NamedTuple):
             None if self.normalised is None else self.normalised.slice(first, last),
             None if self.vectors is None else self.vectors[first:last],
             None if self.fields is None else self.fields.slice(first, last),
+            None if self.capitals is None else self.capitals.slice(first, last),
         )
 
     def take(self, rows: Array) -> "Terms":
@@ -107,11 +109,13 @@ class Terms(NamedTuple):
             None if self.normalised is None else self.normalised.take(rows),
             None if self.vectors is None else self.vectors[rows],
             None if self.fields is None else self.fields.take(rows),
+            None if self.capitals is None else self.capitals.take(rows),
         )
 
     @staticmethod
     def join(parts: Sequence["Terms"]) -> "Terms":
         texts = [part.normalised for part in parts if part.normalised is not None]
+        capitals = [part.capitals for part in parts if part.capitals is not None]
         has_fields = any(part.fields for part in parts)
         return Terms(
             *TermRows.join([part.of_text() for part in parts]),
@@ -120,6 +124,7 @@ class Terms(NamedTuple):
             TermRows.join([part.fields or TermRows.blank(part.rows) for part in parts])
             if has_fields
             else None,
+            Strings.join(capitals) if capitals else None,
         )
 
 
@@ -152,12 +157,13 @@ class Spans(NamedTuple):
     """Where terms first stand in the normalised text."""
 
     words: Longs
-    # Per term, twice the number of its first word, plus 1 for a pair.
+    # Per term, four times the number of its first word, plus its kind.
     sources: Longs
 
-    def of(self, terms: Array) -> Longs:
-        first = self.sources[terms] >> 1
-        return np.stack([self.words[first, 0], self.words[first + (self.sources[terms] & 1), 1]], axis=1)
+    def spell(self, normalised: Strings, terms: Array) -> Strings:
+        first, kinds = np.divmod(self.sources[terms], 4)
+        ends = self.words[first + (kinds == _PAIR), 1] + (kinds == _SHAPE)
+        return as_shapes(spell(normalised, np.stack([self.words[first, 0], ends], axis=1)), kinds == _SHAPE)
 
 
 def words_of(normalised: Strings, settings: Settings) -> Words:
@@ -172,7 +178,7 @@ def pair_keys_of(keys: Keys) -> Keys:
 
 def terms_of(content: Strings | Features, settings: Settings) -> tuple[Terms, Spans | None]:
     if isinstance(content, Features):
-        rows, _ = _distinct(content.offsets, mix_all(content.keys), content.values, (0, 0, 1.0))
+        rows, _ = _distinct(content.offsets, mix_all(content.keys), content.values, NO_SHAPES, (0, 0, 1.0))
         return Terms(*rows, None), None
     options = (
         settings.pair_words if settings.word_pairs else 0,
@@ -180,20 +186,25 @@ def terms_of(content: Strings | Features, settings: Settings) -> tuple[Terms, Sp
         float(settings.lead_weight),
     )
     if settings.stem:
-        words = words_of(normalised := normalise(content), settings)
-        rows, sources = _distinct(words.offsets, words.keys, _NO_VALUES, options)
-        return Terms(*rows, normalised), Spans(words.spans, sources)
-    rows, data, offsets, spans = _tokenise(content.data, content.offsets, unicode_table(), options)
-    return Terms(*rows, Strings(data, offsets)), spans
+        normalised, capitals = normalise_with_capitals(content, settings)
+        words = words_of(normalised, settings)
+        shapes = shapes_of(normalised.data, words.spans, settings.tokeniser)
+        rows, sources = _distinct(words.offsets, words.keys, _NO_VALUES, shapes, options)
+        return Terms(*rows, normalised, capitals=capitals), Spans(words.spans, sources)
+    rows, texts, spans = _tokenise(content.data, content.offsets, alphabet_of(settings), options)
+    normalised, capitals = Strings(texts.data, texts.offsets), Strings(texts.capitals, texts.offsets)
+    return Terms(*rows, normalised, capitals=capitals), spans
 
 
 def field_terms_of(fields: FieldValues, settings: Settings) -> tuple[TermRows, Strings]:
     """Each record's distinct field terms, and their spellings. A repeated value counts once."""
     starts, spellings = spell_fields(fields.values)
-    rows, sources = _distinct(starts[fields.offsets], string_keys(spellings), _NO_VALUES, (0, 0, 1.0))
+    rows, sources = _distinct(
+        starts[fields.offsets], string_keys(spellings), _NO_VALUES, NO_SHAPES, (0, 0, 1.0)
+    )
     rows.counts.fill(settings.field_weight)
     has_repeats = len(rows.keys) < len(spellings)
-    return rows, spellings.take(sources[: len(rows.keys)] >> 1) if has_repeats else spellings
+    return rows, spellings.take(sources[: len(rows.keys)] >> 2) if has_repeats else spellings
 
 
 def terms_of_records(documents: Documents, settings: Settings) -> Terms:
@@ -206,20 +217,23 @@ def terms_of_records(documents: Documents, settings: Settings) -> Terms:
 
 @routine
 def _tokenise(
-    data: Bytes, offsets: Longs, table: Packed, options: _Options
-) -> tuple[TermRows, Bytes, Longs, Spans]:
+    data: Bytes, offsets: Longs, alphabet: Alphabet, options: _Options
+) -> tuple[TermRows, Normalised, Spans]:
     """Fold, split and count in one call, since for one text each call costs more than its work."""
-    normalised, normalised_offsets, _ = normalise_bytes(data, offsets, table, False)
-    words = split_words(normalised, normalised_offsets)
-    rows, sources = _distinct(words.offsets, words.keys, np.empty(0, np.float32), options)
-    return rows, normalised, normalised_offsets, Spans(words.spans, sources)
+    texts = normalise_bytes(data, offsets, alphabet, False)
+    words = split_words(texts.data, texts.offsets)
+    shapes = shapes_of(texts.data, words.spans, alphabet.version)
+    rows, sources = _distinct(words.offsets, words.keys, np.empty(0, np.float32), shapes, options)
+    return rows, texts, Spans(words.spans, sources)
 
 
 @routine
-def _distinct(word_offsets: Longs, words: Keys, values: Floats, options: _Options) -> tuple[TermRows, Longs]:
+def _distinct(
+    word_offsets: Longs, words: Keys, values: Floats, shapes: Shapes, options: _Options
+) -> tuple[TermRows, Longs]:
     """Each row's distinct terms with their counts, and the `sources` of their Spans."""
     pair_words, lead_words, lead_weight = options
-    room, slot_count = len(words) * (2 if pair_words else 1) + 1, 8
+    room, slot_count = len(words) * (2 if pair_words else 1) + len(shapes.keys) + 1, 8
     while slot_count < 4 * room:
         slot_count *= 2
     offsets, keys = np.empty(len(word_offsets), np.int64), np.empty(room, np.uint64)
@@ -232,6 +246,7 @@ def _distinct(word_offsets: Longs, words: Keys, values: Floats, options: _Option
         word_offsets,
         words,
         values,
+        shapes,
         pair_words,
         lead_words,
         lead_weight,
@@ -257,6 +272,7 @@ def _count(
     word_offsets: Longs,
     words: Keys,
     values: Floats,
+    shapes: Shapes,
     pair_words: int,
     lead_words: int,
     lead_weight: float,
@@ -267,23 +283,29 @@ def _count(
     sources: Longs,
 ) -> int:
     """Sum each row's equal keys, in order of first occurrence. Without `values`, a word counts once."""
-    total = offsets[0] = 0
+    total = shape = offsets[0] = 0
     for row in range(len(offsets) - 1):
         first, length = word_offsets[row], word_offsets[row + 1] - word_offsets[row]
         pairs = max(min(pair_words, length) - 1, 0)
-        room = 4
-        while room < 4 * (length + pairs):
+        first_shape, room = shape, 4
+        while shape < len(shapes.words) and shapes.words[shape] < first + length:
+            shape += 1
+        steps = length + pairs + shape - first_shape
+        while room < 4 * steps:
             room *= 2
         for slot in range(room):
             slots[slot] = -1
         row_keys, row_counts, size = keys[total:], counts[total:], 0
-        for step in range(length + pairs):
-            is_pair = step >= length
-            position = step - length if is_pair else step
-            key = words[np.uint64(first + position)]
-            if is_pair:
-                key = mix(key * np.uint64(3) + words[first + position + 1])
-            amount = np.float32(lead_weight) if position < lead_words and not is_pair else ONE
+        for step in range(steps):
+            if step < length:
+                kind, position, key = _WORD, step, words[np.uint64(first + step)]
+            elif step < length + pairs:
+                kind, position = _PAIR, step - length
+                key = mix(words[first + position] * np.uint64(3) + words[first + position + 1])
+            else:
+                own = first_shape + step - length - pairs
+                kind, position, key = _SHAPE, shapes.words[own] - first, shapes.keys[own]
+            amount = np.float32(lead_weight) if step < min(lead_words, length) else ONE
             if len(values):
                 amount = values[first + position]
                 if amount == 0:
@@ -291,7 +313,7 @@ def _count(
             place = _slot_of(key, slots, np.uint64(room - 1), row_keys)
             if slots[place] < 0:
                 slots[place], row_keys[size], row_counts[size] = size, key, 0
-                sources[total + size] = 2 * (first + position) + is_pair
+                sources[total + size] = 4 * (first + position) + kind
                 size += 1
             term = np.uint32(slots[place])
             row_counts[term] = min(row_counts[term] + amount, _LARGEST_COUNT)

@@ -133,7 +133,7 @@ def are_fields(spellings: Strings) -> Bools:
 
 
 def are_pairs(spellings: Strings) -> Bools:
-    """Which of them are word pairs, and so hold a space."""
+    """Which of them are word pairs or shapes, and so hold a space."""
     pairs = np.zeros(len(spellings), np.bool_)
     pairs[np.searchsorted(spellings.offsets, np.flatnonzero(spellings.data == SPACE), "right") - 1] = True
     return pairs & ~are_fields(spellings)

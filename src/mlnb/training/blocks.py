@@ -17,7 +17,6 @@ from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.content import content_keys_of
 from mlnb.text.terms import Spans, Terms, field_terms_of, terms_of, terms_of_records
-from mlnb.text.words import spell
 from mlnb.training.sampling import Reservoir, apart_if_wordless, content_hashes, resampled_rows, with_groups
 
 # Rows without labels may take one part in so many of the stored documents' room.
@@ -110,11 +109,11 @@ class Block(NamedTuple):
         if self.spans is None or terms.normalised is None:
             return Strings.blank(len(places))
         if terms.fields is None or self.field_spellings is None:
-            return spell(terms.normalised, self.spans.of(places))
+            return self.spans.spell(terms.normalised, places)
         rows = np.searchsorted(terms.offsets + terms.fields.offsets, places, "right") - 1
         in_text, in_fields = places - terms.fields.offsets[rows], places - terms.offsets[rows + 1]
         is_field = in_text >= terms.offsets[rows + 1]
-        words = spell(terms.normalised, self.spans.of(in_text[~is_field]))
+        words = self.spans.spell(terms.normalised, in_text[~is_field])
         both = Strings.join([words, self.field_spellings.take(in_fields[is_field])])
         return both.take(np.argsort(np.argsort(is_field, kind="stable")))
 

@@ -18,6 +18,7 @@ from mlnb.naive_bayes.examples import CORRECTION, Examples, text_keys_of
 from mlnb.naive_bayes.sample_weights import SampleWeights, WeightScale
 from mlnb.naive_bayes.table import MAX_COLUMNS
 from mlnb.records import Documents, Features
+from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
 from mlnb.text.terms import Terms
@@ -81,7 +82,8 @@ def apart_if_wordless(hashes: Keys, documents: Documents, rows: Array) -> Keys:
         return hashes
     short = np.flatnonzero(np.diff(texts.offsets)[rows] <= _LONGEST_PLACEHOLDER)
     # Normalised, a text without words is one space.
-    wordless, hashes = short[np.diff(normalise(texts.take(rows[short])).offsets) <= 1], hashes.copy()
+    normalised, hashes = normalise(texts.take(rows[short]), Settings()), hashes.copy()
+    wordless = short[np.diff(normalised.offsets) <= 1]
     if len(wordless):
         hashes[wordless] = mix_all(hashes[wordless] + string_keys(documents.row_ids().take(rows[wordless])))
     return hashes

@@ -22,7 +22,7 @@ from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
 from mlnb.state import ModelState, TrainingConfiguration
 from mlnb.text.encoder import encoder_of, saved_name
-from mlnb.text.stemming import check_language_code
+from mlnb.text.stemming import check_language_code, has_dotless_i
 from mlnb.text.words import check_language
 from mlnb.training.blocks import Labelled
 from mlnb.training.label_memory import bytes_for_named, has_room, no_room
@@ -94,6 +94,8 @@ def configuration_of(
     if settings.max_memory < LEAST_HONOURED:
         log.info(f"a max_memory below {LEAST_HONOURED >> 20}M is exceeded: the libraries take most of that")
     check_language_code(settings.language)
+    if "dotless_i" not in pinned and settings.tokeniser > 1:
+        settings = changed(settings, {"dotless_i": has_dotless_i(settings.language, settings.stem)})
     if settings.encoder:
         if not settings.ranker:
             raise UsageError(f"an encoder needs the preset accurate or best, not {settings.preset}")

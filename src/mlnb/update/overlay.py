@@ -67,7 +67,9 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
             Delta(gained, lost, store.rows, index.label_counts, settings, new_labels, state.schema.targets)
         )
         if state.is_text and labels.added and (new_labels or labels.names is not state.labels.names):
-            sources = sources.with_new_labels(labels.added_names(), labels.first_added, state.schema.targets)
+            sources = sources.with_new_labels(
+                labels.added_names(), labels.first_added, state.settings, state.schema.targets
+            )
         if len(ranker.label_biases):
             ranker = ranker._replace(label_biases=padded(ranker.label_biases, len(labels.by_id), 0))
         exact = _with_corrections(state.exact_answers, store, np.union1d(removed_rows, added_rows), labels)
@@ -117,7 +119,9 @@ def without_unused_labels(state: ModelState, names: Mapping[str, str]) -> ModelS
     table = replace(table.with_names(dict.fromkeys(unused, ())), retired=table.retired | unused)
     if not (state.is_text and table.added):
         return replace(state, labels=table)
-    sources = state.sources.with_new_labels(table.added_names(), table.first_added, state.schema.targets)
+    sources = state.sources.with_new_labels(
+        table.added_names(), table.first_added, state.settings, state.schema.targets
+    )
     return replace(state, labels=table, sources=sources)
 
 

@@ -16,7 +16,7 @@ from mlnb.reporting import log
 from mlnb.settings import Settings, changed
 from mlnb.state import ModelState, TrainingConfiguration
 from mlnb.strings import Strings
-from mlnb.text.normalisation import normalise
+from mlnb.text.normalisation import normalise, normalise_with_capitals
 from mlnb.text.terms import Terms, terms_of
 from mlnb.text.words import are_fields, are_words, readable
 from mlnb.training.blocks import Labelled
@@ -72,8 +72,10 @@ def plan_refit(
     documents = _with_fields_apart(stored_documents(counts, rows), counts)
     if state.is_text:
         texts, is_whole = _best_texts(examples, rows, sample, settings)
-        texts = _completed(texts, is_whole, counts, rows)
-        documents = documents._replace(terms=documents.terms._replace(normalised=normalise(texts)))
+        texts = _completed(texts, is_whole, counts, rows, settings)
+        normalised, capitals = normalise_with_capitals(texts, settings)
+        terms = documents.terms._replace(normalised=normalised, capitals=capitals)
+        documents = documents._replace(terms=terms)
     held_out = held_out_reservoir(settings)
     held_out.add(documents)
     if is_migration:
@@ -144,7 +146,7 @@ def _best_texts(
     return texts.take(chosen), is_whole | (places >= 0)
 
 
-def _completed(texts: Strings, is_whole: Bools, counts: Counts, rows: Longs) -> Strings:
+def _completed(texts: Strings, is_whole: Bools, counts: Counts, rows: Longs, settings: Settings) -> Strings:
     """Return the texts with each snippet followed by its document's other words, which may be names too.
 
     Those that count most come first, as the words of the lead did.
@@ -152,7 +154,7 @@ def _completed(texts: Strings, is_whole: Bools, counts: Counts, rows: Longs) -> 
     assert counts.examples is not None
     examples, cut, completed = counts.examples, np.flatnonzero(~is_whole), list(texts)
     is_word = are_words(counts.spellings)
-    for place, opening in zip(cut, normalise(texts.take(cut)), strict=True):
+    for place, opening in zip(cut, normalise(texts.take(cut), settings), strict=True):
         own = slice(*examples.offsets[rows[place] : rows[place] + 2])
         words = examples.words[own][np.argsort(-examples.counts[own], kind="stable")]
         seen = set(readable(opening).split())

@@ -55,6 +55,7 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
+from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.keys import KeyTable, SortedKeys, find_key
 from mlnb.text.normalisation import SPACE, normalise
@@ -134,7 +135,7 @@ class Names(Source):
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
-        return cls(parameters, _with_reliability(_index_names(data.name_lists()), data))
+        return cls(parameters, _with_reliability(_index_names(data.name_lists(), data.settings), data))
 
     def without(self, fold: TrainingData) -> Self:
         return replace(self, index=_with_reliability(self.index, fold))
@@ -143,8 +144,8 @@ class Names(Source):
         offsets = padded(self.index.offsets, delta.label_count + 1, self.index.offsets[-1])
         return replace(self, index=self.index._replace(offsets=offsets))
 
-    def for_names(self, names: NameLists) -> Self:
-        index = _index_names(names)
+    def for_names(self, names: NameLists, settings: Settings) -> Self:
+        index = _index_names(names, settings)
         reliability = _reliability_of(np.zeros(len(index.owners)), 0)
         return replace(self, index=index._replace(reliability=reliability, bias=_bias_of(reliability)))
 
@@ -192,9 +193,9 @@ class Names(Source):
         return cls(parameters, NameIndex.of(offsets, normalised, SortedKeys.of(stems), postings, reliability))
 
 
-def _index_names(lists: NameLists) -> NameIndex:
+def _index_names(lists: NameLists, settings: Settings) -> NameIndex:
     """The reliabilities are still to be set."""
-    normalised, seen = normalise(lists.names), KeyTable()
+    normalised, seen = normalise(lists.names, settings), KeyTable()
     found = [_stems_of(piece, seen) for piece in normalised.pieces(NAMES_AT_ONCE)]
     order = np.argsort(seen.keys)
     keys, new_ids = seen.keys[order], inverse_of(order, len(order))

@@ -44,6 +44,7 @@ from mlnb.ranking.source import (
     TrainingData,
 )
 from mlnb.reporting import log
+from mlnb.settings import Settings
 from mlnb.text.stemming import NO_STEMS, snowball_keys, stemmer_for, text_snowball_keys
 from mlnb.text.words import are_words
 
@@ -118,7 +119,7 @@ class Phrases(Source):
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
         stemmer = stemmer_for(data.settings.language)
-        index = index_phrases(data.name_lists(), stemmer)
+        index = index_phrases(data.name_lists(), stemmer, data.settings)
         tally = tally_of(index, data, data.visible, stemmer)
         return cls({**parameters, "stemmer": stemmer}, index, *statistics_of(index, tally, data), tally)
 
@@ -135,8 +136,8 @@ class Phrases(Source):
     def patched(self, delta: Delta) -> Self:
         return replace(self, named_shares=padded(self.named_shares, delta.label_count, 0))
 
-    def for_names(self, names: NameLists) -> Self:
-        index, labels = index_phrases(names, self.parameters["stemmer"]), len(names.offsets) - 1
+    def for_names(self, names: NameLists, settings: Settings) -> Self:
+        index, labels = index_phrases(names, self.parameters["stemmer"], settings), len(names.offsets) - 1
         statistics = np.zeros((len(index.labels), 3), np.float32)
         return type(self)(self.parameters, index, statistics, np.zeros(labels, np.float32))
 

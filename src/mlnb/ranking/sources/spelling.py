@@ -87,7 +87,7 @@ class Spelling(Source):
         rows, corrections = correct_spelling(
             terms.of_text(), normalised.data, normalised.offsets, *dictionary, self.opening
         )
-        return Terms(*rows, normalised, terms.vectors, terms.fields), corrections
+        return terms._replace(**rows._asdict()), corrections
 
     def fill(
         self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _SpellingColumns

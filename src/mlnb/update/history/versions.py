@@ -22,7 +22,7 @@ from mlnb.settings import of_stage
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
 from mlnb.storage.history import History, Version
 from mlnb.strings import Strings
-from mlnb.text.terms import TOKENISER_VERSION, Terms
+from mlnb.text.terms import Terms
 from mlnb.training.blocks import Block, Labelled, block_of
 from mlnb.training.counter import Counter
 from mlnb.training.sums import add_counts
@@ -145,7 +145,7 @@ def version_of(state: ModelState, store: DocumentStore, stored: Stored, given: C
 def _reading_of(state: ModelState) -> str:
     """A hash of all that decides which terms a text has."""
     settings = sorted(of_stage(state.settings, "text").items())
-    facts = TOKENISER_VERSION, state.is_text, state.settings.encoder, settings
+    facts = state.is_text, state.settings.encoder, settings
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
