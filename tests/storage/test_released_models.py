@@ -166,7 +166,12 @@ def test_it_can_be_updated(sample, tmp_path):
 def test_it_can_be_merged(sample, tmp_path):
     inputs, settings = sample.inputs, sample.model.settings
     additions = record.as_input(inputs["additions"])
-    other = mlnb.train(additions, inputs["added_labels"], preset=settings.preset, stem=settings.stem)
+    options = {"preset": settings.preset, "stem": settings.stem}
+    other = mlnb.train(additions, inputs["added_labels"], **options)
+    if isinstance(additions[0], str) and settings.preset != "paper":
+        with pytest.raises(mlnb.ModelError, match="is trained with --set tokeniser=1"):
+            mlnb.merge([other, sample.model])
+        other = mlnb.train(additions, inputs["added_labels"], **options, tokeniser=1)
     model = mlnb.merge([other, sample.model])
     for each in (model, reloaded(model, tmp_path)):
         assert {*each.labels} == {*sample.expected["labels"]} | (added_labels(inputs) - sample.retired)

@@ -79,6 +79,8 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
         name: (getattr(first.settings, name), getattr(second.settings, name))
         for name in (*of_stage(first.settings, "text"), *_MUST_AGREE)
     }
+    if not first.is_text:
+        del pairs["tokeniser"]
     pairs["label_path"] = first.schema.label_path, second.schema.label_path
     if "join" in (first.schema.label_spelling, second.schema.label_spelling):
         pairs["label_spelling"] = first.schema.label_spelling, second.schema.label_spelling
@@ -93,8 +95,6 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
         pairs["half_life"] = first.settings.half_life, second.settings.half_life
     if own_encoder:
         pairs["encoder_tokens"] = first.settings.encoder_tokens, second.settings.encoder_tokens
-    if first.schema.label_path and second.schema.label_path:
-        pairs["label_path"] = first.schema.label_path, second.schema.label_path
     for one, other in ((first.schema, second.schema), (second.schema, first.schema)):
         for name in sorted({*one.texts, *one.fields} & {*other.labels, *other.targets} - {*one.labels}):
             raise ModelError(
@@ -103,7 +103,11 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
     if differences := [
         f"{name} ({own!r} and {other!r})" for name, (own, other) in pairs.items() if own != other
     ]:
-        raise ModelError(f"cannot merge models that differ in {', '.join(differences)}")
+        advice = "; a model to merge with one of 0.2.0 or older is trained with --set tokeniser=1"
+        raise ModelError(
+            f"cannot merge models that differ in {', '.join(differences)}"
+            + advice * (first.is_text and first.settings.tokeniser != second.settings.tokeniser)
+        )
 
 
 def _joined_schema(models: Sequence[ModelState]) -> Schema:
