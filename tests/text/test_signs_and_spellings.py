@@ -61,7 +61,7 @@ def test_turkish_keeps_its_two_letters_apart():
 def test_golden_folding_of_every_character():
     every = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
     terms, _ = terms_of(Strings.of(["a".join(every), "1 ".join(every)]), Settings(word_pairs=False))
-    assert hashlib.sha256(terms.keys.astype("<u8").tobytes()).hexdigest()[:16] == "45d3fcffadfe6f5d"
+    assert hashlib.sha256(terms.keys.astype("<u8").tobytes()).hexdigest()[:16] == "27ebe6a3f4aa12ee"
 
 
 @given(st.text("aIı1 +-<>=.:;()$＋＜：−éİأ\u064e語", max_size=20), st.booleans())
@@ -78,8 +78,8 @@ def test_texts_that_grow_when_folded(piece):
 
 
 def test_a_number_has_a_shape():
-    assert spelled("90210 12kg inv2031 c4 10115") == [
-        *["90210", "12kg", "inv2031", "c4", "10115"],
+    assert spelled("90210 12kg inv2031 b12 10115") == [
+        *["90210", "12kg", "inv2031", "b12", "10115"],
         *["##### ", "##kg ", "inv#### "],
     ]
     assert spelled("90210", tokeniser=1) == ["90210"]
@@ -94,6 +94,7 @@ def test_an_unseen_number_is_known_by_its_shape(options, tmp_path):
     assert [each.labels for each in model.predict(["73211", "2031"])] == [["postcode"], ["year"]]
     (word,) = model.explain("to 73211")[0].words
     assert (word.word, word.spans) == ("73211", [(3, 8)])
+    assert [each.word for each in model.explain("10007")[0].words] == ["10007"]
 
 
 @pytest.mark.parametrize("preset", ["accurate", "fast"])

@@ -87,12 +87,11 @@ def _words(
     by_id = dict(zip(words, shown, strict=True))
     rows = []
     for reasons in found:
-        # Several known words may be substitutes for one typed word, which is listed once. So is a number.
+        # A typed word is listed once, though it may count as several: its substitutes, or its shape.
         firsts, weights = dict[object, int](), defaultdict[int, float](float)
         for word, weight in reasons.words:
             spelling, own = by_id[word]
-            typed_as = tuple(own) if word in reasons.substitute_for else word if own else spelling
-            weights[firsts.setdefault(typed_as, word)] += weight
+            weights[firsts.setdefault(own[0] if own else spelling, word)] += weight
         strongest_first = sorted(weights.items(), key=lambda pair: -pair[1])
         rows.append(
             [WordEvidence(by_id[word][0], weight, by_id[word][1]) for word, weight in strongest_first]

@@ -39,13 +39,14 @@ def shapes_of(normalised: Bytes, spans: Longs, tokeniser: int) -> Shapes:
 
 @subkernel
 def _find(normalised: Bytes, spans: Longs, shapes: Shapes) -> int:
-    """A number starts with a digit or ends with two. With one, as in C4 or HER2, it is rather a name."""
+    """A number starts with a digit or ends with four. With fewer, as in B12 or A380, it is a name."""
     count = 0
     for word in range(len(spans)):
         start, end = spans[word, 0], spans[word, 1]
-        if _is_digit(normalised[start]) or (
-            _is_digit(normalised[end - 1]) and _is_digit(normalised[end - 2])
-        ):
+        digits = end
+        while digits > start and _is_digit(normalised[digits - 1]):
+            digits -= 1
+        if _is_digit(normalised[start]) or end - digits >= 4:
             state = HASH_START
             for byte in normalised[start:end]:
                 state = hash_byte(state, _ANY_DIGIT if _is_digit(byte) else byte)
