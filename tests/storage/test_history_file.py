@@ -132,7 +132,7 @@ def test_a_server_begins_its_log_while_another_writer_is_at_work(monkeypatch):
         contextlib.closing(History.made_beside("tags.mlnb")) as second,
     ):
         first.run("BEGIN IMMEDIATE")
-        monkeypatch.setattr("mlnb.storage.database._is_on_local_disk", lambda _: True)
+        monkeypatch.setattr("mlnb.storage.database.is_on_local_disk", lambda _: True)
         clock = SimpleNamespace(monotonic=float, sleep=lambda _: first.run("COMMIT"))
         monkeypatch.setattr("mlnb.storage.database.time", clock)
         second.use_log()

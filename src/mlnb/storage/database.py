@@ -85,7 +85,7 @@ class Database:
 
     def use_log(self) -> None:
         """Until `close`, commit with one sync and not four, where a write-ahead log is safe."""
-        if not _is_on_local_disk(self.path):
+        if not is_on_local_disk(self.path):
             return
         with self._errors(writes=True):
             self._switch_to_log()
@@ -159,7 +159,7 @@ def create_empty(path: str, like: str) -> None:
         sync_folder(Path(path).parent)
 
 
-def _is_on_local_disk(path: str) -> bool:
+def is_on_local_disk(path: str) -> bool:
     """False where that is not known, as on any system but Linux."""
     if not os.path.exists(_MOUNTS):
         return False
