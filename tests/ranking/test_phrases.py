@@ -8,7 +8,7 @@ import pytest
 from corpora import state_of
 
 import mlnb
-from mlnb.arrays import Ragged, offsets_of
+from mlnb.arrays import offsets_of
 from mlnb.checked_arrays import CheckedArrays, DamageError, flattened
 from mlnb.labels import NameLists
 from mlnb.model.inspection import counts_of
@@ -17,9 +17,9 @@ from mlnb.naive_bayes.search import workspace
 from mlnb.ranking.phrase_index import COUNT, INSIDE, SPREAD, find_matches, index_phrases
 from mlnb.ranking.source import Dimensions, TrainingData
 from mlnb.ranking.sources.phrases import LIFT, PRECISION, RARITY, Phrases
+from mlnb.ranking.text_words import text_words
 from mlnb.strings import Strings
-from mlnb.text.normalisation import normalise
-from mlnb.text.stemming import NO_STEMS, text_snowball_keys
+from mlnb.text.terms import terms_of
 
 FILLER = "so it was " * 1000
 
@@ -29,16 +29,13 @@ def indexed(names, stemmer):
     return index_phrases(lists, stemmer, mlnb.Settings())
 
 
-def matches(names, texts, stemmer=""):
+def matches(names, texts, stemmer="", most_words=0):
     """For each text, the measures of each name that matches."""
-    index, normalised = (
+    index, terms = (
         indexed([[name] for name in names], stemmer),
-        normalise(Strings.of(texts), mlnb.Settings()),
+        terms_of(Strings.of(texts), mlnb.Settings())[0],
     )
-    snowball = text_snowball_keys(normalised, stemmer) if stemmer else NO_STEMS
-    found = find_matches(
-        index, Ragged(normalised.offsets, normalised.data), snowball, workspace(len(index.words) + 1)
-    )
+    found = find_matches(index, text_words(terms, stemmer, most_words), workspace(len(index.words) + 1))
     return [
         {names[index.labels[found.phrases[match]]]: found.measures[match] for match in range(first, last)}
         for first, last in zip(found.offsets, found.offsets[1:], strict=False)
@@ -83,6 +80,11 @@ def test_a_language_adds_the_forms_that_its_stemmer_knows():
     assert count("cities", "city") is None
     assert count("cities", "city", "en") == 0.5
     assert count("cities", "cities", "en") == 1
+
+
+def test_only_the_first_words_are_read_if_that_is_asked():
+    found = matches(["oak", "sea ice"], ["the sea ice oak", "", "oak", "by the sea ice"], "en", most_words=3)
+    assert list(map(set, found)) == [{"sea ice"}, set(), {"oak"}, set()]
 
 
 def test_a_word_counts_mostly_for_the_closest_name():

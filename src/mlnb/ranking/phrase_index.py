@@ -17,7 +17,6 @@ from mlnb.arrays import (
     Keys,
     Longs,
     Packed,
-    Ragged,
     offsets_of,
     row_numbers,
     sum_rows,
@@ -30,6 +29,7 @@ from mlnb.labels import NameLists
 from mlnb.naive_bayes.counts import inverse_of
 from mlnb.naive_bayes.search import Workspace
 from mlnb.ranking.lexicon import MOST_FORMS, NAMES_AT_ONCE, Forms, Lexicon, build_lexicon, forms_of
+from mlnb.ranking.text_words import TextWords
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.keys import KeyTable
@@ -187,11 +187,10 @@ class _Occurrences(NamedTuple):
 
 
 @routine
-def find_matches(index: PhraseIndex, texts: Ragged, snowball: Keys, space: Workspace) -> PhraseMatches:
-    """`snowball` has the keys of the Snowball stems of the texts' words, or is empty."""
+def find_matches(index: PhraseIndex, texts: TextWords, space: Workspace) -> PhraseMatches:
     assert max(len(index.labels), len(index.by_word)) < len(space.slots)
-    words = split_words(texts.values, texts.offsets)
-    forms, places = _forms_in_order(index.lexicon, texts.values, words, snowball)
+    words = texts.words
+    forms, places = _forms_in_order(index.lexicon, texts.normalised.values, words, texts.snowball)
     rows, distinct = len(words.offsets) - 1, min(len(places), len(index.by_word)) + 1
     seen = _Occurrences(
         np.empty(distinct, np.int32),

@@ -13,7 +13,7 @@ from mlnb.errors import UsageError
 from mlnb.reporting import log
 from mlnb.strings import Strings
 from mlnb.text.normalisation import SPACE
-from mlnb.text.words import readable, spell, split_words, stem_keys, stems_of, string_keys
+from mlnb.text.words import Words, readable, spell, stem_keys, stems_of, string_keys
 
 # An ISO 639 code, and then perhaps a script, a region or a variant.
 _CODE = re.compile(r"[a-z]{2,3}(_[a-z0-9]{2,8})*")
@@ -57,9 +57,10 @@ def snowball_keys(spellings: Strings, stemmer: str) -> Keys:
     return string_keys(Strings.of(Stemmer.Stemmer(stemmer, 0).stemWords(list(map(readable, spellings)))))
 
 
-def text_snowball_keys(normalised: Strings, stemmer: str) -> Keys:
+def text_snowball_keys(normalised: Strings, words: Words, stemmer: str) -> Keys:
     """The same for every word of these texts. The stemmer sees each distinct word once."""
-    words = split_words(normalised.data, normalised.offsets)
+    if not stemmer:
+        return NO_STEMS
     _, first, which = np.unique(words.keys, return_index=True, return_inverse=True)
     return snowball_keys(spell(normalised, words.spans[first]), stemmer)[which]
 

@@ -78,6 +78,8 @@ class Terms(NamedTuple):
     fields: TermRows | None = None
     # Beside `normalised`, byte for byte: 1 where a word has a capital.
     capitals: Strings | None = None
+    # The words of `normalised` in order, unstemmed. They are large, so slices and samples go without.
+    words: Words | None = None
 
     @property
     def rows(self) -> int:
@@ -187,13 +189,14 @@ def terms_of(content: Strings | Features, settings: Settings) -> tuple[Terms, Sp
     )
     if settings.stem:
         normalised, capitals = normalise_with_capitals(content, settings)
-        words = words_of(normalised, settings)
+        split = split_words(normalised.data, normalised.offsets)
+        words = stem_words(split, normalised, settings.stem)
         shapes = shapes_of(normalised.data, words.spans, settings.tokeniser)
         rows, sources = _distinct(words.offsets, words.keys, _NO_VALUES, shapes, options)
-        return Terms(*rows, normalised, capitals=capitals), Spans(words.spans, sources)
-    rows, texts, spans = _tokenise(content.data, content.offsets, alphabet_of(settings), options)
+        return Terms(*rows, normalised, capitals=capitals, words=split), Spans(words.spans, sources)
+    rows, texts, words, sources = _tokenise(content.data, content.offsets, alphabet_of(settings), options)
     normalised, capitals = Strings(texts.data, texts.offsets), Strings(texts.capitals, texts.offsets)
-    return Terms(*rows, normalised, capitals=capitals), spans
+    return Terms(*rows, normalised, capitals=capitals, words=words), Spans(words.spans, sources)
 
 
 def field_terms_of(fields: FieldValues, settings: Settings) -> tuple[TermRows, Strings]:
@@ -218,13 +221,13 @@ def terms_of_records(documents: Documents, settings: Settings) -> Terms:
 @routine
 def _tokenise(
     data: Bytes, offsets: Longs, alphabet: Alphabet, options: _Options
-) -> tuple[TermRows, Normalised, Spans]:
+) -> tuple[TermRows, Normalised, Words, Longs]:
     """Fold, split and count in one call, since for one text each call costs more than its work."""
     texts = normalise_bytes(data, offsets, alphabet, False)
     words = split_words(texts.data, texts.offsets)
     shapes = shapes_of(texts.data, words.spans, alphabet.version)
     rows, sources = _distinct(words.offsets, words.keys, np.empty(0, np.float32), shapes, options)
-    return rows, texts, Spans(words.spans, sources)
+    return rows, texts, words, sources
 
 
 @routine

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Bools, Floats, Ids, Keys, Longs, Ragged, offsets_of, padded, take_rows
+from mlnb.arrays import Bools, Floats, Ids, Keys, Longs, offsets_of, padded, take_rows
 from mlnb.checked_arrays import CheckedArrays, ascends, require
 from mlnb.jit.kernels import kernel, routine, subkernel
 from mlnb.jit.numerics import ONE, ZERO, log32, mix_all, prefetch
@@ -43,9 +43,10 @@ from mlnb.ranking.source import (
     Source,
     TrainingData,
 )
+from mlnb.ranking.text_words import TextWords, text_words
 from mlnb.reporting import log
 from mlnb.settings import Settings
-from mlnb.text.stemming import NO_STEMS, snowball_keys, stemmer_for, text_snowball_keys
+from mlnb.text.stemming import snowball_keys, stemmer_for
 from mlnb.text.words import are_words
 
 # A match whose score is this far below the text's best has a relative score of 0.
@@ -145,9 +146,8 @@ class Phrases(Source):
         index, normalised, stemmer = self.index, batch.terms.normalised, self.parameters["stemmer"]
         if normalised is None or not len(index.labels):
             return Proposal()
-        snowball = text_snowball_keys(normalised, stemmer) if stemmer else NO_STEMS
         space = workspace(max(len(index.labels), len(index.by_word)))
-        found = _find(index, self.statistics, Ragged(normalised.offsets, normalised.data), snowball, space)
+        found = _find(index, self.statistics, text_words(batch.terms, stemmer), space)
         most = self.parameters["candidates"]
         return Proposal([_best(index.labels, found, mask, most) for mask in batch.masks], found)
 
@@ -322,10 +322,8 @@ def statistics_of(index: PhraseIndex, tally: Longs, data: TrainingData) -> tuple
 
 
 @routine
-def _find(
-    index: PhraseIndex, statistics: Floats, texts: Ragged, snowball: Keys, space: Workspace
-) -> _ScoredMatches:
-    matches = find_matches(index, texts, snowball, space)
+def _find(index: PhraseIndex, statistics: Floats, texts: TextWords, space: Workspace) -> _ScoredMatches:
+    matches = find_matches(index, texts, space)
     found = _ScoredMatches(
         matches, np.empty(len(matches.phrases), np.float32), np.empty(len(matches.phrases), np.float32)
     )
