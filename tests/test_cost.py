@@ -57,7 +57,7 @@ def test_a_row_with_too_many_counts_is_refused_by_file_and_number(preset, tmp_pa
 
 
 def test_the_limit_is_exact_follows_the_budget_and_holds_for_updates():
-    options = {"preset": "fast", "calibrate": False, "max_postings": 1}
+    options = {"preset": "fast", "calibrate": False, "max_postings": 1, "tokeniser": 1}
     text, labels = wide_row(2000, 1000)
     model = mlnb.train([text], [labels * 2], max_memory="400M", **options)
     with pytest.raises(DataError, match="more than the 2,000,000 counts"):
@@ -163,7 +163,9 @@ def test_words_are_located_alike_whatever_the_sections(section, monkeypatch):
     )
     model = mlnb.train([text, "zzzzzz"], [["a"], ["b"]], preset="fast", word_pairs=True, pair_words=40)
     whole = explained_words(model, text)
-    assert len(whole) == len(terms_of(Strings.of([text]), model.settings)[0].keys)
+    # A word is listed once, though it may also count as its shape, or with its sign.
+    terms = len(terms_of(Strings.of([text]), model.settings)[0].keys)
+    assert 0.9 * terms < len(whole) == len({word.spans[0] for word in whole}) <= terms
     assert all(word.spans for word in whole)
     monkeypatch.setattr(spans, "SECTION", section)
     assert explained_words(model, text) == whole

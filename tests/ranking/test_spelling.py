@@ -106,7 +106,7 @@ def test_the_features_are_shares_of_the_words(model):
 
 @pytest.mark.parametrize(
     "text",
-    ["xyzzy", "qwrtzp asdfgh", "20246", "١٢٣٤٦", "mp4player", "ca", "crd", "", "chicken" * 100_000],
+    ["xyzzy", "qwrtzp asdfgh", "202456", "١٢٣٤٥٦", "mp4player", "ca", "crd", "", "chicken" * 100_000],
     ids=lambda text: ascii(text[:20]),
 )
 def test_nonsense_numbers_and_lone_short_words_stand_for_nothing(model, text):
@@ -124,7 +124,7 @@ def test_a_short_word_stands_for_a_rare_one_only_beside_a_known_word():
 
 
 def test_nonsense_gets_no_label(model):
-    assert best(model, ["xyzzy", "qwrtzp asdfgh", "20246", "crd", ""]) == [[]] * 5
+    assert best(model, ["xyzzy", "qwrtzp asdfgh", "202456", "crd", ""]) == [[]] * 5
 
 
 def test_a_script_without_spaces_is_left_as_it_is(model):
