@@ -24,8 +24,8 @@ from mlnb.text.words import Words, split_words, stem_words
 MOST_SPANS = 100
 # A long text is searched a section at a time, since tracing a character takes some 60 bytes.
 SECTION = 1 << 18
-# A section ends between two words, where no sign depends on what is across the cut.
-_SEPARATOR = re.compile(r"(?<![-<>])\s(?![<>])|[,\"*&@_|\u3001\u3002\uff0c]")
+# A section ends right after a word, so that no sign's meaning depends on what is across the cut.
+_SEPARATOR = re.compile(r"(?<=[^\W_])[\s,\"*&@_|\u3001\u3002\uff0c]")
 # Fewer letters than this are too easily shared by chance.
 _TELLING = 4
 _LONGEST_PART = 40
