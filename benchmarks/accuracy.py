@@ -126,9 +126,7 @@ def variants_of(step: str, source: Path) -> dict[str, dict[str, Any]]:
         return _VARIANTS
     if step == "few":
         return {str(size): {"first": size, "dev": None} for size in _FEW if size or named}
-    systems: dict[str, dict[str, Any]] = {
-        f"`{preset}`": {"preset": preset} for preset in COMPARED_PRESETS if preset != "paper"
-    }
+    systems = {f"`{system}`": options for system, options in COMPARED_PRESETS.items()}
     for role, variant in _OPTIONAL_ROLES.items():
         if records and role in records.columns:
             systems[f"`accurate`, {variant}"] = {"without": role}

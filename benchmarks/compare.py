@@ -46,7 +46,7 @@ def measurement(name: str, system: str, data: Path, arguments: argparse.Namespac
     def train() -> Figures:
         if is_peer:
             return run_peer("train", data=data) | {"options": run_peer("calibrate", data=data)["options"]}
-        options = {"preset": system, "dev": data / "dev.tsv", "label_names": names}
+        options = COMPARED_PRESETS[system] | {"dev": data / "dev.tsv", "label_names": names}
         return train_preset(data / "train.tsv", model, threads, unlabelled=unlabelled_of(data), **options)
 
     def predict() -> Figures:

@@ -11,6 +11,7 @@ TITLES = {
     "best": "mlnb best",
     "accurate": "mlnb accurate",
     "fast": "mlnb fast",
+    "egia": "mlnb fast, no ranker",
     "paper": "mlnb paper",
     "pecos": "PECOS XR-Linear",
     "omikuji": "Omikuji",
@@ -117,9 +118,9 @@ def plot(rows: dict[str, Figures], path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator, NullFormatter
 
-    colours = ["#041f40", "#0b4f9e", "#2f8fdd", "#8fbfe8", "#d55e00", "#009e73", "#a4559b", "#777777"]
-    colours += ["#e69f00", "#8c510a"]
-    styles = dict(zip(TITLES, zip(colours, "ooooDs^vPX", strict=True), strict=True))
+    colours = ["#041f40", "#0b4f9e", "#2f8fdd", "#56c4d8", "#8fbfe8", "#d55e00", "#009e73", "#a4559b"]
+    colours += ["#777777", "#e69f00", "#8c510a"]
+    styles = dict(zip(TITLES, zip(colours, "oooooDs^vPX", strict=True), strict=True))
     speeds: dict[str, Callable[[Figures], float]] = {
         "training, seconds (faster to the right)": lambda row: row["train"]["seconds"],
         "prediction, texts a second": lambda row: row["predict"]["documents_per_second"],

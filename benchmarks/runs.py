@@ -16,8 +16,11 @@ from benchmarks.datasets import available_record_sets, available_sets
 from benchmarks.processes import ROOT, BenchmarkError, Figures, isolated, timed
 
 PRESETS = ("accurate", "fast", "paper")
-# `best` gives up speed and scale, so it is only compared with other systems.
-COMPARED_PRESETS = ("best", *PRESETS)
+# Each with its options. `best` and the tuned EGIA are only compared with other systems.
+COMPARED_PRESETS: dict[str, dict[str, Any]] = {
+    **{preset: {"preset": preset} for preset in ("best", *PRESETS)},
+    "egia": {"preset": "fast", "ranker": False},
+}
 
 
 def absolute(path: str) -> Path:

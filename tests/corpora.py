@@ -10,9 +10,10 @@ from mlnb.naive_bayes.counts import count_unit
 from mlnb.text.words import readable
 from mlnb.update.rebuild import rebuild
 
+# The decoder with fitted weights.
+EGIA = {"preset": "fast", "ranker": False}
 # Everything that the reference depends on, so that the presets can change.
-PLAIN = {
-    "preset": "fast",
+PLAIN = EGIA | {
     "calibrate": False,
     "word_pairs": False,
     "lead_weight": 1,
@@ -62,10 +63,15 @@ def plain_model(texts, labels, **settings):
     return mlnb.train(texts, labels, threads=1, **(PLAIN | settings))
 
 
+def options_of(kind):
+    """A preset's name, or `egia`, as keywords for training."""
+    return EGIA if kind == "egia" else {"preset": kind}
+
+
 @functools.cache
 def shared_model(preset):
     """With the preset's own settings, on `corpus(600)`."""
-    return mlnb.train(*corpus(600), preset=preset, threads=1)
+    return mlnb.train(*corpus(600), threads=1, **options_of(preset))
 
 
 def file_bytes(model):

@@ -24,7 +24,7 @@ BINARIZER = MultiLabelBinarizer().fit(LABELS)
 
 
 def plain(**parameters):
-    return MLNBClassifier("fast", settings={"calibrate": False}, **parameters)
+    return MLNBClassifier("fast", settings={"calibrate": False, "ranker": False}, **parameters)
 
 
 def expected_failures(estimator):

@@ -1,4 +1,6 @@
-"""Fits the pretrained ranker: `python -m tools.fit_pretrained_ranker DATA_FOLDER`. It reads `train` files.
+"""Fits the pretrained rankers: `python -m tools.fit_pretrained_ranker DATA_FOLDER [PRESET]...`.
+
+There is one for models with stored documents, and one for those without. It reads only `train` files.
 
 Small models are trained on a few rows of each set, and their evidence on other rows is pooled. No set has
 full texts, so some are made by joining records on one subject.
@@ -21,7 +23,7 @@ from benchmarks.datasets import label_names_of, read_rows, unpack
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.network import Network, empty_network, fixed_network, log_odds_of
-from mlnb.ranking.ranker import PRETRAINED_FILE, Ensemble, Ranker
+from mlnb.ranking.ranker import Ensemble, Ranker, pretrained_file
 from mlnb.ranking.thresholds import Rule
 from mlnb.settings import Settings
 from mlnb.training.fit_network import fit_network, platt_scaling
@@ -106,18 +108,20 @@ def tasks(data: Path, work: Path) -> Iterator[tuple[list[Row], list[Row], Any]]:
                 yield known[:size], joined(asked, _JOINED_ASKED, chance), names
 
 
-def evidence_of(known: list[Row], asked: list[Row], names: Any) -> list[TrainingBatch]:
+def evidence_of(known: list[Row], asked: list[Row], names: Any, preset: str) -> list[TrainingBatch]:
     """The evidence of a model of the known rows on the asked ones."""
     texts, labels = [text for text, _ in known], [own for _, own in known]
     if not any(labels):
         texts, labels = [], []
     if not (texts or names):
         return []
-    state = mlnb.train(texts, labels, label_names=names, calibrate=False, unlabelled="negative").state
+    state = mlnb.train(
+        texts, labels, preset=preset, label_names=names, calibrate=False, unlabelled="negative"
+    ).state
     documents = dev_of(tuple(map(list, zip(*asked, strict=True))), state.settings, None, 1)
-    decoder = Decoder(state.index, state.settings)
+    decoder, fading = Decoder(state.index, state.settings), state.sources.fading_columns()
     return [
-        TrainingBatch(state.sources.gather(decoder, terms)[0], truth, terms.offsets)
+        TrainingBatch(state.sources.gather(decoder, terms)[0], truth, terms.offsets, 0, fading)
         for terms, truth in pieces_of(documents, state.labels.by_id)
     ]
 
@@ -127,7 +131,8 @@ def fitted(sources: Sources, batches: list[TrainingBatch]) -> dict[str, Any]:
     features, metric = sources.features, metric_of(batches, "micro_f1")
     evidence = np.concatenate([batch.candidates.evidence for batch in batches])
     weights = np.ones(len(evidence), np.float32)
-    each = [fit_network(evidence, metric.y_true, weights, seed, 1) for seed in range(_NETWORKS)]
+    fading = max(batch.fading for batch in batches)
+    each = [fit_network(evidence, metric.y_true, weights, seed, 1, fading) for seed in range(_NETWORKS)]
     shares = [(1 - _FIXED_SHARE) / _NETWORKS] * _NETWORKS + [_FIXED_SHARE]
     each.append(fixed_network(sources, ignored=()))
     network = Network(
@@ -157,13 +162,15 @@ def _rounded(values: Any) -> Any:
     return np.round(np.asarray(values, np.float64), 4).tolist()
 
 
-def main(data: Path) -> None:
+def main(data: Path, presets: list[str]) -> None:
     logging.getLogger("mlnb").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as work:
-        batches = [batch for task in tasks(data, Path(work)) for batch in evidence_of(*task)]
-    contents = fitted(mlnb.train(label_names={"label": "name"}).state.sources, batches)
-    PRETRAINED_FILE.write_text(json.dumps(contents, separators=(",", ":")).replace('},"', '},\n"') + "\n")
+    for preset in presets:
+        with tempfile.TemporaryDirectory() as work:
+            batches = [batch for task in tasks(data, Path(work)) for batch in evidence_of(*task, preset)]
+        state = mlnb.train(label_names={"label": "name"}, preset=preset).state
+        contents = json.dumps(fitted(state.sources, batches), separators=(",", ":"))
+        pretrained_file(state.settings).write_text(contents.replace('},"', '},\n"') + "\n")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:] or ["accurate", "fast"])

@@ -14,7 +14,7 @@ _VALUES = {
 
 
 def additions(data: DataSet, settings, trials):
-    """To the tuned `paper`, and to `fast` and `accurate` as `train --dev` fits them."""
+    """To the tuned `paper`, and to `fast` with no ranker and `accurate` as `train --dev` fits them."""
     yield "micro-F1", *data.judged
 
     def train(**values):
@@ -35,8 +35,8 @@ def additions(data: DataSet, settings, trials):
         needs_fitting = name == "weighting" and not state.settings.calibrate
         return fitted(system_of, state, DECODING, data.dev, trials if needs_fitting else 0)
 
-    for base in (vars(settings), {"preset": "fast"}):
-        preset, plain = base["preset"], train(**base)
+    for preset, base in {"paper": vars(settings), "fast": {"preset": "fast", "ranker": False}}.items():
+        plain = train(**base)
         yield row(f"`{preset}`", system_of(plain))
         for name, values in _VALUES.items():
             if name != "parent_smoothing" or data.hierarchy is not None:

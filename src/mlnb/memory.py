@@ -44,8 +44,9 @@ _LABEL_BYTES_PER_LOAD = 200
 _BYTES_PER_COUNT = 29
 # A stored document is held twice while its words are renamed, and again while it is indexed.
 _COPIES_OF_AN_EXAMPLE = 3
-# Without a ranker, only weighted documents are stored, and only while training: within the tolerance.
-_PART_WITHOUT_A_RANKER = 8
+# A model that keeps no documents has a sample of them while it is trained, for its linear weights. Without a
+# ranker only weighted ones are stored, within the tolerance.
+_PART_WHILE_TRAINING = 8
 # A word has a key, a spelling, a frequency and a place in two tables and two indexes. It is never pruned.
 _BYTES_PER_WORD = 120
 # The batches and scratch arrays of a thread take about a tenth of this.
@@ -82,14 +83,16 @@ class MemoryBudget(NamedTuple):
             counts,
             min(counts, settings.max_counts or counts),
             min(max(for_counts // _BYTES_PER_COUNT // 2, label_bytes // _LABEL_BYTES_PER_LOAD), most_load),
-            max(usable - for_counts, usable // _PART_WITHOUT_A_RANKER) // _COPIES_OF_AN_EXAMPLE,
+            max(usable - for_counts, usable // _PART_WHILE_TRAINING) // _COPIES_OF_AN_EXAMPLE,
             whole // 20,
             (for_words + spare + int(TOLERANCE * settings.max_memory)) // _BYTES_PER_WORD,
         )
 
 
 def _for_counts(usable: int, settings: Settings) -> int:
-    return usable - usable // 2 if settings.ranker else usable
+    if not settings.ranker:
+        return usable
+    return usable - usable // (2 if settings.keeps_documents else _PART_WHILE_TRAINING)
 
 
 def threads_within_budget(threads: int, settings: Settings, labels: int) -> int:

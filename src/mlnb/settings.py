@@ -117,9 +117,12 @@ class Settings:
         "", "count", "A sentence encoder's name or folder; empty for none.", verbatim=True
     )
     encoder_tokens: int = _setting(128, "count", "The encoder reads this many tokens of a text.", 16, 32_768)
-    ranker: bool = _setting(True, "count", "Keep documents, and let the ranker decide on the labels.")
+    ranker: bool = _setting(True, "count", "Let the ranker decide on the labels, and not EGIA.")
+    store_documents: bool = _setting(
+        True, "count", "With a ranker, keep the documents: as neighbours, and to correct and forget them."
+    )
     full_linear: bool = _setting(
-        False, "count", "Give the ranker linear weights for every label as well, which are slow to fit."
+        False, "count", "With stored documents, also linear weights for every label, which are slow to fit."
     )
     neighbour_candidates: int = _setting(20, "count", "Labels that the neighbours propose.", 1, 10_000, "log")
 
@@ -215,10 +218,17 @@ class Settings:
     min_labels: int = _setting(1, "decode", "The fewest labels in a set; 0 allows abstaining.", 0, _MANY)
     max_labels: int = _setting(100, "decode", "The most labels in a set.", 1, _MANY)
 
+    @property
+    def keeps_documents(self) -> bool:
+        """Whether the model has its documents, and not just their sums. EGIA has no use for them."""
+        return self.ranker and self.store_documents
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         # An older pickle lacks what its preset's name implied. Version 0.1.0 skipped rows without labels.
         preset = PRESETS.get(state["preset"], PRESETS["accurate"])
         vars(self).update(vars(preset) | {"unlabelled": "skip", "tokeniser": 1} | state)
+        if "store_documents" not in state:
+            vars(self)["store_documents"] = True
 
 
 def changed(settings: Settings, values: Mapping[str, object]) -> Settings:
@@ -246,7 +256,7 @@ PRESETS: dict[str, Settings] = {
     "fast": Settings(
         preset="fast",
         word_pairs=False,
-        ranker=False,
+        store_documents=False,
         held_out=2000,
         label_weight=0.02,
         size_prior=1e-4,

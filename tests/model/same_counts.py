@@ -5,6 +5,7 @@ import random
 from itertools import pairwise
 
 import numpy as np
+from corpora import options_of
 from hypothesis import strategies as st
 
 import mlnb
@@ -47,8 +48,8 @@ def columns(rows):
     return [text for text, _ in rows], [labels for _, labels in rows]
 
 
-def trained(rows, preset="fast", **options):
-    return mlnb.train(*columns(rows), preset=preset, threads=1, **options)
+def trained(rows, preset="egia", **options):
+    return mlnb.train(*columns(rows), threads=1, **options_of(preset) | options)
 
 
 def write_tsv(path, rows):

@@ -76,13 +76,15 @@ def test_names_and_hierarchies_are_joined_and_the_largest_model_wins():
     assert sorted(merged.state.labels.hierarchy.edges()) == [("drink", "tea"), ("food", "fish")]
 
 
-@pytest.mark.parametrize("preset", ["accurate", "fast"])
+@pytest.mark.parametrize("preset", ["accurate", "egia", "fast"])
 def test_dev_documents_refit_and_are_not_counted(preset):
     models, dev = [trained(rows, preset, held_out=0) for rows in (LARGE, SMALL)], columns(NOISY)
     plain, refitted = mlnb.merge(models), mlnb.merge(models, dev=dev)
     assert counts_of(refitted) == counts_of(plain)
     assert answers(refitted, TEXTS) != answers(plain, TEXTS)
-    assert answers(refitted, TEXTS) == answers(trained(LARGE + SMALL, preset, held_out=0, dev=dev), TEXTS)
+    # Linear weights cannot be fitted again without the documents.
+    if preset != "fast":
+        assert answers(refitted, TEXTS) == answers(trained(LARGE + SMALL, preset, held_out=0, dev=dev), TEXTS)
 
 
 def test_the_largest_models_budget_holds():
@@ -100,12 +102,18 @@ def test_the_largest_models_budget_holds():
         ({"weighting": "bm25"}, "weighting"),
         ({"preset": "paper"}, "weighting"),
         ({"preset": "accurate"}, "ranker"),
+        ({"preset": "fast"}, "ranker"),
     ],
 )
 def test_counts_that_mean_different_things_are_refused_by_name(options, named):
     plain = {"word_pairs": False, "stem": "", "calibrate": False}
     with pytest.raises(mlnb.ModelError, match=f"cannot merge models that differ in .*{named}"):
         mlnb.merge([trained(LARGE, **plain), trained(SMALL, **plain | options)])
+
+
+def test_a_model_that_stores_its_documents_does_not_merge_with_one_that_does_not():
+    with pytest.raises(mlnb.ModelError, match="differ in store_documents"):
+        mlnb.merge([trained(LARGE, "fast"), trained(SMALL, "fast", store_documents=True)])
 
 
 def test_budgets_seeds_and_decoders_may_differ():

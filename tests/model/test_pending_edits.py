@@ -76,7 +76,7 @@ def edits(can_correct):
 def test_no_copy_changes_an_answer_or_an_explanation_or_a_later_edit(settings, tmp_path):
     path = tmp_path / "model.mlnb"
     model = saved = mlnb.train([*TEXTS, "lonely w3"], [*LABELS, ["alone"]], threads=1, **settings)
-    for edit in edits(model.settings.ranker):
+    for edit in edits(model.settings.keeps_documents):
         model, saved = model.update(**edit), reloaded(saved, path).update(**edit)
         check_copies(model, path, QUERIES, [*QUERIES[-5:], TEXTS[3], QUERIES[0]])
         assert answers(saved, QUERIES) == answers(model, QUERIES)

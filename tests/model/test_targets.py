@@ -452,11 +452,11 @@ def test_blank_cells_beside_a_single_value_mean_none_even_once_another_comes():
 
 
 @pytest.mark.parametrize("preset", ["fast", "paper"])
-def test_presets_without_a_ranker_leave_blank_cells_out(preset, caplog):
-    model = trained(garments(40), preset=preset)
+def test_models_without_a_ranker_leave_blank_cells_out(preset, caplog):
+    model = trained(garments(40), preset=preset, ranker=False)
     assert model.describe()["targets"]["damage"]["answers"] == "exactly one"
     assert "damage: left out" in caplog.text
-    assert "only a preset with a ranker learns from such rows" in caplog.text
+    assert "only a model with a ranker learns from such rows" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["", "xyzzy", "azure", "tiny"])

@@ -168,13 +168,15 @@ def test_an_update_with_nothing_changes_nothing(model):
     assert answers(model.update(), TEXTS) == answers(model, TEXTS)
 
 
-@pytest.mark.parametrize("preset", ["accurate", "fast"])
+@pytest.mark.parametrize("preset", ["accurate", "egia", "fast"])
 def test_dev_documents_refit_and_are_not_counted(preset):
     model, dev = trained(OLD, preset, held_out=0), columns(NOISY)
     plain, refitted = model.update(*columns(SOUPS)), model.update(*columns(SOUPS), dev=dev)
     assert counts_of(refitted) == counts_of(plain)
     assert answers(refitted, TEXTS) != answers(plain, TEXTS)
-    assert answers(refitted, TEXTS) == answers(trained(OLD + SOUPS, preset, held_out=0, dev=dev), TEXTS)
+    # Linear weights cannot be fitted again without the documents.
+    if preset != "fast":
+        assert answers(refitted, TEXTS) == answers(trained(OLD + SOUPS, preset, held_out=0, dev=dev), TEXTS)
 
 
 def test_numbered_features_are_updated_too():
@@ -255,7 +257,7 @@ def test_development_documents_with_foreign_labels_spoil_nothing(preset, caplog)
 def test_a_name_that_cannot_be_predicted_alone_is_reported(preset, caplog):
     names = {"soup": "Soups", "tea": "Teas", "Q1": "quince jelly"}
     trained(OLD, preset).update(*columns(SOUPS), label_names=names)
-    assert ("1 of the named labels, such as 'Q1'" in caplog.text) == (preset != "accurate")
+    assert ("1 of the named labels, such as 'Q1'" in caplog.text) == (preset == "paper")
 
 
 def test_a_label_from_one_document_wins_on_that_text(data_folder):

@@ -37,8 +37,8 @@ def test_such_a_model_learns_from_updates_and_merges():
 def test_without_documents_it_takes_names_and_a_ranker():
     with pytest.raises(mlnb.DataError, match="nothing to learn from"):
         mlnb.train()
-    with pytest.raises(mlnb.UsageError, match="fast cannot learn from label names alone"):
-        mlnb.train(label_names=NAMES, preset="fast")
+    with pytest.raises(mlnb.UsageError, match="without a ranker cannot learn from label names alone"):
+        mlnb.train(label_names=NAMES, preset="paper")
 
 
 def test_more_documents_never_make_a_model_clearly_worse():
@@ -52,10 +52,12 @@ def test_more_documents_never_make_a_model_clearly_worse():
     assert micro_f1(grown.predict(asked), truth) > scores[-1] - 0.04
 
 
-def test_the_shipped_ranker_fits_the_features_of_a_new_model():
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_the_shipped_ranker_fits_the_features_of_a_new_model(preset):
     """If this fails, run `python -m tools.fit_pretrained_ranker`."""
-    shipped = json.loads(ranker.PRETRAINED_FILE.read_text())
-    assert list(shipped["features"]) == state_of(shared_model("accurate")).sources.features
+    state = state_of(shared_model(preset))
+    shipped = json.loads(ranker.pretrained_file(state.settings).read_text())
+    assert list(shipped["features"]) == state.sources.features
 
 
 def test_a_saved_model_does_not_depend_on_the_shipped_ranker(monkeypatch, tmp_path):

@@ -3,7 +3,7 @@
 import math
 import pickle
 import random
-from collections import Counter
+from collections import Counter, namedtuple
 
 import numpy as np
 import pytest
@@ -46,6 +46,9 @@ def weighted_labels(model):
     return [model.labels[label] for label in linear(model).model.labels]
 
 
+Features = namedtuple("Features", Linear.features())
+
+
 def evidence(model, text):
     """Each candidate's linear features, by label."""
     state = state_of(model)
@@ -53,7 +56,7 @@ def evidence(model, text):
     candidates, _ = state.sources.gather(Decoder(state.index, state.settings), terms)
     columns = [state.sources.features.index(name) for name in Linear.features()]
     return {
-        model.labels[label]: Linear.Columns(*row[columns].tolist())
+        model.labels[label]: Features(*row[columns].tolist())
         for label, row in zip(candidates.labels, candidates.evidence, strict=True)
     }
 

@@ -90,7 +90,7 @@ def ticket_model(**columns):
 
 
 def tiny_model(label):
-    return mlnb.train(["oak bark", "pike fin"], [[label], ["fish"]], preset="fast")
+    return mlnb.train(["oak bark", "pike fin"], [[label], ["fish"]], preset="fast", ranker=False)
 
 
 @contextlib.contextmanager

@@ -26,10 +26,10 @@ LONG_TEXTS = {
 
 @pytest.fixture(scope="module")
 def varied(tmp_path_factory):
-    """Serves `many`, which is `fast` and has 14 like labels for one word, and `long`, with cut snippets."""
+    """Serves `many`, which has no ranker and 14 like labels for one word, and `long`, with cut snippets."""
     folder = tmp_path_factory.mktemp("varied")
     texts = [f"common own{label}" for label in MANY]
-    mlnb.train(texts, [[label] for label in MANY], preset="fast").save(folder / "many.mlnb")
+    mlnb.train(texts, [[label] for label in MANY], preset="fast", ranker=False).save(folder / "many.mlnb")
     mlnb.train(list(LONG_TEXTS.values()), [[label] for label in LONG_TEXTS]).save(folder / "long.mlnb")
     with running(folder / "many.mlnb", folder / "long.mlnb", "--show-documents") as client:
         yield client

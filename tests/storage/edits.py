@@ -9,7 +9,7 @@ def with_pending_edits(model):
     """New words and labels in several segments. With stored documents, removed rows and a retired label."""
     labels = [["fruit"], ["fruit", "L001"], ["berry"], ["L002"]]
     model = model.update(NEW_TEXTS, labels, label_names={"fruit": "Quince"}, threads=1)
-    if model.settings.ranker:
+    if model.settings.keeps_documents:
         texts = [NEW_TEXTS[2], corpus(1, labels=len(model.labels) - 2)[0][0]]
         model = model.update(texts, [["L003"], ["L000", "L004"]], replace=True, threads=1)
         assert model.state.labels.retired

@@ -26,8 +26,8 @@ def test_a_missing_extra_is_reported_before_the_input_is_read(monkeypatch):
     assert next(texts) == "oak"
 
 
-def test_an_encoder_needs_a_ranker():
-    with pytest.raises(mlnb.UsageError, match="accurate or best, not fast"):
+def test_an_encoder_needs_stored_documents():
+    with pytest.raises(mlnb.UsageError, match="accurate or best"):
         mlnb.train(["oak"], [["tree"]], preset="fast", encoder="Some/Encoder-v2")
 
 

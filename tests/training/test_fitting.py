@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 import pytest
-from corpora import corpus, label_sets, micro_f1, plain_model, shared_model, stored_counts
+from corpora import EGIA, corpus, label_sets, micro_f1, options_of, plain_model, shared_model, stored_counts
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
@@ -65,9 +65,9 @@ def test_held_out_documents_are_counted_and_development_ones_are_not(preset):
     assert "novel" not in fitted.labels
 
 
-@pytest.mark.parametrize("preset", ["fast", "accurate"])
+@pytest.mark.parametrize("preset", ["egia", "fast", "accurate"])
 def test_fitting_helps_on_new_documents(preset):
-    unfitted = mlnb.train(*corpus(600), preset=preset, calibrate=False)
+    unfitted = mlnb.train(*corpus(600), calibrate=False, **options_of(preset))
     before, after = (
         micro_f1(each.predict(NEW_TEXTS), NEW_LABELS) for each in (unfitted, shared_model(preset))
     )
@@ -76,10 +76,10 @@ def test_fitting_helps_on_new_documents(preset):
 
 def test_calibration_keeps_what_the_user_set():
     chosen = {"label_bonus": -3.0, "mass_smoothing": 7.0}
-    settings = mlnb.train(*corpus(300), preset="fast", **chosen).settings
+    settings = mlnb.train(*corpus(300), **EGIA, **chosen).settings
     assert {name: getattr(settings, name) for name in chosen} == chosen
     assert settings != changed(
-        mlnb.train(*corpus(300), preset="fast", calibrate=False, **chosen).settings, {"calibrate": True}
+        mlnb.train(*corpus(300), calibrate=False, **EGIA, **chosen).settings, {"calibrate": True}
     )
 
 

@@ -145,9 +145,9 @@ def test_rows_without_the_only_label_are_negatives():
     ]
 
 
-def test_a_preset_without_a_ranker_says_that_it_skips_them(caplog):
-    model = mlnb.train(*with_chatter(300, 100), preset="fast", unlabelled="negative")
-    assert "only a preset with a ranker learns from such rows" in caplog.text
+def test_a_model_without_a_ranker_says_that_it_skips_them(caplog):
+    model = mlnb.train(*with_chatter(300, 100), preset="fast", ranker=False, unlabelled="negative")
+    assert "only a model with a ranker learns from such rows" in caplog.text
     assert model.describe()["documents"] == 300
 
 

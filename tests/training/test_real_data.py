@@ -6,7 +6,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    ("preset", "micro_f1", "precision"), [("paper", 0.2, 0.3), ("fast", 0.51, 0.6), ("accurate", 0.585, 0.74)]
+    ("preset", "micro_f1", "precision"), [("paper", 0.2, 0.3), ("fast", 0.57, 0.7), ("accurate", 0.585, 0.74)]
 )
 def test_cooking(data_folder, preset, micro_f1, precision):
     folder = data_folder / "cooking"

@@ -6,10 +6,11 @@ import random
 from pathlib import Path
 
 import pytest
+from corpora import EGIA, options_of
 
 import mlnb
 from mlnb.cli.app import run
-from mlnb.settings import DESCRIPTIONS, PRESETS, changed, read_toml
+from mlnb.settings import DESCRIPTIONS, PRESETS, changed, choose_settings, read_toml
 from mlnb.training.counter import Counter
 from mlnb.training.train import configuration_of, dev_of
 from mlnb.training.tuning import proxy, trials, tuner
@@ -45,15 +46,16 @@ def spy(monkeypatch, owner, name):
     ("preset", "method", "metric"),
     [
         ("paper", "random", "micro_f1"),
-        ("fast", "spsa", "macro_f1"),
+        ("egia", "spsa", "macro_f1"),
         ("accurate", "random", "example_f1"),
         ("paper", "spsa", "f1@5"),
-        ("fast", "random", "ndcg@5"),
+        ("egia", "random", "ndcg@5"),
+        ("fast", "random", "micro_f1"),
         ("accurate", "random", "ndcg@5"),
     ],
 )
 def test_training_with_the_result_gives_the_tuned_score(tmp_path, preset, method, metric):
-    tuning = tune(preset=preset, method=method, metric=metric)
+    tuning = tune(method=method, metric=metric, **options_of(preset))
     tuning.save(tmp_path / "tuned.toml")
     model = mlnb.train(*TRAIN, config=tmp_path / "tuned.toml")
     assert model.settings == tuning.settings
@@ -62,7 +64,7 @@ def test_training_with_the_result_gives_the_tuned_score(tmp_path, preset, method
     assert (tuning.metric, model.settings.metric) == (metric, "micro_f1" if "@" in metric else metric)
     assert pickle.dumps(mlnb.train(*TRAIN, config=tuning)) == pickle.dumps(model)
     untuned = mlnb.train(
-        *TRAIN, preset=preset, metric=model.settings.metric, dev=DEV if preset == "fast" else None
+        *TRAIN, metric=model.settings.metric, dev=DEV if preset == "egia" else None, **options_of(preset)
     )
     assert mlnb.evaluate(untuned, *DEV)[metric] == pytest.approx(tuning.start_score)
     assert tuning.trials == 12
@@ -99,7 +101,7 @@ def test_a_precision_or_threshold_is_passed_on_and_leaves_the_search_alone(prese
 
 
 def test_a_search_for_rankings_leaves_good_sets():
-    tuning = tune(preset="fast", metric="ndcg@5", search=["label_weight"], label_weight=0.002)
+    tuning = tune(**EGIA, metric="ndcg@5", search=["label_weight"], label_weight=0.002)
     before, refitted = (
         mlnb.evaluate(mlnb.train(*TRAIN, config=tuning, label_bonus=bonus), *DEV)["micro_f1"]
         for bonus in tuning.changes["label_bonus"]
@@ -108,7 +110,7 @@ def test_a_search_for_rankings_leaves_good_sets():
 
 
 def test_a_search_for_rankings_moves_nothing_that_only_sets_depend_on():
-    assert settings_moved(preset="fast") - settings_moved(preset="fast", metric="f1@5") == {"label_bonus"}
+    assert settings_moved(**EGIA) - settings_moved(**EGIA, metric="f1@5") == {"label_bonus"}
 
 
 @pytest.mark.parametrize("method", ["random", "spsa"])
@@ -144,7 +146,8 @@ WITH_RANKER = f"{WEIGHTS} neighbours", "max_counts max_postings max_neighbour_po
 SPACES = {
     "accurate": (*WITH_RANKER, "posting_budget shortlist neighbour_budget"),
     "best": (*WITH_RANKER, "posting_budget shortlist neighbour_budget"),
-    "fast": (
+    "fast": (WEIGHTS, "max_counts max_postings", "posting_budget shortlist"),
+    "egia": (
         f"{WEIGHTS} size_prior prior_exponent frequency_weight label_bonus",
         "max_counts max_postings",
         "posting_budget shortlist",
@@ -158,10 +161,10 @@ SPACES = {
 }
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", SPACES)
 @pytest.mark.parametrize("name", PRESETS)
 def test_the_search_space_follows_from_the_values_whatever_the_preset_is_called(preset, name):
-    settings = dataclasses.replace(PRESETS[preset], preset=name)
+    settings = dataclasses.replace(choose_settings(None, None, options_of(preset))[0], preset=name)
     configuration = configuration_of(None, None, None, None, {})._replace(settings=settings)
     usual, for_size, for_latency = map(str.split, SPACES[preset])
     assert names_to_search(configuration, None, "micro_f1", False, False) == usual

@@ -121,7 +121,7 @@ def _why_uncorrectable() -> str | None:
     if "preset" not in (flags := context.params) or flags["config"]:
         return None
     settings, _ = choose_settings(flags["preset"], None, settings_from(flags["assignments"]))
-    return None if settings.ranker else "it would store no documents"
+    return None if settings.keeps_documents else "it would store no documents"
 
 
 def check_standard_output(inputs: Iterable[str | None]) -> None:

@@ -141,8 +141,8 @@ def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, t
     check_encoder(settings)
     if not settings.ranker:
         log.info(
-            f"the scores of the preset {settings.preset} are not probabilities, so it finds fewer errors than"
-            " accurate, and seldom one label too many"
+            "without a ranker the scores are not probabilities, so they find fewer errors, and seldom one"
+            " label too many"
         )
     read = list(
         encoded(batches(documents, labels, purpose="train", threads=threads), settings, threads, True)

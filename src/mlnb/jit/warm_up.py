@@ -67,7 +67,7 @@ def _updated(model: mlnb.Model, folder: Path) -> Iterator[mlnb.Model]:
     # A long text is copied by a kernel of its own.
     texts, labels = ["Oak bark and fish", "leek " * 2000], [["tree", "1"], ["3"]]
     updates: list[dict[str, Any]] = [{"documents": texts, "labels": labels, "label_names": {"tree": "oak"}}]
-    if model.settings.ranker:
+    if model.settings.keeps_documents:
         corrected = _write_documents(folder / "corrections" / "train", 2)
         updates += [{"documents": corrected, "replace": True}, {"forget": ["train-7"]}]
     for number, update in enumerate(updates):
@@ -115,7 +115,7 @@ def _with_targets(folder: Path) -> None:
     file = folder / "train.csv"
     rows = (f"{_NAMES[label]} {row},{label},{int(label) % 2}" for row in range(40) for label in _NAMES)
     file.write_text("\n".join(["text,topic,kind", *rows]))
-    for preset in ("accurate", "fast"):
+    for preset in ("accurate", "fast", "paper"):
         model = mlnb.train(file, target_column=["topic", "kind"], preset=preset, threads=1)
         for each in (model, _reloaded(model, folder / f"{preset}.mlnb")):
             each.predict(["oak", ""], threads=1)
@@ -149,7 +149,7 @@ def _with_an_encoder(folder: Path) -> None:
     table = modules.StaticEmbedding(tokenizer, embedding_dim=64)
     library.SentenceTransformer(modules=[table]).save(str(folder / "encoder"), create_model_card=False)
     for preset, settings in PRESETS.items():
-        if settings.ranker:
+        if settings.keeps_documents:
             (folder / preset).mkdir()
             _life_of_a_model(folder / preset, preset=preset, encoder=folder / "encoder")
 
@@ -162,6 +162,7 @@ WORKLOADS: dict[str, Callable[[Path], None]] = {
         f"{preset} with numbered features": functools.partial(_life_of_a_model, numbered=True, preset=preset)
         for preset in PRESETS
     },
+    "fast without a ranker": functools.partial(_life_of_a_model, preset="fast", ranker=False),
     "other work": _other_work,
     "targets": _with_targets,
     "fields": _with_fields,

@@ -46,6 +46,10 @@ class Identities(NamedTuple):
     def of(ids: Strings, has_id: Bools, text_keys: Keys, content_keys: Keys) -> "Identities":
         return Identities(id_keys_of(ids), text_keys, content_keys, has_id * GIVEN_ID)
 
+    @staticmethod
+    def blank(count: int) -> "Identities":
+        return Identities._make([*np.zeros((3, count), np.uint64), np.zeros(count, np.uint8)])
+
     @property
     def keys(self) -> Keys:
         """What each goes by if not by its id: its content or, where that is not known, its terms."""
@@ -65,7 +69,7 @@ class Identities(NamedTuple):
         return self.flags & flag != 0  # type: ignore[no-any-return]
 
 
-NO_IDENTITIES = Identities._make([*np.zeros((3, 0), np.uint64), np.zeros(0, np.uint8)])
+NO_IDENTITIES = Identities.blank(0)
 
 
 def text_keys_of(terms: Terms, content: Strings | Features) -> Keys:
@@ -151,3 +155,17 @@ class Examples(NamedTuple):
         sizes: Longs = 8 * sizes_of(self.offsets) + 4 * sizes_of(self.label_offsets) + strings + 48
         sizes += 12 * (self.weights is not None)
         return sizes + (0 if self.vectors is None else self.vectors.shape[1])
+
+
+NO_EXAMPLES = Examples(
+    np.zeros(1, np.int64),
+    np.zeros(0, np.int32),
+    np.zeros(0, np.float32),
+    np.zeros(1, np.int64),
+    np.zeros(0, np.int32),
+    np.zeros(0, np.uint64),
+    Strings.blank(0),
+    Strings.blank(0),
+    None,
+    NO_IDENTITIES,
+)

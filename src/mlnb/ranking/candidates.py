@@ -13,7 +13,7 @@ from mlnb.naive_bayes.counts import label_ids
 from mlnb.naive_bayes.decoder import Decoder, Scorer, SearchPlan, plan_search
 from mlnb.naive_bayes.index import Index
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Queries, unite, workspace
-from mlnb.ranking.source import Batch, Candidates, Delta, Proposal, Source, Trace, TrainingData
+from mlnb.ranking.source import Batch, Candidates, Delta, Proposal, Renumbering, Source, Trace, TrainingData
 from mlnb.ranking.sources.spelling import Spelling
 from mlnb.settings import Settings
 from mlnb.text.terms import TermRows, Terms
@@ -64,6 +64,12 @@ class Proposals(NamedTuple):
     of_members: list[Proposal]
     of_new_labels: list[Proposal]
 
+    def are_empty(self) -> Bools:
+        """For each text, whether no source has proposed any label."""
+        lists = (each.lists[0] for each in self.of_members + self.of_new_labels if each.lists)
+        offsets = sum((hits.offsets for hits in lists), np.zeros(self.batch.terms.rows + 1, np.int64))
+        return np.equal(offsets[1:], offsets[:-1])
+
     def longer(self) -> "Proposals | None":
         """With as many labels as `batch.at_least` asks for. None if the usual ones are so many."""
         if not any(each.longer for each in self.of_members):
@@ -101,6 +107,18 @@ class Sources:
                 data, old_words, [each for each in members if type(each) is type(source)]
             )
         )
+
+    def carried_over(self, data: TrainingData, origins: Iterable[tuple["Sources", Renumbering]]) -> "Sources":
+        """Each source carried over to the data. `origins` has these, and any that are merged in."""
+        members = [(each, renumbering) for sources, renumbering in origins for each in sources.members]
+        return self.map(
+            lambda source: source.carried_over(
+                data, [pair for pair in members if type(pair[0]) is type(source)]
+            )
+        )
+
+    def fading_columns(self) -> tuple[int, ...]:
+        return tuple(self.features.index(name) for each in self.members for name in each.fading_features())
 
     def patched(self, delta: Delta) -> "Sources":
         """Each source patched. If the delta has new labels, call `with_new_labels` next."""

@@ -61,6 +61,11 @@ def feature_count(space: FeatureSpace) -> int:
     return len(space.ngrams.idf) + len(space.word_factors)
 
 
+def word_factors(spellings: Strings, idf: Floats) -> Floats:
+    # The root of the IDF is enough, since the weights themselves learn which words matter.
+    return (np.where(are_pairs(spellings), _PAIR_FACTOR, 1) / np.sqrt(idf)).astype(np.float32)
+
+
 def stored_features(
     counts: Counts, examples: Examples, idf: Floats, rows: Longs, ngram_range: NgramRange | None
 ) -> tuple[FeatureSpace, Queries]:
@@ -70,8 +75,6 @@ def stored_features(
     frequencies = np.bincount(words, minlength=len(idf))
     known = np.flatnonzero((frequencies > 0) & (idf > 0))
     spellings = counts.spellings.take(known)
-    # The root of the IDF is enough, since the weights themselves learn which words matter.
-    factors = (np.where(are_pairs(spellings), _PAIR_FACTOR, 1) / np.sqrt(idf[known])).astype(np.float32)
     ngrams, spelled = NO_NGRAMS, _NO_WORDS
     if ngram_range:
         ngrams, ends = (
@@ -80,7 +83,7 @@ def stored_features(
         )
         spelled = Words(offsets, counts.words[words], np.stack([ends[words], ends[words + 1]], axis=1))
     space, slots = (
-        FeatureSpace(ngrams, inverse_of(known, len(idf)), factors),
+        FeatureSpace(ngrams, inverse_of(known, len(idf)), word_factors(spellings, idf[known])),
         workspace(len(ngrams.idf)).slots,
     )
     return space, _features(space, Queries(offsets, words, values), counts.spellings.data, spelled, slots)

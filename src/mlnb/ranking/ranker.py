@@ -17,11 +17,14 @@ from mlnb.ranking.candidates import Sources
 from mlnb.ranking.network import Network, fixed_network, log_odds_of, probabilities_of, side_by_side
 from mlnb.ranking.source import Candidates, Trace
 from mlnb.ranking.thresholds import Rule, margins_of
+from mlnb.settings import Settings
 from mlnb.text.terms import Terms
 
 NO_BIASES = np.zeros(0, np.float32)
-# `tools/fit_pretrained_ranker.py` writes it. A model saves its own copy, so a new file changes no model.
+# `tools/fit_pretrained_ranker.py` writes them. A model saves its own copy, so a new file changes no model.
 PRETRAINED_FILE = Path(__file__).with_name("pretrained_ranker.json")
+# For the fewer sources of a model without documents. The other would take their silence for doubt.
+SMALL_PRETRAINED_FILE = Path(__file__).with_name("small_pretrained_ranker.json")
 # Keeps the added candidates' scores strictly below the others'.
 _GAP = np.float32(0.01)
 
@@ -71,12 +74,16 @@ def _read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def pretrained_ranker(sources: Sources) -> Ranker:
+def pretrained_file(settings: Settings) -> Path:
+    return PRETRAINED_FILE if settings.keeps_documents else SMALL_PRETRAINED_FILE
+
+
+def pretrained_ranker(sources: Sources, settings: Settings) -> Ranker:
     """The ranker that comes with mlnb, for when the user's documents cannot fit one.
 
     Features that it was not fitted on count by their sources' `fixed_weights`.
     """
-    shipped = _read_json(PRETRAINED_FILE)
+    shipped = _read_json(pretrained_file(settings))
     unused = {"weights": [0.0] * len(shipped["output_weights"]), "lowest": 0.0, "highest": 0.0}
     features = [shipped["features"].get(name, unused) for name in sources.features]
     weights, lowest, highest = (np.array([each[key] for each in features], np.float32) for key in unused)
@@ -116,6 +123,8 @@ def score_candidates(
         proposals, longer = longer, None
     candidates, traces = sources.fill(proposals, after=required)
     usual = with_one_right(ranked(candidates), ranker.softmax, classes)
+    if required is not None and len(among):
+        usual = _by_frequency(usual, proposals.are_empty(), decoder.prior.log_frequencies)
     if longer is None:
         return usual, traces
     # Features are relative to the other candidates, so more of those would change the first labels' scores.
@@ -141,6 +150,17 @@ def with_one_right(decision: Decision, softmax: Softmax, classes: int) -> Decisi
     sums, none = np.bincount(rows, odds, len(sizes)), np.exp(np.minimum(softmax.none_score - best, 60))
     none = np.minimum(none, np.maximum(classes - sizes, 0) * sums / np.maximum(sizes, 1))
     return decision._replace(probabilities=(odds / (sums + none)[rows]).astype(np.float32))
+
+
+def _by_frequency(decision: Decision, rows: Bools, log_frequencies: Floats) -> Decision:
+    """In these rows the commoner label gets the better score. The network cannot judge without evidence."""
+    if not rows.any():
+        return decision
+    offsets, labels, scores, probabilities, chosen = decision
+    numbers, places = row_numbers(offsets), np.arange(len(labels))
+    best, commonest = (np.lexsort((-each, numbers)) for each in (scores, log_frequencies[labels]))
+    places[commonest[rows[numbers]]] = best[rows[numbers]]
+    return Decision(offsets, labels, scores[places], probabilities[places], chosen[places])
 
 
 def _extended(usual: Decision, added: Decision, is_added: Bools) -> Decision:

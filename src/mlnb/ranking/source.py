@@ -26,7 +26,8 @@ class TrainingData(NamedTuple):
     """What sources are fitted on. In a fold, `counts` and `visible` leave the held-out documents out."""
 
     counts: Counts
-    # All stored documents, and which of them may be learnt from.
+    # All stored documents, and which of them may be learnt from. A model that keeps none has them only in
+    # its first training.
     examples: Examples
     visible: Bools
     # Over all documents, by word id. A word whose IDF is 0 is not to be indexed.
@@ -85,6 +86,16 @@ class Delta(NamedTuple):
     @property
     def label_count(self) -> int:
         return len(self.label_counts)
+
+
+class Renumbering(NamedTuple):
+    """From a model to one whose counts include its own."""
+
+    # By each old id, the new one or -1. Labels that were merged have the same.
+    words: Ids
+    labels: Ids
+    # What its documents' weights are multiplied by, as newer ones make them fade.
+    factor: float
 
 
 class Dimensions(NamedTuple):
@@ -168,6 +179,9 @@ class Source:
     version: ClassVar[int] = 1
     # True of those old ones. They take patches, but a model that has one needs new sources to be rebuilt.
     is_read_only: ClassVar[bool] = False
+    # False if it holds nothing of any one document, and `carried_over` can do without them. A model that
+    # keeps no documents has only such sources.
+    needs_documents: ClassVar[bool] = True
     # A named tuple with an integer field for each feature that it fills or reads: that feature's column.
     Columns: ClassVar[Any]
     # Those of the fields that it only reads. A source before it in the registry must fill them.
@@ -216,6 +230,17 @@ class Source:
         If its stored documents are still the first ones, `old_words` gives each word's former id, or -1.
         """
         return self.fit(data, self.parameters)
+
+    def carried_over(self, data: TrainingData, origins: Sequence[tuple[Self, Renumbering]]) -> Self:
+        """As `rebuilt`, for a model that keeps no documents: `data` has only counts.
+
+        `origins` has this source, and then its kind in any models that are merged in.
+        """
+        return self.fit(data, self.parameters)
+
+    def fading_features(self) -> list[str]:
+        """Those that it fades to 0 where they are out of date. The ranker learns to do without them."""
+        return []
 
     def patched(self, delta: Delta) -> Self:
         """This source after a small change, in a time that follows the change.

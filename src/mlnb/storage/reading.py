@@ -109,6 +109,8 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
     extensions, entries = metadata["extensions"], field_of(metadata, "sources", list)
     kinds, pending = list(map(_source_kind, entries)), extensions.get("pending")
     require(bool(kinds) == settings.ranker, "the list of sources", "does not fit the settings")
+    has_needs = any(kind.needs_documents for kind in kinds)
+    require(settings.keeps_documents or not has_needs, "the list of sources", "needs stored documents")
     pinned, is_text = field_of(metadata, "pinned", list), metadata.get("input") == "text"
     require(all(isinstance(name, str) for name in pinned), "pinned")
     require(metadata.get("input") in ("text", "features"), "input")
@@ -119,7 +121,7 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
 
     added = [] if pending is None else field_of(pending, "segments", list)
     segments = [arrays, *(arrays.within(f"pending.{number}.") for number in range(len(added)))]
-    ids = tuple(each.strings("documents.ids") for each in segments) if settings.ranker else ()
+    ids = tuple(each.strings("documents.ids") for each in segments) if settings.keeps_documents else ()
     dimensions = Dimensions(
         len(index.idf),
         labels.first_added,

@@ -52,6 +52,7 @@ FROZEN_SETTINGS = {
     "encoder": "",
     "encoder_tokens": 128,
     "ranker": True,
+    "store_documents": True,
     "full_linear": False,
     "neighbour_candidates": 20,
     "mass_smoothing": 20.0,

@@ -132,8 +132,7 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
     """Tokenise a batch. Its rows without labels are set aside if they may yet be taken as negatives."""
     content, label_offsets = batch.content, batch.label_offsets
     weights = SampleWeights.of(batch)
-    # Weighted documents are stored while training under any preset, since their scale is known only at last.
-    ids = batch.row_ids() if settings.ranker or weights else None
+    ids = batch.row_ids() if settings.keeps_documents else None
     rows, unlabelled = kept_rows(batch, with_unlabelled), np.flatnonzero(~batch.has_labels())
     unlabelled_rows = None
     if len(unlabelled) and settings.ranker and settings.unlabelled != "skip" and not with_unlabelled:
@@ -159,6 +158,9 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
             if isinstance(content, Strings)
             else Strings.blank(len(rows))
         )
+    elif settings.ranker or weights:
+        # Stored only while training: for the linear weights, or since their scale is known only at last.
+        ids, snippets, identities = *[Strings.blank(len(rows))] * 2, Identities.blank(len(rows))
     hashes = with_groups(content_hashes(terms, settings.seed), batch, rows, settings.seed)
     documents = Labelled(terms, label_offsets, batch.labels, hashes, weights and weights.take(rows))
     return Block(

@@ -19,7 +19,7 @@ from mlnb.naive_bayes.counts import (
     inverse_of,
     word_weights,
 )
-from mlnb.naive_bayes.examples import NO_IDENTITIES, Examples
+from mlnb.naive_bayes.examples import NO_EXAMPLES, Examples
 from mlnb.naive_bayes.label_sets import NO_LABEL_SETS, LabelSets
 from mlnb.naive_bayes.sample_weights import PLAIN_SCALE, SampleWeights, WeightScale
 from mlnb.naive_bayes.table import MAX_COLUMNS, Renamed, Spread, Table, add_tables, prune, scaled, transpose
@@ -45,16 +45,7 @@ class _PendingRows(NamedTuple):
     labels: Ids
 
 
-_NOTHING = _PendingRows(
-    np.zeros(1, np.int64),
-    np.zeros(0, np.int32),
-    np.zeros(0, np.float32),
-    np.zeros(1, np.int64),
-    np.zeros(0, np.int32),
-)
-_NO_EXAMPLES = Examples(
-    *_NOTHING, np.zeros(0, np.uint64), Strings.blank(0), Strings.blank(0), None, NO_IDENTITIES
-)
+_NOTHING = _PendingRows._make(NO_EXAMPLES[:5])
 
 
 class Counter:
@@ -151,7 +142,7 @@ class Counter:
             self._prune(self._settings.prune_threshold, self._budget.counts_kept, 1.0)
 
         def rename() -> tuple[Strings, Examples]:
-            stored = self._examples.finish() if self._examples else _NO_EXAMPLES
+            stored = self._examples.finish() if self._examples else NO_EXAMPLES
             examples = stored.renamed(inverse_of(word_order, len(word_order)), new_labels)
             return Strings.join(self._spellings).take(word_order), examples
 

@@ -21,6 +21,7 @@ _BATCH = 128
 _RATE = 0.01
 # Weight decay per epoch: the less data, the more it weighs against each step.
 _DECAY = 1.0
+_DROPOUT_WEIGHT = np.float32(0.5)
 # The last two rows of the state.
 _OUTPUT, _BIAS = -2, -1
 
@@ -41,8 +42,17 @@ class _Minibatch(NamedTuple):
     every_column: Ids
 
 
-def fit_network(evidence: Floats, y_true: Bools, weights: Floats, seed: int, threads: int) -> Network:
-    """Fit by importance sampling: a rough first fit finds the plainly wrong candidates, and few stay."""
+def fit_network(
+    evidence: Floats, y_true: Bools, weights: Floats, seed: int, threads: int, dropout: Sequence[int] = ()
+) -> Network:
+    """Fit by importance sampling: a rough first fit finds the plainly wrong candidates, and few stay.
+
+    Each candidate is also shown with the `dropout` columns as 0, so that the network can do without those.
+    """
+    if dropout:
+        evidence, y_true = np.tile(evidence, (2, 1)), np.tile(y_true, 2)
+        evidence[len(weights) :, dropout] = 0
+        weights = np.append(weights, _DROPOUT_WEIGHT * weights)
     width, random = evidence.shape[1], np.random.RandomState(seed % 2**32)
     lowest, highest = run_both(lambda: evidence.min(axis=0), lambda: evidence.max(axis=0), threads)
     some = evidence[:: max(len(evidence) // 20_000, 1)].astype(np.float64)

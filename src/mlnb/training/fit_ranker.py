@@ -190,8 +190,9 @@ def _with_own_network(
     weights = np.ones(len(y_true), np.float32)
     weights[sum(len(batch.candidates.evidence) for batch in held_out) :] = _DEV_WEIGHT
     evidence = np.concatenate([batch.candidates.evidence for batch in batches])
+    fading = sorted({column for batch in batches for column in batch.fading})
     ranker = earlier._replace(
-        network=fit_network(evidence, y_true, weights, seed, threads), documents=_documents(batches)
+        network=fit_network(evidence, y_true, weights, seed, threads, fading), documents=_documents(batches)
     )
     longest = max(_LONG_TEXT, *(_longest(part) for part in (held_out, dev) if part))
     ranker = ranker._replace(ensemble=Ensemble(earlier.ensemble.network, 0.0, longest))
@@ -202,7 +203,7 @@ def _with_own_network(
     for held in (folds == fold for fold in range(_FOLDS)):
         if held.all():
             return earlier
-        network = fit_network(evidence[~held], y_true[~held], weights[~held], seed, threads)
+        network = fit_network(evidence[~held], y_true[~held], weights[~held], seed, threads, fading)
         own[held] = log_odds_of(network, evidence[held])
     opinions = own, log_odds_of(earlier.ensemble.network, evidence)
     own_weight, pretrained_weight, shift = stacking(opinions, y_true, [1 - share, share])

@@ -68,7 +68,7 @@ def fit_with_ranker(
         1 if is_tight(settings.max_memory) else threads,
     )
     sources, index = whole
-    ranker = ranker or pretrained_ranker(sources)
+    ranker = ranker or pretrained_ranker(sources, settings)
     if not targets:
         ranker = _with_exclusivity(ranker, data.counts, dev if settings.calibrate else None)
     if folds is None and dev is None:
@@ -187,7 +187,7 @@ def _batches(
     sources: Sources, decoder: Decoder, documents: Labelled, data: TrainingData, room: float = math.inf
 ) -> list[TrainingBatch]:
     """The documents' evidence for each target, until it takes `room` bytes."""
-    labels = data.counts.labels
+    labels, fading = data.counts.labels, sources.fading_columns()
     targets = labels_by_target(data.targets, labels, decoder.index.label_counts)
 
     def batches_of(pieces: Sequence[tuple[Terms, Ragged] | None]) -> list[TrainingBatch]:
@@ -198,7 +198,7 @@ def _batches(
             terms, truth = piece
             proposals = sources.propose(decoder, terms, among=target.mask)
             candidates, _ = sources.fill(proposals, after=target.always_proposed(terms.rows))
-            found.append(TrainingBatch(candidates, truth, terms.offsets, target.number))
+            found.append(TrainingBatch(candidates, truth, terms.offsets, target.number, fading))
         return found
 
     release_freed(data.settings.max_memory)

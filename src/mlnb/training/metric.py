@@ -79,6 +79,8 @@ class TrainingBatch(NamedTuple):
     term_offsets: Longs
     # The number of the target that candidates and true labels are of.
     target: int = 0
+    # The columns of the evidence that may fade to 0 once the model is updated.
+    fading: tuple[int, ...] = ()
 
 
 def metric_of(batches: Sequence[TrainingBatch], name: str) -> Metric:

@@ -16,6 +16,7 @@ from mlnb.arrays import Array, Bools, Doubles, Ids, Keys, Longs, Ragged, join_of
 from mlnb.errors import DataError, quoted
 from mlnb.labels import OTHER_LABELS, target_numbers
 from mlnb.naive_bayes.counts import Counts
+from mlnb.naive_bayes.examples import NO_EXAMPLES
 from mlnb.ranking.targets import Target
 from mlnb.reporting import log
 from mlnb.settings import Settings, changed
@@ -108,7 +109,7 @@ _FEWEST_TO_JUDGE = 5
 _FEWEST_TO_RULE_OUT = 400
 _STANDARD_ERRORS = 3
 _EXAMPLES = 3
-_NEEDS_A_RANKER = "only a preset with a ranker learns from such rows"
+_NEEDS_A_RANKER = "only a model with a ranker learns from such rows"
 _HOW_TO_ANSWER = (
     "Give --unlabelled negative if no label applies to them, or --unlabelled skip if they are not"
     " labelled yet"
@@ -289,6 +290,9 @@ def _decided(
     if len(unlabelled.hashes) and len({label for each in counts for label in islice(each.labels, 2)}) == 1:
         return "negative", "there is only one label, which without them every text would get", rows
     verdict, reason = _judge(labelled, unlabelled, max(map(_labels_in_use, counts)))
+    if verdict is None and not settings.keeps_documents:
+        # Programs rely on the preset `fast` to go on without these rows.
+        return known, f"they {reason}. {_HOW_TO_ANSWER}", None
     if verdict is None:
         shown = (
             ", ".join(quoted(readable(text).strip()) for text in texts) if isinstance(texts, Strings) else ""
@@ -331,8 +335,7 @@ def _labels_in_use(counts: Counts) -> int:
 
 def _stored(counts: Counts, is_own: Bools | None = None, has_own: bool = True) -> Rows:
     """A sample of the labelled documents, or of those that have, or else lack, one of these labels."""
-    examples = counts.examples
-    assert examples is not None
+    examples = counts.examples or NO_EXAMPLES
     labels = Ragged(examples.label_offsets, examples.labels)
     wanted = labels.sizes > 0
     if is_own is not None:

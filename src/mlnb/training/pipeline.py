@@ -1,14 +1,14 @@
 """Counts to a model's state: build the index and the sources, and fit what needs fitting."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
-from mlnb.arrays import Ids
 from mlnb.memory import release_freed, threads_within_budget
 from mlnb.naive_bayes.counts import Counts, joined_names, label_ids
+from mlnb.naive_bayes.examples import NO_EXAMPLES
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import ExactAnswers
 from mlnb.ranking.ranker import NO_BIASES, Ranker
@@ -43,25 +43,13 @@ def assemble(
     sample: Labelled | None = None,
     dev: Labelled | None = None,
     earlier: ModelState | None = None,
-    old_words: Ids | None = None,
-    others: Sequence[Sources] = (),
+    rebuilt: Callable[[TrainingData], Sources] | None = None,
 ) -> ModelState:
     """The model of these counts, fitted on `sample` (counted documents to hold out) and on `dev`.
 
-    It has any sources of the `earlier` model, and without such documents also what that had fitted.
-    `old_words` and `others` are as `Sources.rebuilt` takes them.
+    Without such documents it has what the `earlier` model had fitted. `rebuilt` gives that model's sources,
+    if they are to stay.
     """
-
-    def sources_for(data: TrainingData) -> Sources:
-        if earlier is not None and earlier.sources.members:
-            return earlier.sources.rebuilt(data, old_words, others)
-        wanted = (
-            (kind, kind.parameters_for(data.settings)) for kind in current_sources() if kind.is_for(data)
-        )
-        return Sources(
-            kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None
-        )
-
     settings, sources = configuration.settings, Sources()
     threads = threads_within_budget(threads, settings, len(counts.labels))
     release_freed(settings.max_memory)
@@ -85,12 +73,13 @@ def assemble(
     optional = optional_targets(configuration, [counts], before)
     targets = targets_of(configuration.schema.targets, counts, settings, optional, before)
     whole = configuration.with_paths(counts.labels)
-    if (examples := counts.examples) is None:
+    if not settings.ranker:
         settings, index, targets, validation = calibrated(
             shown, whole, targets, folds, dev, threads, earlier is None
         )
     else:
         idf = idf_of(shown.frequencies, shown.documents, settings.idf_smoothing)
+        examples = counts.examples or NO_EXAMPLES
         visible = np.ones(len(examples.hashes), np.bool_)
         data = TrainingData(
             shown,
@@ -106,8 +95,9 @@ def assemble(
             tuple(target.is_required for target in targets),
         )
         index, sources, ranker, targets, validation = fit_with_ranker(
-            data, sources_for, ranker, folds, dev, targets
+            data, rebuilt or _new_sources, ranker, folds, dev, targets
         )
+    counts = counts if settings.keeps_documents else replace(counts, examples=None)
     if (
         earlier
         and earlier.ranker
@@ -153,10 +143,17 @@ def assemble(
         ranker=ranker,
         fitted_at=earlier.fitted_at if earlier and not is_refitted else counts.documents,
         validation=validation,
-        exact_answers=ExactAnswers.of(examples),
+        exact_answers=ExactAnswers.of(counts.examples),
         field_precisions=precisions,
         targets=targets,
     )
+
+
+def _new_sources(data: TrainingData) -> Sources:
+    settings = data.settings
+    kinds = (kind for kind in current_sources() if settings.keeps_documents or not kind.needs_documents)
+    wanted = ((kind, kind.parameters_for(settings)) for kind in kinds if kind.is_for(data))
+    return Sources(kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None)
 
 
 def _ranker_of(earlier: ModelState, counts: Counts) -> Ranker | None:

@@ -97,8 +97,8 @@ def configuration_of(
     if "dotless_i" not in pinned and settings.tokeniser > 1:
         settings = changed(settings, {"dotless_i": has_dotless_i(settings.language, settings.stem)})
     if settings.encoder:
-        if not settings.ranker:
-            raise UsageError(f"an encoder needs the preset accurate or best, not {settings.preset}")
+        if not settings.keeps_documents:
+            raise UsageError("an encoder needs the preset accurate or best, which store their documents")
         settings = changed(settings, {"encoder": saved_name(settings.encoder)})
     if settings.stem:
         check_language(settings.stem)
@@ -183,9 +183,7 @@ def finish_training(
 ) -> ModelState:
     if statistics.is_text is None and configuration.names:
         if not configuration.settings.ranker:
-            raise UsageError(
-                f"the preset {configuration.settings.preset} cannot learn from label names alone"
-            )
+            raise UsageError("a model without a ranker cannot learn from label names alone")
         log.info("there are no documents, so the model knows its labels by their names alone")
         statistics = statistics._replace(is_text=True)
     else:

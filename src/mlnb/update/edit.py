@@ -24,7 +24,7 @@ from mlnb.training.negatives import check_blank_cells, with_negatives
 from mlnb.training.statistics import CorpusStatistics, count_documents
 from mlnb.update.overlay import patch
 from mlnb.update.rebuild import has_room_for, is_rebuild_due, rebuild
-from mlnb.update.refit import may_refit
+from mlnb.update.refit import may_refit, model_of_update
 from mlnb.update.store import (
     Upserted,
     append,
@@ -106,10 +106,11 @@ def apply(
     new, configuration, dev = _counted(state, edit, threads)
     settings, forgotten = configuration.settings, rows_with_keys(state.store, edit.forget)
     store = relabel(forget(state.store, forgotten), dict.fromkeys(edit.dropped), settings, threads)
+    added = new.counts if settings.keeps_documents else dataclasses.replace(new.counts, examples=None)
     upserted = (
-        upsert(store, new.counts, edit.is_exact, settings, edit.by_terms)
+        upsert(store, added, edit.is_exact, settings, edit.by_terms)
         if edit.replaces
-        else Upserted(append(store, new.counts))
+        else Upserted(append(store, added))
     )
     store = upserted.store
     merged = _resolved_merges(state.labels, new.counts, edit)
@@ -120,15 +121,19 @@ def apply(
             after = rebuild(after, threads, sample=new.sample)
     else:
         _warn_of_names_alone(state, edit, new.counts)
+        edited = _edited_configuration(state, edit, new.counts, merged)._replace(settings=settings)
+        larger = None if edit.dropped else model_of_update(state, new, edited, dev is not None, threads)
         after = rebuild(
-            dataclasses.replace(state, store=relabel(store, merged, settings, threads)),
+            dataclasses.replace(larger or state, store=relabel(store, merged, settings, threads)),
             threads,
-            _edited_configuration(state, edit, new.counts, merged)._replace(settings=settings),
+            edited,
             new.sample,
             dev,
             holds_to_budget=bool(new.counts.documents) and not edit.replaces,
             # Its other labels are to keep their scores.
             keeps_ranker=bool(edit.dropped),
+            origins=[larger, state] if larger else (),
+            relabelled={**merged, **dict.fromkeys(edit.dropped)},
         )
     after = _with_target(after, edit.target)
     if edit.target or after.validation is not state.validation:
@@ -147,8 +152,6 @@ def _counted(
     new = count_documents(
         batches, settings, threads, named, state.is_text, edit.replaces, fingerprint, edit.replaces
     )
-    if not settings.ranker:
-        new = new._replace(counts=dataclasses.replace(new.counts, examples=None))
     # A correction without labels says that none applies, so it is already counted.
     new = new._replace(unlabelled=0) if edit.replaces else new
     configuration = TrainingConfiguration(state.settings, state.pinned)
@@ -264,7 +267,7 @@ def _warn_of_names_alone(state: ModelState, edit: Edit, new: Counts) -> None:
     if unlearnt := state.labels.lacking(set(edit.names).difference(edit.dropped, _labels_of_documents(new))):
         log.warning(
             f"{len(unlearnt):,} of the named labels, such as {unlearnt[0]!r}, are new and have no document;"
-            " only the presets accurate and best predict a label from its name alone"
+            " only a model with a ranker predicts a label from its name alone"
         )
 
 

@@ -21,7 +21,7 @@ from mlnb.update.rebuild import rebuild
 from mlnb.update.store import require_counts, total_counts, why_uncorrectable
 from mlnb.update.vocabulary import following
 
-# With the text settings, these decide what a count means, and whether documents are stored.
+# With the text settings, these decide what a count means, and what decides on the labels.
 _MUST_AGREE = ("weighting", "length_power", "idf_smoothing", "bm25_k1", "bm25_b", "bm25_length", "ranker")
 
 
@@ -31,7 +31,7 @@ def merge_states(
     """The model of all their documents. The largest one's settings, names and ranker prevail."""
     if not models:
         raise UsageError("there is no model to merge")
-    largest = max(models, key=lambda state: state.sizes.documents)
+    place, largest = max(enumerate(models), key=lambda pair: pair[1].sizes.documents)
     for state in models:
         require_counts(state, "merged")
         _check_mergeable(largest, state)
@@ -63,7 +63,7 @@ def merge_states(
         dev=dev,
         holds_to_budget=True,
         keeps_ranker=True,
-        others=[each.sources for each in models],
+        origins=[largest, *models[:place], *models[place + 1 :]],
     )
     if configuration.scheme is None:
         return merged
@@ -81,6 +81,8 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
     }
     if not first.is_text:
         del pairs["tokeniser"]
+    if first.settings.ranker and second.settings.ranker:
+        pairs["store_documents"] = first.settings.store_documents, second.settings.store_documents
     pairs["label_path"] = first.schema.label_path, second.schema.label_path
     if "join" in (first.schema.label_spelling, second.schema.label_spelling):
         pairs["label_spelling"] = first.schema.label_spelling, second.schema.label_spelling

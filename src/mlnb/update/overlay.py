@@ -11,7 +11,7 @@ import numpy as np
 from mlnb.arrays import Doubles, Floats, Ids, Keys, Longs, Ragged, offsets_of, padded, row_numbers
 from mlnb.errors import UsageError
 from mlnb.naive_bayes.counts import Counts, check_label_count
-from mlnb.naive_bayes.examples import CORRECTION
+from mlnb.naive_bayes.examples import CORRECTION, NO_EXAMPLES
 from mlnb.naive_bayes.index import Index, NewWords
 from mlnb.naive_bayes.label_sets import rename_labels
 from mlnb.naive_bayes.postings import Cells, patched
@@ -248,8 +248,7 @@ def _with_background(index: Index, cells: Cells) -> Index:
 
 def _changed(rows: Longs, counts: Counts, index: Index, labels: LabelTable) -> ChangedDocuments:
     """The stored documents of `counts`, which have these rows, by the model's ids."""
-    examples, words = counts.examples, _word_ids(index, counts.words)
-    assert examples is not None
+    examples, words = counts.examples or NO_EXAMPLES, _word_ids(index, counts.words)
     idf = _idf(index, words)
     is_indexed = idf[examples.words] > 0
     offsets, own = offsets_of(is_indexed)[examples.offsets], examples.words[is_indexed]

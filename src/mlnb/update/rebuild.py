@@ -1,15 +1,16 @@
 """Deriving a model anew from its document store, and when that is due."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from mlnb.arrays import Ids
 from mlnb.errors import UsageError
-from mlnb.naive_bayes.counts import Counts, inverse_of
+from mlnb.naive_bayes.counts import Counts, inverse_of, label_ids, word_ids
 from mlnb.naive_bayes.examples import CORRECTION
 from mlnb.ranking.candidates import Sources
+from mlnb.ranking.source import Renumbering, TrainingData
 from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
 from mlnb.training.blocks import Labelled
 from mlnb.training.pipeline import assemble
@@ -47,13 +48,14 @@ def rebuild(
     *,
     holds_to_budget: bool = False,
     keeps_ranker: bool = False,
-    others: Sequence[Sources] = (),
+    origins: Sequence[ModelState] = (),
+    relabelled: Mapping[str, str | None] = {},
 ) -> ModelState:
     """The model of `state.store`, with nothing pending. The rest of `state` gives what was fitted before.
 
-    `sample` has the texts of some of the latest documents, and `others` are the sources of any models that
-    are merged. A model with corrections keeps all its documents, so that it can take the next, unless this
-    `holds_to_budget`.
+    `sample` has the texts of some of the latest documents. In a merge, `origins` are all the models, that of
+    `state` first. `relabelled` has what became of any merged and dropped labels. A model with corrections
+    keeps all its documents, so that it can take the next, unless this `holds_to_budget`.
     """
     store, configuration = state.store, migrated(state, configuration or state.configuration())
     is_corrected = len(store.removed) > 0 or any(
@@ -67,8 +69,17 @@ def rebuild(
     earlier, held_out = plan_refit(
         state, counts, configuration.settings, sample, dev is not None, keeps_ranker
     )
-    old_words = None if others else _old_word_ids(state, counts)
-    built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, old_words, others)
+
+    def sources_for(data: TrainingData) -> Sources:
+        if data.settings.keeps_documents:
+            old_words = None if origins else _old_word_ids(state, counts)
+            return state.sources.rebuilt(data, old_words, [each.sources for each in origins])
+        return state.sources.carried_over(
+            data, [(each.sources, _renumbering(each, counts, relabelled)) for each in origins or [state]]
+        )
+
+    rebuilt = sources_for if earlier.sources.members else None
+    built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, rebuilt)
     store = DocumentStore(built.store.segments)
     return dataclasses.replace(built, store=store, history_marks=state.history_marks)
 
@@ -83,3 +94,15 @@ def _old_word_ids(state: ModelState, counts: Counts) -> Ids | None:
     # In a sound model every indexed word is a counted one, and so not beyond the last.
     places = np.searchsorted(counts.words, state.index.vocabulary.keys)
     return None if places.max(initial=-1) == len(counts.words) else inverse_of(places, len(counts.words))
+
+
+def _renumbering(state: ModelState, counts: Counts, relabelled: Mapping[str, str | None]) -> Renumbering:
+    new = state.index.new_words
+    keys = np.append(state.index.vocabulary.keys, new.vocabulary.keys[np.argsort(new.ids)])
+    labels = label_ids(state.labels.by_id, counts.labels)
+    places = np.array([state.labels.find(label) for label in relabelled], np.int64)
+    successors = label_ids([label or "" for label in relabelled.values()], counts.labels)
+    labels[places[places >= 0]] = successors[places >= 0]
+    built = state.store.segments[0]
+    factor = counts.scale.factor_for(built.scale) if built.documents else 1.0
+    return Renumbering(word_ids(keys, counts.words).astype(np.int32), labels, factor)

@@ -1,7 +1,8 @@
 """When a rebuild fits the ranker anew, and on which documents. They must be like the whole model's.
 
 A stored document has its terms, but the ranker's evidence also needs its text. The model keeps no more of
-that than a snippet, so the rest is made up of the document's words.
+that than a snippet, so the rest is made up of the document's words. A model that stores no documents has
+only those of the update itself to fit on.
 """
 
 from dataclasses import replace
@@ -9,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlnb.arrays import Bools, Keys, Longs
-from mlnb.naive_bayes.counts import Counts, word_ids
+from mlnb.naive_bayes.counts import Counts, label_ids, word_ids
 from mlnb.naive_bayes.examples import Examples, text_keys_of
 from mlnb.ranking.candidates import Sources
 from mlnb.reporting import log
@@ -20,8 +21,9 @@ from mlnb.text.normalisation import normalise, normalise_with_capitals
 from mlnb.text.terms import Terms, terms_of
 from mlnb.text.words import are_fields, are_words, readable
 from mlnb.training.blocks import Labelled
+from mlnb.training.pipeline import assemble
 from mlnb.training.sampling import recency_keys, sample_rows
-from mlnb.training.statistics import held_out_reservoir
+from mlnb.training.statistics import CorpusStatistics, held_out_reservoir
 from mlnb.training.sums import stored_documents
 
 # A ranker is worth fitting again on so many times its documents.
@@ -81,15 +83,62 @@ def plan_refit(
     if is_migration:
         _report_migration(ranker.documents > 0 and not has_dev)
         return replace(state, sources=Sources(), ranker=None, validation=None, targets=()), held_out.finish()
+    _report_refit(state, has_dev)
+    # Of two networks, fitting keeps the one with more documents. An outgrown one must yield all the same.
+    return replace(
+        state, ranker=ranker if ranker.lacks_documents else ranker._replace(documents=1)
+    ), held_out.finish()
+
+
+def model_of_update(
+    state: ModelState,
+    new: CorpusStatistics,
+    configuration: TrainingConfiguration,
+    has_dev: bool,
+    threads: int,
+) -> ModelState | None:
+    """A model of the new documents alone, if the old one stores none and they are more than it had.
+
+    The update is then a merge with this one, whose ranker prevails, and whose linear weights join the old.
+    """
+    if (
+        state.settings.keeps_documents
+        or not may_refit(state)
+        or new.counts.documents <= state.sizes.documents
+    ):
+        return None
+    if not _is_representative(new.counts, state):
+        return None
+    _report_refit(state, has_dev)
+    # The old sums could not follow another half-life.
+    configuration = configuration._replace(pinned=configuration.pinned | {"half_life"})
+    earlier = replace(state, ranker=None)
+    model = assemble(new.counts, configuration, state.is_text, threads, new.sample, None, earlier)
+    return replace(model, history_marks=state.history_marks)
+
+
+def _is_representative(new: Counts, state: ModelState) -> bool:
+    """Whether a ranker of the new documents would suit the old ones.
+
+    They must have the labels of most of those, and like those any documents with no label or with several.
+    """
+
+    def kinds(counts: Counts) -> set[int]:
+        return set(np.minimum(np.diff(counts.label_sets.offsets), 2).tolist())
+
+    used, documents = new.labels.take(np.unique(new.label_sets.labels)), state.index.label_counts
+    covered = documents[label_ids(state.labels.by_id, used) >= 0].sum()
+    return bool(2 * covered >= documents.sum()) and all(
+        kinds(old) <= kinds(new) for old in state.store.segments
+    )
+
+
+def _report_refit(state: ModelState, has_dev: bool) -> None:
     if state.validation is not None and state.validation.on_dev and not has_dev:
         log.warning(
             "the model has outgrown its ranker, which is fitted and calibrated anew on held-out documents;"
             " to calibrate it on the development documents again, update it with --dev"
         )
-    # Of two networks, fitting keeps the one with more documents. An outgrown one must yield all the same.
-    return replace(
-        state, ranker=ranker if ranker.lacks_documents else ranker._replace(documents=1)
-    ), held_out.finish()
 
 
 def _with_fields_apart(stored: Labelled, counts: Counts) -> Labelled:

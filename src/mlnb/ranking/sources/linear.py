@@ -25,6 +25,7 @@ from mlnb.ranking.features import (
     stored_features,
     text_features,
 )
+from mlnb.ranking.mixing import Component, mixture_of
 from mlnb.ranking.relevance import fit_by_target
 from mlnb.ranking.source import (
     Batch,
@@ -33,9 +34,11 @@ from mlnb.ranking.source import (
     Dimensions,
     Parameters,
     Proposal,
+    Renumbering,
     Source,
     TrainingData,
 )
+from mlnb.ranking.staleness import Seen, fade
 from mlnb.ranking.svm import (
     MOST_COLUMNS,
     RANDOM_NEGATIVES,
@@ -87,6 +90,8 @@ class _LinearColumns(NamedTuple):
     # The same for all of a text's candidates. The second is 0 if every training document has a label.
     best_linear_score: int
     no_label_score: int
+    relative_likelihood: int
+    relative_cosine: int
 
 
 class _LinearModel(NamedTuple):
@@ -96,6 +101,8 @@ class _LinearModel(NamedTuple):
     labels: Ids
     # Each label's column, or -1.
     columns: Ids
+    # Only where no documents are kept, to fit the weights on again.
+    seen: Seen | None = None
 
 
 class Plan(NamedTuple):
@@ -119,8 +126,10 @@ class _Mined(NamedTuple):
 @dataclass(frozen=True)
 class Linear(Source):
     name = "linear"
+    needs_documents = False
     version = 2
     Columns = _LinearColumns
+    needs = ("relative_likelihood", "relative_cosine")
     defaults: ClassVar = {"candidates": 10, "allowance": 150_000_000}
 
     model: _LinearModel | None = None
@@ -132,26 +141,40 @@ class Linear(Source):
 
     def without(self, fold: TrainingData) -> Self:
         if self.mined is None:
-            return self if self.model is None else self.rebuilt(fold, None)
+            return self if self.model is None or self.model.seen else self.rebuilt(fold, None)
         plan = self.mined.plan
         model, _ = _fit(fold, plan._replace(rows=plan.rows[fold.visible[plan.rows]]), self.mined)
         return type(self)(self.parameters, model)
 
     def finished(self, words: Longs) -> Self:
-        if self.model is None:
+        if (model := self.model) is None:
             return self
-        return type(self)(self.parameters, self.model._replace(space=self.model.space.with_words(words)))
+        seen = model.seen and model.seen._replace(words=model.seen.words[words])
+        return type(self)(self.parameters, model._replace(space=model.space.with_words(words), seen=seen))
 
     def rebuilt(self, data: TrainingData, old_words: Ids | None, others: Sequence[Self] = ()) -> Self:
         # A ranker that has learnt to rely on the weights must not lose them as the data grows.
         plan = plan_of(data, self.parameters["allowance"], is_needed=self.model is not None)
         return type(self)(self.parameters, *_fit(data, plan))
 
+    def carried_over(self, data: TrainingData, origins: Sequence[tuple[Self, Renumbering]]) -> Self:
+        # A ranker that was fitted without weights could not use those of another model.
+        if self.model is None:
+            return self
+        models = [(each.model, renumbering) for each, renumbering in origins if each.model is not None]
+        ngram_range = self.model.space.ngrams.range
+        alike = [pair for pair in models if pair[0].space.ngrams.range == ngram_range]
+        return type(self)(self.parameters, _mixed(data, alike))
+
+    def fading_features(self) -> list[str]:
+        return self.features() if self.model and self.model.seen else []
+
     def patched(self, delta: Delta) -> Self:
         if self.model is None:
             return self
         columns = padded(self.model.columns, delta.label_count, -1)
-        return replace(self, model=self.model._replace(columns=columns))
+        seen = self.model.seen and self.model.seen.with_labels(delta.label_count)
+        return replace(self, model=self.model._replace(columns=columns, seen=seen))
 
     def propose(self, batch: Batch) -> Proposal:
         if (model := self.model) is None:
@@ -163,13 +186,18 @@ class Linear(Source):
         )
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _LinearColumns) -> None:
-        if self.model is not None:
-            _fill(self.model.columns, proposal.state, proposal.lists[0], candidates, columns)
+        if self.model is None:
+            return
+        _fill(self.model.columns, proposal.state, proposal.lists[0], candidates, columns)
+        if (seen := self.model.seen) is not None:
+            support = columns.relative_likelihood, columns.relative_cosine
+            own = columns.has_weights, columns.no_label_score + 1
+            fade(seen, batch.decoder.index.label_weights, batch.vectors, candidates, support, own)
 
     def to_arrays(self) -> dict[str, Any]:
         if self.model is None:
             return {}
-        (ngrams, word_numbers, word_factors), weights, labels, _ = self.model
+        (ngrams, word_numbers, word_factors), weights, labels, _, seen = self.model
         return {
             "labels": labels,
             "words": np.flatnonzero(word_numbers >= 0).astype(np.int32),
@@ -179,6 +207,7 @@ class Linear(Source):
             "ngram_range": np.array(ngrams.range, np.int32),
             "entries": (weights.offsets, weights.entries),
             "biases": weights.biases,
+            **{f"seen.{name}": array for name, array in (seen.to_arrays() if seen else {}).items()},
         }
 
     @classmethod
@@ -197,9 +226,10 @@ class Linear(Source):
         entries = arrays.numbers("entries", np.uint32, None, 0, (len(labels) + 1) << WEIGHT_BITS)
         offsets = arrays.offsets("entries", feature_count(space), len(entries))
         weights = SparseWeights(offsets, entries, arrays.floats("biases", len(labels) + 1, low=-np.inf))
-        return cls(
-            parameters, _LinearModel(space, weights, labels, inverse_of(labels, dimensions.all_labels))
-        )
+        seen = Seen.from_arrays(arrays.within("seen."), dimensions) if "seen.documents" in arrays else None
+        require(seen is not None or dimensions.documents > 0, "seen.documents", "is missing")
+        columns = inverse_of(labels, dimensions.all_labels)
+        return cls(parameters, _LinearModel(space, weights, labels, columns, seen))
 
 
 def plan_of(data: TrainingData, allowance: int, is_needed: bool = False) -> Plan | None:
@@ -288,7 +318,29 @@ def _fit(
         weights = fit_by_target(problem, negatives, solver, masks, answering, data.threads)
     else:
         weights, _ = fit_weights(problem, negatives, solver, data.threads)
-    return _LinearModel(space, weights, labels, columns[:no_label]), mined
+    seen = None if data.settings.keeps_documents else Seen.of(data.counts)
+    return _LinearModel(space, weights, labels, columns[:no_label], seen), mined
+
+
+def _mixed(data: TrainingData, models: Sequence[tuple[_LinearModel, Renumbering]]) -> _LinearModel:
+    """Each label's mean weights, by its documents in each model. Those of merged labels add up."""
+    counts, no_label = data.counts, len(data.counts.labels)
+    seen = [model.seen.renumbered(renumbering, counts) for model, renumbering in models if model.seen]
+    classes = [np.append(renumbering.labels[model.labels], no_label) for model, renumbering in models]
+    totals = np.zeros(no_label + 1)
+    for own, each in zip(classes, seen, strict=True):
+        totals[own[own >= 0]] += each.documents[own[own >= 0]]
+    labels = np.flatnonzero(totals[:no_label])[: MOST_COLUMNS - 1].astype(np.int32)
+    # The last place is that of a dropped label, -1.
+    columns = inverse_of(np.append(labels, no_label), no_label + 2)
+    components = [
+        Component(
+            model.space, model.weights, ids.words, columns[own], each.documents[own] / (totals[own] + 1e-30)
+        )
+        for (model, ids), own, each in zip(models, classes, seen, strict=True)
+    ]
+    space, weights = mixture_of(components, counts.spellings, data.idf, len(labels) + 1)
+    return _LinearModel(space, weights, labels, columns[:no_label], Seen.total(seen))
 
 
 def _renumbered(pairs: Longs, new_columns: Array, new_documents: Array) -> Longs:

@@ -44,6 +44,7 @@ class _NaiveBayesColumns(NamedTuple):
 
 class NaiveBayes(Source):
     name = "naive_bayes"
+    needs_documents = False
     Columns = _NaiveBayesColumns
     fixed_weights: ClassVar = {"cosine": 2, "relative_cosine": 1.5}
 

@@ -122,6 +122,7 @@ class Names(Source):
     """Proposes only from a text's lead, since the source `phrases` finds whole names in the rest."""
 
     name = "names"
+    needs_documents = False
     version = 2
     Columns = _NameColumns
     fixed_weights: ClassVar = {"name_words": 2, "name_letters": 1.5}

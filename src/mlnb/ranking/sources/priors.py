@@ -21,6 +21,7 @@ class _PriorColumns(NamedTuple):
 
 class Priors(Source):
     name = "priors"
+    needs_documents = False
     Columns = _PriorColumns
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _PriorColumns) -> None:
@@ -50,6 +51,7 @@ class Coverage(Source):
     """How little the model was trained on. From a few documents, any shared word looks like good evidence."""
 
     name = "coverage"
+    needs_documents = False
     Columns = _CoverageColumns
 
     values: Floats

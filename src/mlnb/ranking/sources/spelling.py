@@ -54,6 +54,7 @@ class _SpellingColumns(NamedTuple):
 @dataclass(frozen=True)
 class Spelling(Source):
     name = "spelling"
+    needs_documents = False
     Columns = _SpellingColumns
 
     similar: SimilarWords

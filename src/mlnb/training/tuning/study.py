@@ -94,16 +94,16 @@ def _usual(configuration: TrainingConfiguration, caps_size: bool, caps_latency: 
         (chooses_sets, ("size_prior",)),
         (chooses_sets and is_plain_prior, ("uniform_prior",)),
         (chooses_sets and not is_plain_prior, ("prior_exponent", "frequency_weight", "label_bonus")),
-        (settings.ranker, ("neighbours",)),
+        (settings.keeps_documents, ("neighbours",)),
         (settings.iteration_pruning, ("iteration_threshold",)),
         (settings.weighting == "bm25", ("bm25_k1", "bm25_b")),
         (len(configuration.hierarchy.parents) or configuration.schema.label_path, ("parent_smoothing",)),
         (caps_size, ("max_counts",)),
         (caps_size and settings.max_postings, ("max_postings",)),
-        (caps_size and settings.ranker, ("max_neighbour_postings",)),
+        (caps_size and settings.keeps_documents, ("max_neighbour_postings",)),
         (caps_latency and settings.posting_budget, ("posting_budget",)),
         (caps_latency and settings.shortlist, ("shortlist",)),
-        (caps_latency and settings.ranker, ("neighbour_budget",)),
+        (caps_latency and settings.keeps_documents, ("neighbour_budget",)),
     ]
     return [name for applies, names in groups if applies for name in names]
 
