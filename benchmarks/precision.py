@@ -1,4 +1,7 @@
-"""Whether the threshold for a precision holds it on `test`, and for how many single labels."""
+"""Whether the threshold for a precision holds it on `test`, and for how many single labels.
+
+In the case of near-copies, the training data is 1,500 texts, each under four greetings.
+"""
 
 from collections import Counter
 from functools import partial
@@ -10,6 +13,7 @@ from benchmarks.tables import table
 from benchmarks.updating import Data, columns
 
 _SETS = ["banking77", "debtags", "cooking", "clinc-oos", "told-br"]
+_GREETINGS, _GREETED_TEXTS = ["", "Hi, ", "Hello, ", "Dear team, "], 1500
 
 
 def outcome(data: Data, model: mlnb.Model, precision: float) -> Figures:
@@ -45,8 +49,10 @@ def main() -> None:
     results = Results(arguments.work / "results" / "precision", render, keep=arguments.keep)
     for name in checked_sets(parser, arguments.data, arguments.sets):
         data = Data(arguments.data / name, arguments.work, 1, 0)
-        for source, dev in ("held out", None), ("dev", data.dev):
-            model = mlnb.train(*columns(data.rows), preset=arguments.preset, dev=dev, **data.options)
+        greeted = [(start + text, own) for text, own in data.rows[:_GREETED_TEXTS] for start in _GREETINGS]
+        cases = {"held out": (data.rows, None), "dev": (data.rows, data.dev), "near-copies": (greeted, None)}
+        for source, (rows, dev) in cases.items():
+            model = mlnb.train(*columns(rows), preset=arguments.preset, dev=dev, **data.options)
             for precision in arguments.precisions:
                 results.measure(f"{name}, {source}, {precision:g}", partial(outcome, data, model, precision))
     results.finish()

@@ -10,7 +10,7 @@ import mlnb
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.terms import terms_of
-from mlnb.training.sampling import Reservoir, content_hashes, group_hashes, hold_out, sample_rows, text_hashes
+from mlnb.training.sampling import Reservoir, content_hashes, hold_out, sample_rows
 
 
 class Lots(NamedTuple):
@@ -61,24 +61,12 @@ def test_held_out_parts_keep_duplicates_together_and_leave_no_room_for_more(hash
     assert all((np.sum(hashes == each) > room).all() for each in hashes[parts == 0])
 
 
-def hashes_of(texts):
-    terms, _ = terms_of(content := Strings.of(texts), Settings())
-    return content_hashes(terms, 0), text_hashes(terms, content, 0)
-
-
 BANNER = " ".join(f"banner{number}" for number in range(400))
 
 
-@pytest.mark.parametrize("crowd", [[f"{BANNER} {n}" for n in range(50)], ["!" * n for n in range(1, 51)]])
-def test_a_crowded_group_is_parted_but_for_its_exact_duplicates(crowd):
-    near = " ".join(f"word{number}" for number in range(400))
-    hashes, exact = hashes_of([*crowd, f" {crowd[0].upper()} ", f"{near} oak", f"{near} elm"])
-    assert len(set(hashes[:50])) < 5
-    groups = group_hashes(hashes, exact)
-    assert len(set(groups[:50])) == 50
-    assert (groups[50], groups[51]) == (groups[0], groups[52])
-    some = [0, 1, 51]
-    assert group_hashes(hashes[some], exact[some], np.split(hashes, [20])).tolist() == groups[some].tolist()
+def test_texts_that_share_a_banner_are_neighbours_in_a_sample_but_no_duplicates():
+    hashes = content_hashes(terms_of(Strings.of(f"{BANNER} {n}" for n in range(50)), Settings())[0], 0)
+    assert (len(set(hashes)), len(set(hashes >> np.uint64(32))) < 5) == (50, True)
 
 
 def mixed_texts(count):

@@ -237,8 +237,8 @@ def split(file: str, folder: str, force: bool, dev: int | None, evaluation: int 
     """Split documents into train, dev and eval files.
 
     The three keep FILE's format, compression, header, columns and order; text is written as UTF-8. Only
-    labelled documents are drawn for dev and eval. Documents with the same text, apart from letter case and
-    spacing, or with the same counts, stay together, as near-duplicates mostly do. FILE is read twice, so it
+    labelled documents are drawn for dev and eval. Duplicates stay together, and so do near-copies: the same
+    text under another greeting, signature or number, quoted, or slightly edited. FILE is read twice, so it
     cannot be a pipe.
 
     With --time-column, eval gets the newest documents and dev those before them. With --group-column, whole

@@ -72,8 +72,8 @@ def evaluate(
 
     with captured(logging.WARNING) as messages:
         scores: dict[str, Any] = run.card.scores()
-    if run.in_training is not None:
-        scores["documents_in_training"] = run.in_training
+    if (seen := run.overlap.count()) is not None:
+        scores["documents_in_training"] = seen
     scores |= run.card.intervals() | run.card.by_target() | run.card.by_period()
     warnings = [*(text for _, text in messages), run.overlap_warning("the model's")]
     if other is not None:

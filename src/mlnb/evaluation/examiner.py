@@ -10,20 +10,19 @@ from mlnb.arrays import Bools, Ragged, take_rows
 from mlnb.errors import UsageError
 from mlnb.evaluation.diagnosis import Diagnosis
 from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, intervals
+from mlnb.evaluation.overlap import Overlap
 from mlnb.evaluation.scorecard import Scorecard
 from mlnb.io.tables.labels import with_chosen_labels, with_values_spelt_as
 from mlnb.model import Model
-from mlnb.model.inspection import comparison_keys, labelled_documents, stored_text_keys
+from mlnb.model.inspection import labelled_documents
 from mlnb.model.predictor import NO_LIMIT, checked_top_k
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
 from mlnb.reporting import progress
 from mlnb.settings import DESCRIPTIONS
-from mlnb.text.words import places_among
+from mlnb.text.terms import Terms
 from mlnb.vocabulary import resolved
 
-# Collections have some duplicates of their own, which future texts will have too.
-_MANY_IN_TRAINING = 0.1
 _CHANGED_LABELS_LISTED = 10
 
 
@@ -32,8 +31,7 @@ class AnsweredBatch(NamedTuple):
     # What `predict` would give, but not yet cut to `top_k`.
     chosen: Ragged
     ranking: PredictionBatch
-    # How many of the documents have the text of a training document; None if the model stores none.
-    in_training: int | None
+    terms: Terms
 
 
 class Examiner:
@@ -52,7 +50,6 @@ class Examiner:
             options = {"threshold": 0.0, "max_labels": DESCRIPTIONS["max_labels"].high} | given
         self._state, self._top_k = model.state, top_k
         self._predictor, self._all_candidates = model.predictor(options), all_candidates
-        self._training_keys = stored_text_keys(self._state)
 
     @property
     def most_labels(self) -> int:
@@ -60,16 +57,12 @@ class Examiner:
         return min(self._predictor.most_labels, self._top_k or NO_LIMIT)
 
     def examine(self, batches: Iterable[Documents]) -> Iterator[AnsweredBatch]:
-        stored, depth = self._training_keys, max(*CUTOFFS, self._top_k or 0)
+        depth = max(*CUTOFFS, self._top_k or 0)
         batches = (with_chosen_labels(batch, self._state.schema) for batch in batches)
         batches = (with_values_spelt_as(self._state.labels.sorted, batch) for batch in batches)
         batches = resolved(batches, self._state.labels.scheme, self._state.schema.label_path)
         for documents, terms, sets, rankings in self._predictor.rank(batches, depth, self._all_candidates):
-            in_training = None
-            if len(stored):
-                keys = comparison_keys(self._state, documents, terms)
-                in_training = int(np.count_nonzero(places_among(keys, stored) >= 0))
-            yield AnsweredBatch(documents, sets.label_rows(), rankings, in_training)
+            yield AnsweredBatch(documents, sets.label_rows(), rankings, terms)
 
 
 class Run:
@@ -108,11 +101,10 @@ class Run:
         self.diagnosis = (
             Diagnosis(self.card, self._examiner.most_labels, self.thresholds.values()) if diagnose else None
         )
-        # None if the model cannot know.
-        self.in_training: int | None = None
+        self.overlap = Overlap(state)
 
     def add(self, batches: Iterable[Documents]) -> None:
-        for documents, chosen, ranked, in_training in self._examiner.examine(batches):
+        for documents, chosen, ranked, terms in self._examiner.examine(batches):
             truth, ranking = self.card.truth_of(documents), ranked.label_rows()
             chosen = chosen.where(self.card.are_first(chosen, self._top_k))
             scores, known = ranked.scores, self._known_answers(documents, truth)
@@ -122,13 +114,12 @@ class Run:
                 is_kept = self.card.are_known(ranking, known)
                 ranking, chosen = ranking.where(is_kept), chosen.where(self.card.are_known(chosen, known))
                 _, scores = take_rows(ranking.offsets, rows, scores[is_kept])
-                documents, known = documents.take(rows), known[:, rows]
+                documents, terms, known = documents.take(rows), terms.take(rows), known[:, rows]
                 truth, chosen, ranking = truth.take(rows), chosen.take(rows), ranking.take(rows)
             self.card.add(truth, chosen, ranking, scores, documents.times, known)
             if self.diagnosis is not None:
                 self.diagnosis.add(documents, truth, chosen, ranking, scores)
-            if in_training is not None:
-                self.in_training = (self.in_training or 0) + in_training
+            self.overlap.add(documents, terms)
             progress("evaluating", self.card.sets.documents)
 
     def _known_answers(self, documents: Documents, truth: Ragged) -> Bools | None:
@@ -151,13 +142,7 @@ class Run:
         return names + labels[len(names) :]
 
     def overlap_warning(self, whose: str) -> str | None:
-        seen, documents = self.in_training or 0, self.card.sets.documents
-        if seen < _MANY_IN_TRAINING * documents:
-            return None
-        return (
-            f"{seen:,} of the {documents:,} documents ({seen / documents:.0%}) are in {whose} training data, "
-            "so its scores are higher than new texts will give; evaluate on documents that were held out"
-        )
+        return self.overlap.warning(self.card.sets.documents, whose)
 
 
 def compared(run: Run, other: Run, scores: Mapping[str, float]) -> dict[str, Any]:

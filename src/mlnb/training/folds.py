@@ -1,4 +1,4 @@
-"""Documents to fit on, each with counts that it and its duplicates have no part in."""
+"""Documents to fit on, each with counts that it, its duplicates and its near-copies have no part in."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +19,7 @@ from mlnb.text.words import string_keys
 from mlnb.training.blocks import Block, Labelled, counts_per_row, most_counts_at_once
 from mlnb.training.counter import Counter
 from mlnb.training.field_selection import FieldPrecisions, weigh_fields
+from mlnb.training.near_copies import NO_GROUPS, Groups, groups_of, stored_word_sets, word_sets_of
 from mlnb.training.rare_bigrams import hide_rare_bigrams
 from mlnb.training.sampling import (
     MOST_DUPLICATES,
@@ -49,9 +50,10 @@ class Split(NamedTuple):
     hashes: Keys
     # In a split by time, the last of the `recency_keys` to hide.
     newest: np.uint64 | None = None
+    groups: Groups = NO_GROUPS
 
     def hides(self, documents: DatedDocuments) -> Bools:
-        is_own = np.isin(documents.hashes, self.hashes)
+        is_own = np.isin(self.groups.of(documents.hashes), self.hashes)
         return is_own if self.newest is None else is_own | (recency_keys(documents) <= self.newest)
 
 
@@ -67,7 +69,7 @@ class Fold(NamedTuple):
 
 
 def split_by_time(
-    sample: DatedDocuments, stored: DatedDocuments, size: int, number: int = 0
+    sample: DatedDocuments, stored: DatedDocuments, size: int, number: int = 0, groups: Groups = NO_GROUPS
 ) -> tuple[Split, Longs] | None:
     """The split and the rows for the `size` newest documents, or for an earlier period of as many.
 
@@ -79,12 +81,10 @@ def split_by_time(
     if len(period) < FEWEST_TO_FIT_ON:
         return None
     rows = np.flatnonzero((period[0] <= keys) & (keys <= period[-1]))
-    older = stored.hashes[recency_keys(stored) > period[-1]]
-    related = older[np.isin(older, sample.hashes[rows])]
-    rows = rows[
-        ~np.isin(sample.hashes[rows], related[hold_out(related, [len(older) // _HIDDEN_ONE_IN]) == 0])
-    ]
-    return (Split(sample.hashes[rows], period[-1]), rows) if len(rows) >= FEWEST_TO_FIT_ON else None
+    hashes, older = groups.of(sample.hashes), groups.of(stored.hashes[recency_keys(stored) > period[-1]])
+    related = older[np.isin(older, hashes[rows])]
+    rows = rows[~np.isin(hashes[rows], related[hold_out(related, [len(older) // _HIDDEN_ONE_IN]) == 0])]
+    return (Split(hashes[rows], period[-1], groups), rows) if len(rows) >= FEWEST_TO_FIT_ON else None
 
 
 def folds_of(
@@ -101,28 +101,44 @@ def folds_of(
     have_room = fold_count * len(counts.table.cells) <= 2 * MemoryBudget.of(settings).counts_in_memory
     # A decoder has few weights to fit, for which the newest period is enough.
     periods = 0 if not counts.scale.half_life else _MOST_PERIODS if settings.ranker else 1
-    for split, rows in _splits(sample, counts.examples or sample, fold_count, periods):
+    corpus = None if counts.examples is None else stored_word_sets(counts)
+    groups = groups_of(word_sets_of(sample.terms, sample.hashes, settings), corpus)
+    for split, rows in _splits(sample, counts.examples or sample, groups, fold_count, periods):
         if 0 < len(rows) < counts.documents:
             rest = functools.partial(_without, counts, sample, split, settings, threads, precisions)
             half_life = counts.scale.half_life if split.newest is None else 0
-            fitted_on = _with_wordless(_few_duplicates(sample.take(rows), settings.seed).resampled(half_life))
+            distinct = sample.take(rows[_one_of_each_group(sample.hashes[rows], groups)])
+            fitted_on = _with_wordless(_few_duplicates(distinct, settings.seed).resampled(half_life))
             yield Fold(fitted_on, functools.cache(rest) if have_room else rest, split)
 
 
-def _splits(sample: Labelled, stored: DatedDocuments, count: int, periods: int) -> list[tuple[Split, Longs]]:
+def _splits(
+    sample: Labelled, stored: DatedDocuments, groups: Groups, count: int, periods: int
+) -> list[tuple[Split, Longs]]:
     """At most so many splits, each with the rows of the sample that it holds out.
 
     Where records age, only so many `periods` are held out: a model that saw the future is too good.
     """
     numbers = range(min(count, periods or 1))
-    by_time = (split_by_time(sample, stored, sample.terms.rows // count, number) for number in numbers)
+    by_time = (
+        split_by_time(sample, stored, sample.terms.rows // count, number, groups) for number in numbers
+    )
     splits = list(filter(None, takewhile(bool, by_time)))
     if splits and periods:
         return splits
     rest, count = np.arange(sample.terms.rows), count - len(splits)
     rest = np.delete(rest, splits[0][1]) if splits else rest
-    by_hash = (rest[fold_numbers(sample.hashes[rest], count) == fold] for fold in range(count))
-    return [*splits, *((Split(sample.hashes[rows]), rows) for rows in by_hash)]
+    # A group is in the sample only if its leader is. Otherwise a fold would hide many times its share.
+    hashes = groups.of(sample.hashes)
+    rest = rest[np.isin(hashes[rest], sample.hashes)]
+    by_hash = (rest[fold_numbers(hashes[rest], count) == fold] for fold in range(count))
+    return [*splits, *((Split(hashes[rows], None, groups), rows) for rows in by_hash)]
+
+
+def _one_of_each_group(hashes: Keys, groups: Groups) -> Bools:
+    """One text of each group, with its duplicates. Near-copies fail together, so more prove little."""
+    distinct = np.unique(hashes)
+    return np.isin(hashes, distinct[np.unique(groups.of(distinct), return_index=True)[1]])
 
 
 def _few_duplicates(documents: Labelled, seed: int) -> Labelled:
@@ -141,12 +157,15 @@ def _without(
     precisions: FieldPrecisions,
 ) -> Counts:
     """Subtract the hidden documents' counts. They must not be pruned, so they are made a part at a time."""
-    if (examples := counts.examples) is None or examples.weights is None or not counts.stores_all:
-        documents = sample.take(np.flatnonzero(split.hides(sample)))
-    else:
-        # A sample of the newest documents lacks the older ones of their groups.
-        documents = stored_documents(counts, np.flatnonzero(is_hidden := split.hides(examples)))
-        if split.newest is not None:
+    examples, hidden = counts.examples, list[Labelled]()
+    if not counts.stores_all:
+        hidden.append(sample.take(np.flatnonzero(split.hides(sample))))
+    if examples is not None:
+        # The sample may lack a group's near-copies, and its older documents.
+        is_hidden = split.hides(examples)
+        is_left = is_hidden & ~np.isin(examples.hashes, sample.hashes) if hidden else is_hidden
+        hidden.append(stored_documents(counts, np.flatnonzero(is_left)))
+        if split.newest is not None and examples.weights is not None and counts.stores_all:
             # Ages count from the newest document that is left, as they do in the whole model.
             older = examples.weights.take(np.flatnonzero(~is_hidden))
             scale = WeightScale.of(older, settings.half_life)._replace(mean=counts.scale.mean)
@@ -155,11 +174,12 @@ def _without(
         settings,
         {"ranker": False, "prune_period": 0, "prune_threshold": 0, "max_counts": 0, "max_memory": 2**50},
     )
-    parts = np.cumsum(counts_per_row(documents)) // most_counts_at_once(settings)
-    for rows in np.split(np.arange(len(parts)), np.flatnonzero(np.diff(parts)) + 1):
-        counter = Counter(plain, threads, scale=counts.scale)
-        counter.add(Block(documents.take(rows)))
-        counts = subtract_counts(counts, counter.finish(), threads)
+    for documents in (each for each in hidden if each.terms.rows):
+        parts = np.cumsum(counts_per_row(documents)) // most_counts_at_once(settings)
+        for rows in np.split(np.arange(len(parts)), np.flatnonzero(np.diff(parts)) + 1):
+            counter = Counter(plain, threads, scale=counts.scale)
+            counter.add(Block(documents.take(rows)))
+            counts = subtract_counts(counts, counter.finish(), threads)
     return weigh_fields(hide_rare_bigrams(counts), precisions)
 
 

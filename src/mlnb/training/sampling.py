@@ -2,11 +2,12 @@
 
 Documents are ordered by a seeded hash of their content, and the first ones are taken (bottom-k sampling). So
 the input's order and sharding make no difference. Documents with the same hash are duplicates, or were given
-the same group, and are never parted. Of dated documents, the newest are held out.
+the same group, and are never parted. Those that are held out take their near-copies along, which
+`near_copies.py` finds. Of dated documents, the newest are held out.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -28,19 +29,19 @@ from mlnb.text.words import string_keys
 ROOM_FOR_ALL = 1 << 60
 # More duplicates than this would outweigh the other documents of a sample.
 MOST_DUPLICATES = 20
-# In small data a group is crowded sooner: when it has over one in so many documents, and more than a few.
-_CROWDED_ONE_IN, _NEVER_CROWDED = 100, 5
 # The bytes of what may stand for no text, such as dashes.
 _LONGEST_PLACEHOLDER = 32
 # The least of the `recency_keys` of documents without a time.
 UNDATED = np.uint64(2**63)
+_HALF = np.uint64(32)
 
 
 def content_hashes(terms: Terms, seed: int) -> Keys:
-    """A MinHash signature per document, which duplicates always share and near-duplicates often.
+    """A hash that duplicates share, and which sorts near-copies side by side more often than not.
 
-    It hashes the document's three smallest word keys: texts that share 90% of their words agree on those
-    three times in four. Only a record without words goes by its fields.
+    So a sample mostly has a document's near-copies too, where they cannot be sought later. Its upper half is
+    a MinHash of the three smallest keys, and its lower half is of all. Only a record without words goes by
+    its fields.
     """
     hashes = np.empty(terms.rows, np.uint64)
     # Rows of ready-made features may all have the same keys, and differ in their values.
@@ -56,11 +57,13 @@ def content_hashes(terms: Terms, seed: int) -> Keys:
 def _hash_documents(offsets: Longs, keys: Keys, seed: np.uint64, hashes: Keys) -> None:
     for row in range(len(hashes)):
         first = second = third = np.uint64(2**64 - 1)
+        total = seed
         for key in keys[offsets[row] : offsets[row + 1]]:
+            total += key
             third = min(third, max(second, key))
             second = min(second, max(first, key))
             first = min(first, key)
-        hashes[row] = mix(mix(mix(first + seed) + second) + third)
+        hashes[row] = mix(mix(mix(first + seed) + second) + third) << _HALF | mix(total) >> _HALF
 
 
 def with_groups(hashes: Keys, documents: Documents, rows: Array, seed: int) -> Keys:
@@ -95,23 +98,6 @@ def text_hashes(terms: Terms, content: Strings | Features, seed: int) -> Keys:
     if isinstance(content, Strings) and len(wordless := np.flatnonzero(np.diff(terms.offsets) == 0)):
         keys[wordless] = string_keys(Strings.of("".join(text.split()) for text in content.take(wordless)))
     return mix_all(keys + np.uint64(seed))
-
-
-def group_hashes(hashes: Keys, exact: Keys, population: Iterable[Keys] | None = None) -> Keys:
-    """The documents' content hashes, but their `exact` ones from `text_hashes` where a group is crowded.
-
-    Many documents share a content hash by a template, by common words or by having none. As one group they
-    would make up much of a part, or fit in none. If the documents are a sample, `population` gives the
-    content hashes of all, in pieces.
-    """
-    distinct, places = np.unique(hashes, return_inverse=True)
-    sizes, documents = np.zeros(len(distinct) + 1, np.int64), 0
-    for piece in [hashes] if population is None else population:
-        at = np.searchsorted(distinct, piece)
-        sizes += np.bincount(at[np.append(distinct, np.uint64(0))[at] == piece], minlength=len(sizes))
-        documents += len(piece)
-    most = min(max(documents // _CROWDED_ONE_IN, _NEVER_CROWDED), MOST_DUPLICATES)
-    return np.where(sizes[places] > most, exact, hashes)
 
 
 def sample_rows(hashes: Keys, count: int | None = None, copies: int | None = None) -> Longs:

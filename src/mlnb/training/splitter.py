@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from numbers import Integral
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.arrays import Array
+from mlnb.arrays import Array, Keys
 from mlnb.errors import DataError, UsageError
 from mlnb.files import FilePath
 from mlnb.io import copier
@@ -26,33 +25,24 @@ from mlnb.io.urls import arff_label_file
 from mlnb.records import Documents
 from mlnb.reporting import log, progress
 from mlnb.settings import Settings
+from mlnb.spool import Spool
 from mlnb.text.terms import terms_of
 from mlnb.text.words import places_among
-from mlnb.training.sampling import (
-    MOST_DUPLICATES,
-    apart_if_wordless,
-    content_hashes,
-    group_hashes,
-    hold_out,
-    hold_out_groups,
-    text_hashes,
-    with_groups,
-)
+from mlnb.training.near_copies import NO_GROUPS, Groups, WordSets, groups_of, word_sets_of
+from mlnb.training.sampling import MOST_DUPLICATES, hold_out_groups, text_hashes, with_groups
 
 _PARTS = ("train", "dev", "eval")
 _ENDING = re.compile(rf"(\.[a-z]\w{{0,8}})??(\.({'|'.join(COMPRESSIONS)}))?$", re.IGNORECASE)
 # The sizes of the dry run in Puurula (2011), and on small data one in this many documents.
 _DEV_SIZE, _EVAL_SIZE = 1000, 2000
 _DEV_ONE_IN, _EVAL_ONE_IN = 10, 5
-# A record takes up the places (lines, or rows of a table) from `start` to just before `end`. It has the
-# hashes of `content_hashes` and `text_hashes`. In a split by time or group, "hash" is its moment or group.
-_RECORD = np.dtype(
-    [("start", "i8"), ("end", "i8"), ("hash", "u8"), ("exact", "u8"), ("labelled", "?"), ("bad", "?")]
-)
+# A record takes up the places (lines, or rows of a table) from `start` to just before `end`. Its "hash" is
+# that of `text_hashes`, or in a split by time or group its moment or group.
+_RECORD = np.dtype([("start", "i8"), ("end", "i8"), ("hash", "u8"), ("labelled", "?"), ("bad", "?")])
 # Candidates beyond twice the documents wanted, since some groups of duplicates will be too large to fit.
 _SPARE_TEXTS = 50 * MOST_DUPLICATES
-# More wait on disk.
-_RECORDS_IN_MEMORY = 1 << 18
+# Whole groups may not add up to the sizes wanted. This share of those needs no warning.
+_ENOUGH = 0.9
 # A moment is the number of microseconds by which it precedes the far future, so the newest is the lowest.
 _FAR_FUTURE, _MICROSECONDS_A_DAY, _NO_MOMENT = 2**62, 86_400e6, np.uint64(2**63 - 1)
 
@@ -71,7 +61,7 @@ def split(
 
     `file` is a path or the result of `read`, and the parts keep its format; those of a table are Parquet.
     `dev` and `eval` are numbers of documents: by default 1,000 and 2,000, or a tenth and a fifth of all if
-    that is fewer. Duplicates stay together, as near-duplicates mostly do. `seed` decides which are drawn.
+    that is fewer. Duplicates and near-copies stay together. `seed` decides which are drawn.
     With `time_column` the newest documents go to eval and those before them to dev, and with `group_column`
     whole groups are drawn; no moment or group is parted, even where the sizes suffer.
     Only the unchanged parts of an earlier split are replaced, unless `force`. `options` are those of `read`.
@@ -196,41 +186,6 @@ def _numbered(parsed: Iterable[ParsedRows]) -> Iterator[ParsedRows]:
         first += len(rows.places)
 
 
-class _RecordSample:
-    """The records that may still be held out: those with either of their hashes below `limit`.
-
-    The limit falls as records come, and leaves the exact hashes of `texts` labelled texts below it.
-    """
-
-    def __init__(self, texts: int) -> None:
-        self.limit = np.uint64(2**64 - 1)
-        self._texts, self._kept, self._waiting = texts, [np.zeros(0, _RECORD)], 0
-
-    def add(self, records: Array) -> None:
-        self._kept.append(self._below_limit(records))
-        self._waiting += len(self._kept[-1])
-        # With many duplicates most rows stay. Pruning only once they have doubled keeps the time linear.
-        if self._waiting > len(self._kept[0]):
-            self._prune()
-
-    def finish(self) -> Array:
-        """The labelled records, and their exact duplicates."""
-        self._prune()
-        (records,) = self._kept
-        found: Array = records[np.isin(records["exact"], records["exact"][records["labelled"]])]
-        return found
-
-    def _prune(self) -> None:
-        records = np.concatenate(self._kept)
-        if len(hashes := np.unique(records["exact"][records["labelled"]])) > self._texts:
-            self.limit = min(self.limit, hashes[self._texts])
-        self._kept, self._waiting = [self._below_limit(records)], 0
-
-    def _below_limit(self, records: Array) -> Array:
-        below: Array = records[np.minimum(records["hash"], records["exact"]) < self.limit]
-        return below
-
-
 class _GroupSample:
     """The lowest hashes of labelled records, `count` at most, and how many such records have each."""
 
@@ -254,27 +209,25 @@ def assign_splits(
     """Choose the records for dev and eval. Only those that may still be chosen are kept in memory."""
     name, corpus = context.name, context.corpus
     most = (_DEV_SIZE if dev is None else dev) + (_EVAL_SIZE if evaluation is None else evaluation)
-    kind = _GroupSample if corpus.time_column or corpus.group_column else _RecordSample
-    sample, dropped = kind(2 * most + _SPARE_TEXTS), list[Array]()
+    sample, dropped = _GroupSample(2 * most + _SPARE_TEXTS), list[Array]()
     first_place = documents = labelled = 0
-    with tempfile.SpooledTemporaryFile(_RECORDS_IN_MEMORY * _RECORD.itemsize) as spool:
-        for records in _records(parsed, context, seed):
+    with Spool[Array]() as everything, Spool[WordSets]() as texts:
+        for records, words in _records(parsed, context, seed):
             first_place = first_place if dropped else int(records["start"][0])
             dropped.append(records[records["bad"]])
             records = records[~records["bad"]]
             sample.add(records)
-            spool.write(records.tobytes())
+            everything.append(records)
+            if words is not None:
+                texts.append(words)
             documents, labelled = documents + len(records), labelled + int(records["labelled"].sum())
             progress("sampling", documents)
         wanted = _sizes_wanted(name, labelled, dev, evaluation)
-        spool.seek(0)
-        pieces = iter(lambda: spool.read(_RECORDS_IN_MEMORY * _RECORD.itemsize), b"")
-        everything = (np.frombuffer(piece, _RECORD) for piece in pieces)
-        if isinstance(sample, _RecordSample):
-            records, splits = _drawn_records(sample, everything, wanted, name)
-        else:
+        if corpus.time_column or corpus.group_column:
             divide = _newest_moments if corpus.time_column else _drawn_groups
             records, splits = divide(sample, everything, wanted, name)
+        else:
+            records, splits = _drawn_records(sample.hashes, everything, texts, wanted, name)
     sizes, bad = [int((splits == split).sum()) for split in (DEV, EVAL)], np.concatenate(dropped)
     records, splits = np.concatenate([records, bad]), np.append(splits, np.full(len(bad), DROPPED))
     held = np.flatnonzero(splits != TRAIN)
@@ -284,19 +237,34 @@ def assign_splits(
 
 
 def _drawn_records(
-    candidates: _RecordSample, everything: Iterable[Array], wanted: list[int], name: str
+    candidates: Keys, everything: Iterable[Array], texts: Iterable[WordSets], wanted: list[int], name: str
 ) -> tuple[Array, Array]:
-    """Some records, among them all that are held out, and their splits."""
-    records, population = candidates.finish(), (piece["hash"][piece["labelled"]] for piece in everything)
-    groups = group_hashes(records["hash"], records["exact"], population)
-    # The sizes matter more than keeping near-duplicates together, which a small file may not allow.
-    for hashes in (groups, records["exact"]):
-        is_complete, splits = hashes < candidates.limit, np.full(len(records), TRAIN)
-        splits[is_complete] = hold_out(hashes[is_complete], wanted)
-        if (sizes := [int((splits == split).sum()) for split in (DEV, EVAL)]) == wanted:
-            break
-    else:
-        log.warning(f"{name}: it has so many duplicates that only {sum(sizes):,} documents were held out")
+    """The records that are held out, of which the `candidates` lead the groups, and their splits."""
+
+    def groups_around(hashes: Keys) -> Groups:
+        own = (piece.take(np.flatnonzero(places_among(piece.hashes, hashes) >= 0)) for piece in texts)
+        return groups_of(WordSets.join([piece.distinct() for piece in own]), texts)
+
+    def drawn(groups: Groups) -> tuple[Array, Array]:
+        leaders = np.intersect1d(groups.of(candidates), candidates)
+        sizes = np.zeros(len(leaders) + 1, np.int64)
+        for piece in everything:
+            np.add.at(sizes, places_among(groups.of(piece["hash"]), leaders), 1)
+        splits = np.append(hold_out_groups(sizes[:-1], wanted), TRAIN)
+        return _held_out(everything, lambda hashes: splits[places_among(groups.of(hashes), leaders)])
+
+    progress("finding near-copies")
+    groups = groups_around(candidates)
+    # Those that were found may have near-copies of their own.
+    if len(reached := np.union1d(candidates, groups.members)) > len(candidates):
+        groups = groups_around(reached)
+    records, splits = drawn(groups)
+    is_empty = (size and split not in splits for split, size in zip((DEV, EVAL), wanted, strict=True))
+    if len(groups.members) and any(is_empty):
+        log.warning(f"{name}: near-copies had to be parted to fill dev and eval, so scores will be too high")
+        records, splits = drawn(NO_GROUPS)
+    if len(records) < _ENOUGH * sum(wanted):
+        log.warning(f"{name}: it has so many duplicates that only {len(records):,} documents were held out")
     return records, splits
 
 
@@ -361,47 +329,49 @@ def _sizes_wanted(name: str, labelled: int, dev: int | None, evaluation: int | N
     return wanted
 
 
-def _records(parsed: Iterable[ParsedRows], context: ReadContext, seed: int) -> Iterator[Array]:
-    """Yield each batch as `_RECORD`s, one batch late: the next one's first row ends its last record."""
+def _records(
+    parsed: Iterable[ParsedRows], context: ReadContext, seed: int
+) -> Iterator[tuple[Array, WordSets | None]]:
+    """Yield each batch as `_RECORD`s, one batch late: the next one's first row ends its last record.
+
+    With them come the labelled ones' words, unless the split is by time or group.
+    """
     waiting = None
     for rows in parsed:
-        records = np.zeros(len(rows.places), _RECORD)
+        records, words = np.zeros(len(rows.places), _RECORD), None
         records["start"] = rows.places
         if len(rows.faults) < len(records):
-            records["hash"], records["exact"] = _hashes(rows.documents, context, seed)
+            records["hash"], words = _hashes(rows.documents, context, seed)
         records["labelled"] = rows.documents.has_labels()
         if rows.rejected is not None:
             records["labelled"] &= ~rows.rejected
         records["bad"][list(rows.faults)] = True
         if rows.totals_row is not None:
             records["bad"][rows.totals_row] = True
+        words = words and words.take(np.flatnonzero(records["labelled"] & ~records["bad"]))
         if rows.blank is not None:
             records = records[records["bad"] | ~rows.blank]
         if not len(records):
             continue
         records["end"] = np.append(records["start"][1:], np.iinfo(np.int64).max)
         if waiting is not None:
-            waiting["end"][-1] = records["start"][0]
+            waiting[0]["end"][-1] = records["start"][0]
             yield waiting
-        waiting = records
+        waiting = records, words
     if waiting is not None:
         yield waiting
 
 
-def _hashes(documents: Documents, context: ReadContext, seed: int) -> tuple[Array, Array]:
-    """Each document's "hash" and "exact" of `_RECORD`."""
+def _hashes(documents: Documents, context: ReadContext, seed: int) -> tuple[Keys, WordSets | None]:
+    """Each document's "hash" of `_RECORD`, and its words if near-copies are to be sought."""
     corpus, times, groups = context.corpus, documents.times, documents.groups
     if (corpus.time_column and times is None) or (corpus.group_column and groups is None):
         raise context.file_error("this format has no columns, so it cannot be split by time or by group")
     if times is not None:
         moments = _FAR_FUTURE - np.rint(np.nan_to_num(times) * _MICROSECONDS_A_DAY).astype(np.int64)
-        hashes = np.where(np.isnan(times), _NO_MOMENT, moments.astype(np.uint64))
-        return hashes, hashes
+        return np.where(np.isnan(times), _NO_MOMENT, moments.astype(np.uint64)), None
     terms, _ = terms_of(documents.content, Settings())
-    exact = text_hashes(terms, documents.content, seed)
-    if groups is None:
-        rows = np.arange(len(documents))
-        near = apart_if_wordless(content_hashes(terms, seed), documents, rows)
-        return near, apart_if_wordless(exact, documents, rows)
+    hashes, rows = text_hashes(terms, documents.content, seed), np.arange(len(documents))
     # A document in no group stays with its duplicates.
-    return with_groups(exact, documents, np.arange(len(documents)), seed), exact
+    hashes = with_groups(hashes, documents, rows, seed)
+    return hashes, word_sets_of(terms, hashes, Settings()) if groups is None else None

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from mlnb.arrays import Keys, Ragged, offsets_of
+from mlnb.arrays import Ragged, offsets_of
 from mlnb.errors import DataError
 from mlnb.evaluation.measures import CUTOFFS, RankMeasures
 from mlnb.evaluation.scorecard import Scorecard
@@ -26,16 +26,10 @@ from mlnb.threads import ordered_map
 from mlnb.training.blocks import Block, Labelled, block_of, kept_rows, without_zero_weights
 from mlnb.training.counter import Counter
 from mlnb.training.half_life import with_half_life
+from mlnb.training.near_copies import WordSets, groups_of, word_sets_of
 from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.pipeline import assemble
-from mlnb.training.sampling import (
-    content_hashes,
-    group_hashes,
-    hold_out,
-    newest_first,
-    text_hashes,
-    with_groups,
-)
+from mlnb.training.sampling import hold_out, newest_first, text_hashes, with_groups
 from mlnb.training.statistics import count_documents, read_dev
 from mlnb.training.sums import on_own_scale
 from mlnb.training.train import with_dev_read_alike
@@ -106,26 +100,24 @@ def read_tuning_data(
 def _hold_out(
     whole: list[Documents], settings: Settings, threads: int
 ) -> tuple[list[Documents], list[Documents]]:
-    """Split into training and development batches, with duplicates on one side. The newest are held out."""
+    """Split into training and development batches, with near-copies on one side. The newest are held out."""
     negatives = takes_negatives(settings)
 
-    def hashes_of(batch: Documents) -> tuple[Keys, Keys]:
+    def words_in(batch: Documents) -> WordSets:
         content = batch.content.take(rows := kept_rows(batch, negatives))
         terms, _ = terms_of(content, settings)
-        own = content_hashes(terms, settings.seed), text_hashes(terms, content, settings.seed)
-        near, exact = (with_groups(each, batch, rows, settings.seed) for each in own)
-        return near, exact
+        hashes = with_groups(text_hashes(terms, content, settings.seed), batch, rows, settings.seed)
+        return word_sets_of(terms, hashes, settings)
 
-    hashed = list(ordered_map(hashes_of, whole, threads))
-    if not any(len(hashes) for hashes, _ in hashed):
+    parts = list(ordered_map(words_in, whole, threads))
+    if not any(sizes := [len(part.hashes) for part in parts]):
         return whole, []
-    groups = group_hashes(*map(np.concatenate, zip(*hashed, strict=True)))
+    words = WordSets.join(parts)
+    groups = groups_of(words).of(words.hashes)
     weights = [(own := SampleWeights.of(batch)) and own.take(kept_rows(batch, negatives)) for batch in whole]
-    sizes = [len(hashes) for hashes, _ in hashed]
-    # The highest hashes, since training takes the lowest for its own fitting.
     is_held = (
         hold_out(
-            newest_first(~groups, SampleWeights.join(weights, sizes)),
+            newest_first(groups, SampleWeights.join(weights, sizes)),
             [min(_MOST_HELD_OUT, len(groups) // _HELD_OUT_ONE_IN)],
         )
         > 0
