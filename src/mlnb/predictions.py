@@ -329,14 +329,20 @@ def _import_for_frames(library: str) -> Any:
 class WordEvidence:
     """A word's part of a label's Naive Bayes score, and each (start, end) where it stands in the text.
 
+    `read_as` has the known spelling if the word was respelt, with commas between several. It is empty if a
+    slim model, which holds no spellings, cannot work it out.
+
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
     >>> model.explain("an old oak")[0].words
     [WordEvidence(word='oak', weight=..., spans=[(7, 10)])]
+    >>> {each.word: each.read_as for each in model.explain("oak with barks")[0].words}["barks"]
+    'bark'
     """
 
     word: str
     weight: float
     spans: list[tuple[int, int]]
+    read_as: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,26 @@ def test_duplicates_that_disagree_are_settled(mlnb, corpus):
     check_corrected(mlnb("update", "m.mlnb", "a.csv", "--replace"), rows, twins, "fish")
 
 
+def test_old_rows_that_outvote_a_correction_are_listed_and_corrected(mlnb):
+    shops = {"Hill Bakery": "food", "Park Kiosk": "books", "Quay Garage": "car"}
+    rows = [(f"Paid at {shop} {shop[0]}x{row}", label) for shop, label in shops.items() for row in range(6)]
+    write_rows("rows.jsonl", [{"text": text, "labels": [label]} for text, label in rows])
+    write_rows("fix.jsonl", [{"text": "Paid at Park Kiosk 77", "labels": ["food"]}])
+    mlnb("train", "rows.jsonl", "-o", "m.mlnb")
+    assert "6 of the older records" in mlnb("update", "m.mlnb", "fix.jsonl", "--replace").err
+    assert mlnb("audit", "--model", "m.mlnb", "-o", "a.csv").status == 0
+    assert sorted(int(row["id"]) for row in accept_in_a_spreadsheet("a.csv")) == list(range(7, 13))
+    settled = mlnb("update", "m.mlnb", "a.csv", "--replace").err
+    assert "0 added, 6 replaced" in settled
+    assert "older records" not in settled
+    assert "or --model" in mlnb("audit").err
+    Path("new.txt").write_text("Kiosc\n")
+    assert (
+        "Kiosc (read as kiosk)"
+        in mlnb("predict", "m.mlnb", "new.txt", "--explain", "--top-k", 1, "--to", "table").out
+    )
+
+
 def test_picked_rows_are_labelled_and_learnt(mlnb, model):
     assert mlnb("pick", model, "test.tsv", "-n", 5, "-o", "p.csv").status == 0
     texts = [line.split("\t")[0] for line in Path("test.tsv").read_text().splitlines()]

@@ -56,6 +56,14 @@ def test_missing_and_wrong_labels_among_several(preset):
         assert [row["remove"] for row in found if row["remove"]] == [["tea"]]
 
 
+@pytest.mark.parametrize("sizes", [(1,), (1, 2)])
+def test_a_label_is_not_suspect_for_being_rare(sizes):
+    texts, labels = recipes(150, sizes)
+    texts += [*(f"{words} sample" for words in TOPICS.values()), "salmon trout fillet", "dough yeast loaf"]
+    labels += [*([f"rare{row}"] for row in range(4)), ["tea"], ["soup"]]
+    assert set(mlnb.audit(texts, labels, n=2)["id"].to_pylist()) == {"155", "156"}
+
+
 def test_a_label_too_many():
     texts, labels = recipes(200, sizes=(1, 2))
     found = mlnb.audit([*texts, "salmon trout fillet cod"], [*labels, ["fish", "tea"]], n=1)

@@ -1,5 +1,6 @@
 """Spelling correction: an unknown word counts as the known words that it most resembles."""
 
+import dataclasses
 import itertools
 import pickle
 import random
@@ -185,6 +186,50 @@ def test_an_explanation_points_at_the_words_as_typed(model, slim):
         "CHIKEN": [(6, 12), (14, 21)],
         "Raost CHIKEN": [(0, 12)],
     }
+
+
+@pytest.mark.parametrize("slim", [False, True])
+def test_an_explanation_has_both_spellings(model, slim):
+    (explanation,) = (model.slim() if slim else model).explain("Raost chicken, CHIKEN", top_k=1)
+    assert {each.word: each.read_as for each in explanation.words} == {
+        "Raost": "roast",
+        "CHIKEN": "chicken",
+        "Raost chicken": "roast chicken",
+    }
+    assert [each.read_as for each in model.explain("chicken", top_k=1)[0].words] == [None]
+
+
+@pytest.fixture(scope="module")
+def sure():
+    draw, topics = (
+        random.Random(0),
+        {"tool": "hammer chisel wrench pliers", "fruit": "melon cherry banana grape"},
+    )
+    labels = draw.choices(list(topics), k=200)
+    texts = [
+        f"{' '.join(draw.sample(topics[label].split(), 2))} item{row}" for row, label in enumerate(labels)
+    ]
+    return mlnb.train(texts, [[{"tool": "A", "fruit": "B"}[label]] for label in labels])
+
+
+@pytest.mark.parametrize("threshold", [0.9, 0.3])
+def test_a_respelling_alone_is_chosen_but_never_sure(sure, threshold):
+    alone, typed, both = sure.predict(["french", "wrench", "french hammer chisel"])
+    assert alone.labels == typed.labels == both.labels == ["A"]
+    assert alone.scores[0] < 0.5 < 0.9 < min(typed.scores[0], both.scores[0])
+    strict = pickle.loads(pickle.dumps(sure.update(threshold=threshold).slim()))
+    assert [each.labels for each in strict.predict(["french", "wrench", "felon"])] == [[], ["A"], []]
+    for each in strict.predict(["french cherry", "felon french hammer"], top_k=2):
+        assert each.scores == sorted(each.scores, reverse=True)
+
+
+def test_a_model_of_an_older_format_does_not_doubt_its_respellings(sure):
+    arrays = source_of(sure, "spelling").to_arrays()
+    dimensions = Dimensions.unpatched(len(state_of(sure).index.idf), 2, 200)
+    del arrays["doubts"]
+    old = Spelling.from_arrays(CheckedArrays(arrays), dimensions, {})
+    sources = sure.state.sources.map(lambda source: old if source.name == "spelling" else source)
+    assert mlnb.Model(dataclasses.replace(sure.state, sources=sources)).predict(["french"])[0].scores[0] > 0.9
 
 
 def test_a_word_with_several_substitutes_is_explained_once(model):

@@ -130,6 +130,8 @@ def test_a_name_is_underlined_where_it_matches(page, client):
     ask(page, "steep the Kräuter leaves in a cup")
     expect(page.locator("mark.partial-name")).to_have_text(["Kräuter"])
     expect(page.locator("#why-note")).to_contain_text("only a part of its name “Tee & Kräuter”")
+    ask(page, "brine the fillett")
+    expect(page.locator("#why-note")).to_contain_text("“fillett” was read as “fillet”.")
 
 
 def test_an_empty_text_gets_a_message(page, client):

@@ -16,7 +16,7 @@ from mlnb.io.outputs import OUTPUT_FORMATS, PREDICTIONS
 from mlnb.reporting import captured, log, progress
 
 if TYPE_CHECKING:
-    from mlnb.predictions import Explanation, Predicted
+    from mlnb.predictions import Explanation, Predicted, WordEvidence
 
 _TEXT_LENGTH = 40
 _WORDS_SHOWN = 5
@@ -156,9 +156,14 @@ def _write_table(file: BinaryIO, batch: Predicted, with_text: bool) -> None:
     file.write(aligned([row + [""] * (len(header) - len(row)) for row in rows]).encode())
 
 
+def _as_read(evidence: WordEvidence) -> str:
+    word, read_as = evidence.word, evidence.read_as
+    return word if read_as is None else f"{word} (read as {read_as or 'a similar word'})"
+
+
 def _reasons(explanation: Explanation, text: str) -> Iterator[str]:
     if explanation.words:
-        yield "words: " + ", ".join(evidence.word for evidence in explanation.words[:_WORDS_SHOWN])
+        yield "words: " + ", ".join(map(_as_read, explanation.words[:_WORDS_SHOWN]))
     if name := explanation.matched_name or explanation.partial_name:
         reason = f"{'partly named' if explanation.partial_name else 'named'} in the text: {name}"
         typed = list(dict.fromkeys(text[start:end] for start, end in explanation.name_spans))

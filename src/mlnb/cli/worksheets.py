@@ -19,7 +19,8 @@ _worksheet_options = output_options("jsonl", "tsv", "csv")
 
 
 @click.command()
-@options.files
+@click.argument("files", metavar="[FILE]...", nargs=-1)
+@click.option("--model", metavar="MODEL", help="List its old records that disagree with its corrections.")
 @click.option(
     "-n",
     type=click.IntRange(1, MOST_AUDITED),
@@ -42,6 +43,7 @@ _worksheet_options = output_options("jsonl", "tsv", "csv")
 @options.quiet
 def audit(
     files: tuple[str, ...],
+    model: str | None,
     n: int,
     output: str | None,
     to: str | None,
@@ -55,18 +57,23 @@ def audit(
 ) -> None:
     """List the training rows whose labels look wrong or incomplete.
 
-    Each row is judged by a model that saw neither it nor its duplicates. Duplicates that disagree are listed
+    Each row is judged by a model that saw neither it nor its near-copies. Duplicates that disagree are listed
     too. Correct the column `labels`, or put an x in `checked` where it is right, and give the file to
     `mlnb update --replace`, which leaves out the other rows.
+
+    With --model, the training FILEs only supply the long texts and the fields that it does not store.
     """
+    if not files and model is None:
+        raise click.UsageError("Give a FILE of training documents, or --model.")
     settings = options.settings_from(assignments, **setting_flags)
-    inputs = [*files, label_names, hierarchy, config, settings.get("encoder")]
+    inputs = [*files, model, label_names, hierarchy, config, settings.get("encoder")]
     output, to = destination(output, to, WORKSHEET, inputs, force)
     from mlnb.evaluation.audit import audit
 
     table = audit(
-        options.read_documents(*files),
+        options.read_documents(*files) if files else None,
         n=n,
+        model=model,
         label_names=label_names,
         hierarchy=hierarchy,
         config=config,

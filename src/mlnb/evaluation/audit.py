@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,14 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from mlnb.arrays import Array, Bools, Keys, Longs, Ragged, row_numbers
-from mlnb.errors import DataError
+from mlnb.corrections import corrections_in
+from mlnb.errors import DataError, UsageError
 from mlnb.evaluation import DEFAULT_ROWS, MOST_AUDITED, check_row_count
+from mlnb.evaluation.outvoting import outvoting_records
 from mlnb.evaluation.similarity import TfIdf
+from mlnb.files import FilePath
 from mlnb.io.batches import batches
+from mlnb.io.options import ReadOptions
 from mlnb.io.writers import with_record_columns
 from mlnb.label_paths import with_canonical_paths
 from mlnb.labels import target_numbers
-from mlnb.model import Model
+from mlnb.model import Model, load
 from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
 from mlnb.reporting import captured, log, progress
@@ -26,7 +31,8 @@ from mlnb.strings import Strings
 from mlnb.text.encoder import encoded
 from mlnb.text.terms import Terms, terms_of_records
 from mlnb.threads import thread_count
-from mlnb.training.sampling import content_hashes, fold_numbers, group_hashes, text_hashes, with_groups
+from mlnb.training.near_copies import groups_of, word_sets_of
+from mlnb.training.sampling import fold_numbers, text_hashes, with_groups
 from mlnb.training.train import check_encoder, train_state, training_inputs
 
 _SIMILAR_ROWS, _SNIPPET_CHARACTERS, _DUPLICATES_NAMED = 3, 100, 10
@@ -46,8 +52,10 @@ _FOLDS = 5
 _CANDIDATES = 30
 # How many of a row's likeliest labels lend probability to those that they are confused with, and how much.
 _LENDERS, _LENT = 3, 0.5
-# A given label with this probability is as likely wrong as right.
+# A given label of the mean frequency with this probability is as likely wrong as right.
 _DOUBTFUL = 0.01
+# Smaller probabilities are noise.
+_LEAST_PROBABILITY = 1e-4
 # A row's score if the model is sure of a missing label, and has no doubt of the given ones.
 _ONLY_MISSING = 0.85
 # Where no label is chosen, a given one below this probability should go.
@@ -101,10 +109,11 @@ class AuditedRows(NamedTuple):
 
 
 def audit(
-    documents: Any,
+    documents: Any = None,
     labels: Any = None,
     *,
     n: int = DEFAULT_ROWS,
+    model: Model | FilePath | None = None,
     preset: str | None = None,
     label_names: Any = None,
     hierarchy: Any = None,
@@ -119,12 +128,25 @@ def audit(
     models, and holds the documents in memory. Targets, fields, times, weights and groups have their columns.
     `Model.update` takes from the table only the rows that were changed, or have a mark in `checked`.
 
+    With a `model` or its file nothing is trained: the rows are its old records that disagree with its
+    corrections. It stores only the start of a long text, and no fields, so give its training `documents` too.
+
     >>> texts = [f"{word} {number}" for word in ("oak bark", "pike fin") for number in range(20)]
     >>> labels = [["tree"]] * 19 + [["fish"]] * 21
     >>> mlnb.audit(texts, labels, n=1).select(["id", "add", "remove"]).to_pylist()
     [{'id': '20', 'add': ['tree'], 'remove': ['fish']}]
     """
     check_row_count(n, MOST_AUDITED)
+    if model is not None:
+        reading = ReadOptions.taken_from(settings)
+        unused = {"preset": preset, "label_names": label_names, "hierarchy": hierarchy, "config": config}
+        if given := [name for name, value in (unused | settings).items() if value is not None]:
+            raise UsageError(f"an audit of a model trains nothing, and so takes no {given[0]}")
+        model = model if isinstance(model, Model) else load(model)
+        named = reading.of_unlabelled(documents, model.state.schema)
+        return _outvoting(model, () if documents is None else batches(named, purpose="predict"), n)
+    if documents is None:
+        raise UsageError("audit needs training documents, or a model")
     documents, _, configuration = training_inputs(
         documents, labels, None, preset, label_names, hierarchy, config, settings
     )
@@ -133,6 +155,34 @@ def audit(
         settings=changed(configuration.settings, {"precision": 0, "threshold": 0})
     )
     return findings(examine(documents, labels, configuration, thread_count(threads)), n)
+
+
+def _outvoting(model: Model, training: Iterable[Documents], n: int) -> pa.Table:
+    documents, corrections = outvoting_records(model, training, n)
+    records, state = list[dict[str, Any]](), model.state
+    for name, old, (row, labels, similarity) in zip(
+        documents.row_ids(), corrections_in(documents), corrections, strict=True
+    ):
+        id, snippet = state.store.id_and_snippet(row)
+        add = [label for label in labels if label not in old.labels]
+        remove = [label for label in old.labels if label not in labels]
+        record = _record(name, similarity, old.labels, add, remove, old.text)
+        records.append(record | {"duplicates": [], "similar": [_similar(id, similarity, labels, snippet)]})
+    table = with_record_columns(pa.Table.from_pylist(records, _SCHEMA), documents, state.schema)
+    return table if state.is_text else table.drop_columns("text")
+
+
+def _record(
+    id: str, score: float, labels: Sequence[str], add: list[str], remove: list[str], text: str
+) -> dict[str, Any]:
+    suggested = [label for label in labels if label not in remove] + add
+    changes = {"labels": labels, "suggested": suggested, "add": add, "remove": remove}
+    return {"id": id, "score": round(float(score), 4), **changes, "text": text}
+
+
+def _similar(id: str, similarity: float, labels: Sequence[str], text: str) -> dict[str, Any]:
+    snippet = " ".join(text[:_SNIPPET_CHARACTERS].split())
+    return {"id": id, "similarity": round(float(similarity), 4), "labels": labels, "text": snippet}
 
 
 def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, threads: int) -> AuditedRows:
@@ -162,8 +212,8 @@ def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, t
     ids = {label: place for place, label in enumerate(names)}
     own = Ragged(whole.label_offsets, np.array([ids[label] for label in whole.labels], np.int64))
     own = own.sorted_distinct()
-    groups = group_hashes(content_hashes(terms, settings.seed), text_keys)
-    groups = with_groups(groups, whole, np.arange(len(whole)), settings.seed)
+    hashes = with_groups(text_keys, whole, np.arange(len(whole)), settings.seed)
+    groups = groups_of(word_sets_of(terms, hashes, settings)).of(hashes)
     # The groups are dealt out by rank, so that even a few of them fill every fold.
     folds = fold_numbers(np.unique(groups, return_inverse=True)[1].astype(np.uint64), _FOLDS)
     found = held_out_probabilities(whole, folds, ids, configuration, threads)
@@ -223,19 +273,9 @@ def findings(audited: AuditedRows, n: int) -> pa.Table:
             if list(labels) != own
             for other in same[:_DUPLICATES_NAMED]
         ]
-        records.append(
-            {
-                "id": ids[row],
-                "score": round(float(scores[row]), 4),
-                "labels": own,
-                "suggested": [label for label in own if label not in remove] + add,
-                "add": add,
-                "remove": remove,
-                "text": _text_of(documents, row),
-                "duplicates": [ids[other] for other in sorted(others)[:_DUPLICATES_NAMED]],
-                "similar": _similar_rows(audited, ids, similarity, row),
-            }
-        )
+        record = _record(ids[row], scores[row], own, add, remove, _text_of(documents, row))
+        record["duplicates"] = [ids[other] for other in sorted(others)[:_DUPLICATES_NAMED]]
+        records.append(record | {"similar": _similar_rows(audited, ids, similarity, row)})
     listed = documents.take(np.array(rows, np.int64))
     table = with_record_columns(pa.Table.from_pylist(records, _SCHEMA), listed, documents.schema)
     return table if isinstance(documents.content, Strings) else table.drop_columns("text")
@@ -269,12 +309,12 @@ def _similar_rows(audited: AuditedRows, ids: Strings, similarity: TfIdf, row: in
     cosines[audited.text_keys == audited.text_keys[row]] = 0
     nearest = np.argpartition(-cosines, min(_SIMILAR_ROWS, len(cosines) - 1))[:_SIMILAR_ROWS].tolist()
     return [
-        {
-            "id": ids[other],
-            "similarity": round(float(cosines[other]), 4),
-            "labels": audited.labels_in(other, audited.given),
-            "text": " ".join(_text_of(audited.documents, other)[:_SNIPPET_CHARACTERS].split()),
-        }
+        _similar(
+            ids[other],
+            cosines[other],
+            audited.labels_in(other, audited.given),
+            _text_of(audited.documents, other),
+        )
         for other in sorted(nearest, key=lambda other: (-cosines[other], other))
         if cosines[other] > 0
     ]
@@ -312,12 +352,12 @@ def verdicts_of(found: Probabilities, given: GivenLabels, row_count: int) -> Ver
 def _of_single_labels(
     found: Probabilities, given: GivenLabels, own: Array, is_other: Bools, sizes: Longs
 ) -> Verdicts:
-    """Verdicts by how implausible the given label is. A margin would favour labels that are much alike."""
+    """Verdicts by the odds of the best other label against the given one."""
     count = len(sizes)
     is_judged = np.isin(given.rows, found.rows)
     plausibility = (own + _LENT * _borrowed(found, given, count)) / (1 + _LENT)
-    # The root spreads out the small values, which are the ones that matter.
-    doubt = _row_maxima(given.rows, (1 - np.sqrt(plausibility)) * is_judged, count)
+    rivals = _row_maxima(found.rows[is_other], found.values[is_other], count)
+    doubt = _row_maxima(given.rows, _doubt(given, plausibility, rivals[given.rows]), count)
     scores = np.where(sizes > 0, doubt, _row_maxima(found.rows, found.values, count))
     is_best = np.diff(found.rows, prepend=-1) != 0
     added, is_empty = is_other & is_best & found.chosen, ~np.isin(given.rows, found.rows[found.chosen])
@@ -334,12 +374,25 @@ def _of_label_sets(
     """
     count, documents = len(sizes), np.bincount(given.labels)[given.labels]
     usual = np.bincount(given.labels, own)[given.labels] / (documents + 1)
-    doubt = _DOUBTFUL / (_DOUBTFUL + own) * np.isin(given.rows, found.rows)
+    doubt = _doubt(given, own, np.isin(given.rows, found.rows))
     missing = _row_maxima(found.rows[is_other], found.values[is_other], count)
     missing *= _ONLY_MISSING + (1 - _ONLY_MISSING) * _row_maxima(given.rows, doubt, count)
     added = is_other & found.chosen
     removed = (doubt > 0.5) & (usual >= _USUALLY_FOUND)
     return Verdicts(np.maximum(missing, _row_maxima(given.rows, doubt * usual, count)), added, removed)
+
+
+def _doubt(given: GivenLabels, probabilities: Array, rivals: Array) -> Array:
+    """The chance that each given label is a mistake, by Bayes' rule.
+
+    People give a label by mistake about as often as they give it at all. A rare label is improbable for any
+    text, and one that no other row has cannot be predicted, so neither is thereby suspect.
+    """
+    counts = np.bincount(given.labels)
+    # A little is left of the row itself, so that such rows are still in order.
+    others = (counts[given.labels] - 0.99) / counts[counts > 0].mean()
+    mistaken = _DOUBTFUL * others * rivals
+    return mistaken / (mistaken + probabilities + _LEAST_PROBABILITY)  # type: ignore[no-any-return]
 
 
 def _borrowed(found: Probabilities, given: GivenLabels, row_count: int) -> Array:

@@ -11,13 +11,17 @@ from mlnb.jit.numerics import unmix_all
 from mlnb.labels import target_value
 from mlnb.model.spans import MOST_SPANS, NameMarks, locate_terms, mark_names
 from mlnb.naive_bayes.answers import Decision
+from mlnb.naive_bayes.counts import word_ids
 from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking.source import Reasons, Trace
 from mlnb.records import Documents
 from mlnb.state import ModelState
 from mlnb.strings import Strings
-from mlnb.text.field_terms import readable_values
+from mlnb.text.field_terms import readable_term, readable_values
+from mlnb.text.guessing import spelling_with_key
+from mlnb.text.normalisation import normalise
 from mlnb.text.stemming import stemmer_for
+from mlnb.text.words import readable
 
 
 class _NameMatch(NamedTuple):
@@ -71,7 +75,7 @@ def _words(
     `fields` has the record's values by the keys of their terms. They have no place in the text.
     """
     words = sorted({word for reasons in found for word, _ in reasons.words})
-    keys = state.index.keys_of(np.array(words, np.int64))
+    keys, read_as = state.index.keys_of(np.array(words, np.int64)), dict[int, str]()
     if text is None:
         shown = [(str(feature), list[tuple[int, int]]()) for feature in unmix_all(keys).tolist()]
     else:
@@ -84,19 +88,37 @@ def _words(
             (fields.get(key) or text[slice(*own[0])], own)
             for key, own in zip(keys.tolist(), places, strict=True)
         ]
+        for at, (word, (key, *unknown)) in enumerate(zip(words, forms, strict=True)):
+            if respelt := [text[slice(*span)] for each in unknown for span in spans[each][:1]]:
+                shown[at], read_as[word] = (respelt[0], places[at]), _spelling_of(state, key, respelt[0])
     by_id = dict(zip(words, shown, strict=True))
     rows = []
     for reasons in found:
         # A typed word is listed once, though it may count as several: its substitutes, or its shape.
         firsts, weights = dict[object, int](), defaultdict[int, float](float)
+        known = defaultdict[int, list[str]](list)
         for word, weight in reasons.words:
             spelling, own = by_id[word]
-            weights[firsts.setdefault(own[0] if own else spelling, word)] += weight
+            weights[first := firsts.setdefault(own[0] if own else spelling, word)] += weight
+            if word in read_as:
+                known[first].append(read_as[word])
+        readings = {word: ", ".join(filter(None, own)) for word, own in known.items()}
         strongest_first = sorted(weights.items(), key=lambda pair: -pair[1])
         rows.append(
-            [WordEvidence(by_id[word][0], weight, by_id[word][1]) for word, weight in strongest_first]
+            [
+                WordEvidence(by_id[word][0], weight, by_id[word][1], readings.get(word))
+                for word, weight in strongest_first
+            ]
         )
     return rows
+
+
+def _spelling_of(state: ModelState, key: int, typed: str) -> str:
+    """That of the term with this key, which stood in for the typed one. Empty if it cannot be told."""
+    for counts in state.store.segments:
+        if (word := word_ids(np.array([key], np.uint64), counts.words)[0]) >= 0:
+            return readable_term(counts.spellings[word])
+    return readable(spelling_with_key(key, normalise(Strings.of([typed]), state.settings)[0].split()))
 
 
 def _neighbours(state: ModelState, reasons: Reasons) -> list[Neighbour]:

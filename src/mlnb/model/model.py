@@ -11,6 +11,7 @@ from mlnb.files import FilePath, has_locked, is_stream
 from mlnb.io.batches import batches
 from mlnb.io.lists import lone_text
 from mlnb.io.options import ReadOptions, index_of
+from mlnb.model.disagreement import WIDE_SEARCH, warn_of_outvoting
 from mlnb.model.inspection import describe
 from mlnb.model.predictor import Predictor, PredictorCache
 from mlnb.predictions import Explanation, Predicted, Predictions
@@ -171,9 +172,10 @@ class Model:
         """A new model that has also learnt these documents and names. This one stays as it is.
 
         With `replace` the documents are corrections: each replaces the record with its id or, of those
-        without one, its content, and then gets exactly these labels. `forget` is a collection of ids, or the
-        Path of a file of them. `merge_labels` maps old labels to new ones. `dev` gives documents to calibrate
-        anew on. `vocabulary` is a first or a newer one, and `language` picks its names.
+        without one, its content, and then gets exactly these labels. A warning names the old records that
+        disagree with them, which `audit` lists. `forget` is a collection of ids, or the Path of a file of
+        them. `merge_labels` maps old labels to new ones. `dev` gives documents to calibrate anew on.
+        `vocabulary` is a first or a newer one, and `language` picks its names.
         `precision`, `threshold` or `unlabelled` changes the setting of that name. `options` are those of
         `read`. A few documents take milliseconds, whatever the model's size.
 
@@ -217,7 +219,10 @@ class Model:
             after, changes = apply(state, recorder.watching(edit), count)
             after, lessons = recorder.finish(state, after, changes)
         log.info(changes.summary())
-        return Model(after, Origin([self._origin]), threads, lessons)
+        model = Model(after, Origin([self._origin]), threads, lessons)
+        if edit.replaces:
+            warn_of_outvoting(after, model.predictor(WIDE_SEARCH), len(changes.ids))
+        return model
 
     def slim(self) -> "Model":
         """A smaller model with the same answers. It cannot be updated or merged, and shows no snippets.

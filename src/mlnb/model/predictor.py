@@ -17,14 +17,14 @@ from mlnb.labels import variants_of
 from mlnb.model.explanations import explanations_of
 from mlnb.naive_bayes.answers import Decision, Selection, answer
 from mlnb.naive_bayes.decoder import Decoder
-from mlnb.naive_bayes.search import ALL_ALLOWED, unite, workspace
+from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, unite, workspace
 from mlnb.predictions import Predicted, PredictionBatch
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import Corrected
 from mlnb.ranking.ranker import Ranker, score_candidates
+from mlnb.ranking.respellings import with_doubt
 from mlnb.ranking.source import Trace
 from mlnb.ranking.sources.naive_bayes import NaiveBayes
-from mlnb.ranking.sources.neighbours import Neighbours
 from mlnb.ranking.targets import ALL_LABELS, Target, TargetLabels, labels_by_target
 from mlnb.ranking.ties import Answer, reconciled
 from mlnb.records import Documents
@@ -104,6 +104,8 @@ class _Question(NamedTuple):
     # Sources propose the allowed labels. Of those, one that is out of use is scored but never given.
     allowed: Bools
     selectable: Bools
+    # The model's own, whatever the call asks for.
+    threshold: float
 
 
 class _ScoredCandidates(NamedTuple):
@@ -152,7 +154,7 @@ class Predictor:
         if (table := state.labels).retired:
             selectable = allowed & table.in_use if len(allowed) else table.in_use
         selection = _selection(settings, is_exclusive, self._top_k, threshold, given)
-        return _Question(target, labels, decoder, ranker, selection, allowed, selectable)
+        return _Question(target, labels, decoder, ranker, selection, allowed, selectable, settings.threshold)
 
     @property
     def most_labels(self) -> int:
@@ -195,13 +197,9 @@ class Predictor:
 
         return self._in_pieces(ranked, batches, depth)
 
-    def nearest(self, document: Documents) -> list[tuple[int, float]]:
-        """The rows of the stored documents that are most like this one in their words, with their cosines."""
-        _, scored = self._score(document, self._top_k)
-        found = (trace.state[0] for trace in scored[0].traces if isinstance(trace.source, Neighbours))
-        return [
-            pair for hits in found for pair in zip(hits.columns.tolist(), hits.scores.tolist(), strict=True)
-        ]
+    def nearest(self, terms: Terms, visible: Bools) -> Hits:
+        """The rows of the `visible` stored documents that are most like these, with their cosines."""
+        return self._state.sources.nearest(self._decoder, terms, visible)
 
     def predict_all(self, batches: Iterable[Documents]) -> PredictionBatch:
         if pieces := [each.predictions for each in self.stream(batches)]:
@@ -300,7 +298,7 @@ class Predictor:
 
 
 def _decoded(question: _Question, terms: Terms, at_least: int) -> _ScoredCandidates:
-    target, labels, decoder, _, selection, allowed, _ = question
+    target, labels, decoder, _, selection, allowed, *_ = question
     if target is None:
         decision, trace = decoder.decode(terms, allowed, at_least, selection.only_chosen)
     else:
@@ -312,7 +310,7 @@ def _decoded(question: _Question, terms: Terms, at_least: int) -> _ScoredCandida
 def _ranked(
     question: _Question, sources: Sources, terms: Terms, at_least: int, corrected: Corrected | None
 ) -> _ScoredCandidates:
-    target, labels, decoder, ranker, selection, allowed, _ = question
+    target, labels, decoder, ranker, selection, allowed, *_ = question
     assert ranker is not None
     required = labels.always_proposed(terms.rows, allowed)
     if corrected is not None:
@@ -323,6 +321,12 @@ def _ranked(
     decision, traces = score_candidates(
         sources, ranker, decoder, terms, allowed, fewest, required, labels.mask, classes
     )
+
+    def as_typed(rows: Longs) -> Decision:
+        own = terms.take(rows), allowed, 0, labels.always_proposed(len(rows), allowed), labels.mask, classes
+        return score_candidates(sources, ranker, decoder, *own, as_typed=True)[0]
+
+    decision = with_doubt(decision, traces, question.threshold, as_typed)
     if target is not None and target.softmax.is_on and at_least > decoder.scorer.shortlist:
         # The labels that a long ranking adds had no part in the softmax.
         rows, probabilities = row_numbers(decision.offsets), decision.probabilities

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from mlnb.naive_bayes.decoder import Decoder, Scorer, SearchPlan, plan_search
 from mlnb.naive_bayes.index import Index
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, Queries, unite, workspace
 from mlnb.ranking.source import Batch, Candidates, Delta, Proposal, Renumbering, Source, Trace, TrainingData
+from mlnb.ranking.sources.neighbours import Neighbours
 from mlnb.ranking.sources.spelling import Spelling
 from mlnb.settings import Settings
 from mlnb.text.terms import TermRows, Terms
@@ -157,21 +159,36 @@ class Sources:
         allowed: Bools = ALL_ALLOWED,
         at_least: int = 0,
         among: Bools = ALL_ALLOWED,
+        as_typed: bool = False,
     ) -> Proposals:
         """Correct the terms' spelling, and let each source search `among` one target's labels, or all.
 
         `allowed` adds each source's best allowed labels to the usual ones, beside which they are judged.
         """
-        masks, corrections = (among, allowed) if len(allowed) else (among,), None
-        for source in self.members:
-            if isinstance(source, Spelling):
-                terms, corrections = source.correct(terms, decoder.index)
-        search, vectors = _weigh(terms.bare(), decoder.index, decoder.scorer)
-        space = workspace(search.walk.columns)
-        batch = Batch(terms, corrections, decoder, search, vectors, masks, at_least, space)
+        batch = self._batch(
+            decoder, terms, (among, allowed) if len(allowed) else (among,), at_least, as_typed
+        )
         of_members = [source.propose(batch) for source in self.members]
         return Proposals(
             batch, of_members, [] if self._new_labels is None else self._new_labels.propose(batch)
+        )
+
+    def nearest(self, decoder: Decoder, terms: Terms, visible: Bools) -> Hits:
+        """Each text's nearest `visible` stored documents. A text need have no more than its terms."""
+        batch = self._batch(decoder, terms, (ALL_ALLOWED,), 0, False)
+        own = (replace(each, visible=visible) for each in self.members if isinstance(each, Neighbours))
+        return next((each.propose(batch).state[0] for each in own), _nothing(terms.rows))
+
+    def _batch(
+        self, decoder: Decoder, terms: Terms, masks: tuple[Bools, ...], at_least: int, as_typed: bool
+    ) -> Batch:
+        corrections = None
+        for source in self.members:
+            if isinstance(source, Spelling) and not as_typed:
+                terms, corrections = source.correct(terms, decoder.index)
+        search, vectors = _weigh(terms.bare(), decoder.index, decoder.scorer)
+        return Batch(
+            terms, corrections, decoder, search, vectors, masks, at_least, workspace(search.walk.columns)
         )
 
     def fill(

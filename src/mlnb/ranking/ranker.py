@@ -107,6 +107,7 @@ def score_candidates(
     required: Hits | None = None,
     among: Bools = ALL_ALLOWED,
     classes: int = 0,
+    as_typed: bool = False,
 ) -> tuple[Decision, list[Trace]]:
     """Each text's candidates with their scores and the chosen set, and the traces that explain them.
 
@@ -117,7 +118,7 @@ def score_candidates(
     def ranked(candidates: Candidates) -> Decision:
         return rank(ranker, candidates, terms.offsets, decoder.prior.log_frequencies)
 
-    proposals = sources.propose(decoder, terms, allowed, at_least, among)
+    proposals = sources.propose(decoder, terms, allowed, at_least, among, as_typed)
     longer = proposals.longer()
     if longer is not None and ranker.ranks_all_together:
         proposals, longer = longer, None

@@ -2,23 +2,20 @@
 
 from typing import Any
 
-import numpy as np
 from fastapi import FastAPI, HTTPException, Request
 from pydantic import BaseModel, Field
 
 from mlnb.corrections import batch_of, corrections_in
+from mlnb.model.disagreement import MUCH_ALIKE, similar_rows
 from mlnb.server import limits
 from mlnb.server.learning import LearnDocument, Learner, corrections_of
 from mlnb.server.registry import ModelRegistry
 from mlnb.server.schemas import documented, request_body
 from mlnb.server.served import ServedModel
 from mlnb.server.workers import SerialWorker
+from mlnb.text.terms import terms_of_records
 from mlnb.update.checks import with_canonical_labels
 from mlnb.update.edit import Edit
-from mlnb.update.history.versions import stored_at
-
-# Records that are less alike mostly have other labels for good reason.
-_LEAST_SIMILARITY = 0.3
 
 
 class SimilarRequest(LearnDocument):
@@ -42,20 +39,17 @@ class SimilarReply(BaseModel):
 def _disagreeing(served: ServedModel, asked: SimilarRequest, shows_documents: bool) -> dict[str, Any]:
     state = served.state
     batch = batch_of(corrections_of([asked], state.schema), state.schema)
+    batch.check_kind(state.is_text)
     canonical = with_canonical_labels(state, Edit([batch]), may_refuse=False).batches or ()
     labels = {label for own in canonical for each in corrections_in(own) for label in each.labels}
-    nearest = served.model.predictor({**served.settings, "threads": 1}).nearest(batch)
-    similarities = {row: min(cosine, 1) for row, cosine in nearest if cosine >= _LEAST_SIMILARITY}
-    rows = np.setdiff1d(np.array(list(similarities), np.int64), state.store.removed)
+    predictor = served.model.predictor({**served.settings, "threads": 1})
+    (similar,) = similar_rows(state, predictor, terms_of_records(batch, state.settings))
     records = [
-        {
-            "id": each.document.id,
-            "labels": each.document.labels,
-            "similarity": round(similarities[each.row], 3),
-        }
-        | ({"snippet": state.store.id_and_snippet(each.row)[1]} if shows_documents else {})
-        for each in sorted(stored_at(state.store, rows), key=lambda each: -similarities[each.row])
-        if set(each.document.labels) != labels
+        {"id": id, "labels": each.labels, "similarity": round(each.similarity, 3)}
+        | ({"snippet": snippet} if shows_documents else {})
+        for each in similar
+        if each.similarity >= MUCH_ALIKE and set(each.labels) != labels
+        for id, snippet in [state.store.id_and_snippet(each.row)]
     ]
     return {"records": records[: limits.SIMILAR_RECORDS], "revision": served.revision}
 

@@ -13,6 +13,7 @@ from mlnb.arrays import Floats, Longs
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.jit.kernels import kernel
 from mlnb.naive_bayes.index import Index, NewWords
+from mlnb.naive_bayes.search import Queries
 from mlnb.ranking.source import (
     Batch,
     Candidates,
@@ -51,6 +52,16 @@ class _SpellingColumns(NamedTuple):
     split_words: int
 
 
+class Respelt(NamedTuple):
+    """The trace of a batch."""
+
+    substitutes: Substitutes
+    # Those of the candidates.
+    offsets: Longs
+    # By text, the substitutes' share of its squared TF-IDF. None if the model does not doubt them.
+    shares: Floats | None
+
+
 @dataclass(frozen=True)
 class Spelling(Source):
     name = "spelling"
@@ -59,6 +70,8 @@ class Spelling(Source):
 
     similar: SimilarWords
     opening: int
+    # False in formats 1 and 2, where a respelling counts as if it had been typed.
+    doubts: bool = True
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
@@ -96,12 +109,13 @@ class Spelling(Source):
         if batch.corrections is None:
             return None
         substitutes, shares = batch.corrections
-        _fill(shares, candidates, columns)
-        return substitutes, candidates.offsets
+        respelt = np.empty(len(shares), np.float32)
+        is_doubted = _fill(shares, substitutes, batch.vectors, candidates, columns, respelt) and self.doubts
+        return Respelt(substitutes, candidates.offsets, respelt if is_doubted else None)
 
-    def explain(self, trace: tuple[Substitutes, Longs] | None, candidate: int, reasons: Reasons) -> None:
+    def explain(self, trace: Respelt | None, candidate: int, reasons: Reasons) -> None:
         if trace is not None:
-            substitutes, offsets = trace
+            substitutes, offsets, _ = trace
             row = np.searchsorted(offsets, candidate, "right") - 1
             own = slice(substitutes.offsets[row], substitutes.offsets[row + 1])
             for word, key in zip(
@@ -111,14 +125,15 @@ class Spelling(Source):
 
     def to_arrays(self) -> dict[str, Any]:
         entries, words = self.similar
-        return {"entries": entries.keys, "words": words, "opening": np.array([self.opening], np.int32)}
+        own = {"entries": entries.keys, "words": words, "opening": np.array([self.opening], np.int32)}
+        return own | {"doubts": np.ones(1, np.uint8) if self.doubts else None}
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
         entries, words = arrays.keys("entries"), arrays.numbers("words", np.int32, None, 0, dimensions.words)
         require(len(entries) == 0 or (entries & RANK_MASK).max() < len(words), "entries")
         (opening,) = arrays.numbers("opening", np.int32, 1, 1, _OPENING + 1).tolist()
-        return cls(parameters, SimilarWords(SortedKeys.of(entries), words), opening)
+        return cls(parameters, SimilarWords(SortedKeys.of(entries), words), opening, "doubts" in arrays)
 
 
 def _counted_words(new: NewWords, first_id: int) -> SortedKeys:
@@ -126,9 +141,24 @@ def _counted_words(new: NewWords, first_id: int) -> SortedKeys:
 
 
 @kernel
-def _fill(shares: Floats, candidates: Candidates, at: _SpellingColumns) -> None:
+def _fill(
+    shares: Floats,
+    substitutes: Substitutes,
+    vectors: Queries,
+    candidates: Candidates,
+    at: _SpellingColumns,
+    respelt: Floats,
+) -> int:
+    """Fill the features, and `Respelt.shares`. Returns how many substitutes there are."""
     for row in range(len(shares)):
+        own, respelt[row] = substitutes.words[substitutes.offsets[row] : substitutes.offsets[row + 1]], 0
+        for term in range(vectors.offsets[row], vectors.offsets[row + 1] if len(own) else 0):
+            times = 0
+            for word in own:
+                times += word == vectors.words[term]
+            respelt[row] += min(times, 1) * vectors.weights[term] ** 2
         for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
             features = candidates.evidence[hit]
             features[at.unknown_words], features[at.split_words] = shares[row, UNKNOWN], shares[row, SPLIT]
             features[at.respelled_words] = shares[row, CORRECTED]
+    return substitutes.offsets[len(shares)]  # type: ignore[no-any-return]

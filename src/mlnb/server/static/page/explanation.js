@@ -6,6 +6,7 @@ import { spelled, tidySnippet } from "./wording.js";
 
 // Words with less than this share of the strongest word's weight stay unmarked.
 const FAINTEST = 0.15;
+const RESPELLINGS = 5;
 
 // As in page.css.
 export const isWide = matchMedia("(min-width: 52rem)");
@@ -40,6 +41,7 @@ function explain(reason, text) {
   const { words, neighbours, matched_name: whole, partial_name: partial, name_spans: nameSpans } = reason;
   byId("why-note").textContent = [
     words.length ? "The stronger a word's colour, the more it speaks for the label." : "",
+    ...respellings(words),
     whole ? `The underlined words match its name “${whole}”.` : "",
     partial ? `The underlined words match only a part of its name “${partial}”.` : "",
     words.length || nameSpans.length ? "" : "No single word carried it.",
@@ -51,6 +53,12 @@ function explain(reason, text) {
   box.tabIndex = box.scrollHeight > box.clientHeight ? 0 : -1;
   byId("field-values").replaceChildren(...words.filter(isField).map((field) => fieldRow(field, words[0].weight)));
   byId("neighbours").replaceChildren(...neighbours.map((neighbour) => neighbourRow(neighbour, text)));
+}
+
+function respellings(words) {
+  // A pair says no more than its word.
+  const respelt = words.filter(({ word, read_as: known }) => known != null && !/\s/.test(word) && !/[^,] /.test(known));
+  return respelt.slice(0, RESPELLINGS).map(({ word, read_as: known }) => `“${word}” was read as ${known ? `“${known}”` : "a similar word"}.`);
 }
 
 function marked(text, words, nameSpans, nameClass) {
