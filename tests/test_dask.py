@@ -35,6 +35,7 @@ from model.same_counts import (
     write_tsv,
 )
 from model.test_targets import TARGETS, garments
+from ranking.notes import notes
 from training.weighted_records import table_of, topics
 
 import mlnb
@@ -127,6 +128,13 @@ def test_split_compressed_and_remote_files_give_the_local_model(client, long_fil
     if preset == "accurate":
         ids = [str(row) for row in range(1, local.describe()["documents"] + 1, 7)]
         assert counts_of(remote.update(forget=ids)) == counts_of(local.update(forget=ids))
+
+
+def test_shards_give_the_same_key_phrases(client, tmp_path):
+    rows = [(each["text"], each["labels"]) for each in notes(120)]
+    paths = [write_tsv(tmp_path / f"{shard}.tsv", rows[shard::3]) for shard in range(3)]
+    remote, local = mlnb.dask.train(paths, scheduler=client), mlnb.train(*columns(rows))
+    assert remote.describe("k1")["key_phrases"] == local.describe("k1")["key_phrases"] != []
 
 
 def test_a_records_rows_are_joined_across_fragments(client, tmp_path):

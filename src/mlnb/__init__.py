@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mlnb.jit.compiler import compile
     from mlnb.model import Model, load, merge, train
     from mlnb.model.history import history, revert
-    from mlnb.predictions import Explanation, Neighbour, Prediction, Predictions, WordEvidence
+    from mlnb.predictions import Explanation, KeyPhrase, Neighbour, Prediction, Predictions, WordEvidence
     from mlnb.settings import Settings
     from mlnb.training.splitter import split
     from mlnb.training.tuning.tuner import Tuning, tune
@@ -24,6 +24,7 @@ __version__ = "0.3.0"
 __all__ = [
     "DataError",
     "Explanation",
+    "KeyPhrase",
     "MlnbError",
     "Model",
     "ModelError",
@@ -52,7 +53,9 @@ __all__ = [
 
 # Imported on first use, since Numba alone takes half a second.
 _HOMES = {
-    **dict.fromkeys(["Explanation", "Neighbour", "Prediction", "Predictions", "WordEvidence"], "predictions"),
+    **dict.fromkeys(
+        ["Explanation", "KeyPhrase", "Neighbour", "Prediction", "Predictions", "WordEvidence"], "predictions"
+    ),
     **dict.fromkeys(["Model", "load", "merge", "train"], "model"),
     **dict.fromkeys(["history", "revert"], "model.history"),
     **dict.fromkeys(["Tuning", "tune"], "training.tuning.tuner"),

@@ -346,6 +346,24 @@ class WordEvidence:
 
 
 @dataclass(frozen=True)
+class KeyPhrase:
+    """One of a label's key phrases as the text spells it, and each (start, end) where it stands there.
+
+    `precision` is about the share of the training documents with the phrase that have the label.
+
+    >>> texts = [" ".join(f"w{(row * step) % 499}" for step in range(1, 60)) for row in range(1, 81)]
+    >>> texts = [f"{text} {['oak bark', 'pike fin'][row % 2]}" for row, text in enumerate(texts)]
+    >>> model = mlnb.train(texts, [["tree"], ["fish"]] * 40)
+    >>> model.explain("an old Oak")[0].key_phrases
+    [KeyPhrase(phrase='Oak', precision=0.97..., spans=[(7, 10)])]
+    """
+
+    phrase: str
+    precision: float
+    spans: list[tuple[int, int]]
+
+
+@dataclass(frozen=True)
 class Neighbour:
     """A similar training document that has the label. Without ids, `id` is its row's number, from 1.
 
@@ -361,7 +379,7 @@ class Neighbour:
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why a label was given. Words and neighbours come strongest first.
+    """Why a label was given. Words, neighbours and key phrases come strongest first.
 
     `matched_name` is a name of the label that the text holds whole. Failing that, `partial_name` is one that
     it holds a part of. `name_spans` has each (start, end) of the words that matched.
@@ -383,7 +401,8 @@ class Explanation:
     matched_name: str | None
     partial_name: str | None = None
     name_spans: list[tuple[int, int]] = field(default_factory=list)
+    key_phrases: list[KeyPhrase] = field(default_factory=list)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle of version 0.1.0 has no spans.
-        vars(self).update({"name_spans": []} | state)
+        # A pickle of version 0.1.0 has no spans, and one of 0.2.0 no key phrases.
+        vars(self).update({"name_spans": [], "key_phrases": []} | state)

@@ -139,6 +139,9 @@ class Settings:
         600, "index", "The most documents indexed per word; 0 for all.", 0, _MANY, "log"
     )
     language: str = _setting("", "index", "The language of texts and names, such as `fi`; empty if unknown.")
+    key_phrases: bool = _setting(
+        True, "index", "With stored documents, learn key phrases where that promises a gain."
+    )
     head_labels: int = _setting(
         100_000, "index", "The most labels that get linear weights, where those are quick to fit.", 0, 10**6
     )
@@ -226,7 +229,7 @@ class Settings:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # An older pickle lacks what its preset's name implied. Version 0.1.0 skipped rows without labels.
         preset = PRESETS.get(state["preset"], PRESETS["accurate"])
-        vars(self).update(vars(preset) | {"unlabelled": "skip", "tokeniser": 1} | state)
+        vars(self).update(vars(preset) | {"unlabelled": "skip", "tokeniser": 1, "key_phrases": False} | state)
         if "store_documents" not in state:
             vars(self)["store_documents"] = True
 

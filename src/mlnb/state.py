@@ -375,7 +375,8 @@ class ModelState:
             report_threshold(self.settings, self.validation)
 
     def slim(self) -> "ModelState":
-        return replace(self, store=DocumentStore((), slim_ids=self.store.ids), drifts={}, format_version=None)
+        store = DocumentStore((), slim_ids=self.store.ids)
+        return replace(self, store=store, sources=self.sources.slim(), drifts={}, format_version=None)
 
     def configuration(self) -> TrainingConfiguration:
         labels = self.labels

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+from ranking.notes import notes_model
 from server.serving import refusal
 
 import mlnb
@@ -89,3 +90,13 @@ def test_a_caller_without_a_token_learns_not_even_a_models_name(guarded):
         for path in ("/", "/docs", "/openapi.json", "/healthz")
     ]
     assert [(each.status_code, "kitchen" in each.text) for each in replies] == [(200, False)] * 4
+
+
+def test_a_key_phrase_is_shown_only_as_far_as_the_text_has_it(start, tmp_path):
+    notes_model().save(tmp_path / "notes.mlnb")
+    server = start(tmp_path / "notes.mlnb")
+    reply = server.post("/predict", json={"text": "Renal failures, a heart", "explain": True, "top_k": 4})
+    found = [each for why in reply.json()["predictions"][0]["explanations"] for each in why["key_phrases"]]
+    assert [(each["phrase"], each["spans"]) for each in found] == [("Renal failures", [[0, 14]])]
+    others = [server.get(path).raise_for_status() for path in ("/models", "/labels?label=k2")]
+    assert not re.search("murmur|renal failure", " ".join(each.text for each in (reply, *others)))

@@ -4,6 +4,7 @@ import queue
 
 import pytest
 from playwright.sync_api import expect
+from ranking.notes import notes_model
 from server.browsing import PHONE, Proxy, ask, hold, needs_chromium, press, sign_in, submit, visit, wait_for
 from server.browsing import browser as browser
 from server.browsing import new_tab as new_tab
@@ -306,3 +307,11 @@ def test_on_a_phone_the_explanation_opens_at_its_label(page, client):
     ask(page, "unheard")
     expect(page.locator("#why")).to_be_hidden()
     expect(page.locator(".row")).to_have_count(0)
+
+
+def test_a_key_phrase_is_bold(page, start, tmp_path):
+    notes_model().save(tmp_path / "notes.mlnb")
+    visit(page, start(tmp_path / "notes.mlnb"))
+    ask(page, "😀 No murmur, but Renal failure")
+    expect(page.locator("#why-note")).to_contain_text("The bold words are its key phrases")
+    assert "".join(page.locator("mark.key-phrase").all_text_contents()) == "Renal failure"

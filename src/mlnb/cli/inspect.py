@@ -11,14 +11,14 @@ from mlnb.cli.terminal import aligned, file_size, show, show_json
 from mlnb.io.outputs import PLOT
 from mlnb.reporting import log
 
-_WORDS_SHOWN, _LABELS_SHOWN = 20, 10
+_LABELS_SHOWN = 10
 
 
 @click.command()
 @options.model
 @options.as_json
 @click.option(
-    "--label", metavar="LABEL", help="Show the strongest words of this label, or the one of this name."
+    "--label", metavar="LABEL", help="Show the strongest words and key phrases of this label or name."
 )
 @click.option("--all-labels", is_flag=True, help="List every label, not only the commonest.")
 @click.option(
@@ -36,7 +36,7 @@ def inspect(
     if plot is not None:
         check_target(plot, PLOT, [model_path], force)
     from mlnb.model import load
-    from mlnb.model.inspection import commonest_labels, label_named, strongest_words, table_shape
+    from mlnb.model.inspection import commonest_labels, table_shape
 
     model = load(model_path)
     if label is None:
@@ -45,10 +45,8 @@ def inspect(
         }
         text = _describe(facts)
     else:
-        label = label_named(model.state, label)
-        words = strongest_words(model.state, label, _WORDS_SHOWN)
-        facts = {"label": label, "words": [{"word": word, "weight": weight} for word, weight in words]}
-        text = aligned([("weight", "word"), *((f"{weight:.3f}", word) for word, weight in words)])
+        facts = model.describe(label)
+        text = _describe_label(facts)
     if plot is not None:
         from mlnb.evaluation.plots import plot_table_shape
 
@@ -101,6 +99,17 @@ def _describe(facts: dict[str, Any]) -> str:
         "settings\n" + aligned([(f"  {name}", json.dumps(value)) for name, value in settings.items()]),
     ]
     return "\n".join(blocks)
+
+
+def _describe_label(facts: dict[str, Any]) -> str:
+    words = aligned(
+        [("weight", "word"), *((f"{each['weight']:.3f}", each["word"]) for each in facts["words"])]
+    )
+    phrases = [
+        (f"{each['precision']:.2f}", f"{each['documents']:,}", each["phrase"])
+        for each in facts["key_phrases"]
+    ]
+    return words + "\n" + aligned([("precision", "documents", "key phrase"), *phrases]) if phrases else words
 
 
 def _formatted(name: str, value: object) -> str:

@@ -169,5 +169,7 @@ def _reasons(explanation: Explanation, text: str) -> Iterator[str]:
         typed = list(dict.fromkeys(text[start:end] for start, end in explanation.name_spans))
         shown = ", ".join(shortened(words, _TEXT_LENGTH) for words in typed[:_WORDS_SHOWN])
         yield reason if typed in ([], [name]) else f"{reason} (as {shown})"
+    if phrases := explanation.key_phrases[:_WORDS_SHOWN]:
+        yield "key phrases: " + ", ".join(shortened(each.phrase, _TEXT_LENGTH) for each in phrases)
     for neighbour in explanation.neighbours[:_NEIGHBOURS_SHOWN]:
         yield f"like {neighbour.id} ({neighbour.similarity:.2f}) {shortened(neighbour.snippet, _TEXT_LENGTH)}"

@@ -9,10 +9,10 @@ import numpy as np
 from mlnb.arrays import Longs
 from mlnb.jit.numerics import unmix_all
 from mlnb.labels import target_value
-from mlnb.model.spans import MOST_SPANS, NameMarks, locate_terms, mark_names
+from mlnb.model.spans import MOST_SPANS, NameMarks, Span, locate_terms, mark_names
 from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.counts import word_ids
-from mlnb.predictions import Explanation, Neighbour, PredictionBatch, WordEvidence
+from mlnb.predictions import Explanation, KeyPhrase, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking.source import Reasons, Trace
 from mlnb.records import Documents
 from mlnb.state import ModelState
@@ -52,6 +52,7 @@ def explanations_of(
         )
         labels, words = decision.labels[places[own]].tolist(), _words(state, text, fields, found[own])
         names = _name_matches(state, text, labels, found[own])
+        phrases = _key_phrases(state, text, found[own])
         explanations = [
             Explanation(
                 prediction.labels[rank],
@@ -60,6 +61,7 @@ def explanations_of(
                 words[rank],
                 _neighbours(state, reasons),
                 *names[rank],
+                phrases[rank],
             )
             for rank, reasons in enumerate(found[own])
         ]
@@ -126,6 +128,22 @@ def _neighbours(state: ModelState, reasons: Reasons) -> list[Neighbour]:
         (*state.store.id_and_snippet(document), similarity) for document, similarity in reasons.neighbours
     )
     return [Neighbour(own_id, similarity, snippet) for own_id, snippet, similarity in found]
+
+
+def _key_phrases(state: ModelState, text: str | None, found: list[Reasons]) -> list[list[KeyPhrase]]:
+    """For each of a text's labels, its key phrases in the text's own spelling, which shows no other text."""
+    phrases = list({phrase: None for reasons in found for phrase in reasons.key_phrases})
+    if text is None or not phrases:
+        return [[] for _ in found]
+    marks, rows = dict(zip(phrases, mark_names(text, phrases, "", state.settings), strict=True)), []
+    for reasons in found:
+        # Two forms of a phrase may stand in the same places, which are listed once.
+        by_spans = dict[tuple[Span, ...], KeyPhrase]()
+        for phrase, precision in sorted(reasons.key_phrases.items(), key=lambda pair: (-pair[1], pair[0])):
+            if spans := tuple(marks[phrase].whole):
+                by_spans.setdefault(spans, KeyPhrase(text[slice(*spans[0])], precision, list(spans)))
+        rows.append(list(by_spans.values()))
+    return rows
 
 
 def _name_matches(

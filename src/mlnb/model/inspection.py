@@ -14,6 +14,7 @@ from mlnb.labels import OTHER_LABELS
 from mlnb.naive_bayes.counts import Counts, label_ids, word_weights
 from mlnb.naive_bayes.examples import text_keys_of
 from mlnb.ranking.ranker import Ranker
+from mlnb.ranking.sources.key_phrases import KeyPhrases
 from mlnb.ranking.targets import labels_by_target
 from mlnb.ranking.thresholds import Validation
 from mlnb.records import Documents
@@ -28,6 +29,7 @@ from mlnb.text.terms import Terms
 from mlnb.training.field_selection import weigh_fields
 from mlnb.update.store import live_rows, total_counts
 
+_WORDS = 20
 # By whether a target's labels exclude one another, and whether it needs one.
 _ANSWERS = {
     (True, True): "exactly one",
@@ -185,6 +187,17 @@ def strongest_words(state: ModelState, label: str, count: int) -> list[tuple[str
         else map(str, unmix_all(counts.words[words[best]]))
     )
     return list(zip(spellings, (weights[best] / weights.sum()).tolist(), strict=True))
+
+
+def describe_label(state: ModelState, wanted: str) -> dict[str, Any]:
+    """A label's strongest words and key phrases. The model must have nothing left to erase."""
+    label = label_named(state, wanted)
+    sources = (source for source in state.sources.members if isinstance(source, KeyPhrases))
+    return {
+        "label": label,
+        "words": [{"word": word, "weight": weight} for word, weight in strongest_words(state, label, _WORDS)],
+        "key_phrases": [each._asdict() for own in sources for each in own.of_label(state.labels.find(label))],
+    }
 
 
 def stored_text_keys(state: ModelState) -> Keys:

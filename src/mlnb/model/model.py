@@ -12,7 +12,7 @@ from mlnb.io.batches import batches
 from mlnb.io.lists import lone_text
 from mlnb.io.options import ReadOptions, index_of
 from mlnb.model.disagreement import WIDE_SEARCH, warn_of_outvoting
-from mlnb.model.inspection import describe
+from mlnb.model.inspection import describe, describe_label
 from mlnb.model.predictor import Predictor, PredictorCache
 from mlnb.predictions import Explanation, Predicted, Predictions
 from mlnb.records import Documents
@@ -266,14 +266,22 @@ class Model:
         with self._origin.checked():
             return Model(rebuild(self._state, thread_count(self._threads)), self._origin)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, label: str | None = None) -> dict[str, Any]:
         """The schema, sizes, held-out scores, rule for sets, sources and settings, ready for JSON.
+
+        Given a label or its name, its strongest words and its key phrases instead.
 
         >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
         >>> model.describe()["documents"]
         2
+        >>> sorted(model.describe("tree"))
+        ['key_phrases', 'label', 'words']
         """
-        return describe(self.state)
+        if label is None:
+            return describe(self.state)
+        if not isinstance(label, str):
+            raise UsageError(f"label must be a string, not {type(label).__name__}")
+        return describe_label(self.erased().state, label)
 
     def __repr__(self) -> str:
         sizes = f"{len(self._state.labels):,} labels from {self._state.sizes.documents:,} documents"

@@ -124,8 +124,15 @@ class Sources:
 
     def patched(self, delta: Delta) -> "Sources":
         """Each source patched. If the delta has new labels, call `with_new_labels` next."""
+        return self._with_members(source.patched(delta) for source in self.members)
+
+    def slim(self) -> "Sources":
+        return self._with_members(source.slim() for source in self.members)
+
+    def _with_members(self, members: Iterable[Source]) -> "Sources":
+        """Others of the same kinds. Unlike `map`, this keeps the indexes of new labels."""
         sources = copy.copy(self)
-        sources.members = tuple(source.patched(delta) for source in self.members)
+        sources.members = tuple(members)
         return sources
 
     def with_new_labels(

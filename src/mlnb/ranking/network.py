@@ -29,6 +29,15 @@ class Network(NamedTuple):
             output_bias=self.output_bias * slope + shift,
         )
 
+    def widened(self, width: int) -> "Network":
+        """The same function of so many features, the last of which it ignores."""
+        added = 0, width - len(self.lowest)
+        return self._replace(
+            hidden_weights=np.pad(self.hidden_weights, (added, (0, 0))),
+            lowest=np.pad(self.lowest, added),
+            highest=np.pad(self.highest, added),
+        )
+
 
 def fixed_network(sources: Sources, ignored: Container[str]) -> Network:
     """The sum of the other features, each times the fixed weight that its source gives it."""

@@ -68,6 +68,10 @@ class Ranker(NamedTuple):
         ensemble = self.ensemble._replace(network=self.ensemble.network.rescaled(slope, shift))
         return self._replace(network=self.network.rescaled(slope, shift), ensemble=ensemble)
 
+    def widened(self, width: int) -> "Ranker":
+        ensemble = self.ensemble._replace(network=self.ensemble.network.widened(width))
+        return self._replace(network=self.network.widened(width), ensemble=ensemble)
+
 
 @functools.cache
 def _read_json(path: Path) -> Any:

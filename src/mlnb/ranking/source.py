@@ -41,6 +41,8 @@ class TrainingData(NamedTuple):
     targets: tuple[str, ...] = ()
     # For each of them, and at last for the other labels, whether to leave out the documents that have none.
     required: tuple[bool, ...] = ()
+    # Some of the documents that are being learnt, with their own texts. In a fold, not all are `visible`.
+    texts: Terms | None = None
 
     def weights(self) -> Floats:
         """Each stored document's effective weight: 1 for a new one of the mean weight, and never 0."""
@@ -82,6 +84,8 @@ class Delta(NamedTuple):
     # The labels that this change makes, in the order of their ids, with any names that they were given.
     new_labels: Mapping[str, Sequence[str]]
     targets: tuple[str, ...] = ()
+    # Those of the added documents whose own texts are known.
+    texts: Terms | None = None
 
     @property
     def label_count(self) -> int:
@@ -164,6 +168,8 @@ class Reasons:
     substitute_for: dict[int, list[int]] = field(default_factory=dict)
     # Which of the label's names the text holds, whole or in part.
     name: int | None = None
+    # The label's key phrases that the text holds, with their precisions.
+    key_phrases: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -182,6 +188,8 @@ class Source:
     # False if it holds nothing of any one document, and `carried_over` can do without them. A model that
     # keeps no documents has only such sources.
     needs_documents: ClassVar[bool] = True
+    # Whether a model without it is asked `is_for` again whenever its ranker is fitted anew.
+    may_join_later: ClassVar[bool] = False
     # A named tuple with an integer field for each feature that it fills or reads: that feature's column.
     Columns: ClassVar[Any]
     # Those of the fields that it only reads. A source before it in the registry must fill them.
@@ -247,6 +255,10 @@ class Source:
 
         It may learn nothing until it is rebuilt, but from now on it meets the new ids of words and labels.
         """
+        return self
+
+    def slim(self) -> Self:
+        """This source with only what prediction needs."""
         return self
 
     def for_names(self, names: NameLists, settings: Settings) -> Self | None:

@@ -60,6 +60,7 @@ FROZEN_SETTINGS = {
     "max_postings": 400,
     "max_neighbour_postings": 600,
     "language": "",
+    "key_phrases": False,
     "head_labels": 256,
     "calibrate": True,
     "held_out": 8000,

@@ -68,7 +68,10 @@ def fit_with_ranker(
         1 if is_tight(settings.max_memory) else threads,
     )
     sources, index = whole
-    ranker = ranker or pretrained_ranker(sources, settings)
+    # A source may have joined since these were fitted.
+    width = len(sources.features)
+    ranker = ranker.widened(width) if ranker else pretrained_ranker(sources, settings)
+    targets = tuple(each._replace(ranker=each.ranker and each.ranker.widened(width)) for each in targets)
     if not targets:
         ranker = _with_exclusivity(ranker, data.counts, dev if settings.calibrate else None)
     if folds is None and dev is None:

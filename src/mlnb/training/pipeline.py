@@ -1,6 +1,6 @@
 """Counts to a model's state: build the index and the sources, and fit what needs fitting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import compress
 
@@ -12,7 +12,7 @@ from mlnb.naive_bayes.examples import NO_EXAMPLES
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import ExactAnswers
 from mlnb.ranking.ranker import NO_BIASES, Ranker
-from mlnb.ranking.source import TrainingData
+from mlnb.ranking.source import Source, TrainingData
 from mlnb.ranking.sources import current_sources
 from mlnb.ranking.targets import targets_of
 from mlnb.ranking.thresholds import with_threshold
@@ -44,13 +44,22 @@ def assemble(
     dev: Labelled | None = None,
     earlier: ModelState | None = None,
     rebuilt: Callable[[TrainingData], Sources] | None = None,
+    latest: Labelled | None = None,
 ) -> ModelState:
     """The model of these counts, fitted on `sample` (counted documents to hold out) and on `dev`.
 
     Without such documents it has what the `earlier` model had fitted. `rebuilt` gives that model's sources,
-    if they are to stay.
+    if they are to stay. In a rebuild, only the `latest` documents have their own texts.
     """
-    settings, sources = configuration.settings, Sources()
+
+    def sources_for(data: TrainingData) -> Sources:
+        if rebuilt is None:
+            return Sources(_new_sources(current_sources(), data))
+        kept = rebuilt(data).members
+        absent = (kind for kind in current_sources() if kind.may_join_later and kind not in map(type, kept))
+        return Sources([*kept, *_new_sources(absent if sample else (), data)])
+
+    settings, sources, with_texts = configuration.settings, Sources(), latest if earlier else sample
     threads = threads_within_budget(threads, settings, len(counts.labels))
     release_freed(settings.max_memory)
     precisions = select_fields(counts, sample, earlier.field_precisions if earlier else {})
@@ -93,9 +102,10 @@ def assemble(
             threads,
             configuration.schema.targets,
             tuple(target.is_required for target in targets),
+            with_texts.terms if with_texts else None,
         )
         index, sources, ranker, targets, validation = fit_with_ranker(
-            data, rebuilt or _new_sources, ranker, folds, dev, targets
+            data, sources_for, ranker, folds, dev, targets
         )
     counts = counts if settings.keeps_documents else replace(counts, examples=None)
     if (
@@ -149,11 +159,11 @@ def assemble(
     )
 
 
-def _new_sources(data: TrainingData) -> Sources:
+def _new_sources(kinds: Iterable[type[Source]], data: TrainingData) -> list[Source]:
     settings = data.settings
-    kinds = (kind for kind in current_sources() if settings.keeps_documents or not kind.needs_documents)
+    kinds = (kind for kind in kinds if settings.keeps_documents or not kind.needs_documents)
     wanted = ((kind, kind.parameters_for(settings)) for kind in kinds if kind.is_for(data))
-    return Sources(kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None)
+    return [kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None]
 
 
 def _ranker_of(earlier: ModelState, counts: Counts) -> Ranker | None:

@@ -116,7 +116,7 @@ def apply(
     merged = _resolved_merges(state.labels, new.counts, edit)
 
     if defers_rebuild or (settings == state.settings and _is_patchable(state, edit, store)):
-        after = patch(state, store, edit.names)
+        after = patch(state, store, edit.names, new.sample.terms if new.sample else None)
         if not defers_rebuild and is_rebuild_due(after):
             after = rebuild(after, threads, sample=new.sample)
     else:
@@ -146,7 +146,8 @@ def _counted(
     state: ModelState, edit: Edit, threads: int
 ) -> tuple[CorpusStatistics, TrainingConfiguration, Labelled | None]:
     """The edit's documents, settings and development documents, once rows without labels are judged."""
-    settings = state.settings if may_refit(state) else changed(state.settings, {"held_out": 0})
+    needs_sample = may_refit(state) or any(source.name == "key_phrases" for source in state.sources.members)
+    settings = state.settings if needs_sample else changed(state.settings, {"held_out": 0})
     named, fingerprint = edit.names.keys() - edit.dropped, state.encoder_fingerprint
     batches = (_weighted(batch, state, edit.replaces) for batch in edit.batches or ())
     new = count_documents(

@@ -21,6 +21,7 @@ from mlnb.ranking.source import ChangedDocuments, Delta
 from mlnb.settings import Settings
 from mlnb.state import DocumentStore, LabelTable, ModelState
 from mlnb.text.keys import SortedKeys
+from mlnb.text.terms import Terms
 from mlnb.text.weighting import Weighting, idf_of, unit_vectors
 from mlnb.text.words import places_among
 from mlnb.training.field_selection import weigh_fields
@@ -38,10 +39,12 @@ from mlnb.update.store import (
 _LEAST_NORM = 0.3
 
 
-def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[str]]) -> ModelState:
+def patch(
+    state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[str]], texts: Terms | None = None
+) -> ModelState:
     """The model with this store, which has one more segment than its own, and maybe more tombstones.
 
-    `names` are for the labels that the segment brings.
+    `names` are for the labels that the segment brings, and `texts` are some of its documents.
     """
     settings = state.settings
     added = on_scale(store.segments[-1], store.segments[0].scale, settings, 1)
@@ -64,7 +67,16 @@ def patch(state: ModelState, store: DocumentStore, names: Mapping[str, Sequence[
         lost = _changed(removed_rows, removed, index, labels) if removed else _without_rows(gained)
         new_labels = dict(list(labels.added_names().items())[state.labels.added :])
         sources = state.sources.patched(
-            Delta(gained, lost, store.rows, index.label_counts, settings, new_labels, state.schema.targets)
+            Delta(
+                gained,
+                lost,
+                store.rows,
+                index.label_counts,
+                settings,
+                new_labels,
+                state.schema.targets,
+                texts,
+            )
         )
         if state.is_text and labels.added and (new_labels or labels.names is not state.labels.names):
             sources = sources.with_new_labels(

@@ -79,7 +79,7 @@ def rebuild(
         )
 
     rebuilt = sources_for if earlier.sources.members else None
-    built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, rebuilt)
+    built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, rebuilt, sample)
     store = DocumentStore(built.store.segments)
     return dataclasses.replace(built, store=store, history_marks=state.history_marks)
 

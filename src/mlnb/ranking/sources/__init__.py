@@ -11,6 +11,7 @@ REGISTRY = [
     "mlnb.ranking.sources.hierarchy:Siblings",
     "mlnb.ranking.sources.names:Names",
     "mlnb.ranking.sources.phrases:Phrases",
+    "mlnb.ranking.sources.key_phrases:KeyPhrases",
     "mlnb.ranking.sources.linear:Linear",
     "mlnb.ranking.sources.embeddings:Embeddings",
     "mlnb.ranking.sources.full_linear:FullLinear",

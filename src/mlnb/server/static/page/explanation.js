@@ -39,15 +39,17 @@ export function renderExplanation() {
 
 function explain(reason, text) {
   const { words, neighbours, matched_name: whole, partial_name: partial, name_spans: nameSpans } = reason;
+  const keySpans = reason.key_phrases.flatMap(({ spans }) => spans);
   byId("why-note").textContent = [
     words.length ? "The stronger a word's colour, the more it speaks for the label." : "",
     ...respellings(words),
     whole ? `The underlined words match its name “${whole}”.` : "",
     partial ? `The underlined words match only a part of its name “${partial}”.` : "",
-    words.length || nameSpans.length ? "" : "No single word carried it.",
+    keySpans.length ? "The bold words are its key phrases, learnt from the training documents." : "",
+    words.length || nameSpans.length || keySpans.length ? "" : "No single word carried it.",
   ].join(" ").trim();
   const box = byId("marked");
-  box.replaceChildren(marked(text, words, nameSpans, whole ? "whole-name" : "partial-name"));
+  box.replaceChildren(marked(text, words, nameSpans, whole ? "whole-name" : "partial-name", keySpans));
   box.scrollTop = (box.querySelector("mark")?.offsetTop ?? 0) - box.clientHeight / 3;
   // The keyboard needs a stop here only to scroll.
   box.tabIndex = box.scrollHeight > box.clientHeight ? 0 : -1;
@@ -61,25 +63,29 @@ function respellings(words) {
   return respelt.slice(0, RESPELLINGS).map(({ word, read_as: known }) => `“${word}” was read as ${known ? `“${known}”` : "a similar word"}.`);
 }
 
-function marked(text, words, nameSpans, nameClass) {
+function marked(text, words, nameSpans, nameClass, keySpans) {
   // Spans count code points, where JavaScript's strings count UTF-16 units. They may overlap.
   const characters = Array.from(text);
   const strengths = new Float32Array(characters.length);
   for (const { weight, spans } of words.toReversed()) {
     for (const [start, end] of spans) strengths.fill(weight / words[0].weight, start, end);
   }
-  const named = new Uint8Array(characters.length);
-  for (const [start, end] of nameSpans) named.fill(1, start, end);
+  const [named, keyed] = [nameSpans, keySpans].map((spans) => {
+    const isInside = new Uint8Array(characters.length);
+    for (const [start, end] of spans) isInside.fill(1, start, end);
+    return isInside;
+  });
   const pieces = new DocumentFragment();
   for (let start = 0, end = 0; start < characters.length; start = end) {
     do end++;
-    while (end < characters.length && strengths[end] === strengths[start] && named[end] === named[start]);
+    while (end < characters.length && [strengths, named, keyed].every((each) => each[end] === each[start]));
     const piece = characters.slice(start, end).join("");
-    if (strengths[start] >= FAINTEST || named[start]) {
+    if (strengths[start] >= FAINTEST || named[start] || keyed[start]) {
       const mark = pieces.appendChild(document.createElement("mark"));
       mark.textContent = piece;
       mark.style.setProperty("--strength", strengths[start]);
-      if (named[start]) mark.className = nameClass;
+      if (named[start]) mark.classList.add(nameClass);
+      if (keyed[start]) mark.classList.add("key-phrase");
     } else {
       pieces.append(piece);
     }
