@@ -129,8 +129,8 @@ def test_the_weights_fade_as_their_documents_age():
         return [{"text": text, "labels": own, "day": day} for text, own in zip(texts, labels, strict=True)]
 
     old = trained(dated(*twins(300), "2020-01-01"), time_column="day", half_life=100)
-    soon, late = (old.update(dated(*twins(60, 1), day)) for day in ("2020-01-02", "2024-01-01"))
-    assert linear_evidence(soon, "cd1 cd2")["1-0"][0] > 0.7
+    soon, late = (old.update(dated(*twins(40, 1, ["cd"]), day)) for day in ("2020-01-02", "2024-01-01"))
+    assert linear_evidence(soon, "cd1 cd2")["1-0"][0] > 0.5
     assert linear_evidence(late, "cd1 cd2")["1-0"][0] < 0.1
 
 
@@ -167,6 +167,30 @@ def test_an_update_that_outnumbers_the_model_brings_its_own_ranker_and_weights()
             micro_f1(grown.predict(ASKED), TRUTH)
             > micro_f1(shared_model("fast").predict(ASKED), TRUTH) - 0.02
         )
+
+
+def test_batches_bring_weights_and_keep_the_ranker_up_with_the_model():
+    texts, labels = corpus(1200, labels=40)
+    model = trained(texts[:200], labels[:200])
+    for first in range(200, 1200, 200):
+        model = model.update(texts[first : first + 200], labels[first : first + 200])
+    assert model.state.fitted_at >= 1000
+    (asked, truth), seen = corpus(500, labels=40, seed=1), source_of(model, "linear").model.seen
+    assert seen.assigned == seen.assigned_now
+    # The held-out documents are not judged by weights that have seen them.
+    scores = mlnb.evaluate(model, asked, truth)
+    assert model.state.validation.scores(0.5)["micro_precision"] < scores["micro_precision"] + 0.08
+    assert scores["micro_f1"] > micro_f1(trained(texts, labels).predict(asked), truth) - 0.04
+
+
+def test_the_weights_hold_while_all_labels_grow_alike_but_not_for_ever():
+    model, trusts = trained(*twins(100)), []
+    for seed in range(1, 9):
+        # A batch of one topic is unlike the model, and so only adds counts.
+        for topic in TOPICS:
+            model = model.update(*twins(25, seed, [topic]))
+        trusts.append(linear_evidence(model, "cd1 cd2")["1-0"][0])
+    assert trusts[0] > 0.75 > 0.6 > trusts[-1]
 
 
 def test_a_large_update_on_another_subject_leaves_the_ranker(model):

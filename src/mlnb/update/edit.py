@@ -24,7 +24,7 @@ from mlnb.training.negatives import check_blank_cells, with_negatives
 from mlnb.training.statistics import CorpusStatistics, count_documents
 from mlnb.update.overlay import patch
 from mlnb.update.rebuild import has_room_for, is_rebuild_due, rebuild
-from mlnb.update.refit import may_refit, model_of_update
+from mlnb.update.refit import may_refit, models_to_merge
 from mlnb.update.store import (
     Upserted,
     append,
@@ -122,17 +122,20 @@ def apply(
     else:
         _warn_of_names_alone(state, edit, new.counts)
         edited = _edited_configuration(state, edit, new.counts, merged)._replace(settings=settings)
-        larger = None if edit.dropped else model_of_update(state, new, edited, dev is not None, threads)
+        origins = [] if edit.dropped else models_to_merge(state, new, edited, dev is not None, threads)
+        first = origins[0] if origins else state
+        # Without stored documents only the sample can be held out: not if it is fitted on, or has old labels.
+        is_spent = not settings.keeps_documents and (first is not state or merged)
         after = rebuild(
-            dataclasses.replace(larger or state, store=relabel(store, merged, settings, threads)),
+            dataclasses.replace(first, store=relabel(store, merged, settings, threads)),
             threads,
             edited,
-            new.sample,
+            None if is_spent else new.sample,
             dev,
             holds_to_budget=bool(new.counts.documents) and not edit.replaces,
             # Its other labels are to keep their scores.
             keeps_ranker=bool(edit.dropped),
-            origins=[larger, state] if larger else (),
+            origins=origins,
             relabelled={**merged, **dict.fromkeys(edit.dropped)},
         )
     after = _with_target(after, edit.target)

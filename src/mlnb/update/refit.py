@@ -5,6 +5,7 @@ that than a snippet, so the rest is made up of the document's words. A model tha
 only those of the update itself to fit on.
 """
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +14,16 @@ from mlnb.arrays import Bools, Keys, Longs
 from mlnb.naive_bayes.counts import Counts, label_ids, word_ids
 from mlnb.naive_bayes.examples import Examples, text_keys_of
 from mlnb.ranking.candidates import Sources
-from mlnb.reporting import log
+from mlnb.ranking.ranker import Ranker
+from mlnb.reporting import captured, log
 from mlnb.settings import Settings, changed
 from mlnb.state import ModelState, TrainingConfiguration
-from mlnb.strings import Strings
+from mlnb.strings import Strings, distinct
 from mlnb.text.normalisation import normalise, normalise_with_capitals
 from mlnb.text.terms import Terms, terms_of
 from mlnb.text.words import are_fields, are_words, readable
 from mlnb.training.blocks import Labelled
+from mlnb.training.folds import FEWEST_FOR_A_RANKER
 from mlnb.training.pipeline import assemble
 from mlnb.training.sampling import recency_keys, sample_rows
 from mlnb.training.statistics import CorpusStatistics, held_out_reservoir
@@ -65,11 +68,16 @@ def plan_refit(
     `counts` are the rebuild's, and `sample` has the texts of some of its latest documents.
     """
     ranker, examples = state.ranker, counts.examples
-    if ranker is None or examples is None:
+    if ranker is None:
         return state, None
     is_migration = is_outdated(state)
     if not is_migration and (keeps_ranker or not _has_outgrown_its_ranker(state, counts.documents)):
         return state, None
+    if examples is None:
+        if sample is None or not _can_refit_on(sample, ranker, state):
+            return state, None
+        _report_refit(state, has_dev)
+        return replace(state, ranker=ranker._replace(documents=min(ranker.documents, 1))), sample
     rows = _held_out_rows(recency_keys(examples), _may_be_held_out(examples, settings), settings)
     documents = _with_fields_apart(stored_documents(counts, rows), counts)
     if state.is_text:
@@ -90,47 +98,57 @@ def plan_refit(
     ), held_out.finish()
 
 
-def model_of_update(
+def models_to_merge(
     state: ModelState,
     new: CorpusStatistics,
     configuration: TrainingConfiguration,
     has_dev: bool,
     threads: int,
-) -> ModelState | None:
-    """A model of the new documents alone, if the old one stores none and they are more than it had.
+) -> list[ModelState]:
+    """For a model that stores no documents: it and one of the new documents alone, the larger first.
 
-    The update is then a merge with this one, whose ranker prevails, and whose linear weights join the old.
+    So those get linear weights while they are at hand, and if they are the more, a ranker. The list is empty
+    where the update is only to add counts.
     """
-    if (
-        state.settings.keeps_documents
-        or not may_refit(state)
-        or new.counts.documents <= state.sizes.documents
-    ):
-        return None
-    if not _is_representative(new.counts, state):
-        return None
-    _report_refit(state, has_dev)
+    if state.settings.keeps_documents or state.ranker is None:
+        return []
+    sets = new.counts.label_sets
+    if not _is_representative(new.counts.labels.take(np.unique(sets.labels)), sets.offsets, state):
+        return []
     # The old sums could not follow another half-life.
     configuration = configuration._replace(pinned=configuration.pinned | {"half_life"})
-    earlier = replace(state, ranker=None)
-    model = assemble(new.counts, configuration, state.is_text, threads, new.sample, None, earlier)
-    return replace(model, history_marks=state.history_marks)
+    assembled = functools.partial(assemble, new.counts, configuration, state.is_text, threads)
+    if may_refit(state) and new.counts.documents > state.sizes.documents:
+        _report_refit(state, has_dev)
+        larger = assembled(new.sample, earlier=replace(state, ranker=None))
+        return [replace(larger, history_marks=state.history_marks), state]
+    if not state.sources.fading_columns():
+        return []
+    # The rebuild that follows says all that there is to say.
+    with captured():
+        return [state, assembled(earlier=state, rebuilt=lambda data: state.sources.rebuilt(data, None))]
 
 
-def _is_representative(new: Counts, state: ModelState) -> bool:
-    """Whether a ranker of the new documents would suit the old ones.
+def _can_refit_on(sample: Labelled, ranker: Ranker, state: ModelState) -> bool:
+    """Whether an update's documents will do. Half of what the ranker had is better than an outgrown one."""
+    fewest = max(min(ranker.documents, state.settings.held_out) // 2, FEWEST_FOR_A_RANKER)
+    labels = distinct(sample.labels)[0]
+    return sample.terms.rows >= fewest and _is_representative(labels, sample.label_offsets, state)
+
+
+def _is_representative(labels: Strings, set_offsets: Longs, state: ModelState) -> bool:
+    """Whether what is fitted on documents with these labels, in such sets, would suit the model's.
 
     They must have the labels of most of those, and like those any documents with no label or with several.
     """
 
-    def kinds(counts: Counts) -> set[int]:
-        return set(np.minimum(np.diff(counts.label_sets.offsets), 2).tolist())
+    def kinds(offsets: Longs) -> set[int]:
+        return set(np.minimum(np.diff(offsets), 2).tolist())
 
-    used, documents = new.labels.take(np.unique(new.label_sets.labels)), state.index.label_counts
-    covered = documents[label_ids(state.labels.by_id, used) >= 0].sum()
-    return bool(2 * covered >= documents.sum()) and all(
-        kinds(old) <= kinds(new) for old in state.store.segments
-    )
+    documents, own = state.index.label_counts, kinds(set_offsets)
+    covered = documents[label_ids(state.labels.by_id, labels) >= 0].sum()
+    has_all_kinds = all(kinds(each.label_sets.offsets) <= own for each in state.store.segments)
+    return len(labels) + (0 in own) > 1 and has_all_kinds and bool(2 * covered >= documents.sum())
 
 
 def _report_refit(state: ModelState, has_dev: bool) -> None:

@@ -134,14 +134,18 @@ class Linear(Source):
 
     model: _LinearModel | None = None
     mined: _Mined | None = None
+    # For folds of an update's documents: the weights from before it.
+    earlier: tuple[_LinearModel, Renumbering] | None = None
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
         return cls(parameters, *_fit(data, plan_of(data, parameters["allowance"])))
 
     def without(self, fold: TrainingData) -> Self:
+        if self.earlier is not None:
+            return type(self)(self.parameters, _mixed(fold, [self.earlier]))
         if self.mined is None:
-            return self if self.model is None or self.model.seen else self.rebuilt(fold, None)
+            return self if self.model is None else self.rebuilt(fold, None)
         plan = self.mined.plan
         model, _ = _fit(fold, plan._replace(rows=plan.rows[fold.visible[plan.rows]]), self.mined)
         return type(self)(self.parameters, model)
@@ -155,6 +159,10 @@ class Linear(Source):
     def rebuilt(self, data: TrainingData, old_words: Ids | None, others: Sequence[Self] = ()) -> Self:
         # A ranker that has learnt to rely on the weights must not lose them as the data grows.
         plan = plan_of(data, self.parameters["allowance"], is_needed=self.model is not None)
+        if plan and self.model and self.model.seen:
+            # These are an update's weights, which can be mixed with the model's only on the same n-grams.
+            ngrams = self.model.space.ngrams
+            plan = plan._replace(ngram_range=ngrams.range if len(ngrams.idf) else None)
         return type(self)(self.parameters, *_fit(data, plan))
 
     def carried_over(self, data: TrainingData, origins: Sequence[tuple[Self, Renumbering]]) -> Self:
@@ -164,7 +172,7 @@ class Linear(Source):
         models = [(each.model, renumbering) for each, renumbering in origins if each.model is not None]
         ngram_range = self.model.space.ngrams.range
         alike = [pair for pair in models if pair[0].space.ngrams.range == ngram_range]
-        return type(self)(self.parameters, _mixed(data, alike))
+        return type(self)(self.parameters, _mixed(data, alike), earlier=alike[0])
 
     def fading_features(self) -> list[str]:
         return self.features() if self.model and self.model.seen else []
@@ -173,7 +181,7 @@ class Linear(Source):
         if self.model is None:
             return self
         columns = padded(self.model.columns, delta.label_count, -1)
-        seen = self.model.seen and self.model.seen.with_labels(delta.label_count)
+        seen = self.model.seen and self.model.seen.patched(delta)
         return replace(self, model=self.model._replace(columns=columns, seen=seen))
 
     def propose(self, batch: Batch) -> Proposal:
