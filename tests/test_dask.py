@@ -182,6 +182,15 @@ def test_predictions_are_the_local_ones_in_order(client, model, long_file, tmp_p
     assert predicted(client, model, []) == []
 
 
+def test_broader_answers_are_the_local_ones(client):
+    options = {"hierarchy": [("food", "soup"), ("food", "tea")], "broaden": True, "threshold": 0.6}
+    model = mlnb.dask.train(*columns(ROWS), scheduler=client, preset="paper", **options)
+    texts = [*map(" ".join, zip(TOPICS["soup"].split(), TOPICS["tea"].split(), strict=True)), *TEXTS]
+    rows = predicted(client, model, texts)
+    assert rows == list(mlnb.train(*columns(ROWS), preset="paper", **options).predict(texts))
+    assert any(row.labels == ["food"] and all(row.broadened_from) for row in rows)
+
+
 def test_predictions_stream_and_the_model_is_there_only_meanwhile(client, model):
     def endless():
         while True:

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from mlnb.jit.compiler import compile
     from mlnb.model import Model, load, merge, train
     from mlnb.model.history import history, revert
-    from mlnb.predictions import Explanation, KeyPhrase, Neighbour, Prediction, Predictions, WordEvidence
+    from mlnb.predictions import (
+        Explanation,
+        KeyPhrase,
+        NarrowerLabel,
+        Neighbour,
+        Prediction,
+        Predictions,
+        WordEvidence,
+    )
     from mlnb.settings import Settings
     from mlnb.training.splitter import split
     from mlnb.training.tuning.tuner import Tuning, tune
@@ -28,6 +36,7 @@ __all__ = [
     "MlnbError",
     "Model",
     "ModelError",
+    "NarrowerLabel",
     "Neighbour",
     "OutputError",
     "Prediction",
@@ -54,7 +63,16 @@ __all__ = [
 # Imported on first use, since Numba alone takes half a second.
 _HOMES = {
     **dict.fromkeys(
-        ["Explanation", "KeyPhrase", "Neighbour", "Prediction", "Predictions", "WordEvidence"], "predictions"
+        [
+            "Explanation",
+            "KeyPhrase",
+            "NarrowerLabel",
+            "Neighbour",
+            "Prediction",
+            "Predictions",
+            "WordEvidence",
+        ],
+        "predictions",
     ),
     **dict.fromkeys(["Model", "load", "merge", "train"], "model"),
     **dict.fromkeys(["history", "revert"], "model.history"),

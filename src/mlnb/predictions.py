@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # The columns of predictions, in order. The first three are always there.
-PREDICTION_COLUMNS = ("id", "labels", "scores", "names", "notations", "explanations")
+PREDICTION_COLUMNS = ("id", "labels", "scores", "names", "notations", "broadened_from", "explanations")
 _ROWS_AT_ONCE = 1024
 
 
@@ -29,6 +29,8 @@ class Prediction:
     """One document's labels, best first. `names` is None unless the model was given label names.
 
     `notations` is None unless its vocabulary has any. A label without one has an empty string there.
+    `broadened_from` is None unless the model broadens. A broader answer has the best label under it there,
+    and any other an empty string.
 
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
     >>> model.predict(["an old oak"], top_k=1)[0]
@@ -40,6 +42,7 @@ class Prediction:
     scores: list[float]
     names: list[str] | None = None
     notations: list[str] | None = field(default=None, repr=False)
+    broadened_from: list[str] | None = field(default=None, repr=False)
 
 
 # Never changed, but not frozen: a frozen one is slower to make.
@@ -57,6 +60,8 @@ class PredictionBatch:
     notation_table: Strings | None = None
     # The model's targets, each with whether it takes one value at most.
     targets: Mapping[str, bool] | None = None
+    # As in `Prediction`, for each of `label_ids`.
+    broadened_from: Strings | None = None
 
     @staticmethod
     def empty(
@@ -81,6 +86,7 @@ class PredictionBatch:
             parts[0].first_row,
             parts[0].notation_table,
             parts[0].targets,
+            _joined_origins(parts),
         )
 
     @staticmethod
@@ -90,9 +96,18 @@ class PredictionBatch:
             return parts[0]
         scores = np.concatenate([part.scores for part in parts])
         order = np.lexsort((-scores, np.concatenate([row_numbers(part.offsets) for part in parts])))
-        label_ids = np.concatenate([part.label_ids for part in parts])[order]
-        offsets = np.sum([part.offsets for part in parts], axis=0)
-        return replace(parts[0], offsets=offsets, label_ids=label_ids, scores=scores[order])
+        label_ids = np.concatenate([part.label_ids for part in parts])
+        joined = replace(parts[0], label_ids=label_ids, scores=scores, broadened_from=_joined_origins(parts))
+        return joined._with_labels_at(np.sum([part.offsets for part in parts], axis=0), order)
+
+    def _with_labels_at(self, offsets: Longs, places: Longs) -> PredictionBatch:
+        return replace(
+            self,
+            offsets=offsets,
+            label_ids=self.label_ids[places],
+            scores=self.scores[places],
+            broadened_from=None if self.broadened_from is None else self.broadened_from.take(places),
+        )
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -112,6 +127,9 @@ class PredictionBatch:
         labels = self.label_table.recalled(label_ids)
         names = None if self.name_table is None else self.name_table.recalled(label_ids)
         notations = None if self.notation_table is None else self.notation_table.recalled(label_ids)
+        origins = (
+            None if self.broadened_from is None else list(self.broadened_from.slice(own.start, own.stop))
+        )
         ids = None if self.ids is None else self.ids.listed(np.arange(first, last))
         rows = []
         for row in range(last - first):
@@ -119,18 +137,22 @@ class PredictionBatch:
             row_id = str(self.first_row + first + row) if ids is None else ids[row]
             own_names = None if names is None else names[span]
             own_notations = None if notations is None else notations[span]
-            rows.append(Prediction(row_id, labels[span], scores[span], own_names, own_notations))
+            own_origins = None if origins is None else origins[span]
+            rows.append(Prediction(row_id, labels[span], scores[span], own_names, own_notations, own_origins))
         return rows
 
     def label_rows(self) -> Ragged:
         return Ragged(self.offsets, self.label_ids)
 
+    def broader_rows(self) -> Ragged | None:
+        """The rows with only their broader answers. None unless the model broadens."""
+        if self.broadened_from is None:
+            return None
+        return self.label_rows().where(np.diff(self.broadened_from.offsets) > 0)
+
     def take(self, rows: Longs) -> PredictionBatch:
-        offsets, places = select_rows(self.offsets, rows)
         ids = Strings.of_numbers(self.first_row + rows) if self.ids is None else self.ids.take(rows)
-        return replace(
-            self, offsets=offsets, label_ids=self.label_ids[places], scores=self.scores[places], ids=ids
-        )
+        return replace(self._with_labels_at(*select_rows(self.offsets, rows)), ids=ids)
 
     def with_tables_of(self, other: PredictionBatch) -> PredictionBatch:
         return replace(
@@ -140,10 +162,13 @@ class PredictionBatch:
             notation_table=other.notation_table,
         )
 
-    def descriptions(self) -> dict[str, Strings]:
-        """The tables that the model has beside that of labels, by their names in outputs."""
+    def descriptions(self) -> dict[str, tuple[Strings, Ids]]:
+        """What outputs show beside the labels, by column: a table, and each given label's place in it."""
         tables = {"names": self.name_table, "notations": self.notation_table}
-        return {name: table for name, table in tables.items() if table is not None}
+        columns = {name: (table, self.label_ids) for name, table in tables.items() if table is not None}
+        if self.broadened_from is not None:
+            columns["broadened_from"] = self.broadened_from, np.arange(len(self.label_ids), dtype=np.int32)
+        return columns
 
     def target_columns(self) -> list[TargetColumns]:
         """Each target's answers. One that takes a single value has only its best, even in a ranking."""
@@ -162,6 +187,11 @@ class PredictionBatch:
         if self.ids is not None:
             return self.ids
         return Strings.of_numbers(np.arange(self.first_row, self.first_row + len(self)))
+
+
+def _joined_origins(parts: Sequence[PredictionBatch]) -> Strings | None:
+    origins = [part.broadened_from for part in parts if part.broadened_from is not None]
+    return Strings.join(origins) if origins else None
 
 
 class TargetColumns(NamedTuple):
@@ -257,6 +287,7 @@ class Predictions(Sequence[Prediction]):
     def to_arrow(self) -> pa.Table:
         """A table with the columns id, labels, scores and, where the model has them, names and notations.
 
+        A model that broadens adds `broadened_from`.
         Each target then has a column with its value, and `NAME_score`. Both are null where it has no answer,
         and lists if it may have several.
         """
@@ -267,7 +298,7 @@ class Predictions(Sequence[Prediction]):
             "labels": batch.label_table.take(batch.label_ids).to_arrow(),
             "scores": pa.array(batch.scores),
         }
-        flat |= {name: table.take(batch.label_ids).to_arrow() for name, table in batch.descriptions().items()}
+        flat |= {name: table.take(ids).to_arrow() for name, (table, ids) in batch.descriptions().items()}
         lists = {name: pa.LargeListArray.from_arrays(batch.offsets, values) for name, values in flat.items()}
         targets = {name: own for each in batch.target_columns() for name, own in each.to_arrow().items()}
         return pa.table({"id": batch.row_ids().to_arrow(), **lists, **targets})
@@ -308,7 +339,8 @@ class Predictions(Sequence[Prediction]):
             return table.select(["id", *own, *table.column_names[1 : -len(own)]])
         firsts = pa.array(offsets[:-1], mask=np.diff(offsets) == 0)
         lists = table.drop_columns("id")
-        best = {name[:-1]: lists[name].combine_chunks().values.take(firsts) for name in lists.column_names}
+        plurals = (name for name in lists.column_names if name != "broadened_from")
+        best = {name[:-1]: lists[name].combine_chunks().values.take(firsts) for name in plurals}
         return pa.table(
             {"id": table["id"], **best, **dict(zip(lists.column_names, lists.columns, strict=True))}
         )
@@ -378,11 +410,28 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
+class NarrowerLabel:
+    """A label that did not pass, and whose score went into that of a broader answer.
+
+    >>> texts, labels = ["oak bark", "elm bark", "pike fin"], [["tree/oak"], ["tree/elm"], ["fish/pike"]]
+    >>> model = mlnb.train(texts, labels, label_path="/", broaden=True, preset="paper")
+    >>> (why,) = model.explain("bark", threshold=0.9)
+    >>> why.label, sorted(each.name for each in why.broadened_from)
+    ('tree', ['elm', 'oak'])
+    """
+
+    label: str
+    score: float
+    name: str | None
+
+
+@dataclass(frozen=True)
 class Explanation:
     """Why a label was given. Words, neighbours and key phrases come strongest first.
 
     `matched_name` is a name of the label that the text holds whole. Failing that, `partial_name` is one that
     it holds a part of. `name_spans` has each (start, end) of the words that matched.
+    A broader answer lists its labels in `broadened_from`, and has the words and neighbours of the first.
 
     >>> model = mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish"]])
     >>> (why,) = model.explain("an old oak", top_k=1)
@@ -402,7 +451,8 @@ class Explanation:
     partial_name: str | None = None
     name_spans: list[tuple[int, int]] = field(default_factory=list)
     key_phrases: list[KeyPhrase] = field(default_factory=list)
+    broadened_from: list[NarrowerLabel] = field(default_factory=list)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle of version 0.1.0 has no spans, and one of 0.2.0 no key phrases.
-        vars(self).update({"name_spans": [], "key_phrases": []} | state)
+        # A pickle of version 0.1.0 has no spans, and one of 0.2.0 nothing after them.
+        vars(self).update({"name_spans": [], "key_phrases": [], "broadened_from": []} | state)

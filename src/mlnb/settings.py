@@ -162,6 +162,12 @@ class Settings:
     threshold: float = _setting(
         0.0, "fit", "A set is the labels that score at least this; 0 leaves sets to the fitted rule.", 0, 1
     )
+    follow_hierarchy: bool = _setting(
+        True, "fit", "If every training set holds its labels' ancestors, so does every answer."
+    )
+    broaden: bool = _setting(
+        False, "fit", "A text for which no label passes gets the deepest broader node that does."
+    )
 
     label_weight: float = _setting(
         0.15, "decode", "The weight of a label's own words (Eq. 7, a4).", 1e-6, 1 - 1e-6, "logit"
@@ -229,7 +235,8 @@ class Settings:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # An older pickle lacks what its preset's name implied. Version 0.1.0 skipped rows without labels.
         preset = PRESETS.get(state["preset"], PRESETS["accurate"])
-        vars(self).update(vars(preset) | {"unlabelled": "skip", "tokeniser": 1, "key_phrases": False} | state)
+        lacking = {"unlabelled": "skip", "tokeniser": 1, "key_phrases": False, "follow_hierarchy": False}
+        vars(self).update(vars(preset) | lacking | state)
         if "store_documents" not in state:
             vars(self)["store_documents"] = True
 
@@ -285,6 +292,7 @@ PRESETS: dict[str, Settings] = {
         mass_smoothing=0.0,
         max_postings=0,
         calibrate=False,
+        follow_hierarchy=False,
         label_weight=0.06,
         background_share=0.05,
         size_prior=0.001,

@@ -60,15 +60,16 @@ class _Target(NamedTuple):
 class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Learns from texts, a table or counts, and from label lists, an indicator matrix or single labels.
 
-    `preset`, `text_column`, `field_column`, `label_names` and `hierarchy` are those of `mlnb.train`.
-    `settings` is a dict of its other keywords; a search can name one as `settings__NAME`. With `threshold`,
-    `predict` gives the labels that score so much, instead of the model's chosen set. `n_jobs` counts threads.
+    `preset`, `text_column`, `field_column`, `label_names`, `hierarchy` and `broaden` are those of
+    `mlnb.train`. `settings` is a dict of its other keywords; a search can name one as `settings__NAME`. With
+    `threshold`, `predict` gives the labels that score so much, instead of the model's chosen set. `n_jobs`
+    counts threads.
 
     None in y, or a row of zeros in a matrix, says that no class applies. With single labels, `predict`
     answers None and heeds `threshold` only if y had None or `settings` has a `precision` or `threshold`;
     otherwise it always gives a class.
 
-    Fitted, it has `classes_`, and the `mlnb.Model` as `model_`.
+    Fitted, it has `classes_`, which include any broader nodes, and the `mlnb.Model` as `model_`.
 
     >>> from mlnb.sklearn import MLNBClassifier
     >>> classifier = MLNBClassifier().fit(["oak bark", "pike fin"], [["tree"], ["fish"]])
@@ -76,9 +77,10 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     [['tree']]
     """
 
-    # An estimator from an earlier release's pickle has neither.
+    # An estimator from an earlier release's pickle has none of these.
     text_column: Any = None
     field_column: Any = None
+    broaden = False
 
     def __init__(
         self,
@@ -90,6 +92,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         threshold: float | None = None,
         label_names: Any = None,
         hierarchy: Any = None,
+        broaden: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         self.preset = preset
@@ -99,6 +102,7 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.threshold = threshold
         self.label_names = label_names
         self.hierarchy = hierarchy
+        self.broaden = broaden
         self.n_jobs = n_jobs
 
     def set_params(self, **params: Any) -> Self:
@@ -229,6 +233,8 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             documents, labels = _weighted(batches(documents, labels, purpose="train"), weights), None
         if afresh:
             settings["label_path"] = label_path
+            if self.broaden:
+                settings["broaden"] = self.broaden
             model = train(
                 documents, labels, preset=self.preset, hierarchy=self.hierarchy, **shared, **settings
             )
@@ -238,6 +244,11 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 shared["unlabelled"] = "negative"
             model = self.model_.update(documents, labels, **shared)
             self._form = self._form._replace(has_none=self._form.has_none or target.form.has_none)
+        if nodes := [label for label in model.labels if label not in columns]:
+            if not isinstance(classes[0], str):
+                raise UsageError(f"broaden may give {nodes[0]!r}, which is no class: give y as strings")
+            classes = np.union1d(classes.astype(object), np.array(nodes, object))
+            columns = _columns_by_label(classes, label_path)
         self.model_: Any = model
         self.classes_: Array = classes
         self._columns = np.array([columns[label] for label in model.labels])
@@ -305,8 +316,10 @@ class MLNBClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return Ragged(np.arange(first.rows + 1), best)
 
     def _frequencies(self) -> Array:
-        weights, order = self.model_.state.index.label_weights, self.model_.state.labels.order
-        return np.bincount(self._columns, weights if order is None else weights[order], len(self.classes_))
+        state = self.model_.state
+        return np.bincount(
+            self._columns, state.answerable.in_order(state.index.label_weights), len(self.classes_)
+        )
 
 
 def _weights_of(sample_weight: Any, rows: int) -> Floats:

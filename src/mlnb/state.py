@@ -2,14 +2,14 @@
 
 import bisect
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bools, Ids, Longs, offsets_of
+from mlnb.arrays import Array, Bools, Ids, Longs, offsets_of, padded
 from mlnb.corrections import RecordKeys
 from mlnb.label_paths import canonical_path, last_step, with_last_steps
 from mlnb.labels import NO_NAMES, OTHER_LABELS, LabelNames, first_names, join_names, language_tag, variants_of
@@ -17,8 +17,11 @@ from mlnb.naive_bayes.counts import Counts, inverse_of, label_ids
 from mlnb.naive_bayes.examples import NO_IDENTITIES, Examples, Identities
 from mlnb.naive_bayes.hierarchy import Hierarchy, Subtrees
 from mlnb.naive_bayes.index import Index
+from mlnb.naive_bayes.label_sets import LabelSets
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
+from mlnb.ranking.hierarchy_rules import NO_NODES, HierarchyRules, broader_nodes
+from mlnb.ranking.label_graph import Closure, LabelGraph
 from mlnb.ranking.ranker import Ranker
 from mlnb.ranking.targets import Target
 from mlnb.ranking.thresholds import Validation, report_threshold
@@ -121,6 +124,45 @@ class LabelTable:
         is_unknown = (self._in_use_by_key.find(keys) < 0) & (places_among(keys, self._subtrees.parents) < 0)
         ids = self._in_use_by_key.find(self._subtrees.with_descendants(keys))
         return ids[ids >= 0], list(compress(nodes, is_unknown))
+
+    @functools.cached_property
+    def graph(self) -> LabelGraph:
+        return LabelGraph.of(self.by_id, self.whole_hierarchy)
+
+    def closure_with(self, closure: Closure, parts: Iterable[LabelSets], label_counts: Longs) -> Closure:
+        """`closure` with these sets too. `label_counts` are those of all the model's documents."""
+        if not len(self.whole_hierarchy.parents):
+            return closure
+        return closure.plus(parts, self.graph, padded(label_counts > 0, len(self.graph.nodes), False))
+
+    def rules(
+        self, closure: Closure, label_counts: Longs, broadens: bool, targets: tuple[str, ...]
+    ) -> HierarchyRules | None:
+        """None if answers need not heed the hierarchy."""
+        if not (closure.holds or broadens):
+            return None
+        implied = padded(label_counts > 0, len(self.graph.nodes), False) if closure.holds else NO_NODES
+        return HierarchyRules(
+            self.graph, implied, self.broader(targets).mask if broadens else NO_NODES, targets
+        )
+
+    @functools.cached_property
+    def _broader(self) -> dict[tuple[str, ...], "BroaderNodes"]:
+        return {}
+
+    def broader(self, targets: tuple[str, ...]) -> "BroaderNodes":
+        if targets not in self._broader:
+            nodes, mask = self.graph.nodes, broader_nodes(self.graph, np.flatnonzero(self.in_use), targets)
+            mask &= label_ids(nodes, self.dropped) < 0
+            if self.scheme is not None:
+                mask &= np.append(self.scheme.in_use, True)[self.scheme.find(nodes)]
+            self._broader[targets] = BroaderNodes(mask, self)
+        return self._broader[targets]
+
+    def in_order(self, by_id: Array) -> Array:
+        """For each of `sorted`, its number. Ids beyond the last number have 0."""
+        by_id = padded(by_id, len(self.by_id), 0)
+        return by_id.copy() if self.order is None else by_id[self.order]
 
     def added_names(self) -> dict[str, list[str]]:
         """Each added label with its names, in the order of the ids."""
@@ -225,6 +267,29 @@ class LabelTable:
             usual = self.shown_names or self.sorted
             self._translations[language] = self.scheme.shown_in(language, self.sorted, usual)
         return self._translations[language]
+
+
+@dataclass(frozen=True, eq=False)
+class BroaderNodes:
+    """The nodes of a table's graph that may be given as broader answers."""
+
+    mask: Bools
+    labels: LabelTable
+
+    @functools.cached_property
+    def table(self) -> LabelTable:
+        """The labels, and those of the nodes that are none."""
+        labels, count = self.labels, len(self.labels.by_id)
+        others = labels.graph.nodes.take(count + np.flatnonzero(self.mask[count:]))
+        if revived := {label for label in labels.retired if self.mask[label]}:
+            labels = replace(labels, retired=labels.retired - revived)
+        return labels.with_added(dict.fromkeys(others, ())) if len(others) else labels
+
+    @functools.cached_property
+    def ids(self) -> Ids:
+        """By node, its id in `table` if it is there."""
+        is_listed = self.mask | (np.arange(len(self.mask)) < len(self.labels.by_id))
+        return np.cumsum(is_listed, dtype=np.int32) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -336,6 +401,8 @@ class ModelState:
     field_precisions: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # Those of the schema, and then one for all other labels. Empty if the schema has none.
     targets: tuple[Target, ...] = ()
+    # Counted only with `settings.follow_hierarchy`.
+    closure: Closure = field(default_factory=Closure)
     # By label id, the share of its mass by which pending edits have made a label grow or shrink.
     drifts: Mapping[int, float] = field(default_factory=dict)
     # By the id of a history, or of a journal. A merged model may have several.
@@ -362,8 +429,12 @@ class ModelState:
     @property
     def label_counts(self) -> Longs:
         """The documents of each of `labels.sorted`."""
-        order = self.labels.order
-        return self.index.label_counts.copy() if order is None else self.index.label_counts[order]
+        return self.labels.in_order(self.index.label_counts)
+
+    @property
+    def answerable(self) -> LabelTable:
+        """All that an answer may have: the labels, with their ids, and any broader nodes."""
+        return self.labels.broader(self.schema.targets).table if self.settings.broaden else self.labels
 
     def report_thresholds(self) -> None:
         """Say what to expect of any threshold: each target's, or the model's."""

@@ -126,6 +126,16 @@ def chosen(validation, precision, caplog):
     return settings.threshold
 
 
+def test_broader_answers_do_not_make_up_for_narrow_ones_that_fall_short():
+    # Under 0.5 the narrow answers are right 7 times in 10. The broader ones always are.
+    narrow = [Outcome(500, 350, 500) if each < 0.5 else Outcome(100, 90, 100) for each in THRESHOLDS]
+    whole = [Outcome(given + 400, right + 400, given + 400) for given, right, _ in narrow]
+    validation = Validation(True, 1000, 1000, 500, whole[0], whole)
+    settings = changed(PRESETS["accurate"], {"precision": 0.8})
+    assert with_threshold(settings, validation).threshold < 0.5
+    assert with_threshold(settings, validation._replace(narrow=narrow)).threshold >= 0.5
+
+
 def test_the_margin_shrinks_with_more_documents(caplog):
     few, many = (chosen(record(documents, 1), 0.8, caplog) for documents in (200, 200_000))
     assert few > 0.7 > 0.62 > many > 0.6

@@ -36,6 +36,21 @@ def varied(tmp_path_factory):
         yield client
 
 
+def test_a_broader_answer_says_what_it_was_broadened_from(page, tmp_path):
+    texts, labels = ["oak bark", "elm bark", "pike fin"], [["tree/oak"], ["tree/elm"], ["fish/pike"]]
+    options = {"label_path": "/", "broaden": True, "threshold": 0.9, "preset": "paper"}
+    mlnb.train(texts, labels, **options).save(tmp_path / "nature.mlnb")
+    with running(tmp_path / "nature.mlnb") as server:
+        (row,) = server.post("/predict", json={"text": "bark"}).json()["predictions"]
+        assert row["labels"] == ["tree"]
+        name = row["broadened_from"][0].removeprefix("tree/")
+        visit(page, server)
+        ask(page, "bark")
+        expect(page.locator(".kept .name")).to_have_text("tree")
+        expect(page.locator(".kept .origin")).to_have_text(f"broadened from {name}")
+        expect(page.locator("#why-note")).to_contain_text(f"broadened from {name} (0.")
+
+
 def test_labels_reasons_and_threshold_by_keyboard_alone(page, client):
     page.goto(str(client.base_url))
     expect(page.locator("#text")).to_be_focused()

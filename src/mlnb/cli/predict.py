@@ -134,7 +134,7 @@ def _write_table(file: BinaryIO, batch: Predicted, with_text: bool) -> None:
     if with_text and texts is not None:
         given.setdefault("text", texts)
     header = [*given, "score", "label"]
-    header += [name.removesuffix("s") for name in predictions.descriptions()]
+    header += [name.removesuffix("s").replace("_", " ") for name in predictions.descriptions()]
     if explanations is not None:
         header.append("why")
     rows = [header]
@@ -145,7 +145,8 @@ def _write_table(file: BinaryIO, batch: Predicted, with_text: bool) -> None:
         reasons = {} if explanations is None else {each.label: each for each in explanations[row]}
         for place, label in enumerate(prediction.labels):
             line = [*start, f"{prediction.scores[place]:.2f}", label]
-            line += [own[place] for own in (prediction.names, prediction.notations) if own is not None]
+            described = prediction.names, prediction.notations, prediction.broadened_from
+            line += [own[place] for own in described if own is not None]
             why = (
                 list(_reasons(reasons[label], "" if texts is None else texts[row]))
                 if label in reasons
@@ -162,6 +163,10 @@ def _as_read(evidence: WordEvidence) -> str:
 
 
 def _reasons(explanation: Explanation, text: str) -> Iterator[str]:
+    if narrower := explanation.broadened_from[:_NEIGHBOURS_SHOWN]:
+        yield "broadened from " + ", ".join(
+            f"{each.name or each.label} ({each.score:.2f})" for each in narrower
+        )
     if explanation.words:
         yield "words: " + ", ".join(map(_as_read, explanation.words[:_WORDS_SHOWN]))
     if name := explanation.matched_name or explanation.partial_name:

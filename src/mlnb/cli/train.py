@@ -32,6 +32,12 @@ from mlnb.training.tuning import METRICS
 @options.unlabelled
 @options.setting_choice("metric", "The measure that sets are chosen for.")
 @options.target
+@click.option(
+    "--broaden",
+    is_flag=True,
+    default=None,
+    help="Where no label passes, give the deepest broader node that does. Needs a hierarchy.",
+)
 @options.config
 @options.settings
 @click.option("--max-memory", metavar="SIZE", help="The memory budget, such as 4G.")

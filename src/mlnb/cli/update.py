@@ -135,9 +135,8 @@ def update(
             threads=threads,
         )
         if dry_run:
-            sizes = (
-                f"{counted(model.state.sizes.documents, 'document')}, {counted(len(model.labels), 'label')}"
-            )
+            state = model.state
+            sizes = f"{counted(state.sizes.documents, 'document')}, {counted(len(state.labels), 'label')}"
             log.info(f"dry run: nothing was written; {target} would have {sizes}")
             return
         # In place, the model is an input, so another program's change to it is never overwritten.

@@ -152,7 +152,7 @@ def audit(
     )
     # A model that abstains would suggest removing labels, and none in their place.
     configuration = configuration._replace(
-        settings=changed(configuration.settings, {"precision": 0, "threshold": 0})
+        settings=changed(configuration.settings, {"precision": 0, "threshold": 0, "broaden": False})
     )
     return findings(examine(documents, labels, configuration, thread_count(threads)), n)
 

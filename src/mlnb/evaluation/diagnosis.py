@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlnb.arrays import Array, Doubles, Longs, Ragged, offsets_of, padded, select_rows
+from mlnb.arrays import Array, Bools, Doubles, Longs, Ragged, offsets_of, padded, select_rows
 from mlnb.errors import UsageError
 from mlnb.evaluation.measures import ratio, ratios
 from mlnb.evaluation.scorecard import Scorecard
@@ -118,12 +118,22 @@ class ThresholdCurve:
         self._totals = np.zeros((3, len(self._thresholds)), np.int64)
         self._documents = self._true = 0
 
-    def add(self, truth: Ragged, ranking: Ragged, scores: Array) -> None:
+    def add(self, truth: Ragged, ranking: Ragged, scores: Array, reach: Array | None = None) -> None:
+        """`reach` has the highest threshold at which each document gets a broader answer."""
         self._documents += truth.rows
         self._true += len(truth.values)
+        bests = scores[ranking.ranks() == 0]
+        bests = bests if reach is None else np.maximum(bests, reach[ranking.sizes > 0])
+        self._totals += [self._counted(each) for each in (scores, scores[ranking.found_in(truth)], bests)]
+
+    def add_broader(self, lows: Array, highs: Array, is_right: Bools) -> None:
+        """Add answers that are each given for the thresholds in (low, high]."""
+        self._totals[0] += self._counted(highs) - self._counted(lows)
+        self._totals[1] += self._counted(highs[is_right]) - self._counted(lows[is_right])
+
+    def _counted(self, scores: Array) -> Longs:
         reached = np.searchsorted(self._thresholds, scores, side="right") - 1
-        groups = reached, reached[ranking.found_in(truth)], reached[ranking.ranks() == 0]
-        self._totals += [np.bincount(group, minlength=len(self._thresholds)) for group in groups]
+        return np.bincount(reached, minlength=len(self._thresholds))
 
     def curve(self) -> Curve:
         given, hits, answered = np.cumsum(self._totals[:, ::-1], axis=1)[:, ::-1]
@@ -213,13 +223,25 @@ class Diagnosis:
         self._swaps: Longs = np.zeros(0, np.int64)
 
     def add(
-        self, documents: Documents, truth: Ragged, chosen: Ragged, ranking: Ragged, scores: Array
+        self,
+        documents: Documents,
+        truth: Ragged,
+        chosen: Ragged,
+        ranking: Ragged,
+        scores: Array,
+        credited: Ragged | None = None,
+        reach: Array | None = None,
     ) -> None:
-        """Add a batch that the scorecard has had. `ranking` holds all of each document's candidates."""
+        """Add a batch that the scorecard has had. `ranking` holds all of each document's candidates.
+
+        `credited` is the truth that the scorecard returned, and `reach` is as the curve takes it.
+        """
         allowed = self.card.are_first(ranking, self._most_labels)
-        self.thresholds.add(truth, ranking.where(allowed), scores[allowed])
+        self.thresholds.add(truth, ranking.where(allowed), scores[allowed], reach)
         # A label is mistaken only for another of its target.
-        for own_truth, own_chosen in zip(self.card.split(truth), self.card.split(chosen), strict=True):
+        for own_truth, own_chosen in zip(
+            self.card.split(credited or truth), self.card.split(chosen), strict=True
+        ):
             self._add_errors(documents, own_truth, own_chosen, ranking, scores)
 
     def _add_errors(

@@ -1,12 +1,12 @@
 """A model's pass over labelled documents, and the comparison of two such passes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from mlnb.arrays import Bools, Ragged, take_rows
+from mlnb.arrays import Bools, Floats, Ragged, padded, take_rows
 from mlnb.errors import UsageError
 from mlnb.evaluation.diagnosis import Diagnosis
 from mlnb.evaluation.measures import CUTOFFS, MAIN_MEASURES, intervals
@@ -17,6 +17,7 @@ from mlnb.model import Model
 from mlnb.model.inspection import labelled_documents
 from mlnb.model.predictor import NO_LIMIT, checked_top_k
 from mlnb.predictions import PredictionBatch
+from mlnb.ranking.hierarchy_rules import Steps
 from mlnb.records import Documents
 from mlnb.reporting import progress
 from mlnb.settings import DESCRIPTIONS
@@ -32,6 +33,9 @@ class AnsweredBatch(NamedTuple):
     chosen: Ragged
     ranking: PredictionBatch
     terms: Terms
+    # If the model broadens, the broader answers among `chosen`, and with all candidates each target's steps.
+    broader: Ragged | None
+    steps: Sequence[Steps]
 
 
 class Examiner:
@@ -61,8 +65,10 @@ class Examiner:
         batches = (with_chosen_labels(batch, self._state.schema) for batch in batches)
         batches = (with_values_spelt_as(self._state.labels.sorted, batch) for batch in batches)
         batches = resolved(batches, self._state.labels.scheme, self._state.schema.label_path)
-        for documents, terms, sets, rankings in self._predictor.rank(batches, depth, self._all_candidates):
-            yield AnsweredBatch(documents, sets.label_rows(), rankings, terms)
+        for documents, terms, sets, rankings, steps in self._predictor.rank(
+            batches, depth, self._all_candidates
+        ):
+            yield AnsweredBatch(documents, sets.label_rows(), rankings, terms, sets.broader_rows(), steps)
 
 
 class Run:
@@ -81,7 +87,7 @@ class Run:
         self.model, state = model, model.state
         self.card = Scorecard(
             model.labels,
-            state.label_counts,
+            state.answerable.in_order(state.index.label_counts),
             labelled_documents(state),
             state.labels.hierarchy.edges(),
             propensity,
@@ -104,23 +110,41 @@ class Run:
         self.overlap = Overlap(state)
 
     def add(self, batches: Iterable[Documents]) -> None:
-        for documents, chosen, ranked, terms in self._examiner.examine(batches):
+        for documents, chosen, ranked, terms, broader, steps in self._examiner.examine(batches):
             truth, ranking = self.card.truth_of(documents), ranked.label_rows()
             chosen = chosen.where(self.card.are_first(chosen, self._top_k))
             scores, known = ranked.scores, self._known_answers(documents, truth)
+            reach = self._add_steps(steps, truth, known)
             if known is not None and not known.all():
                 if not len(rows := np.flatnonzero(known.any(axis=0))):
                     continue
                 is_kept = self.card.are_known(ranking, known)
                 ranking, chosen = ranking.where(is_kept), chosen.where(self.card.are_known(chosen, known))
                 _, scores = take_rows(ranking.offsets, rows, scores[is_kept])
-                documents, terms, known = documents.take(rows), terms.take(rows), known[:, rows]
+                broader = broader and broader.where(self.card.are_known(broader, known)).take(rows)
+                documents, terms, known, reach = (
+                    documents.take(rows),
+                    terms.take(rows),
+                    known[:, rows],
+                    reach[rows],
+                )
                 truth, chosen, ranking = truth.take(rows), chosen.take(rows), ranking.take(rows)
-            self.card.add(truth, chosen, ranking, scores, documents.times, known)
+            credited = self.card.add(truth, chosen, ranking, scores, documents.times, known, broader)
             if self.diagnosis is not None:
-                self.diagnosis.add(documents, truth, chosen, ranking, scores)
+                self.diagnosis.add(documents, truth, chosen, ranking, scores, credited, reach)
             self.overlap.add(documents, terms)
             progress("evaluating", self.card.sets.documents)
+
+    def _add_steps(self, steps: Sequence[Steps], truth: Ragged, known: Bools | None) -> Floats:
+        """Add broader answers to the curve. Returns the highest threshold at which each document has one."""
+        reach = np.zeros(truth.rows, np.float32)
+        for nodes, lows, highs in steps:
+            assert self.diagnosis is not None
+            own = ... if known is None else self.card.are_known(nodes, known)
+            is_right = self.card.places_under(nodes, truth) >= 0
+            self.diagnosis.thresholds.add_broader(lows[own], highs[own], is_right[own])
+            np.maximum.at(reach, nodes.row_numbers()[own], highs[own])
+        return reach
 
     def _known_answers(self, documents: Documents, truth: Ragged) -> Bools | None:
         """By target, the documents whose answer is known. A blank is one for an optional target, if read."""
@@ -138,7 +162,7 @@ class Run:
 
     def names(self) -> list[str]:
         """By label id, the label's name, or else the label."""
-        labels, names = self.card.labels(), list(self.model.state.labels.shown_names or ())
+        labels, names = self.card.labels(), list(self.model.state.answerable.shown_names or ())
         return names + labels[len(names) :]
 
     def overlap_warning(self, whose: str) -> str | None:
@@ -170,7 +194,8 @@ def _changed_labels(run: Run, other: Run) -> dict[str, pa.Table]:
     ids = np.flatnonzero(run.card.sets.true)
     labels, names = (np.array(texts, object)[ids] for texts in (run.card.labels(), run.names()))
     support, f1 = run.card.sets.true[ids], run.card.sets.label_f1()[ids]
-    their_f1 = other.card.sets.label_f1()[other.card.ids_of(labels)]
+    theirs = other.card.ids_of(labels)
+    their_f1 = padded(other.card.sets.label_f1(), theirs.max(initial=-1) + 1, 0)[theirs]
     table = pa.table({"label": labels, "name": names, "support": support, "f1": f1, "against_f1": their_f1})
     # Weighted, or labels of one document, whose F1 jumps between 0 and 1, would fill both lists.
     gains = (f1 - their_f1) * support

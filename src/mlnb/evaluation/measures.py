@@ -122,13 +122,13 @@ class HierarchyMeasures:
             self._parents[child].append(parent)
 
     def add(self, truth: Ragged, chosen: Ragged) -> None:
-        self._sets.add(self._with_ancestors(truth), self._with_ancestors(chosen))
+        self._sets.add(self.with_ancestors(truth), self.with_ancestors(chosen))
 
     def scores(self) -> dict[str, float]:
         scores = self._sets.scores()
         return {f"hierarchical_{name}": scores[f"micro_{name}"] for name in ("f1", "precision", "recall")}
 
-    def _with_ancestors(self, rows: Ragged) -> Ragged:
+    def with_ancestors(self, rows: Ragged) -> Ragged:
         if not len(rows.values):
             return rows
         labels, places = np.unique(rows.values, return_inverse=True)

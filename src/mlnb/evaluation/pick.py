@@ -84,7 +84,7 @@ def _scored_candidates(model: Model, documents: Any, threads: int | None) -> Ite
     stored, read, known = stored_text_keys(model.state), 0, 0
     stream = batches(documents, purpose="predict")
     for ranked in model.predictor({"threads": threads}).rank(stream, RANKED):
-        piece, terms, sets, _ = ranked
+        piece, terms, sets = ranked[:3]
         keys = comparison_keys(model.state, piece, terms)
         is_known = np.searchsorted(stored, keys) < np.searchsorted(stored, keys, "right")
         suggested = dataclasses.replace(
@@ -106,7 +106,10 @@ def uncertainties_of(ranked: Ranked, settings: Settings) -> Array:
     """
     sets, rankings, knows_negatives = ranked.sets, ranked.rankings, takes_negatives(settings)
     rows, scores = row_numbers(rankings.offsets), rankings.scores.astype(np.float64)
-    is_inside, is_empty = rankings.label_rows().found_in(sets.label_rows()), np.diff(sets.offsets) == 0
+    narrow = sets.label_rows()
+    if (broader := sets.broader_rows()) is not None:
+        narrow = narrow.without(broader)
+    is_inside, is_empty = rankings.label_rows().found_in(narrow), narrow.sizes == 0
     if not knows_negatives:
         is_inside[rankings.offsets[:-1][is_empty & (np.diff(rankings.offsets) > 0)]] = True
     weakest, strongest = np.full(len(sets), np.inf), np.zeros(len(sets))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mlnb.arrays import Array, Bools, Doubles, Ids, Longs, Ragged
+from mlnb.arrays import Array, Bools, Doubles, Ids, Longs, Ragged, padded
 from mlnb.errors import DataError, UsageError
 from mlnb.evaluation.measures import (
     PROPENSITY,
@@ -19,6 +19,7 @@ from mlnb.evaluation.measures import (
     document_counts,
     intervals,
     inverse_propensities,
+    ratio,
 )
 from mlnb.evaluation.periods import PeriodMeasures
 from mlnb.label_paths import path_edges
@@ -69,6 +70,10 @@ class Scorecard:
         self._counts = None if training_counts is None else np.append(training_counts, 0)
         self._source = "the documents"
         self._has_scores = False
+        # By label id, the documents that have it. In `sets`, broader answers stand in for some.
+        self._true: Longs = np.zeros(0, np.int64)
+        # The broader answers, and the right ones among them. None unless the model broadens.
+        self._broader: Longs | None = None
         self.sets = SetMeasures()
         self.abstention = AbstentionMeasures()
         self.bins = ScoreBins()
@@ -150,26 +155,64 @@ class Scorecard:
         scores: Array | None,
         times: Doubles | None = None,
         known: Bools | None = None,
-    ) -> None:
-        """`known` says for each target, and at last for other labels, which documents' answers are known."""
-        hits, means = self.sets.add(truth, chosen), self.ranks.add(truth, ranking)
+        broader: Ragged | None = None,
+    ) -> Ragged:
+        """`known` says for each target, and at last for other labels, which documents' answers are known.
+
+        Of the chosen labels, one that is `broader` stands in for a true label under it. Returns the truth so.
+        """
+        credited = truth if broader is None else self._credited(truth, broader)
+        hits, means = self.sets.add(credited, chosen), self.ranks.add(truth, ranking)
+        self._true = padded(self._true, truth.values.max(initial=-1) + 1, 0)
+        np.add.at(self._true, truth.values, 1)
         counts = document_counts(truth.sizes, chosen.sizes, hits, means)
         self.bootstrap.add(counts)
         self.abstention.add(truth, chosen)
         accuracies = {}
         if self._target_names:
             known = np.ones((len(self._target_names) + 1, truth.rows), np.bool_) if known is None else known
-            accuracies = self._targets.add(self.split(truth), self.split(chosen), known)
+            accuracies = self._targets.add(self.split(credited), self.split(chosen), known)
         self.periods.add(times, counts, accuracies)
         if scores is not None:
             self._has_scores = True
             self.bins.add(truth, ranking, scores)
-        if self._hierarchy is not None:
-            if self._label_path and self._linked < len(self._ids):
-                edges = path_edges(self.labels()[self._linked :], self._label_path, self._given_edges)
-                self._hierarchy.link(self._edge_ids(sorted(edges.difference(self._given_edges))))
-                self._linked = len(self._ids)
-            self._hierarchy.add(truth, chosen)
+        if (hierarchy := self._linked_hierarchy()) is not None:
+            hierarchy.add(truth, chosen)
+        return credited
+
+    def _linked_hierarchy(self) -> HierarchyMeasures | None:
+        """With the paths of all labels met so far."""
+        if self._hierarchy is not None and self._label_path and self._linked < len(self._ids):
+            edges = path_edges(self.labels()[self._linked :], self._label_path, self._given_edges)
+            self._hierarchy.link(self._edge_ids(sorted(edges.difference(self._given_edges))))
+            self._linked = len(self._ids)
+        return self._hierarchy
+
+    def places_under(self, nodes: Ragged, truth: Ragged) -> Longs:
+        """For each node, the place of a true label of its target that it is, or else is over; or -1."""
+        places, hierarchy = np.full(len(nodes.values), -1), self._linked_hierarchy()
+        singles = Ragged(np.arange(len(truth.values) + 1), truth.values)
+        above = singles if hierarchy is None else hierarchy.with_ancestors(singles)
+        wanted = nodes.row_numbers().astype(np.int64) << 32 | nodes.values
+        for found in above, singles:
+            owners = found.row_numbers()
+            is_own = (
+                np.argmax(self._target_masks(found), 0) == np.argmax(self._target_masks(truth), 0)[owners]
+            )
+            pairs, owners = (
+                (truth.row_numbers()[owners].astype(np.int64) << 32 | found.values)[is_own],
+                owners[is_own],
+            )
+            _, own, theirs = np.intersect1d(wanted, pairs, return_indices=True)
+            places[own] = owners[theirs]
+        return places
+
+    def _credited(self, truth: Ragged, broader: Ragged) -> Ragged:
+        places, labels = self.places_under(broader, truth), truth.values.copy()
+        labels[places[places >= 0]] = broader.values[places >= 0]
+        counts = np.array([len(places), np.count_nonzero(places >= 0)])
+        self._broader = counts if self._broader is None else self._broader + counts
+        return truth.with_values(labels)
 
     def scores(self) -> dict[str, float]:
         """One flat dictionary of measures, then counts. Warns where they could mislead."""
@@ -188,6 +231,13 @@ class Scorecard:
             scores |= self.abstention.scores() | self.ranks.labelled_scores()
         if self._hierarchy is not None:
             scores |= self._hierarchy.scores()
+        if self._broader is not None:
+            given, right = self._broader.tolist()
+            scores |= {
+                "answered_share": self.abstention.scores()["answered_share"],
+                "broadened_answers": given,
+                "broadened_precision": ratio(right, given),
+            }
         if self.bins.labels.any():
             scores |= self.bins.scores()
         elif self._has_scores:
@@ -197,7 +247,7 @@ class Scorecard:
             "chosen_labels_per_document": int(self.sets.chosen.sum()) / documents,
             "documents": documents,
             "unlabelled_documents": unlabelled,
-            "labels": int(np.count_nonzero(self.sets.true)),
+            "labels": int(np.count_nonzero(self._true)),
         }
         if self._counts is not None:
             scores["unseen_labels"] = self._count_unseen()
@@ -217,10 +267,11 @@ class Scorecard:
 
     def _count_unseen(self) -> int:
         # A model also has the labels that were only given a name.
-        unseen = np.where(self.training_counts() == 0, self.sets.true, 0)
+        unseen = np.where(self.training_counts(len(self._true)) == 0, self._true, 0)
+        hits = padded(self.sets.true_positives, len(unseen), 0)[: len(unseen)]
         share = unseen.sum() / self.sets.true.sum()
         # If the model finds some of them by their names, they are the labels that it was meant for.
-        if share > 0.5 and not self.sets.true_positives[unseen > 0].any():
+        if share > 0.5 and not hits[unseen > 0].any():
             example = self.labels()[int(unseen.argmax())]
             log.warning(
                 f"{share:.0%} of the true labels, such as {example!r}, are unknown from training: "

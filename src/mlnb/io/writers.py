@@ -132,10 +132,14 @@ class Writer:
         columns = {"id": documents.row_ids(), "labels": join_lists(labels, offsets, separator)}
         if self._format != "kaggle":
             columns["scores"] = join_lists(format_scores(predictions.scores), offsets, separator)
-            for column, table in predictions.descriptions().items():
-                names = take(table, predictions.label_ids)
+            for column, (table, ids) in predictions.descriptions().items():
+                names = take(table, ids)
                 names = map_rows(names, rows_containing(names, b"|"), lambda name: name.replace("|", "\\|"))
                 columns[column] = join_lists(names, offsets, b"|")
+            if (broader := predictions.broader_rows()) is not None:
+                # Blank, so that a spreadsheet can filter by it.
+                narrow = np.flatnonzero((broader.sizes == 0) & (np.diff(offsets) > 1))
+                columns["broadened_from"] = map_rows(columns["broadened_from"], narrow, lambda _: "")
             for target in predictions.target_columns():
                 cells = (
                     join_lists(each, target.offsets, separator)
@@ -206,8 +210,8 @@ def _json_parts(
     parts: list[Part] = [b'{"id": "', _escaped(ids)]
     parts += [b'", "labels": [', join_lists(_escaped(labels), offsets, b", ", b'"')]
     parts += [b'], "scores": [', join_lists(format_scores(predictions.scores), offsets, b", "), b"]"]
-    for key, table in predictions.descriptions().items():
-        names = _escaped(take(table, predictions.label_ids))
+    for key, (table, places) in predictions.descriptions().items():
+        names = _escaped(take(table, places))
         parts += [f', "{key}": ['.encode(), join_lists(names, offsets, b", ", b'"'), b"]"]
     for target in predictions.target_columns():
         parts += _json_target_parts(target)

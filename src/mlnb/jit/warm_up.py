@@ -111,6 +111,18 @@ def _other_work(folder: Path) -> None:
     mlnb.tune(file, dev=few, preset="paper", search=["max_counts", "label_weight"], trials=2, threads=1)
 
 
+def _with_a_hierarchy(folder: Path) -> None:
+    """Every set has its label's parent, and the parents' own are broader answers."""
+    paths = {
+        label: [f"{int(label) % 2}/{int(label) % 4}", f"{int(label) % 2}/{int(label) % 4}/{label}"]
+        for label in _NAMES
+    }
+    texts, labels = [f"{name} {row}" for row in range(40) for name in _TOPICS], [*paths.values()] * 40
+    model = mlnb.train(texts, labels, label_path="/", broaden=True, threads=1)
+    for each in (model, _reloaded(model, folder / "model.mlnb")):
+        each.update(texts[:1], labels[:1], threads=1).explain("oak", threshold=1, threads=1)
+
+
 def _with_targets(folder: Path) -> None:
     file = folder / "train.csv"
     rows = (f"{_NAMES[label]} {row},{label},{int(label) % 2}" for row in range(40) for label in _NAMES)
@@ -164,6 +176,7 @@ WORKLOADS: dict[str, Callable[[Path], None]] = {
     },
     "fast without a ranker": functools.partial(_life_of_a_model, preset="fast", ranker=False),
     "other work": _other_work,
+    "hierarchy": _with_a_hierarchy,
     "targets": _with_targets,
     "fields": _with_fields,
 }

@@ -56,7 +56,9 @@ def describe(state: ModelState) -> dict[str, Any]:
         "slim": state.is_slim,
         "format_version": state.format_version or FORMAT_VERSION,
         "validation": _validation_facts(state.validation, state.settings),
-        "rule": "each target's own" if state.targets else _rule_in_words(state.settings, state.ranker),
+        "rule": ("each target's own" if state.targets else _rule_in_words(state.settings, state.ranker))
+        + "; with their ancestors" * state.closure.holds
+        + "; if none passes, a broader node" * state.settings.broaden,
         **({"targets": _target_facts(state)} if state.targets else {}),
         "languages": state.languages,
         "vocabulary": _vocabulary_facts(state),

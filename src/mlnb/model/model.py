@@ -75,8 +75,8 @@ class Model:
 
     @functools.cached_property
     def labels(self) -> tuple[str, ...]:
-        """Every label that can be predicted, sorted."""
-        return tuple(self._state.labels.sorted)
+        """Every label that can be predicted, sorted. With `broaden`, the broader nodes are among them."""
+        return tuple(self._state.answerable.sorted)
 
     @property
     def settings(self) -> Settings:
@@ -326,7 +326,8 @@ def train(
     `dev` is a file or a (texts, labels) pair; it fits thresholds and calibration, and is not counted.
     `label_names` is a file or a mapping, `hierarchy` a file or (parent, child) pairs. `vocabulary` is a
     file of SKOS or of Annif's; with `closed_vocabulary` other labels are refused. With names, there need be
-    no documents. Settings come from `preset` (by default "accurate"), then `config` (a TOML file,
+    no documents. With `broaden=True`, a text for which no label passes gets a broader node of the hierarchy.
+    Settings come from `preset` (by default "accurate"), then `config` (a TOML file,
     the result of `tune`, or a `Settings`), then `settings`.
 
     >>> mlnb.train(["oak bark", "pike fin"], [["tree"], ["fish", "lake"]], preset="fast")

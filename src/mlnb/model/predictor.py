@@ -3,24 +3,25 @@
 import functools
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mlnb.arrays import Bools, Longs, Ragged, Vectors, row_numbers
+from mlnb.arrays import Bools, Ids, Longs, Ragged, Vectors, offsets_of, row_numbers
 from mlnb.errors import UsageError, quoted
 from mlnb.io.lists import label_collection
-from mlnb.labels import variants_of
+from mlnb.labels import target_numbers, variants_of
 from mlnb.model.explanations import explanations_of
 from mlnb.naive_bayes.answers import Decision, Selection, answer
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, unite, workspace
-from mlnb.predictions import Predicted, PredictionBatch
+from mlnb.predictions import Explanation, NarrowerLabel, Predicted, PredictionBatch
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import Corrected
+from mlnb.ranking.hierarchy_rules import HierarchyRules, Steps
 from mlnb.ranking.ranker import Ranker, score_candidates
 from mlnb.ranking.respellings import with_doubt
 from mlnb.ranking.source import Trace
@@ -80,6 +81,15 @@ class PredictorCache:
         return [target.settings_in(self.state.settings) for target in self.state.targets]
 
     @functools.cached_property
+    def hierarchy_rules(self) -> dict[int, HierarchyRules]:
+        """By target. Empty if answers need not heed the hierarchy."""
+        state = self.state
+        rules = state.labels.rules(
+            state.closure, state.index.label_counts, state.settings.broaden, state.schema.targets
+        )
+        return {each.number: rules.of_target(each.number) for each in self.target_labels} if rules else {}
+
+    @functools.cached_property
     def encoder(self) -> Encoder:
         return encoder_of(self.state.settings, self.state.encoder_fingerprint)
 
@@ -91,6 +101,8 @@ class Ranked(NamedTuple):
     terms: Terms
     sets: PredictionBatch
     rankings: PredictionBatch
+    # If the model broadens and all candidates were asked for, each target's. Their nodes are as in `sets`.
+    steps: Sequence[Steps] = ()
 
 
 class _Question(NamedTuple):
@@ -106,6 +118,9 @@ class _Question(NamedTuple):
     selectable: Bools
     # The model's own, whatever the call asks for.
     threshold: float
+    rules: HierarchyRules | None
+    # Whether a text's scores sum to 1 at most.
+    is_exclusive: bool
 
 
 class _ScoredCandidates(NamedTuple):
@@ -114,6 +129,20 @@ class _ScoredCandidates(NamedTuple):
     # What explains the candidates.
     traces: list[Trace]
     corrected: Corrected | None
+    # Where the hierarchy has changed the decision: that of the traces, and each label's place in it.
+    traced: tuple[Decision, Longs] | None = None
+
+    def may_broaden(self) -> Bools:
+        """A corrected text gets its labels as they were taught, even if that is none."""
+        rows = len(self.decision.offsets) - 1
+        return np.ones(rows, np.bool_) if self.corrected is None else ~self.corrected.rows
+
+
+class _Selected(NamedTuple):
+    predictions: PredictionBatch
+    # Each label's place among the candidates, and if the model broadens, those that it was broadened from.
+    places: Longs
+    narrower: Ragged | None
 
 
 class Predictor:
@@ -125,6 +154,7 @@ class Predictor:
         only, exclude, language = (given.pop(name, None) for name in ("only", "exclude", "language"))
         self._threads = thread_count(given.pop("threads", None))
         self._cache, self._state, self._explains = cache, cache.state, explains
+        self._table = cache.state.answerable
         self._language = "" if language is None else tag_of_names(cache.state, language)
         settings = {name: parse_value(name, value) for name, value in given.items()}
         if only is not None:
@@ -134,7 +164,7 @@ class Predictor:
         # Only the caller's own limit cuts a corrected set short.
         self._most_corrected = min(top_k or NO_LIMIT, int(settings.get("max_labels", NO_LIMIT)))
         self._top_k, self._gives_sets = top_k, threshold is None and not top_k
-        allowed = _allowed(cache, only, exclude)
+        allowed = _allowed(cache.state, only, exclude)
         self._questions = [self._question(each, allowed, threshold, settings) for each in cache.target_labels]
         self._targets = {each.name: each.softmax.is_on for each in cache.state.targets[:-1]} or None
 
@@ -144,6 +174,13 @@ class Predictor:
         state, decoder, target = self._state, self._decoder, None
         ranker, settings = state.ranker, decoder.settings
         is_exclusive = ranker is not None and ranker.softmax.is_on
+        rules = self._cache.hierarchy_rules.get(labels.number)
+        if rules is not None and rules.broadens and len(allowed):
+            ids = state.labels.broader(state.schema.targets).ids
+            rules, allowed = (
+                rules._replace(broader=rules.broader & allowed[ids]),
+                allowed[: len(state.labels.by_id)],
+            )
         if labels is not ALL_LABELS:
             target, own = state.targets[labels.number], self._cache.target_settings[labels.number]
             decoder = self._cache.decoder({"min_labels": own.min_labels, **given})
@@ -154,7 +191,8 @@ class Predictor:
         if (table := state.labels).retired:
             selectable = allowed & table.in_use if len(allowed) else table.in_use
         selection = _selection(settings, is_exclusive, self._top_k, threshold, given)
-        return _Question(target, labels, decoder, ranker, selection, allowed, selectable, settings.threshold)
+        scope, sums = (allowed, selectable), is_exclusive or ranker is None
+        return _Question(target, labels, decoder, ranker, selection, *scope, settings.threshold, rules, sums)
 
     @property
     def most_labels(self) -> int:
@@ -165,13 +203,10 @@ class Predictor:
         """The answers to a few hundred documents at most."""
         _, scored = self._score(documents, self._top_k)
         selected = [self._select(documents, each) for each in scored]
-        predictions = PredictionBatch.merge([own for own, _ in selected])
+        predictions = PredictionBatch.merge([each.predictions for each in selected])
         if not self._explains:
             return Predicted(documents, predictions)
-        by_target = [
-            explanations_of(self._state, documents, each.decision, each.traces, *own)
-            for each, own in zip(scored, selected, strict=True)
-        ]
+        by_target = [self._explanations(documents, *each) for each in zip(scored, selected, strict=True)]
         if len(by_target) == 1:
             return Predicted(documents, predictions, by_target[0])
         rows = (chain.from_iterable(row) for row in zip(*by_target, strict=True))
@@ -193,7 +228,8 @@ class Predictor:
                 PredictionBatch.merge([self._select(piece, each, selection)[0] for each in scored])
                 for selection in (None, ranking)
             )
-            return Ranked(piece, terms, sets, rankings)
+            has_steps = all_candidates and self._state.settings.broaden
+            return Ranked(piece, terms, sets, rankings, list(map(self._steps, scored)) if has_steps else ())
 
         return self._in_pieces(ranked, batches, depth)
 
@@ -204,9 +240,10 @@ class Predictor:
     def predict_all(self, batches: Iterable[Documents]) -> PredictionBatch:
         if pieces := [each.predictions for each in self.stream(batches)]:
             return PredictionBatch.join(pieces)
-        labels = self._state.labels
+        labels = self._table
         empty = PredictionBatch.empty(labels.sorted, labels.shown_in(self._language), labels.notations)
-        return replace(empty, targets=self._targets)
+        origins = Strings.blank(0) if self._state.settings.broaden else None
+        return replace(empty, targets=self._targets, broadened_from=origins)
 
     def _score(self, documents: Documents, at_least: int) -> tuple[Terms, list[_ScoredCandidates]]:
         state, exact = self._state, self._state.exact_answers
@@ -268,11 +305,11 @@ class Predictor:
 
     def _select(
         self, documents: Documents, scored: _ScoredCandidates, ranking: Selection | None = None
-    ) -> tuple[PredictionBatch, Longs]:
-        """What the call asks for, or else a `ranking`, and each label's index among the candidates."""
-        question, decision, _, corrected = scored
+    ) -> _Selected:
+        """What the call asks for, or else a `ranking`."""
+        question, decision, _, corrected, _ = scored
         selection, corrected = (question.selection, corrected) if ranking is None else (ranking, None)
-        table, most = self._state.labels, selection.most
+        table, most = self._table, selection.most
         if corrected is not None:
             needed = min(len(corrected.labels.columns), self._most_corrected)
             selection = selection._replace(most=max(most, needed))
@@ -286,15 +323,86 @@ class Predictor:
             is_pinned, is_padding = is_corrected & decision.chosen[places], is_corrected & self._gives_sets
             kept = is_pinned | ((rows.ranks() < most) & ~is_padding)
             (offsets, places), labels, scores = rows.where(kept), labels[kept], scores[kept]
-        if table.ranks is not None:
-            labels = table.ranks[labels]
+        narrower = origins = None
+        if ranking is None and (rules := question.rules) is not None and rules.broadens:
+            (offsets, nodes, scores), places, narrower = rules.broadened(
+                decision,
+                selection,
+                question.selectable,
+                question.is_exclusive,
+                scored.may_broaden(),
+                ((offsets, labels, scores), places),
+            )
+            labels, best = self._ids_of(nodes), table.by_id.take(decision.labels[places[narrower.sizes > 0]])
+            origins = Strings(best.data, best.offsets[offsets_of(narrower.sizes > 0)])
         shown, rows_known_as = (
             (table.sorted, table.shown_in(self._language)),
             (documents.ids, documents.first_row),
         )
-        return PredictionBatch(
-            offsets, labels, scores, *shown, *rows_known_as, table.notations, self._targets
-        ), places
+        predictions = PredictionBatch(
+            offsets,
+            self._sorted_ids(labels),
+            scores,
+            *shown,
+            *rows_known_as,
+            table.notations,
+            self._targets,
+            origins,
+        )
+        return _Selected(predictions, places, narrower)
+
+    def _ids_of(self, nodes: Ids) -> Ids:
+        return self._state.labels.broader(self._state.schema.targets).ids[nodes]
+
+    def _sorted_ids(self, ids: Ids) -> Ids:
+        return ids if self._table.ranks is None else self._table.ranks[ids]
+
+    def _steps(self, scored: _ScoredCandidates) -> Steps:
+        question = scored.question
+        assert question.rules is not None
+        steps = question.rules.steps(
+            scored.decision, question.selectable, question.is_exclusive, scored.may_broaden()
+        )
+        return steps._replace(
+            nodes=steps.nodes.with_values(self._sorted_ids(self._ids_of(steps.nodes.values)))
+        )
+
+    def _explanations(
+        self, documents: Documents, scored: _ScoredCandidates, selected: _Selected
+    ) -> list[list[Explanation]]:
+        predictions, places, narrower = selected
+        decision, traced = scored.decision, scored.traced
+        original, places = (decision, places) if traced is None else (traced[0], traced[1][places])
+        rows = explanations_of(self._state, documents, original, scored.traces, predictions, places)
+        if scored.question.rules is None:
+            return rows
+        explanations, names = list(chain.from_iterable(rows)), predictions.name_table
+        # These have the reasons of a label under them, whose names are not theirs.
+        for at in np.flatnonzero(self._sorted_ids(original.labels[places]) != predictions.label_ids).tolist():
+            under = places[:0] if narrower is None else narrower.row(at)
+            ids, scores = (
+                self._sorted_ids(decision.labels[under]).tolist(),
+                decision.probabilities[under].tolist(),
+            )
+            labels = [
+                NarrowerLabel(predictions.label_table[label], score, None if names is None else names[label])
+                for label, score in zip(ids, scores, strict=True)
+            ]
+            explanations[at] = replace(
+                explanations[at], matched_name=None, partial_name=None, name_spans=[], broadened_from=labels
+            )
+        return [explanations[first:last] for first, last in pairwise(predictions.offsets.tolist())]
+
+
+def _scored(
+    question: _Question, decision: Decision, traces: list[Trace], corrected: Corrected | None
+) -> _ScoredCandidates:
+    """The candidates, once they follow the hierarchy and any corrections have overruled both."""
+    closed, places = (decision, None) if question.rules is None else question.rules.closed(decision)
+    traced = None if places is None else (decision, places)
+    return _ScoredCandidates(
+        question, corrected.imposed_on(closed) if corrected else closed, traces, corrected, traced
+    )
 
 
 def _decoded(question: _Question, terms: Terms, at_least: int) -> _ScoredCandidates:
@@ -304,7 +412,7 @@ def _decoded(question: _Question, terms: Terms, at_least: int) -> _ScoredCandida
     else:
         shortlist = labels.shortlist(decoder, terms, allowed, at_least)
         decision, trace = target.decide(decoder, shortlist), (shortlist.queries, shortlist.ratios)
-    return _ScoredCandidates(question, decision, [Trace(_NAIVE_BAYES, trace)], None)
+    return _scored(question, decision, [Trace(_NAIVE_BAYES, trace)], None)
 
 
 def _ranked(
@@ -332,15 +440,13 @@ def _ranked(
         rows, probabilities = row_numbers(decision.offsets), decision.probabilities
         sums = np.maximum(np.bincount(rows, probabilities), 1).astype(np.float32)
         decision = decision._replace(probabilities=probabilities / sums[rows])
-    return _ScoredCandidates(
-        question, corrected.imposed_on(decision) if corrected else decision, traces, corrected
-    )
+    return _scored(question, decision, traces, corrected)
 
 
 def _reconciled(scored: list[_ScoredCandidates]) -> list[_ScoredCandidates]:
     """The targets' candidates, once those of tied targets agree."""
     tied, answers = {}, {}
-    for place, (question, decision, _, _) in enumerate(scored):
+    for place, (question, decision, *_) in enumerate(scored):
         if (target := question.target) is not None and target.ties:
             # A target that is left out altogether still guides the others.
             mask = question.selectable if question.selectable.any() else question.labels.mask
@@ -395,17 +501,17 @@ def tag_of_names(state: ModelState, wanted: Any) -> str:
     return "" if found[0] == known[0] else found[0]
 
 
-def _allowed(cache: PredictorCache, only: Any, exclude: Any) -> Bools:
+def _allowed(state: ModelState, only: Any, exclude: Any) -> Bools:
     """The labels that may be given. A node stands for those under it, and a target's name for its own."""
     if only is None and exclude is None:
         return ALL_ALLOWED
-    state, targets = cache.state, cache.state.schema.targets
-    allowed = np.full(len(state.labels.by_id), only is None)
+    table, targets = state.answerable, state.schema.targets
+    allowed = np.full(len(table.by_id), only is None)
     for option, given in (("only", only), ("exclude", exclude)):
         if given is None:
             continue
         nodes = label_collection(option, given)
-        ids, unknown = state.labels.subtrees([node for node in nodes if node not in targets])
+        ids, unknown = table.subtrees([node for node in nodes if node not in targets])
         if unknown and option == "only" and len(unknown) == len(nodes):
             raise UsageError(f"only: the model has none of these labels, such as {unknown[0]!r}")
         if unknown:
@@ -413,9 +519,8 @@ def _allowed(cache: PredictorCache, only: Any, exclude: Any) -> Bools:
                 f"{option}: the model does not have {len(unknown):,} of these labels, such as {unknown[0]!r}"
             )
         allowed[ids] = option == "only"
-        for each in cache.target_labels:
-            if each.number < len(targets) and targets[each.number] in nodes:
-                allowed[each.mask] = option == "only"
+        if named := [number for number, name in enumerate(targets) if name in nodes]:
+            allowed[np.isin(target_numbers(table.by_id, targets), named)] = option == "only"
     if not allowed.any():
         log.warning("only and exclude leave no label, so every answer is empty")
     return allowed

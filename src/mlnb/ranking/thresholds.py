@@ -70,6 +70,8 @@ class Validation(NamedTuple):
     # Under the fitted rule for sets, and under each of THRESHOLDS.
     by_rule: Outcome
     by_threshold: Sequence[Outcome]
+    # The same without the broader answers. Empty unless the model broadens.
+    narrow: Sequence[Outcome] = ()
 
     @property
     def source(self) -> str:
@@ -121,9 +123,12 @@ def _choice(
     given, right, answered = np.array(validation.by_threshold).T
     measured = right / np.maximum(given, 1)
     bounds = _lower_bound(measured, answered)
-    if len(holding := np.flatnonzero(bounds >= precision)):
-        # Of those with the most recall, the middle one is the safest from both kinds of error.
-        best = holding[right[holding] == right[holding[0]]]
+    # Broader answers may give the margin, but must not make up for narrow ones that fall short.
+    narrow_given, narrow_right, _ = np.array(validation.narrow or validation.by_threshold).T
+    if len(holding := np.flatnonzero((bounds >= precision) & (narrow_right >= precision * narrow_given))):
+        # Of those with the most recall, the middle one is the safest from both kinds of error. A far higher
+        # one may be right as often, but only by giving broader answers.
+        best = holding[np.logical_and.accumulate(right[holding] == right[holding[0]])]
         return float(THRESHOLDS[best[len(best) // 2]]), "reached"
     if len(lucky := np.flatnonzero(measured >= precision)):
         # Only a ranker's scores are calibrated. The others' may never come near P.

@@ -147,6 +147,10 @@ class PredictionEntry(BaseModel):
     notations: list[str] = Field(
         default_factory=list, description="Present if its vocabulary has any; empty for a label without one."
     )
+    broadened_from: list[str] = Field(
+        default_factory=list,
+        description="Present if the model broadens: the best label under a broader answer, else empty.",
+    )
     explanations: list[Explanation] = Field(default_factory=list, description="Present with `explain`.")
 
 

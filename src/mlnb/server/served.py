@@ -85,3 +85,5 @@ class ServedModel:
         documents = [*batches(_WARM_UP_TEXTS, purpose="predict"), read_by_schema([record], schema)]
         for predictor in (self.model.predictor(usual), self.model.predictor(narrow, explains=True)):
             predictor.predict_all(documents)
+        if self.state.settings.broaden:
+            self.model.predictor(usual | {"threshold": 1.0}, explains=True).predict_all(documents)

@@ -100,7 +100,9 @@ def _rows_of(predictions: PredictionBatch, reasons: list[list[Explanation]] | No
         "labels": predictions.label_table.recalled(ids),
         "scores": list(map(_rounded, predictions.scores.tolist())),
     }
-    columns |= {name: table.recalled(ids) for name, table in predictions.descriptions().items()}
+    columns |= {
+        name: table.recalled(own.tolist()) for name, (table, own) in predictions.descriptions().items()
+    }
     if reasons is not None:
         columns["explanations"] = [
             dataclasses.replace(each, score=_rounded(each.score), words=each.words[: limits.EXPLAINED_WORDS])

@@ -89,8 +89,12 @@ def read_validation(fields: Any) -> Validation:
     sizes = [field_of(fields, name, int) for name in ("documents", "true_labels", "first_right")]
     rows = [field_of(fields, "by_rule", list), *field_of(fields, "by_threshold", list)]
     require(sizes[0] and len(rows) == 1 + len(THRESHOLDS), "validation")
+    narrow = field_of(fields, "narrow", list) if "narrow" in fields else []
+    require(len(narrow) in (0, len(THRESHOLDS)), "validation")
+    rows += narrow
     require(all(isinstance(row, list) and len(row) == len(Outcome._fields) for row in rows), "validation")
     require(all(type(count) is int and 0 <= count < 2**63 for row in rows for count in row), "validation")
     by_rule, *by_threshold = map(Outcome._make, rows)
     require(all(each.right <= each.given for each in by_threshold), "validation")
-    return Validation._make([field_of(fields, "on_dev", bool), *sizes, by_rule, by_threshold])
+    outcomes = by_threshold[: len(THRESHOLDS)], by_threshold[len(THRESHOLDS) :] or ()
+    return Validation._make([field_of(fields, "on_dev", bool), *sizes, by_rule, *outcomes])

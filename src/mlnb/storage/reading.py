@@ -22,6 +22,7 @@ from mlnb.naive_bayes.sample_weights import PLAIN_SCALE, SampleWeights, WeightSc
 from mlnb.naive_bayes.table import MAX_COLUMNS, Table
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import NO_EXACT_ANSWERS, ExactAnswers
+from mlnb.ranking.label_graph import Closure
 from mlnb.ranking.source import Dimensions, Source
 from mlnb.ranking.sources.embeddings import Embeddings
 from mlnb.records import NO_SCHEMA, Schema
@@ -44,7 +45,7 @@ _MOST_DOCUMENTS = 2**50
 _LEAST_COUNT = float(np.finfo(np.float32).smallest_subnormal)
 # No sample takes a document with this hash, so a recount would lose it.
 _UNSAMPLED_HASH = 2**64 - 1
-_EXTENSIONS = {"label_biases", "corrections", "vocabulary", "derived", "pending", "targets"}
+_EXTENSIONS = {"label_biases", "corrections", "vocabulary", "derived", "pending", "targets", "closure"}
 # Predictions and updated models keep these arrays, and must not depend on the file staying as it is.
 _COPIED = re.compile(r"labels(\.names)?(\.offsets)?|(hierarchy|ranker|targets|vocabulary)\..*")
 
@@ -175,6 +176,9 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
         targets=read_targets(
             arrays, extensions, schema.targets, len(sources.features) if settings.ranker else 0
         ),
+        closure=Closure(*(field_of(extensions["closure"], name, int) for name in Closure._fields))
+        if "closure" in extensions
+        else Closure(),
         drifts={} if pending is None else _drifts(arrays, len(labels.by_id)),
         history_marks={
             name: _history_mark(field_of(marks, name, int), arrays.within(f"histories.{name}."))

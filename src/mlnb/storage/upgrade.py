@@ -88,6 +88,8 @@ FROZEN_SETTINGS = {
     "caching": True,
     "precision": 0.0,
     "threshold": 0.0,
+    "follow_hierarchy": False,
+    "broaden": False,
     "min_labels": 1,
     "max_labels": 100,
 }

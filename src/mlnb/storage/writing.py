@@ -58,6 +58,8 @@ def _metadata_of(state: ModelState) -> dict[str, Any]:
             extensions["label_biases"] = {}
     if state.targets:
         extensions["targets"] = list(map(_target_fields, state.targets))
+    if state.closure.nested:
+        extensions["closure"] = state.closure._asdict()
     if derived := _derived_of_built(state):
         extensions["derived"] = derived
     if state.exact_answers:

@@ -16,6 +16,7 @@ from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import Decoder, Shortlist
 from mlnb.naive_bayes.index import Index
+from mlnb.ranking.hierarchy_rules import HierarchyRules
 from mlnb.ranking.ranker import Softmax
 from mlnb.ranking.targets import (
     ALL_LABELS,
@@ -122,26 +123,28 @@ def calibrated(
     dev: Labelled | None,
     threads: int,
     is_first: bool,
+    rules: HierarchyRules | None = None,
 ) -> tuple[Settings, Index, tuple[Target, ...], Validation | None]:
     """The settings and targets as fitted on `dev` and the folds, and the index under those.
 
     Unless this `is_first` training, too few documents leave the weights as they were.
     """
     settings, index, validation = configuration.settings, None, None
+    nodes = counts.labels if rules is None else rules.graph.nodes
     held_out = [] if dev is None else [Fold(dev, lambda: counts)]
     if dev is None or dev.terms.rows < _DEV_TO_CALIBRATE_ON:
         held_out += folds or ()
     # The newest documents are the most like those to come, and so stand in for development ones.
     leads = dev is not None or any(fold.is_by_time for fold in held_out)
     if settings.calibrate and sum(fold.documents.terms.rows for fold in held_out) >= FEWEST_TO_FIT_ON:
-        settings, sets, more_mass = _search_weights(held_out, counts.labels, configuration, targets, threads)
+        settings, sets, more_mass = _search_weights(held_out, nodes, configuration, targets, threads)
         if dev is not None and not more_mass:
             index = sets[0].built
         targets = tuple(_with_softmax(each, sets, settings, more_mass, threads) for each in targets)
         first, rows = (len(sets) // len(held_out), held_out[0].documents.terms.rows) if leads else (0, 0)
         sets, on_dev = pieces_to_validate_on(sets[first:], sets[:first], rows)
         on_dev &= dev is not None
-        targets, validation = _validated(sets, targets, on_dev, settings, more_mass, threads)
+        targets, validation = _validated(sets, targets, on_dev, settings, more_mass, threads, rules)
         del sets
     elif folds is not None:
         log.warning(f"too little data to calibrate on (it takes {FEWEST_TO_FIT_ON} distinct documents)")
@@ -153,8 +156,8 @@ def calibrated(
         progress("indexing")
         index = _index_of(counts, configuration._replace(settings=settings), threads)
     if validation is None and dev is not None:
-        sets = _sets_of(index, dev, counts.labels, targets)
-        targets, validation = _validated(sets, targets, True, settings, 0, threads)
+        sets = _sets_of(index, dev, nodes, targets)
+        targets, validation = _validated(sets, targets, True, settings, 0, threads, rules)
     return settings, index, targets, validation
 
 
@@ -164,14 +167,15 @@ def _index_of(counts: Counts, configuration: TrainingConfiguration, threads: int
 
 
 def _sets_of(
-    index: Index, documents: Labelled, labels: Strings, targets: Sequence[Target]
+    index: Index, documents: Labelled, nodes: Strings, targets: Sequence[Target]
 ) -> list[ValidationSet]:
-    """One for each target that has labels, or else one for all labels."""
+    """One for each target that has labels, or else one for all labels. Those are the first of `nodes`."""
+    labels = nodes.slice(0, len(index.label_counts))
     names, required = [target.name for target in targets[:-1]], [target.is_required for target in targets]
     return [
         ValidationSet(
             index,
-            pieces_of(of_target(documents, names, own.number, required), labels),
+            pieces_of(of_target(documents, names, own.number, required), nodes),
             targets[own.number] if targets else None,
             own,
         )
@@ -216,22 +220,26 @@ def _validated(
     settings: Settings,
     more_mass: float,
     threads: int,
+    rules: HierarchyRules | None,
 ) -> tuple[tuple[Target, ...], Validation | None]:
     """The targets with their validations, and that of the whole model."""
 
-    def validation(target: Target | None) -> Validation | None:
+    def validation(number: int, target: Target | None) -> Validation | None:
         decisions, is_exclusive = (
             _decisions(sets, target, settings, more_mass, threads),
             bool(target and target.softmax.is_on),
         )
-        return validation_of(decisions, on_dev, settings, sets[0].built.postings.columns, is_exclusive)
+        label_count, own_rules = sets[0].built.postings.columns, rules and rules.of_target(number)
+        return validation_of(decisions, on_dev, settings, label_count, is_exclusive, own_rules)
 
-    return with_validations(targets, list(map(validation, targets))) if targets else ((), validation(None))
+    if not targets:
+        return (), validation(0, None)
+    return with_validations(targets, list(itertools.starmap(validation, enumerate(targets))))
 
 
 def _search_weights(
     held_out: list[Fold],
-    labels: Strings,
+    nodes: Strings,
     configuration: TrainingConfiguration,
     targets: Sequence[Target],
     threads: int,
@@ -244,7 +252,7 @@ def _search_weights(
             validation_sets.clear()
             for documents, counts, _ in held_out:
                 index = _index_of(counts(), configuration._replace(settings=settings), threads)
-                validation_sets += _sets_of(index, documents, labels, targets)
+                validation_sets += _sets_of(index, documents, nodes, targets)
         before, settings = (
             settings,
             calibrate(validation_sets, settings, configuration.pinned, scales, threads),

@@ -13,6 +13,7 @@ from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.decoder import Decoder
 from mlnb.naive_bayes.index import Index
 from mlnb.ranking.candidates import Sources
+from mlnb.ranking.hierarchy_rules import HierarchyRules
 from mlnb.ranking.ranker import Ranker, pretrained_ranker, rank, with_one_right
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.targets import (
@@ -25,6 +26,7 @@ from mlnb.ranking.targets import (
 from mlnb.ranking.thresholds import Validation
 from mlnb.reporting import log, progress
 from mlnb.settings import Settings
+from mlnb.strings import Strings
 from mlnb.text.terms import Terms
 from mlnb.threads import ordered_map, run_both
 from mlnb.training.blocks import Labelled
@@ -56,6 +58,7 @@ def fit_with_ranker(
     folds: Iterable[Fold] | None,
     dev: Labelled | None,
     targets: tuple[Target, ...] = (),
+    rules: HierarchyRules | None = None,
 ) -> tuple[Index, Sources, Ranker, tuple[Target, ...], Validation | None]:
     """The index, the sources, and a ranker fitted on the folds and `dev`. Without folds, `ranker` stays."""
     progress("indexing")
@@ -82,7 +85,9 @@ def fit_with_ranker(
     newest = ready[0].documents if dev is None and is_by_time else None
     by_fold, on_dev = run_both(
         lambda: _held_out_batches(sources, ready, fold_models),
-        lambda: [] if dev is None else _batches(sources, decoder, dev, data),
+        lambda: (
+            [] if dev is None else _batches(sources, decoder, dev, data, nodes=rules and rules.graph.nodes)
+        ),
         threads,
     )
     on_dev = on_dev if newest is None else by_fold.pop(0)
@@ -121,7 +126,8 @@ def fit_with_ranker(
             if each.target == number
         )
         decisions = ((with_one_right(each, own.softmax, classes), truth) for each, truth in ranked)
-        return validation_of(decisions, is_dev, settings, len(frequencies), own.softmax.is_on)
+        own_rules = rules and rules.of_target(number)
+        return validation_of(decisions, is_dev, settings, len(frequencies), own.softmax.is_on, own_rules)
 
     if not targets:
         return index, sources, final.shared, (), validation(judged.shared, settings, 0)
@@ -187,9 +193,14 @@ def _room_for_evidence(settings: Settings, targets: Sequence[str]) -> float:
 
 
 def _batches(
-    sources: Sources, decoder: Decoder, documents: Labelled, data: TrainingData, room: float = math.inf
+    sources: Sources,
+    decoder: Decoder,
+    documents: Labelled,
+    data: TrainingData,
+    room: float = math.inf,
+    nodes: Strings | None = None,
 ) -> list[TrainingBatch]:
-    """The documents' evidence for each target, until it takes `room` bytes."""
+    """The documents' evidence for each target, until it takes `room` bytes. True labels may be `nodes`."""
     labels, fading = data.counts.labels, sources.fading_columns()
     targets = labels_by_target(data.targets, labels, decoder.index.label_counts)
 
@@ -207,7 +218,8 @@ def _batches(
     release_freed(data.settings.max_memory)
     batches = []
     by_target = [
-        pieces_of(of_target(documents, data.targets, each.number, data.required), labels) for each in targets
+        pieces_of(of_target(documents, data.targets, each.number, data.required), nodes or labels)
+        for each in targets
     ]
     for found in ordered_map(batches_of, zip_longest(*by_target), data.threads):
         if room <= 0:

@@ -8,6 +8,7 @@ import numpy as np
 from mlnb.arrays import Array, Bools, Doubles, Floats, Ids, Longs, Ragged, row_numbers
 from mlnb.naive_bayes.answers import Decision, Selection, answer
 from mlnb.naive_bayes.search import ALL_ALLOWED, Hits, workspace
+from mlnb.ranking.hierarchy_rules import HierarchyRules
 from mlnb.ranking.source import Candidates
 from mlnb.ranking.thresholds import THRESHOLDS, Outcome, Validation
 from mlnb.settings import Settings
@@ -101,6 +102,7 @@ def validation_of(
     settings: Settings,
     label_count: int,
     is_exclusive: bool = False,
+    rules: HierarchyRules | None = None,
 ) -> Validation | None:
     selections = (
         Selection.of_sets(settings),
@@ -108,24 +110,41 @@ def validation_of(
         Selection(False, float(THRESHOLDS[0]), 0, 1 if is_exclusive else settings.max_labels),
     )
     documents = true_labels = 0
-    found: list[list[tuple[Floats, Bools, Floats]]] = [[] for _ in selections]
+    found: list[list[tuple[Array, Array, Array]]] = [[] for _ in selections]
+    # The broader answers' lows and highs, and whether they are right.
+    steps: list[tuple[Array, Array, Array]] = [
+        (np.zeros(0, np.float32), np.zeros(0, np.float32), np.zeros(0, np.bool_))
+    ]
+    # Without a ranker, a text's scores sum to 1.
+    sums = is_exclusive or not settings.ranker
     for decision, truth in decisions:
         documents, true_labels = documents + truth.rows, true_labels + len(truth.values)
-        for selection, own in zip(selections, found, strict=True):
-            (offsets, labels, scores), _ = answer(decision, selection, ALL_ALLOWED, workspace(label_count))
-            own.append(
-                (scores, Ragged(offsets, labels).found_in(truth), scores[offsets[:-1][np.diff(offsets) > 0]])
+        decision = decision if rules is None else rules.closed(decision)[0]
+        answers = [answer(decision, each, ALL_ALLOWED, workspace(label_count)) for each in selections]
+        are_right = [Ragged(*each[:2]).found_in(truth) for each, _ in answers]
+        if rules is not None and rules.broadens:
+            every = np.ones(truth.rows, np.bool_)
+            above = rules.graph.with_ancestors(truth.where(truth.values < len(rules.broader)))
+            sets, places, narrower = rules.broadened(
+                decision, selections[0], ALL_ALLOWED, sums, every, answers[0]
             )
+            answers[0], given = (sets, places), Ragged(*sets[:2])
+            are_right[0] = np.where(narrower.sizes > 0, given.found_in(above), given.found_in(truth))
+            nodes, lows, highs = rules.steps(decision, ALL_ALLOWED, sums, every)
+            steps.append((lows, highs, nodes.found_in(above)))
+        for ((offsets, _, scores), _), is_right, own in zip(answers, are_right, found, strict=True):
+            own.append((scores, is_right, scores[offsets[:-1][np.diff(offsets) > 0]]))
     if not true_labels:
         return None
-    (_, in_set, set_bests), (_, is_first, _), (scores, is_right, bests) = (
-        map(np.concatenate, zip(*own, strict=True)) for own in found
+    (_, in_set, set_bests), (_, is_first, _), (scores, is_right, bests), (lows, highs, is_above) = (
+        map(np.concatenate, zip(*own, strict=True)) for own in (*found, steps)
     )
-    counts = (_at_least_each_threshold(each).tolist() for each in (scores, scores[is_right], bests))
-    by_rule = Outcome(len(in_set), int(in_set.sum()), len(set_bests))
-    return Validation(
-        on_dev, documents, true_labels, int(is_first.sum()), by_rule, list(map(Outcome, *counts))
-    )
+    counts = np.array([_at_least_each_threshold(each) for each in (scores, scores[is_right], bests)])
+    narrow = list(map(Outcome, *counts.tolist())) if settings.broaden else ()
+    counts[[0, 2]] += _at_least_each_threshold(highs) - _at_least_each_threshold(lows)
+    counts[1] += _at_least_each_threshold(highs[is_above]) - _at_least_each_threshold(lows[is_above])
+    outcomes = Outcome(len(in_set), int(in_set.sum()), len(set_bests)), list(map(Outcome, *counts.tolist()))
+    return Validation(on_dev, documents, true_labels, int(is_first.sum()), *outcomes, narrow)
 
 
 def _at_least_each_threshold(scores: Floats) -> Array:

@@ -11,6 +11,8 @@ from mlnb.naive_bayes.counts import Counts, joined_names, label_ids
 from mlnb.naive_bayes.examples import NO_EXAMPLES
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.exact import ExactAnswers
+from mlnb.ranking.hierarchy_rules import HierarchyRules
+from mlnb.ranking.label_graph import Closure
 from mlnb.ranking.ranker import NO_BIASES, Ranker
 from mlnb.ranking.source import Source, TrainingData
 from mlnb.ranking.sources import current_sources
@@ -82,9 +84,10 @@ def assemble(
     optional = optional_targets(configuration, [counts], before)
     targets = targets_of(configuration.schema.targets, counts, settings, optional, before)
     whole = configuration.with_paths(counts.labels)
+    closure, rules = _hierarchy_rules(counts, whole, dev)
     if not settings.ranker:
         settings, index, targets, validation = calibrated(
-            shown, whole, targets, folds, dev, threads, earlier is None
+            shown, whole, targets, folds, dev, threads, earlier is None, rules
         )
     else:
         idf = idf_of(shown.frequencies, shown.documents, settings.idf_smoothing)
@@ -105,7 +108,7 @@ def assemble(
             with_texts.terms if with_texts else None,
         )
         index, sources, ranker, targets, validation = fit_with_ranker(
-            data, sources_for, ranker, folds, dev, targets
+            data, sources_for, ranker, folds, dev, targets, rules
         )
     counts = counts if settings.keeps_documents else replace(counts, examples=None)
     if (
@@ -131,7 +134,6 @@ def assemble(
         )
         # Any answer is right on such documents, so their scores promise nothing.
         validation = None
-    dropped = frozenset(compress(configuration.dropped, label_ids(configuration.dropped, counts.labels) < 0))
     return ModelState(
         settings=with_threshold(settings, validation),
         pinned=configuration.pinned,
@@ -145,7 +147,7 @@ def assemble(
             names,
             configuration.hierarchy,
             configuration.scheme,
-            dropped,
+            _still_dropped(configuration, counts),
             label_path=configuration.schema.label_path,
         ),
         index=index,
@@ -156,6 +158,7 @@ def assemble(
         exact_answers=ExactAnswers.of(counts.examples),
         field_precisions=precisions,
         targets=targets,
+        closure=closure,
     )
 
 
@@ -164,6 +167,26 @@ def _new_sources(kinds: Iterable[type[Source]], data: TrainingData) -> list[Sour
     kinds = (kind for kind in kinds if settings.keeps_documents or not kind.needs_documents)
     wanted = ((kind, kind.parameters_for(settings)) for kind in kinds if kind.is_for(data))
     return [kind.fit(data, dict(parameters)) for kind, parameters in wanted if parameters is not None]
+
+
+def _still_dropped(configuration: TrainingConfiguration, counts: Counts) -> frozenset[str]:
+    return frozenset(compress(configuration.dropped, label_ids(configuration.dropped, counts.labels) < 0))
+
+
+def _hierarchy_rules(
+    counts: Counts, whole: TrainingConfiguration, dev: Labelled | None
+) -> tuple[Closure, HierarchyRules | None]:
+    """The rules to validate under. Their graph has the development documents' paths too."""
+    settings, hierarchy, closure = whole.settings, whole.hierarchy, Closure()
+    if not len(hierarchy.parents):
+        return closure, None
+    if settings.broaden and dev is not None:
+        hierarchy = hierarchy.with_paths(dev.labels, whole.schema.label_path)
+    table = LabelTable(counts.labels, None, hierarchy, whole.scheme, _still_dropped(whole, counts))
+    label_counts = counts.label_sets.label_counts(len(counts.labels))
+    if settings.follow_hierarchy:
+        closure = table.closure_with(closure, [counts.label_sets], label_counts)
+    return closure, table.rules(closure, label_counts, settings.broaden, whole.schema.targets)
 
 
 def _ranker_of(earlier: ModelState, counts: Counts) -> Ranker | None:

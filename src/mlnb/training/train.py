@@ -38,6 +38,11 @@ from mlnb.vocabulary import (
     resolved,
 )
 
+_NO_HIERARCHY = (
+    "--broaden needs a hierarchy: give --hierarchy, a --vocabulary with broader concepts, or --label-path"
+    " with the separator that the labels have"
+)
+
 
 def names_from(label_names: Any, language: str) -> LabelNames:
     if label_names is None:
@@ -110,6 +115,8 @@ def configuration_of(
         schema=Schema(label_path=given.label_path),
     )
     configuration = with_vocabulary(configuration, vocabulary, is_closed)
+    if settings.broaden and not (len(configuration.hierarchy.parents) or given.label_path):
+        raise UsageError(_NO_HIERARCHY)
     if not has_room(settings, named_bytes := bytes_for_named(configuration.names, settings)):
         raise no_room(settings, len(configuration.names), None, named_bytes)
     return configuration
@@ -195,6 +202,11 @@ def finish_training(
     label_bytes = statistics.label_bytes
     configuration = configuration._replace(schema=statistics.schema | configuration.schema)
     _check_spellings(configuration)
+    if (
+        configuration.settings.broaden
+        and not configuration.with_paths(statistics.counts.labels).hierarchy.parents
+    ):
+        raise UsageError(_NO_HIERARCHY)
     statistics, configuration, dev = with_negatives(
         statistics, configuration, usable(dev, statistics.counts), threads
     )
@@ -245,6 +257,9 @@ def _report(state: ModelState, configuration: TrainingConfiguration, label_bytes
         log.warning(f"no label has the separator {state.schema.label_path!r}, so there is no hierarchy")
     elif len(nodes.parents) and not any((label_ids(each, state.labels.by_id) >= 0).any() for each in nodes):
         log.warning(f"no label is in the hierarchy, whose nodes are such as {nodes.children[0]!r}")
+    elif state.settings.broaden and not state.labels.broader(state.schema.targets).mask.any():
+        of_targets = ", and a target's nodes must start with its `column=`" * bool(state.targets)
+        log.warning(f"no answer can be broadened: a node over all labels says nothing{of_targets}")
 
 
 def _report_names(state: ModelState, configuration: TrainingConfiguration) -> None:

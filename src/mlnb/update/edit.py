@@ -308,6 +308,11 @@ def _changes(
         log.warning(
             f"taught {len(revived):,} of the labels again that were dropped earlier{_some_of(revived)}"
         )
+    if before.closure.holds and after.closure.lacking:
+        log.warning(
+            f"{after.closure.lacking:,} of the documents now have a label without its parent, so answers may"
+            " too; to undo that, give those documents the parents"
+        )
     added = new.documents - len(set(successors.values()))
     counts, relabelled = (added, len(successors), len(forgotten)), {**dict.fromkeys(edit.dropped), **merged}
     changes = Changes(*counts, new_labels, sorted(merged), dropped, upserted, forgotten, relabelled)

@@ -17,6 +17,7 @@ from mlnb.naive_bayes.label_sets import rename_labels
 from mlnb.naive_bayes.postings import Cells, patched
 from mlnb.naive_bayes.search import Queries
 from mlnb.ranking.exact import ExactAnswers
+from mlnb.ranking.label_graph import Closure
 from mlnb.ranking.source import ChangedDocuments, Delta
 from mlnb.settings import Settings
 from mlnb.state import DocumentStore, LabelTable, ModelState
@@ -61,6 +62,8 @@ def patch(
     after = replace(
         state, labels=labels, sizes=state.sizes._replace(documents=store.documents), drifts=drifts
     )
+    if settings.follow_hierarchy and len(labels.whole_hierarchy.parents):
+        after = replace(after, closure=_closure(state, store, labels, index, added, removed))
     if (ranker := state.ranker) is not None:
         added_rows = np.arange(state.store.rows, store.rows)
         gained = _changed(added_rows, added, index, labels)
@@ -90,6 +93,28 @@ def patch(
     if removed and (store.must_erase or not np.isin(removed.words, added.words).all()):
         index = _without_words(index, words_left_without_documents(store, removed.words))
     return replace(after, index=index, store=with_segments_merged(store, settings))
+
+
+def _closure(
+    before: ModelState,
+    store: DocumentStore,
+    labels: LabelTable,
+    index: Index,
+    added: Counts,
+    removed: Counts | None,
+) -> Closure:
+    """Counted anew only if a parent has gained its first document, or lost its last."""
+    closure, segments, parts, now = before.closure, [added], [], index.label_counts
+    has_switched = (now > 0) != (padded(before.index.label_counts, len(now), 0) > 0)
+    if labels.graph.is_parent[np.flatnonzero(has_switched)].any():
+        built, *segments = store.segments
+        closure, parts = Closure(), [built.label_sets]
+        removed = counts_of_rows(store, store.removed, before.settings) if len(store.removed) else None
+    parts += [each.label_sets.renamed(_label_ids(labels, each)) for each in segments]
+    if removed:
+        sets = removed.label_sets.renamed(_label_ids(labels, removed))
+        parts.append(sets._replace(documents=-sets.documents))
+    return labels.closure_with(closure, parts, now)
 
 
 def _with_labels_of(labels: LabelTable, added: Counts, names: Mapping[str, Sequence[str]]) -> LabelTable:

@@ -28,7 +28,7 @@ _REMEDIES = {
 
 def shown_labels(run: Run) -> list[str]:
     """By label id: its notation and its name, if it has them, and the label itself."""
-    shown, notations = [], run.model.state.labels.notations or ()
+    shown, notations = [], run.model.state.answerable.notations or ()
     for label, name, notation in zip_longest(run.card.labels(), run.names(), notations, fillvalue=""):
         words = name if notation in ("", label, name) else f"{notation} {name}"
         shown.append(words if name == label else f"{words} ({label})")

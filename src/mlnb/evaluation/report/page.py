@@ -131,13 +131,22 @@ def report_page(provenance: Provenance, run: Run, scores: dict[str, Any], warnin
 <p>{scores["documents"]:,} documents with {scores["labels"]:,} different labels,
 {scores["unseen_labels"]:,} of them unseen in training. A document has
 {scores["true_labels_per_document"]:.2f} labels on average and was given
-{scores["chosen_labels_per_document"]:.2f}.</p>
+{scores["chosen_labels_per_document"]:.2f}.{_broader_answers(scores)}</p>
 <p>{_how_made(provenance, run)}</p>
 {alerts}<main>
 {"".join(sections)}</main>
 <script>{script}</script>
 </html>
 """
+
+
+def _broader_answers(scores: dict[str, Any]) -> str:
+    if "broadened_answers" not in scores:
+        return ""
+    return (
+        f" {scores['broadened_answers']:,} answers were broadened, with precision"
+        f" {scores['broadened_precision']:.3f}. Such an answer counts as a true label that is under it."
+    )
 
 
 def _how_made(provenance: Provenance, run: Run) -> str:
@@ -341,7 +350,7 @@ def _threshold_sections(
     return [
         section(
             "What a threshold trades",
-            "A document is answered if one of its labels reaches the threshold.",
+            "A document is answered if one of its labels, or any broader answer, reaches the threshold.",
             _threshold_chart(curve, [*round_ones, *marks.values()], lines),
         ),
         section(

@@ -81,12 +81,13 @@ async function answerTo(asked, schema, options) {
   const predict = async (selection) => {
     const { predictions, revision = 0 } = await call("predict", { ...options, body: { ...body, ...selection } });
     revisions.push(revision);
-    const [{ labels, scores, names, notations, explanations }] = predictions;
+    const [{ labels, scores, names, notations, broadened_from: origins, explanations }] = predictions;
     return labels.map((label, at) => ({
       label,
       name: names?.[at] ?? label,
       notation: notations?.[at],
       score: scores[at],
+      origin: origins?.[at],
       reason: explanations?.[at],
     }));
   };

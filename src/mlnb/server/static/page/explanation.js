@@ -7,6 +7,7 @@ import { spelled, tidySnippet } from "./wording.js";
 // Words with less than this share of the strongest word's weight stay unmarked.
 const FAINTEST = 0.15;
 const RESPELLINGS = 5;
+const POOLED_SHOWN = 3;
 
 // As in page.css.
 export const isWide = matchMedia("(min-width: 52rem)");
@@ -40,7 +41,9 @@ export function renderExplanation() {
 function explain(reason, text) {
   const { words, neighbours, matched_name: whole, partial_name: partial, name_spans: nameSpans } = reason;
   const keySpans = reason.key_phrases.flatMap(({ spans }) => spans);
+  const pooled = reason.broadened_from.slice(0, POOLED_SHOWN).map(({ label, name, score }) => `${name ?? label} (${spelled(score)})`);
   byId("why-note").textContent = [
+    pooled.length ? `No narrower label passed, so it was broadened from ${pooled.join(", ")}. The reasons are the first one's.` : "",
     words.length ? "The stronger a word's colour, the more it speaks for the label." : "",
     ...respellings(words),
     whole ? `The underlined words match its name “${whole}”.` : "",

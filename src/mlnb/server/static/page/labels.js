@@ -113,7 +113,7 @@ function pick(label) {
 }
 
 function fill(row, isKept, isPassed) {
-  const { label, name, notation, score, isNew } = row;
+  const { label, name, notation, score, origin, isNew } = row;
   const element = elements.get(label);
   const part = (selector) => element.querySelector(selector);
   const [box, button] = element.querySelectorAll("input, button");
@@ -125,6 +125,7 @@ function fill(row, isKept, isPassed) {
   element.dataset.title = target === null ? shown : `${target} = ${shown}`;
   setName(part(".name"), shown);
   setText(part(".notation"), notation ?? "");
+  setText(part(".origin"), origin ? `broadened from ${described({ label: origin }).name ?? origin}` : "");
   setText(part(".broader"), broaderTerms(row));
   setText(part(".id"), notation || name === label ? "" : label);
   part(".details").title = [broaderTerms(row), label].filter(Boolean).join("\n");
