@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import scipy.sparse
 from hypothesis import given, settings
@@ -102,7 +104,6 @@ def test_the_largest_models_budget_holds():
         ({"weighting": "bm25"}, "weighting"),
         ({"preset": "paper"}, "weighting"),
         ({"preset": "accurate"}, "ranker"),
-        ({"preset": "fast"}, "ranker"),
     ],
 )
 def test_counts_that_mean_different_things_are_refused_by_name(options, named):
@@ -114,6 +115,20 @@ def test_counts_that_mean_different_things_are_refused_by_name(options, named):
 def test_a_model_that_stores_its_documents_does_not_merge_with_one_that_does_not():
     with pytest.raises(mlnb.ModelError, match="differ in store_documents"):
         mlnb.merge([trained(LARGE, "fast"), trained(SMALL, "fast", store_documents=True)])
+
+
+@pytest.mark.parametrize("kinds", [("fast", "egia"), ("egia", "fast")])
+def test_sums_merge_with_a_ranker_and_without(kinds):
+    large, small = (
+        trained([*rows, *[("gossip news", [])] * 20], kind, unlabelled="negative")
+        for rows, kind in zip((LARGE, SMALL), kinds, strict=True)
+    )
+    merged = pickle.loads(pickle.dumps(mlnb.merge([small, large])))
+    assert (merged.settings.ranker, merged.settings.min_labels) == (
+        large.settings.ranker,
+        large.settings.min_labels,
+    )
+    assert [row.labels for row in merged.predict(list(TOPICS.values()))] == [[topic] for topic in TOPICS]
 
 
 def test_budgets_seeds_and_decoders_may_differ():

@@ -13,7 +13,7 @@ from mlnb.records import Schema
 from mlnb.settings import changed, of_stage
 from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
 from mlnb.text.encoder import same_encoder
-from mlnb.training.negatives import abstaining, with_negatives
+from mlnb.training.negatives import abstaining, takes_negatives, with_negatives
 from mlnb.training.statistics import CorpusStatistics
 from mlnb.training.train import check_encoder, dev_of
 from mlnb.update.edit import apply
@@ -21,8 +21,8 @@ from mlnb.update.rebuild import rebuild
 from mlnb.update.store import require_counts, total_counts, why_uncorrectable
 from mlnb.update.vocabulary import following
 
-# With the text settings, these decide what a count means, and what decides on the labels.
-_MUST_AGREE = ("weighting", "length_power", "idf_smoothing", "bm25_k1", "bm25_b", "bm25_length", "ranker")
+# With the text settings, these decide what a count means.
+_MUST_AGREE = ("weighting", "length_power", "idf_smoothing", "bm25_k1", "bm25_b", "bm25_length")
 
 
 def merge_states(
@@ -81,8 +81,10 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
     }
     if not first.is_text:
         del pairs["tokeniser"]
-    if first.settings.ranker and second.settings.ranker:
-        pairs["store_documents"] = first.settings.store_documents, second.settings.store_documents
+    if first.settings.keeps_documents != second.settings.keeps_documents:
+        # Sums are alike with a ranker and without one.
+        name = "store_documents" if first.settings.ranker == second.settings.ranker else "ranker"
+        pairs[name] = getattr(first.settings, name), getattr(second.settings, name)
     pairs["label_path"] = first.schema.label_path, second.schema.label_path
     if "join" in (first.schema.label_spelling, second.schema.label_spelling):
         pairs["label_spelling"] = first.schema.label_spelling, second.schema.label_spelling
@@ -136,7 +138,5 @@ def _joined_configuration(models: Sequence[ModelState], largest: ModelState) -> 
         frozenset[str]().union(*(state.labels.dropped for state in models)),
         _joined_schema(by_priority),
     )
-    abstains = settings.unlabelled == "negative" and any(
-        not each.settings.min_labels for each in taking_negatives
-    )
+    abstains = takes_negatives(settings) and any(not each.settings.min_labels for each in taking_negatives)
     return abstaining(configuration) if abstains else configuration
