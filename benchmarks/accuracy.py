@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -38,6 +39,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "no negatives": {"unlabelled": "skip"},
     "no word pairs": {"word_pairs": False},
     "no extra weight for the lead": {"lead_weight": 1},
+    "a fixed lead": {"lead_words": 12, "pair_words": 16},
     "no dev": {"dev": None},
 }
 # Each leaves out the columns of one role, on the sets of records that have those.
@@ -49,6 +51,17 @@ _DATED_VARIANTS: dict[str, dict[str, Any]] = {
     "`accurate`, precision 0.9, no dev": {"precision": 0.9, "dev": None},
 }
 _TARGET_MEASURES = {"accuracy": "accuracy", "precision": "micro_precision", "answered": "answered_share"}
+# Mail banners of 20 words, which go before the test texts of these sets only.
+_BANNERS = (
+    "CAUTION: This email originated from outside the organisation. Do not click links or open attachments"
+    " unless you know the sender.",
+    "This message and its attachments are confidential. If you received it in error, please tell us and"
+    " delete it immediately.",
+    "Hello support team, I hope that you are all well today. Thank you in advance for your time and help.",
+    "Sent through the contact form on our website by a signed in customer. Replies to this address are"
+    " not read.",
+)
+_WITH_BANNERS = ("banking77",)
 _FEW = (0, 5, 20, 60, 200, 1000)
 
 
@@ -66,6 +79,10 @@ def measure(
     figures: Figures = {"training_seconds": time.process_time() - started}
     for path in sorted(source.glob("test*.tsv.gz"), key=lambda path: len(path.name)):
         figures[path.name.removesuffix(".tsv.gz")] = mlnb.evaluate(model, mlnb.read([path]), threads=1)
+    if source.name in _WITH_BANNERS:
+        texts, labels = read_rows(folder / "test.tsv")
+        texts = [f"{banner} {text}" for banner, text in zip(cycle(_BANNERS), texts)]
+        figures["test-banner"] = mlnb.evaluate(model, texts, labels, threads=1)
     return figures
 
 

@@ -36,6 +36,7 @@ from model.same_counts import (
 )
 from model.test_targets import TARGETS, garments
 from ranking.notes import notes
+from training.test_position import EVEN, TITLED
 from training.weighted_records import table_of, topics
 
 import mlnb
@@ -109,6 +110,16 @@ def test_at_once_updated_merged_and_on_dask_are_the_same(client, tmp_path, shard
     ):
         assert counts_of(other) == counts_of(whole)
         assert answers(other) == answers(whole)
+
+
+def test_workers_and_this_process_choose_the_position_together(client, tmp_path):
+    """The first file alone would have no lead."""
+    paths = [write_tsv(tmp_path / "even.tsv", EVEN[:100]), write_tsv(tmp_path / "titled.tsv", TITLED)]
+    local = mlnb.train(paths, calibrate=False)
+    assert local.settings.lead_weight > mlnb.train(paths[0], calibrate=False).settings.lead_weight
+    for inputs in ([paths], columns(EVEN[:100] + TITLED)):
+        remote = mlnb.dask.train(*inputs, scheduler=client, calibrate=False)
+        assert (remote.settings, counts_of(remote)) == (local.settings, counts_of(local))
 
 
 @pytest.mark.parametrize("preset", ["accurate", "fast"])

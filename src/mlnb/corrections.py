@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlnb.arrays import Bools, Longs, offsets_of
-from mlnb.records import Documents, FieldValues, Schema
+from mlnb.records import Documents, FieldValues, Schema, no_titles
 from mlnb.strings import Strings
 
 
@@ -67,11 +67,17 @@ class Correction(NamedTuple):
     time: float | None = None
     weight: float | None = None
     group: str = ""
+    title: tuple[int, int] | None = None
+
+    def with_content_of(self, other: "Correction") -> "Correction":
+        """With the parts of the other that a model does not store."""
+        return self._replace(text=other.text, fields=other.fields, group=other.group, title=other.title)
 
     def to_json(self) -> dict[str, Any]:
         rest = {"fields": list(self.fields), "time": self.time, "weight": self.weight, "group": self.group}
         always = {"id": self.id, "text": self.text, "labels": list(self.labels), "exact": self.is_exact}
-        return always | {name: value for name, value in rest.items() if value not in (None, "", [])}
+        given = {name: value for name, value in rest.items() if value not in (None, "", [])}
+        return always | given | ({"title": list(self.title)} if self.title else {})
 
     @staticmethod
     def of(saved: Mapping[str, Any]) -> "Correction":
@@ -81,7 +87,11 @@ class Correction(NamedTuple):
         if not all(type(each) is str for each in (saved["text"], saved["id"] or "", *saved["labels"])):
             raise TypeError("a text, an id or a label is no string")
         rest = list(map(str, saved.get("fields", ()))), time, weight, str(saved.get("group", ""))
-        return Correction(saved["text"], saved["labels"], saved["id"], bool(saved["exact"]), *rest)
+        start, end = saved.get("title", (0, 0))
+        if not (type(start) is type(end) is int and 0 <= start <= end <= 4 * len(saved["text"])):
+            raise ValueError("a title is out of range")
+        title = (start, end) if start < end else None
+        return Correction(saved["text"], saved["labels"], saved["id"], bool(saved["exact"]), *rest, title)
 
 
 def batch_of(documents: Sequence[Correction], schema: Schema) -> Documents:
@@ -104,6 +114,8 @@ def batch_of(documents: Sequence[Correction], schema: Schema) -> Documents:
         )
     if schema.group:
         batch.groups = Strings.of(each.group for each in documents)
+    if any(each.title for each in documents):
+        batch.titles = np.array([each.title or (0, 0) for each in documents], np.int64)
     return batch
 
 
@@ -117,7 +129,9 @@ def corrections_in(batch: Documents, is_exact: Bools | bool = True) -> list[Corr
         [None] * count if column is None else [None if math.isnan(each) else each for each in column.tolist()]
         for column in (batch.times, batch.weights)
     )
-    rest = _rows(fields.offsets, fields.values), times, weights, batch.groups or [""] * count
+    spans = no_titles(count) if batch.titles is None else batch.titles
+    titles = [(start, end) if start < end else None for start, end in spans.tolist()]
+    rest = _rows(fields.offsets, fields.values), times, weights, batch.groups or [""] * count, titles
     return list(map(Correction, texts, labels, ids, np.broadcast_to(is_exact, count).tolist(), *rest))
 
 

@@ -199,6 +199,8 @@ class Documents:
     has_doubtful_ids: bool = False
     # The rows that say so outright if no label applies, as flags that are all false do.
     is_explicit: Bools | None = None
+    # Shape (rows, 2): the start and end of the title column's part in each text, in bytes.
+    titles: Longs | None = None
 
     @staticmethod
     def unlabelled(content: Strings | Features, first_row: int = 1) -> Documents:
@@ -249,7 +251,8 @@ class Documents:
         columns = {
             name: getattr(self, name) for name in ("fields", "times", "weights", "groups", "is_explicit")
         }
-        return {name: column.take(rows) for name, column in columns.items() if column is not None}
+        taken = {name: column.take(rows) for name, column in columns.items() if column is not None}
+        return taken if self.titles is None else taken | {"titles": self.titles[rows]}
 
     @staticmethod
     def join(parts: Sequence[Documents]) -> Documents:
@@ -283,6 +286,7 @@ class Documents:
             is_explicit=_joined_column(
                 parts, "is_explicit", np.concatenate, lambda count: np.zeros(count, bool)
             ),
+            titles=_joined_column(parts, "titles", np.concatenate, no_titles),
         )
 
     def slice(self, first: int, last: int) -> Documents:
@@ -304,9 +308,14 @@ class Documents:
             weights=None if self.weights is None else self.weights[first:last],
             groups=None if self.groups is None else self.groups.slice(first, last),
             is_explicit=None if self.is_explicit is None else self.is_explicit[first:last],
+            titles=None if self.titles is None else self.titles[first:last],
             has_doubtful_ids=self.has_doubtful_ids,
             schema=self.schema,
         )
+
+
+def no_titles(count: int) -> Longs:
+    return np.zeros((count, 2), np.int64)
 
 
 def _joined_column(

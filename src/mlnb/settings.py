@@ -65,10 +65,17 @@ class Settings:
     stem: str = _setting("", "text", "The Snowball stemmer to apply, such as `german`; empty for none.")
     word_pairs: bool = _setting(True, "text", "Count pairs of adjacent words as well as words.")
     pair_words: int = _setting(
-        16, "text", "Pairs come from this many words at a text's start; with targets, from 100.", 2, _MANY
+        16, "text", "Pairs come from this many words at a text's start. Chosen unless given.", 2, _MANY
     )
-    lead_words: int = _setting(12, "text", "The first words of a text that form its lead.", 0, _MANY)
-    lead_weight: float = _setting(4.0, "text", "How many times a word in the lead counts.", 0.01, 100, "log")
+    title_lead: bool = _setting(
+        False, "text", "A record's lead is its title column, in place of `lead_words`. Chosen unless given."
+    )
+    lead_words: int = _setting(
+        12, "text", "The first words of a text that form its lead. Chosen unless given.", 0, _MANY
+    )
+    lead_weight: float = _setting(
+        4.0, "text", "How many times a word in the lead counts. Chosen unless given.", 0.01, 100, "log"
+    )
     field_weight: float = _setting(8.0, "text", "How many times a field's value counts.", 0.01, 100, "log")
 
     weighting: str = _setting(
@@ -252,6 +259,21 @@ def changed(settings: Settings, values: Mapping[str, object]) -> Settings:
 
 def of_stage(settings: Settings, *stages: Stage) -> dict[str, Any]:
     return {name: getattr(settings, name) for name, each in DESCRIPTIONS.items() if each.stage in stages}
+
+
+def position_of(settings: Settings) -> dict[str, Any]:
+    """The settings for what a word's place is worth, which training chooses and no text's key depends on.
+
+    There are none under version 1 of the tokeniser, where they are text settings like any other.
+    """
+    names = ("pair_words", "title_lead", "lead_words", "lead_weight") if settings.tokeniser > 1 else ()
+    return {name: getattr(settings, name) for name in names}
+
+
+def fixed_text_settings(settings: Settings) -> dict[str, Any]:
+    """Those in which models must agree for one's terms to serve the other."""
+    position = position_of(settings)
+    return {name: value for name, value in of_stage(settings, "text").items() if name not in position}
 
 
 DESCRIPTIONS: dict[str, Description] = {

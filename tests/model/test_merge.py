@@ -100,7 +100,7 @@ def test_the_largest_models_budget_holds():
     [
         ({"stem": "english"}, r"stem \('' and 'english'\)"),
         ({"word_pairs": True}, r"word_pairs \(False and True\)"),
-        ({"lead_weight": 7, "length_power": 0.25}, "lead_weight .*length_power"),
+        ({"field_weight": 7, "length_power": 0.25}, "field_weight .*length_power"),
         ({"weighting": "bm25"}, "weighting"),
         ({"preset": "paper"}, "weighting"),
         ({"preset": "accurate"}, "ranker"),

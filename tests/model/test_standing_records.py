@@ -151,9 +151,8 @@ def test_columns_that_go_by_number_keep_their_places(format, tmp_path):
 def test_a_record_is_exported_in_the_models_own_columns(tmp_path):
     model = mlnb.train(rows := tickets(12), **TICKET_COLUMNS, calibrate=False, threads=1)
     model.update([rows[1] | {"queue": "new"}], replace=True, user="ada").save(tmp_path / "m.mlnb")
-    joined = {"summary": f"{rows[1]['summary']}\n{rows[1]['details']}", "details": ""}
     spelt = {"queue": "new", "reporter": str(rows[1]["reporter"]), "sites": ""}
-    assert mlnb.history(tmp_path / "m.mlnb", current=True).to_pylist() == [rows[1] | joined | spelt]
+    assert mlnb.history(tmp_path / "m.mlnb", current=True).to_pylist() == [rows[1] | spelt]
 
 
 def table_of(**labels):

@@ -111,8 +111,9 @@ def test_explanations_follow_the_labels(model):
     text = "azure tiny ripped wool cowl"
     explanations = model.explain(text)
     assert [each.label for each in explanations] == model.predict([text])[0].labels
-    strongest = {each.label: each.words[0].word for each in explanations}
-    assert (strongest["colour=blue"], strongest["damage=torn"]) == ("azure", "ripped")
+    strongest = {each.label: each.words[0].word.split() for each in explanations}
+    assert "azure" in strongest["colour=blue"]
+    assert "ripped" in strongest["damage=torn"]
 
 
 def test_saving_slimming_and_pickling_change_no_answer(model, tmp_path):

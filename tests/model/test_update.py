@@ -107,7 +107,7 @@ def test_a_few_documents_join_the_kept_postings_of_the_others():
 
 def test_documents_pushed_out_by_the_budget_leave_the_index():
     texts, labels = corpus(1230, seed=3)
-    options = {"calibrate": False, "max_memory": "4M"}
+    options = {"calibrate": False, "max_memory": "4M", "lead_words": 12, "pair_words": 16}
     first = mlnb.train(texts[:1200], labels[:1200], **options)
     updated = rebuilt(first.update(texts[1200:], labels[1200:]))
     assert updated.state.store.rows < 1200

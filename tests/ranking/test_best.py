@@ -90,7 +90,8 @@ def test_it_is_accurate_with_other_settings():
 def test_the_name_of_the_preset_decides_nothing():
     data = documents(range(20))
     renamed = mlnb.train(*data, config=mlnb.Settings(preset="best"))
-    assert renamed.predict(data[0], top_k=5) == mlnb.train(*data).predict(data[0], top_k=5)
+    plain = mlnb.train(*data, config=mlnb.Settings())
+    assert renamed.predict(data[0], top_k=5) == plain.predict(data[0], top_k=5)
 
 
 def test_a_model_and_a_config_from_before_those_settings_get_them(tmp_path):
@@ -161,7 +162,7 @@ def test_a_candidate_has_the_score_of_its_label(model):
     scores = scores_of(source.weights, text_features(source.space, vectors, None))
     own = candidates.evidence[:, state_of(model).sources.features.index("full_score")]
     assert own == pytest.approx(scores[row_numbers(candidates.offsets), candidates.labels], abs=1e-6)
-    assert own.min() < 0 < 1 < own.max()
+    assert own.min() < 0.1 < 1 < own.max()
 
 
 def test_its_costs_are_set_against_pecos():

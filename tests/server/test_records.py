@@ -223,6 +223,7 @@ def test_the_history_keeps_a_record_whole(server, path, desk):
         "time": 19875,
         "weight": 2.5,
         "group": "c9",
+        "title": [0, len(NEW["summary"])],
     }
     expected = {"id": changes_of(path)[0].id, "text": NEW["summary"], "labels": BOTH, "exact": True, **rest}
     assert (entries := kept(path))[0] == expected

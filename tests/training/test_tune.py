@@ -101,7 +101,7 @@ def test_a_precision_or_threshold_is_passed_on_and_leaves_the_search_alone(prese
 
 
 def test_a_search_for_rankings_leaves_good_sets():
-    tuning = tune(**EGIA, metric="ndcg@5", search=["label_weight"], label_weight=0.002)
+    tuning = tune(**EGIA, metric="ndcg@5", search=["label_weight"], label_weight=0.002, lead_words=12)
     before, refitted = (
         mlnb.evaluate(mlnb.train(*TRAIN, config=tuning, label_bonus=bonus), *DEV)["micro_f1"]
         for bonus in tuning.changes["label_bonus"]

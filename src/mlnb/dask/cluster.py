@@ -85,11 +85,12 @@ class Cluster:
         self.address = _without_secrets(client.scheduler.address)
 
     def broadcast(self, value: Any) -> None:
-        """Send every worker the first argument of the tasks of `submit_with_broadcast`."""
+        """Send every worker the first argument of the tasks of `submit_with_broadcast`, or a new one."""
 
         def register() -> None:
-            self._has_broadcast = True
-            self._client.register_plugin(_CleanupPlugin(self._client.id, self._job), name=self._job)
+            if not self._has_broadcast:
+                self._has_broadcast = True
+                self._client.register_plugin(_CleanupPlugin(self._client.id, self._job), name=self._job)
             self._client.register_plugin(_BroadcastPlugin(value), name=self._job)
 
         # An interrupt waits for the thread. Otherwise the plugin could arrive after the request to remove it.

@@ -18,11 +18,15 @@ from mlnb.io.repeated_ids import given_id_keys, has_repeats
 from mlnb.model import Model
 from mlnb.predictions import Predicted, PredictionBatch, Predictions
 from mlnb.records import Documents
-from mlnb.reporting import Message, log, progress
+from mlnb.reporting import Message, captured, log, progress
 from mlnb.settings import Config, Settings
+from mlnb.spool import Spool
 from mlnb.state import TrainingConfiguration
 from mlnb.strings import Strings
 from mlnb.threads import thread_count
+from mlnb.training.position import is_position_open, with_position
+from mlnb.training.position_sample import SampledTexts, sample_texts
+from mlnb.training.sampling import Reservoir
 from mlnb.training.statistics import CorpusStatistics, add_statistics, count_documents, with_room_for_labels
 from mlnb.training.train import check_encoder, dev_of, finish_training, train_state, training_inputs
 from mlnb.training.tuning import tuner
@@ -69,13 +73,21 @@ def train(
     threads = thread_count(threads)
     if documents is None:
         return Model(train_state(documents, labels, configuration, dev, threads))
+    given = configuration
     for reads_here in (False, True):
-        with connected(scheduler) as cluster:
-            numbered = configuration.settings.ranker
-            partitions = partitions_of(cluster, documents, labels, "train", numbered, reads_here)
+        if reads_here:
+            log.info("an id repeats, so this process reads the input again, to join the rows of each record")
+        with connected(scheduler) as cluster, Spool[Partition]() as kept:
+            numbered = given.settings.ranker
+            partitions: Iterable[Partition] = partitions_of(
+                cluster, documents, labels, "train", numbered, reads_here
+            )
+            if is_position_open(given):
+                if (sample := _sample_partitions(cluster, partitions, given, kept)) is None:
+                    continue
+                partitions, configuration = kept, with_position(given, sample) if sample else given
             if (statistics := _count_partitions(cluster, partitions, configuration)) is not None:
                 break
-        log.info("an id repeats, so this process reads the input again, to join the rows of each record")
     assert statistics is not None
     statistics = with_room_for_labels(statistics, configuration.names, configuration.settings)
     dev = ReadOptions().of_dev(dev, statistics.schema)
@@ -133,20 +145,64 @@ class _TreeReduction:
         )
 
 
+def _job_of(configuration: TrainingConfiguration) -> _CountingJob:
+    settings, label_path = configuration.settings, configuration.schema.label_path
+    return _CountingJob(
+        settings, configuration.names.labels, check_encoder(settings), configuration.scheme, label_path
+    )
+
+
+def _sample_partitions(
+    cluster: Cluster,
+    partitions: Iterable[Partition],
+    configuration: TrainingConfiguration,
+    kept: Spool[Partition],
+) -> Reservoir[SampledTexts] | None:
+    """The sample that a local training would draw; None if an id repeats. The partitions go to `kept`."""
+    cluster.broadcast(job := _job_of(configuration))
+    whole = sample_texts((), job.settings)
+
+    def tasks() -> Iterator[Future]:
+        for partition in partitions:
+            kept.append(partition)
+            if isinstance(partition, Fragment):
+                yield cluster.submit_with_broadcast(_sample, partition)
+            else:
+                whole.merge(_sample(job, partition)[0])
+
+    def id_keys() -> Iterator[Keys]:
+        for sample, keys in cluster.results(tasks()):
+            progress("reading")
+            whole.merge(sample)
+            yield from keys
+
+    return None if has_repeats(id_keys()) else whole
+
+
+def _sample(job: _CountingJob, partition: Partition) -> tuple[Reservoir[SampledTexts], Sequence[Keys]]:
+    id_keys = list[Keys]()
+    # Counting will make the same notes.
+    with captured():
+        return sample_texts(_batches_of(job, partition, id_keys), job.settings), id_keys
+
+
+def _batches_of(job: _CountingJob, partition: Partition, id_keys: list[Keys]) -> Iterator[Documents]:
+    """Notes in `id_keys` those of the rows that are read here."""
+
+    def noted() -> Iterator[Documents]:
+        for batch in partition.batches():
+            if isinstance(partition, Fragment):
+                id_keys.append(given_id_keys(batch))
+            yield batch
+
+    return iter(conformed(noted(), job.scheme, job.label_path))
+
+
 def _count_partitions(
     cluster: Cluster, partitions: Iterable[Partition], configuration: TrainingConfiguration
 ) -> CorpusStatistics | None:
     """None if an id repeats in what the workers read."""
-    settings, named_labels = configuration.settings, configuration.names.labels
-    cluster.broadcast(
-        _CountingJob(
-            settings,
-            named_labels,
-            check_encoder(settings),
-            configuration.scheme,
-            configuration.schema.label_path,
-        )
-    )
+    cluster.broadcast(_job_of(configuration))
     tree = _TreeReduction(cluster)
 
     def reports() -> Iterator[Future]:
@@ -167,23 +223,16 @@ def _count_partitions(
         return None
     progress("adding up")
     root = tree.root()
-    return count_documents((), settings, 1) if root is None else root.result().statistics
+    return count_documents((), configuration.settings, 1) if root is None else root.result().statistics
 
 
 def _count(job: _CountingJob, partition: Partition, with_named_labels: bool) -> _Counted:
-    settings, named_labels, fingerprint, scheme, label_path = job
+    settings, named_labels, fingerprint, *_ = job
     id_keys = list[Keys]()
-
-    def noted() -> Iterator[Documents]:
-        for batch in partition.batches():
-            if isinstance(partition, Fragment):
-                id_keys.append(given_id_keys(batch))
-            yield batch
-
     with messages_to_relay() as messages:
         check_encoder(settings, fingerprint)
         statistics = count_documents(
-            conformed(noted(), scheme, label_path),
+            _batches_of(job, partition, id_keys),
             settings,
             1,
             named_labels if with_named_labels else (),

@@ -32,6 +32,7 @@ from mlnb.text.encoder import encoded
 from mlnb.text.terms import Terms, terms_of_records
 from mlnb.threads import thread_count
 from mlnb.training.near_copies import groups_of, word_sets_of
+from mlnb.training.position import with_position_pinned
 from mlnb.training.sampling import fold_numbers, text_hashes, with_groups
 from mlnb.training.train import check_encoder, train_state, training_inputs
 
@@ -201,7 +202,8 @@ def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, t
         raise DataError("there are no documents to audit")
     whole = with_canonical_paths(Documents.join(read), configuration.schema.label_path)
     del read
-    terms = terms_of_records(whole, settings)
+    configuration = with_position_pinned(configuration, [whole])
+    terms = terms_of_records(whole, settings := configuration.settings)
     if len(rows := np.flatnonzero(terms.sizes())) < len(whole):
         log.warning(f"{whole.source}: left out {len(whole) - len(rows):,} of the rows for having no words")
         whole, terms = whole.take(rows), terms.take(rows)

@@ -41,8 +41,7 @@ def outvoting_records(
         )
     records = []
     for row in rows.tolist():
-        text, _, _, _, fields, _, _, group = contents.get(row, Correction("", ()))
-        records.append(stored[row].document._replace(text=text, fields=fields, group=group))
+        records.append(stored[row].document.with_content_of(contents.get(row, Correction("", ()))))
     documents = batch_of(records, state.schema)
     documents.given_ids = np.array([stored[row].keys.has_id for row in rows.tolist()], np.bool_)
     return documents, [correction for _, correction in pairs[:n]]

@@ -25,8 +25,9 @@ from mlnb.storage.writing import arrays_of
 from mlnb.strings import Strings
 from mlnb.text.content import content_keys_of
 from mlnb.text.field_terms import readable_term
-from mlnb.text.terms import Terms
+from mlnb.text.terms import Terms, identifying_terms
 from mlnb.training.field_selection import weigh_fields
+from mlnb.training.position import position_in_words
 from mlnb.update.store import live_rows, total_counts
 
 _WORDS = 20
@@ -60,6 +61,7 @@ def describe(state: ModelState) -> dict[str, Any]:
         + "; with their ancestors" * state.closure.holds
         + "; if none passes, a broader node" * state.settings.broaden,
         **({"targets": _target_facts(state)} if state.targets else {}),
+        **({"position": position_in_words(state.settings)} if state.is_text else {}),
         "languages": state.languages,
         "vocabulary": _vocabulary_facts(state),
         "sources": [source.name for source in state.sources.members],
@@ -210,4 +212,6 @@ def stored_text_keys(state: ModelState) -> Keys:
 
 def comparison_keys(state: ModelState, documents: Documents, terms: Terms) -> Keys:
     """Keys that tell whether the model has learnt these documents: by their words, unless it has fields."""
-    return content_keys_of(documents) if state.schema.fields else text_keys_of(terms, documents.content)
+    if state.schema.fields:
+        return content_keys_of(documents)
+    return text_keys_of(identifying_terms(terms, state.settings), documents.content)

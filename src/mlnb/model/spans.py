@@ -83,7 +83,11 @@ def locate_terms(text: str, wanted: Keys, settings: Settings) -> dict[int, list[
 
 def _occurrences(text: str, settings: Settings) -> Iterator[tuple[Keys, Longs, Longs]]:
     """The keys, starts and ends of each section's words and shapes, and at last those of the word pairs."""
-    leading, missing = [], settings.pair_words if settings.word_pairs else 0
+    # A title may stand anywhere, and pairs go with it.
+    leading, missing = (
+        [],
+        (2 * len(text) if settings.title_lead else settings.pair_words) * settings.word_pairs,
+    )
     for normalised, split, starts, ends in _sections_of(text, settings):
         keys = (stem_words(split, normalised, settings.stem) if settings.stem else split).keys
         words = keys, starts, ends

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from mlnb.corrections import Correction, batch_of
 from mlnb.errors import quoted
+from mlnb.io.tables.columns import title_among
 from mlnb.io.tables.label_check import SEPARATOR_WORDS
 from mlnb.io.writers import record_columns, values_of
 from mlnb.records import NO_ID, Schema
@@ -51,13 +52,16 @@ def whole_records(versions: Sequence[Version]) -> list[Correction]:
 
 
 def columns_of(documents: Sequence[Correction], state: ModelState) -> dict[str, pa.Array]:
-    """The model's own columns. A record's texts were joined, so the first text column has them all."""
+    """The model's own columns."""
     schema, columns = state.schema, dict[str, pa.Array]()
     # A model that ignores ids may have another use for the column `id`, which then takes its place.
     id_column = schema.id if schema.id and schema.id != NO_ID else "id"
     columns[id_column] = pa.array([each.id for each in documents], pa.string())
-    for place, name in enumerate(schema.texts or ([] if schema.fields else ["text"])):
-        columns[name] = pa.array(["" if place else each.text for each in documents], pa.large_string())
+    names = schema.texts or (() if schema.fields else ("text",))
+    title = title_among(names) if len(names) > 1 else None
+    cells = [_text_cells(each, len(names), title) for each in documents] if names else []
+    for place, name in enumerate(names):
+        columns[name] = pa.array([row[place] for row in cells], pa.large_string())
     starts = tuple(f"{name}=" for name in schema.targets)
     others = [[label for label in each.labels if not label.startswith(starts)] for each in documents]
     if schema.labels or not starts or any(others):
@@ -66,6 +70,17 @@ def columns_of(documents: Sequence[Correction], state: ModelState) -> dict[str, 
     for name in schema.targets:
         columns[name] = values_of(name, (each.labels for each in documents), separator)
     return columns | record_columns(batch_of(documents, schema), schema)
+
+
+def _text_cells(document: Correction, count: int, title: int | None) -> list[str]:
+    """A record's texts were joined, so only its title can be told from what stood before and after it."""
+    cells, text = [""] * count, document.text.encode()
+    start, end = document.title or (0, 0)
+    if title is None or start == end or (start and not title) or (end < len(text) and title == count - 1):
+        cells[title == 0] = document.text
+        return cells
+    pieces = {title - 1: text[: max(start - 1, 0)], title: text[start:end], title + 1: text[end + 1 :]}
+    return [pieces.get(place, b"").decode(errors="replace") for place in range(count)]
 
 
 def _label_columns(rows: Sequence[Sequence[str]], state: ModelState) -> Mapping[str, pa.Array]:

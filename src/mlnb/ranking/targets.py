@@ -148,7 +148,7 @@ def labels_by_target(names: Sequence[str], labels: Strings, label_counts: Longs)
 
 
 def with_target_defaults(settings: Settings, pinned: Container[str]) -> Settings:
-    """The defaults for a model with targets. Their answers lie all over a text, and not just in its lead."""
+    """The defaults for a model with targets. Their answers lie all over a text, so pairs go further."""
     return settings if "pair_words" in pinned else replace(settings, pair_words=_PAIR_WORDS)
 
 

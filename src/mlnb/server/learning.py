@@ -191,6 +191,7 @@ def corrections_of(documents: Sequence[LearnDocument], schema: Schema) -> list[C
         corrections.append(
             read._replace(
                 text=read.text if document.text is None else document.text,
+                title=read.title if document.text is None else None,
                 labels=given + [label for label in own if not label.startswith(answered)],
                 id=(document.id or "").strip() or read.id,
                 is_exact=document.exact,

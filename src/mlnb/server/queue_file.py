@@ -25,7 +25,7 @@ from mlnb.server.records import read_by_schema
 from mlnb.state import ModelState
 from mlnb.strings import Strings
 from mlnb.text.content import content_keys_of
-from mlnb.text.terms import terms_of_records
+from mlnb.text.terms import identifying_terms, terms_of_records
 from mlnb.update.history.versions import keys_in, stored_at
 from mlnb.update.store import rows_with_ids
 
@@ -101,7 +101,8 @@ class QueueFile:
                 _as_sent([each["record"] for each in items], state.schema),
                 [each["id"] for each in items],
             )
-            keys = text_keys_of(terms_of_records(sent, state.settings), sent.content), content_keys_of(sent)
+            terms = identifying_terms(terms_of_records(sent, state.settings), state.settings)
+            keys = text_keys_of(terms, sent.content), content_keys_of(sent)
             has_id = np.array(list(map(bool, ids)), np.bool_)
             yield encoded, Identities.of(Strings.of(each or "" for each in ids), has_id, *keys)
         if not count:

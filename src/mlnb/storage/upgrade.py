@@ -31,6 +31,7 @@ FROZEN_SETTINGS = {
     "stem": "",
     "word_pairs": True,
     "pair_words": 16,
+    "title_lead": False,
     "lead_words": 12,
     "lead_weight": 4.0,
     "field_weight": 8.0,

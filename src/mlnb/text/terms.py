@@ -1,7 +1,8 @@
 """Documents to Terms: each one's distinct words, word pairs, shapes and field values, with their counts."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,24 +17,35 @@ from mlnb.arrays import (
     Vectors,
     join_offsets,
     offsets_of,
+    sizes_of,
     take_rows,
+    take_spans,
 )
 from mlnb.jit.kernels import inlined, routine, subkernel
 from mlnb.jit.numerics import ONE, mix, mix_all
-from mlnb.records import Documents, Features, FieldValues
-from mlnb.settings import Settings
+from mlnb.records import Documents, Features, FieldValues, no_titles
+from mlnb.settings import Settings, position_of
 from mlnb.strings import Strings
 from mlnb.text.characters import Alphabet, alphabet_of
 from mlnb.text.field_terms import spell_fields
-from mlnb.text.normalisation import Normalised, normalise_bytes, normalise_with_capitals
+from mlnb.text.normalisation import Normalised, normalise, normalise_bytes, normalise_with_capitals
 from mlnb.text.shapes import NO_SHAPES, Shapes, as_shapes, shapes_of
 from mlnb.text.words import Words, spell, split_words, stem_words, string_keys
 
 _WORD, _PAIR, _SHAPE = range(3)
 _NO_VALUES = np.zeros(0, np.float32)
 _LARGEST_COUNT = np.float32(1e30)
-# The settings pair_words (0 without pairs), lead_words and lead_weight.
-_Options = tuple[int, int, float]
+# The settings pair_words (0 without pairs), lead_words and lead_weight; and any `title_words`.
+_Options = tuple[int, int, float, Longs]
+_NO_TITLES = no_titles(0)
+_WORDS_ALONE = 0, 0, 1.0, _NO_TITLES
+# Those of the releases' defaults, so that the keys in their journals still name the same texts.
+_KEYED_POSITION: dict[str, Any] = {
+    "pair_words": 16,
+    "title_lead": False,
+    "lead_words": 12,
+    "lead_weight": 4.0,
+}
 
 
 class TermRows(NamedTuple):
@@ -178,32 +190,63 @@ def pair_keys_of(keys: Keys) -> Keys:
     return mix_all(keys[:-1] * np.uint64(3) + keys[1:])
 
 
-def terms_of(content: Strings | Features, settings: Settings) -> tuple[Terms, Spans | None]:
+def terms_of(
+    content: Strings | Features, settings: Settings, titles: Longs | None = None
+) -> tuple[Terms, Spans | None]:
+    """`titles` are as `Documents` has them."""
     if isinstance(content, Features):
-        rows, _ = _distinct(content.offsets, mix_all(content.keys), content.values, NO_SHAPES, (0, 0, 1.0))
+        rows, _ = _distinct(content.offsets, mix_all(content.keys), content.values, NO_SHAPES, _WORDS_ALONE)
         return Terms(*rows, None), None
-    options = (
-        settings.pair_words if settings.word_pairs else 0,
-        settings.lead_words,
-        float(settings.lead_weight),
-    )
+    leads = title_words(content, titles, settings) if settings.title_lead and titles is not None else None
+    options = _options_of(settings, _NO_TITLES if leads is None else leads)
     if settings.stem:
         normalised, capitals = normalise_with_capitals(content, settings)
-        split = split_words(normalised.data, normalised.offsets)
-        words = stem_words(split, normalised, settings.stem)
-        shapes = shapes_of(normalised.data, words.spans, settings.tokeniser)
-        rows, sources = _distinct(words.offsets, words.keys, _NO_VALUES, shapes, options)
-        return Terms(*rows, normalised, capitals=capitals, words=split), Spans(words.spans, sources)
-    rows, texts, words, sources = _tokenise(content.data, content.offsets, alphabet_of(settings), options)
-    normalised, capitals = Strings(texts.data, texts.offsets), Strings(texts.capitals, texts.offsets)
+        words = split_words(normalised.data, normalised.offsets)
+        rows, sources = _counted(normalised, words, settings, options)
+    else:
+        rows, texts, words, sources = _tokenise(content.data, content.offsets, alphabet_of(settings), options)
+        normalised, capitals = Strings(texts.data, texts.offsets), Strings(texts.capitals, texts.offsets)
     return Terms(*rows, normalised, capitals=capitals, words=words), Spans(words.spans, sources)
+
+
+def identifying_terms(terms: Terms, settings: Settings) -> Terms:
+    """The terms to make stored documents' text keys of: the same whichever position a model has chosen."""
+    if (normalised := terms.normalised) is None or position_of(settings) in ({}, _KEYED_POSITION):
+        return terms
+    options = _options_of(replace(settings, **_KEYED_POSITION), _NO_TITLES)
+    words = terms.words or split_words(normalised.data, normalised.offsets)
+    return Terms(*_counted(normalised, words, settings, options)[0], normalised)
+
+
+def title_words(texts: Strings, titles: Longs, settings: Settings) -> Longs:
+    """Shape (rows, 2): the number of each title's first word in its text, and of the one after its last."""
+    # A damaged history may have any numbers.
+    ends = np.minimum(np.maximum(titles[:, 1], 0), sizes_of(texts.offsets))
+    starts = np.minimum(np.maximum(titles[:, 0], 0), ends)
+    places = np.column_stack([texts.offsets[:-1], texts.offsets[:-1] + starts]).ravel()
+    offsets, data = take_spans(places, np.column_stack([starts, ends - starts]).ravel(), texts.data)
+    pieces = normalise(Strings(data, offsets), settings)
+    return sizes_of(split_words(pieces.data, pieces.offsets).offsets).reshape(-1, 2).cumsum(axis=1)
+
+
+def _options_of(settings: Settings, titles: Longs) -> _Options:
+    pair_words = settings.pair_words if settings.word_pairs else 0
+    return pair_words, 0 if settings.title_lead else settings.lead_words, float(settings.lead_weight), titles
+
+
+def _counted(
+    normalised: Strings, words: Words, settings: Settings, options: _Options
+) -> tuple[TermRows, Longs]:
+    keys = (stem_words(words, normalised, settings.stem) if settings.stem else words).keys
+    shapes = shapes_of(normalised.data, words.spans, settings.tokeniser)
+    return _distinct(words.offsets, keys, _NO_VALUES, shapes, options)
 
 
 def field_terms_of(fields: FieldValues, settings: Settings) -> tuple[TermRows, Strings]:
     """Each record's distinct field terms, and their spellings. A repeated value counts once."""
     starts, spellings = spell_fields(fields.values)
     rows, sources = _distinct(
-        starts[fields.offsets], string_keys(spellings), _NO_VALUES, NO_SHAPES, (0, 0, 1.0)
+        starts[fields.offsets], string_keys(spellings), _NO_VALUES, NO_SHAPES, _WORDS_ALONE
     )
     rows.counts.fill(settings.field_weight)
     has_repeats = len(rows.keys) < len(spellings)
@@ -212,7 +255,7 @@ def field_terms_of(fields: FieldValues, settings: Settings) -> tuple[TermRows, S
 
 def terms_of_records(documents: Documents, settings: Settings) -> Terms:
     """The terms of their texts and of any fields."""
-    terms, _ = terms_of(documents.content, settings)
+    terms, _ = terms_of(documents.content, settings, documents.titles)
     if documents.fields is None:
         return terms
     return terms._replace(fields=field_terms_of(documents.fields, settings)[0])
@@ -235,8 +278,7 @@ def _distinct(
     word_offsets: Longs, words: Keys, values: Floats, shapes: Shapes, options: _Options
 ) -> tuple[TermRows, Longs]:
     """Each row's distinct terms with their counts, and the `sources` of their Spans."""
-    pair_words, lead_words, lead_weight = options
-    room, slot_count = len(words) * (2 if pair_words else 1) + len(shapes.keys) + 1, 8
+    room, slot_count = len(words) * (2 if options[0] else 1) + len(shapes.keys) + 1, 8
     while slot_count < 4 * room:
         slot_count *= 2
     offsets, keys = np.empty(len(word_offsets), np.int64), np.empty(room, np.uint64)
@@ -245,20 +287,7 @@ def _distinct(
         np.empty(room, np.int64),
         np.empty(slot_count, np.int32),
     )
-    size = _count(
-        word_offsets,
-        words,
-        values,
-        shapes,
-        pair_words,
-        lead_words,
-        lead_weight,
-        slots,
-        offsets,
-        keys,
-        counts,
-        sources,
-    )
+    size = _count(word_offsets, words, values, shapes, options, slots, offsets, keys, counts, sources)
     return TermRows(offsets, keys[:size], counts[:size]), sources
 
 
@@ -276,9 +305,7 @@ def _count(
     words: Keys,
     values: Floats,
     shapes: Shapes,
-    pair_words: int,
-    lead_words: int,
-    lead_weight: float,
+    options: _Options,
     slots: Ids,
     offsets: Longs,
     keys: Keys,
@@ -286,10 +313,16 @@ def _count(
     sources: Longs,
 ) -> int:
     """Sum each row's equal keys, in order of first occurrence. Without `values`, a word counts once."""
+    pair_words, lead_words, lead_weight, titles = options
     total = shape = offsets[0] = 0
     for row in range(len(offsets) - 1):
         first, length = word_offsets[row], word_offsets[row + 1] - word_offsets[row]
-        pairs = max(min(pair_words, length) - 1, 0)
+        lead_start, lead_end, paired = 0, min(lead_words, length), pair_words
+        if len(titles) and titles[row, 0] < titles[row, 1]:
+            lead_start, lead_end = titles[row, 0], min(titles[row, 1], length)
+            paired = max(pair_words, lead_end - lead_start) if pair_words else 0
+        # Pairs start with the lead, or as far before it as the text's end requires.
+        pairs, first_pair = max(min(paired, length) - 1, 0), max(min(lead_start, length - paired), 0)
         first_shape, room = shape, 4
         while shape < len(shapes.words) and shapes.words[shape] < first + length:
             shape += 1
@@ -303,12 +336,12 @@ def _count(
             if step < length:
                 kind, position, key = _WORD, step, words[np.uint64(first + step)]
             elif step < length + pairs:
-                kind, position = _PAIR, step - length
+                kind, position = _PAIR, first_pair + step - length
                 key = mix(words[first + position] * np.uint64(3) + words[first + position + 1])
             else:
                 own = first_shape + step - length - pairs
                 kind, position, key = _SHAPE, shapes.words[own] - first, shapes.keys[own]
-            amount = np.float32(lead_weight) if step < min(lead_words, length) else ONE
+            amount = np.float32(lead_weight) if lead_start <= step < lead_end else ONE
             if len(values):
                 amount = values[first + position]
                 if amount == 0:

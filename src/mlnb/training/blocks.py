@@ -16,7 +16,7 @@ from mlnb.records import Documents
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.content import content_keys_of
-from mlnb.text.terms import Spans, Terms, field_terms_of, terms_of, terms_of_records
+from mlnb.text.terms import Spans, Terms, field_terms_of, identifying_terms, terms_of, terms_of_records
 from mlnb.training.sampling import Reservoir, apart_if_wordless, content_hashes, resampled_rows, with_groups
 
 # Rows without labels may take one part in so many of the stored documents' room.
@@ -143,7 +143,7 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
     if len(rows) < len(batch):
         content, label_offsets = content.take(rows), np.append(label_offsets[rows], label_offsets[-1])
         ids = None if ids is None else ids.take(rows)
-    terms, spans = terms_of(content, settings)
+    terms, spans = terms_of(content, settings, None if batch.titles is None else batch.titles[rows])
     if batch.vectors is not None:
         terms = terms._replace(vectors=batch.vectors[rows])
     snippets = identities = field_spellings = None
@@ -151,7 +151,7 @@ def block_of(batch: Documents, settings: Settings, with_unlabelled: bool = False
         fields, field_spellings = field_terms_of(batch.fields.take(rows), settings)
         terms = terms._replace(fields=fields)
     if ids is not None:
-        keys = text_keys_of(terms, content), content_keys_of(batch)[rows]
+        keys = text_keys_of(identifying_terms(terms, settings), content), content_keys_of(batch)[rows]
         identities = Identities.of(ids, batch.has_id()[rows], *keys)
         snippets = (
             _openings(content, settings.snippets)

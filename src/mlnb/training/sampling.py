@@ -214,6 +214,14 @@ class Reservoir(Generic[Part]):
         if self._cost > 1.25 * self._budget:
             self._shrink()
 
+    def merge(self, other: "Reservoir[Part]") -> None:
+        """Hold the sample of both one's and the other's documents. The budgets must be equal."""
+        limits = [each for each in (self._limit, other._limit) if each is not None]
+        parts, self._parts, self._cost = self._parts + other._parts, [], 0
+        self._limit = min(limits, default=None)
+        for part in parts:
+            self.add(part)
+
     def narrow(self, budget: int) -> None:
         """From now on keep no more than this. The sample is the same as if it had always been the budget."""
         self._budget = min(self._budget, budget)

@@ -1,5 +1,6 @@
 """Training, from a caller's arguments to a model's state."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -20,6 +21,7 @@ from mlnb.ranking.targets import with_target_defaults
 from mlnb.records import NO_SCHEMA, Documents, Schema
 from mlnb.reporting import log
 from mlnb.settings import Config, Settings, changed, choose_settings
+from mlnb.spool import Spool
 from mlnb.state import ModelState, TrainingConfiguration
 from mlnb.text.encoder import encoder_of, saved_name
 from mlnb.text.stemming import check_language_code, has_dotless_i
@@ -28,6 +30,7 @@ from mlnb.training.blocks import Labelled
 from mlnb.training.label_memory import bytes_for_named, has_room, no_room
 from mlnb.training.negatives import check_blank_cells, with_negatives
 from mlnb.training.pipeline import assemble
+from mlnb.training.position import is_position_open, position_chosen
 from mlnb.training.statistics import CorpusStatistics, count_documents, read_dev, usable
 from mlnb.vocabulary import (
     ConceptScheme,
@@ -152,16 +155,25 @@ def train_state(
 ) -> ModelState:
     check_encoder(configuration.settings)
     stream, dev = with_dev_read_alike(training_batches(documents, labels, threads), dev)
-    # The small file first: its faults should not wait for the large one.
     label_path = configuration.schema.label_path
-    development = dev_of(dev, configuration.settings, configuration.scheme, threads, label_path=label_path)
-    statistics = count_documents(
-        conformed(stream, configuration.scheme, label_path),
-        configuration.settings,
-        threads,
-        configuration.names.labels,
-        named_bytes=bytes_for_named(configuration.names, configuration.settings),
-    )
+    with contextlib.ExitStack() as stack:
+        # The small file first: its faults should not wait for the large one.
+        if dev is not None and is_position_open(configuration):
+            dev, given = stack.enter_context(Spool[Documents]()), dev
+            for batch in batches(given, purpose="evaluate"):
+                dev.append(batch)
+        stream, configuration = stack.enter_context(
+            position_chosen(conformed(stream, configuration.scheme, label_path), configuration)
+        )
+        settings = configuration.settings
+        development = dev_of(dev, settings, configuration.scheme, threads, label_path=label_path)
+        statistics = count_documents(
+            stream,
+            settings,
+            threads,
+            configuration.names.labels,
+            named_bytes=bytes_for_named(configuration.names, settings),
+        )
     return finish_training(statistics, configuration, development, threads)
 
 

@@ -10,7 +10,7 @@ from mlnb.io.options import ReadOptions
 from mlnb.labels import NO_NAMES
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.records import Schema
-from mlnb.settings import changed, of_stage
+from mlnb.settings import changed, fixed_text_settings
 from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
 from mlnb.text.encoder import same_encoder
 from mlnb.training.negatives import abstaining, takes_negatives, with_negatives
@@ -21,7 +21,8 @@ from mlnb.update.rebuild import rebuild
 from mlnb.update.store import require_counts, total_counts, why_uncorrectable
 from mlnb.update.vocabulary import following
 
-# With the text settings, these decide what a count means.
+# With the fixed text settings, these decide what a count means. Position may differ, as it does between two
+# records of one model of which only one has a title.
 _MUST_AGREE = ("weighting", "length_power", "idf_smoothing", "bm25_k1", "bm25_b", "bm25_length")
 
 
@@ -77,7 +78,7 @@ def _check_mergeable(first: ModelState, second: ModelState) -> None:
         raise ModelError("cannot merge a model of text with one of numbered features")
     pairs = {
         name: (getattr(first.settings, name), getattr(second.settings, name))
-        for name in (*of_stage(first.settings, "text"), *_MUST_AGREE)
+        for name in (*fixed_text_settings(first.settings), *_MUST_AGREE)
     }
     if not first.is_text:
         del pairs["tokeniser"]

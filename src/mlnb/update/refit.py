@@ -20,7 +20,7 @@ from mlnb.settings import Settings, changed
 from mlnb.state import ModelState, TrainingConfiguration
 from mlnb.strings import Strings, distinct
 from mlnb.text.normalisation import normalise, normalise_with_capitals
-from mlnb.text.terms import Terms, terms_of
+from mlnb.text.terms import Terms, identifying_terms, terms_of
 from mlnb.text.words import are_fields, are_words, readable
 from mlnb.training.blocks import Labelled
 from mlnb.training.folds import FEWEST_FOR_A_RANKER
@@ -203,10 +203,11 @@ def _best_texts(
 ) -> tuple[Strings, Bools]:
     """Return each document's whole text if `sample` has it, or else its snippet; and which are whole."""
     texts, keys = examples.snippets.take(rows), examples.identities.text_keys[rows]
-    is_whole = text_keys_of(terms_of(texts, settings)[0], texts) == keys
+    is_whole = text_keys_of(identifying_terms(terms_of(texts, settings)[0], settings), texts) == keys
     if sample is None or (normalised := sample.terms.normalised) is None:
         return texts, is_whole
-    known, firsts = np.unique(text_keys_of(sample.terms, normalised), return_index=True)
+    sampled = text_keys_of(identifying_terms(sample.terms, settings), normalised)
+    known, firsts = np.unique(sampled, return_index=True)
     places = np.where(is_whole, -1, word_ids(keys, known))
     texts = Strings.join([texts, Strings.of(map(readable, normalised.take(firsts)))])
     chosen = np.where(places < 0, np.arange(len(rows)), len(rows) + places)

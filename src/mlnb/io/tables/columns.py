@@ -18,6 +18,11 @@ from mlnb.strings import Strings
 
 # Every one of these that a table has is part of the text, in this order.
 TEXT_NAMES = ("title", "abstract", "description", "body", "content", "text")
+# The surest first. Training checks that the column is worth its weight.
+_TITLES = (
+    *("title", "titel", "titre", "titulo", "título", "titolo", "otsikko", "ti"),
+    *("headline", "heading", "subject", "betreff", "summary", "name"),
+)
 # Numbered from 1, for a text that is too long for one cell of a spreadsheet.
 CONTINUED_TEXT = "text_continued_"
 _CONTINUED_TEXT = re.compile(CONTINUED_TEXT + "[0-9]+")
@@ -118,6 +123,12 @@ class Columns:
 def column_key(name: str) -> str:
     """A column's name for comparing: letter case, spacing and the form of accents are normalised."""
     return re.sub(r"[\s_-]+", "_", composed(name).strip().casefold())
+
+
+def title_among(names: Sequence[str]) -> int | None:
+    """The place of the title among these text columns, if a word of a name tells it."""
+    words = [re.split("[_.:/]", column_key(name)) for name in names]
+    return next((place for title in _TITLES for place, own in enumerate(words) if title in own), None)
 
 
 def listing(names: Sequence[str]) -> str:

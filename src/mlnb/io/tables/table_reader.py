@@ -30,6 +30,7 @@ from mlnb.io.tables.columns import (
     choose_columns,
     column_key,
     listing,
+    title_among,
 )
 from mlnb.io.tables.headers import CellsOf, further_headers
 from mlnb.io.tables.label_cells import CellSplitter, merged
@@ -61,6 +62,9 @@ class TableReader:
         self._splitters = {
             column: CellSplitter(context, column_key(columns.names[column])) for column in columns.labels
         }
+        self._title = (
+            None if columns.is_worksheet else title_among([columns.names[at] for at in columns.text])
+        )
         self._nested = NestedReader(columns, context)
         self._weights = WeightReader(context)
         # Columns that repeat a name, as Jira's do, each hold a label.
@@ -107,6 +111,7 @@ class TableReader:
                 | self._texts_apart(texts),
                 schema=columns.schema,
                 has_doubtful_ids=columns.is_worksheet and not columns.review,
+                titles=None if self._title is None else _span_among(texts, self._title),
                 **self._record_columns(table, faults),
             )
             time_cells = None if columns.time is None else strings_of(as_text(table[columns.time]))
@@ -430,6 +435,13 @@ def _join_with_newline(first: Strings, second: Strings) -> Strings:
     both = (np.diff(first.offsets) > 0) & (np.diff(second.offsets) > 0)
     breaks = Strings(np.full(both.sum(), ord("\n"), np.uint8), offsets_of(both))
     return strings_of(pc.binary_join_element_wise(first.to_arrow(), second.to_arrow(), breaks.to_arrow()))
+
+
+def _span_among(texts: Sequence[Strings], place: int) -> Longs:
+    """Where one of these columns starts and ends once they are joined."""
+    sizes = [np.diff(each.offsets) for each in texts[: place + 1]]
+    starts = sum((own + (own > 0) for own in sizes[:-1]), np.zeros_like(sizes[-1])) * (sizes[-1] > 0)
+    return np.column_stack([starts, starts + sizes[-1]])
 
 
 def features_of(schema: pa.Schema) -> dict[str, Any]:

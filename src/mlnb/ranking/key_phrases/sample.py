@@ -12,10 +12,11 @@ from mlnb.arrays import Bools, Keys, Longs, Ragged, padded, row_numbers, sorted_
 from mlnb.jit.numerics import mix_all
 from mlnb.naive_bayes.examples import CORRECTION, text_keys_of
 from mlnb.ranking.source import TrainingData
+from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.keys import KeyTable
 from mlnb.text.normalisation import SPACE
-from mlnb.text.terms import Terms, terms_of
+from mlnb.text.terms import Terms, identifying_terms, terms_of
 from mlnb.text.words import are_fields, are_pairs, places_among, readable, spell, split_words, string_keys
 
 _LONGEST_PHRASE = 3
@@ -34,10 +35,10 @@ class Texts(NamedTuple):
     has_all_pairs: Bools
 
     @staticmethod
-    def of_whole(terms: Terms) -> "Texts":
+    def of_whole(terms: Terms, settings: Settings) -> "Texts":
         assert terms.normalised is not None
         every = np.ones(terms.rows, np.bool_)
-        return Texts(terms, text_keys_of(terms, terms.normalised), every, every)
+        return Texts(terms, text_keys_of(identifying_terms(terms, settings), terms.normalised), every, every)
 
     @property
     def normalised(self) -> Strings:
@@ -61,7 +62,7 @@ def sample_of(data: TrainingData, most_terms: int, most_documents: int, preferre
     examples, known = data.examples, data.texts
     keys, places = examples.identities.text_keys, np.full(len(data.visible), -1)
     if known is not None and known.rows:
-        latest = Texts.of_whole(known)
+        latest = Texts.of_whole(known, data.settings)
         order = np.lexsort((string_keys(latest.normalised), latest.text_keys))
         found = places_among(keys, latest.text_keys[order])
         places = np.where(found < 0, -1, order[found])

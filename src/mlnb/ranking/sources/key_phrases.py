@@ -130,7 +130,7 @@ class KeyPhrases(Source):
         coverage, added = padded(self.table.coverage, delta.label_count, 0), self.added
         if delta.texts is not None and delta.texts.rows and (count := len(self.phrases)):
             index = self._index(delta.settings)
-            found = holdings_of(Texts.of_whole(delta.texts), self.phrases, index)
+            found = holdings_of(Texts.of_whole(delta.texts, delta.settings), self.phrases, index)
             added = found.to_store(np.arange(count, dtype=np.int32), word_counts(index, count)), *added
         return replace(self, table=self.table._replace(coverage=coverage), added=added)
 

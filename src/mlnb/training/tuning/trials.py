@@ -29,6 +29,7 @@ from mlnb.training.half_life import with_half_life
 from mlnb.training.near_copies import WordSets, groups_of, word_sets_of
 from mlnb.training.negatives import takes_negatives, with_negatives
 from mlnb.training.pipeline import assemble
+from mlnb.training.position import with_position_pinned
 from mlnb.training.sampling import hold_out, newest_first, text_hashes, with_groups
 from mlnb.training.statistics import count_documents, read_dev
 from mlnb.training.sums import on_own_scale
@@ -67,6 +68,7 @@ def read_tuning_data(
         source = development[0].source if development else "the development documents"
         raise DataError(f"{source}: no development row has a label")
     training = list(map(without_zero_weights, conformed(stream, scheme, label_path)))
+    configuration = with_position_pinned(configuration, training)
     if not all(batch.has_labels().all() for batch in training + development):
         # Only the verdict is wanted here, and that needs no vectors.
         plain = configuration._replace(settings=changed(configuration.settings, {"encoder": ""}))

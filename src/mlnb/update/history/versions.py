@@ -18,7 +18,7 @@ from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Identities
 from mlnb.naive_bayes.sample_weights import SampleWeights
 from mlnb.records import NO_SCHEMA
-from mlnb.settings import of_stage
+from mlnb.settings import fixed_text_settings
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
 from mlnb.storage.history import History, Version
 from mlnb.strings import Strings
@@ -118,10 +118,9 @@ def is_comparable(version: Version, state: ModelState) -> bool:
 
 def version_of(state: ModelState, store: DocumentStore, stored: Stored, given: Correction | None) -> Version:
     """`given` is a document with the same content. Without one, the stored terms are kept."""
-    _, labels, name, is_exact, _, time, weight, _ = stored.document
     basis = basis_of(state, stored.keys)
     if given is not None and state.is_text:
-        document = Correction(given.text, labels, name, is_exact, given.fields, time, weight, given.group)
+        document = stored.document.with_content_of(given)
         return Version(stored.keys, document, basis=basis)
     segment = int(store.starts.searchsorted(stored.row, "right")) - 1
     counts, examples, row = (
@@ -143,8 +142,8 @@ def version_of(state: ModelState, store: DocumentStore, stored: Stored, given: C
 
 
 def _reading_of(state: ModelState) -> str:
-    """A hash of all that decides which terms a text has."""
-    settings = sorted(of_stage(state.settings, "text").items())
+    """A hash of all that decides which terms a text has, but for the position that training chooses."""
+    settings = sorted(fixed_text_settings(state.settings).items())
     facts = state.is_text, state.settings.encoder, settings
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
