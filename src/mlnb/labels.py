@@ -207,8 +207,19 @@ def language_tag(code: str) -> str:
     return code.strip().lower().replace("_", "-")
 
 
+def language_tags(codes: str) -> list[str]:
+    """Of codes with commas between."""
+    return list(dict.fromkeys(filter(None, map(language_tag, codes.split(",")))))
+
+
+@functools.lru_cache(1024)
+def main_language(tag: str) -> str:
+    """Without any region or script."""
+    return tag.partition("-")[0]
+
+
 def variants_of(language: str, tags: Iterable[str]) -> list[str]:
     """The tags of the same language in any region or script, the closest first."""
     wanted = language_tag(language)
-    same = (tag for tag in tags if tag and tag.partition("-")[0] == wanted.partition("-")[0])
+    same = (tag for tag in tags if tag and main_language(tag) == main_language(wanted))
     return sorted(same, key=lambda tag: (tag != wanted, tag))

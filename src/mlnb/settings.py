@@ -145,7 +145,9 @@ class Settings:
     max_neighbour_postings: int = _setting(
         600, "index", "The most documents indexed per word; 0 for all.", 0, _MANY, "log"
     )
-    language: str = _setting("", "index", "The language of texts and names, such as `fi`; empty if unknown.")
+    language: str = _setting(
+        "", "index", "The languages of texts and names, such as `fi` or `de,en`; empty if unknown."
+    )
     key_phrases: bool = _setting(
         True, "index", "With stored documents, learn key phrases where that promises a gain."
     )
@@ -346,6 +348,9 @@ def parse_value(name: str, value: object) -> bool | int | float | str:
         return switch
     if description.verbatim and isinstance(value, os.PathLike):
         return os.fsdecode(value)
+    if name == "language" and isinstance(value, str | list | tuple):
+        codes = value.split(",") if isinstance(value, str) else map(str, value)
+        value = ",".join(code.strip() for code in codes)
     if kind is str:
         word = value.strip().lower().replace("-", "_") if isinstance(value, str) else None
         if word is None or (description.choices and word not in description.choices):

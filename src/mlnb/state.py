@@ -12,7 +12,15 @@ import numpy as np
 from mlnb.arrays import Array, Bools, Ids, Longs, offsets_of, padded
 from mlnb.corrections import RecordKeys
 from mlnb.label_paths import canonical_path, last_step, with_last_steps
-from mlnb.labels import NO_NAMES, OTHER_LABELS, LabelNames, first_names, join_names, language_tag, variants_of
+from mlnb.labels import (
+    NO_NAMES,
+    OTHER_LABELS,
+    LabelNames,
+    first_names,
+    join_names,
+    language_tags,
+    variants_of,
+)
 from mlnb.naive_bayes.counts import Counts, inverse_of, label_ids
 from mlnb.naive_bayes.examples import NO_IDENTITIES, Examples, Identities
 from mlnb.naive_bayes.hierarchy import Hierarchy, Subtrees
@@ -418,8 +426,13 @@ class ModelState:
     def languages(self) -> list[str]:
         """Those in which it has names, the one that it shows first."""
         if (scheme := self.labels.scheme) is None:
-            return [language_tag(self.settings.language)] if self.settings.language else []
-        return list(dict.fromkeys([*variants_of(scheme.language, scheme.languages), *scheme.languages]))
+            return language_tags(self.settings.language)[:1]
+        return list(dict.fromkeys([*variants_of(scheme.shown_language, scheme.languages), *scheme.languages]))
+
+    @property
+    def matched_languages(self) -> str:
+        """Those whose names it seeks in texts, with commas between."""
+        return self.settings.language if self.labels.scheme is None else self.labels.scheme.language
 
     @property
     def encoder_fingerprint(self) -> str | None:

@@ -12,7 +12,16 @@ import numpy as np
 from mlnb.arrays import Array, Bools, Ids, Keys, Longs, offsets_of, row_numbers
 from mlnb.errors import DataError, UsageError, quoted
 from mlnb.label_paths import canonical_path, with_canonical_paths
-from mlnb.labels import PREFERRED, Concept, LabelNames, Name, VocabularyFile, language_tag, variants_of
+from mlnb.labels import (
+    PREFERRED,
+    Concept,
+    LabelNames,
+    Name,
+    VocabularyFile,
+    language_tags,
+    main_language,
+    variants_of,
+)
 from mlnb.naive_bayes.counts import check_label_count, word_ids
 from mlnb.naive_bayes.hierarchy import Hierarchy
 from mlnb.records import Documents
@@ -22,6 +31,8 @@ from mlnb.text.words import string_keys
 
 UNKNOWN = NO_SUCCESSOR = -1
 MOST_LANGUAGES = 256
+# Without --language, all of a vocabulary's languages are matched if they are no more than this.
+_FEW_LANGUAGES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +43,8 @@ class ConceptScheme:
     notations: Strings
     # Each language's preferred names; under "" those of no stated language.
     preferred: Mapping[str, Strings]
-    # The language whose names are matched and shown, and all of those names with tabs between.
+    # The languages whose names are matched, with commas between, and all of those names with tabs between.
+    # The first is shown.
     language: str
     names: Strings
     # Whether other labels are refused.
@@ -40,7 +52,11 @@ class ConceptScheme:
 
     @property
     def languages(self) -> list[str]:
-        return list(filter(None, self.preferred)) or list(filter(None, [self.language]))
+        return list(filter(None, self.preferred)) or list(filter(None, [self.shown_language]))
+
+    @property
+    def shown_language(self) -> str:
+        return self.language.partition(",")[0]
 
     @property
     def in_use(self) -> Bools:
@@ -61,7 +77,7 @@ class ConceptScheme:
     def _by_name(self) -> dict[str, int]:
         """A name that stands for several concepts stands for none. Later kinds of name give way."""
         found, successors = dict[str, int](), self.successors.tolist()
-        own = [self.preferred[tag] for tag in variants_of(self.language, self.preferred)]
+        own = [self.preferred[tag] for tag in variants_of(self.shown_language, self.preferred)]
         for tables in own, self.preferred.values(), [self.names], [self.notations]:
             named = dict[str, int]()
             for table in tables:
@@ -117,7 +133,7 @@ def scheme_of(
         raise DataError(f"{vocabulary.source}: has names in more than {MOST_LANGUAGES} languages")
     # The fullest first, and of equals English.
     tags = sorted(counts, key=lambda tag: (-counts[tag], tag != "en", tag))
-    language = _chosen_language(vocabulary.source, language_tag(language), list(filter(None, tags)))
+    matched = _chosen_languages(vocabulary.source, language_tags(language), list(filter(None, tags)))
     preferred = {tag: [""] * len(uris) for tag in sorted(tags)}
     for place, concept in enumerate(ordered):
         for name in reversed(concept.names):
@@ -128,28 +144,52 @@ def scheme_of(
         np.array([places.get(_successor(uri, concepts), NO_SUCCESSOR) for uri in uris], np.int32),
         Strings.of(each.notation for each in ordered),
         {tag: Strings.of(names) for tag, names in preferred.items()},
-        language,
-        Strings.of(_joined_names(each.names, language, tags) for each in ordered),
+        ",".join(matched),
+        Strings.of(_joined_names(each.names, matched, tags) for each in ordered),
         is_closed,
     )
 
 
-def _chosen_language(source: str, wanted: str, tags: list[str]) -> str:
-    if wanted and tags and not variants_of(wanted, tags):
-        raise UsageError(f"{source}: has no names in {wanted}; give --language {' or '.join(tags[:12])}")
-    if not wanted and len(tags) > 1:
+def _chosen_languages(source: str, wanted: list[str], tags: list[str]) -> list[str]:
+    """Those whose names are matched, the one to show first."""
+    if not tags:
+        return wanted
+    if wanted:
+        missing = [tag for tag in wanted if not variants_of(tag, tags)]
+        lacks = f"{source}: has no names in {' or '.join(missing)}"
+        if missing == wanted:
+            raise UsageError(f"{lacks}; give --language {' or '.join(tags[:12])}")
+        if missing:
+            log.warning(lacks)
+        return [tag for tag in wanted if tag not in missing]
+    # One tag stands for all the variants of its language.
+    chosen = [tag for place, tag in enumerate(tags) if not variants_of(tag, tags[:place])]
+    if len(chosen) > _FEW_LANGUAGES:
+        # English is the likeliest beside any other.
+        chosen = [chosen[0], *variants_of("en", chosen[1:])]
+    if len(tags) > 1:
         listed = ", ".join(sorted(tags[:12])) + ", ..." * (len(tags) > 12)
         log.info(
-            f"{source}: has names in {listed}; those in {tags[0]} are used, and --language picks another"
+            f"{source}: has names in {listed}; those in {tags[0]} are used in answers, and those in"
+            f" {', '.join(chosen)} are sought in texts; --language picks others"
         )
-    return wanted or next(iter(tags), "")
+    return chosen
 
 
-def _joined_names(names: list[Name], language: str, tags: list[str]) -> str:
+def _joined_names(names: list[Name], matched: list[str], tags: list[str]) -> str:
     """The preferred name comes first, from another language if need be, since the first is shown."""
-    own = [name for name in names if name.language.partition("-")[0] in (language.partition("-")[0], "")]
+    # A name of no stated language goes with the first.
+    ranks = {main_language(tag): rank for rank, tag in reversed([*enumerate(matched)])} | {"": 0}
+    own = [name for name in names if main_language(name.language) in ranks]
     if len(own) > 1:
-        own.sort(key=lambda name: (name.kind, name.language != language, not name.language))
+        own.sort(
+            key=lambda name: (
+                name.kind,
+                ranks[main_language(name.language)],
+                name.language not in matched,
+                not name.language,
+            )
+        )
     if not own or own[0].kind != PREFERRED:
         foreign = [name for name in names if name.kind == PREFERRED]
         own[:0] = sorted(foreign, key=lambda name: tags.index(name.language))[:1]

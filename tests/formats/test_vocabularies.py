@@ -106,6 +106,7 @@ def test_annifs_csv_has_a_column_for_each_language(saved):
 
 def test_the_language_picks_among_label_names_too(saved, caplog):
     assert read_label_names(saved(CSV), "fi") == {K + "a": ["tammi"], K + "c": ["elm"]}
+    assert read_label_names(saved(CSV), "fi,en") == {K + "a": ["tammi", "oak"], K + "c": ["elm"]}
     with caplog.at_level(logging.INFO, "mlnb"):
         assert read_label_names(saved(CSV))[K + "a"] == ["oak", "tammi"]
     assert "has names in en, fi" in caplog.text

@@ -56,6 +56,25 @@ def test_the_language_picks_the_names_that_are_matched_and_shown(model, file):
     assert mlnb.train(vocabulary=file(), language="en-GB").predict(["braed"])[0].names == ["bread"]
 
 
+@pytest.mark.parametrize("language", ["sv,en", "SV, en-GB", ["sv", "en"], "de,sv,en"])
+def test_several_languages_are_matched_and_the_first_is_shown(file, language):
+    model = mlnb.train(vocabulary=file(), language=language)
+    for same in model, pickle.loads(pickle.dumps(model)), model.update(vocabulary=file()):
+        assert [each.names for each in same.predict(["bröd", "loaves", "limppu"])] == [["bröd"], ["bröd"], []]
+    other = model.update(vocabulary=file(), language=["fi", "sv"])
+    assert [each.names for each in other.predict(["bröd", "loaves", "limppu"])] == [["leipä"], [], ["leipä"]]
+
+
+def test_without_a_language_a_few_are_all_matched_and_of_many_the_fullest_and_english(file):
+    texts = ["bröd", "loaves", "limppu"]
+    assert [each.names for each in mlnb.train(vocabulary=file()).predict(texts)] == [["bread"]] * 3
+    more = f'<{K}tea> skos:prefLabel "Tee"@de, "thé"@fr .' + "".join(
+        f'<{K}{name}> a skos:Concept ; skos:prefLabel "{name}"@fi .' for name in ("mehu", "olut", "viini")
+    )
+    model = mlnb.train(vocabulary=file(TURTLE + more))
+    assert [each.names for each in model.predict(texts)] == [[], ["leipä"], ["leipä"]]
+
+
 def test_a_request_may_ask_for_another_language(model):
     for same in model, pickle.loads(pickle.dumps(model.slim())):
         table = same.predict(TEXTS, top_k=1, language="SV").to_arrow().to_pydict()
@@ -69,7 +88,9 @@ def test_a_request_may_ask_for_another_language(model):
 def test_a_choice_of_language_is_noted_and_a_missing_one_refused(file, caplog):
     with caplog.at_level(logging.INFO, "mlnb"):
         mlnb.train(vocabulary=file())
-    assert "has names in en, fi, sv; those in en are used" in caplog.text
+    assert (
+        "has names in en, fi, sv; those in en are used in answers, and those in en, fi, sv are" in caplog.text
+    )
     with pytest.raises(mlnb.UsageError, match="has no names in de"):
         mlnb.train(vocabulary=file(), language="de")
 

@@ -15,8 +15,9 @@ from mlnb.model.inspection import counts_of
 from mlnb.naive_bayes.examples import Examples
 from mlnb.naive_bayes.search import workspace
 from mlnb.ranking.phrase_index import COUNT, INSIDE, SPREAD, find_matches, index_phrases
+from mlnb.ranking.phrase_statistics import LIFT, PRECISION, RARITY
 from mlnb.ranking.source import Dimensions, TrainingData
-from mlnb.ranking.sources.phrases import LIFT, PRECISION, RARITY, Phrases
+from mlnb.ranking.sources.phrases import Phrases
 from mlnb.ranking.text_words import text_words
 from mlnb.strings import Strings
 from mlnb.text.terms import terms_of
@@ -82,6 +83,13 @@ def test_a_language_adds_the_forms_that_its_stemmer_knows():
     assert count("cities", "cities", "en") == 1
 
 
+@pytest.mark.parametrize(
+    ("stemmer", "found"), [("en", {"cities"}), ("de", {"Häuser"}), ("de,en", {"cities", "Häuser"})]
+)
+def test_each_language_adds_its_own(stemmer, found):
+    assert set(matches(["cities", "Häuser"], ["a city, ein Haus"], stemmer)[0]) == found
+
+
 def test_only_the_first_words_are_read_if_that_is_asked():
     found = matches(["oak", "sea ice"], ["the sea ice oak", "", "oak", "by the sea ice"], "en", most_words=3)
     assert list(map(set, found)) == [{"sea ice"}, set(), {"oak"}, set()]
@@ -90,7 +98,14 @@ def test_only_the_first_words_are_read_if_that_is_asked():
 def test_a_word_counts_mostly_for_the_closest_name():
     (found,) = matches(["forests", "forestry"], ["forests"])
     assert found["forests"][COUNT] == 1
-    assert found["forestry"][COUNT] < 0.1 < count("forestry", "forests")
+    assert "forestry" not in found
+    assert count("forestry", "forests") == pytest.approx((6 / 9) ** 2)
+
+
+def test_what_one_index_found_for_a_word_is_not_recalled_for_another():
+    text = "oak elm " * 400
+    for names in (["oak", "elm"], ["elm"], ["yew", "elms"], ["oak", "elm"]):
+        assert set(matches(names, [text])[0]) == set(names) - {"yew"}
 
 
 def test_measures_agree_with_a_plain_search():
@@ -199,6 +214,9 @@ def test_without_a_fold_it_is_as_if_fitted_on_the_rest(doublings):
         ("by_word.offsets", 9),
         ("spellings.offsets", 0),
         ("stems", 2**64 - 1),
+        ("kinds", 4),
+        ("cased_words", 5),
+        ("by_label.offsets", 9),
     ],
 )
 def test_damaged_arrays_are_refused(model, name, value):

@@ -14,6 +14,7 @@ import scipy.sparse
 from storage.released import record
 
 import mlnb
+from mlnb.update.rebuild import rebuild
 
 TOLERANCE = 1e-3
 # An encoder's vectors depend on the processor.
@@ -160,6 +161,18 @@ def test_it_can_be_updated(sample, tmp_path):
         )
         assert_learnt_the_additions(each, sample)
         assert_remembers(each, sample)
+
+
+@pytest.mark.parametrize("sample", [("0.2.0", "accurate"), ("0.2.0", "biased")], indirect=True, ids="/".join)
+def test_a_rebuild_lets_todays_matcher_serve_its_ranker(sample, tmp_path):
+    before, queries = sample.model.state, sample.inputs["queries"]
+    model = reloaded(mlnb.Model(rebuild(before, 1)), tmp_path)
+    assert any(source.is_read_only for source in before.sources.members)
+    assert not any(source.is_read_only for source in model.state.sources.members)
+    assert model.state.sources.features == before.sources.features
+    assert np.array_equal(model.state.ranker.network.hidden_weights, before.ranker.network.hidden_weights)
+    pairs = zip(model.predict(queries), sample.expected["answers"]["sets"], strict=True)
+    assert np.mean([set(now.labels) == set(then["labels"]) for now, then in pairs]) >= 0.95
 
 
 @full_samples

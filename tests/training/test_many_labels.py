@@ -98,7 +98,7 @@ def test_documents_past_the_last_column_are_sampled_and_the_summary_says_so(monk
 def test_names_are_indexed_alike_in_pieces(monkeypatch):
     names = names_for(300) | {"urn:000001": ["u2 name (other)", "???"], "urn:000002": ["Öl <Stoff>"]}
     whole = file_bytes(mlnb.train(*labelled(400), label_names=names))
-    for module in "sources.names", "phrase_index":
+    for module in "partial_names", "phrase_index":
         monkeypatch.setattr(f"mlnb.ranking.{module}.NAMES_AT_ONCE", 7)
     assert file_bytes(mlnb.train(*labelled(400), label_names=names)) == whole
 

@@ -193,7 +193,9 @@ vocabulary = click.option(
     metavar="FILE",
     help="The concepts, their names and hierarchy: SKOS, or Annif's TSV or CSV.",
 )
-language = click.option("--language", metavar="CODE", help="The language of the texts and names, such as fi.")
+language = click.option(
+    "--language", metavar="CODE[,CODE]...", help="The languages of the texts and names, such as fi or de,en."
+)
 hierarchy = click.option(
     "--hierarchy", metavar="FILE", help="A parent and its child on each line, or a path from the root."
 )

@@ -17,11 +17,16 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 
 import mlnb
+from mlnb.arrays import Ragged
 from mlnb.cli.app import run
 from mlnb.jit.compiler import parse_signature, signatures_in_use
 from mlnb.settings import PRESETS
+from mlnb.storage.old_names import stems_in
+from mlnb.strings import Strings
+from mlnb.text.keys import SortedKeys
 
 _TOPICS = ["bread dough", "river fish", "green tea", "leek soup", "goat cheese", "crème brûlée"]
 _NAMES = {str(label): name for label, name in enumerate(_TOPICS)}
@@ -106,6 +111,9 @@ def _other_work(folder: Path) -> None:
     _predict(mlnb.train(label_names=_NAMES, threads=1), few)
     unusual: dict[str, Any] = {"precision": 0.5, "stem": "english", "parent_smoothing": 1, "max_counts": 100}
     _predict(mlnb.train(file, dev=few, hierarchy=_HIERARCHY, threads=1, **unusual), few)
+    # Models of older formats search for stems.
+    text = Strings.of([" oak "])
+    stems_in(Ragged(text.offsets, text.data), 5, SortedKeys.of(np.zeros(0, np.uint64)), np.zeros(1, np.int32))
     mlnb.tune(file, dev=few, trials=2, threads=1)
     # This search goes by proxy.
     mlnb.tune(file, dev=few, preset="paper", search=["max_counts", "label_weight"], trials=2, threads=1)

@@ -14,6 +14,7 @@ from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.counts import word_ids
 from mlnb.predictions import Explanation, KeyPhrase, Neighbour, PredictionBatch, WordEvidence
 from mlnb.ranking.source import Reasons, Trace
+from mlnb.ranking.sources.names import Names
 from mlnb.records import Documents
 from mlnb.state import ModelState
 from mlnb.strings import Strings
@@ -155,7 +156,8 @@ def _name_matches(
     if text is None or not names:
         return [_NameMatch(None, None, []) for _ in labels]
     stemmer = stemmer_for(state.settings.language)
-    marks = dict(zip(names, mark_names(text, names, stemmer, state.settings), strict=True))
+    casing = next((each.casing for each in state.sources.members if isinstance(each, Names)), None)
+    marks = dict(zip(names, mark_names(text, names, stemmer, state.settings, casing), strict=True))
     return [_best_match(own, marks) for own in choices]
 
 

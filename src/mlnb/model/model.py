@@ -3,7 +3,7 @@
 import functools
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mlnb.errors import UsageError
@@ -161,7 +161,7 @@ class Model:
         merge_labels: Any = (),
         hierarchy: Any = None,
         vocabulary: FilePath | None = None,
-        language: str | None = None,
+        language: str | Sequence[str] | None = None,
         precision: float | None = None,
         threshold: float | None = None,
         unlabelled: str | None = None,

@@ -4,7 +4,7 @@ A phrase is a row of a lexicon's words, and is filed under its rarest word.
 """
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,29 +17,33 @@ from mlnb.arrays import (
     Keys,
     Longs,
     Packed,
+    Ragged,
     offsets_of,
     row_numbers,
     sum_rows,
     take_rows,
     take_spans,
 )
+from mlnb.checked_arrays import CheckedArrays, ascends, require
 from mlnb.jit.kernels import inlined, routine, subkernel
 from mlnb.jit.numerics import ONE, ZERO, larger, log32, mix_all, prefetch
 from mlnb.labels import NameLists
 from mlnb.naive_bayes.counts import inverse_of
 from mlnb.naive_bayes.search import Workspace
-from mlnb.ranking.lexicon import MOST_FORMS, NAMES_AT_ONCE, Forms, Lexicon, build_lexicon, forms_of
+from mlnb.ranking.casing import NO_CASING, Casing, kinds_in_names
+from mlnb.ranking.lexicon import NAMES_AT_ONCE, NO_KINDS, Forms, Lexicon, TextForms, build_lexicon, find_forms
 from mlnb.ranking.text_words import TextWords
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.keys import KeyTable
-from mlnb.text.normalisation import normalise
-from mlnb.text.words import Words, spell, split_words
+from mlnb.text.normalisation import normalise_with_capitals
+from mlnb.text.words import spell, split_words
 
 # Only so many words of a name are sought, which bounds the work for each word of a text.
 MOST_WORDS = 40
 # A name that more labels share points to none of them, and would cost a match for each.
 _MOST_MEANINGS = 100
+_MOST_NAMES = 1 << 30
 # Tells homonyms apart, as in "Mercury (planet)", and is not part of what texts say.
 _QUALIFIER = re.compile(r"(?<=\S) (\([^()]*\)|<[^<>]*>)$")
 
@@ -53,7 +57,6 @@ _MEASURES = 7
 _OPENING = np.float32(20)
 # A phrase that occurs this closely takes its words from shorter ones.
 _CLEAR = np.float32(0.4)
-_MOST_RECALLED = 1 << 15
 
 
 class PhraseIndex(NamedTuple):
@@ -68,49 +71,89 @@ class PhraseIndex(NamedTuple):
     # How many things it may mean.
     meanings: Ids
 
+    def to_arrays(self) -> dict[str, Any]:
+        return self.lexicon.to_arrays() | {
+            "by_word.offsets": self.by_word,
+            "words": (self.offsets, self.words),
+            "labels": self.labels,
+            "names": self.names,
+            "meanings": self.meanings,
+        }
+
+    @staticmethod
+    def from_arrays(arrays: CheckedArrays, label_count: int) -> "PhraseIndex":
+        lexicon = Lexicon.from_arrays(arrays)
+        labels = arrays.numbers("labels", np.int32, None, 0, label_count)
+        words = arrays.numbers("words", np.int32, None, 0, lexicon.spellings.rows)
+        offsets = arrays.offsets("words", len(labels), len(words), MOST_WORDS)
+        require(ascends(offsets, strictly=True), "words", "has an empty phrase")
+        return PhraseIndex(
+            lexicon,
+            arrays.offsets("by_word", lexicon.spellings.rows, len(labels)),
+            offsets,
+            words,
+            labels,
+            arrays.numbers("names", np.int32, len(labels), 0, _MOST_NAMES),
+            arrays.numbers("meanings", np.int32, len(labels), 1, label_count * 2 + 1),
+        )
+
 
 def without_qualifier(name: str) -> str:
     return _QUALIFIER.sub("", name) if name.endswith((")", ">")) else name
 
 
 class _Phrases(NamedTuple):
-    """Some names' words, by ids in the order in which those first came, and the new words' spellings."""
+    """Some names' words, by ids in the order in which those first came, and the new words."""
 
     lengths: Array
     words: Ids
+    # Of each phrase that has words, whatever their case.
+    hashes: Keys
     qualified: Bools
     spellings: Strings
+    kinds: Bytes
 
 
-def _phrases_of(names: Strings, seen: KeyTable, settings: Settings) -> _Phrases:
+def _phrases_of(names: Strings, seen: KeyTable, settings: Settings, casing: Casing) -> _Phrases:
     sizes = np.diff(names.offsets)
     bare, filled = sizes.copy(), np.flatnonzero(sizes)
     closed = filled[np.isin(names.data[names.offsets[filled + 1] - 1], list(b")>"))]
     bare[closed] = [len(without_qualifier(name).encode()) for name in names.take(closed)]
     offsets, data = take_spans(names.offsets[:-1], bare, names.data)
-    normalised = normalise(Strings(data, offsets), settings)
-    offsets, keys, spans = split_words(normalised.data, normalised.offsets)
-    words, firsts = seen.enter(keys)
-    lengths = np.minimum(np.diff(offsets), MOST_WORDS)
-    words = take_spans(offsets[:-1], lengths, words)[1]
-    return _Phrases(lengths.astype(np.int8), words, bare < sizes, spell(normalised, spans[firsts]))
+    normalised, capitals = normalise_with_capitals(Strings(data, offsets), settings)
+    split = split_words(normalised.data, normalised.offsets)
+    kinds = kinds_in_names(normalised.data, capitals.data, split, casing)
+    words, firsts = seen.enter(split.keys + kinds)
+    lengths = np.minimum(np.diff(split.offsets), MOST_WORDS)
+    words, keys = (take_spans(split.offsets[:-1], lengths, each).values for each in (words, split.keys))
+    worded = Ragged(offsets_of(lengths[lengths > 0]), keys)
+    hashes = sum_rows(worded.offsets, mix_all(keys + worded.ranks().astype(np.uint64)))
+    spellings = spell(normalised, split.spans[firsts])
+    return _Phrases(lengths.astype(np.int8), words, hashes, bare < sizes, spellings, kinds[firsts])
 
 
-def index_phrases(lists: NameLists, stemmer: str, settings: Settings) -> PhraseIndex:
+def index_phrases(
+    lists: NameLists, stemmer: str, settings: Settings, casing: Casing | None = NO_CASING
+) -> PhraseIndex:
+    """With None for `casing`, the capitals of texts are ignored too, as in format 2."""
     seen, by_label = KeyTable(), lists.offsets
-    pieces = [_phrases_of(piece, seen, settings) for piece in lists.names.pieces(NAMES_AT_ONCE)]
+    pieces = [
+        _phrases_of(each, seen, settings, casing or NO_CASING) for each in lists.names.pieces(NAMES_AT_ONCE)
+    ]
     by_key = np.argsort(seen.keys)
-    lexicon, places = build_lexicon(Strings.join([piece.spellings for piece in pieces]).take(by_key), stemmer)
+    spellings = Strings.join([piece.spellings for piece in pieces]).take(by_key)
+    kinds = np.concatenate([piece.kinds for piece in pieces])[by_key] if casing else NO_KINDS
+    lexicon, places = build_lexicon(spellings, kinds, stemmer)
     ids = places[inverse_of(by_key, len(by_key))].astype(np.int32)
     words = np.concatenate([ids[piece.words] for piece in pieces])
     frequencies = np.bincount(words)
-    keyed = [_keys_of(piece.lengths, ids[piece.words], frequencies) for piece in pieces]
-    hashes, rarest = map(np.concatenate, zip(*keyed, strict=True))
+    rarest = np.concatenate([_rarest(piece.lengths, ids[piece.words], frequencies) for piece in pieces])
+    hashes = np.concatenate([piece.hashes for piece in pieces])
     lengths = np.concatenate([piece.lengths for piece in pieces])
     worded = np.flatnonzero(lengths)
     offsets, labels = offsets_of(lengths[worded]), row_numbers(by_label)[worded]
     qualified = np.concatenate([piece.qualified for piece in pieces])[worded]
-    del pieces, keyed
+    del pieces
     meanings = _meanings(hashes, labels, qualified)
     order = np.argsort(rarest, kind="stable")
     order = order[meanings[order] <= _MOST_MEANINGS]
@@ -124,12 +167,10 @@ def index_phrases(lists: NameLists, stemmer: str, settings: Settings) -> PhraseI
     )
 
 
-def _keys_of(lengths: Array, words: Ids, frequencies: Longs) -> tuple[Keys, Ids]:
-    """The hash and the rarest word of each phrase that has words."""
-    offsets = offsets_of(lengths[lengths > 0])
-    places = np.arange(len(words)) - offsets[row_numbers(offsets)]
-    hashes = sum_rows(offsets, mix_all((places + 1 << 32 | words).astype(np.uint64)))
-    return hashes, np.minimum.reduceat(frequencies[words] << 32 | words, offsets[:-1]).astype(np.int32)
+def _rarest(lengths: Array, words: Ids, frequencies: Longs) -> Ids:
+    """The rarest word of each phrase that has words."""
+    starts = offsets_of(lengths[lengths > 0])[:-1]
+    return np.minimum.reduceat(frequencies[words] << 32 | words, starts).astype(np.int32)
 
 
 def _meanings(hashes: Keys, labels: Ids, qualified: Bools) -> Ids:
@@ -188,10 +229,14 @@ class _Occurrences(NamedTuple):
 
 @routine
 def find_matches(index: PhraseIndex, texts: TextWords, space: Workspace) -> PhraseMatches:
+    return matches_among(index, find_forms(index.lexicon, texts), space)
+
+
+@routine
+def matches_among(index: PhraseIndex, found: TextForms, space: Workspace) -> PhraseMatches:
     assert max(len(index.labels), len(index.by_word)) < len(space.slots)
-    words = texts.words
-    forms, places = _forms_in_order(index.lexicon, texts.normalised.values, words, texts.snowball)
-    rows, distinct = len(words.offsets) - 1, min(len(places), len(index.by_word)) + 1
+    word_offsets, forms, places = found
+    rows, distinct = len(word_offsets) - 1, min(len(places), len(index.by_word)) + 1
     seen = _Occurrences(
         np.empty(distinct, np.int32),
         np.empty(distinct, np.float32),
@@ -199,66 +244,32 @@ def find_matches(index: PhraseIndex, texts: TextWords, space: Workspace) -> Phra
         np.empty(distinct, np.int64),
         places,
         np.empty(len(places), np.int64),
-        np.zeros(len(words.keys), np.uint8),
+        np.zeros(word_offsets[rows], np.uint8),
     )
     lengths, offsets = np.empty(rows, np.int64), np.empty(rows + 1, np.int64)
     room = min(2 * len(places), rows * len(index.labels))
     while True:
         phrases, measures = np.empty(room, np.int32), np.empty((room, _MEASURES), np.float32)
         matches = PhraseMatches(lengths, offsets, phrases, measures)
-        size = _match_texts(index, forms, words.offsets, seen, space, matches)
+        size = _match_texts(index, forms, word_offsets, seen, space, matches)
         if size <= room:
             return PhraseMatches(lengths, offsets, phrases[:size], measures[:size])
         room = size
 
 
 @routine
-def _forms_in_order(lexicon: Lexicon, normalised: Bytes, words: Words, snowball: Keys) -> tuple[Forms, Longs]:
-    """The forms of each word, and the place of each form. A word that repeats is seldom looked up again."""
-    count, slot_count = len(words.keys), 8
-    while slot_count < min(2 * count, _MOST_RECALLED):
-        slot_count *= 2
-    recalled, which = np.zeros(slot_count, np.int64), np.empty(count, np.int64)
-    keys, spans = np.zeros(count + 1, np.uint64), np.empty((count + 1, 2), np.int64)
-    stems = np.empty(len(snowball) + 1, np.uint64)
-    size = _drop_repeats(words, snowball, recalled, keys, spans, stems, which)
-    distinct = forms_of(lexicon, normalised, spans[:size], stems[: min(size, len(snowball))])
-    room = MOST_FORMS * (count + 1)
-    forms = Forms(np.empty(count + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
-    places = np.empty(room, np.int64)
-    return forms, places[: _repeat_forms(distinct, which, forms, places)]
-
-
-@subkernel
-def _drop_repeats(
-    words: Words, snowball: Keys, recalled: Longs, keys: Keys, spans: Longs, stems: Keys, which: Longs
-) -> int:
-    """List the words that the cache `recalled` does not hold, and say `which` of those each word is."""
-    size = 0
-    for place, key in enumerate(words.keys):
-        slot = key & np.uint64(len(recalled) - 1)
-        keys[size], spans[size, 0], spans[size, 1] = key, words.spans[place, 0], words.spans[place, 1]
-        if len(snowball):
-            stems[size] = snowball[place]
-        earlier = recalled[slot]
-        # Arithmetic, since a branch would often be mispredicted.
-        entry = earlier + (size - earlier) * (keys[np.uint64(earlier)] != key)
-        which[place] = recalled[slot] = entry
-        size += entry == size
-    return size
-
-
-@subkernel
-def _repeat_forms(distinct: Forms, which: Longs, forms: Forms, places: Longs) -> int:
-    size = forms.offsets[0] = 0
-    for place, entry in enumerate(which):
-        first = distinct.offsets[np.uint64(entry)]
-        for step in range(MOST_FORMS):
-            source, target = np.uint64(first + step), np.uint64(size + step)
-            forms.words[target], forms.closeness[target] = distinct.words[source], distinct.closeness[source]
-            places[target] = place
-        size = forms.offsets[place + 1] = size + distinct.offsets[np.uint64(entry + 1)] - first
-    return size
+def find_places(index: PhraseIndex, forms: Forms, most: int) -> Ragged:
+    """For each of a few phrases, the first words of its first `most` occurrences among these words."""
+    offsets, places = np.empty(len(index.offsets), np.int64), np.empty(len(index.labels) * most, np.int64)
+    size = offsets[0] = 0
+    for phrase in range(len(index.labels)):
+        words = index.words[index.offsets[phrase] : index.offsets[phrase + 1]]
+        for place in range(len(forms.offsets) - len(words)):
+            if size < offsets[phrase] + most and _closeness_at(forms, place, words) > 0:
+                places[size] = place
+                size += 1
+        offsets[phrase + 1] = size
+    return Ragged(offsets, places[:size])
 
 
 @subkernel

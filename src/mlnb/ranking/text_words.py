@@ -1,14 +1,20 @@
 """Texts as the matcher reads them: the tokeniser's words, all or only the first."""
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.arrays import Bytes, Keys, Ragged
 from mlnb.jit.kernels import routine
+from mlnb.strings import Strings
 from mlnb.text.stemming import text_snowball_keys
 from mlnb.text.terms import Terms
 from mlnb.text.words import Words, split_words
+
+# A cache's entry has so many numbers. The cache takes 2 MB, and holds most words of running text.
+CACHED, _ENTRIES = 4, 1 << 16
+_local = threading.local()
 
 
 class TextWords(NamedTuple):
@@ -16,8 +22,19 @@ class TextWords(NamedTuple):
     # Beside the bytes of `normalised`: 1 for a capital.
     capitals: Bytes
     words: Words
-    # The keys of the words' Snowball stems. Empty without a stemmer.
+    # The keys of the words' Snowball stems, with a column for each stemmer.
     snowball: Keys
+    # The thread's own, for what lexicons have found for words. It changes no result.
+    cache: Keys
+
+    @staticmethod
+    def of(normalised: Strings, capitals: Strings, words: Words, stemmer: str) -> "TextWords":
+        if not hasattr(_local, "cache"):
+            _local.cache = np.zeros((_ENTRIES, CACHED), np.uint64)
+        snowball = text_snowball_keys(normalised, words, stemmer)
+        return TextWords(
+            Ragged(normalised.offsets, normalised.data), capitals.data, words, snowball, _local.cache
+        )
 
 
 def text_words(terms: Terms, stemmer: str, most_words: int = 0) -> TextWords:
@@ -28,8 +45,7 @@ def text_words(terms: Terms, stemmer: str, most_words: int = 0) -> TextWords:
     words = terms.words or split_words(normalised.data, normalised.offsets)
     if most_words:
         words = _first_words(words, most_words)
-    snowball = text_snowball_keys(normalised, words, stemmer)
-    return TextWords(Ragged(normalised.offsets, normalised.data), capitals.data, words, snowball)
+    return TextWords.of(normalised, capitals, words, stemmer)
 
 
 @routine

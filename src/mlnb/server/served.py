@@ -7,6 +7,7 @@ from typing import Any
 from mlnb.corrections import Correction
 from mlnb.io.batches import batches
 from mlnb.model import Model
+from mlnb.model.spans import mark_names
 from mlnb.reporting import captured
 from mlnb.server.label_search import LabelSearch
 from mlnb.server.records import read_by_schema
@@ -59,6 +60,9 @@ class ServedModel:
     def warm_up(self) -> None:
         """Take every path that a request can, so that none waits for the compiler or fills a cache."""
         self._predict_every_way()
+        if self.state.ranker is not None:
+            # Only a text that holds a name takes this path.
+            mark_names(_WARM_UP_TEXTS[0], ["plain name"], "", self.state.settings)
         if not self.summary.learns:
             return
         if self.summary.labels <= _MOST_LABELS_TO_LIST:

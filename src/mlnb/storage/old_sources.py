@@ -16,18 +16,8 @@ from mlnb.naive_bayes.counts import inverse_of
 from mlnb.naive_bayes.search import Hits, Queries
 from mlnb.ranking.source import Batch, Candidates, Delta, Dimensions, Parameters, Proposal, Source
 from mlnb.ranking.sources import current_sources
-from mlnb.ranking.sources.names import Names
 from mlnb.ranking.svm import best_of
-
-
-class WholeTextNames(Names):
-    """Proposes names from all that is searched of a text, since format 1 has no source for phrases."""
-
-    version = 1
-    is_read_only = True
-    defaults: ClassVar = {"candidates": 10}
-    searched = 2000, 1000
-    least_explained = 0.7
+from mlnb.storage.old_names import LeadStems, WholePhrases, WholeTextStems
 
 
 class _DenseLinearColumns(NamedTuple):
@@ -97,7 +87,7 @@ class DenseLinear(Source):
 
 def find_source(name: str, version: int) -> type[Source] | None:
     """The current or old source that a file names."""
-    kinds: list[type[Source]] = [*current_sources(), WholeTextNames, DenseLinear]
+    kinds: list[type[Source]] = [*current_sources(), LeadStems, WholeTextStems, WholePhrases, DenseLinear]
     return next((kind for kind in kinds if (kind.name, kind.version) == (name, version)), None)
 
 

@@ -19,11 +19,17 @@ from mlnb.text.words import Words, readable, spell, stem_keys, stems_of, string_
 _CODE = re.compile(r"[a-z]{2,3}(_[a-z0-9]{2,8})*")
 # Snowball knows both written forms of Norwegian by their common code only.
 _ALIASES = {"nb": "no", "nob": "no", "nn": "no", "nno": "no"}
-NO_STEMS = np.zeros(0, np.uint64)
 
 
-def stemmer_for(code: str) -> str:
-    """What Snowball calls the stemmer for a code such as `fi` or `pt_br`; empty if it has none."""
+def stemmer_for(codes: str) -> str:
+    """What Snowball calls the stemmers for codes such as `fi` or `pt_br,en`, with commas between.
+
+    It is empty if Snowball has none of them.
+    """
+    return ",".join(dict.fromkeys(filter(None, map(_stemmer_of, codes.split(",")))))
+
+
+def _stemmer_of(code: str) -> str:
     if not _CODE.fullmatch(code):
         return ""
     language = code.partition("_")[0]
@@ -35,32 +41,48 @@ def stemmer_for(code: str) -> str:
     return language
 
 
-def has_dotless_i(code: str, stemmer: str) -> bool:
-    return stemmer == "turkish" or code.partition("_")[0] in ("tr", "tur", "az", "aze")
+def installed_stemmers(saved: str) -> str:
+    """A saved model's stemmers, or none if any of them is missing here."""
+    if stemmer_for(saved) == saved:
+        return saved
+    log.warning(f"the installed PyStemmer lacks {saved!r}, so some names will be missed")
+    return ""
 
 
-def check_language_code(code: str) -> None:
+def has_dotless_i(codes: str, stemmer: str) -> bool:
+    """Only if all the languages have it, since it would spoil any other's capital I."""
+    return stemmer == "turkish" or all(
+        code.partition("_")[0] in ("tr", "tur", "az", "aze") for code in codes.split(",")
+    )
+
+
+def check_language_code(codes: str) -> None:
     """Refuse a malformed code, and say so if a well-formed one has no stemmer. Empty means unknown."""
-    if not code:
-        return
-    if not _CODE.fullmatch(code):
-        raise UsageError(f"language must be a code such as fi, deu or pt-BR, not {code!r}")
-    if not stemmer_for(code):
-        log.info(f"there is no stemmer for the language {code}, so names are matched as in any language")
+    for code in codes.split(",") if codes else ():
+        if not _CODE.fullmatch(code):
+            raise UsageError(
+                f"language must be a code such as fi, deu or pt-BR, or several such as de,en, not {codes!r}"
+            )
+        if not stemmer_for(code):
+            log.info(f"there is no stemmer for the language {code}, so names are matched as in any language")
 
 
 def snowball_keys(spellings: Strings, stemmer: str) -> Keys:
-    """The keys of these normalised words' stems; none without a stemmer."""
-    if not stemmer:
-        return NO_STEMS
-    # A stemmer must not be shared between threads.
-    return string_keys(Strings.of(Stemmer.Stemmer(stemmer, 0).stemWords(list(map(readable, spellings)))))
+    """The keys of these normalised words' stems: a row for each word, and a column for each stemmer."""
+    stemmers = stemmer.split(",") if stemmer else []
+    keys = np.empty((len(spellings), len(stemmers)), np.uint64)
+    words = list(map(readable, spellings)) if stemmers else []
+    for column, each in enumerate(stemmers):
+        # A stemmer must not be shared between threads. Its column keeps its stems apart from the others'.
+        stems = Strings.of(Stemmer.Stemmer(each, 0).stemWords(words))
+        keys[:, column] = string_keys(stems) + np.uint64(column)
+    return keys
 
 
 def text_snowball_keys(normalised: Strings, words: Words, stemmer: str) -> Keys:
-    """The same for every word of these texts. The stemmer sees each distinct word once."""
+    """The same for every word of these texts. A stemmer sees each distinct word once."""
     if not stemmer:
-        return NO_STEMS
+        return np.empty((len(words.keys), 0), np.uint64)
     _, first, which = np.unique(words.keys, return_index=True, return_inverse=True)
     return snowball_keys(spell(normalised, words.spans[first]), stemmer)[which]
 

@@ -55,12 +55,14 @@ def edit_of(
 
     if not isinstance(replace, bool | np.bool_):
         raise UsageError(f"replace is True or False, not {replace!r:.80}")
-    if language is not None and (vocabulary is None or not isinstance(language, str)):
-        raise UsageError("--language is a code such as fi, and goes with --vocabulary")
+    if language is not None:
+        if vocabulary is None:
+            raise UsageError("--language is a code such as fi, and goes with --vocabulary")
+        language = parse_value("language", language)
     target, ids = _target_of(precision, threshold), read_ids(forget)
     # Before any large file is read.
     check_editable(state, bool(replace or ids))
-    names = names_from(label_names, next(iter(state.languages), ""))
+    names = names_from(label_names, state.matched_languages)
     label_path = state.schema.label_path
     dropped = frozenset(
         canonical_path(each, label_path) for each in label_collection("drop_labels", drop_labels)

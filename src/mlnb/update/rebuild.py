@@ -12,6 +12,7 @@ from mlnb.naive_bayes.examples import CORRECTION
 from mlnb.ranking.candidates import Sources
 from mlnb.ranking.source import Renumbering, TrainingData
 from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
+from mlnb.storage.old_names import with_todays_names
 from mlnb.training.blocks import Labelled
 from mlnb.training.pipeline import assemble
 from mlnb.training.statistics import usable
@@ -57,6 +58,7 @@ def rebuild(
     `state` first. `relabelled` has what became of any merged and dropped labels. A model with corrections
     keeps all its documents, so that it can take the next, unless this `holds_to_budget`.
     """
+    state = dataclasses.replace(state, sources=with_todays_names(state.sources))
     store, configuration = state.store, migrated(state, configuration or state.configuration())
     is_corrected = len(store.removed) > 0 or any(
         each.identities.have(CORRECTION).any() for each in store.examples

@@ -18,6 +18,7 @@ from mlnb.ranking.ranker import Ranker
 from mlnb.reporting import captured, log
 from mlnb.settings import Settings, changed
 from mlnb.state import ModelState, TrainingConfiguration
+from mlnb.storage.old_names import with_todays_names
 from mlnb.strings import Strings, distinct
 from mlnb.text.normalisation import normalise, normalise_with_capitals
 from mlnb.text.terms import Terms, identifying_terms, terms_of
@@ -35,7 +36,7 @@ _GROWTH = 1.25
 
 def is_outdated(state: ModelState) -> bool:
     """Whether the model has a source that can still answer, but no longer learn."""
-    return any(source.is_read_only for source in state.sources.members)
+    return any(source.is_read_only for source in with_todays_names(state.sources).members)
 
 
 def migrated(state: ModelState, configuration: TrainingConfiguration) -> TrainingConfiguration:

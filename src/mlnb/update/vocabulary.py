@@ -37,7 +37,7 @@ def newer_vocabulary(path: Any, language: str | None, state: ModelState, leaving
     """The edit that makes the model follow this file. The caller sees to the labels that are `leaving`."""
     old = state.labels.scheme
     if language is None:
-        language = state.settings.language if old is None else old.language
+        language = state.matched_languages
     scheme, hierarchy = read_scheme(path, language, old is not None and old.is_closed, old)
     if old is not None:
         log.info(_differences(old, scheme))

@@ -33,7 +33,7 @@ _HIERARCHY_HEADER = re.compile(r"(?i)(?=.*\bparent\b)(?=.*\bchild(ren)?\b)[\w\s,
 def read_label_names(names: FilePath | Mapping[Any, Any], language: str = "") -> LabelNames:
     """Each label's names, the one to show first. A label that is listed again gains further names.
 
-    Of a table with a column for each language, `language` picks one.
+    Of a table with a column for each language, `language` picks one, or several with commas between.
     """
     if isinstance(names, str | os.PathLike):
         # Imported only for a file, since it loads pyarrow.

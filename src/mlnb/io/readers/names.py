@@ -26,7 +26,17 @@ from mlnb.io.readers.small_tables import (
 )
 from mlnb.io.tables.labels import clean_label, composed
 from mlnb.io.text_stream import LineBlock
-from mlnb.labels import ALTERNATIVE, NO_NAMES, PREFERRED, Concept, LabelNames, Name, language_tag, variants_of
+from mlnb.labels import (
+    ALTERNATIVE,
+    NO_NAMES,
+    PREFERRED,
+    Concept,
+    LabelNames,
+    Name,
+    language_tag,
+    language_tags,
+    variants_of,
+)
 from mlnb.reporting import log
 from mlnb.strings import Strings
 
@@ -81,16 +91,21 @@ def read_name_table(path: FilePath, language: str) -> LabelNames:
 
 def _named_lines(source: str, lines: Lines, layout: Layout, language: str) -> Iterator[tuple[int, str, str]]:
     """Each name, after the number of its line and its label."""
-    tags, nameless = dict[str, bool](), 0
+    # By each language that is met, its place among those wanted, if any.
+    wanted, ranks, nameless = language_tags(language), dict[str, int](), 0
     for number, label, concept in named_rows(source, lines, layout, has_notations=False):
-        for name in concept.names:
-            if name.language not in tags:
-                tags[name.language] = not name.language or bool(variants_of(language, [name.language]))
+        for tag in (name.language for name in concept.names if name.language not in ranks):
+            places = (place for place, each in enumerate(wanted) if variants_of(each, [tag]))
+            ranks[tag] = next(places, -1) if tag else 0
         nameless += concept.is_retired
-        for name in [name for name in concept.names if tags[name.language]] or concept.names:
+        chosen = [name for name in concept.names if ranks[name.language] >= 0]
+        for name in sorted(chosen, key=lambda name: ranks[name.language]) or concept.names:
             yield number, label, name.text
-    if len(stated := list(filter(None, tags))) > 1 and not variants_of(language, stated):
-        log.info(f"{source}: has names in {', '.join(stated)}, and the first are shown; --language picks one")
+    stated = list(filter(None, ranks))
+    if len(stated) > 1 and not any(variants_of(each, stated) for each in wanted):
+        log.info(
+            f"{source}: has names in {', '.join(stated)}, and the first are shown; --language picks others"
+        )
     if nameless:
         log.info(
             f"{source}: {nameless:,} of its rows have no name; as --vocabulary, it would retire those labels"

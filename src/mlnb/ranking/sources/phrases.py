@@ -1,37 +1,35 @@
 """Label names as phrases, anywhere in a text and in any inflection, and how often each was right.
 
-A stored document has no word order, so in training it holds a phrase if it has a form of each of its words.
+The same look-up of a text's words also finds names in part, so this source includes that of `names.py`.
 """
 
 import math
+from collections import namedtuple
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Bools, Floats, Ids, Keys, Longs, offsets_of, padded, take_rows
-from mlnb.checked_arrays import CheckedArrays, ascends, require
-from mlnb.jit.kernels import kernel, routine, subkernel
-from mlnb.jit.numerics import ONE, ZERO, log32, mix_all, prefetch
-from mlnb.labels import NameLists
-from mlnb.naive_bayes.examples import Examples
-from mlnb.naive_bayes.search import Hits, Workspace, workspace
-from mlnb.ranking.lexicon import Forms, Lexicon, forms_of
+from mlnb.arrays import Bools, Floats, Ids, Longs, padded
+from mlnb.checked_arrays import CheckedArrays
+from mlnb.jit.kernels import routine, subkernel
+from mlnb.jit.numerics import ONE, ZERO, log32, prefetch
+from mlnb.naive_bayes.search import Hits, Workspace, unite, workspace
+from mlnb.ranking.lexicon import TextForms, find_forms
+from mlnb.ranking.partial_names import NameParts, PartColumns
 from mlnb.ranking.phrase_index import (
     CLOSENESS,
     COUNT,
     INSIDE,
     LETTERS,
-    MOST_WORDS,
     SPREAD,
     WORD_COUNT,
     WORD_EARLINESS,
     PhraseIndex,
     PhraseMatches,
-    find_matches,
-    index_phrases,
-    phrases_among,
+    matches_among,
 )
+from mlnb.ranking.phrase_statistics import LIFT, PRECISION, RARITY, statistics_of, tally_of
 from mlnb.ranking.source import (
     Batch,
     Candidates,
@@ -40,31 +38,17 @@ from mlnb.ranking.source import (
     Parameters,
     Proposal,
     Reasons,
-    Source,
     TrainingData,
 )
-from mlnb.ranking.text_words import TextWords, text_words
-from mlnb.reporting import log
+from mlnb.ranking.sources.names import Names
+from mlnb.ranking.text_words import text_words
 from mlnb.settings import Settings
-from mlnb.text.stemming import snowball_keys, stemmer_for
-from mlnb.text.words import are_words
 
 # A match whose score is this far below the text's best has a relative score of 0.
 _RANGE = np.float32(8)
-_MOST_NAMES = 1 << 30
 
 
-# A tally's columns: the documents that hold the phrase, the sum of how strongly, and those with its label.
-_HELD, _STRENGTH, _RIGHT = range(3)
-# Strengths are whole numbers of this unit, so that a fold can be subtracted exactly.
-_UNIT = 1024
-# Documents with more words than this in all are sampled.
-_MOST_COUNTED_WORDS = 2_500_000
-# The columns of the statistics.
-RARITY, PRECISION, LIFT = range(3)
-
-
-class _PhraseColumns(NamedTuple):
+class PhraseColumns(NamedTuple):
     # Of the candidate's best match, and 0 without one. These need no training documents:
     phrase_score: int
     phrase_rank: int
@@ -95,235 +79,99 @@ class _ScoredMatches(NamedTuple):
     trained_scores: Floats
 
 
-class _Documents(NamedTuple):
-    offsets: Longs
-    words: Ids
-    counts: Floats
-    label_offsets: Longs
-    labels: Ids
-
-
 @dataclass(frozen=True)
-class Phrases(Source):
+class Phrases(Names):
     name = "phrases"
-    Columns = _PhraseColumns
-    fixed_weights: ClassVar = {"phrase_trained_score": 4, "phrase_rank": 3}
-    # `stemmer` follows the setting `language`.
-    defaults: ClassVar = {"candidates": 50, "stemmer": ""}
+    version = 2
+    needs_documents = True
+    Columns: ClassVar[Any] = namedtuple("Columns", PartColumns._fields + PhraseColumns._fields)  # type: ignore[misc]
+    fixed_weights: ClassVar = {**Names.fixed_weights, "phrase_trained_score": 4, "phrase_rank": 3}
+    defaults: ClassVar = {**Names.defaults, "opening": 2000, "candidates": 50}
 
-    index: PhraseIndex
     statistics: Floats
     named_shares: Floats
     # What those two were made from, for folds to subtract their documents from.
     tally: Longs | None = None
 
     @classmethod
+    def parameters_for(cls, settings: Settings) -> Parameters | None:
+        return cls.defaults
+
+    @classmethod
+    def untrained(cls, parameters: Parameters, index: PhraseIndex, parts: NameParts) -> Self:
+        statistics = np.zeros((len(index.labels), 3), np.float32)
+        return cls(parameters, index, parts, statistics, np.zeros(len(parts.offsets) - 1, np.float32))
+
+    @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
-        stemmer = stemmer_for(data.settings.language)
-        index = index_phrases(data.name_lists(), stemmer, data.settings)
-        tally = tally_of(index, data, data.visible, stemmer)
-        return cls({**parameters, "stemmer": stemmer}, index, *statistics_of(index, tally, data), tally)
+        source = super().fit(data, parameters)
+        tally = tally_of(source.index, data, data.visible, source.parameters["stemmer"])
+        return replace(source._with_statistics(tally, data), tally=tally)
+
+    def _with_statistics(self, tally: Longs, data: TrainingData) -> Self:
+        statistics, named_shares = statistics_of(self.index, tally, data)
+        return replace(self, statistics=statistics, named_shares=named_shares, tally=None)
 
     def without(self, fold: TrainingData) -> Self:
         if self.tally is None:
             return self.fit(fold, self.parameters)
         tally = self.tally - tally_of(self.index, fold, ~fold.visible, self.parameters["stemmer"])
-        statistics, named_shares = statistics_of(self.index, tally, fold)
-        return replace(self, statistics=statistics, named_shares=named_shares, tally=None)
+        return super().without(fold)._with_statistics(tally, fold)
 
     def finished(self, words: Longs) -> Self:
         return replace(self, tally=None)
 
     def patched(self, delta: Delta) -> Self:
-        return replace(self, named_shares=padded(self.named_shares, delta.label_count, 0))
-
-    def for_names(self, names: NameLists, settings: Settings) -> Self:
-        index, labels = index_phrases(names, self.parameters["stemmer"], settings), len(names.offsets) - 1
-        statistics = np.zeros((len(index.labels), 3), np.float32)
-        return type(self)(self.parameters, index, statistics, np.zeros(labels, np.float32))
+        return replace(super().patched(delta), named_shares=padded(self.named_shares, delta.label_count, 0))
 
     def propose(self, batch: Batch) -> Proposal:
-        index, normalised, stemmer = self.index, batch.terms.normalised, self.parameters["stemmer"]
-        if normalised is None or not len(index.labels):
+        index = self.index
+        if batch.terms.normalised is None or not len(index.labels):
             return Proposal()
-        space = workspace(max(len(index.labels), len(index.by_word)))
-        found = _find(index, self.statistics, text_words(batch.terms, stemmer), space)
-        most = self.parameters["candidates"]
-        return Proposal([_best(index.labels, found, mask, most) for mask in batch.masks], found)
+        texts = text_words(batch.terms, self.parameters["stemmer"])
+        forms, space = find_forms(index.lexicon, texts), workspace(max(len(index.labels), len(index.by_word)))
+        found, in_part = (
+            _find(index, self.statistics, forms, space),
+            self.propose_in_part(batch, texts, forms),
+        )
+        lists = [_best(index.labels, found, mask, self.parameters["candidates"]) for mask in batch.masks]
+        if in_part.lists:
+            lists = [unite(both, batch.space) for both in zip(in_part.lists, lists, strict=True)]
+        return Proposal(lists, (in_part, found))
 
-    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: _PhraseColumns) -> Any:
+    def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: Any) -> Any:
         if not proposal.lists:
             return None
-        learnt = self.statistics, self.named_shares
-        return _fill(self.index, *learnt, proposal.state, candidates, columns, batch.space.slots)
+        (in_part, found), learnt = proposal.state, (self.statistics, self.named_shares)
+        of_parts, of_phrases = columns[: len(PartColumns._fields)], columns[-len(PhraseColumns._fields) :]
+        return (
+            super().fill(batch, in_part, candidates, PartColumns._make(of_parts)),
+            _fill(self.index, *learnt, found, candidates, PhraseColumns._make(of_phrases), batch.space.slots),
+        )
 
     def explain(self, trace: Any, candidate: int, reasons: Reasons) -> None:
-        if trace is not None and trace[candidate] >= 0:
-            reasons.name = int(self.index.names[trace[candidate]])
+        if trace is not None:
+            in_part, phrases = trace
+            super().explain(in_part, candidate, reasons)
+            if phrases[candidate] >= 0:
+                reasons.name = int(self.index.names[phrases[candidate]])
 
     def to_arrays(self) -> dict[str, Any]:
-        index, lexicon = self.index, self.index.lexicon
-        return {
-            "spellings": lexicon.spellings,
-            "stems": lexicon.stems.keys,
-            "snowball_stems": lexicon.snowball_stems.keys,
-            "snowball_words": lexicon.snowball_words,
-            "by_word.offsets": index.by_word,
-            "words": (index.offsets, index.words),
-            "labels": index.labels,
-            "names": index.names,
-            "meanings": index.meanings,
-            "statistics": self.statistics,
-            "named_shares": self.named_shares,
-        }
+        return super().to_arrays() | {"statistics": self.statistics, "named_shares": self.named_shares}
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
-        spellings = arrays.strings("spellings")
-        require(np.diff(spellings.offsets).all(), "spellings", "has an empty word")
-        snowball_words = arrays.numbers("snowball_words", np.int32, None, 0, len(spellings))
-        lexicon = Lexicon.of(
-            spellings,
-            _sorted_keys(arrays, "stems", len(spellings)),
-            _sorted_keys(arrays, "snowball_stems", len(snowball_words)),
-            snowball_words,
+        source = super().from_arrays(arrays, dimensions, parameters)
+        return replace(
+            source,
+            statistics=arrays.floats("statistics", len(source.index.labels), 3, low=-np.inf),
+            named_shares=arrays.floats("named_shares", dimensions.all_labels),
         )
-        labels = arrays.numbers("labels", np.int32, None, 0, dimensions.labels)
-        words = arrays.numbers("words", np.int32, None, 0, len(spellings))
-        offsets = arrays.offsets("words", len(labels), len(words), MOST_WORDS)
-        require(ascends(offsets, strictly=True), "words", "has an empty phrase")
-        index = PhraseIndex(
-            lexicon,
-            arrays.offsets("by_word", len(spellings), len(labels)),
-            offsets,
-            words,
-            labels,
-            arrays.numbers("names", np.int32, len(labels), 0, _MOST_NAMES),
-            arrays.numbers("meanings", np.int32, len(labels), 1, dimensions.labels * 2 + 1),
-        )
-        if stemmer_for(parameters["stemmer"]) != parameters["stemmer"]:
-            log.warning(
-                f"the installed PyStemmer lacks {parameters['stemmer']!r}, so some names will be missed"
-            )
-            parameters = {**parameters, "stemmer": ""}
-        statistics = arrays.floats("statistics", len(labels), 3, low=-np.inf)
-        return cls(parameters, index, statistics, arrays.floats("named_shares", dimensions.all_labels))
-
-
-def _sorted_keys(arrays: CheckedArrays, name: str, count: int) -> Keys:
-    keys = arrays.plain(name, np.uint64, count)
-    require(ascends(keys), name, "is out of order")
-    return keys
-
-
-def tally_of(index: PhraseIndex, data: TrainingData, chosen: Bools, stemmer: str) -> Longs:
-    """A row of counts per phrase, over the chosen stored documents."""
-    chosen = chosen & _sampled(data.examples)
-    tally, rows = np.zeros((len(index.labels), 3), np.int64), np.flatnonzero(chosen)
-    if len(tally) and len(rows):
-        # One signature for the kernel, whether or not the arrays are a mapped file's.
-        documents = _Documents(*map(_read_only, data.examples[:5]))
-        space = workspace(max(len(index.labels), len(index.by_word)))
-        present = np.empty(len(index.by_word), np.int32)
-        _count(index, _forms_by_word(index, data, rows, stemmer), documents, rows, space, present, tally)
-    return tally
-
-
-def _sampled(examples: Examples) -> Bools:
-    """The documents that are counted. They are chosen by their hashes, so their order does not matter."""
-    share = min(_MOST_COUNTED_WORDS / max(len(examples.words), 1), 1.0)
-    return (mix_all(examples.hashes) >> np.uint64(32)) < share * 2**32
-
-
-def _read_only(array: Any) -> Any:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _forms_by_word(index: PhraseIndex, data: TrainingData, rows: Longs, stemmer: str) -> Forms:
-    """The forms of the vocabulary's words. Other terms, and words that these documents lack, get none."""
-    spellings, examples = data.counts.spellings, data.examples
-    wanted = np.zeros(len(spellings), np.bool_)
-    wanted[take_rows(examples.offsets, rows, examples.words)[1]] = True
-    words = np.flatnonzero(wanted)
-    own = spellings.take(words)
-    spans = np.stack([own.offsets[:-1], own.offsets[1:]], axis=1)
-    others = ~are_words(own)
-    spans[others, 1] = spans[others, 0]
-    forms = forms_of(index.lexicon, own.data, spans, snowball_keys(own, stemmer))
-    lengths = np.zeros(len(spellings), np.int8)
-    lengths[words] = np.diff(forms.offsets)
-    return forms._replace(offsets=offsets_of(lengths))
-
-
-@kernel
-def _count(
-    index: PhraseIndex,
-    forms: Forms,
-    documents: _Documents,
-    rows: Longs,
-    space: Workspace,
-    present: Ids,
-    tally: Longs,
-) -> None:
-    slots, counts, found, strengths = space.slots, space.totals, space.touched, space.gains
-    for row in rows:
-        size = 0
-        for entry in range(documents.offsets[row], documents.offsets[row + 1]):
-            prefetch(forms.offsets, documents.words[min(entry + 32, len(documents.words) - 1)])
-            coming = forms.offsets[documents.words[min(entry + 16, len(documents.words) - 1)]]
-            prefetch(forms.words, coming)
-            prefetch(forms.closeness, coming)
-            term = np.uint32(documents.words[entry])
-            for form in range(forms.offsets[term], forms.offsets[term + 1]):
-                word = present[size] = forms.words[form]
-                prefetch(index.by_word, word)
-                size += slots[word] == 0
-                slots[word] = 1
-                counts[word] += forms.closeness[form] * documents.counts[entry]
-        count, strongest = phrases_among(index, present[:size], slots, found), ONE
-        for place in range(count):
-            phrase, least = found[place], np.float32(1e30)
-            prefetch(tally, 3 * phrase)
-            for word in index.words[index.offsets[phrase] : index.offsets[phrase + 1]]:
-                least = min(least, counts[word])
-            strengths[place], strongest = least, max(strongest, least)
-        labels = documents.labels[documents.label_offsets[row] : documents.label_offsets[row + 1]]
-        for place in range(count):
-            phrase = found[place]
-            tally[phrase, _HELD] += 1
-            tally[phrase, _STRENGTH] += int(_UNIT * strengths[place] / strongest)
-            for label in labels:
-                tally[phrase, _RIGHT] += label == index.labels[phrase]
-        for word in present[:size]:
-            slots[word], counts[word] = 0, ZERO
-
-
-def statistics_of(index: PhraseIndex, tally: Longs, data: TrainingData) -> tuple[Floats, Floats]:
-    """A row of statistics per phrase, and per label the share of its documents that hold its name.
-
-    All are 0 without documents, and grow away from it as those come.
-    """
-    held, strength, right = tally[:, _HELD], tally[:, _STRENGTH], tally[:, _RIGHT]
-    examples, counted = data.examples, data.visible & _sampled(data.examples)
-    documents = int(counted.sum())
-    expected = strength * (right.sum() / max(strength.sum(), 1))
-    statistics = np.empty((len(tally), 3), np.float32)
-    # Rounded, since a logarithm's last digit depends on the machine.
-    statistics[:, RARITY] = np.round(np.log((documents + 1) / (held + 1)) / np.log(documents + 20), 3)
-    statistics[:, PRECISION] = np.sqrt(right / (held + 1))
-    statistics[:, LIFT] = np.round(np.log((right + 1) / (expected + 1)), 3)
-
-    labels = examples.labels[np.repeat(counted, np.diff(examples.label_offsets))]
-    named = np.zeros(len(data.counts.labels), np.int64)
-    np.maximum.at(named, index.labels, right)
-    return statistics, (named / (np.bincount(labels, minlength=len(named)) + 1)).astype(np.float32)
 
 
 @routine
-def _find(index: PhraseIndex, statistics: Floats, texts: TextWords, space: Workspace) -> _ScoredMatches:
-    matches = find_matches(index, texts, space)
+def _find(index: PhraseIndex, statistics: Floats, forms: TextForms, space: Workspace) -> _ScoredMatches:
+    matches = matches_among(index, forms, space)
     found = _ScoredMatches(
         matches, np.empty(len(matches.phrases), np.float32), np.empty(len(matches.phrases), np.float32)
     )
@@ -403,7 +251,7 @@ def _fill(
     named_shares: Floats,
     found: _ScoredMatches,
     candidates: Candidates,
-    at: _PhraseColumns,
+    at: PhraseColumns,
     slots: Ids,
 ) -> Ids:
     """Fill the features. Returns, per candidate, the phrase that they are about, or -1."""
@@ -419,7 +267,7 @@ def _describe(
     named_shares: Floats,
     found: _ScoredMatches,
     candidates: Candidates,
-    at: _PhraseColumns,
+    at: PhraseColumns,
     slots: Ids,
     judged: Ids,
 ) -> None:
