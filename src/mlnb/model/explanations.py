@@ -93,7 +93,9 @@ def _words(
         ]
         for at, (word, (key, *unknown)) in enumerate(zip(words, forms, strict=True)):
             if respelt := [text[slice(*span)] for each in unknown for span in spans[each][:1]]:
-                shown[at], read_as[word] = (respelt[0], places[at]), _spelling_of(state, key, respelt[0])
+                read_as[word] = _spelling_of(state, key, respelt[0])
+                # Older models show the first of the word's spellings, as they did.
+                shown[at] = (respelt[0], places[at]) if state.settings.tokeniser > 1 else shown[at]
     by_id = dict(zip(words, shown, strict=True))
     rows = []
     for reasons in found:
@@ -102,7 +104,10 @@ def _words(
         known = defaultdict[int, list[str]](list)
         for word, weight in reasons.words:
             spelling, own = by_id[word]
-            weights[first := firsts.setdefault(own[0] if own else spelling, word)] += weight
+            # Older models list a word and a pair of ideographs apart, as they did.
+            is_joined = state.settings.tokeniser > 1 or word in reasons.substitute_for
+            typed_as = spelling if not own else own[0] if is_joined else word
+            weights[first := firsts.setdefault(typed_as, word)] += weight
             if word in read_as:
                 known[first].append(read_as[word])
         readings = {word: ", ".join(filter(None, own)) for word, own in known.items()}
