@@ -78,6 +78,12 @@ def test_it_finds_a_label_by_its_name_alone(model):
     assert later.predict(["Some quince jelly"], top_k=1)[0].labels == ["Q1"]
 
 
+@pytest.mark.parametrize(("words", "expected"), [(10, ["1"]), (200_000, [])])
+def test_it_corrects_spelling_unless_it_knows_very_many_words(words, expected):
+    model = trained(["marmalade toast", " ".join(f"w{word}" for word in range(words))], [["1"], ["2"]])
+    assert pickle.loads(pickle.dumps(model)).predict(["marmelade"])[0].labels == expected
+
+
 def chatter(count, seed):
     draw = random.Random(seed)
     return [

@@ -135,9 +135,9 @@ def _with_targets(folder: Path) -> None:
     file = folder / "train.csv"
     rows = (f"{_NAMES[label]} {row},{label},{int(label) % 2}" for row in range(40) for label in _NAMES)
     file.write_text("\n".join(["text,topic,kind", *rows]))
-    for preset in ("accurate", "fast", "paper"):
-        model = mlnb.train(file, target_column=["topic", "kind"], preset=preset, threads=1)
-        for each in (model, _reloaded(model, folder / f"{preset}.mlnb")):
+    for preset, ranker in (("accurate", True), ("fast", True), ("fast", False)):
+        model = mlnb.train(file, target_column=["topic", "kind"], preset=preset, ranker=ranker, threads=1)
+        for each in (model, _reloaded(model, folder / f"{preset}-{ranker}.mlnb")):
             each.predict(["oak", ""], threads=1)
             each.predict(["oak", ""], top_k=100, exclude=["kind=0"], threads=1)
 

@@ -74,6 +74,11 @@ class Spelling(Source):
     doubts: bool = True
 
     @classmethod
+    def is_for(cls, data: TrainingData) -> bool:
+        """With so many words it gains next to nothing, and a model without documents is meant to be quick."""
+        return data.settings.keeps_documents or len(data.counts.words) <= 2 * _MOST_WORDS
+
+    @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
         counts, settings = data.counts, data.settings
         # A stem has many spellings, of which the counts keep only one.
