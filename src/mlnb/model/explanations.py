@@ -104,9 +104,10 @@ def _words(
         known = defaultdict[int, list[str]](list)
         for word, weight in reasons.words:
             spelling, own = by_id[word]
-            # Older models list a word and a pair of ideographs apart, as they did.
-            is_joined = state.settings.tokeniser > 1 or word in reasons.substitute_for
-            typed_as = spelling if not own else own[0] if is_joined else word
+            typed_as: object = own[0] if own else spelling
+            if own and state.settings.tokeniser == 1:
+                # Older models join only substitutes, as they did.
+                typed_as = tuple(own) if word in reasons.substitute_for else word
             weights[first := firsts.setdefault(typed_as, word)] += weight
             if word in read_as:
                 known[first].append(read_as[word])
