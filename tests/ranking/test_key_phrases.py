@@ -209,6 +209,13 @@ def test_a_model_that_starts_small_gains_them_when_its_ranker_is_refitted():
     assert "renal failure" in listed(model, "k1")
 
 
+@pytest.mark.parametrize("options", [{"stem": "english"}, {"field_column": "ward"}, {"group_column": "ward"}])
+def test_texts_are_matched_to_their_stored_documents_under_any_options(options):
+    records = [each | {"ward": f"w{row % 30}"} for row, each in enumerate(notes(120))]
+    model = rebuilt(train(records, text_column="text", **options))
+    assert listed(model, "k3") == listed(notes_model(), "k3")
+
+
 def test_each_target_has_its_own():
     draw, rows = random.Random(0), []
     for _ in range(120):

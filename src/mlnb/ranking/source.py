@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mlnb.arrays import Bools, Floats, Ids, Longs, Vectors
+from mlnb.arrays import Bools, Floats, Ids, Keys, Longs, Vectors
 from mlnb.checked_arrays import CheckedArrays
 from mlnb.labels import LabelNames, NameLists, target_values
 from mlnb.naive_bayes.counts import Counts, joined_names
@@ -20,6 +20,13 @@ from mlnb.text.spelling import SpellingCorrections
 from mlnb.text.terms import Terms
 
 Parameters = Mapping[str, Any]
+
+
+class KnownTexts(NamedTuple):
+    """Some documents whose own texts are at hand, with the hashes that they are stored under."""
+
+    terms: Terms
+    hashes: Keys
 
 
 class TrainingData(NamedTuple):
@@ -41,8 +48,8 @@ class TrainingData(NamedTuple):
     targets: tuple[str, ...] = ()
     # For each of them, and at last for the other labels, whether to leave out the documents that have none.
     required: tuple[bool, ...] = ()
-    # Some of the documents that are being learnt, with their own texts. In a fold, not all are `visible`.
-    texts: Terms | None = None
+    # Of the documents that are being learnt. In a fold, not all are `visible`.
+    texts: KnownTexts | None = None
 
     def weights(self) -> Floats:
         """Each stored document's effective weight: 1 for a new one of the mean weight, and never 0."""

@@ -14,7 +14,7 @@ from mlnb.ranking.exact import ExactAnswers
 from mlnb.ranking.hierarchy_rules import HierarchyRules
 from mlnb.ranking.label_graph import Closure
 from mlnb.ranking.ranker import NO_BIASES, Ranker
-from mlnb.ranking.source import Source, TrainingData
+from mlnb.ranking.source import KnownTexts, Source, TrainingData
 from mlnb.ranking.sources import current_sources
 from mlnb.ranking.targets import targets_of
 from mlnb.ranking.thresholds import with_threshold
@@ -105,7 +105,7 @@ def assemble(
             threads,
             configuration.schema.targets,
             tuple(target.is_required for target in targets),
-            with_texts.terms if with_texts else None,
+            KnownTexts(with_texts.terms, with_texts.hashes) if with_texts else None,
         )
         index, sources, ranker, targets, validation = fit_with_ranker(
             data, sources_for, ranker, folds, dev, targets, rules

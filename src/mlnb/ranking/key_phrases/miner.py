@@ -25,7 +25,7 @@ from mlnb.strings import Strings, distinct
 
 _MOST_TERMS, _MOST_DOCUMENTS = 2_500_000, 20_000
 # Under a small `max_memory`, the sample shrinks with the room for held-out documents.
-_HELD_OUT_BYTES_PER_TERM = 50
+_HELD_OUT_BYTES_PER_TERM = 80
 # The pilot reads so many terms. Of long documents it reads the first number, and of short ones the second.
 _PILOT_TERMS, _PILOT_DOCUMENTS = 100_000, (120, 600)
 _FEWEST_DOCUMENTS, _TESTED_ONE_IN = 20, 4

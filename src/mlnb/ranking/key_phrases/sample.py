@@ -59,14 +59,10 @@ def sample_of(data: TrainingData, most_terms: int, most_documents: int, preferre
 
     Corrections come first, and then those whose text is known or whose text key is `preferred`.
     """
-    examples, known = data.examples, data.texts
-    keys, places = examples.identities.text_keys, np.full(len(data.visible), -1)
-    if known is not None and known.rows:
-        latest = Texts.of_whole(known, data.settings)
-        order = np.lexsort((string_keys(latest.normalised), latest.text_keys))
-        found = places_among(keys, latest.text_keys[order])
-        places = np.where(found < 0, -1, order[found])
-    is_preferred = (places >= 0) | np.isin(keys, preferred)
+    examples, keys = data.examples, data.examples.identities.text_keys
+    is_preferred = np.isin(keys, preferred)
+    if data.texts is not None:
+        is_preferred |= places_among(examples.hashes, np.sort(data.texts.hashes)) >= 0
     classes = np.where(examples.identities.have(CORRECTION), 0, 2 - is_preferred).astype(np.uint64)
     priorities, rows = (
         classes << np.uint64(62) | examples.hashes >> np.uint64(2),
@@ -80,15 +76,27 @@ def sample_of(data: TrainingData, most_terms: int, most_documents: int, preferre
     rows = rows[np.sort(np.unique(keys[rows], return_index=True)[1])][:most_documents]
     rows = rows[np.cumsum(examples.offsets[rows + 1] - examples.offsets[rows]) <= most_terms]
 
-    whole, others = rows[places[rows] >= 0], rows[places[rows] < 0]
+    known, places = _own_texts(data, rows)
+    whole, others = rows[places >= 0], rows[places < 0]
     stand_ins, has_all_pairs = _stand_ins(data, others)
-    parts = [terms_of(stand_ins, data.settings)[0]]
-    if known is not None and len(whole):
-        parts.append(known._replace(vectors=None, fields=None).take(places[whole]))
+    terms = Terms.join([terms_of(stand_ins, data.settings)[0], known.take(places[places >= 0])])
     rows = np.append(others, whole)
-    has_all_pairs = padded(has_all_pairs, len(rows), True)
-    texts = Texts(Terms.join(parts), keys[rows], places[rows] >= 0, has_all_pairs)
+    is_whole = np.arange(len(rows)) >= len(others)
+    texts = Texts(terms, keys[rows], is_whole, padded(has_all_pairs, len(rows), True))
     return Sample(texts, labels.take(rows), examples.hashes[rows])
+
+
+def _own_texts(data: TrainingData, rows: Longs) -> tuple[Terms, Longs]:
+    """Some known texts, and the place of each of these stored documents among them, or -1."""
+    if data.texts is None:
+        return terms_of(Strings.blank(0), data.settings)[0], np.full(len(rows), -1)
+    terms = data.texts.terms._replace(vectors=None, fields=None)
+    near = terms.take(np.flatnonzero(np.isin(data.texts.hashes, data.examples.hashes[rows])))
+    texts = Texts.of_whole(near, data.settings)
+    # Two texts may have the same terms, and the choice between them must not follow their order.
+    order = np.lexsort((string_keys(texts.normalised), texts.text_keys))
+    found = places_among(data.examples.identities.text_keys[rows], texts.text_keys[order])
+    return near, np.append(order, -1)[found]
 
 
 def _stand_ins(data: TrainingData, rows: Longs) -> tuple[Strings, Bools]:
