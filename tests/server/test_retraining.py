@@ -132,6 +132,33 @@ def test_an_erased_record_stays_out_when_the_ids_come_or_go(had_ids):
         assert b"robin" not in on_disk()
 
 
+@pytest.mark.parametrize("is_retrained_first", [False, True])
+@pytest.mark.parametrize("had_ids", [False, True])
+def test_an_erased_record_that_is_added_again_with_or_without_an_id_stays(had_ids, is_retrained_first):
+    before, after = (with_ids(ROWS), ROWS) if had_ids else (ROWS, with_ids(ROWS))
+    train(before)
+    update(forget=["r2", "r3"] if had_ids else ["2", "3"])
+    if is_retrained_first:
+        train(after)
+    update(after[2])
+    for rows in after, before:
+        train(rows)
+        assert words() == ["elm", "oak", "robin"]
+    update(forget=["r3" if had_ids else "3"])
+    train(after)
+    assert words() == ["elm", "oak"]
+
+
+def test_a_text_without_an_id_brings_back_no_erased_id_and_only_one_copy():
+    train(with_ids(rows := [*ROWS, ROWS[2]]))
+    update(forget=["r3", "r5"])
+    update(ROWS[2])
+    train(with_ids(rows))
+    assert words() == ["elm", "oak", "pike"]
+    train(rows)
+    assert words() == ["elm", "oak", "pike", "robin"]
+
+
 def test_an_erasure_takes_only_its_own_copy_when_the_ids_go():
     train(with_ids(rows := [*ROWS, ROWS[2]]))
     update(forget=["r3"])

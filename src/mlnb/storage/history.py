@@ -292,6 +292,11 @@ class History(Database):
         """Those by changes after this number."""
         return self._versions("status = 2 AND changed > ?", after)
 
+    def returned(self) -> set[int]:
+        """The serials of the erased versions whose content was added again, with an id gained or lost."""
+        self._check_keys([serials := self.fact("returned") or []])
+        return set(serials)
+
     def _versions(self, condition: str, *values: Any) -> list[Version]:
         rows = self.run(f"SELECT {_VERSION_COLUMNS} FROM versions WHERE {condition}", values)
         try:

@@ -1,7 +1,7 @@
 """What an edit did to each record, and entering that in the history."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnb.corrections import Correction, DocumentKey, RecordKeys, batch_of, corrections_in
+from mlnb.naive_bayes.examples import GIVEN_ID, Identities
 from mlnb.predictions import PredictionBatch
 from mlnb.state import ModelState
 from mlnb.storage.history import Change, History, Status, Version
@@ -47,6 +48,8 @@ class Lesson:
     relabelled: Mapping[str, str | None] = field(default_factory=dict)
     # The erased records that had an exact correction, whose row number may have moved since.
     unpinned: Container[int] = ()
+    # The documents that it only added. They are no changes, but may be erased records that come back.
+    added: Identities | None = None
     time: float | None = field(default_factory=time.time)
     # The ids of the histories that have it, since a model may be saved twice.
     entered_in: set[str] = field(default_factory=set)
@@ -132,7 +135,14 @@ def lesson_of(
     erased = erasures_of(before, [*erased_by(changes, before), *remembered])
     forgotten = stored_at(before.store, changes.forgotten_rows)
     unpinned = {each.keys.record for each in forgotten if each.document.is_exact}
-    return Lesson(user, steps, erased, names, changes.relabelled, unpinned)
+    return Lesson(
+        user, steps, erased, names, changes.relabelled, unpinned, None if documents else added_by(changes)
+    )
+
+
+def added_by(changes: Changes) -> Identities | None:
+    examples = changes.upserted.store.segments[-1].examples
+    return examples.identities if changes.added and examples is not None else None
 
 
 def suggestions_in(predictions: PredictionBatch) -> list[Suggested]:
@@ -187,10 +197,34 @@ def enter(history: History, lesson: Lesson, seen: int) -> range:
         change = Change(number, first, lesson.time, lesson.user, "correct", step.taught.keys.record)
         _enter_correction(history, change, step, seen)
         number += 1
+    if lesson.added is not None:
+        _enter_returns(history, lesson.added)
     history.add_names(lesson.names)
     if lesson.relabelled:
         history.add_relabel(lesson.relabelled)
     return range(first, number)
+
+
+def _enter_returns(history: History, added: Identities) -> None:
+    """Note the erased records whose content was added again, with an id if they had none or else without.
+
+    The model's documents cannot show that later, since a copy may have been there all along.
+    """
+    returned = history.returned()
+    erasures = [each for each in history.erasures() if each.keys.content_key and each.serial not in returned]
+    is_known = np.isin(added.content_keys, np.array([each.keys.content_key for each in erasures], np.uint64))
+    copies = Counter(
+        zip(added.content_keys[is_known].tolist(), added.have(GIVEN_ID)[is_known].tolist(), strict=True)
+    )
+    # One copy stands for one record, which may have several versions.
+    records, serials = defaultdict[tuple[int, bool], set[int]](set), list[int]()
+    for each in erasures:
+        own = records[kind := (each.keys.content_key, not each.keys.has_id)]
+        if each.keys.record in own or len(own) < copies[kind]:
+            own.add(each.keys.record)
+            serials.append(each.serial)
+    if serials:
+        history.set_fact("returned", sorted(returned.union(serials)))
 
 
 def _enter_correction(history: History, change: Change, step: Step, seen: int) -> None:

@@ -10,7 +10,7 @@ from mlnb.predictions import PredictionBatch
 from mlnb.records import Documents
 from mlnb.state import ModelState
 from mlnb.update.edit import Changes, Edit
-from mlnb.update.history.lessons import Lesson, Suggested, erased_by, lesson_of, suggestions_in
+from mlnb.update.history.lessons import Lesson, Suggested, added_by, erased_by, lesson_of, suggestions_in
 from mlnb.update.history.model_files import owing, records_remembered
 
 USER_CHARACTERS = 100
@@ -73,7 +73,7 @@ class Recorder:
         if after.history_marks:
             after = owing(after, [*erased_by(changes, before), *self._records.values()])
         if self._user is None or not (
-            self._documents or changes.forgotten or self._records or changes.relabelled
+            self._documents or added_by(changes) or changes.forgotten or self._records or changes.relabelled
         ):
             return after, self._lessons
         lesson = lesson_of(

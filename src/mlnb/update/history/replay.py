@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -123,7 +123,7 @@ def carried_over(state: ModelState, history: History, until: int) -> tuple[Model
     with captured(logging.INFO):
         # One that was erased later can no longer be carried over, and so must take its original with it.
         erasures = [each for each in history.erasures() if each.made <= until]
-        erased, unrecognised = _rows_of_erased(state, erasures)
+        erased, unrecognised = _rows_of_erased(state, erasures, history.returned())
         standing = _corrections_at(history, until)
         corrections = [
             each for each in as_read_by(state, history, standing).values() if can_be_stored(each, state)
@@ -252,7 +252,9 @@ def _named_and_erased(state: ModelState, erasures: Iterable[Version]) -> list[St
     return [row for each, own in found for row in own if _may_have_content_of(row, each, state)]
 
 
-def _rows_of_erased(state: ModelState, erasures: Sequence[Version]) -> tuple[set[int], set[int]]:
+def _rows_of_erased(
+    state: ModelState, erasures: Sequence[Version], returned: Container[int]
+) -> tuple[set[int], set[int]]:
     """The rows to keep out, and the erased records that the model may have under other keys."""
     unnamed = [each for each in erasures if not each.keys.has_id]
     keys, unrecognised = set[DocumentKey](), set[int]()
@@ -260,7 +262,8 @@ def _rows_of_erased(state: ModelState, erasures: Sequence[Version]) -> tuple[set
         keys |= {DocumentKey(row.keys.content, each.keys.id_key) for row in own} or {each.keys.document_key}
         if not own and _is_unrecognisable(each, state):
             unrecognised.add(each.keys.record)
-    rows = {each.row for each in _named_and_erased(state, erasures)} | _erased_across_ids(state, erasures)
+    rows = {each.row for each in _named_and_erased(state, erasures)}
+    rows |= _erased_across_ids(state, [each for each in erasures if each.serial not in returned])
     return rows.union(rows_with_keys(state.store, sorted(keys)).tolist()), unrecognised
 
 
@@ -282,7 +285,12 @@ def _report(path: str, carried: int, erased: int, overruled: Sequence[Version], 
 
 def lift_erasures(state: ModelState, history: History, until: int) -> None:
     """End each erasure up to this number whose record has since been added to the model again."""
-    erasures = [each for each in history.erasures() if each.changed <= until]
+    erasures, returned = [each for each in history.erasures() if each.changed <= until], history.returned()
+    # Once all records have gained or lost their ids, the one that came back is the erased one.
+    if back := [each for each in erasures if each.serial in returned]:
+        copies = _across_ids(state, back)
+        for each in (each for each in back if copies.get(each.serial)):
+            history.set_status([each], Status.PAST, each.changed)
     # Where a copy was spared, finding one says nothing. A journal's one key may be an id's, too.
     whole = {each.keys.record for each in erasures if each.keys.means_all_copies}
     erasures = [each for each in erasures if each.keys.has_id or each.keys.record in whole]
