@@ -323,6 +323,13 @@ def test_scikit_learn_has_the_broader_nodes_among_its_classes():
         MLNBClassifier(hierarchy=[("9", "0"), ("9", "1")], broaden=True).fit(texts[:3], [0, 1, 2])
 
 
+def test_tuning_judges_the_labels_themselves():
+    options = {"dev": DEV, "trials": 1, "ranker": False, "threshold": 0.8, **SINGLE}
+    tunings = [mlnb.tune(*corpus(60, 1), broaden=each, **options) for each in (True, False)]
+    assert tunings[0].settings.broaden
+    assert tunings[0].score == tunings[1].score
+
+
 @pytest.mark.parametrize("options", [{}, {"label_path": ">"}])
 def test_broadening_needs_a_hierarchy(options):
     with pytest.raises(UsageError, match="--broaden needs a hierarchy"):

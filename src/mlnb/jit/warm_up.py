@@ -121,12 +121,9 @@ def _other_work(folder: Path) -> None:
 
 def _with_a_hierarchy(folder: Path) -> None:
     """Every set has its label's parent, and the parents' own are broader answers."""
-    paths = {
-        label: [f"{int(label) % 2}/{int(label) % 4}", f"{int(label) % 2}/{int(label) % 4}/{label}"]
-        for label in _NAMES
-    }
-    texts, labels = [f"{name} {row}" for row in range(40) for name in _TOPICS], [*paths.values()] * 40
-    model = mlnb.train(texts, labels, label_path="/", broaden=True, threads=1)
+    labels = [[f"{at % 2}>{at % 4}", f"{at % 2}>{at % 4}>{at}"] for at in range(len(_TOPICS))] * 40
+    texts = [f"{name} {row}" for row in range(40) for name in _TOPICS]
+    model = mlnb.train(texts, labels, label_path=">", broaden=True, threads=1)
     for each in (model, _reloaded(model, folder / "model.mlnb")):
         each.update(texts[:1], labels[:1], threads=1).explain("oak", threshold=1, threads=1)
 

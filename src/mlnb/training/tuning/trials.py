@@ -201,7 +201,9 @@ def run_trial(builder: ModelBuilder, settings: Settings, threads: int = 1) -> Tr
     """Build and score a model. Apart from the latency, the result depends on the arguments alone."""
     # Every trial would repeat the messages of training.
     with captured():
-        model, dev = Model(builder.state(settings, threads)), builder.data.dev
+        # Settings are judged by the labels themselves. Broader answers would count as wrong.
+        narrow = dataclasses.replace(settings, broaden=False)
+        model, dev = Model(builder.state(narrow, threads)), builder.data.dev
         scores, latency = dict[str, float](), 0.0
         if builder.timed:
             # A process's first call loads the kernels.
