@@ -58,7 +58,10 @@ def test_settings_mean_what_they_meant():
     assert opened("0.1.0")["settings"].unlabelled == "skip"
     best = opened("0.2.0")["best settings"]
     assert best.tokeniser == 1
-    assert dataclasses.replace(best, unlabelled="auto", tokeniser=2, follow_hierarchy=True) == PRESETS["best"]
+    assert (
+        dataclasses.replace(best, unlabelled="auto", tokeniser=2, follow_hierarchy=True, key_phrases=True)
+        == PRESETS["best"]
+    )
 
 
 def test_a_pickle_opens_in_a_process_that_has_not_imported_mlnb():
