@@ -167,7 +167,7 @@ class Ragged(NamedTuple):
     def first_mentions(self) -> Bools:
         """False where a value repeats an earlier one of its row."""
         first = np.zeros(len(self.values), np.bool_)
-        first[np.unique(self.pairs(), return_index=True)[1]] = True
+        first[np.unique(self._pairs(), return_index=True)[1]] = True
         return first
 
     def distinct(self) -> Ragged:
@@ -180,7 +180,7 @@ class Ragged(NamedTuple):
 
     def found_in(self, other: Ragged) -> Bools:
         """For each value, whether the same row of `other` has it."""
-        mine, theirs = self.pairs(), np.sort(other.pairs())
+        mine, theirs = self._pairs(), np.sort(other._pairs())
         found: Bools = np.append(theirs, -1)[np.searchsorted(theirs, mine)] == mine
         return found
 
@@ -188,7 +188,6 @@ class Ragged(NamedTuple):
         """Each row less the values of the same row of `other`."""
         return self.where(~self.found_in(other))
 
-    def pairs(self) -> Longs:
-        """Each value with its row in the upper 32 bits."""
+    def _pairs(self) -> Longs:
         pairs: Longs = self.row_numbers().astype(np.int64) << 32 | self.values
         return pairs

@@ -54,7 +54,11 @@ def _write_documents(stem: Path, count: int, numbered: bool = False, rare_words:
 
 
 def _predict(model: mlnb.Model, file: Path) -> None:
-    few = file if file.suffix == ".svm" else ["Fihs with brûlée and leeks, unheardof", "", "oak"]
+    few = (
+        file
+        if file.suffix == ".svm"
+        else ["Fihs with brûlée and leeks, unheardof", "", "oak", "goatt cheeese"]
+    )
     model.predict(few, threads=1)
     model.predict(few, top_k=100, threads=1)
     model.predict(few, only=["1"], threshold=0.5, threads=1)

@@ -1,21 +1,26 @@
 """A respelling is a guess, so by itself it never makes a label sure.
 
-A text that rests on respellings is scored again as it was typed. A label that this does not find likely is
-still chosen, but stays below one half and below the model's threshold. Any other may have up to twice the log
-odds that the typed words give it, and no more than those if they are the lesser part of the text.
+Where a likely label rests on respellings, its text is scored again as it was typed. If that does not find
+the label likely, it is still chosen, but stays below one half and below the model's threshold. Otherwise it
+has the log odds that the typed words give it, and somewhat more if they are most of its evidence.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mlnb.arrays import Longs, Ragged, select_rows
+from mlnb.arrays import Floats, Longs
+from mlnb.jit.kernels import kernel
+from mlnb.jit.numerics import ONE, ZERO, log32
 from mlnb.naive_bayes.answers import Decision
+from mlnb.naive_bayes.search import Matches, Queries
 from mlnb.ranking.source import Trace
+from mlnb.ranking.sources.naive_bayes import NaiveBayes
 from mlnb.ranking.sources.spelling import Respelt
+from mlnb.text.spelling import Substitutes
 
-# Substitutes with less of a text's squared TF-IDF are not worth a second scoring.
-_LEAST_SHARE = 0.15
+# Substitutes with less of a label's Naive Bayes score are not worth a second scoring.
+_LEAST_SHARE = 0.3
 _JUST_BELOW = 0.98
 
 
@@ -23,25 +28,72 @@ def with_doubt(
     decision: Decision, traces: Sequence[Trace], threshold: float, as_typed: Callable[[Longs], Decision]
 ) -> Decision:
     """Lower such labels' probabilities. `as_typed` scores some rows without their respellings."""
-    shares = next((each.state.shares for each in traces if isinstance(each.state, Respelt)), None)
-    if shares is None or not len(rows := (shares >= _LEAST_SHARE).nonzero()[0]):
+    respelt = next((each.state for each in traces if isinstance(each.state, Respelt)), None)
+    if respelt is None or not respelt.is_doubted or not respelt.substitutes.offsets[-1]:
         return decision
-    unsure = _JUST_BELOW * min(threshold or 1, 0.5)
-    high = np.flatnonzero(decision.probabilities > unsure)
-    if not len(rows := np.intersect1d(rows, np.searchsorted(decision.offsets, high, "right") - 1)):
+    by_words = [each.state for each in traces if isinstance(each.source, NaiveBayes)]
+    if not by_words:
         return decision
-    (offsets, places), typed = select_rows(decision.offsets, rows), as_typed(rows)
-    pairs = Ragged(offsets, decision.labels[places]).pairs()
-    typed_pairs = Ragged(typed.offsets, typed.labels).pairs()
-    _, at, typed_at = np.intersect1d(pairs, typed_pairs, assume_unique=True, return_indices=True)
-    likely = np.zeros(len(places), np.float32)
-    likely[at] = typed.probabilities[typed_at]
-    gains = np.repeat(np.maximum(2 * (1 - shares[rows]), 1), np.diff(offsets))
-    ceilings = likely**gains / (likely**gains + np.maximum(1 - likely, 0) ** gains)
-    ceilings = np.maximum(np.maximum(likely, ceilings), unsure)
-    probabilities, scores = decision.probabilities.copy(), decision.scores.copy()
-    own, probabilities[places] = scores[places], np.minimum(probabilities[places], ceilings)
-    # Scores order a row's labels, and so must follow the probabilities.
-    order = np.lexsort((-own, -probabilities[places], pairs >> 32))
-    scores[places[order]] = own[np.lexsort((-own, pairs >> 32))]
-    return decision._replace(scores=scores, probabilities=probabilities)
+    (queries, ratios), doubted = by_words[0], np.empty(len(decision.offsets) - 1, np.int64)
+    unsure, shares = _JUST_BELOW * min(threshold or 1.0, 0.5), np.zeros(len(decision.labels), np.float32)
+    if not (count := _find_doubtful(decision, unsure, respelt.substitutes, queries, ratios, shares, doubted)):
+        return decision
+    decision = decision._replace(scores=decision.scores.copy(), probabilities=decision.probabilities.copy())
+    _cap(decision, unsure, doubted[:count], shares, as_typed(doubted[:count]))
+    return decision
+
+
+@kernel
+def _find_doubtful(
+    decision: Decision,
+    unsure: float,
+    substitutes: Substitutes,
+    queries: Queries,
+    ratios: Matches,
+    shares: Floats,
+    rows: Longs,
+) -> int:
+    """Note the substitutes' share in each label that rests on them, and the rows of those. Counts them."""
+    count = 0
+    for row in range(len(rows)):
+        own, is_doubtful = substitutes.words[substitutes.offsets[row] : substitutes.offsets[row + 1]], False
+        for hit in range(decision.offsets[row], decision.offsets[row + 1] if len(own) else 0):
+            if decision.probabilities[hit] <= unsure:
+                continue
+            respelt = total = ZERO
+            for place in range(ratios.offsets[hit], ratios.offsets[hit + 1]):
+                term = ratios.terms[place]
+                weight = queries.weights[term] * log32(ONE + ratios.values[place])
+                total += weight
+                for word in own:
+                    if word == queries.words[term]:
+                        respelt += weight
+                        break
+            if respelt > _LEAST_SHARE * total:
+                shares[hit], is_doubtful = respelt / total, True
+        rows[count] = row
+        count += is_doubtful
+    return count
+
+
+@kernel
+def _cap(decision: Decision, unsure: float, rows: Longs, shares: Floats, typed: Decision) -> None:
+    offsets, labels, scores, probabilities, _ = decision
+    for number, row in enumerate(rows):
+        first, last = offsets[row], offsets[row + 1]
+        for hit in range(first, last):
+            if shares[hit] > 0:
+                likely, gain = 0.0, max(2.0 * (1 - shares[hit]), 1.0)
+                for other in range(typed.offsets[number], typed.offsets[number + 1]):
+                    if typed.labels[other] == labels[hit]:
+                        likely = min(typed.probabilities[other], 1.0)
+                ceiling = likely**gain / (likely**gain + (1 - likely) ** gain)
+                probabilities[hit] = min(probabilities[hit], max(unsure, likely, ceiling))
+        # Scores order a row's labels, so they change places until they follow the probabilities.
+        is_sorted = False
+        while not is_sorted:
+            is_sorted = True
+            for hit in range(first, last):
+                for other in range(first, last if probabilities[hit] > np.float32(unsure) else first):
+                    if probabilities[hit] > probabilities[other] and scores[hit] < scores[other]:
+                        scores[hit], scores[other], is_sorted = scores[other], scores[hit], False

@@ -24,7 +24,6 @@ from mlnb.arrays import (
     join_offsets,
     offsets_of,
     sum_rows,
-    take_rows,
 )
 from mlnb.jit.kernels import inlined, kernel, subkernel
 from mlnb.jit.numerics import ONE, ZERO, log32, mix, mix_all
@@ -46,8 +45,10 @@ _HEAVIEST, _HEAVIEST_MISSING = np.float32(4), np.float32(2)
 _MOSTLY, _LEAST_SHARED = 0.85, 5.5
 # The same for a quoted text, and the least share that it must be of the one that quotes it.
 _WHOLLY, _LEAST_QUOTED, _QUOTED_SHARE = 0.95, 24.0, 0.4
-# A document is indexed by its first few rarest words, and compared by the rest of these before all others.
-_ANCHORS, _SKETCH = 5, 12
+# A document is indexed by its rarest words, of which a near-copy must have two. Some more are tried first.
+_ANCHORS, _SKETCH = 6, 12
+# In a short text the last of those would be common words.
+_ALWAYS_ANCHORS = 4
 # A word that is among the rarest of more documents is not indexed, which keeps the time linear.
 _MOST_POSTINGS = 1000
 _ROWS_AT_ONCE = 8192
@@ -81,7 +82,10 @@ def word_sets_of(terms: Terms, hashes: Keys, settings: Settings) -> WordSets:
         return WordSets(np.zeros(terms.rows + 1, np.int64), np.zeros(0, np.int32), hashes)
     offsets, keys, spans = words_of(normalised, settings)
     codes = _codes_of(keys, normalised.data[spans[:, 0]])
-    return _word_sets(offsets, np.arange(len(codes), dtype=np.int32), codes, hashes)
+    places = Ragged(offsets, np.arange(len(codes), dtype=np.int32))
+    sets = _word_sets(places, np.arange(terms.rows), codes, hashes)
+    _drop_repeats(sets.offsets, sets.codes, _no_words())
+    return sets._replace(codes=sets.codes[: sets.offsets[-1]].copy())
 
 
 def stored_word_sets(counts: Counts, rows: Longs | None = None) -> Iterator[WordSets]:
@@ -94,7 +98,7 @@ def stored_word_sets(counts: Counts, rows: Longs | None = None) -> Iterator[Word
     codes[~are_words(spellings)] = -1
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         own = rows[first : first + _ROWS_AT_ONCE]
-        yield _word_sets(*take_rows(examples.offsets, own, examples.words), codes, examples.hashes[own])
+        yield _word_sets(Ragged(examples.offsets, examples.words), own, codes, examples.hashes[own])
 
 
 def _codes_of(keys: Keys, first_bytes: Bytes) -> Ids:
@@ -104,10 +108,11 @@ def _codes_of(keys: Keys, first_bytes: Bytes) -> Ids:
     return codes
 
 
-def _word_sets(offsets: Longs, words: Ids, codes: Ids, hashes: Keys) -> WordSets:
-    sets = WordSets(np.zeros(len(offsets), np.int64), np.empty(len(words), np.int32), hashes)
-    _copy_distinct(offsets, words, codes, _no_words(), sets.offsets, sets.codes)
-    return sets._replace(codes=sets.codes[: sets.offsets[-1]].copy())
+def _word_sets(words: Ragged, rows: Longs, codes: Ids, hashes: Keys) -> WordSets:
+    room = (words.offsets[rows + 1] - words.offsets[rows]).sum()
+    offsets, copied = np.zeros(len(rows) + 1, np.int64), np.empty(room, np.int32)
+    _copy_codes(words, rows, codes, offsets, copied)
+    return WordSets(offsets, copied[: offsets[-1]], hashes)
 
 
 def _no_words() -> Bytes:
@@ -121,28 +126,42 @@ def _has(bits: Bytes, code: int) -> int:
 
 
 @inlined
-def _flip(bits: Bytes, code: int) -> None:
-    bits[np.uint32(code) >> 3] ^= 1 << (code & 7)
+def _add(bits: Bytes, code: int) -> None:
+    bits[np.uint32(code) >> 3] |= 1 << (code & 7)
 
 
 @subkernel
-def _flip_all(bits: Bytes, codes: Ids) -> None:
+def _add_all(bits: Bytes, codes: Ids) -> None:
     for code in codes:
-        _flip(bits, code)
+        _add(bits, code)
+
+
+@subkernel
+def _clear(bits: Bytes, codes: Ids) -> None:
+    for code in codes:
+        bits[np.uint32(code) >> 3] = 0
 
 
 @kernel
-def _copy_distinct(offsets: Longs, words: Ids, codes: Ids, seen: Bytes, ends: Longs, copied: Ids) -> None:
+def _copy_codes(words: Ragged, rows: Longs, codes: Ids, ends: Longs, copied: Ids) -> None:
     size = 0
+    for number, row in enumerate(rows):
+        for word in words.values[words.offsets[row] : words.offsets[row + 1]]:
+            copied[np.uint64(size)] = code = codes[np.uint32(word)]
+            size += code >= 0
+        ends[number + 1] = size
+
+
+@kernel
+def _drop_repeats(offsets: Longs, codes: Ids, seen: Bytes) -> None:
+    size = start = 0
     for row in range(len(offsets) - 1):
-        for word in words[offsets[row] : offsets[row + 1]]:
-            code = codes[np.uint32(word)]
-            if code >= 0 and not _has(seen, code):
-                _flip(seen, code)
-                copied[size] = code
-                size += 1
-        ends[row + 1] = size
-        _flip_all(seen, copied[ends[row] : size])
+        for code in codes[start : offsets[row + 1]]:
+            codes[np.uint64(size)] = code
+            size += not _has(seen, code)
+            _add(seen, code)
+        start, offsets[row + 1] = offsets[row + 1], size
+        _clear(seen, codes[offsets[row] : size])
 
 
 class _Frequencies(NamedTuple):
@@ -253,7 +272,10 @@ def _index_of(queries: WordSets, frequencies: _Frequencies) -> _Index:
         np.zeros(0, np.int32),
     )
     _sketch(index, frequencies, np.empty(_SKETCH, np.int64))
-    rows, places = np.nonzero(index.sketch_weights[:, :_ANCHORS])
+    weights = index.sketch_weights[:, :_ANCHORS]
+    rows, places = np.nonzero(
+        (weights > 0) & ((weights == _HEAVIEST) | (np.arange(_ANCHORS) < _ALWAYS_ANCHORS))
+    )
     pairs = np.sort(index.sketches[rows, places].astype(np.int64) << 32 | rows)
     codes, sizes = np.unique(pairs >> 32, return_counts=True)
     starts = offsets_of(sizes)[:-1]
@@ -276,8 +298,8 @@ class _Scratch(NamedTuple):
     in_query: Bytes
     # The document's.
     weights: Floats
-    # By query, the last row that it was compared with.
-    compared: Ids
+    # By query, the last row that had an anchor of it, and in the lowest byte how many.
+    anchors_seen: Longs
 
 
 @subkernel
@@ -297,13 +319,13 @@ def _similarity(index: _Index, query: int, codes: Ids, frequencies: _Frequencies
     own = slice(index.queries.offsets[query], index.queries.offsets[query + 1])
     own_codes = index.queries.codes[own]
     first, first_share = _shared(own_codes, index.weights[own], scratch.in_document)
-    if first < _LEAST_SHARED or first_share < _QUOTED_SHARE:
+    if first < _LEAST_SHARED or first_share < (_MOSTLY if first < _LEAST_QUOTED else _QUOTED_SHARE):
         return 0.0
     if scratch.weights[0] < 0:
         _weigh(frequencies, codes, scratch.weights)
-    _flip_all(scratch.in_query, own_codes)
+    _add_all(scratch.in_query, own_codes)
     second, second_share = _shared(codes, scratch.weights, scratch.in_query)
-    _flip_all(scratch.in_query, own_codes)
+    _clear(scratch.in_query, own_codes)
     shared, share = min(first, second), min(first_share, second_share)
     if shared >= _LEAST_QUOTED and max(first_share, second_share) >= _WHOLLY and share >= _QUOTED_SHARE:
         return share  # type: ignore[return-value]
@@ -326,22 +348,26 @@ def _search(
 ) -> None:
     for row, hash in enumerate(documents.hashes):
         codes = documents.codes[documents.offsets[row] : documents.offsets[row + 1]]
-        _flip_all(scratch.in_document, codes)
-        scratch.weights[0] = -1
+        is_noted, scratch.weights[0] = False, -1
         for code in codes:
             if not _has(index.anchors, code):
                 continue
             start = index.starts[code] + 1
             for query in index.postings[start : start + index.postings[start - 1]]:
-                if scratch.compared[query] == row or found.counts[query] > found.hashes.shape[1]:
+                # A query is compared once, at the second of its anchors that the document has.
+                seen = scratch.anchors_seen[query] = max(scratch.anchors_seen[query], row << 8) + 1
+                if seen != (row << 8) + 2 or found.counts[query] > found.hashes.shape[1]:
                     continue
-                scratch.compared[query] = row
+                if not is_noted:
+                    _add_all(scratch.in_document, codes)
+                    is_noted = True
                 _, share = _shared(index.sketches[query], index.sketch_weights[query], scratch.in_document)
                 if share >= _QUOTED_SHARE and index.queries.hashes[query] != hash:
                     similarity = _similarity(index, query, codes, frequencies, scratch)
                     if similarity > 0:
                         _note(found, query, hash, similarity)
-        _flip_all(scratch.in_document, codes)
+        if is_noted:
+            _clear(scratch.in_document, codes)
 
 
 def near_copies(queries: WordSets, corpus: Iterable[WordSets], background: Sequence[WordSets]) -> NearCopies:
@@ -354,7 +380,7 @@ def near_copies(queries: WordSets, corpus: Iterable[WordSets], background: Seque
     found = NearCopies(np.zeros(rows, np.int32), np.zeros(shape, np.uint64), np.zeros(shape, np.float32))
     for piece in corpus if len(index.postings) else ():
         weights = np.empty(np.diff(piece.offsets).max(initial=1), np.float32)
-        scratch = _Scratch(_no_words(), _no_words(), weights, np.full(rows, -1, np.int32))
+        scratch = _Scratch(_no_words(), _no_words(), weights, np.zeros(rows, np.int64))
         _search(index, piece, frequencies, scratch, found)
     found.counts[found.counts >= MOST_DUPLICATES] = 0
     return found

@@ -13,7 +13,6 @@ from mlnb.arrays import Floats, Longs
 from mlnb.checked_arrays import CheckedArrays, require
 from mlnb.jit.kernels import kernel
 from mlnb.naive_bayes.index import Index, NewWords
-from mlnb.naive_bayes.search import Queries
 from mlnb.ranking.source import (
     Batch,
     Candidates,
@@ -58,8 +57,7 @@ class Respelt(NamedTuple):
     substitutes: Substitutes
     # Those of the candidates.
     offsets: Longs
-    # By text, the substitutes' share of its squared TF-IDF. None if the model does not doubt them.
-    shares: Floats | None
+    is_doubted: bool
 
 
 @dataclass(frozen=True)
@@ -114,9 +112,8 @@ class Spelling(Source):
         if batch.corrections is None:
             return None
         substitutes, shares = batch.corrections
-        respelt = np.empty(len(shares), np.float32)
-        is_doubted = _fill(shares, substitutes, batch.vectors, candidates, columns, respelt) and self.doubts
-        return Respelt(substitutes, candidates.offsets, respelt if is_doubted else None)
+        _fill(shares, candidates, columns)
+        return Respelt(substitutes, candidates.offsets, self.doubts)
 
     def explain(self, trace: Respelt | None, candidate: int, reasons: Reasons) -> None:
         if trace is not None:
@@ -146,24 +143,9 @@ def _counted_words(new: NewWords, first_id: int) -> SortedKeys:
 
 
 @kernel
-def _fill(
-    shares: Floats,
-    substitutes: Substitutes,
-    vectors: Queries,
-    candidates: Candidates,
-    at: _SpellingColumns,
-    respelt: Floats,
-) -> int:
-    """Fill the features, and `Respelt.shares`. Returns how many substitutes there are."""
+def _fill(shares: Floats, candidates: Candidates, at: _SpellingColumns) -> None:
     for row in range(len(shares)):
-        own, respelt[row] = substitutes.words[substitutes.offsets[row] : substitutes.offsets[row + 1]], 0
-        for term in range(vectors.offsets[row], vectors.offsets[row + 1] if len(own) else 0):
-            times = 0
-            for word in own:
-                times += word == vectors.words[term]
-            respelt[row] += min(times, 1) * vectors.weights[term] ** 2
         for hit in range(candidates.offsets[row], candidates.offsets[row + 1]):
             features = candidates.evidence[hit]
             features[at.unknown_words], features[at.split_words] = shares[row, UNKNOWN], shares[row, SPLIT]
             features[at.respelled_words] = shares[row, CORRECTED]
-    return substitutes.offsets[len(shares)]  # type: ignore[no-any-return]
