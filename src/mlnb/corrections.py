@@ -90,7 +90,7 @@ class Correction(NamedTuple):
         start, end = saved.get("title", (0, 0))
         if not (type(start) is type(end) is int and 0 <= start <= end <= 4 * len(saved["text"])):
             raise ValueError("a title is out of range")
-        title = (start, end) if start < end else None
+        title = (start, end) if "title" in saved else None
         return Correction(saved["text"], saved["labels"], saved["id"], bool(saved["exact"]), *rest, title)
 
 
@@ -115,7 +115,7 @@ def batch_of(documents: Sequence[Correction], schema: Schema) -> Documents:
     if schema.group:
         batch.groups = Strings.of(each.group for each in documents)
     if any(each.title for each in documents):
-        batch.titles = np.array([each.title or (0, 0) for each in documents], np.int64)
+        batch.titles = np.array([each.title or (-1, -1) for each in documents], np.int64)
     return batch
 
 
@@ -130,7 +130,7 @@ def corrections_in(batch: Documents, is_exact: Bools | bool = True) -> list[Corr
         for column in (batch.times, batch.weights)
     )
     spans = no_titles(count) if batch.titles is None else batch.titles
-    titles = [(start, end) if start < end else None for start, end in spans.tolist()]
+    titles = [(start, end) if start >= 0 else None for start, end in spans.tolist()]
     rest = _rows(fields.offsets, fields.values), times, weights, batch.groups or [""] * count, titles
     return list(map(Correction, texts, labels, ids, np.broadcast_to(is_exact, count).tolist(), *rest))
 

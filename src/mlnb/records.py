@@ -199,7 +199,8 @@ class Documents:
     has_doubtful_ids: bool = False
     # The rows that say so outright if no label applies, as flags that are all false do.
     is_explicit: Bools | None = None
-    # Shape (rows, 2): the start and end of the title column's part in each text, in bytes.
+    # Shape (rows, 2): the start and end of the title column's part in each text, in bytes. Both are -1 for a
+    # bare text, which has no such column.
     titles: Longs | None = None
 
     @staticmethod
@@ -315,7 +316,7 @@ class Documents:
 
 
 def no_titles(count: int) -> Longs:
-    return np.zeros((count, 2), np.int64)
+    return np.full((count, 2), -1, np.int64)
 
 
 def _joined_column(

@@ -68,7 +68,7 @@ class Settings:
         16, "text", "Pairs come from this many words at a text's start. Chosen unless given.", 2, _MANY
     )
     title_lead: bool = _setting(
-        False, "text", "A record's lead is its title column, in place of `lead_words`. Chosen unless given."
+        False, "text", "A title column is the lead, and `lead_words` is for bare texts. Chosen unless given."
     )
     lead_words: int = _setting(
         12, "text", "The first words of a text that form its lead. Chosen unless given.", 0, _MANY

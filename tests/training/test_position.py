@@ -195,12 +195,17 @@ def test_a_title_that_tells_nothing_is_no_lead():
     assert not of_records(records(), lead_words=5).settings.title_lead
 
 
-def test_a_model_of_titles_answers_a_bare_text_as_one_with_an_empty_title():
-    model, asked = of_records(records()), records(60, seed=1)
-    texts = [f"{BANNER} {row['Mail subject']} {row['body']}" for row in asked]
+@pytest.mark.parametrize(
+    ("text_column", "lead_words"), [(("Mail subject", "body"), 12), (("body", "Mail subject"), 0)]
+)
+def test_a_bare_text_has_the_lead_that_suits_the_joined_columns(text_column, lead_words):
+    model, asked = of_records(records(600), text_column), records(60, seed=1)
+    assert (model.settings.title_lead, model.settings.lead_words) == (True, lead_words)
+    texts = [" ".join(row[name] for name in text_column) for row in asked]
     bare = model.predict(texts, top_k=1)
-    assert list(bare) == list(model.predict([{"body": text, "Mail subject": ""} for text in texts], top_k=1))
     assert micro_f1(bare, [[row["labels"]] for row in asked]) > 0.85
+    untitled = model.predict([{"body": text, "Mail subject": ""} for text in texts], top_k=1)
+    assert (list(bare) == list(untitled)) == (not lead_words)
 
 
 def test_titles_follow_their_rows():

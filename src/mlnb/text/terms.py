@@ -219,19 +219,23 @@ def identifying_terms(terms: Terms, settings: Settings) -> Terms:
 
 
 def title_words(texts: Strings, titles: Longs, settings: Settings) -> Longs:
-    """Shape (rows, 2): the number of each title's first word in its text, and of the one after its last."""
-    # A damaged history may have any numbers.
+    """Shape (rows, 2): the number of each title's first word in its text, and of the one after its last.
+
+    Both are -1 for a bare text.
+    """
+    # The text of a bad row is left out.
     ends = np.minimum(np.maximum(titles[:, 1], 0), sizes_of(texts.offsets))
     starts = np.minimum(np.maximum(titles[:, 0], 0), ends)
     places = np.column_stack([texts.offsets[:-1], texts.offsets[:-1] + starts]).ravel()
     offsets, data = take_spans(places, np.column_stack([starts, ends - starts]).ravel(), texts.data)
     pieces = normalise(Strings(data, offsets), settings)
-    return sizes_of(split_words(pieces.data, pieces.offsets).offsets).reshape(-1, 2).cumsum(axis=1)
+    words = sizes_of(split_words(pieces.data, pieces.offsets).offsets).reshape(-1, 2).cumsum(axis=1)
+    return np.where(titles < 0, -1, words)
 
 
 def _options_of(settings: Settings, titles: Longs) -> _Options:
     pair_words = settings.pair_words if settings.word_pairs else 0
-    return pair_words, 0 if settings.title_lead else settings.lead_words, float(settings.lead_weight), titles
+    return pair_words, settings.lead_words, float(settings.lead_weight), titles
 
 
 def _counted(
@@ -318,7 +322,7 @@ def _count(
     for row in range(len(offsets) - 1):
         first, length = word_offsets[row], word_offsets[row + 1] - word_offsets[row]
         lead_start, lead_end, paired = 0, min(lead_words, length), pair_words
-        if len(titles) and titles[row, 0] < titles[row, 1]:
+        if len(titles) and titles[row, 0] >= 0:
             lead_start, lead_end = titles[row, 0], min(titles[row, 1], length)
             paired = max(pair_words, lead_end - lead_start) if pair_words else 0
         # Pairs start with the lead, or as far before it as the text's end requires.

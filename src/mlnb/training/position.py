@@ -100,18 +100,12 @@ def with_position(
 
 
 def position_in_words(settings: Settings) -> str:
-    lead = "a title's words" if settings.title_lead else f"the first {settings.lead_words:,} words"
-    parts = [
-        f"{lead} count {settings.lead_weight:g} times" if _has_lead(settings) else "all words count alike"
-    ]
-    if settings.word_pairs:
-        start = (
-            f"{settings.pair_words:,} words at the title"
-            if settings.title_lead
-            else f"the first {settings.pair_words:,} words"
-        )
-        parts.append(f"pairs come from {start}")
-    return "; ".join(parts)
+    lead, paired = (f"the first {count:,} words" for count in (settings.lead_words, settings.pair_words))
+    if settings.title_lead:
+        lead = "a title's words" + f", or {lead} of a bare text," * (settings.lead_words > 0)
+        paired = f"{settings.pair_words:,} words at the title"
+    told = f"{lead} count {settings.lead_weight:g} times" if _has_lead(settings) else "all words count alike"
+    return told + f"; pairs come from {paired}" * settings.word_pairs
 
 
 def _with_unpinned(configuration: TrainingConfiguration, values: dict[str, Any]) -> TrainingConfiguration:
@@ -124,20 +118,20 @@ def _has_lead(settings: Settings) -> bool:
 
 
 def _lead(words: SampledWords, may_be_title: bool, is_weight_given: bool) -> dict[str, Any]:
-    """The settings for the title, or else for the lead that is most clearly worth its weight, or for none."""
+    """The settings for any title, and for the opening that is most clearly worth its weight, if one is."""
     words = words.where((words.places < _COMPARED_WORDS) | words.are_in_title())
     postings, is_title = WordPostings.of(words.rows, words.keys), words.are_in_title()
     evidence, texts = WordEvidence.of(postings, words.labels), words.labels.rows
-    with_both = np.count_nonzero(np.bincount(words.rows, is_title) * np.bincount(words.rows, ~is_title))
-    if may_be_title and with_both > _LEAST_WITH_TITLES * texts:
-        in_title = np.bincount(postings.entries, is_title) > 0
-        if is_weight_given or evidence.margin(in_title, _TITLE_RATIO) > -_STANDARD_ERRORS:
-            return {"title_lead": True}
-    places, best, least = words.places[postings.firsts], None, _STANDARD_ERRORS
+    places, best, least = words.places[postings.firsts], 0, _STANDARD_ERRORS
     for length in _LEADS:
         is_lead = places < length
         if evidence.margin(is_lead, _LEAD_RATIO) > 0 and (margin := evidence.margin(is_lead, 1)) > least:
             best, least = length, _LONGER_LEAD * margin
+    with_both = np.count_nonzero(np.bincount(words.rows, is_title) * np.bincount(words.rows, ~is_title))
+    if may_be_title and with_both > _LEAST_WITH_TITLES * texts:
+        in_title = np.bincount(postings.entries, is_title) > 0
+        if is_weight_given or evidence.margin(in_title, _TITLE_RATIO) > -_STANDARD_ERRORS:
+            return {"title_lead": True, "lead_words": best}
     return {"lead_words": best} if best else {"lead_weight": 1}
 
 
@@ -153,6 +147,6 @@ def _pair_words(words: SampledWords, settings: Settings) -> int:
         return whole
     places = words.places[starts]
     if settings.title_lead:
-        places = places - words.titles[:, 0][words.rows[starts]]
+        places = places - words.titles[:, 0].clip(0)[words.rows[starts]]
     is_late = (places < 0) | (places >= limit - 1)
     return whole if gain_of_late_pairs(words, starts, pairs, is_late) >= _PAIR_GAIN else limit

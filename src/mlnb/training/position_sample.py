@@ -78,7 +78,7 @@ def _shortened(part: SampledTexts) -> SampledTexts:
     offsets = part.texts.offsets
     if sizes_of(offsets).max(initial=0) <= _LONGEST_TEXT:
         return part
-    starts = np.clip(part.titles[:, 1] - _LONGEST_TEXT, 0, part.titles[:, 0])
+    starts = np.clip(part.titles[:, 1] - _LONGEST_TEXT, 0, part.titles[:, 0].clip(0))
     offsets, data = take_spans(
         offsets[:-1] + starts, (sizes_of(offsets) - starts).clip(0, _LONGEST_TEXT), part.texts.data
     )

@@ -36,7 +36,7 @@ class _FileContent(NamedTuple):
     labels: tuple[str, ...] = ()
     fault: str = ""
     blank: bool = False
-    title_bytes: int = 0
+    title: tuple[int, int] = (-1, -1)
 
 
 def read_document(text: TextStream, context: ReadContext) -> Iterator[ParsedRows]:
@@ -131,7 +131,7 @@ def _rows(entries: Iterable[_FileContent]) -> Iterator[ParsedRows]:
             Strings.of(entry.text for entry in group),
             *cleaned(*flattened_labels([entry.labels for entry in group])),
             Strings.of(entry.id for entry in group),
-            titles=np.array([(0, entry.title_bytes) for entry in group], np.int64),
+            titles=np.array([entry.title for entry in group], np.int64),
         )
         faults = {row: entry.fault for row, entry in enumerate(group) if entry.fault}
         blank = np.array([entry.blank for entry in group])
@@ -172,7 +172,9 @@ def _from_json(entry: _FileContent, path: str, context: ReadContext) -> _FileCon
             tuple(
                 label for key in LABEL_NAMES if context.wants_labels for label in labels_in(fields.get(key))
             ),
-            title_bytes=len(text_in(fields.get("title")).encode(errors="replace")),
+            title=(0, len(text_in(fields["title"]).encode(errors="replace")))
+            if "title" in fields
+            else (-1, -1),
         )
     except ValueError as error:
         raise DataError(f"{path}: {error}") from None
