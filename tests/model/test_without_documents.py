@@ -71,6 +71,12 @@ def test_its_scores_are_calibrated():
     assert mlnb.evaluate(shared_model("fast"), ASKED, TRUTH)["calibration_error"] < 0.05
 
 
+def test_enough_development_documents_spare_it_the_held_out_ones():
+    documents, (texts, labels) = corpus(200), corpus(2000, seed=2)
+    assert trained(*documents, dev=(texts, labels)).state.ranker.documents == 2000
+    assert trained(*documents, dev=(texts[:1600], labels[:1600])).state.ranker.documents > 1700
+
+
 def test_it_finds_a_label_by_its_name_alone(model):
     named = trained(label_names={"Q1": "quince jelly", "Q2": "rye bread"})
     assert named.predict(["Some quince jelly"])[0].labels == ["Q1"]

@@ -58,8 +58,6 @@ _LAST_STEP = 0.08
 _SAME_SIZE = 0.03
 _WIDEST_LIST = 100
 _SOFTMAX_ROUNDS = 3
-# So many development documents are enough to calibrate on without held-out ones.
-_DEV_TO_CALIBRATE_ON = 1500
 # The step scales of each round of calibration. Between rounds the shortlists are searched anew.
 _ROUNDS = ((1.0,), (0.6,))
 
@@ -132,8 +130,7 @@ def calibrated(
     settings, index, validation = configuration.settings, None, None
     nodes = counts.labels if rules is None else rules.graph.nodes
     held_out = [] if dev is None else [Fold(dev, lambda: counts)]
-    if dev is None or dev.terms.rows < _DEV_TO_CALIBRATE_ON:
-        held_out += folds or ()
+    held_out += folds or ()
     # The newest documents are the most like those to come, and so stand in for development ones.
     leads = dev is not None or any(fold.is_by_time for fold in held_out)
     if settings.calibrate and sum(fold.documents.terms.rows for fold in held_out) >= FEWEST_TO_FIT_ON:

@@ -36,6 +36,7 @@ from mlnb.training.sums import on_scale, stored_documents, subtract_counts
 FEWEST_TO_FIT_ON = 100
 # Fewer do for a ranker, which leans on the pretrained one.
 FEWEST_FOR_A_RANKER = 15
+_DEV_TO_FIT_ON_ALONE = 1500
 _FOLDS = 6
 # The model that judged a further period would have under half of the documents.
 _MOST_PERIODS = 3
@@ -85,6 +86,16 @@ def split_by_time(
     related = older[np.isin(older, hashes[rows])]
     rows = rows[~np.isin(hashes[rows], related[hold_out(related, [len(older) // _HIDDEN_ONE_IN]) == 0])]
     return (Split(hashes[rows], period[-1], groups), rows) if len(rows) >= FEWEST_TO_FIT_ON else None
+
+
+def needs_no_folds(dev: Labelled | None, settings: Settings) -> bool:
+    """Whether `dev` is enough for a model that is to be quick: a fold costs a table and an index.
+
+    A ranker must have as many documents as it would hold out, and with a half-life needs earlier periods too.
+    """
+    if dev is None or dev.terms.rows < _DEV_TO_FIT_ON_ALONE or settings.keeps_documents:
+        return False
+    return not settings.ranker or (dev.terms.rows >= settings.held_out and not settings.half_life)
 
 
 def folds_of(

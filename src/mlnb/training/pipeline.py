@@ -27,7 +27,7 @@ from mlnb.training.blocks import Labelled
 from mlnb.training.field_selection import select_fields, weigh_fields
 from mlnb.training.fit_decoder import calibrated
 from mlnb.training.fit_sources import fit_with_ranker
-from mlnb.training.folds import folds_of
+from mlnb.training.folds import folds_of, needs_no_folds
 from mlnb.training.half_life import with_half_life
 from mlnb.training.negatives import optional_targets
 from mlnb.training.rare_bigrams import hide_rare_bigrams, without_hidden_words
@@ -77,7 +77,8 @@ def assemble(
             )
         sample = None
     has_folds = settings.calibrate and not (sample is None and dev is None)
-    folds = folds_of(counts, sample, settings, threads, precisions) if has_folds else None
+    to_hold_out = None if needs_no_folds(dev, settings) else sample
+    folds = folds_of(counts, to_hold_out, settings, threads, precisions) if has_folds else None
     counts = counts if settings.ranker else replace(counts, examples=None)
     shown = weigh_fields(hide_rare_bigrams(counts), precisions)
     before = earlier.targets if earlier else ()
