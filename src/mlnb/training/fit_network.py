@@ -21,7 +21,8 @@ _BATCH = 128
 _RATE = 0.01
 # Weight decay per epoch: the less data, the more it weighs against each step.
 _DECAY = 1.0
-_DROPOUT_WEIGHT = np.float32(0.5)
+# More would cost accuracy where the columns are there.
+_DROPOUT_WEIGHT = np.float32(0.1)
 # The last two rows of the state.
 _OUTPUT, _BIAS = -2, -1
 

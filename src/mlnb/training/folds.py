@@ -91,11 +91,12 @@ def split_by_time(
 def needs_no_folds(dev: Labelled | None, settings: Settings) -> bool:
     """Whether `dev` is enough for a model that is to be quick: a fold costs a table and an index.
 
-    A ranker must have as many documents as it would hold out, and with a half-life needs earlier periods too.
+    A ranker needs as many documents, and labels, as it would hold out; with a half-life, earlier periods too.
     """
     if dev is None or dev.terms.rows < _DEV_TO_FIT_ON_ALONE or settings.keeps_documents:
         return False
-    return not settings.ranker or (dev.terms.rows >= settings.held_out and not settings.half_life)
+    has_as_many = min(dev.terms.rows, len(dev.labels)) >= settings.held_out
+    return not settings.ranker or (has_as_many and not settings.half_life)
 
 
 def folds_of(
