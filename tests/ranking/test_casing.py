@@ -83,6 +83,7 @@ def test_without_case_an_acronym_counts_once_the_documents_show_that_it_is_no_co
         (["Wald", "Finnland", "EU", "digitale Medien"], True, False),
         (["Sea Ice", "Forests", "1990s", "氷"], True, False),
         (["BILLING", "REFUND", "SPAM"], False, False),
+        (["FISHERIES", "RICE", "Oak", "Elm", "Yew", "Sea ice"], False, False),
         (["UNESCO", "WHO", "IT"], True, False),
         ([], True, False),
     ],

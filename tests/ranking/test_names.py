@@ -49,6 +49,17 @@ def test_a_named_label_without_documents_is_predicted(model, text, label, shown,
     assert explanation.words == explanation.neighbours == []
 
 
+def test_the_last_of_many_names_counts_as_the_first_would():
+    others, text = [f"alias{letter}" for letter in "abcdefgh"], f"{'so ' * 40} Rosinenzopfrezeptsammlung"
+    scores = [
+        mlnb.train(["acorn", "cone"], [["1"], ["2"]], label_names={"1": names})
+        .predict([f"acorn {text}"], top_k=1)[0]
+        .scores[0]
+        for names in ([*others, "Rosinenzopf"], ["Rosinenzopf", *others], [*others, "Mohnstrudel"])
+    ]
+    assert scores[0] == scores[1] > scores[2]
+
+
 def test_an_excluded_label_is_not_proposed_by_its_name(model):
     assert "urn:2" not in model.predict(["melting glaciers"], exclude=["urn:2"], top_k=99)[0].labels
 

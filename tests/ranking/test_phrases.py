@@ -98,8 +98,7 @@ def test_only_the_first_words_are_read_if_that_is_asked():
 def test_a_word_counts_mostly_for_the_closest_name():
     (found,) = matches(["forests", "forestry"], ["forests"])
     assert found["forests"][COUNT] == 1
-    assert "forestry" not in found
-    assert count("forestry", "forests") == pytest.approx((6 / 9) ** 2)
+    assert found["forestry"][COUNT] < 0.1 < count("forestry", "forests")
 
 
 def test_what_one_index_found_for_a_word_is_not_recalled_for_another():

@@ -22,7 +22,7 @@ LOWER, TITLE, INFLECTED, CAPITALS, FORCED, CASELESS = range(6)
 
 # A longer word in capitals is mostly shouted, and a longer proper name shares its stem only with its kin.
 _LONGEST_ACRONYM, _LONGEST_PROPER = 5, 8
-_LONG_WORD = 5
+_LONG_WORD, _VERY_LONG_WORD = 5, 7
 # Where capitals cannot tell, a form of a proper name must be this close: "Glaciers" is, "parish" is not.
 _NEARLY_SAME = np.float32(0.75)
 _SAMPLED_NAMES = 4096
@@ -42,17 +42,20 @@ NO_CASING = Casing()
 
 
 def casing_of(names: Strings, settings: Settings) -> Casing:
-    """Acronyms unless the names are simply in capitals, and proper names if other names have none."""
+    """Acronyms unless long words are in capitals too, and proper names if other names have none."""
     sample = names.take(np.arange(0, len(names), len(names) // _SAMPLED_NAMES + 1))
     normalised, capitals = normalise_with_capitals(sample, settings)
     words = split_words(normalised.data, normalised.offsets)
     cases, starts = cases_as_written(capitals.data, words), words.spans[:, 0]
-    shouted = (cases == CAPITALS) & (words.spans[:, 1] - starts >= _LONG_WORD)
+    lengths = (words.spans[:, 1] - starts)[cases == CAPITALS]
+    long, very_long = (lengths >= _LONG_WORD).sum(), (lengths >= _VERY_LONG_WORD).sum()
+    # Some vocabularies have only a part of their names in capitals, such as the older ones.
+    is_shouted = long > 0.4 * len(cases) or 3 * very_long > len(lengths)
     # Digits, and the scripts whose letters take three bytes, have no case.
     is_letter = (normalised.data[starts] >= _SMALL_A) & (normalised.data[starts] < 0xE0)
     alone = cases[is_letter & (np.diff(words.offsets) == 1)[row_numbers(words.offsets)]]
     return Casing(
-        bool(shouted.sum() <= 0.4 * len(cases)),
+        not is_shouted,
         bool(7 * (alone == LOWER).sum() >= max((alone == TITLE).sum(), 1)),
     )
 

@@ -41,7 +41,7 @@ _SHORTEST_STEM = 3
 _LONGEST_ENDING = 3
 _LEAST_CLOSENESS = np.float32(0.3)
 # A form that a closer one has pushed below this is not worth following up.
-_LEAST_KEPT = np.float32(0.15)
+_LEAST_KEPT = np.float32(0.05)
 # Fewer letters than this are too easily shared by chance.
 TELLING = 4
 # Stemmers also join derived words, such as "fishing" and "fish", so a common stem is not sure either.

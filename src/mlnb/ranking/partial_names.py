@@ -188,6 +188,8 @@ class PartMatches(NamedTuple):
     normalised: Ragged
     # So many bytes of each text are compared.
     opening: int
+    # A label's names after so many are compared only if the text has their first or last letters.
+    always_judged: int
     found: TextForms
     # What `best_names` gave.
     names: Hits
@@ -228,7 +230,7 @@ def _judge_texts(
     judged: Ids,
 ) -> None:
     """`tables` have, per run, how early the text has it, and the longest found name that has it."""
-    (texts, opening, _, names), earliness = matches, tables[0]
+    (texts, opening, _, _, names), earliness = matches, tables[0]
     offsets, labels, evidence, _ = candidates
     for row in range(len(offsets) - 1):
         # A name is three dependent loads away. Each is started for all candidates, with other work between.
@@ -250,9 +252,7 @@ def _judge_texts(
 
         for hit in range(offsets[row], offsets[row + 1]):
             prefetch(evidence, (hit + 8) * evidence.shape[1] + at.name_length)
-            judged[hit] = _judge_label(
-                parts, labels[hit], matches.found, row, earliness, shares, evidence[hit], at
-            )
+            judged[hit] = _judge_label(parts, labels[hit], matches, row, earliness, shares, evidence[hit], at)
         _find_nested(parts.normalised, judged[own], tables[1], hits, evidence[own], at)
 
         if len(text) < len(earliness) // 64:
@@ -295,7 +295,7 @@ def _note_runs(runs: Array, earliness: Bytes) -> None:
 def _judge_label(
     parts: NameParts,
     label: int,
-    found: TextForms,
+    matches: PartMatches,
     row: int,
     earliness: Bytes,
     shares: Floats,
@@ -303,9 +303,15 @@ def _judge_label(
     at: PartColumns,
 ) -> int:
     """Describe the label's best name, and return it."""
-    names, best, judged = parts.normalised, -1.0, -1
-    for name in range(parts.offsets[label], parts.offsets[label + 1]):
+    names, found, first, best, judged = parts.normalised, matches.found, parts.offsets[label], -1.0, -1
+    for name in range(first, parts.offsets[label + 1]):
         letters = names.values[names.offsets[name] : names.offsets[name + 1]]
+        if (
+            name - first >= matches.always_judged
+            and shares[name] == 0
+            and not _has_an_end(letters, earliness)
+        ):
+            continue
         runs, present, total, latest, run = max(len(letters) - 3, 1), 0, 0, 255, uint32(0)
         for byte in letters[:3]:
             run = _next_run(run, byte)
@@ -323,6 +329,17 @@ def _judge_label(
             features[at.name_length] = log32(np.float32(runs + 1))
             features[at.name_reliability] = parts.reliability[name]
     return judged
+
+
+@inlined
+def _has_an_end(letters: Bytes, earliness: Bytes) -> bool:
+    """Whether the text has the name's first or last four bytes, between its spaces. A shorter one passes."""
+    if len(letters) < 6:
+        return True
+    first = last = uint32(0)
+    for step in range(4):
+        first, last = _next_run(first, letters[1 + step]), _next_run(last, letters[len(letters) - 5 + step])
+    return bool(earliness[_slot_of(first)] | earliness[_slot_of(last)])
 
 
 @subkernel

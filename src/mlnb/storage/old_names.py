@@ -79,7 +79,7 @@ class LeadStems(Source):
         space = workspace(max(len(self.parts.owners), len(self.stems.keys)))
         lead = stems_in(texts, opening, self.stems, space.slots)
         labels, names = search_names(self.parts, lead, batch, self.parameters["candidates"], budget, space)
-        return Proposal(labels, PartMatches(texts, OPENING, NO_FORMS, names))
+        return Proposal(labels, PartMatches(texts, OPENING, len(self.parts.owners), NO_FORMS, names))
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: PartColumns) -> Any:
         return PartTrace.of(self.parts, proposal.state, candidates, columns) if proposal.lists else None

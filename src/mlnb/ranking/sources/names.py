@@ -47,6 +47,8 @@ from mlnb.text.words import stem_keys, string_keys
 _UNCOMMON = 1000
 # A name explains a label when this share of its words, or of its runs of letters, is in the text.
 _LEAST_EXPLAINED = 0.25
+# A thesaurus may give a label hundreds of names.
+_ALWAYS_JUDGED = 3
 
 
 class PartTrace(NamedTuple):
@@ -173,7 +175,7 @@ class Names(Source):
         space = workspace(max(len(parts.owners), len(self.index.by_word)))
         lead = lead_of(found, given["lead_words"], space.slots)
         labels, names = search_names(parts, lead, batch, given["lead_candidates"], given["postings"], space)
-        return Proposal(labels, PartMatches(texts.normalised, given["opening"], found, names))
+        return Proposal(labels, PartMatches(texts.normalised, given["opening"], _ALWAYS_JUDGED, found, names))
 
     def fill(self, batch: Batch, proposal: Proposal, candidates: Candidates, columns: Any) -> Any:
         return PartTrace.of(self.parts, proposal.state, candidates, columns) if proposal.lists else None
