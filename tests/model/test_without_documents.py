@@ -105,6 +105,14 @@ def test_it_abstains_once_it_has_negatives():
     assert sum(bool(each.labels) for each in model.predict(twins(50, 1)[0])) > 47
 
 
+def test_negatives_are_held_out_besides_the_labelled_documents_and_in_proportion():
+    texts, labels = twins(300)
+    model = trained(texts + chatter(900, 0), labels + [[]] * 900, unlabelled="negative", held_out=150)
+    validation = model.state.validation
+    assert (model.settings.held_out, validation.true_labels) == (150, pytest.approx(150, rel=0.25))
+    assert validation.true_labels / validation.documents == pytest.approx(0.25, abs=0.05)
+
+
 def test_unasked_it_goes_on_without_rows_that_may_be_negatives(caplog):
     texts, labels = twins(300)
     model = trained(texts + chatter(100, 0), labels + [[]] * 100)

@@ -166,11 +166,18 @@ def with_negatives(
                 f"a sample of {len(rows.hashes):,} of them was used; development documents with the true"
                 " share of negatives give the best threshold"
             )
+        settings = _with_room_to_hold_out(settings, len(rows.hashes), statistics.counts.documents)
         negatives = count_documents(
             rows.batches(), settings, threads, with_unlabelled=True, fingerprint=fingerprint
         )
         statistics = add_statistics(statistics, negatives, settings, threads)
     return statistics, abstaining(configuration), dev
+
+
+def _with_room_to_hold_out(settings: Settings, negatives: int, labelled: int) -> Settings:
+    """A ranker needs right labels to learn from, so negatives must not crowd those out of a small sample."""
+    wanted = settings.held_out * (labelled + negatives) // max(labelled, 1)
+    return changed(settings, {"held_out": max(min(wanted, Settings.held_out), settings.held_out)})
 
 
 def optional_targets(
