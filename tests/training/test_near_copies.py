@@ -63,6 +63,16 @@ def test_a_banner_or_a_template_makes_no_near_copies(sharers):
         assert len(set(grouped(short + texts[sharers:]))) == 400
 
 
+def test_a_text_that_many_quote_keeps_only_its_own_copies():
+    quoted, replies = " ".join(WORDS[:20]), [" ".join(text.split()[:5]) for text in texts_of(30)]
+    texts = [f"{start}{reply} {quoted}" for reply in replies for start in ("", "Case 77: ")]
+    # The sample that is indexed has too few of them to show that the quotation is common.
+    words = words_of(texts + texts_of(200, seed=3))
+    groups = groups_of(words.take(np.r_[0:8:2, 60:260]), [words]).of(words.hashes)
+    assert groups[0:8:2].tolist() == groups[1:8:2].tolist()
+    assert len(set(groups[:60])) == 56
+
+
 def test_small_edits_do_not_chain_into_one_group():
     groups = grouped([" ".join(WORDS[start : start + 12]) for start in range(300)])
     assert 1 < np.unique(groups, return_counts=True)[1].max() <= MOST_DUPLICATES

@@ -62,7 +62,9 @@ class Overlap:
         words, self._waiting, self._documents, self._words = WordSets.join(parts), [], 0, 0
         if len((others := words.take(np.flatnonzero(~np.concatenate(are_copies)))).codes):
             background = [words.distinct(), *(each.distinct() for each in self._stored(_BACKGROUND))]
-            self._near_copies += int((near_copies(others, self._stored(), background).counts > 0).sum())
+            self._near_copies += int(
+                (near_copies(others, self._stored(), background).similarities[:, 0] > 0).sum()
+            )
 
     def _stored(self, most: int | None = None) -> Iterator[WordSets]:
         store = self._state.store

@@ -3,7 +3,7 @@
 A word weighs as much as it tells: its IDF, less where the word before it predicts it, and nothing within
 boilerplate, which is a run of words that many documents have. Numbers do not count. Two texts are near-copies
 if each has most of the other's weight, or if one has all of another that is too long to be there by chance.
-A text with very many near-copies is a template, and has none.
+A text with very many near-copies follows a template, and keeps only those that are much closer than the rest.
 
 Some documents are indexed by their rarest words, and any number of others stream past that index.
 """
@@ -286,9 +286,8 @@ def _index_of(queries: WordSets, frequencies: _Frequencies) -> _Index:
 
 
 class NearCopies(NamedTuple):
-    """For each query, how many near-copies it has, their hashes, and the share of weight that they have."""
+    """A row for each query: the hashes of its near-copies, and their similarities. Empty places have 0."""
 
-    counts: Ids
     hashes: Keys
     similarities: Floats
 
@@ -314,11 +313,15 @@ def _shared(codes: Ids, weights: Floats, others: Bytes) -> tuple[np.float32, np.
 
 
 @subkernel
-def _similarity(index: _Index, query: int, codes: Ids, frequencies: _Frequencies, scratch: _Scratch) -> float:
-    """The smaller of the two shares if the query and the document are near-copies, and else 0."""
+def _similarity(
+    index: _Index, query: int, codes: Ids, least: float, frequencies: _Frequencies, scratch: _Scratch
+) -> float:
+    """The smaller of the two shares if the texts are near-copies, or else 0. Below `least` it may be 0."""
     own = slice(index.queries.offsets[query], index.queries.offsets[query + 1])
     own_codes = index.queries.codes[own]
     first, first_share = _shared(own_codes, index.weights[own], scratch.in_document)
+    if first_share <= least:
+        return 0.0
     if first < _LEAST_SHARED or first_share < (_MOSTLY if first < _LEAST_QUOTED else _QUOTED_SHARE):
         return 0.0
     if scratch.weights[0] < 0:
@@ -333,13 +336,16 @@ def _similarity(index: _Index, query: int, codes: Ids, frequencies: _Frequencies
 
 
 @subkernel
-def _note(found: NearCopies, query: int, hash: np.uint64, similarity: float) -> None:
+def _note(found: NearCopies, query: int, hash: np.uint64, similarity: np.float32) -> None:
+    """Keep each row's most similar ones, in descending order."""
     place, hashes, similarities = 0, found.hashes[query], found.similarities[query]
-    while place < found.counts[query] and hashes[place] != hash:
+    while place < len(hashes) - 1 and similarities[place] > 0 and hashes[place] != hash:
         place += 1
-    found.counts[query] = max(found.counts[query], place + 1)
-    if place < len(hashes):
-        hashes[place], similarities[place] = hash, max(similarities[place], similarity)
+    if similarity > similarities[place]:
+        while place and similarity > similarities[place - 1]:
+            hashes[place], similarities[place] = hashes[place - 1], similarities[place - 1]
+            place -= 1
+        hashes[place], similarities[place] = hash, similarity
 
 
 @kernel
@@ -356,16 +362,17 @@ def _search(
             for query in index.postings[start : start + index.postings[start - 1]]:
                 # A query is compared once, at the second of its anchors that the document has.
                 seen = scratch.anchors_seen[query] = max(scratch.anchors_seen[query], row << 8) + 1
-                if seen != (row << 8) + 2 or found.counts[query] > found.hashes.shape[1]:
+                if seen != (row << 8) + 2:
                     continue
                 if not is_noted:
                     _add_all(scratch.in_document, codes)
                     is_noted = True
                 _, share = _shared(index.sketches[query], index.sketch_weights[query], scratch.in_document)
                 if share >= _QUOTED_SHARE and index.queries.hashes[query] != hash:
-                    similarity = _similarity(index, query, codes, frequencies, scratch)
+                    least = found.similarities[query, MOST_DUPLICATES - 1]
+                    similarity = _similarity(index, query, codes, least, frequencies, scratch)
                     if similarity > 0:
-                        _note(found, query, hash, similarity)
+                        _note(found, query, hash, np.float32(similarity))
         if is_noted:
             _clear(scratch.in_document, codes)
 
@@ -376,13 +383,15 @@ def near_copies(queries: WordSets, corpus: Iterable[WordSets], background: Seque
     The `background` documents show which words are common, and what is boilerplate.
     """
     frequencies, rows = _frequencies_in(background), len(queries.hashes)
-    index, shape = _index_of(queries, frequencies), (rows, MOST_DUPLICATES - 1)
-    found = NearCopies(np.zeros(rows, np.int32), np.zeros(shape, np.uint64), np.zeros(shape, np.float32))
+    index, shape = _index_of(queries, frequencies), (rows, MOST_DUPLICATES)
+    found = NearCopies(np.zeros(shape, np.uint64), np.zeros(shape, np.float32))
     for piece in corpus if len(index.postings) else ():
         weights = np.empty(np.diff(piece.offsets).max(initial=1), np.float32)
         scratch = _Scratch(_no_words(), _no_words(), weights, np.zeros(rows, np.int64))
         _search(index, piece, frequencies, scratch, found)
-    found.counts[found.counts >= MOST_DUPLICATES] = 0
+    # The last place is filled only in a crowd, and tells how close a text comes by the template alone.
+    crowd = found.similarities[:, -1:]
+    found.similarities[found.similarities <= (crowd > 0) * (1 + crowd) / 2] = 0
     return found
 
 
@@ -411,7 +420,7 @@ def groups_of(documents: WordSets, corpus: Iterable[WordSets] | None = None) -> 
     """
     queries = documents.distinct()
     found = near_copies(queries, [queries] if corpus is None else corpus, [queries])
-    rows, places = np.nonzero(np.arange(found.hashes.shape[1]) < found.counts[:, None])
+    rows, places = np.nonzero(found.similarities)
     members, ends = np.unique(
         np.append(queries.hashes[rows], found.hashes[rows, places]), return_inverse=True
     )
