@@ -71,10 +71,12 @@ def test_its_scores_are_calibrated():
     assert mlnb.evaluate(shared_model("fast"), ASKED, TRUTH)["calibration_error"] < 0.05
 
 
-def test_enough_development_documents_spare_it_the_held_out_ones():
-    documents, (texts, labels) = corpus(200), corpus(2000, seed=2)
-    assert trained(*documents, dev=(texts, labels)).state.ranker.documents == 2000
-    assert trained(*documents, dev=(texts[:1600], labels[:1600])).state.ranker.documents > 1700
+@pytest.mark.parametrize(
+    ("length", "dev", "holds_out"), [(120, 2000, False), (120, 1600, True), (14, 2000, True)]
+)
+def test_enough_development_documents_spare_it_holding_out_long_texts(length, dev, holds_out):
+    model = trained(*corpus(100, labels=30, length=length), dev=corpus(dev, labels=30, seed=2, length=length))
+    assert (model.state.ranker.documents > dev) == holds_out
 
 
 def test_it_finds_a_label_by_its_name_alone(model):

@@ -21,12 +21,20 @@ from mlnb.text.terms import Terms
 
 Parameters = Mapping[str, Any]
 
+# In distinct terms.
+_SHORT_TEXT = 40
+
 
 class KnownTexts(NamedTuple):
     """Some documents whose own texts are at hand, with the hashes that they are stored under."""
 
     terms: Terms
     hashes: Keys
+
+
+def has_long_texts(counts: Counts) -> bool:
+    """Whether the documents are more than titles or short messages."""
+    return bool(counts.frequencies.sum() > _SHORT_TEXT * counts.documents)
 
 
 class TrainingData(NamedTuple):

@@ -12,6 +12,7 @@ from mlnb.labels import target_numbers
 from mlnb.memory import MemoryBudget
 from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.sample_weights import WeightScale
+from mlnb.ranking.source import has_long_texts
 from mlnb.settings import Settings, changed
 from mlnb.strings import Strings
 from mlnb.text.terms import Terms, terms_of
@@ -88,15 +89,16 @@ def split_by_time(
     return (Split(hashes[rows], period[-1], groups), rows) if len(rows) >= FEWEST_TO_FIT_ON else None
 
 
-def needs_no_folds(dev: Labelled | None, settings: Settings) -> bool:
+def needs_no_folds(counts: Counts, dev: Labelled | None, settings: Settings) -> bool:
     """Whether `dev` is enough for a model that is to be quick: a fold costs a table and an index.
 
-    A ranker needs as many documents, and labels, as it would hold out; with a half-life, earlier periods too.
+    A ranker gains from more, and so goes without only where long texts make those dear. It needs as many
+    documents and labels as it would hold out, and with a half-life earlier periods too.
     """
     if dev is None or dev.terms.rows < _DEV_TO_FIT_ON_ALONE or settings.keeps_documents:
         return False
     has_as_many = min(dev.terms.rows, len(dev.labels)) >= settings.held_out
-    return not settings.ranker or (has_as_many and not settings.half_life)
+    return not settings.ranker or (has_as_many and has_long_texts(counts) and not settings.half_life)
 
 
 def folds_of(

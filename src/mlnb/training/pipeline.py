@@ -77,7 +77,7 @@ def assemble(
             )
         sample = None
     has_folds = settings.calibrate and not (sample is None and dev is None)
-    to_hold_out = None if needs_no_folds(dev, settings) else sample
+    to_hold_out = None if needs_no_folds(counts, dev, settings) else sample
     folds = folds_of(counts, to_hold_out, settings, threads, precisions) if has_folds else None
     counts = counts if settings.ranker else replace(counts, examples=None)
     shown = weigh_fields(hide_rare_bigrams(counts), precisions)

@@ -22,6 +22,7 @@ from mlnb.ranking.source import (
     Reasons,
     Source,
     TrainingData,
+    has_long_texts,
 )
 from mlnb.text.keys import SortedKeys
 from mlnb.text.spelling import (
@@ -73,8 +74,9 @@ class Spelling(Source):
 
     @classmethod
     def is_for(cls, data: TrainingData) -> bool:
-        """With so many words it gains next to nothing, and a model without documents is meant to be quick."""
-        return data.settings.keeps_documents or len(data.counts.words) <= 2 * _MOST_WORDS
+        """A model without documents is to be quick, and in long texts a huge vocabulary misses little."""
+        is_needless = len(data.counts.words) > 2 * _MOST_WORDS and has_long_texts(data.counts)
+        return data.settings.keeps_documents or not is_needless
 
     @classmethod
     def fit(cls, data: TrainingData, parameters: Parameters) -> Self:
