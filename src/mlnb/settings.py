@@ -272,6 +272,10 @@ def position_of(settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in names}
 
 
+def has_lead(settings: Settings) -> bool:
+    return settings.lead_weight != 1 and (settings.title_lead or settings.lead_words > 0)
+
+
 def fixed_text_settings(settings: Settings) -> dict[str, Any]:
     """Those in which models must agree for one's terms to serve the other."""
     position = position_of(settings)

@@ -14,8 +14,10 @@ from mlnb.cli.app import run
 from mlnb.io.batches import batches
 from mlnb.model.inspection import stored_text_keys
 from mlnb.settings import Settings, position_of
-from mlnb.text.terms import terms_of_records
-from mlnb.training import position_sample
+from mlnb.strings import Strings
+from mlnb.text.terms import terms_of, terms_of_records
+from mlnb.training import fit_sources, position_sample
+from mlnb.training.stray_words import with_stray_words
 from mlnb.update.store import labels_of, live_rows
 
 BANNER = "This mail is from outside the firm, so open no links or files unless you trust the one who sent it."
@@ -287,3 +289,29 @@ def test_training_inspect_tune_and_audit_tell_the_choice(caplog):
         mlnb.audit(*columns(TITLED), calibrate=False, threads=1)
     assert [each for each in caplog.messages if each.startswith("position")] == [f"position: {told}"] * 2
     assert mlnb.tune(*columns(EVEN), preset="fast", trials=1, threads=1).settings.lead_weight == 1
+
+
+def test_stray_words_go_before_some_short_texts_where_there_is_no_lead():
+    texts = [f"own{row} words{row}" for row in range(12)] + ["", "long " * 100]
+    settings = Settings(lead_weight=1)
+    terms, _ = terms_of(Strings.of(texts), settings)
+    rows, copies = with_stray_words(terms, settings)
+    assert rows.tolist() == [0, 4, 8]
+    others = {word for row in range(12) if row % 4 for word in texts[row].split()}
+    for row, copy in zip(rows, copies.normalised, strict=True):
+        *stray, first, second = copy.split()
+        assert f"{first} {second}" == texts[row]
+        assert len(stray) >= 10
+        assert set(stray) <= others
+    assert with_stray_words(terms, Settings(lead_weight=4)) is None
+
+
+@pytest.mark.parametrize("has_two", [False, True])
+def test_stray_words_teach_only_the_network_and_only_of_single_labels(has_two, monkeypatch):
+    texts, labels = columns(rows_of([(8, 0.6)]))
+    labels = [[*own, "extra"] if has_two and row % 2 else own for row, own in enumerate(labels)]
+    taught = mlnb.train(texts, labels)
+    monkeypatch.setattr(fit_sources, "with_stray_words", lambda *_: None)
+    plain = mlnb.train(texts, labels)
+    assert (file_bytes(taught) == file_bytes(plain)) == has_two
+    assert taught.describe()["validation"]["documents"] == plain.describe()["validation"]["documents"]

@@ -187,13 +187,15 @@ def _with_own_network(
     examples = min(int(y_true.sum()), int((~y_true).sum()))
     if _documents(batches) < FEWEST_FOR_A_RANKER or examples < _FEWEST_OF_EACH:
         return earlier
-    weights = np.ones(len(y_true), np.float32)
-    weights[sum(len(batch.candidates.evidence) for batch in held_out) :] = _DEV_WEIGHT
-    evidence = np.concatenate([batch.candidates.evidence for batch in batches])
+    noisy = [batch.noisy for batch in batches if batch.noisy]
+    evidence = np.concatenate([batch.candidates.evidence for batch in batches + noisy])
+    weights = np.ones(len(evidence), np.float32)
+    weights[sum(len(batch.candidates.evidence) for batch in held_out) : len(y_true)] = _DEV_WEIGHT
     fading = sorted({column for batch in batches for column in batch.fading})
-    ranker = earlier._replace(
-        network=fit_network(evidence, y_true, weights, seed, threads, fading), documents=_documents(batches)
-    )
+    with_noisy = np.append(y_true, metric_of(noisy, "micro_f1").y_true) if noisy else y_true
+    network = fit_network(evidence, with_noisy, weights, seed, threads, fading)
+    ranker = earlier._replace(network=network, documents=_documents(batches))
+    evidence, weights = evidence[: len(y_true)], weights[: len(y_true)]
     longest = max(_LONG_TEXT, *(_longest(part) for part in (held_out, dev) if part))
     ranker = ranker._replace(ensemble=Ensemble(earlier.ensemble.network, 0.0, longest))
     if (share := _EXAMPLES_FOR_HALF / (_EXAMPLES_FOR_HALF + examples)) < _LEAST_SHARE:

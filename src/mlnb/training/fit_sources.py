@@ -18,6 +18,7 @@ from mlnb.ranking.ranker import Ranker, pretrained_ranker, rank, with_one_right
 from mlnb.ranking.source import TrainingData
 from mlnb.ranking.targets import (
     Target,
+    TargetLabels,
     build_shared_index,
     labels_by_target,
     may_be_exclusive,
@@ -33,6 +34,7 @@ from mlnb.training.blocks import Labelled
 from mlnb.training.fit_ranker import fit_ranker, fit_target_rankers, with_label_shift
 from mlnb.training.folds import Fold, of_target, pieces_of
 from mlnb.training.metric import TrainingBatch, pieces_to_validate_on, validation_of
+from mlnb.training.stray_words import with_stray_words
 
 
 class _FoldModel(NamedTuple):
@@ -173,7 +175,7 @@ def _held_out_batches(
             Decoder(fold.built, fold.data.settings),
         )
         room = _room_for_evidence(fold.data.settings, fold.data.targets) - sum(
-            each.candidates.evidence.nbytes for batches in by_fold for each in batches
+            each.evidence_bytes for batches in by_fold for each in batches
         )
         by_fold.append(_batches(without_fold, decoder, fold.documents, fold.data, room))
         # Each fold has a table and an index of its own, which must go before the next are made.
@@ -204,15 +206,20 @@ def _batches(
     labels, fading = data.counts.labels, sources.fading_columns()
     targets = labels_by_target(data.targets, labels, decoder.index.label_counts)
 
+    def batch_of(target: TargetLabels, terms: Terms, truth: Ragged) -> TrainingBatch:
+        proposals = sources.propose(decoder, terms, among=target.mask)
+        candidates, _ = sources.fill(proposals, after=target.always_proposed(terms.rows))
+        return TrainingBatch(candidates, truth, terms.offsets, target.number, fading)
+
     def batches_of(pieces: Sequence[tuple[Terms, Ragged] | None]) -> list[TrainingBatch]:
         found = []
-        for target, piece in zip(targets, pieces, strict=True):
+        for target, piece, is_single in zip(targets, pieces, have_one_label, strict=True):
             if piece is None:
                 continue
             terms, truth = piece
-            proposals = sources.propose(decoder, terms, among=target.mask)
-            candidates, _ = sources.fill(proposals, after=target.always_proposed(terms.rows))
-            found.append(TrainingBatch(candidates, truth, terms.offsets, target.number, fading))
+            copies = with_stray_words(terms, data.settings) if is_single else None
+            noisy = copies and batch_of(target, copies[1], truth.take(copies[0]))
+            found.append(batch_of(target, terms, truth)._replace(noisy=noisy))
         return found
 
     release_freed(data.settings.max_memory)
@@ -221,9 +228,11 @@ def _batches(
         pieces_of(of_target(documents, data.targets, each.number, data.required), nodes or labels)
         for each in targets
     ]
+    # Where a text may have several labels, stray words would look like evidence for a further one.
+    have_one_label = [all(truth.sizes.max() <= 1 for _, truth in pieces) for pieces in by_target]
     for found in ordered_map(batches_of, zip_longest(*by_target), data.threads):
         if room <= 0:
             break
         batches += found
-        room -= sum(each.candidates.evidence.nbytes for each in found)
+        room -= sum(each.evidence_bytes for each in found)
     return batches

@@ -82,6 +82,12 @@ class TrainingBatch(NamedTuple):
     target: int = 0
     # The columns of the evidence that may fade to 0 once the model is updated.
     fading: tuple[int, ...] = ()
+    # Some of the documents with stray words. They only teach the network, and count in no score.
+    noisy: "TrainingBatch | None" = None
+
+    @property
+    def evidence_bytes(self) -> int:
+        return self.candidates.evidence.nbytes + (self.noisy.evidence_bytes if self.noisy else 0)
 
 
 def metric_of(batches: Sequence[TrainingBatch], name: str) -> Metric:

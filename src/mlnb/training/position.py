@@ -14,7 +14,7 @@ import numpy as np
 from mlnb.io.batches import peek
 from mlnb.records import Documents
 from mlnb.reporting import log
-from mlnb.settings import Settings, changed, position_of
+from mlnb.settings import Settings, changed, has_lead, position_of
 from mlnb.state import TrainingConfiguration
 from mlnb.strings import Strings
 from mlnb.text.keys import KeyTable
@@ -104,17 +104,13 @@ def position_in_words(settings: Settings) -> str:
     if settings.title_lead:
         lead = "a title's words" + f", or {lead} of a bare text," * (settings.lead_words > 0)
         paired = f"{settings.pair_words:,} words at the title"
-    told = f"{lead} count {settings.lead_weight:g} times" if _has_lead(settings) else "all words count alike"
+    told = f"{lead} count {settings.lead_weight:g} times" if has_lead(settings) else "all words count alike"
     return told + f"; pairs come from {paired}" * settings.word_pairs
 
 
 def _with_unpinned(configuration: TrainingConfiguration, values: dict[str, Any]) -> TrainingConfiguration:
     free = {name: value for name, value in values.items() if name not in configuration.pinned}
     return configuration._replace(settings=changed(configuration.settings, free))
-
-
-def _has_lead(settings: Settings) -> bool:
-    return settings.lead_weight != 1 and (settings.title_lead or settings.lead_words > 0)
 
 
 def _lead(words: SampledWords, may_be_title: bool, is_weight_given: bool) -> dict[str, Any]:
@@ -138,7 +134,7 @@ def _lead(words: SampledWords, may_be_title: bool, is_weight_given: bool) -> dic
 def _pair_words(words: SampledWords, settings: Settings) -> int:
     """Whole texts if they have few pairs and no opening that counts more, or if their later pairs pay."""
     limit, lengths = settings.pair_words, np.bincount(words.rows, minlength=1)
-    if has_opening := _has_lead(settings) and not settings.title_lead:
+    if has_opening := has_lead(settings) and not settings.title_lead:
         limit = min(max(limit, settings.lead_words + _PAST_THE_LEAD), _WHOLE[1])
     whole = max(limit, _WHOLE[bool(np.quantile(lengths, 0.99) > _WHOLE[0])])
     starts = np.flatnonzero(words.places[1:])
