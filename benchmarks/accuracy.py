@@ -22,6 +22,7 @@ from mlnb.training import pipeline
 
 _MEASURES = {
     "micro-F1": "micro_f1",
+    "all right": "accuracy",
     "macro-F1": "macro_f1",
     "P@1": "p@1",
     "F1@5": "f1@5",
@@ -33,6 +34,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "another seed": {"seed": 1},
     "no neighbours": {"neighbours": 0},
     "no names": {"without": ["phrases"]},
+    "no key phrases": {"key_phrases": False},
     "no linear weights": {"head_labels": 0},
     "no stand-ins": {"without": ["spelling"]},
     "no negatives": {"unlabelled": "skip"},
@@ -148,6 +150,8 @@ def variants_of(step: str, source: Path) -> dict[str, dict[str, Any]]:
             systems[f"`accurate`, {variant}"] = {"without": role}
     if records and "time_column" in records.columns:
         systems |= _DATED_VARIANTS
+    if (mentions := source / "train-mentions.tsv").is_file():
+        systems["`accurate`, marked spans as names"] = {"label_names": mentions}
     return systems | ({"`accurate` without names": {"label_names": None}} if named else {})
 
 
@@ -155,6 +159,7 @@ def main() -> None:
     parser, steps = parser_for(__doc__, repeats=1, needs_data=True), ["test", "ablation", "few"]
     parser.add_argument("--sets", nargs="+", help="folders of the data folder [all]")
     parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
+    parser.add_argument("--without", nargs="+", default=[], choices=COMPARED_PRESETS, help="presets to skip")
     arguments = parser.parse_args()
     results = Results(arguments.work / "results" / "accuracy", render, keep=arguments.keep)
     for name in checked_sets(parser, arguments.data, arguments.sets, with_records=True):
@@ -166,7 +171,8 @@ def main() -> None:
         )
         for step in arguments.steps:
             for variant, options in variants_of(step, source).items():
-                results.measure(f"{step}: {name}: {variant}", partial(work, **options))
+                if variant.strip("`") not in arguments.without:
+                    results.measure(f"{step}: {name}: {variant}", partial(work, **options))
     results.finish()
 
 

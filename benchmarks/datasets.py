@@ -18,7 +18,9 @@ class RecordSet(NamedTuple):
     names_from: str | None = None
 
 
+_ASPECTS = "ac air_panas bau general kebersihan linen service sunrise_meal tv wifi"
 RECORD_SETS = {
+    "hoasa": RecordSet({"text_column": "text", "target_column": _ASPECTS.split()}),
     "sip-tickets": RecordSet(
         {
             "text_column": "summary",
