@@ -14,6 +14,7 @@ from storage.journals import write_journal
 from storage.released import record
 
 import mlnb
+from mlnb.cli.app import run
 from mlnb.corrections import Correction, batch_of
 from mlnb.errors import ModelError
 from mlnb.model.history import revert_changes
@@ -120,6 +121,20 @@ def test_a_retraining_takes_a_journal_over_and_deletes_it(path):
     assert not Path(f"{path}.journal").exists()
     assert b"quuxitis" not in on_disk(path.parent)
     assert b"gone" not in on_disk(path.parent)
+
+
+def test_a_record_known_only_by_its_words_stays_erased_through_retrainings(path):
+    data = path.with_name("train.tsv")
+    data.write_text("oak bark\ttree\npike fin\tfish\nquuxitis at age < 18\tfish\n")
+    old = mlnb.train(data, tokeniser=1)
+    old.save(path)
+    write_journal(path, {"forget": [int(old.state.store.examples[0].identities.text_keys[2])]})
+    for _ in range(2):
+        assert run(["train", str(data), "-o", str(path)]) == 0
+        assert mlnb.load(path).describe()["documents"] == 2
+        assert b"quuxitis" not in path.read_bytes()
+    assert run(["train", str(data), "-o", str(path), "--set", "tokeniser=2"]) == 0
+    assert mlnb.load(path).settings.tokeniser == 2
 
 
 def test_a_journals_change_is_reverted_only_where_it_says_what_that_replaced(path):

@@ -74,7 +74,14 @@ def train(
     inputs = [*files, dev, label_names, vocabulary, hierarchy, config, settings.get("encoder")]
     check_model_target(output, inputs, force)
     from mlnb.model import Model, train
+    from mlnb.update.history.model_files import has_erasures_by_terms
 
+    if "tokeniser" not in settings and has_erasures_by_terms(output):
+        settings["tokeniser"] = 1
+        log.info(
+            f"{output} keeps tokeniser=1, which alone can recognise the records that were erased from it;"
+            " if the training data no longer has them, give --set tokeniser=2"
+        )
     learn: Callable[..., Model] = train
     if scheduler is not None:
         from mlnb import dask

@@ -135,6 +135,10 @@ def labels_taught(journal: Journal) -> set[str]:
     return {label for request in requests for each in request.documents for label in each.labels}
 
 
+def has_forgets(journal: Journal) -> bool:
+    return any(_Request.of(entry, journal.path).forget for entry in journal.entries)
+
+
 def migrate(journal: Journal, history: History, state: ModelState) -> None:
     """Enter the journal's entries that the history lacks. They have neither a user nor a time."""
     done = history.fact("journal")

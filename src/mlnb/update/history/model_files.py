@@ -16,7 +16,7 @@ from mlnb.storage.history import History, history_path
 from mlnb.storage.journal import Journal, journal_path, read_journal
 from mlnb.storage.model_file import read_model_file
 from mlnb.storage.reading import read_state
-from mlnb.update.history.journal import labels_taught, migrate, replayed
+from mlnb.update.history.journal import has_forgets, labels_taught, migrate, replayed
 from mlnb.update.history.lessons import Lesson, enter, erasures_of, records_named
 from mlnb.update.history.replay import (
     carried_over,
@@ -209,6 +209,15 @@ def holder_of_changes(path: FilePath) -> str | None:
         with history.reading():
             holders += [history.path] if history.last_number else []
     return next(iter(holders), None)
+
+
+def has_erasures_by_terms(path: FilePath) -> bool:
+    """Whether a record was erased of which only the words are known, as the first tokeniser gave them."""
+    keys = list[RecordKeys]()
+    for history in _histories_of(path, writes=False):
+        with history.reading():
+            keys += (each.keys for each in history.erasures())
+    return any(not (each.has_id or each.content_key) for each in keys) or has_forgets(read_journal(path))
 
 
 def prepared_for(path: FilePath, state: ModelState, lessons: Sequence[Lesson], threads: int) -> ModelState:

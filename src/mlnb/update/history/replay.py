@@ -169,7 +169,7 @@ def carried_over(state: ModelState, history: History, until: int) -> tuple[Model
         log.warning(
             f"{history.path}: this model reads other columns or words, and so cannot find"
             f" {len(unrecognised):,} erased or corrected records that had no id; if the training data still"
-            " has them, take them out of it"
+            " has them, take them out of it, or train with the earlier model's columns and tokeniser"
         )
     return state, HistoryMark(until, tuple(sorted(set(lacking))))
 
