@@ -12,6 +12,7 @@ from model.same_counts import columns, counts_of
 import mlnb
 from mlnb.cli.app import run
 from mlnb.io.batches import batches
+from mlnb.io.tables.columns import title_among
 from mlnb.model.inspection import stored_text_keys
 from mlnb.settings import Settings, position_of
 from mlnb.strings import Strings
@@ -189,6 +190,19 @@ def test_a_title_is_the_lead_wherever_it_stands_and_however_long(text_column, st
     assert {word for word, count in counts.items() if count > 1} == {*long, "fir"}
     assert {*map(" ".join, pairwise(long)), "oak ash"} <= counts.keys()
     assert "t29x elm" not in counts
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["AbstractText", "ArticleTitle"],
+        ["Journal title", "Title"],
+        ["summary", "Title (en)"],
+        ["subtitle", "title1"],
+    ],
+)
+def test_a_title_is_known_by_its_name(names):
+    assert title_among(names) == 1
 
 
 def test_a_title_that_tells_nothing_is_no_lead():

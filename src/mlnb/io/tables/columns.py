@@ -23,6 +23,7 @@ _TITLES = (
     *("title", "titel", "titre", "titulo", "título", "titolo", "otsikko", "ti"),
     *("headline", "heading", "subject", "betreff", "summary", "name"),
 )
+_INNER_CAPITAL = re.compile("(?<=[a-z])(?=[A-Z])")
 # Numbered from 1, for a text that is too long for one cell of a spreadsheet.
 CONTINUED_TEXT = "text_continued_"
 _CONTINUED_TEXT = re.compile(CONTINUED_TEXT + "[0-9]+")
@@ -127,8 +128,15 @@ def column_key(name: str) -> str:
 
 def title_among(names: Sequence[str]) -> int | None:
     """The place of the title among these text columns, if a word of a name tells it."""
-    words = [re.split("[_.:/]", column_key(name)) for name in names]
-    return next((place for title in _TITLES for place, own in enumerate(words) if title in own), None)
+    words = [re.findall(r"[^\W\d_]+", column_key(_INNER_CAPITAL.sub(" ", name))) for name in names]
+    # "title" is surer than "journal_title".
+    found = [
+        (rank, len(own), place)
+        for rank, title in enumerate(_TITLES)
+        for place, own in enumerate(words)
+        if title in own
+    ]
+    return min(found)[-1] if found else None
 
 
 def listing(names: Sequence[str]) -> str:
