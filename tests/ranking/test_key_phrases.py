@@ -105,6 +105,15 @@ def test_no_fold_has_a_phrase_that_it_helped_to_mine(monkeypatch):
     assert set(seen) == {(True, True), (False, False)}
 
 
+def test_a_phrase_keeps_its_signs():
+    signed = [*notes_with("at -7", "frost", 6), *notes_with("at 7", "mild", 6), *notes_with("rh+", "rh", 6)]
+    model = train([*notes(120), *signed])
+    for each in (model, rebuilt(model)):
+        assert listed(each, "frost") == {"-7": 6, "at -7": 6, "(-)": 6, "at (-)": 6}
+        assert listed(each, "mild") == {"at 7": 6}
+        assert listed(each, "rh") == {"rh": 6, "rh+": 6}
+
+
 def test_copies_of_one_text_make_no_phrase():
     (one,) = notes_with("zebra stripes", "z", 1)
     assert listed(train([*notes(120), one, one | {"id": "copy"}]), "z") == {}

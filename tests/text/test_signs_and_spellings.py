@@ -14,7 +14,7 @@ from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise
 from mlnb.text.terms import terms_of
-from mlnb.text.words import readable
+from mlnb.text.words import as_typed, readable
 
 
 def folded(text, **chosen):
@@ -36,6 +36,11 @@ def spelled(text, **chosen):
         ("CD4+ cells, Rh-, ER+/PR− 18+", "cd4 cd4+ cells rh rh- er er+ pr pr- 18 18+"),
         ("at -5 or +5 (–3)", "at - 5 or + 5 - 3"),
         ("old-growth 1990-2000 1+1 a+b oak - elm oak--elm", "old growth 1990 2000 1 1 a b oak elm oak elm"),
+        ("p<.01 t >-3 fee<€9 a ≦ b ⩾ ٪", "p < 01 t > - 3 fee < € 9 a ≤ b ≥ %"),
+        ("Rh(+) Rh (−) Rh[-] Rh + ve", "rh + rh - rh - rh + ve"),
+        ('"Rh+" [Rh-] «Rh-» anti-"war" CD8+T', "rh rh+ rh rh- rh rh- anti war cd8 cd8+ t"),
+        ("Rh+血型 Rh-。 体重<五十", "rh rh+ 血型 rh rh- 体重 < 五十"),
+        ("-$5 -.5 [-5] 5%-9% $5-$9", "- $ 5 - 5 - 5 5 % 9 % $ 5 $ 9"),
         ("C++ C# g++. C++11", "c++ c# g++ c++ 11"),
         ("fine:) :-) :( :'( ;) :D :P :/", "fine :) :) :( :( ;) :d :p :/"),
         ("https://oak.example see:(a) C:D 12:30 &gt;)", "https oak example see a c d 12 30 gt"),
@@ -61,7 +66,7 @@ def test_turkish_keeps_its_two_letters_apart():
 def test_golden_folding_of_every_character():
     every = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
     terms, _ = terms_of(Strings.of(["a".join(every), "1 ".join(every)]), Settings(word_pairs=False))
-    assert hashlib.sha256(terms.keys.astype("<u8").tobytes()).hexdigest()[:16] == "27ebe6a3f4aa12ee"
+    assert hashlib.sha256(terms.keys.astype("<u8").tobytes()).hexdigest()[:16] == "efcc2afba9b623f5"
 
 
 @given(st.text("aIı1 +-<>=.:;()$＋＜：−éİأ\u064e語", max_size=20), st.booleans())
@@ -75,6 +80,25 @@ def test_normal_forms_give_the_same_words(text, dotless_i):
 @pytest.mark.parametrize("piece", ["a+ ", "x" * 500 + "- ", ":)", "$", "1<"])
 def test_texts_that_grow_when_folded(piece):
     assert len(folded(piece * 300).split()) >= 299 * len(folded(piece + "1").split()[:-1])
+
+
+@pytest.mark.parametrize("letter", ["ж", "क", "𐐨"])
+def test_a_very_long_word_with_a_sign_leaves_a_model_that_opens(letter, tmp_path):
+    texts = [f"{letter * 50}{'a' * count}+" for count in range(4)]
+    mlnb.train([*texts, "oak"], [["long"]] * 4 + [["short"]]).save(tmp_path / "long.mlnb")
+    assert mlnb.load(tmp_path / "long.mlnb").predict(texts[1:2])[0].labels == ["long"]
+
+
+@given(st.lists(st.sampled_from(["Rh", "Rh+", "Rh-", "(-)", "(+)", "-5", "5", "-$5", "<", ":)", "c++"])))
+def test_words_can_be_typed_again_with_their_signs(pieces):
+    words = folded(" ".join(pieces))
+    assert folded(as_typed(words)) == words
+
+
+def test_a_sign_in_brackets_is_part_of_a_name():
+    model = mlnb.train([], [], label_names={"plus": "Rh (+)", "minus": "Rh (-)", "other": "ferns"})
+    answers = model.predict(["typed as Rh(+) today", "typed as Rh (-) today"], top_k=1)
+    assert [each.labels for each in answers] == [["plus"], ["minus"]]
 
 
 def test_a_number_has_a_shape():

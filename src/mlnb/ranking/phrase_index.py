@@ -44,8 +44,8 @@ MOST_WORDS = 40
 # A name that more labels share points to none of them, and would cost a match for each.
 _MOST_MEANINGS = 100
 _MOST_NAMES = 1 << 30
-# Tells homonyms apart, as in "Mercury (planet)", and is not part of what texts say.
-_QUALIFIER = re.compile(r"(?<=\S) (\([^()]*\)|<[^<>]*>)$")
+# Tells homonyms apart, as in "Mercury (planet)", and is not part of what texts say. The sign of "Rh (+)" is.
+_QUALIFIER = re.compile(r"(?<=\S) (?!\([-+\u2212]\))(\([^()]*\)|<[^<>]*>)$")
 
 
 # The columns of a match's measures. An occurrence has the phrase's words side by side and in order, and

@@ -43,7 +43,7 @@ def text_words(terms: Terms, stemmer: str, most_words: int = 0) -> TextWords:
     assert normalised is not None
     assert capitals is not None
     words = terms.words or split_words(normalised.data, normalised.offsets)
-    if most_words:
+    if 0 < most_words < len(words.keys):
         words = _first_words(words, most_words)
     return TextWords.of(normalised, capitals, words, stemmer)
 

@@ -18,7 +18,9 @@ SEPARATOR, LETTER, MARK, UNSPACED, IDEOGRAPH, SYMBOL, IGNORED, EXPANDS = range(8
 _POOL_START = 0x1100
 DOTLESS_I = ord("\N{LATIN SMALL LETTER DOTLESS I}")
 
-_SYMBOLS = [*map(ord, "$¢£¤¥֏؋৳฿៛%‰±≠≤≥≈"), *range(0x20A0, 0x20C1)]
+CURRENCIES = [*map(ord, "$¢£¤¥֏؋৳฿៛"), *range(0x20A0, 0x20C1)]
+# Each with the one that it is a variant of.
+_SYMBOLS = {code: code for code in (*CURRENCIES, *map(ord, "%‰±≠≤≥≈"))} | str.maketrans("≦⩽≧⩾٪", "≤≤≥≥%")
 # Word processors put these where a minus was typed.
 _MINUSES = [0x2010, 0x2012, 0x2013, 0x2212]
 # Those of the Arabic, Persian, Indic, Thai, Lao, Tibetan, Myanmar and Khmer digits.
@@ -45,7 +47,7 @@ def _alphabet(version: int, has_dotless_i: bool) -> Alphabet:
     packed = Path(__file__).with_name("unicode.bin").read_bytes()
     table, special = np.frombuffer(zlib.decompress(packed), "<u4").astype(np.uint32), "+#"
     if version > 1:
-        pieces = {code: SYMBOL << 29 | code for code in _SYMBOLS}
+        pieces = {code: SYMBOL << 29 | own for code, own in _SYMBOLS.items()}
         pieces |= dict.fromkeys(_MINUSES, SEPARATOR << 29 | ord("-"))
         pieces |= {zero + digit: LETTER << 29 | ord(str(digit)) for zero in _ZEROS for digit in range(10)}
         pieces |= dict.fromkeys(_OPTIONAL_MARKS, IGNORED << 29)

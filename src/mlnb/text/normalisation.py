@@ -134,6 +134,9 @@ def _write_sign(role: int, first: int, second: int, in_word: bool, out: Normalis
     start = size
     while role != WORD and out.data[start - 1] > SPACE and size - start < _LONGEST_SIGNED:
         start -= 1
+    # Of a longer word only the end is copied, which must not start within a character.
+    while start < size and out.data[start] & 0xC0 == 0x80:
+        start += 1
     word_end = size
     if in_word:
         size = _encode(SPACE, out.data, size)

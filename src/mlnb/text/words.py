@@ -1,6 +1,7 @@
 """Normalised text to words. A word or a label is known by a 64-bit hash of its bytes, its key."""
 
 import functools
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -96,6 +97,18 @@ def readable(spelling: str) -> str:
     """A normalised word as people write it: composed, and without markers."""
     word = spelling.replace("\x1f", "").replace("\x1e", "")
     return unicodedata.normalize("NFC", presort_marks(word, "NFD"))
+
+
+_COPY_BEFORE_A_SUFFIX = re.compile(r"(?<!\S)(\S+) (?=\1[+-](?!\S))")
+_SIGN_OF_A_NUMBER, _LONE_SIGN = re.compile(r"(?<!\S)([+-]) (?=[0-9])"), re.compile(r"(?<!\S)([+-])(?!\S)")
+
+
+def as_typed(normalised: str) -> str:
+    """A readable text that the tokeniser turns into these words again, with their signs."""
+    text = readable(normalised)
+    if "+" not in text and "-" not in text:
+        return text
+    return _LONE_SIGN.sub(r"(\1)", _SIGN_OF_A_NUMBER.sub(r"\1", _COPY_BEFORE_A_SUFFIX.sub("", text)))
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from mlnb.arrays import Longs
 from mlnb.settings import Settings, has_lead
 from mlnb.strings import Strings
 from mlnb.text.terms import Terms, terms_of
-from mlnb.text.words import readable
+from mlnb.text.words import as_typed
 
 _ONE_IN = 4
 _FEWEST_ADDED, _MOST_ADDED = 10, 30
@@ -32,7 +32,7 @@ def with_stray_words(terms: Terms, settings: Settings) -> tuple[Longs, Terms] | 
     short = np.flatnonzero((np.diff(terms.offsets) > 0) & (sizes <= _LONGEST_TEXT))
     if len(short) < _ONE_IN:
         return None
-    texts, draw = list(map(readable, terms.normalised.take(short))), random.Random(settings.seed)
+    texts, draw = list(map(as_typed, terms.normalised.take(short))), random.Random(settings.seed)
     words = " ".join(text for place, text in enumerate(texts) if place % _ONE_IN).split()
     if not words:
         return None

@@ -17,7 +17,7 @@ from mlnb.strings import Strings
 from mlnb.text.keys import KeyTable
 from mlnb.text.normalisation import SPACE
 from mlnb.text.terms import Terms, identifying_terms, terms_of
-from mlnb.text.words import are_fields, are_pairs, places_among, readable, spell, split_words, string_keys
+from mlnb.text.words import are_fields, are_pairs, as_typed, places_among, spell, split_words, string_keys
 
 _LONGEST_PHRASE = 3
 # A run in so few texts is taken for chance if even its rarest word is mostly found without it ("woman aged
@@ -106,7 +106,7 @@ def _stand_ins(data: TrainingData, rows: Longs) -> tuple[Strings, Bools]:
     spellings = data.counts.spellings.take(distinct)
     is_shape = np.append(np.uint8(0), spellings.data)[spellings.offsets[1:]] == SPACE
     terms = terms.with_values(which).where(~(are_fields(spellings) | is_shape)[which])
-    barred = Strings.of(f"{readable(each)} {_BARRIER} " for each in spellings).take(terms.values)
+    barred = Strings.of(f"{as_typed(each)} {_BARRIER} " for each in spellings).take(terms.values)
     # A whole text has a distinct pair for each distinct word but the first.
     pairs = sum_rows(terms.offsets, are_pairs(spellings)[terms.values].astype(np.int64))
     return Strings(barred.data, barred.offsets[terms.offsets]), 2 * pairs + 1 >= terms.sizes
@@ -122,7 +122,7 @@ class Ngrams(NamedTuple):
     normalised: Strings
 
     def spelled(self, ngrams: Longs) -> Strings:
-        return Strings.of(map(readable, spell(self.normalised, self.spans[ngrams])))
+        return Strings.of(map(as_typed, spell(self.normalised, self.spans[ngrams])))
 
 
 def ngrams_in(normalised: Strings) -> Ngrams:
