@@ -208,6 +208,18 @@ def test_an_entry_without_an_id_is_erased_through_its_released_model(has_id, is_
     assert mlnb.load(path).describe()["documents"] == len(texts)
 
 
+@pytest.mark.parametrize("is_moved_in", [False, True])
+@pytest.mark.parametrize("secret", ["quuxitis costs $5, e.g. if age < 9", "quuxitis in ward 12, " * 20])
+def test_what_a_release_erased_stays_out_under_the_new_tokeniser(secret, is_moved_in, path):
+    texts, labels = ["oak bark", secret, "pike fin 5%"], [["tree"], ["tree"], ["fish"]]
+    (released := mlnb.train(texts, labels, tokeniser=1)).save(path)
+    write_journal(path, {"forget": [int(released.state.store.examples[0].identities.text_keys[1])]})
+    assert mlnb.load(path).describe()["documents"] == 2
+    mlnb.train(texts, labels).save(new := path.with_name("new") if is_moved_in else path)
+    os.replace(new, path)
+    assert texts_and_labels(path)[0] == [texts[0], texts[2]]
+
+
 def test_a_deleted_models_journal_stays_out_of_another_model(path, caplog):
     journalled_model(path)
     path.unlink()

@@ -39,8 +39,9 @@ _LARGEST_COUNT = np.float32(1e30)
 _Options = tuple[int, int, float, Longs]
 _NO_TITLES = no_titles(0)
 _WORDS_ALONE = 0, 0, 1.0, _NO_TITLES
-# Those of the releases' defaults, so that the keys in their journals still name the same texts.
-_KEYED_POSITION: dict[str, Any] = {
+# The releases' defaults, without shapes, so that a key in their files still names a text that has no signs.
+_KEYED: dict[str, Any] = {
+    "tokeniser": 1,
     "pair_words": 16,
     "title_lead": False,
     "lead_words": 12,
@@ -211,11 +212,11 @@ def terms_of(
 
 def identifying_terms(terms: Terms, settings: Settings) -> Terms:
     """The terms to make stored documents' text keys of: the same whichever position a model has chosen."""
-    if (normalised := terms.normalised) is None or position_of(settings) in ({}, _KEYED_POSITION):
+    if (normalised := terms.normalised) is None or not position_of(settings):
         return terms
-    options = _options_of(replace(settings, **_KEYED_POSITION), _NO_TITLES)
+    keyed = replace(settings, **_KEYED)
     words = terms.words or split_words(normalised.data, normalised.offsets)
-    return Terms(*_counted(normalised, words, settings, options)[0], normalised)
+    return Terms(*_counted(normalised, words, keyed, _options_of(keyed, _NO_TITLES))[0], normalised)
 
 
 def title_words(texts: Strings, titles: Longs, settings: Settings) -> Longs:

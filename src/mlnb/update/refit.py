@@ -21,14 +21,15 @@ from mlnb.state import ModelState, TrainingConfiguration
 from mlnb.storage.old_names import with_todays_names
 from mlnb.strings import Strings, distinct
 from mlnb.text.normalisation import normalise, normalise_with_capitals
-from mlnb.text.terms import Terms, identifying_terms, terms_of
-from mlnb.text.words import are_fields, are_words, readable
+from mlnb.text.terms import Terms, identifying_terms
+from mlnb.text.words import are_fields, are_words, as_typed, readable
 from mlnb.training.blocks import Labelled
 from mlnb.training.folds import FEWEST_FOR_A_RANKER
 from mlnb.training.pipeline import assemble
 from mlnb.training.sampling import recency_keys, sample_rows
 from mlnb.training.statistics import CorpusStatistics, held_out_reservoir
 from mlnb.training.sums import stored_documents
+from mlnb.update.store import text_keys_for
 
 # A ranker is worth fitting again on so many times its documents.
 _GROWTH = 1.25
@@ -204,13 +205,13 @@ def _best_texts(
 ) -> tuple[Strings, Bools]:
     """Return each document's whole text if `sample` has it, or else its snippet; and which are whole."""
     texts, keys = examples.snippets.take(rows), examples.identities.text_keys[rows]
-    is_whole = text_keys_of(identifying_terms(terms_of(texts, settings)[0], settings), texts) == keys
+    is_whole = text_keys_for(texts, settings) == keys
     if sample is None or (normalised := sample.terms.normalised) is None:
         return texts, is_whole
     sampled = text_keys_of(identifying_terms(sample.terms, settings), normalised)
     known, firsts = np.unique(sampled, return_index=True)
     places = np.where(is_whole, -1, word_ids(keys, known))
-    texts = Strings.join([texts, Strings.of(map(readable, normalised.take(firsts)))])
+    texts = Strings.join([texts, Strings.of(map(as_typed, normalised.take(firsts)))])
     chosen = np.where(places < 0, np.arange(len(rows)), len(rows) + places)
     return texts.take(chosen), is_whole | (places >= 0)
 

@@ -13,13 +13,14 @@ from mlnb.arrays import Bools, Keys, Longs, take_rows
 from mlnb.corrections import DocumentKey
 from mlnb.errors import ModelError, UsageError, quoted
 from mlnb.naive_bayes.counts import Counts, label_ids, word_ids
-from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities, text_keys_of
 from mlnb.naive_bayes.sample_weights import SampleWeights
 from mlnb.reporting import log
 from mlnb.settings import Settings
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
 from mlnb.strings import Strings
 from mlnb.text.content import canonical, id_keys_of
+from mlnb.text.terms import identifying_terms, terms_of
 from mlnb.text.words import places_among, string_keys
 from mlnb.training.sums import add_counts, recounted, relabelled, sum_of_counts, without_spellings_of
 
@@ -32,6 +33,11 @@ class _Identity(NamedTuple):
     # As in `Identities.keys`.
     key: int
     flags: int
+
+
+def text_keys_for(texts: Strings, settings: Settings) -> Keys:
+    """Those that they would be stored under."""
+    return text_keys_of(identifying_terms(terms_of(texts, settings)[0], settings), texts)
 
 
 def text_id(key: int) -> str:

@@ -22,7 +22,7 @@ from mlnb.training.blocks import block_of
 from mlnb.update.checks import with_canonical_labels
 from mlnb.update.edit import apply
 from mlnb.update.history.lessons import Lesson, Step, edit_of, enter, erasures_of
-from mlnb.update.history.versions import as_read_by, basis_of, keys_in, stored_at
+from mlnb.update.history.versions import as_read_by, basis_of, keys_in, stored_at, text_keys_since_release
 from mlnb.update.store import live_rows, rows_with_contents, text_id, why_uncorrectable
 
 # So many entries are replayed one by one, and give the very scores that the server gave. More are joined.
@@ -78,11 +78,12 @@ def replayed(state: ModelState, journal: Journal, threads: int) -> ModelState:
 
 
 def _requests_after(sequence: int, journal: Journal, state: ModelState) -> list[_Request]:
-    """The later entries. Each has the hash of an id as it was spelt, and here gets that of the id in NFC."""
+    """The later entries. What they forget gets this model's key: that of its id in NFC, or with its signs."""
     requests = [_Request.of(entry, journal.path) for entry in journal.entries]
     taught = Strings.of(each.id for request in requests for each in request.documents if each.id)
-    known = dict[int, int]()
-    for ids in (*state.store.ids, taught) if any(each.forget for each in requests) else ():
+    forgets = any(each.forget for each in requests)
+    known = text_keys_since_release(state) if forgets else {}
+    for ids in (*state.store.ids, taught) if forgets else ():
         spelt, normal = string_keys(ids), id_keys_of(ids)
         known.update(zip(spelt[spelt != normal].tolist(), normal[spelt != normal].tolist(), strict=True))
     return [

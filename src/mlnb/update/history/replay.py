@@ -26,6 +26,7 @@ from mlnb.update.history.versions import (
     rows_of,
     stored_at,
     stored_records,
+    with_todays_keys,
     with_versions,
 )
 from mlnb.update.store import rows_with_contents, rows_with_keys
@@ -122,14 +123,14 @@ def carried_over(state: ModelState, history: History, until: int) -> tuple[Model
         return state, HistoryMark(0)
     with captured(logging.INFO):
         # One that was erased later can no longer be carried over, and so must take its original with it.
-        erasures = [each for each in history.erasures() if each.made <= until]
+        erasures = with_todays_keys(state, (each for each in history.erasures() if each.made <= until))
         erased, unrecognised = _rows_of_erased(state, erasures, history.returned())
         standing = _corrections_at(history, until)
         corrections = [
             each for each in as_read_by(state, history, standing).values() if can_be_stored(each, state)
         ]
         behind = history.versions(serial for each in corrections for serial in each.corrects or ())
-        originals = as_read_by(state, history, behind.values())
+        originals = as_read_by(state, history, with_todays_keys(state, behind.values()))
         every = [*corrections, *originals.values()]
         found = stored_records(state.store, [each.keys for each in corrections])
         for own in _like(state, list(originals.values())):

@@ -18,7 +18,7 @@ from mlnb.naive_bayes.counts import Counts
 from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Identities
 from mlnb.naive_bayes.sample_weights import SampleWeights
 from mlnb.records import NO_SCHEMA
-from mlnb.settings import fixed_text_settings
+from mlnb.settings import PRESETS, fixed_text_settings, position_of
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
 from mlnb.storage.history import History, Version
 from mlnb.strings import Strings
@@ -39,6 +39,7 @@ from mlnb.update.store import (
     rows_with_numbers,
     sample_weights_of,
     text_id,
+    text_keys_for,
 )
 
 _TERM_TYPES = {"keys": "<u8", "counts": "<f4", "vector": "i1"}
@@ -162,6 +163,35 @@ def relabelled(
         if after >= since:
             labels = filter(None, [targets.get(label, label) for label in labels])
     return list(dict.fromkeys(labels))
+
+
+def text_keys_since_release(state: ModelState) -> dict[int, int]:
+    """By the key that a release gave it, the text key of each document without an id, if the two differ.
+
+    A release read no signs, and its key can be made again only where a snippet is the whole text.
+    """
+    settings, changed = state.settings, dict[int, int]()
+    released = replace(settings, **position_of(PRESETS["accurate"]), tokeniser=1, dotless_i=False)
+    for examples in state.store.examples if state.is_text and settings.tokeniser > 1 else ():
+        rows = np.flatnonzero(~examples.identities.have(GIVEN_ID))
+        texts, stored = examples.snippets.take(rows), examples.identities.text_keys[rows]
+        old, new = (text_keys_for(texts, each) for each in (released, settings))
+        differs = (new == stored) & (old != new)
+        changed.update(zip(old[differs].tolist(), new[differs].tolist(), strict=True))
+    return changed
+
+
+def with_todays_keys(state: ModelState, versions: Iterable[Version]) -> list[Version]:
+    """Those that only a release's text key names get the key that their text has in this model."""
+    versions = list(versions)
+    are_old = [not (each.keys.has_id or each.keys.content_key) for each in versions]
+    changed = text_keys_since_release(state) if any(are_old) else {}
+    return [
+        each._replace(keys=each.keys._replace(text_key=changed[each.keys.text_key]))
+        if is_old and each.keys.text_key in changed
+        else each
+        for each, is_old in zip(versions, are_old, strict=True)
+    ]
 
 
 def as_read_by(state: ModelState, history: History, versions: Iterable[Version]) -> dict[int, Version]:
