@@ -22,7 +22,6 @@ from mlnb.training import pipeline
 
 _MEASURES = {
     "micro-F1": "micro_f1",
-    "all right": "accuracy",
     "macro-F1": "macro_f1",
     "P@1": "p@1",
     "F1@5": "f1@5",
@@ -121,6 +120,12 @@ def render(rows: dict[str, Figures]) -> str:
         for name, systems in steps["test"].items()
         for system, scores in systems.items()
         for target, own in scores.get("targets", {}).items()
+    ]
+    by_target += [
+        [f"{name}, {system}: all targets right", f"{scores['all_targets_right']:.3f}", "", ""]
+        for name, systems in steps["test"].items()
+        for system, scores in systems.items()
+        if "all_targets_right" in scores
     ]
     tables += [table(["By target", *_TARGET_MEASURES], by_target)] if by_target else []
     for step, heading in (("ablation", "Variant"), ("few", "Documents")):

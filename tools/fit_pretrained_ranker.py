@@ -108,8 +108,10 @@ def tasks(data: Path, work: Path) -> Iterator[tuple[list[Row], list[Row], Any]]:
                 yield known[:size], joined(asked, _JOINED_ASKED, chance), names
 
 
-def evidence_of(known: list[Row], asked: list[Row], names: Any, preset: str) -> list[TrainingBatch]:
-    """The evidence of a model of the known rows on the asked ones."""
+def evidence_of(
+    known: list[Row], asked: list[Row], names: Any, preset: str, every: Sources
+) -> list[TrainingBatch]:
+    """The evidence of a model of the known rows on the asked ones, with the features of `every` source."""
     texts, labels = [text for text, _ in known], [own for _, own in known]
     if not any(labels):
         texts, labels = [], []
@@ -119,11 +121,17 @@ def evidence_of(known: list[Row], asked: list[Row], names: Any, preset: str) -> 
         texts, labels, preset=preset, label_names=names, calibrate=False, unlabelled="negative"
     ).state
     documents = dev_of(tuple(map(list, zip(*asked, strict=True))), state.settings, None, 1)
-    decoder, fading = Decoder(state.index, state.settings), state.sources.fading_columns()
-    return [
-        TrainingBatch(state.sources.gather(decoder, terms)[0], truth, terms.offsets, 0, fading)
-        for terms, truth in pieces_of(documents, state.labels.by_id)
-    ]
+    decoder, batches = Decoder(state.index, state.settings), []
+    # A model may lack a source, as `fast` does spelling correction on a huge vocabulary.
+    columns = [every.features.index(name) for name in state.sources.features]
+    fading = tuple(columns[column] for column in state.sources.fading_columns())
+    for terms, truth in pieces_of(documents, state.labels.by_id):
+        candidates, _ = state.sources.gather(decoder, terms)
+        evidence = np.zeros((len(candidates.labels), len(every.features)), np.float32)
+        evidence[:, columns] = candidates.evidence
+        candidates = candidates._replace(evidence=evidence)
+        batches.append(TrainingBatch(candidates, truth, terms.offsets, 0, fading))
+    return batches
 
 
 def fitted(sources: Sources, batches: list[TrainingBatch]) -> dict[str, Any]:
@@ -165,9 +173,10 @@ def _rounded(values: Any) -> Any:
 def main(data: Path, presets: list[str]) -> None:
     logging.getLogger("mlnb").setLevel(logging.ERROR)
     for preset in presets:
-        with tempfile.TemporaryDirectory() as work:
-            batches = [batch for task in tasks(data, Path(work)) for batch in evidence_of(*task, preset)]
         state = mlnb.train(label_names={"label": "name"}, preset=preset).state
+        with tempfile.TemporaryDirectory() as work:
+            every = (evidence_of(*task, preset, state.sources) for task in tasks(data, Path(work)))
+            batches = [batch for own in every for batch in own]
         contents = json.dumps(fitted(state.sources, batches), separators=(",", ":"))
         pretrained_file(state.settings).write_text(contents.replace('},"', '},\n"') + "\n")
 
