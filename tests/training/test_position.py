@@ -1,5 +1,6 @@
 """Training chooses a text's lead and how far its pairs go, and nothing else depends on the choice."""
 
+import contextlib
 import logging
 import random
 from itertools import pairwise
@@ -8,12 +9,15 @@ import numpy as np
 import pytest
 from corpora import file_bytes, micro_f1, stored_counts
 from model.same_counts import columns, counts_of
+from server.teachers import live_model
 
 import mlnb
 from mlnb.cli.app import run
+from mlnb.corrections import Correction
 from mlnb.io.batches import batches
 from mlnb.io.tables.columns import title_among
 from mlnb.model.inspection import stored_text_keys
+from mlnb.server.teaching import Teaching
 from mlnb.settings import Settings, position_of
 from mlnb.strings import Strings
 from mlnb.text.terms import terms_of, terms_of_records
@@ -245,6 +249,20 @@ def test_a_correction_keeps_its_title_in_the_history_and_its_export(tmp_path):
     assert counts_of(mlnb.load(path)) == counts_of(of_records(rows + new))
     assert run(["history", str(path), "--current", "-o", str(exported)]) == 0
     assert counts_of(of_records(rows).update(exported)) == counts_of(of_records(rows + new))
+
+
+@pytest.mark.parametrize("title", ["oak bark", "oak\nbark", ""])
+@pytest.mark.parametrize("text_column", [("body", "Mail subject"), ("Mail subject", "body")])
+def test_a_record_that_is_corrected_by_its_id_keeps_its_title(text_column, title, tmp_path):
+    record = {"id": "r", "body": "größe oak\nelm", "Mail subject": title, "labels": "t0"}
+    model = of_records([record, *records(20)], text_column, title_lead=True)
+    model.save(path := tmp_path / "tags.mlnb")
+    with contextlib.closing(live_model(path)) as live:
+        live.teach(Teaching([Correction("", ["t1"], "r")], relabels=True))
+    assert counts_of(mlnb.load(path)) == counts_of(model.update([record | {"labels": "t1"}], replace=True))
+    assert mlnb.history(path, current=True).to_pylist() == [record | {"labels": ["t1"]}]
+    mlnb.revert(path, change=1)
+    assert counts_of(mlnb.load(path)) == counts_of(model)
 
 
 def test_an_update_keeps_the_choice():

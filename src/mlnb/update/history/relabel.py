@@ -11,7 +11,7 @@ from mlnb.storage.history import History
 from mlnb.text.content import content_keys_of
 from mlnb.update.checks import checked
 from mlnb.update.history.lessons import Lesson, Step, edit_of
-from mlnb.update.history.versions import Stored, stored_at, stored_records, version_of
+from mlnb.update.history.versions import Stored, stored_at, stored_records, title_in, version_of
 from mlnb.update.store import keys_of_ids, rows_with_keys
 
 
@@ -60,4 +60,6 @@ def _content_of(state: ModelState, history: History, stored: Stored) -> Correcti
             return each.document
     snippet = Correction(state.store.id_and_snippet(stored.row)[1], ())
     key = content_keys_of(batch_of([snippet], state.schema))[0]
-    return snippet if key == np.uint64(stored.keys.content_key) else None
+    if key != np.uint64(stored.keys.content_key):
+        return None
+    return snippet._replace(title=title_in(snippet.text, state, stored.row))

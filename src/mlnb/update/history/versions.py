@@ -7,22 +7,24 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Array, Longs, offsets_of
+from mlnb.arrays import Array, Longs, offsets_of, row_numbers
 from mlnb.corrections import Correction, DocumentKey, RecordKeys, batch_of, corrections_in
 from mlnb.errors import DataError
 from mlnb.naive_bayes.counts import Counts
-from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Identities
+from mlnb.naive_bayes.examples import CORRECTION, GIVEN_ID, Examples, Identities
 from mlnb.naive_bayes.sample_weights import SampleWeights
 from mlnb.records import NO_SCHEMA
 from mlnb.settings import PRESETS, fixed_text_settings, position_of
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
 from mlnb.storage.history import History, Version
 from mlnb.strings import Strings
-from mlnb.text.terms import Terms
+from mlnb.text.terms import Terms, terms_of
+from mlnb.text.words import places_among
 from mlnb.training.blocks import Block, Labelled, block_of
 from mlnb.training.counter import Counter
 from mlnb.training.sums import add_counts
@@ -42,6 +44,7 @@ from mlnb.update.store import (
     text_keys_for,
 )
 
+_LINES_SEARCHED = 20
 _TERM_TYPES = {"keys": "<u8", "counts": "<f4", "vector": "i1"}
 
 
@@ -123,12 +126,7 @@ def version_of(state: ModelState, store: DocumentStore, stored: Stored, given: C
     if given is not None and state.is_text:
         document = stored.document.with_content_of(given)
         return Version(stored.keys, document, basis=basis)
-    segment = int(store.starts.searchsorted(stored.row, "right")) - 1
-    counts, examples, row = (
-        store.segments[segment],
-        store.examples[segment],
-        stored.row - store.starts[segment],
-    )
+    counts, examples, row = _segment_with(store, stored.row)
     own = slice(*examples.offsets[row : row + 2])
     arrays: dict[str, Array] = {"keys": counts.words[examples.words[own]], "counts": examples.counts[own]}
     if examples.vectors is not None:
@@ -140,6 +138,31 @@ def version_of(state: ModelState, store: DocumentStore, stored: Stored, given: C
     rest = {"spellings": counts.spellings.listed(examples.words[own]), "hash": int(examples.hashes[row])}
     document = stored.document._replace(text=examples.snippets[row])
     return Version(stored.keys, document, {**terms, **rest, "reading": _reading_of(state)}, basis=basis)
+
+
+def _segment_with(store: DocumentStore, row: int) -> tuple[Counts, Examples, int]:
+    """Its counts and documents, and the row's place among those."""
+    segment = int(store.starts.searchsorted(row, "right")) - 1
+    return store.segments[segment], store.examples[segment], row - int(store.starts[segment])
+
+
+def title_in(text: str, state: ModelState, row: int) -> tuple[int, int] | None:
+    """Where the title stands in a stored document's whole text: in the lines that explain its counts best."""
+    if not state.settings.title_lead:
+        return None
+    counts, examples, row = _segment_with(state.store, row)
+    own = slice(*examples.offsets[row : row + 2])
+    keys, order = np.unique(counts.words[examples.words[own]], return_index=True)
+    starts = offsets_of([len(line) + 1 for line in text.encode().split(b"\n")[:_LINES_SEARCHED]]).tolist()
+    titles = [(-1, -1), (0, 0), *((start, after - 1) for start, after in combinations(starts, 2))]
+    terms, _ = terms_of(Strings.of([text] * len(titles)), state.settings, np.array(titles, np.int64))
+    stored = np.append(examples.counts[own][order], 0)[places_among(terms.keys, keys)]
+    # The squared distance from the stored counts, but for a constant.
+    distances = np.bincount(
+        row_numbers(terms.offsets), terms.counts * (terms.counts - 2 * stored), len(titles)
+    )
+    best = int(distances.argmin())
+    return titles[best] if best else None
 
 
 def _reading_of(state: ModelState) -> str:
