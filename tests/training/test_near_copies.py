@@ -20,12 +20,20 @@ SIGNATURES = ["Yours, Ada Byron of Engines Ltd, Mill Lane, Leeds", "Sent from my
 VARIANTS = {
     "greeting": lambda text, _: [text, f"Good morning, {text}", f"Hey {text}"],
     "signature": lambda text, _: [f"{text} {each}" for each in SIGNATURES],
+    "names": lambda text, draw: [
+        f"{draw.choice(['Hi', 'Dear'])} {name_by(draw)}, {text} Best wishes, {name_by(draw)} {name_by(draw)}"
+        for _ in "abc"
+    ],
     "number": lambda text, draw: [
         f"Case {draw.randrange(10**6)} REF{draw.randrange(10**6)}: {text}" for _ in "abc"
     ],
     "reply": lambda text, draw: [text, f"{' '.join(draw.sample(WORDS, 10))} > {text}", f"Re: > {text}"],
     "edit": lambda text, _: [text, f"{text}s", " ".join(np.delete(text.split(), 4))],
 }
+
+
+def name_by(draw):
+    return "".join(draw.choices("cjqvwxyz", k=3)).title()
 
 
 def texts_of(count, seed=0):
@@ -135,5 +143,6 @@ def test_evaluate_counts_near_copies_of_the_documents_that_stand(caplog):
     assert mlnb.evaluate(model, new, labels[:40])["documents_in_training"] == 0
     assert "training data" not in caplog.text
     again = [f"Good evening, {text}" for text in texts[:20] + texts[290:]]
-    assert mlnb.evaluate(model, [*new, *again, texts[299]], labels[:71])["documents_in_training"] == 30
+    scores = mlnb.evaluate(model, [*new, *again, texts[299]], labels[:71])
+    assert (scores["documents_in_training"], scores["near_copies_in_training"]) == (30, 29)
     assert "29 of them as near-copies" in caplog.text

@@ -72,9 +72,7 @@ def evaluate(
 
     with captured(logging.WARNING) as messages:
         scores: dict[str, Any] = run.card.scores()
-    if (seen := run.overlap.count()) is not None:
-        scores["documents_in_training"] = seen
-    scores |= run.card.intervals() | run.card.by_target() | run.card.by_period()
+    scores |= run.overlap.counts() | run.card.intervals() | run.card.by_target() | run.card.by_period()
     warnings = [*(text for _, text in messages), run.overlap_warning("the model's")]
     if other is not None:
         scores |= compared(run, other, scores)

@@ -39,20 +39,25 @@ class Overlap:
         if self._documents >= _MOST_DOCUMENTS or self._words >= _MOST_WORDS:
             self._search()
 
-    def count(self) -> int | None:
-        """None if the model stores no documents, and so cannot know."""
+    def counts(self) -> dict[str, int]:
+        """Empty if the model stores no documents, and so cannot know."""
         self._search()
-        return self._copies + self._near_copies if len(self._keys) else None
+        seen = self._copies + self._near_copies
+        counts = {"documents_in_training": seen, "near_copies_in_training": self._near_copies}
+        return counts if len(self._keys) else {}
 
     def warning(self, documents: int, whose: str) -> str | None:
-        seen = self.count() or 0
+        self._search()
+        seen = self._copies + self._near_copies
         if self._copies < _MANY_COPIES * documents and seen < _MANY_WITH_NEAR_COPIES * documents:
             return None
         near = f", {self._near_copies:,} of them as near-copies" if self._near_copies else ""
+        # Short requests repeat each other in use too.
+        unless = "" if self._copies >= _MANY_COPIES * documents else " unless those have as many"
         return (
             f"{seen:,} of the {documents:,} documents ({seen / documents:.0%}) are in {whose} training data"
-            f"{near}, so its scores are higher than new texts will give; evaluate on documents that were"
-            " held out"
+            f"{near}, so its scores are higher than new texts will give{unless}; evaluate on documents that"
+            " were held out"
         )
 
     def _search(self) -> None:

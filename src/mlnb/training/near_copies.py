@@ -1,8 +1,9 @@
 """Near-copies: the same text under another greeting, signature or number, in a quotation, or slightly edited.
 
 A word weighs as much as it tells: its IDF, less where the word before it predicts it, and nothing within
-boilerplate, which is a run of words that many documents have. Numbers do not count. Two texts are near-copies
-if each has most of the other's weight, or if one has all of another that is too long to be there by chance.
+boilerplate, which is a run of words that many documents have. Numbers do not count, and the words of
+greetings and signatures hardly do. Two texts are near-copies if each has most of the other's weight, or if
+one has all of another that is too long to be there by chance.
 A text with very many near-copies follows a template, and keeps only those that are much closer than the rest.
 
 Some documents are indexed by their rarest words, and any number of others stream past that index.
@@ -41,6 +42,9 @@ _RUN, _FEWEST_CROWDED, _ONE_IN_FEW, _ONE_IN_MANY = 4, 8, 20, 400
 # The most that a word weighs, in nats, if the other text has it and if not. A name, a code or a misspelling
 # must not outweigh the rest of a short text.
 _HEAVIEST, _HEAVIEST_MISSING = np.float32(4), np.float32(2)
+# A greeting and a signature have so many words at most. Theirs are the words that stand further inside a text
+# only once in so many uses, such as people's names. One of them weighs this much if the other text lacks it.
+_GREETING, _SIGNATURE, _INSIDE_ONE_IN, _MISSING_GREETING = 3, 4, 20, np.float32(0.4)
 # The share of each text's weight that the other must have, and the least weight that this must be.
 _MOSTLY, _LEAST_SHARED = 0.85, 5.5
 # The same for a quoted text, and the least share that it must be of the one that quotes it.
@@ -52,6 +56,7 @@ _ALWAYS_ANCHORS = 4
 # A word that is among the rarest of more documents is not indexed, which keeps the time linear.
 _MOST_POSTINGS = 1000
 _ROWS_AT_ONCE = 8192
+_UNWEIGHED = np.float32(1000)
 
 
 class WordSets(NamedTuple):
@@ -170,6 +175,8 @@ class _Frequencies(NamedTuple):
     documents: int
     crowded: int
     words: Ids
+    # Those that have the word neither near their start nor near their end.
+    inside: Ids
     runs: Array
 
 
@@ -179,6 +186,7 @@ def _frequencies_in(parts: Sequence[WordSets]) -> _Frequencies:
     frequencies = _Frequencies(
         documents,
         max(crowded, documents // _ONE_IN_MANY),
+        np.zeros(1 << _CODE_BITS, np.int32),
         np.zeros(1 << _CODE_BITS, np.int32),
         np.zeros(2 << min(max(size.bit_length(), 15), 24), np.int32),
     )
@@ -201,6 +209,7 @@ def _count(sets: WordSets, frequencies: _Frequencies) -> None:
         codes = sets.codes[sets.offsets[row] : sets.offsets[row + 1]]
         for place in range(len(codes)):
             frequencies.words[codes[place]] += 1
+            frequencies.inside[codes[place]] += _GREETING <= place < len(codes) - _SIGNATURE
             if place >= 1:
                 frequencies.runs[_slot_of(frequencies, codes, place, 2)] += 1
             if place >= _RUN - 1:
@@ -209,7 +218,8 @@ def _count(sets: WordSets, frequencies: _Frequencies) -> None:
 
 @subkernel
 def _weigh(frequencies: _Frequencies, codes: Ids, weights: Floats) -> None:
-    documents, crowded, words, runs = frequencies
+    """The weights of a greeting and a signature get a minus sign."""
+    documents, crowded, words, inside, runs = frequencies
     for place in range(len(codes)):
         own = words[codes[place]]
         rarity = (documents + 1) / max(own, 1)
@@ -225,6 +235,16 @@ def _weigh(frequencies: _Frequencies, codes: Ids, weights: Floats) -> None:
         ):
             for earlier in range(place + 1 - _RUN, place + 1):
                 weights[earlier] = 0
+    telling = 0
+    for place in range(len(codes)):
+        telling += weights[place] > 0
+    # A short text is all start and end, and must be left a body.
+    for end in range(2):
+        for step in range(min(_SIGNATURE if end else _GREETING, telling // 3)):
+            place = len(codes) - 1 - step if end else step
+            if inside[codes[place]] * _INSIDE_ONE_IN > words[codes[place]]:
+                break
+            weights[place] = -abs(weights[place])
 
 
 class _Index(NamedTuple):
@@ -250,7 +270,7 @@ def _sketch(index: _Index, frequencies: _Frequencies, ranks: Longs) -> None:
         for place, code in enumerate(codes):
             # Rare words tie, or those that no copy has would always come first.
             rank = max(frequencies.words[code], frequencies.crowded // 2) << _CODE_BITS | code
-            if weights[place] <= 0 or (size == _SKETCH and rank > ranks[size - 1]):
+            if weights[place] == 0 or (size == _SKETCH and rank > ranks[size - 1]):
                 continue
             at = min(size, _SKETCH - 1)
             size = at + 1
@@ -272,7 +292,7 @@ def _index_of(queries: WordSets, frequencies: _Frequencies) -> _Index:
         np.zeros(0, np.int32),
     )
     _sketch(index, frequencies, np.empty(_SKETCH, np.int64))
-    weights = index.sketch_weights[:, :_ANCHORS]
+    weights = np.abs(index.sketch_weights[:, :_ANCHORS])
     rows, places = np.nonzero(
         (weights > 0) & ((weights == _HEAVIEST) | (np.arange(_ANCHORS) < _ALWAYS_ANCHORS))
     )
@@ -295,7 +315,7 @@ class NearCopies(NamedTuple):
 class _Scratch(NamedTuple):
     in_document: Bytes
     in_query: Bytes
-    # The document's.
+    # The document's. The first is `_UNWEIGHED` until they are needed.
     weights: Floats
     # By query, the last row that had an anchor of it, and in the lowest byte how many.
     anchors_seen: Longs
@@ -307,8 +327,9 @@ def _shared(codes: Ids, weights: Floats, others: Bytes) -> tuple[np.float32, np.
     shared = missing = ZERO
     for place, code in enumerate(codes):
         is_shared = np.float32(_has(others, code))
-        shared += weights[place] * is_shared
-        missing += min(weights[place], _HEAVIEST_MISSING) * (ONE - is_shared)
+        weight, most = abs(weights[place]), _HEAVIEST_MISSING if weights[place] > 0 else _MISSING_GREETING
+        shared += weight * is_shared
+        missing += min(weight, most) * (ONE - is_shared)
     return shared, shared / max(shared + missing, np.float32(1e-9))
 
 
@@ -324,7 +345,7 @@ def _similarity(
         return 0.0
     if first < _LEAST_SHARED or first_share < (_MOSTLY if first < _LEAST_QUOTED else _QUOTED_SHARE):
         return 0.0
-    if scratch.weights[0] < 0:
+    if scratch.weights[0] == _UNWEIGHED:
         _weigh(frequencies, codes, scratch.weights)
     _add_all(scratch.in_query, own_codes)
     second, second_share = _shared(codes, scratch.weights, scratch.in_query)
@@ -354,7 +375,7 @@ def _search(
 ) -> None:
     for row, hash in enumerate(documents.hashes):
         codes = documents.codes[documents.offsets[row] : documents.offsets[row + 1]]
-        is_noted, scratch.weights[0] = False, -1
+        is_noted, scratch.weights[0] = False, _UNWEIGHED
         for code in codes:
             if not _has(index.anchors, code):
                 continue
