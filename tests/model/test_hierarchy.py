@@ -116,8 +116,13 @@ def test_an_ancestor_that_was_no_candidate_has_the_reasons_of_its_child():
 
 def test_updates_end_and_restore_the_rule(tmp_path, nested, caplog):
     lone = [{"id": "lone", "text": "acorn trunk cup", "labels": ["oak"]}]
-    corrected = nested.update(lone, replace=True)
-    assert "1 of the documents now have a label without its parent" in caplog.text
+    slips = [{"text": f"acorn {row}", "labels": ["oak"]} for row in range(nested.state.closure.nested // 100)]
+    slipped = nested.update(slips)
+    assert slips
+    assert not orphans(slipped, top_k=4)
+    assert "without its parent" not in caplog.text
+    corrected = slipped.update(lone, replace=True)
+    assert f"{len(slips) + 1} of the documents now have a label without its parent" in caplog.text
     assert corrected.predict(lone)[0].labels == ["oak"]
     for broken in corrected, copies(corrected, tmp_path)[0]:
         assert orphans(broken, top_k=4)

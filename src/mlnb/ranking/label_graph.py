@@ -18,6 +18,8 @@ from mlnb.strings import Strings, distinct
 # In a graph such as Wikipedia's categories, a label has most other nodes as its ancestors.
 MOST_ANCESTORS = 255
 _SETS_AT_ONCE = 8192
+# If only one document in so many lacks an ancestor, that is a slip and not the collection's habit.
+_SLIP_ONE_IN = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,7 @@ class Closure(NamedTuple):
 
     @property
     def holds(self) -> bool:
-        return self.nested > 0 and not self.lacking
+        return self.nested > 0 and self.lacking * _SLIP_ONE_IN <= self.nested
 
     def plus(self, parts: Iterable[LabelSets], graph: LabelGraph, has_documents: Bools) -> "Closure":
         """With these sets' documents, whose numbers may be negative. `has_documents` is by node."""

@@ -308,7 +308,7 @@ def _changes(
         log.warning(
             f"taught {len(revived):,} of the labels again that were dropped earlier{_some_of(revived)}"
         )
-    if before.closure.holds and after.closure.lacking:
+    if before.closure.holds and after.closure.lacking and not after.closure.holds:
         log.warning(
             f"{after.closure.lacking:,} of the documents now have a label without its parent, so answers may"
             " too; to undo that, give those documents the parents"
