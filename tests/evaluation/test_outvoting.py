@@ -45,6 +45,18 @@ def test_a_correction_that_agrees_with_its_like_names_nothing(caplog):
     assert len(mlnb.audit(model=model)) == len(mlnb.audit(model=mlnb.train(rows))) == 0
 
 
+def test_a_correction_that_confirms_the_answer_gives_no_warning(caplog):
+    text = "Purchase at Park Kiosk no 7"
+    model = mlnb.train(records()).update([text], [["food"]], replace=True)
+    assert "older records" in caplog.text
+    caplog.clear()
+    confirmed = model.update([text, "Purchase at Quay Garage no 7"], [["food"], ["car"]], replace=True)
+    assert "older records" not in caplog.text
+    assert len(mlnb.audit(model=confirmed)) == 7
+    model.update([text], [["car"]], replace=True)
+    assert "older records" in caplog.text
+
+
 @pytest.mark.parametrize("settings", [{"snippets": 20}, {"field_column": "till"}])
 def test_what_the_model_does_not_store_comes_from_the_training_data(caplog, settings):
     table = pa.Table.from_pylist(

@@ -26,9 +26,10 @@ def outvoting_records(
     state = model.state
     if reason := why_uncorrectable(state):
         raise ModelError(reason)
-    pairs = outvoting(state, model.predictor(WIDE_SEARCH), _MOST_CORRECTIONS)
+    corrected = corrected_rows(state.store)
+    pairs = outvoting(state, model.predictor(WIDE_SEARCH), corrected[-_MOST_CORRECTIONS:])
     log.info(
-        f"{len(pairs):,} records disagree with the model's {len(corrected_rows(state.store)):,} corrections;"
+        f"{len(pairs):,} records disagree with the model's {len(corrected):,} corrections;"
         f" {len(pairs[:n]):,} are listed"
     )
     rows = np.array([old.row for old, _ in pairs[:n]], np.int64)

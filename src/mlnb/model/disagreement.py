@@ -1,21 +1,25 @@
 """The stored records that go on outvoting a correction: they are like it, and have other labels."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnb.arrays import Longs, Ragged, sum_rows
+from mlnb.corrections import corrections_in
 from mlnb.errors import quoted
 from mlnb.model.predictor import Predictor
 from mlnb.naive_bayes.counts import word_ids
 from mlnb.naive_bayes.examples import CORRECTION
+from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.state import NO_ROWS, DocumentStore, ModelState
 from mlnb.text.terms import TermRows, Terms
 from mlnb.text.words import are_fields
+from mlnb.training.blocks import block_of
 from mlnb.training.sums import stored_documents
-from mlnb.update.store import labels_of
+from mlnb.update.store import labels_of, rows_with_contents
 
 # Records that are less alike mostly have other labels for good reason.
 MUCH_ALIKE = 0.3
@@ -60,14 +64,14 @@ def corrected_rows(store: DocumentStore) -> Longs:
     return np.setdiff1d(np.concatenate([NO_ROWS, *flagged]), store.removed)
 
 
-def outvoting(state: ModelState, predictor: Predictor, most: int) -> list[tuple[SimilarRow, SimilarRow]]:
-    """Pairs of an old record and the correction that it disagrees with, among the `most` newest of those.
+def outvoting(state: ModelState, predictor: Predictor, rows: Longs) -> list[tuple[SimilarRow, SimilarRow]]:
+    """Pairs of an old record and the correction that it disagrees with, among those in these rows.
 
     Near that correction, the old records with its labels outweigh those that agree. The nearest come first.
     """
-    store, corrected = state.store, corrected_rows(state.store)
-    if not len(rows := corrected[max(len(corrected) - most, 0) :]):
+    if not len(rows):
         return []
+    store, corrected = state.store, corrected_rows(state.store)
     terms, labels = _shared_terms(store, rows), map(tuple, labels_of(store, rows))
     found = defaultdict[SimilarRow, list[SimilarRow]](list)
     for row, own, similar in zip(
@@ -104,9 +108,35 @@ def _shared_terms(store: DocumentStore, rows: Longs) -> Terms:
     return Terms(*TermRows.join(parts), None)
 
 
-def warn_of_outvoting(state: ModelState, predictor: Predictor, corrections: int) -> None:
-    """Name the old records that disagree with the last so many corrections."""
-    if not (pairs := outvoting(state, predictor, min(corrections, _MOST_CHECKED))):
+class LatestCorrections:
+    """The last corrections of an update, kept to see whether old records outvote them."""
+
+    def __init__(self) -> None:
+        self._batches = list[Documents]()
+
+    def watching(self, batches: Iterable[Documents]) -> Iterator[Documents]:
+        for batch in batches:
+            self._batches.append(batch.slice(max(len(batch) - _MOST_CHECKED, 0), len(batch)))
+            while sum(map(len, self._batches[1:])) >= _MOST_CHECKED:
+                del self._batches[0]
+            yield batch
+
+    def rows_in(self, state: ModelState, before: Predictor) -> Longs:
+        """The rows of those that change the answer from `before`. One that confirms it is not outvoted."""
+        keys = [np.zeros(0, np.uint64)]
+        for batch in self._batches:
+            given, answers = corrections_in(batch), before.predict_all([batch])
+            differs = [set(own.labels) != set(old.labels) for own, old in zip(given, answers, strict=True)]
+            identities = block_of(batch, state.settings, with_unlabelled=True).identities
+            assert identities is not None
+            keys.append(identities.content_keys[np.flatnonzero(differs)])
+        rows = rows_with_contents(state.store, np.concatenate(keys))
+        return np.intersect1d(rows, corrected_rows(state.store))[-_MOST_CHECKED:]
+
+
+def warn_of_outvoting(state: ModelState, predictor: Predictor, rows: Longs) -> None:
+    """Name the old records that disagree with the corrections in these rows."""
+    if not (pairs := outvoting(state, predictor, rows)):
         return
     (first, _), named = pairs[0], [state.store.id_and_snippet(old.row) for old, _ in pairs[:_MOST_NAMED]]
     ids = ", ".join([*(quoted(id) for id, _ in named), *["..."] * (len(pairs) > _MOST_NAMED)])

@@ -11,7 +11,7 @@ from mlnb.files import FilePath, has_locked, is_stream
 from mlnb.io.batches import batches
 from mlnb.io.lists import lone_text
 from mlnb.io.options import ReadOptions, index_of
-from mlnb.model.disagreement import WIDE_SEARCH, warn_of_outvoting
+from mlnb.model.disagreement import WIDE_SEARCH, LatestCorrections, warn_of_outvoting
 from mlnb.model.inspection import describe, describe_label
 from mlnb.model.predictor import Predictor, PredictorCache
 from mlnb.predictions import Explanation, Predicted, Predictions
@@ -216,12 +216,16 @@ class Model:
                 precision=precision,
                 threshold=threshold,
             )
+            latest = LatestCorrections()
+            if edit.replaces:
+                edit = edit._replace(batches=latest.watching(edit.batches or ()))
             after, changes = apply(state, recorder.watching(edit), count)
             after, lessons = recorder.finish(state, after, changes)
         log.info(changes.summary())
         model = Model(after, Origin([self._origin]), threads, lessons)
         if edit.replaces:
-            warn_of_outvoting(after, model.predictor(WIDE_SEARCH), len(changes.ids))
+            rows = latest.rows_in(after, self.predictor({"threads": 1}))
+            warn_of_outvoting(after, model.predictor(WIDE_SEARCH), rows)
         return model
 
     def slim(self) -> "Model":
