@@ -373,6 +373,8 @@ class HistoryMark(NamedTuple):
     lacking: tuple[int, ...] = ()
     # The documents that it has forgotten, and that the history has yet to erase.
     owed: tuple[RecordKeys, ...] = ()
+    # The serials of the erased versions whose content it has added again, with an id gained or lost.
+    returned: tuple[int, ...] = ()
 
 
 class Sizes(NamedTuple):

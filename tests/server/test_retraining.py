@@ -149,6 +149,18 @@ def test_an_erased_record_that_is_added_again_with_or_without_an_id_stays(had_id
     assert words() == ["elm", "oak"]
 
 
+@pytest.mark.parametrize("has_id", [False, True])
+@pytest.mark.parametrize("had_ids", [False, True])
+def test_an_erased_record_that_is_added_to_a_copy_stays_once_that_is_moved_in(had_ids, has_id):
+    before, after = (with_ids(ROWS) if each else ROWS for each in (had_ids, has_id))
+    train(before)
+    update(forget=["r2", "r3"] if had_ids else ["2", "3"])
+    mlnb.load("tags.mlnb").update([after[2]]).save("new.mlnb")
+    shutil.move("new.mlnb", "tags.mlnb")
+    train(after)
+    assert words() == ["elm", "oak", "robin"]
+
+
 def test_a_text_without_an_id_brings_back_no_erased_id_and_only_one_copy():
     train(with_ids(rows := [*ROWS, ROWS[2]]))
     update(forget=["r3", "r5"])

@@ -297,6 +297,10 @@ class History(Database):
         self._check_keys([serials := self.fact("returned") or []])
         return set(serials)
 
+    def add_returned(self, serials: Iterable[int]) -> None:
+        if not (known := self.returned()).issuperset(serials := set(serials)):
+            self.set_fact("returned", sorted(known | serials))
+
     def _versions(self, condition: str, *values: Any) -> list[Version]:
         rows = self.run(f"SELECT {_VERSION_COLUMNS} FROM versions WHERE {condition}", values)
         try:

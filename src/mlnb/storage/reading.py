@@ -189,10 +189,13 @@ def _state(arrays: CheckedArrays, metadata: Any, settings: Settings, version: in
 
 
 def _history_mark(number: int, arrays: CheckedArrays) -> HistoryMark:
-    lacking = arrays.plain("lacking", np.int64).tolist() if "lacking" in arrays else []
+    lacking, returned = (
+        tuple(arrays.numbers(name, np.int64, None, 0, 2**62).tolist()) if name in arrays else ()
+        for name in ("lacking", "returned")
+    )
     owed = arrays.plain("owed", np.uint64, None, len(RecordKeys._fields)).tolist() if "owed" in arrays else []
     return HistoryMark(
-        number, tuple(lacking), tuple(RecordKeys(bool(has_id), *keys) for has_id, *keys in owed)
+        number, lacking, tuple(RecordKeys(bool(has_id), *keys) for has_id, *keys in owed), returned
     )
 
 

@@ -129,8 +129,12 @@ def arrays_of(state: ModelState) -> dict[str, Array]:
     for number, target in enumerate(state.targets):
         ties = {f"ties.{tie.other}": tie.pairs for tie in target.ties}
         entries |= _within(f"targets.{number}.", _ranker_entries(target.ranker) | ties)
-    for name, (_, lacking, owed) in state.history_marks.items():
-        lists = {"lacking": np.array(lacking, np.int64), "owed": np.array(owed, np.uint64)}
+    for name, (_, lacking, owed, returned) in state.history_marks.items():
+        lists = {
+            "lacking": np.array(lacking, np.int64),
+            "owed": np.array(owed, np.uint64),
+            "returned": np.array(returned, np.int64),
+        }
         entries |= _within(f"histories.{name}.", {kind: each for kind, each in lists.items() if len(each)})
     if exact := state.exact_answers:
         own = {"keys": exact.keys, "id_keys": exact.id_keys, "labels": (exact.offsets, exact.labels)}

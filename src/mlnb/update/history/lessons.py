@@ -198,19 +198,19 @@ def enter(history: History, lesson: Lesson, seen: int) -> range:
         _enter_correction(history, change, step, seen)
         number += 1
     if lesson.added is not None:
-        _enter_returns(history, lesson.added)
+        history.add_returned(returns_among(history, lesson.added))
     history.add_names(lesson.names)
     if lesson.relabelled:
         history.add_relabel(lesson.relabelled)
     return range(first, number)
 
 
-def _enter_returns(history: History, added: Identities) -> None:
-    """Note the erased records whose content was added again, with an id if they had none or else without.
+def returns_among(history: History, added: Identities, known: Iterable[int] = ()) -> list[int]:
+    """The serials of the erased versions whose content is added again, with an id gained or lost.
 
     The model's documents cannot show that later, since a copy may have been there all along.
     """
-    returned = history.returned()
+    returned = history.returned().union(known)
     erasures = [each for each in history.erasures() if each.keys.content_key and each.serial not in returned]
     is_known = np.isin(added.content_keys, np.array([each.keys.content_key for each in erasures], np.uint64))
     copies = Counter(
@@ -223,8 +223,7 @@ def _enter_returns(history: History, added: Identities) -> None:
         if each.keys.record in own or len(own) < copies[kind]:
             own.add(each.keys.record)
             serials.append(each.serial)
-    if serials:
-        history.set_fact("returned", sorted(returned.union(serials)))
+    return serials
 
 
 def _enter_correction(history: History, change: Change, step: Step, seen: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from mlnb.corrections import RecordKeys
 from mlnb.errors import MlnbError, ModelError, OutputError
 from mlnb.files import FilePath, as_output_error
+from mlnb.naive_bayes.examples import Identities
 from mlnb.reporting import log
 from mlnb.state import HistoryMark, ModelState
 from mlnb.storage.database import create_empty
@@ -17,7 +18,7 @@ from mlnb.storage.journal import Journal, journal_path, read_journal
 from mlnb.storage.model_file import read_model_file
 from mlnb.storage.reading import read_state
 from mlnb.update.history.journal import has_forgets, labels_taught, migrate, replayed
-from mlnb.update.history.lessons import Lesson, enter, erasures_of, records_named
+from mlnb.update.history.lessons import Lesson, enter, erasures_of, records_named, returns_among
 from mlnb.update.history.replay import (
     carried_over,
     caught_up,
@@ -125,6 +126,17 @@ def owing(state: ModelState, erased: Sequence[RecordKeys]) -> ModelState:
         )
         marks[name] = mark._replace(owed=tuple(left)) if owed else mark
     return state if marks == state.history_marks else replace(state, history_marks=marks)
+
+
+def with_returns(state: ModelState, path: FilePath, added: Identities) -> ModelState:
+    """The model, noting which erased records these are: it may be saved elsewhere, and moved back."""
+    for history in _histories_of(path, writes=False):
+        with history.reading():
+            if (mark := state.history_marks.get(history.id)) is not None:
+                returned = *mark.returned, *returns_among(history, added, mark.returned)
+                marks = {**state.history_marks, history.id: mark._replace(returned=returned)}
+                state = replace(state, history_marks=marks)
+    return state
 
 
 def _with_erasures_entered(state: ModelState, history: History) -> ModelState:
@@ -243,9 +255,11 @@ def prepared_for(path: FilePath, state: ModelState, lessons: Sequence[Lesson], t
         with history.reading():
             is_retrained = mark_of(state, history) is None
             is_foreign = is_retrained and not is_related(state, history, is_deleted)
-        # It may also owe erasures.
+        # One that was moved here may owe erasures, or have added erased records again.
         if is_retrained and (earlier := _state_in_file(path)) is not None:
             _with_erasures_entered(earlier, history)
+            with history.writing():
+                lift_erasures(earlier, history)
         if is_foreign:
             _set_aside(history, path)
         state = _with_lessons_entered(state, history, lessons if is_own else ())
@@ -306,8 +320,7 @@ def tidy(path: FilePath, state: ModelState) -> None:
             with history.writing():
                 mark, migrated = mark_of(state, history), history.fact("journal")
                 history.set_fact("sketch", sketch_of(state))
-                if mark is not None:
-                    lift_erasures(state, history, mark.number)
+                lift_erasures(state, history)
             _scrub(history)
             if mark is not None and migrated and mark.number >= migrated["number"]:
                 _delete_journal(read_journal(path), migrated)

@@ -11,7 +11,7 @@ from mlnb.records import Documents
 from mlnb.state import ModelState
 from mlnb.update.edit import Changes, Edit
 from mlnb.update.history.lessons import Lesson, Suggested, added_by, erased_by, lesson_of, suggestions_in
-from mlnb.update.history.model_files import owing, records_remembered
+from mlnb.update.history.model_files import owing, records_remembered, with_returns
 
 USER_CHARACTERS = 100
 
@@ -72,6 +72,8 @@ class Recorder:
     def finish(self, before: ModelState, after: ModelState, changes: Changes) -> tuple[ModelState, Lessons]:
         if after.history_marks:
             after = owing(after, [*erased_by(changes, before), *self._records.values()])
+            if self._lessons.path is not None and not self._documents and (added := added_by(changes)):
+                after = with_returns(after, self._lessons.path, added)
         if self._user is None or not (
             self._documents or added_by(changes) or changes.forgotten or self._records or changes.relabelled
         ):

@@ -284,9 +284,13 @@ def _report(path: str, carried: int, erased: int, overruled: Sequence[Version], 
         )
 
 
-def lift_erasures(state: ModelState, history: History, until: int) -> None:
-    """End each erasure up to this number whose record has since been added to the model again."""
-    erasures, returned = [each for each in history.erasures() if each.changed <= until], history.returned()
+def lift_erasures(state: ModelState, history: History) -> None:
+    """End each erasure that the model has followed, and whose record it has since been given again."""
+    if (mark := mark_of(state, history)) is None:
+        return
+    history.add_returned(mark.returned)
+    erasures = [each for each in history.erasures() if each.changed <= mark.number]
+    returned = history.returned()
     # Once all records have gained or lost their ids, the one that came back is the erased one.
     if back := [each for each in erasures if each.serial in returned]:
         copies = _across_ids(state, back)
