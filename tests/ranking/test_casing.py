@@ -92,6 +92,18 @@ def test_capitals_count_where_a_vocabulary_has_the_choice(names, acronyms, prope
     assert casing_of(Strings.of(names), mlnb.Settings()) == (acronyms, proper_names)
 
 
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_a_common_noun_is_no_proper_name_in_a_language_that_gives_it_a_capital(preset):
+    names = {"1": ["forests", "Wald"], "2": ["genes", "DNA"], "3": ["Malta", "Melita"], "4": ["?", "Paris"]}
+    model = mlnb.train(["baum", "erbe"], [["1"], ["2"]], label_names=names, preset=preset)
+    compound, other = (
+        model.explain(f"baum im {word}", only=["1"], top_k=1)[0] for word in ("Urwald", "Urmeer")
+    )
+    assert (compound.partial_name, other.partial_name) == ("Wald", None)
+    assert compound.score > other.score
+    assert named(model, "some dnase, malt and melitas for the parish") - {None} == set()
+
+
 def test_names_that_are_all_capitalised_match_ordinary_words():
     for names in (["Forests", "Spam", "Billing"], ["FORESTS", "SPAM", "BILLING"]):
         model = mlnb.train(label_names=dict(zip("123", names, strict=True)))

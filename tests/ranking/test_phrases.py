@@ -93,6 +93,8 @@ def test_each_language_adds_its_own(stemmer, found):
 def test_only_the_first_words_are_read_if_that_is_asked():
     found = matches(["oak", "sea ice"], ["the sea ice oak", "", "oak", "by the sea ice"], "en", most_words=3)
     assert list(map(set, found)) == [{"sea ice"}, set(), {"oak"}, set()]
+    # A model's file gives the number.
+    assert list(map(set, matches(["oak"], ["oak", "an oak"], most_words=2**63 - 1))) == [{"oak"}] * 2
 
 
 def test_a_word_counts_mostly_for_the_closest_name():

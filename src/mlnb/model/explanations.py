@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Longs
+from mlnb.arrays import Longs, offsets_of
 from mlnb.jit.numerics import unmix_all
-from mlnb.labels import target_value
+from mlnb.labels import NameLists, target_value
 from mlnb.model.spans import MOST_SPANS, NameMarks, Span, locate_terms, mark_names
 from mlnb.naive_bayes.answers import Decision
 from mlnb.naive_bayes.counts import word_ids
 from mlnb.predictions import Explanation, KeyPhrase, Neighbour, PredictionBatch, WordEvidence
+from mlnb.ranking.casing import of_common_nouns
 from mlnb.ranking.source import Reasons, Trace
 from mlnb.ranking.sources.names import Names
 from mlnb.records import Documents
@@ -157,30 +159,33 @@ def _name_matches(
     state: ModelState, text: str | None, labels: list[int], found: list[Reasons]
 ) -> list[_NameMatch]:
     """For each of a text's labels, the name that spoke for it, or another of its names that stands whole."""
-    choices = [_names_of(state, label, reasons) for label, reasons in zip(labels, found, strict=True)]
-    names = list({name: None for own in choices for name in own})
+    choices = [
+        [] if own.name is None else _names_of(state, label) for label, own in zip(labels, found, strict=True)
+    ]
+    names = [name for own in choices for name in own]
     if text is None or not names:
         return [_NameMatch(None, None, []) for _ in labels]
     stemmer = stemmer_for(state.settings.language)
     casing = next((each.casing for each in state.sources.members if isinstance(each, Names)), None)
-    marks = dict(zip(names, mark_names(text, names, stemmer, state.settings, casing), strict=True))
-    return [_best_match(own, marks) for own in choices]
+    lists = NameLists(offsets_of(list(map(len, choices))), Strings.of(names))
+    marks = mark_names(text, names, stemmer, state.settings, casing, of_common_nouns(lists, state.settings))
+    marked = list(zip(names, marks, strict=True))
+    return [
+        _best_match(marked[start:end], reasons.name or 0)
+        for (start, end), reasons in zip(pairwise(lists.offsets.tolist()), found, strict=True)
+    ]
 
 
-def _names_of(state: ModelState, label: int, reasons: Reasons) -> list[str]:
-    """The label's names with the one that spoke for it first; none if none did."""
-    if reasons.name is None:
-        return []
-    names = state.labels.names_of(label) or [target_value(state.labels.by_id[label], state.schema.targets)]
-    first = names.pop(min(reasons.name, len(names) - 1))
-    return [first, *names]
+def _names_of(state: ModelState, label: int) -> list[str]:
+    return state.labels.names_of(label) or [target_value(state.labels.by_id[label], state.schema.targets)]
 
 
-def _best_match(names: list[str], marks: dict[str, NameMarks]) -> _NameMatch:
-    for name in names:
-        if marks[name].whole:
-            return _NameMatch(name, None, list(marks[name].whole))
-    for name in names:
-        if marks[name].parts:
-            return _NameMatch(None, name, list(marks[name].parts))
+def _best_match(names: list[tuple[str, NameMarks]], preferred: int) -> _NameMatch:
+    names = names[preferred : preferred + 1] + names
+    for name, marks in names:
+        if marks.whole:
+            return _NameMatch(name, None, marks.whole)
+    for name, marks in names:
+        if marks.parts:
+            return _NameMatch(None, name, marks.parts)
     return _NameMatch(None, None, [])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Ids, Keys, Longs, Ragged, offsets_of
+from mlnb.arrays import Bools, Ids, Keys, Longs, Ragged, offsets_of
 from mlnb.labels import NameLists
 from mlnb.ranking.casing import NO_CASING, Casing
 from mlnb.ranking.lexicon import TELLING, Lexicon, TextForms, find_forms, relatives_of
@@ -110,10 +110,16 @@ class NameMarks:
 
 
 def mark_names(
-    text: str, names: Sequence[str], stemmer: str, settings: Settings, casing: Casing | None = NO_CASING
+    text: str,
+    names: Sequence[str],
+    stemmer: str,
+    settings: Settings,
+    casing: Casing | None = NO_CASING,
+    are_common: Bools | None = None,
 ) -> list[NameMarks]:
     """Where the matcher finds these names, which have spoken for a label, and its guesses left out."""
-    index = index_phrases(NameLists(np.arange(len(names) + 1), Strings.of(names)), stemmer, settings, casing)
+    lists = NameLists(np.arange(len(names) + 1), Strings.of(names))
+    index = index_phrases(lists, stemmer, settings, casing, are_common)
     lexicon, marks = index.lexicon.for_readers(), [NameMarks() for _ in names]
     phrases = Ragged(index.offsets, index.words)
     for section in _sections_of(text, settings):

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlnb.arrays import Bytes, Longs, row_numbers
+from mlnb.arrays import Bools, Bytes, Longs, row_numbers
 from mlnb.jit.kernels import inlined, routine, subkernel
+from mlnb.labels import NameLists
 from mlnb.settings import Settings
 from mlnb.strings import Strings
 from mlnb.text.normalisation import normalise_with_capitals
@@ -51,13 +52,29 @@ def casing_of(names: Strings, settings: Settings) -> Casing:
     long, very_long = (lengths >= _LONG_WORD).sum(), (lengths >= _VERY_LONG_WORD).sum()
     # Some vocabularies have only a part of their names in capitals, such as the older ones.
     is_shouted = long > 0.4 * len(cases) or 3 * very_long > len(lengths)
-    # Digits, and the scripts whose letters take three bytes, have no case.
-    is_letter = (normalised.data[starts] >= _SMALL_A) & (normalised.data[starts] < 0xE0)
-    alone = cases[is_letter & (np.diff(words.offsets) == 1)[row_numbers(words.offsets)]]
+    alone = cases[
+        _have_case(normalised.data[starts]) & (np.diff(words.offsets) == 1)[row_numbers(words.offsets)]
+    ]
     return Casing(
         not is_shouted,
         bool(7 * (alone == LOWER).sum() >= max((alone == TITLE).sum(), 1)),
     )
+
+
+def _have_case(first_bytes: Bytes) -> Bools:
+    """Digits, and the scripts whose letters take three bytes, have none."""
+    return (first_bytes >= _SMALL_A) & (first_bytes < 0xE0)
+
+
+def of_common_nouns(lists: NameLists, settings: Settings) -> Bools:
+    """The names of labels whose first name is in lower case. After "forests", "Wald" is no proper name."""
+    labels = np.flatnonzero(np.diff(lists.offsets) > 1)
+    are_common = np.zeros(len(lists.offsets) - 1, np.bool_)
+    normalised, capitals = normalise_with_capitals(lists.names.take(lists.offsets[labels]), settings)
+    # Each starts with a space, which may be all of it.
+    firsts = np.minimum(normalised.offsets[:-1] + 1, normalised.offsets[1:] - 1)
+    are_common[labels] = _have_case(normalised.data[firsts]) & (capitals.data[firsts] == 0)
+    return are_common[row_numbers(lists.offsets)]
 
 
 @routine

@@ -114,7 +114,9 @@ class _Phrases(NamedTuple):
     kinds: Bytes
 
 
-def _phrases_of(names: Strings, seen: KeyTable, settings: Settings, casing: Casing) -> _Phrases:
+def _phrases_of(
+    names: Strings, are_common: Bools, seen: KeyTable, settings: Settings, casing: Casing
+) -> _Phrases:
     sizes = np.diff(names.offsets)
     bare, filled = sizes.copy(), np.flatnonzero(sizes)
     closed = filled[np.isin(names.data[names.offsets[filled + 1] - 1], list(b")>"))]
@@ -123,6 +125,9 @@ def _phrases_of(names: Strings, seen: KeyTable, settings: Settings, casing: Casi
     normalised, capitals = normalise_with_capitals(Strings(data, offsets), settings)
     split = split_words(normalised.data, normalised.offsets)
     kinds = kinds_in_names(normalised.data, capitals.data, split, casing)
+    if are_common.any():
+        plain = kinds_in_names(normalised.data, capitals.data, split, casing._replace(proper_names=False))
+        kinds = np.where(are_common[row_numbers(split.offsets)], plain, kinds)
     words, firsts = seen.enter(split.keys + kinds)
     lengths = np.minimum(np.diff(split.offsets), MOST_WORDS)
     words, keys = (take_spans(split.offsets[:-1], lengths, each).values for each in (words, split.keys))
@@ -133,12 +138,23 @@ def _phrases_of(names: Strings, seen: KeyTable, settings: Settings, casing: Casi
 
 
 def index_phrases(
-    lists: NameLists, stemmer: str, settings: Settings, casing: Casing | None = NO_CASING
+    lists: NameLists,
+    stemmer: str,
+    settings: Settings,
+    casing: Casing | None = NO_CASING,
+    are_common: Bools | None = None,
 ) -> PhraseIndex:
-    """With None for `casing`, the capitals of texts are ignored too, as in format 2."""
+    """With None for `casing`, the capitals of texts are ignored too, as in format 2.
+
+    `are_common` marks the names that are no proper names, whatever their capitals.
+    """
     seen, by_label = KeyTable(), lists.offsets
+    are_common = np.zeros(len(lists.names), np.bool_) if are_common is None else are_common
     pieces = [
-        _phrases_of(each, seen, settings, casing or NO_CASING) for each in lists.names.pieces(NAMES_AT_ONCE)
+        _phrases_of(
+            each, are_common[number * NAMES_AT_ONCE :][: len(each)], seen, settings, casing or NO_CASING
+        )
+        for number, each in enumerate(lists.names.pieces(NAMES_AT_ONCE))
     ]
     by_key = np.argsort(seen.keys)
     spellings = Strings.join([piece.spellings for piece in pieces]).take(by_key)

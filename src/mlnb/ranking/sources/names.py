@@ -13,7 +13,7 @@ from mlnb.checked_arrays import CheckedArrays
 from mlnb.labels import NameLists, first_names
 from mlnb.naive_bayes.counts import word_ids
 from mlnb.naive_bayes.search import Hits, Queries, Workspace, unite, workspace
-from mlnb.ranking.casing import ORDINARY, Casing, casing_of
+from mlnb.ranking.casing import ORDINARY, Casing, casing_of, of_common_nouns
 from mlnb.ranking.lexicon import TextForms, find_forms
 from mlnb.ranking.partial_names import (
     NameParts,
@@ -131,7 +131,9 @@ class Names(Source):
 
     @classmethod
     def _of(cls, names: NameLists, parameters: Parameters, settings: Settings) -> Self:
-        index = index_phrases(names, parameters["stemmer"], settings, _casing_in(parameters))
+        casing = _casing_in(parameters)
+        are_common = of_common_nouns(names, settings) if casing and casing.proper_names else None
+        index = index_phrases(names, parameters["stemmer"], settings, casing, are_common)
         return cls.untrained(parameters, index, _parts_of(index, names, settings))
 
     @classmethod
