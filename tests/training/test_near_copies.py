@@ -24,6 +24,9 @@ VARIANTS = {
         f"{draw.choice(['Hi', 'Dear'])} {name_by(draw)}, {text} Best wishes, {name_by(draw)} {name_by(draw)}"
         for _ in "abc"
     ],
+    "footer": lambda text, draw: [
+        f"{text} Regards, {name_by(draw)} {name_by(draw)} {name_by(draw)} {NOTICE}" for _ in "abc"
+    ],
     "number": lambda text, draw: [
         f"Case {draw.randrange(10**6)} REF{draw.randrange(10**6)}: {text}" for _ in "abc"
     ],

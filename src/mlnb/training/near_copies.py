@@ -192,6 +192,8 @@ def _frequencies_in(parts: Sequence[WordSets]) -> _Frequencies:
     )
     for part in parts:
         _count(part, frequencies)
+    for part in parts:
+        _count_inside(part, frequencies)
     return frequencies
 
 
@@ -209,11 +211,30 @@ def _count(sets: WordSets, frequencies: _Frequencies) -> None:
         codes = sets.codes[sets.offsets[row] : sets.offsets[row + 1]]
         for place in range(len(codes)):
             frequencies.words[codes[place]] += 1
-            frequencies.inside[codes[place]] += _GREETING <= place < len(codes) - _SIGNATURE
             if place >= 1:
                 frequencies.runs[_slot_of(frequencies, codes, place, 2)] += 1
             if place >= _RUN - 1:
                 frequencies.runs[_slot_of(frequencies, codes, place, _RUN)] += 1
+
+
+@subkernel
+def _footer_start(frequencies: _Frequencies, codes: Ids) -> int:
+    """Where the boilerplate that ends a text begins, or else its length. A signature stands before that."""
+    start = len(codes)
+    for last in range(len(codes) - 1, _RUN - 2, -1):
+        if frequencies.runs[_slot_of(frequencies, codes, last, _RUN)] > frequencies.crowded:
+            start = last + 1 - _RUN
+        elif last < start:
+            break
+    return start
+
+
+@kernel
+def _count_inside(sets: WordSets, frequencies: _Frequencies) -> None:
+    for row in range(len(sets.hashes)):
+        codes = sets.codes[sets.offsets[row] : sets.offsets[row + 1]]
+        for place in range(_GREETING, _footer_start(frequencies, codes) - _SIGNATURE):
+            frequencies.inside[codes[place]] += 1
 
 
 @subkernel
@@ -235,13 +256,13 @@ def _weigh(frequencies: _Frequencies, codes: Ids, weights: Floats) -> None:
         ):
             for earlier in range(place + 1 - _RUN, place + 1):
                 weights[earlier] = 0
-    telling = 0
-    for place in range(len(codes)):
+    telling, footer = 0, _footer_start(frequencies, codes)
+    for place in range(footer):
         telling += weights[place] > 0
     # A short text is all start and end, and must be left a body.
     for end in range(2):
         for step in range(min(_SIGNATURE if end else _GREETING, telling // 3)):
-            place = len(codes) - 1 - step if end else step
+            place = footer - 1 - step if end else step
             if inside[codes[place]] * _INSIDE_ONE_IN > words[codes[place]]:
                 break
             weights[place] = -abs(weights[place])
