@@ -109,6 +109,8 @@ def test_it_abstains_once_it_has_negatives():
 
 def test_negatives_are_held_out_besides_the_labelled_documents_and_in_proportion():
     texts, labels = twins(300)
+    # Of near-copies only one would be held out.
+    texts = [f"{text} and{row} five{row} more{row} of{row} them{row}" for row, text in enumerate(texts)]
     model = trained(texts + chatter(900, 0), labels + [[]] * 900, unlabelled="negative", held_out=150)
     validation = model.state.validation
     assert (model.settings.held_out, validation.true_labels) == (150, pytest.approx(150, rel=0.25))

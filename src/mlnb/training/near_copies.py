@@ -45,6 +45,8 @@ _HEAVIEST, _HEAVIEST_MISSING = np.float32(4), np.float32(2)
 # A greeting and a signature have so many words at most. Theirs are the words that stand further inside a text
 # only once in so many uses, such as people's names. One of them weighs this much if the other text lacks it.
 _GREETING, _SIGNATURE, _INSIDE_ONE_IN, _MISSING_GREETING = 3, 4, 20, np.float32(0.4)
+# Where that is made use of, each other missing word counts so many times.
+_STRICTER = np.float32(3)
 # The share of each text's weight that the other must have, and the least weight that this must be.
 _MOSTLY, _LEAST_SHARED = 0.85, 5.5
 # The same for a quoted text, and the least share that it must be of the one that quotes it.
@@ -345,12 +347,15 @@ class _Scratch(NamedTuple):
 @subkernel
 def _shared(codes: Ids, weights: Floats, others: Bytes) -> tuple[np.float32, np.float32]:
     """The weight of those words that the other text has, and its share of all."""
-    shared = missing = ZERO
+    shared = missing = in_body = at_ends = ZERO
     for place, code in enumerate(codes):
-        is_shared = np.float32(_has(others, code))
-        weight, most = abs(weights[place]), _HEAVIEST_MISSING if weights[place] > 0 else _MISSING_GREETING
-        shared += weight * is_shared
-        missing += min(weight, most) * (ONE - is_shared)
+        is_shared, weight = np.float32(_has(others, code)), abs(weights[place])
+        lost = min(weight, _HEAVIEST_MISSING) * (ONE - is_shared)
+        shared, missing = shared + weight * is_shared, missing + lost
+        in_body += lost if weights[place] > 0 else ZERO
+        at_ends += ZERO if weights[place] > 0 else min(lost, _MISSING_GREETING)
+    # Another greeting is excused only if the rest is all the more alike.
+    missing = min(missing, at_ends + _STRICTER * in_body)
     return shared, shared / max(shared + missing, np.float32(1e-9))
 
 
