@@ -188,3 +188,19 @@ def test_a_name_of_two_concepts_and_a_circle_of_replacements_lead_nowhere(file):
     assert [label for label, count in zip(model.labels, model.state.label_counts, strict=True) if count] == [
         "bread"
     ]
+
+
+@pytest.mark.parametrize("preset", ["accurate", "fast"])
+def test_the_languages_of_an_update_bring_their_stemmers(preset, tmp_path):
+    (path := tmp_path / "places.ttl").write_text(
+        "@prefix skos: <http://www.w3.org/2004/02/skos/core#> .\n"
+        '<u:1> a skos:Concept; skos:prefLabel "Häuser"@de, "houses"@en .\n'
+        '<u:2> a skos:Concept; skos:prefLabel "Städte"@de, "cities"@en .\n',
+        encoding="utf-8",
+    )
+    model = mlnb.train(vocabulary=path, language="de", preset=preset)
+    both = model.update(vocabulary=path, language="de,en")
+    for each in (both, both.update(vocabulary=path)):
+        assert each.settings.language == "de,en"
+        answers = each.predict(["a big city", "ein Haus"], top_k=1)
+        assert [answer.labels for answer in answers] == [["u:2"], ["u:1"]]

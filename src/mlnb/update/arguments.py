@@ -16,6 +16,7 @@ from mlnb.records import Documents
 from mlnb.reporting import log
 from mlnb.settings import parse_value
 from mlnb.state import LabelTable, ModelState
+from mlnb.text.stemming import check_language_code
 from mlnb.training.train import check_encoder, dev_of, names_from, training_batches
 from mlnb.update.checks import check_editable, checked
 from mlnb.update.edit import Edit
@@ -59,6 +60,7 @@ def edit_of(
         if vocabulary is None:
             raise UsageError("--language is a code such as fi, and goes with --vocabulary")
         language = parse_value("language", language)
+        check_language_code(language)
     target, ids = _target_of(precision, threshold), read_ids(forget)
     # Before any large file is read.
     check_editable(state, bool(replace or ids))

@@ -62,6 +62,8 @@ class Edit(NamedTuple):
     # A newer vocabulary, and those of `dropped` that it has done away with.
     scheme: ConceptScheme | None = None
     obsolete: frozenset[str] = frozenset()
+    # The setting `language` that was given with it, by which names get their stemmers.
+    language: str | None = None
     dev: Labelled | None = None
     # New values for the settings `precision` and `threshold`.
     target: Mapping[str, Any] = {}
@@ -105,6 +107,8 @@ def apply(
     """
     new, configuration, dev = _counted(state, edit, threads)
     settings, forgotten = configuration.settings, rows_with_keys(state.store, edit.forget)
+    if edit.language is not None:
+        settings = changed(settings, {"language": edit.language})
     store = relabel(forget(state.store, forgotten), dict.fromkeys(edit.dropped), settings, threads)
     added = new.counts if settings.keeps_documents else dataclasses.replace(new.counts, examples=None)
     upserted = (

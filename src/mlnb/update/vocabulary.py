@@ -36,13 +36,12 @@ def canonical_merges(
 def newer_vocabulary(path: Any, language: str | None, state: ModelState, leaving: Collection[str]) -> Edit:
     """The edit that makes the model follow this file. The caller sees to the labels that are `leaving`."""
     old = state.labels.scheme
-    if language is None:
-        language = state.matched_languages
-    scheme, hierarchy = read_scheme(path, language, old is not None and old.is_closed, old)
+    matched = state.matched_languages if language is None else language
+    scheme, hierarchy = read_scheme(path, matched, old is not None and old.is_closed, old)
     if old is not None:
         log.info(_differences(old, scheme))
     edit = following(scheme, state, leaving)
-    return edit._replace(hierarchy=hierarchy if len(hierarchy.parents) else None)
+    return edit._replace(hierarchy=hierarchy if len(hierarchy.parents) else None, language=language)
 
 
 def following(scheme: ConceptScheme, state: ModelState, leaving: Collection[str] = ()) -> Edit:
