@@ -2,6 +2,7 @@
 
 import logging
 
+import numpy as np
 import pytest
 from corpora import corpus, file_bytes, pending, shared_model
 
@@ -154,6 +155,14 @@ def test_the_margin_shrinks_with_more_documents(caplog):
 def test_a_precision_that_cannot_be_vouched_for_is_named(validation, phrase, caplog):
     assert chosen(validation, 0.95, caplog) >= 0.9
     assert phrase in caplog.text
+
+
+def test_a_model_that_has_learnt_nothing_abstains_rather_than_miss_its_precision(caplog):
+    texts = corpus(1200)[0]
+    labels = [[f"lot{number}"] for number in np.random.RandomState(0).randint(4, size=1000)]
+    model = mlnb.train(texts[:1000], labels, precision=0.95)
+    assert "cannot be reached" in caplog.text
+    assert not any(each.labels for each in model.predict(texts[1000:]))
 
 
 @pytest.mark.parametrize("threshold", [0, 0.4])

@@ -261,5 +261,5 @@ def test_a_name_that_cannot_be_predicted_alone_is_reported(preset, caplog):
 
 
 def test_a_label_from_one_document_wins_on_that_text(data_folder):
-    model = mlnb.train(data_folder / "cooking" / "dev.tsv.gz").update(["elm bark beetle"], [["Q7"]])
-    assert model.predict(["elm bark beetle"])[0].labels == ["Q7"]
+    model = mlnb.train(data_folder / "cooking" / "dev.tsv.gz").update(["elm bark weevil"], [["Q7"]])
+    assert model.predict(["elm bark weevil"])[0].labels == ["Q7"]

@@ -130,11 +130,11 @@ def _choice(
         # one may be right as often, but only by giving broader answers.
         best = holding[np.logical_and.accumulate(right[holding] == right[holding[0]])]
         return float(THRESHOLDS[best[len(best) // 2]]), "reached"
+    # Only a ranker's scores are calibrated. The others' may never come near P.
+    wanted = precision if settings.ranker else 0
     if len(lucky := np.flatnonzero(measured >= precision)):
-        # Only a ranker's scores are calibrated. The others' may never come near P.
-        wanted = precision if settings.ranker else 0
         return float(np.clip(wanted, THRESHOLDS[lucky[0]], THRESHOLDS[lucky[-1]])), "too few"
-    return float(THRESHOLDS[bounds.argmax()]), "out of reach"
+    return max(float(THRESHOLDS[bounds.argmax()]), wanted), "out of reach"
 
 
 def with_threshold(settings: Settings, validation: Validation | None) -> Settings:
@@ -163,7 +163,7 @@ def report_threshold(settings: Settings, validation: Validation | None, target: 
         )
     elif verdict == "out of reach":
         log.warning(
-            f"{about}a precision of {precision:g} cannot be reached, so the threshold is the most precise one"
+            f"{about}a precision of {precision:g} cannot be reached, so only the surest labels are given"
         )
     if validation is None:
         log.info(f"{about}threshold {threshold:g}")
