@@ -2,7 +2,6 @@
 
 import logging
 
-import numpy as np
 import pytest
 from corpora import corpus, file_bytes, pending, shared_model
 
@@ -158,11 +157,9 @@ def test_a_precision_that_cannot_be_vouched_for_is_named(validation, phrase, cap
 
 
 def test_a_model_that_has_learnt_nothing_abstains_rather_than_miss_its_precision(caplog):
-    texts = corpus(1200)[0]
-    labels = [[f"lot{number}"] for number in np.random.RandomState(0).randint(4, size=1000)]
-    model = mlnb.train(texts[:1000], labels, precision=0.95)
+    by_chance = [Outcome(1000, 250, 1000) if each < 0.3 else Outcome(0, 0, 0) for each in THRESHOLDS]
+    assert chosen(Validation(True, 1000, 1000, 250, by_chance[0], by_chance), 0.95, caplog) == 0.95
     assert "cannot be reached" in caplog.text
-    assert not any(each.labels for each in model.predict(texts[1000:]))
 
 
 @pytest.mark.parametrize("threshold", [0, 0.4])

@@ -210,6 +210,20 @@ def test_a_merged_model_has_the_phrases_of_each():
     }
 
 
+def test_a_merge_keeps_the_phrases_that_only_a_smaller_model_has():
+    draw = random.Random(0)
+    short = [
+        {"id": f"s{row}", "text": f"topic{row % 3} {draw.choice(FILLER)}", "labels": [f"t{row % 3}"]}
+        for row in range(300)
+    ]
+    larger = train(short)
+    assert not has_key_phrases(larger)
+    merged = mlnb.merge([larger, notes_model()])
+    assert right_answers(merged) >= 0.9 * len(NEW)
+    assert merged.predict(["topic1"])[0].labels == ["t1"]
+    assert not has_key_phrases(mlnb.merge([train(short, key_phrases=False), notes_model()]))
+
+
 def test_a_model_that_starts_small_gains_them_when_its_ranker_is_refitted():
     records = list(notes(150))
     model = train(records[:10])

@@ -10,13 +10,13 @@ from mlnb.errors import UsageError
 from mlnb.naive_bayes.counts import Counts, inverse_of, label_ids, word_ids
 from mlnb.naive_bayes.examples import CORRECTION
 from mlnb.ranking.candidates import Sources
-from mlnb.ranking.source import Renumbering, TrainingData
+from mlnb.ranking.source import Renumbering, Source, TrainingData
 from mlnb.state import DocumentStore, ModelState, TrainingConfiguration
 from mlnb.storage.old_names import with_todays_names
 from mlnb.training.blocks import Labelled
 from mlnb.training.pipeline import assemble
 from mlnb.training.statistics import usable
-from mlnb.update.refit import is_outdated, migrated, plan_refit
+from mlnb.update.refit import has_outgrown_its_ranker, is_outdated, may_refit, migrated, plan_refit
 from mlnb.update.store import total_counts
 
 # Patches stand for at most this share of the documents, so each change bears a fixed part of a rebuild.
@@ -68,9 +68,10 @@ def rebuild(
     if not len(counts.labels):
         raise UsageError("a model must keep at least one label")
     dev = usable(dev, counts)
-    earlier, held_out = plan_refit(
-        state, counts, configuration.settings, sample, dev is not None, keeps_ranker
-    )
+    if joining := _sources_of_others(state, origins):
+        state = dataclasses.replace(state, sources=Sources([*state.sources.members, *joining]))
+    is_due = bool(joining) or (not keeps_ranker and has_outgrown_its_ranker(state, counts.documents))
+    earlier, held_out = plan_refit(state, counts, configuration.settings, sample, dev is not None, is_due)
 
     def sources_for(data: TrainingData) -> Sources:
         if data.settings.keeps_documents:
@@ -84,6 +85,19 @@ def rebuild(
     built = assemble(counts, configuration, state.is_text, threads, held_out, dev, earlier, rebuilt, sample)
     store = DocumentStore(built.store.segments)
     return dataclasses.replace(built, store=store, history_marks=state.history_marks)
+
+
+def _sources_of_others(state: ModelState, origins: Sequence[ModelState]) -> list[Source]:
+    """Those that only the other models of a merge have, and whose labels would be lost without them."""
+    if not may_refit(state) or is_outdated(state) or not state.settings.calibrate:
+        return []
+    own = set(map(type, state.sources.members))
+    others = {type(each): each for origin in origins for each in origin.sources.members}
+    return [
+        source
+        for kind, source in others.items()
+        if kind.may_join_later and kind not in own and kind.parameters_for(state.settings) is not None
+    ]
 
 
 def _old_word_ids(state: ModelState, counts: Counts) -> Ids | None:

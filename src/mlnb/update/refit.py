@@ -63,7 +63,7 @@ def plan_refit(
     settings: Settings,
     sample: Labelled | None,
     has_dev: bool,
-    keeps_ranker: bool,
+    is_due: bool,
 ) -> tuple[ModelState, Labelled | None]:
     """The model whose fitted parts a rebuild starts from, and the documents to hold out, if any.
 
@@ -73,7 +73,7 @@ def plan_refit(
     if ranker is None:
         return state, None
     is_migration = is_outdated(state)
-    if not is_migration and (keeps_ranker or not _has_outgrown_its_ranker(state, counts.documents)):
+    if not (is_migration or is_due):
         return state, None
     if examples is None:
         if sample is None or not _can_refit_on(sample, ranker, state):
@@ -171,7 +171,7 @@ def _with_fields_apart(stored: Labelled, counts: Counts) -> Labelled:
     )
 
 
-def _has_outgrown_its_ranker(state: ModelState, documents: int) -> bool:
+def has_outgrown_its_ranker(state: ModelState, documents: int) -> bool:
     ranker, most = state.ranker, state.settings.held_out
     if ranker is None or not may_refit(state) or not any(each.documents for each in state.store.segments[1:]):
         return False

@@ -112,6 +112,10 @@ class KeyPhrases(Source):
     _indexed: list[PhraseIndex] = field(default_factory=list)
 
     @classmethod
+    def parameters_for(cls, settings: Settings) -> Parameters | None:
+        return cls.defaults if settings.key_phrases else None
+
+    @classmethod
     def is_for(cls, data: TrainingData) -> bool:
         # Only a ranker that is fitted to the task can tell how far its key phrases are to be trusted.
         return data.settings.key_phrases and data.settings.calibrate and data.is_text and is_promising(data)
