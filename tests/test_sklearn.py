@@ -178,7 +178,7 @@ def test_pipeline_search_clone_and_joblib(tmp_path):
     )
     assert len(set(search.cv_results_["mean_test_score"])) > 2
     assert search.score(NEW_TEXTS, BINARIZER.transform(NEW_LABELS)) > 0.35
-    assert pipeline[-1].settings == {"calibrate": False}
+    assert pipeline[-1].settings == {"calibrate": False, "ranker": False}
     joblib.dump(search.best_estimator_, tmp_path / "pipeline")
     for mode in (None, "r"):
         loaded = joblib.load(tmp_path / "pipeline", mmap_mode=mode)

@@ -103,7 +103,9 @@ def test_names_kept_columns_and_explanations(format):
         (row,) = csv.DictReader(io.StringIO(text, newline=""), delimiter="," if format == "csv" else "\t")
         row |= {"names": [row["names"]], "explanations": json.loads(row["explanations"])}
     assert (row["note"], row["input_labels"], row["names"]) == (cell, "gold", ["Oak"])
-    assert row["explanations"][0]["words"] == [{"word": "bark", "weight": 1.5, "spans": [[0, 4]]}]
+    assert row["explanations"][0]["words"] == [
+        {"word": "bark", "weight": 1.5, "spans": [[0, 4]], "read_as": None}
+    ]
 
 
 LABELS = st.text("ab1'=-,;|\" \n\\é\u00a0", max_size=4).map(clean_label).filter(bool)

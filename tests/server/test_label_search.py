@@ -84,7 +84,7 @@ def catalogue(tmp_path_factory):
         k:beer a skos:Concept ; skos:prefLabel "beer"@en ; skos:notation "3.3" .
         k:drinks a skos:Concept ; skos:prefLabel "drinks"@en ; skos:notation "33" ."""
     (folder / "kitchen.ttl").write_text(TURTLE + more, encoding="utf-8")
-    mlnb.train(TEXTS, LABELS, vocabulary=folder / "kitchen.ttl").save(folder / "kitchen.mlnb")
+    mlnb.train(TEXTS, LABELS, vocabulary=folder / "kitchen.ttl", language="en").save(folder / "kitchen.mlnb")
     with running_here(folder / "kitchen.mlnb", learns=True) as client:
         yield client
 
@@ -115,6 +115,13 @@ def test_labels_are_found_and_described_in_a_language(catalogue):
     assert "only in en, fi, sv" in refusal(catalogue.get("/labels?q=a&language=de"), 422)
     (model,) = catalogue.get("/models").json()["models"]
     assert (model["languages"], model["closed_vocabulary"]) == (["en", "fi", "sv"], False)
+
+
+def test_names_in_every_matched_language_are_found_unasked(start, tmp_path):
+    (tmp_path / "kitchen.ttl").write_text(TURTLE, encoding="utf-8")
+    mlnb.train(TEXTS, LABELS, vocabulary=tmp_path / "kitchen.ttl").save(tmp_path / "kitchen.mlnb")
+    (found,) = start(tmp_path / "kitchen.mlnb").get("/labels?q=brod").json()["labels"]
+    assert (found["label"], found["name"]) == (K + "bread", "bread")
 
 
 @pytest.mark.parametrize(

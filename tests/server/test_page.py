@@ -62,7 +62,8 @@ def test_labels_reasons_and_threshold_by_keyboard_alone(page, client):
     words = {"Tee & Kräuter": {"Steep", "Grüntee", "leaves", "cup"}, "Fish": {"brine", "cod", "fillet"}}
     first, second = kept.all_inner_texts()
     assert {first, second} == set(words)
-    assert len(words[first] & set(marks.all_inner_texts())) >= 3
+    # A mark may hold a pair of words.
+    assert words[first] <= set(" ".join(marks.all_inner_texts()).split())
     score, bar, track = float(page.locator(".score").first.inner_text()), ".bar span", ".bar"
     widths = [page.locator(part).first.bounding_box()["width"] for part in (bar, track)]
     assert widths[0] / widths[1] == pytest.approx(score, abs=0.011)
@@ -77,7 +78,7 @@ def test_labels_reasons_and_threshold_by_keyboard_alone(page, client):
     strongest = marks.evaluate_all(
         "all => all.find(m => m.style.getPropertyValue('--strength') == 1).textContent"
     )
-    assert strongest in words[second]
+    assert set() < set(strongest.split()) <= words[second]
     expect(page.locator(".snippet").first).to_contain_text("dish")
     expect(page.locator(".tick:visible, #adding:visible, #saving:visible")).to_have_count(0)
 

@@ -102,7 +102,8 @@ def test_a_conflict_is_told_and_overruled_only_knowingly(new_tab, start, path):
 def test_the_history_is_paged_and_an_undo_can_be_redone(page, start, path):
     server, subjects = start(path, learns=True, shows_documents=True), page.locator("#entries .subject")
     for number in range(12):
-        teach(server, "Bo" if number else "Ada", f"{number} {MARKUP}", [FISH])
+        # The texts are so alike that others with its label would answer for the one that is undone.
+        teach(server, "Bo" if number else "Ada", f"{number} {MARKUP}", [FISH if number == 1 else TEA])
     visit(page, server)
     expect(subjects).to_have_text([f"0 {MARKUP}"])
     page.get_by_label("Whose changes").select_option("all")
@@ -111,7 +112,7 @@ def test_the_history_is_paged_and_an_undo_can_be_redone(page, start, path):
     expect(subjects).to_have_text([f"1 {MARKUP}", f"0 {MARKUP}"])
     page.get_by_role("button", name="Undo: 1 ").click()
     expect(page.locator("#entries .state")).to_have_text(["undone", ""])
-    assert labels_of(server, f"1 {MARKUP}") != {FISH}
+    assert labels_of(server, f"1 {MARKUP}") == {TEA}
     page.get_by_role("button", name="Newer").click()
     page.get_by_role("button", name="Redo").click()
     expect(page.locator("#undo-status")).to_contain_text("Redone.")

@@ -236,6 +236,8 @@ def test_the_most_uncertain_come_first_and_the_order_follows_the_model(path):
     rows += [
         {"id": f"u{number}", "text": f"quinoa millet sorghum teff cod dough u{number}"} for number in range(9)
     ]
+    # Sure until the last correction, and more than the other holders can take.
+    rows += [{"id": f"w{number}", "text": f"crust knead yeast loaf w{number}"} for number in range(3)]
     rows += [{"id": "none", "text": "?!"}]
 
     def in_order(server):
@@ -265,7 +267,7 @@ def test_the_most_uncertain_come_first_and_the_order_follows_the_model(path):
         save(server, first, [FISH])
         save(server, {"id": None, "record": {"text": "crust knead yeast loaf rye"}}, [FISH])
         ask(server, "c", order="uncertain")
-        assert in_order(server)["id"].startswith("n")
+        assert in_order(server)["id"].startswith("w")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from server.serving import BREAD, FISH, SOUP, TEA, refusal, running_here
 
 from mlnb.server import limits
 
-TEXTS = ["knead the dough", "", "zzqx", "😀 Grüntee with cod fillet, steep in brine"]
+TEXTS = ["knead the dough", "", "zzqx", "😀 Grüntee leaves with cod fillet, steep in brine"]
 KEY = {"Authorization": "Bearer s3cret"}
 SUGGEST = "/v1/projects/kitchen/suggest"
 
