@@ -109,7 +109,7 @@ class Lexicon(NamedTuple):
             "stems": self.stems.keys,
             "snowball_stems": self.snowball_stems.keys,
             "snowball_words": self.snowball_words,
-            "kinds": self.kinds if len(self.kinds) else None,
+            "kinds": self.kinds,
         }
 
     @staticmethod
@@ -122,11 +122,8 @@ class Lexicon(NamedTuple):
         spellings = arrays.strings("spellings")
         require(np.diff(spellings.offsets).all(), "spellings", "has an empty word")
         snowball_words = arrays.numbers("snowball_words", np.int32, None, 0, len(spellings))
-        kinds = (
-            arrays.numbers("kinds", np.uint8, len(spellings), 0, AMBIGUOUS + 1)
-            if "kinds" in arrays
-            else NO_KINDS
-        )
+        kinds = arrays.numbers("kinds", np.uint8, None, 0, AMBIGUOUS + 1)
+        require(len(kinds) in (0, len(spellings)), "kinds", "does not fit the spellings")
         return Lexicon.of(
             spellings,
             sorted_keys("stems", len(spellings)),

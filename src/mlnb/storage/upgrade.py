@@ -153,6 +153,10 @@ def upgraded(
             "stemmer": "",
             "extensions": {},
         }
+    if "sources.spelling.entries" in arrays:
+        arrays = arrays | {"sources.spelling.doubts": np.zeros(1, np.uint8)}
+    if "sources.phrases.spellings" in arrays:
+        arrays = arrays | {"sources.phrases.kinds": np.zeros(0, np.uint8)}
     if "text_columns" in metadata:
         metadata = metadata | {"schema": {"texts": metadata["text_columns"], "is_strict": False}}
     if settings.unlabelled == "negative":

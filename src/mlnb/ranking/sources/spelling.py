@@ -130,14 +130,15 @@ class Spelling(Source):
     def to_arrays(self) -> dict[str, Any]:
         entries, words = self.similar
         own = {"entries": entries.keys, "words": words, "opening": np.array([self.opening], np.int32)}
-        return own | {"doubts": np.ones(1, np.uint8) if self.doubts else None}
+        return own | {"doubts": np.array([self.doubts], np.uint8)}
 
     @classmethod
     def from_arrays(cls, arrays: CheckedArrays, dimensions: Dimensions, parameters: Parameters) -> Self:
         entries, words = arrays.keys("entries"), arrays.numbers("words", np.int32, None, 0, dimensions.words)
         require(len(entries) == 0 or (entries & RANK_MASK).max() < len(words), "entries")
         (opening,) = arrays.numbers("opening", np.int32, 1, 1, _OPENING + 1).tolist()
-        return cls(parameters, SimilarWords(SortedKeys.of(entries), words), opening, "doubts" in arrays)
+        (doubts,) = arrays.numbers("doubts", np.uint8, 1, 0, 2).tolist()
+        return cls(parameters, SimilarWords(SortedKeys.of(entries), words), opening, bool(doubts))
 
 
 def _counted_words(new: NewWords, first_id: int) -> SortedKeys:
