@@ -64,6 +64,14 @@ def test_a_label_is_not_suspect_for_being_rare(sizes):
     assert set(mlnb.audit(texts, labels, n=2)["id"].to_pylist()) == {"155", "156"}
 
 
+def test_nor_for_having_all_its_rows_in_one_fold():
+    texts, labels = recipes(150)
+    texts += ["quince medlar sloe rowan"] * 20 + ["salmon trout fillet"]
+    labels += [["fruit"]] * 20 + [["tea"]]
+    found = mlnb.audit(texts, labels, n=30).to_pylist()
+    assert [row["id"] for row in found if row["score"] > 0.1] == ["171"]
+
+
 def test_a_label_too_many():
     texts, labels = recipes(200, sizes=(1, 2))
     found = mlnb.audit([*texts, "salmon trout fillet cod"], [*labels, ["fish", "tea"]], n=1)

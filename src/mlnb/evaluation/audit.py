@@ -72,6 +72,8 @@ class GivenLabels(NamedTuple):
 
     rows: Longs
     labels: Longs
+    # Whether a row in another fold has the label, so that the model that judged this one knew it.
+    is_known: Bools
 
 
 class Probabilities(NamedTuple):
@@ -219,7 +221,9 @@ def examine(documents: Any, labels: Any, configuration: TrainingConfiguration, t
     # The groups are dealt out by rank, so that even a few of them fill every fold.
     folds = fold_numbers(np.unique(groups, return_inverse=True)[1].astype(np.uint64), _FOLDS)
     found = held_out_probabilities(whole, folds, ids, configuration, threads)
-    given = GivenLabels(own.row_numbers().astype(np.int64), own.values.astype(np.int64))
+    given_rows, label_ids = own.row_numbers().astype(np.int64), own.values.astype(np.int64)
+    folds_of_label = np.bincount(np.unique(label_ids * _FOLDS + folds[given_rows].astype(np.int64)) // _FOLDS)
+    given = GivenLabels(given_rows, label_ids, folds_of_label[label_ids] > 1)
     return AuditedRows(whole, terms, text_keys, names, given, found)
 
 
@@ -388,11 +392,11 @@ def _doubt(given: GivenLabels, probabilities: Array, rivals: Array) -> Array:
     """The chance that each given label is a mistake, by Bayes' rule.
 
     People give a label by mistake about as often as they give it at all. A rare label is improbable for any
-    text, and one that no other row has cannot be predicted, so neither is thereby suspect.
+    text, and one that no other fold has cannot be predicted, so neither is thereby suspect.
     """
     counts = np.bincount(given.labels)
     # A little is left of the row itself, so that such rows are still in order.
-    others = (counts[given.labels] - 0.99) / counts[counts > 0].mean()
+    others = (np.where(given.is_known, counts[given.labels], 1) - 0.99) / counts[counts > 0].mean()
     mistaken = _DOUBTFUL * others * rivals
     return mistaken / (mistaken + probabilities + _LEAST_PROBABILITY)  # type: ignore[no-any-return]
 
