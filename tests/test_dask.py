@@ -20,7 +20,7 @@ import pandas as pd
 import pytest
 from clusters import local_cluster
 from distributed import Client, SchedulerPlugin, WorkerPlugin
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from model.same_counts import (
     NOISY,
     PRESETS,
@@ -95,6 +95,7 @@ def tasks_of(client):
 
 @settings(max_examples=10)
 @given(sharded_rows)
+@example([[("", ["a"])], [("oak", ["a"])]])
 def test_at_once_updated_merged_and_on_dask_are_the_same(client, tmp_path, shards):
     paths = [tmp_path / f"{place}.jsonl" for place in range(len(shards))]
     for path, shard in zip(paths, shards, strict=True):
@@ -102,6 +103,10 @@ def test_at_once_updated_merged_and_on_dask_are_the_same(client, tmp_path, shard
             "".join(json.dumps({"text": text, "labels": labels}) + "\n" for text, labels in shard)
         )
     options = {"preset": "fast", "label_spelling": "keep"}
+    remote, local = mlnb.dask.train(paths, scheduler=client, **options), mlnb.train(paths, **options)
+    assert (counts_of(remote), answers(remote)) == (counts_of(local), answers(local))
+    # An update or a merge mixes the linear weights of its parts, so only answers from counts are the same.
+    options["ranker"] = False
     whole = mlnb.train(paths, **options)
     for other in (
         mlnb.train(paths[0], **options).update(paths[1:]),

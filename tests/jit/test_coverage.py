@@ -119,7 +119,7 @@ def commands_for(preset, kind):
     # Only paper's search depends on the size: with many labels it goes by proxy.
     tuned_on = "train" if preset == "paper" else "test"
     yield f"tune {tuned_on}.{kind} --dev one.{kind} --preset {preset} --trials 2 -o tuned.toml"
-    if PRESETS[preset].ranker and kind == "jsonl":
+    if PRESETS[preset].keeps_documents and kind == "jsonl":
         yield "update m.mlnb one.jsonl --replace --forget d5 -o few.mlnb"
         yield "update few.mlnb test.jsonl --replace --user ada"
         yield "history few.mlnb --current -o current.jsonl"
