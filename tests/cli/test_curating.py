@@ -44,7 +44,9 @@ def accept_in_a_spreadsheet(path, respell=str):
 def check_corrected(outcome, rows, wrong, label):
     assert outcome.status == 0, outcome.err
     # One test has a label with a bar, which the readers rightly ask about.
-    assert all("|" in line for line in outcome.err.splitlines() if "warning" in line)
+    # And topics that share no word give a ranker too few wrong candidates to be fitted on.
+    warnings = [line for line in outcome.err.splitlines() if "warning" in line]
+    assert [line for line in warnings if "|" not in line and "to fit a ranker on" not in line] == []
     model = load("m.mlnb")
     assert model.describe()["documents"] == len(rows)
     assert set(model.labels) == {own for row in rows for own in row["labels"]}
@@ -64,8 +66,8 @@ def test_rows_without_ids_come_back_from_a_spreadsheet(mlnb, corpus, names):
     wrong = [{"text": text, "labels": ["bread"]} for text in texts]
     write_rows("rows.jsonl", rows := training_rows(names) + wrong)
     mlnb("train", "rows.jsonl", "-o", "m.mlnb")
-    assert mlnb("audit", "rows.jsonl", "-o", "a.csv").status == 0
-    assert {row["id"] for row in accept_in_a_spreadsheet("a.csv")} >= {"81", "82", "83", "84", "85"}
+    assert mlnb("audit", "rows.jsonl", "-n", len(wrong), "-o", "a.csv").status == 0
+    assert {row["id"] for row in accept_in_a_spreadsheet("a.csv")} == {"81", "82", "83", "84", "85"}
     for _ in range(2):
         check_corrected(
             mlnb("update", "m.mlnb", "a.csv", "--replace"), rows, wrong, names.get("fish", "fish")
@@ -241,9 +243,10 @@ def test_a_worksheet_without_fingerprints_replaces_only_the_records_that_it_show
     assert "1 added, 1 replaced" in mlnb("update", "m.mlnb", "s.csv", "--replace").err
 
 
-def test_a_row_of_several_texts_is_learnt_from_a_worksheet_as_from_its_table(mlnb, corpus):
+@pytest.mark.parametrize("title", ["notes", " Väinö's  own\nnotes", ""])
+def test_a_row_of_several_texts_is_learnt_from_a_worksheet_as_from_its_table(mlnb, corpus, title):
     rows = [{"id": f"r{at}", "title": "notes", **row} for at, row in enumerate(training_rows())]
-    rows[0] |= {"text": FISH, "labels": ["tea"]}
+    rows[0] |= {"title": title, "text": FISH, "labels": ["tea"]}
     write_rows("rows.jsonl", rows)
     write_rows("own.jsonl", [rows[0] | {"labels": ["fish"]}])
     mlnb("train", "rows.jsonl", "-o", "m.mlnb")

@@ -301,7 +301,7 @@ def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema)
     import pyarrow as pa
 
     from mlnb.io.tables.columns import worksheet_name
-    from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, NUMBERED, fingerprint
+    from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, NUMBERED, fingerprint, title_mark
 
     labels, place = sheet["labels"].to_pylist(), sheet.column_names.index("labels")
     for name in reversed(schema.targets):
@@ -315,6 +315,8 @@ def with_record_columns(sheet: "pa.Table", documents: Documents, schema: Schema)
     if not isinstance(documents.content, Strings):
         return sheet
     marks, fingerprints = [""] * len(labels), list(map(fingerprint, documents.content, labels))
+    for row, span in enumerate([] if documents.titles is None else documents.titles.tolist()):
+        fingerprints[row] += title_mark(documents.content[row], *span)
     for row in np.flatnonzero(~documents.has_id()).tolist():
         fingerprints[row] += NUMBERED + sheet["id"][row].as_py()
     sheet = sheet.add_column(sheet.column_names.index("suggested"), CHECKED, pa.array(marks, pa.string()))

@@ -40,7 +40,15 @@ from mlnb.io.tables.nested import NestedReader
 from mlnb.io.tables.rows import ParsedRows, ReadContext
 from mlnb.io.tables.text_check import check_text_columns
 from mlnb.io.tables.values import WeightReader, named_values, scalar_texts, target_value, value_separator
-from mlnb.io.tables.worksheets import CHECKED, FINGERPRINT, are_changed, own_ids, unguarded, whole_texts
+from mlnb.io.tables.worksheets import (
+    CHECKED,
+    FINGERPRINT,
+    are_changed,
+    marked_titles,
+    own_ids,
+    unguarded,
+    whole_texts,
+)
 from mlnb.records import Documents, FieldValues
 from mlnb.reporting import log
 from mlnb.strings import Strings
@@ -121,6 +129,8 @@ class TableReader:
                 place = columns.review.get(FINGERPRINT)
                 fingerprints = None if place is None else strings_of(as_text(table[place]))
                 documents.ids = documents.ids and own_ids(documents.ids, fingerprints, self._context)
+                if fingerprints is not None and columns.is_worksheet:
+                    documents.titles = marked_titles(content, fingerprints)
             elif not documents.has_labels().all():
                 documents.is_explicit = self._has_flags(given, len(places))
         except pa.ArrowException as error:

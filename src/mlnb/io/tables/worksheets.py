@@ -4,18 +4,18 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlnb.arrays import Bools
+from mlnb.arrays import Bools, Longs
 from mlnb.io.arrow import Column, strings_of
 from mlnb.io.outputs import FORMULA
 from mlnb.io.tables.labels import composed
 from mlnb.io.tables.rows import ReadContext
-from mlnb.records import Documents
+from mlnb.records import Documents, no_titles
 from mlnb.strings import Strings
 
 # The column in which a person marks a row as right, and the one that tells whether a row was changed.
@@ -23,6 +23,9 @@ CHECKED, FINGERPRINT = "checked", "fingerprint"
 _NOT_LETTERS = re.compile("[^A-Za-z]+")
 # The fingerprint of a row that has no id ends in this, and in the number that stands in its column `id`.
 NUMBERED = "_row_"
+# Before that stand the numbers of the title's first word and of the one after its last, if it has a column.
+_TITLE = re.compile("_title_([0-9]{1,9})_([0-9]{1,9})")
+_WORD = re.compile(rb"\S+")
 
 
 def fingerprint(text: str, labels: Iterable[str]) -> str:
@@ -36,12 +39,30 @@ def fingerprint(text: str, labels: Iterable[str]) -> str:
     return f"f{zlib.crc32(json.dumps([letters, own]).encode()):08x}"
 
 
+def title_mark(text: str, start: int, end: int) -> str:
+    """What a fingerprint says of the title in these bytes. It counts words, since line breaks get respelt."""
+    if start < 0:
+        return ""
+    data = text.encode()
+    return f"_title_{len(data[:start].split())}_{len(data[:end].split())}"
+
+
+def marked_titles(texts: Strings, fingerprints: Strings) -> Longs | None:
+    """The titles that the fingerprints tell of, as `Documents` has them."""
+    titles = no_titles(len(texts))
+    for row, each in enumerate(fingerprints):
+        if mark := _TITLE.search(each.lower()):
+            words = list(islice(_WORD.finditer(texts[row].encode()), int(mark[1]), int(mark[2])))
+            titles[row] = (words[0].start(), words[-1].end()) if words else (0, 0)
+    return titles if (titles >= 0).any() else None
+
+
 def are_changed(documents: Documents, fingerprints: Strings) -> Bools:
     """Which rows differ from those that were written. Of one without a fingerprint that is not known."""
     assert isinstance(documents.content, Strings)
     labels = list(documents.labels)
     rows = (labels[start:end] for start, end in pairwise(documents.label_offsets.tolist()))
-    hashes = (each.strip().lower().partition(NUMBERED)[0] for each in fingerprints)
+    hashes = (each.strip().lower().partition("_")[0] for each in fingerprints)
     pairs = zip(hashes, map(fingerprint, documents.content, rows), strict=True)
     return np.array([written not in ("", found) for written, found in pairs], np.bool_)
 
