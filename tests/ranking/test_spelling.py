@@ -226,7 +226,7 @@ def test_a_respelling_alone_is_chosen_but_never_sure(sure, threshold):
 def test_a_model_of_an_older_format_does_not_doubt_its_respellings(sure):
     arrays = source_of(sure, "spelling").to_arrays()
     dimensions = Dimensions.unpatched(len(state_of(sure).index.idf), 2, 200)
-    del arrays["doubts"]
+    arrays["doubts"][0] = 0
     old = Spelling.from_arrays(CheckedArrays(arrays), dimensions, {})
     sources = sure.state.sources.map(lambda source: old if source.name == "spelling" else source)
     assert mlnb.Model(dataclasses.replace(sure.state, sources=sources)).predict(["french"])[0].scores[0] > 0.9
