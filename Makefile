@@ -11,8 +11,10 @@ PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 demo: $(VENV)/has-mlnb
 	$(BIN)/mlnb demo $(ARGS)
 
-# Before the tests, whose workers would each compile the same kernels.
+# Before the tests, whose workers would each compile the same kernels. Where Python may not write bytecode,
+# each of their many commands would also compile the source.
 kernels: $(VENV)/has-tools
+	$(BIN)/python -m compileall -q src benchmarks
 	$(if $(NUMBA_DISABLE_JIT),,$(BIN)/mlnb compile)
 
 test: kernels
