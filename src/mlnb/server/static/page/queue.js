@@ -53,6 +53,7 @@ async function move(options = {}) {
     // Its save has been taken back elsewhere.
     if (sameItem(reply.item, state.saved?.question.item)) {
       state.saved = null;
+      if (state.answer) state.answer.isOutdated = true;
       dropSavedDrafts();
     }
     latest = reply;
